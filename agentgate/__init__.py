@@ -1,0 +1,3 @@
+"""A merge gate for AI agents that tells regression from noise."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Checks and contracts: pure functions of one reply."""

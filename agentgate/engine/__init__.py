@@ -1,0 +1,1 @@
+"""Running trials: the worker pool, retries and spending caps."""

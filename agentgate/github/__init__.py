@@ -1,0 +1,1 @@
+"""GitHub's REST API, its artifact service and the runner's files."""

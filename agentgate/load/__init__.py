@@ -1,0 +1,1 @@
+"""Reading the config and case files, with errors that name the line."""

@@ -1,0 +1,1 @@
+"""HTTP clients and the rules that all of them share."""

@@ -1,0 +1,19 @@
+"""What a server's reply says about trying again."""
+
+import math
+import time
+from email.utils import parsedate_to_datetime
+
+
+def retry_after(header: str | None) -> float | None:
+    """The seconds that a `Retry-After` header asks for, whether it holds a number or a date."""
+    if not header:
+        return None
+    try:
+        seconds = float(header)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(header).timestamp() - time.time()
+        except ValueError:
+            return None
+    return max(seconds, 0.0) if math.isfinite(seconds) else None

@@ -1,0 +1,1 @@
+"""Views of a verdict: Markdown, terminal, JSON and JUnit."""
