@@ -1,0 +1,264 @@
+"""Did the agent get worse? One trial of every case, then more only where they can change the answer.
+
+Two explanations are weighed against "nothing changed": a few cases broke, or many got somewhat worse.
+Every decision is a function of the counts alone, so a stored run gives the same finding later.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from agentgate.stats import budget
+from agentgate.stats.evidence import DROPS, Evidence, Expectation, drop_evidence
+from agentgate.stats.prior import fit_prior, log_sum
+from agentgate.stats.suspects import Standing, Status, standing
+from agentgate.stats.tally import Tally
+
+# The two explanations' shares of the false-block rate.
+FEW_SHARE = 0.5
+BROAD_SHARE = 0.5
+# With several suites, the part of the broad share that goes to drops confined to one of them.
+CONFINED = 0.3
+# The expected number of broken cases under "a few broke". Small, so that a lone break keeps most weight.
+BREAKS_EXPECTED = 0.3
+
+# A broad drop is dismissed when its evidence falls below this. One suite of several needs more to be
+# followed, or the calls would grow with the number of suites.
+DISMISS = math.log(0.1)
+DISMISS_CONFINED = math.log(0.5)
+# Cases expected to pass less often than this say too little about a drop to be worth running again.
+INFORMATIVE = 0.45
+# A suspected drop gets about this many trials in all, within these limits for each case.
+SWEEP_TRIALS = 400
+SWEEP_LIMITS = (4, 24)
+# Rounds smaller than this cost more in waiting than they save in calls.
+SMALLEST_SWEEP = 12
+
+# Evidence this far past the bar is not undone by the trials that name the broken cases.
+OVERWHELMING = math.log(1e6)
+# Once a drop is certain, this many suspects are confirmed one by one, or a tenth of a larger suite.
+MOST_NAMED = 200
+# The share of the named cases that may be innocent, once the PR is blocked anyway.
+INNOCENT = 0.01
+# One or two failures never name a case, however reliable it was.
+FEWEST_FAILURES = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What the trials so far show. Cases are indices into the baseline."""
+
+    worse: bool = False
+    broad: bool = False  # many cases dropped, rather than a few breaking
+    groups: tuple[int, ...] = ()  # when broad, the groups that dropped
+    regressed: tuple[int, ...] = ()  # worst first
+    doubtful: tuple[int, ...] = ()  # unconfirmed and still suspicious, with no more trials to come
+    thin: tuple[int, ...] = ()  # failing on the PR beyond doubt, on a baseline too shallow to block
+    wanted: Mapping[int, int] = field(default_factory=dict)  # more trials to run; empty when decided
+
+
+@dataclass(frozen=True, slots=True)
+class _Class:
+    """Cases that no test can tell apart."""
+
+    members: list[int]
+    group: int
+    case: Expectation
+    seen: Tally
+    evidence: Evidence
+    standing: Standing
+
+
+class RegressionTest:
+    """A baseline, ready to be compared with any number of pull requests.
+
+    `rate` is the whole check's false-block rate, and `groups` gives each case's suite. Cases with no pass
+    in the baseline inform the prior, but never block and get no extra trials.
+    """
+
+    def __init__(
+        self,
+        baseline: Sequence[Tally],
+        *,
+        rate: float,
+        steady: bool = False,
+        groups: Sequence[int] | None = None,
+    ) -> None:
+        self.baseline = tuple(baseline)
+        self.steady = steady
+        self.groups = (0,) * len(baseline) if groups is None else tuple(groups)
+        self.counts = Counter(self.baseline)
+        prior = fit_prior(self.counts)
+        self.expected = {tally: Expectation(tally, prior) for tally in sorted(self.counts) if tally.passes}
+        self.tested = sum(self.counts[tally] for tally in self.expected)
+        self._tested_groups = sorted({g for g, t in zip(self.groups, baseline, strict=True) if t.passes})
+        confined = CONFINED if len(self._tested_groups) > 1 else 0.0
+        self.overall_share = BROAD_SHARE * (1 - confined)
+        self._group_share = BROAD_SHARE * confined / max(len(self._tested_groups), 1)
+
+        # The evidence that blocks, and the evidence at which one case gets there with no help.
+        self.bar = -math.log(rate * budget.REGRESSION)
+        self._log_odds = math.log(BREAKS_EXPECTED / max(self.tested, 1))
+        self._few_scale = math.log(FEW_SHARE / math.expm1(BREAKS_EXPECTED))
+        self.case_bar = self.bar - self._few_scale - self._log_odds
+        self._standings: dict[tuple[Tally, Tally], Standing] = {}
+
+    def weigh(self, seen: Sequence[Tally]) -> Finding:
+        """Judge the PR's counts so far. Cases with no trials are ignored."""
+        classes = self._classes(seen)
+        intact = [c for c in classes if c.standing.status is not Status.BROKEN]
+        broad = self._broad_evidence(classes)
+        evidence = log_sum([self._few_evidence(classes), *broad.values()])
+        # Broken cases are set aside, so that they neither pass for a broad drop nor hide one.
+        rest = broad if len(intact) == len(classes) else self._broad_evidence(intact)
+        dropped = log_sum(list(rest.values())) >= self.bar
+
+        wanted, skipped = self._follow_ups(classes, capped=log_sum(list(broad.values())) >= self.bar)
+        if not dropped and not (wanted and evidence >= self.bar):
+            for index, trials in self._sweep(intact, rest).items():
+                wanted[index] = max(trials, wanted.get(index, 0))
+
+        # A broken case gets no more trials, so it stays broken. Other evidence waits for the trials that
+        # could still undo it.
+        worse = len(intact) < len(classes) or evidence >= self.bar + (OVERWHELMING if wanted else 0.0)
+        regressed = self._named(classes) if worse else []
+        groups = self._dropped_groups(classes, regressed, rest) if worse else ()
+        if worse and not regressed and not groups:
+            regressed = _members(self._most_suspect(classes))
+        named = set(regressed).union(wanted)
+        doubtful = skipped + _members(c for c in classes if c.standing.status is Status.DOUBTFUL)
+        thin = _members(c for c in classes if c.standing.status is Status.THIN)
+        return Finding(
+            worse=worse,
+            broad=bool(groups),
+            groups=groups,
+            regressed=tuple(regressed),
+            doubtful=tuple(sorted(set(doubtful) - named)),
+            thin=tuple(sorted(set(thin) - named)),
+            wanted=wanted,
+        )
+
+    def standing(self, baseline: Tally, seen: Tally) -> Standing:
+        """Where a case of this suite stands on its own."""
+        key = baseline, seen
+        if key not in self._standings:
+            case = self.expected[baseline]
+            self._standings[key] = standing(case, seen, bar=self.case_bar, steady=self.steady)
+        return self._standings[key]
+
+    def _classes(self, seen: Sequence[Tally]) -> list[_Class]:
+        members: defaultdict[tuple[int, Tally, Tally], list[int]] = defaultdict(list)
+        for index, key in enumerate(zip(self.groups, self.baseline, seen, strict=True)):
+            members[key].append(index)
+        classes = []
+        # Sorted, so that sums round the same way whatever the order of the cases.
+        for (group, baseline, now), indices in sorted(members.items()):
+            if baseline.passes and now.trials:
+                case = self.expected[baseline]
+                classes.append(
+                    _Class(indices, group, case, now, case.evidence(now), self.standing(baseline, now))
+                )
+        return classes
+
+    def _few_evidence(self, classes: list[_Class]) -> float:
+        """The weighted evidence that some cases broke, each independently and with small odds."""
+        total = sum([len(c.members) * _log_one_plus(c.evidence.broke + self._log_odds) for c in classes])
+        return self._few_scale + total + math.log(-math.expm1(-total)) if total else -math.inf
+
+    def _broad_evidence(self, classes: list[_Class]) -> dict[int | None, float]:
+        """The weighted evidence of a drop everywhere (under None), and of one confined to each group."""
+        rows: defaultdict[int, list[list[float]]] = defaultdict(list)
+        for c in classes:
+            size = len(c.members)
+            rows[c.group].append([size * value for value in c.evidence.drops])
+        sums = {group: _column_sums(values) for group, values in rows.items()}
+        overall = drop_evidence(_column_sums(list(sums.values())))
+        evidence: dict[int | None, float] = {None: overall + math.log(self.overall_share)}
+        if self._group_share:
+            evidence |= {g: drop_evidence(drops) + math.log(self._group_share) for g, drops in sums.items()}
+        return evidence
+
+    def _follow_ups(self, classes: list[_Class], *, capped: bool) -> tuple[dict[int, int], list[int]]:
+        """Trials for single suspects, and the suspects left out because there are too many."""
+        wanted = {i: c.standing.wanted for c in classes if c.standing.wanted for i in c.members}
+        most = max(MOST_NAMED, self.tested // 10)
+        if not capped or len(wanted) <= most:
+            return wanted, []
+        # Chosen among all cases that have failed, which makes it the same sample in every round.
+        failed = sorted((-c.case.belief.mean, i) for c in classes if c.seen.failures for i in c.members)
+        sample = {index for _, index in failed[:MOST_NAMED]}
+        return {i: n for i, n in wanted.items() if i in sample}, [i for i in wanted if i not in sample]
+
+    def _sweep(self, classes: list[_Class], broad: Mapping[int | None, float]) -> dict[int, int]:
+        """Another round over the informative cases, wherever a broad drop is still plausible."""
+        pools: defaultdict[int | None, list[_Class]] = defaultdict(list)
+        for c in classes:
+            if c.case.belief.mean >= INFORMATIVE:
+                pools[None].append(c)
+                pools[c.group].append(c)
+        wanted: dict[int, int] = {}
+        for scope, evidence in broad.items():
+            share, dismiss = (
+                (self.overall_share, DISMISS) if scope is None else (self._group_share, DISMISS_CONFINED)
+            )
+            pool = pools[scope]
+            if evidence - math.log(share) < dismiss or not any(c.seen.failures for c in pool):
+                continue
+            level = next_level(min(c.seen.trials for c in pool), sum(len(c.members) for c in pool))
+            for c in pool:
+                if c.seen.trials < level:
+                    wanted |= {i: max(level - c.seen.trials, wanted.get(i, 0)) for i in c.members}
+        return wanted
+
+    def _named(self, classes: list[_Class]) -> list[int]:
+        """The broken cases, and others whose evidence keeps the share of innocents low (e-BH)."""
+        ranked = sorted(
+            (c for c in classes if c.seen.failures >= FEWEST_FAILURES or c.standing.status is Status.BROKEN),
+            key=lambda c: -c.evidence.broke,
+        )
+        count, cut = 0, math.inf
+        for c in ranked:
+            count += len(c.members)
+            if c.evidence.broke >= math.log(self.tested / (INNOCENT * count)):
+                cut = c.evidence.broke
+        named = [c for c in ranked if c.evidence.broke >= cut or c.standing.status is Status.BROKEN]
+        return _members(sorted(named, key=lambda c: c.seen.rate - c.case.baseline.rate))
+
+    def _most_suspect(self, classes: list[_Class]) -> list[_Class]:
+        """When cases block only together: those more likely broken than not, or else the likeliest."""
+        cut = min(-self._log_odds, max(c.evidence.broke for c in classes))
+        return sorted((c for c in classes if c.evidence.broke >= cut), key=lambda c: -c.evidence.broke)
+
+    def _dropped_groups(
+        self, classes: list[_Class], regressed: list[int], rest: Mapping[int | None, float]
+    ) -> tuple[int, ...]:
+        """The groups of a broad drop, or none when a few broken cases explain the failures."""
+        broad = log_sum(list(rest.values()))
+        if broad < (self.bar if regressed else min(self.bar, self._few_evidence(classes))):
+            everywhere = len(regressed) > max(self.tested / 2, FEWEST_FAILURES)
+            return tuple(sorted({self.groups[i] for i in regressed})) if everywhere else ()
+        alone = {g: value - math.log(self._group_share) for g, value in rest.items() if g is not None}
+        dropped = {g: value for g, value in alone.items() if value > -DISMISS}
+        if dropped and sum(dropped.values()) + len(dropped) * math.log(self._group_share) > rest[None]:
+            return tuple(sorted(dropped))
+        return tuple(self._tested_groups)
+
+
+def next_level(level: int, cases: int) -> int:
+    """The trials a case after the next sweep over this many cases; no higher once at the limit."""
+    fewest, most = SWEEP_LIMITS
+    limit = min(max(SWEEP_TRIALS // cases, fewest), most)
+    return min(level + max(1, level // 2, SMALLEST_SWEEP // cases), limit)
+
+
+def _members(classes: Iterable[_Class]) -> list[int]:
+    return [index for c in classes for index in c.members]
+
+
+def _column_sums(rows: list[list[float]]) -> list[float]:
+    return [sum(column) for column in zip(*rows, strict=True)] or [0.0] * len(DROPS)
+
+
+def _log_one_plus(log_value: float) -> float:
+    return max(log_value, 0.0) + math.log1p(math.exp(-abs(log_value)))

@@ -1,0 +1,90 @@
+"""Whether one case broke, and how many more trials it would take to tell."""
+
+import math
+from enum import Enum, auto
+from typing import NamedTuple
+
+from agentgate.stats.evidence import CASE_LIMIT, DEPTH, Expectation
+from agentgate.stats.tally import Tally
+
+# A case that has never passed on the PR is followed if it passed more often than this on the baseline,
+# even where the baseline cannot confirm a break: it is then reported, rather than dropped in silence.
+USUALLY = 0.5
+# Failures with no pass that make a flip worth reporting when it cannot be confirmed.
+REPORTABLE_FLIP = 12
+# A case that has passed on the PR is followed while its evidence is within this factor of blocking.
+PURSUIT = math.log(5000)
+# At the trial limit, evidence within this factor of blocking is worth a mention.
+DOUBT = math.log(100)
+# Evidence within this factor of blocking nearly always gets there, so the rest is asked for at once.
+NEARLY = math.log(300)
+
+# On a steady baseline any failure is news, and a case is scored as "fails half the time" against "fails
+# once in twenty": a failure multiplies the odds by ten, and this many passes undo one failure.
+PASSES_PER_FAILURE = 3.6
+STEADY_FLIP = 5
+# Nine passes after a lone failure clear it; a case that now fails half the time does that once in 200.
+STEADY_CLEAR = -1.5
+
+
+class Status(Enum):
+    CLEAR = auto()
+    OPEN = auto()
+    BROKEN = auto()
+    THIN = auto()
+    DOUBTFUL = auto()
+
+
+class Standing(NamedTuple):
+    status: Status
+    wanted: int = 0
+
+
+CLEAR = Standing(Status.CLEAR)
+
+
+def standing(case: Expectation, seen: Tally, *, bar: float, steady: bool) -> Standing:
+    """Where a case stands, given the evidence `bar` at which it blocks on its own."""
+    if not seen.failures:
+        return CLEAR
+    if steady and not case.baseline.failures:
+        return _steady_standing(case, seen, bar)
+    evidence = case.evidence(seen).broke
+    if evidence >= bar:
+        return Standing(Status.BROKEN)
+    if not seen.passes:
+        return _flip_standing(case, seen, bar)
+    if evidence < max(bar - PURSUIT, 0.0):
+        return CLEAR
+    needed = case.failures_to_reach(bar, seen)
+    if needed is None:
+        return Standing(Status.DOUBTFUL) if evidence >= bar - DOUBT else CLEAR
+    return Standing(Status.OPEN, min(max(needed, seen.trials // 2), seen.trials, CASE_LIMIT - seen.trials))
+
+
+def _flip_standing(case: Expectation, seen: Tally, bar: float) -> Standing:
+    needed = case.failures_to_reach(bar, seen)
+    if needed is None:
+        if case.baseline.rate <= USUALLY:
+            return CLEAR
+        needed = REPORTABLE_FLIP - seen.trials
+        if needed <= 0:
+            return Standing(Status.THIN if case.baseline.trials < DEPTH else Status.DOUBTFUL)
+    elif case.evidence(seen).broke >= bar - NEARLY:
+        return Standing(Status.OPEN, min(needed, 3 * seen.trials))
+    # One pass clears a flaky case, so doubling wastes few trials and keeps the rounds few.
+    return Standing(Status.OPEN, min(needed, seen.trials))
+
+
+def _steady_standing(case: Expectation, seen: Tally, bar: float) -> Standing:
+    score = seen.failures - seen.passes / PASSES_PER_FAILURE
+    if score >= STEADY_FLIP:
+        # A case that was always a coin flip passes three trials in three one time in eight, so a shallow
+        # baseline cannot show that failing now and then is new.
+        new = not seen.passes or case.baseline.trials >= DEPTH or case.evidence(seen).broke >= bar
+        return Standing(Status.BROKEN if new else Status.THIN)
+    if score <= STEADY_CLEAR:
+        return CLEAR
+    if seen.trials >= CASE_LIMIT:
+        return Standing(Status.DOUBTFUL) if score > 0 else CLEAR
+    return Standing(Status.OPEN, min(math.ceil(STEADY_FLIP - score), CASE_LIMIT - seen.trials))
