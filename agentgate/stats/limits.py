@@ -10,9 +10,10 @@ each, says that this is not luck:
   high? Chernoff's bound gives that chance without any random shuffling. Values are first squashed around
   the case's median, so that one spike can neither make nor hide a rise.
 - *One case exploded.* The case that added most to the first sweep is re-run, and every re-run must be
-  above everything in its baseline. Each case gets a part of the rate in proportion to its first value.
+  above everything in its baseline. Cases share the rate by the squares of their first values.
 
-A baseline of one trial cannot show how much a case varies, so it can prove a rise only across several cases.
+A thin baseline cannot show how much a case varies. With under five trials a case, a rise in one case alone
+takes many re-runs to prove, or stays CLOSE.
 """
 
 import heapq
@@ -77,14 +78,13 @@ def weigh_rise(before: Trials, after: Trials, limit: float, *, rate: float, exac
     suspect = max(range(len(after)), key=lambda index: after[index][0] - old[index])
     reruns = after[suspect][1:]
     without_spike = _change(sum(old), sum(new) - new[suspect] + (fmean(reruns) if reruns else old[suspect]))
+    lasting = _reaches(without_spike, limit * _NEGLIGIBLE)
     wanted: dict[int, int] = {}
-    if over and (not reruns or _reaches(without_spike, limit)):
+    if over and (lasting or not reruns):
         proved, wanted = _test_one_case(before, after, suspect, rate / 2)
         if proved:
             return Ruling(Standing.MISSED, estimate)
-    if _reaches(without_spike, limit * _NEGLIGIBLE) and (
-        over or _nearly_over(before, depth, estimate, limit)
-    ):
+    if lasting and (over or _nearly_over(before, depth, estimate, limit)):
         proved, sweeps = _test_many_cases(before, after, rate / 2)
         if proved and over:
             return Ruling(Standing.MISSED, estimate)
@@ -119,7 +119,7 @@ def _nearly_over(before: Trials, depth: int, estimate: float, limit: float) -> b
 def _test_one_case(before: Trials, after: Trials, suspect: int, rate: float) -> tuple[bool, dict[int, int]]:
     """Whether the suspect's re-runs prove that it rose, and the trials that could."""
     history, trials = before[suspect], after[suspect]
-    share = rate * trials[0] / (sum(case[0] for case in after) or 1)
+    share = rate * trials[0] ** 2 / (sum(case[0] ** 2 for case in after) or 1)
     for reruns in range(1, most_trials(1, len(after))):
         # Of all the ways to order old and new trials, one has every new one on top.
         if share * math.comb(len(history) + reruns, reruns) >= 1:

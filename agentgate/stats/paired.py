@@ -14,8 +14,8 @@ from agentgate.stats.distributions import hypergeometric_tail, student_critical
 from agentgate.stats.tally import Tally
 
 # Fisher's test is looked at after every trial, which gives luck more chances. Enumerating every path
-# shows that a third of the rate at each look keeps the whole within it, up to 50 trials on each side.
-_LOOKS_ALLOWANCE = 3
+# shows that a quarter of the rate at each look keeps the whole within it, up to 50 trials on each side.
+_LOOKS_ALLOWANCE = 4
 
 
 @dataclass(frozen=True)

@@ -34,10 +34,10 @@ TOLERANCE = 1e-9
 """Rounding must not decide: three cases at 0.7 meet a threshold of 0.7."""
 
 # A test may spend ten trials a case, the cost of a baseline. A tiny suite may spend 75 in all, which
-# proves that three cases at 0.65 miss 0.7. No single case gets more than 25.
+# proves that three cases at 0.65 miss 0.7. No single case gets more than 30.
 _TRIALS_A_CASE = 10
 _TRIALS_FOR_TINY_SUITES = 75
-_TRIALS_OF_ONE_CASE = 25
+_TRIALS_OF_ONE_CASE = 30
 # Shares of the largest stake that cannot ruin the gambler. Small ones suit a small miss on many cases.
 _STAKES_ON_THE_SUITE = (0.04, 0.12, 0.25, 0.5, 0.9)
 _STAKES_ON_EACH_CASE = (0.2, 0.45, 0.8)
