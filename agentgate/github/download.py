@@ -1,0 +1,74 @@
+"""Reading one file out of an artifact, in memory and within a size cap."""
+
+import hashlib
+import io
+import zipfile
+import zlib
+
+import httpx
+
+from agentgate.github import wire
+from agentgate.github.api import API_VERSION, Api
+from agentgate.github.errors import BadArtifact, Unavailable
+from agentgate.github.retry import failure, scrub, unreachable, with_retries
+from agentgate.net.client import sync_client
+
+MAX_BYTES = 256 * 1024 * 1024
+
+
+def read_member(api: Api, artifact: wire.Artifact, member: str, max_bytes: int = MAX_BYTES) -> bytes | None:
+    """The bytes of `member`, or None if the artifact has expired or been deleted since it was listed."""
+    with sync_client() as client:
+        archive = with_retries(lambda: _fetch(client, api, artifact, max_bytes), api.sleep)
+    if archive is None:
+        return None
+    # Enterprise Server gives no digest; the zip's own checksum is all there is then.
+    if artifact.digest and artifact.digest.lower() != f"sha256:{hashlib.sha256(archive).hexdigest()}":
+        raise _bad(artifact, "does not match its digest")
+    try:
+        with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
+            # The other methods inflate a whole block at once, whatever size is asked for.
+            if zipped.getinfo(member).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise _bad(artifact, "uses an unsupported compression method")
+            with zipped.open(member) as file:
+                data = file.read(max_bytes + 1)
+    except KeyError:
+        raise _bad(artifact, f"has no file {member}") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
+        raise _bad(artifact, "is not a readable zip file") from None
+    if len(data) > max_bytes:
+        raise _bad(artifact, f"holds more than {max_bytes:,} bytes")
+    return data
+
+
+def _fetch(client: httpx.Client, api: Api, artifact: wire.Artifact, max_bytes: int) -> bytes | None:
+    """Each attempt asks for a new redirect, because one lasts only a minute."""
+    doing = f"download artifact {artifact.name}"
+    url = f"{api.api_url}/repos/{api.repository}/actions/artifacts/{artifact.id}/zip"
+    headers = {"Authorization": f"Bearer {api.token}", "X-GitHub-Api-Version": API_VERSION}
+    try:
+        reply = client.get(url, headers=headers)
+        if reply.status_code in (404, 410):
+            return None
+        if not reply.has_redirect_location:
+            detail = scrub(reply.text, api.token)
+            raise failure(doing, reply.status_code, reply.headers, detail, "actions: read")
+        # The blob store refuses a request that carries our token.
+        with client.stream("GET", reply.url.join(reply.headers["location"])) as blob:
+            if blob.status_code != 200:
+                raise Unavailable(f"Could not {doing}: its store answered {blob.status_code}.")
+            archive = bytearray()
+            for chunk in blob.iter_bytes():
+                archive += chunk
+                if len(archive) > max_bytes:
+                    raise _bad(artifact, f"is larger than {max_bytes:,} bytes")
+            return bytes(archive)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise unreachable(doing, error) from None
+
+
+def _bad(artifact: wire.Artifact, problem: str) -> BadArtifact:
+    return BadArtifact(
+        f"Artifact {artifact.name} (id {artifact.id}) {problem}.",
+        hint="If this repeats, delete that artifact and run the workflow on the default branch again.",
+    )
