@@ -17,7 +17,7 @@ MAX_BYTES = 256 * 1024 * 1024
 
 
 def read_member(api: Api, artifact: wire.Artifact, member: str, max_bytes: int = MAX_BYTES) -> bytes | None:
-    """The bytes of `member`, or None if the artifact has expired or been deleted since it was listed."""
+    """The bytes of `member`, or None if the artifact has expired since it was listed."""
     with sync_client() as client:
         archive = with_retries(lambda: _fetch(client, api, artifact, max_bytes), api.sleep)
     if archive is None:
@@ -48,7 +48,7 @@ def _fetch(client: httpx.Client, api: Api, artifact: wire.Artifact, max_bytes: i
     headers = {"Authorization": f"Bearer {api.token}", "X-GitHub-Api-Version": API_VERSION}
     try:
         reply = client.get(url, headers=headers)
-        if reply.status_code in (404, 410):
+        if reply.status_code == 410:
             return None
         if not reply.has_redirect_location:
             detail = scrub(reply.text, api.token)

@@ -1,0 +1,1 @@
+"""A stateful GitHub on loopback. Start with `hub.FakeGitHub`."""

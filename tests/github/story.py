@@ -1,0 +1,30 @@
+"""Steps that several tests of the GitHub client share."""
+
+from agentgate.github.baseline import BaselineQuery, find_baseline
+from agentgate.github.upload import Runtime
+from tests.fakes.github.state import WORKFLOW
+
+NAME = "agentgate-baseline"
+
+
+def chain(hub, length, *start):
+    commits = [hub.commit(*start)]
+    while len(commits) < length:
+        commits.append(hub.commit(commits[-1]))
+    return commits
+
+
+def store(hub, sha, data=b"{}", *, expired=False, **run):
+    return hub.add_artifact(hub.add_run(sha, **run), NAME, {"run.json": data}, expired=expired)
+
+
+def find(api, anchor, **changes):
+    query = {"name": NAME, "member": "run.json", "base_branch": "main", "default_branch": "main"}
+    query |= {"repository_id": 9001, "workflow_path": WORKFLOW, "anchor": anchor}
+    return find_baseline(api, BaselineQuery(**query | changes))
+
+
+def runtime(job):
+    return Runtime(
+        job.env["ACTIONS_RUNTIME_TOKEN"], job.env["ACTIONS_RESULTS_URL"], job.env["GITHUB_SERVER_URL"]
+    )

@@ -1,0 +1,176 @@
+"""The fake GitHub against GitHub's own description, examples and artifact client."""
+
+import json
+import os
+import re
+import subprocess
+
+import httpx
+import pytest
+from openapi_schema_validator import OAS30Validator
+
+from agentgate.github.comment import comment_marker, upsert_comment
+from agentgate.github.repository import anchor_of, default_branch, file_exists
+from agentgate.github.status import post_check_run, post_status
+from agentgate.github.upload import upload_artifact
+from agentgate.github.workflow import Annotation
+from tests import oracles
+from tests.fakes.github import events
+from tests.fakes.github.state import PERMISSIONS
+from tests.github.story import NAME, find, runtime, store
+
+
+def resolve(spec, node):
+    while "$ref" in node:
+        _, _, section, name = node["$ref"].split("/")
+        node = spec["components"][section][name]
+    return node
+
+
+def operation_of(spec, request):
+    method = request.method.lower()
+    for template in sorted(spec["paths"], key=lambda template: template.count("{")):
+        pattern = re.sub(r"\{\w+\}", "[^/]+", template.replace("{path}", ".+"))
+        if method in spec["paths"][template] and re.fullmatch(pattern, request.path):
+            return spec["paths"][template][method]
+    raise AssertionError(f"GitHub has no {request.method} {request.path}")
+
+
+def validate(spec, holder, value):
+    schema = resolve(spec, holder)["content"]["application/json"]["schema"]
+    OAS30Validator({"allOf": [schema], "components": spec["components"]}).validate(value)
+
+
+def use_every_route(hub, api, pull):
+    store(hub, pull.base_sha)
+    find(api, pull.head_sha)
+    for _ in range(100):
+        store(hub, pull.head_sha, fork=True, event="pull_request")
+    find(api, anchor_of(api, pull.merge_sha))
+    default_branch(api)
+    file_exists(api, "evals/my gate.yaml", pull.base_sha)
+    hub.add_comment(1, "From a deleted account", None)
+    for body in ["red", "green"]:
+        upsert_comment(api, 1, marker=comment_marker(), body=body, head_sha=pull.head_sha)
+    post_status(api, pull.head_sha, state="success", context="gate", description="fine")
+    hub.fail("POST .*/check-runs")
+    text = {"title": "t", "summary": "s", "annotations": [Annotation("error", "m", "a.yaml", 1, "t")]}
+    for _ in range(2):
+        post_check_run(api, pull.head_sha, name="gate", conclusion="success", **text)
+        hub.fail("POST .*/check-runs", after=True)
+
+
+def test_requests_and_replies_match_the_openapi_description(hub, connect, pull):
+    spec = json.loads(oracles.need_file(oracles.OPENAPI).read_bytes())
+    use_every_route(hub, connect(PERMISSIONS | {"checks": "write"}), pull)
+    assert connect(login="contributor").login == "contributor"
+    seen = set()
+    for request in hub.requests:
+        if request.service != "api" or request.path == "/graphql" or request.reply.status == 502:
+            continue
+        operation = operation_of(spec, request)
+        seen.add(operation["operationId"])
+        assert set(request.query) <= {resolve(spec, p)["name"] for p in operation.get("parameters", [])}
+        if request.method != "GET":
+            validate(spec, operation["requestBody"], request.json)
+        response = operation["responses"][str(request.reply.status)]
+        if request.reply.body is not None:
+            validate(spec, response, request.reply.body)
+    assert len(seen) == 18, sorted(seen)
+
+
+def official_client(job, script):
+    oracles.need_file(oracles.ARTIFACT_CLIENT)
+    # The client takes any other host for Enterprise Server, and refuses to work.
+    env = job.env | {"GITHUB_SERVER_URL": "http://gh.localhost", "PATH": os.environ["PATH"]}
+    prelude = "import client from '@actions/artifact'; const here = process.env.GITHUB_WORKSPACE;"
+    argv = [oracles.need_tool("node"), "--input-type=module", "-e", prelude + script]
+    done = subprocess.run(argv, cwd=oracles.NPM, env=env, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_we_read_what_the_official_client_uploads(hub, api, tmp_path):
+    job = hub.start("push", hub.commit())
+    (tmp_path / "run.json").write_text("theirs")
+    official_client(job, f"await client.uploadArtifact('{NAME}', [here + '/run.json'], here)")
+    assert find(api, job.run.head_sha).data == b"theirs"
+
+    def steps():
+        return [
+            (r.method, r.query.get("comp") or r.path, r.method == "POST" and set(r.json))
+            for r in hub.requests
+        ]
+
+    theirs = steps()[:4]
+    upload_artifact(runtime(job), "ours", {"run.json": b"ours"})
+    assert steps()[-4:] == theirs
+
+
+@pytest.mark.parametrize("through_rest", [False, True])
+def test_the_official_client_reads_what_we_upload(hub, tmp_path, through_rest):
+    job = hub.start("push", hub.commit())
+    upload_artifact(runtime(job), NAME, {"deep/run.json": b"ours"})
+    run = {
+        "token": job.token,
+        "workflowRunId": job.run.id,
+        "repositoryOwner": "example",
+        "repositoryName": "agent",
+    }
+    script = f"""const options = {json.dumps({"findBy": run} if through_rest else {})};
+        const {{artifact}} = await client.getArtifact('{NAME}', options);
+        const got = await client.downloadArtifact(artifact.id, {{...options, expectedHash: artifact.digest}});
+        process.exit(artifact.digest && !got.digestMismatch ? 0 : 1);"""
+    official_client(job, script)
+    assert (tmp_path / "deep" / "run.json").read_bytes() == b"ours"
+
+
+@pytest.mark.parametrize("event", ["push", "pull_request", "merge_group", "workflow_dispatch"])
+def test_payloads_have_the_real_fields(hub, pull, event):
+    oracles.need_file(oracles.WEBHOOKS)
+    payload = hub.start(event, pull if event == "pull_request" else pull.merge_sha).payload
+    real = events.examples()[event]
+    assert set(payload) == set(real)
+    # The examples are older than `auto_merge`, which the OpenAPI description requires.
+    assert set(payload.get(event, {})) - {"auto_merge"} == set(real.get(event, {}))
+    assert payload["repository"]["id"] == hub.state.repository_id
+
+
+def test_a_forks_job_on_a_real_repository(hub, tmp_path):
+    def git(*arguments):
+        identity = ["-c", "user.name=contributor", "-c", "user.email=contributor@example.com"]
+        subprocess.run(["git", *identity, *arguments], cwd=tmp_path, check=True, capture_output=True)
+
+    git("init", "-b", "main")
+    git("commit", "--allow-empty", "-m", "Start")
+    git("switch", "-c", "feature")
+    (tmp_path / "agentgate.yaml").touch()
+    git("add", "agentgate.yaml")
+    git("commit", "-m", "Add a gate")
+    head = hub.import_git(tmp_path)
+    git("switch", "--detach", "main")
+    git("merge", "--no-ff", "-m", "Merge", "feature")
+    merge = hub.import_git(tmp_path)
+    job = hub.start("pull_request", hub.pull(merge, fork=True), inputs={"name": "a"})
+    sides = job.payload["pull_request"]
+    assert (job.env["GITHUB_SHA"], sides["head"]["sha"], job.run.head_sha) == (merge, head, head)
+    assert sides["head"]["repo"]["id"] != sides["base"]["repo"]["id"]
+    assert (job.env["INPUT_GITHUB-TOKEN"], job.env["INPUT_NAME"]) == (job.token, "a")
+    assert "agentgate.yaml" in hub.state.commits[merge].files
+
+
+def test_the_fake_refuses_what_github_refuses(hub, pull):
+    url = f"{hub.state.api_url}/repos/{hub.state.repository}"
+    artifact = store(hub, pull.base_sha)
+    check = {"name": "gate", "head_sha": pull.head_sha}
+    too_much = [
+        ("issues/1/comments", {"body": "x" * 65_537}),
+        (f"statuses/{pull.head_sha}", {"state": "success", "description": "x" * 141}),
+        (f"statuses/{pull.head_sha}", {"state": "success", "description": "🔴"}),
+        ("check-runs", check | {"output": {"summary": "é" * 40_000}}),
+        ("check-runs", check | {"output": {"annotations": [{}] * 51}}),
+    ]
+    token = hub.token(PERMISSIONS | {"checks": "write"})
+    with httpx.Client(headers={"Authorization": f"Bearer {token}"}) as client:
+        assert {client.post(f"{url}/{path}", json=body).status_code for path, body in too_much} == {422}
+        signed = client.get(f"{url}/actions/artifacts/{artifact.id}/zip").headers["location"]
+        assert (client.get(signed).status_code, httpx.get(signed).status_code) == (403, 200)

@@ -1,0 +1,47 @@
+"""Our workflows, the example workflows and action.yml, through the linters that users run."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from tests.oracles import ROOT, need_tool
+
+WORKFLOWS = sorted([*ROOT.glob(".github/workflows/*.yml"), *ROOT.glob("examples/workflows/*.yml")])
+
+
+def lint(tool, *arguments, cwd=ROOT):
+    done = subprocess.run([need_tool(tool), *arguments], cwd=cwd, capture_output=True, text=True)
+    return done.returncode, done.stdout + done.stderr
+
+
+def checkout_with(workflow, folder):
+    """With `uses: ./`, actionlint checks the inputs and outputs against our action.yml."""
+    (folder / ".git").mkdir()
+    for name in ("action.yml", "Dockerfile"):
+        shutil.copy(ROOT / name, folder)
+    path = folder / ".github" / "workflows" / "linted.yml"
+    path.parent.mkdir(parents=True)
+    path.write_text(workflow.replace("OWNER/agentgate@v1", "./"), encoding="utf-8")
+    shutil.copy(ROOT / ".github" / "zizmor.yml", folder / ".github")
+    return str(path)
+
+
+@pytest.mark.parametrize("workflow", WORKFLOWS, ids=lambda path: str(path.relative_to(ROOT)))
+@pytest.mark.parametrize("linter", [["actionlint"], ["zizmor", "--offline"]], ids=lambda argv: argv[0])
+def test_workflow(workflow, linter, tmp_path):
+    code, output = lint(*linter, checkout_with(workflow.read_text(encoding="utf-8"), tmp_path), cwd=tmp_path)
+    assert code == 0, output
+
+
+def test_an_unknown_input_would_be_caught(tmp_path):
+    workflow = (ROOT / ".github/workflows/agentgate.yml").read_text().replace("config:", "confg:")
+    code, output = lint("actionlint", checkout_with(workflow, tmp_path), cwd=tmp_path)
+    assert code == 1 and 'input "confg" is not defined' in output
+
+
+def test_action_yml():
+    code, output = lint("check-jsonschema", "--builtin-schema", "vendor.github-actions", "action.yml")
+    assert code == 0, output
+    # The runner evaluates expressions even in descriptions, and neither linter sees this.
+    assert "secrets." not in (ROOT / "action.yml").read_text(encoding="utf-8")
