@@ -1,0 +1,8 @@
+rules:
+  unpinned-uses:
+    config:
+      policies:
+        # Release tags, as in the workflows that the README asks users to copy.
+        "actions/*": ref-pin
+        "mamba-org/setup-micromamba": ref-pin
+        "*": hash-pin
