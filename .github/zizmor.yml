@@ -6,3 +6,6 @@ rules:
         "actions/*": ref-pin
         "mamba-org/setup-micromamba": ref-pin
         "*": hash-pin
+  # It asks for `uses: $/`, which not every runner knows yet.
+  self-repository:
+    disable: true

@@ -47,8 +47,11 @@ def user(state: State, login: str) -> Json:
 
 
 def profile(state: State, login: str) -> Json:
-    counts = _each("followers following public_gists public_repos", 0)
-    return user(state, login) | counts | _each("bio blog company email hireable location name", None)
+    return user(state, login) | {
+        **_each("followers following public_gists public_repos", 0),
+        **_each("bio blog company email hireable location name", None),
+        "user_view_type": "public",
+    }
 
 
 def repository(state: State, fork: bool = False) -> Json:
