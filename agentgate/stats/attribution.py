@@ -12,7 +12,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from agentgate.stats.evidence import DEAD
-from agentgate.stats.regression import INFORMATIVE, Finding, RegressionTest
+from agentgate.stats.regression import Finding, RegressionTest
 from agentgate.stats.tally import Tally
 
 # How much better drift must explain the pairs to clear the PR, and how much worse to stop looking.
@@ -32,6 +32,8 @@ MOST_SUSPECTS = 2500
 PANEL_CASES = 200
 PANEL_FIRST_PAIRS = 30
 PANEL_MOST_PAIRS = 1000
+# Cases expected to pass less often than this say too little to join the panel, if there are others.
+INFORMATIVE = 0.6
 
 
 class _Accounts(NamedTuple):

@@ -13,11 +13,12 @@ from agentgate.stats import budget
 from agentgate.stats.evidence import DROPS, Evidence, Expectation, drop_evidence
 from agentgate.stats.prior import fit_prior, log_sum
 from agentgate.stats.suspects import Standing, Status, standing
+from agentgate.stats.sweeps import Sweeps
 from agentgate.stats.tally import Tally
 
 # The two explanations' shares of the false-block rate.
-FEW_SHARE = 0.5
-BROAD_SHARE = 0.5
+FEW_SHARE = 0.4
+BROAD_SHARE = 0.6
 # With several suites, the part of the broad share that goes to drops confined to one of them.
 CONFINED = 0.3
 # The expected number of broken cases under "a few broke". Small, so that a lone break keeps most weight.
@@ -25,15 +26,10 @@ BREAKS_EXPECTED = 0.3
 
 # A broad drop is dismissed when its evidence falls below this. One suite of several needs more to be
 # followed, or the calls would grow with the number of suites.
-DISMISS = math.log(0.1)
-DISMISS_CONFINED = math.log(0.5)
-# Cases expected to pass less often than this say too little about a drop to be worth running again.
-INFORMATIVE = 0.45
-# A suspected drop gets about this many trials in all, within these limits for each case.
-SWEEP_TRIALS = 400
-SWEEP_LIMITS = (4, 24)
-# Rounds smaller than this cost more in waiting than they save in calls.
-SMALLEST_SWEEP = 12
+DISMISS = 0.23
+DISMISS_CONFINED = 0.6
+# The evidence at which one suite is said to be among those that dropped.
+GROUP_NAMED = math.log(10)
 
 # Evidence this far past the bar is not undone by the trials that name the broken cases.
 OVERWHELMING = math.log(1e6)
@@ -103,6 +99,7 @@ class RegressionTest:
         self._few_scale = math.log(FEW_SHARE / math.expm1(BREAKS_EXPECTED))
         self.case_bar = self.bar - self._few_scale - self._log_odds
         self._standings: dict[tuple[Tally, Tally], Standing] = {}
+        self.sweeps = self._plan_sweeps()
 
     def weigh(self, seen: Sequence[Tally]) -> Finding:
         """Judge the PR's counts so far. Cases with no trials are ignored."""
@@ -146,6 +143,20 @@ class RegressionTest:
             case = self.expected[baseline]
             self._standings[key] = standing(case, seen, bar=self.case_bar, steady=self.steady)
         return self._standings[key]
+
+    def _plan_sweeps(self) -> dict[int | None, Sweeps]:
+        """The sweeps for a drop everywhere (under None), and for one confined to each group."""
+        scopes: defaultdict[int | None, dict[Tally, tuple[float, int]]] = defaultdict(dict)
+        for (group, tally), count in sorted(Counter(zip(self.groups, self.baseline, strict=True)).items()):
+            if tally.passes:
+                scopes[None][tally] = self.expected[tally].belief.mean, self.counts[tally]
+                if self._group_share:
+                    scopes[group][tally] = self.expected[tally].belief.mean, count
+        overall, confined = DISMISS * self.overall_share, DISMISS_CONFINED * self._group_share
+        return {
+            scope: Sweeps(cases, dismiss=math.log(overall if scope is None else confined), bar=self.bar)
+            for scope, cases in scopes.items()
+        }
 
     def _classes(self, seen: Sequence[Tally]) -> list[_Class]:
         members: defaultdict[tuple[int, Tally, Tally], list[int]] = defaultdict(list)
@@ -192,23 +203,16 @@ class RegressionTest:
 
     def _sweep(self, classes: list[_Class], broad: Mapping[int | None, float]) -> dict[int, int]:
         """Another round over the informative cases, wherever a broad drop is still plausible."""
-        pools: defaultdict[int | None, list[_Class]] = defaultdict(list)
+        pools: defaultdict[int | None, list[_Class]] = defaultdict(list, {None: classes})
         for c in classes:
-            if c.case.belief.mean >= INFORMATIVE:
-                pools[None].append(c)
-                pools[c.group].append(c)
+            pools[c.group].append(c)
         wanted: dict[int, int] = {}
-        for scope, evidence in broad.items():
-            share, dismiss = (
-                (self.overall_share, DISMISS) if scope is None else (self._group_share, DISMISS_CONFINED)
-            )
-            pool = pools[scope]
-            if evidence - math.log(share) < dismiss or not any(c.seen.failures for c in pool):
-                continue
-            level = next_level(min(c.seen.trials for c in pool), sum(len(c.members) for c in pool))
-            for c in pool:
-                if c.seen.trials < level:
-                    wanted |= {i: max(level - c.seen.trials, wanted.get(i, 0)) for i in c.members}
+        for scope, sweeps in self.sweeps.items():
+            seen = ((c.case.baseline, c.seen) for c in pools[scope])
+            stage = sweeps.next_stage(seen, broad.get(scope, -math.inf))
+            for c in pools[scope] if stage else ():
+                if (more := stage[c.case.baseline] - c.seen.trials) > 0:
+                    wanted |= {i: max(more, wanted.get(i, 0)) for i in c.members}
         return wanted
 
     def _named(self, classes: list[_Class]) -> list[int]:
@@ -239,17 +243,10 @@ class RegressionTest:
             everywhere = len(regressed) > max(self.tested / 2, FEWEST_FAILURES)
             return tuple(sorted({self.groups[i] for i in regressed})) if everywhere else ()
         alone = {g: value - math.log(self._group_share) for g, value in rest.items() if g is not None}
-        dropped = {g: value for g, value in alone.items() if value > -DISMISS}
+        dropped = {g: value for g, value in alone.items() if value > GROUP_NAMED}
         if dropped and sum(dropped.values()) + len(dropped) * math.log(self._group_share) > rest[None]:
             return tuple(sorted(dropped))
         return tuple(self._tested_groups)
-
-
-def next_level(level: int, cases: int) -> int:
-    """The trials a case after the next sweep over this many cases; no higher once at the limit."""
-    fewest, most = SWEEP_LIMITS
-    limit = min(max(SWEEP_TRIALS // cases, fewest), most)
-    return min(level + max(1, level // 2, SMALLEST_SWEEP // cases), limit)
 
 
 def _members(classes: Iterable[_Class]) -> list[int]:

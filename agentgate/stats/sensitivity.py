@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 from agentgate.stats.evidence import CASE_LIMIT, DROPS, Expectation
-from agentgate.stats.regression import DISMISS, INFORMATIVE, RegressionTest, next_level
+from agentgate.stats.regression import RegressionTest
 from agentgate.stats.suspects import Status
+from agentgate.stats.sweeps import Stage
 from agentgate.stats.tally import Tally
 
 # The drops that may be stated, in percent: round enough for a sentence.
 STATED_DROPS = (6, 8, 10, 12, 15, 18, 20, 25, 30, 35, 40, 50, 60, 70, 80, 90)
 # The promise is nine in ten. The margin covers the normal approximation and the fitted prior.
-MOST_MISSED = 0.07
+MOST_MISSED = 0.1
+# A drop that is dismissed is nearly always dismissed this early, or is still behind at the last stage.
+EARLY_STAGES = 2
 
 
 @dataclass(frozen=True)
@@ -29,46 +32,43 @@ def sensitivity(test: RegressionTest) -> Sensitivity:
 
 
 def _smallest_drop(test: RegressionTest) -> float | None:
-    swept = sum(test.counts[t] for t, case in test.expected.items() if case.belief.mean >= INFORMATIVE)
-    levels = [1]
-    while swept and (level := next_level(levels[-1], swept)) > levels[-1]:
-        levels.append(level)
     low, high = 0, len(STATED_DROPS)
     while test.tested and low < high:
         middle = (low + high) // 2
-        if _missed(test, 1 - STATED_DROPS[middle] / 100, levels) <= MOST_MISSED:
+        if _missed(test, 1 - STATED_DROPS[middle] / 100) <= MOST_MISSED:
             high = middle
         else:
             low = middle + 1
     return STATED_DROPS[high] / 100 if high < len(STATED_DROPS) else None
 
 
-def _missed(test: RegressionTest, kept: float, levels: list[int]) -> float:
-    """The chance that a drop shows no failure, is dismissed early, or is unconfirmed at the limit."""
+def _missed(test: RegressionTest, kept: float) -> float:
+    """The chance that a drop shows no failure, or that its evidence falls behind at some stage."""
+    stages = test.sweeps[None].stages
     unseen = math.prod(
         (kept * case.belief.mean) ** test.counts[tally]
         for tally, case in test.expected.items()
-        if case.belief.mean >= INFORMATIVE
+        if stages[-1].trials[tally] > 1
     )
-    dismissed = [_below(test, kept, level, DISMISS) for level in levels[:2]]
-    unconfirmed = _below(test, kept, levels[-1], test.bar - math.log(test.overall_share))
-    return max(unseen, dismissed[0]) + sum(dismissed[1:]) + unconfirmed
+    behind = [_behind(test, kept, stage) for stage in (*stages[:-1][:EARLY_STAGES], stages[-1])]
+    return max(unseen, behind[0]) + sum(behind[1:])
 
 
-def _below(test: RegressionTest, kept: float, level: int, bar: float) -> float:
-    """The chance that the evidence of a drop is under `bar` after `level` trials a case.
+def _behind(test: RegressionTest, kept: float, stage: Stage) -> float:
+    """The chance that the evidence of a drop is under the pace at one stage.
 
     The evidence is a sum over sizes of drop and at least its largest term, so this errs on the high side.
     """
-    means, variances = [math.log(weight) for _, weight in DROPS], [0.0] * len(DROPS)
+    means = [math.log(weight * test.overall_share) for _, weight in DROPS]
+    variances = [0.0] * len(DROPS)
     for tally, case in test.expected.items():
-        outcomes = _outcomes(case, kept, level if case.belief.mean >= INFORMATIVE else 1)
+        outcomes = _outcomes(case, kept, stage.trials[tally])
         for size in range(len(DROPS)):
             mean = sum(chance * drops[size] for chance, drops in outcomes)
             spread = sum(chance * (drops[size] - mean) ** 2 for chance, drops in outcomes)
             means[size] += test.counts[tally] * mean
             variances[size] += test.counts[tally] * spread
-    return min(NormalDist(m, math.sqrt(v)).cdf(bar) for m, v in zip(means, variances, strict=True))
+    return min(NormalDist(m, math.sqrt(v)).cdf(stage.pace) for m, v in zip(means, variances, strict=True))
 
 
 def _outcomes(case: Expectation, kept: float, trials: int) -> list[tuple[float, tuple[float, ...]]]:
