@@ -1,0 +1,75 @@
+"""JSON values: reading them strictly, comparing them, and naming them by their content."""
+
+import hashlib
+import json
+import math
+from typing import Any
+
+from agentgate import limits
+
+Json = Any
+"""Text, a number, true, false, null, or lists and objects of these."""
+
+_SHOW = json.JSONEncoder(ensure_ascii=False)
+_STABLE = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
+_TOO_DEEP = f"it is nested more than {limits.NESTING} levels deep"
+
+
+def parse(text: str) -> Json:
+    """Read JSON text into a value that can always be stored again. Raises `ValueError`."""
+    try:
+        return clean(json.loads(text))
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+
+
+def clean(value: Json, depth: int = 0) -> Json:
+    """Replace what Python's parser lets through but JSON in UTF-8 cannot hold."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else json.dumps(value)
+    if not isinstance(value, dict | list):
+        return value
+    if depth >= limits.NESTING:
+        raise ValueError(_TOO_DEEP)
+    if isinstance(value, list):
+        return [clean(item, depth + 1) for item in value]
+    return {clean(key): clean(item, depth + 1) for key, item in value.items()}
+
+
+def show(value: Json) -> str:
+    """JSON text for a reader, in which `"25"` and `25` look different."""
+    return _SHOW.encode(value)
+
+
+def as_text(value: Json) -> str:
+    return value if isinstance(value, str) else show(value)
+
+
+def is_number(value: Json) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def same(left: Json, right: Json) -> bool:
+    """Equality as JSON has it: 5 equals 5.0, but true is not 1."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(same(item, right[key]) for key, item in left.items())
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(same, left, right))
+    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
+
+
+def digest(value: Json) -> str:
+    """A short name for a value, the same whatever its key order or the spelling of its numbers."""
+    return hashlib.sha256(_STABLE.encode(_whole_numbers(value)).encode()).hexdigest()[:16]
+
+
+def _whole_numbers(value: Json) -> Json:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

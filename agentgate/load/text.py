@@ -1,0 +1,53 @@
+"""Files as text, and the values read from them with the lines that they stand on."""
+
+from pathlib import Path
+
+import webencodings
+
+from agentgate import limits
+from agentgate.canonical import Json
+from agentgate.errors import Place, UsageError
+
+
+class Mapping(dict[str, Json]):
+    """A mapping that knows the line of each key."""
+
+    __slots__ = ("lines",)
+    lines: dict[str, int]
+
+
+class Sequence(list[Json]):
+    """A list that knows the line of each item."""
+
+    __slots__ = ("lines",)
+    lines: dict[int, int]
+
+
+def place_of(parent: Json, key: str | int, around: Place) -> Place:
+    """Where `parent[key]` is written, or else the place of what is `around` it."""
+    lines = getattr(parent, "lines", None)
+    return Place(around.file, lines[key]) if lines and key in lines else around
+
+
+def read_text(path: Path, name: str) -> str:
+    """The text of a file that messages call `name`."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.FILE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read it: {error.strerror}", place=Place(name)) from None
+    if len(data) > limits.FILE_BYTES:
+        raise UsageError(
+            f"it is larger than {limits.FILE_BYTES // limits.MB} MB",
+            place=Place(name),
+            hint="Split it, and name the parts with a glob.",
+        )
+    try:
+        text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
+    except UnicodeDecodeError as error:
+        raise UsageError(
+            "this line is not UTF-8 text",
+            place=Place(name, error.object.count(b"\n", 0, error.start) + 1),
+            hint='Save the file as UTF-8 (in Excel, as "CSV UTF-8").',
+        ) from None
+    return text

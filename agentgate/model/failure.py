@@ -1,0 +1,126 @@
+"""Why a check or an assertion did not hold, as data and as a sentence."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from agentgate.phrase import Phrase, say
+
+
+class Problem(StrEnum):
+    DIFFERS = "differs"
+    MISMATCH = "mismatch"
+    ABSENT = "absent"
+    LACKS = "lacks"
+    HOLDS_FORBIDDEN = "holds_forbidden"
+    NO_MATCH = "no_match"
+    NOT_ALLOWED = "not_allowed"
+    TOO_LOW = "too_low"
+    MISSING_CALL = "missing_call"
+    EXTRA_CALL = "extra_call"
+    REPEATED_CALL = "repeated_call"
+    FORBIDDEN_CALL = "forbidden_call"
+    CALL_ORDER = "call_order"
+    CALL_COUNT = "call_count"
+
+
+class _Wording(NamedTuple):
+    kind: str
+    """What failures of one subject share, whatever their values."""
+    cause: str
+    detail: str = ""
+    """The rest of the message, which differs from case to case."""
+    regressed: str = ""
+    """The cause, for a check that held on the baseline."""
+
+
+_WORDINGS = {
+    Problem.DIFFERS: _Wording(
+        "$subject has another value",
+        "$subject is $actual, expected $expected",
+        regressed="$subject is now $actual, was $expected",
+    ),
+    Problem.MISMATCH: _Wording("$subject has a wrong value", "$subject is $actual, expected $expected"),
+    Problem.ABSENT: _Wording(
+        "$subject is missing",
+        "$subject is missing",
+        "; expected $expected in $actual",
+        "$subject is now missing",
+    ),
+    Problem.LACKS: _Wording(
+        "$subject lacks an expected text",
+        "$subject does not contain $expected",
+        "; it is $actual",
+        "$subject no longer contains $expected",
+    ),
+    Problem.HOLDS_FORBIDDEN: _Wording(
+        "$subject contains a forbidden text",
+        "$subject contains the forbidden $expected",
+        "; it is $actual",
+        "$subject now contains $expected",
+    ),
+    Problem.NO_MATCH: _Wording(
+        "$subject does not match its pattern",
+        "$subject does not match $expected",
+        "; it is $actual",
+        "$subject no longer matches $expected",
+    ),
+    Problem.NOT_ALLOWED: _Wording(
+        "$subject has a value that is not allowed", "$subject is $actual, not one of $expected"
+    ),
+    Problem.TOO_LOW: _Wording("$subject is too low", "$subject is $actual, below $expected"),
+    Problem.MISSING_CALL: _Wording(
+        "a call to $subject is missing",
+        "a call to $subject is missing",
+        "; expected $expected, the calls were $actual",
+        "a call to $subject is now missing",
+    ),
+    Problem.EXTRA_CALL: _Wording(
+        "there is an extra call to $subject",
+        "there is an extra call to $subject",
+        ": $actual, where $expected was expected",
+        "there is now an extra call to $subject",
+    ),
+    Problem.REPEATED_CALL: _Wording(
+        "$subject is called again with the same arguments",
+        "$subject is called again with the same arguments",
+        ": $actual, expected $expected",
+        "$subject is now called again with the same arguments",
+    ),
+    Problem.FORBIDDEN_CALL: _Wording(
+        "the forbidden tool $subject is called", "the forbidden tool $subject is called", ": $actual"
+    ),
+    Problem.CALL_ORDER: _Wording(
+        "tools are called in the wrong order", "tools are called in the order $actual, expected $expected"
+    ),
+    Problem.CALL_COUNT: _Wording(
+        "$subject is called too often or too seldom", "$subject is called $actual, expected $expected"
+    ),
+}
+_SLOT = re.compile(r"\$(subject|expected|actual)")
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    problem: Problem
+    subject: str
+    expected: str = ""
+    actual: str = ""
+    check: str = ""
+    """The id of the check that failed."""
+    tools: tuple[str, ...] = ()
+    """The only tools that the check looks at; empty for all."""
+
+    def kind(self) -> Phrase:
+        return self._fill(_WORDINGS[self.problem].kind)
+
+    def cause(self, *, regressed: bool = False) -> Phrase:
+        wording = _WORDINGS[self.problem]
+        return self._fill(wording.regressed if regressed and wording.regressed else wording.cause)
+
+    def message(self) -> Phrase:
+        return self.cause() + self._fill(_WORDINGS[self.problem].detail)
+
+    def _fill(self, words: str) -> Phrase:
+        return say(_SLOT.sub("{}", words), *(getattr(self, slot) for slot in _SLOT.findall(words)))

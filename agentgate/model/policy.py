@@ -1,0 +1,58 @@
+"""The rules that a run was held to, kept with it so that a pull request cannot set its own."""
+
+from dataclasses import dataclass
+
+from agentgate.canonical import Json
+from agentgate.model.config import Config
+from agentgate.model.contracts import FailureMode
+from agentgate.model.spec import written
+
+
+@dataclass(frozen=True, slots=True)
+class SuitePolicy:
+    name: str
+    threshold: float | None = None
+    p95_latency_ms: float | None = None
+    cost_per_call_usd: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ContractPolicy:
+    name: str
+    failure_mode: FailureMode
+    suites: tuple[str, ...]
+    assertions: tuple[Json, ...]
+    """As written, without their messages and descriptions."""
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    suites: tuple[SuitePolicy, ...]
+    contracts: tuple[ContractPolicy, ...]
+    false_block_rate: float
+    report_only: bool
+    max_cost_rise: float | None
+
+    @classmethod
+    def of(cls, config: Config) -> "Policy":
+        suites = tuple(
+            SuitePolicy(
+                suite.name, suite.threshold, suite.limits.p95_latency_ms, suite.limits.cost_per_call_usd
+            )
+            for suite in config.suites
+        )
+        contracts = tuple(
+            ContractPolicy(
+                contract.name,
+                contract.failure_mode,
+                tuple(suite.name for suite in suites if contract.covers(suite.name)),
+                tuple(_without_prose(written(assertion)) for assertion in contract.assertions),
+            )
+            for contract in config.contracts
+        )
+        gate = config.gate
+        return cls(suites, contracts, gate.false_block_rate, gate.report_only, gate.max_cost_rise)
+
+
+def _without_prose(assertion: dict[str, Json]) -> Json:
+    return {key: value for key, value in assertion.items() if key not in ("message", "description")}

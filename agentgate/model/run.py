@@ -1,0 +1,217 @@
+"""The run: the one versioned record from which baselines, verdicts and reports all derive.
+
+A run holds everything that the gate reads, so a stored run gives the verdict that it gave live.
+Its text is already masked.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
+
+from agentgate.canonical import Json
+from agentgate.errors import Place
+from agentgate.model.case import Key
+from agentgate.model.failure import Failure
+from agentgate.model.policy import Policy
+from agentgate.model.reply import Reply, Usage
+from agentgate.stats.tally import Tally
+
+FORMAT = "agentgate-run"
+VERSION = 1
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    CRASHED = "crashed"
+    OUTAGE = "outage"
+    INCOMPLETE = "incomplete"
+
+
+EVIDENCE = frozenset({Outcome.PASSED, Outcome.FAILED, Outcome.CRASHED})
+
+
+class Role(StrEnum):
+    """Why a trial was run. Only samples are scored."""
+
+    SAMPLE = "sample"
+    RETRY = "retry"
+    """Another attempt at a `retry` contract."""
+    BESIDE = "beside"
+    """On the pull request, in turn with a trial on the base commit."""
+    BASE = "base"
+    DEEPEN = "deepen"
+    """On the base commit, to add to a thin baseline."""
+    CONTROL = "control"
+    """On the base commit, to show that its checkout works at all."""
+
+
+ON_BASE = frozenset({Role.BASE, Role.DEEPEN, Role.CONTROL})
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """What one assertion of a contract saw."""
+
+    assertion: str
+    held: bool | None
+    """None when it had nothing to observe."""
+    observed: Json = None
+    failure: Failure | None = None
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ContractResult:
+    contract: str
+    observations: tuple[Observation, ...]
+
+    @property
+    def violated(self) -> bool:
+        return any(seen.held is False for seen in self.observations)
+
+    @property
+    def unobserved(self) -> bool:
+        return any(seen.held is None for seen in self.observations)
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One case, run once."""
+
+    outcome: Outcome
+    usage: Usage
+    role: Role = Role.SAMPLE
+    score: float = 0.0
+    """The mean of its checks' scores, from 0 to 1."""
+    reply: Reply | None = None
+    reply_id: str = ""
+    """Equal for equal replies. A baseline keeps it where it drops the reply."""
+    failures: tuple[Failure, ...] = ()
+    contracts: tuple[ContractResult, ...] = ()
+    error: str = ""
+    stderr: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome is Outcome.PASSED
+
+    def result_of(self, contract: str) -> ContractResult | None:
+        return next((result for result in self.contracts if result.contract == contract), None)
+
+    def violates(self, contract: str) -> bool:
+        result = self.result_of(contract)
+        return result is not None and result.violated
+
+    def upholds(self, contract: str) -> bool:
+        result = self.result_of(contract)
+        return result is not None and all(seen.held for seen in result.observations)
+
+
+def tally(trials: Iterable[Trial]) -> Tally:
+    outcomes = [trial.outcome for trial in trials]
+    return Tally(outcomes.count(Outcome.PASSED), len(outcomes))
+
+
+@dataclass(frozen=True, slots=True)
+class Breakage:
+    """A confirmed drop on the default branch that nobody has accepted."""
+
+    commit: str
+    before: Tally
+
+
+@dataclass(slots=True)
+class CaseRecord:
+    suite: str
+    id: str
+    place: Place
+    input: Json
+    input_id: str
+    checks: tuple[str, ...]
+    tags: tuple[str, ...] = ()
+    known_failure: str | None = None
+    trials: list[Trial] = field(default_factory=list)
+    reference: Tally | None = None
+    """In a baseline: the pinned measurement that slow decay is judged against."""
+    broken: Breakage | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.suite, self.id
+
+    def evidence(self, role: Role = Role.SAMPLE) -> list[Trial]:
+        return [trial for trial in self.trials if trial.role is role and trial.outcome in EVIDENCE]
+
+    def own_trials(self) -> list[Trial]:
+        """Everything that the agent under test did, scored or not."""
+        return [trial for trial in self.trials if trial.role not in ON_BASE]
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    suites: tuple[str, ...] = ()
+    cases: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.suites or self.cases or self.tags)
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """Why no more trials could be run."""
+
+    outcome: Outcome
+    reason: str
+    detail: str = ""
+    hint: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Base:
+    """The version before the pull request, where it is on offer for second opinions."""
+
+    label: str
+    problem: str = ""
+    """Why it turned out not to be usable."""
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """The code that a run measured."""
+
+    commit: str = ""
+    branch: str = ""
+
+
+@dataclass(slots=True, kw_only=True)
+class Run:
+    format: Literal["agentgate-run"]
+    version: Literal[1]
+    id: str
+    started: str
+    agentgate: str
+    kind: Literal["live", "recorded"]
+    config: str
+    source: Source
+    policy: Policy
+    seconds: float = 0.0
+    selection: Selection = Selection()
+    fixed_runs: int | None = None
+    first_config: bool = False
+    """The base commit has no config, so this is the pull request that adds the gate."""
+    base: Base | None = None
+    stop: Stop | None = None
+    steady: bool = False
+    """In a baseline: no reply has ever varied."""
+    cases: list[CaseRecord]
+
+    @property
+    def exact(self) -> bool:
+        """Its replies cannot vary, so one trial says everything."""
+        return self.kind != "live"
+
+    def trials(self) -> Iterator[Trial]:
+        return (trial for case in self.cases for trial in case.trials)

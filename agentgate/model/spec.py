@@ -1,0 +1,132 @@
+"""The building blocks of everything that users write in their files.
+
+Specs are slotted dataclasses that pydantic validates at the file's edge: a suite may hold
+100,000 of them, and a `BaseModel` takes several times the memory.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from functools import cache, reduce
+from operator import or_
+from typing import Annotated, Any, TypeVar, dataclass_transform
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Discriminator, Field, Tag
+
+from agentgate import canonical
+from agentgate.canonical import Json
+
+_T = TypeVar("_T")
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def spec(cls: type[_T]) -> type[_T]:
+    """Make a frozen record whose unknown keys are errors."""
+    cls.__pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)  # type: ignore[attr-defined]
+    return dataclasses.dataclass(frozen=True, slots=True, kw_only=True)(cls)
+
+
+class Typed(str):
+    """A bare YAML scalar such as `1.10`: this text where text is wanted, else its `value`."""
+
+    value: Json
+
+
+def plain(value: Json) -> Json:
+    """An ordinary JSON value, free of what the file readers attach."""
+    if isinstance(value, Typed):
+        return value.value
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return value
+
+
+def _as_typed(value: Json) -> Json:
+    return str(value) if isinstance(value, str) else plain(value)
+
+
+def _scalar_text(value: Json) -> Json:
+    return canonical.show(value) if isinstance(value, int | float) else value
+
+
+def _not_boolean(value: Json) -> Json:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
+def _listed(value: Json) -> Json:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_set(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(set(names)))
+
+
+_SCALAR = BeforeValidator(_scalar_text, json_schema_input_type=str | float | bool)
+_NUMERIC = BeforeValidator(_not_boolean)
+
+Text = Annotated[str, _SCALAR]
+Name = Annotated[str, Field(min_length=1), _SCALAR]
+Names = Annotated[
+    tuple[Name, ...],
+    BeforeValidator(_listed, json_schema_input_type=list[str] | str),
+    AfterValidator(_as_set),
+]
+"""One name or several, in no particular order."""
+SomeNames = Annotated[Names, Field(min_length=1)]
+Value = Annotated[Any, AfterValidator(plain)]
+Answer = Annotated[Any, AfterValidator(_as_typed)]
+"""Any JSON value; a lone scalar keeps the spelling that was typed."""
+Number = Annotated[float, _NUMERIC]
+Share = Annotated[float, Field(ge=0, le=1), _NUMERIC]
+Positive = Annotated[float, Field(gt=0), _NUMERIC]
+Amount = Annotated[float, Field(ge=0), _NUMERIC]
+Count = Annotated[int, Field(ge=0), _NUMERIC]
+
+
+def doc(description: str) -> Any:
+    """What an editor shows for a key."""
+    return Field(description=description)
+
+
+def one_of(kinds: Mapping[str, type], kind_of: Callable[[Mapping[str, Json]], Json], what: str) -> Any:
+    """A union in which the keys of a mapping say which spec it is, so errors speak of that one alone."""
+
+    def tag(value: Json) -> str | None:
+        kind = kind_of(value) if isinstance(value, dict) else None
+        return f"<{kinds[kind].__name__}>" if isinstance(kind, str) and kind in kinds else None
+
+    members: list[Any] = [Annotated[cls, Tag(f"<{cls.__name__}>")] for cls in dict.fromkeys(kinds.values())]
+    choose = Discriminator(
+        tag,
+        custom_error_type="unknown_kind",
+        custom_error_message=f"unknown {what}",
+        custom_error_context={"what": what, "kinds": " ".join(kinds)},
+    )
+    return Annotated[reduce(or_, members), choose]
+
+
+def written(value: Any) -> Json:
+    """A spec as JSON without its defaults, so that its digest survives the arrival of new options."""
+    if isinstance(value, tuple):
+        return [written(item) for item in value]
+    if not hasattr(value, "__dataclass_fields__"):
+        return value
+    cls: type = type(value)
+    return {
+        name: written(item) for name, default in _defaults(cls) if (item := getattr(value, name)) != default
+    }
+
+
+@cache
+def _defaults(cls: type) -> list[tuple[str, object]]:
+    return [
+        (
+            field.name,
+            field.default if field.default_factory is dataclasses.MISSING else field.default_factory(),
+        )
+        for field in dataclasses.fields(cls)
+        if field.compare
+    ]
