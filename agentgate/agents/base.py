@@ -1,0 +1,79 @@
+"""What every kind of agent offers, and the ways in which a call can go wrong."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Protocol
+
+from agentgate.model.case import Case
+from agentgate.model.reply import Reply, Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    reply: Reply
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Workplace:
+    """Where an agent's processes run."""
+
+    folder: Path
+    environment: Mapping[str, str]
+    in_container: bool = False
+
+
+class Agent(Protocol):
+    async def start(self) -> None:
+        """Get ready for calls. Raises `Outage` when the agent cannot be started."""
+
+    async def call(self, case: Case) -> Answer:
+        """Raises `NoAnswer`."""
+
+    async def close(self) -> None:
+        """Leave no process behind. Safe after a failed or cancelled `start`."""
+
+
+class NoAnswer(Exception):
+    def __init__(self, message: str, *, stderr: str = "", seen: Answer | None = None, hint: str = "") -> None:
+        super().__init__(message)
+        self.stderr = stderr
+        self.seen = seen
+        """Tool calls and costs that the agent reported all the same."""
+        self.hint = hint
+
+
+class Crash(NoAnswer):
+    """The agent's own fault, and so evidence about it."""
+
+
+class NotRecorded(NoAnswer):
+    """There is no recording of the case."""
+
+
+class Trouble(Enum):
+    UNREACHABLE = auto()
+    UNAVAILABLE = auto()
+    RATE_LIMITED = auto()
+    REFUSED = auto()
+    """Waiting cannot help: a bad key, a wrong address, an agent that does not start."""
+
+
+class Outage(NoAnswer):
+    """Something between us and the agent's answer failed. It says nothing about the agent."""
+
+    def __init__(
+        self,
+        trouble: Trouble,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        stderr: str = "",
+        seen: Answer | None = None,
+        hint: str = "",
+    ) -> None:
+        super().__init__(message, stderr=stderr, seen=seen, hint=hint)
+        self.trouble = trouble
+        self.retry_after = retry_after

@@ -1,0 +1,74 @@
+"""An agent that is a program: the input on stdin, the answer on stdout."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from agentgate import canonical
+from agentgate.agents import blame
+from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, Trouble, Workplace
+from agentgate.agents.envelope import OVERSIZED, is_envelope, read_answer, seen_in, text_of
+from agentgate.agents.process import Child
+from agentgate.model.agents import CommandAgent
+from agentgate.model.case import Case
+
+# What a shell exits with when it cannot find or run the program.
+_NOT_STARTED = (126, 127)
+
+
+class Command:
+    def __init__(self, settings: CommandAgent, where: Workplace) -> None:
+        self._settings = settings
+        self._where = where
+
+    async def start(self) -> None:
+        """Each call starts its own process."""
+
+    async def close(self) -> None:
+        """Each call ends its own process."""
+
+    async def call(self, case: Case) -> Answer:
+        settings, began = self._settings, time.perf_counter()
+        stdin = canonical.as_text(case.input).encode()
+        child = await Child.spawn(settings.command, self._where, settings.env, stdin=stdin)
+        timed_out = False
+        try:
+            async with asyncio.timeout(settings.timeout):
+                await child.exited.wait()
+        except TimeoutError:
+            timed_out = True
+        finally:
+            latency_ms = (time.perf_counter() - began) * 1000
+            await child.end()
+        try:
+            if child.oversized:
+                raise Crash(OVERSIZED)
+            if timed_out:
+                raise Crash(f"no answer within {settings.timeout:g} s")
+            if child.exit_code:
+                raise _failure(child)
+            return _answer(text_of(bytes(child.stdout)).rstrip("\r\n"), latency_ms)
+        except NoAnswer as failure:
+            failure.stderr, failure.seen = child.log, seen_in(bytes(child.stdout))
+            raise
+
+
+def _failure(child: Child) -> NoAnswer:
+    message = f"the command {child.ending}"
+    if child.exit_code == blame.EXIT_TRY_AGAIN:
+        return Outage(Trouble.UNAVAILABLE, f"{message}, which means that its provider is down")
+    if child.exit_code in _NOT_STARTED:
+        return Outage(
+            Trouble.REFUSED, f"{message}: the shell could not run it", hint="Check `agent.command`."
+        )
+    if found := blame.trouble_of_exceptions(blame.raised_in(child.log)):
+        return Outage(found[0], f"the agent's provider failed with {found[1].name}")
+    return Crash(message)
+
+
+def _answer(stdout: str, latency_ms: float) -> Answer:
+    if stdout.lstrip().startswith("{"):
+        with suppress(ValueError):
+            if is_envelope(value := canonical.parse(stdout)):
+                return read_answer(value, latency_ms)
+    return read_answer(stdout, latency_ms)

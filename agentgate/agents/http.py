@@ -1,0 +1,108 @@
+"""An agent behind an HTTP endpoint."""
+
+import asyncio
+import json
+from time import perf_counter
+
+from agentgate import canonical, limits
+from agentgate.agents import blame
+from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, Trouble, Workplace
+from agentgate.agents.envelope import OVERSIZED, is_envelope, read_answer, seen_in, text_of
+from agentgate.agents.server import Server, address_of
+from agentgate.model.agents import HttpAgent
+from agentgate.model.case import Case
+from agentgate.net import poster
+from agentgate.net.retry import retry_after
+
+_CONTAINER_NETWORK = (
+    "This action runs in a container of its own, so localhost is not the runner and a server that an earlier"
+    " step started is not there. Either let agentgate start it (`agent.start`, with the `setup` input), or"
+    " run it under the job's `services:` and use the service's name as the host, or make it listen on"
+    " 0.0.0.0 and use Docker's gateway, usually 172.17.0.1."
+)
+# Enough of an error page to hold its message, and any secret in it whole.
+_ERROR_BODY_BYTES = 32 * 1024
+
+
+class Http:
+    def __init__(self, settings: HttpAgent, where: Workplace) -> None:
+        self._settings = settings
+        self._where = where
+        self._server = Server(settings, where)
+        self._poster: poster.Poster | None = None
+        self._has_replied = False
+
+    async def start(self) -> None:
+        await self._server.start()
+        self._poster = poster.Poster(self._settings.url, self._settings.headers, self._where.environment)
+
+    async def close(self) -> None:
+        try:
+            if self._poster:
+                await self._poster.close()
+        finally:
+            await self._server.stop()
+
+    async def call(self, case: Case) -> Answer:
+        began = perf_counter()
+        try:
+            response = await self._post(json.dumps({"input": case.input, "history": []}).encode())
+            self._has_replied = True
+            if not 200 <= response.status < 300:
+                raise _refusal(response)
+            return _answer(response.body, (perf_counter() - began) * 1000)
+        except NoAnswer as failure:
+            failure.stderr = "\n".join(filter(None, (self._server.log.rstrip(), failure.stderr)))
+            raise
+
+    async def _post(self, body: bytes) -> poster.Response:
+        assert self._poster is not None
+        try:
+            async with asyncio.timeout(self._settings.timeout):
+                return await self._poster.post(body, limits.REPLY_BYTES)
+        except TimeoutError:
+            raise Crash(f"no answer within {self._settings.timeout:g} s") from None
+        except poster.TooLarge:
+            raise Crash(OVERSIZED) from None
+        except poster.BrokenOff as error:
+            if self._has_replied:
+                raise Crash(f"the connection broke before the reply was whole: {error}") from None
+            # A port forwarder with nothing behind it accepts connections and drops them.
+            raise self._unreachable(str(error)) from None
+        except poster.Unreachable as error:
+            raise self._unreachable(str(error)) from None
+
+    def _unreachable(self, cause: str) -> Outage:
+        host, port = address_of(self._settings.url)
+        if self._settings.start:
+            hint = "The server that `agent.start` started has stopped listening."
+        elif self._where.in_container and poster.is_loopback(host):
+            hint = _CONTAINER_NETWORK
+        else:
+            hint = "Start the agent first, or give `agent.start` the command that does."
+        return Outage(Trouble.UNREACHABLE, f"cannot connect to {host}:{port}: {cause}", hint=hint)
+
+
+def _refusal(response: poster.Response) -> NoAnswer:
+    message = f"the agent answered HTTP {response.status}"
+    body, seen = _shown(response.body), seen_in(response.body)
+    trouble = blame.trouble_of_status(response.status)
+    if trouble is None:
+        return Crash(message, stderr=body, seen=seen)
+    hint = "Check `agent.url` and `agent.headers`." if trouble is Trouble.REFUSED else ""
+    wait = retry_after(response.headers.get("Retry-After"))
+    return Outage(trouble, message, retry_after=wait, stderr=body, seen=seen, hint=hint)
+
+
+def _answer(body: bytes, latency_ms: float) -> Answer:
+    try:
+        value = canonical.parse(text_of(body))
+    except ValueError as error:
+        raise Crash(f"the reply is not JSON: {error}", stderr=_shown(body)) from None
+    if not is_envelope(value):
+        raise Crash('the reply has no "output"', stderr=_shown(body))
+    return read_answer(value, latency_ms)
+
+
+def _shown(body: bytes) -> str:
+    return body[-_ERROR_BODY_BYTES:].decode(errors="replace")

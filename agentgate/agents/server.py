@@ -1,0 +1,70 @@
+"""The server that `agent.start` names: started, waited for and stopped."""
+
+import asyncio
+import time
+from urllib.parse import urlsplit
+
+from agentgate.agents.base import Outage, Trouble, Workplace
+from agentgate.agents.process import Child
+from agentgate.model.agents import HttpAgent
+
+_POLL_SECONDS = 0.02
+_STOP_SECONDS = 2
+
+
+def address_of(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+
+
+class Server:
+    def __init__(self, settings: HttpAgent, where: Workplace) -> None:
+        self._settings = settings
+        self._where = where
+        self._child: Child | None = None
+
+    async def start(self) -> None:
+        settings = self._settings
+        if settings.start is None:
+            return
+        host, port = address_of(settings.url)
+        if await _listens(host, port):
+            # Most likely yesterday's server, whose answers would say nothing about today's code.
+            raise Outage(
+                Trouble.REFUSED,
+                f"something already listens on {host}:{port}, before `agent.start` has run",
+                hint="Stop it, choose another port, or remove `start` to test the server that is running.",
+            )
+        environment = {"PORT": str(port), "PYTHONUNBUFFERED": "1", **settings.env}
+        child = self._child = await Child.spawn(settings.start, self._where, environment)
+        give_up = time.monotonic() + settings.start_timeout
+        while not await _listens(host, port):
+            if child.exited.is_set() or time.monotonic() > give_up:
+                ran = not child.exited.is_set()
+                await child.end()
+                what = f"ran for {settings.start_timeout:g} s" if ran else child.ending
+                raise Outage(
+                    Trouble.REFUSED,
+                    f"`agent.start` {what} without listening on {host}:{port}",
+                    stderr=child.log,
+                    hint="It must stay in the foreground and serve the port in `agent.url`.",
+                )
+            await asyncio.sleep(_POLL_SECONDS)
+
+    @property
+    def log(self) -> str:
+        return self._child.log if self._child else ""
+
+    async def stop(self) -> None:
+        if self._child:
+            await self._child.end(grace=_STOP_SECONDS)
+
+
+async def _listens(host: str, port: int) -> bool:
+    try:
+        async with asyncio.timeout(1):
+            _, writer = await asyncio.open_connection(host, port)
+    except OSError:
+        return False
+    writer.close()
+    return True

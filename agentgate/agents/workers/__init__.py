@@ -1,0 +1,1 @@
+"""Scripts that run inside the user's own interpreter."""

@@ -1,0 +1,62 @@
+"""The caps on calls and cost, shared by every agent of a run."""
+
+import asyncio
+
+from agentgate.model.config import Gate
+from agentgate.model.reply import Usage
+from agentgate.model.run import Outcome, Stop
+
+
+class Budget:
+    def __init__(self, gate: Gate) -> None:
+        self._most_calls = gate.max_calls
+        self._most_cost = gate.max_cost_usd
+        self._calls = 0
+        self._in_flight = 0
+        self._priced = 0
+        self._spent = 0.0
+        self._unpriced = False
+        self._settled = asyncio.Event()
+
+    async def admit(self) -> Stop | None:
+        """Allow one call, or say which cap forbids it."""
+        while self._may_overspend():
+            self._settled.clear()
+            await self._settled.wait()
+        if stop := self._reached():
+            return stop
+        self._calls += 1
+        self._in_flight += 1
+        return None
+
+    def settle(self, usage: Usage | None, *, answered: bool) -> None:
+        self._in_flight -= 1
+        if usage and usage.cost_usd is not None:
+            self._priced += 1
+            self._spent += usage.cost_usd
+        elif answered:
+            self._unpriced = True
+        self._settled.set()
+
+    def _may_overspend(self) -> bool:
+        """Whether the calls in flight could use up the rest. Until one has a price, any call could."""
+        if self._most_cost is None or not self._in_flight:
+            return False
+        return not self._priced or self._spent * (1 + self._in_flight / self._priced) >= self._most_cost
+
+    def _reached(self) -> Stop | None:
+        if self._most_calls is not None and self._calls >= self._most_calls:
+            reason = f"the cap of {self._most_calls:,} agent calls was reached"
+            return Stop(Outcome.INCOMPLETE, reason, hint="Raise `gate.max_calls`.")
+        if self._most_cost is None:
+            return None
+        if self._unpriced:
+            return Stop(
+                Outcome.INCOMPLETE,
+                "the agent did not report its cost, so `gate.max_cost_usd` cannot be kept",
+                hint="Put `cost_usd` in every reply, or cap the calls with `gate.max_calls` instead.",
+            )
+        if self._spent >= self._most_cost - 1e-9:
+            reason = f"the cap of ${self._most_cost:g} was reached"
+            return Stop(Outcome.INCOMPLETE, reason, hint="Raise `gate.max_cost_usd`.")
+        return None

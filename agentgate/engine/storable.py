@@ -1,0 +1,81 @@
+"""The one way from the agent's text into a run: mask first, then shorten.
+
+The other order could cut a secret in two and keep a half that no longer looks like one.
+"""
+
+import os.path
+from dataclasses import replace
+from itertools import islice
+
+from agentgate import limits
+from agentgate.canonical import Json
+from agentgate.model.failure import Failure, Problem
+from agentgate.model.reply import Reply, ToolCall
+from agentgate.model.run import ContractResult, Observation
+from agentgate.phrase import clip
+from agentgate.redact import Redactor
+
+_STDERR_CHARACTERS = 2000
+_MESSAGE_CHARACTERS = 600
+# Text that two long values share is left out, up to this much before their first difference.
+_LEAD_IN = 30
+
+
+class Storable:
+    def __init__(self, mask: Redactor) -> None:
+        self._mask = mask
+
+    def text(self, text: str) -> str:
+        return clip(self._mask(text), limits.STORED_TEXT)
+
+    def message(self, text: str) -> str:
+        return clip(self._mask(text), _MESSAGE_CHARACTERS)
+
+    def tail(self, log: str) -> str:
+        masked = self._mask(log).strip()
+        return masked if len(masked) <= _STDERR_CHARACTERS else "…" + masked[-_STDERR_CHARACTERS:]
+
+    def value(self, value: Json) -> Json:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, dict):
+            return {
+                self.text(key): self.value(item) for key, item in islice(value.items(), limits.STORED_ITEMS)
+            }
+        if isinstance(value, list):
+            return [self.value(item) for item in value[: limits.STORED_ITEMS]]
+        if isinstance(value, int) and (masked := self._mask(str(value))) != str(value):
+            return masked
+        return value
+
+    def reply(self, reply: Reply) -> Reply:
+        calls = reply.tool_calls and tuple(
+            ToolCall(
+                self.text(call.name), self.value(call.args), self.value(call.result), self.text(call.error)
+            )
+            for call in reply.tool_calls[: limits.STORED_ITEMS]
+        )
+        return Reply(self.value(reply.output), calls)
+
+    def failure(self, failure: Failure, check: str = "") -> Failure:
+        expected, actual = self._mask(failure.expected), self._mask(failure.actual)
+        if failure.problem is Problem.DIFFERS:
+            shared = len(os.path.commonprefix([expected, actual]))  # noqa: RUF071 - these are not paths
+            if shared > 2 * _LEAD_IN:
+                expected, actual = ("…" + text[shared - _LEAD_IN :] for text in (expected, actual))
+        return replace(
+            failure,
+            check=check,
+            subject=self.message(failure.subject),
+            expected=clip(expected, _MESSAGE_CHARACTERS),
+            actual=clip(actual, _MESSAGE_CHARACTERS),
+        )
+
+    def contract(self, result: ContractResult) -> ContractResult:
+        return ContractResult(result.contract, tuple(map(self._observation, result.observations)))
+
+    def _observation(self, seen: Observation) -> Observation:
+        failure = seen.failure and self.failure(seen.failure)
+        return Observation(
+            seen.assertion, seen.held, self.value(seen.observed), failure, self.message(seen.message)
+        )

@@ -1,0 +1,96 @@
+"""Many concurrent POSTs to one address.
+
+This is aiohttp and not httpx because httpx spends four times the CPU on each request, which at
+high concurrency would show up in the latencies that we report.
+"""
+
+import ipaddress
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import aiohttp
+
+from agentgate import __version__
+
+_CONNECT_SECONDS = 3
+# Below every common server's own limit, so that we never write to a connection as it is being closed.
+_IDLE_SECONDS = 1
+
+
+class Unreachable(Exception):
+    """No connection could be made."""
+
+
+class BrokenOff(Exception):
+    """The connection was made, but no whole HTTP reply came back."""
+
+
+class TooLarge(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
+
+
+def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
+    parts = urlsplit(url)
+
+    def variable(name: str) -> str:
+        return environment.get(name) or environment.get(name.upper(), "")
+
+    host = parts.netloc.rpartition("@")[2]
+    if is_loopback(parts.hostname or "") or proxy_bypass_environment(host, {"no": variable("no_proxy")}):
+        return None
+    proxy = variable(f"{parts.scheme}_proxy")
+    return (proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+
+
+class Poster:
+    def __init__(self, url: str, headers: Mapping[str, str], environment: Mapping[str, str]) -> None:
+        self._url = url
+        usual = {"content-type": "application/json", "user-agent": f"agentgate/{__version__}"}
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            headers=usual | {name.lower(): value for name, value in headers.items()},
+            timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS),
+            # A session cookie would let one case's conversation leak into the next.
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=proxy_for(url, environment),
+        )
+
+    async def post(self, body: bytes, most_bytes: int) -> Response:
+        """Redirects are not followed: they would carry the user's headers to another address."""
+        try:
+            async with self._session.post(self._url, data=body, allow_redirects=False) as response:
+                received = bytearray()
+                while chunk := await response.content.readany():
+                    received += chunk
+                    if len(received) > most_bytes:
+                        raise TooLarge
+                return Response(response.status, response.headers, bytes(received))
+        except aiohttp.ConnectionTimeoutError:
+            raise Unreachable(f"no connection within {_CONNECT_SECONDS} s") from None
+        except aiohttp.ClientConnectorError as error:
+            refused = isinstance(error.os_error, ConnectionRefusedError)
+            raise Unreachable("connection refused" if refused else str(error.os_error)) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise Unreachable(f"the proxy answered {error.status}") from None
+        except aiohttp.ClientError as error:
+            raise BrokenOff(getattr(error, "message", None) or str(error)) from None
+
+    async def close(self) -> None:
+        await self._session.close()
