@@ -1,0 +1,175 @@
+"""The gate of the default branch: measure deeply once, then keep the measurement true at each merge."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from agentgate.gate import evidence
+from agentgate.gate.contracts import assess_contracts
+from agentgate.gate.findings import Findings, names
+from agentgate.gate.history import carry_over, contracts_moved, decay_note, measures_moved, slim
+from agentgate.gate.pairing import Pair, Pairing
+from agentgate.gate.regressions import blame, broad_drop
+from agentgate.gate.summary import summarise
+from agentgate.model.run import Breakage, CaseRecord, Run, tally
+from agentgate.model.verdict import Cause, Change, Decision, Reason, Status, Verdict
+from agentgate.phrase import count, say
+from agentgate.stats.tally import Tally
+from agentgate.stats.upkeep import WINDOW, Upkeep, first_measure, recovered, upkeep
+
+_NOT_STORED = (Cause.OUTAGE, Cause.UNFINISHED, Cause.UNOBSERVED, Cause.NOTHING_PASSED)
+
+
+class BaselineGate:
+    def __init__(self, run: Run, previous: Run | None, accept: Sequence[str] = ()) -> None:
+        self._pairing = Pairing(run, previous if previous and previous.kind == run.kind else None)
+        self._accept = accept
+        # The history of a case that has gained a check says nothing about that check.
+        self._carried = [pair for pair in self._pairing.pairs if pair.before and not pair.added]
+        self._history = [[t.passed for t in pair.before.evidence()] for pair in self._carried if pair.before]
+        self._step = Upkeep()
+        self._keep: dict[int, int] = {}
+        self._varied = False
+        self.baseline: Run | None = None
+        """After `decide`: what to store, unless evidence is missing or nothing passed."""
+
+    def assess(self) -> Findings:
+        pairing, findings = self._pairing, Findings()
+        pairing.refresh()
+        evidence.want_first_trials(pairing, findings)
+        if not findings.wanted:
+            self._step = self._flips() if pairing.run.exact else self._weigh(findings)
+            self._keep = {self._carried[place].index: trials for place, trials in self._step.keep.items()}
+            if not pairing.run.exact and not findings.wanted:
+                self._deepen(findings)
+        assess_contracts(pairing, findings)
+        return findings
+
+    def decide(self, findings: Findings) -> Decision:
+        pairing = self._pairing
+        findings.reasons = [self._on_default_branch(reason) for reason in findings.reasons]
+        evidence.account_for_missing(pairing, findings)
+        if not findings.wanted:
+            self._report_drops(findings)
+            self._require_a_pass(findings)
+        if not any(r.cause in _NOT_STORED and r.verdict is not Verdict.PASS for r in findings.reasons):
+            self.baseline = self._next_baseline()
+            self._report_decay(self.baseline, findings)
+        return summarise(pairing, findings, is_baseline=True)
+
+    def _flips(self) -> Upkeep:
+        now = [pair.samples[0].passed for pair in self._carried]
+        flipped = [place for place, passed in enumerate(now) if passed != self._history[place][-1]]
+        return Upkeep(
+            keep=dict.fromkeys(range(len(now)), 1),
+            dropped=tuple(place for place in flipped if not now[place]),
+            risen=tuple(place for place in flipped if now[place]),
+        )
+
+    def _weigh(self, findings: Findings) -> Upkeep:
+        pairing = self._pairing
+        self._varied = (bool(self._carried) and not pairing.steady) or any(
+            len({trial.reply_id for trial in pair.samples}) > 1 for pair in pairing.pairs
+        )
+        if not self._carried:
+            return Upkeep()
+        if not self._varied:
+            # A new reply is either new code or the first sign of chance. A second trial tells which.
+            for pair in self._carried:
+                if pair.before and pair.samples[0].reply_id != pair.before.evidence()[-1].reply_id:
+                    findings.want(pair, 2 - len(pair.samples))
+        fresh = [[trial.passed for trial in pair.samples] for pair in self._carried]
+        groups = pairing.groups(self._carried)
+        step = upkeep(self._history, fresh, rate=pairing.rate, steady=pairing.steady, groups=groups)
+        findings.want_of(self._carried, step.wanted)
+        return step
+
+    def _deepen(self, findings: Findings) -> None:
+        """Bring whatever is new, or has lost its history, to the depth of a first measurement."""
+        for pair in self._carried:
+            if contracts_moved(self._pairing, pair, findings):
+                self._keep[pair.index] = min(len(pair.samples), WINDOW)
+        held = [tally(self._window(pair).evidence()) for pair in self._pairing.pairs]
+        findings.want_of(self._pairing.pairs, first_measure(held, varied=self._varied))
+
+    def _window(self, pair: Pair) -> CaseRecord:
+        past = pair.before.trials if pair.before and not pair.added else []
+        return carry_over(pair.now, past, self._keep.get(pair.index, WINDOW))
+
+    def _accepted(self, pair: Pair) -> bool:
+        return any(pair.now.id == pattern or fnmatchcase(pair.now.id, pattern) for pattern in self._accept)
+
+    def _dropped(self) -> list[Pair]:
+        dropped = (self._carried[place] for place in self._step.dropped)
+        return [pair for pair in dropped if not pair.now.known_failure and not self._accepted(pair)]
+
+    def _on_default_branch(self, reason: Reason) -> Reason:
+        """Nothing waits for approval here, and a first measurement has no change to blame."""
+        first = reason.cause is Cause.HARD_CONTRACT and self._pairing.baseline is None
+        return replace(reason, verdict=Verdict.PASS) if first or reason.verdict is Verdict.REVIEW else reason
+
+    def _report_drops(self, findings: Findings) -> None:
+        findings.mark((self._carried[place] for place in self._step.risen), Status.PASSING, Change.FIXED)
+        if not (dropped := self._dropped()):
+            return
+        if self._step.broad:
+            findings.reasons.append(broad_drop(self._carried, dropped, []))
+        else:
+            blame(dropped, findings)
+        advice = say(
+            "Later changes are not blocked for this. Mend it, or take it as the new normal with {}.",
+            "--accept",
+        )
+        findings.reasons[-1] = replace(findings.reasons[-1], advice=advice)
+
+    def _require_a_pass(self, findings: Findings) -> None:
+        pairs = self._pairing.pairs
+        if not any(trial.passed for pair in pairs for trial in pair.samples):
+            graded = any(trial.reply_id for pair in pairs for trial in pair.samples)
+            findings.reasons.append(
+                Reason(
+                    Verdict.FAIL if graded else Verdict.ERROR,
+                    Cause.NOTHING_PASSED,
+                    say("nothing passed, so no baseline is stored"),
+                    cases=tuple(pair.index for pair in pairs),
+                )
+            )
+
+    def _next_baseline(self) -> Run:
+        pairing = self._pairing
+        dropped = {pair.index for pair in self._dropped()}
+        risen = {self._carried[place].index for place in self._step.risen}
+        stale = measures_moved(self._carried)
+        cases = []
+        for pair in pairing.pairs:
+            past = pair.before if not pair.added else None
+            case = carry_over(
+                pair.now, past.trials if past else [], self._keep.get(pair.index, WINDOW), stale
+            )
+            now = tally(case.evidence())
+            if past is None or self._accepted(pair):
+                case.reference = now
+            else:
+                case.reference = now if pair.index in risen or past.reference is None else past.reference
+                case.broken = self._breakage(past, now, dropped=pair.index in dropped)
+            slim(case)
+            cases.append(case)
+        mixed = any(0 < (seen := tally(case.evidence())).passes < seen.trials for case in cases)
+        return replace(pairing.run, cases=cases, steady=not (self._varied or mixed or pairing.run.exact))
+
+    def _breakage(self, past: CaseRecord, now: Tally, *, dropped: bool) -> Breakage | None:
+        if past.broken:
+            return None if recovered(now, past.broken.before) else past.broken
+        return Breakage(self._pairing.run.source.commit, tally(past.evidence())) if dropped else None
+
+    def _report_decay(self, baseline: Run, findings: Findings) -> None:
+        if note := decay_note(baseline):
+            findings.reasons.append(note)
+        still = [
+            pair
+            for pair in self._carried
+            if pair.before and pair.before.broken and baseline.cases[pair.index].broken
+        ]
+        if still:
+            headline = say(f"{count(len(still), 'case is', 'cases are')} still broken: ") + names(still)
+            findings.reasons.append(Reason(Verdict.PASS, Cause.BASELINE, headline))

@@ -1,0 +1,125 @@
+"""What contract violations do to the verdict. They are outside the statistics: one is enough."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from agentgate import canonical
+from agentgate.gate.findings import Findings, names
+from agentgate.gate.pairing import Pair, Pairing
+from agentgate.model.contracts import RETRIES, FailureMode
+from agentgate.model.policy import ContractPolicy
+from agentgate.model.run import EVIDENCE, Role, Trial
+from agentgate.model.verdict import Cause, Reason, Verdict, Violation
+from agentgate.phrase import count, prose, say
+from agentgate.stats.paired import more_often
+from agentgate.stats.tally import Tally
+
+
+def assess_contracts(pairing: Pairing, findings: Findings) -> None:
+    for contract in pairing.run.policy.contracts:
+        found: list[Violation] = []
+        unobserved: list[Pair] = []
+        for pair in (pair for suite in contract.suites for pair in pairing.suites.get(suite, ())):
+            results = [result for trial in pair.now.trials if (result := trial.result_of(contract.name))]
+            if any(result.unobserved for result in results):
+                unobserved.append(pair)
+            if any(result.violated for result in results):
+                found.append(_judge(pairing, contract, pair, findings))
+        findings.violations += found
+        findings.reasons += _reasons(contract, found)
+        if unobserved:
+            findings.reasons.append(_nothing_to_observe(contract, unobserved))
+
+
+def _judge(pairing: Pairing, contract: ContractPolicy, pair: Pair, findings: Findings) -> Violation:
+    name, mode = contract.name, contract.failure_mode
+    own = pair.now.own_trials()
+    past = [trial for trial in pair.before.trials if trial.violates(name)] if pair.before else []
+    broken = [trial for trial in own if trial.violates(name)]
+    shown, in_baseline = broken[0], bool(past)
+    if mode is FailureMode.SOFT_FAIL:
+        verdict = Verdict.PASS
+    elif mode is FailureMode.ESCALATION_REQUIRED:
+        verdict = (
+            Verdict.REVIEW if not past or _escalates_more(pairing, name, pair, findings) else Verdict.PASS
+        )
+    else:
+        if mode is FailureMode.RETRY:
+            broken = list(_unmended(pairing, name, pair, findings))
+        known = {sign for trial in past for sign in _signs(trial, name)}
+        fresh = [trial for trial in broken if not known.issuperset(_signs(trial, name))]
+        shown, in_baseline = (fresh or broken or [shown])[0], bool(past) and not fresh
+        verdict = Verdict.FAIL if fresh else Verdict.REVIEW if broken else Verdict.PASS
+    frequency = _frequency([trial for trial in own if trial.result_of(name)], name)
+    return Violation(name, mode, pair.index, shown, frequency, verdict, in_baseline)
+
+
+def _frequency(trials: Sequence[Trial], contract: str) -> Tally:
+    return Tally(sum(trial.violates(contract) for trial in trials), len(trials))
+
+
+def _signs(trial: Trial, contract: str) -> list[str]:
+    """What makes two violations the same one: the assertion, and what it saw."""
+    result = trial.result_of(contract)
+    return [
+        canonical.digest([seen.assertion, seen.failure.subject, seen.observed])
+        for seen in (result.observations if result else ())
+        if seen.failure
+    ]
+
+
+def _escalates_more(pairing: Pairing, contract: str, pair: Pair, findings: Findings) -> bool:
+    if pairing.run.exact or pair.before is None:
+        return False
+    before, now = _frequency(pair.before.evidence(), contract), _frequency(pair.samples, contract)
+    clear, more = more_often(before, now, rate=pairing.rate)
+    if not pairing.run.fixed_runs:
+        findings.want(pair, more)
+    return clear
+
+
+def _unmended(pairing: Pairing, contract: str, pair: Pair, findings: Findings) -> Iterator[Trial]:
+    """The trials that broke a `retry` contract and for which no retry held."""
+    attempts: list[list[Trial]] = []
+    for trial in pair.now.own_trials():
+        if trial.role is Role.RETRY and attempts:
+            attempts[-1].append(trial)
+        elif trial.outcome in EVIDENCE:
+            attempts.append([trial])
+    for first, *retries in attempts:
+        if not first.violates(contract) or any(trial.upholds(contract) for trial in retries):
+            continue
+        if pairing.run.exact or sum(trial.outcome in EVIDENCE for trial in retries) >= RETRIES:
+            yield first
+        else:
+            # Its retries were cut short, which leaves the case without a result.
+            findings.want(pair, 1, Role.RETRY)
+
+
+def _reasons(contract: ContractPolicy, found: Sequence[Violation]) -> Iterator[Reason]:
+    by_verdict: defaultdict[Verdict, list[int]] = defaultdict(list)
+    for violation in found:
+        by_verdict[violation.verdict].append(violation.case)
+    if broken := by_verdict[Verdict.FAIL]:
+        headline = say(f"the contract {{}} is broken in {count(len(broken), 'case')}", contract.name)
+        yield Reason(Verdict.FAIL, Cause.HARD_CONTRACT, headline, contract=contract.name)
+    if not (cases := by_verdict[Verdict.REVIEW]):
+        return
+    if contract.failure_mode is FailureMode.ESCALATION_REQUIRED:
+        headline = say(f"the contract {{}} escalates {count(len(cases), 'case')}", contract.name)
+        yield Reason(Verdict.REVIEW, Cause.ESCALATION, headline, contract=contract.name)
+    else:
+        words = f"the contract {{}} is broken in {count(len(cases), 'case')}, as on the baseline"
+        yield Reason(Verdict.REVIEW, Cause.KNOWN_VIOLATION, say(words, contract.name), contract=contract.name)
+
+
+def _nothing_to_observe(contract: ContractPolicy, pairs: Sequence[Pair]) -> Reason:
+    results = (trial.result_of(contract.name) for trial in pairs[0].now.trials)
+    seen = next(seen for result in results if result for seen in result.observations if seen.held is None)
+    words = f"{{}} in the contract {{}} had nothing to observe in {count(len(pairs), 'case')}"
+    return Reason(
+        Verdict.PASS if contract.failure_mode is FailureMode.SOFT_FAIL else Verdict.INCOMPLETE,
+        Cause.UNOBSERVED,
+        say(words, seen.assertion, contract.name),
+        (prose(seen.message) + say(" (") + names(pairs) + say(")"),),
+    )

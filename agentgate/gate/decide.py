@@ -1,0 +1,60 @@
+"""The gate: look at a run, ask for the trials that could change the verdict, and at last decide.
+
+It never calls the agent and remembers nothing between rounds, so a stored run decides the same way.
+"""
+
+from typing import Protocol
+
+from agentgate.gate import evidence
+from agentgate.gate.contracts import assess_contracts
+from agentgate.gate.findings import Findings
+from agentgate.gate.history import decay_note
+from agentgate.gate.newcomers import assess_newcomers
+from agentgate.gate.pairing import Pairing
+from agentgate.gate.regressions import Regressions
+from agentgate.gate.summary import summarise
+from agentgate.gate.thresholds import assess_limits, assess_thresholds
+from agentgate.gate.weakening import assess_weakening
+from agentgate.model.run import Run
+from agentgate.model.verdict import Decision
+
+
+class Gate(Protocol):
+    def assess(self) -> Findings:
+        """What the run's trials show so far, and which more are wanted."""
+
+    def decide(self, findings: Findings) -> Decision:
+        """The decision when no more trials will come. Any that are still wanted keep it from passing."""
+
+
+class ChangeGate:
+    """Judges a change against the baseline."""
+
+    def __init__(self, run: Run, baseline: Run | None) -> None:
+        self._pairing = Pairing(run, baseline)
+        self._regressions = Regressions(self._pairing)
+
+    def assess(self) -> Findings:
+        pairing, findings = self._pairing, Findings()
+        pairing.refresh()
+        evidence.want_first_trials(pairing, findings)
+        if any(case.trials for case in pairing.run.cases):
+            assess_contracts(pairing, findings)
+            assess_newcomers(pairing, findings)
+            assess_thresholds(pairing, findings)
+            assess_limits(pairing, findings)
+            self._regressions.assess(findings)
+        return findings
+
+    def decide(self, findings: Findings) -> Decision:
+        assess_weakening(self._pairing, findings)
+        evidence.account_for_missing(self._pairing, findings)
+        evidence.require_a_graded_trial(self._pairing, findings)
+        if self._pairing.baseline and (decay := decay_note(self._pairing.baseline)):
+            findings.reasons.append(decay)
+        return summarise(self._pairing, findings)
+
+
+def compare(run: Run, baseline: Run | None) -> Decision:
+    gate = ChangeGate(run, baseline)
+    return gate.decide(gate.assess())

@@ -1,0 +1,111 @@
+"""The rules that keep a run without evidence from ever being green."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from agentgate.gate.findings import Findings, names
+from agentgate.gate.pairing import Pair, Pairing
+from agentgate.model.run import EVIDENCE, ON_BASE, CaseRecord, Outcome, Role, Stop
+from agentgate.model.verdict import Cause, Reason, Verdict
+from agentgate.phrase import Phrase, count, prose, say
+
+_MOST_CAUSES = 3
+
+
+def want_first_trials(pairing: Pairing, findings: Findings) -> None:
+    planned = 1 if pairing.run.exact else pairing.run.fixed_runs or 1
+    for pair in pairing.pairs:
+        if len(pair.samples) < planned:
+            findings.want(pair, planned - len(pair.samples))
+
+
+def is_stuck(case: CaseRecord, role: Role) -> bool:
+    """Whether asking again is pointless: the runner has already retried the last trial in vain."""
+    on_base = role in ON_BASE
+    trials = [trial for trial in case.trials if (trial.role in ON_BASE) == on_base]
+    return bool(trials) and (
+        trials[-1].outcome not in EVIDENCE or any(trial.outcome is Outcome.INCOMPLETE for trial in trials)
+    )
+
+
+def account_for_missing(pairing: Pairing, findings: Findings) -> None:
+    """At the end of a run, turn every trial that was wanted and not had into a reason."""
+    run = pairing.run
+    short = {index for index, _ in findings.wanted}
+    by_stop: defaultdict[Stop | None, list[Pair]] = defaultdict(list)
+    for pair in pairing.pairs:
+        if pair.index in short or len(pair.samples) < len(pair.now.trials):
+            own = pair.now.own_trials()
+            unobserved = next((trial for trial in own if trial.outcome is Outcome.INCOMPLETE), None)
+            if unobserved:
+                by_stop[Stop(Outcome.INCOMPLETE, unobserved.error)].append(pair)
+            elif pair.index in short:
+                lost = own and own[-1].outcome is Outcome.OUTAGE
+                by_stop[run.stop or (Stop(Outcome.OUTAGE, own[-1].error) if lost else None)].append(pair)
+    for outcome in (Outcome.OUTAGE, Outcome.INCOMPLETE):
+        stops = {stop: pairs for stop, pairs in by_stop.items() if stop and stop.outcome is outcome}
+        if stops:
+            findings.reasons.append(_missing(outcome, stops, len(pairing.pairs)))
+    if never_asked := by_stop.get(None):
+        findings.reasons.append(_needs_more(never_asked))
+
+
+def require_a_graded_trial(pairing: Pairing, findings: Findings) -> None:
+    """Crashes that no rule blocks on, as in known failures, must not add up to a pass."""
+    trials = [trial for pair in pairing.pairs for trial in pair.samples[:1]]
+    if any(reason.verdict.rank < Verdict.REVIEW.rank for reason in findings.reasons) or not trials:
+        return
+    if all(trial.outcome is Outcome.CRASHED for pair in pairing.pairs for trial in pair.samples):
+        findings.reasons.append(
+            Reason(
+                Verdict.ERROR,
+                Cause.NOTHING_PASSED,
+                say("the agent crashed in every trial"),
+                (say("{}", trials[0].error),),
+                log=trials[0].stderr,
+            )
+        )
+
+
+def _missing(outcome: Outcome, stops: dict[Stop, list[Pair]], cases: int) -> Reason:
+    every = [pair for pairs in stops.values() for pair in pairs]
+    first, first_pairs = next(iter(stops.items()))
+    share = f"{len(every):,} of {count(cases, 'case')}"
+    details = tuple(_cause(stop, pairs) for stop, pairs in list(stops.items())[:_MOST_CAUSES])
+    if outcome is Outcome.INCOMPLETE:
+        return Reason(
+            Verdict.INCOMPLETE,
+            Cause.UNFINISHED,
+            say(f"{share} could not be judged"),
+            details,
+            advice=prose(first.hint),
+        )
+    trials = first_pairs[0].now.own_trials()
+    return Reason(
+        Verdict.ERROR,
+        Cause.OUTAGE,
+        say(f"{share} could not be run"),
+        details,
+        log=first.detail or (trials[-1].stderr if trials else ""),
+        advice=prose(
+            first.hint or "This says nothing about the change. Run it again when the agent can answer."
+        ),
+    )
+
+
+def _cause(stop: Stop, pairs: Iterable[Pair]) -> Phrase:
+    return prose(stop.reason) + say(" (") + names(pairs) + say(")")
+
+
+def _needs_more(pairs: list[Pair]) -> Reason:
+    return Reason(
+        Verdict.INCOMPLETE,
+        Cause.UNFINISHED,
+        say(f"the gate needs more trials of {count(len(pairs), 'case')}"),
+        (names(pairs),),
+        advice=say(
+            "Use {} without {}, which makes the trials that it needs.",
+            "agentgate run --baseline FILE",
+            "--runs",
+        ),
+    )

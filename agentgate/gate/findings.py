@@ -1,0 +1,46 @@
+"""What the gate's rules have found in one round, and the trials that they still want."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from agentgate.gate.pairing import Pair
+from agentgate.model.run import Role
+from agentgate.model.verdict import Change, Reason, Status, Violation
+from agentgate.phrase import Phrase, listing
+from agentgate.stats.sensitivity import Sensitivity
+
+
+@dataclass(slots=True)
+class Findings:
+    reasons: list[Reason] = field(default_factory=list)
+    wanted: dict[tuple[int, Role], int] = field(default_factory=dict)
+    """More trials, by the case's position in the run and their purpose."""
+    statuses: dict[int, Status] = field(default_factory=dict)
+    changes: dict[int, Change] = field(default_factory=dict)
+    violations: list[Violation] = field(default_factory=list)
+    sensitivity: Sensitivity | None = None
+
+    def want(self, pair: Pair, trials: int, role: Role = Role.SAMPLE) -> None:
+        """Rules share their trials, so the largest wish for a case serves them all."""
+        key = pair.index, role
+        if trials > self.wanted.get(key, 0):
+            self.wanted[key] = trials
+
+    def want_of(self, pairs: Sequence[Pair], wanted: Mapping[int, int], role: Role = Role.SAMPLE) -> None:
+        for position, trials in wanted.items():
+            self.want(pairs[position], trials, role)
+
+    def mark(self, pairs: Iterable[Pair], status: Status, change: Change | None = None) -> None:
+        for pair in pairs:
+            if self.statuses.get(pair.index) is not Status.BLOCKING:
+                self.statuses[pair.index] = status
+            if change:
+                self.changes[pair.index] = change
+
+
+def positions(pairs: Iterable[Pair]) -> tuple[int, ...]:
+    return tuple(pair.index for pair in pairs)
+
+
+def names(pairs: Iterable[Pair]) -> Phrase:
+    return listing(pair.now.id for pair in pairs)

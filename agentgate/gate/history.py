@@ -1,0 +1,89 @@
+"""What a baseline remembers of a case from merge to merge, and when that has gone stale."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from agentgate.gate import measures
+from agentgate.gate.findings import Findings
+from agentgate.gate.pairing import Pair, Pairing
+from agentgate.model.contracts import FailureMode
+from agentgate.model.run import EVIDENCE, CaseRecord, Role, Run, Trial, tally
+from agentgate.model.verdict import Cause, Reason, Verdict
+from agentgate.phrase import listing, say
+from agentgate.stats.upkeep import decay
+
+# Well under the rise that asks for review, so that creep on the default branch is never a PR's doing.
+_MEASURES_MOVED = 0.1
+# Clean trials in a row that show a usual violation to be gone.
+_CLEAN_TRIALS = 3
+_FIELDS = (
+    (measures.COST, ("cost_usd",)),
+    (measures.TOKENS, ("input_tokens", "output_tokens")),
+    (measures.TOOL_CALLS, ("tool_calls",)),
+    (measures.LATENCY, ("latency_ms",)),
+)
+
+
+def carry_over(case: CaseRecord, past: Sequence[Trial], keep: int, stale: Sequence[str] = ()) -> CaseRecord:
+    """The case with its newest `keep` samples. Outages are left out: they are not evidence."""
+    forget: dict[str, Any] = dict.fromkeys(stale)
+    old = [replace(trial, usage=replace(trial.usage, **forget)) for trial in past] if stale else past
+    trials = [trial for trial in (*old, *case.trials) if trial.outcome in EVIDENCE]
+    starts = [position for position, trial in enumerate(trials) if trial.role is Role.SAMPLE]
+    return replace(case, trials=trials[starts[-keep:][0] :])
+
+
+def slim(case: CaseRecord) -> None:
+    """Drop the replies that no report shows: all but the newest of each outcome."""
+    shown = set()
+    for position in reversed(range(len(case.trials))):
+        trial = case.trials[position]
+        if trial.outcome in shown and (trial.reply or trial.stderr):
+            violated = tuple(result for result in trial.contracts if result.violated)
+            case.trials[position] = replace(trial, reply=None, stderr="", failures=(), contracts=violated)
+        shown.add(trial.outcome)
+
+
+def measures_moved(pairs: Sequence[Pair]) -> list[str]:
+    """The fields of `Usage` whose older values no longer describe the agent."""
+    moved = ((measures.measure(pairs, gauge, 1), fields) for gauge, fields in _FIELDS)
+    return [
+        field
+        for found, fields in moved
+        if found
+        and found.before is not None
+        and abs(found.now - found.before) > _MEASURES_MOVED * found.before
+        for field in fields
+    ]
+
+
+def contracts_moved(pairing: Pairing, pair: Pair, findings: Findings) -> bool:
+    """Whether the case began or ceased to break a contract, which its history would then misreport."""
+    assert pair.before is not None and pairing.baseline is not None
+    past = pair.before.evidence()
+    for contract in pairing.run.policy.contracts:
+        if contract.failure_mode is FailureMode.SOFT_FAIL:
+            continue
+        before = sum(trial.violates(contract.name) for trial in past)
+        now = any(trial.violates(contract.name) for trial in pair.samples)
+        if (now and not before) or (before and contract not in pairing.baseline.policy.contracts):
+            return True
+        if not now and 2 * before > len(past):
+            findings.want(pair, _CLEAN_TRIALS - len(pair.samples))
+            if len(pair.samples) >= _CLEAN_TRIALS:
+                return True
+    return False
+
+
+def decay_note(baseline: Run) -> Reason | None:
+    """A fall too slow for any one merge to show, against each case's pinned first measurement."""
+    cases = [case for case in baseline.cases if case.reference and not case.broken and not case.known_failure]
+    references = [case.reference for case in cases if case.reference]
+    found = decay(
+        references, [tally(case.evidence()) for case in cases], rate=baseline.policy.false_block_rate
+    )
+    if found is None:
+        return None
+    words = f"Slow decay: the pass rate was pinned at {found.before:.0%} and is {found.after:.0%}, worst in "
+    return Reason(Verdict.PASS, Cause.DECAY, say(words) + listing(cases[place].id for place in found.worst))

@@ -1,0 +1,86 @@
+"""Pairing a run's cases with the baseline's, by id and by content."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from agentgate.model.run import CaseRecord, Outcome, Role, Run, Trial, tally
+from agentgate.model.verdict import Change
+from agentgate.stats.tally import Tally
+
+
+@dataclass(slots=True)
+class Pair:
+    index: int
+    now: CaseRecord
+    old: CaseRecord | None
+    """The baseline's case of the same id, edited or not."""
+    before: CaseRecord | None
+    """The same, if its results still mean something for this case."""
+    added: frozenset[str]
+    """Checks that the baseline never ran."""
+    history: Tally | None
+    samples: list[Trial]
+    """This run's scored trials, as of the last `refresh`."""
+
+    @property
+    def origin(self) -> Change:
+        return Change.UNCHANGED if self.before else Change.EDITED if self.old else Change.NEW
+
+    def held(self, trial: Trial) -> bool:
+        """Whether a trial passed the checks that the baseline had."""
+        if trial.outcome is Outcome.FAILED:
+            return all(failure.check in self.added for failure in trial.failures)
+        return trial.passed
+
+    def tally(self, trials: Iterable[Trial]) -> Tally:
+        results = list(map(self.held, trials))
+        return Tally(sum(results), len(results))
+
+    def tally_of(self, role: Role) -> Tally:
+        return self.tally(self.now.evidence(role))
+
+
+class Pairing:
+    def __init__(self, run: Run, baseline: Run | None) -> None:
+        self.run = run
+        self.baseline = baseline
+        self.comparable = baseline is not None and baseline.kind == run.kind
+        old = {case.key: case for case in baseline.cases} if baseline else {}
+        self.pairs = [
+            self._pair(index, case, old.pop(case.key, None)) for index, case in enumerate(run.cases)
+        ]
+        self.removed = [] if run.selection else list(old.values())
+        self.suites: dict[str, list[Pair]] = {}
+        for pair in self.pairs:
+            self.suites.setdefault(pair.now.suite, []).append(pair)
+
+    def refresh(self) -> None:
+        for pair in self.pairs:
+            pair.samples = pair.now.evidence()
+
+    @property
+    def steady(self) -> bool:
+        return self.baseline is not None and self.baseline.steady
+
+    @property
+    def rate(self) -> float:
+        """A lower rate makes the gate slower to block, so a pull request can only raise it."""
+        return max(run.policy.false_block_rate for run in (self.run, self.baseline) if run)
+
+    def groups(self, pairs: Iterable[Pair]) -> list[int]:
+        numbers = {name: number for number, name in enumerate(self.suites)}
+        return [numbers[pair.now.suite] for pair in pairs]
+
+    def _pair(self, index: int, case: CaseRecord, old: CaseRecord | None) -> Pair:
+        if not (old and self.comparable and old.input_id == case.input_id):
+            return Pair(index, case, old, None, _NONE, None, [])
+        if old.checks == case.checks:
+            return Pair(index, case, old, old, _NONE, tally(old.evidence()), [])
+        if not set(old.checks) <= set(case.checks):
+            return Pair(index, case, old, None, _NONE, None, [])
+        return Pair(
+            index, case, old, old, frozenset(case.checks).difference(old.checks), tally(old.evidence()), []
+        )
+
+
+_NONE: frozenset[str] = frozenset()

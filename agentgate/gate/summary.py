@@ -1,0 +1,82 @@
+"""From the last round's findings to a decision: a line for every case, suite and measure."""
+
+from statistics import fmean
+
+from agentgate.gate import measures
+from agentgate.gate.findings import Findings
+from agentgate.gate.pairing import Pair, Pairing
+from agentgate.model.run import tally
+from agentgate.model.verdict import CaseResult, Cause, Change, Decision, Status, SuiteResult, Verdict
+from agentgate.stats.paired import difference
+from agentgate.stats.tally import Tally
+from agentgate.stats.upkeep import improved
+
+_GAUGES = (measures.SCORE, measures.COST, measures.TOKENS, measures.TOOL_CALLS, measures.LATENCY)
+_CAUSES = {cause: rank for rank, cause in enumerate(Cause)}
+
+
+def summarise(pairing: Pairing, findings: Findings, *, is_baseline: bool = False) -> Decision:
+    run, baseline = pairing.run, pairing.baseline
+    reasons = sorted(findings.reasons, key=lambda reason: (reason.verdict.rank, _CAUSES[reason.cause]))
+    # A first baseline runs every case equally often, so all its trials are planned ones.
+    planned = None if is_baseline and baseline is None else run.fixed_runs or 1
+    removed = (
+        CaseResult(case, None, Change.REMOVED, Status.NOT_RUN, Tally(0, 0), tally(case.evidence()))
+        for case in pairing.removed
+    )
+    return Decision(
+        run=run,
+        baseline=baseline,
+        reasons=tuple(reason for reason in reasons if reason.verdict is not Verdict.PASS),
+        notes=tuple(reason for reason in reasons if reason.verdict is Verdict.PASS),
+        cases=(*(_case(pairing, pair, findings) for pair in pairing.pairs), *removed),
+        violations=tuple(findings.violations),
+        suites=tuple(
+            _suite(suite.name, pairing.suites[suite.name], suite.threshold, planned)
+            for suite in run.policy.suites
+            if suite.name in pairing.suites
+        ),
+        measures=tuple(
+            found for gauge in _GAUGES if (found := measures.measure(pairing.pairs, gauge, planned))
+        ),
+        sensitivity=findings.sensitivity,
+        # A pull request cannot switch the gate off for itself.
+        report_only=run.policy.report_only
+        and (is_baseline or baseline is None or baseline.policy.report_only),
+        is_baseline=is_baseline,
+    )
+
+
+def _case(pairing: Pairing, pair: Pair, findings: Findings) -> CaseResult:
+    seen, history = tally(pair.samples), pair.history
+    change = findings.changes.get(pair.index, pair.origin)
+    if change is Change.UNCHANGED and history and history.failures and seen.passes:
+        steady = pairing.steady or pairing.run.exact
+        change = Change.FIXED if improved(history, seen, steady=steady) else change
+    status = findings.statuses.get(pair.index) or _status(pair, seen)
+    return CaseResult(pair.now, pair.before, change, status, seen, history)
+
+
+def _status(pair: Pair, seen: Tally) -> Status:
+    if not seen.trials:
+        return Status.NOT_RUN
+    if not seen.failures:
+        return Status.PASSING
+    if pair.before and pair.before.broken:
+        return Status.BROKEN_ON_MAIN
+    if pair.now.known_failure or (pair.history and not pair.history.passes and not seen.passes):
+        return Status.KNOWN_FAILURE
+    return Status.FLAKY if seen.passes or (pair.history and pair.history.failures) else Status.FAILING
+
+
+def _suite(name: str, pairs: list[Pair], threshold: float | None, planned: int | None) -> SuiteResult:
+    """Cases marked as known failures stay out of the score, as they stay out of its threshold."""
+    scored = [pair for pair in pairs if not pair.now.known_failure] or pairs
+    if not all(pair.samples for pair in scored):
+        return SuiteResult(name, len(pairs), None, None, None, threshold)
+    score = fmean(tally(pair.samples[:planned]).rate for pair in scored)
+    before = [pair.history.rate for pair in scored if pair.history]
+    after = [pair.tally(pair.samples[:planned]).rate for pair in scored if pair.history]
+    return SuiteResult(
+        name, len(pairs), score, fmean(before) if before else None, difference(before, after), threshold
+    )

@@ -1,0 +1,110 @@
+"""Changes that make the gate itself easier to pass. They are allowed, but a person must see them."""
+
+from collections.abc import Iterator
+
+from agentgate.canonical import Json, same
+from agentgate.gate.findings import Findings
+from agentgate.gate.pairing import Pairing
+from agentgate.model.policy import ContractPolicy, Policy
+from agentgate.model.verdict import Cause, Reason, Verdict
+from agentgate.phrase import Phrase, count, listing, say
+
+
+def assess_weakening(pairing: Pairing, findings: Findings) -> None:
+    baseline, run = pairing.baseline, pairing.run
+    if baseline is None:
+        return
+    changes = [
+        *_cases(pairing),
+        *_settings(baseline.policy, run.policy),
+        *_contracts(baseline.policy, run.policy),
+    ]
+    if not pairing.comparable:
+        changes.insert(
+            0, say("The answers are now {}, were {}, so nothing could be compared", run.kind, baseline.kind)
+        )
+    if changes:
+        findings.reasons.append(
+            Reason(Verdict.REVIEW, Cause.WEAKENED, say("the gate is weakened"), tuple(changes))
+        )
+
+
+def _cases(pairing: Pairing) -> Iterator[Phrase]:
+    marked, edited, unchecked = [], [], []
+    for pair in pairing.pairs:
+        if pair.old is None:
+            continue
+        if pair.now.known_failure and not pair.old.known_failure:
+            marked.append(pair.now.id)
+        if pair.before or not pairing.comparable:
+            continue
+        if set(pair.now.checks) < set(pair.old.checks):
+            unchecked.append(pair.now.id)
+        elif any(trial.passed for trial in pair.old.trials):
+            edited.append(pair.now.id)
+    for ids, what in (
+        ([case.id for case in pairing.removed], "removed"),
+        (unchecked, "lost a check"),
+        (edited, "edited after passing, so not comparable"),
+        (marked, "newly marked as a known failure"),
+    ):
+        if ids:
+            yield say(f"{count(len(ids), 'case')} {what}: ") + listing(ids, most=10)
+
+
+def _settings(old: Policy, new: Policy) -> Iterator[Phrase]:
+    if new.report_only and not old.report_only:
+        yield say("{} is turned on", "gate.report_only")
+    yield from _loosened("gate.false_block_rate", old.false_block_rate, new.false_block_rate, floor=True)
+    yield from _loosened("gate.max_cost_rise", old.max_cost_rise, new.max_cost_rise, floor=False)
+    suites = {suite.name: suite for suite in new.suites}
+    for was in old.suites:
+        if now := suites.get(was.name):
+            yield from _loosened(f"{was.name}.threshold", was.threshold, now.threshold, floor=True)
+            for limit in ("p95_latency_ms", "cost_per_call_usd"):
+                name = f"{was.name}.limits.{limit}"
+                yield from _loosened(name, getattr(was, limit), getattr(now, limit), floor=False)
+
+
+def _loosened(name: str, old: float | None, new: float | None, *, floor: bool) -> Iterator[Phrase]:
+    if old is not None and (new is None or (new < old if floor else new > old)):
+        yield say(f"{{}} is {'removed' if new is None else f'now {new:g}'}, was {old:g}", name)
+
+
+def _contracts(old: Policy, new: Policy) -> Iterator[Phrase]:
+    contracts = {contract.name: contract for contract in new.contracts}
+    suites = {suite.name for suite in new.suites}
+    for was in old.contracts:
+        if now := contracts.get(was.name):
+            yield from (say("The contract {} ", was.name) + change for change in _contract(was, now, suites))
+        else:
+            yield say("The contract {} is removed", was.name)
+
+
+def _contract(was: ContractPolicy, now: ContractPolicy, suites: set[str]) -> Iterator[Phrase]:
+    if now.failure_mode.strictness < was.failure_mode.strictness:
+        yield say("is now {}, was {}", now.failure_mode, was.failure_mode)
+    if dropped := [suite for suite in was.suites if suite in suites and suite not in now.suites]:
+        yield say("no longer applies to ") + listing(dropped)
+    for assertion in was.assertions:
+        if not any(_at_least_as_strict(other, assertion) for other in now.assertions):
+            yield say("has lost or loosened its {} assertion", assertion.get("type") or ", ".join(assertion))
+
+
+def _at_least_as_strict(new: dict[str, Json], old: dict[str, Json]) -> bool:
+    if (new.get("type"), new.get("field")) != (old.get("type"), old.get("field")):
+        return False
+    match old.get("type"):
+        case "allowed_values":
+            return _within(new["values"], old["values"])
+        case "forbidden_tools":
+            return _within(old["tools"], new["tools"])
+        case "required_fields":
+            return _within(old["fields"], new["fields"])
+        case "min_confidence":
+            return bool(new["threshold"] >= old["threshold"])
+    return same(new, old)
+
+
+def _within(some: list[Json], every: list[Json]) -> bool:
+    return all(any(same(item, other) for other in every) for item in some)

@@ -1,0 +1,116 @@
+"""Runs as JSON files: written whole or not at all, and never half understood when read."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import from_json
+
+from agentgate import limits
+from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.model.run import FORMAT, VERSION, Outcome, Run
+
+STATE_FOLDER = ".agentgate"
+
+
+@cache
+def _adapter() -> TypeAdapter[Run]:
+    return TypeAdapter(Run)
+
+
+def encode(run: Run) -> bytes:
+    return _adapter().dump_json(run, exclude_defaults=True)
+
+
+def decode(data: bytes, name: str) -> Run:
+    try:
+        return _adapter().validate_json(data)
+    except ValidationError as invalid:
+        raise _unreadable(data, name, invalid) from None
+
+
+def read_run(path: Path) -> Run:
+    place = Place(str(path))
+    try:
+        if path.stat().st_size > limits.RUN_BYTES:
+            raise UsageError(f"it is larger than {limits.RUN_BYTES // limits.MB:,} MB", place=place)
+        return decode(path.read_bytes(), str(path))
+    except OSError as error:
+        hint = "Runs are written by `agentgate run --out FILE` and `agentgate baseline --out FILE`."
+        raise UsageError(f"cannot read it: {error.strerror}", place=place, hint=hint) from None
+
+
+def as_baseline(run: Run, name: str) -> Run:
+    """Refuse a run with gaps: whatever it lacks would look new, and could not be seen to regress."""
+    missing = next((case for case in run.cases if not case.evidence()), None)
+    if run.selection:
+        problem = "it ran only some of the cases"
+    elif missing or run.stop:
+        problem = f"the case `{missing.id}` has no result in it" if missing else "it was cut short"
+    elif not any(trial.outcome is Outcome.PASSED for trial in run.trials()):
+        problem = "nothing passed in it"
+    else:
+        return run
+    raise UsageError(
+        f"this run cannot be a baseline: {problem}",
+        place=Place(name),
+        hint="Make one with `agentgate baseline`.",
+    )
+
+
+def write_file(path: Path, data: bytes) -> None:
+    """A reader sees the old file or the new one, also after a crash or on a full disk."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)  # Such as /dev/stdout, which must not be replaced.
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise AgentgateError(f"cannot write it: {error.strerror}", place=Place(str(path))) from None
+
+
+class State:
+    """The folder beside a config that holds its latest run and its local baseline."""
+
+    def __init__(self, config: Path) -> None:
+        self.folder = config.parent / STATE_FOLDER
+        self.latest = self.folder / "latest.json"
+        self.baseline = self.folder / "baseline.json"
+
+    def prepare(self) -> None:
+        ignore = self.folder / ".gitignore"
+        if not ignore.exists():
+            write_file(ignore, b"*\n")
+
+    def keep_latest(self, data: bytes) -> AgentgateError | None:
+        """Why the run could not be kept. In a read-only checkout that must not cost the verdict."""
+        try:
+            self.prepare()
+            write_file(self.latest, data)
+        except AgentgateError as error:
+            return error
+        return None
+
+
+def _unreadable(data: bytes, name: str, invalid: ValidationError) -> UsageError:
+    place, again = Place(name), "Make it again with `agentgate run` or `agentgate baseline`."
+    try:
+        document = from_json(data)
+    except ValueError as error:
+        return UsageError(f"it is not a whole JSON file: {error}", place=place, hint=again)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        hint = "Use a file written with `--out`; what `--json` prints is a report, not a run."
+        return UsageError("it is not an agentgate run", place=place, hint=hint)
+    if isinstance(version := document.get("version"), int) and version > VERSION:
+        message = f"it has format version {version}, and this agentgate reads up to {VERSION}"
+        return UsageError(message, place=place, hint="Upgrade agentgate.")
+    first = invalid.errors()[0]
+    where = ".".join(map(str, first["loc"]))
+    return UsageError(f"it is damaged at `{where}`: {first['msg']}", place=place, hint=again)
