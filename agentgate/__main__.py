@@ -1,0 +1,3 @@
+from agentgate.cli.main import main
+
+main()

@@ -1,0 +1,18 @@
+"""`compare`."""
+
+from pathlib import Path
+
+from agentgate.cli.console import ReportFiles, check_targets, console
+from agentgate.gate import decide
+from agentgate.store.runs import State, as_baseline, read_run
+
+
+def compare(
+    *, run: Path | None, baseline: Path | None, markdown: Path | None, junit: Path | None, as_json: bool
+) -> None:
+    with console(as_json=as_json) as shell:
+        state = State(Path("agentgate.yaml"))
+        run, baseline = run or state.latest, baseline or state.baseline
+        check_targets([markdown, junit], [run, baseline])
+        decision = decide.compare(read_run(run), as_baseline(read_run(baseline), str(baseline)))
+        shell.finish(decision, ReportFiles(markdown, junit), None)

@@ -1,0 +1,140 @@
+"""The CLI's edge: the environment that it reads, all that it prints, and how it exits."""
+
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+import click
+from pydantic_core import to_json
+
+from agentgate.canonical import Json
+from agentgate.errors import AgentgateError, UsageError
+from agentgate.github.workflow import defuse
+from agentgate.load.project import find_config, load_project
+from agentgate.model.case import Project
+from agentgate.model.verdict import Decision, Verdict
+from agentgate.phrase import visible
+from agentgate.pipeline.reporting import markdown_for
+from agentgate.redact import Redactor, secrets_in
+from agentgate.report import terminal
+from agentgate.report.compose import Setting, compose
+from agentgate.report.data import decision_data, error_data
+from agentgate.report.view import Room
+from agentgate.store.runs import write_file
+
+_COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.ERROR: "red"}
+_PROGRESS_SECONDS = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class ReportFiles:
+    markdown: Path | None = None
+    junit: Path | None = None
+
+
+class Console:
+    def __init__(self, *, as_json: bool) -> None:
+        self.as_json = as_json
+        self.environment = dict(os.environ)
+        self.mask = Redactor(secrets_in(self.environment))
+        self._shown_at = 0.0 if sys.stderr.isatty() else float("inf")
+
+    def load(self, config: Path) -> Project:
+        project = load_project(find_config(config), self.environment)
+        self.mask = self.mask.plus(project.secrets)
+        if project.config.report.template:
+            markdown_for(project)
+        return project
+
+    def say(self, text: str, *, colour: str | None = None, err: bool = False) -> None:
+        # The CLI also runs in workflow steps, whose logs are read for commands.
+        if not self.as_json or err:
+            click.secho(defuse(visible(self.mask(text))), fg=colour, bold=bool(colour), err=err)
+
+    def print_json(self, data: Json) -> None:
+        click.echo(to_json(data, inf_nan_mode="null").replace(b"##[", b"##\\u005b"))
+
+    def progress(self, done: int, asked: int) -> None:
+        if (now := time.monotonic()) - self._shown_at > _PROGRESS_SECONDS:
+            self._shown_at = now
+            click.echo(f"\r\x1b[K{done:,} of {asked:,} trials", err=True, nl=False)
+
+    def clear_progress(self) -> None:
+        if 0 < self._shown_at < float("inf"):
+            click.echo("\r\x1b[K", err=True, nl=False)
+
+    def show(self, decision: Decision) -> None:
+        self.clear_progress()
+        body, _, verdict = terminal.render(compose(decision, Setting(), Room())).rpartition("\n")
+        self.say(body)
+        self.say(verdict, colour=_COLOURS.get(decision.verdict, "yellow"))
+
+    def finish(self, decision: Decision, files: ReportFiles, project: Project | None) -> NoReturn:
+        """Write and print the reports, then exit with the verdict."""
+        if files.markdown:
+            from agentgate.report.markdown import Markdown
+
+            markdown = markdown_for(project) if project else Markdown()
+            write_file(
+                files.markdown, self.mask(markdown.render(partial(compose, decision, Setting()))).encode()
+            )
+        if files.junit:
+            from agentgate.report import junit
+
+            write_file(files.junit, junit.render(decision))
+        if self.as_json:
+            self.clear_progress()
+            self.print_json(decision_data(decision))
+        else:
+            self.show(decision)
+        sys.exit(decision.exit_code)
+
+    def fail(self, error: AgentgateError) -> NoReturn:
+        self.clear_progress()
+        self.say(f"error: {error}", err=True)
+        if self.as_json:
+            error.message, error.hint = self.mask(error.message), self.mask(error.hint)
+            self.print_json(error_data(error))
+        sys.exit(error.exit_code)
+
+
+@contextmanager
+def console(*, as_json: bool) -> Iterator[Console]:
+    """A command's console. Whatever goes wrong inside ends in a message and never in exit code 0 or 1."""
+    out = Console(as_json=as_json)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield out
+    except AgentgateError as error:
+        out.fail(error)
+    except KeyboardInterrupt:
+        out.say("Interrupted.", err=True)
+        sys.exit(Verdict.INCOMPLETE.exit_code)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(Verdict.ERROR.exit_code)
+    except Exception as error:
+        out.say(traceback.format_exc(), err=True)
+        out.fail(
+            AgentgateError(f"a bug in agentgate: {error!r}", hint="Please report it with the lines above.")
+        )
+
+
+def check_targets(targets: list[Path | None], inputs: list[Path | None]) -> None:
+    """Before any call is paid for: results must have somewhere to go, and must not replace an input."""
+    taken = [path.resolve() for path in inputs if path]
+    for target in filter(None, targets):
+        if target.resolve() in taken:
+            raise UsageError(f"`{target}` is already used by this command", hint="Write to another file.")
+        taken.append(target.resolve())
+        nearest = next(path for path in (target, *target.absolute().parents) if path.exists())
+        if not os.access(nearest, os.W_OK) or (nearest != target and not nearest.is_dir()):
+            raise UsageError(f"cannot write to `{target}`", hint="Choose a folder that you can write to.")

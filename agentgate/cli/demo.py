@@ -1,0 +1,81 @@
+"""`demo`: real edits to a real agent, judged by the same pipeline as any other project."""
+
+import contextlib
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import agentgate
+from agentgate.cli.console import Console, console
+from agentgate.cli.run import request_for
+from agentgate.errors import AgentgateError, UsageError
+from agentgate.model.agents import PythonAgent
+from agentgate.model.run import Source
+from agentgate.model.verdict import Verdict
+from agentgate.pipeline import gating
+from agentgate.pipeline.request import Request
+from agentgate.report.data import decision_data
+
+
+@dataclass(frozen=True, slots=True)
+class _Edit:
+    title: str
+    old: str
+    new: str
+    verdict: Verdict = Verdict.FAIL
+
+
+_EDITS = (
+    _Edit("A harmless rewording", "I have refunded", "We have refunded", Verdict.PASS),
+    _Edit("A wrong argument", "amount=amount)", "amount=amount * 100)"),
+    _Edit("A duplicate action", "    refund(", "    for attempt in range(2): refund("),
+    _Edit("A wrong output", "within 5 days", "within 50 days"),
+)
+
+
+def demo(*, keep: Path | None, as_json: bool) -> None:
+    with console(as_json=as_json) as shell, tempfile.TemporaryDirectory() as scratch:
+        if keep and keep.exists() and any(keep.iterdir()):
+            raise UsageError(f"`{keep}` is not empty", hint="Name a new folder.")
+        for folder in filter(None, (Path(scratch), keep)):
+            ignore = shutil.ignore_patterns(".agentgate", "__pycache__")
+            shutil.copytree(_example(), folder, ignore=ignore, dirs_exist_ok=True)
+        with contextlib.chdir(scratch):
+            _play(shell)
+        shell.say("\nThe harmless change passed, and all three bugs were caught.", colour="green")
+        if keep:
+            shell.say(f"Try your own: cd {keep} && agentgate baseline, edit agent.py, then agentgate run.")
+
+
+def _example() -> Path:
+    """A wheel carries its own copy of the example; a checkout has it under examples/."""
+    package = Path(agentgate.__file__).parent
+    return package / "demo" if (package / "demo").is_dir() else package.parent / "examples" / "refund"
+
+
+def _request(shell: Console) -> Request:
+    project = shell.load(Path("agentgate.yaml"))
+    assert isinstance(project.config.agent, PythonAgent)
+    config = replace(project.config, agent=replace(project.config.agent, python=sys.executable))
+    return replace(request_for(shell, replace(project, config=config)), source=Source(branch="main"))
+
+
+def _play(shell: Console) -> None:
+    request, agent = _request(shell), Path("agent.py")
+    original = agent.read_text(encoding="utf-8")
+    shell.say("A refund agent with two tools. First, its baseline:", colour="cyan")
+    first, baseline = gating.measure(request, None)
+    shell.show(first)
+    steps = []
+    for edit in _EDITS:
+        shell.say(f"\n{edit.title}: `{edit.old.strip()}` becomes `{edit.new.strip()}`", colour="cyan")
+        agent.write_text(original.replace(edit.old, edit.new), encoding="utf-8")
+        decision = gating.judge(request, baseline)
+        shell.show(replace(decision, measures=()))
+        if baseline is None or decision.verdict is not edit.verdict:
+            raise AgentgateError(f"the demo expected `{edit.verdict}` here, and got `{decision.verdict}`")
+        steps.append({"edit": edit.title, **decision_data(decision)})
+    if shell.as_json:
+        shell.print_json({"version": 1, "steps": steps})

@@ -1,0 +1,116 @@
+"""The commands and their flags. The work is imported inside each command, so `--help` stays instant."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from agentgate import __version__, limits
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+_config = click.argument("config", type=click.Path(path_type=Path), default=".")
+_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+_concurrency = click.option(
+    "--concurrency", type=click.IntRange(1, limits.CONCURRENCY), metavar="N", help="Agent calls at a time."
+)
+
+
+def _reports(command: _F) -> _F:
+    command = click.option("--junit", type=_FILE, help="Write the report as JUnit XML.")(_json(command))
+    return click.option("--markdown", type=_FILE, help="Write the report as Markdown.")(command)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="agentgate")
+def main() -> None:
+    """A merge gate for AI agents that tells regression from noise.
+
+    Exit codes: 0 pass, 1 fail, 2 bad usage or config, 3 error, 4 incomplete, 5 review.
+    """
+
+
+@main.command()
+@_config
+@click.option("--baseline", type=_FILE, help="The run to compare with. [default: .agentgate/baseline.json]")
+@click.option("--no-baseline", is_flag=True, help="Compare with nothing.")
+@click.option("--out", type=_FILE, help="Also write the run here.")
+@_reports
+@click.option(
+    "--suite", "suites", multiple=True, metavar="NAME", help="Run only this suite. Takes globs; repeats."
+)
+@click.option(
+    "--case", "cases", multiple=True, metavar="ID", help="Run only this case. Takes globs; repeats."
+)
+@click.option("--tag", "tags", multiple=True, metavar="TAG", help="Run only cases with this tag. Repeats.")
+@_concurrency
+@click.option("--runs", type=click.IntRange(1, 1000), metavar="N", help="Exactly N trials of every case.")
+@click.option("--base", metavar="COMMIT", help="Check out this commit to tell drift from the change's doing.")
+@click.option("--base-url", metavar="URL", help="The same, with a running copy of the base version.")
+@click.option("--setup", default="", metavar="COMMAND", help="Installs the packages of the --base checkout.")
+def run(**options: Any) -> None:
+    """Run the cases and judge the agent against its baseline."""
+    from agentgate.cli import run
+
+    run.run(**options)
+
+
+@main.command()
+@_config
+@click.option("--out", type=_FILE, help="Where to store it. [default: .agentgate/baseline.json]")
+@click.option(
+    "--baseline", "previous", type=_FILE, help="Bring this baseline up to date instead of starting anew."
+)
+@click.option(
+    "--accept", multiple=True, metavar="ID", help="Take this case's drop as the new normal. Takes globs."
+)
+@_reports
+@_concurrency
+def baseline(**options: Any) -> None:
+    """Measure the agent deeply enough to gate against."""
+    from agentgate.cli import run
+
+    run.baseline(**options)
+
+
+@main.command()
+@click.argument("run", type=_FILE, required=False)
+@click.option("--baseline", type=_FILE, help="The run to compare with. [default: .agentgate/baseline.json]")
+@_reports
+def compare(**options: Any) -> None:
+    """Judge a stored run (the latest, by default) without calling the agent."""
+    from agentgate.cli import compare
+
+    compare.compare(**options)
+
+
+@main.command()
+@_config
+@_json
+def validate(**options: Any) -> None:
+    """Check the config and the cases without calling anything."""
+    from agentgate.cli import validate
+
+    validate.validate(**options)
+
+
+@main.command()
+def schema() -> None:
+    """Print the JSON Schema of agentgate.yaml, for editors."""
+    from agentgate.cli import validate
+
+    validate.schema()
+
+
+@main.command()
+@click.option(
+    "--keep", type=click.Path(file_okay=False, path_type=Path), help="Leave the project in this new folder."
+)
+@_json
+def demo(**options: Any) -> None:
+    """See three regressions caught, with no keys and no set-up."""
+    from agentgate.cli import demo
+
+    demo.demo(**options)

@@ -1,0 +1,141 @@
+"""The base commit in a checkout of its own, with its own packages, environment and port.
+
+The base can clear a pull request, so anything that it might share with the pull request is a
+reason not to use it: a breaking change that both sides saw would look like drift.
+"""
+
+import os
+import re
+import shutil
+import socket
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from agentgate import canonical
+from agentgate.agents.base import Workplace
+from agentgate.agents.server import address_of
+from agentgate.errors import AgentgateError
+from agentgate.load.project import load_project
+from agentgate.model.agents import HttpAgent, PythonAgent
+from agentgate.model.case import Project
+from agentgate.model.spec import written
+from agentgate.pipeline.git import git
+from agentgate.pipeline.request import BaseOffer, Request
+from agentgate.pipeline.shell import run_step, script
+
+_MANIFEST = re.compile(
+    r"(?:^|/)(?:requirements[^/]*(?:/[^/]*)?\.(?:txt|in)|constraints[^/]*\.txt|pyproject\.toml|setup\.(?:py|cfg)"
+    r"|Pipfile|environment\.ya?ml|package(?:-lock)?\.json|[^/]*\.lock|[^/]*-lock\.yaml|go\.(?:mod|sum)"
+    r"|Cargo\.toml|Gemfile|Dockerfile)$"
+)
+_ENVIRONMENTS = ("VIRTUAL_ENV", "CONDA_PREFIX")
+
+
+class NotIsolated(AgentgateError):
+    """The base cannot be run apart from the change."""
+
+
+async def check_out(request: Request, offer: BaseOffer, scratch: Path) -> tuple[Project, Workplace]:
+    """The base's own project, and where to run its agent. Raises `AgentgateError`."""
+    project, environment = request.project, request.environment
+    top = git(project.root, environment, "rev-parse", "--show-toplevel")
+    if top is None:
+        raise NotIsolated("the config is not in a git checkout")
+    head, base, venv = Path(top), scratch / "checkout", scratch / "venv"
+    await _fetch(offer, head, base, environment)
+    changed = _changed_files(head, base, environment)
+    if workflow := next(
+        (path for path in changed if path.startswith((".github/workflows/", ".github/actions/"))), ""
+    ):
+        raise NotIsolated(f"the change edits `{workflow}`, so the base's own environment is not known")
+    if (base / ".gitmodules").exists():
+        raise NotIsolated("it has submodules")
+    own = _own_environment(environment, head, base, venv)
+    found = load_project(base / project.file.resolve().relative_to(head), own)
+    _refuse_sharing(found, offer, changed, [top, *filter(None, map(environment.get, _ENVIRONMENTS))])
+    if shutil.which("python3", path=environment.get("PATH")):
+        command = ["python3", "-I", "-m", "venv", *([] if offer.setup else ["--without-pip"]), str(venv)]
+        await run_step("making its virtualenv", command, Workplace(scratch, environment))
+    if offer.setup:
+        await run_step("its `setup`", script(offer.setup), Workplace(base, own))
+    return _on_a_free_port(found), Workplace(found.root, own, request.in_container)
+
+
+async def _fetch(offer: BaseOffer, head: Path, base: Path, environment: Mapping[str, str]) -> None:
+    """Into a new repository, so the user's is left as it was; from theirs if it has the commit."""
+    local = git(head, environment, "rev-parse", "--verify", "--quiet", f"{offer.commit}^{{commit}}")
+    source = str(head) if local else git(head, environment, "remote", "get-url", "origin")
+    if source is None:
+        raise NotIsolated(f"the checkout has neither `{offer.commit}` nor a remote to fetch it from")
+    settings = {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(offer.git_settings))}
+    for number, (key, value) in enumerate(offer.git_settings.items()):
+        settings |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    base.mkdir()
+    # Inside a git hook these would point every command back at the user's repository.
+    outside = {
+        k: v for k, v in environment.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    }
+    for arguments in (
+        ["init", "--quiet"],
+        ["fetch", "--quiet", "--depth=1", "--no-tags", "--", source, local or offer.commit],
+        ["checkout", "--quiet", "--detach", "FETCH_HEAD"],
+    ):
+        await run_step(f"`git {arguments[0]}`", ["git", *arguments], Workplace(base, outside | settings))
+
+
+def _changed_files(head: Path, base: Path, environment: Mapping[str, str]) -> list[str]:
+    """Files of the base that differ on disk in the change, and files that the change adds to git."""
+    edited = git(
+        head, environment, f"--git-dir={base}/.git", f"--work-tree={head}", "diff", "--name-only", "-z"
+    )
+    tracked = git(head, environment, "ls-files", "-z")
+    if edited is None or tracked is None:
+        raise NotIsolated("git could not compare it with the change")
+    added = [path for path in tracked.split("\0") if path and not os.path.lexists(base / path)]
+    return [*filter(None, edited.split("\0")), *added]
+
+
+def _own_environment(environment: Mapping[str, str], head: Path, base: Path, venv: Path) -> dict[str, str]:
+    inside_head = re.compile(re.escape(str(head)) + r"(?=$|[/:\s])")
+    theirs = tuple(f"{folder}/" for name in _ENVIRONMENTS if (folder := environment.get(name)))
+    path = [entry for entry in environment.get("PATH", os.defpath).split(":") if not entry.startswith(theirs)]
+    own = {**environment, "PATH": ":".join([f"{venv}/bin", *path]), "NPM_CONFIG_PREFIX": str(venv)}
+    for name in ("CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT"):
+        own.pop(name, None)
+    moved = {name: inside_head.sub(lambda _: str(base), value) for name, value in own.items()}
+    return moved | {"VIRTUAL_ENV": str(venv)}
+
+
+def _refuse_sharing(base: Project, offer: BaseOffer, changed: list[str], theirs: list[str]) -> None:
+    agent = base.config.agent
+    if isinstance(agent, HttpAgent) and agent.start is None:
+        raise NotIsolated("its agent has no `agent.start`; give the address of a running copy instead")
+    settings = canonical.show(written(agent))
+    if shared := next((folder for folder in theirs if f"{folder}/" in settings), ""):
+        raise NotIsolated(f"its agent settings point into `{shared}`, which belongs to the change")
+    manifest = next((path for path in changed if _MANIFEST.search(path)), "")
+    if manifest and (
+        not offer.setup or (isinstance(agent, PythonAgent) and Path(agent.python).is_absolute())
+    ):
+        raise NotIsolated(f"the change edits `{manifest}`, and no `setup` installs the base's own packages")
+
+
+def _on_a_free_port(project: Project) -> Project:
+    agent = project.config.agent
+    if not isinstance(agent, HttpAgent) or agent.start is None:
+        return project
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    host, old = address_of(agent.url)
+    parts = urlsplit(agent.url)
+    login = parts.netloc.rpartition("@")
+    url = parts._replace(netloc=f"{login[0]}{login[1]}{f'[{host}]' if ':' in host else host}:{port}").geturl()
+
+    def moved(text: str) -> str:
+        return re.sub(rf"(?<![\w.]){old}(?![\w.])", str(port), text)
+
+    env = {name: moved(value) for name, value in agent.env.items()}
+    agent = replace(agent, url=url, start=tuple(map(moved, agent.start)), env=env)
+    return replace(project, config=replace(project.config, agent=agent))

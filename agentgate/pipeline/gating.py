@@ -1,0 +1,108 @@
+"""The two use cases that every front end calls: judge a change, and measure a baseline."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+
+from agentgate.gate.baseline import BaselineGate
+from agentgate.gate.decide import ChangeGate
+from agentgate.gate.findings import Findings
+from agentgate.load.selection import select
+from agentgate.model.run import Base, Outcome, Run, Source, Stop
+from agentgate.model.verdict import Cause, Decision, Reason, Verdict
+from agentgate.phrase import Phrase, count, prose, say
+from agentgate.pipeline.request import Request
+from agentgate.pipeline.session import Session
+from agentgate.pipeline.shell import interruptible
+
+
+def judge(request: Request, baseline: Run | None) -> Decision:
+    """Run the cases and decide. Without a baseline, one is measured on the base if that is on offer."""
+    return interruptible(_judge(request, baseline))
+
+
+def measure(
+    request: Request, previous: Run | None, accept: Sequence[str] = ()
+) -> tuple[Decision, Run | None]:
+    """The decision about this commit, and the baseline to store if the run is fit to be one."""
+    return interruptible(_measure(request, previous, accept))
+
+
+def with_note(decision: Decision, note: Phrase) -> Decision:
+    return replace(decision, notes=(Reason(Verdict.PASS, Cause.BASELINE, note), *decision.notes))
+
+
+async def _judge(request: Request, baseline: Run | None) -> Decision:
+    cases = select(request.project.cases, request.selection)
+    note = Phrase()
+    gate: ChangeGate | None = None
+
+    async def work() -> Findings:
+        nonlocal gate, note, baseline
+        if baseline is None and request.base and not request.first_config:
+            baseline, note = await _on_the_spot(request, session)
+        gate = ChangeGate(run, baseline)
+        return await session.drive(gate, run, cases, session.head)
+
+    async with AsyncExitStack() as exits:
+        session = Session(request, exits)
+        run = session.new_run(request.project, cases, request.source)
+        run.selection, run.fixed_runs, run.first_config = (
+            request.selection,
+            request.fixed_runs,
+            request.first_config,
+        )
+        if request.base and not request.fixed_runs:
+            run.base = Base(request.base.commit or "a running copy", request.base.problem)
+        findings = await _until_stopped(work(), request, run)
+    gate = gate or ChangeGate(run, baseline)
+    decision = gate.decide(findings or gate.assess())
+    return with_note(decision, note) if note else decision
+
+
+async def _measure(
+    request: Request, previous: Run | None, accept: Sequence[str]
+) -> tuple[Decision, Run | None]:
+    project = request.project
+    async with AsyncExitStack() as exits:
+        session = Session(request, exits)
+        run = session.new_run(project, project.cases, request.source)
+        gate = BaselineGate(run, previous, accept)
+        findings = await _until_stopped(session.drive(gate, run, project.cases, session.head), request, run)
+    return gate.decide(findings or gate.assess()), gate.baseline
+
+
+async def _until_stopped(work: Awaitable[Findings], request: Request, run: Run) -> Findings | None:
+    """None when a signal or the deadline came first. The trials so far are in the run."""
+    deadline = request.project.config.gate.deadline
+    try:
+        async with asyncio.timeout(deadline):
+            return await work
+    except TimeoutError:
+        reason = f"the deadline of {deadline:g} s was reached"
+        run.stop = Stop(Outcome.INCOMPLETE, reason, hint="Raise `gate.deadline`.")
+    except asyncio.CancelledError:
+        run.stop = Stop(Outcome.INCOMPLETE, "the run was interrupted")
+    return None
+
+
+async def _on_the_spot(request: Request, session: Session) -> tuple[Run | None, Phrase]:
+    assert request.base is not None
+    failed = say("None could be measured on the base commit either: ")
+    base = await session.base()
+    if base is None:
+        return None, failed + prose(session.base_problem)
+    project, caller = base
+    run = session.new_run(project, project.cases, Source(request.base.commit))
+    gate = BaselineGate(run, None)
+    decision = gate.decide(await session.drive(gate, run, project.cases, caller))
+    if gate.baseline is None:
+        return None, failed + decision.reasons[0].headline
+    # Such a case would become a known failure, though it may only lack something in a fresh checkout.
+    if crashing := next(
+        (c for c in run.cases if all(t.outcome is Outcome.CRASHED for t in c.evidence())), None
+    ):
+        return None, failed + say("{} always crashes there", crashing.id)
+    calls = count(sum(1 for _ in run.trials()), "more call")
+    return gate.baseline, say(f"No baseline was stored, so one was measured on the base commit, with {calls}")

@@ -1,0 +1,37 @@
+"""What git knows about the checkout that a run measures."""
+
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from agentgate.model.run import Source
+
+
+def git(folder: Path, environment: Mapping[str, str], *arguments: str) -> str | None:
+    """What a quick, local git command prints; None if it fails or there is no git."""
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=folder,
+            # Without this even `status` rewrites the index, and in a container does so as root.
+            env={**environment, "GIT_OPTIONAL_LOCKS": "0"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=True,
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return done.stdout.decode(errors="replace").rstrip("\n")
+
+
+def source_of(folder: Path, environment: Mapping[str, str]) -> Source:
+    found = git(folder, environment, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")
+    commit, _, branch = (found or "").partition("\n")
+    return Source(commit, "" if branch == "HEAD" else branch)
+
+
+def files_outside_git(folder: Path, environment: Mapping[str, str]) -> list[str]:
+    """Files that a fresh checkout of the same commit would lack or have otherwise."""
+    listed = git(folder, environment, "status", "--porcelain", "--ignored", "--no-renames", "-z") or ""
+    paths = [entry[3:] for entry in listed.split("\0") if entry]
+    return [path for path in paths if {".agentgate", "__pycache__"}.isdisjoint(path.split("/"))]

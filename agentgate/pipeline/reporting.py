@@ -1,0 +1,18 @@
+"""What both front ends need to turn a project's decision into text."""
+
+from typing import TYPE_CHECKING
+
+from agentgate.errors import Place
+from agentgate.load.files import Folder
+from agentgate.model.case import Project
+
+if TYPE_CHECKING:
+    from agentgate.report.markdown import Markdown
+
+
+def markdown_for(project: Project) -> "Markdown":
+    """The project's comment template, read and checked. Raises `UsageError`."""
+    from agentgate.report.markdown import Markdown
+
+    name, folder = project.config.report.template, Folder(project.file.parent)
+    return Markdown(folder.text(name, Place(str(project.file))), folder.name(name)) if name else Markdown()

@@ -1,0 +1,37 @@
+"""What a front end asks of the pipeline."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from agentgate.model.case import Project
+from agentgate.model.run import Selection, Source
+from agentgate.redact import Redactor
+
+
+@dataclass(frozen=True, slots=True)
+class BaseOffer:
+    """How to reach the version before the change: a commit to check out, or a running copy."""
+
+    commit: str = ""
+    url: str = ""
+    setup: str = ""
+    """Run at the top of the base's checkout, in a virtualenv of its own."""
+    git_settings: Mapping[str, str] = field(default_factory=dict, repr=False)
+    problem: str = ""
+    """Why the front end already knows that the base cannot be isolated."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    project: Project
+    environment: Mapping[str, str] = field(repr=False)
+    """All that the agent's processes get."""
+    mask: Redactor
+    source: Source
+    selection: Selection = field(default_factory=Selection)
+    concurrency: int | None = None
+    fixed_runs: int | None = None
+    base: BaseOffer | None = None
+    first_config: bool = False
+    in_container: bool = False
+    progress: Callable[[int, int], None] = lambda done, asked: None

@@ -1,0 +1,66 @@
+"""Running a preparation step, such as the user's `setup`, so that it can be interrupted cleanly."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine, Sequence
+from typing import Any, TypeVar
+
+from agentgate.agents.base import Outage, Workplace
+from agentgate.agents.process import Child
+from agentgate.errors import AgentgateError
+
+_T = TypeVar("_T")
+
+
+class StepFailed(AgentgateError):
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+def script(text: str) -> list[str]:
+    """Like a workflow's `run:` step, a script stops at its first failing line."""
+    return ["bash", "-e", "-o", "pipefail", "-c", text]
+
+
+async def run_step(what: str, command: Sequence[str], where: Workplace) -> str:
+    """The end of what the command printed. Raises `StepFailed`."""
+    try:
+        child = await Child.spawn(command, where, {})
+    except Outage as outage:
+        raise StepFailed(f"{what} failed: {outage}") from None
+    try:
+        await child.exited.wait()
+    finally:
+        await child.end()
+    if child.exit_code:
+        raise StepFailed(f"{what} {child.ending}", child.log)
+    return child.log
+
+
+def interruptible(work: Coroutine[Any, Any, _T]) -> _T:
+    """Run `work`, cancelling it once on SIGINT or SIGTERM so that its clean-up is never cut short."""
+
+    async def main() -> _T:
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        assert task is not None
+        signalled = False
+
+        def cancel() -> None:
+            nonlocal signalled
+            if not signalled:
+                signalled = True
+                task.cancel()
+
+        for number in before:
+            loop.add_signal_handler(number, cancel)
+        return await work
+
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,128 @@
+"""Why each case failed, and the grouping of cases that failed alike."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agentgate.model.failure import Failure
+from agentgate.model.run import Outcome, Trial
+from agentgate.model.verdict import CaseResult, Change, Violation
+from agentgate.phrase import Phrase, count, say
+from agentgate.report import steps
+from agentgate.report.view import Block, Exhibit, Group, Room, Row, Table
+from agentgate.stats.tally import Tally
+
+_EXHIBITS_OF_A_MIXED_GROUP = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Culprit:
+    """One case, with the trial that shows best what is wrong with it."""
+
+    case: CaseResult
+    trial: Trial
+    failure: Failure | None
+    kind: Phrase
+    cause: Phrase
+    message: Phrase
+    before: str
+    now: str
+
+
+def fraction(seen: Tally | None) -> str:
+    return f"{seen.passes}/{seen.trials}" if seen and seen.trials else "–"
+
+
+def why_it_failed(case: CaseResult) -> Culprit | None:
+    """The case's most common failure."""
+    failed = [trial for trial in case.record.evidence() if not trial.passed]
+    if not failed:
+        return None
+    causes = [_main_failure(trial) or trial.error for trial in failed]
+    trial = failed[causes.index(Counter(causes).most_common(1)[0][0])]
+    before = fraction(case.history) if case.before else case.change.value
+    if failure := _main_failure(trial):
+        cause = failure.cause(regressed=case.change is Change.REGRESSED)
+        return Culprit(
+            case, trial, failure, failure.kind(), cause, failure.message(), before, fraction(case.seen)
+        )
+    crash = say("the agent crashes: {}", trial.error)
+    return Culprit(case, trial, None, say("the agent crashes"), crash, crash, before, fraction(case.seen))
+
+
+def how_it_violated(case: CaseResult, violation: Violation) -> Culprit:
+    result = violation.trial.result_of(violation.contract)
+    assert result is not None
+    seen, failure = next((seen, seen.failure) for seen in result.observations if seen.failure)
+    note = say(" ({})", seen.message) if seen.message else Phrase()
+    past = case.before.evidence() if case.before else []
+    before = fraction(Tally(sum(trial.violates(violation.contract) for trial in past), len(past)))
+    kind, cause, message = (phrase + note for phrase in (failure.kind(), failure.cause(), failure.message()))
+    return Culprit(
+        case, violation.trial, failure, kind, cause, message, before, fraction(violation.frequency)
+    )
+
+
+def grouped(culprits: Sequence[Culprit], columns: tuple[str, str], room: Room) -> list[Group]:
+    """Cases with one cause together, largest group first; all the loners in one last group."""
+    causes = Counter(culprit.cause for culprit in culprits)
+    kinds = Counter(culprit.kind for culprit in culprits if causes[culprit.cause] == 1)
+    members: dict[Phrase, list[Culprit]] = {}
+    for culprit in culprits:
+        alike = causes[culprit.cause] > 1 or kinds[culprit.kind] == 1
+        members.setdefault(culprit.cause if alike else culprit.kind, []).append(culprit)
+    ranked = sorted(members.items(), key=lambda item: -len(item[1]))
+    if len(ranked) <= min(_EXHIBITS_OF_A_MIXED_GROUP, room.groups):
+        return [_group(cause, cases, columns, room) for cause, cases in ranked]
+    shown = [(cause, cases) for cause, cases in ranked if len(cases) > 1][: room.groups - 1]
+    groups = [_group(cause, cases, columns, room) for cause, cases in shown]
+    if rest := [culprit for _, cases in ranked[len(shown) :] for culprit in cases]:
+        title = rest[0].cause if len(rest) == 1 else say("Other causes" if shown else "Various causes")
+        groups.append(_group(title, rest, columns, room))
+    return groups
+
+
+def table_of(rows: Sequence[Row], total: int, columns: tuple[str, str]) -> Table:
+    return Table(list(rows), total - len(rows), columns)
+
+
+def _group(title: Phrase, culprits: Sequence[Culprit], columns: tuple[str, str], room: Room) -> Group:
+    rows = [
+        Row(say("{}", c.case.record.id), c.before, c.now, Phrase() if c.cause == title else c.cause)
+        for c in culprits[: room.rows]
+    ]
+    mixed = any(culprit.kind != culprits[0].kind for culprit in culprits)
+    examples = culprits[: min(_EXHIBITS_OF_A_MIXED_GROUP if mixed else 1, room.groups)] if room.lines else []
+    exhibits = [exhibit for culprit in examples if (exhibit := _exhibit(culprit, room.lines))]
+    return Group(title, len(culprits), table_of(rows, len(culprits), columns), exhibits)
+
+
+def _exhibit(culprit: Culprit, lines: int) -> Exhibit | None:
+    trial, before = culprit.trial, culprit.case.before
+    case = say("{}", culprit.case.record.id)
+    if trial.outcome is Outcome.CRASHED and trial.stderr:
+        return Exhibit("What it printed", case, tail(trial.stderr, lines))
+    if trial.reply is None:
+        return None
+    only = culprit.failure.tools if culprit.failure else ()
+    now = steps.steps_of(trial.reply, only)
+    good = [old.reply for old in (before.trials if before else ()) if old.passed and old.reply]
+    if good and (diff := steps.first_difference(steps.steps_of(good[-1], only), now, lines)):
+        return Exhibit("What changed", case, diff)
+    return Exhibit("What it did", case, steps.transcript(now, lines))
+
+
+def tail(log: str, most: int) -> Block:
+    lines = log.splitlines()
+    left_out = [f"… {count(len(lines) - most, 'earlier line')}"] if len(lines) > most else []
+    return Block("\n".join(left_out + lines[-most:]))
+
+
+def _main_failure(trial: Trial) -> Failure | None:
+    """A wrong call comes before the wrong answer that it leads to."""
+    called = {call.name for call in trial.reply.tool_calls or ()} if trial.reply else set()
+
+    def is_about_tools(failure: Failure) -> bool:
+        return "call" in failure.problem or failure.subject.partition(".")[0] in called
+
+    return min(trial.failures, key=lambda failure: not is_about_tools(failure), default=None)

@@ -1,0 +1,218 @@
+"""From a decision, or from the error that prevented one, to the view that every format draws."""
+
+import shlex
+from collections import defaultdict
+from dataclasses import dataclass
+
+from agentgate.errors import AgentgateError
+from agentgate.model.verdict import CaseResult, Cause, Change, Decision, Reason, Status, Verdict
+from agentgate.phrase import Phrase, count, prose, say
+from agentgate.report import figures
+from agentgate.report.causes import Culprit, fraction, grouped, how_it_violated, table_of, tail, why_it_failed
+from agentgate.report.view import Fold, Room, Row, Section, View
+
+_HEADLINE_REASONS = 2
+_FOLDS = {
+    Status.DOUBTFUL: ("in doubt", "in doubt"),
+    Status.DRIFTED: ("drifted", "drifted"),
+    Status.FAILING: ("failing, not blocking", "failing, not blocking"),
+    Status.FLAKY: ("flaky", "flaky"),
+    Status.BROKEN_ON_MAIN: ("already broken", "already broken"),
+    Status.KNOWN_FAILURE: ("known failure", "known failures"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """Where a report will be read."""
+
+    name: str = ""
+    subject: str = "This run"
+    link: str = ""
+    review_step: str = ""
+
+
+def compose(decision: Decision, setting: Setting, room: Room) -> View:
+    columns = ("Baseline" if decision.baseline else "", setting.subject)
+    return View(
+        verdict=decision.verdict,
+        headline=headline(decision),
+        name=say("{}", setting.name) if setting.name else Phrase(),
+        facts=figures.facts(decision),
+        sections=[_section(decision, reason, columns, room) for reason in decision.reasons[: room.sections]],
+        more_sections=max(0, len(decision.reasons) - room.sections),
+        notes=_notes(decision)[: 2 * room.sections],
+        assurance=assurance(decision),
+        next_step=_next_step(decision, setting),
+        columns=columns,
+        suites=[figures.suite_figure(suite) for suite in decision.suites[: 5 * room.rows]],
+        measures=[figures.measure_figure(measure) for measure in decision.measures],
+        folds=_folds(decision, columns, room),
+        report_only=decision.report_only and decision.verdict is not Verdict.PASS,
+        link=setting.link,
+    )
+
+
+def compose_error(error: AgentgateError, log: str, commit: str, setting: Setting) -> View:
+    """The report of a run that never reached a verdict. It takes the place of any earlier one."""
+    place = say("{}: ", str(error.place)) if error.place else Phrase()
+    title = say("the config or cases need fixing" if error.exit_code == 2 else "the gate could not run")
+    section = Section(
+        Verdict.ERROR,
+        title,
+        [place + prose(error.message)],
+        log=tail(log, Room().lines) if log else None,
+        advice=prose(error.hint),
+    )
+    return View(
+        verdict=Verdict.ERROR,
+        headline=title,
+        name=say("{}", setting.name) if setting.name else Phrase(),
+        facts=say("{} was not evaluated", commit[:7]) if commit else Phrase(),
+        sections=[section],
+        link=setting.link,
+    )
+
+
+def headline(decision: Decision) -> Phrase:
+    gravest = [reason.headline for reason in decision.reasons if reason.verdict is decision.verdict]
+    if gravest:
+        text = gravest[0]
+        for other in gravest[1:_HEADLINE_REASONS]:
+            text += say("; ") + other
+        more = len(gravest) - _HEADLINE_REASONS
+        return text + say(f"; and {more} more") if more > 0 else text
+    cases = [case for case in decision.cases if case.seen.trials]
+    passing = sum(case.status is Status.PASSING for case in cases)
+    tally = f"{passing:,} of {count(len(cases), 'case')} passed"
+    if decision.is_baseline:
+        return say(f"baseline measured; {tally} every trial")
+    if decision.baseline is None:
+        return say(f"{tally}, with no baseline to compare")
+    drift = any(note.cause is Cause.DRIFT for note in decision.notes)
+    return say(
+        "no regression from this change, but the agent has drifted" if drift else "no regression found"
+    )
+
+
+def assurance(decision: Decision) -> Phrase:
+    """One plain sentence on what a pass could have missed."""
+    if decision.verdict is not Verdict.PASS or decision.is_baseline:
+        return Phrase()
+    if decision.baseline is None:
+        return say("Every case ran, but without a baseline a drop cannot be seen.")
+    if decision.run.exact:
+        return say("Every case was checked, and none that passed on the baseline fails now.")
+    found = decision.sensitivity
+    if found is None:
+        return say("Every case ran; what size of drop this run could have missed is not known.")
+    drop = "a drop across all cases" + (f" of under {found.drop:.0%}" if found.drop else "")
+    if not found.unprotected:
+        return say(
+            f"Every case ran: any one breaking would have been caught, but {drop} could have been missed."
+        )
+    return say(
+        f"Every case ran: any of {count(found.protected, 'reliable case')} breaking would have been caught,"
+        f" but a break in {count(found.unprotected, 'less certain one')}, or {drop}, could have been missed."
+    )
+
+
+def culprits(decision: Decision, reason: Reason) -> list[Culprit]:
+    if reason.contract:
+        violations = [v for v in decision.violations if v.contract == reason.contract]
+        # On the default branch a violation is a note, whatever it would be on a pull request.
+        alike = [v for v in violations if v.verdict is reason.verdict or reason.verdict is Verdict.PASS]
+        return [how_it_violated(decision.cases[violation.case], violation) for violation in alike]
+    return [culprit for index in reason.cases if (culprit := why_it_failed(decision.cases[index]))]
+
+
+def _section(decision: Decision, reason: Reason, columns: tuple[str, str], room: Room) -> Section:
+    if reason.contract:
+        columns = (columns[0] and "Broken on the baseline", "Broken now")
+    details = list(reason.details[: 2 * room.rows])
+    if len(details) < len(reason.details):
+        details.append(say(f"and {len(reason.details) - len(details):,} more"))
+    return Section(
+        reason.verdict,
+        reason.headline,
+        details,
+        grouped(culprits(decision, reason), columns, room),
+        tail(reason.log, room.lines) if reason.log and room.lines else None,
+        reason.advice,
+    )
+
+
+def _notes(decision: Decision) -> list[Phrase]:
+    notes = [note.headline for note in decision.notes]
+    if decision.baseline is None and not decision.is_baseline and decision.verdict is not Verdict.PASS:
+        notes.insert(0, say("There is no baseline, so each case was judged on its own"))
+    return notes
+
+
+def _next_step(decision: Decision, setting: Setting) -> Phrase:
+    if decision.verdict is Verdict.REVIEW and setting.review_step:
+        return say(setting.review_step)
+    shown = (found for reason in decision.reasons if (found := culprits(decision, _first_case(reason))))
+    if (first := next(shown, None)) is None:
+        return Phrase()
+    config = [] if decision.run.config == "agentgate.yaml" else [decision.run.config]
+    return say("Reproduce: {}", shlex.join(["agentgate", "run", *config, "--case", first[0].case.record.id]))
+
+
+def _first_case(reason: Reason) -> Reason:
+    return Reason(
+        reason.verdict, reason.cause, reason.headline, cases=reason.cases[:1], contract=reason.contract
+    )
+
+
+def _folds(decision: Decision, columns: tuple[str, str], room: Room) -> list[Fold]:
+    shown = {index for reason in decision.reasons for index in reason.cases}
+    by_change: defaultdict[Change, list[CaseResult]] = defaultdict(list)
+    by_status: defaultdict[Status, list[CaseResult]] = defaultdict(list)
+    for index, case in enumerate(decision.cases):
+        if case.change is Change.FIXED:
+            by_change[case.change].append(case)
+        elif index not in shown and case.status in _FOLDS:
+            by_status[case.status].append(case)
+        elif index not in shown and decision.baseline and case.change in (Change.NEW, Change.EDITED):
+            by_change[case.change].append(case)
+    titled = [(f"{len(cases):,} {change}", cases) for change, cases in by_change.items()]
+    titled += [
+        (count(len(by_status[s]), *words), by_status[s]) for s, words in _FOLDS.items() if by_status[s]
+    ]
+    folds = [
+        Fold(title, table_of([_row(case) for case in cases[: 2 * room.rows]], len(cases), columns))
+        for title, cases in titled
+    ]
+    return folds + _contract_fold(decision, room)
+
+
+def _row(case: CaseResult) -> Row:
+    detail = Phrase()
+    if case.status is Status.BROKEN_ON_MAIN and case.before and case.before.broken:
+        commit = case.before.broken.commit
+        detail = say("broken since {}", commit[:7]) if commit else say("broken before this change")
+    elif case.record.known_failure:
+        detail = say("{}", case.record.known_failure)
+    elif case.change is not Change.FIXED and (culprit := why_it_failed(case)):
+        detail = culprit.cause
+    return Row(say("{}", case.record.id), fraction(case.history), fraction(case.seen), detail)
+
+
+def _contract_fold(decision: Decision, room: Room) -> list[Fold]:
+    """How many contracts held, and the violations that block nothing."""
+    run = decision.run
+    results = [result for trial in run.trials() for result in trial.contracts]
+    held = {r.contract for r in results} - {r.contract for r in results if r.violated or r.unobserved}
+    quiet = [v for v in decision.violations if v.verdict is Verdict.PASS or not decision.reasons]
+    rows = []
+    for violation in quiet[: 2 * room.rows]:
+        culprit = how_it_violated(decision.cases[violation.case], violation)
+        what = say("{} ({}): ", violation.contract, violation.failure_mode) + culprit.cause
+        rows.append(Row(say("{}", culprit.case.record.id), culprit.before, culprit.now, what))
+    parts = [f"{count(len(held), 'contract')} held"] * bool(held)
+    parts += [count(len(quiet), "violation that does not block", "violations that do not block")] * bool(
+        quiet
+    )
+    columns = ("Broken on the baseline" if decision.baseline else "", "Broken now")
+    return [Fold(", ".join(parts), table_of(rows, len(quiet), columns))] if parts else []

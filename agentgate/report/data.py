@@ -1,0 +1,123 @@
+"""The report as one JSON object, for programs."""
+
+import dataclasses
+
+from agentgate.canonical import Json
+from agentgate.errors import AgentgateError
+from agentgate.model.run import EVIDENCE, Outcome
+from agentgate.model.verdict import CaseResult, Decision, Reason, Verdict, Violation
+from agentgate.report.compose import assurance, headline
+from agentgate.report.figures import agent_calls, total_cost
+
+VERSION = 1
+
+
+def decision_data(decision: Decision) -> dict[str, Json]:
+    run, baseline = decision.run, decision.baseline
+    return {
+        "version": VERSION,
+        "verdict": decision.verdict,
+        "exit_code": decision.exit_code,
+        "headline": str(headline(decision)),
+        "assurance": str(assurance(decision)) or None,
+        "report_only": decision.report_only,
+        "run": run.id,
+        "commit": run.source.commit or None,
+        "baseline": baseline and {"run": baseline.id, "commit": baseline.source.commit or None},
+        "agent_calls": agent_calls(run),
+        "cost_usd": total_cost(run),
+        "seconds": run.seconds,
+        "reasons": [_reason(decision, reason) for reason in decision.reasons],
+        "notes": [_reason(decision, note) for note in decision.notes],
+        "sensitivity": decision.sensitivity and dataclasses.asdict(decision.sensitivity),
+        "suites": [dataclasses.asdict(suite) for suite in decision.suites],
+        "measures": [dataclasses.asdict(measure) for measure in decision.measures],
+        "cases": [_case(case) for case in decision.cases],
+        "violations": [_violation(decision, violation) for violation in decision.violations],
+    }
+
+
+def error_data(error: AgentgateError) -> dict[str, Json]:
+    place = error.place
+    return {
+        "version": VERSION,
+        "verdict": Verdict.ERROR,
+        "exit_code": error.exit_code,
+        "error": {
+            "message": error.message,
+            "file": place and place.file,
+            "line": place and place.line,
+            "hint": error.hint,
+        },
+        "cases": [],
+        "violations": [],
+    }
+
+
+def messages(case: CaseResult) -> list[str]:
+    """Each different thing that went wrong in the case's trials."""
+    trials = case.record.own_trials() if case.change != "removed" else []
+    answered = any(trial.outcome in EVIDENCE for trial in trials)
+    errors = (
+        trial.error
+        for trial in trials
+        if trial.error and (trial.outcome is not Outcome.OUTAGE or not answered)
+    )
+    failures = dict.fromkeys(failure for trial in trials for failure in trial.failures)
+    return [*(str(failure.message()) for failure in failures), *dict.fromkeys(errors)]
+
+
+def _reason(decision: Decision, reason: Reason) -> Json:
+    return {
+        "verdict": reason.verdict,
+        "cause": reason.cause,
+        "message": str(reason.headline),
+        "details": [str(detail) for detail in reason.details],
+        "cases": [decision.cases[index].record.id for index in reason.cases],
+        "log": reason.log,
+        "advice": str(reason.advice),
+    }
+
+
+def _case(case: CaseResult) -> Json:
+    record = case.record
+    data = {
+        "suite": record.suite,
+        "id": record.id,
+        "passes": case.seen.passes,
+        "trials": case.seen.trials,
+        "change": case.change,
+        "status": case.status,
+        "baseline": case.history and {"passes": case.history.passes, "trials": case.history.trials},
+    }
+    if case.seen.passes < len(record.trials) and case.change != "removed":
+        crashes = [trial for trial in record.evidence() if trial.outcome is Outcome.CRASHED]
+        data |= {
+            "crashes": len(crashes),
+            "messages": messages(case),
+            "stderr": crashes[0].stderr if crashes else "",
+        }
+    return data
+
+
+def _violation(decision: Decision, violation: Violation) -> Json:
+    record = decision.cases[violation.case].record
+    result = violation.trial.result_of(violation.contract)
+    return {
+        "contract": violation.contract,
+        "suite": record.suite,
+        "case": record.id,
+        "failure_mode": violation.failure_mode,
+        "verdict": violation.verdict,
+        "in_baseline": violation.in_baseline,
+        "assertions": [
+            {
+                "type": seen.assertion,
+                "observed": seen.observed,
+                "cause": str(seen.failure.message()),
+                "message": seen.message,
+            }
+            for seen in (result.observations if result else ())
+            if seen.failure
+        ],
+    }

@@ -1,0 +1,89 @@
+"""The numbers of a report: the line under the headline, and the tables of suites and measures."""
+
+from agentgate.model.run import Outcome, Run
+from agentgate.model.verdict import Decision, Measure, SuiteResult
+from agentgate.phrase import Phrase, amount, count, say
+from agentgate.report.view import Figure
+from agentgate.stats.paired import Interval
+
+_MEASURES = {
+    "score": "Graded score",
+    "cost_usd": "Cost",
+    "tokens": "Tokens",
+    "tool_calls": "Tool calls",
+    "latency_ms": "Latency",
+}
+
+
+def agent_calls(run: Run) -> int:
+    return sum(len(case.trials) for case in run.cases)
+
+
+def total_cost(run: Run) -> float | None:
+    """None unless every answer came with its cost: a part of the sum would look like all of it."""
+    answers = (Outcome.PASSED, Outcome.FAILED)
+    costs = [t.usage.cost_usd for t in run.trials() if t.outcome in answers or t.usage.cost_usd is not None]
+    known = [cost for cost in costs if cost is not None]
+    return sum(known) if known and len(known) == len(costs) else None
+
+
+def facts(decision: Decision) -> Phrase:
+    run = decision.run
+    calls = count(agent_calls(run), "recorded answer" if run.exact else "agent call")
+    items = [count(len(run.cases), "case") + (" (filtered)" if run.selection else ""), calls]
+    if (cost := total_cost(run)) is not None:
+        rise = next((m.change for m in decision.measures if m.name == "cost_usd" and m.change), None)
+        items.append(amount("usd", cost) + (f" ({_signed(rise.estimate)}% a call)" if rise else ""))
+    items.append(f"{run.seconds:,.0f} s" if run.seconds >= 10 else f"{run.seconds:.1f} s")
+    versus = _versus(decision)
+    return versus + say(" · " * bool(versus) + " · ".join(items))
+
+
+def suite_figure(suite: SuiteResult) -> Figure:
+    name = say("{}", suite.name)
+    if suite.threshold is not None:
+        name += say(f" (needs {100 * suite.threshold:.3g}%)")
+    return Figure(name, _percent(suite.before), _percent(suite.score), _interval(suite.change, ""))
+
+
+def measure_figure(measure: Measure) -> Figure:
+    before = "–" if measure.before is None else amount(measure.name, measure.before)
+    name = say(_MEASURES[measure.name])
+    return Figure(name, before, amount(measure.name, measure.now), _interval(measure.change, "%"))
+
+
+def _versus(decision: Decision) -> Phrase:
+    commit, baseline = decision.run.source.commit, decision.baseline
+    ours = say("{}", _short(commit)) if commit else Phrase()
+    if baseline is None:
+        return ours
+    source = baseline.source
+    theirs = [part for part in (source.branch, _short(source.commit)) if part]
+    if not theirs:
+        return (
+            ours + say(" against" if ours else "Against") + say(" the baseline of {}", baseline.started[:10])
+        )
+    return ours + say((" against " if ours else "Against ") + " at ".join("{}" for _ in theirs), *theirs)
+
+
+def _short(commit: str) -> str:
+    return commit[:7] if len(commit) >= 40 else commit
+
+
+def _percent(share: float | None) -> str:
+    if share is None:
+        return "–"
+    # 100% and 0% are kept for scores that really are.
+    text = f"{share:.0%}"
+    return {"100%": "100%" if share >= 1 else ">99%", "0%": "0%" if share <= 0 else "<1%"}.get(text, text)
+
+
+def _signed(share: float) -> str:
+    points = round(100 * share)
+    return f"{points:+,}".replace("-", "−") if points else "0"
+
+
+def _interval(change: Interval | None, unit: str) -> str:
+    if change is None:
+        return "–"
+    return f"{_signed(change.estimate)}{unit} ({_signed(change.low)} to {_signed(change.high)})"

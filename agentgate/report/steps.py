@@ -1,0 +1,90 @@
+"""What the agent did, step by step, and where that first differs from the baseline."""
+
+import difflib
+from collections.abc import Sequence
+
+from agentgate.canonical import as_text, show
+from agentgate.model.reply import Reply, ToolCall
+from agentgate.phrase import clip, count
+from agentgate.report.view import Block
+
+_WIDTH = 110
+_LONGEST_LINE = 300
+
+Step = list[str]
+
+
+def steps_of(reply: Reply, only: Sequence[str] = ()) -> list[Step]:
+    """The tool calls and then the output. With `only`, just what a check of those tools looks at."""
+    calls = [_call(call) for call in reply.tool_calls or () if not only or call.name in only]
+    return calls if only else [*calls, _output(reply)]
+
+
+def transcript(steps: Sequence[Step], most_lines: int) -> Block:
+    return _block([line for step in steps for line in step] or ["(no calls)"], most_lines, "text")
+
+
+def first_difference(before: Sequence[Step], now: Sequence[Step], most_lines: int) -> Block | None:
+    if before == now:
+        return None
+    shared = 0
+    while before[shared : shared + 1] == now[shared : shared + 1]:
+        shared += 1
+    lines = [f"@@ step {shared + 1}, after {count(shared, 'step')} in common @@"] if shared else []
+    old, new = before[shared:], now[shared:]
+    # Steps are lined up by name first, so that a changed call is set against its old self.
+    names = difflib.SequenceMatcher(None, [_name(s) for s in old], [_name(s) for s in new], autojunk=False)
+    for tag, start, end, new_start, new_end in names.get_opcodes():
+        if tag == "equal":
+            for was, step in zip(old[start:end], new[new_start:new_end], strict=True):
+                lines += _changed_lines(was, step)
+        else:
+            lines += [f"- {line}" for step in old[start:end] for line in step]
+            lines += [f"+ {line}" for step in new[new_start:new_end] for line in step]
+    return _block(lines, most_lines, "diff")
+
+
+def _changed_lines(old: Step, new: Step) -> list[str]:
+    if old == new:
+        return [f"  {old[0]}{'…)' if old[0].endswith('(') else ''}"]
+    lines = []
+    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if tag == "equal":
+            same = old[start:end]
+            lines += [f"  {line}" for line in (same if len(same) <= 3 else [same[0], "  …", same[-1]])]
+        else:
+            lines += [f"- {line}" for line in old[start:end]] + [
+                f"+ {line}" for line in new[new_start:new_end]
+            ]
+    return lines
+
+
+def _name(step: Step) -> str:
+    return step[0].partition("(")[0].partition(":")[0]
+
+
+def _call(call: ToolCall) -> Step:
+    ending = f")  # ended in an error: {clip(call.error, 80)}" if call.error else ")"
+    if not isinstance(call.args, dict):
+        return [f"{call.name}({show(call.args)}{ending}"]
+    arguments = [f"{key}={show(value)}" for key, value in sorted(call.args.items())]
+    line = f"{call.name}({', '.join(arguments)}"
+    if len(line) <= _WIDTH:
+        return [line + ending]
+    return [f"{call.name}(", *(f"  {argument}" for argument in arguments), ending]
+
+
+def _output(reply: Reply) -> Step:
+    output = reply.output
+    if isinstance(output, dict) and len(show(output)) > _WIDTH:
+        return ["output:", *(f"  {key}: {show(value)}" for key, value in sorted(output.items()))]
+    lines = as_text(output).splitlines() or [""]
+    return [f"output: {lines[0]}"] if len(lines) == 1 else ["output:", *(f"  {line}" for line in lines)]
+
+
+def _block(lines: Sequence[str], most: int, language: str) -> Block:
+    # A line break inside a name or an error must not start a line of its own in a diff.
+    shown = [clip(" ".join(line.splitlines()), _LONGEST_LINE) for line in lines[:most]]
+    if len(lines) > most:
+        shown.append(f"  … {count(len(lines) - most, 'more line')}")
+    return Block("\n".join(shown), language)

@@ -1,0 +1,77 @@
+"""The report as plain text."""
+
+from collections.abc import Iterator
+
+from agentgate.phrase import Phrase, clip, count, visible
+from agentgate.report.view import Block, Figure, Group, Section, Table, View
+
+_LONGEST_SPAN = 200
+
+
+def render(view: View) -> str:
+    return visible("\n".join(_lines(view)))
+
+
+def line(phrase: Phrase) -> str:
+    return phrase.render(
+        lambda code: "`" + clip(code.replace("\n", "⏎"), _LONGEST_SPAN) + "`" if code else "empty"
+    )
+
+
+def _lines(view: View) -> Iterator[str]:
+    for section in view.sections:
+        yield from _section(section, titled=len(view.sections) > 1)
+    if view.more_sections:
+        yield from (f"… and {count(view.more_sections, 'more reason')}", "")
+    for fold in view.folds:
+        yield from (fold.title, *_table(fold.table), "")
+    if view.suites:
+        yield from (*map(_figure, [*view.suites, *view.measures]), "")
+    yield from (f"Note: {line(note.capitalised())}" for note in view.notes)
+    yield from (line(phrase) for phrase in (view.assurance, view.next_step, view.facts) if phrase)
+    # Last, because a terminal shows the end.
+    yield f"{view.verdict.upper()}{' (report only)' if view.report_only else ''}: {line(view.headline)}"
+
+
+def _section(section: Section, *, titled: bool) -> Iterator[str]:
+    if titled:
+        yield f"{section.verdict.upper()}: {line(section.headline)}"
+    yield from (line(detail.capitalised()) for detail in section.details)
+    for group in section.groups:
+        yield from _group(group)
+    if section.log:
+        yield from _block(section.log)
+    if section.advice:
+        yield line(section.advice)
+    if section.advice or section.log or not section.groups:
+        yield ""
+
+
+def _group(group: Group) -> Iterator[str]:
+    yield line(group.cause.capitalised()) + (f", in {count(group.cases, 'case')}" if group.cases > 1 else "")
+    yield from _table(group.table)
+    for exhibit in group.exhibits:
+        yield f"  {exhibit.title}, in {line(exhibit.case)}:"
+        yield from _block(exhibit.block)
+    yield ""
+
+
+def _table(table: Table) -> Iterator[str]:
+    names = [row.case.render(str) for row in table.rows]
+    width = min(40, max(map(len, names), default=0))
+    for name, row in zip(names, table.rows, strict=True):
+        counts = f"{row.before:>6} → {row.now}" if table.columns[0] else row.now
+        yield f"  {name:<{width}}  {counts}  {line(row.detail)}".rstrip()
+    if table.more:
+        yield f"  … and {table.more:,} more"
+
+
+def _block(block: Block) -> Iterator[str]:
+    return (f"    │ {text}" for text in block.text.split("\n"))
+
+
+def _figure(figure: Figure) -> str:
+    values = figure.now if figure.before == "–" else f"{figure.before} → {figure.now}"
+    return (
+        f"{figure.name.render(str):<28} {values:<20} {'' if figure.change == '–' else figure.change}".rstrip()
+    )

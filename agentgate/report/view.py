@@ -1,0 +1,112 @@
+"""What a report says, apart from how it is drawn. Templates read these fields.
+
+Foreign text is always inside a `Phrase` or a `Block`; a plain `str` is ours.
+"""
+
+from dataclasses import dataclass, field
+
+from agentgate.model.verdict import Verdict
+from agentgate.phrase import Phrase
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """How much a report may show. What does not fit is counted, not dropped in silence."""
+
+    sections: int = 8
+    groups: int = 6
+    rows: int = 10
+    lines: int = 24
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Lines of foreign text."""
+
+    text: str
+    language: str = "text"
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    case: Phrase
+    before: str
+    now: str
+    detail: Phrase = field(default_factory=Phrase)
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    rows: list[Row]
+    more: int = 0
+    columns: tuple[str, str] = ("", "")
+    """The headings of `before` and `now`. The first is empty when there is no baseline."""
+
+    @property
+    def has_details(self) -> bool:
+        return any(row.detail for row in self.rows)
+
+
+@dataclass(frozen=True, slots=True)
+class Exhibit:
+    title: str
+    case: Phrase
+    block: Block
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Cases that fail for one cause."""
+
+    cause: Phrase
+    cases: int
+    table: Table
+    exhibits: list[Exhibit]
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """One ground for the verdict."""
+
+    verdict: Verdict
+    headline: Phrase
+    details: list[Phrase] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
+    log: Block | None = None
+    advice: Phrase = field(default_factory=Phrase)
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    name: Phrase
+    before: str
+    now: str
+    change: str
+
+
+@dataclass(frozen=True, slots=True)
+class Fold:
+    """Things worth knowing that do not block."""
+
+    title: str
+    table: Table
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class View:
+    verdict: Verdict
+    headline: Phrase
+    name: Phrase = field(default_factory=Phrase)
+    facts: Phrase = field(default_factory=Phrase)
+    sections: list[Section] = field(default_factory=list)
+    more_sections: int = 0
+    notes: list[Phrase] = field(default_factory=list)
+    assurance: Phrase = field(default_factory=Phrase)
+    """What a pass could have missed."""
+    next_step: Phrase = field(default_factory=Phrase)
+    columns: tuple[str, str] = ("", "")
+    suites: list[Figure] = field(default_factory=list)
+    measures: list[Figure] = field(default_factory=list)
+    folds: list[Fold] = field(default_factory=list)
+    report_only: bool = False
+    link: str = ""

@@ -1,0 +1,145 @@
+"""A project on disk, and the real command line run on it."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.oracles import ROOT
+
+BIN = Path(sys.executable).parent
+PYTHON_AGENT = {"type": "python", "function": "agent:answer"}
+
+
+@dataclass(frozen=True)
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def cases(self):
+        return {case["id"]: case for case in self.json["cases"]}
+
+    @property
+    def causes(self):
+        return [reason["cause"] for reason in self.json["reasons"]]
+
+
+def clean_environment(**extra):
+    """No keys, proxies or git settings of the machine that runs the tests."""
+    return {
+        "PATH": f"{BIN}:{os.environ['PATH']}",
+        "LANG": "C.UTF-8",
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        **extra,
+    }
+
+
+def shared(name):
+    """Public data that is kept beside the repository and never in it."""
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"../shared/data/{name} is not here")
+    return path
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.env = clean_environment()
+
+    def __truediv__(self, name):
+        return self.folder / name
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(
+            content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode()
+        )
+        return path
+
+    def rows(self, name, rows):
+        return self.write(name, "".join(json.dumps(row) + "\n" for row in rows).encode())
+
+    def config(self, cases=None, *, agent=PYTHON_AGENT, suite=(), **top):
+        """Write agentgate.yaml with one suite, `main`, unless `suites` is given."""
+        config = {
+            "version": 1,
+            "agent": agent,
+            "suites": [{"name": "main", "cases": cases, **dict(suite)}],
+            **top,
+        }
+        self.write("agentgate.yaml", yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False).encode())
+
+    def agent(self, body):
+        """Write agent.py, whose function `answer(text)` has this body."""
+        lines = textwrap.indent(textwrap.dedent(body).strip("\n"), "    ")
+        self.write("agent.py", f"import json, os, random, sys, time\n\ndef answer(text):\n{lines}\n".encode())
+
+    def start(self, *arguments, cwd=None, **env):
+        return subprocess.Popen(
+            [sys.executable, "-I", "-m", "agentgate", *map(str, arguments)],
+            cwd=cwd or self.folder,
+            env=self.env | env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+        )
+
+    def cli(self, *arguments, **options):
+        return finish(self.start(*arguments, **options))
+
+    def run(self, *arguments, **options):
+        return self.cli("run", "--json", *arguments, **options)
+
+    def baseline(self, *arguments, **options):
+        result = self.cli("baseline", "--json", *arguments, **options)
+        assert result.code == 0, result.text
+        return result
+
+    def stored(self, name=".agentgate/latest.json"):
+        return json.loads((self.folder / name).read_bytes())
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        command = ["git", *identity, *arguments]
+        return subprocess.check_output(command, cwd=self.folder, env=self.env, encoding="utf-8").strip()
+
+    def commit(self, message="Change"):
+        if not (self.folder / ".git").exists():
+            self.git("init", "-q", "-b", "main")
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", message)
+        return self.git("rev-parse", "HEAD")
+
+
+def finish(process):
+    try:
+        out, err = process.communicate(timeout=180)
+    finally:
+        process.kill()
+    assert "a bug in agentgate" not in out + err, out + err
+    return Result(process.returncode, out, err)
+
+
+def echo_cases(number):
+    """Cases that an agent passes by repeating its input."""
+    return [{"id": f"c{index}", "input": f"c{index}", "expected": f"c{index}"} for index in range(number)]
