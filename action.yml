@@ -1,0 +1,59 @@
+name: agentgate
+description: A merge gate for AI agents that tells regression from noise.
+branding:
+  icon: shield
+  color: green
+inputs:
+  config:
+    description: The config file, relative to the repository's root.
+    default: agentgate.yaml
+  setup:
+    description: >-
+      Shell commands that install what the agent needs. The action runs in its own container and
+      cannot see what earlier steps installed.
+    default: ""
+  name:
+    description: Keeps the baseline, comment and status of one agent or matrix leg apart from the others.
+    default: ""
+  github-token:
+    description: Reads baselines, and writes the comment and the status. The agent never gets it.
+    default: ${{ github.token }}
+  comment:
+    description: Whether to comment on the pull request.
+    default: "true"
+  check-run:
+    description: Whether to create a check run as well, which needs the checks write permission.
+    default: "false"
+  run-base:
+    description: >-
+      Whether the base commit may be checked out and run, to tell drift from the pull request's doing
+      and to replace a missing baseline.
+    default: "true"
+  base-url:
+    description: The address of a running copy of the base version, used instead of a checkout.
+    default: ""
+  baseline-branches:
+    description: Branches that store baselines besides the default one, as globs, one on each line.
+    default: ""
+  baseline-workflow:
+    description: The workflow file that stores the baselines, if it is not this one.
+    default: ""
+  accept:
+    description: >-
+      On a branch that stores baselines: ids or globs of cases, one on each line, whose drop is taken
+      as the new normal.
+    default: ""
+outputs:
+  verdict:
+    description: pass, fail, error, incomplete or review.
+  agent-calls:
+    description: How many calls the run made.
+  run-file:
+    description: The run as JSON, relative to the workspace. On a baseline branch, the baseline.
+  report-file:
+    description: The report as Markdown, relative to the workspace.
+  comment-url:
+    description: The address of the comment, if one was written.
+runs:
+  using: docker
+  image: Dockerfile

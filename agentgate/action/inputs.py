@@ -1,0 +1,137 @@
+"""The runner's environment as settings, and the part of it that the agent may see."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agentgate.canonical import Json
+from agentgate.errors import UsageError
+from agentgate.github.text import safe_name
+from agentgate.github.upload import Runtime
+
+_TOKEN_VARIABLES = ("INPUT_GITHUB-TOKEN", "ACTIONS_RUNTIME_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")
+# Through these files a process could set this step's outputs, or later steps' environment.
+_WITHHELD = {"GITHUB_TOKEN", "GH_TOKEN"} | {
+    f"GITHUB_{name}" for name in ("OUTPUT", "ENV", "PATH", "STATE", "STEP_SUMMARY")
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """The workflow job that the action runs in."""
+
+    event: str
+    payload: Json
+    sha: str
+    ref: str
+    repository: str
+    repository_id: int
+    workflow_ref: str
+    attempt: int
+    api_url: str
+    server_url: str
+    url: str
+    workspace: Path
+    name: str
+    token: str = field(repr=False)
+    runtime: Runtime
+
+    @property
+    def status_context(self) -> str:
+        return f"agentgate/{self.name or 'verdict'}"
+
+    def artifact(self, kind: str) -> str:
+        return f"agentgate-{kind}" + (f"-{safe_name(self.name)}" if self.name else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    config: Path = Path("agentgate.yaml")
+    setup: str = ""
+    comment: bool = True
+    check_run: bool = False
+    run_base: bool = True
+    base_url: str = ""
+    baseline_branches: tuple[str, ...] = ()
+    baseline_workflow: str = ""
+    accept: tuple[str, ...] = ()
+
+
+def read_job(environment: Mapping[str, str]) -> Job:
+    try:
+        server = environment.get("GITHUB_SERVER_URL", "https://github.com")
+        return Job(
+            event=environment["GITHUB_EVENT_NAME"],
+            payload=json.loads(Path(environment["GITHUB_EVENT_PATH"]).read_bytes()),
+            sha=environment["GITHUB_SHA"],
+            ref=environment["GITHUB_REF"],
+            repository=environment["GITHUB_REPOSITORY"],
+            repository_id=int(environment["GITHUB_REPOSITORY_ID"]),
+            workflow_ref=environment["GITHUB_WORKFLOW_REF"],
+            attempt=int(environment.get("GITHUB_RUN_ATTEMPT", "1")),
+            api_url=environment.get("GITHUB_API_URL", "https://api.github.com"),
+            server_url=server,
+            url=f"{server}/{environment['GITHUB_REPOSITORY']}/actions/runs/{environment['GITHUB_RUN_ID']}",
+            workspace=Path(environment["GITHUB_WORKSPACE"]),
+            name=_text(environment, "name"),
+            token=_text(environment, "github-token"),
+            runtime=Runtime(
+                environment.get("ACTIONS_RUNTIME_TOKEN", ""),
+                environment.get("ACTIONS_RESULTS_URL", ""),
+                server,
+            ),
+        )
+    except KeyError as missing:
+        raise UsageError(
+            f"the variable {missing.args[0]} is not set, so this is not a GitHub Actions job",
+            hint="Elsewhere use the command line: `agentgate run`.",
+        ) from None
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read the job's event: {error}") from None
+
+
+def read_inputs(environment: Mapping[str, str]) -> Inputs:
+    usual = Inputs()
+    return Inputs(
+        config=Path(_text(environment, "config") or usual.config),
+        setup=_text(environment, "setup"),
+        comment=_flag(environment, "comment", usual.comment),
+        check_run=_flag(environment, "check-run", usual.check_run),
+        run_base=_flag(environment, "run-base", usual.run_base),
+        base_url=_text(environment, "base-url"),
+        baseline_branches=_lines(environment, "baseline-branches"),
+        baseline_workflow=_text(environment, "baseline-workflow"),
+        accept=_lines(environment, "accept"),
+    )
+
+
+def tokens_in(environment: Mapping[str, str]) -> list[str]:
+    return [token for name in _TOKEN_VARIABLES if (token := environment.get(name, "").strip())]
+
+
+def for_the_agent(environment: Mapping[str, str]) -> dict[str, str]:
+    """Without GitHub's tokens under any name. This prevents accidents; it is no sandbox."""
+    tokens = tokens_in(environment)
+    return {
+        name: value
+        for name, value in environment.items()
+        if not name.startswith(("INPUT_", "ACTIONS_"))
+        and name not in _WITHHELD
+        and not any(token in value for token in tokens)
+    }
+
+
+def _text(environment: Mapping[str, str], name: str) -> str:
+    return environment.get(f"INPUT_{name.upper()}", "").strip()
+
+
+def _lines(environment: Mapping[str, str], name: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, _text(environment, name).splitlines())))
+
+
+def _flag(environment: Mapping[str, str], name: str, usual: bool) -> bool:
+    text = _text(environment, name).lower()
+    if text not in ("", "true", "false"):
+        raise UsageError(f"the input `{name}` is `{text}`", hint="Use true or false.")
+    return text == "true" if text else usual

@@ -1,0 +1,31 @@
+"""Everything that the action tells the runner, masked on the way."""
+
+from dataclasses import replace
+
+from agentgate.github.workflow import Annotation, Workflow
+from agentgate.phrase import visible
+from agentgate.redact import Redactor
+
+
+class Log:
+    def __init__(self, workflow: Workflow, mask: Redactor) -> None:
+        self._workflow = workflow
+        self.mask = mask
+
+    def text(self, text: str) -> None:
+        self._workflow.log_untrusted(visible(self.mask(text)))
+
+    def fold(self, title: str, text: str) -> None:
+        self._workflow.log_untrusted(self.mask(text), group=title)
+
+    def warning(self, message: str) -> None:
+        self._workflow.warning(self.mask(message), title="agentgate")
+
+    def annotate(self, annotation: Annotation) -> None:
+        self._workflow.annotate(replace(annotation, message=self.mask(annotation.message)))
+
+    def output(self, name: str, value: str) -> None:
+        self._workflow.set_output(name, value)
+
+    def summary(self, markdown: str) -> None:
+        self._workflow.add_summary(markdown)

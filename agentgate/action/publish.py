@@ -1,0 +1,151 @@
+"""Telling GitHub the verdict. Each way is tried whatever became of the others."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentgate.action.inputs import Inputs, Job
+from agentgate.action.log import Log
+from agentgate.action.mode import Mode, Target
+from agentgate.errors import AgentgateError
+from agentgate.github.api import Api
+from agentgate.github.comment import comment_marker, upsert_comment
+from agentgate.github.errors import GitHubError
+from agentgate.github.status import Conclusion, State, post_check_run, post_status
+from agentgate.github.workflow import Annotation, Level
+from agentgate.model.verdict import Decision, Verdict
+from agentgate.phrase import visible
+from agentgate.report import terminal
+from agentgate.report.compose import culprits
+from agentgate.report.view import View
+from agentgate.store import runs
+
+_STATES: dict[Verdict, State] = {Verdict.PASS: "success", Verdict.FAIL: "failure", Verdict.REVIEW: "failure"}
+_MOST_ANNOTATIONS = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    view: View
+    markdown: str
+    annotations: Sequence[Annotation]
+    exit_code: int
+
+
+def annotations_of(decision: Decision) -> list[Annotation]:
+    """One on the line of each case that is behind the verdict."""
+    found: list[Annotation] = []
+    for reason in decision.reasons:
+        level: Level = "error" if reason.verdict is Verdict.FAIL and not decision.report_only else "warning"
+        shown = culprits(decision, reason)[:_MOST_ANNOTATIONS]
+        for culprit in shown:
+            record = culprit.case.record
+            title = visible(f"{record.id}: {reason.contract or reason.cause.replace('_', ' ')}")
+            message = visible(terminal.line(culprit.message))
+            found.append(Annotation(level, message, record.place.file, record.place.line, title))
+        if not shown:
+            lines = (
+                terminal.line(line) for line in (reason.headline, *reason.details, reason.advice) if line
+            )
+            found.append(Annotation(level, visible("\n".join(lines)), title=f"agentgate: {reason.verdict}"))
+    return found[:_MOST_ANNOTATIONS]
+
+
+def to_the_runner(report: Report, log: Log) -> None:
+    """The ways that need no token."""
+    log.text(terminal.render(report.view))
+    for annotation in report.annotations[:10]:
+        log.annotate(annotation)
+    log.output("verdict", report.view.verdict)
+    log.summary(report.markdown)
+
+
+@dataclass(frozen=True, slots=True)
+class Publisher:
+    job: Job
+    inputs: Inputs
+    target: Target
+    api: Api
+    log: Log
+
+    def begin(self) -> None:
+        """From here on an earlier attempt's green no longer counts, even if this one is killed."""
+        with suppress(GitHubError):
+            self._status("pending", "Running the agent")
+
+    def publish(self, report: Report) -> None:
+        view, target = report.view, self.target
+        state = "success" if report.exit_code == 0 else _STATES.get(view.verdict, "error")
+        title = f"{view.verdict}{' (report only)' if view.report_only else ''}: {view.headline.render(str)}"
+        # The status first: it is what the merge waits for, and a cancelled job has only seconds left.
+        with self._or_warn():
+            self._status(state, self.log.mask(title))
+        with self._or_warn():
+            self._comment(report.markdown)
+        with self._or_warn():
+            self._report_file(report.markdown)
+        if self.inputs.check_run and target.mode is not Mode.OTHER_BRANCH:
+            blocked: Conclusion = "action_required" if view.verdict is Verdict.REVIEW else "failure"
+            with self._or_warn():
+                post_check_run(
+                    self.api,
+                    target.commit,
+                    # Not the status's name: GitHub would require both, and only a status can be overwritten.
+                    name=f"{self.job.status_context} (report)",
+                    conclusion="success" if state == "success" else blocked,
+                    title=self.log.mask(title),
+                    summary=report.markdown,
+                    annotations=report.annotations,
+                    details_url=self.job.url,
+                )
+
+    def _status(self, state: State, description: str) -> None:
+        if self.target.mode is not Mode.OTHER_BRANCH:
+            context, url = self.job.status_context, self.job.url
+            post_status(
+                self.api,
+                self.target.commit,
+                state=state,
+                context=context,
+                description=description,
+                target_url=url,
+            )
+
+    def _comment(self, markdown: str) -> None:
+        number = self.target.pull_request
+        if number is None or not self.inputs.comment:
+            return
+        marker = comment_marker(self.job.name)
+        posted = upsert_comment(self.api, number, marker=marker, body=markdown, head_sha=self.target.commit)
+        if posted.url:
+            self.log.output("comment-url", posted.url)
+        elif posted.action == "stale":
+            self.log.text("The pull request has a newer commit, so its comment is left to that commit's run.")
+
+    def _report_file(self, markdown: str) -> None:
+        config = self.inputs.config
+        if not config.exists():
+            return
+        state = runs.State(config / "agentgate.yaml" if config.is_dir() else config)
+        state.prepare()
+        path = state.folder / "report.md"
+        runs.write_file(path, markdown.encode())
+        self.log.output("report-file", os.path.relpath(path, self.job.workspace))
+        _hand_over(state.folder, self.job.workspace)
+
+    @contextmanager
+    def _or_warn(self) -> Iterator[None]:
+        try:
+            yield
+        except AgentgateError as error:
+            self.log.warning(str(error))
+
+
+def _hand_over(folder: Path, workspace: Path) -> None:
+    """The container runs as root, and later steps do not."""
+    owner = workspace.stat()
+    with suppress(OSError):
+        for path in (folder, *([] if folder.is_symlink() else folder.iterdir())):
+            os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
