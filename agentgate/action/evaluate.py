@@ -1,16 +1,17 @@
 """The action's work before publishing: find the baseline, prepare the agent, run, and upload."""
 
 import base64
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from agentgate.action import base
+from agentgate.action.files import keep_file
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.log import Log
 from agentgate.action.mode import Mode, Target
 from agentgate.agents.base import Workplace
-from agentgate.errors import AgentgateError, UsageError
+from agentgate.errors import UsageError
 from agentgate.github import repository
 from agentgate.github.api import Api
 from agentgate.github.baseline import Baseline, BaselineQuery, NoBaseline, find_baseline
@@ -20,15 +21,19 @@ from agentgate.load.selection import select
 from agentgate.model.agents import web_address
 from agentgate.model.case import Project
 from agentgate.model.run import Run, Selection, Source
-from agentgate.model.verdict import Decision
+from agentgate.model.verdict import Cause, Decision
 from agentgate.phrase import Phrase, count, say
 from agentgate.pipeline import gating
 from agentgate.pipeline.git import files_outside_git, source_of
 from agentgate.pipeline.request import BaseOffer, Request
 from agentgate.pipeline.shell import interruptible, run_step, script
-from agentgate.store.runs import State, as_baseline, decode, encode
+from agentgate.store.runs import as_baseline, decode, encode
 
 _MEMBER = "run.json"
+_AFTER_A_DROP = say(
+    "Later changes are not blocked for this. Mend it, or take it as the new normal with the input {}.",
+    "accept",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +47,10 @@ class Evaluation:
     environment: Mapping[str, str]
 
     def run(self) -> Decision:
-        return self._measure() if self.target.mode is Mode.BASELINE else self._judge()
+        checkout = base.checkout_of(self.job, self.project.file, self.environment)
+        checked_out = source_of(checkout, self.environment).commit
+        base_commit = base.base_of(self.job, self.target, self.api, checked_out)
+        return self._measure() if self.target.mode is Mode.BASELINE else self._judge(checkout, base_commit)
 
     def _measure(self) -> Decision:
         select(self.project.cases, Selection(cases=self.inputs.accept))
@@ -57,21 +65,24 @@ class Evaluation:
         data = self._keep(baseline or decision.run)
         if baseline:
             self._upload("baseline", data)
-        return decision
+        drops = (Cause.REGRESSION, Cause.BROAD_DROP)
+        reasons = (replace(r, advice=_AFTER_A_DROP) if r.cause in drops else r for r in decision.reasons)
+        return replace(decision, reasons=tuple(reasons))
 
-    def _judge(self) -> Decision:
-        anchor, base_commit = self._anchor()
-        found = self._find(anchor)
+    def _judge(self, checkout: Path, base_commit: str) -> Decision:
+        found = self._find(base_commit or self.target.commit)
         baseline = self._opened(found)
+        first, may_only_report = False, True
         if isinstance(found, Baseline):
             base_commit = base_commit or found.commit
-        config = os.path.relpath(self.project.file, self.job.workspace)
-        first = bool(
-            not baseline and base_commit and not repository.file_exists(self.api, config, base_commit)
-        )
-        request = replace(self._request(), base=self._base_offer(base_commit), first_config=first)
+        elif base_commit:
+            first, may_only_report = self._gate_on(base_commit, found)
+        request = replace(self._request(), base=self._base_offer(checkout, base_commit), first_config=first)
         self._set_up()
         decision = gating.judge(request, baseline)
+        if decision.report_only and decision.baseline is None and not may_only_report:
+            words = "{} is ignored until the base branch has it too"
+            decision = gating.with_note(replace(decision, report_only=False), say(words, "gate.report_only"))
         try:
             self._upload("run", self._keep(decision.run))
         except GitHubError as error:
@@ -79,22 +90,17 @@ class Evaluation:
         note = self._about(found, first_config=first)
         return gating.with_note(decision, note) if note else decision
 
-    def _anchor(self) -> tuple[str, str]:
-        """The commit whose baseline (or nearest ancestor's) counts, and the base to run, if known."""
-        job, target = self.job, self.target
-        if target.mode is Mode.MERGE_QUEUE:
-            return (job.payload["merge_group"]["base_sha"],) * 2
-        checked_out = source_of(job.workspace, self.environment).commit
-        if target.mode is Mode.OTHER_BRANCH or checked_out == target.commit:
-            # The branch's own code is tested, not its merge, so newer work on the base is not in it.
-            return target.commit, ""
-        anchor = repository.anchor_of(self.api, job.sha)
-        if checked_out in (anchor, job.payload["pull_request"]["base"]["sha"]):
-            raise UsageError(
-                "the workspace holds the base branch, not this pull request",
-                hint="Remove `ref:` from the checkout step.",
-            )
-        return anchor, anchor
+    def _gate_on(self, commit: str, missing: NoBaseline) -> tuple[bool, bool]:
+        """With no baseline to say: whether this change adds the gate, and whether it may only report."""
+        path = base.path_in_repository(self.job, self.target, self.project.file, self.environment)
+        if not path:
+            return False, False
+        config = repository.read_file(self.api, path, commit)
+        if config is not None:
+            return False, base.is_report_only(config)
+        # A baseline was stored once, so the config has moved and is not new.
+        first = not (missing.expired or missing.other_workflow)
+        return first, first
 
     def _find(self, anchor: str) -> Baseline | NoBaseline:
         workflow = self.inputs.baseline_workflow
@@ -115,7 +121,10 @@ class Evaluation:
         try:
             return as_baseline(decode(found.data, _MEMBER), _MEMBER)
         except UsageError as error:
-            hint = f"Run the workflow on `{self.target.base_branch}` to store a new one."
+            hint = (
+                "Upgrade agentgate if a newer version stored it."
+                f" Otherwise run the workflow on `{self.target.base_branch}` to store a new one."
+            )
             raise BadArtifact(
                 f"The baseline of {found.commit[:7]} is unusable: {error.message}.", hint=hint
             ) from None
@@ -138,7 +147,7 @@ class Evaluation:
         what = "The stored baseline has expired" if found.expired else "No baseline is stored yet"
         return say(f"{what}; the next run on {{}} stores one", branch)
 
-    def _base_offer(self, commit: str) -> BaseOffer | None:
+    def _base_offer(self, checkout: Path, commit: str) -> BaseOffer | None:
         inputs, job = self.inputs, self.job
         if inputs.base_url:
             try:
@@ -148,7 +157,7 @@ class Evaluation:
         if not inputs.run_base or not commit:
             return None
         # Looked at before `setup`, whose files the base gets by running it too.
-        extra = files_outside_git(job.workspace, self.environment)
+        extra = files_outside_git(checkout, self.environment)
         login = base64.b64encode(f"x-access-token:{job.token}".encode()).decode()
         return BaseOffer(
             commit=commit,
@@ -174,12 +183,8 @@ class Evaluation:
             self.log.fold("setup", interruptible(run_step("`setup`", script(self.inputs.setup), where)))
 
     def _keep(self, run: Run) -> bytes:
-        data, state = encode(run), State(self.project.file)
-        problem: AgentgateError | None = state.keep_latest(data)
-        if problem:
-            self.log.warning(str(problem))
-        else:
-            self.log.output("run-file", os.path.relpath(state.latest, self.job.workspace))
+        data = encode(run)
+        keep_file(self.log, "run-file", self.project.file, f"latest{self.job.suffix}.json", data)
         return data
 
     def _upload(self, kind: str, data: bytes) -> None:

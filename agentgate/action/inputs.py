@@ -38,24 +38,26 @@ class Job:
     runtime: Runtime
 
     @property
-    def status_context(self) -> str:
-        return f"agentgate/{self.name or 'verdict'}"
+    def suffix(self) -> str:
+        return f"-{safe_name(self.name)}" if self.name else ""
 
     def artifact(self, kind: str) -> str:
-        return f"agentgate-{kind}" + (f"-{safe_name(self.name)}" if self.name else "")
+        return f"agentgate-{kind}{self.suffix}"
 
 
 @dataclass(frozen=True, slots=True)
 class Inputs:
-    config: Path = Path("agentgate.yaml")
-    setup: str = ""
-    comment: bool = True
-    check_run: bool = False
-    run_base: bool = True
-    base_url: str = ""
-    baseline_branches: tuple[str, ...] = ()
-    baseline_workflow: str = ""
-    accept: tuple[str, ...] = ()
+    config: Path
+    setup: str
+    comment: bool
+    check_run: bool
+    run_base: bool
+    base_url: str
+    baseline_branches: tuple[str, ...]
+    baseline_workflow: str
+    accept: tuple[str, ...]
+    mistake: UsageError | None
+    """Raised only once the others have said where to publish it, in place of an earlier green."""
 
 
 def read_job(environment: Mapping[str, str]) -> Job:
@@ -92,17 +94,25 @@ def read_job(environment: Mapping[str, str]) -> Job:
 
 
 def read_inputs(environment: Mapping[str, str]) -> Inputs:
-    usual = Inputs()
+    mistakes: list[UsageError] = []
+
+    def flag(name: str, *, usual: bool) -> bool:
+        text = _text(environment, name)
+        if text.lower() not in ("", "true", "false"):
+            mistakes.append(UsageError(f"the input `{name}` is `{text}`", hint="Use true or false."))
+        return {"true": True, "false": False}.get(text.lower(), usual)
+
     return Inputs(
-        config=Path(_text(environment, "config") or usual.config),
+        config=Path(_text(environment, "config") or "agentgate.yaml"),
         setup=_text(environment, "setup"),
-        comment=_flag(environment, "comment", usual.comment),
-        check_run=_flag(environment, "check-run", usual.check_run),
-        run_base=_flag(environment, "run-base", usual.run_base),
+        comment=flag("comment", usual=True),
+        check_run=flag("check-run", usual=False),
+        run_base=flag("run-base", usual=True),
         base_url=_text(environment, "base-url"),
         baseline_branches=_lines(environment, "baseline-branches"),
         baseline_workflow=_text(environment, "baseline-workflow"),
         accept=_lines(environment, "accept"),
+        mistake=next(iter(mistakes), None),
     )
 
 
@@ -128,10 +138,3 @@ def _text(environment: Mapping[str, str], name: str) -> str:
 
 def _lines(environment: Mapping[str, str], name: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, _text(environment, name).splitlines())))
-
-
-def _flag(environment: Mapping[str, str], name: str, usual: bool) -> bool:
-    text = _text(environment, name).lower()
-    if text not in ("", "true", "false"):
-        raise UsageError(f"the input `{name}` is `{text}`", hint="Use true or false.")
-    return text == "true" if text else usual

@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 
 from agentgate.action.evaluate import Evaluation
-from agentgate.action.inputs import Inputs, Job, for_the_agent, read_inputs, read_job, tokens_in
+from agentgate.action.inputs import Job, for_the_agent, read_inputs, read_job, tokens_in
 from agentgate.action.log import Log
 from agentgate.action.mode import Mode, target_of
 from agentgate.action.publish import Publisher, Report, annotations_of, to_the_runner
-from agentgate.errors import AgentgateError, UsageError
+from agentgate.errors import AgentgateError
 from agentgate.github.api import Api
 from agentgate.github.repository import default_branch
 from agentgate.github.workflow import Annotation, Workflow
@@ -52,20 +52,15 @@ def main() -> int:
 
 
 def _gate(job: Job, api: Api, log: Log, environment: Mapping[str, str]) -> int:
-    mistake: UsageError | None = None
-    try:
-        inputs = read_inputs(environment)
-    except UsageError as error:
-        # It must still replace an earlier green comment and status.
-        inputs, mistake = Inputs(), error
+    inputs = read_inputs(environment)
     target = target_of(job, inputs.baseline_branches, partial(default_branch, api))
     subject = "This PR" if target.mode is Mode.PULL_REQUEST else "This commit"
     setting = Setting(job.name, subject, job.url, _REVIEW_STEP)
     publisher = Publisher(job, inputs, target, api, log)
     try:
         publisher.begin()
-        if mistake:
-            raise mistake
+        if inputs.mistake:
+            raise inputs.mistake
         report = _evaluate(publisher, setting, for_the_agent(environment))
     except (Exception, KeyboardInterrupt) as error:
         report = _error_report(error, log, target.commit, setting)

@@ -37,7 +37,7 @@ def target_of(job: Job, baseline_branches: Sequence[str], ask_default_branch: Ca
             " and a write token to the pull request's code",
             hint=_USE_PULL_REQUEST,
         )
-    if job.event not in ("pull_request", "pull_request_review", "merge_group", *_BRANCH_EVENTS):
+    if job.event not in ("pull_request", "merge_group", *_BRANCH_EVENTS):
         raise UsageError(f"agentgate does not run on the event `{job.event}`", hint=_USE_PULL_REQUEST)
     default = (job.payload.get("repository") or {}).get("default_branch") or ask_default_branch()
     if job.event == "merge_group":

@@ -1,11 +1,10 @@
 """Telling GitHub the verdict. Each way is tried whatever became of the others."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
+from agentgate.action.files import keep_file
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.log import Log
 from agentgate.action.mode import Mode, Target
@@ -20,7 +19,6 @@ from agentgate.phrase import visible
 from agentgate.report import terminal
 from agentgate.report.compose import culprits
 from agentgate.report.view import View
-from agentgate.store import runs
 
 _STATES: dict[Verdict, State] = {Verdict.PASS: "success", Verdict.FAIL: "failure", Verdict.REVIEW: "failure"}
 _MOST_ANNOTATIONS = 50
@@ -93,7 +91,7 @@ class Publisher:
                     self.api,
                     target.commit,
                     # Not the status's name: GitHub would require both, and only a status can be overwritten.
-                    name=f"{self.job.status_context} (report)",
+                    name=f"{self._context} (report)",
                     conclusion="success" if state == "success" else blocked,
                     title=self.log.mask(title),
                     summary=report.markdown,
@@ -101,9 +99,15 @@ class Publisher:
                     details_url=self.job.url,
                 )
 
+    @property
+    def _context(self) -> str:
+        # A branch that stores baselines can be a pull request's head too, whose verdict must stand.
+        baseline = " (baseline)" if self.target.mode is Mode.BASELINE else ""
+        return f"agentgate/{self.job.name or 'verdict'}{baseline}"
+
     def _status(self, state: State, description: str) -> None:
         if self.target.mode is not Mode.OTHER_BRANCH:
-            context, url = self.job.status_context, self.job.url
+            context, url = self._context, self.job.url
             post_status(
                 self.api,
                 self.target.commit,
@@ -126,14 +130,9 @@ class Publisher:
 
     def _report_file(self, markdown: str) -> None:
         config = self.inputs.config
-        if not config.exists():
-            return
-        state = runs.State(config / "agentgate.yaml" if config.is_dir() else config)
-        state.prepare()
-        path = state.folder / "report.md"
-        runs.write_file(path, markdown.encode())
-        self.log.output("report-file", os.path.relpath(path, self.job.workspace))
-        _hand_over(state.folder, self.job.workspace)
+        if config.exists():
+            file = config / "agentgate.yaml" if config.is_dir() else config
+            keep_file(self.log, "report-file", file, f"report{self.job.suffix}.md", markdown.encode())
 
     @contextmanager
     def _or_warn(self) -> Iterator[None]:
@@ -141,11 +140,3 @@ class Publisher:
             yield
         except AgentgateError as error:
             self.log.warning(str(error))
-
-
-def _hand_over(folder: Path, workspace: Path) -> None:
-    """The container runs as root, and later steps do not."""
-    owner = workspace.stat()
-    with suppress(OSError):
-        for path in (folder, *([] if folder.is_symlink() else folder.iterdir())):
-            os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)

@@ -1,5 +1,6 @@
 """Facts about the repository's commits, branches and pull requests."""
 
+import base64
 from urllib.parse import quote
 
 from agentgate.github import wire
@@ -15,18 +16,32 @@ def anchor_of(api: Api, merge_sha: str) -> str:
     return parents[0].sha
 
 
-def file_exists(api: Api, path: str, commit: str) -> bool:
-    """Whether `path`, relative to the repository's root, exists at `commit`."""
+def parents_of(api: Api, sha: str) -> list[str] | None:
+    """None for a commit that GitHub does not know."""
+    try:
+        return [parent.sha for parent in _commit(api, sha).parents]
+    except Refused as error:
+        if error.status != 404:
+            raise
+        return None
+
+
+def merge_base(api: Api, base: str, head: str) -> str:
+    purpose = Purpose(f"find where {head[:7]} branched off", "contents: read")
+    return api.get(f"/compare/{base}...{head}", wire.MergeBase, purpose).merge_base_commit.sha
+
+
+def read_file(api: Api, path: str, commit: str) -> bytes | None:
+    """None if `commit` has no such file. GitHub gives no content for a file of over 1 MB."""
     purpose = Purpose(f"look for {path} at {commit[:7]}", "contents: read")
     try:
-        api.get(f"/contents/{quote(path)}", object, purpose, ref=commit)
+        return base64.b64decode(api.get(f"/contents/{quote(path)}", wire.File, purpose, ref=commit).content)
     except Refused as error:
         if error.status != 404:
             raise
         # An unknown commit and a hidden repository answer 404 too, and must not read as "no such file".
         _commit(api, commit)
-        return False
-    return True
+        return None
 
 
 def pull_head(api: Api, number: int) -> str:

@@ -31,14 +31,6 @@ class Runtime:
     server_url: str
 
 
-@dataclass(frozen=True, slots=True)
-class Uploaded:
-    id: int
-    name: str
-    size: int
-    digest: str
-
-
 def upload_artifact(
     runtime: Runtime,
     name: str,
@@ -46,8 +38,8 @@ def upload_artifact(
     *,
     replace: bool = False,
     sleep: Sleep = time.sleep,
-) -> Uploaded:
-    """Store `members` in the current workflow run, for as long as the repository keeps artifacts.
+) -> int:
+    """Store `members` in the current workflow run, and return the artifact's id.
 
     `replace` deletes an artifact of the same name in this run first. That suits a re-run, but on a
     first attempt it would hide two matrix legs that overwrite each other.
@@ -65,7 +57,7 @@ def upload_artifact(
     with sync_client() as client:
         upload = _Upload(client, runtime, name, sleep)
         upload.store(upload.create(replace), archive)
-        return Uploaded(upload.finalize(len(archive), digest), name, len(archive), digest)
+        return upload.finalize(len(archive), digest)
 
 
 class _Upload:

@@ -23,6 +23,14 @@ class Comparison(Reply):
     commits: list[Commit]
 
 
+class MergeBase(Reply):
+    merge_base_commit: Commit
+
+
+class File(Reply):
+    content: str
+
+
 class Repository(Reply):
     default_branch: str
 

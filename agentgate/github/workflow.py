@@ -10,7 +10,7 @@ from typing import Literal, TextIO
 from agentgate.github.errors import GitHubError
 from agentgate.github.text import clip
 
-Level = Literal["error", "warning", "notice"]
+Level = Literal["error", "warning"]
 
 MAX_SUMMARY_BYTES = 1024 * 1024
 MAX_ANNOTATIONS_PER_LEVEL = 10
@@ -59,18 +59,8 @@ class Workflow:
         head = f"{annotation.level} {listed}".rstrip()
         self._write(f"::{head}::{_escape(clip(annotation.message, _MAX_MESSAGE_BYTES))}")
 
-    def error(self, message: str, *, title: str | None = None) -> None:
-        self.annotate(Annotation("error", message, title=title))
-
     def warning(self, message: str, *, title: str | None = None) -> None:
         self.annotate(Annotation("warning", message, title=title))
-
-    def notice(self, message: str, *, title: str | None = None) -> None:
-        self.annotate(Annotation("notice", message, title=title))
-
-    def add_mask(self, secret: str) -> None:
-        if secret.strip():
-            self._write(f"::add-mask::{_escape(secret)}")
 
     def log(self, text: str) -> None:
         """Print a line or two that may quote untrusted text."""

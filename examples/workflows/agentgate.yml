@@ -5,6 +5,11 @@ on:
   merge_group:
   push:
     branches: [main]
+  # Run by hand on main to replace an expired baseline, or to accept a drop.
+  workflow_dispatch:
+    inputs:
+      accept:
+        description: A case id or glob whose drop is the new normal
 permissions: {}
 jobs:
   agentgate:
@@ -21,5 +26,6 @@ jobs:
       - uses: OWNER/agentgate@v1
         with:
           setup: pip install -r requirements.txt
+          accept: ${{ inputs.accept }}
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}

@@ -4,7 +4,7 @@ import pytest
 
 from agentgate.github.api import Api
 from agentgate.github.errors import GitHubError, RateLimited, Refused, Unavailable
-from agentgate.github.repository import anchor_of, default_branch, file_exists, pull_head
+from agentgate.github.repository import anchor_of, default_branch, pull_head, read_file
 from agentgate.net.client import sync_client
 
 
@@ -19,10 +19,10 @@ def test_the_anchor_is_the_first_parent_even_when_the_base_sha_lags(hub, api, pu
 
 
 def test_a_file_is_absent_only_from_a_commit_that_exists(api, pull):
-    assert file_exists(api, "evals/my gate.yaml", pull.base_sha)
-    assert not file_exists(api, "evals/my gate.yaml#other", pull.base_sha)
+    assert read_file(api, "evals/my gate.yaml", pull.base_sha) == b""
+    assert read_file(api, "evals/my gate.yaml#other", pull.base_sha) is None
     with pytest.raises(Refused):
-        file_exists(api, "evals/my gate.yaml", "f" * 40)
+        read_file(api, "evals/my gate.yaml", "f" * 40)
 
 
 @pytest.mark.parametrize("status", [403, 429])

@@ -5,7 +5,7 @@ import pytest
 from agentgate.github.baseline import Baseline, NoBaseline, workflow_path
 from agentgate.github.comment import comment_marker, upsert_comment
 from agentgate.github.errors import BadArtifact, GitHubError, PermissionDenied, SearchExhausted
-from agentgate.github.repository import anchor_of, file_exists
+from agentgate.github.repository import anchor_of, read_file
 from agentgate.github.status import post_status
 from agentgate.github.upload import upload_artifact
 from tests.fakes.github.state import BOT, WORKFLOW
@@ -193,7 +193,7 @@ def test_requests_of_a_pull_request_in_a_busy_repository(hub, api, behind, api_r
     hub.add_comment(1, comment_marker(), BOT)
 
     anchor = anchor_of(api, pull.merge_sha)
-    assert file_exists(api, "agentgate.yaml", anchor)
+    assert read_file(api, "agentgate.yaml", anchor) is not None
     assert find(api, anchor).commits_behind == behind
     upload_artifact(runtime(hub.start("pull_request", pull)), "run", {"run.json": b"{}"})
     upsert_comment(api, 1, marker=comment_marker(), body="green", head_sha=pull.head_sha)

@@ -10,7 +10,7 @@ import pytest
 from openapi_schema_validator import OAS30Validator
 
 from agentgate.github.comment import comment_marker, upsert_comment
-from agentgate.github.repository import anchor_of, default_branch, file_exists
+from agentgate.github.repository import anchor_of, default_branch, merge_base, read_file
 from agentgate.github.status import post_check_run, post_status
 from agentgate.github.upload import upload_artifact
 from agentgate.github.workflow import Annotation
@@ -48,7 +48,8 @@ def use_every_route(hub, api, pull):
         store(hub, pull.head_sha, fork=True, event="pull_request")
     find(api, anchor_of(api, pull.merge_sha))
     default_branch(api)
-    file_exists(api, "evals/my gate.yaml", pull.base_sha)
+    read_file(api, "evals/my gate.yaml", pull.base_sha)
+    merge_base(api, pull.base_sha, pull.head_sha)
     hub.add_comment(1, "From a deleted account", None)
     for body in ["red", "green"]:
         upsert_comment(api, 1, marker=comment_marker(), body=body, head_sha=pull.head_sha)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from agentgate.github.errors import ArtifactExists, GitHubError, QuotaExceeded, UploadUnsupported
 from agentgate.github.text import safe_name
 from agentgate.github.upload import BLOCK_BYTES, upload_artifact
+from tests.fakes.github.state import digest_of
 from tests.github.story import NAME, find, runtime
 
 MEMBERS = {"run.json": b"{}", "more/comment.md": "é".encode()}
@@ -28,13 +29,13 @@ def test_what_a_push_uploads_is_the_baseline(hub, api, job, camel_case):
     hub.state.camel_case = camel_case
     uploaded = upload(job)
     assert hub.artifacts(job.run) == {NAME: MEMBERS}
-    assert hub.state.artifacts[uploaded.id].digest == uploaded.digest
+    assert hub.state.artifacts[uploaded].digest == digest_of(hub.state.artifacts[uploaded].archive)
     assert find(api, job.run.head_sha, workflow_path=job.env["GITHUB_WORKFLOW_REF"]).data == b"{}"
 
 
 def test_a_large_artifact_goes_in_blocks(hub, job):
     members = {"run.json": random.Random(0).randbytes(BLOCK_BYTES + 1)}
-    assert len(hub.state.artifacts[upload(job, members).id].blocks) == 2
+    assert len(hub.state.artifacts[upload(job, members)].blocks) == 2
     assert hub.artifacts(job.run) == {NAME: members}
 
 
@@ -43,7 +44,7 @@ def test_a_large_artifact_goes_in_blocks(hub, job):
 def test_a_passing_failure_leaves_one_artifact(hub, job, step, status, after):
     hub.fail(step, status, after=after)
     uploaded = upload(job)
-    assert list(hub.state.artifacts) == [uploaded.id]
+    assert list(hub.state.artifacts) == [uploaded]
     assert hub.artifacts(job.run) == {NAME: MEMBERS}
 
 
@@ -56,7 +57,7 @@ def test_a_matrix_leg_replaces_anothers_artifact_only_when_told_to(hub, job, fai
         upload(other, {"run.json": b"other"})
     assert hub.artifacts(job.run) == {NAME: MEMBERS}
     uploaded = upload(other, {"run.json": b"other"}, replace=True)
-    assert list(hub.state.artifacts) == [uploaded.id]
+    assert list(hub.state.artifacts) == [uploaded]
 
 
 def test_a_re_run_supersedes_the_first_attempt(hub, api, job):

@@ -29,20 +29,19 @@ def test_untrusted_text_is_never_a_command(text):
 
 
 @given(HOSTILE)
-def test_annotations_and_masks_arrive_as_written(text):
+def test_annotations_arrive_as_written(text):
     annotation = Annotation("error", text, file=text + "y", line=3, title=text + "y")
     expected = Command("error", {"file": text + "y", "line": "3", "title": text + "y"}, text)
     assert commands(lambda workflow: workflow.annotate(annotation)) == [expected]
-    assert commands(lambda workflow: workflow.add_mask(text + "y")) == [Command("add-mask", {}, text + "y")]
 
 
 def test_annotations_past_the_tenth_of_a_level_are_plain_text():
     stream = io.StringIO()
     workflow = Workflow(stream)
     for number in range(12):
-        workflow.error(f"case {number}\n::notice::forged")
-    workflow.notice("other level")
-    assert [command.name for command in parse_commands(stream.getvalue())] == ["error"] * 10 + ["notice"]
+        workflow.annotate(Annotation("error", f"case {number}\n::notice::forged"))
+    workflow.warning("other level")
+    assert [command.name for command in parse_commands(stream.getvalue())] == ["error"] * 10 + ["warning"]
     assert "error: case 11" in stream.getvalue()
 
 

@@ -12,7 +12,7 @@ from typing import Self
 
 import yaml
 
-from tests.fakes.github import events, rest, results, runner
+from tests.fakes.github import events, remote, rest, results, runner
 from tests.fakes.github.runner import Job
 from tests.fakes.github.server import Fault, Reply, Server, Traffic
 from tests.fakes.github.state import (
@@ -75,7 +75,16 @@ class FakeGitHub:
             sha, *parents = line.split()
             if sha not in self.state.commits:
                 self.commit(*parents, sha=sha, files=git("ls-tree", "-rz", "--name-only", sha).split("\0"))
+                self.state.commits[sha].repository = repository
         return git("rev-parse", "HEAD").strip()
+
+    def serve_git(self, repository: Path) -> str:
+        """Become the host of a real repository, which only a token may fetch, and return its address."""
+        server = Server("git", self._traffic, partial(remote.handle, self.state, repository))
+        self._servers.append(server)
+        # git resolves any such name to loopback, and any other host would count as Enterprise Server.
+        self.state.server_url = f"http://github.localhost:{server.server_port}"
+        return f"{self.state.server_url}/{self.state.repository}"
 
     def pull(
         self, merge_sha: str, *, number: int = 1, branch: str = "feature", base: str = "", fork: bool = False

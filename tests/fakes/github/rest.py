@@ -1,7 +1,9 @@
 """The fake's REST API: routes, permissions, pages and limits."""
 
+import base64
 import hashlib
 import re
+import subprocess
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode
@@ -92,8 +94,11 @@ def _compare(state: State, request: Request, base: str, head: str) -> Reply:
 
 @_route("GET /contents/(.+)", "contents")
 def _contents(state: State, request: Request, path: str) -> Reply:
-    _found(path in _found(state.commits.get(request.query["ref"])).files)
-    return Reply(200, shapes.file(state, path))
+    commit = _found(state.commits.get(request.query["ref"]))
+    _found(path in commit.files)
+    show = ["git", "show", f"{commit.sha}:{path}"]
+    data = subprocess.check_output(show, cwd=commit.repository) if commit.repository else b""
+    return Reply(200, shapes.file(state, path) | {"content": base64.encodebytes(data).decode()})
 
 
 @_route(r"GET /pulls/(\d+)", "pull-requests")

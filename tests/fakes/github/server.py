@@ -24,7 +24,7 @@ class Refusal(Exception):
 
 @dataclass
 class Request:
-    """`service` is `api`, `results` or `blob`. Header names are lower-case."""
+    """`service` is `api`, `results`, `blob` or `git`. Header names are lower-case."""
 
     service: str
     method: str

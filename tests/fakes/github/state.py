@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 BOT = "github-actions[bot]"
@@ -23,6 +24,8 @@ class Commit:
     parents: list[str]
     files: set[str]
     order: int
+    repository: Path | None = None
+    """The real repository that holds the files' contents, if any."""
 
 
 @dataclass
