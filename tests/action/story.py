@@ -1,0 +1,176 @@
+"""A repository on the fake GitHub, and jobs that run the action's real entrypoint on it.
+
+Commits and test merges are real. Each job gets a fresh checkout of depth 1, as on a runner.
+"""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.fakes.github.hub import FakeGitHub
+from tests.fakes.github.runner import Job, parse_commands
+from tests.fakes.github.state import BOT, Pull, Status
+from tests.oracles import ROOT
+from tests.project import Project, clean_environment, echo_cases, finish
+
+BASELINE = "agentgate-baseline"
+VERDICT = "agentgate/verdict"
+
+
+def agent(body="pass"):
+    """An agent.py that runs the one line `body`, and then repeats its input."""
+    return f"import os, sys, time\n\ndef answer(text):\n    {body}\n    return text\n"
+
+
+def config(cases="cases.jsonl", **top):
+    settings = {"version": 1, "agent": {"type": "python", "function": "agent:answer"}, "concurrency": 1}
+    return json.dumps(settings | {"suites": [{"name": "main", "cases": cases}]} | top, indent=1)
+
+
+def rows(cases):
+    return "".join(json.dumps(case) + "\n" for case in cases)
+
+
+ECHO = {"agentgate.yaml": config(), "agent.py": agent(), "cases.jsonl": rows(echo_cases(4))}
+BREAK = {"agent.py": agent("if text == 'c2': return 'wrong'")}
+HARMLESS = {"README.md": "Words.\n"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """A finished run of the action."""
+
+    hub: FakeGitHub
+    job: Job
+    code: int
+    log: str
+
+    @property
+    def workspace(self):
+        return Path(self.job.env["GITHUB_WORKSPACE"])
+
+    @property
+    def outputs(self):
+        return self.job.outputs()
+
+    @property
+    def result(self):
+        return self.code, self.outputs.get("verdict")
+
+    @property
+    def summary(self):
+        return self.job.summary()
+
+    @property
+    def artifacts(self):
+        return self.hub.artifacts(self.job.run)
+
+    @property
+    def statuses(self):
+        return {context: status.state for context, status in self.hub.statuses(self.job.run.head_sha).items()}
+
+    def commands(self, name):
+        return [command for command in parse_commands(self.log) if command.name == name]
+
+    @property
+    def warnings(self):
+        return "\n".join(command.message for command in self.commands("warning"))
+
+
+class Story:
+    def __init__(self, folder):
+        self.folder = folder
+        self.hub = FakeGitHub(folder)
+        self.origin = Project(folder / "origin")
+        self.origin.git("init", "-q", "-b", "main")
+        self._branches = {"main"}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.hub.__exit__()
+
+    def commit(self, files=(), branch="main"):
+        """Commit `files` (None deletes one). A new branch starts from main."""
+        if branch != "main":
+            self.origin.git("switch", "-q", *([] if branch in self._branches else ["-c"]), branch)
+            self._branches.add(branch)
+        for name, text in dict(files).items():
+            if text is None:
+                (self.origin / name).unlink()
+            else:
+                self.origin.write(name, text.encode())
+        sha = self.origin.commit(f"Change {len(self.hub.state.commits)}")
+        self._back_to_main()
+        return sha
+
+    def merge(self, head):
+        """A merge of `head` into main that is on no branch, like a test merge or a queue's commit."""
+        self.origin.git("switch", "-q", "--detach")
+        self.origin.git("merge", "-q", "--no-ff", "-m", f"Merge {len(self.hub.state.commits)}", head)
+        sha = self.origin.git("rev-parse", "HEAD")
+        self.origin.git("update-ref", f"refs/merges/{sha}", sha)
+        self._back_to_main()
+        return sha
+
+    def pull(self, files, number=1, *, fork=False):
+        """Open a pull request with `files`, or push them to the open one."""
+        branch = f"change-{number}"
+        return self.hub.pull(self.merge(self.commit(files, branch)), number=number, branch=branch, fork=fork)
+
+    def store(self, sha, data, *, expired=False, **run):
+        """A baseline artifact, as if an earlier run had uploaded it."""
+        return self.hub.add_artifact(
+            self.hub.add_run(sha, **run), BASELINE, {"run.json": data}, expired=expired
+        )
+
+    def job(self, target, event="", *, checkout="", path="", env=(), **options):
+        """Start a job and check out its commit, or `checkout`, into `path` of a new workspace."""
+        workspace = self.folder / f"workspace-{next(self.hub.state.ids)}"
+        event = event or ("pull_request" if isinstance(target, Pull) else "push")
+        job = self.hub.start(event, target, workspace=workspace, **options)
+        job.env.update(env)
+        clone = Project(workspace / path)
+        clone.git("init", "-q", "--template=")
+        clone.git("remote", "add", "origin", self.origin.folder.as_uri())
+        clone.git("fetch", "-q", "--depth=1", "origin", checkout or job.env["GITHUB_SHA"])
+        clone.git("checkout", "-q", "--detach", "FETCH_HEAD")
+        return job
+
+    def start(self, job):
+        return subprocess.Popen(
+            [sys.executable, "-I", str(ROOT / "entrypoint.py")],
+            cwd=job.env["GITHUB_WORKSPACE"],
+            env=clean_environment(**job.env),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+        )
+
+    def finish(self, job, process):
+        result = finish(process)
+        return Step(self.hub, job, result.code, result.text)
+
+    def execute(self, job):
+        return self.finish(job, self.start(job))
+
+    def run(self, target, event="", **options):
+        """The action on a pull request, or on the push of a commit. Options are `job`'s and the hub's."""
+        return self.execute(self.job(target, event, **options))
+
+    def comment(self, number=1):
+        [comment] = self.hub.comments(number)
+        return comment.body
+
+    def was_green(self, pull):
+        """What an earlier, passing run of this pull request left behind."""
+        self.hub.add_comment(pull.number, "<!-- agentgate -->\n### ✅ agentgate: no regression found", BOT)
+        self.hub.state.statuses.append(Status(1, pull.head_sha, "success", VERDICT, "pass", None))
+
+    def _back_to_main(self):
+        self.hub.import_git(self.origin.folder)
+        self.origin.git("switch", "-q", "main")

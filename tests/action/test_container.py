@@ -1,0 +1,73 @@
+"""What the agent gets from the job, and what never leaves it."""
+
+import base64
+import json
+import socket
+
+from tests.action.story import ECHO, VERDICT, agent, config, rows
+from tests.fakes.agent import Raw
+from tests.fakes.github.state import PERMISSIONS
+from tests.project import echo_cases
+
+
+def test_tokens_are_withheld_from_the_agent_and_setup_on_both_sides(story, echo_baseline, tmp_path):
+    seen = tmp_path / "seen"
+    note = f"print(dict(os.environ), file=open('{seen}', 'a'))"
+    story.store(story.commit(ECHO | {"agent.py": agent(note)}), echo_baseline)
+    pull = story.pull({"agent.py": agent(f"{note}; text = text.replace('2', '')")})
+    job = story.job(pull, env={"OPENAI_API_KEY": "for-the-agent", "GH_TOKEN": "someone-elses"})
+    job.env["CLONE_URL"] = f"https://x:{job.token}@example.invalid"
+    job.env["INPUT_SETUP"] = f"env >> {seen}"
+    assert story.execute(job).result == (1, "fail")
+    text = seen.read_text()
+    assert text.count("OPENAI_API_KEY=for-the-agent") == 2 and "'OPENAI_API_KEY': 'for-the-agent'" in text
+    login = base64.b64encode(f"x-access-token:{job.token}".encode()).decode()
+    for withheld in (job.token, login, job.env["ACTIONS_RUNTIME_TOKEN"], "someone-elses", "GITHUB_OUTPUT"):
+        assert withheld not in text
+
+
+def test_a_refused_connection_to_localhost_explains_the_network(gated):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        http = {"type": "http", "url": f"http://127.0.0.1:{unheard.getsockname()[1]}/chat"}
+        step = gated.run(gated.pull({"agentgate.yaml": config(agent=http)}))
+    assert (step.result, step.statuses) == ((3, "error"), {VERDICT: "error"})
+    for words in ("container", "agent.start", "172.17.0.1"):
+        assert words in gated.comment() and words in step.log
+
+
+def test_field_report_41_a_canary_key_is_found_nowhere(story, serve):
+    canary = "canary-7f3a9c51e2d84b06"
+
+    def leaky(request):
+        if request.input == "c0":
+            return Raw(400, {"error": f"bad key {request.headers['x-login']} for {request.path}"})
+        call = {"name": "fetch", "args": {"url": f"/v1?key={canary}"}, "result": canary}
+        reply = json.dumps({"output": f"{request.input} {canary}", "tool_calls": [call]}).encode()
+        cut = reply.index(canary.encode()) + 9
+        return Raw(200, iter([reply[:cut], reply[cut:]]))
+
+    server = serve(leaky)
+    http = {"type": "http", "url": server.url + "?key=${CANARY}", "headers": {"X-Login": "${CANARY}"}}
+    cases = [
+        {"id": case["id"], "input": case["input"], "checks": [{"contains": "c"}]} for case in echo_cases(3)
+    ]
+    options = {
+        "env": {"CANARY": canary},
+        "inputs": {"setup": "echo using $CANARY", "check-run": "true"},
+        "permissions": PERMISSIONS | {"checks": "write"},
+    }
+    push = story.run(
+        story.commit({"agentgate.yaml": config(agent=http), "cases.jsonl": rows(cases)}), **options
+    )
+    pull = story.pull({"cases.jsonl": rows([*cases, {"id": "new", "input": "n", "expected": "n"}])})
+    red = story.run(pull, **options)
+    assert (push.result, red.result) == ((0, "pass"), (1, "fail")), push.log + red.log
+    assert server.requests[0].headers["x-login"] == canary and "[masked]" in story.comment()
+
+    places = [request.body for request in story.hub.requests]
+    places += [path.read_bytes() for path in story.folder.rglob("*") if path.is_file()]
+    for step in (push, red):
+        [members] = step.artifacts.values()
+        places += [step.log.encode(), members["run.json"]]
+    assert not [place for place in places if canary.encode() in place]

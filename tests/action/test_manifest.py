@@ -1,0 +1,35 @@
+"""action.yml, the code and the manual name the same inputs and outputs."""
+
+import re
+
+import yaml
+
+from agentgate.action.inputs import read_inputs
+from tests.oracles import ROOT
+
+ACTION = yaml.safe_load((ROOT / "action.yml").read_bytes())
+CODE = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "agentgate/action").glob("*.py"))
+
+
+def table(heading):
+    """The first two cells of each row under a heading of the manual."""
+    section = (
+        (ROOT / "docs/action.md").read_text(encoding="utf-8").split(f"\n## {heading}\n")[1].split("\n#")[0]
+    )
+    return {name: cell.strip(" `") for name, cell in re.findall(r"(?m)^\| `(.+?)` \|(.*?)\|", section)}
+
+
+def test_inputs():
+    defaults = {name: spec["default"] for name, spec in ACTION["inputs"].items()}
+    assert set(re.findall(r'(?:_text\(environment, |_lines\(environment, |flag\()"([\w-]+)"', CODE)) == set(
+        defaults
+    )
+    assert table("Inputs") == defaults
+    assert read_inputs({f"INPUT_{name.upper()}": value for name, value in defaults.items()}) == read_inputs(
+        {}
+    )
+
+
+def test_outputs():
+    written = re.findall(r'(?:log\.output\(|keep_file\(\s*self\.log, )"([\w-]+)"', CODE)
+    assert set(written) == set(ACTION["outputs"]) == set(table("Outputs"))
