@@ -44,6 +44,7 @@ class _Accounts(NamedTuple):
     worse: tuple[float, ...]
 
 
+# One case is cleared unless the PR took most of its passes; a panel, unless the PR took 15% or more.
 _CASE = _Accounts(drift=(0.7, 0.55, 0.4, 0.25, 0.12, DEAD), base=(1.0, 0.7, 0.4), worse=(0.3, DEAD))
 _PANEL_DRIFT = (0.92, 0.86, 0.8, 0.74, 0.68, 0.6, 0.52, 0.44, 0.36, 0.28, 0.2, 0.12)
 _PANEL = _Accounts(drift=(*_PANEL_DRIFT, 0.05, DEAD), base=(1.0, *_PANEL_DRIFT), worse=(0.85, 0.6, 0.1))
@@ -95,16 +96,20 @@ def attribute(
 ) -> Attribution:
     """Say whose fault a confirmed regression is, or ask for the pairs that would tell."""
     suspects = list(finding.regressed)
+    # In a mass failure most suspects are never followed up, and the PR's own could be among them.
+    suspects += [i for i in finding.doubtful if test.standing(test.baseline[i], seen[i]).wanted]
+    if len(suspects) > MOST_SUSPECTS:
+        return Attribution(True, finding.regressed)
     if finding.broad:
         cause, wanted = _weigh_panel(test, _panel(test, seen, finding), sides)
         if cause is not _Cause.DRIFT:
             return Attribution(True, finding.regressed, wanted=wanted)
-        # In a mass failure most suspects go unconfirmed, and the PR's own could be among them.
-        suspects += [i for i in finding.doubtful if test.standing(test.baseline[i], seen[i]).wanted]
-        suspects = suspects if len(suspects) <= MOST_SUSPECTS else []
-        if not suspects and (finding.regressed or len(finding.doubtful) > MOST_SUSPECTS):
-            return Attribution(True, finding.regressed)
+    return _weigh_suspects(test, suspects, finding, sides)
 
+
+def _weigh_suspects(
+    test: RegressionTest, suspects: list[int], finding: Finding, sides: Mapping[int, Sides]
+) -> Attribution:
     keys = {i: (test.baseline[i], sides.get(i, _UNTRIED)) for i in suspects}
     fits = {key: _fit(test, {key: 1}, _CASE) for key in set(keys.values())}
     causes = {i: fits[key].cause(drift_known=finding.broad) for i, key in keys.items()}
@@ -112,7 +117,7 @@ def attribute(
     unknown = {i for i in suspects if causes[i] is _Cause.UNKNOWN and pairs[i] < MOST_PAIRS}
     drifted = {i for i in suspects if causes[i] is _Cause.DRIFT}
     asked = [i for i in suspects[:FIRST_SUSPECTS] if i in unknown]
-    if not asked and len(drifted) + len(unknown) == len(suspects) <= MOST_SUSPECTS:
+    if not asked and len(drifted) + len(unknown) == len(suspects):
         asked = sorted(unknown)
     named = set(finding.regressed)
     return Attribution(

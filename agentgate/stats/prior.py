@@ -7,7 +7,7 @@ and each case's own counts then narrow it.
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from operator import mul
 
@@ -17,7 +17,7 @@ from agentgate.stats.tally import Tally
 # outcome is ever impossible.
 RATES = (0.002, 0.02, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.78, 0.85, 0.9, 0.95, 0.98, 0.995, 0.9999)
 # Imagined cases spread over all rates. They keep a suite from ruling out a kind of case it has not shown.
-IMAGINED_CASES = 4.0
+IMAGINED_CASES = 5.0
 # The fit moves very little after this many steps.
 FIT_STEPS = 30
 # Stands in for a probability that underflows, so that its logarithm exists.
@@ -50,6 +50,10 @@ class Belief:
         self.weights = [weight / total for weight in weights]
         self.mean: float = sum(map(mul, self.weights, RATES))
 
+    @cached_property
+    def variance(self) -> float:
+        return sum([weight * (p - self.mean) ** 2 for weight, p in zip(self.weights, RATES, strict=True)])
+
     def after(self, tally: Tally, kept: float = 1.0) -> "Belief":
         """The belief once `tally` has been seen from an agent that keeps the share `kept` of its passes."""
         shape = _likelihood(tally, kept)[1]
@@ -75,6 +79,36 @@ def fit_prior(cases: Mapping[Tally, int]) -> Belief:
             for weight, column, vague in zip(weights, columns, VAGUE, strict=True)
         ]
     return Belief(weights)
+
+
+class OneRate:
+    """The simplest rival to a fitted prior: every case has the same rate, and the rest was luck.
+
+    A few dozen cases cannot rule it out. If it holds, those that scored best in the baseline fall back to
+    the common rate on every pull request, which looks like a drop.
+    """
+
+    def __init__(self, cases: Mapping[Tally, int], fitted: Belief) -> None:
+        self._passes = sum(tally.passes * count for tally, count in cases.items())
+        self._failures = sum(tally.failures * count for tally, count in cases.items())
+        self._baseline = _log_beta(self._passes, self._failures)
+        rival = sum([count * fitted.log_chance(tally) for tally, count in sorted(cases.items())])
+        self.log_odds = min(self._baseline - rival, 0.0)
+        self.rate = (self._passes + 1) / (self._passes + self._failures + 2)
+        self.error = math.sqrt(self.rate * (1 - self.rate) / (self._passes + self._failures + 3))
+
+    def log_unchanged(self, passes: float, failures: float) -> float:
+        """The log probability of the pooled trials, times the odds that the baseline gives this account."""
+        return self.log_odds + _log_beta(self._passes + passes, self._failures + failures) - self._baseline
+
+    def log_dropped(self, passes: float, failures: float, kept: float) -> float:
+        """The same, if only the share `kept` of the passes is left."""
+        return self.log_odds + passes * math.log(kept * self.rate) + failures * math.log1p(-kept * self.rate)
+
+
+def _log_beta(passes: float, failures: float) -> float:
+    """The log probability of a sequence with these counts, when every rate is equally likely."""
+    return math.lgamma(passes + 1) + math.lgamma(failures + 1) - math.lgamma(passes + failures + 2)
 
 
 def log_sum(logs: Sequence[float]) -> float:

@@ -10,15 +10,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agentgate.stats import budget
-from agentgate.stats.evidence import DROPS, Evidence, Expectation, drop_evidence
-from agentgate.stats.prior import fit_prior, log_sum
-from agentgate.stats.suspects import Standing, Status, standing
+from agentgate.stats.evidence import Evidence, Expectation, drop_terms
+from agentgate.stats.prior import OneRate, fit_prior, log_sum
+from agentgate.stats.suspects import Standing, Status, standing, worth_following
 from agentgate.stats.sweeps import Sweeps
 from agentgate.stats.tally import Tally
 
-# The two explanations' shares of the false-block rate.
-FEW_SHARE = 0.4
-BROAD_SHARE = 0.6
+# The two explanations' shares of the false-block rate. A broken case makes up for its smaller share with
+# one more trial, where a small drop would need another sweep.
+FEW_SHARE = 0.38
+BROAD_SHARE = 0.62
 # With several suites, the part of the broad share that goes to drops confined to one of them.
 CONFINED = 0.3
 # The expected number of broken cases under "a few broke". Small, so that a lone break keeps most weight.
@@ -26,7 +27,7 @@ BREAKS_EXPECTED = 0.3
 
 # A broad drop is dismissed when its evidence falls below this. One suite of several needs more to be
 # followed, or the calls would grow with the number of suites.
-DISMISS = 0.23
+DISMISS = 0.22
 DISMISS_CONFINED = 0.6
 # The evidence at which one suite is said to be among those that dropped.
 GROUP_NAMED = math.log(10)
@@ -86,6 +87,7 @@ class RegressionTest:
         self.groups = (0,) * len(baseline) if groups is None else tuple(groups)
         self.counts = Counter(self.baseline)
         prior = fit_prior(self.counts)
+        self.rival = OneRate(self.counts, prior)
         self.expected = {tally: Expectation(tally, prior) for tally in sorted(self.counts) if tally.passes}
         self.tested = sum(self.counts[tally] for tally in self.expected)
         self._tested_groups = sorted({g for g, t in zip(self.groups, baseline, strict=True) if t.passes})
@@ -98,6 +100,7 @@ class RegressionTest:
         self._log_odds = math.log(BREAKS_EXPECTED / max(self.tested, 1))
         self._few_scale = math.log(FEW_SHARE / math.expm1(BREAKS_EXPECTED))
         self.case_bar = self.bar - self._few_scale - self._log_odds
+        self._followed = worth_following(self.counts)
         self._standings: dict[tuple[Tally, Tally], Standing] = {}
         self.sweeps = self._plan_sweeps()
 
@@ -141,7 +144,9 @@ class RegressionTest:
         key = baseline, seen
         if key not in self._standings:
             case = self.expected[baseline]
-            self._standings[key] = standing(case, seen, bar=self.case_bar, steady=self.steady)
+            self._standings[key] = standing(
+                case, seen, bar=self.case_bar, steady=self.steady, follow=baseline in self._followed
+            )
         return self._standings[key]
 
     def _plan_sweeps(self) -> dict[int | None, Sweeps]:
@@ -179,16 +184,12 @@ class RegressionTest:
 
     def _broad_evidence(self, classes: list[_Class]) -> dict[int | None, float]:
         """The weighted evidence of a drop everywhere (under None), and of one confined to each group."""
-        rows: defaultdict[int, list[list[float]]] = defaultdict(list)
-        for c in classes:
-            size = len(c.members)
-            rows[c.group].append([size * value for value in c.evidence.drops])
-        sums = {group: _column_sums(values) for group, values in rows.items()}
-        overall = drop_evidence(_column_sums(list(sums.values())))
-        evidence: dict[int | None, float] = {None: overall + math.log(self.overall_share)}
-        if self._group_share:
-            evidence |= {g: drop_evidence(drops) + math.log(self._group_share) for g, drops in sums.items()}
-        return evidence
+        pools = _pools(classes)
+        return {
+            scope: log_sum(drop_terms([(c.evidence, len(c.members)) for c in pools[scope]], self.rival))
+            + math.log(self.overall_share if scope is None else self._group_share)
+            for scope in self.sweeps
+        }
 
     def _follow_ups(self, classes: list[_Class], *, capped: bool) -> tuple[dict[int, int], list[int]]:
         """Trials for single suspects, and the suspects left out because there are too many."""
@@ -203,13 +204,11 @@ class RegressionTest:
 
     def _sweep(self, classes: list[_Class], broad: Mapping[int | None, float]) -> dict[int, int]:
         """Another round over the informative cases, wherever a broad drop is still plausible."""
-        pools: defaultdict[int | None, list[_Class]] = defaultdict(list, {None: classes})
-        for c in classes:
-            pools[c.group].append(c)
+        pools = _pools(classes)
         wanted: dict[int, int] = {}
         for scope, sweeps in self.sweeps.items():
             seen = ((c.case.baseline, c.seen) for c in pools[scope])
-            stage = sweeps.next_stage(seen, broad.get(scope, -math.inf))
+            stage = sweeps.next_stage(seen, broad[scope])
             for c in pools[scope] if stage else ():
                 if (more := stage[c.case.baseline] - c.seen.trials) > 0:
                     wanted |= {i: max(more, wanted.get(i, 0)) for i in c.members}
@@ -253,8 +252,12 @@ def _members(classes: Iterable[_Class]) -> list[int]:
     return [index for c in classes for index in c.members]
 
 
-def _column_sums(rows: list[list[float]]) -> list[float]:
-    return [sum(column) for column in zip(*rows, strict=True)] or [0.0] * len(DROPS)
+def _pools(classes: list[_Class]) -> defaultdict[int | None, list[_Class]]:
+    """All classes (under None), and those of each group."""
+    pools: defaultdict[int | None, list[_Class]] = defaultdict(list, {None: classes})
+    for c in classes:
+        pools[c.group].append(c)
+    return pools
 
 
 def _log_one_plus(log_value: float) -> float:

@@ -1,15 +1,21 @@
 """Whether one case broke, and how many more trials it would take to tell."""
 
 import math
+from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
 from agentgate.stats.evidence import CASE_LIMIT, DEPTH, Expectation
 from agentgate.stats.tally import Tally
 
-# A case that has never passed on the PR is followed if it passed more often than this on the baseline,
+# A case that has not passed on the PR is followed if it passed more often than this on the baseline,
 # even where the baseline cannot confirm a break: it is then reported, rather than dropped in silence.
 USUALLY = 0.5
+# Running a case until it passes costs more the rarer its passes are. Cases from this rate up to USUALLY
+# cost over a call each, so they are followed only where they are few: this many, or this share.
+SOMETIMES = 0.4
+FEW_CASES = 3
+FEW_CASES_SHARE = 0.08
 # Failures with no pass that make a flip worth reporting when it cannot be confirmed.
 REPORTABLE_FLIP = 12
 # A case that has passed on the PR is followed while its evidence is within this factor of blocking.
@@ -43,7 +49,15 @@ class Standing(NamedTuple):
 CLEAR = Standing(Status.CLEAR)
 
 
-def standing(case: Expectation, seen: Tally, *, bar: float, steady: bool) -> Standing:
+def worth_following(cases: Mapping[Tally, int]) -> set[Tally]:
+    """The baseline tallies whose cases are run again when they fail, from how many cases have each."""
+    usual = {tally for tally in cases if tally.passes > USUALLY * tally.trials}
+    marginal = {tally for tally in cases.keys() - usual if tally.passes and tally.rate >= SOMETIMES}
+    affordable = max(FEW_CASES, FEW_CASES_SHARE * sum(cases.values()))
+    return usual | marginal if sum(cases[tally] for tally in marginal) <= affordable else usual
+
+
+def standing(case: Expectation, seen: Tally, *, bar: float, steady: bool, follow: bool) -> Standing:
     """Where a case stands, given the evidence `bar` at which it blocks on its own."""
     if not seen.failures:
         return CLEAR
@@ -52,6 +66,8 @@ def standing(case: Expectation, seen: Tally, *, bar: float, steady: bool) -> Sta
     evidence = case.evidence(seen).broke
     if evidence >= bar:
         return Standing(Status.BROKEN)
+    if not follow:
+        return CLEAR
     if not seen.passes:
         return _flip_standing(case, seen, bar)
     if evidence < max(bar - PURSUIT, 0.0):

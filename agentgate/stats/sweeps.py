@@ -5,20 +5,26 @@ from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-from agentgate.stats.evidence import CASE_LIMIT
+from agentgate.stats.evidence import DEPTH
 from agentgate.stats.tally import Tally
 
 # A failure says most where it was least expected. Cases in the most reliable quarter are run in every
 # sweep, and a case with under this share of their signal is not run again at all.
 REFERENCE_QUANTILE = 0.25
-FAINTEST_SIGNAL = 0.5
+FAINTEST_SIGNAL = 0.62
 # The drop at which signals are compared, as the share of passes kept.
 TYPICAL_DROP = 0.85
-# A suspected drop gets about this many trials in all, and this many a case even in a large suite.
-SWEEP_TRIALS = 520
+# A suspected drop gets about this many trials in all, within these limits for one case.
+SWEEP_TRIALS = 700
 FEWEST_SWEEPS = 4
+MOST_SWEEPS = 40
+# A small suite says little about its own prior, and deep sweeps would test that rather than the agent.
+# So it gets no more sweeps than it has cases, or this many.
+SMALL_SUITE_SWEEPS = 10
 # Rounds smaller than this cost more in waiting than they save in calls.
 SMALLEST_ROUND = 12
+# Above 1, the pace starts slowly, which leaves room for a real drop that has an unlucky start.
+PATIENCE = 1.6
 
 
 class Stage(NamedTuple):
@@ -37,14 +43,15 @@ class Sweeps:
         """`cases` gives the expected pass rate and the number of cases for each baseline tally."""
         effort = _efforts(cases)
         size = sum(effort[tally] * count for tally, (_, count) in cases.items())
-        last = min(max(round(SWEEP_TRIALS / size), FEWEST_SWEEPS), CASE_LIMIT)
+        most = min(max(sum(count for _, count in cases.values()), SMALL_SUITE_SWEEPS), MOST_SWEEPS)
+        last = min(max(round(SWEEP_TRIALS / size), FEWEST_SWEEPS), most)
         levels = [1]
         while levels[-1] < last:
             levels.append(min(levels[-1] + max(1, levels[-1] // 2, round(SMALLEST_ROUND / size)), last))
         self.stages = [
             Stage(
                 {tally: 1 + round(share * (level - 1)) for tally, share in effort.items()},
-                dismiss + (bar - dismiss) * (level - 1) / (last - 1),
+                dismiss + (bar - dismiss) * (_learnt(level) / _learnt(last)) ** PATIENCE,
             )
             for level in levels
         ]
@@ -58,6 +65,11 @@ class Sweeps:
                 if any(now.trials < stage.trials[baseline] for baseline, now in swept):
                     return stage.trials if evidence >= done.pace else {}
         return {}
+
+
+def _learnt(level: int) -> float:
+    """The information gained since the first trial. It levels off, as the baseline's own error takes over."""
+    return level / (level + DEPTH) - 1 / (1 + DEPTH)
 
 
 def _efforts(cases: Mapping[Tally, tuple[float, int]]) -> dict[Tally, float]:

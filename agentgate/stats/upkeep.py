@@ -31,11 +31,15 @@ WINDOW = 30
 STEADY_TRIALS = 3
 STEADY_TOTAL = 100
 
+# Only cases that fail this often are watched for a rise. For the others, the window is soon enough.
+MOSTLY_FAILING = 0.8
 # A broken case is back when it has this share of its old pass rate, over at least this many trials.
 RECOVERED_SHARE = 0.8
 RECOVERED_TRIALS = 5
-# Decay is looked for after every merge, so each look gets only a part of the rate.
-DECAY_LOOKS = 10
+# Decay is looked for after every merge, so each look gets only a share of the rate. Looks at the whole
+# suite are much alike, as they all have the reference's error in common.
+SUITE_DECAY_SHARE = 0.4
+CASE_DECAY_SHARE = 0.1
 # Cases listed with a decay: as many as a reader will open.
 WORST_LISTED = 5
 # How unlikely by chance a rise must be to be called a fix. One pass of a case that never passed in ten
@@ -55,7 +59,7 @@ class Upkeep:
 
 @dataclass(frozen=True)
 class Decay:
-    before: float  # mean pass rates
+    before: float  # mean pass rates, without the cases that were fixed since
     after: float
     worst: tuple[int, ...]
 
@@ -119,7 +123,7 @@ def _rises(
     standings = {
         index: mirror.standing(failed, Tally(seen.failures, seen.trials))
         for index, (failed, seen) in enumerate(zip(mirror.baseline, now, strict=True))
-        if failed.passes
+        if failed.passes and failed.rate >= MOSTLY_FAILING
     }
     risen = [index for index, standing in standings.items() if standing.status is Status.BROKEN]
     return risen, {index: standing.wanted for index, standing in standings.items() if standing.wanted}
@@ -143,16 +147,21 @@ def improved(baseline: Tally, seen: Tally, *, steady: bool) -> bool:
 
 
 def decay(reference: Sequence[Tally], now: Sequence[Tally], *, rate: float) -> Decay | None:
-    """A fall since the pinned first measurement, of the whole suite or of one case, if there is one."""
+    """A fall since the pinned first measurement, of the whole suite or of one case, if there is one.
+
+    A case with no trials on either side is left out: that is how to exclude one whose break was accepted.
+    """
     pairs = {i: (a, b) for i, (a, b) in enumerate(zip(reference, now, strict=True)) if a.trials and b.trials}
     if not pairs:
         return None
-    level = rate / DECAY_LOOKS / 2
     chances = {index: _chance_of_fall(*pair) for index, pair in pairs.items()}
-    if min(chances.values()) > level / len(pairs) and _chance_of_falls(list(pairs.values())) > level:
+    # Cases that were fixed are left out, or they would hide the decay of the rest.
+    unfixed = [(a, b) for a, b in pairs.values() if _chance_of_fall(b, a) > RISE_CHANCE]
+    one_fell = min(chances.values()) <= rate * CASE_DECAY_SHARE / len(pairs)
+    if not one_fell and _chance_of_falls(unfixed) > rate * SUITE_DECAY_SHARE:
         return None
     fallen = sorted((i for i, (a, b) in pairs.items() if b.rate < a.rate), key=chances.__getitem__)
-    before, after = (fmean(pair[side].rate for pair in pairs.values()) for side in (0, 1))
+    before, after = (fmean(pair[side].rate for pair in unfixed) for side in (0, 1))
     return Decay(before, after, tuple(fallen[:WORST_LISTED]))
 
 

@@ -1,0 +1,1 @@
+"""Simulated agents and pull requests, run through the real gate code."""
