@@ -56,7 +56,10 @@ def prose(text: str) -> Phrase:
     """
     pieces = text.split("`")
     words = "".join(pieces[::2])
-    if len(pieces) % 2 == 0 or not _PLAIN_WORDS.fullmatch(words):
+    if not text:
+        return Phrase()
+    well_formed = len(pieces) % 2 and "``" not in text and (text[0].isalpha() or text[0] == "`")
+    if not well_formed or not _PLAIN_WORDS.fullmatch(words):
         return say("{}", text)
     return Phrase(tuple(Code(piece) if odd % 2 else piece for odd, piece in enumerate(pieces) if piece))
 

@@ -11,7 +11,7 @@ from agentgate.model.contracts import (
     MinConfidence,
     RequiredFields,
 )
-from agentgate.model.failure import Failure, Problem
+from agentgate.model.failure import Failure, Problem, ToolScope
 from agentgate.model.run import ContractResult, Observation
 
 _Seen = tuple[Json, Failure | None]
@@ -67,7 +67,8 @@ def _forbidden_tools(rule: ForbiddenTools, subject: Subject) -> _Seen:
     forbidden = [call for call in calls if call.name in rule.tools]
     if not forbidden:
         return sorted({call.name for call in calls}), None
-    failure = Failure(Problem.FORBIDDEN_CALL, forbidden[0].name, actual=written_call(forbidden[0]))
+    first, every = forbidden[0], ToolScope(include_errors=True)
+    failure = Failure(Problem.FORBIDDEN_CALL, first.name, actual=written_call(first), scope=every)
     return sorted({call.name for call in forbidden}), failure
 
 

@@ -5,20 +5,17 @@ from dataclasses import replace
 
 from agentgate.canonical import same, show
 from agentgate.checks.values import differences
-from agentgate.model.failure import Failure, Problem
+from agentgate.model.failure import Failure, Problem, ToolScope
 from agentgate.model.reply import ToolCall
 from agentgate.model.tools import ExpectedCall, ToolRules
 from agentgate.phrase import count
 
 
 def check_tools(rules: ToolRules, reported: Sequence[ToolCall]) -> Failure | None:
-    calls = [
-        call
-        for call in reported
-        if (rules.include_errors or not call.error) and (not rules.only or call.name in rules.only)
-    ]
+    scope = ToolScope(rules.only, rules.include_errors)
+    calls = scope.select(reported)
     failure = _sequence(rules.expected(), calls, rules.order if rules.calls else "exact")
-    return failure and replace(failure, tools=rules.only)
+    return failure and replace(failure, scope=scope)
 
 
 def written_call(call: ToolCall | ExpectedCall) -> str:

@@ -50,10 +50,10 @@ def run(
         )
         decision = gating.judge(request, against)
         data = encode(decision.run)
-        if out:
-            write_file(out, data)
         if problem := state.keep_latest(data):
             shell.say(f"warning: {problem}", err=True)
+        if out:
+            write_file(out, data)
         shell.finish(decision, ReportFiles(markdown, junit), project)
 
 

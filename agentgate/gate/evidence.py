@@ -94,7 +94,9 @@ def _missing(outcome: Outcome, stops: dict[Stop, list[Pair]], cases: int) -> Rea
 
 
 def _cause(stop: Stop, pairs: Iterable[Pair]) -> Phrase:
-    return prose(stop.reason) + say(" (") + names(pairs) + say(")")
+    # An outage's message may quote the agent; the other reasons for stopping are ours.
+    reason = say("{}", stop.reason) if stop.outcome is Outcome.OUTAGE else prose(stop.reason)
+    return reason + say(" (") + names(pairs) + say(")")
 
 
 def _needs_more(pairs: list[Pair]) -> Reason:

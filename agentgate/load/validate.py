@@ -12,6 +12,7 @@ from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.load.text import place_of
+from agentgate.model.checks import CHECKS
 from agentgate.phrase import clip
 
 _T = TypeVar("_T")
@@ -58,6 +59,8 @@ def _explain(adapter: TypeAdapter[Any], error: ErrorDetails, value: Json, place:
     if error["type"] == _UNKNOWN_KEY:
         keys = _keys_at(_schema(adapter), error["loc"][:-1])
         hint = nearest(str(steps[-1]), keys, "keys here")
+        if steps[-1] in CHECKS and not CHECKS.keys().isdisjoint(keys):
+            hint = "These are two checks. Start each with its own `- `."
         return UsageError(f"unknown key `{steps[-1]}`{_inside(steps[:-1])}", place=place, hint=hint)
     if error["type"] == "missing":
         return UsageError(
@@ -73,14 +76,17 @@ def _explain(adapter: TypeAdapter[Any], error: ErrorDetails, value: Json, place:
 
 def _unknown_kind(error: ErrorDetails, place: Place) -> UsageError:
     what, kinds, found = error["ctx"]["what"], error["ctx"]["kinds"].split(), error["input"]
-    name = found.get("type", next(iter(found), None)) if isinstance(found, dict) else None
-    if name is None or (what.endswith("type") and "type" not in found):
-        example = f"type: {kinds[0]}" if what.endswith("type") else f"{kinds[0]}: ..."
-        return UsageError(
-            f"the {what} is missing; write it like `{example}`", place=place, hint=nearest("", kinds, "kinds")
-        )
-    place = place_of(found, "type", place)
-    return UsageError(f"unknown {what} `{name}`", place=place, hint=nearest(str(name), kinds, "kinds"))
+    keys = list(found) if isinstance(found, dict) else []
+    by_type = what.endswith("type")
+    if not keys or (by_type and "type" not in keys):
+        example = f"type: {kinds[0]}" if by_type else f"{kinds[0]}: ..."
+        message = f"the {what} is missing; write it like `{example}`"
+        return UsageError(message, place=place, hint=nearest("", kinds, "kinds"))
+    key = "type" if by_type else max(keys, key=lambda key: bool(difflib.get_close_matches(key, kinds)))
+    name = str(found[key] if by_type else key)
+    return UsageError(
+        f"unknown {what} `{name}`", place=place_of(found, key, place), hint=nearest(name, kinds, "kinds")
+    )
 
 
 def _is_tag(step: str | int) -> bool:

@@ -21,6 +21,10 @@ class Limits:
 class Suite:
     name: Name
     cases: Annotated[Any, doc("A file, a glob, or a list of files, globs and cases.")]
+    columns: Annotated[
+        dict[str, Any] | None,
+        doc("Which column or key of the case files holds `input`, `expected` and so on."),
+    ] = None
     threshold: Annotated[Share | None, doc("A floor on the suite's score.")] = None
     limits: Limits = dataclasses.field(default_factory=Limits)
     checks: Annotated[tuple[Any, ...], doc("Checks for every case, beside its own.")] = ()

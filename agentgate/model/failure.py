@@ -1,10 +1,12 @@
 """Why a check or an assertion did not hold, as data and as a sentence."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from agentgate.model.reply import ToolCall
 from agentgate.phrase import Phrase, say
 
 
@@ -98,7 +100,27 @@ _WORDINGS = {
         "$subject is called too often or too seldom", "$subject is called $actual, expected $expected"
     ),
 }
+_TOOL_FAMILIES = {
+    Problem.MISSING_CALL: "missing tool calls",
+    Problem.CALL_ORDER: "tool calls out of order",
+    Problem.CALL_COUNT: "wrong numbers of tool calls",
+} | dict.fromkeys((Problem.EXTRA_CALL, Problem.REPEATED_CALL, Problem.FORBIDDEN_CALL), "unwanted tool calls")
 _SLOT = re.compile(r"\$(subject|expected|actual)")
+
+
+@dataclass(frozen=True, slots=True)
+class ToolScope:
+    """The calls that a check looks at."""
+
+    only: tuple[str, ...] = ()
+    include_errors: bool = False
+
+    def select(self, calls: Iterable[ToolCall]) -> list[ToolCall]:
+        return [
+            call
+            for call in calls
+            if (self.include_errors or not call.error) and (not self.only or call.name in self.only)
+        ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,8 +131,14 @@ class Failure:
     actual: str = ""
     check: str = ""
     """The id of the check that failed."""
-    tools: tuple[str, ...] = ()
-    """The only tools that the check looks at; empty for all."""
+    scope: ToolScope | None = None
+    """Set when the check is about tool calls."""
+
+    def family(self) -> Phrase:
+        """What it shares with failures of other tools and fields."""
+        if self.scope is None:
+            return say("wrong outputs")
+        return say(_TOOL_FAMILIES.get(self.problem, "wrong tool arguments"))
 
     def kind(self) -> Phrase:
         return self._fill(_WORDINGS[self.problem].kind)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from agentgate.model.failure import Failure
 from agentgate.model.run import Outcome, Trial
@@ -12,6 +13,8 @@ from agentgate.report import steps
 from agentgate.report.view import Block, Exhibit, Group, Room, Row, Table
 from agentgate.stats.tally import Tally
 
+# So few that each can keep a heading that says exactly what is wrong.
+_FEW_GROUPS = 3
 _EXHIBITS_OF_A_MIXED_GROUP = 3
 
 
@@ -27,6 +30,12 @@ class Culprit:
     message: Phrase
     before: str
     now: str
+    remark: str = ""
+    """The message that the user gave the assertion."""
+
+    @property
+    def family(self) -> Phrase:
+        return self.failure.family() if self.failure else self.kind
 
 
 def fraction(seen: Tally | None) -> str:
@@ -57,29 +66,30 @@ def how_it_violated(case: CaseResult, violation: Violation) -> Culprit:
     note = say(" ({})", seen.message) if seen.message else Phrase()
     past = case.before.evidence() if case.before else []
     before = fraction(Tally(sum(trial.violates(violation.contract) for trial in past), len(past)))
-    kind, cause, message = (phrase + note for phrase in (failure.kind(), failure.cause(), failure.message()))
-    return Culprit(
-        case, violation.trial, failure, kind, cause, message, before, fraction(violation.frequency)
-    )
+    cause, message = failure.cause(), failure.message() + note
+    now = fraction(violation.frequency)
+    return Culprit(case, violation.trial, failure, failure.kind(), cause, message, before, now, seen.message)
 
 
 def grouped(culprits: Sequence[Culprit], columns: tuple[str, str], room: Room) -> list[Group]:
-    """Cases with one cause together, largest group first; all the loners in one last group."""
-    causes = Counter(culprit.cause for culprit in culprits)
-    kinds = Counter(culprit.kind for culprit in culprits if causes[culprit.cause] == 1)
+    """Cases with one cause together, largest group first. Loners join those most like them."""
     members: dict[Phrase, list[Culprit]] = {}
-    for culprit in culprits:
-        alike = causes[culprit.cause] > 1 or kinds[culprit.kind] == 1
-        members.setdefault(culprit.cause if alike else culprit.kind, []).append(culprit)
+    rest = list(culprits)
+    for likeness in ("cause", "kind", "family"):
+        title_of = attrgetter(likeness)
+        sizes = Counter(map(title_of, rest))
+        for culprit in rest:
+            if sizes[title := title_of(culprit)] > 1:
+                members.setdefault(title, []).append(culprit)
+        rest = [culprit for culprit in rest if sizes[title_of(culprit)] == 1]
+        if likeness == "kind" and len(members) + len(rest) <= _FEW_GROUPS:
+            break
     ranked = sorted(members.items(), key=lambda item: -len(item[1]))
-    if len(ranked) <= min(_EXHIBITS_OF_A_MIXED_GROUP, room.groups):
-        return [_group(cause, cases, columns, room) for cause, cases in ranked]
-    shown = [(cause, cases) for cause, cases in ranked if len(cases) > 1][: room.groups - 1]
-    groups = [_group(cause, cases, columns, room) for cause, cases in shown]
-    if rest := [culprit for _, cases in ranked[len(shown) :] for culprit in cases]:
-        title = rest[0].cause if len(rest) == 1 else say("Other causes" if shown else "Various causes")
-        groups.append(_group(title, rest, columns, room))
-    return groups
+    ranked += [(culprit.cause, [culprit]) for culprit in rest]
+    if len(ranked) > room.groups:
+        others = [culprit for _, cases in ranked[room.groups - 1 :] for culprit in cases]
+        ranked[room.groups - 1 :] = [(say("other causes" if room.groups > 1 else "various causes"), others)]
+    return [_group(title, cases, columns, room) for title, cases in ranked]
 
 
 def table_of(rows: Sequence[Row], total: int, columns: tuple[str, str]) -> Table:
@@ -104,10 +114,10 @@ def _exhibit(culprit: Culprit, lines: int) -> Exhibit | None:
         return Exhibit("What it printed", case, tail(trial.stderr, lines))
     if trial.reply is None:
         return None
-    only = culprit.failure.tools if culprit.failure else ()
-    now = steps.steps_of(trial.reply, only)
+    scope = culprit.failure.scope if culprit.failure else None
+    now = steps.steps_of(trial.reply, scope)
     good = [old.reply for old in (before.trials if before else ()) if old.passed and old.reply]
-    if good and (diff := steps.first_difference(steps.steps_of(good[-1], only), now, lines)):
+    if good and (diff := steps.first_difference(steps.steps_of(good[-1], scope), now, lines)):
         return Exhibit("What changed", case, diff)
     return Exhibit("What it did", case, steps.transcript(now, lines))
 
@@ -120,9 +130,4 @@ def tail(log: str, most: int) -> Block:
 
 def _main_failure(trial: Trial) -> Failure | None:
     """A wrong call comes before the wrong answer that it leads to."""
-    called = {call.name for call in trial.reply.tool_calls or ()} if trial.reply else set()
-
-    def is_about_tools(failure: Failure) -> bool:
-        return "call" in failure.problem or failure.subject.partition(".")[0] in called
-
-    return min(trial.failures, key=lambda failure: not is_about_tools(failure), default=None)
+    return min(trial.failures, key=lambda failure: failure.scope is None, default=None)

@@ -1,11 +1,12 @@
 """From a decision, or from the error that prevented one, to the view that every format draws."""
 
+import re
 import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 
 from agentgate.errors import AgentgateError
-from agentgate.model.verdict import CaseResult, Cause, Change, Decision, Reason, Status, Verdict
+from agentgate.model.verdict import CaseResult, Cause, Change, Decision, Measure, Reason, Status, Verdict
 from agentgate.phrase import Phrase, count, prose, say
 from agentgate.report import figures
 from agentgate.report.causes import Culprit, fraction, grouped, how_it_violated, table_of, tail, why_it_failed
@@ -33,20 +34,21 @@ class Setting:
 
 
 def compose(decision: Decision, setting: Setting, room: Room) -> View:
-    columns = ("Baseline" if decision.baseline else "", setting.subject)
+    columns = (_baseline_heading(decision), setting.subject)
+    sections = [_section(decision, reason, columns, room) for reason in decision.reasons[: room.sections]]
     return View(
         verdict=decision.verdict,
         headline=headline(decision),
         name=say("{}", setting.name) if setting.name else Phrase(),
         facts=figures.facts(decision),
-        sections=[_section(decision, reason, columns, room) for reason in decision.reasons[: room.sections]],
+        sections=sections,
         more_sections=max(0, len(decision.reasons) - room.sections),
         notes=_notes(decision)[: 2 * room.sections],
         assurance=assurance(decision),
-        next_step=_next_step(decision, setting),
+        next_step=_next_step(decision, sections, setting),
         columns=columns,
         suites=[figures.suite_figure(suite) for suite in decision.suites[: 5 * room.rows]],
-        measures=[figures.measure_figure(measure) for measure in decision.measures],
+        measures=[figures.measure_figure(measure) for measure in _worth_showing(decision)],
         folds=_folds(decision, columns, room),
         report_only=decision.report_only and decision.verdict is not Verdict.PASS,
         link=setting.link,
@@ -129,17 +131,35 @@ def culprits(decision: Decision, reason: Reason) -> list[Culprit]:
 def _section(decision: Decision, reason: Reason, columns: tuple[str, str], room: Room) -> Section:
     if reason.contract:
         columns = (columns[0] and "Broken on the baseline", "Broken now")
-    details = list(reason.details[: 2 * room.rows])
-    if len(details) < len(reason.details):
-        details.append(say(f"and {len(reason.details) - len(details):,} more"))
+    found = culprits(decision, reason)
+    remarks = dict.fromkeys(culprit.remark for culprit in found if culprit.remark)
+    every = [*reason.details, *map(prose, remarks), *_flips_both_ways(decision, reason)]
+    details = every[: 2 * room.rows]
+    if len(details) < len(every):
+        details.append(say(f"and {len(every) - len(details):,} more"))
     return Section(
         reason.verdict,
         reason.headline,
         details,
-        grouped(culprits(decision, reason), columns, room),
+        grouped(found, columns, room),
         tail(reason.log, room.lines) if reason.log and room.lines else None,
         reason.advice,
     )
+
+
+def _flips_both_ways(decision: Decision, reason: Reason) -> list[Phrase]:
+    """A recording is one sample, so an agent that varies flips cases with no change at all."""
+    if not decision.run.exact or reason.cause is not Cause.REGRESSION:
+        return []
+    fixed = sum(case.change is Change.FIXED for case in decision.cases)
+    if 2 * fixed < max(len(reason.cases), 4):
+        return []
+    return [
+        say(
+            f"{fixed:,} other cases began to pass. With recorded answers every flip blocks, but flips both"
+            " ways suggest an agent that varies between runs. Live, the gate can tell that from a drop."
+        )
+    ]
 
 
 def _notes(decision: Decision) -> list[Phrase]:
@@ -149,20 +169,27 @@ def _notes(decision: Decision) -> list[Phrase]:
     return notes
 
 
-def _next_step(decision: Decision, setting: Setting) -> Phrase:
+def _next_step(decision: Decision, sections: list[Section], setting: Setting) -> Phrase:
     if decision.verdict is Verdict.REVIEW and setting.review_step:
         return say(setting.review_step)
-    shown = (found for reason in decision.reasons if (found := culprits(decision, _first_case(reason))))
-    if (first := next(shown, None)) is None:
+    first = next((row for section in sections for group in section.groups for row in group.table.rows), None)
+    if first is None:
         return Phrase()
     config = [] if decision.run.config == "agentgate.yaml" else [decision.run.config]
-    return say("Reproduce: {}", shlex.join(["agentgate", "run", *config, "--case", first[0].case.record.id]))
+    return say("Reproduce: {}", shlex.join(["agentgate", "run", *config, "--case", first.case.render(str)]))
 
 
-def _first_case(reason: Reason) -> Reason:
-    return Reason(
-        reason.verdict, reason.cause, reason.headline, cases=reason.cases[:1], contract=reason.contract
-    )
+def _baseline_heading(decision: Decision) -> str:
+    if decision.baseline is None:
+        return ""
+    branch = decision.baseline.source.branch
+    return branch if re.fullmatch("[A-Za-z0-9/-]{1,20}", branch) and not decision.is_baseline else "Baseline"
+
+
+def _worth_showing(decision: Decision) -> list[Measure]:
+    """Where every score is 0 or 1, their mean is only the pass rate again."""
+    graded = any(0 < trial.score < 1 for trial in decision.run.trials())
+    return [measure for measure in decision.measures if graded or measure.name != "score"]
 
 
 def _folds(decision: Decision, columns: tuple[str, str], room: Room) -> list[Fold]:

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Sequence
 
 from agentgate.canonical import as_text, show
+from agentgate.model.failure import ToolScope
 from agentgate.model.reply import Reply, ToolCall
 from agentgate.phrase import clip, count
 from agentgate.report.view import Block
@@ -14,10 +15,11 @@ _LONGEST_LINE = 300
 Step = list[str]
 
 
-def steps_of(reply: Reply, only: Sequence[str] = ()) -> list[Step]:
-    """The tool calls and then the output. With `only`, just what a check of those tools looks at."""
-    calls = [_call(call) for call in reply.tool_calls or () if not only or call.name in only]
-    return calls if only else [*calls, _output(reply)]
+def steps_of(reply: Reply, scope: ToolScope | None) -> list[Step]:
+    """The calls and then the output. What a failed `tools` check ignores would only distract from it."""
+    calls = reply.tool_calls or ()
+    shown = [_call(call) for call in (scope.select(calls) if scope else calls)]
+    return shown if scope and scope.only else [*shown, _output(reply)]
 
 
 def transcript(steps: Sequence[Step], most_lines: int) -> Block:
@@ -30,7 +32,7 @@ def first_difference(before: Sequence[Step], now: Sequence[Step], most_lines: in
     shared = 0
     while before[shared : shared + 1] == now[shared : shared + 1]:
         shared += 1
-    lines = [f"@@ step {shared + 1}, after {count(shared, 'step')} in common @@"] if shared else []
+    lines = [f"@@ first difference at step {shared + 1} @@"]
     old, new = before[shared:], now[shared:]
     # Steps are lined up by name first, so that a changed call is set against its old self.
     names = difflib.SequenceMatcher(None, [_name(s) for s in old], [_name(s) for s in new], autojunk=False)
