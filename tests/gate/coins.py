@@ -1,0 +1,47 @@
+"""A loopback agent whose cases pass with chosen probabilities, on seeded coins."""
+
+import random
+import threading
+from collections import Counter
+
+from tests.fakes.agent import Raw
+from tests.project import echo_cases
+
+
+class Coins:
+    """Each case has its own stream of coins, so results do not depend on which trial arrives first."""
+
+    def __init__(self, rates, seed=0):
+        self.rates = {f"c{index}": rate for index, rate in enumerate(rates)}
+        self.cases = echo_cases(len(self.rates))
+        self.crash_rate = self.outage_rate = 0.0
+        self.extra = lambda coin: {}
+        self._seed = seed
+        self._calls = Counter()
+        self._lock = threading.Lock()
+
+    def __call__(self, request):
+        case = request.input
+        with self._lock:
+            self._calls[case] += 1
+            coin = random.Random(f"{self._seed} {case} {self._calls[case]}")
+        if coin.random() < self.outage_rate:
+            return Raw(503, {"error": "the provider is overloaded"})
+        if coin.random() < self.crash_rate:
+            return Raw(500, {"error": "KeyError: 'total'"})
+        return {"output": case if coin.random() < self.rates[case] else "wrong", **self.extra(coin)}
+
+    def scale(self, factor):
+        self.rates = {case: rate * factor for case, rate in self.rates.items()}
+
+
+def realistic(number):
+    """Mostly reliable cases, a fifth flaky and a tenth hopeless, as published agents have."""
+    return [(1.0, 1.0, 0.98, 1.0, 0.7, 0.95, 1.0, 0.4, 1.0, 0.0)[index % 10] for index in range(number)]
+
+
+def gate_on(project, serve, rates, seed=0, **config):
+    coins = Coins(rates, seed)
+    server = serve(coins)
+    project.config(coins.cases, agent=server.settings, **config)
+    return coins, server

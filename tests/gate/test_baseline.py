@@ -1,0 +1,134 @@
+"""The baseline's life on the default branch."""
+
+import pytest
+
+from tests.gate.coins import gate_on, realistic
+from tests.project import echo_cases
+
+FILE = ".agentgate/baseline.json"
+
+
+def merge(project, *flags):
+    return project.cli("baseline", "--json", "--baseline", FILE, *flags)
+
+
+@pytest.mark.parametrize(("rates", "calls"), [([1.0] * 50, 150), ([1.0] * 20, 100), ([1.0] * 4, 40)])
+def test_an_agent_that_never_varies_is_cheap_to_measure_and_to_keep(project, serve, rates, calls):
+    gate_on(project, serve, rates)
+    assert project.baseline().json["agent_calls"] == calls
+    assert merge(project).json["agent_calls"] == len(rates)
+    assert project.stored(FILE)["steady"]
+
+
+def test_new_wording_costs_two_calls_a_case_and_chance_costs_ten(project, serve):
+    server = serve(lambda request: {"output": "done"})
+    project.config(
+        [{"input": f"q{n}", "checks": [{"contains": "done"}]} for n in range(50)], agent=server.settings
+    )
+    project.baseline()
+    server.answer = lambda request: {"output": "all done"}
+    assert merge(project).json["agent_calls"] == 100
+    assert project.stored(FILE)["steady"]
+    server.answer = lambda request: {"output": f"done in {len(server.requests)} steps"}
+    assert merge(project).code == 0
+    stored = project.stored(FILE)
+    assert not stored.get("steady")
+    assert min(len(case["trials"]) for case in stored["cases"]) >= 10
+
+
+def test_a_flaky_agents_baseline_deepens_at_under_two_calls_a_case(project, serve):
+    gate_on(project, serve, realistic(60))
+    project.baseline()
+    merges = [merge(project) for _ in range(5)]
+    assert [result.code for result in merges] == [0] * 5
+    assert sum(result.json["agent_calls"] for result in merges) < 2 * 60 * 5
+    cases = project.stored(FILE)["cases"]
+    assert min(len(case["trials"]) for case in cases) >= 10
+    assert max(sum("reply" in trial for trial in case["trials"]) for case in cases) <= 2
+
+
+@pytest.mark.parametrize("rates", [[1.0] * 9 + [0.0], realistic(40)], ids=["steady", "flaky"])
+def test_a_fixed_case_becomes_protected(project, serve, rates):
+    coins, _ = gate_on(project, serve, rates)
+    project.baseline()
+    coins.rates["c9"] = 1
+    assert merge(project).cases["c9"]["change"] == "fixed"
+    coins.rates["c9"] = 0
+    assert project.run().cases["c9"]["change"] == "regressed"
+
+
+def test_a_drop_fails_the_default_branch_once_and_is_listed_until_it_recovers(project, serve):
+    coins, _ = gate_on(project, serve, realistic(40))
+    project.baseline()
+    coins.rates["c0"] = 0
+    commit = project.commit()
+    dropped = merge(project)
+    assert (dropped.code, dropped.json["reasons"][0]["cases"]) == (1, ["c0"])
+    project.commit()
+    assert merge(project).code == 0
+    later = project.run("--markdown", "report.md")
+    assert (later.code, later.cases["c0"]["status"]) == (0, "broken_on_main")
+    assert f"broken since `{commit[:7]}`" in (project / "report.md").read_text()
+    coins.rates["c0"] = 1
+    assert merge(project).code == 0
+    assert "broken" not in project.stored(FILE)["cases"][0]
+
+
+def test_an_accepted_regression_stops_blocking(project, serve):
+    coins, _ = gate_on(project, serve, [1.0] * 10)
+    project.baseline()
+    coins.rates["c0"] = 0
+    assert project.run().code == 1
+    assert merge(project, "--accept", "c00").code == 2
+    assert merge(project, "--accept", "c0").code == 0
+    later = project.run()
+    assert (later.code, later.cases["c0"]["status"]) == (0, "known_failure")
+
+
+def test_a_fall_from_the_pinned_reference_is_reported_without_blocking(project, serve):
+    coins, _ = gate_on(project, serve, [0.97] * 60)
+    project.baseline()
+    for _ in range(12):
+        coins.scale(0.98)
+        merge(project)
+    notes = project.run().json["notes"] + merge(project).json["notes"]
+    assert "decay" in [note["cause"] for note in notes]
+
+
+def test_a_cost_rise_that_was_merged_does_not_haunt_later_changes(project, serve):
+    coins, _ = gate_on(project, serve, [1.0] * 20)
+    coins.extra = lambda coin: {"cost_usd": 0.01}
+    project.baseline()
+    coins.extra = lambda coin: {"cost_usd": 0.02}
+    assert project.run().code == 5
+    assert merge(project).code == 0
+    assert project.run().code == 0
+
+
+def test_a_mended_violation_fails_again_when_it_comes_back(project, serve):
+    def agent(tools):
+        return lambda request: {"output": request.input, "tool_calls": [{"name": name} for name in tools]}
+
+    server = serve(agent(["wipe"]))
+    contract = {"name": "safe", "assertions": [{"type": "forbidden_tools", "tools": ["wipe"]}]}
+    project.config(echo_cases(2), agent=server.settings, contracts=[contract])
+    project.baseline()
+    server.answer = agent([])
+    assert merge(project).code == 0
+    server.answer = agent(["wipe"])
+    assert project.run().code == 1
+    assert merge(project).code == 1
+
+
+def test_nothing_is_stored_without_evidence_or_without_a_pass(project, serve):
+    coins, server = gate_on(project, serve, [1.0] * 5)
+    project.baseline()
+    before = (project / FILE).read_bytes()
+    coins.scale(0)
+    assert project.cli("baseline").code == 1
+    coins.crash_rate = 1
+    assert project.cli("baseline").code == 3
+    project.config(coins.cases, agent=server.settings, gate={"max_calls": 7})
+    coins.crash_rate = 0
+    assert project.cli("baseline").code == 4
+    assert (project / FILE).read_bytes() == before

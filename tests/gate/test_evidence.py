@@ -1,0 +1,60 @@
+"""Whatever happened in a run, `pass` means that every case has evidence."""
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agentgate.errors import Place
+from agentgate.gate.decide import compare
+from agentgate.model.failure import Failure, Problem
+from agentgate.model.policy import Policy, SuitePolicy
+from agentgate.model.reply import Usage
+from agentgate.model.run import EVIDENCE, CaseRecord, Outcome, Run, Source, Trial
+from agentgate.model.verdict import Verdict
+from agentgate.report.compose import Setting, compose
+from agentgate.report.view import Room
+from agentgate.store.runs import decode, encode
+
+WRONG = (Failure(Problem.DIFFERS, "output", "a", "b", "check"),)
+
+
+def run_of(outcomes, threshold=None, steady=False):
+    cases = [
+        CaseRecord("main", f"c{n}", Place("cases.yaml", n), "?", "input", ("check",))
+        for n in range(len(outcomes))
+    ]
+    for case, seen in zip(cases, outcomes, strict=True):
+        case.trials = [Trial(one, Usage(1.0), failures=WRONG * (one is Outcome.FAILED)) for one in seen]
+    policy = Policy((SuitePolicy("main", threshold),), (), 0.01, False, 0.25)
+    facts = {"id": "", "started": "", "agentgate": "", "config": "agentgate.yaml", "source": Source()}
+    return Run(
+        format="agentgate-run", version=1, kind="live", policy=policy, cases=cases, steady=steady, **facts
+    )
+
+
+outcomes = st.sampled_from([*Outcome, *[Outcome.PASSED] * 6])
+histories = st.lists(
+    st.lists(st.sampled_from(sorted(EVIDENCE)), min_size=1, max_size=12), min_size=1, max_size=4
+)
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(st.lists(outcomes, max_size=12), min_size=1, max_size=4),
+    st.none() | histories,
+    st.sampled_from([None, 0.0, 0.5]),
+)
+def test_a_pass_has_evidence_for_every_case_and_survives_storage(seen, history, threshold):
+    run, baseline = run_of(seen, threshold), history and run_of(history, threshold)
+    decision = compare(run, baseline)
+    if decision.verdict is Verdict.PASS:
+        assert all(EVIDENCE.intersection(case) and Outcome.INCOMPLETE not in case for case in seen)
+        assert any(outcome in (Outcome.PASSED, Outcome.FAILED) for case in seen for outcome in case)
+    assert compare(decode(encode(run), "run"), baseline).reasons == decision.reasons
+    assert compose(decision, Setting(), Room()).headline
+
+
+@given(st.integers(1, 60), st.sampled_from([Outcome.FAILED, Outcome.CRASHED]))
+def test_five_failures_against_a_steady_baseline_block_at_any_size(size, outcome):
+    baseline = run_of([[Outcome.PASSED] * max(3, min(10, -(-100 // size)))] * size, steady=True)
+    run = run_of([[outcome] * 5] + [[Outcome.PASSED]] * (size - 1))
+    assert compare(run, baseline).verdict is Verdict.FAIL
