@@ -59,7 +59,7 @@ def _yaml_rows(text: str, name: str) -> Rows:
 _READERS = {".jsonl": parse_jsonl, ".ndjson": parse_jsonl, ".yaml": _yaml_rows, ".yml": _yaml_rows}
 
 
-def rows_of(cases: Json, folder: Folder, place: Place) -> Rows:
+def rows_of(cases: Json, folder: Folder, place: Place, columns: Json = None) -> Rows:
     """Every case that a suite's `cases` holds or points at, each with its place."""
     entries = cases if isinstance(cases, list) else [] if cases is None else [cases]
     for index, entry in enumerate(entries):
