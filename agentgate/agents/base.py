@@ -49,6 +49,11 @@ class Crash(NoAnswer):
     """The agent's own fault, and so evidence about it."""
 
 
+class TimedOut(Crash):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"no answer within {seconds:g} s")
+
+
 class NotRecorded(NoAnswer):
     """There is no recording of the case."""
 

@@ -8,6 +8,7 @@ from agentgate.agents.base import Trouble
 
 EXIT_TRY_AGAIN = 75
 """EX_TEMPFAIL of sysexits.h, with which a command says that its provider is down."""
+TRY_AGAIN = "{} exited with code 75, which means that its provider is down"
 
 _PROVIDER_SDK = re.compile(
     r"(?:openai|anthropic|groq|ollama|litellm|pydantic_ai|google\.(?:genai|api_core))\."
@@ -23,7 +24,13 @@ _BY_CLASS = {
     "AuthenticationError": Trouble.REFUSED,
     "PermissionDeniedError": Trouble.REFUSED,
 }
-_LAST_LINE = re.compile(r"([\w.]+): (?:Error code: )?(\d{3}\b)?")
+# These come with a 429, but no wait brings the money back.
+_OUT_OF_CREDIT = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|billing_not_active|spend_limit_(?:exceeded|reached)"
+)
+_TRACEBACK = "Traceback (most recent call last):\n"
+_STATED_CAUSE = "The above exception was the direct cause of the following exception:"
+_EXCEPTION_LINE = re.compile(r"^(\w[\w.]*)(?:: (?:Error code: )?(\d{3}\b)?(.*))?", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +40,7 @@ class Raised:
     name: str
     status: int | None = None
     retry_after: str | None = None
+    message: str = ""
 
 
 def trouble_of_status(status: int) -> Trouble | None:
@@ -51,21 +59,33 @@ def trouble_of_exceptions(chain: Iterable[Raised]) -> tuple[Trouble, Raised] | N
     the pull request broke, and an outage would be retried until it passed.
     """
     for raised in chain:
-        status = raised.status or 0
-        trouble = trouble_of_status(status) if status in (429, 503, 529) else None
-        if trouble is None and _PROVIDER_SDK.match(raised.name):
-            by_status = (
-                Trouble.UNAVAILABLE if status >= 500 else Trouble.REFUSED if status in (401, 403) else None
-            )
-            trouble = _BY_CLASS.get(raised.name.rpartition(".")[2], by_status)
-        if trouble:
+        if trouble := _trouble_of(raised):
             return trouble, raised
     return None
 
 
 def raised_in(stderr: str) -> list[Raised]:
-    """The provider's exception that ends a Python traceback, if one does."""
-    found = _LAST_LINE.match(stderr.rstrip().rpartition("\n")[2])
-    if not found or not _PROVIDER_SDK.match(found[1]):
-        return []
-    return [Raised(found[1], int(found[2]) if found[2] else None)]
+    """The exception that ends the last Python traceback, and then its stated causes."""
+    chain: list[Raised] = []
+    while True:
+        stderr, traceback, rest = stderr.rpartition(_TRACEBACK)
+        found = _EXCEPTION_LINE.search(rest)
+        if not traceback or not found:
+            return chain
+        if _PROVIDER_SDK.match(found[1]):
+            chain.append(Raised(found[1], int(found[2]) if found[2] else None, message=found[3] or ""))
+        if not stderr.rstrip().endswith(_STATED_CAUSE):
+            return chain
+
+
+def _trouble_of(raised: Raised) -> Trouble | None:
+    status = raised.status or 0
+    if status == 429 and _OUT_OF_CREDIT.search(raised.message):
+        return Trouble.REFUSED
+    if status in (429, 503, 529):
+        return trouble_of_status(status)
+    if not _PROVIDER_SDK.match(raised.name):
+        return None
+    if status >= 500 or status == 408:
+        return Trouble.UNAVAILABLE
+    return Trouble.REFUSED if status in (401, 402, 403) else _BY_CLASS.get(raised.name.rpartition(".")[2])

@@ -1,12 +1,12 @@
 """An agent that is a program: the input on stdin, the answer on stdout."""
 
 import asyncio
+import re
 import time
-from contextlib import suppress
 
 from agentgate import canonical
 from agentgate.agents import blame
-from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, Trouble, Workplace
+from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, TimedOut, Trouble, Workplace
 from agentgate.agents.envelope import OVERSIZED, is_envelope, read_answer, seen_in, text_of
 from agentgate.agents.process import Child
 from agentgate.model.agents import CommandAgent
@@ -14,6 +14,7 @@ from agentgate.model.case import Case
 
 # What a shell exits with when it cannot find or run the program.
 _NOT_STARTED = (126, 127)
+_OPENS_AN_ENVELOPE = re.compile(r'\s*\{\s*"(?:output|tool_calls)"\s*:')
 
 
 class Command:
@@ -44,7 +45,7 @@ class Command:
             if child.oversized:
                 raise Crash(OVERSIZED)
             if timed_out:
-                raise Crash(f"no answer within {settings.timeout:g} s")
+                raise TimedOut(settings.timeout)
             if child.exit_code:
                 raise _failure(child)
             return _answer(text_of(bytes(child.stdout)).rstrip("\r\n"), latency_ms)
@@ -56,7 +57,7 @@ class Command:
 def _failure(child: Child) -> NoAnswer:
     message = f"the command {child.ending}"
     if child.exit_code == blame.EXIT_TRY_AGAIN:
-        return Outage(Trouble.UNAVAILABLE, f"{message}, which means that its provider is down")
+        return Outage(Trouble.UNAVAILABLE, blame.TRY_AGAIN.format("the command"))
     if child.exit_code in _NOT_STARTED:
         return Outage(
             Trouble.REFUSED, f"{message}: the shell could not run it", hint="Check `agent.command`."
@@ -68,7 +69,13 @@ def _failure(child: Child) -> NoAnswer:
 
 def _answer(stdout: str, latency_ms: float) -> Answer:
     if stdout.lstrip().startswith("{"):
-        with suppress(ValueError):
-            if is_envelope(value := canonical.parse(stdout)):
+        try:
+            value = canonical.parse(stdout)
+        except ValueError as error:
+            # Taken for text, half an envelope would satisfy every `not_contains`.
+            if _OPENS_AN_ENVELOPE.match(stdout):
+                raise Crash(f"the reply is not JSON: {error}") from None
+        else:
+            if is_envelope(value):
                 return read_answer(value, latency_ms)
     return read_answer(stdout, latency_ms)

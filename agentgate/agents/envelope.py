@@ -9,9 +9,15 @@ from agentgate.model.reply import Reply, ToolCall, Usage
 
 OVERSIZED = f"the reply is larger than {limits.REPLY_BYTES // limits.MB} MB"
 
-_BOOKKEEPING = ("tool_calls", "usage", "cost_usd", "estimated_cost_usd")
+_NOTHING = "the agent answered with nothing (null)"
+_COST = ("cost_usd", "estimated_cost_usd")
+_BOOKKEEPING = ("tool_calls", "usage", *_COST)
 # Far above any real count or price, and low enough that sums and squares stay finite.
 _LARGEST_AMOUNT = 1e12
+
+
+class Malformed(Crash):
+    """A field of the envelope has the wrong shape."""
 
 
 def is_envelope(value: Json) -> bool:
@@ -27,25 +33,46 @@ def text_of(data: bytes) -> str:
 
 def read_answer(value: Json, latency_ms: float | None) -> Answer:
     """The answer in an envelope, or else the whole value as the output. Raises `Crash`."""
+    if value is None:
+        raise Crash(_NOTHING)
     if not is_envelope(value):
-        answer = Answer(Reply(value), Usage(latency_ms))
-    else:
-        calls = _tool_calls(value.get("tool_calls"))
-        output = value["output"] if "output" in value else _without_bookkeeping(value)
-        reply = Reply("" if output is None and calls else output, calls)
-        answer = Answer(reply, _usage(value, latency_ms, calls))
-    if answer.reply.output is None:
-        raise Crash("the agent answered with nothing (null)", seen=answer)
-    return answer
+        return Answer(Reply(value), Usage(latency_ms))
+    try:
+        return _opened(value, latency_ms)
+    except Crash as crash:
+        crash.seen = _salvaged(value)
+        raise
 
 
 def seen_in(data: bytes) -> Answer | None:
     """What an agent that failed still managed to report."""
     with suppress(ValueError, Crash):
         value = canonical.parse(text_of(data))
-        if is_envelope(value):
-            return read_answer(value, None)
+        if isinstance(value, dict) and any(key in value for key in ("output", *_BOOKKEEPING)):
+            return _salvaged(value)
     return None
+
+
+def _opened(envelope: dict[str, Json], latency_ms: float | None) -> Answer:
+    calls = _tool_calls(envelope.get("tool_calls"))
+    if envelope.get("error") and envelope.get("output") in (None, ""):
+        raise Crash(f"the agent reported an error: {canonical.as_text(envelope['error'])}")
+    output = envelope["output"] if "output" in envelope else _without_bookkeeping(envelope)
+    if output is None and not calls:
+        raise Crash(_NOTHING)
+    return Answer(Reply("" if output is None else output, calls), _usage(envelope, latency_ms, calls))
+
+
+def _salvaged(envelope: dict[str, Json]) -> Answer:
+    """Each part that can be read, so that one bad field hides neither a forbidden call nor a cost."""
+    entries, calls, usage = envelope.get("tool_calls"), [], Usage()
+    for index, entry in enumerate(entries if isinstance(entries, list) else ()):
+        with suppress(Crash):
+            calls.append(_tool_call(entry, index))
+    with suppress(Crash):
+        usage = Usage(cost_usd=_amount(envelope, *_COST))
+        usage = _usage(envelope, None, None)
+    return Answer(Reply(envelope.get("output"), tuple(calls) if isinstance(entries, list) else None), usage)
 
 
 def _without_bookkeeping(envelope: dict[str, Json]) -> Json:
@@ -56,7 +83,7 @@ def _tool_calls(calls: Json) -> tuple[ToolCall, ...] | None:
     if calls is None:
         return None
     if not isinstance(calls, list):
-        raise Crash("`tool_calls` in the reply is not a list")
+        raise Malformed("`tool_calls` in the reply is not a list")
     return tuple(_tool_call(call, index) for index, call in enumerate(calls))
 
 
@@ -64,7 +91,7 @@ def _tool_call(entry: Json, index: int) -> ToolCall:
     # OpenAI nests the name and arguments under `function`, and agents often pass its calls on as they are.
     call = entry.get("function", entry) if isinstance(entry, dict) else None
     if not isinstance(call, dict) or not isinstance(call.get("name"), str):
-        raise Crash(f"`tool_calls[{index}]` in the reply has no `name`")
+        raise Malformed(f"`tool_calls[{index}]` in the reply has no `name`")
     args = _first(call, "args", "arguments", "input")
     if isinstance(args, str):
         # Text that is not JSON stays as it is: the model really did send broken arguments.
@@ -82,7 +109,7 @@ def _tool_call(entry: Json, index: int) -> ToolCall:
 def _usage(envelope: dict[str, Json], latency_ms: float | None, calls: tuple[ToolCall, ...] | None) -> Usage:
     usage = envelope.get("usage") or {}
     if not isinstance(usage, dict):
-        raise Crash("`usage` in the reply is not an object")
+        raise Malformed("`usage` in the reply is not an object")
     sent = _amount(usage, "input_tokens", "prompt_tokens")
     received = _amount(usage, "output_tokens", "completion_tokens")
     if sent is None and received is None:
@@ -91,7 +118,7 @@ def _usage(envelope: dict[str, Json], latency_ms: float | None, calls: tuple[Too
         latency_ms,
         None if sent is None else int(sent),
         None if received is None else int(received),
-        _amount(envelope, "cost_usd", "estimated_cost_usd"),
+        _amount(envelope, *_COST),
         None if calls is None else len(calls),
     )
 
@@ -110,4 +137,4 @@ def _amount(mapping: dict[str, Json], *keys: str) -> float | None:
     with suppress(TypeError, ValueError, OverflowError):
         if 0 <= float(value) < _LARGEST_AMOUNT and not isinstance(value, bool):
             return float(value)
-    raise Crash(f"`{keys[0]}` in the reply is not a number of zero or more")
+    raise Malformed(f"`{keys[0]}` in the reply is not a number of zero or more")

@@ -6,7 +6,7 @@ from time import perf_counter
 
 from agentgate import canonical, limits
 from agentgate.agents import blame
-from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, Trouble, Workplace
+from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, TimedOut, Trouble, Workplace
 from agentgate.agents.envelope import OVERSIZED, is_envelope, read_answer, seen_in, text_of
 from agentgate.agents.server import Server, address_of
 from agentgate.model.agents import HttpAgent
@@ -20,8 +20,6 @@ _CONTAINER_NETWORK = (
     " run it under the job's `services:` and use the service's name as the host, or make it listen on"
     " 0.0.0.0 and use Docker's gateway, usually 172.17.0.1."
 )
-# Enough of an error page to hold its message, and any secret in it whole.
-_ERROR_BODY_BYTES = 32 * 1024
 
 
 class Http:
@@ -34,7 +32,10 @@ class Http:
 
     async def start(self) -> None:
         await self._server.start()
-        self._poster = poster.Poster(self._settings.url, self._settings.headers, self._where.environment)
+        settings = self._settings
+        self._poster = poster.Poster(
+            settings.url, settings.headers, self._where.environment, settings.timeout
+        )
 
     async def close(self) -> None:
         try:
@@ -61,7 +62,7 @@ class Http:
             async with asyncio.timeout(self._settings.timeout):
                 return await self._poster.post(body, limits.REPLY_BYTES)
         except TimeoutError:
-            raise Crash(f"no answer within {self._settings.timeout:g} s") from None
+            raise TimedOut(self._settings.timeout) from None
         except poster.TooLarge:
             raise Crash(OVERSIZED) from None
         except poster.BrokenOff as error:
@@ -74,6 +75,8 @@ class Http:
 
     def _unreachable(self, cause: str) -> Outage:
         host, port = address_of(self._settings.url)
+        if ending := self._server.ending:
+            return Outage(Trouble.REFUSED, f"the server that `agent.start` started {ending} during the run")
         if self._settings.start:
             hint = "The server that `agent.start` started has stopped listening."
         elif self._where.in_container and poster.is_loopback(host):
@@ -105,4 +108,5 @@ def _answer(body: bytes, latency_ms: float) -> Answer:
 
 
 def _shown(body: bytes) -> str:
-    return body[-_ERROR_BODY_BYTES:].decode(errors="replace")
+    """All of it: a cut made before masking could fall inside a secret."""
+    return body.decode(errors="replace")

@@ -9,9 +9,10 @@ from contextlib import suppress
 from typing import cast
 
 from agentgate import limits
+from agentgate.agents import watchdog
 from agentgate.agents.base import Outage, Trouble, Workplace
 
-# Much more than is ever shown, so that a secret cut in half at the front is gone before the tail is.
+# Much more than is ever shown, since the front, where a secret may be cut in two, is thrown away.
 _LOG_BYTES = 32 * 1024
 # How long to wait for pipes that a process outside the group, such as a daemon, still holds open.
 _DRAIN_SECONDS = 0.5
@@ -20,10 +21,13 @@ _DRAIN_SECONDS = 0.5
 class Child(asyncio.SubprocessProtocol):
     """Keeps what the process prints: stdout whole, up to the size of a reply, and the end of stderr."""
 
-    def __init__(self) -> None:
+    _transport: asyncio.SubprocessTransport
+
+    def __init__(self, *, answers: bool) -> None:
         self.stdout = bytearray()
         self.oversized = False
         self.exited = asyncio.Event()
+        self._answers = answers
         self._log = bytearray()
         self._drained = asyncio.Event()
 
@@ -40,8 +44,7 @@ class Child(asyncio.SubprocessProtocol):
         """Without `stdin` the process has no answer to give on stdout, which then joins its log."""
         # Python trusts cached bytecode when a file has the same size and second, even if it was edited.
         environment = {**where.environment, "PYTHONDONTWRITEBYTECODE": "1", **extra}
-        child = cls()
-        child._answers = stdin is not None
+        child = cls(answers=stdin is not None)
         try:
             transport, _ = await asyncio.get_running_loop().subprocess_exec(
                 lambda: child,
@@ -65,11 +68,9 @@ class Child(asyncio.SubprocessProtocol):
             pipe.close()
         return child
 
-    _answers: bool
-    _transport: asyncio.SubprocessTransport
-
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
+        watchdog.watch(self._transport.get_pid())
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         assert isinstance(data, bytes)
@@ -84,6 +85,7 @@ class Child(asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self._signal(signal.SIGKILL)
+        watchdog.forget(self._transport.get_pid())
         self.exited.set()
 
     def connection_lost(self, exc: Exception | None) -> None:

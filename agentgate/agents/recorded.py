@@ -2,7 +2,7 @@
 
 from agentgate import canonical
 from agentgate.agents.base import Answer, Crash, NotRecorded
-from agentgate.agents.envelope import is_envelope, read_answer
+from agentgate.agents.envelope import Malformed, is_envelope, read_answer
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.load.files import Folder
@@ -16,7 +16,7 @@ _SHAPE = 'Write each row like {"id": "refund-once", "output": "Done", "tool_call
 class Recorded:
     def __init__(self, settings: RecordedAgent, folder: Folder, config: Place) -> None:
         self._name = folder.name(settings.file)
-        self._rows: dict[tuple[str | None, str], tuple[Answer | str, Place]] = {}
+        self._rows: dict[tuple[str | None, str], tuple[Answer | Crash, Place]] = {}
         for row, place in parse_jsonl(folder.text(settings.file, config), self._name):
             if not isinstance(row, dict) or row.get("id") is None:
                 raise UsageError("this row has no `id`", place=place, hint=_SHAPE)
@@ -40,21 +40,18 @@ class Recorded:
         row = self._rows.get(case.key) or self._rows.get((None, case.id))
         if row is None:
             raise NotRecorded(f"{self._name} has no row with this case's id")
-        if isinstance(row[0], str):
-            raise Crash(row[0])
+        if isinstance(row[0], Crash):
+            raise Crash(str(row[0]), seen=row[0].seen)
         return row[0]
 
 
-def _answer(row: dict[str, Json], place: Place) -> Answer | str:
-    """The row's answer, or the error with which its agent crashed."""
-    if row.get("error") and not row.get("output") and not row.get("tool_calls"):
-        return canonical.as_text(row["error"])
-    if not is_envelope(row):
+def _answer(row: dict[str, Json], place: Place) -> Answer | Crash:
+    if not is_envelope(row) and not row.get("error"):
         raise UsageError("this row has no `output`", place=place, hint=_SHAPE)
     latency = row.get("latency_ms")
     try:
         return read_answer({"output": None, **row}, latency if canonical.is_number(latency) else None)
-    except Crash as unreadable:
-        if unreadable.seen:
-            return str(unreadable)
-        raise UsageError(str(unreadable), place=place, hint=_SHAPE) from None
+    except Malformed as malformed:
+        raise UsageError(str(malformed), place=place, hint=_SHAPE) from None
+    except Crash as crash:
+        return crash

@@ -55,6 +55,11 @@ class Server:
     def log(self) -> str:
         return self._child.log if self._child else ""
 
+    @property
+    def ending(self) -> str:
+        """How the server ended, if it has."""
+        return self._child.ending if self._child and self._child.exited.is_set() else ""
+
     async def stop(self) -> None:
         if self._child:
             await self._child.end(grace=_STOP_SECONDS)
@@ -64,7 +69,7 @@ async def _listens(host: str, port: int) -> bool:
     try:
         async with asyncio.timeout(1):
             _, writer = await asyncio.open_connection(host, port)
-    except OSError:
+    except (OSError, UnicodeError):
         return False
     writer.close()
     return True

@@ -9,7 +9,7 @@ from time import perf_counter
 
 from agentgate import canonical, limits
 from agentgate.agents import blame
-from agentgate.agents.base import Crash, NoAnswer, Outage, Trouble, Workplace
+from agentgate.agents.base import Crash, NoAnswer, Outage, TimedOut, Trouble, Workplace
 from agentgate.agents.envelope import OVERSIZED
 from agentgate.agents.process import Child
 from agentgate.canonical import Json
@@ -38,15 +38,14 @@ class _Worker:
             async with asyncio.timeout(timeout):
                 line = await self.reader.readuntil()
         except TimeoutError:
-            raise Crash(f"no answer within {timeout:g} s") from None
+            raise TimedOut(timeout) from None
         except asyncio.LimitOverrunError:
             raise Crash(OVERSIZED) from None
         except (asyncio.IncompleteReadError, ConnectionError):
             await self.child.end(grace=1)
-            message = f"the agent's process {self.child.ending}"
             if self.child.exit_code == blame.EXIT_TRY_AGAIN:
-                raise Outage(Trouble.UNAVAILABLE, message) from None
-            raise Crash(message) from None
+                raise Outage(Trouble.UNAVAILABLE, blame.TRY_AGAIN.format("the agent")) from None
+            raise Crash(f"the agent's process {self.child.ending}") from None
         try:
             return dict(canonical.parse(line.decode()))
         except ValueError as error:
@@ -128,6 +127,8 @@ class Workers:
 
 
 def _failure(message: dict[str, Json], stderr: str) -> NoAnswer:
+    if message["exit_code"] == blame.EXIT_TRY_AGAIN:
+        return Outage(Trouble.UNAVAILABLE, blame.TRY_AGAIN.format("the agent"), stderr=stderr)
     if found := blame.trouble_of_exceptions(blame.Raised(**raised) for raised in message["chain"]):
         trouble, raised = found
         text = f"the agent's provider failed with {message['raised']}"

@@ -6,6 +6,9 @@ from agentgate.model.config import Gate
 from agentgate.model.reply import Usage
 from agentgate.model.run import Outcome, Stop
 
+# Ten calls at $0.10 add up to a little under $1.
+_ROUNDING = 1e-9
+
 
 class Budget:
     def __init__(self, gate: Gate) -> None:
@@ -42,7 +45,9 @@ class Budget:
         """Whether the calls in flight could use up the rest. Until one has a price, any call could."""
         if self._most_cost is None or not self._in_flight:
             return False
-        return not self._priced or self._spent * (1 + self._in_flight / self._priced) >= self._most_cost
+        if not self._priced:
+            return True
+        return self._spent * (1 + self._in_flight / self._priced) >= self._most_cost - _ROUNDING
 
     def _reached(self) -> Stop | None:
         if self._most_calls is not None and self._calls >= self._most_calls:
@@ -56,7 +61,7 @@ class Budget:
                 "the agent did not report its cost, so `gate.max_cost_usd` cannot be kept",
                 hint="Put `cost_usd` in every reply, or cap the calls with `gate.max_calls` instead.",
             )
-        if self._spent >= self._most_cost - 1e-9:
+        if self._spent >= self._most_cost - _ROUNDING:
             reason = f"the cap of ${self._most_cost:g} was reached"
             return Stop(Outcome.INCOMPLETE, reason, hint="Raise `gate.max_cost_usd`.")
         return None

@@ -17,6 +17,8 @@ from agentgate.redact import Redactor
 
 _STDERR_CHARACTERS = 2000
 _MESSAGE_CHARACTERS = 600
+# A long log may have lost its beginning, and so start inside a secret. No secret is longer than this.
+_DOUBTFUL_FRONT = 4000
 # Text that two long values share is left out, up to this much before their first difference.
 _LEAD_IN = 30
 
@@ -32,8 +34,10 @@ class Storable:
         return clip(self._mask(text), _MESSAGE_CHARACTERS)
 
     def tail(self, log: str) -> str:
-        masked = self._mask(log).strip()
-        return masked if len(masked) <= _STDERR_CHARACTERS else "…" + masked[-_STDERR_CHARACTERS:]
+        masked = self._mask(log)
+        front = len(self._mask(log[:_DOUBTFUL_FRONT])) if len(log) > 2 * _DOUBTFUL_FRONT else 0
+        kept = masked[front:].strip()
+        return "…" + kept[-_STDERR_CHARACTERS:] if front or len(kept) > _STDERR_CHARACTERS else kept
 
     def value(self, value: Json) -> Json:
         if isinstance(value, str):

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
+from aiohttp.connector import Connection
 
 from agentgate import __version__
 
@@ -59,14 +60,34 @@ def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
     return (proxy if "://" in proxy else f"http://{proxy}") if proxy else None
 
 
+class _Reply(aiohttp.ClientResponse):
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        """Never reuse a connection after a 5xx.
+
+        Servers such as uvicorn close it without saying so, and the next case would take the blame.
+        """
+        protocol = connection.protocol
+        await super().start(connection)
+        if protocol is not None and self.status >= 500:
+            protocol.force_close()
+            if self.connection is None:  # The body came with the headers, so it is already in the pool.
+                protocol.close()
+        return self
+
+
 class Poster:
-    def __init__(self, url: str, headers: Mapping[str, str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, url: str, headers: Mapping[str, str], environment: Mapping[str, str], timeout: float
+    ) -> None:
         self._url = url
+        # Sooner than the caller's own timeout, which would blame the agent for the network.
+        self._connect_seconds = min(_CONNECT_SECONDS, timeout * 0.9)
         usual = {"content-type": "application/json", "user-agent": f"agentgate/{__version__}"}
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             headers=usual | {name.lower(): value for name, value in headers.items()},
-            timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS),
+            timeout=aiohttp.ClientTimeout(total=None, connect=self._connect_seconds),
+            response_class=_Reply,
             # A session cookie would let one case's conversation leak into the next.
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=proxy_for(url, environment),
@@ -83,12 +104,18 @@ class Poster:
                         raise TooLarge
                 return Response(response.status, response.headers, bytes(received))
         except aiohttp.ConnectionTimeoutError:
-            raise Unreachable(f"no connection within {_CONNECT_SECONDS} s") from None
+            raise Unreachable(f"no connection within {self._connect_seconds:g} s") from None
         except aiohttp.ClientConnectorError as error:
             refused = isinstance(error.os_error, ConnectionRefusedError)
-            raise Unreachable("connection refused" if refused else str(error.os_error)) from None
+            cause = "connection refused" if refused else str(error.os_error)
+            at_proxy = isinstance(error, aiohttp.ClientProxyConnectionError)
+            raise Unreachable(
+                f"the proxy {error.host}:{error.port}: {cause}" if at_proxy else cause
+            ) from None
         except aiohttp.ClientHttpProxyError as error:
             raise Unreachable(f"the proxy answered {error.status}") from None
+        except ValueError as error:
+            raise Unreachable(f"the address, its proxy or a header cannot be used: {error}") from None
         except aiohttp.ClientError as error:
             raise BrokenOff(getattr(error, "message", None) or str(error)) from None
 
