@@ -1,20 +1,27 @@
 """Masks known secret values, their usual encodings, and the shapes of common keys."""
 
 import base64
+import html
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 MASK = "[masked]"
 
 # Shorter values are ordinary words and numbers; masking them would garble every report.
 _SHORTEST = 6
+# A part of a secret, such as one line of it or one key of a list, is masked by itself from this length.
+_SHORTEST_PART = 20
 
 _SECRET_NAME = re.compile(
     r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|AUTHORIZATION"
     r"|(?<![A-Z])(?:KEYS|SECRETS|CREDENTIALS|PASS|PAT|AUTH|DSN|BEARER)|_PWD)(?![A-Z])"
-    r"(?!.*_(?:FILE|PATH|DIR|SOCK|NAME|TYPE|LIMIT)$)"
+)
+# Such variables describe a secret, or count a model's tokens.
+_SETTING_NAME = re.compile(
+    r"(?:^|_)(?:MAX|MIN|NUM)_TOKEN|_(?:FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|TYPE|MODE|METHOD|PROVIDER|ENABLED"
+    r"|LIMIT|BUDGET|COUNT|LENGTH|SIZE|RATE|THRESHOLD|TTL|TIMEOUT|SECONDS)$"
 )
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
@@ -31,55 +38,79 @@ _KEY_PREFIXES = (
     r"(?:AKIA|ASIA)[A-Z0-9]{16}",  # AWS
     r"eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",  # a JSON web token
 )
-# A key may follow an escaped line break in JSON text, where a letter comes right before it.
+# A key starts a word, or follows an escape that ends in a letter or digit: \n, %20 or a terminal's colour.
+_KEY_START = r"(?<![\w-])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2})|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)"
+# Each alternative has one group, which is the part to mask.
 _SHAPES = re.compile(
-    rf"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))(?:{'|'.join(_KEY_PREFIXES)})"
-    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]{0,20}PRIVATE KEY-----|\Z)"
-    r"|(?P<bearer>[Bb]earer )(?=[A-Za-z]{0,64}[0-9._-])[\w.~+/=-]{16,}"
-    r"|(?P<query>[?&](?i:key|api[_-]?key|(?:access_)?token|sig|signature|secret|password)=)[^&\s\"'`\[\\]{6,}"
-    r"|(?P<user>://[^/\s:@]{0,100}:)[^/\s@\[]{1,200}(?=@)",
+    rf"(?:{_KEY_START})({'|'.join(_KEY_PREFIXES)})"
+    r"|(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]{0,20}PRIVATE KEY-----|\Z))"
+    r"|[Bb]earer (?=[a-z.-]{0,31}[0-9A-Z_]|[a-z.-]{32})([\w.~+/=-]{16,})"
+    r"|[?&](?i:key|api[_-]?key|(?:access_)?token|sig|signature|secret|password)=([^&\s\"'`\[\\]{6,})"
+    r"|://[^/\s:@\"]{0,100}:([^/\s@\[\"?]{1,200})(?=@)",
     re.ASCII,
 )
 # Plain literals let the regex engine skip quickly over the text that holds no key: nearly all text.
-_MAY_HOLD_A_SHAPE = re.compile(r"sk-|k_|AIza|gh._|pat[_-]|hf_|xox|A[KS]IA|eyJ|-----B|earer |=|://")
+_MAY_HOLD_A_SHAPE = re.compile(r"sk-|k_|AIza|gh._|pat[_-]|hf_|xox|A[KS]IA|eyJ|-----B|earer |[?&]\w|://")
 
 
 class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        forms = {form for secret in secrets for form in _forms(secret.strip()) if len(form) >= _SHORTEST}
-        # Longest first, so that a secret which holds another one is masked whole.
-        self._known = sorted(forms, key=len, reverse=True)
+        self._known = {form for secret in secrets for part in _parts(secret.strip()) for form in _forms(part)}
 
     def plus(self, secrets: Iterable[str]) -> "Redactor":
         wider = Redactor(secrets)
-        wider._known = sorted({*self._known, *wider._known}, key=len, reverse=True)
+        wider._known |= self._known
         return wider
 
     def __call__(self, text: str) -> str:
-        for secret in self._known:
-            if secret in text:
-                text = text.replace(secret, MASK)
+        # All are found in the original text: masking one first could break up another that overlaps it.
+        spans = [span for form in self._known if form in text for span in _occurrences(form, text)]
         if _MAY_HOLD_A_SHAPE.search(text):
-            return _SHAPES.sub(lambda found: (found[found.lastgroup] if found.lastgroup else "") + MASK, text)
-        return text
+            spans += (found.span(found.lastindex or 0) for found in _SHAPES.finditer(text))
+        if not spans:
+            return text
+        pieces: list[str] = []
+        done = 0
+        for start, end in sorted(spans):
+            if start >= done:
+                pieces += (text[done:start], MASK)
+            done = max(done, end)
+        return "".join(pieces) + text[done:]
 
 
 def secrets_in(environment: Mapping[str, str]) -> list[str]:
     """The values of variables that are named like secrets, and passwords inside URLs."""
-    named = [value for name, value in environment.items() if _SECRET_NAME.search(name.upper())]
-    return named + [password for value in environment.values() for password in _URL_PASSWORD.findall(value)]
+    named = [
+        value
+        for name, value in environment.items()
+        if _SECRET_NAME.search(name.upper()) and not _SETTING_NAME.search(name.upper())
+    ]
+    passwords = [password for value in environment.values() for password in _URL_PASSWORD.findall(value)]
+    return [*named, *passwords, *map(unquote, passwords)]
 
 
-def _forms(secret: str) -> Iterator[str]:
-    if len(secret) < _SHORTEST:
-        return
+def _occurrences(form: str, text: str) -> Iterator[tuple[int, int]]:
+    return (found.span() for found in re.finditer(re.escape(form), text))
+
+
+def _parts(secret: str) -> set[str]:
+    pieces = (piece.strip() for piece in (*secret.splitlines(), *secret.split(",")))
+    whole = {secret, re.sub(r"(?i)^(?:bearer|basic|token) +", "", secret)}
+    return {part for part in whole if len(part) >= _SHORTEST} | {
+        piece for piece in pieces if len(piece) >= _SHORTEST_PART
+    }
+
+
+def _forms(secret: str) -> set[str]:
     raw = secret.encode(errors="surrogateescape")
-    yield from (secret, quote(raw, safe=""), quote_plus(raw))
-    yield from (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1])
-    yield from (line.strip() for line in secret.splitlines() if len(line.strip()) >= 20)
+    forms = {secret, quote(raw), quote(raw, safe=""), quote_plus(raw), raw.hex(), html.escape(secret)}
+    forms |= {repr(secret)[1:-1], secret.replace("/", "\\/")}
+    # JSON text may sit inside a JSON reply, which a check's message quotes once more.
+    for _ in range(3):
+        forms |= {json.dumps(form, ensure_ascii=only)[1:-1] for form in forms for only in (True, False)}
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
-        yield encode(raw).decode()
+        forms.add(encode(raw).decode())
         # Inside longer base64, as in `user:secret`, the secret starts at one of three offsets.
-        for skip in range(3):
-            body = raw[skip:]
-            yield encode(body[: len(body) // 3 * 3]).decode()
+        for body in (raw, raw[1:], raw[2:]):
+            forms.add(encode(body[: len(body) // 3 * 3]).decode())
+    return {form for form in forms if len(form) >= _SHORTEST}
