@@ -115,7 +115,8 @@ class RegressionTest:
         dropped = log_sum(list(rest.values())) >= self.bar
 
         wanted, skipped = self._follow_ups(classes, capped=log_sum(list(broad.values())) >= self.bar)
-        if not dropped and not (wanted and evidence >= self.bar):
+        # Suspects go first when they are likely to settle the matter, which saves the sweep.
+        if not dropped and not (wanted and (self.steady or evidence >= self.bar)):
             for index, trials in self._sweep(intact, rest).items():
                 wanted[index] = max(trials, wanted.get(index, 0))
 
