@@ -2,11 +2,12 @@
 
 import io
 import json
-from collections.abc import Iterator
+import math
 
-from agentgate import canonical
+from agentgate import canonical, limits
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
+from agentgate.load.text import Rows
 
 
 def _without_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
@@ -18,24 +19,54 @@ def _without_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     return mapping
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+def _finite(text: str) -> Json:
+    number = float(text)
+    return number if math.isfinite(number) else canonical.clean(number)
 
 
-def parse_jsonl(text: str, name: str) -> Iterator[tuple[Json, Place]]:
+DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_finite, parse_constant=str)
+
+
+def cleaned(value: Json, source: str) -> Json:
+    """Walking a value costs more than parsing it, so it is done only if its text gives cause."""
+    if "\\ud" in source or "\\uD" in source or source.count("[") + source.count("{") >= limits.NESTING:
+        return canonical.clean(value)
+    return value
+
+
+def decode(text: str) -> Json:
+    return cleaned(DECODER.decode(text), text)
+
+
+def refusal(error: ValueError | RecursionError, place: Place, hint: str) -> UsageError:
+    """Why JSON that starts at `place` could not be read."""
+    if isinstance(error, RecursionError):
+        return UsageError("it is nested too deeply", place=place)
+    if not isinstance(error, json.JSONDecodeError):
+        return UsageError(str(error), place=place)
+    rest, cause = (
+        error.doc[error.pos : error.pos + 3],
+        error.msg.removesuffix(" at").removesuffix(" starting"),
+    )
+    if rest.startswith(("//", "/*", "#")):
+        cause = "JSON has no comments"
+    elif rest == "```":
+        cause = "this is a Markdown code fence"
+    elif rest.startswith(("]", "}")) and error.doc[: error.pos].rstrip().endswith(","):
+        cause = "a comma follows the last item"
+    return UsageError(f"not valid JSON at column {error.colno}: {cause}", place=place, hint=hint)
+
+
+def parse_jsonl(text: str, name: str) -> Rows:
     # `str.splitlines` would also break at U+2028, which JSON allows inside a string.
-    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
-        if line.isspace():
+    for number, whole in enumerate(io.StringIO(text, newline=None), start=1):
+        # Joining files leaves byte-order marks at the start of lines.
+        line = whole.rstrip().removeprefix("\ufeff")
+        if not line:
             continue
-        place = Place(name, number)
         try:
-            yield canonical.clean(_DECODER.decode(line)), place
-        except json.JSONDecodeError as error:
-            raise UsageError(
-                f"not valid JSON at column {min(error.pos, len(line.rstrip())) + 1}: {error.msg}",
-                place=place,
-                hint="Each line must hold one whole JSON object, with no comma after it.",
-            ) from None
-        except ValueError as error:
-            raise UsageError(str(error), place=place) from None
-        except RecursionError:
-            raise UsageError("it is nested too deeply", place=place) from None
+            value = decode(line)
+        except (ValueError, RecursionError) as error:
+            hint = "Each line must hold one whole JSON object, with no comma after it."
+            raise refusal(error, Place(name, number), hint) from None
+        yield value, Place(name, number)

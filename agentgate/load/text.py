@@ -1,5 +1,6 @@
 """Files as text, and the values read from them with the lines that they stand on."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import webencodings
@@ -7,6 +8,8 @@ import webencodings
 from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
+
+Rows = Iterator[tuple[Json, Place]]
 
 
 class Mapping(dict[str, Json]):
@@ -29,8 +32,8 @@ def place_of(parent: Json, key: str | int, around: Place) -> Place:
     return Place(around.file, lines[key]) if lines and key in lines else around
 
 
-def read_text(path: Path, name: str) -> str:
-    """The text of a file that messages call `name`."""
+def read_bytes(path: Path, name: str) -> bytes:
+    """The content of a file that messages call `name`."""
     try:
         with path.open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
@@ -42,6 +45,11 @@ def read_text(path: Path, name: str) -> str:
             place=Place(name),
             hint="Split it, and name the parts with a glob.",
         )
+    return data
+
+
+def read_text(path: Path, name: str) -> str:
+    data = read_bytes(path, name)
     try:
         text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:

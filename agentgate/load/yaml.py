@@ -25,12 +25,13 @@ _WORDS: dict[str, Json] = {"": None, "~": None} | {
     for word, value in (("null", None), ("true", True), ("false", False))
     for spelling in (str.lower, str.title, str.upper)
 }
+_NUMBER_SIGN = re.compile(r" +(#[0-9]\S{0,20})")
 _TEXT_TAGS = (None, "!", "tag:yaml.org,2002:str")
 
 
 def parse_yaml(text: str, name: str) -> Json:
     try:
-        return _Builder(yaml.parse(text, Loader=yaml.CBaseLoader), name).document()
+        return _Builder(yaml.parse(text, Loader=yaml.CBaseLoader), text, name).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         began = error.context_mark
@@ -38,7 +39,8 @@ def parse_yaml(text: str, name: str) -> Json:
         raise UsageError(
             f"not valid YAML: {error.problem}{context}",
             place=Place(name, mark.line + 1 if mark else None),
-            hint="Indent with spaces, and put quotes around text that holds `: ` or starts with a symbol.",
+            hint=_unseen_cause(text, mark.line if mark else 0)
+            or "Indent with spaces, and put quotes around text that holds `: ` or starts with a symbol.",
         ) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
@@ -47,6 +49,16 @@ def parse_yaml(text: str, name: str) -> Json:
             place=Place(name, line),
             hint="Save the file as plain UTF-8 text.",
         ) from None
+
+
+def _unseen_cause(text: str, index: int) -> str:
+    """What an editor does not show on the line of an error, or on the one before it."""
+    for number, line in list(enumerate(text.splitlines(), start=1))[max(index - 1, 0) : index + 1]:
+        if re.match(r" *\t", line):
+            return f"Line {number} is indented with a tab. Use spaces."
+        if re.search(r"(?:^[ -]*|:)\u00a0", line):
+            return f"Line {number} has a no-break space, as text copied from a web page does. Retype it."
+    return ""
 
 
 def _scalar(text: str) -> Json:
@@ -72,7 +84,8 @@ class _Anchored:
 
 
 class _Builder:
-    def __init__(self, events: Iterator[yaml.Event], name: str) -> None:
+    def __init__(self, events: Iterator[yaml.Event], text: str, name: str) -> None:
+        self._text = text
         self._events = events
         self._name = name
         self._anchors: dict[str, _Anchored] = {}
@@ -101,7 +114,7 @@ class _Builder:
         self._values += 1
         self._deepest = depth
         if isinstance(event, yaml.ScalarEvent):
-            value = event.value if event.style or event.tag else _scalar(event.value)
+            value = event.value if event.style or event.tag else self._unquoted(event)
         else:
             self._reach(event, depth + 1)
             is_list = isinstance(event, yaml.SequenceStartEvent)
@@ -109,6 +122,21 @@ class _Builder:
         if event.anchor:
             self._anchors[event.anchor] = _Anchored(value, self._values - values, self._deepest - depth)
         self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _unquoted(self, event: yaml.ScalarEvent) -> Json:
+        value = _scalar(event.value)
+        # To YAML, `order #1042` is `order` and a comment, which nobody means.
+        if (
+            type(value) is str
+            and event.end_mark
+            and (cut := _NUMBER_SIGN.match(self._text, event.end_mark.index))
+        ):
+            raise self._error(
+                event,
+                f"`{cut[1]}` starts a comment, which cuts the text short",
+                "Put quotes around the text. If it is a comment, put a space after the #.",
+            )
         return value
 
     def _alias(self, event: yaml.AliasEvent, depth: int) -> Json:
