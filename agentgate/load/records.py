@@ -80,18 +80,25 @@ def _blank(record: dict[str, Json], plan: Plan) -> dict[str, Json]:
 
 
 def _with_sources(records: Rows, columns: Columns) -> Rows:
-    """The records, once every source has been seen in one of them."""
-    rows = list(records)
+    """The records, held back until every source has been seen in one of them."""
     paths = [source.name for source in columns.sources if "." in source.name]
-    names: dict[str, Json] = {}
-    for record, _ in rows:
+    missing = {folded(source.name) for source in columns.sources}
+    held: list[tuple[Json, Place]] = []
+    names: dict[str, None] = {}
+    for record, place in records:
         if isinstance(record, dict):
             for path in paths:
                 _lift(record, path)
-            names.update(record)
-    if names:
-        columns.require(names, "key", rows[0][1])
-    return iter(rows)
+            if missing:
+                missing -= {folded(name) for name in record if name not in names}
+                names |= dict.fromkeys(record)
+        held.append((record, place))
+        if not missing:
+            yield from held
+            held.clear()
+    if held and names:
+        columns.require(names, "key", held[0][1])
+    yield from held
 
 
 def _lift(record: dict[str, Json], path: str) -> None:

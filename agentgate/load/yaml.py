@@ -39,7 +39,7 @@ def parse_yaml(text: str, name: str) -> Json:
         raise UsageError(
             f"not valid YAML: {error.problem}{context}",
             place=Place(name, mark.line + 1 if mark else None),
-            hint=_unseen_cause(text, mark.line if mark else 0)
+            hint=_likely_cause(text, mark.line if mark else 0)
             or "Indent with spaces, and put quotes around text that holds `: ` or starts with a symbol.",
         ) from None
     except yaml.reader.ReaderError as error:
@@ -51,9 +51,11 @@ def parse_yaml(text: str, name: str) -> Json:
         ) from None
 
 
-def _unseen_cause(text: str, index: int) -> str:
-    """What an editor does not show on the line of an error, or on the one before it."""
+def _likely_cause(text: str, index: int) -> str:
+    """What copying and pasting may have left on the line of an error, or on the one before it."""
     for number, line in list(enumerate(text.splitlines(), start=1))[max(index - 1, 0) : index + 1]:
+        if line.startswith("```"):
+            return f"Line {number} is a Markdown code fence. Remove it."
         if re.match(r" *\t", line):
             return f"Line {number} is indented with a tab. Use spaces."
         if re.search(r"(?:^[ -]*|:)\u00a0", line):
