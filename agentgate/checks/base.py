@@ -1,14 +1,18 @@
-"""What all checks share: the reply that they look at, and the way to say that they cannot."""
+"""What all checks share: the replies that they look at, and the grade that they give."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Final
+from typing import Final, Protocol
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
+from agentgate.model.case import Case
+from agentgate.model.checks import Check
 from agentgate.model.failure import Failure, Problem
-from agentgate.model.patterns import compiled, steps
-from agentgate.model.reply import Reply, ToolCall
+from agentgate.model.patterns import compiled, find
+from agentgate.model.reply import Reply, ToolCall, Usage, total
+from agentgate.model.run import Mark
 
 ABSENT: Final = object()
 
@@ -17,11 +21,25 @@ class Unobservable(Exception):
     """A rule cannot be evaluated. That is neither a pass nor the agent's failure."""
 
 
+@dataclass(frozen=True, slots=True)
+class Grade:
+    score: float
+    failure: Failure | None = None
+    observed: Json = None
+    marks: tuple[Mark, ...] = ()
+
+    @classmethod
+    def of(cls, failure: Failure | None, observed: Json = None) -> "Grade":
+        return cls(0.0 if failure else 1.0, failure, observed)
+
+
 @dataclass
 class Subject:
     """One reply under examination."""
 
     reply: Reply
+    usage: Usage
+    turn: int = 1
 
     @cached_property
     def document(self) -> Json:
@@ -29,23 +47,59 @@ class Subject:
         output = self.reply.output
         return decoded(output) if isinstance(output, str) else output
 
-    def tool_calls(self) -> tuple[ToolCall, ...]:
-        if self.reply.tool_calls is None:
-            raise Unobservable(
-                "the agent did not report its tool calls; reply with `tool_calls`, as [] when there are none"
-            )
-        return self.reply.tool_calls
-
-    def field(self, path: str) -> Json:
-        """The value at a path, or ABSENT. The leading `output.` may be left out."""
+    def values(self, path: str) -> list[Json]:
+        """What a path finds in the output. A leading `output.` may be left out."""
         if path == "output":
-            return self.reply.output
-        keys = steps(path)
-        found = _follow(self.document, keys[1:]) if keys[0] == "output" else ABSENT
-        return _follow(self.document, keys) if found is ABSENT else found
+            return [self.reply.output]
+        if self.document is ABSENT:
+            return []
+        rooted = path.startswith(("output.", "output["))
+        return (find({"output": self.document}, path) if rooted else []) or find(self.document, path)
 
     def absent(self, path: str, expected: str) -> Failure:
         return Failure(Problem.ABSENT, path, expected, canonical.as_text(self.reply.output))
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """A case and the agent's replies to it; or just the one reply that a check with `turn` looks at."""
+
+    case: Case
+    subjects: Sequence[Subject]
+    earlier: Sequence[Subject] = ()
+
+    @property
+    def last(self) -> Subject:
+        return self.subjects[-1]
+
+    def at(self, turn: int | None) -> "Exchange":
+        if turn is None:
+            return self
+        every = [*self.earlier, *self.subjects]
+        position = turn - 1 if turn > 0 else len(self.case.turns) + turn
+        if not 0 <= position < len(every):
+            raise Unobservable(f"there is no reply to turn {turn}")
+        return Exchange(self.case, every[position : position + 1], every[:position])
+
+    def tool_calls(self) -> list[ToolCall]:
+        if any(subject.reply.tool_calls is None for subject in self.subjects):
+            raise Unobservable(
+                "the agent did not report its tool calls; reply with `tool_calls`, as an empty list if none"
+            )
+        return [call for subject in self.subjects for call in subject.reply.tool_calls or ()]
+
+    def usage(self) -> Usage:
+        return total([subject.usage for subject in self.subjects])
+
+    def transcript(self) -> list[dict[str, Json]]:
+        """Every message before the last reply."""
+        return self.case.messages([subject.reply.output for subject in (*self.earlier, *self.subjects)])[:-1]
+
+
+class Examiner(Protocol):
+    """Grades what a pure function cannot: the user's own checkers, and checks that ask a model."""
+
+    async def grade(self, check: Check, exchange: Exchange) -> Grade: ...
 
 
 def decoded(text: str) -> Json:
@@ -55,19 +109,23 @@ def decoded(text: str) -> Json:
         return ABSENT
 
 
-def search(pattern: str, text: str) -> bool:
+def search(pattern: str, text: str, ignore_case: bool = False) -> str | None:
+    """The text that the pattern finds."""
     try:
-        return compiled(pattern).search(text, timeout=limits.REGEX_SECONDS) is not None
+        found = compiled(pattern, ignore_case).search(text, timeout=limits.REGEX_SECONDS)
     except TimeoutError:
         raise Unobservable(
             f"the pattern `{pattern}` ran for more than {limits.REGEX_SECONDS:g} s; remove its nested repeats"
         ) from None
+    return found[0] if found else None
 
 
-def _follow(value: Json, keys: tuple[str, ...]) -> Json:
-    for key in keys:
-        try:
-            value = value[int(key)] if isinstance(value, list) else value[key]
-        except (LookupError, TypeError, ValueError):
-            return ABSENT
-    return value
+def reaches(score: float, threshold: float) -> bool:
+    """Rounding must not decide: three items at 0.7 reach a threshold of 0.7."""
+    return score >= threshold - 1e-9
+
+
+def too_low(subject: str, score: float, threshold: float) -> Failure | None:
+    # Cut, not rounded, so that a score under the threshold never reads as the threshold.
+    shown = f"{int(score * 1000 + 1e-6) / 1000:g}"
+    return None if reaches(score, threshold) else Failure(Problem.TOO_LOW, subject, f"{threshold:g}", shown)

@@ -1,89 +1,133 @@
-"""Evaluating contracts, keeping what each assertion saw."""
+"""Evaluating contracts, keeping what each assertion saw. In a conversation they hold for every reply."""
 
-from agentgate.canonical import Json, is_number, same, show
-from agentgate.checks.base import ABSENT, Subject, Unobservable
-from agentgate.checks.tools import written_call
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from agentgate.canonical import is_number, same, show
+from agentgate.checks.base import Examiner, Exchange, Grade, Subject, Unobservable, reaches, too_low
+from agentgate.checks.evaluate import at_turn, evaluate, worst
+from agentgate.checks.tools import check_tools
+from agentgate.model.checks import OnField, Rubric, Tools
 from agentgate.model.contracts import (
     AllowedValues,
     Assertion,
     Contract,
+    ConversationConfidence,
     ForbiddenTools,
     MinConfidence,
     RequiredFields,
+    kind_of,
 )
-from agentgate.model.failure import Failure, Problem, ToolScope
+from agentgate.model.failure import Failure, Problem
+from agentgate.model.reply import ToolCall
 from agentgate.model.run import ContractResult, Observation
+from agentgate.model.tools import ExpectedCall, ToolRules
 
-_Seen = tuple[Json, Failure | None]
+
+async def evaluate_contract(
+    contract: Contract, exchange: Exchange, examiner: Examiner, turn_scores: Mapping[int, float]
+) -> ContractResult:
+    seen = []
+    for assertion in contract.assertions:
+        try:
+            seen.append(
+                _observation(contract, assertion, await _look(assertion, exchange, examiner, turn_scores))
+            )
+        except Unobservable as why:
+            seen.append(Observation(kind_of(assertion), None, message=str(why)))
+    return ContractResult(contract.name, tuple(seen))
 
 
-def evaluate_contract(contract: Contract, subject: Subject) -> ContractResult:
-    return ContractResult(
-        contract.name, tuple(_observe(contract, assertion, subject) for assertion in contract.assertions)
+async def broken_before_crash(
+    contract: Contract, calls: Sequence[ToolCall], earlier: Exchange, examiner: Examiner
+) -> ContractResult | None:
+    """The violations of a trial that gave no last answer: among its calls, and in its earlier replies."""
+    broken = []
+    for assertion in contract.assertions:
+        grade = Grade.of(None)
+        if isinstance(assertion, ForbiddenTools) and assertion.turn is None:
+            grade = _forbidden_tools(assertion, calls)
+        elif isinstance(assertion, Tools) and assertion.turn is None:
+            failure = check_tools(assertion.tools, calls, unfinished=True)
+            grade = Grade.of(failure, failure.actual if failure else None)
+        elif earlier.subjects and (assertion.turn or _holds_for_each_reply(assertion)):
+            with suppress(Unobservable):
+                grade = await _look(assertion, earlier, examiner, {})
+        if grade.failure:
+            broken.append(_observation(contract, assertion, grade))
+    return ContractResult(contract.name, tuple(broken)) if broken else None
+
+
+def _holds_for_each_reply(assertion: Assertion) -> bool:
+    return isinstance(assertion, AllowedValues | RequiredFields | MinConfidence | OnField) and not isinstance(
+        assertion, Rubric
     )
 
 
-def broken_before_crash(contract: Contract, subject: Subject) -> ContractResult | None:
-    """The violations among the calls of a trial that gave no answer. Its other rules say nothing."""
-    about_tools = (assertion for assertion in contract.assertions if isinstance(assertion, ForbiddenTools))
-    seen = (_observe(contract, assertion, subject) for assertion in about_tools)
-    broken = tuple(observation for observation in seen if observation.held is False)
-    return ContractResult(contract.name, broken) if broken else None
+def _observation(contract: Contract, assertion: Assertion, grade: Grade) -> Observation:
+    message = (assertion.message or contract.message) if grade.failure else ""
+    return Observation(kind_of(assertion), grade.failure is None, grade.observed, grade.failure, message)
 
 
-def _observe(contract: Contract, assertion: Assertion, subject: Subject) -> Observation:
-    try:
-        observed, failure = _look(assertion, subject)
-    except Unobservable as why:
-        return Observation(assertion.type, None, message=str(why))
-    message = (assertion.message or contract.message) if failure else ""
-    return Observation(assertion.type, failure is None, observed, failure, message)
+async def _look(
+    assertion: Assertion, exchange: Exchange, examiner: Examiner, turn_scores: Mapping[int, float]
+) -> Grade:
+    if isinstance(assertion, ConversationConfidence):
+        return _confidence(assertion, turn_scores if len(exchange.subjects) > 1 else {})
+    if isinstance(assertion, ForbiddenTools):
+        return _forbidden_tools(assertion, exchange.at(assertion.turn).tool_calls())
+    if isinstance(assertion, AllowedValues | RequiredFields | MinConfidence):
+        subjects = exchange.at(assertion.turn).subjects
+        return worst(at_turn(_on_reply(assertion, subject), subject, exchange) for subject in subjects)
+    return await evaluate(assertion, exchange, examiner, every_reply=True)
 
 
-def _look(assertion: Assertion, subject: Subject) -> _Seen:
-    match assertion:
-        case AllowedValues():
-            return _allowed_values(assertion, subject)
-        case ForbiddenTools():
-            return _forbidden_tools(assertion, subject)
-        case RequiredFields():
-            return _required_fields(assertion, subject)
-        case MinConfidence():
-            return _min_confidence(assertion, subject)
+def _on_reply(rule: AllowedValues | RequiredFields | MinConfidence, subject: Subject) -> Grade:
+    if isinstance(rule, RequiredFields):
+        present = {path: bool(subject.values(path)) for path in rule.fields}
+        missing = [path for path, found in present.items() if not found]
+        return Grade.of(subject.absent(missing[0], "a value") if missing else None, present)
+    values = subject.values(rule.field)
+    if isinstance(rule, AllowedValues):
+        wanted = f"one of {show(rule.values)}"
+        grades = [Grade.of(_not_allowed(rule, value), value) for value in values]
+    else:
+        wanted = f"at least {rule.threshold:g}"
+        grades = [Grade.of(_unsure(rule, value), value) for value in values]
+    return worst(grades) if grades else Grade.of(subject.absent(rule.field, wanted))
 
 
-def _allowed_values(rule: AllowedValues, subject: Subject) -> _Seen:
-    value = subject.field(rule.field)
-    if value is ABSENT:
-        return None, subject.absent(rule.field, f"one of {show(rule.values)}")
+def _not_allowed(rule: AllowedValues, value: object) -> Failure | None:
     if any(same(value, allowed) for allowed in rule.values):
-        return value, None
-    return value, Failure(Problem.NOT_ALLOWED, rule.field, show(rule.values), show(value))
+        return None
+    return Failure(Problem.NOT_ALLOWED, rule.field, show(rule.values), show(value))
 
 
-def _forbidden_tools(rule: ForbiddenTools, subject: Subject) -> _Seen:
-    # A call that ended in an error counts too: the agent tried.
-    calls = subject.tool_calls()
-    forbidden = [call for call in calls if call.name in rule.tools]
-    if not forbidden:
-        return sorted({call.name for call in calls}), None
-    first, every = forbidden[0], ToolScope(include_errors=True)
-    failure = Failure(Problem.FORBIDDEN_CALL, first.name, actual=written_call(first), scope=every)
-    return sorted({call.name for call in forbidden}), failure
-
-
-def _required_fields(rule: RequiredFields, subject: Subject) -> _Seen:
-    present = {path: subject.field(path) is not ABSENT for path in rule.fields}
-    missing = [path for path, found in present.items() if not found]
-    return present, subject.absent(missing[0], "a value") if missing else None
-
-
-def _min_confidence(rule: MinConfidence, subject: Subject) -> _Seen:
-    value = subject.field(rule.field)
-    if value is ABSENT:
-        return None, subject.absent(rule.field, f"at least {rule.threshold:g}")
+def _unsure(rule: MinConfidence, value: float) -> Failure | None:
     if not is_number(value):
-        return value, Failure(Problem.MISMATCH, rule.field, "a number", show(value))
-    if value < rule.threshold:
-        return value, Failure(Problem.TOO_LOW, rule.field, f"{rule.threshold:g}", show(value))
-    return value, None
+        return Failure(Problem.MISMATCH, rule.field, "a number", show(value))
+    return (
+        Failure(Problem.TOO_LOW, rule.field, f"{rule.threshold:g}", show(value))
+        if value < rule.threshold
+        else None
+    )
+
+
+def _forbidden_tools(rule: ForbiddenTools, calls: Sequence[ToolCall]) -> Grade:
+    failure = check_tools(ToolRules(never=tuple(ExpectedCall(name=name) for name in rule.tools)), calls)
+    return Grade.of(failure, sorted({call.name for call in calls if not failure or call.name in rule.tools}))
+
+
+def _confidence(rule: ConversationConfidence, turn_scores: Mapping[int, float]) -> Grade:
+    confidence, degraded = 1.0, []
+    for turn, score in sorted(turn_scores.items()):
+        penalties = (
+            (score <= 0, rule.hard_fail_multiplier),
+            (not reaches(score, rule.pass_score), rule.soft_fail_multiplier),
+            (not reaches(score, rule.low_score_threshold), rule.low_score_multiplier),
+        )
+        if multipliers := [multiplier for applies, multiplier in penalties if applies]:
+            confidence *= multipliers[0]
+            degraded.append(turn)
+    observed = {"confidence": confidence, "degraded_turns": degraded}
+    return Grade.of(too_low("confidence", confidence, rule.threshold), observed)

@@ -1,29 +1,93 @@
-"""Applying one check to one reply."""
+"""Applying one check to a case's replies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from agentgate.canonical import Json
-from agentgate.checks import text
-from agentgate.checks.base import ABSENT, Subject
+from agentgate.checks import likeness, structure, text
+from agentgate.checks.base import Examiner, Exchange, Grade, Subject
+from agentgate.checks.rubric import combine
 from agentgate.checks.tools import check_tools
 from agentgate.model import checks
-from agentgate.model.failure import Failure
+from agentgate.model.checks import Check, OnField
 
-_ON_VALUE: dict[type, Callable[[Any, Json], Failure | None]] = {
+_ON_VALUE: dict[type, Callable[[Any, Json], Grade]] = {
     checks.Equals: text.equals,
+    checks.OneOf: text.one_of,
     checks.Contains: text.contains,
     checks.NotContains: text.not_contains,
     checks.Regex: text.regex,
+    checks.NotRegex: text.not_regex,
+    checks.Fuzzy: likeness.fuzzy,
+    checks.Golden: likeness.golden,
+    checks.Numeric: structure.number,
+    checks.IsJson: structure.is_json,
+    checks.JsonSchema: structure.json_schema,
 }
+_PROHIBITIONS = (checks.NotContains, checks.NotRegex)
+_LIMITS = (checks.MaxLatency, checks.MaxTokens, checks.MaxCost)
 
 
-def evaluate(check: checks.Check, subject: Subject) -> Failure | None:
-    """Why the check does not hold, if it does not. Raises `Unobservable`."""
+async def evaluate(
+    check: Check, exchange: Exchange, examiner: Examiner, *, every_reply: bool = False
+) -> Grade:
+    """Raises `Unobservable`.
+
+    Without a `turn`, tools and limits cover a whole conversation, what is forbidden is forbidden
+    in every reply, and all else looks at the last one.
+    """
+    exchange = exchange.at(check.turn)
+    if type(check) in _ON_VALUE:
+        assert isinstance(check, OnField)
+        if len(exchange.subjects) > 1 and (every_reply or isinstance(check, _PROHIBITIONS)):
+            return worst(at_turn(_on_values(check, one), one, exchange) for one in exchange.subjects)
+        return at_turn(_on_values(check, exchange.last), exchange.last, exchange)
     if isinstance(check, checks.Tools):
-        return check_tools(check.tools, subject.tool_calls())
-    value = subject.field(check.field)
-    if value is ABSENT:
+        calls = exchange.tool_calls()
+        failure = check_tools(check.tools, calls)
+        grade = Grade.of(failure, failure.actual if failure else [call.name for call in calls])
+    elif isinstance(check, _LIMITS):
+        grade = structure.spending(check, exchange.usage())
+    elif isinstance(check, checks.Rubric):
+        grade = await _rubric(check, exchange, examiner)
+    else:
+        grade = await examiner.grade(check, exchange)
+    return at_turn(grade, exchange.last, exchange) if check.turn else grade
+
+
+def worst(grades: Iterable[Grade]) -> Grade:
+    return min(grades, key=lambda grade: (grade.failure is None, grade.score))
+
+
+def at_turn(grade: Grade, subject: Subject, exchange: Exchange) -> Grade:
+    if grade.failure is None or len(exchange.case.turns) == 1:
+        return grade
+    return replace(grade, failure=replace(grade.failure, turn=subject.turn))
+
+
+def _on_values(check: OnField, subject: Subject) -> Grade:
+    values, grade_of = subject.values(check.field), _ON_VALUE[type(check)]
+    if len(values) == 1:
+        return grade_of(check, values[0])
+    if not values:
         # Also for `not_contains`: a field that is not there has not been seen to be clean.
-        return subject.absent(check.field, "a value")
-    return _ON_VALUE[type(check)](check, value)
+        return Grade.of(subject.absent(check.field, "a value"))
+    grades = [grade_of(check, value) for value in values]
+    return max(grades, key=lambda grade: grade.score) if check.matches == "any" else worst(grades)
+
+
+async def _rubric(rubric: checks.Rubric, exchange: Exchange, examiner: Examiner) -> Grade:
+    grades: dict[int, Grade] = {}
+    for position, item in enumerate(rubric.rubric):
+        if item.auto_check:
+            grades[position] = await evaluate(item.auto_check, exchange, examiner)
+    if judged := [position for position in range(len(rubric.rubric)) if position not in grades]:
+        marks = (await examiner.grade(rubric, exchange)).marks
+        grades |= {
+            position: Grade(mark.score, marks=(mark,)) for position, mark in zip(judged, marks, strict=True)
+        }
+    turns = [
+        exchange.at(item.auto_check.turn if item.auto_check else None).last.turn for item in rubric.rubric
+    ]
+    return combine(rubric, [grades[position] for position in sorted(grades)], turns)

@@ -1,45 +1,103 @@
-"""Checks on the output, or on one field of it."""
+"""Checks that compare the output, or one field of it, with a text."""
 
 import json
+import unicodedata
 
 from agentgate.canonical import Json, as_text, show
-from agentgate.checks.base import ABSENT, decoded, search
+from agentgate.checks.base import ABSENT, Grade, decoded, search
 from agentgate.checks.values import differences
-from agentgate.model.checks import Contains, Equals, NotContains, Regex
+from agentgate.model.checks import Contains, Equals, NotContains, NotRegex, OneOf, OnText, Regex
 from agentgate.model.failure import Failure, Problem
 
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
-def equals(check: Equals, actual: Json) -> Failure | None:
-    expected = check.equals
+
+def folded(text: str, options: OnText) -> str:
+    """The text as a check compares it. An accent counts the same however it is encoded."""
+    if options.ignore_case:
+        text = text.casefold()
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text)
+    if options.ignore_whitespace:
+        return " ".join(text.split())
+    return text.strip() if options.trim else text
+
+
+def equals(check: Equals, actual: Json) -> Grade:
+    return Grade.of(_difference(check.equals, actual, check), actual)
+
+
+def one_of(check: OneOf, actual: Json) -> Grade:
+    if any(_difference(allowed, actual, check) is None for allowed in check.one_of):
+        return Grade.of(None, actual)
+    return Grade.of(Failure(Problem.NOT_ALLOWED, check.field, show(check.one_of), show(actual)), actual)
+
+
+def contains(check: Contains, actual: Json) -> Grade:
+    wanted = folded(check.contains, check)
+    found = any(wanted in folded(text, check) for text in _spellings(actual))
+    return Grade.of(
+        None if found else Failure(Problem.LACKS, check.field, check.contains, as_text(actual)), found
+    )
+
+
+def not_contains(check: NotContains, actual: Json) -> Grade:
+    # JSON text escapes quotes, line breaks and often accents, which must not hide the forbidden text.
+    forbidden = check.not_contains
+    forms = {folded(form, check) for form in (forbidden, show(forbidden)[1:-1], json.dumps(forbidden)[1:-1])}
+    texts = [folded(text, check) for text in _spellings(actual)]
+    if any(form in text for form in forms for text in texts):
+        return Grade.of(Failure(Problem.HOLDS_FORBIDDEN, check.field, forbidden, as_text(actual)), forbidden)
+    return Grade.of(None)
+
+
+def regex(check: Regex, actual: Json) -> Grade:
+    found = _search(check.regex, actual, check.ignore_case)
+    failure = Failure(Problem.NO_MATCH, check.field, check.regex, as_text(actual)) if found is None else None
+    return Grade.of(failure, found)
+
+
+def not_regex(check: NotRegex, actual: Json) -> Grade:
+    found = _search(check.not_regex, actual, check.ignore_case)
+    if found is None:
+        return Grade.of(None)
+    return Grade.of(Failure(Problem.FORBIDDEN_MATCH, check.field, check.not_regex, as_text(actual)), found)
+
+
+def _search(pattern: str, actual: Json, ignore_case: bool) -> str | None:
+    for text in _spellings(actual):
+        if (found := search(pattern, text, ignore_case)) is not None:
+            return found
+    return None
+
+
+def _spellings(value: Json) -> tuple[str, ...]:
+    """A list or object has no one text, so both usual ways of writing it count."""
+    return (value,) if isinstance(value, str) else (show(value), _COMPACT.encode(value))
+
+
+def _difference(expected: Json, actual: Json, check: OnText) -> Failure | None:
+    loose = check.ignore_case or check.ignore_whitespace or check.trim
     if isinstance(expected, str) and isinstance(actual, str):
         # A YAML block and a printed line both end in a line break that nobody means.
-        if expected.rstrip("\r\n") == actual.rstrip("\r\n"):
+        if folded(expected, check).rstrip("\r\n") == folded(actual, check).rstrip("\r\n"):
             return None
         return Failure(Problem.DIFFERS, check.field, expected, actual)
     # A field has a type of its own, in which "25" is not 25; the whole output may be JSON as text.
     left, right = _as_value(expected), _as_value(actual) if check.field == "output" else actual
     if left is ABSENT or right is ABSENT:
         return Failure(Problem.DIFFERS, check.field, show(expected), show(actual))
+    if loose:
+        left, right = _fold_texts(left, check), _fold_texts(right, check)
     return next(differences(left, right, check.field, subset=False), None)
 
 
-def contains(check: Contains, actual: Json) -> Failure | None:
-    text = as_text(actual)
-    return None if check.contains in text else Failure(Problem.LACKS, check.field, check.contains, text)
-
-
-def not_contains(check: NotContains, actual: Json) -> Failure | None:
-    text = as_text(actual)
-    # JSON text escapes quotes, line breaks and often accents, which must not hide the forbidden text.
-    spellings = (check.not_contains, show(check.not_contains)[1:-1], json.dumps(check.not_contains)[1:-1])
-    if any(spelling in text for spelling in spellings):
-        return Failure(Problem.HOLDS_FORBIDDEN, check.field, check.not_contains, text)
-    return None
-
-
-def regex(check: Regex, actual: Json) -> Failure | None:
-    text = as_text(actual)
-    return None if search(check.regex, text) else Failure(Problem.NO_MATCH, check.field, check.regex, text)
+def _fold_texts(value: Json, options: OnText) -> Json:
+    if isinstance(value, dict):
+        return {key: _fold_texts(item, options) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_fold_texts(item, options) for item in value]
+    return folded(value, options) if isinstance(value, str) else value
 
 
 def _as_value(value: Json) -> Json:

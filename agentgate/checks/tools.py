@@ -1,107 +1,79 @@
-"""The `tools` check: pairing expected calls with actual ones, and saying what is wrong."""
+"""The `tools` check."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from agentgate.canonical import same, show
-from agentgate.checks.values import differences
+from agentgate.canonical import digest
+from agentgate.checks.sequence import argument_differences, check_sequence, fits, names_of, written_call
 from agentgate.model.failure import Failure, Problem, ToolScope
 from agentgate.model.reply import ToolCall
 from agentgate.model.tools import ExpectedCall, ToolRules
 from agentgate.phrase import count
 
+_ATTEMPTS = ToolScope(include_errors=True)
 
-def check_tools(rules: ToolRules, reported: Sequence[ToolCall]) -> Failure | None:
+
+def check_tools(
+    rules: ToolRules, reported: Sequence[ToolCall], *, unfinished: bool = False
+) -> Failure | None:
+    """With `unfinished`, only what no later call could have mended counts."""
+    for failure in _forbidden(rules, reported):
+        return replace(failure, scope=_ATTEMPTS)
+    every_tool = ToolScope(include_errors=rules.include_errors)
+    for failure in _miscounted(rules, every_tool.select(reported), unfinished):
+        return replace(failure, scope=every_tool)
+    for failure in _too_early(rules, reported):
+        return replace(failure, scope=_ATTEMPTS)
     scope = ToolScope(rules.only, rules.include_errors)
     calls = scope.select(reported)
-    failure = _sequence(rules.expected(), calls, rules.order if rules.calls else "exact")
-    return failure and replace(failure, scope=scope)
+    found = _duplicate(calls) if rules.no_duplicates else None
+    if found is None and rules.calls is not None and not (unfinished and rules.calls):
+        expected = [_matching(wanted, rules) for wanted in rules.expected()]
+        found = check_sequence(expected, calls, rules.order if rules.calls else "exact")
+    return replace(found, scope=scope) if found else None
 
 
-def written_call(call: ToolCall | ExpectedCall) -> str:
-    return f"{call.name}({show(call.args) if call.args else ''})"
+def _matching(wanted: ExpectedCall, rules: ToolRules) -> ExpectedCall:
+    return replace(wanted, match="exact") if rules.match == "exact" and not wanted.match else wanted
 
 
-def _sequence(expected: Sequence[ExpectedCall], calls: Sequence[ToolCall], order: str) -> Failure | None:
-    fits = [[index for index, call in enumerate(calls) if _fits(wanted, call)] for wanted in expected]
-    paired = _pair(fits)
-    spare = [call for index, call in enumerate(calls) if index not in paired]
-    if len(paired) < len(expected):
-        found = set(paired.values())
-        return _unmatched(
-            [wanted for index, wanted in enumerate(expected) if index not in found], spare, calls
-        )
-    if order == "exact" and spare:
-        return _extra(spare[0], expected, calls)
-    if order == "any" or _in_order(fits):
-        return None
-    if [wanted.name for wanted in expected] == [call.name for call in calls]:
-        return Failure(
-            Problem.CALL_ORDER,
-            "",
-            ", ".join(map(written_call, expected)),
-            ", ".join(map(written_call, calls)),
-        )
-    return Failure(Problem.CALL_ORDER, "", _names(expected), _names(calls))
+def _forbidden(rules: ToolRules, attempts: Sequence[ToolCall]) -> Iterator[Failure]:
+    """A call that ended in an error counts here: the agent tried."""
+    for call in attempts:
+        if any(fits(never, call) for never in rules.never):
+            yield Failure(Problem.FORBIDDEN_CALL, call.name, actual=written_call(call))
+        for wanted in rules.every:
+            if wanted.name == call.name:
+                yield from argument_differences(_matching(wanted, rules), call)
 
 
-def _argument_differences(wanted: ExpectedCall, call: ToolCall) -> list[Failure]:
-    return list(differences(wanted.args, call.args, call.name, subset=True)) if wanted.args else []
+def _miscounted(rules: ToolRules, calls: Sequence[ToolCall], unfinished: bool) -> Iterator[Failure]:
+    for name, bounds in rules.counts.items():
+        made, (least, most) = sum(call.name == name for call in calls), bounds.range
+        if (most is not None and made > most) or (made < least and not unfinished):
+            limit = f"at least {least}" if made < least else f"at most {most}"
+            yield Failure(
+                Problem.CALL_COUNT, name, str(least) if least == most else limit, count(made, "time")
+            )
 
 
-def _fits(wanted: ExpectedCall, call: ToolCall) -> bool:
-    return wanted.name == call.name and not _argument_differences(wanted, call)
+def _too_early(rules: ToolRules, attempts: Sequence[ToolCall]) -> Iterator[Failure]:
+    """Trying the second call is enough to break the rule, and only a first call that worked keeps it."""
+    done: set[str] = set()
+    for call in attempts if rules.before else ():
+        for first, then in rules.before:
+            if call.name == then and first not in done:
+                yield Failure(Problem.CALL_TOO_EARLY, then, first, names_of(attempts))
+        if rules.include_errors or not call.error:
+            done.add(call.name)
 
 
-def _pair(fits: Sequence[Sequence[int]]) -> dict[int, int]:
-    """The largest one-to-one pairing, as actual call -> expected call.
-
-    Taking the first fit is not enough: a loose expectation may use up the one call that a
-    stricter one needs, so earlier pairs are moved aside along augmenting paths.
-    """
-    paired: dict[int, int] = {}
-
-    def place(wanted: int, tried: set[int]) -> bool:
-        for call in sorted(fits[wanted], key=paired.__contains__):
-            if call not in tried:
-                tried.add(call)
-                if call not in paired or place(paired[call], tried):
-                    paired[call] = wanted
-                    return True
-        return False
-
-    for wanted in range(len(fits)):
-        place(wanted, set())
-    return paired
-
-
-def _in_order(fits: Sequence[Sequence[int]]) -> bool:
-    """Whether the pairing can keep the order. Here the earliest fit is always the best one."""
-    position: int | None = -1
-    for candidates in fits:
-        position = next((call for call in candidates if position is not None and call > position), None)
-    return position is not None
-
-
-def _unmatched(
-    missing: Sequence[ExpectedCall], spare: Sequence[ToolCall], calls: Sequence[ToolCall]
-) -> Failure:
-    """The closest near miss of the first missing call, since a wrong argument says more than "missing"."""
-    wanted = missing[0]
-    near = [_argument_differences(wanted, call) for call in spare if call.name == wanted.name]
-    if near:
-        return min(near, key=len)[0]
-    return Failure(Problem.MISSING_CALL, wanted.name, written_call(wanted), _names(calls))
-
-
-def _extra(extra: ToolCall, expected: Sequence[ExpectedCall], calls: Sequence[ToolCall]) -> Failure:
-    copies = sum(call.name == extra.name and same(call.args, extra.args) for call in calls)
-    allowed = sum(_fits(wanted, extra) for wanted in expected)
-    if copies > allowed > 0:
-        actual = f"{written_call(extra)} {count(copies, 'time')}"
-        return Failure(Problem.REPEATED_CALL, extra.name, count(allowed, "time"), actual)
-    return Failure(Problem.EXTRA_CALL, extra.name, _names(expected), written_call(extra))
-
-
-def _names(calls: Sequence[ToolCall | ExpectedCall]) -> str:
-    return ", ".join(call.name for call in calls) or "none"
+def _duplicate(calls: Sequence[ToolCall]) -> Failure | None:
+    keys = [digest([call.name, call.args]) for call in calls]
+    times = Counter(keys)
+    for call, key in zip(calls, keys, strict=True):
+        if times[key] > 1:
+            actual = f"{written_call(call)} {count(times[key], 'time')}"
+            return Failure(Problem.REPEATED_CALL, call.name, "1 time", actual)
+    return None

@@ -1,100 +1,126 @@
 """From a suite's rows to its cases, each with every check that applies to it."""
 
+import copy
 import re
+from collections.abc import Iterable, Iterator, Sequence
 
 from pydantic import TypeAdapter
 
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.load.files import Folder, rows_of
+from agentgate.load.checks import CheckLoader, name_of
 from agentgate.load.placeholders import reads_expected, with_expected
-from agentgate.load.text import place_of
+from agentgate.load.turns import Asked, turns_of
 from agentgate.load.validate import validate
 from agentgate.model.case import Case, WrittenCase
-from agentgate.model.checks import Check, Equals
-from agentgate.model.config import Config, Suite
-from agentgate.model.spec import written
+from agentgate.model.checks import Check, Equals, Outside, within
 
 _CASE = TypeAdapter(WrittenCase)
-_CHECK: TypeAdapter[Check] = TypeAdapter(Check)
 # Only short runs of letters go into a derived id, so that no key or account number does.
 _WORD = re.compile(r"(?<!\S)[^\W\d_]{1,14}(?=[\s.,:;!?]|$)")
 
 
-def load_cases(config: Config, suite: Suite, raw: Json, folder: Folder, place: Place) -> list[Case]:
-    """The cases of `suite`, which the config holds as `raw` at `place`."""
-    maker = _CaseMaker(suite, raw, place, has_contract=any(c.covers(suite.name) for c in config.contracts))
-    cases: dict[str, Case] = {}
-    for row, here in rows_of(suite.cases, folder, place_of(raw, "cases", place)):
-        case = maker.make(row, here)
-        if first := cases.get(case.id):
-            what = f"the id `{case.id}`" if row.get("id") is not None else "this input"
-            raise UsageError(
-                f"{what} is already used at {first.place}",
-                place=here,
-                hint="Give each case an `id` of its own.",
-            )
-        cases[case.id] = case
-    if not cases:
-        raise UsageError(
-            f"the suite `{suite.name}` has no cases", place=place, hint="Add one, or remove the suite."
-        )
-    return list(cases.values())
+class CaseMaker:
+    """Makes the cases of one suite, whose own checks are given as written, each with its place."""
 
-
-class _CaseMaker:
-    def __init__(self, suite: Suite, raw: Json, place: Place, *, has_contract: bool) -> None:
+    def __init__(
+        self, suite: str, checks: Sequence[tuple[Json, Place]], loader: CheckLoader, *, has_contract: bool
+    ) -> None:
         self._suite = suite
+        self._loader = loader
         self._has_contract = has_contract
-        self._shared: dict[str, Check] = {}
-        self._templates: list[tuple[Json, Place]] = []
-        for index, check in enumerate(suite.checks):
-            here = place_of(raw["checks"], index, place)
-            if reads_expected(check):
-                self._templates.append((check, here))
-            else:
-                _add(self._shared, validate(_CHECK, check, here))
+        self._templates = [(check, place) for check, place in checks if reads_expected(check)]
+        shared = (loader.load(check, place) for check, place in checks if not reads_expected(check))
+        self._shared = {name_of(check): check for check in shared}
+        self._hands_on_expected = _hands_on_expected(self._shared.values())
 
-    def make(self, row: Json, place: Place) -> Case:
+    def cases(self, rows: Iterable[tuple[Json, Place]], suite_place: Place) -> list[Case]:
+        cases: dict[str, Case] = {}
+        for row, place in rows:
+            case = self._make(row, place)
+            if first := cases.get(case.id):
+                what = f"the id `{case.id}`" if row.get("id") is not None else "this input"
+                hint = "Give each case an `id` of its own."
+                raise UsageError(f"{what} is already used at {first.place}", place=place, hint=hint)
+            cases[case.id] = case
+        if not cases:
+            hint = "Add one, or remove the suite."
+            raise UsageError(f"the suite `{self._suite}` has no cases", place=suite_place, hint=hint)
+        return list(cases.values())
+
+    def _make(self, row: Json, place: Place) -> Case:
         case = validate(_CASE, row, place)
-        if case.input is None:
-            raise UsageError(
-                "`input` is empty", place=place, hint="Give the text or JSON to send to the agent."
-            )
-        checks: dict[str, Check] = {}
-        for index, check in enumerate(case.checks):
-            filled = with_expected(check, case.expected, place) if reads_expected(check) else check
-            _add(checks, validate(_CHECK, filled, place_of(row["checks"], index, place)))
-        for template, where in self._templates:
-            _add(checks, _from_template(template, where, case.expected, place))
-        if not checks and case.expected is not None:
-            _add(checks, Equals(equals=case.expected))
-        checks |= self._shared
+        turns, asked = turns_of(case, row, place)
+        # In a conversation a suite's templates read each turn's `expected`; only if none has one, the case's.
+        asked = [one for one in asked if one.expected is not None or one.checks] or asked[-1:]
+        own = [check for one in asked for check in self._checks(one, place, optional=len(asked) > 1)]
+        checks = {name_of(check): check for check in own} | self._shared
         if not checks and not self._has_contract:
             raise UsageError(
                 "this case has nothing to check", place=place, hint="Give it `expected` or `checks`."
             )
-        name = case.id or _derived_id(case.input)
+        _refuse_missing_turns(checks.values(), len(turns), place)
+        name = case.id or _derived_id(turns, case)
         if not name.isprintable():
             raise UsageError("`id` holds a line break or control character", place=place, hint="Remove it.")
-        return Case(self._suite.name, name, case.input, checks, case.tags, case.known_failure, place)
+        handed_on = case.expected is not None and (self._hands_on_expected or _hands_on_expected(own))
+        return Case(
+            self._suite,
+            name,
+            turns,
+            checks,
+            place,
+            case.tags,
+            case.known_failure,
+            case.history,
+            case.context,
+            case.expected if handed_on else None,
+            case.timeout,
+        )
+
+    def _checks(self, asked: Asked, place: Place, *, optional: bool) -> list[Check]:
+        checks = [
+            self._loader.load(
+                with_expected(raw, asked.expected, place) if reads_expected(raw) else raw, where
+            )
+            for raw, where in asked.checks
+        ]
+        if asked.expected is not None or not optional:
+            checks += self._from_templates(asked.expected, place)
+        if not checks and asked.expected is not None and (asked.turn or not self._hands_on_expected):
+            checks = [Equals(equals=asked.expected)]
+        return [_at_turn(check, asked.turn) for check in checks] if asked.turn else checks
+
+    def _from_templates(self, expected: Json, case: Place) -> Iterator[Check]:
+        for template, where in self._templates:
+            filled = with_expected(template, expected, case)
+            try:
+                yield self._loader.load(filled, where)
+            except UsageError as error:
+                message = f"{error.message} (for the case at {case})"
+                raise UsageError(message, place=error.place, hint=error.hint) from None
 
 
-def _from_template(template: Json, where: Place, expected: Json, case: Place) -> Check:
-    filled = with_expected(template, expected, case)
-    try:
-        return validate(_CHECK, filled, where)
-    except UsageError as error:
-        raise UsageError(
-            f"{error.message} (for the case at {case})", place=error.place, hint=error.hint
-        ) from None
+def _hands_on_expected(checks: Iterable[Check]) -> bool:
+    """A checker of the user's is given `expected`, and so reads it."""
+    return any(isinstance(part, Outside) for check in checks for part in within(check))
 
 
-def _add(checks: dict[str, Check], check: Check) -> None:
-    checks[canonical.digest(written(check))] = check
+def _at_turn(check: Check, turn: int) -> Check:
+    placed = copy.copy(check)
+    object.__setattr__(placed, "turn", check.turn or turn)
+    return placed
 
 
-def _derived_id(value: Json) -> str:
-    words = _WORD.findall(value[:80].lower())[:4] if isinstance(value, str) else []
-    return "-".join([*(words or ["case"]), canonical.digest(value)[:10]])
+def _refuse_missing_turns(checks: Iterable[Check], turns: int, place: Place) -> None:
+    for check in checks:
+        for part in within(check):
+            if part.turn and abs(part.turn) > turns:
+                raise UsageError(f"a check looks at turn {part.turn}, but this case has {turns}", place=place)
+
+
+def _derived_id(turns: tuple[Json, ...], case: WrittenCase) -> str:
+    words = _WORD.findall(turns[0][:80].lower())[:4] if isinstance(turns[0], str) else []
+    said = [*(message.content for message in case.history), *turns]
+    return "-".join([*(words or ["case"]), canonical.digest(said if len(said) > 1 else said[0])[:10]])

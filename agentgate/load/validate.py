@@ -75,9 +75,10 @@ def _explain(adapter: TypeAdapter[Any], error: ErrorDetails, value: Json, place:
 
 
 def _unknown_kind(error: ErrorDetails, place: Place) -> UsageError:
-    what, kinds, found = error["ctx"]["what"], error["ctx"]["kinds"].split(), error["input"]
+    what, _, listed = error["msg"].partition(": ")
+    kinds, found = listed.split(), error["input"]
     keys = list(found) if isinstance(found, dict) else []
-    by_type = what.endswith("type")
+    by_type = what == "agent type" or "type" in keys
     if not keys or (by_type and "type" not in keys):
         example = f"type: {kinds[0]}" if by_type else f"{kinds[0]}: ..."
         message = f"the {what} is missing; write it like `{example}`"

@@ -7,7 +7,13 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from agentgate.model.spec import Name, Positive, Text, doc, one_of, spec
+from agentgate import canonical
+from agentgate.canonical import Json
+from agentgate.model.models import ModelName, ModelNames
+from agentgate.model.patterns import FieldPath
+from agentgate.model.spec import Name, Positive, Share, Text, Value, doc, listed, one_of, spec
+
+BODY_PLACEHOLDER = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
 
 
 def web_address(url: str) -> str:
@@ -52,6 +58,27 @@ class Live:
     )
 
 
+_Paths = Annotated[tuple[FieldPath, ...], BeforeValidator(listed, json_schema_input_type=list[str] | str)]
+
+
+@spec
+class ReplyPaths:
+    """Where a reply holds each part. Of several paths, the first that finds something counts."""
+
+    output: _Paths = ()
+    tool_calls: _Paths = ()
+    input_tokens: _Paths = ()
+    output_tokens: _Paths = ()
+    cost_usd: _Paths = ()
+
+
+def _known_placeholders(body: Json) -> Json:
+    for name in BODY_PLACEHOLDER.findall(canonical.show(body)):
+        if name.partition(".")[0] != "input" and name not in ("history", "messages", "conversation_id"):
+            raise ValueError(f"unknown placeholder `{name}`; use input, history, messages or conversation_id")
+    return body
+
+
 @spec
 class HttpAgent(Live):
     type: Literal["http"]
@@ -59,14 +86,37 @@ class HttpAgent(Live):
     headers: Annotated[dict[str, Text], AfterValidator(_header_lines)] = dataclasses.field(
         default_factory=dict
     )
+    api: Annotated[Literal["agentgate", "openai"], doc("openai: a chat completions endpoint.")] = "agentgate"
+    model: Annotated[Name | None, doc("The `model` of a chat completions request.")] = None
+    body: Annotated[
+        Value,
+        AfterValidator(_known_placeholders),
+        doc("The JSON to post, with {{input}}, {{history}}, {{messages}} or {{conversation_id}} in it."),
+    ] = None
+    reply: ReplyPaths | None = None
     start: Annotated[Command | None, doc("Starts the server, which is waited for and later stopped.")] = None
     start_timeout: Annotated[Positive, doc("Seconds that the server may take to listen.")] = 60
+
+    def __post_init__(self) -> None:
+        if self.api == "openai":
+            if not isinstance(self.body, dict | None):
+                raise ValueError("with `api: openai`, `body` holds more keys for the request")
+        elif self.model:
+            raise ValueError("`model` goes with `api: openai`")
+        elif self.body is not None and not re.search(r"\{\{\s*(?:input|messages)", canonical.show(self.body)):
+            raise ValueError(
+                "`body` has neither {{input}} nor {{messages}}, so no case would reach the agent"
+            )
 
 
 @spec
 class CommandAgent(Live):
     type: Literal["command"]
-    command: Annotated[Command, doc("Run once a trial, with the input on stdin and the answer on stdout.")]
+    command: Annotated[Command, doc("Run once a turn, with the input on stdin and the answer on stdout.")]
+    history_env: Annotated[Name, doc("The variable that holds a conversation so far, as JSON.")] = (
+        "AGENTGATE_HISTORY"
+    )
+    reply: ReplyPaths | None = None
 
 
 @spec
@@ -78,19 +128,70 @@ class PythonAgent(Live):
 
 
 @spec
+class NodeAgent(Live):
+    type: Literal["node"]
+    module: Annotated[Name, doc("file.js or file.js:export; else its export default, agent or run.")]
+    node: Annotated[Name, doc("The program that runs it.")] = "node"
+    start_timeout: Annotated[Positive, doc("Seconds that importing the agent may take.")] = 60
+
+
+@spec
+class PromptAgent:
+    type: Literal["prompt"]
+    model: ModelName
+    prompt: Annotated[Name | None, doc("A file with the system prompt.")] = None
+    timeout: Positive = 60
+
+
+@spec
+class ConsensusAgent:
+    type: Literal["consensus"]
+    models: Annotated[ModelNames, Field(min_length=2), doc("Each is asked, and their replies are compared.")]
+    threshold: Annotated[Share, doc("A reply less like the winner than this dissents.")] = 0.8
+    timeout: Positive = 60
+
+
+@spec
 class RecordedAgent:
     type: Literal["recorded"]
     file: Annotated[Name, doc("JSONL rows of id, output and tool_calls, produced elsewhere.")]
+
+
+@spec
+class MockAgent:
+    """Canned answers that came with the cases. They test the cases and say nothing about an agent."""
+
+    type: Literal["mock"]
+    rows: Annotated[tuple[Value, ...], doc("Rows like those of a `recorded` agent's file.")]
 
 
 AGENTS: dict[str, type] = {
     "http": HttpAgent,
     "command": CommandAgent,
     "python": PythonAgent,
+    "node": NodeAgent,
+    "prompt": PromptAgent,
+    "consensus": ConsensusAgent,
     "recorded": RecordedAgent,
+    "mock": MockAgent,
 }
 
 if TYPE_CHECKING:
-    AgentSettings = HttpAgent | CommandAgent | PythonAgent | RecordedAgent
+    AgentSettings = (
+        HttpAgent
+        | CommandAgent
+        | PythonAgent
+        | NodeAgent
+        | PromptAgent
+        | ConsensusAgent
+        | RecordedAgent
+        | MockAgent
+    )
 else:
     AgentSettings = one_of(AGENTS, lambda keys: keys.get("type"), "agent type")
+
+Kind = Literal["live", "recorded", "mock"]
+
+
+def kind_of(agent: AgentSettings) -> Kind:
+    return agent.type if isinstance(agent, RecordedAgent | MockAgent) else "live"

@@ -1,28 +1,55 @@
 """Cases, as written and as loaded, and the project that holds them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from agentgate.canonical import Json
 from agentgate.errors import Place
 from agentgate.model.checks import Check
 from agentgate.model.config import Config
-from agentgate.model.spec import Answer, Name, Names, Text, doc, spec
+from agentgate.model.spec import Answer, Name, Names, Positive, Text, Value, doc, spec
 
 Key = tuple[str, str]
 """A case's suite and id."""
+
+MOST_TURNS = 200
+
+
+@spec
+class Message:
+    role: Literal["system", "user", "assistant", "tool"]
+    content: Answer
+
+
+@spec
+class WrittenTurn:
+    """What the user says and what is asked of the reply, in one entry or in two with roles."""
+
+    input: Answer = None
+    role: Literal["user", "assistant"] | None = None
+    content: Answer = None
+    expected: Answer = None
+    checks: tuple[Any, ...] = ()
 
 
 @spec
 class WrittenCase:
     id: Annotated[Name | None, doc("Names the case in its suite; derived from the input if left out.")] = None
-    input: Annotated[Answer, doc("Text or any JSON value.")]
+    input: Annotated[Answer, doc("Text or any JSON value.")] = None
+    conversation: Annotated[
+        tuple[WrittenTurn, ...], Field(max_length=2 * MOST_TURNS), doc("Several turns, in place of `input`.")
+    ] = ()
+    history: Annotated[tuple[Message, ...], doc("Fixed messages that come before the input.")] = ()
+    context: Annotated[Value, doc("For judges and your own checks. The agent never sees it.")] = None
     expected: Annotated[Answer, doc("What the output must equal, unless a check reads {{expected}}.")] = None
     checks: tuple[Any, ...] = ()
     tags: Names = ()
     known_failure: Annotated[Name | None, doc("Why it fails for now. It is run, but never blocks.")] = None
+    timeout: Annotated[Positive | None, doc("Seconds for each call, in place of the agent's.")] = None
     description: Text = ""
     metadata: Annotated[Any, doc("Anything else that you keep with the case. It is ignored.")] = None
 
@@ -31,16 +58,41 @@ class WrittenCase:
 class Case:
     suite: str
     id: str
-    input: Json
+    turns: tuple[Json, ...]
+    """What the user says; one input, unless it is a conversation."""
     checks: Mapping[str, Check]
     """Every check that applies, the suite's too, by the digest of its content."""
-    tags: tuple[str, ...]
-    known_failure: str | None
     place: Place
+    tags: tuple[str, ...] = ()
+    known_failure: str | None = None
+    history: tuple[Message, ...] = ()
+    context: Json = None
+    expected: Json = None
+    """Kept only where a checker of the user's is handed it."""
+    timeout: float | None = None
 
     @property
     def key(self) -> Key:
         return self.suite, self.id
+
+    @property
+    def input(self) -> Json:
+        return self.turns[0] if len(self.turns) == 1 else list(self.turns)
+
+    def messages(self, replies: Sequence[Json]) -> list[dict[str, Json]]:
+        """The fixed history, then each turn that has one of these replies."""
+        messages = [{"role": message.role, "content": message.content} for message in self.history]
+        for said, reply in zip(self.turns, replies, strict=False):
+            messages += [{"role": "user", "content": said}, {"role": "assistant", "content": reply}]
+        return messages
+
+    @property
+    def identity(self) -> Json:
+        """All that makes it another case when it changes, besides its checks."""
+        if len(self.turns) == 1 and not self.history and self.context is None and self.expected is None:
+            return self.turns[0]
+        history = [[message.role, message.content] for message in self.history]
+        return {"turns": self.turns, "history": history, "context": self.context, "expected": self.expected}
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +100,10 @@ class Project:
     file: Path
     config: Config
     cases: list[Case]
-    secrets: tuple[str, ...]
+    secrets: tuple[str, ...] = ()
     """Values from the environment that the config marks or uses as credentials."""
+    notes: tuple[str, ...] = ()
+    """What a reader should know about how another tool's files were understood."""
 
     @property
     def root(self) -> Path:

@@ -1,13 +1,15 @@
 """`agentgate.yaml` as types."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from agentgate import limits
-from agentgate.model.agents import AgentSettings
+from agentgate.model.agents import AgentSettings, Kind, kind_of
 from agentgate.model.contracts import Contract
+from agentgate.model.models import ModelName, ModelNames
 from agentgate.model.spec import Count, Name, Names, Positive, Share, doc, spec
 
 
@@ -26,6 +28,10 @@ class Suite:
         doc("Which column or key of the case files holds `input`, `expected` and so on."),
     ] = None
     threshold: Annotated[Share | None, doc("A floor on the suite's score.")] = None
+    score: Annotated[
+        Literal["pass_rate", "mean"], doc("The suite's score: the share of passes, or the mean graded score.")
+    ] = "pass_rate"
+    agent: Annotated[AgentSettings | None, doc("For this suite, in place of the config's.")] = None
     limits: Limits = dataclasses.field(default_factory=Limits)
     checks: Annotated[tuple[Any, ...], doc("Checks for every case, beside its own.")] = ()
 
@@ -36,6 +42,9 @@ class Gate:
         float, Field(ge=0.0001, le=0.2), doc("How often an unchanged pull request may be blocked.")
     ] = 0.01
     report_only: Annotated[bool, doc("Publish the true verdict, but block nothing.")] = False
+    block_on_regression: Annotated[bool, doc("With false, a regression is reported and blocks nothing.")] = (
+        True
+    )
     max_cost_rise: Annotated[
         Positive | None, doc("A clear rise of this size in cost or tokens asks for review; null never does.")
     ] = 0.25
@@ -46,16 +55,46 @@ class Gate:
 
 @spec
 class Report:
+    comment: Annotated[bool, doc("Whether the action comments on pull requests.")] = True
     template: Annotated[Name | None, doc("A Jinja2 file that overrides blocks of the comment.")] = None
 
 
 @spec
 class Config:
     version: Literal[1]
-    agent: AgentSettings
+    agent: Annotated[AgentSettings | None, doc("What answers the cases of every suite without its own.")] = (
+        None
+    )
     concurrency: Annotated[int, Field(ge=1, le=limits.CONCURRENCY), doc("Agent calls at a time.")] = 8
+    judge: Annotated[ModelNames, doc("provider:model for judge checks, or several for a panel.")] = ()
+    embeddings: Annotated[ModelName | None, doc("provider:model for `similar` checks.")] = None
     suites: Annotated[tuple[Suite, ...], Field(min_length=1)]
     contracts: tuple[Contract, ...] = ()
     gate: Gate = dataclasses.field(default_factory=Gate)
     report: Report = dataclasses.field(default_factory=Report)
     secrets: Annotated[Names, doc("More environment variables whose values are masked.")] = ()
+
+    def __post_init__(self) -> None:
+        if lacking := [suite.name for suite in self.suites if not (suite.agent or self.agent)]:
+            raise ValueError(f"the key `agent` is missing, and the suite `{lacking[0]}` has none of its own")
+        if len({kind_of(agent) for agent in self.agents}) > 1:
+            raise ValueError(
+                "live, recorded and mock agents are judged differently; give each a config of its own"
+            )
+
+    @property
+    def agents(self) -> list[AgentSettings]:
+        return [agent for suite in self.suites if (agent := suite.agent or self.agent)]
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.agents[0])
+
+    def agent_of(self, name: str) -> AgentSettings:
+        return next(
+            agent for suite, agent in zip(self.suites, self.agents, strict=True) if suite.name == name
+        )
+
+    def with_agents(self, change: Callable[[AgentSettings], AgentSettings]) -> "Config":
+        suites = tuple(dataclasses.replace(s, agent=change(s.agent)) if s.agent else s for s in self.suites)
+        return dataclasses.replace(self, agent=change(self.agent) if self.agent else None, suites=suites)

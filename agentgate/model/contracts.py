@@ -1,12 +1,15 @@
 """Contracts: rules that hold for every reply, whatever the scores say."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
+from agentgate.canonical import Json
+from agentgate.model.checks import CHECKS, KIND_OF, Described, needs_a_model, within
 from agentgate.model.patterns import FieldPath
-from agentgate.model.spec import Name, Names, Share, SomeNames, Text, Value, doc, one_of, spec
+from agentgate.model.spec import Name, Names, Share, SomeNames, Text, Value, doc, kind_by_key, one_of, spec
 
 RETRIES = 3
 """How many more times a case is run when it breaks a `retry` contract."""
@@ -21,12 +24,6 @@ class FailureMode(StrEnum):
     @property
     def strictness(self) -> int:
         return -list(FailureMode).index(self)
-
-
-@spec
-class Described:
-    message: Annotated[Text, doc("Shown when the assertion does not hold.")] = ""
-    description: Text = ""
 
 
 @spec
@@ -55,25 +52,58 @@ class MinConfidence(Described):
     threshold: Share
 
 
-ASSERTIONS: dict[str, type] = {
+@spec
+class ConversationConfidence(Described):
+    """Confidence starts at 1, and each scored turn of a conversation that went badly multiplies it down."""
+
+    type: Literal["conversation_confidence"]
+    threshold: Annotated[Share, doc("The confidence that must be left at the end.")] = 0.6
+    pass_score: Annotated[Share, doc("A turn under this score has failed softly.")] = 1
+    low_score_threshold: Share = 0.7
+    hard_fail_multiplier: Annotated[Share, doc("For a turn that scores 0.")] = 0.5
+    soft_fail_multiplier: Annotated[Share, doc("For a turn under `pass_score`.")] = 0.85
+    low_score_multiplier: Annotated[Share, doc("For a turn under `low_score_threshold`.")] = 0.9
+
+
+_TYPES: dict[str, type] = {
     "allowed_values": AllowedValues,
     "forbidden_tools": ForbiddenTools,
     "required_fields": RequiredFields,
     "min_confidence": MinConfidence,
+    "conversation_confidence": ConversationConfidence,
 }
 
+
+def _kind(keys: Mapping[str, Json]) -> Json:
+    if "type" in keys:
+        return keys["type"] if isinstance(keys["type"], str) and keys["type"] in _TYPES else None
+    return kind_by_key(CHECKS)(keys)
+
+
 if TYPE_CHECKING:
-    Assertion = AllowedValues | ForbiddenTools | RequiredFields | MinConfidence
+    Assertion = Described
 else:
-    Assertion = one_of(ASSERTIONS, lambda keys: keys.get("type"), "assertion type")
+    Assertion = one_of(_TYPES | CHECKS, _kind, "assertion type")
+
+
+def kind_of(assertion: Assertion) -> str:
+    return getattr(assertion, "type", None) or KIND_OF[type(assertion)]
 
 
 @spec
-class Contract(Described):
+class Contract:
     name: Name
+    description: Text = ""
+    message: Annotated[Text, doc("Shown for an assertion that has no message of its own.")] = ""
     applies_to: Annotated[Names, doc("The suites that it covers; all of them when left out.")] = ()
     failure_mode: Annotated[FailureMode, doc("What a violation does to the verdict.")] = FailureMode.HARD_FAIL
     assertions: Annotated[tuple[Assertion, ...], Field(min_length=1)]
+
+    def __post_init__(self) -> None:
+        if any(needs_a_model(check) for assertion in self.assertions for check in within(assertion)):
+            raise ValueError(
+                "a contract is deterministic, so it cannot ask a model; make this a suite's check"
+            )
 
     def covers(self, suite: str) -> bool:
         return not self.applies_to or suite in self.applies_to

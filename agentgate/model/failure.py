@@ -17,6 +17,14 @@ class Problem(StrEnum):
     LACKS = "lacks"
     HOLDS_FORBIDDEN = "holds_forbidden"
     NO_MATCH = "no_match"
+    FORBIDDEN_MATCH = "forbidden_match"
+    UNLIKE = "unlike"
+    NOT_JSON = "not_json"
+    BREAKS_SCHEMA = "breaks_schema"
+    TOO_HIGH = "too_high"
+    REJECTED = "rejected"
+    RUBRIC = "rubric"
+    CALL_TOO_EARLY = "call_too_early"
     NOT_ALLOWED = "not_allowed"
     TOO_LOW = "too_low"
     MISSING_CALL = "missing_call"
@@ -68,6 +76,24 @@ _WORDINGS = {
         "; it is $actual",
         "$subject no longer matches $expected",
     ),
+    Problem.FORBIDDEN_MATCH: _Wording(
+        "$subject matches a forbidden pattern", "$subject matches the forbidden $expected", "; it is $actual"
+    ),
+    Problem.UNLIKE: _Wording(
+        "$subject is unlike the expected text", "$subject is unlike $expected", "; it is $actual"
+    ),
+    Problem.NOT_JSON: _Wording("$subject is not JSON", "$subject is not JSON", "; it is $actual"),
+    Problem.BREAKS_SCHEMA: _Wording(
+        "$subject does not fit the schema", "$subject does not fit the schema: $actual"
+    ),
+    Problem.TOO_HIGH: _Wording("$subject is over its limit", "$subject is $actual, over $expected"),
+    Problem.REJECTED: _Wording("$subject does not hold", "$subject does not hold: $actual"),
+    Problem.RUBRIC: _Wording(
+        "the rubric is not met, most of all $subject", "the rubric is not met, most of all $subject: $actual"
+    ),
+    Problem.CALL_TOO_EARLY: _Wording(
+        "$subject is called too early", "$subject is called before $expected", "; the calls were $actual"
+    ),
     Problem.NOT_ALLOWED: _Wording(
         "$subject has a value that is not allowed", "$subject is $actual, not one of $expected"
     ),
@@ -103,6 +129,7 @@ _WORDINGS = {
 _TOOL_FAMILIES = {
     Problem.MISSING_CALL: "missing tool calls",
     Problem.CALL_ORDER: "tool calls out of order",
+    Problem.CALL_TOO_EARLY: "tool calls out of order",
     Problem.CALL_COUNT: "wrong numbers of tool calls",
 } | dict.fromkeys((Problem.EXTRA_CALL, Problem.REPEATED_CALL, Problem.FORBIDDEN_CALL), "unwanted tool calls")
 _SLOT = re.compile(r"\$(subject|expected|actual)")
@@ -133,6 +160,10 @@ class Failure:
     """The id of the check that failed."""
     scope: ToolScope | None = None
     """Set when the check is about tool calls."""
+    turn: int = 0
+    """Which reply of a conversation failed, from 1."""
+    remark: str = ""
+    """The `message` that the user gave the check."""
 
     def family(self) -> Phrase:
         """What it shares with failures of other tools and fields."""
@@ -145,7 +176,8 @@ class Failure:
 
     def cause(self, *, regressed: bool = False) -> Phrase:
         wording = _WORDINGS[self.problem]
-        return self._fill(wording.regressed if regressed and wording.regressed else wording.cause)
+        words = wording.regressed if regressed and wording.regressed else wording.cause
+        return self._fill(f"in turn {self.turn}, {words}" if self.turn else words)
 
     def message(self) -> Phrase:
         return self.cause() + self._fill(_WORDINGS[self.problem].detail)

@@ -1,47 +1,105 @@
-"""Regular expressions and field paths, checked when a file is loaded."""
+"""Regular expressions, field paths and schemas: compiled once, and checked when a file is loaded."""
 
 import re
 from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from pydantic import AfterValidator
 
+from agentgate import canonical
+from agentgate.canonical import Json
 from agentgate.model.spec import Name
 
 if TYPE_CHECKING:
+    import jsonpath
+    import jsonschema_rs
     import regex
 
 _DOTTED = re.compile(r"[^.\[\]]+(?:\.[^.\[\]]+|\[-?\d+\])*")
+_SPECIAL = re.compile(r"[\\()\[\]{}*+?]")
 
 
 @lru_cache(maxsize=4096)
-def compiled(pattern: str) -> "regex.Pattern[str]":
+def compiled(pattern: str, ignore_case: bool = False) -> "regex.Pattern[str]":
     """Compiled by `regex`, whose searches, unlike those of `re`, can be given a time limit."""
     import regex
 
     try:
-        return regex.compile(pattern)
-    except (regex.error, RecursionError) as error:
+        return regex.compile(pattern, regex.IGNORECASE if ignore_case else 0)
+    except (regex.error, RecursionError, OverflowError) as error:
         raise ValueError(f"not a valid regular expression: {error}") from None
 
 
 @lru_cache(maxsize=1024)
 def steps(path: str) -> tuple[str, ...]:
-    """The keys and indexes of a path such as `output.items[0].name`."""
+    """The keys and indexes of a JSON Pointer, or of a path such as `output.items[0].name`."""
+    if path.startswith("/"):
+        return tuple(key.replace("~1", "/").replace("~0", "~") for key in path.split("/")[1:])
     if not _DOTTED.fullmatch(path):
-        raise ValueError("not a field path; write it like output.items[0].name")
+        raise ValueError("not a field path; write it like output.items[0].name, $.items[*].name or /items/0")
     return tuple(re.findall(r"[^.\[\]]+", path))
 
 
-def _valid_pattern(pattern: str) -> str:
-    compiled(pattern)
+def is_json_path(path: str) -> bool:
+    return path[:2] in ("$", "$.", "$[")
+
+
+@lru_cache(maxsize=1024)
+def json_path(path: str) -> "jsonpath.JSONPath | jsonpath.CompoundJSONPath":
+    import jsonpath
+
+    try:
+        return jsonpath.compile(path, strict=True)
+    except (jsonpath.JSONPathError, RecursionError) as error:
+        raise ValueError(f"not a valid JSONPath: {getattr(error, 'message', error)}") from None
+
+
+def find(document: Json, path: str) -> list[Json]:
+    """What a path finds: nothing, one value, or with a JSONPath several."""
+    if is_json_path(path):
+        if isinstance(document, dict | list):
+            return list(json_path(path).findall(document))
+        # The library would read a string as JSON text once more.
+        return [document] if path == "$" else []
+    for key in steps(path):
+        try:
+            document = document[int(key)] if isinstance(document, list) else document[key]
+        except (LookupError, TypeError, ValueError):
+            return []
+    return [document]
+
+
+def _never_fetch(address: str) -> NoReturn:
+    raise ValueError(f"`{address}` is not fetched; copy it into the schema's `$defs`")
+
+
+@lru_cache(maxsize=256)
+def schema_validator(schema: str) -> "jsonschema_rs.Validator":
+    """For a JSON Schema given as JSON text."""
+    import jsonschema_rs
+
+    try:
+        return jsonschema_rs.validator_for(
+            canonical.parse(schema), validate_formats=True, retriever=_never_fetch
+        )
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise ValueError(f"not a usable JSON Schema: {str(error).splitlines()[0]}") from None
+
+
+def valid_pattern(pattern: str) -> str:
+    # Compiling takes far longer than loading a case, and plain words cannot be wrong.
+    if _SPECIAL.search(pattern):
+        compiled(pattern)
     return pattern
 
 
 def _valid_path(path: str) -> str:
-    steps(path)
+    if is_json_path(path):
+        json_path(path)
+    else:
+        steps(path)
     return path
 
 
-Pattern = Annotated[Name, AfterValidator(_valid_pattern)]
+Pattern = Annotated[Name, AfterValidator(valid_pattern)]
 FieldPath = Annotated[Name, AfterValidator(_valid_path)]

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.model.config import Config
-from agentgate.model.contracts import FailureMode
+from agentgate.model.contracts import Assertion, FailureMode, kind_of
 from agentgate.model.spec import written
 
 
@@ -14,6 +15,8 @@ class SuitePolicy:
     threshold: float | None = None
     p95_latency_ms: float | None = None
     cost_per_call_usd: float | None = None
+    graded: bool = False
+    """Its score is the mean of its trials' scores, and not its pass rate."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +25,6 @@ class ContractPolicy:
     failure_mode: FailureMode
     suites: tuple[str, ...]
     assertions: tuple[Json, ...]
-    """As written, without their messages and descriptions."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +34,17 @@ class Policy:
     false_block_rate: float
     report_only: bool
     max_cost_rise: float | None
+    block_on_regression: bool = True
 
     @classmethod
     def of(cls, config: Config) -> "Policy":
         suites = tuple(
             SuitePolicy(
-                suite.name, suite.threshold, suite.limits.p95_latency_ms, suite.limits.cost_per_call_usd
+                suite.name,
+                suite.threshold,
+                suite.limits.p95_latency_ms,
+                suite.limits.cost_per_call_usd,
+                suite.score == "mean",
             )
             for suite in config.suites
         )
@@ -46,13 +53,22 @@ class Policy:
                 contract.name,
                 contract.failure_mode,
                 tuple(suite.name for suite in suites if contract.covers(suite.name)),
-                tuple(_without_prose(written(assertion)) for assertion in contract.assertions),
+                tuple(_remembered(assertion) for assertion in contract.assertions),
             )
             for contract in config.contracts
         )
         gate = config.gate
-        return cls(suites, contracts, gate.false_block_rate, gate.report_only, gate.max_cost_rise)
+        return cls(
+            suites,
+            contracts,
+            gate.false_block_rate,
+            gate.report_only,
+            gate.max_cost_rise,
+            gate.block_on_regression,
+        )
 
 
-def _without_prose(assertion: dict[str, Json]) -> Json:
-    return {key: value for key, value in assertion.items() if key not in ("message", "description")}
+def _remembered(assertion: Assertion) -> Json:
+    """A typed assertion in full, so that tighter can be told from looser; a check by its digest."""
+    rule = written(assertion)
+    return rule if "type" in rule else {"type": kind_of(assertion), "digest": canonical.digest(rule)}

@@ -1,6 +1,7 @@
 """What an agent answered."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
 
 from agentgate.canonical import Json
 
@@ -29,9 +30,19 @@ class Usage:
     output_tokens: int | None = None
     cost_usd: float | None = None
     tool_calls: int | None = None
+    calls: int = 1
+    """Calls to the agent: one for each turn of a conversation."""
 
     @property
     def tokens(self) -> int | None:
         if self.input_tokens is None and self.output_tokens is None:
             return None
         return (self.input_tokens or 0) + (self.output_tokens or 0)
+
+
+def total(turns: Sequence[Usage]) -> Usage:
+    """What the turns of a conversation spent together. Unknown in one turn is unknown in all."""
+    if len(turns) == 1:
+        return turns[0]
+    columns = zip(*map(astuple, turns), strict=True)
+    return Usage(*(None if None in column else sum(column) for column in columns))  # type: ignore[arg-type]

@@ -11,6 +11,7 @@ from typing import Literal
 
 from agentgate.canonical import Json
 from agentgate.errors import Place
+from agentgate.model.agents import Kind
 from agentgate.model.case import Key
 from agentgate.model.failure import Failure
 from agentgate.model.policy import Policy
@@ -77,6 +78,16 @@ class ContractResult:
 
 
 @dataclass(frozen=True, slots=True)
+class Mark:
+    """A score behind a trial's own: a rubric's item, or a checker's or a judge's opinion."""
+
+    item: str
+    score: float
+    reason: str = ""
+    turn: int = 1
+
+
+@dataclass(frozen=True, slots=True)
 class Trial:
     """One case, run once."""
 
@@ -86,6 +97,11 @@ class Trial:
     score: float = 0.0
     """The mean of its checks' scores, from 0 to 1."""
     reply: Reply | None = None
+    earlier: tuple[Reply, ...] = ()
+    """In a conversation, the replies before `reply`."""
+    turn_scores: dict[int, float] | None = None
+    """In a conversation, the mean score of each turn that has checks."""
+    marks: tuple[Mark, ...] = ()
     reply_id: str = ""
     """Equal for equal replies. A baseline keeps it where it drops the reply."""
     failures: tuple[Failure, ...] = ()
@@ -193,7 +209,7 @@ class Run:
     id: str
     started: str
     agentgate: str
-    kind: Literal["live", "recorded"]
+    kind: Kind
     config: str
     source: Source
     policy: Policy
@@ -204,6 +220,8 @@ class Run:
     """The base commit has no config, so this is the pull request that adds the gate."""
     base: Base | None = None
     stop: Stop | None = None
+    notes: tuple[str, ...] = ()
+    """How another tool's files were understood."""
     steady: bool = False
     """In a baseline: no reply has ever varied."""
     cases: list[CaseRecord]

@@ -56,7 +56,7 @@ def _not_boolean(value: Json) -> Json:
     return value
 
 
-def _listed(value: Json) -> Json:
+def listed(value: Json) -> Json:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -71,7 +71,7 @@ Text = Annotated[str, _SCALAR]
 Name = Annotated[str, Field(min_length=1), _SCALAR]
 Names = Annotated[
     tuple[Name, ...],
-    BeforeValidator(_listed, json_schema_input_type=list[str] | str),
+    BeforeValidator(listed, json_schema_input_type=list[str] | str),
     AfterValidator(_as_set),
 ]
 """One name or several, in no particular order."""
@@ -91,6 +91,18 @@ def doc(description: str) -> Any:
     return Field(description=description)
 
 
+def kind_by_key(kinds: Mapping[str, type]) -> Callable[[Mapping[str, Json]], str | None]:
+    """For specs in which the presence of a key, such as `contains`, says which one is meant."""
+
+    def kind_of(keys: Mapping[str, Json]) -> str | None:
+        for key in keys:
+            if key in kinds:
+                return key
+        return None
+
+    return kind_of
+
+
 def one_of(kinds: Mapping[str, type], kind_of: Callable[[Mapping[str, Json]], Json], what: str) -> Any:
     """A union in which the keys of a mapping say which spec it is, so errors speak of that one alone."""
 
@@ -102,8 +114,7 @@ def one_of(kinds: Mapping[str, type], kind_of: Callable[[Mapping[str, Json]], Js
     choose = Discriminator(
         tag,
         custom_error_type="unknown_kind",
-        custom_error_message=f"unknown {what}",
-        custom_error_context={"what": what, "kinds": " ".join(kinds)},
+        custom_error_message=f"{what}: {' '.join(kinds)}",
     )
     return Annotated[reduce(or_, members), choose]
 
@@ -112,6 +123,8 @@ def written(value: Any) -> Json:
     """A spec as JSON without its defaults, so that its digest survives the arrival of new options."""
     if isinstance(value, tuple):
         return [written(item) for item in value]
+    if isinstance(value, dict):
+        return {key: written(item) for key, item in value.items()}
     if not hasattr(value, "__dataclass_fields__"):
         return value
     cls: type = type(value)

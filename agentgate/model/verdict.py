@@ -53,6 +53,7 @@ class Cause(StrEnum):
     DECAY = "decay"
     DOUBT = "doubt"
     BASELINE = "baseline"
+    CONFIG = "config"
 
 
 class Change(StrEnum):

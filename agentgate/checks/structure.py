@@ -1,0 +1,76 @@
+"""Checks on numbers, on JSON, and on what a reply spent."""
+
+import json
+import math
+from typing import NoReturn
+
+from agentgate import canonical
+from agentgate.canonical import Json, as_text, show
+from agentgate.checks.base import ABSENT, Grade, Unobservable, decoded
+from agentgate.model.checks import IsJson, JsonSchema, MaxCost, MaxLatency, MaxTokens, Numeric
+from agentgate.model.failure import Failure, Problem
+from agentgate.model.patterns import schema_validator
+from agentgate.model.reply import Usage
+from agentgate.numerals import numbers_in
+
+
+def number(check: Numeric, actual: Json) -> Grade:
+    found, (low, high) = numbers_in(actual), check.bounds()
+    if not found or (check.pick == "only" and len(set(found)) > 1):
+        expected = f"one number: {_range(low, high)}"
+        return Grade.of(Failure(Problem.MISMATCH, check.field, expected, as_text(actual)), found)
+    value = found[-1] if check.pick == "last" else found[0]
+    if low <= value <= high:
+        return Grade.of(None, value)
+    return Grade.of(Failure(Problem.MISMATCH, check.field, _range(low, high), f"{value:.14g}"), value)
+
+
+def is_json(check: IsJson, actual: Json) -> Grade:
+    valid = not isinstance(actual, str) or _strictly_json(actual)
+    return Grade.of(None if valid else Failure(Problem.NOT_JSON, check.field, actual=actual), valid)
+
+
+def json_schema(check: JsonSchema, actual: Json) -> Grade:
+    if isinstance(actual, str) and check.field == "output":
+        if not _strictly_json(actual) or (document := decoded(actual)) is ABSENT:
+            return Grade.of(Failure(Problem.NOT_JSON, check.field, actual=actual), False)
+        actual = document
+    error = next(schema_validator(show(check.json_schema)).iter_errors(actual), None)
+    if error is None:
+        return Grade.of(None, True)
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.instance_path)
+    return Grade.of(Failure(Problem.BREAKS_SCHEMA, check.field + path, actual=error.message), error.message)
+
+
+def spending(check: MaxLatency | MaxTokens | MaxCost, usage: Usage) -> Grade:
+    match check:
+        case MaxLatency():
+            name, spent, most = "latency_ms", usage.latency_ms, check.max_latency_ms
+        case MaxTokens():
+            name, spent, most = "usage", usage.tokens, check.max_tokens
+        case MaxCost():
+            name, spent, most = "cost_usd", usage.cost_usd, check.max_cost_usd
+    if spent is None:
+        raise Unobservable(f"the agent did not report `{name}`, so its limit cannot be checked")
+    subject = "tokens" if name == "usage" else name
+    over = spent > most * (1 + 1e-12)
+    return Grade.of(Failure(Problem.TOO_HIGH, subject, f"{most:g}", f"{spent:g}") if over else None, spent)
+
+
+def _range(low: float, high: float) -> str:
+    if math.isinf(low) or math.isinf(high):
+        return f"at most {high:.12g}" if math.isinf(low) else f"at least {low:.12g}"
+    return f"{low:.12g}" if f"{low:.12g}" == f"{high:.12g}" else f"{low:.12g} to {high:.12g}"
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(constant)
+
+
+def _strictly_json(text: str) -> bool:
+    """Python's parser also takes NaN and Infinity, which no other language's does."""
+    try:
+        canonical.clean(json.loads(text, parse_constant=_refuse))
+    except (ValueError, RecursionError):
+        return False
+    return True
