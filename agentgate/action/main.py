@@ -81,7 +81,11 @@ def _evaluate(to: Publisher, setting: Setting, environment: Mapping[str, str]) -
     log.output("agent-calls", str(agent_calls(decision.run)))
     view_in = partial(compose, decision, setting)
     return Report(
-        view_in(Room()), log.mask(markdown.render(view_in)), annotations_of(decision), decision.exit_code
+        view_in(Room()),
+        log.mask(markdown.render(view_in)),
+        annotations_of(decision),
+        decision.exit_code,
+        project.config.report.comment,
     )
 
 

@@ -30,6 +30,7 @@ class Report:
     markdown: str
     annotations: Sequence[Annotation]
     exit_code: int
+    comment: bool = True
 
 
 def annotations_of(decision: Decision) -> list[Annotation]:
@@ -80,8 +81,9 @@ class Publisher:
         # The status first: it is what the merge waits for, and a cancelled job has only seconds left.
         with self._or_warn():
             self._status(state, self.log.mask(title))
-        with self._or_warn():
-            self._comment(report.markdown)
+        if report.comment:
+            with self._or_warn():
+                self._comment(report.markdown)
         with self._or_warn():
             self._report_file(report.markdown)
         if self.inputs.check_run and target.mode is not Mode.OTHER_BRANCH:

@@ -1,11 +1,12 @@
 """What every kind of agent offers, and the ways in which a call can go wrong."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
+from agentgate.canonical import Json
 from agentgate.model.case import Case
 from agentgate.model.reply import Reply, Usage
 
@@ -14,6 +15,27 @@ from agentgate.model.reply import Reply, Usage
 class Answer:
     reply: Reply
     usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """One turn of a case, with the agent's own answers to the turns before it."""
+
+    case: Case
+    conversation: str
+    """The same in all turns of one trial, for agents that keep their own memory."""
+    earlier: Sequence[Answer] = ()
+
+    @property
+    def input(self) -> Json:
+        return self.case.turns[len(self.earlier)]
+
+    @property
+    def in_conversation(self) -> bool:
+        return len(self.case.turns) > 1 or bool(self.case.history)
+
+    def history(self) -> list[dict[str, Json]]:
+        return self.case.messages([answer.reply.output for answer in self.earlier])
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +51,7 @@ class Agent(Protocol):
     async def start(self) -> None:
         """Get ready for calls. Raises `Outage` when the agent cannot be started."""
 
-    async def call(self, case: Case) -> Answer:
+    async def call(self, ask: Ask) -> Answer:
         """Raises `NoAnswer`."""
 
     async def close(self) -> None:
@@ -37,6 +59,9 @@ class Agent(Protocol):
 
 
 class NoAnswer(Exception):
+    called = True
+    """Whether the agent was called for it."""
+
     def __init__(self, message: str, *, stderr: str = "", seen: Answer | None = None, hint: str = "") -> None:
         super().__init__(message)
         self.stderr = stderr
@@ -52,6 +77,12 @@ class Crash(NoAnswer):
 class TimedOut(Crash):
     def __init__(self, seconds: float) -> None:
         super().__init__(f"no answer within {seconds:g} s")
+
+
+class CutShort(NoAnswer):
+    """The run was stopped between two turns of a conversation."""
+
+    called = False
 
 
 class NotRecorded(NoAnswer):

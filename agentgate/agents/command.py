@@ -6,14 +6,16 @@ import time
 
 from agentgate import canonical
 from agentgate.agents import blame
-from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, TimedOut, Trouble, Workplace
+from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage, TimedOut, Trouble, Workplace
 from agentgate.agents.envelope import OVERSIZED, is_envelope, read_answer, seen_in, text_of
 from agentgate.agents.process import Child
-from agentgate.model.agents import CommandAgent
-from agentgate.model.case import Case
+from agentgate.agents.shapes import as_envelope
+from agentgate.model.agents import CommandAgent, ReplyPaths
 
 # What a shell exits with when it cannot find or run the program.
 _NOT_STARTED = (126, 127)
+# Linux allows 128 KiB, the name included.
+_LONGEST_VARIABLE = 127 * 1024
 _OPENS_AN_ENVELOPE = re.compile(r'\s*\{\s*"(?:output|tool_calls)"\s*:')
 
 
@@ -28,13 +30,14 @@ class Command:
     async def close(self) -> None:
         """Each call ends its own process."""
 
-    async def call(self, case: Case) -> Answer:
+    async def call(self, ask: Ask) -> Answer:
         settings, began = self._settings, time.perf_counter()
-        stdin = canonical.as_text(case.input).encode()
-        child = await Child.spawn(settings.command, self._where, settings.env, stdin=stdin)
+        stdin, timeout = canonical.as_text(ask.input).encode(), ask.case.timeout or settings.timeout
+        environment = settings.env | _history(settings.history_env, ask)
+        child = await Child.spawn(settings.command, self._where, environment, stdin=stdin)
         timed_out = False
         try:
-            async with asyncio.timeout(settings.timeout):
+            async with asyncio.timeout(timeout):
                 await child.exited.wait()
         except TimeoutError:
             timed_out = True
@@ -45,13 +48,23 @@ class Command:
             if child.oversized:
                 raise Crash(OVERSIZED)
             if timed_out:
-                raise TimedOut(settings.timeout)
+                raise TimedOut(timeout)
             if child.exit_code:
                 raise _failure(child)
-            return _answer(text_of(bytes(child.stdout)).rstrip("\r\n"), latency_ms)
+            return _answer(text_of(bytes(child.stdout)).rstrip("\r\n"), settings.reply, latency_ms)
         except NoAnswer as failure:
             failure.stderr, failure.seen = child.log, seen_in(bytes(child.stdout))
             raise
+
+
+def _history(variable: str, ask: Ask) -> dict[str, str]:
+    if not ask.in_conversation:
+        return {}
+    history = canonical.show(ask.history())
+    if len(history.encode()) > _LONGEST_VARIABLE:
+        hint = "Use an `http`, `python` or `node` agent for conversations this long."
+        raise Outage(Trouble.REFUSED, "the history is too long for an environment variable", hint=hint)
+    return {variable: history, "AGENTGATE_CONVERSATION": ask.conversation}
 
 
 def _failure(child: Child) -> NoAnswer:
@@ -67,7 +80,7 @@ def _failure(child: Child) -> NoAnswer:
     return Crash(message)
 
 
-def _answer(stdout: str, latency_ms: float) -> Answer:
+def _answer(stdout: str, paths: ReplyPaths | None, latency_ms: float) -> Answer:
     if stdout.lstrip().startswith("{"):
         try:
             value = canonical.parse(stdout)
@@ -76,6 +89,6 @@ def _answer(stdout: str, latency_ms: float) -> Answer:
             if _OPENS_AN_ENVELOPE.match(stdout):
                 raise Crash(f"the reply is not JSON: {error}") from None
         else:
-            if is_envelope(value):
+            if is_envelope(value := as_envelope(value, paths) if paths else value):
                 return read_answer(value, latency_ms)
     return read_answer(stdout, latency_ms)

@@ -10,7 +10,7 @@ from agentgate.model.reply import Reply, ToolCall, Usage
 OVERSIZED = f"the reply is larger than {limits.REPLY_BYTES // limits.MB} MB"
 
 _NOTHING = "the agent answered with nothing (null)"
-_COST = ("cost_usd", "estimated_cost_usd")
+_COST = ("cost_usd", "estimated_cost_usd", "costUsd", "estimatedCostUsd")
 _BOOKKEEPING = ("tool_calls", "usage", *_COST)
 # Far above any real count or price, and low enough that sums and squares stay finite.
 _LARGEST_AMOUNT = 1e12
@@ -54,7 +54,7 @@ def seen_in(data: bytes) -> Answer | None:
 
 
 def _opened(envelope: dict[str, Json], latency_ms: float | None) -> Answer:
-    calls = _tool_calls(envelope.get("tool_calls"))
+    calls = _tool_calls(_first(envelope, "tool_calls", "toolCalls"))
     if envelope.get("error") and envelope.get("output") in (None, ""):
         raise Crash(f"the agent reported an error: {canonical.as_text(envelope['error'])}")
     output = envelope["output"] if "output" in envelope else _without_bookkeeping(envelope)
@@ -65,7 +65,7 @@ def _opened(envelope: dict[str, Json], latency_ms: float | None) -> Answer:
 
 def _salvaged(envelope: dict[str, Json]) -> Answer:
     """Each part that can be read, so that one bad field hides neither a forbidden call nor a cost."""
-    entries, calls, usage = envelope.get("tool_calls"), [], Usage()
+    entries, calls, usage = _first(envelope, "tool_calls", "toolCalls"), [], Usage()
     for index, entry in enumerate(entries if isinstance(entries, list) else ()):
         with suppress(Crash):
             calls.append(_tool_call(entry, index))
@@ -107,11 +107,11 @@ def _tool_call(entry: Json, index: int) -> ToolCall:
 
 
 def _usage(envelope: dict[str, Json], latency_ms: float | None, calls: tuple[ToolCall, ...] | None) -> Usage:
-    usage = envelope.get("usage") or {}
+    usage = envelope.get("usage") or envelope
     if not isinstance(usage, dict):
         raise Malformed("`usage` in the reply is not an object")
-    sent = _amount(usage, "input_tokens", "prompt_tokens")
-    received = _amount(usage, "output_tokens", "completion_tokens")
+    sent = _amount(usage, "input_tokens", "prompt_tokens", "inputTokens")
+    received = _amount(usage, "output_tokens", "completion_tokens", "outputTokens")
     if sent is None and received is None:
         sent = _amount(usage, "total_tokens")
     return Usage(

@@ -6,11 +6,11 @@ from time import perf_counter
 
 from agentgate import canonical, limits
 from agentgate.agents import blame
-from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, TimedOut, Trouble, Workplace
+from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage, TimedOut, Trouble, Workplace
 from agentgate.agents.envelope import OVERSIZED, is_envelope, read_answer, seen_in, text_of
 from agentgate.agents.server import Server, address_of
+from agentgate.agents.shapes import as_envelope, body_template, chat_envelope, filled
 from agentgate.model.agents import HttpAgent
-from agentgate.model.case import Case
 from agentgate.net import poster
 from agentgate.net.retry import retry_after
 
@@ -28,6 +28,7 @@ class Http:
         self._where = where
         self._server = Server(settings, where)
         self._poster: poster.Poster | None = None
+        self._body = body_template(settings)
         self._has_replied = False
 
     async def start(self) -> None:
@@ -44,25 +45,26 @@ class Http:
         finally:
             await self._server.stop()
 
-    async def call(self, case: Case) -> Answer:
+    async def call(self, ask: Ask) -> Answer:
         began = perf_counter()
         try:
-            response = await self._post(json.dumps({"input": case.input, "history": []}).encode())
+            response = await self._post(json.dumps(filled(self._body, ask)).encode(), ask.case.timeout)
             self._has_replied = True
             if not 200 <= response.status < 300:
                 raise _refusal(response)
-            return _answer(response.body, (perf_counter() - began) * 1000)
+            return _answer(response, self._settings, (perf_counter() - began) * 1000)
         except NoAnswer as failure:
             failure.stderr = "\n".join(filter(None, (self._server.log.rstrip(), failure.stderr)))
             raise
 
-    async def _post(self, body: bytes) -> poster.Response:
+    async def _post(self, body: bytes, timeout: float | None) -> poster.Response:
         assert self._poster is not None
+        timeout = timeout or self._settings.timeout
         try:
-            async with asyncio.timeout(self._settings.timeout):
+            async with asyncio.timeout(timeout):
                 return await self._poster.post(body, limits.REPLY_BYTES)
         except TimeoutError:
-            raise TimedOut(self._settings.timeout) from None
+            raise TimedOut(timeout) from None
         except poster.TooLarge:
             raise Crash(OVERSIZED) from None
         except poster.BrokenOff as error:
@@ -97,13 +99,25 @@ def _refusal(response: poster.Response) -> NoAnswer:
     return Outage(trouble, message, retry_after=wait, stderr=body, seen=seen, hint=hint)
 
 
-def _answer(body: bytes, latency_ms: float) -> Answer:
+def _answer(response: poster.Response, settings: HttpAgent, latency_ms: float) -> Answer:
+    body = response.body
     try:
         value = canonical.parse(text_of(body))
     except ValueError as error:
         raise Crash(f"the reply is not JSON: {error}", stderr=_shown(body)) from None
+    if settings.api == "openai":
+        value = chat_envelope(value, settings)
+    if settings.reply:
+        value = as_envelope(value, settings.reply)
     if not is_envelope(value):
-        raise Crash('the reply has no "output"', stderr=_shown(body))
+        where = settings.reply.output[0] if settings.reply and settings.reply.output else "output"
+        raise Crash(
+            f'the reply has no "{"choices" if settings.api == "openai" else where}"', stderr=_shown(body)
+        )
+    if "usage" not in value and "x-input-tokens" in response.headers:
+        value["usage"] = {
+            f"{side}_tokens": response.headers.get(f"x-{side}-tokens") for side in ("input", "output")
+        }
     return read_answer(value, latency_ms)
 
 

@@ -1,23 +1,33 @@
 """An agent whose answers were produced elsewhere."""
 
+from collections.abc import Iterable
+
 from agentgate import canonical
-from agentgate.agents.base import Answer, Crash, NotRecorded
+from agentgate.agents.base import Answer, Ask, Crash, NotRecorded
 from agentgate.agents.envelope import Malformed, is_envelope, read_answer
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.load.files import Folder
 from agentgate.load.jsonl import parse_jsonl
-from agentgate.model.agents import RecordedAgent
-from agentgate.model.case import Case
+from agentgate.model.agents import MockAgent, RecordedAgent
 
 _SHAPE = 'Write each row like {"id": "refund-once", "output": "Done", "tool_calls": []}.'
 
 
+_Turns = list[Answer | Crash]
+
+
 class Recorded:
-    def __init__(self, settings: RecordedAgent, folder: Folder, config: Place) -> None:
-        self._name = folder.name(settings.file)
-        self._rows: dict[tuple[str | None, str], tuple[Answer | Crash, Place]] = {}
-        for row, place in parse_jsonl(folder.text(settings.file, config), self._name):
+    def __init__(self, settings: RecordedAgent | MockAgent, folder: Folder, config: Place) -> None:
+        self._rows: dict[tuple[str | None, str], tuple[_Turns, Place]] = {}
+        if isinstance(settings, MockAgent):
+            self._missing = "there is no mock answer for this case"
+            rows: Iterable[tuple[Json, Place]] = ((row, config) for row in settings.rows)
+        else:
+            name = folder.name(settings.file)
+            self._missing = f"`{name}` has no row with this case's id"
+            rows = parse_jsonl(folder.text(settings.file, config), name)
+        for row, place in rows:
             if not isinstance(row, dict) or row.get("id") is None:
                 raise UsageError("this row has no `id`", place=place, hint=_SHAPE)
             suite = row.get("suite")
@@ -28,7 +38,8 @@ class Recorded:
                     place=place,
                     hint="Keep one row for each case; `suite` tells apart cases that share an id.",
                 )
-            self._rows[key] = _answer(row, place), place
+            turns = row["turns"] if isinstance(row.get("turns"), list) and "output" not in row else [row]
+            self._rows[key] = [_answer(turn, place) for turn in turns], place
 
     async def start(self) -> None:
         """The file is read before any call, so that its errors are usage errors."""
@@ -36,17 +47,23 @@ class Recorded:
     async def close(self) -> None:
         """Nothing is open."""
 
-    async def call(self, case: Case) -> Answer:
+    async def call(self, ask: Ask) -> Answer:
+        case = ask.case
         row = self._rows.get(case.key) or self._rows.get((None, case.id))
         if row is None:
-            raise NotRecorded(f"{self._name} has no row with this case's id")
-        if isinstance(row[0], Crash):
-            raise Crash(str(row[0]), seen=row[0].seen)
-        return row[0]
+            raise NotRecorded(self._missing)
+        turns = row[0]
+        crashes = any(isinstance(turn, Crash) for turn in turns[: len(case.turns)])
+        if len(turns) != len(case.turns) and not crashes:
+            raise NotRecorded(f"its row has {len(turns)} of the case's {len(case.turns)} replies in `turns`")
+        answer = turns[len(ask.earlier)]
+        if isinstance(answer, Crash):
+            raise Crash(str(answer), seen=answer.seen)
+        return answer
 
 
-def _answer(row: dict[str, Json], place: Place) -> Answer | Crash:
-    if not is_envelope(row) and not row.get("error"):
+def _answer(row: Json, place: Place) -> Answer | Crash:
+    if not is_envelope(row) and not (isinstance(row, dict) and row.get("error")):
         raise UsageError("this row has no `output`", place=place, hint=_SHAPE)
     latency = row.get("latency_ms")
     try:

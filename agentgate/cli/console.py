@@ -18,7 +18,7 @@ from pydantic_core import to_json
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.github.workflow import defuse
-from agentgate.load.project import find_config, load_project
+from agentgate.load.project import Options, find_config, load_project
 from agentgate.model.case import Project
 from agentgate.model.verdict import Decision, Verdict
 from agentgate.phrase import visible
@@ -47,8 +47,8 @@ class Console:
         self.mask = Redactor(secrets_in(self.environment))
         self._shown_at = 0.0 if sys.stderr.isatty() else float("inf")
 
-    def load(self, config: Path) -> Project:
-        project = load_project(find_config(config), self.environment)
+    def load(self, config: Path, options: Options | None = None) -> Project:
+        project = load_project(find_config(config), self.environment, options)
         self.mask = self.mask.plus(project.secrets)
         if project.config.report.template:
             markdown_for(project)

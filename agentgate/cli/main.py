@@ -23,7 +23,38 @@ def _reports(command: _F) -> _F:
     return click.option("--markdown", type=_FILE, help="Write the report as Markdown.")(command)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+def _models(command: _F) -> _F:
+    command = click.option(
+        "--execution-mode",
+        type=click.Choice(["live", "mock"]),
+        default="live",
+        help="mock: answer AgentCarousel fixtures from their mocks, which tests the fixtures alone.",
+    )(command)
+    return click.option("--model", metavar="PROVIDER:MODEL", help="The model of every `prompt` agent.")(
+        command
+    )
+
+
+def _filters(command: _F) -> _F:
+    for name, value in (("tag", "TAG"), ("case", "ID"), ("suite", "NAME")):
+        text = f"Run only this {name}. Takes globs, and may be repeated."
+        command = click.option(f"--{name}", f"{name}s", multiple=True, metavar=value, help=text)(command)
+    return command
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ImportError as error:
+            # Python's own exit code would be 1, which here means that the agent got worse.
+            click.echo(f"error: agentgate is not fully installed: {error}", err=True)
+            ctx.exit(3)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(__version__, prog_name="agentgate")
 def main() -> None:
     """A merge gate for AI agents that tells regression from noise.
@@ -34,17 +65,12 @@ def main() -> None:
 
 @main.command()
 @_config
+@_models
 @click.option("--baseline", type=_FILE, help="The run to compare with. [default: .agentgate/baseline.json]")
 @click.option("--no-baseline", is_flag=True, help="Compare with nothing.")
 @click.option("--out", type=_FILE, help="Also write the run here.")
 @_reports
-@click.option(
-    "--suite", "suites", multiple=True, metavar="NAME", help="Run only this suite. Takes globs; repeats."
-)
-@click.option(
-    "--case", "cases", multiple=True, metavar="ID", help="Run only this case. Takes globs; repeats."
-)
-@click.option("--tag", "tags", multiple=True, metavar="TAG", help="Run only cases with this tag. Repeats.")
+@_filters
 @_concurrency
 @click.option("--runs", type=click.IntRange(1, 1000), metavar="N", help="Exactly N trials of every case.")
 @click.option("--base", metavar="COMMIT", help="Check out this commit to tell drift from the change's doing.")
@@ -59,6 +85,7 @@ def run(**options: Any) -> None:
 
 @main.command()
 @_config
+@_models
 @click.option("--out", type=_FILE, help="Where to store it. [default: .agentgate/baseline.json]")
 @click.option(
     "--baseline", "previous", type=_FILE, help="Bring this baseline up to date instead of starting anew."
@@ -88,12 +115,24 @@ def compare(**options: Any) -> None:
 
 @main.command()
 @_config
+@_models
 @_json
 def validate(**options: Any) -> None:
     """Check the config and the cases without calling anything."""
     from agentgate.cli import validate
 
     validate.validate(**options)
+
+
+@main.command("update-golden")
+@_config
+@_filters
+@_concurrency
+def update_golden(**options: Any) -> None:
+    """Run the cases that have golden files once, and write their outputs to those files."""
+    from agentgate.cli import golden
+
+    golden.update(**options)
 
 
 @main.command()

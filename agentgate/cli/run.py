@@ -5,6 +5,7 @@ from pathlib import Path
 
 from agentgate.cli.console import Console, ReportFiles, check_targets, console
 from agentgate.errors import UsageError
+from agentgate.load.project import Options
 from agentgate.load.selection import select
 from agentgate.model.agents import web_address
 from agentgate.model.case import Project
@@ -18,6 +19,8 @@ from agentgate.store.runs import State, as_baseline, encode, read_run, write_fil
 def run(
     *,
     config: Path,
+    model: str | None,
+    execution_mode: str,
     baseline: Path | None,
     no_baseline: bool,
     out: Path | None,
@@ -36,7 +39,7 @@ def run(
     with console(as_json=as_json) as shell:
         if baseline and no_baseline:
             raise UsageError("`--baseline` and `--no-baseline` contradict each other")
-        project = shell.load(config)
+        project = shell.load(config, Options(model=model, mock=execution_mode == "mock"))
         state = State(project.file)
         if baseline is None and not no_baseline and state.baseline.exists():
             baseline = state.baseline
@@ -60,6 +63,8 @@ def run(
 def baseline(
     *,
     config: Path,
+    model: str | None,
+    execution_mode: str,
     out: Path | None,
     previous: Path | None,
     accept: tuple[str, ...],
@@ -69,7 +74,7 @@ def baseline(
     concurrency: int | None,
 ) -> None:
     with console(as_json=as_json) as shell:
-        project = shell.load(config)
+        project = shell.load(config, Options(model=model, mock=execution_mode == "mock"))
         state = State(project.file)
         check_targets([out or state.baseline, markdown, junit], _inputs(project))
         select(project.cases, Selection(cases=accept))

@@ -1,12 +1,15 @@
 """A fixed pool of workers that runs the trials it is asked for."""
 
 import asyncio
+import itertools
 import resource
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from agentgate.agents.base import Agent, NoAnswer, Outage, TimedOut
+from agentgate.agents.base import Agent, Answer, Ask, Crash, CutShort, NoAnswer, Outage, TimedOut
 from agentgate.engine.budget import Budget
 from agentgate.engine.grading import Grader
 from agentgate.engine.patience import Attempts, Patience
@@ -19,42 +22,75 @@ from agentgate.model.run import CaseRecord, Outcome, Role, Stop, Trial
 _FILES_PER_CALL = 6
 
 
+class Startable(Protocol):
+    async def start(self) -> None:
+        """Raises `Outage`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One trial to make. The base version's answers are graded by the change's own checks."""
+
+    caller: "Caller"
+    grader: Grader
+    case: Case
+    record: CaseRecord
+    role: Role
+    log: list[Trial] = field(default_factory=list)
+
+
 class Caller:
     """Runs trials on one agent, until it is down or a cap is reached."""
 
-    def __init__(self, agent: Agent, grader: Grader, keep: Storable, budget: Budget, *, exact: bool) -> None:
+    def __init__(self, agent: Agent, keep: Storable, budget: Budget, *, exact: bool) -> None:
         self.agent = agent
         self.stop: Stop | None = None
-        self._grader = grader
         self._keep = keep
         self._budget = budget
         self._retries = 0 if exact else RETRIES
         self._patience = Patience()
-        self._started = False
+        self._started: list[object] = []
+        self._conversations = map(f"{secrets.token_hex(6)}-{{}}".format, itertools.count(1))
 
-    async def start(self) -> None:
-        if self._started:
-            return
-        self._started = True
+    async def start(self, *helpers: Startable) -> None:
+        """Start the agent and what its trials need, each once."""
         try:
-            await self.agent.start()
+            for part in (*helpers, self.agent):
+                if part not in self._started and not self.stop:
+                    self._started.append(part)
+                    await part.start()
         except Outage as outage:
             self._halt(self._down(str(outage), outage.stderr, outage.hint))
 
-    async def run(self, case: Case, role: Role, log: list[Trial]) -> None:
+    async def run(self, job: Job) -> None:
         """One trial, and the further attempts that its `retry` contracts call for."""
-        trial = await self._trial(case, role, log)
+        trial = await self._trial(job, job.role)
         if trial is None or not trial.contracts:
             return
-        contracts = self._grader.contracts_for(case, role)
+        contracts = job.grader.contracts_for(job.case, job.role)
         unmet = [c.name for c in contracts if c.failure_mode is FailureMode.RETRY and trial.violates(c.name)]
         for _ in range(self._retries):
-            if not unmet or (again := await self._trial(case, Role.RETRY, log)) is None:
+            if not unmet or (again := await self._trial(job, Role.RETRY)) is None:
                 return
             unmet = [name for name in unmet if not again.upholds(name)]
 
-    async def _trial(self, case: Case, role: Role, log: list[Trial]) -> Trial | None:
-        """Call until there is something other than an outage. Every call goes into the log."""
+    async def _trial(self, job: Job, role: Role) -> Trial | None:
+        """Play the case's turns. None when there is no result. Every call is accounted for in the log."""
+        conversation, answers = next(self._conversations), list[Answer]()
+        for _ in job.case.turns:
+            answer = await self._answer(job, role, Ask(job.case, conversation, answers))
+            if answer is None and not answers:
+                return None
+            if not isinstance(answer, Answer):
+                failure = answer or CutShort(self.stop.reason if self.stop else "")
+                job.log.append(await job.grader.ungraded(job.case, role, failure, answers))
+                return job.log[-1] if isinstance(failure, Crash) else None
+            answers.append(answer)
+        job.log.append(await job.grader.grade(job.case, role, answers))
+        return job.log[-1]
+
+    async def _answer(self, job: Job, role: Role, ask: Ask) -> Answer | NoAnswer | None:
+        """Call until there is something other than an outage, or no hope; None once the run is stopped."""
         patience = self._patience
         attempts = patience.begin()
         try:
@@ -65,28 +101,28 @@ class Caller:
                 if cap := await self._budget.admit():
                     self._halt(cap)
                     return None
-                trial, failure = await self._call(case, role)
-                log.append(trial)
-                if not isinstance(failure, Outage):
-                    self._note_result(case, failure, attempts)
-                    return trial
-                if not patience.will_retry(failure, attempts):
-                    if patience.is_down(failure, attempts):
-                        self._halt(self._down(str(failure), failure.stderr, failure.hint))
-                    return None
+                result = await self._call(ask)
+                if not isinstance(result, Outage):
+                    self._note_result(ask.case, result, attempts)
+                    return result
+                if not patience.will_retry(result, attempts):
+                    if patience.is_down(result, attempts):
+                        self._halt(self._down(str(result), result.stderr, result.hint))
+                    return result
+                job.log.append(await job.grader.ungraded(ask.case, role, result))
         finally:
             patience.end(attempts)
 
-    async def _call(self, case: Case, role: Role) -> tuple[Trial, NoAnswer | None]:
+    async def _call(self, ask: Ask) -> Answer | NoAnswer:
         try:
-            answer = await self.agent.call(case)
+            answer = await self.agent.call(ask)
         except NoAnswer as failure:
             self._budget.settle(failure.seen.usage if failure.seen else None, answered=False)
-            return self._grader.ungraded(case, role, failure), failure
+            return failure
         self._budget.settle(answer.usage, answered=True)
-        return self._grader.grade(case, role, answer), None
+        return answer
 
-    def _note_result(self, case: Case, failure: NoAnswer | None, attempts: Attempts) -> None:
+    def _note_result(self, case: Case, failure: Answer | NoAnswer, attempts: Attempts) -> None:
         if not isinstance(failure, TimedOut):
             self._patience.answered()
         elif self._patience.is_hung(case.key, attempts):
@@ -103,22 +139,13 @@ class Caller:
         self._patience.give_up()
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
-    caller: Caller
-    case: Case
-    record: CaseRecord
-    role: Role
-    log: list[Trial] = field(default_factory=list)
-
-
 async def run_jobs(jobs: Sequence[Job], concurrency: int, on_done: Callable[[], None]) -> None:
     """Run the jobs in order. Even when cancelled, every finished trial reaches its record."""
 
     async def work(queue: Iterator[Job]) -> None:
         for job in queue:
             if not job.caller.stop:
-                await job.caller.run(job.case, job.role, job.log)
+                await job.caller.run(job)
                 on_done()
 
     _allow_open_files(_FILES_PER_CALL * concurrency + 256)

@@ -11,7 +11,7 @@ from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.model.failure import Failure, Problem
 from agentgate.model.reply import Reply, ToolCall
-from agentgate.model.run import ContractResult, Observation
+from agentgate.model.run import ContractResult, Mark, Observation
 from agentgate.phrase import clip
 from agentgate.redact import Redactor
 
@@ -61,7 +61,7 @@ class Storable:
         )
         return Reply(self.value(reply.output), calls)
 
-    def failure(self, failure: Failure, check: str = "") -> Failure:
+    def failure(self, failure: Failure, check: str = "", remark: str = "") -> Failure:
         expected, actual = self._mask(failure.expected), self._mask(failure.actual)
         if failure.problem is Problem.DIFFERS:
             shared = len(os.path.commonprefix([expected, actual]))  # noqa: RUF071 - these are not paths
@@ -70,10 +70,14 @@ class Storable:
         return replace(
             failure,
             check=check,
+            remark=self.message(remark),
             subject=self.message(failure.subject),
             expected=clip(expected, _MESSAGE_CHARACTERS),
             actual=clip(actual, _MESSAGE_CHARACTERS),
         )
+
+    def mark(self, mark: Mark) -> Mark:
+        return replace(mark, item=self.message(mark.item), reason=self.message(mark.reason))
 
     def contract(self, result: ContractResult) -> ContractResult:
         return ContractResult(result.contract, tuple(map(self._observation, result.observations)))

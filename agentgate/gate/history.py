@@ -41,7 +41,9 @@ def slim(case: CaseRecord) -> None:
         trial = case.trials[position]
         if trial.outcome in shown and (trial.reply or trial.stderr):
             violated = tuple(result for result in trial.contracts if result.violated)
-            case.trials[position] = replace(trial, reply=None, stderr="", failures=(), contracts=violated)
+            case.trials[position] = replace(
+                trial, reply=None, earlier=(), marks=(), stderr="", failures=(), contracts=violated
+            )
         shown.add(trial.outcome)
 
 

@@ -6,6 +6,7 @@ from operator import attrgetter
 from statistics import fmean
 
 from agentgate.gate.pairing import Pair
+from agentgate.model.policy import SuitePolicy
 from agentgate.model.run import Role, Trial
 from agentgate.model.verdict import Measure
 from agentgate.stats.paired import relative_change
@@ -26,6 +27,11 @@ TOOL_CALLS = Gauge("tool_calls", "tool calls", attrgetter("usage.tool_calls"))
 LATENCY = Gauge("latency_ms", "latency", attrgetter("usage.latency_ms"))
 
 Values = list[list[float]]
+
+
+def scores(trials: Iterable[Trial], suite: SuitePolicy) -> list[float]:
+    """What each trial adds to its suite's score."""
+    return [trial.score if suite.graded else float(trial.passed) for trial in trials]
 
 
 def values_of(trials: Iterable[Trial], gauge: Gauge) -> list[float]:

@@ -1,23 +1,30 @@
 """From the last round's findings to a decision: a line for every case, suite and measure."""
 
-from statistics import fmean
+from dataclasses import replace
+from functools import partial
 
 from agentgate.gate import measures
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.model.run import tally
-from agentgate.model.verdict import CaseResult, Cause, Change, Decision, Status, SuiteResult, Verdict
+from agentgate.model.policy import SuitePolicy
+from agentgate.model.run import Run, tally
+from agentgate.model.verdict import CaseResult, Cause, Change, Decision, Reason, Status, SuiteResult, Verdict
+from agentgate.phrase import prose, say
 from agentgate.stats.paired import difference
 from agentgate.stats.tally import Tally
 from agentgate.stats.upkeep import improved
 
 _GAUGES = (measures.SCORE, measures.COST, measures.TOKENS, measures.TOOL_CALLS, measures.LATENCY)
+_REGRESSIONS = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.THIN_BASELINE)
 _CAUSES = {cause: rank for rank, cause in enumerate(Cause)}
 
 
 def summarise(pairing: Pairing, findings: Findings, *, is_baseline: bool = False) -> Decision:
     run, baseline = pairing.run, pairing.baseline
-    reasons = sorted(findings.reasons, key=lambda reason: (reason.verdict.rank, _CAUSES[reason.cause]))
+    reasons = sorted(
+        [*map(partial(_as_the_policy_has_it, pairing), findings.reasons), *_about(run)],
+        key=lambda reason: (reason.verdict.rank, _CAUSES[reason.cause]),
+    )
     # A first baseline runs every case equally often, so all its trials are planned ones.
     planned = None if is_baseline and baseline is None else run.fixed_runs or 1
     removed = (
@@ -32,7 +39,7 @@ def summarise(pairing: Pairing, findings: Findings, *, is_baseline: bool = False
         cases=(*(_case(pairing, pair, findings) for pair in pairing.pairs), *removed),
         violations=tuple(findings.violations),
         suites=tuple(
-            _suite(suite.name, pairing.suites[suite.name], suite.threshold, planned)
+            _suite(suite, pairing.suites[suite.name], planned)
             for suite in run.policy.suites
             if suite.name in pairing.suites
         ),
@@ -45,6 +52,20 @@ def summarise(pairing: Pairing, findings: Findings, *, is_baseline: bool = False
         and (is_baseline or baseline is None or baseline.policy.report_only),
         is_baseline=is_baseline,
     )
+
+
+def _as_the_policy_has_it(pairing: Pairing, reason: Reason) -> Reason:
+    runs = filter(None, (pairing.run, pairing.baseline))
+    if reason.cause not in _REGRESSIONS or any(run.policy.block_on_regression for run in runs):
+        return reason
+    return replace(
+        reason, verdict=Verdict.PASS, headline=reason.headline + say(", which is set not to block")
+    )
+
+
+def _about(run: Run) -> list[Reason]:
+    mock = ["These are mock answers: they test the cases, not the agent"] * (run.kind == "mock")
+    return [Reason(Verdict.PASS, Cause.CONFIG, prose(note)) for note in (*mock, *run.notes)]
 
 
 def _case(pairing: Pairing, pair: Pair, findings: Findings) -> CaseResult:
@@ -69,14 +90,24 @@ def _status(pair: Pair, seen: Tally) -> Status:
     return Status.FLAKY if seen.passes or (pair.history and pair.history.failures) else Status.FAILING
 
 
-def _suite(name: str, pairs: list[Pair], threshold: float | None, planned: int | None) -> SuiteResult:
+def _suite(suite: SuitePolicy, pairs: list[Pair], planned: int | None) -> SuiteResult:
     """Cases marked as known failures stay out of the score, as they stay out of its threshold."""
     scored = [pair for pair in pairs if not pair.now.known_failure] or pairs
     if not all(pair.samples for pair in scored):
-        return SuiteResult(name, len(pairs), None, None, None, threshold)
-    score = fmean(tally(pair.samples[:planned]).rate for pair in scored)
-    before = [pair.history.rate for pair in scored if pair.history]
-    after = [pair.tally(pair.samples[:planned]).rate for pair in scored if pair.history]
-    return SuiteResult(
-        name, len(pairs), score, fmean(before) if before else None, difference(before, after), threshold
-    )
+        return SuiteResult(suite.name, len(pairs), None, None, None, suite.threshold)
+    now = [_mean(measures.scores(pair.samples[:planned], suite)) for pair in scored]
+    before, after = [], []
+    for pair, score in zip(scored, now, strict=True):
+        if pair.before and pair.history:
+            before.append(
+                _mean(measures.scores(pair.before.evidence(), suite)) if suite.graded else pair.history.rate
+            )
+            after.append(
+                pair.tally(pair.samples[:planned]).rate if pair.added and not suite.graded else score
+            )
+    old = _mean(before) if before else None
+    return SuiteResult(suite.name, len(pairs), _mean(now), old, difference(before, after), suite.threshold)
+
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / len(values)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from agentgate.gate.findings import Findings, positions
-from agentgate.gate.measures import COST, LATENCY, TOKENS, Gauge, paired_values, values_of
+from agentgate.gate.measures import COST, LATENCY, TOKENS, Gauge, paired_values, scores, values_of
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.model.run import Outcome, Trial
+from agentgate.model.policy import SuitePolicy
+from agentgate.model.run import Outcome
 from agentgate.model.verdict import Cause, Reason, Verdict
 from agentgate.phrase import Phrase, amount, say
 from agentgate.stats import budget
@@ -33,9 +34,9 @@ class _Limit:
 def assess_thresholds(pairing: Pairing, findings: Findings) -> None:
     suites = [suite for suite in pairing.run.policy.suites if suite.threshold is not None]
     for suite in suites:
-        if suite.threshold is not None and (pairs := _whole_suite(pairing, suite.name)):
+        if pairs := _whole_suite(pairing, suite.name):
             rate = pairing.rate * budget.THRESHOLDS / len(suites)
-            _assess_threshold(pairing, pairs, suite.threshold, rate, findings)
+            _assess_threshold(pairing, pairs, suite, rate, findings)
 
 
 def assess_limits(pairing: Pairing, findings: Findings) -> None:
@@ -66,15 +67,11 @@ def _whole_suite(pairing: Pairing, name: str) -> list[Pair]:
     return [] if selection.cases or selection.tags or not all(pair.samples for pair in pairs) else pairs
 
 
-def _passes(trials: Sequence[Trial]) -> list[float]:
-    return [float(trial.passed) for trial in trials]
-
-
 def _assess_threshold(
-    pairing: Pairing, pairs: list[Pair], floor: float, rate: float, findings: Findings
+    pairing: Pairing, pairs: list[Pair], policy: SuitePolicy, rate: float, findings: Findings
 ) -> None:
-    suite = say("{}", pairs[0].now.suite)
-    history = [_passes(pair.before.evidence()) for pair in pairs if pair.before]
+    suite, floor = say("{}", policy.name), policy.threshold or 0
+    history = [scores(pair.before.evidence(), policy) for pair in pairs if pair.before]
     if history and history_misses(history, floor):
         _note(
             findings,
@@ -83,14 +80,14 @@ def _assess_threshold(
         )
         return
     ruling = weigh_threshold(
-        [_passes(pair.samples) for pair in pairs], floor, rate=rate, exact=pairing.run.exact
+        [scores(pair.samples, policy) for pair in pairs], floor, rate=rate, exact=pairing.run.exact
     )
     _follow(pairing, pairs, ruling, findings)
-    scores = suite + say(f" scores {_percent(ruling.estimate)}")
+    result = suite + say(f" scores {_percent(ruling.estimate)}")
     if ruling.standing is Standing.MISSED:
-        failing = [pair for pair in pairs if not all(trial.passed for trial in pair.samples)]
-        failing.sort(key=lambda pair: sum(_passes(pair.samples)) / len(pair.samples))
-        headline = scores + say(f", under its threshold of {_percent(floor)}")
+        failing = [pair for pair in pairs if min(scores(pair.samples, policy)) < 1]
+        failing.sort(key=lambda pair: sum(scores(pair.samples, policy)) / len(pair.samples))
+        headline = result + say(f", under its threshold of {_percent(floor)}")
         findings.reasons.append(
             Reason(Verdict.FAIL, Cause.THRESHOLD, headline, cases=positions(failing[:_MOST_EXAMPLES]))
         )
@@ -98,7 +95,7 @@ def _assess_threshold(
         _note(
             findings,
             Cause.THRESHOLD,
-            scores + say(f" against a threshold of {_percent(floor)}: too close to call"),
+            result + say(f" against a threshold of {_percent(floor)}: too close to call"),
         )
 
 

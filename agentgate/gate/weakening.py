@@ -55,12 +55,16 @@ def _cases(pairing: Pairing) -> Iterator[Phrase]:
 def _settings(old: Policy, new: Policy) -> Iterator[Phrase]:
     if new.report_only and not old.report_only:
         yield say("{} is turned on", "gate.report_only")
+    if old.block_on_regression and not new.block_on_regression:
+        yield say("{} is turned off", "gate.block_on_regression")
     yield from _loosened("gate.false_block_rate", old.false_block_rate, new.false_block_rate, floor=True)
     yield from _loosened("gate.max_cost_rise", old.max_cost_rise, new.max_cost_rise, floor=False)
     suites = {suite.name: suite for suite in new.suites}
     for was in old.suites:
         if now := suites.get(was.name):
             yield from _loosened(f"{was.name}.threshold", was.threshold, now.threshold, floor=True)
+            if was.threshold is not None and was.graded != now.graded:
+                yield say("{} is changed, and with it what the threshold means", f"{was.name}.score")
             for limit in ("p95_latency_ms", "cost_per_call_usd"):
                 name = f"{was.name}.limits.{limit}"
                 yield from _loosened(name, getattr(was, limit), getattr(now, limit), floor=False)
@@ -88,11 +92,11 @@ def _contract(was: ContractPolicy, now: ContractPolicy, suites: set[str]) -> Ite
         yield say("no longer applies to ") + listing(dropped)
     for assertion in was.assertions:
         if not any(_at_least_as_strict(other, assertion) for other in now.assertions):
-            yield say("has lost or loosened its {} assertion", assertion.get("type") or ", ".join(assertion))
+            yield say("has lost or loosened its {} assertion", assertion["type"])
 
 
 def _at_least_as_strict(new: dict[str, Json], old: dict[str, Json]) -> bool:
-    if (new.get("type"), new.get("field")) != (old.get("type"), old.get("field")):
+    if any(new.get(key) != old.get(key) for key in ("type", "field", "turn")):
         return False
     match old.get("type"):
         case "allowed_values":

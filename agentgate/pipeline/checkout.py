@@ -10,6 +10,7 @@ import shutil
 import socket
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -18,7 +19,7 @@ from agentgate.agents.base import Workplace
 from agentgate.agents.server import address_of
 from agentgate.errors import AgentgateError
 from agentgate.load.project import load_project
-from agentgate.model.agents import HttpAgent, PythonAgent
+from agentgate.model.agents import AgentSettings, HttpAgent, PythonAgent
 from agentgate.model.case import Project
 from agentgate.model.spec import written
 from agentgate.pipeline.git import git
@@ -60,7 +61,7 @@ async def check_out(request: Request, offer: BaseOffer, scratch: Path) -> tuple[
         await run_step("making its virtualenv", command, Workplace(scratch, environment))
     if offer.setup:
         await run_step("its `setup`", script(offer.setup), Workplace(base, own))
-    return _on_a_free_port(found), Workplace(found.root, own, request.in_container)
+    return _on_free_ports(found), Workplace(found.root, own, request.in_container)
 
 
 async def _fetch(offer: BaseOffer, head: Path, base: Path, environment: Mapping[str, str]) -> None:
@@ -109,25 +110,33 @@ def _own_environment(environment: Mapping[str, str], head: Path, base: Path, ven
 
 
 def _refuse_sharing(base: Project, offer: BaseOffer, changed: list[str], theirs: list[str]) -> None:
-    agent = base.config.agent
-    if isinstance(agent, HttpAgent) and agent.start is None:
+    agents = base.config.agents
+    if any(isinstance(agent, HttpAgent) and agent.start is None for agent in agents):
         raise NotIsolated("its agent has no `agent.start`; give the address of a running copy instead")
-    settings = canonical.show(written(agent))
+    settings = canonical.show(written(tuple(agents)))
     if shared := next((folder for folder in theirs if f"{folder}/" in settings), ""):
         raise NotIsolated(f"its agent settings point into `{shared}`, which belongs to the change")
     manifest = next((path for path in changed if _MANIFEST.search(path)), "")
-    if manifest and (
-        not offer.setup or (isinstance(agent, PythonAgent) and Path(agent.python).is_absolute())
-    ):
+    one_python = any(isinstance(agent, PythonAgent) and Path(agent.python).is_absolute() for agent in agents)
+    if manifest and (not offer.setup or one_python):
         raise NotIsolated(f"the change edits `{manifest}`, and no `setup` installs the base's own packages")
 
 
-def _on_a_free_port(project: Project) -> Project:
-    agent = project.config.agent
-    if not isinstance(agent, HttpAgent) or agent.start is None:
-        return project
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+def _on_free_ports(project: Project) -> Project:
+    @cache
+    def free_port(instead_of: int) -> int:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            return int(probe.getsockname()[1])
+
+    def moved(agent: AgentSettings) -> AgentSettings:
+        if isinstance(agent, HttpAgent) and agent.start:
+            return _on_port(agent, free_port(address_of(agent.url)[1]))
+        return agent
+
+    return replace(project, config=project.config.with_agents(moved))
+
+
+def _on_port(agent: HttpAgent, port: int) -> HttpAgent:
     host, old = address_of(agent.url)
     parts = urlsplit(agent.url)
     login = parts.netloc.rpartition("@")
@@ -137,5 +146,4 @@ def _on_a_free_port(project: Project) -> Project:
         return re.sub(rf"(?<![\w.]){old}(?![\w.])", str(port), text)
 
     env = {name: moved(value) for name, value in agent.env.items()}
-    agent = replace(agent, url=url, start=tuple(map(moved, agent.start)), env=env)
-    return replace(project, config=replace(project.config, agent=agent))
+    return replace(agent, url=url, start=tuple(map(moved, agent.start or ())), env=env)

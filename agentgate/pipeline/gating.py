@@ -8,7 +8,6 @@ from dataclasses import replace
 from agentgate.gate.baseline import BaselineGate
 from agentgate.gate.decide import ChangeGate
 from agentgate.gate.findings import Findings
-from agentgate.load.selection import select
 from agentgate.model.run import Base, Outcome, Run, Source, Stop
 from agentgate.model.verdict import Cause, Decision, Reason, Verdict
 from agentgate.phrase import Phrase, count, prose, say
@@ -34,7 +33,6 @@ def with_note(decision: Decision, note: Phrase) -> Decision:
 
 
 async def _judge(request: Request, baseline: Run | None) -> Decision:
-    cases = select(request.project.cases, request.selection)
     note = Phrase()
     gate: ChangeGate | None = None
 
@@ -43,11 +41,11 @@ async def _judge(request: Request, baseline: Run | None) -> Decision:
         if baseline is None and request.base and not request.first_config:
             baseline, note = await _on_the_spot(request, session)
         gate = ChangeGate(run, baseline)
-        return await session.drive(gate, run, cases, session.head)
+        return await session.drive(gate, run, session.head)
 
     async with AsyncExitStack() as exits:
         session = Session(request, exits)
-        run = session.new_run(request.project, cases, request.source)
+        run = session.new_run(session.head, request.source)
         run.selection, run.fixed_runs, run.first_config = (
             request.selection,
             request.fixed_runs,
@@ -64,12 +62,11 @@ async def _judge(request: Request, baseline: Run | None) -> Decision:
 async def _measure(
     request: Request, previous: Run | None, accept: Sequence[str]
 ) -> tuple[Decision, Run | None]:
-    project = request.project
     async with AsyncExitStack() as exits:
         session = Session(request, exits)
-        run = session.new_run(project, project.cases, request.source)
+        run = session.new_run(session.head, request.source)
         gate = BaselineGate(run, previous, accept)
-        findings = await _until_stopped(session.drive(gate, run, project.cases, session.head), request, run)
+        findings = await _until_stopped(session.drive(gate, run, session.head), request, run)
     return gate.decide(findings or gate.assess()), gate.baseline
 
 
@@ -93,10 +90,9 @@ async def _on_the_spot(request: Request, session: Session) -> tuple[Run | None, 
     base = await session.base()
     if base is None:
         return None, failed + prose(session.base_problem)
-    project, caller = base
-    run = session.new_run(project, project.cases, Source(request.base.commit))
+    run = session.new_run(base, Source(request.base.commit))
     gate = BaselineGate(run, None)
-    decision = gate.decide(await session.drive(gate, run, project.cases, caller))
+    decision = gate.decide(await session.drive(gate, run, base))
     if gate.baseline is None:
         return None, failed + decision.reasons[0].headline
     # Such a case would become a known failure, though it may only lack something in a fresh checkout.
@@ -104,5 +100,5 @@ async def _on_the_spot(request: Request, session: Session) -> tuple[Run | None, 
         (c for c in run.cases if all(t.outcome is Outcome.CRASHED for t in c.evidence())), None
     ):
         return None, failed + say("{} always crashes there", crashing.id)
-    calls = count(sum(1 for _ in run.trials()), "more call")
+    calls = count(sum(trial.usage.calls for trial in run.trials()), "more call")
     return gate.baseline, say(f"No baseline was stored, so one was measured on the base commit, with {calls}")

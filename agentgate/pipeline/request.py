@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from agentgate.checks.base import Exchange
 from agentgate.model.case import Project
 from agentgate.model.run import Selection, Source
 from agentgate.redact import Redactor
@@ -34,4 +35,6 @@ class Request:
     base: BaseOffer | None = None
     first_config: bool = False
     in_container: bool = False
+    watch: Callable[[Exchange], None] | None = None
+    """Sees every answered trial, whole and unmasked."""
     progress: Callable[[int, int], None] = lambda done, asked: None

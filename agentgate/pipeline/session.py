@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,14 +14,16 @@ from agentgate import __version__, canonical
 from agentgate.agents.base import Workplace
 from agentgate.agents.build import build_agent
 from agentgate.engine.budget import Budget
+from agentgate.engine.examiner import Examiners
 from agentgate.engine.grading import Grader
 from agentgate.engine.runner import Caller, Job, run_jobs
 from agentgate.engine.storable import Storable
-from agentgate.errors import AgentgateError, Place
+from agentgate.errors import AgentgateError
 from agentgate.gate.decide import Gate
 from agentgate.gate.evidence import is_stuck
 from agentgate.gate.findings import Findings
-from agentgate.model.agents import HttpAgent, RecordedAgent
+from agentgate.load.selection import select
+from agentgate.model.agents import AgentSettings, HttpAgent
 from agentgate.model.case import Case, Project
 from agentgate.model.policy import Policy
 from agentgate.model.run import ON_BASE, CaseRecord, Outcome, Role, Run, Source
@@ -33,6 +35,17 @@ _PAUSE_AFTER_CRASHES = 2.0
 Wanted = Mapping[tuple[int, Role], int]
 
 
+@dataclass(frozen=True, slots=True)
+class Side:
+    """One version of the project, the change or its base, with all that runs and grades its cases."""
+
+    project: Project
+    cases: Sequence[Case]
+    caller: Caller
+    grader: Grader
+    examiners: Examiners
+
+
 class Session:
     """The agents of one invocation. They start when first needed, and all stop with `exits`."""
 
@@ -42,67 +55,71 @@ class Session:
         self._keep = Storable(request.mask)
         self._budget = Budget(request.project.config.gate)
         self._done = self._asked = 0
-        self._base: tuple[Project, Caller] | None = None
+        self._base: Side | None = None
         self.base_problem = request.base.problem if request.base else ""
         project = request.project
-        self.head = self._caller(
-            project, Workplace(project.file.parent, request.environment, request.in_container)
-        )
+        where = Workplace(project.file.parent, request.environment, request.in_container)
+        self.head = self._side(project, select(project.cases, request.selection), where)
 
-    def new_run(self, project: Project, cases: Sequence[Case], source: Source) -> Run:
-        now = datetime.now(UTC)
+    def new_run(self, side: Side, source: Source) -> Run:
+        project, now = side.project, datetime.now(UTC)
         return Run(
             format="agentgate-run",
             version=1,
             id=f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}",
             started=now.isoformat(timespec="seconds"),
             agentgate=__version__,
-            kind="recorded" if isinstance(project.config.agent, RecordedAgent) else "live",
+            kind=project.config.kind,
             config=str(self._request.project.file),
             source=source,
             policy=Policy.of(project.config),
-            cases=[self._record(case) for case in cases],
+            notes=project.notes,
+            cases=[self._record(case) for case in side.cases],
         )
 
-    async def drive(self, gate: Gate, run: Run, cases: Sequence[Case], caller: Caller) -> Findings:
+    async def drive(self, gate: Gate, run: Run, side: Side) -> Findings:
         began, paused = time.monotonic(), False
         try:
             while wanted := _possible((findings := gate.assess()).wanted, run):
                 if not paused and any(_just_crashed(run.cases[index]) for index, _ in wanted):
                     paused = True
                     await asyncio.sleep(_PAUSE_AFTER_CRASHES)
-                await self._round(wanted, run, cases, caller)
+                await self._round(wanted, run, side)
             return findings
         finally:
             run.seconds = round(time.monotonic() - began, 3)
 
-    async def base(self) -> tuple[Project, Caller] | None:
+    async def base(self) -> Side | None:
         """The base version, started; or None, with the reason in `base_problem`."""
         if self._base is None and self._request.base and not self.base_problem:
             try:
                 project, where = await self._prepare_base()
-                self._base = project, self._caller(project, where)
-                await self._base[1].start()
+                self._base = self._side(project, project.cases, where)
+                await self._base.caller.start()
             except AgentgateError as error:
                 self.base_problem = self._keep.message(error.message)
-        if self._base and (stop := self._base[1].stop):
+        if self._base and (stop := self._base.caller.stop):
             self.base_problem = stop.reason
         return None if self.base_problem else self._base
 
-    async def _round(self, wanted: Wanted, run: Run, cases: Sequence[Case], caller: Caller) -> None:
-        await caller.start()
+    async def _round(self, wanted: Wanted, run: Run, side: Side) -> None:
+        await side.caller.start(side.examiners)
         on_base = run.base is not None and any(role in ON_BASE for _, role in wanted)
         base = await self.base() if on_base else None
         if base or not on_base:
             jobs = [
-                Job(base[1] if base and role in ON_BASE else caller, cases[index], run.cases[index], role)
-                for index, role in _in_turns(wanted)
+                Job(
+                    (base if base and role in ON_BASE else side).caller,
+                    side.grader,
+                    side.cases[at],
+                    run.cases[at],
+                    role,
+                )
+                for at, role in _in_turns(wanted)
             ]
             self._asked += len(jobs)
-            await run_jobs(
-                jobs, self._request.concurrency or self._request.project.config.concurrency, self._tick
-            )
-        run.stop = caller.stop
+            await run_jobs(jobs, self._request.concurrency or side.project.config.concurrency, self._tick)
+        run.stop = side.caller.stop
         if on_base and run.base and await self.base() is None:
             run.base = replace(run.base, problem=self.base_problem)
 
@@ -110,24 +127,38 @@ class Session:
         from agentgate.pipeline.checkout import NotIsolated, check_out
 
         request, project = self._request, self._request.project
-        assert request.base is not None
-        if not request.base.url:
+        offer = request.base
+        assert offer is not None
+        if not offer.url:
             scratch = tempfile.TemporaryDirectory(prefix="agentgate-base-", ignore_cleanup_errors=True)
-            return await check_out(request, request.base, Path(self._exits.enter_context(scratch)).resolve())
-        agent = project.config.agent
-        if not isinstance(agent, HttpAgent) or agent.url == request.base.url:
-            raise NotIsolated("its address needs an `http` agent, and must not be that agent's own")
-        config = replace(project.config, agent=replace(agent, url=request.base.url, start=None))
-        return replace(project, config=config), Workplace(
-            project.root, request.environment, request.in_container
-        )
+            return await check_out(request, offer, Path(self._exits.enter_context(scratch)).resolve())
 
-    def _caller(self, project: Project, where: Workplace) -> Caller:
+        def at_the_base(agent: AgentSettings) -> AgentSettings:
+            if (
+                not isinstance(agent, HttpAgent)
+                or agent.url == offer.url
+                or agent != project.config.agents[0]
+            ):
+                raise NotIsolated("its address needs a single `http` agent, and must not be that agent's own")
+            return replace(agent, url=offer.url, start=None)
+
+        where = Workplace(project.root, request.environment, request.in_container)
+        return replace(project, config=project.config.with_agents(at_the_base)), where
+
+    def _side(self, project: Project, cases: Sequence[Case], where: Workplace) -> Side:
         config = project.config
-        agent = build_agent(config.agent, where, Place(str(project.file)))
+        agent = build_agent(project, dict.fromkeys(case.suite for case in cases), where)
+        examiners = Examiners(config, cases, where)
         self._exits.push_async_callback(agent.close)
-        exact = isinstance(config.agent, RecordedAgent)
-        return Caller(agent, Grader(config.contracts, self._keep), self._keep, self._budget, exact=exact)
+        self._exits.push_async_callback(examiners.close)
+        caller = Caller(agent, self._keep, self._budget, exact=config.kind != "live")
+        return Side(
+            project,
+            cases,
+            caller,
+            Grader(config.contracts, examiners, self._keep, self._request.watch),
+            examiners,
+        )
 
     def _record(self, case: Case) -> CaseRecord:
         return CaseRecord(
@@ -135,7 +166,7 @@ class Session:
             case.id,
             case.place,
             self._keep.value(case.input),
-            canonical.digest(case.input),
+            canonical.digest(case.identity),
             tuple(sorted(case.checks)),
             case.tags,
             case.known_failure and self._keep.message(case.known_failure),

@@ -10,6 +10,7 @@ from agentgate.agents.process import Child
 from agentgate.errors import AgentgateError
 
 _T = TypeVar("_T")
+_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class StepFailed(AgentgateError):
@@ -39,7 +40,7 @@ async def run_step(what: str, command: Sequence[str], where: Workplace) -> str:
 
 
 def interruptible(work: Coroutine[Any, Any, _T]) -> _T:
-    """Run `work`, cancelling it once on SIGINT or SIGTERM so that its clean-up is never cut short."""
+    """Run `work`, cancelling it once when told to end, so that its clean-up is never cut short."""
 
     async def main() -> _T:
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
@@ -56,7 +57,11 @@ def interruptible(work: Coroutine[Any, Any, _T]) -> _T:
             loop.add_signal_handler(number, cancel)
         return await work
 
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    before = {
+        number: signal.getsignal(number)
+        for number in _ENDINGS
+        if signal.getsignal(number) is not signal.SIG_IGN
+    }
     try:
         return asyncio.run(main())
     except asyncio.CancelledError:

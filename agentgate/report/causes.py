@@ -53,7 +53,15 @@ def why_it_failed(case: CaseResult) -> Culprit | None:
     if failure := _main_failure(trial):
         cause = failure.cause(regressed=case.change is Change.REGRESSED)
         return Culprit(
-            case, trial, failure, failure.kind(), cause, failure.message(), before, fraction(case.seen)
+            case,
+            trial,
+            failure,
+            failure.kind(),
+            cause,
+            failure.message(),
+            before,
+            fraction(case.seen),
+            failure.remark,
         )
     crash = say("the agent crashes: {}", trial.error)
     return Culprit(case, trial, None, say("the agent crashes"), crash, crash, before, fraction(case.seen))
@@ -115,8 +123,8 @@ def _exhibit(culprit: Culprit, lines: int) -> Exhibit | None:
     if trial.reply is None:
         return None
     scope = culprit.failure.scope if culprit.failure else None
-    now = steps.steps_of(trial.reply, scope)
-    good = [old.reply for old in (before.trials if before else ()) if old.passed and old.reply]
+    now = steps.steps_of(trial, scope)
+    good = [old for old in (before.trials if before else ()) if old.passed and old.reply]
     if good and (diff := steps.first_difference(steps.steps_of(good[-1], scope), now, lines)):
         return Exhibit("What changed", case, diff)
     return Exhibit("What it did", case, steps.transcript(now, lines))

@@ -14,6 +14,7 @@ from agentgate.report.view import Fold, Room, Row, Section, View
 
 _HEADLINE_REASONS = 2
 _FOLDS = {
+    Status.BLOCKING: ("regressed", "regressed"),
     Status.DOUBTFUL: ("in doubt", "in doubt"),
     Status.DRIFTED: ("drifted", "drifted"),
     Status.FAILING: ("failing, not blocking", "failing, not blocking"),
@@ -91,6 +92,10 @@ def headline(decision: Decision) -> Phrase:
         return say(f"baseline measured; {tally} every trial")
     if decision.baseline is None:
         return say(f"{tally}, with no baseline to compare")
+    if regressed := sum(case.change is Change.REGRESSED for case in cases):
+        return say(f"{count(regressed, 'case')} regressed, which is set not to block")
+    if broad := next((note for note in decision.notes if note.cause is Cause.BROAD_DROP), None):
+        return broad.headline
     drift = any(note.cause is Cause.DRIFT for note in decision.notes)
     return say(
         "no regression from this change, but the agent has drifted" if drift else "no regression found"
@@ -100,6 +105,8 @@ def headline(decision: Decision) -> Phrase:
 def assurance(decision: Decision) -> Phrase:
     """One plain sentence on what a pass could have missed."""
     if decision.verdict is not Verdict.PASS or decision.is_baseline:
+        return Phrase()
+    if any(note.cause in (Cause.REGRESSION, Cause.BROAD_DROP) for note in decision.notes):
         return Phrase()
     if decision.baseline is None:
         return say("Every case ran, but without a baseline a drop cannot be seen.")

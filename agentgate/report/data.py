@@ -81,7 +81,7 @@ def _reason(decision: Decision, reason: Reason) -> Json:
 
 def _case(case: CaseResult) -> Json:
     record = case.record
-    data = {
+    data: dict[str, Json] = {
         "suite": record.suite,
         "id": record.id,
         "passes": case.seen.passes,
@@ -90,6 +90,9 @@ def _case(case: CaseResult) -> Json:
         "status": case.status,
         "baseline": case.history and {"passes": case.history.passes, "trials": case.history.trials},
     }
+    if samples := record.evidence() if case.change != "removed" else []:
+        data["score"] = sum(trial.score for trial in samples) / len(samples)
+        data |= {"turn_scores": samples[0].turn_scores} if samples[0].turn_scores else {}
     if case.seen.passes < len(record.trials) and case.change != "removed":
         crashes = [trial for trial in record.evidence() if trial.outcome is Outcome.CRASHED]
         data |= {

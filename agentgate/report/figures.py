@@ -16,7 +16,7 @@ _MEASURES = {
 
 
 def agent_calls(run: Run) -> int:
-    return sum(len(case.trials) for case in run.cases)
+    return sum(trial.usage.calls for trial in run.trials())
 
 
 def total_cost(run: Run) -> float | None:
@@ -29,7 +29,7 @@ def total_cost(run: Run) -> float | None:
 
 def facts(decision: Decision) -> Phrase:
     run = decision.run
-    calls = count(agent_calls(run), "recorded answer" if run.exact else "agent call")
+    calls = count(agent_calls(run), f"{run.kind} answer" if run.exact else "agent call")
     items = [count(len(run.cases), "case") + (" (filtered)" if run.selection else ""), calls]
     if (cost := total_cost(run)) is not None:
         rise = next((m.change for m in decision.measures if m.name == "cost_usd" and m.change), None)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from agentgate.canonical import as_text, show
 from agentgate.model.failure import ToolScope
 from agentgate.model.reply import Reply, ToolCall
+from agentgate.model.run import Trial
 from agentgate.phrase import clip, count
 from agentgate.report.view import Block
 
@@ -15,11 +16,14 @@ _LONGEST_LINE = 300
 Step = list[str]
 
 
-def steps_of(reply: Reply, scope: ToolScope | None) -> list[Step]:
-    """The calls and then the output. What a failed `tools` check ignores would only distract from it."""
-    calls = reply.tool_calls or ()
-    shown = [_call(call) for call in (scope.select(calls) if scope else calls)]
-    return shown if scope and scope.only else [*shown, _output(reply)]
+def steps_of(trial: Trial, scope: ToolScope | None) -> list[Step]:
+    """Each reply's calls and then its output. What a failed `tools` check ignores would only distract."""
+    steps = []
+    for reply in (*trial.earlier, *filter(None, [trial.reply])):
+        calls = reply.tool_calls or ()
+        steps += [_call(call) for call in (scope.select(calls) if scope else calls)]
+        steps += [] if scope and scope.only else [_output(reply)]
+    return steps
 
 
 def transcript(steps: Sequence[Step], most_lines: int) -> Block:

@@ -126,7 +126,8 @@ class Caller:
         self.loop: Any = None
 
     def __call__(self, request: dict[str, Any]) -> Any:
-        value = self.function(request["input"])
+        history = request.get("history")
+        value = self.function(request["input"], **({} if history is None else {"history": history}))
         if not hasattr(value, "__await__"):
             return value
         if self.loop is None:

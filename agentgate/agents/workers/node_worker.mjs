@@ -1,0 +1,74 @@
+// Calls the user's export for each JSON line on a socket. It needs nothing installed, and the socket is
+// the only channel for answers, so nothing that the agent prints can become one.
+import { existsSync } from "node:fs";
+import { Socket } from "node:net";
+import { resolve } from "node:path";
+import { pathToFileURL } from "node:url";
+
+const MOST_CAUSES = 10;
+const USUAL_NAMES = ["default", "agent", "run"];
+const [descriptor, target] = process.argv.splice(2);
+const channel = new Socket({ fd: Number(descriptor), readable: true, writable: true });
+
+const send = (message) => channel.write(`${JSON.stringify(message)}\n`);
+
+async function findFunction() {
+  const [, file, name] = existsSync(target) ? [null, target] : (target.match(/^(.+):([\w$]+)$/) ?? [null, target]);
+  const module = await import(pathToFileURL(resolve(file)));
+  // A CommonJS module's exports arrive under `default`.
+  const exported = (key) => [module[key], module.default?.[key]];
+  const found = (name ? [name] : USUAL_NAMES).flatMap(exported).find((value) => typeof value === "function");
+  if (!found) throw new TypeError(`${file} exports no function called ${name ?? USUAL_NAMES.join(", ")}`);
+  return found;
+}
+
+// The official SDKs' errors have no module name, but all extend a class that is named for their maker.
+function qualifiedName(error) {
+  const own = error?.constructor?.name ?? "Error";
+  for (let type = Object(error); (type = Object.getPrototypeOf(type)); ) {
+    const maker = /^(OpenAI|Anthropic|Groq)Error$/.exec(type.constructor?.name);
+    if (maker) return `${maker[1].toLowerCase()}.${own}`;
+  }
+  return own;
+}
+
+function describe(error) {
+  const chain = [];
+  for (let cause = error; cause != null && chain.length < MOST_CAUSES; cause = cause.cause) {
+    const status = [cause.status, cause.statusCode, cause.response?.status].find(Number.isInteger);
+    const wait = cause.headers?.get?.("retry-after") ?? cause.headers?.["retry-after"];
+    chain.push({
+      name: qualifiedName(cause),
+      status: status ?? null,
+      retry_after: wait == null ? null : String(wait),
+      message: `${cause.message ?? cause} ${cause.code ?? ""}`,
+    });
+  }
+  const raised = error instanceof Error ? `${error.constructor.name}: ${error.message}` : String(error);
+  return { raised, chain, exit_code: null, traceback: String(error?.stack ?? "") };
+}
+
+async function serve(agent) {
+  let pending = "";
+  for await (const chunk of channel.setEncoding("utf8")) {
+    pending += chunk;
+    // Requests come one at a time, so a line break is always a chunk's last character.
+    if (!chunk.endsWith("\n")) continue;
+    const { input, history } = JSON.parse(pending);
+    pending = "";
+    try {
+      send({ returned: (await (history ? agent(input, { history }) : agent(input))) ?? null });
+    } catch (error) {
+      send(describe(error));
+    }
+  }
+}
+
+try {
+  const agent = await findFunction();
+  send({});
+  await serve(agent);
+  process.exit(0);
+} catch (error) {
+  channel.end(`${JSON.stringify(describe(error))}\n`, () => process.exit(1));
+}

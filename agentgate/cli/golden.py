@@ -1,0 +1,34 @@
+"""`update-golden`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from agentgate.cli.console import console
+from agentgate.cli.run import request_for
+from agentgate.load.project import Options
+from agentgate.model.run import Selection
+from agentgate.model.verdict import Verdict
+from agentgate.phrase import count
+from agentgate.pipeline.goldens import update_goldens
+
+
+def update(
+    *,
+    config: Path,
+    suites: tuple[str, ...],
+    cases: tuple[str, ...],
+    tags: tuple[str, ...],
+    concurrency: int | None,
+) -> None:
+    with console(as_json=False) as shell:
+        project = shell.load(config, Options(goldens_may_be_missing=True))
+        request = replace(request_for(shell, project, concurrency), selection=Selection(suites, cases, tags))
+        updated = update_goldens(request)
+        shell.clear_progress()
+        for name in updated.written:
+            shell.say(f"Wrote {name}")
+        for name, why in updated.left.items():
+            shell.say(f"Left {name} as it was: {why}", err=True)
+        shell.say(f"{count(len(updated.written), 'file')} written, {len(updated.unchanged):,} unchanged.")
+        sys.exit(Verdict.ERROR.exit_code if updated.left else 0)
