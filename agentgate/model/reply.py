@@ -22,6 +22,19 @@ class Reply:
 
 
 @dataclass(frozen=True, slots=True)
+class Tokens:
+    """One model's tokens, kept so that they can be priced again from another table."""
+
+    model: str
+    input: int
+    """All of it, the cached part included."""
+    output: int
+    """Reasoning included."""
+    cached: int = 0
+    cache_written: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Usage:
     """What one trial spent. None is unknown, never zero."""
 
