@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agentgate.stats import budget
-from agentgate.stats.evidence import Evidence, Expectation, drop_terms
+from agentgate.stats.evidence import DEPTH, Evidence, Expectation, drop_terms
 from agentgate.stats.prior import OneRate, fit_prior, log_sum
 from agentgate.stats.suspects import Standing, Status, standing, worth_following
 from agentgate.stats.sweeps import Sweeps
@@ -92,8 +92,10 @@ class RegressionTest:
         self.tested = sum(self.counts[tally] for tally in self.expected)
         self._tested_groups = sorted({g for g, t in zip(self.groups, baseline, strict=True) if t.passes})
         confined = CONFINED if len(self._tested_groups) > 1 else 0.0
-        self.overall_share = BROAD_SHARE * (1 - confined)
-        self._group_share = BROAD_SHARE * confined / max(len(self._tested_groups), 1)
+        # A shallow baseline of a flaky agent leans on the prior, so a broad drop needs more evidence there.
+        broad_share = BROAD_SHARE * (1.0 if steady else _fullness(self.baseline))
+        self.overall_share = broad_share * (1 - confined)
+        self._group_share = broad_share * confined / max(len(self._tested_groups), 1)
 
         # The evidence that blocks, and the evidence at which one case gets there with no help.
         self.bar = -math.log(rate * budget.REGRESSION)
@@ -247,6 +249,12 @@ class RegressionTest:
         if dropped and sum(dropped.values()) + len(dropped) * math.log(self._group_share) > rest[None]:
             return tuple(sorted(dropped))
         return tuple(self._tested_groups)
+
+
+def _fullness(baseline: Sequence[Tally]) -> float:
+    """The share of a full baseline's trials that the tested cases have."""
+    depths = [min(tally.trials, DEPTH) for tally in baseline if tally.passes]
+    return sum(depths) / (DEPTH * len(depths)) if depths else 1.0
 
 
 def _members(classes: Iterable[_Class]) -> list[int]:
