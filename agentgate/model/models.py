@@ -1,10 +1,12 @@
-"""How a language model is named."""
+"""How a language model is named, reached, sampled and priced."""
 
+from dataclasses import field
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from agentgate.model.spec import listed
+from agentgate import limits
+from agentgate.model.spec import Amount, Count, Name, Share, Value, doc, listed, spec
 
 
 def _model_name(name: str) -> str:
@@ -16,3 +18,40 @@ def _model_name(name: str) -> str:
 
 ModelName = Annotated[str, AfterValidator(_model_name)]
 ModelNames = Annotated[tuple[ModelName, ...], BeforeValidator(listed, json_schema_input_type=list[str] | str)]
+
+
+@spec
+class ProviderSettings:
+    """An OpenAI-compatible server, or changes to a built-in provider of the same name."""
+
+    base_url: Annotated[Name | None, doc("The address before /chat/completions.")] = None
+    key_env: Annotated[
+        Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None,
+        doc("The name of the variable that holds the key."),
+    ] = None
+    max_concurrency: Annotated[
+        Annotated[Count, Field(ge=1, le=limits.CONCURRENCY)] | None, doc("The most calls in flight at once.")
+    ] = None
+
+
+@spec
+class Price:
+    """US dollars for a million tokens."""
+
+    input: Amount
+    output: Amount
+    cached_input: Annotated[Amount | None, doc("The same as input unless set.")] = None
+
+
+@spec
+class Sampling:
+    """Only what is set here is sent."""
+
+    temperature: Amount | None = None
+    top_p: Share | None = None
+    max_tokens: Annotated[Count, Field(ge=1)] | None = None
+    seed: Count | None = None
+    reasoning_effort: Name | None = None
+    extra: Annotated[dict[str, Value], doc("Merged into the request, in the provider's own terms.")] = field(
+        default_factory=dict
+    )

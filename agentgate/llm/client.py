@@ -1,0 +1,97 @@
+"""The one way in which agentgate calls a model."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agentgate.errors import UsageError
+from agentgate.llm.local import LocalModel
+from agentgate.llm.pacing import Clock
+from agentgate.llm.providers import LOCAL, Directory, split
+from agentgate.llm.types import Completion, Prompt
+from agentgate.model.models import ProviderSettings
+from agentgate.model.reply import Tokens
+from agentgate.redact import Redactor
+
+if TYPE_CHECKING:
+    from agentgate.llm.connection import Connection
+
+
+class Models:
+    """Every model of a run, each named `provider:model`. Use it on one event loop."""
+
+    def __init__(
+        self,
+        environment: Mapping[str, str],
+        providers: Mapping[str, ProviderSettings],
+        *,
+        in_action: bool = False,
+        folder: Path | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        """`folder` is where the relative path of a `local:` model starts."""
+        if LOCAL in providers:
+            raise UsageError(
+                f"the provider name {LOCAL!r} is taken by local embeddings",
+                hint="Give the server another name under `providers:`.",
+            )
+        self._environment = environment
+        self._directory = Directory(environment, providers, in_action)
+        self._folder = folder or Path()
+        self._clock = clock or Clock()
+        self._connections: dict[str, Connection] = {}
+        self._local: dict[str, LocalModel] = {}
+
+    def require(self, model: str, *, embeddings: bool = False) -> None:
+        """Raise `UsageError` for whatever would stop a call and can be known without making one."""
+        provider, name = split(model)
+        if not provider or not name:
+            raise UsageError(f"expected provider:model, such as anthropic:claude-haiku-4-5, not {model!r}")
+        if provider == LOCAL:
+            if not embeddings:
+                raise UsageError(
+                    f"{model} can only make embeddings",
+                    hint="Serve a local language model with Ollama, or add its server under `providers:`.",
+                )
+            if name not in self._local:
+                self._local[name] = LocalModel(name, self._folder)
+        elif embeddings and not self._directory.provider(provider).embeds:
+            raise UsageError(
+                f"{provider} has no embeddings",
+                hint="Use openai, gemini, ollama or local, such as openai:text-embedding-3-small.",
+            )
+        elif provider not in self._connections:
+            self._directory.endpoint(provider)
+
+    def secrets(self) -> list[str]:
+        """Every provider's key that the environment holds."""
+        return self._directory.secrets()
+
+    async def complete(self, model: str, prompt: Prompt) -> Completion:
+        """Raises `ProviderError` once its bounded retries are spent."""
+        self.require(model)
+        return await self._connection(model).complete(model, prompt)
+
+    async def embed(self, model: str, texts: Sequence[str]) -> tuple[list[list[float]], Tokens | None]:
+        """One vector for each text, in order. Hosted providers refuse an empty text."""
+        self.require(model, embeddings=True)
+        provider, name = split(model)
+        if provider != LOCAL:
+            return await self._connection(model).embed(model, texts)
+        vectors, count = await self._local[name].embed(texts)
+        return vectors, Tokens(model, count, 0)
+
+    async def close(self) -> None:
+        for connection in self._connections.values():
+            await connection.close()
+
+    def _connection(self, model: str) -> "Connection":
+        provider = split(model)[0]
+        if provider not in self._connections:
+            # Late, so that a run that calls no model never loads an HTTP client.
+            from agentgate.llm.connection import Connection
+
+            endpoint = self._directory.endpoint(provider)
+            redact = Redactor(self.secrets())
+            self._connections[provider] = Connection(endpoint, self._environment, redact, self._clock)
+        return self._connections[provider]

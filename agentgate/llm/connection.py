@@ -1,0 +1,159 @@
+"""Calls to one provider: a request goes out, and an answer or a named fault comes back."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+import httpx
+
+from agentgate import canonical, limits
+from agentgate.canonical import Json
+from agentgate.llm import faults
+from agentgate.llm.pacing import Clock, Pacer
+from agentgate.llm.providers import Endpoint, split
+from agentgate.llm.types import Completion, Fault, Prompt, ProviderError
+from agentgate.llm.wires.base import EmbeddingWire, Request, Wire, merged
+from agentgate.model.reply import Tokens
+from agentgate.net.client import Lender
+from agentgate.net.poster import Response, proxy_for
+from agentgate.redact import Redactor
+
+_T = TypeVar("_T")
+
+_CONNECT_SECONDS = 4.0
+_EMBEDDING_SECONDS = 60.0
+# Gemini takes 100 texts at most, and 64 of the longest vectors still fit the cap on a reply.
+_BATCH = 64
+_ANOTHER_SHAPE = (LookupError, TypeError, AttributeError, ValueError)
+
+
+class Connection:
+    def __init__(
+        self, endpoint: Endpoint, environment: Mapping[str, str], redact: Redactor, clock: Clock
+    ) -> None:
+        self._endpoint = endpoint
+        self._redact = redact
+        self._clients = Lender(environment, proxy_for(endpoint.url, environment))
+        self._pacer = Pacer(endpoint.max_concurrency, clock)
+        self._fallbacks: dict[tuple[str, bool, bool], Wire] = {}
+
+    async def complete(self, label: str, prompt: Prompt) -> Completion:
+        kind_of_call = label, bool(prompt.tools), prompt.schema is None
+        wire = self._fallbacks.get(kind_of_call, self._endpoint.wire)
+        while True:
+            try:
+                completion = await self._pacer.run(partial(self._complete_once, wire, label, prompt))
+            except ProviderError as error:
+                refused = error.kind in (Fault.BAD_REQUEST, Fault.NO_SUCH_MODEL)
+                if not refused or not (other := wire.fallback(prompt, error)):
+                    raise
+                wire = other
+            else:
+                self._fallbacks[kind_of_call] = wire
+                return completion
+
+    async def embed(self, label: str, texts: Sequence[str]) -> tuple[list[list[float]], Tokens | None]:
+        vectors: list[list[float]] = []
+        counts: list[Tokens | None] = []
+        for start in range(0, len(texts), _BATCH):
+            batch = texts[start : start + _BATCH]
+            found, tokens = await self._pacer.run(partial(self._embed_once, label, batch))
+            vectors += found
+            counts.append(tokens)
+        return vectors, Tokens(label, sum(it.input for it in counts if it), 0) if all(counts) else None
+
+    async def close(self) -> None:
+        await self._clients.close()
+
+    async def _complete_once(self, wire: Wire, label: str, prompt: Prompt) -> Completion:
+        request = wire.request(split(label)[1], prompt)
+        request = replace(request, body=merged(request.body, prompt.sampling.extra))
+        response, seconds = await self._post(label, request, prompt.timeout)
+        completion = self._read(wire, label, response, partial(wire.completion, label), wire.botched)
+        return replace(completion, latency_ms=seconds * 1000)
+
+    async def _embed_once(self, label: str, texts: Sequence[str]) -> tuple[list[list[float]], Tokens | None]:
+        wire = self._endpoint.wire
+        assert isinstance(wire, EmbeddingWire)
+
+        def read(body: Json) -> tuple[list[list[float]], Tokens | None]:
+            vectors, tokens = wire.embeddings(label, body)
+            usable = all(any(vector) and all(map(canonical.is_number, vector)) for vector in vectors)
+            if not usable or len(vectors) != len(texts) or len(set(map(len, vectors))) != 1:
+                raise ValueError("expected one vector for each text")
+            return vectors, tokens
+
+        request = wire.embedding_request(split(label)[1], texts)
+        response, _ = await self._post(label, request, _EMBEDDING_SECONDS)
+        return self._read(wire, label, response, read, lambda error: None)
+
+    def _read(
+        self,
+        wire: Wire,
+        label: str,
+        response: Response,
+        read: Callable[[Json], _T],
+        rescue: Callable[[Mapping[str, Json]], _T | None],
+    ) -> _T:
+        text = response.body.decode(errors="replace")
+        try:
+            body = canonical.parse(text)
+        except ValueError:
+            body = None
+        if (error := faults.error_in(response.status, body, text)) is not None:
+            if (rescued := rescue(error)) is not None:
+                return rescued
+            raise faults.explain(self._endpoint, wire, label, response, error, self._redact)
+        try:
+            return read(body)
+        except _ANOTHER_SHAPE:
+            message = f"{label} sent a reply that is not of its API: {faults.excerpt(text, self._redact)}"
+            raise ProviderError(Fault.UNREADABLE, message, faults.CHECK_ADDRESS) from None
+
+    async def _post(self, label: str, request: Request, timeout: float) -> tuple[Response, float]:
+        """The reply, and the seconds that it took."""
+        try:
+            with self._clients.lend() as client:
+                started = time.perf_counter()
+                async with asyncio.timeout(timeout):
+                    response = await self._exchange(client, label, request, timeout)
+                return response, time.perf_counter() - started
+        except TimeoutError:
+            raise ProviderError(Fault.TIMED_OUT, f"{label} did not answer within {timeout:g} s") from None
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            raise self._unreachable(str(error) or "no connection in time") from None
+        except httpx.RequestError as error:
+            cause = self._redact(str(error) or type(error).__name__)
+            raise ProviderError(Fault.UNAVAILABLE, f"{label} broke off: {cause}") from None
+        except (httpx.InvalidURL, ValueError, OSError, ImportError) as error:
+            raise self._unreachable(f"the address, proxy or certificates cannot be used: {error}") from None
+
+    async def _exchange(
+        self, client: httpx.AsyncClient, label: str, request: Request, timeout: float
+    ) -> Response:
+        async with client.stream(
+            "POST",
+            self._endpoint.url + request.path,
+            content=json.dumps(request.body).encode(),
+            headers={"content-type": "application/json", **self._endpoint.headers, **(request.headers or {})},
+            # Sooner than the whole call's timeout, which would blame the model for the network.
+            timeout=httpx.Timeout(None, connect=min(_CONNECT_SECONDS, timeout * 0.9)),
+        ) as response:
+            received = bytearray()
+            async for chunk in response.aiter_bytes():
+                received += chunk
+                if len(received) > limits.REPLY_BYTES:
+                    message = f"{label} sent more than {limits.REPLY_BYTES // limits.MB} MB"
+                    raise ProviderError(Fault.UNREADABLE, message)
+            return Response(response.status_code, response.headers, bytes(received))
+
+    def _unreachable(self, cause: str) -> ProviderError:
+        name, host = self._endpoint.name, urlsplit(self._endpoint.url).netloc
+        hint = "Start it with `ollama serve`, or set OLLAMA_HOST." if name == "ollama" else ""
+        message = self._redact(f"cannot reach {name} at {host}: {cause}")
+        return ProviderError(Fault.UNREACHABLE, message, hint or faults.CHECK_ADDRESS)

@@ -1,0 +1,93 @@
+"""What a provider's error means, and what the user can do about it."""
+
+from collections.abc import Mapping
+
+from agentgate.canonical import Json
+from agentgate.llm.providers import Endpoint, split
+from agentgate.llm.types import Fault, ProviderError
+from agentgate.llm.wires.base import Wire
+from agentgate.net.poster import Response
+from agentgate.net.retry import retry_after
+from agentgate.redact import Redactor
+
+CHECK_ADDRESS = "Check the provider's base URL, and any proxy."
+
+_EXCERPT = 400
+_BY_STATUS = {
+    401: Fault.AUTH,
+    402: Fault.QUOTA,
+    403: Fault.AUTH,
+    404: Fault.NO_SUCH_MODEL,
+    407: Fault.UNREACHABLE,
+    408: Fault.UNAVAILABLE,
+    409: Fault.UNAVAILABLE,
+    429: Fault.RATE_LIMITED,
+    498: Fault.UNAVAILABLE,
+}
+_WHAT_HAPPENED = {
+    Fault.RATE_LIMITED: "is rate limited",
+    Fault.UNAVAILABLE: "is unavailable",
+    Fault.UNREACHABLE: "cannot be reached",
+    Fault.QUOTA: "is out of quota or credit",
+    Fault.AUTH: "refused the key",
+    Fault.NO_SUCH_MODEL: "was not found",
+    Fault.BAD_REQUEST: "refused the request",
+}
+
+
+def error_in(status: int, body: Json, text: str) -> Mapping[str, Json] | None:
+    """The error object of a reply, however it is wrapped. Gateways send some under status 200."""
+    if isinstance(body, list) and body:
+        body = body[0]
+    error = body.get("error") if isinstance(body, dict) else None
+    if not error and 200 <= status < 300:
+        return None
+    if isinstance(error, dict):
+        return {"message": text} | error
+    return {"message": error or text}
+
+
+def explain(
+    endpoint: Endpoint,
+    wire: Wire,
+    label: str,
+    response: Response,
+    error: Mapping[str, Json],
+    redact: Redactor,
+) -> ProviderError:
+    status = response.status
+    if 300 <= status < 400:
+        message = f"{label} answered with a redirect (HTTP {status}), which a key never follows"
+        return ProviderError(Fault.BAD_REQUEST, message, CHECK_ADDRESS)
+    if status < 300:
+        status = error["code"] if isinstance(error.get("code"), int) else 500
+    usual = _BY_STATUS.get(status, Fault.UNAVAILABLE if status >= 500 else Fault.BAD_REQUEST)
+    kind = wire.fault(status, error) or usual
+    message = f"{label} {_WHAT_HAPPENED[kind]} (HTTP {status}): {excerpt(str(error['message']), redact)}"
+    wait = _wait(response.headers)
+    hint = _hint(kind, endpoint, label)
+    return ProviderError(kind, message, hint, wire.wait(error) if wait is None else wait)
+
+
+def excerpt(text: str, redact: Redactor) -> str:
+    # Masked before it is cut: half a key would no longer be recognised.
+    line = " ".join(redact(text).split())
+    return line if len(line) <= _EXCERPT else f"{line[:_EXCERPT]}…"
+
+
+def _wait(headers: Mapping[str, str]) -> float | None:
+    milliseconds = retry_after(headers.get("retry-after-ms"))
+    return retry_after(headers.get("retry-after")) if milliseconds is None else milliseconds / 1000
+
+
+def _hint(kind: Fault, endpoint: Endpoint, label: str) -> str:
+    name, variable = endpoint.name, endpoint.key_variable
+    if kind is Fault.NO_SUCH_MODEL and name == "ollama":
+        return f"Fetch it with `ollama pull {split(label)[1]}`."
+    return {
+        Fault.RATE_LIMITED: f"Lower `concurrency`, or set `providers.{name}.max_concurrency`.",
+        Fault.QUOTA: f"Check the account's billing and limits. No more calls go to {name} in this run.",
+        Fault.AUTH: f"Check {variable}." if variable else f"No key was sent: set `providers.{name}.key_env`.",
+        Fault.NO_SUCH_MODEL: "Check the model's name, the key's access to it, and the base URL.",
+        Fault.UNREACHABLE: CHECK_ADDRESS,
+    }.get(kind, "")
