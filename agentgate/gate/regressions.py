@@ -40,8 +40,10 @@ class Regressions:
             findings.sensitivity = None if finding.wanted or finding.worse else sensitivity(test)
         settled = not finding.wanted or bool(self._pairing.run.fixed_runs)
         if finding.thin and not (settled and base.deepen(self._of(finding.thin))):
-            self._thin(self._of(finding.thin), findings)
-        self._doubt(self._of(finding.doubtful), findings)
+            self._thin(self._of(place for place in finding.thin if not seen[place].passes), findings)
+        # A case that still passes at times has not flipped, and may always have been that way.
+        unsure = [place for place in finding.thin if seen[place].passes]
+        self._doubt(self._of([*finding.doubtful, *unsure]), findings)
         if finding.worse:
             stands, regressed = (
                 base.second_opinion(test, seen, finding) if settled else (True, finding.regressed)
@@ -83,6 +85,8 @@ class Regressions:
         self._doubt(self._of(place for place in open_cases if place not in flipped), findings)
 
     def _thin(self, pairs: list[Pair], findings: Findings) -> None:
+        if not pairs:
+            return
         findings.mark(pairs, Status.BLOCKING)
         findings.reasons.append(
             Reason(

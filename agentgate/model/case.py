@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from agentgate.canonical import Json
 from agentgate.errors import Place
@@ -17,6 +17,11 @@ Key = tuple[str, str]
 """A case's suite and id."""
 
 MOST_TURNS = 200
+
+
+def _a_reason(value: Json) -> Json:
+    """`known_failure: false` says that the case is not one; taken for a reason, it would never block."""
+    return None if str(value).strip().lower() in ("false", "no", "off", "0", "none", "") else value
 
 
 @spec
@@ -48,7 +53,11 @@ class WrittenCase:
     expected: Annotated[Answer, doc("What the output must equal, unless a check reads {{expected}}.")] = None
     checks: tuple[Any, ...] = ()
     tags: Names = ()
-    known_failure: Annotated[Name | None, doc("Why it fails for now. It is run, but never blocks.")] = None
+    known_failure: Annotated[
+        Name | None,
+        BeforeValidator(_a_reason, json_schema_input_type=str | bool | None),
+        doc("Why it fails for now. It is run, but never blocks."),
+    ] = None
     timeout: Annotated[Positive | None, doc("Seconds for each call, in place of the agent's.")] = None
     description: Text = ""
     metadata: Annotated[Any, doc("Anything else that you keep with the case. It is ignored.")] = None

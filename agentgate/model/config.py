@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from agentgate import limits
 from agentgate.model.agents import AgentSettings, Kind, kind_of
@@ -61,7 +61,7 @@ class Report:
 
 @spec
 class Config:
-    version: Literal[1]
+    version: Annotated[Literal[1], BeforeValidator(lambda version: 1 if version in ("1", "1.0") else version)]
     agent: Annotated[AgentSettings | None, doc("What answers the cases of every suite without its own.")] = (
         None
     )

@@ -257,3 +257,31 @@ def test_a_filtered_run_does_not_call_the_other_cases_removed(project, configure
     for flags in (["--tag", "smoke"], ["--case", "?1"], ["--suite", "main", "--case", "c1"]):
         result = project.run(*flags)
         assert (result.code, list(result.cases)) == (0, ["c1"])
+
+
+@pytest.mark.parametrize("mark", [False, "no", "False", 0])
+def test_known_failure_false_does_not_excuse_a_case(project, agent, configure, mark):
+    agent.wrong = {"c1"}
+    configure([case | {"known_failure": mark} for case in echo_cases(2)])
+    assert project.run().code == 1
+
+
+def test_a_steady_case_that_turns_flaky_is_named_and_blocks_once_its_baseline_is_deep(
+    project, agent, configure
+):
+    configure(echo_cases(40))
+    project.baseline("--out", "shallow.json")
+    passes = itertools.cycle("001")
+    agent.answer = lambda request: {
+        "output": "no" if request.input == "c0" and next(passes) == "0" else request.input
+    }
+    shallow = project.run("--baseline", "shallow.json", "--concurrency", "1")
+    assert (shallow.code, shallow.cases["c0"]["status"]) == (0, "doubtful")
+    assert "`c0`" in shallow.json["notes"][0]["message"]
+    agent.answer, flaky = (lambda request: {"output": request.input}), agent.answer
+    for _ in range(7):
+        project.baseline("--baseline", "shallow.json", "--out", "shallow.json")
+    agent.answer, passes = flaky, itertools.cycle("001")
+    assert (
+        project.run("--baseline", "shallow.json", "--concurrency", "1").cases["c0"]["change"] == "regressed"
+    )
