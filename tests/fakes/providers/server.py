@@ -1,0 +1,164 @@
+"""The server. Each provider lives under a path of its own, and knows only its own key."""
+
+import asyncio
+import inspect
+import json
+import re
+import threading
+import zlib
+
+from aiohttp import web
+
+from tests.fakes.providers.anthropic import Anthropic
+from tests.fakes.providers.gemini import Gemini
+from tests.fakes.providers.ollama import Ollama
+from tests.fakes.providers.openai import Compatible, Groq, OpenAI, OpenRouter
+from tests.fakes.providers.story import Call, HangUp, Raw, Refuse, Say
+
+_FORMATS = {
+    "anthropic": Anthropic(),
+    "openai": OpenAI(),
+    "gemini": Gemini(),
+    "groq": Groq(),
+    "ollama": Ollama(),
+    "openrouter": OpenRouter(),
+    "custom": Compatible(),
+}
+_KEY_PREFIXES = {
+    "anthropic": "sk-ant-",
+    "openai": "sk-",
+    "gemini": "AIza",
+    "groq": "gsk_",
+    "openrouter": "sk-or-",
+}
+
+
+def bag_of_words(text):
+    """Texts are as alike as the words that they share."""
+    vector = [0.0] * 256
+    for word in re.findall(r"\w+", text.lower()) or [""]:
+        vector[zlib.crc32(word.encode()) % len(vector)] += 1.0
+    return vector
+
+
+class FakeProviders:
+    """Use it in a `with` block, and give `env` to the code under test.
+
+    `answer(call)` gives text, a dict (said as JSON), `Say`, `Refuse`, `Raw` or `HangUp`, and may be
+    async. `embed(text)` gives a vector, `Refuse` or `Raw`. An exception in either is raised again
+    when the block ends, so that a broken story never passes for an outage.
+    """
+
+    def __init__(self, answer=lambda call: "ok", *, delay=0.0):
+        self.answer = answer
+        self.embed = bag_of_words
+        self.delay = delay
+        self.calls: list[Call] = []
+        """Every request, the refused ones included."""
+        self.most_in_flight = 0
+        self.connections = set()
+        self.keys = {name: f"{prefix}{name}{'0' * 32}" for name, prefix in _KEY_PREFIXES.items()}
+        """A provider that is not in here, such as ollama or custom, needs none."""
+        self._in_flight = 0
+        self._mistakes = []
+
+    @property
+    def env(self):
+        """Every provider's base URL and key."""
+        return {
+            "ANTHROPIC_BASE_URL": f"{self.url}/anthropic",
+            "OPENAI_BASE_URL": f"{self.url}/openai/v1",
+            "GOOGLE_GEMINI_BASE_URL": f"{self.url}/gemini",
+            "GROQ_BASE_URL": f"{self.url}/groq",
+            "OLLAMA_HOST": f"{self.url}/ollama",
+            "OPENROUTER_BASE_URL": f"{self.url}/openrouter/api/v1",
+        } | {f"{name.upper()}_API_KEY": key for name, key in self.keys.items()}
+
+    @property
+    def custom_url(self):
+        """The `base_url` of a plain OpenAI-compatible server, whose calls have the provider `custom`."""
+        return f"{self.url}/custom/v1"
+
+    def script(self, *answers):
+        """Give these answers in turn, and the last one from then on."""
+        left = list(answers)
+        self.answer = lambda call: left.pop(0) if len(left) > 1 else left[0]
+
+    def __enter__(self):
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        return self
+
+    def __exit__(self, *exception):
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+        if self._mistakes:
+            raise self._mistakes[0]
+
+    async def _start(self):
+        app = web.Application(client_max_size=2**26)
+        app.router.add_post(f"/{{provider:{'|'.join(_FORMATS)}}}/{{rest:.*}}", self._handle)
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    async def _handle(self, request):
+        provider = request.match_info["provider"]
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        call = Call(provider, request.path_qs.removeprefix(f"/{provider}"), headers, await request.json())
+        self.calls.append(call)
+        self.connections.add(request.transport.get_extra_info("peername"))
+        self._in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self._in_flight)
+        try:
+            reply = await self._reply(_FORMATS[provider], call)
+        except Refuse as refusal:
+            reply = _FORMATS[provider].refuse(call, refusal)
+        except Exception as mistake:
+            self._mistakes.append(mistake)
+            reply = Raw(400, {"error": {"message": f"the test's story raised {mistake!r}"}})
+        finally:
+            self._in_flight -= 1
+        if isinstance(reply, HangUp):
+            request.transport.abort()
+            return web.Response()
+        call.status = reply.status
+        return _response(reply)
+
+    async def _reply(self, wire, call):
+        if call.provider in self.keys and wire.key(call) != self.keys[call.provider]:
+            raise Refuse("auth")
+        try:
+            wire.read(call)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise Refuse("bad_request", f"Missing or malformed field: {error}") from None
+        if self.delay:
+            await asyncio.sleep(self.delay)
+        answer = self.answer(call) if call.texts is None else self._vectors(wire, call)
+        answer = await answer if inspect.isawaitable(answer) else answer
+        if isinstance(answer, Refuse):
+            return wire.refuse(call, answer)
+        if isinstance(answer, Raw | HangUp):
+            return answer
+        if not isinstance(answer, Say):
+            answer = Say(answer if isinstance(answer, str) else json.dumps(answer))
+        reply = wire.say(call, answer)
+        return reply if isinstance(reply, Raw) else Raw(200, reply)
+
+    def _vectors(self, wire, call):
+        vectors = [self.embed(text) for text in call.texts]
+        trouble = [it for it in vectors if isinstance(it, Refuse | Raw | HangUp)]
+        tokens = sum(len(text.split()) for text in call.texts)
+        return trouble[0] if trouble else Raw(200, wire.vectors(call, vectors, tokens))
+
+
+def _response(reply):
+    if not isinstance(reply.body, str | bytes):
+        return web.json_response(reply.body, status=reply.status, headers=reply.headers)
+    body = reply.body.encode() if isinstance(reply.body, str) else reply.body
+    return web.Response(body=body, status=reply.status, headers=reply.headers)
