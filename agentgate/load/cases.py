@@ -1,8 +1,10 @@
 """From a suite's rows to its cases, each with every check that applies to it."""
 
 import copy
+import gc
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from pydantic import TypeAdapter
 
@@ -21,6 +23,18 @@ _CASE = TypeAdapter(WrittenCase)
 _WORD = re.compile(r"(?<!\S)[^\W\d_]{1,14}(?=[\s.,:;!?]|$)")
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Cases hold no cycles, so the collector would walk all of them again and again for nothing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class CaseMaker:
     """Makes the cases of one suite, whose own checks are given as written, each with its place."""
 
@@ -35,6 +49,7 @@ class CaseMaker:
         self._shared = {name_of(check): check for check in shared}
         self._hands_on_expected = _hands_on_expected(self._shared.values())
 
+    @_collector_paused()
     def cases(self, rows: Iterable[tuple[Json, Place]], suite_place: Place) -> list[Case]:
         cases: dict[str, Case] = {}
         for row, place in rows:
@@ -52,9 +67,9 @@ class CaseMaker:
     def _make(self, row: Json, place: Place) -> Case:
         case = validate(_CASE, row, place)
         turns, asked = turns_of(case, row, place)
-        # In a conversation a suite's templates read each turn's `expected`; only if none has one, the case's.
-        asked = [one for one in asked if one.expected is not None or one.checks] or asked[-1:]
-        own = [check for one in asked for check in self._checks(one, place, optional=len(asked) > 1)]
+        # A suite's templates read each `expected` of a conversation, which must have at least one.
+        optional = len(asked) > 1 and any(one.expected is not None for one in asked)
+        own = [check for one in asked for check in self._checks(one, place, optional=optional)]
         checks = {name_of(check): check for check in own} | self._shared
         if not checks and not self._has_contract:
             raise UsageError(
@@ -86,7 +101,9 @@ class CaseMaker:
             )
             for raw, where in asked.checks
         ]
-        if asked.expected is not None or not optional:
+        if asked.turn and asked.expected is not None and not self._templates:
+            _refuse_unread_expected(asked, checks, place)
+        if self._templates and (asked.expected is not None or not optional):
             checks += self._from_templates(asked.expected, place)
         if not checks and asked.expected is not None and (asked.turn or not self._hands_on_expected):
             checks = [Equals(equals=asked.expected)]
@@ -105,6 +122,12 @@ class CaseMaker:
 def _hands_on_expected(checks: Iterable[Check]) -> bool:
     """A checker of the user's is given `expected`, and so reads it."""
     return any(isinstance(part, Outside) for check in checks for part in within(check))
+
+
+def _refuse_unread_expected(asked: Asked, checks: Iterable[Check], place: Place) -> None:
+    if _hands_on_expected(checks) and not any(reads_expected(raw) for raw, _ in asked.checks):
+        message = f"a checker is handed the case's `expected`, so that of turn {asked.turn} would not be read"
+        raise UsageError(message, place=place, hint='Give the check `args: "{{expected}}"`.')
 
 
 def _at_turn(check: Check, turn: int) -> Check:

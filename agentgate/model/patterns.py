@@ -16,7 +16,22 @@ if TYPE_CHECKING:
     import regex
 
 _DOTTED = re.compile(r"[^.\[\]]+(?:\.[^.\[\]]+|\[-?\d+\])*")
-_SPECIAL = re.compile(r"[\\()\[\]{}*+?]")
+
+
+def _everyday_syntax() -> re.Pattern[str]:
+    """Matches only valid patterns, though not all of them: texts, classes, repeats and shallow groups."""
+    escape = r"\\[dDsSwWnrt -/:-@\[-`{-~]"
+    a_class = rf"\[\^?+(?:a-[fz]|A-[FZ]|[01]-9|[^\\\[\]-]|{escape})++-?\]"
+    ranges = "|".join(f"{least},[{least}-9]" for least in range(1, 10))
+    repeat = rf"(?:(?:[*+?]|\{{(?:[0-9]{{1,2}},?|[0-9],[1-9][0-9]|0,[1-9]|{ranges})\}})\??+)?+"
+    atom = rf"[^\\()\[\]{{}}*+?|^$]++|{escape}|{a_class}"
+    body = rf"(?:(?:{atom}){repeat}|[|^$]|\\[bBAZ])*+"
+    for _ in range(2):
+        body = rf"(?:(?:{atom}|\((?:\?[:=!])?+{body}\)){repeat}|[|^$]|\\[bBAZ])*+"
+    return re.compile(rf"(?:\(\?[ims]{{1,3}}\))?+{body}")
+
+
+_EVERYDAY = _everyday_syntax()
 
 
 @lru_cache(maxsize=4096)
@@ -87,8 +102,8 @@ def schema_validator(schema: str) -> "jsonschema_rs.Validator":
 
 
 def valid_pattern(pattern: str) -> str:
-    # Compiling takes far longer than loading a case, and plain words cannot be wrong.
-    if _SPECIAL.search(pattern):
+    # Compiling takes ten times as long as loading a case, so it waits for the search where that is safe.
+    if not _EVERYDAY.fullmatch(pattern):
         compiled(pattern)
     return pattern
 

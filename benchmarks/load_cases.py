@@ -1,0 +1,73 @@
+"""Times `agentgate validate`, as a whole process, on large case files.
+
+python benchmarks/load_cases.py [--repeats N]
+"""
+
+import argparse
+import csv
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SMALL, LARGE = 10_000, 100_000
+CONFIG = "version: 1\nagent: {{type: command, command: cat}}\nsuites: [{{name: main, cases: {}}}]\n"
+SHAPES = {
+    "expected": lambda n: {"expected": f"Refunded order {n}"},
+    "contains, regex": lambda n: {"contains": f"order {n}", "regex": rf"(?i)refund(ed)? \$\d+ for {n}\b"},
+}
+
+
+def write(folder, suffix, shape, number):
+    rows = [
+        {"id": f"case-{n}", "input": f"Please refund my order {n}, which came late.", **SHAPES[shape](n)}
+        for n in range(number)
+    ]
+    with (folder / f"cases.{suffix}").open("w", newline="") as file:
+        if suffix == "csv":
+            table = csv.DictWriter(file, list(rows[0]))
+            table.writeheader()
+            table.writerows(rows)
+        else:
+            for row in rows:
+                checks = [{kind: row.pop(kind)} for kind in ("contains", "regex") if kind in row]
+                print(json.dumps(row | ({"checks": checks} if checks else {})), file=file)
+    (folder / "agentgate.yaml").write_text(CONFIG.format(f"cases.{suffix}"))
+
+
+def measure(folder, number):
+    """Seconds of CPU, seconds on the clock, and the peak memory in MB."""
+    began = time.perf_counter()
+    command = [sys.executable, "-m", "agentgate", "validate", str(folder)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        said = process.stdout.read()
+        usage = os.wait4(process.pid, 0)[2]
+    if f"is valid: {number:,} cases" not in said:
+        sys.exit(said)
+    peak = usage.ru_maxrss / (1024**2 if sys.platform == "darwin" else 1024)
+    return usage.ru_utime + usage.ru_stime, time.perf_counter() - began, peak
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3, help="the best of this many runs counts")
+    repeats = parser.parse_args().repeats
+    print(f"| File | Checks | {SMALL:,}: CPU s | {LARGE:,}: CPU s | Ratio | Clock s | Peak MB |")
+    print("|---|---|---|---|---|---|---|")
+    for suffix in ("jsonl", "csv"):
+        for shape in SHAPES:
+            best = {}
+            for number in (SMALL, LARGE):
+                with tempfile.TemporaryDirectory() as folder:
+                    write(Path(folder), suffix, shape, number)
+                    best[number] = min(measure(folder, number) for _ in range(repeats))
+            small, (cpu, clock, peak) = best[SMALL][0], best[LARGE]
+            figures = f"{small:.2f} | {cpu:.2f} | {cpu / small:.1f} | {clock:.2f} | {peak:.0f}"
+            print(f"| {suffix.upper()} | {shape} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
