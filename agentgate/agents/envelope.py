@@ -112,8 +112,10 @@ def _usage(envelope: dict[str, Json], latency_ms: float | None, calls: tuple[Too
         raise Malformed("`usage` in the reply is not an object")
     sent = _amount(usage, "input_tokens", "prompt_tokens", "inputTokens")
     received = _amount(usage, "output_tokens", "completion_tokens", "outputTokens")
-    if sent is None and received is None:
-        sent = _amount(usage, "total_tokens")
+    if None in (sent, received) and (whole := _amount(usage, "total_tokens")) is not None:
+        # A total with no split counts as input, so that the sum is known to be complete.
+        received = (received or 0) if sent is None else max(whole - sent, 0)
+        sent = max(whole - received, 0) if sent is None else sent
     return Usage(
         latency_ms,
         None if sent is None else int(sent),

@@ -13,6 +13,9 @@ _CHAT_REPLY = ReplyPaths(
     output=("$.choices[0].message.content", "$.choices[0].message.refusal"),
     tool_calls=("$.choices[0].message.tool_calls",),
 )
+_SELECTS = re.compile(
+    r"(?P<list>\$(?:[^*?]*[^*?.])?)(?P<selection>\[(?:\*|\?[^][]*)\])(?P<keys>(?:\.\w+|\[\*\])*)"
+)
 _LISTS = ("{{history}}", "{{messages}}")
 
 
@@ -46,6 +49,7 @@ def as_envelope(reply: Json, paths: ReplyPaths) -> Json:
     if not isinstance(reply, dict | list):
         return reply
     found = {field.name: _first(reply, getattr(paths, field.name)) for field in fields(paths)}
+    found["tool_calls"] = _calls(reply, paths.tool_calls, found["tool_calls"])
     found = {name: value for name, value in found.items() if value is not None}
     if not found.keys() & {"output", "tool_calls"} and paths.output:
         return reply
@@ -70,6 +74,19 @@ def _first(reply: Json, paths: tuple[str, ...]) -> Json:
     return None
 
 
+def _calls(reply: Json, paths: tuple[str, ...], found: Json) -> Json:
+    """One list, also from a path that finds a list in each message or selects nothing from a list."""
+    if isinstance(found, list):
+        return [call for item in found for call in (item if isinstance(item, list) else [item])]
+    for path in paths if found is None else ():
+        if parts := _SELECTS.fullmatch(path):
+            lists = [value for value in find(reply, parts["list"]) if isinstance(value, list)]
+            # Keys after the selection may be misspelt, so items that lack them are no report of no calls.
+            if lists and not (parts["keys"] and find(reply, parts["list"] + parts["selection"])):
+                return []
+    return found
+
+
 def _squeezed(item: Json) -> Json:
     return item.replace(" ", "") if isinstance(item, str) else None
 
@@ -83,6 +100,6 @@ def _value(found: re.Match[str], ask: Ask) -> Json:
         return [message | {"content": as_text(message["content"])} for message in messages]
     if name == "conversation_id":
         return ask.conversation
-    if values := find(ask.input, path) if path else [ask.input]:
+    if values := find(ask.input, "/" + path.replace(".", "/")) if path else [ask.input]:
         return values[0]
     raise Outage(Trouble.REFUSED, f"the body reads `{found[0]}`, which the input of `{ask.case.id}` lacks")

@@ -1,6 +1,7 @@
 """What all checks share: the replies that they look at, and the grade that they give."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Final, Protocol
@@ -109,15 +110,20 @@ def decoded(text: str) -> Json:
         return ABSENT
 
 
-def search(pattern: str, text: str, ignore_case: bool = False) -> str | None:
-    """The text that the pattern finds."""
+def search(pattern: str, texts: Iterable[str], ignore_case: bool = False) -> str | None:
+    """The first text that the pattern finds. The time limit is for all of `texts` together."""
+    finder, deadline = compiled(pattern, ignore_case), time.thread_time() + limits.REGEX_SECONDS
     try:
-        found = compiled(pattern, ignore_case).search(text, timeout=limits.REGEX_SECONDS)
+        for text in texts:
+            if (left := deadline - time.thread_time()) <= 0:
+                raise TimeoutError
+            if found := finder.search(text, timeout=left):
+                return found[0]
     except TimeoutError:
         raise Unobservable(
             f"the pattern `{pattern}` ran for more than {limits.REGEX_SECONDS:g} s; remove its nested repeats"
         ) from None
-    return found[0] if found else None
+    return None
 
 
 def reaches(score: float, threshold: float) -> bool:
@@ -126,6 +132,11 @@ def reaches(score: float, threshold: float) -> bool:
 
 
 def too_low(subject: str, score: float, threshold: float) -> Failure | None:
-    # Cut, not rounded, so that a score under the threshold never reads as the threshold.
-    shown = f"{int(score * 1000 + 1e-6) / 1000:g}"
-    return None if reaches(score, threshold) else Failure(Problem.TOO_LOW, subject, f"{threshold:g}", shown)
+    if reaches(score, threshold):
+        return None
+    return Failure(Problem.TOO_LOW, subject, f"{threshold:g}", cut(score))
+
+
+def cut(score: float) -> str:
+    """Not rounded, so that a score under its threshold never reads as the threshold."""
+    return f"{int(score * 1000 + 1e-6) / 1000:g}"

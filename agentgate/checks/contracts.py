@@ -7,7 +7,7 @@ from agentgate.canonical import is_number, same, show
 from agentgate.checks.base import Examiner, Exchange, Grade, Subject, Unobservable, reaches, too_low
 from agentgate.checks.evaluate import at_turn, evaluate, worst
 from agentgate.checks.tools import check_tools
-from agentgate.model.checks import OnField, Rubric, Tools
+from agentgate.model.checks import Outside, Rubric, Tools
 from agentgate.model.contracts import (
     AllowedValues,
     Assertion,
@@ -44,24 +44,29 @@ async def broken_before_crash(
     """The violations of a trial that gave no last answer: among its calls, and in its earlier replies."""
     broken = []
     for assertion in contract.assertions:
-        grade = Grade.of(None)
-        if isinstance(assertion, ForbiddenTools) and assertion.turn is None:
-            grade = _forbidden_tools(assertion, calls)
-        elif isinstance(assertion, Tools) and assertion.turn is None:
-            failure = check_tools(assertion.tools, calls, unfinished=True)
-            grade = Grade.of(failure, failure.actual if failure else None)
-        elif earlier.subjects and (assertion.turn or _holds_for_each_reply(assertion)):
-            with suppress(Unobservable):
-                grade = await _look(assertion, earlier, examiner, {})
-        if grade.failure:
-            broken.append(_observation(contract, assertion, grade))
+        with suppress(Unobservable):
+            grade = await _so_far(assertion, calls, earlier, examiner)
+            if grade.failure:
+                broken.append(_observation(contract, assertion, grade))
     return ContractResult(contract.name, tuple(broken)) if broken else None
 
 
-def _holds_for_each_reply(assertion: Assertion) -> bool:
-    return isinstance(assertion, AllowedValues | RequiredFields | MinConfidence | OnField) and not isinstance(
-        assertion, Rubric
-    )
+async def _so_far(
+    assertion: Assertion, calls: Sequence[ToolCall], earlier: Exchange, examiner: Examiner
+) -> Grade:
+    answered = len(earlier.subjects)
+    in_lost_turn = assertion.turn in (answered + 1, answered - len(earlier.case.turns))
+    if isinstance(assertion, ForbiddenTools | Tools) and (assertion.turn is None or in_lost_turn):
+        if in_lost_turn:
+            calls = calls[sum(len(subject.reply.tool_calls or ()) for subject in earlier.subjects) :]
+        if isinstance(assertion, ForbiddenTools):
+            return _forbidden_tools(assertion, calls)
+        failure = check_tools(assertion.tools, calls, unfinished=True)
+        return Grade.of(failure, failure.actual if failure else None)
+    # A rubric and a conversation's confidence are about the whole, which never came to be.
+    if answered and (assertion.turn or not isinstance(assertion, Rubric | ConversationConfidence)):
+        return await _look(assertion, earlier, examiner, {})
+    return Grade.of(None)
 
 
 def _observation(contract: Contract, assertion: Assertion, grade: Grade) -> Observation:
@@ -79,6 +84,12 @@ async def _look(
     if isinstance(assertion, AllowedValues | RequiredFields | MinConfidence):
         subjects = exchange.at(assertion.turn).subjects
         return worst(at_turn(_on_reply(assertion, subject), subject, exchange) for subject in subjects)
+    if isinstance(assertion, Outside) and assertion.turn is None:
+        grades = []
+        for subject in exchange.subjects:
+            until = Exchange(exchange.case, exchange.subjects[: subject.turn])
+            grades.append(at_turn(await evaluate(assertion, until, examiner), subject, exchange))
+        return worst(grades)
     return await evaluate(assertion, exchange, examiner, every_reply=True)
 
 
@@ -106,6 +117,9 @@ def _not_allowed(rule: AllowedValues, value: object) -> Failure | None:
 def _unsure(rule: MinConfidence, value: float) -> Failure | None:
     if not is_number(value):
         return Failure(Problem.MISMATCH, rule.field, "a number", show(value))
+    if value > 1:
+        # As a percentage, 40 would reach every threshold.
+        return Failure(Problem.MISMATCH, rule.field, "a number from 0 to 1", show(value))
     return (
         Failure(Problem.TOO_LOW, rule.field, f"{rule.threshold:g}", show(value))
         if value < rule.threshold

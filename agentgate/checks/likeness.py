@@ -5,7 +5,7 @@ import os.path
 from collections.abc import Hashable, Sequence
 
 from agentgate.canonical import Json, as_text
-from agentgate.checks.base import Grade, reaches
+from agentgate.checks.base import Grade, cut, reaches
 from agentgate.checks.text import folded
 from agentgate.model.checks import Fuzzy, Golden
 from agentgate.model.failure import Failure, Problem
@@ -24,7 +24,7 @@ def fuzzy(check: Fuzzy, actual: Json) -> Grade:
     score = word_overlap(wanted, found) if check.method == "words" else _edit_similarity(wanted, found)
     if reaches(score, check.threshold):
         return Grade(score, observed=score)
-    expected = f"{check.fuzzy} (at least {check.threshold:g}, got {score:.2f})"
+    expected = f"{check.fuzzy} (at least {check.threshold:g}, got {cut(score)})"
     return Grade(score, Failure(Problem.UNLIKE, check.field, expected, text), score)
 
 

@@ -11,18 +11,32 @@ from agentgate.model.checks import IsJson, JsonSchema, MaxCost, MaxLatency, MaxT
 from agentgate.model.failure import Failure, Problem
 from agentgate.model.patterns import schema_validator
 from agentgate.model.reply import Usage
-from agentgate.numerals import numbers_in
+from agentgate.numerals import around, numbers_in, shown
 
 
 def number(check: Numeric, actual: Json) -> Grade:
-    found, (low, high) = numbers_in(actual), check.bounds()
+    found, (low, high) = numbers_in(actual), _bounds(check)
     if not found or (check.pick == "only" and len(set(found)) > 1):
         expected = f"one number: {_range(low, high)}"
         return Grade.of(Failure(Problem.MISMATCH, check.field, expected, as_text(actual)), found)
     value = found[-1] if check.pick == "last" else found[0]
     if low <= value <= high:
         return Grade.of(None, value)
-    return Grade.of(Failure(Problem.MISMATCH, check.field, _range(low, high), f"{value:.14g}"), value)
+    return Grade.of(Failure(Problem.MISMATCH, check.field, _range(low, high), shown(value)), value)
+
+
+def _bounds(check: Numeric) -> tuple[float, float]:
+    """A tolerance widens a range at both ends, as it does a single number."""
+    low, high = check.bounds()
+    if not isinstance(check.number, dict):
+        low = high = numbers_in(check.number)[-1 if check.pick == "last" else 0]
+
+    def widened(end: float) -> tuple[float, float]:
+        if math.isinf(end):
+            return end, end
+        return around(end, max(check.tolerance, check.relative_tolerance * abs(end)))
+
+    return widened(low)[0], widened(high)[1]
 
 
 def is_json(check: IsJson, actual: Json) -> Grade:
@@ -52,15 +66,19 @@ def spending(check: MaxLatency | MaxTokens | MaxCost, usage: Usage) -> Grade:
             name, spent, most = "cost_usd", usage.cost_usd, check.max_cost_usd
     if spent is None:
         raise Unobservable(f"the agent did not report `{name}`, so its limit cannot be checked")
-    subject = "tokens" if name == "usage" else name
-    over = spent > most * (1 + 1e-12)
-    return Grade.of(Failure(Problem.TOO_HIGH, subject, f"{most:g}", f"{spent:g}") if over else None, spent)
+    if spent > most * (1 + 1e-12):
+        actual = shown(math.ceil(spent) if name == "latency_ms" else spent)
+        subject = "tokens" if name == "usage" else name
+        return Grade.of(Failure(Problem.TOO_HIGH, subject, shown(most), actual), spent)
+    if name == "usage" and None in (usage.input_tokens, usage.output_tokens):
+        raise Unobservable("the agent reported only part of its `usage`, so its limit cannot be checked")
+    return Grade.of(None, spent)
 
 
 def _range(low: float, high: float) -> str:
     if math.isinf(low) or math.isinf(high):
-        return f"at most {high:.12g}" if math.isinf(low) else f"at least {low:.12g}"
-    return f"{low:.12g}" if f"{low:.12g}" == f"{high:.12g}" else f"{low:.12g} to {high:.12g}"
+        return f"at most {shown(high)}" if math.isinf(low) else f"at least {shown(low)}"
+    return shown(low) if shown(low) == shown(high) else f"{shown(low)} to {shown(high)}"
 
 
 def _refuse(constant: str) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import json
 import unicodedata
+from collections.abc import Iterator
 
 from agentgate.canonical import Json, as_text, show
 from agentgate.checks.base import ABSENT, Grade, decoded, search
@@ -35,40 +36,50 @@ def one_of(check: OneOf, actual: Json) -> Grade:
 
 def contains(check: Contains, actual: Json) -> Grade:
     wanted = folded(check.contains, check)
-    found = any(wanted in folded(text, check) for text in _spellings(actual))
+    found = any(wanted in folded(text, check) for text in _readings(actual))
     return Grade.of(
         None if found else Failure(Problem.LACKS, check.field, check.contains, as_text(actual)), found
     )
 
 
 def not_contains(check: NotContains, actual: Json) -> Grade:
-    # JSON text escapes quotes, line breaks and often accents, which must not hide the forbidden text.
+    # JSON inside a sentence or a code fence is not parsed, and its escapes must not hide the text either.
     forbidden = check.not_contains
     forms = {folded(form, check) for form in (forbidden, show(forbidden)[1:-1], json.dumps(forbidden)[1:-1])}
-    texts = [folded(text, check) for text in _spellings(actual)]
+    texts = [folded(text, check) for text in _readings(actual)]
     if any(form in text for form in forms for text in texts):
         return Grade.of(Failure(Problem.HOLDS_FORBIDDEN, check.field, forbidden, as_text(actual)), forbidden)
     return Grade.of(None)
 
 
 def regex(check: Regex, actual: Json) -> Grade:
-    found = _search(check.regex, actual, check.ignore_case)
+    found = search(check.regex, _spellings(actual), check.ignore_case)
     failure = Failure(Problem.NO_MATCH, check.field, check.regex, as_text(actual)) if found is None else None
     return Grade.of(failure, found)
 
 
 def not_regex(check: NotRegex, actual: Json) -> Grade:
-    found = _search(check.not_regex, actual, check.ignore_case)
+    found = search(check.not_regex, _readings(actual), check.ignore_case)
     if found is None:
         return Grade.of(None)
     return Grade.of(Failure(Problem.FORBIDDEN_MATCH, check.field, check.not_regex, as_text(actual)), found)
 
 
-def _search(pattern: str, actual: Json, ignore_case: bool) -> str | None:
-    for text in _spellings(actual):
-        if (found := search(pattern, text, ignore_case)) is not None:
-            return found
-    return None
+def _readings(value: Json) -> Iterator[str]:
+    """The value as text, then each text inside it: JSON escapes quotes, line breaks and often accents."""
+    yield from _spellings(value)
+    if not isinstance(value, str):
+        yield from _texts_in(value)
+    elif value.lstrip().startswith(("{", "[", '"')):
+        yield from _texts_in(decoded(value))
+
+
+def _texts_in(value: Json) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 def _spellings(value: Json) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from agentgate.canonical import Json, is_number, same, show
 from agentgate.checks.base import search
 from agentgate.model.failure import Failure, Problem
 from agentgate.model.matchers import is_matcher
+from agentgate.numerals import around
 
 _NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
 
@@ -46,10 +47,10 @@ def _meets(name: str, matcher: dict[str, Json], actual: Json) -> bool:
         case "$contains":
             return isinstance(actual, str) and operand in actual
         case "$regex":
-            return isinstance(actual, str) and search(operand, actual) is not None
+            return isinstance(actual, str) and search(operand, [actual]) is not None
         case "$number":
-            slack = matcher.get("$tolerance", 0) * (1 + 1e-12)
-            return is_number(actual) and bool(operand - slack <= actual <= operand + slack)
+            low, high = around(operand, matcher.get("$tolerance", 0))
+            return is_number(actual) and bool(low <= actual <= high)
         case "$min" | "$max":
             return is_number(actual) and bool(actual >= operand if name == "$min" else actual <= operand)
     return True

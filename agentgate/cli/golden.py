@@ -28,6 +28,8 @@ def update(
         shell.clear_progress()
         for name in updated.written:
             shell.say(f"Wrote {name}")
+        for name in updated.masked:
+            shell.say(f"A secret is masked in {name}, so that line will not match the output.", err=True)
         for name, why in updated.left.items():
             shell.say(f"Left {name} as it was: {why}", err=True)
         shell.say(f"{count(len(updated.written), 'file')} written, {len(updated.unchanged):,} unchanged.")

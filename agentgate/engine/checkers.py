@@ -22,9 +22,13 @@ _ANSWERS = 'true, false, a score from 0 to 1, or {"passed", "score", "reason"}'
 
 
 class Checkers:
-    def __init__(self, checks: Iterable[Check], where: Workplace, python: str) -> None:
+    def __init__(
+        self, checks: Iterable[Check], where: Workplace, python: str, secrets: Iterable[str] = ()
+    ) -> None:
+        """`secrets` names more variables to withhold than those that are named like one."""
         self._environment = where.environment
         secret = {name for name, value in where.environment.items() if secrets_in({name: value})}
+        secret.update(secrets)
         self._where = replace(
             where, environment={k: v for k, v in where.environment.items() if k not in secret}
         )
@@ -138,6 +142,9 @@ def _graded(name: str, check: Outside, answer: Json) -> Grade:
     score = fmean(scores) if scores else float(bool(passed))
     reason = canonical.as_text(said.get("reason") or "")
     held = passed is not False and reaches(score, check.threshold)
+    if passed is False and reaches(score, check.threshold):
+        # Rubrics and mean scores read the score alone, and would take this refusal for a pass.
+        score = 0.0
     why = reason or (f"it scores {score:g}" if scores and passed is not False else "it says no")
     return Grade(
         score,

@@ -5,8 +5,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from agentgate.canonical import Json
+from agentgate.model.agents import AGENTS
 from agentgate.model.case import WrittenCase
-from agentgate.model.checks import Check
+from agentgate.model.checks import CHECKS, Check
 from agentgate.model.config import Config
 
 _PLACEHOLDER = {"type": "string", "pattern": r"\{\{\s*expected|\$\{"}
@@ -19,18 +20,15 @@ def config_schema() -> dict[str, Json]:
     _, case, check = generated["prefixItems"]
     # Cases and checks are validated after the config, once their files and placeholders are read.
     definitions["Check"] = check
-    for owner in ("Suite", "WrittenCase"):
+    for owner in ("Suite", "WrittenCase", "WrittenTurn"):
         definitions[owner]["properties"]["checks"]["items"] = {"$ref": "#/$defs/Check"}
     entry = {"anyOf": [{"type": "string"}, case]}
     definitions["Suite"]["properties"]["cases"]["anyOf"] = [
         {"type": "string"},
         {"type": "array", "items": entry},
     ]
-    calls = definitions["ToolRules"]["properties"]
-    calls["calls"] = {
-        "description": calls["calls"].pop("description"),
-        "anyOf": [calls["calls"], _PLACEHOLDER],
-    }
+    for owner in ("ToolRules", *(cls.__name__ for cls in (*CHECKS.values(), *AGENTS.values()))):
+        _allow_placeholders(definitions[owner]["properties"])
     call = definitions["ExpectedCall"]["properties"]
     call["arguments"] = call["args"]
     return {
@@ -40,3 +38,14 @@ def config_schema() -> dict[str, Json]:
         "patternProperties": {"^x-": {}},
         "$defs": definitions,
     }
+
+
+def _allow_placeholders(properties: dict[str, Json]) -> None:
+    """Where a number or a list is wanted, the file may hold the text that is replaced by one."""
+    # The loader fills it in.
+    properties.pop("source", None)
+    for key, schema in properties.items():
+        kinds = {choice.get("type") for choice in schema.get("anyOf", [schema])}
+        if "string" not in kinds and (kinds & {"number", "integer", "array"} or key == "tools"):
+            about = {name: schema.pop(name) for name in ("description", "default") if name in schema}
+            properties[key] = {**about, "anyOf": [schema, _PLACEHOLDER]}

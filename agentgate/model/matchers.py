@@ -55,3 +55,8 @@ def _check_one(matcher: dict[str, Json]) -> None:
             raise ValueError(f"`{key}` takes {what}")
     if "$tolerance" in matcher and "$number" not in matcher:
         raise ValueError("`$tolerance` goes with `$number`")
+    if "$min" in matcher and matcher["$min"] > matcher.get("$max", matcher["$min"]):
+        raise ValueError("`$min` is above `$max`")
+    # Taken for a plain value it would match nothing, and a `never` rule would always hold.
+    if any(map(is_matcher, matcher.get("$one_of", ()))):
+        raise ValueError("`$one_of` takes plain values, not matchers")

@@ -113,6 +113,8 @@ class ToolRules:
             raise ValueError("give `calls`, `counts`, `never`, `every`, `before` or `no_duplicates`")
         if self.calls and self.order != "exact" and not self.expected():
             raise ValueError("`only` leaves out every call in `calls`, so this check could never fail")
+        if any(first == then for first, then in self.before):
+            raise ValueError("a pair under `before` names one tool twice")
         if any(not call.args for call in self.every):
             raise ValueError("a call under `every` needs `args`, or it could never fail")
 

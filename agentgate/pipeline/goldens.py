@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from agentgate.checks.base import Exchange
+from agentgate.checks.base import Exchange, Unobservable
 from agentgate.checks.likeness import golden_text
 from agentgate.errors import UsageError
 from agentgate.load.selection import select
-from agentgate.model.case import Case
+from agentgate.model.case import Case, Key
 from agentgate.model.checks import Golden, within
+from agentgate.model.config import Config
 from agentgate.model.run import Selection
 from agentgate.pipeline import gating
 from agentgate.pipeline.request import Request
@@ -21,50 +22,74 @@ class Updated:
     unchanged: list[str] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
     """Files that were not touched, each with the reason."""
+    masked: list[str] = field(default_factory=list)
+    """Files that differ from the output, because it holds a secret."""
 
 
 def update_goldens(request: Request) -> Updated:
     project = request.project
-    cases = [case for case in select(project.cases, request.selection) if _goldens(case)]
+    chosen = select(project.cases, request.selection)
+    goldens = {case.key: _goldens(case, project.config) for case in chosen}
+    cases = [case for case in chosen if goldens[case.key]]
     if not cases:
         raise UsageError("none of these cases has a `golden` check")
-    paths = {check.golden: _inside(project.root, check, case) for case in cases for check in _goldens(case)}
+    paths = {
+        check.golden: _inside(project.root, check, case) for case in cases for check in goldens[case.key]
+    }
     texts: dict[str, set[str]] = {name: set() for name in paths}
+    answered: set[Key] = set()
+    updated = Updated()
 
     def collect(exchange: Exchange) -> None:
-        for check in _goldens(by_key[exchange.case.key]):
-            texts[check.golden].update(map(golden_text, exchange.at(check.turn).last.values(check.field)))
+        answered.add(exchange.case.key)
+        for check in goldens[exchange.case.key]:
+            try:
+                values = exchange.at(check.turn).last.values(check.field)
+            except Unobservable:
+                values = []
+            texts[check.golden].update(map(golden_text, values))
+            if not values:
+                updated.left[check.golden] = "its field is not in the output"
 
     # Nothing is judged here, so no checker or model is paid for.
-    by_key = {case.key: case for case in cases}
     bare = replace(
         project, config=replace(project.config, contracts=()), cases=[replace(c, checks={}) for c in cases]
     )
     run = gating.judge(
         replace(request, project=bare, selection=Selection(), fixed_runs=1, watch=collect), None
     ).run
-    errors = {
-        check.golden: case.trials[-1].error
-        for case in run.cases
-        if case.trials
-        for check in _goldens(by_key[case.key])
-    }
-    updated = Updated()
+    for record in run.cases:
+        if record.key not in answered:
+            why = record.trials[-1].error if record.trials else run.stop.reason if run.stop else "no answer"
+            updated.left |= {check.golden: why for check in goldens[record.key]}
     for name, found in texts.items():
-        if len(found) != 1:
-            why = errors.get(name) or (run.stop.reason if run.stop else "its field is not in the output")
-            updated.left[name] = "it would have to hold different outputs" if found else why
-            continue
-        data = request.mask(found.pop()).encode()
-        same = paths[name].is_file() and paths[name].read_bytes().replace(b"\r\n", b"\n") == data
-        if not same:
-            write_file(paths[name], data)
-        (updated.unchanged if same else updated.written).append(name)
+        if len(found) > 1:
+            updated.left.setdefault(name, "it would have to hold different outputs")
+        if name not in updated.left:
+            _write(name, paths[name], found.pop(), request, updated)
     return updated
 
 
-def _goldens(case: Case) -> list[Golden]:
-    return [part for check in case.checks.values() for part in within(check) if isinstance(part, Golden)]
+def _write(name: str, path: Path, text: str, request: Request, updated: Updated) -> None:
+    data = request.mask(text).encode()
+    if data != text.encode():
+        updated.masked.append(name)
+    same = path.is_file() and path.read_bytes().replace(b"\r\n", b"\n") == data
+    if not same:
+        write_file(path, data)
+    (updated.unchanged if same else updated.written).append(name)
+
+
+def _goldens(case: Case, config: Config) -> list[Golden]:
+    rules = [
+        rule for contract in config.contracts if contract.covers(case.suite) for rule in contract.assertions
+    ]
+    return [
+        part
+        for check in (*case.checks.values(), *rules)
+        for part in within(check)
+        if isinstance(part, Golden)
+    ]
 
 
 def _inside(root: Path, check: Golden, case: Case) -> Path:

@@ -10,16 +10,31 @@ const USUAL_NAMES = ["default", "agent", "run"];
 const [descriptor, target] = process.argv.splice(2);
 const channel = new Socket({ fd: Number(descriptor), readable: true, writable: true });
 
-const send = (message) => channel.write(`${JSON.stringify(message)}\n`);
+// Left alone, JSON.stringify writes a stream or a Map as {} and NaN as null, and checks would see those.
+function asJson(key, value) {
+  if (typeof value === "number" && !Number.isFinite(value)) return String(value);
+  if (value instanceof Map) return Object.fromEntries(value);
+  if (value instanceof Set) return [...value];
+  if ((key === "returned" || key === "output") && typeof value === "object" && value !== null) {
+    const kind = Object.prototype.toString.call(value).slice(8, -1);
+    if (Symbol.asyncIterator in value || !["Object", "Array"].includes(kind)) {
+      throw new TypeError(`the answer is not text or JSON: ${kind === "Object" ? "a stream" : kind}`);
+    }
+  }
+  return value;
+}
+
+const send = (message) => channel.write(`${JSON.stringify(message, asJson)}\n`);
 
 async function findFunction() {
   const [, file, name] = existsSync(target) ? [null, target] : (target.match(/^(.+):([\w$]+)$/) ?? [null, target]);
   const module = await import(pathToFileURL(resolve(file)));
   // A CommonJS module's exports arrive under `default`.
-  const exported = (key) => [module[key], module.default?.[key]];
-  const found = (name ? [name] : USUAL_NAMES).flatMap(exported).find((value) => typeof value === "function");
-  if (!found) throw new TypeError(`${file} exports no function called ${name ?? USUAL_NAMES.join(", ")}`);
-  return found;
+  for (const key of name ? [name] : USUAL_NAMES) {
+    const owner = [module, module.default].find((exports) => typeof exports?.[key] === "function");
+    if (owner) return owner[key].bind(module.default?.[key] === owner[key] ? module.default : owner);
+  }
+  throw new TypeError(`${file} exports no function called ${name ?? USUAL_NAMES.join(", ")}`);
 }
 
 // The official SDKs' errors have no module name, but all extend a class that is named for their maker.

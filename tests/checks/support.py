@@ -1,0 +1,42 @@
+"""Checks as users write them, applied in this process."""
+
+import asyncio
+from pathlib import Path
+
+from agentgate.checks.base import Exchange, Subject
+from agentgate.checks.evaluate import evaluate
+from agentgate.errors import Place
+from agentgate.load.checks import CheckLoader
+from agentgate.load.files import Folder
+from agentgate.load.yaml import parse_yaml
+from agentgate.model.case import Case
+from agentgate.model.reply import Reply, Usage
+
+HERE = Place("checks.yaml", 1)
+
+
+def loaded(check):
+    """From a mapping, or from YAML text without its outer braces."""
+    raw = parse_yaml(f"{{{check}}}", HERE.file) if isinstance(check, str) else check
+    return CheckLoader(Folder(Path())).load(raw, HERE)
+
+
+def exchange(*replies, turns=None, **usage):
+    case = Case("main", "case", ("Hello",) * (turns or len(replies)), {}, HERE)
+    replies = [reply if isinstance(reply, Reply) else Reply(reply) for reply in replies]
+    return Exchange(case, [Subject(reply, Usage(**usage), turn) for turn, reply in enumerate(replies, 1)])
+
+
+def grade(check, *replies, **usage):
+    return asyncio.run(evaluate(loaded(check), exchange(*replies, **usage), None))
+
+
+def said(check, *replies, **usage):
+    """The failure's message, or None if the check holds."""
+    failure = grade(check, *replies, **usage).failure
+    return failure and str(failure.message())
+
+
+def messages(result):
+    """For each case of a run, all that the report says went wrong."""
+    return {name: " ".join(case.get("messages", [])) for name, case in result.cases.items()}
