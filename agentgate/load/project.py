@@ -1,8 +1,9 @@
 """Loading a config file with all its cases."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
@@ -15,14 +16,19 @@ from agentgate.load.placeholders import reads_expected, variables_in, with_envir
 from agentgate.load.text import place_of, read_text
 from agentgate.load.validate import nearest, validate
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.agents import HttpAgent, Live
+from agentgate.model.agents import HttpAgent, Live, PromptAgent
 from agentgate.model.case import Case, Project
 from agentgate.model.config import Config, Suite
 from agentgate.model.contracts import Contract
+from agentgate.model.models import ModelName
 from agentgate.redact import secrets_in
 
+if TYPE_CHECKING:
+    from agentgate.load.peers.reading import Translation
+
 _CONFIG = TypeAdapter(Config)
-_NAMES = ("agentgate.yaml", "agentgate.yml")
+_MODEL: TypeAdapter[str] = TypeAdapter(ModelName)
+_NAMES = ("agentgate.yaml", "agentgate.yml", "agentura.yaml", "agentura.yml")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,14 +40,18 @@ class Options:
     """In place of the model of every `prompt` agent."""
     mock: bool = False
     """Answer AgentCarousel's cases from their mocks."""
+    only_validating: bool = False
+    """Nothing will be called, so AgentCarousel's fixtures need neither a model nor mocks."""
 
 
 def find_config(path: Path) -> Path:
-    """The config file that `path` names, or the one in that folder."""
+    """The config file that `path` names, or the one in that folder; or a folder of fixtures as it is."""
     candidates = [path / name for name in _NAMES] if path.is_dir() else [path]
     for candidate in candidates:
         if candidate.is_file():
             return candidate
+    if path.is_dir() and (found := _another_tools(path)):
+        return found
     raise UsageError(
         "there is no such config file",
         place=Place(str(candidates[0])),
@@ -49,16 +59,92 @@ def find_config(path: Path) -> Path:
     )
 
 
+def _another_tools(folder: Path) -> Path | None:
+    configs = [path for path in sorted(folder.glob("*.y*ml")) if _holds_agentura(path)]
+    if len(configs) > 1:
+        names = ", ".join(f"`{path.name}`" for path in configs)
+        raise UsageError(f"there are several configs: {names}", place=Place(str(folder)), hint="Name one.")
+    if configs:
+        return configs[0]
+    from agentgate.load.peers.carousel_tree import holds_fixtures
+
+    return folder if holds_fixtures(folder) else None
+
+
+def _holds_agentura(path: Path) -> bool:
+    try:
+        return path.is_file() and _is_agentura(parse_yaml(read_text(path, path.name), path.name))
+    except UsageError:
+        return False
+
+
+def _is_agentura(raw: Json) -> bool:
+    if not isinstance(raw, dict) or "suites" in raw or not isinstance(agent := raw.get("agent", {}), dict):
+        return False
+    # The agent gives it away even where `evals` is misspelt.
+    return "evals" in raw or "endpoint" in agent or agent.get("type") in ("cli", "sdk")
+
+
+def _is_fixture(raw: Json) -> bool:
+    return (
+        isinstance(raw, dict) and "suites" not in raw and ("skill_or_agent" in raw or "schema_version" in raw)
+    )
+
+
 def load_project(file: Path, environment: Mapping[str, str], options: Options | None = None) -> Project:
     options = options or Options()
     top = Place(str(file), 1)
-    raw = parse_yaml(read_text(file, top.file), top.file)
+    is_yaml = not file.is_dir() and file.suffix.lower() != ".toml"
+    raw = parse_yaml(read_text(file, top.file), top.file) if is_yaml else None
+    if not is_yaml or _is_fixture(raw):
+        from agentgate.load.peers import carousel
+
+        model, mock, will_run = options.model, options.mock, not options.only_validating
+        return _translated(
+            carousel.translate(file, environment, model=model, mock=mock, will_run=will_run), options
+        )
     if not isinstance(raw, dict):
         raise UsageError("expected the keys `version`, `agent` and `suites`", place=top)
+    if _is_agentura(raw):
+        from agentgate.load.peers import agentura
+
+        return _with_options(_translated(agentura.translate(file, raw, environment), options), options)
     # As in Docker Compose, keys that start with x- exist to hold YAML anchors.
     for key in [key for key in raw if key.startswith("x-")]:
         del raw[key]
     credentials = _expand_agents(raw, environment, top)
+    project = _assembled(file, raw, {}, options)
+    named = (environment[name] for name in (*credentials, *project.config.secrets) if name in environment)
+    return _with_options(replace(project, secrets=(*named, *project.secrets)), options)
+
+
+def _translated(peer: "Translation", options: Options) -> Project:
+    project = _assembled(peer.file, peer.config, peer.rows, options)
+    return replace(project, secrets=(*peer.secrets, *project.secrets), notes=peer.notes)
+
+
+def _with_options(project: Project, options: Options) -> Project:
+    """A flag that would change nothing is refused, so that nobody believes that it did."""
+    config, place = project.config, Place(str(project.file))
+    if options.mock and config.kind != "mock":
+        hint = "It is for AgentCarousel's fixtures. Leave it out to call this config's agent."
+        raise UsageError("`--execution-mode mock` finds no mock answers here", place=place, hint=hint)
+    if options.model is None:
+        return project
+    if not any(isinstance(agent, PromptAgent) for agent in config.agents):
+        raise UsageError(
+            "`--model` is for `prompt` agents, and there is none", place=place, hint="Leave it out."
+        )
+    model = validate(_MODEL, options.model, Place("--model"))
+    config = config.with_agents(lambda a: replace(a, model=model) if isinstance(a, PromptAgent) else a)
+    return replace(project, config=config)
+
+
+def _assembled(
+    file: Path, raw: dict[str, Json], read: Mapping[str, Iterable[tuple[Json, Place]]], options: Options
+) -> Project:
+    """`read` has the rows of the suites whose files a translation has read already."""
+    top = Place(str(file), 1)
     config = validate(_CONFIG, raw, top)
     _refuse_repeated_names(config.suites, raw["suites"], top)
     _refuse_repeated_names(config.contracts, raw.get("contracts"), top)
@@ -73,10 +159,11 @@ def load_project(file: Path, environment: Mapping[str, str], options: Options | 
         maker = CaseMaker(
             suite.name, shared, checks, has_contract=any(c.covers(suite.name) for c in config.contracts)
         )
-        rows = rows_of(suite.cases, folder, place_of(written, "cases", place), written.get("columns"))
+        rows = read.get(suite.name)
+        if rows is None:
+            rows = rows_of(suite.cases, folder, place_of(written, "cases", place), written.get("columns"))
         cases += maker.cases(rows, place)
-    named = (environment[name] for name in (*credentials, *config.secrets) if name in environment)
-    return Project(file, config, cases, (*named, *_secrets_in_settings(config)))
+    return Project(file, config, cases, tuple(_secrets_in_settings(config)))
 
 
 def _secrets_in_settings(config: Config) -> Iterator[str]:

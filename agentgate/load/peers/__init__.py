@@ -1,0 +1,1 @@
+"""Agentura's and AgentCarousel's files, translated into our own config and cases."""
