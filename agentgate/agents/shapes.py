@@ -48,8 +48,11 @@ def as_envelope(reply: Json, paths: ReplyPaths) -> Json:
     """The reply in the usual shape, if `paths` find an answer in it; else the reply as it is."""
     if not isinstance(reply, dict | list):
         return reply
-    found = {field.name: _first(reply, getattr(paths, field.name)) for field in fields(paths)}
-    found["tool_calls"] = _calls(reply, paths.tool_calls, found["tool_calls"])
+    try:
+        found = {field.name: _first(reply, getattr(paths, field.name)) for field in fields(paths)}
+        found["tool_calls"] = _calls(reply, paths.tool_calls, found["tool_calls"])
+    except TimeoutError:
+        raise Outage(Trouble.REFUSED, "a pattern in `agent.reply` ran past its time limit") from None
     found = {name: value for name, value in found.items() if value is not None}
     if not found.keys() & {"output", "tool_calls"} and paths.output:
         return reply

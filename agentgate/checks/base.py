@@ -55,7 +55,10 @@ class Subject:
         if self.document is ABSENT:
             return []
         rooted = path.startswith(("output.", "output["))
-        return (find({"output": self.document}, path) if rooted else []) or find(self.document, path)
+        try:
+            return (find({"output": self.document}, path) if rooted else []) or find(self.document, path)
+        except TimeoutError:
+            raise _runaway(path) from None
 
     def absent(self, path: str, expected: str) -> Failure:
         return Failure(Problem.ABSENT, path, expected, canonical.as_text(self.reply.output))
@@ -120,10 +123,14 @@ def search(pattern: str, texts: Iterable[str], ignore_case: bool = False) -> str
             if found := finder.search(text, timeout=left):
                 return found[0]
     except TimeoutError:
-        raise Unobservable(
-            f"the pattern `{pattern}` ran for more than {limits.REGEX_SECONDS:g} s; remove its nested repeats"
-        ) from None
+        raise _runaway(pattern) from None
     return None
+
+
+def _runaway(pattern: str) -> Unobservable:
+    return Unobservable(
+        f"the pattern `{pattern}` ran for more than {limits.REGEX_SECONDS:g} s; remove its nested repeats"
+    )
 
 
 def reaches(score: float, threshold: float) -> bool:

@@ -63,14 +63,16 @@ def is_json_path(path: str) -> bool:
 def json_path(path: str) -> "jsonpath.JSONPath | jsonpath.CompoundJSONPath":
     import jsonpath
 
+    from agentgate.model.json_paths import ENVIRONMENT
+
     try:
-        return jsonpath.compile(path, strict=True)
+        return ENVIRONMENT.compile(path)
     except (jsonpath.JSONPathError, RecursionError) as error:
         raise ValueError(f"not a valid JSONPath: {getattr(error, 'message', error)}") from None
 
 
 def find(document: Json, path: str) -> list[Json]:
-    """What a path finds: nothing, one value, or with a JSONPath several."""
+    """What a path finds: nothing, one value, or with a JSONPath several. Raises `TimeoutError`."""
     if is_json_path(path):
         if isinstance(document, dict | list):
             return list(json_path(path).findall(document))

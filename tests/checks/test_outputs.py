@@ -219,6 +219,16 @@ def test_a_runaway_pattern_is_no_verdict(kind, monkeypatch):
         grade({kind: "(a|aa)+$"}, "a" * 80 + "!")
 
 
+@pytest.mark.parametrize("function", ["match", "search"])
+def test_a_pattern_in_a_path_has_the_same_limit(function, monkeypatch):
+    monkeypatch.setattr(limits, "REGEX_SECONDS", 0.05)
+    check = {"contains": "a", "field": f"$[?{function}(@, '(a|aa)+[bc]')]"}
+    assert said(check, ["aab", "x", 1]) is None
+    assert (said(check, ["aab!"]) is None) == (function == "search")
+    with pytest.raises(Unobservable, match="ran for more than"):
+        grade(check, ["a" * 80 + "!"])
+
+
 def test_a_schema_reads_nothing_from_outside(tmp_path):
     (tmp_path / "other.json").write_text('{"type": "string"}')
     with socket.create_server(("127.0.0.1", 0)) as server:
