@@ -5,8 +5,9 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from tokenizers import Tokenizer
 
 from agentgate.canonical import Json, clean
@@ -17,12 +18,18 @@ _USUAL_WINDOW = 256
 class Encoder:
     def __init__(self, source: Path | str) -> None:
         """`source` is a folder, or the id of a repository."""
-        self._tokenizer = Tokenizer.from_file(str(_file(source, "tokenizer.json")))
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(
-            _settings(source, "sentence_bert_config.json").get("max_seq_length")
-            or (self._tokenizer.truncation or {}).get("max_length", _USUAL_WINDOW)
+        disable_progress_bars()
+        tokenizer = Tokenizer.from_file(_file(source, "tokenizer.json"))
+        window = _settings(source, "sentence_bert_config.json").get("max_seq_length") or (
+            tokenizer.truncation.max_length if tokenizer.truncation else _USUAL_WINDOW
         )
+        tokenizer.padding = tokenizer.truncation = None
+        self._tokenizer = tokenizer.compile()
+        # Each window needs the special tokens that the tokenizer puts around a whole text.
+        bare, framed = self._ids("a"), self._tokenizer.encode("a").ids
+        start = framed.index(bare[0])
+        self._before, self._after = framed[:start], framed[start + len(bare) :]
+        self._room = window - len(framed) + len(bare)
         self._first_token = _settings(source, "1_Pooling/config.json").get("pooling_mode_cls_token", False)
         runtime = import_module("onnxruntime")  # It ships no types.
         runtime.disable_telemetry_events()
@@ -35,13 +42,17 @@ class Encoder:
 
         A long text is read window by window: cut off, its end could say anything unnoticed.
         """
-        first = self._tokenizer.encode(clean(text))
-        windows = [first, *first.overflowing]
-        total = sum(self._pooled(window.ids) * len(window.ids) for window in windows)
+        ids = self._ids(clean(text))
+        parts = [ids[start : start + self._room] for start in range(0, len(ids) or 1, self._room)]
+        windows = [self._before + part + self._after for part in parts]
+        total = sum(self._pooled(window) * len(window) for window in windows)
         length = np.linalg.norm(total)
         if not 0 < length < np.inf:
             raise ValueError("the model gave no usable vector")
-        return (total / length).tolist(), sum(len(window.ids) for window in windows)
+        return (total / length).tolist(), sum(map(len, windows))
+
+    def _ids(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False).ids
 
     def _pooled(self, ids: list[int]) -> Json:
         row = np.array([ids], dtype=np.int64)
@@ -54,16 +65,26 @@ class Encoder:
 
 def _file(source: Path | str, *names: str) -> Path:
     """The first of these files that the model has."""
-    cause = ""
     for name in names:
-        try:
-            path = source / name if isinstance(source, Path) else Path(hf_hub_download(source, name))
-        except EntryNotFoundError as error:
-            cause = f" ({type(error).__name__})"
-            continue
-        if path.is_file():
+        path = source / name if isinstance(source, Path) else _download(source, name)
+        if path and path.is_file():
             return path
-    raise FileNotFoundError(f"cannot get {' or '.join(names)}{cause}")
+    raise FileNotFoundError(f"it has no {' or '.join(names)}")
+
+
+def _download(repository: str, name: str) -> Path | None:
+    try:
+        return Path(hf_hub_download(repository, name))
+    except LocalEntryNotFoundError as error:
+        # A mirror's plain 404 arrives this way too.
+        if isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404:
+            return None
+        # Taking a lost connection for an absent file could change the pooling, and with it every score.
+        if try_to_load_from_cache(repository, name) is None:
+            raise ConnectionError(f"{name} cannot be downloaded and is not in the cache") from None
+        return None
+    except EntryNotFoundError:
+        return None
 
 
 def _settings(source: Path | str, name: str) -> Json:

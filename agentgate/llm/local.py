@@ -24,7 +24,7 @@ class LocalModel:
         if missing := [module for module in _EXTRA if find_spec(module) is None]:
             raise UsageError(
                 f"local:{name} needs agentgate's `embeddings` extra, and {missing[0]} is not installed",
-                hint="Install it beside agentgate:\n  pip install huggingface-hub onnxruntime tokenizers",
+                hint="Install it beside agentgate:\n  pip install onnxruntime 'tokenizers>=1'",
             )
         self._name = name
         self._source: Path | str = folder / name if (folder / name).is_dir() else name

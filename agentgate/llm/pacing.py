@@ -4,9 +4,10 @@ import asyncio
 import math
 import random
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
@@ -19,7 +20,8 @@ _ATTEMPTS = {Fault.RATE_LIMITED: 9, Fault.UNAVAILABLE: 4, Fault.UNREACHABLE: 3, 
 _FIRST_WAIT = 0.5
 _LONGEST_BACKOFF = 30.0
 _TOTAL_WAIT = 120.0
-_RECONNECT_WITHIN = 2.0
+# A refused connection is cheap to try again. One that hung for this long is not.
+_SLOW_TO_FAIL = 1.0
 _UNREACHABLE_FOR = 15.0
 
 
@@ -27,6 +29,14 @@ _UNREACHABLE_FOR = 15.0
 class Clock:
     now: Callable[[], float] = time.monotonic
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
+
+
+@dataclass(slots=True)
+class _Progress:
+    """One call's attempts so far."""
+
+    faults: Counter[Fault] = field(default_factory=Counter)
+    sent_at: float = 0.0
 
 
 class Pacer:
@@ -42,23 +52,27 @@ class Pacer:
         self._stopped_by: ProviderError | None = None
 
     async def run(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
-        started = self._clock.now()
+        progress = _Progress()
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(ProviderError),
             wait=_wait,
-            stop=lambda state: self._gives_up(state, started),
+            stop=lambda state: self._gives_up(state, progress),
             sleep=self._clock.sleep,
             reraise=True,
         )
-        return await retrying(self._in_turn, attempt)
+        return await retrying(self._in_turn, attempt, progress)
 
-    async def _in_turn(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
+    async def _in_turn(self, attempt: Callable[[], Awaitable[_T]], progress: _Progress) -> _T:
         async with self._slots:
             if not self._stopped() and (pause := self._paused_until - self._clock.now()) > 0:
                 await self._clock.sleep(_spread(pause))
             if error := self._stopped():
                 raise ProviderError(error.kind, error.message, error.hint)
-            return await attempt()
+            progress.sent_at = self._clock.now()
+            result = await attempt()
+        if self._stopped_by and self._stopped_by.kind is Fault.UNREACHABLE:
+            self._stopped_by = None  # This answer shows that it is there after all.
+        return result
 
     def _stopped(self) -> ProviderError | None:
         return self._stopped_by if self._clock.now() < self._stopped_until else None
@@ -66,14 +80,16 @@ class Pacer:
     def _stop(self, error: ProviderError, seconds: float) -> None:
         self._stopped_by, self._stopped_until = error, self._clock.now() + seconds
 
-    def _gives_up(self, state: RetryCallState, started: float) -> bool:
+    def _gives_up(self, state: RetryCallState, progress: _Progress) -> bool:
         error, wait, now = _error(state), state.upcoming_sleep, self._clock.now()
         if error.kind in (Fault.QUOTA, Fault.AUTH):
             self._stop(error, math.inf)
         if self._stopped():
             return True
-        spent = state.attempt_number >= _ATTEMPTS.get(error.kind, 1) or state.idle_for + wait > _TOTAL_WAIT
-        if error.kind is Fault.UNREACHABLE and (spent or now - started > _RECONNECT_WITHIN):
+        progress.faults[error.kind] += 1
+        tries = progress.faults[error.kind]
+        spent = tries >= _ATTEMPTS.get(error.kind, 1) or state.idle_for + wait > _TOTAL_WAIT
+        if error.kind is Fault.UNREACHABLE and (spent or now - progress.sent_at > _SLOW_TO_FAIL):
             self._stop(error, _UNREACHABLE_FOR)
         elif error.kind in _ATTEMPTS and (error.retry_after or 0) > _TOTAL_WAIT:
             self._stop(error, wait)

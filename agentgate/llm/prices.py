@@ -1,14 +1,21 @@
 """What tokens cost, from the config's prices or the table that genai-prices ships. Never online."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import lru_cache
+from decimal import Decimal
+from functools import partial
+from typing import TYPE_CHECKING
 
 from agentgate.llm.providers import BUILT_IN, LOCAL, split
 from agentgate.model.models import Price
 from agentgate.model.reply import Tokens
 
+if TYPE_CHECKING:
+    from genai_prices.types import TieredPrices
+
 _Tariff = Callable[[Tokens], float | None]
+_Tiers = list[tuple[int, float]]
+"""Dollars for a million tokens once the input exceeds a size, the largest size first."""
 
 
 class Prices:
@@ -50,15 +57,35 @@ def _listed(provider: str, model: str, moment: datetime) -> _Tariff:
         found = calc_price(Usage(), model, provider_id=provider, genai_request_timestamp=moment)
     except LookupError:
         return lambda tokens: None
+    # The library's own arithmetic is too slow for every trial of a large run, so only its rates are used.
+    price = found.model_price
+    read = _tiers(price.input_mtok)
+    rates = (
+        read,
+        _tiers(price.cache_read_mtok) or read,
+        _tiers(price.cache_write_mtok) or read,
+        _tiers(price.output_mtok),
+    )
+    fee = _tiers(price.requests_kcount)
+    return partial(_by_tiers, rates, fee[0][1] / 1000 if fee else 0.0)
 
-    @lru_cache(maxsize=4096)
-    def cost(tokens: Tokens) -> float | None:
-        usage = Usage(
-            input_tokens=tokens.input,
-            output_tokens=tokens.output,
-            cache_read_tokens=tokens.cached,
-            cache_write_tokens=tokens.cache_written,
-        )
-        return float(found.model_price.calc_price(usage)["total_price"])
 
-    return cost
+def _tiers(price: "Decimal | TieredPrices | None") -> _Tiers:
+    if price is None:
+        return []
+    if isinstance(price, Decimal):
+        return [(-1, float(price))]
+    return [*((tier.start, float(tier.price)) for tier in reversed(price.tiers)), (-1, float(price.base))]
+
+
+def _by_tiers(rates: Sequence[_Tiers], fee: float, tokens: Tokens) -> float | None:
+    fresh = tokens.input - tokens.cached - tokens.cache_written
+    total = 0.0
+    for count, tiers in zip((fresh, tokens.cached, tokens.cache_written, tokens.output), rates, strict=True):
+        if count and not tiers:
+            return None
+        for start, rate in tiers:
+            if tokens.input > start:
+                total += count * rate
+                break
+    return total / 1e6 + fee

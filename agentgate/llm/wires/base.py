@@ -91,7 +91,7 @@ def system_and_turns(prompt: Prompt) -> tuple[str, list[dict[str, str]]]:
 
 
 def declared(tool: ToolSpec, schema_key: str = "parameters") -> dict[str, Json]:
-    schema = {"type": "object"} | (tool.parameters or {"properties": {}})
+    schema: Json = {"type": "object"} | (tool.parameters or {"properties": {}})
     return given(name=tool.name, description=tool.description or None) | {schema_key: schema}
 
 

@@ -1,0 +1,82 @@
+import asyncio
+
+import httpx
+import pytest
+
+from agentgate.llm.client import Models
+from agentgate.llm.pacing import Clock
+from agentgate.llm.types import Prompt, ProviderError, ToolSpec
+from agentgate.model.models import ProviderSettings
+from tests.fakes.providers import FakeProviders
+
+HELLO = [{"role": "user", "content": "Hello"}]
+ORDER = {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id"]}
+LOOKUP = ToolSpec("lookup", "Finds an order.", ORDER)
+VERDICT = {
+    "type": "object",
+    "properties": {"reason": {"type": "string"}, "score": {"type": "number", "minimum": 0, "maximum": 1}},
+    "required": ["score"],
+}
+
+
+class Layer:
+    """`Models` on the fake, for synchronous tests, with a clock on which waiting takes no time."""
+
+    def __init__(self, fake, runner):
+        self.env = fake.env
+        self.providers = {"custom": ProviderSettings(base_url=fake.custom_url)}
+        self.run = runner.run
+        self.now = 0.0
+        self.waits = []
+        self._models = None
+
+    @property
+    def models(self):
+        self._models = self._models or Models(
+            self.env, self.providers, clock=Clock(lambda: self.now, self._sleep)
+        )
+        return self._models
+
+    async def _sleep(self, seconds):
+        self.waits.append(seconds)
+        until = self.now + seconds
+        await asyncio.sleep(0)
+        self.now = max(self.now, until)
+
+    def ask(self, model, messages=HELLO, **prompt):
+        return self.run(self.models.complete(model, Prompt(messages, **prompt)))
+
+    def error(self, model, **prompt):
+        with pytest.raises(ProviderError) as raised:
+            self.ask(model, **prompt)
+        return raised.value
+
+    def embed(self, model, texts):
+        return self.run(self.models.embed(model, texts))
+
+
+@pytest.fixture
+def fake():
+    with FakeProviders() as fake:
+        yield fake
+
+
+@pytest.fixture
+def layer(fake):
+    with asyncio.Runner() as runner:
+        layer = Layer(fake, runner)
+        yield layer
+        runner.run(layer.models.close())
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    """A test that lost its base URL fails here, before it can reach a provider's real address."""
+    send = httpx.AsyncHTTPTransport.handle_async_request
+
+    async def guarded(transport, request):
+        if request.url.host != "127.0.0.1":
+            pytest.fail(f"a test tried to reach {request.url.host}")
+        return await send(transport, request)
+
+    monkeypatch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", guarded)

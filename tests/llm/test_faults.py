@@ -1,0 +1,251 @@
+import asyncio
+import socket
+import time
+
+import pytest
+
+from agentgate import limits
+from agentgate.llm.client import Models
+from agentgate.llm.types import Fault, Prompt, ProviderError
+from agentgate.model.models import ProviderSettings
+from tests.fakes.providers import PROVIDERS, FakeProviders, HangUp, Raw, Refuse
+from tests.llm.conftest import HELLO
+
+every_provider = pytest.mark.parametrize("provider", [*PROVIDERS, "openrouter"])
+
+
+def together(layer, models):
+    async def ask_all():
+        calls = (layer.models.complete(model, Prompt(HELLO)) for model in models)
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    return layer.run(ask_all())
+
+
+@pytest.fixture
+def closed_port():
+    """Bound and not listening, so that nothing else can be there."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+@every_provider
+def test_field_report_36_a_rate_limit_is_waited_out(fake, layer, provider):
+    fake.script(Refuse("rate_limited", retry_after=7), "done")
+    answer = layer.ask(f"{provider}:m")
+    assert answer.text == "done"
+    assert 7 <= sum(layer.waits) <= 8.01
+    assert answer.latency_ms < 5000
+
+
+@every_provider
+@pytest.mark.parametrize("kind", ["quota", "auth"])
+def test_field_report_36_spent_quota_or_a_bad_key_stops_that_provider_at_once(fake, layer, provider, kind):
+    fake.answer = lambda call: Refuse(kind, retry_after=1) if call.provider == provider else "fine"
+    assert layer.error(f"{provider}:m").kind == kind
+    layer.now += 10_000
+    assert layer.error(f"{provider}:other").kind == kind
+    assert (len(fake.calls), layer.waits) == (1, [])
+    assert layer.ask("custom:m").text == "fine"
+
+
+@every_provider
+@pytest.mark.parametrize(
+    ("kind", "attempts"), [("rate_limited", 9), ("unavailable", 4), ("no_such_model", 1), ("bad_request", 1)]
+)
+def test_retries_are_bounded_and_the_provider_stays_usable(fake, layer, provider, kind, attempts):
+    fake.script(Refuse(kind))
+    assert layer.error(f"{provider}:m").kind == kind
+    assert len(fake.calls) == attempts
+    assert sum(layer.waits) <= 120
+    fake.script("back")
+    assert layer.ask(f"{provider}:m").text == "back"
+
+
+@pytest.mark.parametrize(
+    ("provider", "status", "body", "kind"),
+    [
+        ("openai", 429, {"error": {"code": "project_spend_limit_exceeded"}}, Fault.QUOTA),
+        ("openai", 403, {"error": {"code": "model_not_found"}}, Fault.NO_SUCH_MODEL),
+        ("anthropic", 402, {"error": {"type": "billing_error"}}, Fault.QUOTA),
+        ("anthropic", 400, {"error": {"message": "Your credit balance is too low"}}, Fault.QUOTA),
+        ("gemini", 429, [{"error": {"details": [{"violations": [{"quotaId": "XPerDay"}]}]}}], Fault.QUOTA),
+        ("gemini", 429, {"error": {"details": "odd"}}, Fault.RATE_LIMITED),
+        ("groq", 413, {"error": {"code": "rate_limit_exceeded"}}, Fault.BAD_REQUEST),
+        ("groq", 498, {"error": {"code": "capacity_exceeded"}}, Fault.UNAVAILABLE),
+        ("openrouter", 200, {"error": {"code": 429, "message": "upstream"}}, Fault.RATE_LIMITED),
+        ("openrouter", 200, {"choices": [{"finish_reason": "error"}]}, Fault.UNAVAILABLE),
+        ("openrouter", 403, {"error": {"metadata": {"flagged_input": "x"}}}, Fault.BAD_REQUEST),
+        ("ollama", 200, {"error": "the runner stopped"}, Fault.UNAVAILABLE),
+        ("custom", 502, "<html>Bad gateway</html>", Fault.UNAVAILABLE),
+    ],
+)
+def test_the_less_usual_errors(fake, layer, provider, status, body, kind):
+    fake.script(Raw(status, body))
+    assert layer.error(f"{provider}:m").kind is kind
+
+
+@every_provider
+@pytest.mark.parametrize(
+    "body",
+    [
+        "",
+        "<html>",
+        b"\xff",
+        [],
+        {},
+        {"choices": [], "candidates": [], "content": 1, "message": 1},
+        "[" * 9999,
+    ],
+    ids=range(7),
+)
+def test_a_reply_of_another_shape_is_never_an_empty_answer(fake, layer, provider, body):
+    fake.script(Raw(200, body))
+    assert layer.error(f"{provider}:m").kind is Fault.UNREADABLE
+
+
+def test_an_oversized_reply_is_refused(fake, layer):
+    fake.script("x" * (limits.REPLY_BYTES + 1))
+    assert layer.error("openai:m").message == "openai:m sent more than 10 MB"
+
+
+def test_a_redirect_is_not_followed(fake, layer):
+    fake.script(Raw(307, headers={"location": f"{fake.custom_url}/chat/completions"}))
+    assert "redirect" in layer.error("openai:m").message
+    assert len(fake.calls) == 1
+
+
+def test_a_dropped_connection_is_retried(fake, layer):
+    fake.script(HangUp(), "done")
+    assert layer.ask("openai:m").text == "done"
+
+
+def test_a_slow_model_times_out(fake, layer):
+    fake.delay = 30
+    assert layer.error("openai:m", timeout=0.3).kind is Fault.TIMED_OUT
+    fake.delay = 0
+    assert layer.ask("openai:m").text == "ok"
+
+
+def test_milliseconds_win_over_seconds(fake, layer):
+    fake.script(Raw(429, headers={"retry-after-ms": "200", "retry-after": "9"}), "done")
+    layer.ask("openai:m")
+    assert 0.2 <= sum(layer.waits) < 0.3
+
+
+def test_a_wait_of_an_hour_is_neither_made_nor_cut_short(fake, layer):
+    fake.script(Refuse("rate_limited", retry_after=3600), "later")
+    assert [layer.error("openai:m").kind for _ in range(2)] == [Fault.RATE_LIMITED] * 2
+    assert (len(fake.calls), layer.waits) == (1, [])
+    layer.now += 3602
+    assert layer.ask("openai:m").text == "later"
+
+
+def test_one_rate_limit_holds_back_that_providers_other_calls_only(fake, layer):
+    async def story():
+        sleeping = []
+
+        async def sleep(seconds):
+            sleeping.append(seconds)
+            await asyncio.Event().wait()
+
+        layer._sleep = sleep
+        waiting = []
+        for count in (1, 2):
+            waiting.append(asyncio.create_task(layer.models.complete("openai:m", Prompt(HELLO))))
+            while len(sleeping) < count:
+                await asyncio.sleep(0.005)
+        await layer.models.complete("groq:m", Prompt(HELLO))
+        for task in waiting:
+            task.cancel()
+        return sleeping
+
+    fake.script(Refuse("rate_limited", retry_after=20), "fine")
+    assert min(layer.run(asyncio.wait_for(story(), 10))) >= 20
+    assert [call.provider for call in fake.calls] == ["openai", "groq"]
+
+
+def test_queued_calls_never_go_out_after_the_quota_is_spent(fake, layer):
+    layer.providers["openai"] = ProviderSettings(max_concurrency=2)
+    fake.script(Refuse("quota"))
+    assert {error.kind for error in together(layer, ["openai:m"] * 20)} == {Fault.QUOTA}
+    assert len(fake.calls) <= 2
+
+
+def test_an_unreachable_server_is_given_up_on_and_then_fails_fast(layer, closed_port):
+    layer.env["OLLAMA_HOST"] = f"127.0.0.1:{closed_port}"
+    error = layer.error("ollama:m")
+    assert error.kind is Fault.UNREACHABLE
+    assert f"127.0.0.1:{closed_port}" in error.message
+    assert "ollama serve" in error.hint
+    waited = sum(layer.waits)
+    assert layer.error("ollama:m").kind is Fault.UNREACHABLE
+    assert 0 < sum(layer.waits) == waited < 5
+    layer.now += 60
+    layer.error("ollama:m")
+    assert sum(layer.waits) > waited
+
+
+def test_one_failed_connection_after_long_waits_does_not_stop_the_provider(fake, layer):
+    fake.script(*[Refuse("rate_limited", retry_after=5)] * 3, Raw(407), "done")
+    assert layer.ask("openai:m").text == "done"
+
+
+def test_a_connection_that_hangs_is_given_up_on_within_seconds(layer):
+    # A listener that never accepts leaves the TLS handshake unanswered.
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        layer.env["OPENAI_BASE_URL"] = f"https://127.0.0.1:{silent.getsockname()[1]}/v1"
+        models = Models(layer.env, {})
+        started = time.perf_counter()
+        for _ in range(20):
+            with pytest.raises(ProviderError, match="cannot reach openai"):
+                layer.run(models.complete("openai:m", Prompt(HELLO)))
+        assert time.perf_counter() - started < 7
+        layer.run(models.close())
+
+
+def test_a_key_that_the_server_echoes_is_masked(fake, layer):
+    layer.env["OPENAI_API_KEY"] = "plain-" + "wrong" * 3
+    error = layer.error("openai:m")
+    assert (error.kind, error.hint) == (Fault.AUTH, "Check OPENAI_API_KEY.")
+    assert "[masked]" in error.message
+    assert "wrong" not in error.message
+
+
+def test_loopback_is_never_proxied(fake, layer, closed_port, monkeypatch):
+    for name in ("HTTP_PROXY", "http_proxy", "ALL_PROXY"):
+        layer.env[name] = f"http://127.0.0.1:{closed_port}"
+        monkeypatch.setenv(name, layer.env[name])
+    assert layer.ask("openai:m").text == "ok"
+
+
+def test_other_hosts_go_through_the_proxy(fake, layer, monkeypatch):
+    # The fake plays the proxy, and is the origin too, so that no mistake can leave this machine.
+    monkeypatch.setattr("agentgate.net.poster.is_loopback", lambda host: False)
+    with FakeProviders(lambda call: "by proxy") as proxy:
+        layer.env["HTTP_PROXY"] = proxy.url
+        assert layer.ask("openai:m").text == "by proxy"
+    assert not fake.calls
+
+
+def test_max_concurrency_holds_and_queueing_is_not_latency(fake, layer):
+    layer.providers["openai"] = ProviderSettings(max_concurrency=2)
+    fake.delay = 0.05
+    started = time.perf_counter()
+    answers = together(layer, ["openai:m"] * 20)
+    assert fake.most_in_flight == 2
+    assert 50 <= answers[-1].latency_ms < (time.perf_counter() - started) * 1000 / 2
+
+
+def test_calls_run_side_by_side_on_kept_connections(fake, layer):
+    arrived = asyncio.Barrier(64)
+
+    async def answer(call):
+        await asyncio.wait_for(arrived.wait(), 10)
+        return "ok"
+
+    fake.answer = answer
+    for _ in range(3):
+        assert {reply.text for reply in together(layer, ["openai:m"] * 64)} == {"ok"}
+    assert len(fake.connections) == 64

@@ -1,0 +1,75 @@
+import asyncio
+import math
+from pathlib import Path
+
+import pytest
+
+from agentgate.errors import UsageError
+from agentgate.llm.client import Models
+from agentgate.llm.types import Fault, ProviderError
+from tests.oracles import missing
+
+REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+
+
+@pytest.fixture(scope="module")
+def folder():
+    try:
+        from huggingface_hub import hf_hub_download
+
+        hf_hub_download(REPOSITORY, "onnx/model.onnx")
+        return Path(hf_hub_download(REPOSITORY, "tokenizer.json")).parent
+    except Exception as error:
+        missing(f"{REPOSITORY} cannot be downloaded ({type(error).__name__})")
+
+
+def embed(model, texts, **options):
+    return asyncio.run(Models({}, {}, **options).embed(model, texts))
+
+
+def cosine(left, right):
+    return sum(a * b for a, b in zip(left, right, strict=True))
+
+
+def test_a_repository_puts_a_paraphrase_near_and_another_subject_far(folder):
+    texts = ["Your money is on its way back.", "We have refunded your payment.", "Penguins eat fish.", ""]
+    (first, paraphrase, other, empty), tokens = embed(f"local:{REPOSITORY}", texts)
+    assert cosine(first, paraphrase) > 0.4 > 0.2 > cosine(first, other)
+    assert (len(first), math.hypot(*empty)) == (384, pytest.approx(1))
+    assert tokens.input > 20
+
+
+def test_a_folder_reads_a_long_text_to_its_end(folder):
+    start = "The order was shipped on time. " * 100
+    texts = [start + "Penguins eat fish. " * 100, start + "The invoice is overdue. " * 100]
+    vectors, _ = embed(f"local:{folder.name}", texts, folder=folder.parent)
+    assert cosine(*vectors) < 0.9
+
+
+def test_the_event_loop_keeps_turning(folder):
+    async def turns():
+        work = asyncio.create_task(Models({}, {}).embed(f"local:{folder}", ["text"] * 20))
+        count = 0
+        while not work.done():
+            count += 1
+            await asyncio.sleep(0.001)
+        return count
+
+    assert asyncio.run(turns()) > 5
+
+
+def test_a_folder_without_a_model_is_an_error_and_never_a_fallback(tmp_path):
+    with pytest.raises(ProviderError, match=r"has no tokenizer\.json") as raised:
+        embed(f"local:{tmp_path}", ["text"])
+    assert raised.value.kind is Fault.NO_SUCH_MODEL
+
+
+def test_a_path_that_does_not_exist_is_not_looked_up_online():
+    with pytest.raises(UsageError, match="neither a folder nor"):
+        Models({}, {}).require("local:./nonesuch", embeddings=True)
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.setattr("agentgate.llm.local.find_spec", lambda module: None)
+    with pytest.raises(UsageError, match="`embeddings` extra"):
+        Models({}, {}).require(f"local:{REPOSITORY}", embeddings=True)

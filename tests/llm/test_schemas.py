@@ -1,0 +1,40 @@
+import pytest
+
+from agentgate.llm import schemas
+
+NESTED = {
+    "$schema": "https://json-schema.org/draft/2020-12/schema",
+    "type": "object",
+    "properties": {
+        "minimum": {"type": "array", "items": {"$ref": "#/$defs/item"}, "uniqueItems": True},
+        "kind": {"oneOf": [{"const": "a"}, {"type": "null"}]},
+    },
+    "$defs": {"item": {"type": "object", "properties": {"score": {"type": "number", "maximum": 1}}}},
+}
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])
+def test_a_nested_schema_is_accepted_and_keeps_a_property_named_like_a_keyword(fake, layer, provider):
+    layer.ask(f"{provider}:m", schema=NESTED)
+    [call] = fake.calls
+    assert list(call.schema["properties"]) == ["minimum", "kind"]
+    assert call.schema["properties"]["kind"] == {"anyOf": [{"enum": ["a"]}, {"type": "null"}]}
+
+
+def test_a_rule_that_cannot_be_enforced_is_still_told_to_the_model():
+    score = schemas.for_anthropic(NESTED)["$defs"]["item"]["properties"]["score"]
+    assert score == {"type": "number", "description": '{"maximum": 1}'}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "array", "items": {"type": "string"}},
+        {"type": "object"},
+        {"type": "object", "properties": {"anything": {}}},
+        {"type": "object", "properties": {}, "additionalProperties": {"type": "number"}},
+    ],
+)
+def test_what_strict_mode_cannot_express_is_sent_unchanged(schema):
+    assert schemas.for_openai(schema) == (schema, False)
+    assert schemas.for_openai(NESTED)[1]
