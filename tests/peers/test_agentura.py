@@ -182,7 +182,7 @@ def test_a_judge_suite_without_a_key_is_refused_and_not_skipped(project, serve):
 )
 def test_a_key_picks_only_its_own_provider(project, keys, judge, embeddings):
     config = load_project(agentura(project, HELLO), dict.fromkeys(keys, "set")).config
-    assert config.judge[0].partition(":")[0] == judge
+    assert config.judge.model[0].partition(":")[0] == judge
     assert (config.embeddings or "").partition(":")[0] == embeddings
 
 

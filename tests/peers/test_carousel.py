@@ -57,7 +57,7 @@ def test_mock_answers_must_be_asked_for_and_are_called_what_they_are(project):
     file = carousel(project, [case("a", has("hi"))], {"a": "hi"})
     refused(project.run(), "--model", "--execution-mode mock")
     refused(project.run(*MOCK, "--model", "gpt-4o"), "contradict")
-    assert len(loaded(file, only_validating=True).cases) == 1
+    assert project.cli("validate", file).code == 0
     result = project.cli("run", *MOCK)
     assert result.code == 0
     assert "they test the cases, not the agent" in result.out
@@ -141,7 +141,9 @@ def test_an_item_that_nothing_scores_is_named_and_earns_nothing(project):
     notes = " ".join(loaded(file, mock=True).notes)
     assert "`skill/enough`, `skill/short`" in notes
     assert "is broken" in notes
-    assert all(map(needs_a_model, loaded(file, model="gpt-4o").cases[0].checks.values()))
+    live = loaded(file, model="gpt-4o")
+    assert all(map(needs_a_model, live.cases[0].checks.values()))
+    assert "`openai:gpt-4o` judges its own answers" in " ".join(live.notes)
 
 
 @pytest.mark.parametrize(
@@ -210,7 +212,7 @@ def test_a_live_run_gets_the_prompt_the_messages_and_the_time_limit(project):
     project.write("agentcarousel.toml", '[generator]\nmodel = "claude-x"\n[judge]\nmodel = "gpt-y"')
     live = loaded(file)
     agent, (one,) = live.config.agents[0], live.cases
-    assert (agent.model, live.config.judge) == ("anthropic:claude-x", ("openai:gpt-y",))
+    assert (agent.model, live.config.judge.model) == ("anthropic:claude-x", ("openai:gpt-y",))
     assert (live.root / agent.prompt).read_text() == "Be kind."
     assert [message.role for message in one.history] == ["system", "user", "assistant"]
     assert (one.input, one.timeout) == ('c\n\nContext:\n{"plan": "pro"}', 5)

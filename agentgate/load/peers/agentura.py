@@ -133,6 +133,8 @@ class _Translator:
         rubric = self._folder.text(suite.rubric, place_of(raw, "rubric", place)).replace("\r\n", "\n").strip()
         if not rubric:
             raise UsageError(f"the rubric `{suite.rubric}` is empty", place=place_of(raw, "rubric", place))
+        if providers.judge_by_key(self._dotenv) and not providers.judge_by_key(self._environment):
+            self._reader.note("The keys in `.env` go to the agent alone. Export one for the judge.")
         check: dict[str, Json] = {"judge": rubric, "votes": suite.runs}
         if suite.judge_model:
             model = providers.by_name(suite.judge_model, place_of(raw, "judge_model", place))

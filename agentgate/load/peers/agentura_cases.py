@@ -81,6 +81,8 @@ class Dataset:
     def _check(self, row: Row, place: Place) -> Json:
         suite = self.suite
         if suite.type == "tool_use":
+            if row.expected is not None:
+                self.reader.note("{} checks `expected_output`, and not its cases' `expected`.", suite.name)
             return {"rubric": _tool_items(row, place), **self._mark()}
         if suite.type == "consensus":
             return {"field": "output.agreement", "number": {"min": max(0, (suite.threshold or 0) - 1e-9)}}

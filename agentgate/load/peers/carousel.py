@@ -74,7 +74,7 @@ class _Translator:
         config: dict[str, Json] = {
             "version": 1,
             "suites": [{"name": skill, "cases": [], "agent": agent} for skill, agent in agents.items()],
-            "judge": self._judge(model, environment),
+            "judge": self._judge(model, environment, rows),
         }
         if concurrency := self._settings.runner.concurrency:
             config["concurrency"] = min(concurrency, limits.CONCURRENCY)
@@ -90,13 +90,19 @@ class _Translator:
             "timeout": self._settings.runner.timeout_secs,
         }
 
-    def _judge(self, generator: str, environment: Mapping[str, str]) -> Json:
+    def _judge(self, generator: str, environment: Mapping[str, str], rows: dict[str, list[Placed]]) -> Json:
         if configured := self._settings.judge.model:
             return providers.by_name(configured, self._settings_place)
         if providers.has_key(providers.GEMINI_JUDGE, environment):
             return providers.GEMINI_JUDGE
+        checks = (check for suite in rows.values() for case, _ in suite for check in case["checks"])
+        if generator == _NO_MODEL or not any(map(_asks_a_judge, checks)):
+            return []
         # AgentCarousel's `rules` needs no judge, so a second key must not become the price of running it.
-        return [] if generator == _NO_MODEL else generator
+        self._reader.note(
+            "{} judges its own answers, since no `[judge]` model or Gemini key is set.", generator
+        )
+        return generator
 
     def _prompt(self, skill: str, fixture: Path) -> Path | None:
         for path in (self._tree.root / "fixtures" / skill / "prompt.md", fixture.parent / "prompt.md"):
@@ -164,6 +170,10 @@ class _Translator:
                 calls = {"tool_calls": parts["tool_calls"]} if "tool_calls" in parts else {}
                 return {"id": case, "output": canonical.as_text(text), **calls}
         return {}
+
+
+def _asks_a_judge(check: Json) -> bool:
+    return "judge" in check or any(item["auto_check"] is None for item in check.get("rubric", ()))
 
 
 def _has_system(history: list[Json]) -> bool:

@@ -100,7 +100,8 @@ class Expectations:
         if not items:
             return None
         unchecked = [item for item in items if item.auto_check is None]
-        if unchecked and self.evaluator in ("golden", "process"):
+        # A process is handed the rubric to score. A golden file says nothing about what `auto_check` tests.
+        if unchecked and (self.evaluator == "process" or (self.evaluator == "golden" and unchecked == items)):
             self.reader.note("The evaluator of {} stands in for a rubric that would need a judge.", self.id)
             return None
         # Mocks are meant to run without keys. A rubric that holds with these items at 0 holds with any score.

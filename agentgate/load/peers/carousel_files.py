@@ -13,7 +13,7 @@ ABOUT_THE_BUNDLE = ("bundle_id", "bundle_version", "certification_track", "risk_
 
 @spec
 class Fixture:
-    schema_version: Literal[1]
+    schema_version: Literal[1, "1"]
     skill_or_agent: Name
     defaults: Any = None
     cases: Annotated[tuple[Any, ...], Field(min_length=1)]
