@@ -15,6 +15,9 @@ inputs:
   name:
     description: Keeps the baseline, comment and status of one agent or matrix leg apart from the others.
     default: ""
+  model:
+    description: provider:model for every prompt agent, and for AgentCarousel's fixtures.
+    default: ""
   github-token:
     description: Reads baselines, and writes the comment and the status. The agent never gets it.
     default: ${{ github.token }}

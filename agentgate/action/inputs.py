@@ -49,6 +49,7 @@ class Job:
 class Inputs:
     config: Path
     setup: str
+    model: str
     comment: bool
     check_run: bool
     run_base: bool
@@ -105,6 +106,7 @@ def read_inputs(environment: Mapping[str, str]) -> Inputs:
     return Inputs(
         config=Path(_text(environment, "config") or "agentgate.yaml"),
         setup=_text(environment, "setup"),
+        model=_text(environment, "model"),
         comment=flag("comment", usual=True),
         check_run=flag("check-run", usual=False),
         run_base=flag("run-base", usual=True),

@@ -18,6 +18,7 @@ from agentgate.github.api import Api
 from agentgate.github.repository import default_branch
 from agentgate.github.workflow import Annotation, Workflow
 from agentgate.load.project import find_config, load_project
+from agentgate.model.case import Options
 from agentgate.pipeline.reporting import markdown_for
 from agentgate.pipeline.shell import StepFailed
 from agentgate.redact import Redactor, secrets_in
@@ -74,7 +75,11 @@ def _gate(job: Job, api: Api, log: Log, environment: Mapping[str, str]) -> int:
 
 def _evaluate(to: Publisher, setting: Setting, environment: Mapping[str, str]) -> Report:
     log = to.log
-    project = load_project(find_config(Path(os.path.relpath(to.inputs.config))), environment)
+    project = load_project(
+        find_config(Path(os.path.relpath(to.inputs.config))),
+        environment,
+        Options(model=to.inputs.model or None),
+    )
     log.mask = log.mask.plus(project.secrets)
     markdown = markdown_for(project)
     decision = Evaluation(to.job, to.inputs, to.target, to.api, log, project, environment).run()

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
 
 from agentgate.agents.base import Agent, Answer, Ask, NotRecorded, Workplace
-from agentgate.errors import Place, UsageError
+from agentgate.errors import Place
+from agentgate.llm.client import Models
 from agentgate.load.files import Folder
 from agentgate.model import agents
 from agentgate.model.case import Project
 
 
-def build_agent(project: Project, suites: Iterable[str], where: Workplace) -> Agent:
+def build_agent(project: Project, suites: Iterable[str], where: Workplace, models: Models) -> Agent:
     """What answers the cases of these suites, not yet started. Raises `UsageError`."""
     built: list[tuple[agents.AgentSettings, Agent]] = []
     by_suite = {}
@@ -18,13 +19,14 @@ def build_agent(project: Project, suites: Iterable[str], where: Workplace) -> Ag
         settings = project.config.agent_of(suite)
         agent = next((agent for other, agent in built if other == settings), None)
         if agent is None:
-            agent = _build(settings, where, Place(str(project.file)))
+            agent = _build(settings, project, where, models)
             built.append((settings, agent))
         by_suite[suite] = agent
     return built[0][1] if len(built) == 1 else _BySuite(by_suite)
 
 
-def _build(settings: agents.AgentSettings, where: Workplace, config: Place) -> Agent:
+def _build(settings: agents.AgentSettings, project: Project, where: Workplace, models: Models) -> Agent:
+    folder, config = Folder(where.folder), Place(str(project.file))
     match settings:
         case agents.HttpAgent():
             from agentgate.agents.http import Http
@@ -41,10 +43,15 @@ def _build(settings: agents.AgentSettings, where: Workplace, config: Place) -> A
         case agents.RecordedAgent() | agents.MockAgent():
             from agentgate.agents.recorded import Recorded
 
-            return Recorded(settings, Folder(where.folder), config)
-        case agents.PromptAgent() | agents.ConsensusAgent():
-            message = f"a `{settings.type}` agent needs a model, which this version cannot call"
-            raise UsageError(message, place=config, hint="Choose other suites with `--suite`.")
+            return Recorded(settings, folder, config)
+        case agents.PromptAgent():
+            from agentgate.agents.prompt import PromptedModel
+
+            return PromptedModel(settings, folder, config, models)
+        case agents.ConsensusAgent():
+            from agentgate.agents.consensus import Consensus
+
+            return Consensus(settings, project.config.embeddings, folder, config, models)
 
 
 class _BySuite:

@@ -1,6 +1,6 @@
 """Applying one check to a case's replies."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from agentgate.checks.rubric import combine
 from agentgate.checks.tools import check_tools
 from agentgate.model import checks
 from agentgate.model.checks import Check, OnField
+from agentgate.model.run import Mark
 
 _ON_VALUE: dict[type, Callable[[Any, Json], Grade]] = {
     checks.Equals: text.equals,
@@ -49,8 +50,8 @@ async def evaluate(
         grade = Grade.of(failure, failure.actual if failure else [call.name for call in calls])
     elif isinstance(check, _LIMITS):
         grade = structure.spending(check, exchange.usage())
-    elif isinstance(check, checks.Rubric):
-        grade = await _rubric(check, exchange, examiner)
+    elif isinstance(check, checks.Rubric) and not checks.needs_a_model(check):
+        grade = (await rubric_grader(check, exchange, examiner))([])
     else:
         grade = await examiner.grade(check, exchange)
     return at_turn(grade, exchange.last, exchange) if check.turn else grade
@@ -77,17 +78,16 @@ def _on_values(check: OnField, subject: Subject) -> Grade:
     return max(grades, key=lambda grade: grade.score) if check.matches == "any" else worst(grades)
 
 
-async def _rubric(rubric: checks.Rubric, exchange: Exchange, examiner: Examiner) -> Grade:
-    grades: dict[int, Grade] = {}
-    for position, item in enumerate(rubric.rubric):
-        if item.auto_check:
-            grades[position] = await evaluate(item.auto_check, exchange, examiner)
-    if judged := [position for position in range(len(rubric.rubric)) if position not in grades]:
-        marks = (await examiner.grade(rubric, exchange)).marks
-        grades |= {
-            position: Grade(mark.score, marks=(mark,)) for position, mark in zip(judged, marks, strict=True)
-        }
-    turns = [
-        exchange.at(item.auto_check.turn if item.auto_check else None).last.turn for item in rubric.rubric
-    ]
-    return combine(rubric, [grades[position] for position in sorted(grades)], turns)
+async def rubric_grader(
+    rubric: checks.Rubric, exchange: Exchange, examiner: Examiner
+) -> Callable[[Sequence[tuple[float, str]]], Grade]:
+    """Runs the `auto_check`s once. The result takes a score and a reason for each of the other items."""
+    automatic = [item.auto_check for item in rubric.rubric]
+    fixed = [await evaluate(check, exchange, examiner) if check else None for check in automatic]
+    turns = [exchange.at(check.turn if check else None).last.turn for check in automatic]
+
+    def grade_of(judged: Sequence[tuple[float, str]]) -> Grade:
+        rest = (Grade(score, marks=(Mark("", score, reason),)) for score, reason in judged)
+        return combine(rubric, [grade or next(rest) for grade in fixed], turns)
+
+    return grade_of

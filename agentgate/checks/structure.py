@@ -28,8 +28,6 @@ def number(check: Numeric, actual: Json) -> Grade:
 def _bounds(check: Numeric) -> tuple[float, float]:
     """A tolerance widens a range at both ends, as it does a single number."""
     low, high = check.bounds()
-    if not isinstance(check.number, dict):
-        low = high = numbers_in(check.number)[-1 if check.pick == "last" else 0]
 
     def widened(end: float) -> tuple[float, float]:
         if math.isinf(end):

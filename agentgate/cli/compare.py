@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from agentgate.cli.console import ReportFiles, check_targets, console
+from agentgate.engine.pricing import Pricing
 from agentgate.gate import decide
 from agentgate.store.runs import State, as_baseline, read_run
 
@@ -14,5 +15,9 @@ def compare(
         state = State(Path("agentgate.yaml"))
         run, baseline = run or state.latest, baseline or state.baseline
         check_targets([markdown, junit], [run, baseline])
-        decision = decide.compare(read_run(run), as_baseline(read_run(baseline), str(baseline)))
+        now, before = read_run(run), as_baseline(read_run(baseline), str(baseline))
+        pricing = Pricing(now.policy.prices)
+        pricing.reprice(now)
+        pricing.reprice(before)
+        decision = decide.compare(now, before)
         shell.finish(decision, ReportFiles(markdown, junit), None)

@@ -18,8 +18,8 @@ from pydantic_core import to_json
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.github.workflow import defuse
-from agentgate.load.project import Options, find_config, load_project
-from agentgate.model.case import Project
+from agentgate.load.project import find_config, load_project
+from agentgate.model.case import Options, Project
 from agentgate.model.verdict import Decision, Verdict
 from agentgate.phrase import visible
 from agentgate.pipeline.reporting import markdown_for

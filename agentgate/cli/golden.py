@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agentgate.cli.console import console
 from agentgate.cli.run import request_for
-from agentgate.load.project import Options
+from agentgate.model.case import Options
 from agentgate.model.run import Selection
 from agentgate.model.verdict import Verdict
 from agentgate.phrase import count

@@ -10,8 +10,12 @@ from agentgate import __version__, limits
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _FILE = click.Path(dir_okay=False, path_type=Path)
+_SHARE = click.FloatRange(0, 1)
 
 _config = click.argument("config", type=click.Path(path_type=Path), default=".")
+_settings = click.option(
+    "--config", type=click.Path(path_type=Path), help="A config whose judge, providers and prices apply."
+)
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 _concurrency = click.option(
     "--concurrency", type=click.IntRange(1, limits.CONCURRENCY), metavar="N", help="Agent calls at a time."
@@ -133,6 +137,69 @@ def update_golden(**options: Any) -> None:
     from agentgate.cli import golden
 
     golden.update(**options)
+
+
+@main.command()
+@click.option("--input", "text", metavar="TEXT", help="What to ask. On a terminal, it is asked for.")
+@click.option(
+    "--models", metavar="A,B", help="Two or more of provider:model. On a terminal, they are asked for."
+)
+@click.option("--threshold", type=_SHARE, default=0.8, show_default=True, help="The agreement that passes.")
+@click.option(
+    "--embeddings", metavar="PROVIDER:MODEL", help="Compare replies by meaning, not by shared words."
+)
+@_settings
+@_json
+def consensus(**options: Any) -> None:
+    """Ask several models one thing, and see how far they agree."""
+    from agentgate.cli import consensus
+
+    consensus.consensus(**options)
+
+
+@main.command()
+@_config
+@click.option("--models", required=True, metavar="A,B", help="Two or more of provider:model.")
+@click.option("--runs", type=click.IntRange(1, 1000), default=1, metavar="N", help="Trials of every case.")
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), help="A folder for each model's run."
+)
+@_filters
+@_concurrency
+@_json
+def carousel(**options: Any) -> None:
+    """Run a `prompt` agent's cases on several models at once, and rank them."""
+    from agentgate.cli import carousel
+
+    carousel.carousel(**options)
+
+
+@main.command()
+@click.argument("file", type=_FILE)
+@click.option(
+    "--label", default="label", show_default=True, metavar="COLUMN", help="The trusted pass or fail."
+)
+@click.option("--verdict", metavar="COLUMN", help="A judge's recorded verdicts. Nothing is called.")
+@click.option(
+    "--criterion", metavar="TEXT", help="Run a judge on this sentence, which may read {{expected}}."
+)
+@click.option("--judge", metavar="PROVIDER:MODEL", help="The judge, or several with commas for a panel.")
+@click.option(
+    "--input", "input_column", default="input", show_default=True, metavar="COLUMN", help="The question."
+)
+@click.option(
+    "--output", "output_column", default="output", show_default=True, metavar="COLUMN", help="The answer."
+)
+@click.option("--threshold", type=_SHARE, default=0.7, show_default=True, help="The score that passes.")
+@click.option("--min-kappa", type=_SHARE, help="Exit with 1 under this kappa.")
+@_settings
+@_concurrency
+@_json
+def calibrate(**options: Any) -> None:
+    """Measure a judge against a file of labelled outputs."""
+    from agentgate.cli import calibrate
+
+    calibrate.calibrate(**options)
 
 
 @main.command()

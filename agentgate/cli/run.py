@@ -5,10 +5,9 @@ from pathlib import Path
 
 from agentgate.cli.console import Console, ReportFiles, check_targets, console
 from agentgate.errors import UsageError
-from agentgate.load.project import Options
 from agentgate.load.selection import select
 from agentgate.model.agents import web_address
-from agentgate.model.case import Project
+from agentgate.model.case import Options, Project
 from agentgate.model.run import Run, Selection
 from agentgate.pipeline import gating
 from agentgate.pipeline.git import git, source_of

@@ -6,21 +6,19 @@ from pathlib import Path
 
 import click
 
-from agentgate.agents.base import Workplace
-from agentgate.agents.build import build_agent
 from agentgate.cli.console import console
-from agentgate.load.project import Options
 from agentgate.load.schema import config_schema
+from agentgate.model.case import Options
 from agentgate.phrase import count
+from agentgate.pipeline.validating import check_agents
 
 
 def validate(*, config: Path, model: str | None, execution_mode: str, as_json: bool) -> None:
     with console(as_json=as_json) as shell:
-        project = shell.load(config, Options(model=model, mock=execution_mode == "mock"))
-        # The files of recorded answers are read here; nothing is started.
-        stored = [s.name for s in project.config.suites if project.config.kind != "live"]
-        if stored:
-            build_agent(project, stored, Workplace(project.file.parent, shell.environment))
+        project = shell.load(
+            config, Options(model=model, mock=execution_mode == "mock", only_validating=True)
+        )
+        check_agents(project)
         suites = Counter(case.suite for case in project.cases)
         contracts = [contract.name for contract in project.config.contracts]
         if as_json:

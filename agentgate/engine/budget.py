@@ -41,6 +41,11 @@ class Budget:
             self._unpriced = True
         self._settled.set()
 
+    def spend(self, grading: Usage) -> None:
+        """A judge's cost counts against the cap too."""
+        self._spent += grading.cost_usd or 0
+        self._unpriced |= grading.cost_usd is None
+
     def _may_overspend(self) -> bool:
         """Whether the calls in flight could use up the rest. Until one has a price, any call could."""
         if self._most_cost is None or not self._in_flight:
@@ -58,8 +63,9 @@ class Budget:
         if self._unpriced:
             return Stop(
                 Outcome.INCOMPLETE,
-                "the agent did not report its cost, so `gate.max_cost_usd` cannot be kept",
-                hint="Put `cost_usd` in every reply, or cap the calls with `gate.max_calls` instead.",
+                "a cost is unknown, so `gate.max_cost_usd` cannot be kept",
+                hint="Put `cost_usd` in every reply and give `prices` for unlisted models,"
+                " or cap the calls with `gate.max_calls` instead.",
             )
         if self._spent >= self._most_cost - _ROUNDING:
             reason = f"the cap of ${self._most_cost:g} was reached"

@@ -1,44 +1,69 @@
-"""Everything that grades from outside the process, started and stopped together."""
+"""Everything that grades from outside the process: the user's checkers, and models."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from agentgate import canonical
 from agentgate.agents.base import Workplace
 from agentgate.checks.base import Exchange, Grade
 from agentgate.engine.checkers import Checkers
-from agentgate.errors import UsageError
+from agentgate.judging.judge import Hearing, Judges
+from agentgate.llm.client import Models
 from agentgate.model.agents import PythonAgent
 from agentgate.model.case import Case
-from agentgate.model.checks import KIND_OF, Check, Outside, needs_a_model, within
+from agentgate.model.checks import Check, Outside, needs_a_model, within
 from agentgate.model.config import Config
 
 
 class Examiners:
-    def __init__(self, config: Config, cases: Sequence[Case], where: Workplace) -> None:
-        """Raises `UsageError` for a check that could not be graded."""
-        checks = [
-            part for contract in config.contracts for rule in contract.assertions for part in within(rule)
-        ]
-        seen: set[str] = set()
-        for case in cases:
-            for name in case.checks.keys() - seen:
-                seen.add(name)
-                for part in within(case.checks[name]):
-                    if needs_a_model(part):
-                        message = (
-                            f"a `{KIND_OF[type(part)]}` check needs a model, which this version cannot call"
-                        )
-                        raise UsageError(message, place=case.place, hint="Choose other cases with `--suite`.")
-                    if isinstance(part, Outside):
-                        checks.append(part)
+    def __init__(self, config: Config, cases: Sequence[Case], where: Workplace, models: Models) -> None:
+        """Raises `UsageError` for a check that could not be graded, such as one whose judge has no key."""
+        self.judges = Judges(config, models)
+        self.asks_a_model: set[str] = set()
+        """The names, as they are in `cases`, of the checks that do."""
+        self._renamed: dict[str, str] = {}
+        rules = [rule for contract in config.contracts for rule in contract.assertions]
+        self._outside = [part for rule in rules for part in within(rule) if isinstance(part, Outside)]
+        self.cases = list(self._examined(cases))
+        """The cases, with each check that asks a model named after that model too."""
         python = next((agent.python for agent in config.agents if isinstance(agent, PythonAgent)), "python3")
-        self._checkers = Checkers(checks, where, python)
+        self.checkers = Checkers(self._outside, where, python, config.secrets)
 
     async def start(self) -> None:
-        await self._checkers.start()
+        await self.checkers.start()
 
     async def close(self) -> None:
-        await self._checkers.close()
+        await self.checkers.close()
+
+    def _examined(self, cases: Sequence[Case]) -> Iterator[Case]:
+        for case in cases:
+            names = [self._name(name, check, case) for name, check in case.checks.items()]
+            same = self.asks_a_model.isdisjoint(names)
+            yield case if same else replace(case, checks=dict(zip(names, case.checks.values(), strict=True)))
+
+    def _name(self, name: str, check: Check, case: Case) -> str:
+        """Another judge makes it another check, whose scores are never set against the old one's."""
+        if name in self._renamed:
+            return self._renamed[name]
+        parts = list(within(check))
+        outside = [part for part in parts if isinstance(part, Outside)]
+        graders = [self.judges.require(part, case.place) for part in parts if needs_a_model(part)]
+        if outside or graders:
+            self._outside += outside
+            self._renamed[name] = canonical.digest([name, graders]) if graders else name
+        if graders:
+            self.asks_a_model.add(self._renamed[name])
+        return self._renamed.get(name, name)
+
+
+@dataclass(frozen=True, slots=True)
+class Sitting:
+    """The examiners at work on one trial."""
+
+    examiners: Examiners
+    hearing: Hearing
 
     async def grade(self, check: Check, exchange: Exchange) -> Grade:
-        assert isinstance(check, Outside)
-        return await self._checkers.grade(check, exchange)
+        if isinstance(check, Outside):
+            return await self.examiners.checkers.grade(check, exchange)
+        return await self.examiners.judges.grade(check, exchange, self, self.hearing)

@@ -2,61 +2,86 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from agentgate import canonical
 from agentgate.agents.base import Answer, Crash, NoAnswer, Outage
-from agentgate.checks.base import Examiner, Exchange, Grade, Subject, Unobservable
+from agentgate.checks.base import Exchange, Grade, Subject, Unobservable
 from agentgate.checks.contracts import broken_before_crash, evaluate_contract
 from agentgate.checks.evaluate import evaluate
+from agentgate.engine.examiner import Examiners, Sitting
+from agentgate.engine.pricing import Pricing
 from agentgate.engine.storable import Storable
+from agentgate.judging.judge import Hearing
+from agentgate.judging.panel import Ungraded
 from agentgate.model.case import Case
 from agentgate.model.checks import Rubric
+from agentgate.model.config import Config
 from agentgate.model.contracts import Contract
-from agentgate.model.reply import Usage, total
+from agentgate.model.reply import Usage, spent_on, total
 from agentgate.model.run import ON_BASE, Outcome, Role, Trial
+
+
+@dataclass(slots=True)
+class _Sheet:
+    """What the checks made of one trial."""
+
+    grades: dict[str, Grade] = field(default_factory=dict)
+    unobserved: str = ""
+    ungraded: Ungraded | None = None
+
+    @property
+    def error(self) -> str:
+        if self.unobserved or not self.ungraded:
+            return self.unobserved
+        return f"{self.ungraded}. {self.ungraded.hint}".strip()
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.unobserved:
+            return Outcome.INCOMPLETE
+        if self.ungraded:
+            return Outcome.OUTAGE
+        return Outcome.FAILED if any(grade.failure for grade in self.grades.values()) else Outcome.PASSED
 
 
 class Grader:
     def __init__(
         self,
-        contracts: Sequence[Contract],
-        examiner: Examiner,
+        config: Config,
+        examiners: Examiners,
+        pricing: Pricing,
         keep: Storable,
         watch: Callable[[Exchange], None] | None,
     ) -> None:
-        self._watch = watch
-        self._contracts = contracts
-        self._examiner = examiner
+        self._contracts = config.contracts
+        self._scored_suites = {suite.name for suite in config.suites if suite.score == "mean"}
+        self._examiners = examiners
+        self._pricing = pricing
         self._keep = keep
+        self._watch = watch
 
     def contracts_for(self, case: Case, role: Role) -> list[Contract]:
         return [c for c in self._contracts if role not in ON_BASE and c.covers(case.suite)]
 
-    async def grade(self, case: Case, role: Role, answers: Sequence[Answer]) -> Trial:
+    async def grade(
+        self, case: Case, role: Role, answers: Sequence[Answer], *, afresh: bool
+    ) -> tuple[Trial, Ungraded | None]:
+        """The trial, and why a judge left it without a result if one did."""
         exchange, keep = _exchange(case, answers), self._keep
         if self._watch:
             self._watch(exchange)
-        grades: dict[str, Grade] = {}
-        unobserved = ""
-        for name, check in case.checks.items():
-            try:
-                grades[name] = await evaluate(check, exchange, self._examiner)
-            except Unobservable as why:
-                unobserved = keep.message(str(why))
-        failures = tuple(
-            keep.failure(grade.failure, name, case.checks[name].message)
-            for name, grade in grades.items()
-            if grade.failure
-        )
+        sitting = Sitting(self._examiners, Hearing(afresh))
+        sheet = await self._apply_checks(exchange, sitting)
+        grades, calls = sheet.grades, sitting.hearing.bill.calls
         by_turn = _turn_scores(exchange, grades) if len(answers) > 1 else {}
         results = [
-            keep.contract(await evaluate_contract(contract, exchange, self._examiner, by_turn))
+            keep.contract(await evaluate_contract(contract, exchange, sitting, by_turn))
             for contract in self.contracts_for(case, role)
         ]
-        return Trial(
-            Outcome.INCOMPLETE if unobserved else Outcome.FAILED if failures else Outcome.PASSED,
+        trial = Trial(
+            sheet.outcome,
             total([answer.usage for answer in answers]),
             role,
             score=sum(grade.score for grade in grades.values()) / len(grades) if grades else 1.0,
@@ -64,11 +89,34 @@ class Grader:
             earlier=tuple(keep.reply(answer.reply) for answer in answers[:-1]),
             turn_scores=by_turn or None,
             marks=tuple(keep.mark(mark) for grade in grades.values() for mark in grade.marks),
+            opinions=tuple(map(keep.opinion, sitting.hearing.opinions)),
+            grading=self._pricing.priced(spent_on(calls, Usage(calls=len(calls)))) if calls else None,
             reply_id=_reply_id(answers),
-            failures=failures,
+            failures=tuple(
+                keep.failure(grade.failure, name, case.checks[name].message)
+                for name, grade in grades.items()
+                if grade.failure
+            ),
             contracts=tuple(results),
-            error=unobserved,
+            error=keep.message(sheet.error),
         )
+        return trial, sheet.ungraded
+
+    async def _apply_checks(self, exchange: Exchange, sitting: Sitting) -> _Sheet:
+        """Models come last, and are not paid to confirm a failure unless their score is needed."""
+        sheet, case, costly = _Sheet(), exchange.case, self._examiners.asks_a_model
+        for name in sorted(case.checks, key=costly.__contains__) if costly else case.checks:
+            if name in costly and sheet.outcome is not Outcome.PASSED:
+                needed = case.suite in self._scored_suites and sheet.outcome is Outcome.FAILED
+                if not needed:
+                    break
+            try:
+                sheet.grades[name] = await evaluate(case.checks[name], exchange, sitting)
+            except Unobservable as why:
+                sheet.unobserved = str(why)
+            except Ungraded as why:
+                sheet.ungraded = why
+        return sheet
 
     async def ungraded(
         self, case: Case, role: Role, failure: NoAnswer, earlier: Sequence[Answer] = ()
@@ -78,16 +126,16 @@ class Grader:
         calls = [
             call for answer in (*earlier, *filter(None, [seen])) for call in answer.reply.tool_calls or ()
         ]
+        sitting = Sitting(self._examiners, Hearing(afresh=False))
         results = [
-            await broken_before_crash(contract, calls, _exchange(case, earlier), self._examiner)
+            await broken_before_crash(contract, calls, _exchange(case, earlier), sitting)
             for contract in self.contracts_for(case, role)
         ]
         outcome = Outcome.OUTAGE if isinstance(failure, Outage) else Outcome.INCOMPLETE
-        # Part of a conversation's cost would be compared with the whole of it.
-        whole = seen.usage if seen and len(case.turns) == 1 else Usage()
+        spent = [answer.usage for answer in (*earlier, *filter(None, [seen]))]
         return Trial(
             Outcome.CRASHED if isinstance(failure, Crash) else outcome,
-            replace(whole, calls=len(earlier) + failure.called),
+            replace(total(spent) if spent else Usage(), calls=len(earlier) + failure.called),
             role,
             reply=keep.reply(seen.reply) if seen else None,
             earlier=tuple(keep.reply(answer.reply) for answer in earlier),

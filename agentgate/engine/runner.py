@@ -13,6 +13,7 @@ from agentgate.agents.base import Agent, Answer, Ask, Crash, CutShort, NoAnswer,
 from agentgate.engine.budget import Budget
 from agentgate.engine.grading import Grader
 from agentgate.engine.patience import Attempts, Patience
+from agentgate.engine.pricing import Pricing
 from agentgate.engine.storable import Storable
 from agentgate.model.case import Case
 from agentgate.model.contracts import RETRIES, FailureMode
@@ -20,6 +21,8 @@ from agentgate.model.run import CaseRecord, Outcome, Role, Stop, Trial
 
 # A call holds up to three pipes or sockets, and the base version has as many again.
 _FILES_PER_CALL = 6
+# One reply that a judge cannot read says little about the next; this many in a row do.
+_MOST_UNGRADED = 20
 
 
 class Startable(Protocol):
@@ -36,17 +39,23 @@ class Job:
     case: Case
     record: CaseRecord
     role: Role
+    afresh: bool = False
+    """It confirms a suspect, so no judge's earlier opinion may be used."""
     log: list[Trial] = field(default_factory=list)
 
 
 class Caller:
     """Runs trials on one agent, until it is down or a cap is reached."""
 
-    def __init__(self, agent: Agent, keep: Storable, budget: Budget, *, exact: bool) -> None:
+    def __init__(
+        self, agent: Agent, keep: Storable, budget: Budget, pricing: Pricing, *, exact: bool
+    ) -> None:
         self.agent = agent
         self.stop: Stop | None = None
         self._keep = keep
         self._budget = budget
+        self._pricing = pricing
+        self._ungraded_in_a_row = 0
         self._retries = 0 if exact else RETRIES
         self._patience = Patience()
         self._started: list[object] = []
@@ -86,8 +95,15 @@ class Caller:
                 job.log.append(await job.grader.ungraded(job.case, role, failure, answers))
                 return job.log[-1] if isinstance(failure, Crash) else None
             answers.append(answer)
-        job.log.append(await job.grader.grade(job.case, role, answers))
-        return job.log[-1]
+        trial, ungraded = await job.grader.grade(job.case, role, answers, afresh=job.afresh)
+        job.log.append(trial)
+        if trial.grading:
+            self._budget.spend(trial.grading)
+        self._ungraded_in_a_row = self._ungraded_in_a_row + 1 if ungraded else 0
+        if ungraded and (ungraded.lasting or self._ungraded_in_a_row >= _MOST_UNGRADED):
+            # More answers would be paid for and never graded.
+            self._halt(self._down(str(ungraded), "", ungraded.hint))
+        return None if ungraded else trial
 
     async def _answer(self, job: Job, role: Role, ask: Ask) -> Answer | NoAnswer | None:
         """Call until there is something other than an outage, or no hope; None once the run is stopped."""
@@ -115,12 +131,16 @@ class Caller:
 
     async def _call(self, ask: Ask) -> Answer | NoAnswer:
         try:
-            answer = await self.agent.call(ask)
+            answer = self._priced(await self.agent.call(ask))
         except NoAnswer as failure:
+            failure.seen = self._priced(failure.seen) if failure.seen else None
             self._budget.settle(failure.seen.usage if failure.seen else None, answered=False)
             return failure
         self._budget.settle(answer.usage, answered=True)
         return answer
+
+    def _priced(self, answer: Answer) -> Answer:
+        return Answer(answer.reply, self._pricing.priced(answer.usage)) if answer.usage.billed else answer
 
     def _note_result(self, case: Case, failure: Answer | NoAnswer, attempts: Attempts) -> None:
         if not isinstance(failure, TimedOut):

@@ -11,7 +11,7 @@ from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.model.failure import Failure, Problem
 from agentgate.model.reply import Reply, ToolCall
-from agentgate.model.run import ContractResult, Mark, Observation
+from agentgate.model.run import ContractResult, Mark, Observation, Opinion
 from agentgate.phrase import clip
 from agentgate.redact import Redactor
 
@@ -78,6 +78,12 @@ class Storable:
 
     def mark(self, mark: Mark) -> Mark:
         return replace(mark, item=self.message(mark.item), reason=self.message(mark.reason))
+
+    def opinion(self, opinion: Opinion) -> Opinion:
+        ballots = (
+            replace(ballot, reasons=tuple(map(self.message, ballot.reasons))) for ballot in opinion.ballots
+        )
+        return Opinion(opinion.key, tuple(ballots))
 
     def contract(self, result: ContractResult) -> ContractResult:
         return ContractResult(result.contract, tuple(map(self._observation, result.observations)))

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from agentgate.gate import evidence
 from agentgate.gate.contracts import assess_contracts
 from agentgate.gate.findings import Findings, names
+from agentgate.gate.graded import score_shifts
 from agentgate.gate.history import carry_over, contracts_moved, decay_note, measures_moved, slim
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.gate.regressions import blame, broad_drop
@@ -14,6 +15,7 @@ from agentgate.gate.summary import summarise
 from agentgate.model.run import Breakage, CaseRecord, Run, tally
 from agentgate.model.verdict import Cause, Change, Decision, Reason, Status, Verdict
 from agentgate.phrase import count, say
+from agentgate.stats import budget
 from agentgate.stats.tally import Tally
 from agentgate.stats.upkeep import WINDOW, Upkeep, first_measure, recovered, upkeep
 
@@ -40,6 +42,7 @@ class BaselineGate:
         if not findings.wanted:
             self._step = self._flips() if pairing.run.exact else self._weigh(findings)
             self._keep = {self._carried[place].index: trials for place, trials in self._step.keep.items()}
+            self._follow_scores(findings)
             if not pairing.run.exact and not findings.wanted:
                 self._deepen(findings)
         assess_contracts(pairing, findings)
@@ -83,6 +86,15 @@ class BaselineGate:
         step = upkeep(self._history, fresh, rate=pairing.rate, steady=pairing.steady, groups=groups)
         findings.want_of(self._carried, step.wanted)
         return step
+
+    def _follow_scores(self, findings: Findings) -> None:
+        """Old scores would block later changes after a merged fall, and excuse them after a rise."""
+        rate = self._pairing.rate * budget.LIMITS
+        for upward in (False, True):
+            for shift in score_shifts(self._pairing, rate, findings, upward=upward):
+                self._keep |= {pair.index: min(len(pair.samples), WINDOW) for pair in shift.pairs}
+                if not (upward or self._step.dropped or all(map(self._accepted, shift.pairs))):
+                    findings.reasons.append(shift.reason())
 
     def _deepen(self, findings: Findings) -> None:
         """Bring whatever is new, or has lost its history, to the depth of a first measurement."""

@@ -42,8 +42,8 @@ class ChangeGate:
             assess_contracts(pairing, findings)
             assess_newcomers(pairing, findings)
             assess_thresholds(pairing, findings)
-            assess_limits(pairing, findings)
             self._regressions.assess(findings)
+            assess_limits(pairing, findings)
         return findings
 
     def decide(self, findings: Findings) -> Decision:

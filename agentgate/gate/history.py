@@ -8,7 +8,8 @@ from agentgate.gate import measures
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.model.contracts import FailureMode
-from agentgate.model.run import EVIDENCE, CaseRecord, Role, Run, Trial, tally
+from agentgate.model.reply import Usage
+from agentgate.model.run import EVIDENCE, CaseRecord, Outcome, Role, Run, Trial, tally
 from agentgate.model.verdict import Cause, Reason, Verdict
 from agentgate.phrase import listing, say
 from agentgate.stats.upkeep import decay
@@ -18,7 +19,7 @@ _MEASURES_MOVED = 0.1
 # Clean trials in a row that show a usual violation to be gone.
 _CLEAN_TRIALS = 3
 _FIELDS = (
-    (measures.COST, ("cost_usd",)),
+    (measures.COST, ("cost_usd", "billed")),
     (measures.TOKENS, ("input_tokens", "output_tokens")),
     (measures.TOOL_CALLS, ("tool_calls",)),
     (measures.LATENCY, ("latency_ms",)),
@@ -27,7 +28,7 @@ _FIELDS = (
 
 def carry_over(case: CaseRecord, past: Sequence[Trial], keep: int, stale: Sequence[str] = ()) -> CaseRecord:
     """The case with its newest `keep` samples. Outages are left out: they are not evidence."""
-    forget: dict[str, Any] = dict.fromkeys(stale)
+    forget: dict[str, Any] = {name: getattr(Usage(), name) for name in stale}
     old = [replace(trial, usage=replace(trial.usage, **forget)) for trial in past] if stale else past
     trials = [trial for trial in (*old, *case.trials) if trial.outcome in EVIDENCE]
     starts = [position for position, trial in enumerate(trials) if trial.role is Role.SAMPLE]
@@ -35,16 +36,25 @@ def carry_over(case: CaseRecord, past: Sequence[Trial], keep: int, stale: Sequen
 
 
 def slim(case: CaseRecord) -> None:
-    """Drop the replies that no report shows: all but the newest of each outcome."""
-    shown = set()
+    """Drop what no report shows: all but the newest reply of each outcome, and repeated opinions."""
+    shown, judged = set[Outcome](), set[str]()
     for position in reversed(range(len(case.trials))):
         trial = case.trials[position]
-        if trial.outcome in shown and (trial.reply or trial.stderr):
+        opinions = tuple(opinion for opinion in trial.opinions if opinion.key not in judged)
+        if trial.outcome in shown and (trial.reply or trial.stderr or trial.opinions):
             violated = tuple(result for result in trial.contracts if result.violated)
             case.trials[position] = replace(
-                trial, reply=None, earlier=(), marks=(), stderr="", failures=(), contracts=violated
+                trial,
+                reply=None,
+                earlier=(),
+                marks=(),
+                opinions=opinions,
+                stderr="",
+                failures=(),
+                contracts=violated,
             )
         shown.add(trial.outcome)
+        judged.update(opinion.key for opinion in opinions)
 
 
 def measures_moved(pairs: Sequence[Pair]) -> list[str]:

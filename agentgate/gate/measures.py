@@ -7,7 +7,7 @@ from statistics import fmean
 
 from agentgate.gate.pairing import Pair
 from agentgate.model.policy import SuitePolicy
-from agentgate.model.run import Role, Trial
+from agentgate.model.run import Outcome, Role, Trial
 from agentgate.model.verdict import Measure
 from agentgate.stats.paired import relative_change
 from agentgate.stats.threshold import case_means
@@ -35,6 +35,9 @@ def scores(trials: Iterable[Trial], suite: SuitePolicy) -> list[float]:
 
 
 def values_of(trials: Iterable[Trial], gauge: Gauge) -> list[float]:
+    if gauge is not SCORE:
+        # What a crash spent is only part of what the case costs.
+        trials = (trial for trial in trials if trial.outcome is not Outcome.CRASHED)
     return [
         value for trial in trials if trial.role is Role.SAMPLE and (value := gauge.read(trial)) is not None
     ]

@@ -15,7 +15,7 @@ from agentgate.stats.tally import Tally
 from agentgate.stats.upkeep import improved
 
 _GAUGES = (measures.SCORE, measures.COST, measures.TOKENS, measures.TOOL_CALLS, measures.LATENCY)
-_REGRESSIONS = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.THIN_BASELINE)
+_REGRESSIONS = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP, Cause.THIN_BASELINE)
 _CAUSES = {cause: rank for rank, cause in enumerate(Cause)}
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from agentgate.gate.findings import Findings, positions
+from agentgate.gate.graded import largest_allowed_drop, score_shifts
 from agentgate.gate.measures import COST, LATENCY, TOKENS, Gauge, paired_values, scores, values_of
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.model.policy import SuitePolicy
@@ -52,7 +53,11 @@ def assess_limits(pairing: Pairing, findings: Findings) -> None:
     allowed = [run.policy.max_cost_rise for run in (pairing.run, pairing.baseline) if run]
     rise = min((share for share in allowed if share is not None), default=None)
     rises = [COST, TOKENS] if rise is not None else []
-    rate = pairing.rate * budget.LIMITS / max(1, len(limits) + len(rises))
+    graded = largest_allowed_drop(pairing) is not None
+    rate = pairing.rate * budget.LIMITS / max(1, len(limits) + len(rises) + graded)
+    # Cases that no longer pass have lowered the score too, and have been reported as what they are.
+    if not any(reason.cause in (Cause.REGRESSION, Cause.BROAD_DROP) for reason in findings.reasons):
+        findings.reasons += [fall.reason() for fall in score_shifts(pairing, rate, findings)]
     for limit in limits:
         if pairs := _whole_suite(pairing, limit.suite):
             _assess_limit(pairing, pairs, limit, rate, findings)

@@ -59,12 +59,17 @@ def _settings(old: Policy, new: Policy) -> Iterator[Phrase]:
         yield say("{} is turned off", "gate.block_on_regression")
     yield from _loosened("gate.false_block_rate", old.false_block_rate, new.false_block_rate, floor=True)
     yield from _loosened("gate.max_cost_rise", old.max_cost_rise, new.max_cost_rise, floor=False)
+    yield from _loosened("gate.max_score_drop", old.max_score_drop, new.max_score_drop, floor=False)
+    for model, was_price in old.prices.items():
+        price = new.prices.get(model)
+        if price and (price.input < was_price.input or price.output < was_price.output):
+            yield say("The price of {} is lowered, which makes every cost limit easier", model)
     suites = {suite.name: suite for suite in new.suites}
     for was in old.suites:
         if now := suites.get(was.name):
             yield from _loosened(f"{was.name}.threshold", was.threshold, now.threshold, floor=True)
-            if was.threshold is not None and was.graded != now.graded:
-                yield say("{} is changed, and with it what the threshold means", f"{was.name}.score")
+            if was.graded != now.graded and (was.graded or was.threshold is not None):
+                yield say("{} is changed, and with it what the suite is held to", f"{was.name}.score")
             for limit in ("p95_latency_ms", "cost_per_call_usd"):
                 name = f"{was.name}.limits.{limit}"
                 yield from _loosened(name, getattr(was, limit), getattr(now, limit), floor=False)

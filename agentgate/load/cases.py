@@ -105,7 +105,7 @@ class CaseMaker:
             _refuse_unread_expected(asked, checks, place)
         if self._templates and (asked.expected is not None or not optional):
             checks += self._from_templates(asked.expected, place)
-        if not checks and asked.expected is not None and (asked.turn or not self._hands_on_expected):
+        if not checks and asked.expected is not None:
             checks = [Equals(equals=asked.expected)]
         return [_at_turn(check, asked.turn) for check in checks] if asked.turn else checks
 
@@ -120,7 +120,7 @@ class CaseMaker:
 
 
 def _hands_on_expected(checks: Iterable[Check]) -> bool:
-    """A checker of the user's is given `expected`, and so reads it."""
+    """A checker of the user's is given the case's `expected`."""
     return any(isinstance(part, Outside) for check in checks for part in within(check))
 
 

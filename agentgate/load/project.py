@@ -1,7 +1,7 @@
 """Loading a config file with all its cases."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,8 +16,8 @@ from agentgate.load.placeholders import reads_expected, variables_in, with_envir
 from agentgate.load.text import place_of, read_text
 from agentgate.load.validate import nearest, validate
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.agents import HttpAgent, Live, PromptAgent
-from agentgate.model.case import Case, Project
+from agentgate.model.agents import ConsensusAgent, HttpAgent, Live, PromptAgent
+from agentgate.model.case import Case, Options, Project
 from agentgate.model.config import Config, Suite
 from agentgate.model.contracts import Contract
 from agentgate.model.models import ModelName
@@ -29,19 +29,6 @@ if TYPE_CHECKING:
 _CONFIG = TypeAdapter(Config)
 _MODEL: TypeAdapter[str] = TypeAdapter(ModelName)
 _NAMES = ("agentgate.yaml", "agentgate.yml", "agentura.yaml", "agentura.yml")
-
-
-@dataclass(frozen=True, slots=True)
-class Options:
-    """What the command line adds to a project's files."""
-
-    goldens_may_be_missing: bool = False
-    model: str | None = None
-    """In place of the model of every `prompt` agent."""
-    mock: bool = False
-    """Answer AgentCarousel's cases from their mocks."""
-    only_validating: bool = False
-    """Nothing will be called, so AgentCarousel's fixtures need neither a model nor mocks."""
 
 
 def find_config(path: Path) -> Path:
@@ -93,6 +80,10 @@ def _is_fixture(raw: Json) -> bool:
 
 def load_project(file: Path, environment: Mapping[str, str], options: Options | None = None) -> Project:
     options = options or Options()
+    return replace(_load(file, environment, options), named=file, options=options)
+
+
+def _load(file: Path, environment: Mapping[str, str], options: Options) -> Project:
     top = Place(str(file), 1)
     is_yaml = not file.is_dir() and file.suffix.lower() != ".toml"
     raw = parse_yaml(read_text(file, top.file), top.file) if is_yaml else None
@@ -156,6 +147,8 @@ def _assembled(
     for index, suite in enumerate(config.suites):
         written, place = raw["suites"][index], place_of(raw["suites"], index, top)
         shared = [(check, place_of(written["checks"], at, place)) for at, check in enumerate(suite.checks)]
+        if isinstance(agent := config.agent_of(suite.name), ConsensusAgent):
+            shared.append(({"field": "output.agreement", "number": {"min": agent.threshold}}, place))
         maker = CaseMaker(
             suite.name, shared, checks, has_contract=any(c.covers(suite.name) for c in config.contracts)
         )

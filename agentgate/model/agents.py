@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.model.models import ModelName, ModelNames
+from agentgate.model.models import ModelName, ModelNames, Sampling
 from agentgate.model.patterns import FieldPath
 from agentgate.model.spec import Name, Positive, Share, Text, Value, doc, listed, one_of, spec
 
@@ -135,20 +135,50 @@ class NodeAgent(Live):
     start_timeout: Annotated[Positive, doc("Seconds that importing the agent may take.")] = 60
 
 
+def _any_spelling(tool: Json) -> Json:
+    """OpenAI's and Anthropic's own spellings of a definition, so that a team's file needs no rewriting."""
+    if not isinstance(tool, dict):
+        return tool
+    inner = tool["function"] if isinstance(tool.get("function"), dict) else tool
+    renamed = {"parameters" if key == "input_schema" else key: value for key, value in inner.items()}
+    return {key: value for key, value in renamed.items() if key not in ("type", "strict")}
+
+
 @spec
-class PromptAgent:
+class ToolDefinition:
+    name: Name
+    description: Text = ""
+    parameters: Annotated[Value, doc("A JSON Schema for the arguments.")] = None
+
+
+ToolDefinitions = tuple[Annotated[ToolDefinition, BeforeValidator(_any_spelling)], ...]
+
+
+@spec
+class Asking:
+    prompt: Annotated[Name | None, doc("A file with the system prompt.")] = None
+    sampling: Sampling = dataclasses.field(default_factory=Sampling)
+    timeout: Positive = 60
+
+
+@spec
+class PromptAgent(Asking):
     type: Literal["prompt"]
     model: ModelName
-    prompt: Annotated[Name | None, doc("A file with the system prompt.")] = None
-    timeout: Positive = 60
+    tools: Annotated[ToolDefinitions, doc("Tools that the model may ask for. None of them is run.")] = ()
+    tools_file: Annotated[Name | None, doc("A JSON or YAML file with more of them.")] = None
+    output_schema: Annotated[Value, doc("A JSON Schema for the provider's structured output.")] = None
 
 
 @spec
-class ConsensusAgent:
+class ConsensusAgent(Asking):
     type: Literal["consensus"]
     models: Annotated[ModelNames, Field(min_length=2), doc("Each is asked, and their replies are compared.")]
-    threshold: Annotated[Share, doc("A reply less like the winner than this dissents.")] = 0.8
-    timeout: Positive = 60
+    threshold: Annotated[Share, doc("The agreement that a case needs.")] = 0.8
+
+    def __post_init__(self) -> None:
+        if len(set(self.models)) < len(self.models):
+            raise ValueError("a model is named twice, and would agree with itself")
 
 
 @spec

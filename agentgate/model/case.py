@@ -105,6 +105,23 @@ class Case:
 
 
 @dataclass(frozen=True, slots=True)
+class Options:
+    """What the command line adds to a project's files."""
+
+    goldens_may_be_missing: bool = False
+    model: str | None = None
+    """In place of the model of every `prompt` agent."""
+    mock: bool = False
+    """Answer AgentCarousel's cases from their mocks."""
+    only_validating: bool = False
+    """Nothing will be called, so AgentCarousel's fixtures need neither a model nor mocks."""
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return (*(("--model", self.model) if self.model else ()), *(("--execution-mode", "mock") * self.mock))
+
+
+@dataclass(frozen=True, slots=True)
 class Project:
     file: Path
     config: Config
@@ -113,6 +130,9 @@ class Project:
     """Values from the environment that the config marks or uses as credentials."""
     notes: tuple[str, ...] = ()
     """What a reader should know about how another tool's files were understood."""
+    named: Path = Path()
+    """The file or folder that was loaded. With `options` it loads the same project again."""
+    options: Options = Options()
 
     @property
     def root(self) -> Path:

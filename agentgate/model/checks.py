@@ -34,6 +34,7 @@ def _a_turn(turn: int) -> int:
 
 
 Turn = Annotated[int, AfterValidator(_a_turn)]
+Votes = Annotated[int, Field(ge=1, le=25)]
 Threshold = Annotated[Share, Field(gt=0)]
 FromFiles = Any
 """What the loader read from a check's files. It is part of the check, so a changed file is an edit."""
@@ -117,16 +118,16 @@ class Numeric(OnField):
     pick: Annotated[Literal["only", "first", "last"], doc("Which number of a text counts.")] = "only"
 
     def __post_init__(self) -> None:
-        self.bounds()
+        low, high = self.bounds()
+        if low > high:
+            raise ValueError("`min` is above `max`")
 
     def bounds(self) -> tuple[float, float]:
+        """Before any tolerance."""
         wanted = self.number
         if isinstance(wanted, dict) and wanted and wanted.keys() <= {"min", "max"}:
             return self._one(wanted.get("min", float("-inf"))), self._one(wanted.get("max", float("inf")))
-        value = self._one(wanted)
-        # The last term absorbs the rounding of decimal fractions, as in 0.1 + 0.2.
-        slack = max(self.tolerance, self.relative_tolerance * abs(value)) + 1e-14 * abs(value)
-        return value - slack, value + slack
+        return self._one(wanted), self._one(wanted)
 
     def _one(self, value: Any) -> float:
         found = numbers_in(value)
@@ -197,7 +198,7 @@ class Judged(OnField):
     model: Annotated[
         ModelNames, doc("provider:model, or several for a panel; else the config's `judge`.")
     ] = ()
-    votes: Annotated[int, Field(ge=1, le=15), doc("How often each model is asked.")] = 1
+    votes: Annotated[Votes | None, doc("How often each model is asked.")] = None
     threshold: Threshold = 0.7
 
 

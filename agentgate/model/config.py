@@ -8,8 +8,9 @@ from pydantic import BeforeValidator, Field
 
 from agentgate import limits
 from agentgate.model.agents import AgentSettings, Kind, kind_of
+from agentgate.model.checks import Votes
 from agentgate.model.contracts import Contract
-from agentgate.model.models import ModelName, ModelNames
+from agentgate.model.models import ModelName, ModelNames, Price, ProviderSettings, Sampling
 from agentgate.model.spec import Count, Name, Names, Positive, Share, doc, spec
 
 
@@ -48,6 +49,9 @@ class Gate:
     max_cost_rise: Annotated[
         Positive | None, doc("A clear rise of this size in cost or tokens asks for review; null never does.")
     ] = 0.25
+    max_score_drop: Annotated[
+        Annotated[Share, Field(gt=0)] | None, doc("With `score: mean`, a clear fall of this size blocks.")
+    ] = 0.05
     max_cost_usd: Annotated[Positive | None, doc("Stop calling the agent after spending this much.")] = None
     max_calls: Annotated[Count | None, doc("Stop after this many agent calls.")] = None
     deadline: Annotated[Positive | None, doc("Stop after this many seconds.")] = None
@@ -60,14 +64,41 @@ class Report:
 
 
 @spec
-class Config:
+class JudgeSettings:
+    model: Annotated[ModelNames, doc("provider:model, or several for a panel.")] = ()
+    votes: Annotated[Votes, doc("How often each model is asked.")] = 1
+    sampling: Sampling = dataclasses.field(default_factory=Sampling)
+    timeout: Positive = 60
+
+
+@spec
+class ModelSettings:
+    """The part of the config that commands without a suite use too."""
+
+    judge: Annotated[
+        JudgeSettings,
+        BeforeValidator(
+            lambda judge: judge if isinstance(judge, dict) else {"model": judge},
+            json_schema_input_type=JudgeSettings | list[str] | str,
+        ),
+        doc("provider:model for judged checks, or several for a panel."),
+    ] = dataclasses.field(default_factory=JudgeSettings)
+    embeddings: Annotated[ModelName | None, doc("provider:model for `similar` and consensus.")] = None
+    providers: Annotated[
+        dict[str, ProviderSettings], doc("OpenAI-compatible servers, by a name of yours.")
+    ] = dataclasses.field(default_factory=dict)
+    prices: Annotated[dict[ModelName, Price], doc("Dollars for a million tokens, by provider:model.")] = (
+        dataclasses.field(default_factory=dict)
+    )
+
+
+@spec
+class Config(ModelSettings):
     version: Annotated[Literal[1], BeforeValidator(lambda version: 1 if version in ("1", "1.0") else version)]
     agent: Annotated[AgentSettings | None, doc("What answers the cases of every suite without its own.")] = (
         None
     )
     concurrency: Annotated[int, Field(ge=1, le=limits.CONCURRENCY), doc("Agent calls at a time.")] = 8
-    judge: Annotated[ModelNames, doc("provider:model for judge checks, or several for a panel.")] = ()
-    embeddings: Annotated[ModelName | None, doc("provider:model for `similar` checks.")] = None
     suites: Annotated[tuple[Suite, ...], Field(min_length=1)]
     contracts: tuple[Contract, ...] = ()
     gate: Gate = dataclasses.field(default_factory=Gate)

@@ -1,11 +1,12 @@
 """The rules that a run was held to, kept with it so that a pull request cannot set its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.model.config import Config
 from agentgate.model.contracts import Assertion, FailureMode, kind_of
+from agentgate.model.models import Price
 from agentgate.model.spec import written
 
 
@@ -35,6 +36,8 @@ class Policy:
     report_only: bool
     max_cost_rise: float | None
     block_on_regression: bool = True
+    max_score_drop: float | None = 0.05
+    prices: dict[str, Price] = field(default_factory=dict)
 
     @classmethod
     def of(cls, config: Config) -> "Policy":
@@ -65,6 +68,8 @@ class Policy:
             gate.report_only,
             gate.max_cost_rise,
             gate.block_on_regression,
+            gate.max_score_drop,
+            config.prices,
         )
 
 

@@ -1,7 +1,8 @@
 """What an agent answered."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from agentgate.canonical import Json
 
@@ -45,6 +46,8 @@ class Usage:
     tool_calls: int | None = None
     calls: int = 1
     """Calls to the agent: one for each turn of a conversation."""
+    billed: tuple[Tokens, ...] = ()
+    """What `cost_usd` was worked out from, where the agent did not state it."""
 
     @property
     def tokens(self) -> int | None:
@@ -57,5 +60,21 @@ def total(turns: Sequence[Usage]) -> Usage:
     """What the turns of a conversation spent together. Unknown in one turn is unknown in all."""
     if len(turns) == 1:
         return turns[0]
-    columns = zip(*map(astuple, turns), strict=True)
-    return Usage(*(None if None in column else sum(column) for column in columns))  # type: ignore[arg-type]
+
+    def summed(name: str) -> Any:
+        values = [getattr(turn, name) for turn in turns]
+        return None if None in values else sum(values)
+
+    billed = (
+        [tokens for turn in turns for tokens in turn.billed] if all(turn.billed for turn in turns) else []
+    )
+    return Usage(**{name: summed(name) for name in Usage.__slots__ if name != "billed"}, billed=tuple(billed))
+
+
+def spent_on(calls: Sequence[Tokens | None], usage: Usage) -> Usage:
+    """`usage` with the tokens of these model calls, unless one of them is unknown."""
+    known = tuple(tokens for tokens in calls if tokens)
+    if not known or len(known) < len(calls):
+        return usage
+    sent, received = sum(tokens.input for tokens in known), sum(tokens.output for tokens in known)
+    return replace(usage, input_tokens=sent, output_tokens=received, billed=known)

@@ -85,6 +85,26 @@ class Mark:
     score: float
     reason: str = ""
     turn: int = 1
+    judge: str = ""
+    """Whose vote it is, where there were several."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ballot:
+    """One vote of one judge: a score and a reason for each criterion."""
+
+    model: str
+    scores: tuple[float, ...]
+    reasons: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Opinion:
+    """What the judges made of one reply, kept so that the same reply is not paid for again."""
+
+    key: str
+    """A digest of the judges and of all that they were shown."""
+    ballots: tuple[Ballot, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +122,9 @@ class Trial:
     turn_scores: dict[int, float] | None = None
     """In a conversation, the mean score of each turn that has checks."""
     marks: tuple[Mark, ...] = ()
+    opinions: tuple[Opinion, ...] = ()
+    grading: Usage | None = None
+    """What judges and embeddings spent on it."""
     reply_id: str = ""
     """Equal for equal replies. A baseline keeps it where it drops the reply."""
     failures: tuple[Failure, ...] = ()
@@ -213,6 +236,8 @@ class Run:
     config: str
     source: Source
     policy: Policy
+    flags: tuple[str, ...] = ()
+    """What must follow `config` on a command line to run the same thing."""
     seconds: float = 0.0
     selection: Selection = Selection()
     fixed_runs: int | None = None

@@ -35,6 +35,7 @@ class Cause(StrEnum):
     HARD_CONTRACT = "hard_contract"
     REGRESSION = "regression"
     BROAD_DROP = "broad_drop"
+    SCORE_DROP = "score_drop"
     NEVER_PASSES = "never_passes"
     THRESHOLD = "threshold"
     LIMIT = "limit"

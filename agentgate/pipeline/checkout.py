@@ -54,7 +54,7 @@ async def check_out(request: Request, offer: BaseOffer, scratch: Path) -> tuple[
     if (base / ".gitmodules").exists():
         raise NotIsolated("it has submodules")
     own = _own_environment(environment, head, base, venv)
-    found = load_project(base / project.file.resolve().relative_to(head), own)
+    found = load_project(base / project.named.resolve().relative_to(head), own, project.options)
     _refuse_sharing(found, offer, changed, [top, *filter(None, map(environment.get, _ENVIRONMENTS))])
     if shutil.which("python3", path=environment.get("PATH")):
         command = ["python3", "-I", "-m", "venv", *([] if offer.setup else ["--without-pip"]), str(venv)]

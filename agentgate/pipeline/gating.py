@@ -18,7 +18,12 @@ from agentgate.pipeline.shell import interruptible
 
 def judge(request: Request, baseline: Run | None) -> Decision:
     """Run the cases and decide. Without a baseline, one is measured on the base if that is on offer."""
-    return interruptible(_judge(request, baseline))
+    return interruptible(_judge_all([request], baseline))[0]
+
+
+def judge_together(requests: Sequence[Request]) -> list[Decision]:
+    """Several runs at once, with no baseline."""
+    return interruptible(_judge_all(requests, None))
 
 
 def measure(
@@ -32,7 +37,24 @@ def with_note(decision: Decision, note: Phrase) -> Decision:
     return replace(decision, notes=(Reason(Verdict.PASS, Cause.BASELINE, note), *decision.notes))
 
 
-async def _judge(request: Request, baseline: Run | None) -> Decision:
+async def _judge_all(requests: Sequence[Request], baseline: Run | None) -> list[Decision]:
+    async with AsyncExitStack() as exits:
+        # Every session is made first, so that one missing key is found before any call.
+        sessions = [Session(request, exits) for request in requests]
+        if len(requests) == 1:
+            return [await _judge(requests[0], sessions[0], baseline)]
+        return await asyncio.gather(*map(_judge, requests, sessions, [baseline] * len(requests)))
+
+
+async def _judge(request: Request, session: Session, baseline: Run | None) -> Decision:
+    run = session.new_run(session.head, request.source)
+    run.selection, run.fixed_runs, run.first_config = (
+        request.selection,
+        request.fixed_runs,
+        request.first_config,
+    )
+    if request.base and not request.fixed_runs:
+        run.base = Base(request.base.commit or "a running copy", request.base.problem)
     note = Phrase()
     gate: ChangeGate | None = None
 
@@ -40,20 +62,12 @@ async def _judge(request: Request, baseline: Run | None) -> Decision:
         nonlocal gate, note, baseline
         if baseline is None and request.base and not request.first_config:
             baseline, note = await _on_the_spot(request, session)
+        if baseline:
+            session.take_up(baseline)
         gate = ChangeGate(run, baseline)
         return await session.drive(gate, run, session.head)
 
-    async with AsyncExitStack() as exits:
-        session = Session(request, exits)
-        run = session.new_run(session.head, request.source)
-        run.selection, run.fixed_runs, run.first_config = (
-            request.selection,
-            request.fixed_runs,
-            request.first_config,
-        )
-        if request.base and not request.fixed_runs:
-            run.base = Base(request.base.commit or "a running copy", request.base.problem)
-        findings = await _until_stopped(work(), request, run)
+    findings = await _until_stopped(work(), request, run)
     gate = gate or ChangeGate(run, baseline)
     decision = gate.decide(findings or gate.assess())
     return with_note(decision, note) if note else decision
@@ -64,9 +78,12 @@ async def _measure(
 ) -> tuple[Decision, Run | None]:
     async with AsyncExitStack() as exits:
         session = Session(request, exits)
+        if previous:
+            session.take_up(previous)
         run = session.new_run(session.head, request.source)
         gate = BaselineGate(run, previous, accept)
-        findings = await _until_stopped(session.drive(gate, run, session.head), request, run)
+        work = session.drive(gate, run, session.head, confirms=previous is not None)
+        findings = await _until_stopped(work, request, run)
     return gate.decide(findings or gate.assess()), gate.baseline
 
 
@@ -92,7 +109,7 @@ async def _on_the_spot(request: Request, session: Session) -> tuple[Run | None, 
         return None, failed + prose(session.base_problem)
     run = session.new_run(base, Source(request.base.commit))
     gate = BaselineGate(run, None)
-    decision = gate.decide(await session.drive(gate, run, base))
+    decision = gate.decide(await session.drive(gate, run, base, confirms=False))
     if gate.baseline is None:
         return None, failed + decision.reasons[0].headline
     # Such a case would become a known failure, though it may only lack something in a fresh checkout.

@@ -16,12 +16,14 @@ from agentgate.agents.build import build_agent
 from agentgate.engine.budget import Budget
 from agentgate.engine.examiner import Examiners
 from agentgate.engine.grading import Grader
+from agentgate.engine.pricing import Pricing
 from agentgate.engine.runner import Caller, Job, run_jobs
 from agentgate.engine.storable import Storable
 from agentgate.errors import AgentgateError
 from agentgate.gate.decide import Gate
 from agentgate.gate.evidence import is_stuck
 from agentgate.gate.findings import Findings
+from agentgate.llm.client import Models
 from agentgate.load.selection import select
 from agentgate.model.agents import AgentSettings, HttpAgent
 from agentgate.model.case import Case, Project
@@ -54,6 +56,7 @@ class Session:
         self._exits = exits
         self._keep = Storable(request.mask)
         self._budget = Budget(request.project.config.gate)
+        self.pricing = Pricing(request.project.config.prices)
         self._done = self._asked = 0
         self._base: Side | None = None
         self.base_problem = request.base.problem if request.base else ""
@@ -70,21 +73,28 @@ class Session:
             started=now.isoformat(timespec="seconds"),
             agentgate=__version__,
             kind=project.config.kind,
-            config=str(self._request.project.file),
+            config=str(self._request.project.named),
+            flags=project.options.flags,
             source=source,
             policy=Policy.of(project.config),
             notes=project.notes,
             cases=[self._record(case) for case in side.cases],
         )
 
-    async def drive(self, gate: Gate, run: Run, side: Side) -> Findings:
+    def take_up(self, baseline: Run) -> None:
+        """Price a stored run from today's table, and spare the judges the replies that it holds."""
+        self.pricing.reprice(baseline)
+        self.head.examiners.judges.remember(one for trial in baseline.trials() for one in trial.opinions)
+
+    async def drive(self, gate: Gate, run: Run, side: Side, *, confirms: bool = True) -> Findings:
+        """Without `confirms`, failing cases are being measured and are not suspects."""
         began, paused = time.monotonic(), False
         try:
             while wanted := _possible((findings := gate.assess()).wanted, run):
                 if not paused and any(_just_crashed(run.cases[index]) for index, _ in wanted):
                     paused = True
                     await asyncio.sleep(_PAUSE_AFTER_CRASHES)
-                await self._round(wanted, run, side)
+                await self._round(wanted, run, side, confirms)
             return findings
         finally:
             run.seconds = round(time.monotonic() - began, 3)
@@ -102,11 +112,12 @@ class Session:
             self.base_problem = stop.reason
         return None if self.base_problem else self._base
 
-    async def _round(self, wanted: Wanted, run: Run, side: Side) -> None:
+    async def _round(self, wanted: Wanted, run: Run, side: Side, confirms: bool) -> None:
         await side.caller.start(side.examiners)
         on_base = run.base is not None and any(role in ON_BASE for _, role in wanted)
         base = await self.base() if on_base else None
         if base or not on_base:
+            suspects = {at for at, _ in wanted if confirms and _has_failed(run.cases[at])}
             jobs = [
                 Job(
                     (base if base and role in ON_BASE else side).caller,
@@ -114,6 +125,7 @@ class Session:
                     side.cases[at],
                     run.cases[at],
                     role,
+                    afresh=at in suspects,
                 )
                 for at, role in _in_turns(wanted)
             ]
@@ -147,18 +159,18 @@ class Session:
 
     def _side(self, project: Project, cases: Sequence[Case], where: Workplace) -> Side:
         config = project.config
-        agent = build_agent(project, dict.fromkeys(case.suite for case in cases), where)
-        examiners = Examiners(config, cases, where)
+        models = Models(
+            where.environment, config.providers, in_action=where.in_container, folder=where.folder
+        )
+        self._exits.push_async_callback(models.close)
+        agent = build_agent(project, dict.fromkeys(case.suite for case in cases), where, models)
+        examiners = Examiners(config, cases, where, models)
         self._exits.push_async_callback(agent.close)
         self._exits.push_async_callback(examiners.close)
-        caller = Caller(agent, self._keep, self._budget, exact=config.kind != "live")
-        return Side(
-            project,
-            cases,
-            caller,
-            Grader(config.contracts, examiners, self._keep, self._request.watch),
-            examiners,
-        )
+        keep = Storable(self._request.mask.plus(models.secrets()))
+        caller = Caller(agent, keep, self._budget, self.pricing, exact=config.kind != "live")
+        grader = Grader(config, examiners, self.pricing, keep, self._request.watch)
+        return Side(project, examiners.cases, caller, grader, examiners)
 
     def _record(self, case: Case) -> CaseRecord:
         return CaseRecord(
@@ -185,6 +197,10 @@ def _possible(wanted: Wanted, run: Run) -> Wanted:
         for (index, role), trials in wanted.items()
         if role is not Role.RETRY and not is_stuck(run.cases[index], role)
     }
+
+
+def _has_failed(case: CaseRecord) -> bool:
+    return any(trial.outcome is Outcome.FAILED for trial in case.trials)
 
 
 def _just_crashed(case: CaseRecord) -> bool:

@@ -94,7 +94,9 @@ def headline(decision: Decision) -> Phrase:
         return say(f"{tally}, with no baseline to compare")
     if regressed := sum(case.change is Change.REGRESSED for case in cases):
         return say(f"{count(regressed, 'case')} regressed, which is set not to block")
-    if broad := next((note for note in decision.notes if note.cause is Cause.BROAD_DROP), None):
+    if broad := next(
+        (note for note in decision.notes if note.cause in (Cause.BROAD_DROP, Cause.SCORE_DROP)), None
+    ):
         return broad.headline
     drift = any(note.cause is Cause.DRIFT for note in decision.notes)
     return say(
@@ -106,7 +108,7 @@ def assurance(decision: Decision) -> Phrase:
     """One plain sentence on what a pass could have missed."""
     if decision.verdict is not Verdict.PASS or decision.is_baseline:
         return Phrase()
-    if any(note.cause in (Cause.REGRESSION, Cause.BROAD_DROP) for note in decision.notes):
+    if any(note.cause in (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP) for note in decision.notes):
         return Phrase()
     if decision.baseline is None:
         return say("Every case ran, but without a baseline a drop cannot be seen.")
@@ -183,7 +185,10 @@ def _next_step(decision: Decision, sections: list[Section], setting: Setting) ->
     if first is None:
         return Phrase()
     config = [] if decision.run.config == "agentgate.yaml" else [decision.run.config]
-    return say("Reproduce: {}", shlex.join(["agentgate", "run", *config, "--case", first.case.render(str)]))
+    return say(
+        "Reproduce: {}",
+        shlex.join(["agentgate", "run", *config, *decision.run.flags, "--case", first.case.render(str)]),
+    )
 
 
 def _baseline_heading(decision: Decision) -> str:

@@ -7,13 +7,14 @@ from agentgate.errors import AgentgateError
 from agentgate.model.run import EVIDENCE, Outcome
 from agentgate.model.verdict import CaseResult, Decision, Reason, Verdict, Violation
 from agentgate.report.compose import assurance, headline
-from agentgate.report.figures import agent_calls, total_cost
+from agentgate.report.figures import agent_calls, grading_cost, total_cost
 
 VERSION = 1
 
 
 def decision_data(decision: Decision) -> dict[str, Json]:
     run, baseline = decision.run, decision.baseline
+    judge_calls, judge_cost = grading_cost(run)
     return {
         "version": VERSION,
         "verdict": decision.verdict,
@@ -26,6 +27,8 @@ def decision_data(decision: Decision) -> dict[str, Json]:
         "baseline": baseline and {"run": baseline.id, "commit": baseline.source.commit or None},
         "agent_calls": agent_calls(run),
         "cost_usd": total_cost(run),
+        "judge_calls": judge_calls,
+        "judge_cost_usd": judge_cost,
         "seconds": run.seconds,
         "reasons": [_reason(decision, reason) for reason in decision.reasons],
         "notes": [_reason(decision, note) for note in decision.notes],
@@ -92,6 +95,7 @@ def _case(case: CaseResult) -> Json:
     }
     if samples := record.evidence() if case.change != "removed" else []:
         data["score"] = sum(trial.score for trial in samples) / len(samples)
+        data |= {"marks": [dataclasses.asdict(mark) for mark in samples[0].marks]} if samples[0].marks else {}
         data |= {"turn_scores": samples[0].turn_scores} if samples[0].turn_scores else {}
     if case.seen.passes < len(record.trials) and case.change != "removed":
         crashes = [trial for trial in record.evidence() if trial.outcome is Outcome.CRASHED]

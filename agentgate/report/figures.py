@@ -27,6 +27,13 @@ def total_cost(run: Run) -> float | None:
     return sum(known) if known and len(known) == len(costs) else None
 
 
+def grading_cost(run: Run) -> tuple[int, float | None]:
+    """The calls to judges and embeddings, and their cost if all of it is known."""
+    spent = [trial.grading for trial in run.trials() if trial.grading]
+    known = [usage.cost_usd for usage in spent if usage.cost_usd is not None]
+    return sum(usage.calls for usage in spent), sum(known) if len(known) == len(spent) else None
+
+
 def facts(decision: Decision) -> Phrase:
     run = decision.run
     calls = count(agent_calls(run), f"{run.kind} answer" if run.exact else "agent call")
@@ -34,6 +41,13 @@ def facts(decision: Decision) -> Phrase:
     if (cost := total_cost(run)) is not None:
         rise = next((m.change for m in decision.measures if m.name == "cost_usd" and m.change), None)
         items.append(amount("usd", cost) + (f" ({_signed(rise.estimate)}% a call)" if rise else ""))
+    elif any(trial.usage.billed for trial in run.trials()):
+        items.append("cost unknown")
+    judged, price = grading_cost(run)
+    if judged:
+        items.append(
+            f"{count(judged, 'judge call')} ({'cost unknown' if price is None else amount('usd', price)})"
+        )
     items.append(f"{run.seconds:,.0f} s" if run.seconds >= 10 else f"{run.seconds:.1f} s")
     versus = _versus(decision)
     return versus + say(" · " * bool(versus) + " · ".join(items))

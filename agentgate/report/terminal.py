@@ -1,6 +1,6 @@
 """The report as plain text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from agentgate.phrase import Phrase, clip, count, visible
 from agentgate.report.view import Block, Figure, Group, Section, Table, View
@@ -16,6 +16,11 @@ def line(phrase: Phrase) -> str:
     return phrase.render(
         lambda code: "`" + clip(code.replace("\n", "⏎"), _LONGEST_SPAN) + "`" if code else "empty"
     )
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _lines(view: View) -> Iterator[str]:

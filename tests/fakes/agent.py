@@ -39,6 +39,7 @@ class AgentServer:
     def __init__(self, answer):
         self.answer = answer
         self.requests = []
+        self.connections = 0
         self._server = _Server(("127.0.0.1", 0), _handler(self))
         self.url = f"http://127.0.0.1:{self._server.server_port}/chat"
         self.settings = {"type": "http", "url": self.url}
@@ -53,6 +54,10 @@ def _handler(agent):
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
+
+        def setup(self):
+            agent.connections += 1
+            super().setup()
 
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))

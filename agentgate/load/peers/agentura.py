@@ -15,6 +15,8 @@ from agentgate.load.placeholders import variables_in, with_environment
 from agentgate.load.text import place_of
 from agentgate.redact import secrets_in
 
+# A `regression_threshold` of zero means any drop; the gate needs a size.
+_SMALLEST_DROP = 0.001
 _REPLY = {"output": ["$.output", "$.result"]}
 _TARGETS = {"http": "endpoint", "cli": "command", "sdk": "module"}
 _CONFIDENCE = ("confidence_policy", "confidence_policy_config")
@@ -165,16 +167,16 @@ class _Translator:
 
     def _ci(self, raw: Json, place: Place) -> dict[str, Json]:
         ci = self._reader.read(theirs.Ci, raw or {}, place)
-        if ci.regression_threshold is not None:
-            self._reader.note(
-                "`ci.regression_threshold` is not used: each case is tested against its own baseline."
-            )
+        drop = 0.05 if ci.regression_threshold is None else ci.regression_threshold
         if ci.compare_to not in (None, "main"):
             self._reader.ignored("ci.compare_to")
         if ci.fail_on_new_suite:
             self._reader.ignored("ci.fail_on_new_suite")
         return {
-            "gate": {"block_on_regression": ci.block_on_regression},
+            "gate": {
+                "max_score_drop": max(drop, _SMALLEST_DROP),
+                "block_on_regression": ci.block_on_regression,
+            },
             "report": {"comment": ci.post_comment},
         }
 

@@ -1,0 +1,82 @@
+"""An agent that is a system prompt on a model."""
+
+from pydantic import TypeAdapter
+
+from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage, Trouble
+from agentgate.canonical import Json, as_text
+from agentgate.errors import Place
+from agentgate.llm.client import Models
+from agentgate.llm.types import Fault, Finish, Prompt, ProviderError, ToolSpec
+from agentgate.load.files import Folder
+from agentgate.load.validate import validate
+from agentgate.load.yaml import parse_yaml
+from agentgate.model.agents import Asking, PromptAgent, ToolDefinitions
+from agentgate.model.reply import Reply, Usage, spent_on
+
+
+class Prompter:
+    """Makes the prompt for each turn, from files that are read once. Raises `UsageError`."""
+
+    def __init__(self, settings: Asking, folder: Folder, config: Place) -> None:
+        self._settings = settings
+        self._system = folder.text(settings.prompt, config).strip() if settings.prompt else ""
+
+    def prompt(self, ask: Ask, tools: list[ToolSpec], schema: Json = None) -> Prompt:
+        said = [*ask.history(), {"role": "user", "content": ask.input}]
+        messages = [{"role": message["role"], "content": as_text(message["content"])} for message in said]
+        own = [message["content"] for message in messages if message["role"] == "system"]
+        return Prompt(
+            messages=[message for message in messages if message["role"] != "system"],
+            system="\n\n".join(own) or self._system,
+            tools=tools,
+            schema=schema,
+            sampling=self._settings.sampling,
+            timeout=ask.case.timeout or self._settings.timeout,
+        )
+
+
+def tools_of(settings: PromptAgent, folder: Folder, config: Place) -> list[ToolSpec]:
+    tools = settings.tools
+    if file := settings.tools_file:
+        written = parse_yaml(folder.text(file, config), folder.name(file))
+        tools += validate(TypeAdapter(ToolDefinitions), written, Place(folder.name(file), 1))
+    return [ToolSpec(tool.name, tool.description, tool.parameters) for tool in tools]
+
+
+class PromptedModel:
+    def __init__(self, settings: PromptAgent, folder: Folder, config: Place, models: Models) -> None:
+        models.require(settings.model)
+        self._settings = settings
+        self._models = models
+        self._prompter = Prompter(settings, folder, config)
+        self._tools = tools_of(settings, folder, config)
+
+    async def start(self) -> None:
+        """Connections are made as they are needed."""
+
+    async def close(self) -> None:
+        """The connections belong to the whole run."""
+
+    async def call(self, ask: Ask) -> Answer:
+        """The tools that the model asks for are its reply's `tool_calls`; none of them is run."""
+        prompt = self._prompter.prompt(ask, self._tools, self._settings.output_schema)
+        try:
+            done = await self._models.complete(self._settings.model, prompt)
+        except ProviderError as error:
+            raise failure_of(self._settings.model, error) from None
+        usage = spent_on([done.tokens], Usage(done.latency_ms, tool_calls=len(done.tool_calls)))
+        answer = Answer(Reply(done.text, done.tool_calls), usage)
+        if done.finish in (Finish.BAD_TOOL_CALL, Finish.BAD_FORMAT):
+            raise Crash("the model wrote a tool call or JSON that its provider could not read", seen=answer)
+        if not done.text and not done.tool_calls:
+            # Graded as an empty text, it would satisfy every `not_contains`.
+            why = {Finish.LENGTH: " before it ran out of tokens", Finish.REFUSED: ": it refused"}
+            raise Crash(f"the model said nothing{why.get(done.finish, '')}", seen=answer)
+        return answer
+
+
+def failure_of(model: str, error: ProviderError) -> NoAnswer:
+    """A request that the provider rejects is the prompt's own doing. The rest has had its retries."""
+    if error.kind is Fault.BAD_REQUEST:
+        return Crash(f"`{model}` rejected the request: {error}")
+    return Outage(Trouble.REFUSED, f"`{model}` did not answer: {error}", hint=error.hint)

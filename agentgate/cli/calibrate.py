@@ -1,0 +1,83 @@
+"""`calibrate`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from agentgate.canonical import as_text
+from agentgate.checks.base import reaches
+from agentgate.cli.console import Console, console
+from agentgate.cli.models import model_names, settings_from
+from agentgate.errors import AgentgateError, UsageError
+from agentgate.load.labels import LabelColumns, Labelled, load_labels
+from agentgate.load.placeholders import with_expected
+from agentgate.model.checks import Judge
+from agentgate.phrase import clip
+from agentgate.pipeline.asking import Judgement, judge_rows
+from agentgate.report.calibration import Calibration, Compared
+from agentgate.stats.agreement import kappa
+
+_SHOWN = 600
+
+
+def calibrate(
+    *,
+    file: Path,
+    label: str,
+    verdict: str | None,
+    criterion: str | None,
+    judge: str | None,
+    input_column: str,
+    output_column: str,
+    threshold: float,
+    min_kappa: float | None,
+    config: Path | None,
+    concurrency: int | None,
+    as_json: bool,
+) -> None:
+    with console(as_json=as_json) as shell:
+        if bool(verdict) == bool(criterion) or (verdict and judge):
+            hint = "`--verdict` names a column of recorded verdicts; `--criterion` runs a judge."
+            raise UsageError("give either `--verdict` or `--criterion`", hint=hint)
+        rows = load_labels(
+            file, LabelColumns(input_column, label, output_column if criterion else None, verdict)
+        )
+        if criterion:
+            settings = settings_from(shell, config)
+            if judge:
+                settings = replace(
+                    settings, judge=replace(settings.judge, model=tuple(model_names(judge, 1)))
+                )
+            checks = [
+                (
+                    row,
+                    Judge(
+                        judge=as_text(with_expected(criterion, row.expected, row.place)), threshold=threshold
+                    ),
+                )
+                for row in rows
+            ]
+            judged, cost = judge_rows(checks, settings, shell.environment, shell.mask, concurrency or 8)
+        else:
+            judged, cost = [_recorded(row.score, threshold) for row in rows], None
+        result = Calibration(
+            [_compared(shell, row, one) for row, one in zip(rows, judged, strict=True)], cost
+        )
+        if len(result.ungraded) == len(rows):
+            raise AgentgateError("no row has a verdict", hint=judged[0].reason)
+        if as_json:
+            shell.print_json(result.data())
+        shell.say("\n".join(result.lines()).strip("\n"))
+        found = kappa(result.confusion)
+        sys.exit(int(min_kappa is not None and not (found and reaches(found.estimate, min_kappa))))
+
+
+def _recorded(score: float | None, threshold: float) -> Judgement:
+    return Judgement(None) if score is None else Judgement(reaches(score, threshold), score)
+
+
+def _compared(shell: Console, row: Labelled, judged: Judgement) -> Compared:
+    said, answered = (clip(shell.mask(as_text(value or "")), _SHOWN) for value in (row.input, row.output))
+    return Compared(
+        row.id, row.place.line, said, answered, row.label, judged.passed, judged.score, judged.reason
+    )

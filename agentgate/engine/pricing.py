@@ -1,0 +1,29 @@
+"""Turning tokens into dollars, from one table for everything that is compared."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from agentgate.llm.prices import Prices
+from agentgate.model.models import Price
+from agentgate.model.reply import Usage
+from agentgate.model.run import Run
+
+
+class Pricing:
+    def __init__(self, overrides: Mapping[str, Price]) -> None:
+        self._prices = Prices(overrides)
+
+    def priced(self, usage: Usage) -> Usage:
+        """One model without a price leaves the whole cost unknown."""
+        if not usage.billed:
+            return usage
+        costs = [self._prices.cost(tokens) for tokens in usage.billed]
+        known = [cost for cost in costs if cost is not None]
+        return replace(usage, cost_usd=sum(known) if len(known) == len(costs) else None)
+
+    def reprice(self, run: Run) -> None:
+        """A price that changed since the baseline is not the pull request's doing."""
+        for case in run.cases:
+            for position, trial in enumerate(case.trials):
+                if trial.usage.billed:
+                    case.trials[position] = replace(trial, usage=self.priced(trial.usage))

@@ -1,0 +1,70 @@
+"""Ranking models by their runs on the same cases."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from agentgate.model.run import tally
+from agentgate.model.verdict import Cause, Decision, Verdict
+from agentgate.phrase import Phrase, say
+from agentgate.stats.ranking import Placing, place
+
+_NO_RESULT = (Cause.OUTAGE, Cause.UNFINISHED)
+
+
+@dataclass(frozen=True, slots=True)
+class Contender:
+    model: str
+    placing: Placing
+    score: float
+    latency_ms: float | None
+    cost_usd: float | None
+    """The agent's mean for a case. None unless every answer had a known cost."""
+    broken_contracts: int
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    ranked: list[Contender]
+    unranked: dict[str, Phrase]
+    """Models without a result for every case, each with the reason."""
+
+    @property
+    def tied_with_best(self) -> list[Contender]:
+        return [contender for contender in self.ranked[1:] if not contender.placing.is_worse]
+
+    @property
+    def cheapest(self) -> Contender | None:
+        """Of those that cannot be told from the best and keep every hard contract."""
+        fit = [c for c in self.ranked if not c.placing.is_worse and not c.broken_contracts]
+        priced = [contender for contender in fit if contender.cost_usd is not None]
+        return min(priced, key=lambda contender: contender.cost_usd or 0, default=None)
+
+
+def rank(decisions: Mapping[str, Decision]) -> Ranking:
+    unranked = {
+        model: reason.headline + (say(": ") + reason.details[0] if reason.details else Phrase())
+        for model, decision in decisions.items()
+        for reason in reversed(decision.reasons)
+        if reason.cause in _NO_RESULT
+    }
+    whole = {model: decision for model, decision in decisions.items() if model not in unranked}
+    rates = [[tally(case.evidence()).rate for case in decision.run.cases] for decision in whole.values()]
+    placings = place(rates) if rates else []
+    ranked = [
+        _contender(model, whole[model], placing) for model, placing in zip(whole, placings, strict=True)
+    ]
+    ranked.sort(key=_standing)
+    return Ranking(ranked, unranked)
+
+
+def _contender(model: str, decision: Decision, placing: Placing) -> Contender:
+    means = {measure.name: measure.now for measure in decision.measures}
+    answers = [trial for case in decision.run.cases for trial in case.evidence() if trial.reply_id]
+    cost = means.get("cost_usd") if all(trial.usage.cost_usd is not None for trial in answers) else None
+    broken = sum(violation.verdict is Verdict.FAIL for violation in decision.violations)
+    return Contender(model, placing, means["score"], means.get("latency_ms"), cost, broken)
+
+
+def _standing(contender: Contender) -> tuple[float, float, float, str]:
+    cost = float("inf") if contender.cost_usd is None else contender.cost_usd
+    return -round(contender.placing.rate.estimate, 9), -round(contender.score, 9), cost, contender.model

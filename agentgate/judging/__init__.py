@@ -1,0 +1,1 @@
+"""Checks that ask a model: the judge, and similarity by embeddings."""

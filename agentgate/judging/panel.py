@@ -1,0 +1,113 @@
+"""Asking one judge or several, once or repeatedly, and turning their ballots into one grade."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+from agentgate.checks.base import Grade
+from agentgate.judging.form import Form, Unreadable
+from agentgate.llm.client import Models
+from agentgate.llm.types import Fault, Finish, Prompt, ProviderError
+from agentgate.model.config import JudgeSettings
+from agentgate.model.reply import Tokens
+from agentgate.model.run import Ballot, Mark
+from agentgate.phrase import clip
+
+# A model that once answers in prose usually keeps to the form the next time.
+_ATTEMPTS = 2
+_LASTING = (Fault.QUOTA, Fault.AUTH, Fault.NO_SUCH_MODEL, Fault.UNREACHABLE)
+
+
+class Ungraded(Exception):
+    """A model could not grade the reply. That is an outage, and never a score."""
+
+    def __init__(self, message: str, *, hint: str = "", lasting: bool = False) -> None:
+        super().__init__(message)
+        self.hint = hint
+        self.lasting = lasting
+        """It will be the same for every other reply."""
+
+    @classmethod
+    def by(cls, model: str, error: ProviderError) -> "Ungraded":
+        return cls(f"`{model}` could not grade: {error}", hint=error.hint, lasting=error.kind in _LASTING)
+
+
+@dataclass(slots=True)
+class Bill:
+    """The model calls that grading one trial made. None stands for a call whose tokens are unknown."""
+
+    calls: list[Tokens | None] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Poll:
+    ballots: Sequence[Ballot]
+    lost: Sequence[Ungraded] = ()
+
+
+async def poll(models: Models, settings: JudgeSettings, form: Form, bill: Bill) -> Poll:
+    system, message = form.texts()
+    prompt = Prompt(
+        messages=[{"role": "user", "content": message}],
+        system=system,
+        schema=form.schema(),
+        sampling=settings.sampling,
+        timeout=settings.timeout,
+    )
+    asked = [
+        _ballot(models, model, prompt, form, bill) for model in settings.model for _ in range(settings.votes)
+    ]
+    cast = [await asked[0]] if len(asked) == 1 else await asyncio.gather(*asked)
+    return Poll(
+        [one for one in cast if isinstance(one, Ballot)], [one for one in cast if isinstance(one, Ungraded)]
+    )
+
+
+def by_majority(result: Poll, grade_of: Callable[[Ballot], Grade]) -> Grade:
+    """More than half of all who were asked must pass it. Raises `Ungraded` if the lost votes could decide."""
+    grades = [grade_of(ballot) for ballot in result.ballots]
+    asked = len(grades) + len(result.lost)
+    passing = [grade for grade in grades if grade.failure is None]
+    if 2 * len(passing) <= asked < 2 * (len(passing) + len(result.lost)):
+        first = result.lost[0]
+        if not grades:
+            raise first
+        votes = f"{len(passing)} for, {len(grades) - len(passing)} against, {len(result.lost)} lost"
+        raise Ungraded(f"no majority ({votes}): {first}", hint=first.hint)
+    if asked == 1:
+        return grades[0]
+    winners = passing if 2 * len(passing) > asked else [grade for grade in grades if grade.failure]
+    marks = [
+        replace(mark, judge=ballot.model)
+        for ballot, grade in zip(result.ballots, grades, strict=True)
+        for mark in grade.marks
+    ]
+    agreement = Mark("agreement", len(winners) / asked, f"{len(winners)} of {asked} votes", judge="panel")
+    score = fmean(grade.score for grade in grades)
+    return Grade(score, min(winners, key=lambda grade: grade.score).failure, score, (*marks, agreement))
+
+
+async def _ballot(models: Models, model: str, prompt: Prompt, form: Form, bill: Bill) -> Ballot | Ungraded:
+    problem = ""
+    for _ in range(_ATTEMPTS):
+        try:
+            answer = await models.complete(model, prompt)
+        except ProviderError as error:
+            return Ungraded.by(model, error)
+        bill.calls.append(answer.tokens)
+        if answer.finish is Finish.LENGTH:
+            return Ungraded(
+                f"the verdict of `{model}` was cut off", hint="Raise `judge.sampling.max_tokens`."
+            )
+        if answer.finish is Finish.REFUSED:
+            return Ungraded(f"`{model}` refused to grade the reply")
+        try:
+            if answer.finish is not Finish.STOP:
+                raise Unreadable(f"the provider ended it with `{answer.finish}`")
+            scores, reasons = zip(*form.read(answer.text), strict=True)
+        except Unreadable as why:
+            problem = clip(str(why), 200)
+        else:
+            return Ballot(model, scores, reasons)
+    return Ungraded(f"the verdict of `{model}` is unreadable: {problem}", hint="Choose a more capable judge.")

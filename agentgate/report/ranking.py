@@ -1,0 +1,70 @@
+"""A ranking of models as text and as JSON."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from agentgate.canonical import Json
+from agentgate.gate.ranking import Contender, Ranking
+from agentgate.phrase import amount, count
+from agentgate.report.terminal import columns, line
+
+
+def ranking_text(ranking: Ranking) -> str:
+    heading = ["", "Model", "Pass rate (95% interval)", "Score", "Latency", "Cost a case", ""]
+    rows = [_row(number, contender) for number, contender in enumerate(ranking.ranked, 1)]
+    return "\n".join([*(columns([heading, *rows]) if rows else ()), "", *_conclusions(ranking)]).strip("\n")
+
+
+def ranking_data(ranking: Ranking) -> Json:
+    cheapest = ranking.cheapest
+    return {
+        "version": 1,
+        "ranking": [
+            {
+                "model": contender.model,
+                "pass_rate": dataclasses.asdict(contender.placing.rate),
+                "against_best": dataclasses.asdict(contender.placing.behind),
+                "worse_than_best": contender.placing.is_worse,
+                "score": contender.score,
+                "latency_ms": contender.latency_ms,
+                "cost_usd": contender.cost_usd,
+                "broken_contracts": contender.broken_contracts,
+            }
+            for contender in ranking.ranked
+        ],
+        "cheapest_no_worse": cheapest.model if cheapest else None,
+        "unranked": {model: str(why) for model, why in ranking.unranked.items()},
+    }
+
+
+def _row(number: int, contender: Contender) -> list[str]:
+    rate, latency, cost = contender.placing.rate, contender.latency_ms, contender.cost_usd
+    broken = contender.broken_contracts
+    return [
+        str(number),
+        contender.model,
+        f"{rate.estimate:.0%} ({rate.low:.0%} to {rate.high:.0%})",
+        f"{contender.score:.2f}",
+        "unknown" if latency is None else amount("ms", latency),
+        "unknown" if cost is None else amount("usd", cost),
+        count(broken, "hard contract violation") if broken else "",
+    ]
+
+
+def _conclusions(ranking: Ranking) -> Iterator[str]:
+    for model, why in ranking.unranked.items():
+        yield f"{model} is not ranked: {line(why)}"
+    if len(ranking.ranked) < 2:
+        return
+    best, tied, cheapest = ranking.ranked[0], ranking.tied_with_best, ranking.cheapest
+    for other in tied:
+        gap = -100 * other.placing.behind.low
+        yield f"{other.model} cannot be told apart from {best.model}; it may be up to {gap:.0f} points worse."
+    if not tied:
+        yield f"{best.model} is better than every other, beyond chance."
+    if cheapest:
+        unknown = [contender.model for contender in (best, *tied) if contender.cost_usd is None]
+        caveat = f" (the cost of {', '.join(unknown)} is unknown)" if unknown else ""
+        yield f"The cheapest that is not shown to be worse: {cheapest.model}{caveat}."
+    else:
+        yield "No cheapest is named: that needs a known cost (see `prices`) and no broken hard contract."

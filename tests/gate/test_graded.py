@@ -1,0 +1,56 @@
+"""Suites that are scored by their mean."""
+
+import random
+
+import pytest
+
+from agentgate.gate.decide import ChangeGate
+from agentgate.model.policy import Policy, SuitePolicy
+from agentgate.model.reply import Usage
+from agentgate.model.run import Outcome, Trial
+from tests.gate.test_evidence import run_of
+
+FILE = ".agentgate/baseline.json"
+CHECK = {"fuzzy": "a b c d e f g h i j", "method": "words", "threshold": 0.5}
+
+
+def test_a_fall_in_the_score_blocks_though_every_case_passes_and_stops_once_merged(project):
+    project.agent("return 'a b c d e f g h i j'[: 2 * int(os.environ.get('WORDS', 10))]")
+    cases = [{"input": f"q{n}", "checks": [CHECK]} for n in range(12)]
+    project.config(cases, suite={"score": "mean"})
+    project.baseline()
+    result = project.run(WORDS="8")
+    assert (result.causes, result.json["headline"]) == (
+        ["score_drop"],
+        "the score of `main` fell from 1.00 to 0.80",
+    )
+    assert project.cli("baseline", "--baseline", FILE, WORDS="8").code == 1
+    assert project.run(WORDS="8").code == 0
+    assert project.cli("baseline", "--baseline", FILE).code == 0
+    assert project.run(WORDS="9").causes == ["score_drop"]
+    project.config(cases, suite={"score": "mean"}, gate={"max_score_drop": 0.3})
+    assert project.run().causes == ["weakened"]
+
+
+def blocked(coin, cases, shift):
+    def trial(mean):
+        return Trial(Outcome.PASSED, Usage(), score=min(1, max(0, coin.gauss(mean, 0.12))))
+
+    means = [coin.uniform(0.6, 0.95) for _ in range(cases)]
+    run, baseline = run_of([[]] * cases), run_of([[]] * cases)
+    run.policy = baseline.policy = Policy((SuitePolicy("main", graded=True),), (), 0.01, False, 0.25)
+    for case, mean in zip(baseline.cases, means, strict=True):
+        case.trials = [trial(mean) for _ in range(10)]
+    gate = ChangeGate(run, baseline)
+    while (findings := gate.assess()).wanted:
+        for (index, _), more in findings.wanted.items():
+            run.cases[index].trials += [trial(means[index] - shift) for _ in range(more)]
+    return gate.decide(findings).exit_code != 0
+
+
+@pytest.mark.parametrize(
+    ("cases", "shift", "fewest", "most"), [(5, 0, 0, 1), (30, 0, 0, 1), (30, 0.1, 90, 100)]
+)
+def test_noisy_scores_block_only_when_they_have_fallen(cases, shift, fewest, most):
+    coin = random.Random(cases)
+    assert fewest <= sum(blocked(coin, cases, shift) for _ in range(100)) <= most
