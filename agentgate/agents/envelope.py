@@ -1,16 +1,20 @@
 """Reading an agent's reply: its output, and the tool calls and costs around it."""
 
+import re
 from contextlib import suppress
 
 from agentgate import canonical, limits
 from agentgate.agents.base import Answer, Crash
 from agentgate.canonical import Json
-from agentgate.model.reply import Reply, ToolCall, Usage
+from agentgate.model.reply import Reply, Tokens, ToolCall, Usage
 
 OVERSIZED = f"the reply is larger than {limits.REPLY_BYTES // limits.MB} MB"
 
 _NOTHING = "the agent answered with nothing (null)"
 _COST = ("cost_usd", "estimated_cost_usd", "costUsd", "estimatedCostUsd")
+_INPUT = ("input_tokens", "prompt_tokens", "inputTokens")
+_OUTPUT = ("output_tokens", "completion_tokens", "outputTokens")
+_MODEL = re.compile(r"[\w.:/@-]{1,100}")
 _BOOKKEEPING = ("tool_calls", "usage", *_COST)
 # Far above any real count or price, and low enough that sums and squares stay finite.
 _LARGEST_AMOUNT = 1e12
@@ -110,19 +114,31 @@ def _usage(envelope: dict[str, Json], latency_ms: float | None, calls: tuple[Too
     usage = envelope.get("usage") or envelope
     if not isinstance(usage, dict):
         raise Malformed("`usage` in the reply is not an object")
-    sent = _amount(usage, "input_tokens", "prompt_tokens", "inputTokens")
-    received = _amount(usage, "output_tokens", "completion_tokens", "outputTokens")
+    sent = _amount(usage, *_INPUT)
+    received = _amount(usage, *_OUTPUT)
     if None in (sent, received) and (whole := _amount(usage, "total_tokens")) is not None:
         # A total with no split counts as input, so that the sum is known to be complete.
         received = (received or 0) if sent is None else max(whole - sent, 0)
         sent = max(whole - received, 0) if sent is None else sent
+    cost = _amount(envelope, *_COST)
     return Usage(
         latency_ms,
         None if sent is None else int(sent),
         None if received is None else int(received),
-        _amount(envelope, *_COST),
+        cost,
         None if calls is None else len(calls),
+        billed=_billed(envelope.get("model"), usage) if cost is None else (),
     )
+
+
+def _billed(model: Json, usage: dict[str, Json]) -> tuple[Tokens, ...]:
+    """What a price list needs. Input and output have different prices, so a bare total will not do."""
+    sent, received = _amount(usage, *_INPUT), _amount(usage, *_OUTPUT)
+    if not isinstance(model, str) or not _MODEL.fullmatch(model) or sent is None or received is None:
+        return ()
+    details = usage.get("prompt_tokens_details")
+    cached = _amount(details if isinstance(details, dict) else usage, "cached_tokens")
+    return (Tokens(model, int(sent), int(received), int(cached or 0)),)
 
 
 def _first(mapping: dict[str, Json], *keys: str) -> Json:

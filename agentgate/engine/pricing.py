@@ -5,8 +5,11 @@ from dataclasses import replace
 
 from agentgate.llm.prices import Prices
 from agentgate.model.models import Price
-from agentgate.model.reply import Usage
+from agentgate.model.reply import Tokens, Usage
 from agentgate.model.run import Run
+
+# Those whose models have one price, because only they serve them.
+_MAKERS = ("openai", "anthropic", "gemini")
 
 
 class Pricing:
@@ -17,9 +20,15 @@ class Pricing:
         """One model without a price leaves the whole cost unknown."""
         if not usage.billed:
             return usage
-        costs = [self._prices.cost(tokens) for tokens in usage.billed]
+        costs = [self._cost(tokens) for tokens in usage.billed]
         known = [cost for cost in costs if cost is not None]
         return replace(usage, cost_usd=sum(known) if len(known) == len(costs) else None)
+
+    def _cost(self, tokens: Tokens) -> float | None:
+        """An agent that reports its model seldom names the provider too."""
+        names = [tokens.model] if ":" in tokens.model else [f"{maker}:{tokens.model}" for maker in _MAKERS]
+        costs = (self._prices.cost(replace(tokens, model=name)) for name in names)
+        return next((cost for cost in costs if cost is not None), None)
 
     def reprice(self, run: Run) -> None:
         """A price that changed since the baseline is not the pull request's doing."""

@@ -140,7 +140,11 @@ class Caller:
         return answer
 
     def _priced(self, answer: Answer) -> Answer:
-        return Answer(answer.reply, self._pricing.priced(answer.usage)) if answer.usage.billed else answer
+        return (
+            Answer(answer.reply, self._keep.usage(self._pricing.priced(answer.usage)))
+            if answer.usage.billed
+            else answer
+        )
 
     def _note_result(self, case: Case, failure: Answer | NoAnswer, attempts: Attempts) -> None:
         if not isinstance(failure, TimedOut):

@@ -10,7 +10,7 @@ from itertools import islice
 from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.model.failure import Failure, Problem
-from agentgate.model.reply import Reply, ToolCall
+from agentgate.model.reply import Reply, ToolCall, Usage
 from agentgate.model.run import ContractResult, Mark, Observation, Opinion
 from agentgate.phrase import clip
 from agentgate.redact import Redactor
@@ -75,6 +75,12 @@ class Storable:
             expected=clip(expected, _MESSAGE_CHARACTERS),
             actual=clip(actual, _MESSAGE_CHARACTERS),
         )
+
+    def usage(self, usage: Usage) -> Usage:
+        """An agent may name its own model."""
+        if not usage.billed:
+            return usage
+        return replace(usage, billed=tuple(replace(one, model=self._mask(one.model)) for one in usage.billed))
 
     def mark(self, mark: Mark) -> Mark:
         return replace(mark, item=self.message(mark.item), reason=self.message(mark.reason))

@@ -120,3 +120,20 @@ def test_a_server_of_ones_own_gets_its_key_and_the_key_is_masked(project, fake):
     result = project.run("--runs", "1", LAB=key)
     assert (result.code, fake.calls[0].status) == (1, 200)
     assert key not in result.text + str(project.stored())
+
+
+@pytest.mark.parametrize(
+    ("reported", "cost"),
+    [
+        ({"model": "gpt-4o-mini"}, 0.15),
+        ({"model": "claude-haiku-4-5"}, 1),
+        ({"model": "lab:tuned"}, 7),
+        ({"model": "gpt-4o-mini", "cost_usd": 3}, 3),
+        ({"model": "our-own"}, None),
+    ],
+)
+def test_an_agent_that_names_its_model_is_priced(project, serve, reported, cost):
+    usage = {"input_tokens": 1_000_000, "output_tokens": 0}
+    server = serve(lambda request: {"output": request.input, "usage": usage, **reported})
+    project.config(echo_cases(1), agent=server.settings, prices={"lab:tuned": {"input": 7, "output": 7}})
+    assert project.run().json["cost_usd"] == pytest.approx(cost)
