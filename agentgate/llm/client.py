@@ -1,10 +1,12 @@
 """The one way in which agentgate calls a model."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentgate.errors import UsageError
+from agentgate.llm import prices
 from agentgate.llm.local import LocalModel
 from agentgate.llm.pacing import Clock
 from agentgate.llm.providers import LOCAL, Directory, split
@@ -15,6 +17,9 @@ from agentgate.redact import Redactor
 
 if TYPE_CHECKING:
     from agentgate.llm.connection import Connection
+
+# The first requests have left by then, and a hosted model has seldom answered.
+_LULL_SECONDS = 0.1
 
 
 class Models:
@@ -94,4 +99,7 @@ class Models:
             endpoint = self._directory.endpoint(provider)
             redact = Redactor(self.secrets())
             self._connections[provider] = Connection(endpoint, self._environment, redact, self._clock)
+            if prices.is_listed(provider):
+                # Left until the first reply, it would hold up the others and count in their latency.
+                asyncio.get_running_loop().call_later(_LULL_SECONDS, prices.load_table)
         return self._connections[provider]

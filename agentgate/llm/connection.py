@@ -4,8 +4,9 @@ import asyncio
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -19,8 +20,8 @@ from agentgate.llm.providers import Endpoint, split
 from agentgate.llm.types import Completion, Fault, Prompt, ProviderError
 from agentgate.llm.wires.base import EmbeddingWire, Request, Wire, merged
 from agentgate.model.reply import Tokens
-from agentgate.net.client import Lender
-from agentgate.net.poster import Response, proxy_for
+from agentgate.net.base import Response
+from agentgate.net.client import USER_AGENT, Lender
 from agentgate.redact import Redactor
 
 _T = TypeVar("_T")
@@ -30,6 +31,14 @@ _EMBEDDING_SECONDS = 60.0
 # Gemini takes 100 texts at most, and 64 of the longest vectors still fit the cap on a reply.
 _BATCH = 64
 _ANOTHER_SHAPE = (LookupError, TypeError, AttributeError, ValueError)
+_HEADERS = {
+    "accept": "*/*",
+    # A compressed reply could unpack to far more than our cap before it is measured.
+    "accept-encoding": "identity",
+    "content-type": "application/json",
+    "user-agent": USER_AGENT,
+}
+_parsed = cache(httpx.URL)
 
 
 class Connection:
@@ -38,7 +47,7 @@ class Connection:
     ) -> None:
         self._endpoint = endpoint
         self._redact = redact
-        self._clients = Lender(environment, proxy_for(endpoint.url, environment))
+        self._transports = Lender(endpoint.url, environment)
         self._pacer = Pacer(endpoint.max_concurrency, clock)
         self._fallbacks: dict[tuple[str, bool, bool], Wire] = {}
 
@@ -68,7 +77,7 @@ class Connection:
         return vectors, Tokens(label, sum(it.input for it in counts if it), 0) if all(counts) else None
 
     async def close(self) -> None:
-        await self._clients.close()
+        await self._transports.close()
 
     async def _complete_once(self, wire: Wire, label: str, prompt: Prompt) -> Completion:
         request = wire.request(split(label)[1], prompt)
@@ -118,10 +127,10 @@ class Connection:
     async def _post(self, label: str, request: Request, timeout: float) -> tuple[Response, float]:
         """The reply, and the seconds that it took."""
         try:
-            with self._clients.lend() as client:
+            with self._transports.lend() as transport:
                 started = time.perf_counter()
                 async with asyncio.timeout(timeout):
-                    response = await self._exchange(client, label, request, timeout)
+                    response = await self._exchange(transport, label, request, timeout)
                 return response, time.perf_counter() - started
         except TimeoutError:
             raise ProviderError(Fault.TIMED_OUT, f"{label} did not answer within {timeout:g} s") from None
@@ -134,16 +143,17 @@ class Connection:
             raise self._unreachable(f"the address, proxy or certificates cannot be used: {error}") from None
 
     async def _exchange(
-        self, client: httpx.AsyncClient, label: str, request: Request, timeout: float
+        self, transport: httpx.AsyncHTTPTransport, label: str, request: Request, timeout: float
     ) -> Response:
-        async with client.stream(
+        post = httpx.Request(
             "POST",
-            self._endpoint.url + request.path,
+            _parsed(self._endpoint.url + request.path),
             content=json.dumps(request.body).encode(),
-            headers={"content-type": "application/json", **self._endpoint.headers, **(request.headers or {})},
+            headers={**_HEADERS, **self._endpoint.headers, **(request.headers or {})},
             # Sooner than the whole call's timeout, which would blame the model for the network.
-            timeout=httpx.Timeout(None, connect=min(_CONNECT_SECONDS, timeout * 0.9)),
-        ) as response:
+            extensions={"timeout": {"connect": min(_CONNECT_SECONDS, timeout * 0.9)}},
+        )
+        async with aclosing(await transport.handle_async_request(post)) as response:
             received = bytearray()
             async for chunk in response.aiter_bytes():
                 received += chunk

@@ -6,7 +6,7 @@ from agentgate.canonical import Json
 from agentgate.llm.providers import Endpoint, split
 from agentgate.llm.types import Fault, ProviderError
 from agentgate.llm.wires.base import Wire
-from agentgate.net.poster import Response
+from agentgate.net.base import Response
 from agentgate.net.retry import retry_after
 from agentgate.redact import Redactor
 
@@ -63,7 +63,11 @@ def explain(
         status = error["code"] if isinstance(error.get("code"), int) else 500
     usual = _BY_STATUS.get(status, Fault.UNAVAILABLE if status >= 500 else Fault.BAD_REQUEST)
     kind = wire.fault(status, error) or usual
-    message = f"{label} {_WHAT_HAPPENED[kind]} (HTTP {status}): {excerpt(str(error['message']), redact)}"
+    words = f"(HTTP {status}): {excerpt(str(error['message']), redact)}"
+    if status == 501:
+        # llama.cpp, asked for what it was not started with. No other call will fare better.
+        return ProviderError(Fault.NO_SUCH_MODEL, f"{label} is not served for this use {words}")
+    message = f"{label} {_WHAT_HAPPENED[kind]} {words}"
     wait = _wait(response.headers)
     hint = _hint(kind, endpoint, label)
     return ProviderError(kind, message, hint, wire.wait(error) if wait is None else wait)

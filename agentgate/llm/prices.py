@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from agentgate.llm.providers import BUILT_IN, LOCAL, split
@@ -38,10 +39,19 @@ class Prices:
             return lambda tokens: _at(price, tokens)
         if provider == LOCAL:
             return lambda tokens: 0.0
-        # A user's own server must not get the price of a hosted model with the same name.
-        if provider not in BUILT_IN or provider == "ollama":
+        if not is_listed(provider):
             return lambda tokens: None
         return _listed(provider, model.removeprefix("models/"), self._moment)
+
+
+def is_listed(provider: str) -> bool:
+    """A user's own server must not get the price of a hosted model with the same name."""
+    return provider in BUILT_IN and provider != "ollama"
+
+
+def load_table() -> None:
+    """Spend now the tenth of a second that the first listed price would take."""
+    import_module("genai_prices.data")
 
 
 def _at(price: Price, tokens: Tokens) -> float:

@@ -4,10 +4,12 @@ import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from urllib.parse import urlsplit
 
 import httpx
 
 from agentgate import __version__
+from agentgate.net.base import proxy_for
 
 USER_AGENT = f"agentgate/{__version__}"
 
@@ -28,39 +30,41 @@ def _trust(file: str | None, folder: str | None) -> ssl.SSLContext:
     return httpx.create_ssl_context(trust_env=False)
 
 
-class Lender:
-    """Lends each request in flight a client of its own, which keeps its connection for the next.
+@cache
+def _trust_nobody() -> ssl.SSLContext:
+    """For plain HTTP, where httpx would load the certificates and never use them."""
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
-    One shared client scans its whole pool for every request, so its cost grows with concurrency.
+
+class Lender:
+    """Lends each request in flight a transport of its own, which keeps its connection for the next.
+
+    A shared one scans its whole pool for every request, so its cost grows with concurrency. A client on
+    top would add cookies and redirects, which cost CPU and are not wanted.
     """
 
-    def __init__(self, environment: Mapping[str, str], proxy: str | None) -> None:
+    def __init__(self, url: str, environment: Mapping[str, str]) -> None:
+        self._is_plain = urlsplit(url).scheme == "http"
         self._certificates = environment.get("SSL_CERT_FILE"), environment.get("SSL_CERT_DIR")
-        self._proxy = proxy
-        self._all: list[httpx.AsyncClient] = []
-        self._idle: list[httpx.AsyncClient] = []
+        self._proxy = proxy_for(url, environment)
+        self._all: list[httpx.AsyncHTTPTransport] = []
+        self._idle: list[httpx.AsyncHTTPTransport] = []
 
     @contextmanager
-    def lend(self) -> Iterator[httpx.AsyncClient]:
-        client = self._idle.pop() if self._idle else self._build()
+    def lend(self) -> Iterator[httpx.AsyncHTTPTransport]:
+        transport = self._idle.pop() if self._idle else self._build()
         try:
-            yield client
+            yield transport
         finally:
-            self._idle.append(client)
+            self._idle.append(transport)
 
-    def _build(self) -> httpx.AsyncClient:
-        client = httpx.AsyncClient(
-            verify=_trust(*self._certificates),
-            proxy=self._proxy,
-            trust_env=False,
-            follow_redirects=False,
-            # A compressed reply could unpack to far more than the caller's cap before it is measured.
-            headers={"User-Agent": USER_AGENT, "Accept-Encoding": "identity"},
-        )
-        self._all.append(client)
-        return client
+    def _build(self) -> httpx.AsyncHTTPTransport:
+        trust = _trust_nobody() if self._is_plain else _trust(*self._certificates)
+        transport = httpx.AsyncHTTPTransport(verify=trust, proxy=self._proxy, trust_env=False)
+        self._all.append(transport)
+        return transport
 
     async def close(self) -> None:
-        clients, self._all, self._idle = self._all, [], []
-        for client in clients:
-            await client.aclose()
+        transports, self._all, self._idle = self._all, [], []
+        for transport in transports:
+            await transport.aclose()

@@ -4,16 +4,15 @@ This is aiohttp and not httpx because httpx spends four times the CPU on each re
 high concurrency would show up in the latencies that we report.
 """
 
-import ipaddress
 from collections.abc import Mapping
-from dataclasses import dataclass
-from urllib.parse import urlsplit
-from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 from aiohttp.connector import Connection
 
 from agentgate import __version__
+from agentgate.net.base import Response, is_loopback, proxy_for
+
+__all__ = ["BrokenOff", "Poster", "Response", "TooLarge", "Unreachable", "is_loopback", "proxy_for"]
 
 _CONNECT_SECONDS = 3
 # Below every common server's own limit, so that we never write to a connection as it is being closed.
@@ -30,34 +29,6 @@ class BrokenOff(Exception):
 
 class TooLarge(Exception):
     pass
-
-
-@dataclass(frozen=True, slots=True)
-class Response:
-    status: int
-    headers: Mapping[str, str]
-    body: bytes
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
-
-
-def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
-    parts = urlsplit(url)
-
-    def variable(name: str) -> str:
-        return environment.get(name) or environment.get(name.upper(), "")
-
-    host = parts.netloc.rpartition("@")[2]
-    if is_loopback(parts.hostname or "") or proxy_bypass_environment(host, {"no": variable("no_proxy")}):
-        return None
-    proxy = variable(f"{parts.scheme}_proxy")
-    return (proxy if "://" in proxy else f"http://{proxy}") if proxy else None
 
 
 class _Reply(aiohttp.ClientResponse):

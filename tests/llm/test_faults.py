@@ -78,6 +78,7 @@ def test_retries_are_bounded_and_the_provider_stays_usable(fake, layer, provider
         ("openrouter", 200, {"choices": [{"finish_reason": "error"}]}, Fault.UNAVAILABLE),
         ("openrouter", 403, {"error": {"metadata": {"flagged_input": "x"}}}, Fault.BAD_REQUEST),
         ("ollama", 200, {"error": "the runner stopped"}, Fault.UNAVAILABLE),
+        ("custom", 501, {"error": {"code": 501, "type": "not_supported_error"}}, Fault.NO_SUCH_MODEL),
         ("custom", 502, "<html>Bad gateway</html>", Fault.UNAVAILABLE),
     ],
 )
@@ -222,7 +223,7 @@ def test_loopback_is_never_proxied(fake, layer, closed_port, monkeypatch):
 
 def test_other_hosts_go_through_the_proxy(fake, layer, monkeypatch):
     # The fake plays the proxy, and is the origin too, so that no mistake can leave this machine.
-    monkeypatch.setattr("agentgate.net.poster.is_loopback", lambda host: False)
+    monkeypatch.setattr("agentgate.net.base.is_loopback", lambda host: False)
     with FakeProviders(lambda call: "by proxy") as proxy:
         layer.env["HTTP_PROXY"] = proxy.url
         assert layer.ask("openai:m").text == "by proxy"

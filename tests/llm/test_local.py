@@ -1,5 +1,6 @@
 import asyncio
 import math
+import os
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ from agentgate.llm.types import Fault, ProviderError
 from tests.oracles import missing
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+# What leads the command to the cache that the fixture filled.
+HUB_SETTINGS = ("HF_", "HOME", "XDG_CACHE_HOME", "SSL_CERT_")
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +47,19 @@ def test_a_folder_reads_a_long_text_to_its_end(folder):
     texts = [start + "Penguins eat fish. " * 100, start + "The invoice is overdue. " * 100]
     vectors, _ = embed(f"local:{folder.name}", texts, folder=folder.parent)
     assert cosine(*vectors) < 0.9
+
+
+def test_similar_grades_a_run_from_the_command_line(folder, project):
+    project.env |= {name: value for name, value in os.environ.items() if name.startswith(HUB_SETTINGS)}
+    project.agent("return text")
+    check = {"similar": "Your refund is on its way."}
+    replies = {"near": "The refund is on the way to you.", "far": "Penguins eat fish."}
+    cases = [{"id": name, "input": text, "checks": [check]} for name, text in replies.items()]
+    project.config(cases, embeddings=f"local:{REPOSITORY}")
+    result = project.run("--runs", "1")
+    near, far = (case["trials"][0] for case in project.stored()["cases"])
+    assert (result.code, near["outcome"], far["outcome"]) == (1, "passed", "failed"), result.text
+    assert near["score"] > 0.8 > 0.2 > far["score"]
 
 
 def test_the_event_loop_keeps_turning(folder):

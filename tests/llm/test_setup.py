@@ -134,3 +134,8 @@ assert Prices({}).cost(Tokens("openai:gpt-4o", 1, 1))
     assert done.returncode == 0, done.stderr
     assert set(done.stdout.split()) == {fake.url.rpartition(":")[2]}
     assert "authorization" not in fake.calls[0].headers
+
+
+def test_calling_a_model_does_not_load_the_http_agents_library():
+    code = "import sys, agentgate.llm.connection; sys.exit('aiohttp' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
