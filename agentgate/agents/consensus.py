@@ -22,6 +22,12 @@ from agentgate.model.reply import Reply, Tokens, Usage, spent_on
 
 Matrix = Sequence[Sequence[float]]
 
+_NO_REPLY = {
+    Finish.LENGTH: "its reply was cut off",
+    Finish.REFUSED: "it refused",
+    Finish.STOP: "it said nothing",
+}
+
 
 class Consensus:
     def __init__(
@@ -75,8 +81,8 @@ class Consensus:
             errors[model] = str(error)
             return ""
         spent.append(done.tokens)
-        if done.finish is Finish.LENGTH or not done.text.strip():
-            errors[model] = "its reply was cut off" if done.finish is Finish.LENGTH else "it said nothing"
+        if done.finish is not Finish.STOP or not done.text.strip():
+            errors[model] = _NO_REPLY.get(done.finish, "it gave no whole reply")
         return done.text
 
     async def _matrix(self, texts: list[str], spent: list[Tokens | None]) -> Matrix:

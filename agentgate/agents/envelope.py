@@ -14,6 +14,7 @@ _NOTHING = "the agent answered with nothing (null)"
 _COST = ("cost_usd", "estimated_cost_usd", "costUsd", "estimatedCostUsd")
 _INPUT = ("input_tokens", "prompt_tokens", "inputTokens")
 _OUTPUT = ("output_tokens", "completion_tokens", "outputTokens")
+_CACHE_READ, _CACHE_WRITTEN = "cache_read_input_tokens", "cache_creation_input_tokens"
 _MODEL = re.compile(r"[\w.:/@-]{1,100}")
 _BOOKKEEPING = ("tool_calls", "usage", *_COST)
 # Far above any real count or price, and low enough that sums and squares stay finite.
@@ -74,7 +75,7 @@ def _salvaged(envelope: dict[str, Json]) -> Answer:
         with suppress(Crash):
             calls.append(_tool_call(entry, index))
     with suppress(Crash):
-        usage = Usage(cost_usd=_amount(envelope, *_COST))
+        usage = Usage(cost_usd=amount_in(envelope, *_COST))
         usage = _usage(envelope, None, None)
     return Answer(Reply(envelope.get("output"), tuple(calls) if isinstance(entries, list) else None), usage)
 
@@ -114,13 +115,13 @@ def _usage(envelope: dict[str, Json], latency_ms: float | None, calls: tuple[Too
     usage = envelope.get("usage") or envelope
     if not isinstance(usage, dict):
         raise Malformed("`usage` in the reply is not an object")
-    sent = _amount(usage, *_INPUT)
-    received = _amount(usage, *_OUTPUT)
-    if None in (sent, received) and (whole := _amount(usage, "total_tokens")) is not None:
+    sent = _input_tokens(usage)
+    received = amount_in(usage, *_OUTPUT)
+    if None in (sent, received) and (whole := amount_in(usage, "total_tokens")) is not None:
         # A total with no split counts as input, so that the sum is known to be complete.
         received = (received or 0) if sent is None else max(whole - sent, 0)
         sent = max(whole - received, 0) if sent is None else sent
-    cost = _amount(envelope, *_COST)
+    cost = amount_in(envelope, *_COST)
     return Usage(
         latency_ms,
         None if sent is None else int(sent),
@@ -133,12 +134,24 @@ def _usage(envelope: dict[str, Json], latency_ms: float | None, calls: tuple[Too
 
 def _billed(model: Json, usage: dict[str, Json]) -> tuple[Tokens, ...]:
     """What a price list needs. Input and output have different prices, so a bare total will not do."""
-    sent, received = _amount(usage, *_INPUT), _amount(usage, *_OUTPUT)
+    sent, received = _input_tokens(usage), amount_in(usage, *_OUTPUT)
     if not isinstance(model, str) or not _MODEL.fullmatch(model) or sent is None or received is None:
         return ()
     details = usage.get("prompt_tokens_details")
-    cached = _amount(details if isinstance(details, dict) else usage, "cached_tokens")
-    return (Tokens(model, int(sent), int(received), int(cached or 0)),)
+    cached = amount_in(details if isinstance(details, dict) else usage, "cached_tokens", _CACHE_READ)
+    return (
+        Tokens(model, int(sent), int(received), int(cached or 0), int(amount_in(usage, _CACHE_WRITTEN) or 0)),
+    )
+
+
+def _input_tokens(usage: dict[str, Json]) -> float | None:
+    """Anthropic counts what it read from or wrote to its cache apart from the rest of the input."""
+    sent = amount_in(usage, *_INPUT)
+    return (
+        None
+        if sent is None
+        else sent + (amount_in(usage, _CACHE_READ) or 0) + (amount_in(usage, _CACHE_WRITTEN) or 0)
+    )
 
 
 def _first(mapping: dict[str, Json], *keys: str) -> Json:
@@ -148,7 +161,7 @@ def _first(mapping: dict[str, Json], *keys: str) -> Json:
     return None
 
 
-def _amount(mapping: dict[str, Json], *keys: str) -> float | None:
+def amount_in(mapping: dict[str, Json], *keys: str) -> float | None:
     value = _first(mapping, *keys)
     if value is None:
         return None

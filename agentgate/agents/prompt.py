@@ -4,6 +4,7 @@ from pydantic import TypeAdapter
 
 from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage, Trouble
 from agentgate.canonical import Json, as_text
+from agentgate.checks.sequence import written_call
 from agentgate.errors import Place
 from agentgate.llm.client import Models
 from agentgate.llm.types import Fault, Finish, Prompt, ProviderError, ToolSpec
@@ -22,17 +23,24 @@ class Prompter:
         self._system = folder.text(settings.prompt, config).strip() if settings.prompt else ""
 
     def prompt(self, ask: Ask, tools: list[ToolSpec], schema: Json = None) -> Prompt:
-        said = [*ask.history(), {"role": "user", "content": ask.input}]
+        replies = [answer.reply.output or _only_calls(answer.reply) for answer in ask.earlier]
+        said = [*ask.case.messages(replies), {"role": "user", "content": ask.input}]
         messages = [{"role": message["role"], "content": as_text(message["content"])} for message in said]
         own = [message["content"] for message in messages if message["role"] == "system"]
+        ours = [] if own and self._settings.system_messages == "replace" else [self._system]
         return Prompt(
             messages=[message for message in messages if message["role"] != "system"],
-            system="\n\n".join(own) or self._system,
+            system="\n\n".join(filter(None, (*ours, *own))),
             tools=tools,
             schema=schema,
             sampling=self._settings.sampling,
             timeout=ask.case.timeout or self._settings.timeout,
         )
+
+
+def _only_calls(reply: Reply) -> str:
+    """A turn without words must still be a turn, and the same one for every provider."""
+    return "\n".join(f"[called {written_call(call)}]" for call in reply.tool_calls or ())
 
 
 def tools_of(settings: PromptAgent, folder: Folder, config: Place) -> list[ToolSpec]:
@@ -68,7 +76,7 @@ class PromptedModel:
         answer = Answer(Reply(done.text, done.tool_calls), usage)
         if done.finish in (Finish.BAD_TOOL_CALL, Finish.BAD_FORMAT):
             raise Crash("the model wrote a tool call or JSON that its provider could not read", seen=answer)
-        if not done.text and not done.tool_calls:
+        if not done.text.strip() and not done.tool_calls:
             # Graded as an empty text, it would satisfy every `not_contains`.
             why = {Finish.LENGTH: " before it ran out of tokens", Finish.REFUSED: ": it refused"}
             raise Crash(f"the model said nothing{why.get(done.finish, '')}", seen=answer)

@@ -4,12 +4,14 @@ from collections.abc import Iterable
 
 from agentgate import canonical
 from agentgate.agents.base import Answer, Ask, Crash, NotRecorded
-from agentgate.agents.envelope import Malformed, is_envelope, read_answer
+from agentgate.agents.envelope import Malformed, amount_in, is_envelope, read_answer
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.load.files import Folder
 from agentgate.load.jsonl import parse_jsonl
 from agentgate.model.agents import MockAgent, RecordedAgent
+from agentgate.model.case import Case
+from agentgate.phrase import count
 
 _SHAPE = 'Write each row like {"id": "refund-once", "output": "Done", "tool_calls": []}.'
 
@@ -38,8 +40,14 @@ class Recorded:
                     place=place,
                     hint="Keep one row for each case; `suite` tells apart cases that share an id.",
                 )
-            turns = row["turns"] if isinstance(row.get("turns"), list) and "output" not in row else [row]
-            self._rows[key] = [_answer(turn, place) for turn in turns], place
+            self._rows[key] = [_answer(turn, place) for turn in _turns(row, place)], place
+
+    def notes(self, cases: Iterable[Case]) -> list[str]:
+        used = {case.key if case.key in self._rows else (None, case.id) for case in cases}
+        spare = [place for key, (_, place) in self._rows.items() if key not in used]
+        return (
+            [f"{count(len(spare), 'recorded row')} matched no case (first at `{spare[0]}`)"] if spare else []
+        )
 
     async def start(self) -> None:
         """The file is read before any call, so that its errors are usage errors."""
@@ -62,12 +70,21 @@ class Recorded:
         return answer
 
 
+def _turns(row: dict[str, Json], place: Place) -> list[Json]:
+    if not isinstance(row.get("turns"), list):
+        return [row]
+    if beside := [key for key in ("output", "tool_calls", "error", "usage", "cost_usd") if row.get(key)]:
+        raise UsageError(
+            f"this row has both `turns` and `{beside[0]}`", place=place, hint="Move it into its turn."
+        )
+    return list(row["turns"])
+
+
 def _answer(row: Json, place: Place) -> Answer | Crash:
     if not is_envelope(row) and not (isinstance(row, dict) and row.get("error")):
         raise UsageError("this row has no `output`", place=place, hint=_SHAPE)
-    latency = row.get("latency_ms")
     try:
-        return read_answer({"output": None, **row}, latency if canonical.is_number(latency) else None)
+        return read_answer({"output": None, **row}, amount_in(row, "latency_ms"))
     except Malformed as malformed:
         raise UsageError(str(malformed), place=place, hint=_SHAPE) from None
     except Crash as crash:

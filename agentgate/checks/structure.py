@@ -9,8 +9,8 @@ from agentgate.canonical import Json, as_text, show
 from agentgate.checks.base import ABSENT, Grade, Unobservable, decoded
 from agentgate.model.checks import IsJson, JsonSchema, MaxCost, MaxLatency, MaxTokens, Numeric
 from agentgate.model.failure import Failure, Problem
-from agentgate.model.patterns import schema_validator
 from agentgate.model.reply import Usage
+from agentgate.model.schemas import schema_validator
 from agentgate.numerals import around, numbers_in, shown
 
 

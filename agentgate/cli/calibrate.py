@@ -12,8 +12,9 @@ from agentgate.errors import AgentgateError, UsageError
 from agentgate.load.labels import LabelColumns, Labelled, load_labels
 from agentgate.load.placeholders import with_expected
 from agentgate.model.checks import Judge
+from agentgate.model.verdict import Verdict
 from agentgate.phrase import clip
-from agentgate.pipeline.asking import Judgement, judge_rows
+from agentgate.pipeline.calibrating import Judgement, judge_rows
 from agentgate.report.calibration import Calibration, Compared
 from agentgate.stats.agreement import kappa
 
@@ -39,14 +40,16 @@ def calibrate(
         if bool(verdict) == bool(criterion) or (verdict and judge):
             hint = "`--verdict` names a column of recorded verdicts; `--criterion` runs a judge."
             raise UsageError("give either `--verdict` or `--criterion`", hint=hint)
-        rows = load_labels(
-            file, LabelColumns(input_column, label, output_column if criterion else None, verdict)
-        )
+        rows = load_labels(file, LabelColumns(input_column, label, output_column, verdict))
         if criterion:
             settings = settings_from(shell, config)
             if judge:
                 settings = replace(
                     settings, judge=replace(settings.judge, model=tuple(model_names(judge, 1)))
+                )
+            if not settings.judge.model:
+                raise UsageError(
+                    "there is no judge to run", hint="Name one with `--judge`, or with `--config`."
                 )
             checks = [
                 (
@@ -68,6 +71,8 @@ def calibrate(
         if as_json:
             shell.print_json(result.data())
         shell.say("\n".join(result.lines()).strip("\n"))
+        if min_kappa is not None and criterion and result.ungraded:
+            sys.exit(Verdict.ERROR.exit_code)
         found = kappa(result.confusion)
         sys.exit(int(min_kappa is not None and not (found and reaches(found.estimate, min_kappa))))
 
@@ -77,7 +82,9 @@ def _recorded(score: float | None, threshold: float) -> Judgement:
 
 
 def _compared(shell: Console, row: Labelled, judged: Judgement) -> Compared:
-    said, answered = (clip(shell.mask(as_text(value or "")), _SHOWN) for value in (row.input, row.output))
+    said, answered = (
+        clip(shell.mask(as_text(value or "")), _SHOWN) for value in (row.input, row.answer["output"])
+    )
     return Compared(
         row.id, row.place.line, said, answered, row.label, judged.passed, judged.score, judged.reason
     )

@@ -15,7 +15,7 @@ from agentgate.errors import UsageError
 from agentgate.model.agents import ConsensusAgent
 from agentgate.model.verdict import Verdict
 from agentgate.phrase import amount, count
-from agentgate.pipeline.asking import ask_for_consensus
+from agentgate.pipeline.consensus import ask_for_consensus
 
 
 def consensus(

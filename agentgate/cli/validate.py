@@ -10,7 +10,7 @@ from agentgate.cli.console import console
 from agentgate.load.schema import config_schema
 from agentgate.model.case import Options
 from agentgate.phrase import count
-from agentgate.pipeline.validating import check_agents
+from agentgate.pipeline.validating import check_agents, check_models
 
 
 def validate(*, config: Path, model: str | None, execution_mode: str, as_json: bool) -> None:
@@ -19,6 +19,7 @@ def validate(*, config: Path, model: str | None, execution_mode: str, as_json: b
             config, Options(model=model, mock=execution_mode == "mock", only_validating=True)
         )
         check_agents(project)
+        notes = [*project.notes, *check_models(project)]
         suites = Counter(case.suite for case in project.cases)
         contracts = [contract.name for contract in project.config.contracts]
         if as_json:
@@ -29,13 +30,13 @@ def validate(*, config: Path, model: str | None, execution_mode: str, as_json: b
                 {
                     "version": 1,
                     "valid": True,
-                    "notes": project.notes,
+                    "notes": notes,
                     "suites": suites,
                     "contracts": contracts,
                     "cases": cases,
                 }
             )
-        for note in project.notes:
+        for note in notes:
             shell.say(f"Note: {note}")
         shell.say(
             f"{project.file} is valid: {count(len(project.cases), 'case')} in {count(len(suites), 'suite')},"

@@ -66,13 +66,13 @@ class Grader:
         return [c for c in self._contracts if role not in ON_BASE and c.covers(case.suite)]
 
     async def grade(
-        self, case: Case, role: Role, answers: Sequence[Answer], *, afresh: bool
+        self, case: Case, role: Role, answers: Sequence[Answer], *, afresh: bool, repeat: bool
     ) -> tuple[Trial, Ungraded | None]:
         """The trial, and why a judge left it without a result if one did."""
         exchange, keep = _exchange(case, answers), self._keep
         if self._watch:
             self._watch(exchange)
-        sitting = Sitting(self._examiners, Hearing(afresh))
+        sitting = Sitting(self._examiners, Hearing(afresh, repeat))
         sheet = await self._apply_checks(exchange, sitting)
         grades, calls = sheet.grades, sitting.hearing.bill.calls
         by_turn = _turn_scores(exchange, grades) if len(answers) > 1 else {}

@@ -95,7 +95,9 @@ class Caller:
                 job.log.append(await job.grader.ungraded(job.case, role, failure, answers))
                 return job.log[-1] if isinstance(failure, Crash) else None
             answers.append(answer)
-        trial, ungraded = await job.grader.grade(job.case, role, answers, afresh=job.afresh)
+        trial, ungraded = await job.grader.grade(
+            job.case, role, answers, afresh=job.afresh, repeat=bool(job.record.trials)
+        )
         job.log.append(trial)
         if trial.grading:
             self._budget.spend(trial.grading)

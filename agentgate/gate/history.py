@@ -9,7 +9,7 @@ from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.model.contracts import FailureMode
 from agentgate.model.reply import Usage
-from agentgate.model.run import EVIDENCE, CaseRecord, Outcome, Role, Run, Trial, tally
+from agentgate.model.run import EVIDENCE, CaseRecord, Opinion, Outcome, Role, Run, Trial, tally
 from agentgate.model.verdict import Cause, Reason, Verdict
 from agentgate.phrase import listing, say
 from agentgate.stats.upkeep import decay
@@ -37,10 +37,10 @@ def carry_over(case: CaseRecord, past: Sequence[Trial], keep: int, stale: Sequen
 
 def slim(case: CaseRecord) -> None:
     """Drop what no report shows: all but the newest reply of each outcome, and repeated opinions."""
-    shown, judged = set[Outcome](), set[str]()
+    shown, judged = set[Outcome](), set[object]()
     for position in reversed(range(len(case.trials))):
         trial = case.trials[position]
-        opinions = tuple(opinion for opinion in trial.opinions if opinion.key not in judged)
+        opinions = tuple(opinion for opinion in trial.opinions if _gist(opinion) not in judged)
         if trial.outcome in shown and (trial.reply or trial.stderr or trial.opinions):
             violated = tuple(result for result in trial.contracts if result.violated)
             case.trials[position] = replace(
@@ -54,7 +54,11 @@ def slim(case: CaseRecord) -> None:
                 contracts=violated,
             )
         shown.add(trial.outcome)
-        judged.update(opinion.key for opinion in opinions)
+        judged.update(map(_gist, opinions))
+
+
+def _gist(opinion: Opinion) -> object:
+    return opinion.key, tuple(ballot.scores for ballot in opinion.ballots)
 
 
 def measures_moved(pairs: Sequence[Pair]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from agentgate.model.run import tally
+from agentgate.model.run import Outcome, Trial, tally
 from agentgate.model.verdict import Cause, Decision, Verdict
 from agentgate.phrase import Phrase, say
 from agentgate.stats.ranking import Placing, place
@@ -20,6 +20,7 @@ class Contender:
     cost_usd: float | None
     """The agent's mean for a case. None unless every answer had a known cost."""
     broken_contracts: int
+    crashes: list[Trial]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,10 @@ def rank(decisions: Mapping[str, Decision]) -> Ranking:
         for reason in reversed(decision.reasons)
         if reason.cause in _NO_RESULT
     }
+    for model, decision in decisions.items():
+        crashes = _crashes(decision)
+        if crashes and len(crashes) == sum(len(case.evidence()) for case in decision.run.cases):
+            unranked.setdefault(model, say("it never answered: {}", crashes[0].error))
     whole = {model: decision for model, decision in decisions.items() if model not in unranked}
     rates = [[tally(case.evidence()).rate for case in decision.run.cases] for decision in whole.values()]
     placings = place(rates) if rates else []
@@ -62,7 +67,13 @@ def _contender(model: str, decision: Decision, placing: Placing) -> Contender:
     answers = [trial for case in decision.run.cases for trial in case.evidence() if trial.reply_id]
     cost = means.get("cost_usd") if all(trial.usage.cost_usd is not None for trial in answers) else None
     broken = sum(violation.verdict is Verdict.FAIL for violation in decision.violations)
-    return Contender(model, placing, means["score"], means.get("latency_ms"), cost, broken)
+    return Contender(
+        model, placing, means["score"], means.get("latency_ms"), cost, broken, _crashes(decision)
+    )
+
+
+def _crashes(decision: Decision) -> list[Trial]:
+    return [trial for trial in decision.run.trials() if trial.outcome is Outcome.CRASHED]
 
 
 def _standing(contender: Contender) -> tuple[float, float, float, str]:

@@ -1,16 +1,16 @@
 """The `judge`, `rubric` and `similar` checks."""
 
-import asyncio
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from agentgate import canonical
 from agentgate.canonical import Json, as_text
 from agentgate.checks.base import Examiner, Exchange, Grade, reaches
-from agentgate.checks.evaluate import rubric_grader
+from agentgate.checks.evaluate import rubric_grader, worst
 from agentgate.checks.sequence import written_call
 from agentgate.errors import Place, UsageError
 from agentgate.judging.form import EDITION, Form, Material
+from agentgate.judging.memory import Memory
 from agentgate.judging.panel import Bill, Poll, Ungraded, by_majority, poll
 from agentgate.llm.client import Models
 from agentgate.llm.likeness import Likeness
@@ -18,8 +18,12 @@ from agentgate.llm.types import ProviderError
 from agentgate.model.checks import Check, Judge, Judged, Rubric, Similar
 from agentgate.model.config import JudgeSettings, ModelSettings
 from agentgate.model.failure import Failure, Problem
+from agentgate.model.reply import ToolCall
 from agentgate.model.run import Ballot, Mark, Opinion
 from agentgate.model.spec import written
+from agentgate.phrase import clip
+
+_LONGEST_RESULT = 2000
 
 
 @dataclass(slots=True)
@@ -28,6 +32,8 @@ class Hearing:
 
     afresh: bool
     """It confirms a suspect, so an earlier opinion would only repeat what is in doubt."""
+    repeat: bool = False
+    """The case has been run before, so this trial is only there to show how much it varies."""
     bill: Bill = field(default_factory=Bill)
     opinions: list[Opinion] = field(default_factory=list)
 
@@ -37,29 +43,31 @@ class Judges:
         self._config = config
         self._models = models
         self._likeness = Likeness(models)
-        self._known: dict[str, Poll] = {}
-        self._pending: dict[str, asyncio.Event] = {}
+        self.memory = Memory()
 
     def require(self, check: Check, place: Place) -> Json:
         """What decides the check's scores besides its text. Raises `UsageError` if it cannot be graded."""
         if isinstance(check, Similar):
             model = self._embedder(check)
             if model is None:
-                hint = "Set `embeddings:` in the config, such as openai:text-embedding-3-small."
+                hint = (
+                    "Set `embeddings:` in agentgate.yaml, such as openai:text-embedding-3-small. For"
+                    " Agentura's files run `export OPENAI_API_KEY=...`, or set it under the step's `env:`."
+                )
                 raise UsageError("a `similar` check needs an embedding model", place=place, hint=hint)
             self._models.require(model, embeddings=True)
             return model
         assert isinstance(check, Judged)
         settings = self._settings(check)
         if not settings.model:
-            hint = "Set `judge:` in the config, such as anthropic:claude-haiku-4-5."
+            hint = (
+                "Set `judge:` in agentgate.yaml, such as anthropic:claude-haiku-4-5. Agentura's files choose"
+                " one by its key: run `export ANTHROPIC_API_KEY=...`, or set it under the step's `env:`."
+            )
             raise UsageError("this case has a check that needs a judge", place=place, hint=hint)
         for model in settings.model:
             self._models.require(model)
         return _identity(settings)
-
-    def remember(self, opinions: Iterable[Opinion]) -> None:
-        self._known |= {opinion.key: Poll(opinion.ballots) for opinion in opinions}
 
     async def grade(
         self, check: Check, exchange: Exchange, examiner: Examiner | None, hearing: Hearing
@@ -69,12 +77,20 @@ class Judges:
         values = exchange.last.values(check.field)
         if not values:
             return Grade.of(exchange.last.absent(check.field, "a value"))
-        value = values[0] if len(values) == 1 else values
+        grades = [await self._grade_value(check, value, exchange, examiner, hearing) for value in values]
+        return max(grades, key=lambda grade: grade.score) if check.matches == "any" else worst(grades)
+
+    async def _grade_value(
+        self,
+        check: Judge | Rubric | Similar,
+        value: Json,
+        exchange: Exchange,
+        examiner: Examiner | None,
+        hearing: Hearing,
+    ) -> Grade:
         if isinstance(check, Similar):
             return await self._similar(check, as_text(value), hearing.bill)
-        calls = [
-            written_call(call) for subject in exchange.subjects for call in subject.reply.tool_calls or ()
-        ]
+        calls = [_described(call) for subject in exchange.subjects for call in subject.reply.tool_calls or ()]
         material = Material(exchange.transcript(), value, calls, exchange.case.context)
         if isinstance(check, Judge):
             result = await self._poll(check, Form([check.judge], material), hearing)
@@ -90,19 +106,9 @@ class Judges:
     async def _poll(self, check: Judged, form: Form, hearing: Hearing) -> Poll:
         settings = self._settings(check)
         key = canonical.digest([_identity(settings), form.texts()])
-        # Repeats of one case run side by side, and must not each pay for the same answer.
-        while not hearing.afresh and key in self._pending:
-            await self._pending[key].wait()
-        result = None if hearing.afresh else self._known.get(key)
-        if result is None:
-            done = self._pending.setdefault(key, asyncio.Event())
-            try:
-                result = await poll(self._models, settings, form, hearing.bill)
-                if not result.lost:
-                    self._known.setdefault(key, result)
-            finally:
-                self._pending.pop(key, None)
-                done.set()
+        ask = partial(poll, self._models, settings, form, hearing.bill)
+        afresh = hearing.afresh or (hearing.repeat and self.memory.wavered)
+        result = await self.memory.recall(key, ask, afresh=afresh)
         if not result.lost:
             hearing.opinions.append(Opinion(key, tuple(result.ballots)))
         return result
@@ -126,6 +132,14 @@ class Judges:
     def _settings(self, check: Judged) -> JudgeSettings:
         usual = self._config.judge
         return replace(usual, model=check.model or usual.model, votes=check.votes or usual.votes)
+
+
+def _described(call: ToolCall) -> str:
+    """With its outcome, so that a judge can tell what the agent did from what it only claims."""
+    if call.error:
+        return f"{written_call(call)} failed: {clip(call.error, _LONGEST_RESULT)}"
+    result = "" if call.result is None else f" returned: {clip(as_text(call.result), _LONGEST_RESULT)}"
+    return written_call(call) + result
 
 
 def _identity(settings: JudgeSettings) -> Json:

@@ -16,8 +16,19 @@ from agentgate.load.placeholders import reads_expected, with_expected
 from agentgate.load.turns import Asked, turns_of
 from agentgate.load.validate import validate
 from agentgate.model.case import Case, WrittenCase
-from agentgate.model.checks import Check, Equals, Outside, within
+from agentgate.model.checks import (
+    Check,
+    Equals,
+    MaxCost,
+    MaxLatency,
+    MaxTokens,
+    NotContains,
+    NotRegex,
+    Outside,
+    within,
+)
 
+_SAY_NOTHING_OF_THE_ANSWER = (NotContains, NotRegex, MaxLatency, MaxTokens, MaxCost)
 _CASE = TypeAdapter(WrittenCase)
 # Only short runs of letters go into a derived id, so that no key or account number does.
 _WORD = re.compile(r"(?<!\S)[^\W\d_]{1,14}(?=[\s.,:;!?]|$)")
@@ -47,6 +58,8 @@ class CaseMaker:
         self._templates = [(check, place) for check, place in checks if reads_expected(check)]
         shared = (loader.load(check, place) for check, place in checks if not reads_expected(check))
         self._shared = {name_of(check): check for check in shared}
+        self.unread: list[Place] = []
+        """Cases with an `expected` whose own checks only say what the output must not be."""
         self._hands_on_expected = _hands_on_expected(self._shared.values())
 
     @_collector_paused()
@@ -76,6 +89,8 @@ class CaseMaker:
                 "this case has nothing to check", place=place, hint="Give it `expected` or `checks`."
             )
         _refuse_missing_turns(checks.values(), len(turns), place)
+        if case.expected is not None and case.checks and not self._hands_on_expected:
+            self.unread += [place] * all(isinstance(check, _SAY_NOTHING_OF_THE_ANSWER) for check in own)
         name = case.id or _derived_id(turns, case)
         if not name.isprintable():
             raise UsageError("`id` holds a line break or control character", place=place, hint="Remove it.")

@@ -14,7 +14,7 @@ from agentgate.load.files import Folder
 from agentgate.load.validate import validate
 from agentgate.load.yaml import parse_yaml
 from agentgate.model.checks import Check, Golden, JsonSchema, ProcessCheck, PythonCheck, Rubric, within
-from agentgate.model.patterns import schema_validator
+from agentgate.model.schemas import schema_validator
 from agentgate.model.spec import plain, written
 
 _CHECK: TypeAdapter[Check] = TypeAdapter(Check)

@@ -3,11 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from agentgate.canonical import Json, as_text
 from agentgate.errors import Place, UsageError
+from agentgate.load.columns import folded
 from agentgate.load.files import Folder, rows_of
+from agentgate.load.validate import validate
+from agentgate.model.case import Message
 from agentgate.model.spec import plain
 
+_HISTORY = TypeAdapter(tuple[Message, ...])
 _WORDS = dict.fromkeys(("true", "yes", "y", "pass", "passed", "correct"), 1.0) | dict.fromkeys(
     ("false", "no", "n", "fail", "failed", "incorrect"), 0.0
 )
@@ -17,8 +23,7 @@ _WORDS = dict.fromkeys(("true", "yes", "y", "pass", "passed", "correct"), 1.0) |
 class LabelColumns:
     input: str
     label: str
-    output: str | None
-    """Needed only when a judge is to be run."""
+    output: str
     verdict: str | None
     """Needed only when the judge's verdicts are already in the file."""
 
@@ -28,7 +33,9 @@ class Labelled:
     place: Place
     id: str
     input: Json
-    output: Json
+    history: tuple[Message, ...]
+    answer: dict[str, Json]
+    """Its output and tool calls, as an agent would report them."""
     expected: Json
     context: Json
     label: bool
@@ -37,30 +44,38 @@ class Labelled:
 
 
 def load_labels(file: Path, names: LabelColumns) -> list[Labelled]:
-    ours = {"label": names.label, "output": names.output, "verdict": names.verdict}
+    ours = {"_label": names.label, "_verdict": names.verdict}
     columns = {"input": names.input} | {f"metadata.{key}": name for key, name in ours.items() if name}
-    rows = rows_of(file.name, Folder(file.parent), Place(str(file)), columns)
+    if not file.is_file():
+        raise UsageError("there is no such file", place=Place(str(file)))
+    rows = rows_of(file.name, Folder(file.parent), Place("the command line"), columns)
     return [_labelled(plain(row), place, names) for row, place in rows]
 
 
 def _labelled(row: Json, place: Place, names: LabelColumns) -> Labelled:
     if not isinstance(row, dict):
         raise UsageError("expected keys and values", place=place)
-    notes = row.get("metadata", {})
-    label = _score(notes.get("label"), names.label, place)
+    notes = {folded(name): value for name, value in row.get("metadata", {}).items()}
+    label = _score(notes.get("_label"), names.label, place)
     if label not in (0, 1):
         raise UsageError(
             f"`{names.label}` must say pass or fail", place=place, hint="Label the row, or remove it."
+        )
+    output = notes.get(folded(names.output))
+    if output is None and not names.verdict:
+        raise UsageError(
+            f"this row has no `{names.output}`", place=place, hint="Fill it in, or use `--output`."
         )
     return Labelled(
         place,
         as_text(row.get("id") or f"line {place.line}"),
         row.get("input"),
-        "" if notes.get("output") is None else notes["output"],
+        validate(_HISTORY, row.get("history", ()), place),
+        {"output": output, "tool_calls": notes.get("tool_calls")},
         row.get("expected"),
         row.get("context"),
         bool(label),
-        _score(notes.get("verdict"), names.verdict or "", place),
+        _score(notes.get("_verdict"), names.verdict or "", place),
     )
 
 

@@ -63,10 +63,19 @@ def variables_in(value: Json) -> list[str]:
 
 
 def reads_expected(check: Json) -> bool:
-    if isinstance(check, str):
-        return "{{" in check and _EXPECTED.search(check) is not None
-    if isinstance(check, dict | list):
-        return any(map(reads_expected, check.values() if isinstance(check, dict) else check))
+    """A check's prose decides nothing, so a placeholder in it does not count."""
+    if not isinstance(check, dict):
+        return False
+    return any(
+        _holds_placeholder(value) for key, value in check.items() if key not in ("message", "description")
+    )
+
+
+def _holds_placeholder(value: Json) -> bool:
+    if isinstance(value, str):
+        return "{{" in value and _EXPECTED.search(value) is not None
+    if isinstance(value, dict | list):
+        return any(map(_holds_placeholder, value.values() if isinstance(value, dict) else value))
     return False
 
 

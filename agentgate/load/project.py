@@ -16,11 +16,12 @@ from agentgate.load.placeholders import reads_expected, variables_in, with_envir
 from agentgate.load.text import place_of, read_text
 from agentgate.load.validate import nearest, validate
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.agents import ConsensusAgent, HttpAgent, Live, PromptAgent
+from agentgate.model.agents import ConsensusAgent, HttpAgent, Live, PromptAgent, agreement_check
 from agentgate.model.case import Case, Options, Project
 from agentgate.model.config import Config, Suite
 from agentgate.model.contracts import Contract
 from agentgate.model.models import ModelName
+from agentgate.phrase import count
 from agentgate.redact import secrets_in
 
 if TYPE_CHECKING:
@@ -144,19 +145,34 @@ def _assembled(
     for index, contract in enumerate(config.contracts):
         _complete_contract(contract, raw["contracts"][index], config, checks, top)
     cases: list[Case] = []
+    unread: list[Place] = []
     for index, suite in enumerate(config.suites):
         written, place = raw["suites"][index], place_of(raw["suites"], index, top)
         shared = [(check, place_of(written["checks"], at, place)) for at, check in enumerate(suite.checks)]
         if isinstance(agent := config.agent_of(suite.name), ConsensusAgent):
-            shared.append(({"field": "output.agreement", "number": {"min": agent.threshold}}, place))
+            shared.append((agreement_check(agent.threshold), place))
         maker = CaseMaker(
             suite.name, shared, checks, has_contract=any(c.covers(suite.name) for c in config.contracts)
         )
         rows = read.get(suite.name)
         if rows is None:
             rows = rows_of(suite.cases, folder, place_of(written, "cases", place), written.get("columns"))
-        cases += maker.cases(rows, place)
-    return Project(file, config, cases, tuple(_secrets_in_settings(config)))
+        made = maker.cases(rows, place)
+        if isinstance(agent, ConsensusAgent) and (long := next((c for c in made if len(c.turns) > 1), None)):
+            hint = "Put the earlier messages under `history`."
+            raise UsageError("a consensus has one turn, not a conversation", place=long.place, hint=hint)
+        cases += made
+        unread += maker.unread
+    return Project(file, config, cases, tuple(_secrets_in_settings(config)), _about_unread(unread))
+
+
+def _about_unread(places: Sequence[Place]) -> tuple[str, ...]:
+    if not places:
+        return ()
+    cases = count(len(places), "case")
+    return (
+        f"Nothing checks the `expected` of {cases}, whose own checks take its place (first at `{places[0]}`)",
+    )
 
 
 def _secrets_in_settings(config: Config) -> Iterator[str]:

@@ -157,6 +157,7 @@ ToolDefinitions = tuple[Annotated[ToolDefinition, BeforeValidator(_any_spelling)
 @spec
 class Asking:
     prompt: Annotated[Name | None, doc("A file with the system prompt.")] = None
+    system_messages: Annotated[Literal["add", "replace"], doc("What a case's own do to the prompt.")] = "add"
     sampling: Sampling = dataclasses.field(default_factory=Sampling)
     timeout: Positive = 60
 
@@ -179,6 +180,11 @@ class ConsensusAgent(Asking):
     def __post_init__(self) -> None:
         if len(set(self.models)) < len(self.models):
             raise ValueError("a model is named twice, and would agree with itself")
+
+
+def agreement_check(threshold: float) -> Json:
+    """What every case of a consensus agent is held to."""
+    return {"field": "output.agreement", "number": {"min": threshold}, "tolerance": 1e-9}
 
 
 @spec

@@ -1,18 +1,16 @@
-"""Regular expressions, field paths and schemas: compiled once, and checked when a file is loaded."""
+"""Regular expressions and field paths: compiled once, and checked when a file is loaded."""
 
 import re
 from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator
 
-from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.model.spec import Name
 
 if TYPE_CHECKING:
     import jsonpath
-    import jsonschema_rs
     import regex
 
 _DOTTED = re.compile(r"[^.\[\]]+(?:\.[^.\[\]]+|\[-?\d+\])*")
@@ -84,23 +82,6 @@ def find(document: Json, path: str) -> list[Json]:
         except (LookupError, TypeError, ValueError):
             return []
     return [document]
-
-
-def _never_fetch(address: str) -> NoReturn:
-    raise ValueError(f"`{address}` is not fetched; copy it into the schema's `$defs`")
-
-
-@lru_cache(maxsize=256)
-def schema_validator(schema: str) -> "jsonschema_rs.Validator":
-    """For a JSON Schema given as JSON text."""
-    import jsonschema_rs
-
-    try:
-        return jsonschema_rs.validator_for(
-            canonical.parse(schema), validate_formats=True, retriever=_never_fetch
-        )
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise ValueError(f"not a usable JSON Schema: {str(error).splitlines()[0]}") from None
 
 
 def valid_pattern(pattern: str) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 from agentgate import __version__, canonical
 from agentgate.agents.base import Workplace
 from agentgate.agents.build import build_agent
+from agentgate.agents.recorded import Recorded
 from agentgate.engine.budget import Budget
 from agentgate.engine.examiner import Examiners
 from agentgate.engine.grading import Grader
@@ -23,6 +24,7 @@ from agentgate.errors import AgentgateError
 from agentgate.gate.decide import Gate
 from agentgate.gate.evidence import is_stuck
 from agentgate.gate.findings import Findings
+from agentgate.judging.memory import is_clear_pass
 from agentgate.llm.client import Models
 from agentgate.load.selection import select
 from agentgate.model.agents import AgentSettings, HttpAgent
@@ -65,7 +67,7 @@ class Session:
         self.head = self._side(project, select(project.cases, request.selection), where)
 
     def new_run(self, side: Side, source: Source) -> Run:
-        project, now = side.project, datetime.now(UTC)
+        project, agent, now = side.project, side.caller.agent, datetime.now(UTC)
         return Run(
             format="agentgate-run",
             version=1,
@@ -77,17 +79,19 @@ class Session:
             flags=project.options.flags,
             source=source,
             policy=Policy.of(project.config),
-            notes=project.notes,
+            notes=(*project.notes, *(agent.notes(project.cases) if isinstance(agent, Recorded) else ())),
             cases=[self._record(case) for case in side.cases],
         )
 
     def take_up(self, baseline: Run) -> None:
         """Price a stored run from today's table, and spare the judges the replies that it holds."""
         self.pricing.reprice(baseline)
-        self.head.examiners.judges.remember(one for trial in baseline.trials() for one in trial.opinions)
+        self.head.examiners.judges.memory.remember(
+            one for trial in baseline.trials() for one in trial.opinions
+        )
 
     async def drive(self, gate: Gate, run: Run, side: Side, *, confirms: bool = True) -> Findings:
-        """Without `confirms`, failing cases are being measured and are not suspects."""
+        """With `confirms`, every trial after a case's first is made because something is suspected."""
         began, paused = time.monotonic(), False
         try:
             while wanted := _possible((findings := gate.assess()).wanted, run):
@@ -117,7 +121,9 @@ class Session:
         on_base = run.base is not None and any(role in ON_BASE for _, role in wanted)
         base = await self.base() if on_base else None
         if base or not on_base:
-            suspects = {at for at, _ in wanted if confirms and _has_failed(run.cases[at])}
+            suspects = {
+                at for at, _ in wanted if run.cases[at].trials and (confirms or _is_in_doubt(run.cases[at]))
+            }
             jobs = [
                 Job(
                     (base if base and role in ON_BASE else side).caller,
@@ -199,8 +205,9 @@ def _possible(wanted: Wanted, run: Run) -> Wanted:
     }
 
 
-def _has_failed(case: CaseRecord) -> bool:
-    return any(trial.outcome is Outcome.FAILED for trial in case.trials)
+def _is_in_doubt(case: CaseRecord) -> bool:
+    """One slip of a judge must not make a case a known failure, nor one lucky score a reliable one."""
+    return not all(is_clear_pass(opinion) for trial in case.trials for opinion in trial.opinions)
 
 
 def _just_crashed(case: CaseRecord) -> bool:

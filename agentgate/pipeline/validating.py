@@ -1,11 +1,13 @@
-"""Finding what is wrong with a project's agents without starting one, and without any key."""
+"""Finding what is wrong with a project's agents and models without starting one, and without any key."""
 
 from agentgate.agents.prompt import Prompter, tools_of
 from agentgate.agents.recorded import Recorded
 from agentgate.errors import Place
+from agentgate.llm.providers import LOCAL, Directory, split
 from agentgate.load.files import Folder
-from agentgate.model.agents import Asking, MockAgent, PromptAgent, RecordedAgent
+from agentgate.model.agents import Asking, ConsensusAgent, MockAgent, PromptAgent, RecordedAgent
 from agentgate.model.case import Project
+from agentgate.model.checks import Judged, Similar, needs_a_model, within
 
 
 def check_agents(project: Project) -> None:
@@ -18,3 +20,29 @@ def check_agents(project: Project) -> None:
             Prompter(agent, folder, config)
         if isinstance(agent, PromptAgent):
             tools_of(agent, folder, config)
+
+
+def check_models(project: Project) -> list[str]:
+    """Refuse unknown providers, and say which models a run would still need."""
+    config = project.config
+    parts = [part for case in project.cases for check in case.checks.values() for part in within(check)]
+    judged = [part for part in parts if isinstance(part, Judged) and needs_a_model(part)]
+    similar = [part for part in parts if isinstance(part, Similar)]
+    named = {*config.judge.model, config.embeddings, *(part.model for part in similar)}
+    named.update(model for part in judged for model in part.model)
+    named.update(agent.model for agent in config.agents if isinstance(agent, PromptAgent))
+    named.update(
+        model for agent in config.agents if isinstance(agent, ConsensusAgent) for model in agent.models
+    )
+    directory = Directory({}, config.providers, False)
+    for provider in sorted({split(model)[0] for model in named if model} - {LOCAL}):
+        directory.provider(provider)
+    lacking = {
+        "judge": not config.judge.model and any(not part.model for part in judged),
+        "embeddings": not config.embeddings and any(not part.model for part in similar),
+    }
+    return [
+        f"A run also needs a model for `{key}`, and none is chosen."
+        for key, lacks in lacking.items()
+        if lacks
+    ]

@@ -28,6 +28,7 @@ def ranking_data(ranking: Ranking) -> Json:
                 "score": contender.score,
                 "latency_ms": contender.latency_ms,
                 "cost_usd": contender.cost_usd,
+                "crashes": len(contender.crashes),
                 "broken_contracts": contender.broken_contracts,
             }
             for contender in ranking.ranked
@@ -54,6 +55,9 @@ def _row(number: int, contender: Contender) -> list[str]:
 def _conclusions(ranking: Ranking) -> Iterator[str]:
     for model, why in ranking.unranked.items():
         yield f"{model} is not ranked: {line(why)}"
+    for contender in ranking.ranked:
+        if crashes := contender.crashes:
+            yield f"{contender.model} gave no answer in {count(len(crashes), 'trial')}: {crashes[0].error}"
     if len(ranking.ranked) < 2:
         return
     best, tied, cheapest = ranking.ranked[0], ranking.tied_with_best, ranking.cheapest

@@ -147,3 +147,26 @@ _scalars = (
 @given(st.recursive(_scalars, lambda inner: st.lists(inner) | st.dictionaries(_text, inner), max_leaves=12))
 def test_any_json_reads_the_same_as_yaml(value):
     assert plain(parse_yaml(json.dumps(value, ensure_ascii=False), "")) == value
+
+
+def test_a_placeholder_in_a_message_does_not_replace_equality(project):
+    shared = {"not_contains": "AI", "message": "Should have said {{expected}}"}
+    [case] = cases_of(project, [{"input": "?", "expected": "right"}], checks=[shared])
+    assert Equals(equals="right") in case.checks.values()
+
+
+def test_an_expected_that_nothing_checks_and_a_recorded_row_that_nothing_uses_are_noted(project):
+    project.rows("answers.jsonl", [{"id": "a", "output": "wrong"}, {"id": "b", "output": "spare"}])
+    case = {"id": "a", "input": "?", "expected": "right", "checks": [{"not_contains": "AI"}]}
+    project.config([case], agent={"type": "recorded", "file": "answers.jsonl"})
+    notes = " ".join(note["message"] for note in project.run().json["notes"])
+    assert "Nothing checks the `expected` of 1 case" in notes
+    assert "1 recorded row matched no case (first at `answers.jsonl:2`)" in notes
+
+
+def test_a_misspelt_schema_keyword_is_refused(project):
+    schema = {"type": "object", "properties": {"requried": {"items": {"requried": ["b"]}}}}
+    with pytest.raises(UsageError, match="did you mean `required`"):
+        cases_of(project, [{"input": "?", "checks": [{"json_schema": schema}]}])
+    del schema["properties"]["requried"]["items"]
+    assert cases_of(project, [{"input": "?", "checks": [{"json_schema": schema}]}])

@@ -58,3 +58,10 @@ def test_a_bad_label_is_named(project, fake, old, new, said):
     project.write("labels.csv", LABELS.replace(old, new))
     result = project.cli("calibrate", *LIVE, "--judge", OPENAI)
     assert (result.code, said in result.err, fake.calls) == (2, True, [])
+
+
+def test_a_judge_that_leaves_rows_ungraded_does_not_meet_a_minimum(project, fake):
+    scores = {"q1": 1, "q2": 0}
+    fake.answer = lambda call: verdict(scores.get(call.text.partition("user: ")[2][:2]))
+    project.write("labels.csv", LABELS)
+    assert project.cli("calibrate", *LIVE, "--judge", OPENAI, "--min-kappa", "0.9").code == 3

@@ -49,3 +49,10 @@ def test_one_missing_key_stops_it_before_any_call(fake, carousel):
 def test_it_needs_an_agent_whose_model_it_can_change(project, carousel):
     project.config(echo_cases(1))
     assert carousel().code == 2
+
+
+def test_a_model_that_rejects_every_request_is_not_ranked_at_zero(fake, carousel):
+    answer = fake.answer
+    fake.answer = lambda call: Refuse("bad_request", "too hot") if call.provider == "groq" else answer(call)
+    result = carousel("--json")
+    assert (result.code, "too hot" in result.json["unranked"][GROQ]) == (3, True)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.fakes.providers.story import Refuse
+from tests.fakes.providers.story import Refuse, Say
 from tests.models.names import EVERY_PROVIDER
 
 ALL = ",".join(EVERY_PROVIDER)
@@ -88,3 +88,11 @@ def test_a_consensus_suite_needs_no_checks(project, fake, groq, code):
         code == 3,
         code == 1,
     )
+
+
+def test_two_refusals_are_no_agreement_and_a_conversation_is_refused(project, fake):
+    fake.script(Say("I cannot help.", finish="refused"))
+    assert ask(project, "openai:a,openai:b").code == 3
+    case = {"conversation": [{"input": "one"}, {"input": "two"}]}
+    project.config([case], agent={"type": "consensus", "models": EVERY_PROVIDER})
+    assert project.run().code == 2

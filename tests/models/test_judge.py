@@ -1,6 +1,8 @@
 import itertools
 import json
+import random
 import re
+from collections import Counter
 
 import pytest
 from hypothesis import given
@@ -197,13 +199,43 @@ def test_a_failed_deterministic_check_costs_no_judge_call_unless_the_score_is_ne
 def test_an_answer_is_judged_once_across_the_baseline_but_a_suspect_afresh(project, fake, judged):
     fake.answer = polite
     judged("thanks", "many thanks", "no")
-    assert (project.baseline().json["agent_calls"], len(fake.calls)) == (30, 3)
+    assert project.baseline().json["agent_calls"] == 30
+    assert Counter(map(reply_in, fake.calls)) == {"thanks": 1, "many thanks": 1, "no": 10}
     project.baseline("--baseline", ".agentgate/baseline.json")
-    assert (project.run().code, len(fake.calls)) == (0, 3)
+    assert (project.run().code, project.run("--runs", "3").code, len(fake.calls)) == (0, 0, 12)
     fake.answer = lambda call: verdict(0) if reply_in(call) == "Oh, thanks" else polite(call)
     result = project.run(PREFIX="Oh, ")
     assert (result.code, result.cases["c0"]["change"]) == (1, "regressed")
     assert sum(reply_in(call) == "Oh, thanks" for call in fake.calls) == result.cases["c0"]["trials"] >= 5
+
+
+def test_a_judge_that_wavers_is_measured_and_does_not_block_a_rewording(project, fake, judged):
+    coin = random.Random(1)
+    fake.answer = lambda call: verdict(int("sure" in reply_in(call) or coin.random() < 0.5))
+    judged(*[f"sure {n}" for n in range(28)], *[f"borderline {n}" for n in range(12)])
+    project.baseline()
+    stored = project.stored(".agentgate/baseline.json")
+    borderline = [[trial["outcome"] for trial in case["trials"]] for case in stored["cases"][28:]]
+    assert sum(len(set(outcomes)) == 2 for outcomes in borderline) >= 11
+    assert [project.run(PREFIX="." * dots).code for dots in (0, 1, 2, 3)] == [0] * 4
+
+
+def test_one_slip_in_the_baseline_does_not_leave_a_case_unprotected(project, fake, judged):
+    slips = [verdict(0)]
+    fake.answer = lambda call: slips.pop() if slips and reply_in(call) == "thanks" else polite(call)
+    judged("thanks", "many thanks")
+    assert project.baseline().cases["c0"]["passes"] == 9
+
+
+def test_the_judge_sees_a_failed_tool_and_each_value_of_a_path(project, fake, serve):
+    calls = [{"name": "refund", "error": "card declined"}]
+    server = serve(lambda request: {"output": {"items": ["thanks", "no"]}, "tool_calls": calls})
+    fake.answer = polite
+    project.config(
+        [{"input": "?", "checks": [POLITE | {"field": "$.items[*]"}]}], agent=server.settings, judge=OPENAI
+    )
+    assert project.run("--runs", "1").code == 1
+    assert "refund() failed: card declined" in fake.calls[0].text
 
 
 def test_one_slip_of_the_judge_does_not_block(project, fake, judged):

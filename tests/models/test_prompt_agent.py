@@ -50,7 +50,7 @@ def test_a_conversation_carries_the_models_own_replies(project, fake):
 
 @pytest.mark.parametrize(
     ("answer", "code"),
-    [(Refuse("auth"), 3), (Refuse("no_such_model"), 3), (Refuse("bad_request"), 1), (Say(""), 1)],
+    [(Refuse("auth"), 3), (Refuse("no_such_model"), 3), (Refuse("bad_request"), 1), (Say("\n"), 1)],
 )
 def test_the_providers_trouble_is_an_error_and_the_prompts_is_a_crash(project, fake, answer, code):
     fake.script(answer)
@@ -58,6 +58,27 @@ def test_the_providers_trouble_is_an_error_and_the_prompts_is_a_crash(project, f
         [{"input": "?", "checks": [{"not_contains": "x"}]}], agent={"type": "prompt", "model": OPENAI}
     )
     assert project.run("--runs", "1").code == code
+
+
+def test_a_cases_system_message_does_not_switch_off_the_prompt_under_test(project, fake):
+    project.write("prompt.md", "Be kind.")
+    case = {"history": [{"role": "system", "content": "Signed in."}], "input": "?", "expected": "ok"}
+    project.config([case], agent={"type": "prompt", "model": OPENAI, "prompt": "prompt.md"})
+    project.run()
+    assert fake.calls[0].system == "Be kind.\n\nSigned in."
+
+
+def test_validate_finds_an_unknown_provider_without_any_key(project):
+    project.config(echo_cases(1), agent={"type": "prompt", "model": "opnai:gpt-4o-mini"})
+    result = project.cli("validate")
+    assert (result.code, "Did you mean openai?" in result.err) == (2, True)
+
+
+def test_field_report_39_cached_input_counts_in_an_agents_own_usage(project, serve):
+    usage = {"input_tokens": 10, "cache_read_input_tokens": 5000, "output_tokens": 10}
+    server = serve(lambda request: {"output": "ok", "usage": usage})
+    project.config([{"input": "?", "checks": [{"max_tokens": 100}]}], agent=server.settings)
+    assert "`5020`, over `100`" in project.run().out
 
 
 def test_both_sides_are_priced_from_todays_table(project, fake):

@@ -10,6 +10,7 @@ from agentgate.load.files import Folder
 from agentgate.load.jsonl import parse_jsonl
 from agentgate.load.peers.agentura_files import Row, Suite, Turn
 from agentgate.load.peers.reading import Placed, Reader
+from agentgate.model.agents import agreement_check
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +86,7 @@ class Dataset:
                 self.reader.note("{} checks `expected_output`, and not its cases' `expected`.", suite.name)
             return {"rubric": _tool_items(row, place), **self._mark()}
         if suite.type == "consensus":
-            return {"field": "output.agreement", "number": {"min": max(0, (suite.threshold or 0) - 1e-9)}}
+            return agreement_check(suite.threshold or 0)
         if suite.type != "performance":
             return self._score(row.expected, place)
         if suite.latency_threshold_ms and suite.threshold is not None:

@@ -86,6 +86,7 @@ class _Translator:
         return {
             "type": "prompt",
             "model": model,
+            "system_messages": "replace",
             "prompt": prompt and self._tree.ours(prompt),
             "timeout": self._settings.runner.timeout_secs,
         }

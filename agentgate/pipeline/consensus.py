@@ -1,0 +1,42 @@
+"""One question to several models, outside any suite."""
+
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from agentgate.agents.base import Ask, Outage
+from agentgate.agents.consensus import Consensus
+from agentgate.canonical import Json
+from agentgate.engine.pricing import Pricing
+from agentgate.engine.storable import Storable
+from agentgate.errors import AgentgateError, Place
+from agentgate.llm.client import Models
+from agentgate.load.files import Folder
+from agentgate.model.agents import ConsensusAgent
+from agentgate.model.case import Case
+from agentgate.model.config import ModelSettings
+from agentgate.pipeline.shell import interruptible
+from agentgate.redact import Redactor
+
+
+def ask_for_consensus(
+    agent: ConsensusAgent, text: str, settings: ModelSettings, environment: Mapping[str, str], mask: Redactor
+) -> tuple[Json, float | None]:
+    """The masked result, also a degraded one, and its cost."""
+
+    async def ask() -> tuple[Json, float | None]:
+        async with AsyncExitStack() as exits:
+            models = Models(environment, settings.providers)
+            exits.push_async_callback(models.close)
+            place = Place("the command line")
+            panel = Consensus(agent, settings.embeddings, Folder(Path()), place, models)
+            try:
+                answer = await panel.call(Ask(Case("", "", (text,), {}, place), ""))
+            except Outage as outage:
+                if outage.seen is None:
+                    raise AgentgateError(str(outage), hint=outage.hint) from None
+                answer = outage.seen
+            keep = Storable(mask.plus(models.secrets()))
+            return keep.value(answer.reply.output), Pricing(settings.prices).priced(answer.usage).cost_usd
+
+    return interruptible(ask())
