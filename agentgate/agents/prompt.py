@@ -71,7 +71,7 @@ class PromptedModel:
         try:
             done = await self._models.complete(self._settings.model, prompt)
         except ProviderError as error:
-            raise failure_of(self._settings.model, error) from None
+            raise _failure_of(error) from None
         usage = spent_on([done.tokens], Usage(done.latency_ms, tool_calls=len(done.tool_calls)))
         answer = Answer(Reply(done.text, done.tool_calls), usage)
         if done.finish in (Finish.BAD_TOOL_CALL, Finish.BAD_FORMAT):
@@ -83,8 +83,8 @@ class PromptedModel:
         return answer
 
 
-def failure_of(model: str, error: ProviderError) -> NoAnswer:
+def _failure_of(error: ProviderError) -> NoAnswer:
     """A request that the provider rejects is the prompt's own doing. The rest has had its retries."""
     if error.kind is Fault.BAD_REQUEST:
-        return Crash(f"`{model}` rejected the request: {error}")
-    return Outage(Trouble.REFUSED, f"`{model}` did not answer: {error}", hint=error.hint)
+        return Crash(str(error))
+    return Outage(Trouble.REFUSED, str(error), hint=error.hint)

@@ -1,5 +1,7 @@
 """The commands and their flags. The work is imported inside each command, so `--help` stays instant."""
 
+import atexit
+import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -48,6 +50,10 @@ def _filters(command: _F) -> _F:
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        # A run makes many long-lived objects and few cycles, so the collector's passes, and its last one
+        # at exit, would be a fifth of the time.
+        gc.set_threshold(50_000, 20, 100)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except ImportError as error:

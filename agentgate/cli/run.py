@@ -10,7 +10,7 @@ from agentgate.model.agents import web_address
 from agentgate.model.case import Options, Project
 from agentgate.model.run import Run, Selection
 from agentgate.pipeline import gating
-from agentgate.pipeline.git import git, source_of
+from agentgate.pipeline.git import git, ignored_inputs, source_of
 from agentgate.pipeline.request import BaseOffer, Request
 from agentgate.store.runs import State, as_baseline, encode, read_run, write_file
 
@@ -126,4 +126,6 @@ def _base_offer(
     )
     if commit is None:
         raise UsageError(f"git does not know the commit `{base}`", hint="Fetch it first.")
-    return BaseOffer(commit=commit, setup=setup)
+    ignored = ignored_inputs(project.root, shell.environment)
+    problem = f"a checkout of it would lack the ignored file `{ignored[0]}`" if ignored else ""
+    return BaseOffer(commit=commit, setup=setup, problem=problem)

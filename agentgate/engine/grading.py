@@ -15,7 +15,7 @@ from agentgate.engine.pricing import Pricing
 from agentgate.engine.storable import Storable
 from agentgate.judging.judge import Hearing
 from agentgate.judging.panel import Ungraded
-from agentgate.model.case import Case
+from agentgate.model.case import Case, Key
 from agentgate.model.checks import Rubric
 from agentgate.model.config import Config
 from agentgate.model.contracts import Contract
@@ -61,6 +61,8 @@ class Grader:
         self._pricing = pricing
         self._keep = keep
         self._watch = watch
+        self.new_checks: dict[Key, set[str]] = {}
+        """Checks that the baseline never ran. Failing one says nothing about those that it did."""
 
     def contracts_for(self, case: Case, role: Role) -> list[Contract]:
         return [c for c in self._contracts if role not in ON_BASE and c.covers(case.suite)]
@@ -85,6 +87,7 @@ class Grader:
             total([answer.usage for answer in answers]),
             role,
             score=sum(grade.score for grade in grades.values()) / len(grades) if grades else 1.0,
+            shortfalls=_shortfalls(grades) if case.suite in self._scored_suites else None,
             reply=keep.reply(answers[-1].reply),
             earlier=tuple(keep.reply(answer.reply) for answer in answers[:-1]),
             turn_scores=by_turn or None,
@@ -107,8 +110,9 @@ class Grader:
         sheet, case, costly = _Sheet(), exchange.case, self._examiners.asks_a_model
         for name in sorted(case.checks, key=costly.__contains__) if costly else case.checks:
             if name in costly and sheet.outcome is not Outcome.PASSED:
-                needed = case.suite in self._scored_suites and sheet.outcome is Outcome.FAILED
-                if not needed:
+                failed = {name for name, grade in sheet.grades.items() if grade.failure}
+                needed = case.suite in self._scored_suites or failed <= self.new_checks.get(case.key, set())
+                if not (needed and sheet.outcome is Outcome.FAILED):
                     break
             try:
                 sheet.grades[name] = await evaluate(case.checks[name], exchange, sitting)
@@ -149,6 +153,10 @@ def _exchange(case: Case, answers: Sequence[Answer]) -> Exchange:
     return Exchange(
         case, [Subject(answer.reply, answer.usage, turn) for turn, answer in enumerate(answers, 1)]
     )
+
+
+def _shortfalls(grades: Mapping[str, Grade]) -> dict[str, float] | None:
+    return {name: 1 - grade.score for name, grade in grades.items() if grade.score < 1} or None
 
 
 def _turn_scores(exchange: Exchange, grades: Mapping[str, Grade]) -> dict[int, float]:

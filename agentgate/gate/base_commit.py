@@ -64,6 +64,15 @@ class BaseCommit:
             if pair.index in tried
         }
         opinion = attribute(test, seen, finding, sides)
+        if (
+            opinion.wanted
+            and not base.problem
+            and self._run.stop
+            and self._run.stop.outcome is Outcome.INCOMPLETE
+        ):
+            # A cap kept the gate from asking, which leaves the run incomplete and blames nobody.
+            self._findings.want_of(self._pairs, opinion.wanted, Role.BESIDE)
+            return False, ()
         if opinion.wanted:
             if not self._ask(self._pairs, dict(opinion.wanted), Role.BASE, Role.BESIDE):
                 why = base.problem or (self._run.stop.reason if self._run.stop else "it did not answer")
@@ -142,7 +151,7 @@ class BaseCommit:
         )
 
     def _note(self, headline: Phrase) -> None:
-        self._findings.reasons.append(Reason(Verdict.PASS, Cause.BASELINE, headline))
+        self._findings.note(Cause.BASELINE, headline)
 
 
 def _trials(pairs: Sequence[Pair], role: Role) -> list[Trial]:

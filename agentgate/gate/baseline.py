@@ -26,11 +26,11 @@ class BaselineGate:
     def __init__(self, run: Run, previous: Run | None, accept: Sequence[str] = ()) -> None:
         self._pairing = Pairing(run, previous if previous and previous.kind == run.kind else None)
         self._accept = accept
-        # The history of a case that has gained a check says nothing about that check.
-        self._carried = [pair for pair in self._pairing.pairs if pair.before and not pair.added]
+        self._carried = [pair for pair in self._pairing.pairs if pair.before]
         self._history = [[t.passed for t in pair.before.evidence()] for pair in self._carried if pair.before]
         self._step = Upkeep()
         self._keep: dict[int, int] = {}
+        self._stale: list[str] = []
         self._varied = False
         self.baseline: Run | None = None
         """After `decide`: what to store, unless evidence is missing or nothing passed."""
@@ -43,6 +43,7 @@ class BaselineGate:
             self._step = self._flips() if pairing.run.exact else self._weigh(findings)
             self._keep = {self._carried[place].index: trials for place, trials in self._step.keep.items()}
             self._follow_scores(findings)
+            self._stale = measures_moved(pairing, findings)
             if not pairing.run.exact and not findings.wanted:
                 self._deepen(findings)
         assess_contracts(pairing, findings)
@@ -61,7 +62,7 @@ class BaselineGate:
         return summarise(pairing, findings, is_baseline=True)
 
     def _flips(self) -> Upkeep:
-        now = [pair.samples[0].passed for pair in self._carried]
+        now = [pair.held(pair.samples[0]) for pair in self._carried]
         flipped = [place for place, passed in enumerate(now) if passed != self._history[place][-1]]
         return Upkeep(
             keep=dict.fromkeys(range(len(now)), 1),
@@ -81,7 +82,7 @@ class BaselineGate:
             for pair in self._carried:
                 if pair.before and pair.samples[0].reply_id != pair.before.evidence()[-1].reply_id:
                     findings.want(pair, 2 - len(pair.samples))
-        fresh = [[trial.passed for trial in pair.samples] for pair in self._carried]
+        fresh = [list(map(pair.held, pair.samples)) for pair in self._carried]
         groups = pairing.groups(self._carried)
         step = upkeep(self._history, fresh, rate=pairing.rate, steady=pairing.steady, groups=groups)
         findings.want_of(self._carried, step.wanted)
@@ -104,9 +105,10 @@ class BaselineGate:
         held = [tally(self._window(pair).evidence()) for pair in self._pairing.pairs]
         findings.want_of(self._pairing.pairs, first_measure(held, varied=self._varied))
 
-    def _window(self, pair: Pair) -> CaseRecord:
+    def _window(self, pair: Pair, stale: Sequence[str] = ()) -> CaseRecord:
+        # The history of a case that has gained a check says nothing about that check.
         past = pair.before.trials if pair.before and not pair.added else []
-        return carry_over(pair.now, past, self._keep.get(pair.index, WINDOW))
+        return carry_over(pair.now, past, self._keep.get(pair.index, WINDOW), stale)
 
     def _accepted(self, pair: Pair) -> bool:
         return any(pair.now.id == pattern or fnmatchcase(pair.now.id, pattern) for pattern in self._accept)
@@ -136,7 +138,7 @@ class BaselineGate:
 
     def _require_a_pass(self, findings: Findings) -> None:
         pairs = self._pairing.pairs
-        if not any(trial.passed for pair in pairs for trial in pair.samples):
+        if not any(trial.passed for pair in pairs for trial in self._window(pair).trials):
             graded = any(trial.reply_id for pair in pairs for trial in pair.samples)
             findings.reasons.append(
                 Reason(
@@ -151,13 +153,9 @@ class BaselineGate:
         pairing = self._pairing
         dropped = {pair.index for pair in self._dropped()}
         risen = {self._carried[place].index for place in self._step.risen}
-        stale = measures_moved(self._carried)
         cases = []
         for pair in pairing.pairs:
-            past = pair.before if not pair.added else None
-            case = carry_over(
-                pair.now, past.trials if past else [], self._keep.get(pair.index, WINDOW), stale
-            )
+            past, case = pair.before, self._window(pair, self._stale)
             now = tally(case.evidence())
             if past is None or self._accepted(pair):
                 case.reference = now

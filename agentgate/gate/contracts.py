@@ -45,7 +45,10 @@ def _judge(pairing: Pairing, contract: ContractPolicy, pair: Pair, findings: Fin
         )
     else:
         if mode is FailureMode.RETRY:
-            broken = list(_unmended(pairing, name, pair, findings))
+            exact = pairing.run.exact
+            broken, cut_short = _unmended(own, name, exact=exact)
+            past = _unmended(pair.before.trials, name, exact=exact)[0] if pair.before else []
+            findings.want(pair, int(cut_short), Role.RETRY)
         known = {sign for trial in past for sign in _signs(trial, name)}
         fresh = [trial for trial in broken if not known.issuperset(_signs(trial, name))]
         shown, in_baseline = (fresh or broken or [shown])[0], bool(past) and not fresh
@@ -78,22 +81,20 @@ def _escalates_more(pairing: Pairing, contract: str, pair: Pair, findings: Findi
     return clear
 
 
-def _unmended(pairing: Pairing, contract: str, pair: Pair, findings: Findings) -> Iterator[Trial]:
-    """The trials that broke a `retry` contract and for which no retry held."""
+def _unmended(trials: Sequence[Trial], contract: str, *, exact: bool) -> tuple[list[Trial], bool]:
+    """The trials that broke a `retry` contract with no retry holding, and whether any lacks its retries."""
     attempts: list[list[Trial]] = []
-    for trial in pair.now.own_trials():
+    for trial in trials:
         if trial.role is Role.RETRY and attempts:
             attempts[-1].append(trial)
         elif trial.outcome in EVIDENCE:
             attempts.append([trial])
-    for first, *retries in attempts:
-        if not first.violates(contract) or any(trial.upholds(contract) for trial in retries):
-            continue
-        if pairing.run.exact or sum(trial.outcome in EVIDENCE for trial in retries) >= RETRIES:
-            yield first
-        else:
-            # Its retries were cut short, which leaves the case without a result.
-            findings.want(pair, 1, Role.RETRY)
+    still_broken = [
+        (first, exact or sum(trial.outcome in EVIDENCE for trial in retries) >= RETRIES)
+        for first, *retries in attempts
+        if first.violates(contract) and not any(trial.upholds(contract) for trial in retries)
+    ]
+    return [first for first, done in still_broken if done], not all(done for _, done in still_broken)
 
 
 def _reasons(contract: ContractPolicy, found: Sequence[Violation]) -> Iterator[Reason]:

@@ -12,8 +12,9 @@ from agentgate.gate.history import decay_note
 from agentgate.gate.newcomers import assess_newcomers
 from agentgate.gate.pairing import Pairing
 from agentgate.gate.regressions import Regressions
+from agentgate.gate.spending import assess_limits
 from agentgate.gate.summary import summarise
-from agentgate.gate.thresholds import assess_limits, assess_thresholds
+from agentgate.gate.thresholds import assess_thresholds
 from agentgate.gate.weakening import assess_weakening
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
@@ -41,8 +42,8 @@ class ChangeGate:
         if any(case.trials for case in pairing.run.cases):
             assess_contracts(pairing, findings)
             assess_newcomers(pairing, findings)
-            assess_thresholds(pairing, findings)
             self._regressions.assess(findings)
+            assess_thresholds(pairing, findings)
             assess_limits(pairing, findings)
         return findings
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from agentgate.gate.findings import Findings, names
+from agentgate.gate.findings import Findings, names, positions
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.model.run import EVIDENCE, ON_BASE, CaseRecord, Outcome, Role, Stop
 from agentgate.model.verdict import Cause, Reason, Verdict
@@ -51,7 +51,7 @@ def account_for_missing(pairing: Pairing, findings: Findings) -> None:
 
 
 def require_a_graded_trial(pairing: Pairing, findings: Findings) -> None:
-    """Crashes that no rule blocks on, as in known failures, must not add up to a pass."""
+    """Failures that no rule blocks on, as in known failures, must not add up to a pass."""
     trials = [trial for pair in pairing.pairs for trial in pair.samples[:1]]
     if any(reason.verdict.rank < Verdict.REVIEW.rank for reason in findings.reasons) or not trials:
         return
@@ -64,6 +64,11 @@ def require_a_graded_trial(pairing: Pairing, findings: Findings) -> None:
                 (say("{}", trials[0].error),),
                 log=trials[0].stderr,
             )
+        )
+    elif not (pairing.comparable or pairing.run.selection or any(t.passed for t in pairing.run.trials())):
+        cases = positions(pairing.pairs)
+        findings.reasons.append(
+            Reason(Verdict.FAIL, Cause.NOTHING_PASSED, say("nothing passed"), cases=cases)
         )
 
 
@@ -88,14 +93,14 @@ def _missing(outcome: Outcome, stops: dict[Stop, list[Pair]], cases: int) -> Rea
         details,
         log=first.detail or (trials[-1].stderr if trials else ""),
         advice=prose(
-            first.hint or "This says nothing about the change. Run it again when the agent can answer."
+            first.hint or "This says nothing about the change. Run it again when the outage is over."
         ),
     )
 
 
 def _cause(stop: Stop, pairs: Iterable[Pair]) -> Phrase:
     # An outage's message may quote the agent; the other reasons for stopping are ours.
-    reason = say("{}", stop.reason) if stop.outcome is Outcome.OUTAGE else prose(stop.reason)
+    reason = say("{}", stop.reason.replace("`", "")) if stop.outcome is Outcome.OUTAGE else prose(stop.reason)
     return reason + say(" (") + names(pairs) + say(")")
 
 

@@ -3,11 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from agentgate.gate.pairing import Pair
+from agentgate.gate.pairing import Pair, Pairing
 from agentgate.model.run import Role
-from agentgate.model.verdict import Change, Reason, Status, Violation
+from agentgate.model.verdict import Cause, Change, Reason, Status, Verdict, Violation
 from agentgate.phrase import Phrase, listing
 from agentgate.stats.sensitivity import Sensitivity
+from agentgate.stats.threshold import Ruling
+
+# Twice what any test asks for. A case that crashes gives no measure, and would be asked for forever.
+_MOST_TRIALS = 60
 
 
 @dataclass(slots=True)
@@ -29,6 +33,20 @@ class Findings:
     def want_of(self, pairs: Sequence[Pair], wanted: Mapping[int, int], role: Role = Role.SAMPLE) -> None:
         for position, trials in wanted.items():
             self.want(pairs[position], trials, role)
+
+    def follow(self, pairing: Pairing, pairs: Sequence[Pair], ruling: Ruling) -> None:
+        """Ask for a ruling's trials, unless repeats are fixed."""
+        if not pairing.run.fixed_runs:
+            self.want_of(
+                pairs,
+                {at: more for at, more in ruling.wanted.items() if len(pairs[at].samples) < _MOST_TRIALS},
+            )
+
+    def note(self, cause: Cause, headline: Phrase) -> None:
+        self.reasons.append(Reason(Verdict.PASS, cause, headline))
+
+    def has(self, *causes: Cause) -> bool:
+        return any(reason.cause in causes for reason in self.reasons)
 
     def mark(self, pairs: Iterable[Pair], status: Status, change: Change | None = None) -> None:
         for pair in pairs:

@@ -1,11 +1,10 @@
 """The rule for suites scored by their mean: a clear fall blocks, even if every case still passes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from agentgate.gate.findings import Findings, positions
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.model.run import Trial
 from agentgate.model.verdict import Cause, Reason, Status, Verdict
 from agentgate.phrase import say
 from agentgate.stats.limits import weigh_rise
@@ -43,19 +42,18 @@ def score_shifts(
     drop, run = largest_allowed_drop(pairing), pairing.run
     suites = [suite.name for suite in run.policy.suites if suite.graded]
 
-    def distances(trials: list[Trial]) -> list[float]:
-        return [_MARGIN + (trial.score if upward else 1 - trial.score) for trial in trials]
+    def distances(scores: Iterable[float]) -> list[float]:
+        return [_MARGIN + (score if upward else 1 - score) for score in scores]
 
     for suite in suites:
         pairs = [pair for pair in pairing.suites.get(suite, ()) if _is_comparable(pair, findings)]
         if drop is None or not pairs:
             continue
-        before = [distances(pair.before.evidence()) for pair in pairs if pair.before]
+        before = [distances(trial.score for trial in pair.before.evidence()) for pair in pairs if pair.before]
         usual = sum(case_means(before)) / len(pairs)
-        now = [distances(pair.samples) for pair in pairs]
+        now = [distances(map(pair.score, pair.samples)) for pair in pairs]
         ruling = weigh_rise(before, now, drop / usual, rate=rate / len(suites), exact=run.exact)
-        if not run.fixed_runs:
-            findings.want_of(pairs, ruling.wanted)
+        findings.follow(pairing, pairs, ruling)
         if ruling.standing is Standing.MISSED:
             moved = (usual - _MARGIN, usual * (1 + ruling.estimate) - _MARGIN)
             yield Shift(suite, pairs, *(moved if upward else (1 - moved[0], 1 - moved[1])))
@@ -63,4 +61,4 @@ def score_shifts(
 
 def _is_comparable(pair: Pair, findings: Findings) -> bool:
     drifted = findings.statuses.get(pair.index) is Status.DRIFTED
-    return bool(pair.before and pair.samples) and not (pair.added or pair.now.known_failure or drifted)
+    return bool(pair.before and pair.samples) and not (pair.now.known_failure or drifted)

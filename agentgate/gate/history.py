@@ -12,6 +12,8 @@ from agentgate.model.reply import Usage
 from agentgate.model.run import EVIDENCE, CaseRecord, Opinion, Outcome, Role, Run, Trial, tally
 from agentgate.model.verdict import Cause, Reason, Verdict
 from agentgate.phrase import listing, say
+from agentgate.stats.limits import weigh_rise
+from agentgate.stats.threshold import Standing
 from agentgate.stats.upkeep import decay
 
 # Well under the rise that asks for review, so that creep on the default branch is never a PR's doing.
@@ -42,7 +44,8 @@ def slim(case: CaseRecord) -> None:
         trial = case.trials[position]
         opinions = tuple(opinion for opinion in trial.opinions if _gist(opinion) not in judged)
         if trial.outcome in shown and (trial.reply or trial.stderr or trial.opinions):
-            violated = tuple(result for result in trial.contracts if result.violated)
+            # A retry that held is what shows its violation to have been mended.
+            violated = tuple(r for r in trial.contracts if r.violated or trial.role is Role.RETRY)
             case.trials[position] = replace(
                 trial,
                 reply=None,
@@ -61,17 +64,24 @@ def _gist(opinion: Opinion) -> object:
     return opinion.key, tuple(ballot.scores for ballot in opinion.ballots)
 
 
-def measures_moved(pairs: Sequence[Pair]) -> list[str]:
-    """The fields of `Usage` whose older values no longer describe the agent."""
-    moved = ((measures.measure(pairs, gauge, 1), fields) for gauge, fields in _FIELDS)
-    return [
-        field
-        for found, fields in moved
-        if found
-        and found.before is not None
-        and abs(found.now - found.before) > _MEASURES_MOVED * found.before
-        for field in fields
-    ]
+def measures_moved(pairing: Pairing, findings: Findings) -> list[str]:
+    """The fields of `Usage` whose older values clearly no longer describe the agent."""
+    stale: list[str] = []
+    rate, exact, review = pairing.rate, pairing.run.exact, pairing.run.policy.max_cost_rise
+    for gauge, fields in _FIELDS:
+        pairs, before, now = measures.paired_values(pairing.pairs, gauge)
+        if not pairs:
+            continue
+        if review and gauge in (measures.COST, measures.TOKENS):
+            # A rise that a pull request could prove must be proved here first, or it would be blamed for it.
+            findings.follow(pairing, pairs, weigh_rise(before, now, review, rate=rate, exact=exact))
+        rulings = (
+            weigh_rise(a, b, _MEASURES_MOVED, rate=rate, exact=exact)
+            for a, b in ((before, now), (now, before))
+        )
+        if any(ruling.standing is Standing.MISSED for ruling in rulings):
+            stale += fields
+    return stale
 
 
 def contracts_moved(pairing: Pairing, pair: Pair, findings: Findings) -> bool:

@@ -28,9 +28,18 @@ class Pair:
 
     def held(self, trial: Trial) -> bool:
         """Whether a trial passed the checks that the baseline had."""
-        if trial.outcome is Outcome.FAILED:
+        if trial.outcome is Outcome.FAILED and trial.failures:
             return all(failure.check in self.added for failure in trial.failures)
         return trial.passed
+
+    def score(self, trial: Trial) -> float:
+        """A trial's graded score on the checks that the baseline had."""
+        if not self.added or trial.outcome is Outcome.CRASHED:
+            return trial.score
+        old = [
+            (trial.shortfalls or {}).get(check, 0.0) for check in self.now.checks if check not in self.added
+        ]
+        return 1 - sum(old) / len(old) if old else 1.0
 
     def tally(self, trials: Iterable[Trial]) -> Tally:
         results = list(map(self.held, trials))
@@ -66,6 +75,12 @@ class Pairing:
     def rate(self) -> float:
         """A lower rate makes the gate slower to block, so a pull request can only raise it."""
         return max(run.policy.false_block_rate for run in (self.run, self.baseline) if run)
+
+    def whole_suite(self, name: str) -> list[Pair]:
+        """The cases that a floor or limit covers; none while a part of the suite has not run."""
+        selection = self.run.selection
+        pairs = [pair for pair in self.suites.get(name, ()) if not pair.now.known_failure]
+        return [] if selection.cases or selection.tags or not all(pair.samples for pair in pairs) else pairs
 
     def groups(self, pairs: Iterable[Pair]) -> list[int]:
         numbers = {name: number for number, name in enumerate(self.suites)}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from agentgate.gate.base_commit import BaseCommit
 from agentgate.gate.findings import Findings, names, positions
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.model.run import Role
+from agentgate.model.run import Outcome, Role
 from agentgate.model.verdict import Cause, Change, Reason, Status, Verdict
 from agentgate.phrase import count, say
 from agentgate.stats.regression import Finding, RegressionTest
@@ -37,7 +37,7 @@ class Regressions:
             self._at_fixed_depth(finding, seen, findings)
         else:
             findings.want_of(self._pairs, finding.wanted)
-            findings.sensitivity = None if finding.wanted or finding.worse else sensitivity(test)
+            findings.sensitivity = None if finding.wanted else sensitivity(test)
         settled = not finding.wanted or bool(self._pairing.run.fixed_runs)
         if finding.thin and not (settled and base.deepen(self._of(finding.thin))):
             self._thin(self._of(place for place in finding.thin if not seen[place].passes), findings)
@@ -108,7 +108,9 @@ class Regressions:
 def blame(regressed: Sequence[Pair], findings: Findings) -> None:
     if regressed:
         findings.mark(regressed, Status.BLOCKING, Change.REGRESSED)
-        headline = say(f"{count(len(regressed), 'case')} regressed")
+        failed = {trial.outcome for pair in regressed for trial in pair.samples if not trial.passed}
+        how = ", by crashing" if failed == {Outcome.CRASHED} else ""
+        headline = say(f"{count(len(regressed), 'case')} regressed{how}")
         findings.reasons.append(Reason(Verdict.FAIL, Cause.REGRESSION, headline, cases=positions(regressed)))
 
 
@@ -125,7 +127,7 @@ def broad_drop(pairs: Sequence[Pair], fallen: Sequence[Pair], suites: Sequence[s
         Verdict.FAIL,
         Cause.BROAD_DROP,
         say("the agent got worse") + where,
-        (say(f"{passed:.0%} of {count(trials, 'trial')} passed, where the baseline passes {usual:.0%}"),),
+        (say(f"{passed:.0%} of {trials:,} trials passed, with re-runs, against a usual {usual:.0%}"),),
         cases=positions(sorted(fallen, key=_shortfall, reverse=True)[:_MOST_EXAMPLES]),
     )
 

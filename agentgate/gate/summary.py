@@ -102,9 +102,9 @@ def _suite(suite: SuitePolicy, pairs: list[Pair], planned: int | None) -> SuiteR
             before.append(
                 _mean(measures.scores(pair.before.evidence(), suite)) if suite.graded else pair.history.rate
             )
-            after.append(
-                pair.tally(pair.samples[:planned]).rate if pair.added and not suite.graded else score
-            )
+            first = pair.samples[:planned]
+            on_old_checks = pair.score if suite.graded else pair.held
+            after.append(_mean([float(on_old_checks(trial)) for trial in first]) if pair.added else score)
     old = _mean(before) if before else None
     return SuiteResult(suite.name, len(pairs), _mean(now), old, difference(before, after), suite.threshold)
 

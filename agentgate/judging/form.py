@@ -24,7 +24,7 @@ Answer with one JSON object and nothing else, shaped like this: {shape}"""
 
 _VERDICT = {
     "type": "object",
-    "properties": {"reason": {"type": "string"}, "score": {"type": "number"}},
+    "properties": {"reason": {"type": "string"}, "score": {"type": "number", "minimum": 0, "maximum": 1}},
     "required": ["reason", "score"],
     "additionalProperties": False,
 }
@@ -82,7 +82,7 @@ class Form:
         parts = {title: text for title, text in parts.items() if text} | {"REPLY": as_text(material.reply)}
         # A text cannot hold its own digest, so it cannot forge the line that ends it.
         code = canonical.digest(parts)
-        verdict = '{"reason": "...", "score": 0.5}'
+        verdict = '{"reason": "...", "score": <from 0 to 1>}'
         shape = (
             verdict
             if len(self.criteria) == 1

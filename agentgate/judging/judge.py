@@ -119,7 +119,7 @@ class Judges:
         try:
             score = (await self._likeness.matrix(model, [check.similar, text], bill.calls))[0][1]
         except ProviderError as error:
-            raise Ungraded.by(model, error) from None
+            raise Ungraded.by(error) from None
         expected = f"{check.similar} (at least {check.threshold:g}, got {score:.2f})"
         failure = (
             None if reaches(score, check.threshold) else Failure(Problem.UNLIKE, check.field, expected, text)

@@ -29,8 +29,8 @@ class Ungraded(Exception):
         """It will be the same for every other reply."""
 
     @classmethod
-    def by(cls, model: str, error: ProviderError) -> "Ungraded":
-        return cls(f"`{model}` could not grade: {error}", hint=error.hint, lasting=error.kind in _LASTING)
+    def by(cls, error: ProviderError) -> "Ungraded":
+        return cls(f"the reply could not be graded: {error}", hint=error.hint, lasting=error.kind in _LASTING)
 
 
 @dataclass(slots=True)
@@ -94,7 +94,7 @@ async def _ballot(models: Models, model: str, prompt: Prompt, form: Form, bill: 
         try:
             answer = await models.complete(model, prompt)
         except ProviderError as error:
-            return Ungraded.by(model, error)
+            return Ungraded.by(error)
         bill.calls.append(answer.tokens)
         if answer.finish is Finish.LENGTH:
             return Ungraded(

@@ -18,6 +18,7 @@ _BY_STATUS = {
     402: Fault.QUOTA,
     403: Fault.AUTH,
     404: Fault.NO_SUCH_MODEL,
+    405: Fault.NO_SUCH_MODEL,
     407: Fault.UNREACHABLE,
     408: Fault.UNAVAILABLE,
     409: Fault.UNAVAILABLE,
@@ -58,7 +59,7 @@ def explain(
     status = response.status
     if 300 <= status < 400:
         message = f"{label} answered with a redirect (HTTP {status}), which a key never follows"
-        return ProviderError(Fault.BAD_REQUEST, message, CHECK_ADDRESS)
+        return ProviderError(Fault.NO_SUCH_MODEL, message, CHECK_ADDRESS)
     if status < 300:
         status = error["code"] if isinstance(error.get("code"), int) else 500
     usual = _BY_STATUS.get(status, Fault.UNAVAILABLE if status >= 500 else Fault.BAD_REQUEST)

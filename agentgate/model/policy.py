@@ -76,4 +76,7 @@ class Policy:
 def _remembered(assertion: Assertion) -> Json:
     """A typed assertion in full, so that tighter can be told from looser; a check by its digest."""
     rule = written(assertion)
+    if "values" in rule:
+        # The policy is stored unmasked, and only needs to tell values apart.
+        rule["values"] = [canonical.digest(value) for value in rule["values"]]
     return rule if "type" in rule else {"type": kind_of(assertion), "digest": canonical.digest(rule)}

@@ -116,6 +116,8 @@ class Trial:
     role: Role = Role.SAMPLE
     score: float = 0.0
     """The mean of its checks' scores, from 0 to 1."""
+    shortfalls: dict[str, float] | None = None
+    """In a suite scored by its mean: how far each check that was not perfect fell short of 1."""
     reply: Reply | None = None
     earlier: tuple[Reply, ...] = ()
     """In a conversation, the replies before `reply`."""

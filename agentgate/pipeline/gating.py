@@ -15,6 +15,8 @@ from agentgate.pipeline.request import Request
 from agentgate.pipeline.session import Session
 from agentgate.pipeline.shell import interruptible
 
+_CUT_OFF = {Cause.OUTAGE: Outcome.OUTAGE, Cause.UNFINISHED: Outcome.INCOMPLETE}
+
 
 def judge(request: Request, baseline: Run | None) -> Decision:
     """Run the cases and decide. Without a baseline, one is measured on the base if that is on offer."""
@@ -61,7 +63,7 @@ async def _judge(request: Request, session: Session, baseline: Run | None) -> De
     async def work() -> Findings:
         nonlocal gate, note, baseline
         if baseline is None and request.base and not request.first_config:
-            baseline, note = await _on_the_spot(request, session)
+            baseline, note = await _on_the_spot(request, session, run)
         if baseline:
             session.take_up(baseline)
         gate = ChangeGate(run, baseline)
@@ -101,7 +103,7 @@ async def _until_stopped(work: Awaitable[Findings], request: Request, run: Run) 
     return None
 
 
-async def _on_the_spot(request: Request, session: Session) -> tuple[Run | None, Phrase]:
+async def _on_the_spot(request: Request, session: Session, judged: Run) -> tuple[Run | None, Phrase]:
     assert request.base is not None
     failed = say("None could be measured on the base commit either: ")
     base = await session.base()
@@ -111,11 +113,19 @@ async def _on_the_spot(request: Request, session: Session) -> tuple[Run | None, 
     gate = BaselineGate(run, None)
     decision = gate.decide(await session.drive(gate, run, base, confirms=False))
     if gate.baseline is None:
+        if lost := next((reason for reason in decision.reasons if reason.cause in _CUT_OFF), None):
+            # There is a base to compare with. Going on without it could pass what it would have caught.
+            why = f"the base commit could not be measured: {run.stop.reason if run.stop else lost.headline}"
+            judged.stop = Stop(
+                _CUT_OFF[lost.cause], why, lost.log, "Run it again, or store a baseline first."
+            )
         return None, failed + decision.reasons[0].headline
-    # Such a case would become a known failure, though it may only lack something in a fresh checkout.
-    if crashing := next(
-        (c for c in run.cases if all(t.outcome is Outcome.CRASHED for t in c.evidence())), None
-    ):
-        return None, failed + say("{} always crashes there", crashing.id)
+    # A case that always crashes there may only lack something in a fresh checkout, so it is no known failure.
+    believed = [
+        case
+        for case in gate.baseline.cases
+        if case.known_failure or any(trial.outcome is not Outcome.CRASHED for trial in case.evidence())
+    ]
     calls = count(sum(trial.usage.calls for trial in run.trials()), "more call")
-    return gate.baseline, say(f"No baseline was stored, so one was measured on the base commit, with {calls}")
+    note = say(f"No baseline was stored, so one was measured on the base commit, with {calls}")
+    return replace(gate.baseline, cases=believed), note

@@ -1,10 +1,15 @@
 """What git knows about the checkout that a run measures."""
 
+import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
 from agentgate.model.run import Source
+
+_MADE_ANEW = re.compile(
+    r"(?:^|/)(?:\.agentgate|__pycache__|\.?venv|node_modules|\.\w*cache|[^/]*\.egg-info|\.idea|\.vscode)/|\.DS_Store$"
+)
 
 
 def git(folder: Path, environment: Mapping[str, str], *arguments: str) -> str | None:
@@ -28,6 +33,13 @@ def source_of(folder: Path, environment: Mapping[str, str]) -> Source:
     found = git(folder, environment, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")
     commit, _, branch = (found or "").partition("\n")
     return Source(commit, "" if branch == "HEAD" else branch)
+
+
+def ignored_inputs(folder: Path, environment: Mapping[str, str]) -> list[str]:
+    """Ignored files that an agent might read: not packages and caches, which the base makes anew."""
+    listed = git(folder, environment, "status", "--porcelain", "--ignored", "--no-renames", "-z") or ""
+    paths = [entry[3:] for entry in listed.split("\0") if entry.startswith("!!")]
+    return [path for path in paths if not _MADE_ANEW.search(path)]
 
 
 def files_outside_git(folder: Path, environment: Mapping[str, str]) -> list[str]:

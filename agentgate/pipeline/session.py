@@ -86,6 +86,10 @@ class Session:
     def take_up(self, baseline: Run) -> None:
         """Price a stored run from today's table, and spare the judges the replies that it holds."""
         self.pricing.reprice(baseline)
+        if self.head.examiners.asks_a_model:
+            old = {case.key: case.checks for case in baseline.cases}
+            cases = (case for case in self.head.cases if case.key in old)
+            self.head.grader.new_checks = {case.key: case.checks.keys() - old[case.key] for case in cases}
         self.head.examiners.judges.memory.remember(
             one for trial in baseline.trials() for one in trial.opinions
         )
@@ -108,7 +112,7 @@ class Session:
         if self._base is None and self._request.base and not self.base_problem:
             try:
                 project, where = await self._prepare_base()
-                self._base = self._side(project, project.cases, where)
+                self._base = self._side(project, self._counterparts(project), where)
                 await self._base.caller.start()
             except AgentgateError as error:
                 self.base_problem = self._keep.message(error.message)
@@ -138,8 +142,17 @@ class Session:
             self._asked += len(jobs)
             await run_jobs(jobs, self._request.concurrency or side.project.config.concurrency, self._tick)
         run.stop = side.caller.stop
-        if on_base and run.base and await self.base() is None:
+        if base and base.caller.stop and base.caller.stop.outcome is Outcome.INCOMPLETE:
+            run.stop = run.stop or base.caller.stop
+        elif on_base and run.base and await self.base() is None:
             run.base = replace(run.base, problem=self.base_problem)
+
+    def _counterparts(self, base: Project) -> list[Case]:
+        """A filtered run has no use for the base's other cases."""
+        if not self._request.selection:
+            return base.cases
+        chosen = {case.key for case in self.head.cases}
+        return [case for case in base.cases if case.key in chosen] or base.cases[:1]
 
     async def _prepare_base(self) -> tuple[Project, Workplace]:
         from agentgate.pipeline.checkout import NotIsolated, check_out

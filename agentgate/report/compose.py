@@ -13,6 +13,8 @@ from agentgate.report.causes import Culprit, fraction, grouped, how_it_violated,
 from agentgate.report.view import Fold, Room, Row, Section, View
 
 _HEADLINE_REASONS = 2
+# Below this, latency measures our own processes and not the agent.
+_NOTICEABLE_MS = 20
 _FOLDS = {
     Status.BLOCKING: ("regressed", "regressed"),
     Status.DOUBTFUL: ("in doubt", "in doubt"),
@@ -48,7 +50,11 @@ def compose(decision: Decision, setting: Setting, room: Room) -> View:
         assurance=assurance(decision),
         next_step=_next_step(decision, sections, setting),
         columns=columns,
-        suites=[figures.suite_figure(suite) for suite in decision.suites[: 5 * room.rows]],
+        suites=[
+            figures.suite_figure(suite)
+            for suite in decision.suites[: 5 * room.rows]
+            if suite.score is not None
+        ],
         measures=[figures.measure_figure(measure) for measure in _worth_showing(decision)],
         folds=_folds(decision, columns, room),
         report_only=decision.report_only and decision.verdict is not Verdict.PASS,
@@ -185,10 +191,10 @@ def _next_step(decision: Decision, sections: list[Section], setting: Setting) ->
     if first is None:
         return Phrase()
     config = [] if decision.run.config == "agentgate.yaml" else [decision.run.config]
-    return say(
-        "Reproduce: {}",
-        shlex.join(["agentgate", "run", *config, *decision.run.flags, "--case", first.case.render(str)]),
-    )
+    # No one case shows a fall of the whole.
+    whole = decision.reasons[0].cause in (Cause.BROAD_DROP, Cause.SCORE_DROP, Cause.THRESHOLD)
+    case = [] if whole else ["--case", first.case.render(str)]
+    return say("Reproduce: {}", shlex.join(["agentgate", "run", *config, *decision.run.flags, *case]))
 
 
 def _baseline_heading(decision: Decision) -> str:
@@ -201,7 +207,12 @@ def _baseline_heading(decision: Decision) -> str:
 def _worth_showing(decision: Decision) -> list[Measure]:
     """Where every score is 0 or 1, their mean is only the pass rate again."""
     graded = any(0 < trial.score < 1 for trial in decision.run.trials())
-    return [measure for measure in decision.measures if graded or measure.name != "score"]
+    return [
+        measure
+        for measure in decision.measures
+        if (graded or measure.name != "score")
+        and (measure.name != "latency_ms" or measure.now >= _NOTICEABLE_MS)
+    ]
 
 
 def _folds(decision: Decision, columns: tuple[str, str], room: Room) -> list[Fold]:

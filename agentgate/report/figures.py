@@ -57,13 +57,19 @@ def suite_figure(suite: SuiteResult) -> Figure:
     name = say("{}", suite.name)
     if suite.threshold is not None:
         name += say(f" (needs {100 * suite.threshold:.3g}%)")
-    return Figure(name, _percent(suite.before), _percent(suite.score), _interval(suite.change, ""))
+    return Figure(name, _percent(suite.before), _percent(suite.score), _interval(_possible(suite), ""))
 
 
 def measure_figure(measure: Measure) -> Figure:
     before = "–" if measure.before is None else amount(measure.name, measure.before)
     name = say(_MEASURES[measure.name])
     return Figure(name, before, amount(measure.name, measure.now), _interval(measure.change, "%"))
+
+
+def _possible(suite: SuiteResult) -> Interval | None:
+    """A score cannot fall below 0 or rise above 1, which the interval of a few cases does not know."""
+    change, before = suite.change, suite.before or 0
+    return change and Interval(change.estimate, max(change.low, -before), min(change.high, 1 - before))
 
 
 def _versus(decision: Decision) -> Phrase:

@@ -78,5 +78,5 @@ def _block(block: Block) -> Iterator[str]:
 def _figure(figure: Figure) -> str:
     values = figure.now if figure.before == "–" else f"{figure.before} → {figure.now}"
     return (
-        f"{figure.name.render(str):<28} {values:<20} {'' if figure.change == '–' else figure.change}".rstrip()
+        f"{figure.name.render(str):<28} {values:<24} {'' if figure.change == '–' else figure.change}".rstrip()
     )

@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 
+from tests.fakes.agent import Raw
 from tests.gate.coins import Coins, gate_on, realistic
 from tests.project import echo_cases
 
@@ -142,16 +143,17 @@ def test_a_breaking_dependency_bump_is_never_called_drift(repo, tmp_path):
 
 def test_the_base_gets_its_own_setup(repo):
     project = repo.project
-    project.write(".gitignore", "library.py\n")
+    project.write(".gitignore", ".venv\n")
+    project.env["PYTHONPATH"] = str(project / ".venv")
     project.agent("import library\n" + textwrap.dedent(AGENT).replace("OWN_BUGS", "library.WRONG"))
-    for name in ("requirements.txt", "library.py"):
+    for name in ("requirements.txt", ".venv/library.py"):
         project.write(name, "WRONG = []\n")
     repo.merge()
     setup = [
         "--setup",
         'cp requirements.txt "$(python3 -c "import site; print(site.getsitepackages()[0])")/library.py"',
     ]
-    for name in ("requirements.txt", "library.py"):
+    for name in ("requirements.txt", ".venv/library.py"):
         project.write(name, "WRONG = ['c1']\n")
     repo.provider(wrong=["c2"])
     result = repo.run(*setup)
@@ -171,9 +173,9 @@ def test_a_changed_workflow_means_that_the_base_cannot_be_isolated(repo):
 @pytest.mark.parametrize("lacking", ["return 'wrong'", "raise OSError('no index')"])
 def test_a_base_that_lacks_an_ignored_file_clears_nothing(repo, lacking):
     project = repo.project
-    project.write(".gitignore", "index.db\n")
-    project.write("index.db", "built by hand")
-    project.agent(f"if not os.path.exists('index.db'): {lacking}\nreturn text")
+    project.write(".gitignore", ".cache\n")
+    project.write(".cache/index.db", "built by hand")
+    project.agent(f"if not os.path.exists('.cache/index.db'): {lacking}\nreturn text")
     repo.merge()
     repo.bugs("c1")
     result = repo.run()
@@ -211,3 +213,42 @@ def test_a_broad_drop_is_set_against_a_running_copy_of_the_base(project, serve, 
     result = project.run("--base-url", serve(base).url)
     assert result.code == code
     assert ("Drift" in notes(result)) == (code == 0)
+
+
+def test_an_ignored_file_that_one_case_needs_does_not_make_its_regression_drift(repo):
+    repo.project.write(".gitignore", "index.db\n")
+    repo.project.write("index.db", "built by hand")
+    repo.project.agent("return 'lost' if text == 'c1' and not os.path.exists('index.db') else text")
+    repo.merge()
+    repo.bugs("c1")
+    result = repo.run()
+    assert (result.code, "`index.db`" in notes(result)) == (1, True)
+
+
+def test_drift_does_not_block_through_a_threshold_and_a_cap_leaves_it_undecided(repo):
+    repo.project.config(echo_cases(12), suite={"threshold": 0.9})
+    repo.merge()
+    repo.provider(wrong=["c1", "c2", "c3"])
+    drifted = repo.run()
+    assert (drifted.code, "after that drift" in notes(drifted)) == (0, True)
+    repo.provider(wrong=["c1"])
+    needed = repo.project.run().json["agent_calls"]
+    repo.project.config(echo_cases(12), gate={"max_calls": needed + 1}, suite={"threshold": 0.9})
+    assert repo.run().json["verdict"] == "incomplete"
+
+
+def test_one_crashing_case_does_not_discard_a_baseline_measured_on_the_spot(repo):
+    cases = echo_cases(12)
+    cases[0]["known_failure"] = "its index is gone"
+    repo.project.config(cases, suite={"threshold": 0.6})
+    repo.provider(crash=["c0"])
+    repo.base = repo.project.commit()
+    repo.bugs("c1")
+    assert repo.run().cases["c1"]["change"] == "regressed"
+    assert "10 more calls" in notes(repo.run("--case", "c1"))
+
+
+def test_a_base_that_is_down_when_it_should_be_measured_is_an_error(project, serve):
+    coins, _ = gate_on(project, serve, [1.0] * 10, suite={"threshold": 0.8})
+    coins.rates["c1"] = 0
+    assert project.run("--base-url", serve(lambda request: Raw(401)).url).code == 3

@@ -132,3 +132,26 @@ def test_nothing_is_stored_without_evidence_or_without_a_pass(project, serve):
     coins.crash_rate = 0
     assert project.cli("baseline").code == 4
     assert (project / FILE).read_bytes() == before
+
+
+def test_a_merge_that_adds_a_check_still_reports_a_drop_and_remembers_it(project, serve):
+    coins, server = gate_on(project, serve, [1.0] * 10)
+    project.baseline()
+    coins.rates["c0"] = 0
+    for checks, code in ((["AI"], 1), (["AI", "robot"], 0)):
+        suite = {"checks": [{"not_contains": word} for word in checks]}
+        project.config(coins.cases, agent=server.settings, suite=suite)
+        assert merge(project).code == code
+    assert project.run().cases["c0"]["status"] == "broken_on_main"
+
+
+def test_noisy_costs_keep_their_history_and_a_rise_names_its_cases(project, serve):
+    coins, _ = gate_on(project, serve, [1.0] * 5)
+    coins.extra = lambda coin: {"cost_usd": coin.lognormvariate(0, 0.5)}
+    project.baseline()
+    for _ in range(5):
+        merge(project)
+    assert all("cost_usd" in t["usage"] for case in project.stored(FILE)["cases"] for t in case["trials"])
+    coins.extra = lambda coin: {"cost_usd": 3 * coin.lognormvariate(0, 0.5)}
+    [reason] = project.run().json["reasons"]
+    assert (reason["cause"], "` is now $" in reason["details"][1]) == ("cost_rise", True)

@@ -285,3 +285,9 @@ def test_a_steady_case_that_turns_flaky_is_named_and_blocks_once_its_baseline_is
     assert (
         project.run("--baseline", "shallow.json", "--concurrency", "1").cases["c0"]["change"] == "regressed"
     )
+
+
+def test_marking_every_case_does_not_make_a_run_without_a_pass_green(project, agent, configure):
+    agent.wrong = {"c0", "c1"}
+    configure([case | {"known_failure": "later"} for case in echo_cases(2)])
+    assert project.run().causes == ["nothing_passed"]

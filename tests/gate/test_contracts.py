@@ -169,3 +169,16 @@ def test_weakening_a_contract_asks_for_review(project, gate, mode, assertions, c
     project.baseline()
     gate(mode, assertions)
     assert project.run().code == code
+
+
+def test_a_retry_contract_that_the_baseline_always_mended_fails_when_no_retry_holds(project, gate):
+    gate("retry", [ALLOWED], reply(action="x"), reply())
+    project.baseline()
+    gate("retry", [ALLOWED], reply(action="x"))
+    assert project.run().causes == ["hard_contract"]
+
+
+def test_a_secret_among_the_allowed_values_is_not_stored(project, gate):
+    gate("hard_fail", [ALLOWED | {"values": ["refund", "open-sesame"]}])
+    project.run(DB_PASSWORD="open-sesame")
+    assert "open-sesame" not in str(project.stored())

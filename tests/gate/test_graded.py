@@ -24,6 +24,9 @@ def test_a_fall_in_the_score_blocks_though_every_case_passes_and_stops_once_merg
         ["score_drop"],
         "the score of `main` fell from 1.00 to 0.80",
     )
+    project.config(cases, suite={"score": "mean", "checks": [{"not_contains": "As an AI"}]})
+    assert (project.run().code, project.run(WORDS="8").json["headline"]) == (0, result.json["headline"])
+    project.config(cases, suite={"score": "mean"})
     assert project.cli("baseline", "--baseline", FILE, WORDS="8").code == 1
     assert project.run(WORDS="8").code == 0
     assert project.cli("baseline", "--baseline", FILE).code == 0

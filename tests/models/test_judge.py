@@ -323,3 +323,12 @@ def test_similarity_uses_embeddings_and_never_falls_back(project, fake, judged):
     assert project.run().code == 3
     judged("your refund is on its way", checks=[check])
     assert project.run().code == 2
+
+
+def test_failing_an_added_check_does_not_excuse_a_case_from_its_old_judge(project, fake, judged):
+    fake.answer = polite
+    judged("thanks", "many thanks")
+    project.baseline()
+    fake.answer = lambda call: verdict(0) if reply_in(call) == "Oh, thanks" else polite(call)
+    judged("thanks", "many thanks", checks=[POLITE, {"not_contains": "Oh, thanks"}])
+    assert project.run(PREFIX="Oh, ").cases["c0"]["change"] == "regressed"

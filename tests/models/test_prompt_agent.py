@@ -1,6 +1,6 @@
 import pytest
 
-from tests.fakes.providers.story import Refuse, Say, Usage
+from tests.fakes.providers.story import Raw, Refuse, Say, Usage
 from tests.models.names import EVERY_PROVIDER, OPENAI, verdict
 from tests.project import echo_cases
 
@@ -50,7 +50,13 @@ def test_a_conversation_carries_the_models_own_replies(project, fake):
 
 @pytest.mark.parametrize(
     ("answer", "code"),
-    [(Refuse("auth"), 3), (Refuse("no_such_model"), 3), (Refuse("bad_request"), 1), (Say("\n"), 1)],
+    [
+        (Refuse("auth"), 3),
+        (Refuse("no_such_model"), 3),
+        (Raw(307), 3),
+        (Refuse("bad_request"), 1),
+        (Say("\n"), 1),
+    ],
 )
 def test_the_providers_trouble_is_an_error_and_the_prompts_is_a_crash(project, fake, answer, code):
     fake.script(answer)
