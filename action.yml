@@ -46,6 +46,27 @@ inputs:
       On a branch that stores baselines: ids or globs of cases, one on each line, whose drop is taken
       as the new normal.
     default: ""
+  baseline-file:
+    description: >-
+      A file outside git that holds the baseline, in place of an artifact. Pull requests read it, and
+      a branch that stores baselines writes it.
+    default: ""
+  gate-workflow:
+    description: >-
+      The workflow file that judges pull requests, if it is not this one. The job that follows up on
+      approvals and forks takes agentgate.yml unless told.
+    default: ""
+  shard:
+    description: I/N, such as 2/4. Runs one share of the cases, and leaves the verdict to the merge.
+    default: ""
+  merge-shards:
+    description: Whether to join this workflow run's shards, make the further trials, and judge.
+    default: "false"
+  drift-issue:
+    description: >-
+      On a branch that stores baselines, whether to keep one issue open while the agent is worse than
+      it was. Needs the issues write permission.
+    default: "false"
 outputs:
   verdict:
     description: pass, fail, error, incomplete or review.

@@ -34,3 +34,11 @@ class UsageError(AgentgateError):
     """Bad usage, config or cases, found before any call is made."""
 
     exit_code = 2
+
+
+class MissingSecret(UsageError):
+    """A variable that the config or a provider needs is empty or not set."""
+
+    def __init__(self, message: str, *, variable: str, place: Place | None = None, hint: str = "") -> None:
+        super().__init__(message, place=place, hint=hint)
+        self.variable = variable

@@ -8,7 +8,6 @@ from agentgate.action.mode import Mode, Target
 from agentgate.errors import UsageError
 from agentgate.github import repository
 from agentgate.github.api import Api
-from agentgate.load.yaml import parse_yaml
 from agentgate.pipeline.git import git, source_of
 
 
@@ -46,12 +45,3 @@ def path_in_repository(job: Job, target: Target, config: Path, environment: Mapp
         return ""
     listed = git(config.parent, environment, "ls-files", "-z", "--full-name", "--", config.name)
     return (listed or "").partition("\0")[0]
-
-
-def is_report_only(config: bytes) -> bool:
-    try:
-        raw = parse_yaml(config.decode("utf-8-sig", errors="replace"), "the base's config")
-    except UsageError:
-        return False
-    gate = raw.get("gate") if isinstance(raw, dict) else None
-    return isinstance(gate, dict) and gate.get("report_only") is True

@@ -1,38 +1,44 @@
 """The action's work before publishing: find the baseline, prepare the agent, run, and upload."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
-from agentgate.action import base
-from agentgate.action.files import keep_file
+from agentgate.action import base, forks, nightly
+from agentgate.action.baselines import Baselines, Found
+from agentgate.action.clearance import Clearance, needs_a_person, with_waivers
+from agentgate.action.files import hand_to_the_owner
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.log import Log
 from agentgate.action.mode import Mode, Target
+from agentgate.action.shelf import Shelf, Stored, shard_kind
 from agentgate.agents.base import Workplace
-from agentgate.errors import UsageError
-from agentgate.github import repository
+from agentgate.errors import AgentgateError, MissingSecret, UsageError
+from agentgate.gate.baseline import BaselineGate
+from agentgate.gate.shards import join
+from agentgate.github import pulls
 from agentgate.github.api import Api
-from agentgate.github.baseline import Baseline, BaselineQuery, NoBaseline, find_baseline
-from agentgate.github.errors import BadArtifact, GitHubError, SearchExhausted
-from agentgate.github.upload import upload_artifact
+from agentgate.github.baseline import workflow_path
+from agentgate.github.errors import BadArtifact, GitHubError, Refused, SearchExhausted
 from agentgate.load.selection import select
 from agentgate.model.agents import web_address
 from agentgate.model.case import Project
-from agentgate.model.run import Run, Selection, Source
+from agentgate.model.run import Run, Selection, Source, Terms, Waiver
 from agentgate.model.verdict import Cause, Decision
 from agentgate.phrase import Phrase, count, say
 from agentgate.pipeline import gating
 from agentgate.pipeline.git import files_outside_git, source_of
 from agentgate.pipeline.request import BaseOffer, Request
+from agentgate.pipeline.resuming import CannotResume
 from agentgate.pipeline.shell import interruptible, run_step, script
-from agentgate.store.runs import as_baseline, decode, encode
+from agentgate.pipeline.terms import drops_a_hard_contract, under_the_base
+from agentgate.store.runs import encode, write_file
 
-_MEMBER = "run.json"
-_AFTER_A_DROP = say(
-    "Later changes are not blocked for this. Mend it, or take it as the new normal with the input {}.",
-    "accept",
+_T = TypeVar("_T")
+_ADDS_THE_GATE = say(
+    "This change adds the gate, so failing cases are only listed; merging it stores a baseline"
 )
 
 
@@ -45,110 +51,172 @@ class Evaluation:
     log: Log
     project: Project
     environment: Mapping[str, str]
+    lacking: str = ""
+    """The secret without which the config could not be read, in a job that gets none."""
 
-    def run(self) -> Decision:
+    def judge(self) -> Decision:
+        request, found = self._against_the_base()
+        stored = self._from_an_earlier_attempt("run")
+        baseline = found.run or (stored.baseline if stored else None)
+        decision = self._decide(request, baseline, stored)
+        # Uploaded before approvals are read: one that comes later then finds the run.
+        try:
+            self._shelf.put("run", decision.run, decision.baseline)
+        except AgentgateError as error:
+            self.log.warning(str(error))
+        cleared = with_waivers(decision, self._waivers(decision, found.commit))
+        self._shelf.keep(cleared.run)
+        notes = [note.headline for note in decision.notes if note.cause is Cause.BASELINE]
+        notes += [_ADDS_THE_GATE if request.first_config else found.note or Phrase()]
+        if stored and (kept := _trials_kept(stored.run, decision.run)):
+            notes.append(say(f"This attempt kept {count(kept, 'trial')} of an earlier one"))
+        for note in notes:
+            if note and note not in (shown.headline for shown in cleared.notes):
+                cleared = gating.with_note(cleared, note)
+        return cleared
+
+    def measure(self) -> tuple[Decision, Run | None]:
+        found, accept = self._previous(), self.inputs.accept
+        previous = found.run
+        request = replace(self._request(), earlier=self._joined())
+        self._set_up()
+        decision, baseline = gating.measure(request, previous, accept)
+        if nightly.has_dropped(decision) and (waivers := self._carried(found.commit)):
+            gate = BaselineGate(replace(decision.run, waivers=tuple(waivers)), previous, accept)
+            decision, baseline = gate.decide(gate.assess()), gate.baseline
+        self._shelf.keep(baseline or decision.run)
+        if baseline and self.inputs.baseline_file:
+            write_file(Path(self.inputs.baseline_file), encode(baseline))
+            hand_to_the_owner(Path(self.inputs.baseline_file))
+        elif baseline:
+            self._shelf.put("baseline", baseline)
+        return nightly.explained(decision), baseline
+
+    def shard(self) -> Run | None:
+        """None in a job without secrets, whose merge says so."""
+        assert self.inputs.shard is not None
+        measures = self.target.mode is Mode.BASELINE
+        first = measures and self._previous().run is None
+        request = self._request() if measures else self._against_the_base()[0]
+        request = replace(request, shard=replace(self.inputs.shard, for_baseline=measures))
+        if self._lacks(request):
+            return None
+        kind = shard_kind(self.inputs.shard)
+        stored = self._from_an_earlier_attempt(kind)
+        self._set_up()
+        run = self._going_on(stored, request, lambda asked: gating.run_shard(asked, first_baseline=first))
+        self._shelf.keep(run)
+        self._shelf.put(kind, run)
+        return run
+
+    @property
+    def _shelf(self) -> Shelf:
+        return Shelf(self.job, self.inputs, self.api, self.log)
+
+    @property
+    def _clearance(self) -> Clearance:
+        return Clearance(self._shelf, self.inputs.gate_workflow or workflow_path(self.job.workflow_ref))
+
+    def _find(self, anchor: str) -> Found:
+        return Baselines(self.job, self.inputs, self.target, self.api, self.environment).find(anchor)
+
+    def _checkout_and_base(self) -> tuple[Path, str]:
         checkout = base.checkout_of(self.job, self.project.file, self.environment)
         checked_out = source_of(checkout, self.environment).commit
-        base_commit = base.base_of(self.job, self.target, self.api, checked_out)
-        return self._measure() if self.target.mode is Mode.BASELINE else self._judge(checkout, base_commit)
+        return checkout, base.base_of(self.job, self.target, self.api, checked_out)
 
-    def _measure(self) -> Decision:
+    def _previous(self) -> Found:
+        self._checkout_and_base()
         select(self.project.cases, Selection(cases=self.inputs.accept))
         try:
-            previous = self._opened(self._find(self.job.sha))
+            return self._find(self.job.sha)
         except (BadArtifact, SearchExhausted) as error:
             # Only a new baseline can replace an unusable one, so here that must not stop the run.
             self.log.warning(f"{error.message} A new baseline is measured from the start.")
-            previous = None
-        self._set_up()
-        decision, baseline = gating.measure(self._request(), previous, self.inputs.accept)
-        data = self._keep(baseline or decision.run)
-        if baseline:
-            self._upload("baseline", data)
-        drops = (Cause.REGRESSION, Cause.BROAD_DROP)
-        reasons = (replace(r, advice=_AFTER_A_DROP) if r.cause in drops else r for r in decision.reasons)
-        return replace(decision, reasons=tuple(reasons))
+            return Found(None)
 
-    def _judge(self, checkout: Path, base_commit: str) -> Decision:
-        found = self._find(base_commit or self.target.commit)
-        baseline = self._opened(found)
-        first, may_only_report = False, True
-        if isinstance(found, Baseline):
-            base_commit = base_commit or found.commit
-        elif base_commit:
-            first, may_only_report = self._gate_on(base_commit, found)
-        request = replace(self._request(), base=self._base_offer(checkout, base_commit), first_config=first)
-        self._set_up()
-        decision = gating.judge(request, baseline)
-        if decision.report_only and decision.baseline is None and not may_only_report:
-            words = "{} is ignored until the base branch has it too"
-            decision = gating.with_note(replace(decision, report_only=False), say(words, "gate.report_only"))
+    def _against_the_base(self) -> tuple[Request, Found]:
+        checkout, commit = self._checkout_and_base()
+        found = self._find(commit or self.target.commit)
+        commit = commit or found.commit
+        request = replace(self._request(), base=self._base_offer(checkout, commit))
+        # The base's own baseline has its rules and cases already, though not its contracts in a form to run.
+        current = found.run if found.commit == commit else None
+        if not commit or (current and not drops_a_hard_contract(current.policy, self.project)):
+            return request, found
+        if not base.path_in_repository(self.job, self.target, self.project.file, self.environment):
+            return replace(request, terms=Terms(commit, problem="git does not track the config")), found
+        request = under_the_base(request, self._fetching(commit), self.inputs.config)
+        if request.terms is None and found.ever_stored:
+            problem = "it has none at this path, though a baseline was stored once"
+            request = replace(request, terms=Terms(commit, problem=problem))
+        return replace(request, first_config=request.terms is None), found
+
+    def _lacks(self, request: Request) -> str:
+        if not self.job.gets_no_secrets:
+            return ""
         try:
-            self._upload("run", self._keep(decision.run))
-        except GitHubError as error:
-            self.log.warning(str(error))
-        note = self._about(found, first_config=first)
-        return gating.with_note(decision, note) if note else decision
+            gating.require_keys(request)
+        except MissingSecret as missing:
+            return self.lacking or missing.message
+        return self.lacking or forks.lacking_secret(request)
 
-    def _gate_on(self, commit: str, missing: NoBaseline) -> tuple[bool, bool]:
-        """With no baseline to say: whether this change adds the gate, and whether it may only report."""
-        path = base.path_in_repository(self.job, self.target, self.project.file, self.environment)
-        if not path:
-            return False, False
-        config = repository.read_file(self.api, path, commit)
-        if config is not None:
-            return False, base.is_report_only(config)
-        # A baseline was stored once, so the config has moved and is not new.
-        first = not (missing.expired or missing.other_workflow)
-        return first, first
+    def _decide(self, request: Request, baseline: Run | None, stored: Stored | None) -> Decision:
+        if why := self._lacks(request):
+            return forks.without_secrets(request, baseline, why)
+        request = replace(request, earlier=self._joined())
+        self._set_up()
+        return self._going_on(stored, request, lambda asked: gating.judge(asked, baseline))
 
-    def _find(self, anchor: str) -> Baseline | NoBaseline:
-        workflow = self.inputs.baseline_workflow
-        query = BaselineQuery(
-            name=self.job.artifact("baseline"),
-            member=_MEMBER,
-            anchor=anchor,
-            base_branch=self.target.base_branch,
-            default_branch=self.target.default_branch,
-            repository_id=self.job.repository_id,
-            workflow_path=f".github/workflows/{Path(workflow).name}" if workflow else self.job.workflow_ref,
-        )
-        return find_baseline(self.api, query)
+    def _going_on(self, stored: Stored | None, request: Request, work: Callable[[Request], _T]) -> _T:
+        if stored:
+            try:
+                return work(replace(request, earlier=stored.run))
+            except CannotResume as error:
+                self.log.warning(f"This attempt starts afresh, as {error.message}.")
+        return work(request)
 
-    def _opened(self, found: Baseline | NoBaseline) -> Run | None:
-        if isinstance(found, NoBaseline):
+    def _from_an_earlier_attempt(self, kind: str) -> Stored | None:
+        if self.job.attempt == 1 or not self.job.server_takes_uploads:
             return None
         try:
-            return as_baseline(decode(found.data, _MEMBER), _MEMBER)
-        except UsageError as error:
-            hint = (
-                "Upgrade agentgate if a newer version stored it."
-                f" Otherwise run the workflow on `{self.target.base_branch}` to store a new one."
-            )
-            raise BadArtifact(
-                f"The baseline of {found.commit[:7]} is unusable: {error.message}.", hint=hint
-            ) from None
+            stored = self._shelf.take(kind, self.job.run_id)
+        except BadArtifact as error:
+            self.log.warning(f"{error.message} This attempt starts afresh.")
+            return None
+        return stored if stored and not stored.run.withheld else None
 
-    def _about(self, found: Baseline | NoBaseline, *, first_config: bool) -> Phrase:
-        branch = self.target.base_branch
-        if isinstance(found, Baseline):
-            if not found.commits_behind or self.target.mode is Mode.OTHER_BRANCH:
-                return Phrase()
-            return say(
-                f"The baseline is {count(found.commits_behind, 'commit')} behind the base of this change"
-            )
-        if first_config:
-            return say(
-                "This change adds the gate, so failing cases are only listed; merging it stores a baseline"
-            )
-        if found.other_workflow:
-            words = "The only stored baseline is from {}; set the input {} if that workflow is trusted"
-            return say(words, found.other_workflow, "baseline-workflow")
-        what = "The stored baseline has expired" if found.expired else "No baseline is stored yet"
-        return say(f"{what}; the next run on {{}} stores one", branch)
+    def _joined(self) -> Run | None:
+        return join(self._shelf.shards()) if self.inputs.merge_shards else None
+
+    def _waivers(self, decision: Decision, since: str) -> list[Waiver]:
+        stop, number = decision.run.stop, self.target.pull_request
+        if not needs_a_person(decision) or (stop and stop.reason == gating.INTERRUPTED):
+            return []
+        if self.target.mode is Mode.MERGE_QUEUE:
+            return self._carried(since)
+        try:
+            return self._clearance.on(pulls.read_pull(self.api, number), decision) if number else []
+        except GitHubError as error:
+            self.log.warning(f"No approval counts. {error}")
+            return []
+
+    def _carried(self, since: str) -> list[Waiver]:
+        """An outage is raised: taken for "nobody approved", it would fail what somebody did."""
+        queue = self.job.ref if self.target.mode is Mode.MERGE_QUEUE else ""
+        try:
+            return self._clearance.carried(since, self.target.commit, self.target.base_branch, queue)
+        except Refused as error:
+            self.log.warning(f"No approval counts. {error}")
+            return []
+
+    def _fetching(self, commit: str) -> BaseOffer:
+        login = base64.b64encode(f"x-access-token:{self.job.token}".encode()).decode()
+        header = {f"http.{self.job.server_url}/.extraheader": f"Authorization: Basic {login}"}
+        return BaseOffer(commit=commit, git_settings=header)
 
     def _base_offer(self, checkout: Path, commit: str) -> BaseOffer | None:
-        inputs, job = self.inputs, self.job
+        inputs = self.inputs
         if inputs.base_url:
             try:
                 return BaseOffer(commit=commit, url=web_address(inputs.base_url))
@@ -157,16 +225,12 @@ class Evaluation:
         if not inputs.run_base or not commit:
             return None
         # Looked at before `setup`, whose files the base gets by running it too.
-        extra = files_outside_git(checkout, self.environment)
-        login = base64.b64encode(f"x-access-token:{job.token}".encode()).decode()
-        return BaseOffer(
-            commit=commit,
-            setup=inputs.setup,
-            git_settings={f"http.{job.server_url}/.extraheader": f"Authorization: Basic {login}"},
-            problem=f"an earlier step wrote `{extra[0]}`, which a checkout of the base would lack"
-            if extra
-            else "",
+        ours = Path(inputs.baseline_file).resolve()
+        extra = [f for f in files_outside_git(checkout, self.environment) if (checkout / f).resolve() != ours]
+        problem = (
+            f"an earlier step wrote `{extra[0]}`, which a checkout of the base would lack" if extra else ""
         )
+        return replace(self._fetching(commit), setup=inputs.setup, problem=problem)
 
     def _request(self) -> Request:
         return Request(
@@ -174,7 +238,7 @@ class Evaluation:
             environment=self.environment,
             mask=self.log.mask,
             source=Source(self.target.commit, self.target.branch),
-            in_container=True,
+            in_container=not self.job.on_host,
         )
 
     def _set_up(self) -> None:
@@ -182,12 +246,7 @@ class Evaluation:
             where = Workplace(self.job.workspace, self.environment)
             self.log.fold("setup", interruptible(run_step("`setup`", script(self.inputs.setup), where)))
 
-    def _keep(self, run: Run) -> bytes:
-        data = encode(run)
-        keep_file(self.log, "run-file", self.project.file, f"latest{self.job.suffix}.json", data)
-        return data
 
-    def _upload(self, kind: str, data: bytes) -> None:
-        upload_artifact(
-            self.job.runtime, self.job.artifact(kind), {_MEMBER: data}, replace=self.job.attempt > 1
-        )
+def _trials_kept(earlier: Run, now: Run) -> int:
+    same = earlier.fingerprint == now.fingerprint
+    return sum(len(case.evidence()) for case in earlier.cases) if same else 0

@@ -20,8 +20,12 @@ def keep_file(log: Log, output: str, config: Path, name: str, data: bytes) -> No
         log.warning(str(error))
         return
     log.output(output, os.path.relpath(path))
-    # The container runs as root, and later steps do not.
+    hand_to_the_owner(state.folder, state.folder / ".gitignore", path)
+
+
+def hand_to_the_owner(*paths: Path) -> None:
+    """The container runs as root, and later steps do not."""
     with suppress(OSError):
         owner = Path.cwd().stat()
-        for written in (state.folder, state.folder / ".gitignore", path):
+        for written in paths:
             os.chown(written, owner.st_uid, owner.st_gid, follow_symlinks=False)

@@ -7,9 +7,12 @@ from pathlib import Path
 
 from agentgate.canonical import Json
 from agentgate.errors import UsageError
+from agentgate.gate.shards import parse_shard
 from agentgate.github.text import safe_name
-from agentgate.github.upload import Runtime
+from agentgate.github.upload import Runtime, takes_uploads
+from agentgate.model.run import Shard
 
+DEPENDABOT = "dependabot[bot]"
 _TOKEN_VARIABLES = ("INPUT_GITHUB-TOKEN", "ACTIONS_RUNTIME_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")
 # Through these files a process could set this step's outputs, or later steps' environment.
 _WITHHELD = {"GITHUB_TOKEN", "GH_TOKEN"} | {
@@ -31,7 +34,10 @@ class Job:
     attempt: int
     api_url: str
     server_url: str
-    url: str
+    run_id: int
+    actor: str
+    on_host: bool
+    """It runs in the composite action, and not in the container."""
     workspace: Path
     name: str
     token: str = field(repr=False)
@@ -40,6 +46,24 @@ class Job:
     @property
     def suffix(self) -> str:
         return f"-{safe_name(self.name)}" if self.name else ""
+
+    @property
+    def url(self) -> str:
+        return f"{self.server_url}/{self.repository}/actions/runs/{self.run_id}"
+
+    @property
+    def server_takes_uploads(self) -> bool:
+        return takes_uploads(self.server_url)
+
+    @property
+    def is_a_forks(self) -> bool:
+        if self.event != "pull_request":
+            return False
+        return (self.payload["pull_request"]["head"].get("repo") or {}).get("id") != self.repository_id
+
+    @property
+    def gets_no_secrets(self) -> bool:
+        return self.is_a_forks or (self.event == "pull_request" and self.actor == DEPENDABOT)
 
     def artifact(self, kind: str) -> str:
         return f"agentgate-{kind}{self.suffix}"
@@ -57,8 +81,18 @@ class Inputs:
     baseline_branches: tuple[str, ...]
     baseline_workflow: str
     accept: tuple[str, ...]
+    baseline_file: str
+    gate_workflow: str
+    shard: Shard | None
+    merge_shards: bool
+    drift_issue: bool
     mistake: UsageError | None
     """Raised only once the others have said where to publish it, in place of an earlier green."""
+
+    @property
+    def config_file(self) -> Path:
+        """Good for its folder, where state is kept."""
+        return self.config / "agentgate.yaml" if self.config.is_dir() else self.config
 
 
 def read_job(environment: Mapping[str, str]) -> Job:
@@ -75,7 +109,9 @@ def read_job(environment: Mapping[str, str]) -> Job:
             attempt=int(environment.get("GITHUB_RUN_ATTEMPT", "1")),
             api_url=environment.get("GITHUB_API_URL", "https://api.github.com"),
             server_url=server,
-            url=f"{server}/{environment['GITHUB_REPOSITORY']}/actions/runs/{environment['GITHUB_RUN_ID']}",
+            run_id=int(environment["GITHUB_RUN_ID"]),
+            actor=environment.get("GITHUB_ACTOR", ""),
+            on_host=environment.get("AGENTGATE_ON_HOST") == "true",
             workspace=Path(environment["GITHUB_WORKSPACE"]),
             name=_text(environment, "name"),
             token=_text(environment, "github-token"),
@@ -103,6 +139,13 @@ def read_inputs(environment: Mapping[str, str]) -> Inputs:
             mistakes.append(UsageError(f"the input `{name}` is `{text}`", hint="Use true or false."))
         return {"true": True, "false": False}.get(text.lower(), usual)
 
+    shard, merges = None, flag("merge-shards", usual=False)
+    try:
+        shard = parse_shard(text) if (text := _text(environment, "shard")) else None
+    except UsageError as error:
+        mistakes.append(error)
+    if shard and merges:
+        mistakes.append(UsageError("a job takes the input `shard` or `merge-shards`, not both"))
     return Inputs(
         config=Path(_text(environment, "config") or "agentgate.yaml"),
         setup=_text(environment, "setup"),
@@ -114,6 +157,11 @@ def read_inputs(environment: Mapping[str, str]) -> Inputs:
         baseline_branches=_lines(environment, "baseline-branches"),
         baseline_workflow=_text(environment, "baseline-workflow"),
         accept=_lines(environment, "accept"),
+        baseline_file=_text(environment, "baseline-file"),
+        gate_workflow=_text(environment, "gate-workflow"),
+        shard=shard,
+        merge_shards=merges,
+        drift_issue=flag("drift-issue", usual=False),
         mistake=next(iter(mistakes), None),
     )
 

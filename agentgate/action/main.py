@@ -5,32 +5,35 @@ import signal
 import sys
 import traceback
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from agentgate.action import followup, nightly
+from agentgate.action.clearance import Clearance, how_to_clear
 from agentgate.action.evaluate import Evaluation
-from agentgate.action.inputs import Job, for_the_agent, read_inputs, read_job, tokens_in
+from agentgate.action.inputs import Inputs, Job, for_the_agent, read_inputs, read_job, tokens_in
 from agentgate.action.log import Log
-from agentgate.action.mode import Mode, target_of
+from agentgate.action.mode import Mode, Target, target_of
 from agentgate.action.publish import Publisher, Report, annotations_of, to_the_runner
-from agentgate.errors import AgentgateError
+from agentgate.action.shelf import Shelf
+from agentgate.errors import AgentgateError, MissingSecret
+from agentgate.gate.shards import progress_of
 from agentgate.github.api import Api
+from agentgate.github.baseline import workflow_path
 from agentgate.github.repository import default_branch
 from agentgate.github.workflow import Annotation, Workflow
 from agentgate.load.project import find_config, load_project
 from agentgate.model.case import Options
+from agentgate.model.verdict import Decision, Verdict
 from agentgate.pipeline.reporting import markdown_for
 from agentgate.pipeline.shell import StepFailed
+from agentgate.pipeline.terms import load_without_secrets
 from agentgate.redact import Redactor, secrets_in
 from agentgate.report.compose import Setting, compose, compose_error
 from agentgate.report.figures import agent_calls
 from agentgate.report.markdown import Markdown
 from agentgate.report.view import Room
-
-_REVIEW_STEP = (
-    "A person must decide. If this is intended, someone who may bypass the check merges it,"
-    " and the default branch's next run makes it the baseline."
-)
 
 
 def main() -> int:
@@ -54,15 +57,19 @@ def main() -> int:
 
 def _gate(job: Job, api: Api, log: Log, environment: Mapping[str, str]) -> int:
     inputs = read_inputs(environment)
+    if job.event in followup.EVENTS:
+        return _follow_up(job, inputs, api, log)
     target = target_of(job, inputs.baseline_branches, partial(default_branch, api))
     subject = "This PR" if target.mode is Mode.PULL_REQUEST else "This commit"
-    setting = Setting(job.name, subject, job.url, _REVIEW_STEP)
+    setting = Setting(job.name, subject, job.url)
     publisher = Publisher(job, inputs, target, api, log)
+    if inputs.shard and not inputs.mistake:
+        return _shard(_evaluation(publisher, environment))
     try:
         publisher.begin()
         if inputs.mistake:
             raise inputs.mistake
-        report = _evaluate(publisher, setting, for_the_agent(environment))
+        report = _evaluate(_evaluation(publisher, environment), setting)
     except (Exception, KeyboardInterrupt) as error:
         report = _error_report(error, log, target.commit, setting)
     # A cancelled job gets a second signal, which must not cut the publishing short.
@@ -73,25 +80,72 @@ def _gate(job: Job, api: Api, log: Log, environment: Mapping[str, str]) -> int:
     return report.exit_code
 
 
-def _evaluate(to: Publisher, setting: Setting, environment: Mapping[str, str]) -> Report:
-    log = to.log
-    project = load_project(
-        find_config(Path(os.path.relpath(to.inputs.config))),
-        environment,
-        Options(model=to.inputs.model or None),
-    )
-    log.mask = log.mask.plus(project.secrets)
-    markdown = markdown_for(project)
-    decision = Evaluation(to.job, to.inputs, to.target, to.api, log, project, environment).run()
-    log.output("agent-calls", str(agent_calls(decision.run)))
+def _evaluation(to: Publisher, runners: Mapping[str, str]) -> Evaluation:
+    environment, lacking = for_the_agent(runners), ""
+    file = find_config(Path(os.path.relpath(to.inputs.config)))
+    options = Options(model=to.inputs.model or None)
+    try:
+        project = load_project(file, environment, options)
+    except MissingSecret as missing:
+        if not to.job.gets_no_secrets:
+            raise
+        project, lacking = load_without_secrets(file, environment, options), missing.message
+    to.log.mask = to.log.mask.plus(project.secrets)
+    return Evaluation(to.job, to.inputs, to.target, to.api, to.log, project, environment, lacking)
+
+
+def _evaluate(work: Evaluation, setting: Setting) -> Report:
+    markdown, issue_open = markdown_for(work.project), None
+    if work.target.mode is Mode.BASELINE:
+        decision, baseline = work.measure()
+        issue_open = nightly.is_worse(decision, baseline) if baseline else None
+    else:
+        decision = work.judge()
+    if work.target.mode is Mode.PULL_REQUEST:
+        setting = replace(setting, clearing=how_to_clear(decision, is_fork=work.job.is_a_forks))
+    work.log.output("agent-calls", str(agent_calls(decision.run)))
+    report = _report(decision, setting, markdown, work.log)
+    return replace(report, comment=work.project.config.report.comment, issue_open=issue_open)
+
+
+def _shard(work: Evaluation) -> int:
+    """A shard publishes nothing, so the status waits for the merge."""
+    run = work.shard()
+    text, whole = progress_of(run) if run else ("This job gets no secrets, so the shard did not run.", True)
+    work.log.text(text)
+    work.log.output("verdict", Verdict.INCOMPLETE)
+    work.log.output("agent-calls", str(agent_calls(run) if run else 0))
+    return 0 if whole else Verdict.INCOMPLETE.exit_code
+
+
+def _follow_up(job: Job, inputs: Inputs, api: Api, log: Log) -> int:
+    """Exits with 0 whatever the verdict, which the status carries."""
+    if inputs.mistake:
+        raise inputs.mistake
+    clearance = Clearance(Shelf(job, inputs, api, log), inputs.gate_workflow or followup.USUAL_WORKFLOW)
+    # Unless a review started the gate's own workflow: this job's check then replaces the gate's.
+    own = Path(workflow_path(job.workflow_ref)).name == Path(clearance.workflow).name
+    gates_too = own and job.event == "pull_request_review"
+    code = Verdict.INCOMPLETE.exit_code
+    for update in followup.updates(clearance, always=gates_too):
+        pull, gates = update.pull, replace(job, run_id=update.run_id)
+        setting = Setting(job.name, "This PR", gates.url)
+        if isinstance(update.outcome, Decision):
+            setting = replace(setting, clearing=how_to_clear(update.outcome, is_fork=pull.is_fork))
+            report = _report(update.outcome, setting, Markdown(), log)
+        else:
+            report = _error_report(update.outcome, log, pull.head.sha, setting)
+        target = Target(Mode.PULL_REQUEST, pull.head.sha, pull.head.ref, pull.base.ref, "", pull.number)
+        Publisher(gates, inputs, target, api, log).publish(report)
+        to_the_runner(replace(report, annotations=()), log)
+        code = report.exit_code
+    return code if gates_too else 0
+
+
+def _report(decision: Decision, setting: Setting, markdown: Markdown, log: Log) -> Report:
     view_in = partial(compose, decision, setting)
-    return Report(
-        view_in(Room()),
-        log.mask(markdown.render(view_in)),
-        annotations_of(decision),
-        decision.exit_code,
-        project.config.report.comment,
-    )
+    text = log.mask(markdown.render(view_in))
+    return Report(view_in(Room()), text, annotations_of(decision), decision.exit_code)
 
 
 def _error_report(raised: BaseException, log: Log, commit: str, setting: Setting) -> Report:

@@ -12,7 +12,8 @@ from agentgate.errors import AgentgateError
 from agentgate.github.api import Api
 from agentgate.github.comment import comment_marker, upsert_comment
 from agentgate.github.errors import GitHubError
-from agentgate.github.status import Conclusion, State, post_check_run, post_status
+from agentgate.github.issue import keep_issue
+from agentgate.github.status import Conclusion, State, post_check_run, post_status, run_behind_status
 from agentgate.github.workflow import Annotation, Level
 from agentgate.model.verdict import Decision, Verdict
 from agentgate.phrase import visible
@@ -31,6 +32,8 @@ class Report:
     annotations: Sequence[Annotation]
     exit_code: int
     comment: bool = True
+    issue_open: bool | None = None
+    """Whether the default branch is worse than it was, where this run could tell."""
 
 
 def annotations_of(decision: Decision) -> list[Annotation]:
@@ -78,6 +81,13 @@ class Publisher:
         view, target = report.view, self.target
         state = "success" if report.exit_code == 0 else _STATES.get(view.verdict, "error")
         title = f"{view.verdict}{' (report only)' if view.report_only else ''}: {view.headline.render(str)}"
+        if self._is_superseded():
+            self.log.text("A newer run has reported on this commit, so its status and comment stay.")
+            self._report_file(report.markdown)
+            return
+        if state == "success" and self.job.is_a_forks:
+            # Where a fork's token may write. Its results count only once the follow-up job has an approval.
+            state, title = "failure", "review: a fork's results need approval"
         # The status first: it is what the merge waits for, and a cancelled job has only seconds left.
         with self._or_warn():
             self._status(state, self.log.mask(title))
@@ -86,6 +96,9 @@ class Publisher:
                 self._comment(report.markdown)
         with self._or_warn():
             self._report_file(report.markdown)
+        if self.inputs.drift_issue and report.issue_open is not None:
+            with self._or_warn():
+                self._issue(report.markdown, is_open=report.issue_open)
         if self.inputs.check_run and target.mode is not Mode.OTHER_BRANCH:
             blocked: Conclusion = "action_required" if view.verdict is Verdict.REVIEW else "failure"
             with self._or_warn():
@@ -106,6 +119,19 @@ class Publisher:
         # A branch that stores baselines can be a pull request's head too, whose verdict must stand.
         baseline = " (baseline)" if self.target.mode is Mode.BASELINE else ""
         return f"agentgate/{self.job.name or 'verdict'}{baseline}"
+
+    def _is_superseded(self) -> bool:
+        """Two runs can judge one commit, as after a pull request is reopened. In doubt, publish."""
+        if self.target.mode is Mode.PULL_REQUEST:
+            with suppress(GitHubError):
+                return run_behind_status(self.api, self.target.commit, self._context) > self.job.run_id
+        return False
+
+    def _issue(self, markdown: str, *, is_open: bool) -> None:
+        branch, name = self.target.branch, self.job.name
+        title = f"agentgate{f' {name}' if name else ''}: the agent has got worse on {branch}"
+        marker = comment_marker(f"{name}/{branch}")
+        keep_issue(self.api, marker=marker, title=title, body=markdown, is_open=is_open)
 
     def _status(self, state: State, description: str) -> None:
         if self.target.mode is not Mode.OTHER_BRANCH:
@@ -131,9 +157,8 @@ class Publisher:
             self.log.text("The pull request has a newer commit, so its comment is left to that commit's run.")
 
     def _report_file(self, markdown: str) -> None:
-        config = self.inputs.config
-        if config.exists():
-            file = config / "agentgate.yaml" if config.is_dir() else config
+        if self.inputs.config.exists():
+            file = self.inputs.config_file
             keep_file(self.log, "report-file", file, f"report{self.job.suffix}.md", markdown.encode())
 
     @contextmanager

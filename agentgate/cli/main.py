@@ -22,6 +22,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON obj
 _concurrency = click.option(
     "--concurrency", type=click.IntRange(1, limits.CONCURRENCY), metavar="N", help="Agent calls at a time."
 )
+_shard = click.option("--shard", metavar="I/N", help="Run one share of the cases, for `merge` to judge.")
 
 
 def _reports(command: _F) -> _F:
@@ -86,6 +87,8 @@ def main() -> None:
 @click.option("--base", metavar="COMMIT", help="Check out this commit to tell drift from the change's doing.")
 @click.option("--base-url", metavar="URL", help="The same, with a running copy of the base version.")
 @click.option("--setup", default="", metavar="COMMAND", help="Installs the packages of the --base checkout.")
+@_shard
+@click.option("--resume", is_flag=True, help="Keep the stored run's evidence, and run what is missing.")
 def run(**options: Any) -> None:
     """Run the cases and judge the agent against its baseline."""
     from agentgate.cli import run
@@ -105,6 +108,7 @@ def run(**options: Any) -> None:
 )
 @_reports
 @_concurrency
+@_shard
 def baseline(**options: Any) -> None:
     """Measure the agent deeply enough to gate against."""
     from agentgate.cli import run
@@ -121,6 +125,23 @@ def compare(**options: Any) -> None:
     from agentgate.cli import compare
 
     compare.compare(**options)
+
+
+@main.command()
+@click.argument("runs", type=_FILE, nargs=-1, required=True)
+@click.option("--out", type=_FILE, required=True, help="Where to write the whole run, or the baseline.")
+@click.option("--config", type=click.Path(path_type=Path), help="The config. [default: the shards' own]")
+@click.option("--baseline", type=_FILE, help="The run to compare with. [default: .agentgate/baseline.json]")
+@click.option("--no-calls", is_flag=True, help="Only join. If more trials are needed, it is incomplete.")
+@click.option("--base", metavar="COMMIT", help="As for `run`. The shards need the same.")
+@click.option("--setup", default="", metavar="COMMAND", help="Installs the packages of the --base checkout.")
+@_reports
+@_concurrency
+def merge(**options: Any) -> None:
+    """Join shards, make the further trials that the gate asks for, and judge."""
+    from agentgate.cli import merge
+
+    merge.merge(**options)
 
 
 @main.command()

@@ -1,17 +1,22 @@
 """`run` and `baseline`."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
 from agentgate.cli.console import Console, ReportFiles, check_targets, console
 from agentgate.errors import UsageError
+from agentgate.gate.shards import parse_shard, progress_of
 from agentgate.load.selection import select
 from agentgate.model.agents import web_address
 from agentgate.model.case import Options, Project
 from agentgate.model.run import Run, Selection
+from agentgate.model.verdict import Verdict
 from agentgate.pipeline import gating
 from agentgate.pipeline.git import git, ignored_inputs, source_of
 from agentgate.pipeline.request import BaseOffer, Request
+from agentgate.report.figures import agent_calls
 from agentgate.store.runs import State, as_baseline, encode, read_run, write_file
 
 
@@ -34,6 +39,8 @@ def run(
     base: str | None,
     base_url: str | None,
     setup: str,
+    shard: str | None,
+    resume: bool,
 ) -> None:
     with console(as_json=as_json) as shell:
         if baseline and no_baseline:
@@ -42,20 +49,20 @@ def run(
         state = State(project.file)
         if baseline is None and not no_baseline and state.baseline.exists():
             baseline = state.baseline
-        check_targets([out, markdown, junit], [baseline, *_inputs(project)])
+        check_targets([out, markdown, junit], [baseline, *inputs_of(project)])
         against = read_baseline(baseline)
         request = replace(
             request_for(shell, project, concurrency),
             selection=Selection(suites, cases, tags),
             fixed_runs=runs,
-            base=_base_offer(shell, project, base, base_url, setup),
+            shard=parse_shard(shard) if shard else None,
+            earlier=read_run(out if out and out.exists() else state.latest) if resume else None,
         )
+        request = with_base(request, base_offer(shell, project, base, base_url, setup), config)
+        if shard:
+            _finish_shard(shell, gating.run_shard(request), state, out)
         decision = gating.judge(request, against)
-        data = encode(decision.run)
-        if problem := state.keep_latest(data):
-            shell.say(f"warning: {problem}", err=True)
-        if out:
-            write_file(out, data)
+        keep(shell, decision.run, state, out)
         shell.finish(decision, ReportFiles(markdown, junit), project)
 
 
@@ -71,21 +78,52 @@ def baseline(
     junit: Path | None,
     as_json: bool,
     concurrency: int | None,
+    shard: str | None,
 ) -> None:
     with console(as_json=as_json) as shell:
         project = shell.load(config, Options(model=model, mock=execution_mode == "mock"))
         state = State(project.file)
-        check_targets([out or state.baseline, markdown, junit], _inputs(project))
+        check_targets([out or state.baseline, markdown, junit], inputs_of(project))
         select(project.cases, Selection(cases=accept))
-        decision, measured = gating.measure(
-            request_for(shell, project, concurrency), read_baseline(previous), accept
-        )
+        request, before = request_for(shell, project, concurrency), read_baseline(previous)
+        if shard:
+            request = replace(request, shard=replace(parse_shard(shard), for_baseline=True))
+            _finish_shard(shell, gating.run_shard(request, first_baseline=before is None), state, out)
+        decision, measured = gating.measure(request, before, accept)
         if measured:
             if out is None:
                 state.prepare()
             write_file(out or state.baseline, encode(measured))
         shell.say(f"Stored in {out or state.baseline}\n\n" if measured else "No baseline was stored.\n\n")
         shell.finish(decision, ReportFiles(markdown, junit), project)
+
+
+def keep(shell: Console, run: Run, state: State, out: Path | None) -> None:
+    data = encode(run)
+    if problem := state.keep_latest(data):
+        shell.say(f"warning: {problem}", err=True)
+    if out:
+        write_file(out, data)
+
+
+def with_base(request: Request, offer: BaseOffer | None, config: Path) -> Request:
+    if offer is None or not offer.commit:
+        return replace(request, base=offer)
+    from agentgate.pipeline.terms import under_the_base
+
+    return under_the_base(replace(request, base=offer), offer, config)
+
+
+def _finish_shard(shell: Console, run: Run, state: State, out: Path | None) -> NoReturn:
+    keep(shell, run, state, out)
+    text, whole = progress_of(run)
+    code = 0 if whole else Verdict.INCOMPLETE.exit_code
+    shell.clear_progress()
+    shell.say(text)
+    if shell.as_json:
+        facts = {"shard": str(run.shard), "exit_code": code, "agent_calls": agent_calls(run)}
+        shell.print_json({"version": 1, "verdict": Verdict.INCOMPLETE, **facts})
+    sys.exit(code)
 
 
 def read_baseline(path: Path | None) -> Run | None:
@@ -103,11 +141,11 @@ def request_for(shell: Console, project: Project, concurrency: int | None = None
     )
 
 
-def _inputs(project: Project) -> list[Path | None]:
+def inputs_of(project: Project) -> list[Path | None]:
     return [project.file, *map(Path, {case.place.file for case in project.cases})]
 
 
-def _base_offer(
+def base_offer(
     shell: Console, project: Project, base: str | None, url: str | None, setup: str
 ) -> BaseOffer | None:
     if base and url:

@@ -12,6 +12,7 @@ from agentgate.gate.history import carry_over, contracts_moved, decay_note, meas
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.gate.regressions import blame, broad_drop
 from agentgate.gate.summary import summarise
+from agentgate.gate.waivers import drop_is_accepted, score_drop_is_accepted
 from agentgate.model.run import Breakage, CaseRecord, Run, tally
 from agentgate.model.verdict import Cause, Change, Decision, Reason, Status, Verdict
 from agentgate.phrase import count, say
@@ -94,7 +95,8 @@ class BaselineGate:
         for upward in (False, True):
             for shift in score_shifts(self._pairing, rate, findings, upward=upward):
                 self._keep |= {pair.index: min(len(pair.samples), WINDOW) for pair in shift.pairs}
-                if not (upward or self._step.dropped or all(map(self._accepted, shift.pairs))):
+                waived = score_drop_is_accepted(self._pairing.run, shift.suite)
+                if not (upward or waived or self._step.dropped or all(map(self._accepted, shift.pairs))):
                     findings.reasons.append(shift.reason())
 
     def _deepen(self, findings: Findings) -> None:
@@ -111,6 +113,8 @@ class BaselineGate:
         return carry_over(pair.now, past, self._keep.get(pair.index, WINDOW), stale)
 
     def _accepted(self, pair: Pair) -> bool:
+        if drop_is_accepted(self._pairing.run, pair.now):
+            return True
         return any(pair.now.id == pattern or fnmatchcase(pair.now.id, pattern) for pattern in self._accept)
 
     def _dropped(self) -> list[Pair]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from agentgate import canonical
 from agentgate.gate.findings import Findings, names
 from agentgate.gate.pairing import Pair, Pairing
+from agentgate.gate.terms import is_inherited, name_on_the_base
 from agentgate.model.contracts import RETRIES, FailureMode
 from agentgate.model.policy import ContractPolicy
 from agentgate.model.run import EVIDENCE, Role, Trial
@@ -28,13 +29,16 @@ def assess_contracts(pairing: Pairing, findings: Findings) -> None:
         findings.violations += found
         findings.reasons += _reasons(contract, found)
         if unobserved:
-            findings.reasons.append(_nothing_to_observe(contract, unobserved))
+            findings.reasons.append(
+                _nothing_to_observe(contract, unobserved, is_inherited(pairing.run, contract.name))
+            )
 
 
 def _judge(pairing: Pairing, contract: ContractPolicy, pair: Pair, findings: Findings) -> Violation:
     name, mode = contract.name, contract.failure_mode
     own = pair.now.own_trials()
-    past = [trial for trial in pair.before.trials if trial.violates(name)] if pair.before else []
+    old_name = name_on_the_base(pairing.run, name)
+    past = [trial for trial in pair.before.trials if trial.violates(old_name)] if pair.before else []
     broken = [trial for trial in own if trial.violates(name)]
     shown, in_baseline = broken[0], bool(past)
     if mode is FailureMode.SOFT_FAIL:
@@ -47,9 +51,9 @@ def _judge(pairing: Pairing, contract: ContractPolicy, pair: Pair, findings: Fin
         if mode is FailureMode.RETRY:
             exact = pairing.run.exact
             broken, cut_short = _unmended(own, name, exact=exact)
-            past = _unmended(pair.before.trials, name, exact=exact)[0] if pair.before else []
+            past = _unmended(pair.before.trials, old_name, exact=exact)[0] if pair.before else []
             findings.want(pair, int(cut_short), Role.RETRY)
-        known = {sign for trial in past for sign in _signs(trial, name)}
+        known = {sign for trial in past for sign in _signs(trial, old_name)}
         fresh = [trial for trial in broken if not known.issuperset(_signs(trial, name))]
         shown, in_baseline = (fresh or broken or [shown])[0], bool(past) and not fresh
         verdict = Verdict.FAIL if fresh else Verdict.REVIEW if broken else Verdict.PASS
@@ -114,7 +118,7 @@ def _reasons(contract: ContractPolicy, found: Sequence[Violation]) -> Iterator[R
         yield Reason(Verdict.REVIEW, Cause.KNOWN_VIOLATION, say(words, contract.name), contract=contract.name)
 
 
-def _nothing_to_observe(contract: ContractPolicy, pairs: Sequence[Pair]) -> Reason:
+def _nothing_to_observe(contract: ContractPolicy, pairs: Sequence[Pair], inherited: bool) -> Reason:
     results = (trial.result_of(contract.name) for trial in pairs[0].now.trials)
     seen = next(seen for result in results if result for seen in result.observations if seen.held is None)
     words = f"{{}} in the contract {{}} had nothing to observe in {count(len(pairs), 'case')}"
@@ -123,4 +127,5 @@ def _nothing_to_observe(contract: ContractPolicy, pairs: Sequence[Pair]) -> Reas
         Cause.UNOBSERVED,
         say(words, seen.assertion, contract.name),
         (prose(seen.message) + say(" (") + names(pairs) + say(")"),),
+        contract=contract.name if inherited else "",
     )

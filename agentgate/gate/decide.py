@@ -15,6 +15,7 @@ from agentgate.gate.regressions import Regressions
 from agentgate.gate.spending import assess_limits
 from agentgate.gate.summary import summarise
 from agentgate.gate.thresholds import assess_thresholds
+from agentgate.gate.waivers import settled
 from agentgate.gate.weakening import assess_weakening
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
@@ -23,9 +24,6 @@ from agentgate.model.verdict import Decision
 class Gate(Protocol):
     def assess(self) -> Findings:
         """What the run's trials show so far, and which more are wanted."""
-
-    def decide(self, findings: Findings) -> Decision:
-        """The decision when no more trials will come. Any that are still wanted keep it from passing."""
 
 
 class ChangeGate:
@@ -48,12 +46,13 @@ class ChangeGate:
         return findings
 
     def decide(self, findings: Findings) -> Decision:
+        """The decision when no more trials will come. Any that are still wanted keep it from passing."""
         assess_weakening(self._pairing, findings)
         evidence.account_for_missing(self._pairing, findings)
         evidence.require_a_graded_trial(self._pairing, findings)
         if self._pairing.baseline and (decay := decay_note(self._pairing.baseline)):
             findings.reasons.append(decay)
-        return summarise(self._pairing, findings)
+        return settled(summarise(self._pairing, findings))
 
 
 def compare(run: Run, baseline: Run | None) -> Decision:

@@ -25,7 +25,7 @@ class Shift:
         failing = (pair for pair in self.pairs if not all(trial.passed for trial in pair.samples))
         headline = say(f"the score of {{}} fell from {self.before:.2f} to {self.now:.2f}", self.suite)
         cases = positions(pair for pair in failing if pair.history and pair.history.passes)
-        return Reason(Verdict.FAIL, Cause.SCORE_DROP, headline, cases=cases)
+        return Reason(Verdict.FAIL, Cause.SCORE_DROP, headline, cases=cases, grounds=(self.suite,))
 
 
 def largest_allowed_drop(pairing: Pairing) -> float | None:

@@ -52,6 +52,9 @@ def _held_to_the_rule(pairing: Pairing) -> list[Pair]:
         return []
     narrowed = run.selection.cases or run.selection.tags
     floored = {suite.name for suite in run.policy.suites if suite.threshold is not None and not narrowed}
+    if run.terms and run.terms.policy:
+        # Or a change could escape this rule by adding a threshold of 0.
+        floored &= {suite.name for suite in run.terms.policy.suites if suite.threshold is not None}
     return [pair for pair in pairs if pair.now.suite not in floored]
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from agentgate.gate import measures
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import Pair, Pairing
+from agentgate.gate.terms import base_policy, may_only_report
 from agentgate.model.policy import SuitePolicy
 from agentgate.model.run import Run, tally
 from agentgate.model.verdict import CaseResult, Cause, Change, Decision, Reason, Status, SuiteResult, Verdict
@@ -47,16 +48,14 @@ def summarise(pairing: Pairing, findings: Findings, *, is_baseline: bool = False
             found for gauge in _GAUGES if (found := measures.measure(pairing.pairs, gauge, planned))
         ),
         sensitivity=findings.sensitivity,
-        # A pull request cannot switch the gate off for itself.
-        report_only=run.policy.report_only
-        and (is_baseline or baseline is None or baseline.policy.report_only),
+        report_only=run.policy.report_only and (is_baseline or may_only_report(run, baseline)),
         is_baseline=is_baseline,
     )
 
 
 def _as_the_policy_has_it(pairing: Pairing, reason: Reason) -> Reason:
-    runs = filter(None, (pairing.run, pairing.baseline))
-    if reason.cause not in _REGRESSIONS or any(run.policy.block_on_regression for run in runs):
+    policies = filter(None, (pairing.run.policy, base_policy(pairing.run, pairing.baseline)))
+    if reason.cause not in _REGRESSIONS or any(policy.block_on_regression for policy in policies):
         return reason
     return replace(
         reason, verdict=Verdict.PASS, headline=reason.headline + say(", which is set not to block")

@@ -1,35 +1,55 @@
 """Changes that make the gate itself easier to pass. They are allowed, but a person must see them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from agentgate.canonical import Json, same
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import Pairing
+from agentgate.gate.terms import former
 from agentgate.model.policy import ContractPolicy, Policy
 from agentgate.model.verdict import Cause, Reason, Verdict
-from agentgate.phrase import Phrase, count, listing, say
+from agentgate.phrase import Phrase, count, listing, prose, say
 
 
 def assess_weakening(pairing: Pairing, findings: Findings) -> None:
-    baseline, run = pairing.baseline, pairing.run
-    if baseline is None:
+    run = pairing.run
+    before = former(run, pairing.baseline)
+    if run.terms and run.terms.problem:
+        findings.reasons.append(_unread(run.terms.problem, has_baseline=before is not None))
+    if before is None:
         return
-    changes = [
-        *_cases(pairing),
-        *_settings(baseline.policy, run.policy),
-        *_contracts(baseline.policy, run.policy),
-    ]
+    if before is not pairing.baseline:
+        pairing = Pairing(run, before)
+    rules = [*_settings(before.policy, run.policy), *_contracts(before.policy, run.policy)]
     if not pairing.comparable:
-        changes.insert(
-            0, say("The answers are now {}, were {}, so nothing could be compared", run.kind, baseline.kind)
+        rules.insert(
+            0, say("The answers are now {}, were {}, so nothing could be compared", run.kind, before.kind)
         )
-    if changes:
+    cases = [(ids, what) for ids, what in _cases(pairing) if ids]
+    if rules or cases:
+        listed = (say(f"{count(len(ids), 'case')} {what}: ") + listing(ids, most=10) for ids, what in cases)
+        grounds = (*(f"{what}: {id}" for ids, what in cases for id in ids), *map(str, rules))
+        headline = say("the gate is weakened")
         findings.reasons.append(
-            Reason(Verdict.REVIEW, Cause.WEAKENED, say("the gate is weakened"), tuple(changes))
+            Reason(Verdict.REVIEW, Cause.WEAKENED, headline, (*listed, *rules), grounds=grounds)
         )
 
 
-def _cases(pairing: Pairing) -> Iterator[Phrase]:
+def loosened_contracts(old: Policy, new: Policy) -> Iterator[ContractPolicy]:
+    """The old contracts that are gone, or ask less than they did."""
+    return (was for was in old.contracts if any(_contracts(replace(old, contracts=(was,)), new)))
+
+
+def _unread(problem: str, *, has_baseline: bool) -> Reason:
+    if has_baseline:
+        words = "The base commit's config could not be read, so the baseline's rules stand in: "
+        return Reason(Verdict.PASS, Cause.BASELINE, say(words) + prose(problem))
+    headline = say("the base commit's config could not be read, so the gate may be weakened")
+    return Reason(Verdict.REVIEW, Cause.WEAKENED, headline, (prose(problem),))
+
+
+def _cases(pairing: Pairing) -> Iterator[tuple[list[str], str]]:
     marked, edited, unchecked = [], [], []
     for pair in pairing.pairs:
         if pair.old is None:
@@ -40,21 +60,21 @@ def _cases(pairing: Pairing) -> Iterator[Phrase]:
             continue
         if set(pair.now.checks) < set(pair.old.checks):
             unchecked.append(pair.now.id)
-        elif any(trial.passed for trial in pair.old.trials):
+        elif any(t.passed for t in pair.old.trials) or not (pair.old.trials or pair.old.known_failure):
             edited.append(pair.now.id)
-    for ids, what in (
+    yield from (
         ([case.id for case in pairing.removed], "removed"),
         (unchecked, "lost a check"),
         (edited, "edited after passing, so not comparable"),
         (marked, "newly marked as a known failure"),
-    ):
-        if ids:
-            yield say(f"{count(len(ids), 'case')} {what}: ") + listing(ids, most=10)
+    )
 
 
 def _settings(old: Policy, new: Policy) -> Iterator[Phrase]:
     if new.report_only and not old.report_only:
         yield say("{} is turned on", "gate.report_only")
+    if new.self_approval and not old.self_approval:
+        yield say("{} is turned on", "gate.self_approval")
     if old.block_on_regression and not new.block_on_regression:
         yield say("{} is turned off", "gate.block_on_regression")
     yield from _loosened("gate.false_block_rate", old.false_block_rate, new.false_block_rate, floor=True)

@@ -1,9 +1,10 @@
 """One repository's REST API. The only module that imports PyGithub."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Any, Self, TypeVar
 
 import github
@@ -81,6 +82,13 @@ class Api:
         """One page of a list, and whether another follows."""
         query = {**query, "per_page": PAGE_SIZE, "page": number}
         return with_retries(lambda: self.send("GET", path, shape, purpose, query=query), self.sleep)
+
+    def every(self, path: str, shape: type[list[T]], purpose: Purpose, **query: str | int) -> Iterator[T]:
+        for number in count(1):
+            items, more = self.page(path, shape, purpose, number, **query)
+            yield from items
+            if not more:
+                return
 
     def send(
         self,

@@ -1,7 +1,6 @@
 """The one comment that each gate keeps up to date on a pull request."""
 
 from dataclasses import dataclass
-from itertools import count
 from typing import Literal
 
 from agentgate.github import wire
@@ -62,11 +61,7 @@ def upsert_comment(api: Api, number: int, *, marker: str, body: str, head_sha: s
 
 
 def _ours(api: Api, number: int, marker: str) -> list[wire.Comment]:
-    marked: list[wire.Comment] = []
-    for page in count(1):
-        comments, more = api.page(f"/issues/{number}/comments", list[wire.Comment], _PURPOSE, page)
-        marked += [comment for comment in comments if (comment.body or "").startswith(marker)]
-        if not more:
-            break
+    comments = api.every(f"/issues/{number}/comments", list[wire.Comment], _PURPOSE)
+    marked = [comment for comment in comments if (comment.body or "").startswith(marker)]
     # Anyone can post the marker, so the author has to match too.
     return [comment for comment in marked if comment.user and comment.user.login == api.login]

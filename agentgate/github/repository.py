@@ -1,8 +1,5 @@
 """Facts about the repository's commits, branches and pull requests."""
 
-import base64
-from urllib.parse import quote
-
 from agentgate.github import wire
 from agentgate.github.api import Api, Purpose
 from agentgate.github.errors import GitHubError, Refused
@@ -29,19 +26,6 @@ def parents_of(api: Api, sha: str) -> list[str] | None:
 def merge_base(api: Api, base: str, head: str) -> str:
     purpose = Purpose(f"find where {head[:7]} branched off", "contents: read")
     return api.get(f"/compare/{base}...{head}", wire.MergeBase, purpose).merge_base_commit.sha
-
-
-def read_file(api: Api, path: str, commit: str) -> bytes | None:
-    """None if `commit` has no such file. GitHub gives no content for a file of over 1 MB."""
-    purpose = Purpose(f"look for {path} at {commit[:7]}", "contents: read")
-    try:
-        return base64.b64decode(api.get(f"/contents/{quote(path)}", wire.File, purpose, ref=commit).content)
-    except Refused as error:
-        if error.status != 404:
-            raise
-        # An unknown commit and a hidden repository answer 404 too, and must not read as "no such file".
-        _commit(api, commit)
-        return None
 
 
 def pull_head(api: Api, number: int) -> str:

@@ -38,6 +38,16 @@ def post_status(
     with_retries(lambda: api.send("POST", f"/statuses/{sha}", wire.Created, _STATUS, body=body), api.sleep)
 
 
+def run_behind_status(api: Api, sha: str, context: str) -> int:
+    """The id of the workflow run that the status links to; 0 if there is none. Asked once, with no waits."""
+    listed, _ = api.send("GET", f"/commits/{sha}/status", wire.Statuses, _STATUS, query={"per_page": 100})
+    urls = (
+        status.target_url or "" for status in listed.statuses if status.context.lower() == context.lower()
+    )
+    found = re.search(r"/actions/runs/([0-9]+)$", next(urls, ""))
+    return int(found[1]) if found else 0
+
+
 def post_check_run(
     api: Api,
     sha: str,

@@ -31,6 +31,11 @@ class Runtime:
     server_url: str
 
 
+def takes_uploads(server_url: str) -> bool:
+    host = urlsplit(server_url).hostname or "github.com"
+    return host == "github.com" or host.endswith((".ghe.com", ".localhost"))
+
+
 def upload_artifact(
     runtime: Runtime,
     name: str,
@@ -44,9 +49,9 @@ def upload_artifact(
     `replace` deletes an artifact of the same name in this run first. That suits a re-run, but on a
     first attempt it would hide two matrix legs that overwrite each other.
     """
-    host = urlsplit(runtime.server_url).hostname or "github.com"
-    if host != "github.com" and not host.endswith((".ghe.com", ".localhost")):
-        raise UploadUnsupported("GitHub Enterprise Server has no artifact upload service.", hint=_BY_HAND)
+    if not takes_uploads(runtime.server_url):
+        hint = f"{_BY_HAND} The input `baseline-file` keeps the baseline as a plain file."
+        raise UploadUnsupported("GitHub Enterprise Server has no artifact upload service.", hint=hint)
     if not runtime.token or not runtime.results_url:
         raise UploadUnsupported(
             "There is no ACTIONS_RUNTIME_TOKEN or ACTIONS_RESULTS_URL: `run:` steps do not get them.",

@@ -27,10 +27,6 @@ class MergeBase(Reply):
     merge_base_commit: Commit
 
 
-class File(Reply):
-    content: str
-
-
 class Repository(Reply):
     default_branch: str
 
@@ -41,6 +37,56 @@ class PullRequest(Reply):
 
 class User(Reply):
     login: str
+    type: str = ""
+
+
+class Access(Reply):
+    permission: str
+
+
+class Identified(Reply):
+    id: int
+
+
+class Side(Commit):
+    ref: str
+    repo: Identified | None = None
+
+
+class Pull(Reply):
+    number: int
+    state: str
+    user: User | None = None
+    head: Side
+    base: Side
+    merged_at: datetime | None = None
+    merge_commit_sha: str | None = None
+
+    @property
+    def is_fork(self) -> bool:
+        return self.head.repo is None or self.head.repo != self.base.repo
+
+
+class Review(Reply):
+    user: User | None = None
+    state: str
+    commit_id: str | None = None
+    submitted_at: datetime | None = None
+    author_association: str = ""
+
+
+class Reference(Reply):
+    ref: str
+    object: Commit
+
+
+class Status(Reply):
+    context: str
+    target_url: str | None = None
+
+
+class Statuses(Reply):
+    statuses: list[Status]
 
 
 class Created(Reply):
@@ -51,6 +97,14 @@ class Created(Reply):
 class Comment(Created):
     body: str | None = None
     user: User | None = None
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+    author_association: str = ""
+    performed_via_github_app: Identified | None = None
+
+
+class Issue(Comment):
+    number: int
 
 
 class CheckRun(Created):
@@ -88,6 +142,10 @@ class Run(Reply):
     event: str
     path: str
     head_sha: str
+    head_branch: str | None = None
+    head_repository: Identified | None = None
+    conclusion: str | None = None
+    created_at: datetime | None = None
 
 
 class Runs(Reply):

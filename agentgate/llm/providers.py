@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from agentgate.errors import UsageError
+from agentgate.errors import MissingSecret, UsageError
 from agentgate.llm.wires.anthropic import Anthropic
 from agentgate.llm.wires.base import Wire
 from agentgate.llm.wires.chat import Chat
@@ -158,7 +158,7 @@ class Directory:
             )
         else:
             hint = f"Set it with:\n  export {variable}=..."
-        return UsageError(f"{name} needs a key, and {variable} {state}", hint=hint)
+        return MissingSecret(f"{name} needs a key, and {variable} {state}", variable=variable, hint=hint)
 
 
 def _checked(url: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.errors import Place, UsageError
+from agentgate.errors import MissingSecret, Place, UsageError
 from agentgate.load import text
 from agentgate.model.spec import plain
 
@@ -46,8 +46,9 @@ def with_environment(settings: Json, environment: Mapping[str, str], place: Plac
                 return found[0][1:]
             # GitHub hands over a secret that a job may not have as an empty text.
             if not environment.get(name) and default is None:
-                raise UsageError(
+                raise MissingSecret(
                     f"the environment variable {name} is {'empty' if name in environment else 'not set'}",
+                    variable=name,
                     place=place,
                     hint=f"Run `export {name}=...`, or in a workflow add it under the step's `env:`.",
                 )

@@ -38,6 +38,7 @@ class Policy:
     block_on_regression: bool = True
     max_score_drop: float | None = 0.05
     prices: dict[str, Price] = field(default_factory=dict)
+    self_approval: bool = False
 
     @classmethod
     def of(cls, config: Config) -> "Policy":
@@ -70,6 +71,7 @@ class Policy:
             gate.block_on_regression,
             gate.max_score_drop,
             config.prices,
+            self_approval=gate.self_approval,
         )
 
 

@@ -227,6 +227,41 @@ class Source:
     branch: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """The base commit's rules and cases, read from its files."""
+
+    commit: str
+    policy: Policy | None = None
+    kind: Kind = "live"
+    cases: tuple[CaseRecord, ...] = ()
+    inherited: tuple[str, ...] = ()
+    """The run's contracts that are the base's, kept until their removal is approved."""
+    problem: str = ""
+    """Why there is no policy."""
+
+
+@dataclass(frozen=True, slots=True)
+class Waiver:
+    """What one person cleared, on one commit of a pull request."""
+
+    by: str
+    pull_request: int
+    commit: str
+    accepts: bool
+    grounds: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    number: int
+    of: int
+    for_baseline: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.of}"
+
+
 @dataclass(slots=True, kw_only=True)
 class Run:
     format: Literal["agentgate-run"]
@@ -251,6 +286,16 @@ class Run:
     """How another tool's files were understood."""
     steady: bool = False
     """In a baseline: no reply has ever varied."""
+    fingerprint: str = ""
+    """Equal for runs of the same settings and code, whose trials may be pooled."""
+    shard: Shard | None = None
+    """It lists every case, and has trials of this share only."""
+    terms: Terms | None = None
+    waivers: tuple[Waiver, ...] = ()
+    withheld: str = ""
+    """The secret for want of which nothing was run."""
+    from_fork: bool = False
+    """Set by whoever reads a run that a fork's job uploaded."""
     cases: list[CaseRecord]
 
     @property

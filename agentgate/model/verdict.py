@@ -50,6 +50,9 @@ class Cause(StrEnum):
     THIN_BASELINE = "thin_baseline"
     COST_RISE = "cost_rise"
     WEAKENED = "weakened"
+    NOT_EVALUATED = "not_evaluated"
+    FORK = "fork"
+    WAIVED = "waived"
     DRIFT = "drift"
     DECAY = "decay"
     DOUBT = "doubt"
@@ -93,6 +96,8 @@ class Reason:
     advice: Phrase = field(default_factory=Phrase)
     contract: str = ""
     """The contract whose violations with this verdict show it."""
+    grounds: tuple[str, ...] = ()
+    """Each thing that an approval would waive, where `cases` and `contract` do not say."""
 
 
 @dataclass(frozen=True, slots=True)

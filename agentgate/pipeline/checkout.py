@@ -45,7 +45,7 @@ async def check_out(request: Request, offer: BaseOffer, scratch: Path) -> tuple[
     if top is None:
         raise NotIsolated("the config is not in a git checkout")
     head, base, venv = Path(top), scratch / "checkout", scratch / "venv"
-    await _fetch(offer, head, base, environment)
+    await fetch(offer, head, base, environment)
     changed = _changed_files(head, base, environment)
     if workflow := next(
         (path for path in changed if path.startswith((".github/workflows/", ".github/actions/"))), ""
@@ -64,7 +64,7 @@ async def check_out(request: Request, offer: BaseOffer, scratch: Path) -> tuple[
     return _on_free_ports(found), Workplace(found.root, own, request.in_container)
 
 
-async def _fetch(offer: BaseOffer, head: Path, base: Path, environment: Mapping[str, str]) -> None:
+async def fetch(offer: BaseOffer, head: Path, base: Path, environment: Mapping[str, str]) -> None:
     """Into a new repository, so the user's is left as it was; from theirs if it has the commit."""
     local = git(head, environment, "rev-parse", "--verify", "--quiet", f"{offer.commit}^{{commit}}")
     source = str(head) if local else git(head, environment, "remote", "get-url", "origin")

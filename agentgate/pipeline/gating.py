@@ -5,16 +5,20 @@ from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
+from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.gate.baseline import BaselineGate
 from agentgate.gate.decide import ChangeGate
 from agentgate.gate.findings import Findings
+from agentgate.gate.shards import ShardWork
 from agentgate.model.run import Base, Outcome, Run, Source, Stop
 from agentgate.model.verdict import Cause, Decision, Reason, Verdict
 from agentgate.phrase import Phrase, count, prose, say
 from agentgate.pipeline.request import Request
+from agentgate.pipeline.resuming import adopt, fingerprint
 from agentgate.pipeline.session import Session
 from agentgate.pipeline.shell import interruptible
 
+INTERRUPTED = "the run was interrupted"
 _CUT_OFF = {Cause.OUTAGE: Outcome.OUTAGE, Cause.UNFINISHED: Outcome.INCOMPLETE}
 
 
@@ -35,8 +39,65 @@ def measure(
     return interruptible(_measure(request, previous, accept))
 
 
+def run_shard(request: Request, *, first_baseline: bool = False) -> Run:
+    """Make the trials of `request.shard`, and decide nothing."""
+
+    async def work() -> Run:
+        async with AsyncExitStack() as exits:
+            session = Session(request, exits)
+            run = _begin(request, session)
+            share = ShardWork(run, first_baseline=first_baseline)
+            await _until_stopped(session.drive(share, run, session.head, confirms=False), request, run)
+        return run
+
+    return interruptible(work())
+
+
+def require_keys(request: Request) -> None:
+    """Raise `MissingSecret` if a run would, and start nothing."""
+
+    async def work() -> None:
+        async with AsyncExitStack() as exits:
+            try:
+                Session(request, exits)
+            except MissingSecret:
+                raise
+            except UsageError:
+                return  # Such as a file that `setup` has yet to write. The run itself reports it.
+
+    interruptible(work())
+
+
+def outline(request: Request) -> Run:
+    """The run before its first trial. It needs no key and starts nothing."""
+
+    async def work() -> Run:
+        async with AsyncExitStack() as exits:
+            return _blank(request, Session(request, exits, keyless=True))
+
+    return interruptible(work())
+
+
 def with_note(decision: Decision, note: Phrase) -> Decision:
     return replace(decision, notes=(Reason(Verdict.PASS, Cause.BASELINE, note), *decision.notes))
+
+
+def _blank(request: Request, session: Session) -> Run:
+    run = session.new_run(session.head, request.source)
+    run.selection, run.fixed_runs = request.selection, request.fixed_runs
+    run.first_config, run.terms, run.shard = request.first_config, request.terms, request.shard
+    if request.base and not request.fixed_runs:
+        run.base = Base(request.base.commit or "a running copy", request.base.problem)
+    return run
+
+
+def _begin(request: Request, session: Session) -> Run:
+    run = _blank(request, session)
+    run.fingerprint = fingerprint(request)
+    if request.earlier:
+        adopt(run, request.earlier)
+        session.pricing.reprice(run)
+    return run
 
 
 async def _judge_all(requests: Sequence[Request], baseline: Run | None) -> list[Decision]:
@@ -49,14 +110,7 @@ async def _judge_all(requests: Sequence[Request], baseline: Run | None) -> list[
 
 
 async def _judge(request: Request, session: Session, baseline: Run | None) -> Decision:
-    run = session.new_run(session.head, request.source)
-    run.selection, run.fixed_runs, run.first_config = (
-        request.selection,
-        request.fixed_runs,
-        request.first_config,
-    )
-    if request.base and not request.fixed_runs:
-        run.base = Base(request.base.commit or "a running copy", request.base.problem)
+    run = _begin(request, session)
     note = Phrase()
     gate: ChangeGate | None = None
 
@@ -64,6 +118,9 @@ async def _judge(request: Request, session: Session, baseline: Run | None) -> De
         nonlocal gate, note, baseline
         if baseline is None and request.base and not request.first_config:
             baseline, note = await _on_the_spot(request, session, run)
+            if run.stop and request.earlier:
+                # It may lack no trial, and would then pass with nothing to compare.
+                raise AgentgateError(run.stop.reason, hint=run.stop.hint)
         if baseline:
             session.take_up(baseline)
         gate = ChangeGate(run, baseline)
@@ -82,7 +139,7 @@ async def _measure(
         session = Session(request, exits)
         if previous:
             session.take_up(previous)
-        run = session.new_run(session.head, request.source)
+        run = _begin(request, session)
         gate = BaselineGate(run, previous, accept)
         work = session.drive(gate, run, session.head, confirms=previous is not None)
         findings = await _until_stopped(work, request, run)
@@ -99,7 +156,7 @@ async def _until_stopped(work: Awaitable[Findings], request: Request, run: Run) 
         reason = f"the deadline of {deadline:g} s was reached"
         run.stop = Stop(Outcome.INCOMPLETE, reason, hint="Raise `gate.deadline`.")
     except asyncio.CancelledError:
-        run.stop = Stop(Outcome.INCOMPLETE, "the run was interrupted")
+        run.stop = Stop(Outcome.INCOMPLETE, INTERRUPTED)
     return None
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from agentgate.checks.base import Exchange
 from agentgate.model.case import Project
-from agentgate.model.run import Selection, Source
+from agentgate.model.run import Run, Selection, Shard, Source, Terms
 from agentgate.redact import Redactor
 
 
@@ -34,6 +34,10 @@ class Request:
     fixed_runs: int | None = None
     base: BaseOffer | None = None
     first_config: bool = False
+    terms: Terms | None = None
+    shard: Shard | None = None
+    earlier: Run | None = None
+    """A stored run to go on from."""
     in_container: bool = False
     watch: Callable[[Exchange], None] | None = None
     """Sees every answered trial, whole and unmasked."""

@@ -50,10 +50,17 @@ class Side:
     examiners: Examiners
 
 
+class _Unasked(Models):
+    def require(self, model: str, *, embeddings: bool = False) -> None:
+        """No call will be made, so nothing can stop one."""
+
+
 class Session:
     """The agents of one invocation. They start when first needed, and all stop with `exits`."""
 
-    def __init__(self, request: Request, exits: AsyncExitStack) -> None:
+    def __init__(self, request: Request, exits: AsyncExitStack, *, keyless: bool = False) -> None:
+        """A `keyless` session can describe a run, and must not be driven."""
+        self._models = _Unasked if keyless else Models
         self._request = request
         self._exits = exits
         self._keep = Storable(request.mask)
@@ -105,7 +112,7 @@ class Session:
                 await self._round(wanted, run, side, confirms)
             return findings
         finally:
-            run.seconds = round(time.monotonic() - began, 3)
+            run.seconds = round(run.seconds + time.monotonic() - began, 3)
 
     async def base(self) -> Side | None:
         """The base version, started; or None, with the reason in `base_problem`."""
@@ -178,7 +185,7 @@ class Session:
 
     def _side(self, project: Project, cases: Sequence[Case], where: Workplace) -> Side:
         config = project.config
-        models = Models(
+        models = self._models(
             where.environment, config.providers, in_action=where.in_container, folder=where.folder
         )
         self._exits.push_async_callback(models.close)
@@ -209,8 +216,11 @@ class Session:
 
 
 def _possible(wanted: Wanted, run: Run) -> Wanted:
-    if run.stop or (run.fixed_runs and any(case.trials for case in run.cases)):
+    if run.stop:
         return {}
+    if most := run.fixed_runs:
+        left = {key: min(trials, most - len(run.cases[key[0]].evidence())) for key, trials in wanted.items()}
+        wanted = {key: trials for key, trials in left.items() if trials > 0}
     return {
         (index, role): trials
         for (index, role), trials in wanted.items()

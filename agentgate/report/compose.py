@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agentgate.errors import AgentgateError
 from agentgate.model.verdict import CaseResult, Cause, Change, Decision, Measure, Reason, Status, Verdict
@@ -33,7 +33,8 @@ class Setting:
     name: str = ""
     subject: str = "This run"
     link: str = ""
-    review_step: str = ""
+    clearing: Phrase = field(default_factory=Phrase)
+    """How a person can clear this verdict."""
 
 
 def compose(decision: Decision, setting: Setting, room: Room) -> View:
@@ -91,6 +92,9 @@ def headline(decision: Decision) -> Phrase:
             text += say("; ") + other
         more = len(gravest) - _HEADLINE_REASONS
         return text + say(f"; and {more} more") if more > 0 else text
+    if waived := next((note for note in decision.notes if note.cause is Cause.WAIVED), None):
+        unrun = say("not evaluated; ") if decision.run.withheld else Phrase()
+        return unrun + waived.headline
     cases = [case for case in decision.cases if case.seen.trials]
     passing = sum(case.status is Status.PASSING for case in cases)
     tally = f"{passing:,} of {count(len(cases), 'case')} passed"
@@ -112,7 +116,7 @@ def headline(decision: Decision) -> Phrase:
 
 def assurance(decision: Decision) -> Phrase:
     """One plain sentence on what a pass could have missed."""
-    if decision.verdict is not Verdict.PASS or decision.is_baseline:
+    if decision.verdict is not Verdict.PASS or decision.is_baseline or decision.run.withheld:
         return Phrase()
     if any(note.cause in (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP) for note in decision.notes):
         return Phrase()
@@ -178,15 +182,21 @@ def _flips_both_ways(decision: Decision, reason: Reason) -> list[Phrase]:
 
 
 def _notes(decision: Decision) -> list[Phrase]:
-    notes = [note.headline for note in decision.notes]
+    in_headline = Cause.WAIVED if decision.verdict is Verdict.PASS else None
+    notes = [note.headline for note in decision.notes if note.cause is not in_headline]
     if decision.baseline is None and not decision.is_baseline and decision.verdict is not Verdict.PASS:
         notes.insert(0, say("There is no baseline, so each case was judged on its own"))
     return notes
 
 
 def _next_step(decision: Decision, sections: list[Section], setting: Setting) -> Phrase:
-    if decision.verdict is Verdict.REVIEW and setting.review_step:
-        return say(setting.review_step)
+    if decision.verdict is Verdict.REVIEW and setting.clearing:
+        return setting.clearing
+    reproduce = _reproduce(decision, sections)
+    return reproduce + say("\n\n" if reproduce and setting.clearing else "") + setting.clearing
+
+
+def _reproduce(decision: Decision, sections: list[Section]) -> Phrase:
     first = next((row for section in sections for group in section.groups for row in group.table.rows), None)
     if first is None:
         return Phrase()

@@ -17,6 +17,7 @@ from tests.project import Project, clean_environment, echo_cases, finish
 
 BASELINE = "agentgate-baseline"
 VERDICT = "agentgate/verdict"
+FOLLOW_UP = ".github/workflows/agentgate-follow-up.yml"
 
 
 def agent(body="pass"):
@@ -107,9 +108,9 @@ class Story:
         self._back_to_main()
         return sha
 
-    def merge(self, head):
+    def merge(self, head, onto="main"):
         """A merge of `head` into main that is on no branch, like a test merge or a queue's commit."""
-        self.origin.git("switch", "-q", "--detach")
+        self.origin.git("switch", "-q", "--detach", onto)
         self.origin.git("merge", "-q", "--no-ff", "-m", f"Merge {len(self.hub.state.commits)}", head)
         sha = self.origin.git("rev-parse", "HEAD")
         self.origin.git("update-ref", f"refs/merges/{sha}", sha)
@@ -162,8 +163,39 @@ class Story:
         """The action on a pull request, or on the push of a commit. Options are `job`'s and the hub's."""
         return self.execute(self.job(target, event, **options))
 
+    def follow_up(self, target, event="issue_comment", **options):
+        """The job after a comment, a review or a finished run. Its workspace is empty."""
+        workspace = self.folder / f"workspace-{next(self.hub.state.ids)}"
+        workspace.mkdir()
+        job = self.hub.start(event, target, workspace=workspace, workflow=FOLLOW_UP, **options)
+        step = self.execute(job)
+        assert step.code == 0 and not list(workspace.iterdir()), step.log
+        return step
+
+    def say(self, pull, word, author="maintainer"):
+        """Comment the command, and let the follow-up job run."""
+        self.hub.add_comment(pull.number, f"/agentgate {word} {pull.head_sha}", author)
+        return self.follow_up(pull)
+
+    def status(self, pull):
+        return self.hub.statuses(pull.head_sha)[VERDICT].state
+
+    def land(self, pull):
+        """Squash the pull request onto main."""
+        self.origin.git("merge", "-q", "--squash", pull.head_sha)
+        pull.merged_as = self.commit()
+        return pull.merged_as
+
+    def stumble(self, *patterns):
+        """GitHub fails once at each of these requests, with a 502 and a rate limit in turn."""
+        for number, pattern in enumerate(patterns):
+            if number % 2:
+                self.hub.rate_limit(pattern, seconds=0)
+            else:
+                self.hub.fail(pattern, headers={"Retry-After": "0"})
+
     def comment(self, number=1):
-        [comment] = self.hub.comments(number)
+        [comment] = [comment for comment in self.hub.comments(number) if comment.author == BOT]
         return comment.body
 
     def was_green(self, pull):

@@ -33,3 +33,15 @@ def test_inputs():
 def test_outputs():
     written = re.findall(r'(?:log\.output\(|keep_file\(\s*self\.log, )"([\w-]+)"', CODE)
     assert set(written) == set(ACTION["outputs"]) == set(table("Outputs"))
+
+
+def test_the_composite_action_has_the_same_inputs_and_outputs():
+    host = yaml.safe_load((ROOT / ".github/actions/host/action.yml").read_bytes())
+    [env] = [step["env"] for step in host["runs"]["steps"] if step.get("id") == "gate"]
+    for name, spec in ACTION["inputs"].items():
+        assert host["inputs"].pop(name)["default"] == spec["default"]
+        assert env[f"INPUT_{name.upper()}"] == f"${{{{ inputs.{name} }}}}"
+    assert not host["inputs"]
+    assert {name: spec["value"] for name, spec in host["outputs"].items()} == {
+        name: f"${{{{ steps.gate.outputs.{name} }}}}" for name in ACTION["outputs"]
+    }

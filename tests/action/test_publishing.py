@@ -30,9 +30,10 @@ def test_field_report_1_4_5_a_broken_import_is_published_and_then_fails_the_job(
     assert comment.body.partition("\n")[2].strip() == red.summary.strip()
     assert (red.workspace / red.outputs["report-file"]).read_text().strip() == red.summary.strip()
     assert str(comment.id) in red.outputs["comment-url"]
-    assert red.artifacts == {
-        "agentgate-run": {"run.json": (red.workspace / red.outputs["run-file"]).read_bytes()}
-    }
+    assert list(red.artifacts) == ["agentgate-run"]
+    assert (
+        red.artifacts["agentgate-run"]["run.json"] == (red.workspace / red.outputs["run-file"]).read_bytes()
+    )
 
     on_head = [status for status in gated.hub.state.statuses if status.sha == pull.head_sha]
     assert [(s.context, s.state) for s in on_head] == [(VERDICT, "pending"), (VERDICT, "failure")]

@@ -3,8 +3,8 @@ import math
 import pytest
 
 from agentgate.github.api import Api
-from agentgate.github.errors import GitHubError, RateLimited, Refused, Unavailable
-from agentgate.github.repository import anchor_of, default_branch, pull_head, read_file
+from agentgate.github.errors import GitHubError, RateLimited, Unavailable
+from agentgate.github.repository import anchor_of, default_branch, pull_head
 from agentgate.net.client import sync_client
 
 
@@ -16,13 +16,6 @@ def test_the_anchor_is_the_first_parent_even_when_the_base_sha_lags(hub, api, pu
     assert {request.headers["x-github-api-version"] for request in hub.requests} == {"2022-11-28"}
     with pytest.raises(GitHubError, match="no parent"):
         anchor_of(api, pull.base_sha)
-
-
-def test_a_file_is_absent_only_from_a_commit_that_exists(api, pull):
-    assert read_file(api, "evals/my gate.yaml", pull.base_sha) == b""
-    assert read_file(api, "evals/my gate.yaml#other", pull.base_sha) is None
-    with pytest.raises(Refused):
-        read_file(api, "evals/my gate.yaml", "f" * 40)
 
 
 @pytest.mark.parametrize("status", [403, 429])

@@ -5,8 +5,8 @@ import pytest
 from agentgate.github.baseline import Baseline, NoBaseline, workflow_path
 from agentgate.github.comment import comment_marker, upsert_comment
 from agentgate.github.errors import BadArtifact, GitHubError, PermissionDenied, SearchExhausted
-from agentgate.github.repository import anchor_of, read_file
-from agentgate.github.status import post_status
+from agentgate.github.repository import anchor_of
+from agentgate.github.status import post_status, run_behind_status
 from agentgate.github.upload import upload_artifact
 from tests.fakes.github.state import BOT, WORKFLOW
 from tests.github.story import NAME, chain, find, runtime, store
@@ -187,13 +187,12 @@ def test_requests_of_a_pull_request_in_a_busy_repository(hub, api, behind, api_r
     for sha in main[:5000]:
         store(hub, sha)
     pull = hub.pull(hub.commit(main[-1], hub.commit(main[-1])))
-    hub.state.commits[main[-1]].files.add("agentgate.yaml")
     for _ in range(300):
         hub.add_comment(1, "Looks fine")
     hub.add_comment(1, comment_marker(), BOT)
 
     anchor = anchor_of(api, pull.merge_sha)
-    assert read_file(api, "agentgate.yaml", anchor) is not None
+    run_behind_status(api, pull.head_sha, "agentgate/verdict")
     assert find(api, anchor).commits_behind == behind
     upload_artifact(runtime(hub.start("pull_request", pull)), "run", {"run.json": b"{}"})
     upsert_comment(api, 1, marker=comment_marker(), body="green", head_sha=pull.head_sha)

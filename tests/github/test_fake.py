@@ -9,9 +9,12 @@ import httpx
 import pytest
 from openapi_schema_validator import OAS30Validator
 
+from agentgate.github import pulls, runs
+from agentgate.github.approvals import Question, find_approval
 from agentgate.github.comment import comment_marker, upsert_comment
-from agentgate.github.repository import anchor_of, default_branch, merge_base, read_file
-from agentgate.github.status import post_check_run, post_status
+from agentgate.github.issue import keep_issue
+from agentgate.github.repository import anchor_of, default_branch, merge_base
+from agentgate.github.status import post_check_run, post_status, run_behind_status
 from agentgate.github.upload import upload_artifact
 from agentgate.github.workflow import Annotation
 from tests import oracles
@@ -30,7 +33,7 @@ def resolve(spec, node):
 def operation_of(spec, request):
     method = request.method.lower()
     for template in sorted(spec["paths"], key=lambda template: template.count("{")):
-        pattern = re.sub(r"\{\w+\}", "[^/]+", template.replace("{path}", ".+"))
+        pattern = re.sub(r"\{\w+\}", "[^/]+", template.replace("matching-refs/{ref}", "matching-refs/.+"))
         if method in spec["paths"][template] and re.fullmatch(pattern, request.path):
             return spec["paths"][template][method]
     raise AssertionError(f"GitHub has no {request.method} {request.path}")
@@ -48,7 +51,6 @@ def use_every_route(hub, api, pull):
         store(hub, pull.head_sha, fork=True, event="pull_request")
     find(api, anchor_of(api, pull.merge_sha))
     default_branch(api)
-    read_file(api, "evals/my gate.yaml", pull.base_sha)
     merge_base(api, pull.base_sha, pull.head_sha)
     hub.add_comment(1, "From a deleted account", None)
     for body in ["red", "green"]:
@@ -59,11 +61,25 @@ def use_every_route(hub, api, pull):
     for _ in range(2):
         post_check_run(api, pull.head_sha, name="gate", conclusion="success", **text)
         hub.fail("POST .*/check-runs", after=True)
+    use_the_routes_of_approvals(hub, api, pull)
+
+
+def use_the_routes_of_approvals(hub, api, pull):
+    run_behind_status(api, pull.head_sha, "gate")
+    hub.add_review(pull, "maintainer")
+    hub.add_comment(1, "Through an app.").through_app = True
+    [found] = pulls.with_head(api, "example", pull.head_branch, pull.head_sha)
+    runs.runs_of(api, "agentgate.yml", found)
+    assert find_approval(api, Question(pull=found, self_approval=False, first_seen=lambda: None))
+    hub.enqueue(pull, pull.merge_sha)
+    assert pulls.brought_by(api, pull.base_sha, pull.merge_sha, "main", next(iter(hub.state.refs))) == [found]
+    for is_open in (True, False):
+        keep_issue(api, marker="<!-- x -->", title="Worse", body="Words.", is_open=is_open)
 
 
 def test_requests_and_replies_match_the_openapi_description(hub, connect, pull):
     spec = json.loads(oracles.need_file(oracles.OPENAPI).read_bytes())
-    use_every_route(hub, connect(PERMISSIONS | {"checks": "write"}), pull)
+    use_every_route(hub, connect(PERMISSIONS | {"checks": "write", "issues": "write"}), pull)
     assert connect(login="contributor").login == "contributor"
     seen = set()
     for request in hub.requests:
@@ -77,7 +93,7 @@ def test_requests_and_replies_match_the_openapi_description(hub, connect, pull):
         response = operation["responses"][str(request.reply.status)]
         if request.reply.body is not None:
             validate(spec, response, request.reply.body)
-    assert len(seen) == 18, sorted(seen)
+    assert len(seen) == 26, sorted(seen)
 
 
 def official_client(job, script):
@@ -134,6 +150,15 @@ def test_payloads_have_the_real_fields(hub, pull, event):
     # The examples are older than `auto_merge`, which the OpenAPI description requires.
     assert set(payload.get(event, {})) - {"auto_merge"} == set(real.get(event, {}))
     assert payload["repository"]["id"] == hub.state.repository_id
+
+
+@pytest.mark.parametrize("event", ["issue_comment", "pull_request_review", "workflow_run"])
+def test_follow_up_payloads_have_the_real_fields(hub, pull, event):
+    oracles.need_file(oracles.WEBHOOKS)
+    hub.add_comment(1, "Words.")
+    hub.add_review(pull, "maintainer")
+    payload = hub.start(event, hub.add_run(pull.head_sha) if event == "workflow_run" else pull).payload
+    assert set(payload) == set(events.examples()[event])
 
 
 def test_a_forks_job_on_a_real_repository(hub, tmp_path):

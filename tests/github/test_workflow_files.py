@@ -1,5 +1,6 @@
 """Our workflows, the example workflows and action.yml, through the linters that users run."""
 
+import re
 import shutil
 import subprocess
 
@@ -22,7 +23,8 @@ def checkout_with(workflow, folder):
         shutil.copy(ROOT / name, folder)
     path = folder / ".github" / "workflows" / "linted.yml"
     path.parent.mkdir(parents=True)
-    path.write_text(workflow.replace("OWNER/agentgate@v1", "./"), encoding="utf-8")
+    shutil.copytree(ROOT / ".github" / "actions", folder / ".github" / "actions")
+    path.write_text(re.sub(r"OWNER/agentgate/?(\S*)@v1", r"./\1", workflow), encoding="utf-8")
     shutil.copy(ROOT / ".github" / "zizmor.yml", folder / ".github")
     return str(path)
 
@@ -40,8 +42,13 @@ def test_an_unknown_input_would_be_caught(tmp_path):
     assert code == 1 and 'input "confg" is not defined' in output
 
 
-def test_action_yml():
-    code, output = lint("check-jsonschema", "--builtin-schema", "vendor.github-actions", "action.yml")
-    assert code == 0, output
+@pytest.mark.parametrize("action", ["action.yml", ".github/actions/host/action.yml"])
+def test_action_yml(action):
+    for linter in (
+        ["check-jsonschema", "--builtin-schema", "vendor.github-actions"],
+        ["zizmor", "--offline"],
+    ):
+        code, output = lint(*linter, action)
+        assert code == 0, output
     # The runner evaluates expressions even in descriptions, and neither linter sees this.
-    assert "secrets." not in (ROOT / "action.yml").read_text(encoding="utf-8")
+    assert "secrets." not in (ROOT / action).read_text(encoding="utf-8")

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from tests.fakes.github import shapes
-from tests.fakes.github.state import Pull, State
+from tests.fakes.github.state import Pull, Run, State
 from tests.oracles import WEBHOOKS
 
 _ZERO = "0" * 40
@@ -31,6 +31,23 @@ def merge_group(state: State, ref: str, sha: str, base_branch: str) -> shapes.Js
 
 def workflow_dispatch(state: State, ref: str, workflow: str) -> shapes.Json:
     return _payload(state, "workflow_dispatch", {"ref": ref, "workflow": workflow, "inputs": None})
+
+
+def issue_comment(state: State, pull: Pull) -> shapes.Json:
+    """About the pull request's latest comment."""
+    comment = shapes.comment(state, [c for c in state.comments if c.number == pull.number][-1])
+    issue = {"number": pull.number, "pull_request": {"url": shapes.pull(state, pull)["url"]}}
+    return _payload(state, "issue_comment", {"action": "created", "issue": issue, "comment": comment})
+
+
+def pull_request_review(state: State, pull: Pull) -> shapes.Json:
+    review = shapes.review(state, state.reviews[-1]) | {"state": state.reviews[-1].state.lower()}
+    facts = {"action": "submitted", "review": review, "pull_request": shapes.pull(state, pull)}
+    return _payload(state, "pull_request_review", facts)
+
+
+def workflow_run(state: State, run: Run) -> shapes.Json:
+    return _payload(state, "workflow_run", {"action": "completed", "workflow_run": shapes.run(state, run)})
 
 
 def _payload(state: State, event: str, facts: shapes.Json, sender: str = "contributor") -> shapes.Json:

@@ -23,6 +23,7 @@ from tests.fakes.github.state import (
     Comment,
     Commit,
     Pull,
+    Review,
     Run,
     State,
     Status,
@@ -75,7 +76,6 @@ class FakeGitHub:
             sha, *parents = line.split()
             if sha not in self.state.commits:
                 self.commit(*parents, sha=sha, files=git("ls-tree", "-rz", "--name-only", sha).split("\0"))
-                self.state.commits[sha].repository = repository
         return git("rev-parse", "HEAD").strip()
 
     def serve_git(self, repository: Path) -> str:
@@ -101,6 +101,16 @@ class FakeGitHub:
         self.state.comments.append(Comment(next(self.state.ids), number, body, author))
         return self.state.comments[-1]
 
+    def add_review(self, pull: Pull, author: str, state: str = "APPROVED") -> Review:
+        self.state.reviews.append(Review(next(self.state.ids), pull.number, author, state, pull.head_sha))
+        return self.state.reviews[-1]
+
+    def enqueue(self, pull: Pull, sha: str) -> str:
+        """Make `sha` the merge queue's commit for this pull request."""
+        parent = self.state.commits[sha].parents[0]
+        self.state.refs[f"refs/heads/gh-readonly-queue/{pull.base_branch}/pr-{pull.number}-{parent}"] = sha
+        return sha
+
     def add_run(
         self, sha: str, *, event: str = "push", branch: str = "", path: str = WORKFLOW, fork: bool = False
     ) -> Run:
@@ -125,7 +135,7 @@ class FakeGitHub:
     def start(
         self,
         event: str,
-        target: str | Pull,
+        target: str | Pull | Run,
         *,
         workspace: Path | None = None,
         ref: str = "",
@@ -141,11 +151,15 @@ class FakeGitHub:
         earlier job's `run` for another matrix leg, with a higher `attempt` for a re-run.
         """
         sha, ref, payload = self._event(event, target, ref, workflow)
-        pull = target if isinstance(target, Pull) else None
+        pull = target if isinstance(target, Pull) and event != "issue_comment" else None
         fork = bool(pull and pull.fork)
         head, branch = (pull.head_sha, pull.head_branch) if pull else (sha, ref.split("/", 2)[2])
         run = run or self.add_run(head, event=event, branch=branch, path=workflow, fork=fork)
-        read_only = fork and event == "pull_request"
+        run.actor = pull.author if pull else ""
+        read_only = (fork or run.actor == "dependabot[bot]") and event in (
+            "pull_request",
+            "pull_request_review",
+        )
         token = self.token(dict.fromkeys(permissions, "read") if read_only else permissions)
         temp = self._folder / f"runner-{next(self.state.ids)}"
         env = runner.context(self.state, run, ref, sha) | runner.step_files(temp, payload)
@@ -158,7 +172,7 @@ class FakeGitHub:
             env[f"INPUT_{name.upper().replace(' ', '_')}"] = value
         return Job(run, env, token)
 
-    def _event(self, event: str, target: str | Pull, ref: str, workflow: str) -> tuple[str, str, dict]:
+    def _event(self, event: str, target: str | Pull | Run, ref: str, workflow: str) -> tuple[str, str, dict]:
         ref = ref or f"refs/heads/{self.state.default_branch}"
         match event, target:
             case "pull_request", Pull() as pull:
@@ -168,7 +182,15 @@ class FakeGitHub:
             case "merge_group", str(sha):
                 base = ref.removeprefix("refs/heads/")
                 queue = f"refs/heads/gh-readonly-queue/{base}/pr-1-{self.state.commits[sha].parents[0]}"
+                queue = next((name for name, at in self.state.refs.items() if at == sha), queue)
                 return sha, queue, events.merge_group(self.state, queue, sha, base)
+            case "pull_request_review", Pull() as pull:
+                payload = events.pull_request_review(self.state, pull)
+                return pull.merge_sha, f"refs/pull/{pull.number}/merge", payload
+            case "issue_comment", Pull() as pull:
+                return pull.base_sha, ref, events.issue_comment(self.state, pull)
+            case "workflow_run", Run() as run:
+                return next(iter(self.state.commits)), ref, events.workflow_run(self.state, run)
             case "push", str(sha):
                 return sha, ref, events.push(self.state, ref, sha)
             case "workflow_dispatch", str(sha):

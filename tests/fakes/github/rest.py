@@ -1,9 +1,7 @@
 """The fake's REST API: routes, permissions, pages and limits."""
 
-import base64
 import hashlib
 import re
-import subprocess
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlencode
@@ -11,7 +9,7 @@ from urllib.parse import urlencode
 from tests.fakes.github import shapes
 from tests.fakes.github.results import sign
 from tests.fakes.github.server import Refusal, Reply, Request
-from tests.fakes.github.state import Comment, State, Status
+from tests.fakes.github.state import Comment, Issue, State, Status
 
 _FORBIDDEN = "Resource not accessible by integration"
 _CONCLUSIONS = {"action_required", "cancelled", "failure", "neutral", "success", "skipped", "timed_out"}
@@ -90,15 +88,6 @@ def _compare(state: State, request: Request, base: str, head: str) -> Reply:
     status = ("diverged" if behind else "ahead") if ahead else ("behind" if behind else "identical")
     body = shapes.comparison(state, status, state.commits[base], common[0], ahead)
     return Reply(200, body | {"behind_by": behind})
-
-
-@_route("GET /contents/(.+)", "contents")
-def _contents(state: State, request: Request, path: str) -> Reply:
-    commit = _found(state.commits.get(request.query["ref"]))
-    _found(path in commit.files)
-    show = ["git", "show", f"{commit.sha}:{path}"]
-    data = subprocess.check_output(show, cwd=commit.repository) if commit.repository else b""
-    return Reply(200, shapes.file(state, path) | {"content": base64.encodebytes(data).decode()})
 
 
 @_route(r"GET /pulls/(\d+)", "pull-requests")
@@ -204,3 +193,60 @@ def _check_runs(state: State, request: Request, sha: str) -> Reply:
         check for check in state.check_runs if check["head_sha"] == sha and name in (None, check["name"])
     ]
     return _page(state, request, listed, shapes.check_run, "check_runs")
+
+
+@_route(r"GET /commits/(\w+)/status", "statuses")
+def _combined_status(state: State, request: Request, sha: str) -> Reply:
+    latest = {status.context.lower(): status for status in state.statuses if status.sha == sha}
+    return Reply(200, shapes.combined_status(state, sha, list(latest.values())))
+
+
+@_route(r"GET /pulls/(\d+)/reviews", "pull-requests")
+def _reviews(state: State, request: Request, number: str) -> Reply:
+    return _page(state, request, [r for r in state.reviews if r.number == int(number)], shapes.review)
+
+
+@_route("GET /collaborators/([^/]+)/permission", "")
+def _permission(state: State, request: Request, login: str) -> Reply:
+    level = state.access.get(login, "read")
+    user = shapes.user(state, login) | {"role_name": level}
+    return Reply(200, {"permission": level, "role_name": level, "user": user})
+
+
+@_route("GET /pulls", "pull-requests")
+def _pulls(state: State, request: Request) -> Reply:
+    still_open = [pull for pull in state.pulls.values() if not pull.merged_as]
+    listed = [p for p in still_open if shapes.pull(state, p)["head"]["label"] == request.query["head"]]
+    return _page(state, request, listed, shapes.pull)
+
+
+@_route(r"GET /commits/(\w+)/pulls", "pull-requests")
+def _pulls_of_commit(state: State, request: Request, sha: str) -> Reply:
+    listed = [p for p in state.pulls.values() if sha == p.merged_as or (sha == p.head_sha and not p.fork)]
+    return _page(state, request, listed, shapes.pull)
+
+
+@_route("GET /git/matching-refs/(.+)", "contents")
+def _matching_refs(state: State, request: Request, start: str) -> Reply:
+    refs = [item for item in state.refs.items() if item[0].startswith(f"refs/{start}")]
+    return Reply(200, [shapes.reference(state, *item) for item in refs])
+
+
+@_route("GET /issues", "issues")
+def _issues(state: State, request: Request) -> Reply:
+    wanted = request.query["creator"], request.query["state"]
+    return _page(state, request, [i for i in state.issues if (i.author, i.state) == wanted], shapes.issue)
+
+
+@_route("POST /issues", "issues")
+def _create_issue(state: State, request: Request) -> Reply:
+    author = state.tokens[request.token].login
+    state.issues.append(Issue(next(state.ids), request.json["title"], _comment_body(request), author))
+    return Reply(201, shapes.issue(state, state.issues[-1]))
+
+
+@_route(r"PATCH /issues/(\d+)", "issues")
+def _edit_issue(state: State, request: Request, number: str) -> Reply:
+    [issue] = _found([issue for issue in state.issues if issue.id == int(number)])
+    issue.body, issue.state = _comment_body(request), request.json["state"]
+    return Reply(200, shapes.issue(state, issue))

@@ -55,7 +55,7 @@ def step_files(temp: Path, payload: dict) -> dict[str, str]:
 
 
 def context(state: State, run: Run, ref: str, sha: str) -> dict[str, str]:
-    actor = "outsider" if run.fork else "contributor"
+    actor = run.actor or ("outsider" if run.fork else "contributor")
     github = {
         "ACTION": "__agentgate",
         "ACTION_REF": "v1",

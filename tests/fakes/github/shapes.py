@@ -4,7 +4,18 @@ import zlib
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from tests.fakes.github.state import FORK_ID, Artifact, Comment, Commit, Pull, Run, State, Status
+from tests.fakes.github.state import (
+    FORK_ID,
+    Artifact,
+    Comment,
+    Commit,
+    Issue,
+    Pull,
+    Review,
+    Run,
+    State,
+    Status,
+)
 
 Json = dict[str, Any]
 
@@ -111,21 +122,6 @@ def comparison(state: State, status: str, base: Commit, common: Commit, ahead: l
     }
 
 
-def file(state: State, path: str) -> Json:
-    url = _url(state, f"/contents/{path.replace(' ', '%20')}")
-    return {
-        **_each("url git_url html_url download_url", url),
-        "type": "file",
-        "name": path.rpartition("/")[2],
-        "path": path,
-        "sha": "0" * 40,
-        "size": 0,
-        "content": "",
-        "encoding": "base64",
-        "_links": _each("git html self", url),
-    }
-
-
 def pull(state: State, pull: Pull) -> Json:
     def side(ref: str, sha: str, fork: bool) -> Json:
         repo = repository(state, fork)
@@ -135,16 +131,17 @@ def pull(state: State, pull: Pull) -> Json:
     url = _url(state, f"/pulls/{pull.number}")
     links = "comments commits statuses html issue review_comments review_comment"
     return _entity(url, pull.number, f"{links} diff patch") | {
-        **_each("assignee body closed_at merged_at milestone auto_merge merged_by", None),
+        **_each("assignee body closed_at milestone auto_merge merged_by", None),
         **_each("additions changed_files comments commits deletions review_comments", 0),
         **_each("locked merged maintainer_can_modify draft", False),
         "number": pull.number,
-        "state": "open",
+        "state": "closed" if pull.merged_as else "open",
+        "merged_at": stamp() if pull.merged_as else None,
         "title": "A change",
         "labels": [],
         "mergeable": True,
         "mergeable_state": "clean",
-        "merge_commit_sha": pull.merge_sha,
+        "merge_commit_sha": pull.merged_as or pull.merge_sha,
         "_links": _each(f"{links} self", {"href": url}),
         "user": user(state, pull.author),
         "author_association": "NONE" if pull.fork else "MEMBER",
@@ -157,7 +154,57 @@ def comment(state: State, comment: Comment) -> Json:
     return _entity(_url(state, f"/issues/comments/{comment.id}"), comment.id, "issue") | {
         "html_url": f"{state.server_url}/{state.repository}/pull/{comment.number}#issuecomment-{comment.id}",
         "body": comment.body,
+        "created_at": stamp(comment.id),
+        "updated_at": stamp(comment.id + comment.edits),
+        "author_association": "MEMBER" if comment.author in state.access else "NONE",
+        "performed_via_github_app": _app(state) if comment.through_app else None,
         "user": user(state, comment.author) if comment.author else None,
+    }
+
+
+def _app(state: State) -> Json:
+    names = {"name": "app", "description": None, "owner": user(state, "example")}
+    return _entity(_url(state), 7, "external html") | names | {"permissions": {}, "events": []}
+
+
+def review(state: State, review: Review) -> Json:
+    url = _url(state, f"/pulls/{review.number}")
+    return _entity(url, review.id, "html pull_request") | {
+        "user": user(state, review.author),
+        "body": "",
+        "state": review.state,
+        "commit_id": review.commit,
+        "submitted_at": stamp(review.id),
+        "author_association": "MEMBER" if review.author in state.access else "NONE",
+        "_links": _each("html pull_request", {"href": url}),
+    }
+
+
+def issue(state: State, issue: Issue) -> Json:
+    return _entity(_url(state, f"/issues/{issue.id}"), issue.id, "html comments events labels repository") | {
+        **_each("assignee closed_at milestone", None),
+        **{name: getattr(issue, name) for name in ("title", "body", "state")},
+        "number": issue.id,
+        "user": user(state, issue.author),
+        "labels": [],
+        "locked": False,
+        "comments": 0,
+    }
+
+
+def reference(state: State, ref: str, sha: str) -> Json:
+    target = {"type": "commit", "sha": sha, "url": _url(state, f"/git/commits/{sha}")}
+    return {"ref": ref, "node_id": ref, "url": _url(state, f"/git/{ref}"), "object": target}
+
+
+def combined_status(state: State, sha: str, latest: list[Status]) -> Json:
+    return {
+        **_each("url commit_url", _url(state, f"/commits/{sha}")),
+        "state": "pending",
+        "sha": sha,
+        "total_count": len(latest),
+        "statuses": [status(state, one) for one in latest],
+        "repository": repository(state),
     }
 
 
@@ -183,6 +230,8 @@ def run(state: State, run: Run) -> Json:
     links = "html jobs logs check_suite cancel rerun artifacts workflow"
     return _entity(_url(state, f"/actions/runs/{run.id}"), run.id, links) | {
         "event": run.event,
+        "created_at": stamp(run.id),
+        "actor": user(state, run.actor or "contributor"),
         "path": run.path,
         "head_sha": run.head_sha,
         "head_branch": run.head_branch,

@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 BOT = "github-actions[bot]"
@@ -24,8 +23,6 @@ class Commit:
     parents: list[str]
     files: set[str]
     order: int
-    repository: Path | None = None
-    """The real repository that holds the files' contents, if any."""
 
 
 @dataclass
@@ -37,10 +34,30 @@ class Pull:
     head_branch: str
     base_branch: str
     fork: bool
+    by: str = ""
+    merged_as: str = ""
 
     @property
     def author(self) -> str:
-        return "outsider" if self.fork else "contributor"
+        return self.by or ("outsider" if self.fork else "contributor")
+
+
+@dataclass
+class Review:
+    id: int
+    number: int
+    author: str
+    state: str
+    commit: str
+
+
+@dataclass
+class Issue:
+    id: int
+    title: str
+    body: str
+    author: str
+    state: str = "open"
 
 
 @dataclass
@@ -50,6 +67,7 @@ class Comment:
     body: str
     author: str | None
     edits: int = 0
+    through_app: bool = False
 
 
 @dataclass
@@ -70,6 +88,7 @@ class Run:
     head_branch: str
     path: str = WORKFLOW
     fork: bool = False
+    actor: str = ""
 
 
 @dataclass
@@ -106,6 +125,11 @@ class State:
     runs: dict[int, Run] = field(default_factory=dict)
     artifacts: dict[int, Artifact] = field(default_factory=dict)
     comments: list[Comment] = field(default_factory=list)
+    reviews: list[Review] = field(default_factory=list)
+    issues: list[Issue] = field(default_factory=list)
+    refs: dict[str, str] = field(default_factory=dict)
+    access: dict[str, str] = field(default_factory=lambda: {"maintainer": "write", "contributor": "write"})
+    """Everyone else may read."""
     statuses: list[Status] = field(default_factory=list)
     check_runs: list[dict[str, Any]] = field(default_factory=list)
     ids: itertools.count = field(default_factory=lambda: itertools.count(1000))

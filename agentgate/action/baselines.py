@@ -1,0 +1,85 @@
+"""Where the action's baseline comes from: an artifact, or a plain file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentgate.action.inputs import Inputs, Job
+from agentgate.action.mode import Mode, Target
+from agentgate.action.shelf import RUN
+from agentgate.errors import UsageError
+from agentgate.github.api import Api
+from agentgate.github.baseline import Baseline, BaselineQuery, NoBaseline, find_baseline
+from agentgate.github.errors import BadArtifact
+from agentgate.model.run import Run
+from agentgate.phrase import Phrase, count, say
+from agentgate.pipeline.git import git
+from agentgate.store.runs import as_baseline, decode, read_run
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    run: Run | None
+    commit: str = ""
+    note: Phrase | None = None
+    ever_stored: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Baselines:
+    job: Job
+    inputs: Inputs
+    target: Target
+    api: Api
+    environment: Mapping[str, str]
+
+    def find(self, anchor: str) -> Found:
+        if self.inputs.baseline_file:
+            return self._in_file(Path(self.inputs.baseline_file))
+        workflow = self.inputs.baseline_workflow
+        query = BaselineQuery(
+            name=self.job.artifact("baseline"),
+            member=RUN,
+            anchor=anchor,
+            base_branch=self.target.base_branch,
+            default_branch=self.target.default_branch,
+            repository_id=self.job.repository_id,
+            workflow_path=f".github/workflows/{Path(workflow).name}" if workflow else self.job.workflow_ref,
+        )
+        found = find_baseline(self.api, query)
+        if isinstance(found, NoBaseline):
+            return Found(None, "", self._why_none(found), bool(found.expired or found.other_workflow))
+        words = f"The baseline is {count(found.commits_behind, 'commit')} behind the base of this change"
+        behind = found.commits_behind and self.target.mode is not Mode.OTHER_BRANCH
+        return Found(self._opened(found), found.commit, say(words) if behind else None)
+
+    def _in_file(self, path: Path) -> Found:
+        real = path.resolve()
+        if any(git(p.parent, self.environment, "ls-files", "--", p.name) for p in (path, real)):
+            raise UsageError(
+                f"the baseline `{path}` is in git, where a pull request could rewrite it",
+                hint="Keep it outside the repository, and copy it in with an earlier step.",
+            )
+        if not path.exists():
+            return Found(None, "", say("There is no baseline at {}", str(path)), ever_stored=False)
+        run = as_baseline(read_run(path), str(path))
+        return Found(run, run.source.commit)
+
+    def _opened(self, found: Baseline) -> Run:
+        try:
+            return as_baseline(decode(found.data, RUN), RUN)
+        except UsageError as error:
+            hint = (
+                "Upgrade agentgate if a newer version stored it."
+                f" Otherwise run the workflow on `{self.target.base_branch}` to store a new one."
+            )
+            raise BadArtifact(
+                f"The baseline of {found.commit[:7]} is unusable: {error.message}.", hint=hint
+            ) from None
+
+    def _why_none(self, found: NoBaseline) -> Phrase:
+        if found.other_workflow:
+            words = "The only stored baseline is from {}; set the input {} if that workflow is trusted"
+            return say(words, found.other_workflow, "baseline-workflow")
+        what = "The stored baseline has expired" if found.expired else "No baseline is stored yet"
+        return say(f"{what}; the next run on {{}} stores one", self.target.base_branch)

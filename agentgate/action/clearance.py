@@ -1,0 +1,97 @@
+"""Turning people's approvals into waivers: on a pull request, in the merge queue, and after the merge."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from agentgate.action.shelf import Shelf
+from agentgate.gate.decide import compare
+from agentgate.gate.terms import base_policy, is_inherited
+from agentgate.gate.waivers import can_waive, waivable
+from agentgate.github import pulls, wire
+from agentgate.github.approvals import Question, find_approval
+from agentgate.github.errors import BadArtifact
+from agentgate.github.runs import runs_of
+from agentgate.model.run import Waiver
+from agentgate.model.verdict import Decision
+from agentgate.phrase import Phrase, say
+
+
+def needs_a_person(decision: Decision) -> bool:
+    return any(can_waive(decision.run, reason, accepts=True) for reason in decision.reasons)
+
+
+def with_waivers(decision: Decision, waivers: Sequence[Waiver]) -> Decision:
+    """Decided again from the record, so that `compare` on the stored run says the same."""
+    return compare(replace(decision.run, waivers=tuple(waivers)), decision.baseline) if waivers else decision
+
+
+def how_to_clear(decision: Decision, *, is_fork: bool) -> Phrase:
+    """Nothing where a reason stands that nobody can waive."""
+    run, reasons = decision.run, decision.reasons
+    if not reasons or decision.report_only or not all(can_waive(run, r, accepts=True) for r in reasons):
+        return Phrase()
+    who, commit = "someone with write access", run.source.commit
+    if not all(can_waive(run, reason, accepts=False) for reason in reasons):
+        what = "To merge it without a run" if run.withheld else "If this drop is intended"
+        return say(f"{what}, {who} comments {{}}.", f"/agentgate accept {commit}")
+    dropped = any(is_inherited(run, reason.contract) for reason in reasons)
+    lead = "The base's contracts apply until their removal is approved. " if dropped else ""
+    # A review of a fork's pull request starts only jobs that cannot write.
+    review = "" if is_fork else "approves this commit in a review, or "
+    return say(f"{lead}If this is intended, {who} {review}comments {{}}.", f"/agentgate approve {commit}")
+
+
+@dataclass(frozen=True, slots=True)
+class Clearance:
+    shelf: Shelf
+    workflow: str
+    """The file of the workflow that judges pull requests."""
+
+    def runs(self, pull: wire.Pull) -> list[wire.Run]:
+        return runs_of(self.shelf.api, Path(self.workflow).name, pull)
+
+    def stated(self, pull: wire.Pull, latest: wire.Run) -> Decision | None:
+        """The verdict of the pull request's latest run before any waiver; None if that is not stored."""
+        stored = self.shelf.take("run", latest.id, from_fork=pull.is_fork)
+        if stored is None:
+            return None
+        run = replace(stored.run, waivers=(), from_fork=pull.is_fork)
+        if run.source.commit != pull.head.sha or run.selection or run.shard or not run.cases:
+            raise BadArtifact(f"The uploaded run is not a whole run of {pull.head.sha[:7]}.")
+        # Notes are shown as our own words.
+        return compare(replace(run, notes=()) if pull.is_fork else run, stored.baseline)
+
+    def on(self, pull: wire.Pull, decision: Decision, runs: Sequence[wire.Run] = ()) -> list[Waiver]:
+        """What has been approved of this decision about the pull request's head."""
+        if not needs_a_person(decision) or pull.head.sha != decision.run.source.commit:
+            return []
+        known = cache(lambda: runs or self.runs(pull))
+        policy = base_policy(decision.run, decision.baseline)
+        question = Question(
+            pull=pull,
+            # A fork wrote the stored policy too.
+            self_approval=bool(policy and policy.self_approval and not pull.is_fork),
+            first_seen=lambda: known()[0].created_at if known() else None,
+            # By reopening, a fork can upload other results for a commit that is already approved.
+            not_before=known()[-1].created_at if pull.is_fork and known() else None,
+        )
+        approval = find_approval(self.shelf.api, question)
+        grounds = waivable(decision, accepts=approval.accepts) if approval else ()
+        if not (approval and grounds):
+            return []
+        return [Waiver(approval.by, pull.number, pull.head.sha, approval.accepts, grounds)]
+
+    def carried(self, since: str, commit: str, branch: str, queue_ref: str = "") -> list[Waiver]:
+        """The waivers of the pull requests that `commit` has and the baseline, made at `since`, lacks."""
+        waivers = []
+        for pull in pulls.brought_by(self.shelf.api, since, commit, branch, queue_ref):
+            runs = self.runs(pull)
+            try:
+                decision = self.stated(pull, runs[-1]) if runs else None
+            except BadArtifact as error:
+                self.shelf.log.warning(f"No approval of pull request {pull.number} counts. {error.message}")
+                continue
+            waivers += self.on(pull, decision, runs) if decision else []
+        return waivers

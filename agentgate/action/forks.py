@@ -1,0 +1,30 @@
+"""Pull requests that GitHub gives no secrets: those from forks, and Dependabot's."""
+
+from dataclasses import replace
+
+from agentgate.gate.decide import compare
+from agentgate.model.run import Run
+from agentgate.model.verdict import Decision
+from agentgate.pipeline import gating
+from agentgate.pipeline.request import Request
+from agentgate.redact import secrets_in
+
+
+def lacking_secret(request: Request) -> str:
+    """Why the agent would fail for want of a secret; empty if nothing says that it needs one.
+
+    GitHub hands a withheld secret over as an empty variable. An agent that reads it would crash, and that
+    must not be held against the change.
+    """
+    config, environment = request.project.config, request.environment
+    empty = {name: name for name, value in environment.items() if not value.strip()}
+    names = [*secrets_in(empty), *(name for name in config.secrets if name in empty)]
+    return f"`{names[0]}` is empty" if names and config.kind == "live" else ""
+
+
+def without_secrets(request: Request, baseline: Run | None, why: str) -> Decision:
+    """The one place that decides what becomes of a pull request whose agent cannot be called.
+
+    Nothing is run, but a weakened gate is still listed.
+    """
+    return compare(replace(gating.outline(request), withheld=why), baseline)

@@ -1,0 +1,117 @@
+"""What a person's approval can clear, and the decision once it has.
+
+A waiver lists grounds, each one thing that a verdict stated: this case removed, that case regressed.
+So it can follow a change into the merge queue and onto the default branch, and clear nothing else there.
+"""
+
+import json
+from dataclasses import replace
+
+from agentgate.gate.terms import is_inherited
+from agentgate.model.run import CaseRecord, Run, Waiver
+from agentgate.model.verdict import Cause, Decision, Reason, Verdict
+from agentgate.phrase import Phrase, listing, prose, say
+
+DROPS = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP)
+_MOST_DETAILS = 10
+
+
+def can_waive(run: Run, reason: Reason, *, accepts: bool) -> bool:
+    """`accepts` is the stronger word, which also covers a drop and a run that was never made."""
+    if reason.verdict is Verdict.REVIEW or is_inherited(run, reason.contract):
+        return True
+    return accepts and reason.cause in (*DROPS, Cause.NOT_EVALUATED)
+
+
+def waivable(decision: Decision, *, accepts: bool) -> tuple[str, ...]:
+    """The grounds of this decision that an approval clears."""
+    reasons = (reason for reason in decision.reasons if can_waive(decision.run, reason, accepts=accepts))
+    return tuple(sorted({ways[0] for reason in reasons for ways in _grounds(decision, reason)}))
+
+
+def drop_is_accepted(run: Run, case: CaseRecord) -> bool:
+    return any(ground in waiver.grounds for waiver in run.waivers for ground in _drop_of(case))
+
+
+def score_drop_is_accepted(run: Run, suite: str) -> bool:
+    return any(_ground(Cause.SCORE_DROP, suite) in waiver.grounds for waiver in run.waivers)
+
+
+def settled(decision: Decision) -> Decision:
+    """Add what the run's origin calls for, and turn each reason that is wholly waived into a note."""
+    decision = _with_its_origin(decision)
+    run = decision.run
+    if not run.waivers:
+        return decision
+    granted = {ground: waiver for waiver in run.waivers for ground in waiver.grounds}
+    standing, notes, used = [], [], list[Waiver]()
+    for reason in decision.reasons:
+        found = [next(filter(None, map(granted.get, ways)), None) for ways in _grounds(decision, reason)]
+        if all(found) and can_waive(run, reason, accepts=True):
+            used += filter(None, found)
+            notes.append(replace(reason, verdict=Verdict.PASS, headline=say("Waived: ") + _in_full(reason)))
+        else:
+            standing.append(reason)
+    if not used:
+        return decision
+    return replace(decision, reasons=tuple(standing), notes=(who_waived(used), *notes, *decision.notes))
+
+
+def who_waived(waivers: list[Waiver]) -> Reason:
+    verb = "accepted" if any(waiver.accepts for waiver in waivers) else "approved"
+    people = listing(dict.fromkeys(waiver.by for waiver in waivers))
+    commits = listing(dict.fromkeys(waiver.commit[:7] for waiver in waivers))
+    return Reason(Verdict.PASS, Cause.WAIVED, say(f"{verb} by ") + people + say(" at ") + commits)
+
+
+def _with_its_origin(decision: Decision) -> Decision:
+    run, reasons = decision.run, list(decision.reasons)
+    if run.withheld:
+        reasons = [reason for reason in reasons if reason.cause is not Cause.UNFINISHED]
+        headline = say("not evaluated, because this pull request gets no secrets")
+        reasons.append(Reason(Verdict.INCOMPLETE, Cause.NOT_EVALUATED, headline, (prose(run.withheld),)))
+    elif run.from_fork:
+        why = say("The fork's own code produced them, and could have forged them. Read the change first.")
+        reasons.append(Reason(Verdict.REVIEW, Cause.FORK, say("a fork's results need approval"), (why,)))
+    return replace(
+        decision,
+        reasons=tuple(sorted(reasons, key=lambda reason: reason.verdict.rank)),
+        report_only=decision.report_only and not run.from_fork,
+    )
+
+
+def _grounds(decision: Decision, reason: Reason) -> list[tuple[str, ...]]:
+    """Each thing that the reason states, as the grounds that would clear it, its own first."""
+    cases = [decision.run.cases[index] for index in reason.cases]
+    found: list[tuple[str, ...]]
+    if reason.grounds:
+        found = [(_ground(reason.cause, item),) for item in reason.grounds]
+    elif reason.cause in (Cause.REGRESSION, Cause.THIN_BASELINE):
+        found = [_drop_of(case) for case in cases]
+    elif reason.cause is Cause.BROAD_DROP:
+        # Which cases show a broad drop is chance, so it is known by their suites.
+        found = [(_ground("drop", case.suite),) for case in cases]
+    elif is_inherited(decision.run, reason.contract):
+        found = [(_ground("contract", reason.contract),)]
+    else:
+        shown = (
+            v for v in decision.violations if (v.contract, v.verdict) == (reason.contract, reason.verdict)
+        )
+        cases += [decision.run.cases[violation.case] for violation in shown]
+        found = [(_ground(reason.cause, reason.contract, *case.key),) for case in cases]
+    return found or [(_ground(reason.cause),)]
+
+
+def _drop_of(case: CaseRecord) -> tuple[str, ...]:
+    return _ground("drop", *case.key), _ground("drop", case.suite)
+
+
+def _ground(*parts: str) -> str:
+    return json.dumps(parts)
+
+
+def _in_full(reason: Reason) -> Phrase:
+    text = reason.headline
+    for detail in reason.details[:_MOST_DETAILS] if reason.cause is Cause.WEAKENED else ():
+        text += say(". ") + detail
+    return text

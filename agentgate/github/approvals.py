@@ -1,0 +1,111 @@
+"""Who has approved a pull request's head commit. Always read live: an event's payload can be days old."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from urllib.parse import quote
+
+from agentgate.github import wire
+from agentgate.github.api import Api, Purpose
+from agentgate.github.errors import Refused
+
+_COMMAND = re.compile(r"/agentgate[ \t]+(approve|accept)[ \t]+([0-9a-fA-F]{7,40})[ \t]*")
+_OPINIONS = ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")
+_INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
+_MOST_PEOPLE = 30
+_READ = Purpose("read the pull request's approvals", "pull-requests: read")
+_ACCESS = Purpose("learn whether an approver has write access", "")
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    accepts: bool
+    commit: str
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    by: str
+    accepts: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Question:
+    pull: wire.Pull
+    self_approval: bool
+    first_seen: Callable[[], datetime | None]
+    """When GitHub first ran the gate on the head commit."""
+    not_before: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Claim:
+    user: wire.User
+    accepts: bool
+    made: datetime | None
+    association: str
+
+
+def parse_command(body: str) -> Command | None:
+    """Only a comment's whole first line counts, so nothing that it quotes can."""
+    found = _COMMAND.fullmatch(body.partition("\n")[0].removesuffix("\r"))
+    return Command(found[1] == "accept", found[2].lower()) if found else None
+
+
+def find_approval(api: Api, question: Question) -> Approval | None:
+    """The strongest approval that counts."""
+    pull = question.pull
+    author = pull.user.login.lower() if pull.user else ""
+    may_approve_own = question.self_approval or author == api.repository.partition("/")[0].lower()
+    claims = [
+        claim
+        for claim in (*_by_comment(api, question), *_by_review(api, pull))
+        if claim.user.type == "User"
+        and (may_approve_own or claim.user.login.lower() != author)
+        and (question.not_before is None or _since(claim.made, question.not_before))
+    ]
+    # Anyone can comment, and each name costs a request. The association is only a hint for the order.
+    claims.sort(key=lambda claim: (claim.association not in _INSIDERS, not claim.accepts))
+    people = list(dict.fromkeys(claim.user.login for claim in claims))[:_MOST_PEOPLE]
+    accepting = {claim.user.login for claim in claims if claim.accepts}
+    people.sort(key=lambda login: login not in accepting)
+    return next((Approval(login, login in accepting) for login in people if _can_write(api, login)), None)
+
+
+def _by_comment(api: Api, question: Question) -> Iterator[_Claim]:
+    head = question.pull.head.sha
+    for comment in api.every(f"/issues/{question.pull.number}/comments", list[wire.Comment], _READ):
+        command = parse_command(comment.body or "")
+        if not (command and comment.user and head.startswith(command.commit)):
+            continue
+        # Others can edit a person's comment, and an app can post in their name.
+        if comment.updated_at != comment.created_at or comment.performed_via_github_app:
+            continue
+        # Seven digits are few enough to make a later commit that starts with the same ones.
+        if command.commit == head or _since(comment.created_at, question.first_seen()):
+            yield _Claim(comment.user, command.accepts, comment.created_at, comment.author_association)
+
+
+def _by_review(api: Api, pull: wire.Pull) -> Iterable[_Claim]:
+    reviews = api.every(f"/pulls/{pull.number}/reviews", list[wire.Review], _READ)
+    last = {review.user.login: review for review in reviews if review.user and review.state in _OPINIONS}
+    return [
+        _Claim(review.user, False, review.submitted_at, review.author_association)
+        for review in last.values()
+        if review.user and review.state == "APPROVED" and review.commit_id == pull.head.sha
+    ]
+
+
+def _since(made: datetime | None, start: datetime | None) -> bool:
+    return made is not None and start is not None and made >= start
+
+
+def _can_write(api: Api, login: str) -> bool:
+    try:
+        access = api.get(f"/collaborators/{quote(login, safe='')}/permission", wire.Access, _ACCESS)
+    except Refused as error:
+        if error.status not in (403, 404):
+            raise
+        return False
+    return access.permission in ("admin", "write")

@@ -1,0 +1,39 @@
+"""Workflow runs of one commit, and what they uploaded."""
+
+from itertools import count
+from urllib.parse import quote
+
+from agentgate.github import wire
+from agentgate.github.api import Api, Purpose
+
+_READ = Purpose("look for the stored run", "actions: read")
+
+
+def runs_of(api: Api, workflow: str, pull: wire.Pull) -> list[wire.Run]:
+    """The runs that this pull request's head commit started, oldest first."""
+    path = f"/actions/workflows/{quote(workflow, safe='')}/runs"
+    listed, _ = api.page(path, wire.Runs, _READ, 1, head_sha=pull.head.sha, event="pull_request")
+    own = (
+        run
+        for run in listed.workflow_runs
+        # The same commit can be the head of another pull request, in another repository.
+        if (run.event, run.head_sha, run.head_branch) == ("pull_request", pull.head.sha, pull.head.ref)
+        and run.head_repository == pull.head.repo
+        and run.conclusion != "skipped"
+    )
+    return sorted(own, key=lambda run: run.id)
+
+
+def artifacts_of(api: Api, run_id: int, name: str = "") -> dict[str, wire.Artifact]:
+    """The newest of each name, since a re-run can leave an older one."""
+    found: list[wire.Artifact] = []
+    query = {"name": name} if name else {}
+    for page in count(1):
+        listed, more = api.page(f"/actions/runs/{run_id}/artifacts", wire.Artifacts, _READ, page, **query)
+        found += listed.artifacts
+        if not more:
+            break
+    found.sort(
+        key=lambda artifact: (artifact.created_at.timestamp() if artifact.created_at else 0, artifact.id)
+    )
+    return {artifact.name: artifact for artifact in found}

@@ -1,0 +1,83 @@
+"""Going on from a stored run: its evidence stands, and only what is missing is run."""
+
+import hashlib
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+from agentgate import canonical
+from agentgate.errors import UsageError
+from agentgate.gate.shards import difference
+from agentgate.model.contracts import RETRIES, FailureMode
+from agentgate.model.run import EVIDENCE, ON_BASE, Role, Run, Trial
+from agentgate.model.spec import written
+from agentgate.pipeline.git import git
+from agentgate.pipeline.request import Request
+
+
+class CannotResume(UsageError):
+    """The stored trials measured something else."""
+
+
+def fingerprint(request: Request) -> str:
+    """What decides a trial besides its case. Caps are left out, so that one can be raised to go on."""
+    config = request.project.config
+    gate = replace(config.gate, max_calls=None, max_cost_usd=None, deadline=None)
+    suites = tuple(replace(suite, cases=None, columns=None, checks=()) for suite in config.suites)
+    settings = canonical.show(written(replace(config, gate=gate, suites=suites, concurrency=1)))
+    # Masked, so that a renewed key changes nothing and no digest of one is stored.
+    return canonical.digest([request.mask(settings), _code(request)])
+
+
+def adopt(run: Run, earlier: Run) -> None:
+    """Give a new run the earlier one's evidence, case by case. Raises `CannotResume`."""
+    problem = "it is another shard" if run.shard != earlier.shard else difference(earlier, run)
+    if problem:
+        raise CannotResume(
+            f"the stored run cannot be continued: {problem}", hint="Start a new run, or undo the change."
+        )
+    retried = [c.name for c in run.policy.contracts if c.failure_mode is FailureMode.RETRY and not run.exact]
+    stored = {case.key: case.trials for case in earlier.cases}
+    for case in run.cases:
+        trials = [trial for trial in stored[case.key] if run.base or trial.role not in ON_BASE]
+        # A contract that was broken on the way to an outage stays broken.
+        broken = [t for t in trials if t.outcome not in EVIDENCE and any(c.violated for c in t.contracts)]
+        case.trials = broken + _whole_attempts([t for t in trials if t.outcome in EVIDENCE], retried)
+    run.seconds = earlier.seconds
+
+
+def _whole_attempts(trials: list[Trial], contracts: list[str]) -> list[Trial]:
+    """Without a trial whose retries were cut short, which has no result and can get none."""
+    attempts: list[list[Trial]] = []
+    for trial in trials:
+        if trial.role is Role.RETRY and attempts:
+            attempts[-1].append(trial)
+        else:
+            attempts.append([trial])
+
+    def is_open(first: Trial, *retries: Trial) -> bool:
+        unmet = (c for c in contracts if first.violates(c) and not any(t.upholds(c) for t in retries))
+        return len(retries) < RETRIES and any(unmet)
+
+    return [trial for attempt in attempts if not is_open(*attempt) for trial in attempt]
+
+
+def _code(request: Request) -> str:
+    """The files that git tracks, as they are on disk, but for those that are compared by meaning."""
+    project = request.project
+    root, digest = project.root, hashlib.sha256()
+    files = {str(project.file), *(case.place.file for case in project.cases)}
+    apart = {os.path.relpath(os.path.realpath(file), root) for file in files}
+
+    def listed(flag: str) -> list[str]:
+        return (git(root, request.environment, "ls-files", "-z", flag, "--", ":/") or "").split("\0")
+
+    for entry in listed("--stage"):
+        if entry.partition("\t")[2] not in apart:
+            digest.update(entry.encode())
+    for path in listed("--modified"):
+        if path and path not in apart:
+            digest.update(path.encode())
+            with suppress(OSError), (root / path).open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

@@ -1,0 +1,116 @@
+"""Reading the base commit's config and cases. None of its code is run, and no key is needed."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from agentgate.errors import AgentgateError, MissingSecret, UsageError
+from agentgate.gate.terms import INHERITED
+from agentgate.gate.weakening import loosened_contracts
+from agentgate.load.project import find_config, load_project
+from agentgate.model.case import Options, Project
+from agentgate.model.checks import Outside, within
+from agentgate.model.contracts import Contract, FailureMode
+from agentgate.model.policy import Policy
+from agentgate.model.run import Selection, Terms
+from agentgate.pipeline.checkout import fetch
+from agentgate.pipeline.gating import outline
+from agentgate.pipeline.git import git
+from agentgate.pipeline.request import BaseOffer, Request
+from agentgate.pipeline.shell import interruptible
+
+# Valid wherever a variable commonly stands, an address included. Nothing is ever sent to it.
+_UNSET = "http://unset.invalid"
+_HARD = (FailureMode.HARD_FAIL, FailureMode.RETRY)
+
+
+def load_without_secrets(file: Path, environment: Mapping[str, str], options: Options) -> Project:
+    """A project that can be described and not run."""
+    filled = dict(environment)
+    while True:
+        try:
+            return load_project(file, filled, options)
+        except MissingSecret as missing:
+            if filled.get(missing.variable):
+                raise
+            filled[missing.variable] = _UNSET
+
+
+def drops_a_hard_contract(before: Policy, project: Project) -> bool:
+    return any(c.failure_mode in _HARD for c in loosened_contracts(before, Policy.of(project.config)))
+
+
+def under_the_base(request: Request, offer: BaseOffer, named: Path) -> Request:
+    """The request with the base's terms and hard contracts; unchanged if the base has no gate.
+
+    `named` is the config as the user named it, since a folder can hold another file on the base.
+    """
+    with tempfile.TemporaryDirectory(prefix="agentgate-terms-", ignore_cleanup_errors=True) as scratch:
+        folder = Path(scratch).resolve() / "checkout"
+        try:
+            base = _project_on(request, offer, named, folder)
+            if base is None:
+                return request
+            run = outline(replace(request, project=base, selection=Selection()))
+        except AgentgateError as error:
+            problem = request.mask(error.message.replace(f"{folder}/", ""))
+            return replace(request, terms=Terms(offer.commit, problem=problem))
+    project = request.project
+    inherited = tuple(_inherited(base, project))
+    # Only what identifies a case is kept, and nothing that names the scratch folder.
+    place = replace(run.cases[0].place, file="", line=None)
+    cases = tuple(replace(case, input=None, place=place, tags=()) for case in run.cases)
+    terms = Terms(offer.commit, run.policy, run.kind, cases, tuple(c.name for c in inherited))
+    config = replace(project.config, contracts=(*project.config.contracts, *inherited))
+    return replace(request, project=replace(project, config=config), terms=terms)
+
+
+def _project_on(request: Request, offer: BaseOffer, named: Path, base: Path) -> Project | None:
+    project, environment = request.project, request.environment
+    top = git(project.root, environment, "rev-parse", "--show-toplevel")
+    if top is None:
+        raise AgentgateError("the config is not in a git checkout")
+    head = Path(top)
+    interruptible(fetch(offer, head, base, environment))
+    # Links are followed on the base's side only: the change could point one at any file.
+    path = base / os.path.relpath(os.path.abspath(named), head)  # noqa: PTH100
+    if not path.resolve().is_relative_to(base):
+        path = base / project.named.resolve().relative_to(head)
+    try:
+        file = find_config(path)
+    except UsageError:
+        return _moved(request, head, base)
+    return load_without_secrets(file, environment, project.options)
+
+
+def _moved(request: Request, head: Path, base: Path) -> Project | None:
+    """The config that the change takes away, which is then the one that it replaces."""
+    listed = git(base, request.environment, "grep", "-lzE", "suites|evals", "--", "*.yaml", "*.yml") or ""
+    gone = [base / path for path in listed.split("\0") if path and not (head / path).exists()]
+    found = []
+    for file in gone:
+        try:
+            found.append(load_without_secrets(file, request.environment, request.project.options))
+        except UsageError:
+            if file.stem == "agentgate":
+                raise
+    keys = {case.key for case in request.project.cases}
+    return max(found, key=lambda old: sum(case.key in keys for case in old.cases), default=None)
+
+
+def _inherited(base: Project, change: Project) -> Iterator[Contract]:
+    loosened = {c.name for c in loosened_contracts(Policy.of(base.config), Policy.of(change.config))}
+    taken = {contract.name for contract in change.config.contracts}
+    for contract in base.config.contracts:
+        if contract.name not in loosened or contract.failure_mode not in _HARD:
+            continue
+        name = contract.name + INHERITED
+        while name in taken:
+            name += INHERITED
+        suites = tuple(suite.name for suite in change.config.suites if contract.covers(suite.name))
+        # A checker of the base's is code. Its loss is still listed, and needs approval.
+        rules = tuple(a for a in contract.assertions if not any(isinstance(p, Outside) for p in within(a)))
+        if suites and rules:
+            yield replace(contract, name=name, applies_to=suites, assertions=rules)

@@ -1,0 +1,78 @@
+"""Pull requests without secrets, and the job that publishes for them."""
+
+import json
+import re
+
+import cmarkgfm
+
+from tests.action.story import HARMLESS, VERDICT, agent, config, rows
+from tests.fakes.github.state import BOT
+from tests.project import echo_cases
+
+READS_A_KEY = {"agent.py": agent("assert os.environ['OPENAI_API_KEY']")}
+NO_KEY = {"OPENAI_API_KEY": ""}
+
+
+def test_field_report_31_an_empty_key_is_not_evaluated_on_a_fork_and_a_mistake_at_home(gated):
+    files = {
+        "agentgate.yaml": config(agent={"type": "prompt", "model": "openai:gpt-4o", "prompt": "prompt.txt"}),
+        "prompt.txt": "Repeat it.",
+        "cases.jsonl": rows(echo_cases(3)),
+    }
+    home = gated.run(gated.pull(files, 2), env=NO_KEY)
+    assert (home.result, home.statuses) == ((2, "error"), {VERDICT: "error"})
+
+    pull = gated.pull(files, fork=True)
+    fork = gated.run(pull, env=NO_KEY, inputs={"setup": "false"})
+    assert (fork.result, fork.outputs["agent-calls"]) == ((4, "incomplete"), "0"), fork.log
+    gated.stumble("GET .*/pulls$", "GET .*/runs$")
+    gated.follow_up(fork.job.run, "workflow_run")
+    assert gated.status(pull) == "error"
+    for words in ("not evaluated", "OPENAI_API_KEY", "removed: `c3`", f"/agentgate accept {pull.head_sha}"):
+        assert words in gated.comment()
+    gated.say(pull, "accept")
+    assert gated.status(pull) == "success"
+    assert "not evaluated; accepted by" in gated.comment() and "Every case" not in gated.comment()
+
+
+def test_dependabots_agent_is_not_blamed_for_the_key_that_it_lacks(gated):
+    pull = gated.pull(READS_A_KEY)
+    pull.by = "dependabot[bot]"
+    step = gated.run(pull, env=NO_KEY)
+    assert step.result == (4, "incomplete"), step.log
+    gated.follow_up(step.job.run, "workflow_run")
+    assert "`OPENAI_API_KEY` is empty" in gated.comment()
+
+
+def test_a_forks_pass_is_green_only_after_a_maintainer_approves_those_results(gated):
+    pull, bystander = gated.pull(HARMLESS, fork=True), gated.pull({"a": ""}, 2)
+    gated.hub.add_comment(1, f"/agentgate approve {pull.head_sha}", "maintainer")
+    step = gated.run(pull)
+    assert step.result == (0, "pass")
+    stored = step.artifacts["agentgate-run"]
+    run, baseline = (json.loads(stored[name]) for name in ("run.json", "baseline.json"))
+    noise = "@everyone <img src=x> `\n::error::forged"
+    for forged in (run, baseline):
+        forged["policy"] |= {"report_only": True, "self_approval": True}
+        forged |= {"notes": [noise], "config": noise, "agentgate": noise, "pull_request": 2}
+        forged["source"]["branch"] = forged["cases"][0]["id"] = noise
+    baseline["source"]["commit"] = baseline["cases"][1]["id"] = noise
+    run["waivers"] = [{"by": "x", "pull_request": 2, "commit": "", "accepts": True, "grounds": ['["fork"]']}]
+
+    def upload():
+        members = {"run.json": json.dumps(run), "baseline.json": json.dumps(baseline)}
+        gated.hub.add_artifact(step.job.run, "agentgate-run", members)
+        return gated.follow_up(step.job.run, "workflow_run")
+
+    assert not upload().commands("error")
+    assert gated.status(pull) == "failure" and "fork's results need approval" in gated.comment()
+    html = cmarkgfm.github_flavored_markdown_to_html(gated.comment(), cmarkgfm.Options.CMARK_OPT_UNSAFE)
+    assert "@everyone" in html and not re.search("@everyone|<img", re.sub(r"(?s)<code.*?</code>", "", html))
+    gated.say(pull, "approve")
+    assert gated.status(pull) == "success"
+
+    run["source"]["commit"] = bystander.head_sha
+    upload()
+    assert gated.status(pull) == "error" and "not a whole run" in gated.comment()
+    assert not gated.hub.statuses(bystander.head_sha)
+    assert {comment.number for comment in gated.hub.state.comments if comment.author == BOT} == {1}
