@@ -3,8 +3,10 @@
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.oracles import ROOT, need_tool
 
@@ -52,3 +54,14 @@ def test_action_yml(action):
         assert code == 0, output
     # The runner evaluates expressions even in descriptions, and neither linter sees this.
     assert "secrets." not in (ROOT / action).read_text(encoding="utf-8")
+
+
+def test_a_release_pulls_the_image_that_a_checkout_builds(tmp_path):
+    copy = Path(shutil.copy(ROOT / "action.yml", tmp_path))
+    plain, image = yaml.safe_load(copy.read_bytes()), f"registry.example/owner/agentgate@sha256:{'0' * 64}"
+    assert plain["runs"]["image"] == "Dockerfile"
+    for name, code in (("owner/agentgate:latest", 2), (image, 0)):
+        assert subprocess.run([ROOT / ".ci/pin-image", name], cwd=tmp_path).returncode == code
+    assert yaml.safe_load(copy.read_bytes()) == plain | {
+        "runs": {"using": "docker", "image": f"docker://{image}"}
+    }
