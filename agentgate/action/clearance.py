@@ -8,7 +8,7 @@ from pathlib import Path
 from agentgate.action.shelf import Shelf
 from agentgate.gate.decide import compare
 from agentgate.gate.terms import base_policy, is_inherited
-from agentgate.gate.waivers import can_waive, waivable
+from agentgate.gate.waivers import can_waive, levels, waivable
 from agentgate.github import pulls, wire
 from agentgate.github.approvals import Question, find_approval
 from agentgate.github.errors import BadArtifact
@@ -74,14 +74,15 @@ class Clearance:
             # A fork wrote the stored policy too.
             self_approval=bool(policy and policy.self_approval and not pull.is_fork),
             first_seen=lambda: known()[0].created_at if known() else None,
-            # By reopening, a fork can upload other results for a commit that is already approved.
-            not_before=known()[-1].created_at if pull.is_fork and known() else None,
+            last_run=lambda: known()[-1].created_at if known() else None,
         )
         approval = find_approval(self.shelf.api, question)
         grounds = waivable(decision, accepts=approval.accepts) if approval else ()
         if not (approval and grounds):
             return []
-        return [Waiver(approval.by, pull.number, pull.head.sha, approval.accepts, grounds)]
+        return [
+            Waiver(approval.by, pull.number, pull.head.sha, approval.accepts, grounds, levels(decision.run))
+        ]
 
     def carried(self, since: str, commit: str, branch: str, queue_ref: str = "") -> list[Waiver]:
         """The waivers of the pull requests that `commit` has and the baseline, made at `since`, lacks."""

@@ -75,7 +75,8 @@ class Publisher:
     def begin(self) -> None:
         """From here on an earlier attempt's green no longer counts, even if this one is killed."""
         with suppress(GitHubError):
-            self._status("pending", "Running the agent")
+            if not self._is_superseded():
+                self._status("pending", "Running the agent")
 
     def publish(self, report: Report) -> None:
         view, target = report.view, self.target

@@ -12,7 +12,7 @@ from agentgate.gate.history import carry_over, contracts_moved, decay_note, meas
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.gate.regressions import blame, broad_drop
 from agentgate.gate.summary import summarise
-from agentgate.gate.waivers import drop_is_accepted, score_drop_is_accepted
+from agentgate.gate.waivers import Accepted
 from agentgate.model.run import Breakage, CaseRecord, Run, tally
 from agentgate.model.verdict import Cause, Change, Decision, Reason, Status, Verdict
 from agentgate.phrase import count, say
@@ -27,6 +27,7 @@ class BaselineGate:
     def __init__(self, run: Run, previous: Run | None, accept: Sequence[str] = ()) -> None:
         self._pairing = Pairing(run, previous if previous and previous.kind == run.kind else None)
         self._accept = accept
+        self._waived = Accepted(run)
         self._carried = [pair for pair in self._pairing.pairs if pair.before]
         self._history = [[t.passed for t in pair.before.evidence()] for pair in self._carried if pair.before]
         self._step = Upkeep()
@@ -39,6 +40,7 @@ class BaselineGate:
     def assess(self) -> Findings:
         pairing, findings = self._pairing, Findings()
         pairing.refresh()
+        self._waived = Accepted(pairing.run)
         evidence.want_first_trials(pairing, findings)
         if not findings.wanted:
             self._step = self._flips() if pairing.run.exact else self._weigh(findings)
@@ -95,7 +97,7 @@ class BaselineGate:
         for upward in (False, True):
             for shift in score_shifts(self._pairing, rate, findings, upward=upward):
                 self._keep |= {pair.index: min(len(pair.samples), WINDOW) for pair in shift.pairs}
-                waived = score_drop_is_accepted(self._pairing.run, shift.suite)
+                waived = self._waived.score_drop(shift.suite)
                 if not (upward or waived or self._step.dropped or all(map(self._accepted, shift.pairs))):
                     findings.reasons.append(shift.reason())
 
@@ -113,7 +115,7 @@ class BaselineGate:
         return carry_over(pair.now, past, self._keep.get(pair.index, WINDOW), stale)
 
     def _accepted(self, pair: Pair) -> bool:
-        if drop_is_accepted(self._pairing.run, pair.now):
+        if self._waived.drop(pair.now):
             return True
         return any(pair.now.id == pattern or fnmatchcase(pair.now.id, pattern) for pattern in self._accept)
 

@@ -32,7 +32,7 @@ def may_only_report(run: Run, baseline: Run | None) -> bool:
 
 
 def is_inherited(run: Run, contract: str) -> bool:
-    return run.terms is not None and contract in run.terms.inherited
+    return bool(contract) and run.terms is not None and contract in run.terms.inherited
 
 
 def name_on_the_base(run: Run, contract: str) -> str:

@@ -5,10 +5,12 @@ So it can follow a change into the merge queue and onto the default branch, and 
 """
 
 import json
+import math
 from dataclasses import replace
+from statistics import fmean
 
 from agentgate.gate.terms import is_inherited
-from agentgate.model.run import CaseRecord, Run, Waiver
+from agentgate.model.run import CaseRecord, Run, Waiver, tally
 from agentgate.model.verdict import Cause, Decision, Reason, Verdict
 from agentgate.phrase import Phrase, listing, prose, say
 
@@ -29,12 +31,45 @@ def waivable(decision: Decision, *, accepts: bool) -> tuple[str, ...]:
     return tuple(sorted({ways[0] for reason in reasons for ways in _grounds(decision, reason)}))
 
 
-def drop_is_accepted(run: Run, case: CaseRecord) -> bool:
-    return any(ground in waiver.grounds for waiver in run.waivers for ground in _drop_of(case))
+def levels(run: Run) -> dict[str, float]:
+    """Each suite's pass rate, which bounds what accepting a broad drop in it covers."""
+    return {suite: fmean(rates) for suite, rates in _rates(run).items()}
 
 
-def score_drop_is_accepted(run: Run, suite: str) -> bool:
-    return any(_ground(Cause.SCORE_DROP, suite) in waiver.grounds for waiver in run.waivers)
+class Accepted:
+    """The drops that someone has accepted, as far as they still describe this run."""
+
+    def __init__(self, run: Run) -> None:
+        self._grounds = {ground for ground, waiver in _in_force(run).items() if waiver.accepts}
+
+    def drop(self, case: CaseRecord) -> bool:
+        return not self._grounds.isdisjoint(_drop_of(case))
+
+    def score_drop(self, suite: str) -> bool:
+        return _ground(Cause.SCORE_DROP, suite) in self._grounds
+
+
+def _in_force(run: Run) -> dict[str, Waiver]:
+    """Each ground with its strongest waiver. A suite that has fallen clearly further is a new matter."""
+    rates = _rates(run) if any(waiver.levels for waiver in run.waivers) else {}
+    granted: dict[str, Waiver] = {}
+    for waiver in sorted(run.waivers, key=lambda waiver: waiver.accepts):
+        # Two runs of an unchanged suite seldom differ by more than this.
+        lapsed = {
+            _ground("drop", suite)
+            for suite, now in rates.items()
+            if fmean(now) < waiver.levels.get(suite, 0) - 1 / math.sqrt(len(now))
+        }
+        granted |= {ground: waiver for ground in waiver.grounds if ground not in lapsed}
+    return granted
+
+
+def _rates(run: Run) -> dict[str, list[float]]:
+    rates: dict[str, list[float]] = {}
+    for case in run.cases:
+        if samples := case.evidence():
+            rates.setdefault(case.suite, []).append(tally(samples).rate)
+    return rates
 
 
 def settled(decision: Decision) -> Decision:
@@ -43,11 +78,11 @@ def settled(decision: Decision) -> Decision:
     run = decision.run
     if not run.waivers:
         return decision
-    granted = {ground: waiver for waiver in run.waivers for ground in waiver.grounds}
+    granted = _in_force(run)
     standing, notes, used = [], [], list[Waiver]()
     for reason in decision.reasons:
         found = [next(filter(None, map(granted.get, ways)), None) for ways in _grounds(decision, reason)]
-        if all(found) and can_waive(run, reason, accepts=True):
+        if all(waiver and can_waive(run, reason, accepts=waiver.accepts) for waiver in found):
             used += filter(None, found)
             notes.append(replace(reason, verdict=Verdict.PASS, headline=say("Waived: ") + _in_full(reason)))
         else:

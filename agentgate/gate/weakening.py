@@ -8,6 +8,7 @@ from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import Pairing
 from agentgate.gate.terms import former
 from agentgate.model.policy import ContractPolicy, Policy
+from agentgate.model.run import Run
 from agentgate.model.verdict import Cause, Reason, Verdict
 from agentgate.phrase import Phrase, count, listing, prose, say
 
@@ -16,12 +17,18 @@ def assess_weakening(pairing: Pairing, findings: Findings) -> None:
     run = pairing.run
     before = former(run, pairing.baseline)
     if run.terms and run.terms.problem:
-        findings.reasons.append(_unread(run.terms.problem, has_baseline=before is not None))
+        # An older baseline knows nothing of the rules that the base has gained since.
+        is_of_the_base = before is not None and before.source.commit == run.terms.commit
+        findings.reasons.append(_unread(run.terms.problem, has_baseline=is_of_the_base))
     if before is None:
         return
     if before is not pairing.baseline:
         pairing = Pairing(run, before)
-    rules = [*_settings(before.policy, run.policy), *_contracts(before.policy, run.policy)]
+    rules = [
+        *_settings(before.policy, run.policy),
+        *_new_prices(before, run),
+        *_contracts(before.policy, run.policy),
+    ]
     if not pairing.comparable:
         rules.insert(
             0, say("The answers are now {}, were {}, so nothing could be compared", run.kind, before.kind)
@@ -47,6 +54,13 @@ def _unread(problem: str, *, has_baseline: bool) -> Reason:
         return Reason(Verdict.PASS, Cause.BASELINE, say(words) + prose(problem))
     headline = say("the base commit's config could not be read, so the gate may be weakened")
     return Reason(Verdict.REVIEW, Cause.WEAKENED, headline, (prose(problem),))
+
+
+def _new_prices(before: Run, run: Run) -> Iterator[Phrase]:
+    """Where costs were being compared, a price of one's own can hide a rise."""
+    added = [model for model in run.policy.prices if model not in before.policy.prices]
+    if added and any(trial.usage.cost_usd is not None for trial in before.trials()):
+        yield say("A price is set for ") + listing(added)
 
 
 def _cases(pairing: Pairing) -> Iterator[tuple[list[str], str]]:

@@ -36,7 +36,8 @@ class Question:
     self_approval: bool
     first_seen: Callable[[], datetime | None]
     """When GitHub first ran the gate on the head commit."""
-    not_before: datetime | None = None
+    last_run: Callable[[], datetime | None]
+    """When the run that is being decided began."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,10 +61,11 @@ def find_approval(api: Api, question: Question) -> Approval | None:
     may_approve_own = question.self_approval or author == api.repository.partition("/")[0].lower()
     claims = [
         claim
-        for claim in (*_by_comment(api, question), *_by_review(api, pull))
+        for claim in (*_by_comment(api, question), *_by_review(api, question))
         if claim.user.type == "User"
         and (may_approve_own or claim.user.login.lower() != author)
-        and (question.not_before is None or _since(claim.made, question.not_before))
+        # A later run of the same commit may show other drops, and a fork's may show anything.
+        and (not (claim.accepts or pull.is_fork) or _since(claim.made, question.last_run()))
     ]
     # Anyone can comment, and each name costs a request. The association is only a hint for the order.
     claims.sort(key=lambda claim: (claim.association not in _INSIDERS, not claim.accepts))
@@ -87,13 +89,19 @@ def _by_comment(api: Api, question: Question) -> Iterator[_Claim]:
             yield _Claim(comment.user, command.accepts, comment.created_at, comment.author_association)
 
 
-def _by_review(api: Api, pull: wire.Pull) -> Iterable[_Claim]:
+def _by_review(api: Api, question: Question) -> Iterable[_Claim]:
+    pull = question.pull
+    if pull.is_fork:
+        # Dismissing it would start only a job that cannot write, so the status would stay green.
+        return []
     reviews = api.every(f"/pulls/{pull.number}/reviews", list[wire.Review], _READ)
     last = {review.user.login: review for review in reviews if review.user and review.state in _OPINIONS}
     return [
         _Claim(review.user, False, review.submitted_at, review.author_association)
         for review in last.values()
         if review.user and review.state == "APPROVED" and review.commit_id == pull.head.sha
+        # "Update branch" can move an older review to the new head.
+        if _since(review.submitted_at, question.first_seen())
     ]
 
 

@@ -250,6 +250,8 @@ class Waiver:
     commit: str
     accepts: bool
     grounds: tuple[str, ...]
+    levels: dict[str, float] = field(default_factory=dict)
+    """The pass rate of each suite in the run that was cleared."""
 
 
 @dataclass(frozen=True, slots=True)

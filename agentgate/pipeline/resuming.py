@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,6 +18,9 @@ from agentgate.pipeline.request import Request
 
 class CannotResume(UsageError):
     """The stored trials measured something else."""
+
+
+_NEW_CODE = re.compile(r"(?!(?:.*/)?(?:node_modules|\.?venv)/).*\.(?:py|[mc]?[jt]s|sh|rb|go)")
 
 
 def fingerprint(request: Request) -> str:
@@ -69,13 +73,15 @@ def _code(request: Request) -> str:
     files = {str(project.file), *(case.place.file for case in project.cases)}
     apart = {os.path.relpath(os.path.realpath(file), root) for file in files}
 
-    def listed(flag: str) -> list[str]:
-        return (git(root, request.environment, "ls-files", "-z", flag, "--", ":/") or "").split("\0")
+    def listed(*flags: str) -> list[str]:
+        return (git(root, request.environment, "ls-files", "-z", *flags, "--", ":/") or "").split("\0")
 
     for entry in listed("--stage"):
         if entry.partition("\t")[2] not in apart:
             digest.update(entry.encode())
-    for path in listed("--modified"):
+    # Of the files that are not yet added, only programs: the others may be this command's own output.
+    new_code = filter(_NEW_CODE.fullmatch, listed("--others", "--exclude-standard"))
+    for path in (*listed("--modified"), *new_code):
         if path and path not in apart:
             digest.update(path.encode())
             with suppress(OSError), (root / path).open("rb") as file:

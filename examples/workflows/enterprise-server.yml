@@ -3,7 +3,6 @@
 name: agentgate
 on:
   pull_request:
-  merge_group:
   push:
     branches: [main]
 permissions: {}
