@@ -12,7 +12,7 @@ from benchmarks.simulation.tables import TABLES, Study
 
 PLOT = Path(__file__).resolve().parents[1] / "docs" / "img" / "gate.svg"
 # Kept for the published figures. Tune on any other.
-SEED = 2027
+SEED = 2028
 
 
 def main() -> None:

@@ -16,8 +16,9 @@ from agentgate.stats.tally import Tally
 # Finer towards the ends, where real suites keep most of their cases. Neither end is reached, so no
 # outcome is ever impossible.
 RATES = (0.002, 0.02, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.78, 0.85, 0.9, 0.95, 0.98, 0.995, 0.9999)
-# Imagined cases spread over all rates. They keep a suite from ruling out a kind of case it has not shown.
-IMAGINED_CASES = 5.0
+# Imagined cases spread over all rates. They keep a suite from ruling out a kind of case it has not shown,
+# and the fit to a few dozen cases from following their luck.
+IMAGINED_CASES = 8.0
 # The fit moves very little after this many steps.
 FIT_STEPS = 30
 # Stands in for a probability that underflows, so that its logarithm exists.

@@ -20,6 +20,9 @@ from agentgate.stats.tally import Tally
 # one more trial, where a small drop would need another sweep.
 FEW_SHARE = 0.38
 BROAD_SHARE = 0.62
+# The part of the broad share that is spent. The rest covers the error of the fitted prior, which a broad
+# drop adds up over every case: a few dozen flaky cases overrun a share that is spent in full.
+BROAD_SPENT = 0.55
 # With several suites, the part of the broad share that goes to drops confined to one of them.
 CONFINED = 0.3
 # The expected number of broken cases under "a few broke". Small, so that a lone break keeps most weight.
@@ -27,7 +30,7 @@ BREAKS_EXPECTED = 0.3
 
 # A broad drop is dismissed when its evidence falls below this. One suite of several needs more to be
 # followed, or the calls would grow with the number of suites.
-DISMISS = 0.22
+DISMISS = 0.28
 DISMISS_CONFINED = 0.6
 # The evidence at which one suite is said to be among those that dropped.
 GROUP_NAMED = math.log(10)
@@ -71,7 +74,8 @@ class RegressionTest:
     """A baseline, ready to be compared with any number of pull requests.
 
     `rate` is the whole check's false-block rate, and `groups` gives each case's suite. Cases with no pass
-    in the baseline inform the prior, but never block and get no extra trials.
+    in the baseline inform the prior, but never block and get no extra trials. With `thrift` above 1, a broad
+    drop needs that many times the evidence to be followed; what it takes to block is the same.
     """
 
     def __init__(
@@ -81,6 +85,7 @@ class RegressionTest:
         rate: float,
         steady: bool = False,
         groups: Sequence[int] | None = None,
+        thrift: float = 1.0,
     ) -> None:
         self.baseline = tuple(baseline)
         self.steady = steady
@@ -93,7 +98,7 @@ class RegressionTest:
         self._tested_groups = sorted({g for g, t in zip(self.groups, baseline, strict=True) if t.passes})
         confined = CONFINED if len(self._tested_groups) > 1 else 0.0
         # A shallow baseline of a flaky agent leans on the prior, so a broad drop needs more evidence there.
-        broad_share = BROAD_SHARE * (1.0 if steady else _fullness(self.baseline))
+        broad_share = BROAD_SHARE * BROAD_SPENT * (1.0 if steady else _fullness(self.baseline))
         self.overall_share = broad_share * (1 - confined)
         self._group_share = broad_share * confined / max(len(self._tested_groups), 1)
 
@@ -104,7 +109,7 @@ class RegressionTest:
         self.case_bar = self.bar - self._few_scale - self._log_odds
         self._followed = worth_following(self.counts)
         self._standings: dict[tuple[Tally, Tally], Standing] = {}
-        self.sweeps = self._plan_sweeps()
+        self.sweeps = self._plan_sweeps(thrift)
 
     def weigh(self, seen: Sequence[Tally]) -> Finding:
         """Judge the PR's counts so far. Cases with no trials are ignored."""
@@ -152,7 +157,7 @@ class RegressionTest:
             )
         return self._standings[key]
 
-    def _plan_sweeps(self) -> dict[int | None, Sweeps]:
+    def _plan_sweeps(self, thrift: float) -> dict[int | None, Sweeps]:
         """The sweeps for a drop everywhere (under None), and for one confined to each group."""
         scopes: defaultdict[int | None, dict[Tally, tuple[float, int]]] = defaultdict(dict)
         for (group, tally), count in sorted(Counter(zip(self.groups, self.baseline, strict=True)).items()):
@@ -160,7 +165,10 @@ class RegressionTest:
                 scopes[None][tally] = self.expected[tally].belief.mean, self.counts[tally]
                 if self._group_share:
                     scopes[group][tally] = self.expected[tally].belief.mean, count
-        overall, confined = DISMISS * self.overall_share, DISMISS_CONFINED * self._group_share
+        overall, confined = (
+            thrift * DISMISS * self.overall_share,
+            thrift * DISMISS_CONFINED * self._group_share,
+        )
         return {
             scope: Sweeps(cases, dismiss=math.log(overall if scope is None else confined), bar=self.bar)
             for scope, cases in scopes.items()

@@ -9,13 +9,14 @@ from agentgate.stats.evidence import DEPTH
 from agentgate.stats.tally import Tally
 
 # A failure says most where it was least expected. Cases in the most reliable quarter are run in every
-# sweep, and a case with under this share of their signal is not run again at all.
+# sweep, and a case with under this share of their signal is not run again at all. The net is wide
+# because the very best scores of a baseline are also its luckiest, and fall back with no change at all.
 REFERENCE_QUANTILE = 0.25
-FAINTEST_SIGNAL = 0.62
+FAINTEST_SIGNAL = 0.45
 # The drop at which signals are compared, as the share of passes kept.
 TYPICAL_DROP = 0.85
 # A suspected drop gets about this many trials in all, within these limits for one case.
-SWEEP_TRIALS = 700
+SWEEP_TRIALS = 1000
 FEWEST_SWEEPS = 4
 MOST_SWEEPS = 40
 # A small suite says little about its own prior, and deep sweeps would test that rather than the agent.
@@ -24,7 +25,7 @@ SMALL_SUITE_SWEEPS = 10
 # Rounds smaller than this cost more in waiting than they save in calls.
 SMALLEST_ROUND = 12
 # Above 1, the pace starts slowly, which leaves room for a real drop that has an unlucky start.
-PATIENCE = 1.6
+PATIENCE = 2.0
 
 
 class Stage(NamedTuple):

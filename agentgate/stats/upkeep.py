@@ -31,6 +31,9 @@ WINDOW = 30
 STEADY_TRIALS = 3
 STEADY_TOTAL = 100
 
+# A merge gives up on a faint broad drop sooner than a pull request does. The next merge looks again, and
+# the search for decay adds them all up.
+MERGE_THRIFT = 1.5
 # Only cases that fail this often are watched for a rise. For the others, the window is soon enough.
 MOSTLY_FAILING = 0.8
 # A broken case is back when it has this share of its old pass rate, over at least this many trials.
@@ -88,9 +91,9 @@ def upkeep(
 
     Cases that agree with their history add to it. The others are measured afresh.
     """
-    before = [Tally(sum(trials), len(trials)) for trials in history]
+    before = tuple(Tally(sum(trials), len(trials)) for trials in history)
     now = [Tally(sum(trials), len(trials)) for trials in fresh]
-    test = RegressionTest(before, rate=rate, steady=steady, groups=groups)
+    test = _merge_test(before, rate, steady, None if groups is None else tuple(groups))
     finding = test.weigh(now)
     risen, wanted = _rises(before, now, rate=rate, steady=steady)
     wanted |= finding.wanted
@@ -112,6 +115,14 @@ def upkeep(
     return Upkeep(wanted, keep, dropped, finding.broad, tuple(risen))
 
 
+@lru_cache(maxsize=2)
+def _merge_test(
+    baseline: tuple[Tally, ...], rate: float, steady: bool, groups: tuple[int, ...] | None
+) -> RegressionTest:
+    """Cached, as every round of a merge needs the same two: one for drops and its mirror for rises."""
+    return RegressionTest(baseline, rate=rate, steady=steady, groups=groups, thrift=MERGE_THRIFT)
+
+
 def _rises(
     before: Sequence[Tally], now: Sequence[Tally], *, rate: float, steady: bool
 ) -> tuple[list[int], dict[int, int]]:
@@ -119,7 +130,7 @@ def _rises(
 
     A broad rise is not looked for: it blocks nobody, and the window takes it in.
     """
-    mirror = RegressionTest([Tally(t.failures, t.trials) for t in before], rate=rate, steady=steady)
+    mirror = _merge_test(tuple(Tally(t.failures, t.trials) for t in before), rate, steady, None)
     standings = {
         index: mirror.standing(failed, Tally(seen.failures, seen.trials))
         for index, (failed, seen) in enumerate(zip(mirror.baseline, now, strict=True))

@@ -122,6 +122,9 @@ def false_blocks(study: Study) -> Rows:
         }
     runs |= {name: (agent, 5000, PLAIN) for name, agent in SHAPES.items()}
     runs |= {
+        # The hardest kinds found by a search over sizes, mean rates and spreads.
+        "30 cases near 70%": (spread(30, 5.6, 2.4), 10_000, PLAIN),
+        "40 cases spread widely around 70%": (spread(40, 3.5, 1.5), 10_000, PLAIN),
         "10 cases at 80% with a threshold": (alike(10, 0.8), 5000, Setting(thresholds=True)),
         "100 cases at 95% with a threshold": (alike(100, 0.95), 3000, Setting(thresholds=True)),
         "1 case, any rate": (spread(1, 1, 1), 5000, PLAIN),
