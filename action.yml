@@ -18,6 +18,9 @@ inputs:
   model:
     description: provider:model for every prompt agent, and for AgentCarousel's fixtures.
     default: ""
+  replay:
+    description: With true, models and tools are answered from the recordings; with tools, only the tools.
+    default: "false"
   github-token:
     description: Reads baselines, and writes the comment and the status. The agent never gets it.
     default: ${{ github.token }}

@@ -11,6 +11,13 @@ RUN_BYTES = 1024 * MB
 REPLY_BYTES = 10 * MB
 """One reply of an agent."""
 
+PROXIED_BYTES = 32 * MB
+"""One request or response that the proxy reads. A larger one is passed on unread."""
+
+RECORDING_BYTES = 64 * MB
+RECORDED_STEPS = 10_000
+"""One case's recording."""
+
 NESTING = 64
 """Lists and objects inside one another, in files and in replies."""
 

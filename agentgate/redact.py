@@ -63,19 +63,25 @@ class Redactor:
         return wider
 
     def __call__(self, text: str) -> str:
+        spans = self.spans(text)
+        if not spans:
+            return text
+        edges = [0, *(edge for span in spans for edge in span), len(text)]
+        return MASK.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Where the secrets are, in order and without overlaps."""
         # All are found in the original text: masking one first could break up another that overlaps it.
         spans = [span for form in self._known if form in text for span in _occurrences(form, text)]
         if _MAY_HOLD_A_SHAPE.search(text):
             spans += (found.span(found.lastindex or 0) for found in _SHAPES.finditer(text))
-        if not spans:
-            return text
-        pieces: list[str] = []
-        done = 0
+        apart: list[tuple[int, int]] = []
         for start, end in sorted(spans):
-            if start >= done:
-                pieces += (text[done:start], MASK)
-            done = max(done, end)
-        return "".join(pieces) + text[done:]
+            if apart and start < apart[-1][1]:
+                apart[-1] = apart[-1][0], max(apart[-1][1], end)
+            else:
+                apart.append((start, end))
+        return apart
 
 
 def secrets_in(environment: Mapping[str, str]) -> list[str]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from agentgate.canonical import Json
 from agentgate.errors import UsageError
@@ -74,6 +75,7 @@ class Inputs:
     config: Path
     setup: str
     model: str
+    replay: Literal["replayed", "replayed-tools"] | None
     comment: bool
     check_run: bool
     run_base: bool
@@ -146,10 +148,12 @@ def read_inputs(environment: Mapping[str, str]) -> Inputs:
         mistakes.append(error)
     if shard and merges:
         mistakes.append(UsageError("a job takes the input `shard` or `merge-shards`, not both"))
+    only_tools = _text(environment, "replay").lower() == "tools"
     return Inputs(
         config=Path(_text(environment, "config") or "agentgate.yaml"),
         setup=_text(environment, "setup"),
         model=_text(environment, "model"),
+        replay="replayed-tools" if only_tools else "replayed" if flag("replay", usual=False) else None,
         comment=flag("comment", usual=True),
         check_run=flag("check-run", usual=False),
         run_base=flag("run-base", usual=True),

@@ -83,7 +83,7 @@ def _gate(job: Job, api: Api, log: Log, environment: Mapping[str, str]) -> int:
 def _evaluation(to: Publisher, runners: Mapping[str, str]) -> Evaluation:
     environment, lacking = for_the_agent(runners), ""
     file = find_config(Path(os.path.relpath(to.inputs.config)))
-    options = Options(model=to.inputs.model or None)
+    options = Options(model=to.inputs.model or None, replay=to.inputs.replay)
     try:
         project = load_project(file, environment, options)
     except MissingSecret as missing:

@@ -1,7 +1,7 @@
 """What every kind of agent offers, and the ways in which a call can go wrong."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
@@ -25,6 +25,8 @@ class Ask:
     conversation: str
     """The same in all turns of one trial, for agents that keep their own memory."""
     earlier: Sequence[Answer] = ()
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """For an `http` agent, beside its own."""
 
     @property
     def input(self) -> Json:
@@ -87,6 +89,25 @@ class CutShort(NoAnswer):
 
 class NotRecorded(NoAnswer):
     """There is no recording of the case."""
+
+
+class Strayed(NoAnswer):
+    """A replayed agent left its recording, which is never a pass and by itself no failure."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        stderr: str = "",
+        seen: Answer | None = None,
+        would_be: Answer | None = None,
+        only_tools: bool = False,
+    ) -> None:
+        super().__init__(message, stderr=stderr, seen=seen)
+        self.would_be = would_be
+        """An answer whose broken checks are the agent's doing all the same."""
+        self.only_tools = only_tools
+        """Its output is unknown."""
 
 
 class Trouble(Enum):

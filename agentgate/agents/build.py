@@ -1,6 +1,6 @@
 """From the config to an agent. Each kind is imported only when it is used."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
 
 from agentgate.agents.base import Agent, Answer, Ask, NotRecorded, Workplace
@@ -10,8 +10,16 @@ from agentgate.load.files import Folder
 from agentgate.model import agents
 from agentgate.model.case import Project
 
+Build = Callable[[agents.AgentSettings], Agent]
 
-def build_agent(project: Project, suites: Iterable[str], where: Workplace, models: Models) -> Agent:
+
+def build_agent(
+    project: Project,
+    suites: Iterable[str],
+    where: Workplace,
+    models: Models,
+    watch: Callable[[agents.AgentSettings, Build], Agent],
+) -> Agent:
     """What answers the cases of these suites, not yet started. Raises `UsageError`."""
     built: list[tuple[agents.AgentSettings, Agent]] = []
     by_suite = {}
@@ -19,7 +27,7 @@ def build_agent(project: Project, suites: Iterable[str], where: Workplace, model
         settings = project.config.agent_of(suite)
         agent = next((agent for other, agent in built if other == settings), None)
         if agent is None:
-            agent = _build(settings, project, where, models)
+            agent = watch(settings, lambda changed: _build(changed, project, where, models))
             built.append((settings, agent))
         by_suite[suite] = agent
     return built[0][1] if len(built) == 1 else _BySuite(by_suite)

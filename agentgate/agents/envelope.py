@@ -10,7 +10,7 @@ from agentgate.model.reply import Reply, Tokens, ToolCall, Usage
 
 OVERSIZED = f"the reply is larger than {limits.REPLY_BYTES // limits.MB} MB"
 
-_NOTHING = "the agent answered with nothing (null)"
+NOTHING = "the agent answered with nothing (null)"
 _COST = ("cost_usd", "estimated_cost_usd", "costUsd", "estimatedCostUsd")
 _INPUT = ("input_tokens", "prompt_tokens", "inputTokens")
 _OUTPUT = ("output_tokens", "completion_tokens", "outputTokens")
@@ -39,7 +39,7 @@ def text_of(data: bytes) -> str:
 def read_answer(value: Json, latency_ms: float | None) -> Answer:
     """The answer in an envelope, or else the whole value as the output. Raises `Crash`."""
     if value is None:
-        raise Crash(_NOTHING)
+        raise Crash(NOTHING)
     if not is_envelope(value):
         return Answer(Reply(value), Usage(latency_ms))
     try:
@@ -64,7 +64,7 @@ def _opened(envelope: dict[str, Json], latency_ms: float | None) -> Answer:
         raise Crash(f"the agent reported an error: {canonical.as_text(envelope['error'])}")
     output = envelope["output"] if "output" in envelope else _without_bookkeeping(envelope)
     if output is None and not calls:
-        raise Crash(_NOTHING)
+        raise Crash(NOTHING)
     return Answer(Reply("" if output is None else output, calls), _usage(envelope, latency_ms, calls))
 
 

@@ -48,7 +48,7 @@ class Http:
     async def call(self, ask: Ask) -> Answer:
         began = perf_counter()
         try:
-            response = await self._post(json.dumps(filled(self._body, ask)).encode(), ask.case.timeout)
+            response = await self._post(json.dumps(filled(self._body, ask)).encode(), ask)
             self._has_replied = True
             if not 200 <= response.status < 300:
                 raise _refusal(response)
@@ -57,12 +57,12 @@ class Http:
             failure.stderr = "\n".join(filter(None, (self._server.log.rstrip(), failure.stderr)))
             raise
 
-    async def _post(self, body: bytes, timeout: float | None) -> poster.Response:
+    async def _post(self, body: bytes, ask: Ask) -> poster.Response:
         assert self._poster is not None
-        timeout = timeout or self._settings.timeout
+        timeout = ask.case.timeout or self._settings.timeout
         try:
             async with asyncio.timeout(timeout):
-                return await self._poster.post(body, limits.REPLY_BYTES)
+                return await self._poster.post(body, limits.REPLY_BYTES, ask.headers)
         except TimeoutError:
             raise TimedOut(timeout) from None
         except poster.TooLarge:

@@ -12,10 +12,11 @@ def compare(
     *, run: Path | None, baseline: Path | None, markdown: Path | None, junit: Path | None, as_json: bool
 ) -> None:
     with console(as_json=as_json) as shell:
-        state = State(Path("agentgate.yaml"))
-        run, baseline = run or state.latest, baseline or state.baseline
+        config = Path("agentgate.yaml")
+        now = read_run(run := run or State(config).latest)
+        baseline = baseline or State(config, now.kind).baseline
         check_targets([markdown, junit], [run, baseline])
-        now, before = read_run(run), as_baseline(read_run(baseline), str(baseline))
+        before = as_baseline(read_run(baseline), str(baseline))
         pricing = Pricing(now.policy.prices)
         pricing.reprice(now)
         pricing.reprice(before)

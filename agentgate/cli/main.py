@@ -42,6 +42,13 @@ def _models(command: _F) -> _F:
     )
 
 
+def _replay(command: _F) -> _F:
+    tools = click.option("--replay-tools", is_flag=True, help="Call live models, and replay only the tools.")
+    return click.option("--replay", is_flag=True, help="Answer models and tools from the recordings.")(
+        tools(command)
+    )
+
+
 def _filters(command: _F) -> _F:
     for name, value in (("tag", "TAG"), ("case", "ID"), ("suite", "NAME")):
         text = f"Run only this {name}. Takes globs, and may be repeated."
@@ -77,6 +84,7 @@ def main() -> None:
 @main.command()
 @_config
 @_models
+@_replay
 @click.option("--baseline", type=_FILE, help="The run to compare with. [default: .agentgate/baseline.json]")
 @click.option("--no-baseline", is_flag=True, help="Compare with nothing.")
 @click.option("--out", type=_FILE, help="Also write the run here.")
@@ -99,6 +107,7 @@ def run(**options: Any) -> None:
 @main.command()
 @_config
 @_models
+@_replay
 @click.option("--out", type=_FILE, help="Where to store it. [default: .agentgate/baseline.json]")
 @click.option(
     "--baseline", "previous", type=_FILE, help="Bring this baseline up to date instead of starting anew."
@@ -153,6 +162,41 @@ def validate(**options: Any) -> None:
     from agentgate.cli import validate
 
     validate.validate(**options)
+
+
+@main.command()
+@_config
+@click.option("--fresh", is_flag=True, help="Call everything again, also what is already recorded.")
+@_filters
+@_concurrency
+def record(**options: Any) -> None:
+    """Run the cases once, for real, and write their model and tool calls to files."""
+    from agentgate.cli import record
+
+    record.record(**options)
+
+
+@main.command()
+@_config
+@click.option("--case", metavar="ID", help="The case to run.")
+@click.option("--input", "text", metavar="TEXT", help="An input to run, in place of a case.")
+@click.option("--suite", metavar="NAME", help="The suite of that case, or whose agent gets the input.")
+@_replay
+@_json
+def trace(**options: Any) -> None:
+    """Call the agent once, and show each model and tool call that it makes."""
+    from agentgate.cli import record
+
+    record.trace(**options)
+
+
+@main.command()
+@click.argument("language", type=click.Choice(["python", "javascript"]))
+def wrapper(**options: Any) -> None:
+    """Print the file that wraps an agent's tools for recording."""
+    from agentgate.cli import record
+
+    record.wrapper(**options)
 
 
 @main.command("update-golden")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from agentgate.cli.console import ReportFiles, check_targets, console
 from agentgate.cli.run import base_offer, inputs_of, keep, read_baseline, request_for, with_base
@@ -35,7 +36,7 @@ def merge(
         joined, files = join(shards), ReportFiles(markdown, junit)
         measures = any(run.shard and run.shard.for_baseline for run in shards)
         config = config or Path(joined.config)
-        state = State(config / "agentgate.yaml" if config.is_dir() else config)
+        state = State(config / "agentgate.yaml" if config.is_dir() else config, joined.kind)
         if baseline is None and not measures and state.baseline.exists():
             baseline = state.baseline
         taken = [*runs, None if measures else baseline]
@@ -46,7 +47,7 @@ def merge(
                 raise UsageError("a baseline cannot be merged with `--no-calls`", hint="Leave it out.")
             write_file(out, encode(joined))
             shell.finish(_as_it_stands(joined, against), files, None)
-        project = shell.load(config, _options(joined))
+        project = shell.load(config, replace(_options(joined), replay=_replay(joined)))
         check_targets([out, markdown, junit], inputs_of(project))
         request = replace(
             request_for(shell, project, concurrency),
@@ -69,6 +70,10 @@ def _as_it_stands(run: Run, baseline: Run | None) -> Decision:
     if baseline:
         Pricing(run.policy.prices).reprice(baseline)
     return decide.compare(run, baseline)
+
+
+def _replay(run: Run) -> Literal["replayed", "replayed-tools"] | None:
+    return run.kind if run.kind in ("replayed", "replayed-tools") else None
 
 
 def _options(run: Run) -> Options:

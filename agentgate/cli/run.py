@@ -25,6 +25,8 @@ def run(
     config: Path,
     model: str | None,
     execution_mode: str,
+    replay: bool,
+    replay_tools: bool,
     baseline: Path | None,
     no_baseline: bool,
     out: Path | None,
@@ -45,8 +47,8 @@ def run(
     with console(as_json=as_json) as shell:
         if baseline and no_baseline:
             raise UsageError("`--baseline` and `--no-baseline` contradict each other")
-        project = shell.load(config, Options(model=model, mock=execution_mode == "mock"))
-        state = State(project.file)
+        project = shell.load(config, options_for(model, execution_mode, replay, replay_tools))
+        state = State(project.file, project.kind)
         if baseline is None and not no_baseline and state.baseline.exists():
             baseline = state.baseline
         check_targets([out, markdown, junit], [baseline, *inputs_of(project)])
@@ -71,6 +73,8 @@ def baseline(
     config: Path,
     model: str | None,
     execution_mode: str,
+    replay: bool,
+    replay_tools: bool,
     out: Path | None,
     previous: Path | None,
     accept: tuple[str, ...],
@@ -81,8 +85,8 @@ def baseline(
     shard: str | None,
 ) -> None:
     with console(as_json=as_json) as shell:
-        project = shell.load(config, Options(model=model, mock=execution_mode == "mock"))
-        state = State(project.file)
+        project = shell.load(config, options_for(model, execution_mode, replay, replay_tools))
+        state = State(project.file, project.kind)
         check_targets([out or state.baseline, markdown, junit], inputs_of(project))
         select(project.cases, Selection(cases=accept))
         request, before = request_for(shell, project, concurrency), read_baseline(previous)
@@ -124,6 +128,13 @@ def _finish_shard(shell: Console, run: Run, state: State, out: Path | None) -> N
         facts = {"shard": str(run.shard), "exit_code": code, "agent_calls": agent_calls(run)}
         shell.print_json({"version": 1, "verdict": Verdict.INCOMPLETE, **facts})
     sys.exit(code)
+
+
+def options_for(model: str | None, execution_mode: str, replay: bool, replay_tools: bool) -> Options:
+    if replay and replay_tools:
+        raise UsageError("give `--replay` or `--replay-tools`, not both")
+    options = Options(model=model, mock=execution_mode == "mock")
+    return replace(options, replay="replayed" if replay else "replayed-tools" if replay_tools else None)
 
 
 def read_baseline(path: Path | None) -> Run | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from agentgate import canonical
-from agentgate.agents.base import Answer, Crash, NoAnswer, Outage
+from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, Strayed
 from agentgate.checks.base import Exchange, Grade, Subject, Unobservable
 from agentgate.checks.contracts import broken_before_crash, evaluate_contract
 from agentgate.checks.evaluate import evaluate
@@ -16,7 +16,7 @@ from agentgate.engine.storable import Storable
 from agentgate.judging.judge import Hearing
 from agentgate.judging.panel import Ungraded
 from agentgate.model.case import Case, Key
-from agentgate.model.checks import Rubric
+from agentgate.model.checks import Rubric, Tools
 from agentgate.model.config import Config
 from agentgate.model.contracts import Contract
 from agentgate.model.reply import Usage, spent_on, total
@@ -121,6 +121,24 @@ class Grader:
             except Ungraded as why:
                 sheet.ungraded = why
         return sheet
+
+    async def broken_anyway(
+        self, case: Case, role: Role, strayed: Strayed, earlier: Sequence[Answer]
+    ) -> list[Trial]:
+        """A failed trial, if a replay broke a check whatever its recording lacks. It is never a pass."""
+        if strayed.would_be is None:
+            return []
+        checks = {
+            name: check
+            for name, check in case.checks.items()
+            if isinstance(check, Tools) or not strayed.only_tools
+        }
+        answers = [*earlier, strayed.would_be]
+        trial, _ = await self.grade(replace(case, checks=checks), role, answers, afresh=False)
+        if trial.outcome is not Outcome.FAILED:
+            return []
+        # The incomplete trial that follows accounts for the calls, and for the contracts.
+        return [replace(trial, usage=Usage(calls=0), contracts=())]
 
     async def ungraded(
         self, case: Case, role: Role, failure: NoAnswer, earlier: Sequence[Answer] = ()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from agentgate.agents.base import Agent, Answer, Ask, Crash, CutShort, NoAnswer, Outage, TimedOut
+from agentgate.agents.base import Agent, Answer, Ask, Crash, CutShort, NoAnswer, Outage, Strayed, TimedOut
 from agentgate.engine.budget import Budget
 from agentgate.engine.grading import Grader
 from agentgate.engine.patience import Attempts, Patience
@@ -92,6 +92,8 @@ class Caller:
                 return None
             if not isinstance(answer, Answer):
                 failure = answer or CutShort(self.stop.reason if self.stop else "")
+                if isinstance(failure, Strayed):
+                    job.log.extend(await job.grader.broken_anyway(job.case, role, failure, answers))
                 job.log.append(await job.grader.ungraded(job.case, role, failure, answers))
                 return job.log[-1] if isinstance(failure, Crash) else None
             answers.append(answer)
@@ -144,7 +146,7 @@ class Caller:
     def _priced(self, answer: Answer) -> Answer:
         return (
             Answer(answer.reply, self._keep.usage(self._pricing.priced(answer.usage)))
-            if answer.usage.billed
+            if answer.usage.billed or answer.usage.models
             else answer
         )
 

@@ -53,13 +53,16 @@ class Storable:
         return value
 
     def reply(self, reply: Reply) -> Reply:
-        calls = reply.tool_calls and tuple(
+        calls = reply.tool_calls and self._calls(reply.tool_calls)
+        return Reply(self.value(reply.output), calls, reply.not_run and self._calls(reply.not_run))
+
+    def _calls(self, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+        return tuple(
             ToolCall(
-                self.text(call.name), self.value(call.args), self.value(call.result), self.text(call.error)
+                self.text(it.name), self.value(it.args), self.value(it.result), self.text(it.error), it.seen
             )
-            for call in reply.tool_calls[: limits.STORED_ITEMS]
+            for it in calls[: limits.STORED_ITEMS]
         )
-        return Reply(self.value(reply.output), calls)
 
     def failure(self, failure: Failure, check: str = "", remark: str = "") -> Failure:
         expected, actual = self._mask(failure.expected), self._mask(failure.actual)
@@ -78,9 +81,8 @@ class Storable:
 
     def usage(self, usage: Usage) -> Usage:
         """An agent may name its own model."""
-        if not usage.billed:
-            return usage
-        return replace(usage, billed=tuple(replace(one, model=self._mask(one.model)) for one in usage.billed))
+        billed = tuple(replace(one, model=self._mask(one.model)) for one in usage.billed)
+        return replace(usage, billed=billed, models=tuple(map(self.message, usage.models)))
 
     def mark(self, mark: Mark) -> Mark:
         return replace(mark, item=self.message(mark.item), reason=self.message(mark.reason))

@@ -11,6 +11,7 @@ from agentgate.gate.findings import Findings
 from agentgate.gate.history import decay_note
 from agentgate.gate.newcomers import assess_newcomers
 from agentgate.gate.pairing import Pairing
+from agentgate.gate.recordings import changed_models
 from agentgate.gate.regressions import Regressions
 from agentgate.gate.spending import assess_limits
 from agentgate.gate.summary import summarise
@@ -52,6 +53,7 @@ class ChangeGate:
         evidence.require_a_graded_trial(self._pairing, findings)
         if self._pairing.baseline and (decay := decay_note(self._pairing.baseline)):
             findings.reasons.append(decay)
+        findings.reasons += changed_models(self._pairing)
         return settled(summarise(self._pairing, findings))
 
 

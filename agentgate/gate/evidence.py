@@ -83,6 +83,7 @@ def _missing(outcome: Outcome, stops: dict[Stop, list[Pair]], cases: int) -> Rea
             Cause.UNFINISHED,
             say(f"{share} could not be judged"),
             details,
+            log=next((t.stderr for t in first_pairs[0].now.own_trials() if t.outcome is outcome), ""),
             advice=prose(first.hint),
         )
     trials = first_pairs[0].now.own_trials()

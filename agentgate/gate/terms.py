@@ -22,7 +22,9 @@ def former(run: Run, baseline: Run | None) -> Run | None:
         return baseline
     known = {(c.key, c.input_id, c.checks): c.trials for c in baseline.cases} if baseline else {}
     cases = [replace(c, trials=known.get((c.key, c.input_id, c.checks), [])) for c in terms.cases]
-    return replace(run, policy=terms.policy, kind=terms.kind, cases=cases)
+    return replace(
+        run, policy=terms.policy, kind=terms.kind, cases=cases, shared_recordings=terms.shared_recordings
+    )
 
 
 def may_only_report(run: Run, baseline: Run | None) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from agentgate.canonical import Json, same
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import Pairing
+from agentgate.gate.recordings import changed_recordings
 from agentgate.gate.terms import former
 from agentgate.model.policy import ContractPolicy, Policy
 from agentgate.model.run import Run
@@ -28,6 +29,7 @@ def assess_weakening(pairing: Pairing, findings: Findings) -> None:
         *_settings(before.policy, run.policy),
         *_new_prices(before, run),
         *_contracts(before.policy, run.policy),
+        *changed_recordings(pairing),
     ]
     if not pairing.comparable:
         rules.insert(

@@ -138,7 +138,7 @@ class Directory:
         url = setting.base_url or self._value(provider.url_variable) or provider.base_url
         source = provider.url_variable if name in BUILT_IN and not setting.base_url else ""
         try:
-            url = _checked(_ollama_host(url) if name == "ollama" else url)
+            url = base_address(name, url)
         except ValueError:
             raise UsageError(
                 f"{source or f'providers.{name}.base_url'} must be an http:// or https:// address",
@@ -147,7 +147,7 @@ class Directory:
         # Only v1beta knows the `-latest` aliases.
         version = self._value("GOOGLE_GENAI_API_VERSION") or "v1beta"
         suffix = f"/{version}" if name == "gemini" else provider.suffix
-        return url.rstrip("/").removesuffix(suffix) + suffix
+        return url.removesuffix(suffix) + suffix
 
     def _missing_key(self, name: str, variable: str) -> UsageError:
         state = "is empty" if variable in self._environment else "is not set"
@@ -159,6 +159,11 @@ class Directory:
         else:
             hint = f"Set it with:\n  export {variable}=..."
         return MissingSecret(f"{name} needs a key, and {variable} {state}", variable=variable, hint=hint)
+
+
+def base_address(provider: str, url: str) -> str:
+    """A base URL as the provider's SDK reads it. Raises `ValueError`."""
+    return _checked(_ollama_host(url) if provider == "ollama" else url).rstrip("/")
 
 
 def _checked(url: str) -> str:

@@ -226,7 +226,12 @@ if TYPE_CHECKING:
 else:
     AgentSettings = one_of(AGENTS, lambda keys: keys.get("type"), "agent type")
 
-Kind = Literal["live", "recorded", "mock"]
+Kind = Literal["live", "recorded", "mock", "replayed", "replayed-tools"]
+
+
+def is_exact(kind: Kind) -> bool:
+    """Whether no live model takes part, so that replies cannot vary."""
+    return kind not in ("live", "replayed-tools")
 
 
 def kind_of(agent: AgentSettings) -> Kind:

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from agentgate.canonical import Json
 from agentgate.errors import Place
+from agentgate.model.agents import Kind
 from agentgate.model.checks import Check
 from agentgate.model.config import Config
 from agentgate.model.spec import Answer, Name, Names, Positive, Text, Value, doc, spec
@@ -115,10 +116,13 @@ class Options:
     """Answer AgentCarousel's cases from their mocks."""
     only_validating: bool = False
     """Nothing will be called, so AgentCarousel's fixtures need neither a model nor mocks."""
+    replay: Literal["replayed", "replayed-tools"] | None = None
 
     @property
     def flags(self) -> tuple[str, ...]:
-        return (*(("--model", self.model) if self.model else ()), *(("--execution-mode", "mock") * self.mock))
+        model = ("--model", self.model) if self.model else ()
+        replay = {None: (), "replayed": ("--replay",), "replayed-tools": ("--replay-tools",)}[self.replay]
+        return (*model, *(("--execution-mode", "mock") * self.mock), *replay)
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +137,10 @@ class Project:
     named: Path = Path()
     """The file or folder that was loaded. With `options` it loads the same project again."""
     options: Options = Options()
+
+    @property
+    def kind(self) -> Kind:
+        return self.options.replay or self.config.kind
 
     @property
     def root(self) -> Path:

@@ -11,6 +11,7 @@ from agentgate.model.agents import AgentSettings, Kind, kind_of
 from agentgate.model.checks import Votes
 from agentgate.model.contracts import Contract
 from agentgate.model.models import ModelName, ModelNames, Price, ProviderSettings, Sampling
+from agentgate.model.replay import Observe, Replay
 from agentgate.model.spec import Count, Name, Names, Positive, Share, doc, spec
 
 
@@ -104,6 +105,15 @@ class Config(ModelSettings):
     contracts: tuple[Contract, ...] = ()
     gate: Gate = dataclasses.field(default_factory=Gate)
     report: Report = dataclasses.field(default_factory=Report)
+    observe: Annotated[
+        Observe,
+        BeforeValidator(
+            lambda observe: observe if isinstance(observe, dict) else {"enabled": observe},
+            json_schema_input_type=Observe | bool,
+        ),
+        doc("With false, a live agent's calls do not go through the proxy."),
+    ] = dataclasses.field(default_factory=Observe)
+    replay: Replay = dataclasses.field(default_factory=Replay)
     secrets: Annotated[Names, doc("More environment variables whose values are masked.")] = ()
 
     def __post_init__(self) -> None:

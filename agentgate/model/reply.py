@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from agentgate.canonical import Json
 
@@ -13,6 +13,8 @@ class ToolCall:
     args: Json
     result: Json = None
     error: str = ""
+    seen: Literal["reported", "ran", "asked"] = "reported"
+    """Who says so: the agent's reply, the tool itself, or only the model that asked for it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +22,8 @@ class Reply:
     output: Json
     tool_calls: tuple[ToolCall, ...] | None = None
     """None when the agent did not report its calls, which is not the same as making none."""
+    not_run: tuple[ToolCall, ...] = ()
+    """What the model asked for and the code is known not to have run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +52,8 @@ class Usage:
     """Calls to the agent: one for each turn of a conversation."""
     billed: tuple[Tokens, ...] = ()
     """What `cost_usd` was worked out from, where the agent did not state it."""
+    models: tuple[str, ...] = ()
+    """The versions that answered the agent, as their providers named them."""
 
     @property
     def tokens(self) -> int | None:
@@ -68,7 +74,9 @@ def total(turns: Sequence[Usage]) -> Usage:
     billed = (
         [tokens for turn in turns for tokens in turn.billed] if all(turn.billed for turn in turns) else []
     )
-    return Usage(**{name: summed(name) for name in Usage.__slots__ if name != "billed"}, billed=tuple(billed))
+    sums = {name: summed(name) for name in Usage.__slots__ if name not in ("billed", "models")}
+    models = sorted({model for turn in turns for model in turn.models})
+    return Usage(**sums, billed=tuple(billed), models=tuple(models))
 
 
 def spent_on(calls: Sequence[Tokens | None], usage: Usage) -> Usage:

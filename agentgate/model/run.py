@@ -11,7 +11,7 @@ from typing import Literal
 
 from agentgate.canonical import Json
 from agentgate.errors import Place
-from agentgate.model.agents import Kind
+from agentgate.model.agents import Kind, is_exact
 from agentgate.model.case import Key
 from agentgate.model.failure import Failure
 from agentgate.model.policy import Policy
@@ -177,6 +177,8 @@ class CaseRecord:
     reference: Tally | None = None
     """In a baseline: the pinned measurement that slow decay is judged against."""
     broken: Breakage | None = None
+    recording: str = ""
+    """In a replayed run: the digest of its recording."""
 
     @property
     def key(self) -> Key:
@@ -239,6 +241,7 @@ class Terms:
     """The run's contracts that are the base's, kept until their removal is approved."""
     problem: str = ""
     """Why there is no policy."""
+    shared_recordings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -286,6 +289,8 @@ class Run:
     stop: Stop | None = None
     notes: tuple[str, ...] = ()
     """How another tool's files were understood."""
+    shared_recordings: tuple[str, ...] = ()
+    """In a replayed run: the digest of each recorded call that belongs to no case."""
     steady: bool = False
     """In a baseline: no reply has ever varied."""
     fingerprint: str = ""
@@ -303,7 +308,7 @@ class Run:
     @property
     def exact(self) -> bool:
         """Its replies cannot vary, so one trial says everything."""
-        return self.kind != "live"
+        return is_exact(self.kind)
 
     def trials(self) -> Iterator[Trial]:
         return (trial for case in self.cases for trial in case.trials)

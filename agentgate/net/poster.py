@@ -16,7 +16,7 @@ __all__ = ["BrokenOff", "Poster", "Response", "TooLarge", "Unreachable", "is_loo
 
 _CONNECT_SECONDS = 3
 # Below every common server's own limit, so that we never write to a connection as it is being closed.
-_IDLE_SECONDS = 1
+IDLE_SECONDS = 1
 
 
 class Unreachable(Exception):
@@ -31,7 +31,7 @@ class TooLarge(Exception):
     pass
 
 
-class _Reply(aiohttp.ClientResponse):
+class Reply(aiohttp.ClientResponse):
     async def start(self, connection: Connection) -> aiohttp.ClientResponse:
         """Never reuse a connection after a 5xx.
 
@@ -55,19 +55,21 @@ class Poster:
         self._connect_seconds = min(_CONNECT_SECONDS, timeout * 0.9)
         usual = {"content-type": "application/json", "user-agent": f"agentgate/{__version__}"}
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
             headers=usual | {name.lower(): value for name, value in headers.items()},
             timeout=aiohttp.ClientTimeout(total=None, connect=self._connect_seconds),
-            response_class=_Reply,
+            response_class=Reply,
             # A session cookie would let one case's conversation leak into the next.
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=proxy_for(url, environment),
         )
 
-    async def post(self, body: bytes, most_bytes: int) -> Response:
+    async def post(self, body: bytes, most_bytes: int, headers: Mapping[str, str] | None = None) -> Response:
         """Redirects are not followed: they would carry the user's headers to another address."""
         try:
-            async with self._session.post(self._url, data=body, allow_redirects=False) as response:
+            async with self._session.post(
+                self._url, data=body, headers=headers, allow_redirects=False
+            ) as response:
                 received = bytearray()
                 while chunk := await response.content.readany():
                     received += chunk

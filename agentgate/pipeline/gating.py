@@ -10,7 +10,8 @@ from agentgate.gate.baseline import BaselineGate
 from agentgate.gate.decide import ChangeGate
 from agentgate.gate.findings import Findings
 from agentgate.gate.shards import ShardWork
-from agentgate.model.run import Base, Outcome, Run, Source, Stop
+from agentgate.model.case import Case
+from agentgate.model.run import Base, CaseRecord, Outcome, Run, Selection, Source, Stop
 from agentgate.model.verdict import Cause, Decision, Reason, Verdict
 from agentgate.phrase import Phrase, count, prose, say
 from agentgate.pipeline.request import Request
@@ -76,6 +77,18 @@ def outline(request: Request) -> Run:
             return _blank(request, Session(request, exits, keyless=True))
 
     return interruptible(work())
+
+
+def ungraded(request: Request, cases: Sequence[Case]) -> Run:
+    """One trial of each case. Nothing is judged, so no checker or model is paid for."""
+    project = request.project
+    config, bare = replace(project.config, contracts=()), [replace(case, checks={}) for case in cases]
+    project = replace(project, config=config, cases=bare)
+    return judge(replace(request, project=project, selection=Selection(), fixed_runs=1), None).run
+
+
+def why_unanswered(case: CaseRecord, run: Run) -> str:
+    return case.trials[-1].error if case.trials else run.stop.reason if run.stop else "no answer"
 
 
 def with_note(decision: Decision, note: Phrase) -> Decision:

@@ -10,7 +10,6 @@ from agentgate.load.selection import select
 from agentgate.model.case import Case, Key
 from agentgate.model.checks import Golden, within
 from agentgate.model.config import Config
-from agentgate.model.run import Selection
 from agentgate.pipeline import gating
 from agentgate.pipeline.request import Request
 from agentgate.store.runs import write_file
@@ -51,16 +50,10 @@ def update_goldens(request: Request) -> Updated:
             if not values:
                 updated.left[check.golden] = "its field is not in the output"
 
-    # Nothing is judged here, so no checker or model is paid for.
-    bare = replace(
-        project, config=replace(project.config, contracts=()), cases=[replace(c, checks={}) for c in cases]
-    )
-    run = gating.judge(
-        replace(request, project=bare, selection=Selection(), fixed_runs=1, watch=collect), None
-    ).run
+    run = gating.ungraded(replace(request, watch=collect), cases)
     for record in run.cases:
         if record.key not in answered:
-            why = record.trials[-1].error if record.trials else run.stop.reason if run.stop else "no answer"
+            why = gating.why_unanswered(record, run)
             updated.left |= {check.golden: why for check in goldens[record.key]}
     for name, found in texts.items():
         if len(found) > 1:

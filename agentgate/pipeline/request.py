@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from agentgate.checks.base import Exchange
 from agentgate.model.case import Project
 from agentgate.model.run import Run, Selection, Shard, Source, Terms
+from agentgate.proxy.studio import Listener, Recorder
 from agentgate.redact import Redactor
 
 
@@ -41,4 +42,7 @@ class Request:
     in_container: bool = False
     watch: Callable[[Exchange], None] | None = None
     """Sees every answered trial, whole and unmasked."""
+    recorder: Recorder | None = None
+    listener: Listener | None = None
+    """Sees the calls of every turn that went through the proxy, unmasked."""
     progress: Callable[[int, int], None] = lambda done, asked: None

@@ -20,18 +20,20 @@ from agentgate.engine.grading import Grader
 from agentgate.engine.pricing import Pricing
 from agentgate.engine.runner import Caller, Job, run_jobs
 from agentgate.engine.storable import Storable
-from agentgate.errors import AgentgateError
+from agentgate.errors import AgentgateError, UsageError
 from agentgate.gate.decide import Gate
 from agentgate.gate.evidence import is_stuck
 from agentgate.gate.findings import Findings
 from agentgate.judging.memory import is_clear_pass
 from agentgate.llm.client import Models
 from agentgate.load.selection import select
-from agentgate.model.agents import AgentSettings, HttpAgent
+from agentgate.model.agents import AgentSettings, HttpAgent, is_exact
 from agentgate.model.case import Case, Project
+from agentgate.model.checks import needs_a_model, within
 from agentgate.model.policy import Policy
 from agentgate.model.run import ON_BASE, CaseRecord, Outcome, Role, Run, Source
 from agentgate.pipeline.request import Request
+from agentgate.proxy.studio import Studio
 
 # Long enough for a restart or a blip at the provider to pass, before crashes are held against a change.
 _PAUSE_AFTER_CRASHES = 2.0
@@ -48,6 +50,7 @@ class Side:
     caller: Caller
     grader: Grader
     examiners: Examiners
+    studio: Studio
 
 
 class _Unasked(Models):
@@ -64,7 +67,10 @@ class Session:
         self._request = request
         self._exits = exits
         self._keep = Storable(request.mask)
-        self._budget = Budget(request.project.config.gate)
+        caps = request.project.config.gate
+        # A replay is priced like the calls that it repeats, but spends nothing.
+        free = request.project.kind == "replayed" and request.project.config.replay.judge != "live"
+        self._budget = Budget(replace(caps, max_cost_usd=None) if free else caps)
         self.pricing = Pricing(request.project.config.prices)
         self._done = self._asked = 0
         self._base: Side | None = None
@@ -81,13 +87,14 @@ class Session:
             id=f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}",
             started=now.isoformat(timespec="seconds"),
             agentgate=__version__,
-            kind=project.config.kind,
+            kind=project.kind,
             config=str(self._request.project.named),
             flags=project.options.flags,
             source=source,
             policy=Policy.of(project.config),
             notes=(*project.notes, *(agent.notes(project.cases) if isinstance(agent, Recorded) else ())),
-            cases=[self._record(case) for case in side.cases],
+            shared_recordings=side.studio.shared_digests(),
+            cases=[self._record(case, side.studio.digest(case.key)) for case in side.cases],
         )
 
     def take_up(self, baseline: Run) -> None:
@@ -112,6 +119,7 @@ class Session:
                 await self._round(wanted, run, side, confirms)
             return findings
         finally:
+            run.notes = tuple(dict.fromkeys((*run.notes, *side.studio.notes)))
             run.seconds = round(run.seconds + time.monotonic() - began, 3)
 
     async def base(self) -> Side | None:
@@ -189,16 +197,20 @@ class Session:
             where.environment, config.providers, in_action=where.in_container, folder=where.folder
         )
         self._exits.push_async_callback(models.close)
-        agent = build_agent(project, dict.fromkeys(case.suite for case in cases), where, models)
+        _refuse_judges(project, cases)
+        request, mask = self._request, self._request.mask.plus(models.secrets())
+        studio = Studio(project, cases, where, mask, request.recorder, request.listener)
+        self._exits.push_async_callback(studio.close)
+        agent = build_agent(project, dict.fromkeys(case.suite for case in cases), where, models, studio.watch)
         examiners = Examiners(config, cases, where, models)
         self._exits.push_async_callback(agent.close)
         self._exits.push_async_callback(examiners.close)
-        keep = Storable(self._request.mask.plus(models.secrets()))
-        caller = Caller(agent, keep, self._budget, self.pricing, exact=config.kind != "live")
+        keep = Storable(mask)
+        caller = Caller(agent, keep, self._budget, self.pricing, exact=is_exact(project.kind))
         grader = Grader(config, examiners, self.pricing, keep, self._request.watch)
-        return Side(project, examiners.cases, caller, grader, examiners)
+        return Side(project, examiners.cases, caller, grader, examiners, studio)
 
-    def _record(self, case: Case) -> CaseRecord:
+    def _record(self, case: Case, recording: str) -> CaseRecord:
         return CaseRecord(
             case.suite,
             case.id,
@@ -208,11 +220,25 @@ class Session:
             tuple(sorted(case.checks)),
             case.tags,
             case.known_failure and self._keep.message(case.known_failure),
+            recording=recording,
         )
 
     def _tick(self) -> None:
         self._done += 1
         self._request.progress(self._done, self._asked)
+
+
+def _refuse_judges(project: Project, cases: Sequence[Case]) -> None:
+    """A replay promises to stay offline, and a check that is skipped would be a false pass."""
+    if project.kind != "replayed" or project.config.replay.judge == "live":
+        return
+    for case in cases:
+        if any(needs_a_model(part) for check in case.checks.values() for part in within(check)):
+            raise UsageError(
+                f"the case `{case.id}` has a check that asks a model, and a replay calls none",
+                place=case.place,
+                hint="Allow those calls with `replay: {judge: live}`, or choose other cases with `--suite`.",
+            )
 
 
 def _possible(wanted: Wanted, run: Run) -> Wanted:

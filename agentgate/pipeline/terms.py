@@ -63,6 +63,7 @@ def under_the_base(request: Request, offer: BaseOffer, named: Path) -> Request:
     place = replace(run.cases[0].place, file="", line=None)
     cases = tuple(replace(case, input=None, place=place, tags=()) for case in run.cases)
     terms = Terms(offer.commit, run.policy, run.kind, cases, tuple(c.name for c in inherited))
+    terms = replace(terms, shared_recordings=run.shared_recordings)
     config = replace(project.config, contracts=(*project.config.contracts, *inherited))
     return replace(request, project=replace(project, config=config), terms=terms)
 

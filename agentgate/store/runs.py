@@ -9,6 +9,7 @@ from pydantic_core import from_json
 
 from agentgate import limits
 from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.model.agents import Kind
 from agentgate.model.run import FORMAT, VERSION, Outcome, Run
 
 STATE_FOLDER = ".agentgate"
@@ -79,10 +80,11 @@ def write_file(path: Path, data: bytes) -> None:
 class State:
     """The folder beside a config that holds its latest run and its local baseline."""
 
-    def __init__(self, config: Path) -> None:
+    def __init__(self, config: Path, kind: Kind = "live") -> None:
         self.folder = config.parent / STATE_FOLDER
         self.latest = self.folder / "latest.json"
-        self.baseline = self.folder / "baseline.json"
+        # A replayed run is compared only with its own kind, and must not displace the live baseline.
+        self.baseline = self.folder / (f"baseline-{kind}.json" if "replayed" in kind else "baseline.json")
 
     def prepare(self) -> None:
         ignore = self.folder / ".gitignore"

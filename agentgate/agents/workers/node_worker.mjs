@@ -63,6 +63,12 @@ function describe(error) {
   return { raised, chain, exit_code: null, traceback: String(error?.stack ?? "") };
 }
 
+// Spans that arrive after the answer would belong to no trial.
+async function flushSpans() {
+  const tracing = process.env.AGENTGATE_FLUSH_SPANS && globalThis[Symbol.for("opentelemetry.js.api.1")]?.trace;
+  await tracing?.getDelegate?.().forceFlush?.().catch(() => {});
+}
+
 async function serve(agent) {
   let pending = "";
   for await (const chunk of channel.setEncoding("utf8")) {
@@ -72,8 +78,11 @@ async function serve(agent) {
     const { input, history } = JSON.parse(pending);
     pending = "";
     try {
-      send({ returned: (await (history ? agent(input, { history }) : agent(input))) ?? null });
+      const returned = (await (history ? agent(input, { history }) : agent(input))) ?? null;
+      await flushSpans();
+      send({ returned });
     } catch (error) {
+      await flushSpans();
       send(describe(error));
     }
   }

@@ -141,6 +141,13 @@ class Caller:
         return self.loop.run_until_complete(value)
 
 
+def flush_spans() -> None:
+    """Spans that arrive after the answer would belong to no trial."""
+    trace = sys.modules.get("opentelemetry.trace")
+    if trace and os.environ.get("AGENTGATE_FLUSH_SPANS"):
+        getattr(trace.get_tracer_provider(), "force_flush", lambda: None)()
+
+
 def main() -> None:
     channel, target = int(sys.argv[1]), sys.argv[2]
     del sys.argv[1:]
@@ -148,6 +155,7 @@ def main() -> None:
     requests, replies = os.fdopen(channel, "rb"), os.fdopen(os.dup(channel), "wb")
 
     def send(message: dict[str, Any]) -> None:
+        flush_spans()
         replies.write(json.dumps(message, default=as_json).encode() + b"\n")
         replies.flush()
 

@@ -1,0 +1,88 @@
+"""Recording cases, and looking at one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from agentgate.errors import UsageError
+from agentgate.load.selection import select
+from agentgate.model.case import Case, Key
+from agentgate.model.run import CaseRecord, Run
+from agentgate.pipeline import gating
+from agentgate.pipeline.request import Request
+from agentgate.proxy.account import Entry
+from agentgate.proxy.coverage import NEVER_REACHED
+from agentgate.proxy.matching import Matcher
+from agentgate.proxy.recording import Shelf, Step
+from agentgate.proxy.studio import Recorder
+from agentgate.redact import Redactor
+
+
+@dataclass(slots=True)
+class Recorded:
+    run: Run
+    written: list[Path] = field(default_factory=list)
+    unchanged: list[Path] = field(default_factory=list)
+    empty: list[str] = field(default_factory=list)
+    """Cases in which the agent called nothing."""
+    left: dict[str, str] = field(default_factory=dict)
+    """Cases that were not recorded, each with the reason."""
+    orphans: list[Path] = field(default_factory=list)
+    """Recordings of cases that no longer exist."""
+
+
+def record(request: Request, *, fresh: bool) -> Recorded:
+    project, recorder = request.project, Recorder(fresh)
+    shelf, cases = Shelf(project), select(project.cases, request.selection)
+    done = Recorded(gating.ungraded(replace(request, recorder=recorder), cases))
+    others = {shelf.path(case.key) for case in project.cases} - {shelf.path(case.key) for case in cases}
+    # An empty recording is believed only of an agent that is known to use the proxy.
+    reached = any(recorder.cases.values()) or any(path.is_file() for path in others)
+    for case in done.run.cases:
+        steps = recorder.cases.get(case.key)
+        if steps is None:
+            done.left[case.id] = gating.why_unanswered(case, done.run)
+        elif not steps and not reached:
+            done.left[case.id] = NEVER_REACHED
+        else:
+            done.empty += [case.id] * (not steps)
+            _store(shelf, case.key, steps, done)
+    if recorder.shared:
+        matcher = Matcher(project.config.replay.masks)
+        old = {matcher.key(step.kind, step.name, step.request): step for step in _old(shelf, None) or ()}
+        # Other cases may need what these did not.
+        steps_by_key = (old if request.selection or done.left else {}) | recorder.shared
+        _store(shelf, None, [steps_by_key[key] for key in sorted(steps_by_key)], done)
+    done.orphans = sorted(set(shelf.files()) - {shelf.path(case.key) for case in project.cases})
+    return done
+
+
+def trace(request: Request, case: Case) -> tuple[CaseRecord, Run, list[tuple[Entry, Redactor]]]:
+    """One trial, and each call that it made with the mask for it."""
+    calls: list[tuple[Entry, Redactor]] = []
+
+    def listen(entries: Sequence[Entry], mask: Redactor) -> None:
+        wider = mask.plus(secret for entry in entries for secret in entry.call.secrets)
+        calls.extend((entry, wider) for entry in entries)
+
+    run = gating.ungraded(replace(request, listener=listen), [case])
+    return run.cases[0], run, calls
+
+
+def _old(shelf: Shelf, case: Key | None) -> Sequence[Step] | None:
+    try:
+        return shelf.read(case)
+    except UsageError:
+        return None  # Only with `fresh`, which replaces it.
+
+
+def _store(shelf: Shelf, case: Key | None, steps: Sequence[Step], done: Recorded) -> None:
+    old = _old(shelf, case)
+    if old is not None and shelf.digest(old) == shelf.digest(steps):
+        done.unchanged.append(shelf.path(case))
+        return
+    try:
+        shelf.write(case, steps)
+        done.written.append(shelf.path(case))
+    except UsageError as error:
+        done.left[case[1] if case else shelf.path(None).name] = error.message

@@ -1,0 +1,78 @@
+"""What happens to each call: it is answered from a recording, passed on, or refused."""
+
+from collections.abc import Sequence
+
+from agentgate.canonical import Json
+from agentgate.proxy.masking import masked
+from agentgate.proxy.matching import Deck, Matcher
+from agentgate.proxy.recording import Step
+from agentgate.proxy.takes import Call, Lane, Mode, Take
+from agentgate.redact import Redactor
+
+NOT_RECORDED = "is not in the recording"
+USED_UP = "is made more often than it was recorded"
+
+
+class Refused(Exception):
+    """The call gets no answer, and must not reach the real thing."""
+
+
+class Desk:
+    def __init__(self, mode: Mode, matcher: Matcher, mask: Redactor, shared: Sequence[Step]) -> None:
+        self.mode = mode
+        self.matcher = matcher
+        self.mask = mask
+        self.shared = Deck(shared, matcher)
+
+    def admit(self, lane: Lane, label: str | None, call: Call) -> Step | None:
+        """The step that answers the call, or None to pass it on. Raises `Refused`."""
+        take = lane.between if call.shared and not lane.takes else self._take(lane, label, call)
+        if take is None:
+            if self.mode is Mode.OBSERVE:
+                return None
+            raise Refused("agentgate cannot tell which trial this call belongs to")
+        call.shared |= take is lane.between
+        if self.mode is not Mode.OBSERVE or not call.shared:
+            take.calls.append(call)
+        step = self._find(take, call) if self.mode is Mode.RECORD or self.mode.replays(call.kind) else None
+        if step:
+            call.response = step.response
+            call.end()
+        elif self.mode.replays(call.kind):
+            call.miss = call.miss or NOT_RECORDED
+            call.end()
+            raise Refused(f"agentgate replay: this call {call.miss}")
+        return step
+
+    def request_of(self, call: Call) -> Json:
+        return masked(call.request(), self.mask)
+
+    def key_of(self, call: Call) -> str:
+        return self.matcher.key(call.kind, call.name, self.request_of(call))
+
+    def _take(self, lane: Lane, label: str | None, call: Call) -> Take | None:
+        # Any trial may pay for a handshake, so one does not tangle those that are running.
+        if call.shared:
+            return lane.takes.get(label or "") or next(iter(lane.takes.values()))
+        return lane.take_for(label)
+
+    def _find(self, take: Take, call: Call) -> Step | None:
+        if call.shared and self.mode is Mode.RECORD:
+            return None  # The real server needs its handshake.
+        key = self.key_of(call)
+        places = take.deck.places(key) if take.deck and not call.shared else ()
+        call.place = next((place for place in places if place not in take.used), None)
+        if call.place is None and places and self.mode is Mode.REPLAY_TOOLS:
+            # A live model may ask again; whether it should is for the checks to say.
+            call.place = places[-1]
+        if take.deck and call.place is not None:
+            take.used.add(call.place)
+            return take.deck.steps[call.place]
+        if self.mode is Mode.RECORD:
+            return None
+        # A worker that is started anew repeats its first calls in the middle of a trial.
+        if shared := self.shared.places(key):
+            call.shared = True
+            return self.shared.steps[shared[0]]
+        call.miss = USED_UP if places else NOT_RECORDED
+        return None

@@ -1,0 +1,120 @@
+"""What one exchange with a model says: the tools that it asked for, its tokens, and whose fault it failed."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from agentgate import canonical
+from agentgate.canonical import Json
+from agentgate.llm import faults
+from agentgate.llm.providers import BUILT_IN, Endpoint
+from agentgate.llm.types import Completion, Fault, ProviderError
+from agentgate.llm.wires import streamed
+from agentgate.llm.wires.anthropic import Anthropic
+from agentgate.llm.wires.base import EmbeddingWire, Wire
+from agentgate.llm.wires.chat import Chat
+from agentgate.llm.wires.gemini import Gemini
+from agentgate.llm.wires.ollama import Ollama
+from agentgate.llm.wires.responses import Responses
+from agentgate.net import base
+from agentgate.proxy.recording import Response, Step
+from agentgate.redact import Redactor
+
+_Join = Callable[[Sequence[Json]], Json]
+# By the path and not the provider, since most providers also speak OpenAI's format. None joins embeddings.
+_ENDPOINTS: list[tuple[re.Pattern[str], Wire, _Join | None]] = [
+    (re.compile(r"/chat/completions$"), Chat(), streamed.chat),
+    (re.compile(r"/responses$"), Responses(), streamed.responses),
+    (re.compile(r"/v1/messages$"), Anthropic(), streamed.anthropic),
+    (re.compile(r":(?:streamG|g)enerateContent$"), Gemini(), streamed.gemini),
+    (re.compile(r"/api/chat$"), Ollama(), streamed.ollama),
+    (re.compile(r"/embeddings$"), Chat(), None),
+    (re.compile(r":batchEmbedContents$"), Gemini(), None),
+    (re.compile(r"/api/embed$"), Ollama(), None),
+]
+_FREE = re.compile(
+    r"(?:/models(?:/[^/:]+)?|count_tokens|:countTokens|/moderations|/api/(?:tags|show|version))$"
+)
+_MODEL_IN_PATH = re.compile(r"/models/([^/:]+):")
+# Calls that the wires do not read: a provider's own tools, and the oldest form of function call.
+_OTHER_CALL = re.compile(r"(?<!^function)_call$|_tool_use$")
+_AGENTS_OWN = (Fault.BAD_REQUEST, Fault.NO_SUCH_MODEL)
+_MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    completion: Completion | None = None
+    offered_tools: bool = False
+    opaque: bool = False
+    """It may have cost anything, and may hold tool calls that were not read."""
+    outage: ProviderError | None = None
+    closed: bool = False
+    """A stream that reached its closing event."""
+
+
+def read(step: Step, headers: Mapping[str, str], mask: Redactor) -> Reading:
+    request, response = step.request, step.response
+    path = str(request.get("path")).partition("?")[0]
+    wire, join = next(((w, j) for pattern, w, j in _ENDPOINTS if pattern.search(path)), (None, None))
+    if _FREE.search(path):
+        return Reading()
+    sent = request["body"] if isinstance(request.get("body"), dict) else {}
+    in_path = _MODEL_IN_PATH.search(path)
+    label = f"{step.name}:{unquote(in_path[1]) if in_path else sent.get('model', '')}"
+    provider = BUILT_IN.get(step.name)
+    if failed := _failure(step, provider.wire if provider else Chat(), label, headers, mask):
+        return failed
+    if wire is None or not sent:
+        return Reading(opaque=True)
+    try:
+        if join is None:
+            assert isinstance(wire, EmbeddingWire)
+            return Reading(Completion("", tokens=wire.embeddings(label, response.body)[1]))
+        events = _events(response)
+        body = response.body if events is None else join(events)
+        if body is None and response.end == "open":
+            return Reading(opaque=True)
+        if body is None and (response.end or events is not None):
+            raise ProviderError(Fault.UNAVAILABLE, f"{label} broke off in the middle of its answer")
+        return Reading(wire.completion(label, body), bool(sent.get("tools")), _hides_calls(body), closed=True)
+    except ProviderError as error:
+        return Reading(opaque=True, outage=error)
+    except _MISSHAPEN:
+        return Reading(opaque=True)
+
+
+def _events(response: Response) -> list[Json] | None:
+    if response.events is not None:
+        return [event.data for event in response.events if isinstance(event.data, dict)]
+    # Without `alt=sse`, Gemini streams one JSON array.
+    return response.body if isinstance(response.body, list) else None
+
+
+def _failure(
+    step: Step, wire: Wire, label: str, headers: Mapping[str, str], mask: Redactor
+) -> Reading | None:
+    response, status = step.response, step.response.status or 0
+    if 300 <= status < 400:
+        return Reading(opaque=True)
+    text = canonical.show(response.body) if response.text is None else response.text
+    errors = (faults.error_in(status, body, text) for body in (response.body, *(_events(response) or ())))
+    error = next(filter(None, errors), None)
+    if error is None:
+        return None
+    if wire.botched(error):
+        return Reading(opaque=True)
+    key = provider.usual_key if (provider := BUILT_IN.get(step.name)) else ""
+    endpoint = Endpoint(step.name, wire, "", key, {}, None)
+    explained = faults.explain(endpoint, wire, label, base.Response(status, headers, b""), error, mask)
+    return Reading(opaque=status < 300, outage=None if explained.kind in _AGENTS_OWN else explained)
+
+
+def _hides_calls(body: Json) -> bool:
+    items = [*(body.get("output") or ()), *(body.get("content") or ())]
+    return (
+        any(_OTHER_CALL.search(item["type"]) for item in items)
+        or any(choice["message"].get("function_call") for choice in body.get("choices") or ())
+        or body.get("status") in ("queued", "in_progress")
+    )

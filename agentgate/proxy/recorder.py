@@ -1,0 +1,51 @@
+"""Which steps of a live turn go into its recording."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from agentgate.agents.base import NoAnswer, NotRecorded
+from agentgate.proxy.account import Entry
+from agentgate.proxy.blame import outage_of
+from agentgate.proxy.desk import Desk
+from agentgate.proxy.masking import masked_step
+from agentgate.proxy.recording import Step
+from agentgate.proxy.takes import Take
+
+
+@dataclass(slots=True)
+class Cut:
+    """One turn's steps, masked."""
+
+    steps: list[Step] = field(default_factory=list)
+    shared: dict[str, Step] = field(default_factory=dict)
+    """By what they answer."""
+
+
+def cut(entries: Sequence[Entry], take: Take, desk: Desk) -> Cut | NoAnswer:
+    """The steps to keep, or why this turn cannot be recorded."""
+    if take.problem:
+        return NotRecorded(f"the proxy could not handle a call: {take.problem}")
+    # A key that the agent has from elsewhere than its environment is known by having been sent.
+    mask = desk.mask.plus(secret for entry in entries for secret in entry.call.secrets)
+    keys = [desk.key_of(entry.call) for entry in entries]
+    kept, busy_until = Cut(), 0.0
+    for position, entry in enumerate(entries):
+        call, step, error = entry.call, entry.step, entry.reading.outage
+        refused = step is None or (error and (step.response.status or 0) >= 400)
+        if (refused or error) and not call.unfit and keys[position] in keys[position + 1 :]:
+            continue  # A retry mended it.
+        if refused and error:
+            return outage_of(error, None, "")
+        if call.unfit or step is None:
+            why = call.unfit or "it had no response when the agent answered"
+            return NotRecorded(f"a call to `{call.name}` cannot be recorded: {why}")
+        if take.deck and call.place is not None:
+            step = take.deck.steps[call.place]
+        else:
+            step = replace(masked_step(step, mask), parallel=call.began < busy_until and not call.shared)
+        if call.shared:
+            kept.shared[keys[position]] = step
+        else:
+            kept.steps.append(step)
+            busy_until = max(busy_until, call.ended or call.began)
+    return kept

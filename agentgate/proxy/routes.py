@@ -1,0 +1,156 @@
+"""Which of the agent's variables are pointed at the proxy, and where each pointed before."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentgate import canonical
+from agentgate.errors import UsageError
+from agentgate.llm.providers import BUILT_IN, Provider, base_address
+from agentgate.model.agents import Live
+from agentgate.model.spec import written
+
+DUMMY_KEY = "agentgate-replay-dummy-key"
+PROXY_VARIABLE = "AGENTGATE_PROXY"
+TRIAL_HEADER = "x-agentgate-trial"
+
+# What LangChain and LiteLLM read in place of the SDK's own variable.
+_ALIASES = {
+    "openai": "OPENAI_API_BASE",
+    "anthropic": "ANTHROPIC_API_BASE",
+    "groq": "GROQ_API_BASE",
+    "ollama": "OLLAMA_API_BASE",
+}
+# With one of these the SDK may be talking to a cloud's own endpoint, which a base URL would override.
+_CLOUDS = {
+    "openai": ("AZURE_OPENAI_", "OPENAI_API_VERSION", "OPENAI_API_TYPE"),
+    "gemini": ("GOOGLE_GENAI_USE_", "GOOGLE_CLOUD_PROJECT"),
+    "anthropic": ("ANTHROPIC_VERTEX_", "ANTHROPIC_BEDROCK_", "ANTHROPIC_FOUNDRY_", "CLAUDE_CODE_USE_"),
+}
+_HAS_ITS_OWN_LOOPBACK = re.compile(r"\b(?:docker|podman|nerdctl|kubectl|ssh)\b")
+_DOTENV_BYTES = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    provider: str
+    upstream: str
+
+
+def routes_for(environment: Mapping[str, str], *, forwards: bool) -> dict[str, Route]:
+    """Every provider, by variable: a call that passed the proxy by could not be replayed."""
+    routes = {}
+    for name, provider in BUILT_IN.items():
+        variables = list(filter(None, (provider.url_variable, _ALIASES.get(name))))
+        given = [variable for variable in variables if environment.get(variable)]
+        for variable in variables:
+            source = variable if variable in given else next(iter(given), "")
+            try:
+                upstream = base_address(name, environment.get(source) or provider.base_url)
+            except ValueError:
+                if forwards:
+                    raise UsageError(f"{source} must be a plain http:// or https:// address") from None
+                upstream = ""
+            routes[variable] = Route(name, upstream)
+    return routes
+
+
+def routes_to_record(environment: Mapping[str, str], folder: Path) -> dict[str, Route]:
+    """As `routes_for`, but a key is never sent to another address than the agent would have chosen."""
+    routes, dotenv = routes_for(environment, forwards=True), _dotenv_text(folder)
+    for variable in routes:
+        if not environment.get(variable) and _sets(dotenv, variable):
+            raise UsageError(
+                f"a .env file sets {variable}, which agentgate has to redirect",
+                hint="Export it, or put it under `agent.env`, so that the proxy knows where to forward.",
+            )
+    return routes
+
+
+def safe_routes(settings: Live, environment: Mapping[str, str], folder: Path) -> dict[str, Route]:
+    """For a live run: only the providers that the agent evidently uses, in a way that the proxy can copy."""
+    if _HAS_ITS_OWN_LOOPBACK.search(canonical.show(written(settings))) or _has_odd_proxy(environment):
+        return {}
+    routes, dotenv = {}, _dotenv_text(folder)
+    for name, provider in BUILT_IN.items():
+        variables = list(filter(None, (provider.url_variable, _ALIASES.get(name))))
+        given = {variable: value for variable in variables if (value := environment.get(variable))}
+        if not given and _goes_to_its_maker(name, provider, variables, environment, dotenv):
+            given = {provider.url_variable: provider.base_url}
+        for variable, value in given.items():
+            with suppress(ValueError):
+                # A bare host is often pasted into an address by the agent's own code.
+                if "://" in value:
+                    routes[variable] = Route(name, base_address(name, value))
+    return routes
+
+
+def pointed_at(
+    lane: str, routes: Mapping[str, Route], environment: Mapping[str, str], *, spans: bool
+) -> dict[str, str]:
+    """The variables that send an agent's calls to this address."""
+    variables = {variable: f"{lane}/{variable}" for variable in routes} | {PROXY_VARIABLE: lane}
+    if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
+        spared = environment.get("no_proxy") or environment.get("NO_PROXY", "")
+        spared = spared if spared == "*" else ",".join(filter(None, (spared, "127.0.0.1")))
+        variables |= {"no_proxy": spared, "NO_PROXY": spared}
+    if spans:
+        variables |= {
+            "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{lane}/spans",
+            "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL": "http/protobuf",
+            "OTEL_TRACES_SAMPLER": "always_on",
+            "OTEL_BSP_SCHEDULE_DELAY": "20",
+            "AGENTGATE_FLUSH_SPANS": "1",
+        }
+    return variables
+
+
+def dummy_keys(settings: Live, environment: Mapping[str, str]) -> dict[str, str]:
+    """In place of every key, except one that agentgate itself shows to an `http` agent."""
+    shown = canonical.show(getattr(settings, "headers", ""))
+    known = {variable for provider in BUILT_IN.values() for variable in provider.keys}
+    others = {
+        name
+        for name, value in environment.items()
+        if name.endswith(("API_KEY", "_BEDROCK", "AD_TOKEN")) and value and value not in shown
+    }
+    return dict.fromkeys(known | others, DUMMY_KEY)
+
+
+def _goes_to_its_maker(
+    name: str, provider: Provider, variables: list[str], environment: Mapping[str, str], dotenv: str
+) -> bool:
+    clouds = _CLOUDS.get(name, ())
+    return (
+        bool(provider.usual_key)
+        and any(map(environment.get, provider.keys))
+        and not any(variable.startswith(clouds) for variable in environment)
+        # Such files do not override the environment, so our variable would silence the user's.
+        and not any(_sets(dotenv, variable) for variable in (*variables, *clouds))
+    )
+
+
+def _has_odd_proxy(environment: Mapping[str, str]) -> bool:
+    proxies = {name.lower(): value for name, value in environment.items() if value}
+    return "all_proxy" in proxies or any(
+        proxies.get(name, "").startswith("socks") for name in ("http_proxy", "https_proxy")
+    )
+
+
+def _sets(dotenv: str, variable: str) -> bool:
+    return bool(re.search(rf"(?m)^\s*(?:export\s+)?{variable}\w*\s*=[ \t]*\S", dotenv))
+
+
+def _dotenv_text(folder: Path) -> str:
+    texts, folder = [], folder.resolve()
+    for place in (folder, *folder.parents):
+        for name in (".env", ".env.local", ".env.test", ".env.development"):
+            with suppress(OSError):
+                if (place / name).is_file():
+                    with (place / name).open(errors="replace") as file:
+                        texts.append(file.read(_DOTENV_BYTES))
+        if (place / ".git").exists():
+            break
+    return "\n".join(texts)

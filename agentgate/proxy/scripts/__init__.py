@@ -1,0 +1,1 @@
+"""Files that run outside agentgate, on the standard library alone."""

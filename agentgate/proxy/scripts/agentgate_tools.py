@@ -1,0 +1,220 @@
+"""Lets agentgate see, record and replay an agent's tools. Copy this file into your project.
+
+It needs only the standard library, and outside agentgate it does nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import http.client
+import inspect
+import json
+import os
+import sys
+import typing
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+TRIAL_HEADER = "x-agentgate-trial"
+
+_PROXY = os.environ.get("AGENTGATE_PROXY", "")
+_trial: contextvars.ContextVar[str | None] = contextvars.ContextVar("agentgate_trial", default=None)
+
+
+class NotRecorded(RuntimeError):
+    """In replay, the recording has no answer for this call. The real tool did not run."""
+
+
+def wrap_tool(
+    name: Any = None,
+    function: Callable[..., Any] | None = None,
+    *,
+    ignore: Collection[str] = (),
+    decode: Callable[[Any], Any] | None = None,
+) -> Any:
+    """Use it as `@wrap_tool`, `@wrap_tool("name")` or `wrap_tool("name", function)`.
+
+    `ignore` names parameters that are no arguments, such as a framework's context. `decode` rebuilds
+    a result from its JSON; a function that is declared to return a Pydantic model needs none.
+    """
+    if callable(name):
+        name, function = None, name
+    if function is None:
+        return lambda found: wrap_tool(name, found, ignore=ignore, decode=decode)
+    if not _PROXY:
+        return function
+    tool = _Tool(name or function.__name__, function, {"self", "cls", *ignore}, decode)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        told = tool.begin(args, kwargs)
+        if "recorded" in told:
+            return tool.replay(told["recorded"])
+        with tool.failures(told):
+            result = function(*args, **kwargs)
+        return tool.end(told, result)
+
+    @functools.wraps(function)
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        told = tool.begin(args, kwargs)
+        if "recorded" in told:
+            return tool.replay(told["recorded"])
+        with tool.failures(told):
+            result = await function(*args, **kwargs)
+        return tool.end(told, result)
+
+    return call_async if inspect.iscoroutinefunction(function) else call
+
+
+def wrap_mcp(name: str, server: Any) -> Any:
+    """An MCP server's URL, or its command as a list, changed so that its calls go through agentgate."""
+    if not _PROXY:
+        return server
+    if isinstance(server, str):
+        return _ask({"op": "server", "name": name, "url": server})["url"]
+    return [*_ask({"op": "server", "name": name})["command"], *server]
+
+
+def report_output(value: Any) -> None:
+    """Make this the output that is checked, whatever the agent returns or prints."""
+    if _PROXY:
+        _ask({"op": "output", "value": value})
+
+
+@contextlib.contextmanager
+def use_trial(label: str | None) -> Iterator[None]:
+    """In a server: serve one request inside this, with the value of its `TRIAL_HEADER`."""
+    token = _trial.set(label)
+    try:
+        yield
+    finally:
+        _trial.reset(token)
+
+
+def trial_headers() -> dict[str, str]:
+    """In a server: the extra headers for a model call."""
+    label = _trial.get()
+    return {TRIAL_HEADER: label} if _PROXY and label else {}
+
+
+class _Tool:
+    def __init__(self, name: str, function: Callable[..., Any], ignored: set[str], decode: Any) -> None:
+        self.name, self.function, self.ignored, self.decode = name, function, ignored, decode
+        self.signature: inspect.Signature | None = None
+        with contextlib.suppress(ValueError, TypeError):
+            self.signature = inspect.signature(function)
+        _ask({"op": "declare", "name": name})
+
+    def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        named: dict[str, Any] = {"args": args, **kwargs} if args else kwargs
+        if self.signature:
+            named = {}
+            for key, value in self.signature.bind(*args, **kwargs).arguments.items():
+                spread = self.signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD
+                named.update(value if spread else {key: value})
+        kept = {key: value for key, value in named.items() if key not in self.ignored}
+        told = _ask({"op": "begin", "name": self.name, "args": kept})
+        if "refused" in told:
+            raise NotRecorded(f"{self.name}: {told['refused']}")
+        return told
+
+    @contextlib.contextmanager
+    def failures(self, told: dict[str, Any]) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            kind = f"{type(error).__module__}:{type(error).__qualname__}"
+            _tell(told, error={"type": kind, "message": str(error), "args": error.args})
+            raise
+
+    def end(self, told: dict[str, Any], result: Any) -> Any:
+        unfit = ""
+        try:
+            json.dumps(result, allow_nan=False)
+        except (TypeError, ValueError):
+            if not self.decoder():
+                unfit = (
+                    f"its result, a {type(result).__name__}, is not plain JSON; give `wrap_tool` a `decode`"
+                )
+        _tell(told, result=result, unfit=unfit)
+        return result
+
+    def decoder(self) -> Any:
+        with contextlib.suppress(Exception):
+            return self.decode or typing.get_type_hints(self.function)["return"].model_validate
+        return None
+
+    def replay(self, recorded: dict[str, Any]) -> Any:
+        if "error" in recorded:
+            raise _rebuilt(recorded["error"])
+        result, decode = recorded.get("result"), self.decoder()
+        return decode(result) if decode else result
+
+
+def _rebuilt(error: dict[str, Any]) -> Exception:
+    """The same class where it is loaded, so that the agent's own `except` catches it."""
+    module, _, path = str(error.get("type")).partition(":")
+    kind: Any = sys.modules.get(module)
+    for name in path.split("."):
+        kind = getattr(kind, name, None)
+    if not (isinstance(kind, type) and issubclass(kind, Exception)):
+        return RuntimeError(error.get("message"))
+    with contextlib.suppress(Exception):
+        if str(rebuilt := kind(*error["args"])) == error["message"]:
+            return rebuilt
+    message = str(error.get("message"))
+    like: Any = type(kind.__name__, (kind,), {"__init__": lambda _: None, "__str__": lambda _: message})
+    return typing.cast(Exception, like())
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """JSON for any value. An object's address would differ from run to run, so only its type is given."""
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if depth < 40:
+        if isinstance(value, dict):
+            return {str(key): _plain(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, (list, tuple)):
+            return [_plain(item, depth + 1) for item in value]
+        if isinstance(value, (set, frozenset)):
+            return sorted((_plain(item, depth + 1) for item in value), key=repr)
+        with contextlib.suppress(Exception):
+            return _plain(_contents(value), depth + 8)
+    return f"<{type(value).__name__}>"
+
+
+def _contents(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: getattr(value, name) for name in value.__dataclass_fields__}
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if type(value).__name__ in ("Decimal", "UUID", "PosixPath", "bytes"):
+        return str(value)
+    return value._value_
+
+
+def _tell(told: dict[str, Any], **outcome: Any) -> None:
+    # The tool has run. Agentgate knows when it could not hear how, and the agent need not.
+    with contextlib.suppress(NotRecorded):
+        _ask({"op": "end", "id": told["id"], **outcome})
+
+
+def _ask(message: dict[str, Any]) -> dict[str, Any]:
+    """It blocks, even in async code, for about a millisecond. That keeps calls in the order they began."""
+    address = urlsplit(_PROXY)
+    connection = http.client.HTTPConnection(address.netloc)
+    try:
+        body = json.dumps(_plain(message)).encode()
+        connection.request("POST", f"{address.path}/tools", body, trial_headers())
+        response = connection.getresponse()
+        told: dict[str, Any] = json.load(response)
+    finally:
+        connection.close()
+    if response.status != 200:
+        raise NotRecorded(told["error"]["message"])
+    return told

@@ -1,0 +1,137 @@
+"""The proxy's addresses: /LANE/VARIABLE/... for models, /LANE/tools, /LANE/mcp/NAME and /LANE/spans."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+
+from aiohttp import web
+
+from agentgate import canonical, limits
+from agentgate.net.relay import Relay
+from agentgate.proxy import account, spans, traffic
+from agentgate.proxy.desk import Desk, Refused
+from agentgate.proxy.routes import TRIAL_HEADER, Route
+from agentgate.proxy.takes import Call, Lane, Mode
+from agentgate.proxy.tools import Tools, declare_listed, mcp_call
+from agentgate.proxy.traffic import Body, refusal
+
+_TOO_LARGE = f"its request is larger than {limits.PROXIED_BYTES // limits.MB} MB"
+_LONGEST_LINE = 1 << 16
+_RPC_ERROR = -32000
+# The server's own log would print a broken request, keys and all.
+_SILENT = logging.Logger("agentgate.proxy", logging.CRITICAL + 1)
+
+
+class Server:
+    _runner: web.ServerRunner
+    _relay: Relay
+
+    def __init__(self, lanes: Mapping[str, Lane], desk: Desk, *, paced: bool) -> None:
+        self._lanes = lanes
+        self._desk = desk
+        self._paced = paced
+        self._tools = Tools(desk)
+
+    async def open(self, listening: socket.socket) -> "Server":
+        self._relay = Relay()
+        server = web.Server(
+            self._handle,
+            handler_cancellation=True,
+            access_log=None,
+            logger=_SILENT,
+            auto_decompress=False,
+            max_line_size=_LONGEST_LINE,
+            max_field_size=_LONGEST_LINE,
+        )
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.05)
+        await self._runner.setup()
+        await web.SockSite(self._runner, listening, backlog=4096).start()
+        return self
+
+    async def close(self) -> None:
+        await self._runner.cleanup()
+        await self._relay.close()
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        path, mark, query = request.raw_path.partition("?")
+        _, name, door, *rest = f"{path}/".split("/") if path.count("/") > 1 else ("", "", "")
+        lane, label = self._lanes.get(name), request.headers.get(TRIAL_HEADER)
+        if lane is None or door not in (*lane.routes, "tools", "mcp", "spans"):
+            return refusal(404, "agentgate: there is no such address")
+        try:
+            if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
+                request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            body = await traffic.body_of(request)
+            if door in lane.routes:
+                tail = "/".join(["", *rest[:-1]]) + mark + query
+                return await self._model(request, lane, lane.routes[door], tail, body)
+            if door == "mcp":
+                return await self._mcp(request, lane, rest[0], body)
+            if not isinstance(body, bytes):
+                raise ValueError(_TOO_LARGE)
+            if door == "spans":
+                return self._spans(request, lane, body)
+            return web.json_response(self._tools.handle(lane, label, canonical.parse(body.decode())))
+        except ConnectionError:
+            raise asyncio.CancelledError from None  # The agent hung up.
+        except Refused as refused:
+            return refusal(400, str(refused))
+        except Exception as error:
+            # Whatever it was, the trial must not count as having been seen whole.
+            problem = str(error) if isinstance(error, ValueError) else repr(error)
+            for take in [lane.takes[label]] if label in lane.takes else lane.takes.values():
+                take.problem = problem
+            if door == "tools" and self._desk.mode is Mode.OBSERVE:
+                return web.json_response({"id": 0})  # The tool runs unseen.
+            return refusal(400, f"agentgate: {problem}")
+
+    async def _model(
+        self, request: web.BaseRequest, lane: Lane, route: Route, path: str, body: Body
+    ) -> web.StreamResponse:
+        call = Call("model", route.provider, traffic.described(request, path, body))
+        call.secrets = traffic.credentials_in(request)
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            call.unfit = "it is a WebSocket"
+        elif not isinstance(body, bytes):
+            call.unfit = _TOO_LARGE
+        if step := self._desk.admit(lane, request.headers.get(TRIAL_HEADER), call):
+            return await traffic.replay(request, step, paced=self._paced)
+        return await traffic.forward(self._relay, request, lane, route.upstream + path, body, call)
+
+    async def _mcp(self, request: web.BaseRequest, lane: Lane, name: str, body: Body) -> web.StreamResponse:
+        url, message = lane.servers[name], None
+        with suppress(ValueError):
+            message = canonical.parse(body.decode()) if isinstance(body, bytes) else None
+        if request.method == "POST" and not isinstance(message, dict):
+            raise ValueError("an MCP message must be one JSON object within the size limit")
+        if message is None or "method" not in message or "id" not in message:
+            # A notification, the client's answer to the server, its standing GET, or its goodbye.
+            if self._desk.mode.replays("mcp"):
+                return web.Response(status=202 if request.method == "POST" else 405)
+            return await traffic.forward(self._relay, request, lane, url, body, Call("mcp", name, dict))
+        call, reply = mcp_call(name, message), {"jsonrpc": "2.0", "id": message["id"]}
+        call.secrets = traffic.credentials_in(request)
+        try:
+            step = self._desk.admit(lane, request.headers.get(TRIAL_HEADER), call)
+        except Refused as refused:
+            return web.json_response(reply | {"error": {"code": _RPC_ERROR, "message": str(refused)}})
+        if step:
+            result, error = step.response.result, step.response.error
+            declare_listed(lane, call, result)
+            return web.json_response(reply | ({"error": error} if error else {"result": result}))
+        try:
+            return await traffic.forward(self._relay, request, lane, url, body, call)
+        finally:
+            if call.shared and (listed := account.entry_of(call, self._desk.mask).step):
+                declare_listed(lane, call, listed.response.result)
+
+    def _spans(self, request: web.BaseRequest, lane: Lane, body: bytes) -> web.Response:
+        kind = request.content_type
+        found = spans.decode(body, kind, request.headers.get("content-encoding", ""))
+        # A span from before the trial is an earlier trial's. Some SDKs keep only whole milliseconds.
+        if take := lane.take_for(None):
+            take.spans += (span for span in found if span.began >= take.began - 0.002)
+        lane.between.spans.clear()
+        return web.Response(body=b"{}" if "json" in kind else b"", content_type=kind)

@@ -1,0 +1,75 @@
+"""The end of a turn: the agent's answer and what the proxy saw become one result."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agentgate.agents.base import Answer, Ask, Crash, NoAnswer
+from agentgate.agents.envelope import NOTHING
+from agentgate.model.reply import Reply, Usage
+from agentgate.proxy import account, recorder
+from agentgate.proxy.account import Entry
+from agentgate.proxy.blame import blamed
+from agentgate.proxy.coverage import Coverage, as_replayed
+from agentgate.proxy.studio import Studio
+from agentgate.proxy.takes import Lane, Mode, Take
+from agentgate.proxy.watched import Scene
+
+
+def settle(
+    studio: Studio, ask: Ask, result: Answer | NoAnswer, take: Take, lane: Lane, scene: Scene
+) -> Answer | NoAnswer:
+    desk, last = studio.desk, len(ask.earlier) + 1 == len(ask.case.turns)
+    # A miss at the start leaves a process in a state that was never recorded, for all its trials.
+    take.calls[:0] = [call for call in lane.between.calls if call.miss or studio.recorder]
+    lane.between.calls = [call for call in lane.between.calls if call.miss]
+    every = [account.entry_of(call, desk.mask) for call in take.calls]
+    if take.deck:
+        every = account.in_recorded_order(every, take.deck.steps)
+    entries = [entry for entry in every if not entry.call.shared]
+    if studio.listener:
+        studio.listener(entries, desk.mask)
+    result = _with_observations(result, entries, take, lane)
+    if studio.mode.replays("tool"):
+        file, command = str(studio.shelf.path(ask.case.key)), studio.command_to_record(ask.case)
+        if gap := Coverage(desk, take, entries, lane.declared, file, command).gap(result, last=last):
+            return gap
+        result = _with_recorded_time(result, take, paced=studio.paced)
+    result = as_replayed(result, entries) if studio.mode is Mode.REPLAY else blamed(result, entries)
+    if studio.recorder is None or isinstance(result, NoAnswer):
+        return result
+    cut = recorder.cut(every, take, desk)
+    if isinstance(cut, NoAnswer):
+        return cut
+    scene.steps += cut.steps
+    studio.recorder.shared |= cut.shared
+    if last:
+        studio.recorder.cases[ask.case.key] = scene.steps
+    return result
+
+
+def _with_observations(
+    result: Answer | NoAnswer, entries: Sequence[Entry], take: Take, lane: Lane
+) -> Answer | NoAnswer:
+    if isinstance(result, Crash) and take.outputs and str(result) == NOTHING:
+        result = result.seen or Answer(Reply(None), Usage((time.time() - take.began) * 1000))
+    if isinstance(result, Answer):
+        return account.observed(result, entries, take, lane.declared)
+    before = result.seen or Answer(Reply(None), Usage())
+    seen = account.observed(before, entries, take, lane.declared)
+    # A forbidden call counts even when there may have been others.
+    calls = before.reply.tool_calls or account.known_calls(entries, take, lane.declared)
+    result.seen = Answer(replace(seen.reply, tool_calls=calls), seen.usage)
+    return result
+
+
+def _with_recorded_time(result: Answer | NoAnswer, take: Take, *, paced: bool) -> Answer | NoAnswer:
+    """Add the time that replay skipped, or every limit on latency would hold."""
+    if not isinstance(result, Answer) or result.usage.latency_ms is None or take.deck is None:
+        return result
+    waits: list[int] = []
+    for place in sorted(call.place for call in take.calls if call.place is not None):
+        step = take.deck.steps[place]
+        ms = 0 if paced and step.kind == "model" else step.ms
+        waits.append(max(ms, waits.pop()) if step.parallel and waits else ms)
+    return Answer(result.reply, replace(result.usage, latency_ms=result.usage.latency_ms + sum(waits)))

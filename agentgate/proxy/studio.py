@@ -1,0 +1,143 @@
+"""The proxy of one version of a project, and the recordings that it answers from."""
+
+import asyncio
+import secrets
+import shlex
+import socket
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from agentgate.agents.base import Agent, Workplace
+from agentgate.errors import Place, UsageError
+from agentgate.model.agents import AgentSettings, HttpAgent, Live
+from agentgate.model.case import Case, Key, Project
+from agentgate.proxy import routes
+from agentgate.proxy.desk import Desk
+from agentgate.proxy.matching import Deck, Matcher
+from agentgate.proxy.recording import Shelf, Step
+from agentgate.proxy.takes import Lane, Mode
+from agentgate.proxy.watched import Watched
+from agentgate.redact import Redactor
+
+if TYPE_CHECKING:
+    from agentgate.proxy.account import Entry
+    from agentgate.proxy.server import Server
+
+
+@dataclass(slots=True)
+class Recorder:
+    """Asks for a recording, and receives it."""
+
+    fresh: bool = False
+    """Answer nothing from the earlier recordings."""
+    cases: dict[Key, list[Step]] = field(default_factory=dict)
+    shared: dict[str, Step] = field(default_factory=dict)
+
+
+Listener = Callable[[Sequence["Entry"], Redactor], None]
+
+
+class Studio:
+    def __init__(
+        self,
+        project: Project,
+        cases: Sequence[Case],
+        where: Workplace,
+        mask: Redactor,
+        recorder: Recorder | None = None,
+        listener: Listener | None = None,
+    ) -> None:
+        """Reads the recordings of these cases. Raises `UsageError`."""
+        by_kind = {"replayed": Mode.REPLAY, "replayed-tools": Mode.REPLAY_TOOLS}
+        self.mode = Mode.RECORD if recorder else by_kind.get(project.kind, Mode.OBSERVE)
+        self.project, self.recorder, self.listener = project, recorder, listener
+        self.paced = project.config.replay.timing == "recorded" and self.mode is Mode.REPLAY
+        self.shelf = Shelf(project)
+        self.notes: list[str] = []
+        self._where = where
+        self._reads = self.mode is not Mode.OBSERVE and not (recorder and recorder.fresh)
+        self._recordings = {case.key: self.shelf.read(case.key) for case in cases} if self._reads else {}
+        shared = (self._reads and self.shelf.read(None)) or ()
+        matcher = Matcher(project.config.replay.masks)
+        self.desk = Desk(self.mode, matcher, mask.plus([routes.DUMMY_KEY]), shared)
+        self._lanes: dict[str, Lane] = {}
+        self._socket: socket.socket | None = None
+        self._opening: asyncio.Task[Server] | None = None
+
+    def watch(self, settings: AgentSettings, build: Callable[[AgentSettings], Agent]) -> Agent:
+        """The agent behind the proxy, where it can be put there. Raises `UsageError`."""
+        ours = isinstance(settings, Live) and not (isinstance(settings, HttpAgent) and not settings.start)
+        if self.mode is Mode.OBSERVE and not (ours and self.project.config.observe.enabled):
+            return build(settings)
+        if not ours or not isinstance(settings, Live):
+            raise UsageError(
+                f"agentgate does not start this `{settings.type}` agent, so cannot record or replay it",
+                place=Place(str(self.project.file)),
+                hint="That needs a `python`, `node` or `command` agent, or an `http` agent with `start`.",
+            )
+        environment, folder = {**self._where.environment, **settings.env}, self._where.folder
+        if self.mode is Mode.REPLAY:
+            found = routes.routes_for(environment, forwards=False)
+        elif self.mode is Mode.RECORD:
+            found = routes.routes_to_record(environment, folder)
+        else:
+            found = routes.safe_routes(settings, environment, folder)
+        return Watched(self, settings, build, lambda: self._lane(settings, found, environment))
+
+    def deck(self, case: Key) -> Deck | None:
+        if self._reads and case not in self._recordings:
+            self._recordings[case] = self.shelf.read(case)
+        steps = self._recordings.get(case)
+        return None if steps is None else Deck(steps, self.desk.matcher)
+
+    def digest(self, case: Key) -> str:
+        steps = self._recordings.get(case)
+        return "" if steps is None else self.shelf.digest(steps)
+
+    def shared_digests(self) -> tuple[str, ...]:
+        return tuple(sorted(self.shelf.digest([step]) for step in self.desk.shared.steps))
+
+    def command_to_record(self, case: Case) -> str:
+        named = str(self.project.named)
+        config = [] if named == "agentgate.yaml" else [named]
+        return shlex.join(["agentgate", "record", *config, "--case", case.id])
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    async def close(self) -> None:
+        if self._opening:
+            await (await self._opening).close()
+        elif self._socket:
+            asyncio.get_running_loop().remove_reader(self._socket)
+        if self._socket:
+            self._socket.close()
+
+    def _lane(
+        self, settings: Live, found: dict[str, routes.Route], environment: dict[str, str]
+    ) -> tuple[Lane, dict[str, str]]:
+        """A new lane, and the variables that lead to it. Its name keeps other local programs out."""
+        name = secrets.token_hex(8)
+        lane = self._lanes[name] = Lane(f"http://127.0.0.1:{self._port()}/{name}", found, environment)
+        variables = routes.pointed_at(lane.url, found, environment, spans=self.project.config.observe.spans)
+        return lane, variables | (
+            routes.dummy_keys(settings, environment) if self.mode is Mode.REPLAY else {}
+        )
+
+    def _port(self) -> int:
+        """The server is loaded only when something connects, so an agent that never does pays nothing."""
+        if self._socket is None:
+            self._socket = socket.create_server(("127.0.0.1", 0), backlog=4096)
+            asyncio.get_running_loop().add_reader(self._socket, self._open)
+        return int(self._socket.getsockname()[1])
+
+    def _open(self) -> None:
+        assert self._socket is not None
+        asyncio.get_running_loop().remove_reader(self._socket)
+        from agentgate.proxy.server import Server
+
+        self._opening = asyncio.create_task(
+            Server(self._lanes, self.desk, paced=self.paced).open(self._socket)
+        )

@@ -1,0 +1,108 @@
+"""Tying each call to the one turn of the one trial that made it."""
+
+import time
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from agentgate.canonical import Json
+from agentgate.proxy.matching import Deck
+from agentgate.proxy.recording import Response, StepKind
+from agentgate.proxy.routes import Route
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from agentgate.proxy.spans import Span
+    from agentgate.proxy.streams import Capture
+
+
+class Mode(Enum):
+    OBSERVE = auto()
+    RECORD = auto()
+    REPLAY = auto()
+    REPLAY_TOOLS = auto()
+
+    def replays(self, kind: StepKind) -> bool:
+        """Whether such a call is never passed on."""
+        return self is Mode.REPLAY or (self is Mode.REPLAY_TOOLS and kind != "model")
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    kind: StepKind
+    name: str
+    request: "Callable[[], dict[str, Json]]"
+    """Read only when needed, which in a live run is after the agent has answered."""
+    shared: bool = False
+    """It sets up a connection, and so belongs to no case."""
+    began: float = field(default_factory=time.time)
+    ended: float | None = None
+    response: Response | None = None
+    capture: "Capture | None" = None
+    place: int | None = None
+    """The step of the case's recording that answered it."""
+    miss: str = ""
+    """Why nothing answered it."""
+    lost: str = ""
+    """Why its provider gave no response at all."""
+    unfit: str = ""
+    """Why it cannot be recorded."""
+    secrets: tuple[str, ...] = ()
+
+    @property
+    def ms(self) -> int:
+        return max(round(((self.ended or time.time()) - self.began) * 1000), 0)
+
+    def end(self) -> None:
+        self.ended = time.time()
+
+
+@dataclass(slots=True, eq=False)
+class Take:
+    """All that reached the proxy during one call of the agent."""
+
+    label: str = ""
+    deck: Deck | None = None
+    used: set[int] = field(default_factory=set)
+    """The steps that this turn and the earlier ones were answered from."""
+    began: float = field(default_factory=time.time)
+    calls: list[Call] = field(default_factory=list)
+    spans: "list[Span]" = field(default_factory=list)
+    outputs: list[Json] = field(default_factory=list)
+    unlabelled: bool = False
+    tangled: bool = False
+    """A call arrived that may have been this trial's or another's."""
+    problem: str = ""
+    """Something arrived that the proxy could not handle."""
+
+    @property
+    def touched(self) -> bool:
+        return bool(self.calls or self.spans or self.outputs or self.problem)
+
+
+@dataclass(slots=True, eq=False)
+class Lane:
+    """An address of the proxy that belongs to one process of the agent."""
+
+    url: str
+    routes: dict[str, Route]
+    environment: dict[str, str] = field(repr=False)
+    """What the agent would have had without the proxy."""
+    takes: dict[str, Take] = field(default_factory=dict)
+    between: Take = field(default_factory=Take)
+    """What it sent while it had no trial, such as on being imported."""
+    declared: set[str] = field(default_factory=set)
+    """The tools that tell the proxy whenever they run."""
+    reports_output: bool = False
+    servers: dict[str, str] = field(default_factory=dict)
+    """The address of each MCP server."""
+
+    def take_for(self, label: str | None) -> Take | None:
+        """None when that cannot be known."""
+        if label:
+            return self.takes.get(label)
+        for take in self.takes.values():
+            take.unlabelled = True
+            take.tangled |= len(self.takes) > 1
+        return None if len(self.takes) > 1 else next(iter(self.takes.values()), self.between)

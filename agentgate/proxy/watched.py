@@ -1,0 +1,187 @@
+"""An agent behind the proxy.
+
+A process that serves one trial at a time has a lane of its own, so its calls need no label. A server
+has one lane for all its trials, and either labels its calls or gets its trials one at a time.
+"""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from agentgate.agents.base import Agent, Answer, Ask, NoAnswer, NotRecorded, Outage, TimedOut, Trouble
+from agentgate.model.agents import HttpAgent, Live
+from agentgate.proxy.matching import Deck
+from agentgate.proxy.recording import Step
+from agentgate.proxy.routes import TRIAL_HEADER
+from agentgate.proxy.takes import Lane, Mode, Take
+
+if TYPE_CHECKING:
+    from agentgate.proxy.studio import Studio
+
+ONE_AT_A_TIME = (
+    "Trials ran one at a time, because the server does not say which trial a call belongs to."
+    f" Pass the `{TRIAL_HEADER}` header on to run them side by side"
+)
+# A server sends its spans in batches, some time after it has answered.
+_SPAN_POLLS = 20
+_SPAN_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class _Seat:
+    lane: Lane
+    agent: Agent
+
+
+@dataclass(slots=True)
+class Scene:
+    """What the turns of one trial have in common."""
+
+    deck: Deck | None
+    used: set[int] = field(default_factory=set)
+    steps: list[Step] = field(default_factory=list)
+
+
+class Watched:
+    def __init__(
+        self,
+        studio: "Studio",
+        settings: Live,
+        build: Callable[[Any], Agent],
+        new_lane: Callable[[], tuple[Lane, dict[str, str]]],
+    ) -> None:
+        self._studio = studio
+        self._settings = settings
+        self._build = build
+        self._new_lane = new_lane
+        self._is_server = isinstance(settings, HttpAgent)
+        self._seats: list[_Seat] = []
+        self._idle: list[_Seat] = []
+        self._scenes: dict[str, Scene] = {}
+        self._labels = map(str, itertools.count(1))
+        self._has_spans = studio.project.config.observe.spans
+        # A trial that has to be repeated would run real tools twice, so only a live run starts side by side.
+        self._alone = self._is_server and (studio.mode is not Mode.OBSERVE or self._has_spans)
+        self._unlabelled = self._has_spans
+        self._abandoned = False
+        self._left = asyncio.Event()
+        self._queue = asyncio.Lock()
+
+    async def start(self) -> None:
+        self._idle.append(await self._new_seat())
+
+    async def close(self) -> None:
+        async with AsyncExitStack() as closing:
+            for seat in self._seats:
+                closing.push_async_callback(seat.agent.close)
+
+    async def call(self, ask: Ask) -> Answer:
+        studio = self._studio
+        scene = self._scenes.get(ask.conversation) or Scene(studio.deck(ask.case.key))
+        if scene.deck is None and studio.mode.replays("tool"):
+            missing = NotRecorded(
+                f"it has no recording. Make one with `{studio.command_to_record(ask.case)}`"
+            )
+            missing.called = False
+            raise missing
+        take = Take(next(self._labels), scene.deck, set(scene.used))
+        seat, result = await (self._on_the_server if self._is_server else self._in_a_process)(ask, take)
+        if take.touched or seat.lane.declared or studio.mode is not Mode.OBSERVE:
+            # Late, so that an agent that never calls the proxy loads nothing that reads its calls.
+            from agentgate.proxy.settling import settle
+
+            result = result if take.tangled else settle(studio, ask, result, take, seat.lane, scene)
+        if isinstance(result, Answer) and len(ask.earlier) + 1 < len(ask.case.turns):
+            scene.used = take.used
+            self._scenes[ask.conversation] = scene
+        elif not isinstance(result, Outage):
+            self._scenes.pop(ask.conversation, None)
+        if isinstance(result, NoAnswer):
+            raise result
+        return result
+
+    async def _new_seat(self) -> _Seat:
+        lane, variables = self._new_lane()
+        seat = _Seat(lane, self._build(replace(self._settings, env=self._settings.env | variables)))
+        self._seats.append(seat)
+        try:
+            await seat.agent.start()
+        except Outage as outage:
+            if missed := next((call for call in lane.between.calls if call.miss), None):
+                outage.hint = (
+                    f"Its call to `{missed.name}` at the start is not recorded. Run `agentgate record`."
+                )
+            raise
+        return seat
+
+    async def _in_a_process(self, ask: Ask, take: Take) -> tuple[_Seat, Answer | NoAnswer]:
+        seat = self._idle.pop() if self._idle else await self._new_seat()
+        try:
+            return seat, await self._run(seat, ask, take)
+        finally:
+            self._idle.append(seat)
+
+    async def _on_the_server(self, ask: Ask, take: Take) -> tuple[_Seat, Answer | NoAnswer]:
+        seat, ask = self._seats[0], replace(ask, headers={TRIAL_HEADER: take.label})
+        if self._alone:
+            async with self._queue:
+                while self._alone and seat.lane.takes:
+                    self._left.clear()
+                    await self._left.wait()
+                if self._alone:
+                    return seat, await self._run_alone(seat, ask, take)
+        result = await self._run(seat, ask, take)
+        if not take.tangled or self._can_do_without(seat.lane, result):
+            return seat, result
+        self._alone = True
+        self._studio.note(ONE_AT_A_TIME)
+        message = "its calls could not be told from those of another trial"
+        seen = result if isinstance(result, Answer) else result.seen
+        return seat, Outage(Trouble.UNAVAILABLE, message, retry_after=0, seen=seen)
+
+    def _can_do_without(self, lane: Lane, result: Answer | NoAnswer) -> bool:
+        """A live agent that reports its own tool calls loses too little to be slowed down for it."""
+        reports = isinstance(result, Answer) and result.reply.tool_calls is not None
+        return reports and self._studio.mode is Mode.OBSERVE and not lane.reports_output
+
+    async def _run_alone(self, seat: _Seat, ask: Ask, take: Take) -> Answer | NoAnswer:
+        if self._abandoned:
+            # It may still be at work on that trial, and those calls would be taken for this one's.
+            self._abandoned = False
+            await seat.agent.close()
+            await seat.agent.start()
+        result = await self._run(seat, ask, take)
+        if self._unlabelled:
+            self._studio.note(ONE_AT_A_TIME)
+        self._alone = self._unlabelled or not take.calls
+        return result
+
+    async def _run(self, seat: _Seat, ask: Ask, take: Take) -> Answer | NoAnswer:
+        seat.lane.takes[take.label], take.began = take, time.time()
+        try:
+            answer = await seat.agent.call(ask)
+            if self._is_server and self._has_spans:
+                await _await_spans(take)
+            return answer
+        except NoAnswer as failure:
+            if isinstance(failure, TimedOut) and self._is_server and (self._unlabelled or take.unlabelled):
+                self._abandoned = self._alone = True
+            return failure
+        finally:
+            self._unlabelled |= take.unlabelled
+            del seat.lane.takes[take.label]
+            self._left.set()
+
+
+async def _await_spans(take: Take) -> None:
+    from agentgate.proxy.spans import is_whole
+
+    for _ in range(_SPAN_POLLS):
+        had = len(take.spans)
+        await asyncio.sleep(_SPAN_POLL_SECONDS)
+        if had and had == len(take.spans) and is_whole(take.spans):
+            return
