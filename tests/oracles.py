@@ -16,6 +16,7 @@ NPM = ROOT / ".cache" / "oracles"
 OPENAPI = NPM / "api.github.com.json"
 WEBHOOKS = NPM / "node_modules" / "@octokit" / "webhooks-examples" / "api.github.com" / "index.json"
 ARTIFACT_CLIENT = NPM / "node_modules" / "@actions" / "artifact"
+JAVASCRIPT_SDKS = ROOT / ".cache" / "sdks" / "node_modules"
 _TOOL_FOLDERS = [
     Path(sys.executable).parent,
     ROOT / ".cache" / "lint" / "bin",

@@ -6,7 +6,9 @@ from tests.fakes.providers import rules
 from tests.fakes.providers.rules import demand
 from tests.fakes.providers.story import Raw, Refuse
 
-_PATH = re.compile(r"/(v1|v1beta)/models/([^/:]+):(generateContent|batchEmbedContents)")
+_PATH = re.compile(
+    r"/(v1|v1beta)/models/([^/:]+):(generateContent|streamGenerateContent\?alt=sse|batchEmbedContents)"
+)
 _UNKNOWN = 'Invalid JSON payload received. Unknown name "{}": Cannot find field.'
 _KEYS = "contents systemInstruction tools toolConfig generationConfig safetySettings cachedContent"
 _CONFIG_KEYS = (

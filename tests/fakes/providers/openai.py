@@ -13,10 +13,11 @@ _REASONING = re.compile(r"o\d|gpt-[5-9]")
 _TOOLS_ONLY_IN_RESPONSES = re.compile(r"gpt-(5\.6|6)")
 _CHAT_KEYS = (
     "model messages tools tool_choice response_format temperature top_p seed max_tokens max_completion_tokens"
-    " reasoning_effort stop n stream user store metadata service_tier parallel_tool_calls"
+    " reasoning_effort stop n stream stream_options user store metadata service_tier parallel_tool_calls"
 )
 _RESPONSES_KEYS = (
     "model input instructions store tools tool_choice temperature top_p max_output_tokens reasoning text"
+    " stream include"
 )
 _FINISHES = {"stop": "stop", "length": "length", "refused": "content_filter", "bad_tool_call": "tool_calls"}
 
@@ -109,7 +110,9 @@ class OpenAI(Compatible):
         rules.only(body, _RESPONSES_KEYS, "Unknown parameter: '{}'.")
         call.model = body["model"]
         given = body["input"]
-        rules.take_messages(call, [{"role": "user", "content": given}] if isinstance(given, str) else given)
+        items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        items = [{"role": "tool", "content": it["output"]} if "output" in it else it for it in items]
+        rules.take_messages(call, [it for it in items if "role" in it])
         call.system = body.get("instructions", call.system)
         call.tools = [rules.tool(it) for it in body.get("tools", ())]
         call.schema = _schema(body.get("text", {}).get("format"))

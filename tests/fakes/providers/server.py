@@ -9,11 +9,12 @@ import zlib
 
 from aiohttp import web
 
+from tests.fakes.providers import streams
 from tests.fakes.providers.anthropic import Anthropic
 from tests.fakes.providers.gemini import Gemini
 from tests.fakes.providers.ollama import Ollama
 from tests.fakes.providers.openai import Compatible, Groq, OpenAI, OpenRouter
-from tests.fakes.providers.story import Call, HangUp, Raw, Refuse, Say
+from tests.fakes.providers.story import Call, HangUp, Raw, Refuse, Say, Stream
 
 _FORMATS = {
     "anthropic": Anthropic(),
@@ -44,8 +45,8 @@ def bag_of_words(text):
 class FakeProviders:
     """Use it in a `with` block, and give `env` to the code under test.
 
-    `answer(call)` gives text, a dict (said as JSON), `Say`, `Refuse`, `Raw` or `HangUp`, and may be
-    async. `embed(text)` gives a vector, `Refuse` or `Raw`. An exception in either is raised again
+    `answer(call)` gives text, a dict (said as JSON), `Say`, `Refuse`, `Raw`, `Stream` or `HangUp`, and
+    may be async. `embed(text)` gives a vector, `Refuse` or `Raw`. An exception in either is raised again
     when the block ends, so that a broken story never passes for an outage.
     """
 
@@ -127,6 +128,9 @@ class FakeProviders:
         if isinstance(reply, HangUp):
             request.transport.abort()
             return web.Response()
+        if isinstance(reply, Stream):
+            call.status = 200
+            return await streams.send(request, reply)
         call.status = reply.status
         return _response(reply)
 
@@ -143,12 +147,12 @@ class FakeProviders:
         answer = await answer if inspect.isawaitable(answer) else answer
         if isinstance(answer, Refuse):
             return wire.refuse(call, answer)
-        if isinstance(answer, Raw | HangUp):
+        if isinstance(answer, Raw | Stream | HangUp):
             return answer
         if not isinstance(answer, Say):
             answer = Say(answer if isinstance(answer, str) else json.dumps(answer))
         reply = wire.say(call, answer)
-        return reply if isinstance(reply, Raw) else Raw(200, reply)
+        return reply if isinstance(reply, Raw) else streams.streamed(call, reply) or Raw(200, reply)
 
     def _vectors(self, wire, call):
         vectors = [self.embed(text) for text in call.texts]

@@ -84,5 +84,15 @@ class Raw:
 
 
 @dataclass(frozen=True)
+class Stream:
+    """A reply in pieces. A piece is text to send, seconds to wait, or an async function to wait for."""
+
+    pieces: Sequence[Any]
+    content_type: str = "text/event-stream"
+    end: str = "close"
+    """close, abort or never."""
+
+
+@dataclass(frozen=True)
 class HangUp:
     """Close the connection without a reply."""

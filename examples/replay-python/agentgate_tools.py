@@ -1,0 +1,1 @@
+../../agentgate/proxy/scripts/agentgate_tools.py
