@@ -3,7 +3,7 @@
 MB = 1024 * 1024
 
 FILE_BYTES = 256 * MB
-"""A config, case or recording file."""
+"""A config, a case file or a `recorded` agent's file."""
 
 RUN_BYTES = 1024 * MB
 """A stored run or baseline."""

@@ -134,7 +134,7 @@ class Grader:
             if isinstance(check, Tools) or not strayed.only_tools
         }
         answers = [*earlier, strayed.would_be]
-        trial, _ = await self.grade(replace(case, checks=checks), role, answers, afresh=False)
+        trial, _ = await self.grade(replace(case, checks=checks), role, answers, afresh=False, repeat=False)
         if trial.outcome is not Outcome.FAILED:
             return []
         # The incomplete trial that follows accounts for the calls, and for the contracts.

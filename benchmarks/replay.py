@@ -1,0 +1,92 @@
+"""What the proxy adds to a call, and replay beside the same agent under pytest with vcrpy.
+
+Run `python -m benchmarks.replay [SCENARIOS]` from the repository's root, with the `bench` extra.
+"""
+
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.fakes.providers import FakeProviders
+from tests.project import Project
+from tests.replay.support import example, refunds
+
+# Direct and proxied calls take turns, so that a busy machine slows both alike.
+TIMING_AGENT = """
+    import http.client, statistics
+    from urllib.parse import urlsplit
+    body = json.dumps({"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "word " * 400}]})
+    headers = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"], "content-type": "application/json"}
+    urls = [urlsplit(os.environ[name]) for name in ("DIRECT", "OPENAI_BASE_URL")]
+    sides = [(http.client.HTTPConnection(url.netloc), url.path, []) for url in urls]
+    for _ in range(1000):
+        for connection, path, times in sides:
+            began = time.perf_counter()
+            connection.request("POST", path + "/chat/completions", body.encode(), headers)
+            assert b"choices" in connection.getresponse().read()
+            times.append((time.perf_counter() - began) * 1000)
+    return [statistics.median(times) for _, _, times in sides]
+"""
+UNDER_PYTEST = """
+    import os, pytest, agent, vcr
+
+    @pytest.mark.parametrize("order", range({scenarios}))
+    def test_refund(order):
+        mode, match = os.environ["MODE"], ["method", "uri", "body"]
+        with vcr.use_cassette(f"cassettes/{{order}}.yaml", record_mode=mode, match_on=match):
+            assert "$25" in agent.answer(f"Refund order {{order}}")
+"""
+
+
+def added_to_a_call(folder):
+    project = Project(folder)
+    project.agent(TIMING_AGENT)
+    project.config([{"id": "one", "input": "", "expected": ""}])
+    with FakeProviders() as fake:
+        result = project.cli(
+            "trace", "--case", "one", "--json", DIRECT=fake.env["OPENAI_BASE_URL"], **fake.env
+        )
+    direct, proxied = result.json["output"]
+    print(f"Median call: {direct:.2f} ms direct, {proxied:.2f} proxied, {proxied - direct:.2f} added")
+
+
+def cpu_seconds():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def timed(project, *command, **env):
+    """Seconds on the clock, and of CPU in all its processes."""
+    began, used = time.perf_counter(), cpu_seconds()
+    done = subprocess.run(
+        [sys.executable, "-m", *command], cwd=project.folder, env=project.env | env, capture_output=True
+    )
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()[-2000:]
+    return time.perf_counter() - began, cpu_seconds() - used
+
+
+def replay_beside_vcrpy(folder, scenarios):
+    """Each scenario is the example agent's refund: three model calls, with two tool calls between them."""
+    project = Project(folder)
+    example(project, "replay-python")
+    source = (project / "agent.py").read_text().replace("ORDERS[order]", 'ORDERS["1042"]')
+    project.write("agent.py", source.encode())
+    project.write("test_agent.py", UNDER_PYTEST.format(scenarios=scenarios))
+    cases = [{"id": f"c{n}", "input": f"Refund order {n}"} for n in range(scenarios)]
+    project.rows("cases.jsonl", cases)
+    project.config("cases.jsonl", suite={"checks": [{"contains": "$25"}]}, concurrency=2)
+    with FakeProviders(refunds) as fake:
+        timed(project, "agentgate", "record", **fake.env)
+        timed(project, "pytest", "-q", MODE="once", **fake.env)
+    ours = timed(project, "agentgate", "run", "--replay")
+    theirs = timed(project, "pytest", "-q", MODE="none", **fake.env)
+    for what, replay, vcrpy in zip(("clock", "CPU"), ours, theirs, strict=True):
+        print(f"{scenarios:,} scenarios, {what}: {replay:.1f} s, vcrpy {vcrpy:.1f} s, {vcrpy / replay:.1f}x")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        added_to_a_call(Path(scratch, "call"))
+        replay_beside_vcrpy(Path(scratch, "replay"), int(sys.argv[1]) if sys.argv[1:] else 1000)
