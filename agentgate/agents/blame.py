@@ -30,6 +30,7 @@ _OUT_OF_CREDIT = re.compile(
 )
 _TRACEBACK = "Traceback (most recent call last):\n"
 _STATED_CAUSE = "The above exception was the direct cause of the following exception:"
+_WHILE_HANDLING = "During handling of the above exception, another exception occurred:"
 _EXCEPTION_LINE = re.compile(r"^(\w[\w.]*)(?:: (?:Error code: )?(\d{3}\b)?(.*))?", re.MULTILINE)
 
 
@@ -76,6 +77,12 @@ def raised_in(stderr: str) -> list[Raised]:
             chain.append(Raised(found[1], int(found[2]) if found[2] else None, message=found[3] or ""))
         if not stderr.rstrip().endswith(_STATED_CAUSE):
             return chain
+
+
+def broke_in_a_handler(stderr: str) -> bool:
+    """Whether the last Python traceback is of a bug in the code that dealt with another error."""
+    before, _, last = stderr.rpartition(_TRACEBACK)
+    return before.rstrip().endswith(_WHILE_HANDLING) and "\nSystemExit" not in last
 
 
 def _trouble_of(raised: Raised) -> Trouble | None:

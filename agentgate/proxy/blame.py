@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, Trouble
+from agentgate.agents.blame import broke_in_a_handler
 from agentgate.llm.types import Fault, ProviderError
 from agentgate.proxy.account import Entry
 
@@ -19,7 +20,7 @@ def blamed(result: Answer | NoAnswer, entries: Sequence[Entry]) -> Answer | NoAn
     error = readings[-1].outage if readings else None
     if error is None:
         return result
-    if isinstance(result, Crash):
+    if isinstance(result, Crash) and not broke_in_a_handler(result.stderr):
         return outage_of(error, result.seen, result.stderr)
     # After a bad key the answer may well be the intended one, since no retry would get another.
     passing = _TROUBLES.get(error.kind) is not Trouble.REFUSED
