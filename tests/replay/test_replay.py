@@ -6,8 +6,12 @@ import json
 
 import pytest
 
+from agentgate.action.inputs import read_inputs
+from agentgate.load.project import load_project
+from agentgate.proxy.recording import has_recordings
 from tests.fakes.providers import Raw, Refuse, Say, Stream
 from tests.fakes.providers.streams import chunk, sse
+from tests.oracles import ROOT
 from tests.project import echo_cases
 from tests.replay.support import edit, free_port, install, plain_agent, record, steps, trials
 
@@ -332,3 +336,15 @@ def test_what_cannot_be_replayed_is_refused_before_any_call(project):
     project.config(echo_cases(1), agent={"type": "http", "url": f"http://127.0.0.1:{free_port()}"})
     assert "does not start this `http` agent" in project.cli("record").err
     assert not (project / "ran.log").exists()
+
+
+def test_a_project_knows_whether_it_has_recordings(project):
+    plain_agent(project, "return 'ok'")
+    assert not has_recordings(load_project(project / "agentgate.yaml", {}))
+    assert has_recordings(load_project(ROOT / "examples/replay-python/agentgate.yaml", {}))
+
+
+def test_the_actions_input_chooses_the_kind_of_replay():
+    read = [read_inputs({"INPUT_REPLAY": text}) for text in ("", "True", "tools", "yes")]
+    assert [inputs.replay for inputs in read] == [None, "replayed", "replayed-tools", None]
+    assert [inputs.mistake is None for inputs in read] == [True, True, True, False]
