@@ -328,6 +328,19 @@ def test_the_base_commit_replays_from_its_own_recordings(project, fake):
     assert (result.code, result.cases["one"]["change"]) == (1, "regressed"), result.text
 
 
+def test_shards_replay_and_the_bases_files_show_a_changed_recording(project, fake):
+    fake.answer = lambda call: call.text
+    plain_agent(project, "return chat(text)", echo_cases(2))
+    record(project, fake)
+    base = project.commit()
+    for number in (1, 2):
+        assert project.run("--replay", "--shard", f"{number}/2", "--out", f"{number}.json").code == 0
+    merged = project.cli("merge", "1.json", "2.json", "--out", "all.json")
+    assert (merged.code, project.stored("all.json")["kind"]) == (0, "replayed"), merged.text
+    edit(project, "recordings/main/c0.json", '"created": 1', '"created": 2')
+    assert project.run("--replay", "--base", base).causes == ["weakened"]
+
+
 def test_what_cannot_be_replayed_is_refused_before_any_call(project):
     plain_agent(project, "ran('agent')")
     project.write("recordings/main/one.json", '{"format": "agentgate-recording", "version": 2}')

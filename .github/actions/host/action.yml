@@ -15,6 +15,9 @@ inputs:
   model:
     description: provider:model for every prompt agent, and for AgentCarousel's fixtures.
     default: ""
+  replay:
+    description: With true, models and tools are answered from the recordings; with tools, only the tools.
+    default: "false"
   github-token:
     description: Reads baselines, and writes the comment and the status. The agent never gets it.
     default: ${{ github.token }}
@@ -110,6 +113,7 @@ runs:
         INPUT_SETUP: ${{ inputs.setup }}
         INPUT_NAME: ${{ inputs.name }}
         INPUT_MODEL: ${{ inputs.model }}
+        INPUT_REPLAY: ${{ inputs.replay }}
         INPUT_GITHUB-TOKEN: ${{ inputs.github-token }}
         INPUT_COMMENT: ${{ inputs.comment }}
         INPUT_CHECK-RUN: ${{ inputs.check-run }}
