@@ -33,13 +33,14 @@ from agentgate.pipeline.git import files_outside_git, source_of
 from agentgate.pipeline.request import BaseOffer, Request
 from agentgate.pipeline.resuming import CannotResume
 from agentgate.pipeline.shell import interruptible, run_step, script
-from agentgate.pipeline.terms import drops_a_hard_contract, under_the_base
+from agentgate.pipeline.terms import drops_a_hard_contract, load_with_stand_ins, under_the_base
 from agentgate.store.runs import encode, write_file
 
 _T = TypeVar("_T")
 _ADDS_THE_GATE = say(
     "This change adds the gate, so failing cases are only listed; merging it stores a baseline"
 )
+_REPLAYED = say("This pull request gets no secrets, so recordings answered its calls, and no model")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +68,10 @@ class Evaluation:
         cleared = with_waivers(decision, self._waivers(decision, found.commit))
         self._shelf.keep(cleared.run)
         notes = [note.headline for note in decision.notes if note.cause is Cause.BASELINE]
-        notes += [_ADDS_THE_GATE if request.first_config else found.note or Phrase()]
+        if decision.run.kind != self.project.kind:
+            notes.append(_REPLAYED)
+        else:
+            notes += [_ADDS_THE_GATE if request.first_config else found.note or Phrase()]
         if stored and (kept := _trials_kept(stored.run, decision.run)):
             notes.append(say(f"This attempt kept {count(kept, 'trial')} of an earlier one"))
         for note in notes:
@@ -135,13 +139,13 @@ class Evaluation:
             self.log.warning(f"{error.message} A new baseline is measured from the start.")
             return Found(None)
 
-    def _against_the_base(self) -> tuple[Request, Found]:
+    def _against_the_base(self, *, reads_the_base: bool = False) -> tuple[Request, Found]:
         checkout, commit = self._checkout_and_base()
         found = self._find(commit or self.target.commit)
         commit = commit or found.commit
         request = replace(self._request(), base=self._base_offer(checkout, commit))
         # The base's own baseline has its rules and cases already, though not its contracts in a form to run.
-        current = found.run if found.commit == commit else None
+        current = found.run if found.commit == commit and not reads_the_base else None
         if not commit or (current and not drops_a_hard_contract(current.policy, self.project)):
             return request, found
         if not base.path_in_repository(self.job, self.target, self.project.file, self.environment):
@@ -163,10 +167,30 @@ class Evaluation:
 
     def _decide(self, request: Request, baseline: Run | None, stored: Stored | None) -> Decision:
         if why := self._lacks(request):
-            return forks.without_secrets(request, baseline, why)
+            replayed = self._replayed() if forks.can_replay(self.project) else ""
+            if isinstance(replayed, Decision):
+                return replayed
+            return forks.without_secrets(request, baseline, why + replayed)
         request = replace(request, earlier=self._joined())
         self._set_up()
         return self._going_on(stored, request, lambda asked: gating.judge(asked, baseline))
+
+    def _replayed(self) -> Decision | str:
+        """The change against its base, both answered from recordings; or why that shows nothing."""
+        options = replace(self.project.options, replay="replayed")
+        try:
+            project, environment = load_with_stand_ins(self.project.named, self.environment, options)
+            work = replace(self, project=project, environment=environment)
+            request, _ = work._against_the_base(reads_the_base=True)
+            work._set_up()
+            decision = gating.judge(request, None)
+        except AgentgateError as error:
+            problem = error.message
+        else:
+            if forks.is_conclusive(decision):
+                return decision
+            problem = str(decision.reasons[0].headline)
+        return self.log.mask(f". Its recordings could not stand in: {problem}")
 
     def _going_on(self, stored: Stored | None, request: Request, work: Callable[[Request], _T]) -> _T:
         if stored:

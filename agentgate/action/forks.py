@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from agentgate.gate.decide import compare
+from agentgate.model.case import Project
 from agentgate.model.run import Run
-from agentgate.model.verdict import Decision
+from agentgate.model.verdict import Decision, Verdict
 from agentgate.pipeline import gating
 from agentgate.pipeline.request import Request
+from agentgate.proxy.recording import has_recordings
 from agentgate.redact import secrets_in
 
 
@@ -19,12 +21,21 @@ def lacking_secret(request: Request) -> str:
     config, environment = request.project.config, request.environment
     empty = {name: name for name, value in environment.items() if not value.strip()}
     names = [*secrets_in(empty), *(name for name in config.secrets if name in empty)]
-    return f"`{names[0]}` is empty" if names and config.kind == "live" else ""
+    calls_a_model = request.project.kind in ("live", "replayed-tools")
+    return f"`{names[0]}` is empty" if names and calls_a_model else ""
+
+
+def can_replay(project: Project) -> bool:
+    return project.config.kind == "live" and has_recordings(project)
+
+
+def is_conclusive(replay: Decision) -> bool:
+    """A stale recording is not the change's fault, and nor is a failure that nothing was compared with."""
+    if replay.verdict is Verdict.FAIL:
+        return replay.baseline is not None
+    return replay.verdict in (Verdict.PASS, Verdict.REVIEW)
 
 
 def without_secrets(request: Request, baseline: Run | None, why: str) -> Decision:
-    """The one place that decides what becomes of a pull request whose agent cannot be called.
-
-    Nothing is run, but a weakened gate is still listed.
-    """
+    """Nothing is run, but a weakened gate is still listed."""
     return compare(replace(gating.outline(request), withheld=why), baseline)

@@ -27,11 +27,18 @@ _HARD = (FailureMode.HARD_FAIL, FailureMode.RETRY)
 
 
 def load_without_secrets(file: Path, environment: Mapping[str, str], options: Options) -> Project:
-    """A project that can be described and not run."""
+    """A project that can be described and not run live."""
+    return load_with_stand_ins(file, environment, options)[0]
+
+
+def load_with_stand_ins(
+    file: Path, environment: Mapping[str, str], options: Options
+) -> tuple[Project, dict[str, str]]:
+    """The project, and the environment with a dead address for each variable that it lacks."""
     filled = dict(environment)
     while True:
         try:
-            return load_project(file, filled, options)
+            return load_project(file, filled, options), filled
         except MissingSecret as missing:
             if filled.get(missing.variable):
                 raise

@@ -159,6 +159,39 @@ def test_an_accepted_fall_in_a_score_does_not_fail_main(story):
     whole = {"agentgate.yaml": config(suites=[suite]), "agent.py": agent("text = 'a b c d e f g h i j'")}
     story.run(story.commit(whole))
     pull = story.pull({"agent.py": agent("text = 'a b c d e f g h'")})
+    job = story.job(pull)
     story.hub.add_comment(1, f"/agentgate accept {pull.head_sha}", "maintainer")
-    assert story.run(pull).result == (0, "pass") and "fell from 1.00 to 0.80" in story.comment()
+    assert story.execute(job).result == (0, "pass") and "fell from 1.00 to 0.80" in story.comment()
     assert story.run(story.land(pull)).result == (0, "pass")
+
+
+def test_an_accepted_broad_drop_does_not_cover_a_collapse_behind_it(story):
+    story.run(story.commit(ECHO | {"cases.jsonl": rows(echo_cases(60))}))
+    flaky = agent("if next(turn) % 7 < 2: return 'wrong'") + "turn = iter(range(10**6))\n"
+    pull = story.pull({"agent.py": flaky})
+    assert story.run(pull, inputs=NO_BASE).result == (1, "fail")
+    story.say(pull, "accept")
+    assert story.status(pull) == "success"
+    ahead = story.hub.enqueue(pull, story.merge(pull.head_sha))
+    other = story.pull({"agent/__init__.py": agent("if text != 'c0': return 'wrong'")}, 2)
+    behind = story.hub.enqueue(other, story.merge(other.head_sha, onto=ahead))
+    assert story.run(behind, "merge_group", inputs=NO_BASE).result == (1, "fail")
+
+
+def test_a_review_that_moved_to_a_later_commit_does_not_approve_it(gated):
+    pull = gated.pull(FEWER)
+    gated.run(pull)
+    review = gated.hub.add_review(pull, "maintainer")
+    pull = gated.pull({"cases.jsonl": rows(echo_cases(1))})
+    review.commit = pull.head_sha
+    assert gated.run(pull).result == (5, "review")
+
+
+def test_an_older_run_that_ends_late_leaves_the_newer_verdict(gated):
+    pull = gated.pull({"agent.py": agent("if os.path.exists('flag') and text == 'c2': return 'wrong'")})
+    late = gated.job(pull, inputs=NO_BASE)
+    gated.run(gated.commit({"flag": "x"}))
+    pull = gated.hub.pull(gated.merge(pull.head_sha), number=1, branch="change-1")
+    assert gated.run(pull, inputs=NO_BASE).result == (1, "fail")
+    assert gated.execute(late).result == (0, "pass")
+    assert gated.status(pull) == "failure" and "1 case regressed" in gated.comment()

@@ -7,6 +7,7 @@ import cmarkgfm
 
 from tests.action.story import HARMLESS, VERDICT, agent, config, rows
 from tests.fakes.github.state import BOT
+from tests.oracles import ROOT
 from tests.project import echo_cases
 
 READS_A_KEY = {"agent.py": agent("assert os.environ['OPENAI_API_KEY']")}
@@ -76,3 +77,34 @@ def test_a_forks_pass_is_green_only_after_a_maintainer_approves_those_results(ga
     assert gated.status(pull) == "error" and "not a whole run" in gated.comment()
     assert not gated.hub.statuses(bystander.head_sha)
     assert {comment.number for comment in gated.hub.state.comments if comment.author == BOT} == {1}
+
+
+def test_without_secrets_the_change_and_its_base_are_replayed(story):
+    example = ROOT / "examples/replay-python"
+    paths = [*example.glob("agent*.*"), *example.glob("recordings/**/*.json")]
+    files = {str(path.relative_to(example)): path.read_text() for path in paths}
+    files["agentgate.yaml"] = files["agentgate.yaml"].replace("agent:\n", "agent:\n  env: {KEY: '${KEY}'}\n")
+    story.commit(files)
+
+    def run(number, name, old, new):
+        assert old in files[name]
+        pull = story.pull({name: files[name].replace(old, new)}, number)
+        pull.by = "dependabot[bot]"
+        step = story.run(pull, env=NO_KEY)
+        story.follow_up(step.job.run, "workflow_run")
+        return pull, step
+
+    pull, step = run(1, "agent.py", "A refund agent", "An agent")
+    assert (step.result, story.status(pull)) == ((0, "pass"), "success"), step.log
+    assert "recordings answered" in story.comment() and "measured on the base" in story.comment()
+
+    pull, step = run(2, "agent.py", "return message.content", "return 'No.'")
+    assert (step.result, story.status(pull)) == ((1, "fail"), "failure"), step.log
+
+    pull, step = run(3, "recordings/refunds/in-transit.json", "not arrived", "not arrived, sadly,")
+    assert step.result == (5, "review") and "changed recording" in story.comment(3), step.log
+
+    pull, step = run(4, "agent.py", "You handle refunds", "You refund")
+    assert step.result == (4, "incomplete") and "could not stand in" in story.comment(4), step.log
+    story.say(pull, "accept")
+    assert story.status(pull) == "success"

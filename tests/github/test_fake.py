@@ -4,6 +4,8 @@ import json
 import os
 import re
 import subprocess
+from datetime import UTC, datetime
+from functools import partial
 
 import httpx
 import pytest
@@ -70,7 +72,8 @@ def use_the_routes_of_approvals(hub, api, pull):
     hub.add_comment(1, "Through an app.").through_app = True
     [found] = pulls.with_head(api, "example", pull.head_branch, pull.head_sha)
     runs.runs_of(api, "agentgate.yml", found)
-    assert find_approval(api, Question(pull=found, self_approval=False, first_seen=lambda: None))
+    began = partial(datetime.fromtimestamp, 0, UTC)
+    assert find_approval(api, Question(pull=found, self_approval=False, first_seen=began, last_run=began))
     hub.enqueue(pull, pull.merge_sha)
     assert pulls.brought_by(api, pull.base_sha, pull.merge_sha, "main", next(iter(hub.state.refs))) == [found]
     for is_open in (True, False):
