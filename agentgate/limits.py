@@ -3,13 +3,20 @@
 MB = 1024 * 1024
 
 FILE_BYTES = 256 * MB
-"""A config, case or recording file."""
+"""A config, a case file or a `recorded` agent's file."""
 
 RUN_BYTES = 1024 * MB
 """A stored run or baseline."""
 
 REPLY_BYTES = 10 * MB
 """One reply of an agent."""
+
+PROXIED_BYTES = 32 * MB
+"""One request or response that the proxy reads. A larger one is passed on unread."""
+
+RECORDING_BYTES = 64 * MB
+RECORDED_STEPS = 10_000
+"""One case's recording."""
 
 NESTING = 64
 """Lists and objects inside one another, in files and in replies."""

@@ -27,11 +27,18 @@ _HARD = (FailureMode.HARD_FAIL, FailureMode.RETRY)
 
 
 def load_without_secrets(file: Path, environment: Mapping[str, str], options: Options) -> Project:
-    """A project that can be described and not run."""
+    """A project that can be described and not run live."""
+    return load_with_stand_ins(file, environment, options)[0]
+
+
+def load_with_stand_ins(
+    file: Path, environment: Mapping[str, str], options: Options
+) -> tuple[Project, dict[str, str]]:
+    """The project, and the environment with a dead address for each variable that it lacks."""
     filled = dict(environment)
     while True:
         try:
-            return load_project(file, filled, options)
+            return load_project(file, filled, options), filled
         except MissingSecret as missing:
             if filled.get(missing.variable):
                 raise
@@ -63,6 +70,7 @@ def under_the_base(request: Request, offer: BaseOffer, named: Path) -> Request:
     place = replace(run.cases[0].place, file="", line=None)
     cases = tuple(replace(case, input=None, place=place, tags=()) for case in run.cases)
     terms = Terms(offer.commit, run.policy, run.kind, cases, tuple(c.name for c in inherited))
+    terms = replace(terms, shared_recordings=run.shared_recordings)
     config = replace(project.config, contracts=(*project.config.contracts, *inherited))
     return replace(request, project=replace(project, config=config), terms=terms)
 
