@@ -2,6 +2,7 @@
 
 import json
 import re
+import sysconfig
 
 import cmarkgfm
 
@@ -90,13 +91,16 @@ def test_without_secrets_the_change_and_its_base_are_replayed(story):
         assert old in files[name]
         pull = story.pull({name: files[name].replace(old, new)}, number)
         pull.by = "dependabot[bot]"
-        step = story.run(pull, env=NO_KEY)
+        step = story.run(pull, env=NO_KEY | {"PYTHONPATH": sysconfig.get_path("purelib")})
         story.follow_up(step.job.run, "workflow_run")
         return pull, step
 
     pull, step = run(1, "agent.py", "A refund agent", "An agent")
     assert (step.result, story.status(pull)) == ((0, "pass"), "success"), step.log
-    assert "recordings answered" in story.comment() and "measured on the base" in story.comment()
+    assert "recordings answered" in step.summary and "one was measured on the base" in step.summary, (
+        step.summary
+    )
+    assert "replayed" in story.comment() and "no baseline" not in story.comment()
 
     pull, step = run(2, "agent.py", "return message.content", "return 'No.'")
     assert (step.result, story.status(pull)) == ((1, "fail"), "failure"), step.log
