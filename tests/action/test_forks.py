@@ -80,10 +80,23 @@ def test_a_forks_pass_is_green_only_after_a_maintainer_approves_those_results(ga
     assert {comment.number for comment in gated.hub.state.comments if comment.author == BOT} == {1}
 
 
-def test_without_secrets_the_change_and_its_base_are_replayed(story):
+def recorded_example():
     example = ROOT / "examples/replay-python"
     paths = [*example.glob("agent*.*"), *example.glob("recordings/**/*.json")]
-    files = {str(path.relative_to(example)): path.read_text() for path in paths}
+    return {str(path.relative_to(example)): path.read_text() for path in paths}
+
+
+def test_a_gate_that_always_replays_judges_a_fork_against_its_stored_baseline(story):
+    files, replay = recorded_example(), {"replay": "true"}
+    assert story.run(story.commit(files), inputs=replay).result == (0, "pass")
+    wrong = files["agent.py"].replace("return message.content", "return 'No.'")
+    step = story.run(story.pull({"agent.py": wrong}, fork=True), inputs=replay, env=NO_KEY)
+    assert (step.result, step.outputs["agent-calls"]) == ((1, "fail"), "2"), step.log
+    assert "2 cases regressed" in step.summary and "measured on the base" not in step.summary
+
+
+def test_without_secrets_the_change_and_its_base_are_replayed(story):
+    files = recorded_example()
     files["agentgate.yaml"] = files["agentgate.yaml"].replace("agent:\n", "agent:\n  env: {KEY: '${KEY}'}\n")
     story.commit(files)
 
