@@ -12,6 +12,7 @@ Json = Any
 
 _SHOW = json.JSONEncoder(ensure_ascii=False)
 _STABLE = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
+_HOLDERS = (dict, list)
 _TOO_DEEP = f"it is nested more than {limits.NESTING} levels deep"
 
 
@@ -27,10 +28,8 @@ def clean(value: Json, depth: int = 0) -> Json:
     """Replace what Python's parser lets through but JSON in UTF-8 cannot hold."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
-    if isinstance(value, float):
-        return value if math.isfinite(value) else json.dumps(value)
-    if not isinstance(value, dict | list):
-        return value
+    if not isinstance(value, _HOLDERS):
+        return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
     if depth >= limits.NESTING:
         raise ValueError(_TOO_DEEP)
     if isinstance(value, list):
@@ -62,7 +61,11 @@ def same(left: Json, right: Json) -> bool:
 
 def digest(value: Json) -> str:
     """A short name for a value, the same whatever its key order or the spelling of its numbers."""
-    return hashlib.sha256(_STABLE.encode(_whole_numbers(value)).encode()).hexdigest()[:16]
+    text = _STABLE.encode(value)
+    # Only these spell a whole float, and the walk costs several times the encoding.
+    if ".0" in text or "e+" in text:
+        text = _STABLE.encode(_whole_numbers(value))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _whole_numbers(value: Json) -> Json:

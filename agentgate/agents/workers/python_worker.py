@@ -6,6 +6,7 @@ answers, so nothing that the agent prints can become one.
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import json
 import os
@@ -164,6 +165,8 @@ def main() -> None:
     except BaseException as error:
         send(describe(error))
         return
+    # What an SDK imports stays for good, and every full collection would walk it again.
+    gc.freeze()
     send({})
     for line in requests:
         try:
