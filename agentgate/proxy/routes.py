@@ -1,13 +1,17 @@
 """Which of the agent's variables are pointed at the proxy, and where each pointed before."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from agentgate import canonical
-from agentgate.errors import UsageError
+from agentgate.errors import Place, UsageError
 from agentgate.llm.providers import BUILT_IN, Provider, base_address
 from agentgate.model.agents import Live
 from agentgate.model.spec import written
@@ -31,12 +35,34 @@ _CLOUDS = {
 }
 _HAS_ITS_OWN_LOOPBACK = re.compile(r"\b(?:docker|podman|nerdctl|kubectl|ssh)\b")
 _DOTENV_BYTES = 1 << 20
+_TEMPLATES = (".example", ".sample", ".template", ".dist")
+_NOT_THE_AGENTS = {".git", ".agentgate", "node_modules", "site-packages", "__pycache__"}
+_MOST_FOLDERS = 2000
 
 
 @dataclass(frozen=True, slots=True)
 class Route:
     provider: str
     upstream: str
+    slash: bool = False
+    """The variable ended in one."""
+
+    @property
+    def ending(self) -> str:
+        """Agents inspect their base URL and join paths to it, so ours ends as theirs did."""
+        return urlsplit(self.upstream).path + ("/" if self.slash else "")
+
+    def address(self, path: str) -> str:
+        return self.upstream.removesuffix(urlsplit(self.upstream).path) + path
+
+    def relative(self, path: str) -> str:
+        """As it is recorded: without the base URL's path, which varies by machine and may be secret."""
+        base, asked = urlsplit(self.upstream).path.split("/")[1:], path.split("/")[1:]
+        while base and asked and unquote(base[0]) == unquote(asked[0]):
+            del base[0], asked[0]
+        if self.slash and asked[:1] == [""]:
+            del asked[0]
+        return "/".join(["", *[".."] * len(base), *asked])
 
 
 def routes_for(environment: Mapping[str, str], *, forwards: bool) -> dict[str, Route]:
@@ -47,33 +73,38 @@ def routes_for(environment: Mapping[str, str], *, forwards: bool) -> dict[str, R
         given = [variable for variable in variables if environment.get(variable)]
         for variable in variables:
             source = variable if variable in given else next(iter(given), "")
+            value = environment.get(source) or provider.base_url
             try:
-                upstream = base_address(name, environment.get(source) or provider.base_url)
+                upstream = base_address(name, value)
             except ValueError:
                 if forwards:
                     raise UsageError(f"{source} must be a plain http:// or https:// address") from None
                 upstream = ""
-            routes[variable] = Route(name, upstream)
+            routes[variable] = Route(name, upstream, value.endswith("/"))
     return routes
 
 
-def routes_to_record(environment: Mapping[str, str], folder: Path) -> dict[str, Route]:
+def routes_to_record(environment: Mapping[str, str], dotenvs: Mapping[Path, str]) -> dict[str, Route]:
     """As `routes_for`, but a key is never sent to another address than the agent would have chosen."""
-    routes, dotenv = routes_for(environment, forwards=True), _dotenv_text(folder)
-    for variable in routes:
-        if not environment.get(variable) and _sets(dotenv, variable):
-            raise UsageError(
-                f"a .env file sets {variable}, which agentgate has to redirect",
-                hint="Export it, or put it under `agent.env`, so that the proxy knows where to forward.",
-            )
+    routes = routes_for(environment, forwards=True)
+    for file, dotenv in dotenvs.items():
+        for variable in routes:
+            if not environment.get(variable) and _sets(dotenv, variable):
+                raise UsageError(
+                    f"a .env file sets {variable}, which agentgate has to redirect",
+                    place=Place(str(file)),
+                    hint="Export it, or put it under `agent.env`, so that the proxy knows where to forward.",
+                )
     return routes
 
 
-def safe_routes(settings: Live, environment: Mapping[str, str], folder: Path) -> dict[str, Route]:
+def safe_routes(
+    settings: Live, environment: Mapping[str, str], dotenvs: Mapping[Path, str]
+) -> dict[str, Route]:
     """For a live run: only the providers that the agent evidently uses, in a way that the proxy can copy."""
     if _HAS_ITS_OWN_LOOPBACK.search(canonical.show(written(settings))) or _has_odd_proxy(environment):
         return {}
-    routes, dotenv = {}, _dotenv_text(folder)
+    routes, dotenv = {}, "\n".join(dotenvs.values())
     for name, provider in BUILT_IN.items():
         variables = list(filter(None, (provider.url_variable, _ALIASES.get(name))))
         given = {variable: value for variable in variables if (value := environment.get(variable))}
@@ -83,7 +114,7 @@ def safe_routes(settings: Live, environment: Mapping[str, str], folder: Path) ->
             with suppress(ValueError):
                 # A bare host is often pasted into an address by the agent's own code.
                 if "://" in value:
-                    routes[variable] = Route(name, base_address(name, value))
+                    routes[variable] = Route(name, base_address(name, value), value.endswith("/"))
     return routes
 
 
@@ -91,7 +122,8 @@ def pointed_at(
     lane: str, routes: Mapping[str, Route], environment: Mapping[str, str], *, spans: bool
 ) -> dict[str, str]:
     """The variables that send an agent's calls to this address."""
-    variables = {variable: f"{lane}/{variable}" for variable in routes} | {PROXY_VARIABLE: lane}
+    variables = {variable: f"{lane}/{variable}{route.ending}" for variable, route in routes.items()}
+    variables[PROXY_VARIABLE] = lane
     if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
         spared = environment.get("no_proxy") or environment.get("NO_PROXY", "")
         spared = spared if spared == "*" else ",".join(filter(None, (spared, "127.0.0.1")))
@@ -107,16 +139,53 @@ def pointed_at(
     return variables
 
 
-def dummy_keys(settings: Live, environment: Mapping[str, str]) -> dict[str, str]:
-    """In place of every key, except one that agentgate itself shows to an `http` agent."""
+def dummy_keys(
+    settings: Live, environment: Mapping[str, str], dotenvs: Mapping[Path, str], used: Collection[str]
+) -> dict[str, str]:
+    """In place of every key, except one that agentgate itself shows to an `http` agent.
+
+    A missing key is made up only for a provider in `used`: agents choose a model by the keys they have.
+    """
+    dotenv = "\n".join(dotenvs.values())
     shown = canonical.show(getattr(settings, "headers", ""))
-    known = {variable for provider in BUILT_IN.values() for variable in provider.keys}
+    known = {
+        variable
+        for name, provider in BUILT_IN.items()
+        for variable in provider.keys
+        # Left unset, it would be filled with the real key from the file.
+        if name in used or environment.get(variable) or _sets(dotenv, rf"{variable}\b")
+    }
     others = {
         name
         for name, value in environment.items()
         if name.endswith(("API_KEY", "_BEDROCK", "AD_TOKEN")) and value and value not in shown
     }
     return dict.fromkeys(known | others, DUMMY_KEY)
+
+
+def dotenvs_near(*folders: Path) -> dict[Path, str]:
+    """The `.env` files that the agent may load. `load_dotenv()` starts at the file that calls it."""
+    places: set[Path] = set()
+    for folder in {folder.resolve() for folder in folders}:
+        places.update(_above(folder), islice(_below(folder), _MOST_FOLDERS))
+    texts = {}
+    for place in sorted(places):
+        for path in _dotenvs_in(place):
+            with suppress(OSError):
+                if path.is_file():
+                    with path.open(errors="replace") as file:
+                        texts[path] = file.read(_DOTENV_BYTES)
+    return texts
+
+
+def _dotenvs_in(folder: Path) -> list[Path]:
+    try:
+        names = os.listdir(folder)  # noqa: PTH208 - a Path for every file is slow
+    except OSError:
+        names = [".env"]
+    return [
+        folder / name for name in sorted(names) if name.startswith(".env") and not name.endswith(_TEMPLATES)
+    ]
 
 
 def _goes_to_its_maker(
@@ -140,17 +209,22 @@ def _has_odd_proxy(environment: Mapping[str, str]) -> bool:
 
 
 def _sets(dotenv: str, variable: str) -> bool:
-    return bool(re.search(rf"(?m)^\s*(?:export\s+)?{variable}\w*\s*=[ \t]*\S", dotenv))
+    return bool(re.search(rf"(?m)^[ \t]*(?:export\s+)?{variable}\w*\s*=[ \t]*\S", dotenv))
 
 
-def _dotenv_text(folder: Path) -> str:
-    texts, folder = [], folder.resolve()
+def _above(folder: Path) -> Iterator[Path]:
     for place in (folder, *folder.parents):
-        for name in (".env", ".env.local", ".env.test", ".env.development"):
-            with suppress(OSError):
-                if (place / name).is_file():
-                    with (place / name).open(errors="replace") as file:
-                        texts.append(file.read(_DOTENV_BYTES))
+        yield place
         if (place / ".git").exists():
-            break
-    return "\n".join(texts)
+            return
+
+
+def _below(folder: Path) -> Iterator[Path]:
+    """The nearest first, so that a limit cuts off the deepest."""
+    waiting = deque([folder])
+    while waiting:
+        yield (place := waiting.popleft())
+        with suppress(OSError), os.scandir(place) as entries:
+            names = {entry.name for entry in entries if entry.is_dir(follow_symlinks=False)}
+            if place == folder or not (place / "pyvenv.cfg").exists():
+                waiting += (place / name for name in sorted(names - _NOT_THE_AGENTS))

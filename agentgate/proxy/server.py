@@ -65,8 +65,8 @@ class Server:
                 request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             body = await traffic.body_of(request)
             if door in lane.routes:
-                tail = "/".join(["", *rest[:-1]]) + mark + query
-                return await self._model(request, lane, lane.routes[door], tail, body)
+                tail = "/".join(["", *rest[:-1]])
+                return await self._model(request, lane, lane.routes[door], tail, mark + query, body)
             if door == "mcp":
                 return await self._mcp(request, lane, rest[0], body)
             if not isinstance(body, bytes):
@@ -88,9 +88,9 @@ class Server:
             return refusal(400, f"agentgate: {problem}")
 
     async def _model(
-        self, request: web.BaseRequest, lane: Lane, route: Route, path: str, body: Body
+        self, request: web.BaseRequest, lane: Lane, route: Route, path: str, query: str, body: Body
     ) -> web.StreamResponse:
-        call = Call("model", route.provider, traffic.described(request, path, body))
+        call = Call("model", route.provider, traffic.described(request, route.relative(path) + query, body))
         call.secrets = traffic.credentials_in(request)
         if request.headers.get("upgrade", "").lower() == "websocket":
             call.unfit = "it is a WebSocket"
@@ -98,7 +98,7 @@ class Server:
             call.unfit = _TOO_LARGE
         if step := self._desk.admit(lane, request.headers.get(TRIAL_HEADER), call):
             return await traffic.replay(request, step, paced=self._paced)
-        return await traffic.forward(self._relay, request, lane, route.upstream + path, body, call)
+        return await traffic.forward(self._relay, request, lane, route.address(path + query), body, call)
 
     async def _mcp(self, request: web.BaseRequest, lane: Lane, name: str, body: Body) -> web.StreamResponse:
         url, message = lane.servers[name], None

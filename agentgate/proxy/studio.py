@@ -5,6 +5,7 @@ import secrets
 import shlex
 import socket
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -76,14 +77,17 @@ class Studio:
                 place=Place(str(self.project.file)),
                 hint="That needs a `python`, `node` or `command` agent, or an `http` agent with `start`.",
             )
-        environment, folder = {**self._where.environment, **settings.env}, self._where.folder
+        environment = {**self._where.environment, **settings.env}
+        dotenvs = routes.dotenvs_near(self._where.folder, self.project.file.parent)
+        keys = {}
         if self.mode is Mode.REPLAY:
             found = routes.routes_for(environment, forwards=False)
+            keys = routes.dummy_keys(settings, environment, dotenvs, self._recorded_providers())
         elif self.mode is Mode.RECORD:
-            found = routes.routes_to_record(environment, folder)
+            found = routes.routes_to_record(environment, dotenvs)
         else:
-            found = routes.safe_routes(settings, environment, folder)
-        return Watched(self, settings, build, lambda: self._lane(settings, found, environment))
+            found = routes.safe_routes(settings, environment, dotenvs)
+        return Watched(self, settings, build, lambda: self._lane(found, environment, keys))
 
     def deck(self, case: Key) -> Deck | None:
         if self._reads and case not in self._recordings:
@@ -115,16 +119,23 @@ class Studio:
         if self._socket:
             self._socket.close()
 
+    def _recorded_providers(self) -> set[str]:
+        """Of every case, so that the agent has the same keys whichever of them are run."""
+        steps = list(self.desk.shared.steps)
+        for key in {*self._recordings, *(case.key for case in self.project.cases)}:
+            # A broken recording is reported when its own case is run.
+            with suppress(UsageError):
+                steps += self._recordings.get(key) or self.shelf.read(key) or ()
+        return {step.name for step in steps if step.kind == "model"}
+
     def _lane(
-        self, settings: Live, found: dict[str, routes.Route], environment: dict[str, str]
+        self, found: dict[str, routes.Route], environment: dict[str, str], keys: dict[str, str]
     ) -> tuple[Lane, dict[str, str]]:
         """A new lane, and the variables that lead to it. Its name keeps other local programs out."""
         name = secrets.token_hex(8)
         lane = self._lanes[name] = Lane(f"http://127.0.0.1:{self._port()}/{name}", found, environment)
         variables = routes.pointed_at(lane.url, found, environment, spans=self.project.config.observe.spans)
-        return lane, variables | (
-            routes.dummy_keys(settings, environment) if self.mode is Mode.REPLAY else {}
-        )
+        return lane, variables | keys
 
     def _port(self) -> int:
         """The server is loaded only when something connects, so an agent that never does pays nothing."""
