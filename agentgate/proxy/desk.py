@@ -59,6 +59,9 @@ class Desk:
     def _find(self, take: Take, call: Call) -> Step | None:
         if call.shared and self.mode is Mode.RECORD:
             return None  # The real server needs its handshake.
+        if call.unfit and call.kind == "tool":
+            call.miss = "" if self.mode is Mode.RECORD else f"cannot be replayed: {call.unfit}"
+            return None
         key = self.key_of(call)
         places = take.deck.places(key) if take.deck and not call.shared else ()
         call.place = next((place for place in places if place not in take.used), None)

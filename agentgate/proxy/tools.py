@@ -74,7 +74,7 @@ class Tools:
             call = mcp_call(name, message["mcp"])
         else:
             request = {"args": message["args"]}
-            call = Call("tool", name, lambda: request)
+            call = Call("tool", name, lambda: request, unfit=str(message.get("unfit") or ""))
         try:
             step = self._desk.admit(lane, label, call)
         except Refused as refused:
@@ -90,6 +90,6 @@ class Tools:
         call.response = Response(
             result=message.get("result"), error=message.get("error"), promise=bool(message.get("promise"))
         )
-        call.unfit = str(message.get("unfit") or "")
+        call.unfit = call.unfit or str(message.get("unfit") or "")
         call.end()
         declare_listed(lane, call, message.get("result"))

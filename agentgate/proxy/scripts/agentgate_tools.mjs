@@ -13,15 +13,19 @@ const trial = new AsyncLocalStorage();
 export class NotRecorded extends Error {}
 
 /**
- * The tool's first argument is taken for its arguments when it is an object, since frameworks pass
- * their own context second. `args` picks them in another way, and `decode` rebuilds a result from JSON.
+ * The tool's first argument is taken for its arguments when it is an object. Any others go under "...",
+ * but for a framework's context. `args` picks them in another way, and `decode` rebuilds a result from JSON.
  */
 export function wrapTool(name, tool, { args = usualArgs, decode } = {}) {
   if (!PROXY) return tool;
   ask({ op: "declare", name });
   const isAsync = tool.constructor.name === "AsyncFunction";
   return function (...given) {
-    const told = ask({ op: "begin", name, args: args(...given) });
+    const unknown = [];
+    const compared = comparable(args(...given), unknown);
+    const advice = "which cannot be compared; pass plain data, or give `wrapTool` an `args`";
+    const unfit = unknown.length ? `its arguments hold a ${unknown[0]}, ${advice}` : "";
+    const told = ask({ op: "begin", name, args: compared, unfit });
     if (told.refused) return settled(isAsync, () => raise(new NotRecorded(`${name}: ${told.refused}`)));
     if (told.recorded) return settled(told.recorded.promise, () => replayed(told.recorded, decode));
     const end = (promise) => (result) => {
@@ -64,8 +68,45 @@ export const withTrial = (label, work) => trial.run(label, work);
 export const trialHeaders = () => (PROXY && trial.getStore() ? { [TRIAL_HEADER]: trial.getStore() } : {});
 
 const isRecord = (value) => value != null && [Object.prototype, null].includes(Object.getPrototypeOf(value));
-const usualArgs = (...given) => (isRecord(given[0]) ? given[0] : given.length ? { args: given } : {});
 const settled = (promise, work) => (promise ? Promise.resolve().then(work) : work());
+
+// What the AI SDK, LangChain, the MCP SDK and OpenAI's Agents SDK pass after a tool's arguments.
+const CONTEXT_KEYS = ["toolCallId", "toolCall", "abortSignal", "configurable", "callbacks", "sendNotification"];
+const isContext = (value) =>
+  isRecord(value) ? CONTEXT_KEYS.some((key) => key in value) : value?.constructor?.name === "RunContext";
+
+function usualArgs(...given) {
+  if (!isRecord(given[0])) return given.length ? { args: given } : {};
+  const rest = given.slice(1).filter((value) => !isContext(value));
+  return rest.some((value) => value !== undefined) ? { ...given[0], "...": rest } : given[0];
+}
+
+const NOT_DATA = /key$|token$|secret|passw|credential|auth(?!or)|authoriz|cookie|dsn/i;
+
+/** Whether JSON shows all of an instance's state, and none of it is named like a secret. */
+function isData(value) {
+  for (let kind = value.constructor; kind; kind = Object.getPrototypeOf(kind)) {
+    if (typeof kind === "function" && /\.#\w/.test(Function.prototype.toString.call(kind))) return false;
+  }
+  const keys = Object.keys(value);
+  const shown = keys.length > 0 && keys.length === Reflect.ownKeys(value).length;
+  return shown && {}.toString.call(value) === "[object Object]" && !keys.some((key) => NOT_DATA.test(key));
+}
+
+/** The value with each part that JSON would lose given as its type, which is added to `unknown`. */
+function comparable(value, unknown, above = []) {
+  if (Object(value) !== value || typeof value.toJSON === "function" || ArrayBuffer.isView(value)) return value;
+  if (above.includes(value)) return "<circular>";
+  const inner = (item) => comparable(item, unknown, [...above, value]);
+  const fields = (pairs) => Object.fromEntries(pairs.map(([key, item]) => [key, inner(item)]));
+  if (Array.isArray(value) || value instanceof Set) return [...value].map(inner);
+  if (value instanceof Map) return fields([...value]);
+  if (isRecord(value)) return fields(Object.entries(value));
+  const whole = !unknown.length && isData(value) && fields(Object.entries(value));
+  if (whole && !unknown.length) return whole;
+  unknown.push(value.constructor?.name || "Object");
+  return `<${unknown.at(-1)}>`;
+}
 
 function raise(error) {
   throw error;

@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import copyreg
 import functools
 import http.client
 import inspect
 import json
 import os
+import re
 import sys
+import types
 import typing
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -21,6 +24,7 @@ from urllib.parse import urlsplit
 TRIAL_HEADER = "x-agentgate-trial"
 
 _PROXY = os.environ.get("AGENTGATE_PROXY", "")
+_NOT_DATA = re.compile(r"(?i)^_|key$|token$|secret|passw|credential|auth(?!or)|authoriz|cookie|dsn")
 _trial: contextvars.ContextVar[str | None] = contextvars.ContextVar("agentgate_trial", default=None)
 
 
@@ -116,7 +120,16 @@ class _Tool:
                 spread = self.signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD
                 named.update(value if spread else {key: value})
         kept = {key: value for key, value in named.items() if key not in self.ignored}
-        told = _ask({"op": "begin", "name": self.name, "args": kept})
+        unfit = ""
+        for key, value in kept.items():
+            unknown: list[str] = []
+            kept[key] = _plain(value, unknown=unknown)
+            if unknown:
+                unfit = (
+                    f"its argument `{key}` holds a {unknown[0]}, which cannot be compared;"
+                    f' pass plain data, or give `wrap_tool` `ignore=["{key}"]`'
+                )
+        told = _ask({"op": "begin", "name": self.name, "args": kept, "unfit": unfit})
         if "refused" in told:
             raise NotRecorded(f"{self.name}: {told['refused']}")
         return told
@@ -170,20 +183,43 @@ def _rebuilt(error: dict[str, Any]) -> Exception:
     return typing.cast(Exception, like())
 
 
-def _plain(value: Any, depth: int = 0) -> Any:
-    """JSON for any value. An object's address would differ from run to run, so only its type is given."""
+def _plain(value: Any, depth: int = 0, unknown: list[str] | None = None) -> Any:
+    """JSON for any value. An object's address would differ from run to run, so only its type is given.
+
+    With `unknown`, an object of plain data is given whole, and the types of the others are added to it.
+    """
     if value is None or isinstance(value, (str, int, float)):
         return value
+    name = type(value).__name__
     if depth < 40:
         if isinstance(value, dict):
-            return {str(key): _plain(item, depth + 1) for key, item in value.items()}
+            return {str(key): _plain(item, depth + 1, unknown) for key, item in value.items()}
         if isinstance(value, (list, tuple)):
-            return [_plain(item, depth + 1) for item in value]
+            return [_plain(item, depth + 1, unknown) for item in value]
         if isinstance(value, (set, frozenset)):
-            return sorted((_plain(item, depth + 1) for item in value), key=repr)
+            return sorted((_plain(item, depth + 1, unknown) for item in value), key=repr)
         with contextlib.suppress(Exception):
-            return _plain(_contents(value), depth + 8)
-    return f"<{type(value).__name__}>"
+            return _plain(_contents(value), depth + 8, unknown)
+        # One unknown part settles it, which also keeps the walk out of a large graph of objects.
+        if unknown == [] and (attributes := _attributes(value)):
+            whole = _plain({"__class__": name, **attributes}, depth + 4, unknown)
+            if not unknown:
+                return whole
+    if unknown is not None:
+        unknown.append(name)
+    return f"<{name}>"
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """All of an object's state, or nothing if some of it is hidden, private or named like a secret."""
+    with contextlib.suppress(Exception):
+        if getattr(type(value), "__getstate__", None) is not getattr(object, "__getstate__", None):
+            return {}
+        make, given, state, *items = value.__reduce_ex__(2)
+        if make in (vars(copyreg)["__newobj__"], types.SimpleNamespace) and len(given) < 2 and not any(items):
+            found = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state)
+            return {} if any(map(_NOT_DATA.search, found)) else found
+    return {}
 
 
 def _contents(value: Any) -> Any:

@@ -1,0 +1,75 @@
+"""A replay passes only for the calls that were recorded, and does pass for those."""
+
+import pytest
+
+from tests.oracles import need_tool
+from tests.replay.support import edit, install, plain_agent, record, steps
+
+ONE = [{"id": "one", "input": "hi", "expected": "ok"}]
+
+
+def python_agent(project, source, cases=ONE, **config):
+    install(project)
+    project.write("agent.py", f"\n        from plain import *{source}")
+    project.config(cases, **config)
+
+
+def node_agent(project, source):
+    need_tool("node")
+    install(project)
+    project.write("agent.mjs", f'\n        import {{ wrapTool }} from "./agentgate_tools.mjs";{source}')
+    project.config(ONE, agent={"type": "node", "module": "agent.mjs"})
+
+
+def replayed(project, *arguments, code=0, **env):
+    result = project.run("--replay", *arguments, **env)
+    assert result.code == code, result.text
+    return result.text
+
+
+def test_an_object_is_matched_by_its_attributes(project, fake):
+    body = """
+        class Payment:
+            def __init__(self, to):
+                self.to = to
+        paying()(Payment("alice"))
+        return "ok"
+    """
+    plain_agent(project, body)
+    edit(project, "plain.py", '{"paid": amount}', "True")
+    record(project, fake)
+    replayed(project)
+    edit(project, "agent.py", "alice", "mallory")
+    assert "mallory" in replayed(project, code=4)
+
+
+@pytest.mark.parametrize("state", ["_to = 1", "password = 'hun' + 'ter2'", "to = open"])
+def test_an_object_that_is_not_data_runs_live_and_is_not_recorded(project, state):
+    body = f"""
+        class Client: ...
+        client = Client()
+        client.{state}
+        return wrap_tool("pay", lambda client: "ok")(client)
+    """
+    plain_agent(project, body)
+    assert project.run().code == 0
+    assert "hunter2" not in str(project.stored())
+    result = project.cli("record")
+    assert result.code == 3
+    assert 'ignore=["client"]' in result.text
+
+
+def test_javascript_matches_data_after_an_object_but_no_context(project, fake):
+    source = """
+        class Sealed { #n = 1; get n() { return this.#n; } }
+        const refund = wrapTool("refund", () => "ok");
+        export default () => refund({ id: 1 }, 5, { toolCallId: Math.random() });
+    """
+    node_agent(project, source)
+    record(project, fake)
+    assert steps(project)[0]["request"]["args"] == {"id": 1, "...": [5]}
+    replayed(project)
+    edit(project, "agent.mjs", ", 5,", ", 5000,")
+    assert "5000" in replayed(project, code=4)
+    edit(project, "agent.mjs", "5000", "new Sealed()")
+    assert "hold a Sealed" in project.cli("record").text
