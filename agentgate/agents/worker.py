@@ -65,7 +65,8 @@ class Workers:
         self._idle: list[_Worker] = []
 
     async def start(self) -> None:
-        self._idle.append(await self._new_worker())
+        """Does nothing while a worker is waiting."""
+        self._idle.append(await self._take())
 
     async def call(self, request: Json, timeout: float) -> tuple[Json, float]:
         """What the function returned, and the milliseconds that it took."""

@@ -73,9 +73,7 @@ class Desk:
             return take.deck.steps[call.place]
         if self.mode is Mode.RECORD:
             return None
-        # A worker that is started anew repeats its first calls in the middle of a trial.
-        if shared := self.shared.places(key):
-            call.shared = True
+        if call.shared and (shared := self.shared.places(key)):
             return self.shared.steps[shared[0]]
         call.miss = USED_UP if places else NOT_RECORDED
         return None

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from agentgate.agents.base import Agent, Answer, Ask, NoAnswer, NotRecorded, Outage, TimedOut, Trouble
-from agentgate.model.agents import HttpAgent, Live
+from agentgate.model.agents import HttpAgent, Live, NodeAgent, PythonAgent
 from agentgate.proxy.matching import Deck
 from agentgate.proxy.recording import Step
 from agentgate.proxy.routes import TRIAL_HEADER
@@ -121,6 +121,9 @@ class Watched:
     async def _in_a_process(self, ask: Ask, take: Take) -> tuple[_Seat, Answer | NoAnswer]:
         seat = self._idle.pop() if self._idle else await self._new_seat()
         try:
+            if isinstance(self._settings, PythonAgent | NodeAgent):
+                # A worker that has ended is replaced first, so that its first calls belong to no trial.
+                await seat.agent.start()
             return seat, await self._run(seat, ask, take)
         finally:
             self._idle.append(seat)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.oracles import need_tool
-from tests.replay.support import edit, install, plain_agent, record, steps
+from tests.replay.support import edit, install, plain_agent, record, steps, trials
 
 ONE = [{"id": "one", "input": "hi", "expected": "ok"}]
 
@@ -73,3 +73,22 @@ def test_javascript_matches_data_after_an_object_but_no_context(project, fake):
     assert "5000" in replayed(project, code=4)
     edit(project, "agent.mjs", "5000", "new Sealed()")
     assert "hold a Sealed" in project.cli("record").text
+
+
+def test_a_call_from_the_start_answers_a_new_worker_but_no_trial(project, fake):
+    source = """
+        clear_cart = wrap_tool("clear_cart", lambda: "done")
+        clear_cart()
+        def answer(text):
+            if text == os.environ.get("DIES"):
+                os._exit(1)
+            if os.environ.get("CLEARS"):
+                clear_cart()
+            return chat(text)
+    """
+    checks = [{"tools": {"calls": []}}]
+    python_agent(project, source, [{"id": it, "input": it, "checks": checks} for it in "abc"], concurrency=1)
+    record(project, fake)
+    assert "clear_cart" in replayed(project, code=1, CLEARS="1")
+    project.run("--replay", DIES="b")
+    assert [trials(project)[it][0]["outcome"] == "passed" for it in "abc"] == [True, False, True]
