@@ -62,6 +62,10 @@ class Redactor:
         wider._known |= self._known
         return wider
 
+    def learn(self, secrets: Iterable[str]) -> None:
+        """Mask these too from now on, for everyone who holds this redactor."""
+        self._known |= Redactor(secrets)._known
+
     def __call__(self, text: str) -> str:
         spans = self.spans(text)
         if not spans:

@@ -8,13 +8,18 @@ from agentgate.model.reply import Reply, Usage
 from agentgate.phrase import clip, count
 from agentgate.proxy import account
 from agentgate.proxy.account import Entry
-from agentgate.proxy.desk import USED_UP, Desk
+from agentgate.proxy.desk import UNPROVEN, USED_UP, Desk
+from agentgate.proxy.masking import masked
 from agentgate.proxy.takes import Call, Mode, Take
 
 NEVER_REACHED = (
     "no call reached the proxy, so the agent may have a base URL of its own;"
     " it must use the SDK's variable for it"
 )
+_WITHOUT_A_DIFF = {
+    USED_UP: ["every recording of it is used up"],
+    UNPROVEN: ["if it is a secret, export it in a variable that is named like one"],
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,16 +73,14 @@ class Coverage:
         before = take.calls[: take.calls.index(call)]
         later = {other.place for other in take.calls[len(before) :]}
         left = [at for at in range(len(deck.steps)) if call.shared or at in later or at not in take.used]
-        lines = (
-            ["every recording of it is used up"]
-            if call.miss == USED_UP
-            else deck.differences(call.kind, call.name, self.desk.request_of(call), left)
-        )
+        request = masked(self.desk.request_of(call), self.desk.stored)
+        lines = _WITHOUT_A_DIFF.get(call.miss) or deck.differences(call.kind, call.name, request, left)
         # What the agent did after the refusal is its answer to our error, and says nothing about it.
         so_far = [entry for entry in self.entries if entry.call is call or entry.call in before]
         seen = Answer(Reply(None, account.known_calls(so_far, take, self.declared)), Usage())
         message = f"the recording is stale: {_what(call.kind, call.name)} {call.miss}"
         foresees = last and call.kind != "model" and not call.shared and self.desk.mode is Mode.REPLAY
+        foresees &= call.miss != UNPROVEN
         return Strayed(
             self._advised(message),
             stderr=self._log(lines),

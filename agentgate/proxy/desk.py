@@ -1,9 +1,9 @@
 """What happens to each call: it is answered from a recording, passed on, or refused."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from agentgate.canonical import Json
-from agentgate.proxy.masking import masked
+from agentgate.proxy.masking import masked, under_masks
 from agentgate.proxy.matching import Deck, Matcher
 from agentgate.proxy.recording import Step
 from agentgate.proxy.takes import Call, Lane, Mode, Take
@@ -11,6 +11,7 @@ from agentgate.redact import Redactor
 
 NOT_RECORDED = "is not in the recording"
 USED_UP = "is made more often than it was recorded"
+UNPROVEN = "has a value where the recording masks a secret, and that value is not known to be one"
 
 
 class Refused(Exception):
@@ -18,7 +19,12 @@ class Refused(Exception):
 
 
 class Desk:
-    def __init__(self, mode: Mode, matcher: Matcher, mask: Redactor, shared: Sequence[Step]) -> None:
+    def __init__(
+        self, mode: Mode, matcher: Matcher, mask: Redactor, shared: Sequence[Step], *, stored: Redactor
+    ) -> None:
+        """`mask` decides what matches, and `stored` what the run keeps. Both learn each credential sent."""
+        self.stored = stored
+        self._sent: set[str] = set()
         self.mode = mode
         self.matcher = matcher
         self.mask = mask
@@ -26,6 +32,10 @@ class Desk:
 
     def admit(self, lane: Lane, label: str | None, call: Call) -> Step | None:
         """The step that answers the call, or None to pass it on. Raises `Refused`."""
+        if new := set(call.secrets) - self._sent:
+            self._sent |= new
+            self.mask.learn(new)
+            self.stored.learn(new)
         take = lane.between if call.shared and not lane.takes else self._take(lane, label, call)
         if take is None:
             if self.mode is Mode.OBSERVE:
@@ -50,6 +60,28 @@ class Desk:
     def key_of(self, call: Call) -> str:
         return self.matcher.key(call.kind, call.name, self.request_of(call))
 
+    def confirm(self, calls: Iterable[Call]) -> None:
+        """At the end of a turn, a call is a miss if what it passed for a credential was never sent as one."""
+        for call in calls:
+            if call.presumed and call.presumed != self.key_of(call):
+                call.miss = UNPROVEN
+
+    def _key_in(self, deck: Deck | None, call: Call) -> str:
+        """An agent may hand a credential to a tool before it first sends it, so `confirm` has the last word."""
+        key = self.key_of(call)
+        if deck is None or deck.places(key) or self.mode is Mode.RECORD:
+            return key
+        request = self.request_of(call)
+        for step in deck.steps:
+            if (step.kind, step.name) == (call.kind, call.name) and (
+                texts := set(under_masks(step.request, request))
+            ):
+                self.stored.learn(texts)
+                presumed = self.matcher.key(call.kind, call.name, masked(request, Redactor(texts)))
+                if deck.places(presumed):
+                    call.presumed = presumed
+        return call.presumed or key
+
     def _take(self, lane: Lane, label: str | None, call: Call) -> Take | None:
         # Any trial may pay for a handshake, so one does not tangle those that are running.
         if call.shared:
@@ -62,7 +94,7 @@ class Desk:
         if call.unfit and call.kind == "tool":
             call.miss = "" if self.mode is Mode.RECORD else f"cannot be replayed: {call.unfit}"
             return None
-        key = self.key_of(call)
+        key = self._key_in(self.shared if call.shared else take.deck, call)
         places = take.deck.places(key) if take.deck and not call.shared else ()
         call.place = next((place for place in places if place not in take.used), None)
         if call.place is None and places and self.mode is Mode.REPLAY_TOOLS:

@@ -1,6 +1,7 @@
 """Taking secrets out of a step, also where a stream has cut one in two."""
 
 import base64
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -13,6 +14,9 @@ from agentgate.redact import MASK, Redactor
 # A provider refuses the next turn unless these come back unchanged.
 _SEALED = ("thoughtSignature", "thought_signature", "encrypted_content")
 _POSITIONS = ("index", "output_index", "content_index")
+# As long as the shortest credential that is taken from a request.
+_UNDER_A_MASK = rf"({re.escape(MASK)}|\S{{16,}}?)"
+_LONG_WORD = re.compile(r"[\w.~+/=-]{16,}")
 
 _Spot = tuple[dict[str, Json], str]
 
@@ -25,6 +29,21 @@ def masked(value: Json, mask: Redactor) -> Json:
     if isinstance(value, list):
         return [masked(item, mask) for item in value]
     return MASK if isinstance(value, int) and mask(str(value)) != str(value) else value
+
+
+def under_masks(recorded: Json, value: Json) -> Iterator[str]:
+    """The texts of a value that may be credentials, since they stand where its recording is masked."""
+    if isinstance(recorded, dict) and isinstance(value, dict):
+        for key in recorded.keys() & value.keys():
+            yield from under_masks(recorded[key], value[key])
+    elif isinstance(recorded, list) and isinstance(value, list):
+        for pair in zip(recorded, value, strict=False):
+            yield from under_masks(*pair)
+    elif isinstance(recorded, str) and isinstance(value, str) and MASK in recorded:
+        found = re.fullmatch(_UNDER_A_MASK.join(map(re.escape, recorded.split(MASK))), value)
+        yield from (
+            text for text in (found.groups() if found else _LONG_WORD.findall(value)) if text not in recorded
+        )
 
 
 def masked_step(step: Step, mask: Redactor) -> Step:

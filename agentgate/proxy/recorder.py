@@ -25,8 +25,6 @@ def cut(entries: Sequence[Entry], take: Take, desk: Desk) -> Cut | NoAnswer:
     """The steps to keep, or why this turn cannot be recorded."""
     if take.problem:
         return NotRecorded(f"the proxy could not handle a call: {take.problem}")
-    # A key that the agent has from elsewhere than its environment is known by having been sent.
-    mask = desk.mask.plus(secret for entry in entries for secret in entry.call.secrets)
     keys = [desk.key_of(entry.call) for entry in entries]
     kept, busy_until = Cut(), 0.0
     for position, entry in enumerate(entries):
@@ -42,7 +40,7 @@ def cut(entries: Sequence[Entry], take: Take, desk: Desk) -> Cut | NoAnswer:
         if take.deck and call.place is not None:
             step = take.deck.steps[call.place]
         else:
-            step = replace(masked_step(step, mask), parallel=call.began < busy_until and not call.shared)
+            step = replace(masked_step(step, desk.mask), parallel=call.began < busy_until and not call.shared)
         if call.shared:
             kept.shared[keys[position]] = step
         else:

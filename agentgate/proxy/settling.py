@@ -20,6 +20,7 @@ def settle(
     studio: Studio, ask: Ask, result: Answer | NoAnswer, take: Take, lane: Lane, scene: Scene
 ) -> Answer | NoAnswer:
     desk, last = studio.desk, len(ask.earlier) + 1 == len(ask.case.turns)
+    desk.confirm([*lane.between.calls, *take.calls])
     # A miss at the start leaves a process in a state that was never recorded, for all its trials.
     take.calls[:0] = [call for call in lane.between.calls if call.miss or studio.recorder]
     lane.between.calls = [call for call in lane.between.calls if call.miss]

@@ -61,7 +61,7 @@ class Studio:
         self._recordings = {case.key: self.shelf.read(case.key) for case in cases} if self._reads else {}
         shared = (self._reads and self.shelf.read(None)) or ()
         matcher = Matcher(project.config.replay.masks)
-        self.desk = Desk(self.mode, matcher, mask.plus([routes.DUMMY_KEY]), shared)
+        self.desk = Desk(self.mode, matcher, mask.plus([routes.DUMMY_KEY]), shared, stored=mask)
         self._lanes: dict[str, Lane] = {}
         self._socket: socket.socket | None = None
         self._opening: asyncio.Task[Server] | None = None

@@ -49,6 +49,8 @@ class Call:
     unfit: str = ""
     """Why it cannot be recorded."""
     secrets: tuple[str, ...] = ()
+    presumed: str = ""
+    """The key that it was answered under, if that takes some of its text for a credential not yet sent."""
 
     @property
     def ms(self) -> int:

@@ -92,3 +92,30 @@ def test_a_call_from_the_start_answers_a_new_worker_but_no_trial(project, fake):
     assert "clear_cart" in replayed(project, code=1, CLEARS="1")
     project.run("--replay", DIES="b")
     assert [trials(project)[it][0]["outcome"] == "passed" for it in "abc"] == [True, False, True]
+
+
+def test_a_credential_known_only_from_the_wire_is_masked_and_replays(project, fake):
+    key = fake.keys["openai"] = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
+    source = """
+        KEY = os.environ["GATEWAY"]
+        search = wrap_tool("search", lambda query, token: "found")
+        def answer(text):
+            search(os.environ.get("QUERY", text), os.environ.get("OTHER", KEY))
+            return chat(text, headers={"authorization": f"Bearer {KEY}"})
+    """
+    python_agent(project, source)
+    env = {"GATEWAY": key, "OPENAI_BASE_URL": fake.env["OPENAI_BASE_URL"]}
+    report = ("--markdown", "report.md")
+    for arguments, more, code in (
+        (["record"], {}, 0),
+        (["run", *report], {"OPENAI_API_KEY": "unused-by-the-agent"}, 0),
+        (["run", "--replay", *report], {}, 0),
+        (["run", "--replay", *report], {"QUERY": "changed"}, 4),
+        (["run", "--replay", *report], {"OTHER": "never-sent-as-a-credential"}, 4),
+    ):
+        result = project.cli(*arguments, **env, **more)
+        assert result.code == code, result.text
+        assert key not in result.text
+        assert [
+            it for it in project.folder.rglob("*") if it.is_file() and key.encode() in it.read_bytes()
+        ] == []
