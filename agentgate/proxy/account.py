@@ -69,11 +69,22 @@ def entry_of(call: Call, mask: Redactor) -> Entry:
     return Entry(call, replace(step, response=replace(response, end="")) if reading.closed else step, reading)
 
 
-def entry_for(step: Step, place: int, mask: Redactor) -> Entry:
+def entry_for(step: Step, place: int | None, mask: Redactor) -> Entry:
     """A recorded step, as if it had been called."""
     return entry_of(
         Call(step.kind, step.name, lambda: step.request, response=step.response, place=place), mask
     )
+
+
+def with_inner(entries: Sequence[Entry], steps: Sequence[Step], mask: Redactor) -> list[Entry]:
+    """Each replayed tool is followed by the calls that it made when it was recorded."""
+    every = []
+    for entry in entries:
+        every.append(entry)
+        for step in () if entry.call.place is None else steps[entry.call.place].inner:
+            every.append(inner := entry_for(step, None, mask))
+            inner.call.began = entry.call.began
+    return every
 
 
 def _failed(step: Step) -> bool:

@@ -100,7 +100,9 @@ class Coverage:
             if entry.tool and missed.tool and entry.tool.name == missed.tool.name:
                 call.place = rest.pop(position).call.place
                 break
-        entries = account.in_recorded_order([*so_far, *rest], steps)
+        entries = account.with_inner(
+            account.in_recorded_order([*so_far, *rest], steps), steps, self.desk.mask
+        )
         return Answer(replace(account.tools_in(entries, self.take, self.declared), output=""), Usage())
 
     def _left(self) -> list[int]:

@@ -36,6 +36,7 @@ class Desk:
             self._sent |= new
             self.mask.learn(new)
             self.stored.learn(new)
+        label, _, call.outer = (label or "").partition("/")
         take = lane.between if call.shared and not lane.takes else self._take(lane, label, call)
         if take is None:
             if self.mode is Mode.OBSERVE:
@@ -91,6 +92,8 @@ class Desk:
     def _find(self, take: Take, call: Call) -> Step | None:
         if call.shared and self.mode is Mode.RECORD:
             return None  # The real server needs its handshake.
+        if call.outer and self.mode is Mode.RECORD:
+            return None  # Its tool is running for real, and is recorded with all that it does.
         if call.unfit and call.kind == "tool":
             call.miss = "" if self.mode is Mode.RECORD else f"cannot be replayed: {call.unfit}"
             return None

@@ -27,6 +27,7 @@ def cut(entries: Sequence[Entry], take: Take, desk: Desk) -> Cut | NoAnswer:
         return NotRecorded(f"the proxy could not handle a call: {take.problem}")
     keys = [desk.key_of(entry.call) for entry in entries]
     kept, busy_until = Cut(), 0.0
+    holders: dict[str, int] = {}  # By a wrapped tool's number, the kept step that holds its calls.
     for position, entry in enumerate(entries):
         call, step, error = entry.call, entry.step, entry.reading.outage
         refused = step is None or (error and (step.response.status or 0) >= 400)
@@ -43,7 +44,13 @@ def cut(entries: Sequence[Entry], take: Take, desk: Desk) -> Cut | NoAnswer:
             step = replace(masked_step(step, desk.mask), parallel=call.began < busy_until and not call.shared)
         if call.shared:
             kept.shared[keys[position]] = step
+        elif call.outer and call.outer in holders:
+            at = holders[call.number] = holders[call.outer]
+            kept.steps[at] = replace(
+                kept.steps[at], inner=(*kept.steps[at].inner, replace(step, parallel=False))
+            )
         else:
+            holders[call.number] = len(kept.steps)
             kept.steps.append(step)
             busy_until = max(busy_until, call.ended or call.began)
     return kept

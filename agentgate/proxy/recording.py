@@ -65,6 +65,8 @@ class Step:
     """It began before an earlier step had ended."""
     ms: Count = 0
     events_ms: tuple[Count, ...] = ()
+    inner: "tuple[Step, ...]" = ()
+    """The calls that a wrapped tool made itself. They count whenever it is replayed, and answer nothing."""
 
     def __post_init__(self) -> None:
         if (self.kind == "model") != (self.response.status is not None):
@@ -73,7 +75,13 @@ class Step:
     @property
     def content(self) -> Json:
         """All but its timing, which differs every time."""
-        return [self.kind, self.name, self.request, written(self.response)]
+        return [
+            self.kind,
+            self.name,
+            self.request,
+            written(self.response),
+            *(it.content for it in self.inner),
+        ]
 
 
 @spec

@@ -28,6 +28,8 @@ def settle(
     if take.deck:
         every = account.in_recorded_order(every, take.deck.steps)
     entries = [entry for entry in every if not entry.call.shared]
+    if take.deck:
+        entries = account.with_inner(entries, take.deck.steps, desk.mask)
     if studio.listener:
         studio.listener(entries, desk.mask)
     result = _with_observations(result, entries, take, lane)

@@ -49,6 +49,10 @@ class Call:
     unfit: str = ""
     """Why it cannot be recorded."""
     secrets: tuple[str, ...] = ()
+    number: str = ""
+    """What a wrapped tool's own calls know it by."""
+    outer: str = ""
+    """The number of the wrapped tool that made it."""
     presumed: str = ""
     """The key that it was answered under, if that takes some of its text for a credential not yet sent."""
 
@@ -102,7 +106,7 @@ class Lane:
 
     def take_for(self, label: str | None) -> Take | None:
         """None when that cannot be known."""
-        if label:
+        if label := (label or "").partition("/")[0]:
             return self.takes.get(label)
         for take in self.takes.values():
             take.unlabelled = True

@@ -9,7 +9,7 @@ from agentgate.canonical import Json
 from agentgate.model.spec import written
 from agentgate.proxy.desk import Desk, Refused
 from agentgate.proxy.recording import Response
-from agentgate.proxy.takes import Call, Lane
+from agentgate.proxy.takes import Call, Lane, Mode
 
 _RELAY = Path(__file__).with_name("scripts") / "mcp_relay.py"
 # All else sets up or describes a connection, which a client does when it pleases and often only once.
@@ -83,7 +83,8 @@ class Tools:
             declare_listed(lane, call, step.response.result)
             return {"recorded": written(step.response)}
         self._running[number := next(self._numbers)] = call
-        return {"id": number}
+        call.number = str(number)
+        return {"id": number, "recording": self._desk.mode is Mode.RECORD}
 
     def _end(self, lane: Lane, message: Json) -> None:
         call = self._running.pop(message["id"])

@@ -119,3 +119,54 @@ def test_a_credential_known_only_from_the_wire_is_masked_and_replays(project, fa
         assert [
             it for it in project.folder.rglob("*") if it.is_file() and key.encode() in it.read_bytes()
         ] == []
+
+
+def test_a_tools_own_calls_are_replayed_with_it_and_a_concurrent_one_is_not(project, fake):
+    source = """
+        import asyncio, openai
+        rewrite = wrap_tool("rewrite", lambda text: chat(f"rewrite {text}"))
+        async def answer(text):
+            done = asyncio.Event()
+            @wrap_tool
+            async def search(text):
+                messages = [{"role": "user", "content": rewrite(text)}]
+                await openai.AsyncOpenAI().chat.completions.create(model="gpt-4o-mini", messages=messages)
+                await done.wait()
+                return "ok"
+            async def beside():
+                if not os.environ.get("ALONE"):
+                    chat("beside")
+                done.set()
+            return (await asyncio.gather(search(text), beside()))[0]
+    """
+    python_agent(project, source)
+    record(project, fake)
+    first = steps(project)
+    assert [[it["kind"] for it in step.get("inner", ())] for step in first] == [
+        ["tool", "model", "model"],
+        [],
+    ]
+    record(project, fake)
+    assert steps(project) == first
+    project.run(**fake.env)
+    live = trials(project)["one"][0]["usage"]
+    replayed(project)
+    usage = trials(project)["one"][0]["usage"]
+    assert (usage["cost_usd"], usage["tool_calls"]) == (pytest.approx(live["cost_usd"]), 2)
+    assert "1 recorded call was not made" in replayed(project, code=4, ALONE="1")
+
+
+def test_a_javascript_tools_own_calls_are_replayed_with_it(project, fake):
+    source = """
+        const chat = (content) => fetch(`${process.env.OPENAI_BASE_URL}/chat/completions`, {
+          method: "POST",
+          headers: { authorization: `Bearer ${process.env.OPENAI_API_KEY}`, "content-type": "application/json" },
+          body: JSON.stringify({ model: "gpt-4o-mini", messages: [{ role: "user", content }] }),
+        }).then((response) => response.json());
+        const search = wrapTool("search", async () => (await chat("a"), await chat("b"), "ok"));
+        export default async () => (await Promise.all([search(), chat("beside")]))[0];
+    """
+    node_agent(project, source)
+    record(project, fake)
+    assert [len(step.get("inner", ())) for step in steps(project)] == [2, 0]
+    replayed(project)

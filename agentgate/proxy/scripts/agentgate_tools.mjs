@@ -1,6 +1,7 @@
 // Lets agentgate see, record and replay an agent's tools. Copy this file into your project.
 // It needs only Node, and outside agentgate it does nothing.
 import { AsyncLocalStorage } from "node:async_hooks";
+import { subscribe } from "node:diagnostics_channel";
 import { MessageChannel, Worker, receiveMessageOnPort } from "node:worker_threads";
 
 export const TRIAL_HEADER = "x-agentgate-trial";
@@ -8,6 +9,17 @@ export const TRIAL_HEADER = "x-agentgate-trial";
 const PROXY = process.env.AGENTGATE_PROXY;
 const PATIENCE_MS = 60_000;
 const trial = new AsyncLocalStorage();
+const outer = new AsyncLocalStorage();
+
+// Only while recording: a `fetch` to the proxy says which wrapped tool, if any, is making it.
+if (PROXY) {
+  subscribe("undici:request:create", ({ request }) => {
+    if (!outer.getStore() || !`${request.origin}${request.path}`.startsWith(`${PROXY}/`)) return;
+    const at = Array.isArray(request.headers) ? request.headers.indexOf(TRIAL_HEADER) : -1;
+    if (at < 0) request.addHeader(TRIAL_HEADER, innerLabel());
+    else request.headers[at + 1] += `/${outer.getStore()}`;
+  });
+}
 
 /** In replay, the recording has no answer for this call. The real tool did not run. */
 export class NotRecorded extends Error {}
@@ -40,7 +52,7 @@ export function wrapTool(name, tool, { args = usualArgs, decode } = {}) {
     };
     let result;
     try {
-      result = tool.apply(this, given);
+      result = outer.run(told.recording && told.id, () => tool.apply(this, given));
     } catch (error) {
       fail(false)(error);
     }
@@ -68,6 +80,7 @@ export const withTrial = (label, work) => trial.run(label, work);
 export const trialHeaders = () => (PROXY && trial.getStore() ? { [TRIAL_HEADER]: trial.getStore() } : {});
 
 const isRecord = (value) => value != null && [Object.prototype, null].includes(Object.getPrototypeOf(value));
+const innerLabel = () => `${trial.getStore() ?? ""}/${outer.getStore()}`;
 const settled = (promise, work) => (promise ? Promise.resolve().then(work) : work());
 
 // What the AI SDK, LangChain, the MCP SDK and OpenAI's Agents SDK pass after a tool's arguments.
@@ -170,7 +183,8 @@ function ask(message) {
     new Worker(COURIER, { eval: true, execArgv: [], env: {}, workerData, transferList: [port2] }).unref();
   }
   Atomics.store(courier.flag, 0, 0);
-  courier.port.postMessage({ body: asJson(message), headers: trialHeaders() });
+  const headers = outer.getStore() ? { [TRIAL_HEADER]: innerLabel() } : trialHeaders();
+  courier.port.postMessage({ body: asJson(message), headers });
   Atomics.wait(courier.flag, 0, 0, PATIENCE_MS);
   const told = receiveMessageOnPort(courier.port)?.message;
   if (!told) courier = undefined; // Its late answer must not be taken for the next call's.

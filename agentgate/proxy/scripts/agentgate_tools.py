@@ -10,6 +10,7 @@ import contextvars
 import copyreg
 import functools
 import http.client
+import importlib
 import inspect
 import json
 import os
@@ -26,6 +27,7 @@ TRIAL_HEADER = "x-agentgate-trial"
 _PROXY = os.environ.get("AGENTGATE_PROXY", "")
 _NOT_DATA = re.compile(r"(?i)^_|key$|token$|secret|passw|credential|auth(?!or)|authoriz|cookie|dsn")
 _trial: contextvars.ContextVar[str | None] = contextvars.ContextVar("agentgate_trial", default=None)
+_outer: contextvars.ContextVar[int | None] = contextvars.ContextVar("agentgate_outer", default=None)
 
 
 class NotRecorded(RuntimeError):
@@ -57,7 +59,7 @@ def wrap_tool(
         told = tool.begin(args, kwargs)
         if "recorded" in told:
             return tool.replay(told["recorded"])
-        with tool.failures(told):
+        with tool.running(told):
             result = function(*args, **kwargs)
         return tool.end(told, result)
 
@@ -66,7 +68,7 @@ def wrap_tool(
         told = tool.begin(args, kwargs)
         if "recorded" in told:
             return tool.replay(told["recorded"])
-        with tool.failures(told):
+        with tool.running(told):
             result = await function(*args, **kwargs)
         return tool.end(told, result)
 
@@ -135,13 +137,18 @@ class _Tool:
         return told
 
     @contextlib.contextmanager
-    def failures(self, told: dict[str, Any]) -> Iterator[None]:
+    def running(self, told: dict[str, Any]) -> Iterator[None]:
+        if told.get("recording"):
+            _mark_inner_calls()
+        token = _outer.set(told["id"])
         try:
             yield
         except Exception as error:
             kind = f"{type(error).__module__}:{type(error).__qualname__}"
             _tell(told, error={"type": kind, "message": str(error), "args": error.args})
             raise
+        finally:
+            _outer.reset(token)
 
     def end(self, told: dict[str, Any], result: Any) -> Any:
         unfit = ""
@@ -165,6 +172,33 @@ class _Tool:
             raise _rebuilt(recorded["error"])
         result, decode = recorded.get("result"), self.decoder()
         return decode(result) if decode else result
+
+
+@functools.cache
+def _mark_inner_calls() -> None:
+    """Only while recording: a request to the proxy says which wrapped tool, if any, is making it."""
+    address, put = urlsplit(_PROXY), http.client.HTTPConnection.putrequest
+
+    def putrequest(self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
+        put(self, method, url, *args, **kwargs)
+        if _outer.get() and url.startswith(f"{address.path}/"):
+            self.putheader(TRIAL_HEADER, f"{_trial.get() or ''}/{_outer.get()}")
+
+    def marking(build: Any) -> Any:
+        def build_request(*args: Any, **kwargs: Any) -> Any:
+            request = build(*args, **kwargs)
+            if _outer.get() and str(request.url).startswith(f"{_PROXY}/"):
+                request.headers[TRIAL_HEADER] = f"{request.headers.get(TRIAL_HEADER, '')}/{_outer.get()}"
+            return request
+
+        return build_request
+
+    http.client.HTTPConnection.putrequest = putrequest  # type: ignore[method-assign]
+    for name in ("httpx", "httpx2"):
+        with contextlib.suppress(ImportError):
+            module = importlib.import_module(name)
+            for client in (module.Client, module.AsyncClient):
+                client.build_request = marking(client.build_request)
 
 
 def _rebuilt(error: dict[str, Any]) -> Exception:
