@@ -68,7 +68,7 @@ class Desk:
                 call.miss = UNPROVEN
 
     def _key_in(self, deck: Deck | None, call: Call) -> str:
-        """An agent may hand a credential to a tool before it first sends it, so `confirm` has the last word."""
+        """An agent may hand a credential to a tool before it first sends it, so `confirm` decides."""
         key = self.key_of(call)
         if deck is None or deck.places(key) or self.mode is Mode.RECORD:
             return key

@@ -160,7 +160,7 @@ def test_a_javascript_tools_own_calls_are_replayed_with_it(project, fake):
     source = """
         const chat = (content) => fetch(`${process.env.OPENAI_BASE_URL}/chat/completions`, {
           method: "POST",
-          headers: { authorization: `Bearer ${process.env.OPENAI_API_KEY}`, "content-type": "application/json" },
+          headers: { authorization: `Bearer ${process.env.OPENAI_API_KEY}` },
           body: JSON.stringify({ model: "gpt-4o-mini", messages: [{ role: "user", content }] }),
         }).then((response) => response.json());
         const search = wrapTool("search", async () => (await chat("a"), await chat("b"), "ok"));
