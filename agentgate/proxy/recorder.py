@@ -25,10 +25,9 @@ def cut(entries: Sequence[Entry], take: Take, desk: Desk) -> Cut | NoAnswer:
     """The steps to keep, or why this turn cannot be recorded."""
     if take.problem:
         return NotRecorded(f"the proxy could not handle a call: {take.problem}")
-    # A key that the agent has from elsewhere than its environment is known by having been sent.
-    mask = desk.mask.plus(secret for entry in entries for secret in entry.call.secrets)
     keys = [desk.key_of(entry.call) for entry in entries]
     kept, busy_until = Cut(), 0.0
+    holders: dict[str, int] = {}  # By a wrapped tool's number, the kept step that holds its calls.
     for position, entry in enumerate(entries):
         call, step, error = entry.call, entry.step, entry.reading.outage
         refused = step is None or (error and (step.response.status or 0) >= 400)
@@ -42,10 +41,16 @@ def cut(entries: Sequence[Entry], take: Take, desk: Desk) -> Cut | NoAnswer:
         if take.deck and call.place is not None:
             step = take.deck.steps[call.place]
         else:
-            step = replace(masked_step(step, mask), parallel=call.began < busy_until and not call.shared)
+            step = replace(masked_step(step, desk.mask), parallel=call.began < busy_until and not call.shared)
         if call.shared:
             kept.shared[keys[position]] = step
+        elif call.outer and call.outer in holders:
+            at = holders[call.number] = holders[call.outer]
+            kept.steps[at] = replace(
+                kept.steps[at], inner=(*kept.steps[at].inner, replace(step, parallel=False))
+            )
         else:
+            holders[call.number] = len(kept.steps)
             kept.steps.append(step)
             busy_until = max(busy_until, call.ended or call.began)
     return kept

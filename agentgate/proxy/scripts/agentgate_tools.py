@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import copyreg
 import functools
 import http.client
+import importlib
 import inspect
 import json
 import os
+import re
 import sys
+import types
 import typing
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -21,7 +25,9 @@ from urllib.parse import urlsplit
 TRIAL_HEADER = "x-agentgate-trial"
 
 _PROXY = os.environ.get("AGENTGATE_PROXY", "")
+_NOT_DATA = re.compile(r"(?i)^_|key$|token$|secret|passw|credential|auth(?!or)|authoriz|cookie|dsn")
 _trial: contextvars.ContextVar[str | None] = contextvars.ContextVar("agentgate_trial", default=None)
+_outer: contextvars.ContextVar[int | None] = contextvars.ContextVar("agentgate_outer", default=None)
 
 
 class NotRecorded(RuntimeError):
@@ -53,7 +59,7 @@ def wrap_tool(
         told = tool.begin(args, kwargs)
         if "recorded" in told:
             return tool.replay(told["recorded"])
-        with tool.failures(told):
+        with tool.running(told):
             result = function(*args, **kwargs)
         return tool.end(told, result)
 
@@ -62,7 +68,7 @@ def wrap_tool(
         told = tool.begin(args, kwargs)
         if "recorded" in told:
             return tool.replay(told["recorded"])
-        with tool.failures(told):
+        with tool.running(told):
             result = await function(*args, **kwargs)
         return tool.end(told, result)
 
@@ -116,19 +122,33 @@ class _Tool:
                 spread = self.signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD
                 named.update(value if spread else {key: value})
         kept = {key: value for key, value in named.items() if key not in self.ignored}
-        told = _ask({"op": "begin", "name": self.name, "args": kept})
+        unfit = ""
+        for key, value in kept.items():
+            unknown: list[str] = []
+            kept[key] = _plain(value, unknown=unknown)
+            if unknown:
+                unfit = (
+                    f"its argument `{key}` holds a {unknown[0]}, which cannot be compared;"
+                    f' pass plain data, or give `wrap_tool` `ignore=["{key}"]`'
+                )
+        told = _ask({"op": "begin", "name": self.name, "args": kept, "unfit": unfit})
         if "refused" in told:
             raise NotRecorded(f"{self.name}: {told['refused']}")
         return told
 
     @contextlib.contextmanager
-    def failures(self, told: dict[str, Any]) -> Iterator[None]:
+    def running(self, told: dict[str, Any]) -> Iterator[None]:
+        if told.get("recording"):
+            _mark_inner_calls()
+        token = _outer.set(told["id"])
         try:
             yield
         except Exception as error:
             kind = f"{type(error).__module__}:{type(error).__qualname__}"
             _tell(told, error={"type": kind, "message": str(error), "args": error.args})
             raise
+        finally:
+            _outer.reset(token)
 
     def end(self, told: dict[str, Any], result: Any) -> Any:
         unfit = ""
@@ -154,6 +174,33 @@ class _Tool:
         return decode(result) if decode else result
 
 
+@functools.cache
+def _mark_inner_calls() -> None:
+    """Only while recording: a request to the proxy says which wrapped tool, if any, is making it."""
+    address, put = urlsplit(_PROXY), http.client.HTTPConnection.putrequest
+
+    def putrequest(self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
+        put(self, method, url, *args, **kwargs)
+        if _outer.get() and url.startswith(f"{address.path}/"):
+            self.putheader(TRIAL_HEADER, f"{_trial.get() or ''}/{_outer.get()}")
+
+    def marking(build: Any) -> Any:
+        def build_request(*args: Any, **kwargs: Any) -> Any:
+            request = build(*args, **kwargs)
+            if _outer.get() and str(request.url).startswith(f"{_PROXY}/"):
+                request.headers[TRIAL_HEADER] = f"{request.headers.get(TRIAL_HEADER, '')}/{_outer.get()}"
+            return request
+
+        return build_request
+
+    http.client.HTTPConnection.putrequest = putrequest  # type: ignore[method-assign]
+    for name in ("httpx", "httpx2"):
+        with contextlib.suppress(ImportError):
+            module = importlib.import_module(name)
+            for client in (module.Client, module.AsyncClient):
+                client.build_request = marking(client.build_request)
+
+
 def _rebuilt(error: dict[str, Any]) -> Exception:
     """The same class where it is loaded, so that the agent's own `except` catches it."""
     module, _, path = str(error.get("type")).partition(":")
@@ -170,20 +217,43 @@ def _rebuilt(error: dict[str, Any]) -> Exception:
     return typing.cast(Exception, like())
 
 
-def _plain(value: Any, depth: int = 0) -> Any:
-    """JSON for any value. An object's address would differ from run to run, so only its type is given."""
+def _plain(value: Any, depth: int = 0, unknown: list[str] | None = None) -> Any:
+    """JSON for any value. An object's address would differ from run to run, so only its type is given.
+
+    With `unknown`, an object of plain data is given whole, and the types of the others are added to it.
+    """
     if value is None or isinstance(value, (str, int, float)):
         return value
+    name = type(value).__name__
     if depth < 40:
         if isinstance(value, dict):
-            return {str(key): _plain(item, depth + 1) for key, item in value.items()}
+            return {str(key): _plain(item, depth + 1, unknown) for key, item in value.items()}
         if isinstance(value, (list, tuple)):
-            return [_plain(item, depth + 1) for item in value]
+            return [_plain(item, depth + 1, unknown) for item in value]
         if isinstance(value, (set, frozenset)):
-            return sorted((_plain(item, depth + 1) for item in value), key=repr)
+            return sorted((_plain(item, depth + 1, unknown) for item in value), key=repr)
         with contextlib.suppress(Exception):
-            return _plain(_contents(value), depth + 8)
-    return f"<{type(value).__name__}>"
+            return _plain(_contents(value), depth + 8, unknown)
+        # One unknown part settles it, which also keeps the walk out of a large graph of objects.
+        if unknown == [] and (attributes := _attributes(value)):
+            whole = _plain({"__class__": name, **attributes}, depth + 4, unknown)
+            if not unknown:
+                return whole
+    if unknown is not None:
+        unknown.append(name)
+    return f"<{name}>"
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """All of an object's state, or nothing if some of it is hidden, private or named like a secret."""
+    with contextlib.suppress(Exception):
+        if getattr(type(value), "__getstate__", None) is not getattr(object, "__getstate__", None):
+            return {}
+        make, given, state, *items = value.__reduce_ex__(2)
+        if make in (vars(copyreg)["__newobj__"], types.SimpleNamespace) and len(given) < 2 and not any(items):
+            found = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state)
+            return {} if any(map(_NOT_DATA.search, found)) else found
+    return {}
 
 
 def _contents(value: Any) -> Any:
