@@ -54,6 +54,9 @@ _MAY_HOLD_A_SHAPE = re.compile(r"sk-|k_|AIza|gh._|pat[_-]|hf_|xox|A[KS]IA|eyJ|--
 
 
 class Redactor:
+    learned = 0
+    """Grows whenever text that was masked earlier may need masking again."""
+
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._known = {form for secret in secrets for part in _parts(secret.strip()) for form in _forms(part)}
 
@@ -64,7 +67,9 @@ class Redactor:
 
     def learn(self, secrets: Iterable[str]) -> None:
         """Mask these too from now on, for everyone who holds this redactor."""
-        self._known |= Redactor(secrets)._known
+        more = Redactor(secrets)._known - self._known
+        self._known |= more
+        self.learned += len(more)
 
     def __call__(self, text: str) -> str:
         spans = self.spans(text)

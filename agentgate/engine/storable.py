@@ -11,7 +11,7 @@ from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.model.failure import Failure, Problem
 from agentgate.model.reply import Reply, ToolCall, Usage
-from agentgate.model.run import ContractResult, Mark, Observation, Opinion
+from agentgate.model.run import ContractResult, Mark, Observation, Opinion, Trial
 from agentgate.phrase import clip
 from agentgate.redact import Redactor
 
@@ -95,6 +95,20 @@ class Storable:
 
     def contract(self, result: ContractResult) -> ContractResult:
         return ContractResult(result.contract, tuple(map(self._observation, result.observations)))
+
+    def again(self, trial: Trial) -> Trial:
+        """For a trial that was stored before one of the secrets was known."""
+        return replace(
+            trial,
+            reply=trial.reply and self.reply(trial.reply),
+            earlier=tuple(map(self.reply, trial.earlier)),
+            marks=tuple(map(self.mark, trial.marks)),
+            opinions=tuple(map(self.opinion, trial.opinions)),
+            failures=tuple(self.failure(one, one.check, one.remark) for one in trial.failures),
+            contracts=tuple(map(self.contract, trial.contracts)),
+            error=self._mask(trial.error),
+            stderr=self._mask(trial.stderr),
+        )
 
     def _observation(self, seen: Observation) -> Observation:
         failure = seen.failure and self.failure(seen.failure)

@@ -5,7 +5,7 @@ import secrets
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -155,7 +155,8 @@ class Session:
                 for at, role in _in_turns(wanted)
             ]
             self._asked += len(jobs)
-            await run_jobs(jobs, self._request.concurrency or side.project.config.concurrency, self._tick)
+            with _masking_what_is_learned(run, side, base):
+                await run_jobs(jobs, self._request.concurrency or side.project.config.concurrency, self._tick)
         run.stop = side.caller.stop
         if base and base.caller.stop and base.caller.stop.outcome is Outcome.INCOMPLETE:
             run.stop = run.stop or base.caller.stop
@@ -226,6 +227,18 @@ class Session:
     def _tick(self) -> None:
         self._done += 1
         self._request.progress(self._done, self._asked)
+
+
+@contextmanager
+def _masking_what_is_learned(run: Run, *sides: Side | None) -> Iterator[None]:
+    """The proxy may first see a credential after another trial has shown it."""
+    masks = [(mask := side.studio.desk.stored, mask.learned) for side in sides if side]
+    try:
+        yield
+    finally:
+        for keep in (Storable(mask) for mask, before in masks if mask.learned > before):
+            for case in run.cases:
+                case.trials[:] = map(keep.again, case.trials)
 
 
 def _refuse_judges(project: Project, cases: Sequence[Case]) -> None:

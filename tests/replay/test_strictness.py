@@ -170,3 +170,18 @@ def test_a_javascript_tools_own_calls_are_replayed_with_it(project, fake):
     record(project, fake)
     assert [len(step.get("inner", ())) for step in steps(project)] == [2, 0]
     replayed(project)
+
+
+def test_a_credential_is_masked_in_a_case_that_ended_before_it_was_sent(project, fake):
+    key = fake.keys["openai"] = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
+    source = """
+        KEY = os.environ["GATEWAY"]
+        def answer(text):
+            return KEY if text == "shows" else chat(text, headers={"authorization": f"Bearer {KEY}"})
+    """
+    python_agent(project, source)
+    project.config([{"id": it, "input": it, "expected": "no"} for it in ("shows", "sends")], concurrency=1)
+    env = {"GATEWAY": key, "OPENAI_BASE_URL": fake.env["OPENAI_BASE_URL"], "OPENAI_API_KEY": "unused-here"}
+    result = project.cli("run", "--markdown", "report.md", **env)
+    assert (result.code, "[masked]" in result.text, key in result.text) == (1, True, False), result.text
+    assert [it for it in project.folder.rglob("*") if it.is_file() and key.encode() in it.read_bytes()] == []
