@@ -34,8 +34,7 @@ def carousel(
         projects = [shell.load(config, Options(model=name)) for name in names]
         requests = [
             replace(
-                request_for(shell, project, concurrency),
-                selection=Selection(suites, cases, tags),
+                request_for(shell, project, concurrency, Selection(suites, cases, tags)),
                 fixed_runs=runs,
             )
             for project in projects

@@ -1,7 +1,6 @@
 """`update-golden`."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 from agentgate.cli.console import console
@@ -23,7 +22,7 @@ def update(
 ) -> None:
     with console(as_json=False) as shell:
         project = shell.load(config, Options(goldens_may_be_missing=True))
-        request = replace(request_for(shell, project, concurrency), selection=Selection(suites, cases, tags))
+        request = request_for(shell, project, concurrency, Selection(suites, cases, tags))
         updated = update_goldens(request)
         shell.clear_progress()
         for name in updated.written:

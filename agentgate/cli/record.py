@@ -38,7 +38,7 @@ def record(
 ) -> None:
     with console(as_json=False) as shell:
         project = shell.load(config, Options(goldens_may_be_missing=True))
-        request = replace(request_for(shell, project, concurrency), selection=Selection(suites, cases, tags))
+        request = request_for(shell, project, concurrency, Selection(suites, cases, tags))
         done = recording.record(request, fresh=fresh)
         shell.clear_progress()
         for path in done.written:

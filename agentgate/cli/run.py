@@ -54,8 +54,7 @@ def run(
         check_targets([out, markdown, junit], [baseline, *inputs_of(project)])
         against = read_baseline(baseline)
         request = replace(
-            request_for(shell, project, concurrency),
-            selection=Selection(suites, cases, tags),
+            request_for(shell, project, concurrency, Selection(suites, cases, tags)),
             fixed_runs=runs,
             shard=parse_shard(shard) if shard else None,
             earlier=read_run(out if out and out.exists() else state.latest) if resume else None,
@@ -141,13 +140,16 @@ def read_baseline(path: Path | None) -> Run | None:
     return as_baseline(read_run(path), str(path)) if path else None
 
 
-def request_for(shell: Console, project: Project, concurrency: int | None = None) -> Request:
+def request_for(
+    shell: Console, project: Project, concurrency: int | None = None, selection: Selection | None = None
+) -> Request:
     return Request(
         project=project,
         environment=shell.environment,
         mask=shell.mask,
         source=source_of(project.root, shell.environment),
         concurrency=concurrency,
+        selection=selection or Selection(),
         progress=shell.progress,
     )
 
