@@ -11,6 +11,7 @@ POLITE = {"name": "polite", "assertions": [{"not_contains": "rude"}]}
 
 
 def test_with_no_baseline_the_base_commit_is_read_and_not_run(story, tmp_path):
+    story.stumble("POST .*/statuses/.*", "GET .*/comments$")
     ran = tmp_path / "ran"
     judged = [*echo_cases(4), {"id": "judged", "input": "x", "checks": [{"judge": "Is kind."}]}]
     base = {
@@ -58,6 +59,7 @@ def test_a_base_that_cannot_be_read_is_not_taken_for_no_gate(story):
 
 
 def test_the_bases_hard_contract_holds_until_its_removal_is_approved(story):
+    story.stumble("POST .*/statuses/.*", "GET .*/comments$")
     cases = rows([{"id": "a", "input": "a", "checks": [{"contains": "a"}]}])
     story.run(story.commit(ECHO | {"cases.jsonl": cases, "agentgate.yaml": config(contracts=[POLITE])}))
     rude = {"agent.py": agent("text += ' rude'")}

@@ -79,6 +79,7 @@ def test_a_night_refreshes_the_baseline_reports_drift_and_keeps_one_issue(story)
 
 
 def test_on_enterprise_server_the_baseline_is_a_plain_file(story, tmp_path):
+    story.stumble("POST .*/statuses/.*", "GET .*/comments$")
     story.hub.state.server_url = "https://github.example"
     inputs = NO_BASE | {"baseline-file": str(tmp_path / "kept" / "baseline.json")}
     assert story.run(story.commit(ECHO), inputs=inputs).result == (0, "pass")
@@ -89,6 +90,7 @@ def test_on_enterprise_server_the_baseline_is_a_plain_file(story, tmp_path):
 
 
 def test_the_composite_actions_step_runs_on_the_host_and_hands_over_its_artifact(gated, tmp_path):
+    gated.stumble("POST .*/statuses/.*", "GET .*/comments$")
     folder = ROOT / ".github/actions/host"
     steps = yaml.safe_load((folder / "action.yml").read_bytes())["runs"]["steps"]
     [step] = [step for step in steps if step.get("id") == "gate"]
@@ -116,6 +118,7 @@ def test_the_composite_actions_step_runs_on_the_host_and_hands_over_its_artifact
 
 
 def test_a_slow_old_run_leaves_a_newer_runs_report_of_the_same_commit(gated):
+    gated.stumble("POST .*/statuses/.*", "GET .*/comments$")
     pull = gated.pull({"agent.py": agent("if os.environ.get('SLOW'): open(os.environ['SLOW']).read()")})
     pipe = gated.folder / "slow"
     os.mkfifo(pipe)

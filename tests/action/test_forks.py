@@ -47,6 +47,7 @@ def test_dependabots_agent_is_not_blamed_for_the_key_that_it_lacks(gated):
 
 
 def test_a_forks_pass_is_green_only_after_a_maintainer_approves_those_results(gated):
+    gated.stumble("POST .*/statuses/.*", "GET .*/comments$")
     pull, bystander = gated.pull(HARMLESS, fork=True), gated.pull({"a": ""}, 2)
     gated.hub.add_comment(1, f"/agentgate approve {pull.head_sha}", "maintainer")
     step = gated.run(pull)
@@ -96,6 +97,7 @@ def test_a_gate_that_always_replays_judges_a_fork_against_its_stored_baseline(st
 
 
 def test_without_secrets_the_change_and_its_base_are_replayed(story):
+    story.stumble("POST .*/statuses/.*", "GET .*/comments$")
     files = recorded_example()
     files["agentgate.yaml"] = files["agentgate.yaml"].replace("agent:\n", "agent:\n  env: {KEY: '${KEY}'}\n")
     story.commit(files)
