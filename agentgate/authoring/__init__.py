@@ -1,0 +1,1 @@
+"""Writing cases and improving prompts, on top of the pipeline."""

@@ -1,0 +1,5 @@
+"""Measuring a suite and drafting cases."""
+
+import click
+
+COMMANDS: list[click.Command] = []

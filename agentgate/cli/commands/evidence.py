@@ -1,0 +1,5 @@
+"""Signed evidence."""
+
+import click
+
+COMMANDS: list[click.Command] = []

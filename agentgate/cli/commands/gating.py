@@ -1,0 +1,100 @@
+"""Running and judging."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from agentgate.cli.commands import flags
+
+
+@click.command()
+@flags.config
+@flags.models
+@flags.replay
+@click.option(
+    "--baseline", type=flags.FILE, help="The run to compare with. [default: .agentgate/baseline.json]"
+)
+@click.option("--no-baseline", is_flag=True, help="Compare with nothing.")
+@click.option("--out", type=flags.FILE, help="Also write the run here.")
+@flags.reports
+@flags.filters
+@flags.concurrency
+@click.option("--runs", type=click.IntRange(1, 1000), metavar="N", help="Exactly N trials of every case.")
+@click.option("--base", metavar="COMMIT", help="Check out this commit to tell drift from the change's doing.")
+@click.option("--base-url", metavar="URL", help="The same, with a running copy of the base version.")
+@click.option("--setup", default="", metavar="COMMAND", help="Installs the packages of the --base checkout.")
+@flags.shard
+@click.option("--resume", is_flag=True, help="Keep the stored run's evidence, and run what is missing.")
+def run(**options: Any) -> None:
+    """Run the cases and judge the agent against its baseline."""
+    from agentgate.cli import run
+
+    run.run(**options)
+
+
+@click.command()
+@flags.config
+@flags.models
+@flags.replay
+@click.option("--out", type=flags.FILE, help="Where to store it. [default: .agentgate/baseline.json]")
+@click.option(
+    "--baseline", "previous", type=flags.FILE, help="Bring this baseline up to date instead of starting anew."
+)
+@click.option(
+    "--accept", multiple=True, metavar="ID", help="Take this case's drop as the new normal. Takes globs."
+)
+@flags.reports
+@flags.concurrency
+@flags.shard
+def baseline(**options: Any) -> None:
+    """Measure the agent deeply enough to gate against."""
+    from agentgate.cli import run
+
+    run.baseline(**options)
+
+
+@click.command()
+@click.argument("run", type=flags.FILE, required=False)
+@click.option(
+    "--baseline", type=flags.FILE, help="The run to compare with. [default: .agentgate/baseline.json]"
+)
+@flags.reports
+def compare(**options: Any) -> None:
+    """Judge a stored run (the latest, by default) without calling the agent."""
+    from agentgate.cli import compare
+
+    compare.compare(**options)
+
+
+@click.command()
+@click.argument("runs", type=flags.FILE, nargs=-1, required=True)
+@click.option("--out", type=flags.FILE, required=True, help="Where to write the whole run, or the baseline.")
+@click.option("--config", type=click.Path(path_type=Path), help="The config. [default: the shards' own]")
+@click.option(
+    "--baseline", type=flags.FILE, help="The run to compare with. [default: .agentgate/baseline.json]"
+)
+@click.option("--no-calls", is_flag=True, help="Only join. If more trials are needed, it is incomplete.")
+@click.option("--base", metavar="COMMIT", help="As for `run`. The shards need the same.")
+@click.option("--setup", default="", metavar="COMMAND", help="Installs the packages of the --base checkout.")
+@flags.reports
+@flags.concurrency
+def merge(**options: Any) -> None:
+    """Join shards, make the further trials that the gate asks for, and judge."""
+    from agentgate.cli import merge
+
+    merge.merge(**options)
+
+
+@click.command("update-golden")
+@flags.config
+@flags.filters
+@flags.concurrency
+def update_golden(**options: Any) -> None:
+    """Run the cases that have golden files once, and write their outputs to those files."""
+    from agentgate.cli import golden
+
+    golden.update(**options)
+
+
+COMMANDS = [run, baseline, compare, merge, update_golden]

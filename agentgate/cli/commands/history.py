@@ -1,0 +1,5 @@
+"""Past runs."""
+
+import click
+
+COMMANDS: list[click.Command] = []

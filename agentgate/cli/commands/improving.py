@@ -1,0 +1,5 @@
+"""From a prompt to a baseline, and to a better prompt."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,5 @@
+"""The workspace page."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,45 @@
+"""Looking at an agent's own calls."""
+
+from typing import Any
+
+import click
+
+from agentgate.cli.commands import flags
+
+
+@click.command()
+@flags.config
+@click.option("--fresh", is_flag=True, help="Call everything again, also what is already recorded.")
+@flags.filters
+@flags.concurrency
+def record(**options: Any) -> None:
+    """Run the cases once, for real, and write their model and tool calls to files."""
+    from agentgate.cli import record
+
+    record.record(**options)
+
+
+@click.command()
+@flags.config
+@click.option("--case", metavar="ID", help="The case to run.")
+@click.option("--input", "text", metavar="TEXT", help="An input to run, in place of a case.")
+@click.option("--suite", metavar="NAME", help="The suite of that case, or whose agent gets the input.")
+@flags.replay
+@flags.as_json
+def trace(**options: Any) -> None:
+    """Call the agent once, and show each model and tool call that it makes."""
+    from agentgate.cli import record
+
+    record.trace(**options)
+
+
+@click.command()
+@click.argument("language", type=click.Choice(["python", "javascript"]))
+def wrapper(**options: Any) -> None:
+    """Print the file that wraps an agent's tools for recording."""
+    from agentgate.cli import record
+
+    record.wrapper(**options)
+
+
+COMMANDS = [record, trace, wrapper]

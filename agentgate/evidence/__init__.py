@@ -1,0 +1,1 @@
+"""The audit log, bundles and their signatures."""
