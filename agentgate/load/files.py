@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentgate.canonical import Json
@@ -25,12 +25,21 @@ class Folder:
     """The folder that a config's paths are relative to, as the user named it."""
 
     path: Path
+    read: dict[str, bytes] = field(default_factory=dict, compare=False, repr=False)
+    """Each file that was read through it, by its name."""
 
     def name(self, relative: str) -> str:
         return os.path.normpath(self.path / relative)
 
     def text(self, relative: str, named_at: Place) -> str:
+        self.data(relative, named_at)
         return read_text(self.existing(relative, named_at), self.name(relative))
+
+    def data(self, relative: str, named_at: Place) -> bytes:
+        name = self.name(relative)
+        if name not in self.read:
+            self.read[name] = read_bytes(self.existing(relative, named_at), name)
+        return self.read[name]
 
     def existing(self, relative: str, named_at: Place) -> Path:
         path = self.path / relative
@@ -83,7 +92,7 @@ def _file_rows(file: str, sheet: str | None, folder: Folder, columns: Columns, n
         # Imported late, so that only those who use workbooks wait for their reader to load.
         from agentgate.load.xlsx import xlsx_rows
 
-        return xlsx_rows(read_bytes(folder.existing(file, named_at), name), name, columns, sheet, named_at)
+        return xlsx_rows(folder.data(file, named_at), name, columns, sheet, named_at)
     if suffix not in _READERS:
         raise UsageError(
             f"cannot read cases from `{file}`",

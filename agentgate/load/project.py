@@ -1,5 +1,6 @@
 """Loading a config file with all its cases."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from agentgate.load.cases import CaseMaker
 from agentgate.load.checks import CheckLoader
 from agentgate.load.files import Folder, rows_of
 from agentgate.load.placeholders import reads_expected, variables_in, with_environment
-from agentgate.load.text import place_of, read_text
+from agentgate.load.text import place_of, read_bytes, read_text
 from agentgate.load.validate import nearest, validate
 from agentgate.load.yaml import parse_yaml
 from agentgate.model.agents import ConsensusAgent, HttpAgent, Live, PromptAgent, agreement_check
@@ -21,6 +22,7 @@ from agentgate.model.case import Case, Options, Project
 from agentgate.model.config import Config, Suite
 from agentgate.model.contracts import Contract
 from agentgate.model.models import ModelName
+from agentgate.model.provenance import FileRole, LoadedFile
 from agentgate.phrase import count
 from agentgate.redact import secrets_in
 
@@ -81,7 +83,18 @@ def _is_fixture(raw: Json) -> bool:
 
 def load_project(file: Path, environment: Mapping[str, str], options: Options | None = None) -> Project:
     options = options or Options()
-    return replace(_load(file, environment, options), named=file, options=options)
+    project = _load(file, environment, options)
+    config = _loaded(project.file, "config", _contents([str(project.file)]))
+    return replace(project, named=file, options=options, files=(*config, *project.files))
+
+
+def _contents(names: Iterable[str]) -> dict[str, bytes]:
+    return {name: read_bytes(Path(name), name) for name in dict.fromkeys(names) if Path(name).is_file()}
+
+
+def _loaded(config: Path, role: FileRole, read: Mapping[str, bytes]) -> Iterator[LoadedFile]:
+    for name, data in read.items():
+        yield LoadedFile(Path(os.path.relpath(name, config.parent)).as_posix(), role, data)
 
 
 def _load(file: Path, environment: Mapping[str, str], options: Options) -> Project:
@@ -112,7 +125,9 @@ def _load(file: Path, environment: Mapping[str, str], options: Options) -> Proje
 
 def _translated(peer: "Translation", options: Options) -> Project:
     project = _assembled(peer.file, peer.config, peer.rows, options)
-    return replace(project, secrets=(*peer.secrets, *project.secrets), notes=peer.notes)
+    names = (case.place.file for case in project.cases if case.place.file != str(peer.file))
+    files = (*_loaded(peer.file, "cases", _contents(names)), *project.files)
+    return replace(project, secrets=(*peer.secrets, *project.secrets), notes=peer.notes, files=files)
 
 
 def _with_options(project: Project, options: Options) -> Project:
@@ -140,8 +155,8 @@ def _assembled(
     config = validate(_CONFIG, raw, top)
     _refuse_repeated_names(config.suites, raw["suites"], top)
     _refuse_repeated_names(config.contracts, raw.get("contracts"), top)
-    folder = Folder(file.parent)
-    checks = CheckLoader(folder, goldens_may_be_missing=options.goldens_may_be_missing)
+    folder, of_checks = Folder(file.parent), Folder(file.parent)
+    checks = CheckLoader(of_checks, goldens_may_be_missing=options.goldens_may_be_missing)
     for index, contract in enumerate(config.contracts):
         _complete_contract(contract, raw["contracts"][index], config, checks, top)
     cases: list[Case] = []
@@ -163,7 +178,9 @@ def _assembled(
             raise UsageError("a consensus has one turn, not a conversation", place=long.place, hint=hint)
         cases += made
         unread += maker.unread
-    return Project(file, config, cases, tuple(_secrets_in_settings(config)), _about_unread(unread))
+    files = (*_loaded(file, "cases", folder.read), *_loaded(file, "check", of_checks.read))
+    secrets = tuple(_secrets_in_settings(config))
+    return Project(file, config, cases, secrets, _about_unread(unread), files=files)
 
 
 def _about_unread(places: Sequence[Place]) -> tuple[str, ...]:

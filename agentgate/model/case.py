@@ -12,6 +12,7 @@ from agentgate.errors import Place
 from agentgate.model.agents import Kind
 from agentgate.model.checks import Check
 from agentgate.model.config import Config
+from agentgate.model.provenance import LoadedFile
 from agentgate.model.spec import Answer, Name, Names, Positive, Text, Value, doc, spec
 
 Key = tuple[str, str]
@@ -137,6 +138,7 @@ class Project:
     named: Path = Path()
     """The file or folder that was loaded. With `options` it loads the same project again."""
     options: Options = Options()
+    files: tuple[LoadedFile, ...] = ()
 
     @property
     def kind(self) -> Kind:

@@ -15,7 +15,9 @@ from agentgate.model.agents import Kind, is_exact
 from agentgate.model.case import Key
 from agentgate.model.failure import Failure
 from agentgate.model.policy import Policy
+from agentgate.model.provenance import CarriedLog, Environment, InputFile
 from agentgate.model.reply import Reply, Usage
+from agentgate.model.trend import Point
 from agentgate.stats.tally import Tally
 
 FORMAT = "agentgate-run"
@@ -303,7 +305,23 @@ class Run:
     """The secret for want of which nothing was run."""
     from_fork: bool = False
     """Set by whoever reads a run that a fork's job uploaded."""
+    files: tuple[InputFile, ...] = ()
+    """The config and all that it names, as they were read."""
+    environment: Environment | None = None
+    models: tuple[str, ...] = ()
+    """Those that the config names. The versions that answered are in each trial's usage."""
+    carousel: str = ""
+    """Shared by the runs of one `carousel`, which are ranked together."""
+    trend: tuple[Point, ...] = ()
+    """In a baseline: the measurements that led to it, oldest first and ending in its own."""
+    audit: CarriedLog | None = None
+    """In a baseline that the action stored."""
     cases: list[CaseRecord]
+
+    @property
+    def dataset_hashes(self) -> dict[str, str]:
+        """The SHA-256 of each case file, by its path. Cases written in the config are in no such file."""
+        return {file.path: file.sha256 for file in self.files if file.role == "cases"}
 
     @property
     def exact(self) -> bool:

@@ -21,6 +21,7 @@ from agentgate.engine.pricing import Pricing
 from agentgate.engine.runner import Caller, Job, run_jobs
 from agentgate.engine.storable import Storable
 from agentgate.errors import AgentgateError, UsageError
+from agentgate.evidence import provenance
 from agentgate.gate.decide import Gate
 from agentgate.gate.evidence import is_stuck
 from agentgate.gate.findings import Findings
@@ -81,6 +82,7 @@ class Session:
 
     def new_run(self, side: Side, source: Source) -> Run:
         project, agent, now = side.project, side.caller.agent, datetime.now(UTC)
+        request = self._request
         return Run(
             format="agentgate-run",
             version=1,
@@ -88,12 +90,15 @@ class Session:
             started=now.isoformat(timespec="seconds"),
             agentgate=__version__,
             kind=project.kind,
-            config=str(self._request.project.named),
+            config=str(request.project.named),
             flags=project.options.flags,
             source=source,
             policy=Policy.of(project.config),
             notes=(*project.notes, *(agent.notes(project.cases) if isinstance(agent, Recorded) else ())),
             shared_recordings=side.studio.shared_digests(),
+            files=provenance.input_files(project, side.studio.desk.stored),
+            environment=provenance.environment_of(request.environment, in_container=request.in_container),
+            models=provenance.models_named(project.config),
             cases=[self._record(case, side.studio.digest(case.key)) for case in side.cases],
         )
 

@@ -1,0 +1,53 @@
+"""Where a run came from: the files that it read, the machine that ran it, and its place in the audit log."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+FileRole = Literal["config", "cases", "check", "agent"]
+"""`check` is a golden file or a schema; `agent` is a prompt, a list of tools, or recorded answers."""
+
+
+@dataclass(frozen=True, slots=True)
+class LoadedFile:
+    path: str
+    role: FileRole
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class InputFile:
+    path: str
+    """From the config's folder, with forward slashes."""
+    role: FileRole
+    sha256: str
+    secrets: tuple[tuple[int, int], ...] = ()
+    """Where its text holds a secret that the run knew, and that whoever exports it later may not."""
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    python: str
+    system: str
+    machine: str
+    container: bool = False
+    ci: dict[str, str] = field(default_factory=dict)
+    """The variables that name the job, where there is one."""
+
+
+@dataclass(frozen=True, slots=True)
+class LogHead:
+    """How far an audit log has come. Kept apart from the log, it shows a cut-off tail."""
+
+    entries: int
+    hash: str
+    volume: int
+    size: int
+    sha256: str
+    """Of the newest volume's `size` bytes."""
+
+
+@dataclass(frozen=True, slots=True)
+class CarriedLog:
+    head: LogHead
+    packed: str = field(default="", repr=False)
+    """The newest volume, as base64 of gzip. Empty once that is full."""
