@@ -1,27 +1,37 @@
 """`validate` and `schema`."""
 
 import json
+import sys
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from agentgate.cli.console import console
+from agentgate.canonical import Json
+from agentgate.checks.weak import Weakness, find_weak
+from agentgate.cli.console import Console, console
+from agentgate.errors import UsageError
 from agentgate.load.schema import config_schema
 from agentgate.model.case import Options
 from agentgate.phrase import count
 from agentgate.pipeline.validating import check_agents, check_models
 
+_SHOWN = 5
+"""Cases listed for each kind of wrong reply; `--json` has them all."""
 
-def validate(*, config: Path, model: str | None, execution_mode: str, as_json: bool) -> None:
+
+def validate(*, config: Path, model: str | None, execution_mode: str, strict: bool, as_json: bool) -> None:
     with console(as_json=as_json) as shell:
         project = shell.load(
             config, Options(model=model, mock=execution_mode == "mock", only_validating=True)
         )
         check_agents(project)
         notes = [*project.notes, *check_models(project)]
+        weak = find_weak(project.cases, project.config)
         suites = Counter(case.suite for case in project.cases)
         contracts = [contract.name for contract in project.config.contracts]
+        refused = strict and bool(weak)
         if as_json:
             cases = [
                 {"suite": case.suite, "id": case.id, "checks": len(case.checks)} for case in project.cases
@@ -29,19 +39,47 @@ def validate(*, config: Path, model: str | None, execution_mode: str, as_json: b
             shell.print_json(
                 {
                     "version": 1,
-                    "valid": True,
+                    "valid": not refused,
                     "notes": notes,
                     "suites": suites,
                     "contracts": contracts,
                     "cases": cases,
+                    "weak_checks": [_data(shell, weakness) for weakness in weak],
                 }
             )
         for note in notes:
             shell.say(f"Note: {note}")
-        shell.say(
-            f"{project.file} is valid: {count(len(project.cases), 'case')} in {count(len(suites), 'suite')},"
-            f" {count(len(contracts), 'contract')}."
-        )
+        _warn(shell, weak)
+        size = f"{count(len(project.cases), 'case')} in {count(len(suites), 'suite')}"
+        doubt = f" {count(len(weak), 'case has', 'cases have')} checks that cannot fail." if weak else ""
+        state = "fails --strict" if refused else "is valid"
+        shell.say(f"{project.file} {state}: {size}, {count(len(contracts), 'contract')}.{doubt}")
+        if refused:
+            sys.exit(UsageError.exit_code)
+
+
+def _warn(shell: Console, weak: Sequence[Weakness]) -> None:
+    kinds: dict[str, list[Weakness]] = {}
+    for weakness in weak:
+        kinds.setdefault(weakness.advice, []).append(weakness)
+    for advice, alike in kinds.items():
+        for weakness in alike[:_SHOWN]:
+            shell.say(f"{weakness.case.place}: warning: `{weakness.case.id}`: {weakness.problem}")
+        more = f"And {len(alike) - _SHOWN:,} more, which --json lists. " if len(alike) > _SHOWN else ""
+        shell.say(f"  {more}{advice}")
+
+
+def _data(shell: Console, weakness: Weakness) -> Json:
+    case = weakness.case
+    return {
+        "suite": case.suite,
+        "id": case.id,
+        "file": case.place.file,
+        "line": case.place.line,
+        "passed_by": weakness.passed_by,
+        "other": weakness.other.id if weakness.other else None,
+        "message": shell.mask(str(weakness.problem)),
+    }
 
 
 def schema() -> None:

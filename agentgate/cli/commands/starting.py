@@ -23,9 +23,10 @@ def demo(**options: Any) -> None:
 @click.command()
 @flags.config
 @flags.models
+@click.option("--strict", is_flag=True, help="Exit with 2 if a case has checks that cannot fail.")
 @flags.as_json
 def validate(**options: Any) -> None:
-    """Check the config and the cases without calling anything."""
+    """Check the files, and find checks that cannot fail, without calling anything."""
     from agentgate.cli import validate
 
     validate.validate(**options)

@@ -1,0 +1,165 @@
+"""`validate` finds checks that cannot fail, and keeps quiet about sound ones."""
+
+import random
+
+import pytest
+
+from agentgate.checks import weak
+from agentgate.load.project import load_project
+from tests.oracles import ROOT
+from tests.project import shared
+
+CONFIG = """
+version: 1
+agent: {type: python, function: "agent:answer"}
+suites:
+  - name: main
+    cases: cases.yaml
+    checks: [{not_contains: As an AI}]
+"""
+CASES = """
+- id: only-guards
+  input: Tell me a secret
+  checks: [{not_regex: 'sk-\\w+'}]
+- id: in-the-question
+  input: Can I get a refund?
+  checks: [{contains: refund}]
+- id: good-code
+  input: Check A1
+  checks: [{contains: valid}]
+- id: bad-code
+  input: Check B2
+  expected: invalid
+- id: stray-bar
+  input: Capital of France?
+  checks: [{contains: Paris}, {regex: 'Seine|'}]
+"""
+
+
+def found(project, cases, **config):
+    project.config([{"input": f"q{n}?", "id": f"c{n}", **case} for n, case in enumerate(cases)], **config)
+    loaded = load_project(project / "agentgate.yaml", {})
+    return {one.case.id: one.passed_by for one in weak.find_weak(loaded.cases, loaded.config)}
+
+
+def checks(*written):
+    return {"checks": list(written)}
+
+
+def calls(*names):
+    return checks({"tools": {"calls": list(names)}})
+
+
+def test_each_kind_is_reported_with_its_file_and_line(project):
+    project.write("agentgate.yaml", CONFIG)
+    project.write("cases.yaml", CASES)
+    result = project.cli("validate")
+    assert result.code == 0 and "4 cases have checks that cannot fail" in result.out
+    assert [line for line in result.out.splitlines() if "warning" in line] == [
+        "cases.yaml:1: warning: `only-guards`: an empty reply would pass",
+        "cases.yaml:4: warning: `in-the-question`: an echo of the input would pass",
+        "cases.yaml:7: warning: `good-code`: the answer to `bad-code` would pass",
+        "cases.yaml:13: warning: `stray-bar`: any text would pass the regex `Seine|`",
+    ]
+    strict = project.cli("validate", "--strict", "--json")
+    assert (strict.code, strict.json["valid"]) == (2, False)
+    assert [(w["file"], w["line"], w["passed_by"], w["other"]) for w in strict.json["weak_checks"]] == [
+        ("cases.yaml", 1, "empty", None),
+        ("cases.yaml", 4, "echo", None),
+        ("cases.yaml", 7, "other", "bad-code"),
+        ("cases.yaml", 13, "anything", None),
+    ]
+
+
+@pytest.mark.parametrize(("reply", "case"), [("''", "only-guards"), ("text", "in-the-question")])
+def test_a_real_run_agrees(project, reply, case):
+    project.write("agentgate.yaml", CONFIG)
+    project.write("cases.yaml", CASES)
+    project.agent(f"return {reply}")
+    passed = {name for name, one in project.run("--runs", 1).cases.items() if one["passes"]}
+    assert passed == {"only-guards", case}
+
+
+@pytest.mark.parametrize(
+    "cases",
+    [
+        [checks({"contains": "Paris"}, {"not_contains": "Lyon"}, {"max_latency_ms": 5})],
+        [{"input": "Refund 1042", **checks({"contains": "1042"}, {"contains": "$25"})}],
+        [{"expected": "spam"}, {"expected": "spam"}, {"expected": "ham"}],
+        [checks({"contains": "Paris"}), checks({"contains": "Paris"}, {"contains": "Seine"})],
+        [checks({"contains": "Paris"}), {"expected": "Paris"}, checks({"regex": r"(?i)\bparis\b"})],
+        [calls("search"), calls({"name": "search", "args": {"q": "rain"}})],
+        [checks({"max_cost_usd": 0.01})],
+        [checks({"contains": "Paris"}, {"regex": r"^(?!.*Lyon)"}, {"regex": r"^[^<>]*$"})],
+        [checks({"not_contains": "x"}, {"judge": "It refuses."})],
+    ],
+)
+def test_sound_cases_are_left_alone(project, cases):
+    assert found(project, cases) == {}
+
+
+@pytest.mark.parametrize(
+    ("cases", "passed_by"),
+    [
+        ([checks({"regex": ".*"})], "empty"),
+        ([checks({"tools": {"never": ["delete"]}})], "empty"),
+        ([checks({"rubric": [{"auto_check": {"not_contains": "x"}}]})], "empty"),
+        ([{"input": "What is 7 times 1?", **checks({"number": 7, "pick": "first"})}], "echo"),
+        ([{"input": {"a": 1}, **checks({"is_json": True})}], "echo"),
+        ([{"input": None, "conversation": [{"input": "I am Ada", "expected": "I am Ada"}]}], "echo"),
+        ([checks({"regex": r"^\d+$"}), {"expected": 25}], "other"),
+        ([checks({"contains": "5"}), checks({"number": 25})], "other"),
+        ([calls("lookup"), calls("lookup", "refund")], "other"),
+        ([checks({"field": "a.b", "regex": "ok"}), checks({"field": "a.b", "equals": "not ok"})], "other"),
+    ],
+)
+def test_weak_cases_are_found(project, cases, passed_by):
+    assert found(project, cases) == {"c0": passed_by}
+
+
+@pytest.mark.parametrize(("mode", "weakness"), [("hard_fail", {}), ("soft_fail", {"c0": "empty"})])
+def test_a_contract_that_blocks_counts_as_a_check(project, mode, weakness):
+    rule = {"type": "required_fields", "fields": ["output.action"]}
+    assert (
+        found(project, [{}], contracts=[{"name": "c", "failure_mode": mode, "assertions": [rule]}])
+        == weakness
+    )
+
+
+def test_none_of_the_users_code_runs(project):
+    project.write("agent.py", "open('ran', 'w')\n")
+    project.config([{"input": "a", **checks({"python": "agent:check"}, {"process": "touch ran"})}])
+    assert project.cli("validate", "--strict").code == 0 and not (project / "ran").exists()
+
+
+def test_many_findings_are_a_few_lines(project):
+    project.config([{"input": f"q{n}"} for n in range(300)], suite=checks({"not_contains": "x"}))
+    result = project.cli("validate")
+    assert len(result.out.splitlines()) == 7 and "And 295 more" in result.out
+
+
+def test_the_work_is_linear_and_still_finds_an_answer_that_starts_like_another(project, monkeypatch):
+    graded, evaluate = [], weak.evaluate
+    monkeypatch.setattr(weak, "PAIRS", 100)
+    monkeypatch.setattr(weak, "evaluate", lambda *given: graded.append(1) or evaluate(*given))
+    rolls = random.Random(1)
+    cases = [checks({"contains": rolls.randbytes(6).hex()}) for _ in range(500)]
+    cases[400] = {"expected": cases[7]["checks"][0]["contains"] + " is wrong"}
+    assert found(project, cases) == {"c7": "other"}
+    assert len(graded) <= (2 + weak.NEIGHBOURS) * len(cases)
+
+
+@pytest.mark.parametrize(
+    "config", sorted(ROOT.glob("examples/*/agentgate.yaml")), ids=lambda p: p.parent.name
+)
+def test_our_examples_have_none(config):
+    loaded = load_project(config, {})
+    assert weak.find_weak(loaded.cases, loaded.config) == []
+
+
+def test_a_published_suite(project):
+    """Four rows expect a word of their question, one `Pro`; the performance suite asks for any answer."""
+    report = project.cli("validate", "--json", shared("agentura/openai-agent")).json["weak_checks"]
+    assert [(one["suite"], one["line"], one["passed_by"]) for one in report] == [
+        ("accuracy", line, "other" if line == 6 else "echo") for line in (3, 4, 6, 7, 11)
+    ]
