@@ -1,0 +1,175 @@
+"""The audit log's format: numbered JSON lines, each of which holds the hash of the one before it.
+
+A log is a row of volumes, so that adding to it never costs more than one volume's size.
+"""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+from pydantic_core import from_json, to_json
+
+from agentgate.canonical import Json
+from agentgate.errors import Place, UsageError
+from agentgate.evidence.provenance import sha256
+from agentgate.model.provenance import LogHead
+from agentgate.phrase import count
+
+FORMAT = "agentgate-audit"
+VERSION = 1
+EMPTY = LogHead(0, "0" * 64, 0, 0, sha256(b""))
+VOLUME_NAME = re.compile(r"audit-([0-9]{6,})\.jsonl")
+
+_OPENING = re.compile(
+    rb'\{"n":([0-9]{1,15}),"previous":"([0-9a-f]{64})","more":([0-9]{1,15}),"type":"(\w+)",'
+)
+_SEAL = len(b',"hash":""}') + 64
+
+Body = dict[str, Json]
+"""An entry without its place in the chain. Its first key is `type`."""
+Volume = tuple[str, Iterable[bytes]]
+"""A name for messages, and lines."""
+
+
+class Damaged(UsageError):
+    """Evidence is not as it was written."""
+
+    exit_code = 1
+
+
+def volume_name(number: int) -> str:
+    return f"audit-{number:06}.jsonl"
+
+
+@dataclass(frozen=True, slots=True)
+class Tail:
+    """The end of a log."""
+
+    head: LogHead = EMPTY
+    volume: bytes = b""
+    """Empty when the next entry must begin a new volume."""
+    damage: str = ""
+    """What was found wrong with the log, for the next volume to record."""
+    gap: str = ""
+    """Why earlier entries may exist that the log does not lead back to."""
+
+    def extended(self, bodies: Sequence[Body]) -> "Tail":
+        number, entries, digest = self.head.volume, self.head.entries, self.head.hash
+        if not self.volume:
+            number += 1
+            opening = {"type": "volume", "format": FORMAT, "version": VERSION, "volume": number}
+            notes = {key: text for key, text in (("damage", self.damage), ("gap", self.gap)) if text}
+            bodies = [opening | notes, *bodies]
+        parts = [self.volume]
+        for done, body in enumerate(bodies, 1):
+            link = {"n": entries + done, "previous": digest, "more": len(bodies) - done}
+            content = to_json(link | body, inf_nan_mode="strings")[:-1]
+            digest = sha256(content)
+            parts += [content, _seal(digest), b"\n"]
+        volume = b"".join(parts)
+        return Tail(LogHead(entries + len(bodies), digest, number, len(volume), sha256(volume)), volume)
+
+
+def tail_of(volume: bytes, number: int, head: LogHead) -> Tail:
+    """Where a log goes on. Raises `Damaged` unless the newest volume reaches `head` unharmed."""
+    name = volume_name(number)
+    if (number, sha256(volume)) == (head.volume, head.sha256):
+        _about_volume(volume[: volume.find(b"\n")], Place(name, 1))
+        return Tail(head, volume)
+    # A kill may have come between the volume and its head, or line ends may have been converted.
+    seen = check([(name, volume.splitlines())], head)
+    whole = volume if volume.endswith(b"\n") else volume + b"\n"
+    return Tail(LogHead(seen.last, seen.hash, number, len(whole), sha256(whole)), whole)
+
+
+@dataclass(slots=True)
+class Checked:
+    """A stretch of a log whose chain holds."""
+
+    first: int = 1
+    last: int = 0
+    hash: str = EMPTY.hash
+    runs: int = 0
+    damage: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    """What the log itself records of its past."""
+
+
+def check(volumes: Iterable[Volume], head: LogHead | None = None, *, whole: bool = False) -> Checked:
+    """Raises `Damaged` at the first entry out of place. A log that need not be `whole` may start late."""
+    seen, more, place = Checked(), 0, None
+    lines = _lines(volumes)
+    for place, line in lines:
+        opening = _OPENING.match(line)
+        if not opening or line[-_SEAL:] != _seal(digest := sha256(line[:-_SEAL])):
+            raise Damaged(_unsealed(line, seen.last + 1), place=place)
+        number, previous, more = int(opening[1]), opening[2].decode(), int(opening[3])
+        if opening[4] == b"volume":
+            about = _about_volume(line, place)
+            if not (whole or seen.last) and number > 1:
+                seen.first, seen.last, seen.hash = number, number - 1, previous
+                _reach(head, seen, place)
+            seen.damage += [f"entry {number} records: {about['damage']}"] if "damage" in about else []
+            seen.gaps += [f"entry {number} records: {about['gap']}"] if "gap" in about else []
+        if number != seen.last + 1:
+            raise Damaged(_misplaced(seen.last + 1, number, (rest for _, rest in lines)), place=place)
+        if previous != seen.hash:
+            raise Damaged(f"entry {max(seen.last, 1)} was replaced, with a new hash", place=place)
+        seen.last, seen.hash, seen.runs = number, digest, seen.runs + (opening[4] == b"run")
+        _reach(head, seen, place)
+    if cut := max(more, head.entries - seen.last if head else 0):
+        lost = count(cut, "entry", "entries")
+        raise Damaged(f"entry {seen.last + 1} was removed: the log lacks its last {lost}", place=place)
+    return seen
+
+
+def _seal(digest: str) -> bytes:
+    return b',"hash":"%s"}' % digest.encode()
+
+
+def _lines(volumes: Iterable[Volume]) -> Iterator[tuple[Place, bytes]]:
+    return chain.from_iterable(map(_lines_of, volumes))
+
+
+def _lines_of(volume: Volume) -> Iterator[tuple[Place, bytes]]:
+    for number, line in enumerate(volume[1], 1):
+        if line := line.removeprefix(codecs.BOM_UTF8).rstrip():
+            yield Place(volume[0], number), line
+
+
+def _reach(head: LogHead | None, seen: Checked, place: Place) -> None:
+    if head and seen.last == head.entries and seen.hash != head.hash:
+        message = f"entry {seen.last} or an earlier one was replaced, and the hashes after it were made anew"
+        raise Damaged(message, place=place)
+
+
+def _about_volume(line: bytes, place: Place) -> Body:
+    try:
+        about: Body = from_json(line.removeprefix(codecs.BOM_UTF8))
+    except ValueError:
+        raise Damaged("the volume's first entry was edited", place=place) from None
+    refuse_newer(about, VERSION, place)
+    return about
+
+
+def refuse_newer(document: Body, newest: int, place: Place) -> None:
+    if isinstance(version := document.get("version"), int) and version > newest:
+        message = f"it has format version {version}, and this agentgate reads up to {newest}"
+        raise UsageError(message, place=place, hint="Upgrade agentgate.")
+
+
+def _unsealed(line: bytes, expected: int) -> str:
+    opening = _OPENING.match(line)
+    # In a volume that is checked alone, the first entry's number is known only from itself.
+    number = int(opening[1]) if opening and opening[4] == b"volume" and expected == 1 else expected
+    return f"entry {number} was {'edited' if line.endswith(b'}') else 'edited or cut short'}"
+
+
+def _misplaced(expected: int, found: int, rest: Iterable[bytes]) -> str:
+    if found < expected:
+        return f"entry {found} was repeated or moved: it stands where entry {expected} belongs"
+    if any(line.startswith(b'{"n":%d,' % expected) for line in rest):
+        return f"entry {expected} was reordered: entry {found} stands in its place"
+    return f"entry {expected} was removed: the next one is entry {found}"

@@ -1,0 +1,108 @@
+"""What the audit log says of one judged run."""
+
+from collections.abc import Iterator
+
+from pydantic_core import to_json
+
+from agentgate import canonical
+from agentgate.canonical import Json
+from agentgate.evidence.chain import Body
+from agentgate.model.policy import ContractPolicy
+from agentgate.model.run import CaseRecord, ContractResult, Observation, Run, Waiver
+from agentgate.model.verdict import Decision
+
+# An entry for each evaluation would be mostly hashes, which do not compress.
+_EVALUATIONS_AN_ENTRY = 200
+
+
+def entries_of(decision: Decision, **facts: Json) -> list[Body]:
+    """`facts` is what only the front end knows, such as the pull request's number."""
+    run = decision.run
+    contracts = (entry for contract in run.policy.contracts for entry in _contract_entries(run, contract))
+    return [_run_entry(decision, facts), *contracts, *(_approval(run, waiver) for waiver in run.waivers)]
+
+
+def contract_version(contract: ContractPolicy) -> str:
+    """It changes with the contract's own rules, and with nothing else in the config."""
+    return canonical.digest([contract.failure_mode, contract.assertions])
+
+
+def _run_entry(decision: Decision, facts: dict[str, Json]) -> Body:
+    run, baseline = decision.run, decision.baseline
+    answered = {model for trial in run.trials() for model in trial.usage.models}
+    return {
+        "type": "run",
+        "run": run.id,
+        "started": run.started,
+        "purpose": "baseline" if decision.is_baseline else "change",
+        "kind": run.kind,
+        "verdict": decision.verdict,
+        "report_only": decision.report_only,
+        "commit": run.source.commit,
+        "branch": run.source.branch,
+        "baseline": baseline and {"run": baseline.id, "commit": baseline.source.commit},
+        "files": [{"path": file.path, "role": file.role, "sha256": file.sha256} for file in run.files],
+        "models": {"configured": run.models, "answered": sorted(answered)},
+        "contracts": [
+            _naming(contract) | {"suites": contract.suites, "assertions": contract.assertions}
+            for contract in run.policy.contracts
+        ],
+        "approved_by": [waiver.by for waiver in run.waivers],
+        "agentgate": run.agentgate,
+        "ci": run.environment.ci if run.environment else {},
+        **{name: value for name, value in {"from_fork": run.from_fork, **facts}.items() if value},
+    }
+
+
+def _naming(contract: ContractPolicy) -> Body:
+    return {
+        "contract": contract.name,
+        "contract_version": contract_version(contract),
+        "failure_mode": contract.failure_mode,
+    }
+
+
+def _contract_entries(run: Run, contract: ContractPolicy) -> Iterator[Body]:
+    about = {"type": "evaluations", "run": run.id, "commit": run.source.commit, **_naming(contract)}
+    rows = [row for case in run.cases for row in _evaluations(case, contract.name)]
+    for start in range(0, len(rows), _EVALUATIONS_AN_ENTRY):
+        yield about | {"evaluations": rows[start : start + _EVALUATIONS_AN_ENTRY]}
+
+
+def _evaluations(case: CaseRecord, contract: str) -> Iterator[Body]:
+    """Trials of one case that saw just the same share a row."""
+    rows: dict[bytes, Body] = {}
+    for number, trial in enumerate(case.trials, 1):
+        if result := trial.result_of(contract):
+            seen = {"role": trial.role, **_result(result)}
+            # As JSON, since Python takes true for 1.
+            key = to_json(seen) if len(case.trials) > 1 else b""
+            row = rows.setdefault(key, {"suite": case.suite, "case": case.id, "trials": [], **seen})
+            row["trials"].append(number)
+    yield from rows.values()
+
+
+def _result(result: ContractResult) -> Body:
+    held = False if result.violated else None if result.unobserved else True
+    return {"held": held, "assertions": list(map(_assertion, result.observations))}
+
+
+def _assertion(seen: Observation) -> Body:
+    row = {"assertion": seen.assertion, "held": seen.held, "observed": seen.observed}
+    if seen.failure:
+        row["failure"] = seen.failure
+    if seen.message:
+        row["message"] = seen.message
+    return row
+
+
+def _approval(run: Run, waiver: Waiver) -> Body:
+    return {
+        "type": "approval",
+        "run": run.id,
+        "by": waiver.by,
+        "pull_request": waiver.pull_request,
+        "commit": waiver.commit,
+        "command": "accept" if waiver.accepts else "approve",
+        "grounds": waiver.grounds,
+    }
