@@ -1,0 +1,109 @@
+"""What the gate says of two runs, and that decision as the page's data."""
+
+import dataclasses
+from collections import Counter
+from dataclasses import replace
+
+from agentgate.canonical import Json
+from agentgate.gate.decide import compare
+from agentgate.model.case import Key
+from agentgate.model.run import Run, Selection
+from agentgate.model.verdict import CaseResult, Change, Decision, Status
+from agentgate.phrase import Phrase, count, say, visible
+from agentgate.report.causes import fraction, how_it_violated, why_it_failed
+from agentgate.report.compose import Setting, compose
+from agentgate.report.page.packing import Pool, words
+from agentgate.report.view import Room
+
+_ROOM = Room(sections=20, groups=10, rows=8, lines=30)
+
+
+def afresh(run: Run, other: Run) -> tuple[Decision | None, Phrase]:
+    """The gate's decision on two runs that never met, if they share a case, and what to know of it.
+
+    The base commit's rules and trials, and people's approvals, belong to the pair that was judged.
+    """
+    known = [case for case in other.cases if case.evidence()]
+    cases = [replace(case, trials=case.own_trials()) for case in run.cases] if run.base else run.cases
+    run = replace(run, cases=cases, terms=None, waivers=(), base=None, first_config=False)
+    remark = say("These two runs were compared for this page, with no new trials. It is no merge verdict.")
+    if other.selection or len(known) < len(other.cases):
+        # What a partial run lacks would look new, and be held to the rule for new cases.
+        keys = {case.key for case in known}
+        shared = [case for case in cases if case.key in keys]
+        if not shared:
+            return None, say("These two runs have no case with a result in common.")
+        if len(shared) < len(cases):
+            remark += say(
+                f" Only {len(shared):,} of {count(len(cases), 'case')} have a result to compare with."
+            )
+            run = replace(run, cases=shared, selection=Selection(cases=tuple(case.id for case in shared)))
+    decision = compare(run, replace(other, cases=known))
+    return replace(decision, report_only=False), remark
+
+
+def pair_data(decision: Decision, remark: Phrase, catalogue: Pool[Key]) -> Json:
+    causes: Pool[tuple[str, ...]] = Pool()
+    causes(())
+    broken: dict[int, Phrase] = {}
+    for violation in sorted(decision.violations, key=lambda violation: violation.verdict.rank):
+        if violation.case not in broken:
+            culprit = how_it_violated(decision.cases[violation.case], violation)
+            broken[violation.case] = say("{}: ", violation.contract) + culprit.cause
+    cases = decision.cases
+    view = compose(decision, Setting(), _ROOM)
+    return {
+        "view": _plain(replace(view, folds=[])),
+        "remark": words(remark),
+        "contracts": _contracts(decision),
+        "case": [catalogue(case.record.key) for case in cases],
+        "status": [case.status for case in cases],
+        "change": [case.change for case in cases],
+        "before": [fraction(case.history) for case in cases],
+        "now": [fraction(case.seen) for case in cases],
+        "cause": [causes(words(_cause(case) or broken.get(at, Phrase()))) for at, case in enumerate(cases)],
+        "causes": causes.values(),
+        "violations": [(v.case, visible(v.contract), v.verdict) for v in decision.violations],
+    }
+
+
+def _cause(case: CaseResult) -> Phrase:
+    if case.status is Status.PASSING or case.change is Change.REMOVED:
+        return Phrase()
+    if culprit := why_it_failed(case):
+        return culprit.cause
+    error = next((trial.error for trial in case.record.own_trials() if trial.error), "")
+    return say("{}", error) if error else Phrase()
+
+
+def _contracts(decision: Decision) -> Json:
+    """For each contract: the cases that it was evaluated on, could not observe, and found broken."""
+    seen, blind = Counter[str](), Counter[str]()
+    for case in decision.run.cases if decision.run.policy.contracts else ():
+        results = [result for trial in case.trials for result in trial.contracts]
+        seen.update({result.contract for result in results})
+        blind.update({result.contract for result in results if result.unobserved})
+    rows = []
+    for contract in decision.run.policy.contracts:
+        verdicts = [v.verdict for v in decision.violations if v.contract == contract.name]
+        rows.append(
+            {
+                "name": visible(contract.name),
+                "mode": contract.failure_mode,
+                "cases": seen[contract.name],
+                "unobserved": blind[contract.name],
+                "broken": len(verdicts),
+                "verdict": min(verdicts, key=lambda verdict: verdict.rank, default=None),
+            }
+        )
+    return rows
+
+
+def _plain(value: object) -> Json:
+    if isinstance(value, Phrase):
+        return words(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return visible(value) if isinstance(value, str) else value

@@ -1,0 +1,47 @@
+"""From a decision to one HTML file that loads nothing and can send nothing."""
+
+import base64
+import hashlib
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from agentgate import __version__
+from agentgate.model.verdict import Decision
+from agentgate.phrase import visible
+from agentgate.report import terminal
+from agentgate.report.compose import Setting, compose
+from agentgate.report.page.packing import packed
+from agentgate.report.page.workspace import Extras, Workspace
+from agentgate.report.view import Room
+
+_STYLES = ("theme", "layout", "parts", "cases", "print")
+# They share one scope, and `app` starts the page.
+_SCRIPTS = ("dom", "data", "overview", "cases", "diff", "detail", "charts", "history", "models", "app")
+
+
+def render_page(decision: Decision, *, name: str = "", extras: Extras | None = None) -> bytes:
+    """The page about `decision` and its baseline. `name` says whose it is: a project or a matrix leg."""
+    view = compose(decision, Setting(), Room())
+    style = "".join(_asset(f"{part}.css") for part in _STYLES)
+    script = "".join(_asset(f"{part}.js") for part in _SCRIPTS)
+    blocks = Workspace(decision, extras or Extras()).blocks(name)
+    page = Template(_asset("page.html")).substitute(
+        style_hash=_hash(style),
+        script_hash=_hash(script),
+        version=__version__,
+        title=escape(visible(" · ".join(filter(None, (name, view.verdict.title(), "agentgate"))))),
+        style=style,
+        plain=escape(terminal.render(view)),
+        data="\n".join(f'<script type="text/plain" id="{id}">{packed(data)}</script>' for id, data in blocks),
+        script=script,
+    )
+    return page.encode()
+
+
+def _asset(name: str) -> str:
+    return files("agentgate.report.page").joinpath("assets", name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

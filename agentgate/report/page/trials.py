@@ -1,0 +1,98 @@
+"""Every trial of some cases in every included run, with whatever repeats stored once."""
+
+from collections.abc import Iterator, Sequence
+
+from agentgate.canonical import Json, as_text, show
+from agentgate.model.reply import Reply, ToolCall
+from agentgate.model.run import CaseRecord, Observation, Trial
+from agentgate.phrase import amount, visible
+from agentgate.report.page.packing import Pool, words
+
+
+def details(cases: Sequence[Sequence[CaseRecord | None]]) -> Json:
+    """`cases` holds, for each case, its record in each run."""
+    shelf = _Shelf()
+    records = [[record and shelf.record(record) for record in runs] for runs in cases]
+    return {"cases": records, "parts": shelf.parts.values(), "steps": shelf.steps.values()}
+
+
+def laid_out(value: Json) -> str:
+    """An object has one key a line, in a fixed order, so that two can be compared line by line."""
+    if isinstance(value, dict) and value:
+        return visible("\n".join(f"{key}: {show(item)}" for key, item in sorted(value.items())))
+    return visible(as_text(value))
+
+
+class _Shelf:
+    def __init__(self) -> None:
+        self.parts: Pool[Json] = Pool()
+        self.steps: Pool[tuple[str, str, str, str]] = Pool()
+        """Kind, name, text and error. Two steps are the same step exactly when their numbers are equal."""
+
+    def record(self, case: CaseRecord) -> Json:
+        talks = isinstance(case.input, list) and any(trial.earlier for trial in case.trials)
+        return {
+            "input": self.parts(laid_out(case.input)),
+            "turns": self.parts(tuple(map(laid_out, case.input))) if talks else None,
+            "place": self.parts(visible(str(case.place))),
+            "known": visible(case.known_failure or ""),
+            "trials": [self._trial(trial) for trial in case.trials],
+        }
+
+    def _trial(self, trial: Trial) -> Json:
+        usage = trial.usage
+        return (
+            self.parts((trial.outcome, trial.role, round(trial.score, 3), *self._content(trial))),
+            None if usage.latency_ms is None else amount("ms", usage.latency_ms),
+            None if usage.cost_usd is None else amount("usd", usage.cost_usd),
+            usage.tokens,
+        )
+
+    def _content(self, trial: Trial) -> tuple[Json, ...]:
+        if not (trial.reply or trial.earlier or trial.error or trial.failures or trial.contracts):
+            return ()  # Most of a baseline's trials.
+        replies = enumerate((*trial.earlier, *filter(None, [trial.reply])), 1)
+        return (
+            tuple(step for turn, reply in replies for step in self._steps(reply, turn)),
+            tuple((words(failure.message()), visible(failure.remark)) for failure in trial.failures),
+            tuple(
+                (
+                    visible(mark.item),
+                    round(mark.score, 3),
+                    visible(mark.reason),
+                    visible(mark.judge),
+                    mark.turn,
+                )
+                for mark in trial.marks
+            ),
+            tuple(
+                (visible(result.contract), *_observation(seen))
+                for result in trial.contracts
+                for seen in result.observations
+            ),
+            visible(trial.error),
+            visible(trial.stderr),
+            tuple(map(visible, trial.usage.models)),
+            tuple((turn, round(score, 3)) for turn, score in (trial.turn_scores or {}).items()),
+        )
+
+    def _steps(self, reply: Reply, turn: int) -> Iterator[tuple[int, int, str]]:
+        """Each is a step's number, its turn, and what a tool returned, which is not the agent's doing."""
+        for kind, calls in (("call", reply.tool_calls or ()), ("unrun", reply.not_run)):
+            for call in calls:
+                yield (
+                    self._call(kind, call),
+                    turn,
+                    "" if call.result is None else visible(as_text(call.result)),
+                )
+        yield self.steps(("output", "", laid_out(reply.output), "")), turn, ""
+
+    def _call(self, kind: str, call: ToolCall) -> int:
+        arguments = "" if call.args in ({}, None) else laid_out(call.args)
+        return self.steps((kind, visible(call.name), arguments, visible(call.error)))
+
+
+def _observation(seen: Observation) -> tuple[Json, ...]:
+    why = words(seen.failure.message()) if seen.failure else ()
+    observed = "" if seen.observed is None else visible(show(seen.observed))
+    return visible(seen.assertion), seen.held, observed, why, visible(seen.message)

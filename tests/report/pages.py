@@ -1,0 +1,19 @@
+"""Reading the workspace page as its script does."""
+
+import base64
+import gzip
+import json
+import re
+
+_BLOCK = re.compile(r'<script type="text/plain" id="([\w-]+)">([^<]*)</script>')
+
+
+def blocks_of(page):
+    found = _BLOCK.findall(page.decode())
+    assert found, "the page holds no data"
+    return {name: json.loads(gzip.decompress(base64.b64decode(data))) for name, data in found}
+
+
+def text_of(page):
+    """All that the page holds, packed or not."""
+    return page.decode() + json.dumps(blocks_of(page), ensure_ascii=False)
