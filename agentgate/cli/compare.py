@@ -3,22 +3,30 @@
 from pathlib import Path
 
 from agentgate.cli.console import ReportFiles, check_targets, console
-from agentgate.engine.pricing import Pricing
-from agentgate.gate import decide
-from agentgate.store.runs import State, as_baseline, read_run
+from agentgate.cli.naming import history_of
+from agentgate.cli.stored import find_baseline, find_run, in_file
+from agentgate.errors import UsageError
+from agentgate.store.runs import State
 
 
 def compare(
-    *, run: Path | None, baseline: Path | None, markdown: Path | None, junit: Path | None, as_json: bool
+    *,
+    run: str | None,
+    baseline: str | None,
+    config: Path | None,
+    markdown: Path | None,
+    junit: Path | None,
+    as_json: bool,
 ) -> None:
     with console(as_json=as_json) as shell:
-        config = Path("agentgate.yaml")
-        now = read_run(run := run or State(config).latest)
-        baseline = baseline or State(config, now.kind).baseline
-        check_targets([markdown, junit], [run, baseline])
-        before = as_baseline(read_run(baseline), str(baseline))
-        pricing = Pricing(now.policy.prices)
-        pricing.reprice(now)
-        pricing.reprice(before)
-        decision = decide.compare(now, before)
-        shell.finish(decision, ReportFiles(markdown, junit), None)
+        history = history_of(config)
+        # A baseline that was measured since is what the latest run would be compared with, not the change.
+        latest = State(history.path.parent).latest
+        now = in_file(latest, history) if run is None and latest.exists() else find_run(run, config)
+        before = find_baseline(baseline, config) if baseline is not None else now.baseline()
+        before = before or now.local_baseline()
+        if before is None:
+            hint = "Name one with `--baseline`, or see the run alone with `agentgate history show`."
+            raise UsageError(f"there is no baseline to compare `{now.name}` with", hint=hint)
+        check_targets([markdown, junit], [now.path, before.path])
+        shell.finish(now.decision(before), ReportFiles(markdown, junit), None)

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from agentgate.cli.console import ReportFiles, check_targets, console
-from agentgate.cli.run import base_offer, inputs_of, keep, read_baseline, request_for, with_base
+from agentgate.cli.keeping import Keeper
+from agentgate.cli.run import base_offer, baseline_for, inputs_of, request_for, with_base
 from agentgate.engine.pricing import Pricing
 from agentgate.errors import UsageError
 from agentgate.gate import decide
@@ -14,7 +15,8 @@ from agentgate.model.case import Options
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
 from agentgate.pipeline import gating
-from agentgate.store.runs import State, encode, read_run, write_file
+from agentgate.store.history import History
+from agentgate.store.runs import State, read_run
 
 
 def merge(
@@ -22,7 +24,7 @@ def merge(
     runs: tuple[Path, ...],
     out: Path,
     config: Path | None,
-    baseline: Path | None,
+    baseline: str | None,
     no_calls: bool,
     base: str | None,
     setup: str,
@@ -37,16 +39,16 @@ def merge(
         measures = any(run.shard and run.shard.for_baseline for run in shards)
         config = config or Path(joined.config)
         state = State(config / "agentgate.yaml" if config.is_dir() else config, joined.kind)
-        if baseline is None and not measures and state.baseline.exists():
-            baseline = state.baseline
-        taken = [*runs, None if measures else baseline]
-        check_targets([out, markdown, junit], taken)
-        against = read_baseline(baseline)
+        found = None if measures and baseline is None else baseline_for(baseline, state)
+        check_targets([out, markdown, junit], [*runs, found.path if found and not measures else None])
+        against = found.run if found else None
         if no_calls:
             if measures:
                 raise UsageError("a baseline cannot be merged with `--no-calls`", hint="Leave it out.")
-            write_file(out, encode(joined))
-            shell.finish(_as_it_stands(joined, against), files, None)
+            decision = _as_it_stands(joined, against)
+            # No config is read here, so a history is added to but never begun.
+            Keeper(shell, state, found, History(state.folder).path.exists()).run(decision, out)
+            shell.finish(decision, files, None)
         project = shell.load(config, replace(_options(joined), replay=_replay(joined)))
         check_targets([out, markdown, junit], inputs_of(project))
         request = replace(
@@ -55,14 +57,14 @@ def merge(
             fixed_runs=joined.fixed_runs,
             earlier=joined,
         )
+        keeper = Keeper(shell, state, found, project.config.history)
         if measures:
             decision, measured = gating.measure(request, against)
-            if measured:
-                write_file(out, encode(measured))
+            keeper.baseline(decision, measured, out)
         else:
             request = with_base(request, base_offer(shell, project, base, None, setup), config)
             decision = gating.judge(request, against)
-            keep(shell, decision.run, state, out)
+            keeper.run(decision, out)
         shell.finish(decision, files, project)
 
 

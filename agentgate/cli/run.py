@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from agentgate.cli.console import Console, ReportFiles, check_targets, console
+from agentgate.cli.keeping import Keeper
+from agentgate.cli.naming import history_of
+from agentgate.cli.stored import Stored, find_baseline, fit, in_file
 from agentgate.errors import UsageError
 from agentgate.gate.shards import parse_shard, progress_of
 from agentgate.load.selection import select
@@ -17,7 +20,7 @@ from agentgate.pipeline import gating
 from agentgate.pipeline.git import git, ignored_inputs, source_of
 from agentgate.pipeline.request import BaseOffer, Request
 from agentgate.report.figures import agent_calls
-from agentgate.store.runs import State, as_baseline, encode, read_run, write_file
+from agentgate.store.runs import State, read_run
 
 
 def run(
@@ -27,7 +30,7 @@ def run(
     execution_mode: str,
     replay: bool,
     replay_tools: bool,
-    baseline: Path | None,
+    baseline: str | None,
     no_baseline: bool,
     out: Path | None,
     markdown: Path | None,
@@ -49,10 +52,9 @@ def run(
             raise UsageError("`--baseline` and `--no-baseline` contradict each other")
         project = shell.load(config, options_for(model, execution_mode, replay, replay_tools))
         state = State(project.file, project.kind)
-        if baseline is None and not no_baseline and state.baseline.exists():
-            baseline = state.baseline
-        check_targets([out, markdown, junit], [baseline, *inputs_of(project)])
-        against = read_baseline(baseline)
+        against = None if no_baseline else baseline_for(baseline, state)
+        check_targets([out, markdown, junit], [against.path if against else None, *inputs_of(project)])
+        keeper = Keeper(shell, state, against, project.config.history)
         request = replace(
             request_for(shell, project, concurrency, Selection(suites, cases, tags)),
             fixed_runs=runs,
@@ -61,9 +63,9 @@ def run(
         )
         request = with_base(request, base_offer(shell, project, base, base_url, setup), config)
         if shard:
-            _finish_shard(shell, gating.run_shard(request), state, out)
-        decision = gating.judge(request, against)
-        keep(shell, decision.run, state, out)
+            _finish_shard(shell, gating.run_shard(request), keeper, out)
+        decision = gating.judge(request, against.run if against else None)
+        keeper.run(decision, out)
         shell.finish(decision, ReportFiles(markdown, junit), project)
 
 
@@ -75,7 +77,7 @@ def baseline(
     replay: bool,
     replay_tools: bool,
     out: Path | None,
-    previous: Path | None,
+    previous: str | None,
     accept: tuple[str, ...],
     markdown: Path | None,
     junit: Path | None,
@@ -88,25 +90,16 @@ def baseline(
         state = State(project.file, project.kind)
         check_targets([out or state.baseline, markdown, junit], inputs_of(project))
         select(project.cases, Selection(cases=accept))
-        request, before = request_for(shell, project, concurrency), read_baseline(previous)
+        against = find_baseline(previous, state.folder) if previous is not None else None
+        request, before = request_for(shell, project, concurrency), against.run if against else None
+        keeper = Keeper(shell, state, against, project.config.history)
         if shard:
             request = replace(request, shard=replace(parse_shard(shard), for_baseline=True))
-            _finish_shard(shell, gating.run_shard(request, first_baseline=before is None), state, out)
+            _finish_shard(shell, gating.run_shard(request, first_baseline=before is None), keeper, out)
         decision, measured = gating.measure(request, before, accept)
-        if measured:
-            if out is None:
-                state.prepare()
-            write_file(out or state.baseline, encode(measured))
+        keeper.baseline(decision, measured, out or state.baseline, accept)
         shell.say(f"Stored in {out or state.baseline}\n\n" if measured else "No baseline was stored.\n\n")
         shell.finish(decision, ReportFiles(markdown, junit), project)
-
-
-def keep(shell: Console, run: Run, state: State, out: Path | None) -> None:
-    data = encode(run)
-    if problem := state.keep_latest(data):
-        shell.say(f"warning: {problem}", err=True)
-    if out:
-        write_file(out, data)
 
 
 def with_base(request: Request, offer: BaseOffer | None, config: Path) -> Request:
@@ -117,8 +110,8 @@ def with_base(request: Request, offer: BaseOffer | None, config: Path) -> Reques
     return under_the_base(replace(request, base=offer), offer, config)
 
 
-def _finish_shard(shell: Console, run: Run, state: State, out: Path | None) -> NoReturn:
-    keep(shell, run, state, out)
+def _finish_shard(shell: Console, run: Run, keeper: Keeper, out: Path | None) -> NoReturn:
+    keeper.shard(run, out)
     text, whole = progress_of(run)
     code = 0 if whole else Verdict.INCOMPLETE.exit_code
     shell.clear_progress()
@@ -136,8 +129,11 @@ def options_for(model: str | None, execution_mode: str, replay: bool, replay_too
     return replace(options, replay="replayed" if replay else "replayed-tools" if replay_tools else None)
 
 
-def read_baseline(path: Path | None) -> Run | None:
-    return as_baseline(read_run(path), str(path)) if path else None
+def baseline_for(name: str | None, state: State) -> Stored | None:
+    """The one that is named, else the local one if there is any."""
+    if name is not None:
+        return find_baseline(name, state.folder)
+    return fit(in_file(state.baseline, history_of(state.folder))) if state.baseline.exists() else None
 
 
 def request_for(

@@ -12,6 +12,7 @@ from agentgate.gate.history import carry_over, contracts_moved, decay_note, meas
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.gate.regressions import blame, broad_drop
 from agentgate.gate.summary import summarise
+from agentgate.gate.trend import extended
 from agentgate.gate.waivers import Accepted
 from agentgate.model.run import Breakage, CaseRecord, Run, tally
 from agentgate.model.verdict import Cause, Change, Decision, Reason, Status, Verdict
@@ -171,7 +172,8 @@ class BaselineGate:
             slim(case)
             cases.append(case)
         mixed = any(0 < (seen := tally(case.evidence())).passes < seen.trials for case in cases)
-        return replace(pairing.run, cases=cases, steady=not (self._varied or mixed or pairing.run.exact))
+        steady = not (self._varied or mixed or pairing.run.exact)
+        return replace(pairing.run, cases=cases, steady=steady, trend=extended(pairing.baseline, pairing.run))
 
     def _breakage(self, past: CaseRecord, now: Tally, *, dropped: bool) -> Breakage | None:
         if past.broken:

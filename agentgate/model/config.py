@@ -114,6 +114,7 @@ class Config(ModelSettings):
         doc("With false, a live agent's calls do not go through the proxy."),
     ] = dataclasses.field(default_factory=Observe)
     replay: Replay = dataclasses.field(default_factory=Replay)
+    history: Annotated[bool, doc("With false, the CLI does not save runs in the history.")] = True
     secrets: Annotated[Names, doc("More environment variables whose values are masked.")] = ()
 
     def __post_init__(self) -> None:

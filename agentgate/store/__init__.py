@@ -1,1 +1,3 @@
-"""Run files on disk."""
+"""Run files and the history, on disk."""
+
+STATE_FOLDER = ".agentgate"

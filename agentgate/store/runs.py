@@ -11,8 +11,7 @@ from agentgate import limits
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.model.agents import Kind
 from agentgate.model.run import FORMAT, VERSION, Outcome, Run
-
-STATE_FOLDER = ".agentgate"
+from agentgate.store import STATE_FOLDER
 
 
 @cache
@@ -32,11 +31,15 @@ def decode(data: bytes, name: str) -> Run:
 
 
 def read_run(path: Path) -> Run:
+    return decode(read_bytes(path), str(path))
+
+
+def read_bytes(path: Path) -> bytes:
     place = Place(str(path))
     try:
         if path.stat().st_size > limits.RUN_BYTES:
             raise UsageError(f"it is larger than {limits.RUN_BYTES // limits.MB:,} MB", place=place)
-        return decode(path.read_bytes(), str(path))
+        return path.read_bytes()
     except OSError as error:
         hint = "Runs are written by `agentgate run --out FILE` and `agentgate baseline --out FILE`."
         raise UsageError(f"cannot read it: {error.strerror}", place=place, hint=hint) from None

@@ -6,15 +6,18 @@ from typing import Any
 import click
 
 from agentgate.cli.commands import flags
+from agentgate.cli.commands.history import beside
+
+_baseline = click.option(
+    "--baseline", metavar="RUN", help="A file, id or tag to compare with. [default: .agentgate/baseline.json]"
+)
 
 
 @click.command()
 @flags.config
 @flags.models
 @flags.replay
-@click.option(
-    "--baseline", type=flags.FILE, help="The run to compare with. [default: .agentgate/baseline.json]"
-)
+@_baseline
 @click.option("--no-baseline", is_flag=True, help="Compare with nothing.")
 @click.option("--out", type=flags.FILE, help="Also write the run here.")
 @flags.reports
@@ -39,7 +42,7 @@ def run(**options: Any) -> None:
 @flags.replay
 @click.option("--out", type=flags.FILE, help="Where to store it. [default: .agentgate/baseline.json]")
 @click.option(
-    "--baseline", "previous", type=flags.FILE, help="Bring this baseline up to date instead of starting anew."
+    "--baseline", "previous", metavar="RUN", help="Bring this baseline up to date instead of starting anew."
 )
 @click.option(
     "--accept", multiple=True, metavar="ID", help="Take this case's drop as the new normal. Takes globs."
@@ -55,13 +58,14 @@ def baseline(**options: Any) -> None:
 
 
 @click.command()
-@click.argument("run", type=flags.FILE, required=False)
+@click.argument("run", required=False)
 @click.option(
-    "--baseline", type=flags.FILE, help="The run to compare with. [default: .agentgate/baseline.json]"
+    "--baseline", metavar="RUN", help="A file, id or tag. [default: the one that it was judged against]"
 )
+@beside
 @flags.reports
 def compare(**options: Any) -> None:
-    """Judge a stored run (the latest, by default) without calling the agent."""
+    """Judge a stored run (a file, id or tag; the latest by default) without calling the agent."""
     from agentgate.cli import compare
 
     compare.compare(**options)
@@ -71,9 +75,7 @@ def compare(**options: Any) -> None:
 @click.argument("runs", type=flags.FILE, nargs=-1, required=True)
 @click.option("--out", type=flags.FILE, required=True, help="Where to write the whole run, or the baseline.")
 @click.option("--config", type=click.Path(path_type=Path), help="The config. [default: the shards' own]")
-@click.option(
-    "--baseline", type=flags.FILE, help="The run to compare with. [default: .agentgate/baseline.json]"
-)
+@_baseline
 @click.option("--no-calls", is_flag=True, help="Only join. If more trials are needed, it is incomplete.")
 @click.option("--base", metavar="COMMIT", help="As for `run`. The shards need the same.")
 @click.option("--setup", default="", metavar="COMMAND", help="Installs the packages of the --base checkout.")

@@ -1,0 +1,125 @@
+"""Keeping a run: as the latest, in the history, and where `--out` says. None of it may cost the verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from agentgate import limits
+from agentgate.cli.console import Console
+from agentgate.cli.stored import Stored, is_a_baseline
+from agentgate.errors import AgentgateError
+from agentgate.gate.trend import point_of
+from agentgate.model.run import Run
+from agentgate.model.verdict import Decision
+from agentgate.report.compose import headline
+from agentgate.store.database import HistoryError
+from agentgate.store.entries import Against, Record, Summary, digest_of
+from agentgate.store.history import SPARE, History
+from agentgate.store.runs import State, encode, write_file
+
+_LARGE = 1024 * limits.MB
+
+
+@dataclass(frozen=True, slots=True)
+class Keeper:
+    shell: Console
+    state: State
+    against: Stored | None = None
+    saves: bool = True
+
+    def run(self, decision: Decision, out: Path | None) -> None:
+        data = self._as_latest(decision.run)
+        self._save(judged(decision, data, self.against))
+        if out:
+            write_file(out, data)
+
+    def shard(self, run: Run, out: Path | None) -> None:
+        data = self._as_latest(run)
+        self._save(Record(summary_of(run), data))
+        if out:
+            write_file(out, data)
+
+    def baseline(self, decision: Decision, made: Run | None, out: Path, accept: Sequence[str] = ()) -> None:
+        record = judged(decision, encode(decision.run), self.against)
+        record = replace(record, summary=replace(record.summary, accept=tuple(accept)))
+        if made:
+            record = replace(record, body=encode(made), measured=record.body)
+        self._save(record)
+        if made:
+            if out == self.state.baseline:
+                self.state.prepare()
+            write_file(out, record.body)
+
+    def _as_latest(self, run: Run) -> bytes:
+        data = encode(run)
+        if problem := self.state.keep_latest(data):
+            self._warn(problem)
+        return data
+
+    def _save(self, record: Record) -> None:
+        if not self.saves:
+            return
+        history, spare = History(self.state.folder), History(self.state.folder, SPARE)
+        try:
+            self.state.prepare()
+            self._catch_up(history, spare)
+            history.save(record)
+        except AgentgateError as error:
+            try:
+                spare.save(record)
+            except HistoryError:
+                self._warn(f"the run is not in the history. {error}")
+            else:
+                self._warn(f"{error}\nThe run waits in {spare.path}, and joins the history with a later one.")
+        if history.size() > _LARGE:
+            self._warn(f"the history takes {history.size() // limits.MB:,} MB; see `agentgate history prune`.")
+
+    def _catch_up(self, history: History, spare: History) -> None:
+        """A spare that is itself unusable must not keep new runs out of the history."""
+        try:
+            history.take_over(spare)
+        except HistoryError as error:
+            if error.place is None or error.place.file != str(spare.path):
+                raise
+            self._warn(error)
+
+    def _warn(self, problem: object) -> None:
+        self.shell.clear_progress()
+        self.shell.say(f"warning: {problem}", err=True)
+
+
+def summary_of(run: Run, origin: str = "") -> Summary:
+    """Of a run that was not judged here."""
+    measured = is_a_baseline(run)
+    own = run.trend[-1] if run.trend and run.trend[-1].run == run.id else None
+    return Summary(
+        role="shard" if run.shard else "baseline" if measured else "run",
+        kind=run.kind,
+        config=_config_of(run),
+        origin=origin,
+        whole=not (run.selection or run.shard) and all(case.evidence() for case in run.cases),
+        point=own or point_of(run, every_trial=measured),
+    )
+
+
+def judged(decision: Decision, data: bytes, against: Stored | None, origin: str = "") -> Record:
+    """`against` is where the baseline was read from. One that came from nowhere is stored with the run."""
+    run, baseline = decision.run, decision.baseline
+    summary = replace(summary_of(run, origin), verdict=decision.verdict, headline=str(headline(decision)))
+    if decision.is_baseline:
+        summary = replace(summary, role="baseline")
+        if baseline is None:
+            summary = replace(summary, point=point_of(run, every_trial=True))
+    if baseline is None:
+        return Record(summary, data)
+    if against:
+        source = Against(against.digest, lambda: Record(summary_of(baseline, against.name), encode(baseline)))
+    else:
+        whole = Record(summary_of(baseline, origin or "the base commit"), encode(baseline))
+        source = Against(digest_of(whole.body), lambda: whole)
+    return Record(summary, data, against=source)
+
+
+def _config_of(run: Run) -> str:
+    """With its flags, because another `--model` is another agent."""
+    return " ".join([Path(run.config).name, *run.flags])

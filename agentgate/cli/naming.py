@@ -1,0 +1,45 @@
+"""What a name on the command line stands for. It reads no run, so listing and tagging stay quick."""
+
+import os
+from pathlib import Path
+
+from agentgate.errors import Place, UsageError
+from agentgate.phrase import listing
+from agentgate.store import STATE_FOLDER
+from agentgate.store.database import HistoryError
+from agentgate.store.entries import Entry
+from agentgate.store.history import History, could_name_a_run
+
+
+def history_of(config: Path | None) -> History:
+    """The history beside a config, which is named by its file, its folder or its state folder."""
+    config = config or Path()
+    if config.name == STATE_FOLDER:
+        return History(config)
+    if not config.exists():
+        raise UsageError("there is no such config file or folder", place=Place(str(config)))
+    return History((config if config.is_dir() else config.parent) / STATE_FOLDER)
+
+
+def entry_named(name: str, history: History) -> Entry | None:
+    """The run that a tag or an id names, or None for a file. `tag:`, `id:` and `./` say which is meant."""
+    sort, _, word = name.partition(":") if name.startswith(("tag:", "id:")) else ("", "", name)
+    if not sort and not could_name_a_run(name):
+        return None
+    is_file = not sort and os.path.isfile(name)
+    try:
+        tagged = history.tagged(word) if sort != "id" else None
+        matches = history.matching(word) if sort != "tag" else []
+    except HistoryError:
+        if is_file:
+            return None
+        raise
+    found = {f"id:{entry.id}": entry for entry in matches if entry != tagged}
+    found |= {f"tag:{word}": tagged} if tagged else {}
+    if len(found) + is_file > 1:
+        ways = listing([*[f"./{name}"] * is_file, *reversed(found)])
+        raise UsageError(f"`{name}` names more than one run", hint=f"Write one of {ways}.")
+    if not found and not is_file:
+        hint = f"`agentgate history` lists the runs and tags in `{history.path.parent}`."
+        raise UsageError(f"there is no {sort or 'file, tag or id'} `{word}`", hint=hint)
+    return next(iter(found.values()), None)

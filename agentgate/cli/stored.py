@@ -1,0 +1,116 @@
+"""The one way from a name on the command line to a stored run: a file, a history id, a tag, or the latest."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentgate.cli.naming import entry_named, history_of
+from agentgate.errors import UsageError
+from agentgate.model.run import Run
+from agentgate.model.verdict import Decision
+from agentgate.store.database import HistoryError
+from agentgate.store.entries import Entry, digest_of
+from agentgate.store.history import LATEST, History
+from agentgate.store.runs import State, as_baseline, decode, read_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    run: Run
+    name: str
+    """What to call it in a message."""
+    digest: str
+    history: History
+    entry: Entry | None
+    """None for a file that the history does not hold."""
+    path: Path | None = None
+    """The file that was read, which a command must not write over."""
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.entry.summary.role == "baseline" if self.entry else is_a_baseline(self.run)
+
+    @property
+    def was_judged(self) -> bool:
+        return self.entry is not None and self.entry.summary.verdict is not None
+
+    def baseline(self) -> "Stored | None":
+        """The one that it was judged against. Where that is not known, the local one stands in."""
+        if self.entry and self.entry.against:
+            return find_run(f"id:{self.entry.against}", self.history.path.parent)
+        return None if self.was_judged or self.is_baseline else self.local_baseline()
+
+    def local_baseline(self) -> "Stored | None":
+        path = State(self.history.path.parent, self.run.kind).baseline
+        return fit(in_file(path, self.history)) if path.exists() else None
+
+    def decision(self, against: "Stored | None" = None) -> Decision:
+        """Judged again as it was at the time, or as a change `against` another baseline."""
+        from agentgate.engine.pricing import Pricing
+        from agentgate.gate.baseline import BaselineGate
+        from agentgate.gate.decide import compare
+
+        measures = against is None and self.is_baseline
+        run = self.history.load(self.entry, measured=True) if measures and self.entry else self.run
+        found = against or self.baseline()
+        before = found.run if found else None
+        pricing = Pricing(run.policy.prices)
+        for priced in filter(None, (run, before)):
+            pricing.reprice(priced)
+        if not measures:
+            return compare(run, before)
+        gate = BaselineGate(run, before, self.entry.summary.accept if self.entry else ())
+        return gate.decide(gate.assess())
+
+
+def find_run(name: str | None, config: Path | None = None) -> Stored:
+    """`config` is the file or folder beside which the history is. A name that fits two things is refused."""
+    history = history_of(config)
+    if name is None or (name == LATEST and not os.path.isfile(name)):
+        return _latest(history)
+    entry = entry_named(name, history)
+    return in_history(entry, history) if entry else in_file(Path(name), history)
+
+
+def find_baseline(name: str, config: Path | None = None) -> Stored:
+    return fit(find_run(name, config))
+
+
+def fit(stored: Stored) -> Stored:
+    """Refuse a run that cannot be a baseline."""
+    as_baseline(stored.run, stored.name)
+    return stored
+
+
+def in_history(entry: Entry, history: History) -> Stored:
+    return Stored(history.load(entry), entry.id, entry.body, history, entry)
+
+
+def in_file(path: Path, history: History) -> Stored:
+    data = read_bytes(path)
+    digest, entry = digest_of(data), None
+    with suppress(HistoryError):
+        entry = history.holding(digest)
+    return Stored(decode(data, str(path)), str(path), digest, history, entry, path)
+
+
+def is_a_baseline(run: Run) -> bool:
+    return any(case.reference for case in run.cases)
+
+
+def _latest(history: History) -> Stored:
+    """The file is newer where the action wrote it, or where the history could not take the run."""
+    file = State(history.path.parent).latest
+    try:
+        entry = next(iter(history.entries(1)), None)
+    except HistoryError:
+        if not file.exists():
+            raise
+        entry = None
+    if file.exists() and (entry is None or file.stat().st_mtime > entry.saved):
+        return in_file(file, history)
+    if entry is None:
+        hint = "Make one with `agentgate run`, or name a file that `--out` wrote."
+        raise UsageError(f"there is no run in `{history.path.parent}` yet", hint=hint)
+    return in_history(entry, history)

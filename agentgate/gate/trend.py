@@ -1,0 +1,60 @@
+"""A run as one point of a trend, and the trend that a baseline carries."""
+
+import hashlib
+from collections.abc import Sequence
+from statistics import fmean
+
+from agentgate.gate.measures import COST, LATENCY, Gauge
+from agentgate.gate.recordings import models_of
+from agentgate.model.run import Outcome, Run, Trial
+from agentgate.model.trend import CARRIED_POINTS, Point
+
+_DIGITS = 6
+
+
+def point_of(run: Run, *, every_trial: bool = False) -> Point:
+    """From each case's planned trials: the further ones went to suspects, and would tilt the mean.
+
+    Cases marked as known failures stay out, as they stay out of a suite's score.
+    """
+    planned = None if every_trial else run.fixed_runs or 1
+    scored = [case for case in run.cases if not case.known_failure] or run.cases
+    samples = [trials for case in scored if (trials := case.evidence()[:planned])]
+    # What a crash spent is only part of what the case costs.
+    answers = [[t for t in trials if t.outcome is not Outcome.CRASHED] for trials in samples]
+    return Point(
+        run=run.id,
+        started=run.started,
+        commit=run.source.commit,
+        branch=run.source.branch,
+        cases=len(run.cases),
+        pass_rate=_mean([sum(trial.passed for trial in trials) / len(trials) for trials in samples]),
+        cost_usd=_measure(answers, COST),
+        latency_ms=_measure(answers, LATENCY),
+        models=tuple(sorted(models_of(run))),
+        dataset=_dataset(run),
+    )
+
+
+def extended(previous: Run | None, run: Run) -> tuple[Point, ...]:
+    """The trend of the baseline that `run` measured."""
+    point = point_of(run, every_trial=previous is None)
+    return (*(previous.trend if previous else ()), point)[-CARRIED_POINTS:]
+
+
+def _measure(answers: Sequence[Sequence[Trial]], gauge: Gauge) -> float | None:
+    means = []
+    for trials in answers:
+        if values := [value for value in map(gauge.read, trials) if value is not None]:
+            means.append(sum(values) / len(values))
+    return _mean(means)
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return float(f"{fmean(values):.{_DIGITS}g}") if values else None
+
+
+def _dataset(run: Run) -> str:
+    """Order, tags and formatting are not edits."""
+    lines = sorted(f"{c.suite}\0{c.id}\0{c.input_id}{c.checks}{not c.known_failure}" for c in run.cases)
+    return hashlib.sha256("\n".join(lines).encode(errors="replace")).hexdigest()[:16]

@@ -1,0 +1,65 @@
+"""What the history holds about a run, and what it is handed to save one."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from agentgate.model.trend import Point
+
+Role = Literal["run", "baseline", "shard"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Summary:
+    """All that a list shows, so that no run is read to make one."""
+
+    role: Role
+    kind: str
+    config: str
+    """The name of the config file. Several can share a folder, and so a history."""
+    origin: str = ""
+    """Where it came from, if it was not made here."""
+    whole: bool
+    """Every case of the config has a result in it."""
+    point: Point
+    verdict: str | None = None
+    """None if it was not judged."""
+    headline: str = ""
+    accept: tuple[str, ...] = ()
+    """The `--accept` of a baseline's measurement."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    id: str
+    """The run's own, with `.2` and so on where different runs claim the same."""
+    saved: float
+    summary: Summary
+    tags: tuple[str, ...]
+    against: str | None
+    """The id of the baseline that it was judged against."""
+    body: str
+    """The digest of the run, or of the baseline that it made."""
+    measured: str | None
+    """The digest of the run that made this baseline, which holds that day's trials only, and all in full."""
+
+
+@dataclass(frozen=True, slots=True)
+class Against:
+    """A baseline is nearly always in the history already, and is described only if it is not."""
+
+    digest: str
+    record: "Callable[[], Record]"
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    summary: Summary
+    body: bytes
+    measured: bytes | None = None
+    against: Against | None = None
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
