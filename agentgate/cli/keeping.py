@@ -72,7 +72,9 @@ class Keeper:
             else:
                 self._warn(f"{error}\nThe run waits in {spare.path}, and joins the history with a later one.")
         if history.size() > _LARGE:
-            self._warn(f"the history takes {history.size() // limits.MB:,} MB; see `agentgate history prune`.")
+            self._warn(
+                f"the history takes {history.size() // limits.MB:,} MB; see `agentgate history prune`."
+            )
 
     def _catch_up(self, history: History, spare: History) -> None:
         """A spare that is itself unusable must not keep new runs out of the history."""

@@ -1,14 +1,13 @@
 """What a name on the command line stands for. It reads no run, so listing and tagging stay quick."""
 
-import os
 from pathlib import Path
 
 from agentgate.errors import Place, UsageError
 from agentgate.phrase import listing
-from agentgate.store import STATE_FOLDER
 from agentgate.store.database import HistoryError
 from agentgate.store.entries import Entry
 from agentgate.store.history import History, could_name_a_run
+from agentgate.store.runs import STATE_FOLDER
 
 
 def history_of(config: Path | None) -> History:
@@ -26,7 +25,7 @@ def entry_named(name: str, history: History) -> Entry | None:
     sort, _, word = name.partition(":") if name.startswith(("tag:", "id:")) else ("", "", name)
     if not sort and not could_name_a_run(name):
         return None
-    is_file = not sort and os.path.isfile(name)
+    is_file = not sort and Path(name).is_file()
     try:
         tagged = history.tagged(word) if sort != "id" else None
         matches = history.matching(word) if sort != "tag" else []

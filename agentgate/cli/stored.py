@@ -1,6 +1,5 @@
 """The one way from a name on the command line to a stored run: a file, a history id, a tag, or the latest."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,7 +66,7 @@ class Stored:
 def find_run(name: str | None, config: Path | None = None) -> Stored:
     """`config` is the file or folder beside which the history is. A name that fits two things is refused."""
     history = history_of(config)
-    if name is None or (name == LATEST and not os.path.isfile(name)):
+    if name is None or (name == LATEST and not Path(name).is_file()):
         return _latest(history)
     entry = entry_named(name, history)
     return in_history(entry, history) if entry else in_file(Path(name), history)

@@ -1,3 +1,1 @@
 """Run files and the history, on disk."""
-
-STATE_FOLDER = ".agentgate"

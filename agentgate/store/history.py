@@ -11,15 +11,13 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from agentgate.errors import UsageError
+from agentgate.model.run import Run
 from agentgate.model.trend import Point
 from agentgate.store.database import HistoryError, damaged, transaction
 from agentgate.store.entries import Against, Entry, Record, Summary, digest_of
-
-if TYPE_CHECKING:
-    from agentgate.model.run import Run
+from agentgate.store.runs import decode
 
 FILE = "history.sqlite"
 SPARE = "history-spare.sqlite"
@@ -76,10 +74,8 @@ class History:
         with transaction(self.path) as db:
             return self._unpacked(db, digest)
 
-    def load(self, entry: Entry, *, measured: bool = False) -> "Run":
+    def load(self, entry: Entry, *, measured: bool = False) -> Run:
         """The run or baseline; with `measured`, the run that made a baseline, where that is kept."""
-        from agentgate.store.runs import decode
-
         return decode(self.data((measured and entry.measured) or entry.body), entry.id)
 
     def save(self, record: Record) -> str:
@@ -89,12 +85,16 @@ class History:
 
     def tag(self, name: str, entry: Entry, *, force: bool = False) -> None:
         if not could_name_a_run(name) or name == LATEST:
-            hint = "Use up to 64 letters, digits, `.`, `_` and `-`; not `latest`, nor a name in .json or .zip."
+            hint = (
+                "Use up to 64 letters, digits, `.`, `_` and `-`; not `latest`, nor a name in .json or .zip."
+            )
             raise UsageError(f"`{name}` cannot be a tag", hint=hint)
         with transaction(self.path, writes=True) as db:
             held = db.execute("SELECT run FROM tags WHERE name = ?", (name,)).fetchone()
             if held and held["run"] != entry.id and not force:
-                raise UsageError(f"the tag `{name}` is on the run {held['run']}", hint="Move it with `--force`.")
+                raise UsageError(
+                    f"the tag `{name}` is on the run {held['run']}", hint="Move it with `--force`."
+                )
             db.execute("INSERT OR REPLACE INTO tags VALUES (?, ?)", (name, entry.id))
 
     def untag(self, name: str) -> None:
@@ -140,11 +140,11 @@ class History:
     def _entry(self, row: sqlite3.Row) -> Entry:
         try:
             point, accept = json.loads(row["point"]), tuple(json.loads(row["accept"]))
-            known = {name: point[name] for name in Point.__slots__ if name in point}
+            point["models"] = tuple(point["models"])
             summary = Summary(
                 **{name: row[name] for name in ("role", "kind", "config", "origin", "verdict", "headline")},
                 whole=bool(row["whole"]),
-                point=Point(**known | {"models": tuple(point["models"])}),
+                point=Point(**{name: point[name] for name in Point.__slots__ if name in point}),
                 accept=accept,
             )
         except (ValueError, TypeError, KeyError):

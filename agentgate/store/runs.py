@@ -11,7 +11,8 @@ from agentgate import limits
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.model.agents import Kind
 from agentgate.model.run import FORMAT, VERSION, Outcome, Run
-from agentgate.store import STATE_FOLDER
+
+STATE_FOLDER = ".agentgate"
 
 
 @cache
