@@ -30,8 +30,14 @@ class Keeper:
     def run(self, decision: Decision, out: Path | None) -> None:
         data = self._as_latest(decision.run)
         self._save(judged(decision, data, self.against))
+        self._audit(decision)
         if out:
             write_file(out, data)
+
+    def aside(self, decision: Decision) -> None:
+        """Keep a run of a carousel, which does not become the latest."""
+        self._save(judged(decision, encode(decision.run), self.against))
+        self._audit(decision)
 
     def shard(self, run: Run, out: Path | None) -> None:
         data = self._as_latest(run)
@@ -45,6 +51,7 @@ class Keeper:
         if made:
             record = replace(record, body=encode(made), measured=record.body)
         self._save(record)
+        self._audit(decision)
         if made:
             if out == self.state.baseline:
                 self.state.prepare()
@@ -55,6 +62,13 @@ class Keeper:
         if problem := self.state.keep_latest(data):
             self._warn(problem)
         return data
+
+    def _audit(self, decision: Decision) -> None:
+        if decision.run.policy.contracts:
+            from agentgate.evidence import audit
+
+            if warning := audit.record(decision, self.state):
+                self._warn(warning)
 
     def _save(self, record: Record) -> None:
         if not self.saves:
@@ -99,6 +113,7 @@ def summary_of(run: Run, origin: str = "") -> Summary:
         kind=run.kind,
         config=_config_of(run),
         origin=origin,
+        carousel=run.carousel,
         whole=not (run.selection or run.shard) and all(case.evidence() for case in run.cases),
         point=own or point_of(run, every_trial=measured),
     )

@@ -102,7 +102,7 @@ def _latest(history: History) -> Stored:
     """The file is newer where the action wrote it, or where the history could not take the run."""
     file = State(history.path.parent).latest
     try:
-        entry = next(iter(history.entries(1)), None)
+        entry = history.latest()
     except HistoryError:
         if not file.exists():
             raise

@@ -44,7 +44,7 @@ def fraction(seen: Tally | None) -> str:
 
 def why_it_failed(case: CaseResult) -> Culprit | None:
     """The case's most common failure."""
-    failed = [trial for trial in case.record.evidence() if not trial.passed]
+    failed = [t for t in case.record.evidence() if not t.passed and (t.failures or t.error)]
     if not failed:
         return None
     causes = [_main_failure(trial) or trial.error for trial in failed]

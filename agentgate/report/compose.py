@@ -33,6 +33,8 @@ class Setting:
     name: str = ""
     subject: str = "This run"
     link: str = ""
+    page: str = ""
+    """The address of the workspace page."""
     clearing: Phrase = field(default_factory=Phrase)
     """How a person can clear this verdict."""
 
@@ -60,6 +62,7 @@ def compose(decision: Decision, setting: Setting, room: Room) -> View:
         folds=_folds(decision, columns, room),
         report_only=decision.report_only and decision.verdict is not Verdict.PASS,
         link=setting.link,
+        page=setting.page,
     )
 
 

@@ -110,3 +110,4 @@ class View:
     folds: list[Fold] = field(default_factory=list)
     report_only: bool = False
     link: str = ""
+    page: str = ""

@@ -24,6 +24,7 @@ MIGRATIONS: Sequence[Migration] = (
             kind TEXT NOT NULL,
             config TEXT NOT NULL,
             origin TEXT NOT NULL,
+            carousel TEXT NOT NULL,
             whole INTEGER NOT NULL,
             point TEXT NOT NULL,
             verdict TEXT,

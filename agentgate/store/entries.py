@@ -20,6 +20,8 @@ class Summary:
     """The name of the config file. Several can share a folder, and so a history."""
     origin: str = ""
     """Where it came from, if it was not made here."""
+    carousel: str = ""
+    """Shared by the runs of one `carousel`. They are never the latest run, nor part of a trend."""
     whole: bool
     """Every case of the config has a result in it."""
     point: Point

@@ -27,6 +27,7 @@ LATEST = "latest"
 SHORTEST_PREFIX = 4
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _FILE_NAME = re.compile(r".*\.(?:json|zip)", re.IGNORECASE)
+_TEXTS = ("role", "kind", "config", "origin", "carousel", "verdict", "headline")
 _ENTRIES = "SELECT *, (SELECT group_concat(name, ' ') FROM tags WHERE run = id) AS tags FROM runs"
 
 
@@ -43,6 +44,9 @@ class History:
     def entries(self, most: int | None = None) -> list[Entry]:
         """The last saved first."""
         return self._where("ORDER BY number DESC LIMIT ?", most or -1)
+
+    def latest(self) -> Entry | None:
+        return next(iter(self._where("WHERE carousel = '' ORDER BY number DESC LIMIT 1")), None)
 
     def entry(self, id: str) -> Entry | None:
         return next(iter(self._where("WHERE id = ?", id)), None)
@@ -63,7 +67,7 @@ class History:
 
     def trend(self, like: Summary | None = None) -> list[Point]:
         """The whole runs of one config and kind, oldest first: those `like` this, or like the latest."""
-        whole = [entry.summary for entry in reversed(self._where("WHERE whole ORDER BY number DESC"))]
+        whole = [entry.summary for entry in self._where("WHERE whole AND carousel = '' ORDER BY number")]
         if not (like := like or next(reversed(whole), None)):
             return []
         # A baseline that was read from a file may be here once more, with the run that measured it.
@@ -142,7 +146,7 @@ class History:
             point, accept = json.loads(row["point"]), tuple(json.loads(row["accept"]))
             point["models"] = tuple(point["models"])
             summary = Summary(
-                **{name: row[name] for name in ("role", "kind", "config", "origin", "verdict", "headline")},
+                **{name: row[name] for name in _TEXTS},
                 whole=bool(row["whole"]),
                 point=Point(**{name: point[name] for name in Point.__slots__ if name in point}),
                 accept=accept,
