@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Discriminator,
 
 from agentgate import canonical
 from agentgate.canonical import Json
+from agentgate.frozen import frozen_by_keyword
 
 _T = TypeVar("_T")
 
@@ -22,7 +23,7 @@ _T = TypeVar("_T")
 def spec(cls: type[_T]) -> type[_T]:
     """Make a frozen record whose unknown keys are errors."""
     cls.__pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)  # type: ignore[attr-defined]
-    return dataclasses.dataclass(frozen=True, slots=True, kw_only=True)(cls)
+    return frozen_by_keyword(cls)
 
 
 class Typed(str):
