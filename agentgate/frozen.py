@@ -25,12 +25,13 @@ def frozen_by_keyword(cls: type[_T]) -> type[_T]:
 
 def _record(cls: type[_T], *, kw_only: bool) -> type[_T]:
     # Without a docstring, `dataclass` spends time on writing one.
-    cls.__doc__ = cls.__doc__ or " "
+    doc, cls.__doc__ = cls.__doc__, "-"
     made: Any = dataclasses.dataclass(slots=True, eq=False, repr=False, kw_only=kw_only)(cls)
     compared = [field.name for field in dataclasses.fields(made) if field.compare]
     values: Callable[[object], object] = attrgetter(*compared) if compared else type
     made.__eq__ = lambda self, other: type(other) is type(self) and values(self) == values(other)
     made.__hash__ = lambda self: hash(values(self))
+    made.__doc__ = doc
     made.__repr__ = _spelled_out
     return made  # type: ignore[no-any-return]
 

@@ -41,13 +41,12 @@ _KEY_PREFIXES = (
 # A key starts a word, or follows an escape that ends in a letter or digit: \n, %20 or a terminal's colour.
 _KEY_START = r"(?<![\w-])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2})|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)"
 # Each alternative has one group, which is the part to mask.
-_SHAPES = re.compile(
+_SHAPES = (
     rf"(?:{_KEY_START})({'|'.join(_KEY_PREFIXES)})"
     r"|(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]{0,20}PRIVATE KEY-----|\Z))"
     r"|[Bb]earer (?=[a-z.-]{0,31}[0-9A-Z_]|[a-z.-]{32})([\w.~+/=-]{16,})"
     r"|[?&](?i:key|api[_-]?key|(?:access_)?token|sig|signature|secret|password)=([^&\s\"'`\[\\]{6,})"
-    r"|://[^/\s:@\"]{0,100}:([^/\s@\[\"?]{1,200})(?=@)",
-    re.ASCII,
+    r"|://[^/\s:@\"]{0,100}:([^/\s@\[\"?]{1,200})(?=@)"
 )
 # Plain literals let the regex engine skip quickly over the text that holds no key: nearly all text.
 _MAY_HOLD_A_SHAPE = re.compile(r"sk-|k_|AIza|gh._|pat[_-]|hf_|xox|A[KS]IA|eyJ|-----B|earer |[?&]\w|://")
@@ -81,9 +80,9 @@ class Redactor:
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Where the secrets are, in order and without overlaps."""
         # All are found in the original text: masking one first could break up another that overlaps it.
-        spans = [span for form in self._known if form in text for span in _occurrences(form, text)]
+        spans = self.known_spans(text)
         if _MAY_HOLD_A_SHAPE.search(text):
-            spans += (found.span(found.lastindex or 0) for found in _SHAPES.finditer(text))
+            spans += (found.span(found.lastindex or 0) for found in re.finditer(_SHAPES, text, re.ASCII))
         apart: list[tuple[int, int]] = []
         for start, end in sorted(spans):
             if apart and start < apart[-1][1]:
@@ -91,6 +90,10 @@ class Redactor:
             else:
                 apart.append((start, end))
         return apart
+
+    def known_spans(self, text: str) -> list[tuple[int, int]]:
+        """Where the known values are. Unlike the shapes of keys, nobody can find these later."""
+        return sorted([span for form in self._known if form in text for span in _occurrences(form, text)])
 
 
 def secrets_in(environment: Mapping[str, str]) -> list[str]:

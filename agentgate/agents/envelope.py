@@ -112,6 +112,8 @@ def _tool_call(entry: Json, index: int) -> ToolCall:
 
 
 def _usage(envelope: dict[str, Json], latency_ms: float | None, calls: tuple[ToolCall, ...] | None) -> Usage:
+    if envelope.keys() <= {"output", "tool_calls"}:
+        return Usage(latency_ms, tool_calls=None if calls is None else len(calls))
     usage = envelope.get("usage") or envelope
     if not isinstance(usage, dict):
         raise Malformed("`usage` in the reply is not an object")

@@ -1,5 +1,6 @@
 """What all checks share: the replies that they look at, and the grade that they give."""
 
+import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,11 +12,13 @@ from agentgate.canonical import Json
 from agentgate.model.case import Case
 from agentgate.model.checks import Check
 from agentgate.model.failure import Failure, Problem
-from agentgate.model.patterns import compiled, find
+from agentgate.model.patterns import compiled, find, is_quick
 from agentgate.model.reply import Reply, ToolCall, Usage, total
 from agentgate.model.run import Mark
 
 ABSENT: Final = object()
+# As plain numbers, since arithmetic on flags costs as much as a search.
+_ASCII, _ASCII_IN_ANY_CASE = int(re.ASCII), int(re.ASCII | re.IGNORECASE)
 
 
 class Unobservable(Exception):
@@ -115,12 +118,17 @@ def decoded(text: str) -> Json:
 
 def search(pattern: str, texts: Iterable[str], ignore_case: bool = False) -> str | None:
     """The first text that the pattern finds. The time limit is for all of `texts` together."""
-    finder, deadline = compiled(pattern, ignore_case), time.thread_time() + limits.REGEX_SECONDS
+    deadline = time.thread_time() + limits.REGEX_SECONDS
     try:
         for text in texts:
             if (left := deadline - time.thread_time()) <= 0:
                 raise TimeoutError
-            if found := finder.search(text, timeout=left):
+            found = (
+                re.search(pattern, text, _ASCII_IN_ANY_CASE if ignore_case else _ASCII)
+                if is_quick(pattern, text)
+                else compiled(pattern, ignore_case).search(text, timeout=left)
+            )
+            if found:
                 return found[0]
     except TimeoutError:
         raise _runaway(pattern) from None

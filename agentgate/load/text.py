@@ -49,7 +49,10 @@ def read_bytes(path: Path, name: str) -> bytes:
 
 
 def read_text(path: Path, name: str) -> str:
-    data = read_bytes(path, name)
+    return decode_text(read_bytes(path, name), name)
+
+
+def decode_text(data: bytes, name: str) -> str:
     try:
         text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:

@@ -30,6 +30,26 @@ def _everyday_syntax() -> re.Pattern[str]:
 
 
 _EVERYDAY = _everyday_syntax()
+# A repeated group can take exponential time; `re` reads the rest in its own way, or warns of it.
+_NOT_FOR_RE = re.compile(r"\)[*+{]|\\B|&&|\|\||~~|--")
+_QUICK_STEPS = 10**8
+
+
+def is_quick(pattern: str, text: str) -> bool:
+    """Whether `re`, with its ASCII flag, finds what `regex` would, and needs no time limit.
+
+    It compiles three times as fast, which counts when each case has a pattern of its own.
+    """
+    repeats, forks = _ways(pattern)
+    return text.isascii() and (len(text) + 2) ** (repeats + 1) * forks * len(pattern) <= _QUICK_STEPS
+
+
+@lru_cache(maxsize=4096)
+def _ways(pattern: str) -> tuple[int, int]:
+    """At most how many repeats it has, and how many paths through its options."""
+    if not pattern.isascii() or _NOT_FOR_RE.search(pattern) or not _EVERYDAY.fullmatch(pattern):
+        return 0, _QUICK_STEPS
+    return min(sum(map(pattern.count, "*+{")), 30), 2 ** sum(map(pattern.count, "?|"))
 
 
 @lru_cache(maxsize=4096)
