@@ -1,0 +1,1 @@
+"""Trying other versions of a prompt, and finding a better one."""

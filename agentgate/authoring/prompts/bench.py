@@ -1,0 +1,147 @@
+"""Trials of a prompt through the pipeline, within one budget for the whole command."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from agentgate.authoring.prompts.stage import Stage
+from agentgate.errors import AgentgateError
+from agentgate.model.case import Case, Key
+from agentgate.model.config import Gate
+from agentgate.model.run import CaseRecord, Outcome, Run
+from agentgate.model.verdict import Cause, Decision, Verdict
+from agentgate.pipeline import gating
+from agentgate.pipeline.request import Request
+from agentgate.report.figures import agent_calls, grading_cost, total_cost
+
+_NO_EVIDENCE = (Cause.OUTAGE, Cause.UNFINISHED, Cause.UNOBSERVED)
+
+
+class Unfinished(AgentgateError):
+    """Trials are missing, though nothing is down."""
+
+    exit_code = Verdict.INCOMPLETE.exit_code
+
+
+class OverBudget(Unfinished):
+    pass
+
+
+@dataclass(slots=True)
+class Purse:
+    most_usd: float | None = None
+    most_calls: int | None = None
+    agent_calls: int = 0
+    judge_calls: int = 0
+    optimizer_calls: int = 0
+    known_usd: float = 0.0
+    unpriced: bool = False
+
+    @property
+    def cost_usd(self) -> float | None:
+        return None if self.unpriced else self.known_usd
+
+    def pay(self, cost: float | None) -> None:
+        self.known_usd += cost or 0
+        self.unpriced |= cost is None
+
+    def pay_for(self, run: Run) -> None:
+        judged, price = grading_cost(run)
+        self.agent_calls += agent_calls(run)
+        self.judge_calls += judged
+        self.pay(price)
+        if any(trial.outcome in (Outcome.PASSED, Outcome.FAILED) for trial in run.trials()):
+            self.pay(total_cost(run))
+
+    def affords(self, calls: int) -> bool:
+        """Whether so many more agent calls fit, at what each has cost so far with all that goes with it."""
+        if self.most_usd is not None and self.unpriced:
+            hint = (
+                "Put `cost_usd` in every reply and give `prices` for unlisted models, or use `--max-calls`."
+            )
+            raise OverBudget("a cost is unknown, so `--budget` cannot be kept", hint=hint)
+        cost = self.known_usd * (1 + calls / max(self.agent_calls, 1))
+        return (self.most_calls is None or self.agent_calls + calls <= self.most_calls) and (
+            self.most_usd is None or cost < self.most_usd
+        )
+
+    def capped(self, gate: Gate) -> Gate:
+        """The config's caps, lowered to what is left."""
+        if self.most_calls is not None:
+            left = self.most_calls - self.agent_calls
+            gate = replace(gate, max_calls=min(left, gate.max_calls or left))
+        if self.most_usd is not None:
+            dollars = self.most_usd - self.known_usd
+            gate = replace(gate, max_cost_usd=min(dollars, gate.max_cost_usd or dollars))
+        return gate
+
+    def require(self, calls: int) -> None:
+        if not self.affords(calls):
+            raise OverBudget("the budget is used up", hint="Raise `--budget` or `--max-calls`.")
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """Whole evidence about one prompt on some cases."""
+
+    run: Run
+    of: dict[Key, float]
+
+    @classmethod
+    def from_run(cls, run: Run) -> "Scores":
+        graded = {suite.name for suite in run.policy.suites if suite.graded}
+
+        def score(case: CaseRecord) -> float:
+            return fmean(trial.score if case.suite in graded else trial.passed for trial in case.evidence())
+
+        return cls(run, {case.key: score(case) for case in run.cases})
+
+    def mean(self, cases: Sequence[Case]) -> float:
+        return fmean(self.of[case.key] for case in cases)
+
+    def only(self, cases: Sequence[Case]) -> "Scores":
+        keys = {case.key for case in cases}
+        return Scores.from_run(replace(self.run, cases=[case for case in self.run.cases if case.key in keys]))
+
+
+Measure = Callable[[str, Sequence[Case], int], Scores]
+"""A prompt's scores on some cases, from so many fresh trials of each."""
+
+
+def calls_for(cases: Sequence[Case], runs: int) -> int:
+    return runs * sum(len(case.turns) for case in cases)
+
+
+class Bench:
+    def __init__(self, request: Request, stage: Stage, purse: Purse) -> None:
+        self._request, self._stage, self._purse = request, stage, purse
+
+    def measure(self, text: str, cases: Sequence[Case], runs: int) -> Scores:
+        """Raises `AgentgateError` unless every trial gave evidence, so an outage is never a score."""
+        self._purse.require(calls_for(cases, runs))
+        project = self._stage.with_prompt(text)
+        config = replace(project.config, gate=self._purse.capped(project.config.gate))
+        project = replace(project, config=config, cases=list(cases))
+        decision = gating.judge(replace(self._request, project=project, fixed_runs=runs), None)
+        run = decision.run
+        self._purse.pay_for(run)
+        if run.stop and run.stop.reason == gating.INTERRUPTED:
+            raise KeyboardInterrupt
+        if run.stop and run.stop.outcome is Outcome.INCOMPLETE:
+            self._purse.require(1)
+        _require_evidence(decision, runs)
+        if any(trial.reply_id for trial in run.trials()):
+            self._stage.check_read()
+        return Scores.from_run(run)
+
+
+def _require_evidence(decision: Decision, runs: int) -> None:
+    short = decision.run.stop or any(len(case.evidence()) < runs for case in decision.run.cases)
+    for reason in decision.reasons:
+        # A gate that would like more than the fixed trials says `unfinished` too.
+        if reason.cause is Cause.UNOBSERVED or (short and reason.cause in _NO_EVIDENCE):
+            kind = AgentgateError if reason.cause is Cause.OUTAGE else Unfinished
+            message = ": ".join(map(str, (reason.headline, *reason.details[:1])))
+            raise kind(message, hint=str(reason.advice))
+    if short:
+        raise Unfinished(decision.run.stop.reason if decision.run.stop else "some trials gave no result")

@@ -1,0 +1,215 @@
+"""`pipeline improve`: search on half of the cases, then test the one result on the other half.
+
+The held-out cases decide once, after the last round, so nothing about them can steer the search and the
+number of rounds and edits does not change how often luck passes for a gain.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from statistics import fmean
+
+from agentgate.authoring.prompts.bench import Measure, OverBudget, Purse, Scores, Unfinished, calls_for
+from agentgate.authoring.prompts.guards import harm
+from agentgate.authoring.prompts.proposing import MOST_EDITS, Proposer
+from agentgate.authoring.prompts.search import Goal, Round, Search, Stopped
+from agentgate.authoring.prompts.split import Split, split_cases
+from agentgate.errors import AgentgateError, UsageError
+from agentgate.model.case import Case
+from agentgate.model.kinds import CaseKind, kinds_of
+from agentgate.model.run import Outcome
+from agentgate.phrase import count
+from agentgate.stats.paired import Interval, difference
+from agentgate.stats.signs import chance_of_gain, fewest_gains
+
+LUCK = 1 / 32
+"""How often an edit that does nothing may pass the held-out test: five gains and no loss are just enough."""
+FEWEST = fewest_gains(LUCK)
+_COMFORTABLE = 3 * FEWEST
+_MORE_CASES = "Add cases that differ from each other, for example with `agentgate generate`."
+
+
+class Ending(StrEnum):
+    IMPROVED = "improved"
+    AT_TARGET = "at_target"
+    UNCHANGED = "unchanged"
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    split: Split
+    goal: Goal
+
+    @property
+    def cases(self) -> tuple[Case, ...]:
+        return (*self.split.training, *self.split.held_out)
+
+    @property
+    def final_calls(self) -> int:
+        """Two prompts, for the test and again for the figure."""
+        return 4 * calls_for(self.split.held_out, self.goal.runs)
+
+    def calls_with(self, edits: int) -> int:
+        each = calls_for(self.split.training, self.goal.runs + 1)
+        return calls_for(self.cases, self.goal.runs) + edits * each + self.final_calls
+
+    @property
+    def most_calls(self) -> int:
+        return self.calls_with(self.goal.rounds * MOST_EDITS)
+
+    def warnings(self) -> list[str]:
+        held = len(self.split.groups)
+        doubts = {
+            f"With {held} distinct held-out cases, an edit must mend {FEWEST} or more of them to be told"
+            " from luck.": held < _COMFORTABLE,
+            "Most cases follow a few patterns, so a gain would be shown for such inputs only.": (
+                self.split.templated
+            ),
+            "No case is tagged `injection`, so a loss of injection resistance would go unseen.": not any(
+                CaseKind.INJECTION in kinds_of(case.tags) for case in self.cases
+            ),
+        }
+        return [text for text, applies in doubts.items() if applies]
+
+
+def plan_for(cases: Sequence[Case], goal: Goal, purse: Purse) -> Plan:
+    """Raises `UsageError` when no result could come of it."""
+    plan = Plan(split_cases(cases, FEWEST), goal)
+    if (held := len(plan.split.groups)) < FEWEST:
+        raise UsageError(
+            f"too few cases to show an improvement: {count(len(cases), 'case')} would leave {held} to hold"
+            f" out, counting near-duplicates as one, and it takes {FEWEST}",
+            hint=f"{_MORE_CASES} {2 * FEWEST} is the least, and {2 * _COMFORTABLE} or more is better.",
+        )
+    if purse.most_calls is not None and purse.most_calls < plan.calls_with(1):
+        message = f"trying and testing one edit takes up to {plan.calls_with(1):,} agent calls"
+        raise UsageError(message, hint="Raise `--max-calls`, or lower `--runs`.")
+    return plan
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """The original and the edited prompt on the held-out cases. Near-duplicates weigh as one case."""
+
+    before: float
+    after: float
+    change: Interval
+    better: int
+    worse: tuple[str, ...]
+    chance: float
+    harm: str
+
+
+@dataclass(slots=True)
+class Result:
+    text: str
+    """The best prompt of the search. It may be kept only if `ending` says so."""
+    ending: Ending = Ending.UNCHANGED
+    reason: str = ""
+    start: float | None = None
+    """The original's score on all the cases."""
+    stopped: Stopped | None = None
+    rounds: list[Round] = field(default_factory=list)
+    test: Comparison | None = None
+    figure: Comparison | None = None
+    """The latest comparison. One that passed the test was chosen for being high, so it is made afresh."""
+    error: AgentgateError | None = None
+
+    @property
+    def exit_code(self) -> int:
+        if self.error:
+            return self.error.exit_code
+        if self.ending is not Ending.UNCHANGED:
+            return 0
+        return Unfinished.exit_code if self.stopped is Stopped.BUDGET and not self.test else 1
+
+
+@dataclass(frozen=True, slots=True)
+class Improver:
+    original: str
+    plan: Plan
+    measure: Measure
+    propose: Proposer
+    purse: Purse
+    report: Callable[[Round], None] = lambda done: None
+
+    def run(self) -> Result:
+        """What was paid for is in the result, however it ends."""
+        result = Result(self.original)
+        try:
+            self._search(result)
+            if result.text != self.original:
+                self._confirm(result)
+        except KeyboardInterrupt:
+            result.error = Unfinished("it was interrupted")
+        except AgentgateError as error:
+            result.error = error
+            result.stopped = Stopped.BUDGET if isinstance(error, OverBudget) else result.stopped
+        return result
+
+    def _search(self, result: Result) -> None:
+        split, goal = self.plan.split, self.plan.goal
+        first = self.measure(self.original, self.plan.cases, goal.runs)
+        trials = [trial for case in first.run.cases for trial in case.evidence()]
+        if all(trial.outcome is Outcome.CRASHED for trial in trials):
+            raise AgentgateError(
+                f"the agent crashed in every trial: {trials[0].error}", hint=trials[0].stderr
+            )
+        result.start = first.mean(self.plan.cases)
+        if result.start >= goal.target:
+            result.ending, result.stopped = Ending.AT_TARGET, Stopped.TARGET
+            result.reason = f"it scores {result.start:.0%}, and the target is {goal.target:.0%}"
+            return
+        if (room := sum(first.mean(group) < 1 for group in split.groups)) < FEWEST:
+            result.reason = (
+                f"{room} of the held-out cases ever failed, and it takes {FEWEST} mended ones to tell an edit"
+                " from luck. Add cases like those that fail"
+            )
+            return
+        training, reserve = first.only(split.training), self.plan.final_calls
+        search = Search(
+            self.measure, self.propose, self.purse, goal, split.training, self.original, training, reserve
+        )
+        try:
+            result.stopped = search.run(self.report)
+        finally:
+            result.text, result.rounds = search.text, search.rounds
+        result.reason = {
+            Stopped.TARGET: "the training cases already reach the target, which leaves nothing to learn from",
+            Stopped.ROUNDS: f"no edit was taken in {count(goal.rounds, 'round')}",
+            Stopped.BUDGET: "the budget does not allow trying and testing another edit",
+        }[result.stopped]
+
+    def _confirm(self, result: Result) -> None:
+        held, runs = self.plan.split.held_out, self.plan.goal.runs
+        before = self.measure(self.original, held, runs)
+        result.test = result.figure = test = self._compared(before, self.measure(result.text, held, runs))
+        if test.harm or test.chance > LUCK or test.after <= test.before:
+            result.reason = test.harm or "the edit is not better beyond noise on the held-out cases"
+            return
+        # In the other order, so that a model that is changing does not favour one prompt twice.
+        after = self.measure(result.text, held, runs)
+        result.figure = fresh = self._compared(self.measure(self.original, held, runs), after)
+        if fresh.harm or fresh.after <= fresh.before:
+            result.reason = fresh.harm or "the gain on the held-out cases did not show again in fresh trials"
+            return
+        result.ending, result.reason = (
+            Ending.IMPROVED,
+            "the edit is better beyond noise on the held-out cases",
+        )
+
+    def _compared(self, before: Scores, after: Scores) -> Comparison:
+        groups = self.plan.split.groups
+        old, new = list(map(before.mean, groups)), list(map(after.mean, groups))
+        changes = [now - was for was, now in zip(old, new, strict=True)]
+        change = difference(old, new)
+        assert change is not None
+        return Comparison(
+            fmean(old),
+            fmean(new),
+            Interval(change.estimate, max(change.low, -fmean(old)), min(change.high, 1 - fmean(old))),
+            sum(moved > 0 for moved in changes),
+            tuple(group[0].id for group, moved in zip(groups, changes, strict=True) if moved < 0),
+            chance_of_gain(changes),
+            harm(before.run, after.run),
+        )

@@ -1,0 +1,121 @@
+"""What `pipeline improve` did, for a person and for a program."""
+
+import dataclasses
+import difflib
+from collections.abc import Iterator
+
+from agentgate.authoring.prompts.bench import Purse
+from agentgate.authoring.prompts.file import PromptFile
+from agentgate.authoring.prompts.improving import LUCK, Comparison, Ending, Plan, Result
+from agentgate.authoring.prompts.search import Round
+from agentgate.canonical import Json
+from agentgate.phrase import amount, clip, count, listing, say
+from agentgate.report.terminal import line
+
+VERSION = 1
+
+
+def plan_text(plan: Plan, file: PromptFile) -> str:
+    training, held = len(plan.split.training), len(plan.split.held_out)
+    return (
+        f"{file.name}: {count(training, 'case')} to learn from and {held:,} held out,"
+        f" {count(plan.goal.runs, 'trial')} each. Up to {plan.most_calls:,} agent calls."
+    )
+
+
+def plan_data(plan: Plan, file: PromptFile) -> dict[str, Json]:
+    sides = {"training": plan.split.training, "held_out": plan.split.held_out}
+    return {
+        "version": VERSION,
+        "prompt": file.name,
+        "target": plan.goal.target,
+        "most_agent_calls": plan.most_calls,
+        "split": {side: [{"suite": c.suite, "id": c.id} for c in cases] for side, cases in sides.items()},
+        "warnings": plan.warnings(),
+    }
+
+
+def round_text(done: Round) -> str:
+    diagnosis = line(say("{}", done.diagnosis)) if done.diagnosis else ""
+    lines = [f"Round {done.number}: {'; '.join(filter(None, (diagnosis, done.problem)))}"]
+    for attempt in done.attempts:
+        edit = attempt.edit
+        what = line(
+            say("{}", clip(edit.replace, 70)) if edit.replace else say("remove {}", clip(edit.find, 70))
+        )
+        fate = (
+            f"rejected: {attempt.rejected}"
+            if attempt.score is None
+            else f"taken: {attempt.score:.0%} in training"
+        )
+        lines.append(f"  {what}  {fate}")
+    return "\n".join(lines)
+
+
+def diff_of(file: PromptFile, text: str) -> str:
+    old, new = (version.removesuffix("\n").split("\n") for version in (file.text, text))
+    return "\n".join(difflib.unified_diff(old, new, file.name, file.name, lineterm=""))
+
+
+def result_lines(result: Result, plan: Plan, purse: Purse) -> Iterator[str]:
+    if result.test and result.figure:
+        fresh = "" if result.figure is result.test else ", in fresh trials"
+        yield f"Held-out cases{fresh}: {_figure(result.figure)}"
+        test = result.test
+        yield (
+            f"The test: {test.better:,} better and {len(test.worse):,} worse of {len(plan.split.groups):,}."
+            f" Luck does as well {_odds(test.chance)}; an edit needs {_odds(LUCK)} or less."
+        )
+        if result.figure.worse:
+            yield f"Worse: {line(listing(result.figure.worse))}"
+        if result.ending is Ending.IMPROVED and result.figure.after < plan.goal.target:
+            yield f"The target of {plan.goal.target:.0%} is not reached."
+    elif result.start is not None and result.ending is not Ending.AT_TARGET:
+        yield f"The prompt scores {result.start:.0%}."
+    spent = [count(purse.agent_calls, "agent call"), count(purse.optimizer_calls, "optimiser call")]
+    spent += [count(purse.judge_calls, "judge call")] * bool(purse.judge_calls)
+    spent.append("cost unknown" if purse.cost_usd is None else amount("usd", purse.cost_usd))
+    ends = {"target": "the target", "rounds": "the round limit", "budget": "the budget"}
+    yield " · ".join(spent + ([f"stopped at {ends[result.stopped]}"] if result.stopped else []))
+
+
+def result_data(result: Result, plan: Plan, purse: Purse) -> dict[str, Json]:
+    figure, test = result.figure, result.test
+    improved = result.ending is Ending.IMPROVED
+    score = figure.after if figure and improved else result.start
+    return {
+        "outcome": result.ending,
+        "exit_code": result.exit_code,
+        "reason": result.error.message if result.error else result.reason,
+        "stopped": result.stopped,
+        "target_reached": score is not None and score >= plan.goal.target,
+        "start_score": result.start,
+        "held_out": figure
+        and {
+            "distinct_cases": len(plan.split.groups),
+            "before": figure.before,
+            "after": figure.after,
+            "change": dataclasses.asdict(figure.change),
+            "worse": list(figure.worse),
+        },
+        "test": test
+        and {"better": test.better, "worse": len(test.worse), "p_value": test.chance, "needed": LUCK},
+        "rounds": [dataclasses.asdict(done) for done in result.rounds],
+        "agent_calls": purse.agent_calls,
+        "judge_calls": purse.judge_calls,
+        "optimizer_calls": purse.optimizer_calls,
+        "cost_usd": purse.cost_usd,
+    }
+
+
+def _figure(figure: Comparison) -> str:
+    estimate, low, high = (
+        f"{round(100 * x):+}".replace("-", "−") for x in dataclasses.astuple(figure.change)
+    )
+    return f"{figure.before:.0%} → {figure.after:.0%}, {estimate} points (95% interval {low} to {high})"
+
+
+def _odds(chance: float) -> str:
+    if chance < 1e-6:
+        return "less than once in a million"
+    return f"{chance:.0%} of the time" if chance > 0.1 else f"once in {1 / chance:,.0f}"

@@ -1,0 +1,36 @@
+"""`ab`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from agentgate.authoring.prompts.ab import compare_prompts
+from agentgate.authoring.prompts.file import PromptFile, prompt_of
+from agentgate.cli.console import ReportFiles, check_targets, console
+from agentgate.cli.run import inputs_of, request_for
+from agentgate.load.selection import select
+from agentgate.model.case import Options
+from agentgate.model.run import Selection
+
+
+def ab(
+    *,
+    config: Path,
+    a: Path | None,
+    b: Path,
+    prompt: Path | None,
+    model: str | None,
+    markdown: Path | None,
+    junit: Path | None,
+    as_json: bool,
+    suites: tuple[str, ...],
+    cases: tuple[str, ...],
+    tags: tuple[str, ...],
+    concurrency: int | None,
+) -> None:
+    with console(as_json=as_json) as shell:
+        slot, project = prompt_of(shell.load(config, Options(model=model)), prompt)
+        check_targets([markdown, junit], [slot.path, a, b, *inputs_of(project)])
+        project = replace(project, cases=list(select(project.cases, Selection(suites, cases, tags))))
+        prompts = PromptFile.read(a) if a else slot, PromptFile.read(b)
+        decision = compare_prompts(request_for(shell, project, concurrency), slot, *prompts)
+        shell.finish(decision, ReportFiles(markdown, junit), project)

@@ -1,0 +1,136 @@
+"""`pipeline improve`."""
+
+import math
+import secrets
+import sys
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+from pydantic_core import to_json
+
+from agentgate.authoring.prompts import telling
+from agentgate.authoring.prompts.bench import Bench, Purse
+from agentgate.authoring.prompts.file import PromptFile, prompt_of
+from agentgate.authoring.prompts.improving import Ending, Improver, Plan, Result, plan_for
+from agentgate.authoring.prompts.proposing import Optimizer
+from agentgate.authoring.prompts.search import Goal, Round
+from agentgate.authoring.prompts.stage import stage_for
+from agentgate.canonical import Json
+from agentgate.cli.console import Console, check_targets, console
+from agentgate.cli.run import request_for
+from agentgate.errors import AgentgateError, UsageError
+from agentgate.model.agents import PromptAgent
+from agentgate.model.case import Options, Project
+from agentgate.redact import Redactor
+from agentgate.store.runs import State, write_file
+
+
+def improve(
+    *,
+    config: Path,
+    prompt: Path | None,
+    model: str | None,
+    optimizer: str | None,
+    target_score: float,
+    max_rounds: int,
+    budget: float | None,
+    max_calls: int | None,
+    runs: int,
+    no_write: bool,
+    dry_run: bool,
+    concurrency: int | None,
+    as_json: bool,
+) -> None:
+    with console(as_json=as_json) as shell:
+        if math.isnan(target_score + (budget or 0)):
+            raise UsageError("`--target-score` and `--budget` take numbers")
+        file, project = prompt_of(shell.load(config, Options(model=model)), prompt)
+        purse, state = Purse(budget, max_calls), State(project.file)
+        plan = plan_for(project.cases, Goal(target_score, max_rounds, runs), purse)
+        optimizer = optimizer or _default_optimizer(project)
+        shell.say(telling.plan_text(plan, file))
+        for warning in plan.warnings():
+            shell.say(f"warning: {warning}", err=True)
+        if dry_run:
+            if as_json:
+                shell.print_json(telling.plan_data(plan, file))
+            return
+        propose = Optimizer(optimizer, project.config, shell.environment, shell.mask, purse)
+        folder = state.folder / "improve" / f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
+        check_targets([folder], [])
+        if not no_write:
+            file.check_writable()
+        request = request_for(shell, project, concurrency)
+        with stage_for(request, file) as stage:
+            measure = Bench(request, stage, purse).measure
+            result = Improver(file.text, plan, measure, propose, purse, partial(_show_round, shell)).run()
+        if isinstance(result.error, UsageError):
+            raise result.error
+        state.prepare()
+        _finish(shell, result, plan, purse, file, folder, _keep(result, file, folder, write=not no_write))
+
+
+def _default_optimizer(project: Project) -> str:
+    agents = (agent.model for agent in project.config.agents if isinstance(agent, PromptAgent))
+    if model := next(iter((*project.config.judge.model, *agents)), None):
+        return model
+    raise UsageError("no model is chosen to propose edits", hint="Give `--optimizer PROVIDER:MODEL`.")
+
+
+def _show_round(shell: Console, done: Round) -> None:
+    shell.clear_progress()
+    shell.say(telling.round_text(done))
+
+
+def _keep(result: Result, file: PromptFile, folder: Path, *, write: bool) -> dict[str, Json]:
+    """Both versions are safe before the user's file is touched."""
+    if result.text == file.text:
+        return {"written": False, "original": None, "edited": None}
+    improved = result.ending is Ending.IMPROVED
+    original = folder / f"original{file.path.suffix}"
+    edited = folder / f"{'improved' if improved else 'unconfirmed'}{file.path.suffix}"
+    write_file(original, file.data)
+    write_file(edited, file.encoded(result.text))
+    try:
+        if improved and write:
+            file.rewrite(result.text)
+    except AgentgateError as error:
+        result.error = error
+    return {
+        "written": improved and write and not result.error,
+        "original": str(original),
+        "edited": str(edited),
+    }
+
+
+def _finish(
+    shell: Console, result: Result, plan: Plan, purse: Purse, file: PromptFile, folder: Path, kept: Json
+) -> NoReturn:
+    diff = telling.diff_of(file, result.text)
+    data = telling.plan_data(plan, file) | telling.result_data(result, plan, purse) | kept | {"diff": diff}
+    data = _masked(data, shell.mask)
+    write_file(folder / "report.json", to_json({"format": "agentgate-improve", **data}, indent=1))
+    shell.clear_progress()
+    if shell.as_json:
+        shell.print_json(data)
+    shell.say("\n".join(["", *([diff, ""] if diff else []), *telling.result_lines(result, plan, purse)]))
+    if kept["written"]:
+        shell.say(f"The original is kept as {kept['original']}. Measure anew with `agentgate baseline`.")
+    elif kept["edited"]:
+        shell.say(f"{file.name} was not written. The edited prompt is {kept['edited']}.")
+    if result.error:
+        shell.say(f"error: {result.error}", err=True)
+    else:
+        headline = f"{result.ending.replace('_', ' ').upper()}: {result.reason}"
+        shell.say(headline, colour="yellow" if result.exit_code else "green")
+    sys.exit(result.exit_code)
+
+
+def _masked(value: Json, mask: Redactor) -> Json:
+    if isinstance(value, dict):
+        return {key: _masked(item, mask) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, mask) for item in value]
+    return mask(value) if isinstance(value, str) else value

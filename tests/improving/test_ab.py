@@ -1,0 +1,46 @@
+from tests.fakes.providers import Refuse
+from tests.improving.desk import PROMPT, requests, route, set_up
+
+BETTER = PROMPT + "Send parcel to shipping.\n"
+CASES = requests(3, ["invoice", "parcel"])
+
+
+def changes(result):
+    return {name.partition("-")[0]: case["change"] for name, case in result.cases.items()}
+
+
+def test_a_worse_prompt_gets_the_verdict_that_the_gate_gives_it(project, fake):
+    set_up(project, CASES)
+    project.write("b.md", "You route requests.\nSend parcel to shipping.\n")
+    result = project.cli("ab", "--b", "b.md", "--json", "--markdown", "ab.md")
+    assert (result.code, changes(result)["invoice"]) == (1, "regressed"), result.text
+    assert "regressed" in (project / "ab.md").read_text() and "`b.md`" in (project / "ab.md").read_text()
+    assert (project / "prompt.md").read_text() == PROMPT and not (project / ".agentgate").exists()
+
+    project.baseline()
+    (project / "b.md").replace(project / "prompt.md")
+    assert project.run().json["cases"] == result.json["cases"]
+
+
+def test_a_better_prompt_passes_even_against_one_that_passes_nothing(project, fake):
+    set_up(project, CASES)
+    project.write("a.md", "Be brief.")
+    project.write("b.md", BETTER)
+    result = project.cli("ab", "--a", "a.md", "--b", "b.md", "--case", "parcel-*", "--json")
+    assert (result.code, len(result.cases)) == (0, 3), result.text
+    assert [(suite["before"], suite["score"]) for suite in result.json["suites"]] == [(0, 1)]
+
+
+def test_an_outage_under_a_is_no_win_for_b(project, fake, desk):
+    set_up(project, CASES)
+    project.write("b.md", BETTER)
+    desk.agent = lambda prompt, text: route(prompt, text) if "parcel" in prompt else Refuse("quota")
+    result = project.cli("ab", "--b", "b.md")
+    assert (result.code, "could not be measured" in result.out) == (3, True), result.text
+
+
+def test_a_missing_prompt_or_a_report_over_one_is_refused_before_any_call(project, fake):
+    set_up(project, CASES)
+    assert project.cli("ab", "--b", "absent.md").code == 2
+    assert project.cli("ab", "--b", "prompt.md", "--markdown", "prompt.md").code == 2
+    assert not fake.calls
