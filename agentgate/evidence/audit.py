@@ -1,28 +1,27 @@
 """The audit log in a project's state folder: volumes, and a head that says how far they must reach."""
 
 import fcntl
+import io
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-
-from pydantic_core import from_json, to_json
 
 from agentgate import limits
 from agentgate.errors import AgentgateError, Place
 from agentgate.evidence import chain
-from agentgate.evidence.chain import Body, Damaged, Tail
+from agentgate.evidence.chain import Body, Checked, Damaged, Tail
 from agentgate.evidence.entries import entries_of
+from agentgate.evidence.excerpt import FOLDER, HEAD, Excerpt, decode_head, encode_head, tells_of
 from agentgate.model.provenance import LogHead
+from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
 from agentgate.store.runs import State, write_file
 
-HEAD = "head.json"
 VOLUME_BYTES = 4 * limits.MB
 """Past this a volume is full. Each append writes the newest one anew, so that a kill leaves it whole."""
 KEPT_AS_IT_IS = "It is left as it is, and goes on in a new volume that records the damage."
-_HEAD_FORMAT = "agentgate-audit-head"
 
 
 def record(decision: Decision, state: State) -> str:
@@ -38,17 +37,12 @@ def record(decision: Decision, state: State) -> str:
     return damage and f"the audit log in {log.path} is damaged ({damage}). {KEPT_AS_IT_IS}"
 
 
-def encode_head(head: LogHead) -> bytes:
-    return to_json({"format": _HEAD_FORMAT, "version": chain.VERSION, **asdict(head)}) + b"\n"
+def lines_of(path: Path) -> chain.Volume:
+    def lines() -> Iterator[bytes]:
+        with path.open("rb") as file:
+            yield from iter(lambda: file.readline(limits.FILE_BYTES), b"")
 
-
-def decode_head(data: bytes, name: str) -> LogHead:
-    try:
-        document = dict(from_json(data))
-        chain.refuse_newer(document, chain.VERSION, Place(name))
-        return LogHead(**{key: type(usual)(document[key]) for key, usual in asdict(chain.EMPTY).items()})
-    except (ValueError, TypeError, KeyError, OverflowError):
-        raise Damaged("it is not the head of an audit log", place=Place(name)) from None
+    return str(path), lines()
 
 
 class AuditFolder:
@@ -57,7 +51,7 @@ class AuditFolder:
 
     @classmethod
     def of(cls, state: State) -> "AuditFolder":
-        return cls(state.folder / "audit")
+        return cls(state.folder / FOLDER)
 
     def volumes(self) -> dict[int, Path]:
         named = ((chain.VOLUME_NAME.fullmatch(path.name), path) for path in self.path.glob("audit-*"))
@@ -74,7 +68,7 @@ class AuditFolder:
     def append(self, bodies: Sequence[Body]) -> str:
         """Returns what was found wrong with the log, which is never mended."""
         self.path.mkdir(exist_ok=True)
-        with self.locked():
+        with self._locked():
             tail = self._tail()
             if not tail.head.volume and not tail.damage:
                 write_file(self.path / HEAD, encode_head(tail.head))
@@ -84,8 +78,28 @@ class AuditFolder:
             write_file(self.path / HEAD, encode_head(longer.head))
         return tail.damage
 
+    def check(self, *, whole: bool, reaching: LogHead | None = None) -> Checked:
+        """Raises `Damaged`, also if the log does not lead through `reaching`."""
+        with self._locked():
+            heads = [self.head(), *filter(None, [reaching])]
+            return chain.check(map(lines_of, self.volumes().values()), *heads, whole=whole)
+
+    def excerpt(self, run: Run, *, everything: bool = False) -> Excerpt:
+        """The volume that tells of `run`, or else the newest. Raises `Damaged`."""
+        if not self.path.is_dir():
+            return Excerpt()
+        with self._locked():
+            paths, head = self.volumes(), self.head()
+            numbers, newest = list(paths), max(paths, default=0)
+            if paths and not everything:
+                numbers = [next((n for n in numbers[::-1] if tells_of(run, paths[n].read_bytes())), newest)]
+            volumes = {number: paths[number].read_bytes() for number in numbers}
+        named = ((str(paths[number]), io.BytesIO(data)) for number, data in volumes.items())
+        seen = chain.check(named, *([head] if not numbers or numbers[-1] == newest else []))
+        return Excerpt(seen.head(numbers[-1], volumes[numbers[-1]]), volumes) if volumes else Excerpt()
+
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         # The folder itself is locked, so that a reader needs no right to write.
         folder = os.open(self.path, os.O_RDONLY)
         try:
@@ -103,6 +117,5 @@ class AuditFolder:
                 return Tail()
             tail = chain.tail_of(volumes[newest].read_bytes() if newest else b"", newest, head)
         except Damaged as found:
-            where = f"{Path(found.place.file).name}: " if found.place else ""
-            return Tail(replace(head, volume=max(newest, head.volume)), damage=where + found.message)
+            return Tail(replace(head, volume=max(newest, head.volume)), damage=found.summary)
         return tail if len(tail.volume) < VOLUME_BYTES else Tail(tail.head)

@@ -7,7 +7,7 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from pathlib import PurePath
 
 from pydantic_core import from_json, to_json
 
@@ -37,6 +37,11 @@ class Damaged(UsageError):
     """Evidence is not as it was written."""
 
     exit_code = 1
+
+    @property
+    def summary(self) -> str:
+        """Without the folders of this machine."""
+        return f"{PurePath(self.place.file).name}: {self.message}" if self.place else self.message
 
 
 def volume_name(number: int) -> str:
@@ -81,7 +86,7 @@ def tail_of(volume: bytes, number: int, head: LogHead) -> Tail:
     # A kill may have come between the volume and its head, or line ends may have been converted.
     seen = check([(name, volume.splitlines())], head)
     whole = volume if volume.endswith(b"\n") else volume + b"\n"
-    return Tail(LogHead(seen.last, seen.hash, number, len(whole), sha256(whole)), whole)
+    return Tail(seen.head(number, whole), whole)
 
 
 @dataclass(slots=True)
@@ -96,8 +101,11 @@ class Checked:
     gaps: list[str] = field(default_factory=list)
     """What the log itself records of its past."""
 
+    def head(self, number: int, volume: bytes) -> LogHead:
+        return LogHead(self.last, self.hash, number, len(volume), sha256(volume))
 
-def check(volumes: Iterable[Volume], head: LogHead | None = None, *, whole: bool = False) -> Checked:
+
+def check(volumes: Iterable[Volume], *heads: LogHead, whole: bool = False) -> Checked:
     """Raises `Damaged` at the first entry out of place. A log that need not be `whole` may start late."""
     seen, more, place = Checked(), 0, None
     lines = _lines(volumes)
@@ -110,7 +118,7 @@ def check(volumes: Iterable[Volume], head: LogHead | None = None, *, whole: bool
             about = _about_volume(line, place)
             if not (whole or seen.last) and number > 1:
                 seen.first, seen.last, seen.hash = number, number - 1, previous
-                _reach(head, seen, place)
+                _reach(heads, seen, place)
             seen.damage += [f"entry {number} records: {about['damage']}"] if "damage" in about else []
             seen.gaps += [f"entry {number} records: {about['gap']}"] if "gap" in about else []
         if number != seen.last + 1:
@@ -118,8 +126,8 @@ def check(volumes: Iterable[Volume], head: LogHead | None = None, *, whole: bool
         if previous != seen.hash:
             raise Damaged(f"entry {max(seen.last, 1)} was replaced, with a new hash", place=place)
         seen.last, seen.hash, seen.runs = number, digest, seen.runs + (opening[4] == b"run")
-        _reach(head, seen, place)
-    if cut := max(more, head.entries - seen.last if head else 0):
+        _reach(heads, seen, place)
+    if cut := max([more, *(head.entries - seen.last for head in heads)]):
         lost = count(cut, "entry", "entries")
         raise Damaged(f"entry {seen.last + 1} was removed: the log lacks its last {lost}", place=place)
     return seen
@@ -130,17 +138,14 @@ def _seal(digest: str) -> bytes:
 
 
 def _lines(volumes: Iterable[Volume]) -> Iterator[tuple[Place, bytes]]:
-    return chain.from_iterable(map(_lines_of, volumes))
+    for name, lines in volumes:
+        for number, written in enumerate(lines, 1):
+            if line := written.removeprefix(codecs.BOM_UTF8).rstrip():
+                yield Place(name, number), line
 
 
-def _lines_of(volume: Volume) -> Iterator[tuple[Place, bytes]]:
-    for number, line in enumerate(volume[1], 1):
-        if line := line.removeprefix(codecs.BOM_UTF8).rstrip():
-            yield Place(volume[0], number), line
-
-
-def _reach(head: LogHead | None, seen: Checked, place: Place) -> None:
-    if head and seen.last == head.entries and seen.hash != head.hash:
+def _reach(heads: Sequence[LogHead], seen: Checked, place: Place) -> None:
+    if any(seen.last == head.entries and seen.hash != head.hash for head in heads):
         message = f"entry {seen.last} or an earlier one was replaced, and the hashes after it were made anew"
         raise Damaged(message, place=place)
 

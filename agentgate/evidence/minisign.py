@@ -101,7 +101,9 @@ class SecretKey:
             return _block(b"minisign secret key without a password", plain)
         salt = os.urandom(32)
         body = _crossed(self._body(), password, salt, *_COSTS)
-        return _block(b"minisign encrypted secret key", _SECRET.pack(b"Ed", b"Sc", b"B2", salt, *_COSTS, body))
+        return _block(
+            b"minisign encrypted secret key", _SECRET.pack(b"Ed", b"Sc", b"B2", salt, *_COSTS, body)
+        )
 
     def sign(self, message: bytes, comment: str) -> bytes:
         signer, trusted = signing.SigningKey(self.seed), comment.encode()

@@ -45,7 +45,7 @@ def find_config(path: Path) -> Path:
     raise UsageError(
         "there is no such config file",
         place=Place(str(candidates[0])),
-        hint="Name the file, or write one: `agentgate demo --keep DIR` leaves a project to start from.",
+        hint="Name the file, or write one with `agentgate init`.",
     )
 
 

@@ -1,0 +1,92 @@
+"""Making a bundle: a run with all that it rests on, listed in one signed manifest."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+
+from pydantic_core import to_json
+
+from agentgate import __version__, limits
+from agentgate.canonical import Json
+from agentgate.errors import UsageError
+from agentgate.evidence import archive
+from agentgate.evidence.excerpt import Excerpt
+from agentgate.evidence.inputs import Input
+from agentgate.evidence.manifest import FORMAT, MANIFEST, SIGNATURE, VERSION
+from agentgate.evidence.minisign import SecretKey
+from agentgate.evidence.provenance import sha256
+from agentgate.metrics import metrics_of
+from agentgate.model.verdict import Decision
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Bundle:
+    decision: Decision
+    run: bytes
+    baseline: bytes
+    """Both as stored. The baseline is empty if there was none."""
+    inputs: Sequence[Input]
+    audit: Excerpt
+    page: bytes
+    judged_at_export: bool = False
+    """The verdict is not one that was recorded when the run was made."""
+
+    def signed(self, key: SecretKey, file_name: str) -> bytes:
+        members = self._members()
+        if sum(map(len, members.values())) > archive.UNPACKED_BYTES or len(members) + 2 > archive.MEMBERS:
+            most = f"{archive.UNPACKED_BYTES // limits.MB:,} MB or {archive.MEMBERS:,} files"
+            raise UsageError(f"the bundle would hold more than {most}, which `verify` refuses")
+        now = datetime.now(UTC)
+        manifest = _document(self._manifest(members, now))
+        comment = f"timestamp:{now.timestamp():.0f}\tfile:{MANIFEST}\thashed"
+        return archive.pack(
+            {MANIFEST: manifest, SIGNATURE: key.sign(manifest, comment), **members}, file_name
+        )
+
+    def warnings(self) -> Iterator[str]:
+        for one in self.inputs:
+            if one.copy == "masked":
+                yield f"`{one.file.path}` holds a secret, which is masked in the bundle's copy"
+            elif one.copy == "withheld":
+                yield f"the workbook `{one.file.path}` holds a secret, so the bundle has only its hash"
+
+    def _members(self) -> dict[str, bytes]:
+        run = self.decision.run
+        assert run.environment is not None
+        environment = {"agentgate": run.agentgate, **asdict(run.environment), "models": run.models}
+        return {
+            "report.html": self.page,
+            "run.json": self.run,
+            **({"baseline.json": self.baseline} if self.baseline else {}),
+            "environment.json": _document({"format": "agentgate-environment", "version": 1, **environment}),
+            "metrics.json": _document(metrics_of([run]).data()),
+            **{one.member: one.data for one in self.inputs if one.data is not None},
+            **self.audit.files(),
+        }
+
+    def _manifest(self, members: Mapping[str, bytes], now: datetime) -> Json:
+        run, baseline = self.decision.run, self.decision.baseline
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "exported": now.isoformat(timespec="seconds"),
+            "exported_by": f"agentgate {__version__}",
+            "run": run.id,
+            "commit": run.source.commit,
+            "baseline": baseline.id if baseline else None,
+            "verdict": self.decision.verdict,
+            "judged_at_export": self.judged_at_export,
+            "audit_holds_run": self.audit.holds(run),
+            "inputs": [
+                {"path": one.file.path, "role": one.file.role, "sha256": one.file.sha256, "copy": one.copy}
+                | ({} if one.data is None else {"file": one.member})
+                for one in self.inputs
+            ],
+            "files": [
+                {"path": name, "size": len(data), "sha256": sha256(data)} for name, data in members.items()
+            ],
+        }
+
+
+def _document(data: Json) -> bytes:
+    return to_json(data, indent=2, inf_nan_mode="null") + b"\n"

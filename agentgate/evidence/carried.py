@@ -1,0 +1,42 @@
+"""The audit log inside a baseline, so that it goes wherever the baseline goes."""
+
+import base64
+import gzip
+import io
+import zlib
+from contextlib import suppress
+from dataclasses import replace
+
+from agentgate import limits
+from agentgate.errors import Place
+from agentgate.evidence import chain
+from agentgate.evidence.chain import Damaged, Tail
+from agentgate.model.provenance import CarriedLog
+from agentgate.model.run import Run
+
+VOLUME_BYTES = 16 * limits.MB
+"""Past this a volume is full, and later baselines carry only its head."""
+
+
+def unpacked(log: CarriedLog) -> Tail:
+    """Raises `Damaged`."""
+    return chain.tail_of(volume_in(log), log.head.volume, log.head) if log.packed else Tail(log.head)
+
+
+def volume_in(log: CarriedLog) -> bytes:
+    with suppress(ValueError, OSError, EOFError, zlib.error):
+        volume = gzip.GzipFile(fileobj=io.BytesIO(base64.b64decode(log.packed))).read(2 * VOLUME_BYTES)
+        if len(volume) < 2 * VOLUME_BYTES:
+            return volume
+    raise Damaged("it cannot be unpacked", place=Place(chain.volume_name(log.head.volume)))
+
+
+def packed(tail: Tail) -> CarriedLog:
+    if len(tail.volume) >= VOLUME_BYTES:
+        return CarriedLog(tail.head)
+    return CarriedLog(tail.head, base64.b64encode(gzip.compress(tail.volume, 3, mtime=0)).decode())
+
+
+def with_head_only(run: Run) -> Run:
+    """For a copy of a baseline that is kept beside a run, and hands nothing on."""
+    return replace(run, audit=CarriedLog(run.audit.head)) if run.audit else run

@@ -1,0 +1,49 @@
+"""Part of an audit log as files: some volumes in a row, and the head that they reach."""
+
+from dataclasses import asdict, dataclass, field
+
+from pydantic_core import from_json, to_json
+
+from agentgate.errors import Place
+from agentgate.evidence import chain
+from agentgate.evidence.chain import Damaged, Tail
+from agentgate.model.provenance import LogHead
+from agentgate.model.run import Run
+
+FOLDER = "audit"
+HEAD = "head.json"
+_HEAD_FORMAT = "agentgate-audit-head"
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    head: LogHead = chain.EMPTY
+    volumes: dict[int, bytes] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, *tails: Tail) -> "Excerpt":
+        return cls(tails[-1].head, {tail.head.volume: tail.volume for tail in tails if tail.volume})
+
+    def holds(self, run: Run) -> bool:
+        return any(tells_of(run, volume) for volume in self.volumes.values())
+
+    def files(self) -> dict[str, bytes]:
+        named = {f"{FOLDER}/{chain.volume_name(number)}": data for number, data in self.volumes.items()}
+        return named and named | {f"{FOLDER}/{HEAD}": encode_head(self.head)}
+
+
+def tells_of(run: Run, volume: bytes) -> bool:
+    return b',"type":"run","run":%s,' % to_json(run.id) in volume
+
+
+def encode_head(head: LogHead) -> bytes:
+    return to_json({"format": _HEAD_FORMAT, "version": chain.VERSION, **asdict(head)}) + b"\n"
+
+
+def decode_head(data: bytes, name: str) -> LogHead:
+    try:
+        document = dict(from_json(data.decode("utf-8-sig")))
+        chain.refuse_newer(document, chain.VERSION, Place(name))
+        return LogHead(**{key: type(usual)(document[key]) for key, usual in asdict(chain.EMPTY).items()})
+    except (ValueError, TypeError, KeyError, OverflowError):
+        raise Damaged("it is not the head of an audit log", place=Place(name)) from None
