@@ -6,11 +6,19 @@ Specs are slotted dataclasses that pydantic validates at the file's edge: a suit
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from functools import cache, reduce
-from operator import or_
+from functools import cache
 from typing import Annotated, Any, TypeVar, dataclass_transform
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Discriminator, Field, Tag
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    TypeAdapter,
+)
+from pydantic_core import CoreSchema, PydanticCustomError, core_schema
 
 from agentgate import canonical
 from agentgate.canonical import Json
@@ -107,17 +115,43 @@ def kind_by_key(kinds: Mapping[str, type]) -> Callable[[Mapping[str, Json]], str
 def one_of(kinds: Mapping[str, type], kind_of: Callable[[Mapping[str, Json]], Json], what: str) -> Any:
     """A union in which the keys of a mapping say which spec it is, so errors speak of that one alone."""
 
-    def tag(value: Json) -> str | None:
-        kind = kind_of(value) if isinstance(value, dict) else None
-        return f"<{kinds[kind].__name__}>" if isinstance(kind, str) and kind in kinds else None
+    return Annotated[Any, _OneOf(kinds, kind_of, what)]
 
-    members: list[Any] = [Annotated[cls, Tag(f"<{cls.__name__}>")] for cls in dict.fromkeys(kinds.values())]
-    choose = Discriminator(
-        tag,
-        custom_error_type="unknown_kind",
-        custom_error_message=f"{what}: {' '.join(kinds)}",
-    )
-    return Annotated[reduce(or_, members), choose]
+
+class _OneOf:
+    """Builds a spec's validator when a file first uses it. Building all would be a tenth of a short run."""
+
+    def __init__(
+        self, kinds: Mapping[str, type], kind_of: Callable[[Mapping[str, Json]], Json], what: str
+    ) -> None:
+        self._kinds, self._kind_of, self._what = kinds, kind_of, what
+        self._describing: list[Json] | None = None
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(self._validate)
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> Json:
+        # A rubric holds checks, so this is called again from within. That call shares the unfinished list.
+        if (members := self._describing) is None:
+            members = self._describing = []
+            for cls in dict.fromkeys(self._kinds.values()):
+                members.append(handler(_by_tag(cls).core_schema)["additionalProperties"])
+            self._describing = None
+        return {"oneOf": members}
+
+    def _validate(self, value: Json) -> Any:
+        kind = self._kind_of(value) if isinstance(value, dict) else None
+        if not isinstance(kind, str) or kind not in self._kinds:
+            raise PydanticCustomError("unknown_kind", f"{self._what}: {' '.join(self._kinds)}")
+        cls = self._kinds[kind]
+        # The tag becomes a step of any error's path, and says whose keys were expected.
+        tag = f"<{cls.__name__}>"
+        return _by_tag(cls).validator.validate_python({tag: value})[tag]
+
+
+@cache
+def _by_tag(cls: type) -> TypeAdapter[Any]:
+    return TypeAdapter(dict[str, cls])  # type: ignore[valid-type]
 
 
 def written(value: Any) -> Json:
