@@ -19,7 +19,7 @@ RUN python3 -m venv /opt/agent \
 
 COPY pyproject.toml README.md /opt/agentgate/src/
 COPY agentgate /opt/agentgate/src/agentgate
-COPY examples/refund /opt/agentgate/src/examples/refund
+COPY examples /opt/agentgate/src/examples
 COPY entrypoint.py /opt/agentgate/entrypoint.py
 # Every job starts a new container, so bytecode that is not in the image is compiled on every run.
 RUN /opt/agentgate/bin/pip install --no-cache-dir --disable-pip-version-check --quiet \

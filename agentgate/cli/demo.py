@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import agentgate
+from agentgate.authoring.start.templates import example
 from agentgate.cli.console import Console, console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
@@ -41,18 +41,12 @@ def demo(*, keep: Path | None, as_json: bool) -> None:
             raise UsageError(f"`{keep}` is not empty", hint="Name a new folder.")
         for folder in filter(None, (Path(scratch), keep)):
             ignore = shutil.ignore_patterns(".agentgate", "__pycache__")
-            shutil.copytree(_example(), folder, ignore=ignore, dirs_exist_ok=True)
+            shutil.copytree(example("refund"), folder, ignore=ignore, dirs_exist_ok=True)
         with contextlib.chdir(scratch):
             _play(shell)
         shell.say("\nThe harmless change passed, and all three bugs were caught.", colour="green")
         if keep:
             shell.say(f"Try your own: cd {keep} && agentgate baseline, edit agent.py, then agentgate run.")
-
-
-def _example() -> Path:
-    """A wheel carries its own copy of the example; a checkout has it under examples/."""
-    package = Path(agentgate.__file__).parent
-    return package / "demo" if (package / "demo").is_dir() else package.parent / "examples" / "refund"
 
 
 def _request(shell: Console) -> Request:

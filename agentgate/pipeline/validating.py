@@ -22,20 +22,22 @@ def check_agents(project: Project) -> None:
             tools_of(agent, folder, config)
 
 
-def check_models(project: Project) -> list[str]:
-    """Refuse unknown providers, and say which models a run would still need."""
-    config = project.config
-    parts = [part for case in project.cases for check in case.checks.values() for part in within(check)]
-    judged = [part for part in parts if isinstance(part, Judged) and needs_a_model(part)]
-    similar = [part for part in parts if isinstance(part, Similar)]
+def models_named(project: Project) -> set[str]:
+    config, (judged, similar) = project.config, _asking(project)
     named = {*config.judge.model, config.embeddings, *(part.model for part in similar)}
     named.update(model for part in judged for model in part.model)
     named.update(agent.model for agent in config.agents if isinstance(agent, PromptAgent))
     named.update(
         model for agent in config.agents if isinstance(agent, ConsensusAgent) for model in agent.models
     )
+    return {model for model in named if model}
+
+
+def check_models(project: Project) -> list[str]:
+    """Refuse unknown providers, and say which models a run would still need."""
+    config, (judged, similar) = project.config, _asking(project)
     directory = Directory({}, config.providers, False)
-    for provider in sorted({split(model)[0] for model in named if model} - {LOCAL}):
+    for provider in sorted({split(model)[0] for model in models_named(project)} - {LOCAL}):
         directory.provider(provider)
     lacking = {
         "judge": not config.judge.model and any(not part.model for part in judged),
@@ -46,3 +48,10 @@ def check_models(project: Project) -> list[str]:
         for key, lacks in lacking.items()
         if lacks
     ]
+
+
+def _asking(project: Project) -> tuple[list[Judged], list[Similar]]:
+    """The checks that ask a judge, and those that ask for embeddings."""
+    parts = [part for case in project.cases for check in case.checks.values() for part in within(check)]
+    judged = [part for part in parts if isinstance(part, Judged) and needs_a_model(part)]
+    return judged, [part for part in parts if isinstance(part, Similar)]

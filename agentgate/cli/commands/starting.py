@@ -7,6 +7,25 @@ import click
 
 from agentgate.cli.commands import flags
 
+AGENTS = ("sample", "python", "node", "command", "http", "prompt", "recorded")
+
+
+@click.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".")
+@click.option("--yes", "-y", is_flag=True, help="Ask nothing, and take the usual answers.")
+@click.option(
+    "--agent", type=click.Choice(AGENTS), help="The type of agent; else a sample that needs no keys."
+)
+@click.option("--target", metavar="TEXT", help="The agent's function, module, command, address or file.")
+@click.option("--model", metavar="PROVIDER:MODEL", help="For a `prompt` agent, or AgentCarousel's fixtures.")
+@click.option("--action", metavar="OWNER/REPO@REF", help="Where the workflow gets agentgate from.")
+@click.option("--baseline", is_flag=True, help="Also measure the baseline, which calls the agent.")
+def init(**options: Any) -> None:
+    """Write a config, first cases and the workflow, overwriting nothing."""
+    from agentgate.cli import init
+
+    init.init(**options)
+
 
 @click.command()
 @click.option(
@@ -40,4 +59,4 @@ def schema() -> None:
     validate.schema()
 
 
-COMMANDS = [demo, validate, schema]
+COMMANDS = [init, demo, validate, schema]

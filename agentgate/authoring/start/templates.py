@@ -1,0 +1,32 @@
+"""The examples, which are also the templates of a new project."""
+
+import json
+import re
+from pathlib import Path
+
+import yaml
+
+import agentgate
+
+_PLAIN = re.compile(r"[\w./][\w./@:=+ -]*", re.ASCII)
+
+
+def example(name: str) -> Path:
+    """A wheel carries its own copy of these; a checkout has them beside the package."""
+    package = Path(agentgate.__file__).parent
+    return (package if (package / "examples").is_dir() else package.parent) / "examples" / name
+
+
+def filled(name: str, changes: dict[str, str] | None = None) -> str:
+    """An example with each of these texts replaced, in one pass so that no value is replaced in turn."""
+    text = example(name).read_text(encoding="utf-8")
+    if not changes:
+        return text
+    assert all(text.count(old) == 1 for old in changes), f"{name} has changed"
+    return re.sub("|".join(map(re.escape, changes)), lambda found: changes[found[0]], text)
+
+
+def scalar(text: str) -> str:
+    """YAML for a text, quoted unless it reads back as it is."""
+    plain = _PLAIN.fullmatch(text) and text[0] not in "0123456789" and not re.search(r":( |$)", text)
+    return text if plain and yaml.safe_load(text) == text else json.dumps(text, ensure_ascii=False)
