@@ -46,9 +46,7 @@ def added_to_a_call(folder):
     project.agent(TIMING_AGENT)
     project.config([{"id": "one", "input": "", "expected": ""}])
     with FakeProviders() as fake:
-        result = project.cli(
-            "trace", "--case", "one", "--json", DIRECT=fake.env["OPENAI_BASE_URL"], **fake.env
-        )
+        result = project.cli("trace", "--input", "", "--json", DIRECT=fake.env["OPENAI_BASE_URL"], **fake.env)
     direct, proxied = result.json["output"]
     print(f"Median call: {direct:.2f} ms direct, {proxied:.2f} proxied, {proxied - direct:.2f} added")
 

@@ -1,4 +1,4 @@
-"""Recording cases, and looking at one."""
+"""Recording cases."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -6,16 +6,14 @@ from pathlib import Path
 
 from agentgate.errors import UsageError
 from agentgate.load.selection import select
-from agentgate.model.case import Case, Key
-from agentgate.model.run import CaseRecord, Run
+from agentgate.model.case import Key
+from agentgate.model.run import Run
 from agentgate.pipeline import gating
 from agentgate.pipeline.request import Request
-from agentgate.proxy.account import Entry
 from agentgate.proxy.coverage import NEVER_REACHED
 from agentgate.proxy.matching import Matcher
 from agentgate.proxy.recording import Shelf, Step
 from agentgate.proxy.studio import Recorder
-from agentgate.redact import Redactor
 
 
 @dataclass(slots=True)
@@ -55,18 +53,6 @@ def record(request: Request, *, fresh: bool) -> Recorded:
         _store(shelf, None, [steps_by_key[key] for key in sorted(steps_by_key)], done)
     done.orphans = sorted(set(shelf.files()) - {shelf.path(case.key) for case in project.cases})
     return done
-
-
-def trace(request: Request, case: Case) -> tuple[CaseRecord, Run, list[tuple[Entry, Redactor]]]:
-    """One trial, and each call that it made with the mask for it."""
-    calls: list[tuple[Entry, Redactor]] = []
-
-    def listen(entries: Sequence[Entry], mask: Redactor) -> None:
-        wider = mask.plus(secret for entry in entries for secret in entry.call.secrets)
-        calls.extend((entry, wider) for entry in entries)
-
-    run = gating.ungraded(replace(request, listener=listen), [case])
-    return run.cases[0], run, calls
 
 
 def _old(shelf: Shelf, case: Key | None) -> Sequence[Step] | None:

@@ -53,6 +53,13 @@ class Matcher:
             request = request | {"body": kept}
         return self._masked(request) if self._masks else request
 
+    def differences(self, kind: StepKind, old: Json, new: Json) -> list[str]:
+        """How two requests differ, as the lines of a diff."""
+        return _shortened(_diff(self.leaves(kind, old), self.leaves(kind, new)))
+
+    def leaves(self, kind: StepKind, request: Json) -> dict[str, str]:
+        return dict(_leaves(self.essence(kind, request), ""))
+
     def _masked(self, value: Json) -> Json:
         if isinstance(value, dict):
             return {key: self._masked(item) for key, item in value.items()}
@@ -81,22 +88,21 @@ class Deck:
 
     def differences(self, kind: StepKind, name: str, request: Json, among: Iterable[int]) -> list[str]:
         """How the request differs from the nearest of these steps, as the lines of a diff."""
-        now = dict(_leaves(self._matcher.essence(kind, request), ""))
+        now = self._matcher.leaves(kind, request)
         diffs = [
-            (place, _diff(dict(_leaves(self._matcher.essence(kind, step.request), "")), now))
+            (place, _diff(self._matcher.leaves(kind, step.request), now))
             for place in among
             if ((step := self.steps[place]).kind, step.name) == (kind, name)
         ]
         if not diffs:
             return [f"nothing like it is left in the recording: {clip(canonical.show(request), 2 * _SHOWN)}"]
         place, diff = min(diffs, key=lambda found: len(found[1]))
-        more = len(diff) - _MOST_DIFFERENCES
-        shown = [line for pair in diff[:_MOST_DIFFERENCES] for line in pair]
-        return [
-            f"nearest is step {place + 1} (- recorded, + now)",
-            *shown,
-            *[f"and {more} more"] * (more > 0),
-        ]
+        return [f"nearest is step {place + 1} (- recorded, + now)", *_shortened(diff)]
+
+
+def _shortened(diff: list[list[str]]) -> list[str]:
+    more = len(diff) - _MOST_DIFFERENCES
+    return [*(line for pair in diff[:_MOST_DIFFERENCES] for line in pair), *[f"and {more} more"] * (more > 0)]
 
 
 def _spelled_once(value: Json, key: str, ids: dict[str, int]) -> Json:

@@ -31,7 +31,7 @@ def settle(
     if take.deck:
         entries = account.with_inner(entries, take.deck.steps, desk.mask)
     if studio.listener:
-        studio.listener(entries, desk.mask)
+        studio.listener.calls += ((len(ask.earlier) + 1, entry) for entry in entries)
     result = _with_observations(result, entries, take, lane)
     if studio.mode.replays("tool"):
         file, command = str(studio.shelf.path(ask.case.key)), studio.command_to_record(ask.case)

@@ -36,7 +36,14 @@ class Recorder:
     shared: dict[str, Step] = field(default_factory=dict)
 
 
-Listener = Callable[[Sequence["Entry"], Redactor], None]
+@dataclass(slots=True)
+class Listener:
+    """Asks for the calls of every turn, and receives them unmasked."""
+
+    mask: Redactor
+    """Replaced by the run's own, which learns each credential that the agent sends."""
+    calls: "list[tuple[int, Entry]]" = field(default_factory=list)
+    """Each with the number of its turn."""
 
 
 class Studio:
@@ -62,6 +69,8 @@ class Studio:
         shared = (self._reads and self.shelf.read(None)) or ()
         matcher = Matcher(project.config.replay.masks)
         self.desk = Desk(self.mode, matcher, mask.plus([routes.DUMMY_KEY]), shared, stored=mask)
+        if listener:
+            listener.mask = mask
         self._lanes: dict[str, Lane] = {}
         self._socket: socket.socket | None = None
         self._opening: asyncio.Task[Server] | None = None

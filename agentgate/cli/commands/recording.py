@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from agentgate.cli.commands import flags
+from agentgate.cli.commands.tracing import trace
 
 
 @click.command()
@@ -17,20 +18,6 @@ def record(**options: Any) -> None:
     from agentgate.cli import record
 
     record.record(**options)
-
-
-@click.command()
-@flags.config
-@click.option("--case", metavar="ID", help="The case to run.")
-@click.option("--input", "text", metavar="TEXT", help="An input to run, in place of a case.")
-@click.option("--suite", metavar="NAME", help="The suite of that case, or whose agent gets the input.")
-@flags.replay
-@flags.as_json
-def trace(**options: Any) -> None:
-    """Call the agent once, and show each model and tool call that it makes."""
-    from agentgate.cli import record
-
-    record.trace(**options)
 
 
 @click.command()
