@@ -14,6 +14,11 @@ _MADE_ANEW = re.compile(
 
 def git(folder: Path, environment: Mapping[str, str], *arguments: str) -> str | None:
     """What a quick, local git command prints; None if it fails or there is no git."""
+    printed = git_bytes(folder, environment, *arguments)
+    return None if printed is None else printed.decode(errors="replace").rstrip("\n")
+
+
+def git_bytes(folder: Path, environment: Mapping[str, str], *arguments: str) -> bytes | None:
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -26,7 +31,7 @@ def git(folder: Path, environment: Mapping[str, str], *arguments: str) -> str | 
         )
     except (OSError, subprocess.CalledProcessError):
         return None
-    return done.stdout.decode(errors="replace").rstrip("\n")
+    return done.stdout
 
 
 def source_of(folder: Path, environment: Mapping[str, str]) -> Source:
