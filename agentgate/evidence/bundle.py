@@ -10,21 +10,22 @@ from agentgate import __version__, limits
 from agentgate.canonical import Json
 from agentgate.errors import UsageError
 from agentgate.evidence import archive
+from agentgate.evidence.carried import with_head_only
 from agentgate.evidence.excerpt import Excerpt
 from agentgate.evidence.inputs import Input
 from agentgate.evidence.manifest import FORMAT, MANIFEST, SIGNATURE, VERSION
 from agentgate.evidence.minisign import SecretKey
 from agentgate.evidence.provenance import sha256
-from agentgate.metrics import metrics_of
+from agentgate.gate.metrics import metrics_of
 from agentgate.model.verdict import Decision
+from agentgate.store.runs import encode
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Bundle:
     decision: Decision
     run: bytes
-    baseline: bytes
-    """Both as stored. The baseline is empty if there was none."""
+    """As it was stored."""
     inputs: Sequence[Input]
     audit: Excerpt
     page: bytes
@@ -49,15 +50,17 @@ class Bundle:
                 yield f"`{one.file.path}` holds a secret, which is masked in the bundle's copy"
             elif one.copy == "withheld":
                 yield f"the workbook `{one.file.path}` holds a secret, so the bundle has only its hash"
+        if self.decision.run.policy.contracts and not self.audit.holds(self.decision.run):
+            yield "the audit log does not tell of this run; `--audit FOLDER` names one that does"
 
     def _members(self) -> dict[str, bytes]:
-        run = self.decision.run
+        run, baseline = self.decision.run, self.decision.baseline
         assert run.environment is not None
         environment = {"agentgate": run.agentgate, **asdict(run.environment), "models": run.models}
         return {
             "report.html": self.page,
             "run.json": self.run,
-            **({"baseline.json": self.baseline} if self.baseline else {}),
+            **({"baseline.json": encode(with_head_only(baseline))} if baseline else {}),
             "environment.json": _document({"format": "agentgate-environment", "version": 1, **environment}),
             "metrics.json": _document(metrics_of([run]).data()),
             **{one.member: one.data for one in self.inputs if one.data is not None},

@@ -130,6 +130,8 @@ def check(volumes: Iterable[Volume], *heads: LogHead, whole: bool = False) -> Ch
     if cut := max([more, *(head.entries - seen.last for head in heads)]):
         lost = count(cut, "entry", "entries")
         raise Damaged(f"entry {seen.last + 1} was removed: the log lacks its last {lost}", place=place)
+    if any(0 < head.entries < seen.first - 1 for head in heads):
+        raise Damaged(f"the entries before entry {seen.first} are needed, and are not there", place=place)
     return seen
 
 

@@ -28,7 +28,7 @@ def sha256(data: bytes) -> str:
 
 def input_files(project: Project, mask: Redactor) -> tuple[InputFile, ...]:
     loaded = (
-        InputFile(file.path, file.role, sha256(file.data), tuple(mask.spans(text_in(file.data))))
+        InputFile(file.path, file.role, sha256(file.data), tuple(mask.known_spans(text_in(file.data))))
         for file in project.files
     )
     return (*loaded, *_agents_files(project))

@@ -12,7 +12,7 @@ from agentgate.load.columns import Columns
 from agentgate.load.delimited import delimited_rows
 from agentgate.load.json import json_records
 from agentgate.load.records import list_key, record_rows
-from agentgate.load.text import Rows, place_of, read_bytes, read_text
+from agentgate.load.text import Rows, decode_text, place_of, read_bytes
 from agentgate.load.validate import nearest
 from agentgate.load.yaml import parse_yaml
 
@@ -32,8 +32,7 @@ class Folder:
         return os.path.normpath(self.path / relative)
 
     def text(self, relative: str, named_at: Place) -> str:
-        self.data(relative, named_at)
-        return read_text(self.existing(relative, named_at), self.name(relative))
+        return decode_text(self.data(relative, named_at), self.name(relative))
 
     def data(self, relative: str, named_at: Place) -> bytes:
         name = self.name(relative)

@@ -14,7 +14,7 @@ from agentgate.load.cases import CaseMaker
 from agentgate.load.checks import CheckLoader
 from agentgate.load.files import Folder, rows_of
 from agentgate.load.placeholders import reads_expected, variables_in, with_environment
-from agentgate.load.text import place_of, read_bytes, read_text
+from agentgate.load.text import decode_text, place_of, read_bytes, read_text
 from agentgate.load.validate import nearest, validate
 from agentgate.load.yaml import parse_yaml
 from agentgate.model.agents import ConsensusAgent, HttpAgent, Live, PromptAgent, agreement_check
@@ -83,8 +83,9 @@ def _is_fixture(raw: Json) -> bool:
 
 def load_project(file: Path, environment: Mapping[str, str], options: Options | None = None) -> Project:
     options = options or Options()
-    project = _load(file, environment, options)
-    config = _loaded(project.file, "config", _contents([str(project.file)]))
+    read = {} if file.is_dir() else {str(file): read_bytes(file, str(file))}
+    project = _load(file, read.get(str(file)), environment, options)
+    config = _loaded(project.file, "config", read if project.file == file else _contents([str(project.file)]))
     return replace(project, named=file, options=options, files=(*config, *project.files))
 
 
@@ -97,10 +98,10 @@ def _loaded(config: Path, role: FileRole, read: Mapping[str, bytes]) -> Iterator
         yield LoadedFile(Path(os.path.relpath(name, config.parent)).as_posix(), role, data)
 
 
-def _load(file: Path, environment: Mapping[str, str], options: Options) -> Project:
+def _load(file: Path, data: bytes | None, environment: Mapping[str, str], options: Options) -> Project:
     top = Place(str(file), 1)
-    is_yaml = not file.is_dir() and file.suffix.lower() != ".toml"
-    raw = parse_yaml(read_text(file, top.file), top.file) if is_yaml else None
+    is_yaml = data is not None and file.suffix.lower() != ".toml"
+    raw = parse_yaml(decode_text(data or b"", top.file), top.file) if is_yaml else None
     if not is_yaml or _is_fixture(raw):
         from agentgate.load.peers import carousel
 
