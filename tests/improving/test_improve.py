@@ -74,13 +74,29 @@ def test_memorising_the_shown_cases_is_rejected_in_the_search(project, fake, des
     assert ["was not shown" in why for why in rejections(result)] == [True, True]
 
 
+def test_an_edit_that_quotes_a_case_is_rejected_untried(project, fake, desk):
+    set_up(project, CASES)
+    desk.writer = lambda call: adding(f"{RULES[0]} For example: {world.failures_in(call)[0][0].upper()}")
+    result = improve(project, "--json", "--max-rounds", "1")
+    assert (rejections(result), result.json["agent_calls"]) == (["it quotes a case"], len(CASES))
+
+
+def test_only_the_edits_that_help_are_taken_from_a_round(project, fake, desk):
+    set_up(project, CASES)
+    harmful = " ".join(f"Send {word} to nobody." for word in ("invoice", "parcel"))
+    answers = iter([adding(RULES[0], "Be kind.", harmful), adding("Be brief.", RULES[1])])
+    desk.writer = lambda call: next(answers)
+    assert improve(project).code == 0
+    assert (project / "prompt.md").read_text() == PROMPT + "\n".join(RULES) + "\n"
+
+
 def test_memorising_every_training_case_is_rejected_by_the_held_out_ones(project, fake, desk):
     set_up(project, CASES)
     training = split_of(project)["training"]
     answers = [(case["input"], case["expected"]) for case in requests(8) if case["id"] in training]
     desk.writer = lambda call: adding(world.by_heart(answers))
     result = improve(project, "--json")
-    assert result.json["rounds"][0]["attempts"][0]["score"] == 1
+    assert result.json["rounds"][0]["score"] == 1
     assert (result.code, result.json["held_out"]["change"]["estimate"], intact(project)) == (1, 0, True)
 
 
@@ -157,8 +173,9 @@ def test_too_few_failures_end_it_before_the_search(project, fake):
     assert (result.code, len(fake.calls), "2 of the held-out" in result.json["reason"]) == (1, 16, True)
 
 
-def test_the_budget_ends_the_search_in_time_for_the_test(project, fake):
+def test_the_budget_ends_the_search_in_time_for_the_test(project, fake, desk):
     set_up(project, requests(12))
+    desk.writer = lambda call: adding(rules_for(call)[0])
     result = improve(project, "--json", "--budget", "0.16", "--no-write")
     assert (result.json["stopped"], result.json["outcome"]) == ("budget", "improved"), result.text
     assert len(fake.calls) * world.CALL_USD <= 0.16

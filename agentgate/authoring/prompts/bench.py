@@ -103,6 +103,10 @@ class Scores:
         keys = {case.key for case in cases}
         return Scores.from_run(replace(self.run, cases=[case for case in self.run.cases if case.key in keys]))
 
+    def updated(self, newer: "Scores") -> "Scores":
+        cases = {case.key: case for case in (*self.run.cases, *newer.run.cases)}
+        return Scores.from_run(replace(self.run, cases=list(cases.values())))
+
 
 Measure = Callable[[str, Sequence[Case], int], Scores]
 """A prompt's scores on some cases, from so many fresh trials of each."""

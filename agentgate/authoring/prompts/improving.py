@@ -27,6 +27,11 @@ LUCK = 1 / 32
 FEWEST = fewest_gains(LUCK)
 _COMFORTABLE = 3 * FEWEST
 _MORE_CASES = "Add cases that differ from each other, for example with `agentgate generate`."
+_NOTHING_FOUND = {
+    Stopped.TARGET: "the training cases already reach the target, which leaves nothing to learn from",
+    Stopped.ROUNDS: "no edit was taken in any round",
+    Stopped.BUDGET: "the budget does not allow trying and testing another edit",
+}
 
 
 class Ending(StrEnum):
@@ -46,16 +51,18 @@ class Plan:
 
     @property
     def final_calls(self) -> int:
-        """Two prompts, for the test and again for the figure."""
-        return 4 * calls_for(self.split.held_out, self.goal.runs)
+        """The result on the training cases; then both prompts, for the test and again for the figure."""
+        return calls_for((*self.split.training, *4 * self.split.held_out), self.goal.runs)
 
-    def calls_with(self, edits: int) -> int:
-        each = calls_for(self.split.training, self.goal.runs + 1)
-        return calls_for(self.cases, self.goal.runs) + edits * each + self.final_calls
+    def calls_with(self, passes: int) -> int:
+        """If the search goes through the training cases so many times."""
+        return (
+            calls_for(self.cases, self.goal.runs) + calls_for(self.split.training, passes) + self.final_calls
+        )
 
     @property
     def most_calls(self) -> int:
-        return self.calls_with(self.goal.rounds * MOST_EDITS)
+        return self.calls_with(self.goal.rounds * (MOST_EDITS + 2))
 
     def warnings(self) -> list[str]:
         held = len(self.split.groups)
@@ -137,8 +144,8 @@ class Improver:
         """What was paid for is in the result, however it ends."""
         result = Result(self.original)
         try:
-            self._search(result)
-            if result.text != self.original:
+            first = self._start(result)
+            if first and self._search(first.only(self.plan.split.training), result):
                 self._confirm(result)
         except KeyboardInterrupt:
             result.error = Unfinished("it was interrupted")
@@ -147,7 +154,8 @@ class Improver:
             result.stopped = Stopped.BUDGET if isinstance(error, OverBudget) else result.stopped
         return result
 
-    def _search(self, result: Result) -> None:
+    def _start(self, result: Result) -> Scores | None:
+        """The original's scores, unless they show that a search would be in vain."""
         split, goal = self.plan.split, self.plan.goal
         first = self.measure(self.original, self.plan.cases, goal.runs)
         trials = [trial for case in first.run.cases for trial in case.evidence()]
@@ -159,26 +167,31 @@ class Improver:
         if result.start >= goal.target:
             result.ending, result.stopped = Ending.AT_TARGET, Stopped.TARGET
             result.reason = f"it scores {result.start:.0%}, and the target is {goal.target:.0%}"
-            return
+            return None
         if (room := sum(first.mean(group) < 1 for group in split.groups)) < FEWEST:
             result.reason = (
                 f"{room} of the held-out cases ever failed, and it takes {FEWEST} mended ones to tell an edit"
                 " from luck. Add cases like those that fail"
             )
-            return
-        training, reserve = first.only(split.training), self.plan.final_calls
-        search = Search(
-            self.measure, self.propose, self.purse, goal, split.training, self.original, training, reserve
-        )
+            return None
+        return first
+
+    def _search(self, first: Scores, result: Result) -> bool:
+        """Whether it found a prompt that is worth the one look at the held-out cases."""
+        cases, goal, reserve = self.plan.split.training, self.plan.goal, self.plan.final_calls
+        search = Search(self.measure, self.propose, self.purse, goal, cases, self.original, first, reserve)
         try:
             result.stopped = search.run(self.report)
         finally:
             result.text, result.rounds = search.text, search.rounds
-        result.reason = {
-            Stopped.TARGET: "the training cases already reach the target, which leaves nothing to learn from",
-            Stopped.ROUNDS: f"no edit was taken in {count(goal.rounds, 'round')}",
-            Stopped.BUDGET: "the budget does not allow trying and testing another edit",
-        }[result.stopped]
+        if result.text == self.original:
+            result.reason = _NOTHING_FOUND[result.stopped]
+            return False
+        # The search had one trial of each case.
+        deep = self.measure(result.text, cases, goal.runs)
+        gains = deep.mean(cases) > first.mean(cases)
+        result.reason = harm(first.run, deep.run) or ("" if gains else "the gain in the search was luck")
+        return not result.reason
 
     def _confirm(self, result: Result) -> None:
         held, runs = self.plan.split.held_out, self.plan.goal.runs

@@ -1,17 +1,19 @@
 """The search for a better prompt. It is handed the training cases, and has no way to the others."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from agentgate.authoring.prompts.bench import Measure, Purse, Scores, calls_for
 from agentgate.authoring.prompts.guards import harm
 from agentgate.authoring.prompts.proposing import Edit, Proposer, cause_of
-from agentgate.model.case import Case
+from agentgate.model.case import Case, Key
+from agentgate.model.run import CaseRecord
 
 _MOST_SHOWN = 8
 _MOST_REMEMBERED = 9
 _NO_GAIN = 1e-9
+_NO_HELP = "it does not help the training cases that the optimiser was not shown"
 
 
 class Stopped(StrEnum):
@@ -30,8 +32,7 @@ class Goal:
 @dataclass(slots=True)
 class Attempt:
     edit: Edit
-    score: float | None = None
-    """On the training cases. The best of several is lucky, so it is no estimate."""
+    taken: bool = False
     rejected: str = ""
 
 
@@ -41,6 +42,12 @@ class Round:
     diagnosis: str
     problem: str
     attempts: list[Attempt] = field(default_factory=list)
+    score: float | None = None
+    """On the training cases afterwards. Edits are taken for raising it, so it flatters them."""
+
+
+class _Spent(Exception):
+    """What is left of the budget is needed for the test."""
 
 
 @dataclass(slots=True)
@@ -56,57 +63,93 @@ class Search:
     reserve: int = 0
     """Agent calls that the budget must still allow when the search is over."""
     rounds: list[Round] = field(default_factory=list)
-    _tried: set[str] = field(default_factory=set)
 
     def run(self, report: Callable[[Round], None]) -> Stopped:
-        self._tried.add(self.text)
         while self.scores.mean(self.cases) < self.goal.target - _NO_GAIN:
-            if not self._affordable():
-                return Stopped.BUDGET
             if len(self.rounds) == self.goal.rounds:
                 return Stopped.ROUNDS
-            report(self._round())
+            try:
+                self._require(self.cases)
+                self._round()
+            except _Spent:
+                for attempt in (attempt for done in self.rounds for attempt in done.attempts):
+                    attempt.rejected = attempt.rejected or "the budget ran out" * (not attempt.taken)
+                return Stopped.BUDGET
+            report(self.rounds[-1])
         return Stopped.TARGET
 
-    def _affordable(self) -> bool:
-        return self.purse.affords(calls_for(self.cases, self.goal.runs + 1) + self.reserve)
-
-    def _round(self) -> Round:
+    def _round(self) -> None:
         """Half the failures are shown. An edit that spells out their answers does nothing for the rest."""
         records = {case.key: case for case in self.scores.run.cases}
         failing = [case for case in self.cases if self.scores.of[case.key] < 1]
-        failing.sort(key=lambda case: cause_of(records[case.key]))
+        # Those that always fail are the prompt's doing, and come first.
+        failing.sort(key=lambda case: (self.scores.of[case.key], cause_of(records[case.key])))
         half = failing[len(self.rounds) % 2 :: 2] or failing
         step = -(-len(half) // _MOST_SHOWN)
         shown = [case.key for case in half[len(self.rounds) // 2 % step :: step]]
-        unshown = [case for case in failing if case.key not in shown] or failing
-        rejected = [
-            (it.edit, it.rejected) for past in self.rounds for it in past.attempts if it.score is None
-        ]
+        rejected = [(it.edit, it.rejected) for past in self.rounds for it in past.attempts if it.rejected]
         proposal = self.propose(self.text, [records[key] for key in shown], rejected[-_MOST_REMEMBERED:])
         done = Round(len(self.rounds) + 1, proposal.diagnosis, proposal.problem)
+        done.attempts = [
+            Attempt(it, rejected="it quotes a case" * it.quotes(self.cases)) for it in proposal.edits
+        ]
         self.rounds.append(done)
-        for edit in proposal.edits:
-            unshown = [case for case in unshown if self.scores.of[case.key] < 1]
-            if unshown and self._affordable() and self.scores.mean(self.cases) < self.goal.target:
-                done.attempts.append(self._try(edit, unshown))
-        return done
+        self._try(done.attempts, shown if len(shown) < len(failing) else ())
+        done.score = self.scores.mean(self.cases)
 
-    def _try(self, edit: Edit, unshown: Sequence[Case]) -> Attempt:
-        """On top of the edits that were taken, and first on the few cases that it must help."""
+    def _try(self, attempts: Sequence[Attempt], shown: Collection[Key]) -> None:
+        """A trial of all the edits together finds the cases that they move. There each must prove itself."""
+        text = _edited(self.text, attempts)
+        if not (attempts := [attempt for attempt in attempts if not attempt.rejected]):
+            return
+        scores = self._trial(text, self.cases)
+        moved = {case.key for case in scores.run.cases if self._moves(scores, case)}
+        # A harmful edit may have hidden what another one mends.
+        if scores.mean(self.cases) < self.scores.mean(self.cases):
+            moved |= {key for key, score in self.scores.of.items() if score < 1}
+        probe = [case for case in self.cases if case.key in moved and case.key not in shown]
+        for attempt in attempts:
+            attempt.rejected = self._alone(attempt, probe, scores if len(attempts) == 1 else None)
+        if not (good := [attempt for attempt in attempts if not attempt.rejected]):
+            return
+        if len(good) < len(attempts):
+            text = _edited(self.text, good)
+            scores = scores.updated(self._trial(text, [case for case in self.cases if case.key in moved]))
+        why = self._objection(scores, self.cases)
+        for attempt in good:
+            attempt.rejected = attempt.rejected or why
+            attempt.taken = not attempt.rejected
+        if not why:
+            self.text, self.scores = text, scores
+
+    def _alone(self, attempt: Attempt, probe: Sequence[Case], known: Scores | None) -> str:
+        text = _edited(self.text, [attempt])
+        if attempt.rejected or not probe:
+            return attempt.rejected or _NO_HELP
+        return self._objection(known.only(probe) if known else self._trial(text, probe), probe)
+
+    def _objection(self, scores: Scores, cases: Sequence[Case]) -> str:
+        gains = scores.mean(cases) > self.scores.mean(cases) + _NO_GAIN
+        return harm(self.scores.only(cases).run, scores.run) or ("" if gains else _NO_HELP)
+
+    def _moves(self, scores: Scores, case: CaseRecord) -> bool:
+        violates = any(result.violated for trial in case.trials for result in trial.contracts)
+        return violates or abs(scores.of[case.key] - self.scores.of[case.key]) > _NO_GAIN
+
+    def _trial(self, text: str, cases: Sequence[Case]) -> Scores:
+        self._require(cases)
+        return self.measure(text, cases, 1)
+
+    def _require(self, cases: Sequence[Case]) -> None:
+        if not self.purse.affords(calls_for(cases, 1) + self.reserve):
+            raise _Spent
+
+
+def _edited(text: str, attempts: Sequence[Attempt]) -> str:
+    """With every edit that can be made. The others are marked as rejected."""
+    for attempt in (attempt for attempt in attempts if not attempt.rejected):
         try:
-            text = edit.applied(self.text)
+            text = attempt.edit.applied(text)
         except ValueError as error:
-            return Attempt(edit, rejected=str(error))
-        if text in self._tried:
-            return Attempt(edit, rejected="it was tried before")
-        self._tried.add(text)
-        if self.measure(text, unshown, 1).mean(unshown) <= self.scores.mean(unshown) + _NO_GAIN:
-            return Attempt(edit, rejected="it does not help failing cases that the optimiser was not shown")
-        scores = self.measure(text, self.cases, self.goal.runs)
-        if why := harm(self.scores.run, scores.run):
-            return Attempt(edit, rejected=why)
-        if scores.mean(self.cases) <= self.scores.mean(self.cases) + _NO_GAIN:
-            return Attempt(edit, rejected="it is no better on the training cases")
-        self.text, self.scores = text, scores
-        return Attempt(edit, scores.mean(self.cases))
+            attempt.rejected = str(error)
+    return text

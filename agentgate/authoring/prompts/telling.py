@@ -43,12 +43,9 @@ def round_text(done: Round) -> str:
         what = line(
             say("{}", clip(edit.replace, 70)) if edit.replace else say("remove {}", clip(edit.find, 70))
         )
-        fate = (
-            f"rejected: {attempt.rejected}"
-            if attempt.score is None
-            else f"taken: {attempt.score:.0%} in training"
-        )
-        lines.append(f"  {what}  {fate}")
+        lines.append(f"  {what}  {'taken' if attempt.taken else f'rejected: {attempt.rejected}'}")
+    if any(attempt.taken for attempt in done.attempts):
+        lines.append(f"  The training cases now score {done.score:.0%}.")
     return "\n".join(lines)
 
 
