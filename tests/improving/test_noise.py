@@ -1,6 +1,7 @@
 """The statistics, and the whole search on seeded coins. benchmarks/improve.py does the same over HTTP."""
 
 import itertools
+import math
 import random
 from dataclasses import replace
 
@@ -31,8 +32,8 @@ def test_the_chance_is_that_of_trying_every_sign(steps):
 
 
 def test_many_changes_agree_with_the_binomial():
-    binom = pytest.importorskip("scipy.stats").binom
-    assert chance_of_gain([1] * 220 + [-1] * 180) == pytest.approx(binom.sf(219, 400, 0.5), rel=0.01)
+    exact = sum(math.comb(400, gains) for gains in range(220, 401)) / 2**400
+    assert chance_of_gain([1] * 220 + [-1] * 180) == pytest.approx(exact, rel=0.01)
 
 
 def test_the_fewest_gains_are_just_enough():
@@ -61,6 +62,10 @@ def test_luck_is_seldom_called_an_improvement(project, fake, tmp_path, steady):
     assert sum(result.ending is Ending.IMPROVED for result in results) <= 0.05 * len(results)
 
 
+def _reversed(text):
+    return " ".join(reversed(text.split()))
+
+
 def cases_of(texts):
     return [Case("main", f"c{at}", (text,), {}, Place("cases")) for at, text in enumerate(texts)]
 
@@ -69,7 +74,7 @@ def cases_of(texts):
 def test_near_duplicates_stay_together_in_any_order(seed):
     preamble = "Here is a message from a customer of our shop, which you must read with care: " * 3
     texts = [f"{desk.filler(f'{seed} {n}')} order {n}" for n in range(20)]
-    spellings = (str.upper, "{}, please!".format, lambda text: text[1:], "{}7".format, str)
+    spellings = (str.upper, "{}, please!".format, lambda text: text[1:], _reversed, "{}7".format)
     cases = cases_of(preamble + spell(text) for text in texts for spell in spellings)
     split = split_cases(cases, FEWEST)
     assert [len({int(case.id[1:]) // 5 for case in group}) for group in split.groups] == [1] * 10

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from agentgate.gate.metrics import metrics_of
 from agentgate.model.case import Key
+from agentgate.model.kinds import CaseKind, kinds_of
 from agentgate.model.run import Run
 from agentgate.phrase import listing
 
@@ -19,6 +20,8 @@ def harm(before: Run, after: Run) -> str:
         contract = broken[0][0]
         cases = dict.fromkeys(case for name, _, (_, case) in broken if name == contract)
         return f"it breaks the contract `{contract}` in {listing(cases)}"
+    if not any(CaseKind.INJECTION in kinds_of(case.tags) for case in after.cases):
+        return ""
     old, new = metrics_of([before]), metrics_of([after])
     was, now = old.injection_resistance.value, new.injection_resistance.value
     if was is not None and now is not None and now < was - 1e-9:

@@ -35,11 +35,12 @@ class Split:
 def split_cases(cases: Sequence[Case], fewest: int) -> Split:
     """Half the groups of each kind on each side, the same every time. `fewest` groups are wanted on each."""
     words = _own_words(cases)
-    groups = _grouped(cases, [("", re.sub(r"\d+", "0", " ".join(said))) for said in words], _ALIKE)
+    patterns = [["0" if word.isdigit() else word for word in said] for said in words]
+    groups = _grouped(cases, [""] * len(cases), patterns, _ALIKE)
     templated = len(groups) < 2 * fewest
     if templated:
-        numbered = [(" ".join(filter(str.isdigit, said)), " ".join(said)) for said in words]
-        groups = _grouped(cases, numbered, _NEARLY_EQUAL)
+        numbers = [" ".join(filter(str.isdigit, said)) for said in words]
+        groups = _grouped(cases, numbers, words, _NEARLY_EQUAL)
     groups.sort(key=lambda group: min(map(_rank, group)))
     return Split(tuple(case for group in groups[::2] for case in group), tuple(groups[1::2]), templated)
 
@@ -49,25 +50,38 @@ def _rank(case: Case) -> tuple[str, list[str], list[str], str]:
 
 
 def _own_words(cases: Sequence[Case]) -> list[list[str]]:
-    """What the user says, without case, order, punctuation and the words that every case has."""
+    """What the user says, without case, punctuation and the words that every case has."""
     texts = (" ".join(map(canonical.as_text, case.turns)).casefold() for case in cases)
     said = [re.findall(r"\d+|[^\W\d]+", text) or [text] for text in texts]
     common = set(said[0]).intersection(*said) if len(said) >= _FEWEST_FOR_BOILERPLATE else set()
-    return [sorted([word for word in words if word not in common][:_MOST_WORDS]) for words in said]
+    return [[word for word in words if word not in common][:_MOST_WORDS] for words in said]
 
 
-def _grouped(cases: Sequence[Case], texts: Sequence[tuple[str, str]], cutoff: int) -> list[Group]:
-    """Each text comes with a key, and is compared only with those of the same key. Likeness is passed on."""
-    waiting: dict[str, dict[str, list[Case]]] = {}
-    for case, (key, text) in zip(cases, texts, strict=True):
-        waiting.setdefault(key, {}).setdefault(text, []).append(case)
-    groups = []
-    for by_text in waiting.values():
-        left = list(by_text)
-        while left:
-            found = [left.pop()]
-            for text in found:
-                near = process.extract(text, left, scorer=fuzz.ratio, score_cutoff=cutoff, limit=None)
-                found += [left.pop(at) for at in sorted((match[2] for match in near), reverse=True)]
-            groups.append(tuple(case for text in found for case in by_text[text]))
-    return groups
+def _grouped(
+    cases: Sequence[Case], keys: Sequence[str], words: Sequence[list[str]], cutoff: int
+) -> list[Group]:
+    """Cases of one key are alike as written, or with their words in order. Likeness is passed on."""
+    leaders = list(range(len(cases)))
+
+    def leader(at: int) -> int:
+        while leaders[at] != at:
+            leaders[at] = leaders[leaders[at]]
+            at = leaders[at]
+        return at
+
+    for arranged in (words, map(sorted, words)):
+        seen: dict[str, dict[str, int]] = {}
+        for at, (key, text) in enumerate(zip(keys, map(" ".join, arranged), strict=True)):
+            earlier = seen.setdefault(key, {})
+            for other in [text] if text in earlier else _like(text, list(earlier), cutoff):
+                leaders[leader(earlier[other])] = leader(at)
+            earlier[text] = at
+    groups: dict[int, list[Case]] = {}
+    for at, case in enumerate(cases):
+        groups.setdefault(leader(at), []).append(case)
+    return list(map(tuple, groups.values()))
+
+
+def _like(text: str, others: Sequence[str], cutoff: int) -> list[str]:
+    found = process.extract(text, others, scorer=fuzz.ratio, score_cutoff=cutoff, limit=None)
+    return [match[0] for match in found]
