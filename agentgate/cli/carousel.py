@@ -1,12 +1,16 @@
 """`carousel`."""
 
+import secrets
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from agentgate.cli.console import console
+from agentgate.cli.console import check_targets, console
+from agentgate.cli.keeping import Keeper
 from agentgate.cli.models import model_names
-from agentgate.cli.run import request_for
+from agentgate.cli.run import inputs_of, request_for
 from agentgate.gate.ranking import rank
 from agentgate.github.text import safe_name
 from agentgate.model.case import Options
@@ -14,7 +18,9 @@ from agentgate.model.run import Selection
 from agentgate.model.verdict import Verdict
 from agentgate.pipeline import gating
 from agentgate.report.ranking import ranking_data, ranking_text
-from agentgate.store.runs import encode, write_file
+from agentgate.store.runs import State, encode, write_file
+
+_Progress = Callable[[int, int], None]
 
 
 def carousel(
@@ -32,19 +38,37 @@ def carousel(
     with console(as_json=as_json) as shell:
         names = model_names(models)
         projects = [shell.load(config, Options(model=name)) for name in names]
+        files = {name: out / f"{safe_name(name)}.json" for name in names if out}
+        check_targets(list(files.values()), inputs_of(projects[0]))
         requests = [
             replace(
                 request_for(shell, project, concurrency, Selection(suites, cases, tags)),
                 fixed_runs=runs,
+                progress=progress,
             )
-            for project in projects
+            for project, progress in zip(projects, _summed(shell.progress, len(projects)), strict=True)
         ]
         decisions = dict(zip(names, gating.judge_together(requests), strict=True))
-        shell.clear_progress()
-        for name, decision in decisions.items() if out else ():
-            write_file(Path(out or "") / f"{safe_name(name)}.json", encode(decision.run))
+        keeper = Keeper(shell, State(projects[0].file), saves=projects[0].config.history)
+        together = secrets.token_hex(8)
+        for name, decision in decisions.items():
+            decision.run.carousel = together
+            keeper.aside(decision)
+            if out:
+                write_file(files[name], encode(decision.run))
         ranking = rank(decisions)
         if as_json:
             shell.print_json(ranking_data(ranking))
         shell.say(ranking_text(ranking))
         sys.exit(Verdict.ERROR.exit_code if ranking.unranked else 0)
+
+
+def _summed(show: _Progress, runs: int) -> list[_Progress]:
+    """One bar for all the models."""
+    counts = [(0, 0)] * runs
+
+    def note(run: int, done: int, asked: int) -> None:
+        counts[run] = done, asked
+        show(*map(sum, zip(*counts, strict=True)))
+
+    return [partial(note, run) for run in range(runs)]

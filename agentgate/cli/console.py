@@ -3,35 +3,29 @@
 import os
 import signal
 import sys
-import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 from pydantic_core import to_json
 
 from agentgate.canonical import Json
+from agentgate.cli.progress import Bar
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.github.workflow import defuse
-from agentgate.load.project import find_config, load_project
-from agentgate.model.case import Options, Project
 from agentgate.model.verdict import Decision, Verdict
 from agentgate.phrase import visible
-from agentgate.pipeline.reporting import markdown_for
 from agentgate.redact import Redactor, secrets_in
-from agentgate.report import terminal
-from agentgate.report.compose import Setting, compose
-from agentgate.report.data import decision_data, error_data
-from agentgate.report.view import Room
-from agentgate.store.runs import write_file
+
+if TYPE_CHECKING:
+    from agentgate.model.case import Options, Project
 
 _COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.ERROR: "red"}
-_PROGRESS_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +39,12 @@ class Console:
         self.as_json = as_json
         self.environment = dict(os.environ)
         self.mask = Redactor(secrets_in(self.environment))
-        self._shown_at = 0.0 if sys.stderr.isatty() else float("inf")
+        self._bar = Bar() if sys.stderr.isatty() and self.environment.get("TERM") != "dumb" else None
 
-    def load(self, config: Path, options: Options | None = None) -> Project:
+    def load(self, config: Path, options: "Options | None" = None) -> "Project":
+        from agentgate.load.project import find_config, load_project
+        from agentgate.pipeline.reporting import markdown_for
+
         project = load_project(find_config(config), self.environment, options)
         self.mask = self.mask.plus(project.secrets)
         if project.config.report.template:
@@ -55,31 +52,40 @@ class Console:
         return project
 
     def say(self, text: str, *, colour: str | None = None, err: bool = False) -> None:
+        self.clear_progress()
         # The CLI also runs in workflow steps, whose logs are read for commands.
         if not self.as_json or err:
             click.secho(defuse(visible(self.mask(text))), fg=colour, bold=bool(colour), err=err)
 
     def print_json(self, data: Json) -> None:
+        self.clear_progress()
         click.echo(to_json(data, inf_nan_mode="null").replace(b"##[", b"##\\u005b"))
 
     def progress(self, done: int, asked: int) -> None:
-        if (now := time.monotonic()) - self._shown_at > _PROGRESS_SECONDS:
-            self._shown_at = now
-            click.echo(f"\r\x1b[K{done:,} of {asked:,} trials", err=True, nl=False)
+        if self._bar:
+            self._bar.draw(done, asked)
 
     def clear_progress(self) -> None:
-        if 0 < self._shown_at < float("inf"):
-            click.echo("\r\x1b[K", err=True, nl=False)
+        if self._bar:
+            self._bar.clear()
 
     def show(self, decision: Decision) -> None:
-        self.clear_progress()
+        from agentgate.report import terminal
+        from agentgate.report.compose import Setting, compose
+        from agentgate.report.view import Room
+
         body, _, verdict = terminal.render(compose(decision, Setting(), Room())).rpartition("\n")
         self.say(body)
         self.say(verdict, colour=_COLOURS.get(decision.verdict, "yellow"))
 
-    def finish(self, decision: Decision, files: ReportFiles, project: Project | None) -> NoReturn:
+    def finish(self, decision: Decision, files: ReportFiles, project: "Project | None") -> NoReturn:
         """Write and print the reports, then exit with the verdict."""
+        from agentgate.report.compose import Setting, compose
+        from agentgate.report.data import decision_data
+        from agentgate.store.runs import write_file
+
         if files.markdown:
+            from agentgate.pipeline.reporting import markdown_for
             from agentgate.report.markdown import Markdown
 
             markdown = markdown_for(project) if project else Markdown()
@@ -91,16 +97,16 @@ class Console:
 
             write_file(files.junit, junit.render(decision))
         if self.as_json:
-            self.clear_progress()
             self.print_json(decision_data(decision))
         else:
             self.show(decision)
         sys.exit(decision.exit_code)
 
     def fail(self, error: AgentgateError) -> NoReturn:
-        self.clear_progress()
         self.say(f"error: {error}", err=True)
         if self.as_json:
+            from agentgate.report.data import error_data
+
             error.message, error.hint = self.mask(error.message), self.mask(error.hint)
             self.print_json(error_data(error))
         sys.exit(error.exit_code)

@@ -57,7 +57,7 @@ def suite_figure(suite: SuiteResult) -> Figure:
     name = say("{}", suite.name)
     if suite.threshold is not None:
         name += say(f" (needs {100 * suite.threshold:.3g}%)")
-    return Figure(name, _percent(suite.before), _percent(suite.score), _interval(_possible(suite), ""))
+    return Figure(name, percent(suite.before), percent(suite.score), _interval(_possible(suite), ""))
 
 
 def measure_figure(measure: Measure) -> Figure:
@@ -90,7 +90,7 @@ def _short(commit: str) -> str:
     return commit[:7] if len(commit) >= 40 else commit
 
 
-def _percent(share: float | None) -> str:
+def percent(share: float | None) -> str:
     if share is None:
         return "–"
     # 100% and 0% are kept for scores that really are.

@@ -11,8 +11,8 @@ from agentgate.report.terminal import columns, line
 
 def ranking_text(ranking: Ranking) -> str:
     heading = ["", "Model", "Pass rate (95% interval)", "Score", "Latency", "Cost a case", ""]
-    rows = [_row(number, contender) for number, contender in enumerate(ranking.ranked, 1)]
-    return "\n".join([*(columns([heading, *rows]) if rows else ()), "", *_conclusions(ranking)]).strip("\n")
+    rows = [ranking_row(number, contender) for number, contender in enumerate(ranking.ranked, 1)]
+    return "\n".join([*(columns([heading, *rows]) if rows else ()), "", *conclusions(ranking)]).strip("\n")
 
 
 def ranking_data(ranking: Ranking) -> Json:
@@ -38,7 +38,7 @@ def ranking_data(ranking: Ranking) -> Json:
     }
 
 
-def _row(number: int, contender: Contender) -> list[str]:
+def ranking_row(number: int, contender: Contender) -> list[str]:
     rate, latency, cost = contender.placing.rate, contender.latency_ms, contender.cost_usd
     broken = contender.broken_contracts
     return [
@@ -52,7 +52,7 @@ def _row(number: int, contender: Contender) -> list[str]:
     ]
 
 
-def _conclusions(ranking: Ranking) -> Iterator[str]:
+def conclusions(ranking: Ranking) -> Iterator[str]:
     for model, why in ranking.unranked.items():
         yield f"{model} is not ranked: {line(why)}"
     for contender in ranking.ranked:

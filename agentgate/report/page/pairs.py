@@ -7,8 +7,8 @@ from dataclasses import replace
 from agentgate.canonical import Json
 from agentgate.gate.decide import compare
 from agentgate.model.case import Key
-from agentgate.model.run import Run, Selection
-from agentgate.model.verdict import CaseResult, Change, Decision, Status
+from agentgate.model.run import Run, Selection, Trial
+from agentgate.model.verdict import CaseResult, Change, Decision, Status, Verdict, Violation
 from agentgate.phrase import Phrase, count, say, visible
 from agentgate.report.causes import fraction, how_it_violated, why_it_failed
 from agentgate.report.compose import Setting, compose
@@ -42,38 +42,63 @@ def afresh(run: Run, other: Run) -> tuple[Decision | None, Phrase]:
     return replace(decision, report_only=False), remark
 
 
-def pair_data(decision: Decision, remark: Phrase, catalogue: Pool[Key]) -> Json:
-    causes: Pool[tuple[str, ...]] = Pool()
-    causes(())
-    broken: dict[int, Phrase] = {}
-    for violation in sorted(decision.violations, key=lambda violation: violation.verdict.rank):
-        if violation.case not in broken:
-            culprit = how_it_violated(decision.cases[violation.case], violation)
-            broken[violation.case] = say("{}: ", violation.contract) + culprit.cause
-    cases = decision.cases
-    view = compose(decision, Setting(), _ROOM)
+def pair_data(decision: Decision, remark: Phrase, catalogue: Pool[Key], run: Run) -> Json:
+    """`run` is the judged run as the page holds it, with any trials that the decision left out."""
+    trials = {case.key: case.trials for case in run.cases}
+    cases, causes = decision.cases, Pool[tuple[str, ...]]()
+    # The gravest comes last, and so stays.
+    violations = {v.case: v for v in sorted(decision.violations, key=lambda v: -v.verdict.rank)}
+    grounds = {at: reason.verdict for reason in reversed(decision.reasons) for at in reason.cases}
+    standing = {reason.contract for reason in decision.reasons}
+    rows = []
+    for at, case in enumerate(cases):
+        violation = violations.get(at)
+        breach = violation.verdict if violation and violation.contract in standing else Verdict.PASS
+        cause, trial = _cause(case, violation)
+        held = trials.get(case.record.key, ())
+        shown = next((place for place, other in enumerate(held) if other == trial), None)
+        rows.append((_standing(case, grounds.get(at), breach), causes(words(cause)), shown))
     return {
-        "view": _plain(replace(view, folds=[])),
+        "view": _plain(replace(compose(decision, Setting(), _ROOM), folds=[])),
         "remark": words(remark),
         "contracts": _contracts(decision),
         "case": [catalogue(case.record.key) for case in cases],
-        "status": [case.status for case in cases],
         "change": [case.change for case in cases],
         "before": [fraction(case.history) for case in cases],
         "now": [fraction(case.seen) for case in cases],
-        "cause": [causes(words(_cause(case) or broken.get(at, Phrase()))) for at, case in enumerate(cases)],
         "causes": causes.values(),
-        "violations": [(v.case, visible(v.contract), v.verdict) for v in decision.violations],
+        **{name: [row[at] for row in rows] for at, name in enumerate(("standing", "cause", "shown"))},
     }
 
 
-def _cause(case: CaseResult) -> Phrase:
-    if case.status is Status.PASSING or case.change is Change.REMOVED:
-        return Phrase()
-    if culprit := why_it_failed(case):
-        return culprit.cause
-    error = next((trial.error for trial in case.record.own_trials() if trial.error), "")
-    return say("{}", error) if error else Phrase()
+def _standing(case: CaseResult, ground: Verdict | None, breach: Verdict) -> str:
+    """The one word for a case. Only what the gate blocks on, or found to be worse, gets a red one."""
+    if case.change in (Change.REMOVED, Change.REGRESSED):
+        return case.change
+    if case.status is Status.BLOCKING and ground is Verdict.FAIL:
+        return case.status
+    if breach is Verdict.FAIL:
+        return "contract"
+    if breach is Verdict.REVIEW or (case.status is Status.BLOCKING and ground):
+        return "review"
+    if case.change is Change.FIXED:
+        return case.change
+    return Status.FAILING if case.status is Status.BLOCKING else case.status
+
+
+def _cause(case: CaseResult, violation: Violation | None) -> tuple[Phrase, Trial | None]:
+    """What is wrong with a case, and the trial that shows it."""
+    if case.change is Change.REMOVED:
+        return Phrase(), None
+    culprit = why_it_failed(case)
+    if violation and not (culprit and (case.status is Status.BLOCKING or violation.verdict is Verdict.PASS)):
+        return say("{}: ", violation.contract) + how_it_violated(case, violation).cause, violation.trial
+    if culprit:
+        return culprit.cause, culprit.trial
+    lost = None if case.seen.trials else next((t for t in case.record.own_trials() if t.error), None)
+    if lost:
+        return say("{}", lost.error), lost
+    return Phrase(), next((trial for trial in case.record.evidence() if trial.reply), None)
 
 
 def _contracts(decision: Decision) -> Json:

@@ -16,6 +16,11 @@ def details(cases: Sequence[Sequence[CaseRecord | None]]) -> Json:
     return {"cases": records, "parts": shelf.parts.values(), "steps": shelf.steps.values()}
 
 
+def outcomes(case: CaseRecord) -> str:
+    """The first letter of each scored trial's outcome; where there is none, of what happened instead."""
+    return "".join(trial.outcome[0] for trial in case.evidence() or case.own_trials())
+
+
 def laid_out(value: Json) -> str:
     """An object has one key a line, in a fixed order, so that two can be compared line by line."""
     if isinstance(value, dict) and value:

@@ -1,20 +1,23 @@
 """The runs that a page includes, and all its data, in blocks that a browser unpacks as it needs them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
 
 from agentgate.canonical import Json, as_text
+from agentgate.gate.trend import point_of
 from agentgate.model.case import Key
-from agentgate.model.run import CaseRecord, Run, Trial, tally
+from agentgate.model.run import Run
+from agentgate.model.trend import Point
 from agentgate.model.verdict import Decision
 from agentgate.phrase import Phrase, clip, visible
 from agentgate.report.page.packing import Pool, words
 from agentgate.report.page.pairs import afresh, pair_data
-from agentgate.report.page.trials import details
+from agentgate.report.page.series import flakiest_data, ranking_data, trend_data
+from agentgate.report.page.trials import details, outcomes
 
 _CASES_A_BLOCK = 200
-_FLAKIEST = 50
 _PREVIEW = 140
 
 
@@ -26,17 +29,19 @@ class Extras:
     """A decision brings its baseline along, and is shown as it was made."""
     tags: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By the id of the run."""
-    trend: Sequence[Json] = ()
-    """Oldest first."""
-    carousels: Sequence[Mapping[str, Decision]] = ()
-    """Each is one ranking: a decision for each model."""
+    trend: Sequence[Point] = ()
+    """Besides the points that the baselines carry."""
+    baselines: Collection[str] = ()
+    """The ids of the runs in `trend` that measured a baseline."""
+    contenders: Sequence[Decision] = ()
+    """Runs of carousels, to rank. They need not be among `others`."""
 
 
 class Workspace:
     def __init__(self, decision: Decision, extras: Extras) -> None:
         self._extras = extras
         self._runs: list[Run] = []
-        self._numbers: dict[str, int] = {}
+        self._numbers: dict[Hashable, int] = {}
         self._judged: dict[tuple[int, int | None], Decision] = {}
         for item in (decision, *extras.others):
             if isinstance(item, Run):
@@ -44,7 +49,6 @@ class Workspace:
             else:
                 pair = self._include(item.run), self._include(item.baseline) if item.baseline else None
                 self._judged.setdefault(pair, item)
-        self._records = [{case.key: case for case in run.cases} for run in self._runs]
         self._catalogue: Pool[Key] = Pool()
         self._columns = [[self._catalogue(case.key) for case in run.cases] for run in self._runs]
 
@@ -52,86 +56,94 @@ class Workspace:
         yield "main", self._main(name)
         for number, run in enumerate(self._runs):
             yield f"run-{number}", _listing(run, self._columns[number])
-        for (run_at, base_at), decision in self._judged.items():
-            yield f"pair-{run_at}-{_or_none(base_at)}", pair_data(decision, Phrase(), self._catalogue)
-        for run_at, base_at in permutations(range(len(self._runs)), 2):
-            if (run_at, base_at) not in self._judged:
-                found, remark = afresh(self._runs[run_at], self._runs[base_at])
-                data = pair_data(found, remark, self._catalogue) if found else {"remark": words(remark)}
-                yield f"pair-{run_at}-{base_at}", data
-        keys = self._catalogue.values()
-        for start in range(0, len(keys), _CASES_A_BLOCK):
+        for pair in dict.fromkeys([*self._judged, *permutations(range(len(self._runs)), 2)]):
+            yield f"pair-{pair[0]}-{_or_none(pair[1])}", self._pair(*pair)
+        keys, records = self._catalogue.values(), [{c.key: c for c in run.cases} for run in self._runs]
+        for number, start in enumerate(range(0, len(keys), _CASES_A_BLOCK)):
             some = keys[start : start + _CASES_A_BLOCK]
-            yield f"cases-{start // _CASES_A_BLOCK}", details([self._in_each_run(key) for key in some])
+            yield f"cases-{number}", details([[of_run.get(key) for of_run in records] for key in some])
 
     def _include(self, run: Run) -> int:
-        if run.id not in self._numbers:
-            self._numbers[run.id] = len(self._runs)
+        """A baseline shares its id with the run that measured it, and a resumed run with its first part."""
+        identity = run.id, _is_stored_baseline(run), tuple((t.outcome, t.reply_id) for t in run.trials())
+        number = self._numbers.setdefault(identity, len(self._runs))
+        if number == len(self._runs):
             self._runs.append(run)
-        return self._numbers[run.id]
+        return number
 
-    def _in_each_run(self, key: Key) -> list[CaseRecord | None]:
-        return [records.get(key) for records in self._records]
+    def _pair(self, run: int, base: int | None) -> Json:
+        decision, remark = self._judged.get((run, base)), Phrase()
+        if decision is None and base is not None:
+            decision, remark = afresh(self._runs[run], self._runs[base])
+        if decision is None:
+            return {"remark": words(remark)}
+        return pair_data(decision, remark, self._catalogue, self._runs[run])
 
     def _main(self, name: str) -> Json:
+        carousels: defaultdict[str, dict[str, Decision]] = defaultdict(dict)
+        for decision in self._extras.contenders:
+            carousels[decision.run.carousel][_model_of(decision.run)] = decision
         return {
             "name": visible(name),
             "runs": [self._about(number, run) for number, run in enumerate(self._runs)],
             "cases": [[visible(suite), visible(id)] for suite, id in self._catalogue.values()],
             "casesPerBlock": _CASES_A_BLOCK,
-            "flakiest": self._flakiest(),
-            "trend": [],
-            "rankings": [],
+            "flakiest": flakiest_data(self._runs, self._catalogue),
+            "trend": self._trend(),
+            "rankings": [ranking_data(models) for models in carousels.values() if len(models) > 1],
         }
 
     def _about(self, number: int, run: Run) -> Json:
         pair = next((pair for pair in self._judged if pair[0] == number), None)
         decision = self._judged[pair] if pair else None
+        measures = "Measurement" if decision and decision.is_baseline else "Run"
         return {
             "id": visible(run.id),
             "started": visible(run.started),
             "commit": visible(run.source.commit),
             "branch": visible(run.source.branch),
-            "config": visible(" ".join((run.config, *run.flags))),
+            "model": visible(_model_of(run)),
+            "role": "Baseline" if _is_stored_baseline(run) else measures,
             "kind": run.kind,
             "cases": len(run.cases),
             "tags": [visible(tag) for tag in self._extras.tags.get(run.id, ())],
-            "isBaseline": bool(decision and decision.is_baseline) or any(c.reference for c in run.cases),
             "verdict": decision and decision.verdict,
             "judgedAgainst": pair and _or_none(pair[1]),
         }
 
-    def _flakiest(self) -> Json:
-        """Only trials of one run are set against each other: a change between two runs may be real."""
-        mixed: dict[Key, tuple[int, float, int, int, int]] = {}
-        for number, run in enumerate(self._runs):
-            for case in run.cases:
-                seen = tally(case.evidence())
-                if fewer := min(seen.passes, seen.failures):
-                    found = fewer, fewer / seen.trials, -number, seen.passes, seen.trials
-                    mixed[case.key] = max(found, mixed.get(case.key, found))
-        ranked = sorted(mixed.items(), key=lambda item: item[1][1::-1], reverse=True)
-        rows = [
-            {"case": self._catalogue(key), "run": -number, "passes": passes, "trials": trials}
-            for key, (_, _, number, passes, trials) in ranked[:_FLAKIEST]
-        ]
-        return {"rows": rows, "total": len(mixed)}
+    def _trend(self) -> Json:
+        """Of runs like the first: another model, or a replay, is another agent."""
+        first = self._runs[0]
+        alike = [run for run in self._runs if (run.kind, run.flags) == (first.kind, first.flags)]
+        carried = [point for run in alike for point in run.trend]
+        points = [*carried, *self._extras.trend]
+        measured = {d.run.id: d.baseline is None for d in self._judged.values() if d.is_baseline}
+        measured |= {run.id: True for run in alike if _is_stored_baseline(run)}
+        plotted = {point.run for point in points}
+        for run in alike:
+            if run.id not in plotted and not run.selection and all(case.evidence() for case in run.cases):
+                points.append(point_of(run, every_trial=measured.get(run.id, False)))
+        return trend_data(points, {*measured, *self._extras.baselines, *(point.run for point in carried)})
 
 
 def _listing(run: Run, numbers: list[int]) -> Json:
-    """A run's part of the list of cases. A trial is the first letter of its outcome."""
+    """A run's part of the list of cases."""
     tags: Pool[tuple[str, ...]] = Pool()
     return {
         "case": numbers,
         "input": [visible(clip(as_text(case.input), _PREVIEW)) for case in run.cases],
-        "trials": ["".join(trial.outcome[0] for trial in _samples(case)) for case in run.cases],
+        "trials": [outcomes(case) for case in run.cases],
         "tags": [tags(tuple(map(visible, case.tags))) for case in run.cases],
         "tagSets": tags.values(),
     }
 
 
-def _samples(case: CaseRecord) -> Sequence[Trial]:
-    return case.evidence() or case.own_trials()
+def _is_stored_baseline(run: Run) -> bool:
+    return any(case.reference for case in run.cases)
+
+
+def _model_of(run: Run) -> str:
+    return dict(zip(run.flags, run.flags[1:], strict=False)).get("--model", "")
 
 
 def _or_none(number: int | None) -> str:

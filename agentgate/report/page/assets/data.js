@@ -132,7 +132,7 @@ const shortCommit = (commit) => (commit.length >= 40 ? commit.slice(0, 7) : comm
 
 function runName(run) {
   const source = [run.branch, shortCommit(run.commit)].filter(Boolean).join(" @ ");
-  return [run.tags.join(", "), run.model, source].filter(Boolean).join(" · ") || (run.isBaseline ? "Baseline" : "Run");
+  return [run.tags.join(", "), run.model, source].filter(Boolean).join(" · ") || run.role;
 }
 
 const runLabel = (run) => `${runName(run)} · ${when(run.started)} · ${run.id.split("-").at(-1)}`;

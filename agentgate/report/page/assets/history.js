@@ -7,7 +7,7 @@ const SCALES = [
   { name: "latency_ms", title: "Latency", height: 190, from: 0, tick: (ms) => (ms < 1000 ? `${short(ms)} ms` : `${short(ms / 1000)} s`) },
 ];
 
-const pointName = (point) => runName({ tags: [], ...point });
+const pointName = (point) => runName({ tags: [], role: point.isBaseline ? "Baseline" : "Run", ...point });
 
 function trends(pair) {
   const points = main.trend;
@@ -39,7 +39,7 @@ function runsTable(pair) {
     const cells = [
       [link({ tab: null, run: at, base: null }, runName(run)), role && h("span.tag", role), h("p.input", run.id)],
       when(run.started),
-      run.isBaseline ? "Baseline" : capitalised(run.kind),
+      run.role + (run.kind === "live" ? "" : ` (${run.kind})`),
       run.verdict ? verdictBadge(run.verdict) : "–",
       whole(run.cases),
       ...SCALES.map((scale) => point?.[scale.name]?.[1] ?? "–"),

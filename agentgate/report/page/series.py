@@ -1,0 +1,113 @@
+"""What spans several runs: the trend, the flakiest cases, and rankings of models."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from agentgate.canonical import Json
+from agentgate.gate.ranking import rank
+from agentgate.model.case import Key
+from agentgate.model.run import CaseRecord, Run, tally
+from agentgate.model.trend import CARRIED_POINTS, Point
+from agentgate.model.verdict import Decision
+from agentgate.phrase import amount, visible
+from agentgate.report.figures import percent
+from agentgate.report.page.packing import Pool
+from agentgate.report.page.trials import outcomes
+from agentgate.report.ranking import conclusions, ranking_row
+from agentgate.stats.paired import wilson
+from agentgate.stats.tally import Tally
+
+_FLAKIEST = 50
+
+
+def trend_data(points: Sequence[Point], baselines: Collection[str]) -> Json:
+    """Of two points of one run, the first counts."""
+    once = {point.run: point for point in reversed(points)}
+    ordered = sorted((once[run] for run in dict.fromkeys(p.run for p in points)), key=lambda p: p.started)
+    ordered = ordered[-CARRIED_POINTS:]
+    line = [point for point in ordered if point.run in baselines]
+    line = line if len(line) > 1 else ordered
+    changes = {now.run: _changed(before, now) for before, now in pairwise(line)}
+    return [
+        {
+            "id": visible(point.run),
+            "started": visible(point.started),
+            "commit": visible(point.commit),
+            "branch": visible(point.branch),
+            "isBaseline": point.run in baselines,
+            "changed": changes.get(point.run, ""),
+            "pass_rate": None if point.pass_rate is None else (point.pass_rate, percent(point.pass_rate)),
+            **{name: _measure(name, getattr(point, name)) for name in ("cost_usd", "latency_ms")},
+        }
+        for point in ordered
+    ]
+
+
+def _measure(name: str, value: float | None) -> Json:
+    return None if value is None else (value, amount(name, value))
+
+
+def _changed(before: Point, now: Point) -> str:
+    """Why a step in the line may be no change in the agent's code."""
+    changes = ["The cases changed."] * (before.dataset != now.dataset)
+    if before.models and now.models and before.models != now.models:
+        changes.append(f"Now on {visible(', '.join(now.models))}.")
+    return " ".join(changes)
+
+
+class _Repeats(NamedTuple):
+    """A case's trials in one run."""
+
+    run: int
+    case: CaseRecord
+    seen: Tally
+
+    @property
+    def mixture(self) -> tuple[int, float]:
+        fewer = min(self.seen.passes, self.seen.failures)
+        return fewer, fewer / self.seen.trials
+
+
+def flakiest_data(runs: Sequence[Run], catalogue: Pool[Key]) -> Json:
+    """Only trials of one run are set against each other: a change between two runs may be real."""
+    repeats: defaultdict[Key, list[_Repeats]] = defaultdict(list)
+    for number, run in enumerate(runs):
+        for case in run.cases:
+            if len(case.trials) > 1 and (seen := tally(case.evidence())).trials > 1:
+                repeats[case.key].append(_Repeats(number, case, seen))
+    worst = (max(found, key=lambda it: it.mixture) for found in repeats.values())
+    mixed = sorted((it for it in worst if it.mixture[0]), key=lambda it: it.mixture, reverse=True)
+    rows = []
+    for number, case, seen in mixed[:_FLAKIEST]:
+        rate = wilson(seen)
+        rows.append(
+            {
+                "case": catalogue(case.key),
+                "run": number,
+                "passes": seen.passes,
+                "trials": seen.trials,
+                "outcomes": outcomes(case),
+                "rate": (rate.low, rate.high, rate.estimate),
+                "interval": f"{percent(rate.estimate)} ({percent(rate.low)} to {percent(rate.high)})",
+                "repeated": len(repeats[case.key]),
+                "mixed": sum(bool(it.mixture[0]) for it in repeats[case.key]),
+            }
+        )
+    return {"rows": rows, "total": len(mixed)}
+
+
+def ranking_data(decisions: Mapping[str, Decision]) -> Json:
+    ranking, run = rank(decisions), next(iter(decisions.values())).run
+    rows = [
+        {
+            "cells": [visible(cell) for cell in ranking_row(place, it)],
+            "rate": (it.placing.rate.low, it.placing.rate.high, it.placing.rate.estimate),
+            "worse": it.placing.is_worse,
+            "cheapest": it is ranking.cheapest,
+        }
+        for place, it in enumerate(ranking.ranked, 1)
+    ]
+    lines = [visible(line) for line in conclusions(ranking)]
+    return {"started": visible(run.started), "cases": len(run.cases), "rows": rows, "conclusions": lines}
