@@ -14,6 +14,11 @@ from agentgate.model.verdict import Verdict
 from agentgate.phrase import count
 from agentgate.pipeline import recording
 
+_MASKED_LATE = (
+    "showed a credential before the agent sent it, and is masked. So that it replays, export the"
+    " credential in a variable that is named like a secret, or list its variable under `secrets`."
+)
+
 
 def record(
     *,
@@ -34,6 +39,7 @@ def record(
         warnings = [
             *(f"{note}." for note in done.run.notes),
             *(f"No call reached the proxy in {name}, so its recording is empty." for name in done.empty),
+            *(f"{path} {_MASKED_LATE}" for path in done.masked_late),
             *(f"{path} belongs to no case, and can be deleted." for path in done.orphans),
             *(f"Did not record {name}: {why}" for name, why in done.left.items()),
         ]

@@ -11,9 +11,11 @@ from agentgate.model.run import Run
 from agentgate.pipeline import gating
 from agentgate.pipeline.request import Request
 from agentgate.proxy.coverage import NEVER_REACHED
+from agentgate.proxy.masking import masked_step
 from agentgate.proxy.matching import Matcher
 from agentgate.proxy.recording import Shelf, Step
 from agentgate.proxy.studio import Recorder
+from agentgate.redact import Redactor
 
 
 @dataclass(slots=True)
@@ -25,6 +27,8 @@ class Recorded:
     """Cases in which the agent called nothing."""
     left: dict[str, str] = field(default_factory=dict)
     """Cases that were not recorded, each with the reason."""
+    masked_late: list[Path] = field(default_factory=list)
+    """Recordings with a credential that was not known as one until later."""
     orphans: list[Path] = field(default_factory=list)
     """Recordings of cases that no longer exist."""
 
@@ -36,6 +40,7 @@ def record(request: Request, *, fresh: bool) -> Recorded:
     others = {shelf.path(case.key) for case in project.cases} - {shelf.path(case.key) for case in cases}
     # An empty recording is believed only of an agent that is known to use the proxy.
     reached = any(recorder.cases.values()) or any(path.is_file() for path in others)
+    sent = Redactor(recorder.sent)
     for case in done.run.cases:
         steps = recorder.cases.get(case.key)
         if steps is None:
@@ -44,13 +49,16 @@ def record(request: Request, *, fresh: bool) -> Recorded:
             done.left[case.id] = NEVER_REACHED
         else:
             done.empty += [case.id] * (not steps)
-            _store(shelf, case.key, steps, done)
+            _store(shelf, case.key, steps, sent, done)
     if recorder.shared:
         matcher = Matcher(project.config.replay.masks)
-        old = {matcher.key(step.kind, step.name, step.request): step for step in _old(shelf, None) or ()}
         # Other cases may need what these did not.
-        steps_by_key = (old if request.selection or done.left else {}) | recorder.shared
-        _store(shelf, None, [steps_by_key[key] for key in sorted(steps_by_key)], done)
+        old = (_old(shelf, None) or ()) if request.selection or done.left else ()
+        both = (masked_step(step, sent) for step in (*old, *recorder.shared.values()))
+        by_key = {matcher.key(step.kind, step.name, step.request): step for step in both}
+        _store(shelf, None, [by_key[key] for key in sorted(by_key)], sent, done)
+    if recorder.sent:
+        _mask_the_others(shelf, [None, *(case.key for case in project.cases)], sent, done)
     done.orphans = sorted(set(shelf.files()) - {shelf.path(case.key) for case in project.cases})
     return done
 
@@ -62,8 +70,18 @@ def _old(shelf: Shelf, case: Key | None) -> Sequence[Step] | None:
         return None  # Only with `fresh`, which replaces it.
 
 
-def _store(shelf: Shelf, case: Key | None, steps: Sequence[Step], done: Recorded) -> None:
-    old = _old(shelf, case)
+def _mask_the_others(shelf: Shelf, cases: Sequence[Key | None], sent: Redactor, done: Recorded) -> None:
+    """An earlier `record` of other cases may never have seen the credential being sent."""
+    fresh = {*done.written, *done.unchanged}
+    for case in cases:
+        old = None if shelf.path(case) in fresh else _old(shelf, case)
+        if old and any(masked_step(step, sent) != step for step in old):
+            _store(shelf, case, old, sent, done)
+
+
+def _store(shelf: Shelf, case: Key | None, taken: Sequence[Step], sent: Redactor, done: Recorded) -> None:
+    old, steps = _old(shelf, case), [masked_step(step, sent) for step in taken]
+    done.masked_late += [shelf.path(case)] * (steps != list(taken))
     if old is not None and shelf.digest(old) == shelf.digest(steps):
         done.unchanged.append(shelf.path(case))
         return

@@ -54,8 +54,10 @@ def entry_of(call: Call, mask: Redactor) -> Entry:
         response = _rpc_response(response) if capture and response else response
         if response is None and not call.miss:
             call.unfit = call.unfit or "it had not ended when the agent answered"
-        step = Step(kind=call.kind, name=call.name, request=call.request(), response=response or Response())
-        return Entry(call, replace(step, ms=call.ms))
+        response = response or Response()
+        return Entry(
+            call, Step(kind=call.kind, name=call.name, request=call.request(), response=response, ms=call.ms)
+        )
     if response is None:
         lost = ProviderError(Fault.UNREACHABLE, call.lost, _UNREACHED) if call.lost else None
         return Entry(call, None, Reading(opaque=not lost, outage=lost))
@@ -66,7 +68,9 @@ def entry_of(call: Call, mask: Redactor) -> Entry:
         step, capture.headers if capture else {}, mask.plus(call.secrets) if _failed(step) else mask
     )
     # An SDK hangs up as soon as it has the closing event.
-    return Entry(call, replace(step, response=replace(response, end="")) if reading.closed else step, reading)
+    if reading.closed and response.end:
+        step = replace(step, response=replace(response, end=""))
+    return Entry(call, step, reading)
 
 
 def entry_for(step: Step, place: int | None, mask: Redactor) -> Entry:
@@ -121,21 +125,19 @@ def tools_in(entries: Sequence[Entry], take: Take, declared: Collection[str]) ->
 
     A tool that reports its runs counts when it ran. Any other counts when the model asked for it.
     """
-    ran = [(entry.call.began, tool) for entry in entries if (tool := entry.tool)]
-    wrapped = {*declared, *(tool.name for _, tool in ran)}
+    ran = [entry.tool for entry in entries]
+    wrapped = {*declared, *(tool.name for tool in ran if tool)}
     whole = otel.is_whole(take.spans)
     traced = [(at, tool) for at, tool in otel.tool_spans(take.spans) if tool.name not in wrapped]
     watched = wrapped | {tool.name for _, tool in traced}
     calls: list[tuple[float, ToolCall]] = []
     asked: list[ToolCall] = []
-    for entry in entries:
+    for entry, tool in zip(entries, ran, strict=True):
         wishes = entry.reading.completion.tool_calls if entry.reading.completion else ()
         for wish in wishes:
-            if wish.name in watched:
-                asked.append(replace(wish, seen="asked"))
-            else:
-                calls.append((entry.call.began, replace(wish, seen="asked")))
-        if tool := entry.tool:
+            call = ToolCall(wish.name, wish.args, wish.result, wish.error, "asked")
+            asked.append(call) if wish.name in watched else calls.append((entry.call.began, call))
+        if tool:
             calls.append((entry.call.began, tool))
     for at, tool in sorted(traced, key=lambda timed: timed[0]):
         calls.insert(next((n for n, (later, _) in enumerate(calls) if later > at), len(calls)), (at, tool))

@@ -35,8 +35,8 @@ class Coverage:
     def gap(self, result: Answer | NoAnswer, *, last: bool) -> Strayed | None:
         """`last` is whether the case has no more turns."""
         take = self.take
-        seen = Answer(Reply(None, account.known_calls(self.entries, take, self.declared)), Usage())
         if take.problem:
+            seen = Answer(Reply(None, account.known_calls(self.entries, take, self.declared)), Usage())
             return Strayed(f"the proxy could not handle a call: {take.problem}", seen=seen)
         if missed := next((call for call in take.calls if call.miss), None):
             return self._missed(missed, last)

@@ -24,7 +24,7 @@ class Desk:
     ) -> None:
         """`mask` decides what matches, and `stored` what the run keeps. Both learn each credential sent."""
         self.stored = stored
-        self._sent: set[str] = set()
+        self.sent: set[str] = set()
         self.mode = mode
         self.matcher = matcher
         self.mask = mask
@@ -32,8 +32,8 @@ class Desk:
 
     def admit(self, lane: Lane, label: str | None, call: Call) -> Step | None:
         """The step that answers the call, or None to pass it on. Raises `Refused`."""
-        if new := set(call.secrets) - self._sent:
-            self._sent |= new
+        if new := set(call.secrets) - self.sent:
+            self.sent |= new
             self.mask.learn(new)
             self.stored.learn(new)
         label, _, call.outer = (label or "").partition("/")
@@ -69,6 +69,9 @@ class Desk:
 
     def _key_in(self, deck: Deck | None, call: Call) -> str:
         """An agent may hand a credential to a tool before it first sends it, so `confirm` decides."""
+        # Nearly every request holds no secret, and masking it would cost more than all else here.
+        if deck and deck.places(key := self.matcher.key(call.kind, call.name, call.request())):
+            return key
         key = self.key_of(call)
         if deck is None or deck.places(key) or self.mode is Mode.RECORD:
             return key
@@ -97,6 +100,16 @@ class Desk:
         if call.unfit and call.kind == "tool":
             call.miss = "" if self.mode is Mode.RECORD else f"cannot be replayed: {call.unfit}"
             return None
+        while take.due in take.used:
+            take.due += 1
+        # No earlier step is left, so the key could lead to no other.
+        if take.deck and not call.shared and take.deck.is_at(take.due, call.kind, call.name, call.request()):
+            take.used.add(take.due)
+            call.place = take.due
+            return take.deck.steps[take.due]
+        return self._look_up(take, call)
+
+    def _look_up(self, take: Take, call: Call) -> Step | None:
         key = self._key_in(self.shared if call.shared else take.deck, call)
         places = take.deck.places(key) if take.deck and not call.shared else ()
         call.place = next((place for place in places if place not in take.used), None)

@@ -47,7 +47,10 @@ def under_masks(recorded: Json, value: Json) -> Iterator[str]:
 
 
 def masked_step(step: Step, mask: Redactor) -> Step:
-    return replace(step, request=masked(step.request, mask), response=_response(step.response, mask))
+    inner = tuple(masked_step(it, mask) for it in step.inner)
+    return replace(
+        step, request=masked(step.request, mask), response=_response(step.response, mask), inner=inner
+    )
 
 
 def _response(response: Response, mask: Redactor) -> Response:

@@ -4,6 +4,9 @@ import os.path
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
+
+from pydantic_core import to_json
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
@@ -79,12 +82,25 @@ class Deck:
     def __init__(self, steps: Sequence[Step], matcher: Matcher) -> None:
         self.steps = steps
         self._matcher = matcher
-        self._places: defaultdict[str, list[int]] = defaultdict(list)
-        for place, step in enumerate(steps):
-            self._places[matcher.key(step.kind, step.name, step.request)].append(place)
+
+    def is_at(self, place: int, kind: StepKind, name: str, request: Json) -> bool:
+        """Whether this step has the request to the letter, which is far quicker to tell than its key."""
+        step = self.steps[place] if place < len(self.steps) else None
+        return step is not None and (step.kind, step.name, to_json(step.request)) == (
+            kind,
+            name,
+            to_json(request),
+        )
 
     def places(self, key: str) -> Sequence[int]:
         return self._places.get(key, ())
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: defaultdict[str, list[int]] = defaultdict(list)
+        for place, step in enumerate(self.steps):
+            places[self._matcher.key(step.kind, step.name, step.request)].append(place)
+        return places
 
     def differences(self, kind: StepKind, name: str, request: Json, among: Iterable[int]) -> list[str]:
         """How the request differs from the nearest of these steps, as the lines of a diff."""

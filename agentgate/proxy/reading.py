@@ -98,7 +98,7 @@ def _failure(
     response, status = step.response, step.response.status or 0
     if 300 <= status < 400:
         return Reading(opaque=True)
-    text = canonical.show(response.body) if response.text is None else response.text
+    text = response.text or (canonical.show(response.body) if status >= 400 and response.text is None else "")
     errors = (faults.error_in(status, body, text) for body in (response.body, *(_events(response) or ())))
     error = next(filter(None, errors), None)
     if error is None:

@@ -19,6 +19,8 @@ from agentgate.proxy.traffic import Body, refusal
 
 _TOO_LARGE = f"its request is larger than {limits.PROXIED_BYTES // limits.MB} MB"
 _LONGEST_LINE = 1 << 16
+# The wrappers do not try again on a connection that was closed, since a tool's call would count twice.
+_KEPT_OPEN_SECONDS = 30 * 86400
 _RPC_ERROR = -32000
 # The server's own log would print a broken request, keys and all.
 _SILENT = logging.Logger("agentgate.proxy", logging.CRITICAL + 1)
@@ -40,6 +42,7 @@ class Server:
             self._handle,
             handler_cancellation=True,
             access_log=None,
+            keepalive_timeout=_KEPT_OPEN_SECONDS,
             logger=_SILENT,
             auto_decompress=False,
             max_line_size=_LONGEST_LINE,
@@ -81,7 +84,8 @@ class Server:
         except Exception as error:
             # Whatever it was, the trial must not count as having been seen whole.
             problem = str(error) if isinstance(error, ValueError) else repr(error)
-            for take in [lane.takes[label]] if label in lane.takes else lane.takes.values():
+            own = lane.takes.get((label or "").partition("/")[0])
+            for take in [own] if own else lane.takes.values():
                 take.problem = problem
             if door == "tools" and self._desk.mode is Mode.OBSERVE:
                 return web.json_response({"id": 0})  # The tool runs unseen.

@@ -7,10 +7,12 @@ import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from agentgate.agents.base import Agent, Workplace
 from agentgate.errors import Place, UsageError
+from agentgate.llm import prices
 from agentgate.model.agents import AgentSettings, HttpAgent, Live
 from agentgate.model.case import Case, Key, Project
 from agentgate.proxy import routes
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
     from agentgate.proxy.account import Entry
     from agentgate.proxy.server import Server
 
+# Enough for the agent's process to be spawned.
+_HEAD_START_SECONDS = 0.005
+
 
 @dataclass(slots=True)
 class Recorder:
@@ -34,6 +39,8 @@ class Recorder:
     """Answer nothing from the earlier recordings."""
     cases: dict[Key, list[Step]] = field(default_factory=dict)
     shared: dict[str, Step] = field(default_factory=dict)
+    sent: set[str] = field(default_factory=set)
+    """Every credential that the agent has sent, perhaps after a turn that already showed it."""
 
 
 @dataclass(slots=True)
@@ -69,6 +76,8 @@ class Studio:
         shared = (self._reads and self.shelf.read(None)) or ()
         matcher = Matcher(project.config.replay.masks)
         self.desk = Desk(self.mode, matcher, mask.plus([routes.DUMMY_KEY]), shared, stored=mask)
+        if recorder:
+            recorder.sent = self.desk.sent
         if listener:
             listener.mask = mask
         self._lanes: dict[str, Lane] = {}
@@ -103,6 +112,17 @@ class Studio:
             self._recordings[case] = self.shelf.read(case)
         steps = self._recordings.get(case)
         return None if steps is None else Deck(steps, self.desk.matcher)
+
+    async def warm_up(self) -> None:
+        """While the agent is starting: what its first calls would otherwise wait for."""
+        if self.mode is Mode.OBSERVE:
+            return
+        await asyncio.sleep(_HEAD_START_SECONDS)
+        if self._socket and not self._opening:
+            self._open()
+        await asyncio.sleep(_HEAD_START_SECONDS)
+        import_module("agentgate.proxy.settling")
+        prices.load_table()
 
     def digest(self, case: Key) -> str:
         steps = self._recordings.get(case)

@@ -72,6 +72,8 @@ class Take:
     deck: Deck | None = None
     used: set[int] = field(default_factory=set)
     """The steps that this turn and the earlier ones were answered from."""
+    due: int = 0
+    """Every step before this one is used."""
     began: float = field(default_factory=time.time)
     calls: list[Call] = field(default_factory=list)
     spans: "list[Span]" = field(default_factory=list)

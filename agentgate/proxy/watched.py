@@ -8,7 +8,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from agentgate.proxy.matching import Deck
 from agentgate.proxy.recording import Step
 from agentgate.proxy.routes import TRIAL_HEADER
 from agentgate.proxy.takes import Lane, Mode, Take
+from agentgate.proxy.throttle import Throttle
 
 if TYPE_CHECKING:
     from agentgate.proxy.studio import Studio
@@ -59,6 +60,9 @@ class Watched:
         self._build = build
         self._new_lane = new_lane
         self._is_server = isinstance(settings, HttpAgent)
+        self._has_workers = isinstance(settings, PythonAgent | NodeAgent)
+        instant = self._has_workers and studio.mode is Mode.REPLAY and not studio.paced
+        self._throttle = Throttle() if instant else nullcontext()
         self._seats: list[_Seat] = []
         self._idle: list[_Seat] = []
         self._scenes: dict[str, Scene] = {}
@@ -72,7 +76,11 @@ class Watched:
         self._queue = asyncio.Lock()
 
     async def start(self) -> None:
-        self._idle.append(await self._new_seat())
+        warming = asyncio.create_task(self._studio.warm_up())
+        try:
+            self._idle.append(await self._new_seat())
+        finally:
+            warming.cancel()
 
     async def close(self) -> None:
         async with AsyncExitStack() as closing:
@@ -119,14 +127,15 @@ class Watched:
         return seat
 
     async def _in_a_process(self, ask: Ask, take: Take) -> tuple[_Seat, Answer | NoAnswer]:
-        seat = self._idle.pop() if self._idle else await self._new_seat()
-        try:
-            if isinstance(self._settings, PythonAgent | NodeAgent):
-                # A worker that has ended is replaced first, so that its first calls belong to no trial.
-                await seat.agent.start()
-            return seat, await self._run(seat, ask, take)
-        finally:
-            self._idle.append(seat)
+        async with self._throttle:
+            seat = self._idle.pop() if self._idle else await self._new_seat()
+            try:
+                if self._has_workers:
+                    # A worker that has ended is replaced first, so that its first calls belong to no trial.
+                    await seat.agent.start()
+                return seat, await self._run(seat, ask, take)
+            finally:
+                self._idle.append(seat)
 
     async def _on_the_server(self, ask: Ask, take: Take) -> tuple[_Seat, Answer | NoAnswer]:
         seat, ask = self._seats[0], replace(ask, headers={TRIAL_HEADER: take.label})

@@ -160,6 +160,9 @@ def main() -> None:
         replies.write(json.dumps(message, default=as_json).encode() + b"\n")
         replies.flush()
 
+    # An import makes little garbage, and the collector's passes would be a tenth of an SDK's.
+    usual, rare = gc.get_threshold(), (100_000, 50, 100)
+    gc.set_threshold(*rare)
     try:
         call = Caller(find_function(target))
     except BaseException as error:
@@ -167,6 +170,8 @@ def main() -> None:
         return
     # What an SDK imports stays for good, and every full collection would walk it again.
     gc.freeze()
+    if gc.get_threshold() == rare:
+        gc.set_threshold(*usual)
     send({})
     for line in requests:
         try:

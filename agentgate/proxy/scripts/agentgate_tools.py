@@ -9,13 +9,14 @@ import contextlib
 import contextvars
 import copyreg
 import functools
-import http.client
 import importlib
 import inspect
 import json
 import os
 import re
+import socket
 import sys
+import threading
 import types
 import typing
 from collections.abc import Callable, Collection, Iterator
@@ -28,6 +29,8 @@ _PROXY = os.environ.get("AGENTGATE_PROXY", "")
 _NOT_DATA = re.compile(r"(?i)^_|key$|token$|secret|passw|credential|auth(?!or)|authoriz|cookie|dsn")
 _trial: contextvars.ContextVar[str | None] = contextvars.ContextVar("agentgate_trial", default=None)
 _outer: contextvars.ContextVar[int | None] = contextvars.ContextVar("agentgate_outer", default=None)
+_running: set[int] = set()
+_idle: list[tuple[int, Any]] = []  # Connections to agentgate, each with the process that made it.
 
 
 class NotRecorded(RuntimeError):
@@ -140,7 +143,9 @@ class _Tool:
     def running(self, told: dict[str, Any]) -> Iterator[None]:
         if told.get("recording"):
             _mark_inner_calls()
-        token = _outer.set(told["id"])
+            _follow_threads()
+            _running.add(told["id"])
+        token = _outer.set(told["id"] if told.get("recording") else 0)
         try:
             yield
         except Exception as error:
@@ -148,6 +153,7 @@ class _Tool:
             _tell(told, error={"type": kind, "message": str(error), "args": error.args})
             raise
         finally:
+            _running.discard(told["id"])
             _outer.reset(token)
 
     def end(self, told: dict[str, Any], result: Any) -> Any:
@@ -163,9 +169,10 @@ class _Tool:
         return result
 
     def decoder(self) -> Any:
-        with contextlib.suppress(Exception):
-            return self.decode or typing.get_type_hints(self.function)["return"].model_validate
-        return None
+        if not self.decode and "return" in getattr(self.function, "__annotations__", ()):
+            with contextlib.suppress(Exception):
+                self.decode = typing.get_type_hints(self.function)["return"].model_validate
+        return self.decode
 
     def replay(self, recorded: dict[str, Any]) -> Any:
         if "error" in recorded:
@@ -174,21 +181,58 @@ class _Tool:
         return decode(result) if decode else result
 
 
+def _outer_tool() -> int:
+    """While recording, the number of the wrapped tool on whose behalf this code runs; or 0."""
+    number = _outer.get()
+    if number is None:
+        # A thread may outlive the tool that started it, and then works for others.
+        number = getattr(threading.current_thread(), "_agentgate_outer", 0)
+        return number if number in _running else 0
+    return number
+
+
+@functools.cache
+def _follow_threads() -> None:
+    """A thread works for the tool that started it, and a pool's thread for the tool that gave it the job."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    plain_start, plain_submit = threading.Thread.start, ThreadPoolExecutor.submit
+
+    def start(self: Any) -> None:
+        self._agentgate_outer = _outer_tool()
+        plain_start(self)
+
+    def on_behalf_of(number: int, job: Callable[[], Any]) -> Any:
+        token = _outer.set(number)
+        try:
+            return job()
+        finally:
+            _outer.reset(token)
+
+    def submit(self: Any, job: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return plain_submit(self, on_behalf_of, _outer_tool(), functools.partial(job, *args, **kwargs))
+
+    threading.Thread.start = start  # type: ignore[method-assign]
+    ThreadPoolExecutor.submit = submit  # type: ignore[method-assign]
+
+
 @functools.cache
 def _mark_inner_calls() -> None:
     """Only while recording: a request to the proxy says which wrapped tool, if any, is making it."""
+    import http.client
+
     address, put = urlsplit(_PROXY), http.client.HTTPConnection.putrequest
 
     def putrequest(self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
         put(self, method, url, *args, **kwargs)
-        if _outer.get() and url.startswith(f"{address.path}/"):
-            self.putheader(TRIAL_HEADER, f"{_trial.get() or ''}/{_outer.get()}")
+        if (outer := _outer_tool()) and url.startswith(f"{address.path}/"):
+            self.putheader(TRIAL_HEADER, f"{_trial.get() or ''}/{outer}")
 
     def marking(build: Any) -> Any:
         def build_request(*args: Any, **kwargs: Any) -> Any:
             request = build(*args, **kwargs)
-            if _outer.get() and str(request.url).startswith(f"{_PROXY}/"):
-                request.headers[TRIAL_HEADER] = f"{request.headers.get(TRIAL_HEADER, '')}/{_outer.get()}"
+            if (outer := _outer_tool()) and str(request.url).startswith(f"{_PROXY}/"):
+                request.headers[TRIAL_HEADER] = f"{request.headers.get(TRIAL_HEADER, '')}/{outer}"
             return request
 
         return build_request
@@ -275,16 +319,36 @@ def _tell(told: dict[str, Any], **outcome: Any) -> None:
 
 
 def _ask(message: dict[str, Any]) -> dict[str, Any]:
-    """It blocks, even in async code, for about a millisecond. That keeps calls in the order they began."""
-    address = urlsplit(_PROXY)
-    connection = http.client.HTTPConnection(address.netloc)
-    try:
-        body = json.dumps(_plain(message)).encode()
-        connection.request("POST", f"{address.path}/tools", body, trial_headers())
-        response = connection.getresponse()
-        told: dict[str, Any] = json.load(response)
-    finally:
-        connection.close()
-    if response.status != 200:
+    """It blocks, even in async code, for a fraction of a millisecond. That keeps calls in their order.
+
+    It is HTTP on a bare socket that stays open, which is several times quicker than `http.client` and
+    out of reach of whatever mocks or traces the agent's own requests.
+    """
+    address, body = urlsplit(_PROXY), json.dumps(_plain(message)).encode()
+    label = f"{''.join((_trial.get() or '').split())}/{_outer_tool() or ''}"
+    head = f"POST {address.path}/tools HTTP/1.1\r\nhost: {address.netloc}\r\n{TRIAL_HEADER}: {label}\r\n"
+    stream = _connection(address.hostname, address.port)
+    stream.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
+    stream.flush()
+    status, size = stream.readline(), 0
+    while line := stream.readline().strip().lower():
+        size = int(line[15:]) if line.startswith(b"content-length:") else size
+    if not size:
+        raise ConnectionError("agentgate did not answer")
+    told: dict[str, Any] = json.loads(stream.read(size))
+    _idle.append((os.getpid(), stream))
+    if status.split()[1] != b"200":
         raise NotRecorded(told["error"]["message"])
     return told
+
+
+def _connection(host: Any, port: Any) -> Any:
+    """One that no other thread has, and that was not inherited through a fork."""
+    with contextlib.suppress(IndexError):
+        while True:
+            process, stream = _idle.pop()
+            if process == os.getpid():
+                return stream
+    with socket.create_connection((host, port), timeout=None) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection.makefile("rwb")
