@@ -6,6 +6,7 @@ from agentgate.cli.console import ReportFiles, check_targets, console
 from agentgate.cli.naming import history_of
 from agentgate.cli.stored import find_baseline, find_run, in_file
 from agentgate.errors import UsageError
+from agentgate.gate.locked import locked_once
 from agentgate.store.runs import State
 
 
@@ -13,6 +14,7 @@ def compare(
     *,
     run: str | None,
     baseline: str | None,
+    locked: bool,
     config: Path | None,
     markdown: Path | None,
     junit: Path | None,
@@ -29,4 +31,5 @@ def compare(
             hint = "Name one with `--baseline`, or see the run alone with `agentgate history show`."
             raise UsageError(f"there is no baseline to compare `{now.name}` with", hint=hint)
         check_targets([markdown, junit], [now.path, before.path])
-        shell.finish(now.decision(before), ReportFiles(markdown, junit), None)
+        decision = now.decision(before)
+        shell.finish(locked_once(decision) if locked else decision, ReportFiles(markdown, junit), None)

@@ -6,10 +6,11 @@ from typing import Literal
 
 from agentgate.cli.console import ReportFiles, check_targets, console
 from agentgate.cli.keeping import Keeper
-from agentgate.cli.run import base_offer, baseline_for, inputs_of, request_for, with_base
+from agentgate.cli.run import base_offer, baseline_for, check_lock, inputs_of, request_for, with_base
 from agentgate.engine.pricing import Pricing
 from agentgate.errors import UsageError
 from agentgate.gate import decide
+from agentgate.gate.locked import locked_once
 from agentgate.gate.shards import join
 from agentgate.model.case import Options
 from agentgate.model.run import Run
@@ -25,6 +26,7 @@ def merge(
     out: Path,
     config: Path | None,
     baseline: str | None,
+    locked: bool,
     no_calls: bool,
     base: str | None,
     setup: str,
@@ -41,11 +43,13 @@ def merge(
         state = State(config / "agentgate.yaml" if config.is_dir() else config, joined.kind)
         found = None if measures and baseline is None else baseline_for(baseline, state)
         check_targets([out, markdown, junit], [*runs, found.path if found and not measures else None])
+        check_lock(locked, comparable=bool(found or (base and not no_calls)) and not measures)
         against = found.run if found else None
         if no_calls:
             if measures:
                 raise UsageError("a baseline cannot be merged with `--no-calls`", hint="Leave it out.")
             decision = _as_it_stands(joined, against)
+            decision = locked_once(decision) if locked else decision
             # No config is read here, so a history is added to but never begun.
             Keeper(shell, state, found, History(state.folder).path.exists()).run(decision, out)
             shell.finish(decision, files, None)
@@ -64,6 +68,7 @@ def merge(
         else:
             request = with_base(request, base_offer(shell, project, base, None, setup), config)
             decision = gating.judge(request, against)
+            decision = locked_once(decision) if locked else decision
             keeper.run(decision, out)
         shell.finish(decision, files, project)
 

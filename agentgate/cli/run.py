@@ -10,6 +10,7 @@ from agentgate.cli.keeping import Keeper
 from agentgate.cli.naming import history_of
 from agentgate.cli.stored import Stored, find_baseline, fit, in_file
 from agentgate.errors import UsageError
+from agentgate.gate.locked import locked_once
 from agentgate.gate.shards import parse_shard, progress_of
 from agentgate.load.selection import select
 from agentgate.model.agents import web_address
@@ -32,6 +33,7 @@ def run(
     replay_tools: bool,
     baseline: str | None,
     no_baseline: bool,
+    locked: bool,
     out: Path | None,
     markdown: Path | None,
     junit: Path | None,
@@ -54,6 +56,7 @@ def run(
         state = State(project.file, project.kind)
         against = None if no_baseline else baseline_for(baseline, state)
         check_targets([out, markdown, junit], [against.path if against else None, *inputs_of(project)])
+        check_lock(locked, comparable=bool(against or base) and not shard)
         keeper = Keeper(shell, state, against, project.config.history)
         request = replace(
             request_for(shell, project, concurrency, Selection(suites, cases, tags)),
@@ -65,6 +68,7 @@ def run(
         if shard:
             _finish_shard(shell, gating.run_shard(request), keeper, out)
         decision = gating.judge(request, against.run if against else None)
+        decision = locked_once(decision) if locked else decision
         keeper.run(decision, out)
         shell.finish(decision, ReportFiles(markdown, junit), project)
 
@@ -100,6 +104,12 @@ def baseline(
         keeper.baseline(decision, measured, out or state.baseline, accept)
         shell.say(f"Stored in {out or state.baseline}\n\n" if measured else "No baseline was stored.\n\n")
         shell.finish(decision, ReportFiles(markdown, junit), project)
+
+
+def check_lock(locked: bool, *, comparable: bool) -> None:
+    if locked and not comparable:
+        hint = "Store one with `agentgate baseline`. With shards, give `--locked` to `merge`."
+        raise UsageError("`--locked` needs a whole run and a baseline to hold its cases to", hint=hint)
 
 
 def with_base(request: Request, offer: BaseOffer | None, config: Path) -> Request:

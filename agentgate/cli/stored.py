@@ -46,21 +46,32 @@ class Stored:
 
     def decision(self, against: "Stored | None" = None) -> Decision:
         """Judged again as it was at the time, or as a change `against` another baseline."""
-        from agentgate.engine.pricing import Pricing
+        if against or not self.is_baseline:
+            return self.as_a_change(against or self.baseline())
         from agentgate.gate.baseline import BaselineGate
+
+        run = self.history.load(self.entry, measured=True) if self.entry and self.entry.measured else self.run
+        gate = BaselineGate(
+            run, _priced(run, self.baseline()), self.entry.summary.accept if self.entry else ()
+        )
+        return gate.decide(gate.assess())
+
+    def as_a_change(self, against: "Stored | None") -> Decision:
         from agentgate.gate.decide import compare
 
-        measures = against is None and self.is_baseline
-        run = self.history.load(self.entry, measured=True) if measures and self.entry else self.run
-        found = against or self.baseline()
-        before = found.run if found else None
-        pricing = Pricing(run.policy.prices)
-        for priced in filter(None, (run, before)):
-            pricing.reprice(priced)
-        if not measures:
-            return compare(run, before)
-        gate = BaselineGate(run, before, self.entry.summary.accept if self.entry else ())
-        return gate.decide(gate.assess())
+        return compare(self.run, _priced(self.run, against))
+
+
+def _priced(run: Run, against: Stored | None) -> Run | None:
+    """The baseline, with both sides priced from one table."""
+    from agentgate.engine.pricing import Pricing
+
+    pricing = Pricing(run.policy.prices)
+    pricing.reprice(run)
+    if against is None:
+        return None
+    pricing.reprice(against.run)
+    return against.run
 
 
 def find_run(name: str | None, config: Path | None = None) -> Stored:
@@ -72,7 +83,7 @@ def find_run(name: str | None, config: Path | None = None) -> Stored:
     return in_history(entry, history) if entry else in_file(Path(name), history)
 
 
-def find_baseline(name: str, config: Path | None = None) -> Stored:
+def find_baseline(name: str | None, config: Path | None = None) -> Stored:
     return fit(find_run(name, config))
 
 

@@ -9,6 +9,7 @@ from agentgate.gate import evidence
 from agentgate.gate.contracts import assess_contracts
 from agentgate.gate.findings import Findings
 from agentgate.gate.history import decay_note
+from agentgate.gate.locked import lock
 from agentgate.gate.newcomers import assess_newcomers
 from agentgate.gate.pairing import Pairing
 from agentgate.gate.recordings import changed_models
@@ -53,6 +54,7 @@ class ChangeGate:
         evidence.require_a_graded_trial(self._pairing, findings)
         if self._pairing.baseline and (decay := decay_note(self._pairing.baseline)):
             findings.reasons.append(decay)
+        findings.reasons += lock(self._pairing.run, self._pairing.baseline)
         findings.reasons += changed_models(self._pairing)
         return settled(summarise(self._pairing, findings))
 

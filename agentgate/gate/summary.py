@@ -17,14 +17,13 @@ from agentgate.stats.upkeep import improved
 
 _GAUGES = (measures.SCORE, measures.COST, measures.TOKENS, measures.TOOL_CALLS, measures.LATENCY)
 _REGRESSIONS = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP, Cause.THIN_BASELINE)
-_CAUSES = {cause: rank for rank, cause in enumerate(Cause)}
 
 
 def summarise(pairing: Pairing, findings: Findings, *, is_baseline: bool = False) -> Decision:
     run, baseline = pairing.run, pairing.baseline
     reasons = sorted(
         [*map(partial(_as_the_policy_has_it, pairing), findings.reasons), *_about(run)],
-        key=lambda reason: (reason.verdict.rank, _CAUSES[reason.cause]),
+        key=lambda reason: reason.rank,
     )
     # A first baseline runs every case equally often, so all its trials are planned ones.
     planned = None if is_baseline and baseline is None else run.fixed_runs or 1

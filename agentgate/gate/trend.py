@@ -1,15 +1,21 @@
 """A run as one point of a trend, and the trend that a baseline carries."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from statistics import fmean
 
 from agentgate.gate.measures import COST, LATENCY, Gauge
 from agentgate.gate.recordings import models_of
+from agentgate.model.drift import Course, Trend
 from agentgate.model.run import Outcome, Run, Trial
 from agentgate.model.trend import CARRIED_POINTS, Point
+from agentgate.stats.slope import slope
 
 _DIGITS = 6
+_RATE = 0.01
+# One order in 120 of five runs falls at every step, so no fewer can show anything at that rate.
+_FEWEST_RUNS = 5
 
 
 def point_of(run: Run, *, every_trial: bool = False) -> Point:
@@ -40,6 +46,22 @@ def extended(previous: Run | None, run: Run) -> tuple[Point, ...]:
     """The trend of the baseline that `run` measured."""
     point = point_of(run, every_trial=previous is None)
     return (*(previous.trend if previous else ()), point)[-CARRIED_POINTS:]
+
+
+def trend_of(points: Sequence[Point]) -> Trend:
+    """A pass rate also moves when the cases change, so only runs of the last one's cases are tested."""
+    same = [point for point in points if point.dataset == points[-1].dataset]
+    courses = tuple(_course(name, same) for name in ("pass_rate", "cost_usd", "latency_ms"))
+    return Trend(tuple(points), len(same), courses)
+
+
+def _course(name: str, points: Sequence[Point]) -> Course:
+    values = [value for point in points if (value := getattr(point, name)) is not None]
+    if len(values) < _FEWEST_RUNS or not all(map(math.isfinite, values)):
+        return Course(name, "unknown", len(values))
+    found = slope(values)
+    chance, direction = min((found.chance_of_fall, "falling"), (found.chance_of_rise, "rising"))
+    return Course(name, direction if chance <= _RATE else "flat", len(values), found.per_run, chance)
 
 
 def _measure(answers: Sequence[Sequence[Trial]], gauge: Gauge) -> float | None:

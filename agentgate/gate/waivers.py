@@ -19,10 +19,10 @@ _MOST_DETAILS = 10
 
 
 def can_waive(run: Run, reason: Reason, *, accepts: bool) -> bool:
-    """`accepts` is the stronger word, which also covers a drop and a run that was never made."""
+    """`accepts` is the stronger word, which also covers a drop, a locked dataset and a run never made."""
     if reason.verdict is Verdict.REVIEW or is_inherited(run, reason.contract):
         return True
-    return accepts and reason.cause in (*DROPS, Cause.NOT_EVALUATED)
+    return accepts and reason.cause in (*DROPS, Cause.NOT_EVALUATED, Cause.DATASET)
 
 
 def waivable(decision: Decision, *, accepts: bool) -> tuple[str, ...]:
@@ -147,6 +147,6 @@ def _ground(*parts: str) -> str:
 
 def _in_full(reason: Reason) -> Phrase:
     text = reason.headline
-    for detail in reason.details[:_MOST_DETAILS] if reason.cause is Cause.WEAKENED else ():
+    for detail in reason.details[:_MOST_DETAILS] if reason.cause in (Cause.WEAKENED, Cause.DATASET) else ():
         text += say(". ") + detail
     return text

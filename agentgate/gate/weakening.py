@@ -91,6 +91,8 @@ def _settings(old: Policy, new: Policy) -> Iterator[Phrase]:
         yield say("{} is turned on", "gate.report_only")
     if new.self_approval and not old.self_approval:
         yield say("{} is turned on", "gate.self_approval")
+    if old.locked and not new.locked:
+        yield say("{} is turned off", "gate.locked")
     if old.block_on_regression and not new.block_on_regression:
         yield say("{} is turned off", "gate.block_on_regression")
     yield from _loosened("gate.false_block_rate", old.false_block_rate, new.false_block_rate, floor=True)

@@ -47,6 +47,7 @@ class Gate:
     block_on_regression: Annotated[bool, doc("With false, a regression is reported and blocks nothing.")] = (
         True
     )
+    locked: Annotated[bool, doc("Fail when a case is added, edited or removed.")] = False
     self_approval: Annotated[bool, doc("Authors with write access may approve their own changes.")] = False
     max_cost_rise: Annotated[
         Positive | None, doc("A clear rise of this size in cost or tokens asks for review; null never does.")

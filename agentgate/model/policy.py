@@ -39,6 +39,9 @@ class Policy:
     max_score_drop: float | None = 0.05
     prices: dict[str, Price] = field(default_factory=dict)
     self_approval: bool = False
+    locked: bool = False
+    locked_once: bool = False
+    """By `--locked`, which unlike the config binds no later run."""
 
     @classmethod
     def of(cls, config: Config) -> "Policy":
@@ -72,6 +75,7 @@ class Policy:
             gate.max_score_drop,
             config.prices,
             self_approval=gate.self_approval,
+            locked=gate.locked,
         )
 
 

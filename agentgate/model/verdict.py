@@ -33,6 +33,7 @@ class Cause(StrEnum):
     """Why a verdict is not `pass`, or what a note is about. Programs read these from `--json`."""
 
     HARD_CONTRACT = "hard_contract"
+    DATASET = "dataset"
     REGRESSION = "regression"
     BROAD_DROP = "broad_drop"
     SCORE_DROP = "score_drop"
@@ -98,6 +99,11 @@ class Reason:
     """The contract whose violations with this verdict show it."""
     grounds: tuple[str, ...] = ()
     """Each thing that an approval would waive, where `cases` and `contract` do not say."""
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """The gravest is the lowest."""
+        return self.verdict.rank, list(Cause).index(self.cause)
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,6 +35,12 @@ def could_name_a_run(name: str) -> bool:
     return bool(_NAME.fullmatch(name)) and not _FILE_NAME.fullmatch(name)
 
 
+def check_tag(name: str) -> None:
+    if not could_name_a_run(name) or name == LATEST:
+        hint = "Use up to 64 letters, digits, `.`, `_` and `-`; not `latest`, nor a name in .json or .zip."
+        raise UsageError(f"`{name}` cannot be a tag", hint=hint)
+
+
 class History:
     """Each method is one transaction, and raises `HistoryError` if the file cannot be used."""
 
@@ -88,11 +94,7 @@ class History:
             return _insert(db, record)
 
     def tag(self, name: str, entry: Entry, *, force: bool = False) -> None:
-        if not could_name_a_run(name) or name == LATEST:
-            hint = (
-                "Use up to 64 letters, digits, `.`, `_` and `-`; not `latest`, nor a name in .json or .zip."
-            )
-            raise UsageError(f"`{name}` cannot be a tag", hint=hint)
+        check_tag(name)
         with transaction(self.path, writes=True) as db:
             held = db.execute("SELECT run FROM tags WHERE name = ?", (name,)).fetchone()
             if held and held["run"] != entry.id and not force:

@@ -1,5 +1,6 @@
 """Runs as JSON files: written whole or not at all, and never half understood when read."""
 
+import codecs
 import os
 from functools import cache
 from pathlib import Path
@@ -25,6 +26,10 @@ def encode(run: Run) -> bytes:
 
 
 def decode(data: bytes, name: str) -> Run:
+    # Editors on Windows add a byte-order mark, and its shell redirects in UTF-16.
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", errors="replace").encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
     try:
         return _adapter().validate_json(data)
     except ValidationError as invalid:

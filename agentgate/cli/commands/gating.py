@@ -8,6 +8,7 @@ import click
 from agentgate.cli.commands import flags
 from agentgate.cli.commands.history import beside
 
+_locked = click.option("--locked", is_flag=True, help="Fail if the cases are not those of the baseline.")
 _baseline = click.option(
     "--baseline", metavar="RUN", help="A file, id or tag to compare with. [default: .agentgate/baseline.json]"
 )
@@ -18,6 +19,7 @@ _baseline = click.option(
 @flags.models
 @flags.replay
 @_baseline
+@_locked
 @click.option("--no-baseline", is_flag=True, help="Compare with nothing.")
 @click.option("--out", type=flags.FILE, help="Also write the run here.")
 @flags.reports
@@ -62,6 +64,7 @@ def baseline(**options: Any) -> None:
 @click.option(
     "--baseline", metavar="RUN", help="A file, id or tag. [default: the one that it was judged against]"
 )
+@_locked
 @beside
 @flags.reports
 def compare(**options: Any) -> None:
@@ -76,6 +79,7 @@ def compare(**options: Any) -> None:
 @click.option("--out", type=flags.FILE, required=True, help="Where to write the whole run, or the baseline.")
 @click.option("--config", type=click.Path(path_type=Path), help="The config. [default: the shards' own]")
 @_baseline
+@_locked
 @click.option("--no-calls", is_flag=True, help="Only join. If more trials are needed, it is incomplete.")
 @click.option("--base", metavar="COMMIT", help="As for `run`. The shards need the same.")
 @click.option("--setup", default="", metavar="COMMAND", help="Installs the packages of the --base checkout.")

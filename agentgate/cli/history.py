@@ -1,0 +1,147 @@
+"""`history list`, `show`, `tag`, `untag` and `prune`."""
+
+import dataclasses
+import math
+import time
+from pathlib import Path
+
+from agentgate import limits
+from agentgate.canonical import Json
+from agentgate.cli.console import Console, check_targets, console
+from agentgate.cli.naming import history_of
+from agentgate.cli.stored import Stored, find_baseline, find_run
+from agentgate.errors import UsageError
+from agentgate.phrase import count
+from agentgate.report.drift import POINT_HEADINGS, cell, point_cells
+from agentgate.report.terminal import columns
+from agentgate.store.entries import Entry, Record
+from agentgate.store.history import History, check_tag
+from agentgate.store.runs import State, read_bytes, write_file
+
+_DAY = 24 * 60 * 60
+
+
+def list_runs(*, limit: int, tagged: bool, config: Path | None, as_json: bool) -> None:
+    with console(as_json=as_json) as shell:
+        history = history_of(config)
+        every = history.entries()
+        entries = [entry for entry in every if entry.tags or not tagged][: limit or None]
+        if as_json:
+            runs = [entry_data(entry) for entry in entries]
+            shell.print_json({"version": 1, "total": len(every), "bytes": history.size(), "runs": runs})
+        elif not every:
+            shell.say(f"There is no run in {history.path.parent} yet. `agentgate run` saves one.")
+        else:
+            table = columns([("ID", "WHAT", "VERDICT", *POINT_HEADINGS, "TAGS"), *map(_row, entries)])
+            total = f"{len(entries):,} of {count(len(every), 'run')}, {_size(history)} in {history.path}"
+            shell.say("\n".join([*table, "", total]))
+
+
+def show(*, run: str | None, out: Path | None, config: Path | None, as_json: bool) -> None:
+    with console(as_json=as_json) as shell:
+        stored = find_run(run, config)
+        if out:
+            check_targets([out], [stored.path, stored.history.path])
+            write_file(out, _bytes_of(stored))
+        decision, entry = stored.decision(), stored.entry
+        if as_json:
+            from agentgate.report.data import decision_data
+
+            shell.print_json(decision_data(decision) | {"entry": entry and entry_data(entry)})
+            return
+        facts = [("Run", entry.id if entry else stored.name), ("Started", stored.run.started)]
+        if entry:
+            summary, verdict = entry.summary, entry.summary.verdict or "not judged"
+            facts += [("Config", summary.config), ("From", summary.origin), ("Tags", ", ".join(entry.tags))]
+            facts += [("Models", ", ".join(summary.point.models)), ("Against", entry.against or "")]
+            facts += [("At the time", verdict)] * (verdict != decision.verdict)
+        shell.say("\n".join([*columns([(name, cell(text, 200)) for name, text in facts if text]), ""]))
+        shell.show(decision)
+
+
+def tag(*, name: str, run: str | None, force: bool, config: Path | None, as_json: bool) -> None:
+    with console(as_json=as_json) as shell:
+        check_tag(name)
+        stored = find_baseline(run, config)
+        history, entry = stored.history, stored.entry
+        if entry is None:
+            from agentgate.cli.keeping import summary_of
+
+            State(history.path.parent).prepare()
+            entry = history.entry(
+                history.save(Record(summary_of(stored.run, stored.name), _bytes_of(stored)))
+            )
+        assert entry is not None
+        history.tag(name, entry, force=force)
+        announce(shell, history, entry.id, f"Tagged {entry.id}. Use it with `--baseline {name}`.")
+
+
+def untag(*, name: str, config: Path | None, as_json: bool) -> None:
+    with console(as_json=as_json) as shell:
+        history = history_of(config)
+        if (entry := history.tagged(name)) is None:
+            raise UsageError(f"there is no tag `{name}`", hint="`agentgate history --tagged` lists them.")
+        history.untag(name)
+        announce(shell, history, entry.id, f"Removed the tag `{name}` from {entry.id}")
+
+
+def prune(
+    *, keep: int | None, older_than: int | None, dry_run: bool, config: Path | None, as_json: bool
+) -> None:
+    with console(as_json=as_json) as shell:
+        if keep is None and older_than is None:
+            raise UsageError("say what to remove", hint="Give `--keep N`, `--older-than DAYS`, or both.")
+        history = history_of(config)
+        before = math.inf if older_than is None else time.time() - older_than * _DAY
+        gone = history.prune(keep=keep or 0, before=before, dry=dry_run)
+        if as_json:
+            shell.print_json({"version": 1, "dry_run": dry_run, "removed": gone, "bytes": history.size()})
+        elif dry_run:
+            shell.say("\n".join([*gone, f"Would remove {count(len(gone), 'run')}."]))
+        else:
+            shell.say(f"Removed {count(len(gone), 'run')}. The history takes {_size(history)}.")
+
+
+def announce(shell: Console, history: History, id: str, words: str) -> None:
+    shell.say(words)
+    if shell.as_json:
+        entry = history.entry(id)
+        shell.print_json({"version": 1, "run": entry and entry_data(entry)})
+
+
+def entry_data(entry: Entry) -> dict[str, Json]:
+    summary = entry.summary
+    return {
+        "id": entry.id,
+        "role": summary.role,
+        "kind": summary.kind,
+        "config": summary.config,
+        "origin": summary.origin or None,
+        "whole": summary.whole,
+        "verdict": summary.verdict,
+        "headline": summary.headline or None,
+        "against": entry.against,
+        "tags": entry.tags,
+        **{field.name: getattr(summary.point, field.name) for field in dataclasses.fields(summary.point)},
+    }
+
+
+def _row(entry: Entry) -> tuple[str, ...]:
+    summary = entry.summary
+    what = "carousel" if summary.carousel else summary.role
+    marks = [summary.kind] * (summary.kind != "live") + ["partial"] * (not summary.whole and what != "shard")
+    return (
+        entry.id,
+        what + (f" ({', '.join(marks)})" if marks else ""),
+        summary.verdict or "–",
+        *point_cells(summary.point),
+        ", ".join(entry.tags),
+    )
+
+
+def _bytes_of(stored: Stored) -> bytes:
+    return read_bytes(stored.path) if stored.path else stored.history.data(stored.digest)
+
+
+def _size(history: History) -> str:
+    return f"{history.size() / limits.MB:,.1f} MB"

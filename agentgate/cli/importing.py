@@ -1,0 +1,103 @@
+"""`history import` and `history fetch`."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from agentgate.cli.console import Console, console
+from agentgate.cli.history import announce
+from agentgate.cli.keeping import judged, summary_of
+from agentgate.cli.naming import history_of
+from agentgate.cli.stored import Stored, fit
+from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.pipeline.git import git
+from agentgate.store.artifacts import BASELINE, RUN, Delivery, read_delivery
+from agentgate.store.entries import Record, digest_of
+from agentgate.store.history import History, check_tag
+from agentgate.store.runs import State, as_baseline, decode, encode
+
+_REPOSITORY = re.compile(r"[\w-]+/(?!\.\.?$)[\w.-]+", re.ASCII)
+_REMOTE = re.compile(r"(?:\w+://)?(?:[^/]*@)?([^/:]+)(?::\d+)?[/:]([^/]+/[^/]+?)(?:\.git)?/?")
+_GITHUB = "https://api.github.com"
+
+
+def import_file(*, file: Path, tag: str | None, force: bool, config: Path | None, as_json: bool) -> None:
+    with console(as_json=as_json) as shell:
+        _take(shell, history_of(config), read_delivery(file), str(file), tag, force)
+
+
+def fetch(
+    *,
+    pull_request: int,
+    repo: str | None,
+    workflow: str,
+    name: str,
+    tag: str | None,
+    force: bool,
+    config: Path | None,
+    as_json: bool,
+) -> None:
+    with console(as_json=as_json) as shell:
+        history = history_of(config)
+        repository, api_url = _whereabouts(shell, repo, history.path.parent.parent)
+        token = (shell.environment.get("GH_TOKEN") or shell.environment.get("GITHUB_TOKEN") or "").strip()
+        if not token:
+            hint = "GitHub serves artifacts only with a token. With its CLI: GH_TOKEN=$(gh auth token)"
+            raise UsageError("`GH_TOKEN` is not set", hint=hint)
+        from agentgate.github.api import Api
+        from agentgate.github.fetching import fetch_run
+
+        with Api(repository, token, api_url=api_url) as api:
+            found = fetch_run(api, pull_request, Path(workflow).name, name, (RUN, BASELINE))
+        delivery, origin = Delivery(*found.members), f"pull request {pull_request}"
+        if found.is_fork:
+            # As in the action: a fork's job wrote it, so it approves nothing and its notes are not ours.
+            run = replace(decode(delivery.run, origin), waivers=(), notes=(), from_fork=True)
+            delivery = replace(delivery, run=encode(run))
+        _take(shell, history, delivery, origin, tag, force)
+
+
+def _take(
+    shell: Console, history: History, delivery: Delivery, origin: str, tag: str | None, force: bool
+) -> None:
+    stored = _opened(delivery.run, origin, history)
+    if tag is not None:
+        check_tag(tag)
+        as_baseline(stored.run, origin)
+    against = fit(_opened(delivery.baseline, origin, history)) if delivery.baseline else None
+    try:
+        if delivery.baseline is None:
+            record = Record(summary_of(stored.run, origin), delivery.run)
+        else:
+            record = judged(stored.as_a_change(against), delivery.run, against, origin)
+    except (LookupError, TypeError, ValueError, ArithmeticError, AssertionError):
+        raise UsageError(
+            "it has the shape of a run, and values that no run has", place=Place(origin)
+        ) from None
+    State(history.path.parent).prepare()
+    if (entry := history.entry(history.save(record))) is None:
+        raise AgentgateError("the run was pruned as soon as it was imported")
+    if tag is not None:
+        history.tag(tag, entry, force=force)
+    announce(shell, history, entry.id, f"Imported {entry.id}" + (f" as `{tag}`" if tag else ""))
+
+
+def _opened(data: bytes, origin: str, history: History) -> Stored:
+    return Stored(decode(data, origin), origin, digest_of(data), history, None)
+
+
+def _whereabouts(shell: Console, repo: str | None, folder: Path) -> tuple[str, str]:
+    """The repository and its API. Only the user says which server gets the token, never a remote."""
+    api_url = shell.environment.get("GITHUB_API_URL", "")
+    repo = repo or shell.environment.get("GITHUB_REPOSITORY")
+    if not repo:
+        remote = _REMOTE.fullmatch(git(folder, shell.environment, "remote", "get-url", "origin") or "")
+        if remote is None:
+            raise UsageError("git's remote `origin` names no repository", hint="Give `--repo OWNER/NAME`.")
+        if remote[1].lower() != "github.com" and not api_url:
+            hint = "Set `GITHUB_API_URL` for Enterprise Server, or give `--repo OWNER/NAME` for github.com."
+            raise UsageError(f"git's remote `origin` is on `{remote[1]}`", hint=hint)
+        repo = remote[2]
+    if not _REPOSITORY.fullmatch(repo):
+        raise UsageError(f"`{repo}` is not a repository", hint="Write it as OWNER/NAME.")
+    return repo, api_url or _GITHUB

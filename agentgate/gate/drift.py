@@ -1,0 +1,225 @@
+"""A run against a frozen reference: outputs, tool calls, latency and model versions."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from agentgate.canonical import as_text, digest, show
+from agentgate.errors import UsageError
+from agentgate.gate.measures import LATENCY, values_of
+from agentgate.gate.recordings import models_of
+from agentgate.model.drift import Aspect, Drift, Finding, Moved
+from agentgate.model.run import CaseRecord, Outcome, Run, Trial
+from agentgate.phrase import Phrase, amount, count, listing, say
+from agentgate.stats.drift import Features, Movement, movement
+from agentgate.stats.limits import weigh_rise
+from agentgate.stats.threshold import Standing, case_means
+
+CONFIRMING_TRIALS = 5
+"""As in the gate: where no reply ever varied, this many trials, none like the old, are no chance."""
+
+# Outputs, tool calls and latency share the rate of false alarms.
+_TESTS = 3
+# Below this, latency measures our own processes and not the agent.
+_NOTICEABLE_MS = 20
+_WORD = re.compile(r"\w+")
+_CRASH: Features = frozenset({None})
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    run: Run
+    every_trial: bool
+    """All its trials were planned, as a baseline's are. A gate's further ones went to suspects."""
+
+    def trials(self, case: CaseRecord) -> list[Trial]:
+        return _with_replies(case.evidence()[: None if self.every_trial else self.run.fixed_runs or 1])
+
+
+@dataclass(frozen=True, slots=True)
+class _Shared:
+    case: CaseRecord
+    old: list[Trial]
+    new: list[Trial]
+
+
+@dataclass(frozen=True, slots=True)
+class _View:
+    """One way to look at a trial."""
+
+    name: str
+    features: Callable[[Trial], Features | None]
+    text: Callable[[Trial], str]
+
+
+def measure_drift(now: Side, reference: Side, *, latency_rise: float) -> Drift:
+    run, frozen = now.run, reference.run
+    if run.kind != frozen.kind:
+        raise UsageError(f"the run is {run.kind} and the reference is {frozen.kind}; they cannot be compared")
+    old = {(case.key, case.input_id): case for case in frozen.cases}
+    asked = [(case, was) for case in run.cases if (was := old.get((case.key, case.input_id)))]
+    every = [_Shared(case, reference.trials(was), now.trials(case)) for case, was in asked]
+    shared = [one for one in every if one.old and one.new]
+    if not shared:
+        raise UsageError("no case has the same input, and a result, in both the run and the reference")
+    whole = all(t.reply or t.outcome is Outcome.CRASHED for one in shared for t in (*one.old, *one.new))
+    # Which older replies a baseline has dropped is not chance, so then only each case's newest is used.
+    newest = shared if whole else [replace(one, old=one.old[-1:], new=one.new[-1:]) for one in shared]
+    rate = run.policy.false_block_rate / _TESTS
+    aspects = (
+        _replies(_View("outputs", _words if whole else _identity, _output), shared, rate, frozen),
+        _replies(_View("tool calls", _calls, _call_list), newest, rate, frozen),
+        _latency(shared, latency_rise, rate, exact=run.exact),
+        _models(run, frozen),
+    )
+    notes = tuple(_notes(run, frozen, len(asked), whole=whole))
+    return Drift(aspects, len(shared), len(every) - len(shared), notes)
+
+
+def _replies(view: _View, shared: Sequence[_Shared], rate: float, frozen: Run) -> Aspect:
+    known, before, after = [], [], []
+    for one in shared:
+        old, new = (list(filter(None, map(view.features, side))) for side in (one.old, one.new))
+        if old and new:
+            known.append(one)
+            before.append(old)
+            after.append(new)
+    if not known:
+        return Aspect(view.name, Finding.UNKNOWN, say("not reported on both sides"))
+    moved = movement(before, after)
+    novel = [at for at in range(len(known)) if not set(after[at]) <= set(before[at])]
+    finding = _finding(moved, bool(novel), rate, exact=frozen.exact)
+    if finding is not Finding.DRIFTED and frozen.steady and _confirmed(view, known):
+        finding = Finding.DRIFTED
+    usual = "" if moved.usual is None else f"; the reference's own trials are {_percent(moved.usual)} alike"
+    message = f"{_percent(moved.likeness)} like the reference{usual}"
+    if finding is Finding.SAME:
+        message = f"identical in {count(len(known), 'case')}"
+    furthest = sorted(
+        (at for at in range(len(known)) if moved.excess[at] > 0), key=lambda i: -moved.excess[i]
+    )
+    cases = () if finding is Finding.NOISE else tuple(_example(view, known[at]) for at in furthest)
+    return Aspect(view.name, finding, say(message), moved.usual, moved.likeness, moved.chance, cases)
+
+
+def _finding(moved: Movement, novel: bool, rate: float, *, exact: bool) -> Finding:
+    if moved.likeness == 1:
+        return Finding.SAME
+    if exact or moved.chance <= rate:
+        return Finding.DRIFTED
+    blind = moved.usual in (None, 1) or moved.least_chance > rate
+    return Finding.UNSURE if novel and blind else Finding.NOISE
+
+
+def _confirmed(view: _View, shared: Sequence[_Shared]) -> bool:
+    """On every trial that a case had, so those that the gate added to confirm a suspect count."""
+    for one in shared:
+        new = _with_replies(one.case.evidence())
+        seen = list(filter(None, map(view.features, new))) if len(new) >= CONFIRMING_TRIALS else []
+        if len(seen) >= CONFIRMING_TRIALS and set(seen).isdisjoint(map(view.features, one.old)):
+            return True
+    return False
+
+
+def _example(view: _View, one: _Shared) -> Moved:
+    known = set(map(view.features, one.old))
+    new = next((trial for trial in one.new if view.features(trial) not in known), one.new[0])
+    old = next((trial for trial in reversed(one.old) if view.features(trial) != view.features(new)), None)
+    return Moved(one.case.suite, one.case.id, view.text(old or one.old[-1]), view.text(new))
+
+
+def _latency(shared: Sequence[_Shared], limit: float, rate: float, *, exact: bool) -> Aspect:
+    both = ((values_of(one.old, LATENCY), values_of(one.new, LATENCY)) for one in shared)
+    pairs = [(old, new) for old, new in both if old and new]
+    if exact or not pairs:
+        return Aspect("latency", Finding.UNKNOWN, say("not measured live on both sides"))
+    before, after = [old for old, _ in pairs], [new for _, new in pairs]
+    old, new = fmean(case_means(before)), fmean(case_means(after))
+    finding = Finding.NOISE
+    if new - old >= max(_NOTICEABLE_MS, limit * old):
+        proved = weigh_rise(before, after, limit, rate=rate).standing is Standing.MISSED
+        finding = Finding.DRIFTED if proved else Finding.UNSURE
+    words = f"a mean of {amount('ms', new)}, was {amount('ms', old)}"
+    return Aspect("latency", finding, say(words), old, new)
+
+
+def _models(run: Run, frozen: Run) -> Aspect:
+    """The versions that answered where both sides know them, else the names in the config."""
+    now, before = models_of(run), models_of(frozen)
+    if not (now and before):
+        now, before = set(run.models), set(frozen.models)
+    if not (now and before):
+        return Aspect("models", Finding.UNKNOWN, say("not reported on both sides"))
+    new, old = tuple(sorted(now)), tuple(sorted(before))
+    if now <= before:
+        return Aspect("models", Finding.SAME, listing(new), old, new)
+    return Aspect(
+        "models", Finding.DRIFTED, say("now ") + listing(new) + say(", was ") + listing(old), old, new
+    )
+
+
+def _notes(run: Run, frozen: Run, shared: int, *, whole: bool) -> Iterator[Phrase]:
+    if shared < len(run.cases):
+        yield say(f"Left out, as new or with another input: {count(len(run.cases) - shared, 'case')}")
+    if shared < len(frozen.cases):
+        yield say(f"Not asked again: {count(len(frozen.cases) - shared, 'case')} of the reference")
+    was = {file.path: file.sha256 for file in frozen.files}
+    if edited := [file.path for file in run.files if was.get(file.path, file.sha256) != file.sha256]:
+        yield say("Changed since the reference: ") + listing(edited)
+    if not whole:
+        yield say(
+            "A baseline file keeps few of its replies, so outputs count only as equal or not, and tool calls"
+            " are compared on one trial. A tagged run of {} keeps them all.",
+            "agentgate baseline",
+        )
+
+
+def _with_replies(trials: list[Trial]) -> list[Trial]:
+    """A baseline keeps one of several equal replies."""
+    if all(trial.reply for trial in trials):
+        return trials
+    kept = {trial.reply_id: trial for trial in trials if trial.reply and trial.reply_id}
+    return [
+        replace(trial, reply=twin.reply, earlier=twin.earlier)
+        if (twin := kept.get(trial.reply_id))
+        else trial
+        for trial in trials
+    ]
+
+
+def _words(trial: Trial) -> Features:
+    """The whole text is a feature too, so that no change of order or punctuation is missed."""
+    if trial.outcome is Outcome.CRASHED or trial.reply is None:
+        return _CRASH
+    outputs = [reply.output for reply in (*trial.earlier, trial.reply)]
+    return frozenset([*_WORD.findall(" ".join(map(as_text, outputs)).lower()), (digest(outputs),)])
+
+
+def _identity(trial: Trial) -> Features:
+    return _CRASH if trial.outcome is Outcome.CRASHED else frozenset({trial.reply_id})
+
+
+def _calls(trial: Trial) -> Features | None:
+    """Each tool, each call with its arguments, and the whole sequence."""
+    if trial.outcome is Outcome.CRASHED or trial.reply is None or trial.reply.tool_calls is None:
+        return None
+    replies = (*trial.earlier, trial.reply)
+    calls = [(call.name, digest(call.args)) for reply in replies for call in reply.tool_calls or ()]
+    return frozenset([*(name for name, _ in calls), *calls, tuple(calls)])
+
+
+def _output(trial: Trial) -> str:
+    if trial.outcome is Outcome.CRASHED:
+        return "(a crash)"
+    return " → ".join(show(r.output) for r in (*trial.earlier, trial.reply)) if trial.reply else "(not kept)"
+
+
+def _call_list(trial: Trial) -> str:
+    replies = filter(None, (*trial.earlier, trial.reply))
+    calls = (f"{call.name}({show(call.args)})" for reply in replies for call in reply.tool_calls or ())
+    return ", ".join(calls) or "(no calls)"
+
+
+def _percent(share: float) -> str:
+    return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
