@@ -26,7 +26,7 @@ def drift(*, run: str | None, against: str, latency_rise: float, config: Path | 
             names = {"run": now.run.id, "reference": reference.run.id}
             shell.print_json({"version": 1, **names, **report.drift_data(found)})
         title = f"{now.name} against `{against}`, of {report.cell(reference.run.started[:10])}"
-        shell.say("\n".join([title, "", *report.drift_lines(found)]))
+        shell.say("\n".join([title, "", *report.drift_lines(found), ""]))
         colour = {Verdict.PASS: "green", Verdict.FAIL: "red"}.get(found.verdict, "yellow")
         shell.say(f"{found.verdict.upper()}: {report.drift_headline(found)}", colour=colour)
         sys.exit(found.verdict.exit_code)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from agentgate import limits
@@ -14,8 +15,9 @@ from agentgate.errors import UsageError
 from agentgate.phrase import count
 from agentgate.report.drift import POINT_HEADINGS, cell, point_cells
 from agentgate.report.terminal import columns
+from agentgate.store.database import HistoryError
 from agentgate.store.entries import Entry, Record
-from agentgate.store.history import History, check_tag
+from agentgate.store.history import SPARE, History, check_tag
 from agentgate.store.runs import State, read_bytes, write_file
 
 _DAY = 24 * 60 * 60
@@ -24,6 +26,8 @@ _DAY = 24 * 60 * 60
 def list_runs(*, limit: int, tagged: bool, config: Path | None, as_json: bool) -> None:
     with console(as_json=as_json) as shell:
         history = history_of(config)
+        with suppress(HistoryError):
+            history.take_over(History(history.path.parent, SPARE))
         every = history.entries()
         entries = [entry for entry in every if entry.tags or not tagged][: limit or None]
         if as_json:
@@ -55,7 +59,7 @@ def show(*, run: str | None, out: Path | None, config: Path | None, as_json: boo
             facts += [("Config", summary.config), ("From", summary.origin), ("Tags", ", ".join(entry.tags))]
             facts += [("Models", ", ".join(summary.point.models)), ("Against", entry.against or "")]
             facts += [("At the time", verdict)] * (verdict != decision.verdict)
-        shell.say("\n".join([*columns([(name, cell(text, 200)) for name, text in facts if text]), ""]))
+        shell.say("\n".join([*columns([(name, cell(text, 200)) for name, text in facts if text]), "\n"]))
         shell.show(decision)
 
 

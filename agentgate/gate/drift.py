@@ -8,7 +8,7 @@ from statistics import fmean
 from agentgate.canonical import as_text, digest, show
 from agentgate.errors import UsageError
 from agentgate.gate.measures import LATENCY, values_of
-from agentgate.gate.recordings import models_of
+from agentgate.gate.trend import models_of
 from agentgate.model.drift import Aspect, Drift, Finding, Moved
 from agentgate.model.run import CaseRecord, Outcome, Run, Trial
 from agentgate.phrase import Phrase, amount, count, listing, say

@@ -27,7 +27,7 @@ def changed_recordings(pairing: Pairing) -> Iterator[Phrase]:
 
 def changed_models(pairing: Pairing) -> Iterator[Reason]:
     """A provider may move a name to another version between two runs."""
-    now, before = models_of(pairing.run), models_of(pairing.baseline) if pairing.baseline else set()
+    now, before = _models(pairing.run), _models(pairing.baseline) if pairing.baseline else set()
     if before and now - before:
         headline = say("The agent's calls were answered by ") + listing(sorted(now))
         yield Reason(
@@ -35,5 +35,5 @@ def changed_models(pairing: Pairing) -> Iterator[Reason]:
         )
 
 
-def models_of(run: Run) -> set[str]:
+def _models(run: Run) -> set[str]:
     return {model for case in run.cases for trial in case.own_trials() for model in trial.usage.models}

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from agentgate.gate.measures import COST, LATENCY, Gauge
-from agentgate.gate.recordings import models_of
 from agentgate.model.drift import Course, Trend
 from agentgate.model.run import Outcome, Run, Trial
 from agentgate.model.trend import CARRIED_POINTS, Point
@@ -40,6 +39,17 @@ def point_of(run: Run, *, every_trial: bool = False) -> Point:
         models=tuple(sorted(models_of(run))),
         dataset=_dataset(run),
     )
+
+
+def models_of(run: Run) -> set[str]:
+    """The versions that answered, as the proxy saw them, else as they were billed."""
+    usages = (trial.usage for case in run.cases for trial in case.own_trials())
+    return {
+        model
+        for usage in usages
+        if usage.models or usage.billed
+        for model in usage.models or (tokens.model for tokens in usage.billed)
+    }
 
 
 def extended(previous: Run | None, run: Run) -> tuple[Point, ...]:

@@ -1,0 +1,159 @@
+"""Drift from a reference, the trend, and locked mode."""
+
+import json
+import random
+from itertools import combinations, permutations
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from agentgate.gate.trend import extended, trend_of
+from agentgate.model.trend import CARRIED_POINTS, Point
+from agentgate.stats.drift import movement
+from agentgate.stats.slope import slope
+from agentgate.store.runs import read_run
+from tests.action.story import ECHO, Story, config, rows
+from tests.project import echo_cases
+
+# It varies in turn, not by chance, so that no test can be unlucky.
+CHATTY = """
+    answer.calls = getattr(answer, "calls", 0) + 1
+    moved = os.environ.get("MOVED", "")
+    time.sleep(0.3 * ("slow" in moved))
+    greeting = ["Sure", "Okay", "Done"][answer.calls % 3]
+    ending = "as store credit instead" if "words" in moved else "to your card"
+    return {
+        "output": f"{greeting}, refunded {text} {ending}",
+        "tool_calls": [{"name": "refund", "args": {"amount": 2500 if "tools" in moved else 25}}],
+        "usage": {"input_tokens": 1, "output_tokens": 1, "model": "m-2" if "model" in moved else "m-1"},
+    }
+"""
+
+
+def drift(project, *arguments, against="frozen", **env):
+    project.run(*arguments, **env)
+    result = project.cli("drift", "--against", against, "--json")
+    return result, {name: aspect["finding"] for name, aspect in result.json["aspects"].items()}
+
+
+def test_each_kind_of_drift_is_told_from_noise_while_the_checks_pass(project):
+    cases = [{"id": f"c{n}", "input": f"c{n}", "checks": [{"contains": "refunded"}]} for n in range(8)]
+    project.config(cases, concurrency=1)
+    project.agent(CHATTY)
+    project.baseline()
+    project.cli("history", "tag", "frozen")
+
+    result, findings = drift(project)
+    calm = {"outputs": "noise", "tool_calls": "same", "latency": "noise", "models": "same"}
+    assert (result.code, findings) == (0, calm)
+    result, findings = drift(project, MOVED="words slow")
+    assert (result.code, findings) == (1, calm | {"outputs": "drifted", "latency": "drifted"})
+    result, findings = drift(project, MOVED="tools model")
+    assert findings == calm | {"tool_calls": "drifted", "models": "drifted"}
+    text = project.cli("drift", "--against", "frozen").out
+    assert '+ refund({"amount": 2500})' in text and "now `m-2`, was `m-1`" in text
+
+    # A baseline file alone has lost replies, and must not make drift of that.
+    project.write("copy.json", json.dumps(project.stored(".agentgate/baseline.json")))
+    result, findings = drift(project, against="copy.json")
+    assert (result.code, findings) == (0, calm) and "keeps few of its replies" in result.out
+
+
+def test_one_differing_trial_is_neither_drift_nor_a_pass(project):
+    project.config([{"id": f"c{n}", "input": f"c{n}", "checks": [{"contains": "c"}]} for n in range(40)])
+    project.agent("return text + os.environ.get('MORE', '') * (text == 'c7')")
+    project.baseline()
+    project.cli("history", "tag", "frozen")
+    result, findings = drift(project, "--concurrency", 1, MORE="!")
+    assert (result.code, findings["outputs"]) == (4, "unsure")
+    result, findings = drift(project, "--concurrency", 1, "--runs", 5, MORE="!")
+    assert (result.code, findings["outputs"]) == (1, "drifted")
+    assert [case["id"] for case in result.json["aspects"]["outputs"]["cases"]] == ["c7"]
+
+
+def sample(chance, vocabulary, trials):
+    return [frozenset(chance.choices(vocabulary, k=3)) for _ in range(trials)]
+
+
+@pytest.mark.parametrize(("old", "new"), [(10, 1), (3, 1), (4, 4), (1, 5)])
+def test_an_unchanged_agent_drifts_no_more_often_than_the_chance_says(old, new):
+    chance, alarms = random.Random(old), 0
+    for _ in range(100):
+        words = [range(chance.choice([1, 2, 4, 30])) for _ in range(8)]
+        before, after = ([sample(chance, own, trials) for own in words] for trials in (old, new))
+        alarms += movement(before, after).chance <= 0.1
+    assert alarms <= 10
+    before = [sample(chance, range(4), old) for _ in range(20)]
+    assert movement(before, [sample(chance, range(3, 7), new) for _ in range(20)]).chance < 0.003
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(0, 3), min_size=2, max_size=6))
+def test_the_chance_of_a_fall_is_that_of_every_order(values):
+    def falls(order):
+        return sum(old > new for old, new in combinations(order, 2))
+
+    every, found = [falls(order) for order in permutations(values)], slope(values)
+    assert found.chance_of_fall == pytest.approx(sum(n >= falls(values) for n in every) / len(every))
+    assert found.chance_of_rise == pytest.approx(sum(n <= falls(values) for n in every) / len(every))
+
+
+def test_harder_cases_are_not_a_falling_trend():
+    points = [Point(str(n), "", pass_rate=0.9 - 0.3 * (n >= 8), dataset=str(n >= 8)) for n in range(16)]
+    assert (trend_of(points).comparable, trend_of(points).courses[0].direction) == (8, "flat")
+
+
+def test_a_falling_pass_rate_fails_on_request_and_the_carried_trend_is_bounded(project):
+    project.config(echo_cases(6), concurrency=1)
+    project.agent("return text if int(text[1]) >= int(os.environ['BROKEN']) else ''")
+    for broken in range(5):
+        if broken == 4:
+            assert project.cli("history", "trend", "--fail-on-regression").code == 4
+        project.run("--runs", 1, BROKEN=str(broken))
+    result = project.cli("history", "trend", "--fail-on-regression")
+    assert result.code == 1 and "Pass rate: FALLING over 5 runs, by about 17 points a run" in result.out
+
+    run = read_run(project / ".agentgate/latest.json")
+    run.trend = tuple(Point(str(n), "") for n in range(CARRIED_POINTS))
+    assert [point.run for point in extended(run, run)] == [*map(str, range(1, CARRIED_POINTS)), run.id]
+
+
+def test_locked_fails_on_any_change_of_the_cases_but_not_of_their_form(project):
+    cases = echo_cases(3)
+    project.rows("cases.jsonl", cases)
+    project.config("cases.jsonl", concurrency=1)
+    project.agent("return text")
+    assert project.run("--locked").code == 2
+    project.baseline()
+    project.write(
+        "cases.jsonl", rows(case | {"tags": ["a"]} for case in cases[::-1]).replace("\n", "\r\n").encode()
+    )
+    assert project.run("--locked", "--out", "locked.json").code == 0
+    # The flag binds that run alone.
+    assert project.run("--baseline", "locked.json").code == 0
+
+    edited = cases[1] | {"checks": [{"equals": "c1"}, {"contains": "c"}]}
+    project.rows("cases.jsonl", [cases[0], edited, echo_cases(4)[3]])
+    result = project.run("--locked")
+    assert (result.code, result.causes[0]) == (1, "dataset")
+    assert result.json["reasons"][0]["details"] == [
+        "1 case added: `c3`",
+        "1 case edited: `c1`",
+        "1 case removed: `c2`",
+    ]
+    assert project.cli("compare", "--json").json == result.json
+
+
+def test_in_the_action_a_lock_yields_only_to_a_person(tmp_path):
+    with Story(tmp_path) as story:
+        story.run(story.commit(ECHO | {"agentgate.yaml": config(gate={"locked": True})}))
+        more = {"cases.jsonl": rows(echo_cases(5))}
+        pull = story.pull(more)
+        assert story.run(pull).result == (1, "fail")
+        assert "the locked dataset changed" in story.comment()
+        story.say(pull, "accept")
+        assert story.status(pull) == "success"
+
+        assert story.run(story.pull(more | {"agentgate.yaml": config()}, 2)).result == (5, "review")
+        assert "`gate.locked` is turned off" in story.comment(2)
