@@ -73,5 +73,7 @@ def _side(stored: Stored, *, newest: bool = False) -> Side:
     """A first measurement has every reply. A later one made few trials, and its baseline has the rest."""
     entry = stored.entry
     if entry and entry.measured and (newest or not entry.against):
-        return Side(stored.history.load(entry, measured=True), every_trial=not entry.against)
+        measured = stored.history.load(entry, measured=True)
+        measured.steady = stored.run.steady
+        return Side(measured, every_trial=not entry.against)
     return Side(stored.run, every_trial=is_a_baseline(stored.run))

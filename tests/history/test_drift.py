@@ -20,20 +20,21 @@ from tests.project import echo_cases
 CHATTY = """
     answer.calls = getattr(answer, "calls", 0) + 1
     moved = os.environ.get("MOVED", "")
-    time.sleep(0.3 * ("slow" in moved))
     greeting = ["Sure", "Okay", "Done"][answer.calls % 3]
     ending = "as store credit instead" if "words" in moved else "to your card"
     return {
         "output": f"{greeting}, refunded {text} {ending}",
         "tool_calls": [{"name": "refund", "args": {"amount": 2500 if "tools" in moved else 25}}],
-        "usage": {"input_tokens": 1, "output_tokens": 1, "model": "m-2" if "model" in moved else "m-1"},
+        "usage": {"input_tokens": 1, "output_tokens": 1},
+        "model": "m-2" if "model" in moved else "m-1",
     }
 """
 
 
 def drift(project, *arguments, against="frozen", **env):
     project.run(*arguments, **env)
-    result = project.cli("drift", "--against", against, "--json")
+    # A busy machine must not count as drift.
+    result = project.cli("drift", "--against", against, "--json", "--latency-rise", 1e6)
     return result, {name: aspect["finding"] for name, aspect in result.json["aspects"].items()}
 
 
@@ -47,12 +48,19 @@ def test_each_kind_of_drift_is_told_from_noise_while_the_checks_pass(project):
     result, findings = drift(project)
     calm = {"outputs": "noise", "tool_calls": "same", "latency": "noise", "models": "same"}
     assert (result.code, findings) == (0, calm)
-    result, findings = drift(project, MOVED="words slow")
-    assert (result.code, findings) == (1, calm | {"outputs": "drifted", "latency": "drifted"})
+    result, findings = drift(project, MOVED="words")
+    assert (result.code, findings) == (1, calm | {"outputs": "drifted"})
     result, findings = drift(project, MOVED="tools model")
     assert findings == calm | {"tool_calls": "drifted", "models": "drifted"}
     text = project.cli("drift", "--against", "frozen").out
     assert '+ refund({"amount": 2500})' in text and "now `m-2`, was `m-1`" in text
+
+    slow = project.stored()
+    for case in slow["cases"]:
+        case["trials"][0]["usage"]["latency_ms"] = 60_000
+    project.write("slow.json", json.dumps(slow))
+    latency = project.cli("drift", "slow.json", "--against", "frozen", "--json").json["aspects"]["latency"]
+    assert (latency["finding"], latency["now"]) == ("drifted", 60_000)
 
     # A baseline file alone has lost replies, and must not make drift of that.
     project.write("copy.json", json.dumps(project.stored(".agentgate/baseline.json")))
@@ -61,13 +69,15 @@ def test_each_kind_of_drift_is_told_from_noise_while_the_checks_pass(project):
 
 
 def test_one_differing_trial_is_neither_drift_nor_a_pass(project):
-    project.config([{"id": f"c{n}", "input": f"c{n}", "checks": [{"contains": "c"}]} for n in range(40)])
+    project.config(
+        [{"id": f"c{n}", "input": f"c{n}", "checks": [{"contains": "c"}]} for n in range(40)], concurrency=1
+    )
     project.agent("return text + os.environ.get('MORE', '') * (text == 'c7')")
     project.baseline()
     project.cli("history", "tag", "frozen")
-    result, findings = drift(project, "--concurrency", 1, MORE="!")
+    result, findings = drift(project, MORE="!")
     assert (result.code, findings["outputs"]) == (4, "unsure")
-    result, findings = drift(project, "--concurrency", 1, "--runs", 5, MORE="!")
+    result, findings = drift(project, "--runs", 5, MORE="!")
     assert (result.code, findings["outputs"]) == (1, "drifted")
     assert [case["id"] for case in result.json["aspects"]["outputs"]["cases"]] == ["c7"]
 
