@@ -1,0 +1,88 @@
+"""`export`."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from agentgate.cli.console import Console, check_targets, console
+from agentgate.cli.keys import secret_key
+from agentgate.cli.stored import Stored, find_baseline, find_run
+from agentgate.errors import Place, UsageError
+from agentgate.evidence import carried
+from agentgate.evidence.audit import AuditFolder
+from agentgate.evidence.bundle import Bundle
+from agentgate.evidence.excerpt import FOLDER, Excerpt
+from agentgate.evidence.inputs import inputs_of
+from agentgate.load.text import read_bytes
+from agentgate.model.provenance import InputFile
+from agentgate.model.run import Run
+from agentgate.pipeline.git import git_bytes
+from agentgate.report.page.render import render_page
+from agentgate.store.runs import encode, write_file
+
+
+def export(
+    *,
+    run: str | None,
+    key: Path,
+    out: Path,
+    baseline: str | None,
+    audit: Path | None,
+    whole_log: bool,
+    config: Path | None,
+) -> None:
+    with console(as_json=False) as shell:
+        stored = find_run(run, config)
+        if stored.run.shard:
+            raise UsageError("this run is one shard, and has no verdict", hint="Export what `merge` wrote.")
+        against = find_baseline(baseline, config) if baseline else None
+        folders = _folders(stored)
+        taken = [folder / file.path for folder in folders for file in stored.run.files]
+        taken += filter(None, [against.path if against else None])
+        check_targets([out], [key, Path(f"{key}.pub"), stored.path, *taken])
+        signer = secret_key(shell, key)
+        inputs = inputs_of(stored.run, partial(_versions, shell, stored.run, folders), shell.mask)
+        log = _log(stored, audit, everything=whole_log)
+        # Before it is judged again, which prices it from today's table.
+        record = encode(carried.with_head_only(stored.run))
+        decision = stored.decision(against)
+        recorded = stored.entry.summary.verdict if stored.entry and not against else None
+        bundle = Bundle(
+            decision=decision,
+            run=record,
+            inputs=inputs,
+            audit=log,
+            page=render_page(decision),
+            judged_at_export=recorded != decision.verdict,
+        )
+        write_file(out, bundle.signed(signer, out.name))
+        for warning in bundle.warnings():
+            shell.say(f"warning: {warning}", err=True)
+        shell.say(
+            f"Wrote {out}: the run {stored.run.id} ({decision.verdict}), signed by {signer.public.name}."
+        )
+
+
+def _folders(stored: Stored) -> list[Path]:
+    """Where the run's config may be: beside its history, or where its own command line had it."""
+    named = Path(stored.run.config)
+    return list(dict.fromkeys([stored.history.path.parent.parent, named if named.is_dir() else named.parent]))
+
+
+def _versions(shell: Console, run: Run, folders: Sequence[Path], file: InputFile) -> Iterator[bytes]:
+    for path in (folder / file.path for folder in folders):
+        if path.is_file():
+            yield read_bytes(path, str(path))
+    for folder in folders if run.source.commit else ():
+        name = f"{run.source.commit}:./{file.path}"
+        if data := git_bytes(folder, shell.environment, "cat-file", "--end-of-options", "blob", name):
+            yield data
+
+
+def _log(stored: Stored, folder: Path | None, *, everything: bool) -> Excerpt:
+    if folder is None and stored.run.audit:
+        return Excerpt.of(carried.unpacked(stored.run.audit))
+    log = AuditFolder(folder or stored.history.path.parent / FOLDER)
+    if folder and not log.volumes():
+        raise UsageError("there is no audit log in it", place=Place(str(folder)))
+    return log.excerpt(stored.run, everything=everything)
