@@ -70,6 +70,14 @@ inputs:
       On a branch that stores baselines, whether to keep one issue open while the agent is worse than
       it was. Needs the issues write permission.
     default: "false"
+  signing-key:
+    description: >-
+      A secret key from agentgate keygen or minisign, which signs a bundle of each run. The agent, setup
+      and checkers never get it.
+    default: ""
+  signing-key-password:
+    description: The signing key's password, if it has one.
+    default: ""
 outputs:
   verdict:
     description: pass, fail, error, incomplete or review.
@@ -81,6 +89,12 @@ outputs:
     description: The report as Markdown, relative to the workspace.
   comment-url:
     description: The address of the comment, if one was written.
+  page-url:
+    description: The address of the artifact that holds the workspace page, if it was uploaded.
+  evidence-folder:
+    description: The folder with the workspace page, the audit log and the bundle, relative to the workspace.
+  bundle-file:
+    description: The signed bundle, relative to the workspace, if there is a signing key.
 runs:
   using: docker
   image: Dockerfile

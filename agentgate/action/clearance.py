@@ -44,6 +44,20 @@ def how_to_clear(decision: Decision, *, is_fork: bool) -> Phrase:
 
 
 @dataclass(frozen=True, slots=True)
+class Merged:
+    """A pull request's last run, with what people approved of it."""
+
+    number: int | None
+    """None when not even the pull requests could be listed."""
+    decision: Decision | None
+    problem: str = ""
+
+
+def waivers_of(merged: Sequence[Merged]) -> list[Waiver]:
+    return [waiver for pull in merged if pull.decision for waiver in pull.decision.run.waivers]
+
+
+@dataclass(frozen=True, slots=True)
 class Clearance:
     shelf: Shelf
     workflow: str
@@ -84,15 +98,17 @@ class Clearance:
             Waiver(approval.by, pull.number, pull.head.sha, approval.accepts, grounds, levels(decision.run))
         ]
 
-    def carried(self, since: str, commit: str, branch: str, queue_ref: str = "") -> list[Waiver]:
-        """The waivers of the pull requests that `commit` has and the baseline, made at `since`, lacks."""
-        waivers = []
-        for pull in pulls.brought_by(self.shelf.api, since, commit, branch, queue_ref):
-            runs = self.runs(pull)
-            try:
-                decision = self.stated(pull, runs[-1]) if runs else None
-            except BadArtifact as error:
-                self.shelf.log.warning(f"No approval of pull request {pull.number} counts. {error.message}")
-                continue
-            waivers += self.on(pull, decision, runs) if decision else []
-        return waivers
+    def merged(self, since: str, commit: str, branch: str, queue_ref: str = "") -> list[Merged]:
+        """The pull requests that `commit` has and the baseline, made at `since`, lacks."""
+        return list(map(self._as_merged, pulls.brought_by(self.shelf.api, since, commit, branch, queue_ref)))
+
+    def _as_merged(self, pull: wire.Pull) -> Merged:
+        runs = self.runs(pull)
+        try:
+            decision = self.stated(pull, runs[-1]) if runs else None
+        except BadArtifact as error:
+            self.shelf.log.warning(f"No approval of pull request {pull.number} counts. {error.message}")
+            return Merged(pull.number, None, error.message)
+        if decision is None:
+            return Merged(pull.number, None, "No run of its last commit is stored.")
+        return Merged(pull.number, with_waivers(decision, self.on(pull, decision, runs)))

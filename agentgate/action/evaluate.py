@@ -1,21 +1,24 @@
 """The action's work before publishing: find the baseline, prepare the agent, run, and upload."""
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from agentgate.action import base, forks, nightly
 from agentgate.action.baselines import Baselines, Found
-from agentgate.action.clearance import Clearance, needs_a_person, with_waivers
+from agentgate.action.clearance import Clearance, Merged, needs_a_person, waivers_of, with_waivers
+from agentgate.action.evidence import Evidence, page_in
 from agentgate.action.files import hand_to_the_owner
 from agentgate.action.inputs import Inputs, Job
+from agentgate.action.ledger import Ledger, is_logged, left_behind
 from agentgate.action.log import Log
 from agentgate.action.mode import Mode, Target
-from agentgate.action.shelf import Shelf, Stored, shard_kind
+from agentgate.action.shelf import Shelf, Stored, is_cancelled, shard_kind
 from agentgate.agents.base import Workplace
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
+from agentgate.evidence.excerpt import Excerpt
 from agentgate.gate.baseline import BaselineGate
 from agentgate.gate.shards import join
 from agentgate.github import pulls
@@ -44,6 +47,15 @@ _REPLAYED = say("This pull request gets no secrets, so recordings answered its c
 
 
 @dataclass(frozen=True, slots=True)
+class Result:
+    decision: Decision
+    page: str
+    """The address of the workspace page, if it was uploaded."""
+    baseline: Run | None = None
+    """The one that was stored."""
+
+
+@dataclass(frozen=True, slots=True)
 class Evaluation:
     job: Job
     inputs: Inputs
@@ -55,18 +67,11 @@ class Evaluation:
     lacking: str = ""
     """The secret without which the config could not be read, in a job that gets none."""
 
-    def judge(self) -> Decision:
+    def judge(self) -> Result:
         request, found = self._against_the_base()
         stored = self._from_an_earlier_attempt("run")
         baseline = found.run or (stored.baseline if stored else None)
         decision = self._decide(request, baseline, stored)
-        # Uploaded before approvals are read: one that comes later then finds the run.
-        try:
-            self._shelf.put("run", decision.run, decision.baseline)
-        except AgentgateError as error:
-            self.log.warning(str(error))
-        cleared = with_waivers(decision, self._waivers(decision, found.commit))
-        self._shelf.keep(cleared.run)
         notes = [note.headline for note in decision.notes if note.cause is Cause.BASELINE]
         if decision.run.kind != self.project.kind:
             notes.append(_REPLAYED)
@@ -74,27 +79,58 @@ class Evaluation:
             notes += [_ADDS_THE_GATE if request.first_config else found.note or Phrase()]
         if stored and (kept := _trials_kept(stored.run, decision.run)):
             notes.append(say(f"This attempt kept {count(kept, 'trial')} of an earlier one"))
-        for note in notes:
-            if note and note not in (shown.headline for shown in cleared.notes):
-                cleared = gating.with_note(cleared, note)
-        return cleared
+        shown, page = _noted(decision, notes), ""
+        # Uploaded before approvals are read: one that comes later then finds the run.
+        # The evidence goes along, which spares an ordinary pull request a second upload.
+        files = self._evidence.of_a_change(shown, baseline, self.target.pull_request)
+        try:
+            page = page_in(files, self._shelf.put("run", decision.run, decision.baseline, files))
+        except AgentgateError as error:
+            self.log.warning(str(error))
+        if waivers := self._waivers(decision, found.commit):
+            shown = _noted(with_waivers(decision, waivers), notes)
+            page = self._evidence.upload(
+                self._evidence.of_a_change(shown, baseline, self.target.pull_request)
+            )
+        self._shelf.keep(shown.run)
+        return Result(shown, page)
 
-    def measure(self) -> tuple[Decision, Run | None]:
+    def measure(self) -> Result:
         found, accept = self._previous(), self.inputs.accept
         previous = found.run
         request = replace(self._request(), earlier=self._joined())
         self._set_up()
         decision, baseline = gating.measure(request, previous, accept)
-        if nightly.has_dropped(decision) and (waivers := self._carried(found.commit)):
+        merged = self._merged(found.commit) if nightly.has_dropped(decision) else None
+        if waivers := waivers_of(merged or ()):
             gate = BaselineGate(replace(decision.run, waivers=tuple(waivers)), previous, accept)
             decision, baseline = gate.decide(gate.assess()), gate.baseline
+        decision, audit = nightly.explained(decision), Excerpt()
+        if is_logged(decision.run, previous):
+            if merged is None:
+                merged = self._merged_for_the_log(found.commit) if baseline else []
+            ledger = Ledger(previous, self.log)
+            audit, handed_on = ledger.extended(decision, merged, accept, lost=found.ever_stored)
+            baseline = baseline and replace(baseline, audit=handed_on)
         self._shelf.keep(baseline or decision.run)
-        if baseline and self.inputs.baseline_file:
-            write_file(Path(self.inputs.baseline_file), encode(baseline))
-            hand_to_the_owner(Path(self.inputs.baseline_file))
-        elif baseline:
+        try:
+            if baseline:
+                self._store(baseline, previous, audit)
+        finally:
+            page = self._evidence.upload(self._evidence.gather(decision, audit, baseline))
+        return Result(decision, page, baseline)
+
+    def _store(self, baseline: Run, previous: Run | None, audit: Excerpt) -> None:
+        if not self.inputs.baseline_file:
             self._shelf.put("baseline", baseline)
-        return nightly.explained(decision), baseline
+            return
+        file = Path(self.inputs.baseline_file)
+        # Writing over the file would otherwise be the end of a full or a damaged volume.
+        beside = left_behind(previous, baseline, audit)
+        kept = {file.with_name(f"{file.name}.audit") / name: data for name, data in beside.items()}
+        for path, data in (*kept.items(), (file, encode(baseline))):
+            write_file(path, data)
+        hand_to_the_owner(file, *kept, *(path.parent for path in kept))
 
     def shard(self) -> Run | None:
         """None in a job without secrets, whose merge says so."""
@@ -116,6 +152,10 @@ class Evaluation:
     @property
     def _shelf(self) -> Shelf:
         return Shelf(self.job, self.inputs, self.api, self.log)
+
+    @property
+    def _evidence(self) -> Evidence:
+        return Evidence(self._shelf, self.project)
 
     @property
     def _clearance(self) -> Clearance:
@@ -214,25 +254,31 @@ class Evaluation:
         return join(self._shelf.shards()) if self.inputs.merge_shards else None
 
     def _waivers(self, decision: Decision, since: str) -> list[Waiver]:
-        stop, number = decision.run.stop, self.target.pull_request
-        if not needs_a_person(decision) or (stop and stop.reason == gating.INTERRUPTED):
+        number = self.target.pull_request
+        if not needs_a_person(decision) or is_cancelled(decision.run):
             return []
         if self.target.mode is Mode.MERGE_QUEUE:
-            return self._carried(since)
+            return waivers_of(self._merged(since))
         try:
             return self._clearance.on(pulls.read_pull(self.api, number), decision) if number else []
         except GitHubError as error:
             self.log.warning(f"No approval counts. {error}")
             return []
 
-    def _carried(self, since: str) -> list[Waiver]:
+    def _merged(self, since: str) -> list[Merged]:
         """An outage is raised: taken for "nobody approved", it would fail what somebody did."""
         queue = self.job.ref if self.target.mode is Mode.MERGE_QUEUE else ""
         try:
-            return self._clearance.carried(since, self.target.commit, self.target.base_branch, queue)
+            return self._clearance.merged(since, self.target.commit, self.target.base_branch, queue)
         except Refused as error:
             self.log.warning(f"No approval counts. {error}")
-            return []
+            return [Merged(None, None, error.message)]
+
+    def _merged_for_the_log(self, since: str) -> list[Merged]:
+        """No verdict hangs on these, so nothing is raised."""
+        with self._evidence.or_warn("record of the merged pull requests in the audit log"):
+            return self._clearance.merged(since, self.target.commit, self.target.base_branch)
+        return [Merged(None, None, "The merged pull requests could not be read.")]
 
     def _fetching(self, commit: str) -> BaseOffer:
         login = base64.b64encode(f"x-access-token:{self.job.token}".encode()).decode()
@@ -269,6 +315,13 @@ class Evaluation:
         if self.inputs.setup:
             where = Workplace(self.job.workspace, self.environment)
             self.log.fold("setup", interruptible(run_step("`setup`", script(self.inputs.setup), where)))
+
+
+def _noted(decision: Decision, notes: Sequence[Phrase]) -> Decision:
+    for note in notes:
+        if note and note not in (shown.headline for shown in decision.notes):
+            decision = gating.with_note(decision, note)
+    return decision
 
 
 def _trials_kept(earlier: Run, now: Run) -> int:

@@ -1,6 +1,8 @@
 """The files that the action leaves in the workspace for later steps."""
 
 import os
+import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +23,21 @@ def keep_file(log: Log, output: str, config: Path, name: str, data: bytes) -> No
         return
     log.output(output, os.path.relpath(path))
     hand_to_the_owner(state.folder, state.folder / ".gitignore", path)
+
+
+def keep_folder(config: Path, name: str, files: Mapping[str, bytes]) -> Path:
+    """A folder beside the config that holds just these files, as a path from the workspace."""
+    state = State(config)
+    folder = state.folder / name
+    state.prepare()
+    # A checkout can bring a folder or a link of this name, and what it holds would pass for ours.
+    if folder.is_symlink():
+        folder.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
+    for member, data in files.items():
+        write_file(folder / member, data)
+    hand_to_the_owner(state.folder, state.folder / ".gitignore", folder, *folder.rglob("*"))
+    return Path(os.path.relpath(folder))
 
 
 def hand_to_the_owner(*paths: Path) -> None:

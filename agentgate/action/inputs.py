@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from agentgate.action.signing import Signing
 from agentgate.canonical import Json
 from agentgate.errors import UsageError
 from agentgate.gate.shards import parse_shard
@@ -88,6 +89,7 @@ class Inputs:
     shard: Shard | None
     merge_shards: bool
     drift_issue: bool
+    signing: Signing
     mistake: UsageError | None
     """Raised only once the others have said where to publish it, in place of an earlier green."""
 
@@ -166,8 +168,13 @@ def read_inputs(environment: Mapping[str, str]) -> Inputs:
         shard=shard,
         merge_shards=merges,
         drift_issue=flag("drift-issue", usual=False),
+        signing=signing_in(environment),
         mistake=next(iter(mistakes), None),
     )
+
+
+def signing_in(environment: Mapping[str, str]) -> Signing:
+    return Signing(_text(environment, "signing-key"), _text(environment, "signing-key-password"))
 
 
 def tokens_in(environment: Mapping[str, str]) -> list[str]:
@@ -175,14 +182,15 @@ def tokens_in(environment: Mapping[str, str]) -> list[str]:
 
 
 def for_the_agent(environment: Mapping[str, str]) -> dict[str, str]:
-    """Without GitHub's tokens under any name. This prevents accidents; it is no sandbox."""
-    tokens = tokens_in(environment)
+    """Without GitHub's tokens or the signing key under any name. This is no sandbox."""
+    tokens, signing = tokens_in(environment), signing_in(environment)
     return {
         name: value
         for name, value in environment.items()
         if not name.startswith(("INPUT_", "ACTIONS_"))
         and name not in _WITHHELD
         and not any(token in value for token in tokens)
+        and not signing.is_in(value)
     }
 
 

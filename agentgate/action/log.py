@@ -27,10 +27,10 @@ class Log:
     def output(self, name: str, value: str) -> None:
         self._workflow.set_output(name, value)
 
-    def hand_over(self, artifact: str, folder: str) -> None:
-        """For the composite action's upload step. These are not outputs of the action."""
-        self._workflow.set_output("upload-name", artifact)
-        self._workflow.set_output("upload-path", folder)
+    def hand_over(self, step: str, artifact: str, folder: str) -> None:
+        """For one of the composite action's uploading steps. These are not outputs of the action."""
+        self._workflow.set_output(f"{step}-name", artifact)
+        self._workflow.set_output(f"{step}-path", folder)
 
     def summary(self, markdown: str) -> None:
         self._workflow.add_summary(markdown)

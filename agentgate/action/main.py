@@ -12,11 +12,13 @@ from pathlib import Path
 from agentgate.action import followup, nightly
 from agentgate.action.clearance import Clearance, how_to_clear
 from agentgate.action.evaluate import Evaluation
-from agentgate.action.inputs import Inputs, Job, for_the_agent, read_inputs, read_job, tokens_in
+from agentgate.action.evidence import Evidence
+from agentgate.action.inputs import Inputs, Job, for_the_agent, read_inputs, read_job, signing_in, tokens_in
 from agentgate.action.log import Log
 from agentgate.action.mode import Mode, Target, target_of
 from agentgate.action.publish import Publisher, Report, annotations_of, to_the_runner
 from agentgate.action.shelf import Shelf
+from agentgate.action.signing import hide
 from agentgate.errors import AgentgateError, MissingSecret
 from agentgate.gate.shards import progress_of
 from agentgate.github.api import Api
@@ -38,12 +40,14 @@ from agentgate.report.view import Room
 
 def main() -> int:
     environment = dict(os.environ)
+    signing = signing_in(environment)
+    hide(signing)
     # As PID 1 of its container the process would otherwise ignore the runner's SIGTERM.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     files = (environment.get(name) for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"))
     output, summary = (Path(file) if file else None for file in files)
     workflow = Workflow(sys.stdout, output=output, summary=summary)
-    log = Log(workflow, Redactor([*secrets_in(environment), *tokens_in(environment)]))
+    log = Log(workflow, Redactor([*secrets_in(environment), *tokens_in(environment), *signing.secrets]))
     try:
         job = read_job(environment)
         os.chdir(job.workspace)
@@ -95,12 +99,10 @@ def _evaluation(to: Publisher, runners: Mapping[str, str]) -> Evaluation:
 
 
 def _evaluate(work: Evaluation, setting: Setting) -> Report:
-    markdown, issue_open = markdown_for(work.project), None
-    if work.target.mode is Mode.BASELINE:
-        decision, baseline = work.measure()
-        issue_open = nightly.is_worse(decision, baseline) if baseline else None
-    else:
-        decision = work.judge()
+    markdown = markdown_for(work.project)
+    result = work.measure() if work.target.mode is Mode.BASELINE else work.judge()
+    decision, setting = result.decision, replace(setting, page=result.page)
+    issue_open = nightly.is_worse(decision, result.baseline) if result.baseline else None
     if work.target.mode is Mode.PULL_REQUEST:
         setting = replace(setting, clearing=how_to_clear(decision, is_fork=work.job.is_a_forks))
     work.log.output("agent-calls", str(agent_calls(decision.run)))
@@ -131,7 +133,10 @@ def _follow_up(job: Job, inputs: Inputs, api: Api, log: Log) -> int:
         pull, gates = update.pull, replace(job, run_id=update.run_id)
         setting = Setting(job.name, "This PR", gates.url)
         if isinstance(update.outcome, Decision):
-            setting = replace(setting, clearing=how_to_clear(update.outcome, is_fork=pull.is_fork))
+            evidence = Evidence(clearance.shelf)
+            files = evidence.of_a_change(update.outcome, update.outcome.baseline, pull.number)
+            page = evidence.upload(files, f"evidence.{pull.number}")
+            setting = replace(setting, page=page, clearing=how_to_clear(update.outcome, is_fork=pull.is_fork))
             report = _report(update.outcome, setting, Markdown(), log)
         else:
             report = _error_report(update.outcome, log, pull.head.sha, setting)
@@ -143,6 +148,8 @@ def _follow_up(job: Job, inputs: Inputs, api: Api, log: Log) -> int:
 
 
 def _report(decision: Decision, setting: Setting, markdown: Markdown, log: Log) -> Report:
+    if setting.page:
+        log.output("page-url", setting.page)
     view_in = partial(compose, decision, setting)
     text = log.mask(markdown.render(view_in))
     return Report(view_in(Room()), text, annotations_of(decision), decision.exit_code)

@@ -2,25 +2,29 @@
 
 import re
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from agentgate.action.files import keep_file
+from agentgate.action.files import keep_file, keep_folder
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.log import Log
 from agentgate.errors import AgentgateError, UsageError
+from agentgate.evidence.carried import with_head_only
 from agentgate.github import wire
 from agentgate.github.api import Api
-from agentgate.github.download import MAX_BYTES, read_member
+from agentgate.github.download import MAX_BYTES, read_members
 from agentgate.github.errors import BadArtifact
+from agentgate.github.retry import Sleep
 from agentgate.github.runs import artifacts_of
 from agentgate.github.upload import upload_artifact
 from agentgate.model.run import Run, Shard
 from agentgate.pipeline.gating import INTERRUPTED
-from agentgate.store.runs import State, as_baseline, decode, encode, write_file
+from agentgate.store.runs import as_baseline, decode, encode
 
 RUN = "run.json"
 _BASELINE = "baseline.json"
 _MOST_FROM_A_FORK = 64 * 1024 * 1024
+_EVIDENCE_WAIT = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,48 +49,60 @@ class Shelf:
         name = self.job.artifact(kind)
         artifact = artifacts_of(self.api, run_id, name).get(name)
         most = _MOST_FROM_A_FORK if from_fork else MAX_BYTES
-        run = self._read(artifact, RUN, most) if artifact else None
-        if artifact is None or run is None:
+        if artifact is None:
             return None
-        baseline = self._read(artifact, _BASELINE, most) if kind == "run" else None
-        return Stored(run, as_baseline(baseline, _BASELINE) if baseline else None)
+        run, *rest = self._read(artifact, [RUN, _BASELINE] if kind == "run" else [RUN], most)
+        baseline = next((as_baseline(found, _BASELINE) for found in rest if found), None)
+        return Stored(run, baseline) if run else None
 
     def shards(self) -> list[Run]:
         pattern = re.escape(self.job.artifact("KIND")).replace("KIND", r"shard\.\d+\.\d+", 1)
         listed = artifacts_of(self.api, self.job.run_id)
-        runs = (
-            self._read(a, RUN, MAX_BYTES) for name, a in sorted(listed.items()) if re.fullmatch(pattern, name)
-        )
-        return [run for run in runs if run]
+        shards = (artifact for name, artifact in sorted(listed.items()) if re.fullmatch(pattern, name))
+        return [run for artifact in shards for run in self._read(artifact, [RUN], MAX_BYTES) if run]
 
     def keep(self, run: Run) -> None:
         keep_file(self.log, "run-file", self.inputs.config_file, f"latest{self.job.suffix}.json", encode(run))
 
-    def put(self, kind: str, run: Run, baseline: Run | None = None) -> None:
-        members = {RUN: encode(run)}
+    def put(self, kind: str, run: Run, baseline: Run | None = None, beside: Mapping[str, bytes] = {}) -> str:
+        """Returns the artifact's address."""
+        members = {RUN: encode(run), **beside}
         if kind == "run":
-            members[_BASELINE] = encode(baseline) if baseline else b""
-        name = self.job.artifact(kind)
-        if self.job.on_host and self.job.server_takes_uploads:
-            self._hand_over(name, members)
-            return
-        cancelled = run.stop is not None and run.stop.reason == INTERRUPTED
-        sleep = _no_time_left if cancelled else time.sleep
-        upload_artifact(self.job.runtime, name, members, replace=self.job.attempt > 1, sleep=sleep)
+            members[_BASELINE] = encode(with_head_only(baseline)) if baseline else b""
+        return self._upload("upload", kind, members, _no_time_left if is_cancelled(run) else time.sleep)
 
-    def _hand_over(self, name: str, members: dict[str, bytes]) -> None:
-        """A `run:` step cannot upload, so the composite action's next step does."""
-        folder = State(self.inputs.config_file).folder.absolute() / name
-        for member, data in members.items():
-            write_file(folder / member, data)
-        self.log.hand_over(name, str(folder))
+    def put_evidence(self, kind: str, files: Mapping[str, bytes]) -> str:
+        return self._upload("evidence", kind, files, _briefly)
 
-    def _read(self, artifact: wire.Artifact, member: str, most: int) -> Run | None:
-        data = None if artifact.expired else read_member(self.api, artifact, member, most)
+    def _upload(self, step: str, kind: str, members: Mapping[str, bytes], sleep: Sleep) -> str:
+        job, name = self.job, self.job.artifact(kind)
+        if job.on_host and job.server_takes_uploads:
+            # A `run:` step cannot upload, so a later step of the composite action does.
+            self.log.hand_over(
+                step, name, str(keep_folder(self.inputs.config_file, name, members).absolute())
+            )
+            return f"{job.url}#artifacts"
+        number = upload_artifact(job.runtime, name, members, replace=job.attempt > 1, sleep=sleep)
+        return f"{job.url}/artifacts/{number}"
+
+    def _read(self, artifact: wire.Artifact, members: Sequence[str], most: int) -> list[Run | None]:
+        found = None if artifact.expired else read_members(self.api, artifact, members, most)
         try:
-            return decode(data, member) if data else None
+            pairs = zip(found or [b""] * len(members), members, strict=True)
+            return [decode(data, member) if data else None for data, member in pairs]
         except UsageError as error:
             raise BadArtifact(f"Artifact {artifact.name} is unusable: {error.message}.") from None
+
+
+def is_cancelled(run: Run) -> bool:
+    return run.stop is not None and run.stop.reason == INTERRUPTED
+
+
+def _briefly(seconds: float) -> None:
+    """The verdict is published next, and does not wait long for what is only evidence."""
+    if seconds > _EVIDENCE_WAIT:
+        raise AgentgateError("GitHub keeps failing to take it.")
+    time.sleep(seconds)
 
 
 def _no_time_left(_: float) -> None:

@@ -1,9 +1,10 @@
-"""Reading one file out of an artifact, in memory and within a size cap."""
+"""Reading files out of an artifact, in memory and within a size cap."""
 
 import hashlib
 import io
 import zipfile
 import zlib
+from collections.abc import Sequence
 
 import httpx
 
@@ -18,6 +19,13 @@ MAX_BYTES = 256 * 1024 * 1024
 
 def read_member(api: Api, artifact: wire.Artifact, member: str, max_bytes: int = MAX_BYTES) -> bytes | None:
     """The bytes of `member`, or None if the artifact has expired since it was listed."""
+    found = read_members(api, artifact, [member], max_bytes)
+    return found[0] if found else None
+
+
+def read_members(
+    api: Api, artifact: wire.Artifact, members: Sequence[str], max_bytes: int
+) -> list[bytes] | None:
     with sync_client() as client:
         archive = with_retries(lambda: _fetch(client, api, artifact, max_bytes), api.sleep)
     if archive is None:
@@ -25,6 +33,10 @@ def read_member(api: Api, artifact: wire.Artifact, member: str, max_bytes: int =
     # Enterprise Server gives no digest; the zip's own checksum is all there is then.
     if artifact.digest and artifact.digest.lower() != f"sha256:{hashlib.sha256(archive).hexdigest()}":
         raise _bad(artifact, "does not match its digest")
+    return [_unzipped(archive, artifact, member, max_bytes) for member in members]
+
+
+def _unzipped(archive: bytes, artifact: wire.Artifact, member: str, max_bytes: int) -> bytes:
     try:
         with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
             # The other methods inflate a whole block at once, whatever size is asked for.

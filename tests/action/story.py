@@ -16,6 +16,7 @@ from tests.oracles import ROOT
 from tests.project import Project, clean_environment, echo_cases, finish
 
 BASELINE = "agentgate-baseline"
+EVIDENCE = "agentgate-evidence"
 VERDICT = "agentgate/verdict"
 FOLLOW_UP = ".github/workflows/agentgate-follow-up.yml"
 

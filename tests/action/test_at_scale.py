@@ -114,7 +114,9 @@ def test_the_composite_actions_step_runs_on_the_host_and_hands_over_its_artifact
     assert sorted(path.name for path in Path(outputs["upload-path"]).iterdir()) == [
         "baseline.json",
         "run.json",
+        "workspace.html",
     ]
+    assert outputs["page-url"].endswith(f"/actions/runs/{job.run.id}#artifacts")
 
 
 def test_a_slow_old_run_leaves_a_newer_runs_report_of_the_same_commit(gated):

@@ -8,6 +8,7 @@ from tests.action.story import ECHO, VERDICT, agent, config, rows
 from tests.fakes.agent import Raw
 from tests.fakes.github.state import PERMISSIONS
 from tests.project import echo_cases
+from tests.report.pages import text_of
 
 
 def test_tokens_are_withheld_from_the_agent_and_setup_on_both_sides(story, echo_baseline, tmp_path):
@@ -68,6 +69,6 @@ def test_field_report_41_a_canary_key_is_found_nowhere(story, serve):
     places = [request.body for request in story.hub.requests]
     places += [path.read_bytes() for path in story.folder.rglob("*") if path.is_file()]
     for step in (push, red):
-        [members] = step.artifacts.values()
-        places += [step.log.encode(), members["run.json"]]
+        members = {name: data for files in step.artifacts.values() for name, data in files.items()}
+        places += [step.log.encode(), *members.values(), text_of(members["workspace.html"]).encode()]
     assert not [place for place in places if canary.encode() in place]

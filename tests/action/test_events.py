@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.action.story import BASELINE, BREAK, HARMLESS, VERDICT, agent
+from tests.action.story import BASELINE, BREAK, EVIDENCE, HARMLESS, VERDICT, agent
 
 
 def test_field_report_35_the_merge_queue_gets_a_status_and_no_comment(gated):
@@ -23,7 +23,7 @@ def test_tags_and_other_branches_are_judged_and_store_no_baseline_or_status(gate
 def test_a_baseline_branch_never_overwrites_the_verdict_of_its_pull_request(gated):
     pull = gated.pull(HARMLESS)
     step = gated.run(pull.head_sha, ref="refs/heads/change-1", inputs={"baseline-branches": "x\nchange-*"})
-    assert step.result == (0, "pass") and list(step.artifacts) == [BASELINE]
+    assert step.result == (0, "pass") and list(step.artifacts) == [BASELINE, EVIDENCE]
     assert step.statuses == {f"{VERDICT} (baseline)": "success"}
 
 

@@ -8,7 +8,7 @@ import signal
 import cmarkgfm
 import pytest
 
-from tests.action.story import BASELINE, BREAK, ECHO, HARMLESS, VERDICT, agent, config, rows
+from tests.action.story import BASELINE, BREAK, ECHO, EVIDENCE, HARMLESS, VERDICT, agent, config, rows
 from tests.fakes.github.runner import parse_commands
 from tests.fakes.github.state import PERMISSIONS
 
@@ -99,7 +99,7 @@ def test_field_report_18_34_two_names_keep_their_own_baseline_comment_status_and
             yield step, step.outputs
 
     [_, (push, _)] = both(story.job(main))
-    assert set(push.artifacts) == {f"{BASELINE}-one", f"{BASELINE}-two"}
+    assert set(push.artifacts) == {f"{kind}-{leg}" for kind in (BASELINE, EVIDENCE) for leg in ("one", "two")}
 
     pull = story.pull(BREAK)
     story.hub.add_comment(1, "<!-- agentgate:one -->\nNot ours.")

@@ -67,6 +67,14 @@ inputs:
       On a branch that stores baselines, whether to keep one issue open while the agent is worse than
       it was. Needs the issues write permission.
     default: "false"
+  signing-key:
+    description: >-
+      A secret key from agentgate keygen or minisign, which signs a bundle of each run. The agent, setup
+      and checkers never get it.
+    default: ""
+  signing-key-password:
+    description: The signing key's password, if it has one.
+    default: ""
 outputs:
   verdict:
     description: pass, fail, error, incomplete or review.
@@ -83,6 +91,15 @@ outputs:
   comment-url:
     description: The address of the comment, if one was written.
     value: ${{ steps.gate.outputs.comment-url }}
+  page-url:
+    description: The address of the artifact that holds the workspace page, if it was uploaded.
+    value: ${{ steps.gate.outputs.page-url }}
+  evidence-folder:
+    description: The folder with the workspace page, the audit log and the bundle, relative to the workspace.
+    value: ${{ steps.gate.outputs.evidence-folder }}
+  bundle-file:
+    description: The signed bundle, relative to the workspace, if there is a signing key.
+    value: ${{ steps.gate.outputs.bundle-file }}
 runs:
   using: composite
   steps:
@@ -127,6 +144,8 @@ runs:
         INPUT_SHARD: ${{ inputs.shard }}
         INPUT_MERGE-SHARDS: ${{ inputs.merge-shards }}
         INPUT_DRIFT-ISSUE: ${{ inputs.drift-issue }}
+        INPUT_SIGNING-KEY: ${{ inputs.signing-key }}
+        INPUT_SIGNING-KEY-PASSWORD: ${{ inputs.signing-key-password }}
       # With exec, a cancellation's signal reaches the gate and not just the shell.
       run: exec "$AGENTGATE_PYTHON" -I -u "$GITHUB_ACTION_PATH/../../../entrypoint.py"
     # A `run:` step gets no token for uploads.
@@ -137,4 +156,12 @@ runs:
         path: ${{ steps.gate.outputs.upload-path }}
         include-hidden-files: true
         if-no-files-found: error
+        overwrite: ${{ github.run_attempt != '1' }}
+    - if: always() && steps.gate.outputs.evidence-name != ''
+      uses: actions/upload-artifact@v6
+      continue-on-error: true
+      with:
+        name: ${{ steps.gate.outputs.evidence-name }}
+        path: ${{ steps.gate.outputs.evidence-path }}
+        include-hidden-files: true
         overwrite: ${{ github.run_attempt != '1' }}
