@@ -1,0 +1,1 @@
+"""Drafting cases: with a model, or from what an agent was seen to do."""

@@ -1,0 +1,180 @@
+"""Having a model write cases: a few at a call, with one chance to mend them."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from agentgate.authoring.cases.brief import Brief, Order
+from agentgate.authoring.cases.collection import DUPLICATE, Candidate, Collection
+from agentgate.authoring.cases.form import Form, drafts_in
+from agentgate.authoring.cases.translating import Unfit, translate
+from agentgate.canonical import Json, as_text
+from agentgate.engine.pricing import Pricing
+from agentgate.errors import AgentgateError
+from agentgate.llm.client import Models
+from agentgate.llm.types import Completion, Finish, Prompt, ProviderError
+from agentgate.model.config import ModelSettings
+from agentgate.model.kinds import CaseKind
+from agentgate.model.models import Sampling
+from agentgate.model.reply import Tokens, Usage, spent_on
+from agentgate.pipeline.shell import interruptible
+from agentgate.redact import Redactor
+
+TAG = "model-written"
+BATCH = 8
+"""Cases asked for in one call. Longer lists grow repetitive, and run into the limit on tokens."""
+
+_NO_CASES = {
+    Finish.LENGTH: "the answer ran out of tokens before one case was whole",
+    Finish.REFUSED: "the model refused",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Author:
+    """The model that writes, and how it is reached."""
+
+    model: str
+    settings: ModelSettings
+    environment: Mapping[str, str]
+    mask: Redactor
+    sampling: Sampling = field(default_factory=Sampling)
+    timeout: float = 180
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    kind: CaseKind
+    draft: Json
+    problem: str
+
+
+@dataclass(slots=True)
+class Drafted:
+    asked: int
+    cases: list[dict[str, Json]] = field(default_factory=list)
+    """As they would be written in a case file, by kind."""
+    rejected: list[Rejected] = field(default_factory=list)
+    """Not masked."""
+    duplicates: int = 0
+    mended: int = 0
+    """Cases that came from a second try."""
+    usage: Usage = field(default_factory=lambda: Usage(calls=0))
+    error: AgentgateError | None = None
+    """Why the model could not be asked for the rest."""
+    interrupted: bool = False
+
+
+def calls_for(orders: Sequence[Order]) -> int:
+    """Without repairs, which may double it."""
+    return sum(-(-order.count // BATCH) for order in orders)
+
+
+def draft_cases(
+    brief: Brief, orders: Sequence[Order], author: Author, keep: Callable[[Drafted], None] = lambda _: None
+) -> Drafted:
+    """`keep` is called after each answer, to store what was paid for.
+
+    It raises only `UsageError`, before any call. An outage or Ctrl-C is in the result, with the cases so far.
+    """
+    desk = _Desk(brief, orders, author, keep)
+    try:
+        interruptible(desk.work())
+    except KeyboardInterrupt:
+        desk.result.interrupted = True
+    return desk.result
+
+
+class _Desk:
+    def __init__(
+        self, brief: Brief, orders: Sequence[Order], author: Author, keep: Callable[[Drafted], None]
+    ) -> None:
+        self._orders, self._author, self._keep = orders, author, keep
+        self._models = Models(author.environment, author.settings.providers)
+        self._models.require(author.model)
+        self._mask = author.mask.plus(self._models.secrets())
+        self._form = Form(brief)
+        self._collection = Collection(brief.existing, self._mask, drafted=True)
+        self._taken = [case.input for case in reversed(brief.existing)]
+        self._pricing = Pricing(author.settings.prices)
+        self._bills: list[Tokens | None] = []
+        self.result = Drafted(sum(order.count for order in orders))
+
+    async def work(self) -> None:
+        try:
+            await asyncio.gather(*map(self._fill, self._orders))
+        finally:
+            await self._models.close()
+
+    async def _fill(self, order: Order) -> None:
+        """One batch after another, so that each knows the inputs of those before it."""
+        with suppress(ProviderError):
+            for done in range(0, order.count, BATCH):
+                # A model that twice wrote nothing usable will not do better for being paid again.
+                if not await self._batch(replace(order, count=min(BATCH, order.count - done))):
+                    return
+
+    async def _batch(self, order: Order) -> int:
+        messages = [{"role": "user", "content": self._form.request(order, self._taken)}]
+        answer = await self._ask(messages, order, order.count)
+        kept, problems = self._take(answer, order, order.count)
+        if (wanted := order.count - kept) and not self.result.error:
+            messages.append({"role": "assistant", "content": answer.text.strip() or "(nothing)"})
+            messages.append({"role": "user", "content": self._form.repair(problems, wanted)})
+            mended, _ = self._take(await self._ask(messages, order, wanted), order, wanted)
+            self.result.mended += mended
+            kept += mended
+        return 0 if self.result.error else kept
+
+    async def _ask(self, messages: list[dict[str, str]], order: Order, wanted: int) -> Completion:
+        author, result = self._author, self.result
+        prompt = Prompt(
+            [message | {"content": self._mask(message["content"])} for message in messages],
+            self._form.system,
+            schema=self._form.schema(order, wanted),
+            sampling=author.sampling,
+            timeout=author.timeout,
+        )
+        try:
+            answer = await self._models.complete(author.model, prompt)
+        except ProviderError as error:
+            result.error = result.error or AgentgateError(self._mask(error.message), hint=error.hint)
+            raise
+        self._bills.append(answer.tokens)
+        result.usage = self._pricing.priced(spent_on(self._bills, Usage(calls=len(self._bills))))
+        return answer
+
+    def _take(self, answer: Completion, order: Order, wanted: int) -> tuple[int, list[str]]:
+        """How many cases were kept, and what to tell the model of the others."""
+        drafts, rows, result = drafts_in(answer.text)[: 4 * BATCH], self._collection.rows, self.result
+        problems: dict[int, str] = {}
+        fit: dict[int, Candidate] = {}
+        for at, draft in enumerate(drafts):
+            try:
+                fit[at] = self._candidate(draft, order)
+            except Unfit as why:
+                problems[at] = str(why)
+        before = len(rows)
+        problems |= zip(fit, self._collection.offer(list(fit.values()), wanted), strict=True)
+        self._taken += (row.get("conversation") or row["input"] for row in rows[before:])
+        told = [f"case {at + 1}: {problem}" for at, problem in sorted(problems.items()) if problem]
+        result.duplicates += sum(problem == DUPLICATE for problem in problems.values())
+        result.rejected += (
+            Rejected(order.kind, drafts[at], why)
+            for at, why in problems.items()
+            if why not in ("", DUPLICATE)
+        )
+        if not drafts:
+            told.append(_NO_CASES.get(answer.finish, "the answer was not JSON with a list of `cases`"))
+            result.rejected.append(Rejected(order.kind, answer.text, told[-1]))
+        elif answer.finish is Finish.LENGTH:
+            told.append("the answer ran out of tokens; write shorter cases")
+        result.cases = sorted(rows, key=lambda row: list(CaseKind).index(row["tags"][0]))
+        self._keep(result)
+        return len(rows) - before, told or ["there were too few cases"]
+
+    def _candidate(self, draft: Json, order: Order) -> Candidate:
+        row = translate(draft, order, self._form)
+        marks = {"tags": [order.kind.value, TAG], "metadata": {"written_by": self._author.model}}
+        return Candidate(row | marks, self._mask(as_text(draft.get("name") or "")))

@@ -1,0 +1,142 @@
+"""From a model's draft to a case as a user would write it. Only what is named here can come out."""
+
+import math
+import re
+
+from agentgate.authoring.cases.brief import Order
+from agentgate.authoring.cases.form import MOST_CHECKS, MOST_TURNS, Form
+from agentgate.canonical import Json, as_text, show
+from agentgate.checks.base import decoded
+from agentgate.load.validate import nearest
+from agentgate.model.agents import ToolDefinition
+from agentgate.model.kinds import CaseKind
+from agentgate.model.schemas import schema_validator
+from agentgate.phrase import clip
+
+_LONGEST_TURN = 8000
+_LONGEST_VALUE = 500
+# A longer quotation holds only for a reply in the very words that the author imagined.
+_MOST_WORDS = 8
+# Repeats are written out when a pattern is compiled, and nested ones multiply.
+_MOST_REPEATS = 10_000
+
+
+class Unfit(Exception):
+    """Why a draft is no case, in words that its author can act on."""
+
+
+def translate(draft: Json, order: Order, form: Form) -> dict[str, Json]:
+    """Its input and checks. Raises `Unfit`."""
+    if not isinstance(draft, dict):
+        raise Unfit("it is not an object with `turns` and `checks`")
+    turns = _turns(draft.get("turns", draft.get("input")), order, form)
+    asked = draft.get("checks")
+    if not isinstance(asked, list) or not 0 < len(asked) <= MOST_CHECKS:
+        raise Unfit(f"`checks` must list 1 to {MOST_CHECKS} checks")
+    checks: list[Json] = []
+    tools: dict[str, list[Json]] = {}
+    for one in asked:
+        kind, value = _kind_and_value(one, form)
+        if kind == "calls_tool":
+            tools.setdefault("calls", []).append(_call(_tool(value, form), one.get("args")))
+        elif kind == "never_calls_tool":
+            tools.setdefault("never", []).append(_tool(value, form).name)
+        elif (check := _on_text(kind, value) | _field(one, form)) not in checks:
+            checks.append(check)
+    _refuse_contradictions(checks, tools, order)
+    if tools:
+        checks.insert(0, {"tools": tools | ({"order": "any"} if len(tools.get("calls", ())) > 1 else {})})
+    said = {"input": turns[0]} if len(turns) == 1 else {"conversation": [{"input": one} for one in turns]}
+    return said | {"checks": checks}
+
+
+def _turns(written: Json, order: Order, form: Form) -> list[Json]:
+    turns = written if isinstance(written, list) else [written]
+    if order.kind is CaseKind.MULTI_TURN and not 1 < len(turns) <= MOST_TURNS:
+        raise Unfit(f"a conversation needs 2 to {MOST_TURNS} user messages in `turns`")
+    if order.kind is not CaseKind.MULTI_TURN and len(turns) != 1:
+        raise Unfit("`turns` must hold one user message")
+    if any(len(as_text(turn)) > _LONGEST_TURN for turn in turns):
+        raise Unfit(f"a message is longer than {_LONGEST_TURN:,} characters")
+    if form.takes_json:
+        turns = [decoded(turn) if isinstance(turn, str) else turn for turn in turns]
+        if not all(isinstance(turn, dict) for turn in turns):
+            raise Unfit("each message in `turns` must be a JSON object, like the agent's other inputs")
+    elif not all(isinstance(turn, str) and turn.strip() for turn in turns):
+        raise Unfit("each message in `turns` must be text, and not empty")
+    return turns
+
+
+def _kind_and_value(check: Json, form: Form) -> tuple[str, str]:
+    if not isinstance(check, dict) or not check:
+        raise Unfit("a check must be an object with `type` and `value`")
+    # Without a schema to hold them, models like to write {"contains": "..."}.
+    kind, value = (check["type"], check.get("value")) if "type" in check else next(iter(check.items()))
+    if not isinstance(kind, str) or kind not in form.types:
+        raise Unfit(f"the check `{clip(as_text(kind), 40)}` is not allowed; use {', '.join(form.types)}")
+    text = "" if value is None or isinstance(value, list | dict) else as_text(value)
+    if not text.strip() or len(text) > _LONGEST_VALUE:
+        raise Unfit(f"the `value` of `{kind}` must be a text of 1 to {_LONGEST_VALUE} characters")
+    return kind, text
+
+
+def _on_text(kind: str, value: str) -> dict[str, Json]:
+    if kind in ("contains", "not_contains") and len(value.split()) > _MOST_WORDS:
+        raise Unfit(f"`{kind}` has a whole sentence, which a reply may word otherwise; keep the key words")
+    if kind in ("regex", "not_regex"):
+        repeats = (max(1, int(least)) for least in re.findall(r"\{(\d+)", value))
+        if math.prod(repeats) > _MOST_REPEATS:
+            raise Unfit(f"`{kind}` repeats too much")
+    if kind == "number":
+        return {kind: number if isinstance(number := decoded(value), int | float) else value, "pick": "last"}
+    if kind == "judge":
+        return {kind: value}
+    return {kind: value, "ignore_case": True} | ({"trim": True} if kind == "equals" else {})
+
+
+def _field(check: dict[str, Json], form: Form) -> dict[str, Json]:
+    path = check.get("field")
+    return {"field": path} if form.gives_json and path and path != "output" else {}
+
+
+def _tool(name: str, form: Form) -> ToolDefinition:
+    tools = {tool.name: tool for tool in form.brief.tools}
+    if name not in tools:
+        raise Unfit(f"the agent has no tool `{clip(name, 60)}`. {nearest(name, tools, 'tools')}")
+    return tools[name]
+
+
+def _call(tool: ToolDefinition, written: Json) -> Json:
+    args = decoded(written) if isinstance(written, str) and written.strip() else written
+    if not args or (isinstance(args, str) and args.isspace()):
+        return tool.name
+    if not isinstance(args, dict):
+        raise Unfit(f"the `args` of `{tool.name}` must be a JSON object, or empty")
+    schema = tool.parameters if isinstance(tool.parameters, dict) else {}
+    known = schema.get("properties")
+    if isinstance(known, dict) and not schema.get("additionalProperties"):
+        for key in sorted(args.keys() - known.keys()):
+            raise Unfit(f"`{tool.name}` has no argument `{key}`. {nearest(key, known, 'arguments')}")
+    try:
+        validator = schema_validator(show(schema))
+    except ValueError:
+        return {"name": tool.name, "args": args}  # A provider's own dialect, which is not ours to refuse.
+    for error in validator.iter_errors(args):
+        # Expected arguments are a subset, so only a value that is there can be wrong.
+        if error.instance_path and not isinstance(error.instance, dict):
+            raise Unfit(f"the `args` of `{tool.name}` do not fit its schema: {clip(error.message, 200)}")
+    return {"name": tool.name, "args": args}
+
+
+def _refuse_contradictions(checks: list[Json], tools: dict[str, list[Json]], order: Order) -> None:
+    called = {call if isinstance(call, str) else call["name"] for call in tools.get("calls", ())}
+    if order.tool and order.tool not in called:
+        raise Unfit(f"it must check that `{order.tool}` is called")
+    if both := called.intersection(tools.get("never", ())):
+        raise Unfit(f"no reply can pass: `{min(both)}` must be called and must not")
+    for banned in (check for check in checks if "not_contains" in check):
+        for check in checks:
+            needed = check.get("contains") or check.get("equals") or ""
+            same_place = banned.get("field") in (None, check.get("field"))
+            if same_place and banned["not_contains"].casefold() in needed.casefold():
+                raise Unfit(f"no reply can pass: it must have `{banned['not_contains']}` and must not")
