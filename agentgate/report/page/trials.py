@@ -21,6 +21,11 @@ def outcomes(case: CaseRecord) -> str:
     return "".join(trial.outcome[0] for trial in case.evidence() or case.own_trials())
 
 
+def is_conversation(case: CaseRecord) -> bool:
+    """A list may also be the one input of a case."""
+    return isinstance(case.input, list) and any(trial.earlier for trial in case.trials)
+
+
 def laid_out(value: Json) -> str:
     """An object has one key a line, in a fixed order, so that two can be compared line by line."""
     if isinstance(value, dict) and value:
@@ -35,10 +40,9 @@ class _Shelf:
         """Kind, name, text and error. Two steps are the same step exactly when their numbers are equal."""
 
     def record(self, case: CaseRecord) -> Json:
-        talks = isinstance(case.input, list) and any(trial.earlier for trial in case.trials)
         return {
             "input": self.parts(laid_out(case.input)),
-            "turns": self.parts(tuple(map(laid_out, case.input))) if talks else None,
+            "turns": self.parts(tuple(map(laid_out, case.input))) if is_conversation(case) else None,
             "place": self.parts(visible(str(case.place))),
             "known": visible(case.known_failure or ""),
             "trials": [self._trial(trial) for trial in case.trials],

@@ -8,14 +8,14 @@ from itertools import permutations
 from agentgate.canonical import Json, as_text
 from agentgate.gate.trend import point_of
 from agentgate.model.case import Key
-from agentgate.model.run import Run
+from agentgate.model.run import CaseRecord, Run
 from agentgate.model.trend import Point
 from agentgate.model.verdict import Decision
 from agentgate.phrase import Phrase, clip, visible
 from agentgate.report.page.packing import Pool, words
 from agentgate.report.page.pairs import afresh, pair_data
 from agentgate.report.page.series import flakiest_data, ranking_data, trend_data
-from agentgate.report.page.trials import details, outcomes
+from agentgate.report.page.trials import details, is_conversation, outcomes
 
 _CASES_A_BLOCK = 200
 _PREVIEW = 140
@@ -131,11 +131,16 @@ def _listing(run: Run, numbers: list[int]) -> Json:
     tags: Pool[tuple[str, ...]] = Pool()
     return {
         "case": numbers,
-        "input": [visible(clip(as_text(case.input), _PREVIEW)) for case in run.cases],
+        "input": [_preview(case) for case in run.cases],
         "trials": [outcomes(case) for case in run.cases],
         "tags": [tags(tuple(map(visible, case.tags))) for case in run.cases],
         "tagSets": tags.values(),
     }
+
+
+def _preview(case: CaseRecord) -> str:
+    said = " → ".join(map(as_text, case.input)) if is_conversation(case) else as_text(case.input)
+    return visible(clip(said, _PREVIEW))
 
 
 def _is_stored_baseline(run: Run) -> bool:

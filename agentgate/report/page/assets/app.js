@@ -1,6 +1,6 @@
 // The frame of the page, and drawing whatever the address asks for.
 
-const TABS = { overview: "Overview", cases: "Cases", trends: "Trends", flaky: "Flaky", models: "Models" };
+const TABS = { overview: "Overview", cases: "Cases", trends: "Trends", flaky: "Flakiest", models: "Models" };
 const panels = Object.fromEntries(Object.keys(TABS).map((tab) => [tab, h("div.panel", { id: `panel-${tab}` })]));
 const tabs = Object.fromEntries(Object.keys(TABS).map((tab) => [tab, link({ tab }, TABS[tab], h("span.count"))]));
 const remark = h("p.remark", { role: "status" });
@@ -71,16 +71,14 @@ function showPair(pair) {
 }
 
 async function showCase(row) {
-  const left = shown.row;
-  if (row && row === left) return;
+  if (row && row === shown.row) return;
   if (row) {
     put(drawerBody, await caseDetail(row, shown.pair)).scrollTop = 0;
     put(drawerTitle, standingBadge(row.standing), h("span.id", row.id));
     if (!drawer.open) drawer.showModal();
   }
   shown.row = row;
-  if (row || !drawer.open) return;
-  drawer.close();
+  if (!row) drawer.close();
 }
 
 function stepCase(by) {
@@ -132,7 +130,6 @@ async function onKey(event) {
 }
 
 put(panels.models, models());
-put(tabs.flaky.lastChild, main.flakiest.total && whole(main.flakiest.total));
 document.getElementById("plain").replaceWith(...frame());
 addEventListener("hashchange", redraw);
 addEventListener("keydown", onKey);

@@ -135,4 +135,4 @@ function runName(run) {
   return [run.tags.join(", "), run.model, source].filter(Boolean).join(" · ") || run.role;
 }
 
-const runLabel = (run) => `${runName(run)} · ${when(run.started)} · ${run.id.split("-").at(-1)}`;
+const runLabel = (run) => `${runName(run)} · ${when(run.started, DAY)} ${when(run.started, HOUR)} · ${run.id.split("-").at(-1)}`;

@@ -105,11 +105,14 @@ function stepsPart(sides) {
   const rows = compared ? alignSteps(...steps) : steps.length > 1 ? steps[0].map((old) => ({ old })) : [];
   if (!compared) rows.push(...steps.at(-1).map((now) => ({ now })));
   const first = rows.findIndex((row) => row.differs);
+  // Wording varies from trial to trial, so the first call that differs is often the better lead.
+  const firstCall = rows.findIndex((row) => row.differs && (row.now ?? row.old).kind !== "output");
   const turnOf = (row) => (row?.now ?? row?.old)?.turn;
   const turns = sides.findLast((side) => side.record).record.turns;
   const content = rows.map((row, at) => [
     turns && turnOf(row) !== turnOf(rows[at - 1]) && turnHeading(turnOf(row), turns, sides.at(-1).trial),
     at === first && h("p.first", `First difference, at step ${at + 1}`),
+    at === firstCall && at > first && h("p.first", `First difference in the calls, at step ${at + 1}`),
     stepRow(row, sides),
   ]);
   const same = compared && first < 0 && h("span.count", "the same on both sides");

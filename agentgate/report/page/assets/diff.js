@@ -48,7 +48,7 @@ function alignSteps(left, right) {
 
 /** Both texts, with the words that the other lacks marked. */
 function markedWords(old, now) {
-  const sides = [old, now].map((text) => text.match(/[\p{L}\p{M}\p{N}_]+|\s+|./gsu) ?? []);
+  const sides = [old, now].map((text) => text.match(/\d+(?:\.\d+)+|[\p{L}\p{M}\p{N}_]+|\s+|./gsu) ?? []);
   const pairs = align(...sides);
   return sides.map((tokens, side) => {
     const stretches = [];

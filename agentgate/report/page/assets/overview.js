@@ -9,8 +9,8 @@ function overview(pair) {
     view.sections.map((section) => reasonCard(section, pair)),
     more,
     view.notes.length && card("Notes", "", h("ul.notes", view.notes.map((note) => h("li", phrase(note))))),
-    view.measures.length && h("div.tiles", view.measures.map(tile)),
     h("div.halves", suitesCard(pair), contractsCard(pair)),
+    view.measures.length && card("Mean for one trial", pair.base !== null && "Changes come with their 95% interval.", h("div.tiles", view.measures.map(tile))),
   ];
 }
 
@@ -84,10 +84,11 @@ function textBlock({ text, language }) {
 
 function tile(figure) {
   return h(
-    "section.card.tile",
-    h("h2", phrase(figure.name), h("span", " a trial")),
-    h("p.value", figure.now, figure.before !== "–" && h("span", `was ${figure.before}`)),
-    figure.change !== "–" && h("p.change", { title: "The change, with its 95% interval" }, figure.change),
+    "div.tile",
+    h("h3", phrase(figure.name)),
+    h("p.value", figure.now),
+    figure.before !== "–" && h("p.change", `Baseline ${figure.before}`),
+    figure.change !== "–" && h("p.change", figure.change),
   );
 }
 
