@@ -1,6 +1,6 @@
 """The examples, which are also the templates of a new project."""
 
-import json
+import math
 import re
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import yaml
 
 import agentgate
 
-_PLAIN = re.compile(r"[\w./][\w./@:=+ -]*", re.ASCII)
+_PLAIN = re.compile(r"(?:[A-Za-z]|\./)[\w./@:=+ -]*", re.ASCII)
 
 
 def example(name: str) -> Path:
@@ -28,5 +28,6 @@ def filled(name: str, changes: dict[str, str] | None = None) -> str:
 
 def scalar(text: str) -> str:
     """YAML for a text, quoted unless it reads back as it is."""
-    plain = _PLAIN.fullmatch(text) and text[0] not in "0123456789" and not re.search(r":( |$)", text)
-    return text if plain and yaml.safe_load(text) == text else json.dumps(text, ensure_ascii=False)
+    if _PLAIN.fullmatch(text) and not re.search(r":( |$)", text) and yaml.safe_load(text) == text:
+        return text
+    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=math.inf).rstrip("\n")

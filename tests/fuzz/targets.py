@@ -1,0 +1,294 @@
+"""What must hold for each hand-written parser, whatever bytes it gets.
+
+Each target lets through only the refusal that its callers handle. `python -m tests.fuzz` searches for inputs
+that break one; the suite runs the seeds alone.
+"""
+
+import csv
+import io
+import json
+import math
+import re
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from agentgate import canonical
+from agentgate.agents import envelope, shapes
+from agentgate.agents.base import Ask, Crash, Outage
+from agentgate.authoring.start.templates import scalar
+from agentgate.checks.weak import find_weak
+from agentgate.errors import Place, UsageError
+from agentgate.evidence import chain, minisign
+from agentgate.github.approvals import parse_command
+from agentgate.github.workflow import defuse
+from agentgate.judging.form import Form, Material, Unreadable
+from agentgate.load import placeholders as filling
+from agentgate.load.cases import CaseMaker
+from agentgate.load.checks import CheckLoader
+from agentgate.load.columns import Columns
+from agentgate.load.delimited import delimited_rows
+from agentgate.load.files import Folder, rows_of
+from agentgate.load.peers.agentura_files import dotenv
+from agentgate.load.yaml import parse_yaml
+from agentgate.model import patterns
+from agentgate.model.agents import ReplyPaths
+from agentgate.model.case import Case
+from agentgate.numerals import numbers_in
+from agentgate.proxy import reading, spans, streams
+from agentgate.proxy.recording import Step
+from agentgate.redact import Redactor
+from tests.fakes.github.runner import parse_commands
+
+HERE = Place("fuzz")
+DOCUMENT = {"a": [{"b": 1, "c": "x"}, {"b": None}, [2.5]], "output": {"a/b": True, "": "é"}}
+TARGETS = {}
+_SCRATCH = cache(tempfile.TemporaryDirectory)
+
+
+def target(*seeds):
+    def register(function):
+        TARGETS[function.__name__] = function, [seed.encode() for seed in seeds]
+        return function
+
+    return register
+
+
+def text_of(data):
+    return data.decode(errors="replace")
+
+
+def saved(name, data):
+    folder = Path(_SCRATCH().name)
+    (folder / name).write_bytes(data)
+    return folder
+
+
+def captured(kind, chunks):
+    capture = streams.Capture(200, kind, end="")
+    for chunk in filter(None, chunks):
+        capture.add(chunk, 0)
+    return capture.read()[0]
+
+
+def sse(*events):
+    return "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+
+
+_DELTA = {"content": "a", "tool_calls": [{"index": 0, "function": {"name": "f", "arguments": "{}"}}]}
+_CALLS = [
+    ("openai", "/v1/chat/completions", streams.SSE),
+    ("openai", "/v1/responses", streams.SSE),
+    ("anthropic", "/v1/messages", streams.SSE),
+    ("gemini", "/v1beta/models/m:streamGenerateContent", streams.SSE),
+    ("ollama", "/api/chat", streams.NDJSON),
+]
+
+
+@target(
+    sse({"choices": [{"delta": _DELTA, "finish_reason": "stop"}], "usage": {"prompt_tokens": 1}}),
+    sse({"type": "response.completed", "response": {"status": "completed", "output": []}}),
+    sse(
+        {"type": "message_start", "message": {"usage": {"input_tokens": 1}}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "a"}},
+        {"type": "message_stop"},
+    ),
+    sse({"candidates": [{"content": {"parts": [{"text": "a"}]}, "finishReason": "STOP"}]}),
+    sse({"error": {"type": "overloaded_error", "message": "busy", "details": [{"retryDelay": "3s"}]}}),
+    'event: x\r\ndata: {"a":\r\ndata: 1}\r\n\r\n: ping\n\ndata: [DONE]\n\n',
+    '{"message":{"content":"a"},"done":false}\n{"done":true,"eval_count":1,"prompt_eval_count":1}\n',
+)
+def event_streams(data):
+    """Where the chunks break makes no difference, and a replayed stream reads as the recorded one did."""
+    for name, path, kind in _CALLS:
+        response = captured(kind, [data])
+        assert captured(kind, [data[: len(data) // 3], data[len(data) // 3 :]]) == response
+        assert captured(kind, streams.pieces(response)) == response
+        step = Step(
+            kind="model", name=name, request={"path": path, "body": {"model": "m"}}, response=response
+        )
+        reading.read(step, {}, Redactor(()))
+
+
+@target(
+    "output.a[0].b",
+    "/output/a~1b",
+    "a[-1][0]",
+    "$.a[?@.b == 1].c",
+    "$..b",
+    "$.a[1:3]",
+    "$.a[?match(@.c,'x')]",
+)
+def field_paths(data):
+    """A path that loads can be followed."""
+    path = text_of(data)
+    try:
+        (patterns.json_path if patterns.is_json_path(path) else patterns.steps)(path)
+    except ValueError:
+        return
+    with suppress(TimeoutError, Outage):
+        patterns.find(DOCUMENT, path)
+        shapes.as_envelope(DOCUMENT, ReplyPaths(output=(path,), tool_calls=(path,)))
+
+
+@target(r"(?i)^refund(ed)? \$\d{1,3}[a-z-]+$", r"(?:a|b)*?(?=c)\b[^\]]{2,}")
+def regexes(data):
+    """A pattern that is let through uncompiled compiles."""
+    pattern = text_of(data)
+    if patterns._EVERYDAY.fullmatch(pattern):
+        patterns.compiled(pattern)
+
+
+@target(
+    "/agentgate approve 0123abc", "/agentgate  accept\t0123ABCdef \r\nThanks", "> /agentgate approve 0123abc"
+)
+def approvals(data):
+    """A command is the three words of the first line, and nothing after that line changes it."""
+    body = text_of(data)
+    if command := parse_command(body):
+        first, verb, commit = body.partition("\n")[0].split()
+        assert (first, verb) == ("/agentgate", "accept" if command.accepts else "approve")
+        assert body.startswith(first) and commit.lower() == command.commit and 7 <= len(commit) <= 40
+    assert parse_command(f"{body}\n/agentgate accept 0123abc") == command
+
+
+@target("::error::x\n  ::add-mask::y\r##[group]z", "\u200b:\u200b:stop-commands::a")
+def workflow_commands(data):
+    assert parse_commands(defuse(text_of(data))) == []
+
+
+def load_cases(name, data):
+    folder = Folder(saved(name, data))
+    with suppress(UsageError):
+        maker = CaseMaker("main", [], CheckLoader(folder), has_contract=False)
+        find_weak(maker.cases(rows_of(name, folder, HERE), HERE))
+
+
+@target(
+    'id,input,expected,tags\r\n1,"a ""b""",c,"x;y"\r\n',
+    "sep=;\ninput;checks;known_failure\na;contains: b;no\nc;[{regex: d}];\n",
+    'input\ttools\tnumber\thistory\na\t{calls: [f]}\t{min: 1}\t[{"role":"user","content":"h"}]\n',
+    "Title\n\ninput, __expected, context.a, is_json, one_of\na, similar(0.8):b, c, yes, [d]\n",
+)
+def delimited_files(data):
+    load_cases("cases.csv", data)
+
+
+@target("a\0b", 'say "hi", twice\0two\nlines')
+def delimited_cells(data):
+    """What the standard writer saves is read back."""
+    said, wanted = (f"<{part}>" for part in text_of(data).replace("\r", "").partition("\0")[::2])
+    if "\0" not in wanted:
+        csv.writer(file := io.StringIO()).writerows([["input", "expected"], [said, wanted]])
+        with suppress(UsageError):
+            [(row, _)] = delimited_rows(file.getvalue(), "cases.csv", Columns(None, HERE))
+            assert (row["input"], row["expected"]) == (said, wanted)
+
+
+@target(
+    '{"input":"a","expected":1}\n{"input":{"b":[]},"checks":[{"number":{"min":1},"field":"a.b"}]}\n',
+    '{"name":"x","cases":[\n{"conversation":[{"input":"a","expected":"b"}]},\n{"input":"c","expected":null}]}',
+    '[{"input":"a","checks":[{"tools":{"calls":[{"name":"f","args":{"a":{"$min":1}}}]}},{"fuzzy":"b"}]}]',
+)
+def json_files(data):
+    load_cases("cases.json", data)
+
+
+@target(
+    "- &a {input: a, expected: 1.10}\n- <<: *a\n  id: b\n  checks: [{regex: '{{expected}}', turn: -1}]\n",
+    "cases:\n- input: |\n    a\n  checks:\n  - rubric: [{auto_check: {contains: !!str 0x1f}, weight: 2}]\n"
+    "- {input: b, checks: [{json_schema: {type: object}}, {number: 1e3, tolerance: 1}]}\n",
+)
+def yaml_files(data):
+    load_cases("cases.yaml", data)
+
+
+@target("./agent.sh --fast", "no", "a: b # c", "http://127.0.0.1:80/x", "é\\")
+def yaml_scalars(data):
+    """What `init` writes reads back as it was typed."""
+    if text := text_of(data):
+        written = scalar(text)
+        read = parse_yaml(f"a: {written}\nb: [{written}]\n", "fuzz")
+        assert (read["a"], read["b"]) == (text, [text])
+
+
+@target("${A} $${B} ${C:-d}", "{{expected}} {{ expected.a.b }}", "{{input.a.0}} {{messages}} {{history}}")
+def placeholders(data):
+    """A value goes in as it is, and is not read for placeholders in turn."""
+    text = text_of(data)
+    with suppress(UsageError):
+        assert filling.with_environment("${A}", {"A": text or "a"}, HERE) == (text or "a")
+        filling.with_environment({"url": text}, {"A": "${A}"}, HERE)
+    assert re.fullmatch(filling.with_expected({"regex": "^{{expected}}"}, text, HERE)["regex"], text)
+    with suppress(UsageError):
+        filling.with_expected({"regex": text, "args": [text]}, {"a": {"b": 1}}, HERE)
+    with suppress(Outage):
+        canonical.show(shapes.filled([text], Ask(Case("s", "c", (DOCUMENT,), {}, HERE), "id")))
+
+
+@target("-$1,234.50 and 3-5, .5e3", "−7 ٣")
+def numerals(data):
+    assert all(map(math.isfinite, numbers_in(text_of(data))))
+
+
+@target(
+    '{"output":"a","tool_calls":[{"name":"f","arguments":"{}"},{"function":{"name":"g"}}],"model":"m",'
+    '"usage":{"input_tokens":1,"output_tokens":2,"cache_read_input_tokens":1},"cost_usd":0.1}'
+)
+def replies(data):
+    envelope.seen_in(data)
+    try:
+        value = canonical.parse(text_of(data))
+    except ValueError:
+        return
+    with suppress(Crash):
+        envelope.read_answer(value, 1)
+
+
+@target('<think>a</think>\n```json\n{"reason":"b","score":0.5}\n```', '{"criterion_1":{"score":1}}')
+def judgements(data):
+    with suppress(Unreadable):
+        [(score, _)] = Form(["Good."], Material([], "a reply")).read(text_of(data))
+        assert 0 <= score <= 1
+
+
+_ATTRIBUTES = {
+    "gen_ai.operation.name": {"stringValue": "execute_tool"},
+    "gen_ai.tool.name": {"stringValue": "f"},
+    "gen_ai.tool.call.arguments": {"kvlistValue": {"values": [{"key": "a", "value": {"intValue": "1"}}]}},
+}
+_SPAN = {"spanId": "01", "startTimeUnixNano": "1", "endTimeUnixNano": "2", "status": {"code": 2}}
+_SPAN["attributes"] = [{"key": key, "value": value} for key, value in _ATTRIBUTES.items()]
+
+
+@target(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [_SPAN]}]}]}))
+def otlp_spans(data):
+    try:
+        found = spans.decode(data, "application/json", "")
+    except ValueError:
+        return
+    spans.is_whole(found), spans.model_spans(found), spans.tool_spans(found)
+
+
+@target("export A=b # c\nB=\"d\\ne\"\r\nC='f'\n")
+def env_files(data):
+    with suppress(UsageError):
+        assert all(name and "=" not in name for name in dotenv(saved(".env", data)))
+
+
+_KEY = minisign.SecretKey(bytes(8), bytes(32))
+_SIGNED = _KEY.sign(b"manifest", "comment")
+
+
+@target(_SIGNED.decode(), _KEY.encode().decode(), _KEY.public.encode().decode())
+def signatures(data):
+    """Only the very signature that was made verifies."""
+    with suppress(UsageError):
+        minisign.PublicKey.read(text_of(data), HERE)
+    with suppress(UsageError):
+        minisign.SecretKey.read(text_of(data), HERE, lambda: "")
+    with suppress(chain.Damaged):
+        _KEY.public.verify(b"manifest", data, HERE)
+        assert data == _SIGNED
