@@ -1,0 +1,34 @@
+"""CPU time of finding checks that cannot fail, beside that of loading the same cases."""
+
+import tempfile
+import time
+
+from agentgate.checks.weak import find_weak
+from agentgate.load.project import load_project
+from tests.project import Project
+
+SHAPES = {
+    "expected": lambda n: {"expected": f"answer {n}."},
+    "contains and regex": lambda n: {"checks": [{"contains": f"<{n}>"}, {"regex": rf"order {n}\b"}]},
+    "regex alone": lambda n: {"checks": [{"regex": rf"(?i)order {n}\b"}]},
+    "tools": lambda n: {"checks": [{"tools": {"calls": [{"name": "refund", "args": {"order": n}}]}}]},
+}
+
+
+def main():
+    print(f"{'checks':<20}{'cases':>8}{'load':>9}{'find':>9}")
+    for name, shape in SHAPES.items():
+        for size in (200, 10_000, 100_000):
+            with tempfile.TemporaryDirectory() as folder:
+                project = Project(folder)
+                project.config("cases.jsonl")
+                project.rows("cases.jsonl", ({"input": f"question {n}", **shape(n)} for n in range(size)))
+                began = time.process_time()
+                loaded = load_project(project / "agentgate.yaml", {})
+                between = time.process_time()
+                assert find_weak(loaded.cases, loaded.config) == []
+                print(f"{name:<20}{size:>8,}{between - began:>7.2f} s{time.process_time() - between:>7.2f} s")
+
+
+if __name__ == "__main__":
+    main()
