@@ -7,7 +7,9 @@ import pytest
 import yaml
 
 from tests.action.story import BASELINE, VERDICT, Story
+from tests.fakes.providers import FakeProviders
 from tests.github.test_workflow_files import checkout_with, lint
+from tests.peers.support import case, has
 from tests.project import BIN, Project
 from tests.starting.support import GATE, files_in, inputs_of, step_of
 from tests.starting.test_init import init
@@ -94,3 +96,19 @@ def test_an_install_from_github_pins_its_commit_and_leaves_out_the_credentials(p
     env = project.env | {"PYTHONPATH": str(packages.folder)}
     said = subprocess.check_output([BIN / "agentgate", "init", "--yes"], cwd=project.folder, env=env)
     assert step_of(project)["uses"] == f"team/gate@{COMMIT}" and b"OWNER" not in said
+
+
+@pytest.mark.parametrize("folder", ["fixtures", "skills"])
+def test_fixtures_that_init_wired_up_get_a_verdict(tmp_path, folder):
+    cases = [case("a", has("kindly"))]
+    fixture = json.dumps({"schema_version": 1, "skill_or_agent": "skill", "cases": cases})
+    with Story(tmp_path) as story, FakeProviders(lambda call: call.system) as providers:
+        story.commit({f"{folder}/skill/cases.yaml": fixture, f"{folder}/skill/prompt.md": "Answer kindly."})
+        init(story.origin)
+        env = {name: value for name, value in providers.env.items() if name.endswith("_URL")}
+        env |= {name: providers.env[name] for name in step_of(story.origin)["env"]}
+        options = {"inputs": inputs_of(story.origin), "env": env}
+        push = story.run(story.commit(), **options)
+        assert push.result == (0, "pass"), push.log
+        red = story.run(story.pull({f"{folder}/skill/prompt.md": "Answer."}), **options)
+        assert red.result == (1, "fail") and "1 case regressed" in story.comment(), red.log
