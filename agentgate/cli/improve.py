@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from pydantic_core import to_json
 
+from agentgate.authoring.cases.drafting import Author
 from agentgate.authoring.prompts import telling
 from agentgate.authoring.prompts.bench import Bench, Purse
 from agentgate.authoring.prompts.file import PromptFile, prompt_of
@@ -23,6 +24,7 @@ from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.model.agents import PromptAgent
 from agentgate.model.case import Options, Project
+from agentgate.model.models import Sampling
 from agentgate.redact import Redactor
 from agentgate.store.runs import State, write_file
 
@@ -33,6 +35,7 @@ def improve(
     prompt: Path | None,
     model: str | None,
     optimizer: str | None,
+    max_tokens: int | None,
     target_score: float,
     max_rounds: int,
     budget: float | None,
@@ -57,7 +60,8 @@ def improve(
             if as_json:
                 shell.print_json(telling.plan_data(plan, file))
             return
-        propose = Optimizer(optimizer, project.config, shell.environment, shell.mask, purse)
+        sampling = Sampling(max_tokens=max_tokens)
+        propose = Optimizer(Author(optimizer, project.config, shell.environment, shell.mask, sampling), purse)
         folder = state.folder / "improve" / f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
         check_targets([folder], [])
         if not no_write:

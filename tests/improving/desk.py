@@ -8,6 +8,7 @@ import random
 import re
 from collections import Counter
 
+from agentgate.authoring.cases.drafting import Author
 from agentgate.authoring.prompts.bench import Bench, Purse
 from agentgate.authoring.prompts.file import prompt_of
 from agentgate.authoring.prompts.proposing import Optimizer
@@ -121,5 +122,5 @@ def in_process(project, scratch, purse=None):
     purse = purse or Purse()
     file, loaded = prompt_of(load_project(project / "agentgate.yaml", project.env), None)
     request = Request(project=loaded, environment=project.env, mask=Redactor(), source=Source())
-    optimizer = Optimizer("openai:writer", loaded.config, project.env, Redactor(), purse)
+    optimizer = Optimizer(Author("openai:writer", loaded.config, project.env, Redactor()), purse)
     return loaded.cases, Bench(request, Stage(request, file, scratch), purse).measure, optimizer

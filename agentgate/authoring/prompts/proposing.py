@@ -3,12 +3,13 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
 from agentgate import canonical
+from agentgate.authoring.cases.drafting import Author
 from agentgate.authoring.prompts.bench import Purse
 from agentgate.authoring.prompts.file import MOST_CHARACTERS
 from agentgate.canonical import Json, as_text
@@ -18,15 +19,12 @@ from agentgate.errors import AgentgateError
 from agentgate.llm.client import Models
 from agentgate.llm.types import Completion, Finish, Prompt, ProviderError
 from agentgate.model.case import Case
-from agentgate.model.config import ModelSettings
 from agentgate.model.reply import Usage, spent_on
 from agentgate.model.run import CaseRecord, Trial
 from agentgate.phrase import clip
 from agentgate.pipeline.shell import interruptible
-from agentgate.redact import Redactor
 
 MOST_EDITS = 3
-_SECONDS = 180
 _QUOTED = 1500
 _SHORTEST_QUOTE = 24
 _PLACEHOLDER = re.compile(r"\{\{\s*[\w.]+\s*\}\}|\$?\{[A-Za-z_][\w.]*\}|%\(\w+\)s")
@@ -104,19 +102,12 @@ class Proposer(Protocol):
 
 
 class Optimizer:
-    def __init__(
-        self,
-        model: str,
-        settings: ModelSettings,
-        environment: Mapping[str, str],
-        mask: Redactor,
-        purse: Purse,
-    ) -> None:
+    def __init__(self, author: Author, purse: Purse) -> None:
         """Raises `UsageError` if the model could not be called."""
-        self._model, self._settings, self._environment, self._purse = model, settings, environment, purse
-        models = Models(environment, settings.providers)
-        models.require(model)
-        self._mask = mask.plus(models.secrets())
+        self._author, self._purse = author, purse
+        models = Models(author.environment, author.settings.providers)
+        models.require(author.model)
+        self._mask = author.mask.plus(models.secrets())
 
     def __call__(
         self, text: str, failing: Sequence[CaseRecord], rejected: Sequence[tuple[Edit, str]]
@@ -140,19 +131,22 @@ class Optimizer:
             [{"role": "user", "content": quoted}],
             _SYSTEM.format(code=code, most=MOST_EDITS),
             schema=_SCHEMA,
-            timeout=_SECONDS,
+            sampling=self._author.sampling,
+            timeout=self._author.timeout,
         )
         done = interruptible(self._complete(prompt))
         self._purse.optimizer_calls += 1
-        self._purse.pay(Pricing(self._settings.prices).priced(spent_on([done.tokens], Usage())).cost_usd)
+        self._purse.pay(
+            Pricing(self._author.settings.prices).priced(spent_on([done.tokens], Usage())).cost_usd
+        )
         if done.finish is Finish.LENGTH:
             return Proposal(problem="the optimiser's answer was cut off")
         return _read(done.text)
 
     async def _complete(self, prompt: Prompt) -> Completion:
-        models = Models(self._environment, self._settings.providers)
+        models = Models(self._author.environment, self._author.settings.providers)
         try:
-            return await models.complete(self._model, prompt)
+            return await models.complete(self._author.model, prompt)
         except ProviderError as error:
             raise AgentgateError(f"the optimiser gave no answer: {error}", hint=error.hint) from None
         finally:

@@ -10,6 +10,9 @@ _prompt = click.option(
     "--prompt", type=flags.FILE, help="The file that the agent reads. [default: the `prompt` agent's]"
 )
 _model = click.option("--model", metavar="PROVIDER:MODEL", help="The model of every `prompt` agent.")
+_max_tokens = click.option(
+    "--max-tokens", type=click.IntRange(1), metavar="N", help="The most for one answer of that model."
+)
 
 
 @click.group()
@@ -19,11 +22,41 @@ def pipeline() -> None:
 
 @pipeline.command()
 @flags.config
+@click.option(
+    "--from-prompt", type=flags.FILE, help="The system prompt. [default: the config's, or prompt.md]"
+)
+@click.option("--model", metavar="PROVIDER:MODEL", help="The prompt's model, if there is no config yet.")
+@click.option(
+    "--judge", metavar="PROVIDER:MODEL", help="If the config has none. [default in a new one: --model]"
+)
+@click.option(
+    "--writer", metavar="PROVIDER:MODEL", help="Drafts the cases. [default: the judge, else the agent's]"
+)
+@_max_tokens
+@click.option("--count", type=click.IntRange(1, 500), default=30, show_default=True, help="Cases to draft.")
+@click.option("--tag", default="baseline", show_default=True, help="The baseline's name in the history.")
+@click.option(
+    "--target-score", type=flags.SHARE, default=0.85, show_default=True, help="Warn below this score."
+)
+@click.option("--again", is_flag=True, help="Draft new cases in place of an earlier onboarding's.")
+@click.option("--dry-run", is_flag=True, help="Show the plan, and call and write nothing.")
+@flags.concurrency
+@flags.as_json
+def onboard(**options: Any) -> None:
+    """Draft cases for a prompt, validate and run them, and tag the baseline. Run it again to resume."""
+    from agentgate.cli import onboard
+
+    onboard.onboard(onboard.Flags(**options))
+
+
+@pipeline.command()
+@flags.config
 @_prompt
 @_model
 @click.option(
     "--optimizer", metavar="PROVIDER:MODEL", help="Proposes the edits. [default: the judge, else the agent's]"
 )
+@_max_tokens
 @click.option("--target-score", type=flags.SHARE, default=0.95, show_default=True, help="Stop at this score.")
 @click.option("--max-rounds", type=click.IntRange(1, 100), default=5, show_default=True, metavar="N")
 @click.option(

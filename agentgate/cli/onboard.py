@@ -1,0 +1,305 @@
+"""`pipeline onboard`: generate, validate, run, tag."""
+
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NoReturn
+
+from agentgate import canonical
+from agentgate.authoring.cases.brief import Brief, brief_of, is_our_own
+from agentgate.authoring.cases.drafting import Author, calls_for
+from agentgate.authoring.onboard.progress import Notebook
+from agentgate.authoring.onboard.wiring import extended, new_config
+from agentgate.authoring.onboard.writing import Writing
+from agentgate.authoring.prompts.bench import Scores, Unfinished
+from agentgate.authoring.prompts.file import PromptFile, prompt_files
+from agentgate.authoring.start.files import create
+from agentgate.authoring.start.project import CONFIG
+from agentgate.canonical import Json
+from agentgate.checks.weak import find_weak
+from agentgate.cli.console import Console, check_targets, console
+from agentgate.cli.keeping import Keeper
+from agentgate.cli.run import request_for
+from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.llm.client import Models
+from agentgate.load.project import find_config
+from agentgate.model.agents import PromptAgent
+from agentgate.model.case import Project
+from agentgate.model.config import ModelSettings
+from agentgate.model.models import Sampling
+from agentgate.model.run import Run
+from agentgate.model.verdict import Cause, Decision
+from agentgate.phrase import amount, count
+from agentgate.pipeline import gating
+from agentgate.pipeline.resuming import CannotResume
+from agentgate.pipeline.validating import check_agents, check_models
+from agentgate.report.data import decision_data
+from agentgate.store.entries import digest_of
+from agentgate.store.history import LATEST, History, could_name_a_run
+from agentgate.store.runs import State, encode, read_run
+
+_SHOWN = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Flags:
+    config: Path
+    from_prompt: Path | None
+    model: str | None
+    judge: str | None
+    writer: str | None
+    max_tokens: int | None
+    count: int
+    tag: str
+    target_score: float
+    again: bool
+    dry_run: bool
+    concurrency: int | None
+    as_json: bool
+
+
+def onboard(flags: Flags) -> None:
+    with console(as_json=flags.as_json) as shell:
+        _Onboarding(shell, flags).run()
+
+
+class _Onboarding:
+    def __init__(self, shell: Console, flags: Flags) -> None:
+        """Whatever can be known to fail later fails here, before any call."""
+        self._shell, self._flags = shell, flags
+        self._config = _config_file(flags.config)
+        self._project = shell.load(self._config) if self._config.exists() else None
+        self._prompt = flags.from_prompt or (None if self._project else self._config.with_name("prompt.md"))
+        self._notebook, self._state = Notebook(self._config), State(self._config)
+        self._settings = self._project.config if self._project else ModelSettings()
+        self._judge, self._writer = self._models()
+        self._brief = self._briefed()
+        self._writing = Writing(self._notebook, self._config.parent, self._brief, again=flags.again)
+        self._data: dict[str, Json] = {"steps": {}, "warnings": [], "writer_calls": 0, "writer_cost_usd": 0}
+        check_targets([self._writing.path, self._state.baseline], [])
+        self._check_tag()
+
+    def run(self) -> None:
+        flags, progress = self._flags, self._notebook.progress
+        if flags.dry_run:
+            self._plan()
+            return
+        self._require_keys()
+        self._generate()
+        project = self._validate()
+        files = map(PromptFile.read, prompt_files(project))
+        prompts = canonical.digest([self._brief.prompt, *(file.text for file in files)])
+        if progress.measured_with not in ("", prompts):
+            self._warn("The prompt has changed since the earlier trials, so they are not used.")
+        if progress.measured_with != prompts:
+            self._notebook.trials.unlink(missing_ok=True)
+            progress.measured_with, progress.tag = prompts, ""
+            self._notebook.save()
+        if progress.tag == flags.tag and self._state.baseline.exists():
+            self._step(
+                "run", "kept", f"The baseline {progress.baseline} is of this prompt. `--again` starts over."
+            )
+            self._finish(None)
+        decision, baseline = self._measure(project)
+        self._keep(project, decision, baseline)
+        self._finish(decision)
+
+    def _models(self) -> tuple[str | None, str]:
+        """A judge that the config still lacks, and who writes the cases."""
+        flags, project = self._flags, self._project
+        if project is None:
+            if not flags.model:
+                hint = "Name the prompt's model, such as `--model anthropic:claude-haiku-4-5`."
+                raise UsageError("there is no config yet", place=Place(str(self._config)), hint=hint)
+            return flags.judge or flags.model, flags.writer or flags.judge or flags.model
+        place, judges = Place(str(project.file)), project.config.judge.model
+        if not is_our_own(project):
+            hint = "Measure it with `agentgate baseline`, and draft cases with `agentgate generate`."
+            raise UsageError("these are another tool's files, which are not edited", place=place, hint=hint)
+        agents = [agent.model for agent in project.config.agents if isinstance(agent, PromptAgent)]
+        if flags.model not in (None, *agents) or (judges and flags.judge not in (None, *judges)):
+            hint = "Change the config, or leave the flag out. `--writer` chooses who drafts the cases."
+            raise UsageError("`--model` or `--judge` contradicts it", place=place, hint=hint)
+        if not (writer := flags.writer or next(filter(None, (*judges, flags.judge, *agents)), None)):
+            raise UsageError("there is no model to write the cases", hint="Give `--writer` or `--judge`.")
+        return None if judges else flags.judge, writer
+
+    def _briefed(self) -> Brief:
+        brief = brief_of(self._project) if self._project else Brief(runs_tools=False)
+        text = PromptFile.read(self._prompt).text if self._prompt else brief.prompt
+        if not text.strip():
+            hint = "Name a file that has it with `--from-prompt FILE`."
+            raise UsageError("there is no prompt to write cases for", hint=hint)
+        return replace(brief, prompt=text, may_judge=brief.may_judge or bool(self._judge))
+
+    def _check_tag(self) -> None:
+        tag, history = self._flags.tag, History(self._state.folder)
+        if not could_name_a_run(tag) or tag == LATEST:
+            raise UsageError(f"`{tag}` cannot be a tag", hint="Use letters, digits, `.`, `_` and `-`.")
+        if (held := history.tagged(tag)) and held.id != self._notebook.progress.baseline:
+            raise UsageError(f"the tag `{tag}` is on the run {held.id}", hint="Choose another with `--tag`.")
+
+    def _require_keys(self) -> None:
+        models = Models(self._shell.environment, self._settings.providers)
+        for model in filter(None, (self._flags.model, self._judge, self._writer * self._writing.needed)):
+            models.require(model)
+        if self._project:
+            gating.require_keys(request_for(self._shell, self._project))
+
+    def _plan(self) -> None:
+        orders = self._writing.orders(self._flags.count) if self._writing.needed else []
+        wanted, calls, path = sum(order.count for order in orders), calls_for(orders), self._writing.path
+        asking = f"Would ask {self._writer} for {count(wanted, 'case')}, in {calls} to {2 * calls} calls."
+        self._step("generate", "planned", asking if orders else f"Would keep {path}.")
+        self._step("validate", "planned", f"Would make {self._config} read them, and check it.")
+        self._step("run", "planned", "Would run each case 3 to 10 times, fewer if no reply varies.")
+        self._step("tag", "planned", f"Would store the baseline, tagged `{self._flags.tag}`.")
+        if self._shell.as_json:
+            self._shell.print_json({"version": 1, "exit_code": 0, "cases_wanted": wanted, **self._data})
+
+    def _generate(self) -> None:
+        writing, shell = self._writing, self._shell
+        if writing.prompt_changed:
+            then = (
+                "they are drafted anew" if writing.needed else "check that they still fit, or use `--again`"
+            )
+            self._warn(f"The prompt has changed since the cases were drafted: {then}.")
+        if not writing.needed:
+            return self._step("generate", "kept", f"{writing.path} is from an earlier attempt.")
+        sampling = Sampling(max_tokens=self._flags.max_tokens)
+        author = Author(self._writer, self._settings, shell.environment, shell.mask, sampling)
+        drafted = writing.draft(self._flags.count, author)
+        usage = drafted.usage
+        self._data |= {"writer_calls": usage.calls, "writer_cost_usd": usage.cost_usd if usage.calls else 0}
+        if drafted.error or drafted.interrupted:
+            error = drafted.error or Unfinished("it was interrupted")
+            error.hint = f"{error.hint} Run this again to go on: what was drafted is kept.".strip()
+            raise error
+        if drafted.asked and not (drafted.cases or writing.wrote):
+            why = f": {drafted.rejected[0].problem}" if drafted.rejected else ""
+            raise Unfinished(f"{self._writer} wrote no usable case{why}", hint="Try a stronger `--writer`.")
+        cost = "cost unknown" if usage.cost_usd is None else amount("usd", usage.cost_usd)
+        spent = f"{count(usage.calls, 'call')}, {cost}; {count(len(drafted.rejected), 'draft')} rejected"
+        return self._step(
+            "generate", "done", f"Wrote {count(writing.wrote, 'case')} to {writing.path} ({spent})."
+        )
+
+    def _validate(self) -> Project:
+        project = self._wired()
+        check_agents(project)
+        check_models(project)
+        weak = find_weak(project.cases, project.config)
+        for weakness in weak[:_SHOWN]:
+            self._warn(f"{weakness.case.place}: `{weakness.case.id}`: {weakness.problem}")
+        doubt = f" `agentgate validate` lists {len(weak):,} whose checks cannot fail." if weak else ""
+        self._step("validate", "done", f"{project.file} has {count(len(project.cases), 'case')}.{doubt}")
+        return project
+
+    def _wired(self) -> Project:
+        flags, cases = self._flags, self._notebook.progress.file
+        if self._project is None:
+            assert self._prompt and flags.model and self._judge
+            create({self._config: new_config(self._config, self._prompt, flags.model, self._judge, cases)})
+            return self._shell.load(self._config)
+        files = {case.place.file for case in self._shell.load(self._config).cases}
+        unread = None if any(map(self._writing.path.samefile, files)) else cases
+        if unread or self._judge:
+            config = PromptFile.read(self._config)
+            text = extended(config, unread, self._judge)
+            self._notebook.write(self._notebook.folder / f"original{self._config.suffix}", config.data)
+            config.rewrite(text)
+        return self._shell.load(self._config)
+
+    def _measure(self, project: Project) -> tuple[Decision, Run | None]:
+        stored = self._notebook.trials
+        request = request_for(self._shell, project, self._flags.concurrency)
+        earlier = read_run(stored) if stored.exists() else None
+        try:
+            decision, baseline = gating.measure(replace(request, earlier=earlier), None)
+        except CannotResume as error:
+            self._warn(f"The earlier trials are not used, as {error.message}.")
+            decision, baseline, earlier = *gating.measure(request, None), None
+        self._shell.clear_progress()
+        causes = {reason.cause for reason in decision.reasons}
+        # That nothing passed is a result. Kept, it would outlive whatever the user does about it.
+        if Cause.NOTHING_PASSED in causes:
+            stored.unlink(missing_ok=True)
+        else:
+            self._notebook.write(stored, encode(decision.run))
+        kept = sum(len(case.evidence()) for case in earlier.cases) if earlier else 0
+        trials = sum(len(case.evidence()) for case in decision.run.cases)
+        self._data["trials_kept"] = kept
+        reused = f", {kept:,} of them from an earlier attempt" if kept else ""
+        self._step("run", "done" if baseline else "failed", f"{count(trials, 'trial')}{reused}.")
+        return decision, baseline
+
+    def _keep(self, project: Project, decision: Decision, baseline: Run | None) -> None:
+        progress, tag = self._notebook.progress, self._flags.tag
+        Keeper(self._shell, self._state, None, project.config.history).baseline(
+            decision, baseline, self._state.baseline
+        )
+        if baseline is None:
+            return self._step("tag", "skipped", "No baseline was stored. Run this again to go on.")
+        name = baseline.id
+        if project.config.history:
+            history = History(self._state.folder)
+            if not (entry := history.holding(digest_of(encode(baseline)))):
+                raise AgentgateError("the baseline could not be tagged", hint="Run this again to go on.")
+            history.tag(tag, entry, force=True)
+            name = entry.id
+        progress.baseline, progress.tag = name, tag
+        self._notebook.save()
+        tagged = f"tagged `{tag}`" if project.config.history else "with no tag, as the history is off"
+        self._step(
+            "tag",
+            "done" if project.config.history else "skipped",
+            f"Stored {self._state.baseline}, {tagged}.",
+        )
+        self._data["score"] = score = Scores.from_run(decision.run).mean(project.cases)
+        if score < self._flags.target_score:
+            self._warn(
+                f"The prompt scores {score:.0%}, under the target of {self._flags.target_score:.0%}."
+                " Review the failing cases, which may be wrong, and then try `agentgate pipeline improve`."
+            )
+        return None
+
+    def _step(self, name: str, state: str, text: str) -> None:
+        self._data["steps"][name] = state
+        self._shell.say(f"{name:<9} {text}")
+
+    def _warn(self, text: str) -> None:
+        self._data["warnings"].append(self._shell.mask(text))
+        self._shell.say(f"warning: {text}", err=True)
+
+    def _finish(self, decision: Decision | None) -> NoReturn:
+        progress = self._notebook.progress
+        # `report_only` is for pull requests, and must not make a missing baseline look like success.
+        code = decision.verdict.exit_code if decision else 0
+        if self._shell.as_json:
+            report = (
+                decision_data(decision) if decision else {"version": 1, "verdict": "pass", "agent_calls": 0}
+            )
+            ours = {"cases_file": str(self._writing.path), "tag": progress.tag or None, "exit_code": code}
+            self._shell.print_json(report | self._data | ours)
+        elif decision:
+            self._shell.say("")
+            self._shell.show(decision)
+        sys.exit(code)
+
+
+def _config_file(named: Path) -> Path:
+    """The one that is there, or where it will be."""
+    if not named.is_dir():
+        if not named.exists() and named.suffix.lower() not in (".yaml", ".yml"):
+            raise UsageError("there is no such config file or folder", place=Place(str(named)))
+        if named.suffix.lower() in (".md", ".txt"):
+            raise UsageError(
+                "it is no config", place=Place(str(named)), hint="Name a prompt with `--from-prompt`."
+            )
+        return named
+    try:
+        return find_config(named)
+    except UsageError as error:
+        if error.place != Place(str(named / CONFIG)):
+            raise
+        return named / CONFIG
