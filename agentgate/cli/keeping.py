@@ -11,6 +11,7 @@ from agentgate.errors import AgentgateError
 from agentgate.gate.trend import point_of
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
+from agentgate.phrase import visible
 from agentgate.report.compose import headline
 from agentgate.store.database import HistoryError
 from agentgate.store.entries import Against, Record, Summary, digest_of
@@ -112,7 +113,7 @@ def summary_of(run: Run, origin: str = "") -> Summary:
         role="shard" if run.shard else "baseline" if measured else "run",
         kind=run.kind,
         config=_config_of(run),
-        origin=origin,
+        origin=visible(origin),
         carousel=run.carousel,
         whole=not (run.selection or run.shard) and all(case.evidence() for case in run.cases),
         point=own or point_of(run, every_trial=measured),

@@ -17,7 +17,7 @@ from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
 from agentgate.pipeline import gating
 from agentgate.store.history import History
-from agentgate.store.runs import State, read_run
+from agentgate.store.runs import State, encode, read_run, write_file
 
 
 def merge(
@@ -50,8 +50,11 @@ def merge(
                 raise UsageError("a baseline cannot be merged with `--no-calls`", hint="Leave it out.")
             decision = _as_it_stands(joined, against)
             decision = locked_once(decision) if locked else decision
-            # No config is read here, so a history is added to but never begun.
-            Keeper(shell, state, found, History(state.folder).path.exists()).run(decision, out)
+            if config.exists():
+                # The config is not read here, so a history is added to but never begun.
+                Keeper(shell, state, found, History(state.folder).path.exists()).run(decision, out)
+            else:
+                write_file(out, encode(joined))
             shell.finish(decision, files, None)
         project = shell.load(config, replace(_options(joined), replay=_replay(joined)))
         check_targets([out, markdown, junit], inputs_of(project))

@@ -73,6 +73,9 @@ def transaction(
     except (sqlite3.Error, OSError) as error:
         hint = _HINTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "")
         raise HistoryError(f"cannot use the history: {error}", place=Place(str(path)), hint=hint) from None
+    except (UnicodeDecodeError, IndexError):
+        # What Python's driver raises where the name of a table or a column is garbled.
+        raise HistoryError("the history is damaged", place=Place(str(path)), hint=_DAMAGED) from None
 
 
 def damaged(path: Path, what: str) -> HistoryError:

@@ -61,10 +61,14 @@ class History:
         return next(iter(self._where("WHERE body = ?", digest)), None)
 
     def tagged(self, tag: str) -> Entry | None:
+        if not could_name_a_run(tag):
+            return None
         return next(iter(self._where("WHERE id = (SELECT run FROM tags WHERE name = ?)", tag)), None)
 
     def matching(self, prefix: str) -> list[Entry]:
         """The run of this id; else those whose id, or its part after the dash, begins so."""
+        if not could_name_a_run(prefix):
+            return []
         if exact := self.entry(prefix):
             return [exact]
         if len(prefix) < SHORTEST_PREFIX:

@@ -5,12 +5,12 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
 from agentgate.store.database import MIGRATIONS, HistoryError, transaction
-from agentgate.store.entries import digest_of
+from agentgate.store.entries import Against, Record, digest_of
 from agentgate.store.history import History
 from tests.project import echo_cases, finish
 
@@ -166,6 +166,24 @@ def test_a_damaged_run_is_named_and_the_others_still_open(echo):
     result = echo.cli("history", "show", first)
     assert result.code == 3 and "the stored run is damaged" in result.err
     assert echo.cli("history", "show", second).code == 0
+
+
+def test_whatever_byte_is_damaged_a_run_meets_only_an_error_that_it_expects(tmp_path):
+    writers(tmp_path, 1, 3, 10)[0].communicate()
+    history, chance = History(tmp_path), random.Random(1)
+    sound, entry = history.path.read_bytes(), history.entries()[0]
+    used, refused = [at for at, byte in enumerate(sound) if byte], 0
+    for _ in range(300):
+        history.path.write_bytes(with_byte(chance.choice(used), chance.randrange(256))(sound))
+        with suppress(HistoryError):
+            history.holding(entry.body)
+        try:
+            history.save(
+                Record(entry.summary, b"new", against=Against(entry.body, lambda: Record(entry.summary, b"")))
+            )
+        except HistoryError:
+            refused += 1
+    assert refused
 
 
 def test_a_migration_runs_once_and_wholly_or_not_at_all(tmp_path):
