@@ -1,0 +1,44 @@
+"""Run `python -m benchmarks.speed [PART...]` from the repository's root, with the `test` extra.
+
+It installs pydantic-evals and this checkout into .cache/speed, so both run as users have them.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.speed import beside, overhead, scale
+from benchmarks.speed.work import Bench, loopback_agent
+from tests.oracles import ROOT
+
+PEER = "pydantic-evals==2.85.0"
+PARTS = {"peer": beside.table, "scale": scale.table, "overhead": overhead.table}
+
+
+def install():
+    folder = ROOT / ".cache" / "speed"
+    pip = [folder / "bin" / "python", "-m", "pip", "install", "-q", "--disable-pip-version-check"]
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    subprocess.run([*pip, PEER, ROOT], check=True)
+    return folder / "bin"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--repeats", type=int, default=5, help="the median of this many runs counts")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    programs = install()
+    print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores, medians of {options.repeats} runs.")
+    with tempfile.TemporaryDirectory() as scratch, loopback_agent() as (url, calls):
+        for part in options.parts or PARTS:
+            print()
+            PARTS[part](Bench(programs, Path(scratch, part), url, calls, options.repeats))
+
+
+main()

@@ -1,0 +1,45 @@
+"""The same job in pydantic-evals, set up its fastest way: one aiohttp session, no progress bar, no table."""
+
+import asyncio
+import json
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+from pydantic_evals import Case, Dataset
+from pydantic_evals.evaluators import Contains, Evaluator
+from pydantic_evals.reporting import EvaluationReportAdapter
+
+
+@dataclass
+class Regex(Evaluator):
+    pattern: str
+
+    def evaluate(self, ctx):
+        return re.search(self.pattern, ctx.output) is not None
+
+
+def case_of(row):
+    contains, regex = row["checks"]
+    evaluators = (Contains(contains["contains"]), Regex(regex["regex"]))
+    return Case(name=row["id"], inputs=row["input"], evaluators=evaluators)
+
+
+async def main(url, concurrency):
+    rows = map(json.loads, Path("cases.jsonl").read_text().splitlines())
+    dataset = Dataset(name="main", cases=[case_of(row) for row in rows])
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+
+        async def agent(text):
+            async with session.post(url, json={"input": text, "history": []}) as response:
+                return (await response.json())["output"]
+
+        report = await dataset.evaluate(agent, max_concurrency=concurrency, progress=False)
+    Path("peer.json").write_bytes(EvaluationReportAdapter.dump_json(report))
+    return sum(all(result.value for result in case.assertions.values()) for case in report.cases)
+
+
+if __name__ == "__main__":
+    print(f"{asyncio.run(main(sys.argv[1], int(sys.argv[2])))} passed")

@@ -1,0 +1,102 @@
+"""The work that is timed: a loopback agent, its cases, and a stopwatch for whole processes."""
+
+import asyncio
+import json
+import multiprocessing
+import os
+import random
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from aiohttp import web
+
+THINGS = ["parcel", "invoice", "booking", "subscription", "voucher", "ticket"]
+WISHES = ["refund", "cancel", "resend", "upgrade", "check"]
+
+
+@dataclass(frozen=True, order=True)
+class Timing:
+    seconds: float
+    megabytes: float
+
+    def __str__(self):
+        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+
+
+@dataclass(frozen=True)
+class Bench:
+    programs: Path
+    folder: Path
+    url: str
+    """The agent's address, to which its delay in milliseconds is appended."""
+    calls: object
+    repeats: int
+
+    def agentgate(self, folder, *arguments, **options):
+        return timed([self.programs / "agentgate", *arguments], folder, **options)
+
+    @contextmanager
+    def calling(self, count):
+        """A time counts only if the work was done."""
+        self.calls.value = 0
+        yield
+        if self.calls.value != count:
+            sys.exit(f"The agent got {self.calls.value:,} calls, not {count:,}.")
+
+
+def timed(command, folder, expect="", environment=None, code=0):
+    began = time.perf_counter()
+    with subprocess.Popen(
+        command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        said = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - began
+    if os.waitstatus_to_exitcode(status) != code or expect not in said:
+        sys.exit(f"{said[-2000:]}\n{' '.join(map(str, command))} did not do the job.")
+    return Timing(seconds, usage.ru_maxrss / 1024)
+
+
+def write_project(folder, count, agent, concurrency):
+    """Every case has an input, a text and a pattern of its own."""
+    chance = random.Random(count)
+    folder.mkdir(parents=True)
+    with (folder / "cases.jsonl").open("w") as file:
+        for number in range(1000, 1000 + count):
+            wish, thing = chance.choice(WISHES), chance.choice(THINGS)
+            checks = [{"contains": f"{thing} {number}"}, {"regex": rf"{wish} my \w+ {number}\b"}]
+            text = f"Hello, please {wish} my {thing} {number}, which I paid for on the {number % 28 + 1}th."
+            print(json.dumps({"id": f"case-{number}", "input": text, "checks": checks}), file=file)
+    suites = [{"name": "main", "cases": "cases.jsonl"}]
+    config = {"version": 1, "agent": agent, "concurrency": concurrency, "suites": suites}
+    (folder / "agentgate.yaml").write_text(json.dumps(config))
+    return folder
+
+
+def _serve(listener, calls):
+    async def answer(request):
+        calls.value += 1
+        text = json.loads(await request.read())["input"]
+        if delay := int(request.match_info["milliseconds"]):
+            await asyncio.sleep(delay / 1000)
+        return web.json_response({"output": f"You wrote: {text} That is done, and you will get an email."})
+
+    app = web.Application()
+    app.add_routes([web.post("/{milliseconds}", answer)])
+    web.run_app(app, sock=listener, print=None, access_log=None, backlog=1024)
+
+
+@contextmanager
+def loopback_agent():
+    listener, calls = socket.create_server(("127.0.0.1", 0)), multiprocessing.RawValue("i")
+    server = multiprocessing.get_context("fork").Process(target=_serve, args=(listener, calls), daemon=True)
+    server.start()
+    try:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/", calls
+    finally:
+        server.terminate()
