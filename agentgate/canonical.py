@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from typing import Any
 
 from agentgate import limits
@@ -12,6 +13,8 @@ Json = Any
 
 _SHOW = json.JSONEncoder(ensure_ascii=False)
 _STABLE = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
+_READ = json.JSONDecoder(parse_float=lambda text: clean(float(text)), parse_constant=str)
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 _HOLDERS = (dict, list)
 _TOO_DEEP = f"it is nested more than {limits.NESTING} levels deep"
 
@@ -19,9 +22,23 @@ _TOO_DEEP = f"it is nested more than {limits.NESTING} levels deep"
 def parse(text: str) -> Json:
     """Read JSON text into a value that can always be stored again. Raises `ValueError`."""
     try:
-        return clean(json.loads(text))
+        value = _READ.decode(text)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
+    # Cleaning copies the value, and takes several times as long as reading it.
+    odd_text = ("\\u" in text or not text.isascii()) and _SURROGATE.search(text)
+    return clean(value) if odd_text or _is_too_deep(value, text) else value
+
+
+def _is_too_deep(value: Json, text: str) -> bool:
+    if text.count("{") + text.count("[") <= limits.NESTING:
+        return False
+    level: list[Json] = [[value]]
+    for _ in range(limits.NESTING + 1):
+        inside = (item for one in level for item in (one.values() if isinstance(one, dict) else one))
+        if not (level := [item for item in inside if isinstance(item, _HOLDERS)]):
+            return False
+    return True
 
 
 def clean(value: Json, depth: int = 0) -> Json:

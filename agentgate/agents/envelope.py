@@ -123,21 +123,23 @@ def _usage(envelope: dict[str, Json], latency_ms: float | None, calls: tuple[Too
         # A total with no split counts as input, so that the sum is known to be complete.
         received = (received or 0) if sent is None else max(whole - sent, 0)
         sent = max(whole - received, 0) if sent is None else sent
-    cost = amount_in(envelope, *_COST)
+    cost, model = amount_in(envelope, *_COST), envelope.get("model")
+    models = (model,) if isinstance(model, str) and _MODEL.fullmatch(model) else ()
     return Usage(
         latency_ms,
         None if sent is None else int(sent),
         None if received is None else int(received),
         cost,
         None if calls is None else len(calls),
-        billed=_billed(envelope.get("model"), usage) if cost is None else (),
+        billed=_billed(models[0], usage) if models and cost is None else (),
+        models=models,
     )
 
 
-def _billed(model: Json, usage: dict[str, Json]) -> tuple[Tokens, ...]:
+def _billed(model: str, usage: dict[str, Json]) -> tuple[Tokens, ...]:
     """What a price list needs. Input and output have different prices, so a bare total will not do."""
     sent, received = _input_tokens(usage), amount_in(usage, *_OUTPUT)
-    if not isinstance(model, str) or not _MODEL.fullmatch(model) or sent is None or received is None:
+    if sent is None or received is None:
         return ()
     details = usage.get("prompt_tokens_details")
     cached = amount_in(details if isinstance(details, dict) else usage, "cached_tokens", _CACHE_READ)

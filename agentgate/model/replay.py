@@ -18,7 +18,10 @@ def _inside(folder: str) -> str:
 
 @spec
 class Observe:
-    enabled: Annotated[bool, doc("Whether live runs send the agent's model calls through the proxy.")] = True
+    enabled: Annotated[bool, doc("Whether live runs read the agent's model calls.")] = True
+    proxy: Annotated[bool, doc("Point the agent's base URLs at the proxy, for any language or client.")] = (
+        False
+    )
     spans: Annotated[bool, doc("Send the agent's OpenTelemetry spans to agentgate instead.")] = False
 
 
