@@ -6,7 +6,6 @@ from pathlib import Path
 
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.mode import Mode, Target
-from agentgate.action.shelf import RUN
 from agentgate.errors import UsageError
 from agentgate.github.api import Api
 from agentgate.github.baseline import Baseline, BaselineQuery, NoBaseline, find_baseline
@@ -14,6 +13,7 @@ from agentgate.github.errors import BadArtifact
 from agentgate.model.run import Run
 from agentgate.phrase import Phrase, count, say
 from agentgate.pipeline.git import git
+from agentgate.store.artifacts import RUN
 from agentgate.store.runs import as_baseline, decode, read_run
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from agentgate.action.shelf import Shelf
 from agentgate.gate.decide import compare
 from agentgate.gate.terms import base_policy, is_inherited
-from agentgate.gate.waivers import can_waive, levels, waivable
+from agentgate.gate.waivers import DROPS, can_waive, levels, waivable
 from agentgate.github import pulls, wire
 from agentgate.github.approvals import Question, find_approval
 from agentgate.github.errors import BadArtifact
@@ -34,7 +34,8 @@ def how_to_clear(decision: Decision, *, is_fork: bool) -> Phrase:
         return Phrase()
     who, commit = "someone with write access", run.source.commit
     if not all(can_waive(run, reason, accepts=False) for reason in reasons):
-        what = "To merge it without a run" if run.withheld else "If this drop is intended"
+        this = "this drop" if any(reason.cause in DROPS for reason in reasons) else "this"
+        what = "To merge it without a run" if run.withheld else f"If {this} is intended"
         return say(f"{what}, {who} comments {{}}.", f"/agentgate accept {commit}")
     dropped = any(is_inherited(run, reason.contract) for reason in reasons)
     lead = "The base's contracts apply until their removal is approved. " if dropped else ""

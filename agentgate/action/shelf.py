@@ -19,10 +19,9 @@ from agentgate.github.runs import artifacts_of
 from agentgate.github.upload import upload_artifact
 from agentgate.model.run import Run, Shard
 from agentgate.pipeline.gating import INTERRUPTED
+from agentgate.store.artifacts import BASELINE, RUN
 from agentgate.store.runs import as_baseline, decode, encode
 
-RUN = "run.json"
-_BASELINE = "baseline.json"
 _MOST_FROM_A_FORK = 64 * 1024 * 1024
 _EVIDENCE_WAIT = 2.0
 
@@ -51,8 +50,8 @@ class Shelf:
         most = _MOST_FROM_A_FORK if from_fork else MAX_BYTES
         if artifact is None:
             return None
-        run, *rest = self._read(artifact, [RUN, _BASELINE] if kind == "run" else [RUN], most)
-        baseline = next((as_baseline(found, _BASELINE) for found in rest if found), None)
+        run, *rest = self._read(artifact, [RUN, BASELINE] if kind == "run" else [RUN], most)
+        baseline = next((as_baseline(found, BASELINE) for found in rest if found), None)
         return Stored(run, baseline) if run else None
 
     def shards(self) -> list[Run]:
@@ -68,7 +67,7 @@ class Shelf:
         """Returns the artifact's address."""
         members = {RUN: encode(run), **beside}
         if kind == "run":
-            members[_BASELINE] = encode(with_head_only(baseline)) if baseline else b""
+            members[BASELINE] = encode(with_head_only(baseline)) if baseline else b""
         return self._upload("upload", kind, members, _no_time_left if is_cancelled(run) else time.sleep)
 
     def put_evidence(self, kind: str, files: Mapping[str, bytes]) -> str:

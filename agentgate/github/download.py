@@ -1,9 +1,6 @@
 """Reading files out of an artifact, in memory and within a size cap."""
 
 import hashlib
-import io
-import zipfile
-import zlib
 from collections.abc import Sequence
 
 import httpx
@@ -12,6 +9,7 @@ from agentgate.github import wire
 from agentgate.github.api import API_VERSION, Api
 from agentgate.github.errors import BadArtifact, Unavailable
 from agentgate.github.retry import failure, scrub, unreachable, with_retries
+from agentgate.load.archive import BadArchive, member_of
 from agentgate.net.client import sync_client
 
 MAX_BYTES = 256 * 1024 * 1024
@@ -33,24 +31,10 @@ def read_members(
     # Enterprise Server gives no digest; the zip's own checksum is all there is then.
     if artifact.digest and artifact.digest.lower() != f"sha256:{hashlib.sha256(archive).hexdigest()}":
         raise _bad(artifact, "does not match its digest")
-    return [_unzipped(archive, artifact, member, max_bytes) for member in members]
-
-
-def _unzipped(archive: bytes, artifact: wire.Artifact, member: str, max_bytes: int) -> bytes:
     try:
-        with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
-            # The other methods inflate a whole block at once, whatever size is asked for.
-            if zipped.getinfo(member).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise _bad(artifact, "uses an unsupported compression method")
-            with zipped.open(member) as file:
-                data = file.read(max_bytes + 1)
-    except KeyError:
-        raise _bad(artifact, f"has no file {member}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError):
-        raise _bad(artifact, "is not a readable zip file") from None
-    if len(data) > max_bytes:
-        raise _bad(artifact, f"holds more than {max_bytes:,} bytes")
-    return data
+        return [member_of(archive, member, max_bytes) for member in members]
+    except BadArchive as error:
+        raise _bad(artifact, str(error)) from None
 
 
 def _fetch(client: httpx.Client, api: Api, artifact: wire.Artifact, max_bytes: int) -> bytes | None:

@@ -90,6 +90,10 @@ class Case:
     def input(self) -> Json:
         return self.turns[0] if len(self.turns) == 1 else list(self.turns)
 
+    @property
+    def user_messages(self) -> int:
+        return len(self.turns) + sum(message.role == "user" for message in self.history)
+
     def messages(self, replies: Sequence[Json]) -> list[dict[str, Json]]:
         """The fixed history, then each turn that has one of these replies."""
         messages = [{"role": message.role, "content": message.content} for message in self.history]

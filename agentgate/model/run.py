@@ -181,6 +181,8 @@ class CaseRecord:
     broken: Breakage | None = None
     recording: str = ""
     """In a replayed run: the digest of its recording."""
+    user_messages: int = 1
+    """Its turns, and the user's messages in its fixed history."""
 
     @property
     def key(self) -> Key:

@@ -227,6 +227,7 @@ class Session:
             case.tags,
             case.known_failure and self._keep.message(case.known_failure),
             recording=recording,
+            user_messages=case.user_messages,
         )
 
     def _tick(self) -> None:
