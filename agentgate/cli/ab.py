@@ -30,7 +30,8 @@ def ab(
     with console(as_json=as_json) as shell:
         slot, project = prompt_of(shell.load(config, Options(model=model)), prompt)
         check_targets([markdown, junit], [slot.path, a, b, *inputs_of(project)])
-        project = replace(project, cases=list(select(project.cases, Selection(suites, cases, tags))))
+        chosen = Selection(suites, cases, tags)
+        project = replace(project, cases=list(select(project.cases, chosen)))
         prompts = PromptFile.read(a) if a else slot, PromptFile.read(b)
-        decision = compare_prompts(request_for(shell, project, concurrency), slot, *prompts)
+        decision = compare_prompts(request_for(shell, project, concurrency, chosen), slot, *prompts)
         shell.finish(decision, ReportFiles(markdown, junit), project)

@@ -25,7 +25,7 @@ from agentgate.errors import AgentgateError, UsageError
 from agentgate.model.agents import PromptAgent
 from agentgate.model.case import Options, Project
 from agentgate.model.models import Sampling
-from agentgate.redact import Redactor
+from agentgate.proxy.masking import masked
 from agentgate.store.runs import State, write_file
 
 
@@ -114,7 +114,7 @@ def _finish(
 ) -> NoReturn:
     diff = telling.diff_of(file, result.text)
     data = telling.plan_data(plan, file) | telling.result_data(result, plan, purse) | kept | {"diff": diff}
-    data = _masked(data, shell.mask)
+    data = masked(data, shell.mask)
     write_file(folder / "report.json", to_json({"format": "agentgate-improve", **data}, indent=1))
     shell.clear_progress()
     if shell.as_json:
@@ -130,11 +130,3 @@ def _finish(
         headline = f"{result.ending.replace('_', ' ').upper()}: {result.reason}"
         shell.say(headline, colour="yellow" if result.exit_code else "green")
     sys.exit(result.exit_code)
-
-
-def _masked(value: Json, mask: Redactor) -> Json:
-    if isinstance(value, dict):
-        return {key: _masked(item, mask) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_masked(item, mask) for item in value]
-    return mask(value) if isinstance(value, str) else value

@@ -126,7 +126,8 @@ class _Onboarding:
 
     def _briefed(self) -> Brief:
         brief = brief_of(self._project) if self._project else Brief(runs_tools=False)
-        text = PromptFile.read(self._prompt).text if self._prompt else brief.prompt
+        named = self._prompt if self._prompt and (self._flags.from_prompt or self._prompt.exists()) else None
+        text = PromptFile.read(named).text if named else brief.prompt
         if not text.strip():
             hint = "Name a file that has it with `--from-prompt FILE`."
             raise UsageError("there is no prompt to write cases for", hint=hint)

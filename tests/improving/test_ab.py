@@ -31,6 +31,13 @@ def test_a_better_prompt_passes_even_against_one_that_passes_nothing(project, fa
     assert [(suite["before"], suite["score"]) for suite in result.json["suites"]] == [(0, 1)]
 
 
+def test_a_part_of_a_suite_is_not_held_to_its_threshold(project, fake):
+    set_up(project, requests(4, ["invoice", "parcel"]), suite={"threshold": 0.5})
+    project.write("b.md", "Be brief.")
+    result = project.cli("ab", "--b", "b.md", "--case", "parcel-*", "--json")
+    assert (result.code, [note["cause"] for note in result.json["notes"]]) == (0, ["baseline"]), result.text
+
+
 def test_an_outage_under_a_is_no_win_for_b(project, fake, desk):
     set_up(project, CASES)
     project.write("b.md", BETTER)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from agentgate.authoring.prompts.bench import Purse
 from agentgate.authoring.prompts.file import PromptFile
 from agentgate.authoring.prompts.stage import stage_for
-from agentgate.model.run import Source
+from agentgate.model.run import Selection, Source
 from agentgate.model.verdict import Cause, Decision, Verdict
 from agentgate.phrase import amount, count, say
 from agentgate.pipeline import gating
@@ -13,14 +13,14 @@ from agentgate.pipeline.request import Request
 
 
 def compare_prompts(request: Request, slot: PromptFile, a: PromptFile, b: PromptFile) -> Decision:
-    """`slot` is the file that the agent reads. It is not written."""
+    """`slot` is the file that the agent reads. It is not written. The project has only the chosen cases."""
     with stage_for(request, slot) as stage:
 
         def asking(prompt: PromptFile) -> Request:
-            source = Source(request.source.commit, prompt.name)
+            source = Source(branch=prompt.name)
             return replace(request, project=stage.with_prompt(prompt.text), source=source)
 
-        first, baseline = gating.measure(asking(a), None)
+        first, baseline = gating.measure(replace(asking(a), selection=Selection()), None)
         # That A passes nothing is a finding about A, and B can still be set against it.
         hopeless = all((it.verdict, it.cause) == (Verdict.FAIL, Cause.NOTHING_PASSED) for it in first.reasons)
         if baseline is None and not hopeless:

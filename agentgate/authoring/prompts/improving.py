@@ -220,7 +220,7 @@ class Improver:
         return Comparison(
             fmean(old),
             fmean(new),
-            Interval(change.estimate, max(change.low, -fmean(old)), min(change.high, 1 - fmean(old))),
+            Interval(change.estimate, max(change.low, -1), min(change.high, 1)),
             sum(moved > 0 for moved in changes),
             tuple(group[0].id for group, moved in zip(groups, changes, strict=True) if moved < 0),
             chance_of_gain(changes),

@@ -66,16 +66,16 @@ class Search:
 
     def run(self, report: Callable[[Round], None]) -> Stopped:
         while self.scores.mean(self.cases) < self.goal.target - _NO_GAIN:
-            if len(self.rounds) == self.goal.rounds:
+            if (number := len(self.rounds)) == self.goal.rounds:
                 return Stopped.ROUNDS
             try:
                 self._require(self.cases)
                 self._round()
             except _Spent:
-                for attempt in (attempt for done in self.rounds for attempt in done.attempts):
-                    attempt.rejected = attempt.rejected or "the budget ran out" * (not attempt.taken)
                 return Stopped.BUDGET
-            report(self.rounds[-1])
+            finally:
+                for done in self.rounds[number:]:
+                    report(done)
         return Stopped.TARGET
 
     def _round(self) -> None:

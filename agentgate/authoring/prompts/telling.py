@@ -43,7 +43,8 @@ def round_text(done: Round) -> str:
         what = line(
             say("{}", clip(edit.replace, 70)) if edit.replace else say("remove {}", clip(edit.find, 70))
         )
-        lines.append(f"  {what}  {'taken' if attempt.taken else f'rejected: {attempt.rejected}'}")
+        fate = f"rejected: {attempt.rejected}" if attempt.rejected else "not fully tried"
+        lines.append(f"  {what}  {'taken' if attempt.taken else fate}")
     if any(attempt.taken for attempt in done.attempts):
         lines.append(f"  The training cases now score {done.score:.0%}.")
     return "\n".join(lines)

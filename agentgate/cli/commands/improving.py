@@ -11,7 +11,10 @@ _prompt = click.option(
 )
 _model = click.option("--model", metavar="PROVIDER:MODEL", help="The model of every `prompt` agent.")
 _max_tokens = click.option(
-    "--max-tokens", type=click.IntRange(1), metavar="N", help="The most for one answer of that model."
+    "--max-tokens",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The most for one answer of the model that writes.",
 )
 
 
