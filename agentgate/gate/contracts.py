@@ -57,7 +57,8 @@ def _judge(pairing: Pairing, contract: ContractPolicy, pair: Pair, findings: Fin
         fresh = [trial for trial in broken if not known.issuperset(_signs(trial, name))]
         shown, in_baseline = (fresh or broken or [shown])[0], bool(past) and not fresh
         verdict = Verdict.FAIL if fresh else Verdict.REVIEW if broken else Verdict.PASS
-    frequency = _frequency([trial for trial in own if trial.result_of(name)], name)
+    # A baseline drops the replies of older trials, and with them the results that held.
+    frequency = _frequency([t for t in own if t.result_of(name) or (t.reply_id and not t.reply)], name)
     return Violation(name, mode, pair.index, shown, frequency, verdict, in_baseline)
 
 

@@ -65,6 +65,15 @@ def test_a_baseline_measured_on_the_spot_is_kept_with_its_run(echo):
     assert (again.code, again.json["cases"]) == (1, live.json["cases"])
 
 
+def test_a_baselines_update_is_shown_as_it_was_judged(echo):
+    echo.baseline("--out", "first.json")
+    echo.agent(BROKEN)
+    for accept, verdict in (((), "fail"), (("--accept", "c1"), "pass")):
+        live = echo.cli("baseline", "--json", "--baseline", "first.json", *accept).json
+        shown = echo.cli("history", "show", "--json").json
+        assert live["verdict"] == verdict and {key: shown[key] for key in live} == live
+
+
 def test_a_tag_is_frozen_and_a_name_that_fits_two_things_is_refused(echo):
     first = echo.baseline().json["run"]
     assert echo.cli("history", "tag", "v1", "--json").json["run"]["tags"] == ["v1"]
