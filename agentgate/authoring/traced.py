@@ -6,15 +6,16 @@ from agentgate import canonical, limits
 from agentgate.canonical import Json
 from agentgate.load.placeholders import reads_expected
 from agentgate.model.reply import Reply
+from agentgate.model.run import Trial
 from agentgate.model.trace import Trace
 from agentgate.redact import MASK
 
 PARTS = ("output", "tools")
 
 
-def is_sound(trace: Trace) -> bool:
+def is_sound(trial: Trial) -> bool:
     """Whether nothing says that what the agent did was wrong."""
-    return trace.trial.passed and not any(result.violated for result in trace.trial.contracts)
+    return trial.passed and not any(result.violated for result in trial.contracts)
 
 
 def case_from(trace: Trace, expects: Collection[str] = PARTS, expected: str | None = None) -> dict[str, Json]:
@@ -25,7 +26,7 @@ def case_from(trace: Trace, expects: Collection[str] = PARTS, expected: str | No
     for turn, reply in zip(turns, replies, strict=False):
         if "output" in expects and reply.output is not None and not _is_masked(reply.output):
             turn["expected"] = reply.output
-        if "tools" in expects and (tools := _tools(reply)):
+        if "tools" in expects and (tools := tools_rule(reply)):
             turn["checks"] = [{"tools": tools}]
     if expected is not None:
         turns[-1]["expected"] = expected
@@ -37,7 +38,7 @@ def case_from(trace: Trace, expects: Collection[str] = PARTS, expected: str | No
     return history | (turns[0] if len(turns) == 1 else {"conversation": turns})
 
 
-def _tools(reply: Reply) -> Json:
+def tools_rule(reply: Reply) -> Json:
     calls = [call for call in reply.tool_calls or () if not call.error]
     if reply.tool_calls is None or len(calls) > limits.EXPECTED_CALLS:
         return None

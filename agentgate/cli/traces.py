@@ -50,9 +50,9 @@ def save(
 ) -> None:
     with console(as_json=False) as shell:
         trace = _found(name, config)
-        if expect is None and not is_sound(trace):
+        if expect is None and not is_sound(trace.trial):
             shell.say("This trace did not pass, so what the agent did in it is not expected again.", err=True)
-        expects = _EXPECTS[expect or ("both" if is_sound(trace) else "nothing")]
+        expects = _EXPECTS[expect or ("both" if is_sound(trace.trial) else "nothing")]
         case = case_from(trace, expects, expected)
         case = ({"id": case_id} if case_id else {}) | case | ({"tags": list(tags)} if tags else {})
         if MASK in canonical.show([trace.turns, trace.history]):

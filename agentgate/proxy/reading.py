@@ -98,7 +98,8 @@ def _failure(
     response, status = step.response, step.response.status or 0
     if 300 <= status < 400:
         return Reading(opaque=True)
-    text = response.text or (canonical.show(response.body) if status >= 400 and response.text is None else "")
+    is_fine = status < 300 and isinstance(response.body, dict) and not response.body.get("error")
+    text = "" if is_fine else canonical.show(response.body) if response.text is None else response.text
     errors = (faults.error_in(status, body, text) for body in (response.body, *(_events(response) or ())))
     error = next(filter(None, errors), None)
     if error is None:

@@ -83,15 +83,28 @@ const isRecord = (value) => value != null && [Object.prototype, null].includes(O
 const innerLabel = () => `${trial.getStore() ?? ""}/${outer.getStore()}`;
 const settled = (promise, work) => (promise ? Promise.resolve().then(work) : work());
 
-// What the AI SDK, LangChain, the MCP SDK and OpenAI's Agents SDK pass after a tool's arguments.
-const CONTEXT_KEYS = ["toolCallId", "toolCall", "abortSignal", "configurable", "callbacks", "sendNotification"];
+// What a framework passes after a tool's arguments, by a key that it always has or by its class.
+const CONTEXT_KEYS = [
+  "toolCallId", // The AI SDK
+  "toolCall", // OpenAI's Agents SDK
+  "toolUseBlock", // Anthropic's tool runner
+  "toolUse",
+  "recursionLimit", // LangChain
+  "sendNotification", // The MCP SDK, version 1
+  "mcpReq", // and version 2
+];
+const CONTEXT_CLASSES = /^(RunContext|CallbackManagerForToolRun|ChatCompletion(Streaming)?Runner)$/;
 const isContext = (value) =>
-  isRecord(value) ? CONTEXT_KEYS.some((key) => key in value) : value?.constructor?.name === "RunContext";
+  isRecord(value) ? CONTEXT_KEYS.some((key) => key in value) : CONTEXT_CLASSES.test(value?.constructor?.name);
+// An MCP tool without parameters gets nothing else. A model's arguments never hold a function.
+const isMcpContext = (value) => typeof (value?.sendNotification ?? value?.mcpReq?.notify) === "function";
 
 function usualArgs(...given) {
-  if (!isRecord(given[0])) return given.length ? { args: given } : {};
   const rest = given.slice(1).filter((value) => !isContext(value));
-  return rest.some((value) => value !== undefined) ? { ...given[0], "...": rest } : given[0];
+  while (rest.length && rest.at(-1) === undefined) rest.pop();
+  if (!given.length || isMcpContext(given[0])) return {};
+  if (!isRecord(given[0])) return { args: [given[0], ...rest] };
+  return rest.length ? { ...given[0], "...": rest } : given[0];
 }
 
 const NOT_DATA = /key$|token$|secret|passw|credential|auth(?!or)|authoriz|cookie|dsn/i;
@@ -109,6 +122,7 @@ function isData(value) {
 /** The value with each part that JSON would lose given as its type, which is added to `unknown`. */
 function comparable(value, unknown, above = []) {
   if (Object(value) !== value || typeof value.toJSON === "function" || ArrayBuffer.isView(value)) return value;
+  if (value instanceof AbortSignal) return undefined;
   if (above.includes(value)) return "<circular>";
   const inner = (item) => comparable(item, unknown, [...above, value]);
   const fields = (pairs) => Object.fromEntries(pairs.map(([key, item]) => [key, inner(item)]));
