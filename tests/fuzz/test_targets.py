@@ -10,3 +10,8 @@ def test_the_seeds(name):
     check, seeds = TARGETS[name]
     for seed in seeds:
         check(seed)
+
+
+@pytest.mark.parametrize(("name", "data"), [("yaml_scalars", b"\x7f")])
+def test_what_was_found(name, data):
+    TARGETS[name][0](data)

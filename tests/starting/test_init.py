@@ -47,6 +47,11 @@ def test_an_empty_folder_passes_with_no_keys_and_a_second_init_changes_nothing(p
     assert project.git("ls-files").split() == sorted(written)
 
 
+def test_a_folder_that_is_not_there_yet_is_made(project):
+    assert "`agentgate run 'new/my bot'`" in init(project, "new/my bot").out
+    assert project.run("new/my bot").code == 0
+
+
 def test_nothing_of_the_users_is_overwritten_or_run(project):
     theirs = {
         "agent.py": b"raise SystemExit('not ours to run')\n",

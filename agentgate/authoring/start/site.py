@@ -35,7 +35,9 @@ def survey(folder: Path, environment: Mapping[str, str]) -> Site:
     folder = folder.resolve()
     top = next((path for path in (folder, *folder.parents) if (path / ".git").exists()), None)
     branch = _default_branch(top, environment) if top else "main"
-    return Site(folder, top or folder, top is not None, branch, _config_in(folder))
+    return Site(
+        folder, top or folder, top is not None, branch, _config_in(folder) if folder.is_dir() else None
+    )
 
 
 def _config_in(folder: Path) -> Path | None:

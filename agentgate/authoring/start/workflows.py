@@ -92,6 +92,7 @@ def _gates_in(file: Path) -> Iterator[dict[str, str]]:
             checked_out = False
             for step in job.get("steps", ()):
                 uses, inputs = step.get("uses", ""), step.get("with") or {}
+                # A copy of the action may have another name, but what `init` wrote passes `accept` on.
                 if checked_out and ("agentgate" in uses or "inputs.accept" in str(inputs.get("accept"))):
                     yield {key: str(value) for key, value in inputs.items()}
                 checked_out |= "checkout" in uses
