@@ -3,10 +3,19 @@ FROM ${BASE}
 
 # The action runs as root on a checkout that another user owns, and the runner replaces HOME,
 # so git's trust has to be set system-wide.
+# Debian's npm depends on over 100 MB of build tools, so it only fetches npm's own release and then goes.
+ARG NPM=10.9.11
+ARG NPM_SHA256=3ffefbb855a4fe1789b2bb94b529a3e8cd2f16b2a8b87cdef4c0a3c2085983ff
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
       ca-certificates git nodejs npm \
- && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb \
+ && npm pack --silent --pack-destination /tmp "npm@$NPM" \
+ && echo "$NPM_SHA256  /tmp/npm-$NPM.tgz" | sha256sum --check \
+ && npm install --silent --global --prefix /usr/local "/tmp/npm-$NPM.tgz" \
+ && DEBIAN_FRONTEND=noninteractive apt-get purge -y --auto-remove \
+      -o APT::AutoRemove::RecommendsImportant=false -o APT::AutoRemove::SuggestsImportant=false npm \
+ && test "$(/usr/local/bin/npm --version)" = "$NPM" \
+ && rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb /root/.npm /tmp/* \
  && git config --system --add safe.directory '*'
 
 # Two environments: whatever `setup` installs for the agent cannot change the gate's libraries.
@@ -20,7 +29,7 @@ RUN python3 -m venv /opt/agent \
 COPY pyproject.toml README.md /opt/agentgate/src/
 COPY agentgate /opt/agentgate/src/agentgate
 COPY examples /opt/agentgate/src/examples
-COPY entrypoint.py /opt/agentgate/entrypoint.py
+COPY entrypoint.py LICENSE THIRD-PARTY-NOTICES.md /opt/agentgate/
 # Every job starts a new container, so bytecode that is not in the image is compiled on every run.
 RUN /opt/agentgate/bin/pip install --no-cache-dir --disable-pip-version-check --quiet \
       --compile --no-deps --no-build-isolation /opt/agentgate/src \

@@ -58,8 +58,8 @@ class Image:
         return Result(done.returncode, done.stdout)
 
 
-def build(context: Path = ROOT) -> Image:
-    """Build the Dockerfile in `context`, reusing layers. Skips the test where that cannot be done."""
+def build(context: Path = ROOT, *, afresh: bool = False) -> Image:
+    """Build the Dockerfile in `context`, reusing layers unless `afresh`. Skips the test where it cannot."""
     need_tool("buildah")
     if os.geteuid() != 0:
         missing("building the image needs root")
@@ -67,14 +67,14 @@ def build(context: Path = ROOT) -> Image:
     with (CACHE / "lock").open("w") as lock, tempfile.TemporaryDirectory() as scratch:
         fcntl.flock(lock, fcntl.LOCK_EX)
         id_file = Path(scratch) / "id"
-        options = ["--layers", "--pull-never", f"--build-arg=BASE={_base()}", f"--iidfile={id_file}"]
-        _buildah("bud", *options, "--tag=localhost/agentgate", str(context))
+        options = ["--layers", "--pull-never", f"--build-arg=BASE={base()}", f"--iidfile={id_file}"]
+        _buildah("bud", *options, *["--no-cache"] * afresh, "--tag=localhost/agentgate", str(context))
         image = id_file.read_text().removeprefix("sha256:")
     config = json.loads(_buildah("inspect", "--type=image", image))["OCIv1"]["config"]
     return Image(image, tuple(config["Entrypoint"]))
 
 
-def _base() -> str:
+def base() -> str:
     """A stand-in for python:slim that trusts what the host trusts, so it reaches the same registries."""
     certificates = Path(ssl.get_default_verify_paths().cafile or "/etc/ssl/certs/ca-certificates.crt")
     key = hashlib.sha256(_PACKAGES.encode() + certificates.read_bytes()).hexdigest()[:12]
@@ -88,6 +88,12 @@ def _base() -> str:
     _buildah("config", *(f"--env={variable}={_HOST_CERTIFICATES}" for variable in variables), container)
     _buildah("commit", "--rm", container, name)
     return name
+
+
+def size_of(image: str) -> int:
+    """The bytes of all its layers, unpacked."""
+    manifest = json.loads(json.loads(_buildah("inspect", "--type=image", image))["Manifest"])
+    return sum(layer["size"] for layer in manifest["layers"])
 
 
 def _debian_root() -> Path:

@@ -111,3 +111,16 @@ def test_a_node_agent_with_git_uv_and_the_demo_at_hand(story):
     step = story.run(story.pull(files), inputs={"setup": setup})
     assert step.result == (0, "pass") and "1 of 1 case passed" in story.comment(), step.log
     assert "issue_refund.amount" in step.log
+
+
+def test_the_image_holds_the_notices_the_licence_texts_and_inits_templates(image, tmp_path):
+    script = """set -e
+        cp /opt/agentgate/THIRD-PARTY-NOTICES.md /opt/agentgate/LICENSE .
+        cp /opt/agentgate/lib/*/site-packages/pygithub-*/licenses/COPYING.LESSER .
+        test -f /usr/local/lib/node_modules/npm/LICENSE
+        agentgate init --yes --agent prompt"""
+    result = image.run({}, tmp_path, argv=["sh", "-c", script])
+    assert result.exit_code == 0, result.output
+    for name in ("THIRD-PARTY-NOTICES.md", "LICENSE"):
+        assert (tmp_path / name).read_bytes() == (ROOT / name).read_bytes()
+    assert "Version 3" in (tmp_path / "COPYING.LESSER").read_text()
