@@ -3,6 +3,7 @@
 Run `python -m benchmarks.evidence [CASES...]` from the repository's root. Times are whole processes.
 """
 
+import gc
 import random
 import resource
 import sys
@@ -86,6 +87,7 @@ def in_the_action(folder):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000, 20, 100)  # As the CLI does, for the append that is timed in this process.
     with tempfile.TemporaryDirectory() as scratch:
         for number in map(int, sys.argv[1:] or (100, 10_000, 100_000)):
             on_the_command_line(Path(scratch, str(number)), number)

@@ -1,5 +1,7 @@
 """The action from start to exit: whatever happens, publish first, then exit with the verdict."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -40,6 +42,9 @@ from agentgate.report.view import Room
 
 def main() -> int:
     environment = dict(os.environ)
+    # As in the CLI: a run makes many long-lived objects and few cycles.
+    gc.set_threshold(50_000, 20, 100)
+    atexit.register(gc.freeze)
     signing = signing_in(environment)
     hide(signing)
     # As PID 1 of its container the process would otherwise ignore the runner's SIGTERM.

@@ -18,7 +18,7 @@ from agentgate.model.provenance import InputFile
 from agentgate.model.run import Run
 from agentgate.pipeline.git import git_bytes
 from agentgate.report.page.render import render_page
-from agentgate.store.runs import encode, write_file
+from agentgate.store.runs import STATE_FOLDER, encode, write_file
 
 
 def export(
@@ -32,6 +32,8 @@ def export(
     config: Path | None,
 ) -> None:
     with console(as_json=False) as shell:
+        if run and Path(run).parent.name == STATE_FOLDER:
+            config = config or Path(run).parent
         stored = find_run(run, config)
         if stored.run.shard:
             raise UsageError("this run is one shard, and has no verdict", hint="Export what `merge` wrote.")

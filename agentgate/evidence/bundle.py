@@ -50,6 +50,9 @@ class Bundle:
                 yield f"`{one.file.path}` holds a secret, which is masked in the bundle's copy"
             elif one.copy == "withheld":
                 yield f"the workbook `{one.file.path}` holds a secret, so the bundle has only its hash"
+        if self.judged_at_export:
+            against = f"the baseline {self.decision.baseline.id}" if self.decision.baseline else "no baseline"
+            yield f"the verdict was worked out now, against {against}, and the manifest says so"
         if self.decision.run.policy.contracts and not self.audit.holds(self.decision.run):
             yield "the audit log does not tell of this run; `--audit FOLDER` names one that does"
 

@@ -108,7 +108,7 @@ def test_whatever_one_thing_is_done_to_a_log_the_first_entry_that_differs_is_nam
             case 3:
                 lines[at], lines[other] = lines[other], lines[at]
                 at = min(at, other)
-        with pytest.raises(Damaged, match=f": entry {at + 1} was"):
+        with pytest.raises(Damaged, match=f"(^|: )entry {at + 1} was"):
             chain.check([("log", lines)], tail.head, whole=True)
 
 

@@ -207,6 +207,14 @@ def test_keys_with_a_password_work_both_ways(signed):
     assert minisign_accepts(signed.folder, members_of(signed), "locked.pub")
 
 
+def test_a_run_file_is_exported_from_another_folder_and_a_later_verdict_is_marked(signed):
+    keys = ("--key", signed / "key", "--out", signed / "bundle.zip")
+    baseline = signed / ".agentgate/baseline.json"
+    result = signed.cli("export", signed / ".agentgate/latest.json", "--baseline", baseline, *keys, cwd="/")
+    assert result.code == 0 and "the verdict was worked out now" in result.err, result.text
+    assert "judged at export" in signed.cli(*VERIFY).out
+
+
 def test_a_wrong_password_is_named(signed):
     signed.write("key", cheaply_locked(SecretKey.generate(), "right"))
     assert "the password is wrong" in signed.cli(*EXPORT, AGENTGATE_KEY_PASSWORD="wrong").err

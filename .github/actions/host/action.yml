@@ -151,6 +151,8 @@ runs:
     # A `run:` step gets no token for uploads.
     - if: always() && steps.gate.outputs.upload-name != ''
       uses: actions/upload-artifact@v6
+      # As in the container, only a baseline or a shard that is not stored fails the job.
+      continue-on-error: ${{ startsWith(steps.gate.outputs.upload-name, 'agentgate-run') }}
       with:
         name: ${{ steps.gate.outputs.upload-name }}
         path: ${{ steps.gate.outputs.upload-path }}
