@@ -166,6 +166,8 @@ class Decision:
     report_only: bool
     is_baseline: bool = False
     """The run measured a baseline and did not judge a change."""
+    command: tuple[str, ...] = ("run",)
+    """What repeats it, before the config."""
 
     @property
     def verdict(self) -> Verdict:

@@ -207,7 +207,9 @@ def _reproduce(decision: Decision, sections: list[Section]) -> Phrase:
     # No one case shows a fall of the whole.
     whole = decision.reasons[0].cause in (Cause.BROAD_DROP, Cause.SCORE_DROP, Cause.THRESHOLD)
     case = [] if whole else ["--case", first.case.render(str)]
-    return say("Reproduce: {}", shlex.join(["agentgate", "run", *config, *decision.run.flags, *case]))
+    return say(
+        "Reproduce: {}", shlex.join(["agentgate", *decision.command, *config, *decision.run.flags, *case])
+    )
 
 
 def _baseline_heading(decision: Decision) -> str:
