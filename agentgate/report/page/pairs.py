@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from agentgate.canonical import Json
 from agentgate.gate.decide import compare
+from agentgate.gate.samples import _is_baseline
 from agentgate.model.case import Key
 from agentgate.model.run import Run, Selection, Trial
 from agentgate.model.verdict import CaseResult, Change, Decision, Status, Verdict, Violation
@@ -26,7 +27,10 @@ def afresh(run: Run, other: Run) -> tuple[Decision | None, Phrase]:
     known = [case for case in other.cases if case.evidence()]
     cases = [replace(case, trials=case.own_trials()) for case in run.cases] if run.base else run.cases
     run = replace(run, cases=cases, terms=None, waivers=(), base=None, first_config=False)
-    remark = say("These two runs were compared for this page, with no new trials. It is no merge verdict.")
+    remark = say("This pair was compared only for this page, with no new trials. It decided no merge.")
+    if _is_baseline(run):
+        # All of its trials were planned, and not only the first of each case.
+        run.fixed_runs = min(len(case.evidence()) for case in cases)
     if other.selection or len(known) < len(other.cases):
         # What a partial run lacks would look new, and be held to the rule for new cases.
         keys = {case.key for case in known}

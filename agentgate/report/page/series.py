@@ -91,8 +91,6 @@ def flakiest_data(runs: Sequence[Run], catalogue: Pool[Key]) -> Json:
                 "outcomes": outcomes(case),
                 "rate": (rate.low, rate.high, rate.estimate),
                 "interval": f"{percent(rate.estimate)} ({percent(rate.low)} to {percent(rate.high)})",
-                "repeated": len(repeats[case.key]),
-                "mixed": sum(bool(it.mixture[0]) for it in repeats[case.key]),
             }
         )
     return {"rows": rows, "total": len(mixed)}

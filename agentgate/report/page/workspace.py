@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import permutations
 
 from agentgate.canonical import Json, as_text
+from agentgate.gate.samples import _is_baseline
 from agentgate.gate.trend import point_of
 from agentgate.model.case import Key
 from agentgate.model.run import CaseRecord, Run
@@ -65,7 +66,7 @@ class Workspace:
 
     def _include(self, run: Run) -> int:
         """A baseline shares its id with the run that measured it, and a resumed run with its first part."""
-        identity = run.id, _is_stored_baseline(run), tuple((t.outcome, t.reply_id) for t in run.trials())
+        identity = run.id, _is_baseline(run), tuple((t.outcome, t.reply_id) for t in run.trials())
         number = self._numbers.setdefault(identity, len(self._runs))
         if number == len(self._runs):
             self._runs.append(run)
@@ -103,7 +104,7 @@ class Workspace:
             "commit": visible(run.source.commit),
             "branch": visible(run.source.branch),
             "model": visible(_model_of(run)),
-            "role": "Baseline" if _is_stored_baseline(run) else measures,
+            "role": "Baseline" if _is_baseline(run) else measures,
             "kind": run.kind,
             "cases": len(run.cases),
             "tags": [visible(tag) for tag in self._extras.tags.get(run.id, ())],
@@ -118,7 +119,7 @@ class Workspace:
         carried = [point for run in alike for point in run.trend]
         points = [*carried, *self._extras.trend]
         measured = {d.run.id: d.baseline is None for d in self._judged.values() if d.is_baseline}
-        measured |= {run.id: True for run in alike if _is_stored_baseline(run)}
+        measured |= {run.id: True for run in alike if _is_baseline(run)}
         plotted = {point.run for point in points}
         for run in alike:
             if run.id not in plotted and not run.selection and all(case.evidence() for case in run.cases):
@@ -141,10 +142,6 @@ def _listing(run: Run, numbers: list[int]) -> Json:
 def _preview(case: CaseRecord) -> str:
     said = " → ".join(map(as_text, case.input)) if is_conversation(case) else as_text(case.input)
     return visible(clip(said, _PREVIEW))
-
-
-def _is_stored_baseline(run: Run) -> bool:
-    return any(case.reference for case in run.cases)
 
 
 def _model_of(run: Run) -> str:

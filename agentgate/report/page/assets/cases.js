@@ -1,12 +1,11 @@
 // The list of cases. Only a page of rows is ever built, however many match.
 
 const ROWS_A_PAGE = 100;
-const MOST_DOTS = 12;
 const OUTCOMES = { p: "passed", f: "failed", c: "crashed", o: "outage", i: "incomplete" };
 
-function dots(trials) {
-  const shown = [...trials.slice(0, MOST_DOTS)].map((letter) => h(`i.${OUTCOMES[letter]}`));
-  return h("span.dots", { "aria-hidden": "true" }, shown, trials.length > MOST_DOTS && "…");
+function dots(trials, most = 12) {
+  const shown = [...trials.slice(0, most)].map((letter) => h(`i.${OUTCOMES[letter]}`));
+  return h("span.dots", { "aria-hidden": "true" }, shown, trials.length > most && "…");
 }
 
 class CaseList {

@@ -3,7 +3,7 @@
 const MARGIN = { left: 58, right: 18, top: 12, bottom: 28 };
 const WIDTH_UNSEEN = 700;
 
-/** Round values that span the data. `scale.from` and `scale.most` pin the ends of the axis. */
+/** Round values that span the data. `scale.from` pins the foot of the axis. */
 function ticksFor(values, scale) {
   const high = Math.max(...values) || 1;
   const low = scale.from ?? Math.max(0, Math.min(...values, high - 0.1));
@@ -76,7 +76,7 @@ function drawn(points, scale, current, width) {
     { viewBox: `0 0 ${width} ${scale.height}`, "aria-hidden": "true" },
     ticks.map(level),
     points.map((point, at) => point.changed && upright("changed", x(at))),
-    svg("polygon", { class: "area", points: `${x(joined[0].at)},${floor} ${path} ${x(joined.at(-1).at)},${floor}` }),
+    scale.from === 0 && svg("polygon", { class: "area", points: `${x(joined[0].at)},${floor} ${path} ${x(joined.at(-1).at)},${floor}` }),
     svg("polyline", { points: path }),
     rule,
     known.map(dot),

@@ -52,11 +52,12 @@ function markedWords(old, now) {
   const pairs = align(...sides);
   return sides.map((tokens, side) => {
     const stretches = [];
-    for (const pair of pairs.filter((pair) => pair[side] !== null)) {
-      const changed = pair[1 - side] === null;
+    const lacking = pairs.filter((pair) => pair[side] !== null).map((pair) => pair[1 - side] === null);
+    tokens.forEach((token, at) => {
+      const changed = lacking[at] || Boolean(token === " " && lacking[at - 1] && lacking[at + 1]);
       if (stretches.at(-1)?.changed !== changed) stretches.push({ changed, text: "" });
-      stretches.at(-1).text += tokens[pair[side]];
-    }
+      stretches.at(-1).text += token;
+    });
     return stretches.map(({ changed, text }) => (changed ? h(side ? "ins" : "del", text) : text));
   });
 }

@@ -11,9 +11,10 @@ const pointName = (point) => runName({ tags: [], role: point.isBaseline ? "Basel
 
 function trends(pair) {
   const points = main.trend;
+  const chance = h("footer.next", "Flaky cases move these points by chance. Compare two runs to see whether a dip is real.");
   const plotted = (scale) => {
     const plot = chart(points, scale, main.runs[pair.run].id);
-    return plot && card(scale.title, scale === SCALES[0] && chartLegend(points), plot);
+    return plot && (scale === SCALES[0] ? card(scale.title, chartLegend(points), plot, chance) : card(scale.title, "", plot));
   };
   const plots =
     points.length > 1
@@ -56,19 +57,19 @@ function flakiest(pair) {
   if (!rows.length) {
     return h("div.card.on-screen", nothing("No flaky case was seen", "No case both passed and failed within one of the runs in this page."));
   }
-  const listed = new Set(pair.rows.map((row) => row.number));
+  const listed = new Map(pair.rows.map((row) => [row.number, row]));
   const cells = (row) => {
     const [suite, id] = main.cases[row.case];
     const elsewhere = !listed.has(row.case) && { run: row.run, base: null };
     return [
       [link({ ...atCase(row.case), ...elsewhere }, h("span.id", id)), h("p.input", suite)],
-      [h("span.fraction", `${row.passes}/${row.trials}`), dots(row.outcomes)],
+      [h("span.fraction", `${row.passes}/${row.trials}`), dots(row.outcomes, 30)],
       [meter("flaky", ...row.rate), row.interval],
-      `${row.mixed} of ${row.repeated}`,
       runName(main.runs[row.run]),
+      elsewhere ? "–" : standingBadge(listed.get(row.case).standing),
     ];
   };
-  const about = `${counted(total, "case")} both passed and failed within one run, with no change to the code.`;
-  const headings = ["Case", "Passed|trials", "Pass rate (95% interval)|tight", "Repeated runs with both|number", "Most mixed in"];
+  const about = `${counted(total, "case")} both passed and failed within one run or baseline.`;
+  const headings = ["Case", "Passed|trials", "Pass rate (95% interval)|tight", "Measured in", "In this run"];
   return card("Flakiest cases", about, table(headings, rows.map(cells)), total > rows.length && h("p.more", `and ${whole(total - rows.length)} more`));
 }

@@ -11,7 +11,7 @@ function models() {
       const standing = row.worse ? badge("quiet", "Worse than the best") : badge("good", place === "1" ? "Best" : "Not shown to be worse");
       return [
         place,
-        [h("b.id", model), h("p.verdicts", standing, row.cheapest && badge("info", "Cheapest of those"), broken && badge("bad", broken))],
+        [h("b.id", model), h("p.verdicts", standing, row.cheapest && badge("info", "Cheapest that is no worse"), broken && badge("bad", broken))],
         [meter(row.worse ? "quiet" : "info", ...row.rate), rate],
         score,
         latency,

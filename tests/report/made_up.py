@@ -1,0 +1,18 @@
+"""Runs made without an agent, for tests that need hundreds of them."""
+
+from agentgate.errors import Place
+from agentgate.model.policy import Policy, SuitePolicy
+from agentgate.model.reply import Usage
+from agentgate.model.run import CaseRecord, Outcome, Run, Source, Trial
+
+
+def coin_run(rates, trials, coin):
+    def case(number, rate):
+        outcomes = (Outcome.PASSED if coin.random() < rate else Outcome.FAILED for _ in range(trials))
+        tried = [Trial(outcome, Usage()) for outcome in outcomes]
+        return CaseRecord("main", f"c{number}", Place("cases"), "", "same", ("check",), trials=tried)
+
+    about = {"id": "run", "started": "", "agentgate": "", "kind": "live", "config": "", "source": Source()}
+    policy = Policy((SuitePolicy("main"),), (), 0.01, False, None)
+    cases = [case(number, rate) for number, rate in enumerate(rates)]
+    return Run(format="agentgate-run", version=1, policy=policy, cases=cases, **about)
