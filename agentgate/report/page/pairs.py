@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from agentgate.canonical import Json
 from agentgate.gate.decide import compare
-from agentgate.gate.samples import _is_baseline
 from agentgate.model.case import Key
 from agentgate.model.run import Run, Selection, Trial
 from agentgate.model.verdict import CaseResult, Change, Decision, Status, Verdict, Violation
@@ -19,6 +18,10 @@ from agentgate.report.view import Room
 _ROOM = Room(sections=20, groups=10, rows=8, lines=30)
 
 
+def is_a_baseline(run: Run) -> bool:
+    return any(case.reference for case in run.cases)
+
+
 def afresh(run: Run, other: Run) -> tuple[Decision | None, Phrase]:
     """The gate's decision on two runs that never met, if they share a case, and what to know of it.
 
@@ -28,7 +31,7 @@ def afresh(run: Run, other: Run) -> tuple[Decision | None, Phrase]:
     cases = [replace(case, trials=case.own_trials()) for case in run.cases] if run.base else run.cases
     run = replace(run, cases=cases, terms=None, waivers=(), base=None, first_config=False)
     remark = say("This pair was compared only for this page, with no new trials. It decided no merge.")
-    if _is_baseline(run):
+    if is_a_baseline(run):
         # All of its trials were planned, and not only the first of each case.
         run.fixed_runs = min(len(case.evidence()) for case in cases)
     if other.selection or len(known) < len(other.cases):

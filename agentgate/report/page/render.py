@@ -15,7 +15,7 @@ from agentgate.report.page.packing import packed
 from agentgate.report.page.workspace import Extras, Workspace
 from agentgate.report.view import Room
 
-_STYLES = ("theme", "layout", "parts", "cases", "print")
+_STYLES = ("theme", "layout", "parts", "charts", "cases", "detail", "print")
 # They share one scope, and `app` starts the page.
 _SCRIPTS = ("dom", "data", "overview", "cases", "diff", "detail", "charts", "history", "models", "app")
 

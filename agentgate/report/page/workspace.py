@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from itertools import permutations
 
 from agentgate.canonical import Json, as_text
-from agentgate.gate.samples import _is_baseline
 from agentgate.gate.trend import point_of
 from agentgate.model.case import Key
 from agentgate.model.run import CaseRecord, Run
@@ -14,7 +13,7 @@ from agentgate.model.trend import Point
 from agentgate.model.verdict import Decision
 from agentgate.phrase import Phrase, clip, visible
 from agentgate.report.page.packing import Pool, words
-from agentgate.report.page.pairs import afresh, pair_data
+from agentgate.report.page.pairs import afresh, is_a_baseline, pair_data
 from agentgate.report.page.series import flakiest_data, ranking_data, trend_data
 from agentgate.report.page.trials import details, is_conversation, outcomes
 
@@ -66,7 +65,7 @@ class Workspace:
 
     def _include(self, run: Run) -> int:
         """A baseline shares its id with the run that measured it, and a resumed run with its first part."""
-        identity = run.id, _is_baseline(run), tuple((t.outcome, t.reply_id) for t in run.trials())
+        identity = run.id, is_a_baseline(run), tuple((t.outcome, t.reply_id) for t in run.trials())
         number = self._numbers.setdefault(identity, len(self._runs))
         if number == len(self._runs):
             self._runs.append(run)
@@ -104,7 +103,7 @@ class Workspace:
             "commit": visible(run.source.commit),
             "branch": visible(run.source.branch),
             "model": visible(_model_of(run)),
-            "role": "Baseline" if _is_baseline(run) else measures,
+            "role": "Baseline" if is_a_baseline(run) else measures,
             "kind": run.kind,
             "cases": len(run.cases),
             "tags": [visible(tag) for tag in self._extras.tags.get(run.id, ())],
@@ -119,7 +118,7 @@ class Workspace:
         carried = [point for run in alike for point in run.trend]
         points = [*carried, *self._extras.trend]
         measured = {d.run.id: d.baseline is None for d in self._judged.values() if d.is_baseline}
-        measured |= {run.id: True for run in alike if _is_baseline(run)}
+        measured |= {run.id: True for run in alike if is_a_baseline(run)}
         plotted = {point.run for point in points}
         for run in alike:
             if run.id not in plotted and not run.selection and all(case.evidence() for case in run.cases):

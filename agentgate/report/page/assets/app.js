@@ -1,12 +1,18 @@
 // The frame of the page, and drawing whatever the address asks for.
 
 const TABS = { overview: "Overview", cases: "Cases", trends: "Trends", flaky: "Flakiest", models: "Models" };
-const panels = Object.fromEntries(Object.keys(TABS).map((tab) => [tab, h("div.panel", { id: `panel-${tab}` })]));
-const tabs = Object.fromEntries(Object.keys(TABS).map((tab) => [tab, link({ tab }, TABS[tab], h("span.count"))]));
+const panels = Object.fromEntries(
+  Object.keys(TABS).map((tab) => [tab, h("div.panel", { id: `panel-${tab}` })]),
+);
+const tabs = Object.fromEntries(
+  Object.keys(TABS).map((tab) => [tab, link({ tab }, TABS[tab], h("span.count"))]),
+);
 const remark = h("p.remark", { role: "status" });
 const runMenu = h("select", { id: "run", change: () => go({ run: runMenu.value, base: null }) });
 const baseMenu = h("select", { id: "base", change: () => go({ base: baseMenu.value }) });
-const swap = iconButton("swap", "Swap the two runs", () => go({ run: shown.pair.base, base: shown.pair.run }));
+const swap = iconButton("swap", "Swap the two runs", () =>
+  go({ run: shown.pair.base, base: shown.pair.run }),
+);
 const drawerTitle = h("h2", { id: "case-title" });
 const drawerBody = h("div.detail", { tabindex: -1, autofocus: true });
 const closeCase = () => go({ case: null, in: null });
@@ -35,7 +41,12 @@ function frame() {
       "header.top",
       h(
         "div.bar",
-        h("p.brand", h("span.logo", icon("gate")), h("b", "agentgate"), main.name && h("span.project", main.name)),
+        h(
+          "p.brand",
+          h("span.logo", icon("gate")),
+          h("b", "agentgate"),
+          main.name && h("span.project", main.name),
+        ),
         h("div.pickers", field("Run", runMenu), swap, field("Baseline", baseMenu)),
         iconButton("theme", "Switch between light and dark", switchTheme),
       ),
@@ -56,7 +67,7 @@ function showPair(pair) {
   const own = main.runs[pair.run].judgedAgainst;
   const option = (run, at) => h("option", { value: at }, runLabel(run));
   put(runMenu, main.runs.map(option)).value = pair.run;
-  const bases = main.runs.map((run, at) => at !== pair.run && option(run, at));
+  const bases = main.runs.map((run, at) => (at !== pair.run || at === pair.base) && option(run, at));
   put(baseMenu, own === "none" && h("option", { value: "none" }, "None"), bases).value = pair.base ?? "none";
   swap.disabled = pair.base === null;
   put(remark, pair.view && phrase(pair.remark));
@@ -111,7 +122,8 @@ function redraw() {
 }
 
 async function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select, input[type=search]")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select, input[type=search]"))
+    return;
   const by = { j: 1, k: -1 }[event.key];
   const tab = Object.keys(TABS)[event.key - 1];
   if (drawer.open) {
@@ -130,7 +142,8 @@ async function onKey(event) {
 }
 
 put(panels.models, models());
-document.getElementById("plain").replaceWith(...frame());
+document.body.prepend(...frame());
 addEventListener("hashchange", redraw);
 addEventListener("keydown", onKey);
 await redraw();
+document.getElementById("plain").remove();

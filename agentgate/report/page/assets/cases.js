@@ -30,10 +30,23 @@ class CaseList {
     this.menus = { suite: menu("suite", new Set(pair.rows.map((row) => row.suite))), tag: menu("tag", tags) };
     const field = h("label.search", icon("search"), this.#search, h("kbd", { "aria-hidden": "true" }, "/"));
     const tools = h("div.tools", field, Object.values(this.menus));
-    this.element = h("section.card.cases", h("h2.on-paper", "Cases"), tools, this.#chips, this.#results, this.#count);
-    const changes = ["new", "edited"].map((change) => [change, pair.rows.filter((row) => row.change === change).length]);
+    this.element = h(
+      "section.card.cases",
+      h("h2.on-paper", "Cases"),
+      tools,
+      this.#chips,
+      this.#results,
+      this.#count,
+    );
+    const changes = ["new", "edited"].map((change) => [
+      change,
+      pair.rows.filter((row) => row.change === change).length,
+    ]);
     const kinds = [["", pair.rows.length], ...standingsIn(pair.rows), ...(pair.base === null ? [] : changes)];
-    put(this.#chips, kinds.map(([show, cases]) => (cases || !show) && chip(show, cases)));
+    put(
+      this.#chips,
+      kinds.map(([show, cases]) => (cases || !show) && chip(show, cases)),
+    );
   }
 
   async filter({ q = "", show = "", suite = "", tag = "" }) {
@@ -60,7 +73,13 @@ class CaseList {
   #draw() {
     const rows = this.matching.slice(0, this.#limit);
     const compared = this.#pair.base !== null;
-    const headings = ["Result|result", "Case|name", compared && "Baseline|trials", "This run|trials", "Cause|why"];
+    const headings = [
+      "Result|result",
+      "Case|name",
+      compared && "Baseline|trials",
+      "This run|trials",
+      "Cause|why",
+    ];
     const left = this.matching.length - rows.length;
     const more = () => {
       this.#limit += 5 * ROWS_A_PAGE;
@@ -70,12 +89,18 @@ class CaseList {
     put(
       this.#results,
       rows.length
-        ? table(headings, rows.map((row) => caseCells(row, compared)))
+        ? table(
+            headings,
+            rows.map((row) => caseCells(row, compared)),
+          )
         : nothing("No case matches", link(NO_FILTER, "Clear the filters")),
       left && h("p.more", h("button", { type: "button", click: more }, "Show more")),
     );
     const of = this.matching.length < this.#pair.rows.length ? ` of ${whole(this.#pair.rows.length)}` : "";
-    put(this.#count, `${counted(this.matching.length, "case")}${of}${left ? `; the first ${whole(rows.length)} are listed` : ""}`);
+    put(
+      this.#count,
+      `${counted(this.matching.length, "case")}${of}${left ? `; the first ${whole(rows.length)} are listed` : ""}`,
+    );
   }
 }
 
@@ -83,13 +108,24 @@ function menu(name, values) {
   const options = [...values].sort().map((value) => h("option", { value }, value));
   const change = (event) => go({ [name]: event.target.value }, { replace: true });
   const useless = values.size < (name === "suite" ? 2 : 1);
-  return h("select", { "aria-label": capitalised(name), hidden: useless, change }, h("option", { value: "" }, `Every ${name}`), options);
+  return h(
+    "select",
+    { "aria-label": capitalised(name), hidden: useless, change },
+    h("option", { value: "" }, `Every ${name}`),
+    options,
+  );
 }
 
 function chip(show, cases) {
   const [label, tone, title] = STANDINGS[show] ?? [capitalised(show || "all"), "plain"];
   const click = () => go({ show }, { replace: true });
-  return h(`button.chip.${tone}`, { type: "button", value: show, title, click }, label, " ", h("span", whole(cases)));
+  return h(
+    `button.chip.${tone}`,
+    { type: "button", value: show, title, click },
+    label,
+    " ",
+    h("span", whole(cases)),
+  );
 }
 
 function caseCells(row, compared) {
@@ -114,7 +150,14 @@ async function indexText(pair) {
       trial.contracts.filter(([, , held]) => held === false).map(([contract]) => contract),
       trial.error,
     ]);
-    const text = [row.id, row.suite, row.about.tags, record?.input ?? row.about.input, row.cause.join(""), said];
+    const text = [
+      row.id,
+      row.suite,
+      row.about.tags,
+      record?.input ?? row.about.input,
+      row.cause.join(""),
+      said,
+    ];
     row.text = [...new Set(text.flat(Infinity))].join("\n").toLowerCase();
   });
 }

@@ -24,14 +24,29 @@ function chart(points, scale, current) {
     cursor = at;
     frame.rule.setAttribute("transform", `translate(${frame.x(at)})`);
     const point = points[at];
-    put(tip, h("b", point[scale.name][1]), h("span", pointName(point)), h("span", when(point.started)), point.changed && h("span", point.changed));
+    put(
+      tip,
+      h("b", point[scale.name][1]),
+      h("span", pointName(point)),
+      h("span", when(point.started)),
+      point.changed && h("span", point.changed),
+    );
     const [side, other] = frame.x(at) > frame.width / 2 ? ["right", "left"] : ["left", "right"];
-    styled(tip, { [side]: `${(side === "left" ? frame.x(at) : frame.width - frame.x(at)) + 12}px`, [other]: "auto" });
+    styled(tip, {
+      [side]: `${(side === "left" ? frame.x(at) : frame.width - frame.x(at)) + 12}px`,
+      [other]: "auto",
+    });
   };
-  const nearest = (x) => known.reduce((best, at) => (Math.abs(frame.x(at) - x) < Math.abs(frame.x(best) - x) ? at : best));
+  const nearest = (x) =>
+    known.reduce((best, at) => (Math.abs(frame.x(at) - x) < Math.abs(frame.x(best) - x) ? at : best));
   const keydown = (event) => {
     const place = known.indexOf(cursor);
-    const next = { ArrowLeft: known[place - 1], ArrowRight: known[place + 1], Home: known[0], End: known.at(-1) }[event.key];
+    const next = {
+      ArrowLeft: known[place - 1],
+      ArrowRight: known[place + 1],
+      Home: known[0],
+      End: known.at(-1),
+    }[event.key];
     if (next === undefined) return;
     event.preventDefault();
     pointAt(next);
@@ -43,8 +58,11 @@ function chart(points, scale, current) {
   };
   const label = `${scale.title} in ${counted(known.length, "run")}. The arrow keys read each one.`;
   const element = h("div.chart", { tabindex: 0, role: "group", "aria-label": label, ...events }, plot, tip);
-  const draw = () => put(plot, (frame = drawn(points, scale, current, plot.clientWidth || WIDTH_UNSEEN)).picture);
-  new ResizeObserver(() => plot.clientWidth && plot.clientWidth !== frame.width && requestAnimationFrame(draw)).observe(plot);
+  const draw = () =>
+    put(plot, (frame = drawn(points, scale, current, plot.clientWidth || WIDTH_UNSEEN)).picture);
+  new ResizeObserver(
+    () => plot.clientWidth && plot.clientWidth !== frame.width && requestAnimationFrame(draw),
+  ).observe(plot);
   draw();
   return element;
 }
@@ -76,11 +94,17 @@ function drawn(points, scale, current, width) {
     { viewBox: `0 0 ${width} ${scale.height}`, "aria-hidden": "true" },
     ticks.map(level),
     points.map((point, at) => point.changed && upright("changed", x(at))),
-    scale.from === 0 && svg("polygon", { class: "area", points: `${x(joined[0].at)},${floor} ${path} ${x(joined.at(-1).at)},${floor}` }),
+    scale.from === 0 &&
+      svg("polygon", {
+        class: "area",
+        points: `${x(joined[0].at)},${floor} ${path} ${x(joined.at(-1).at)},${floor}`,
+      }),
     svg("polyline", { points: path }),
     rule,
     known.map(dot),
-    dates(points, width).map(([at, text]) => svg("text", { x: x(at), y: scale.height - 8, "text-anchor": "middle" }, text)),
+    dates(points, width).map(([at, text]) =>
+      svg("text", { x: x(at), y: scale.height - 8, "text-anchor": "middle" }, text),
+    ),
   );
   return { picture, rule, x, width };
 }
@@ -88,6 +112,8 @@ function drawn(points, scale, current, width) {
 function dates(points, width) {
   const format = when(points[0].started, DAY) === when(points.at(-1).started, DAY) ? HOUR : DAY;
   const every = Math.ceil(points.length / Math.max(2, Math.floor(width / 110)));
-  const labels = points.map((point, at) => [at, when(point.started, format)]).filter(([at]) => at % every === 0);
+  const labels = points
+    .map((point, at) => [at, when(point.started, format)])
+    .filter(([at]) => at % every === 0);
   return labels.filter(([, text], at) => text !== labels[at - 1]?.[1]);
 }

@@ -21,7 +21,9 @@ function chosen() {
 }
 
 function address(changes) {
-  const kept = Object.entries({ ...chosen(), ...changes }).filter(([, value]) => value != null && value !== "");
+  const kept = Object.entries({ ...chosen(), ...changes }).filter(
+    ([, value]) => value != null && value !== "",
+  );
   return `#${new URLSearchParams(kept)}`;
 }
 
@@ -75,7 +77,11 @@ async function loadPair({ run, base }) {
 
 async function listing(run) {
   const list = await block(`run-${run}`);
-  const about = (at) => ({ input: list.input[at], trials: list.trials[at], tags: list.tagSets[list.tags[at]] });
+  const about = (at) => ({
+    input: list.input[at],
+    trials: list.trials[at],
+    tags: list.tagSets[list.tags[at]],
+  });
   return new Map(list.case.map((number, at) => [number, about(at)]));
 }
 
@@ -87,16 +93,36 @@ function recordIn(shelf, number, run) {
   if (!record) return null;
   const { parts } = shelf;
   const trials = record.trials.map(([part, latency, cost, tokens], at) => {
-    const [outcome, role, score, steps = [], failures = [], marks = [], contracts = [], ...rest] = parts[part];
+    const [outcome, role, score, steps = [], failures = [], marks = [], contracts = [], ...rest] =
+      parts[part];
     const [error = "", stderr = "", models = [], turnScores = []] = rest;
     const spent = { latency, cost, tokens, models };
     const full = steps.map(([id, turn, result]) => {
       const [kind, name, text, failed] = shelf.steps[id];
       return { id, turn, result, kind, name, text, failed };
     });
-    return { at, outcome, role, score, steps: full, failures, marks, contracts, error, stderr, turnScores, ...spent };
+    return {
+      at,
+      outcome,
+      role,
+      score,
+      steps: full,
+      failures,
+      marks,
+      contracts,
+      error,
+      stderr,
+      turnScores,
+      ...spent,
+    };
   });
-  return { input: parts[record.input], turns: parts[record.turns], place: parts[record.place], known: record.known, trials };
+  return {
+    input: parts[record.input],
+    turns: parts[record.turns],
+    place: parts[record.place],
+    known: record.known,
+    trials,
+  };
 }
 
 /** How the gate's finding for a case is worded and coloured, in the order in which cases are listed. */
@@ -135,4 +161,5 @@ function runName(run) {
   return [run.tags.join(", "), run.model, source].filter(Boolean).join(" · ") || run.role;
 }
 
-const runLabel = (run) => `${runName(run)} · ${when(run.started, DAY)} ${when(run.started, HOUR)} · ${run.id.split("-").at(-1)}`;
+const runLabel = (run) =>
+  `${runName(run)} · ${when(run.started, DAY)} ${when(run.started, HOUR)} · ${run.id.split("-").at(-1)}`;

@@ -20,7 +20,8 @@ async function caseDetail(row, pair) {
   for (const side of sides) {
     const trials = side.record?.trials ?? [];
     const told = trials.filter((trial) => trial.steps.length || trial.error);
-    const usual = side.run === pair.run ? trials[row.shown] : told.findLast((trial) => trial.outcome === "passed");
+    const usual =
+      side.run === pair.run ? trials[row.shown] : told.findLast((trial) => trial.outcome === "passed");
     side.trial = usual ?? told.at(-1) ?? trials[0];
   }
   const { input, turns, place, known } = sides.findLast((side) => side.record).record;
@@ -29,33 +30,75 @@ async function caseDetail(row, pair) {
   const draw = () => put(body, trialsSideBySide(sides));
   draw();
   return [
-    h("p.facts", h("span", row.suite), h("span", place), row.about.tags.map((tag) => h("span.tag", tag))),
+    h(
+      "p.facts",
+      h("span", row.suite),
+      h("span", place),
+      row.about.tags.map((tag) => h("span.tag", tag)),
+    ),
     row.cause.length && h(`p.finding.${STANDINGS[row.standing][1]}`, phrase(row.cause)),
     known && h("p.finding.quiet", "Marked as a known failure: ", h("code", known)),
-    row.change === "edited" && h("p.finding.quiet", "The case was edited, so the gate did not compare these trials."),
-    (edited || !turns) && part("Input", edited ? markedWords(...sides.map((side) => side.record.input)).map((text) => h("pre.said", text)) : [h("pre.said", input)]),
-    h("div.sides.pickers", sides.map((side) => trialPicker(side, draw))),
+    row.change === "edited" &&
+      h(
+        "p.finding.quiet",
+        "The case, or the kind of run, has changed, so the gate did not compare these trials.",
+      ),
+    (edited || !turns) &&
+      part(
+        "Input",
+        edited
+          ? markedWords(...sides.map((side) => side.record.input)).map((text) => h("pre.said", text))
+          : [h("pre.said", input)],
+      ),
+    h(
+      "div.sides.pickers",
+      sides.map((side) => trialPicker(side, draw)),
+    ),
     body,
     h("details.every", h("summary", "Every trial"), everyTrial(sides)),
   ];
 }
 
 function part(title, cells) {
-  return cells.some(Boolean) && h("section.part", h("h3", title), h("div.sides", cells.map((cell) => h("div", cell))));
+  return (
+    cells.some(Boolean) &&
+    h(
+      "section.part",
+      h("h3", title),
+      h(
+        "div.sides",
+        cells.map((cell) => h("div", cell)),
+      ),
+    )
+  );
 }
 
 /** In a narrow window the sides are stacked, and each must say whose it is. */
 function sidePart(title, sides, content) {
   const cells = sides.map((side) => side.trial && content(side.trial, side));
-  return part(title, cells.map((cell, at) => cell && [sides.length > 1 && h("p.whose", sides[at].title), cell]));
+  return part(
+    title,
+    cells.map((cell, at) => cell && [sides.length > 1 && h("p.whose", sides[at].title), cell]),
+  );
 }
 
 function trialPicker(side, draw) {
   const choice = (trial) => {
     const label = `Trial ${trial.at + 1}: ${trial.outcome}${ROLES[trial.role] ? `, ${ROLES[trial.role]}` : ""}`;
     const change = () => ((side.trial = trial), draw());
-    const radio = h("input", { type: "radio", name: side.title, checked: trial === side.trial, "aria-label": label, change });
-    return h(`label.trial.${OUTCOME_TONES[trial.outcome]}.${ROLES[trial.role] ? "unscored" : ""}`, { title: label }, radio, h("span", `${trial.at + 1}`));
+    const radio = h("input", {
+      type: "radio",
+      name: side.title,
+      checked: trial === side.trial,
+      "aria-label": label,
+      change,
+    });
+    return h(
+      `label.trial.${OUTCOME_TONES[trial.outcome]}.${ROLES[trial.role] ? "unscored" : ""}`,
+      { title: label },
+      radio,
+      h("span", `${trial.at + 1}`),
+    );
   };
   const trials = side.record?.trials ?? [];
   return h(
@@ -63,7 +106,11 @@ function trialPicker(side, draw) {
     h("h3", side.title, side.passes !== "–" && h("span.count", `${side.passes} passed`)),
     h("p.run", runLabel(main.runs[side.run])),
     trials.length
-      ? h("div.choices", { role: "radiogroup", "aria-label": `Trials of ${side.title.toLowerCase()}` }, trials.map(choice))
+      ? h(
+          "div.choices",
+          { role: "radiogroup", "aria-label": `Trials of ${side.title.toLowerCase()}` },
+          trials.map(choice),
+        )
       : h("p.absent", side.record ? "It has no trial of this case." : "It does not have this case."),
   );
 }
@@ -91,11 +138,15 @@ function outcomeOf(trial) {
     ...trial.models,
   ];
   const failure = ([message, remark]) => h("li", phrase(message), remark && [" (", h("code", remark), ")"]);
-  const problems = [...trial.failures.map(failure), trial.error && h("li", h("code", trial.error))].filter(Boolean);
+  const problems = [...trial.failures.map(failure), trial.error && h("li", h("code", trial.error))].filter(
+    Boolean,
+  );
   return [
     h("p.outcome", outcomeBadge(trial), facts.filter(Boolean).join(" · ")),
     problems.length && h("ul.problems", problems),
-    wasScored(trial) && !trial.steps.length && h("p.absent", "A baseline keeps only the newest reply of each outcome."),
+    wasScored(trial) &&
+      !trial.steps.length &&
+      h("p.absent", "A baseline keeps only the newest reply of each outcome."),
   ];
 }
 
@@ -121,7 +172,11 @@ function stepsPart(sides) {
 
 function turnHeading(turn, turns, trial) {
   const score = trial?.turnScores.find(([scored]) => scored === turn)?.[1];
-  const title = h("p", `Turn ${turn}`, score !== undefined && h("span", ` · this run scores ${score.toFixed(2)}`));
+  const title = h(
+    "p",
+    `Turn ${turn}`,
+    score !== undefined && h("span", ` · this run scores ${score.toFixed(2)}`),
+  );
   return h("div.turn", title, h("pre.said", turns[turn - 1]));
 }
 
@@ -132,7 +187,12 @@ function stepRow({ old, now, differs }, sides) {
     const title = { call: "Tool call", unrun: "Asked for, not run", output: "Output" }[step.kind];
     return h(
       `div.step.${differs ? ["taken", "added"][at] : ""}`,
-      h("header", h("span", title), step.name && h("b.id", step.name), sides.length > 1 && h("span.whose", sides[at].title)),
+      h(
+        "header",
+        h("span", title),
+        step.name && h("b.id", step.name),
+        sides.length > 1 && h("span.whose", sides[at].title),
+      ),
       step.text ? h("pre", texts[at]) : step.kind === "output" && h("pre", h("em", "empty")),
       step.result && h("pre.result", h("span", "returned "), step.result),
       step.failed && h("pre.result", h("span", "ended in an error "), step.failed),
@@ -147,7 +207,8 @@ function marksOf(trial, side) {
       "li",
       h("p.item", h("span", item), meter("info", 0, score), h("b", score.toFixed(2))),
       reason && h("p.reason", reason),
-      (judge || turn > 1) && h("p.run", [judge, side.record.turns && `turn ${turn}`].filter(Boolean).join(" · ")),
+      (judge || turn > 1) &&
+        h("p.run", [judge, side.record.turns && `turn ${turn}`].filter(Boolean).join(" · ")),
     );
   return trial.marks.length && h("ul.entries", trial.marks.map(mark));
 }
@@ -156,7 +217,11 @@ function contractsOf(trial) {
   const assertion = ([contract, kind, held, observed, why, message]) =>
     h(
       "li",
-      h("p.item", h("span", h("b", contract), " ", kind), held ? badge("good", "Held") : held === null ? badge("warn", "Not observed") : badge("bad", "Broken")),
+      h(
+        "p.item",
+        h("span", h("b", contract), " ", kind),
+        held ? badge("good", "Held") : held === null ? badge("warn", "Not observed") : badge("bad", "Broken"),
+      ),
       observed && h("p.reason", "Observed ", h("code", observed)),
       why.length && h("p.reason", phrase(why)),
       message && h("p.reason", message),
@@ -176,5 +241,16 @@ function everyTrial(sides) {
       trial.failures.length ? phrase(trial.failures[0][0]) : trial.error && h("code", trial.error),
     ]),
   );
-  return table(["Run|tight", "Trial|number", "Outcome", "Score|number", "Latency|number", "Cost|number", "First problem"], rows);
+  return table(
+    [
+      "Run|tight",
+      "Trial|number",
+      "Outcome",
+      "Score|number",
+      "Latency|number",
+      "Cost|number",
+      "First problem",
+    ],
+    rows,
+  );
 }

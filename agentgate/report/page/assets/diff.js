@@ -7,13 +7,18 @@ function align(left, right) {
   let start = 0;
   while (start < left.length && left[start] === right[start]) start++;
   let [leftEnd, rightEnd] = [left.length, right.length];
-  while (leftEnd > start && rightEnd > start && left[leftEnd - 1] === right[rightEnd - 1]) leftEnd--, rightEnd--;
+  while (leftEnd > start && rightEnd > start && left[leftEnd - 1] === right[rightEnd - 1])
+    (leftEnd--, rightEnd--);
   const shared = sharedFrom(left.slice(start, leftEnd), right.slice(start, rightEnd));
   const pairs = Array.from({ length: start }, (_, at) => [at, at]);
   let [l, r] = [start, start];
   while (l < leftEnd || r < rightEnd) {
     if (l < leftEnd && r < rightEnd && left[l] === right[r]) pairs.push([l++, r++]);
-    else if (r === rightEnd || (l < leftEnd && shared(l + 1 - start, r - start) >= shared(l - start, r + 1 - start))) pairs.push([l++, null]);
+    else if (
+      r === rightEnd ||
+      (l < leftEnd && shared(l + 1 - start, r - start) >= shared(l - start, r + 1 - start))
+    )
+      pairs.push([l++, null]);
     else pairs.push([null, r++]);
   }
   while (l < left.length) pairs.push([l++, r++]);
@@ -39,7 +44,8 @@ function alignSteps(left, right) {
   const same = (one, other) => one.id === other?.id && one.turn === other.turn;
   let start = 0;
   while (start < left.length && same(left[start], right[start])) start++;
-  const names = (steps) => steps.map((step, at) => (at < start ? at : `${step.turn} ${step.kind} ${step.name}`));
+  const names = (steps) =>
+    steps.map((step, at) => (at < start ? at : `${step.turn} ${step.kind} ${step.name}`));
   return align(names(left), names(right)).map(([l, r]) => {
     const [old, now] = [left[l], right[r]];
     return { old, now, differs: !old || !same(old, now) };

@@ -47,7 +47,11 @@ const ICONS = {
 };
 
 function icon(name) {
-  return svg("svg", { class: "icon", viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", { d: ICONS[name] }));
+  return svg(
+    "svg",
+    { class: "icon", viewBox: "0 0 24 24", "aria-hidden": "true" },
+    svg("path", { d: ICONS[name] }),
+  );
 }
 
 function iconButton(name, label, click) {
@@ -64,15 +68,34 @@ const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" :
 const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const badge = (tone, text, title) => h(`span.badge.${tone}`, { title }, text);
 const verdictBadge = (verdict) => badge(VERDICT_TONES[verdict], capitalised(verdict));
-const VERDICT_TONES = { pass: "good", fail: "bad", error: "bad", incomplete: "warn", review: "warn" };
+const VERDICT_TONES = { pass: "good", fail: "bad", error: "warn", incomplete: "warn", review: "warn" };
 
 /** A heading may name its column's classes after a bar, as in "Cost|number". A falsy one hides its column. */
 function table(headings, rows) {
   const columns = headings.map((heading) => heading && heading.split("|"));
   const cells = (tag, row) =>
-    row.map((cell, at) => columns[at] && h(`${tag}.${columns[at][1] ?? ""}`, { scope: tag === "th" && "col" }, cell));
-  const head = h("tr", cells("th", columns.map((column) => column && column[0])));
-  return h("div.scrolls", h("table", h("thead", head), h("tbody", rows.map((row) => h("tr", cells("td", row))))));
+    row.map(
+      (cell, at) =>
+        columns[at] && h(`${tag}.${columns[at][1] ?? ""}`, { scope: tag === "th" && "col" }, cell),
+    );
+  const head = h(
+    "tr",
+    cells(
+      "th",
+      columns.map((column) => column && column[0]),
+    ),
+  );
+  return h(
+    "div.scrolls",
+    h(
+      "table",
+      h("thead", head),
+      h(
+        "tbody",
+        rows.map((row) => h("tr", cells("td", row))),
+      ),
+    ),
+  );
 }
 
 function card(title, about, ...content) {
@@ -94,7 +117,11 @@ function meter(tone, low, high, mark) {
   );
 }
 
-const MOMENT = new Intl.DateTimeFormat("en-US", { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" });
+const MOMENT = new Intl.DateTimeFormat("en-US", {
+  dateStyle: "medium",
+  timeStyle: "short",
+  hourCycle: "h23",
+});
 const DAY = new Intl.DateTimeFormat("en-US", { month: "short", day: "numeric" });
 const HOUR = new Intl.DateTimeFormat("en-US", { timeStyle: "short", hourCycle: "h23" });
 

@@ -8,9 +8,22 @@ function overview(pair) {
     hero(pair),
     view.sections.map((section) => reasonCard(section, pair)),
     more,
-    view.notes.length && card("Notes", "", h("ul.notes", view.notes.map((note) => h("li", phrase(note))))),
+    view.notes.length &&
+      card(
+        "Notes",
+        "",
+        h(
+          "ul.notes",
+          view.notes.map((note) => h("li", phrase(note))),
+        ),
+      ),
     h("div.halves", suitesCard(pair), contractsCard(pair)),
-    view.measures.length && card("Mean for one trial", pair.base !== null && "Changes come with their 95% interval.", h("div.tiles", view.measures.map(tile))),
+    view.measures.length &&
+      card(
+        "Mean for one trial",
+        pair.base !== null && "Changes come with their 95% interval.",
+        h("div.tiles", view.measures.map(tile)),
+      ),
   ];
 }
 
@@ -37,14 +50,24 @@ function hero(pair) {
         view.assurance.length && h("p.assurance", phrase(view.assurance)),
       ),
     ),
-    h("div.spread", h("div.slices", { "aria-hidden": "true" }, standings.map(slice)), h("ul.legend", standings.map(legend))),
+    h(
+      "div.spread",
+      h("div.slices", { "aria-hidden": "true" }, standings.map(slice)),
+      h("ul.legend", standings.map(legend)),
+    ),
     view.next_step.length && h("footer.next", phrase(view.next_step)),
   );
 }
 
 function reasonCard(section, pair) {
-  const title = pair.view.sections.length > 1 ? [verdictBadge(section.verdict), phrase(section.headline)] : "Why";
-  const details = section.details.length && h("ul.notes", section.details.map((detail) => h("li", phrase(detail))));
+  const title =
+    pair.view.sections.length > 1 ? [verdictBadge(section.verdict), phrase(section.headline)] : "Why";
+  const details =
+    section.details.length &&
+    h(
+      "ul.notes",
+      section.details.map((detail) => h("li", phrase(detail))),
+    );
   const body = [
     details,
     section.groups.map((group) => causeGroup(group, pair)),
@@ -57,15 +80,25 @@ function reasonCard(section, pair) {
 function causeGroup(group, pair) {
   const { rows, more, columns } = group.table;
   const detailed = rows.some((row) => row.detail.length);
-  const headings = ["Case", columns[0] && `${columns[0]}|number`, `${columns[1]}|number`, detailed && "Cause"];
+  const headings = [
+    "Case",
+    columns[0] && `${columns[0]}|number`,
+    `${columns[1]}|number`,
+    detailed && "Cause",
+  ];
   const cells = (row) => [caseLink(row.case[1], pair), row.before, row.now, phrase(row.detail)];
-  const exhibit = ({ title, case: id, block }) => h("figure", h("figcaption", `${title} in `, phrase(id)), textBlock(block));
+  const exhibit = ({ title, case: id, block }) =>
+    h("figure", h("figcaption", `${title} in `, phrase(id)), textBlock(block));
   return h(
     "article.cause",
     h("h3", h("span", phrase(group.cause)), h("span.count", counted(group.cases, "case"))),
     h(
       `div.evidence.${detailed ? "stacked" : ""}`,
-      h("div", table(headings, rows.map(cells)), more && h("p.more", link({ ...NO_FILTER, tab: "cases" }, `and ${whole(more)} more`))),
+      h(
+        "div",
+        table(headings, rows.map(cells)),
+        more && h("p.more", link({ ...NO_FILTER, tab: "cases" }, `and ${whole(more)} more`)),
+      ),
       group.exhibits.length && h("div.exhibits", group.exhibits.map(exhibit)),
     ),
   );
@@ -74,12 +107,18 @@ function causeGroup(group, pair) {
 /** A cause names a case by its id alone. Where two suites share one, the reader chooses. */
 function caseLink(id, pair) {
   const found = pair.rows.filter((row) => row.id === id);
-  return link(found.length === 1 ? atCase(found[0].number) : { ...NO_FILTER, tab: "cases", q: id }, h("span.id", id));
+  return link(
+    found.length === 1 ? atCase(found[0].number) : { ...NO_FILTER, tab: "cases", q: id },
+    h("span.id", id),
+  );
 }
 
 function textBlock({ text, language }) {
   const kinds = language === "diff" ? { "+": "added", "-": "taken", "@": "where" } : {};
-  return h("pre.block", text.split("\n").map((line) => h(`span.${kinds[line[0]] ?? ""}`, line, "\n")));
+  return h(
+    "pre.block",
+    text.split("\n").map((line) => h(`span.${kinds[line[0]] ?? ""}`, line, "\n")),
+  );
 }
 
 function tile(figure) {
@@ -94,17 +133,33 @@ function tile(figure) {
 
 function suitesCard({ view, base }) {
   const compared = base !== null;
-  const headings = ["Suite", compared && "Baseline|number", "This run|number", compared && "Change (95% interval)|number"];
-  const rows = view.suites.map((suite) => [phrase(suite.name), suite.before, h("b", suite.now), suite.change]);
+  const headings = [
+    "Suite",
+    compared && "Baseline|number",
+    "This run|number",
+    compared && "Change (95% interval)|number",
+  ];
+  const rows = view.suites.map((suite) => [
+    phrase(suite.name),
+    suite.before,
+    h("b", suite.now),
+    suite.change,
+  ]);
   return rows.length && card("Suites", "", table(headings, rows));
 }
 
 function contractsCard({ contracts }) {
   const result = ({ broken, unobserved, cases, verdict }) => {
-    if (broken) return badge(verdict === "pass" ? "quiet" : VERDICT_TONES[verdict], `Broken in ${whole(broken)}`);
+    if (broken)
+      return badge(verdict === "pass" ? "quiet" : VERDICT_TONES[verdict], `Broken in ${whole(broken)}`);
     if (unobserved) return badge("warn", `Not observed in ${whole(unobserved)}`);
     return cases ? badge("good", "Held") : badge("quiet", "Not evaluated");
   };
-  const rows = contracts.map((it) => [h("code", it.name), it.mode.replace("_", " "), whole(it.cases), result(it)]);
+  const rows = contracts.map((it) => [
+    h("code", it.name),
+    it.mode.replace("_", " "),
+    whole(it.cases),
+    result(it),
+  ]);
   return rows.length && card("Contracts", "", table(["Contract", "Mode", "Cases|number", "Result"], rows));
 }

@@ -1,0 +1,95 @@
+"""Times the workspace page of a large suite: writing it, and using it in Chromium.
+
+python -m benchmarks.page [--cases N] [--runs N]
+
+The runs are real, of an agent with two tools that is flaky on a twentieth of its cases. The last has a bug.
+"""
+
+import argparse
+import resource
+import tempfile
+import time
+
+from tests.project import Project
+from tests.report.browser import chromium
+
+AGENT = """
+order = int(text.split()[3])
+amount = 2500 if os.environ.get("BUG") and order % 400 == 1 else 25
+calls = [
+    {"name": "lookup_order", "args": {"order": order}, "result": {"total": 25, "status": "delivered"}},
+    {"name": "issue_refund", "args": {"order": order, "amount": amount}},
+]
+known = "we are sorry that your order came late and have sent the money back".split()
+words = " ".join(random.choices(known, k=40))
+done = order % 20 or random.random() < 0.7
+output = f"Refunded ${amount}. {words}" if done else words
+return {"output": output, "tool_calls": calls, "cost_usd": random.random() / 100}
+"""
+
+
+def make_history(project, cases, runs):
+    project.agent(AGENT)
+    rows = [
+        {"id": f"case-{n}", "input": f"Please refund order {n} today.", "checks": [{"contains": "$25."}]}
+        for n in range(cases)
+    ]
+    project.rows("cases.jsonl", rows)
+    project.config("cases.jsonl")
+    project.baseline()
+    for _ in range(runs - 2):
+        project.run()
+    assert project.run(BUG="1").code == 1
+
+
+def write(project, *flags):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    result = project.cli("report", "--html", "page.html", *flags)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    assert result.code == 0, result.text
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def use(browser, path, cases):
+    """Seconds from each action until what it asks for is on the screen, and the number of runs."""
+    page, seconds = browser.new_page(), []
+
+    def timed(action, shown):
+        began = time.perf_counter()
+        action()
+        page.wait_for_selector(shown)
+        page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+        seconds.append(time.perf_counter() - began)
+
+    timed(lambda: page.goto(f"{path.as_uri()}#tab=cases"), ".cases tbody a")
+    timed(lambda: page.dispatch_event(".cases tbody a", "click"), "dialog .first")
+    page.keyboard.press("Escape")
+    page.wait_for_selector("dialog", state="hidden")
+    timed(lambda: page.fill("#search", f"order {cases - 1} today"), ".tally:text-matches('^1 case')")
+    timed(lambda: page.dispatch_event("[aria-label^=Swap]", "click"), ".remark:not(:empty)")
+    runs = page.locator("#run option").count()
+    page.close()
+    return seconds, runs
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=int, default=10_000)
+    parser.add_argument("--runs", type=int, default=8, help="in the history, with the baseline")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+        project = Project(folder)
+        make_history(project, options.cases, options.runs)
+        run_size = (project / ".agentgate/latest.json").stat().st_size
+        print(f"{options.cases:,} cases; one run's file takes {run_size / 1e6:.1f} MB\n")
+        print("| Flags | Runs | MB | Writing, CPU s | Usable s | Open a case | First search | Another pair |")
+        print("|---|---|---|---|---|---|---|---|")
+        for flags in (["--last", "0"], [], ["--last", str(options.runs)]):
+            cpu, path = write(project, *flags), project / "page.html"
+            seconds, runs = use(browser, path, options.cases)
+            figures = [runs, f"{path.stat().st_size / 1e6:.1f}", f"{cpu:.1f}", *(f"{s:.2f}" for s in seconds)]
+            print("|", " | ".join(map(str, [" ".join(flags) or "none", *figures])), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
