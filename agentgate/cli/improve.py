@@ -22,9 +22,11 @@ from agentgate.canonical import Json
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
+from agentgate.load.selection import select
 from agentgate.model.agents import PromptAgent
 from agentgate.model.case import Options, Project
 from agentgate.model.models import Sampling
+from agentgate.model.run import Selection
 from agentgate.proxy.masking import masked
 from agentgate.store.runs import State, write_file
 
@@ -43,6 +45,9 @@ def improve(
     runs: int,
     no_write: bool,
     dry_run: bool,
+    suites: tuple[str, ...],
+    cases: tuple[str, ...],
+    tags: tuple[str, ...],
     concurrency: int | None,
     as_json: bool,
 ) -> None:
@@ -50,8 +55,9 @@ def improve(
         if math.isnan(target_score + (budget or 0)):
             raise UsageError("`--target-score` and `--budget` take numbers")
         file, project = prompt_of(shell.load(config, Options(model=model)), prompt)
+        chosen = select(project.cases, Selection(suites, cases, tags))
         purse, state = Purse(budget, max_calls), State(project.file)
-        plan = plan_for(project.cases, Goal(target_score, max_rounds, runs), purse)
+        plan = plan_for(chosen, Goal(target_score, max_rounds, runs), purse)
         optimizer = optimizer or _default_optimizer(project)
         shell.say(telling.plan_text(plan, file))
         for warning in plan.warnings():

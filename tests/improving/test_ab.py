@@ -51,3 +51,18 @@ def test_a_missing_prompt_or_a_report_over_one_is_refused_before_any_call(projec
     assert project.cli("ab", "--b", "absent.md").code == 2
     assert project.cli("ab", "--b", "prompt.md", "--markdown", "prompt.md").code == 2
     assert not fake.calls
+
+
+def test_a_command_below_the_top_of_a_checkout_reads_each_prompt_through_a_link(project):
+    project.write("prompts/main.txt", "yes")
+    project.write("prompts/b.txt", "no")
+    project.write(".env", "X=1")
+    project.write("app/keep", "")
+    (project / "app/link").symlink_to(project / "prompts")
+    agent = {"type": "command", "command": "test -L ../.env && cat link/main.txt"}
+    project.config([{"input": "Well?", "expected": "yes"}], agent=agent)
+    (project / "agentgate.yaml").rename(project / "app/agentgate.yaml")
+    project.commit()
+    flags = ("ab", "app", "--prompt", "prompts/main.txt", "--b")
+    assert [project.cli(*flags, f"prompts/{name}.txt").code for name in ("main", "b")] == [0, 1]
+    assert project.git("status", "--porcelain") == ""

@@ -159,6 +159,7 @@ def test_what_cannot_succeed_is_said_before_any_call(project, fake):
     set_up(project, CASES)
     for flags, words in {
         ("--max-calls", "50"): "takes up to 112 agent calls",
+        ("--case", "parcel-*"): "8 cases would leave 4",
         ("--optimizer", "nowhere:model"): "nowhere",
         ("--prompt", "agentgate.yaml"): "no agent can be run with another",
     }.items():

@@ -33,9 +33,10 @@ class PromptFile:
     def read(cls, path: Path) -> "PromptFile":
         name = os.path.normpath(path)
         data, text = read_bytes(path, name), read_text(path, name)
-        if len(text) > MOST_CHARACTERS or "\0" in text:
-            message = f"expected a prompt: text of at most {MOST_CHARACTERS:,} characters"
-            raise UsageError(message, place=Place(name))
+        if "\0" in text:
+            raise UsageError("it holds a NUL character", place=Place(name), hint="Save it as UTF-8 text.")
+        if len(text) > MOST_CHARACTERS:
+            raise UsageError(f"it is longer than {MOST_CHARACTERS:,} characters", place=Place(name))
         newline = "\r\n" if 0 < text.count("\n") == text.count("\r\n") else "\n"
         return cls(name, path.resolve(), data, text.replace(newline, "\n"), newline)
 

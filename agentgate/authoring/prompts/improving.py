@@ -25,6 +25,8 @@ from agentgate.stats.signs import chance_of_gain, fewest_gains
 LUCK = 1 / 32
 """How often an edit that does nothing may pass the held-out test: five gains and no loss are just enough."""
 FEWEST = fewest_gains(LUCK)
+MOST_CASES = 5000
+"""Each is compared with every other, and may be run forty times."""
 _COMFORTABLE = 3 * FEWEST
 _MORE_CASES = "Add cases that differ from each other, for example with `agentgate generate`."
 _NOTHING_FOUND = {
@@ -72,7 +74,7 @@ class Plan:
             "Most cases follow a few patterns, so a gain would be shown for such inputs only.": (
                 self.split.templated
             ),
-            "No case is tagged `injection`, so a loss of injection resistance would go unseen.": not any(
+            "No case here is tagged `injection`, so a loss of injection resistance would go unseen.": not any(
                 CaseKind.INJECTION in kinds_of(case.tags) for case in self.cases
             ),
         }
@@ -81,6 +83,9 @@ class Plan:
 
 def plan_for(cases: Sequence[Case], goal: Goal, purse: Purse) -> Plan:
     """Raises `UsageError` when no result could come of it."""
+    if len(cases) > MOST_CASES:
+        hint = "Choose some with `--suite`, `--tag` or `--case`."
+        raise UsageError(f"it works on at most {MOST_CASES:,} cases, and there are {len(cases):,}", hint=hint)
     plan = Plan(split_cases(cases, FEWEST), goal)
     if (held := len(plan.split.groups)) < FEWEST:
         raise UsageError(

@@ -71,6 +71,7 @@ def onboard(**options: Any) -> None:
 )
 @click.option("--no-write", is_flag=True, help="Leave the prompt alone, and only save the better one.")
 @click.option("--dry-run", is_flag=True, help="Show the plan, and call nothing.")
+@flags.filters
 @flags.concurrency
 @flags.as_json
 def improve(**options: Any) -> None:
