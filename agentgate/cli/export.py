@@ -49,6 +49,11 @@ def export(
         record = encode(carried.with_head_only(stored.run))
         decision = stored.decision(against)
         recorded = stored.entry.summary.verdict if stored.entry and not against else None
+        if not against and (logged := log.verdict_of(stored.run)) not in ("", decision.verdict):
+            raise UsageError(
+                f"the audit log has the verdict `{logged}` for this run, and here it is `{decision.verdict}`",
+                hint="Name the baseline that it was judged against, with `--baseline`.",
+            )
         bundle = Bundle(
             decision=decision,
             run=record,

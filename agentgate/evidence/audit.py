@@ -69,6 +69,8 @@ class AuditFolder:
         """Returns what was found wrong with the log, which is never mended."""
         self.path.mkdir(exist_ok=True)
         with self._locked():
+            for draft in self.path.glob(".*.tmp"):
+                draft.unlink()  # Of a run that was killed.
             tail = self._tail()
             if not tail.head.volume and not tail.damage:
                 write_file(self.path / HEAD, encode_head(tail.head))

@@ -1,5 +1,6 @@
 """Part of an audit log as files: some volumes in a row, and the head that they reach."""
 
+import re
 from dataclasses import asdict, dataclass, field
 
 from pydantic_core import from_json, to_json
@@ -27,13 +28,23 @@ class Excerpt:
     def holds(self, run: Run) -> bool:
         return any(tells_of(run, volume) for volume in self.volumes.values())
 
+    def verdict_of(self, run: Run) -> str:
+        """The last that was logged; nothing if none was."""
+        pattern = re.compile(re.escape(_opening(run)) + rb'.*?"verdict":"(\w+)"')
+        found = [verdict for volume in self.volumes.values() for verdict in pattern.findall(volume)]
+        return found[-1].decode() if found else ""
+
     def files(self) -> dict[str, bytes]:
         named = {f"{FOLDER}/{chain.volume_name(number)}": data for number, data in self.volumes.items()}
         return named and named | {f"{FOLDER}/{HEAD}": encode_head(self.head)}
 
 
 def tells_of(run: Run, volume: bytes) -> bool:
-    return b',"type":"run","run":%s,' % to_json(run.id) in volume
+    return _opening(run) in volume
+
+
+def _opening(run: Run) -> bytes:
+    return b',"type":"run","run":%s,' % to_json(run.id)
 
 
 def encode_head(head: LogHead) -> bytes:

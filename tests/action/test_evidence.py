@@ -10,7 +10,7 @@ from agentgate.evidence import carried
 from agentgate.evidence.chain import Tail
 from agentgate.evidence.minisign import SecretKey
 from agentgate.store.runs import decode, encode
-from tests.action.story import BASELINE, ECHO, EVIDENCE, HARMLESS, Story, agent, config, rows
+from tests.action.story import BASELINE, BREAK, ECHO, EVIDENCE, HARMLESS, Story, agent, config, rows
 from tests.evidence.support import cheaply_locked, entries, minisign_accepts, of_type, unzipped
 from tests.project import Project, echo_cases
 from tests.report.pages import text_of
@@ -92,6 +92,19 @@ def test_a_baseline_file_carries_the_log_and_keeps_what_it_stops_carrying(story,
     assert "is damaged (audit-000002.jsonl: entry 9 was edited)" in push()
     assert (kept / "baseline.json.audit/audit-000002.jsonl").read_bytes() == edited
     assert kept.cli("verify", file).code == 1
+
+
+def test_a_later_job_can_sign_a_baseline_but_not_as_a_pass_if_it_failed(story, ruled_baseline):
+    story.store(story.commit(RULED), ruled_baseline)
+    dropped = story.run(story.commit(BREAK))
+    assert dropped.result == (1, "fail"), dropped.log
+    later, export = story.origin, ("export", "run.json", "--key", "key", "--out", "bundle.zip")
+    later.write("key", KEY.encode())
+    later.write("run.json", ruled_baseline)
+    assert later.cli(*export).code == 0
+    assert unzipped((later / "bundle.zip").read_bytes())[FIRST] == log_in(ruled_baseline)
+    later.write("run.json", dropped.artifacts[BASELINE]["run.json"])
+    assert "the audit log has the verdict `fail`" in later.cli(*export).err
 
 
 def test_a_log_that_cannot_be_continued_says_so(story, ruled_baseline):
