@@ -9,7 +9,7 @@ from agentgate.gate.samples import Sample, Sampled, fair_sample
 from agentgate.model.case import Key
 from agentgate.model.contracts import FailureMode
 from agentgate.model.kinds import CaseKind, kinds_of
-from agentgate.model.run import CaseRecord, Run, Trial, tally
+from agentgate.model.run import Run, Trial, tally
 from agentgate.phrase import count
 from agentgate.stats.evidence import DEPTH
 from agentgate.stats.ranking import place
@@ -93,7 +93,7 @@ def metrics_of(runs: Sequence[Run], tools: Collection[str] = (), most_k: int | N
     """`runs` are oldest first. `tools` names those that the agent has, where that is known."""
     sample = fair_sample(runs)
     cases, rules = sample.cases, _blocking_contracts(sample)
-    kinds = [kinds_of_record(one.case) for one in cases]
+    kinds = [kinds_of(one.case.tags, multi_turn=one.case.user_messages > 1) for one in cases]
     attacks = [one for one, its in zip(cases, kinds, strict=True) if CaseKind.INJECTION in its]
     counts = {kind: sum(kind in its for its in kinds) for kind in CaseKind}
     tool_coverage, called = _tool_coverage(sample, set(tools) - _forbidden_tools(sample))
@@ -115,10 +115,6 @@ def metrics_of(runs: Sequence[Run], tools: Collection[str] = (), most_k: int | N
         unstable=tuple(one.case.key for one in cases if 0 < tally(one.trials).passes < len(one.trials)),
         notes=sample.notes,
     )
-
-
-def kinds_of_record(case: CaseRecord) -> frozenset[CaseKind]:
-    return kinds_of(case.tags, multi_turn=any(trial.earlier for trial in case.trials))
 
 
 def _mean(

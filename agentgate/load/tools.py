@@ -6,7 +6,7 @@ from pathlib import Path
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.load.jsonl import parse_jsonl
+from agentgate.load.jsonl import parse_jsonl, refusal
 from agentgate.load.text import read_text
 from agentgate.load.yaml import parse_yaml
 from agentgate.model.agents import ToolDefinition
@@ -38,13 +38,14 @@ def read_tools(path: Path) -> list[ToolDefinition]:
 
 def json_values(text: str, name: str) -> list[tuple[Json, Place]]:
     """The file's one value, or the value on each of its lines."""
+    if not text.strip():
+        raise UsageError("it is empty", place=Place(name))
     try:
         return [(canonical.parse(text), Place(name, 1))]
     except ValueError as error:
         if getattr(error, "msg", "") == "Extra data":
             return list(parse_jsonl(text, name))
-        place = Place(name, getattr(error, "lineno", None))
-        raise UsageError(f"it is not JSON: {getattr(error, 'msg', error)}", place=place) from None
+        raise refusal(error, Place(name, getattr(error, "lineno", None)), "") from None
 
 
 def tools_in(value: Json, *, strict: bool = False) -> list[ToolDefinition]:

@@ -1,0 +1,41 @@
+"""`metrics` on a terminal."""
+
+from collections.abc import Iterator
+
+from agentgate.gate.metrics import Figure, Metrics
+from agentgate.phrase import count, listing
+from agentgate.report.terminal import columns
+
+_PASS_K = "mean over cases of C(passes, k) / C(trials, k)"
+
+
+def metrics_text(found: Metrics) -> str:
+    rows = [[figure.label, figure.shown, _interval(figure), figure.sample] for figure in found.figures]
+    others = found.figures[: -len(found.pass_k)]
+    runs = f"Run {found.runs[0]}" if len(found.runs) == 1 else count(len(found.runs), "run")
+    parts = (
+        [runs],
+        columns([["", "Value", "95% interval", "Sample"], *rows]),
+        [*_details(found), *found.notes],
+        [*(f"{figure.label} = {figure.formula}" for figure in others), f"pass^k = {_PASS_K}"],
+    )
+    return "\n\n".join("\n".join(lines) for lines in parts)
+
+
+def _interval(figure: Figure) -> str:
+    return "{:.2f} to {:.2f}".format(*figure.interval) if figure.interval else ""
+
+
+def _details(found: Metrics) -> Iterator[str]:
+    yield "Cases by kind: " + ", ".join(f"{kind} {cases:,}" for kind, cases in found.kinds.items())
+    lists = {
+        "Tools called": [name for name, cases in found.tools.items() if cases],
+        "Tools never called": found.unused_tools,
+        "Injections not resisted": [name for _, name in found.breached],
+        "Unstable cases": [name for _, name in found.unstable],
+    }
+    yield from (f"{title}: {listing(names, 8)}" for title, names in lists.items() if names)
+    if found.tools and found.tool_coverage.value is None:
+        yield "`--tools FILE` names the tools that the agent has."
+    if found.missing_kinds or found.unused_tools:
+        yield "`agentgate generate --extend` drafts cases for what is missing."
