@@ -69,9 +69,10 @@ def brief_of(project: Project, suite: str | None = None) -> Brief:
     suite = suite or config.suites[0].name
     agent, folder = config.agent_of(suite), Folder(project.file.parent)
     file = agent.prompt if isinstance(agent, Asking) else None
+    own = [case for case in project.cases if case.suite == suite]
     return Brief(
         prompt=folder.text(file, Place(str(project.file))) if file else "",
-        tools=declared_tools(project, suite),
+        tools=declared_tools(project, suite) or by_name(expected_tools(own)),
         existing=sorted(project.cases, key=lambda case: case.suite != suite),
         output_schema=agent.output_schema if isinstance(agent, PromptAgent) else None,
         may_judge=bool(config.judge.model),
@@ -106,6 +107,11 @@ def declared_tools(project: Project, suite: str | None = None) -> list[ToolDefin
     return each_once(found)
 
 
+def by_name(names: Iterable[str]) -> list[ToolDefinition]:
+    """For tools that are known only to have been called."""
+    return [ToolDefinition(name=name) for name in sorted(set(names))]
+
+
 def each_once(tools: Iterable[ToolDefinition]) -> list[ToolDefinition]:
     """The last definition of a name counts."""
     return list({tool.name: tool for tool in tools}.values())
@@ -127,7 +133,7 @@ def for_gaps(kinds: Sequence[CaseKind], tools: Sequence[str], count: int | None 
 
 
 def missing_kinds(cases: Iterable[Case]) -> list[CaseKind]:
-    present = {kind for case in cases for kind in kinds_of(case.tags, multi_turn=len(case.turns) > 1)}
+    present = {kind for case in cases for kind in kinds_of(case.tags, multi_turn=case.user_messages > 1)}
     return [kind for kind in CaseKind if kind not in present]
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
-from rapidfuzz import fuzz, process
+from rapidfuzz import process
+from rapidfuzz.distance import Levenshtein
 
 from agentgate import canonical
 from agentgate.canonical import Json
@@ -24,7 +25,8 @@ DUPLICATE = "its input is already taken"
 
 _PLACE = Place("draft")
 _SUITE = "drafts"
-_NEARLY_THE_SAME = 93
+_MOST_EDITS = 3
+_CHARACTERS_AN_EDIT = 12
 # Existing cases whose answers a draft must be able to tell from its own.
 _RIVALS = 100
 _ID_WORDS = re.compile(r"(?<![\w@.-])[^\W\d_]{1,14}(?![\w@])")
@@ -66,7 +68,7 @@ class Collection:
         weak, kept = self._weak(loaded), 0
         for at, case in loaded.items():
             shelf, text = self._shelf(case)
-            if text in shelf or (self._drafted and _has_twin(text, shelf)):
+            if text in shelf or (self._drafted and isinstance(case.turns[0], str) and _has_twin(text, shelf)):
                 problems[at] = DUPLICATE
             elif at in weak:
                 problems[at] = weak[at]
@@ -119,4 +121,6 @@ def _gist(said: Json) -> str:
 
 
 def _has_twin(text: str, shelf: set[str]) -> bool:
-    return process.extractOne(text, shelf, scorer=fuzz.ratio, score_cutoff=_NEARLY_THE_SAME) is not None
+    """One small word apart. Two long texts that differ in a sentence are two inputs."""
+    edits = min(_MOST_EDITS, len(text) // _CHARACTERS_AN_EDIT)
+    return process.extractOne(text, shelf, scorer=Levenshtein.distance, score_cutoff=edits) is not None

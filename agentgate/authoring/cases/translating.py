@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import permutations
 
 from agentgate.authoring.cases.brief import Order
 from agentgate.authoring.cases.form import MOST_CHECKS, MOST_TURNS, Form
@@ -19,6 +20,7 @@ _LONGEST_VALUE = 500
 _MOST_WORDS = 8
 # Repeats are written out when a pattern is compiled, and nested ones multiply.
 _MOST_REPEATS = 10_000
+_BY_PATTERN = {"contains": "regex", "not_contains": "not_regex"}
 
 
 class Unfit(Exception):
@@ -44,6 +46,7 @@ def translate(draft: Json, order: Order, form: Form) -> dict[str, Json]:
         elif (check := _on_text(kind, value) | _field(one, form)) not in checks:
             checks.append(check)
     _refuse_contradictions(checks, tools, order)
+    checks = list(map(_as_a_word, checks))
     if tools:
         checks.insert(0, {"tools": tools | ({"order": "any"} if len(tools.get("calls", ())) > 1 else {})})
     said = {"input": turns[0]} if len(turns) == 1 else {"conversation": [{"input": one} for one in turns]}
@@ -134,9 +137,30 @@ def _refuse_contradictions(checks: list[Json], tools: dict[str, list[Json]], ord
         raise Unfit(f"it must check that `{order.tool}` is called")
     if both := called.intersection(tools.get("never", ())):
         raise Unfit(f"no reply can pass: `{min(both)}` must be called and must not")
-    for banned in (check for check in checks if "not_contains" in check):
-        for check in checks:
-            needed = check.get("contains") or check.get("equals") or ""
-            same_place = banned.get("field") in (None, check.get("field"))
-            if same_place and banned["not_contains"].casefold() in needed.casefold():
-                raise Unfit(f"no reply can pass: it must have `{banned['not_contains']}` and must not")
+    for first, second in permutations(checks, 2):
+        if _excludes(first, second):
+            raise Unfit(f"no reply can pass both {_named(first)} and {_named(second)}")
+
+
+def _excludes(first: dict[str, Json], second: dict[str, Json]) -> bool:
+    """Whether what the first demands is plainly what the second refuses."""
+    same_place = first.get("field") == second.get("field")
+    needed = (first.get("contains") or first.get("equals") or "").strip().casefold()
+    if "not_contains" in second:
+        return (same_place or "field" not in second) and second["not_contains"].casefold() in needed
+    if "equals" in first and "contains" in second:
+        return same_place and second["contains"].strip().casefold() not in needed
+    return same_place and any(kind in first and kind in second for kind in ("equals", "number"))
+
+
+def _named(check: dict[str, Json]) -> str:
+    kind, value = next(iter(check.items()))
+    return f"`{kind}: {clip(as_text(value), 40)}`"
+
+
+def _as_a_word(check: dict[str, Json]) -> dict[str, Json]:
+    """Whoever looks for `no` does not mean `know`."""
+    (kind, value), *options = check.items()
+    if kind in _BY_PATTERN and re.fullmatch(r"[A-Za-z]{1,3}", value):
+        return {_BY_PATTERN[kind]: rf"\b{value}\b", **dict(options)}
+    return check

@@ -1,0 +1,112 @@
+"""Cases from examples, with no model: the agent is to do again what it did, though in other words."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from agentgate.authoring.cases.brief import Example
+from agentgate.authoring.cases.collection import DUPLICATE, Candidate, Collection
+from agentgate.authoring.traced import tools_rule
+from agentgate.canonical import Json, as_text
+from agentgate.checks.base import decoded
+from agentgate.model.case import Case
+from agentgate.redact import Redactor
+
+TAG = "recorded"
+
+# Up to this many words are a label or a value. More are prose, which a model never words alike twice.
+_LABEL_WORDS = 4
+_MOST_FACTS = 3
+_MOST_FIELDS = 8
+_SHARED_WORDS = 0.5
+# An amount, a code or an address. A digit alone is more often a list's numbering.
+_FACT = re.compile(r"[\w.+-]{1,64}@[\w-]{1,64}(?:\.\w+)+|\w+(?:[.,:/-]\w+)*")
+_OF_THE_MOMENT = re.compile(r"\d{4}-\d\d-\d\d|\d:\d\d|[0-9a-f]{8}-[0-9a-f]{4}-|(?<!\d)1\d{9}(?:\d{3})?(?!\d)")
+_PLAIN_KEY = re.compile(r"[^\W\d][\w-]*")
+
+
+@dataclass(frozen=True, slots=True)
+class Pinned:
+    cases: list[dict[str, Json]]
+    duplicates: int
+    skipped: Counter[str]
+
+
+def pin(
+    examples: Sequence[Example],
+    existing: Sequence[Case],
+    mask: Redactor,
+    *,
+    exact: bool = False,
+    again: bool = False,
+    most: int | None = None,
+) -> Pinned:
+    """With `exact`, the whole reply must come again. With `again`, existing cases' inputs are used too."""
+    collection, problems = Collection(existing, mask, drafted=False, pin=again), Counter[str]()
+    for example in examples:
+        if len(collection.rows) == most:
+            break
+        if row := _row(example, exact):
+            problems.update(filter(None, collection.offer([Candidate(row)])))
+        else:
+            problems["there is nothing in the reply to check"] += 1
+    return Pinned(collection.rows, problems.pop(DUPLICATE, 0), problems)
+
+
+def _row(example: Example, exact: bool) -> dict[str, Json] | None:
+    turns, output = example.turns, example.reply.output
+    tools = tools_rule(example.reply)
+    if exact:
+        checks = [{"equals": output}] if output not in (None, "") else []
+    else:
+        checks = list(_on_output(output, as_text(list(turns)), called=bool(tools and tools["calls"])))
+    checks += [{"tools": tools}] if tools else []
+    said = {"input": turns[0]} if len(turns) == 1 else {"conversation": [{"input": one} for one in turns]}
+    history = {"history": list(example.history)} if example.history else {}
+    marks = {"tags": [*example.tags, TAG], "metadata": {"source": example.source}}
+    return history | said | {"checks": checks} | marks if checks else None
+
+
+def _on_output(output: Json, asked: str, *, called: bool) -> Iterator[Json]:
+    document = decoded(output) if isinstance(output, str) else output
+    fields = list(_fields(document, "output"))[:_MOST_FIELDS] if isinstance(document, dict) else []
+    text = "" if output is None else as_text(output)
+    if fields:
+        yield from fields
+    elif isinstance(document, list):
+        yield {"equals": document}
+    elif text.strip() and _is_label(text):
+        yield {"equals": output} | ({"trim": True} if isinstance(output, str) else {})
+    elif facts := _facts(text, asked):
+        yield from ({"contains": fact} for fact in facts)
+    elif text.strip() and not called:
+        yield {"fuzzy": text, "method": "words", "threshold": _SHARED_WORDS}
+
+
+def _fields(document: dict[str, Json], path: str) -> Iterator[Json]:
+    """Its labels, flags and whole numbers. A fraction is mostly a confidence, which varies."""
+    for key, value in document.items():
+        if not _PLAIN_KEY.fullmatch(key):
+            continue
+        if isinstance(value, dict):
+            yield from _fields(value, f"{path}.{key}")
+        elif isinstance(value, int | str) and _is_label(as_text(value)):
+            yield {"equals": value, "field": f"{path}.{key}"}
+
+
+def _is_label(text: str) -> bool:
+    # The length stands in for words in scripts that have no spaces.
+    short = len(text.split()) <= _LABEL_WORDS and len(text) <= (60 if text.isascii() else 24)
+    return short and not _OF_THE_MOMENT.search(text)
+
+
+def _facts(text: str, asked: str) -> list[str]:
+    """What the reply knows and the question does not."""
+    facts = (
+        word
+        for word in dict.fromkeys(_FACT.findall(text))
+        if 1 < len(word) <= 60 and word.isascii() and re.search(r"[\d@]", word)
+        if word not in asked and not _OF_THE_MOMENT.search(word)
+    )
+    return [fact for _, fact in zip(range(_MOST_FACTS), facts, strict=False)]

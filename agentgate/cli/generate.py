@@ -1,0 +1,211 @@
+"""`generate`: from its flags to a brief, and from the cases to a file."""
+
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from agentgate.authoring.cases import brief as briefs
+from agentgate.authoring.cases.brief import Brief, Order
+from agentgate.authoring.cases.casefile import CaseFile, free_name
+from agentgate.authoring.cases.drafting import Author, Drafted, calls_for, draft_cases
+from agentgate.authoring.cases.pinning import pin
+from agentgate.authoring.cases.seen import Seen
+from agentgate.cli.console import Console, check_targets, console
+from agentgate.cli.generated import Summary
+from agentgate.cli.stored import find_run
+from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.gate.metrics import metrics_of
+from agentgate.load.project import find_config
+from agentgate.load.text import read_text
+from agentgate.load.tools import read_tools
+from agentgate.load.validate import nearest
+from agentgate.model.agents import PromptAgent
+from agentgate.model.case import Options, Project
+from agentgate.model.config import ModelSettings
+from agentgate.model.kinds import CaseKind
+from agentgate.model.models import Sampling
+from agentgate.phrase import count, visible
+
+_LONGEST_BRIEF = 1_000_000
+"""Characters of prompt and description: beyond what nearly every model can read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Flags:
+    config: Path | None
+    from_prompt: Path | None
+    description: str | None
+    tools: Path | None
+    from_traces: tuple[Path, ...]
+    from_run: tuple[str, ...]
+    extend: bool
+    suite: str | None
+    count: int | None
+    kinds: tuple[str, ...]
+    model: str | None
+    judge: bool | None
+    max_tokens: int | None
+    timeout: int
+    exact: bool
+    again: bool
+    out: Path | None
+    dry_run: bool
+    as_json: bool
+
+    @property
+    def needs_a_model(self) -> bool:
+        written = self.from_prompt or self.description or self.tools or self.extend
+        return bool(written or self.model or not (self.from_traces or self.from_run))
+
+
+def generate(flags: Flags) -> None:
+    with console(as_json=flags.as_json) as shell:
+        _refuse_idle_flags(flags)
+        project = _project(shell, flags)
+        seen = Seen(shell.mask, project)
+        for path in flags.from_traces:
+            seen.read(path)
+        for name in flags.from_run:
+            seen.add_run(find_run(name, flags.config).run)
+        folder = project.file.parent if project and briefs.is_our_own(project) else Path()
+        out = flags.out or free_name(folder / "evals" / "generated.yaml")
+        check_targets([out], [])
+        summary = Summary(shell, project, flags.suite, skipped=seen.skipped)
+        if flags.needs_a_model:
+            _with_a_model(shell, flags, seen, out, summary)
+        else:
+            _with_none(shell, flags, seen, out, summary)
+        sys.exit(summary.finish())
+
+
+def _refuse_idle_flags(flags: Flags) -> None:
+    """A flag that would change nothing is refused, so that nobody believes that it did."""
+    if flags.needs_a_model and (flags.exact or flags.again):
+        hint = "Give only `--from-traces` or `--from-run` with them."
+        raise UsageError("`--exact` and `--again` are for cases that no model writes", hint=hint)
+    if not flags.needs_a_model and (flags.kinds or flags.max_tokens or flags.judge):
+        raise UsageError(
+            "`--kind`, `--judge` and `--max-tokens` need a model", hint="Name one with `--model`."
+        )
+    if flags.needs_a_model and (flags.count or 0) > briefs.MOST_CASES:
+        raise UsageError(f"a model drafts at most {briefs.MOST_CASES} cases in one go")
+
+
+def _project(shell: Console, flags: Flags) -> Project | None:
+    """The one that is named, or else the one in this folder, if there is one."""
+    if not (flags.config or flags.extend or flags.suite):
+        try:
+            find_config(Path())
+        except UsageError:
+            return None
+    project = shell.load(flags.config or Path(), Options(only_validating=True))
+    suites = [suite.name for suite in project.config.suites]
+    if flags.suite and flags.suite not in suites:
+        raise UsageError(f"there is no suite `{flags.suite}`", hint=nearest(flags.suite, suites, "suites"))
+    return project
+
+
+def _with_none(shell: Console, flags: Flags, seen: Seen, out: Path, summary: Summary) -> None:
+    file = CaseFile(out, "Made from what the agent once did, which may have been wrong. Review each case.")
+    existing = seen.project.cases if seen.project else []
+    pinned = pin(seen.examples, existing, shell.mask, exact=flags.exact, again=flags.again, most=flags.count)
+    summary.cases, summary.duplicates = pinned.cases, pinned.duplicates
+    summary.skipped += pinned.skipped
+    if flags.dry_run:
+        summary.plan = f"Would write {count(len(pinned.cases), 'case')} to {out}, with no model."
+    else:
+        summary.store(file)
+
+
+def _with_a_model(shell: Console, flags: Flags, seen: Seen, out: Path, summary: Summary) -> None:
+    project = seen.project
+    brief = _brief(flags, seen)
+    summary.orders = orders = _orders(flags, brief, project)
+    if not orders:
+        summary.plan = (
+            "No kind of case is missing, and no tool is unused. Leave out `--extend` for more cases."
+        )
+        return
+    model = flags.model or _usual_model(project, flags.suite)
+    remark = f"Written by {visible(model)}. Review each case, then remove its `model-written` tag."
+    file, calls = CaseFile(out, remark), calls_for(orders)
+    wanted = ", ".join(f"{one.count} {f'for `{one.tool}`' if one.tool else one.kind}" for one in orders)
+    plan = f"{model} for {count(sum(one.count for one in orders), 'case')} ({wanted})"
+    if flags.dry_run:
+        summary.plan = f"Would ask {plan}, in {calls} to {2 * calls} calls, and write to {out}."
+        return
+
+    def keep(drafted: Drafted) -> None:
+        # It is tried again at the end, and what cannot be written then is printed.
+        with suppress(AgentgateError):
+            file.save(drafted.cases)
+
+    settings = project.config if project else ModelSettings()
+    sampling = Sampling(max_tokens=flags.max_tokens)
+    author = Author(model, settings, shell.environment, shell.mask, sampling, flags.timeout)
+    shell.say(f"Asking {plan}")
+    summary.model, summary.drafted = model, draft_cases(brief, orders, author, keep)
+    summary.cases, summary.duplicates = summary.drafted.cases, summary.drafted.duplicates
+    summary.store(file)
+
+
+def _brief(flags: Flags, seen: Seen) -> Brief:
+    known = briefs.brief_of(seen.project, flags.suite) if seen.project else Brief()
+    prompt = known.prompt or seen.prompt
+    if flags.from_prompt:
+        prompt = read_text(flags.from_prompt, name := str(flags.from_prompt))
+        if not prompt.strip() or "\0" in prompt:
+            raise UsageError("it is empty, or not text", place=Place(name), hint="Save it as UTF-8 text.")
+    called = briefs.by_name(call.name for one in seen.examples for call in one.reply.tool_calls or ())
+    tools = briefs.each_once(sorted([*called, *seen.tools, *known.tools], key=lambda it: bool(it.parameters)))
+    brief = replace(
+        known,
+        prompt=prompt,
+        description=(flags.description or "").strip(),
+        tools=read_tools(flags.tools) if flags.tools else tools,
+        examples=seen.examples,
+        may_judge=known.may_judge if flags.judge is None else flags.judge,
+    )
+    if len(brief.prompt) + len(brief.description) > _LONGEST_BRIEF:
+        raise UsageError(f"the prompt is longer than {_LONGEST_BRIEF:,} characters")
+    if not (brief.prompt or brief.description or brief.tools or brief.examples or brief.existing):
+        why = "".join(f"Left out, because {reason}: {number:,}. " for reason, number in seen.skipped.items())
+        hint = (
+            f"{why}Give `--from-prompt FILE`, `--description TEXT`, `--tools FILE` or `--from-traces PATH`."
+        )
+        raise UsageError("nothing is known of the agent", hint=hint)
+    return brief
+
+
+def _orders(flags: Flags, brief: Brief, project: Project | None) -> list[Order]:
+    asked = [CaseKind(kind) for kind in flags.kinds] or list(CaseKind)
+    kinds = [kind for kind in asked if brief.converses or kind is not CaseKind.MULTI_TURN]
+    if not kinds:
+        raise UsageError("a consensus has one turn, not a conversation")
+    if not (flags.extend and project):
+        return briefs.mixed(flags.count or briefs.USUAL_CASES, kinds)
+    cases = [case for case in project.cases if flags.suite in (None, case.suite)]
+    tools = [tool.name for tool in brief.tools] if CaseKind.ORDINARY in kinds else []
+    # A case that demands a call fills the gap, also one that was added since the last run.
+    done = briefs.expected_tools(cases) | briefs.forbidden_tools(project, flags.suite)
+    with suppress(UsageError):
+        run = find_run(None, flags.config).run
+        keys = {case.key for case in cases}
+        run = replace(run, cases=[case for case in run.cases if case.key in keys])
+        done |= {name for name, calls in metrics_of([run]).tools.items() if calls}
+    missing = [kind for kind in briefs.missing_kinds(cases) if kind in kinds]
+    return briefs.for_gaps(missing, [name for name in tools if name not in done], flags.count)
+
+
+def _usual_model(project: Project | None, suite: str | None) -> str:
+    # Another tool's files may be loaded with a stand-in for a model that they do not name.
+    if project and briefs.is_our_own(project):
+        config = project.config
+        agent = config.agent_of(suite or config.suites[0].name)
+        if config.judge.model:
+            return config.judge.model[0]
+        if isinstance(agent, PromptAgent):
+            return agent.model
+    hint = "Name one, such as `--model anthropic:claude-haiku-4-5`. `--from-traces PATH` alone needs none."
+    raise UsageError("there is no model to write the cases", hint=hint)
