@@ -72,7 +72,10 @@ class PromptedModel:
             done = await self._models.complete(self._settings.model, prompt)
         except ProviderError as error:
             raise _failure_of(error) from None
-        usage = spent_on([done.tokens], Usage(done.latency_ms, tool_calls=len(done.tool_calls)))
+        versions = (done.model_version,) if done.model_version else ()
+        usage = spent_on(
+            [done.tokens], Usage(done.latency_ms, tool_calls=len(done.tool_calls), models=versions)
+        )
         answer = Answer(Reply(done.text, done.tool_calls), usage)
         if done.finish in (Finish.BAD_TOOL_CALL, Finish.BAD_FORMAT):
             raise Crash("the model wrote a tool call or JSON that its provider could not read", seen=answer)

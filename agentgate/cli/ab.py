@@ -34,4 +34,6 @@ def ab(
         project = replace(project, cases=list(select(project.cases, chosen)))
         prompts = PromptFile.read(a) if a else slot, PromptFile.read(b)
         decision = compare_prompts(request_for(shell, project, concurrency, chosen), slot, *prompts)
-        shell.finish(decision, ReportFiles(markdown, junit), project)
+        named = {"--a": a, "--b": b, "--prompt": prompt}
+        command = ("ab", *(word for flag, file in named.items() if file for word in (flag, str(file))))
+        shell.finish(replace(decision, command=command), ReportFiles(markdown, junit), project)

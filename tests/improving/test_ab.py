@@ -14,12 +14,13 @@ def test_a_worse_prompt_gets_the_verdict_that_the_gate_gives_it(project, fake):
     project.write("b.md", "You route requests.\nSend parcel to shipping.\n")
     result = project.cli("ab", "--b", "b.md", "--json", "--markdown", "ab.md")
     assert (result.code, changes(result)["invoice"]) == (1, "regressed"), result.text
-    assert "regressed" in (project / "ab.md").read_text() and "`b.md`" in (project / "ab.md").read_text()
+    assert "agentgate ab --b b.md --case invoice-0" in (project / "ab.md").read_text()
     assert (project / "prompt.md").read_text() == PROMPT and not (project / ".agentgate").exists()
 
     project.baseline()
     (project / "b.md").replace(project / "prompt.md")
     assert project.run().json["cases"] == result.json["cases"]
+    assert "desk" in project.stored()["cases"][0]["trials"][0]["usage"]["models"][0]
 
 
 def test_a_better_prompt_passes_even_against_one_that_passes_nothing(project, fake):
