@@ -48,7 +48,13 @@ def main(name="", *flags):
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds):
         (folder / "corpus" / f"seed-{number}").write_bytes(seed)
-    usual = ["-max_total_time=60", "-max_len=2048", "-timeout=20", f"-artifact_prefix={folder}/"]
+    usual = [
+        "-max_total_time=60",
+        "-max_len=2048",
+        "-timeout=20",
+        "-rss_limit_mb=1024",
+        f"-artifact_prefix={folder}/",
+    ]
     atheris.Setup([name, *usual, *flags, str(folder / "corpus")], function, custom_mutator=mutated)
     atheris.Fuzz()
 

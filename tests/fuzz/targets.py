@@ -5,14 +5,19 @@ that break one; the suite runs the seeds alone.
 """
 
 import csv
+import gzip
+import hashlib
 import io
 import json
 import math
 import re
 import tempfile
+import zipfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+import openpyxl
 
 from agentgate import canonical
 from agentgate.agents import envelope, shapes
@@ -20,7 +25,7 @@ from agentgate.agents.base import Ask, Crash, Outage
 from agentgate.authoring.start.templates import scalar
 from agentgate.checks.weak import find_weak
 from agentgate.errors import Place, UsageError
-from agentgate.evidence import chain, minisign
+from agentgate.evidence import archive, chain, minisign
 from agentgate.github.approvals import parse_command
 from agentgate.github.workflow import defuse
 from agentgate.judging.form import Form, Material, Unreadable
@@ -49,7 +54,10 @@ _SCRATCH = cache(tempfile.TemporaryDirectory)
 
 def target(*seeds):
     def register(function):
-        TARGETS[function.__name__] = function, [seed.encode() for seed in seeds]
+        TARGETS[function.__name__] = (
+            function,
+            [seed if isinstance(seed, bytes) else seed.encode() for seed in seeds],
+        )
         return function
 
     return register
@@ -205,6 +213,24 @@ def yaml_files(data):
     load_cases("cases.yaml", data)
 
 
+def workbook():
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in (["input", "expected", "tags"], ["a", 1.5, "x"], ["b", True]):
+        book.active.append(row)
+    book.active.merge_cells("C2:C3")
+    book.save(file)
+    with zipfile.ZipFile(file) as parts:
+        return {name: parts.read(name) for name in parts.namelist()}
+
+
+_WORKBOOK, _SHEET = workbook(), "xl/worksheets/sheet1.xml"
+
+
+@target(_WORKBOOK[_SHEET], _WORKBOOK[_SHEET].replace(b"<v>1.5", b"<f>1+1</f><v>2"))
+def workbooks(data):
+    load_cases("cases.xlsx", archive.pack(_WORKBOOK | {_SHEET: data}, "cases.xlsx"))
+
+
 @target("./agent.sh --fast", "no", "a: b # c", "http://127.0.0.1:80/x", "é\\")
 def yaml_scalars(data):
     """What `init` writes reads back as it was typed."""
@@ -292,3 +318,25 @@ def signatures(data):
     with suppress(chain.Damaged):
         _KEY.public.verify(b"manifest", data, HERE)
         assert data == _SIGNED
+
+
+_MEMBERS = {"manifest.json": b"{}", "audit/a.jsonl": b"a"}
+
+
+@target(archive.pack(_MEMBERS, "a.zip"), gzip.decompress(archive.pack(_MEMBERS, "a.tgz"))[:2048])
+def bundles(data):
+    packed = data if data.startswith(b"PK") else gzip.compress(data + bytes(1024), 1)
+    with suppress(chain.Damaged), archive.opened(saved("bundle", packed) / "bundle") as members:
+        for member in members:
+            if member.open:
+                member.open().read(1024)
+
+
+@target(re.sub(rb',"hash":"\w+"}', b"", chain.Tail().extended([{"type": "run", "a": 1}]).volume))
+def audit_logs(data):
+    """Each line is sealed anew, or no change would get past its hash."""
+    lines = [
+        b'%s,"hash":"%s"}' % (line, hashlib.sha256(line).hexdigest().encode()) for line in data.splitlines()
+    ]
+    with suppress(UsageError):
+        chain.check([("audit", lines)])
