@@ -1,5 +1,6 @@
 """Files as text, and the values read from them with the lines that they stand on."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -36,10 +37,12 @@ def read_bytes(path: Path, name: str) -> bytes:
     """The content of a file that messages call `name`."""
     try:
         with path.open("rb") as file:
-            data = file.read(limits.FILE_BYTES + 1)
+            # A read reserves all that it may need, so it is told the size where there is one.
+            size = os.fstat(file.fileno()).st_size or limits.FILE_BYTES
+            data = file.read(size + 1) if size <= limits.FILE_BYTES else b""
     except OSError as error:
         raise UsageError(f"cannot read it: {error.strerror}", place=Place(name)) from None
-    if len(data) > limits.FILE_BYTES:
+    if max(size, len(data)) > limits.FILE_BYTES:
         raise UsageError(
             f"it is larger than {limits.FILE_BYTES // limits.MB} MB",
             place=Place(name),

@@ -2,27 +2,22 @@
 
 import codecs
 import os
-from functools import cache
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 from pydantic_core import from_json
 
 from agentgate import limits
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.model.agents import Kind
 from agentgate.model.run import FORMAT, VERSION, Outcome, Run
+from agentgate.store import pieces
 
 STATE_FOLDER = ".agentgate"
 
 
-@cache
-def _adapter() -> TypeAdapter[Run]:
-    return TypeAdapter(Run)
-
-
 def encode(run: Run) -> bytes:
-    return _adapter().dump_json(run, exclude_defaults=True)
+    return pieces.to_json(run)
 
 
 def decode(data: bytes, name: str) -> Run:
@@ -31,7 +26,7 @@ def decode(data: bytes, name: str) -> Run:
         data = data.decode("utf-16", errors="replace").encode()
     data = data.removeprefix(codecs.BOM_UTF8)
     try:
-        return _adapter().validate_json(data)
+        return pieces.from_json(data)
     except ValidationError as invalid:
         raise _unreadable(data, name, invalid) from None
 
