@@ -1,3 +1,13 @@
-from agentgate.cli.main import main
+import sys
 
-main()
+
+def main() -> None:
+    try:
+        from agentgate.cli.main import main as commands
+    except KeyboardInterrupt:
+        sys.exit(4)
+    commands()
+
+
+if __name__ == "__main__":
+    main()

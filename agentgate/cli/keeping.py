@@ -6,8 +6,9 @@ from pathlib import Path
 
 from agentgate import limits
 from agentgate.cli.console import Console
-from agentgate.cli.stored import Stored, is_a_baseline
+from agentgate.cli.stored import Stored
 from agentgate.errors import AgentgateError
+from agentgate.gate.samples import is_a_baseline
 from agentgate.gate.trend import point_of
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision

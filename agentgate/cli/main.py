@@ -30,6 +30,9 @@ class _Commands(click.Group):
         atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(4)
         except ImportError as error:
             # Python's own exit code would be 1, which here means that the agent got worse.
             click.echo(f"error: agentgate is not fully installed: {error}", err=True)

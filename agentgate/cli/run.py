@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from agentgate.canonical import Json
 from agentgate.cli.console import Console, ReportFiles, check_targets, console
 from agentgate.cli.keeping import Keeper
 from agentgate.cli.naming import history_of
@@ -16,11 +17,12 @@ from agentgate.load.selection import select
 from agentgate.model.agents import web_address
 from agentgate.model.case import Options, Project
 from agentgate.model.run import Run, Selection
-from agentgate.model.verdict import Verdict
+from agentgate.model.verdict import Decision, Verdict
 from agentgate.pipeline import gating
 from agentgate.pipeline.git import git, ignored_inputs, source_of
 from agentgate.pipeline.request import BaseOffer, Request
 from agentgate.report.figures import agent_calls
+from agentgate.store.journal import Journal, recovered
 from agentgate.store.runs import State, read_run
 
 
@@ -58,18 +60,21 @@ def run(
         check_targets([out, markdown, junit], [against.path if against else None, *inputs_of(project)])
         check_lock(locked, comparable=bool(against or base) and not shard)
         keeper = Keeper(shell, state, against, project.config.history)
+        journal = _journal(project, state, "run", suites, cases, tags, runs, shard)
         request = replace(
             request_for(shell, project, concurrency, Selection(suites, cases, tags)),
             fixed_runs=runs,
             shard=parse_shard(shard) if shard else None,
-            earlier=read_run(out if out and out.exists() else state.latest) if resume else None,
+            journal=journal,
+            earlier=_to_go_on_from(shell, journal, out, state.latest) if resume else None,
         )
         request = with_base(request, base_offer(shell, project, base, base_url, setup), config)
         if shard:
-            _finish_shard(shell, gating.run_shard(request), keeper, out)
+            _finish_shard(shell, gating.run_shard(request), keeper, out, journal)
         decision = gating.judge(request, against.run if against else None)
         decision = locked_once(decision) if locked else decision
         keeper.run(decision, out)
+        journal.end(keep=_can_go_on(decision))
         shell.finish(decision, ReportFiles(markdown, junit), project)
 
 
@@ -88,6 +93,7 @@ def baseline(
     as_json: bool,
     concurrency: int | None,
     shard: str | None,
+    resume: bool,
 ) -> None:
     with console(as_json=as_json) as shell:
         project = shell.load(config, options_for(model, execution_mode, replay, replay_tools))
@@ -97,11 +103,18 @@ def baseline(
         against = find_baseline(previous, state.folder) if previous is not None else None
         request, before = request_for(shell, project, concurrency), against.run if against else None
         keeper = Keeper(shell, state, against, project.config.history)
+        journal = _journal(project, state, "baseline", shard, against.digest if against else None)
+        request = replace(
+            request, journal=journal, earlier=_to_go_on_from(shell, journal) if resume else None
+        )
         if shard:
             request = replace(request, shard=replace(parse_shard(shard), for_baseline=True))
-            _finish_shard(shell, gating.run_shard(request, first_baseline=before is None), keeper, out)
+            _finish_shard(
+                shell, gating.run_shard(request, first_baseline=before is None), keeper, out, journal
+            )
         decision, measured = gating.measure(request, before, accept)
         keeper.baseline(decision, measured, out or state.baseline, accept)
+        journal.end(keep=_can_go_on(decision))
         shell.say(f"Stored in {out or state.baseline}\n\n" if measured else "No baseline was stored.\n\n")
         shell.finish(decision, ReportFiles(markdown, junit), project)
 
@@ -112,6 +125,29 @@ def check_lock(locked: bool, *, comparable: bool) -> None:
         raise UsageError("`--locked` needs a whole run and a baseline to hold its cases to", hint=hint)
 
 
+def _journal(project: Project, state: State, *purpose: Json) -> Journal:
+    return Journal(state, [project.file.name, project.options.flags, *purpose])
+
+
+def _to_go_on_from(
+    shell: Console, journal: Journal, out: Path | None = None, latest: Path | None = None
+) -> Run | None:
+    """What this same command left unfinished, unless `out` is newer; else the latest run."""
+    left = journal.left()
+    if out and out.is_file() and not (left and left.stat().st_mtime > out.stat().st_mtime):
+        return read_run(out)
+    if left:
+        return recovered(left)
+    if latest and latest.exists():
+        return read_run(latest)
+    shell.say("There is nothing to go on from, so every case is run.", err=True)
+    return None
+
+
+def _can_go_on(decision: Decision) -> bool:
+    return decision.run.stop is not None or decision.verdict in (Verdict.ERROR, Verdict.INCOMPLETE)
+
+
 def with_base(request: Request, offer: BaseOffer | None, config: Path) -> Request:
     if offer is None or not offer.commit:
         return replace(request, base=offer)
@@ -120,9 +156,10 @@ def with_base(request: Request, offer: BaseOffer | None, config: Path) -> Reques
     return under_the_base(replace(request, base=offer), offer, config)
 
 
-def _finish_shard(shell: Console, run: Run, keeper: Keeper, out: Path | None) -> NoReturn:
+def _finish_shard(shell: Console, run: Run, keeper: Keeper, out: Path | None, journal: Journal) -> NoReturn:
     keeper.shard(run, out)
     text, whole = progress_of(run)
+    journal.end(keep=not whole)
     code = 0 if whole else Verdict.INCOMPLETE.exit_code
     shell.clear_progress()
     shell.say(text)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agentgate.cli.naming import entry_named, history_of
 from agentgate.errors import UsageError
+from agentgate.gate.samples import is_a_baseline
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
 from agentgate.store.database import HistoryError
@@ -103,10 +104,6 @@ def in_file(path: Path, history: History) -> Stored:
     with suppress(HistoryError):
         entry = history.holding(digest)
     return Stored(decode(data, str(path)), str(path), digest, history, entry, path)
-
-
-def is_a_baseline(run: Run) -> bool:
-    return any(case.reference for case in run.cases)
 
 
 def _latest(history: History) -> Stored:

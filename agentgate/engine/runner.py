@@ -167,18 +167,18 @@ class Caller:
         self._patience.give_up()
 
 
-async def run_jobs(jobs: Sequence[Job], concurrency: int, on_done: Callable[[], None]) -> None:
+async def run_jobs(jobs: Sequence[Job], concurrency: int, on_done: Callable[[int], None]) -> None:
     """Run the jobs in order. Even when cancelled, every finished trial reaches its record."""
 
-    async def work(queue: Iterator[Job]) -> None:
-        for job in queue:
+    async def work(queue: Iterator[tuple[int, Job]]) -> None:
+        for number, job in queue:
             if not job.caller.stop:
                 await job.caller.run(job)
-                on_done()
+                on_done(number)
 
     _allow_open_files(_FILES_PER_CALL * concurrency + 256)
     try:
-        queue = iter(jobs)
+        queue = enumerate(jobs)
         async with asyncio.TaskGroup() as workers:
             for _ in range(min(concurrency, len(jobs))):
                 workers.create_task(work(queue))

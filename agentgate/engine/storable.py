@@ -11,7 +11,7 @@ from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.model.failure import Failure, Problem
 from agentgate.model.reply import Reply, ToolCall, Usage
-from agentgate.model.run import ContractResult, Mark, Observation, Opinion, Trial
+from agentgate.model.run import ContractResult, Mark, Observation, Opinion, Run, Trial
 from agentgate.phrase import clip
 from agentgate.redact import Redactor
 
@@ -96,8 +96,12 @@ class Storable:
     def contract(self, result: ContractResult) -> ContractResult:
         return ContractResult(result.contract, tuple(map(self._observation, result.observations)))
 
-    def again(self, trial: Trial) -> Trial:
-        """For a trial that was stored before one of the secrets was known."""
+    def all_again(self, run: Run) -> None:
+        """For trials that were stored before one of the secrets was known."""
+        for case in run.cases:
+            case.trials[:] = map(self._again, case.trials)
+
+    def _again(self, trial: Trial) -> Trial:
         return replace(
             trial,
             reply=trial.reply and self.reply(trial.reply),

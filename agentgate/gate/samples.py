@@ -53,7 +53,7 @@ def fair_sample(runs: Sequence[Run]) -> Sample:
                 mine.recordings.add(case.recording)
                 reruns += len(trials[planned:])
         listed = listed or not run.selection
-    later = "after a case's first ten" if used and _is_baseline(used[0]) else "that the gate added"
+    later = "after a case's first ten" if used and is_a_baseline(used[0]) else "that the gate added"
     left_out = (
         *(f"{count(number, 'run')} {why}" for why, number in skipped.items()),
         reruns and f"{count(reruns, 'trial')} {later}, as their number depends on the outcomes",
@@ -68,10 +68,10 @@ def planned_trials(run: Run) -> int:
     """How many trials of a case were due before any outcome was known."""
     if run.exact:
         return 1
-    return DEPTH if _is_baseline(run) else run.fixed_runs or 1
+    return DEPTH if is_a_baseline(run) else run.fixed_runs or 1
 
 
-def _is_baseline(run: Run) -> bool:
+def is_a_baseline(run: Run) -> bool:
     return any(case.reference for case in run.cases)
 
 
@@ -79,7 +79,7 @@ class _Marked:
     """A run, with what tells its trials from those of any other."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.is_baseline = run, _is_baseline(run)
+        self.run, self.is_baseline = run, is_a_baseline(run)
         self._marks = {
             case.key: [(trial.reply_id, None if run.exact else trial.usage.latency_ms) for trial in trials]
             for case in run.cases

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 
+from agentgate import canonical
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.gate.baseline import BaselineGate
 from agentgate.gate.decide import ChangeGate
@@ -18,6 +19,7 @@ from agentgate.pipeline.request import Request
 from agentgate.pipeline.resuming import adopt, fingerprint
 from agentgate.pipeline.session import Session
 from agentgate.pipeline.shell import interruptible
+from agentgate.store.journal import recovered
 
 INTERRUPTED = "the run was interrupted"
 _CUT_OFF = {Cause.OUTAGE: Outcome.OUTAGE, Cause.UNFINISHED: Outcome.INCOMPLETE}
@@ -106,10 +108,11 @@ def _blank(request: Request, session: Session) -> Run:
 
 def _begin(request: Request, session: Session) -> Run:
     run = _blank(request, session)
-    run.fingerprint = fingerprint(request)
+    run.fingerprint = fingerprint(request, run)
     if request.earlier:
         adopt(run, request.earlier)
         session.pricing.reprice(run)
+    session.keep_in(request.journal, run)
     return run
 
 
@@ -180,6 +183,13 @@ async def _on_the_spot(request: Request, session: Session, judged: Run) -> tuple
     if base is None:
         return None, failed + prose(session.base_problem)
     run = session.new_run(base, Source(request.base.commit))
+    # A running copy may have been replaced since, so only a commit's trials are taken up again.
+    if request.journal and not request.base.url:
+        run.fingerprint = canonical.digest([judged.fingerprint, request.base.commit, request.base.setup])
+        if request.earlier and (left := request.journal.of_the_base.left()):
+            with suppress(UsageError):
+                adopt(run, recovered(left))
+        session.keep_in(request.journal.of_the_base, run)
     gate = BaselineGate(run, None)
     decision = gate.decide(await session.drive(gate, run, base, confirms=False))
     if gate.baseline is None:

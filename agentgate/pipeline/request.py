@@ -8,6 +8,7 @@ from agentgate.model.case import Project
 from agentgate.model.run import Run, Selection, Shard, Source, Terms
 from agentgate.proxy.studio import Listener, Recorder
 from agentgate.redact import Redactor
+from agentgate.store.journal import Journal
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,7 @@ class Request:
     shard: Shard | None = None
     earlier: Run | None = None
     """A stored run to go on from."""
+    journal: Journal | None = None
     in_container: bool = False
     watch: Callable[[Exchange], None] | None = None
     """Sees every answered trial, whole and unmasked."""

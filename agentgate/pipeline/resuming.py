@@ -3,8 +3,11 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 
 from agentgate import canonical
 from agentgate.errors import UsageError
@@ -21,16 +24,20 @@ class CannotResume(UsageError):
 
 
 _NEW_CODE = re.compile(r"(?!(?:.*/)?(?:node_modules|\.?venv)/).*\.(?:py|[mc]?[jt]s|sh|rb|go)")
+_NOT_THE_AGENTS = re.compile(r"\.|(?:node_modules|__pycache__)$")
+# The config may lie in a home folder.
+_MOST_OUTSIDE_GIT = 2000
 
 
-def fingerprint(request: Request) -> str:
+def fingerprint(request: Request, run: Run) -> str:
     """What decides a trial besides its case. Caps are left out, so that one can be raised to go on."""
     config = request.project.config
     gate = replace(config.gate, max_calls=None, max_cost_usd=None, deadline=None)
     suites = tuple(replace(suite, cases=None, columns=None, checks=()) for suite in config.suites)
     settings = canonical.show(written(replace(config, gate=gate, suites=suites, concurrency=1)))
     # Masked, so that a renewed key changes nothing and no digest of one is stored.
-    return canonical.digest([request.mask(settings), _code(request)])
+    read = [file.sha256 for file in run.files if file.role == "agent"]
+    return canonical.digest([request.mask(settings), _code(request), read])
 
 
 def adopt(run: Run, earlier: Run) -> None:
@@ -76,14 +83,29 @@ def _code(request: Request) -> str:
     def listed(*flags: str) -> list[str]:
         return (git(root, request.environment, "ls-files", "-z", *flags, "--", ":/") or "").split("\0")
 
-    for entry in listed("--stage"):
+    tracked = listed("--stage")
+    for entry in tracked:
         if entry.partition("\t")[2] not in apart:
             digest.update(entry.encode())
     # Of the files that are not yet added, only programs: the others may be this command's own output.
-    new_code = filter(_NEW_CODE.fullmatch, listed("--others", "--exclude-standard"))
-    for path in (*listed("--modified"), *new_code):
+    if any(tracked):
+        changed, others = listed("--modified"), listed("--others", "--exclude-standard")
+    else:
+        changed, others = [], list(islice(_files_under(root), _MOST_OUTSIDE_GIT))
+    for path in (*changed, *filter(_NEW_CODE.fullmatch, others)):
         if path and path not in apart:
             digest.update(path.encode())
             with suppress(OSError), (root / path).open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
+
+
+def _files_under(root: Path) -> Iterator[str]:
+    """The nearest first, without hidden folders and installed packages."""
+    folders = [root]
+    for folder in folders:
+        _, inner, files = next(os.walk(folder), ("", [], []))
+        if "pyvenv.cfg" not in files:
+            yield from (os.path.relpath(folder / name, root) for name in sorted(files))
+            folders += (folder / name for name in sorted(inner) if not _NOT_THE_AGENTS.match(name))
+        del folders[_MOST_OUTSIDE_GIT:]

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -34,7 +34,10 @@ from agentgate.model.checks import needs_a_model, within
 from agentgate.model.policy import Policy
 from agentgate.model.run import ON_BASE, CaseRecord, Outcome, Role, Run, Source
 from agentgate.pipeline.request import Request
+from agentgate.pipeline.scribe import Scribe
 from agentgate.proxy.studio import Studio
+from agentgate.redact import Redactor
+from agentgate.store.journal import Journal
 
 # Long enough for a restart or a blip at the provider to pass, before crashes are held against a change.
 _PAUSE_AFTER_CRASHES = 2.0
@@ -74,6 +77,7 @@ class Session:
         self._budget = Budget(replace(caps, max_cost_usd=None) if free else caps)
         self.pricing = Pricing(request.project.config.prices)
         self._done = self._asked = 0
+        self._scribes: dict[str, Scribe] = {}
         self._base: Side | None = None
         self.base_problem = request.base.problem if request.base else ""
         project = request.project
@@ -113,6 +117,11 @@ class Session:
             one for trial in baseline.trials() for one in trial.opinions
         )
 
+    def keep_in(self, journal: Journal | None, run: Run) -> None:
+        """Write the run down now, and each of its trials as it ends."""
+        if journal:
+            self._scribes[run.id] = Scribe(journal, run)
+
     async def drive(self, gate: Gate, run: Run, side: Side, *, confirms: bool = True) -> Findings:
         """With `confirms`, every trial after a case's first is made because something is suspected."""
         began, paused = time.monotonic(), False
@@ -148,6 +157,7 @@ class Session:
             suspects = {
                 at for at, _ in wanted if run.cases[at].trials and (confirms or _is_in_doubt(run.cases[at]))
             }
+            turns = list(_in_turns(wanted))
             jobs = [
                 Job(
                     (base if base and role in ON_BASE else side).caller,
@@ -157,11 +167,12 @@ class Session:
                     role,
                     afresh=at in suspects,
                 )
-                for at, role in _in_turns(wanted)
+                for at, role in turns
             ]
-            self._asked += len(jobs)
-            with _masking_what_is_learned(run, side, base):
-                await run_jobs(jobs, self._request.concurrency or side.project.config.concurrency, self._tick)
+            masks = [one.studio.desk.stored for one in (side, base) if one]
+            with _masking_what_is_learned(run, masks):
+                concurrency = self._request.concurrency or side.project.config.concurrency
+                await run_jobs(jobs, concurrency, self._ticker(run, jobs, turns, masks))
         run.stop = side.caller.stop
         if base and base.caller.stop and base.caller.stop.outcome is Outcome.INCOMPLETE:
             run.stop = run.stop or base.caller.stop
@@ -230,21 +241,33 @@ class Session:
             user_messages=case.user_messages,
         )
 
-    def _tick(self) -> None:
-        self._done += 1
-        self._request.progress(self._done, self._asked)
+    def _ticker(
+        self, run: Run, jobs: Sequence[Job], turns: Sequence[tuple[int, Role]], masks: Sequence[Redactor]
+    ) -> Callable[[int], None]:
+        """What to do when one of a round's jobs has ended."""
+        first, self._asked = self._asked, self._asked + len(jobs)
+        if scribe := self._scribes.get(run.id):
+            scribe.watch(masks)
+
+        def tick(number: int) -> None:
+            if scribe:
+                scribe.note((first + number, turns[number][0], jobs[number].log))
+            self._done += 1
+            self._request.progress(self._done, self._asked)
+
+        return tick
 
 
 @contextmanager
-def _masking_what_is_learned(run: Run, *sides: Side | None) -> Iterator[None]:
+def _masking_what_is_learned(run: Run, masks: Sequence[Redactor]) -> Iterator[None]:
     """The proxy may first see a credential after another trial has shown it."""
-    masks = [(mask := side.studio.desk.stored, mask.learned) for side in sides if side]
+    known = [mask.learned for mask in masks]
     try:
         yield
     finally:
-        for keep in (Storable(mask) for mask, before in masks if mask.learned > before):
-            for case in run.cases:
-                case.trials[:] = map(keep.again, case.trials)
+        for mask, before in zip(masks, known, strict=True):
+            if mask.learned > before:
+                Storable(mask).all_again(run)
 
 
 def _refuse_judges(project: Project, cases: Sequence[Case]) -> None:

@@ -13,6 +13,10 @@ _baseline = click.option(
     "--baseline", metavar="RUN", help="A file, id or tag to compare with. [default: .agentgate/baseline.json]"
 )
 
+_resume = click.option(
+    "--resume", is_flag=True, help="Keep an unfinished run's trials, and run what is missing."
+)
+
 
 @click.command()
 @flags.config
@@ -30,7 +34,7 @@ _baseline = click.option(
 @click.option("--base-url", metavar="URL", help="The same, with a running copy of the base version.")
 @click.option("--setup", default="", metavar="COMMAND", help="Installs the packages of the --base checkout.")
 @flags.shard
-@click.option("--resume", is_flag=True, help="Keep the stored run's evidence, and run what is missing.")
+@_resume
 def run(**options: Any) -> None:
     """Run the cases and judge the agent against its baseline."""
     from agentgate.cli import run
@@ -52,6 +56,7 @@ def run(**options: Any) -> None:
 @flags.reports
 @flags.concurrency
 @flags.shard
+@_resume
 def baseline(**options: Any) -> None:
     """Measure the agent deeply enough to gate against."""
     from agentgate.cli import run

@@ -1,0 +1,50 @@
+"""What the tests of faults share."""
+
+import resource
+import sqlite3
+import subprocess
+import sys
+import zlib
+from contextlib import closing
+
+from tests.project import finish
+
+MEMORY = 700 * 1024 * 1024
+
+
+def ended(process):
+    result = finish(process)
+    assert "Traceback" not in result.text, result.text
+    return result
+
+
+def capped(project, *arguments, memory=MEMORY, seconds=20, file_bytes=resource.RLIM_INFINITY):
+    """The command, under limits on its memory, its CPU time and the size of any file that it writes."""
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, file_bytes))
+
+    process = subprocess.Popen(
+        [sys.executable, "-I", "-B", "-m", "agentgate", *map(str, arguments)],
+        cwd=project.folder,
+        env=project.env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        preexec_fn=cap,
+    )
+    return ended(process)
+
+
+def everything_written(project):
+    """The bytes of every file in the project, with the history's compressed runs opened."""
+
+    files = [path for path in project.folder.rglob("*") if path.is_file()]
+    parts = [path.read_bytes() for path in files]
+    for path in (path for path in files if path.suffix == ".sqlite"):
+        with closing(sqlite3.connect(path)) as database:
+            parts += (zlib.decompress(packed) for (packed,) in database.execute("SELECT packed FROM bodies"))
+    return b"\n".join(parts)
