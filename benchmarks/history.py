@@ -17,7 +17,7 @@ from pathlib import Path
 
 from agentgate.cli.keeping import judged
 from agentgate.cli.stored import find_run
-from agentgate.store.runs import encode
+from agentgate.store.runs import pack
 
 _REPEATS = 5
 _AGENT = "def answer(text):\n    return f'Your order {text} was refunded to the card that you paid with.'\n"
@@ -62,7 +62,7 @@ def fill(folder: Path, runs: int) -> None:
     decision = stored.decision(against)
     for number in range(runs - 2):
         decision.run.id = f"20270101T000000Z-{number:06x}"
-        stored.history.save(judged(decision, encode(decision.run), against))
+        stored.history.save(judged(decision, pack(decision.run), against))
     print(f"{len(stored.history.entries()):,} runs take {stored.history.size() / 2**20:.1f} MB")
 
 

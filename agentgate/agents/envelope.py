@@ -38,6 +38,7 @@ def text_of(data: bytes) -> str:
 
 def read_answer(value: Json, latency_ms: float | None) -> Answer:
     """The answer in an envelope, or else the whole value as the output. Raises `Crash`."""
+    latency_ms = latency_ms and round(latency_ms, 2)
     if value is None:
         raise Crash(NOTHING)
     if not is_envelope(value):

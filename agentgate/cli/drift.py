@@ -6,9 +6,10 @@ from pathlib import Path
 
 from agentgate.cli.console import console
 from agentgate.cli.naming import history_of
-from agentgate.cli.stored import Stored, find_run, is_a_baseline
+from agentgate.cli.stored import Stored, find_run
 from agentgate.errors import UsageError
 from agentgate.gate.drift import Side, measure_drift
+from agentgate.gate.samples import is_a_baseline
 from agentgate.gate.trend import trend_of
 from agentgate.model.trend import Point
 from agentgate.model.verdict import Verdict

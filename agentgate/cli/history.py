@@ -18,6 +18,7 @@ from agentgate.report.terminal import columns
 from agentgate.store.database import HistoryError
 from agentgate.store.entries import Entry, Record
 from agentgate.store.history import SPARE, History, check_tag
+from agentgate.store.packed import Packed
 from agentgate.store.runs import State, read_bytes, write_file
 
 _DAY = 24 * 60 * 60
@@ -73,7 +74,7 @@ def tag(*, name: str, run: str | None, force: bool, config: Path | None, as_json
 
             State(history.path.parent).prepare()
             entry = history.entry(
-                history.save(Record(summary_of(stored.run, stored.name), _bytes_of(stored)))
+                history.save(Record(summary_of(stored.run, stored.name), Packed.of([_bytes_of(stored)])))
             )
         assert entry is not None
         history.tag(name, entry, force=force)

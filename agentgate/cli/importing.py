@@ -14,6 +14,7 @@ from agentgate.pipeline.git import git
 from agentgate.store.artifacts import BASELINE, RUN, Delivery, read_delivery
 from agentgate.store.entries import Record, digest_of
 from agentgate.store.history import History, check_tag
+from agentgate.store.packed import Packed
 from agentgate.store.runs import State, as_baseline, decode, encode
 
 _REPOSITORY = re.compile(r"[\w-]+/(?!\.\.?$)[\w.-]+", re.ASCII)
@@ -65,11 +66,12 @@ def _take(
         check_tag(tag)
         as_baseline(stored.run, origin)
     against = fit(_opened(delivery.baseline, origin, history)) if delivery.baseline else None
+    body = Packed.of([delivery.run])
     try:
         if delivery.baseline is None:
-            record = Record(summary_of(stored.run, origin), delivery.run)
+            record = Record(summary_of(stored.run, origin), body)
         else:
-            record = judged(stored.as_a_change(against), delivery.run, against, origin)
+            record = judged(stored.as_a_change(against), body, against, origin)
     except (LookupError, TypeError, ValueError, ArithmeticError, AssertionError):
         raise UsageError(
             "it has the shape of a run, and values that no run has", place=Place(origin)

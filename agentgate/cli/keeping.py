@@ -15,9 +15,10 @@ from agentgate.model.verdict import Decision
 from agentgate.phrase import visible
 from agentgate.report.compose import headline
 from agentgate.store.database import HistoryError
-from agentgate.store.entries import Against, Record, Summary, digest_of
+from agentgate.store.entries import Against, Record, Summary
 from agentgate.store.history import SPARE, History
-from agentgate.store.runs import State, encode, write_file
+from agentgate.store.packed import Packed
+from agentgate.store.runs import State, pack, write_file
 
 _LARGE = 1024 * limits.MB
 
@@ -38,7 +39,7 @@ class Keeper:
 
     def aside(self, decision: Decision) -> None:
         """Keep a run of a carousel, which does not become the latest."""
-        self._save(judged(decision, encode(decision.run), self.against))
+        self._save(judged(decision, pack(decision.run), self.against))
         self._audit(decision)
 
     def shard(self, run: Run, out: Path | None) -> None:
@@ -48,10 +49,10 @@ class Keeper:
             write_file(out, data)
 
     def baseline(self, decision: Decision, made: Run | None, out: Path, accept: Sequence[str] = ()) -> None:
-        record = judged(decision, encode(decision.run), self.against)
+        record = judged(decision, pack(decision.run), self.against)
         record = replace(record, summary=replace(record.summary, accept=tuple(accept)))
         if made:
-            record = replace(record, body=encode(made), measured=record.body)
+            record = replace(record, body=pack(made), measured=record.body)
         self._save(record)
         self._audit(decision)
         if made:
@@ -59,8 +60,8 @@ class Keeper:
                 self.state.prepare()
             write_file(out, record.body)
 
-    def _as_latest(self, run: Run) -> bytes:
-        data = encode(run)
+    def _as_latest(self, run: Run) -> Packed:
+        data = pack(run)
         if problem := self.state.keep_latest(data):
             self._warn(problem)
         return data
@@ -121,7 +122,7 @@ def summary_of(run: Run, origin: str = "") -> Summary:
     )
 
 
-def judged(decision: Decision, data: bytes, against: Stored | None, origin: str = "") -> Record:
+def judged(decision: Decision, data: Packed, against: Stored | None, origin: str = "") -> Record:
     """`against` is where the baseline was read from. One that came from nowhere is stored with the run."""
     run, baseline = decision.run, decision.baseline
     summary = replace(summary_of(run, origin), verdict=decision.verdict, headline=str(headline(decision)))
@@ -132,10 +133,10 @@ def judged(decision: Decision, data: bytes, against: Stored | None, origin: str 
     if baseline is None:
         return Record(summary, data)
     if against:
-        source = Against(against.digest, lambda: Record(summary_of(baseline, against.name), encode(baseline)))
+        source = Against(against.digest, lambda: Record(summary_of(baseline, against.name), pack(baseline)))
     else:
-        whole = Record(summary_of(baseline, origin or "the base commit"), encode(baseline))
-        source = Against(digest_of(whole.body), lambda: whole)
+        whole = Record(summary_of(baseline, origin or "the base commit"), pack(baseline))
+        source = Against(whole.body.digest, lambda: whole)
     return Record(summary, data, against=source)
 
 

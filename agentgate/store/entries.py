@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from agentgate.model.trend import Point
+from agentgate.store.packed import Packed
 
 Role = Literal["run", "baseline", "shard"]
 
@@ -58,8 +59,8 @@ class Against:
 @dataclass(frozen=True, slots=True)
 class Record:
     summary: Summary
-    body: bytes
-    measured: bytes | None = None
+    body: Packed
+    measured: Packed | None = None
     against: Against | None = None
 
 

@@ -16,7 +16,8 @@ from agentgate.errors import UsageError
 from agentgate.model.run import Run
 from agentgate.model.trend import Point
 from agentgate.store.database import HistoryError, damaged, transaction
-from agentgate.store.entries import Against, Entry, Record, Summary, digest_of
+from agentgate.store.entries import Against, Entry, Record, Summary
+from agentgate.store.packed import Packed
 from agentgate.store.runs import decode
 
 FILE = "history.sqlite"
@@ -166,23 +167,26 @@ class History:
         before = entries.get(entry.against or "")
         return Record(
             entry.summary,
-            self._unpacked(db, entry.body),
-            self._unpacked(db, entry.measured) if entry.measured else None,
+            self._packed(db, entry.body),
+            self._packed(db, entry.measured) if entry.measured else None,
             Against(before.body, partial(self._record, db, before, entries)) if before else None,
         )
 
-    def _unpacked(self, db: sqlite3.Connection, digest: str) -> bytes:
+    def _packed(self, db: sqlite3.Connection, digest: str) -> Packed:
         row = db.execute("SELECT packed FROM bodies WHERE digest = ?", (digest,)).fetchone()
         if row is None:
             raise HistoryError("the run was pruned while it was being read")
+        return Packed(digest, row["packed"])
+
+    def _unpacked(self, db: sqlite3.Connection, digest: str) -> bytes:
         try:
-            return zlib.decompress(row["packed"])
+            return zlib.decompress(self._packed(db, digest).data)
         except (zlib.error, TypeError):
             raise damaged(self.path, "the stored run") from None
 
 
 def _insert(db: sqlite3.Connection, record: Record, digest: str = "") -> str:
-    digest, summary, against = digest or digest_of(record.body), record.summary, None
+    digest, summary, against = digest or record.body.digest, record.summary, None
     same = db.execute("SELECT id, verdict FROM runs WHERE body = ?", (digest,)).fetchone()
     if same and (same["verdict"] or not summary.verdict):
         return str(same["id"])
@@ -190,7 +194,7 @@ def _insert(db: sqlite3.Connection, record: Record, digest: str = "") -> str:
         held = db.execute("SELECT id FROM runs WHERE body = ?", (record.against.digest,)).fetchone()
         against = held["id"] if held else _insert(db, record.against.record(), record.against.digest)
     _pack(db, digest, record.body)
-    measured = _pack(db, digest_of(record.measured), record.measured) if record.measured else None
+    measured = _pack(db, record.measured.digest, record.measured) if record.measured else None
     id = str(same["id"]) if same else _free_id(db, summary.point.run, digest)
     row = {name: getattr(summary, name) for name in Summary.__slots__} | {
         "point": json.dumps(dataclasses.asdict(summary.point)),
@@ -205,9 +209,9 @@ def _insert(db: sqlite3.Connection, record: Record, digest: str = "") -> str:
     return id
 
 
-def _pack(db: sqlite3.Connection, digest: str, data: bytes) -> str:
+def _pack(db: sqlite3.Connection, digest: str, body: Packed) -> str:
     if not db.execute("SELECT 1 FROM bodies WHERE digest = ?", (digest,)).fetchone():
-        db.execute("INSERT INTO bodies VALUES (?, ?)", (digest, zlib.compress(data, 1)))
+        db.execute("INSERT INTO bodies VALUES (?, ?)", (digest, body.data))
     return digest
 
 

@@ -5,9 +5,11 @@ tree of the whole would take more memory than everything else in the process.
 """
 
 import io
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -27,16 +29,15 @@ def _cases() -> TypeAdapter[list[CaseRecord]]:
     return TypeAdapter(list[CaseRecord])
 
 
-def to_json(run: Run) -> bytes:
+def parts_of(run: Run) -> Iterator[bytes]:
     if len(run.cases) <= _CASES_TO_A_LINE:
-        return _run().dump_json(run, exclude_defaults=True)
-    out = io.BytesIO()
-    out.write(to_json(replace(run, cases=[])).removesuffix(_CLOSING))
+        yield _run().dump_json(run, exclude_defaults=True)
+        return
+    yield next(parts_of(replace(run, cases=[]))).removesuffix(_CLOSING)
     for start in range(0, len(run.cases), _CASES_TO_A_LINE):
-        piece = _cases().dump_json(run.cases[start : start + _CASES_TO_A_LINE], exclude_defaults=True)
-        out.writelines((b",\n" if start else b"\n", piece[1:-1]))
-    out.write(b"\n" + _CLOSING)
-    return out.getvalue()
+        yield b",\n" if start else b"\n"
+        yield _cases().dump_json(run.cases[start : start + _CASES_TO_A_LINE], exclude_defaults=True)[1:-1]
+    yield b"\n" + _CLOSING
 
 
 def from_json(data: bytes) -> Run:
@@ -48,12 +49,23 @@ def from_json(data: bytes) -> Run:
 
 
 def _in_pieces(lines: io.BytesIO) -> Run | None:
-    """None unless the lines are as `to_json` wrote them."""
+    """None unless the lines are as `parts_of` wrote them."""
     head = lines.readline()
     if not head.endswith(_OPENING) or (run := _run().validate_json(head + _CLOSING)).cases:
         return None
+    once = lru_cache(maxsize=20_000)(lambda value: value)
     for line in lines:
-        run.cases += _cases().validate_json(b"[%b]" % line.removesuffix(b",\n"))
+        cases = _cases().validate_json(b"[%b]" % line.removesuffix(b",\n"))
+        _share_figures(cases, once)
+        run.cases += cases
         if not line.endswith(b",\n"):
             break
     return run if lines.read().strip() == _CLOSING else None
+
+
+def _share_figures(cases: list[CaseRecord], once: Callable[[Any], Any]) -> None:
+    """Most trials have the score and the usage of some other."""
+    for case in cases:
+        for trial in case.trials:
+            object.__setattr__(trial, "usage", once(trial.usage))
+            object.__setattr__(trial, "score", once(trial.score))

@@ -12,12 +12,17 @@ from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.model.agents import Kind
 from agentgate.model.run import FORMAT, VERSION, Outcome, Run
 from agentgate.store import pieces
+from agentgate.store.packed import Packed
 
 STATE_FOLDER = ".agentgate"
 
 
 def encode(run: Run) -> bytes:
-    return pieces.to_json(run)
+    return b"".join(pieces.parts_of(run))
+
+
+def pack(run: Run) -> Packed:
+    return Packed.of(pieces.parts_of(run))
 
 
 def decode(data: bytes, name: str) -> Run:
@@ -64,21 +69,26 @@ def as_baseline(run: Run, name: str) -> Run:
     )
 
 
-def write_file(path: Path, data: bytes) -> None:
+def write_file(path: Path, data: bytes | Packed) -> None:
     """A reader sees the old file or the new one, also after a crash or on a full disk."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         if path.exists() and not path.is_file():
-            path.write_bytes(data)  # Such as /dev/stdout, which must not be replaced.
+            _write(path, data)  # Such as /dev/stdout, which must not be replaced.
             return
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.write_bytes(data)
+            _write(draft, data)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise AgentgateError(f"cannot write it: {error.strerror}", place=Place(str(path))) from None
+
+
+def _write(path: Path, data: bytes | Packed) -> None:
+    with path.open("wb") as file:
+        file.writelines([data] if isinstance(data, bytes) else data)
 
 
 class State:
@@ -95,7 +105,7 @@ class State:
         if not ignore.exists():
             write_file(ignore, b"*\n")
 
-    def keep_latest(self, data: bytes) -> AgentgateError | None:
+    def keep_latest(self, data: bytes | Packed) -> AgentgateError | None:
         """Why the run could not be kept. In a read-only checkout that must not cost the verdict."""
         try:
             self.prepare()

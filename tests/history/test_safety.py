@@ -12,6 +12,7 @@ import pytest
 from agentgate.store.database import MIGRATIONS, HistoryError, transaction
 from agentgate.store.entries import Against, Record, digest_of
 from agentgate.store.history import History
+from agentgate.store.packed import Packed
 from tests.project import echo_cases, finish
 
 WRITER = """
@@ -23,7 +24,7 @@ from agentgate.store.history import History
 
 def record(id, body, against=None):
     summary = Summary(role="run", kind="live", config="c", whole=True, point=Point(id, "2027"))
-    return Record(summary, body, against=against)
+    return Record(summary, Packed.of([body]), against=against)
 
 shared = Against(digest_of(b"baseline"), lambda: record("baseline", b"baseline"))
 history, times, size = History(Path(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3])
@@ -179,7 +180,11 @@ def test_whatever_byte_is_damaged_a_run_meets_only_an_error_that_it_expects(tmp_
             history.holding(entry.body)
         try:
             history.save(
-                Record(entry.summary, b"new", against=Against(entry.body, lambda: Record(entry.summary, b"")))
+                Record(
+                    entry.summary,
+                    Packed.of([b"new"]),
+                    against=Against(entry.body, lambda: Record(entry.summary, Packed.of([]))),
+                )
             )
         except HistoryError:
             refused += 1

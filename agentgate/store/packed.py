@@ -1,0 +1,30 @@
+"""A run's file, compressed: as the history keeps it, and a sixth of the memory on its way to disk."""
+
+import hashlib
+import zlib
+from collections.abc import Iterable, Iterator
+
+from agentgate.frozen import frozen
+
+_STEP = 256 * 1024
+
+
+@frozen
+class Packed:
+    digest: str
+    """Of the file itself."""
+    data: bytes
+
+    @classmethod
+    def of(cls, parts: Iterable[bytes]) -> "Packed":
+        digest, packer, data = hashlib.sha256(), zlib.compressobj(1), []
+        for part in parts:
+            digest.update(part)
+            data.append(packer.compress(part))
+        return cls(digest.hexdigest(), b"".join([*data, packer.flush()]))
+
+    def __iter__(self) -> Iterator[bytes]:
+        """The file, a part at a time."""
+        unpacker = zlib.decompressobj()
+        for start in range(0, len(self.data), _STEP):
+            yield unpacker.decompress(self.data[start : start + _STEP])
