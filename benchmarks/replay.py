@@ -1,4 +1,4 @@
-"""What the proxy adds to a call, and replay beside the same agent under pytest with vcrpy.
+"""What the proxy, listening and a worker add to a call, and replay beside the same agent under pytest with vcrpy.
 
 Run `python -m benchmarks.replay [SCENARIOS]` from the repository's root, with the `bench` extra.
 """
@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from tests.fakes.providers import FakeProviders
-from tests.project import Project
+from tests.project import PYTHON_AGENT, Project, echo_cases
 from tests.replay.support import example, refunds
 
 # Direct and proxied calls take turns, so that a busy machine slows both alike.
@@ -29,6 +29,19 @@ TIMING_AGENT = """
             assert b"choices" in connection.getresponse().read()
             times.append((time.perf_counter() - began) * 1000)
     return [statistics.median(times) for _, _, times in sides]
+"""
+LISTENED_AGENT = """
+    import httpx, statistics
+    client = httpx.Client(headers={"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]})
+    body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "word " * 400}]}
+    sides = [(httpx.Client.send.__wrapped__, []), (httpx.Client.send, [])]
+    for _ in range(1000):
+        for send, times in sides:
+            request = client.build_request("POST", os.environ["DIRECT"] + "/chat/completions", json=body)
+            began = time.perf_counter()
+            assert b"choices" in send(client, request).content
+            times.append((time.perf_counter() - began) * 1000)
+    return [statistics.median(times) for _, times in sides]
 """
 UNDER_PYTEST = """
     import os, pytest, agent, vcr
@@ -49,6 +62,31 @@ def added_to_a_call(folder):
         result = project.cli("trace", "--input", "", "--json", DIRECT=fake.env["OPENAI_BASE_URL"], **fake.env)
     direct, proxied = result.json["output"]
     print(f"Median call: {direct:.2f} ms direct, {proxied:.2f} proxied, {proxied - direct:.2f} added")
+
+
+def added_by_listening(folder):
+    project = Project(folder)
+    project.agent(LISTENED_AGENT)
+    project.config([{"id": "one", "input": "", "expected": ""}])
+    with FakeProviders() as fake:
+        env = {"DIRECT": fake.env["OPENAI_BASE_URL"], "OPENAI_API_KEY": fake.keys["openai"]}
+        plain, heard = project.cli("trace", "--input", "", "--json", **env).json["output"]
+    print(f"Median call: {plain:.2f} ms unheard, {heard:.2f} listened to, {heard - plain:.2f} added")
+
+
+def overhead_of_a_worker(folder, calls=10_000):
+    """All that one more case costs, from loading it to storing its trial, when the agent does nothing."""
+    project = Project(folder)
+    project.agent("return text")
+    project.write("agent.mjs", "export default (text) => text;")
+    for agent in (PYTHON_AGENT, {"type": "node", "module": "agent.mjs"}):
+        project.config("cases.jsonl", agent=agent, concurrency=1)
+        times = []
+        for number in (1, 1 + calls):
+            project.rows("cases.jsonl", echo_cases(number))
+            times.append(timed(project, "agentgate", "run"))
+        clock, cpu = ((many - one) * 1000 / calls for one, many in zip(*times, strict=True))
+        print(f"A call of a `{agent['type']}` agent: {clock:.2f} ms on the clock, {cpu:.2f} of CPU")
 
 
 def cpu_seconds():
@@ -87,4 +125,6 @@ def replay_beside_vcrpy(folder, scenarios):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         added_to_a_call(Path(scratch, "call"))
+        added_by_listening(Path(scratch, "heard"))
+        overhead_of_a_worker(Path(scratch, "worker"))
         replay_beside_vcrpy(Path(scratch, "replay"), int(sys.argv[1]) if sys.argv[1:] else 1000)

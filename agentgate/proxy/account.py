@@ -13,7 +13,7 @@ from agentgate.proxy.recording import Response, Step
 from agentgate.proxy.takes import Call, Take
 from agentgate.redact import Redactor
 
-_UNREACHED = "Check the provider's base URL. If only the agent can reach it, set `observe: false`."
+_UNREACHED = "Check the provider's base URL, and that this machine's own proxy settings reach it."
 
 
 @dataclass(frozen=True, slots=True)

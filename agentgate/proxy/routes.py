@@ -2,11 +2,9 @@
 
 import os
 import re
-from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -15,6 +13,8 @@ from agentgate.errors import Place, UsageError
 from agentgate.llm.providers import BUILT_IN, Provider, base_address
 from agentgate.model.agents import Live
 from agentgate.model.spec import written
+from agentgate.net.base import is_loopback
+from agentgate.proxy.nearby import fallbacks_below
 
 DUMMY_KEY = "agentgate-replay-dummy-key"
 PROXY_VARIABLE = "AGENTGATE_PROXY"
@@ -34,10 +34,15 @@ _CLOUDS = {
     "anthropic": ("ANTHROPIC_VERTEX_", "ANTHROPIC_BEDROCK_", "ANTHROPIC_FOUNDRY_", "CLAUDE_CODE_USE_"),
 }
 _HAS_ITS_OWN_LOOPBACK = re.compile(r"\b(?:docker|podman|nerdctl|kubectl|ssh)\b")
-_DOTENV_BYTES = 1 << 20
-_TEMPLATES = (".example", ".sample", ".template", ".dist")
-_NOT_THE_AGENTS = {".git", ".agentgate", "node_modules", "site-packages", "__pycache__"}
-_MOST_FOLDERS = 2000
+_MAY_NOT_READ_OUR_FILES = re.compile(
+    rf"{_HAS_ITS_OWN_LOOPBACK.pattern}|\b(?:bwrap|firejail|deno)\b|--(?:experimental-)?permission"
+)
+_EXPORT_IT = "Export it, or put it under `agent.env`, so that the proxy knows where to forward."
+_SCRIPTS = Path(__file__).absolute().with_name("scripts")
+_MODEL_PATH = (
+    r"[^?]*(?:/chat/completions|/responses|/v1/messages|:(?:streamG|g)enerateContent|/api/chat|/embeddings)"
+    r"(?:\?|$)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,16 +89,25 @@ def routes_for(environment: Mapping[str, str], *, forwards: bool) -> dict[str, R
     return routes
 
 
-def routes_to_record(environment: Mapping[str, str], dotenvs: Mapping[Path, str]) -> dict[str, Route]:
+def routes_to_record(
+    environment: Mapping[str, str], dotenvs: Mapping[Path, str], folder: Path
+) -> dict[str, Route]:
     """As `routes_for`, but a key is never sent to another address than the agent would have chosen."""
     routes = routes_for(environment, forwards=True)
+    unset = {variable: route.upstream for variable, route in routes.items() if not environment.get(variable)}
+    if found := next(fallbacks_below(folder, unset), None):
+        raise UsageError(
+            f"this code seems to have its own default for {found[1]}, which agentgate has to redirect",
+            place=found[0],
+            hint=_EXPORT_IT,
+        )
     for file, dotenv in dotenvs.items():
-        for variable in routes:
-            if not environment.get(variable) and _sets(dotenv, variable):
+        for variable in unset:
+            if _sets(dotenv, variable):
                 raise UsageError(
                     f"a .env file sets {variable}, which agentgate has to redirect",
                     place=Place(str(file)),
-                    hint="Export it, or put it under `agent.env`, so that the proxy knows where to forward.",
+                    hint=_EXPORT_IT,
                 )
     return routes
 
@@ -101,7 +115,7 @@ def routes_to_record(environment: Mapping[str, str], dotenvs: Mapping[Path, str]
 def safe_routes(
     settings: Live, environment: Mapping[str, str], dotenvs: Mapping[Path, str]
 ) -> dict[str, Route]:
-    """For a live run: only the providers that the agent evidently uses, in a way that the proxy can copy."""
+    """Only the providers that the agent evidently uses, in a way that the proxy can copy."""
     if _HAS_ITS_OWN_LOOPBACK.search(canonical.show(written(settings))) or _has_odd_proxy(environment):
         return {}
     routes, dotenv = {}, "\n".join(dotenvs.values())
@@ -116,6 +130,39 @@ def safe_routes(
                 if "://" in value:
                     routes[variable] = Route(name, base_address(name, value), value.endswith("/"))
     return routes
+
+
+def local_routes(routes: Mapping[str, Route]) -> dict[str, Route]:
+    """Those that are safe whatever the agent's code sets: no default, proxy or certificate is in play."""
+    return {
+        variable: route
+        for variable, route in routes.items()
+        if route.upstream.startswith("http://") and is_loopback(urlsplit(route.upstream).hostname or "")
+    }
+
+
+def known_addresses(environment: Mapping[str, str]) -> tuple[Route, ...]:
+    """Where each provider is, as exported and by default."""
+    every = (*routes_for(environment, forwards=False).values(), *routes_for({}, forwards=False).values())
+    return tuple(dict.fromkeys(route for route in every if route.upstream))
+
+
+def listening(
+    settings: Live, lane: str, addresses: Sequence[Route], environment: Mapping[str, str]
+) -> dict[str, str]:
+    """The variables that make Python and Node tell of their calls to these addresses, and to any model."""
+    if _MAY_NOT_READ_OUR_FILES.search(
+        canonical.show(written(settings)) + environment.get("NODE_OPTIONS", "")
+    ):
+        return {}
+    known = "|".join(re.escape(route.upstream) for route in addresses)
+    preload = f"--require {canonical.show(str(_SCRIPTS / 'listen.cjs'))}"
+    return {
+        # Both languages read this pattern.
+        "AGENTGATE_WATCHED": rf"^(?!{re.escape(lane)}/)(?:(?:{known})(?:[/?]|$)|{_MODEL_PATH})",
+        "PYTHONPATH": os.pathsep.join(filter(None, (str(_SCRIPTS / "site"), environment.get("PYTHONPATH")))),
+        "NODE_OPTIONS": f"{environment.get('NODE_OPTIONS', '')} {preload}".strip(),
+    }
 
 
 def pointed_at(
@@ -163,31 +210,6 @@ def dummy_keys(
     return dict.fromkeys(known | others, DUMMY_KEY)
 
 
-def dotenvs_near(*folders: Path) -> dict[Path, str]:
-    """The `.env` files that the agent may load. `load_dotenv()` starts at the file that calls it."""
-    places: set[Path] = set()
-    for folder in {folder.resolve() for folder in folders}:
-        places.update(_above(folder), islice(_below(folder), _MOST_FOLDERS))
-    texts = {}
-    for place in sorted(places):
-        for path in _dotenvs_in(place):
-            with suppress(OSError):
-                if path.is_file():
-                    with path.open(errors="replace") as file:
-                        texts[path] = file.read(_DOTENV_BYTES)
-    return texts
-
-
-def _dotenvs_in(folder: Path) -> list[Path]:
-    try:
-        names = os.listdir(folder)  # noqa: PTH208 - a Path for every file is slow
-    except OSError:
-        names = [".env"]
-    return [
-        folder / name for name in sorted(names) if name.startswith(".env") and not name.endswith(_TEMPLATES)
-    ]
-
-
 def _goes_to_its_maker(
     name: str, provider: Provider, variables: list[str], environment: Mapping[str, str], dotenv: str
 ) -> bool:
@@ -210,21 +232,3 @@ def _has_odd_proxy(environment: Mapping[str, str]) -> bool:
 
 def _sets(dotenv: str, variable: str) -> bool:
     return bool(re.search(rf"(?m)^[ \t]*(?:export\s+)?{variable}\w*\s*=[ \t]*\S", dotenv))
-
-
-def _above(folder: Path) -> Iterator[Path]:
-    for place in (folder, *folder.parents):
-        yield place
-        if (place / ".git").exists():
-            return
-
-
-def _below(folder: Path) -> Iterator[Path]:
-    """The nearest first, so that a limit cuts off the deepest."""
-    waiting = deque([folder])
-    while waiting:
-        yield (place := waiting.popleft())
-        with suppress(OSError), os.scandir(place) as entries:
-            names = {entry.name for entry in entries if entry.is_dir(follow_symlinks=False)}
-            if place == folder or not (place / "pyvenv.cfg").exists():
-                waiting += (place / name for name in sorted(names - _NOT_THE_AGENTS))

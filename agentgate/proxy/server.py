@@ -94,8 +94,9 @@ class Server:
     async def _model(
         self, request: web.BaseRequest, lane: Lane, route: Route, path: str, query: str, body: Body
     ) -> web.StreamResponse:
-        call = Call("model", route.provider, traffic.described(request, route.relative(path) + query, body))
-        call.secrets = traffic.credentials_in(request)
+        described = traffic.described(request.method, request.headers, route.relative(path) + query, body)
+        call = Call("model", route.provider, described)
+        call.secrets = traffic.credentials_in(request.headers, request.query)
         if request.headers.get("upgrade", "").lower() == "websocket":
             call.unfit = "it is a WebSocket"
         elif not isinstance(body, bytes):
@@ -116,7 +117,7 @@ class Server:
                 return web.Response(status=202 if request.method == "POST" else 405)
             return await traffic.forward(self._relay, request, lane, url, body, Call("mcp", name, dict))
         call, reply = mcp_call(name, message), {"jsonrpc": "2.0", "id": message["id"]}
-        call.secrets = traffic.credentials_in(request)
+        call.secrets = traffic.credentials_in(request.headers, request.query)
         try:
             step = self._desk.admit(lane, request.headers.get(TRIAL_HEADER), call)
         except Refused as refused:

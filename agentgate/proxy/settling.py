@@ -12,8 +12,13 @@ from agentgate.proxy.account import Entry
 from agentgate.proxy.blame import blamed
 from agentgate.proxy.coverage import Coverage, as_replayed
 from agentgate.proxy.studio import Studio
-from agentgate.proxy.takes import Lane, Mode, Take
+from agentgate.proxy.takes import Call, Lane, Mode, Take
 from agentgate.proxy.watched import Scene
+
+UNREAD = (
+    "The agent calls a model with a client that agentgate cannot listen to, so its tool calls and cost are"
+    " unknown. `observe: {proxy: true}` sends such calls through the proxy"
+)
 
 
 def settle(
@@ -32,7 +37,12 @@ def settle(
         entries = account.with_inner(entries, take.deck.steps, desk.mask)
     if studio.listener:
         studio.listener.calls += ((len(ask.earlier) + 1, entry) for entry in entries)
+    if take.unread and any(entry.call.kind == "model" for entry in entries):
+        # Those that were read must not pass for all.
+        entries.insert(0, account.entry_of(Call("model", "", dict), desk.mask))
     result = _with_observations(result, entries, take, lane)
+    if take.unread and isinstance(result, Answer) and result.reply.tool_calls is None:
+        studio.note(UNREAD)
     if studio.mode.replays("tool"):
         file, command = str(studio.shelf.path(ask.case.key)), studio.command_to_record(ask.case)
         if gap := Coverage(desk, take, entries, lane.declared, file, command).gap(result, last=last):

@@ -18,6 +18,7 @@ from agentgate.model.case import Case, Key, Project
 from agentgate.proxy import routes
 from agentgate.proxy.desk import Desk
 from agentgate.proxy.matching import Deck, Matcher
+from agentgate.proxy.nearby import dotenvs_near
 from agentgate.proxy.recording import Shelf, Step
 from agentgate.proxy.takes import Lane, Mode
 from agentgate.proxy.watched import Watched
@@ -96,16 +97,28 @@ class Studio:
                 hint="That needs a `python`, `node` or `command` agent, or an `http` agent with `start`.",
             )
         environment = {**self._where.environment, **settings.env}
-        dotenvs = routes.dotenvs_near(self._where.folder, self.project.file.parent)
+        listens = self.mode in (Mode.OBSERVE, Mode.REPLAY_TOOLS) and not self.project.config.observe.proxy
+        dotenvs = {} if listens else dotenvs_near(self._where.folder, self.project.file.parent)
         keys = {}
         if self.mode is Mode.REPLAY:
             found = routes.routes_for(environment, forwards=False)
             keys = routes.dummy_keys(settings, environment, dotenvs, self._recorded_providers())
         elif self.mode is Mode.RECORD:
-            found = routes.routes_to_record(environment, dotenvs)
+            found = routes.routes_to_record(environment, dotenvs, self._where.folder)
         else:
             found = routes.safe_routes(settings, environment, dotenvs)
-        return Watched(self, settings, build, lambda: self._lane(found, environment, keys))
+        found = routes.local_routes(found) if listens else found
+        listened = routes.known_addresses(environment) if listens else ()
+
+        def new_lane() -> tuple[Lane, dict[str, str]]:
+            """A lane, and the variables that lead to it. Its name keeps other local programs out."""
+            name, spans = secrets.token_hex(8), self.project.config.observe.spans
+            url = f"http://127.0.0.1:{self._port()}/{name}"
+            lane = self._lanes[name] = Lane(url, found, environment, listened)
+            scripts = routes.listening(settings, url, listened, environment) if listens else {}
+            return lane, routes.pointed_at(url, found, environment, spans=spans) | scripts | keys
+
+        return Watched(self, settings, build, new_lane)
 
     def deck(self, case: Key) -> Deck | None:
         if self._reads and case not in self._recordings:
@@ -156,15 +169,6 @@ class Studio:
             with suppress(UsageError):
                 steps += self._recordings.get(key) or self.shelf.read(key) or ()
         return {step.name for step in steps if step.kind == "model"}
-
-    def _lane(
-        self, found: dict[str, routes.Route], environment: dict[str, str], keys: dict[str, str]
-    ) -> tuple[Lane, dict[str, str]]:
-        """A new lane, and the variables that lead to it. Its name keeps other local programs out."""
-        name = secrets.token_hex(8)
-        lane = self._lanes[name] = Lane(f"http://127.0.0.1:{self._port()}/{name}", found, environment)
-        variables = routes.pointed_at(lane.url, found, environment, spans=self.project.config.observe.spans)
-        return lane, variables | keys
 
     def _port(self) -> int:
         """The server is loaded only when something connects, so an agent that never does pays nothing."""

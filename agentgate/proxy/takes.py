@@ -81,12 +81,14 @@ class Take:
     unlabelled: bool = False
     tangled: bool = False
     """A call arrived that may have been this trial's or another's."""
+    unread: bool = False
+    """A model was called with a client that cannot be listened to."""
     problem: str = ""
     """Something arrived that the proxy could not handle."""
 
     @property
     def touched(self) -> bool:
-        return bool(self.calls or self.spans or self.outputs or self.problem)
+        return bool(self.calls or self.spans or self.outputs or self.problem or self.unread)
 
 
 @dataclass(slots=True, eq=False)
@@ -97,12 +99,16 @@ class Lane:
     routes: dict[str, Route]
     environment: dict[str, str] = field(repr=False)
     """What the agent would have had without the proxy."""
+    listened: tuple[Route, ...] = ()
+    """The addresses that the agent calls by itself, while a script inside it listens."""
     takes: dict[str, Take] = field(default_factory=dict)
     between: Take = field(default_factory=Take)
     """What it sent while it had no trial, such as on being imported."""
     declared: set[str] = field(default_factory=set)
     """The tools that tell the proxy whenever they run."""
     reports_output: bool = False
+    has_orphan: bool = False
+    """Its server may still be at work on a trial that timed out."""
     servers: dict[str, str] = field(default_factory=dict)
     """The address of each MCP server."""
 
@@ -112,5 +118,5 @@ class Lane:
             return self.takes.get(label)
         for take in self.takes.values():
             take.unlabelled = True
-            take.tangled |= len(self.takes) > 1
+            take.tangled |= len(self.takes) > 1 or self.has_orphan
         return None if len(self.takes) > 1 else next(iter(self.takes.values()), self.between)

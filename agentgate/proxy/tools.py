@@ -8,6 +8,7 @@ from urllib.parse import quote
 from agentgate.canonical import Json
 from agentgate.model.spec import written
 from agentgate.proxy.desk import Desk, Refused
+from agentgate.proxy.listening import OPERATIONS, Listening
 from agentgate.proxy.recording import Response
 from agentgate.proxy.takes import Call, Lane, Mode
 
@@ -37,6 +38,7 @@ def declare_listed(lane: Lane, call: Call, result: Json) -> None:
 class Tools:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
+        self._listening = Listening(desk)
         self._running: dict[int, Call] = {}
         self._numbers = itertools.count(1)
 
@@ -54,6 +56,8 @@ class Tools:
                 return self._begin(lane, label, message)
             case "end":
                 self._end(lane, message)
+            case op if op in OPERATIONS:
+                return self._listening.handle(lane, message)
             case other:
                 raise ValueError(
                     f"unknown operation {other!r}; take the wrapper from this version of agentgate"

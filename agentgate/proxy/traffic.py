@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import re
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import cache
 from urllib.parse import parse_qsl, urlencode
 
@@ -26,6 +26,7 @@ _CREDENTIALS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _BOUNDARY = re.compile(r'boundary="?([^";]+)')
 # Shorter keys are placeholders for servers that need none, such as "ollama", and are ordinary words.
 _SHORTEST_KEY = 16
+_UNTRUSTED = "to trust its certificate, name it in SSL_CERT_FILE"
 
 Body = bytes | AsyncIterator[bytes]
 
@@ -46,9 +47,11 @@ async def body_of(request: web.BaseRequest) -> Body:
     return whole()
 
 
-def described(request: web.BaseRequest, path: str, body: Body) -> Callable[[], dict[str, Json]]:
+def described(
+    method: str, headers: Mapping[str, str], path: str, body: Body
+) -> Callable[[], dict[str, Json]]:
     """A request to a model as a recording holds it."""
-    method, headers, data = request.method, request.headers, body if isinstance(body, bytes) else b""
+    data = body if isinstance(body, bytes) else b""
 
     @cache
     def describe() -> dict[str, Json]:
@@ -70,9 +73,14 @@ def described(request: web.BaseRequest, path: str, body: Body) -> Callable[[], d
     return describe
 
 
-def credentials_in(request: web.BaseRequest) -> tuple[str, ...]:
-    sent = (*(request.headers.get(name, "") for name in _CREDENTIALS), request.query.get("key", ""))
+def credentials_in(headers: Mapping[str, str], query: Mapping[str, str]) -> tuple[str, ...]:
+    sent = (*(headers.get(name, "") for name in _CREDENTIALS), query.get("key", ""))
     return tuple(value for value in sent if len(value.rpartition(" ")[2]) >= _SHORTEST_KEY)
+
+
+def capture_of(status: int, headers: Mapping[str, str]) -> Capture:
+    waits = {name: headers[name] for name in ("retry-after", "retry-after-ms") if name in headers}
+    return Capture(status, headers.get("content-type", ""), waits)
 
 
 def refusal(status: int, message: str) -> web.Response:
@@ -96,6 +104,8 @@ async def forward(
     except (aiohttp.ClientError, OSError, ValueError) as error:
         # The client library's own text would hold the address, and perhaps a key in it.
         cause = getattr(getattr(error, "os_error", None), "strerror", None) or type(error).__name__
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            cause = f"{getattr(error.certificate_error, 'verify_message', '')}; {_UNTRUSTED}"
         call.lost = f"{call.name} cannot be reached: {cause}"
         call.end()
         return refusal(502, f"agentgate: {call.lost}")
@@ -109,8 +119,7 @@ async def _pass_back(
     request: web.BaseRequest, upstream: aiohttp.ClientResponse, call: Call
 ) -> web.StreamResponse:
     headers = passed_on(upstream.headers, "content-length", "content-encoding")
-    waits = {name: headers[name] for name in ("retry-after", "retry-after-ms") if name in headers}
-    capture = call.capture = Capture(upstream.status, headers.get("content-type", ""), waits)
+    capture = call.capture = capture_of(upstream.status, headers)
     if upstream.content.is_eof() and not upstream.content.exception():
         data = await upstream.read()
         capture.add(data, call.ms)

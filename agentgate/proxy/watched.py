@@ -71,7 +71,6 @@ class Watched:
         # A trial that has to be repeated would run real tools twice, so only a live run starts side by side.
         self._alone = self._is_server and (studio.mode is not Mode.OBSERVE or self._has_spans)
         self._unlabelled = self._has_spans
-        self._abandoned = False
         self._left = asyncio.Event()
         self._queue = asyncio.Lock()
 
@@ -161,10 +160,10 @@ class Watched:
         return reports and self._studio.mode is Mode.OBSERVE and not lane.reports_output
 
     async def _run_alone(self, seat: _Seat, ask: Ask, take: Take) -> Answer | NoAnswer:
-        if self._abandoned:
-            # It may still be at work on that trial, and those calls would be taken for this one's.
-            self._abandoned = False
+        if seat.lane.has_orphan:
+            # That trial's calls would be taken for this one's.
             await seat.agent.close()
+            seat.lane.has_orphan = False
             await seat.agent.start()
         result = await self._run(seat, ask, take)
         if self._unlabelled:
@@ -180,8 +179,9 @@ class Watched:
                 await _await_spans(take)
             return answer
         except NoAnswer as failure:
-            if isinstance(failure, TimedOut) and self._is_server and (self._unlabelled or take.unlabelled):
-                self._abandoned = self._alone = True
+            if isinstance(failure, TimedOut) and self._is_server:
+                seat.lane.has_orphan = True
+                self._alone |= self._unlabelled or take.unlabelled
             return failure
         finally:
             self._unlabelled |= take.unlabelled

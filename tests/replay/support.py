@@ -27,8 +27,14 @@ def refunds(call):
 def example(project, name):
     shutil.copytree(ROOT / "examples" / name, project.folder, dirs_exist_ok=True)
     if name.endswith("node"):
-        need_tool("node")
-        (project / "node_modules").symlink_to(need_file(JAVASCRIPT_SDKS))
+        node_packages(project, "openai")
+
+
+def node_packages(project, *needed):
+    need_tool("node")
+    for name in needed:
+        need_file(JAVASCRIPT_SDKS / name)
+    (project / "node_modules").symlink_to(JAVASCRIPT_SDKS)
 
 
 def install(project, *names):

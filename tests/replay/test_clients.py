@@ -8,7 +8,17 @@ import time
 import pytest
 
 from tests.fakes.providers import FakeProviders, Say
-from tests.replay.support import edit, example, free_port, install, record, refunds, steps, trials
+from tests.replay.support import (
+    edit,
+    example,
+    free_port,
+    install,
+    node_packages,
+    record,
+    refunds,
+    steps,
+    trials,
+)
 
 ASKED = {"tools": {"calls": [{"name": "weather", "args": {"city": "Zürich"}}], "order": "exact"}}
 SAID = "It is sunny\u2028in Zürich."
@@ -120,15 +130,20 @@ def test_a_regression_in_the_code_fails_in_replay(project, old, new, cause):
     assert result.cases["in-transit"]["status"] == "passing"
 
 
-def test_the_official_mcp_client_over_stdio_and_http_in_both_generations(project, fake):
-    install(project, "shop_server.py", "shop_client.py")
+@pytest.mark.parametrize("language", ["python", "node"])
+def test_the_official_mcp_clients_over_stdio_and_http(project, fake, language):
+    install(project, "shop_server.py", "shop_client.py", "shop_client.mjs")
     port, names = free_port(), ["stdio-auto", "stdio-legacy", "http-auto", "http-legacy"]
+    agent = {"type": "python", "function": "shop_client:answer"}
+    if language == "node":
+        node_packages(project, "@modelcontextprotocol/sdk")
+        names, agent = ["stdio", "http"], {"type": "node", "module": "shop_client.mjs"}
     calls = [{"name": "add", "args": {"a": 1}}, {"name": "add", "args": {"a": 5}}]
     checks = [{"contains": "[3, 7] True"}, {"tools": {"calls": calls, "order": "any"}}]
     env = {"SHOP_URL": f"http://127.0.0.1:{port}/mcp"}
     project.config(
         [{"id": name, "input": name, "checks": checks} for name in names],
-        agent={"type": "python", "function": "shop_client:answer", "env": env},
+        agent=agent | {"env": env},
         concurrency=1,
     )
     command = [sys.executable, "shop_server.py", str(port)]
@@ -142,7 +157,7 @@ def test_the_official_mcp_client_over_stdio_and_http_in_both_generations(project
             record(project, fake)
         finally:
             server.kill()
-    assert (project / "ran.log").read_text().count("add") == 8
+    assert (project / "ran.log").read_text().count("add") == 2 * len(names)
     (project / "ran.log").unlink()
     result = project.run("--replay")
     assert result.code == 0, result.text

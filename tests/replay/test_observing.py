@@ -103,7 +103,9 @@ def test_a_server_that_labels_nothing_gets_one_trial_at_a_time_and_is_told_why(p
 )
 def test_a_base_url_is_set_only_where_it_cannot_mislead_the_agent(project, setting, redirected):
     project.agent("return str('OPENAI_BASE_URL' in os.environ)")
-    project.config([{"input": "hi", "expected": str(redirected)}], observe=setting != "off")
+    project.config(
+        [{"input": "hi", "expected": str(redirected)}], observe=setting != "off" and {"proxy": True}
+    )
     if setting == "dotenv":
         project.write(".env", "OPENAI_BASE_URL=https://gateway.invalid/v1\n")
     env = {"OPENAI_API_KEY": "sk-test"} | (setting if isinstance(setting, dict) else {})
@@ -168,7 +170,10 @@ def test_uploads_websockets_and_company_proxies_keep_working(project, gateway):
         "company": "GET models.invalid/v1/files 0",
     }
     plain_agent(
-        project, body, [{"id": name, "input": name, "expected": text} for name, text in expected.items()]
+        project,
+        body,
+        [{"id": name, "input": name, "expected": text} for name, text in expected.items()],
+        observe={"proxy": True},
     )
     env = {"OPENAI_BASE_URL": f"http://{gateway}/v1", "ANTHROPIC_BASE_URL": "http://models.invalid"}
     result = project.run("--runs", 1, HTTP_PROXY=f"http://{gateway}", **env)

@@ -17,7 +17,7 @@ def only_openai(fake):
 )
 def test_a_dotenv_below_the_config_may_choose_the_address(project, file, redirected):
     cases = [{"id": "one", "input": "hi", "expected": str(redirected)}]
-    plain_agent(project, "return str('OPENAI_BASE_URL' in os.environ)", cases)
+    plain_agent(project, "return str('OPENAI_BASE_URL' in os.environ)", cases, observe={"proxy": True})
     project.write("env/pyvenv.cfg", "")
     project.write(file, "OPENAI_BASE_URL=https://gateway.invalid/v1\n")
     result = project.run("--runs", 1, OPENAI_API_KEY="the-key-of-the-gateway")

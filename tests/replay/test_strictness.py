@@ -185,3 +185,80 @@ def test_a_credential_is_masked_in_a_case_that_ended_before_it_was_sent(project,
     result = project.cli("run", "--markdown", "report.md", **env)
     assert (result.code, "[masked]" in result.text, key in result.text) == (1, True, False), result.text
     assert [it for it in project.folder.rglob("*") if it.is_file() and key.encode() in it.read_bytes()] == []
+
+
+def test_a_credential_is_masked_in_recordings_made_before_it_was_sent(project, fake):
+    key = fake.keys["openai"] = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
+    source = """
+        KEY = os.environ["GATEWAY"]
+        settings = wrap_tool("settings", lambda: wrap_tool("read", lambda: {"gateway": KEY})())
+        def answer(text):
+            chat(text, headers={"authorization": f"Bearer {KEY}"}) if text == "sends" else settings()
+            return "ok"
+    """
+    cases = [{"id": it, "input": it, "expected": "ok"} for it in ("earlier", "shows", "sends")]
+    python_agent(project, source, cases, concurrency=1)
+    env = {"GATEWAY": key, "OPENAI_BASE_URL": fake.env["OPENAI_BASE_URL"]}
+    project.cli("record", "--case", "earlier", **env)
+    assert key in str(steps(project, "earlier"))
+    result = project.cli("record", "--case", "s*", **env)
+    assert (result.code, result.err.count("before the agent sent it")) == (0, 2), result.text
+    assert [it for it in project.folder.rglob("*") if it.is_file() and key.encode() in it.read_bytes()] == []
+    replayed(project, GATEWAY=key)
+
+
+def test_a_tools_threads_work_for_it_and_a_shared_pool_for_whoever_gave_the_job(project, fake):
+    source = """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        pool, began, over = ThreadPoolExecutor(1), threading.Event(), threading.Event()
+        @wrap_tool
+        def search():
+            (thread := threading.Thread(target=chat, args=["on a thread"])).start()
+            thread.join()
+            pool.submit(chat, "in the pool").result()
+            began.set()
+            return over.wait()
+        def answer(text):
+            (searching := threading.Thread(target=lambda: (search(), began.set()))).start()
+            began.wait()
+            said = pool.submit(chat, "beside").result()
+            over.set()
+            searching.join()
+            return said
+    """
+    python_agent(project, source)
+    record(project, fake)
+    assert [len(step.get("inner", ())) for step in steps(project)] == [2, 0]
+    replayed(project)
+
+
+def test_wrapped_tools_work_on_many_threads_and_after_a_fork(project, fake):
+    source = """
+        from concurrent.futures import ThreadPoolExecutor
+        double = wrap_tool("double", lambda n: 2 * n)
+        def answer(text):
+            child = os.fork()
+            numbers = range(0, 40) if child else range(40, 80)
+            right = list(ThreadPoolExecutor(4).map(double, numbers)) == [2 * n for n in numbers]
+            if not child:
+                os._exit(not right)
+            return "ok" if right and os.waitpid(child, 0)[1] == 0 else "mixed up"
+    """
+    python_agent(project, source)
+    record(project, fake)
+    assert len(steps(project)) == 80
+    replayed(project)
+
+
+def test_a_replay_that_waits_for_something_else_gets_all_its_workers(project, fake):
+    body = """
+        chat(text); ran(text)
+        while len(Path("ran.log").read_text().split()) < 5:
+            time.sleep(0.02)
+        return "ok"
+    """
+    plain_agent(project, body, [{"id": it, "input": it, "expected": "ok"} for it in "abcde"])
+    record(project, fake)
+    (project / "ran.log").unlink()
+    replayed(project)

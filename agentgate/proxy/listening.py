@@ -1,0 +1,75 @@
+"""Model calls that went straight to their provider, as told by the scripts that listen inside the agent."""
+
+import base64
+import itertools
+import re
+from urllib.parse import parse_qsl, urlsplit
+
+from multidict import CIMultiDict
+
+from agentgate.canonical import Json
+from agentgate.proxy import traffic
+from agentgate.proxy.desk import Desk, Refused
+from agentgate.proxy.routes import TRIAL_HEADER
+from agentgate.proxy.streams import Capture
+from agentgate.proxy.takes import Call, Lane
+
+OPERATIONS = ("sent", "got", "lost", "unread")
+GATEWAY = "gateway"
+"""The provider at an address that only the agent's code knows. Its prices are unknown."""
+
+_FOR_A_MODEL = re.compile(rb'"(?:model|contents)"\s*:')
+
+
+class Listening:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._open: dict[int, Call] = {}
+        self._numbers = itertools.count(1)
+
+    def handle(self, lane: Lane, message: Json) -> Json:
+        data = None if message.get("data") is None else base64.b64decode(message["data"])
+        if message["op"] == "sent":
+            return self._sent(lane, message, data)
+        if message["op"] == "unread":
+            for take in lane.takes.values():
+                # Embeddings hide no tool call.
+                take.unread |= not urlsplit(message["url"]).path.endswith("/embeddings")
+        elif call := self._open.get(message["id"]):
+            if message["op"] == "lost":
+                call.lost = f"{call.name} cannot be reached: {message['cause']}"
+            else:
+                call.capture = None if data is None else _capture(message, data, call.ms)
+            call.end()
+            if message.get("end") != "open" or data:
+                del self._open[message["id"]]
+        return {}
+
+    def _sent(self, lane: Lane, message: Json, data: bytes | None) -> Json:
+        url, headers = str(message["url"]), CIMultiDict(message["headers"])
+        address = urlsplit(url)
+        under = [it for it in lane.listened if f"{url.partition('?')[0]}/".startswith(f"{it.upstream}/")]
+        if route := max(under, key=lambda it: len(it.upstream), default=None):
+            name, path = route.provider, url[len(route.upstream) :]
+        elif data is None or _FOR_A_MODEL.search(data):
+            # What comes before may be secret.
+            name, path = GATEWAY, "/".join(["", *address.path.split("/")[1:][-2:]])
+        else:
+            return {}
+        call = Call("model", name, traffic.described(message["method"], headers, path, data or b""))
+        call.secrets = traffic.credentials_in(headers, dict(parse_qsl(address.query)))
+        try:
+            self._desk.admit(lane, headers.get(TRIAL_HEADER), call)
+        except Refused:
+            return {}
+        self._open[number := next(self._numbers)] = call
+        return {"id": number}
+
+
+def _capture(message: Json, data: bytes, ms: int) -> Capture | None:
+    if not 200 <= message["status"] <= 599:
+        return None
+    capture = traffic.capture_of(message["status"], CIMultiDict(message["headers"]))
+    capture.add(data, ms)
+    capture.end = message["end"]
+    return capture

@@ -1,0 +1,114 @@
+// Inside a Node agent: tells agentgate of each model call, and changes nothing about it.
+// The call goes where the agent sent it, with the agent's own dispatcher, proxy and certificates.
+"use strict";
+
+// In base64 it stays within what the proxy reads.
+const MOST_BYTES = 20 << 20;
+const { AGENTGATE_PROXY: PROXY, AGENTGATE_WATCHED: WATCHED } = process.env;
+
+function listen() {
+  const watched = new RegExp(WATCHED);
+  const plainFetch = globalThis.fetch;
+  const sending = new (require("async_hooks").AsyncLocalStorage)();
+
+  function unread(method, url) {
+    if (method === "POST" && !sending.getStore() && watched.test(url)) tell({ op: "unread", url });
+  }
+  const { subscribe } = require("diagnostics_channel");
+  subscribe("undici:request:create", ({ request }) => unread(request.method, `${request.origin}${request.path}`));
+  subscribe("http.client.request.start", ({ request }) => {
+    unread(request.method, `${request.protocol}//${request.getHeader("host")}${request.path}`);
+  });
+
+  async function heard(url, input, init) {
+    const { id } = await sent(url, input, init).catch(() => ({}));
+    let response;
+    try {
+      response = await sending.run(true, plainFetch, input, init);
+    } catch (error) {
+      const cause = error && error.cause && error.cause.code;
+      if (id && cause && !/HEADERS_TIMEOUT|INVALID/.test(cause)) await tell({ op: "lost", id, cause });
+      throw error;
+    }
+    return id ? teed(response, id).catch(() => response) : response;
+  }
+
+  if (!plainFetch) return;
+  globalThis.fetch = function fetch(input, init) {
+    const url = typeof input === "string" ? input : input && (input.href || input.url);
+    return typeof url === "string" && watched.test(url) ? heard(url, input, init) : plainFetch(input, init);
+  };
+}
+
+async function sent(url, input, init) {
+  const given = (name) => (init && init[name]) || input[name];
+  let body = given("body") || "";
+  if (body && body === input.body) body = new Uint8Array(await input.clone().arrayBuffer());
+  const data = typeof body === "string" || body instanceof Uint8Array ? encoded(Buffer.from(body)) : null;
+  const headers = Object.fromEntries(new Headers(given("headers")));
+  return tell({ op: "sent", url, method: String(given("method") || "GET").toUpperCase(), headers, data });
+}
+
+/** The same response, which tells what passed through it before the agent learns that it is over. */
+async function teed(response, id) {
+  const { status, statusText, headers, url, redirected, type } = response;
+  const chunks = [];
+  let size = 0;
+  const head = { op: "got", id, status, headers: Object.fromEntries(headers) };
+  const got = (end) => tell({ ...head, end, data: encoded(Buffer.concat(chunks)) });
+  // The agent may look at nothing but the status.
+  await got(response.body ? "open" : "");
+  if (!(response.body instanceof ReadableStream)) return response;
+  let cancelled = false;
+  let taken;
+  const reader = () => (taken = taken || response.body.getReader());
+  const source = {
+    type: "bytes",
+    async pull(controller) {
+      const { done, value } = await reader().read().catch(async (error) => {
+        await got(error instanceof TypeError ? "broken" : "open");
+        throw error;
+      });
+      if (cancelled) return;
+      if (done) {
+        await got("");
+        controller.close();
+        if (controller.byobRequest) controller.byobRequest.respond(0);
+      } else if (!value.length) {
+        await source.pull(controller);
+      } else {
+        if (size <= MOST_BYTES) chunks.push(value);
+        size += value.length;
+        controller.enqueue(new Uint8Array(value));
+      }
+    },
+    cancel(reason) {
+      cancelled = true;
+      return Promise.all([reader().cancel(reason), got("open")]);
+    },
+  };
+  const same = new Response(new ReadableStream(source), { status, statusText, headers });
+  return Object.defineProperties(same, { url: { value: url }, redirected: { value: redirected }, type: { value: type } });
+}
+
+const encoded = (data) => (data.length > MOST_BYTES ? null : data.toString("base64"));
+
+/** On a bare socket, out of reach of a proxy that the agent sets for its own requests. It never fails. */
+function tell(message) {
+  return new Promise((done) => {
+    const { hostname, port, pathname } = new URL(PROXY);
+    const body = JSON.stringify(message);
+    const socket = require("net").connect({ host: hostname, port, noDelay: true });
+    let text = "";
+    socket.write(`POST ${pathname}/tools HTTP/1.0\r\ncontent-length: ${Buffer.byteLength(body)}\r\n\r\n${body}`);
+    socket.on("data", (chunk) => (text += chunk));
+    socket.on("error", () => {});
+    socket.on("close", () => done({ id: Number((/"id": (\d+)/.exec(text) || [])[1]) }));
+  }).catch(() => ({}));
+}
+
+try {
+  if (PROXY && WATCHED) listen();
+} catch (error) {
+  // An older Node goes unobserved.
+}

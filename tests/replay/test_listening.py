@@ -1,0 +1,148 @@
+"""By default a live agent's calls go where its own code sends them, and are read all the same."""
+
+import pytest
+
+from tests.fakes.providers import Refuse, Say
+from tests.oracles import need_tool
+from tests.replay.company import HOST, certificate_in, company
+from tests.replay.support import example, install, plain_agent, record, refunds, trials
+from tests.replay.test_clients import ASKED, weather
+
+PAYS = [{"tools": {"calls": [{"name": "pay", "args": {"amount": 5}}], "order": "exact"}}]
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    return certificate_in(tmp_path_factory.mktemp("certificate"))
+
+
+@pytest.fixture
+def secure(fake, certificate):
+    """The variables of an agent whose providers speak TLS."""
+    with company(fake, certificate, wants_a_certificate=False) as net:
+        env = {name: it.replace(fake.url, f"https://127.0.0.1:{net.port}") for name, it in fake.env.items()}
+        net.env = env | {"NO_PROXY": "127.0.0.1"}
+        net.env |= dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), net.certificate)
+        yield net
+
+
+def test_a_gateway_a_proxy_and_a_certificate_that_only_the_code_knows(project, fake, certificate):
+    fake.answer = lambda call: Say("ok", [("pay", {"amount": 5})])
+    with company(fake, certificate, wants_a_certificate=True) as net:
+        source = f"""
+            import os, ssl, httpx2, openai
+            from plain import TOOLS
+            trust = ssl.create_default_context(cafile="{certificate}")
+            trust.load_cert_chain("{certificate}")
+            client = openai.AsyncOpenAI(
+                base_url=os.getenv("OPENAI_BASE_URL", "https://{HOST}/openai/v1"),
+                http_client=httpx2.AsyncClient(proxy="http://127.0.0.1:{net.proxy}", verify=trust),
+            )
+            async def answer(text):
+                request = dict(model="gpt-4o-mini", messages=[dict(role="user", content=text)], tools=TOOLS)
+                usage = dict(include_usage=True)
+                events = await client.chat.completions.create(**request, stream=True, stream_options=usage)
+                return "".join([one.delta.content or "" async for it in events for one in it.choices])
+        """
+        install(project)
+        project.write("agent.py", source)
+        project.config([{"id": "one", "input": "hi", "checks": [*PAYS, {"equals": "ok"}]}])
+        exported = {"OPENAI_BASE_URL": f"https://{HOST}/openai/v1"}
+        for env in ({}, exported):
+            result = project.run("--runs", 1, OPENAI_API_KEY=fake.keys["openai"], **env)
+            assert result.code == 0, result.text
+            usage = trials(project)["one"][0]["usage"]
+            # What an unknown gateway charges is unknown.
+            assert (usage["input_tokens"], "cost_usd" in usage) == (100, bool(env))
+    assert net.tunnels == [f"{HOST}:443"] * 2
+    refused = project.cli("record", OPENAI_API_KEY=fake.keys["openai"])
+    assert (refused.code, "agent.py:6: this code seems to have its own default" in refused.err) == (2, True)
+
+
+def test_every_sdk_is_read_in_place_over_tls(project, fake, secure):
+    sdks = ("chat", "responses", "anthropic", "gemini", "groq", "ollama")
+    fake.answer = lambda call: "Sunny" if len(call.messages) > 1 else weather(call)
+    install(project, "sdks.py")
+    project.config(
+        [{"id": it + form, "input": it + form, "checks": [ASKED]} for it in sdks for form in ("", "-stream")],
+        agent={"type": "python", "function": "sdks:answer"},
+        concurrency=1,
+    )
+    result = project.run("--runs", 1, **secure.env)
+    assert result.code == 0, result.text
+    for name, [trial] in trials(project).items():
+        assert (trial["usage"]["input_tokens"], "cost_usd" in trial["usage"]) == (200, "ollama" not in name)
+    # The proxy would have asked for `identity`.
+    assert all("gzip" in call.headers["accept-encoding"] for call in fake.calls)
+
+
+def test_node_is_read_in_place_and_an_outage_is_told_apart(project, fake, secure):
+    example(project, "replay-node")
+    once = [Refuse("unavailable")] * 3
+    fake.answer = lambda call: once.pop() if once else refunds(call)
+    result = project.run("--runs", 1, "--case", "delivered", **secure.env)
+    assert result.code == 0, result.text
+    outage, passed = trials(project)["delivered"]
+    assert (outage["outcome"], passed["usage"]["input_tokens"]) == ("outage", 300)
+
+
+def test_a_node_command_keeps_its_response_and_a_client_that_cannot_be_read_is_named(project, fake, secure):
+    need_tool("node")
+    fake.answer = lambda call: Say("ok", [("pay", {"amount": 5})])
+    source = """
+        const url = `${process.env.OPENAI_BASE_URL}/chat/completions`;
+        const tools = [{ type: "function", function: { name: "pay", parameters: {} } }];
+        const messages = [{ role: "user", content: "hi" }];
+        const body = JSON.stringify({ model: "gpt-4o-mini", messages, tools });
+        const headers = { authorization: `Bearer ${process.env.OPENAI_API_KEY}` };
+        const options = { method: "POST", headers };
+        if (require("fs").readFileSync(0, "utf8").trim() === "mixed") {
+          require("https").request(url, options, (response) => response.resume()).end(body);
+        }
+        fetch(new Request(url, { ...options, body })).then(async (response) => {
+          const { choices } = await response.json();
+          console.log(response.url === url, choices[0].message.content, process.title);
+        });
+    """
+    project.write("main.cjs", source)
+    cases = [
+        {"id": it, "input": it, "checks": [*PAYS, {"equals": "true ok mine"}]} for it in ("one", "mixed")
+    ]
+    project.config(cases, agent={"type": "command", "command": "node main.cjs"})
+    project.run("--runs", 1, NODE_OPTIONS="--title=mine", **secure.env)
+    assert [trial["outcome"] for [trial] in trials(project).values()] == ["passed", "incomplete"]
+    assert "observe: {proxy: true}" in project.stored()["notes"][0]
+
+
+def test_python_keeps_its_own_sitecustomize_and_tells_of_outages_and_unread_calls(project, fake, secure):
+    once = [Refuse("rate_limited", retry_after=0)]
+    fake.answer = lambda call: once.pop() if once else Say("ok", [("pay", {"amount": 5})])
+    body = """
+        import httpx, sitecustomize
+        assert sitecustomize.MINE and not [it for it in sys.path if it.endswith("scripts/site")]
+        request = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": text}], "tools": TOOLS}
+        url, key = os.environ["OPENAI_BASE_URL"] + "/chat/completions", os.environ["OPENAI_API_KEY"]
+        said = httpx.post(url, json=request, headers={"authorization": f"Bearer {key}"}).text
+        return chat(text, tools=TOOLS) if text == "mixed" else said
+    """
+    plain_agent(
+        project, body, [{"id": it, "input": it, "checks": PAYS} for it in ("one", "mixed")], concurrency=1
+    )
+    project.write("mine/sitecustomize.py", "MINE = True")
+    project.run("--runs", 1, PYTHONPATH="mine", **secure.env)
+    outcomes = {name: [trial["outcome"] for trial in found] for name, found in trials(project).items()}
+    assert outcomes == {"one": ["outage", "passed"], "mixed": ["incomplete"]}
+
+
+def test_the_proxy_speaks_tls_directly_and_through_a_tunnel_and_checks_the_certificate(project, fake, secure):
+    plain_agent(project, "return chat(text)", observe={"proxy": True})
+    record(project, fake, **secure.env)
+    assert project.run("--replay").code == 0
+    far = {"OPENAI_BASE_URL": f"https://{HOST}/openai/v1", "HTTPS_PROXY": f"http://127.0.0.1:{secure.proxy}"}
+    assert project.run("--runs", 1, **secure.env | far).code == 0
+    assert (secure.tunnels, trials(project)["one"][0]["usage"]["input_tokens"]) == ([f"{HOST}:443"], 100)
+    calls, untrusting = len(fake.calls), {"SSL_CERT_FILE": "", "NODE_EXTRA_CA_CERTS": ""}
+    project.config([{"id": "one", "input": "hi", "expected": "ok"}], gate={"max_calls": 1})
+    refused = project.cli("record", "--fresh", **secure.env | untrusting)
+    assert (refused.code, len(fake.calls)) == (3, calls)
+    assert "SSL_CERT_FILE" in refused.err, refused.err
