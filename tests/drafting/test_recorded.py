@@ -18,7 +18,7 @@ def test_logged_replies_become_cases_that_allow_other_words_and_catch_other_fact
         "Refund order 1042": (
             prose,
             "I have sent back $25.50 for 1042, at 14:02.",
-            prose.replace("25", "52"),
+            prose.replace("25", "125"),
         ),
         "Sort this: my card was charged twice": ("billing", "billing\n", "sales"),
         "Triage a cough": tuple(

@@ -21,7 +21,7 @@ _MOST_FACTS = 3
 _MOST_FIELDS = 8
 _SHARED_WORDS = 0.5
 # An amount, a code or an address. A digit alone is more often a list's numbering.
-_FACT = re.compile(r"[\w.+-]{1,64}@[\w-]{1,64}(?:\.\w+)+|\w+(?:[.,:/-]\w+)*")
+_FACT = re.compile(r"[\w.+-]{1,64}@[\w-]{1,64}(?:\.\w+)+|(?<![\w.])\w+(?:[.,:/-]\w+)*", re.ASCII)
 _OF_THE_MOMENT = re.compile(r"\d{4}-\d\d-\d\d|\d:\d\d|[0-9a-f]{8}-[0-9a-f]{4}-|(?<!\d)1\d{9}(?:\d{3})?(?!\d)")
 _PLAIN_KEY = re.compile(r"[^\W\d][\w-]*")
 
@@ -79,7 +79,8 @@ def _on_output(output: Json, asked: str, *, called: bool) -> Iterator[Json]:
     elif text.strip() and _is_label(text):
         yield {"equals": output} | ({"trim": True} if isinstance(output, str) else {})
     elif facts := _facts(text, asked):
-        yield from ({"contains": fact} for fact in facts)
+        # Not `contains`, which would find 25 in 250.
+        yield from ({"regex": rf"(?<![\d.]){re.escape(fact)}(?!\.?\d)"} for fact in facts)
     elif text.strip() and not called:
         yield {"fuzzy": text, "method": "words", "threshold": _SHARED_WORDS}
 
@@ -106,7 +107,7 @@ def _facts(text: str, asked: str) -> list[str]:
     facts = (
         word
         for word in dict.fromkeys(_FACT.findall(text))
-        if 1 < len(word) <= 60 and word.isascii() and re.search(r"[\d@]", word)
+        if 1 < len(word) <= 60 and re.search(r"[\d@]", word)
         if word not in asked and not _OF_THE_MOMENT.search(word)
     )
     return [fact for _, fact in zip(range(_MOST_FACTS), facts, strict=False)]

@@ -12,6 +12,7 @@ from agentgate.load.validate import nearest
 from agentgate.model.agents import ToolDefinition
 from agentgate.model.kinds import CaseKind
 from agentgate.model.schemas import schema_validator
+from agentgate.numerals import numbers_in
 from agentgate.phrase import clip
 
 _LONGEST_TURN = 8000
@@ -91,6 +92,8 @@ def _on_text(kind: str, value: str) -> dict[str, Json]:
         if math.prod(repeats) > _MOST_REPEATS:
             raise Unfit(f"`{kind}` repeats too much")
     if kind == "number":
+        if not numbers_in(value):
+            raise Unfit("the `value` of `number` must be a number, such as 25")
         return {kind: number if isinstance(number := decoded(value), int | float) else value, "pick": "last"}
     if kind == "judge":
         return {kind: value}
@@ -148,6 +151,8 @@ def _excludes(first: dict[str, Json], second: dict[str, Json]) -> bool:
     needed = (first.get("contains") or first.get("equals") or "").strip().casefold()
     if "not_contains" in second:
         return (same_place or "field" not in second) and second["not_contains"].casefold() in needed
+    if "not_regex" in second:
+        return same_place and second["not_regex"] == first.get("regex")
     if "equals" in first and "contains" in second:
         return same_place and second["contains"].strip().casefold() not in needed
     return same_place and any(kind in first and kind in second for kind in ("equals", "number"))
