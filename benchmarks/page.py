@@ -52,7 +52,10 @@ def write(project, *flags):
 
 def use(browser, path, cases):
     """Seconds from each action until what it asks for is on the screen, and the number of runs."""
-    page, seconds = browser.new_page(), []
+    page, seconds, session = browser.new_page(), [], browser.new_browser_cdp_session()
+
+    def browser_cpu():
+        return sum(process["cpuTime"] for process in session.send("SystemInfo.getProcessInfo")["processInfo"])
 
     def timed(action, shown):
         began = time.perf_counter()
@@ -61,7 +64,9 @@ def use(browser, path, cases):
         page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
         seconds.append(time.perf_counter() - began)
 
+    before = browser_cpu()
     timed(lambda: page.goto(f"{path.as_uri()}#tab=cases"), ".cases tbody a")
+    seconds.append(browser_cpu() - before)
     timed(lambda: page.dispatch_event(".cases tbody a", "click"), "dialog .first")
     page.keyboard.press("Escape")
     page.wait_for_selector("dialog", state="hidden")
@@ -82,8 +87,8 @@ def main():
         make_history(project, options.cases, options.runs)
         run_size = (project / ".agentgate/latest.json").stat().st_size
         print(f"{options.cases:,} cases; one run's file takes {run_size / 1e6:.1f} MB\n")
-        print("| Flags | Runs | MB | Writing, CPU s | Usable s | Open a case | First search | Another pair |")
-        print("|---|---|---|---|---|---|---|---|")
+        print("| Flags | Runs | MB | Write, CPU s | Usable, s | Its CPU s | A case | First search | A pair |")
+        print("|---|---|---|---|---|---|---|---|---|")
         for flags in (["--last", "0"], [], ["--last", str(options.runs)]):
             cpu, path = write(project, *flags), project / "page.html"
             seconds, runs = use(browser, path, options.cases)
