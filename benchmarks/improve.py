@@ -4,7 +4,6 @@ python -m benchmarks.improve noise [RUNS]     how often an edit that does nothin
 python -m benchmarks.improve search [SEEDS]   the search against gepa 0.1.4, at equal agent calls
 """
 
-import itertools
 import random
 import re
 import sys
@@ -24,20 +23,19 @@ from tests.fakes.providers import FakeProviders
 from tests.improving import desk
 from tests.project import Project
 
-RUNS = 3
-BUDGETS = (200, 500)
+BUDGET = 300
 SURE, UNSURE = 0.95, 0.1
 
 
-def noise(project, fake, scratch, runs=200):
-    desk.set_up(project, desk.requests(8))
+def noise(project, fake, scratch, runs=150):
+    desk.set_up(project, desk.requests(6))
     for steady in (False, True):
         kept = tested = 0
         for seed in range(runs):
             fake.answer, purse = desk.Desk(desk.chatter, desk.Luck(seed, steady=steady)), Purse()
             fake.calls.clear()
             cases, measure, propose = desk.in_process(project, scratch, purse)
-            plan = plan_for(cases, Goal(0.95, 5, 1 if steady else RUNS), purse)
+            plan = plan_for(cases, Goal(0.95, 5, 1), purse)
             result = Improver(desk.PROMPT, plan, measure, propose, purse).run()
             assert result.error is None, result.error
             kept, tested = kept + (result.ending is Ending.IMPROVED), tested + bool(result.test)
@@ -87,7 +85,7 @@ class Unchecked(Search):
 def with_loop(cases, measure, propose, purse, seed, start, budget, kind=Search):
     purse.most_calls = budget
     first = measure(start, cases, 1)
-    search = kind(measure, propose, purse, Goal(1, 100, RUNS), cases, start, first)
+    search = kind(measure, propose, purse, Goal(1, 100, 1), cases, start, first)
     search.run(lambda done: None)
     return search.text
 
@@ -140,7 +138,7 @@ METHODS = {
 def search(project, fake, scratch, seeds=20):
     desk.set_up(project, desk.requests(4, desk.TEAMS))
     useful = f"You|Never|Send ({'|'.join(desk.TEAMS)}) "
-    for missing, budget in itertools.product((2, 7), BUDGETS):
+    for missing in (2, 7):
         rules = [f"Send {word} to {team}.\n" for word, team in desk.TEAMS.items()]
         start = desk.PROMPT + "".join(rules[1:-missing])
         print(f"{missing} of 8 rules missing: the prompt starts at {true_score(start):.2f} of {SURE}")
@@ -152,12 +150,12 @@ def search(project, fake, scratch, seeds=20):
                 fake.answer = desk.Desk(world.writer, world.agent)
                 fake.calls.clear()
                 purses.append(Purse())
-                text = method(*desk.in_process(project, scratch, purses[-1]), purses[-1], seed, start, budget)
+                text = method(*desk.in_process(project, scratch, purses[-1]), purses[-1], seed, start, BUDGET)
                 scores[name].append(true_score(text))
                 lengths.append(sum(not re.match(useful, line) for line in text.splitlines()))
             gap = difference(scores["loop"], scores[name])
             print(
-                f"{budget:>5} {name:<18} true score {fmean(scores[name]):.2f}"
+                f"  {name:<18} true score {fmean(scores[name]):.2f}"
                 f"  against the loop {gap.estimate:+.2f} ({gap.low:+.2f} to {gap.high:+.2f})"
                 f"  agent calls {fmean(p.agent_calls for p in purses):.0f}"
                 f"  optimiser calls {fmean(p.optimizer_calls for p in purses):.1f}"

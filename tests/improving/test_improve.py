@@ -158,7 +158,7 @@ def test_what_cannot_succeed_is_said_before_any_call(project, fake):
     assert "too few cases" in improve(project).err
     set_up(project, CASES)
     for flags, words in {
-        ("--max-calls", "50"): "takes up to 112 agent calls",
+        ("--max-calls", "50"): "takes up to 126 agent calls",
         ("--case", "parcel-*"): "8 cases would leave 4",
         ("--optimizer", "nowhere:model"): "nowhere",
         ("--prompt", "agentgate.yaml"): "no agent can be run with another",
@@ -177,9 +177,9 @@ def test_too_few_failures_end_it_before_the_search(project, fake):
 def test_the_budget_ends_the_search_in_time_for_the_test(project, fake, desk):
     set_up(project, requests(12))
     desk.writer = lambda call: adding(rules_for(call)[0])
-    result = improve(project, "--json", "--budget", "0.16", "--no-write")
+    result = improve(project, "--json", "--budget", "0.17", "--no-write")
     assert (result.json["stopped"], result.json["outcome"]) == ("budget", "improved"), result.text
-    assert len(fake.calls) * world.CALL_USD <= 0.16
+    assert len(fake.calls) * world.CALL_USD <= 0.17
     assert (result.json["target_reached"], intact(project)) == (False, True)
     assert sum(rule in (project / result.json["edited"]).read_text() for rule in RULES) == 1
 

@@ -26,7 +26,7 @@ LUCK = 1 / 32
 """How often an edit that does nothing may pass the held-out test: five gains and no loss are just enough."""
 FEWEST = fewest_gains(LUCK)
 MOST_CASES = 5000
-"""Each is compared with every other, and may be run forty times."""
+"""Each is compared with every other, and may be run fifty times."""
 _COMFORTABLE = 3 * FEWEST
 _MORE_CASES = "Add cases that differ from each other, for example with `agentgate generate`."
 _NOTHING_FOUND = {
@@ -64,7 +64,7 @@ class Plan:
 
     @property
     def most_calls(self) -> int:
-        return self.calls_with(self.goal.rounds * (MOST_EDITS + 2))
+        return self.calls_with(self.goal.rounds * (MOST_EDITS + 3))
 
     def warnings(self) -> list[str]:
         held = len(self.split.groups)
@@ -93,8 +93,8 @@ def plan_for(cases: Sequence[Case], goal: Goal, purse: Purse) -> Plan:
             f" out, counting near-duplicates as one, and it takes {FEWEST}",
             hint=f"{_MORE_CASES} {2 * FEWEST} is the least, and {2 * _COMFORTABLE} or more is better.",
         )
-    if purse.most_calls is not None and purse.most_calls < plan.calls_with(1):
-        message = f"trying and testing one edit takes up to {plan.calls_with(1):,} agent calls"
+    if purse.most_calls is not None and purse.most_calls < plan.calls_with(2):
+        message = f"trying and testing one edit takes up to {plan.calls_with(2):,} agent calls"
         raise UsageError(message, hint="Raise `--max-calls`, or lower `--runs`.")
     return plan
 

@@ -187,4 +187,6 @@ def _read(answer: str) -> Proposal:
     pairs = [(it.get("find") or "", it.get("replace")) for it in value["edits"] if isinstance(it, dict)]
     edits = [Edit(old, new) for old, new in pairs if isinstance(old, str) and isinstance(new, str)]
     diagnosis = clip(" ".join(as_text(value.get("diagnosis") or "").split()), 600)
-    return Proposal(diagnosis, tuple(edits[:MOST_EDITS]), "" if edits else "the optimiser proposed no edit")
+    return Proposal(
+        diagnosis, tuple(dict.fromkeys(edits))[:MOST_EDITS], "" if edits else "the optimiser proposed no edit"
+    )

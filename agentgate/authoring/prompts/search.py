@@ -103,9 +103,9 @@ class Search:
         if not (attempts := [attempt for attempt in attempts if not attempt.rejected]):
             return
         scores = self._trial(text, self.cases)
-        moved = {case.key for case in scores.run.cases if self._moves(scores, case)}
+        moved = self._moved(scores)
         # A harmful edit may have hidden what another one mends.
-        if scores.mean(self.cases) < self.scores.mean(self.cases):
+        if len(attempts) > 1 and self.scores.mean(self.cases) > scores.mean(self.cases):
             moved |= {key for key, score in self.scores.of.items() if score < 1}
         probe = [case for case in self.cases if case.key in moved and case.key not in shown]
         for attempt in attempts:
@@ -131,6 +131,13 @@ class Search:
     def _objection(self, scores: Scores, cases: Sequence[Case]) -> str:
         gains = scores.mean(cases) > self.scores.mean(cases) + _NO_GAIN
         return harm(self.scores.only(cases).run, scores.run) or ("" if gains else _NO_HELP)
+
+    def _moved(self, scores: Scores) -> set[Key]:
+        """The cases that still differ when the best prompt is run again: its old trial may have been luck."""
+        keys = {case.key for case in scores.run.cases if self._moves(scores, case)}
+        if cases := [case for case in self.cases if case.key in keys]:
+            self.scores = self.scores.updated(self._trial(self.text, cases))
+        return {case.key for case in scores.run.cases if self._moves(scores, case)}
 
     def _moves(self, scores: Scores, case: CaseRecord) -> bool:
         violates = any(result.violated for trial in case.trials for result in trial.contracts)
