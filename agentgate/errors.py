@@ -1,9 +1,9 @@
 """The error family. Each error has a message, a place, a hint and an exit code."""
 
-from dataclasses import dataclass
+from agentgate.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Place:
     """A file, and the line in it where one is known."""
 

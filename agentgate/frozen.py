@@ -13,12 +13,12 @@ from typing import Any, TypeVar, dataclass_transform
 _T = TypeVar("_T")
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def frozen(cls: type[_T]) -> type[_T]:
     return _record(cls, kw_only=False)
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,), kw_only_default=True)
 def frozen_by_keyword(cls: type[_T]) -> type[_T]:
     return _record(cls, kw_only=True)
 
@@ -39,3 +39,8 @@ def _record(cls: type[_T], *, kw_only: bool) -> type[_T]:
 def _spelled_out(record: Any) -> str:
     shown = (f"{f.name}={getattr(record, f.name)!r}" for f in dataclasses.fields(record) if f.repr)
     return f"{type(record).__qualname__}({', '.join(shown)})"
+
+
+def names_in(cls: Any) -> tuple[str, ...]:
+    """The names of a record's fields."""
+    return tuple(cls.__dataclass_fields__)

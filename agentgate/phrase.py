@@ -7,7 +7,8 @@ terminals or XML, and none can forget to escape.
 import math
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+
+from agentgate.frozen import frozen
 
 _PLAIN_WORDS = re.compile(r"(?!.*(?:www\.|://))(?:[^\W_]|[ .,:;'\"()%$/?+-])*", re.IGNORECASE)
 _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -19,7 +20,7 @@ class Code(str):
     __slots__ = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Phrase:
     parts: tuple[str, ...] = ()
 

@@ -1,12 +1,12 @@
 """Where the action's baseline comes from: an artifact, or a plain file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.mode import Mode, Target
 from agentgate.errors import UsageError
+from agentgate.frozen import frozen
 from agentgate.github.api import Api
 from agentgate.github.baseline import Baseline, BaselineQuery, NoBaseline, find_baseline
 from agentgate.github.errors import BadArtifact
@@ -17,7 +17,7 @@ from agentgate.store.artifacts import RUN
 from agentgate.store.runs import as_baseline, decode, read_run
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Found:
     run: Run | None
     commit: str = ""
@@ -25,7 +25,7 @@ class Found:
     ever_stored: bool = True
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Baselines:
     job: Job
     inputs: Inputs

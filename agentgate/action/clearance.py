@@ -1,11 +1,12 @@
 """Turning people's approvals into waivers: on a pull request, in the merge queue, and after the merge."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from agentgate.action.shelf import Shelf
+from agentgate.frozen import frozen
 from agentgate.gate.decide import compare
 from agentgate.gate.terms import base_policy, is_inherited
 from agentgate.gate.waivers import DROPS, can_waive, levels, waivable
@@ -44,7 +45,7 @@ def how_to_clear(decision: Decision, *, is_fork: bool) -> Phrase:
     return say(f"{lead}If this is intended, {who} {review}comments {{}}.", f"/agentgate approve {commit}")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Merged:
     """A pull request's last run, with what people approved of it."""
 
@@ -58,7 +59,7 @@ def waivers_of(merged: Sequence[Merged]) -> list[Waiver]:
     return [waiver for pull in merged if pull.decision for waiver in pull.decision.run.waivers]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Clearance:
     shelf: Shelf
     workflow: str

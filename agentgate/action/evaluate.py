@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,6 +19,7 @@ from agentgate.action.shelf import Shelf, Stored, is_cancelled, shard_kind
 from agentgate.agents.base import Workplace
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.evidence.excerpt import Excerpt
+from agentgate.frozen import frozen
 from agentgate.gate.baseline import BaselineGate
 from agentgate.gate.shards import join
 from agentgate.github import pulls
@@ -46,7 +47,7 @@ _ADDS_THE_GATE = say(
 _REPLAYED = say("This pull request gets no secrets, so recordings answered its calls, and no model")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Result:
     decision: Decision
     page: str
@@ -55,7 +56,7 @@ class Result:
     """The one that was stored."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Evaluation:
     job: Job
     inputs: Inputs

@@ -5,7 +5,6 @@ None of it may cost the verdict, so whatever goes wrong here is a warning.
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from agentgate.action.files import keep_folder
 from agentgate.action.ledger import Ledger
@@ -13,6 +12,7 @@ from agentgate.action.shelf import Shelf, is_cancelled
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.evidence.carried import with_head_only
 from agentgate.evidence.excerpt import Excerpt
+from agentgate.frozen import frozen
 from agentgate.model.case import Project
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
@@ -23,7 +23,7 @@ PAGE = "workspace.html"
 BUNDLE = "bundle.zip"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Evidence:
     shelf: Shelf
     project: Project | None = None

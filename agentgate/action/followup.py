@@ -4,11 +4,11 @@ It has a token that can write, so it checks nothing out, runs nothing, and trust
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from agentgate.action.clearance import Clearance, needs_a_person, with_waivers
 from agentgate.action.inputs import DEPENDABOT, Job
 from agentgate.errors import AgentgateError, UsageError
+from agentgate.frozen import frozen
 from agentgate.github import pulls, wire
 from agentgate.github.api import Api
 from agentgate.github.approvals import parse_command
@@ -19,7 +19,7 @@ EVENTS = ("issue_comment", "pull_request_review", "workflow_run")
 USUAL_WORKFLOW = "agentgate.yml"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Update:
     pull: wire.Pull
     run_id: int

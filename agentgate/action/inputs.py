@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Literal
 
 from agentgate.action.signing import Signing
 from agentgate.canonical import Json
 from agentgate.errors import UsageError
+from agentgate.frozen import frozen
 from agentgate.gate.shards import parse_shard
 from agentgate.github.text import safe_name
 from agentgate.github.upload import Runtime, takes_uploads
@@ -22,7 +23,7 @@ _WITHHELD = {"GITHUB_TOKEN", "GH_TOKEN"} | {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Job:
     """The workflow job that the action runs in."""
 
@@ -71,7 +72,7 @@ class Job:
         return f"agentgate-{kind}{self.suffix}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Inputs:
     config: Path
     setup: str

@@ -1,7 +1,7 @@
 """The audit log in CI. Each baseline hands it on; every other job writes a branch of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePath
 
 from agentgate.action.clearance import Merged
@@ -10,6 +10,7 @@ from agentgate.evidence import carried
 from agentgate.evidence.chain import Body, Damaged, Tail, volume_name
 from agentgate.evidence.entries import entries_of
 from agentgate.evidence.excerpt import Excerpt
+from agentgate.frozen import frozen
 from agentgate.model.provenance import CarriedLog
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
@@ -20,7 +21,7 @@ def is_logged(run: Run, previous: Run | None) -> bool:
     return bool(run.policy.contracts or run.waivers or (previous and previous.audit))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Ledger:
     previous: Run | None
     """The stored baseline that this job found."""

@@ -1,12 +1,12 @@
 """What an event asks for: which commit gets the verdict, and where the comment goes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 
 from agentgate.action.inputs import Job
 from agentgate.errors import UsageError
+from agentgate.frozen import frozen
 
 _BRANCH_EVENTS = ("push", "schedule", "workflow_dispatch")
 _USE_PULL_REQUEST = "Trigger this workflow with `pull_request`, `merge_group` and `push`."
@@ -20,7 +20,7 @@ class Mode(Enum):
     """Judged, but with no status: it would overwrite the one that the branch's pull request sets."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Target:
     mode: Mode
     commit: str

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 
 from agentgate.action.files import keep_file
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.log import Log
 from agentgate.action.mode import Mode, Target
 from agentgate.errors import AgentgateError
+from agentgate.frozen import frozen
 from agentgate.github.api import Api
 from agentgate.github.comment import comment_marker, upsert_comment
 from agentgate.github.errors import GitHubError
@@ -25,7 +25,7 @@ _STATES: dict[Verdict, State] = {Verdict.PASS: "success", Verdict.FAIL: "failure
 _MOST_ANNOTATIONS = 50
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Report:
     view: View
     markdown: str
@@ -64,7 +64,7 @@ def to_the_runner(report: Report, log: Log) -> None:
     log.summary(report.markdown)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Publisher:
     job: Job
     inputs: Inputs

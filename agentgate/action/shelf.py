@@ -3,13 +3,13 @@
 import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from agentgate.action.files import keep_file, keep_folder
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.log import Log
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.evidence.carried import with_head_only
+from agentgate.frozen import frozen
 from agentgate.github import wire
 from agentgate.github.api import Api
 from agentgate.github.download import MAX_BYTES, read_members
@@ -26,7 +26,7 @@ _MOST_FROM_A_FORK = 64 * 1024 * 1024
 _EVIDENCE_WAIT = 2.0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Stored:
     run: Run
     baseline: Run | None
@@ -37,7 +37,7 @@ def shard_kind(shard: Shard) -> str:
     return f"shard.{shard.number}.{shard.of}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Shelf:
     job: Job
     inputs: Inputs

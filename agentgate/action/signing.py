@@ -2,12 +2,14 @@
 
 import os
 import sys
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from agentgate.frozen import frozen
 
 _PR_SET_DUMPABLE = 4
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Signing:
     key: str = field(default="", repr=False)
     password: str = field(default="", repr=False)

@@ -1,23 +1,24 @@
 """What every kind of agent offers, and the ways in which a call can go wrong."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
 from agentgate.canonical import Json
+from agentgate.frozen import frozen
 from agentgate.model.case import Case
 from agentgate.model.reply import Reply, Usage
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answer:
     reply: Reply
     usage: Usage
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Ask:
     """One turn of a case, with the agent's own answers to the turns before it."""
 
@@ -40,7 +41,7 @@ class Ask:
         return self.case.messages([answer.reply.output for answer in self.earlier])
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Workplace:
     """Where an agent's processes run."""
 

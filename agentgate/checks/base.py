@@ -9,6 +9,7 @@ from typing import Final, Protocol
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
+from agentgate.frozen import frozen
 from agentgate.model.case import Case
 from agentgate.model.checks import Check
 from agentgate.model.failure import Failure, Problem
@@ -25,7 +26,7 @@ class Unobservable(Exception):
     """A rule cannot be evaluated. That is neither a pass nor the agent's failure."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Grade:
     score: float
     failure: Failure | None = None
@@ -67,7 +68,7 @@ class Subject:
         return Failure(Problem.ABSENT, path, expected, canonical.as_text(self.reply.output))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Exchange:
     """A case and the agent's replies to it; or just the one reply that a check with `turn` looks at."""
 

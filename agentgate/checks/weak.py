@@ -7,7 +7,6 @@ called: a judge or a checker of the user's is taken to refuse every such reply.
 import re
 from collections import defaultdict
 from collections.abc import Coroutine, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, cast
 
 from agentgate.canonical import as_text
@@ -15,6 +14,7 @@ from agentgate.checks.answers import answer_of
 from agentgate.checks.base import Exchange, Grade, Subject, Unobservable
 from agentgate.checks.contracts import evaluate_contract
 from agentgate.checks.evaluate import evaluate
+from agentgate.frozen import frozen
 from agentgate.model.case import Case
 from agentgate.model.checks import Check, MaxCost, MaxLatency, MaxTokens, OnField, Regex
 from agentgate.model.config import Config, Limits
@@ -37,7 +37,7 @@ _LOOKS_AROUND = re.compile(r"(?<!\\)\$|\\[ZzB]|\(\?<?[=!]")
 _NEEDS_A_CHARACTER = re.compile(r"(?:\(\?[ims]+\))?(?:\^|\\b)?(?:\w|\\[$.dw])(?![*?{])[^|]*")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Weakness:
     case: Case
     passed_by: Literal["empty", "echo", "other", "anything"]

@@ -1,13 +1,14 @@
 """Keeping a run: as the latest, in the history, and where `--out` says. None of it may cost the verdict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from agentgate import limits
 from agentgate.cli.console import Console
 from agentgate.cli.stored import Stored
 from agentgate.errors import AgentgateError
+from agentgate.frozen import frozen
 from agentgate.gate.samples import is_a_baseline
 from agentgate.gate.trend import point_of
 from agentgate.model.run import Run
@@ -23,7 +24,7 @@ from agentgate.store.runs import State, pack, write_file
 _LARGE = 1024 * limits.MB
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Keeper:
     shell: Console
     state: State

@@ -1,11 +1,11 @@
 """The one way from a name on the command line to a stored run: a file, a history id, a tag, or the latest."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from agentgate.cli.naming import entry_named, history_of
 from agentgate.errors import UsageError
+from agentgate.frozen import frozen
 from agentgate.gate.samples import is_a_baseline
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
@@ -15,7 +15,7 @@ from agentgate.store.history import LATEST, History
 from agentgate.store.runs import State, as_baseline, decode, read_bytes
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Stored:
     run: Run
     name: str

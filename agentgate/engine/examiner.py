@@ -1,12 +1,13 @@
 """Everything that grades from outside the process: the user's checkers, and models."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from agentgate import canonical
 from agentgate.agents.base import Workplace
 from agentgate.checks.base import Exchange, Grade
 from agentgate.engine.checkers import Checkers
+from agentgate.frozen import frozen
 from agentgate.judging.judge import Hearing, Judges
 from agentgate.llm.client import Models
 from agentgate.model.agents import PythonAgent
@@ -56,7 +57,7 @@ class Examiners:
         return self._renamed.get(name, name)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Sitting:
     """The examiners at work on one trial."""
 

@@ -6,7 +6,7 @@ import resource
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Protocol
 
 from agentgate.agents.base import Agent, Answer, Ask, Crash, CutShort, NoAnswer, Outage, Strayed, TimedOut
@@ -15,6 +15,7 @@ from agentgate.engine.grading import Grader
 from agentgate.engine.patience import Attempts, Patience
 from agentgate.engine.pricing import Pricing
 from agentgate.engine.storable import Storable
+from agentgate.frozen import frozen
 from agentgate.model.case import Case
 from agentgate.model.contracts import RETRIES, FailureMode
 from agentgate.model.run import CaseRecord, Outcome, Role, Stop, Trial
@@ -30,7 +31,7 @@ class Startable(Protocol):
         """Raises `Outage`."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Job:
     """One trial to make. The base version's answers are graded by the change's own checks."""
 

@@ -11,7 +11,6 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +19,7 @@ from agentgate import limits
 from agentgate.errors import Place
 from agentgate.evidence.chain import Damaged
 from agentgate.evidence.provenance import ZIP
+from agentgate.frozen import frozen
 
 UNPACKED_BYTES = 4096 * limits.MB
 MEMBERS = 200_000
@@ -32,7 +32,7 @@ _OTHER_NAME = struct.pack("<H", 0x7075)
 _UNREADABLE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, struct.error)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Member:
     name: str
     """A folder's ends in a slash."""

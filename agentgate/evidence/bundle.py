@@ -1,7 +1,7 @@
 """Making a bundle: a run with all that it rests on, listed in one signed manifest."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import UTC, datetime
 
 from pydantic_core import to_json
@@ -16,12 +16,13 @@ from agentgate.evidence.inputs import Input
 from agentgate.evidence.manifest import FORMAT, MANIFEST, SIGNATURE, VERSION
 from agentgate.evidence.minisign import SecretKey
 from agentgate.evidence.provenance import sha256
+from agentgate.frozen import frozen_by_keyword
 from agentgate.gate.metrics import metrics_of
 from agentgate.model.verdict import Decision
 from agentgate.store.runs import encode
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class Bundle:
     decision: Decision
     run: bytes

@@ -14,6 +14,7 @@ from pydantic_core import from_json, to_json
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.evidence.provenance import sha256
+from agentgate.frozen import frozen
 from agentgate.model.provenance import LogHead
 from agentgate.phrase import count
 
@@ -48,7 +49,7 @@ def volume_name(number: int) -> str:
     return f"audit-{number:06}.jsonl"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Tail:
     """The end of a log."""
 

@@ -1,13 +1,14 @@
 """Part of an audit log as files: some volumes in a row, and the head that they reach."""
 
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 
 from pydantic_core import from_json, to_json
 
 from agentgate.errors import Place
 from agentgate.evidence import chain
 from agentgate.evidence.chain import Damaged, Tail
+from agentgate.frozen import frozen
 from agentgate.model.provenance import LogHead
 from agentgate.model.run import Run
 
@@ -16,7 +17,7 @@ HEAD = "head.json"
 _HEAD_FORMAT = "agentgate-audit-head"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Excerpt:
     head: LogHead = chain.EMPTY
     volumes: dict[int, bytes] = field(default_factory=dict)

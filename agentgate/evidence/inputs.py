@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import quote
 
 from agentgate.errors import UsageError
 from agentgate.evidence.provenance import ZIP, sha256, text_in
+from agentgate.frozen import frozen
 from agentgate.model.provenance import InputFile
 from agentgate.model.run import Run
 from agentgate.redact import MASK, Redactor
@@ -17,7 +17,7 @@ Versions = Callable[[InputFile], Iterable[bytes]]
 Copy = Literal["exact", "masked", "withheld", "hash only"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Input:
     file: InputFile
     copy: Copy

@@ -3,7 +3,6 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from pydantic import TypeAdapter
@@ -16,6 +15,7 @@ from agentgate.evidence.archive import Member
 from agentgate.evidence.chain import Checked, Damaged
 from agentgate.evidence.excerpt import FOLDER, HEAD, decode_head
 from agentgate.evidence.minisign import PublicKey
+from agentgate.frozen import frozen
 from agentgate.model.provenance import LogHead
 
 FORMAT = "agentgate-bundle"
@@ -25,20 +25,20 @@ SIGNATURE = f"{MANIFEST}.minisig"
 _MANIFEST_BYTES = 128 * limits.MB
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Listed:
     path: str
     size: int
     sha256: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ListedInput:
     path: str
     copy: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Manifest:
     """The part that `verify` reads."""
 
@@ -53,7 +53,7 @@ class Manifest:
     files: tuple[Listed, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Verified:
     manifest: Manifest
     log: Checked | None

@@ -5,13 +5,14 @@ import hashlib
 import os
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from nacl import exceptions, signing
 from nacl.pwhash import scrypt
 
 from agentgate.errors import Place, UsageError
 from agentgate.evidence.chain import Damaged
+from agentgate.frozen import frozen
 
 # Algorithms of the signature, the password and the checksum; salt and costs; then id, key and checksum.
 _SECRET = struct.Struct("<2s2s2s32sQQ104s")
@@ -25,7 +26,7 @@ _USUAL_COMMENT = b"signature from minisign secret key"
 _MAKE_ONE = "`agentgate keygen --out KEY` and `minisign -G` make keys."
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PublicKey:
     id: bytes
     key: bytes
@@ -64,7 +65,7 @@ class PublicKey:
             raise Damaged("its manifest or its signature was changed", place=place) from None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SecretKey:
     id: bytes
     seed: bytes = field(repr=False)

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
 
 from agentgate.canonical import as_text, digest, show
 from agentgate.errors import UsageError
+from agentgate.frozen import frozen
 from agentgate.gate.measures import LATENCY, values_of
 from agentgate.gate.trend import models_of
 from agentgate.model.drift import Aspect, Drift, Finding, Moved
@@ -27,7 +28,7 @@ _WORD = re.compile(r"\w+")
 _CRASH: Features = frozenset({None})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Side:
     run: Run
     every_trial: bool
@@ -37,14 +38,14 @@ class Side:
         return _with_replies(case.evidence()[: None if self.every_trial else self.run.fixed_runs or 1])
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Shared:
     case: CaseRecord
     old: list[Trial]
     new: list[Trial]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _View:
     """One way to look at a trial."""
 

@@ -1,8 +1,8 @@
 """The rule for suites scored by their mean: a clear fall blocks, even if every case still passes."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
+from agentgate.frozen import frozen
 from agentgate.gate.findings import Findings, positions
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.model.verdict import Cause, Reason, Status, Verdict
@@ -14,7 +14,7 @@ from agentgate.stats.threshold import Standing, case_means
 _MARGIN = 0.1
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Shift:
     suite: str
     pairs: list[Pair]

@@ -1,10 +1,10 @@
 """The numbers that are compared beside passes: scores, cost, tokens, tool calls and latency."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from statistics import fmean
 
+from agentgate.frozen import frozen
 from agentgate.gate.pairing import Pair
 from agentgate.model.policy import SuitePolicy
 from agentgate.model.run import Outcome, Role, Trial
@@ -13,7 +13,7 @@ from agentgate.stats.paired import relative_change
 from agentgate.stats.threshold import case_means
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Gauge:
     name: str
     label: str

@@ -1,8 +1,8 @@
 """Ranking models by their runs on the same cases."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+from agentgate.frozen import frozen
 from agentgate.model.run import Outcome, Trial, tally
 from agentgate.model.verdict import Cause, Decision, Verdict
 from agentgate.phrase import Phrase, say
@@ -11,7 +11,7 @@ from agentgate.stats.ranking import Placing, place
 _NO_RESULT = (Cause.OUTAGE, Cause.UNFINISHED)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Contender:
     model: str
     placing: Placing
@@ -23,7 +23,7 @@ class Contender:
     crashes: list[Trial]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Ranking:
     ranked: list[Contender]
     unranked: dict[str, Phrase]

@@ -2,9 +2,9 @@
 
 import heapq
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
+from agentgate.frozen import frozen
 from agentgate.gate.findings import Findings
 from agentgate.gate.graded import largest_allowed_drop, score_shifts
 from agentgate.gate.measures import COST, LATENCY, TOKENS, Gauge, Values, paired_values, values_of
@@ -21,7 +21,7 @@ _CLEARLY_WORSE = 0.1
 _DEAREST_NAMED = 3
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Limit:
     suite: str
     what: str

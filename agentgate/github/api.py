@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from typing import Any, Self, TypeVar
@@ -10,6 +9,7 @@ from typing import Any, Self, TypeVar
 import github
 from pydantic import TypeAdapter, ValidationError
 
+from agentgate.frozen import frozen
 from agentgate.github import wire
 from agentgate.github.errors import GitHubError, Refused
 from agentgate.github.retry import Sleep, failure, scrub, unreachable, with_retries
@@ -22,7 +22,7 @@ PAGE_SIZE = 100
 ACTIONS_BOT = "github-actions[bot]"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Purpose:
     """What a request is for, to finish "Could not ...", and the permission that it needs."""
 

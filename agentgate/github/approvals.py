@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import quote
 
+from agentgate.frozen import frozen, frozen_by_keyword
 from agentgate.github import wire
 from agentgate.github.api import Api, Purpose
 from agentgate.github.errors import Refused
@@ -18,19 +18,19 @@ _READ = Purpose("read the pull request's approvals", "pull-requests: read")
 _ACCESS = Purpose("learn whether an approver has write access", "")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Command:
     accepts: bool
     commit: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Approval:
     by: str
     accepts: bool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class Question:
     pull: wire.Pull
     self_approval: bool
@@ -40,7 +40,7 @@ class Question:
     """When the run that is being decided began."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Claim:
     user: wire.User
     accepts: bool

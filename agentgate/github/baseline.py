@@ -10,10 +10,10 @@ after the whole list of that name has been read.
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 from urllib.parse import quote
 
+from agentgate.frozen import frozen, frozen_by_keyword
 from agentgate.github import wire
 from agentgate.github.api import PAGE_SIZE, Api, Purpose
 from agentgate.github.download import MAX_BYTES, read_member
@@ -29,7 +29,7 @@ _ARTIFACTS = Purpose("look for the baseline artifact", "actions: read")
 _HISTORY = Purpose("read the history of the base commit", "contents: read")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class BaselineQuery:
     name: str
     member: str
@@ -41,7 +41,7 @@ class BaselineQuery:
     max_bytes: int = MAX_BYTES
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Baseline:
     data: bytes
     commit: str
@@ -49,7 +49,7 @@ class Baseline:
     commits_behind: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NoBaseline:
     """`other_workflow` is one whose baseline would have counted: ours may have been renamed."""
 
@@ -57,7 +57,7 @@ class NoBaseline:
     other_workflow: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Candidate:
     artifact: wire.Artifact
     commit: str

@@ -1,8 +1,8 @@
 """The one comment that each gate keeps up to date on a pull request."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from agentgate.frozen import frozen
 from agentgate.github import wire
 from agentgate.github.api import Api, Purpose
 from agentgate.github.errors import Refused, Unavailable
@@ -14,7 +14,7 @@ MAX_BYTES = 65_536
 _PURPOSE = Purpose("comment on the pull request", "pull-requests: write")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Posted:
     """`stale` means that nothing was written, because the pull request has a newer head."""
 

@@ -1,8 +1,7 @@
 """The run that the action uploaded for a pull request, for a person to look at."""
 
-from dataclasses import dataclass
-
 from agentgate.errors import UsageError
+from agentgate.frozen import frozen
 from agentgate.github.api import Api
 from agentgate.github.download import read_member
 from agentgate.github.errors import Refused
@@ -11,7 +10,7 @@ from agentgate.github.runs import artifacts_of, runs_of
 from agentgate.github.text import safe_name
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Fetched:
     members: list[bytes]
     is_fork: bool

@@ -7,12 +7,13 @@ import json
 import time
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import httpx
 
+from agentgate.frozen import frozen
 from agentgate.github.errors import ArtifactExists, GitHubError, QuotaExceeded, Refused, UploadUnsupported
 from agentgate.github.retry import Sleep, failure, scrub, unreachable, with_retries
 from agentgate.net.client import sync_client
@@ -22,7 +23,7 @@ _SERVICE = "/twirp/github.actions.results.api.v1.ArtifactService"
 _BY_HAND = "Keep the results file with a later `actions/upload-artifact` step instead."
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Runtime:
     """The values of ACTIONS_RUNTIME_TOKEN, ACTIONS_RESULTS_URL and GITHUB_SERVER_URL."""
 

@@ -3,10 +3,10 @@
 import re
 import secrets
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TextIO
 
+from agentgate.frozen import frozen
 from agentgate.github.errors import GitHubError
 from agentgate.github.text import clip
 
@@ -17,7 +17,7 @@ MAX_ANNOTATIONS_PER_LEVEL = 10
 _MAX_MESSAGE_BYTES = 4096
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Annotation:
     """`file` is relative to the repository's root."""
 

@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from agentgate import canonical
 from agentgate.canonical import Json, as_text, is_number
+from agentgate.frozen import frozen
 
 EDITION = 1
 """Part of every judged check's identity. Raise it whenever the wording below changes."""
@@ -36,7 +36,7 @@ class Unreadable(Exception):
     """The judge's answer is no verdict."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Material:
     """What is graded. All of it may come from the agent or its users."""
 
@@ -46,7 +46,7 @@ class Material:
     context: Json = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Form:
     criteria: Sequence[str]
     material: Material

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from agentgate.checks.base import Grade
+from agentgate.frozen import frozen
 from agentgate.judging.form import Form, Unreadable
 from agentgate.llm.client import Models
 from agentgate.llm.types import Fault, Finish, Prompt, ProviderError
@@ -40,7 +41,7 @@ class Bill:
     calls: list[Tokens | None] = field(default_factory=list)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Poll:
     ballots: Sequence[Ballot]
     lost: Sequence[Ungraded] = ()

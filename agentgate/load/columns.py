@@ -5,11 +5,11 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.load import cells
 from agentgate.load.text import place_of
 from agentgate.load.validate import nearest
@@ -55,7 +55,7 @@ def _gathers(target: Target) -> bool:
     return target[0] in ("checks", "tags", "metadata") or target[0] not in CASE_KEYS
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Source:
     """One entry of `columns`."""
 

@@ -3,11 +3,12 @@
 import glob
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.load.columns import Columns
 from agentgate.load.delimited import delimited_rows
 from agentgate.load.json import json_records
@@ -20,7 +21,7 @@ _WORKBOOKS = (".xlsx", ".xlsm")
 _SHEET = re.compile(r"(.+?\.xls[xm])#(.+)", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Folder:
     """The folder that a config's paths are relative to, as the user named it."""
 

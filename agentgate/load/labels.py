@@ -1,12 +1,12 @@
 """A file of outputs with a trusted label each, for measuring a judge."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from agentgate.canonical import Json, as_text
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.load.columns import folded
 from agentgate.load.files import Folder, rows_of
 from agentgate.load.validate import validate
@@ -19,7 +19,7 @@ _WORDS = dict.fromkeys(("true", "yes", "y", "pass", "passed", "correct"), 1.0) |
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class LabelColumns:
     input: str
     label: str
@@ -28,7 +28,7 @@ class LabelColumns:
     """Needed only when the judge's verdicts are already in the file."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Labelled:
     place: Place
     id: str

@@ -1,16 +1,15 @@
 """A case's input or conversation as turns, each with what is asked of its reply."""
 
-from dataclasses import dataclass
-
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.load.text import place_of
 from agentgate.model.case import WrittenCase, WrittenTurn
 
 _SHAPE = "Write each turn like `- {input: Hello, expected: Hi}`, and fixed earlier messages under `history`."
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Asked:
     """What one reply must be. `turn` is None for what the case as a whole asks."""
 

@@ -7,13 +7,13 @@ on nesting and aliases refuse a file before it is held in memory.
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import yaml
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.load.text import Mapping, Sequence
 from agentgate.model.spec import Typed
 
@@ -78,7 +78,7 @@ def _scalar(text: str) -> Json:
     return typed
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Anchored:
     value: Json
     size: int

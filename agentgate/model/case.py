@@ -1,7 +1,6 @@
 """Cases, as written and as loaded, and the project that holds them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from agentgate.canonical import Json
 from agentgate.errors import Place
+from agentgate.frozen import frozen
 from agentgate.model.agents import Kind
 from agentgate.model.checks import Check
 from agentgate.model.config import Config
@@ -65,7 +65,7 @@ class WrittenCase:
     metadata: Annotated[Any, doc("Anything else that you keep with the case. It is ignored.")] = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Case:
     suite: str
     id: str
@@ -110,7 +110,7 @@ class Case:
         return {"turns": self.turns, "history": history, "context": self.context, "expected": self.expected}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Options:
     """What the command line adds to a project's files."""
 
@@ -130,7 +130,7 @@ class Options:
         return (*model, *(("--execution-mode", "mock") * self.mock), *replay)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Project:
     file: Path
     config: Config

@@ -1,8 +1,8 @@
 """How a run has moved away from a frozen reference, and how a series of runs has moved."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
+from agentgate.frozen import frozen
 from agentgate.model.trend import Point
 from agentgate.model.verdict import Verdict
 from agentgate.phrase import Phrase
@@ -18,7 +18,7 @@ class Finding(StrEnum):
     """One side or both did not report it."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Moved:
     """A case that shows it."""
 
@@ -28,7 +28,7 @@ class Moved:
     now: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Aspect:
     name: str
     finding: Finding
@@ -40,7 +40,7 @@ class Aspect:
     """Those that moved furthest first."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Drift:
     aspects: tuple[Aspect, ...]
     compared: int
@@ -58,7 +58,7 @@ class Drift:
         return Verdict.INCOMPLETE if self.unanswered or self.named(Finding.UNSURE) else Verdict.PASS
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Course:
     """Where one figure of a trend is going."""
 
@@ -70,7 +70,7 @@ class Course:
     chance: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Trend:
     points: tuple[Point, ...]
     comparable: int

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from agentgate.frozen import frozen
 from agentgate.model.reply import ToolCall
 from agentgate.phrase import Phrase, say
 
@@ -135,7 +135,7 @@ _TOOL_FAMILIES = {
 _SLOT = re.compile(r"\$(subject|expected|actual)")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolScope:
     """The calls that a check looks at."""
 
@@ -150,7 +150,7 @@ class ToolScope:
         ]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Failure:
     problem: Problem
     subject: str

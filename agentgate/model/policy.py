@@ -1,16 +1,17 @@
 """The rules that a run was held to, kept with it so that a pull request cannot set its own."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from agentgate import canonical
 from agentgate.canonical import Json
+from agentgate.frozen import frozen
 from agentgate.model.config import Config
 from agentgate.model.contracts import Assertion, FailureMode, kind_of
 from agentgate.model.models import Price
 from agentgate.model.spec import written
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SuitePolicy:
     name: str
     threshold: float | None = None
@@ -20,7 +21,7 @@ class SuitePolicy:
     """Its score is the mean of its trials' scores, and not its pass rate."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ContractPolicy:
     name: str
     failure_mode: FailureMode
@@ -28,7 +29,7 @@ class ContractPolicy:
     assertions: tuple[Json, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Policy:
     suites: tuple[SuitePolicy, ...]
     contracts: tuple[ContractPolicy, ...]

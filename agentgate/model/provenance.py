@@ -1,20 +1,22 @@
 """Where a run came from: the files that it read, the machine that ran it, and its place in the audit log."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
+
+from agentgate.frozen import frozen
 
 FileRole = Literal["config", "cases", "check", "agent"]
 """`check` is a golden file or a schema; `agent` is a prompt, a list of tools, or recorded answers."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class LoadedFile:
     path: str
     role: FileRole
     data: bytes = field(repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class InputFile:
     path: str
     """From the config's folder, with forward slashes."""
@@ -24,7 +26,7 @@ class InputFile:
     """Where its text holds a secret that the run knew, and that whoever exports it later may not."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Environment:
     python: str
     system: str
@@ -34,7 +36,7 @@ class Environment:
     """The variables that name the job, where there is one."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class LogHead:
     """How far an audit log has come. Kept apart from the log, it shows a cut-off tail."""
 
@@ -46,7 +48,7 @@ class LogHead:
     """Of the newest volume's `size` bytes."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CarriedLog:
     head: LogHead
     packed: str = field(default="", repr=False)

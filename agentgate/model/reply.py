@@ -1,13 +1,14 @@
 """What an agent answered."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 from agentgate.canonical import Json
+from agentgate.frozen import frozen, names_in
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolCall:
     name: str
     args: Json
@@ -17,7 +18,7 @@ class ToolCall:
     """Who says so: the agent's reply, the tool itself, or only the model that asked for it."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reply:
     output: Json
     tool_calls: tuple[ToolCall, ...] | None = None
@@ -26,7 +27,7 @@ class Reply:
     """What the model asked for and the code is known not to have run."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Tokens:
     """One model's tokens, kept so that they can be priced again from another table."""
 
@@ -39,7 +40,7 @@ class Tokens:
     cache_written: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Usage:
     """What one trial spent. None is unknown, never zero."""
 
@@ -74,7 +75,7 @@ def total(turns: Sequence[Usage]) -> Usage:
     billed = (
         [tokens for turn in turns for tokens in turn.billed] if all(turn.billed for turn in turns) else []
     )
-    sums = {name: summed(name) for name in Usage.__slots__ if name not in ("billed", "models")}
+    sums = {name: summed(name) for name in names_in(Usage) if name not in ("billed", "models")}
     models = sorted({model for turn in turns for model in turn.models})
     return Usage(**sums, billed=tuple(billed), models=tuple(models))
 

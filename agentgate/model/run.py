@@ -11,6 +11,7 @@ from typing import Literal
 
 from agentgate.canonical import Json
 from agentgate.errors import Place
+from agentgate.frozen import frozen
 from agentgate.model.agents import Kind, is_exact
 from agentgate.model.case import Key
 from agentgate.model.failure import Failure
@@ -53,7 +54,7 @@ class Role(StrEnum):
 ON_BASE = frozenset({Role.BASE, Role.DEEPEN, Role.CONTROL})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Observation:
     """What one assertion of a contract saw."""
 
@@ -65,7 +66,7 @@ class Observation:
     message: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ContractResult:
     contract: str
     observations: tuple[Observation, ...]
@@ -79,7 +80,7 @@ class ContractResult:
         return any(seen.held is None for seen in self.observations)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Mark:
     """A score behind a trial's own: a rubric's item, or a checker's or a judge's opinion."""
 
@@ -91,7 +92,7 @@ class Mark:
     """Whose vote it is, where there were several."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Ballot:
     """One vote of one judge: a score and a reason for each criterion."""
 
@@ -100,7 +101,7 @@ class Ballot:
     reasons: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Opinion:
     """What the judges made of one reply, kept so that the same reply is not paid for again."""
 
@@ -109,7 +110,7 @@ class Opinion:
     ballots: tuple[Ballot, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Trial:
     """One case, run once."""
 
@@ -157,7 +158,7 @@ def tally(trials: Iterable[Trial]) -> Tally:
     return Tally(outcomes.count(Outcome.PASSED), len(outcomes))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Breakage:
     """A confirmed drop on the default branch that nobody has accepted."""
 
@@ -196,7 +197,7 @@ class CaseRecord:
         return [trial for trial in self.trials if trial.role not in ON_BASE]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Selection:
     suites: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()
@@ -206,7 +207,7 @@ class Selection:
         return bool(self.suites or self.cases or self.tags)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Stop:
     """Why no more trials could be run."""
 
@@ -216,7 +217,7 @@ class Stop:
     hint: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Base:
     """The version before the pull request, where it is on offer for second opinions."""
 
@@ -225,7 +226,7 @@ class Base:
     """Why it turned out not to be usable."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Source:
     """The code that a run measured."""
 
@@ -233,7 +234,7 @@ class Source:
     branch: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Terms:
     """The base commit's rules and cases, read from its files."""
 
@@ -248,7 +249,7 @@ class Terms:
     shared_recordings: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Waiver:
     """What one person cleared, on one commit of a pull request."""
 
@@ -261,7 +262,7 @@ class Waiver:
     """The pass rate of each suite in the run that was cleared."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Shard:
     number: int
     of: int
@@ -285,7 +286,7 @@ class Run:
     flags: tuple[str, ...] = ()
     """What must follow `config` on a command line to run the same thing."""
     seconds: float = 0.0
-    selection: Selection = Selection()
+    selection: Selection = field(default_factory=Selection)
     fixed_runs: int | None = None
     first_config: bool = False
     """The base commit has no config, so this is the pull request that adds the gate."""

@@ -1,12 +1,12 @@
 """A run in a few numbers: what is kept of it to plot many runs over time."""
 
-from dataclasses import dataclass
+from agentgate.frozen import frozen
 
 CARRIED_POINTS = 200
 """How many of the newest points a baseline hands on to the next."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Point:
     """Each figure is a mean over the cases, each weighing once. None is unknown, never zero."""
 

@@ -1,8 +1,9 @@
 """What the gate concluded, and why."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 
+from agentgate.frozen import frozen, frozen_by_keyword
 from agentgate.model.contracts import FailureMode
 from agentgate.model.run import CaseRecord, Run, Trial
 from agentgate.phrase import Phrase
@@ -83,7 +84,7 @@ class Status(StrEnum):
     NOT_RUN = "not_run"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reason:
     """A ground for a verdict. With `Verdict.PASS` it is a note, which blocks nothing."""
 
@@ -106,7 +107,7 @@ class Reason:
         return self.verdict.rank, list(Cause).index(self.cause)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CaseResult:
     record: CaseRecord
     before: CaseRecord | None
@@ -117,7 +118,7 @@ class CaseResult:
     history: Tally | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Violation:
     contract: str
     failure_mode: FailureMode
@@ -129,7 +130,7 @@ class Violation:
     in_baseline: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SuiteResult:
     name: str
     cases: int
@@ -139,7 +140,7 @@ class SuiteResult:
     threshold: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Measure:
     """A mean per call, over the cases that have it on both sides where there is a baseline."""
 
@@ -150,7 +151,7 @@ class Measure:
     """Relative to `before`."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class Decision:
     run: Run
     baseline: Run | None

@@ -2,12 +2,13 @@
 
 import ipaddress
 from collections.abc import Mapping
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
+from agentgate.frozen import frozen
 
-@dataclass(frozen=True, slots=True)
+
+@frozen
 class Response:
     status: int
     headers: Mapping[str, str]

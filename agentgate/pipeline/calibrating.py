@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 
 from agentgate.agents.base import Crash
 from agentgate.agents.envelope import read_answer
@@ -11,6 +10,7 @@ from agentgate.checks.base import Exchange, Grade, Subject
 from agentgate.engine.pricing import Pricing
 from agentgate.engine.storable import Storable
 from agentgate.errors import AgentgateError, UsageError
+from agentgate.frozen import frozen
 from agentgate.judging.judge import Hearing, Judges
 from agentgate.judging.panel import Ungraded
 from agentgate.llm.client import Models
@@ -23,7 +23,7 @@ from agentgate.pipeline.shell import interruptible
 from agentgate.redact import Redactor
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Judgement:
     passed: bool | None
     """None when the judge gave no verdict."""

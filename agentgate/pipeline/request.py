@@ -1,9 +1,10 @@
 """What a front end asks of the pipeline."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from agentgate.checks.base import Exchange
+from agentgate.frozen import frozen, frozen_by_keyword
 from agentgate.model.case import Project
 from agentgate.model.run import Run, Selection, Shard, Source, Terms
 from agentgate.proxy.studio import Listener, Recorder
@@ -11,7 +12,7 @@ from agentgate.redact import Redactor
 from agentgate.store.journal import Journal
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class BaseOffer:
     """How to reach the version before the change: a commit to check out, or a running copy."""
 
@@ -24,7 +25,7 @@ class BaseOffer:
     """Why the front end already knows that the base cannot be isolated."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class Request:
     project: Project
     environment: Mapping[str, str] = field(repr=False)

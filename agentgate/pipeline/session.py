@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from agentgate.engine.runner import Caller, Job, run_jobs
 from agentgate.engine.storable import Storable
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.evidence import provenance
+from agentgate.frozen import frozen
 from agentgate.gate.decide import Gate
 from agentgate.gate.evidence import is_stuck
 from agentgate.gate.findings import Findings
@@ -45,7 +46,7 @@ _PAUSE_AFTER_CRASHES = 2.0
 Wanted = Mapping[tuple[int, Role], int]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Side:
     """One version of the project, the change or its base, with all that runs and grades its cases."""
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 
+from agentgate.frozen import frozen
 from agentgate.model.failure import Failure
 from agentgate.model.run import Outcome, Trial
 from agentgate.model.verdict import CaseResult, Change, Violation
@@ -18,7 +18,7 @@ _FEW_GROUPS = 3
 _EXHIBITS_OF_A_MIXED_GROUP = 3
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Culprit:
     """One case, with the trial that shows best what is wrong with it."""
 

@@ -3,9 +3,10 @@
 import re
 import shlex
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from agentgate.errors import AgentgateError
+from agentgate.frozen import frozen
 from agentgate.model.verdict import CaseResult, Cause, Change, Decision, Measure, Reason, Status, Verdict
 from agentgate.phrase import Phrase, count, prose, say
 from agentgate.report import figures
@@ -26,7 +27,7 @@ _FOLDS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Setting:
     """Where a report will be read."""
 

@@ -3,13 +3,14 @@
 Foreign text is always inside a `Phrase` or a `Block`; a plain `str` is ours.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from agentgate.frozen import frozen, frozen_by_keyword
 from agentgate.model.verdict import Verdict
 from agentgate.phrase import Phrase
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Room:
     """How much a report may show. What does not fit is counted, not dropped in silence."""
 
@@ -19,7 +20,7 @@ class Room:
     lines: int = 24
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Block:
     """Lines of foreign text."""
 
@@ -27,7 +28,7 @@ class Block:
     language: str = "text"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Row:
     case: Phrase
     before: str
@@ -35,7 +36,7 @@ class Row:
     detail: Phrase = field(default_factory=Phrase)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Table:
     rows: list[Row]
     more: int = 0
@@ -47,14 +48,14 @@ class Table:
         return any(row.detail for row in self.rows)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Exhibit:
     title: str
     case: Phrase
     block: Block
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Group:
     """Cases that fail for one cause."""
 
@@ -64,7 +65,7 @@ class Group:
     exhibits: list[Exhibit]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Section:
     """One ground for the verdict."""
 
@@ -76,7 +77,7 @@ class Section:
     advice: Phrase = field(default_factory=Phrase)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Figure:
     name: Phrase
     before: str
@@ -84,7 +85,7 @@ class Figure:
     change: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Fold:
     """Things worth knowing that do not block."""
 
@@ -92,7 +93,7 @@ class Fold:
     table: Table
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class View:
     verdict: Verdict
     headline: Phrase

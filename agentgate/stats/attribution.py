@@ -7,10 +7,11 @@ neither dropped. Drift must beat the best version of both others. When in doubt,
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from agentgate.frozen import frozen
 from agentgate.stats.evidence import DEAD
 from agentgate.stats.regression import Finding, RegressionTest
 from agentgate.stats.tally import Tally
@@ -60,7 +61,7 @@ class Sides(NamedTuple):
 _UNTRIED = Sides(Tally(0, 0), Tally(0, 0))
 
 
-@dataclass(frozen=True)
+@frozen
 class Attribution:
     stands: bool  # the PR is still blocked; final once nothing is wanted
     regressed: tuple[int, ...] = ()  # cases still blamed on the PR

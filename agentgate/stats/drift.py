@@ -9,10 +9,10 @@ that such draws are, in sum, as odd as these. It needs no random shuffling and e
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
 
+from agentgate.frozen import frozen
 from agentgate.stats.distributions import subset_sum_cumulant
 
 Features = frozenset[Hashable]
@@ -23,7 +23,7 @@ _TILTS = tuple(2.0**power for power in range(-6, 13))
 _DIGITS = 9
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Movement:
     likeness: float
     """Between a new trial and an old one of the same case, from 0 to 1."""

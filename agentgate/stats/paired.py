@@ -7,9 +7,9 @@ on a few cases with very skewed values they cover the truth less often than they
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
+from agentgate.frozen import frozen
 from agentgate.stats.distributions import hypergeometric_tail, student_critical
 from agentgate.stats.tally import Tally
 
@@ -18,7 +18,7 @@ from agentgate.stats.tally import Tally
 _LOOKS_ALLOWANCE = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Interval:
     estimate: float
     low: float

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
+from agentgate.frozen import frozen
 from agentgate.stats.paired import Interval, difference, wilson
 from agentgate.stats.tally import Tally
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Placing:
     rate: Interval
     """The pass rate. Repeats of a case are not new cases, so only the cases narrow it."""

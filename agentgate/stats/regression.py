@@ -7,8 +7,9 @@ Every decision is a function of the counts alone, so a stored run gives the same
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from agentgate.frozen import frozen
 from agentgate.stats import budget
 from agentgate.stats.evidence import DEPTH, Evidence, Expectation, drop_terms
 from agentgate.stats.prior import OneRate, fit_prior, log_sum
@@ -45,7 +46,7 @@ INNOCENT = 0.01
 FEWEST_FAILURES = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     """What the trials so far show. Cases are indices into the baseline."""
 
@@ -58,7 +59,7 @@ class Finding:
     wanted: Mapping[int, int] = field(default_factory=dict)  # more trials to run; empty when decided
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Class:
     """Cases that no test can tell apart."""
 

@@ -1,9 +1,9 @@
 """What a pass could have missed, worked out from the baseline alone."""
 
 import math
-from dataclasses import dataclass
 from statistics import NormalDist
 
+from agentgate.frozen import frozen
 from agentgate.stats.evidence import DROPS, Evidence, Expectation, drop_terms, trust_in
 from agentgate.stats.regression import RegressionTest
 from agentgate.stats.suspects import Status
@@ -20,7 +20,7 @@ EARLY_STAGES = 2
 PLAUSIBLE = math.log(0.02)
 
 
-@dataclass(frozen=True)
+@frozen
 class Sensitivity:
     drop: float | None  # the smallest relative drop of every case that is caught about 9 times in 10
     protected: int  # cases whose total breakage is caught

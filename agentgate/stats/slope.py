@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from statistics import median
 
+from agentgate.frozen import frozen
 
-@dataclass(frozen=True, slots=True)
+
+@frozen
 class Slope:
     per_run: float
     """The median over every two runs, so that one wild run cannot set it."""

@@ -23,9 +23,11 @@ whenever its first sweep is lucky, and a steady miss by less than about half a c
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from statistics import fmean
+
+from agentgate.frozen import frozen
 
 Trials = Sequence[Sequence[float]]
 """The values of each case, in trial order."""
@@ -55,7 +57,7 @@ class Standing(Enum):
     MISSED = "missed"
 
 
-@dataclass(frozen=True)
+@frozen
 class Ruling:
     standing: Standing
     estimate: float

@@ -1,10 +1,10 @@
 """A run from elsewhere: a run file, or the action's artifact as a zip or as the folder that it unpacks to."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from agentgate import limits
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.load.archive import BadArchive, member_of, names_in
 from agentgate.store.runs import read_bytes
 
@@ -12,7 +12,7 @@ RUN = "run.json"
 BASELINE = "baseline.json"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Delivery:
     run: bytes
     baseline: bytes | None = None

@@ -2,16 +2,16 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
+from agentgate.frozen import frozen, frozen_by_keyword
 from agentgate.model.trend import Point
 from agentgate.store.packed import Packed
 
 Role = Literal["run", "baseline", "shard"]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class Summary:
     """All that a list shows, so that no run is read to make one."""
 
@@ -33,7 +33,7 @@ class Summary:
     """The `--accept` of a baseline's measurement."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class Entry:
     id: str
     """The run's own, with `.2` and so on where different runs claim the same."""
@@ -48,7 +48,7 @@ class Entry:
     """The digest of the run that made this baseline, which holds that day's trials only, and all in full."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Against:
     """A baseline is nearly always in the history already, and is described only if it is not."""
 
@@ -56,7 +56,7 @@ class Against:
     record: "Callable[[], Record]"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Record:
     summary: Summary
     body: Packed

@@ -13,6 +13,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from agentgate.errors import UsageError
+from agentgate.frozen import names_in
 from agentgate.model.run import Run
 from agentgate.model.trend import Point
 from agentgate.store.database import HistoryError, damaged, transaction
@@ -155,7 +156,7 @@ class History:
             summary = Summary(
                 **{name: row[name] for name in _TEXTS},
                 whole=bool(row["whole"]),
-                point=Point(**{name: point[name] for name in Point.__slots__ if name in point}),
+                point=Point(**{name: point[name] for name in names_in(Point) if name in point}),
                 accept=accept,
             )
         except (ValueError, TypeError, KeyError):
@@ -196,7 +197,7 @@ def _insert(db: sqlite3.Connection, record: Record, digest: str = "") -> str:
     _pack(db, digest, record.body)
     measured = _pack(db, record.measured.digest, record.measured) if record.measured else None
     id = str(same["id"]) if same else _free_id(db, summary.point.run, digest)
-    row = {name: getattr(summary, name) for name in Summary.__slots__} | {
+    row = {name: getattr(summary, name) for name in names_in(Summary)} | {
         "point": json.dumps(dataclasses.asdict(summary.point)),
         "accept": json.dumps(summary.accept),
         "id": id,

@@ -21,6 +21,7 @@ from pathlib import Path
 from agentgate.model.trend import Point
 from agentgate.store.entries import Against, Record, Summary, digest_of
 from agentgate.store.history import History
+from agentgate.store.packed import Packed
 
 def record(id, body, against=None):
     summary = Summary(role="run", kind="live", config="c", whole=True, point=Point(id, "2027"))

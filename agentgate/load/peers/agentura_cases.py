@@ -1,11 +1,11 @@
 """The rows of an Agentura dataset as cases, with checks that score as its scorers do."""
 
 from collections import Counter
-from dataclasses import dataclass
 
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.load.files import Folder
 from agentgate.load.jsonl import parse_jsonl
 from agentgate.load.peers.agentura_files import Row, Suite, Turn
@@ -13,7 +13,7 @@ from agentgate.load.peers.reading import Placed, Reader
 from agentgate.model.agents import agreement_check
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Dataset:
     suite: Suite
     reader: Reader

@@ -2,10 +2,10 @@
 
 import os
 import shlex
-from dataclasses import dataclass
 
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.load.peers import carousel_files as theirs
 from agentgate.load.peers.carousel_tree import Tree
 from agentgate.load.peers.reading import Placed, Reader, entries, like, lined
@@ -21,7 +21,7 @@ class _NeverHolds(UsageError):
     """An assertion that no answer could satisfy."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Expectations:
     """Of one case."""
 

@@ -4,12 +4,12 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.load.jsonl import decode, refusal
 from agentgate.load.peers import carousel_files as theirs
 from agentgate.load.peers.reading import Reader, lined
@@ -24,7 +24,7 @@ _TABLES = {"runner": theirs.Runner, "eval": theirs.Eval, "generator": theirs.Mod
 _CASE_TABLE = re.compile(r"\s*\[\[\s*cases\s*\]\]")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Tree:
     root: Path
     """Where AgentCarousel would be run, which is what a fixture's paths are relative to."""

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.load import text
 from agentgate.load.validate import validate
 
@@ -22,7 +23,7 @@ _PROSE = {"description", "name", "title", "notes", "note", "comment", "metadata"
 _MOST_NAMED = 4
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@frozen
 class Translation:
     file: Path
     config: dict[str, Json]
