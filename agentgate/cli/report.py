@@ -11,7 +11,6 @@ from agentgate.cli.naming import history_of
 from agentgate.cli.stored import Stored, find_baseline, find_run, in_history
 from agentgate.engine.pricing import Pricing
 from agentgate.errors import UsageError
-from agentgate.gate.decide import compare
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
 from agentgate.phrase import count
@@ -36,7 +35,7 @@ def report(
         against = find_baseline(baseline, config) if baseline is not None else None
         _check_target(html, [first, *rest, *filter(None, [against])])
         page = _Selection(
-            first, _alone(first) if first.run.carousel and not against else first.decision(against)
+            first, first.as_a_change(None) if first.run.carousel and not against else first.decision(against)
         )
         for stored in rest:
             page.add(stored)
@@ -45,6 +44,14 @@ def report(
             extras = page.with_history(last)
         except HistoryError as error:
             shell.say(f"warning: the page has nothing from the history. {error}", err=True)
+        if not (against or first.was_judged or first.is_baseline or first.run.carousel):
+            used = "the local one" if page.decision.baseline else "none"
+            shell.say(
+                f"warning: this run's baseline is not known, so {used} is used. Name it with `--baseline`.",
+                err=True,
+            )
+        if page.size > 2 and page.is_slow_with(page.size):
+            shell.say(f"Judging every pair of {page.size} large runs, which takes a while.", err=True)
         page.price_alike()
         name = first.history.path.resolve().parent.parent.name if first.entry else ""
         data = render_page(page.decision, name=name, extras=extras)
@@ -84,12 +91,19 @@ class _Selection:
     def size(self) -> int:
         return len({run.id for run in self._runs()})
 
+    def is_slow_with(self, runs: int) -> bool:
+        return runs * (runs - 1) * len(self.decision.run.cases) > _CASES_JUDGED
+
     def add(self, stored: Stored) -> None:
-        """A run that was never judged is not given a verdict now, except for its place in a carousel."""
+        """A run that was never judged gets no verdict now. A carousel's runs are judged with no baseline."""
         if stored.digest not in self._items:
             judged = stored.was_judged and not stored.is_baseline
             self._items[stored.digest] = (
-                _alone(stored) if stored.run.carousel else stored.decision() if judged else stored.run
+                stored.as_a_change(None)
+                if stored.run.carousel
+                else stored.decision()
+                if judged
+                else stored.run
             )
 
     def extras(self) -> Extras:
@@ -115,7 +129,9 @@ class _Selection:
             return self.extras()
         self._fill(models if like.carousel else recent, last)
         extras = self.extras()
-        rest = [_alone(in_history(entry, history)) for entry in models if entry.body not in self._items]
+        rest = [
+            in_history(entry, history).as_a_change(None) for entry in models if entry.body not in self._items
+        ]
         return replace(
             extras,
             tags={entry.summary.point.run: entry.tags for entry in entries if entry.tags},
@@ -138,22 +154,17 @@ class _Selection:
         return any(case.key in keys for case in self._first.history.load(entries[0]).cases)
 
     def _fill(self, entries: Sequence[Entry], last: int | None) -> None:
-        history, cases = self._first.history, len(self.decision.run.cases)
+        history = self._first.history
         for entry in entries[: _RECENT if last is None else last]:
             held = {run.id for run in self._runs()}
             if entry.summary.point.run in held:
                 continue
             brings = entry.against and entry.summary.role == "run" and entry.against not in held
             size = len(held) + 1 + bool(brings)
-            if last is None and size * (size - 1) * cases > _CASES_JUDGED:
+            if last is None and (size > MOST_RUNS or self.is_slow_with(size)):
                 break
             self.add(in_history(entry, history))
 
     def _runs(self) -> list[Run]:
         both = ((it,) if isinstance(it, Run) else (it.run, it.baseline) for it in self._items.values())
         return [run for runs in both for run in runs if run]
-
-
-def _alone(stored: Stored) -> Decision:
-    """A carousel judges each model with no baseline."""
-    return compare(stored.run, None)

@@ -92,6 +92,7 @@ def test_it_takes_tags_the_history_and_the_trend_that_a_baseline_carries(project
     assert ("a-secret-of-some-length" in text, "c0[" in text) == (False, True)
 
     elsewhere = Project(tmp_path / "elsewhere")
+    assert "baseline is not known" in elsewhere.cli("report", project / "run.json", "--html", "page.html").err
     main = report(elsewhere, project / "run.json", "--baseline", project / "second.json")["main"]
     points = [(point["isBaseline"], point["pass_rate"][1], point["changed"]) for point in main["trend"]]
     assert points == [(True, "100%", ""), (True, "100%", "The cases changed."), (False, "0%", "")]

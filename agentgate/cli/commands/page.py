@@ -8,7 +8,7 @@ from agentgate.cli.commands import flags
 from agentgate.cli.commands.history import beside
 
 MOST_RUNS = 20
-"""In one page. Every pair of them is judged, so the work grows with the square of their number."""
+"""Named, or taken from the history. Every pair is judged, so the work grows with the square of the runs."""
 
 
 @click.command()

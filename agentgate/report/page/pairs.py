@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from agentgate.canonical import Json
 from agentgate.gate.decide import compare
+from agentgate.gate.samples import is_a_baseline
 from agentgate.model.case import Key
 from agentgate.model.run import Run, Selection, Trial
 from agentgate.model.verdict import CaseResult, Change, Decision, Status, Verdict, Violation
@@ -16,10 +17,6 @@ from agentgate.report.page.packing import Pool, words
 from agentgate.report.view import Room
 
 _ROOM = Room(sections=20, groups=10, rows=8, lines=30)
-
-
-def is_a_baseline(run: Run) -> bool:
-    return any(case.reference for case in run.cases)
 
 
 def afresh(run: Run, other: Run) -> tuple[Decision | None, Phrase]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import permutations
 
 from agentgate.canonical import Json, as_text
+from agentgate.gate.samples import is_a_baseline
 from agentgate.gate.trend import point_of
 from agentgate.model.case import Key
 from agentgate.model.run import CaseRecord, Run
@@ -13,7 +14,7 @@ from agentgate.model.trend import Point
 from agentgate.model.verdict import Decision
 from agentgate.phrase import Phrase, clip, visible
 from agentgate.report.page.packing import Pool, words
-from agentgate.report.page.pairs import afresh, is_a_baseline, pair_data
+from agentgate.report.page.pairs import afresh, pair_data
 from agentgate.report.page.series import flakiest_data, ranking_data, trend_data
 from agentgate.report.page.trials import details, is_conversation, outcomes
 
