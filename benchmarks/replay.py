@@ -1,4 +1,4 @@
-"""What the proxy, listening and a worker add to a call, and replay beside the same agent under pytest with vcrpy.
+"""What agentgate adds to a call, and replay beside the same agent under pytest with vcrpy.
 
 Run `python -m benchmarks.replay [SCENARIOS]` from the repository's root, with the `bench` extra.
 """
