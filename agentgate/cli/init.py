@@ -97,6 +97,9 @@ def _new(
             raise UsageError("`--target` needs `--agent`, to say what it is")
         return _Plan(config, Needs(), project.sample_files(site.folder), kind)
     settings, needed = _own_agent(shell, ask, kind, target, model)
+    if target is None and ask.yes and kind not in ("prompt", "recorded"):
+        guess = OFFERS[kind]
+        needed.notes.append(f"`agent.{guess.key}` is a guess, `{guess.usual}`. Correct it in the config.")
     said = ask.text("Something that a user would say to it (Enter to skip)", "", str)
     first = (said, ask.text("Words that the right reply contains", "", _not_empty)) if said else None
     return _Plan(config, needed, project.own_files(site.folder, settings, first), kind)

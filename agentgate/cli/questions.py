@@ -17,11 +17,11 @@ class Questions:
         """With `yes`, nothing is asked and every answer is the usual one."""
         if not yes and not (sys.stdin and sys.stdin.isatty()):
             raise UsageError("there is no terminal to ask on", hint="Add `--yes` to take the usual answers.")
-        self._yes = yes
+        self.yes = yes
 
     def text(self, question: str, usual: str, read: Callable[[str], _T], given: str | None = None) -> _T:
         """`read` raises `UsageError` to refuse an answer, which is then asked for again. A flag's is not."""
-        if given is not None or self._yes:
+        if given is not None or self.yes:
             return read(usual if given is None else given)
         while True:
             with _interruptible():
@@ -34,7 +34,7 @@ class Questions:
     def choice(self, question: str, choices: Mapping[str, str]) -> str:
         """One of the names, the first being the usual one."""
         usual = next(iter(choices))
-        if self._yes:
+        if self.yes:
             return usual
         click.echo("".join(f"  {name:<9} {about}\n" for name, about in choices.items()))
         with _interruptible():
@@ -44,7 +44,7 @@ class Questions:
     def confirm(self, question: str, *, usual: bool) -> bool:
         """Only a person can agree: `yes` starts nothing that was not asked for."""
         with _interruptible():
-            return not self._yes and click.confirm(question, default=usual)
+            return not self.yes and click.confirm(question, default=usual)
 
 
 @contextmanager

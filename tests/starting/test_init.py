@@ -76,7 +76,7 @@ def test_the_flags_offer_what_the_questions_and_the_manual_do():
 
 @pytest.mark.parametrize("kind", OFFERS)
 def test_every_type_gives_a_config_that_loads_with_checks_that_can_fail(project, kind):
-    init(project, "--agent", kind)
+    assert ("is a guess" in init(project, "--agent", kind).out) == (kind not in ("prompt", "recorded"))
     assert yaml.safe_load((project / "agentgate.yaml").read_bytes())["agent"]["type"] == kind
     result = project.cli("validate", "--strict")
     assert result.code == 0, result.text
@@ -126,6 +126,8 @@ def test_leaving_at_the_last_question_writes_nothing(project, key):
         (["--yes", "--agent", "http", "--target", "localhost:80"], "expected an address"),
         (["--yes", "--agent", "prompt", "--model", "opnai:x"], "Did you mean openai?"),
         (["--yes", "--agent", "command", "--target", "a\nb"], "line break"),
+        (["--yes", "--agent", "http", "--target", "https://me:pw@example.invalid"], "holds a password"),
+        (["--yes", "--agent", "prompt", "--target", "."], "cannot be that file"),
         (["--yes", "--target", "a:b"], "needs `--agent`"),
         (["--yes", "--model", "openai:x"], "is for a `prompt` agent"),
         (["--yes", "--action", "me/gate"], "owner/repository@"),

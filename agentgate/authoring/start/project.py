@@ -1,6 +1,7 @@
 """A new config with its first cases, for the sample agent or for the user's own."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,6 +52,11 @@ def agent_settings(kind: str, target: str, **more: str) -> dict[str, str]:
     settings = {"type": kind, **{key: value for key, value in more.items() if value}, offer.key: target}
     if not all(value.isprintable() for value in settings.values()):
         raise UsageError("a setting holds a line break or control character")
+    if kind == "http" and re.match(r"\w+://[^/:@]*:(?!\$\{)[^/@]+@", target):
+        hint = "Write ${AGENT_PASSWORD} in its place, which is read from the environment."
+        raise UsageError("the address holds a password, which would be committed", hint=hint)
+    if kind in ("prompt", "recorded") and (target.endswith("/") or Path(target).name in ("", "..", CONFIG)):
+        raise UsageError(f"`{target}` cannot be that file", hint=f"Name one such as {offer.usual}.")
     stand_ins = {name: stand_in(name) for name in variables_in(settings)}
     try:
         validate(_AGENT, with_environment(settings, stand_ins, Place(CONFIG)), Place(CONFIG))
