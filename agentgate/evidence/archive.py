@@ -104,7 +104,8 @@ def _in_zip(file: IO[bytes]) -> Iterator[Member]:
     for entry in archive.infolist():
         # The other methods inflate a whole block at once, whatever size is asked for.
         usual = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-        plain = stat.S_IFMT(entry.external_attr >> 16) in (0, stat.S_IFREG) and not entry.is_dir()
+        is_folder = entry.filename.endswith("/")  # `is_dir` breaks on an empty name.
+        plain = stat.S_IFMT(entry.external_attr >> 16) in (0, stat.S_IFREG) and not is_folder
         readable = usual and plain and not _has_another_name(entry)
         yield Member(entry.orig_filename, entry.file_size, partial(archive.open, entry) if readable else None)
     _refuse_unlisted(archive, file)
