@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from agentgate.evidence.archive import GZIP
 from agentgate.evidence.audit import AuditFolder, lines_of
 from agentgate.evidence.chain import Checked, Damaged
 from agentgate.evidence.excerpt import FOLDER, HEAD
-from agentgate.evidence.manifest import MANIFEST, verify_bundle
+from agentgate.evidence.manifest import MANIFEST, Manifest, verify_bundle
 from agentgate.evidence.provenance import ZIP
 from agentgate.model.provenance import LogHead
 from agentgate.model.run import FORMAT as RUN_FORMAT
@@ -58,15 +59,26 @@ def _bundle(shell: Console, file: Path, key_file: Path, audit: Path | None, *, p
     commit = f" of commit {manifest.commit}" if manifest.commit else ""
     when = ", judged at export" if manifest.judged_at_export else ""
     shell.say(f"The run {manifest.run}{commit}: {manifest.verdict}{when}. Exported {manifest.exported}.")
-    for one in manifest.inputs:
-        if one.copy in ("masked", "withheld"):
-            shell.say(f"`{one.path}` held a secret, and is {one.copy}.")
+    for caveat in _caveats(manifest):
+        shell.say(caveat)
     log = _about_log(shell, found.log, signed=True) if found.log else None
-    if found.log and not manifest.audit_holds_run:
-        shell.say("None of those entries is about this run.")
+    if not manifest.audit_holds_run:
+        shell.say("None of those entries is about this run." if log else "It holds no audit log.")
     if live:
         shell.say(f"The log in {audit} leads on from them, to entry {live.last:,}.")
     return {"key": key.name, "bundle": asdict(manifest), "log": log}
+
+
+def _caveats(manifest: Manifest) -> Iterator[str]:
+    if manifest.uncommitted:
+        yield "The code had uncommitted changes, so the commit does not say all that ran."
+    if manifest.filtered:
+        yield "Only some of the config's cases were run."
+    if manifest.kind != "live":
+        yield f"It is a run of the kind `{manifest.kind}`, and not a live one."
+    for one in manifest.inputs:
+        if one.copy in ("masked", "withheld"):
+            yield f"`{one.path}` held a secret, and is {one.copy}."
 
 
 def _log(path: Path, *, partial: bool) -> Checked:

@@ -11,6 +11,7 @@ from agentgate.canonical import Json
 from agentgate.errors import UsageError
 from agentgate.evidence import archive
 from agentgate.evidence.carried import with_head_only
+from agentgate.evidence.entries import scope_of
 from agentgate.evidence.excerpt import Excerpt
 from agentgate.evidence.inputs import Input
 from agentgate.evidence.manifest import FORMAT, MANIFEST, SIGNATURE, VERSION
@@ -51,6 +52,8 @@ class Bundle:
                 yield f"`{one.file.path}` holds a secret, which is masked in the bundle's copy"
             elif one.copy == "withheld":
                 yield f"the workbook `{one.file.path}` holds a secret, so the bundle has only its hash"
+        if scope_of(self.decision.run)["uncommitted"]:
+            yield "the code had uncommitted changes when it ran, and the manifest says so"
         if self.judged_at_export:
             against = f"the baseline {self.decision.baseline.id}" if self.decision.baseline else "no baseline"
             yield f"the verdict was worked out now, against {against}, and the manifest says so"
@@ -80,6 +83,7 @@ class Bundle:
             "exported_by": f"agentgate {__version__}",
             "run": run.id,
             "commit": run.source.commit,
+            **scope_of(run),
             "baseline": baseline.id if baseline else None,
             "verdict": self.decision.verdict,
             "judged_at_export": self.judged_at_export,

@@ -27,6 +27,15 @@ def contract_version(contract: ContractPolicy) -> str:
     return canonical.digest([contract.failure_mode, contract.assertions])
 
 
+def scope_of(run: Run) -> Body:
+    """What a verdict does not say of itself."""
+    return {
+        "kind": run.kind,
+        "filtered": bool(run.selection),
+        "uncommitted": bool(run.environment and run.environment.uncommitted),
+    }
+
+
 def _run_entry(decision: Decision, facts: dict[str, Json]) -> Body:
     run, baseline = decision.run, decision.baseline
     answered = {model for trial in run.trials() for model in trial.usage.models}
@@ -35,11 +44,11 @@ def _run_entry(decision: Decision, facts: dict[str, Json]) -> Body:
         "run": run.id,
         "started": run.started,
         "purpose": "baseline" if decision.is_baseline else "change",
-        "kind": run.kind,
         "verdict": decision.verdict,
         "report_only": decision.report_only,
         "commit": run.source.commit,
         "branch": run.source.branch,
+        **scope_of(run),
         "baseline": baseline and {"run": baseline.id, "commit": baseline.source.commit},
         "files": [{"path": file.path, "role": file.role, "sha256": file.sha256} for file in run.files],
         "models": {"configured": run.models, "answered": sorted(answered)},

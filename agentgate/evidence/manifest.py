@@ -46,6 +46,9 @@ class Manifest:
     exported: str
     run: str
     commit: str
+    kind: str
+    filtered: bool
+    uncommitted: bool
     verdict: str
     judged_at_export: bool
     audit_holds_run: bool

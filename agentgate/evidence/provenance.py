@@ -45,11 +45,13 @@ def text_in(data: bytes) -> str:
     return text
 
 
-def environment_of(variables: Mapping[str, str], *, in_container: bool) -> Environment:
+def environment_of(
+    variables: Mapping[str, str], *, in_container: bool, uncommitted: bool = False
+) -> Environment:
     host = os.uname()
     python = ".".join(map(str, sys.version_info[:3]))
     job = {name: variables[name] for name in _OF_THE_JOB if variables.get(name)}
-    return Environment(python, f"{host.sysname} {host.release}", host.machine, in_container, job)
+    return Environment(python, f"{host.sysname} {host.release}", host.machine, in_container, job, uncommitted)
 
 
 def models_named(config: Config) -> tuple[str, ...]:

@@ -34,6 +34,8 @@ class Environment:
     container: bool = False
     ci: dict[str, str] = field(default_factory=dict)
     """The variables that name the job, where there is one."""
+    uncommitted: bool = False
+    """The code on disk was not just that of the run's commit."""
 
 
 @frozen

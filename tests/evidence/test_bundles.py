@@ -269,3 +269,17 @@ def test_a_bundle_shows_a_log_that_was_written_anew_and_a_damaged_log_is_not_sig
     volume.write_bytes(volume.read_bytes().replace(b"0.9", b"0.8"))
     refused = signed.cli(*EXPORT)
     assert refused.code == 1 and "was edited" in refused.err
+
+
+def test_verify_says_what_the_signed_verdict_does_not_cover(signed):
+    assert "some of" not in signed.cli(*VERIFY).out and "not a live" not in signed.cli(*VERIFY).out
+    signed.rows("answers.jsonl", [{"id": "refund", "output": "refund"}, {"id": "refer", "output": "no"}])
+    signed.config(
+        [case | {"expected": case["input"]} for case in CASES],
+        agent={"type": "recorded", "file": "answers.jsonl"},
+    )
+    shutil.rmtree(signed / ".agentgate")
+    assert signed.run("--case", "refund").code == signed.cli(*EXPORT).code == 0
+    said = signed.cli(*VERIFY).out
+    assert ": pass" in said and "Only some of the config's cases" in said
+    assert "`recorded`, and not a live one" in said and "It holds no audit log" in said
