@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import jsonpath
     import regex
 
+_LONGEST_PATH = 1000
 _DOTTED = re.compile(r"[^.\[\]]+(?:\.[^.\[\]]+|\[-?\d+\])*")
 
 
@@ -83,9 +84,12 @@ def json_path(path: str) -> "jsonpath.JSONPath | jsonpath.CompoundJSONPath":
 
     from agentgate.model.json_paths import ENVIRONMENT
 
+    # The library follows a path by recursion.
+    if len(path) > _LONGEST_PATH:
+        raise ValueError(f"a JSONPath may have at most {_LONGEST_PATH:,} characters")
     try:
         return ENVIRONMENT.compile(path)
-    except (jsonpath.JSONPathError, RecursionError) as error:
+    except (jsonpath.JSONPathError, OverflowError, RecursionError) as error:
         raise ValueError(f"not a valid JSONPath: {getattr(error, 'message', error)}") from None
 
 
