@@ -24,16 +24,19 @@ def member_of(archive: bytes, member: str, max_bytes: int) -> bytes:
     try:
         with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
             # The other methods inflate a whole block at once, whatever size is asked for.
-            if zipped.getinfo(member).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            if (about := zipped.getinfo(member)).compress_type not in (
+                zipfile.ZIP_STORED,
+                zipfile.ZIP_DEFLATED,
+            ):
                 raise BadArchive("uses an unsupported compression method")
+            if about.file_size > max_bytes:
+                raise BadArchive(f"holds more than {max_bytes:,} bytes")
+            # No more than the stated size is inflated. If that was a lie, the checksum fails.
             with zipped.open(member) as file:
-                data = file.read(max_bytes + 1)
+                return file.read(about.file_size + 1)
     except KeyError:
         raise BadArchive(f"has no file {member}") from None
     except BadArchive:
         raise
     except _UNREADABLE:
         raise BadArchive("is not a readable zip file") from None
-    if len(data) > max_bytes:
-        raise BadArchive(f"holds more than {max_bytes:,} bytes")
-    return data

@@ -41,7 +41,9 @@ def decode(text: str) -> Json:
 def refusal(error: ValueError | RecursionError, place: Place, hint: str) -> UsageError:
     """Why JSON that starts at `place` could not be read."""
     if isinstance(error, RecursionError):
-        return UsageError("it is nested too deeply", place=place)
+        return UsageError(
+            f"it is nested more than {limits.NESTING} levels deep", place=place, hint="Flatten it."
+        )
     if not isinstance(error, json.JSONDecodeError):
         return UsageError(str(error), place=place)
     rest, cause = (

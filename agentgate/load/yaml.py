@@ -26,6 +26,7 @@ _WORDS: dict[str, Json] = {"": None, "~": None} | {
     for spelling in (str.lower, str.title, str.upper)
 }
 _NUMBER_SIGN = re.compile(r" +(#[0-9]\S{0,20})")
+_TOO_DEEP = f"nested more than {limits.NESTING} levels deep"
 _TEXT_TAGS = (None, "!", "tag:yaml.org,2002:str")
 
 
@@ -34,11 +35,13 @@ def parse_yaml(text: str, name: str) -> Json:
         return _Builder(yaml.parse(text, Loader=yaml.CBaseLoader), text, name).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        began = error.context_mark
+        place, began = Place(name, mark.line + 1 if mark else None), error.context_mark
+        if "nesting depth" in (error.problem or ""):
+            raise UsageError(_TOO_DEEP, place=place, hint="Flatten it.") from None
         context = f" ({error.context} that starts on line {began.line + 1})" if began else ""
         raise UsageError(
             f"not valid YAML: {error.problem}{context}",
-            place=Place(name, mark.line + 1 if mark else None),
+            place=place,
             hint=_likely_cause(text, mark.line if mark else 0)
             or "Indent with spaces, and put quotes around text that holds `: ` or starts with a symbol.",
         ) from None
@@ -158,7 +161,7 @@ class _Builder:
 
     def _reach(self, event: yaml.Event, depth: int) -> None:
         if depth > limits.NESTING:
-            raise self._error(event, f"nested more than {limits.NESTING} levels deep", "Flatten it.")
+            raise self._error(event, _TOO_DEEP, "Flatten it.")
         self._deepest = max(self._deepest, depth)
 
     def _sequence(self, depth: int) -> Sequence:

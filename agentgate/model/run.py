@@ -7,6 +7,7 @@ Its text is already masked.
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 from typing import Literal
 
 from agentgate.canonical import Json
@@ -153,9 +154,13 @@ class Trial:
         return result is not None and all(seen.held for seen in result.observations)
 
 
+# A large run has a few dozen different tallies, each many thousand times.
+_one_tally = lru_cache(maxsize=4096)(Tally)
+
+
 def tally(trials: Iterable[Trial]) -> Tally:
     outcomes = [trial.outcome for trial in trials]
-    return Tally(outcomes.count(Outcome.PASSED), len(outcomes))
+    return _one_tally(outcomes.count(Outcome.PASSED), len(outcomes))
 
 
 @frozen

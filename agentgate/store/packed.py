@@ -1,6 +1,7 @@
 """A run's file, compressed: as the history keeps it, and a sixth of the memory on its way to disk."""
 
 import hashlib
+import io
 import zlib
 from collections.abc import Iterable, Iterator
 
@@ -17,11 +18,12 @@ class Packed:
 
     @classmethod
     def of(cls, parts: Iterable[bytes]) -> "Packed":
-        digest, packer, data = hashlib.sha256(), zlib.compressobj(1), []
+        digest, packer, data = hashlib.sha256(), zlib.compressobj(1), io.BytesIO()
         for part in parts:
             digest.update(part)
-            data.append(packer.compress(part))
-        return cls(digest.hexdigest(), b"".join([*data, packer.flush()]))
+            data.write(packer.compress(part))
+        data.write(packer.flush())
+        return cls(digest.hexdigest(), data.getvalue())
 
     def __iter__(self) -> Iterator[bytes]:
         """The file, a part at a time."""

@@ -66,6 +66,7 @@ def _in_pieces(lines: io.BytesIO) -> Run | None:
 def _share_figures(cases: list[CaseRecord], once: Callable[[Any], Any]) -> None:
     """Most trials have the score and the usage of some other."""
     for case in cases:
+        case.reference = once(case.reference)
         for trial in case.trials:
             object.__setattr__(trial, "usage", once(trial.usage))
             object.__setattr__(trial, "score", once(trial.score))
