@@ -4,12 +4,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, Strayed, Trouble
+from agentgate.model.case import Case
 from agentgate.model.reply import Reply, Usage
 from agentgate.phrase import clip, count
 from agentgate.proxy import account
 from agentgate.proxy.account import Entry
 from agentgate.proxy.desk import UNPROVEN, USED_UP, Desk
 from agentgate.proxy.masking import masked
+from agentgate.proxy.studio import Studio
 from agentgate.proxy.takes import Call, Mode, Take
 
 NEVER_REACHED = (
@@ -24,13 +26,15 @@ _WITHOUT_A_DIFF = {
 
 @dataclass(frozen=True, slots=True)
 class Coverage:
-    desk: Desk
+    studio: Studio
+    case: Case
     take: Take
     entries: Sequence[Entry]
     declared: Collection[str]
-    file: str
-    command: str
-    """Records the case again."""
+
+    @property
+    def desk(self) -> Desk:
+        return self.studio.desk
 
     def gap(self, result: Answer | NoAnswer, *, last: bool) -> Strayed | None:
         """`last` is whether the case has no more turns."""
@@ -110,11 +114,11 @@ class Coverage:
         return [place for place in range(len(steps)) if place not in self.take.used]
 
     def _advised(self, message: str) -> str:
-        return f"{message}. Record it again with `{self.command}`"
+        return f"{message}. Record it again with `{self.studio.command_to_record(self.case)}`"
 
     def _log(self, lines: Sequence[str]) -> str:
         # A log is stored by its end, and here the beginning matters most.
-        return clip("\n".join([self.file, *lines]), 1900)
+        return clip("\n".join([str(self.studio.shelf.path(self.case.key)), *lines]), 1900)
 
 
 def as_replayed(result: Answer | NoAnswer, entries: Sequence[Entry]) -> Answer | NoAnswer:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import unquote
 
 from agentgate import canonical
@@ -56,13 +57,11 @@ class Reading:
 
 def read(step: Step, headers: Mapping[str, str], mask: Redactor) -> Reading:
     request, response = step.request, step.response
-    path = str(request.get("path")).partition("?")[0]
-    wire, join = next(((w, j) for pattern, w, j in _ENDPOINTS if pattern.search(path)), (None, None))
-    if _FREE.search(path):
+    if (endpoint := _endpoint(str(request.get("path")))) is None:
         return Reading()
+    wire, join, model = endpoint
     sent = request["body"] if isinstance(request.get("body"), dict) else {}
-    in_path = _MODEL_IN_PATH.search(path)
-    label = f"{step.name}:{unquote(in_path[1]) if in_path else sent.get('model', '')}"
+    label = f"{step.name}:{model or sent.get('model', '')}"
     provider = BUILT_IN.get(step.name)
     if failed := _failure(step, provider.wire if provider else Chat(), label, headers, mask):
         return failed
@@ -85,6 +84,16 @@ def read(step: Step, headers: Mapping[str, str], mask: Redactor) -> Reading:
         return Reading(opaque=True)
 
 
+@lru_cache(256)
+def _endpoint(path: str) -> tuple[Wire | None, _Join | None, str] | None:
+    """How to read its answers, and the model that it names. None if it costs nothing."""
+    path = path.partition("?")[0]
+    if _FREE.search(path):
+        return None
+    wire, join = next(((w, j) for pattern, w, j in _ENDPOINTS if pattern.search(path)), (None, None))
+    return wire, join, unquote(named[1]) if (named := _MODEL_IN_PATH.search(path)) else ""
+
+
 def _events(response: Response) -> list[Json] | None:
     if response.events is not None:
         return [event.data for event in response.events if isinstance(event.data, dict)]
@@ -98,8 +107,9 @@ def _failure(
     response, status = step.response, step.response.status or 0
     if 300 <= status < 400:
         return Reading(opaque=True)
-    is_fine = status < 300 and isinstance(response.body, dict) and not response.body.get("error")
-    text = "" if is_fine else canonical.show(response.body) if response.text is None else response.text
+    if status < 300 and isinstance(response.body, dict) and not response.body.get("error"):
+        return None
+    text = canonical.show(response.body) if response.text is None else response.text
     errors = (faults.error_in(status, body, text) for body in (response.body, *(_events(response) or ())))
     error = next(filter(None, errors), None)
     if error is None:

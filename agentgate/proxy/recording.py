@@ -102,7 +102,7 @@ class Shelf:
     def path(self, case: Key | None) -> Path:
         if case is None:
             return self.folder / SHARED
-        return self.folder / _file_name(case[0]) / f"{_file_name(case[1])}.json"
+        return self.folder / f"{_file_name(case[0])}/{_file_name(case[1])}.json"
 
     def files(self) -> Iterator[Path]:
         return self.folder.glob("*/*.json")

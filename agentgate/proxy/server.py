@@ -96,7 +96,7 @@ class Server:
     ) -> web.StreamResponse:
         described = traffic.described(request.method, request.headers, route.relative(path) + query, body)
         call = Call("model", route.provider, described)
-        call.secrets = traffic.credentials_in(request.headers, request.query)
+        call.secrets = traffic.credentials_in(request.headers, request.query if query else {})
         if request.headers.get("upgrade", "").lower() == "websocket":
             call.unfit = "it is a WebSocket"
         elif not isinstance(body, bytes):

@@ -44,8 +44,7 @@ def settle(
     if take.unread and isinstance(result, Answer) and result.reply.tool_calls is None:
         studio.note(UNREAD)
     if studio.mode.replays("tool"):
-        file, command = str(studio.shelf.path(ask.case.key)), studio.command_to_record(ask.case)
-        if gap := Coverage(desk, take, entries, lane.declared, file, command).gap(result, last=last):
+        if gap := Coverage(studio, ask.case, take, entries, lane.declared).gap(result, last=last):
             return gap
         result = _with_recorded_time(result, take, paced=studio.paced)
     result = as_replayed(result, entries) if studio.mode is Mode.REPLAY else blamed(result, entries)

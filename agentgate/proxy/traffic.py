@@ -5,7 +5,6 @@ import hashlib
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from functools import cache
 from urllib.parse import parse_qsl, urlencode
 
 import aiohttp
@@ -16,7 +15,7 @@ from agentgate.canonical import Json
 from agentgate.net.relay import Relay, passed_on
 from agentgate.proxy import streams
 from agentgate.proxy.recording import Step
-from agentgate.proxy.routes import TRIAL_HEADER
+from agentgate.proxy.routes import DUMMY_KEY, TRIAL_HEADER
 from agentgate.proxy.streams import Capture
 from agentgate.proxy.takes import Call, Lane
 
@@ -53,10 +52,9 @@ def described(
     """A request to a model as a recording holds it."""
     data = body if isinstance(body, bytes) else b""
 
-    @cache
     def describe() -> dict[str, Json]:
         bare, _, query = path.partition("?")
-        query = urlencode(
+        query = query and urlencode(
             sorted(pair for pair in parse_qsl(query, keep_blank_values=True) if pair[0] != "key")
         )
         kept: dict[str, Json] = {"method": method, "path": f"{bare}?{query}" if query else bare}
@@ -70,12 +68,21 @@ def described(
             plain = data.replace(boundary[1].encode(errors="replace"), b"") if boundary else data
             return kept | {"sha256": hashlib.sha256(plain).hexdigest()}
 
-    return describe
+    # `functools.cache` takes longer to set up than a small request takes to read.
+    read: dict[str, Json] = {}
+
+    def once() -> dict[str, Json]:
+        if not read:
+            read.update(describe())
+        return read
+
+    return once
 
 
 def credentials_in(headers: Mapping[str, str], query: Mapping[str, str]) -> tuple[str, ...]:
-    sent = (*(headers.get(name, "") for name in _CREDENTIALS), query.get("key", ""))
-    return tuple(value for value in sent if len(value.rpartition(" ")[2]) >= _SHORTEST_KEY)
+    sent = filter(None, (*map(headers.get, _CREDENTIALS), query.get("key")))
+    # Learning the dummy would have every trial masked once more.
+    return tuple(it for it in sent if len(key := it.rpartition(" ")[2]) >= _SHORTEST_KEY and key != DUMMY_KEY)
 
 
 def capture_of(status: int, headers: Mapping[str, str]) -> Capture:
