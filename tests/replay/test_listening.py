@@ -1,9 +1,13 @@
 """By default a live agent's calls go where its own code sends them, and are read all the same."""
 
+import gzip
+import json
+
 import pytest
 
-from tests.fakes.providers import Refuse, Say
+from tests.fakes.providers import Raw, Refuse, Say, Stream
 from tests.oracles import need_tool
+from tests.project import PYTHON_AGENT
 from tests.replay.company import HOST, certificate_in, company
 from tests.replay.support import example, install, plain_agent, record, refunds, trials
 from tests.replay.test_clients import ASKED, weather
@@ -122,16 +126,25 @@ def test_python_keeps_its_own_sitecustomize_and_tells_of_outages_and_unread_call
         assert sitecustomize.MINE and not [it for it in sys.path if it.endswith("scripts/site")]
         request = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": text}], "tools": TOOLS}
         url, key = os.environ["OPENAI_BASE_URL"] + "/chat/completions", os.environ["OPENAI_API_KEY"]
-        said = httpx.post(url, json=request, headers={"authorization": f"Bearer {key}"}).text
-        return chat(text, tools=TOOLS) if text == "mixed" else said
+        said = httpx.post(url, json=request, headers=(headers := {"authorization": f"Bearer {key}"})).text
+        if text == "aiohttp":
+            import aiohttp, asyncio
+            async def post():
+                async with aiohttp.request("POST", url, json=request, headers=headers):
+                    pass
+            asyncio.run(post())
+        return chat(text, tools=TOOLS) if text == "urllib" else said
     """
     plain_agent(
-        project, body, [{"id": it, "input": it, "checks": PAYS} for it in ("one", "mixed")], concurrency=1
+        project,
+        body,
+        [{"id": it, "input": it, "checks": PAYS} for it in ("one", "urllib", "aiohttp")],
+        concurrency=1,
     )
     project.write("mine/sitecustomize.py", "MINE = True")
     project.run("--runs", 1, PYTHONPATH="mine", **secure.env)
     outcomes = {name: [trial["outcome"] for trial in found] for name, found in trials(project).items()}
-    assert outcomes == {"one": ["outage", "passed"], "mixed": ["incomplete"]}
+    assert outcomes == {"one": ["outage", "passed"], "urllib": ["incomplete"], "aiohttp": ["incomplete"]}
 
 
 def test_the_proxy_speaks_tls_directly_and_through_a_tunnel_and_checks_the_certificate(project, fake, secure):
@@ -146,3 +159,61 @@ def test_the_proxy_speaks_tls_directly_and_through_a_tunnel_and_checks_the_certi
     refused = project.cli("record", "--fresh", **secure.env | untrusting)
     assert (refused.code, len(fake.calls)) == (3, calls)
     assert "SSL_CERT_FILE" in refused.err, refused.err
+
+
+READS_IN_PYTHON = """
+    import httpx
+    url, key = os.environ["OPENAI_BASE_URL"] + "/chat/completions", os.environ["OPENAI_API_KEY"]
+    body, got = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": text}]}, ""
+    try:
+        with httpx.stream("POST", url, json=body, headers={"authorization": f"Bearer {key}"}) as response:
+            for chunk in response.iter_text():
+                got += chunk
+                if "[DONE]" in got:
+                    break
+    except httpx.TransportError as error:
+        got += type(error).__name__
+    return got
+"""
+READS_IN_NODE = """
+    export default async (content) => {
+      const response = await fetch(`${process.env.OPENAI_BASE_URL}/chat/completions`, {
+        method: "POST",
+        headers: { authorization: `Bearer ${process.env.OPENAI_API_KEY}` },
+        body: JSON.stringify({ model: "gpt-4o-mini", messages: [{ role: "user", content }] }),
+      });
+      let got = "";
+      try {
+        for await (const chunk of response.body) if ((got += Buffer.from(chunk)).includes("[DONE]")) break;
+      } catch (error) {
+        return error.message;
+      }
+      return got;
+    };
+"""
+
+
+@pytest.mark.parametrize("language", ["python", "node"])
+def test_streams_that_are_packed_left_or_broken_reach_the_agent_unchanged(project, fake, secure, language):
+    choice = {"index": 0, "delta": {"content": "é"}, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 7, "completion_tokens": 1}
+    event = f"data: {json.dumps({'choices': [choice], 'usage': usage})}\n\n"
+    packing = {"content-encoding": "gzip", "content-type": "text/event-stream"}
+    answers = {
+        "packed": Raw(200, gzip.compress(f"{event}data: [DONE]\n\n".encode()), packing),
+        "left": Stream([event, "data: [DONE]\n\n"], end="never"),
+        "broken": Stream(["data: {", 0.05], end="abort"),
+    }
+    fake.answer = lambda call: answers[call.text]
+    project.agent(READS_IN_PYTHON)
+    project.write("agent.mjs", READS_IN_NODE)
+    agent = {"type": "node", "module": "agent.mjs"} if language == "node" else PYTHON_AGENT
+    need_tool(language)
+    seen = {}
+    for observe in (False, True):
+        cases = [{"id": name, "input": name, "checks": [{"regex": "."}]} for name in answers]
+        project.config(cases, agent=agent, observe=observe, concurrency=1)
+        project.run("--runs", 1, **secure.env)
+        seen[observe] = [found[0] for found in trials(project).values()]
+    assert [it["reply"]["output"] for it in seen[True]] == [it["reply"]["output"] for it in seen[False]]
+    assert [it["usage"].get("input_tokens") for it in seen[True]] == [7, 7, None]

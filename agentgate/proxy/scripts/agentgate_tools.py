@@ -26,6 +26,7 @@ from urllib.parse import urlsplit
 TRIAL_HEADER = "x-agentgate-trial"
 
 _PROXY = os.environ.get("AGENTGATE_PROXY", "")
+_MAY_BE_CUT_OFF = 16 << 20  # Past its limit, agentgate stops reading and later hangs up.
 _NOT_DATA = re.compile(r"(?i)^_|key$|token$|secret|passw|credential|auth(?!or)|authoriz|cookie|dsn")
 _trial: contextvars.ContextVar[str | None] = contextvars.ContextVar("agentgate_trial", default=None)
 _outer: contextvars.ContextVar[int | None] = contextvars.ContextVar("agentgate_outer", default=None)
@@ -336,7 +337,8 @@ def _ask(message: dict[str, Any]) -> dict[str, Any]:
     if not size:
         raise ConnectionError("agentgate did not answer")
     told: dict[str, Any] = json.loads(stream.read(size))
-    _idle.append((os.getpid(), stream))
+    if len(body) < _MAY_BE_CUT_OFF:
+        _idle.append((os.getpid(), stream))
     if status.split()[1] != b"200":
         raise NotRecorded(told["error"]["message"])
     return told
