@@ -4,7 +4,7 @@ import base64
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from agentgate.action import base, forks, nightly
 from agentgate.action.baselines import Baselines, Found
@@ -40,6 +40,9 @@ from agentgate.pipeline.shell import interruptible, run_step, script
 from agentgate.pipeline.terms import drops_a_hard_contract, load_with_stand_ins, under_the_base
 from agentgate.store.runs import encode, write_file
 
+if TYPE_CHECKING:
+    from agentgate.evidence.minisign import SecretKey
+
 _T = TypeVar("_T")
 _ADDS_THE_GATE = say(
     "This change adds the gate, so failing cases are only listed; merging it stores a baseline"
@@ -67,6 +70,7 @@ class Evaluation:
     environment: Mapping[str, str]
     lacking: str = ""
     """The secret without which the config could not be read, in a job that gets none."""
+    key: "SecretKey | None" = None
 
     def judge(self) -> Result:
         request, found = self._against_the_base()
@@ -156,7 +160,7 @@ class Evaluation:
 
     @property
     def _evidence(self) -> Evidence:
-        return Evidence(self._shelf, self.project)
+        return Evidence(self._shelf, self.project, self.key)
 
     @property
     def _clearance(self) -> Clearance:

@@ -5,11 +5,12 @@ None of it may cost the verdict, so whatever goes wrong here is a warning.
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from agentgate.action.files import keep_folder
 from agentgate.action.ledger import Ledger
 from agentgate.action.shelf import Shelf, is_cancelled
-from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.errors import AgentgateError
 from agentgate.evidence.carried import with_head_only
 from agentgate.evidence.excerpt import Excerpt
 from agentgate.frozen import frozen
@@ -18,6 +19,9 @@ from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
 from agentgate.report.page.render import render_page
 from agentgate.store.runs import encode
+
+if TYPE_CHECKING:
+    from agentgate.evidence.minisign import SecretKey
 
 PAGE = "workspace.html"
 BUNDLE = "bundle.zip"
@@ -28,10 +32,7 @@ class Evidence:
     shelf: Shelf
     project: Project | None = None
     """None in the follow-up job, which has no files to sign and leaves none behind."""
-
-    @property
-    def _signs(self) -> bool:
-        return bool(self.project and self.shelf.inputs.signing.key)
+    key: "SecretKey | None" = None
 
     def of_a_change(
         self, decision: Decision, stored: Run | None, pull_request: int | None
@@ -39,7 +40,9 @@ class Evidence:
         """`stored` is the baseline that was found, and not one that was measured on the spot."""
         audit = Excerpt()
         with self.or_warn("audit log of this run"):
-            audit = Ledger(stored, self.shelf.log).branch(decision, pull_request, with_its_past=self._signs)
+            audit = Ledger(stored, self.shelf.log).branch(
+                decision, pull_request, with_its_past=bool(self.key)
+            )
         return self.gather(decision, audit)
 
     def gather(self, decision: Decision, audit: Excerpt, record: Run | None = None) -> dict[str, bytes]:
@@ -49,7 +52,7 @@ class Evidence:
         if not is_cancelled(decision.run):
             with self.or_warn("workspace page"):
                 files[PAGE] = render_page(decision, name=self.shelf.job.name)
-            if self._signs and PAGE in files:
+            if self.key and PAGE in files:
                 with self.or_warn("signed bundle"):
                     files[BUNDLE] = self._bundle(decision, record or decision.run, audit, files[PAGE])
         if self.project:
@@ -75,11 +78,9 @@ class Evidence:
     def _bundle(self, decision: Decision, record: Run, audit: Excerpt, page: bytes) -> bytes:
         from agentgate.evidence.bundle import Bundle
         from agentgate.evidence.inputs import inputs_of
-        from agentgate.evidence.minisign import SecretKey
 
-        assert self.project is not None
-        log, signing = self.shelf.log, self.shelf.inputs.signing
-        key = SecretKey.read(signing.key, Place("the input `signing-key`"), self._password)
+        assert self.project is not None and self.key is not None
+        log = self.shelf.log
         # As they were read, whatever `setup` or the agent has done to the workspace since.
         read = {(file.path, file.role): [file.data] for file in self.project.files}
         inputs = inputs_of(record, lambda file: read.get((file.path, file.role), []), log.mask)
@@ -87,12 +88,7 @@ class Evidence:
         bundle = Bundle(decision=decision, run=stored, inputs=inputs, audit=audit, page=page)
         for warning in bundle.warnings():
             log.warning(warning)
-        return bundle.signed(key, BUNDLE)
-
-    def _password(self) -> str:
-        if password := self.shelf.inputs.signing.password:
-            return password
-        raise UsageError("the signing key has a password", hint="Give it as `signing-key-password`.")
+        return bundle.signed(self.key, BUNDLE)
 
     def _keep(self, files: Mapping[str, bytes]) -> None:
         log = self.shelf.log

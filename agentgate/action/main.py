@@ -78,7 +78,8 @@ def _gate(job: Job, api: Api, log: Log, environment: Mapping[str, str]) -> int:
         publisher.begin()
         if inputs.mistake:
             raise inputs.mistake
-        report = _evaluate(_evaluation(publisher, environment), setting)
+        work = replace(_evaluation(publisher, environment), key=inputs.signing.opened())
+        report = _evaluate(work, setting)
     except (Exception, KeyboardInterrupt) as error:
         report = _error_report(error, log, target.commit, setting)
     # A cancelled job gets a second signal, which must not cut the publishing short.

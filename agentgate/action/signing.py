@@ -3,8 +3,13 @@
 import os
 import sys
 from dataclasses import field
+from typing import TYPE_CHECKING
 
+from agentgate.errors import Place, UsageError
 from agentgate.frozen import frozen
+
+if TYPE_CHECKING:
+    from agentgate.evidence.minisign import SecretKey
 
 _PR_SET_DUMPABLE = 4
 
@@ -18,6 +23,19 @@ class Signing:
     def secrets(self) -> list[str]:
         """The key's last line is its base64, and the line before is only a comment."""
         return list(filter(None, [*self.key.split()[-1:], self.password]))
+
+    def opened(self) -> "SecretKey | None":
+        """Raises `UsageError`: a green job without its bundle would be noticed only at the audit."""
+        if not self.key:
+            return None
+        from agentgate.evidence.minisign import SecretKey
+
+        return SecretKey.read(self.key, Place("the input `signing-key`"), self._password)
+
+    def _password(self) -> str:
+        if not self.password:
+            raise UsageError("the signing key has a password", hint="Give it as `signing-key-password`.")
+        return self.password
 
     def is_in(self, value: str) -> bool:
         # A password may be so short that every other value has it by chance.

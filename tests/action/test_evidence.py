@@ -148,11 +148,22 @@ def test_the_key_signs_a_bundle_and_reaches_no_child(story, ruled_baseline, tmp_
     assert "about 2 runs" in Project(step.workspace).cli(*checks).out
 
 
-def test_a_bad_key_or_a_refused_upload_costs_no_verdict(gated):
+@pytest.mark.parametrize(
+    ("key", "problem"), [(KEY.public.encode(), "it is the public key"), (None, "the password is wrong")]
+)
+def test_a_key_that_cannot_sign_is_refused_before_anything_runs(gated, key, problem):
+    key = key or cheaply_locked(KEY, "open sesame")
+    inputs = {"signing-key": key.decode(), "signing-key-password": "open barley", "setup": "touch ran"}
+    pull = gated.pull(HARMLESS)
+    step = gated.run(pull, inputs=inputs)
+    assert step.result == (2, "error") and gated.status(pull) == "error" and problem in gated.comment()
+    assert not (step.workspace / "ran").exists() and key.split()[-1].decode() not in step.log
+
+
+def test_a_refused_upload_costs_no_verdict(gated):
     gated.hub.state.quota_full = True
-    step = gated.run(gated.pull(HARMLESS), inputs={"signing-key": KEY.public.encode().decode()})
+    step = gated.run(gated.pull(HARMLESS))
     assert step.result == (0, "pass") and "workspace page" not in gated.comment()
-    assert "There is no signed bundle" in step.warnings and "it is the public key" in step.warnings
     assert (step.workspace / step.outputs["evidence-folder"] / "workspace.html").exists()
 
 
