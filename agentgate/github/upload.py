@@ -19,6 +19,8 @@ from agentgate.github.retry import Sleep, failure, scrub, unreachable, with_retr
 from agentgate.net.client import sync_client
 
 BLOCK_BYTES = 8 * 1024 * 1024
+# A run comes out a sixth larger than at the usual level, in two fifths of the time.
+_LEVEL = 2
 _SERVICE = "/twirp/github.actions.results.api.v1.ArtifactService"
 _BY_HAND = "Keep the results file with a later `actions/upload-artifact` step instead."
 
@@ -195,7 +197,6 @@ def _zip(members: Mapping[str, bytes]) -> bytes:
         for name, data in members.items():
             entry = zipfile.ZipInfo(name)
             entry.external_attr = 0o100644 << 16
-            archive.writestr(
-                entry, data, zipfile.ZIP_STORED if name.endswith(".zip") else zipfile.ZIP_DEFLATED
-            )
+            method = zipfile.ZIP_STORED if name.endswith(".zip") else zipfile.ZIP_DEFLATED
+            archive.writestr(entry, data, method, _LEVEL)
     return buffer.getvalue()
