@@ -4,14 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from agentgate.cli.console import ReportFiles, check_targets, console
+from agentgate.cli.console import Console, ReportFiles, check_targets, console
 from agentgate.cli.keeping import Keeper
+from agentgate.cli.naming import history_of
 from agentgate.cli.run import base_offer, baseline_for, check_lock, inputs_of, request_for, with_base
 from agentgate.engine.pricing import Pricing
 from agentgate.errors import UsageError
 from agentgate.gate import decide
 from agentgate.gate.locked import locked_once
 from agentgate.gate.shards import join
+from agentgate.load.project import find_config
 from agentgate.model.case import Options
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
@@ -40,7 +42,7 @@ def merge(
         joined, files = join(shards), ReportFiles(markdown, junit)
         measures = any(run.shard and run.shard.for_baseline for run in shards)
         config = config or Path(joined.config)
-        state = State(config / "agentgate.yaml" if config.is_dir() else config, joined.kind)
+        state = State(history_of(config).path.parent if config.exists() else config, joined.kind)
         found = None if measures and baseline is None else baseline_for(baseline, state)
         check_targets([out, markdown, junit], [*runs, found.path if found and not measures else None])
         check_lock(locked, comparable=bool(found or (base and not no_calls)) and not measures)
@@ -51,8 +53,7 @@ def merge(
             decision = _as_it_stands(joined, against)
             decision = locked_once(decision) if locked else decision
             if config.exists():
-                # The config is not read here, so a history is added to but never begun.
-                Keeper(shell, state, found, History(state.folder).path.exists()).run(decision, out)
+                Keeper(shell, state, found, _saves(shell, config, joined, state)).run(decision, out)
             else:
                 write_file(out, encode(joined))
             shell.finish(decision, files, None)
@@ -74,6 +75,17 @@ def merge(
             decision = locked_once(decision) if locked else decision
             keeper.run(decision, out)
         shell.finish(decision, files, project)
+
+
+def _saves(shell: Console, config: Path, run: Run, state: State) -> bool:
+    """Joining needs neither keys nor a usable config. Without one, a history is added to but not begun."""
+    from agentgate.pipeline.terms import load_without_secrets
+
+    try:
+        options = replace(_options(run), only_validating=True)
+        return load_without_secrets(find_config(config), shell.environment, options).config.history
+    except UsageError:
+        return History(state.folder).path.exists()
 
 
 def _as_it_stands(run: Run, baseline: Run | None) -> Decision:

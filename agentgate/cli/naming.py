@@ -1,5 +1,6 @@
 """What a name on the command line stands for. It reads no run, so listing and tagging stay quick."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from agentgate.errors import Place, UsageError
@@ -7,17 +8,32 @@ from agentgate.phrase import listing
 from agentgate.store.database import HistoryError
 from agentgate.store.entries import Entry
 from agentgate.store.history import History, could_name_a_run
-from agentgate.store.runs import STATE_FOLDER
+from agentgate.store.runs import STATE_FOLDER, State
 
 
 def history_of(config: Path | None) -> History:
     """The history beside a config, which is named by its file, its folder or its state folder."""
-    config = config or Path()
+    named, config = config is not None, config or Path()
     if config.name == STATE_FOLDER:
         return History(config)
     if not config.exists():
         raise UsageError("there is no such config file or folder", place=Place(str(config)))
-    return History((config if config.is_dir() else config.parent) / STATE_FOLDER)
+    if not config.is_dir():
+        return History(State(config).folder)
+    if not (config / STATE_FOLDER).exists() and (named or (config / "fixtures").is_dir()):
+        with suppress(UsageError):
+            return History(State(_file_for(config)).folder)
+    return History(config / STATE_FOLDER)
+
+
+def _file_for(folder: Path) -> Path:
+    """AgentCarousel's fixtures have no config: a file above or below their folder stands for them."""
+    from agentgate.load.peers import carousel_tree
+    from agentgate.load.peers.reading import Reader
+    from agentgate.load.project import find_config
+
+    found = find_config(folder)
+    return carousel_tree.find(found, Reader()).file if found.is_dir() else found
 
 
 def entry_named(name: str, history: History) -> Entry | None:

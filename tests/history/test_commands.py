@@ -1,10 +1,12 @@
 """Saving runs, and naming, showing, tagging and pruning them."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from tests.peers.support import carousel
 from tests.project import echo_cases
 
 BROKEN = "return 'wrong' if text == 'c1' else text"
@@ -144,3 +146,28 @@ def test_the_config_can_turn_saving_off(echo):
     run = echo.run().json["run"]
     assert not (echo / ".agentgate/history.sqlite").exists()
     assert echo.cli("history", "show", "--json").json["run"] == run
+
+
+@pytest.mark.parametrize("saves", [True, False])
+def test_a_merge_without_calls_or_keys_begins_a_history_unless_the_config_says_no(echo, saves):
+    agent = {"type": "python", "function": "agent:answer", "env": {"KEY": "${AGENT_KEY}"}}
+    echo.config(echo_cases(3), agent=agent, history=saves)
+    echo.run("--shard", "1/1", "--out", "1.json", AGENT_KEY="only the shard has it")
+    shutil.rmtree(echo / ".agentgate")
+    assert echo.cli("merge", "1.json", "--no-calls", "--out", "all.json").code == 0
+    assert [run["role"] for run in listed(echo)] == ["run"] * saves
+
+
+@pytest.mark.parametrize("settings", [False, True])
+def test_the_runs_of_agentcarousels_fixtures_are_found_by_the_name_that_ran_them(project, settings):
+    messages, checks = [{"role": "user", "content": "hi"}], [{"kind": "contains", "value": "hello"}]
+    case = {"id": "skill/one", "input": {"messages": messages}, "expected": {"output": checks}}
+    carousel(project, [case], {"one": "hello"})
+    if settings:
+        project.write("agentcarousel.toml", "")
+    mock = ("fixtures", "--execution-mode", "mock")
+    baseline = project.baseline(*mock).json["run"]
+    assert [run["id"] for run in listed(project) + listed(project, "--config", "fixtures")] == [baseline] * 2
+    project.run(*mock, "--shard", "1/1", "--out", "1.json")
+    assert project.cli("merge", "1.json", "--out", "all.json").code == 0
+    assert listed(project)[0]["against"] == baseline
