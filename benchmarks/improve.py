@@ -27,7 +27,7 @@ BUDGET = 300
 SURE, UNSURE = 0.95, 0.1
 
 
-def noise(project, fake, scratch, runs=150):
+def noise(project, fake, scratch, runs=500):
     desk.set_up(project, desk.requests(6))
     for steady in (False, True):
         kept = tested = 0
