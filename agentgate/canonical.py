@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+from functools import partial
 from typing import Any
 
 from agentgate import limits
@@ -13,7 +14,8 @@ Json = Any
 
 _SHOW = json.JSONEncoder(ensure_ascii=False)
 _STABLE = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
-_READ = json.JSONDecoder(parse_float=lambda text: clean(float(text)), parse_constant=str)
+decoder = partial(json.JSONDecoder, parse_float=lambda text: clean(float(text)), parse_constant=str)
+_READ = decoder()
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 _HOLDERS = (dict, list)
 _TOO_DEEP = f"it is nested more than {limits.NESTING} levels deep"
@@ -25,7 +27,11 @@ def parse(text: str) -> Json:
         value = _READ.decode(text)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
-    # Cleaning copies the value, and takes several times as long as reading it.
+    return cleaned(value, text)
+
+
+def cleaned(value: Json, text: str) -> Json:
+    """For what a `decoder` read from `text`. Cleaning costs more than reading, so it needs a cause."""
     odd_text = ("\\u" in text or not text.isascii()) and _SURROGATE.search(text)
     return clean(value) if odd_text or _is_too_deep(value, text) else value
 

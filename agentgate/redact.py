@@ -48,8 +48,8 @@ _SHAPES = (
     r"|[?&](?i:key|api[_-]?key|(?:access_)?token|sig|signature|secret|password)=([^&\s\"'`\[\\]{6,})"
     r"|://[^/\s:@\"]{0,100}:([^/\s@\[\"?]{1,200})(?=@)"
 )
-# Plain literals let the regex engine skip quickly over the text that holds no key: nearly all text.
-_MAY_HOLD_A_SHAPE = re.compile(r"sk-|k_|AIza|gh._|pat[_-]|hf_|xox|A[KS]IA|eyJ|-----B|earer |[?&]\w|://")
+# Each starts with a plain character, which lets the regex engine skip quickly over text that holds no key.
+_MAY_HOLD_A_SHAPE = re.compile(r"sk-|k_|AIza|gh._|pat[_-]|hf_|xox|A[KS]IA|eyJ|-----B|earer |\?\w|&\w|://")
 
 
 class Redactor:

@@ -28,6 +28,8 @@ def body_template(settings: HttpAgent) -> Json:
 
 def filled(template: Json, ask: Ask) -> Json:
     """Values go in as JSON values, so no text of a case or an agent can change the request's shape."""
+    if template is _USUAL_BODY:
+        return {"input": ask.input, "history": ask.history()}
     if isinstance(template, dict):
         return {key: filled(item, ask) for key, item in template.items()}
     if isinstance(template, list):

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Final, Protocol
+from typing import TYPE_CHECKING, Final, Protocol
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
@@ -16,6 +16,9 @@ from agentgate.model.failure import Failure, Problem
 from agentgate.model.patterns import compiled, find, is_quick
 from agentgate.model.reply import Reply, ToolCall, Usage, total
 from agentgate.model.run import Mark
+
+if TYPE_CHECKING:
+    import regex
 
 ABSENT: Final = object()
 # As plain numbers, since arithmetic on flags costs as much as a search.
@@ -119,16 +122,17 @@ def decoded(text: str) -> Json:
 
 def search(pattern: str, texts: Iterable[str], ignore_case: bool = False) -> str | None:
     """The first text that the pattern finds. The time limit is for all of `texts` together."""
-    deadline = time.thread_time() + limits.REGEX_SECONDS
+    deadline = 0.0
     try:
-        for text in texts:
-            if (left := deadline - time.thread_time()) <= 0:
-                raise TimeoutError
-            found = (
-                re.search(pattern, text, _ASCII_IN_ANY_CASE if ignore_case else _ASCII)
-                if is_quick(pattern, text)
-                else compiled(pattern, ignore_case).search(text, timeout=left)
-            )
+        for number, text in enumerate(texts):
+            found: re.Match[str] | regex.Match[str] | None
+            if number == 0 and is_quick(pattern, text):
+                found = re.search(pattern, text, _ASCII_IN_ANY_CASE if ignore_case else _ASCII)
+            else:
+                finder, now = compiled(pattern, ignore_case), time.thread_time()
+                if (deadline := deadline or now + limits.REGEX_SECONDS) <= now:
+                    raise TimeoutError
+                found = finder.search(text, timeout=deadline - now)
             if found:
                 return found[0]
     except TimeoutError:

@@ -3,10 +3,11 @@
 import json
 import re
 
+from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.load.columns import Columns
-from agentgate.load.jsonl import DECODER, cleaned, parse_jsonl, refusal
+from agentgate.load.jsonl import DECODER, parse_jsonl, refusal
 from agentgate.load.records import list_key
 from agentgate.load.text import Rows
 
@@ -79,7 +80,7 @@ class _Scanner:
         place = Place(self._name, self._line)
         try:
             value, end = DECODER.raw_decode(self._text, self._at)
-            value = cleaned(value, self._text[self._at : end])
+            value = canonical.cleaned(value, self._text[self._at : end])
         except json.JSONDecodeError as error:
             hint = (
                 f"It is in the value that starts on line {place.line}." if error.lineno != place.line else ""

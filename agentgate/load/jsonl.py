@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
@@ -19,23 +18,11 @@ def _without_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     return mapping
 
 
-def _finite(text: str) -> Json:
-    number = float(text)
-    return number if math.isfinite(number) else canonical.clean(number)
-
-
-DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_finite, parse_constant=str)
-
-
-def cleaned(value: Json, source: str) -> Json:
-    """Walking a value costs more than parsing it, so it is done only if its text gives cause."""
-    if "\\ud" in source or "\\uD" in source or source.count("[") + source.count("{") >= limits.NESTING:
-        return canonical.clean(value)
-    return value
+DECODER = canonical.decoder(object_pairs_hook=_without_repeats)
 
 
 def decode(text: str) -> Json:
-    return cleaned(DECODER.decode(text), text)
+    return canonical.cleaned(DECODER.decode(text), text)
 
 
 def refusal(error: ValueError | RecursionError, place: Place, hint: str) -> UsageError:

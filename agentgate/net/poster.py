@@ -66,13 +66,14 @@ class Poster:
 
     async def post(self, body: bytes, most_bytes: int, headers: Mapping[str, str] | None = None) -> Response:
         """Redirects are not followed: they would carry the user's headers to another address."""
+        data = aiohttp.BytesPayload(body)
         try:
             async with self._session.post(
-                self._url, data=body, headers=headers, allow_redirects=False
+                self._url, data=data, headers=headers, allow_redirects=False
             ) as response:
                 received = bytearray()
-                while chunk := await response.content.readany():
-                    received += chunk
+                while not response.content.at_eof():
+                    received += await response.content.readany()
                     if len(received) > most_bytes:
                         raise TooLarge
                 return Response(response.status, response.headers, bytes(received))
