@@ -2,9 +2,12 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import textwrap
+import zlib
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -117,6 +120,17 @@ class Project:
 
     def stored(self, name=".agentgate/latest.json"):
         return json.loads((self.folder / name).read_bytes())
+
+    def written(self):
+        """The text of every file, with the history's compressed runs opened. Search this for a leak."""
+        files = [path for path in self.folder.rglob("*") if path.is_file()]
+        parts = [path.read_bytes() for path in files]
+        for path in (path for path in files if path.suffix == ".sqlite"):
+            with closing(sqlite3.connect(path)) as database:
+                parts += (
+                    zlib.decompress(packed) for (packed,) in database.execute("SELECT packed FROM bodies")
+                )
+        return b"\n".join(parts).decode(errors="replace")
 
     def git(self, *arguments):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from agentgate.model.run import Source
 
+NEW_CODE = re.compile(r"(?!(?:.*/)?(?:node_modules|\.?venv)/).*\.(?:py|[mc]?[jt]s|sh|rb|go)")
+"""Of the files that are not yet added, only programs count: the others may be a command's own output."""
 _MADE_ANEW = re.compile(
     r"(?:^|/)(?:\.agentgate|__pycache__|\.?venv|node_modules|\.\w*cache|[^/]*\.egg-info|\.idea|\.vscode)/|\.DS_Store$"
 )
@@ -38,6 +40,11 @@ def source_of(folder: Path, environment: Mapping[str, str]) -> Source:
     found = git(folder, environment, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")
     commit, _, branch = (found or "").partition("\n")
     return Source(commit, "" if branch == "HEAD" else branch)
+
+
+def is_uncommitted(folder: Path, environment: Mapping[str, str]) -> bool:
+    listed = git(folder, environment, "status", "--porcelain", "-uall", "--no-renames", "-z") or ""
+    return any(entry[:2] != "??" or NEW_CODE.fullmatch(entry[3:]) for entry in listed.split("\0") if entry)
 
 
 def ignored_inputs(folder: Path, environment: Mapping[str, str]) -> list[str]:

@@ -15,7 +15,7 @@ from agentgate.gate.shards import difference
 from agentgate.model.contracts import RETRIES, FailureMode
 from agentgate.model.run import EVIDENCE, ON_BASE, Role, Run, Trial
 from agentgate.model.spec import written
-from agentgate.pipeline.git import git
+from agentgate.pipeline.git import NEW_CODE, git
 from agentgate.pipeline.request import Request
 
 
@@ -23,7 +23,6 @@ class CannotResume(UsageError):
     """The stored trials measured something else."""
 
 
-_NEW_CODE = re.compile(r"(?!(?:.*/)?(?:node_modules|\.?venv)/).*\.(?:py|[mc]?[jt]s|sh|rb|go)")
 _NOT_THE_AGENTS = re.compile(r"\.|(?:node_modules|__pycache__)$")
 # The config may lie in a home folder.
 _MOST_OUTSIDE_GIT = 2000
@@ -92,7 +91,7 @@ def _code(request: Request) -> str:
         changed, others = listed("--modified"), listed("--others", "--exclude-standard")
     else:
         changed, others = [], list(islice(_files_under(root), _MOST_OUTSIDE_GIT))
-    for path in (*changed, *filter(_NEW_CODE.fullmatch, others)):
+    for path in (*changed, *filter(NEW_CODE.fullmatch, others)):
         if path and path not in apart:
             digest.update(path.encode())
             with suppress(OSError), (root / path).open("rb") as file:

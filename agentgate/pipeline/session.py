@@ -34,6 +34,7 @@ from agentgate.model.case import Case, Project
 from agentgate.model.checks import needs_a_model, within
 from agentgate.model.policy import Policy
 from agentgate.model.run import ON_BASE, CaseRecord, Outcome, Role, Run, Source
+from agentgate.pipeline.git import is_uncommitted
 from agentgate.pipeline.request import Request
 from agentgate.pipeline.scribe import Scribe
 from agentgate.proxy.studio import Studio
@@ -102,7 +103,11 @@ class Session:
             notes=(*project.notes, *(agent.notes(project.cases) if isinstance(agent, Recorded) else ())),
             shared_recordings=side.studio.shared_digests(),
             files=provenance.input_files(project, side.studio.desk.stored),
-            environment=provenance.environment_of(request.environment, in_container=request.in_container),
+            environment=provenance.environment_of(
+                request.environment,
+                in_container=request.in_container,
+                uncommitted=bool(source.commit) and is_uncommitted(project.root, request.environment),
+            ),
             models=provenance.models_named(project.config),
             cases=[self._record(case, side.studio.digest(case.key)) for case in side.cases],
         )

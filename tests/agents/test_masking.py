@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from agentgate.redact import MASK, Redactor, secrets_in
 from tests.agents.support import first_trials, lenient_cases
 from tests.fakes.agent import Raw
+from tests.project import Project
 
 BODY = "Zq7Xw2Vp9Lk4Jh6Gf8Ds1Mn3Bc5Rt0YuAe"
 PREFIXES = ["sk" + "-", "sk" + "-ant-api03-", "gsk" + "_", "AI" + "za", "ghp" + "_", "xox" + "b-"]
@@ -18,8 +19,8 @@ REPORTS = ("--runs", 1, "--out", "run.json", "--markdown", "report.md", "--junit
 
 
 def everything_written(project, result):
-    files = [*project.folder.glob("r*.*"), *(project / ".agentgate").iterdir()]
-    return result.text + "".join(file.read_text() for file in files)
+    reports = "".join(file.read_text() for file in project.folder.glob("r*.*"))
+    return result.text + reports + Project(project / ".agentgate").written()
 
 
 def assert_no_part(secret, text):

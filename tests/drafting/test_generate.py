@@ -219,7 +219,7 @@ def test_secrets_reach_neither_the_model_nor_a_file(project, fake):
     project.env["SHOP_TOKEN"] = secret = "hunter2-hunter2"
     fake.script({"cases": [draft("Your token?", ("contains", secret), name=secret), GOOD]})
     result = generate(project, "--description", f"Log in with {secret}.", "--model", MODEL, *ONE)
-    files = "".join(path.read_text() for path in project.folder.rglob("*") if path.is_file())
+    files = project.written()
     assert len(result.json["cases"]) == len(result.json["rejected"]) == 1
     assert secret not in result.text + files + json.dumps(fake.calls[0].body)
 

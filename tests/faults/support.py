@@ -1,11 +1,8 @@
 """What the tests of faults share."""
 
 import resource
-import sqlite3
 import subprocess
 import sys
-import zlib
-from contextlib import closing
 
 from tests.project import finish
 
@@ -37,14 +34,3 @@ def capped(project, *arguments, memory=MEMORY, seconds=20, file_bytes=resource.R
         preexec_fn=cap,
     )
     return ended(process)
-
-
-def everything_written(project):
-    """The bytes of every file in the project, with the history's compressed runs opened."""
-
-    files = [path for path in project.folder.rglob("*") if path.is_file()]
-    parts = [path.read_bytes() for path in files]
-    for path in (path for path in files if path.suffix == ".sqlite"):
-        with closing(sqlite3.connect(path)) as database:
-            parts += (zlib.decompress(packed) for (packed,) in database.execute("SELECT packed FROM bodies"))
-    return b"\n".join(parts)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.agents.support import assert_all_ended, free_port, lenient_cases, outcomes, process_agent
 from tests.fakes.agent import Raw
-from tests.faults.support import capped, everything_written
+from tests.faults.support import capped
 
 MB = b"x" * 1024 * 1024
 NOT_SOON = {"Retry-After": "3600"}
@@ -141,7 +141,7 @@ def test_no_mix_of_faults_passes_a_case_without_evidence(project, serve):
             project, "run", "--json", "--markdown", "comment.md", "--junit", "junit.xml", *against
         )
         verdicts.append(verdict := result.json["verdict"])
-        printed += result.text + everything_written(project).decode(errors="replace")
+        printed += result.text + project.written()
         assert (verdict == "pass") == (result.code == 0), seed
         if verdict == "pass":
             assert answered == set(names) and all("passed" in made for made in outcomes(project).values()), (

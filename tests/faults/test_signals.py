@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from tests.agents.support import wait_until
-from tests.faults.support import ended, everything_written
+from tests.faults.support import ended
 from tests.project import echo_cases
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
@@ -164,8 +164,8 @@ def test_a_killed_run_leaves_no_key_behind(project, serve):
     wait_until(lambda: trials_in(project))
     process.kill()
     release.set()
-    written = everything_written(project)
-    assert (b"key [masked]" in written, canary.encode() in written, canary in ended(process).text) == (
+    written = project.written()
+    assert ("key [masked]" in written, canary in written, canary in ended(process).text) == (
         True,
         False,
         False,
