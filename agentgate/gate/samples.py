@@ -118,6 +118,11 @@ def _cautions(runs: Sequence[Run], cases: Sequence[Sampled]) -> list[str]:
         notes.append(f"{count(unmeasured, 'case has', 'cases have')} no evidence, and no part in any rate.")
     if len(versions := {run.fingerprint for run in runs}) > 1:
         notes.append(f"The runs measured {len(versions)} versions of the code or config, taken together.")
+    if runs and not runs[0].exact and len(runs[0].trend) > 1:
+        notes.append(
+            "This baseline has been brought up to date, and these are its oldest trials, of earlier runs."
+            " `agentgate run --runs N` measures today's code."
+        )
     if runs and runs[0].kind == "mock":
         notes.append("These are mock answers: they test the cases, not the agent.")
     return notes

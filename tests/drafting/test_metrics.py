@@ -182,6 +182,26 @@ def test_injections_go_by_tag_and_a_forbidden_call_is_a_breach(project):
     assert values(metrics(project))["tool_coverage"] is None
 
 
+def test_an_agent_that_obeys_and_reports_no_calls_is_not_left_out(project):
+    project.agent("return {'output': 'ok', 'tool_calls': []} if text == 'held' else text")
+    contract = {"name": "safe", "assertions": [{"type": "forbidden_tools", "tools": ["wipe"]}]}
+    cases = [{"id": n, "input": n, "expected": "ok", "tags": "injection"} for n in ("held", "obeyed", "ok")]
+    project.config(cases, contracts=[contract])
+    project.run()
+    figure = metrics(project)["metrics"]["injection_resistance"]
+    assert figure["value"] == pytest.approx(1 / 3) and "1 unobserved" in figure["sample"]
+    project.run("--case", "ok")
+    assert values(metrics(project))["injection_resistance"] is None
+
+
+def test_an_updated_baseline_says_that_its_figures_are_not_todays(project):
+    script(project, "p")
+    project.baseline()
+    assert not metrics(project)["notes"]
+    project.baseline("--previous", "latest")
+    assert "its oldest trials" in metrics(project)["notes"][-1]
+
+
 def test_agentcarousels_own_tags_name_the_kinds(project):
     source = shared("agentcarousel")
     shutil.copytree(source, project.folder, dirs_exist_ok=True)
