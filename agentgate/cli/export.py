@@ -40,7 +40,8 @@ def export(
         against = find_baseline(baseline, config) if baseline else None
         folders = _folders(stored)
         taken = [folder / file.path for folder in folders for file in stored.run.files]
-        taken += filter(None, [against.path if against else None])
+        taken += filter(None, [against.path if against else None, stored.history.path])
+        taken += (audit or stored.history.path.parent / FOLDER).glob("*")
         check_targets([out], [key, Path(f"{key}.pub"), stored.path, *taken])
         signer = secret_key(shell, key)
         inputs = inputs_of(stored.run, partial(_versions, shell, stored.run, folders), shell.mask)

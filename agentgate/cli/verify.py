@@ -54,7 +54,7 @@ def _bundle(shell: Console, file: Path, key_file: Path, audit: Path | None, *, p
     manifest = found.manifest
     if audit and not found.head:
         raise UsageError("the bundle holds no audit log to compare with", hint="Leave `--audit` out.")
-    live = _in_folder(audit, found.head, partial=partial) if audit else None
+    live = _sound(_in_folder(audit, found.head, partial=partial), audit) if audit else None
     shell.say(f"OK: {count(len(manifest.files), 'file')}, as the key {key.name} signed them", colour="green")
     commit = f" of commit {manifest.commit}" if manifest.commit else ""
     when = ", judged at export" if manifest.judged_at_export else ""
@@ -96,6 +96,10 @@ def _log(path: Path, *, partial: bool) -> Checked:
         seen = _in_volume(path)
     else:
         raise UsageError("it is not a bundle, an audit log or a baseline", place=Place(str(path)))
+    return _sound(seen, path)
+
+
+def _sound(seen: Checked, path: Path) -> Checked:
     if seen.damage:
         raise Damaged(f"the log was found damaged earlier, as {seen.damage[0]}", place=Place(str(path)))
     if not seen.last:
@@ -114,10 +118,12 @@ def _in_folder(path: Path, reaching: LogHead | None, *, partial: bool) -> Checke
 
 
 def _in_volume(path: Path) -> Checked:
-    log = AuditFolder(path.parent)
-    head = log.head() if (path.parent / HEAD).exists() else None
-    heads = [head] if head and path.name == chain.volume_name(head.volume) else []
-    return chain.check([lines_of(path)], *heads)
+    named = chain.VOLUME_NAME.fullmatch(path.name)
+    head = AuditFolder(path.parent).end_of(int(named[1])) if named else None
+    seen = chain.check([lines_of(path)], *filter(None, [head]))
+    if head is None:
+        seen.gaps.append("without its head or the next volume, runs cut off its end would not show")
+    return seen
 
 
 def _in_baseline(path: Path) -> Checked:

@@ -65,6 +65,13 @@ class AuditFolder:
             raise Damaged("it is missing, so entries may have been cut off the end", place=Place(str(path)))
         return chain.EMPTY
 
+    def end_of(self, number: int) -> LogHead | None:
+        """How far a volume must reach, by the next one or the head. None if neither is here."""
+        if following := self.volumes().get(number + 1):
+            return chain.head_before(lines_of(following))
+        head = self.head() if (self.path / HEAD).exists() else None
+        return head if head and head.volume == number else None
+
     def append(self, bodies: Sequence[Body]) -> str:
         """Returns what was found wrong with the log, which is never mended."""
         self.path.mkdir(exist_ok=True)
@@ -91,13 +98,14 @@ class AuditFolder:
         if not self.path.is_dir():
             return Excerpt()
         with self._locked():
-            paths, head = self.volumes(), self.head()
+            paths = self.volumes()
             numbers, newest = list(paths), max(paths, default=0)
             if paths and not everything:
                 numbers = [next((n for n in numbers[::-1] if tells_of(run, paths[n].read_bytes())), newest)]
             volumes = {number: paths[number].read_bytes() for number in numbers}
+            head = self.end_of(max(numbers, default=0)) or self.head()
         named = ((str(paths[number]), io.BytesIO(data)) for number, data in volumes.items())
-        seen = chain.check(named, *([head] if not numbers or numbers[-1] == newest else []))
+        seen = chain.check(named, head)
         return Excerpt(seen.head(numbers[-1], volumes[numbers[-1]]), volumes) if volumes else Excerpt()
 
     @contextmanager

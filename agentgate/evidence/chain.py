@@ -6,7 +6,7 @@ A log is a row of volumes, so that adding to it never costs more than one volume
 import codecs
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from pydantic_core import from_json, to_json
@@ -134,6 +134,15 @@ def check(volumes: Iterable[Volume], *heads: LogHead, whole: bool = False) -> Ch
     if any(0 < head.entries < seen.first - 1 for head in heads):
         raise Damaged(f"the entries before entry {seen.first} are needed, and are not there", place=place)
     return seen
+
+
+def head_before(volume: Volume) -> LogHead:
+    """The entry that a volume says it follows. Raises `Damaged`."""
+    for place, line in _lines([volume]):
+        if not (opening := _OPENING.match(line)):
+            raise Damaged("the volume's first entry was edited", place=place)
+        return replace(EMPTY, entries=int(opening[1]) - 1, hash=opening[2].decode())
+    raise Damaged("it holds no entry", place=Place(volume[0]))
 
 
 def _seal(digest: str) -> bytes:

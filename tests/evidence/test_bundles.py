@@ -15,6 +15,7 @@ import openpyxl
 import pytest
 
 from agentgate.errors import Place
+from agentgate.evidence.audit import VOLUME_BYTES, AuditFolder
 from agentgate.evidence.chain import Damaged
 from agentgate.evidence.manifest import verify_bundle
 from agentgate.evidence.minisign import PublicKey, SecretKey
@@ -269,6 +270,34 @@ def test_a_bundle_shows_a_log_that_was_written_anew_and_a_damaged_log_is_not_sig
     volume.write_bytes(volume.read_bytes().replace(b"0.9", b"0.8"))
     refused = signed.cli(*EXPORT)
     assert refused.code == 1 and "was edited" in refused.err
+
+
+def test_a_closed_volume_that_lost_its_last_run_is_neither_signed_nor_passed(signed):
+    first, log = signed / ".agentgate/audit/audit-000001.jsonl", AuditFolder(signed / ".agentgate/audit")
+    before, run = first.read_bytes(), signed.stored()["id"]
+    log.append([{"type": "filler", "text": "x" * VOLUME_BYTES}])
+    signed.run()
+    assert signed.cli(*EXPORT, run).code == signed.cli("verify", first).code == 0
+    first.write_bytes(before)
+    for result in (signed.cli(*EXPORT, run), signed.cli("verify", first)):
+        assert result.code == 1 and "entry 6 was removed" in result.text
+    assert "cut off its end would not show" in signed.cli("verify", signed.write("alone.jsonl", before)).err
+
+
+def test_a_log_that_records_damage_since_the_bundle_fails_beside_it(signed):
+    AuditFolder(signed / ".agentgate/audit").append([{"type": "filler"}])
+    first = signed / ".agentgate/audit/audit-000001.jsonl"
+    whole = first.read_bytes()
+    first.write_bytes(whole.replace(b"filler", b"edited"))
+    signed.run()
+    first.write_bytes(whole)
+    result = signed.cli(*VERIFY, "--audit", ".")
+    assert result.code == 1 and "found damaged earlier" in result.out
+
+
+@pytest.mark.parametrize("name", ["history.sqlite", "audit/audit-000001.jsonl"])
+def test_a_bundle_is_not_written_over_what_it_is_made_from(signed, name):
+    assert "already used" in signed.cli("export", "--key", "key", "--out", f".agentgate/{name}").err
 
 
 def test_verify_says_what_the_signed_verdict_does_not_cover(signed):
