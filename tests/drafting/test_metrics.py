@@ -198,7 +198,7 @@ def test_an_updated_baseline_says_that_its_figures_are_not_todays(project):
     script(project, "p")
     project.baseline()
     assert not metrics(project)["notes"]
-    project.baseline("--previous", "latest")
+    project.baseline("--baseline", "latest")
     assert "its oldest trials" in metrics(project)["notes"][-1]
 
 
