@@ -1,22 +1,26 @@
 """Turning people's approvals into waivers: on a pull request, in the merge queue, and after the merge."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from agentgate.action.shelf import Shelf
+from agentgate.errors import UsageError
 from agentgate.frozen import frozen
 from agentgate.gate.decide import compare
 from agentgate.gate.terms import base_policy, is_inherited
 from agentgate.gate.waivers import DROPS, can_waive, levels, waivable
 from agentgate.github import pulls, wire
 from agentgate.github.approvals import Question, find_approval
-from agentgate.github.errors import BadArtifact
-from agentgate.github.runs import runs_of
+from agentgate.github.errors import BadArtifact, GitHubError
+from agentgate.github.runs import every_run_of, runs_of
 from agentgate.model.run import Waiver
 from agentgate.model.verdict import Decision
-from agentgate.phrase import Phrase, say
+from agentgate.phrase import Phrase, count, say
+
+_MOST_EARLIER = 20
 
 
 def needs_a_person(decision: Decision) -> bool:
@@ -47,12 +51,13 @@ def how_to_clear(decision: Decision, *, is_fork: bool) -> Phrase:
 
 @frozen
 class Merged:
-    """A pull request's last run, with what people approved of it."""
+    """A run of a pull request; the last one with what people approved of it."""
 
     number: int | None
     """None when not even the pull requests could be listed."""
     decision: Decision | None
     problem: str = ""
+    pull: wire.Pull | None = None
 
 
 def waivers_of(merged: Sequence[Merged]) -> list[Waiver]:
@@ -68,16 +73,22 @@ class Clearance:
     def runs(self, pull: wire.Pull) -> list[wire.Run]:
         return runs_of(self.shelf.api, Path(self.workflow).name, pull)
 
-    def stated(self, pull: wire.Pull, latest: wire.Run) -> Decision | None:
-        """The verdict of the pull request's latest run before any waiver; None if that is not stored."""
-        stored = self.shelf.take("run", latest.id, from_fork=pull.is_fork)
+    def stated(self, pull: wire.Pull, ran: wire.Run) -> Decision | None:
+        """The verdict of one of the pull request's runs before any waiver; None if that is not stored."""
+        stored = self.shelf.take("run", ran.id, from_fork=pull.is_fork)
         if stored is None:
             return None
         run = replace(stored.run, waivers=(), from_fork=pull.is_fork)
-        if run.source.commit != pull.head.sha or run.selection or run.shard or not run.cases:
-            raise BadArtifact(f"The uploaded run is not a whole run of {pull.head.sha[:7]}.")
-        # Notes are shown as our own words.
-        return compare(replace(run, notes=()) if pull.is_fork else run, stored.baseline)
+        if run.source.commit != ran.head_sha or run.selection or run.shard or not run.cases:
+            raise BadArtifact(f"The uploaded run is not a whole run of {ran.head_sha[:7]}.")
+        try:
+            # Notes are shown as our own words.
+            return compare(replace(run, notes=()) if pull.is_fork else run, stored.baseline)
+        except (UsageError, LookupError, TypeError, ValueError, ArithmeticError, AssertionError):
+            if not pull.is_fork:
+                raise
+            # It had the shape of a run, and values that no run has.
+            raise BadArtifact("The uploaded run makes no sense.") from None
 
     def on(self, pull: wire.Pull, decision: Decision, runs: Sequence[wire.Run] = ()) -> list[Waiver]:
         """What has been approved of this decision about the pull request's head."""
@@ -104,13 +115,40 @@ class Clearance:
         """The pull requests that `commit` has and the baseline, made at `since`, lacks."""
         return list(map(self._as_merged, pulls.brought_by(self.shelf.api, since, commit, branch, queue_ref)))
 
+    def with_earlier_runs(self, merged: Sequence[Merged]) -> Iterator[Merged]:
+        """Each after the runs that came before it, which hold what was blocked. One is read at a time."""
+        for last in merged:
+            if last.pull:
+                yield from self._earlier(last.pull)
+            yield last
+
+    def _earlier(self, pull: wire.Pull) -> Iterator[Merged]:
+        """No verdict hangs on these, so nothing is raised."""
+        try:
+            runs = every_run_of(self.shelf.api, Path(self.workflow).name, pull)
+            last = max((run.id for run in runs if run.head_sha == pull.head.sha), default=math.inf)
+            earlier = [run for run in runs if run.id < last]
+            if too_old := earlier[:-_MOST_EARLIER]:
+                yield Merged(pull.number, None, f"Its first {count(len(too_old), 'run')} were not read.")
+            for run in earlier[-_MOST_EARLIER:]:
+                yield self._as_it_ran(pull, run)
+        except GitHubError as error:
+            yield Merged(pull.number, None, f"Its earlier runs could not be read. {error.message}")
+
+    def _as_it_ran(self, pull: wire.Pull, run: wire.Run) -> Merged:
+        try:
+            decision = self.stated(pull, run)
+        except BadArtifact as error:
+            return Merged(pull.number, None, error.message)
+        return Merged(pull.number, decision, "" if decision else f"No run of {run.head_sha[:7]} is stored.")
+
     def _as_merged(self, pull: wire.Pull) -> Merged:
         runs = self.runs(pull)
         try:
             decision = self.stated(pull, runs[-1]) if runs else None
         except BadArtifact as error:
             self.shelf.log.warning(f"No approval of pull request {pull.number} counts. {error.message}")
-            return Merged(pull.number, None, error.message)
+            return Merged(pull.number, None, error.message, pull)
         if decision is None:
-            return Merged(pull.number, None, "No run of its last commit is stored.")
-        return Merged(pull.number, with_waivers(decision, self.on(pull, decision, runs)))
+            return Merged(pull.number, None, "No run of its last commit is stored.", pull)
+        return Merged(pull.number, with_waivers(decision, self.on(pull, decision, runs)), pull=pull)

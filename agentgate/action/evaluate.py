@@ -114,8 +114,8 @@ class Evaluation:
         if is_logged(decision.run, previous):
             if merged is None:
                 merged = self._merged_for_the_log(found.commit) if baseline else []
-            ledger = Ledger(previous, self.log)
-            audit, handed_on = ledger.extended(decision, merged, accept, lost=found.ever_stored)
+            ledger, runs = Ledger(previous, self.log), self._clearance.with_earlier_runs(merged)
+            audit, handed_on = ledger.extended(decision, runs, accept, lost=found.ever_stored)
             baseline = baseline and replace(baseline, audit=handed_on)
         self._shelf.keep(baseline or decision.run)
         try:

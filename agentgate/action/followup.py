@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from agentgate.action.clearance import Clearance, needs_a_person, with_waivers
 from agentgate.action.inputs import DEPENDABOT, Job
-from agentgate.errors import AgentgateError, UsageError
+from agentgate.errors import AgentgateError
 from agentgate.frozen import frozen
 from agentgate.github import pulls, wire
 from agentgate.github.api import Api
@@ -48,13 +48,7 @@ def updates(clearance: Clearance, *, always: bool) -> Iterator[Update]:
 
 
 def _stated(clearance: Clearance, pull: wire.Pull, latest: wire.Run) -> Decision:
-    try:
-        decision = clearance.stated(pull, latest)
-    except (UsageError, LookupError, TypeError, ValueError, ArithmeticError, AssertionError):
-        if not pull.is_fork:
-            raise
-        # It had the shape of a run, and values that no run has.
-        raise BadArtifact("The uploaded run makes no sense.") from None
+    decision = clearance.stated(pull, latest)
     if decision is None:
         raise BadArtifact(
             f"No run of {pull.head.sha[:7]} is stored, because its job has not finished, failed early,"

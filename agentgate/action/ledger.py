@@ -1,6 +1,6 @@
 """The audit log in CI. Each baseline hands it on; every other job writes a branch of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -36,7 +36,7 @@ class Ledger:
         return Excerpt.of(past, own)
 
     def extended(
-        self, decision: Decision, merged: Sequence[Merged], accept: Sequence[str], *, lost: bool
+        self, decision: Decision, merged: Iterable[Merged], accept: Sequence[str], *, lost: bool
     ) -> tuple[Excerpt, CarriedLog]:
         """The log with the merged pull requests and this measurement. `lost`: a baseline once existed."""
         past = self._past(unpack=True)

@@ -11,13 +11,27 @@ _READ = Purpose("look for the stored run", "actions: read")
 
 def runs_of(api: Api, workflow: str, pull: wire.Pull) -> list[wire.Run]:
     """The runs that this pull request's head commit started, oldest first."""
+    return [
+        run for run in _runs(api, workflow, pull, head_sha=pull.head.sha) if run.head_sha == pull.head.sha
+    ]
+
+
+def every_run_of(api: Api, workflow: str, pull: wire.Pull) -> list[wire.Run]:
+    """Those of its earlier commits too, among its branch's newest hundred. A branch's name can be reused."""
+    runs = _runs(api, workflow, pull, branch=pull.head.ref)
+    return [
+        run for run in runs if not (run.created_at and pull.created_at and run.created_at < pull.created_at)
+    ]
+
+
+def _runs(api: Api, workflow: str, pull: wire.Pull, **query: str) -> list[wire.Run]:
     path = f"/actions/workflows/{quote(workflow, safe='')}/runs"
-    listed, _ = api.page(path, wire.Runs, _READ, 1, head_sha=pull.head.sha, event="pull_request")
+    listed, _ = api.page(path, wire.Runs, _READ, 1, event="pull_request", **query)
     own = (
         run
         for run in listed.workflow_runs
         # The same commit can be the head of another pull request, in another repository.
-        if (run.event, run.head_sha, run.head_branch) == ("pull_request", pull.head.sha, pull.head.ref)
+        if (run.event, run.head_branch) == ("pull_request", pull.head.ref)
         and run.head_repository == pull.head.repo
         and run.conclusion != "skipped"
     )

@@ -59,6 +59,7 @@ class Pull(Reply):
     user: User | None = None
     head: Side
     base: Side
+    created_at: datetime | None = None
     merged_at: datetime | None = None
     merge_commit_sha: str | None = None
 

@@ -65,6 +65,29 @@ def test_the_log_goes_from_baseline_to_baseline_with_the_pull_request_and_its_ap
         assert "about 3 runs" in Project(main.workspace).cli("verify", checked).out
 
 
+def test_the_log_keeps_the_commit_that_was_blocked_before_the_one_that_was_merged(story, ruled_baseline):
+    story.store(story.commit(RULED), ruled_baseline)
+    started = {"event": "pull_request", "branch": "change-1"}
+    story.hub.add_run(story.commit(HARMLESS, "another"), **started)
+    opened = next(story.hub.state.ids)
+    cancelled = story.hub.add_run(story.pull(HARMLESS).head_sha, **started)
+    rude = story.pull({"agent.py": agent("if text == 'c2': return 'darn'")})
+    assert story.run(rude).result == (1, "fail")
+    pull = story.pull({"agent.py": agent()})
+    pull.opened = opened
+    assert story.run(pull).result == (0, "pass")
+
+    main = story.run(story.land(pull))
+    assert (main.result, main.warnings) == ((0, "pass"), ""), main.log
+    log = entries(log_in(main.artifacts[BASELINE]["run.json"]))
+    told = [(run["commit"], run["verdict"]) for run in of_type(log, "run") if run.get("pull_request") == 1]
+    assert told == [(rude.head_sha, "fail"), (pull.head_sha, "pass")]
+    rows = [(entry["commit"], row) for entry in of_type(log, "evaluations") for row in entry["evaluations"]]
+    assert {(commit, row["case"]) for commit, row in rows if not row["held"]} == {(rude.head_sha, "c2")}
+    [lost] = of_type(log, "unrecorded")
+    assert cancelled.head_sha[:7] in lost["why"]
+
+
 def test_a_baseline_file_carries_the_log_and_keeps_what_it_stops_carrying(story, ruled_baseline, tmp_path):
     story.hub.state.server_url = "https://github.example"
     file, kept = tmp_path / "kept/baseline.json", Project(tmp_path / "kept")

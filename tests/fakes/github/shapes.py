@@ -136,6 +136,7 @@ def pull(state: State, pull: Pull) -> Json:
         **_each("locked merged maintainer_can_modify draft", False),
         "number": pull.number,
         "state": "closed" if pull.merged_as else "open",
+        "created_at": stamp(pull.opened),
         "merged_at": stamp() if pull.merged_as else None,
         "title": "A change",
         "labels": [],

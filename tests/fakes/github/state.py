@@ -36,6 +36,7 @@ class Pull:
     fork: bool
     by: str = ""
     merged_as: str = ""
+    opened: int = 0
 
     @property
     def author(self) -> str:
