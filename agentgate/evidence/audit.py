@@ -12,10 +12,13 @@ from agentgate import limits
 from agentgate.errors import AgentgateError, Place
 from agentgate.evidence import chain
 from agentgate.evidence.chain import Body, Checked, Damaged, Tail
-from agentgate.evidence.entries import entries_of
+from agentgate.evidence.entries import entries_of, entries_of_trace
 from agentgate.evidence.excerpt import FOLDER, HEAD, Excerpt, decode_head, encode_head, tells_of
+from agentgate.model.case import Project
+from agentgate.model.policy import Policy
 from agentgate.model.provenance import LogHead
 from agentgate.model.run import Run
+from agentgate.model.trace import Trace
 from agentgate.model.verdict import Decision
 from agentgate.store.runs import State, write_file
 
@@ -26,12 +29,20 @@ KEPT_AS_IT_IS = "It is left as it is, and goes on in a new volume that records t
 
 def record(decision: Decision, state: State) -> str:
     """Append a run that has just been judged or measured. Returns a warning to show, or nothing."""
-    if not decision.run.policy.contracts:
-        return ""
+    return _append(entries_of(decision), state) if decision.run.policy.contracts else ""
+
+
+def record_trace(trace: Trace, project: Project) -> str:
+    """As `record`, for one traced call."""
+    entries = entries_of_trace(trace, Policy.of(project.config))
+    return _append(entries, State(project.file)) if trace.trial.contracts else ""
+
+
+def _append(entries: Sequence[Body], state: State) -> str:
     log = AuditFolder.of(state)
     try:
         state.prepare()
-        damage = log.append(entries_of(decision))
+        damage = log.append(entries)
     except (AgentgateError, OSError) as error:
         return f"this run is not in the audit log: {error}"
     return damage and f"the audit log in {log.path} is damaged ({damage}). {KEPT_AS_IT_IS}"

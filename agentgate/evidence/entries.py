@@ -1,25 +1,40 @@
 """What the audit log says of one judged run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pydantic_core import to_json
 
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.evidence.chain import Body
-from agentgate.model.policy import ContractPolicy
-from agentgate.model.run import CaseRecord, ContractResult, Observation, Run, Waiver
+from agentgate.model.policy import ContractPolicy, Policy
+from agentgate.model.run import ContractResult, Observation, Run, Trial, Waiver
+from agentgate.model.trace import Trace
 from agentgate.model.verdict import Decision
 
 # An entry for each evaluation would be mostly hashes, which do not compress.
 _EVALUATIONS_AN_ENTRY = 200
+_Tried = tuple[str, str, Sequence[Trial]]
+"""A suite, the id of a case, and its trials."""
 
 
 def entries_of(decision: Decision, **facts: Json) -> list[Body]:
     """`facts` is what only the front end knows, such as the pull request's number."""
     run = decision.run
-    contracts = (entry for contract in run.policy.contracts for entry in _contract_entries(run, contract))
+    about = {"run": run.id, "commit": run.source.commit}
+    tried = [(case.suite, case.id, case.trials) for case in run.cases]
+    contracts = (entry for one in run.policy.contracts for entry in _contract_entries(about, tried, one))
     return [_run_entry(decision, facts), *contracts, *(_approval(run, waiver) for waiver in run.waivers)]
+
+
+def entries_of_trace(trace: Trace, policy: Policy) -> list[Body]:
+    """It has no verdict, and its contracts are named as the config has them."""
+    about = {"trace": trace.id, "commit": trace.source.commit}
+    applied = [contract for contract in policy.contracts if trace.trial.result_of(contract.name)]
+    opening = {"type": "trace", **about, "started": trace.started, "kind": trace.kind}
+    opening |= {"models": {"answered": sorted(trace.trial.usage.models)}, "agentgate": trace.agentgate}
+    tried = [(trace.suite, trace.case, [trace.trial])]
+    return [opening, *(entry for one in applied for entry in _contract_entries(about, tried, one))]
 
 
 def contract_version(contract: ContractPolicy) -> str:
@@ -71,22 +86,22 @@ def _naming(contract: ContractPolicy) -> Body:
     }
 
 
-def _contract_entries(run: Run, contract: ContractPolicy) -> Iterator[Body]:
-    about = {"type": "evaluations", "run": run.id, "commit": run.source.commit, **_naming(contract)}
-    rows = [row for case in run.cases for row in _evaluations(case, contract.name)]
+def _contract_entries(of: Body, cases: Sequence[_Tried], contract: ContractPolicy) -> Iterator[Body]:
+    about = {"type": "evaluations", **of, **_naming(contract)}
+    rows = [row for case in cases for row in _evaluations(*case, contract.name)]
     for start in range(0, len(rows), _EVALUATIONS_AN_ENTRY):
         yield about | {"evaluations": rows[start : start + _EVALUATIONS_AN_ENTRY]}
 
 
-def _evaluations(case: CaseRecord, contract: str) -> Iterator[Body]:
+def _evaluations(suite: str, case: str, trials: Sequence[Trial], contract: str) -> Iterator[Body]:
     """Trials of one case that saw just the same share a row."""
     rows: dict[bytes, Body] = {}
-    for number, trial in enumerate(case.trials, 1):
+    for number, trial in enumerate(trials, 1):
         if result := trial.result_of(contract):
             seen = {"role": trial.role, **_result(result)}
             # As JSON, since Python takes true for 1.
-            key = to_json(seen) if len(case.trials) > 1 else b""
-            row = rows.setdefault(key, {"suite": case.suite, "case": case.id, "trials": [], **seen})
+            key = to_json(seen) if len(trials) > 1 else b""
+            row = rows.setdefault(key, {"suite": suite, "case": case, "trials": [], **seen})
             row["trials"].append(number)
     yield from rows.values()
 
