@@ -31,7 +31,7 @@ def entries_of_trace(trace: Trace, policy: Policy) -> list[Body]:
     """It has no verdict, and its contracts are named as the config has them."""
     about = {"trace": trace.id, "commit": trace.source.commit}
     applied = [contract for contract in policy.contracts if trace.trial.result_of(contract.name)]
-    opening = {"type": "trace", **about, "started": trace.started, "kind": trace.kind}
+    opening: Body = {"type": "trace", **about, "started": trace.started, "kind": trace.kind}
     opening |= {"models": {"answered": sorted(trace.trial.usage.models)}, "agentgate": trace.agentgate}
     tried = [(trace.suite, trace.case, [trace.trial])]
     return [opening, *(entry for one in applied for entry in _contract_entries(about, tried, one))]
