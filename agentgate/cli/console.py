@@ -6,7 +6,6 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -17,6 +16,7 @@ from pydantic_core import to_json
 from agentgate.canonical import Json
 from agentgate.cli.progress import Bar
 from agentgate.errors import AgentgateError, UsageError
+from agentgate.frozen import frozen
 from agentgate.github.workflow import defuse
 from agentgate.model.verdict import Decision, Verdict
 from agentgate.phrase import visible
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.ERROR: "red"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ReportFiles:
     markdown: Path | None = None
     junit: Path | None = None

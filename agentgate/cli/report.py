@@ -21,8 +21,8 @@ from agentgate.store.entries import Entry
 from agentgate.store.runs import State, write_file
 
 _RECENT = 8
-_CASES_JUDGED = 120_000
-"""Over all pairs of runs. Unless `--last` says otherwise, no more history is added than keeps within this."""
+_CASES_JUDGED = 60_000
+"""Over every two runs. Unless `--last` says otherwise, no more history is added than keeps within this."""
 
 
 def report(
@@ -92,7 +92,7 @@ class _Selection:
         return len({run.id for run in self._runs()})
 
     def is_slow_with(self, runs: int) -> bool:
-        return runs * (runs - 1) * len(self.decision.run.cases) > _CASES_JUDGED
+        return runs * (runs - 1) // 2 * len(self.decision.run.cases) > _CASES_JUDGED
 
     def add(self, stored: Stored) -> None:
         """A run that was never judged gets no verdict now. A carousel's runs are judged with no baseline."""

@@ -4,13 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from agentgate.model.run import Waiver
+from agentgate.gate.decide import compare
+from agentgate.model.run import Role, Waiver
 from agentgate.model.verdict import Change, Verdict
 from agentgate.report.page.pairs import afresh
+from agentgate.report.page.render import render_page
+from agentgate.store.runs import decode
 from tests.fakes.providers.server import FakeProviders
 from tests.gate.coins import gate_on, realistic
 from tests.models.names import EVERY_PROVIDER, OPENAI
 from tests.project import Project, echo_cases
+from tests.report import shop
 from tests.report.made_up import coin_run
 from tests.report.pages import blocks_of, text_of
 
@@ -57,6 +61,36 @@ def test_an_approval_clears_only_the_pair_that_it_was_given_for():
     waiver = Waiver("someone", 1, "abc", True, (json.dumps(["drop", "main", "c0"]),))
     decision, _ = afresh(replace(broken, waivers=(waiver,)), before)
     assert (decision.verdict, decision.cases[0].change) == (Verdict.FAIL, Change.REGRESSED)
+
+
+def test_a_contract_seen_only_on_the_base_commit_is_not_said_to_hold(project):
+    project.agent("return {'output': text, 'tool_calls': []}")
+    rule = {"type": "forbidden_tools", "tools": ["wipe"]}
+    project.config(echo_cases(1), contracts=[{"name": "safe", "assertions": [rule]}])
+    project.run("--out", "run.json")
+    run = decode((project / "run.json").read_bytes(), "run.json")
+
+    def evaluated():
+        return blocks_of(render_page(compare(run, None)))["pair-0-none"]["contracts"][0]["cases"]
+
+    assert evaluated() == 1
+    run.cases[0].trials = [replace(trial, role=Role.BASE) for trial in run.cases[0].trials]
+    assert evaluated() == 0
+
+
+def test_every_case_and_suite_agrees_with_the_json(project):
+    said = shop.play(project).json
+    page = report(project)
+    pair, names = page["pair-0-1"], page["main"]["cases"]
+    rows = zip(pair["case"], pair["now"], pair["change"], strict=True)
+    assert [(*names[number], now, change) for number, now, change in rows] == [
+        (case["suite"], case["id"], f"{case['passes']}/{case['trials']}", case["change"])
+        for case in said["cases"]
+    ]
+    view = pair["view"]
+    assert (view["verdict"], view["headline"]) == (said["verdict"], [said["headline"]])
+    assert [suite["now"] for suite in view["suites"]] == [f"{suite['score']:.0%}" for suite in said["suites"]]
+    assert f"{said['agent_calls']} agent calls" in view["facts"][-1]
 
 
 def test_a_filtered_run_is_compared_on_the_cases_that_it_has(project):

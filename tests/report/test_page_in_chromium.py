@@ -1,11 +1,18 @@
+import random
 import re
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
+from agentgate.gate.decide import compare
+from agentgate.report.page.render import render_page
+from agentgate.report.page.workspace import Extras
 from tests.project import Project
 from tests.report import shop
 from tests.report.browser import chromium
+from tests.report.made_up import coin_run
+from tests.report.pages import blocks_of
 
 expect.set_options(timeout=30_000)
 REGRESSED = ["refund-once", "refund-twice", "two-turns", "polite", shop.ODD, "echo-0"]
@@ -215,3 +222,45 @@ def test_an_address_that_names_nothing_shows_the_run(page, url):
     page.goto(f"{url}#run=99&base=constructor&tab=__proto__&case=none&show=toString")
     page.reload()
     expect(page.locator("h1")).to_have_text("6 cases regressed")
+
+
+def test_large_runs_meet_once_and_any_two_can_be_picked_in_either_order(browser, tmp_path):
+    new, old, base = (
+        replace(coin_run([1] * 1001, 1, random.Random(0)), id=name, started=f"2025-01-0{day}")
+        for name, day in (("new", 3), ("old", 2), ("base", 1))
+    )
+    data = render_page(compare(new, base), extras=Extras([old]))
+    assert {name for name in blocks_of(data) if "pair" in name} == {"pair-0-1", "pair-0-2", "pair-2-1"}
+    (path := tmp_path / "page.html").write_bytes(data)
+    page = browser.new_page()
+    page.goto(path.as_uri())
+    expect(page.get_by_label("Swap the two runs")).to_be_disabled()
+    for menu, choice, shown in [
+        ("run", "2", "21"),
+        ("base", "0", "02"),
+        ("run", "1", "01"),
+        ("run", "1", "01"),
+    ]:
+        page.locator(f"#{menu}").select_option(choice)
+        expect(page.locator("#run")).to_have_value(shown[0])
+        expect(page.locator("#base")).to_have_value(shown[1])
+    page.close()
+
+
+def test_an_object_differs_from_its_text_and_arabic_runs_from_the_right(browser, project):
+    project.agent("return 'a: 1' if os.environ.get('BUG') else {'a': 1}")
+    project.config([{"id": "c", "input": "مرحبا!", "checks": [{"equals": 1, "field": "output.a"}]}])
+    project.baseline()
+    project.run(BUG="1")
+    project.cli("report", "--html", "page.html")
+    page = browser.new_page()
+    page.goto((project / "page.html").as_uri() + "#case=c")
+    expect(page.locator(".first + .steps header > :first-child")).to_have_text(["Output, as JSON", "Output"])
+    left_of = """(pre, at) => {
+        const range = new Range();
+        range.setStart(pre.firstChild, at), range.setEnd(pre.firstChild, at + 1);
+        return range.getBoundingClientRect().left;
+    }"""
+    said = page.locator(".said").first
+    assert said.evaluate(left_of, 5) < said.evaluate(left_of, 0)
+    page.close()

@@ -11,6 +11,8 @@ from agentgate.canonical import Json
 from agentgate.phrase import Code, Phrase, visible
 
 _T = TypeVar("_T", bound=Hashable)
+# A seventh larger than at zlib's usual 6, in under half the time.
+_EFFORT = 3
 
 
 class Pool(Generic[_T]):
@@ -28,15 +30,17 @@ class Pool(Generic[_T]):
 
 def words(phrase: Phrase) -> tuple[str, ...]:
     """Our words and foreign text in turn, ours first."""
+    if not phrase.parts:
+        return ()
     parts = [""]
     for part in phrase.capitalised().parts:
         if isinstance(part, Code):
             parts += [visible(part), ""]
         else:
             parts[-1] += visible(part)
-    return tuple(parts) if phrase else ()
+    return tuple(parts)
 
 
 def packed(value: Json) -> str:
     """Base64 holds no character that means anything in HTML, whatever the agent said."""
-    return base64.b64encode(gzip.compress(to_json(value, inf_nan_mode="null"), 6, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(to_json(value, inf_nan_mode="null"), _EFFORT, mtime=0)).decode()

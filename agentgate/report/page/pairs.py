@@ -59,8 +59,8 @@ def pair_data(decision: Decision, remark: Phrase, catalogue: Pool[Key], run: Run
         violation = violations.get(at)
         breach = violation.verdict if violation and violation.contract in standing else Verdict.PASS
         cause, trial = _cause(case, violation)
-        held = trials.get(case.record.key, ())
-        shown = next((place for place, other in enumerate(held) if other == trial), None)
+        held = trials.get(case.record.key, [])
+        shown = held.index(trial) if trial and trial in held else None
         rows.append((_standing(case, grounds.get(at), breach), causes(words(cause)), shown))
     return {
         "view": _plain(replace(compose(decision, Setting(), _ROOM), folds=[])),
@@ -94,7 +94,7 @@ def _cause(case: CaseResult, violation: Violation | None) -> tuple[Phrase, Trial
     """What is wrong with a case, and the trial that shows it."""
     if case.change is Change.REMOVED:
         return Phrase(), None
-    culprit = why_it_failed(case)
+    culprit = why_it_failed(case) if case.seen.failures else None
     if violation and not (culprit and (case.status is Status.BLOCKING or violation.verdict is Verdict.PASS)):
         return say("{}: ", violation.contract) + how_it_violated(case, violation).cause, violation.trial
     if culprit:
@@ -109,7 +109,7 @@ def _contracts(decision: Decision) -> Json:
     """For each contract: the cases that it was evaluated on, could not observe, and found broken."""
     seen, blind = Counter[str](), Counter[str]()
     for case in decision.run.cases if decision.run.policy.contracts else ():
-        results = [result for trial in case.trials for result in trial.contracts]
+        results = [result for trial in case.own_trials() for result in trial.contracts]
         seen.update({result.contract for result in results})
         blind.update({result.contract for result in results if result.unobserved})
     rows = []

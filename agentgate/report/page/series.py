@@ -75,10 +75,11 @@ def flakiest_data(runs: Sequence[Run], catalogue: Pool[Key]) -> Json:
     repeats: defaultdict[Key, list[_Repeats]] = defaultdict(list)
     for number, run in enumerate(runs):
         for case in run.cases:
-            if len(case.trials) > 1 and (seen := tally(case.evidence())).trials > 1:
+            varied = len({trial.outcome for trial in case.trials}) > 1
+            if varied and (seen := tally(case.evidence())).passes and seen.failures:
                 repeats[case.key].append(_Repeats(number, case, seen))
     worst = (max(found, key=lambda it: it.mixture) for found in repeats.values())
-    mixed = sorted((it for it in worst if it.mixture[0]), key=lambda it: it.mixture, reverse=True)
+    mixed = sorted(worst, key=lambda it: it.mixture, reverse=True)
     rows = []
     for number, case, seen in mixed[:_FLAKIEST]:
         rate = wilson(seen)

@@ -38,6 +38,7 @@ class _Shelf:
         self.parts: Pool[Json] = Pool()
         self.steps: Pool[tuple[str, str, str, str]] = Pool()
         """Kind, name, text and error. Two steps are the same step exactly when their numbers are equal."""
+        self._calls: dict[tuple[str, ...], int] = {}
 
     def record(self, case: CaseRecord) -> Json:
         return {
@@ -49,17 +50,17 @@ class _Shelf:
         }
 
     def _trial(self, trial: Trial) -> Json:
-        usage = trial.usage
+        usage, part = trial.usage, (trial.outcome, trial.role, round(trial.score, 3))
+        # Most of a baseline's trials have none of these.
+        told = trial.reply or trial.earlier or trial.error or trial.failures or trial.contracts
         return (
-            self.parts((trial.outcome, trial.role, round(trial.score, 3), *self._content(trial))),
+            self.parts(part + self._content(trial) if told else part),
             None if usage.latency_ms is None else amount("ms", usage.latency_ms),
             None if usage.cost_usd is None else amount("usd", usage.cost_usd),
             usage.tokens,
         )
 
     def _content(self, trial: Trial) -> tuple[Json, ...]:
-        if not (trial.reply or trial.earlier or trial.error or trial.failures or trial.contracts):
-            return ()  # Most of a baseline's trials.
         replies = enumerate((*trial.earlier, *filter(None, [trial.reply])), 1)
         return (
             tuple(step for turn, reply in replies for step in self._steps(reply, turn)),
@@ -94,11 +95,17 @@ class _Shelf:
                     turn,
                     "" if call.result is None else visible(as_text(call.result)),
                 )
-        yield self.steps(("output", "", laid_out(reply.output), "")), turn, ""
+        # An object and a text that is laid out alike are not the same reply.
+        kind = "output" if isinstance(reply.output, str) else "json"
+        yield self.steps((kind, "", laid_out(reply.output), "")), turn, ""
 
     def _call(self, kind: str, call: ToolCall) -> int:
-        arguments = "" if call.args in ({}, None) else laid_out(call.args)
-        return self.steps((kind, visible(call.name), arguments, visible(call.error)))
+        """Most calls come again in every trial and run, and are laid out once."""
+        key = kind, call.name, repr(call.args), call.error
+        if key not in self._calls:
+            arguments = "" if call.args in ({}, None) else laid_out(call.args)
+            self._calls[key] = self.steps((kind, visible(call.name), arguments, visible(call.error)))
+        return self._calls[key]
 
 
 def _observation(seen: Observation) -> tuple[Json, ...]:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import permutations
 
 from agentgate.canonical import Json, as_text
+from agentgate.frozen import frozen
 from agentgate.gate.samples import is_a_baseline
 from agentgate.gate.trend import point_of
 from agentgate.model.case import Key
@@ -20,9 +21,11 @@ from agentgate.report.page.trials import details, is_conversation, outcomes
 
 _CASES_A_BLOCK = 200
 _PREVIEW = 140
+_BOTH_WAYS_UP_TO = 1_000
+"""Cases in a run. Beyond it, judging the older of two runs against the newer would double a long wait."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Extras:
     """What a page shows besides its decision."""
 
@@ -42,7 +45,6 @@ class Workspace:
     def __init__(self, decision: Decision, extras: Extras) -> None:
         self._extras = extras
         self._runs: list[Run] = []
-        self._numbers: dict[Hashable, int] = {}
         self._judged: dict[tuple[int, int | None], Decision] = {}
         for item in (decision, *extras.others):
             if isinstance(item, Run):
@@ -57,7 +59,7 @@ class Workspace:
         yield "main", self._main(name)
         for number, run in enumerate(self._runs):
             yield f"run-{number}", _listing(run, self._columns[number])
-        for pair in dict.fromkeys([*self._judged, *permutations(range(len(self._runs)), 2)]):
+        for pair in self._pairs():
             yield f"pair-{pair[0]}-{_or_none(pair[1])}", self._pair(*pair)
         keys, records = self._catalogue.values(), [{c.key: c for c in run.cases} for run in self._runs]
         for number, start in enumerate(range(0, len(keys), _CASES_A_BLOCK)):
@@ -66,11 +68,23 @@ class Workspace:
 
     def _include(self, run: Run) -> int:
         """A baseline shares its id with the run that measured it, and a resumed run with its first part."""
-        identity = run.id, is_a_baseline(run), tuple((t.outcome, t.reply_id) for t in run.trials())
-        number = self._numbers.setdefault(identity, len(self._runs))
-        if number == len(self._runs):
-            self._runs.append(run)
-        return number
+        for number, other in enumerate(self._runs):
+            if other is run or (other.id == run.id and _content(other) == _content(run)):
+                return number
+        self._runs.append(run)
+        return len(self._runs) - 1
+
+    def _pairs(self) -> list[tuple[int, int | None]]:
+        """Any two runs meet at least once: as they were judged, or else the newer against the older."""
+        runs = self._runs
+        both_ways = all(len(run.cases) <= _BOTH_WAYS_UP_TO for run in runs)
+        ages = [(run.started, -number) for number, run in enumerate(runs)]
+        unjudged = (
+            (run, base)
+            for run, base in permutations(range(len(runs)), 2)
+            if both_ways or (ages[run] > ages[base] and (base, run) not in self._judged)
+        )
+        return list(dict.fromkeys([*self._judged, *unjudged]))
 
     def _pair(self, run: int, base: int | None) -> Json:
         decision, remark = self._judged.get((run, base)), Phrase()
@@ -125,6 +139,10 @@ class Workspace:
             if run.id not in plotted and not run.selection and all(case.evidence() for case in run.cases):
                 points.append(point_of(run, every_trial=measured.get(run.id, False)))
         return trend_data(points, {*measured, *self._extras.baselines, *(point.run for point in carried)})
+
+
+def _content(run: Run) -> Hashable:
+    return is_a_baseline(run), tuple((trial.outcome, trial.reply_id) for trial in run.trials())
 
 
 def _listing(run: Run, numbers: list[int]) -> Json:

@@ -8,8 +8,8 @@ const tabs = Object.fromEntries(
   Object.keys(TABS).map((tab) => [tab, link({ tab }, TABS[tab], h("span.count"))]),
 );
 const remark = h("p.remark", { role: "status" });
-const runMenu = h("select", { id: "run", change: () => go({ run: runMenu.value, base: null }) });
-const baseMenu = h("select", { id: "base", change: () => go({ base: baseMenu.value }) });
+const runMenu = h("select", { id: "run", change: () => pick(null) });
+const baseMenu = h("select", { id: "base", change: () => pick(baseMenu.value) });
 const swap = iconButton("swap", "Swap the two runs", () =>
   go({ run: shown.pair.base, base: shown.pair.run }),
 );
@@ -57,6 +57,12 @@ function frame() {
   ];
 }
 
+/** The address may stay as it is, and the menus must still go back to the pair that is shown. */
+function pick(base) {
+  go({ run: runMenu.value, base });
+  redraw();
+}
+
 function switchTheme() {
   const root = document.documentElement;
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
@@ -66,10 +72,10 @@ function switchTheme() {
 function showPair(pair) {
   const own = main.runs[pair.run].judgedAgainst;
   const option = (run, at) => h("option", { value: at }, runLabel(run));
-  put(runMenu, main.runs.map(option)).value = pair.run;
+  put(runMenu, main.runs.map(option));
   const bases = main.runs.map((run, at) => (at !== pair.run || at === pair.base) && option(run, at));
-  put(baseMenu, own === "none" && h("option", { value: "none" }, "None"), bases).value = pair.base ?? "none";
-  swap.disabled = pair.base === null;
+  put(baseMenu, own === "none" && h("option", { value: "none" }, "None"), bases);
+  swap.disabled = !wasCompared(pair.base, pair.run);
   put(remark, pair.view && phrase(pair.remark));
   shown.pair = pair;
   shown.list = new CaseList(pair);
@@ -105,6 +111,8 @@ async function show() {
     showPair(await loadPair(named));
     shown.name = `${named.run}-${named.base}`;
   }
+  runMenu.value = named.run;
+  baseMenu.value = named.base;
   await shown.list.filter(choices);
   const current = Object.hasOwn(TABS, choices.tab) ? choices.tab : "overview";
   for (const tab of Object.keys(TABS)) {

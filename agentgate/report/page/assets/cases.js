@@ -73,6 +73,7 @@ class CaseList {
   #draw() {
     const rows = this.matching.slice(0, this.#limit);
     const compared = this.#pair.base !== null;
+    const withSuite = !this.menus.suite.hidden;
     const headings = [
       "Result|result",
       "Case|name",
@@ -91,7 +92,7 @@ class CaseList {
       rows.length
         ? table(
             headings,
-            rows.map((row) => caseCells(row, compared)),
+            rows.map((row) => caseCells(row, compared, withSuite)),
           )
         : nothing("No case matches", link(NO_FILTER, "Clear the filters")),
       left && h("p.more", h("button", { type: "button", click: more }, "Show more")),
@@ -128,11 +129,15 @@ function chip(show, cases) {
   );
 }
 
-function caseCells(row, compared) {
+function caseCells(row, compared, withSuite) {
   const origin = compared && ["new", "edited"].includes(row.change) && h("span.tag", row.change);
   return [
     standingBadge(row.standing),
-    [link(atCase(row.number), h("span.id", row.id)), origin, h("p.input", row.about.input)],
+    [
+      link(atCase(row.number), h("span.id", row.id)),
+      origin,
+      h("p.input", withSuite && h("span.suite", row.suite), h("bdi", row.about.input)),
+    ],
     [h("span.fraction", row.before), dots(row.oldTrials)],
     [h("span.fraction", row.now), dots(row.trials)],
     h("p", phrase(row.cause)),

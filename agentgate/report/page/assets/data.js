@@ -41,12 +41,22 @@ function link(changes, ...content) {
 const NO_FILTER = { q: null, show: null, suite: null, tag: null };
 const atCase = (number) => ({ case: main.cases[number][1], in: main.cases[number][0] });
 
-/** The two runs that the choices name. `base` is "none" for a run that was judged on its own. */
+const wasCompared = (run, base) => Boolean(document.getElementById(`pair-${run}-${base}`));
+
+/**
+ * The two runs that the choices name. `base` is "none" for a run that was judged on its own.
+ * Large runs are compared one way only, so two that are named the other way round change places.
+ */
 function pairNamed(choices) {
   const run = /^(0|[1-9]\d*)$/.test(choices.run) && main.runs[choices.run] ? Number(choices.run) : 0;
   const others = main.runs.map((_, at) => String(at)).filter((at) => at !== String(run));
-  const bases = [choices.base, main.runs[run].judgedAgainst, ...others];
-  return { run, base: bases.find((base) => document.getElementById(`pair-${run}-${base}`)) };
+  const named = [
+    [run, choices.base],
+    [choices.base, run],
+    ...[main.runs[run].judgedAgainst, ...others].map((base) => [run, base]),
+    ...others.map((other) => [other, run]),
+  ].find((pair) => wasCompared(...pair));
+  return { run: Number(named[0]), base: String(named[1]) };
 }
 
 /** What the gate said of a pair, with one row for each case, the gravest first. */

@@ -7,6 +7,8 @@ const ROLES = {
   deepen: "on the base commit",
   control: "on the base commit",
 };
+const STEP_TITLES = { call: "Tool call", unrun: "Asked for, not run", output: "Output", json: "Output, as JSON" };
+const isOutput = (step) => step.kind === "output" || step.kind === "json";
 const OUTCOME_TONES = { passed: "good", failed: "bad", crashed: "bad", outage: "warn", incomplete: "warn" };
 
 async function caseDetail(row, pair) {
@@ -157,7 +159,7 @@ function stepsPart(sides) {
   if (!compared) rows.push(...steps.at(-1).map((now) => ({ now })));
   const first = rows.findIndex((row) => row.differs);
   // Wording varies from trial to trial, so the first call that differs is often the better lead.
-  const firstCall = rows.findIndex((row) => row.differs && (row.now ?? row.old).kind !== "output");
+  const firstCall = rows.findIndex((row) => row.differs && !isOutput(row.now ?? row.old));
   const turnOf = (row) => (row?.now ?? row?.old)?.turn;
   const turns = sides.findLast((side) => side.record).record.turns;
   const content = rows.map((row, at) => [
@@ -184,16 +186,15 @@ function stepRow({ old, now, differs }, sides) {
   const texts = old && now && differs ? markedWords(old.text, now.text) : [old?.text, now?.text];
   const cells = [old, now].map((step, at) => {
     if (!step) return h("div.gap", differs && "No such step");
-    const title = { call: "Tool call", unrun: "Asked for, not run", output: "Output" }[step.kind];
     return h(
       `div.step.${differs ? ["taken", "added"][at] : ""}`,
       h(
         "header",
-        h("span", title),
+        h("span", STEP_TITLES[step.kind]),
         step.name && h("b.id", step.name),
         sides.length > 1 && h("span.whose", sides[at].title),
       ),
-      step.text ? h("pre", texts[at]) : step.kind === "output" && h("pre", h("em", "empty")),
+      step.text ? h("pre", texts[at]) : isOutput(step) && h("pre", h("em", "empty")),
       step.result && h("pre.result", h("span", "returned "), step.result),
       step.failed && h("pre.result", h("span", "ended in an error "), step.failed),
     );

@@ -45,7 +45,7 @@ function alignSteps(left, right) {
   let start = 0;
   while (start < left.length && same(left[start], right[start])) start++;
   const names = (steps) =>
-    steps.map((step, at) => (at < start ? at : `${step.turn} ${step.kind} ${step.name}`));
+    steps.map((step, at) => (at < start ? at : `${step.turn} ${isOutput(step) || step.kind} ${step.name}`));
   return align(names(left), names(right)).map(([l, r]) => {
     const [old, now] = [left[l], right[r]];
     return { old, now, differs: !old || !same(old, now) };

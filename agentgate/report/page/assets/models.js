@@ -21,7 +21,7 @@ function models() {
           h(
             "p.verdicts",
             standing,
-            row.cheapest && badge("info", "Cheapest that is no worse"),
+            row.cheapest && badge("info", "Cheapest not shown to be worse"),
             broken && badge("bad", broken),
           ),
         ],
