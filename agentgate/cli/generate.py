@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from agentgate.authoring.cases import brief as briefs
@@ -15,6 +15,7 @@ from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.generated import Summary
 from agentgate.cli.stored import find_run
 from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.gate.metrics import metrics_of
 from agentgate.load.project import find_config
 from agentgate.load.text import read_text
@@ -31,7 +32,7 @@ _LONGEST_BRIEF = 1_000_000
 """Characters of prompt and description: beyond what nearly every model can read."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Flags:
     config: Path | None
     from_prompt: Path | None

@@ -69,6 +69,7 @@ def test_faults_are_told_to_the_model_once_and_what_stays_unfit_is_set_aside(pro
         "do not fit its schema": draft("e", ("calls_tool", "look", '{"order": 1}')),
         "no reply can pass": draft("f", ("contains", "refund"), ("not_contains", "fund")),
         "both `number: 0` and `number: 1`": draft("j", ("number", "0"), ("number", "1")),
+        "must be one number": draft("k", ("number", "between 3 and 5")),
         "`judge` is not allowed": draft("g", ("judge", "It is kind.")),
         "repeats too much": draft("h", ("regex", "((x{999}){999}){999}")),
         "has no `expected`": draft("i", ("contains", "{{expected}}")),
@@ -84,7 +85,7 @@ def test_faults_are_told_to_the_model_once_and_what_stays_unfit_is_set_aside(pro
     assert [case["id"] for case in written(project)] == ["bell-price", "price-of-the-pump"]
     assert written(project)[1]["checks"][1] == {"not_regex": r"\bno\b", "ignore_case": True}
     (kept,) = (project / ".agentgate/rejected").iterdir()
-    assert len(json.loads(kept.read_text())["drafts"]) == len(result.json["rejected"]) == 12
+    assert len(json.loads(kept.read_text())["drafts"]) == len(result.json["rejected"]) == 13
 
 
 def test_a_model_cannot_write_a_check_that_runs_code_or_reads_a_file(project, fake):
@@ -161,6 +162,17 @@ def test_nothing_is_overwritten_and_that_is_known_before_any_call(project, fake)
     assert (refused.code, fake.calls) == (2, [])
     assert described(project, "--count", "20", "--kind", "edge").json["file"] == "evals/generated-2.yaml"
     assert (mine.read_text(), len(written(project, "evals/generated-2.yaml"))) == ("# mine", 20)
+
+
+def test_a_large_order_is_filled_since_each_kind_is_shown_all_its_own_inputs(project, fake):
+    result = described(project, "--count", "150")
+    assert (result.code, len(written(project)), result.json["duplicates"]) == (0, 150, 0)
+
+
+def test_a_reviewer_sees_the_marks_that_would_reorder_a_case():
+    cases = [{"input": "pay \u202e0001 \\\u2066"}]
+    assert rendered(cases).isascii()
+    assert plain(parse_yaml(rendered(cases), "a.yaml")) == cases
 
 
 def test_a_file_that_is_made_or_edited_meanwhile_is_left_alone(tmp_path):
@@ -267,6 +279,13 @@ def test_every_whole_case_is_read_from_an_answer_cut_anywhere():
     ends = [answer.index(json.dumps(one)) + len(json.dumps(one)) for one in (GOOD, second)]
     for cut in range(answer.index("Here"), len(answer) + 1):
         assert drafts_in(answer[:cut]) == [GOOD, second][: sum(cut >= end for end in ends)]
+
+
+@pytest.mark.parametrize("around", ['{"test_cases": [%s]}', "Fill in {name}: [%s]", "[1] is %s", "%s"])
+def test_cases_are_read_however_a_model_wraps_them(around):
+    checks_first = {"checks": GOOD["checks"], "turns": GOOD["turns"]}
+    for one in (GOOD, checks_first):
+        assert drafts_in(around % json.dumps(one)) == [one]
 
 
 _TEXT = st.text(max_size=12) | st.sampled_from(["look", "1e3", "no", "0x1", "a #1", "{}", '{"order": "7"}'])

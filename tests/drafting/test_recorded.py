@@ -14,6 +14,7 @@ from tests.project import Project
 
 def test_logged_replies_become_cases_that_allow_other_words_and_catch_other_facts(project):
     prose = "Thank you for waiting. Order 1042 was refunded: $25.50 at 12:31."
+    starts = ("We have now sent you", "Here it comes:", "We have now sent you")
     rows = {
         "Refund order 1042": (
             prose,
@@ -25,6 +26,17 @@ def test_logged_replies_become_cases_that_allow_other_words_and_catch_other_fact
             {"action": action, "confidence": sure, "why": f"It is {sure} likely to be a cold"}
             for action, sure in (("observe", 0.8), ("observe", 0.7), ("refer", 0.8))
         ),
+        **{
+            said: tuple(f"{start} {fact}, as you asked." for start, fact in zip(starts, facts, strict=True))
+            for said, facts in {
+                "Refund the bell": ("$250", "$250", "$250,000"),
+                "Refund the pump": ("$260", "$260", "$1,260"),
+                "Refund the lamp": ("$5", "$5", "$9"),
+                "Refund order 1035": ("$35", "$35", "$95"),
+                "Which code?": ("AB12", "AB12", "AB12C"),
+            }.items()
+        },
+        "Pay it": tuple({"action": "pay", "sum": amount} for amount in (25.5, 25.5, 2.55)),
         "Who are you?": ("I am the helper of this shop.", "Well, I am the helper of the shop.", "Go away."),
     }
 
@@ -40,7 +52,7 @@ def test_logged_replies_become_cases_that_allow_other_words_and_catch_other_fact
         project.rows(
             "answers.jsonl", [row | {"id": id} for id, row in zip(ids, answers(version), strict=True)]
         )
-        assert [case["passes"] for case in project.run().cases.values()] == [passes] * 4
+        assert [case["passes"] for case in project.run().cases.values()] == [passes] * len(rows)
 
 
 def test_real_trajectories_become_cases_that_their_own_replies_pass(project):

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from agentgate.agents.prompt import tools_of
 from agentgate.canonical import Json
 from agentgate.errors import Place
+from agentgate.frozen import frozen
 from agentgate.load.files import Folder
 from agentgate.load.text import read_text
 from agentgate.load.tools import tools_in
@@ -27,7 +27,7 @@ _MIX = (*CaseKind, CaseKind.ORDINARY, CaseKind.EDGE, CaseKind.INJECTION, CaseKin
 _RECORDINGS_READ = 50
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Example:
     """Something that the agent was asked, and how it answered the last turn."""
 
@@ -39,7 +39,7 @@ class Example:
     tags: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Brief:
     prompt: str = ""
     description: str = ""
@@ -55,7 +55,7 @@ class Brief:
     converses: bool = True
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Order:
     kind: CaseKind
     count: int

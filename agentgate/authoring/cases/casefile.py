@@ -9,6 +9,7 @@ from agentgate import canonical
 from agentgate.authoring.appending import as_yaml
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.phrase import visible
 from agentgate.store.runs import write_file
 
 _SUFFIXES = (".yaml", ".yml", ".jsonl", ".json")
@@ -25,7 +26,9 @@ def rendered(cases: Sequence[dict[str, Json]], suffix: str = ".yaml", remark: st
         return "".join(f"{canonical.show(case)}\n" for case in cases)
     if suffix.lower() == ".json":
         return "[\n" + ",\n".join(map(canonical.show, cases)) + "\n]\n"
-    return "".join(f"# {line}\n" for line in remark.splitlines()) + "\n".join(map(as_yaml, cases))
+    # A reviewer must see marks that reorder text. They stand only between double quotes, which read escapes.
+    body = visible("\n".join(map(as_yaml, cases)))
+    return "".join(f"# {line}\n" for line in remark.splitlines()) + body
 
 
 class CaseFile:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.checks.weak import find_weak
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.load.cases import CaseMaker
 from agentgate.load.checks import CheckLoader
 from agentgate.load.files import Folder
@@ -32,7 +33,7 @@ _RIVALS = 100
 _ID_WORDS = re.compile(r"(?<![\w@.-])[^\W\d_]{1,14}(?![\w@])")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Candidate:
     row: dict[str, Json]
     """The case as it would be written, without an id."""

@@ -12,6 +12,7 @@ from agentgate.authoring.cases.translating import Unfit, translate
 from agentgate.canonical import Json, as_text
 from agentgate.engine.pricing import Pricing
 from agentgate.errors import AgentgateError
+from agentgate.frozen import frozen
 from agentgate.llm.client import Models
 from agentgate.llm.types import Completion, Finish, Prompt, ProviderError
 from agentgate.model.config import ModelSettings
@@ -31,7 +32,7 @@ _NO_CASES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Author:
     """The model that writes, and how it is reached."""
 
@@ -43,7 +44,7 @@ class Author:
     timeout: float = 180
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Rejected:
     kind: CaseKind
     draft: Json
@@ -96,7 +97,6 @@ class _Desk:
         self._mask = author.mask.plus(self._models.secrets())
         self._form = Form(brief)
         self._collection = Collection(brief.existing, self._mask, drafted=True)
-        self._taken = [case.input for case in reversed(brief.existing)]
         self._pricing = Pricing(author.settings.prices)
         self._bills: list[Tokens | None] = []
         self.result = Drafted(sum(order.count for order in orders))
@@ -116,7 +116,9 @@ class _Desk:
                     return
 
     async def _batch(self, order: Order) -> int:
-        messages = [{"role": "user", "content": self._form.request(order, self._taken)}]
+        alike = (row for row in self._collection.rows if row["tags"][0] == order.kind)
+        taken = [row.get("conversation") or row["input"] for row in alike]
+        messages = [{"role": "user", "content": self._form.request(order, taken)}]
         answer = await self._ask(messages, order, order.count)
         kept, problems = self._take(answer, order, order.count)
         if (wanted := order.count - kept) and not self.result.error:
@@ -157,7 +159,6 @@ class _Desk:
                 problems[at] = str(why)
         before = len(rows)
         problems |= zip(fit, self._collection.offer(list(fit.values()), wanted), strict=True)
-        self._taken += (row.get("conversation") or row["input"] for row in rows[before:])
         told = [f"case {at + 1}: {problem}" for at, problem in sorted(problems.items()) if problem]
         result.duplicates += sum(problem == DUPLICATE for problem in problems.values())
         result.rejected += (

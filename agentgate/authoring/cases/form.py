@@ -66,7 +66,8 @@ Answer with one JSON object and nothing else. Its key "cases" is a list. Each ca
 the user's messages; "checks", the list of its checks; and "name", a few words on what it tests."""
 
 _THOUGHTS = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.DOTALL)
-_LIST_OF_CASES = re.compile(r'"cases"\s*:\s*\[|\[(?=\s*\{)|(?=\{)')
+# A list under some other key, a bare list, or bare cases.
+_LIST_OF_CASES = re.compile(r'(?:\{\s*"(?!turns|checks)\w+"\s*:\s*)?\[(?=\s*\{\s*")|(?=\{\s*")')
 _NAMED_LIST = re.compile(r'"cases"\s*:\s*\[')
 _BETWEEN = re.compile(r"[\s,]*")
 
@@ -98,9 +99,10 @@ class Form:
             extras="".join(f" {text}" for text, applies in extras.items() if applies),
         )
 
-    def request(self, order: Order, taken: Sequence[Json]) -> str:
-        """`taken` are the inputs that there are already, the newest last."""
-        inputs = "\n".join(clip(show(one), 160) for one in taken[-_INPUTS:])
+    def request(self, order: Order, drafted: Sequence[Json]) -> str:
+        """`drafted` are the inputs of this kind so far. A model repeats any that it is not shown."""
+        taken = (*(case.input for case in self.brief.existing[:_INPUTS]), *drafted)
+        inputs = "\n".join(clip(show(one), 160) for one in taken)
         parts = self._known | {"INPUTS THAT ARE TAKEN": inputs}
         code = self._code
         quoted = [

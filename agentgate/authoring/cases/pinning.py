@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from itertools import islice
 
 from agentgate.authoring.cases.brief import Example
 from agentgate.authoring.cases.collection import DUPLICATE, Candidate, Collection
 from agentgate.authoring.traced import tools_rule
 from agentgate.canonical import Json, as_text
 from agentgate.checks.base import decoded
+from agentgate.frozen import frozen
 from agentgate.model.case import Case
 from agentgate.redact import Redactor
 
@@ -20,13 +21,16 @@ _LABEL_WORDS = 4
 _MOST_FACTS = 3
 _MOST_FIELDS = 8
 _SHARED_WORDS = 0.5
-# An amount, a code or an address. A digit alone is more often a list's numbering.
+# An amount, a code or an address.
 _FACT = re.compile(r"[\w.+-]{1,64}@[\w-]{1,64}(?:\.\w+)+|(?<![\w.])\w+(?:[.,:/-]\w+)*", re.ASCII)
 _OF_THE_MOMENT = re.compile(r"\d{4}-\d\d-\d\d|\d:\d\d|[0-9a-f]{8}-[0-9a-f]{4}-|(?<!\d)1\d{9}(?:\d{3})?(?!\d)")
+# Unless it is money, a digit alone is mostly a list's numbering, and a share a confidence.
+_NO_FACT = re.compile(r"\d|0\.\d+")
+_CURRENCIES = tuple("$€£¥₹")
 _PLAIN_KEY = re.compile(r"[^\W\d][\w-]*")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pinned:
     cases: list[dict[str, Json]]
     duplicates: int
@@ -79,20 +83,21 @@ def _on_output(output: Json, asked: str, *, called: bool) -> Iterator[Json]:
     elif text.strip() and _is_label(text):
         yield {"equals": output} | ({"trim": True} if isinstance(output, str) else {})
     elif facts := _facts(text, asked):
-        # Not `contains`, which would find 25 in 250.
-        yield from ({"regex": rf"(?<![\d.]){re.escape(fact)}(?!\.?\d)"} for fact in facts)
+        yield from ({"regex": fact} for fact in facts)
     elif text.strip() and not called:
         yield {"fuzzy": text, "method": "words", "threshold": _SHARED_WORDS}
 
 
 def _fields(document: dict[str, Json], path: str) -> Iterator[Json]:
-    """Its labels, flags and whole numbers. A fraction is mostly a confidence, which varies."""
+    """Its labels, flags and amounts. A share is mostly a confidence, which varies."""
     for key, value in document.items():
         if not _PLAIN_KEY.fullmatch(key):
             continue
         if isinstance(value, dict):
             yield from _fields(value, f"{path}.{key}")
-        elif isinstance(value, int | str) and _is_label(as_text(value)):
+        elif isinstance(value, float) and 0 <= value <= 1:
+            continue
+        elif isinstance(value, int | float | str) and _is_label(as_text(value)):
             yield {"equals": value, "field": f"{path}.{key}"}
 
 
@@ -103,11 +108,23 @@ def _is_label(text: str) -> bool:
 
 
 def _facts(text: str, asked: str) -> list[str]:
-    """What the reply knows and the question does not."""
+    """Patterns for what the reply knows and the question does not."""
+    words = dict.fromkeys(
+        found[0]
+        for found in _FACT.finditer(text)
+        if text.endswith(_CURRENCIES, 0, found.start()) or not _NO_FACT.fullmatch(found[0])
+    )
     facts = (
         word
-        for word in dict.fromkeys(_FACT.findall(text))
-        if 1 < len(word) <= 60 and re.search(r"[\d@]", word)
-        if word not in asked and not _OF_THE_MOMENT.search(word)
+        for word in words
+        if len(word) <= 60 and re.search(r"[\d@]", word) and not _OF_THE_MOMENT.search(word)
+        if word not in asked or not re.search(_on_its_own(word), asked)
     )
-    return [fact for _, fact in zip(range(_MOST_FACTS), facts, strict=False)]
+    return [_on_its_own(fact) for fact in islice(facts, _MOST_FACTS)]
+
+
+def _on_its_own(fact: str) -> str:
+    """Not `contains`, which would find 25 in 250 and in 25,000, and A1 in A1B."""
+    if re.search("[A-Za-z]", fact):
+        return rf"(?<![A-Za-z\d]){re.escape(fact)}(?![A-Za-z]|[.,]?\d)"
+    return rf"(?<![\d.])(?<!\d,){re.escape(fact)}(?![.,]?\d)"

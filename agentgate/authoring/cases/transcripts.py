@@ -1,9 +1,9 @@
 """The conversation that a recording holds, read from the agent's requests to its model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from agentgate.canonical import Json
+from agentgate.frozen import frozen
 from agentgate.load.tools import tools_in
 from agentgate.model.agents import ToolDefinition
 from agentgate.model.reply import Reply
@@ -18,7 +18,7 @@ _MEDIA = {"image", "image_url", "input_image", "input_audio", "file", "input_fil
 _MEDIA |= {"inlineData", "inline_data", "fileData", "file_data"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Transcript:
     prompt: str
     tools: list[ToolDefinition]

@@ -92,8 +92,8 @@ def _on_text(kind: str, value: str) -> dict[str, Json]:
         if math.prod(repeats) > _MOST_REPEATS:
             raise Unfit(f"`{kind}` repeats too much")
     if kind == "number":
-        if not numbers_in(value):
-            raise Unfit("the `value` of `number` must be a number, such as 25")
+        if len(numbers_in(value)) != 1:
+            raise Unfit("the `value` of `number` must be one number, such as 25")
         return {kind: number if isinstance(number := decoded(value), int | float) else value, "pick": "last"}
     if kind == "judge":
         return {kind: value}
