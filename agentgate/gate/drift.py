@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from agentgate.canonical import as_text, digest, show
+from agentgate import limits
+from agentgate.canonical import Json, as_text, digest, show
 from agentgate.errors import UsageError
 from agentgate.frozen import frozen
 from agentgate.gate.measures import LATENCY, values_of
@@ -194,7 +195,8 @@ def _words(trial: Trial) -> Features:
     if trial.outcome is Outcome.CRASHED or trial.reply is None:
         return _CRASH
     outputs = [reply.output for reply in (*trial.earlier, trial.reply)]
-    return frozenset([*_WORD.findall(" ".join(map(as_text, outputs)).lower()), (digest(outputs),)])
+    whole = trial.reply_id if _was_shortened(outputs) else digest(outputs)
+    return frozenset([*_WORD.findall(" ".join(map(as_text, outputs)).lower()), (whole,)])
 
 
 def _identity(trial: Trial) -> Features:
@@ -206,8 +208,18 @@ def _calls(trial: Trial) -> Features | None:
     if trial.outcome is Outcome.CRASHED or trial.reply is None or trial.reply.tool_calls is None:
         return None
     replies = (*trial.earlier, trial.reply)
-    calls = [(call.name, digest(call.args)) for reply in replies for call in reply.tool_calls or ()]
-    return frozenset([*(name for name, _ in calls), *calls, tuple(calls)])
+    made = [call for reply in replies for call in reply.tool_calls or ()]
+    calls = [(call.name, digest(call.args)) for call in made]
+    whole = (trial.reply_id,) if _was_shortened([call.args for call in made]) else tuple(calls)
+    return frozenset([*(name for name, _ in calls), *calls, whole])
+
+
+def _was_shortened(value: Json) -> bool:
+    """Then only the digest of the whole reply can show that the rest differs."""
+    if isinstance(value, list | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return len(value) >= limits.STORED_ITEMS or any(map(_was_shortened, items))
+    return isinstance(value, str) and len(value) >= limits.STORED_TEXT
 
 
 def _output(trial: Trial) -> str:

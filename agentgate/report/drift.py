@@ -107,5 +107,8 @@ def _difference(case: Moved) -> Iterator[str]:
     """From a little before the first character that differs."""
     start = max(0, len(os.path.commonprefix([case.before, case.now])) - _LEAD)  # noqa: RUF071 - not paths
     yield f"  {cell(case.id)}"
+    if case.before == case.now:
+        yield "    They differ in a part that was not stored."
+        return
     for sign, text in (("-", case.before), ("+", case.now)):
         yield f"    {sign} {'…' * bool(start)}{cell(text[start:], _WIDTH)}"

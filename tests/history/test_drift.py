@@ -68,6 +68,22 @@ def test_each_kind_of_drift_is_told_from_noise_while_the_checks_pass(project):
     assert (result.code, findings) == (0, calm) and "keeps few of its replies" in result.out
 
 
+@pytest.mark.parametrize("aspect", ["outputs", "tool_calls"])
+def test_a_change_beyond_what_a_run_stores_is_drift(project, aspect):
+    case = {"id": "long", "input": "x", "checks": [{"contains": "word"}]}
+    project.config([case], agent={"type": "recorded", "file": "answers.jsonl"})
+    for ending in ("approved", "refused"):
+        row = {"id": "long", "output": "word " * 1000 + ending, "tool_calls": []}
+        calls = [{"name": "save", "args": {"rows": [*range(300), ending]}}]
+        project.rows(
+            "answers.jsonl", [row if aspect == "outputs" else row | {"output": "word", "tool_calls": calls}]
+        )
+        project.run("--out", f"{ending}.json")
+    result = project.cli("drift", "--against", "approved.json")
+    assert result.code == 1 and f"drift in {aspect.replace('_', ' ')}" in result.out
+    assert "a part that was not stored" in result.out
+
+
 def test_one_differing_trial_is_neither_drift_nor_a_pass(project):
     project.config(
         [{"id": f"c{n}", "input": f"c{n}", "checks": [{"contains": "c"}]} for n in range(40)], concurrency=1
