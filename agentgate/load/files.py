@@ -50,10 +50,16 @@ class Folder:
             raise UsageError(f"there is no file `{relative}`", place=named_at, hint=hint.strip())
         return path
 
+    def has(self, pattern: str) -> bool:
+        return (self.path / pattern).exists() or bool(self._glob(pattern))
+
+    def _glob(self, pattern: str) -> list[str]:
+        return glob.glob(pattern, root_dir=self.path, recursive=True)  # noqa: PTH207 - it allows `..`
+
     def matching(self, pattern: str, named_at: Place) -> list[str]:
         if not glob.has_magic(pattern) or (self.path / pattern).is_file():
             return [pattern]
-        found = glob.glob(pattern, root_dir=self.path, recursive=True)  # noqa: PTH207 - it allows `..`
+        found = self._glob(pattern)
         # Excel keeps a lock file named ~$cases.xlsx beside a workbook that is open.
         files = sorted(n for n in found if (self.path / n).is_file() and not Path(n).name.startswith("~$"))
         if not files:
@@ -63,7 +69,9 @@ class Folder:
         return files
 
 
-def rows_of(cases: Json, folder: Folder, place: Place, columns: Json = None) -> Rows:
+def rows_of(
+    cases: Json, folder: Folder, place: Place, columns: Json = None, *, may_be_missing: bool = False
+) -> Rows:
     """Every case that a suite's `cases` holds or points at, each with its place.
 
     `columns` applies to files. Cases written in the config always use our own keys.
@@ -76,6 +84,8 @@ def rows_of(cases: Json, folder: Folder, place: Place, columns: Json = None) -> 
             yield entry, here
             continue
         pattern, sheet = found.groups() if (found := _SHEET.fullmatch(entry)) else (entry, None)
+        if may_be_missing and not folder.has(pattern):
+            continue
         for file in folder.matching(pattern, here):
             rows = _file_rows(file, sheet, folder, names, here)
             if (first := next(rows, None)) is None:

@@ -172,7 +172,10 @@ def _assembled(
         )
         rows = read.get(suite.name)
         if rows is None:
-            rows = rows_of(suite.cases, folder, place_of(written, "cases", place), written.get("columns"))
+            named_at, lax = place_of(written, "cases", place), options.cases_may_be_missing
+            rows = rows_of(suite.cases, folder, named_at, written.get("columns"), may_be_missing=lax)
+            if lax and not (rows := list(rows)):
+                continue
         made = maker.cases(rows, place)
         if isinstance(agent, ConsensusAgent) and (long := next((c for c in made if len(c.turns) > 1), None)):
             hint = "Put the earlier messages under `history`."

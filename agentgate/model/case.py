@@ -115,6 +115,8 @@ class Options:
     """What the command line adds to a project's files."""
 
     goldens_may_be_missing: bool = False
+    cases_may_be_missing: bool = False
+    """They are about to be written, so a suite may name a file that is not there, or have none."""
     model: str | None = None
     """In place of the model of every `prompt` agent."""
     mock: bool = False
