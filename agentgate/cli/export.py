@@ -17,6 +17,7 @@ from agentgate.load.text import read_bytes
 from agentgate.model.provenance import InputFile
 from agentgate.model.run import Run
 from agentgate.pipeline.git import git_bytes
+from agentgate.report.drift import cell
 from agentgate.report.page.render import render_page
 from agentgate.store.runs import STATE_FOLDER, encode, write_file
 
@@ -66,9 +67,8 @@ def export(
         write_file(out, bundle.signed(signer, out.name))
         for warning in bundle.warnings():
             shell.say(f"warning: {warning}", err=True)
-        shell.say(
-            f"Wrote {out}: the run {stored.run.id} ({decision.verdict}), signed by {signer.public.name}."
-        )
+        what = f"the run {cell(stored.run.id)} ({decision.verdict})"
+        shell.say(f"Wrote {out}: {what}, signed by {signer.public.name}.")
 
 
 def _folders(stored: Stored) -> list[Path]:
@@ -83,8 +83,10 @@ def _versions(shell: Console, run: Run, folders: Sequence[Path], file: InputFile
             yield read_bytes(path, str(path))
     for folder in folders if run.source.commit else ():
         name = f"{run.source.commit}:./{file.path}"
-        if data := git_bytes(folder, shell.environment, "cat-file", "--end-of-options", "blob", name):
-            yield data
+        # As git holds it, and as a checkout has it: with other line ends, or out of Git LFS.
+        for form in (("--end-of-options", "blob"), ("--filters", "--end-of-options")):
+            if data := git_bytes(folder, shell.environment, "cat-file", *form, name):
+                yield data
 
 
 def _log(stored: Stored, folder: Path | None, *, everything: bool) -> Excerpt:

@@ -20,6 +20,7 @@ from agentgate.evidence.provenance import ZIP
 from agentgate.model.provenance import LogHead
 from agentgate.model.run import FORMAT as RUN_FORMAT
 from agentgate.phrase import count
+from agentgate.report.drift import cell
 from agentgate.store.runs import STATE_FOLDER, read_run
 
 _NAME_THE_KEY = "Name its signer's key with `--public-key KEY.pub`."
@@ -56,9 +57,10 @@ def _bundle(shell: Console, file: Path, key_file: Path, audit: Path | None, *, p
         raise UsageError("the bundle holds no audit log to compare with", hint="Leave `--audit` out.")
     live = _sound(_in_folder(audit, found.head, partial=partial), audit) if audit else None
     shell.say(f"OK: {count(len(manifest.files), 'file')}, as the key {key.name} signed them", colour="green")
-    commit = f" of commit {manifest.commit}" if manifest.commit else ""
+    commit = f" of commit {cell(manifest.commit)}" if manifest.commit else ""
     when = ", judged at export" if manifest.judged_at_export else ""
-    shell.say(f"The run {manifest.run}{commit}: {manifest.verdict}{when}. Exported {manifest.exported}.")
+    run = f"The run {cell(manifest.run)}{commit}"
+    shell.say(f"{run}: {manifest.verdict}{when}. Exported {manifest.exported}.")
     for caveat in _caveats(manifest):
         shell.say(caveat)
     log = _about_log(shell, found.log, signed=True) if found.log else None
@@ -70,6 +72,8 @@ def _bundle(shell: Console, file: Path, key_file: Path, audit: Path | None, *, p
 
 
 def _caveats(manifest: Manifest) -> Iterator[str]:
+    if manifest.logged_verdict not in (None, manifest.verdict):
+        yield f"When it ran, the audit log recorded another verdict: {manifest.logged_verdict}."
     if manifest.uncommitted:
         yield "The code had uncommitted changes, so the commit does not say all that ran."
     if manifest.filtered:
@@ -78,7 +82,7 @@ def _caveats(manifest: Manifest) -> Iterator[str]:
         yield f"It is a run of the kind `{manifest.kind}`, and not a live one."
     for one in manifest.inputs:
         if one.copy in ("masked", "withheld"):
-            yield f"`{one.path}` held a secret, and is {one.copy}."
+            yield f"`{cell(one.path, 200)}` held a secret, and is {one.copy}."
 
 
 def _log(path: Path, *, partial: bool) -> Checked:

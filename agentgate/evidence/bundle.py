@@ -88,6 +88,7 @@ class Bundle:
             "verdict": self.decision.verdict,
             "judged_at_export": self.judged_at_export,
             "audit_holds_run": self.audit.holds(run),
+            "logged_verdict": self.audit.verdict_of(run) or None,
             "inputs": [
                 {"path": one.file.path, "role": one.file.role, "sha256": one.file.sha256, "copy": one.copy}
                 | ({} if one.data is None else {"file": one.member})

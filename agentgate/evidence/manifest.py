@@ -52,6 +52,7 @@ class Manifest:
     verdict: str
     judged_at_export: bool
     audit_holds_run: bool
+    logged_verdict: str | None
     inputs: tuple[ListedInput, ...]
     files: tuple[Listed, ...]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from agentgate.gate.metrics import Figure, Metrics
 from agentgate.phrase import count, listing
+from agentgate.report.drift import cell
 from agentgate.report.terminal import columns
 
 _PASS_K = "mean over cases of C(passes, k) / C(trials, k)"
@@ -12,7 +13,7 @@ _PASS_K = "mean over cases of C(passes, k) / C(trials, k)"
 def metrics_text(found: Metrics) -> str:
     rows = [[figure.label, figure.shown, _interval(figure), figure.sample] for figure in found.figures]
     others = found.figures[: -len(found.pass_k)]
-    runs = f"Run {found.runs[0]}" if len(found.runs) == 1 else count(len(found.runs), "run")
+    runs = f"Run {cell(found.runs[0])}" if len(found.runs) == 1 else count(len(found.runs), "run")
     parts = (
         [runs],
         columns([["", "Value", "95% interval", "Sample"], *rows]),

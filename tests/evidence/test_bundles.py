@@ -233,6 +233,29 @@ def test_files_are_exported_as_they_ran_or_not_at_all(signed):
     assert not (signed / "bundle.zip").exists()
 
 
+def test_a_file_that_git_checks_out_with_other_line_ends_is_found_in_the_commit(signed):
+    signed.git("config", "core.autocrlf", "true")
+    ran = signed.write(
+        "cases.jsonl", (signed / "cases.jsonl").read_bytes().replace(b"\n", b"\r\n")
+    ).read_bytes()
+    signed.run()
+    signed.rows("cases.jsonl", CASES[:1])
+    assert signed.cli(*EXPORT).code == 0 and members_of(signed)["inputs/cases.jsonl"] == ran
+
+
+def test_verify_tells_of_a_logged_verdict_that_is_not_the_signed_one(signed):
+    good = signed.stored()
+    assert "another verdict" not in signed.cli(*VERIFY).out
+    signed.agent("return {'action': 'wipe', 'confidence': 0.9}")
+    assert signed.run().code == 1
+    source = {"commit": "\nOK: forged"}
+    signed.write("edited.json", json.dumps(good | {"id": signed.stored()["id"], "source": source}).encode())
+    assert signed.cli(*EXPORT, "edited.json", "--baseline", ".agentgate/baseline.json").code == 0
+    said = signed.cli(*VERIFY).out
+    assert "pass, judged at export" in said and "recorded another verdict: fail" in said
+    assert "\nOK: forged" not in said
+
+
 def test_secrets_in_the_files_stay_out_though_the_exporter_does_not_know_them(exported, tmp_path):
     written, known, shaped = "written-in-the-config", "known-to-the-run-only", "sk-" + "a1" * 12
     agent = {"type": "python", "function": "agent:answer", "env": {"SERVICE_TOKEN": written}}
