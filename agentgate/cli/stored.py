@@ -55,7 +55,11 @@ class Stored:
         gate = BaselineGate(
             run, _priced(run, self.baseline()), self.entry.summary.accept if self.entry else ()
         )
-        return gate.decide(gate.assess())
+        findings = gate.assess()
+        if is_a_baseline(run):
+            # It was stored, so it was deep enough. Its replies may differ because the code did.
+            findings.wanted.clear()
+        return gate.decide(findings)
 
     def as_a_change(self, against: "Stored | None") -> Decision:
         from agentgate.gate.decide import compare

@@ -36,7 +36,11 @@ class Side:
     """All its trials were planned, as a baseline's are. A gate's further ones went to suspects."""
 
     def trials(self, case: CaseRecord) -> list[Trial]:
-        return _with_replies(case.evidence()[: None if self.every_trial else self.run.fixed_runs or 1])
+        trials = case.evidence()[: None if self.every_trial else self.run.fixed_runs or 1]
+        if self.run.steady:
+            # Its replies never varied by chance, so another one is that of older code.
+            trials = [trial for trial in trials if trial.reply_id == trials[-1].reply_id]
+        return _with_replies(trials)
 
 
 @frozen
@@ -169,6 +173,8 @@ def _notes(run: Run, frozen: Run, shared: int, *, whole: bool) -> Iterator[Phras
     was = {file.path: file.sha256 for file in frozen.files}
     if edited := [file.path for file in run.files if was.get(file.path, file.sha256) != file.sha256]:
         yield say("Changed since the reference: ") + listing(edited)
+    if len(frozen.trend) > 1 and not (frozen.steady or frozen.exact):
+        yield say("The reference is a baseline that was brought up to date, and has trials of older code too")
     if not whole:
         yield say(
             "A baseline file keeps few of its replies, so outputs count only as equal or not, and tool calls"

@@ -84,6 +84,17 @@ def test_a_change_beyond_what_a_run_stores_is_drift(project, aspect):
     assert "a part that was not stored" in result.out
 
 
+def test_a_baseline_that_took_up_new_wording_is_whole_and_stands_for_that_wording(project):
+    cases = [{"id": f"c{n}", "input": f"c{n}", "checks": [{"contains": "c"}]} for n in range(40)]
+    project.config(cases, concurrency=1, history=False)
+    project.agent("return text + os.environ.get('ENDING', '')")
+    project.baseline("--out", "first.json")
+    project.baseline("--baseline", "first.json", "--out", "second.json", ENDING=" now")
+    assert project.cli("history", "show", "second.json", "--json").json["verdict"] == "pass"
+    assert drift(project, against="second.json", ENDING=" now")[1]["outputs"] == "same"
+    assert drift(project, against="second.json")[1]["outputs"] == "drifted"
+
+
 def test_one_differing_trial_is_neither_drift_nor_a_pass(project):
     project.config(
         [{"id": f"c{n}", "input": f"c{n}", "checks": [{"contains": "c"}]} for n in range(40)], concurrency=1
