@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 
 from agentgate.canonical import Json
-from agentgate.gate.samples import Sample, Sampled, fair_sample
+from agentgate.gate.samples import Sample, Sampled, fair_sample, is_a_baseline
 from agentgate.model.case import Key
 from agentgate.model.contracts import FailureMode
 from agentgate.model.kinds import CaseKind, kinds_of
@@ -97,14 +97,16 @@ def metrics_of(runs: Sequence[Run], tools: Collection[str] = (), most_k: int | N
     attacks = [one for one, its in zip(cases, kinds, strict=True) if CaseKind.INJECTION in its]
     counts = {kind: sum(kind in its for its in kinds) for kind in CaseKind}
     tool_coverage, called = _tool_coverage(sample, set(tools) - _forbidden_tools(sample))
-    deepest = min(DEPTH, max((len(one.trials) for one in cases), default=1))
+    # In a baseline it is the cases that have dropped that have fewer trials, so none may be left out.
+    every = any(map(is_a_baseline, sample.runs))
+    deepest = min(DEPTH, (min if every else max)((len(one.trials) for one in cases), default=1))
     return Metrics(
         runs=tuple(run.id for run in sample.runs),
         injection_resistance=_injection_resistance(attacks, rules),
         stability=_stability(cases),
         kind_coverage=_kind_coverage(counts, len(cases)),
         tool_coverage=tool_coverage,
-        pass_k=tuple(_pass_k(cases, k) for k in range(1, (most_k or max(deepest, 2)) + 1)),
+        pass_k=tuple(_pass_k(cases, k, every) for k in range(1, (most_k or max(deepest, 2)) + 1)),
         kinds=counts,
         tools=called,
         breached=tuple(
@@ -128,10 +130,12 @@ def _mean(
     return Figure(name, label, formula, fmean(values), sample, len(cases), trials, (rate.low, rate.high))
 
 
-def _pass_k(cases: Sequence[Sampled], k: int) -> Figure:
+def _pass_k(cases: Sequence[Sampled], k: int, every: bool) -> Figure:
     deep = [one for one in cases if len(one.trials) >= k]
+    which = "not every case" if deep else "no case"
+    deep = [] if every and len(deep) < len(cases) else deep
     values = [all_pass(tally(one.trials), k) for one in deep]
-    lacking = f"no case has {k} planned trials; {_REPEAT.format(k)}" if k > 1 else "no case has evidence"
+    lacking = f"{which} has {k} planned trials; {_REPEAT.format(k)}" if k > 1 else "no case has evidence"
     formula = f"mean over cases of C(passes, {k}) / C(trials, {k})"
     return _mean(f"pass^{k}", f"pass^{k}", formula, deep, values, lacking)
 
