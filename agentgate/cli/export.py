@@ -16,6 +16,7 @@ from agentgate.evidence.inputs import inputs_of
 from agentgate.load.text import read_bytes
 from agentgate.model.provenance import InputFile
 from agentgate.model.run import Run
+from agentgate.model.verdict import Decision, Verdict
 from agentgate.pipeline.git import git_bytes
 from agentgate.report.drift import cell
 from agentgate.report.page.render import render_page
@@ -51,11 +52,9 @@ def export(
         record = encode(carried.with_head_only(stored.run))
         decision = stored.decision(against)
         recorded = stored.entry.summary.verdict if stored.entry and not against else None
-        if not against and (logged := log.verdict_of(stored.run)) not in ("", decision.verdict):
-            raise UsageError(
-                f"the audit log has the verdict `{logged}` for this run, and here it is `{decision.verdict}`",
-                hint="Name the baseline that it was judged against, with `--baseline`.",
-            )
+        if not against and (problem := _contradiction(decision, log)):
+            hint = "Name the baseline that it was judged against, with `--baseline`."
+            raise UsageError(problem, hint=hint)
         bundle = Bundle(
             decision=decision,
             run=record,
@@ -69,6 +68,17 @@ def export(
             shell.say(f"warning: {warning}", err=True)
         what = f"the run {cell(stored.run.id)} ({decision.verdict})"
         shell.say(f"Wrote {out}: {what}, signed by {signer.public.name}.")
+
+
+def _contradiction(decision: Decision, log: Excerpt) -> str:
+    """Why a verdict that was worked out now cannot be the one that the run had."""
+    run, verdict = decision.run, decision.verdict
+    if logged := log.verdict_of(run):
+        words = f"the audit log has the verdict `{logged}` for this run, and here it is `{verdict}`"
+        return "" if logged == verdict else words
+    if verdict is Verdict.PASS and any(c.broken and c.broken.commit == run.source.commit for c in run.cases):
+        return "this baseline records a drop at its own commit, and alone it would be signed as `pass`"
+    return ""
 
 
 def _folders(stored: Stored) -> list[Path]:

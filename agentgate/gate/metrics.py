@@ -97,7 +97,7 @@ def metrics_of(runs: Sequence[Run], tools: Collection[str] = (), most_k: int | N
     attacks = [one for one, its in zip(cases, kinds, strict=True) if CaseKind.INJECTION in its]
     counts = {kind: sum(kind in its for its in kinds) for kind in CaseKind}
     tool_coverage, called = _tool_coverage(sample, set(tools) - _forbidden_tools(sample))
-    # In a baseline it is the cases that have dropped that have fewer trials, so none may be left out.
+    # In a baseline a case that has dropped has another number of trials than the rest, so all must count.
     every = any(map(is_a_baseline, sample.runs))
     deepest = min(DEPTH, (min if every else max)((len(one.trials) for one in cases), default=1))
     return Metrics(

@@ -203,12 +203,12 @@ def test_an_updated_baseline_says_that_its_figures_are_not_todays(project):
 
 
 def test_a_case_that_dropped_does_not_fall_out_of_a_baselines_pass_k(project):
-    project.config(echo_cases(10), concurrency=1)
+    project.config(echo_cases(40), concurrency=1)
     project.agent("return 'no' if text == os.environ.get('BROKEN') else text")
     project.baseline()
     assert project.cli("baseline", "--baseline", "latest", BROKEN="c3").code == 1
     found = [value for name, value in values(metrics(project, "--k", 10)).items() if "pass^" in name]
-    assert set(found) == {0.9, None} and found[0]
+    assert set(found) == {0.975, None} and found[0]
 
 
 def test_agentcarousels_own_tags_name_the_kinds(project):

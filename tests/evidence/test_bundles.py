@@ -256,6 +256,15 @@ def test_verify_tells_of_a_logged_verdict_that_is_not_the_signed_one(signed):
     assert "\nOK: forged" not in said
 
 
+def test_a_baseline_that_dropped_is_not_signed_as_a_pass_where_there_is_no_log(signed):
+    signed.config([case | {"checks": [{"contains": "ref"}]} for case in CASES], history=False)
+    signed.baseline("--out", "first.json")
+    signed.agent("return 'no' if text == 'refer' else {'action': text, 'confidence': 0.9}")
+    assert signed.cli("baseline", "--baseline", "first.json", "--out", "second.json").code == 1
+    assert "records a drop" in signed.cli(*EXPORT, "second.json").err
+    assert "(fail)" in signed.cli(*EXPORT, "second.json", "--baseline", "first.json").out
+
+
 def test_secrets_in_the_files_stay_out_though_the_exporter_does_not_know_them(exported, tmp_path):
     written, known, shaped = "written-in-the-config", "known-to-the-run-only", "sk-" + "a1" * 12
     agent = {"type": "python", "function": "agent:answer", "env": {"SERVICE_TOKEN": written}}
