@@ -4,7 +4,6 @@ import asyncio
 import json
 import socket
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from time import perf_counter
 
 from agentgate import canonical, limits
@@ -13,10 +12,11 @@ from agentgate.agents.base import Crash, NoAnswer, Outage, TimedOut, Trouble, Wo
 from agentgate.agents.envelope import OVERSIZED
 from agentgate.agents.process import Child
 from agentgate.canonical import Json
+from agentgate.frozen import frozen
 from agentgate.net.retry import retry_after
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Program:
     """How to start a worker. The socket's number and the `target` are added to the `command`."""
 
@@ -27,7 +27,7 @@ class Program:
     hint: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Worker:
     child: Child
     reader: asyncio.StreamReader

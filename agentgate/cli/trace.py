@@ -14,6 +14,7 @@ from agentgate.cli import traces
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.run import inputs_of, options_for, request_for
 from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.evidence import audit
 from agentgate.load.project import find_config
 from agentgate.load.selection import select
 from agentgate.load.validate import validate
@@ -66,6 +67,8 @@ def trace(
         if words := [word.strip() for given in redact for word in given.split(",") if word.strip()]:
             done = without(done, words)
         shell.clear_progress()
+        if warning := audit.record_trace(done, project):
+            shell.say(f"warning: {warning}", err=True)
         traces.present(shell, done, _keep(shell, done, project, out), verbose=verbose)
         sys.exit(tracing.verdict_of(done).exit_code)
 

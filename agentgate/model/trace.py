@@ -1,9 +1,10 @@
 """A trace: one trial with every call that the agent made on the way. Its text is already masked."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from agentgate.canonical import Json
+from agentgate.frozen import frozen, frozen_by_keyword
 from agentgate.model.agents import Kind
 from agentgate.model.contracts import FailureMode
 from agentgate.model.reply import Tokens, ToolCall
@@ -13,7 +14,7 @@ FORMAT = "agentgate-trace"
 VERSION = 1
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TraceStep:
     """One call that went through the proxy."""
 
@@ -35,7 +36,7 @@ class TraceStep:
     error: str = ""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_by_keyword
 class Trace:
     format: Literal["agentgate-trace"]
     version: Literal[1]

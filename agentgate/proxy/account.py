@@ -1,10 +1,11 @@
 """From the calls of one turn to its steps, tool calls and costs. One call seen two ways counts once."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from agentgate import canonical, limits
 from agentgate.agents.base import Answer
+from agentgate.frozen import frozen
 from agentgate.llm.types import Fault, ProviderError
 from agentgate.model.reply import Reply, Tokens, ToolCall, Usage, spent_on
 from agentgate.proxy import spans as otel
@@ -16,7 +17,7 @@ from agentgate.redact import Redactor
 _UNREACHED = "Check the provider's base URL, and that this machine's own proxy settings reach it."
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Entry:
     """A call as a step, not yet masked, and what it says."""
 

@@ -1,9 +1,10 @@
 """Whether a replayed turn kept to its recording, and what to tell the user when it did not."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, Strayed, Trouble
+from agentgate.frozen import frozen
 from agentgate.model.case import Case
 from agentgate.model.reply import Reply, Usage
 from agentgate.phrase import clip, count
@@ -24,7 +25,7 @@ _WITHOUT_A_DIFF = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Coverage:
     studio: Studio
     case: Case

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import unquote
 
 from agentgate import canonical
 from agentgate.canonical import Json
+from agentgate.frozen import frozen
 from agentgate.llm import faults
 from agentgate.llm.providers import BUILT_IN, Endpoint
 from agentgate.llm.types import Completion, Fault, ProviderError
@@ -44,7 +44,7 @@ _AGENTS_OWN = (Fault.BAD_REQUEST, Fault.NO_SUCH_MODEL)
 _MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reading:
     completion: Completion | None = None
     offered_tools: bool = False

@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from agentgate import canonical
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.llm.providers import BUILT_IN, Provider, base_address
 from agentgate.model.agents import Live
 from agentgate.model.spec import written
@@ -45,7 +45,7 @@ _MODEL_PATH = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Route:
     provider: str
     upstream: str

@@ -4,10 +4,10 @@ import json
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
+from agentgate.frozen import frozen
 from agentgate.llm.wires.base import counted, tool_call
 from agentgate.model.reply import Tokens, ToolCall
 
@@ -15,7 +15,7 @@ _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion", "embeddings"
 _PROVIDERS = {"gcp.gemini": "gemini", "gcp.gen_ai": "gemini", "google": "gemini"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Span:
     id: str
     parent: str
@@ -75,7 +75,7 @@ def decode(data: bytes, content_type: str, encoding: str) -> list[Span]:
             if not unpacker.eof:
                 raise ValueError("they are cut short or too large")
         return list(_spans(json.loads(data) if "json" in content_type else _from_protobuf(data)))
-    except (zlib.error, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (zlib.error, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(repr(error)) from None
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from agentgate.agents.base import Agent, Answer, Ask, NoAnswer, NotRecorded, Outage, TimedOut, Trouble
+from agentgate.frozen import frozen
 from agentgate.model.agents import HttpAgent, Live, NodeAgent, PythonAgent
 from agentgate.proxy.matching import Deck
 from agentgate.proxy.recording import Step
@@ -32,7 +33,7 @@ _SPAN_POLLS = 20
 _SPAN_POLL_SECONDS = 0.1
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Seat:
     lane: Lane
     agent: Agent

@@ -277,9 +277,7 @@ def test_no_secret_reaches_a_file_or_the_terminal(project, fake):
     events = steps(project)[1]["response"]["events"]
     joined = "".join(it["data"]["choices"][0]["delta"].get("content", "") for it in events if "data" in it)
     assert joined == "It is [masked]."
-    everything = printed + "".join(
-        path.read_text(errors="replace") for path in project.folder.rglob("*") if path.is_file()
-    )
+    everything = printed + project.written()
     assert [key for key in (canary, header, fake.keys["openai"]) if key in everything] == []
 
 

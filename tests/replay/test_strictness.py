@@ -116,9 +116,7 @@ def test_a_credential_known_only_from_the_wire_is_masked_and_replays(project, fa
         result = project.cli(*arguments, **env, **more)
         assert result.code == code, result.text
         assert key not in result.text
-        assert [
-            it for it in project.folder.rglob("*") if it.is_file() and key.encode() in it.read_bytes()
-        ] == []
+        assert key not in project.written()
 
 
 def test_a_tools_own_calls_are_replayed_with_it_and_a_concurrent_one_is_not(project, fake):
@@ -184,7 +182,7 @@ def test_a_credential_is_masked_in_a_case_that_ended_before_it_was_sent(project,
     env = {"GATEWAY": key, "OPENAI_BASE_URL": fake.env["OPENAI_BASE_URL"], "OPENAI_API_KEY": "unused-here"}
     result = project.cli("run", "--markdown", "report.md", **env)
     assert (result.code, "[masked]" in result.text, key in result.text) == (1, True, False), result.text
-    assert [it for it in project.folder.rglob("*") if it.is_file() and key.encode() in it.read_bytes()] == []
+    assert key not in project.written()
 
 
 def test_a_credential_is_masked_in_recordings_made_before_it_was_sent(project, fake):
@@ -203,7 +201,7 @@ def test_a_credential_is_masked_in_recordings_made_before_it_was_sent(project, f
     assert key in str(steps(project, "earlier"))
     result = project.cli("record", "--case", "s*", **env)
     assert (result.code, result.err.count("before the agent sent it")) == (0, 2), result.text
-    assert [it for it in project.folder.rglob("*") if it.is_file() and key.encode() in it.read_bytes()] == []
+    assert key not in project.written()
     replayed(project, GATEWAY=key)
 
 
