@@ -6,10 +6,13 @@ The runs are real, of an agent with two tools that is flaky on a twentieth of it
 """
 
 import argparse
+import gc
 import resource
 import tempfile
 import time
 
+from agentgate.cli.stored import find_run
+from agentgate.report.page.render import render_page
 from tests.project import Project
 from tests.report.browser import chromium
 
@@ -50,6 +53,15 @@ def write(project, *flags):
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
+def render_alone(project):
+    """CPU seconds that the page adds where the verdict is already at hand, as in the action."""
+    gc.set_threshold(50_000, 20, 100)
+    decision = find_run(None, project.folder).decision()
+    began = time.process_time()
+    render_page(decision)
+    return time.process_time() - began
+
+
 def use(browser, path, cases):
     """Seconds from each action until what it asks for is on the screen, and the number of runs."""
     page, seconds, session = browser.new_page(), [], browser.new_browser_cdp_session()
@@ -71,8 +83,9 @@ def use(browser, path, cases):
     page.keyboard.press("Escape")
     page.wait_for_selector("dialog", state="hidden")
     timed(lambda: page.fill("#search", f"order {cases - 1} today"), ".tally:text-matches('^1 case')")
-    timed(lambda: page.dispatch_event("[aria-label^=Swap]", "click"), ".remark:not(:empty)")
     runs = page.locator("#run option").count()
+    if runs > 2:
+        timed(lambda: page.select_option("#base", "2"), ".remark:not(:empty)")
     page.close()
     return seconds, runs
 
@@ -86,7 +99,8 @@ def main():
         project = Project(folder)
         make_history(project, options.cases, options.runs)
         run_size = (project / ".agentgate/latest.json").stat().st_size
-        print(f"{options.cases:,} cases; one run's file takes {run_size / 1e6:.1f} MB\n")
+        print(f"{options.cases:,} cases; one run's file takes {run_size / 1e6:.1f} MB")
+        print(f"A run and its baseline, as the action renders them: {render_alone(project):.2f} s of CPU\n")
         print("| Flags | Runs | MB | Write, CPU s | Usable, s | Its CPU s | A case | First search | A pair |")
         print("|---|---|---|---|---|---|---|---|---|")
         for flags in (["--last", "0"], [], ["--last", str(options.runs)]):

@@ -142,6 +142,7 @@ def test_a_carousel_is_ranked_from_the_history_or_from_its_files(project, tmp_pa
         )
     for page in (report(project), report(Project(tmp_path / "elsewhere"), *(project / "runs").iterdir())):
         [ranking] = page["main"]["rankings"]
+        assert page["main"]["firstView"] == "models"
         assert [(row["cells"][1], row["worse"]) for row in ranking["rows"]] == [
             (OPENAI, False),
             (EVERY_PROVIDER[0], True),

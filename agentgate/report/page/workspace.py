@@ -98,14 +98,17 @@ class Workspace:
         carousels: defaultdict[str, dict[str, Decision]] = defaultdict(dict)
         for decision in self._extras.contenders:
             carousels[decision.run.carousel][_model_of(decision.run)] = decision
+        rankings = [ranking_data(models) for models in carousels.values() if len(models) > 1]
         return {
             "name": visible(name),
+            # A carousel asks which model is best, and not whether one of them passes.
+            "firstView": "models" if rankings and self._runs[0].carousel else "overview",
             "runs": [self._about(number, run) for number, run in enumerate(self._runs)],
             "cases": [[visible(suite), visible(id)] for suite, id in self._catalogue.values()],
             "casesPerBlock": _CASES_A_BLOCK,
             "flakiest": flakiest_data(self._runs, self._catalogue),
             "trend": self._trend(),
-            "rankings": [ranking_data(models) for models in carousels.values() if len(models) > 1],
+            "rankings": rankings,
         }
 
     def _about(self, number: int, run: Run) -> Json:

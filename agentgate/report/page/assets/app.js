@@ -114,7 +114,7 @@ async function show() {
   runMenu.value = named.run;
   baseMenu.value = named.base;
   await shown.list.filter(choices);
-  const current = Object.hasOwn(TABS, choices.tab) ? choices.tab : "overview";
+  const current = Object.hasOwn(TABS, choices.tab) ? choices.tab : main.firstView;
   for (const tab of Object.keys(TABS)) {
     panels[tab].hidden = tab !== current;
     tabs[tab].setAttribute("aria-current", tab === current && "page");

@@ -7,7 +7,12 @@ const ROLES = {
   deepen: "on the base commit",
   control: "on the base commit",
 };
-const STEP_TITLES = { call: "Tool call", unrun: "Asked for, not run", output: "Output", json: "Output, as JSON" };
+const STEP_TITLES = {
+  call: "Tool call",
+  unrun: "Asked for, not run",
+  output: "Output",
+  json: "Output, as JSON",
+};
 const isOutput = (step) => step.kind === "output" || step.kind === "json";
 const OUTCOME_TONES = { passed: "good", failed: "bad", crashed: "bad", outage: "warn", incomplete: "warn" };
 

@@ -56,7 +56,7 @@ function runsTable(pair) {
     const role = at === pair.run ? "this run" : at === pair.base ? "compared with" : "";
     const cells = [
       [
-        link({ tab: null, run: at, base: null }, runName(run)),
+        link({ tab: "overview", run: at, base: null }, runName(run)),
         role && h("span.tag", role),
         h("p.input", run.id),
       ],
