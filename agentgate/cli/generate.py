@@ -100,7 +100,7 @@ def _project(shell: Console, flags: Flags) -> Project | None:
             find_config(Path())
         except UsageError:
             return None
-    project = shell.load(flags.config or Path(), Options(only_validating=True))
+    project = shell.load(flags.config or Path(), Options(only_validating=True, cases_may_be_missing=True))
     suites = [suite.name for suite in project.config.suites]
     if flags.suite and flags.suite not in suites:
         raise UsageError(f"there is no suite `{flags.suite}`", hint=nearest(flags.suite, suites, "suites"))

@@ -15,7 +15,7 @@ from agentgate.canonical import Json
 from agentgate.cli.console import Console
 from agentgate.errors import AgentgateError
 from agentgate.load.placeholders import reads_expected
-from agentgate.model.case import Options, Project
+from agentgate.model.case import Project
 from agentgate.model.kinds import kinds_of
 from agentgate.model.reply import Usage
 from agentgate.model.verdict import Verdict
@@ -150,7 +150,7 @@ class Summary:
     def _already_read(self, project: Project, file: Path) -> str:
         """A suite's glob may take the new file in at once."""
         try:
-            cases = self.shell.load(project.named, Options(only_validating=True)).cases
+            cases = self.shell.load(project.named, project.options).cases
         except AgentgateError as error:
             return f"A suite's glob matches the file, but its cases do not fit there; move it.\n{error}"
         ours = {name for name in {case.place.file for case in cases} if file.samefile(name)}

@@ -138,6 +138,15 @@ def test_extending_fills_the_gaps_that_metrics_shows_and_then_has_nothing_to_do(
     assert len(fake.calls) == 6
 
 
+@pytest.mark.parametrize("cases", ["evals/generated.yaml", "evals/*.yaml"])
+def test_the_config_may_already_name_the_file_that_is_to_be_written(project, fake, cases):
+    project.write("prompt.md", PROMPT)
+    project.config(cases, agent={"type": "prompt", "model": MODEL, "prompt": "prompt.md"})
+    assert project.cli("validate").code == 2
+    assert "the suite `main` already reads this file" in project.cli("generate", *ONE).out
+    assert project.cli("validate").code == 0
+
+
 def test_an_existing_cases_input_is_not_used_again_even_reworded(project, fake):
     project.config([{"input": "Please tell me the price of the bicycle bell", "expected": "$4"}])
     again = draft("Please tell me the price of a bicycle bell!", ("contains", "four"))
