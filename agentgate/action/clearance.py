@@ -75,20 +75,21 @@ class Clearance:
 
     def stated(self, pull: wire.Pull, ran: wire.Run) -> Decision | None:
         """The verdict of one of the pull request's runs before any waiver; None if that is not stored."""
+        try:
+            return self._judged(pull, ran)
+        except (UsageError, LookupError, TypeError, ValueError, ArithmeticError, AssertionError):
+            # It had the shape of a run, and values that no run has.
+            raise BadArtifact("The uploaded run makes no sense.") from None
+
+    def _judged(self, pull: wire.Pull, ran: wire.Run) -> Decision | None:
         stored = self.shelf.take("run", ran.id, from_fork=pull.is_fork)
         if stored is None:
             return None
         run = replace(stored.run, waivers=(), from_fork=pull.is_fork)
         if run.source.commit != ran.head_sha or run.selection or run.shard or not run.cases:
             raise BadArtifact(f"The uploaded run is not a whole run of {ran.head_sha[:7]}.")
-        try:
-            # Notes are shown as our own words.
-            return compare(replace(run, notes=()) if pull.is_fork else run, stored.baseline)
-        except (UsageError, LookupError, TypeError, ValueError, ArithmeticError, AssertionError):
-            if not pull.is_fork:
-                raise
-            # It had the shape of a run, and values that no run has.
-            raise BadArtifact("The uploaded run makes no sense.") from None
+        # Notes are shown as our own words.
+        return compare(replace(run, notes=()) if pull.is_fork else run, stored.baseline)
 
     def on(self, pull: wire.Pull, decision: Decision, runs: Sequence[wire.Run] = ()) -> list[Waiver]:
         """What has been approved of this decision about the pull request's head."""

@@ -71,6 +71,9 @@ def test_the_log_keeps_the_commit_that_was_blocked_before_the_one_that_was_merge
     story.hub.add_run(story.commit(HARMLESS, "another"), **started)
     opened = next(story.hub.state.ids)
     cancelled = story.hub.add_run(story.pull(HARMLESS).head_sha, **started)
+    senseless = json.dumps(json.loads(ruled_baseline) | {"cases": []}).encode()
+    odd = story.hub.add_run(cancelled.head_sha, **started)
+    story.hub.add_artifact(odd, "agentgate-run", {"run.json": senseless, "baseline.json": senseless})
     rude = story.pull({"agent.py": agent("if text == 'c2': return 'darn'")})
     assert story.run(rude).result == (1, "fail")
     pull = story.pull({"agent.py": agent()})
@@ -84,8 +87,8 @@ def test_the_log_keeps_the_commit_that_was_blocked_before_the_one_that_was_merge
     assert told == [(rude.head_sha, "fail"), (pull.head_sha, "pass")]
     rows = [(entry["commit"], row) for entry in of_type(log, "evaluations") for row in entry["evaluations"]]
     assert {(commit, row["case"]) for commit, row in rows if not row["held"]} == {(rude.head_sha, "c2")}
-    [lost] = of_type(log, "unrecorded")
-    assert cancelled.head_sha[:7] in lost["why"]
+    lost, unusable = of_type(log, "unrecorded")
+    assert cancelled.head_sha[:7] in lost["why"] and "makes no sense" in unusable["why"]
 
 
 def test_a_baseline_file_carries_the_log_and_keeps_what_it_stops_carrying(story, ruled_baseline, tmp_path):
