@@ -1,12 +1,13 @@
 """Dividing the cases into those that the optimiser may learn from and those that it never sees."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from rapidfuzz import fuzz, process
 
 from agentgate import canonical
+from agentgate.frozen import frozen
 from agentgate.model.case import Case
 
 Group = tuple[Case, ...]
@@ -17,9 +18,13 @@ _NEARLY_EQUAL = 92
 # Enough to tell inputs apart, and the time to compare two grows with the square of it.
 _MOST_WORDS = 200
 _FEWEST_FOR_BOILERPLATE = 10
+# Up to so many texts, each is compared with every other. Beyond, with the few that are most likely alike.
+_EVERY_PAIR = 300
+_NEIGHBOURS = 4
+_SHARING_A_WORD = 24
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Split:
     training: tuple[Case, ...]
     groups: tuple[Group, ...]
@@ -70,18 +75,36 @@ def _grouped(
         return at
 
     for arranged in (words, map(sorted, words)):
-        seen: dict[str, dict[str, int]] = {}
+        firsts: defaultdict[str, dict[str, int]] = defaultdict(dict)
         for at, (key, text) in enumerate(zip(keys, map(" ".join, arranged), strict=True)):
-            earlier = seen.setdefault(key, {})
-            for other in [text] if text in earlier else _like(text, list(earlier), cutoff):
-                leaders[leader(earlier[other])] = leader(at)
-            earlier[text] = at
+            leaders[leader(firsts[key].setdefault(text, at))] = leader(at)
+        for first in firsts.values():
+            for text, other in _alike(sorted(first), cutoff):
+                leaders[leader(first[other])] = leader(first[text])
     groups: dict[int, list[Case]] = {}
     for at, case in enumerate(cases):
         groups.setdefault(leader(at), []).append(case)
     return list(map(tuple, groups.values()))
 
 
-def _like(text: str, others: Sequence[str], cutoff: int) -> list[str]:
-    found = process.extract(text, others, scorer=fuzz.ratio, score_cutoff=cutoff, limit=None)
-    return [match[0] for match in found]
+def _alike(texts: Sequence[str], cutoff: int) -> Iterator[tuple[str, str]]:
+    for text, others in zip(texts, _candidates(texts), strict=True):
+        for match in process.extract(text, others, scorer=fuzz.ratio, score_cutoff=cutoff, limit=None):
+            yield text, match[0]
+
+
+def _candidates(texts: Sequence[str]) -> Iterator[Sequence[str]]:
+    """For each of many sorted texts: those just before it, and those that share its rarest words."""
+    if len(texts) <= _EVERY_PAIR:
+        yield from (texts[:at] for at in range(len(texts)))
+        return
+    holders: defaultdict[str, list[str]] = defaultdict(list)
+    for text in texts:
+        for word in set(text.split()):
+            holders[word].append(text)
+    for at, text in enumerate(texts):
+        near = set(texts[max(at - _NEIGHBOURS, 0) : at])
+        for word in sorted(text.split(), key=lambda word: len(holders[word])):
+            if len(near) < _SHARING_A_WORD:
+                near.update(holders[word][:_SHARING_A_WORD])
+        yield list(near - {text})
