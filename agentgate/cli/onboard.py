@@ -1,7 +1,7 @@
 """`pipeline onboard`: generate, validate, run, tag."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -21,6 +21,8 @@ from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.keeping import Keeper
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.frozen import frozen
+from agentgate.gate.shards import difference
 from agentgate.llm.client import Models
 from agentgate.load.project import find_config
 from agentgate.model.agents import PromptAgent
@@ -31,17 +33,19 @@ from agentgate.model.run import Run
 from agentgate.model.verdict import Cause, Decision
 from agentgate.phrase import amount, count
 from agentgate.pipeline import gating
-from agentgate.pipeline.resuming import CannotResume
+from agentgate.pipeline.request import Request
+from agentgate.pipeline.resuming import CannotResume, fingerprint
 from agentgate.pipeline.validating import check_agents, check_models
 from agentgate.report.data import decision_data
 from agentgate.store.entries import digest_of
 from agentgate.store.history import LATEST, History, could_name_a_run
+from agentgate.store.journal import Journal, recovered
 from agentgate.store.runs import State, encode, read_run
 
 _SHOWN = 5
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Flags:
     config: Path
     from_prompt: Path | None
@@ -91,17 +95,26 @@ class _Onboarding:
         prompts = canonical.digest([self._brief.prompt, *(file.text for file in files)])
         if progress.measured_with not in ("", prompts):
             self._warn("The prompt has changed since the earlier trials, so they are not used.")
+        journal = Journal(self._state, [self._config.name, "onboard"])
+        request = replace(request_for(self._shell, project, flags.concurrency), journal=journal)
         if progress.measured_with != prompts:
-            self._notebook.trials.unlink(missing_ok=True)
-            progress.measured_with, progress.tag = prompts, ""
+            journal.end(keep=False)
+            progress.measured_with, progress.baseline_of, progress.tag = prompts, "", ""
             self._notebook.save()
-        if progress.tag == flags.tag and self._state.baseline.exists():
+        if baseline := self._standing(request):
             self._step(
-                "run", "kept", f"The baseline {progress.baseline} is of this prompt. `--again` starts over."
+                "run", "kept", "The baseline is of this prompt and these cases. `--again` starts over."
             )
+            self._tag(project, baseline)
             self._finish(None)
-        decision, baseline = self._measure(project)
+        decision, baseline = self._measure(request, journal)
         self._keep(project, decision, baseline)
+        if baseline:
+            self._tag(project, baseline)
+            self._score(project, decision)
+        # That nothing passed is a result. Kept, it would outlive whatever the user does about it.
+        hopeless = any(reason.cause is Cause.NOTHING_PASSED for reason in decision.reasons)
+        journal.end(keep=not (baseline or hopeless))
         self._finish(decision)
 
     def _models(self) -> tuple[str | None, str]:
@@ -211,22 +224,25 @@ class _Onboarding:
             config.rewrite(text)
         return self._shell.load(self._config)
 
-    def _measure(self, project: Project) -> tuple[Decision, Run | None]:
-        stored = self._notebook.trials
-        request = request_for(self._shell, project, self._flags.concurrency)
-        earlier = read_run(stored) if stored.exists() else None
+    def _standing(self, request: Request) -> Run | None:
+        """The baseline of an earlier onboarding, unless it was replaced or measured something else."""
+        if not (self._notebook.progress.baseline_of and self._state.baseline.exists()):
+            return None
+        stored, now = read_run(self._state.baseline), gating.outline(request)
+        now.fingerprint = fingerprint(request, now)
+        return (
+            stored
+            if stored.id == self._notebook.progress.baseline_of and not difference(stored, now)
+            else None
+        )
+
+    def _measure(self, request: Request, journal: Journal) -> tuple[Decision, Run | None]:
+        earlier = recovered(left) if (left := journal.left()) else None
         try:
             decision, baseline = gating.measure(replace(request, earlier=earlier), None)
         except CannotResume as error:
             self._warn(f"The earlier trials are not used, as {error.message}.")
             decision, baseline, earlier = *gating.measure(request, None), None
-        self._shell.clear_progress()
-        causes = {reason.cause for reason in decision.reasons}
-        # That nothing passed is a result. Kept, it would outlive whatever the user does about it.
-        if Cause.NOTHING_PASSED in causes:
-            stored.unlink(missing_ok=True)
-        else:
-            self._notebook.write(stored, encode(decision.run))
         kept = sum(len(case.evidence()) for case in earlier.cases) if earlier else 0
         trials = sum(len(case.evidence()) for case in decision.run.cases)
         self._data["trials_kept"] = kept
@@ -235,17 +251,24 @@ class _Onboarding:
         return decision, baseline
 
     def _keep(self, project: Project, decision: Decision, baseline: Run | None) -> None:
-        progress, tag = self._notebook.progress, self._flags.tag
-        Keeper(self._shell, self._state, None, project.config.history).baseline(
-            decision, baseline, self._state.baseline
-        )
+        if baseline and self._state.baseline.exists():
+            self._warn(f"This replaces {self._state.baseline}, and was not compared with it.")
+        keeper = Keeper(self._shell, self._state, None, project.config.history)
+        keeper.baseline(decision, baseline, self._state.baseline)
         if baseline is None:
             return self._step("tag", "skipped", "No baseline was stored. Run this again to go on.")
-        name = baseline.id
+        self._notebook.progress.baseline_of = baseline.id
+        return self._notebook.save()
+
+    def _tag(self, project: Project, baseline: Run) -> None:
+        progress, tag, name = self._notebook.progress, self._flags.tag, baseline.id
         if project.config.history:
             history = History(self._state.folder)
             if not (entry := history.holding(digest_of(encode(baseline)))):
-                raise AgentgateError("the baseline could not be tagged", hint="Run this again to go on.")
+                progress.baseline_of = ""
+                self._notebook.save()
+                hint = "Run this again to go on."
+                raise AgentgateError("the baseline is not in the history, so it cannot be tagged", hint=hint)
             history.tag(tag, entry, force=True)
             name = entry.id
         progress.baseline, progress.tag = name, tag
@@ -256,13 +279,14 @@ class _Onboarding:
             "done" if project.config.history else "skipped",
             f"Stored {self._state.baseline}, {tagged}.",
         )
+
+    def _score(self, project: Project, decision: Decision) -> None:
         self._data["score"] = score = Scores.from_run(decision.run).mean(project.cases)
         if score < self._flags.target_score:
             self._warn(
                 f"The prompt scores {score:.0%}, under the target of {self._flags.target_score:.0%}."
                 " Review the failing cases, which may be wrong, and then try `agentgate pipeline improve`."
             )
-        return None
 
     def _step(self, name: str, state: str, text: str) -> None:
         self._data["steps"][name] = state

@@ -76,17 +76,17 @@ def test_an_outage_while_drafting_costs_only_the_missing_cases(project, fake, st
     assert (result.code, len(result.cases), answered(fake, "writer")) == (0, 5, 5), result.text
 
 
-@pytest.mark.parametrize("mishap", ["outage", "interrupt"])
+@pytest.mark.parametrize("mishap", ["outage", "interrupt", "kill"])
 def test_trials_before_a_mishap_are_not_paid_for_again(project, fake, studio, mishap):
     def fails(call):
         late = call.model == "desk" and answered(fake, "desk") >= 20
-        if late and mishap == "interrupt":
-            process.send_signal(signal.SIGINT)
+        if late and mishap != "outage":
+            process.send_signal(signal.SIGKILL if mishap == "kill" else signal.SIGINT)
         return late
 
     studio.down = fails
     process = project.start("pipeline", "onboard", "--count", "4", "--concurrency", "1", *NEW)
-    assert finish(process).code in ({"outage": (3,), "interrupt": (3, 4)}[mishap])
+    assert finish(process).code in ({"outage": (3,), "interrupt": (3, 4), "kill": (-9,)}[mishap])
     assert not (project / ".agentgate/baseline.json").exists()
     studio.down = lambda call: False
     result = onboard(project, *NEW)
@@ -106,6 +106,19 @@ def test_a_changed_prompt_voids_the_trials_and_the_cases_that_nobody_edited(proj
     assert (result.code, result.json["trials_kept"], cases.read_text() == before) == (0, 0, edited)
     assert result.json["writer_calls"] == (0 if edited else 5)
     assert "prompt has changed" in result.json["warnings"][0]
+
+
+def test_a_baseline_is_kept_only_while_it_is_of_these_cases(project, fake, studio):
+    assert onboard(project, *NEW).code == 0
+    fake.calls.clear()
+    renamed = onboard(project, *NEW, "--tag", "first").json
+    assert (renamed["steps"]["run"], renamed["tag"], fake.calls) == ("kept", "first", [])
+    cases = project / "evals/generated.yaml"
+    cases.write_text(cases.read_text().replace("shipping", "unsure"))
+    reviewed = onboard(project, *NEW, "--tag", "first").json
+    assert (reviewed["steps"]["run"], reviewed["writer_calls"]) == ("done", 0)
+    assert "was not compared" in reviewed["warnings"][0]
+    assert {case["change"] for case in project.run("--baseline", "first").json["cases"]} == {"unchanged"}
 
 
 def test_nothing_is_tagged_when_nothing_passed(project, fake, studio, desk):

@@ -27,8 +27,10 @@ class Progress:
     """As it was written. With another, someone has edited it."""
     measured_with: str = ""
     """The digest of the prompts that the stored trials ran with."""
+    baseline_of: str = ""
+    """The id of the run that measured the baseline."""
     baseline: str = ""
-    """Its id, once there is one."""
+    """Its name in the history, once it is tagged."""
     tag: str = ""
 
 
@@ -38,7 +40,6 @@ class Notebook:
     def __init__(self, config: Path) -> None:
         self._state = State(config)
         self.folder = config.parent / STATE_FOLDER / "onboard" / config.stem
-        self.trials = self.folder / "trials.json"
         self._path = self.folder / "progress.json"
         self.progress = self._read() if self._path.exists() else Progress()
 
@@ -48,6 +49,8 @@ class Notebook:
 
     def write(self, path: Path, data: bytes) -> None:
         self._state.prepare()
+        # It gets a copy of the config, which may be readable by its owner alone.
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
         write_file(path, data)
 
     def _read(self) -> Progress:
