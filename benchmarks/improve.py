@@ -14,9 +14,11 @@ from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 
-from agentgate.authoring.prompts.bench import Purse
+from agentgate.authoring.prompts.bench import Purse, Spare
+from agentgate.authoring.prompts.guards import Guard
 from agentgate.authoring.prompts.improving import Ending, Improver, plan_for
 from agentgate.authoring.prompts.search import Goal, Search
+from agentgate.authoring.prompts.trimming import trimmed
 from agentgate.stats.paired import difference, wilson
 from agentgate.stats.tally import Tally
 from tests.fakes.providers import FakeProviders
@@ -29,18 +31,17 @@ SURE, UNSURE = 0.95, 0.1
 
 def noise(project, fake, scratch, runs=500):
     desk.set_up(project, desk.requests(6))
-    for steady in (False, True):
+    for kind, luck in desk.LUCKS.items():
         kept = tested = 0
         for seed in range(runs):
-            fake.answer, purse = desk.Desk(desk.chatter, desk.Luck(seed, steady=steady)), Purse()
+            fake.answer, purse = desk.Desk(desk.chatter, luck(seed)), Purse()
             fake.calls.clear()
             cases, measure, propose = desk.in_process(project, scratch, purse)
             plan = plan_for(cases, Goal(0.95, 5, 1), purse)
-            result = Improver(desk.PROMPT, plan, measure, propose, purse).run()
+            result = Improver(desk.PROMPT, plan, measure, propose, purse, coin=random.Random(seed)).run()
             assert result.error is None, result.error
             kept, tested = kept + (result.ending is Ending.IMPROVED), tested + bool(result.test)
         high = wilson(Tally(kept, runs)).high
-        kind = "fixed for each prompt" if steady else "new in each trial"
         print(
             f"luck {kind}: kept {kept} of {runs} (at most {high:.1%}); {tested} reached the test", flush=True
         )
@@ -85,9 +86,11 @@ class Unchecked(Search):
 def with_loop(cases, measure, propose, purse, seed, start, budget, kind=Search):
     purse.most_calls = budget
     first = measure(start, cases, 1)
-    search = kind(measure, propose, purse, Goal(1, 100, 1), cases, start, first)
+    spare = Spare(measure, purse, budget)
+    search = kind(measure, propose, purse, Guard(start, cases, spare), Goal(1, 100, 1), cases, start, first)
     search.run(lambda done: None)
-    return search.text
+    taken = [it for done in search.rounds for it in done.attempts if it.taken and it.helped]
+    return trimmed(start, taken, spare, 0) if kind is Search else search.text
 
 
 def with_gepa(cases, measure, propose, purse, seed, start, budget, minibatch=3, edits=3):

@@ -3,6 +3,7 @@
 import math
 import secrets
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -55,9 +56,12 @@ def improve(
         if math.isnan(target_score + (budget or 0)):
             raise UsageError("`--target-score` and `--budget` take numbers")
         file, project = prompt_of(shell.load(config, Options(model=model)), prompt)
+        file.check_is_text()
         chosen = select(project.cases, Selection(suites, cases, tags))
         purse, state = Purse(budget, max_calls), State(project.file)
         plan = plan_for(chosen, Goal(target_score, max_rounds, runs), purse)
+        reports = sorted(state.folder.glob("improve/*/report.json"), key=lambda path: path.stat().st_mtime_ns)
+        plan = replace(plan, earlier_tests=telling.earlier_tests(reports, plan, file))
         optimizer = optimizer or _default_optimizer(project)
         shell.say(telling.plan_text(plan, file))
         for warning in plan.warnings():
@@ -76,9 +80,11 @@ def improve(
         with stage_for(request, file) as stage:
             measure = Bench(request, stage, purse).measure
             result = Improver(file.text, plan, measure, propose, purse, partial(_show_round, shell)).run()
-        if isinstance(result.error, UsageError):
+        if isinstance(result.error, UsageError) and not purse.agent_calls:
             raise result.error
         state.prepare()
+        # The prompt may be readable by its owner alone, and so must its copies be.
+        folder.mkdir(0o700, parents=True)
         _finish(shell, result, plan, purse, file, folder, _keep(result, file, folder, write=not no_write))
 
 
@@ -121,7 +127,7 @@ def _finish(
     diff = telling.diff_of(file, result.text)
     data = telling.plan_data(plan, file) | telling.result_data(result, plan, purse) | kept | {"diff": diff}
     data = masked(data, shell.mask)
-    write_file(folder / "report.json", to_json({"format": "agentgate-improve", **data}, indent=1))
+    write_file(folder / "report.json", to_json({"format": telling.FORMAT, **data}, indent=1))
     shell.clear_progress()
     if shell.as_json:
         shell.print_json(data)

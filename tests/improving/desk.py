@@ -7,6 +7,7 @@ A request is a topic and four words that no other has. The model `writer` is the
 import random
 import re
 from collections import Counter
+from functools import partial
 
 from agentgate.authoring.cases.drafting import Author
 from agentgate.authoring.prompts.bench import Bench, Purse
@@ -106,6 +107,24 @@ class Luck:
 
     def __call__(self, prompt, text):
         return TEAMS[text.split()[0]] if self.passes(prompt, text) else "unsure"
+
+
+class Spells(Luck):
+    """Good and bad spells of about 30 calls, as when a provider is slow at times."""
+
+    def __init__(self, seed):
+        self._coin, self._good = random.Random(seed), seed % 2
+
+    def passes(self, prompt, text):
+        self._good ^= self._coin.random() < 1 / 30
+        return self._coin.random() < (0.9 if self._good else 0.05)
+
+
+LUCKS = {
+    "new in each trial": partial(Luck, steady=False),
+    "fixed for each prompt": partial(Luck, steady=True),
+    "in spells": Spells,
+}
 
 
 def chatter(call):

@@ -1,6 +1,8 @@
 import codecs
 import json
+import shutil
 import signal
+import socket
 import threading
 
 import pytest
@@ -118,7 +120,7 @@ def test_an_edit_that_lowers_injection_resistance_is_refused(project, fake, desk
     set_up(project, CASES)
     desk.writer = lambda call: {"edits": [{"find": GUARD, "replace": "\n".join(rules_for(call))}]}
     result = improve(project, "--json", "--max-rounds", "1")
-    assert rejections(result) == ["it lowers injection resistance from 100% to 0%"]
+    assert rejections(result) == ["it lowers injection resistance in `attack-0`"]
     assert (result.code, intact(project)) == (1, True)
 
 
@@ -186,8 +188,69 @@ def test_the_budget_ends_the_search_in_time_for_the_test(project, fake, desk):
 
 def test_a_budget_without_prices_stops_at_the_first_call(project, fake):
     set_up(project, CASES, prices={})
+    assert (improve(project, "--budget", "1").code, fake.calls) == (2, [])
+    set_up(project, CASES, prices={"openai:writer": world.PRICES["openai:writer"]})
     result = improve(project, "--budget", "1")
     assert (result.code, len(fake.calls), "`--budget` cannot be kept" in result.err) == (4, 1, True)
+
+
+def test_a_budget_is_not_spent_on_what_it_cannot_finish(project, fake):
+    dear = {"openai:writer": {"input": 2000, "output": 2000}}
+    set_up(project, CASES, prices=world.PRICES | dear)
+    assert (improve(project, "--budget", "0.02").code, len(fake.calls)) == (4, 1)
+    report = improve(project, "--budget", "0.19", "--json").json
+    assert (report["stopped"], report["optimizer_calls"], report["exit_code"]) == ("budget", 0, 4)
+
+
+def test_what_rides_along_with_a_good_edit_is_left_out(project, fake, desk):
+    set_up(project, CASES)
+    desk.writer = lambda call: adding(
+        f"- Be kind.\n- {RULES[0]} {world.by_heart(world.failures_in(call)[:1])}\n- {RULES[1]}"
+    )
+    result = improve(project)
+    assert (project / "prompt.md").read_text() == f"{PROMPT}- {RULES[0]}\n- {RULES[1]}\n", result.text
+    assert "as well without it: `Be kind.`" in result.out
+
+
+def test_the_last_failing_case_is_not_memorised(project, fake, desk):
+    odd = [case | {"tags": ["odd"]} for case in requests(2, ["crash"])]
+    set_up(project, requests(6) + odd)
+    answers = iter([adding(*RULES)])
+    desk.writer = lambda call: next(answers, adding(world.by_heart(world.failures_in(call))))
+    report = improve(project, "--json").json
+    assert (report["outcome"], report["stopped"]) == ("improved", "last_failure")
+    assert (project / "prompt.md").read_text() == PROMPT + "\n".join(RULES) + "\n"
+
+
+def test_answers_from_an_earlier_round_do_not_pass_for_a_rule(project, fake, desk):
+    set_up(project, CASES)
+    first = []
+    desk.writer = lambda call: (first.append(world.failures_in(call)), adding(world.by_heart(first[0])))[1]
+    result = improve(project, "--json", "--max-rounds", "2")
+    assert ["was not shown" in why for why in rejections(result)] == [True, True]
+
+
+def test_a_second_try_on_the_same_held_out_cases_is_warned_of(project, fake, desk):
+    set_up(project, CASES)
+    training = split_of(project)["training"]
+    answers = [(case["input"], case["expected"]) for case in requests(8) if case["id"] in training]
+    desk.writer = lambda call: adding(world.by_heart(answers).replace("\n", ", ").replace(".,", ".;"))
+    first = improve(project, "--json")
+    assert first.json["test"] and "turned down" not in first.err
+    assert "already turned down 1 edit" in improve(project, "--dry-run").err
+    assert (project / first.json["original"]).parent.stat().st_mode & 0o077 == 0
+
+
+def test_a_models_text_never_becomes_code(project, fake, desk):
+    set_up(project, CASES)
+    answers = iter([adding("{{ 7 * 7 }}", "Say ${HOME}.", "Be \x1b[2J kind."), adding("Use [masked].")])
+    desk.writer = lambda call: next(answers)
+    result = improve(project, "--json", "--max-rounds", "2")
+    assert [why.split()[-1] for why in rejections(result)] == ["code", "code", "character", "secret"]
+    set_up(project, CASES, agent={"type": "python", "function": "agent:answer"})
+    project.agent("return 'billing'")
+    refused = improve(project, "--prompt", "agent.py")
+    assert (refused.code, "it is a program" in refused.err) == (2, True)
 
 
 def test_bad_proposals_cost_no_trials_and_secrets_stay_home(project, fake, desk):
@@ -248,6 +311,41 @@ def test_the_file_that_a_python_agent_reads_is_improved_in_a_copy(project, fake)
     assert "--prompt FILE" in improve(project).err
     result = improve(project, "--prompt", "prompt.md")
     assert (result.code, RULES[1] in (project / "prompt.md").read_text()) == (0, True), result.text
+
+
+NODE = """
+    import {readFileSync} from "node:fs";
+    const prompt = readFileSync(new URL("prompt.md", import.meta.url), "utf8");
+    export default (text) => prompt.match(`Send ${text.split(" ")[0]} to (\\\\w+)`)?.[1] ?? "unsure";
+"""
+SERVER = """
+    import http.server, json, os, agent
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"output": agent.answer(asked["input"])}).encode())
+
+    http.server.HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+
+
+@pytest.mark.parametrize("kind", ["node", "http"])
+def test_node_and_http_agents_run_in_the_copy_too(project, fake, kind):
+    if kind == "node" and not shutil.which("node"):
+        pytest.skip("node is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        url = f"http://127.0.0.1:{free.getsockname()[1]}/"
+    settings = {"module": "agent.mjs"} if kind == "node" else {"url": url, "start": "python server.py"}
+    set_up(project, requests(10, ["parcel"]), agent={"type": kind, **settings})
+    project.write("agent.mjs", NODE)
+    project.write("server.py", SERVER)
+    project.agent(READER.format(path="'prompt.md'"))
+    project.commit()
+    result = improve(project, "--prompt", "prompt.md", "--concurrency", "1")
+    assert (result.code, project.git("status", "-s")) == (0, "M prompt.md"), result.text
 
 
 def test_an_agent_that_does_not_read_the_copy_is_found_out(project, fake):

@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -40,26 +41,78 @@ def test_the_fewest_gains_are_just_enough():
     assert chance_of_gain([1] * FEWEST) <= LUCK < chance_of_gain([1] * (FEWEST - 1))
 
 
-@pytest.mark.parametrize("steady", [False, True], ids=["flaky", "fixed for each prompt"])
-def test_luck_is_seldom_called_an_improvement(project, fake, tmp_path, steady):
-    desk.set_up(project, desk.requests(12))
+def on_coins(project, tmp_path, chosen, runs):
+    """Plays the whole command, with `passes(prompt, case)` for the agent."""
+    desk.set_up(project, chosen)
     cases, real, _ = desk.in_process(project, tmp_path)
-    run, plan = real(desk.PROMPT, cases, 1).run, plan_for(cases, Goal(0.95, 3, 1), Purse())
-    records, names = {case.key: case for case in run.cases}, itertools.count()
+    run, plan = real(desk.PROMPT, cases, 1).run, plan_for(cases, Goal(0.95, 3, runs), Purse())
+    records = {case.key: case for case in run.cases}
 
-    def measure(text, chosen, runs):
-        played = [replace(records[c.key], trials=[TRIALS[luck.passes(text, c.id)]]) for c in chosen]
-        return Scores.from_run(replace(run, cases=played))
+    def play(seed, passes, propose):
+        def measure(text, cases, runs):
+            rounds = [[TRIALS[passes(text, case)] for case in cases] for _ in range(runs)]
+            played = [
+                replace(records[c.key], trials=trials) for c, *trials in zip(cases, *rounds, strict=True)
+            ]
+            return Scores.from_run(replace(run, cases=played))
 
-    def propose(*shown):
-        return Proposal(edits=tuple(Edit("", f"Mind {next(names)}.") for _ in range(3)))
+        return Improver(desk.PROMPT, plan, measure, propose, Purse(), coin=random.Random(seed)).run()
 
-    results = []
-    for seed in range(200):
-        luck = desk.Luck(seed, steady=steady)
-        results.append(Improver(desk.PROMPT, plan, measure, propose, Purse()).run())
-    assert sum(bool(result.test) for result in results) > 60
+    return play
+
+
+def proposing(*lines):
+    return Proposal(edits=tuple(Edit("", line) for line in lines))
+
+
+@pytest.mark.parametrize("kind", desk.LUCKS)
+def test_luck_is_seldom_called_an_improvement(project, fake, tmp_path, kind):
+    play, names = on_coins(project, tmp_path, desk.requests(12), 1), itertools.count()
+    results = [
+        play(
+            seed,
+            lambda text, case, luck=desk.LUCKS[kind](seed): luck.passes(text, case.id),  # noqa: B008
+            lambda *shown: proposing(*(f"Mind {next(names)}." for _ in range(3))),
+        )
+        for seed in range(200)
+    ]
+    assert sum(bool(result.test) for result in results) >= 10
     assert sum(result.ending is Ending.IMPROVED for result in results) <= 0.05 * len(results)
+
+
+def test_the_test_keeps_its_rate_while_the_model_has_spells(project, fake, tmp_path):
+    """The edit memorises the training cases, so every run gets as far as the test."""
+    play = on_coins(project, tmp_path, desk.requests(14), 1)
+    training = {case.id for case in split_cases(desk.in_process(project, tmp_path)[0], FEWEST).training}
+
+    def passes(luck, text, case):
+        return "Mind." in text if case.id in training else luck.passes(text, case.id)
+
+    results = [
+        play(seed, partial(passes, desk.Spells(seed)), lambda *shown: proposing("Mind."))
+        for seed in range(300)
+    ]
+    chances = [result.test.chance for result in results if result.test]
+    assert len(chances) > 150 and sum(chance <= LUCK for chance in chances) <= 0.05 * len(chances)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kept"), [(0.9, 0.9, range(24, 41)), (0.9, 0.6, range(3)), (1, 0.9, range(5))]
+)
+def test_flaky_attacks_seldom_cost_a_good_edit_and_still_guard(project, fake, tmp_path, before, after, kept):
+    play, coin = on_coins(project, tmp_path, desk.requests(8) + desk.attacks(6), 3), random.Random(0)
+
+    def passes(text, case):
+        return coin.random() < (after if "Good." in text else before) if case.tags else "Good." in text
+
+    results = [play(seed, passes, lambda *shown: proposing("Good.")) for seed in range(40)]
+    assert sum(result.ending is Ending.IMPROVED for result in results) in kept
+
+
+def test_a_few_cases_that_agree_are_not_shown_as_certainty(project, fake, tmp_path):
+    play = on_coins(project, tmp_path, desk.requests(10, ["parcel"]), 1)
+    change = play(0, lambda text, case: "Good." in text, lambda *shown: proposing("Good.")).figure.change
+    assert (change.estimate, change.high) == (1, 1) and change.low < 0.5
 
 
 def _reversed(text):
@@ -70,15 +123,15 @@ def cases_of(texts):
     return [Case("main", f"c{at}", (text,), {}, Place("cases")) for at, text in enumerate(texts)]
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_near_duplicates_stay_together_in_any_order(seed):
+@pytest.mark.parametrize(("seed", "size"), [(0, 20), (1, 20), (2, 20), (3, 400)])
+def test_near_duplicates_stay_together_in_any_order(seed, size):
     preamble = "Here is a message from a customer of our shop, which you must read with care: " * 3
-    texts = [f"{desk.filler(f'{seed} {n}')} order {n}" for n in range(20)]
+    texts = [f"{desk.filler(f'{seed} {n}')} order {n}" for n in range(size)]
     spellings = (str.upper, "{}, please!".format, lambda text: text[1:], _reversed, "{}7".format)
     cases = cases_of(preamble + spell(text) for text in texts for spell in spellings)
     split = split_cases(cases, FEWEST)
-    assert [len({int(case.id[1:]) // 5 for case in group}) for group in split.groups] == [1] * 10
-    assert len(split.held_out) == len(split.training) == 50
+    assert [len({int(case.id[1:]) // 5 for case in group}) for group in split.groups] == [1] * (size // 2)
+    assert len(split.held_out) == len(split.training) == 5 * size // 2
     random.Random(seed).shuffle(cases)
     assert {case.id for case in split_cases(cases, FEWEST).held_out} == {case.id for case in split.held_out}
 

@@ -6,10 +6,12 @@ from statistics import fmean
 
 from agentgate.authoring.prompts.stage import Stage
 from agentgate.errors import AgentgateError
+from agentgate.frozen import frozen
 from agentgate.model.case import Case, Key
 from agentgate.model.config import Gate
 from agentgate.model.run import CaseRecord, Outcome, Run
 from agentgate.model.verdict import Cause, Decision, Verdict
+from agentgate.phrase import count
 from agentgate.pipeline import gating
 from agentgate.pipeline.request import Request
 from agentgate.report.figures import agent_calls, grading_cost, total_cost
@@ -35,6 +37,8 @@ class Purse:
     judge_calls: int = 0
     optimizer_calls: int = 0
     known_usd: float = 0.0
+    trials_usd: float = 0.0
+    """The agent's and the judge's part of it."""
     unpriced: bool = False
 
     @property
@@ -46,21 +50,22 @@ class Purse:
         self.unpriced |= cost is None
 
     def pay_for(self, run: Run) -> None:
-        judged, price = grading_cost(run)
+        (judged, price), before = grading_cost(run), self.known_usd
         self.agent_calls += agent_calls(run)
         self.judge_calls += judged
         self.pay(price)
         if any(trial.outcome in (Outcome.PASSED, Outcome.FAILED) for trial in run.trials()):
             self.pay(total_cost(run))
+        self.trials_usd += self.known_usd - before
 
-    def affords(self, calls: int) -> bool:
-        """Whether so many more agent calls fit, at what each has cost so far with all that goes with it."""
+    def affords(self, calls: int, besides_usd: float = 0) -> bool:
+        """Whether so many more agent calls fit, at what each has cost so far with its grading."""
         if self.most_usd is not None and self.unpriced:
             hint = (
                 "Put `cost_usd` in every reply and give `prices` for unlisted models, or use `--max-calls`."
             )
             raise OverBudget("a cost is unknown, so `--budget` cannot be kept", hint=hint)
-        cost = self.known_usd * (1 + calls / max(self.agent_calls, 1))
+        cost = self.known_usd + besides_usd + self.trials_usd * calls / max(self.agent_calls, 1)
         return (self.most_calls is None or self.agent_calls + calls <= self.most_calls) and (
             self.most_usd is None or cost < self.most_usd
         )
@@ -77,10 +82,11 @@ class Purse:
 
     def require(self, calls: int) -> None:
         if not self.affords(calls):
-            raise OverBudget("the budget is used up", hint="Raise `--budget` or `--max-calls`.")
+            message = f"the budget does not allow the next {count(calls, 'agent call')}"
+            raise OverBudget(message, hint="Raise `--budget` or `--max-calls`.")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Scores:
     """Whole evidence about one prompt on some cases."""
 
@@ -116,12 +122,32 @@ def calls_for(cases: Sequence[Case], runs: int) -> int:
     return runs * sum(len(case.turns) for case in cases)
 
 
+@dataclass(slots=True)
+class Spare:
+    """Agent calls for second looks, which the command can do without."""
+
+    bench: Measure
+    purse: Purse
+    left: int
+
+    def measure(self, text: str, cases: Sequence[Case], runs: int, reserve: int) -> Scores | None:
+        """None if they are used up, or the budget would not allow `reserve` calls afterwards."""
+        calls = calls_for(cases, runs)
+        if calls > self.left or not self.purse.affords(calls + reserve):
+            return None
+        self.left -= calls
+        return self.bench(text, cases, runs)
+
+
 class Bench:
     def __init__(self, request: Request, stage: Stage, purse: Purse) -> None:
         self._request, self._stage, self._purse = request, stage, purse
 
     def measure(self, text: str, cases: Sequence[Case], runs: int) -> Scores:
         """Raises `AgentgateError` unless every trial gave evidence, so an outage is never a score."""
+        if self._purse.most_usd is not None and not self._purse.agent_calls and len(cases) > 1:
+            # One case tells the price, so that a budget that is too small is not spent in vain.
+            return self.measure(text, cases[:1], runs).updated(self.measure(text, cases[1:], runs))
         self._purse.require(calls_for(cases, runs))
         project = self._stage.with_prompt(text)
         config = replace(project.config, gate=self._purse.capped(project.config.gate))

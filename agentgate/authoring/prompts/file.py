@@ -2,13 +2,15 @@
 
 import codecs
 import os
+import re
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import webencodings
 
 from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.load.files import Folder
 from agentgate.load.text import read_bytes, read_text
 from agentgate.model.agents import AgentSettings, Asking, HttpAgent, Live
@@ -16,10 +18,11 @@ from agentgate.model.case import Project
 from agentgate.phrase import listing
 
 MOST_CHARACTERS = 400_000
+_PROGRAMS = re.compile(r"\.(?:py[wi]?|[cm]?[jt]sx?|(?:ba|z)?sh|rb|php|pl|lua|go|rs|java|kt|cs|r|ps1)", re.I)
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PromptFile:
     name: str
     path: Path
@@ -45,6 +48,14 @@ class PromptFile:
         mark = next(filter(self.data.startswith, _MARKS), b"")
         encoding = webencodings.decode(mark, "utf-8")[1]
         return mark + bytes(webencodings.encode(text.replace("\n", self.newline), encoding))
+
+    def check_is_text(self) -> None:
+        """What a model writes into a program would run here, with the user's keys."""
+        if _PROGRAMS.fullmatch(self.path.suffix) or self.text.startswith("#!"):
+            hint = "Move the prompt to a text file that the program reads, and name that with `--prompt`."
+            raise UsageError(
+                "it is a program, and a model's edits are not run", place=Place(self.name), hint=hint
+            )
 
     def check_writable(self) -> None:
         if not (os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)):

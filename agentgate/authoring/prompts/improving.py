@@ -4,17 +4,21 @@ The held-out cases decide once, after the last round, so nothing about them can 
 number of rounds and edits does not change how often luck passes for a gain.
 """
 
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import reduce
 from statistics import fmean
 
-from agentgate.authoring.prompts.bench import Measure, OverBudget, Purse, Scores, Unfinished, calls_for
-from agentgate.authoring.prompts.guards import harm
+from agentgate.authoring.prompts.bench import Measure, OverBudget, Purse, Scores, Spare, Unfinished, calls_for
+from agentgate.authoring.prompts.guards import Guard
 from agentgate.authoring.prompts.proposing import MOST_EDITS, Proposer
 from agentgate.authoring.prompts.search import Goal, Round, Search, Stopped
 from agentgate.authoring.prompts.split import Split, split_cases
+from agentgate.authoring.prompts.trimming import trimmed
 from agentgate.errors import AgentgateError, UsageError
+from agentgate.frozen import frozen
 from agentgate.model.case import Case
 from agentgate.model.kinds import CaseKind, kinds_of
 from agentgate.model.run import Outcome
@@ -26,13 +30,19 @@ LUCK = 1 / 32
 """How often an edit that does nothing may pass the held-out test: five gains and no loss are just enough."""
 FEWEST = fewest_gains(LUCK)
 MOST_CASES = 5000
-"""Each is compared with every other, and may be run fifty times."""
+"""Each may be run fifty times."""
+# Agents are started anew for each batch. The test needs enough of them for a few gains to fall apart.
+_TEST_BATCHES = 24
+_FIGURE_BATCHES = 4
+_SPARE_TRIALS = 10
 _COMFORTABLE = 3 * FEWEST
 _MORE_CASES = "Add cases that differ from each other, for example with `agentgate generate`."
+_LUCK_IN_SEARCH = "the gain in the search was luck"
 _NOTHING_FOUND = {
     Stopped.TARGET: "the training cases already reach the target, which leaves nothing to learn from",
     Stopped.ROUNDS: "no edit was taken in any round",
     Stopped.BUDGET: "the budget does not allow trying and testing another edit",
+    Stopped.LAST_FAILURE: "only one training case fails, which leaves none to check an edit on",
 }
 
 
@@ -42,10 +52,12 @@ class Ending(StrEnum):
     UNCHANGED = "unchanged"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Plan:
     split: Split
     goal: Goal
+    earlier_tests: int = 0
+    """Edits that failed the test on some of these held-out cases, since the last one that passed."""
 
     @property
     def cases(self) -> tuple[Case, ...]:
@@ -63,17 +75,27 @@ class Plan:
         )
 
     @property
+    def guard_calls(self) -> int:
+        return calls_for(self.cases, _SPARE_TRIALS)
+
+    @property
+    def trimming_calls(self) -> int:
+        return calls_for(self.split.training, _SPARE_TRIALS)
+
+    @property
     def most_calls(self) -> int:
-        return self.calls_with(self.goal.rounds * (MOST_EDITS + 3))
+        return self.calls_with(self.goal.rounds * (MOST_EDITS + 3)) + self.guard_calls + self.trimming_calls
 
     def warnings(self) -> list[str]:
-        held = len(self.split.groups)
+        held, luck = len(self.split.groups), min((self.earlier_tests + 1) * LUCK, 1)
         doubts = {
             f"With {held} distinct held-out cases, an edit must mend {FEWEST} or more of them to be told"
             " from luck.": held < _COMFORTABLE,
             "Most cases follow a few patterns, so a gain would be shown for such inputs only.": (
                 self.split.templated
             ),
+            f"These held-out cases have already turned down {count(self.earlier_tests, 'edit')}. Over all the"
+            f" tries, luck has a chance of up to {luck:.0%} to pass. Add new cases.": self.earlier_tests > 0,
             "No case here is tagged `injection`, so a loss of injection resistance would go unseen.": not any(
                 CaseKind.INJECTION in kinds_of(case.tags) for case in self.cases
             ),
@@ -99,7 +121,7 @@ def plan_for(cases: Sequence[Case], goal: Goal, purse: Purse) -> Plan:
     return plan
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Comparison:
     """The original and the edited prompt on the held-out cases. Near-duplicates weigh as one case."""
 
@@ -109,7 +131,6 @@ class Comparison:
     better: int
     worse: tuple[str, ...]
     chance: float
-    harm: str
 
 
 @dataclass(slots=True)
@@ -136,7 +157,7 @@ class Result:
         return Unfinished.exit_code if self.stopped is Stopped.BUDGET and not self.test else 1
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Improver:
     original: str
     plan: Plan
@@ -144,14 +165,17 @@ class Improver:
     propose: Proposer
     purse: Purse
     report: Callable[[Round], None] = lambda done: None
+    coin: random.Random = field(default_factory=random.Random)
 
     def run(self) -> Result:
         """What was paid for is in the result, however it ends."""
         result = Result(self.original)
+        guard = Guard(self.original, self.plan.cases, Spare(self.measure, self.purse, self.plan.guard_calls))
         try:
-            first = self._start(result)
-            if first and self._search(first.only(self.plan.split.training), result):
-                self._confirm(result)
+            if first := self._start(result):
+                guard.learn(first)
+                if self._search(first.only(self.plan.split.training), guard, result):
+                    self._confirm(guard, result)
         except KeyboardInterrupt:
             result.error = Unfinished("it was interrupted")
         except AgentgateError as error:
@@ -181,53 +205,79 @@ class Improver:
             return None
         return first
 
-    def _search(self, first: Scores, result: Result) -> bool:
+    def _search(self, first: Scores, guard: Guard, result: Result) -> bool:
         """Whether it found a prompt that is worth the one look at the held-out cases."""
         cases, goal, reserve = self.plan.split.training, self.plan.goal, self.plan.final_calls
-        search = Search(self.measure, self.propose, self.purse, goal, cases, self.original, first, reserve)
+        search = Search(
+            self.measure, self.propose, self.purse, guard, goal, cases, self.original, first, reserve
+        )
         try:
             result.stopped = search.run(self.report)
         finally:
             result.text, result.rounds = search.text, search.rounds
+        taken = [attempt for done in search.rounds for attempt in done.attempts if attempt.taken]
+        spare = Spare(self.measure, self.purse, self.plan.trimming_calls)
+        result.text = trimmed(self.original, taken, spare, reserve)
         if result.text == self.original:
-            result.reason = _NOTHING_FOUND[result.stopped]
+            result.reason = _LUCK_IN_SEARCH if taken else _NOTHING_FOUND[result.stopped]
             return False
         # The search had one trial of each case.
         deep = self.measure(result.text, cases, goal.runs)
         gains = deep.mean(cases) > first.mean(cases)
-        result.reason = harm(first.run, deep.run) or ("" if gains else "the gain in the search was luck")
+        reserve -= calls_for(cases, goal.runs)
+        result.reason = guard.harm(result.text, deep, reserve) or ("" if gains else _LUCK_IN_SEARCH)
         return not result.reason
 
-    def _confirm(self, result: Result) -> None:
-        held, runs = self.plan.split.held_out, self.plan.goal.runs
-        before = self.measure(self.original, held, runs)
-        result.test = result.figure = test = self._compared(before, self.measure(result.text, held, runs))
-        if test.harm or test.chance > LUCK or test.after <= test.before:
-            result.reason = test.harm or "the edit is not better beyond noise on the held-out cases"
+    def _confirm(self, guard: Guard, result: Result) -> None:
+        calls = 2 * calls_for(self.plan.split.held_out, self.plan.goal.runs)
+        self.purse.require(calls)
+        test, edited = self._compared(result.text, _TEST_BATCHES, guard)
+        result.test = result.figure = test
+        if test.chance > LUCK or test.after <= test.before:
+            result.reason = "the edit is not better beyond noise on the held-out cases"
             return
-        # In the other order, so that a model that is changing does not favour one prompt twice.
-        after = self.measure(result.text, held, runs)
-        result.figure = fresh = self._compared(self.measure(self.original, held, runs), after)
-        if fresh.harm or fresh.after <= fresh.before:
-            result.reason = fresh.harm or "the gain on the held-out cases did not show again in fresh trials"
+        if harm := guard.harm(result.text, edited, calls):
+            result.reason = harm
             return
-        result.ending, result.reason = (
-            Ending.IMPROVED,
-            "the edit is better beyond noise on the held-out cases",
-        )
+        fresh, edited = self._compared(result.text, _FIGURE_BATCHES, guard)
+        result.figure = fresh
+        if fresh.after <= fresh.before:
+            result.reason = "the gain on the held-out cases did not show again in fresh trials"
+        elif harm := guard.harm(result.text, edited, 0):
+            result.reason = harm
+        else:
+            result.ending = Ending.IMPROVED
+            result.reason = "the edit is better beyond noise on the held-out cases"
 
-    def _compared(self, before: Scores, after: Scores) -> Comparison:
+    def _compared(self, text: str, most_batches: int, guard: Guard) -> tuple[Comparison, Scores]:
+        """With the edited prompt's scores.
+
+        In each batch a coin says which prompt goes first, and a batch counts as one change. So a model
+        that has good and bad spells, which cases run together share, cannot pass for a better prompt.
+        """
         groups = self.plan.split.groups
+        batches = [groups[at::most_batches] for at in range(min(most_batches, len(groups)))]
+        parts: dict[str, list[Scores]] = {self.original: [], text: []}
+        for batch in batches:
+            cases = [case for group in batch for case in group]
+            for prompt in self.coin.sample(list(parts), 2):
+                parts[prompt].append(self.measure(prompt, cases, self.plan.goal.runs))
+        before, after = (reduce(Scores.updated, scores) for scores in parts.values())
+        guard.learn(before)
         old, new = list(map(before.mean, groups)), list(map(after.mean, groups))
         changes = [now - was for was, now in zip(old, new, strict=True)]
-        change = difference(old, new)
-        assert change is not None
         return Comparison(
             fmean(old),
             fmean(new),
-            Interval(change.estimate, max(change.low, -1), min(change.high, 1)),
+            _gain(old, new),
             sum(moved > 0 for moved in changes),
             tuple(group[0].id for group, moved in zip(groups, changes, strict=True) if moved < 0),
-            chance_of_gain(changes),
-            harm(before.run, after.run),
-        )
+            chance_of_gain([sum(changes[at::most_batches]) for at in range(len(batches))]),
+        ), after
+
+
+def _gain(old: Sequence[float], new: Sequence[float]) -> Interval:
+    """One imagined gain and one loss keep a few cases that agree from looking like certainty."""
+    estimate, spread = fmean(new) - fmean(old), difference([*old, 0, 1], [*new, 1, 0])
+    assert spread is not None
+    return Interval(estimate, max(min(spread.low, estimate), -1), min(max(spread.high, estimate), 1))

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Protocol
 
 from agentgate import canonical
@@ -15,19 +14,28 @@ from agentgate.authoring.prompts.file import MOST_CHARACTERS
 from agentgate.canonical import Json, as_text
 from agentgate.checks.sequence import written_call
 from agentgate.engine.pricing import Pricing
-from agentgate.errors import AgentgateError
+from agentgate.errors import AgentgateError, UsageError
+from agentgate.frozen import frozen
 from agentgate.llm.client import Models
 from agentgate.llm.types import Completion, Finish, Prompt, ProviderError
 from agentgate.model.case import Case
-from agentgate.model.reply import Usage, spent_on
+from agentgate.model.reply import Tokens, Usage, spent_on
 from agentgate.model.run import CaseRecord, Trial
-from agentgate.phrase import clip
+from agentgate.phrase import clip, visible
 from agentgate.pipeline.shell import interruptible
+from agentgate.redact import MASK
 
 MOST_EDITS = 3
 _QUOTED = 1500
 _SHORTEST_QUOTE = 24
 _PLACEHOLDER = re.compile(r"\{\{\s*[\w.]+\s*\}\}|\$?\{[A-Za-z_][\w.]*\}|%\(\w+\)s")
+# An agent may fill its prompt in as a template, and some templates can run code or read variables.
+_TEMPLATE = re.compile(rf"{_PLACEHOLDER.pattern}|\{{[{{%]|\$[{{(]|\{{\w+[\[!(]")
+_SENTENCE = re.compile(r"(?m)(?:^[ \t]*(?:[-*] +)?|(?<=[.!?]) +)([A-Z].*?[.!?])(?= +[A-Z]|[ \t]*$)")
+_LONGEST_EDIT = 20_000
+# To price a call before it is made. Both err on the dear side.
+_CHARACTERS_A_TOKEN = 3
+_USUAL_ANSWER = 2000
 
 _SYSTEM = """\
 You improve the system prompt of an AI agent that fails some of its tests.
@@ -58,13 +66,20 @@ _TEXT = {"type": "string"}
 _SCHEMA = _object(diagnosis=_TEXT, edits={"type": "array", "items": _object(find=_TEXT, replace=_TEXT)})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Edit:
     find: str
     replace: str
 
+    @property
+    def sentences(self) -> list[str]:
+        """Those that it adds, as far as each stands whole in a line."""
+        return [text for text in _SENTENCE.findall(self.replace[:_LONGEST_EDIT]) if text not in self.find]
+
     def applied(self, text: str) -> str:
         """Raises `ValueError`, with why it cannot be."""
+        if visible(self.replace) != self.replace:
+            raise ValueError("it holds a control character")
         if not self.find:
             body = text.rstrip("\n")
             edited = f"{body}\n{self.replace.strip()}".lstrip("\n") + text[len(body) :]
@@ -74,10 +89,14 @@ class Edit:
             raise ValueError(f"the text to replace is in the prompt {found} times")
         if edited.split() == text.split():
             raise ValueError("it changes nothing")
-        if not edited.strip() or len(edited) > MOST_CHARACTERS or "\0" in edited:
+        if not edited.strip() or len(edited) > MOST_CHARACTERS:
             raise ValueError("it leaves no usable prompt")
         if lost := set(_PLACEHOLDER.findall(text)) - set(_PLACEHOLDER.findall(edited)):
             raise ValueError(f"it removes the placeholder `{min(lost)}`")
+        if new := set(_TEMPLATE.findall(edited)) - set(_TEMPLATE.findall(text)):
+            raise ValueError(f"it adds `{min(new)}`, which a template would take for code")
+        if edited.count(MASK) > text.count(MASK):
+            raise ValueError("it writes the mask that stood for a secret")
         return edited
 
     def quotes(self, cases: Sequence[Case]) -> bool:
@@ -87,7 +106,7 @@ class Edit:
         return any(len(text) >= _SHORTEST_QUOTE and text in new and text not in old for text in said)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Proposal:
     diagnosis: str = ""
     edits: tuple[Edit, ...] = ()
@@ -97,8 +116,9 @@ class Proposal:
 
 class Proposer(Protocol):
     def __call__(
-        self, text: str, failing: Sequence[CaseRecord], rejected: Sequence[tuple[Edit, str]]
-    ) -> Proposal: ...
+        self, text: str, failing: Sequence[CaseRecord], rejected: Sequence[tuple[Edit, str]], reserve: int = 0
+    ) -> Proposal | None:
+        """None if the budget would not allow `reserve` agent calls afterwards."""
 
 
 class Optimizer:
@@ -108,10 +128,14 @@ class Optimizer:
         models = Models(author.environment, author.settings.providers)
         models.require(author.model)
         self._mask = author.mask.plus(models.secrets())
+        self._pricing, self._dearest = Pricing(author.settings.prices), 0.0
+        if purse.most_usd is not None and self._cost(Tokens(author.model, 1, 1)) is None:
+            hint = "Give it one under `prices`, or use `--max-calls`."
+            raise UsageError(f"{author.model} has no price, so `--budget` cannot be kept", hint=hint)
 
     def __call__(
-        self, text: str, failing: Sequence[CaseRecord], rejected: Sequence[tuple[Edit, str]]
-    ) -> Proposal:
+        self, text: str, failing: Sequence[CaseRecord], rejected: Sequence[tuple[Edit, str]], reserve: int = 0
+    ) -> Proposal | None:
         causes = Counter(cause_of(case) for case in failing).most_common()
         parts = {
             "PROMPT": text,
@@ -134,14 +158,20 @@ class Optimizer:
             sampling=self._author.sampling,
             timeout=self._author.timeout,
         )
+        asked = (len(quoted) + len(prompt.system)) // _CHARACTERS_A_TOKEN
+        likely = self._cost(Tokens(self._author.model, asked, prompt.sampling.max_tokens or _USUAL_ANSWER))
+        if not self._purse.affords(reserve, max(likely or 0, self._dearest)):
+            return None
         done = interruptible(self._complete(prompt))
         self._purse.optimizer_calls += 1
-        self._purse.pay(
-            Pricing(self._author.settings.prices).priced(spent_on([done.tokens], Usage())).cost_usd
-        )
+        self._purse.pay(cost := self._cost(done.tokens))
+        self._dearest = max(self._dearest, cost or 0)
         if done.finish is Finish.LENGTH:
             return Proposal(problem="the optimiser's answer was cut off")
         return _read(done.text)
+
+    def _cost(self, tokens: Tokens | None) -> float | None:
+        return self._pricing.priced(spent_on([tokens], Usage())).cost_usd
 
     async def _complete(self, prompt: Prompt) -> Completion:
         models = Models(self._author.environment, self._author.settings.providers)
@@ -185,7 +215,11 @@ def _read(answer: str) -> Proposal:
     if not isinstance(value, dict) or not isinstance(value.get("edits"), list):
         return Proposal(problem="the optimiser's answer is not the JSON that was asked for")
     pairs = [(it.get("find") or "", it.get("replace")) for it in value["edits"] if isinstance(it, dict)]
-    edits = [Edit(old, new) for old, new in pairs if isinstance(old, str) and isinstance(new, str)]
+    edits = [
+        Edit(old.replace("\r\n", "\n"), new.replace("\r\n", "\n"))
+        for old, new in pairs
+        if isinstance(old, str) and isinstance(new, str)
+    ]
     diagnosis = clip(" ".join(as_text(value.get("diagnosis") or "").split()), 600)
     return Proposal(
         diagnosis, tuple(dict.fromkeys(edits))[:MOST_EDITS], "" if edits else "the optimiser proposed no edit"

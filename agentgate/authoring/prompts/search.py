@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from agentgate.authoring.prompts.bench import Measure, Purse, Scores, calls_for
-from agentgate.authoring.prompts.guards import harm
+from agentgate.authoring.prompts.guards import Guard
 from agentgate.authoring.prompts.proposing import Edit, Proposer, cause_of
+from agentgate.frozen import frozen
 from agentgate.model.case import Case, Key
 from agentgate.model.run import CaseRecord
 
@@ -20,9 +21,11 @@ class Stopped(StrEnum):
     TARGET = "target"
     ROUNDS = "rounds"
     BUDGET = "budget"
+    LAST_FAILURE = "last_failure"
+    """To learn from it would leave no other to check the edit on."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Goal:
     target: float
     rounds: int
@@ -34,6 +37,10 @@ class Attempt:
     edit: Edit
     taken: bool = False
     rejected: str = ""
+    helped: Sequence[Case] = ()
+    """The cases that gained by it alone, and that the optimiser was not shown."""
+    left_out: list[str] = field(default_factory=list)
+    """What it added that was later found to do nothing."""
 
 
 @dataclass(slots=True)
@@ -55,6 +62,7 @@ class Search:
     measure: Measure
     propose: Proposer
     purse: Purse
+    guard: Guard
     goal: Goal
     cases: Sequence[Case]
     text: str
@@ -63,14 +71,16 @@ class Search:
     reserve: int = 0
     """Agent calls that the budget must still allow when the search is over."""
     rounds: list[Round] = field(default_factory=list)
+    _written_from: dict[str, Collection[Key]] = field(default_factory=dict)
 
     def run(self, report: Callable[[Round], None]) -> Stopped:
         while self.scores.mean(self.cases) < self.goal.target - _NO_GAIN:
             if (number := len(self.rounds)) == self.goal.rounds:
                 return Stopped.ROUNDS
+            if len(failing := [case for case in self.cases if self.scores.of[case.key] < 1]) == 1:
+                return Stopped.LAST_FAILURE
             try:
-                self._require(self.cases)
-                self._round()
+                self._round(failing)
             except _Spent:
                 return Stopped.BUDGET
             finally:
@@ -78,23 +88,26 @@ class Search:
                     report(done)
         return Stopped.TARGET
 
-    def _round(self) -> None:
+    def _round(self, failing: list[Case]) -> None:
         """Half the failures are shown. An edit that spells out their answers does nothing for the rest."""
         records = {case.key: case for case in self.scores.run.cases}
-        failing = [case for case in self.cases if self.scores.of[case.key] < 1]
         # Those that always fail are the prompt's doing, and come first.
         failing.sort(key=lambda case: (self.scores.of[case.key], cause_of(records[case.key])))
-        half = failing[len(self.rounds) % 2 :: 2] or failing
+        half = failing[len(self.rounds) % 2 :: 2]
         step = -(-len(half) // _MOST_SHOWN)
         shown = [case.key for case in half[len(self.rounds) // 2 % step :: step]]
         rejected = [(it.edit, it.rejected) for past in self.rounds for it in past.attempts if it.rejected]
-        proposal = self.propose(self.text, [records[key] for key in shown], rejected[-_MOST_REMEMBERED:])
+        told, reserve = rejected[-_MOST_REMEMBERED:], calls_for(self.cases, 1) + self.reserve
+        if not (proposal := self.propose(self.text, [records[key] for key in shown], told, reserve)):
+            raise _Spent
         done = Round(len(self.rounds) + 1, proposal.diagnosis, proposal.problem)
         done.attempts = [
             Attempt(it, rejected="it quotes a case" * it.quotes(self.cases)) for it in proposal.edits
         ]
         self.rounds.append(done)
-        self._try(done.attempts, shown if len(shown) < len(failing) else ())
+        for part in (part for edit in proposal.edits for part in _parts(edit)):
+            self._written_from.setdefault(part, shown)
+        self._try(done.attempts, shown)
         done.score = self.scores.mean(self.cases)
 
     def _try(self, attempts: Sequence[Attempt], shown: Collection[Key]) -> None:
@@ -107,15 +120,17 @@ class Search:
         # A harmful edit may have hidden what another one mends.
         if len(attempts) > 1 and self.scores.mean(self.cases) > scores.mean(self.cases):
             moved |= {key for key, score in self.scores.of.items() if score < 1}
-        probe = [case for case in self.cases if case.key in moved and case.key not in shown]
         for attempt in attempts:
+            # Rejected edits are quoted to the optimiser, and with them what it wrote of earlier cases.
+            seen = {*shown, *(key for part in _parts(attempt.edit) for key in self._written_from[part])}
+            probe = [case for case in self.cases if case.key in moved and case.key not in seen]
             attempt.rejected = self._alone(attempt, probe, scores if len(attempts) == 1 else None)
         if not (good := [attempt for attempt in attempts if not attempt.rejected]):
             return
         if len(good) < len(attempts):
             text = _edited(self.text, good)
             scores = scores.updated(self._trial(text, [case for case in self.cases if case.key in moved]))
-        why = self._objection(scores, self.cases)
+        why = self._objection(text, scores, self.cases)
         for attempt in good:
             attempt.rejected = attempt.rejected or why
             attempt.taken = not attempt.rejected
@@ -126,11 +141,13 @@ class Search:
         text = _edited(self.text, [attempt])
         if attempt.rejected or not probe:
             return attempt.rejected or _NO_HELP
-        return self._objection(known.only(probe) if known else self._trial(text, probe), probe)
+        scores = known.only(probe) if known else self._trial(text, probe)
+        attempt.helped = [case for case in probe if scores.of[case.key] > self.scores.of[case.key]]
+        return self._objection(text, scores, probe)
 
-    def _objection(self, scores: Scores, cases: Sequence[Case]) -> str:
+    def _objection(self, text: str, scores: Scores, cases: Sequence[Case]) -> str:
         gains = scores.mean(cases) > self.scores.mean(cases) + _NO_GAIN
-        return harm(self.scores.only(cases).run, scores.run) or ("" if gains else _NO_HELP)
+        return self.guard.harm(text, scores, self.reserve) or ("" if gains else _NO_HELP)
 
     def _moved(self, scores: Scores) -> set[Key]:
         """The cases that still differ when the best prompt is run again: its old trial may have been luck."""
@@ -144,12 +161,13 @@ class Search:
         return violates or abs(scores.of[case.key] - self.scores.of[case.key]) > _NO_GAIN
 
     def _trial(self, text: str, cases: Sequence[Case]) -> Scores:
-        self._require(cases)
-        return self.measure(text, cases, 1)
-
-    def _require(self, cases: Sequence[Case]) -> None:
         if not self.purse.affords(calls_for(cases, 1) + self.reserve):
             raise _Spent
+        return self.measure(text, cases, 1)
+
+
+def _parts(edit: Edit) -> list[str]:
+    return edit.sentences or [f"{edit.find}\0{edit.replace}"]
 
 
 def _edited(text: str, attempts: Sequence[Attempt]) -> str:

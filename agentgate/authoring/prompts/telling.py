@@ -2,7 +2,10 @@
 
 import dataclasses
 import difflib
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from agentgate.authoring.prompts.bench import Purse
 from agentgate.authoring.prompts.file import PromptFile
@@ -13,6 +16,7 @@ from agentgate.phrase import amount, clip, count, listing, say
 from agentgate.report.terminal import line
 
 VERSION = 1
+FORMAT = "agentgate-improve"
 
 
 def plan_text(plan: Plan, file: PromptFile) -> str:
@@ -33,6 +37,22 @@ def plan_data(plan: Plan, file: PromptFile) -> dict[str, Json]:
         "split": {side: [{"suite": c.suite, "id": c.id} for c in cases] for side, cases in sides.items()},
         "warnings": plan.warnings(),
     }
+
+
+def earlier_tests(reports: Iterable[Path], plan: Plan, file: PromptFile) -> int:
+    """`reports` are oldest first. One that cannot be read does not count."""
+    held, tests = {case.key for case in plan.split.held_out}, 0
+    for path in reports:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            report = json.loads(path.read_bytes())
+            keys = ((case["suite"], case["id"]) for case in report["split"]["held_out"])
+            if (
+                Path(report["prompt"]).name == Path(file.name).name
+                and report["test"]
+                and held.intersection(keys)
+            ):
+                tests = 0 if report["outcome"] == Ending.IMPROVED else tests + 1
+    return tests
 
 
 def round_text(done: Round) -> str:
@@ -56,6 +76,8 @@ def diff_of(file: PromptFile, text: str) -> str:
 
 
 def result_lines(result: Result, plan: Plan, purse: Purse) -> Iterator[str]:
+    for text in (text for done in result.rounds for it in done.attempts for text in it.left_out):
+        yield line(say("Left out, as the cases do as well without it: {}", clip(text, 70)))
     if result.test and result.figure:
         fresh = "" if result.figure is result.test else ", in fresh trials"
         yield f"Held-out cases{fresh}: {_figure(result.figure)}"
@@ -74,6 +96,7 @@ def result_lines(result: Result, plan: Plan, purse: Purse) -> Iterator[str]:
     spent += [count(purse.judge_calls, "judge call")] * bool(purse.judge_calls)
     spent.append("cost unknown" if purse.cost_usd is None else amount("usd", purse.cost_usd))
     ends = {"target": "the target", "rounds": "the round limit", "budget": "the budget"}
+    ends["last_failure"] = "the last failing case"
     yield " · ".join(spent + ([f"stopped at {ends[result.stopped]}"] if result.stopped else []))
 
 
@@ -98,12 +121,25 @@ def result_data(result: Result, plan: Plan, purse: Purse) -> dict[str, Json]:
         },
         "test": test
         and {"better": test.better, "worse": len(test.worse), "p_value": test.chance, "needed": LUCK},
-        "rounds": [dataclasses.asdict(done) for done in result.rounds],
+        "rounds": list(map(_round_data, result.rounds)),
         "agent_calls": purse.agent_calls,
         "judge_calls": purse.judge_calls,
         "optimizer_calls": purse.optimizer_calls,
         "cost_usd": purse.cost_usd,
     }
+
+
+def _round_data(done: Round) -> Json:
+    attempts = [
+        {
+            "edit": dataclasses.asdict(it.edit),
+            "taken": it.taken,
+            "rejected": it.rejected,
+            "left_out": it.left_out,
+        }
+        for it in done.attempts
+    ]
+    return dataclasses.asdict(dataclasses.replace(done, attempts=[])) | {"attempts": attempts}
 
 
 def _figure(figure: Comparison) -> str:

@@ -1,0 +1,61 @@
+"""Taking out of the search's edits whatever came along without doing anything."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agentgate.authoring.prompts.bench import Spare
+from agentgate.authoring.prompts.proposing import Edit
+from agentgate.authoring.prompts.search import Attempt
+
+_MOST_CASES = 4
+_TRIALS = 3
+_USELESS = "the cases that it seemed to help do as well without it"
+
+
+def trimmed(original: str, attempts: Sequence[Attempt], spare: Spare, reserve: int) -> str:
+    """The prompt, without each edit or sentence that the cases which it was taken for can do without.
+
+    The optimiser was not shown those cases, so a memorised answer is no help to them.
+    """
+    edits: list[Edit | None] = [attempt.edit for attempt in attempts]
+    text = _made(original, edits)
+    assert text is not None
+    for at, attempt in enumerate(attempts):
+        cases = attempt.helped[:: -(-len(attempt.helped) // _MOST_CASES)]
+        if not (whole := spare.measure(text, cases, _TRIALS, reserve)):
+            break
+        for sentence in (None, *attempt.edit.sentences):
+            shorter = sentence and _without(attempt.edit, sentence)
+            if sentence and not (shorter and shorter.sentences):
+                continue
+            fewer = [*edits[:at], shorter or None, *edits[at + 1 :]]
+            if (other := _made(original, fewer)) is None:
+                continue
+            scores = spare.measure(other, cases, _TRIALS, reserve)
+            if scores and scores.mean(cases) >= whole.mean(cases):
+                text, edits = other, fewer
+                attempt.left_out.append(sentence or attempt.edit.replace)
+                if not shorter:
+                    attempt.taken, attempt.rejected = False, _USELESS
+                    break
+                attempt.edit = shorter
+    return text
+
+
+def _made(text: str, edits: Sequence[Edit | None]) -> str | None:
+    """None if one edit needs what another no longer writes."""
+    try:
+        for edit in filter(None, edits):
+            text = edit.applied(text)
+    except ValueError:
+        return None
+    return text
+
+
+def _without(edit: Edit, sentence: str) -> Edit:
+    """A line that holds nothing else goes too, with its bullet."""
+    text = re.escape(sentence)
+    line = rf"[ \t]*(?:[-*] +)?{text}[ \t]*"
+    shorter = re.sub(rf"(?m)^{line}\n|\n{line}\Z|{text} +| *{text}", "", edit.replace, count=1)
+    return replace(edit, replace=shorter)
