@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 import click
@@ -17,10 +17,11 @@ from agentgate.cli.commands import gating
 from agentgate.cli.console import Console, console
 from agentgate.cli.questions import Questions
 from agentgate.errors import UsageError
+from agentgate.frozen import frozen
 from agentgate.store.runs import STATE_FOLDER
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Plan:
     config: Path
     needs: Needs
@@ -49,7 +50,8 @@ def init(
     baseline: bool,
 ) -> None:
     with console(as_json=False) as shell:
-        ask, uses, site = Questions(yes=yes), workflows.action_for(action), survey(folder, shell.environment)
+        ask, uses = Questions(shell.mask, yes=yes), workflows.action_for(action)
+        site = survey(folder, shell.environment)
         if site.config and (agent or target):
             message = f"`{os.path.relpath(site.config)}` is there already, and says what the agent is"
             raise UsageError(message, hint="Leave out `--agent` and `--target`, or name another folder.")

@@ -36,6 +36,14 @@ def test_the_manuals_four_commands_catch_a_regression_in_a_terminal(project):
         assert " ".join(line.split()) in " ".join(screen.split())
 
 
+def test_a_key_that_is_pasted_for_its_name_is_asked_for_again(project):
+    project.env["SHOP_TOKEN"] = "Zq81hT0aaPw9c4Lm2"
+    names = [f"ghp_{'a1' * 18}", project.env["SHOP_TOKEN"], "SHOP_TOKEN"]
+    answers = [("Something", ""), *(("Names of the secrets", name) for name in names)]
+    code, screen = converse(project, answers, "--agent", "command", "--target", "./ask '?key=${SHOP_TOKEN}'")
+    assert (code, list(step_of(project)["env"])) == (0, ["SHOP_TOKEN"]), screen
+
+
 def test_an_empty_folder_passes_with_no_keys_and_a_second_init_changes_nothing(project):
     last = init(project).out.splitlines()[-1]
     assert "Make the check required" in last and "`agentgate/verdict`" in last
@@ -127,6 +135,11 @@ def test_leaving_at_the_last_question_writes_nothing(project, key):
         (["--yes", "--agent", "prompt", "--model", "opnai:x"], "Did you mean openai?"),
         (["--yes", "--agent", "command", "--target", "a\nb"], "line break"),
         (["--yes", "--agent", "http", "--target", "https://me:pw@example.invalid"], "holds a password"),
+        (["--yes", "--agent", "http", "--target", "https://example.invalid?key=abcdef12"], "or key"),
+        (["--yes", "--agent", "command", "--target", f"env KEY=sk-{'a' * 20} ./agent"], "or key"),
+        (["--yes", "--agent", "prompt", "--target", "evals/cases.yaml"], "where the cases go"),
+        (["--yes", "--agent", "command", "--target", "caf\udce9"], "not UTF-8"),
+        (["--yes", "agentgate.yaml"], "takes a folder"),
         (["--yes", "--agent", "prompt", "--target", "."], "cannot be that file"),
         (["--yes", "--target", "a:b"], "needs `--agent`"),
         (["--yes", "--model", "openai:x"], "is for a `prompt` agent"),

@@ -1,8 +1,6 @@
 """A new config with its first cases, for the sample agent or for the user's own."""
 
 import json
-import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
@@ -11,6 +9,7 @@ from pydantic import TypeAdapter
 from agentgate.authoring.start.files import free
 from agentgate.authoring.start.templates import filled, scalar
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.llm.providers import Directory, split
 from agentgate.load.placeholders import variables_in, with_environment
 from agentgate.load.validate import validate
@@ -21,7 +20,7 @@ SAMPLE = "sample"
 _AGENT: TypeAdapter[AgentSettings] = TypeAdapter(AgentSettings)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Offer:
     """A type of agent, and the one setting that says where it is."""
 
@@ -52,9 +51,6 @@ def agent_settings(kind: str, target: str, **more: str) -> dict[str, str]:
     settings = {"type": kind, **{key: value for key, value in more.items() if value}, offer.key: target}
     if not all(value.isprintable() for value in settings.values()):
         raise UsageError("a setting holds a line break or control character")
-    if kind == "http" and re.match(r"\w+://[^/:@]*:(?!\$\{)[^/@]+@", target):
-        hint = "Write ${AGENT_PASSWORD} in its place, which is read from the environment."
-        raise UsageError("the address holds a password, which would be committed", hint=hint)
     if kind in ("prompt", "recorded") and (target.endswith("/") or Path(target).name in ("", "..", CONFIG)):
         raise UsageError(f"`{target}` cannot be that file", hint=f"Name one such as {offer.usual}.")
     stand_ins = {name: stand_in(name) for name in variables_in(settings)}
@@ -86,6 +82,8 @@ def own_files(folder: Path, settings: dict[str, str], first: tuple[str, str] | N
         cases = f"- id: first\n  input: {said}\n  checks:\n    - contains: {wanted}\n\n{cases}"
     cases_file = _cases_file(folder, cases)
     files = {cases_file: cases}
+    if cases_file == (folder / settings.get("prompt", settings.get("file", ""))).resolve():
+        raise UsageError("that file is where the cases go", hint="Name another.")
     if settings["type"] == "prompt":
         files[folder / settings["prompt"]] = filled("starter/prompt.md")
     if settings["type"] == "recorded":

@@ -4,10 +4,10 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from agentgate.errors import Place, UsageError
+from agentgate.frozen import frozen
 from agentgate.load.peers.carousel_tree import holds_fixtures
 from agentgate.load.project import find_config
 from agentgate.pipeline.git import git
@@ -15,7 +15,7 @@ from agentgate.pipeline.git import git
 _USUAL_BRANCHES = ("main", "master", "trunk")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Site:
     folder: Path
     top: Path
@@ -32,6 +32,9 @@ class Site:
 def survey(folder: Path, environment: Mapping[str, str]) -> Site:
     if not str(folder).isprintable() or "${{" in str(folder):
         raise UsageError("a workflow cannot name this folder", place=Place(str(folder)), hint="Rename it.")
+    if folder.suffix.lower() in (".yaml", ".yml") and not folder.is_dir():
+        hint = "Leave it out, or name the folder that gets the config."
+        raise UsageError("`init` takes a folder, and not a config", place=Place(str(folder)), hint=hint)
     folder = folder.resolve()
     top = next((path for path in (folder, *folder.parents) if (path / ".git").exists()), None)
     branch = _default_branch(top, environment) if top else "main"

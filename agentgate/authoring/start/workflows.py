@@ -5,13 +5,13 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from agentgate.authoring.start.site import Site
 from agentgate.authoring.start.templates import filled, scalar
 from agentgate.errors import UsageError
+from agentgate.frozen import frozen
 from agentgate.load.text import read_text
 from agentgate.load.yaml import parse_yaml
 
@@ -21,7 +21,7 @@ _ON_GITHUB = re.compile(r"(?:https|ssh)://(?:[^/]*@)?github\.com/([\w.-]+/[\w.-]
 _CHECKOUT = "actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Wiring:
     config: Path
     action: str
@@ -30,7 +30,7 @@ class Wiring:
     model: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Workflows:
     gate: Path
     files: dict[Path, str]
