@@ -10,17 +10,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import beside, overhead, scale
+from benchmarks.speed import beside, commands, overhead, scale
 from benchmarks.speed.work import Bench, loopback_agent
 from tests.oracles import ROOT
 
 PEER = "pydantic-evals==2.85.0"
-PARTS = {"peer": beside.table, "scale": scale.table, "overhead": overhead.table}
+PARTS = {"peer": beside.table, "scale": scale.table, "overhead": overhead.table, "commands": commands.table}
 
 
 def install():
     folder = ROOT / ".cache" / "speed"
-    pip = [folder / "bin" / "python", "-m", "pip", "install", "-q", "--disable-pip-version-check"]
+    pip = [folder / "bin" / "python", "-m", "pip", "install", "-qq", "--disable-pip-version-check"]
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     subprocess.run([*pip, PEER, ROOT], check=True)
     return folder / "bin"

@@ -49,7 +49,7 @@ class Bench:
             sys.exit(f"The agent got {self.calls.value:,} calls, not {count:,}.")
 
 
-def timed(command, folder, expect="", environment=None, code=0):
+def timed(command, folder, expect="", environment=None, codes=(0,)):
     began = time.perf_counter()
     with subprocess.Popen(
         command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
@@ -57,7 +57,7 @@ def timed(command, folder, expect="", environment=None, code=0):
         said = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - began
-    if os.waitstatus_to_exitcode(status) != code or expect not in said:
+    if os.waitstatus_to_exitcode(status) not in codes or expect not in said:
         sys.exit(f"{said[-2000:]}\n{' '.join(map(str, command))} did not do the job.")
     return Timing(seconds, usage.ru_maxrss / 1024)
 
