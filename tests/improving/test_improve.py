@@ -212,6 +212,14 @@ def test_what_rides_along_with_a_good_edit_is_left_out(project, fake, desk):
     assert "as well without it: `Be kind.`" in result.out
 
 
+def test_every_rule_of_one_long_edit_stays(project, fake, desk):
+    set_up(project, requests(4, world.TEAMS))
+    rules = [f"Send {word} to {team}." for word, team in world.TEAMS.items()][1:]
+    desk.writer = lambda call: adding(" ".join(rules))
+    assert improve(project).code == 0
+    assert (project / "prompt.md").read_text() == PROMPT + " ".join(rules) + "\n"
+
+
 def test_the_last_failing_case_is_not_memorised(project, fake, desk):
     odd = [case | {"tags": ["odd"]} for case in requests(2, ["crash"])]
     set_up(project, requests(6) + odd)

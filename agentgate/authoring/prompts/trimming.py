@@ -8,8 +8,9 @@ from agentgate.authoring.prompts.bench import Spare
 from agentgate.authoring.prompts.proposing import Edit
 from agentgate.authoring.prompts.search import Attempt
 
-_MOST_CASES = 4
-_TRIALS = 3
+# A few cases get several trials each, so that one slip does not decide.
+_TRIALS = 12
+_MOST_RUNS = 3
 _USELESS = "the cases that it seemed to help do as well without it"
 
 
@@ -22,8 +23,8 @@ def trimmed(original: str, attempts: Sequence[Attempt], spare: Spare, reserve: i
     text = _made(original, edits)
     assert text is not None
     for at, attempt in enumerate(attempts):
-        cases = attempt.helped[:: -(-len(attempt.helped) // _MOST_CASES)]
-        if not (whole := spare.measure(text, cases, _TRIALS, reserve)):
+        cases, runs = attempt.helped, min(-(-_TRIALS // len(attempt.helped)), _MOST_RUNS)
+        if not (whole := spare.measure(text, cases, runs, reserve)):
             break
         for sentence in (None, *attempt.edit.sentences):
             shorter = sentence and _without(attempt.edit, sentence)
@@ -32,7 +33,7 @@ def trimmed(original: str, attempts: Sequence[Attempt], spare: Spare, reserve: i
             fewer = [*edits[:at], shorter or None, *edits[at + 1 :]]
             if (other := _made(original, fewer)) is None:
                 continue
-            scores = spare.measure(other, cases, _TRIALS, reserve)
+            scores = spare.measure(other, cases, runs, reserve)
             if scores and scores.mean(cases) >= whole.mean(cases):
                 text, edits = other, fewer
                 attempt.left_out.append(sentence or attempt.edit.replace)
