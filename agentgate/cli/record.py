@@ -1,6 +1,8 @@
 """`record` and `wrapper`."""
 
 import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from agentgate.cli.run import request_for
 from agentgate.model.case import Options
 from agentgate.model.run import Selection
 from agentgate.model.verdict import Verdict
-from agentgate.phrase import count
+from agentgate.phrase import count, listing
 from agentgate.pipeline import recording
 
 _MASKED_LATE = (
@@ -41,7 +43,7 @@ def record(
             *(f"No call reached the proxy in {name}, so its recording is empty." for name in done.empty),
             *(f"{path} {_MASKED_LATE}" for path in done.masked_late),
             *(f"{path} belongs to no case, and can be deleted." for path in done.orphans),
-            *(f"Did not record {name}: {why}" for name, why in done.left.items()),
+            *_by_cause(done.left),
         ]
         for warning in warnings:
             shell.say(warning, err=True)
@@ -49,6 +51,13 @@ def record(
         if done.written:
             shell.say("No check has run. Read the files, then try them with `agentgate run --replay`.")
         sys.exit(Verdict.ERROR.exit_code if done.left else 0)
+
+
+def _by_cause(left: Mapping[str, str]) -> Iterator[str]:
+    cases: defaultdict[str, list[str]] = defaultdict(list)
+    for name, why in left.items():
+        cases[why].append(name)
+    return (f"Did not record {listing(names)}: {why}" for why, names in cases.items())
 
 
 def wrapper(*, language: str) -> None:

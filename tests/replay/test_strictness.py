@@ -260,3 +260,9 @@ def test_a_replay_that_waits_for_something_else_gets_all_its_workers(project, fa
     record(project, fake)
     (project / "ran.log").unlink()
     replayed(project)
+
+
+def test_cases_that_were_not_recorded_are_grouped_by_cause(project):
+    plain_agent(project, "return text", [{"id": it, "input": it, "expected": it} for it in "abcdefg"])
+    result = project.cli("record")
+    assert (result.code, result.err.count("Did not record"), "and 2 more" in result.err) == (3, 1, True)
