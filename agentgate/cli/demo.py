@@ -4,13 +4,14 @@ import contextlib
 import shutil
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from agentgate.authoring.start.templates import example
 from agentgate.cli.console import Console, console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
+from agentgate.frozen import frozen
 from agentgate.model.agents import PythonAgent
 from agentgate.model.run import Source
 from agentgate.model.verdict import Verdict
@@ -19,7 +20,7 @@ from agentgate.pipeline.request import Request
 from agentgate.report.data import decision_data
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Edit:
     title: str
     old: str

@@ -1,10 +1,11 @@
 """Figures about an agent and its suite, as a function of stored runs. They describe, and never gate."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from statistics import fmean
 
 from agentgate.canonical import Json
+from agentgate.frozen import frozen
 from agentgate.gate.samples import Sample, Sampled, fair_sample, is_a_baseline
 from agentgate.model.case import Key
 from agentgate.model.contracts import FailureMode
@@ -19,7 +20,7 @@ _BLOCKING = (FailureMode.HARD_FAIL, FailureMode.RETRY)
 _REPEAT = "`agentgate run --runs {}` makes them"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Figure:
     """Its words are all ours, so a view need not quote them."""
 
@@ -40,7 +41,7 @@ class Figure:
         return "n/a" if self.value is None else f"{self.value:.3f}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Metrics:
     runs: tuple[str, ...]
     """The ids of those that were used, newest first."""

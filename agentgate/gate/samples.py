@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from agentgate.frozen import frozen
 from agentgate.model.run import CaseRecord, Run, Trial
 from agentgate.phrase import count
 from agentgate.stats.evidence import DEPTH
@@ -23,7 +24,7 @@ class Sampled:
     recordings: set[str] = field(default_factory=set)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Sample:
     runs: tuple[Run, ...]
     """Those that were used, newest first."""

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
+from agentgate.frozen import frozen
 from agentgate.llm.types import Fault, ProviderError
 
 _T = TypeVar("_T")
@@ -25,7 +26,7 @@ _SLOW_TO_FAIL = 1.0
 _UNREACHABLE_FOR = 15.0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Clock:
     now: Callable[[], float] = time.monotonic
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep

@@ -2,10 +2,11 @@
 
 import difflib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from urllib.parse import urlsplit
 
 from agentgate.errors import MissingSecret, UsageError
+from agentgate.frozen import frozen
 from agentgate.llm.wires.anthropic import Anthropic
 from agentgate.llm.wires.base import Wire
 from agentgate.llm.wires.chat import Chat
@@ -16,7 +17,7 @@ from agentgate.model.models import ProviderSettings
 LOCAL = "local"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Provider:
     wire: Wire
     base_url: str
@@ -66,7 +67,7 @@ BUILT_IN = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Endpoint:
     """A provider as this config and this environment have it."""
 

@@ -1,15 +1,16 @@
 """What is asked of a model and what comes back, the same for every provider."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 
 from agentgate.canonical import Json
+from agentgate.frozen import frozen
 from agentgate.model.models import Sampling
 from agentgate.model.reply import Tokens, ToolCall
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolSpec:
     name: str
     description: str = ""
@@ -17,7 +18,7 @@ class ToolSpec:
     """A JSON Schema for the arguments. None for a tool that takes none."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Prompt:
     messages: Sequence[Mapping[str, str]]
     """Each has a `role` (user, assistant, system or tool) and a `content`."""
@@ -42,7 +43,7 @@ class Finish(StrEnum):
     OTHER = "other"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Completion:
     text: str
     tool_calls: tuple[ToolCall, ...] = ()

@@ -327,11 +327,6 @@ class Run:
     cases: list[CaseRecord]
 
     @property
-    def dataset_hashes(self) -> dict[str, str]:
-        """The SHA-256 of each case file, by its path. Cases written in the config are in no such file."""
-        return {file.path: file.sha256 for file in self.files if file.role == "cases"}
-
-    @property
     def exact(self) -> bool:
         """Its replies cannot vary, so one trial says everything."""
         return is_exact(self.kind)

@@ -2,9 +2,9 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from agentgate.canonical import Json
+from agentgate.frozen import frozen
 from agentgate.phrase import amount, clip, count
 from agentgate.report.terminal import columns
 from agentgate.stats.agreement import Confusion, kappa
@@ -13,7 +13,7 @@ from agentgate.stats.paired import wilson
 _WORST = 10
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Compared:
     id: str
     line: int | None
@@ -25,7 +25,7 @@ class Compared:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Calibration:
     rows: Sequence[Compared]
     cost_usd: float | None = None

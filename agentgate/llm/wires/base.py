@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from agentgate import canonical
 from agentgate.canonical import Json
+from agentgate.frozen import frozen
 from agentgate.llm.types import Completion, Fault, Finish, Prompt, ProviderError, ToolSpec
 from agentgate.model.reply import Tokens, ToolCall
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Request:
     path: str
     body: Json
