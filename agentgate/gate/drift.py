@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from agentgate import limits
-from agentgate.canonical import Json, as_text, digest, show
+from agentgate.canonical import as_text, digest, show
 from agentgate.errors import UsageError
 from agentgate.frozen import frozen
 from agentgate.gate.measures import LATENCY, values_of
 from agentgate.gate.trend import models_of
 from agentgate.model.drift import Aspect, Drift, Finding, Moved
-from agentgate.model.run import CaseRecord, Outcome, Run, Trial
+from agentgate.model.run import CaseRecord, Outcome, Run, Trial, may_be_cut
 from agentgate.phrase import Phrase, amount, count, listing, say
 from agentgate.stats.drift import Features, Movement, movement
 from agentgate.stats.limits import weigh_rise
@@ -200,8 +199,9 @@ def _words(trial: Trial) -> Features:
     """The whole text is a feature too, so that no change of order or punctuation is missed."""
     if trial.outcome is Outcome.CRASHED or trial.reply is None:
         return _CRASH
-    outputs = [reply.output for reply in (*trial.earlier, trial.reply)]
-    whole = trial.reply_id if _was_shortened(outputs) else digest(outputs)
+    outputs = [reply.output for reply in trial.replies]
+    # Of a reply that was cut short, only its digest can show that the rest differs.
+    whole = trial.reply_id if may_be_cut(outputs) else digest(outputs)
     return frozenset([*_WORD.findall(" ".join(map(as_text, outputs)).lower()), (whole,)])
 
 
@@ -213,30 +213,20 @@ def _calls(trial: Trial) -> Features | None:
     """Each tool, each call with its arguments, and the whole sequence."""
     if trial.outcome is Outcome.CRASHED or trial.reply is None or trial.reply.tool_calls is None:
         return None
-    replies = (*trial.earlier, trial.reply)
-    made = [call for reply in replies for call in reply.tool_calls or ()]
+    made = [call for reply in trial.replies for call in reply.tool_calls or ()]
     calls = [(call.name, digest(call.args)) for call in made]
-    whole = (trial.reply_id,) if _was_shortened([call.args for call in made]) else tuple(calls)
+    whole = (trial.reply_id,) if may_be_cut([call.args for call in made]) else tuple(calls)
     return frozenset([*(name for name, _ in calls), *calls, whole])
-
-
-def _was_shortened(value: Json) -> bool:
-    """Then only the digest of the whole reply can show that the rest differs."""
-    if isinstance(value, list | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return len(value) >= limits.STORED_ITEMS or any(map(_was_shortened, items))
-    return isinstance(value, str) and len(value) >= limits.STORED_TEXT
 
 
 def _output(trial: Trial) -> str:
     if trial.outcome is Outcome.CRASHED:
         return "(a crash)"
-    return " → ".join(show(r.output) for r in (*trial.earlier, trial.reply)) if trial.reply else "(not kept)"
+    return " → ".join(show(r.output) for r in trial.replies) if trial.reply else "(not kept)"
 
 
 def _call_list(trial: Trial) -> str:
-    replies = filter(None, (*trial.earlier, trial.reply))
-    calls = (f"{call.name}({show(call.args)})" for reply in replies for call in reply.tool_calls or ())
+    calls = (f"{call.name}({show(call.args)})" for reply in trial.replies for call in reply.tool_calls or ())
     return ", ".join(calls) or "(no calls)"
 
 

@@ -212,9 +212,7 @@ def _tool_coverage(sample: Sample, declared: set[str]) -> tuple[Figure, dict[str
     for one in sample.cases:
         # A baseline keeps only the newest reply of each outcome, which is seldom a planned trial's.
         shown = [t for t in one.trials if t.reply] if one.case.reference is None else one.case.evidence()
-        turns = [
-            [r.tool_calls for r in (*t.earlier, t.reply) if r and r.tool_calls is not None] for t in shown
-        ]
+        turns = [[r.tool_calls for r in t.replies if r.tool_calls is not None] for t in shown]
         cases += any(turns)
         trials += sum(map(bool, turns))
         for name in {call.name for trial in turns for calls in trial for call in calls}:

@@ -10,6 +10,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Literal
 
+from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.errors import Place
 from agentgate.frozen import frozen
@@ -141,6 +142,11 @@ class Trial:
     @property
     def passed(self) -> bool:
         return self.outcome is Outcome.PASSED
+
+    @property
+    def replies(self) -> tuple[Reply, ...]:
+        """One for each turn that was answered."""
+        return (*self.earlier, self.reply) if self.reply else self.earlier
 
     def result_of(self, contract: str) -> ContractResult | None:
         return next((result for result in self.contracts if result.contract == contract), None)
@@ -333,3 +339,13 @@ class Run:
 
     def trials(self) -> Iterator[Trial]:
         return (trial for case in self.cases for trial in case.trials)
+
+
+def may_be_cut(value: Json) -> bool:
+    """A run keeps so much of a text, a list or an object, and one of that size may have been longer."""
+    if isinstance(value, str):
+        return len(value) >= limits.STORED_TEXT
+    if isinstance(value, list | dict):
+        inside = [*value, *value.values()] if isinstance(value, dict) else value
+        return len(value) >= limits.STORED_ITEMS or any(map(may_be_cut, inside))
+    return False

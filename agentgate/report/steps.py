@@ -19,7 +19,7 @@ Step = list[str]
 def steps_of(trial: Trial, scope: ToolScope | None) -> list[Step]:
     """Each reply's calls and then its output. What a failed `tools` check ignores would only distract."""
     steps = []
-    for reply in (*trial.earlier, *filter(None, [trial.reply])):
+    for reply in trial.replies:
         calls = reply.tool_calls or ()
         steps += [_call(call) for call in (scope.select(calls) if scope else calls)]
         steps += [] if scope and scope.only else [_output(reply)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agentgate import canonical, limits
+from agentgate import canonical
 from agentgate.agents.base import Crash
 from agentgate.agents.envelope import is_envelope, read_answer
 from agentgate.authoring.cases.brief import Example
@@ -21,7 +21,7 @@ from agentgate.model.agents import ToolDefinition
 from agentgate.model.case import Case, Project
 from agentgate.model.kinds import kind_named
 from agentgate.model.reply import Reply
-from agentgate.model.run import CaseRecord, Run, Trial
+from agentgate.model.run import CaseRecord, Run, Trial, may_be_cut
 from agentgate.proxy import recording
 from agentgate.redact import MASK, Redactor
 from agentgate.store import runs, traces
@@ -65,7 +65,7 @@ class Seen:
                 continue
             turns = tuple(case.input) if trial.earlier and isinstance(case.input, list) else (case.input,)
             reply = _last_reply(trial)
-            if any(map(_is_cut, (case.input, *_parts(reply)))):
+            if any(map(may_be_cut, (case.input, *_parts(reply)))):
                 self.skipped[_ALTERED] += 1
             elif MASK not in canonical.show(turns) and not _is_whole(case, turns):
                 self.skipped["a run does not keep a case's history or context"] += 1
@@ -146,7 +146,7 @@ class Seen:
 
 def _last_reply(trial: Trial) -> Reply:
     assert trial.reply is not None
-    made = [reply.tool_calls for reply in (*trial.earlier, trial.reply)]
+    made = [reply.tool_calls for reply in trial.replies]
     calls = None if None in made else tuple(call for some in made for call in some or ())
     return Reply(trial.reply.output, calls)
 
@@ -155,16 +155,6 @@ def _parts(reply: Reply) -> Iterator[Json]:
     """All that a case could be made from. What tools returned is not."""
     yield reply.output
     yield [[call.name, call.args] for call in reply.tool_calls or ()]
-
-
-def _is_cut(value: Json) -> bool:
-    """A run keeps so much of a text, a list or an object, and one of that size may have been longer."""
-    if isinstance(value, str):
-        return len(value) >= limits.STORED_TEXT
-    if isinstance(value, list | dict):
-        inside = [*value, *value.values()] if isinstance(value, dict) else value
-        return len(value) >= limits.STORED_ITEMS or any(map(_is_cut, inside))
-    return False
 
 
 def _is_whole(record: CaseRecord, turns: Sequence[Json]) -> bool:

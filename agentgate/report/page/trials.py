@@ -61,7 +61,7 @@ class _Shelf:
         )
 
     def _content(self, trial: Trial) -> tuple[Json, ...]:
-        replies = enumerate((*trial.earlier, *filter(None, [trial.reply])), 1)
+        replies = enumerate(trial.replies, 1)
         return (
             tuple(step for turn, reply in replies for step in self._steps(reply, turn)),
             tuple((words(failure.message()), visible(failure.remark)) for failure in trial.failures),
