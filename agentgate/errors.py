@@ -42,3 +42,10 @@ class MissingSecret(UsageError):
     def __init__(self, message: str, *, variable: str, place: Place | None = None, hint: str = "") -> None:
         super().__init__(message, place=place, hint=hint)
         self.variable = variable
+
+
+def refuse_newer(version: object, newest: int, place: Place) -> None:
+    """For the `version` that a stored file states, before anything else in it is believed."""
+    if isinstance(version, int) and version > newest:
+        message = f"it has format version {version}, and this agentgate reads up to {newest}"
+        raise UsageError(message, place=place, hint="Upgrade agentgate.")

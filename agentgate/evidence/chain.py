@@ -12,7 +12,7 @@ from pathlib import PurePath
 from pydantic_core import from_json, to_json
 
 from agentgate.canonical import Json
-from agentgate.errors import Place, UsageError
+from agentgate.errors import Place, UsageError, refuse_newer
 from agentgate.evidence.provenance import sha256
 from agentgate.frozen import frozen
 from agentgate.model.provenance import LogHead
@@ -167,14 +167,8 @@ def _about_volume(line: bytes, place: Place) -> Body:
         about: Body = from_json(line.removeprefix(codecs.BOM_UTF8))
     except ValueError:
         raise Damaged("the volume's first entry was edited", place=place) from None
-    refuse_newer(about, VERSION, place)
+    refuse_newer(about.get("version"), VERSION, place)
     return about
-
-
-def refuse_newer(document: Body, newest: int, place: Place) -> None:
-    if isinstance(version := document.get("version"), int) and version > newest:
-        message = f"it has format version {version}, and this agentgate reads up to {newest}"
-        raise UsageError(message, place=place, hint="Upgrade agentgate.")
 
 
 def _unsealed(line: bytes, expected: int) -> str:

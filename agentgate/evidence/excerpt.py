@@ -5,7 +5,7 @@ from dataclasses import asdict, field
 
 from pydantic_core import from_json, to_json
 
-from agentgate.errors import Place
+from agentgate.errors import Place, refuse_newer
 from agentgate.evidence import chain
 from agentgate.evidence.chain import Damaged, Tail
 from agentgate.frozen import frozen
@@ -55,7 +55,7 @@ def encode_head(head: LogHead) -> bytes:
 def decode_head(data: bytes, name: str) -> LogHead:
     try:
         document = dict(from_json(data.decode("utf-8-sig")))
-        chain.refuse_newer(document, chain.VERSION, Place(name))
+        refuse_newer(document.get("version"), chain.VERSION, Place(name))
         return LogHead(**{key: type(usual)(document[key]) for key, usual in asdict(chain.EMPTY).items()})
     except (ValueError, TypeError, KeyError, OverflowError):
         raise Damaged("it is not the head of an audit log", place=Place(name)) from None

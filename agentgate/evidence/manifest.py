@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from agentgate import limits
-from agentgate.errors import Place
+from agentgate.errors import Place, refuse_newer
 from agentgate.evidence import archive, chain
 from agentgate.evidence.archive import Member
 from agentgate.evidence.chain import Checked, Damaged
@@ -96,7 +96,7 @@ def _parsed(text: bytes, place: Place) -> Manifest:
     try:
         document = dict(from_json(text))
         if document.get("format") == FORMAT:
-            chain.refuse_newer(document, VERSION, place)
+            refuse_newer(document.get("version"), VERSION, place)
             return TypeAdapter(Manifest).validate_python(document)
     except (ValueError, TypeError):
         pass

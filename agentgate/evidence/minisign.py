@@ -116,14 +116,14 @@ class SecretKey:
         return keys + hashlib.blake2b(b"Ed" + keys, digest_size=32).digest()
 
 
-def key_line(text: str) -> str:
+def _key_line(text: str) -> str:
     """The base64 of a key file, which may be all that was pasted."""
     return (text.split() or [""])[-1]
 
 
 def _payload(text: str) -> bytes:
     try:
-        return base64.b64decode(key_line(text), validate=True)
+        return base64.b64decode(_key_line(text), validate=True)
     except ValueError:
         return b""
 
