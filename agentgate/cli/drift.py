@@ -13,8 +13,9 @@ from agentgate.gate.samples import is_a_baseline
 from agentgate.gate.trend import trend_of
 from agentgate.model.trend import Point
 from agentgate.model.verdict import Verdict
-from agentgate.report import drift as report
-from agentgate.report.terminal import columns
+from agentgate.report.drift import drift_data, drift_headline, drift_lines
+from agentgate.report.terminal import cell
+from agentgate.report.trend import trend_lines
 
 
 def drift(*, run: str | None, against: str, latency_rise: float, config: Path | None, as_json: bool) -> None:
@@ -25,11 +26,11 @@ def drift(*, run: str | None, against: str, latency_rise: float, config: Path | 
         found = measure_drift(_side(now, newest=True), _side(reference), latency_rise=latency_rise)
         if as_json:
             names = {"run": now.run.id, "reference": reference.run.id}
-            shell.print_json({"version": 1, **names, **report.drift_data(found)})
-        title = f"{now.name} against `{against}`, of {report.cell(reference.run.started[:10])}"
-        shell.say("\n".join([title, "", *report.drift_lines(found), ""]))
+            shell.print_json({"version": 1, **names, **drift_data(found)})
+        title = f"{now.name} against `{against}`, of {cell(reference.run.started[:10])}"
+        shell.say("\n".join([title, "", *drift_lines(found), ""]))
         colour = {Verdict.PASS: "green", Verdict.FAIL: "red"}.get(found.verdict, "yellow")
-        shell.say(f"{found.verdict.upper()}: {report.drift_headline(found)}", colour=colour)
+        shell.say(f"{found.verdict.upper()}: {drift_headline(found)}", colour=colour)
         sys.exit(found.verdict.exit_code)
 
 
@@ -50,16 +51,9 @@ def trend(
         code = verdict.exit_code if fail_on_regression else 0
         if as_json:
             shell.print_json({"version": 1, "exit_code": code, **dataclasses.asdict(found)})
-        rows = [
-            (report.cell(p.run), *report.point_cells(p), report.cell(", ".join(p.models)))
-            for p in found.points
-        ]
-        lines = [
-            *columns([("RUN", *report.POINT_HEADINGS, "MODELS"), *rows]),
-            "",
-            *report.course_lines(found),
-        ]
-        shell.say("\n".join(lines) if rows else "There is no whole run to make a trend of yet.")
+        shell.say(
+            "\n".join(trend_lines(found)) if found.points else "There is no whole run to make a trend of yet."
+        )
         sys.exit(code)
 
 

@@ -18,8 +18,8 @@ from agentgate.model.provenance import InputFile
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision, Verdict
 from agentgate.pipeline.git import git_bytes
-from agentgate.report.drift import cell
 from agentgate.report.page.render import render_page
+from agentgate.report.terminal import cell
 from agentgate.store.runs import STATE_FOLDER, encode, write_file
 
 

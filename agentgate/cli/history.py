@@ -13,8 +13,8 @@ from agentgate.cli.naming import history_of
 from agentgate.cli.stored import Stored, find_baseline, find_run
 from agentgate.errors import UsageError
 from agentgate.phrase import count
-from agentgate.report.drift import POINT_HEADINGS, cell, point_cells
-from agentgate.report.terminal import columns
+from agentgate.report.terminal import cell, columns
+from agentgate.report.trend import POINT_HEADINGS, point_cells
 from agentgate.store.database import HistoryError
 from agentgate.store.entries import Entry, Record
 from agentgate.store.history import SPARE, History, check_tag

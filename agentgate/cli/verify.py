@@ -20,7 +20,7 @@ from agentgate.evidence.provenance import ZIP
 from agentgate.model.provenance import LogHead
 from agentgate.model.run import FORMAT as RUN_FORMAT
 from agentgate.phrase import count
-from agentgate.report.drift import cell
+from agentgate.report.terminal import cell
 from agentgate.store.runs import STATE_FOLDER, read_run
 
 _NAME_THE_KEY = "Name its signer's key with `--public-key KEY.pub`."

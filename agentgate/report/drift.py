@@ -1,21 +1,18 @@
-"""Drift and the trend, as lines of text and as JSON."""
+"""Drift, as lines of text and as JSON."""
 
 import dataclasses
-import math
 import os.path
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from agentgate.canonical import Json
-from agentgate.model.drift import Course, Drift, Finding, Moved, Trend
-from agentgate.model.trend import Point
-from agentgate.phrase import amount, clip, count
+from agentgate.model.drift import Drift, Finding, Moved
+from agentgate.phrase import count
+from agentgate.report.terminal import cell
 
 _SHOWN_CASES = 5
 _WIDTH = 100
 _LEAD = 30
 _FINDINGS = {Finding.DRIFTED: "DRIFTED", Finding.UNSURE: "UNSURE", Finding.NOISE: "no drift"}
-_FIGURES = {"pass_rate": "Pass rate", "cost_usd": "Cost", "latency_ms": "Latency"}
-POINT_HEADINGS = ("PASSED", "CASES", "COST", "LATENCY", "COMMIT", "BRANCH")
 
 
 def drift_lines(drift: Drift) -> Iterator[str]:
@@ -62,45 +59,6 @@ def drift_data(drift: Drift) -> dict[str, Json]:
         },
         "notes": [str(note) for note in drift.notes],
     }
-
-
-def course_lines(trend: Trend) -> Iterator[str]:
-    if others := len(trend.points) - trend.comparable:
-        yield f"{count(others, 'run')} had other cases than the last, and cannot be compared with it."
-    for course in trend.courses:
-        if course.runs:
-            yield f"{_FIGURES[course.name]}: {_course(course)}"
-
-
-def point_cells(point: Point) -> Sequence[str]:
-    return (
-        "–" if point.pass_rate is None else f"{point.pass_rate:.1%}",
-        f"{point.cases:,}",
-        _amount("usd", point.cost_usd),
-        _amount("ms", point.latency_ms),
-        cell(point.commit[:7]),
-        cell(point.branch, 24),
-    )
-
-
-def cell(text: str, most: int = 70) -> str:
-    """On one line, so that the text of an imported run cannot pose as another row."""
-    return clip(" ".join(text.split()), most) or "–"
-
-
-def _amount(unit: str, value: float | None) -> str:
-    return amount(unit, value) if value is not None and 0 <= value < math.inf else "–"
-
-
-def _course(course: Course) -> str:
-    runs = count(course.runs, "run")
-    if course.per_run is None:
-        return f"too few to tell, with {runs}"
-    if course.direction == "flat":
-        return f"no trend beyond chance in {runs}"
-    size = abs(course.per_run)
-    step = f"{100 * size:.2g} points" if course.name == "pass_rate" else amount(course.name, size)
-    return f"{course.direction.upper()} over {runs}" + (f", by about {step} a run" if size else "")
 
 
 def _difference(case: Moved) -> Iterator[str]:

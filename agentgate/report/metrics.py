@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from agentgate.gate.metrics import Figure, Metrics
 from agentgate.phrase import count, listing
-from agentgate.report.drift import cell
-from agentgate.report.terminal import columns
+from agentgate.report.terminal import cell, columns
 
 _PASS_K = "mean over cases of C(passes, k) / C(trials, k)"
 

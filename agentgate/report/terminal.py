@@ -18,6 +18,11 @@ def line(phrase: Phrase) -> str:
     )
 
 
+def cell(text: str, most: int = 70) -> str:
+    """On one line, so that the text of an imported run cannot pose as another row."""
+    return clip(" ".join(text.split()), most) or "–"
+
+
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

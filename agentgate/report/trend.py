@@ -1,0 +1,51 @@
+"""A trend and its points, as lines of text."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from agentgate.model.drift import Course, Trend
+from agentgate.model.trend import Point
+from agentgate.phrase import amount, count
+from agentgate.report.terminal import cell, columns
+
+_FIGURES = {"pass_rate": "Pass rate", "cost_usd": "Cost", "latency_ms": "Latency"}
+POINT_HEADINGS = ("PASSED", "CASES", "COST", "LATENCY", "COMMIT", "BRANCH")
+
+
+def trend_lines(trend: Trend) -> list[str]:
+    rows = [(cell(point.run), *point_cells(point), cell(", ".join(point.models))) for point in trend.points]
+    return [*columns([("RUN", *POINT_HEADINGS, "MODELS"), *rows]), "", *_course_lines(trend)]
+
+
+def _course_lines(trend: Trend) -> Iterator[str]:
+    if others := len(trend.points) - trend.comparable:
+        yield f"{count(others, 'run')} had other cases than the last, and cannot be compared with it."
+    for course in trend.courses:
+        if course.runs:
+            yield f"{_FIGURES[course.name]}: {_course(course)}"
+
+
+def point_cells(point: Point) -> Sequence[str]:
+    return (
+        "–" if point.pass_rate is None else f"{point.pass_rate:.1%}",
+        f"{point.cases:,}",
+        _amount("usd", point.cost_usd),
+        _amount("ms", point.latency_ms),
+        cell(point.commit[:7]),
+        cell(point.branch, 24),
+    )
+
+
+def _amount(unit: str, value: float | None) -> str:
+    return amount(unit, value) if value is not None and 0 <= value < math.inf else "–"
+
+
+def _course(course: Course) -> str:
+    runs = count(course.runs, "run")
+    if course.per_run is None:
+        return f"too few to tell, with {runs}"
+    if course.direction == "flat":
+        return f"no trend beyond chance in {runs}"
+    size = abs(course.per_run)
+    step = f"{100 * size:.2g} points" if course.name == "pass_rate" else amount(course.name, size)
+    return f"{course.direction.upper()} over {runs}" + (f", by about {step} a run" if size else "")
