@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import click
-
 from agentgate.canonical import Json
 from agentgate.checks.base import reaches
 from agentgate.cli.console import console
 from agentgate.cli.models import model_names, settings_from
+from agentgate.cli.questions import ask, can_ask
 from agentgate.errors import UsageError
 from agentgate.model.agents import ConsensusAgent
 from agentgate.model.verdict import Verdict
@@ -47,12 +46,9 @@ def consensus(
 
 
 def _asked(option: str, question: str) -> str:
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+    if not can_ask():
         raise UsageError(f"`{option}` is missing, and there is no terminal to ask on")
-    try:
-        return str(click.prompt(question, prompt_suffix=" ", err=True))
-    except click.Abort:
-        raise KeyboardInterrupt from None
+    return ask(question, prompt_suffix=" ")
 
 
 def _lines(result: Json, threshold: float, cost: float | None) -> Iterator[str]:

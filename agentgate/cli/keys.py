@@ -4,9 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-import click
-
 from agentgate.cli.console import Console, check_targets, console
+from agentgate.cli.questions import ask
 from agentgate.errors import Place, UsageError
 from agentgate.evidence.minisign import PublicKey, SecretKey
 from agentgate.load.text import read_text
@@ -45,7 +44,4 @@ def _password(shell: Console, *, new: bool = False) -> str:
         return given
     if not sys.stdin.isatty():
         raise UsageError("the key needs a password", hint=f"Set {_PASSWORD}, or type it on a terminal.")
-    try:
-        return str(click.prompt("The key's password", hide_input=True, confirmation_prompt=new, err=True))
-    except click.Abort:
-        raise KeyboardInterrupt from None
+    return ask("The key's password", hide_input=True, confirmation_prompt=new)

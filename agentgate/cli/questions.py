@@ -1,10 +1,10 @@
-"""Questions on a terminal, each with a usual answer."""
+"""Questions on a terminal."""
 
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
@@ -17,7 +17,22 @@ _VARIABLE = re.compile(r"\$\{[^}]*\}|\$[A-Z_][A-Z0-9_]*")
 _SHORTEST_KNOWN = 16
 
 
+def can_ask() -> bool:
+    """Whether somebody sees what `ask` asks, and can answer."""
+    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def ask(question: str, **how: Any) -> str:
+    """On standard error, which leaves standard output to the result. `how` is for `click.prompt`."""
+    try:
+        return str(click.prompt(question, err=True, **how))
+    except click.Abort:
+        raise KeyboardInterrupt from None
+
+
 class Questions:
+    """A row of them, each with a usual answer."""
+
     def __init__(self, mask: Redactor, *, yes: bool) -> None:
         """With `yes`, nothing is asked and every answer is the usual one."""
         if not yes and not (sys.stdin and sys.stdin.isatty()):
