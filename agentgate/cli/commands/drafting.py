@@ -1,13 +1,11 @@
 """Measuring a suite and drafting cases."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 from agentgate.cli.commands import flags
 
-_PATH = click.Path(path_type=Path)
 _KINDS = ["ordinary", "edge", "off-topic", "injection", "multi-turn"]
 
 
@@ -18,7 +16,7 @@ _KINDS = ["ordinary", "edge", "off-topic", "injection", "multi-turn"]
 )
 @click.option("--k", type=click.IntRange(1, 100), metavar="K", help="Show pass^1 to pass^K.")
 @click.option("--tools", type=flags.FILE, help="The agent's tool definitions, to measure their coverage.")
-@click.option("--config", type=_PATH, help="The config whose history and tools are used.")
+@click.option("--config", type=flags.PATH, help="The config whose history and tools are used.")
 @flags.as_json
 def metrics(**options: Any) -> None:
     """Show injection resistance, stability, coverage and pass^k of stored runs.
@@ -31,13 +29,13 @@ def metrics(**options: Any) -> None:
 
 
 @click.command()
-@click.argument("config", type=_PATH, required=False)
+@click.argument("config", type=flags.PATH, required=False)
 @click.option("--from-prompt", type=flags.FILE, help="The agent's system prompt.")
 @click.option("--description", metavar="TEXT", help="What the agent does, in your words.")
 @click.option("--tools", type=flags.FILE, help="Tool definitions: OpenAI's, Anthropic's, Gemini's or MCP's.")
 @click.option(
     "--from-traces",
-    type=_PATH,
+    type=flags.PATH,
     multiple=True,
     help="A file or folder of traces, recordings or logged replies.",
 )

@@ -1,14 +1,10 @@
 """Signed evidence."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 from agentgate.cli.commands import flags
-from agentgate.cli.commands.history import beside
-
-_ANY = click.Path(path_type=Path)
 
 
 @click.command()
@@ -28,9 +24,11 @@ def keygen(**options: Any) -> None:
 @click.option("--key", type=flags.FILE, required=True, metavar="KEY", help="The secret key that signs.")
 @click.option("--out", type=flags.FILE, required=True, help="The bundle: a zip, or named so, a .tar.gz.")
 @click.option("--baseline", metavar="RUN", help="Judge the run against this, and not its own baseline.")
-@click.option("--audit", type=_ANY, metavar="FOLDER", help="The audit log, if it is not the project's own.")
+@click.option(
+    "--audit", type=flags.PATH, metavar="FOLDER", help="The audit log, if it is not the project's own."
+)
 @click.option("--whole-log", is_flag=True, help="Include every volume of the log, and not just the run's.")
-@beside
+@flags.beside
 def export(**options: Any) -> None:
     """Write a signed bundle of a run: a file, an id, a tag, or else the latest."""
     from agentgate.cli import export
@@ -39,9 +37,11 @@ def export(**options: Any) -> None:
 
 
 @click.command()
-@click.argument("file", type=_ANY, default=".")
+@click.argument("file", type=flags.PATH, default=".")
 @click.option("--public-key", type=flags.FILE, metavar="KEY.pub", help="The key that must have signed it.")
-@click.option("--audit", type=_ANY, metavar="FOLDER", help="A log that must still hold the bundle's entries.")
+@click.option(
+    "--audit", type=flags.PATH, metavar="FOLDER", help="A log that must still hold the bundle's entries."
+)
 @click.option("--partial", is_flag=True, help="The log's oldest volumes have been moved elsewhere.")
 @flags.as_json
 def verify(**options: Any) -> None:

@@ -9,13 +9,13 @@ import click
 from agentgate import limits
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 SHARE = click.FloatRange(0, 1)
 
-config = click.argument("config", type=click.Path(path_type=Path), default=".")
-settings = click.option(
-    "--config", type=click.Path(path_type=Path), help="A config whose judge, providers and prices apply."
-)
+config = click.argument("config", type=PATH, default=".")
+settings = click.option("--config", type=PATH, help="A config whose judge, providers and prices apply.")
+beside = click.option("--config", type=PATH, help="The config, or its folder, whose runs are meant.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 concurrency = click.option(
     "--concurrency", type=click.IntRange(1, limits.CONCURRENCY), metavar="N", help="Agent calls at a time."

@@ -1,18 +1,19 @@
 """Running and judging."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 from agentgate.cli.commands import flags
-from agentgate.cli.commands.history import beside
 
 _locked = click.option("--locked", is_flag=True, help="Fail if the cases are not those of the baseline.")
 _baseline = click.option(
     "--baseline", metavar="RUN", help="A file, id or tag to compare with. [default: .agentgate/baseline.json]"
 )
 
+_setup = click.option(
+    "--setup", default="", metavar="COMMAND", help="Installs the packages of the --base checkout."
+)
 _resume = click.option(
     "--resume", is_flag=True, help="Keep an unfinished run's trials, and run what is missing."
 )
@@ -32,7 +33,7 @@ _resume = click.option(
 @click.option("--runs", type=click.IntRange(1, 1000), metavar="N", help="Exactly N trials of every case.")
 @click.option("--base", metavar="COMMIT", help="Check out this commit to tell drift from the change's doing.")
 @click.option("--base-url", metavar="URL", help="The same, with a running copy of the base version.")
-@click.option("--setup", default="", metavar="COMMAND", help="Installs the packages of the --base checkout.")
+@_setup
 @flags.shard
 @_resume
 def run(**options: Any) -> None:
@@ -70,7 +71,7 @@ def baseline(**options: Any) -> None:
     "--baseline", metavar="RUN", help="A file, id or tag. [default: the one that it was judged against]"
 )
 @_locked
-@beside
+@flags.beside
 @flags.reports
 def compare(**options: Any) -> None:
     """Judge a stored run (a file, id or tag; the latest by default) without calling the agent."""
@@ -82,12 +83,12 @@ def compare(**options: Any) -> None:
 @click.command()
 @click.argument("runs", type=flags.FILE, nargs=-1, required=True)
 @click.option("--out", type=flags.FILE, required=True, help="Where to write the whole run, or the baseline.")
-@click.option("--config", type=click.Path(path_type=Path), help="The config. [default: the shards' own]")
+@click.option("--config", type=flags.PATH, help="The config. [default: the shards' own]")
 @_baseline
 @_locked
 @click.option("--no-calls", is_flag=True, help="Only join. If more trials are needed, it is incomplete.")
 @click.option("--base", metavar="COMMIT", help="As for `run`. The shards need the same.")
-@click.option("--setup", default="", metavar="COMMAND", help="Installs the packages of the --base checkout.")
+@_setup
 @flags.reports
 @flags.concurrency
 def merge(**options: Any) -> None:

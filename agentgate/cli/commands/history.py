@@ -1,6 +1,5 @@
 """Past runs."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -8,9 +7,6 @@ import click
 from agentgate.cli.commands import flags
 from agentgate.model.trend import CARRIED_POINTS
 
-beside = click.option(
-    "--config", type=click.Path(path_type=Path), help="The config, or its folder, whose runs are meant."
-)
 _run = click.argument("run", required=False)
 _force = click.option("--force", is_flag=True, help="Move the tag if it is on another run.")
 _tag = click.option("--tag", metavar="NAME", help="Also tag the run.")
@@ -33,7 +29,7 @@ def history() -> None:
 @history.command("list")
 @click.option("--limit", type=click.IntRange(0), default=20, show_default=True, metavar="N", help="0 is all.")
 @click.option("--tagged", is_flag=True, help="Only runs with a tag.")
-@beside
+@flags.beside
 @flags.as_json
 def list_runs(**options: Any) -> None:
     """List the stored runs, the latest first. This is the default."""
@@ -45,7 +41,7 @@ def list_runs(**options: Any) -> None:
 @history.command()
 @_run
 @click.option("--out", type=flags.FILE, help="Also write the run, or the baseline, here.")
-@beside
+@flags.beside
 @flags.as_json
 def show(**options: Any) -> None:
     """Report on a run, against the baseline that it had."""
@@ -58,7 +54,7 @@ def show(**options: Any) -> None:
 @click.argument("name")
 @_run
 @_force
-@beside
+@flags.beside
 @flags.as_json
 def tag(**options: Any) -> None:
     """Name a run as a baseline, and keep it from being pruned."""
@@ -69,7 +65,7 @@ def tag(**options: Any) -> None:
 
 @history.command()
 @click.argument("name")
-@beside
+@flags.beside
 @flags.as_json
 def untag(**options: Any) -> None:
     """Remove a tag. The run stays."""
@@ -82,7 +78,7 @@ def untag(**options: Any) -> None:
 @click.option("--keep", type=click.IntRange(0), metavar="N", help="Spare the latest N runs.")
 @click.option("--older-than", type=click.IntRange(0, 100_000), metavar="DAYS", help="Spare newer runs.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
-@beside
+@flags.beside
 @flags.as_json
 def prune(**options: Any) -> None:
     """Remove old runs, but no tagged one and no baseline in use."""
@@ -92,10 +88,10 @@ def prune(**options: Any) -> None:
 
 
 @history.command("import")
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", type=flags.PATH)
 @_tag
 @_force
-@beside
+@flags.beside
 @flags.as_json
 def import_file(**options: Any) -> None:
     """Add a run file, or an artifact as a zip or a folder."""
@@ -111,7 +107,7 @@ def import_file(**options: Any) -> None:
 @click.option("--name", default="", metavar="NAME", help="The action's `name` input, if it has one.")
 @_tag
 @_force
-@beside
+@flags.beside
 @flags.as_json
 def fetch(**options: Any) -> None:
     """Add a pull request's run from GitHub. Needs GH_TOKEN."""
@@ -127,7 +123,7 @@ def fetch(**options: Any) -> None:
 )
 @click.option("--branch", metavar="NAME", help="Only runs on this branch.")
 @click.option("--fail-on-regression", is_flag=True, help="Exit with 1 if the pass rate is falling.")
-@beside
+@flags.beside
 @flags.as_json
 def trend(**options: Any) -> None:
     """Pass rate, cost and latency from run to run."""
@@ -147,7 +143,7 @@ def trend(**options: Any) -> None:
     metavar="SHARE",
     help="The rise in latency that counts as drift.",
 )
-@beside
+@flags.beside
 @flags.as_json
 def drift(**options: Any) -> None:
     """Tell whether a run has moved away from a frozen reference."""

@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from agentgate.cli.commands import flags
-from agentgate.cli.commands.history import beside
 
 MOST_RUNS = 20
 """Named, or taken from the history. Every pair is judged, so the work grows with the square of the runs."""
@@ -21,7 +20,7 @@ MOST_RUNS = 20
     metavar="N",
     help="Add the N latest runs of the history.  [default: up to 8, fewer for large suites]",
 )
-@beside
+@flags.beside
 def report(**options: Any) -> None:
     """Write the workspace page: one HTML file that works offline.
 
