@@ -84,6 +84,16 @@ def test_a_change_beyond_what_a_run_stores_is_drift(project, aspect):
     assert "a part that was not stored" in result.out
 
 
+def test_a_change_beyond_what_is_stored_of_a_key_is_drift(project):
+    case = {"id": "long", "input": "x", "checks": [{"contains": "word"}]}
+    project.config([case], agent={"type": "recorded", "file": "answers.jsonl"})
+    for ending in ("approved", "refused"):
+        project.rows("answers.jsonl", [{"id": "long", "output": {"word " * 1000 + ending: 1}}])
+        project.run("--out", f"{ending}.json")
+    result = project.cli("drift", "--against", "approved.json")
+    assert result.code == 1 and "drift in outputs" in result.out
+
+
 def test_a_baseline_that_took_up_new_wording_is_whole_and_stands_for_that_wording(project):
     cases = [{"id": f"c{n}", "input": f"c{n}", "checks": [{"contains": "c"}]} for n in range(40)]
     project.config(cases, concurrency=1, history=False)
