@@ -3,7 +3,7 @@
 from agentgate.errors import UsageError
 from agentgate.frozen import frozen
 from agentgate.github.api import Api
-from agentgate.github.download import read_member
+from agentgate.github.download import MAX_BYTES, read_members
 from agentgate.github.errors import Refused
 from agentgate.github.pulls import read_pull
 from agentgate.github.runs import artifacts_of, runs_of
@@ -32,10 +32,10 @@ def fetch_run(api: Api, number: int, workflow: str, name: str, members: tuple[st
     for run in reversed(runs):
         artifacts = artifacts_of(api, run.id)
         if artifact := artifacts.get(wanted):
-            read = [None if artifact.expired else read_member(api, artifact, member) for member in members]
-            if None in read:
+            read = None if artifact.expired else read_members(api, artifact, members, MAX_BYTES)
+            if read is None:
                 raise UsageError(f"the run of pull request {number} has expired", hint="Run its job again.")
-            return Fetched([data for data in read if data is not None], pull.is_fork)
+            return Fetched(read, pull.is_fork)
         others.update(other for other in artifacts if other.startswith("agentgate-run"))
     hint = f"Choose with `--name` among {', '.join(sorted(others))}." if others else "Has its job finished?"
     raise UsageError(f"`{workflow}` has stored no `{wanted}` for the commit {pull.head.sha[:7]}", hint=hint)
