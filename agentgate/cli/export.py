@@ -10,13 +10,12 @@ from agentgate.cli.stored import Stored, find_baseline, find_run
 from agentgate.errors import Place, UsageError
 from agentgate.evidence import carried
 from agentgate.evidence.audit import AuditFolder
-from agentgate.evidence.bundle import Bundle
+from agentgate.evidence.bundle import Bundle, contradiction
 from agentgate.evidence.excerpt import FOLDER, Excerpt
 from agentgate.evidence.inputs import inputs_of
 from agentgate.load.text import read_bytes
 from agentgate.model.provenance import InputFile
 from agentgate.model.run import Run
-from agentgate.model.verdict import Decision, Verdict
 from agentgate.pipeline.git import git_bytes
 from agentgate.report.page.render import render_page
 from agentgate.report.terminal import cell
@@ -52,7 +51,7 @@ def export(
         record = encode(carried.with_head_only(stored.run))
         decision = stored.decision(against)
         recorded = stored.entry.summary.verdict if stored.entry and not against else None
-        if not against and (problem := _contradiction(decision, log)):
+        if not against and (problem := contradiction(decision, log)):
             hint = "Name the baseline that it was judged against, with `--baseline`."
             raise UsageError(problem, hint=hint)
         bundle = Bundle(
@@ -68,17 +67,6 @@ def export(
             shell.say(f"warning: {warning}", err=True)
         what = f"the run {cell(stored.run.id)} ({decision.verdict})"
         shell.say(f"Wrote {out}: {what}, signed by {signer.public.name}.")
-
-
-def _contradiction(decision: Decision, log: Excerpt) -> str:
-    """Why a verdict that was worked out now cannot be the one that the run had."""
-    run, verdict = decision.run, decision.verdict
-    if logged := log.verdict_of(run):
-        words = f"the audit log has the verdict `{logged}` for this run, and here it is `{verdict}`"
-        return "" if logged == verdict else words
-    if verdict is Verdict.PASS and any(c.broken and c.broken.commit == run.source.commit for c in run.cases):
-        return "this baseline records a drop at its own commit, and alone it would be signed as `pass`"
-    return ""
 
 
 def _folders(stored: Stored) -> list[Path]:

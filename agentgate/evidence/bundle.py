@@ -19,7 +19,7 @@ from agentgate.evidence.minisign import SecretKey
 from agentgate.evidence.provenance import sha256
 from agentgate.frozen import frozen_by_keyword
 from agentgate.gate.metrics import metrics_of
-from agentgate.model.verdict import Decision
+from agentgate.model.verdict import Decision, Verdict
 from agentgate.store.runs import encode
 
 
@@ -102,3 +102,14 @@ class Bundle:
 
 def _document(data: Json) -> bytes:
     return to_json(data, indent=2, inf_nan_mode="null") + b"\n"
+
+
+def contradiction(decision: Decision, log: Excerpt) -> str:
+    """Why a verdict that was worked out now cannot be the one that the run had."""
+    run, verdict = decision.run, decision.verdict
+    if logged := log.verdict_of(run):
+        words = f"the audit log has the verdict `{logged}` for this run, and here it is `{verdict}`"
+        return "" if logged == verdict else words
+    if verdict is Verdict.PASS and any(c.broken and c.broken.commit == run.source.commit for c in run.cases):
+        return "this baseline records a drop at its own commit, and alone it would be signed as `pass`"
+    return ""

@@ -1,0 +1,78 @@
+"""Checking an audit log wherever it is: in a project, a folder, one volume or a baseline."""
+
+import io
+from pathlib import Path
+
+from agentgate.errors import Place, UsageError
+from agentgate.evidence import carried, chain
+from agentgate.evidence.archive import GZIP
+from agentgate.evidence.audit import AuditFolder, lines_of
+from agentgate.evidence.chain import Checked, Damaged
+from agentgate.evidence.excerpt import FOLDER, HEAD
+from agentgate.evidence.manifest import MANIFEST
+from agentgate.evidence.provenance import ZIP
+from agentgate.model.provenance import LogHead
+from agentgate.model.run import FORMAT as RUN_FORMAT
+from agentgate.store.runs import STATE_FOLDER, read_run
+
+NAME_THE_KEY = "Name its signer's key with `--public-key KEY.pub`."
+
+
+def check_log(path: Path, *, partial: bool) -> Checked:
+    """With `partial`, its oldest volumes may be elsewhere. Raises `Damaged`."""
+    start = b""
+    if not path.is_dir():
+        with path.open("rb") as file:
+            start = file.read(100)
+    if start.startswith((ZIP, GZIP)) or (path / MANIFEST).exists():
+        raise UsageError("a bundle is checked against a key", place=Place(str(path)), hint=NAME_THE_KEY)
+    if path.is_dir():
+        seen = _in_folder(path, None, partial=partial)
+    elif RUN_FORMAT.encode() + b'"' in start:
+        seen = _in_baseline(path)
+    elif path.suffix == ".jsonl" or b'{"n":' in start:
+        seen = _in_volume(path)
+    else:
+        raise UsageError("it is not a bundle, an audit log or a baseline", place=Place(str(path)))
+    return _sound(seen, path)
+
+
+def check_reaches(folder: Path, head: LogHead | None, *, partial: bool) -> Checked:
+    """That the log in a folder leads through a bundle's `head`. Raises `Damaged`."""
+    return _sound(_in_folder(folder, head, partial=partial), folder)
+
+
+def _sound(seen: Checked, path: Path) -> Checked:
+    if seen.damage:
+        raise Damaged(f"the log was found damaged earlier, as {seen.damage[0]}", place=Place(str(path)))
+    if not seen.last:
+        raise Damaged("it holds no entry", place=Place(str(path)))
+    return seen
+
+
+def _in_folder(path: Path, reaching: LogHead | None, *, partial: bool) -> Checked:
+    for log in map(AuditFolder, (path / STATE_FOLDER / FOLDER, path / FOLDER, path)):
+        if log.volumes() or (log.path / HEAD).exists():
+            # Anywhere else it is an excerpt, such as a job's.
+            whole = log.path.resolve().parent.name == STATE_FOLDER and not partial
+            return log.check(whole=whole, reaching=reaching)
+    hint = "Runs of a config that has contracts write one."
+    raise UsageError("there is no audit log here", place=Place(str(path)), hint=hint)
+
+
+def _in_volume(path: Path) -> Checked:
+    named = chain.VOLUME_NAME.fullmatch(path.name)
+    head = AuditFolder(path.parent).end_of(int(named[1])) if named else None
+    seen = chain.check([lines_of(path)], *filter(None, [head]))
+    if head is None:
+        seen.gaps.append("without its head or the next volume, runs cut off its end would not show")
+    return seen
+
+
+def _in_baseline(path: Path) -> Checked:
+    log = read_run(path).audit
+    if log is None or not log.packed:
+        hint = "The action puts it in each baseline. A full volume is in that job's evidence artifact."
+        raise UsageError("this run carries no audit log", place=Place(str(path)), hint=hint)
+    name = f"{path}#{chain.volume_name(log.head.volume)}"
+    return chain.check([(name, io.BytesIO(carried.volume_in(log)))], log.head)
