@@ -12,6 +12,7 @@ from agentgate.errors import AgentgateError, UsageError
 from agentgate.load.labels import LabelColumns, Labelled, load_labels
 from agentgate.load.placeholders import with_expected
 from agentgate.model.checks import Judge
+from agentgate.model.config import ModelSettings
 from agentgate.model.verdict import Verdict
 from agentgate.phrase import clip
 from agentgate.pipeline.calibrating import Judgement, judge_rows
@@ -42,24 +43,8 @@ def calibrate(
             raise UsageError("give either `--verdict` or `--criterion`", hint=hint)
         rows = load_labels(file, LabelColumns(input_column, label, output_column, verdict))
         if criterion:
-            settings = settings_from(shell, config)
-            if judge:
-                settings = replace(
-                    settings, judge=replace(settings.judge, model=tuple(model_names(judge, 1)))
-                )
-            if not settings.judge.model:
-                raise UsageError(
-                    "there is no judge to run", hint="Name one with `--judge`, or with `--config`."
-                )
-            checks = [
-                (
-                    row,
-                    Judge(
-                        judge=as_text(with_expected(criterion, row.expected, row.place)), threshold=threshold
-                    ),
-                )
-                for row in rows
-            ]
+            settings = _with_judge(settings_from(shell, config), judge)
+            checks = [(row, _check(row, criterion, threshold)) for row in rows]
             judged, cost = judge_rows(checks, settings, shell.environment, shell.mask, concurrency or 8)
         else:
             judged, cost = [_recorded(row.score, threshold) for row in rows], None
@@ -75,6 +60,18 @@ def calibrate(
             sys.exit(Verdict.ERROR.exit_code)
         found = kappa(result.confusion)
         sys.exit(int(min_kappa is not None and not (found and reaches(found.estimate, min_kappa))))
+
+
+def _with_judge(settings: ModelSettings, judge: str | None) -> ModelSettings:
+    if judge:
+        settings = replace(settings, judge=replace(settings.judge, model=tuple(model_names(judge, 1))))
+    if not settings.judge.model:
+        raise UsageError("there is no judge to run", hint="Name one with `--judge`, or with `--config`.")
+    return settings
+
+
+def _check(row: Labelled, criterion: str, threshold: float) -> Judge:
+    return Judge(judge=as_text(with_expected(criterion, row.expected, row.place)), threshold=threshold)
 
 
 def _recorded(score: float | None, threshold: float) -> Judgement:

@@ -19,7 +19,7 @@ from agentgate.frozen import frozen
 from agentgate.gate.metrics import metrics_of
 from agentgate.load.project import find_config
 from agentgate.load.text import read_text
-from agentgate.load.tools import read_tools
+from agentgate.load.tools import each_once, read_tools
 from agentgate.load.validate import nearest
 from agentgate.model.agents import PromptAgent
 from agentgate.model.case import Options, Project
@@ -159,7 +159,7 @@ def _brief(flags: Flags, seen: Seen) -> Brief:
         if not prompt.strip() or "\0" in prompt:
             raise UsageError("it is empty, or not text", place=Place(name), hint="Save it as UTF-8 text.")
     called = briefs.by_name(call.name for one in seen.examples for call in one.reply.tool_calls or ())
-    tools = briefs.each_once(sorted([*called, *seen.tools, *known.tools], key=lambda it: bool(it.parameters)))
+    tools = each_once(sorted([*called, *seen.tools, *known.tools], key=lambda it: bool(it.parameters)))
     brief = replace(
         known,
         prompt=prompt,

@@ -24,7 +24,6 @@ def update(
         project = shell.load(config, Options(goldens_may_be_missing=True))
         request = request_for(shell, project, concurrency, Selection(suites, cases, tags))
         updated = update_goldens(request)
-        shell.clear_progress()
         for name in updated.written:
             shell.say(f"Wrote {name}")
         for name in updated.masked:

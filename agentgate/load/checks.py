@@ -95,9 +95,8 @@ class CheckLoader:
             return False
 
     def _digest(self, name: str) -> str:
-        return hashlib.sha256((self._folder.path / name).read_bytes().replace(b"\r\n", b"\n")).hexdigest()[
-            :16
-        ]
+        data = (self._folder.path / name).read_bytes().replace(b"\r\n", b"\n")
+        return hashlib.sha256(data).hexdigest()[:16]
 
 
 def _module_files(function: str) -> Iterator[str]:

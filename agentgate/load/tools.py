@@ -1,6 +1,6 @@
 """Tool definitions as OpenAI, Anthropic, Gemini and MCP write them, alone or inside a request or a reply."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from agentgate import canonical
@@ -50,7 +50,12 @@ def json_values(text: str, name: str) -> list[tuple[Json, Place]]:
 
 def tools_in(value: Json, *, strict: bool = False) -> list[ToolDefinition]:
     """A provider's built-in tools have no name, and are left out. With `strict`, raises `ValueError`."""
-    return list({tool.name: tool for tool in _definitions(value, strict)}.values())
+    return each_once(_definitions(value, strict))
+
+
+def each_once(tools: Iterable[ToolDefinition]) -> list[ToolDefinition]:
+    """The last definition of a name counts."""
+    return list({tool.name: tool for tool in tools}.values())
 
 
 def _definitions(value: Json, strict: bool) -> Iterator[ToolDefinition]:

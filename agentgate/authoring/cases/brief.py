@@ -9,7 +9,7 @@ from agentgate.errors import Place
 from agentgate.frozen import frozen
 from agentgate.load.files import Folder
 from agentgate.load.text import read_text
-from agentgate.load.tools import tools_in
+from agentgate.load.tools import each_once, tools_in
 from agentgate.load.yaml import parse_yaml
 from agentgate.model.agents import Asking, ConsensusAgent, PromptAgent, ToolDefinition
 from agentgate.model.case import Case, Project
@@ -110,11 +110,6 @@ def declared_tools(project: Project, suite: str | None = None) -> list[ToolDefin
 def by_name(names: Iterable[str]) -> list[ToolDefinition]:
     """For tools that are known only to have been called."""
     return [ToolDefinition(name=name) for name in sorted(set(names))]
-
-
-def each_once(tools: Iterable[ToolDefinition]) -> list[ToolDefinition]:
-    """The last definition of a name counts."""
-    return list({tool.name: tool for tool in tools}.values())
 
 
 def mixed(count: int, kinds: Sequence[CaseKind] = tuple(CaseKind)) -> list[Order]:

@@ -41,6 +41,11 @@ class Candidate:
     """Words to make its id from."""
 
 
+def asking(turns: Sequence[Json]) -> dict[str, Json]:
+    """The part of a row that holds the user's messages."""
+    return {"input": turns[0]} if len(turns) == 1 else {"conversation": [{"input": one} for one in turns]}
+
+
 class Collection:
     def __init__(self, existing: Sequence[Case], mask: Redactor, *, drafted: bool, pin: bool = False) -> None:
         """A model's cases are `drafted`, and held to more. With `pin`, existing inputs may be used again."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from agentgate.authoring.cases.brief import Example
-from agentgate.authoring.cases.collection import DUPLICATE, Candidate, Collection
+from agentgate.authoring.cases.collection import DUPLICATE, Candidate, Collection, asking
 from agentgate.authoring.traced import tools_rule
 from agentgate.canonical import Json, as_text
 from agentgate.checks.base import decoded
@@ -66,10 +66,9 @@ def _row(example: Example, exact: bool) -> dict[str, Json] | None:
     else:
         checks = list(_on_output(output, as_text(list(turns)), called=bool(tools and tools["calls"])))
     checks += [{"tools": tools}] if tools else []
-    said = {"input": turns[0]} if len(turns) == 1 else {"conversation": [{"input": one} for one in turns]}
     history = {"history": list(example.history)} if example.history else {}
     marks = {"tags": [*example.tags, TAG], "metadata": {"source": example.source}}
-    return history | said | {"checks": checks} | marks if checks else None
+    return history | asking(turns) | {"checks": checks} | marks if checks else None
 
 
 def _on_output(output: Json, asked: str, *, called: bool) -> Iterator[Json]:

@@ -5,6 +5,7 @@ import re
 from itertools import permutations
 
 from agentgate.authoring.cases.brief import Order
+from agentgate.authoring.cases.collection import asking
 from agentgate.authoring.cases.form import MOST_CHECKS, MOST_TURNS, Form
 from agentgate.canonical import Json, as_text, show
 from agentgate.checks.base import decoded
@@ -50,8 +51,7 @@ def translate(draft: Json, order: Order, form: Form) -> dict[str, Json]:
     checks = list(map(_as_a_word, checks))
     if tools:
         checks.insert(0, {"tools": tools | ({"order": "any"} if len(tools.get("calls", ())) > 1 else {})})
-    said = {"input": turns[0]} if len(turns) == 1 else {"conversation": [{"input": one} for one in turns]}
-    return said | {"checks": checks}
+    return asking(turns) | {"checks": checks}
 
 
 def _turns(written: Json, order: Order, form: Form) -> list[Json]:
