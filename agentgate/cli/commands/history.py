@@ -127,9 +127,9 @@ def fetch(**options: Any) -> None:
 @flags.as_json
 def trend(**options: Any) -> None:
     """Pass rate, cost and latency from run to run."""
-    from agentgate.cli import drift
+    from agentgate.cli import trend
 
-    drift.trend(**options)
+    trend.trend(**options)
 
 
 @click.command()

@@ -1,0 +1,43 @@
+"""`history trend`."""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+from agentgate.cli.console import console
+from agentgate.cli.naming import history_of
+from agentgate.cli.stored import Stored, find_run
+from agentgate.gate.trend import trend_of
+from agentgate.model.trend import Point
+from agentgate.model.verdict import Verdict
+from agentgate.report.trend import trend_lines
+
+
+def trend(
+    *,
+    run: str | None,
+    window: int,
+    branch: str | None,
+    fail_on_regression: bool,
+    config: Path | None,
+    as_json: bool,
+) -> None:
+    with console(as_json=as_json) as shell:
+        points = history_of(config).trend() if run is None else _points(find_run(run, config))
+        found = trend_of([point for point in points if branch in (None, point.branch)][-window:])
+        direction = found.courses[0].direction
+        verdict = {"falling": Verdict.FAIL, "unknown": Verdict.INCOMPLETE}.get(direction, Verdict.PASS)
+        code = verdict.exit_code if fail_on_regression else 0
+        if as_json:
+            shell.print_json({"version": 1, "exit_code": code, **dataclasses.asdict(found)})
+        shell.say(
+            "\n".join(trend_lines(found)) if found.points else "There is no whole run to make a trend of yet."
+        )
+        sys.exit(code)
+
+
+def _points(stored: Stored) -> list[Point]:
+    """Those that a baseline carries, else the history's runs of the same config."""
+    if stored.entry is None or len(stored.run.trend) > 1:
+        return list(stored.run.trend)
+    return stored.history.trend(stored.entry.summary)
