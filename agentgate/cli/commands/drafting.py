@@ -23,7 +23,7 @@ def metrics(**options: Any) -> None:
 
     A RUN is a file, an id or a tag; the default is the latest.
     """
-    from agentgate.cli import metrics
+    from agentgate.cli.drafting import metrics
 
     metrics.metrics(**options)
 
@@ -67,7 +67,7 @@ def metrics(**options: Any) -> None:
 @flags.as_json
 def generate(**options: Any) -> None:
     """Draft cases with a model, or turn recorded runs into cases with none."""
-    from agentgate.cli import generate
+    from agentgate.cli.drafting import generate
 
     generate.generate(generate.Flags(**options))
 

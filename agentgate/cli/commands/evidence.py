@@ -14,7 +14,7 @@ from agentgate.cli.commands import flags
 )
 def keygen(**options: Any) -> None:
     """Make a pair of keys for signing bundles, in minisign's format."""
-    from agentgate.cli import keys
+    from agentgate.cli.evidence import keys
 
     keys.keygen(**options)
 
@@ -31,7 +31,7 @@ def keygen(**options: Any) -> None:
 @flags.beside
 def export(**options: Any) -> None:
     """Write a signed bundle of a run: a file, an id, a tag, or else the latest."""
-    from agentgate.cli import export
+    from agentgate.cli.evidence import export
 
     export.export(**options)
 
@@ -49,7 +49,7 @@ def verify(**options: Any) -> None:
 
     Exits with 1 if anything was changed, added or removed.
     """
-    from agentgate.cli import verify
+    from agentgate.cli.evidence import verify
 
     verify.verify(**options)
 

@@ -33,9 +33,9 @@ def history() -> None:
 @flags.as_json
 def list_runs(**options: Any) -> None:
     """List the stored runs, the latest first. This is the default."""
-    from agentgate.cli import history
+    from agentgate.cli.history import runs
 
-    history.list_runs(**options)
+    runs.list_runs(**options)
 
 
 @history.command()
@@ -45,9 +45,9 @@ def list_runs(**options: Any) -> None:
 @flags.as_json
 def show(**options: Any) -> None:
     """Report on a run, against the baseline that it had."""
-    from agentgate.cli import history
+    from agentgate.cli.history import runs
 
-    history.show(**options)
+    runs.show(**options)
 
 
 @history.command()
@@ -58,9 +58,9 @@ def show(**options: Any) -> None:
 @flags.as_json
 def tag(**options: Any) -> None:
     """Name a run as a baseline, and keep it from being pruned."""
-    from agentgate.cli import history
+    from agentgate.cli.history import runs
 
-    history.tag(**options)
+    runs.tag(**options)
 
 
 @history.command()
@@ -69,9 +69,9 @@ def tag(**options: Any) -> None:
 @flags.as_json
 def untag(**options: Any) -> None:
     """Remove a tag. The run stays."""
-    from agentgate.cli import history
+    from agentgate.cli.history import runs
 
-    history.untag(**options)
+    runs.untag(**options)
 
 
 @history.command()
@@ -82,9 +82,9 @@ def untag(**options: Any) -> None:
 @flags.as_json
 def prune(**options: Any) -> None:
     """Remove old runs, but no tagged one and no baseline in use."""
-    from agentgate.cli import history
+    from agentgate.cli.history import runs
 
-    history.prune(**options)
+    runs.prune(**options)
 
 
 @history.command("import")
@@ -95,7 +95,7 @@ def prune(**options: Any) -> None:
 @flags.as_json
 def import_file(**options: Any) -> None:
     """Add a run file, or an artifact as a zip or a folder."""
-    from agentgate.cli import importing
+    from agentgate.cli.history import importing
 
     importing.import_file(**options)
 
@@ -111,7 +111,7 @@ def import_file(**options: Any) -> None:
 @flags.as_json
 def fetch(**options: Any) -> None:
     """Add a pull request's run from GitHub. Needs GH_TOKEN."""
-    from agentgate.cli import importing
+    from agentgate.cli.history import importing
 
     importing.fetch(**options)
 
@@ -127,7 +127,7 @@ def fetch(**options: Any) -> None:
 @flags.as_json
 def trend(**options: Any) -> None:
     """Pass rate, cost and latency from run to run."""
-    from agentgate.cli import trend
+    from agentgate.cli.history import trend
 
     trend.trend(**options)
 
@@ -147,7 +147,7 @@ def trend(**options: Any) -> None:
 @flags.as_json
 def drift(**options: Any) -> None:
     """Tell whether a run has moved away from a frozen reference."""
-    from agentgate.cli import drift
+    from agentgate.cli.history import drift
 
     drift.drift(**options)
 

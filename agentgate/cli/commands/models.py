@@ -23,7 +23,7 @@ from agentgate.cli.commands import flags
 @flags.as_json
 def consensus(**options: Any) -> None:
     """Ask several models one thing, and see how far they agree."""
-    from agentgate.cli import consensus
+    from agentgate.cli.models import consensus
 
     consensus.consensus(**options)
 
@@ -40,7 +40,7 @@ def consensus(**options: Any) -> None:
 @flags.as_json
 def carousel(**options: Any) -> None:
     """Run a `prompt` agent's cases on several models at once, and rank them."""
-    from agentgate.cli import carousel
+    from agentgate.cli.models import carousel
 
     carousel.carousel(**options)
 
@@ -68,7 +68,7 @@ def carousel(**options: Any) -> None:
 @flags.as_json
 def calibrate(**options: Any) -> None:
     """Measure a judge against a file of labelled outputs."""
-    from agentgate.cli import calibrate
+    from agentgate.cli.models import calibrate
 
     calibrate.calibrate(**options)
 

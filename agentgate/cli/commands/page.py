@@ -27,7 +27,7 @@ def report(**options: Any) -> None:
     It is about the first RUN (a file, an id or a tag; the latest by default), and any others can be
     compared with it.
     """
-    from agentgate.cli import report
+    from agentgate.cli.page import report
 
     report.report(**options)
 

@@ -12,7 +12,7 @@ from agentgate.authoring.cases.drafting import Author, Drafted, calls_for, draft
 from agentgate.authoring.cases.pinning import pin
 from agentgate.authoring.cases.seen import Seen
 from agentgate.cli.console import Console, check_targets, console
-from agentgate.cli.generated import Summary
+from agentgate.cli.drafting.summary import Summary
 from agentgate.cli.stored import find_run
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.frozen import frozen

@@ -7,7 +7,7 @@ from pathlib import Path
 from agentgate.canonical import as_text
 from agentgate.checks.base import reaches
 from agentgate.cli.console import Console, console
-from agentgate.cli.models import model_names, settings_from
+from agentgate.cli.models.settings import model_names, settings_from
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.load.labels import LabelColumns, Labelled, load_labels
 from agentgate.load.placeholders import with_expected

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agentgate.cli.console import check_targets, console
 from agentgate.cli.keeping import Keeper
-from agentgate.cli.models import model_names
+from agentgate.cli.models.settings import model_names
 from agentgate.cli.run import inputs_of, request_for
 from agentgate.gate.ranking import rank
 from agentgate.github.text import safe_name

@@ -6,7 +6,7 @@ from pathlib import Path
 from agentgate.cli.commands.page import MOST_RUNS
 from agentgate.cli.console import check_targets, console
 from agentgate.cli.naming import history_of
-from agentgate.cli.page_runs import PageRuns
+from agentgate.cli.page.runs import PageRuns
 from agentgate.cli.stored import Stored, find_baseline, find_run, in_history
 from agentgate.errors import UsageError
 from agentgate.phrase import count

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentgate.cli.console import Console, console
-from agentgate.cli.history import announce
+from agentgate.cli.history.runs import announce
 from agentgate.cli.keeping import judged, summary_of
 from agentgate.cli.naming import history_of
 from agentgate.cli.stored import Stored, fit

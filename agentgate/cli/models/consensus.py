@@ -8,7 +8,7 @@ from pathlib import Path
 from agentgate.canonical import Json
 from agentgate.checks.base import reaches
 from agentgate.cli.console import console
-from agentgate.cli.models import model_names, settings_from
+from agentgate.cli.models.settings import model_names, settings_from
 from agentgate.cli.questions import ask, can_ask
 from agentgate.errors import UsageError
 from agentgate.model.agents import ConsensusAgent

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from agentgate.cli.console import Console, check_targets, console
-from agentgate.cli.keys import secret_key
+from agentgate.cli.evidence.keys import secret_key
 from agentgate.cli.stored import Stored, find_baseline, find_run
 from agentgate.errors import Place, UsageError
 from agentgate.evidence import carried

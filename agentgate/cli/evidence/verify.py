@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agentgate.canonical import Json
 from agentgate.cli.console import Console, console
-from agentgate.cli.keys import public_key as read_public_key
+from agentgate.cli.evidence.keys import public_key as read_public_key
 from agentgate.errors import Place, UsageError
 from agentgate.evidence.chain import Checked, Damaged
 from agentgate.evidence.logs import NAME_THE_KEY, check_log, check_reaches

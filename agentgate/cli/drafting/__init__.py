@@ -1,0 +1,1 @@
+"""Measuring a suite and drafting cases."""

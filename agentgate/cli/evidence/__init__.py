@@ -1,0 +1,1 @@
+"""Keys, and making and checking bundles."""
