@@ -33,9 +33,9 @@ def history() -> None:
 @flags.as_json
 def list_runs(**options: Any) -> None:
     """List the stored runs, the latest first. This is the default."""
-    from agentgate.cli.history import runs
+    from agentgate.cli.history import listing
 
-    runs.list_runs(**options)
+    listing.list_runs(**options)
 
 
 @history.command()

@@ -1,45 +1,22 @@
-"""`history list`, `show`, `tag`, `untag` and `prune`."""
+"""`history show`, `tag`, `untag` and `prune`."""
 
-import dataclasses
 import math
 import time
-from contextlib import suppress
 from pathlib import Path
 
-from agentgate import limits
-from agentgate.canonical import Json
 from agentgate.cli.console import Console, check_targets, console
+from agentgate.cli.history.listing import entry_data, size_of
 from agentgate.cli.naming import history_of
 from agentgate.cli.stored import Stored, find_baseline, find_run
 from agentgate.errors import UsageError
 from agentgate.phrase import count
 from agentgate.report.terminal import cell, columns
-from agentgate.report.trend import POINT_HEADINGS, point_cells
-from agentgate.store.database import HistoryError
-from agentgate.store.entries import Entry, Record
-from agentgate.store.history import SPARE, History, check_tag
+from agentgate.store.entries import Record
+from agentgate.store.history import History, check_tag
 from agentgate.store.packed import Packed
 from agentgate.store.runs import State, read_bytes, write_file
 
 _DAY = 24 * 60 * 60
-
-
-def list_runs(*, limit: int, tagged: bool, config: Path | None, as_json: bool) -> None:
-    with console(as_json=as_json) as shell:
-        history = history_of(config)
-        with suppress(HistoryError):
-            history.take_over(History(history.path.parent, SPARE))
-        every = history.entries()
-        entries = [entry for entry in every if entry.tags or not tagged][: limit or None]
-        if as_json:
-            runs = [entry_data(entry) for entry in entries]
-            shell.print_json({"version": 1, "total": len(every), "bytes": history.size(), "runs": runs})
-        elif not every:
-            shell.say(f"There is no run in {history.path.parent} yet. `agentgate run` saves one.")
-        else:
-            table = columns([("ID", "WHAT", "VERDICT", *POINT_HEADINGS, "TAGS"), *map(_row, entries)])
-            total = f"{len(entries):,} of {count(len(every), 'run')}, {_size(history)} in {history.path}"
-            shell.say("\n".join([*table, "", total]))
 
 
 def show(*, run: str | None, out: Path | None, config: Path | None, as_json: bool) -> None:
@@ -104,7 +81,7 @@ def prune(
         elif dry_run:
             shell.say("\n".join([*gone, f"Would remove {count(len(gone), 'run')}."]))
         else:
-            shell.say(f"Removed {count(len(gone), 'run')}. The history takes {_size(history)}.")
+            shell.say(f"Removed {count(len(gone), 'run')}. The history takes {size_of(history)}.")
 
 
 def announce(shell: Console, history: History, id: str, words: str) -> None:
@@ -114,39 +91,5 @@ def announce(shell: Console, history: History, id: str, words: str) -> None:
         shell.print_json({"version": 1, "run": entry and entry_data(entry)})
 
 
-def entry_data(entry: Entry) -> dict[str, Json]:
-    summary = entry.summary
-    return {
-        "id": entry.id,
-        "role": summary.role,
-        "kind": summary.kind,
-        "config": summary.config,
-        "origin": summary.origin or None,
-        "whole": summary.whole,
-        "verdict": summary.verdict,
-        "headline": summary.headline or None,
-        "against": entry.against,
-        "tags": entry.tags,
-        **{field.name: getattr(summary.point, field.name) for field in dataclasses.fields(summary.point)},
-    }
-
-
-def _row(entry: Entry) -> tuple[str, ...]:
-    summary = entry.summary
-    what = "carousel" if summary.carousel else summary.role
-    marks = [summary.kind] * (summary.kind != "live") + ["partial"] * (not summary.whole and what != "shard")
-    return (
-        entry.id,
-        what + (f" ({', '.join(marks)})" if marks else ""),
-        summary.verdict or "–",
-        *point_cells(summary.point),
-        ", ".join(entry.tags),
-    )
-
-
 def _bytes_of(stored: Stored) -> bytes:
     return read_bytes(stored.path) if stored.path else stored.history.data(stored.digest)
-
-
-def _size(history: History) -> str:
-    return f"{history.size() / limits.MB:,.1f} MB"
