@@ -1,7 +1,7 @@
 """A run against a frozen reference: outputs, tool calls, latency and model versions."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -57,6 +57,12 @@ class _View:
     features: Callable[[Trial], Features | None]
     text: Callable[[Trial], str]
 
+    def of_each(self, trials: Sequence[Trial]) -> list[Features]:
+        """Of those that have any. Most trials of a case have the same reply, and share one set."""
+        keys = [_sameness(trial) for trial in trials]
+        features = {key: self.features(trial) for key, trial in dict(zip(keys, trials, strict=True)).items()}
+        return list(filter(None, map(features.get, keys)))
+
 
 def measure_drift(now: Side, reference: Side, *, latency_rise: float) -> Drift:
     run, frozen = now.run, reference.run
@@ -85,7 +91,7 @@ def measure_drift(now: Side, reference: Side, *, latency_rise: float) -> Drift:
 def _replies(view: _View, shared: Sequence[_Shared], rate: float, frozen: Run) -> Aspect:
     known, before, after = [], [], []
     for one in shared:
-        old, new = (list(filter(None, map(view.features, side))) for side in (one.old, one.new))
+        old, new = view.of_each(one.old), view.of_each(one.new)
         if old and new:
             known.append(one)
             before.append(old)
@@ -121,7 +127,7 @@ def _confirmed(view: _View, shared: Sequence[_Shared]) -> bool:
     """On every trial that a case had, so those that the gate added to confirm a suspect count."""
     for one in shared:
         new = _with_replies(one.case.evidence())
-        seen = list(filter(None, map(view.features, new))) if len(new) >= CONFIRMING_TRIALS else []
+        seen = view.of_each(new) if len(new) >= CONFIRMING_TRIALS else []
         if len(seen) >= CONFIRMING_TRIALS and set(seen).isdisjoint(map(view.features, one.old)):
             return True
     return False
@@ -193,6 +199,12 @@ def _with_replies(trials: list[Trial]) -> list[Trial]:
         else trial
         for trial in trials
     ]
+
+
+def _sameness(trial: Trial) -> Hashable:
+    reply = trial.reply
+    kept = None if reply is None else reply.tool_calls is not None
+    return trial.reply_id or id(trial), trial.outcome is Outcome.CRASHED, kept, len(trial.earlier)
 
 
 def _words(trial: Trial) -> Features:
