@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
@@ -38,6 +39,8 @@ _HEADERS = {
     "content-type": "application/json",
     "user-agent": USER_AGENT,
 }
+# Plain gzip, which some gateways send anyway, unpacks one read to a thousand times its size at most.
+_UNBOUNDED = re.compile(r",|\b(?:br|zstd)\b", re.IGNORECASE)
 _parsed = cache(httpx.URL)
 
 
@@ -154,6 +157,10 @@ class Connection:
             extensions={"timeout": {"connect": min(_CONNECT_SECONDS, timeout * 0.9)}},
         )
         async with aclosing(await transport.handle_async_request(post)) as response:
+            if _UNBOUNDED.search(response.headers.get("content-encoding", "")):
+                raise ProviderError(
+                    Fault.UNREADABLE, f"{label} compressed its reply, which was not asked for"
+                )
             received = bytearray()
             async for chunk in response.aiter_bytes():
                 received += chunk

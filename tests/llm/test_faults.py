@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 import socket
 import time
 
@@ -250,3 +251,14 @@ def test_calls_run_side_by_side_on_kept_connections(fake, layer):
     for _ in range(3):
         assert {reply.text for reply in together(layer, ["openai:m"] * 64)} == {"ok"}
     assert len(fake.connections) == 64
+
+
+def test_a_reply_that_is_compressed_twice_is_not_unpacked(fake, layer):
+    said = b'{"choices": [{"message": {"content": "yes"}, "finish_reason": "stop"}]}'
+    fake.answer = lambda call: Raw(200, gzip.compress(said), {"Content-Encoding": "gzip"})
+    assert layer.ask("custom:m").text == "yes"
+    fake.answer = lambda call: Raw(
+        200, gzip.compress(gzip.compress(said)), {"Content-Encoding": "gzip, gzip"}
+    )
+    error = layer.error("custom:m")
+    assert error.kind is Fault.UNREADABLE and "compressed its reply" in error.message
