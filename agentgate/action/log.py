@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from agentgate.errors import AgentgateError
 from agentgate.github.workflow import Annotation, Workflow
 from agentgate.phrase import visible
 from agentgate.redact import Redactor
@@ -33,4 +34,8 @@ class Log:
         self._workflow.set_output(f"{step}-path", folder)
 
     def summary(self, markdown: str) -> None:
-        self._workflow.add_summary(markdown)
+        """It only repeats the report, so it must not cost the verdict."""
+        try:
+            self._workflow.add_summary(markdown)
+        except AgentgateError as error:
+            self.warning(str(error))

@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -60,7 +61,9 @@ def main() -> int:
             return _gate(job, api, log, environment)
     except (Exception, KeyboardInterrupt) as error:
         report = _error_report(error, log, "", Setting())
-        to_the_runner(report, log)
+        # The runner's own files may be what failed, and Python's exit code would mean a worse agent.
+        with suppress(AgentgateError, OSError):
+            to_the_runner(report, log)
         return report.exit_code
 
 

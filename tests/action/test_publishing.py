@@ -214,3 +214,10 @@ def test_agent_and_setup_text_cannot_issue_workflow_commands(gated):
     step = gated.run(pull, inputs={"setup": "cat forged.txt; cat forged.txt >&2", "run-base": "false"})
     assert step.result == (1, "fail") and "forged" in step.log
     assert [command.name for command in parse_commands(step.log)] == ["group", "endgroup", "error"]
+
+
+@pytest.mark.parametrize(("file", "code"), [("GITHUB_STEP_SUMMARY", 0), ("GITHUB_OUTPUT", 3)])
+def test_an_unwritable_file_of_the_runner_never_looks_like_a_worse_agent(gated, tmp_path, file, code):
+    step = gated.run(gated.pull(HARMLESS), env={file: str(tmp_path / "gone" / "file")})
+    assert step.code == code, step.log
+    assert "Could not write the runner's file" in step.log and "Traceback" not in step.log
