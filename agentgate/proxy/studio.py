@@ -63,12 +63,14 @@ class Studio:
         mask: Redactor,
         recorder: Recorder | None = None,
         listener: Listener | None = None,
+        concurrency: int = 1,
     ) -> None:
         """Reads the recordings of these cases. Raises `UsageError`."""
         by_kind = {"replayed": Mode.REPLAY, "replayed-tools": Mode.REPLAY_TOOLS}
         self.mode = Mode.RECORD if recorder else by_kind.get(project.kind, Mode.OBSERVE)
         self.project, self.recorder, self.listener = project, recorder, listener
         self.paced = project.config.replay.timing == "recorded" and self.mode is Mode.REPLAY
+        self.at_once = min(concurrency, len(cases))
         self.shelf = Shelf(project)
         self.notes: list[str] = []
         self._where = where

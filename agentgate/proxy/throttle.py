@@ -15,8 +15,8 @@ _IDLE_BELOW = 0.1
 
 class Throttle:
     def __init__(self) -> None:
-        self._size = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._room = asyncio.Semaphore(self._size)
+        self.size = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._room = asyncio.Semaphore(self.size)
         self._waiting = 0
         self._looking = False
 
@@ -41,7 +41,7 @@ class Throttle:
         if not self._waiting:
             return
         if time.process_time() - used < _IDLE_BELOW * _LOOK_SECONDS:
-            for _ in range(more := min(3 * self._size, self._waiting)):
+            for _ in range(more := min(3 * self.size, self._waiting)):
                 self._room.release()
-            self._size += more
+            self.size += more
         self._look_later()

@@ -77,10 +77,18 @@ class Watched:
 
     async def start(self) -> None:
         warming = asyncio.create_task(self._studio.warm_up())
+        # Workers that will all be needed import their SDK side by side.
+        wanted = min(self._throttle.size, self._studio.at_once) if isinstance(self._throttle, Throttle) else 1
         try:
-            self._idle.append(await self._new_seat())
+            seats = await asyncio.gather(
+                *(self._new_seat() for _ in range(wanted or 1)), return_exceptions=True
+            )
         finally:
             warming.cancel()
+        self._idle += (seat for seat in seats if isinstance(seat, _Seat))
+        # One is enough: the others may only have lost a race to set something up, and start again later.
+        if not self._idle and isinstance(seats[0], BaseException):
+            raise seats[0]
 
     async def close(self) -> None:
         async with AsyncExitStack() as closing:
