@@ -31,23 +31,28 @@ class Keeper:
     against: Stored | None = None
     saves: bool = True
 
-    def run(self, decision: Decision, out: Path | None) -> None:
-        data = self._as_latest(decision.run)
+    def run(self, decision: Decision, out: Path | None) -> bool:
+        """Whether it is now in a file that `--resume` reads."""
+        data = pack(decision.run)
+        stored = self._as_latest(data)
         self._save(judged(decision, data, self.against))
         self._audit(decision)
         if out:
             write_file(out, data)
+        return stored or bool(out and out.is_file())
 
     def aside(self, decision: Decision) -> None:
         """Keep a run of a carousel, which does not become the latest."""
         self._save(judged(decision, pack(decision.run), self.against))
         self._audit(decision)
 
-    def shard(self, run: Run, out: Path | None) -> None:
-        data = self._as_latest(run)
+    def shard(self, run: Run, out: Path | None) -> bool:
+        data = pack(run)
+        stored = self._as_latest(data)
         self._save(Record(summary_of(run), data))
         if out:
             write_file(out, data)
+        return stored or bool(out and out.is_file())
 
     def baseline(self, decision: Decision, made: Run | None, out: Path, accept: Sequence[str] = ()) -> None:
         record = judged(decision, pack(decision.run), self.against)
@@ -61,11 +66,10 @@ class Keeper:
                 self.state.prepare()
             write_file(out, record.body)
 
-    def _as_latest(self, run: Run) -> Packed:
-        data = pack(run)
+    def _as_latest(self, data: Packed) -> bool:
         if problem := self.state.keep_latest(data):
             self._warn(problem)
-        return data
+        return not problem
 
     def _audit(self, decision: Decision) -> None:
         if decision.run.policy.contracts:

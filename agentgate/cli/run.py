@@ -73,8 +73,8 @@ def run(
             _finish_shard(shell, gating.run_shard(request), keeper, out, journal)
         decision = gating.judge(request, against.run if against else None)
         decision = locked_once(decision) if locked else decision
-        keeper.run(decision, out)
-        journal.end(keep=_can_go_on(decision))
+        stored = keeper.run(decision, out)
+        journal.end(keep=_can_go_on(decision) or not stored, stored=stored)
         shell.finish(decision, ReportFiles(markdown, junit), project)
 
 
@@ -134,14 +134,26 @@ def _to_go_on_from(
 ) -> Run | None:
     """What this same command left unfinished, unless `out` is newer; else the latest run."""
     left = journal.left()
-    if out and out.is_file() and not (left and left.stat().st_mtime > out.stat().st_mtime):
-        return read_run(out)
-    if left:
+    if left and not (out and out.is_file() and _written(out) >= _written(left)):
         return recovered(left)
-    if latest and latest.exists():
-        return read_run(latest)
-    shell.say("There is nothing to go on from, so every case is run.", err=True)
-    return None
+    file = next((path for path in (out, latest) if path and path.is_file()), None)
+    earlier = read_run(file) if file else None
+    if earlier and not earlier.stop:
+        if not left and journal.was_begun():
+            earlier = None  # It must not stand in for a run that is still going, or that could write nothing.
+        else:
+            shell.say(f"The run of {earlier.started} had finished. Its trials are used again.", err=True)
+    if earlier is None:
+        shell.say("There is nothing to go on from, so every case is run.", err=True)
+    return earlier
+
+
+def _written(path: Path) -> float:
+    """Another command may have just cleared a journal away."""
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return 0
 
 
 def _can_go_on(decision: Decision) -> bool:
@@ -157,9 +169,10 @@ def with_base(request: Request, offer: BaseOffer | None, config: Path) -> Reques
 
 
 def _finish_shard(shell: Console, run: Run, keeper: Keeper, out: Path | None, journal: Journal) -> NoReturn:
-    keeper.shard(run, out)
+    stored = keeper.shard(run, out)
     text, whole = progress_of(run)
-    journal.end(keep=not whole)
+    # `baseline --resume` reads the journal alone.
+    journal.end(keep=not (whole and stored), stored=stored and not (run.shard and run.shard.for_baseline))
     code = 0 if whole else Verdict.INCOMPLETE.exit_code
     shell.clear_progress()
     shell.say(text)

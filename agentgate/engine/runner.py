@@ -174,7 +174,12 @@ async def run_jobs(jobs: Sequence[Job], concurrency: int, on_done: Callable[[int
     async def work(queue: Iterator[tuple[int, Job]]) -> None:
         for number, job in queue:
             if not job.caller.stop:
-                await job.caller.run(job)
+                try:
+                    await job.caller.run(job)
+                except asyncio.CancelledError:
+                    if job.log:
+                        on_done(number)
+                    raise
                 on_done(number)
 
     _allow_open_files(_FILES_PER_CALL * concurrency + 256)

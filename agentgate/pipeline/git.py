@@ -30,6 +30,8 @@ def git_bytes(folder: Path, environment: Mapping[str, str], *arguments: str) -> 
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=True,
+            # Ctrl-C goes to the whole group, and a git that it ended would read as "there is no git".
+            start_new_session=True,
         )
     except (OSError, subprocess.CalledProcessError):
         return None

@@ -13,7 +13,7 @@ from agentgate import canonical
 from agentgate.errors import UsageError
 from agentgate.gate.shards import difference
 from agentgate.model.contracts import RETRIES, FailureMode
-from agentgate.model.run import EVIDENCE, ON_BASE, Role, Run, Trial
+from agentgate.model.run import EVIDENCE, ON_BASE, Outcome, Role, Run, Trial
 from agentgate.model.spec import written
 from agentgate.pipeline.git import NEW_CODE, git
 from agentgate.pipeline.request import Request
@@ -50,14 +50,21 @@ def adopt(run: Run, earlier: Run) -> None:
     stored = {case.key: case.trials for case in earlier.cases}
     for case in run.cases:
         trials = [trial for trial in stored[case.key] if run.base or trial.role not in ON_BASE]
-        # A contract that was broken on the way to an outage stays broken.
-        broken = [t for t in trials if t.outcome not in EVIDENCE and any(c.violated for c in t.contracts)]
-        case.trials = broken + _whole_attempts([t for t in trials if t.outcome in EVIDENCE], retried)
+        whole, cut = _attempts([t for t in trials if t.outcome in EVIDENCE], retried)
+        lost = [t for t in trials if t.outcome not in EVIDENCE] + [_unretried(t, retried) for t in cut]
+        # A contract that was broken on the way stays broken. As a lost call, its trial can be made again.
+        broken = [replace(t, outcome=Outcome.OUTAGE) for t in lost if any(c.violated for c in t.contracts)]
+        case.trials = broken + whole
     run.seconds = earlier.seconds
 
 
-def _whole_attempts(trials: list[Trial], contracts: list[str]) -> list[Trial]:
-    """Without a trial whose retries were cut short, which has no result and can get none."""
+def _unretried(trial: Trial, retried: list[str]) -> Trial:
+    results = tuple(result for result in trial.contracts if result.contract not in retried)
+    return replace(trial, contracts=results, error="its retries were cut short")
+
+
+def _attempts(trials: list[Trial], contracts: list[str]) -> tuple[list[Trial], list[Trial]]:
+    """Those with a result, and those whose retries were cut short, which can get none."""
     attempts: list[list[Trial]] = []
     for trial in trials:
         if trial.role is Role.RETRY and attempts:
@@ -69,7 +76,11 @@ def _whole_attempts(trials: list[Trial], contracts: list[str]) -> list[Trial]:
         unmet = (c for c in contracts if first.violates(c) and not any(t.upholds(c) for t in retries))
         return len(retries) < RETRIES and any(unmet)
 
-    return [trial for attempt in attempts if not is_open(*attempt) for trial in attempt]
+    whole: list[Trial] = []
+    cut: list[Trial] = []
+    for attempt in attempts:
+        (cut if is_open(*attempt) else whole).extend(attempt)
+    return whole, cut
 
 
 def _code(request: Request) -> str:

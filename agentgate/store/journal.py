@@ -4,6 +4,7 @@ A journal's first record is the run as it began. Each later one lists the trials
 """
 
 import fcntl
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -15,7 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.errors import AgentgateError
+from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.model.run import Run, Trial
 from agentgate.store.runs import State, decode, encode
 
@@ -48,7 +49,11 @@ class Journal:
 
     def left(self) -> Path | None:
         """The newest journal that no running command is writing."""
-        return max(self._abandoned(), key=lambda path: path.stat().st_mtime_ns, default=None)
+        return max(self._abandoned(), default=(0, None))[1]
+
+    def was_begun(self) -> bool:
+        """Whether some command has yet to store its verdict, be it running or unable to write."""
+        return any(self._folder.glob(f"{self._name}-*"))
 
     def begin(self, run: Run) -> None:
         """Start with all that the run holds. It takes the place of what this journal had."""
@@ -73,16 +78,22 @@ class Journal:
                 change(run := recovered(self._path))
                 self.begin(run)
 
-    def end(self, *, keep: bool) -> None:
-        """Remove the journals that earlier commands left, and this one unless it is still needed."""
-        for journal in (self.of_the_base, self):
-            journal._clear(keep=keep)
+    def end(self, *, keep: bool, stored: bool = False) -> None:
+        """Remove the journals that earlier commands left, and this one unless it is still needed.
 
-    def _clear(self, *, keep: bool) -> None:
-        keep = keep and self._file is not None
+        `stored` says that the run is in another file, which then has more than a journal that broke off.
+        """
+        self.of_the_base._clear(keep=keep, stored=False)
+        self._clear(keep=keep, stored=stored)
+
+    def _clear(self, *, keep: bool, stored: bool) -> None:
+        whole = self._file is not None
         self._close()
+        if keep and not (whole or stored):
+            return
+        keep = keep and whole
         with suppress(OSError):
-            for path in self._abandoned(drafts=True):
+            for _, path in self._abandoned(drafts=True):
                 if not (keep and path == self._path):
                     path.unlink(missing_ok=True)
             self._folder.rmdir()
@@ -101,23 +112,28 @@ class Journal:
             if file:
                 file.close()
 
-    def _abandoned(self, *, drafts: bool = False) -> list[Path]:
+    def _abandoned(self, *, drafts: bool = False) -> list[tuple[int, Path]]:
+        """Each with the time of its last write."""
         found = []
         for path in self._folder.glob(f"{self._name}-*"):
             with suppress(OSError), path.open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                found += [path] * (drafts or path.suffix != ".tmp")
+                if drafts or path.suffix != ".tmp":
+                    found.append((os.fstat(file.fileno()).st_mtime_ns, path))
         return found
 
 
 def recovered(path: Path) -> Run:
     """The run, with every trial that was written whole. Raises `UsageError`."""
-    head, *records = path.read_bytes().split(_END)
+    try:
+        ended, (head, *records) = path.stat().st_mtime, path.read_bytes().split(_END)
+    except OSError as error:
+        raise UsageError(f"cannot read it: {error.strerror}", place=Place(str(path))) from None
     run, entries = decode(head, str(path)), []
     with suppress(ValidationError):
         for record in records:
             entries += _entries().validate_json(record)
     for _, index, trials in sorted(entries, key=lambda entry: entry[0]):
         run.cases[index].trials += trials
-    run.seconds += max(path.stat().st_mtime - datetime.fromisoformat(run.started).timestamp(), 0)
+    run.seconds += max(ended - datetime.fromisoformat(run.started).timestamp(), 0)
     return run
