@@ -181,6 +181,10 @@ async def _on_the_spot(request: Request, session: Session, judged: Run) -> tuple
     failed = say("None could be measured on the base commit either: ")
     base = await session.base()
     if base is None:
+        if session.base_lacks_room:
+            # That is the machine's trouble, not the base's, and must not pass for having no baseline.
+            why = f"the disk is too full to measure the base commit: {session.base_problem}"
+            judged.stop = Stop(Outcome.OUTAGE, why, hint="Free some space, or set TMPDIR to another disk.")
         return None, failed + prose(session.base_problem)
     run = session.new_run(base, Source(request.base.commit))
     # A running copy may have been replaced since, so only a commit's trials are taken up again.

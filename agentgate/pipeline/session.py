@@ -37,12 +37,14 @@ from agentgate.model.run import ON_BASE, CaseRecord, Outcome, Role, Run, Source
 from agentgate.pipeline.git import is_uncommitted
 from agentgate.pipeline.request import Request
 from agentgate.pipeline.scribe import Scribe
+from agentgate.pipeline.shell import StepFailed
 from agentgate.proxy.studio import Studio
 from agentgate.redact import Redactor
 from agentgate.store.journal import Journal
 
 # Long enough for a restart or a blip at the provider to pass, before crashes are held against a change.
 _PAUSE_AFTER_CRASHES = 2.0
+_NO_ROOM = "No space left on device"
 
 Wanted = Mapping[tuple[int, Role], int]
 
@@ -82,6 +84,7 @@ class Session:
         self._scribes: dict[str, Scribe] = {}
         self._base: Side | None = None
         self.base_problem = request.base.problem if request.base else ""
+        self.base_lacks_room = False
         project = request.project
         where = Workplace(project.file.parent, request.environment, request.in_container)
         self.head = self._side(project, select(project.cases, request.selection), where)
@@ -130,13 +133,14 @@ class Session:
 
     async def drive(self, gate: Gate, run: Run, side: Side, *, confirms: bool = True) -> Findings:
         """With `confirms`, every trial after a case's first is made because something is suspected."""
-        began, paused = time.monotonic(), False
+        began, paused, tried = time.monotonic(), False, False
         try:
-            while wanted := _possible((findings := gate.assess()).wanted, run):
+            while wanted := _possible((findings := gate.assess()).wanted, run, tried=tried):
                 if not paused and any(_just_crashed(run.cases[index]) for index, _ in wanted):
                     paused = True
                     await asyncio.sleep(_PAUSE_AFTER_CRASHES)
                 await self._round(wanted, run, side, confirms)
+                tried = True
             return findings
         finally:
             run.notes = tuple(dict.fromkeys((*run.notes, *side.studio.notes)))
@@ -150,6 +154,8 @@ class Session:
                 self._base = self._side(project, self._counterparts(project), where)
                 await self._base.caller.start()
             except AgentgateError as error:
+                printed = error.log if isinstance(error, StepFailed) else ""
+                self.base_lacks_room = _NO_ROOM in error.message + printed
                 self.base_problem = self._keep.message(error.message)
         if self._base and (stop := self._base.caller.stop):
             self.base_problem = stop.reason
@@ -199,8 +205,11 @@ class Session:
         offer = request.base
         assert offer is not None
         if not offer.url:
-            scratch = tempfile.TemporaryDirectory(prefix="agentgate-base-", ignore_cleanup_errors=True)
-            return await check_out(request, offer, Path(self._exits.enter_context(scratch)).resolve())
+            try:
+                scratch = tempfile.TemporaryDirectory(prefix="agentgate-base-", ignore_cleanup_errors=True)
+                return await check_out(request, offer, Path(self._exits.enter_context(scratch)).resolve())
+            except OSError as error:
+                raise AgentgateError(f"it cannot be checked out: {error.strerror}") from None
 
         def at_the_base(agent: AgentSettings) -> AgentSettings:
             if (
@@ -289,7 +298,8 @@ def _refuse_judges(project: Project, cases: Sequence[Case]) -> None:
             )
 
 
-def _possible(wanted: Wanted, run: Run) -> Wanted:
+def _possible(wanted: Wanted, run: Run, *, tried: bool) -> Wanted:
+    """Until something was `tried`, any lost call is an earlier command's, and says nothing about now."""
     if run.stop:
         return {}
     if most := run.fixed_runs:
@@ -298,7 +308,7 @@ def _possible(wanted: Wanted, run: Run) -> Wanted:
     return {
         (index, role): trials
         for (index, role), trials in wanted.items()
-        if role is not Role.RETRY and not is_stuck(run.cases[index], role)
+        if role is not Role.RETRY and not (tried and is_stuck(run.cases[index], role))
     }
 
 
