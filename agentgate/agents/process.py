@@ -55,7 +55,8 @@ class Child(asyncio.SubprocessProtocol):
                 start_new_session=True,
                 pass_fds=pass_fds,
             )
-        except (OSError, ValueError) as error:
+        # Python 3.11 waits for each child in a thread, and raises RuntimeError when it can have no more.
+        except (OSError, ValueError, RuntimeError) as error:
             cause = getattr(error, "strerror", None) or error
             raise Outage(Trouble.REFUSED, f"cannot run `{command[0]}`: {cause}") from None
         except asyncio.CancelledError:

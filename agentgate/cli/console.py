@@ -5,7 +5,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -55,19 +55,23 @@ class Console:
         self.clear_progress()
         # The CLI also runs in workflow steps, whose logs are read for commands.
         if not self.as_json or err:
-            click.secho(defuse(visible(self.mask(text))), fg=colour, bold=bool(colour), err=err)
+            with _writing(err=err):
+                click.secho(defuse(visible(self.mask(text))), fg=colour, bold=bool(colour), err=err)
 
     def print_json(self, data: Json) -> None:
         self.clear_progress()
-        click.echo(to_json(data, inf_nan_mode="null").replace(b"##[", b"##\\u005b"))
+        with _writing(err=False):
+            click.echo(to_json(data, inf_nan_mode="null").replace(b"##[", b"##\\u005b"))
 
     def progress(self, done: int, asked: int) -> None:
         if self._bar:
-            self._bar.draw(done, asked)
+            with _writing(err=True):
+                self._bar.draw(done, asked)
 
     def clear_progress(self) -> None:
         if self._bar:
-            self._bar.clear()
+            with _writing(err=True):
+                self._bar.clear()
 
     def show(self, decision: Decision) -> None:
         from agentgate.report import terminal
@@ -108,26 +112,64 @@ class Console:
             from agentgate.report.data import error_data
 
             error.message, error.hint = self.mask(error.message), self.mask(error.hint)
-            self.print_json(error_data(error))
+            with suppress(AgentgateError, BrokenPipeError):
+                self.print_json(error_data(error))
         sys.exit(error.exit_code)
+
+
+@contextmanager
+def _writing(*, err: bool) -> Iterator[None]:
+    """A remark that cannot be written costs nothing. A result that cannot be written is an error."""
+    try:
+        yield
+    except OSError as error:
+        # Or Python would try again as it exits, and change the exit code.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
+        if err:
+            return
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise AgentgateError(f"cannot write to standard output: {error.strerror}") from None
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Within this, SIGINT and SIGTERM raise `KeyboardInterrupt`, so that a command can clean up."""
+    numbers = [signal.SIGTERM] + [signal.SIGINT] * (signal.getsignal(signal.SIGINT) is not signal.SIG_IGN)
+    before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _comes_of(error: BaseException | None, kind: type[BaseException]) -> bool:
+    """Task groups wrap what is raised in them, and so does Python while it defines a class."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(kind) is not None
+    return error is not None and (isinstance(error, kind) or _comes_of(error.__cause__, kind))
 
 
 @contextmanager
 def console(*, as_json: bool) -> Iterator[Console]:
     """A command's console. Whatever goes wrong inside ends in a message and never in exit code 0 or 1."""
     out = Console(as_json=as_json)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        yield out
+        with _interruptible():
+            yield out
     except AgentgateError as error:
         out.fail(error)
-    except KeyboardInterrupt:
-        out.say("Interrupted.", err=True)
-        sys.exit(Verdict.INCOMPLETE.exit_code)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(Verdict.ERROR.exit_code)
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
+        if _comes_of(error, KeyboardInterrupt):
+            out.say("Interrupted.", err=True)
+            sys.exit(Verdict.INCOMPLETE.exit_code)
+        if _comes_of(error, MemoryError):
+            hint = "Each reply in flight is held whole. Lower `--concurrency`, and add `--resume`."
+            out.fail(AgentgateError("out of memory", hint=hint))
         out.say(traceback.format_exc(), err=True)
         out.fail(
             AgentgateError(f"a bug in agentgate: {error!r}", hint="Please report it with the lines above.")

@@ -91,7 +91,16 @@ class Poster:
         except ValueError as error:
             raise Unreachable(f"the address, its proxy or a header cannot be used: {error}") from None
         except aiohttp.ClientError as error:
+            _raise_our_own(error)
             raise BrokenOff(getattr(error, "message", None) or str(error)) from None
 
     async def close(self) -> None:
         await self._session.close()
+
+
+def _raise_our_own(error: BaseException | None) -> None:
+    """aiohttp reports our lack of memory as a broken reply, which would be held against the agent."""
+    while error:
+        if isinstance(error, MemoryError):
+            raise error
+        error = error.__cause__

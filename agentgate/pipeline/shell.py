@@ -53,10 +53,20 @@ def interruptible(work: Coroutine[Any, Any, _T]) -> _T:
                 signalled = True
                 task.cancel()
 
+        def on_error(_: object, context: dict[str, Any]) -> None:
+            if isinstance(context.get("exception"), MemoryError):
+                # The loop would go on, and a reply that lost a piece would be checked as if whole.
+                starved.append(context["exception"])
+                cancel()
+            else:
+                loop.default_exception_handler(context)
+
+        loop.set_exception_handler(on_error)
         for number in before:
             loop.add_signal_handler(number, cancel)
         return await work
 
+    starved: list[MemoryError] = []
     before = {
         number: signal.getsignal(number)
         for number in _ENDINGS
@@ -69,3 +79,5 @@ def interruptible(work: Coroutine[Any, Any, _T]) -> _T:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+        if starved:
+            raise starved[0]
