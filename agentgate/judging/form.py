@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from agentgate import canonical
 from agentgate.canonical import Json, as_text, is_number
 from agentgate.frozen import frozen
+from agentgate.llm.schemas import object_of
 
 EDITION = 1
 """Part of every judged check's identity. Raise it whenever the wording below changes."""
@@ -22,12 +23,7 @@ For each criterion, first give a short reason and then a score: 1 if the reply f
 not meet it at all, and a number in between if it meets it in part.
 Answer with one JSON object and nothing else, shaped like this: {shape}"""
 
-_VERDICT = {
-    "type": "object",
-    "properties": {"reason": {"type": "string"}, "score": {"type": "number", "minimum": 0, "maximum": 1}},
-    "required": ["reason", "score"],
-    "additionalProperties": False,
-}
+_VERDICT = object_of({"reason": {"type": "string"}, "score": {"type": "number", "minimum": 0, "maximum": 1}})
 _THOUGHTS = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.DOTALL)
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
@@ -57,15 +53,7 @@ class Form:
         return [f"criterion_{number}" for number in range(1, len(self.criteria) + 1)]
 
     def schema(self) -> Json:
-        if len(self.criteria) == 1:
-            return _VERDICT
-        properties = dict.fromkeys(self.keys, _VERDICT)
-        return {
-            "type": "object",
-            "properties": properties,
-            "required": self.keys,
-            "additionalProperties": False,
-        }
+        return _VERDICT if len(self.criteria) == 1 else object_of(dict.fromkeys(self.keys, _VERDICT))
 
     def texts(self) -> tuple[str, str]:
         """The system prompt and the user's message."""
@@ -80,7 +68,6 @@ class Form:
             "TOOL CALLS": "\n".join(material.tool_calls),
         }
         parts = {title: text for title, text in parts.items() if text} | {"REPLY": as_text(material.reply)}
-        # A text cannot hold its own digest, so it cannot forge the line that ends it.
         code = canonical.digest(parts)
         verdict = '{"reason": "...", "score": <from 0 to 1>}'
         shape = (
@@ -91,17 +78,15 @@ class Form:
         system = _SYSTEM.format(code=code, shape=shape) + (
             f"\n\n{self.instructions}" if self.instructions else ""
         )
-        quoted = [f"BEGIN {title} {code}\n{text}\nEND {title} {code}" for title, text in parts.items()]
         asked = "\n".join(f"{key}: {text}" for key, text in zip(self.keys, self.criteria, strict=True))
-        return system, "\n\n".join([*quoted, f"Grade the reply against:\n{asked}"])
+        return system, "\n\n".join([*quoted(parts, code), f"Grade the reply against:\n{asked}"])
 
     def read(self, answer: str) -> list[tuple[float, str]]:
         """A score and a reason for each criterion. Raises `Unreadable`.
 
         Nothing is fished out of surrounding prose, where the judge may only be quoting the agent.
         """
-        thoughts = _THOUGHTS.match(answer)
-        text = answer[thoughts.end() if thoughts else 0 :].strip()
+        text = without_thoughts(answer).strip()
         text = fenced[1].strip() if (fenced := _FENCED.fullmatch(text)) else text
         try:
             value = canonical.clean(json.loads(text, object_pairs_hook=_once_each))
@@ -112,6 +97,16 @@ class Form:
         if len(self.criteria) == 1 and not (isinstance(value, dict) and self.keys[0] in value):
             return [_verdict(value)]
         return [_verdict(value.get(key) if isinstance(value, dict) else None) for key in self.keys]
+
+
+def quoted(parts: Mapping[str, str], code: str) -> list[str]:
+    """`code` is a digest of the texts. None can hold it, so none can forge the line that ends it."""
+    return [f"BEGIN {title} {code}\n{text}\nEND {title} {code}" for title, text in parts.items()]
+
+
+def without_thoughts(answer: str) -> str:
+    thoughts = _THOUGHTS.match(answer)
+    return answer[thoughts.end() :] if thoughts else answer
 
 
 def _once_each(pairs: list[tuple[str, Json]]) -> dict[str, Json]:

@@ -12,6 +12,12 @@ _RANGES = {"minimum", "maximum", "minItems", "maxItems"}
 _ANNOTATIONS = {"$schema", "$id", "$comment"}
 
 
+def object_of(properties: dict[str, Json]) -> Json:
+    """The schema of an object with just these, all of them required."""
+    required = list(properties)
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
 def for_openai(schema: Json) -> tuple[Json, bool]:
     """The schema, and whether it may be sent as strict."""
     nodes: list[_Node] = []

@@ -12,6 +12,8 @@ from agentgate.authoring.cases.brief import Brief, Example, Order
 from agentgate.canonical import Json, as_text, show
 from agentgate.checks.base import decoded
 from agentgate.checks.sequence import written_call
+from agentgate.judging.form import quoted, without_thoughts
+from agentgate.llm.schemas import object_of
 from agentgate.model.case import Case
 from agentgate.model.checks import OnField
 from agentgate.model.kinds import CaseKind
@@ -65,7 +67,6 @@ every case needs one on what the reply must say or do.{extras}
 Answer with one JSON object and nothing else. Its key "cases" is a list. Each case has "turns", the list of \
 the user's messages; "checks", the list of its checks; and "name", a few words on what it tests."""
 
-_THOUGHTS = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.DOTALL)
 # A list under some other key, a bare list, or bare cases.
 _LIST_OF_CASES = re.compile(r'(?:\{\s*"(?!turns|checks)\w+"\s*:\s*)?\[(?=\s*\{\s*")|(?=\{\s*")')
 _NAMED_LIST = re.compile(r'"cases"\s*:\s*\[')
@@ -81,7 +82,6 @@ class Form:
         self.takes_json = bool(inputs) and all(isinstance(one, dict) for one in inputs)
         self.gives_json = _gives_json(brief, suite)
         self._known = _known(brief, suite)
-        # A text cannot hold its own digest, so it cannot forge the line that ends it.
         self._code = canonical.digest(self._known)
 
     @property
@@ -104,16 +104,13 @@ class Form:
         taken = (*(case.input for case in self.brief.existing[:_INPUTS]), *drafted)
         inputs = "\n".join(clip(show(one), 160) for one in taken)
         parts = self._known | {"INPUTS THAT ARE TAKEN": inputs}
-        code = self._code
-        quoted = [
-            f"BEGIN {title} {code}\n{text}\nEND {title} {code}" for title, text in parts.items() if text
-        ]
+        known = quoted({title: text for title, text in parts.items() if text}, self._code)
         task = f"Write {count(order.count, 'new case')} of the kind {order.kind}. {_KINDS[order.kind]}"
         if order.kind is not CaseKind.MULTI_TURN:
             task += " Each has one user message."
         if order.tool:
             task += f" Each must make the agent call the tool {show(order.tool)}, and check that it does."
-        return "\n\n".join([*quoted, task])
+        return "\n\n".join([*known, task])
 
     def repair(self, problems: Sequence[str], wanted: int) -> str:
         listed = "".join(f"- {problem}\n" for problem in problems)
@@ -126,15 +123,14 @@ class Form:
         check |= {"field": text} if self.gives_json else {}
         check |= {"args": text} if self.brief.tools else {}
         turns = _list(text, 2, MOST_TURNS) if order.kind is CaseKind.MULTI_TURN else _list(text, 1, 1)
-        case = {"turns": turns, "checks": _list(_object(check), 1, MOST_CHECKS), "name": text}
-        return _object({"cases": _list(_object(case), 1, wanted)})
+        case = {"turns": turns, "checks": _list(object_of(check), 1, MOST_CHECKS), "name": text}
+        return object_of({"cases": _list(object_of(case), 1, wanted)})
 
 
 def drafts_in(answer: str) -> list[Json]:
     """Every whole case, also from an answer that was cut off or wrapped in prose."""
-    thoughts = _THOUGHTS.match(answer)
-    start = thoughts.end() if thoughts else 0
-    found = _NAMED_LIST.search(answer, start) or _LIST_OF_CASES.search(answer, start)
+    answer = without_thoughts(answer)
+    found = _NAMED_LIST.search(answer) or _LIST_OF_CASES.search(answer)
     drafts: list[Json] = []
     decoder, at = json.JSONDecoder(strict=False), found.end() if found else len(answer)
     while gap := _BETWEEN.match(answer, at):
@@ -144,11 +140,6 @@ def drafts_in(answer: str) -> list[Json]:
         except (ValueError, RecursionError):
             break
     return drafts
-
-
-def _object(properties: dict[str, Json]) -> Json:
-    required = list(properties)
-    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
 def _list(item: Json, fewest: int, most: int) -> Json:
