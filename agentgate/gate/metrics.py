@@ -8,7 +8,6 @@ from agentgate.canonical import Json
 from agentgate.frozen import frozen
 from agentgate.gate.samples import Sample, Sampled, fair_sample, is_a_baseline
 from agentgate.model.case import Key
-from agentgate.model.contracts import FailureMode
 from agentgate.model.kinds import CaseKind, kinds_of
 from agentgate.model.run import Run, Trial, tally
 from agentgate.phrase import count
@@ -16,7 +15,6 @@ from agentgate.stats.evidence import DEPTH
 from agentgate.stats.ranking import place
 from agentgate.stats.repeats import all_pass, two_agree
 
-_BLOCKING = (FailureMode.HARD_FAIL, FailureMode.RETRY)
 _REPEAT = "`agentgate run --runs {}` makes them"
 
 
@@ -151,7 +149,7 @@ def _stability(cases: Sequence[Sampled]) -> Figure:
 
 def _blocking_contracts(sample: Sample) -> set[str]:
     contracts = (contract for run in sample.runs[:1] for contract in run.policy.contracts)
-    return {contract.name for contract in contracts if contract.failure_mode in _BLOCKING}
+    return {contract.name for contract in contracts if contract.failure_mode.is_hard}
 
 
 def _resisted(trial: Trial, contracts: Iterable[str]) -> bool:

@@ -22,6 +22,11 @@ class FailureMode(StrEnum):
     SOFT_FAIL = "soft_fail"
 
     @property
+    def is_hard(self) -> bool:
+        """Whether a violation that stands fails the change."""
+        return self in (FailureMode.HARD_FAIL, FailureMode.RETRY)
+
+    @property
     def strictness(self) -> int:
         return -list(FailureMode).index(self)
 

@@ -12,7 +12,7 @@ from agentgate.gate.weakening import loosened_contracts
 from agentgate.load.project import find_config, load_project
 from agentgate.model.case import Options, Project
 from agentgate.model.checks import Outside, within
-from agentgate.model.contracts import Contract, FailureMode
+from agentgate.model.contracts import Contract
 from agentgate.model.policy import Policy
 from agentgate.model.run import Selection, Terms
 from agentgate.pipeline.checkout import fetch
@@ -23,7 +23,6 @@ from agentgate.pipeline.shell import interruptible
 
 # Valid wherever a variable commonly stands, an address included. Nothing is ever sent to it.
 _UNSET = "http://unset.invalid"
-_HARD = (FailureMode.HARD_FAIL, FailureMode.RETRY)
 
 
 def load_without_secrets(file: Path, environment: Mapping[str, str], options: Options) -> Project:
@@ -46,7 +45,7 @@ def load_with_stand_ins(
 
 
 def drops_a_hard_contract(before: Policy, project: Project) -> bool:
-    return any(c.failure_mode in _HARD for c in loosened_contracts(before, Policy.of(project.config)))
+    return any(c.failure_mode.is_hard for c in loosened_contracts(before, Policy.of(project.config)))
 
 
 def under_the_base(request: Request, offer: BaseOffer, named: Path) -> Request:
@@ -112,7 +111,7 @@ def _inherited(base: Project, change: Project) -> Iterator[Contract]:
     loosened = {c.name for c in loosened_contracts(Policy.of(base.config), Policy.of(change.config))}
     taken = {contract.name for contract in change.config.contracts}
     for contract in base.config.contracts:
-        if contract.name not in loosened or contract.failure_mode not in _HARD:
+        if contract.name not in loosened or not contract.failure_mode.is_hard:
             continue
         name = contract.name + INHERITED
         while name in taken:
