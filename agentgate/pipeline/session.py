@@ -231,7 +231,8 @@ class Session:
         self._exits.push_async_callback(models.close)
         _refuse_judges(project, cases)
         request, mask = self._request, self._request.mask.plus(models.secrets())
-        studio = Studio(project, cases, where, mask, request.recorder, request.listener)
+        at_once = request.concurrency or config.concurrency
+        studio = Studio(project, cases, where, mask, request.recorder, request.listener, at_once)
         self._exits.push_async_callback(studio.close)
         agent = build_agent(project, dict.fromkeys(case.suite for case in cases), where, models, studio.watch)
         examiners = Examiners(config, cases, where, models)
