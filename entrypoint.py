@@ -1,8 +1,13 @@
 """What the action's container runs."""
 
+import os
+import signal
 import sys
 
-from agentgate.action.main import main
-
 if __name__ == "__main__":
+    # A job that is cancelled during the imports has nothing to publish or clean up.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(3))
+    from agentgate.action.main import main
+
     sys.exit(main())

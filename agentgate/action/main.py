@@ -48,13 +48,14 @@ def main() -> int:
     atexit.register(gc.freeze)
     signing = signing_in(environment)
     hide(signing)
-    # As PID 1 of its container the process would otherwise ignore the runner's SIGTERM.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     files = (environment.get(name) for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"))
     output, summary = (Path(file) if file else None for file in files)
     workflow = Workflow(sys.stdout, output=output, summary=summary)
     log = Log(workflow, Redactor([*secrets_in(environment), *tokens_in(environment), *signing.secrets]))
     try:
+        # From here on a cancelled job is reported. PID 1 of a container would otherwise ignore SIGTERM.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.default_int_handler)
         job = read_job(environment)
         os.chdir(job.workspace)
         with Api(job.repository, job.token, api_url=job.api_url) as api:

@@ -4,6 +4,8 @@ import json
 import os
 import re
 import signal
+import subprocess
+import sys
 
 import cmarkgfm
 import pytest
@@ -11,6 +13,8 @@ import pytest
 from tests.action.story import BASELINE, BREAK, ECHO, EVIDENCE, HARMLESS, VERDICT, agent, config, rows
 from tests.fakes.github.runner import parse_commands
 from tests.fakes.github.state import PERMISSIONS
+from tests.oracles import ROOT
+from tests.project import clean_environment
 
 WITH_CHECKS = PERMISSIONS | {"checks": "write"}
 
@@ -221,3 +225,15 @@ def test_an_unwritable_file_of_the_runner_never_looks_like_a_worse_agent(gated, 
     step = gated.run(gated.pull(HARMLESS), env={file: str(tmp_path / "gone" / "file")})
     assert step.code == code, step.log
     assert "Could not write the runner's file" in step.log and "Traceback" not in step.log
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_job_that_is_cancelled_as_it_starts_ends_in_an_error_and_no_traceback(number):
+    cancel = f"event == 'import' and args[0] == 'agentgate.errors' and signal.raise_signal({number:d})"
+    script = (
+        f"import runpy, signal, sys; sys.addaudithook(lambda event, args: {cancel});"
+        " runpy.run_path(sys.argv[1], run_name='__main__')"
+    )
+    command = [sys.executable, "-I", "-c", script, ROOT / "entrypoint.py"]
+    done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
+    assert (done.returncode, done.stdout + done.stderr) == (3, "")
