@@ -23,6 +23,7 @@ WISHES = ["refund", "cancel", "resend", "upgrade", "check"]
 class Timing:
     seconds: float
     megabytes: float
+    cpu: float
 
     def __str__(self):
         return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
@@ -59,7 +60,7 @@ def timed(command, folder, expect="", environment=None, codes=(0,)):
     seconds = time.perf_counter() - began
     if os.waitstatus_to_exitcode(status) not in codes or expect not in said:
         sys.exit(f"{said[-2000:]}\n{' '.join(map(str, command))} did not do the job.")
-    return Timing(seconds, usage.ru_maxrss / 1024)
+    return Timing(seconds, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
 
 
 def write_project(folder, count, agent, concurrency):
