@@ -190,7 +190,7 @@ def known_calls(
 def _spending(entries: Sequence[Entry], take: Take) -> tuple[list[Tokens | None], list[str]]:
     """From the wire, or from spans where they saw more calls than it did."""
     done = [entry.reading.completion for entry in entries if entry.reading.completion]
-    unknown: list[Tokens | None] = [None] * any(entry.reading.opaque for entry in entries)
+    unknown: list[Tokens | None] = [None] * (take.unpriced or any(it.reading.opaque for it in entries))
     traced = otel.model_spans(take.spans) if otel.is_whole(take.spans) else []
     if len(traced) > len(done):
         return [span.tokens for span in traced], [span.version for span in traced]

@@ -19,6 +19,8 @@ GATEWAY = "gateway"
 """The provider at an address that only the agent's code knows. Its prices are unknown."""
 
 _FOR_A_MODEL = re.compile(rb'"(?:model|contents)"\s*:')
+# Any service may have a `/responses`, but these are a model's even where the address names it.
+_SURELY_A_MODEL = re.compile(r"(?i)/chat/completions$|/openai/deployments/|/model/|rawPredict$")
 
 
 class Listening:
@@ -33,7 +35,7 @@ class Listening:
             return self._sent(lane, message, data)
         if message["op"] == "unread":
             for take in lane.takes.values():
-                # Embeddings hide no tool call.
+                take.unpriced = True
                 take.unread |= not urlsplit(message["url"]).path.endswith("/embeddings")
         elif call := self._open.get(message["id"]):
             if message["op"] == "lost":
@@ -51,7 +53,7 @@ class Listening:
         under = [it for it in lane.listened if f"{url.partition('?')[0]}/".startswith(f"{it.upstream}/")]
         if route := max(under, key=lambda it: len(it.upstream), default=None):
             name, path = route.provider, url[len(route.upstream) :]
-        elif data is None or _FOR_A_MODEL.search(data):
+        elif data is None or _FOR_A_MODEL.search(data) or _SURELY_A_MODEL.search(address.path):
             # What comes before may be secret.
             name, path = GATEWAY, "/".join(["", *address.path.split("/")[1:][-2:]])
         else:

@@ -40,9 +40,13 @@ _MAY_NOT_READ_OUR_FILES = re.compile(
 _EXPORT_IT = "Export it, or put it under `agent.env`, so that the proxy knows where to forward."
 _SCRIPTS = Path(__file__).absolute().with_name("scripts")
 _MODEL_PATH = (
-    r"[^?]*(?:/chat/completions|/responses|/v1/messages|:(?:streamG|g)enerateContent|/api/chat|/embeddings)"
+    r"[^?]*(?:/chat/completions|/responses|/v1/messages|:(?:streamG|g)enerateContent|/api/chat|/embeddings"
+    # Bedrock's and Vertex's own, which are not read, but must not pass unnoticed.
+    r"|/model/[^?]+/(?:converse(?:-stream)?|invoke(?:-with-response-stream)?)|:(?:streamR|r)awPredict)"
     r"(?:\?|$)"
 )
+# OpenAI's Agents SDK uploads its traces there, from a thread, whichever trial is running by then.
+_NO_MODEL_PATH = r"[^?]*/traces/ingest$"
 
 
 @frozen
@@ -156,10 +160,11 @@ def listening(
     ):
         return {}
     known = "|".join(re.escape(route.upstream) for route in addresses)
+    left_out = f"{re.escape(lane)}/|{_NO_MODEL_PATH}"
     preload = f"--require {canonical.show(str(_SCRIPTS / 'listen.cjs'))}"
     return {
         # Both languages read this pattern.
-        "AGENTGATE_WATCHED": rf"^(?!{re.escape(lane)}/)(?:(?:{known})(?:[/?]|$)|{_MODEL_PATH})",
+        "AGENTGATE_WATCHED": rf"^(?!{left_out})(?:(?:{known})(?:[/?]|$)|{_MODEL_PATH})",
         "PYTHONPATH": os.pathsep.join(filter(None, (str(_SCRIPTS / "site"), environment.get("PYTHONPATH")))),
         "NODE_OPTIONS": f"{environment.get('NODE_OPTIONS', '')} {preload}".strip(),
     }

@@ -37,8 +37,8 @@ def settle(
         entries = account.with_inner(entries, take.deck.steps, desk.mask)
     if studio.listener:
         studio.listener.calls += ((len(ask.earlier) + 1, entry) for entry in entries)
-    if take.unread and any(entry.call.kind == "model" for entry in entries):
-        # Those that were read must not pass for all.
+    if take.unread and (not take.spans or any(entry.call.kind == "model" for entry in entries)):
+        # Neither the calls that were read nor the tools that are wrapped may pass for all.
         entries.insert(0, account.entry_of(Call("model", "", dict), desk.mask))
     result = _with_observations(result, entries, take, lane)
     if take.unread and isinstance(result, Answer) and result.reply.tool_calls is None:

@@ -83,6 +83,8 @@ class Take:
     """A call arrived that may have been this trial's or another's."""
     unread: bool = False
     """A model was called with a client that cannot be listened to."""
+    unpriced: bool = False
+    """As `unread`, or only for embeddings, which cost something and hide no tool call."""
     problem: str = ""
     """Something arrived that the proxy could not handle."""
 

@@ -217,3 +217,108 @@ def test_streams_that_are_packed_left_or_broken_reach_the_agent_unchanged(projec
         seen[observe] = [found[0] for found in trials(project).values()]
     assert [it["reply"]["output"] for it in seen[True]] == [it["reply"]["output"] for it in seen[False]]
     assert [it["usage"].get("input_tokens") for it in seen[True]] == [7, 7, None]
+
+
+POSTS = """
+    import httpx
+    url, key = os.environ["OPENAI_BASE_URL"], os.environ["OPENAI_API_KEY"]
+    headers, messages = {"authorization": f"Bearer {key}"}, [{"role": "user", "content": text}]
+    request = {"model": "gpt-4o-mini", "messages": messages, "tools": TOOLS}
+    def post(address=url + "/chat/completions", body=request, client=httpx):
+        return client.post(address, json=body, headers=headers)
+"""
+
+
+def known(project):
+    """For each case, how many tool calls it is known to have made, and whether its cost is known."""
+    usages = {name: found[-1]["usage"] for name, found in trials(project).items()}
+    return {name: (usage.get("tool_calls"), "cost_usd" in usage) for name, usage in usages.items()}
+
+
+def test_a_call_that_was_missed_leaves_unknown_what_it_may_hide(project, fake, secure):
+    fake.answer = lambda call: Say("ok", [("pay", {"amount": 5})])
+    body = """
+    import requests
+    from agentgate_tools import wrap_tool
+    wrap_tool("lookup", len)
+    origin = url.removesuffix("/openai/v1")
+    def app(environ, begin):
+        if text == "in-process":
+            post()
+        begin("200 OK", [])
+        return [b'{"message": {"content": "ok"}, "done": true}']
+    local = httpx.Client(transport=httpx.WSGITransport(app))
+    if text == "only-unread":
+        post(client=requests)
+        return "ok"
+    post()
+    if text == "embeds":
+        post(url + "/embeddings", {"model": "text-embedding-3-small", "input": "a"}, requests)
+    elif text == "traces":
+        post(url + "/traces/ingest", {"data": []}, local)
+    elif text == "azure":
+        post(origin + "/openai/deployments/mine/chat/completions", {"messages": messages}, local)
+    elif text == "bedrock":
+        post(origin + "/model/some.model-v1%3A0/converse", {"messages": messages}, requests)
+    elif text == "vertex":
+        post(origin + "/publishers/anthropic/models/some:streamRawPredict", {"messages": messages}, local)
+    elif text == "in-process":
+        post("http://app/api/chat", {"model": "facade"}, local)
+    return "ok"
+    """
+    expected = {"embeds": (1, False), "traces": (1, True), "in-process": (2, False)}
+    expected |= dict.fromkeys(("only-unread", "azure", "vertex", "bedrock"), (None, False))
+    cases = [{"id": it, "input": it, "expected": "ok"} for it in expected]
+    plain_agent(project, POSTS + body, cases, concurrency=1)
+    result = project.run("--runs", 1, REQUESTS_CA_BUNDLE=secure.certificate, **secure.env)
+    assert result.code == 0, result.text
+    assert known(project) == expected
+
+
+def test_forks_and_children_are_heard_in_their_own_trial(project, fake, secure):
+    need_tool("node")
+    fake.answer = lambda call: Say("ok", [("pay", {"amount": 5})])
+    body = """
+    import multiprocessing, subprocess
+    post()
+    if text in ("fork", "spawn"):
+        given = {"json": request, "headers": headers}
+        start = multiprocessing.get_context(text).Process
+        children = [start(target=httpx.post, args=[url + "/chat/completions"], kwargs=given) for _ in "ab"]
+        [it.start() for it in children], [it.join() for it in children]
+    else:
+        options = json.dumps({"method": "POST", "headers": headers, "body": json.dumps(request)})
+        subprocess.run(["node", "-e", f"fetch('{url}/chat/completions', {options}).then(it => it.text())"])
+    post()
+    return "ok"
+    """
+    cases = [{"id": it, "input": it, "expected": "ok"} for it in ("fork", "spawn", "node")]
+    plain_agent(project, POSTS + body, cases)
+    assert project.run("--runs", 1, **secure.env).code == 0
+    assert known(project) == {"fork": (4, True), "spawn": (4, True), "node": (3, True)}
+
+
+def test_fetch_takes_its_options_at_once_and_a_call_left_behind_stays_in_its_trial(project, fake, secure):
+    need_tool("node")
+    fake.answer = lambda call: Say(call.text)
+    source = """
+        const headers = { authorization: `Bearer ${process.env.OPENAI_API_KEY}` };
+        const options = { method: "POST", headers };
+        async function ask(content) {
+          options.body = JSON.stringify({ model: "gpt-4o-mini", messages: [{ role: "user", content }] });
+          const response = await fetch(`${process.env.OPENAI_BASE_URL}/chat/completions`, options);
+          return (await response.json()).choices[0].message.content;
+        }
+        export default async (text) => {
+          const said = await Promise.all([ask("a"), ask("b")]);
+          if (text === "leaves") ask("c");
+          return said.join("");
+        };
+    """
+    project.write("agent.mjs", source)
+    cases = [{"id": it, "input": it, "expected": "ab"} for it in ("leaves", "next")]
+    project.config(cases, agent={"type": "node", "module": "agent.mjs"}, concurrency=1)
+    result = project.run("--runs", 1, **secure.env)
+    assert result.code == 0, result.text
+    left, after = (found[0]["usage"].get("input_tokens") for found in trials(project).values())
+    assert (left in (None, 300), after) == (True, 200)

@@ -63,8 +63,9 @@ function describe(error) {
   return { raised, chain, exit_code: null, traceback: String(error?.stack ?? "") };
 }
 
-// Spans that arrive after the answer would belong to no trial.
-async function flushSpans() {
+// Spans and calls that agentgate hears of after the answer would belong to no trial, or to the next.
+async function flush() {
+  await Promise.all(globalThis[Symbol.for("agentgate.telling")] ?? []);
   const tracing = process.env.AGENTGATE_FLUSH_SPANS && globalThis[Symbol.for("opentelemetry.js.api.1")]?.trace;
   await tracing?.getDelegate?.().forceFlush?.().catch(() => {});
 }
@@ -79,10 +80,10 @@ async function serve(agent) {
     pending = "";
     try {
       const returned = (await (history ? agent(input, { history }) : agent(input))) ?? null;
-      await flushSpans();
+      await flush();
       send({ returned });
     } catch (error) {
-      await flushSpans();
+      await flush();
       send(describe(error));
     }
   }

@@ -192,7 +192,7 @@ def _outer_tool() -> int:
     return number
 
 
-@functools.cache
+@functools.lru_cache(None)
 def _follow_threads() -> None:
     """A thread works for the tool that started it, and a pool's thread for the tool that gave it the job."""
     from concurrent.futures import ThreadPoolExecutor
@@ -217,7 +217,7 @@ def _follow_threads() -> None:
     ThreadPoolExecutor.submit = submit  # type: ignore[method-assign]
 
 
-@functools.cache
+@functools.lru_cache(None)
 def _mark_inner_calls() -> None:
     """Only while recording: a request to the proxy says which wrapped tool, if any, is making it."""
     import http.client

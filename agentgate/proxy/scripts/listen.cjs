@@ -6,13 +6,22 @@
 const MOST_BYTES = 20 << 20;
 const { AGENTGATE_PROXY: PROXY, AGENTGATE_WATCHED: WATCHED } = process.env;
 
+// A worker waits for these before it answers, or a call that it left running would count for the next trial.
+const telling = new Set();
+
+function awaited(told) {
+  telling.add(told);
+  return told.finally(() => telling.delete(told));
+}
+
 function listen() {
+  globalThis[Symbol.for("agentgate.telling")] = telling;
   const watched = new RegExp(WATCHED);
   const plainFetch = globalThis.fetch;
   const sending = new (require("async_hooks").AsyncLocalStorage)();
 
   function unread(method, url) {
-    if (method === "POST" && !sending.getStore() && watched.test(url)) tell({ op: "unread", url });
+    if (method === "POST" && !sending.getStore() && watched.test(url)) awaited(tell({ op: "unread", url }));
   }
   const { subscribe } = require("diagnostics_channel");
   subscribe("undici:request:create", ({ request }) => unread(request.method, `${request.origin}${request.path}`));
@@ -21,10 +30,13 @@ function listen() {
   });
 
   async function heard(url, input, init) {
-    const { id } = await sent(url, input, init).catch(() => ({}));
+    // Both before any wait, since the agent may go on to change `init` for its next call.
+    const told = awaited(sent(url, input, init).catch(() => ({})));
+    const fetching = sending.run(true, plainFetch, input, init);
+    const [{ id }] = await Promise.all([told, Promise.resolve(fetching).catch(() => {})]);
     let response;
     try {
-      response = await sending.run(true, plainFetch, input, init);
+      response = await fetching;
     } catch (error) {
       const cause = error && error.cause && error.cause.code;
       if (id && cause && !/HEADERS_TIMEOUT|INVALID/.test(cause)) await tell({ op: "lost", id, cause });
@@ -42,11 +54,12 @@ function listen() {
 
 async function sent(url, input, init) {
   const given = (name) => (init && init[name]) || input[name];
+  const method = String(given("method") || "GET").toUpperCase();
+  const headers = Object.fromEntries(new Headers(given("headers")));
   let body = given("body") || "";
   if (body && body === input.body) body = new Uint8Array(await input.clone().arrayBuffer());
   const data = typeof body === "string" || body instanceof Uint8Array ? encoded(Buffer.from(body)) : null;
-  const headers = Object.fromEntries(new Headers(given("headers")));
-  return tell({ op: "sent", url, method: String(given("method") || "GET").toUpperCase(), headers, data });
+  return tell({ op: "sent", url, method, headers, data });
 }
 
 /** The same response, which tells what passed through it before the agent learns that it is over. */

@@ -16,8 +16,9 @@ _WATCHED = re.compile(os.environ["AGENTGATE_WATCHED"])
 # In base64 it stays within what the proxy reads.
 _MOST_BYTES = 20 << 20
 _UNREACHED = ("ConnectError", "ConnectTimeout", "ProxyError", "RemoteProtocolError", "ReadError")
-# One library may carry another's requests.
-_sending = contextvars.ContextVar("agentgate_sending", default=False)
+# The address being called, since one library may carry another's request. An app that a client serves
+# in-process makes calls of its own meanwhile.
+_sending = contextvars.ContextVar("agentgate_sending", default="")
 
 
 def attach(library: Any) -> None:
@@ -43,8 +44,12 @@ def _tell(op: str, data: bytes | None = None, **more: Any) -> Any:
     return None
 
 
+def _is_news(url: str) -> bool:
+    return url.partition("?")[0] != _sending.get() and bool(_WATCHED.match(url))
+
+
 def _unread(method: Any, url: str) -> None:
-    if str(method).upper() == "POST" and not _sending.get() and _WATCHED.match(url):
+    if str(method).upper() == "POST" and _is_news(url):
         _tell("unread", url=url)
 
 
@@ -84,12 +89,12 @@ def _to_httpx(httpx: Any) -> None:
     @contextlib.contextmanager
     def sending(request: Any) -> Any:
         """Gives the function that the response is passed through."""
-        number = None
+        number, url = None, ""
         with contextlib.suppress(Exception):
-            if not _sending.get() and _WATCHED.match(url := str(request.url)):
+            if _is_news(url := str(request.url)):
                 body = request.content if isinstance(request.stream, httpx.ByteStream) else None
                 number = _tell("sent", body, url=url, method=request.method, headers=dict(request.headers))
-        token = _sending.set(bool(number) or _sending.get())
+        token = _sending.set(url.partition("?")[0])
         try:
             yield lambda response: _heard(number, response, tee) if number else response
         except Exception as error:
