@@ -25,9 +25,9 @@ from agentgate.model.run import Selection
 from agentgate.model.trace import Trace
 from agentgate.phrase import clip, count
 from agentgate.pipeline import tracing
-from agentgate.pipeline.hiding import without
+from agentgate.pipeline.hiding import values_under, without
 from agentgate.store.runs import State
-from agentgate.store.traces import trace_folder, write_trace
+from agentgate.store.traces import read_trace, trace_folder, write_trace
 
 _LISTED = 20
 _JAVASCRIPT = (".js", ".mjs", ".cjs", ".ts", ".mts")
@@ -59,18 +59,36 @@ def trace(
         options = replace(options_for(model, "live", replay, replay_tools), goldens_may_be_missing=True)
         project = _project(shell, config, options, agent)
         check_targets([out], inputs_of(project))
+        _refuse_to_replace(out)
         said = _said(text, data)
         if not said and case is None:
             said = _asked_for_an_input(shell, project)
         chosen = _free_case(shell, project, said, suite) if said else _case(shell, project, case, suite)
         done = tracing.trace(request_for(shell, project), chosen, is_case=not said, checks=not no_checks)
         if words := [word.strip() for given in redact for word in given.split(",") if word.strip()]:
-            done = without(done, words)
+            done = _redacted(shell, done, words)
         shell.clear_progress()
         if warning := audit.record_trace(done, project):
             shell.say(f"warning: {warning}", err=True)
         traces.present(shell, done, _keep(shell, done, project, out), verbose=verbose)
         sys.exit(tracing.verdict_of(done).exit_code)
+
+
+def _refuse_to_replace(out: Path | None) -> None:
+    """Only an earlier trace is written over."""
+    if out and out.is_file() and out.stat().st_size:
+        try:
+            read_trace(out)
+        except UsageError:
+            raise UsageError(f"`{out}` exists and is not a trace", hint="Write to another file.") from None
+
+
+def _redacted(shell: Console, done: Trace, words: Sequence[str]) -> Trace:
+    """A misspelt word must not pass for data that is gone."""
+    if idle := [word for word in words if not values_under(done, [word])]:
+        shell.clear_progress()
+        shell.say(f"warning: `--redact` found no field named like: {', '.join(idle)}", err=True)
+    return without(done, words)
 
 
 def _project(shell: Console, config: Path, options: Options, agent: str | None) -> Project:
@@ -155,9 +173,9 @@ def _free_case(shell: Console, project: Project, said: tuple[Json, ...], suite: 
 
 
 def _case(shell: Console, project: Project, name: str | None, suite: str | None) -> Case:
-    found = select(project.cases, Selection((suite,) if suite else (), () if name is None else (name,)))
-    if not found:
+    if not project.cases:
         raise UsageError("without a config there are no cases", hint="Use `--input`.")
+    found = select(project.cases, Selection((suite,) if suite else (), () if name is None else (name,)))
     if len(found) == 1:
         return found[0]
     if not _can_ask(shell):

@@ -1,6 +1,7 @@
 """`trace show`, `trace diff` and `trace save`."""
 
 import json
+import os
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -82,7 +83,9 @@ def _output(trace: Trace) -> Json:
 
 def _found(name: str | None, config: Path, *, back: int = 1) -> Trace:
     """A file; or of the project's traces the one whose id begins or ends so, or one of the latest."""
-    if name is not None and (Path(name).exists() or "/" in name or name.endswith(".json")):
+    if name == "":
+        raise UsageError("the trace's name is empty", hint="Give a trace's file, or its id.")
+    if name is not None and (os.path.lexists(name) or "/" in name or name.endswith(".json")):
         return read_trace(Path(name))
     file = config / "agentgate.yaml" if config.is_dir() else config
     with suppress(UsageError):

@@ -16,7 +16,7 @@ VERSION = 1
 
 @frozen
 class TraceStep:
-    """One call that went through the proxy."""
+    """One call that agentgate saw."""
 
     kind: Literal["model", "tool", "mcp"]
     name: str

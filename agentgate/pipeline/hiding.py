@@ -30,8 +30,8 @@ _OURS = {
 _OURS |= {"name", "check", "scope", "shortfalls", "turn_scores", "grading"}
 
 
-def without(trace: Trace, words: Sequence[str]) -> Trace:
-    """Masks each field whose key holds one of the words, in the input, the tools' data and the output."""
+def values_under(trace: Trace, words: Sequence[str]) -> set[str]:
+    """Of each field whose key holds one of the words, in the input, the tools' data and the output."""
     replies = [*trace.trial.earlier, *filter(None, [trace.trial.reply])]
     calls = [call for reply in replies for call in (*(reply.tool_calls or ()), *reply.not_run)]
     data = [
@@ -43,7 +43,11 @@ def without(trace: Trace, words: Sequence[str]) -> Trace:
         *(list(_tool_results(step.request)) for step in trace.steps),
     ]
     named = re.compile("|".join(map(re.escape, words)), re.IGNORECASE)
-    values = set(_values(data, named, under=False))
+    return set(_values(data, named, under=False))
+
+
+def without(trace: Trace, words: Sequence[str]) -> Trace:
+    values = values_under(trace, words)
     forms = {json.dumps(text, ensure_ascii=only)[1:-1] for text in values for only in (True, False)} | values
     if not forms:
         return trace

@@ -101,6 +101,7 @@ def _reply(reply: Reply, mask: Redactor) -> Reply:
 def _step(entry: Entry, turn: int, mask: Redactor) -> TraceStep:
     call, done, tool = entry.call, entry.reading.completion, entry.tool
     error = (call.miss and f"it {call.miss}") or entry.reading.outage or (tool and tool.error)
+    error = error or (call.unfit if entry.step is None else "")
     status = entry.step.response.status if entry.step else None
     if not error and status and status >= 400:
         error = f"HTTP {status}"

@@ -35,11 +35,11 @@ def settle(
     entries = [entry for entry in every if not entry.call.shared]
     if take.deck:
         entries = account.with_inner(entries, take.deck.steps, desk.mask)
-    if studio.listener:
-        studio.listener.calls += ((len(ask.earlier) + 1, entry) for entry in entries)
     if take.unread and (not take.spans or any(entry.call.kind == "model" for entry in entries)):
         # Neither the calls that were read nor the tools that are wrapped may pass for all.
-        entries.insert(0, account.entry_of(Call("model", "", dict), desk.mask))
+        entries.insert(0, account.entry_of(Call("model", "unread", dict, unfit=UNREAD), desk.mask))
+    if studio.listener:
+        studio.listener.calls += ((len(ask.earlier) + 1, entry) for entry in entries)
     result = _with_observations(result, entries, take, lane)
     if take.unread and isinstance(result, Answer) and result.reply.tool_calls is None:
         studio.note(UNREAD)

@@ -29,7 +29,7 @@ def lines_of(trace: Trace, *, whole: bool) -> Iterator[str]:
         yield from (_LOG_INDENT + line for line in trial.stderr.splitlines())
     yield ""
     if not trace.steps:
-        yield "No call went through the proxy."
+        yield "No model or tool call was seen."
     yield from _totals(trial, most)
     yield from _checks(trace)
     for result in trial.contracts:

@@ -270,9 +270,11 @@ def test_a_call_that_was_missed_leaves_unknown_what_it_may_hide(project, fake, s
     expected |= dict.fromkeys(("only-unread", "azure", "vertex", "bedrock"), (None, False))
     cases = [{"id": it, "input": it, "expected": "ok"} for it in expected]
     plain_agent(project, POSTS + body, cases, concurrency=1)
-    result = project.run("--runs", 1, REQUESTS_CA_BUNDLE=secure.certificate, **secure.env)
+    result = project.run("--runs", 1, **(env := secure.env | {"REQUESTS_CA_BUNDLE": secure.certificate}))
     assert result.code == 0, result.text
     assert known(project) == expected
+    traced = project.cli("trace", "--case", "only-unread", **env)
+    assert "cannot listen to" in traced.out, traced.text
 
 
 def test_forks_and_children_are_heard_in_their_own_trial(project, fake, secure):

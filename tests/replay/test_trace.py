@@ -224,3 +224,15 @@ def test_a_file_that_is_no_trace_is_refused(project, content, message):
     project.write("t.json", content)
     result = project.cli("trace", "show", "t.json")
     assert (result.code, message in result.err) == (2, True), result.text
+
+
+def test_a_slip_loses_no_file_and_does_not_pass_for_redaction(project):
+    project.agent("return {'name': 'Ann'}")
+    call, source = ("trace", "--agent", "agent:answer", "--input", "hi"), (project / "agent.py").read_text()
+    refused = project.cli(*call, "--out", "agent.py")
+    assert (refused.code, (project / "agent.py").read_text()) == (2, source)
+    assert project.cli(*call, "--out", "t.json").code == 0
+    again = project.cli(*call, "--out", "t.json", "--redact", "nmae,name")
+    assert (again.code, "Ann" in again.out, again.err.strip().endswith("like: nmae")) == (0, False, True)
+    assert [project.cli("trace", "show", name).code for name in ("", "a" * 300)] == [2, 2]
+    assert "no cases" in project.cli(*call[:3], "--case", "one").err
