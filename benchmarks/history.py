@@ -1,23 +1,21 @@
 """Time the history's commands with 1,000 runs stored, and what saving adds to a large run.
 
-    python benchmarks/history.py [--runs 1000] [--cases 100] [--large 10000]
+python -m benchmarks.history [--runs 1000] [--cases 100] [--large 10000]
 
 Each figure is the fastest of five invocations of the real command line, start-up included.
 """
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from agentgate.cli.keeping import judged
 from agentgate.cli.stored import find_run
 from agentgate.store.runs import pack
+from benchmarks.speed.work import Timing, timed
 
 _REPEATS = 5
 _AGENT = "def answer(text):\n    return f'Your order {text} was refunded to the card that you paid with.'\n"
@@ -35,22 +33,14 @@ def write_project(folder: Path, cases: int, *, history: bool = True) -> Path:
     return folder
 
 
-def invoke(folder: Path, arguments: str) -> tuple[float, float, float]:
-    """Seconds on the clock, seconds of processor time, and the peak of memory in MB."""
-    began = time.perf_counter()
-    command = [sys.executable, "-m", "agentgate", *arguments.split()]
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"`agentgate {arguments}` exited with {process.returncode}")
-    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+def invoke(folder: Path, arguments: str) -> Timing:
+    return timed([sys.executable, "-m", "agentgate", *arguments.split()], folder)
 
 
-def report(label: str, measure: Callable[[int], tuple[float, float, float]]) -> float:
-    wall, processor, memory = map(min, zip(*map(measure, range(_REPEATS)), strict=True))
-    print(f"{label:<34}{wall:6.2f} s {processor:6.2f} s CPU {memory:5.0f} MB")
-    return processor
+def report(label: str, measure: Callable[[int], Timing]) -> float:
+    best = min(map(measure, range(_REPEATS)))
+    print(f"{label:<34}{best.seconds:6.2f} s {best.cpu:6.2f} s CPU {best.megabytes:5.0f} MB")
+    return best.cpu
 
 
 def fill(folder: Path, runs: int) -> None:
@@ -84,7 +74,7 @@ def commands(folder: Path, runs: int) -> None:
         "drift 000001 --against frozen --latency-rise 1000",
     ):
         label = arguments.replace("{}", "N").partition(" --latency")[0]
-        report(label, lambda number, words=arguments: invoke(folder, words.format(number)))  # type: ignore[misc]
+        report(label, lambda number, words=arguments: invoke(folder, words.format(number)))
     report("history prune, a tenth", lambda n: invoke(folder, f"history prune --keep {runs * (9 - n) // 10}"))
 
 
@@ -94,7 +84,7 @@ def saving(root: Path, cases: int) -> None:
         folder = write_project(root / f"large-{history}", cases, history=history)
         invoke(folder, "baseline")
         label = f"run, {cases:,} cases, history {'on' if history else 'off'}"
-        times.append(report(label, lambda _, folder=folder: invoke(folder, "run")))  # type: ignore[misc]
+        times.append(report(label, lambda _, folder=folder: invoke(folder, "run")))
     print(f"With the history, a run takes {times[1] / times[0]:.2f} times the processor time.")
 
 

@@ -1,6 +1,6 @@
 """Times `agentgate run`, as a whole process, on judged cases whose agent and judge each take 200 ms.
 
-python benchmarks/judged.py [--repeats N]
+python -m benchmarks.judged [--repeats N]
 
 The target is 1.25 times the ideal, which is cases / concurrency x 0.4 s.
 """
@@ -11,13 +11,13 @@ import json
 import multiprocessing
 import os
 import socket
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from aiohttp import web
+
+from benchmarks.speed.work import timed
 
 CASES, CONCURRENCY, DELAY = 1000, 64, 0.2
 IDEAL = CASES / CONCURRENCY * 2 * DELAY
@@ -72,16 +72,10 @@ def measure(agent, url, calls):
     calls.value = 0
     with tempfile.TemporaryDirectory() as folder:
         write(Path(folder), agent)
-        began = time.perf_counter()
-        with subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ) as process:
-            said = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        clock = time.perf_counter() - began
-    if status or calls.value != 2 * CASES:
-        sys.exit(f"{said}\n{calls.value:,} calls were made, and {2 * CASES:,} expected.")
-    return clock, usage.ru_utime + usage.ru_stime
+        timing = timed(command, folder, environment=environment)
+    if calls.value != 2 * CASES:
+        sys.exit(f"{calls.value:,} calls were made, and {2 * CASES:,} expected.")
+    return timing.seconds, timing.cpu
 
 
 def main():

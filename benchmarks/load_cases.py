@@ -1,17 +1,16 @@
 """Times `agentgate validate`, as a whole process, on large case files.
 
-python benchmarks/load_cases.py [--repeats N]
+python -m benchmarks.load_cases [--repeats N]
 """
 
 import argparse
 import csv
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from benchmarks.speed.work import timed
 
 SMALL, LARGE = 10_000, 100_000
 CONFIG = "version: 1\nagent: {{type: command, command: cat}}\nsuites: [{{name: main, cases: {}}}]\n"
@@ -40,15 +39,8 @@ def write(folder, suffix, shape, number):
 
 def measure(folder, number):
     """Seconds of CPU, seconds on the clock, and the peak memory in MB."""
-    began = time.perf_counter()
-    command = [sys.executable, "-m", "agentgate", "validate", str(folder)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        said = process.stdout.read()
-        usage = os.wait4(process.pid, 0)[2]
-    if f"is valid: {number:,} cases" not in said:
-        sys.exit(said)
-    peak = usage.ru_maxrss / (1024**2 if sys.platform == "darwin" else 1024)
-    return usage.ru_utime + usage.ru_stime, time.perf_counter() - began, peak
+    timing = timed([sys.executable, "-m", "agentgate", "validate"], folder, f"is valid: {number:,} cases")
+    return timing.cpu, timing.seconds, timing.megabytes
 
 
 def main():

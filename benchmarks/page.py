@@ -7,12 +7,13 @@ The runs are real, of an agent with two tools that is flaky on a twentieth of it
 
 import argparse
 import gc
-import resource
+import sys
 import tempfile
 import time
 
 from agentgate.cli.stored import find_run
 from agentgate.report.page.render import render_page
+from benchmarks.speed.work import timed
 from tests.project import Project
 from tests.report.browser import chromium
 
@@ -46,11 +47,8 @@ def make_history(project, cases, runs):
 
 
 def write(project, *flags):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    result = project.cli("report", "--html", "page.html", *flags)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    assert result.code == 0, result.text
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    command = [sys.executable, "-m", "agentgate", "report", "--html", "page.html", *flags]
+    return timed(command, project.folder, environment=project.env).cpu
 
 
 def render_alone(project):
@@ -69,7 +67,7 @@ def use(browser, path, cases):
     def browser_cpu():
         return sum(process["cpuTime"] for process in session.send("SystemInfo.getProcessInfo")["processInfo"])
 
-    def timed(action, shown):
+    def wait_for(action, shown):
         began = time.perf_counter()
         action()
         page.wait_for_selector(shown)
@@ -77,15 +75,15 @@ def use(browser, path, cases):
         seconds.append(time.perf_counter() - began)
 
     before = browser_cpu()
-    timed(lambda: page.goto(f"{path.as_uri()}#tab=cases"), ".cases tbody a")
+    wait_for(lambda: page.goto(f"{path.as_uri()}#tab=cases"), ".cases tbody a")
     seconds.append(browser_cpu() - before)
-    timed(lambda: page.dispatch_event(".cases tbody a", "click"), "dialog .first")
+    wait_for(lambda: page.dispatch_event(".cases tbody a", "click"), "dialog .first")
     page.keyboard.press("Escape")
     page.wait_for_selector("dialog", state="hidden")
-    timed(lambda: page.fill("#search", f"order {cases - 1} today"), ".tally:text-matches('^1 case')")
+    wait_for(lambda: page.fill("#search", f"order {cases - 1} today"), ".tally:text-matches('^1 case')")
     runs = page.locator("#run option").count()
     if runs > 2:
-        timed(lambda: page.select_option("#base", "2"), ".remark:not(:empty)")
+        wait_for(lambda: page.select_option("#base", "2"), ".remark:not(:empty)")
     page.close()
     return seconds, runs
 

@@ -1,4 +1,7 @@
-"""CPU time of finding checks that cannot fail, beside that of loading the same cases."""
+"""CPU time of finding checks that cannot fail, beside that of loading the same cases.
+
+python -m benchmarks.weak_checks
+"""
 
 import tempfile
 import time
