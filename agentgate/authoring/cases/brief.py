@@ -54,6 +54,9 @@ class Brief:
     """A `prompt` agent only asks for a tool, and never sees a result."""
     converses: bool = True
 
+    def allows(self, kind: CaseKind) -> bool:
+        return self.converses or kind is not CaseKind.MULTI_TURN
+
 
 @frozen
 class Order:

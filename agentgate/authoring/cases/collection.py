@@ -46,13 +46,18 @@ def asking(turns: Sequence[Json]) -> dict[str, Json]:
     return {"input": turns[0]} if len(turns) == 1 else {"conversation": [{"input": one} for one in turns]}
 
 
+def as_cases(rows: Sequence[dict[str, Json]]) -> list[Case]:
+    """Rows that a collection kept earlier."""
+    return _maker().cases([(row, _PLACE) for row in rows], _PLACE) if rows else []
+
+
 class Collection:
     def __init__(self, existing: Sequence[Case], mask: Redactor, *, drafted: bool, pin: bool = False) -> None:
         """A model's cases are `drafted`, and held to more. With `pin`, existing inputs may be used again."""
         self.rows: list[dict[str, Json]] = []
         self._cases: list[Case] = []
         self._mask, self._drafted = mask, drafted
-        self._maker = CaseMaker(_SUITE, (), CheckLoader(Folder(Path())), has_contract=False)
+        self._maker = _maker()
         alike = (case for case in existing[:_RIVALS] if drafted and case.suite == existing[0].suite)
         self._rivals = [replace(case, suite=_SUITE) for case in alike]
         self._ids = {case.id for case in existing}
@@ -116,6 +121,10 @@ class Collection:
             chosen = f"{stem}-{next(self._numbers[stem])}"
         self._ids.add(chosen)
         return chosen
+
+
+def _maker() -> CaseMaker:
+    return CaseMaker(_SUITE, (), CheckLoader(Folder(Path())), has_contract=False)
 
 
 def _gist(said: Json) -> str:

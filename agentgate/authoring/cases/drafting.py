@@ -19,6 +19,7 @@ from agentgate.model.config import ModelSettings
 from agentgate.model.kinds import CaseKind
 from agentgate.model.models import Sampling
 from agentgate.model.reply import Tokens, Usage, spent_on
+from agentgate.phrase import visible
 from agentgate.pipeline.shell import interruptible
 from agentgate.redact import Redactor
 
@@ -65,6 +66,11 @@ class Drafted:
     error: AgentgateError | None = None
     """Why the model could not be asked for the rest."""
     interrupted: bool = False
+
+
+def remark_on(model: str) -> str:
+    """The heading of a file of drafted cases."""
+    return f"Written by {visible(model)}. Review each case, then remove its `{TAG}` tag."
 
 
 def calls_for(orders: Sequence[Order]) -> int:

@@ -1,6 +1,5 @@
 """The first step: cases for the prompt, of which none is paid for twice."""
 
-import hashlib
 import os
 from collections import Counter
 from dataclasses import replace
@@ -9,14 +8,11 @@ from pathlib import Path
 from agentgate import canonical
 from agentgate.authoring.cases.brief import Brief, Order, mixed
 from agentgate.authoring.cases.casefile import free_name, rendered
-from agentgate.authoring.cases.drafting import Author, Drafted, draft_cases
+from agentgate.authoring.cases.collection import as_cases
+from agentgate.authoring.cases.drafting import Author, Drafted, draft_cases, remark_on
 from agentgate.authoring.onboard.progress import Notebook
-from agentgate.errors import Place
-from agentgate.load.cases import CaseMaker
-from agentgate.load.checks import CheckLoader
-from agentgate.load.files import Folder
+from agentgate.evidence.provenance import sha256
 from agentgate.model.kinds import CaseKind
-from agentgate.phrase import visible
 from agentgate.store.runs import write_file
 
 
@@ -30,9 +26,7 @@ class Writing:
         written = bool(progress.file) and self.path.is_file()
         self.prompt_changed = progress.drafted_from not in ("", self._digest)
         # Cases that someone has edited, or that a baseline rests on, are the user's own.
-        ours = (
-            written and not progress.baseline and _digest_of(self.path.read_bytes()) == progress.file_digest
-        )
+        ours = written and not progress.baseline and sha256(self.path.read_bytes()) == progress.file_digest
         self.needed = again or not written or bool(progress.drafts) or (self.prompt_changed and ours)
         if self.prompt_changed and self.needed:
             progress.drafts = []
@@ -44,25 +38,20 @@ class Writing:
     def orders(self, count: int) -> list[Order]:
         """Without what an earlier attempt drafted."""
         done = Counter(row["tags"][0] for row in self._progress.drafts)
-        kinds = [kind for kind in CaseKind if self._brief.converses or kind is not CaseKind.MULTI_TURN]
+        kinds = list(filter(self._brief.allows, CaseKind))
         left = (replace(order, count=order.count - done[order.kind]) for order in mixed(count, kinds))
         return [order for order in left if order.count > 0]
 
     def draft(self, count: int, author: Author) -> Drafted:
         """Each answer is stored as it comes. The case file is written when all have been asked for."""
         progress, earlier = self._progress, self._progress.drafts
-        maker, place = (
-            CaseMaker("drafts", (), CheckLoader(Folder(Path())), has_contract=False),
-            Place("draft"),
-        )
-        known = maker.cases([(row, place) for row in earlier], place) if earlier else []
 
         def keep(drafted: Drafted) -> None:
             if drafted.cases:
                 progress.drafts, progress.drafted_from = [*earlier, *drafted.cases], self._digest
                 self._notebook.save()
 
-        brief = replace(self._brief, existing=[*self._brief.existing, *known])
+        brief = replace(self._brief, existing=[*self._brief.existing, *as_cases(earlier)])
         drafted = draft_cases(brief, self.orders(count), author, keep)
         if progress.drafts and not (drafted.error or drafted.interrupted):
             self._write(author.model)
@@ -70,8 +59,7 @@ class Writing:
 
     def _write(self, model: str) -> None:
         progress = self._progress
-        remark = f"Written by {visible(model)}. Review each case, then remove its `model-written` tag."
-        data = rendered(progress.drafts, remark=remark).encode()
+        data = rendered(progress.drafts, remark=remark_on(model)).encode()
         if not progress.file:
             self.path = free_name(self.path)
         elif self.path.is_file():
@@ -80,9 +68,5 @@ class Writing:
         self._notebook.save()
         write_file(self.path, data)
         self.wrote = len(progress.drafts)
-        progress.drafts, progress.file_digest, progress.measured_with = [], _digest_of(data), ""
+        progress.drafts, progress.file_digest, progress.measured_with = [], sha256(data), ""
         self._notebook.save()
-
-
-def _digest_of(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()

@@ -11,12 +11,14 @@ from agentgate import canonical
 from agentgate.authoring.cases.drafting import Author
 from agentgate.authoring.prompts.bench import Purse
 from agentgate.authoring.prompts.file import MOST_CHARACTERS
-from agentgate.canonical import Json, as_text
+from agentgate.canonical import as_text
 from agentgate.checks.sequence import written_call
 from agentgate.engine.pricing import Pricing
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.frozen import frozen
+from agentgate.judging.form import quoted
 from agentgate.llm.client import Models
+from agentgate.llm.schemas import object_of
 from agentgate.llm.types import Completion, Finish, Prompt, ProviderError
 from agentgate.model.case import Case
 from agentgate.model.reply import Tokens, Usage, spent_on
@@ -53,17 +55,9 @@ Answer with one JSON object and nothing else: \
 {{"diagnosis": "...", "edits": [{{"find": "...", "replace": "..."}}]}}"""
 
 
-def _object(**properties: Json) -> Json:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": [*properties],
-        "additionalProperties": False,
-    }
-
-
 _TEXT = {"type": "string"}
-_SCHEMA = _object(diagnosis=_TEXT, edits={"type": "array", "items": _object(find=_TEXT, replace=_TEXT)})
+_EDIT = object_of({"find": _TEXT, "replace": _TEXT})
+_SCHEMA = object_of({"diagnosis": _TEXT, "edits": {"type": "array", "items": _EDIT}})
 
 
 @frozen
@@ -148,17 +142,15 @@ class Optimizer:
         }
         parts = {title: self._mask(part) for title, part in parts.items() if part or title == "PROMPT"}
         code = canonical.digest(parts)
-        quoted = "\n\n".join(
-            f"BEGIN {title} {code}\n{part}\nEND {title} {code}" for title, part in parts.items()
-        )
+        message = "\n\n".join(quoted(parts, code))
         prompt = Prompt(
-            [{"role": "user", "content": quoted}],
+            [{"role": "user", "content": message}],
             _SYSTEM.format(code=code, most=MOST_EDITS),
             schema=_SCHEMA,
             sampling=self._author.sampling,
             timeout=self._author.timeout,
         )
-        asked = (len(quoted) + len(prompt.system)) // _CHARACTERS_A_TOKEN
+        asked = (len(message) + len(prompt.system)) // _CHARACTERS_A_TOKEN
         likely = self._cost(Tokens(self._author.model, asked, prompt.sampling.max_tokens or _USUAL_ANSWER))
         if not self._purse.affords(reserve, max(likely or 0, self._dearest)):
             return None
@@ -190,7 +182,7 @@ def cause_of(case: CaseRecord) -> str:
 
 def described(case: CaseRecord) -> str:
     trial = _worst(case)
-    replies = [reply for reply in (*trial.earlier, trial.reply) if reply]
+    replies = trial.replies
     lines = [
         ("Input", as_text(case.input)),
         *(("Reply", as_text(reply.output)) for reply in replies[-3:]),

@@ -8,7 +8,7 @@ from pathlib import Path
 from agentgate.authoring.cases import brief as briefs
 from agentgate.authoring.cases.brief import Brief, Order
 from agentgate.authoring.cases.casefile import CaseFile, free_name
-from agentgate.authoring.cases.drafting import Author, Drafted, calls_for, draft_cases
+from agentgate.authoring.cases.drafting import Author, Drafted, calls_for, draft_cases, remark_on
 from agentgate.authoring.cases.pinning import pin
 from agentgate.authoring.cases.seen import Seen
 from agentgate.cli.console import Console, check_targets, console
@@ -26,7 +26,7 @@ from agentgate.model.case import Options, Project
 from agentgate.model.config import ModelSettings
 from agentgate.model.kinds import CaseKind
 from agentgate.model.models import Sampling
-from agentgate.phrase import count, visible
+from agentgate.phrase import count
 
 _LONGEST_BRIEF = 1_000_000
 """Characters of prompt and description: beyond what nearly every model can read."""
@@ -129,8 +129,7 @@ def _with_a_model(shell: Console, flags: Flags, seen: Seen, out: Path, summary: 
         )
         return
     model = flags.model or _usual_model(project, flags.suite)
-    remark = f"Written by {visible(model)}. Review each case, then remove its `model-written` tag."
-    file, calls = CaseFile(out, remark), calls_for(orders)
+    file, calls = CaseFile(out, remark_on(model)), calls_for(orders)
     wanted = ", ".join(f"{one.count} {f'for `{one.tool}`' if one.tool else one.kind}" for one in orders)
     plan = f"{model} for {count(sum(one.count for one in orders), 'case')} ({wanted})"
     if flags.dry_run:
@@ -181,7 +180,7 @@ def _brief(flags: Flags, seen: Seen) -> Brief:
 
 def _orders(flags: Flags, brief: Brief, project: Project | None) -> list[Order]:
     asked = [CaseKind(kind) for kind in flags.kinds] or list(CaseKind)
-    kinds = [kind for kind in asked if brief.converses or kind is not CaseKind.MULTI_TURN]
+    kinds = list(filter(brief.allows, asked))
     if not kinds:
         raise UsageError("a consensus has one turn, not a conversation")
     if not (flags.extend and project):
