@@ -20,6 +20,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 concurrency = click.option(
     "--concurrency", type=click.IntRange(1, limits.CONCURRENCY), metavar="N", help="Agent calls at a time."
 )
+model = click.option("--model", metavar="PROVIDER:MODEL", help="The model of every `prompt` agent.")
 shard = click.option("--shard", metavar="I/N", help="Run one share of the cases, for `merge` to judge.")
 
 
@@ -35,9 +36,7 @@ def models(command: _F) -> _F:
         default="live",
         help="mock: answer AgentCarousel fixtures from their mocks, which tests the fixtures alone.",
     )(command)
-    return click.option("--model", metavar="PROVIDER:MODEL", help="The model of every `prompt` agent.")(
-        command
-    )
+    return model(command)
 
 
 def replay(command: _F) -> _F:

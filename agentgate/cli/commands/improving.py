@@ -9,7 +9,6 @@ from agentgate.cli.commands import flags
 _prompt = click.option(
     "--prompt", type=flags.FILE, help="The file that the agent reads. [default: the `prompt` agent's]"
 )
-_model = click.option("--model", metavar="PROVIDER:MODEL", help="The model of every `prompt` agent.")
 _max_tokens = click.option(
     "--max-tokens",
     type=click.IntRange(1),
@@ -47,7 +46,7 @@ def pipeline() -> None:
 @flags.as_json
 def onboard(**options: Any) -> None:
     """Draft cases for a prompt, validate and run them, and tag the baseline. Run it again to resume."""
-    from agentgate.cli import onboard
+    from agentgate.cli.improving import onboard
 
     onboard.onboard(onboard.Flags(**options))
 
@@ -55,7 +54,7 @@ def onboard(**options: Any) -> None:
 @pipeline.command()
 @flags.config
 @_prompt
-@_model
+@flags.model
 @click.option(
     "--optimizer", metavar="PROVIDER:MODEL", help="Proposes the edits. [default: the judge, else the agent's]"
 )
@@ -76,9 +75,9 @@ def onboard(**options: Any) -> None:
 @flags.as_json
 def improve(**options: Any) -> None:
     """Edit the prompt, and keep the edit only if held-out cases show that it is better."""
-    from agentgate.cli import improve
+    from agentgate.cli.improving import improve
 
-    improve.improve(**options)
+    improve.improve(improve.Flags(**options))
 
 
 @click.command()
@@ -86,13 +85,13 @@ def improve(**options: Any) -> None:
 @click.option("--a", type=flags.FILE, help="The prompt to compare with. [default: the present one]")
 @click.option("--b", type=flags.FILE, required=True, help="The prompt to judge.")
 @_prompt
-@_model
+@flags.model
 @flags.reports
 @flags.filters
 @flags.concurrency
 def ab(**options: Any) -> None:
     """Judge prompt B against prompt A, as the gate would judge that change."""
-    from agentgate.cli import ab
+    from agentgate.cli.improving import ab
 
     ab.ab(**options)
 

@@ -22,7 +22,7 @@ AGENTS = ("sample", "python", "node", "command", "http", "prompt", "recorded")
 @click.option("--baseline", is_flag=True, help="Also measure the baseline, which calls the agent.")
 def init(**options: Any) -> None:
     """Write a config, first cases and the workflow, overwriting nothing."""
-    from agentgate.cli import init
+    from agentgate.cli.starting import init
 
     init.init(**options)
 
@@ -34,7 +34,7 @@ def init(**options: Any) -> None:
 @flags.as_json
 def demo(**options: Any) -> None:
     """See three regressions caught, with no keys and no set-up."""
-    from agentgate.cli import demo
+    from agentgate.cli.starting import demo
 
     demo.demo(**options)
 
@@ -46,7 +46,7 @@ def demo(**options: Any) -> None:
 @flags.as_json
 def validate(**options: Any) -> None:
     """Check the files, and find checks that cannot fail, without calling anything."""
-    from agentgate.cli import validate
+    from agentgate.cli.starting import validate
 
     validate.validate(**options)
 
@@ -54,7 +54,7 @@ def validate(**options: Any) -> None:
 @click.command()
 def schema() -> None:
     """Print the JSON Schema of agentgate.yaml, for editors."""
-    from agentgate.cli import validate
+    from agentgate.cli.starting import validate
 
     validate.schema()
 

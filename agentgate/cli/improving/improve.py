@@ -23,6 +23,7 @@ from agentgate.canonical import Json
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
+from agentgate.frozen import frozen
 from agentgate.load.selection import select
 from agentgate.model.agents import PromptAgent
 from agentgate.model.case import Options, Project
@@ -32,51 +33,50 @@ from agentgate.proxy.masking import masked
 from agentgate.store.runs import State, write_file
 
 
-def improve(
-    *,
-    config: Path,
-    prompt: Path | None,
-    model: str | None,
-    optimizer: str | None,
-    max_tokens: int | None,
-    target_score: float,
-    max_rounds: int,
-    budget: float | None,
-    max_calls: int | None,
-    runs: int,
-    no_write: bool,
-    dry_run: bool,
-    suites: tuple[str, ...],
-    cases: tuple[str, ...],
-    tags: tuple[str, ...],
-    concurrency: int | None,
-    as_json: bool,
-) -> None:
-    with console(as_json=as_json) as shell:
-        if math.isnan(target_score + (budget or 0)):
+@frozen
+class Flags:
+    config: Path
+    prompt: Path | None
+    model: str | None
+    optimizer: str | None
+    max_tokens: int | None
+    target_score: float
+    max_rounds: int
+    budget: float | None
+    max_calls: int | None
+    runs: int
+    no_write: bool
+    dry_run: bool
+    suites: tuple[str, ...]
+    cases: tuple[str, ...]
+    tags: tuple[str, ...]
+    concurrency: int | None
+    as_json: bool
+
+
+def improve(flags: Flags) -> None:
+    with console(as_json=flags.as_json) as shell:
+        if math.isnan(flags.target_score + (flags.budget or 0)):
             raise UsageError("`--target-score` and `--budget` take numbers")
-        file, project = prompt_of(shell.load(config, Options(model=model)), prompt)
+        file, project = prompt_of(shell.load(flags.config, Options(model=flags.model)), flags.prompt)
         file.check_is_text()
-        chosen = select(project.cases, Selection(suites, cases, tags))
-        purse, state = Purse(budget, max_calls), State(project.file)
-        plan = plan_for(chosen, Goal(target_score, max_rounds, runs), purse)
-        reports = sorted(state.folder.glob("improve/*/report.json"), key=lambda path: path.stat().st_mtime_ns)
-        plan = replace(plan, earlier_tests=telling.earlier_tests(reports, plan, file))
-        optimizer = optimizer or _default_optimizer(project)
+        purse, state = Purse(flags.budget, flags.max_calls), State(project.file)
+        plan = _plan(flags, project, file, purse)
+        optimizer = flags.optimizer or _default_optimizer(project)
         shell.say(telling.plan_text(plan, file))
         for warning in plan.warnings():
             shell.say(f"warning: {warning}", err=True)
-        if dry_run:
-            if as_json:
+        if flags.dry_run:
+            if flags.as_json:
                 shell.print_json(telling.plan_data(plan, file))
             return
-        sampling = Sampling(max_tokens=max_tokens)
+        sampling = Sampling(max_tokens=flags.max_tokens)
         propose = Optimizer(Author(optimizer, project.config, shell.environment, shell.mask, sampling), purse)
         folder = state.folder / "improve" / f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
         check_targets([folder], [])
-        if not no_write:
+        if not flags.no_write:
             file.check_writable()
-        request = request_for(shell, project, concurrency)
+        request = request_for(shell, project, flags.concurrency)
         with stage_for(request, file) as stage:
             measure = Bench(request, stage, purse).measure
             result = Improver(file.text, plan, measure, propose, purse, partial(_show_round, shell)).run()
@@ -85,7 +85,17 @@ def improve(
         state.prepare()
         # The prompt may be readable by its owner alone, and so must its copies be.
         folder.mkdir(0o700, parents=True)
-        _finish(shell, result, plan, purse, file, folder, _keep(result, file, folder, write=not no_write))
+        _finish(
+            shell, result, plan, purse, file, folder, _keep(result, file, folder, write=not flags.no_write)
+        )
+
+
+def _plan(flags: Flags, project: Project, file: PromptFile, purse: Purse) -> Plan:
+    chosen = select(project.cases, Selection(flags.suites, flags.cases, flags.tags))
+    plan = plan_for(chosen, Goal(flags.target_score, flags.max_rounds, flags.runs), purse)
+    found = State(project.file).folder.glob("improve/*/report.json")
+    reports = sorted(found, key=lambda path: path.stat().st_mtime_ns)
+    return replace(plan, earlier_tests=telling.earlier_tests(reports, plan, file))
 
 
 def _default_optimizer(project: Project) -> str:
@@ -96,7 +106,6 @@ def _default_optimizer(project: Project) -> str:
 
 
 def _show_round(shell: Console, done: Round) -> None:
-    shell.clear_progress()
     shell.say(telling.round_text(done))
 
 
@@ -128,7 +137,6 @@ def _finish(
     data = telling.plan_data(plan, file) | telling.result_data(result, plan, purse) | kept | {"diff": diff}
     data = masked(data, shell.mask)
     write_file(folder / "report.json", to_json({"format": telling.FORMAT, **data}, indent=1))
-    shell.clear_progress()
     if shell.as_json:
         shell.print_json(data)
     shell.say("\n".join(["", *([diff, ""] if diff else []), *telling.result_lines(result, plan, purse)]))

@@ -1,0 +1,1 @@
+"""From a prompt to a baseline, and to a better prompt."""
