@@ -43,7 +43,7 @@ class Listening:
             else:
                 call.capture = None if data is None else _capture(message, data, call.ms)
             call.end()
-            if message.get("end") != "open" or data:
+            if not message.get("more"):
                 del self._open[message["id"]]
         return {}
 

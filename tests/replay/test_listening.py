@@ -130,8 +130,8 @@ def test_python_keeps_its_own_sitecustomize_and_tells_of_outages_and_unread_call
         if text == "aiohttp":
             import aiohttp, asyncio
             async def post():
-                async with aiohttp.request("POST", url, json=request, headers=headers):
-                    pass
+                async with aiohttp.request("POST", url, json=request, headers=headers) as response:
+                    await response.read()
             asyncio.run(post())
         return chat(text, tools=TOOLS) if text == "urllib" else said
     """
@@ -144,7 +144,7 @@ def test_python_keeps_its_own_sitecustomize_and_tells_of_outages_and_unread_call
     project.write("mine/sitecustomize.py", "MINE = True")
     project.run("--runs", 1, PYTHONPATH="mine", **secure.env)
     outcomes = {name: [trial["outcome"] for trial in found] for name, found in trials(project).items()}
-    assert outcomes == {"one": ["outage", "passed"], "urllib": ["incomplete"], "aiohttp": ["incomplete"]}
+    assert outcomes == {"one": ["outage", "passed"], "urllib": ["incomplete"], "aiohttp": ["failed"]}
 
 
 def test_the_proxy_speaks_tls_directly_and_through_a_tunnel_and_checks_the_certificate(project, fake, secure):
@@ -175,6 +175,20 @@ READS_IN_PYTHON = """
         got += type(error).__name__
     return got
 """
+READS_WITH_AIOHTTP = """
+    import aiohttp, asyncio
+    url, key = os.environ["OPENAI_BASE_URL"] + "/chat/completions", os.environ["OPENAI_API_KEY"]
+    body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": text}]}
+    async def read(got=""):
+        async with aiohttp.request("POST", url, json=body, headers={"authorization": f"Bearer {key}"}) as it:
+            try:
+                while "[DONE]" not in got:
+                    got += (await it.content.readline()).decode()
+            except aiohttp.ClientError as error:
+                return type(error).__name__
+        return got
+    return asyncio.run(read())
+"""
 READS_IN_NODE = """
     export default async (content) => {
       const response = await fetch(`${process.env.OPENAI_BASE_URL}/chat/completions`, {
@@ -193,7 +207,7 @@ READS_IN_NODE = """
 """
 
 
-@pytest.mark.parametrize("language", ["python", "node"])
+@pytest.mark.parametrize("language", ["python", "aiohttp", "node"])
 def test_streams_that_are_packed_left_or_broken_reach_the_agent_unchanged(project, fake, secure, language):
     choice = {"index": 0, "delta": {"content": "é"}, "finish_reason": "stop"}
     usage = {"prompt_tokens": 7, "completion_tokens": 1}
@@ -201,14 +215,14 @@ def test_streams_that_are_packed_left_or_broken_reach_the_agent_unchanged(projec
     packing = {"content-encoding": "gzip", "content-type": "text/event-stream"}
     answers = {
         "packed": Raw(200, gzip.compress(f"{event}data: [DONE]\n\n".encode()), packing),
-        "left": Stream([event, "data: [DONE]\n\n"], end="never"),
+        "left": Stream([event, 0.05, "data: [DONE]\n\n"], end="never"),
         "broken": Stream(["data: {", 0.05], end="abort"),
     }
     fake.answer = lambda call: answers[call.text]
-    project.agent(READS_IN_PYTHON)
+    project.agent(READS_WITH_AIOHTTP if language == "aiohttp" else READS_IN_PYTHON)
     project.write("agent.mjs", READS_IN_NODE)
     agent = {"type": "node", "module": "agent.mjs"} if language == "node" else PYTHON_AGENT
-    need_tool(language)
+    need_tool("node" if language == "node" else "python")
     seen = {}
     for observe in (False, True):
         cases = [{"id": name, "input": name, "checks": [{"regex": "."}]} for name in answers]
@@ -324,3 +338,37 @@ def test_fetch_takes_its_options_at_once_and_a_call_left_behind_stays_in_its_tri
     assert result.code == 0, result.text
     left, after = (found[0]["usage"].get("input_tokens") for found in trials(project).values())
     assert (left in (None, 300), after) == (True, 200)
+
+
+def test_async_sdks_and_streams_that_are_left_at_their_closing_event_or_before(project, fake, secure):
+    fake.answer = lambda call: Say("It is paid for now.", [("pay", {"amount": 5})])
+    source = """
+        import openai
+        from google import genai
+        gpt, gemini, streams = openai.AsyncOpenAI(), genai.Client(), []
+        async def answer(text):
+            if text.startswith("gemini"):
+                config = {"tools": [{"function_declarations": [{"name": "pay"}]}]}
+                request = dict(model="gemini-2.5-flash", contents="hi", config=config)
+                if text == "gemini":
+                    return (await gemini.aio.models.generate_content(**request)).text
+                events = await gemini.aio.models.generate_content_stream(**request)
+                return "".join([event.text or "" async for event in events])
+            tools = [{"type": "function", "name": "pay", "parameters": {}}]
+            streams.append(await gpt.responses.create(model="gpt-4o", input="hi", tools=tools, stream=True))
+            async for event in streams[-1]:
+                if event.type == text:
+                    return "It is paid for now."
+    """
+    project.write("agent.py", source)
+    whole = ("gemini", "gemini-stream", "response.completed")
+    cases = [
+        {"id": it, "input": it, "expected": "It is paid for now."} for it in (*whole, "response.created")
+    ]
+    project.config(cases, concurrency=1)
+    result = project.run("--runs", 1, **secure.env)
+    assert result.code == 0, result.text
+    found = known(project)
+    # The rest may have come in the same chunk.
+    assert found.pop("response.created") in ((None, False), (1, True))
+    assert found == dict.fromkeys(whole, (1, True))

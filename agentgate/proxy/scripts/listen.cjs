@@ -4,6 +4,9 @@
 
 // In base64 it stays within what the proxy reads.
 const MOST_BYTES = 20 << 20;
+// An agent may stop reading at a stream's closing event, and never cancel the stream.
+const CLOSING = /\[DONE]|response\.(?:completed|incomplete)|message_stop|"done": ?true|finishReason/;
+const MOST_EARLY = 8;
 const { AGENTGATE_PROXY: PROXY, AGENTGATE_WATCHED: WATCHED } = process.env;
 
 // A worker waits for these before it answers, or a call that it left running would count for the next trial.
@@ -68,9 +71,11 @@ async function teed(response, id) {
   const chunks = [];
   let size = 0;
   const head = { op: "got", id, status, headers: Object.fromEntries(headers) };
-  const got = (end) => tell({ ...head, end, data: encoded(Buffer.concat(chunks)) });
+  let closing = false;
+  let early = 0;
+  const got = (end, more) => tell({ ...head, end, more, data: encoded(Buffer.concat(chunks)) });
   // The agent may look at nothing but the status.
-  await got(response.body ? "open" : "");
+  await got(response.body ? "open" : "", Boolean(response.body));
   if (!(response.body instanceof ReadableStream)) return response;
   let cancelled = false;
   let taken;
@@ -92,6 +97,9 @@ async function teed(response, id) {
       } else {
         if (size <= MOST_BYTES) chunks.push(value);
         size += value.length;
+        closing = closing || CLOSING.test(Buffer.concat(chunks.slice(-2)).toString("latin1"));
+        if (closing && value[value.length - 1] === 10 && early++ < MOST_EARLY) await got("open", true);
+        if (cancelled) return;
         controller.enqueue(new Uint8Array(value));
       }
     },

@@ -15,7 +15,11 @@ from typing import Any
 _WATCHED = re.compile(os.environ["AGENTGATE_WATCHED"])
 # In base64 it stays within what the proxy reads.
 _MOST_BYTES = 20 << 20
-_UNREACHED = ("ConnectError", "ConnectTimeout", "ProxyError", "RemoteProtocolError", "ReadError")
+_UNREACHED = {"ConnectError", "ConnectTimeout", "ProxyError", "RemoteProtocolError", "ReadError"}
+_UNREACHED |= {"ServerDisconnectedError", "ClientOSError"}
+# An agent may stop reading at a stream's closing event, and never close the stream.
+_CLOSING = re.compile(rb'\[DONE]|response\.(?:completed|incomplete)|message_stop|"done": ?true|finishReason')
+_MOST_EARLY = 8
 # The address being called, since one library may carry another's request. An app that a client serves
 # in-process makes calls of its own meanwhile.
 _sending = contextvars.ContextVar("agentgate_sending", default="")
@@ -48,11 +52,6 @@ def _is_news(url: str) -> bool:
     return url.partition("?")[0] != _sending.get() and bool(_WATCHED.match(url))
 
 
-def _unread(method: Any, url: str) -> None:
-    if str(method).upper() == "POST" and _is_news(url):
-        _tell("unread", url=url)
-
-
 def _to_http_client(library: Any) -> None:
     plain = library.HTTPConnection.putrequest
 
@@ -64,22 +63,68 @@ def _to_http_client(library: Any) -> None:
             )
             origin = f"https://{host}" if self.default_port == 443 else f"http://{host}"
             origin += "" if port == self.default_port else f":{port}"
-            _unread(method, origin + url if url.startswith("/") else url)
+            whole = origin + url if url.startswith("/") else url
+            if method.upper() == "POST" and _is_news(whole):
+                _tell("unread", url=whole)
         return plain(self, method, url, *args, **kwargs)
 
     library.HTTPConnection.putrequest = putrequest
 
 
 def _to_aiohttp(library: Any) -> None:
-    plain = library.ClientRequest.send
+    plain_send, plain_start = library.ClientRequest.send, library.ClientResponse.start
 
-    @functools.wraps(plain)
+    @functools.wraps(plain_send)
     async def send(self: Any, *args: Any, **kwargs: Any) -> Any:
+        number = None
         with contextlib.suppress(Exception):
-            _unread(self.method, str(self.url))
-        return await plain(self, *args, **kwargs)
+            if _is_news(url := str(self.url)):
+                body = getattr(self.body, "_value", self.body)
+                body = body if isinstance(body, bytes) else None
+                number = _tell("sent", body, url=url, method=self.method, headers=dict(self.headers))
+        response = await plain_send(self, *args, **kwargs)
+        with contextlib.suppress(Exception):
+            if number:
+                response._agentgate_call = number
+        return response
 
-    library.ClientRequest.send = send
+    @functools.wraps(plain_start)
+    async def start(self: Any, *args: Any, **kwargs: Any) -> Any:
+        number = getattr(self, "_agentgate_call", None)
+        with _unless_lost(number):
+            started = await plain_start(self, *args, **kwargs)
+        with contextlib.suppress(Exception):
+            if number:
+                _overhear(self.content, _Passed(number, self.status, self.headers, bytes))
+        return started
+
+    library.ClientRequest.send, library.ClientResponse.start = send, start
+
+
+def _overhear(reader: Any, passed: _Passed) -> None:
+    """aiohttp unpacks a body into its reader as it arrives."""
+    for chunk in reader._buffer:
+        passed.note(chunk)
+    if reader.is_eof():
+        passed.end("")
+        return
+    plain = type(reader)
+
+    def feed_data(self: Any, data: bytes, *more: Any) -> Any:
+        return plain.feed_data(self, passed.note(data), *more)
+
+    reader.__class__ = type(plain.__name__, (plain,), {"__slots__": (), "feed_data": feed_data})
+    reader.on_eof(lambda: passed.end(""))
+
+
+@contextlib.contextmanager
+def _unless_lost(number: int | None) -> Any:
+    try:
+        yield
+    except Exception as error:
+        if number and type(error).__name__ in _UNREACHED:
+            _tell("lost", id=number, cause=type(error).__name__)
+        raise
 
 
 def _to_httpx(httpx: Any) -> None:
@@ -96,11 +141,8 @@ def _to_httpx(httpx: Any) -> None:
                 number = _tell("sent", body, url=url, method=request.method, headers=dict(request.headers))
         token = _sending.set(url.partition("?")[0])
         try:
-            yield lambda response: _heard(number, response, tee) if number else response
-        except Exception as error:
-            if number and type(error).__name__ in _UNREACHED:
-                _tell("lost", id=number, cause=type(error).__name__)
-            raise
+            with _unless_lost(number):
+                yield lambda response: _heard(number, response, tee) if number else response
         finally:
             _sending.reset(token)
 
@@ -119,24 +161,49 @@ def _to_httpx(httpx: Any) -> None:
 
 def _heard(number: int, response: Any, tee: Any) -> Any:
     with contextlib.suppress(Exception):
-        headers, kind = dict(response.headers), type(response)
-        got = functools.partial(_tell, "got", id=number, status=response.status_code, headers=headers)
+        status, headers, kind = response.status_code, dict(response.headers), type(response)
         if response.is_stream_consumed:
-            got(response.content, end="")
+            _tell("got", response.content, id=number, status=status, headers=headers, end="")
             return response
-        got(b"", end="open")  # The agent may look at nothing but the status.
         packing = {"content-encoding": headers.get("content-encoding", "identity")}
-        response.stream = tee(
-            response.stream, lambda raw, end: got(kind(200, headers=packing, content=raw).content, end=end)
-        )
+        passed = _Passed(number, status, headers, lambda raw: kind(200, headers=packing, content=raw).content)
+        response.stream = tee(response.stream, passed)
     return response
 
 
-class _Tee:
-    """A response's stream, which tells what passed through it before the agent learns that it is over."""
+class _Passed:
+    """A response so far. It is told before the agent can learn that it is over."""
 
-    def __init__(self, stream: Any, tell: Any) -> None:
-        self._stream, self._tell, self._passed = stream, tell, bytearray()
+    def __init__(self, number: int, status: int, headers: Any, unpack: Any) -> None:
+        self._got = functools.partial(_tell, "got", id=number, status=status, headers=dict(headers))
+        self._unpack, self._data = unpack, bytearray()
+        self._closing, self._early, self._over = False, 0, False
+        self._say("open", more=True)  # The agent may look at nothing but the status.
+
+    def note(self, chunk: bytes) -> bytes:
+        if len(self._data) <= _MOST_BYTES:
+            self._data += chunk
+            self._closing |= bool(_CLOSING.search(self._data[-len(chunk) - 32 :]))
+            if self._closing and self._early < _MOST_EARLY and self._data.endswith(b"\n"):
+                self._early += 1
+                self._say("open", more=True)
+        return chunk
+
+    def end(self, end: str) -> None:
+        if not self._over:
+            self._over = True
+            self._say(end, more=False)
+
+    def _say(self, end: str, *, more: bool) -> None:
+        with contextlib.suppress(Exception):
+            self._got(self._unpack(bytes(self._data)), end=end, more=more)
+
+
+class _Tee:
+    """An httpx response's stream."""
+
+    def __init__(self, stream: Any, passed: _Passed) -> None:
+        self._stream, self._passed = stream, passed
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_stream"), name)
@@ -144,25 +211,20 @@ class _Tee:
     def __iter__(self) -> Any:
         with self._passing():
             for chunk in self._stream:
-                yield self._note(chunk)
+                yield self._passed.note(chunk)
 
     async def __aiter__(self) -> Any:
         with self._passing():
             async for chunk in self._stream:
-                yield self._note(chunk)
+                yield self._passed.note(chunk)
 
     def close(self) -> None:
-        self._end("open")
+        self._passed.end("open")
         self._stream.close()
 
     async def aclose(self) -> None:
-        self._end("open")
+        self._passed.end("open")
         await self._stream.aclose()
-
-    def _note(self, chunk: bytes) -> bytes:
-        if len(self._passed) <= _MOST_BYTES:
-            self._passed += chunk
-        return chunk
 
     @contextlib.contextmanager
     def _passing(self) -> Any:
@@ -174,10 +236,4 @@ class _Tee:
             end = "broken" if type(error).__name__ in _UNREACHED else end
             raise
         finally:
-            self._end(end)
-
-    def _end(self, end: str) -> None:
-        tell, self._tell = self._tell, None
-        with contextlib.suppress(Exception):
-            if tell:
-                tell(bytes(self._passed), end)
+            self._passed.end(end)
