@@ -50,12 +50,17 @@ def adopt(run: Run, earlier: Run) -> None:
     stored = {case.key: case.trials for case in earlier.cases}
     for case in run.cases:
         trials = [trial for trial in stored[case.key] if run.base or trial.role not in ON_BASE]
-        whole, cut = _attempts([t for t in trials if t.outcome in EVIDENCE], retried)
+        whole, cut = _attempts([t for t in trials if t.outcome in EVIDENCE and not _foreseen(t)], retried)
         lost = [t for t in trials if t.outcome not in EVIDENCE] + [_unretried(t, retried) for t in cut]
         # A contract that was broken on the way stays broken. As a lost call, its trial can be made again.
         broken = [replace(t, outcome=Outcome.OUTAGE) for t in lost if any(c.violated for c in t.contracts)]
         case.trials = broken + whole
     run.seconds = earlier.seconds
+
+
+def _foreseen(trial: Trial) -> bool:
+    """A failure worked out for a replay that strayed. Kept alone, it would hide the gap in the recording."""
+    return trial.outcome is Outcome.FAILED and not trial.usage.calls
 
 
 def _unretried(trial: Trial, retried: list[str]) -> Trial:

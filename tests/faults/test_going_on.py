@@ -7,9 +7,11 @@ import pytest
 
 from tests.agents.support import wait_until
 from tests.fakes.agent import Raw
+from tests.fakes.providers import FakeProviders
 from tests.faults.support import capped, ended
 from tests.faults.test_signals import CASES, stalled
 from tests.project import echo_cases
+from tests.replay.support import plain_agent, record
 
 
 def echo(request):
@@ -87,3 +89,16 @@ def test_a_lost_trial_that_broke_a_soft_contract_is_made_again(project, serve, g
     agent.answer = echo
     again = project.run("--resume")
     assert (again.code, len(again.json["violations"])) == (0, 1), again.text
+
+
+def test_a_replay_that_strayed_in_a_known_failure_stays_incomplete(project):
+    cases = [
+        {"id": "good", "input": "good", "expected": "ok"},
+        {"id": "known", "input": "known", "expected": "never", "known_failure": "not built yet"},
+    ]
+    plain_agent(project, "return chat(text) if text == 'good' else chat(text) + chat('more')", cases)
+    with FakeProviders() as fake:
+        record(project, fake)
+        plain_agent(project, "return chat(text)", cases)
+        project.env |= fake.env
+        assert [project.run("--replay", *more).code for more in ([], ["--resume"])] == [4, 4]
