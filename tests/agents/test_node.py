@@ -29,6 +29,7 @@ MOODS = """
       nothing: () => {},
       stream: async function* () { yield "As an AI"; },
       response: () => ({ output: new Response("As an AI") }),
+      buffer: () => Buffer.from("As an AI"),
       exits: () => process.exit(0),
       spins: () => { for (;;); },
       waits: () => new Promise(() => {}),
@@ -61,6 +62,7 @@ def test_a_worker_lives_on_until_it_dies_or_hangs(project):
         "nothing": "the agent answered with nothing (null)",
         "stream": "TypeError: the answer is not text or JSON: AsyncGenerator",
         "response": "TypeError: the answer is not text or JSON: Response",
+        "buffer": "TypeError: the answer is not text or JSON: Uint8Array",
         "second": "",
         "exits": "the agent's process exited with code 0",
     }

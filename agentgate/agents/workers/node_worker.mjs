@@ -16,7 +16,8 @@ function asJson(key, value) {
   if (value instanceof Map) return Object.fromEntries(value);
   if (value instanceof Set) return [...value];
   if ((key === "returned" || key === "output") && typeof value === "object" && value !== null) {
-    const kind = Object.prototype.toString.call(value).slice(8, -1);
+    // A Buffer has already been through its `toJSON`.
+    const kind = Object.prototype.toString.call(ArrayBuffer.isView(this[key]) ? this[key] : value).slice(8, -1);
     if (Symbol.asyncIterator in value || !["Object", "Array"].includes(kind)) {
       throw new TypeError(`the answer is not text or JSON: ${kind === "Object" ? "a stream" : kind}`);
     }
