@@ -104,7 +104,10 @@ def timed(project, *command, **env):
 
 
 def replay_beside_vcrpy(folder, scenarios):
-    """Each scenario is the example agent's refund: three model calls, with two tool calls between them."""
+    """Each scenario is the example agent's refund: three model calls, with two tool calls between them.
+
+    Both sides have their default settings, so only agentgate uses more than one core.
+    """
     project = Project(folder)
     example(project, "replay-python")
     source = (project / "agent.py").read_text().replace("ORDERS[order]", 'ORDERS["1042"]')
@@ -112,7 +115,7 @@ def replay_beside_vcrpy(folder, scenarios):
     project.write("test_agent.py", UNDER_PYTEST.format(scenarios=scenarios))
     cases = [{"id": f"c{n}", "input": f"Refund order {n}"} for n in range(scenarios)]
     project.rows("cases.jsonl", cases)
-    project.config("cases.jsonl", suite={"checks": [{"contains": "$25"}]}, concurrency=2)
+    project.config("cases.jsonl", suite={"checks": [{"contains": "$25"}]})
     with FakeProviders(refunds) as fake:
         timed(project, "agentgate", "record", **fake.env)
         timed(project, "pytest", "-q", MODE="once", **fake.env)

@@ -1,7 +1,8 @@
 """How many workers an instant replay uses.
 
-Nothing in it waits for a model, so a worker beyond one for each core would only import its SDK once more.
-But an agent may wait for other things, and then this process has little to do and lets more trials in.
+Nothing in it waits for a model, so one worker for each core is nearly enough. One more fills the moments
+in which they wait for this process, and any beyond that would only import its SDK once more. But an agent
+may wait for other things, and then this process has little to do and lets more trials in.
 """
 
 import asyncio
@@ -15,7 +16,8 @@ _IDLE_BELOW = 0.1
 
 class Throttle:
     def __init__(self) -> None:
-        self.size = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.size = cores + (cores > 1)
         self._room = asyncio.Semaphore(self.size)
         self._waiting = 0
         self._looking = False

@@ -9,6 +9,7 @@ import pytest
 from agentgate.action.inputs import read_inputs
 from agentgate.load.project import load_project
 from agentgate.proxy.recording import has_recordings
+from agentgate.proxy.throttle import Throttle
 from tests.fakes.providers import Raw, Refuse, Say, Stream
 from tests.fakes.providers.streams import chunk, sse
 from tests.oracles import ROOT
@@ -361,3 +362,17 @@ def test_the_actions_input_chooses_the_kind_of_replay():
     read = [read_inputs({"INPUT_REPLAY": text}) for text in ("", "True", "tools", "yes")]
     assert [inputs.replay for inputs in read] == [None, "replayed", "replayed-tools", None]
     assert [inputs.mistake is None for inputs in read] == [True, True, True, False]
+
+
+def test_workers_start_side_by_side_within_the_concurrency_and_one_may_lose_a_race(project, fake):
+    plain_agent(project, "return chat(text)", [{"id": it, "input": it, "expected": "ok"} for it in "abcd"])
+    record(project, fake)
+    counts = b"open('starts', 'a').write('.')\n"
+    source = (project / "agent.py").read_bytes()
+    project.write("agent.py", counts + source)
+    assert project.run("--replay", "--concurrency", 1).code == 0
+    assert (project / "starts").read_text() == "."
+    if Throttle().size > 1:
+        once = b"import os, contextlib\nwith contextlib.suppress(FileExistsError):\n    os.mkdir('lock')\n"
+        project.write("agent.py", once + b"    raise OSError('lost')\n" + source)
+        assert project.run("--replay").code == 0
