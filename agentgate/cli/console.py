@@ -58,6 +58,9 @@ class Console:
             with _writing(err=err):
                 click.secho(defuse(visible(self.mask(text))), fg=colour, bold=bool(colour), err=err)
 
+    def warn(self, problem: object) -> None:
+        self.say(f"warning: {problem}", err=True)
+
     def print_json(self, data: Json) -> None:
         self.clear_progress()
         with _writing(err=False):

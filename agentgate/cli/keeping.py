@@ -68,7 +68,7 @@ class Keeper:
 
     def _as_latest(self, data: Packed) -> bool:
         if problem := self.state.keep_latest(data):
-            self._warn(problem)
+            self.shell.warn(problem)
         return not problem
 
     def _audit(self, decision: Decision) -> None:
@@ -76,7 +76,7 @@ class Keeper:
             from agentgate.evidence import audit
 
             if warning := audit.record(decision, self.state):
-                self._warn(warning)
+                self.shell.warn(warning)
 
     def _save(self, record: Record) -> None:
         if not self.saves:
@@ -90,11 +90,13 @@ class Keeper:
             try:
                 spare.save(record)
             except HistoryError:
-                self._warn(f"the run is not in the history. {error}")
+                self.shell.warn(f"the run is not in the history. {error}")
             else:
-                self._warn(f"{error}\nThe run waits in {spare.path}, and joins the history with a later one.")
+                self.shell.warn(
+                    f"{error}\nThe run waits in {spare.path}, and joins the history with a later one."
+                )
         if history.size() > _LARGE:
-            self._warn(
+            self.shell.warn(
                 f"the history takes {history.size() // limits.MB:,} MB; see `agentgate history prune`."
             )
 
@@ -105,11 +107,7 @@ class Keeper:
         except HistoryError as error:
             if error.place is None or error.place.file != str(spare.path):
                 raise
-            self._warn(error)
-
-    def _warn(self, problem: object) -> None:
-        self.shell.clear_progress()
-        self.shell.say(f"warning: {problem}", err=True)
+            self.shell.warn(error)
 
 
 def summary_of(run: Run, origin: str = "") -> Summary:

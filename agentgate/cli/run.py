@@ -174,7 +174,6 @@ def _finish_shard(shell: Console, run: Run, keeper: Keeper, out: Path | None, jo
     # `baseline --resume` reads the journal alone.
     journal.end(keep=not (whole and stored), stored=stored and not (run.shard and run.shard.for_baseline))
     code = 0 if whole else Verdict.INCOMPLETE.exit_code
-    shell.clear_progress()
     shell.say(text)
     if shell.as_json:
         facts = {"shard": str(run.shard), "exit_code": code, "agent_calls": agent_calls(run)}

@@ -88,7 +88,6 @@ SomeNames = Annotated[Names, Field(min_length=1)]
 Value = Annotated[Any, AfterValidator(plain)]
 Answer = Annotated[Any, AfterValidator(_as_typed)]
 """Any JSON value; a lone scalar keeps the spelling that was typed."""
-Number = Annotated[float, _NUMERIC]
 Share = Annotated[float, Field(ge=0, le=1), _NUMERIC]
 Positive = Annotated[float, Field(gt=0), _NUMERIC]
 Amount = Annotated[float, Field(ge=0), _NUMERIC]

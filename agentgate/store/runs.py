@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from agentgate import limits
-from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.errors import AgentgateError, Place, UsageError, refuse_newer
 from agentgate.model.agents import Kind
 from agentgate.model.run import FORMAT, VERSION, Outcome, Run
 from agentgate.store import pieces
@@ -124,9 +124,7 @@ def _unreadable(data: bytes, name: str, invalid: ValidationError) -> UsageError:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         hint = "Use a file written with `--out`; what `--json` prints is a report, not a run."
         return UsageError("it is not an agentgate run", place=place, hint=hint)
-    if isinstance(version := document.get("version"), int) and version > VERSION:
-        message = f"it has format version {version}, and this agentgate reads up to {VERSION}"
-        return UsageError(message, place=place, hint="Upgrade agentgate.")
+    refuse_newer(document.get("version"), VERSION, place)
     first = invalid.errors()[0]
     where = ".".join(map(str, first["loc"]))
     return UsageError(f"it is damaged at `{where}`: {first['msg']}", place=place, hint=again)

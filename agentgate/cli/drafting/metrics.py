@@ -58,5 +58,5 @@ def _tools_of(shell: Console, run: Run, config: Path | None) -> list[str]:
         return [tool.name for tool in declared_tools(project)] if is_its_own else []
     except UsageError as error:
         if config:
-            shell.say(f"warning: the agent's tools are not known: {error}", err=True)
+            shell.warn(f"the agent's tools are not known: {error}")
         return []

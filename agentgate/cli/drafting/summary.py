@@ -60,7 +60,7 @@ class Summary:
             write_file(path, json.dumps(kept, ensure_ascii=False, indent=2).encode())
             self.rejects = path
         except AgentgateError as error:
-            self.shell.say(f"warning: {error}", err=True)
+            self.shell.warn(error)
 
     def finish(self) -> int:
         """Print it, and give the exit code."""

@@ -64,7 +64,7 @@ def export(
         )
         write_file(out, bundle.signed(signer, out.name))
         for warning in bundle.warnings():
-            shell.say(f"warning: {warning}", err=True)
+            shell.warn(warning)
         what = f"the run {cell(stored.run.id)} ({decision.verdict})"
         shell.say(f"Wrote {out}: {what}, signed by {signer.public.name}.")
 

@@ -85,7 +85,7 @@ def _about_log(shell: Console, seen: Checked, *, signed: bool) -> Json:
     if seen.first > 1:
         shell.say("The entries before those are in earlier volumes, which were not checked.")
     for note in (*seen.damage, *seen.gaps):
-        shell.say(f"warning: {note}", err=True)
+        shell.warn(note)
     if not signed:
         shell.say("Only a signed bundle can show that the whole chain was not written anew.")
     return asdict(seen)

@@ -65,7 +65,7 @@ def improve(flags: Flags) -> None:
         optimizer = flags.optimizer or _default_optimizer(project)
         shell.say(telling.plan_text(plan, file))
         for warning in plan.warnings():
-            shell.say(f"warning: {warning}", err=True)
+            shell.warn(warning)
         if flags.dry_run:
             if flags.as_json:
                 shell.print_json(telling.plan_data(plan, file))

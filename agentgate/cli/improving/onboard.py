@@ -294,7 +294,7 @@ class _Onboarding:
 
     def _warn(self, text: str) -> None:
         self._data["warnings"].append(self._shell.mask(text))
-        self._shell.say(f"warning: {text}", err=True)
+        self._shell.warn(text)
 
     def _finish(self, decision: Decision | None) -> NoReturn:
         progress = self._notebook.progress

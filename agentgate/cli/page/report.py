@@ -33,13 +33,10 @@ def report(
         try:
             extras = page.with_history(last)
         except HistoryError as error:
-            shell.say(f"warning: the page has nothing from the history. {error}", err=True)
+            shell.warn(f"the page has nothing from the history. {error}")
         if not (against or first.was_judged or first.is_baseline or first.run.carousel):
             used = "the local one" if page.decision.baseline else "none"
-            shell.say(
-                f"warning: this run's baseline is not known, so {used} is used. Name it with `--baseline`.",
-                err=True,
-            )
+            shell.warn(f"this run's baseline is not known, so {used} is used. Name it with `--baseline`.")
         if page.size > 2 and page.is_slow_with(page.size):
             shell.say(f"Judging every pair of {page.size} large runs, which takes a while.", err=True)
         page.price_alike()
