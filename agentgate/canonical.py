@@ -88,7 +88,11 @@ def digest(value: Json) -> str:
     # Only these spell a whole float, and the walk costs several times the encoding.
     if ".0" in text or "e+" in text:
         text = _STABLE.encode(_whole_numbers(value))
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return sha256(text.encode())[:16]
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def _whole_numbers(value: Json) -> Json:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from agentgate.canonical import sha256
 from agentgate.cli.naming import entry_named, history_of
 from agentgate.errors import UsageError
 from agentgate.frozen import frozen
@@ -10,7 +11,7 @@ from agentgate.gate.samples import is_a_baseline
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
 from agentgate.store.database import HistoryError
-from agentgate.store.entries import Entry, digest_of
+from agentgate.store.entries import Entry
 from agentgate.store.history import LATEST, History
 from agentgate.store.runs import State, as_baseline, decode, read_bytes
 
@@ -104,7 +105,7 @@ def in_history(entry: Entry, history: History) -> Stored:
 
 def in_file(path: Path, history: History) -> Stored:
     data = read_bytes(path)
-    digest, entry = digest_of(data), None
+    digest, entry = sha256(data), None
     with suppress(HistoryError):
         entry = history.holding(digest)
     return Stored(decode(data, str(path)), str(path), digest, history, entry, path)

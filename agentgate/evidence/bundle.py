@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pydantic_core import to_json
 
 from agentgate import __version__, limits
-from agentgate.canonical import Json
+from agentgate.canonical import Json, sha256
 from agentgate.errors import UsageError
 from agentgate.evidence import archive
 from agentgate.evidence.carried import with_head_only
@@ -16,7 +16,6 @@ from agentgate.evidence.excerpt import Excerpt
 from agentgate.evidence.inputs import Input
 from agentgate.evidence.manifest import FORMAT, MANIFEST, SIGNATURE, VERSION
 from agentgate.evidence.minisign import SecretKey
-from agentgate.evidence.provenance import sha256
 from agentgate.frozen import frozen_by_keyword
 from agentgate.gate.metrics import metrics_of
 from agentgate.model.verdict import Decision, Verdict

@@ -11,9 +11,8 @@ from pathlib import PurePath
 
 from pydantic_core import from_json, to_json
 
-from agentgate.canonical import Json
+from agentgate.canonical import Json, sha256
 from agentgate.errors import Place, UsageError, refuse_newer
-from agentgate.evidence.provenance import sha256
 from agentgate.frozen import frozen
 from agentgate.model.provenance import LogHead
 from agentgate.phrase import count

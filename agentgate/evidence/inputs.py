@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 from typing import Literal
 from urllib.parse import quote
 
+from agentgate.canonical import sha256
 from agentgate.errors import UsageError
-from agentgate.evidence.provenance import ZIP, sha256, text_in
+from agentgate.evidence.provenance import ZIP, text_in
 from agentgate.frozen import frozen
 from agentgate.model.provenance import InputFile
 from agentgate.model.run import Run

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import webencodings
 
+from agentgate.canonical import sha256
 from agentgate.model.agents import Asking, ConsensusAgent, PromptAgent, RecordedAgent
 from agentgate.model.case import Project
 from agentgate.model.config import Config
@@ -20,10 +21,6 @@ _OF_THE_JOB = (
     *(f"GITHUB_{name}" for name in ("SERVER_URL", "REPOSITORY", "WORKFLOW_REF", "EVENT_NAME", "REF", "SHA")),
     *("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_ACTOR", "RUNNER_ENVIRONMENT"),
 )
-
-
-def sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 def input_files(project: Project, mask: Redactor) -> tuple[InputFile, ...]:

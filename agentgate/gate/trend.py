@@ -1,10 +1,10 @@
 """A run as one point of a trend, and the trend that a baseline carries."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from statistics import fmean
 
+from agentgate.canonical import sha256
 from agentgate.gate.measures import COST, LATENCY, Gauge
 from agentgate.model.drift import Course, Trend
 from agentgate.model.run import Outcome, Run, Trial
@@ -89,4 +89,4 @@ def _mean(values: Sequence[float]) -> float | None:
 def _dataset(run: Run) -> str:
     """Order, tags and formatting are not edits."""
     lines = sorted(f"{c.suite}\0{c.id}\0{c.input_id}{c.checks}{not c.known_failure}" for c in run.cases)
-    return hashlib.sha256("\n".join(lines).encode(errors="replace")).hexdigest()[:16]
+    return sha256("\n".join(lines).encode(errors="replace"))[:16]

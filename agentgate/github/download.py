@@ -1,10 +1,10 @@
 """Reading files out of an artifact, in memory and within a size cap."""
 
-import hashlib
 from collections.abc import Sequence
 
 import httpx
 
+from agentgate.canonical import sha256
 from agentgate.github import wire
 from agentgate.github.api import API_VERSION, Api
 from agentgate.github.errors import BadArtifact, Unavailable
@@ -29,7 +29,7 @@ def read_members(
     if archive is None:
         return None
     # Enterprise Server gives no digest; the zip's own checksum is all there is then.
-    if artifact.digest and artifact.digest.lower() != f"sha256:{hashlib.sha256(archive).hexdigest()}":
+    if artifact.digest and artifact.digest.lower() != f"sha256:{sha256(archive)}":
         raise _bad(artifact, "does not match its digest")
     try:
         return [member_of(archive, member, max_bytes) for member in members]

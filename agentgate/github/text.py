@@ -1,7 +1,8 @@
 """Text made to fit GitHub's limits on names and sizes."""
 
-import hashlib
 import re
+
+from agentgate.canonical import sha256
 
 _MAX_NAME = 100
 
@@ -12,7 +13,7 @@ def safe_name(name: str) -> str:
     if name and cleaned == name:
         return name
     # No unchanged name holds "+", so a changed one cannot collide with it.
-    return f"{cleaned}+{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:12]}"
+    return f"{cleaned}+{sha256(name.encode(errors='surrogatepass'))[:12]}"
 
 
 def clip(text: str, max_bytes: int) -> str:

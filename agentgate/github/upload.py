@@ -1,7 +1,6 @@
 """Uploading an artifact. REST has no upload, so this speaks the protocol of `@actions/artifact`."""
 
 import base64
-import hashlib
 import io
 import json
 import time
@@ -13,6 +12,7 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
+from agentgate.canonical import sha256
 from agentgate.frozen import frozen
 from agentgate.github.errors import ArtifactExists, GitHubError, QuotaExceeded, Refused, UploadUnsupported
 from agentgate.github.retry import Sleep, failure, scrub, unreachable, with_retries
@@ -61,7 +61,7 @@ def upload_artifact(
             hint=_BY_HAND,
         )
     archive = _zip(members)
-    digest = f"sha256:{hashlib.sha256(archive).hexdigest()}"
+    digest = f"sha256:{sha256(archive)}"
     with sync_client() as client:
         upload = _Upload(client, runtime, name, sleep)
         upload.store(upload.create(replace), archive)

@@ -1,6 +1,5 @@
 """From a written check to a ready one: validated, with its files read, and named by its content."""
 
-import hashlib
 import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from agentgate import canonical, limits
-from agentgate.canonical import Json
+from agentgate.canonical import Json, sha256
 from agentgate.errors import Place, UsageError
 from agentgate.load.files import Folder
 from agentgate.load.validate import validate
@@ -96,7 +95,7 @@ class CheckLoader:
 
     def _digest(self, name: str) -> str:
         data = (self._folder.path / name).read_bytes().replace(b"\r\n", b"\n")
-        return hashlib.sha256(data).hexdigest()[:16]
+        return sha256(data)[:16]
 
 
 def _module_files(function: str) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """What the history holds about a run, and what it is handed to save one."""
 
-import hashlib
 from collections.abc import Callable
 from typing import Literal
 
@@ -62,7 +61,3 @@ class Record:
     body: Packed
     measured: Packed | None = None
     against: Against | None = None
-
-
-def digest_of(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()

@@ -9,8 +9,9 @@ from contextlib import closing, suppress
 
 import pytest
 
+from agentgate.canonical import sha256
 from agentgate.store.database import MIGRATIONS, HistoryError, transaction
-from agentgate.store.entries import Against, Record, digest_of
+from agentgate.store.entries import Against, Record
 from agentgate.store.history import History
 from agentgate.store.packed import Packed
 from tests.project import echo_cases, finish
@@ -19,7 +20,8 @@ WRITER = """
 import os, sys
 from pathlib import Path
 from agentgate.model.trend import Point
-from agentgate.store.entries import Against, Record, Summary, digest_of
+from agentgate.store.entries import Against, Record, Summary
+from agentgate.canonical import sha256
 from agentgate.store.history import History
 from agentgate.store.packed import Packed
 
@@ -27,7 +29,7 @@ def record(id, body, against=None):
     summary = Summary(role="run", kind="live", config="c", whole=True, point=Point(id, "2027"))
     return Record(summary, Packed.of([body]), against=against)
 
-shared = Against(digest_of(b"baseline"), lambda: record("baseline", b"baseline"))
+shared = Against(sha256(b"baseline"), lambda: record("baseline", b"baseline"))
 history, times, size = History(Path(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3])
 print(flush=True)
 sys.stdin.readline()
@@ -58,7 +60,7 @@ def writers(folder, number, times, size):
 
 def sound_ids(history):
     entries = history.entries()
-    assert all(digest_of(history.data(entry.body)) == entry.body for entry in entries)
+    assert all(sha256(history.data(entry.body)) == entry.body for entry in entries)
     with transaction(history.path) as db:
         assert db.execute("PRAGMA integrity_check").fetchone()[0] == "ok"
         assert db.execute("SELECT count(*) FROM bodies").fetchone()[0] == len(entries)

@@ -11,7 +11,7 @@ from agentgate.authoring.cases.casefile import free_name, rendered
 from agentgate.authoring.cases.collection import as_cases
 from agentgate.authoring.cases.drafting import Author, Drafted, draft_cases, remark_on
 from agentgate.authoring.onboard.progress import Notebook
-from agentgate.evidence.provenance import sha256
+from agentgate.canonical import sha256
 from agentgate.model.kinds import CaseKind
 from agentgate.store.runs import write_file
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from agentgate.canonical import sha256
 from agentgate.cli.console import Console, console
 from agentgate.cli.history.runs import announce
 from agentgate.cli.keeping import judged, summary_of
@@ -12,7 +13,7 @@ from agentgate.cli.stored import Stored, fit
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.pipeline.git import git
 from agentgate.store.artifacts import BASELINE, RUN, Delivery, read_delivery
-from agentgate.store.entries import Record, digest_of
+from agentgate.store.entries import Record
 from agentgate.store.history import History, check_tag
 from agentgate.store.packed import Packed
 from agentgate.store.runs import State, as_baseline, decode, encode
@@ -85,7 +86,7 @@ def _take(
 
 
 def _opened(data: bytes, origin: str, history: History) -> Stored:
-    return Stored(decode(data, origin), origin, digest_of(data), history, None)
+    return Stored(decode(data, origin), origin, sha256(data), history, None)
 
 
 def _whereabouts(shell: Console, repo: str | None, folder: Path) -> tuple[str, str]:

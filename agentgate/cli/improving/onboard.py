@@ -15,7 +15,7 @@ from agentgate.authoring.prompts.bench import Scores, Unfinished
 from agentgate.authoring.prompts.file import PromptFile, prompt_files
 from agentgate.authoring.start.files import create
 from agentgate.authoring.start.project import CONFIG
-from agentgate.canonical import Json
+from agentgate.canonical import Json, sha256
 from agentgate.checks.weak import find_weak
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.keeping import Keeper
@@ -37,7 +37,6 @@ from agentgate.pipeline.request import Request
 from agentgate.pipeline.resuming import CannotResume, fingerprint
 from agentgate.pipeline.validating import check_agents, check_models
 from agentgate.report.data import decision_data
-from agentgate.store.entries import digest_of
 from agentgate.store.history import LATEST, History, could_name_a_run
 from agentgate.store.journal import Journal, recovered
 from agentgate.store.runs import State, encode, read_run
@@ -264,7 +263,7 @@ class _Onboarding:
         progress, tag, name = self._notebook.progress, self._flags.tag, baseline.id
         if project.config.history:
             history = History(self._state.folder)
-            if not (entry := history.holding(digest_of(encode(baseline)))):
+            if not (entry := history.holding(sha256(encode(baseline)))):
                 progress.baseline_of = ""
                 self._notebook.save()
                 hint = "Run this again to go on."
