@@ -50,8 +50,7 @@ def merge(
         if no_calls:
             if measures:
                 raise UsageError("a baseline cannot be merged with `--no-calls`", hint="Leave it out.")
-            decision = _as_it_stands(joined, against)
-            decision = locked_once(decision) if locked else decision
+            decision = _as_it_stands(joined, against, locked=locked)
             if config.exists():
                 Keeper(shell, state, found, _saves(shell, config, joined, state)).run(decision, out)
             else:
@@ -59,12 +58,8 @@ def merge(
             shell.finish(decision, files, None)
         project = shell.load(config, replace(_options(joined), replay=_replay(joined)))
         check_targets([out, markdown, junit], inputs_of(project))
-        request = replace(
-            request_for(shell, project, concurrency),
-            selection=joined.selection,
-            fixed_runs=joined.fixed_runs,
-            earlier=joined,
-        )
+        request = request_for(shell, project, concurrency, joined.selection)
+        request = replace(request, fixed_runs=joined.fixed_runs, earlier=joined)
         keeper = Keeper(shell, state, found, project.config.history)
         if measures:
             decision, measured = gating.measure(request, against)
@@ -88,10 +83,11 @@ def _saves(shell: Console, config: Path, run: Run, state: State) -> bool:
         return History(state.folder).path.exists()
 
 
-def _as_it_stands(run: Run, baseline: Run | None) -> Decision:
+def _as_it_stands(run: Run, baseline: Run | None, *, locked: bool) -> Decision:
     if baseline:
         Pricing(run.policy.prices).reprice(baseline)
-    return decide.compare(run, baseline)
+    decision = decide.compare(run, baseline)
+    return locked_once(decision) if locked else decision
 
 
 def _replay(run: Run) -> Literal["replayed", "replayed-tools"] | None:
