@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agentgate.cli.keeping import judged
-from agentgate.cli.stored import find_run
+from agentgate.pipeline.stored import find_run
 from agentgate.store.runs import pack
 from benchmarks.speed.work import Timing, timed
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from agentgate.cli.console import ReportFiles, check_targets, console
-from agentgate.cli.naming import history_of
-from agentgate.cli.stored import find_baseline, find_run, in_file
 from agentgate.errors import UsageError
 from agentgate.gate.locked import locked_once
+from agentgate.pipeline.stored import find_baseline, find_run, in_file
+from agentgate.store.naming import history_of
 from agentgate.store.runs import State
 
 

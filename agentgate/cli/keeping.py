@@ -6,7 +6,6 @@ from pathlib import Path
 
 from agentgate import limits
 from agentgate.cli.console import Console
-from agentgate.cli.stored import Stored
 from agentgate.errors import AgentgateError
 from agentgate.frozen import frozen
 from agentgate.gate.samples import is_a_baseline
@@ -14,6 +13,7 @@ from agentgate.gate.trend import point_of
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
 from agentgate.phrase import visible
+from agentgate.pipeline.stored import Stored
 from agentgate.report.compose import headline
 from agentgate.store.database import HistoryError
 from agentgate.store.entries import Against, Record, Summary

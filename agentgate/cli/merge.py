@@ -6,7 +6,6 @@ from typing import Literal
 
 from agentgate.cli.console import Console, ReportFiles, check_targets, console
 from agentgate.cli.keeping import Keeper
-from agentgate.cli.naming import history_of
 from agentgate.cli.run import base_offer, baseline_for, check_lock, inputs_of, request_for, with_base
 from agentgate.engine.pricing import Pricing
 from agentgate.errors import UsageError
@@ -19,6 +18,7 @@ from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
 from agentgate.pipeline import gating
 from agentgate.store.history import History
+from agentgate.store.naming import history_of
 from agentgate.store.runs import State, encode, read_run, write_file
 
 

@@ -8,8 +8,6 @@ from typing import NoReturn
 from agentgate.canonical import Json
 from agentgate.cli.console import Console, ReportFiles, check_targets, console
 from agentgate.cli.keeping import Keeper
-from agentgate.cli.naming import history_of
-from agentgate.cli.stored import Stored, find_baseline, fit, in_file
 from agentgate.errors import UsageError
 from agentgate.gate.locked import locked_once
 from agentgate.gate.shards import parse_shard, progress_of
@@ -21,8 +19,10 @@ from agentgate.model.verdict import Decision, Verdict
 from agentgate.pipeline import gating
 from agentgate.pipeline.git import git, ignored_inputs, source_of
 from agentgate.pipeline.request import BaseOffer, Request
+from agentgate.pipeline.stored import Stored, find_baseline, fit, in_file
 from agentgate.report.figures import agent_calls
 from agentgate.store.journal import Journal, recovered
+from agentgate.store.naming import history_of
 from agentgate.store.runs import State, read_run
 
 

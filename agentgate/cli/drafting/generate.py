@@ -13,7 +13,6 @@ from agentgate.authoring.cases.pinning import pin
 from agentgate.authoring.cases.seen import Seen
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.drafting.summary import Summary
-from agentgate.cli.stored import find_run
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.frozen import frozen
 from agentgate.gate.metrics import metrics_of
@@ -27,6 +26,7 @@ from agentgate.model.config import ModelSettings
 from agentgate.model.kinds import CaseKind
 from agentgate.model.models import Sampling
 from agentgate.phrase import count
+from agentgate.pipeline.stored import find_run
 
 _LONGEST_BRIEF = 1_000_000
 """Characters of prompt and description: beyond what nearly every model can read."""

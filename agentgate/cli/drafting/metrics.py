@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from agentgate.cli.console import Console, console
-from agentgate.cli.naming import history_of
-from agentgate.cli.stored import Stored, find_run, in_history
 from agentgate.errors import UsageError
 from agentgate.gate.metrics import metrics_of
 from agentgate.load.tools import read_tools
 from agentgate.model.case import Options
 from agentgate.model.run import Run
+from agentgate.pipeline.stored import Stored, find_run, in_history
 from agentgate.report.metrics import metrics_text
+from agentgate.store.naming import history_of
 
 
 def metrics(

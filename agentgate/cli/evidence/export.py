@@ -6,7 +6,6 @@ from pathlib import Path
 
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.evidence.keys import secret_key
-from agentgate.cli.stored import Stored, find_baseline, find_run
 from agentgate.errors import Place, UsageError
 from agentgate.evidence import carried
 from agentgate.evidence.audit import AuditFolder
@@ -17,6 +16,7 @@ from agentgate.load.text import read_bytes
 from agentgate.model.provenance import InputFile
 from agentgate.model.run import Run
 from agentgate.pipeline.git import git_bytes
+from agentgate.pipeline.stored import Stored, find_baseline, find_run
 from agentgate.report.page.render import render_page
 from agentgate.report.terminal import cell
 from agentgate.store.runs import STATE_FOLDER, encode, write_file

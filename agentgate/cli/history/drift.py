@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 
 from agentgate.cli.console import console
-from agentgate.cli.stored import Stored, find_run
 from agentgate.errors import UsageError
 from agentgate.gate.drift import Side, measure_drift
 from agentgate.gate.samples import is_a_baseline
 from agentgate.model.verdict import Verdict
+from agentgate.pipeline.stored import Stored, find_run
 from agentgate.report.drift import drift_data, drift_headline, drift_lines
 from agentgate.report.terminal import cell
 

@@ -8,13 +8,13 @@ from agentgate.canonical import sha256
 from agentgate.cli.console import Console, console
 from agentgate.cli.history.runs import announce
 from agentgate.cli.keeping import judged, summary_of
-from agentgate.cli.naming import history_of
-from agentgate.cli.stored import Stored, fit
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.pipeline.git import git
+from agentgate.pipeline.stored import Stored, fit
 from agentgate.store.artifacts import BASELINE, RUN, Delivery, read_delivery
 from agentgate.store.entries import Record
 from agentgate.store.history import History, check_tag
+from agentgate.store.naming import history_of
 from agentgate.store.packed import Packed
 from agentgate.store.runs import State, as_baseline, decode, encode
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.cli.console import console
-from agentgate.cli.naming import history_of
 from agentgate.phrase import count
 from agentgate.report.terminal import columns
 from agentgate.report.trend import POINT_HEADINGS, point_cells
 from agentgate.store.database import HistoryError
 from agentgate.store.entries import Entry
 from agentgate.store.history import SPARE, History
+from agentgate.store.naming import history_of
 
 
 def list_runs(*, limit: int, tagged: bool, config: Path | None, as_json: bool) -> None:

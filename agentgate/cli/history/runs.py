@@ -6,13 +6,13 @@ from pathlib import Path
 
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.history.listing import entry_data, size_of
-from agentgate.cli.naming import history_of
-from agentgate.cli.stored import Stored, find_baseline, find_run
 from agentgate.errors import UsageError
 from agentgate.phrase import count
+from agentgate.pipeline.stored import Stored, find_baseline, find_run
 from agentgate.report.terminal import cell, columns
 from agentgate.store.entries import Record
 from agentgate.store.history import History, check_tag
+from agentgate.store.naming import history_of
 from agentgate.store.packed import Packed
 from agentgate.store.runs import State, read_bytes, write_file
 

@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 
 from agentgate.cli.console import console
-from agentgate.cli.naming import history_of
-from agentgate.cli.stored import Stored, find_run
 from agentgate.gate.trend import trend_of
 from agentgate.model.trend import Point
 from agentgate.model.verdict import Verdict
+from agentgate.pipeline.stored import Stored, find_run
 from agentgate.report.trend import trend_lines
+from agentgate.store.naming import history_of
 
 
 def trend(

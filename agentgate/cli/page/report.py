@@ -5,13 +5,13 @@ from pathlib import Path
 
 from agentgate.cli.commands.page import MOST_RUNS
 from agentgate.cli.console import check_targets, console
-from agentgate.cli.naming import history_of
 from agentgate.cli.page.runs import PageRuns
-from agentgate.cli.stored import Stored, find_baseline, find_run, in_history
 from agentgate.errors import UsageError
 from agentgate.phrase import count
+from agentgate.pipeline.stored import Stored, find_baseline, find_run, in_history
 from agentgate.report.page.render import render_page
 from agentgate.store.database import HistoryError
+from agentgate.store.naming import history_of
 from agentgate.store.runs import State, write_file
 
 

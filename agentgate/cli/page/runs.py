@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from agentgate.cli.commands.page import MOST_RUNS
 from agentgate.cli.keeping import summary_of
-from agentgate.cli.stored import Stored, in_history
 from agentgate.engine.pricing import Pricing
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
+from agentgate.pipeline.stored import Stored, in_history
 from agentgate.report.page.workspace import Extras
 from agentgate.store.entries import Entry
 

@@ -4,7 +4,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentgate.canonical import sha256
-from agentgate.cli.naming import entry_named, history_of
 from agentgate.errors import UsageError
 from agentgate.frozen import frozen
 from agentgate.gate.samples import is_a_baseline
@@ -13,6 +12,7 @@ from agentgate.model.verdict import Decision
 from agentgate.store.database import HistoryError
 from agentgate.store.entries import Entry
 from agentgate.store.history import LATEST, History
+from agentgate.store.naming import entry_named, history_of
 from agentgate.store.runs import State, as_baseline, decode, read_bytes
 
 
