@@ -112,7 +112,7 @@ class Config(ModelSettings):
             lambda observe: observe if isinstance(observe, dict) else {"enabled": observe},
             json_schema_input_type=Observe | bool,
         ),
-        doc("With false, a live agent's calls do not go through the proxy."),
+        doc("With false, a live agent's calls are neither listened to nor redirected."),
     ] = dataclasses.field(default_factory=Observe)
     replay: Replay = dataclasses.field(default_factory=Replay)
     history: Annotated[bool, doc("With false, the CLI does not save runs in the history.")] = True
