@@ -3,13 +3,11 @@
 Run `python -m benchmarks.replay [SCENARIOS]` from the repository's root, with the `bench` extra.
 """
 
-import resource
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from benchmarks.speed import work
 from tests.fakes.providers import FakeProviders
 from tests.project import PYTHON_AGENT, Project, echo_cases
 from tests.replay.support import example, refunds
@@ -89,18 +87,10 @@ def overhead_of_a_worker(folder, calls=10_000):
         print(f"A call of a `{agent['type']}` agent: {clock:.2f} ms on the clock, {cpu:.2f} of CPU")
 
 
-def cpu_seconds():
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-
 def timed(project, *command, **env):
     """Seconds on the clock, and of CPU in all its processes."""
-    began, used = time.perf_counter(), cpu_seconds()
-    done = subprocess.run(
-        [sys.executable, "-m", *command], cwd=project.folder, env=project.env | env, capture_output=True
-    )
-    assert done.returncode == 0, (done.stdout + done.stderr).decode()[-2000:]
-    return time.perf_counter() - began, cpu_seconds() - used
+    timing = work.timed([sys.executable, "-m", *command], project.folder, environment=project.env | env)
+    return timing.seconds, timing.cpu
 
 
 def replay_beside_vcrpy(folder, scenarios):

@@ -35,7 +35,6 @@ def record(
         project = shell.load(config, Options(goldens_may_be_missing=True))
         request = request_for(shell, project, concurrency, Selection(suites, cases, tags))
         done = recording.record(request, fresh=fresh)
-        shell.clear_progress()
         for path in done.written:
             shell.say(f"Wrote {path}")
         warnings = [

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import click
 from pydantic import TypeAdapter
 
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.cli import traces
 from agentgate.cli.console import Console, check_targets, console
+from agentgate.cli.questions import ask, can_ask
 from agentgate.cli.run import inputs_of, options_for, request_for
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.evidence import audit
@@ -67,9 +67,8 @@ def trace(
         done = tracing.trace(request_for(shell, project), chosen, is_case=not said, checks=not no_checks)
         if words := [word.strip() for given in redact for word in given.split(",") if word.strip()]:
             done = _redacted(shell, done, words)
-        shell.clear_progress()
         if warning := audit.record_trace(done, project):
-            shell.say(f"warning: {warning}", err=True)
+            shell.warn(warning)
         traces.present(shell, done, _keep(shell, done, project, out), verbose=verbose)
         sys.exit(tracing.verdict_of(done).exit_code)
 
@@ -86,8 +85,7 @@ def _refuse_to_replace(out: Path | None) -> None:
 def _redacted(shell: Console, done: Trace, words: Sequence[str]) -> Trace:
     """A misspelt word must not pass for data that is gone."""
     if idle := [word for word in words if not values_under(done, [word])]:
-        shell.clear_progress()
-        shell.say(f"warning: `--redact` found no field named like: {', '.join(idle)}", err=True)
+        shell.warn(f"`--redact` found no field named like: {', '.join(idle)}")
     return without(done, words)
 
 
@@ -187,14 +185,11 @@ def _case(shell: Console, project: Project, name: str | None, suite: str | None)
 
 
 def _can_ask(shell: Console) -> bool:
-    return not shell.as_json and sys.stdin.isatty() and sys.stderr.isatty()
+    return not shell.as_json and can_ask()
 
 
 def _ask(question: str, default: str | None = None) -> str:
-    try:
-        return str(click.prompt(question, default=default, show_default=False, err=True)).strip()
-    except click.Abort:
-        raise KeyboardInterrupt from None
+    return ask(question, default=default, show_default=False).strip()
 
 
 def _choose(shell: Console, what: str, names: Sequence[str], lines: Sequence[str]) -> int:

@@ -32,7 +32,7 @@ _OURS |= {"name", "check", "scope", "shortfalls", "turn_scores", "grading"}
 
 def values_under(trace: Trace, words: Sequence[str]) -> set[str]:
     """Of each field whose key holds one of the words, in the input, the tools' data and the output."""
-    replies = [*trace.trial.earlier, *filter(None, [trace.trial.reply])]
+    replies = trace.trial.replies
     calls = [call for reply in replies for call in (*(reply.tool_calls or ()), *reply.not_run)]
     data = [
         *trace.turns,

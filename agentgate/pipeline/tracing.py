@@ -20,8 +20,6 @@ from agentgate.proxy.masking import masked
 from agentgate.proxy.studio import Listener
 from agentgate.redact import Redactor
 
-_HARD = (FailureMode.HARD_FAIL, FailureMode.RETRY)
-
 
 def trace(request: Request, case: Case, *, is_case: bool, checks: bool) -> Trace:
     """With `checks`, the suite's contracts apply, and those of the case's checks that cost nothing."""
@@ -63,7 +61,7 @@ def verdict_of(trace: Trace) -> Verdict:
     trial = trace.trial
     modes = {trace.failure_modes.get(result.contract) for result in trial.contracts if result.violated}
     unseen = {trace.failure_modes.get(result.contract) for result in trial.contracts if result.unobserved}
-    if trial.failures or trial.outcome is Outcome.CRASHED or modes.intersection(_HARD):
+    if trial.failures or trial.outcome is Outcome.CRASHED or any(mode and mode.is_hard for mode in modes):
         return Verdict.FAIL
     if trial.outcome is Outcome.OUTAGE:
         return Verdict.ERROR

@@ -68,7 +68,7 @@ def _step(number: int, step: TraceStep, most: int, whole: bool) -> Iterator[str]
 
 
 def _totals(trial: Trial, most: int) -> Iterator[str]:
-    usage, replies = trial.usage, [*trial.earlier, *filter(None, [trial.reply])]
+    usage, replies = trial.usage, trial.replies
     calls = [call for reply in replies for call in reply.tool_calls or ()]
     known = bool(replies) and all(reply.tool_calls is not None for reply in replies)
     listed = ", ".join(f"{_name(call.name)} ({call.seen})" for call in calls)

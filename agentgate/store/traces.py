@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from agentgate import canonical
-from agentgate.errors import Place, UsageError
+from agentgate.errors import Place, UsageError, refuse_newer
 from agentgate.load.text import read_text
 from agentgate.model.trace import FORMAT, VERSION, Trace
 from agentgate.store.runs import STATE_FOLDER, write_file
@@ -55,9 +55,7 @@ def decode(text: str, name: str) -> Trace:
         ) from None
     if not isinstance(value, dict) or value.get("format") != FORMAT:
         raise UsageError("it is not an agentgate trace", place=Place(name), hint=_AGAIN)
-    if isinstance(version := value.get("version"), int) and version > VERSION:
-        message = f"it has format version {version}, and this agentgate reads up to {VERSION}"
-        raise UsageError(message, place=Place(name), hint="Upgrade agentgate.")
+    refuse_newer(value.get("version"), VERSION, Place(name))
     try:
         trace = _adapter().validate_python(value)
     except ValidationError as invalid:
