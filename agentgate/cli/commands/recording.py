@@ -15,7 +15,7 @@ from agentgate.cli.commands.tracing import trace
 @flags.concurrency
 def record(**options: Any) -> None:
     """Run the cases once, for real, and write their model and tool calls to files."""
-    from agentgate.cli import record
+    from agentgate.cli.recording import record
 
     record.record(**options)
 
@@ -24,7 +24,7 @@ def record(**options: Any) -> None:
 @click.argument("language", type=click.Choice(["python", "javascript"]))
 def wrapper(**options: Any) -> None:
     """Print the file that wraps an agent's tools for recording."""
-    from agentgate.cli import record
+    from agentgate.cli.recording import record
 
     record.wrapper(**options)
 

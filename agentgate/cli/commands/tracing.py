@@ -20,7 +20,7 @@ _verbose = click.option("--verbose", "-v", is_flag=True, help="Shorten nothing, 
 @flags.as_json
 def show(**options: Any) -> None:
     """Show a trace again: a file, an id, or the latest."""
-    from agentgate.cli import traces
+    from agentgate.cli.recording import traces
 
     traces.show(**options)
 
@@ -32,7 +32,7 @@ def show(**options: Any) -> None:
 @flags.as_json
 def diff(**options: Any) -> None:
     """Compare two traces. NEW defaults to the latest, and OLD to the one before it."""
-    from agentgate.cli import traces
+    from agentgate.cli.recording import traces
 
     traces.diff(**options)
 
@@ -53,7 +53,7 @@ def diff(**options: Any) -> None:
 )
 def save(**options: Any) -> None:
     """Make a case of a trace: a file, an id, or the latest."""
-    from agentgate.cli import traces
+    from agentgate.cli.recording import traces
 
     traces.save(**options)
 
@@ -89,6 +89,6 @@ class _Trace(click.Command):
 @flags.as_json
 def trace(**options: Any) -> None:
     """Call the agent once, and show its steps, tokens and contract results."""
-    from agentgate.cli import trace
+    from agentgate.cli.recording import trace
 
     trace.trace(**options)

@@ -9,9 +9,9 @@ from pydantic import TypeAdapter
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.cli import traces
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.questions import ask, can_ask
+from agentgate.cli.recording import traces
 from agentgate.cli.run import inputs_of, options_for, request_for
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.evidence import audit

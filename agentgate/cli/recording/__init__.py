@@ -1,0 +1,1 @@
+"""Looking at an agent's own calls."""
