@@ -41,7 +41,9 @@ def refusal(error: ValueError | RecursionError, place: Place, hint: str) -> Usag
         cause = "JSON has no comments"
     elif rest == "```":
         cause = "this is a Markdown code fence"
-    elif rest.startswith(("]", "}")) and error.doc[: error.pos].rstrip().endswith(","):
+    elif "trailing comma" in cause or (
+        rest.startswith(("]", "}")) and error.doc[: error.pos].rstrip().endswith(",")
+    ):
         cause = "a comma follows the last item"
     return UsageError(f"not valid JSON at column {error.colno}: {cause}", place=place, hint=hint)
 

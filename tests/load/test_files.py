@@ -67,7 +67,7 @@ def test_json_that_cannot_be_stored_is_cleaned(tmp_path):
     [
         ('[\n{"input": "a"}\n{"input": "b"}]', 3, "expected `,` or `]`"),
         ('[\n{"input": "a"}', 2, "never closed"),
-        ('[{"input": "a"},\n{\n"input": "b",\n}]', 4, "a comma follows the last item"),
+        ('[{"input": "a"},\n{\n"input": "b", }]', 3, "a comma follows the last item"),
         ('// cases\n[{"input": "a"}]', 1, "no comments"),
         ('```json\n[{"input": "a"}]\n```', 1, "code fence"),
         ('[\n{"input": "a", "input": "b"}]', 2, "there twice"),

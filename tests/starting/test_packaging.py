@@ -45,7 +45,7 @@ def test_the_notices_list_every_pin_with_a_licence():
     explained = " ".join(re.findall(r"\*\*(.*?)\*\*", NOTICES, re.DOTALL)).lower()
     assert "pygithub" in copyleft and [name for name in copyleft if name not in explained] == []
     for package in metadata.distributions():
-        name, declared = canonicalize_name(package.name), package.metadata["License-Expression"]
+        name, declared = canonicalize_name(package.name), package.metadata.get("License-Expression")
         if declared and PINS.get(name) == package.version:
             assert f"| {name} | {package.version} | {declared}" in NOTICES
 
