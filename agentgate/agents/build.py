@@ -9,6 +9,7 @@ from agentgate.llm.client import Models
 from agentgate.load.files import Folder
 from agentgate.model import agents
 from agentgate.model.case import Project
+from agentgate.net.base import load_aiohttp
 
 Build = Callable[[agents.AgentSettings], Agent]
 
@@ -37,6 +38,7 @@ def _build(settings: agents.AgentSettings, project: Project, where: Workplace, m
     folder, config = Folder(where.folder), Place(str(project.file))
     match settings:
         case agents.HttpAgent():
+            load_aiohttp()
             from agentgate.agents.http import Http
 
             return Http(settings, where)

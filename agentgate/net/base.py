@@ -1,11 +1,15 @@
 """What every client needs, apart from them so that using one does not load the other's library."""
 
 import ipaddress
+import os
 from collections.abc import Mapping
+from importlib import import_module
 from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from agentgate.frozen import frozen
+
+_ROOTS = "SSL_CERT_FILE"
 
 
 @frozen
@@ -21,6 +25,25 @@ def is_loopback(host: str) -> bool:
     except ValueError:
         return host == "localhost" or host.endswith(".localhost")
     return address.is_loopback or address.is_unspecified
+
+
+def load_aiohttp() -> None:
+    """Import it without the two default TLS contexts reading every root certificate.
+
+    That is an eighth of a short run, and of no use: our clients bring a context wherever `uses_tls`.
+    """
+    os.putenv(_ROOTS, os.devnull)
+    try:
+        import_module("aiohttp")
+    finally:
+        if _ROOTS in os.environ:
+            os.putenv(_ROOTS, os.environ[_ROOTS])
+        else:
+            os.unsetenv(_ROOTS)
+
+
+def uses_tls(url: str, environment: Mapping[str, str]) -> bool:
+    return any(it.lower().startswith(("https:", "wss:")) for it in (url, proxy_for(url, environment) or ""))
 
 
 def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:

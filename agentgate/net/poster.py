@@ -4,13 +4,14 @@ This is aiohttp and not httpx because httpx spends four times the CPU on each re
 high concurrency would show up in the latencies that we report.
 """
 
+import ssl
 from collections.abc import Mapping
 
 import aiohttp
 from aiohttp.connector import Connection
 
 from agentgate import __version__
-from agentgate.net.base import Response, is_loopback, proxy_for
+from agentgate.net.base import Response, is_loopback, proxy_for, uses_tls
 
 __all__ = ["BrokenOff", "Poster", "Response", "TooLarge", "Unreachable", "is_loopback", "proxy_for"]
 
@@ -54,8 +55,9 @@ class Poster:
         # Sooner than the caller's own timeout, which would blame the agent for the network.
         self._connect_seconds = min(_CONNECT_SECONDS, timeout * 0.9)
         usual = {"content-type": "application/json", "user-agent": f"agentgate/{__version__}"}
+        tls = ssl.create_default_context() if uses_tls(url, environment) else True
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=tls),
             headers=usual | {name.lower(): value for name, value in headers.items()},
             timeout=aiohttp.ClientTimeout(total=None, connect=self._connect_seconds),
             response_class=Reply,

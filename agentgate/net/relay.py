@@ -12,7 +12,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from agentgate.net.base import proxy_for
+from agentgate.net.base import proxy_for, uses_tls
 from agentgate.net.poster import IDLE_SECONDS, Reply
 
 _CONNECT_SECONDS = 30
@@ -111,7 +111,9 @@ class Relay:
 
 
 def _tls(url: str, environment: Mapping[str, str]) -> ssl.SSLContext | bool:
-    return _trust(tuple(filter(None, map(environment.get, _CERTIFICATES)))) if url[:6] == "https:" else True
+    if not uses_tls(url, environment):
+        return True
+    return _trust(tuple(filter(None, map(environment.get, _CERTIFICATES))))
 
 
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse

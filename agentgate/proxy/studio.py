@@ -15,6 +15,7 @@ from agentgate.errors import Place, UsageError
 from agentgate.llm import prices
 from agentgate.model.agents import AgentSettings, HttpAgent, Live
 from agentgate.model.case import Case, Key, Project
+from agentgate.net.base import load_aiohttp
 from agentgate.proxy import routes
 from agentgate.proxy.desk import Desk
 from agentgate.proxy.matching import Deck, Matcher
@@ -182,6 +183,7 @@ class Studio:
     def _open(self) -> None:
         assert self._socket is not None
         asyncio.get_running_loop().remove_reader(self._socket)
+        load_aiohttp()
         from agentgate.proxy.server import Server
 
         self._opening = asyncio.create_task(
