@@ -3,6 +3,7 @@
 Run `python -m benchmarks.replay [SCENARIOS]` from the repository's root, with the `bench` extra.
 """
 
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -109,10 +110,16 @@ def replay_beside_vcrpy(folder, scenarios):
     with FakeProviders(refunds) as fake:
         timed(project, "agentgate", "record", **fake.env)
         timed(project, "pytest", "-q", MODE="once", **fake.env)
-    ours = timed(project, "agentgate", "run", "--replay")
-    theirs = timed(project, "pytest", "-q", MODE="none", **fake.env)
+    turns = [
+        (
+            timed(project, "agentgate", "run", "--replay"),
+            timed(project, "pytest", "-q", MODE="none", **fake.env),
+        )
+        for _ in range(5)
+    ]
+    ours, theirs = map(statistics.median_low, zip(*turns, strict=True))
     for what, replay, vcrpy in zip(("clock", "CPU"), ours, theirs, strict=True):
-        print(f"{scenarios:,} scenarios, {what}: {replay:.1f} s, vcrpy {vcrpy:.1f} s, {vcrpy / replay:.1f}x")
+        print(f"{scenarios:,} scenarios, {what}: {replay:.2f} s, vcrpy {vcrpy:.2f} s, {vcrpy / replay:.2f}x")
 
 
 if __name__ == "__main__":
