@@ -6,7 +6,7 @@ import resource
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Protocol
 
 from agentgate.agents.base import Agent, Answer, Ask, Crash, CutShort, NoAnswer, Outage, Strayed, TimedOut
@@ -101,6 +101,8 @@ class Caller:
         trial, ungraded = await job.grader.grade(
             job.case, role, answers, afresh=job.afresh, repeat=bool(job.record.trials)
         )
+        if job.record.trials:
+            trial = _sharing_its_reply(trial, job.record.trials[-1])
         job.log.append(trial)
         if trial.grading:
             self._budget.spend(trial.grading)
@@ -166,6 +168,12 @@ class Caller:
     def _halt(self, stop: Stop) -> None:
         self.stop = self.stop or stop
         self._patience.give_up()
+
+
+def _sharing_its_reply(trial: Trial, earlier: Trial) -> Trial:
+    """A baseline repeats each case, and mostly gets the same reply. It is held once."""
+    same = trial.reply_id == earlier.reply_id and trial.reply == earlier.reply
+    return replace(trial, reply=earlier.reply, reply_id=earlier.reply_id) if same else trial
 
 
 async def run_jobs(jobs: Sequence[Job], concurrency: int, on_done: Callable[[int], None]) -> None:
