@@ -3,18 +3,24 @@
 import asyncio
 import json
 import multiprocessing
-import os
 import random
 import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from aiohttp import web
 
+# A process of its own, and a small one: a child's peak memory starts at its parent's.
+STOPWATCH = """
+import os, sys, time
+began = time.perf_counter()
+_, status, used = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+seconds, cpu = time.perf_counter() - began, used.ru_utime + used.ru_stime
+print("\\n", [os.waitstatus_to_exitcode(status), seconds, used.ru_maxrss / 1024, cpu], end="")
+"""
 THINGS = ["parcel", "invoice", "booking", "subscription", "voucher", "ticket"]
 WISHES = ["refund", "cancel", "resend", "upgrade", "check"]
 
@@ -51,16 +57,15 @@ class Bench:
 
 
 def timed(command, folder, expect="", environment=None, codes=(0,)):
-    began = time.perf_counter()
-    with subprocess.Popen(
-        command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
-        said = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - began
-    if os.waitstatus_to_exitcode(status) not in codes or expect not in said:
+    whole = [sys.executable, "-I", "-S", "-c", STOPWATCH, *command]
+    done = subprocess.run(
+        whole, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    said, _, figures = done.stdout.rpartition("\n")
+    code, *timing = json.loads(figures)
+    if code not in codes or expect not in said:
         sys.exit(f"{said[-2000:]}\n{' '.join(map(str, command))} did not do the job.")
-    return Timing(seconds, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
+    return Timing(*timing)
 
 
 def write_project(folder, count, agent, concurrency):
