@@ -95,7 +95,8 @@ class Exchange:
     def tool_calls(self) -> list[ToolCall]:
         if any(subject.reply.tool_calls is None for subject in self.subjects):
             raise Unobservable(
-                "the agent did not report its tool calls; reply with `tool_calls`, as an empty list if none"
+                "the agent did not report its tool calls; reply with `tool_calls`, as an empty list if none,"
+                " or have them read from its model calls with `observe: {proxy: true}`"
             )
         return [call for subject in self.subjects for call in subject.reply.tool_calls or ()]
 

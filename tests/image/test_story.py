@@ -46,7 +46,8 @@ def test_a_refund_of_2500_is_caught_and_its_fix_turns_the_same_comment_green(sto
     }
     main = story.commit(refund)
     push = story.run(main)
-    assert push.result == (0, "pass") and list(push.artifacts) == [BASELINE], push.log
+    assert push.result == (0, "pass") and list(push.artifacts) == [BASELINE, "agentgate-evidence"], push.log
+    assert "workspace.html" in push.artifacts["agentgate-evidence"]
 
     planted = "raise SystemExit('the workspace shadowed the gate')\n"
     shadows = dict.fromkeys(["yaml.py", "github.py", "agentgate/__init__.py"], planted)
