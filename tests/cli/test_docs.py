@@ -4,12 +4,18 @@ import dataclasses
 import re
 
 import pytest
+import yaml
 
+from agentgate import limits
 from agentgate.cli.main import main
+from agentgate.gate.shards import MOST_SHARDS
 from agentgate.load.project import load_project
-from agentgate.model.case import WrittenCase
+from agentgate.load.schema import config_schema
+from agentgate.model.case import MOST_TURNS, WrittenCase
 from agentgate.model.config import Config, Gate, Suite
+from agentgate.model.verdict import Cause, Change, Status
 from tests.oracles import ROOT
+from tests.project import PYTHON_AGENT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -23,6 +29,89 @@ def test_every_config_key_is_documented(spec):
     assert [
         key.name for key in dataclasses.fields(spec) if f"`{key.name}`" not in page("docs/config.md")
     ] == []
+
+
+def keys_in(schema):
+    if isinstance(schema, dict):
+        yield from schema.get("properties", ())
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list) else ():
+        yield from keys_in(part)
+
+
+def test_every_key_of_the_schema_is_on_some_page():
+    code = re.findall(r"```.*?```|`[^`\n]+`", "".join(map(page, PAGES)), re.DOTALL)
+    set_by_translating_agentcarousels_files = {"protocol", "rows"}
+    undocumented = set(keys_in(config_schema())) - set(re.findall(r"[\w$]+", " ".join(code)))
+    assert undocumented == set_by_translating_agentcarousels_files
+
+
+def row(name, start):
+    """The other cells of the one table row that starts so."""
+    [cells] = re.findall(rf"^\| {re.escape(start)}[^|]*\| (.*) \|$", page(name), re.MULTILINE)
+    return cells
+
+
+@pytest.mark.parametrize("key", dataclasses.fields(Gate), ids=lambda key: key.name)
+def test_the_gates_defaults_are_those_stated(key):
+    [stated] = re.findall(rf"^\|[^|]*`{key.name}`[^|]*\| (.*?) \|", page("docs/config.md"), re.MULTILINE)
+    assert yaml.safe_load(stated.strip("`").replace("None", "null")) == getattr(Gate(), key.name)
+
+
+@pytest.mark.parametrize(
+    ("what", "stated"),
+    [
+        ("A config", f"{limits.FILE_BYTES // limits.MB} MB"),
+        ("A stored run", f"{limits.RUN_BYTES / limits.MB / 1024:g} GB"),
+        ("Nesting", f"{limits.NESTING} levels"),
+        ("Values added", f"{limits.ALIASED_VALUES:,}"),
+        ("One reply", f"{limits.REPLY_BYTES // limits.MB} MB"),
+        ("One search", f"{limits.REGEX_SECONDS:g} s"),
+        ("Calls listed", f"{limits.EXPECTED_CALLS:,}"),
+        ("Entries of", f"{2 * MOST_TURNS:,}"),
+        ("Trials at a time", f"{limits.CONCURRENCY:,}"),
+        ("Shards", f"{MOST_SHARDS:,}"),
+    ],
+)
+def test_the_limits_are_those_stated(what, stated):
+    assert row("docs/faults.md", what) == stated
+
+
+@pytest.mark.parametrize(
+    ("field", "values"), [("reasons[].cause", Cause), ("cases[].change", Change), ("cases[].status", Status)]
+)
+def test_the_values_in_json_are_those_listed(field, values):
+    assert set(re.findall(r"`(\w+)`", row("docs/cli.md", f"`{field}`"))) == set(values)
+
+
+def test_the_formats_are_those_listed():
+    source = "".join(map(page, ROOT.glob("agentgate/**/*.py")))
+    written = re.findall(r'(?:FORMAT = |"format": )"(agentgate-[\w-]+)"', source)
+    assert set(re.findall(r"`(agentgate-[\w-]+)`", page("docs/contributing.md"))) == set(written)
+
+
+@pytest.mark.parametrize("name", ["case-files", "drift", "models", "providers", "replay"])
+def test_the_parts_of_configs_shown_load(project, name):
+    """tests/checks/test_manual.py has the pages on checks, conversations and agents."""
+    project.write("prompt.md", "Be brief.")
+    project.write("gsm8k.jsonl", '{"question": "What is 6 times 3?", "answer": "18"}')
+    project.write("promptfoo.csv", "name,question,__expected\nAda,Hello,contains:Hi\n")
+    blocks = re.findall(r"```yaml\n(.*?)```", page(f"docs/{name}.md"), re.DOTALL)
+    # A block of `observe` lines shows alternatives.
+    parts = [part for block in blocks for part in re.split(r"(?m)^(?=observe:)", block) if part]
+    assert parts
+    for part in parts:
+        suites = [{"name": "main", "cases": [{"input": "Hello", "expected": "Hi"}]}]
+        project.config(**{"agent": PYTHON_AGENT, "suites": suites, **yaml.safe_load(part)})
+        assert load_project(project / "agentgate.yaml", {}).cases
+
+
+def test_the_source_files_and_modules_named_exist():
+    manual = "".join(map(page, PAGES))
+    files = re.findall(r"[` ]((?:tests|\.ci|agentgate/\w+)/[\w./-]+|\.ci/[\w-]+)", manual)
+    files += [f"agentgate/{file}" for file in re.findall(r"`(\w+/[\w/]+\.py)`", page("docs/contributing.md"))]
+    files += [module.replace(".", "/") for module in re.findall(r"python -m ([\w.]+)", manual)]
+    assert [file for file in files if not (ROOT / file).exists() and not (ROOT / f"{file}.py").exists()] == []
 
 
 def commands_under(group, path=()):
