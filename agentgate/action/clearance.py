@@ -21,6 +21,7 @@ from agentgate.model.verdict import Decision
 from agentgate.phrase import Phrase, count, say
 
 _MOST_EARLIER = 20
+_SENSELESS = (UsageError, LookupError, TypeError, AttributeError, ValueError, ArithmeticError, AssertionError)
 
 
 def needs_a_person(decision: Decision) -> bool:
@@ -77,7 +78,7 @@ class Clearance:
         """The verdict of one of the pull request's runs before any waiver; None if that is not stored."""
         try:
             return self._judged(pull, ran)
-        except (UsageError, LookupError, TypeError, ValueError, ArithmeticError, AssertionError):
+        except _SENSELESS:
             # It had the shape of a run, and values that no run has.
             raise BadArtifact("The uploaded run makes no sense.") from None
 

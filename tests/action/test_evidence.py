@@ -91,6 +91,25 @@ def test_the_log_keeps_the_commit_that_was_blocked_before_the_one_that_was_merge
     assert cancelled.head_sha[:7] in lost["why"] and "makes no sense" in unusable["why"]
 
 
+def test_an_earlier_run_whose_assertion_is_no_object_does_not_cost_the_baseline(story, ruled_baseline):
+    story.store(story.commit(RULED), ruled_baseline)
+    opened, first = next(story.hub.state.ids), story.pull(HARMLESS)
+    run = json.loads(ruled_baseline)
+    run["source"]["commit"] = first.head_sha
+    run["policy"]["contracts"][0]["assertions"] = ["darn"]
+    odd = story.hub.add_run(first.head_sha, event="pull_request", branch="change-1")
+    files = {"run.json": json.dumps(run).encode(), "baseline.json": ruled_baseline}
+    story.hub.add_artifact(odd, "agentgate-run", files)
+    pull = story.pull({"agent.py": agent()})
+    pull.opened = opened
+    assert story.run(pull).result == (0, "pass")
+
+    main = story.run(story.land(pull))
+    assert main.result == (0, "pass"), main.log
+    [unusable] = of_type(entries(log_in(main.artifacts[BASELINE]["run.json"])), "unrecorded")
+    assert "makes no sense" in unusable["why"]
+
+
 def test_a_baseline_file_carries_the_log_and_keeps_what_it_stops_carrying(story, ruled_baseline, tmp_path):
     story.hub.state.server_url = "https://github.example"
     file, kept = tmp_path / "kept/baseline.json", Project(tmp_path / "kept")
