@@ -59,6 +59,9 @@ def run(
         against = None if no_baseline else baseline_for(baseline, state)
         check_targets([out, markdown, junit], [against.path if against else None, *inputs_of(project)])
         check_lock(locked, comparable=bool(against or base) and not shard)
+        if project.config.gate.locked and base_url and not against:
+            message = "`gate.locked` needs cases to hold these to, and a running copy has none"
+            raise UsageError(message, hint="Store a baseline, or use `--base` in place of `--base-url`.")
         keeper = Keeper(shell, state, against, project.config.history)
         journal = _journal(project, state, "run", suites, cases, tags, runs, shard)
         request = replace(

@@ -166,6 +166,14 @@ def test_a_falling_pass_rate_fails_on_request_and_the_carried_trend_is_bounded(p
     assert [point.run for point in extended(run, run)] == [*map(str, range(1, CARRIED_POINTS)), run.id]
 
 
+def test_a_running_copy_cannot_stand_for_the_locked_cases(project, serve):
+    head, base = (serve(lambda request: {"output": request.input}) for _ in range(2))
+    project.config(echo_cases(2), agent=head.settings, gate={"locked": True})
+    assert (project.run("--base-url", base.url).code, head.requests, base.requests) == (2, [], [])
+    project.baseline()
+    assert project.run("--base-url", base.url).code == 0
+
+
 def test_locked_fails_on_any_change_of_the_cases_but_not_of_their_form(project):
     cases = echo_cases(3)
     project.rows("cases.jsonl", cases)
