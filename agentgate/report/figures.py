@@ -57,7 +57,11 @@ def suite_figure(suite: SuiteResult) -> Figure:
     name = say("{}", suite.name)
     if suite.threshold is not None:
         name += say(f" (needs {100 * suite.threshold:.3g}%)")
-    return Figure(name, percent(suite.before), percent(suite.score), _interval(_possible(suite), ""))
+    change = _interval(_possible(suite), "")
+    # New cases and checks count in the score and not in the change, so the three may not add up.
+    if suite.change and abs((suite.score or 0) - (suite.before or 0) - suite.change.estimate) >= 0.005:
+        change += ", leaving out what is new"
+    return Figure(name, percent(suite.before), percent(suite.score), change)
 
 
 def measure_figure(measure: Measure) -> Figure:

@@ -174,3 +174,14 @@ def test_a_template_with_a_syntax_error_is_found_before_any_call(project):
     project.config(echo_cases(1), report={"template": "mine.j2"})
     result = project.cli("validate")
     assert (result.code, result.err[:17]) == (2, "error: mine.j2:2:")
+
+
+def test_a_change_that_leaves_out_new_cases_says_so(project):
+    project.config(echo_cases(2))
+    project.agent("return text")
+    project.baseline()
+    project.agent("return text.replace('c0', 'wrong')")
+    assert "leaving out what is new" not in project.cli("run").out
+    project.config(echo_cases(4))
+    [line] = [line for line in project.cli("run").out.splitlines() if line.startswith("main ")]
+    assert "100% → 75%" in line and "−50" in line and line.endswith("leaving out what is new")
