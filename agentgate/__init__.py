@@ -1,3 +1,3 @@
 """A merge gate for AI agents that tells regression from noise."""
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"
