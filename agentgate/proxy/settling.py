@@ -16,7 +16,7 @@ from agentgate.proxy.takes import Call, Lane, Mode, Take
 from agentgate.proxy.watched import Scene
 
 UNREAD = (
-    "The agent calls a model with a client that agentgate cannot listen to, so its tool calls and cost are"
+    "The agent has a client or a process that agentgate cannot listen to, so its tool calls and cost are"
     " unknown. `observe: {proxy: true}` sends such calls through the proxy"
 )
 
@@ -35,7 +35,9 @@ def settle(
     entries = [entry for entry in every if not entry.call.shared]
     if take.deck:
         entries = account.with_inner(entries, take.deck.steps, desk.mask)
-    if take.unread and (not take.spans or any(entry.call.kind == "model" for entry in entries)):
+    read_a_model = any(entry.call.kind == "model" for entry in entries)
+    take.unread |= lane.deaf and not read_a_model
+    if take.unread and (not take.spans or read_a_model):
         # Neither the calls that were read nor the tools that are wrapped may pass for all.
         entries.insert(0, account.entry_of(Call("model", "unread", dict, unfit=UNREAD), desk.mask))
     if studio.listener:

@@ -108,6 +108,8 @@ class Lane:
     """What it sent while it had no trial, such as on being imported."""
     declared: set[str] = field(default_factory=set)
     """The tools that tell the proxy whenever they run."""
+    deaf: bool = False
+    """A process that wraps tools runs without the script that should listen to its model calls."""
     reports_output: bool = False
     has_orphan: bool = False
     """Its server may still be at work on a trial that timed out."""

@@ -46,6 +46,7 @@ class Tools:
         match message["op"]:
             case "declare":
                 lane.declared.add(str(message["name"]))
+                lane.deaf |= bool(lane.listened) and message.get("listening") is False
             case "output":
                 lane.reports_output = True
                 if take := lane.take_for(label):

@@ -30,7 +30,7 @@ export class NotRecorded extends Error {}
  */
 export function wrapTool(name, tool, { args = usualArgs, decode } = {}) {
   if (!PROXY) return tool;
-  ask({ op: "declare", name });
+  ask({ op: "declare", name, listening: Symbol.for("agentgate.telling") in globalThis });
   const isAsync = tool.constructor.name === "AsyncFunction";
   return function (...given) {
     const unknown = [];

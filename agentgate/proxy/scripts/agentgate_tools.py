@@ -116,7 +116,8 @@ class _Tool:
         self.signature: inspect.Signature | None = None
         with contextlib.suppress(ValueError, TypeError):
             self.signature = inspect.signature(function)
-        _ask({"op": "declare", "name": name})
+        listening = any(hasattr(finder, "agentgate_listens") for finder in sys.meta_path)
+        _ask({"op": "declare", "name": name, "listening": listening})
 
     def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         named: dict[str, Any] = {"args": args, **kwargs} if args else kwargs

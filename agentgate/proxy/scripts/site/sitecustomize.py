@@ -13,6 +13,7 @@ _LIBRARIES = ("httpx", "httpx2", "aiohttp", "http.client")
 
 class _Finder:
     listen = None
+    agentgate_listens = True  # The tool wrapper looks for this.
 
     def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
         if name not in _LIBRARIES:
