@@ -1,3 +1,5 @@
 """A merge gate for AI agents that tells regression from noise."""
 
-__version__ = "1.0.0"
+from agentgate.version import __version__
+
+__all__ = ["__version__"]

@@ -12,8 +12,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from agentgate.cli.keeping import judged
-from agentgate.pipeline.stored import find_run
+from agentgate.api.local_store import judged
+from agentgate.api.stored_runs import find_run
 from agentgate.store.runs import pack
 from benchmarks.speed.work import Timing, timed
 

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 
-from agentgate.pipeline.stored import find_run
+from agentgate.api.stored_runs import find_run
 from agentgate.report.page.render import render_page
 from benchmarks.speed.work import timed
 from tests.project import Project

@@ -22,7 +22,7 @@ jobs:
       - id: build
         run: |
           : "${REGISTRY:?Set the repository variable IMAGE_REGISTRY to the host of the container registry.}"
-          tag="v$(sed -n 's/^__version__ = "\(.*\)"$/\1/p' agentgate/__init__.py)"
+          tag="v$(sed -n 's/^__version__ = "\(.*\)"$/\1/p' agentgate/version.py)"
           if git rev-parse --quiet --verify "refs/tags/$tag"; then
             echo "::error::$tag is released already. Raise __version__."
             exit 1

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from agentgate.action.inputs import Job
 from agentgate.action.mode import Mode, Target
+from agentgate.api.git import git, source_of
 from agentgate.errors import UsageError
 from agentgate.github import repository
 from agentgate.github.api import Api
-from agentgate.pipeline.git import git, source_of
 
 
 def checkout_of(job: Job, config: Path, environment: Mapping[str, str]) -> Path:

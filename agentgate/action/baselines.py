@@ -5,6 +5,7 @@ from pathlib import Path
 
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.mode import Mode, Target
+from agentgate.api.git import git
 from agentgate.errors import UsageError
 from agentgate.frozen import frozen
 from agentgate.github.api import Api
@@ -12,7 +13,6 @@ from agentgate.github.baseline import Baseline, BaselineQuery, NoBaseline, find_
 from agentgate.github.errors import BadArtifact
 from agentgate.model.run import Run
 from agentgate.phrase import Phrase, count, say
-from agentgate.pipeline.git import git
 from agentgate.store.artifacts import RUN
 from agentgate.store.runs import as_baseline, decode, read_run
 

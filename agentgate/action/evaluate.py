@@ -17,6 +17,12 @@ from agentgate.action.log import Log
 from agentgate.action.mode import Mode, Target
 from agentgate.action.shelf import Shelf, Stored, is_cancelled, shard_kind
 from agentgate.agents.base import Workplace
+from agentgate.api import evaluation
+from agentgate.api.base_policy import drops_a_hard_contract, load_with_stand_ins, under_the_base
+from agentgate.api.git import files_outside_git, source_of
+from agentgate.api.request import BaseSource, RunRequest
+from agentgate.api.resume import CannotResume
+from agentgate.api.setup_steps import interruptible, run_step, script
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.evidence.excerpt import Excerpt
 from agentgate.frozen import frozen
@@ -32,12 +38,6 @@ from agentgate.model.case import Project
 from agentgate.model.run import Run, Selection, Source, Terms, Waiver
 from agentgate.model.verdict import Cause, Decision
 from agentgate.phrase import Phrase, count, say
-from agentgate.pipeline import gating
-from agentgate.pipeline.git import files_outside_git, source_of
-from agentgate.pipeline.request import BaseOffer, Request
-from agentgate.pipeline.resuming import CannotResume
-from agentgate.pipeline.shell import interruptible, run_step, script
-from agentgate.pipeline.terms import drops_a_hard_contract, load_with_stand_ins, under_the_base
 from agentgate.store.runs import encode, write_file
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ class Evaluation:
         previous = found.run
         request = replace(self._request(), earlier=self._joined())
         self._set_up()
-        decision, baseline = gating.measure(request, previous, accept)
+        decision, baseline = evaluation.measure(request, previous, accept)
         merged = self._merged(found.commit) if nightly.has_dropped(decision) else None
         if waivers := waivers_of(merged or ()):
             gate = BaselineGate(replace(decision.run, waivers=tuple(waivers)), previous, accept)
@@ -149,7 +149,7 @@ class Evaluation:
         kind = shard_kind(self.inputs.shard)
         stored = self._from_an_earlier_attempt(kind)
         self._set_up()
-        run = self._going_on(stored, request, lambda asked: gating.run_shard(asked, first_baseline=first))
+        run = self._going_on(stored, request, lambda asked: evaluation.run_shard(asked, first_baseline=first))
         self._shelf.keep(run)
         self._shelf.put(kind, run)
         return run
@@ -184,7 +184,7 @@ class Evaluation:
             self.log.warning(f"{error.message} A new baseline is measured from the start.")
             return Found(None)
 
-    def _against_the_base(self, *, reads_the_base: bool = False) -> tuple[Request, Found]:
+    def _against_the_base(self, *, reads_the_base: bool = False) -> tuple[RunRequest, Found]:
         checkout, commit = self._checkout_and_base()
         found = self._find(commit or self.target.commit)
         commit = commit or found.commit
@@ -201,16 +201,16 @@ class Evaluation:
             request = replace(request, terms=Terms(commit, problem=problem))
         return replace(request, first_config=request.terms is None), found
 
-    def _lacks(self, request: Request) -> str:
+    def _lacks(self, request: RunRequest) -> str:
         if not self.job.gets_no_secrets:
             return ""
         try:
-            gating.require_keys(request)
+            evaluation.require_keys(request)
         except MissingSecret as missing:
             return self.lacking or missing.message
         return self.lacking or forks.lacking_secret(request)
 
-    def _decide(self, request: Request, baseline: Run | None, stored: Stored | None) -> Decision:
+    def _decide(self, request: RunRequest, baseline: Run | None, stored: Stored | None) -> Decision:
         if why := self._lacks(request):
             replayed = self._replayed() if forks.can_replay(self.project) else ""
             if isinstance(replayed, Decision):
@@ -218,7 +218,7 @@ class Evaluation:
             return forks.without_secrets(request, baseline, why + replayed)
         request = replace(request, earlier=self._joined())
         self._set_up()
-        return self._going_on(stored, request, lambda asked: gating.judge(asked, baseline))
+        return self._going_on(stored, request, lambda asked: evaluation.judge(asked, baseline))
 
     def _replayed(self) -> Decision | str:
         """The change against its base, both answered from recordings; or why that shows nothing."""
@@ -228,7 +228,7 @@ class Evaluation:
             work = replace(self, project=project, environment=environment)
             request, _ = work._against_the_base(reads_the_base=True)
             work._set_up()
-            decision = gating.judge(request, None)
+            decision = evaluation.judge(request, None)
         except AgentgateError as error:
             problem = error.message
         else:
@@ -237,7 +237,7 @@ class Evaluation:
             problem = str(decision.reasons[0].headline)
         return self.log.mask(f". Its recordings could not stand in: {problem}")
 
-    def _going_on(self, stored: Stored | None, request: Request, work: Callable[[Request], _T]) -> _T:
+    def _going_on(self, stored: Stored | None, request: RunRequest, work: Callable[[RunRequest], _T]) -> _T:
         if stored:
             try:
                 return work(replace(request, earlier=stored.run))
@@ -285,16 +285,16 @@ class Evaluation:
             return self._clearance.merged(since, self.target.commit, self.target.base_branch)
         return [Merged(None, None, "The merged pull requests could not be read.")]
 
-    def _fetching(self, commit: str) -> BaseOffer:
+    def _fetching(self, commit: str) -> BaseSource:
         login = base64.b64encode(f"x-access-token:{self.job.token}".encode()).decode()
         header = {f"http.{self.job.server_url}/.extraheader": f"Authorization: Basic {login}"}
-        return BaseOffer(commit=commit, git_settings=header)
+        return BaseSource(commit=commit, git_settings=header)
 
-    def _base_offer(self, checkout: Path, commit: str) -> BaseOffer | None:
+    def _base_offer(self, checkout: Path, commit: str) -> BaseSource | None:
         inputs = self.inputs
         if inputs.base_url:
             try:
-                return BaseOffer(commit=commit, url=web_address(inputs.base_url))
+                return BaseSource(commit=commit, url=web_address(inputs.base_url))
             except ValueError as error:
                 raise UsageError(f"the input `base-url`: {error}") from None
         if not inputs.run_base or not commit:
@@ -307,8 +307,8 @@ class Evaluation:
         )
         return replace(self._fetching(commit), setup=inputs.setup, problem=problem)
 
-    def _request(self) -> Request:
-        return Request(
+    def _request(self) -> RunRequest:
+        return RunRequest(
             project=self.project,
             environment=self.environment,
             mask=self.log.mask,
@@ -325,7 +325,7 @@ class Evaluation:
 def _noted(decision: Decision, notes: Sequence[Phrase]) -> Decision:
     for note in notes:
         if note and note not in (shown.headline for shown in decision.notes):
-            decision = gating.with_note(decision, note)
+            decision = evaluation.with_note(decision, note)
     return decision
 
 

@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
+from agentgate.api import evaluation
+from agentgate.api.request import RunRequest
 from agentgate.gate.decide import compare
 from agentgate.model.case import Project
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision, Verdict
-from agentgate.pipeline import gating
-from agentgate.pipeline.request import Request
 from agentgate.proxy.recording import has_recordings
 from agentgate.redact import secrets_in
 
 
-def lacking_secret(request: Request) -> str:
+def lacking_secret(request: RunRequest) -> str:
     """Why the agent would fail for want of a secret; empty if nothing says that it needs one.
 
     GitHub hands a withheld secret over as an empty variable. An agent that reads it would crash, and that
@@ -36,6 +36,6 @@ def is_conclusive(replay: Decision) -> bool:
     return replay.verdict in (Verdict.PASS, Verdict.REVIEW)
 
 
-def without_secrets(request: Request, baseline: Run | None, why: str) -> Decision:
+def without_secrets(request: RunRequest, baseline: Run | None, why: str) -> Decision:
     """Nothing is run, but a weakened gate is still listed."""
-    return compare(replace(gating.outline(request), withheld=why), baseline)
+    return compare(replace(evaluation.outline(request), withheld=why), baseline)

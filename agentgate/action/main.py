@@ -22,6 +22,9 @@ from agentgate.action.mode import Mode, Target, target_of
 from agentgate.action.publish import Publisher, Report, annotations_of, to_the_runner
 from agentgate.action.shelf import Shelf
 from agentgate.action.signing import hide
+from agentgate.api.base_policy import load_without_secrets
+from agentgate.api.reporting import markdown_for
+from agentgate.api.setup_steps import StepFailed
 from agentgate.errors import AgentgateError, MissingSecret
 from agentgate.gate.shards import progress_of
 from agentgate.github.api import Api
@@ -31,9 +34,6 @@ from agentgate.github.workflow import Annotation, Workflow
 from agentgate.load.project import find_config, load_project
 from agentgate.model.case import Options
 from agentgate.model.verdict import Decision, Verdict
-from agentgate.pipeline.reporting import markdown_for
-from agentgate.pipeline.shell import StepFailed
-from agentgate.pipeline.terms import load_without_secrets
 from agentgate.redact import Redactor, secrets_in
 from agentgate.report.compose import Setting, compose, compose_error
 from agentgate.report.figures import agent_calls

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from agentgate.action.files import keep_file, keep_folder
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.log import Log
+from agentgate.api.evaluation import INTERRUPTED
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.evidence.carried import with_head_only
 from agentgate.frozen import frozen
@@ -18,7 +19,6 @@ from agentgate.github.retry import Sleep
 from agentgate.github.runs import artifacts_of
 from agentgate.github.upload import upload_artifact
 from agentgate.model.run import Run, Shard
-from agentgate.pipeline.gating import INTERRUPTED
 from agentgate.store.artifacts import BASELINE, RUN
 from agentgate.store.runs import as_baseline, decode, encode
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from agentgate.api.stored_runs import find_baseline, find_run, load_from_file
 from agentgate.cli.console import ReportFiles, check_targets, console
 from agentgate.errors import UsageError
 from agentgate.gate.locked import locked_once
-from agentgate.pipeline.stored import find_baseline, find_run, in_file
 from agentgate.store.naming import history_of
 from agentgate.store.runs import State
 
@@ -24,7 +24,7 @@ def compare(
         history = history_of(config)
         # A baseline that was measured since is what the latest run would be compared with, not the change.
         latest = State(history.path.parent).latest
-        now = in_file(latest, history) if run is None and latest.exists() else find_run(run, config)
+        now = load_from_file(latest, history) if run is None and latest.exists() else find_run(run, config)
         before = find_baseline(baseline, config) if baseline is not None else now.baseline()
         before = before or now.local_baseline()
         if before is None:

@@ -42,8 +42,8 @@ class Console:
         self._bar = Bar() if sys.stderr.isatty() and self.environment.get("TERM") != "dumb" else None
 
     def load(self, config: Path, options: "Options | None" = None) -> "Project":
+        from agentgate.api.reporting import markdown_for
         from agentgate.load.project import find_config, load_project
-        from agentgate.pipeline.reporting import markdown_for
 
         project = load_project(find_config(config), self.environment, options)
         self.mask = self.mask.plus(project.secrets)
@@ -92,7 +92,7 @@ class Console:
         from agentgate.store.runs import write_file
 
         if files.markdown:
-            from agentgate.pipeline.reporting import markdown_for
+            from agentgate.api.reporting import markdown_for
             from agentgate.report.markdown import Markdown
 
             markdown = markdown_for(project) if project else Markdown()

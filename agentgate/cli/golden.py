@@ -3,13 +3,13 @@
 import sys
 from pathlib import Path
 
+from agentgate.api.goldens import update_goldens
 from agentgate.cli.console import console
 from agentgate.cli.run import request_for
 from agentgate.model.case import Options
 from agentgate.model.run import Selection
 from agentgate.model.verdict import Verdict
 from agentgate.phrase import count
-from agentgate.pipeline.goldens import update_goldens
 
 
 def update(

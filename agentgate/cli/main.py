@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from agentgate import __version__
 from agentgate.cli.commands import (
     drafting,
     evidence,
@@ -18,6 +17,7 @@ from agentgate.cli.commands import (
     recording,
     starting,
 )
+from agentgate.version import __version__
 
 _AREAS = (starting, gating, recording, models, history, page, evidence, drafting, improving)
 

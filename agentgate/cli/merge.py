@@ -4,8 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from agentgate.api import evaluation
+from agentgate.api.local_store import RunStore
 from agentgate.cli.console import Console, ReportFiles, check_targets, console
-from agentgate.cli.keeping import Keeper
 from agentgate.cli.run import base_offer, baseline_for, check_lock, inputs_of, request_for, with_base
 from agentgate.engine.pricing import Pricing
 from agentgate.errors import UsageError
@@ -16,7 +17,6 @@ from agentgate.load.project import find_config
 from agentgate.model.case import Options
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
-from agentgate.pipeline import gating
 from agentgate.store.history import History
 from agentgate.store.naming import history_of
 from agentgate.store.runs import State, encode, read_run, write_file
@@ -52,7 +52,7 @@ def merge(
                 raise UsageError("a baseline cannot be merged with `--no-calls`", hint="Leave it out.")
             decision = _as_it_stands(joined, against, locked=locked)
             if config.exists():
-                Keeper(shell, state, found, _saves(shell, config, joined, state)).run(decision, out)
+                RunStore(shell, state, found, _saves(shell, config, joined, state)).run(decision, out)
             else:
                 write_file(out, encode(joined))
             shell.finish(decision, files, None)
@@ -60,13 +60,13 @@ def merge(
         check_targets([out, markdown, junit], inputs_of(project))
         request = request_for(shell, project, concurrency, joined.selection)
         request = replace(request, fixed_runs=joined.fixed_runs, earlier=joined)
-        keeper = Keeper(shell, state, found, project.config.history)
+        keeper = RunStore(shell, state, found, project.config.history)
         if measures:
-            decision, measured = gating.measure(request, against)
+            decision, measured = evaluation.measure(request, against)
             keeper.baseline(decision, measured, out)
         else:
             request = with_base(request, base_offer(shell, project, base, None, setup), config)
-            decision = gating.judge(request, against)
+            decision = evaluation.judge(request, against)
             decision = locked_once(decision) if locked else decision
             keeper.run(decision, out)
         shell.finish(decision, files, project)
@@ -74,7 +74,7 @@ def merge(
 
 def _saves(shell: Console, config: Path, run: Run, state: State) -> bool:
     """Joining needs neither keys nor a usable config. Without one, a history is added to but not begun."""
-    from agentgate.pipeline.terms import load_without_secrets
+    from agentgate.api.base_policy import load_without_secrets
 
     try:
         options = replace(_options(run), only_validating=True)

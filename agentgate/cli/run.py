@@ -5,9 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from agentgate.api import evaluation
+from agentgate.api.git import git, ignored_inputs, source_of
+from agentgate.api.local_store import RunStore
+from agentgate.api.request import BaseSource, RunRequest
+from agentgate.api.stored_runs import StoredRun, find_baseline, load_from_file, require_baseline
 from agentgate.canonical import Json
 from agentgate.cli.console import Console, ReportFiles, check_targets, console
-from agentgate.cli.keeping import Keeper
 from agentgate.errors import UsageError
 from agentgate.gate.locked import locked_once
 from agentgate.gate.shards import parse_shard, progress_of
@@ -16,10 +20,6 @@ from agentgate.model.agents import web_address
 from agentgate.model.case import Options, Project
 from agentgate.model.run import Run, Selection
 from agentgate.model.verdict import Decision, Verdict
-from agentgate.pipeline import gating
-from agentgate.pipeline.git import git, ignored_inputs, source_of
-from agentgate.pipeline.request import BaseOffer, Request
-from agentgate.pipeline.stored import Stored, find_baseline, fit, in_file
 from agentgate.report.figures import agent_calls
 from agentgate.store.journal import Journal, recovered
 from agentgate.store.naming import history_of
@@ -62,7 +62,7 @@ def run(
         if project.config.gate.locked and base_url and not against:
             message = "`gate.locked` needs cases to hold these to, and a running copy has none"
             raise UsageError(message, hint="Store a baseline, or use `--base` in place of `--base-url`.")
-        keeper = Keeper(shell, state, against, project.config.history)
+        keeper = RunStore(shell, state, against, project.config.history)
         journal = _journal(project, state, "run", suites, cases, tags, runs, shard)
         request = replace(
             request_for(shell, project, concurrency, Selection(suites, cases, tags)),
@@ -73,8 +73,8 @@ def run(
         )
         request = with_base(request, base_offer(shell, project, base, base_url, setup), config)
         if shard:
-            _finish_shard(shell, gating.run_shard(request), keeper, out, journal)
-        decision = gating.judge(request, against.run if against else None)
+            _finish_shard(shell, evaluation.run_shard(request), keeper, out, journal)
+        decision = evaluation.judge(request, against.run if against else None)
         decision = locked_once(decision) if locked else decision
         stored = keeper.run(decision, out)
         journal.end(keep=_can_go_on(decision) or not stored, stored=stored)
@@ -105,7 +105,7 @@ def baseline(
         select(project.cases, Selection(cases=accept))
         against = find_baseline(previous, state.folder) if previous is not None else None
         request, before = request_for(shell, project, concurrency), against.run if against else None
-        keeper = Keeper(shell, state, against, project.config.history)
+        keeper = RunStore(shell, state, against, project.config.history)
         journal = _journal(project, state, "baseline", shard, against.digest if against else None)
         request = replace(
             request, journal=journal, earlier=_to_go_on_from(shell, journal) if resume else None
@@ -113,9 +113,9 @@ def baseline(
         if shard:
             request = replace(request, shard=replace(parse_shard(shard), for_baseline=True))
             _finish_shard(
-                shell, gating.run_shard(request, first_baseline=before is None), keeper, out, journal
+                shell, evaluation.run_shard(request, first_baseline=before is None), keeper, out, journal
             )
-        decision, measured = gating.measure(request, before, accept)
+        decision, measured = evaluation.measure(request, before, accept)
         keeper.baseline(decision, measured, out or state.baseline, accept)
         journal.end(keep=_can_go_on(decision))
         shell.say(f"Stored in {out or state.baseline}\n\n" if measured else "No baseline was stored.\n\n")
@@ -163,15 +163,15 @@ def _can_go_on(decision: Decision) -> bool:
     return decision.run.stop is not None or decision.verdict in (Verdict.ERROR, Verdict.INCOMPLETE)
 
 
-def with_base(request: Request, offer: BaseOffer | None, config: Path) -> Request:
+def with_base(request: RunRequest, offer: BaseSource | None, config: Path) -> RunRequest:
     if offer is None or not offer.commit:
         return replace(request, base=offer)
-    from agentgate.pipeline.terms import under_the_base
+    from agentgate.api.base_policy import under_the_base
 
     return under_the_base(replace(request, base=offer), offer, config)
 
 
-def _finish_shard(shell: Console, run: Run, keeper: Keeper, out: Path | None, journal: Journal) -> NoReturn:
+def _finish_shard(shell: Console, run: Run, keeper: RunStore, out: Path | None, journal: Journal) -> NoReturn:
     stored = keeper.shard(run, out)
     text, whole = progress_of(run)
     # `baseline --resume` reads the journal alone.
@@ -191,17 +191,21 @@ def options_for(model: str | None, execution_mode: str, replay: bool, replay_too
     return replace(options, replay="replayed" if replay else "replayed-tools" if replay_tools else None)
 
 
-def baseline_for(name: str | None, state: State) -> Stored | None:
+def baseline_for(name: str | None, state: State) -> StoredRun | None:
     """The one that is named, else the local one if there is any."""
     if name is not None:
         return find_baseline(name, state.folder)
-    return fit(in_file(state.baseline, history_of(state.folder))) if state.baseline.exists() else None
+    return (
+        require_baseline(load_from_file(state.baseline, history_of(state.folder)))
+        if state.baseline.exists()
+        else None
+    )
 
 
 def request_for(
     shell: Console, project: Project, concurrency: int | None = None, selection: Selection | None = None
-) -> Request:
-    return Request(
+) -> RunRequest:
+    return RunRequest(
         project=project,
         environment=shell.environment,
         mask=shell.mask,
@@ -218,14 +222,14 @@ def inputs_of(project: Project) -> list[Path | None]:
 
 def base_offer(
     shell: Console, project: Project, base: str | None, url: str | None, setup: str
-) -> BaseOffer | None:
+) -> BaseSource | None:
     if base and url:
         raise UsageError("give `--base` or `--base-url`, not both")
     if setup and not base:
         raise UsageError("`--setup` prepares the checkout of `--base`, which is not given")
     if url:
         try:
-            return BaseOffer(url=web_address(url))
+            return BaseSource(url=web_address(url))
         except ValueError as error:
             raise UsageError(f"`--base-url`: {error}") from None
     if base is None:
@@ -237,4 +241,4 @@ def base_offer(
         raise UsageError(f"git does not know the commit `{base}`", hint="Fetch it first.")
     ignored = ignored_inputs(project.root, shell.environment)
     problem = f"a checkout of it would lack the ignored file `{ignored[0]}`" if ignored else ""
-    return BaseOffer(commit=commit, setup=setup, problem=problem)
+    return BaseSource(commit=commit, setup=setup, problem=problem)

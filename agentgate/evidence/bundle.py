@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from pydantic_core import to_json
 
-from agentgate import __version__, limits
+from agentgate import limits
 from agentgate.canonical import Json, sha256
 from agentgate.errors import UsageError
 from agentgate.evidence import archive
@@ -20,6 +20,7 @@ from agentgate.frozen import frozen_by_keyword
 from agentgate.gate.metrics import metrics_of
 from agentgate.model.verdict import Decision, Verdict
 from agentgate.store.runs import encode
+from agentgate.version import __version__
 
 
 @frozen_by_keyword

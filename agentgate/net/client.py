@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from agentgate import __version__
 from agentgate.net.base import proxy_for
+from agentgate.version import __version__
 
 USER_AGENT = f"agentgate/{__version__}"
 

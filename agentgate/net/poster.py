@@ -10,8 +10,8 @@ from collections.abc import Mapping
 import aiohttp
 from aiohttp.connector import Connection
 
-from agentgate import __version__
 from agentgate.net.base import Response, is_loopback, proxy_for, uses_tls
+from agentgate.version import __version__
 
 __all__ = ["BrokenOff", "Poster", "Response", "TooLarge", "Unreachable", "is_loopback", "proxy_for"]
 

@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from functools import partial
 
+from agentgate.api.request import RunRequest
 from agentgate.authoring.cases.drafting import Author
 from agentgate.authoring.prompts.bench import Bench, Purse
 from agentgate.authoring.prompts.file import prompt_of
@@ -16,7 +17,6 @@ from agentgate.authoring.prompts.proposing import Optimizer
 from agentgate.authoring.prompts.stage import Stage
 from agentgate.load.project import load_project
 from agentgate.model.run import Source
-from agentgate.pipeline.request import Request
 from agentgate.redact import Redactor
 
 TEAMS = {
@@ -140,6 +140,6 @@ def in_process(project, scratch, purse=None):
     """The cases, the bench and the optimiser as the command wires them, for studies of many runs."""
     purse = purse or Purse()
     file, loaded = prompt_of(load_project(project / "agentgate.yaml", project.env), None)
-    request = Request(project=loaded, environment=project.env, mask=Redactor(), source=Source())
+    request = RunRequest(project=loaded, environment=project.env, mask=Redactor(), source=Source())
     optimizer = Optimizer(Author("openai:writer", loaded.config, project.env, Redactor()), purse)
     return loaded.cases, Bench(request, Stage(request, file, scratch), purse).measure, optimizer

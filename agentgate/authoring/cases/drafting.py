@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from agentgate.api.setup_steps import interruptible
 from agentgate.authoring.cases.brief import Brief, Order
 from agentgate.authoring.cases.collection import DUPLICATE, Candidate, Collection
 from agentgate.authoring.cases.form import Form, drafts_in
@@ -20,7 +21,6 @@ from agentgate.model.kinds import CaseKind
 from agentgate.model.models import Sampling
 from agentgate.model.reply import Tokens, Usage, spent_on
 from agentgate.phrase import visible
-from agentgate.pipeline.shell import interruptible
 from agentgate.redact import Redactor
 
 TAG = "model-written"

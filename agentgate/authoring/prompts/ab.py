@@ -2,35 +2,35 @@
 
 from dataclasses import replace
 
+from agentgate.api import evaluation
+from agentgate.api.request import RunRequest
 from agentgate.authoring.prompts.bench import Purse
 from agentgate.authoring.prompts.file import PromptFile
 from agentgate.authoring.prompts.stage import stage_for
 from agentgate.model.run import Selection, Source
 from agentgate.model.verdict import Cause, Decision, Verdict
 from agentgate.phrase import amount, count, say
-from agentgate.pipeline import gating
-from agentgate.pipeline.request import Request
 
 
-def compare_prompts(request: Request, slot: PromptFile, a: PromptFile, b: PromptFile) -> Decision:
+def compare_prompts(request: RunRequest, slot: PromptFile, a: PromptFile, b: PromptFile) -> Decision:
     """`slot` is the file that the agent reads. It is not written. The project has only the chosen cases."""
     with stage_for(request, slot) as stage:
 
-        def asking(prompt: PromptFile) -> Request:
+        def asking(prompt: PromptFile) -> RunRequest:
             source = Source(branch=prompt.name)
             return replace(request, project=stage.with_prompt(prompt.text), source=source)
 
-        first, baseline = gating.measure(replace(asking(a), selection=Selection()), None)
+        first, baseline = evaluation.measure(replace(asking(a), selection=Selection()), None)
         # That A passes nothing is a finding about A, and B can still be set against it.
         hopeless = all((it.verdict, it.cause) == (Verdict.FAIL, Cause.NOTHING_PASSED) for it in first.reasons)
         if baseline is None and not hopeless:
-            return gating.with_note(first, say("A, {}, could not be measured, so B was not run", a.name))
+            return evaluation.with_note(first, say("A, {}, could not be measured, so B was not run", a.name))
         stage.check_read()
-        decision = gating.judge(asking(b), baseline or first.run)
+        decision = evaluation.judge(asking(b), baseline or first.run)
         if any(trial.reply_id for trial in decision.run.trials()):
             stage.check_read()
     spent = Purse()
     spent.pay_for(first.run)
     cost = f" ({amount('usd', spent.cost_usd)})" if spent.cost_usd else ""
     words = f"B is {{}}. The baseline is A, {{}}, measured with {count(spent.agent_calls, 'more call')}{cost}"
-    return gating.with_note(decision, say(words, b.name, a.name))
+    return evaluation.with_note(decision, say(words, b.name, a.name))

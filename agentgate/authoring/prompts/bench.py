@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from agentgate.api import evaluation
+from agentgate.api.request import RunRequest
 from agentgate.authoring.prompts.stage import Stage
 from agentgate.errors import AgentgateError
 from agentgate.frozen import frozen
@@ -12,8 +14,6 @@ from agentgate.model.config import Gate
 from agentgate.model.run import CaseRecord, Outcome, Run
 from agentgate.model.verdict import Cause, Decision, Verdict
 from agentgate.phrase import count
-from agentgate.pipeline import gating
-from agentgate.pipeline.request import Request
 from agentgate.report.figures import agent_calls, grading_cost, total_cost
 
 _NO_EVIDENCE = (Cause.OUTAGE, Cause.UNFINISHED, Cause.UNOBSERVED)
@@ -140,7 +140,7 @@ class Spare:
 
 
 class Bench:
-    def __init__(self, request: Request, stage: Stage, purse: Purse) -> None:
+    def __init__(self, request: RunRequest, stage: Stage, purse: Purse) -> None:
         self._request, self._stage, self._purse = request, stage, purse
 
     def measure(self, text: str, cases: Sequence[Case], runs: int) -> Scores:
@@ -152,10 +152,10 @@ class Bench:
         project = self._stage.with_prompt(text)
         config = replace(project.config, gate=self._purse.capped(project.config.gate))
         project = replace(project, config=config, cases=list(cases))
-        decision = gating.judge(replace(self._request, project=project, fixed_runs=runs), None)
+        decision = evaluation.judge(replace(self._request, project=project, fixed_runs=runs), None)
         run = decision.run
         self._purse.pay_for(run)
-        if run.stop and run.stop.reason == gating.INTERRUPTED:
+        if run.stop and run.stop.reason == evaluation.INTERRUPTED:
             raise KeyboardInterrupt
         if run.stop and run.stop.outcome is Outcome.INCOMPLETE:
             self._purse.require(1)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from agentgate import canonical
+from agentgate.api.setup_steps import interruptible
 from agentgate.authoring.cases.drafting import Author
 from agentgate.authoring.prompts.bench import Purse
 from agentgate.authoring.prompts.file import MOST_CHARACTERS
@@ -24,7 +25,6 @@ from agentgate.model.case import Case
 from agentgate.model.reply import Tokens, Usage, spent_on
 from agentgate.model.run import CaseRecord, Trial
 from agentgate.phrase import clip, visible
-from agentgate.pipeline.shell import interruptible
 from agentgate.redact import MASK
 
 MOST_EDITS = 3

@@ -13,13 +13,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from agentgate.api.git import git
+from agentgate.api.request import RunRequest
 from agentgate.authoring.prompts.file import PromptFile, is_prompted_by
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.limits import MB
 from agentgate.model.agents import AgentSettings, Asking
 from agentgate.model.case import Project
-from agentgate.pipeline.git import git
-from agentgate.pipeline.request import Request
 from agentgate.store.runs import STATE_FOLDER
 
 MOST_FILES = 100_000
@@ -27,7 +27,7 @@ _LEFT_OUT = (".git", STATE_FOLDER, "__pycache__")
 
 
 class Stage:
-    def __init__(self, request: Request, file: PromptFile, scratch: Path) -> None:
+    def __init__(self, request: RunRequest, file: PromptFile, scratch: Path) -> None:
         self._file, self._project = file, request.project
         # Python trusts its compiled files while a source's size and second are the same.
         self._seconds = itertools.count(int(time.time()))
@@ -68,7 +68,7 @@ class Stage:
 
 
 @contextmanager
-def stage_for(request: Request, file: PromptFile) -> Iterator[Stage]:
+def stage_for(request: RunRequest, file: PromptFile) -> Iterator[Stage]:
     with tempfile.TemporaryDirectory(prefix="agentgate-prompt-", ignore_cleanup_errors=True) as scratch:
         yield Stage(request, file, Path(scratch).resolve())
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from agentgate.api.validation import check_models, models_named
 from agentgate.authoring.start.project import stand_in
 from agentgate.errors import MissingSecret, UsageError
 from agentgate.llm.providers import BUILT_IN, Directory, split
@@ -16,7 +17,6 @@ from agentgate.load.placeholders import variables_in
 from agentgate.load.project import load_project
 from agentgate.model.agents import HttpAgent, Live
 from agentgate.model.case import Options, Project
-from agentgate.pipeline.validating import check_models, models_named
 
 _USUAL_MODEL = "openai:gpt-4o-mini"
 # GitHub keeps names that start with GITHUB_ for itself.

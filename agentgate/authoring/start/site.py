@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from agentgate.api.git import git
 from agentgate.errors import Place, UsageError
 from agentgate.frozen import frozen
 from agentgate.load.peers.carousel_tree import holds_fixtures
 from agentgate.load.project import find_config
-from agentgate.pipeline.git import git
 
 _USUAL_BRANCHES = ("main", "master", "trunk")
 

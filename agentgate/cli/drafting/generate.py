@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from agentgate.api.stored_runs import find_run
 from agentgate.authoring.cases import brief as briefs
 from agentgate.authoring.cases.brief import Brief, Order
 from agentgate.authoring.cases.casefile import CaseFile, free_name
@@ -26,7 +27,6 @@ from agentgate.model.config import ModelSettings
 from agentgate.model.kinds import CaseKind
 from agentgate.model.models import Sampling
 from agentgate.phrase import count
-from agentgate.pipeline.stored import find_run
 
 _LONGEST_BRIEF = 1_000_000
 """Characters of prompt and description: beyond what nearly every model can read."""

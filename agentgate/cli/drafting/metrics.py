@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from agentgate.api.stored_runs import StoredRun, find_run, load_from_history
 from agentgate.cli.console import Console, console
 from agentgate.errors import UsageError
 from agentgate.gate.metrics import metrics_of
 from agentgate.load.tools import read_tools
 from agentgate.model.case import Options
 from agentgate.model.run import Run
-from agentgate.pipeline.stored import Stored, find_run, in_history
 from agentgate.report.metrics import metrics_text
 from agentgate.store.naming import history_of
 
@@ -34,7 +34,7 @@ def metrics(
         shell.say(metrics_text(found))
 
 
-def _last(number: int, config: Path | None) -> list[Stored]:
+def _last(number: int, config: Path | None) -> list[StoredRun]:
     """Oldest first. A baseline holds trials of other days, and a carousel's runs are of other models."""
     history = history_of(config)
     entries = [one for one in history.entries() if one.summary.role == "run" and not one.summary.carousel]
@@ -43,7 +43,7 @@ def _last(number: int, config: Path | None) -> list[Stored]:
         raise UsageError(f"there is no run in `{history.path.parent}` yet", hint=hint)
     like = entries[0].summary
     alike = [one for one in entries if (one.summary.config, one.summary.kind) == (like.config, like.kind)]
-    return [in_history(entry, history) for entry in reversed(alike[:number])]
+    return [load_from_history(entry, history) for entry in reversed(alike[:number])]
 
 
 def _tools_of(shell: Console, run: Run, config: Path | None) -> list[str]:

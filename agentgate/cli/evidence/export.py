@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from agentgate.api.git import git_bytes
+from agentgate.api.stored_runs import StoredRun, find_baseline, find_run
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.evidence.keys import secret_key
 from agentgate.errors import Place, UsageError
@@ -15,8 +17,6 @@ from agentgate.evidence.inputs import inputs_of
 from agentgate.load.text import read_bytes
 from agentgate.model.provenance import InputFile
 from agentgate.model.run import Run
-from agentgate.pipeline.git import git_bytes
-from agentgate.pipeline.stored import Stored, find_baseline, find_run
 from agentgate.report.page.render import render_page
 from agentgate.report.terminal import cell
 from agentgate.store.runs import STATE_FOLDER, encode, write_file
@@ -69,7 +69,7 @@ def export(
         shell.say(f"Wrote {out}: {what}, signed by {signer.public.name}.")
 
 
-def _folders(stored: Stored) -> list[Path]:
+def _folders(stored: StoredRun) -> list[Path]:
     """Where the run's config may be: beside its history, or where its own command line had it."""
     named = Path(stored.run.config)
     return list(dict.fromkeys([stored.history.path.parent.parent, named if named.is_dir() else named.parent]))
@@ -87,7 +87,7 @@ def _versions(shell: Console, run: Run, folders: Sequence[Path], file: InputFile
                 yield data
 
 
-def _log(stored: Stored, folder: Path | None, *, everything: bool) -> Excerpt:
+def _log(stored: StoredRun, folder: Path | None, *, everything: bool) -> Excerpt:
     if folder is None and stored.run.audit:
         return Excerpt.of(carried.unpacked(stored.run.audit))
     log = AuditFolder(folder or stored.history.path.parent / FOLDER)

@@ -3,12 +3,12 @@
 import sys
 from pathlib import Path
 
+from agentgate.api.stored_runs import StoredRun, find_run
 from agentgate.cli.console import console
 from agentgate.errors import UsageError
 from agentgate.gate.drift import Side, measure_drift
 from agentgate.gate.samples import is_a_baseline
 from agentgate.model.verdict import Verdict
-from agentgate.pipeline.stored import Stored, find_run
 from agentgate.report.drift import drift_data, drift_headline, drift_lines
 from agentgate.report.terminal import cell
 
@@ -29,7 +29,7 @@ def drift(*, run: str | None, against: str, latency_rise: float, config: Path | 
         sys.exit(found.verdict.exit_code)
 
 
-def _side(stored: Stored, *, newest: bool = False) -> Side:
+def _side(stored: StoredRun, *, newest: bool = False) -> Side:
     """A first measurement has every reply. A later one made few trials, and its baseline has the rest."""
     entry = stored.entry
     if entry and entry.measured and (newest or not entry.against):

@@ -4,13 +4,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from agentgate.api.git import git
+from agentgate.api.local_store import judged, summary_of
+from agentgate.api.stored_runs import StoredRun, require_baseline
 from agentgate.canonical import sha256
 from agentgate.cli.console import Console, console
 from agentgate.cli.history.runs import announce
-from agentgate.cli.keeping import judged, summary_of
 from agentgate.errors import AgentgateError, Place, UsageError
-from agentgate.pipeline.git import git
-from agentgate.pipeline.stored import Stored, fit
 from agentgate.store.artifacts import BASELINE, RUN, Delivery, read_delivery
 from agentgate.store.entries import Record
 from agentgate.store.history import History, check_tag
@@ -66,7 +66,7 @@ def _take(
     if tag is not None:
         check_tag(tag)
         as_baseline(stored.run, origin)
-    against = fit(_opened(delivery.baseline, origin, history)) if delivery.baseline else None
+    against = require_baseline(_opened(delivery.baseline, origin, history)) if delivery.baseline else None
     body = Packed.of([delivery.run])
     try:
         if delivery.baseline is None:
@@ -85,8 +85,8 @@ def _take(
     announce(shell, history, entry.id, f"Imported {entry.id}" + (f" as `{tag}`" if tag else ""))
 
 
-def _opened(data: bytes, origin: str, history: History) -> Stored:
-    return Stored(decode(data, origin), origin, sha256(data), history, None)
+def _opened(data: bytes, origin: str, history: History) -> StoredRun:
+    return StoredRun(decode(data, origin), origin, sha256(data), history, None)
 
 
 def _whereabouts(shell: Console, repo: str | None, folder: Path) -> tuple[str, str]:

@@ -4,11 +4,11 @@ import math
 import time
 from pathlib import Path
 
+from agentgate.api.stored_runs import StoredRun, find_baseline, find_run
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.history.listing import entry_data, size_of
 from agentgate.errors import UsageError
 from agentgate.phrase import count
-from agentgate.pipeline.stored import Stored, find_baseline, find_run
 from agentgate.report.terminal import cell, columns
 from agentgate.store.entries import Record
 from agentgate.store.history import History, check_tag
@@ -47,7 +47,7 @@ def tag(*, name: str, run: str | None, force: bool, config: Path | None, as_json
         stored = find_baseline(run, config)
         history, entry = stored.history, stored.entry
         if entry is None:
-            from agentgate.cli.keeping import summary_of
+            from agentgate.api.local_store import summary_of
 
             State(history.path.parent).prepare()
             entry = history.entry(
@@ -91,5 +91,5 @@ def announce(shell: Console, history: History, id: str, words: str) -> None:
         shell.print_json({"version": 1, "run": entry and entry_data(entry)})
 
 
-def _bytes_of(stored: Stored) -> bytes:
+def _bytes_of(stored: StoredRun) -> bytes:
     return read_bytes(stored.path) if stored.path else stored.history.data(stored.digest)

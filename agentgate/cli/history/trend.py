@@ -4,11 +4,11 @@ import dataclasses
 import sys
 from pathlib import Path
 
+from agentgate.api.stored_runs import StoredRun, find_run
 from agentgate.cli.console import console
 from agentgate.gate.trend import trend_of
 from agentgate.model.trend import Point
 from agentgate.model.verdict import Verdict
-from agentgate.pipeline.stored import Stored, find_run
 from agentgate.report.trend import trend_lines
 from agentgate.store.naming import history_of
 
@@ -36,7 +36,7 @@ def trend(
         sys.exit(code)
 
 
-def _points(stored: Stored) -> list[Point]:
+def _points(stored: StoredRun) -> list[Point]:
     """Those that a baseline carries, else the history's runs of the same config."""
     if stored.entry is None or len(stored.run.trend) > 1:
         return list(stored.run.trend)

@@ -6,6 +6,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from agentgate import canonical
+from agentgate.api import evaluation
+from agentgate.api.local_store import RunStore
+from agentgate.api.request import RunRequest
+from agentgate.api.resume import CannotResume, fingerprint
+from agentgate.api.validation import check_agents, check_models
 from agentgate.authoring.cases.brief import Brief, brief_of, is_our_own
 from agentgate.authoring.cases.drafting import Author, calls_for
 from agentgate.authoring.onboard.progress import Notebook
@@ -18,7 +23,6 @@ from agentgate.authoring.start.project import CONFIG
 from agentgate.canonical import Json, sha256
 from agentgate.checks.weak import find_weak
 from agentgate.cli.console import Console, check_targets, console
-from agentgate.cli.keeping import Keeper
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.frozen import frozen
@@ -32,10 +36,6 @@ from agentgate.model.models import Sampling
 from agentgate.model.run import Run
 from agentgate.model.verdict import Cause, Decision
 from agentgate.phrase import amount, count
-from agentgate.pipeline import gating
-from agentgate.pipeline.request import Request
-from agentgate.pipeline.resuming import CannotResume, fingerprint
-from agentgate.pipeline.validating import check_agents, check_models
 from agentgate.report.data import decision_data
 from agentgate.store.history import LATEST, History, could_name_a_run
 from agentgate.store.journal import Journal, recovered
@@ -157,7 +157,7 @@ class _Onboarding:
         for model in filter(None, (self._flags.model, self._judge, self._writer * self._writing.needed)):
             models.require(model)
         if self._project:
-            gating.require_keys(request_for(self._shell, self._project))
+            evaluation.require_keys(request_for(self._shell, self._project))
 
     def _plan(self) -> None:
         orders = self._writing.orders(self._flags.count) if self._writing.needed else []
@@ -223,11 +223,11 @@ class _Onboarding:
             config.rewrite(text)
         return self._shell.load(self._config)
 
-    def _standing(self, request: Request) -> Run | None:
+    def _standing(self, request: RunRequest) -> Run | None:
         """The baseline of an earlier onboarding, unless it was replaced or measured something else."""
         if not (self._notebook.progress.baseline_of and self._state.baseline.exists()):
             return None
-        stored, now = read_run(self._state.baseline), gating.outline(request)
+        stored, now = read_run(self._state.baseline), evaluation.outline(request)
         now.fingerprint = fingerprint(request, now)
         return (
             stored
@@ -235,13 +235,13 @@ class _Onboarding:
             else None
         )
 
-    def _measure(self, request: Request, journal: Journal) -> tuple[Decision, Run | None]:
+    def _measure(self, request: RunRequest, journal: Journal) -> tuple[Decision, Run | None]:
         earlier = recovered(left) if (left := journal.left()) else None
         try:
-            decision, baseline = gating.measure(replace(request, earlier=earlier), None)
+            decision, baseline = evaluation.measure(replace(request, earlier=earlier), None)
         except CannotResume as error:
             self._warn(f"The earlier trials are not used, as {error.message}.")
-            decision, baseline, earlier = *gating.measure(request, None), None
+            decision, baseline, earlier = *evaluation.measure(request, None), None
         kept = sum(len(case.evidence()) for case in earlier.cases) if earlier else 0
         trials = sum(len(case.evidence()) for case in decision.run.cases)
         self._data["trials_kept"] = kept
@@ -252,7 +252,7 @@ class _Onboarding:
     def _keep(self, project: Project, decision: Decision, baseline: Run | None) -> None:
         if baseline and self._state.baseline.exists():
             self._warn(f"This replaces {self._state.baseline}, and was not compared with it.")
-        keeper = Keeper(self._shell, self._state, None, project.config.history)
+        keeper = RunStore(self._shell, self._state, None, project.config.history)
         keeper.baseline(decision, baseline, self._state.baseline)
         if baseline is None:
             return self._step("tag", "skipped", "No baseline was stored. Run this again to go on.")

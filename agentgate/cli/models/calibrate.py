@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from agentgate.api.calibration import Judgement, judge_rows
 from agentgate.canonical import as_text
 from agentgate.checks.base import reaches
 from agentgate.cli.console import Console, console
@@ -15,7 +16,6 @@ from agentgate.model.checks import Judge
 from agentgate.model.config import ModelSettings
 from agentgate.model.verdict import Verdict
 from agentgate.phrase import clip
-from agentgate.pipeline.calibrating import Judgement, judge_rows
 from agentgate.report.calibration import Calibration, Compared
 from agentgate.stats.agreement import kappa
 

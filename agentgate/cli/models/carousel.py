@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from agentgate.api import evaluation
+from agentgate.api.local_store import RunStore
 from agentgate.cli.console import check_targets, console
-from agentgate.cli.keeping import Keeper
 from agentgate.cli.models.settings import model_names
 from agentgate.cli.run import inputs_of, request_for
 from agentgate.gate.ranking import rank
@@ -16,7 +17,6 @@ from agentgate.github.text import safe_name
 from agentgate.model.case import Options
 from agentgate.model.run import Selection
 from agentgate.model.verdict import Verdict
-from agentgate.pipeline import gating
 from agentgate.report.ranking import ranking_data, ranking_text
 from agentgate.store.runs import State, encode, write_file
 
@@ -48,8 +48,8 @@ def carousel(
             )
             for project, progress in zip(projects, _summed(shell.progress, len(projects)), strict=True)
         ]
-        decisions = dict(zip(names, gating.judge_together(requests), strict=True))
-        keeper = Keeper(shell, State(projects[0].file), saves=projects[0].config.history)
+        decisions = dict(zip(names, evaluation.judge_together(requests), strict=True))
+        keeper = RunStore(shell, State(projects[0].file), saves=projects[0].config.history)
         together = secrets.token_hex(8)
         for name, decision in decisions.items():
             decision.run.carousel = together

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from agentgate.api.consensus import ask_for_consensus
 from agentgate.canonical import Json
 from agentgate.checks.base import reaches
 from agentgate.cli.console import console
@@ -14,7 +15,6 @@ from agentgate.errors import UsageError
 from agentgate.model.agents import ConsensusAgent
 from agentgate.model.verdict import Verdict
 from agentgate.phrase import amount, count
-from agentgate.pipeline.consensus import ask_for_consensus
 
 
 def consensus(

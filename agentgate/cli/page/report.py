@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from agentgate.api.stored_runs import StoredRun, find_baseline, find_run, load_from_history
 from agentgate.cli.commands.page import MOST_RUNS
 from agentgate.cli.console import check_targets, console
 from agentgate.cli.page.runs import PageRuns
 from agentgate.errors import UsageError
 from agentgate.phrase import count
-from agentgate.pipeline.stored import Stored, find_baseline, find_run, in_history
 from agentgate.report.page.render import render_page
 from agentgate.store.database import HistoryError
 from agentgate.store.naming import history_of
@@ -47,7 +47,7 @@ def report(
         shell.say(f"Wrote {html}: {count(page.size, 'run')}, {len(data) / 1000:,.0f} kB", err=True)
 
 
-def _latest(config: Path | None) -> Stored:
+def _latest(config: Path | None) -> StoredRun:
     """A carousel's runs never become the latest, but they may be all that there is."""
     try:
         return find_run(None, config)
@@ -55,10 +55,10 @@ def _latest(config: Path | None) -> Stored:
         history = history_of(config)
         if State(history.path.parent).latest.exists() or not (entries := history.entries(1)):
             raise
-        return in_history(entries[0], history)
+        return load_from_history(entries[0], history)
 
 
-def _check_target(html: Path, named: Sequence[Stored]) -> None:
+def _check_target(html: Path, named: Sequence[StoredRun]) -> None:
     check_targets([html], [named[0].history.path, *(stored.path for stored in named)])
     if html.is_file() and html.stat().st_size and html.suffix.lower() not in (".html", ".htm"):
         with html.open("rb") as file:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from agentgate.api.local_store import summary_of
+from agentgate.api.stored_runs import StoredRun, load_from_history
 from agentgate.cli.commands.page import MOST_RUNS
-from agentgate.cli.keeping import summary_of
 from agentgate.engine.pricing import Pricing
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
-from agentgate.pipeline.stored import Stored, in_history
 from agentgate.report.page.workspace import Extras
 from agentgate.store.entries import Entry
 
@@ -18,7 +18,7 @@ _CASES_JUDGED = 60_000
 
 
 class PageRuns:
-    def __init__(self, first: Stored, decision: Decision) -> None:
+    def __init__(self, first: StoredRun, decision: Decision) -> None:
         self.decision = decision
         self._first = first
         self._items: dict[str, Decision | Run] = {first.digest: decision}
@@ -30,7 +30,7 @@ class PageRuns:
     def is_slow_with(self, runs: int) -> bool:
         return runs * (runs - 1) // 2 * len(self.decision.run.cases) > _CASES_JUDGED
 
-    def add(self, stored: Stored) -> None:
+    def add(self, stored: StoredRun) -> None:
         """A run that was never judged gets no verdict now. A carousel's runs are judged with no baseline."""
         if stored.digest not in self._items:
             judged = stored.was_judged and not stored.is_baseline
@@ -66,7 +66,9 @@ class PageRuns:
         self._fill(models if like.carousel else recent, last)
         extras = self.extras()
         rest = [
-            in_history(entry, history).as_a_change(None) for entry in models if entry.body not in self._items
+            load_from_history(entry, history).as_a_change(None)
+            for entry in models
+            if entry.body not in self._items
         ]
         return replace(
             extras,
@@ -99,7 +101,7 @@ class PageRuns:
             size = len(held) + 1 + bool(brings)
             if last is None and (size > MOST_RUNS or self.is_slow_with(size)):
                 break
-            self.add(in_history(entry, history))
+            self.add(load_from_history(entry, history))
 
     def _runs(self) -> list[Run]:
         both = ((it,) if isinstance(it, Run) else (it.run, it.baseline) for it in self._items.values())

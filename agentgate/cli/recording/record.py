@@ -8,13 +8,13 @@ from pathlib import Path
 
 import click
 
+from agentgate.api import recording
 from agentgate.cli.console import console
 from agentgate.cli.run import request_for
 from agentgate.model.case import Options
 from agentgate.model.run import Selection
 from agentgate.model.verdict import Verdict
 from agentgate.phrase import count, listing
-from agentgate.pipeline import recording
 
 _MASKED_LATE = (
     "showed a credential before the agent sent it, and is masked. So that it replays, export the"

@@ -8,6 +8,8 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from agentgate import canonical
+from agentgate.api import tracing
+from agentgate.api.redact_fields import values_under, without
 from agentgate.canonical import Json
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.questions import ask, can_ask
@@ -24,8 +26,6 @@ from agentgate.model.config import Config, Suite
 from agentgate.model.run import Selection
 from agentgate.model.trace import Trace
 from agentgate.phrase import clip, count
-from agentgate.pipeline import tracing
-from agentgate.pipeline.hiding import values_under, without
 from agentgate.store.runs import State
 from agentgate.store.traces import read_trace, trace_folder, write_trace
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentgate import canonical
+from agentgate.api import trace_diff, tracing
 from agentgate.authoring.traced import PARTS, case_from, is_sound
 from agentgate.canonical import Json
 from agentgate.cli.console import Console, console
@@ -16,7 +17,6 @@ from agentgate.load.text import read_bytes
 from agentgate.model.case import Key, Options
 from agentgate.model.spec import written
 from agentgate.model.trace import Trace
-from agentgate.pipeline import trace_diff, tracing
 from agentgate.redact import MASK
 from agentgate.report.trace import lines_of
 from agentgate.store.runs import write_file

@@ -7,6 +7,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from agentgate.api import evaluation
+from agentgate.api.request import RunRequest
 from agentgate.authoring.start.templates import example
 from agentgate.cli.console import Console, console
 from agentgate.cli.run import request_for
@@ -15,8 +17,6 @@ from agentgate.frozen import frozen
 from agentgate.model.agents import PythonAgent
 from agentgate.model.run import Source
 from agentgate.model.verdict import Verdict
-from agentgate.pipeline import gating
-from agentgate.pipeline.request import Request
 from agentgate.report.data import decision_data
 
 
@@ -50,7 +50,7 @@ def demo(*, keep: Path | None, as_json: bool) -> None:
             shell.say(f"Try your own: cd {keep} && agentgate baseline, edit agent.py, then agentgate run.")
 
 
-def _request(shell: Console) -> Request:
+def _request(shell: Console) -> RunRequest:
     project = shell.load(Path("agentgate.yaml"))
     assert isinstance(project.config.agent, PythonAgent)
     config = replace(project.config, agent=replace(project.config.agent, python=sys.executable))
@@ -61,13 +61,13 @@ def _play(shell: Console) -> None:
     request, agent = _request(shell), Path("agent.py")
     original = agent.read_text(encoding="utf-8")
     shell.say("A refund agent with two tools. First, its baseline:", colour="cyan")
-    first, baseline = gating.measure(request, None)
+    first, baseline = evaluation.measure(request, None)
     shell.show(first)
     steps = []
     for edit in _EDITS:
         shell.say(f"\n{edit.title}: `{edit.old.strip()}` becomes `{edit.new.strip()}`", colour="cyan")
         agent.write_text(original.replace(edit.old, edit.new), encoding="utf-8")
-        decision = gating.judge(request, baseline)
+        decision = evaluation.judge(request, baseline)
         shell.show(replace(decision, measures=()))
         if baseline is None or decision.verdict is not edit.verdict:
             raise AgentgateError(f"the demo expected `{edit.verdict}` here, and got `{decision.verdict}`")

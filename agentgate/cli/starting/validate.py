@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from agentgate.api.validation import check_agents, check_models
 from agentgate.canonical import Json
 from agentgate.checks.weak import Weakness, find_weak
 from agentgate.cli.console import Console, console
@@ -15,7 +16,6 @@ from agentgate.errors import UsageError
 from agentgate.load.schema import config_schema
 from agentgate.model.case import Options
 from agentgate.phrase import count
-from agentgate.pipeline.validating import check_agents, check_models
 
 _SHOWN = 5
 """Cases listed for each kind of wrong reply; `--json` has them all."""

@@ -6,7 +6,6 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from agentgate import __version__
 from agentgate.model.verdict import Decision
 from agentgate.phrase import visible
 from agentgate.report import terminal
@@ -14,6 +13,7 @@ from agentgate.report.compose import Setting, compose
 from agentgate.report.page.packing import packed
 from agentgate.report.page.workspace import Extras, Workspace
 from agentgate.report.view import Room
+from agentgate.version import __version__
 
 _STYLES = ("theme", "layout", "parts", "charts", "cases", "detail", "print")
 # They share one scope, and `app` starts the page.

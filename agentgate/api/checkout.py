@@ -17,14 +17,14 @@ from urllib.parse import urlsplit
 from agentgate import canonical
 from agentgate.agents.base import Workplace
 from agentgate.agents.server import address_of
+from agentgate.api.git import git
+from agentgate.api.request import BaseSource, RunRequest
+from agentgate.api.setup_steps import run_step, script
 from agentgate.errors import AgentgateError
 from agentgate.load.project import load_project
 from agentgate.model.agents import AgentSettings, HttpAgent, PythonAgent
 from agentgate.model.case import Project
 from agentgate.model.spec import written
-from agentgate.pipeline.git import git
-from agentgate.pipeline.request import BaseOffer, Request
-from agentgate.pipeline.shell import run_step, script
 
 _MANIFEST = re.compile(
     r"(?:^|/)(?:requirements[^/]*(?:/[^/]*)?\.(?:txt|in)|constraints[^/]*\.txt|pyproject\.toml|setup\.(?:py|cfg)"
@@ -38,7 +38,7 @@ class NotIsolated(AgentgateError):
     """The base cannot be run apart from the change."""
 
 
-async def check_out(request: Request, offer: BaseOffer, scratch: Path) -> tuple[Project, Workplace]:
+async def check_out(request: RunRequest, offer: BaseSource, scratch: Path) -> tuple[Project, Workplace]:
     """The base's own project, and where to run its agent. Raises `AgentgateError`."""
     project, environment = request.project, request.environment
     top = git(project.root, environment, "rev-parse", "--show-toplevel")
@@ -64,7 +64,7 @@ async def check_out(request: Request, offer: BaseOffer, scratch: Path) -> tuple[
     return _on_free_ports(found), Workplace(found.root, own, request.in_container)
 
 
-async def fetch(offer: BaseOffer, head: Path, base: Path, environment: Mapping[str, str]) -> None:
+async def fetch(offer: BaseSource, head: Path, base: Path, environment: Mapping[str, str]) -> None:
     """Into a new repository, so the user's is left as it was; from theirs if it has the commit."""
     local = git(head, environment, "rev-parse", "--verify", "--quiet", f"{offer.commit}^{{commit}}")
     source = str(head) if local else git(head, environment, "remote", "get-url", "origin")
@@ -109,7 +109,7 @@ def _own_environment(environment: Mapping[str, str], head: Path, base: Path, ven
     return moved | {"VIRTUAL_ENV": str(venv)}
 
 
-def _refuse_sharing(base: Project, offer: BaseOffer, changed: list[str], theirs: list[str]) -> None:
+def _refuse_sharing(base: Project, offer: BaseSource, changed: list[str], theirs: list[str]) -> None:
     agents = base.config.agents
     if any(isinstance(agent, HttpAgent) and agent.start is None for agent in agents):
         raise NotIsolated("its agent has no `agent.start`; give the address of a running copy instead")

@@ -10,10 +10,14 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from agentgate import __version__, canonical
+from agentgate import canonical
 from agentgate.agents.base import Workplace
 from agentgate.agents.build import build_agent
 from agentgate.agents.recorded import Recorded
+from agentgate.api.git import is_uncommitted
+from agentgate.api.journal_writer import JournalWriter
+from agentgate.api.request import RunRequest
+from agentgate.api.setup_steps import StepFailed
 from agentgate.engine.budget import Budget
 from agentgate.engine.examiner import Examiners
 from agentgate.engine.grading import Grader
@@ -34,13 +38,10 @@ from agentgate.model.case import Case, Project
 from agentgate.model.checks import needs_a_model, within
 from agentgate.model.policy import Policy
 from agentgate.model.run import ON_BASE, CaseRecord, Outcome, Role, Run, Source
-from agentgate.pipeline.git import is_uncommitted
-from agentgate.pipeline.request import Request
-from agentgate.pipeline.scribe import Scribe
-from agentgate.pipeline.shell import StepFailed
 from agentgate.proxy.studio import Studio
 from agentgate.redact import Redactor
 from agentgate.store.journal import Journal
+from agentgate.version import __version__
 
 # Long enough for a restart or a blip at the provider to pass, before crashes are held against a change.
 _PAUSE_AFTER_CRASHES = 2.0
@@ -50,7 +51,7 @@ Wanted = Mapping[tuple[int, Role], int]
 
 
 @frozen
-class Side:
+class ProjectVersion:
     """One version of the project, the change or its base, with all that runs and grades its cases."""
 
     project: Project
@@ -69,7 +70,7 @@ class _Unasked(Models):
 class Session:
     """The agents of one invocation. They start when first needed, and all stop with `exits`."""
 
-    def __init__(self, request: Request, exits: AsyncExitStack, *, keyless: bool = False) -> None:
+    def __init__(self, request: RunRequest, exits: AsyncExitStack, *, keyless: bool = False) -> None:
         """A `keyless` session can describe a run, and must not be driven."""
         self._models = _Unasked if keyless else Models
         self._request = request
@@ -81,15 +82,15 @@ class Session:
         self._budget = Budget(replace(caps, max_cost_usd=None) if free else caps)
         self.pricing = Pricing(request.project.config.prices)
         self._done = self._asked = 0
-        self._scribes: dict[str, Scribe] = {}
-        self._base: Side | None = None
+        self._scribes: dict[str, JournalWriter] = {}
+        self._base: ProjectVersion | None = None
         self.base_problem = request.base.problem if request.base else ""
         self.base_lacks_room = False
         project = request.project
         where = Workplace(project.file.parent, request.environment, request.in_container)
         self.head = self._side(project, select(project.cases, request.selection), where)
 
-    def new_run(self, side: Side, source: Source) -> Run:
+    def new_run(self, side: ProjectVersion, source: Source) -> Run:
         project, agent, now = side.project, side.caller.agent, datetime.now(UTC)
         request = self._request
         return Run(
@@ -115,7 +116,7 @@ class Session:
             cases=[self._record(case, side.studio.digest(case.key)) for case in side.cases],
         )
 
-    def take_up(self, baseline: Run) -> None:
+    def use_baseline(self, baseline: Run) -> None:
         """Price a stored run from today's table, and spare the judges the replies that it holds."""
         self.pricing.reprice(baseline)
         if self.head.examiners.asks_a_model:
@@ -129,9 +130,9 @@ class Session:
     def keep_in(self, journal: Journal | None, run: Run) -> None:
         """Write the run down now, and each of its trials as it ends."""
         if journal:
-            self._scribes[run.id] = Scribe(journal, run)
+            self._scribes[run.id] = JournalWriter(journal, run)
 
-    async def drive(self, gate: Gate, run: Run, side: Side, *, confirms: bool = True) -> Findings:
+    async def drive(self, gate: Gate, run: Run, side: ProjectVersion, *, confirms: bool = True) -> Findings:
         """With `confirms`, every trial after a case's first is made because something is suspected."""
         began, paused, tried = time.monotonic(), False, False
         try:
@@ -146,7 +147,7 @@ class Session:
             run.notes = tuple(dict.fromkeys((*run.notes, *side.studio.notes)))
             run.seconds = round(run.seconds + time.monotonic() - began, 3)
 
-    async def base(self) -> Side | None:
+    async def base(self) -> ProjectVersion | None:
         """The base version, started; or None, with the reason in `base_problem`."""
         if self._base is None and self._request.base and not self.base_problem:
             try:
@@ -161,7 +162,7 @@ class Session:
             self.base_problem = stop.reason
         return None if self.base_problem else self._base
 
-    async def _round(self, wanted: Wanted, run: Run, side: Side, confirms: bool) -> None:
+    async def _round(self, wanted: Wanted, run: Run, side: ProjectVersion, confirms: bool) -> None:
         await side.caller.start(side.examiners)
         on_base = run.base is not None and any(role in ON_BASE for _, role in wanted)
         base = await self.base() if on_base else None
@@ -199,7 +200,7 @@ class Session:
         return [case for case in base.cases if case.key in chosen] or base.cases[:1]
 
     async def _prepare_base(self) -> tuple[Project, Workplace]:
-        from agentgate.pipeline.checkout import NotIsolated, check_out
+        from agentgate.api.checkout import NotIsolated, check_out
 
         request, project = self._request, self._request.project
         offer = request.base
@@ -223,7 +224,7 @@ class Session:
         where = Workplace(project.root, request.environment, request.in_container)
         return replace(project, config=project.config.with_agents(at_the_base)), where
 
-    def _side(self, project: Project, cases: Sequence[Case], where: Workplace) -> Side:
+    def _side(self, project: Project, cases: Sequence[Case], where: Workplace) -> ProjectVersion:
         config = project.config
         models = self._models(
             where.environment, config.providers, in_action=where.in_container, folder=where.folder
@@ -241,7 +242,7 @@ class Session:
         keep = Storable(mask)
         caller = Caller(agent, keep, self._budget, self.pricing, exact=is_exact(project.kind))
         grader = Grader(config, examiners, self.pricing, keep, self._request.watch)
-        return Side(project, examiners.cases, caller, grader, examiners, studio)
+        return ProjectVersion(project, examiners.cases, caller, grader, examiners, studio)
 
     def _record(self, case: Case, recording: str) -> CaseRecord:
         return CaseRecord(

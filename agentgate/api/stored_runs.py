@@ -17,7 +17,7 @@ from agentgate.store.runs import State, as_baseline, decode, read_bytes
 
 
 @frozen
-class Stored:
+class StoredRun:
     run: Run
     name: str
     """What to call it in a message."""
@@ -36,17 +36,17 @@ class Stored:
     def was_judged(self) -> bool:
         return self.entry is not None and self.entry.summary.verdict is not None
 
-    def baseline(self) -> "Stored | None":
+    def baseline(self) -> "StoredRun | None":
         """The one that it was judged against. Where that is not known, the local one stands in."""
         if self.entry and self.entry.against:
             return find_run(f"id:{self.entry.against}", self.history.path.parent)
         return None if self.was_judged or self.is_baseline else self.local_baseline()
 
-    def local_baseline(self) -> "Stored | None":
+    def local_baseline(self) -> "StoredRun | None":
         path = State(self.history.path.parent, self.run.kind).baseline
-        return fit(in_file(path, self.history)) if path.exists() else None
+        return require_baseline(load_from_file(path, self.history)) if path.exists() else None
 
-    def decision(self, against: "Stored | None" = None) -> Decision:
+    def decision(self, against: "StoredRun | None" = None) -> Decision:
         """Judged again as it was at the time, or as a change `against` another baseline."""
         if against or not self.is_baseline:
             return self.as_a_change(against or self.baseline())
@@ -62,13 +62,13 @@ class Stored:
             findings.wanted.clear()
         return gate.decide(findings)
 
-    def as_a_change(self, against: "Stored | None") -> Decision:
+    def as_a_change(self, against: "StoredRun | None") -> Decision:
         from agentgate.gate.decide import compare
 
         return compare(self.run, _priced(self.run, against))
 
 
-def _priced(run: Run, against: Stored | None) -> Run | None:
+def _priced(run: Run, against: StoredRun | None) -> Run | None:
     """The baseline, with both sides priced from one table."""
     from agentgate.engine.pricing import Pricing
 
@@ -80,38 +80,38 @@ def _priced(run: Run, against: Stored | None) -> Run | None:
     return against.run
 
 
-def find_run(name: str | None, config: Path | None = None) -> Stored:
+def find_run(name: str | None, config: Path | None = None) -> StoredRun:
     """`config` is the file or folder beside which the history is. A name that fits two things is refused."""
     history = history_of(config)
     if name is None or (name == LATEST and not Path(name).is_file()):
         return _latest(history)
     entry = entry_named(name, history)
-    return in_history(entry, history) if entry else in_file(Path(name), history)
+    return load_from_history(entry, history) if entry else load_from_file(Path(name), history)
 
 
-def find_baseline(name: str | None, config: Path | None = None) -> Stored:
-    return fit(find_run(name, config))
+def find_baseline(name: str | None, config: Path | None = None) -> StoredRun:
+    return require_baseline(find_run(name, config))
 
 
-def fit(stored: Stored) -> Stored:
+def require_baseline(stored: StoredRun) -> StoredRun:
     """Refuse a run that cannot be a baseline."""
     as_baseline(stored.run, stored.name)
     return stored
 
 
-def in_history(entry: Entry, history: History) -> Stored:
-    return Stored(history.load(entry), entry.id, entry.body, history, entry)
+def load_from_history(entry: Entry, history: History) -> StoredRun:
+    return StoredRun(history.load(entry), entry.id, entry.body, history, entry)
 
 
-def in_file(path: Path, history: History) -> Stored:
+def load_from_file(path: Path, history: History) -> StoredRun:
     data = read_bytes(path)
     digest, entry = sha256(data), None
     with suppress(HistoryError):
         entry = history.holding(digest)
-    return Stored(decode(data, str(path)), str(path), digest, history, entry, path)
+    return StoredRun(decode(data, str(path)), str(path), digest, history, entry, path)
 
 
-def _latest(history: History) -> Stored:
+def _latest(history: History) -> StoredRun:
     """The file is newer where the action wrote it, or where the history could not take the run."""
     file = State(history.path.parent).latest
     try:
@@ -121,8 +121,8 @@ def _latest(history: History) -> Stored:
             raise
         entry = None
     if file.exists() and (entry is None or file.stat().st_mtime > entry.saved):
-        return in_file(file, history)
+        return load_from_file(file, history)
     if entry is None:
         hint = "Make one with `agentgate run`, or name a file that `--out` wrote."
         raise UsageError(f"there is no run in `{history.path.parent}` yet", hint=hint)
-    return in_history(entry, history)
+    return load_from_history(entry, history)

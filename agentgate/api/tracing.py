@@ -4,6 +4,8 @@ import secrets
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from agentgate.api import evaluation
+from agentgate.api.request import RunRequest
 from agentgate.checks.base import Exchange
 from agentgate.engine.storable import Storable
 from agentgate.model.case import Case
@@ -13,15 +15,13 @@ from agentgate.model.reply import Reply, ToolCall, Usage
 from agentgate.model.run import Outcome, Run, Trial
 from agentgate.model.trace import Trace, TraceStep
 from agentgate.model.verdict import Verdict
-from agentgate.pipeline import gating
-from agentgate.pipeline.request import Request
 from agentgate.proxy.account import Entry
 from agentgate.proxy.masking import masked
 from agentgate.proxy.studio import Listener
 from agentgate.redact import Redactor
 
 
-def trace(request: Request, case: Case, *, is_case: bool, checks: bool) -> Trace:
+def trace(request: RunRequest, case: Case, *, is_case: bool, checks: bool) -> Trace:
     """With `checks`, the suite's contracts apply, and those of the case's checks that cost nothing."""
     contracts = [it for it in request.project.config.contracts if checks and it.covers(case.suite)]
     applied = {name: check for name, check in case.checks.items() if checks and _is_free(check)}
@@ -30,7 +30,7 @@ def trace(request: Request, case: Case, *, is_case: bool, checks: bool) -> Trace
     config, only = replace(request.project.config, contracts=once), replace(case, checks=applied)
     heard, answered = Listener(request.mask), list[Exchange]()
     request = replace(request, project=replace(request.project, config=config, cases=[only]), fixed_runs=1)
-    run = gating.judge(replace(request, listener=heard, watch=answered.append), None).run
+    run = evaluation.judge(replace(request, listener=heard, watch=answered.append), None).run
     mask = heard.mask
     trial = _trial_of(run)
     if trial.reply_id:

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 from agentgate.agents.base import Crash
 from agentgate.agents.envelope import read_answer
+from agentgate.api.setup_steps import interruptible
 from agentgate.checks.base import Exchange, Grade, Subject
 from agentgate.engine.pricing import Pricing
 from agentgate.engine.storable import Storable
@@ -19,7 +20,6 @@ from agentgate.model.case import Case
 from agentgate.model.checks import Check
 from agentgate.model.config import ModelSettings
 from agentgate.model.reply import Reply, Usage, spent_on
-from agentgate.pipeline.shell import interruptible
 from agentgate.redact import Redactor
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from agentgate.api import evaluation
+from agentgate.api.request import RunRequest
 from agentgate.errors import UsageError
 from agentgate.load.selection import select
 from agentgate.model.case import Key
 from agentgate.model.run import Run
-from agentgate.pipeline import gating
-from agentgate.pipeline.request import Request
 from agentgate.proxy.coverage import NEVER_REACHED
 from agentgate.proxy.masking import masked_step
 from agentgate.proxy.matching import Matcher
@@ -33,10 +33,10 @@ class Recorded:
     """Recordings of cases that no longer exist."""
 
 
-def record(request: Request, *, fresh: bool) -> Recorded:
+def record(request: RunRequest, *, fresh: bool) -> Recorded:
     project, recorder = request.project, Recorder(fresh)
     shelf, cases = Shelf(project), select(project.cases, request.selection)
-    done = Recorded(gating.ungraded(replace(request, recorder=recorder), cases))
+    done = Recorded(evaluation.ungraded(replace(request, recorder=recorder), cases))
     others = {shelf.path(case.key) for case in project.cases} - {shelf.path(case.key) for case in cases}
     # An empty recording is believed only of an agent that is known to use the proxy.
     reached = any(recorder.cases.values()) or any(path.is_file() for path in others)
@@ -44,7 +44,7 @@ def record(request: Request, *, fresh: bool) -> Recorded:
     for case in done.run.cases:
         steps = recorder.cases.get(case.key)
         if steps is None:
-            done.left[case.id] = gating.why_unanswered(case, done.run)
+            done.left[case.id] = evaluation.explain_missing_reply(case, done.run)
         elif not steps and not reached:
             done.left[case.id] = NEVER_REACHED
         else:

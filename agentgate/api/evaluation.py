@@ -6,6 +6,10 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 
 from agentgate import canonical
+from agentgate.api.request import RunRequest
+from agentgate.api.resume import adopt, fingerprint
+from agentgate.api.session import Session
+from agentgate.api.setup_steps import interruptible
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.gate.baseline import BaselineGate
 from agentgate.gate.decide import ChangeGate
@@ -15,34 +19,30 @@ from agentgate.model.case import Case
 from agentgate.model.run import Base, CaseRecord, Outcome, Run, Selection, Source, Stop
 from agentgate.model.verdict import Cause, Decision, Reason, Verdict
 from agentgate.phrase import Phrase, count, prose, say
-from agentgate.pipeline.request import Request
-from agentgate.pipeline.resuming import adopt, fingerprint
-from agentgate.pipeline.session import Session
-from agentgate.pipeline.shell import interruptible
 from agentgate.store.journal import recovered
 
 INTERRUPTED = "the run was interrupted"
 _CUT_OFF = {Cause.OUTAGE: Outcome.OUTAGE, Cause.UNFINISHED: Outcome.INCOMPLETE}
 
 
-def judge(request: Request, baseline: Run | None) -> Decision:
+def judge(request: RunRequest, baseline: Run | None) -> Decision:
     """Run the cases and decide. Without a baseline, one is measured on the base if that is on offer."""
     return interruptible(_judge_all([request], baseline))[0]
 
 
-def judge_together(requests: Sequence[Request]) -> list[Decision]:
+def judge_together(requests: Sequence[RunRequest]) -> list[Decision]:
     """Several runs at once, with no baseline."""
     return interruptible(_judge_all(requests, None))
 
 
 def measure(
-    request: Request, previous: Run | None, accept: Sequence[str] = ()
+    request: RunRequest, previous: Run | None, accept: Sequence[str] = ()
 ) -> tuple[Decision, Run | None]:
     """The decision about this commit, and the baseline to store if the run is fit to be one."""
     return interruptible(_measure(request, previous, accept))
 
 
-def run_shard(request: Request, *, first_baseline: bool = False) -> Run:
+def run_shard(request: RunRequest, *, first_baseline: bool = False) -> Run:
     """Make the trials of `request.shard`, and decide nothing."""
 
     async def work() -> Run:
@@ -56,7 +56,7 @@ def run_shard(request: Request, *, first_baseline: bool = False) -> Run:
     return interruptible(work())
 
 
-def require_keys(request: Request) -> None:
+def require_keys(request: RunRequest) -> None:
     """Raise `MissingSecret` if a run would, and start nothing."""
 
     async def work() -> None:
@@ -71,7 +71,7 @@ def require_keys(request: Request) -> None:
     interruptible(work())
 
 
-def outline(request: Request) -> Run:
+def outline(request: RunRequest) -> Run:
     """The run before its first trial. It needs no key and starts nothing."""
 
     async def work() -> Run:
@@ -81,7 +81,7 @@ def outline(request: Request) -> Run:
     return interruptible(work())
 
 
-def ungraded(request: Request, cases: Sequence[Case]) -> Run:
+def ungraded(request: RunRequest, cases: Sequence[Case]) -> Run:
     """One trial of each case. Nothing is judged, so no checker or model is paid for."""
     project = request.project
     config, bare = replace(project.config, contracts=()), [replace(case, checks={}) for case in cases]
@@ -89,7 +89,7 @@ def ungraded(request: Request, cases: Sequence[Case]) -> Run:
     return judge(replace(request, project=project, selection=Selection(), fixed_runs=1), None).run
 
 
-def why_unanswered(case: CaseRecord, run: Run) -> str:
+def explain_missing_reply(case: CaseRecord, run: Run) -> str:
     return case.trials[-1].error if case.trials else run.stop.reason if run.stop else "no answer"
 
 
@@ -97,7 +97,7 @@ def with_note(decision: Decision, note: Phrase) -> Decision:
     return replace(decision, notes=(Reason(Verdict.PASS, Cause.BASELINE, note), *decision.notes))
 
 
-def _blank(request: Request, session: Session) -> Run:
+def _blank(request: RunRequest, session: Session) -> Run:
     run = session.new_run(session.head, request.source)
     run.selection, run.fixed_runs = request.selection, request.fixed_runs
     run.first_config, run.terms, run.shard = request.first_config, request.terms, request.shard
@@ -106,7 +106,7 @@ def _blank(request: Request, session: Session) -> Run:
     return run
 
 
-def _begin(request: Request, session: Session) -> Run:
+def _begin(request: RunRequest, session: Session) -> Run:
     run = _blank(request, session)
     run.fingerprint = fingerprint(request, run)
     if request.earlier:
@@ -116,7 +116,7 @@ def _begin(request: Request, session: Session) -> Run:
     return run
 
 
-async def _judge_all(requests: Sequence[Request], baseline: Run | None) -> list[Decision]:
+async def _judge_all(requests: Sequence[RunRequest], baseline: Run | None) -> list[Decision]:
     async with AsyncExitStack() as exits:
         # Every session is made first, so that one missing key is found before any call.
         sessions = [Session(request, exits) for request in requests]
@@ -125,7 +125,7 @@ async def _judge_all(requests: Sequence[Request], baseline: Run | None) -> list[
         return await asyncio.gather(*map(_judge, requests, sessions, [baseline] * len(requests)))
 
 
-async def _judge(request: Request, session: Session, baseline: Run | None) -> Decision:
+async def _judge(request: RunRequest, session: Session, baseline: Run | None) -> Decision:
     run = _begin(request, session)
     note = Phrase()
     gate: ChangeGate | None = None
@@ -138,7 +138,7 @@ async def _judge(request: Request, session: Session, baseline: Run | None) -> De
                 # It may lack no trial, and would then pass with nothing to compare.
                 raise AgentgateError(run.stop.reason, hint=run.stop.hint)
         if baseline:
-            session.take_up(baseline)
+            session.use_baseline(baseline)
         gate = ChangeGate(run, baseline)
         return await session.drive(gate, run, session.head)
 
@@ -149,12 +149,12 @@ async def _judge(request: Request, session: Session, baseline: Run | None) -> De
 
 
 async def _measure(
-    request: Request, previous: Run | None, accept: Sequence[str]
+    request: RunRequest, previous: Run | None, accept: Sequence[str]
 ) -> tuple[Decision, Run | None]:
     async with AsyncExitStack() as exits:
         session = Session(request, exits)
         if previous:
-            session.take_up(previous)
+            session.use_baseline(previous)
         run = _begin(request, session)
         gate = BaselineGate(run, previous, accept)
         work = session.drive(gate, run, session.head, confirms=previous is not None)
@@ -162,7 +162,7 @@ async def _measure(
     return gate.decide(findings or gate.assess()), gate.baseline
 
 
-async def _until_stopped(work: Awaitable[Findings], request: Request, run: Run) -> Findings | None:
+async def _until_stopped(work: Awaitable[Findings], request: RunRequest, run: Run) -> Findings | None:
     """None when a signal or the deadline came first. The trials so far are in the run."""
     deadline = request.project.config.gate.deadline
     try:
@@ -176,7 +176,7 @@ async def _until_stopped(work: Awaitable[Findings], request: Request, run: Run) 
     return None
 
 
-async def _on_the_spot(request: Request, session: Session, judged: Run) -> tuple[Run | None, Phrase]:
+async def _on_the_spot(request: RunRequest, session: Session, judged: Run) -> tuple[Run | None, Phrase]:
     assert request.base is not None
     failed = say("None could be measured on the base commit either: ")
     base = await session.base()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentgate import limits
+from agentgate.api.stored_runs import StoredRun
 from agentgate.cli.console import Console
 from agentgate.errors import AgentgateError
 from agentgate.frozen import frozen
@@ -13,7 +14,6 @@ from agentgate.gate.trend import point_of
 from agentgate.model.run import Run
 from agentgate.model.verdict import Decision
 from agentgate.phrase import visible
-from agentgate.pipeline.stored import Stored
 from agentgate.report.compose import headline
 from agentgate.store.database import HistoryError
 from agentgate.store.entries import Against, Record, Summary
@@ -25,10 +25,10 @@ _LARGE = 1024 * limits.MB
 
 
 @frozen
-class Keeper:
+class RunStore:
     shell: Console
     state: State
-    against: Stored | None = None
+    against: StoredRun | None = None
     saves: bool = True
 
     def run(self, decision: Decision, out: Path | None) -> bool:
@@ -125,7 +125,7 @@ def summary_of(run: Run, origin: str = "") -> Summary:
     )
 
 
-def judged(decision: Decision, data: Packed, against: Stored | None, origin: str = "") -> Record:
+def judged(decision: Decision, data: Packed, against: StoredRun | None, origin: str = "") -> Record:
     """`against` is where the baseline was read from. One that came from nowhere is stored with the run."""
     run, baseline = decision.run, decision.baseline
     summary = replace(summary_of(run, origin), verdict=decision.verdict, headline=str(headline(decision)))

@@ -6,6 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from agentgate.api.checkout import fetch
+from agentgate.api.evaluation import outline
+from agentgate.api.git import git
+from agentgate.api.request import BaseSource, RunRequest
+from agentgate.api.setup_steps import interruptible
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.gate.terms import INHERITED
 from agentgate.gate.weakening import loosened_contracts
@@ -15,11 +20,6 @@ from agentgate.model.checks import Outside, within
 from agentgate.model.contracts import Contract
 from agentgate.model.policy import Policy
 from agentgate.model.run import Selection, Terms
-from agentgate.pipeline.checkout import fetch
-from agentgate.pipeline.gating import outline
-from agentgate.pipeline.git import git
-from agentgate.pipeline.request import BaseOffer, Request
-from agentgate.pipeline.shell import interruptible
 
 # Valid wherever a variable commonly stands, an address included. Nothing is ever sent to it.
 _UNSET = "http://unset.invalid"
@@ -48,7 +48,7 @@ def drops_a_hard_contract(before: Policy, project: Project) -> bool:
     return any(c.failure_mode.is_hard for c in loosened_contracts(before, Policy.of(project.config)))
 
 
-def under_the_base(request: Request, offer: BaseOffer, named: Path) -> Request:
+def under_the_base(request: RunRequest, offer: BaseSource, named: Path) -> RunRequest:
     """The request with the base's terms and hard contracts; unchanged if the base has no gate.
 
     `named` is the config as the user named it, since a folder can hold another file on the base.
@@ -74,7 +74,7 @@ def under_the_base(request: Request, offer: BaseOffer, named: Path) -> Request:
     return replace(request, project=replace(project, config=config), terms=terms)
 
 
-def _project_on(request: Request, offer: BaseOffer, named: Path, base: Path) -> Project | None:
+def _project_on(request: RunRequest, offer: BaseSource, named: Path, base: Path) -> Project | None:
     project, environment = request.project, request.environment
     top = git(project.root, environment, "rev-parse", "--show-toplevel")
     if top is None:
@@ -92,7 +92,7 @@ def _project_on(request: Request, offer: BaseOffer, named: Path, base: Path) -> 
     return load_without_secrets(file, environment, project.options)
 
 
-def _moved(request: Request, head: Path, base: Path) -> Project | None:
+def _moved(request: RunRequest, head: Path, base: Path) -> Project | None:
     """The config that the change takes away, which is then the one that it replaces."""
     listed = git(base, request.environment, "grep", "-lzE", "suites|evals", "--", "*.yaml", "*.yml") or ""
     gone = [base / path for path in listed.split("\0") if path and not (head / path).exists()]

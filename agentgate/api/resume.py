@@ -10,13 +10,13 @@ from itertools import islice
 from pathlib import Path
 
 from agentgate import canonical
+from agentgate.api.git import NEW_CODE, git
+from agentgate.api.request import RunRequest
 from agentgate.errors import UsageError
 from agentgate.gate.shards import difference
 from agentgate.model.contracts import RETRIES, FailureMode
 from agentgate.model.run import EVIDENCE, ON_BASE, Outcome, Role, Run, Trial
 from agentgate.model.spec import written
-from agentgate.pipeline.git import NEW_CODE, git
-from agentgate.pipeline.request import Request
 
 
 class CannotResume(UsageError):
@@ -28,7 +28,7 @@ _NOT_THE_AGENTS = re.compile(r"\.|(?:node_modules|__pycache__)$")
 _MOST_OUTSIDE_GIT = 2000
 
 
-def fingerprint(request: Request, run: Run) -> str:
+def fingerprint(request: RunRequest, run: Run) -> str:
     """What decides a trial besides its case. Caps are left out, so that one can be raised to go on."""
     config = request.project.config
     gate = replace(config.gate, max_calls=None, max_cost_usd=None, deadline=None)
@@ -88,7 +88,7 @@ def _attempts(trials: list[Trial], contracts: list[str]) -> tuple[list[Trial], l
     return whole, cut
 
 
-def _code(request: Request) -> str:
+def _code(request: RunRequest) -> str:
     """The files that git tracks, as they are on disk, but for those that are compared by meaning."""
     project = request.project
     root, digest = project.root, hashlib.sha256()

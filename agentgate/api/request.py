@@ -13,7 +13,7 @@ from agentgate.store.journal import Journal
 
 
 @frozen
-class BaseOffer:
+class BaseSource:
     """How to reach the version before the change: a commit to check out, or a running copy."""
 
     commit: str = ""
@@ -26,7 +26,7 @@ class BaseOffer:
 
 
 @frozen_by_keyword
-class Request:
+class RunRequest:
     project: Project
     environment: Mapping[str, str] = field(repr=False)
     """All that the agent's processes get."""
@@ -35,7 +35,7 @@ class Request:
     selection: Selection = field(default_factory=Selection)
     concurrency: int | None = None
     fixed_runs: int | None = None
-    base: BaseOffer | None = None
+    base: BaseSource | None = None
     first_config: bool = False
     terms: Terms | None = None
     shard: Shard | None = None

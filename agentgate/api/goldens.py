@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from agentgate.api import evaluation
+from agentgate.api.request import RunRequest
 from agentgate.checks.base import Exchange, Unobservable
 from agentgate.checks.likeness import golden_text
 from agentgate.errors import UsageError
@@ -10,8 +12,6 @@ from agentgate.load.selection import select
 from agentgate.model.case import Case, Key
 from agentgate.model.checks import Golden, within
 from agentgate.model.config import Config
-from agentgate.pipeline import gating
-from agentgate.pipeline.request import Request
 from agentgate.store.runs import write_file
 
 
@@ -25,7 +25,7 @@ class Updated:
     """Files that differ from the output, because it holds a secret."""
 
 
-def update_goldens(request: Request) -> Updated:
+def update_goldens(request: RunRequest) -> Updated:
     project = request.project
     chosen = select(project.cases, request.selection)
     goldens = {case.key: _goldens(case, project.config) for case in chosen}
@@ -50,10 +50,10 @@ def update_goldens(request: Request) -> Updated:
             if not values:
                 updated.left[check.golden] = "its field is not in the output"
 
-    run = gating.ungraded(replace(request, watch=collect), cases)
+    run = evaluation.ungraded(replace(request, watch=collect), cases)
     for record in run.cases:
         if record.key not in answered:
-            why = gating.why_unanswered(record, run)
+            why = evaluation.explain_missing_reply(record, run)
             updated.left |= {check.golden: why for check in goldens[record.key]}
     for name, found in texts.items():
         if len(found) > 1:
@@ -63,7 +63,7 @@ def update_goldens(request: Request) -> Updated:
     return updated
 
 
-def _write(name: str, path: Path, text: str, request: Request, updated: Updated) -> None:
+def _write(name: str, path: Path, text: str, request: RunRequest, updated: Updated) -> None:
     data = request.mask(text).encode()
     if data != text.encode():
         updated.masked.append(name)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agentgate.agents.base import Ask, Outage
 from agentgate.agents.consensus import Consensus
+from agentgate.api.setup_steps import interruptible
 from agentgate.canonical import Json
 from agentgate.engine.pricing import Pricing
 from agentgate.engine.storable import Storable
@@ -15,7 +16,6 @@ from agentgate.load.files import Folder
 from agentgate.model.agents import ConsensusAgent
 from agentgate.model.case import Case
 from agentgate.model.config import ModelSettings
-from agentgate.pipeline.shell import interruptible
 from agentgate.redact import Redactor
 
 

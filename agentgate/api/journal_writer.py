@@ -9,7 +9,7 @@ from agentgate.redact import Redactor
 from agentgate.store.journal import Entry, Journal
 
 
-class Scribe:
+class JournalWriter:
     """Writes once for each turn of the event loop, so many trials at a time cost one write."""
 
     def __init__(self, journal: Journal, run: Run) -> None:
