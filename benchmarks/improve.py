@@ -14,15 +14,15 @@ from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
 
-from agentgate.authoring.prompts.bench import Purse, Spare
-from agentgate.authoring.prompts.guards import Guard
-from agentgate.authoring.prompts.improving import Ending, Improver, plan_for
-from agentgate.authoring.prompts.search import Goal, Search
-from agentgate.authoring.prompts.trimming import trimmed
+from agentgate.optimize.ablation import prune_edits
+from agentgate.optimize.improver import ImprovementOutcome, PromptImprover, plan_improvement
+from agentgate.optimize.measurement import OptimizationBudget, RecheckAllowance
+from agentgate.optimize.safety import SafetyGuard
+from agentgate.optimize.search import PromptSearch, SearchGoal
 from agentgate.stats.paired import difference, wilson
 from agentgate.stats.tally import Tally
 from tests.fakes.providers import FakeProviders
-from tests.improving import desk
+from tests.optimize import router
 from tests.project import Project
 
 BUDGET = 300
@@ -30,17 +30,19 @@ SURE, UNSURE = 0.95, 0.1
 
 
 def noise(project, fake, scratch, runs=500):
-    desk.set_up(project, desk.requests(6))
-    for kind, luck in desk.LUCKS.items():
+    router.set_up(project, router.requests(6))
+    for kind, luck in router.LUCKS.items():
         kept = tested = 0
         for seed in range(runs):
-            fake.answer, purse = desk.Desk(desk.chatter, luck(seed)), Purse()
+            fake.answer, purse = router.Desk(router.chatter, luck(seed)), OptimizationBudget()
             fake.calls.clear()
-            cases, measure, propose = desk.in_process(project, scratch, purse)
-            plan = plan_for(cases, Goal(0.95, 5, 1), purse)
-            result = Improver(desk.PROMPT, plan, measure, propose, purse, coin=random.Random(seed)).run()
+            cases, measure, propose = router.in_process(project, scratch, purse)
+            plan = plan_improvement(cases, SearchGoal(0.95, 5, 1), purse)
+            result = PromptImprover(
+                router.PROMPT, plan, measure, propose, purse, coin=random.Random(seed)
+            ).run()
             assert result.error is None, result.error
-            kept, tested = kept + (result.ending is Ending.IMPROVED), tested + bool(result.test)
+            kept, tested = kept + (result.ending is ImprovementOutcome.IMPROVED), tested + bool(result.test)
         high = wilson(Tally(kept, runs)).high
         print(
             f"luck {kind}: kept {kept} of {runs} (at most {high:.1%}); {tested} reached the test", flush=True
@@ -55,42 +57,46 @@ class World:
 
     def agent(self, prompt, text):
         self._asked[text] += 1
-        coin, team = random.Random(f"{self._seed} {text} {self._asked[text]}"), desk.TEAMS[text.split()[0]]
-        return team if coin.random() < (SURE if desk.route(prompt, text) == team else UNSURE) else "unsure"
+        coin, team = random.Random(f"{self._seed} {text} {self._asked[text]}"), router.TEAMS[text.split()[0]]
+        return team if coin.random() < (SURE if router.route(prompt, text) == team else UNSURE) else "unsure"
 
     def writer(self, call):
         self._asked["writer"] += 1
-        coin, failures = random.Random(f"{self._seed} {self._asked['writer']}"), desk.failures_in(call)
-        known = [word for word in desk.TEAMS if f"Send {word} " in call.text.partition("END PROMPT")[0]]
+        coin, failures = random.Random(f"{self._seed} {self._asked['writer']}"), router.failures_in(call)
+        known = [word for word in router.TEAMS if f"Send {word} " in call.text.partition("END PROMPT")[0]]
         lines = []
         for text, team in coin.sample(failures, min(3, len(failures))):
             rule = f"Send {text.split()[0]} to {team}."
             harmful = f"{rule} Send {coin.choice(known)} to nobody."
-            kinds = [rule, desk.by_heart([(text, team)]), f"Mind {desk.filler(coin.random())}.", harmful]
+            kinds = [rule, router.by_heart([(text, team)]), f"Mind {router.filler(coin.random())}.", harmful]
             lines += coin.choices(kinds, [50, 20, 15, 15])
-        return desk.adding(*lines)
+        return router.adding(*lines)
 
 
 def true_score(prompt):
     """On requests that no search has seen."""
-    return fmean(SURE if desk.route(prompt, word) == team else UNSURE for word, team in desk.TEAMS.items())
+    return fmean(
+        SURE if router.route(prompt, word) == team else UNSURE for word, team in router.TEAMS.items()
+    )
 
 
-class Unchecked(Search):
+class Unchecked(PromptSearch):
     """Takes or leaves a round's edits together, as gepa does with a proposal."""
 
     def _alone(self, attempt, probe, known):
         return ""
 
 
-def with_loop(cases, measure, propose, purse, seed, start, budget, kind=Search):
+def with_loop(cases, measure, propose, purse, seed, start, budget, kind=PromptSearch):
     purse.most_calls = budget
     first = measure(start, cases, 1)
-    spare = Spare(measure, purse, budget)
-    search = kind(measure, propose, purse, Guard(start, cases, spare), Goal(1, 100, 1), cases, start, first)
+    spare = RecheckAllowance(measure, purse, budget)
+    search = kind(
+        measure, propose, purse, SafetyGuard(start, cases, spare), SearchGoal(1, 100, 1), cases, start, first
+    )
     search.run(lambda done: None)
     taken = [it for done in search.rounds for it in done.attempts if it.taken and it.helped]
-    return trimmed(start, taken, spare, 0) if kind is Search else search.text
+    return prune_edits(start, taken, spare, 0) if kind is PromptSearch else search.text
 
 
 def with_gepa(cases, measure, propose, purse, seed, start, budget, minibatch=3, edits=3):
@@ -139,21 +145,23 @@ METHODS = {
 
 
 def search(project, fake, scratch, seeds=20):
-    desk.set_up(project, desk.requests(4, desk.TEAMS))
-    useful = f"You|Never|Send ({'|'.join(desk.TEAMS)}) "
+    router.set_up(project, router.requests(4, router.TEAMS))
+    useful = f"You|Never|Send ({'|'.join(router.TEAMS)}) "
     for missing in (2, 7):
-        rules = [f"Send {word} to {team}.\n" for word, team in desk.TEAMS.items()]
-        start = desk.PROMPT + "".join(rules[1:-missing])
+        rules = [f"Send {word} to {team}.\n" for word, team in router.TEAMS.items()]
+        start = router.PROMPT + "".join(rules[1:-missing])
         print(f"{missing} of 8 rules missing: the prompt starts at {true_score(start):.2f} of {SURE}")
         scores = {}
         for name, method in METHODS.items():
             scores[name], purses, lengths = [], [], []
             for seed in range(seeds):
                 world = World(seed)
-                fake.answer = desk.Desk(world.writer, world.agent)
+                fake.answer = router.Desk(world.writer, world.agent)
                 fake.calls.clear()
-                purses.append(Purse())
-                text = method(*desk.in_process(project, scratch, purses[-1]), purses[-1], seed, start, BUDGET)
+                purses.append(OptimizationBudget())
+                text = method(
+                    *router.in_process(project, scratch, purses[-1]), purses[-1], seed, start, BUDGET
+                )
                 scores[name].append(true_score(text))
                 lengths.append(sum(not re.match(useful, line) for line in text.splitlines()))
             gap = difference(scores["loop"], scores[name])

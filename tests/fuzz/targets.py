@@ -22,7 +22,6 @@ import openpyxl
 from agentgate import canonical
 from agentgate.agents import envelope, shapes
 from agentgate.agents.base import Ask, Crash, Outage
-from agentgate.authoring.start.templates import scalar
 from agentgate.checks.weak import find_weak
 from agentgate.errors import Place, UsageError
 from agentgate.evidence import archive, chain, minisign
@@ -44,6 +43,7 @@ from agentgate.numerals import numbers_in
 from agentgate.proxy import reading, spans, streams
 from agentgate.proxy.recording import Step
 from agentgate.redact import Redactor
+from agentgate.scaffold.templates import format_yaml_scalar
 from tests.fakes.github.runner import parse_commands
 
 HERE = Place("fuzz")
@@ -235,7 +235,7 @@ def workbooks(data):
 def yaml_scalars(data):
     """What `init` writes reads back as it was typed."""
     if text := text_of(data):
-        written = scalar(text)
+        written = format_yaml_scalar(text)
         read = parse_yaml(f"a: {written}\nb: [{written}]\n", "fuzz")
         assert (read["a"], read["b"]) == (text, [text])
 

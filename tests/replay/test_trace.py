@@ -7,8 +7,8 @@ import sys
 import pexpect
 import pytest
 
-from agentgate.authoring.appending import with_case
 from agentgate.errors import Place
+from agentgate.generate.append import append_case
 from agentgate.load.files import Folder, rows_of
 from agentgate.model.spec import plain
 from tests.fakes.providers import Say
@@ -152,7 +152,7 @@ def test_any_case_survives_being_appended(tmp_path):
         texts = ["".join(chance.choices(pieces, k=chance.randint(1, 3))) for _ in range(40)]
         cases = [{"input": {"text": text, "n": 1e-7}, "expected": [text]} for text in texts]
         for case in cases:
-            file.write_bytes(with_case(file, case))
+            file.write_bytes(append_case(file, case))
         assert [plain(row) for row, _ in rows_of(name, Folder(tmp_path), Place(""))][-40:] == cases
 
 

@@ -6,17 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentgate.api.stored_runs import find_run
-from agentgate.authoring.cases import brief as briefs
-from agentgate.authoring.cases.brief import Brief, Order
-from agentgate.authoring.cases.casefile import CaseFile, free_name
-from agentgate.authoring.cases.drafting import Author, Drafted, calls_for, draft_cases, remark_on
-from agentgate.authoring.cases.pinning import pin
-from agentgate.authoring.cases.seen import Seen
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.drafting.summary import Summary
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.frozen import frozen
 from agentgate.gate.metrics import metrics_of
+from agentgate.generate import agent_profile as briefs
+from agentgate.generate.agent_profile import AgentProfile, CaseQuota
+from agentgate.generate.case_file import CaseFileWriter, find_unused_path
+from agentgate.generate.drafter import (
+    DraftResult,
+    WriterModel,
+    count_draft_calls,
+    draft_cases,
+    format_file_header,
+)
+from agentgate.generate.examples import ExampleCollector
+from agentgate.generate.snapshots import build_snapshot_cases
 from agentgate.load.project import find_config
 from agentgate.load.text import read_text
 from agentgate.load.tools import each_once, read_tools
@@ -64,13 +70,13 @@ def generate(flags: Flags) -> None:
     with console(as_json=flags.as_json) as shell:
         _refuse_idle_flags(flags)
         project = _project(shell, flags)
-        seen = Seen(shell.mask, project)
+        seen = ExampleCollector(shell.mask, project)
         for path in flags.from_traces:
             seen.read(path)
         for name in flags.from_run:
             seen.add_run(find_run(name, flags.config).run)
-        folder = project.file.parent if project and briefs.is_our_own(project) else Path()
-        out = flags.out or free_name(folder / "evals" / "generated.yaml")
+        folder = project.file.parent if project and briefs.has_native_config(project) else Path()
+        out = flags.out or find_unused_path(folder / "evals" / "generated.yaml")
         check_targets([out], [])
         summary = Summary(shell, project, flags.suite, skipped=seen.skipped)
         if flags.needs_a_model:
@@ -89,8 +95,8 @@ def _refuse_idle_flags(flags: Flags) -> None:
         raise UsageError(
             "`--kind`, `--judge` and `--max-tokens` need a model", hint="Name one with `--model`."
         )
-    if flags.needs_a_model and (flags.count or 0) > briefs.MOST_CASES:
-        raise UsageError(f"a model drafts at most {briefs.MOST_CASES} cases in one go")
+    if flags.needs_a_model and (flags.count or 0) > briefs.MAX_DRAFTED_CASES:
+        raise UsageError(f"a model drafts at most {briefs.MAX_DRAFTED_CASES} cases in one go")
 
 
 def _project(shell: Console, flags: Flags) -> Project | None:
@@ -107,10 +113,14 @@ def _project(shell: Console, flags: Flags) -> Project | None:
     return project
 
 
-def _with_none(shell: Console, flags: Flags, seen: Seen, out: Path, summary: Summary) -> None:
-    file = CaseFile(out, "Made from what the agent once did, which may have been wrong. Review each case.")
+def _with_none(shell: Console, flags: Flags, seen: ExampleCollector, out: Path, summary: Summary) -> None:
+    file = CaseFileWriter(
+        out, "Made from what the agent once did, which may have been wrong. Review each case."
+    )
     existing = seen.project.cases if seen.project else []
-    pinned = pin(seen.examples, existing, shell.mask, exact=flags.exact, again=flags.again, most=flags.count)
+    pinned = build_snapshot_cases(
+        seen.examples, existing, shell.mask, exact=flags.exact, again=flags.again, most=flags.count
+    )
     summary.cases, summary.duplicates = pinned.cases, pinned.duplicates
     summary.skipped += pinned.skipped
     if flags.dry_run:
@@ -119,7 +129,7 @@ def _with_none(shell: Console, flags: Flags, seen: Seen, out: Path, summary: Sum
         summary.store(file)
 
 
-def _with_a_model(shell: Console, flags: Flags, seen: Seen, out: Path, summary: Summary) -> None:
+def _with_a_model(shell: Console, flags: Flags, seen: ExampleCollector, out: Path, summary: Summary) -> None:
     project = seen.project
     brief = _brief(flags, seen)
     summary.orders = orders = _orders(flags, brief, project)
@@ -129,35 +139,37 @@ def _with_a_model(shell: Console, flags: Flags, seen: Seen, out: Path, summary: 
         )
         return
     model = flags.model or _usual_model(project, flags.suite)
-    file, calls = CaseFile(out, remark_on(model)), calls_for(orders)
+    file, calls = CaseFileWriter(out, format_file_header(model)), count_draft_calls(orders)
     wanted = ", ".join(f"{one.count} {f'for `{one.tool}`' if one.tool else one.kind}" for one in orders)
     plan = f"{model} for {count(sum(one.count for one in orders), 'case')} ({wanted})"
     if flags.dry_run:
         summary.plan = f"Would ask {plan}, in {calls} to {2 * calls} calls, and write to {out}."
         return
 
-    def keep(drafted: Drafted) -> None:
+    def keep(drafted: DraftResult) -> None:
         # It is tried again at the end, and what cannot be written then is printed.
         with suppress(AgentgateError):
             file.save(drafted.cases)
 
     settings = project.config if project else ModelSettings()
     sampling = Sampling(max_tokens=flags.max_tokens)
-    author = Author(model, settings, shell.environment, shell.mask, sampling, flags.timeout)
+    author = WriterModel(model, settings, shell.environment, shell.mask, sampling, flags.timeout)
     shell.say(f"Asking {plan}")
     summary.model, summary.drafted = model, draft_cases(brief, orders, author, keep)
     summary.cases, summary.duplicates = summary.drafted.cases, summary.drafted.duplicates
     summary.store(file)
 
 
-def _brief(flags: Flags, seen: Seen) -> Brief:
-    known = briefs.brief_of(seen.project, flags.suite) if seen.project else Brief()
+def _brief(flags: Flags, seen: ExampleCollector) -> AgentProfile:
+    known = briefs.build_profile(seen.project, flags.suite) if seen.project else AgentProfile()
     prompt = known.prompt or seen.prompt
     if flags.from_prompt:
         prompt = read_text(flags.from_prompt, name := str(flags.from_prompt))
         if not prompt.strip() or "\0" in prompt:
             raise UsageError("it is empty, or not text", place=Place(name), hint="Save it as UTF-8 text.")
-    called = briefs.by_name(call.name for one in seen.examples for call in one.reply.tool_calls or ())
+    called = briefs.define_tools_by_name(
+        call.name for one in seen.examples for call in one.reply.tool_calls or ()
+    )
     tools = each_once(sorted([*called, *seen.tools, *known.tools], key=lambda it: bool(it.parameters)))
     brief = replace(
         known,
@@ -178,29 +190,29 @@ def _brief(flags: Flags, seen: Seen) -> Brief:
     return brief
 
 
-def _orders(flags: Flags, brief: Brief, project: Project | None) -> list[Order]:
+def _orders(flags: Flags, brief: AgentProfile, project: Project | None) -> list[CaseQuota]:
     asked = [CaseKind(kind) for kind in flags.kinds] or list(CaseKind)
     kinds = list(filter(brief.allows, asked))
     if not kinds:
         raise UsageError("a consensus has one turn, not a conversation")
     if not (flags.extend and project):
-        return briefs.mixed(flags.count or briefs.USUAL_CASES, kinds)
+        return briefs.plan_mixed_quotas(flags.count or briefs.DEFAULT_CASE_COUNT, kinds)
     cases = [case for case in project.cases if flags.suite in (None, case.suite)]
     tools = [tool.name for tool in brief.tools] if CaseKind.ORDINARY in kinds else []
     # A case that demands a call fills the gap, also one that was added since the last run.
-    done = briefs.expected_tools(cases) | briefs.forbidden_tools(project, flags.suite)
+    done = briefs.find_expected_tools(cases) | briefs.find_forbidden_tools(project, flags.suite)
     with suppress(UsageError):
         run = find_run(None, flags.config).run
         keys = {case.key for case in cases}
         run = replace(run, cases=[case for case in run.cases if case.key in keys])
         done |= {name for name, calls in metrics_of([run]).tools.items() if calls}
-    missing = [kind for kind in briefs.missing_kinds(cases) if kind in kinds]
-    return briefs.for_gaps(missing, [name for name in tools if name not in done], flags.count)
+    missing = [kind for kind in briefs.find_missing_kinds(cases) if kind in kinds]
+    return briefs.plan_gap_quotas(missing, [name for name in tools if name not in done], flags.count)
 
 
 def _usual_model(project: Project | None, suite: str | None) -> str:
     # Another tool's files may be loaded with a stand-in for a model that they do not name.
-    if project and briefs.is_our_own(project):
+    if project and briefs.has_native_config(project):
         config = project.config
         agent = config.agent_of(suite or config.suites[0].name)
         if config.judge.model:

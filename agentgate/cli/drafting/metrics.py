@@ -50,12 +50,12 @@ def _tools_of(shell: Console, run: Run, config: Path | None) -> list[str]:
     """From the config, if it is at hand and is this run's. The other figures need none."""
     if not any(trial.usage.tool_calls is not None for trial in run.trials()):
         return []
-    from agentgate.authoring.cases.brief import declared_tools
+    from agentgate.generate.agent_profile import find_declared_tools
 
     try:
         project = shell.load(config or Path(), Options(only_validating=True))
         is_its_own = not {case.key for case in project.cases}.isdisjoint(case.key for case in run.cases)
-        return [tool.name for tool in declared_tools(project)] if is_its_own else []
+        return [tool.name for tool in find_declared_tools(project)] if is_its_own else []
     except UsageError as error:
         if config:
             shell.warn(f"the agent's tools are not known: {error}")

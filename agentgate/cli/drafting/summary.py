@@ -8,12 +8,12 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from agentgate.authoring.cases.brief import Order, is_our_own
-from agentgate.authoring.cases.casefile import CaseFile, free_name, rendered
-from agentgate.authoring.cases.drafting import Drafted
 from agentgate.canonical import Json
 from agentgate.cli.console import Console
 from agentgate.errors import AgentgateError
+from agentgate.generate.agent_profile import CaseQuota, has_native_config
+from agentgate.generate.case_file import CaseFileWriter, find_unused_path, render_cases
+from agentgate.generate.drafter import DraftResult
 from agentgate.load.placeholders import reads_expected
 from agentgate.model.case import Project
 from agentgate.model.kinds import kinds_of
@@ -35,16 +35,16 @@ class Summary:
     """Recorded examples that were left out, by the reason."""
     plan: str = ""
     """Set when nothing was to be written."""
-    orders: list[Order] = field(default_factory=list)
+    orders: list[CaseQuota] = field(default_factory=list)
     model: str | None = None
-    drafted: Drafted = field(default_factory=lambda: Drafted(0))
+    drafted: DraftResult = field(default_factory=lambda: DraftResult(0))
     cases: list[dict[str, Json]] = field(default_factory=list)
     duplicates: int = 0
     file: Path | None = None
     rejects: Path | None = None
     unwritten: AgentgateError | None = None
 
-    def store(self, file: CaseFile) -> None:
+    def store(self, file: CaseFileWriter) -> None:
         try:
             file.save(self.cases)
             self.file = file.path if file.saved else None
@@ -53,7 +53,7 @@ class Summary:
         if not self.drafted.rejected:
             return
         state = State(self.project.file if self.project else Path("agentgate.yaml"))
-        path = free_name(state.folder / "rejected" / f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}.json")
+        path = find_unused_path(state.folder / "rejected" / f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}.json")
         kept = {"format": "agentgate-rejected-drafts", "version": 1, "drafts": self._rejected()}
         try:
             state.prepare()
@@ -71,7 +71,7 @@ class Summary:
             shell.print_json(self._data(code, error))
         else:
             if self.unwritten:
-                shell.say(rendered(self.cases))
+                shell.say(render_cases(self.cases))
             shell.say("\n".join(self._lines()))
         if error:
             shell.say(f"error: {error}", err=True)
@@ -91,7 +91,7 @@ class Summary:
             "model": self.model,
             "asked": [asdict(order) for order in self.orders],
             "cases": self.cases,
-            "mended": self.drafted.mended,
+            "mended": self.drafted.repaired,
             "duplicates": self.duplicates,
             "rejected": self._rejected(),
             "skipped": {self.shell.mask(why): number for why, number in self.skipped.items()},
@@ -134,7 +134,7 @@ class Summary:
         name = Path(os.path.relpath(file, project.file.parent if project else ".")).as_posix()
         if project and (known := self._already_read(project, file)):
             yield known
-        elif project and not is_our_own(project):
+        elif project and not has_native_config(project):
             yield "Review them. They are in agentgate's format, so they need a suite in an agentgate.yaml."
         elif project and (suite := self._fitting_suite(project)):
             yield f"Review them, then add {json.dumps(name)} to the `cases` of the suite `{suite}`."

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from agentgate.authoring.prompts.ab import compare_prompts
-from agentgate.authoring.prompts.file import PromptFile, prompt_of
 from agentgate.cli.console import ReportFiles, check_targets, console
 from agentgate.cli.run import inputs_of, request_for
 from agentgate.load.selection import select
 from agentgate.model.case import Options
 from agentgate.model.run import Selection
+from agentgate.optimize.ab import compare_prompts
+from agentgate.optimize.prompt_file import PromptFile, select_prompt
 
 
 def ab(
@@ -28,7 +28,7 @@ def ab(
     concurrency: int | None,
 ) -> None:
     with console(as_json=as_json) as shell:
-        slot, project = prompt_of(shell.load(config, Options(model=model)), prompt)
+        slot, project = select_prompt(shell.load(config, Options(model=model)), prompt)
         check_targets([markdown, junit], [slot.path, a, b, *inputs_of(project)])
         chosen = Selection(suites, cases, tags)
         project = replace(project, cases=list(select(project.cases, chosen)))

@@ -11,24 +11,30 @@ from typing import NoReturn
 
 from pydantic_core import to_json
 
-from agentgate.authoring.cases.drafting import Author
-from agentgate.authoring.prompts import telling
-from agentgate.authoring.prompts.bench import Bench, Purse
-from agentgate.authoring.prompts.file import PromptFile, prompt_of
-from agentgate.authoring.prompts.improving import Ending, Improver, Plan, Result, plan_for
-from agentgate.authoring.prompts.proposing import Optimizer
-from agentgate.authoring.prompts.search import Goal, Round
-from agentgate.authoring.prompts.stage import stage_for
 from agentgate.canonical import Json
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.frozen import frozen
+from agentgate.generate.drafter import WriterModel
 from agentgate.load.selection import select
 from agentgate.model.agents import PromptAgent
 from agentgate.model.case import Options, Project
 from agentgate.model.models import Sampling
 from agentgate.model.run import Selection
+from agentgate.optimize import reports as telling
+from agentgate.optimize.improver import (
+    ImprovementOutcome,
+    ImprovementPlan,
+    ImprovementResult,
+    PromptImprover,
+    plan_improvement,
+)
+from agentgate.optimize.measurement import OptimizationBudget, PromptEvaluator
+from agentgate.optimize.prompt_file import PromptFile, select_prompt
+from agentgate.optimize.proposals import OptimizerModel
+from agentgate.optimize.search import SearchGoal, SearchRound
+from agentgate.optimize.workspace import open_workspace
 from agentgate.proxy.masking import masked
 from agentgate.store.runs import State, write_file
 
@@ -58,28 +64,32 @@ def improve(flags: Flags) -> None:
     with console(as_json=flags.as_json) as shell:
         if math.isnan(flags.target_score + (flags.budget or 0)):
             raise UsageError("`--target-score` and `--budget` take numbers")
-        file, project = prompt_of(shell.load(flags.config, Options(model=flags.model)), flags.prompt)
-        file.check_is_text()
-        purse, state = Purse(flags.budget, flags.max_calls), State(project.file)
+        file, project = select_prompt(shell.load(flags.config, Options(model=flags.model)), flags.prompt)
+        file.check_not_program()
+        purse, state = OptimizationBudget(flags.budget, flags.max_calls), State(project.file)
         plan = _plan(flags, project, file, purse)
         optimizer = flags.optimizer or _default_optimizer(project)
-        shell.say(telling.plan_text(plan, file))
+        shell.say(telling.format_plan(plan, file))
         for warning in plan.warnings():
             shell.warn(warning)
         if flags.dry_run:
             if flags.as_json:
-                shell.print_json(telling.plan_data(plan, file))
+                shell.print_json(telling.serialize_plan(plan, file))
             return
         sampling = Sampling(max_tokens=flags.max_tokens)
-        propose = Optimizer(Author(optimizer, project.config, shell.environment, shell.mask, sampling), purse)
+        propose = OptimizerModel(
+            WriterModel(optimizer, project.config, shell.environment, shell.mask, sampling), purse
+        )
         folder = state.folder / "improve" / f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
         check_targets([folder], [])
         if not flags.no_write:
             file.check_writable()
         request = request_for(shell, project, flags.concurrency)
-        with stage_for(request, file) as stage:
-            measure = Bench(request, stage, purse).measure
-            result = Improver(file.text, plan, measure, propose, purse, partial(_show_round, shell)).run()
+        with open_workspace(request, file) as stage:
+            measure = PromptEvaluator(request, stage, purse).measure
+            result = PromptImprover(
+                file.text, plan, measure, propose, purse, partial(_show_round, shell)
+            ).run()
         if isinstance(result.error, UsageError) and not purse.agent_calls:
             raise result.error
         state.prepare()
@@ -90,12 +100,12 @@ def improve(flags: Flags) -> None:
         )
 
 
-def _plan(flags: Flags, project: Project, file: PromptFile, purse: Purse) -> Plan:
+def _plan(flags: Flags, project: Project, file: PromptFile, purse: OptimizationBudget) -> ImprovementPlan:
     chosen = select(project.cases, Selection(flags.suites, flags.cases, flags.tags))
-    plan = plan_for(chosen, Goal(flags.target_score, flags.max_rounds, flags.runs), purse)
+    plan = plan_improvement(chosen, SearchGoal(flags.target_score, flags.max_rounds, flags.runs), purse)
     found = State(project.file).folder.glob("improve/*/report.json")
     reports = sorted(found, key=lambda path: path.stat().st_mtime_ns)
-    return replace(plan, earlier_tests=telling.earlier_tests(reports, plan, file))
+    return replace(plan, earlier_tests=telling.count_earlier_tests(reports, plan, file))
 
 
 def _default_optimizer(project: Project) -> str:
@@ -105,19 +115,19 @@ def _default_optimizer(project: Project) -> str:
     raise UsageError("no model is chosen to propose edits", hint="Give `--optimizer PROVIDER:MODEL`.")
 
 
-def _show_round(shell: Console, done: Round) -> None:
-    shell.say(telling.round_text(done))
+def _show_round(shell: Console, done: SearchRound) -> None:
+    shell.say(telling.format_round(done))
 
 
-def _keep(result: Result, file: PromptFile, folder: Path, *, write: bool) -> dict[str, Json]:
+def _keep(result: ImprovementResult, file: PromptFile, folder: Path, *, write: bool) -> dict[str, Json]:
     """Both versions are safe before the user's file is touched."""
     if result.text == file.text:
         return {"written": False, "original": None, "edited": None}
-    improved = result.ending is Ending.IMPROVED
+    improved = result.outcome is ImprovementOutcome.IMPROVED
     original = folder / f"original{file.path.suffix}"
     edited = folder / f"{'improved' if improved else 'unconfirmed'}{file.path.suffix}"
     write_file(original, file.data)
-    write_file(edited, file.encoded(result.text))
+    write_file(edited, file.encode(result.text))
     try:
         if improved and write:
             file.rewrite(result.text)
@@ -131,15 +141,26 @@ def _keep(result: Result, file: PromptFile, folder: Path, *, write: bool) -> dic
 
 
 def _finish(
-    shell: Console, result: Result, plan: Plan, purse: Purse, file: PromptFile, folder: Path, kept: Json
+    shell: Console,
+    result: ImprovementResult,
+    plan: ImprovementPlan,
+    purse: OptimizationBudget,
+    file: PromptFile,
+    folder: Path,
+    kept: Json,
 ) -> NoReturn:
-    diff = telling.diff_of(file, result.text)
-    data = telling.plan_data(plan, file) | telling.result_data(result, plan, purse) | kept | {"diff": diff}
+    diff = telling.format_diff(file, result.text)
+    data = (
+        telling.serialize_plan(plan, file)
+        | telling.serialize_result(result, plan, purse)
+        | kept
+        | {"diff": diff}
+    )
     data = masked(data, shell.mask)
     write_file(folder / "report.json", to_json({"format": telling.FORMAT, **data}, indent=1))
     if shell.as_json:
         shell.print_json(data)
-    shell.say("\n".join(["", *([diff, ""] if diff else []), *telling.result_lines(result, plan, purse)]))
+    shell.say("\n".join(["", *([diff, ""] if diff else []), *telling.format_result(result, plan, purse)]))
     if kept["written"]:
         shell.say(f"The original is kept as {kept['original']}. Measure anew with `agentgate baseline`.")
     elif kept["edited"]:
@@ -147,6 +168,6 @@ def _finish(
     if result.error:
         shell.say(f"error: {result.error}", err=True)
     else:
-        headline = f"{result.ending.replace('_', ' ').upper()}: {result.reason}"
+        headline = f"{result.outcome.replace('_', ' ').upper()}: {result.reason}"
         shell.say(headline, colour="yellow" if result.exit_code else "green")
     sys.exit(result.exit_code)

@@ -11,15 +11,6 @@ from agentgate.api.local_store import RunStore
 from agentgate.api.request import RunRequest
 from agentgate.api.resume import CannotResume, fingerprint
 from agentgate.api.validation import check_agents, check_models
-from agentgate.authoring.cases.brief import Brief, brief_of, is_our_own
-from agentgate.authoring.cases.drafting import Author, calls_for
-from agentgate.authoring.onboard.progress import Notebook
-from agentgate.authoring.onboard.wiring import extended, new_config
-from agentgate.authoring.onboard.writing import Writing
-from agentgate.authoring.prompts.bench import Scores, Unfinished
-from agentgate.authoring.prompts.file import PromptFile, prompt_files
-from agentgate.authoring.start.files import create
-from agentgate.authoring.start.project import CONFIG
 from agentgate.canonical import Json, sha256
 from agentgate.checks.weak import find_weak
 from agentgate.cli.console import Console, check_targets, console
@@ -27,6 +18,8 @@ from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.frozen import frozen
 from agentgate.gate.shards import difference
+from agentgate.generate.agent_profile import AgentProfile, build_profile, has_native_config
+from agentgate.generate.drafter import WriterModel, count_draft_calls
 from agentgate.llm.client import Models
 from agentgate.load.project import find_config
 from agentgate.model.agents import PromptAgent
@@ -35,8 +28,15 @@ from agentgate.model.config import ModelSettings
 from agentgate.model.models import Sampling
 from agentgate.model.run import Run
 from agentgate.model.verdict import Cause, Decision
+from agentgate.optimize.measurement import IncompleteError, PromptScores
+from agentgate.optimize.onboard.config_text import extend_config, render_new_config
+from agentgate.optimize.onboard.draft_step import DraftStep
+from agentgate.optimize.onboard.progress import ProgressStore
+from agentgate.optimize.prompt_file import PromptFile, list_prompt_files
 from agentgate.phrase import amount, count
 from agentgate.report.data import decision_data
+from agentgate.scaffold.files import create_files
+from agentgate.scaffold.new_project import CONFIG_NAME
 from agentgate.store.history import LATEST, History, could_name_a_run
 from agentgate.store.journal import Journal, recovered
 from agentgate.store.runs import State, encode, read_run
@@ -73,11 +73,11 @@ class _Onboarding:
         self._config = _config_file(flags.config)
         self._project = shell.load(self._config) if self._config.exists() else None
         self._prompt = flags.from_prompt or (None if self._project else self._config.with_name("prompt.md"))
-        self._notebook, self._state = Notebook(self._config), State(self._config)
+        self._notebook, self._state = ProgressStore(self._config), State(self._config)
         self._settings = self._project.config if self._project else ModelSettings()
         self._judge, self._writer = self._models()
         self._brief = self._briefed()
-        self._writing = Writing(self._notebook, self._config.parent, self._brief, again=flags.again)
+        self._writing = DraftStep(self._notebook, self._config.parent, self._brief, again=flags.again)
         self._data: dict[str, Json] = {"steps": {}, "warnings": [], "writer_calls": 0, "writer_cost_usd": 0}
         check_targets([self._writing.path, self._state.baseline], [])
         self._check_tag()
@@ -90,7 +90,7 @@ class _Onboarding:
         self._require_keys()
         self._generate()
         project = self._validate()
-        files = map(PromptFile.read, prompt_files(project))
+        files = map(PromptFile.read, list_prompt_files(project))
         prompts = canonical.digest([self._brief.prompt, *(file.text for file in files)])
         if progress.measured_with not in ("", prompts):
             self._warn("The prompt has changed since the earlier trials, so they are not used.")
@@ -125,7 +125,7 @@ class _Onboarding:
                 raise UsageError("there is no config yet", place=Place(str(self._config)), hint=hint)
             return flags.judge or flags.model, flags.writer or flags.judge or flags.model
         place, judges = Place(str(project.file)), project.config.judge.model
-        if not is_our_own(project):
+        if not has_native_config(project):
             hint = "Measure it with `agentgate baseline`, and draft cases with `agentgate generate`."
             raise UsageError("these are another tool's files, which are not edited", place=place, hint=hint)
         agents = [agent.model for agent in project.config.agents if isinstance(agent, PromptAgent)]
@@ -136,8 +136,8 @@ class _Onboarding:
             raise UsageError("there is no model to write the cases", hint="Give `--writer` or `--judge`.")
         return None if judges else flags.judge, writer
 
-    def _briefed(self) -> Brief:
-        brief = brief_of(self._project) if self._project else Brief(runs_tools=False)
+    def _briefed(self) -> AgentProfile:
+        brief = build_profile(self._project) if self._project else AgentProfile(runs_tools=False)
         named = self._prompt if self._prompt and (self._flags.from_prompt or self._prompt.exists()) else None
         text = PromptFile.read(named).text if named else brief.prompt
         if not text.strip():
@@ -160,8 +160,12 @@ class _Onboarding:
             evaluation.require_keys(request_for(self._shell, self._project))
 
     def _plan(self) -> None:
-        orders = self._writing.orders(self._flags.count) if self._writing.needed else []
-        wanted, calls, path = sum(order.count for order in orders), calls_for(orders), self._writing.path
+        orders = self._writing.plan_quotas(self._flags.count) if self._writing.needed else []
+        wanted, calls, path = (
+            sum(order.count for order in orders),
+            count_draft_calls(orders),
+            self._writing.path,
+        )
         asking = f"Would ask {self._writer} for {count(wanted, 'case')}, in {calls} to {2 * calls} calls."
         self._step("generate", "planned", asking if orders else f"Would keep {path}.")
         self._step("validate", "planned", f"Would make {self._config} read them, and check it.")
@@ -180,21 +184,23 @@ class _Onboarding:
         if not writing.needed:
             return self._step("generate", "kept", f"{writing.path} is from an earlier attempt.")
         sampling = Sampling(max_tokens=self._flags.max_tokens)
-        author = Author(self._writer, self._settings, shell.environment, shell.mask, sampling)
+        author = WriterModel(self._writer, self._settings, shell.environment, shell.mask, sampling)
         drafted = writing.draft(self._flags.count, author)
         usage = drafted.usage
         self._data |= {"writer_calls": usage.calls, "writer_cost_usd": usage.cost_usd if usage.calls else 0}
         if drafted.error or drafted.interrupted:
-            error = drafted.error or Unfinished("it was interrupted")
+            error = drafted.error or IncompleteError("it was interrupted")
             error.hint = f"{error.hint} Run this again to go on: what was drafted is kept.".strip()
             raise error
-        if drafted.asked and not (drafted.cases or writing.wrote):
+        if drafted.asked and not (drafted.cases or writing.cases_written):
             why = f": {drafted.rejected[0].problem}" if drafted.rejected else ""
-            raise Unfinished(f"{self._writer} wrote no usable case{why}", hint="Try a stronger `--writer`.")
+            raise IncompleteError(
+                f"{self._writer} wrote no usable case{why}", hint="Try a stronger `--writer`."
+            )
         cost = "cost unknown" if usage.cost_usd is None else amount("usd", usage.cost_usd)
         spent = f"{count(usage.calls, 'call')}, {cost}; {count(len(drafted.rejected), 'draft')} rejected"
         return self._step(
-            "generate", "done", f"Wrote {count(writing.wrote, 'case')} to {writing.path} ({spent})."
+            "generate", "done", f"Wrote {count(writing.cases_written, 'case')} to {writing.path} ({spent})."
         )
 
     def _validate(self) -> Project:
@@ -212,13 +218,15 @@ class _Onboarding:
         flags, cases = self._flags, self._notebook.progress.file
         if self._project is None:
             assert self._prompt and flags.model and self._judge
-            create({self._config: new_config(self._config, self._prompt, flags.model, self._judge, cases)})
+            create_files(
+                {self._config: render_new_config(self._config, self._prompt, flags.model, self._judge, cases)}
+            )
             return self._shell.load(self._config)
         files = {case.place.file for case in self._shell.load(self._config).cases}
         unread = None if any(map(self._writing.path.samefile, files)) else cases
         if unread or self._judge:
             config = PromptFile.read(self._config)
-            text = extended(config, unread, self._judge)
+            text = extend_config(config, unread, self._judge)
             self._notebook.write(self._notebook.folder / f"original{self._config.suffix}", config.data)
             config.rewrite(text)
         return self._shell.load(self._config)
@@ -280,7 +288,7 @@ class _Onboarding:
         )
 
     def _score(self, project: Project, decision: Decision) -> None:
-        self._data["score"] = score = Scores.from_run(decision.run).mean(project.cases)
+        self._data["score"] = score = PromptScores.from_run(decision.run).mean(project.cases)
         if score < self._flags.target_score:
             self._warn(
                 f"The prompt scores {score:.0%}, under the target of {self._flags.target_score:.0%}."
@@ -324,6 +332,6 @@ def _config_file(named: Path) -> Path:
     try:
         return find_config(named)
     except UsageError as error:
-        if error.place != Place(str(named / CONFIG)):
+        if error.place != Place(str(named / CONFIG_NAME)):
             raise
-        return named / CONFIG
+        return named / CONFIG_NAME

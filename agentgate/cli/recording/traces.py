@@ -8,10 +8,10 @@ from pathlib import Path
 
 from agentgate import canonical
 from agentgate.api import trace_diff, tracing
-from agentgate.authoring.traced import PARTS, case_from, is_sound
 from agentgate.canonical import Json
 from agentgate.cli.console import Console, console
 from agentgate.errors import Place, UsageError
+from agentgate.generate.from_trace import EXPECTABLE_PARTS, build_case_from_trace, is_clean_pass
 from agentgate.load.project import find_config
 from agentgate.load.text import read_bytes
 from agentgate.model.case import Key, Options
@@ -22,7 +22,7 @@ from agentgate.report.trace import lines_of
 from agentgate.store.runs import write_file
 from agentgate.store.traces import encode, read_trace, trace_files, trace_folder
 
-_EXPECTS = {"both": PARTS, "output": ("output",), "tools": ("tools",), "nothing": ()}
+_EXPECTS = {"both": EXPECTABLE_PARTS, "output": ("output",), "tools": ("tools",), "nothing": ()}
 
 
 def show(*, name: str | None, config: Path, verbose: bool, as_json: bool) -> None:
@@ -51,10 +51,10 @@ def save(
 ) -> None:
     with console(as_json=False) as shell:
         trace = _found(name, config)
-        if expect is None and not is_sound(trace.trial):
+        if expect is None and not is_clean_pass(trace.trial):
             shell.say("This trace did not pass, so what the agent did in it is not expected again.", err=True)
-        expects = _EXPECTS[expect or ("both" if is_sound(trace.trial) else "nothing")]
-        case = case_from(trace, expects, expected)
+        expects = _EXPECTS[expect or ("both" if is_clean_pass(trace.trial) else "nothing")]
+        case = build_case_from_trace(trace, expects, expected)
         case = ({"id": case_id} if case_id else {}) | case | ({"tags": list(tags)} if tags else {})
         if MASK in canonical.show([trace.turns, trace.history]):
             shell.say(
@@ -104,13 +104,13 @@ def _found(name: str | None, config: Path, *, back: int = 1) -> Trace:
 
 
 def _add(shell: Console, case: dict[str, Json], to: Path | None, config: Path) -> None:
-    from agentgate.authoring.appending import as_yaml, with_case
+    from agentgate.generate.append import append_case, format_case_as_yaml
 
     if to is None:
-        shell.say(as_yaml(case).rstrip("\n"))
+        shell.say(format_case_as_yaml(case).rstrip("\n"))
         return
     before, old = _cases(shell, config), read_bytes(to, str(to)) if to.exists() else None
-    write_file(to, with_case(to, case))
+    write_file(to, append_case(to, case))
     try:
         # Only the project knows whether the id is free, and whether its suite has something to check.
         now = [] if before is None else shell.load(config, Options(goldens_may_be_missing=True)).cases

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from agentgate.api import evaluation
 from agentgate.api.request import RunRequest
-from agentgate.authoring.start.templates import example
 from agentgate.cli.console import Console, console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
@@ -18,6 +17,7 @@ from agentgate.model.agents import PythonAgent
 from agentgate.model.run import Source
 from agentgate.model.verdict import Verdict
 from agentgate.report.data import decision_data
+from agentgate.scaffold.templates import find_example
 
 
 @frozen
@@ -42,7 +42,7 @@ def demo(*, keep: Path | None, as_json: bool) -> None:
             raise UsageError(f"`{keep}` is not empty", hint="Name a new folder.")
         for folder in filter(None, (Path(scratch), keep)):
             ignore = shutil.ignore_patterns(".agentgate", "__pycache__")
-            shutil.copytree(example("refund"), folder, ignore=ignore, dirs_exist_ok=True)
+            shutil.copytree(find_example("refund"), folder, ignore=ignore, dirs_exist_ok=True)
         with contextlib.chdir(scratch):
             _play(shell)
         shell.say("\nThe harmless change passed, and all three bugs were caught.", colour="green")

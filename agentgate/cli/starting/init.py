@@ -9,22 +9,22 @@ from pathlib import Path
 
 import click
 
-from agentgate.authoring.start import files, needs, project, workflows
-from agentgate.authoring.start.needs import Needs
-from agentgate.authoring.start.project import OFFERS, SAMPLE
-from agentgate.authoring.start.site import Site, setup_for, survey
 from agentgate.cli.commands import gating
 from agentgate.cli.console import Console, console
 from agentgate.cli.questions import Questions
 from agentgate.errors import UsageError
 from agentgate.frozen import frozen
+from agentgate.scaffold import files, new_project, requirements, workflows
+from agentgate.scaffold.new_project import AGENT_CHOICES, SAMPLE_AGENT
+from agentgate.scaffold.repository import InitTarget, find_setup_commands, inspect_folder
+from agentgate.scaffold.requirements import WorkflowRequirements
 from agentgate.store.runs import STATE_FOLDER
 
 
 @frozen
 class _Plan:
     config: Path
-    needs: Needs
+    needs: WorkflowRequirements
     files: dict[Path, str] = field(default_factory=dict)
     kind: str = ""
     """The type of agent in a new config; empty if there is a config already."""
@@ -50,8 +50,8 @@ def init(
     baseline: bool,
 ) -> None:
     with console(as_json=False) as shell:
-        ask, uses = Questions(shell.mask, yes=yes), workflows.action_for(action)
-        site = survey(folder, shell.environment)
+        ask, uses = Questions(shell.mask, yes=yes), workflows.resolve_action(action)
+        site = inspect_folder(folder, shell.environment)
         if site.config and (agent or target):
             message = f"`{os.path.relpath(site.config)}` is there already, and says what the agent is"
             raise UsageError(message, hint="Leave out `--agent` and `--target`, or name another folder.")
@@ -60,7 +60,7 @@ def init(
         else:
             plan = _new(shell, ask, site, agent, target, model)
         flows = _workflows(ask, site, plan, uses)
-        if plan.kind == SAMPLE and not baseline:
+        if plan.kind == SAMPLE_AGENT and not baseline:
             baseline = ask.confirm("Measure the sample's baseline now?", usual=True)
         _write(shell, site, plan, flows)
         code = _measure(plan) if baseline else None
@@ -77,57 +77,61 @@ def _existing(shell: Console, ask: Questions, config: Path, model: str | None) -
     shell.say(f"Found {os.path.relpath(config)}, which is used as it is.")
     config_here, environment = Path(os.path.relpath(config)), shell.environment
 
-    def needs_with(name: str) -> Needs:
-        return needs.needs_of(config_here, environment, name)
+    def needs_with(name: str) -> WorkflowRequirements:
+        return requirements.find_config_requirements(config_here, environment, name)
 
-    if needs.lacks_a_model(config_here):
-        usual = needs.usual_model(environment)
+    if requirements.fixtures_lack_model(config_here):
+        usual = requirements.choose_default_model(environment)
         return _Plan(config, ask.text("Model that answers the fixtures", usual, needs_with, model))
     return _Plan(config, needs_with(model or ""))
 
 
 def _new(
-    shell: Console, ask: Questions, site: Site, agent: str | None, target: str | None, model: str | None
+    shell: Console, ask: Questions, site: InitTarget, agent: str | None, target: str | None, model: str | None
 ) -> _Plan:
-    choices = {SAMPLE: "a small refund agent, to try it with no keys"}
-    kind = agent or ask.choice("Your agent", choices | {name: offer.about for name, offer in OFFERS.items()})
+    choices = {SAMPLE_AGENT: "a small refund agent, to try it with no keys"}
+    kind = agent or ask.choice(
+        "Your agent", choices | {name: offer.description for name, offer in AGENT_CHOICES.items()}
+    )
     if model is not None and kind != "prompt":
         raise UsageError("`--model` is for a `prompt` agent", hint="Add `--agent prompt`, or leave it out.")
-    config = site.folder / project.CONFIG
-    if kind == SAMPLE:
+    config = site.folder / new_project.CONFIG_NAME
+    if kind == SAMPLE_AGENT:
         if target is not None:
             raise UsageError("`--target` needs `--agent`, to say what it is")
-        return _Plan(config, Needs(), project.sample_files(site.folder), kind)
+        return _Plan(config, WorkflowRequirements(), new_project.render_sample_project(site.folder), kind)
     settings, needed = _own_agent(shell, ask, kind, target, model)
     if target is None and ask.yes and kind not in ("prompt", "recorded"):
-        guess = OFFERS[kind]
-        needed.notes.append(f"`agent.{guess.key}` is a guess, `{guess.usual}`. Correct it in the config.")
+        guess = AGENT_CHOICES[kind]
+        needed.notes.append(f"`agent.{guess.key}` is a guess, `{guess.default}`. Correct it in the config.")
     said = ask.text("Something that a user would say to it (Enter to skip)", "", str)
     first = (said, ask.text("Words that the right reply contains", "", _not_empty)) if said else None
-    return _Plan(config, needed, project.own_files(site.folder, settings, first), kind)
+    return _Plan(config, needed, new_project.render_user_project(site.folder, settings, first), kind)
 
 
 def _own_agent(
     shell: Console, ask: Questions, kind: str, target: str | None, model: str | None
-) -> tuple[dict[str, str], Needs]:
-    offer, more = OFFERS[kind], {}
+) -> tuple[dict[str, str], WorkflowRequirements]:
+    offer, more = AGENT_CHOICES[kind], {}
     if kind == "prompt":
         more["model"] = ask.text(
             "Model, as provider:model",
-            needs.usual_model(shell.environment),
-            lambda name: project.agent_settings(kind, offer.usual, model=_not_empty(name))["model"],
+            requirements.choose_default_model(shell.environment),
+            lambda name: new_project.build_agent_settings(kind, offer.default, model=_not_empty(name))[
+                "model"
+            ],
             model,
         )
     settings = ask.text(
-        offer.question, offer.usual, lambda it: project.agent_settings(kind, it, **more), target
+        offer.question, offer.default, lambda it: new_project.build_agent_settings(kind, it, **more), target
     )
     if kind == "http":
         settings = ask.text(
             "Command that starts it (Enter if it is running already)",
             "",
-            lambda start: project.agent_settings(kind, settings["url"], start=start),
+            lambda start: new_project.build_agent_settings(kind, settings["url"], start=start),
         )
-    return settings, needs.needs_of_new(settings, shell.environment)
+    return settings, requirements.find_new_agent_requirements(settings, shell.environment)
 
 
 def _not_empty(text: str) -> str:
@@ -138,30 +142,30 @@ def _not_empty(text: str) -> str:
 
 def _secret_names(text: str) -> list[str]:
     names = [] if text == "none" else text.replace(",", " ").split()
-    if not all(map(needs.SECRET_NAME.fullmatch, names)):
+    if not all(map(requirements.SECRET_NAME.fullmatch, names)):
         raise UsageError("Give the variables' names, such as OPENAI_API_KEY, and not their values.")
     return list(dict.fromkeys(names))
 
 
-def _workflows(ask: Questions, site: Site, plan: _Plan, uses: str) -> workflows.Workflows:
+def _workflows(ask: Questions, site: InitTarget, plan: _Plan, uses: str) -> workflows.WorkflowPlan:
     needed = plan.needs
-    needed.secrets = list(filter(needs.SECRET_NAME.fullmatch, dict.fromkeys(needed.secrets)))
+    needed.secrets = list(filter(requirements.SECRET_NAME.fullmatch, dict.fromkeys(needed.secrets)))
     if needed.runs_code and plan.kind:
         usual = " ".join(needed.secrets) or "none"
         needed.secrets = ask.text("Names of the secrets that it needs on GitHub", usual, _secret_names)
-    setup = setup_for(site) if needed.runs_code else []
-    return workflows.workflows_for(
-        site, workflows.Wiring(plan.config, uses, setup, needed.secrets, needed.model)
+    setup = find_setup_commands(site) if needed.runs_code else []
+    return workflows.plan_workflows(
+        site, workflows.WorkflowSettings(plan.config, uses, setup, needed.secrets, needed.model)
     )
 
 
-def _write(shell: Console, site: Site, plan: _Plan, flows: workflows.Workflows) -> None:
+def _write(shell: Console, site: InitTarget, plan: _Plan, flows: workflows.WorkflowPlan) -> None:
     wanted = plan.files | flows.files
-    made = files.create(wanted)
+    made = files.create_files(wanted)
     for path in dict.fromkeys([*wanted, flows.gate]):
         shell.say(f"{'Wrote' if path in made else 'Kept '} {os.path.relpath(path)}")
-    patterns = [f"{STATE_FOLDER}/", *["__pycache__/"] * (plan.kind in (SAMPLE, "python"))]
-    if added := files.ignore(site.folder / ".gitignore", patterns):
+    patterns = [f"{STATE_FOLDER}/", *["__pycache__/"] * (plan.kind in (SAMPLE_AGENT, "python"))]
+    if added := files.add_to_gitignore(site.folder / ".gitignore", patterns):
         shell.say(f"Added {' and '.join(added)} to {os.path.relpath(site.folder / '.gitignore')}")
 
 
@@ -178,7 +182,7 @@ def _measure(plan: _Plan) -> int:
 def _local_steps(plan: _Plan, *, measured: bool) -> Iterator[str]:
     baseline, run = plan.command("baseline"), plan.command("run")
     first = "" if measured else f"{baseline} measures the agent. "
-    if plan.kind == SAMPLE:
+    if plan.kind == SAMPLE_AGENT:
         sample = os.path.relpath(next(iter(plan.files)))
         yield f"{first}Change `5 days` to `50 days` in {sample}, and {run} catches it."
         yield f"Put your own agent and cases in {os.path.relpath(plan.config)}, then run {baseline} again."
@@ -190,11 +194,11 @@ def _local_steps(plan: _Plan, *, measured: bool) -> Iterator[str]:
     yield f"{first}After a change, {run} says whether it got worse."
 
 
-def _github_steps(site: Site, plan: _Plan, flows: workflows.Workflows, uses: str) -> Iterator[str]:
-    if flows.in_the_way:
+def _github_steps(site: InitTarget, plan: _Plan, flows: workflows.WorkflowPlan, uses: str) -> Iterator[str]:
+    if flows.has_conflict:
         gate = os.path.relpath(flows.gate)
         yield f"{gate} does not seem to run this config. To get one that does, move it and run `init` again."
-    if flows.files and uses == workflows.PLACEHOLDER:
+    if flows.files and uses == workflows.PLACEHOLDER_ACTION:
         yield "In both workflows, replace OWNER with the account that you got agentgate from."
     if flows.files and plan.needs.secrets:
         yield f"Add to the repository's secrets for Actions: {', '.join(plan.needs.secrets)}."

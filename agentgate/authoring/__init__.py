@@ -1,1 +1,0 @@
-"""Writing cases and improving prompts, on top of the pipeline."""
