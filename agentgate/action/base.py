@@ -8,7 +8,7 @@ from agentgate.action.mode import Mode, Target
 from agentgate.api.git import git, source_of
 from agentgate.errors import UsageError
 from agentgate.github import repository
-from agentgate.github.api import Api
+from agentgate.github.api import GitHubApi
 
 
 def checkout_of(job: Job, config: Path, environment: Mapping[str, str]) -> Path:
@@ -19,14 +19,14 @@ def checkout_of(job: Job, config: Path, environment: Mapping[str, str]) -> Path:
     return Path(next(filter(None, tops), job.workspace))
 
 
-def base_of(job: Job, target: Target, api: Api, checked_out: str) -> str:
+def base_of(job: Job, target: Target, api: GitHubApi, checked_out: str) -> str:
     """The commit that the checked-out change was made on; empty for a branch's own run."""
     on_a_pull = target.mode is Mode.PULL_REQUEST
     if on_a_pull and checked_out == target.commit:
         # The branch's own code is tested, not its merge, so newer work on the base is not in it.
-        return repository.merge_base(api, repository.anchor_of(api, job.sha), target.commit)
+        return repository.get_merge_base(api, repository.get_test_merge_base(api, job.sha), target.commit)
     # A commit that GitHub does not know was made by an earlier step, on top of the right one.
-    parents = repository.parents_of(api, checked_out) if checked_out not in ("", job.sha) else None
+    parents = repository.get_parents(api, checked_out) if checked_out not in ("", job.sha) else None
     if parents is not None:
         if on_a_pull and parents[1:] == [target.commit]:
             return parents[0]
@@ -36,7 +36,7 @@ def base_of(job: Job, target: Target, api: Api, checked_out: str) -> str:
         )
     if target.mode is Mode.MERGE_QUEUE:
         return str(job.payload["merge_group"]["base_sha"])
-    return repository.anchor_of(api, job.sha) if on_a_pull else ""
+    return repository.get_test_merge_base(api, job.sha) if on_a_pull else ""
 
 
 def path_in_repository(job: Job, target: Target, config: Path, environment: Mapping[str, str]) -> str:

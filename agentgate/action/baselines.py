@@ -8,8 +8,13 @@ from agentgate.action.mode import Mode, Target
 from agentgate.api.git import git
 from agentgate.errors import UsageError
 from agentgate.frozen import frozen
-from agentgate.github.api import Api
-from agentgate.github.baseline import Baseline, BaselineQuery, NoBaseline, find_baseline
+from agentgate.github.api import GitHubApi
+from agentgate.github.baseline import (
+    BaselineArtifact,
+    BaselineNotFound,
+    BaselineQuery,
+    find_baseline_artifact,
+)
 from agentgate.github.errors import BadArtifact
 from agentgate.model.run import Run
 from agentgate.phrase import Phrase, count, say
@@ -30,7 +35,7 @@ class Baselines:
     job: Job
     inputs: Inputs
     target: Target
-    api: Api
+    api: GitHubApi
     environment: Mapping[str, str]
 
     def find(self, anchor: str) -> Found:
@@ -46,8 +51,8 @@ class Baselines:
             repository_id=self.job.repository_id,
             workflow_path=f".github/workflows/{Path(workflow).name}" if workflow else self.job.workflow_ref,
         )
-        found = find_baseline(self.api, query)
-        if isinstance(found, NoBaseline):
+        found = find_baseline_artifact(self.api, query)
+        if isinstance(found, BaselineNotFound):
             return Found(None, "", self._why_none(found), bool(found.expired or found.other_workflow))
         words = f"The baseline is {count(found.commits_behind, 'commit')} behind the base of this change"
         behind = found.commits_behind and self.target.mode is not Mode.OTHER_BRANCH
@@ -65,7 +70,7 @@ class Baselines:
         run = as_baseline(read_run(path), str(path))
         return Found(run, run.source.commit)
 
-    def _opened(self, found: Baseline) -> Run:
+    def _opened(self, found: BaselineArtifact) -> Run:
         try:
             return as_baseline(decode(found.data, RUN), RUN)
         except UsageError as error:
@@ -77,7 +82,7 @@ class Baselines:
                 f"The baseline of {found.commit[:7]} is unusable: {error.message}.", hint=hint
             ) from None
 
-    def _why_none(self, found: NoBaseline) -> Phrase:
+    def _why_none(self, found: BaselineNotFound) -> Phrase:
         if found.other_workflow:
             words = "The only stored baseline is from {}; set the input {} if that workflow is trusted"
             return say(words, found.other_workflow, "baseline-workflow")

@@ -12,10 +12,10 @@ from agentgate.frozen import frozen
 from agentgate.gate.decide import compare
 from agentgate.gate.terms import base_policy, is_inherited
 from agentgate.gate.waivers import DROPS, can_waive, levels, waivable
-from agentgate.github import pulls, wire
-from agentgate.github.approvals import Question, find_approval
+from agentgate.github import payloads, pulls
+from agentgate.github.approvals import ApprovalQuery, find_approval
 from agentgate.github.errors import BadArtifact, GitHubError
-from agentgate.github.runs import every_run_of, runs_of
+from agentgate.github.runs import list_branch_runs, list_head_runs
 from agentgate.model.run import Waiver
 from agentgate.model.verdict import Decision
 from agentgate.phrase import Phrase, count, say
@@ -58,7 +58,7 @@ class Merged:
     """None when not even the pull requests could be listed."""
     decision: Decision | None
     problem: str = ""
-    pull: wire.Pull | None = None
+    pull: payloads.PullRequestInfo | None = None
 
 
 def waivers_of(merged: Sequence[Merged]) -> list[Waiver]:
@@ -71,10 +71,10 @@ class Clearance:
     workflow: str
     """The file of the workflow that judges pull requests."""
 
-    def runs(self, pull: wire.Pull) -> list[wire.Run]:
-        return runs_of(self.shelf.api, Path(self.workflow).name, pull)
+    def runs(self, pull: payloads.PullRequestInfo) -> list[payloads.WorkflowRun]:
+        return list_head_runs(self.shelf.api, Path(self.workflow).name, pull)
 
-    def stated(self, pull: wire.Pull, ran: wire.Run) -> Decision | None:
+    def stated(self, pull: payloads.PullRequestInfo, ran: payloads.WorkflowRun) -> Decision | None:
         """The verdict of one of the pull request's runs before any waiver; None if that is not stored."""
         try:
             return self._judged(pull, ran)
@@ -82,7 +82,7 @@ class Clearance:
             # It had the shape of a run, and values that no run has.
             raise BadArtifact("The uploaded run makes no sense.") from None
 
-    def _judged(self, pull: wire.Pull, ran: wire.Run) -> Decision | None:
+    def _judged(self, pull: payloads.PullRequestInfo, ran: payloads.WorkflowRun) -> Decision | None:
         stored = self.shelf.take("run", ran.id, from_fork=pull.is_fork)
         if stored is None:
             return None
@@ -92,13 +92,15 @@ class Clearance:
         # Notes are shown as our own words.
         return compare(replace(run, notes=()) if pull.is_fork else run, stored.baseline)
 
-    def on(self, pull: wire.Pull, decision: Decision, runs: Sequence[wire.Run] = ()) -> list[Waiver]:
+    def on(
+        self, pull: payloads.PullRequestInfo, decision: Decision, runs: Sequence[payloads.WorkflowRun] = ()
+    ) -> list[Waiver]:
         """What has been approved of this decision about the pull request's head."""
         if not needs_a_person(decision) or pull.head.sha != decision.run.source.commit:
             return []
         known = cache(lambda: runs or self.runs(pull))
         policy = base_policy(decision.run, decision.baseline)
-        question = Question(
+        question = ApprovalQuery(
             pull=pull,
             # A fork wrote the stored policy too.
             self_approval=bool(policy and policy.self_approval and not pull.is_fork),
@@ -115,7 +117,12 @@ class Clearance:
 
     def merged(self, since: str, commit: str, branch: str, queue_ref: str = "") -> list[Merged]:
         """The pull requests that `commit` has and the baseline, made at `since`, lacks."""
-        return list(map(self._as_merged, pulls.brought_by(self.shelf.api, since, commit, branch, queue_ref)))
+        return list(
+            map(
+                self._as_merged,
+                pulls.find_merged_pull_requests(self.shelf.api, since, commit, branch, queue_ref),
+            )
+        )
 
     def with_earlier_runs(self, merged: Sequence[Merged]) -> Iterator[Merged]:
         """Each after the runs that came before it, which hold what was blocked. One is read at a time."""
@@ -124,10 +131,10 @@ class Clearance:
                 yield from self._earlier(last.pull)
             yield last
 
-    def _earlier(self, pull: wire.Pull) -> Iterator[Merged]:
+    def _earlier(self, pull: payloads.PullRequestInfo) -> Iterator[Merged]:
         """No verdict hangs on these, so nothing is raised."""
         try:
-            runs = every_run_of(self.shelf.api, Path(self.workflow).name, pull)
+            runs = list_branch_runs(self.shelf.api, Path(self.workflow).name, pull)
             last = max((run.id for run in runs if run.head_sha == pull.head.sha), default=math.inf)
             earlier = [run for run in runs if run.id < last]
             if too_old := earlier[:-_MOST_EARLIER]:
@@ -137,14 +144,14 @@ class Clearance:
         except GitHubError as error:
             yield Merged(pull.number, None, f"Its earlier runs could not be read. {error.message}")
 
-    def _as_it_ran(self, pull: wire.Pull, run: wire.Run) -> Merged:
+    def _as_it_ran(self, pull: payloads.PullRequestInfo, run: payloads.WorkflowRun) -> Merged:
         try:
             decision = self.stated(pull, run)
         except BadArtifact as error:
             return Merged(pull.number, None, error.message)
         return Merged(pull.number, decision, "" if decision else f"No run of {run.head_sha[:7]} is stored.")
 
-    def _as_merged(self, pull: wire.Pull) -> Merged:
+    def _as_merged(self, pull: payloads.PullRequestInfo) -> Merged:
         runs = self.runs(pull)
         try:
             decision = self.stated(pull, runs[-1]) if runs else None

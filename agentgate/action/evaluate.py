@@ -29,9 +29,9 @@ from agentgate.frozen import frozen
 from agentgate.gate.baseline import BaselineGate
 from agentgate.gate.shards import join
 from agentgate.github import pulls
-from agentgate.github.api import Api
-from agentgate.github.baseline import workflow_path
-from agentgate.github.errors import BadArtifact, GitHubError, Refused, SearchExhausted
+from agentgate.github.api import GitHubApi
+from agentgate.github.baseline import parse_workflow_path
+from agentgate.github.errors import BadArtifact, GitHubError, RequestRefused, SearchExhausted
 from agentgate.load.selection import select
 from agentgate.model.agents import web_address
 from agentgate.model.case import Project
@@ -64,7 +64,7 @@ class Evaluation:
     job: Job
     inputs: Inputs
     target: Target
-    api: Api
+    api: GitHubApi
     log: Log
     project: Project
     environment: Mapping[str, str]
@@ -164,7 +164,7 @@ class Evaluation:
 
     @property
     def _clearance(self) -> Clearance:
-        return Clearance(self._shelf, self.inputs.gate_workflow or workflow_path(self.job.workflow_ref))
+        return Clearance(self._shelf, self.inputs.gate_workflow or parse_workflow_path(self.job.workflow_ref))
 
     def _find(self, anchor: str) -> Found:
         return Baselines(self.job, self.inputs, self.target, self.api, self.environment).find(anchor)
@@ -265,7 +265,7 @@ class Evaluation:
         if self.target.mode is Mode.MERGE_QUEUE:
             return waivers_of(self._merged(since))
         try:
-            return self._clearance.on(pulls.read_pull(self.api, number), decision) if number else []
+            return self._clearance.on(pulls.get_pull_request(self.api, number), decision) if number else []
         except GitHubError as error:
             self.log.warning(f"No approval counts. {error}")
             return []
@@ -275,7 +275,7 @@ class Evaluation:
         queue = self.job.ref if self.target.mode is Mode.MERGE_QUEUE else ""
         try:
             return self._clearance.merged(since, self.target.commit, self.target.base_branch, queue)
-        except Refused as error:
+        except RequestRefused as error:
             self.log.warning(f"No approval counts. {error}")
             return [Merged(None, None, error.message)]
 

@@ -9,9 +9,9 @@ from agentgate.action.clearance import Clearance, needs_a_person, with_waivers
 from agentgate.action.inputs import DEPENDABOT, Job
 from agentgate.errors import AgentgateError
 from agentgate.frozen import frozen
-from agentgate.github import pulls, wire
-from agentgate.github.api import Api
-from agentgate.github.approvals import parse_command
+from agentgate.github import payloads, pulls
+from agentgate.github.api import GitHubApi
+from agentgate.github.approvals import parse_approval_command
 from agentgate.github.errors import BadArtifact
 from agentgate.model.verdict import Decision
 
@@ -21,7 +21,7 @@ USUAL_WORKFLOW = "agentgate.yml"
 
 @frozen
 class Update:
-    pull: wire.Pull
+    pull: payloads.PullRequestInfo
     run_id: int
     outcome: Decision | AgentgateError
 
@@ -47,7 +47,7 @@ def updates(clearance: Clearance, *, always: bool) -> Iterator[Update]:
             yield Update(pull, runs[-1].id, with_waivers(decision, clearance.on(pull, decision, runs)))
 
 
-def _stated(clearance: Clearance, pull: wire.Pull, latest: wire.Run) -> Decision:
+def _stated(clearance: Clearance, pull: payloads.PullRequestInfo, latest: payloads.WorkflowRun) -> Decision:
     decision = clearance.stated(pull, latest)
     if decision is None:
         raise BadArtifact(
@@ -58,7 +58,7 @@ def _stated(clearance: Clearance, pull: wire.Pull, latest: wire.Run) -> Decision
     return decision
 
 
-def _concerned(job: Job, api: Api) -> list[wire.Pull]:
+def _concerned(job: Job, api: GitHubApi) -> list[payloads.PullRequestInfo]:
     payload = job.payload
     if job.event == "workflow_run":
         run = payload["workflow_run"]
@@ -69,12 +69,14 @@ def _concerned(job: Job, api: Api) -> list[wire.Pull]:
             return []
         if source["id"] == job.repository_id and not by_dependabot:
             return []
-        return pulls.with_head(api, source["owner"]["login"], run["head_branch"], run["head_sha"])
+        return pulls.find_pull_requests_by_head(
+            api, source["owner"]["login"], run["head_branch"], run["head_sha"]
+        )
     if job.event == "issue_comment":
         earlier = ((payload.get("changes") or {}).get("body") or {}).get("from")
         bodies = (payload["comment"].get("body"), earlier)
-        if "pull_request" not in payload["issue"] or not any(parse_command(b or "") for b in bodies):
+        if "pull_request" not in payload["issue"] or not any(parse_approval_command(b or "") for b in bodies):
             return []
-    pull = pulls.read_pull(api, (payload.get("issue") or payload["pull_request"])["number"])
+    pull = pulls.get_pull_request(api, (payload.get("issue") or payload["pull_request"])["number"])
     read_only = job.event == "pull_request_review" and pull.is_fork
     return [pull] if pull.state == "open" and not read_only else []

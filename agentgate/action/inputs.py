@@ -11,8 +11,8 @@ from agentgate.canonical import Json
 from agentgate.errors import UsageError
 from agentgate.frozen import frozen
 from agentgate.gate.shards import parse_shard
-from agentgate.github.text import safe_name
-from agentgate.github.upload import Runtime, takes_uploads
+from agentgate.github.text import to_safe_name
+from agentgate.github.upload import UploadCredentials, supports_uploads
 from agentgate.model.run import Shard
 
 DEPENDABOT = "dependabot[bot]"
@@ -44,11 +44,11 @@ class Job:
     workspace: Path
     name: str
     token: str = field(repr=False)
-    runtime: Runtime
+    runtime: UploadCredentials
 
     @property
     def suffix(self) -> str:
-        return f"-{safe_name(self.name)}" if self.name else ""
+        return f"-{to_safe_name(self.name)}" if self.name else ""
 
     @property
     def url(self) -> str:
@@ -56,7 +56,7 @@ class Job:
 
     @property
     def server_takes_uploads(self) -> bool:
-        return takes_uploads(self.server_url)
+        return supports_uploads(self.server_url)
 
     @property
     def is_a_forks(self) -> bool:
@@ -120,7 +120,7 @@ def read_job(environment: Mapping[str, str]) -> Job:
             workspace=Path(environment["GITHUB_WORKSPACE"]),
             name=_text(environment, "name"),
             token=_text(environment, "github-token"),
-            runtime=Runtime(
+            runtime=UploadCredentials(
                 environment.get("ACTIONS_RUNTIME_TOKEN", ""),
                 environment.get("ACTIONS_RESULTS_URL", ""),
                 server,

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from agentgate.errors import AgentgateError
-from agentgate.github.workflow import Annotation, Workflow
+from agentgate.github.workflow import Annotation, WorkflowCommands
 from agentgate.phrase import visible
 from agentgate.redact import Redactor
 
 
 class Log:
-    def __init__(self, workflow: Workflow, mask: Redactor) -> None:
+    def __init__(self, workflow: WorkflowCommands, mask: Redactor) -> None:
         self._workflow = workflow
         self.mask = mask
 

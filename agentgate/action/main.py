@@ -27,10 +27,10 @@ from agentgate.api.reporting import markdown_for
 from agentgate.api.setup_steps import StepFailed
 from agentgate.errors import AgentgateError, MissingSecret
 from agentgate.gate.shards import progress_of
-from agentgate.github.api import Api
-from agentgate.github.baseline import workflow_path
-from agentgate.github.repository import default_branch
-from agentgate.github.workflow import Annotation, Workflow
+from agentgate.github.api import GitHubApi
+from agentgate.github.baseline import parse_workflow_path
+from agentgate.github.repository import get_default_branch
+from agentgate.github.workflow import Annotation, WorkflowCommands
 from agentgate.load.project import find_config, load_project
 from agentgate.model.case import Options
 from agentgate.model.verdict import Decision, Verdict
@@ -50,7 +50,7 @@ def main() -> int:
     hide(signing)
     files = (environment.get(name) for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"))
     output, summary = (Path(file) if file else None for file in files)
-    workflow = Workflow(sys.stdout, output=output, summary=summary)
+    workflow = WorkflowCommands(sys.stdout, output=output, summary=summary)
     log = Log(workflow, Redactor([*secrets_in(environment), *tokens_in(environment), *signing.secrets]))
     try:
         # From here on a cancelled job is reported. PID 1 of a container would otherwise ignore SIGTERM.
@@ -58,7 +58,7 @@ def main() -> int:
             signal.signal(number, signal.default_int_handler)
         job = read_job(environment)
         os.chdir(job.workspace)
-        with Api(job.repository, job.token, api_url=job.api_url) as api:
+        with GitHubApi(job.repository, job.token, api_url=job.api_url) as api:
             return _gate(job, api, log, environment)
     except (Exception, KeyboardInterrupt) as error:
         report = _error_report(error, log, "", Setting())
@@ -68,11 +68,11 @@ def main() -> int:
         return report.exit_code
 
 
-def _gate(job: Job, api: Api, log: Log, environment: Mapping[str, str]) -> int:
+def _gate(job: Job, api: GitHubApi, log: Log, environment: Mapping[str, str]) -> int:
     inputs = read_inputs(environment)
     if job.event in followup.EVENTS:
         return _follow_up(job, inputs, api, log)
-    target = target_of(job, inputs.baseline_branches, partial(default_branch, api))
+    target = target_of(job, inputs.baseline_branches, partial(get_default_branch, api))
     subject = "This PR" if target.mode is Mode.PULL_REQUEST else "This commit"
     setting = Setting(job.name, subject, job.url)
     publisher = Publisher(job, inputs, target, api, log)
@@ -130,13 +130,13 @@ def _shard(work: Evaluation) -> int:
     return 0 if whole else Verdict.INCOMPLETE.exit_code
 
 
-def _follow_up(job: Job, inputs: Inputs, api: Api, log: Log) -> int:
+def _follow_up(job: Job, inputs: Inputs, api: GitHubApi, log: Log) -> int:
     """Exits with 0 whatever the verdict, which the status carries."""
     if inputs.mistake:
         raise inputs.mistake
     clearance = Clearance(Shelf(job, inputs, api, log), inputs.gate_workflow or followup.USUAL_WORKFLOW)
     # Unless a review started the gate's own workflow: this job's check then replaces the gate's.
-    own = Path(workflow_path(job.workflow_ref)).name == Path(clearance.workflow).name
+    own = Path(parse_workflow_path(job.workflow_ref)).name == Path(clearance.workflow).name
     gates_too = own and job.event == "pull_request_review"
     code = Verdict.INCOMPLETE.exit_code
     for update in followup.updates(clearance, always=gates_too):

@@ -9,19 +9,29 @@ from agentgate.action.log import Log
 from agentgate.action.mode import Mode, Target
 from agentgate.errors import AgentgateError
 from agentgate.frozen import frozen
-from agentgate.github.api import Api
-from agentgate.github.comment import comment_marker, upsert_comment
+from agentgate.github.api import GitHubApi
+from agentgate.github.comment import build_comment_marker, upsert_comment
 from agentgate.github.errors import GitHubError
-from agentgate.github.issue import keep_issue
-from agentgate.github.status import Conclusion, State, post_check_run, post_status, run_behind_status
-from agentgate.github.workflow import Annotation, Level
+from agentgate.github.issue import upsert_issue
+from agentgate.github.status import (
+    CheckConclusion,
+    StatusState,
+    find_run_behind_status,
+    post_check_run,
+    post_status,
+)
+from agentgate.github.workflow import Annotation, AnnotationLevel
 from agentgate.model.verdict import Decision, Verdict
 from agentgate.phrase import visible
 from agentgate.report import terminal
 from agentgate.report.compose import culprits
 from agentgate.report.view import View
 
-_STATES: dict[Verdict, State] = {Verdict.PASS: "success", Verdict.FAIL: "failure", Verdict.REVIEW: "failure"}
+_STATES: dict[Verdict, StatusState] = {
+    Verdict.PASS: "success",
+    Verdict.FAIL: "failure",
+    Verdict.REVIEW: "failure",
+}
 _MOST_ANNOTATIONS = 50
 
 
@@ -40,7 +50,9 @@ def annotations_of(decision: Decision) -> list[Annotation]:
     """One on the line of each case that is behind the verdict."""
     found: list[Annotation] = []
     for reason in decision.reasons:
-        level: Level = "error" if reason.verdict is Verdict.FAIL and not decision.report_only else "warning"
+        level: AnnotationLevel = (
+            "error" if reason.verdict is Verdict.FAIL and not decision.report_only else "warning"
+        )
         shown = culprits(decision, reason)[:_MOST_ANNOTATIONS]
         for culprit in shown:
             record = culprit.case.record
@@ -69,7 +81,7 @@ class Publisher:
     job: Job
     inputs: Inputs
     target: Target
-    api: Api
+    api: GitHubApi
     log: Log
 
     def begin(self) -> None:
@@ -101,7 +113,7 @@ class Publisher:
             with self._or_warn():
                 self._issue(report.markdown, is_open=report.issue_open)
         if self.inputs.check_run and target.mode is not Mode.OTHER_BRANCH:
-            blocked: Conclusion = "action_required" if view.verdict is Verdict.REVIEW else "failure"
+            blocked: CheckConclusion = "action_required" if view.verdict is Verdict.REVIEW else "failure"
             with self._or_warn():
                 post_check_run(
                     self.api,
@@ -125,16 +137,16 @@ class Publisher:
         """Two runs can judge one commit, as after a pull request is reopened. In doubt, publish."""
         if self.target.mode is Mode.PULL_REQUEST:
             with suppress(GitHubError):
-                return run_behind_status(self.api, self.target.commit, self._context) > self.job.run_id
+                return find_run_behind_status(self.api, self.target.commit, self._context) > self.job.run_id
         return False
 
     def _issue(self, markdown: str, *, is_open: bool) -> None:
         branch, name = self.target.branch, self.job.name
         title = f"agentgate{f' {name}' if name else ''}: the agent has got worse on {branch}"
-        marker = comment_marker(f"{name}/{branch}")
-        keep_issue(self.api, marker=marker, title=title, body=markdown, is_open=is_open)
+        marker = build_comment_marker(f"{name}/{branch}")
+        upsert_issue(self.api, marker=marker, title=title, body=markdown, is_open=is_open)
 
-    def _status(self, state: State, description: str) -> None:
+    def _status(self, state: StatusState, description: str) -> None:
         if self.target.mode is not Mode.OTHER_BRANCH:
             context, url = self._context, self.job.url
             post_status(
@@ -150,7 +162,7 @@ class Publisher:
         number = self.target.pull_request
         if number is None or not self.inputs.comment:
             return
-        marker = comment_marker(self.job.name)
+        marker = build_comment_marker(self.job.name)
         posted = upsert_comment(self.api, number, marker=marker, body=markdown, head_sha=self.target.commit)
         if posted.url:
             self.log.output("comment-url", posted.url)

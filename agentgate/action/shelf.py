@@ -11,12 +11,12 @@ from agentgate.api.evaluation import INTERRUPTED
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.evidence.carried import with_head_only
 from agentgate.frozen import frozen
-from agentgate.github import wire
-from agentgate.github.api import Api
-from agentgate.github.download import MAX_BYTES, read_members
+from agentgate.github import payloads
+from agentgate.github.api import GitHubApi
+from agentgate.github.download import MAX_ARTIFACT_BYTES, read_members
 from agentgate.github.errors import BadArtifact
 from agentgate.github.retry import Sleep
-from agentgate.github.runs import artifacts_of
+from agentgate.github.runs import list_artifacts
 from agentgate.github.upload import upload_artifact
 from agentgate.model.run import Run, Shard
 from agentgate.store.artifacts import BASELINE, RUN
@@ -41,13 +41,13 @@ def shard_kind(shard: Shard) -> str:
 class Shelf:
     job: Job
     inputs: Inputs
-    api: Api
+    api: GitHubApi
     log: Log
 
     def take(self, kind: str, run_id: int, *, from_fork: bool = False) -> Stored | None:
         name = self.job.artifact(kind)
-        artifact = artifacts_of(self.api, run_id, name).get(name)
-        most = _MOST_FROM_A_FORK if from_fork else MAX_BYTES
+        artifact = list_artifacts(self.api, run_id, name).get(name)
+        most = _MOST_FROM_A_FORK if from_fork else MAX_ARTIFACT_BYTES
         if artifact is None:
             return None
         run, *rest = self._read(artifact, [RUN, BASELINE] if kind == "run" else [RUN], most)
@@ -56,9 +56,9 @@ class Shelf:
 
     def shards(self) -> list[Run]:
         pattern = re.escape(self.job.artifact("KIND")).replace("KIND", r"shard\.\d+\.\d+", 1)
-        listed = artifacts_of(self.api, self.job.run_id)
+        listed = list_artifacts(self.api, self.job.run_id)
         shards = (artifact for name, artifact in sorted(listed.items()) if re.fullmatch(pattern, name))
-        return [run for artifact in shards for run in self._read(artifact, [RUN], MAX_BYTES) if run]
+        return [run for artifact in shards for run in self._read(artifact, [RUN], MAX_ARTIFACT_BYTES) if run]
 
     def keep(self, run: Run) -> None:
         keep_file(self.log, "run-file", self.inputs.config_file, f"latest{self.job.suffix}.json", encode(run))
@@ -84,7 +84,7 @@ class Shelf:
         number = upload_artifact(job.runtime, name, members, replace=job.attempt > 1, sleep=sleep)
         return f"{job.url}/artifacts/{number}"
 
-    def _read(self, artifact: wire.Artifact, members: Sequence[str], most: int) -> list[Run | None]:
+    def _read(self, artifact: payloads.Artifact, members: Sequence[str], most: int) -> list[Run | None]:
         found = None if artifact.expired else read_members(self.api, artifact, members, most)
         try:
             pairs = zip(found or [b""] * len(members), members, strict=True)

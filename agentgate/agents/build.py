@@ -5,11 +5,11 @@ from contextlib import AsyncExitStack
 
 from agentgate.agents.base import Agent, Answer, Ask, NotRecorded, Workplace
 from agentgate.errors import Place
-from agentgate.llm.client import Models
+from agentgate.llm.client import ModelClient
 from agentgate.load.files import Folder
 from agentgate.model import agents
 from agentgate.model.case import Project
-from agentgate.net.base import load_aiohttp
+from agentgate.net.http import load_aiohttp
 
 Build = Callable[[agents.AgentSettings], Agent]
 
@@ -18,7 +18,7 @@ def build_agent(
     project: Project,
     suites: Iterable[str],
     where: Workplace,
-    models: Models,
+    models: ModelClient,
     watch: Callable[[agents.AgentSettings, Build], Agent],
 ) -> Agent:
     """What answers the cases of these suites, not yet started. Raises `UsageError`."""
@@ -34,7 +34,7 @@ def build_agent(
     return built[0][1] if len(built) == 1 else _BySuite(by_suite)
 
 
-def _build(settings: agents.AgentSettings, project: Project, where: Workplace, models: Models) -> Agent:
+def _build(settings: agents.AgentSettings, project: Project, where: Workplace, models: ModelClient) -> Agent:
     folder, config = Folder(where.folder), Place(str(project.file))
     match settings:
         case agents.HttpAgent():

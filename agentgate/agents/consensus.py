@@ -13,9 +13,9 @@ from agentgate.canonical import Json
 from agentgate.checks.base import reaches
 from agentgate.checks.likeness import word_overlap
 from agentgate.errors import Place
-from agentgate.llm.client import Models
-from agentgate.llm.likeness import Likeness
-from agentgate.llm.types import Finish, Prompt, ProviderError
+from agentgate.llm.client import ModelClient
+from agentgate.llm.similarity import EmbeddingSimilarity
+from agentgate.llm.types import FinishReason, Prompt, ProviderError
 from agentgate.load.files import Folder
 from agentgate.model.agents import ConsensusAgent
 from agentgate.model.reply import Reply, Tokens, Usage, spent_on
@@ -23,15 +23,20 @@ from agentgate.model.reply import Reply, Tokens, Usage, spent_on
 Matrix = Sequence[Sequence[float]]
 
 _NO_REPLY = {
-    Finish.LENGTH: "its reply was cut off",
-    Finish.REFUSED: "it refused",
-    Finish.STOP: "it said nothing",
+    FinishReason.LENGTH: "its reply was cut off",
+    FinishReason.REFUSED: "it refused",
+    FinishReason.STOP: "it said nothing",
 }
 
 
 class Consensus:
     def __init__(
-        self, settings: ConsensusAgent, embeddings: str | None, folder: Folder, config: Place, models: Models
+        self,
+        settings: ConsensusAgent,
+        embeddings: str | None,
+        folder: Folder,
+        config: Place,
+        models: ModelClient,
     ) -> None:
         for model in settings.models:
             models.require(model)
@@ -40,7 +45,7 @@ class Consensus:
         self._settings = settings
         self._embeddings = embeddings
         self._models = models
-        self._likeness = Likeness(models)
+        self._likeness = EmbeddingSimilarity(models)
         self._prompter = Prompter(settings, folder, config)
 
     async def start(self) -> None:
@@ -81,7 +86,7 @@ class Consensus:
             errors[model] = str(error)
             return ""
         spent.append(done.tokens)
-        if done.finish is not Finish.STOP or not done.text.strip():
+        if done.finish is not FinishReason.STOP or not done.text.strip():
             errors[model] = _NO_REPLY.get(done.finish, "it gave no whole reply")
         return done.text
 
@@ -89,7 +94,7 @@ class Consensus:
         if not self._embeddings:
             return [[word_overlap(left, right) for right in texts] for left in texts]
         try:
-            return await self._likeness.matrix(self._embeddings, texts, spent)
+            return await self._likeness.compute_matrix(self._embeddings, texts, spent)
         except ProviderError as error:
             raise Outage(
                 Trouble.REFUSED, f"`{self._embeddings}` did not answer: {error}", hint=error.hint

@@ -11,8 +11,9 @@ from agentgate.agents.envelope import OVERSIZED, is_envelope, read_answer, seen_
 from agentgate.agents.server import Server, address_of
 from agentgate.agents.shapes import as_envelope, body_template, chat_envelope, filled
 from agentgate.model.agents import HttpAgent
-from agentgate.net import poster
-from agentgate.net.retry import retry_after
+from agentgate.net import agent_client
+from agentgate.net.http import HttpResponse, is_loopback
+from agentgate.net.retry import parse_retry_after
 
 _CONTAINER_NETWORK = (
     "This action runs in a container of its own, so localhost is not the runner and a server that an earlier"
@@ -27,14 +28,14 @@ class Http:
         self._settings = settings
         self._where = where
         self._server = Server(settings, where)
-        self._poster: poster.Poster | None = None
+        self._poster: agent_client.AgentHttpClient | None = None
         self._body = body_template(settings)
         self._has_replied = False
 
     async def start(self) -> None:
         await self._server.start()
         settings = self._settings
-        self._poster = poster.Poster(
+        self._poster = agent_client.AgentHttpClient(
             settings.url, settings.headers, self._where.environment, settings.timeout
         )
 
@@ -57,7 +58,7 @@ class Http:
             failure.stderr = "\n".join(filter(None, (self._server.log.rstrip(), failure.stderr)))
             raise
 
-    async def _post(self, body: bytes, ask: Ask) -> poster.Response:
+    async def _post(self, body: bytes, ask: Ask) -> HttpResponse:
         assert self._poster is not None
         timeout = ask.case.timeout or self._settings.timeout
         try:
@@ -65,14 +66,14 @@ class Http:
                 return await self._poster.post(body, limits.REPLY_BYTES, ask.headers)
         except TimeoutError:
             raise TimedOut(timeout) from None
-        except poster.TooLarge:
+        except agent_client.ResponseTooLarge:
             raise Crash(OVERSIZED) from None
-        except poster.BrokenOff as error:
+        except agent_client.ConnectionBroken as error:
             if self._has_replied:
                 raise Crash(f"the connection broke before the reply was whole: {error}") from None
             # A port forwarder with nothing behind it accepts connections and drops them.
             raise self._unreachable(str(error)) from None
-        except poster.Unreachable as error:
+        except agent_client.ConnectFailed as error:
             raise self._unreachable(str(error)) from None
 
     def _unreachable(self, cause: str) -> Outage:
@@ -81,25 +82,25 @@ class Http:
             return Outage(Trouble.REFUSED, f"the server that `agent.start` started {ending} during the run")
         if self._settings.start:
             hint = "The server that `agent.start` started has stopped listening."
-        elif self._where.in_container and poster.is_loopback(host):
+        elif self._where.in_container and is_loopback(host):
             hint = _CONTAINER_NETWORK
         else:
             hint = "Start the agent first, or give `agent.start` the command that does."
         return Outage(Trouble.UNREACHABLE, f"cannot connect to {host}:{port}: {cause}", hint=hint)
 
 
-def _refusal(response: poster.Response) -> NoAnswer:
+def _refusal(response: HttpResponse) -> NoAnswer:
     message = f"the agent answered HTTP {response.status}"
     body, seen = _shown(response.body), seen_in(response.body)
     trouble = blame.trouble_of_status(response.status)
     if trouble is None:
         return Crash(message, stderr=body, seen=seen)
     hint = "Check `agent.url` and `agent.headers`." if trouble is Trouble.REFUSED else ""
-    wait = retry_after(response.headers.get("Retry-After"))
+    wait = parse_retry_after(response.headers.get("Retry-After"))
     return Outage(trouble, message, retry_after=wait, stderr=body, seen=seen, hint=hint)
 
 
-def _answer(response: poster.Response, settings: HttpAgent, latency_ms: float) -> Answer:
+def _answer(response: HttpResponse, settings: HttpAgent, latency_ms: float) -> Answer:
     body = response.body
     try:
         value = canonical.parse(text_of(body))

@@ -6,8 +6,8 @@ from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage, Trouble
 from agentgate.canonical import Json, as_text
 from agentgate.checks.sequence import written_call
 from agentgate.errors import Place
-from agentgate.llm.client import Models
-from agentgate.llm.types import Fault, Finish, Prompt, ProviderError, ToolSpec
+from agentgate.llm.client import ModelClient
+from agentgate.llm.types import Fault, FinishReason, Prompt, ProviderError, ToolSpec
 from agentgate.load.files import Folder
 from agentgate.load.validate import validate
 from agentgate.load.yaml import parse_yaml
@@ -52,7 +52,7 @@ def tools_of(settings: PromptAgent, folder: Folder, config: Place) -> list[ToolS
 
 
 class PromptedModel:
-    def __init__(self, settings: PromptAgent, folder: Folder, config: Place, models: Models) -> None:
+    def __init__(self, settings: PromptAgent, folder: Folder, config: Place, models: ModelClient) -> None:
         models.require(settings.model)
         self._settings = settings
         self._models = models
@@ -77,11 +77,11 @@ class PromptedModel:
             [done.tokens], Usage(done.latency_ms, tool_calls=len(done.tool_calls), models=versions)
         )
         answer = Answer(Reply(done.text, done.tool_calls), usage)
-        if done.finish in (Finish.BAD_TOOL_CALL, Finish.BAD_FORMAT):
+        if done.finish in (FinishReason.BAD_TOOL_CALL, FinishReason.BAD_FORMAT):
             raise Crash("the model wrote a tool call or JSON that its provider could not read", seen=answer)
         if not done.text.strip() and not done.tool_calls:
             # Graded as an empty text, it would satisfy every `not_contains`.
-            why = {Finish.LENGTH: " before it ran out of tokens", Finish.REFUSED: ": it refused"}
+            why = {FinishReason.LENGTH: " before it ran out of tokens", FinishReason.REFUSED: ": it refused"}
             raise Crash(f"the model said nothing{why.get(done.finish, '')}", seen=answer)
         return answer
 

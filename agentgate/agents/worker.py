@@ -13,7 +13,7 @@ from agentgate.agents.envelope import OVERSIZED
 from agentgate.agents.process import Child
 from agentgate.canonical import Json
 from agentgate.frozen import frozen
-from agentgate.net.retry import retry_after
+from agentgate.net.retry import parse_retry_after
 
 
 @frozen
@@ -133,5 +133,5 @@ def _failure(message: dict[str, Json], stderr: str) -> NoAnswer:
     if found := blame.trouble_of_exceptions(blame.Raised(**raised) for raised in message["chain"]):
         trouble, raised = found
         text = f"the agent's provider failed with {message['raised']}"
-        return Outage(trouble, text, retry_after=retry_after(raised.retry_after), stderr=stderr)
+        return Outage(trouble, text, retry_after=parse_retry_after(raised.retry_after), stderr=stderr)
     return Crash(message["raised"], stderr=stderr)

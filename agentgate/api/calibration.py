@@ -14,7 +14,7 @@ from agentgate.errors import AgentgateError, UsageError
 from agentgate.frozen import frozen
 from agentgate.judging.judge import Hearing, Judges
 from agentgate.judging.panel import Ungraded
-from agentgate.llm.client import Models
+from agentgate.llm.client import ModelClient
 from agentgate.load.labels import Labelled
 from agentgate.model.case import Case
 from agentgate.model.checks import Check
@@ -67,11 +67,11 @@ async def _judge_rows(
                 return
 
     async with AsyncExitStack() as exits:
-        models = Models(environment, settings.providers)
+        models = ModelClient(environment, settings.providers)
         exits.push_async_callback(models.close)
         judges = Judges(settings, models)
         judges.require(rows[0][1], rows[0][0].place)
-        keep, queue = Storable(mask.plus(models.secrets())), iter(range(len(rows)))
+        keep, queue = Storable(mask.plus(models.list_secrets())), iter(range(len(rows)))
         await asyncio.gather(*(work(queue) for _ in range(concurrency)))
     if lasting:
         raise AgentgateError(keep.message(str(lasting[0])), hint=lasting[0].hint)

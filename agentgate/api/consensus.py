@@ -11,7 +11,7 @@ from agentgate.canonical import Json
 from agentgate.engine.pricing import Pricing
 from agentgate.engine.storable import Storable
 from agentgate.errors import AgentgateError, Place
-from agentgate.llm.client import Models
+from agentgate.llm.client import ModelClient
 from agentgate.load.files import Folder
 from agentgate.model.agents import ConsensusAgent
 from agentgate.model.case import Case
@@ -26,7 +26,7 @@ def ask_for_consensus(
 
     async def ask() -> tuple[Json, float | None]:
         async with AsyncExitStack() as exits:
-            models = Models(environment, settings.providers)
+            models = ModelClient(environment, settings.providers)
             exits.push_async_callback(models.close)
             place = Place("the command line")
             panel = Consensus(agent, settings.embeddings, Folder(Path()), place, models)
@@ -36,7 +36,7 @@ def ask_for_consensus(
                 if outage.seen is None:
                     raise AgentgateError(str(outage), hint=outage.hint) from None
                 answer = outage.seen
-            keep = Storable(mask.plus(models.secrets()))
+            keep = Storable(mask.plus(models.list_secrets()))
             return keep.value(answer.reply.output), Pricing(settings.prices).priced(answer.usage).cost_usd
 
     return interruptible(ask())

@@ -31,7 +31,7 @@ from agentgate.gate.decide import Gate
 from agentgate.gate.evidence import is_stuck
 from agentgate.gate.findings import Findings
 from agentgate.judging.memory import is_clear_pass
-from agentgate.llm.client import Models
+from agentgate.llm.client import ModelClient
 from agentgate.load.selection import select
 from agentgate.model.agents import AgentSettings, HttpAgent, is_exact
 from agentgate.model.case import Case, Project
@@ -62,7 +62,7 @@ class ProjectVersion:
     studio: Studio
 
 
-class _Unasked(Models):
+class _Unasked(ModelClient):
     def require(self, model: str, *, embeddings: bool = False) -> None:
         """No call will be made, so nothing can stop one."""
 
@@ -72,7 +72,7 @@ class Session:
 
     def __init__(self, request: RunRequest, exits: AsyncExitStack, *, keyless: bool = False) -> None:
         """A `keyless` session can describe a run, and must not be driven."""
-        self._models = _Unasked if keyless else Models
+        self._models = _Unasked if keyless else ModelClient
         self._request = request
         self._exits = exits
         self._keep = Storable(request.mask)
@@ -231,7 +231,7 @@ class Session:
         )
         self._exits.push_async_callback(models.close)
         _refuse_judges(project, cases)
-        request, mask = self._request, self._request.mask.plus(models.secrets())
+        request, mask = self._request, self._request.mask.plus(models.list_secrets())
         at_once = request.concurrency or config.concurrency
         studio = Studio(project, cases, where, mask, request.recorder, request.listener, at_once)
         self._exits.push_async_callback(studio.close)

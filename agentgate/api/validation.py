@@ -3,7 +3,7 @@
 from agentgate.agents.prompt import Prompter, tools_of
 from agentgate.agents.recorded import Recorded
 from agentgate.errors import Place
-from agentgate.llm.providers import LOCAL, Directory, split
+from agentgate.llm.providers import LOCAL_PROVIDER, ProviderDirectory, split_model_name
 from agentgate.load.files import Folder
 from agentgate.model.agents import Asking, ConsensusAgent, MockAgent, PromptAgent, RecordedAgent
 from agentgate.model.case import Project
@@ -36,9 +36,11 @@ def models_named(project: Project) -> set[str]:
 def check_models(project: Project) -> list[str]:
     """Refuse unknown providers, and say which models a run would still need."""
     config, (judged, similar) = project.config, _asking(project)
-    directory = Directory({}, config.providers, False)
-    for provider in sorted({split(model)[0] for model in models_named(project)} - {LOCAL}):
-        directory.provider(provider)
+    directory = ProviderDirectory({}, config.providers, False)
+    for provider in sorted(
+        {split_model_name(model)[0] for model in models_named(project)} - {LOCAL_PROVIDER}
+    ):
+        directory.find_provider(provider)
     lacking = {
         "judge": not config.judge.model and any(not part.model for part in judged),
         "embeddings": not config.embeddings and any(not part.model for part in similar),

@@ -17,7 +17,7 @@ from agentgate.canonical import Json
 from agentgate.cli.progress import Bar
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.frozen import frozen
-from agentgate.github.workflow import defuse
+from agentgate.github.workflow import escape_workflow_commands
 from agentgate.model.verdict import Decision, Verdict
 from agentgate.phrase import visible
 from agentgate.redact import Redactor, secrets_in
@@ -56,7 +56,9 @@ class Console:
         # The CLI also runs in workflow steps, whose logs are read for commands.
         if not self.as_json or err:
             with _writing(err=err):
-                click.secho(defuse(visible(self.mask(text))), fg=colour, bold=bool(colour), err=err)
+                click.secho(
+                    escape_workflow_commands(visible(self.mask(text))), fg=colour, bold=bool(colour), err=err
+                )
 
     def warn(self, problem: object) -> None:
         self.say(f"warning: {problem}", err=True)

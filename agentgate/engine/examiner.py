@@ -9,7 +9,7 @@ from agentgate.checks.base import Exchange, Grade
 from agentgate.engine.checkers import Checkers
 from agentgate.frozen import frozen
 from agentgate.judging.judge import Hearing, Judges
-from agentgate.llm.client import Models
+from agentgate.llm.client import ModelClient
 from agentgate.model.agents import PythonAgent
 from agentgate.model.case import Case
 from agentgate.model.checks import Check, Outside, needs_a_model, within
@@ -17,7 +17,7 @@ from agentgate.model.config import Config
 
 
 class Examiners:
-    def __init__(self, config: Config, cases: Sequence[Case], where: Workplace, models: Models) -> None:
+    def __init__(self, config: Config, cases: Sequence[Case], where: Workplace, models: ModelClient) -> None:
         """Raises `UsageError` for a check that could not be graded, such as one whose judge has no key."""
         self.judges = Judges(config, models)
         self.asks_a_model: set[str] = set()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from agentgate.llm.prices import Prices
+from agentgate.llm.prices import PriceTable
 from agentgate.model.models import Price
 from agentgate.model.reply import Tokens, Usage
 from agentgate.model.run import Run
@@ -14,7 +14,7 @@ _MAKERS = ("openai", "anthropic", "gemini")
 
 class Pricing:
     def __init__(self, overrides: Mapping[str, Price]) -> None:
-        self._prices = Prices(overrides)
+        self._prices = PriceTable(overrides)
 
     def priced(self, usage: Usage) -> Usage:
         """One model without a price leaves the whole cost unknown."""
@@ -27,7 +27,7 @@ class Pricing:
     def _cost(self, tokens: Tokens) -> float | None:
         """An agent that reports its model seldom names the provider too."""
         names = [tokens.model] if ":" in tokens.model else [f"{maker}:{tokens.model}" for maker in _MAKERS]
-        costs = (self._prices.cost(replace(tokens, model=name)) for name in names)
+        costs = (self._prices.compute_cost(replace(tokens, model=name)) for name in names)
         return next((cost for cost in costs if cost is not None), None)
 
     def reprice(self, run: Run) -> None:

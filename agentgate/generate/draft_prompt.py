@@ -13,7 +13,7 @@ from agentgate.checks.base import decoded
 from agentgate.checks.sequence import written_call
 from agentgate.generate.agent_profile import AgentExample, AgentProfile, CaseQuota
 from agentgate.judging.form import quoted, without_thoughts
-from agentgate.llm.schemas import object_of
+from agentgate.llm.schemas import build_object_schema
 from agentgate.model.case import Case
 from agentgate.model.checks import OnField
 from agentgate.model.kinds import CaseKind
@@ -123,8 +123,8 @@ class DraftPrompt:
         check |= {"field": text} if self.gives_json else {}
         check |= {"args": text} if self.brief.tools else {}
         turns = _list(text, 2, MAX_TURNS) if order.kind is CaseKind.MULTI_TURN else _list(text, 1, 1)
-        case = {"turns": turns, "checks": _list(object_of(check), 1, MAX_CHECKS), "name": text}
-        return object_of({"cases": _list(object_of(case), 1, wanted)})
+        case = {"turns": turns, "checks": _list(build_object_schema(check), 1, MAX_CHECKS), "name": text}
+        return build_object_schema({"cases": _list(build_object_schema(case), 1, wanted)})
 
 
 def parse_drafts(answer: str) -> list[Json]:

@@ -14,8 +14,8 @@ from agentgate.generate.agent_profile import AgentProfile, CaseQuota
 from agentgate.generate.case_set import DUPLICATE, CandidateCase, NewCaseSet
 from agentgate.generate.draft_conversion import InvalidDraft, convert_draft
 from agentgate.generate.draft_prompt import DraftPrompt, parse_drafts
-from agentgate.llm.client import Models
-from agentgate.llm.types import Completion, Finish, Prompt, ProviderError
+from agentgate.llm.client import ModelClient
+from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError
 from agentgate.model.config import ModelSettings
 from agentgate.model.kinds import CaseKind
 from agentgate.model.models import Sampling
@@ -28,8 +28,8 @@ BATCH = 8
 """Cases asked for in one call. Longer lists grow repetitive, and run into the limit on tokens."""
 
 _NO_CASES = {
-    Finish.LENGTH: "the answer ran out of tokens before one case was whole",
-    Finish.REFUSED: "the model refused",
+    FinishReason.LENGTH: "the answer ran out of tokens before one case was whole",
+    FinishReason.REFUSED: "the model refused",
 }
 
 
@@ -105,9 +105,9 @@ class _Desk:
         keep: Callable[[DraftResult], None],
     ) -> None:
         self._orders, self._author, self._keep = orders, author, keep
-        self._models = Models(author.environment, author.settings.providers)
+        self._models = ModelClient(author.environment, author.settings.providers)
         self._models.require(author.model)
-        self._mask = author.mask.plus(self._models.secrets())
+        self._mask = author.mask.plus(self._models.list_secrets())
         self._form = DraftPrompt(brief)
         self._collection = NewCaseSet(brief.existing, self._mask, drafted=True)
         self._pricing = Pricing(author.settings.prices)
@@ -182,7 +182,7 @@ class _Desk:
         if not drafts:
             told.append(_NO_CASES.get(answer.finish, "the answer was not JSON with a list of `cases`"))
             result.rejected.append(RejectedDraft(order.kind, answer.text, told[-1]))
-        elif answer.finish is Finish.LENGTH:
+        elif answer.finish is FinishReason.LENGTH:
             told.append("the answer ran out of tokens; write shorter cases")
         result.cases = sorted(rows, key=lambda row: list(CaseKind).index(row["tags"][0]))
         self._keep(result)

@@ -10,10 +10,10 @@ import github
 from pydantic import TypeAdapter, ValidationError
 
 from agentgate.frozen import frozen
-from agentgate.github import wire
-from agentgate.github.errors import GitHubError, Refused
+from agentgate.github import payloads
+from agentgate.github.errors import GitHubError, RequestRefused
 from agentgate.github.retry import Sleep, failure, scrub, unreachable, with_retries
-from agentgate.net.client import USER_AGENT
+from agentgate.net.httpx_clients import USER_AGENT
 
 T = TypeVar("T")
 
@@ -23,14 +23,14 @@ ACTIONS_BOT = "github-actions[bot]"
 
 
 @frozen
-class Purpose:
+class RequestPurpose:
     """What a request is for, to finish "Could not ...", and the permission that it needs."""
 
     doing: str
     permission: str
 
 
-class Api:
+class GitHubApi:
     """Requests under `/repos/<repository>`, with typed replies and this package's errors.
 
     It goes through PyGithub's public requester and not its objects, whose attributes and pages
@@ -73,19 +73,21 @@ class Api:
     def close(self) -> None:
         self._github.close()
 
-    def get(self, path: str, shape: type[T], purpose: Purpose, **query: str | int) -> T:
+    def get(self, path: str, shape: type[T], purpose: RequestPurpose, **query: str | int) -> T:
         return with_retries(lambda: self.send("GET", path, shape, purpose, query=query)[0], self.sleep)
 
-    def page(
-        self, path: str, shape: type[T], purpose: Purpose, number: int, **query: str | int
+    def get_page(
+        self, path: str, shape: type[T], purpose: RequestPurpose, number: int, **query: str | int
     ) -> tuple[T, bool]:
         """One page of a list, and whether another follows."""
         query = {**query, "per_page": PAGE_SIZE, "page": number}
         return with_retries(lambda: self.send("GET", path, shape, purpose, query=query), self.sleep)
 
-    def every(self, path: str, shape: type[list[T]], purpose: Purpose, **query: str | int) -> Iterator[T]:
+    def iterate_items(
+        self, path: str, shape: type[list[T]], purpose: RequestPurpose, **query: str | int
+    ) -> Iterator[T]:
         for number in count(1):
-            items, more = self.page(path, shape, purpose, number, **query)
+            items, more = self.get_page(path, shape, purpose, number, **query)
             yield from items
             if not more:
                 return
@@ -95,7 +97,7 @@ class Api:
         method: str,
         path: str,
         shape: type[T],
-        purpose: Purpose,
+        purpose: RequestPurpose,
         *,
         query: Mapping[str, str | int] | None = None,
         body: Mapping[str, object] | None = None,
@@ -109,27 +111,27 @@ class Api:
     @cached_property
     def login(self) -> str:
         """The account that this token writes as."""
-        purpose = Purpose("learn whose token this is", "")
+        purpose = RequestPurpose("learn whose token this is", "")
         requester = self._github.requester
 
         def ask(request: Callable[[], tuple[dict[str, Any], Any]]) -> Any:
             try:
                 return with_retries(lambda: self._guarded(request, purpose)[1], self.sleep)
-            except Refused:
+            except RequestRefused:
                 return None
 
         # An installation's token (the job's own, or an App's) may not read /user.
         if not self.token.startswith("ghs_"):
             user = ask(lambda: requester.requestJsonAndCheck("GET", "/user"))
             if user:
-                return _read(user, wire.User, purpose).login
+                return _read(user, payloads.GitHubUser, purpose).login
         reply = ask(lambda: requester.graphql_query("query { viewer { login } }", {}))
         viewer = ((reply or {}).get("data") or {}).get("viewer")
         if not viewer:
             return ACTIONS_BOT
-        return _read(viewer, wire.User, purpose).login.removesuffix("[bot]") + "[bot]"
+        return _read(viewer, payloads.GitHubUser, purpose).login.removesuffix("[bot]") + "[bot]"
 
-    def _guarded(self, request: Callable[[], T], purpose: Purpose) -> T:
+    def _guarded(self, request: Callable[[], T], purpose: RequestPurpose) -> T:
         try:
             return request()
         except github.GithubException as error:
@@ -141,7 +143,7 @@ class Api:
             raise unreachable(purpose.doing, error) from None
 
 
-def _read(data: object, shape: type[T], purpose: Purpose) -> T:
+def _read(data: object, shape: type[T], purpose: RequestPurpose) -> T:
     try:
         return TypeAdapter(shape).validate_python(data)
     except ValidationError as error:

@@ -6,20 +6,20 @@ from datetime import datetime
 from urllib.parse import quote
 
 from agentgate.frozen import frozen, frozen_by_keyword
-from agentgate.github import wire
-from agentgate.github.api import Api, Purpose
-from agentgate.github.errors import Refused
+from agentgate.github import payloads
+from agentgate.github.api import GitHubApi, RequestPurpose
+from agentgate.github.errors import RequestRefused
 
 _COMMAND = re.compile(r"/agentgate[ \t]+(approve|accept)[ \t]+([0-9a-fA-F]{7,40})[ \t]*")
 _OPINIONS = ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")
 _INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
 _MOST_PEOPLE = 30
-_READ = Purpose("read the pull request's approvals", "pull-requests: read")
-_ACCESS = Purpose("learn whether an approver has write access", "")
+_READ = RequestPurpose("read the pull request's approvals", "pull-requests: read")
+_ACCESS = RequestPurpose("learn whether an approver has write access", "")
 
 
 @frozen
-class Command:
+class ApprovalCommand:
     accepts: bool
     commit: str
 
@@ -31,8 +31,8 @@ class Approval:
 
 
 @frozen_by_keyword
-class Question:
-    pull: wire.Pull
+class ApprovalQuery:
+    pull: payloads.PullRequestInfo
     self_approval: bool
     first_seen: Callable[[], datetime | None]
     """When GitHub first ran the gate on the head commit."""
@@ -42,19 +42,19 @@ class Question:
 
 @frozen
 class _Claim:
-    user: wire.User
+    user: payloads.GitHubUser
     accepts: bool
     made: datetime | None
     association: str
 
 
-def parse_command(body: str) -> Command | None:
+def parse_approval_command(body: str) -> ApprovalCommand | None:
     """Only a comment's whole first line counts, so nothing that it quotes can."""
     found = _COMMAND.fullmatch(body.partition("\n")[0].removesuffix("\r"))
-    return Command(found[1] == "accept", found[2].lower()) if found else None
+    return ApprovalCommand(found[1] == "accept", found[2].lower()) if found else None
 
 
-def find_approval(api: Api, question: Question) -> Approval | None:
+def find_approval(api: GitHubApi, question: ApprovalQuery) -> Approval | None:
     """The strongest approval that counts."""
     pull = question.pull
     author = pull.user.login.lower() if pull.user else ""
@@ -75,10 +75,12 @@ def find_approval(api: Api, question: Question) -> Approval | None:
     return next((Approval(login, login in accepting) for login in people if _can_write(api, login)), None)
 
 
-def _by_comment(api: Api, question: Question) -> Iterator[_Claim]:
+def _by_comment(api: GitHubApi, question: ApprovalQuery) -> Iterator[_Claim]:
     head = question.pull.head.sha
-    for comment in api.every(f"/issues/{question.pull.number}/comments", list[wire.Comment], _READ):
-        command = parse_command(comment.body or "")
+    for comment in api.iterate_items(
+        f"/issues/{question.pull.number}/comments", list[payloads.IssueComment], _READ
+    ):
+        command = parse_approval_command(comment.body or "")
         if not (command and comment.user and head.startswith(command.commit)):
             continue
         # Others can edit a person's comment, and an app can post in their name.
@@ -89,12 +91,12 @@ def _by_comment(api: Api, question: Question) -> Iterator[_Claim]:
             yield _Claim(comment.user, command.accepts, comment.created_at, comment.author_association)
 
 
-def _by_review(api: Api, question: Question) -> Iterable[_Claim]:
+def _by_review(api: GitHubApi, question: ApprovalQuery) -> Iterable[_Claim]:
     pull = question.pull
     if pull.is_fork:
         # Dismissing it would start only a job that cannot write, so the status would stay green.
         return []
-    reviews = api.every(f"/pulls/{pull.number}/reviews", list[wire.Review], _READ)
+    reviews = api.iterate_items(f"/pulls/{pull.number}/reviews", list[payloads.PullRequestReview], _READ)
     last = {review.user.login: review for review in reviews if review.user and review.state in _OPINIONS}
     return [
         _Claim(review.user, False, review.submitted_at, review.author_association)
@@ -109,10 +111,12 @@ def _since(made: datetime | None, start: datetime | None) -> bool:
     return made is not None and start is not None and made >= start
 
 
-def _can_write(api: Api, login: str) -> bool:
+def _can_write(api: GitHubApi, login: str) -> bool:
     try:
-        access = api.get(f"/collaborators/{quote(login, safe='')}/permission", wire.Access, _ACCESS)
-    except Refused as error:
+        access = api.get(
+            f"/collaborators/{quote(login, safe='')}/permission", payloads.CollaboratorPermission, _ACCESS
+        )
+    except RequestRefused as error:
         if error.status not in (403, 404):
             raise
         return False

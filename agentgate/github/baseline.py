@@ -14,10 +14,10 @@ from itertools import islice
 from urllib.parse import quote
 
 from agentgate.frozen import frozen, frozen_by_keyword
-from agentgate.github import wire
-from agentgate.github.api import PAGE_SIZE, Api, Purpose
-from agentgate.github.download import MAX_BYTES, read_member
-from agentgate.github.errors import Refused, SearchExhausted
+from agentgate.github import payloads
+from agentgate.github.api import PAGE_SIZE, GitHubApi, RequestPurpose
+from agentgate.github.download import MAX_ARTIFACT_BYTES, read_member
+from agentgate.github.errors import RequestRefused, SearchExhausted
 
 TRUSTED_EVENTS = frozenset({"push", "schedule", "workflow_dispatch"})
 _MAX_PROBED_COMMITS = 30
@@ -25,8 +25,8 @@ _MAX_RUNS_PER_COMMIT = 3
 _MAX_LIST_PAGES = 60
 _MAX_HISTORY_PAGES = 3
 _MAX_LOOKUPS = 40
-_ARTIFACTS = Purpose("look for the baseline artifact", "actions: read")
-_HISTORY = Purpose("read the history of the base commit", "contents: read")
+_ARTIFACTS = RequestPurpose("look for the baseline artifact", "actions: read")
+_HISTORY = RequestPurpose("read the history of the base commit", "contents: read")
 
 
 @frozen_by_keyword
@@ -38,11 +38,11 @@ class BaselineQuery:
     default_branch: str
     repository_id: int
     workflow_path: str
-    max_bytes: int = MAX_BYTES
+    max_bytes: int = MAX_ARTIFACT_BYTES
 
 
 @frozen
-class Baseline:
+class BaselineArtifact:
     data: bytes
     commit: str
     run_id: int
@@ -50,7 +50,7 @@ class Baseline:
 
 
 @frozen
-class NoBaseline:
+class BaselineNotFound:
     """`other_workflow` is one whose baseline would have counted: ours may have been renamed."""
 
     expired: bool = False
@@ -59,30 +59,30 @@ class NoBaseline:
 
 @frozen
 class _Candidate:
-    artifact: wire.Artifact
+    artifact: payloads.Artifact
     commit: str
     run_id: int
 
 
-def workflow_path(workflow_ref: str) -> str:
+def parse_workflow_path(workflow_ref: str) -> str:
     """`.github/workflows/x.yml`, from that path or from `owner/repo/<path>@<ref>`."""
     path = workflow_ref.partition("@")[0]
     return path if path.startswith(".github/workflows/") else path.split("/", 2)[-1]
 
 
-def find_baseline(api: Api, query: BaselineQuery) -> Baseline | NoBaseline:
+def find_baseline_artifact(api: GitHubApi, query: BaselineQuery) -> BaselineArtifact | BaselineNotFound:
     """The baseline of the anchor, else of its nearest ancestor. Raises when it cannot tell."""
     return _Search(api, query).run()
 
 
 class _Search:
-    def __init__(self, api: Api, query: BaselineQuery) -> None:
+    def __init__(self, api: GitHubApi, query: BaselineQuery) -> None:
         self._api = api
         self._query = query
         self._branches = {b.removeprefix("refs/heads/") for b in (query.base_branch, query.default_branch)}
         self._listed: set[int] = set()
         self._candidates: dict[int, _Candidate] = {}
-        self._runs: dict[int, wire.Run] = {}
+        self._runs: dict[int, payloads.WorkflowRun] = {}
         self._history = [query.anchor]
         self._history_pages = 0
         self._more_history = True
@@ -90,7 +90,7 @@ class _Search:
         self._expired = False
         self._other_workflow: str | None = None
 
-    def run(self) -> Baseline | NoBaseline:
+    def run(self) -> BaselineArtifact | BaselineNotFound:
         total, more = self._list(1)
         pages = math.ceil(total / PAGE_SIZE)
         # Asking commit by commit is worth it only for as long as it is cheaper than reading the list.
@@ -106,16 +106,18 @@ class _Search:
             return found
         if len(self._listed) < total:
             raise self._gave_up("the list of artifacts changed while it was being read")
-        return NoBaseline(self._expired, self._other_workflow)
+        return BaselineNotFound(self._expired, self._other_workflow)
 
     def _list(self, page: int) -> tuple[int, bool]:
         name = self._query.name
-        reply, more = self._api.page("/actions/artifacts", wire.Artifacts, _ARTIFACTS, page, name=name)
+        reply, more = self._api.get_page(
+            "/actions/artifacts", payloads.ArtifactList, _ARTIFACTS, page, name=name
+        )
         self._listed.update(artifact.id for artifact in reply.artifacts)
         self._consider(reply.artifacts)
         return reply.total_count, more
 
-    def _consider(self, artifacts: Iterable[wire.Artifact]) -> None:
+    def _consider(self, artifacts: Iterable[payloads.Artifact]) -> None:
         for artifact in artifacts:
             run = artifact.workflow_run
             if artifact.name != self._query.name or not (run and run.id and run.head_sha):
@@ -139,13 +141,13 @@ class _Search:
         known = set(self._history)
         if self._more_history and self._history_pages < _MAX_HISTORY_PAGES:
             self._history_pages += 1
-            commits, self._more_history = self._api.page(
-                "/commits", list[wire.Commit], _HISTORY, self._history_pages, sha=self._query.anchor
+            commits, self._more_history = self._api.get_page(
+                "/commits", list[payloads.GitCommit], _HISTORY, self._history_pages, sha=self._query.anchor
             )
             self._history += [commit.sha for commit in commits if commit.sha not in known]
         return len(self._history) > len(known)
 
-    def _probe(self, commits: int) -> Baseline | None:
+    def _probe(self, commits: int) -> BaselineArtifact | None:
         for commit in islice(self._ancestors(), commits):
             saw_every_run = self._consider_runs_at(commit)
             if found := self._at(commit):
@@ -155,12 +157,12 @@ class _Search:
         return None
 
     def _consider_runs_at(self, commit: str) -> bool:
-        file = quote(workflow_path(self._query.workflow_path).rpartition("/")[2], safe="")
+        file = quote(parse_workflow_path(self._query.workflow_path).rpartition("/")[2], safe="")
         try:
-            reply, more = self._api.page(
-                f"/actions/workflows/{file}/runs", wire.Runs, _ARTIFACTS, 1, head_sha=commit
+            reply, more = self._api.get_page(
+                f"/actions/workflows/{file}/runs", payloads.WorkflowRunList, _ARTIFACTS, 1, head_sha=commit
             )
-        except Refused as error:
+        except RequestRefused as error:
             if error.status == 404:
                 return False
             raise
@@ -168,10 +170,12 @@ class _Search:
         ids = sorted((run.id for run in reply.workflow_runs if run.event in TRUSTED_EVENTS), reverse=True)
         for run_id in ids[:_MAX_RUNS_PER_COMMIT]:
             path = f"/actions/runs/{run_id}/artifacts"
-            self._consider(self._api.get(path, wire.Artifacts, _ARTIFACTS, name=self._query.name).artifacts)
+            self._consider(
+                self._api.get(path, payloads.ArtifactList, _ARTIFACTS, name=self._query.name).artifacts
+            )
         return not more and len(ids) <= _MAX_RUNS_PER_COMMIT
 
-    def _among_recent_ancestors(self) -> Baseline | None:
+    def _among_recent_ancestors(self) -> BaselineArtifact | None:
         if not self._candidates:
             return None
         for commit in self._ancestors():
@@ -179,7 +183,7 @@ class _Search:
                 return found
         return None
 
-    def _among_distant_ancestors(self) -> Baseline | None:
+    def _among_distant_ancestors(self) -> BaselineArtifact | None:
         """Past the history that was read, the latest upload stands in for the nearest commit."""
         while self._more_history and self._candidates:
             commit = max(self._candidates.values(), key=_age).commit
@@ -193,7 +197,7 @@ class _Search:
             self._candidates = {i: c for i, c in self._candidates.items() if c.commit not in foreign}
         return None
 
-    def _at(self, commit: str, behind: int | None = None) -> Baseline | None:
+    def _at(self, commit: str, behind: int | None = None) -> BaselineArtifact | None:
         """The newest trusted artifact made at `commit`, which is known to be the anchor or an ancestor."""
         here = [candidate for candidate in self._candidates.values() if candidate.commit == commit]
         for candidate in sorted(here, key=_age, reverse=True):
@@ -206,31 +210,33 @@ class _Search:
                 continue
             if behind is None:
                 behind = 0 if commit == self._query.anchor else self._compare(commit).behind_by
-            return Baseline(data, commit, candidate.run_id, behind)
+            return BaselineArtifact(data, commit, candidate.run_id, behind)
         return None
 
     def _made_by_trusted_run(self, candidate: _Candidate) -> bool:
         run = self._runs.get(candidate.run_id)
         if run is None:
             self._spend_lookup()
-            run = self._api.get(f"/actions/runs/{candidate.run_id}", wire.Run, _ARTIFACTS)
+            run = self._api.get(f"/actions/runs/{candidate.run_id}", payloads.WorkflowRun, _ARTIFACTS)
             self._runs[run.id] = run
         if run.event not in TRUSTED_EVENTS or run.head_sha != candidate.commit:
             return False
         path = run.path.partition("@")[0]
-        if path != workflow_path(self._query.workflow_path):
+        if path != parse_workflow_path(self._query.workflow_path):
             self._other_workflow = self._other_workflow or path
             return False
         return True
 
-    def _compare(self, commit: str) -> wire.Comparison:
+    def _compare(self, commit: str) -> payloads.CommitComparison:
         self._spend_lookup()
         try:
-            return self._api.get(f"/compare/{self._query.anchor}...{commit}", wire.Comparison, _HISTORY)
-        except Refused as error:
+            return self._api.get(
+                f"/compare/{self._query.anchor}...{commit}", payloads.CommitComparison, _HISTORY
+            )
+        except RequestRefused as error:
             # The anchor's history was just read, so 404 means that the two share none.
             if error.status == 404 and commit not in self._history:
-                return wire.Comparison(status="diverged", behind_by=0, commits=[])
+                return payloads.CommitComparison(status="diverged", behind_by=0, commits=[])
             raise
 
     def _spend_lookup(self) -> None:

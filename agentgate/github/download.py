@@ -5,24 +5,26 @@ from collections.abc import Sequence
 import httpx
 
 from agentgate.canonical import sha256
-from agentgate.github import wire
-from agentgate.github.api import API_VERSION, Api
-from agentgate.github.errors import BadArtifact, Unavailable
+from agentgate.github import payloads
+from agentgate.github.api import API_VERSION, GitHubApi
+from agentgate.github.errors import BadArtifact, GitHubUnavailable
 from agentgate.github.retry import failure, scrub, unreachable, with_retries
 from agentgate.load.archive import BadArchive, member_of
-from agentgate.net.client import sync_client
+from agentgate.net.httpx_clients import sync_client
 
-MAX_BYTES = 256 * 1024 * 1024
+MAX_ARTIFACT_BYTES = 256 * 1024 * 1024
 
 
-def read_member(api: Api, artifact: wire.Artifact, member: str, max_bytes: int = MAX_BYTES) -> bytes | None:
+def read_member(
+    api: GitHubApi, artifact: payloads.Artifact, member: str, max_bytes: int = MAX_ARTIFACT_BYTES
+) -> bytes | None:
     """The bytes of `member`, or None if the artifact has expired since it was listed."""
     found = read_members(api, artifact, [member], max_bytes)
     return found[0] if found else None
 
 
 def read_members(
-    api: Api, artifact: wire.Artifact, members: Sequence[str], max_bytes: int
+    api: GitHubApi, artifact: payloads.Artifact, members: Sequence[str], max_bytes: int
 ) -> list[bytes] | None:
     with sync_client() as client:
         archive = with_retries(lambda: _fetch(client, api, artifact, max_bytes), api.sleep)
@@ -37,7 +39,7 @@ def read_members(
         raise _bad(artifact, str(error)) from None
 
 
-def _fetch(client: httpx.Client, api: Api, artifact: wire.Artifact, max_bytes: int) -> bytes | None:
+def _fetch(client: httpx.Client, api: GitHubApi, artifact: payloads.Artifact, max_bytes: int) -> bytes | None:
     """Each attempt asks for a new redirect, because one lasts only a minute."""
     doing = f"download artifact {artifact.name}"
     url = f"{api.api_url}/repos/{api.repository}/actions/artifacts/{artifact.id}/zip"
@@ -52,7 +54,7 @@ def _fetch(client: httpx.Client, api: Api, artifact: wire.Artifact, max_bytes: i
         # The blob store refuses a request that carries our token.
         with client.stream("GET", reply.url.join(reply.headers["location"])) as blob:
             if blob.status_code != 200:
-                raise Unavailable(f"Could not {doing}: its store answered {blob.status_code}.")
+                raise GitHubUnavailable(f"Could not {doing}: its store answered {blob.status_code}.")
             archive = bytearray()
             for chunk in blob.iter_bytes():
                 archive += chunk
@@ -63,7 +65,7 @@ def _fetch(client: httpx.Client, api: Api, artifact: wire.Artifact, max_bytes: i
         raise unreachable(doing, error) from None
 
 
-def _bad(artifact: wire.Artifact, problem: str) -> BadArtifact:
+def _bad(artifact: payloads.Artifact, problem: str) -> BadArtifact:
     return BadArtifact(
         f"Artifact {artifact.name} (id {artifact.id}) {problem}.",
         hint="If this repeats, delete that artifact and run the workflow on the default branch again.",

@@ -7,7 +7,7 @@ class GitHubError(AgentgateError):
     """GitHub could not be asked, or its answer cannot be used."""
 
 
-class Refused(GitHubError):
+class RequestRefused(GitHubError):
     """GitHub answered with a status that trying again will not change."""
 
     def __init__(self, message: str, *, status: int, hint: str = "") -> None:
@@ -15,7 +15,7 @@ class Refused(GitHubError):
         self.status = status
 
 
-class PermissionDenied(Refused):
+class PermissionDenied(RequestRefused):
     """The token lacks `permission`, which is written as in a workflow: `statuses: write`."""
 
     def __init__(self, message: str, *, permission: str) -> None:
@@ -26,7 +26,7 @@ class PermissionDenied(Refused):
         self.permission = permission
 
 
-class Unavailable(GitHubError):
+class GitHubUnavailable(GitHubError):
     """A failure that may pass. `wait` is the number of seconds that GitHub asked for, if any."""
 
     def __init__(self, message: str, *, wait: float | None = None) -> None:
@@ -34,7 +34,7 @@ class Unavailable(GitHubError):
         self.wait = wait
 
 
-class RateLimited(Unavailable):
+class GitHubRateLimited(GitHubUnavailable):
     """The token's rate limit is spent."""
 
 

@@ -3,20 +3,24 @@
 from itertools import count
 from urllib.parse import quote
 
-from agentgate.github import wire
-from agentgate.github.api import Api, Purpose
+from agentgate.github import payloads
+from agentgate.github.api import GitHubApi, RequestPurpose
 
-_READ = Purpose("look for the stored run", "actions: read")
+_READ = RequestPurpose("look for the stored run", "actions: read")
 
 
-def runs_of(api: Api, workflow: str, pull: wire.Pull) -> list[wire.Run]:
+def list_head_runs(
+    api: GitHubApi, workflow: str, pull: payloads.PullRequestInfo
+) -> list[payloads.WorkflowRun]:
     """The runs that this pull request's head commit started, oldest first."""
     return [
         run for run in _runs(api, workflow, pull, head_sha=pull.head.sha) if run.head_sha == pull.head.sha
     ]
 
 
-def every_run_of(api: Api, workflow: str, pull: wire.Pull) -> list[wire.Run]:
+def list_branch_runs(
+    api: GitHubApi, workflow: str, pull: payloads.PullRequestInfo
+) -> list[payloads.WorkflowRun]:
     """Those of its earlier commits too, among its branch's newest hundred. A branch's name can be reused."""
     runs = _runs(api, workflow, pull, branch=pull.head.ref)
     return [
@@ -24,9 +28,11 @@ def every_run_of(api: Api, workflow: str, pull: wire.Pull) -> list[wire.Run]:
     ]
 
 
-def _runs(api: Api, workflow: str, pull: wire.Pull, **query: str) -> list[wire.Run]:
+def _runs(
+    api: GitHubApi, workflow: str, pull: payloads.PullRequestInfo, **query: str
+) -> list[payloads.WorkflowRun]:
     path = f"/actions/workflows/{quote(workflow, safe='')}/runs"
-    listed, _ = api.page(path, wire.Runs, _READ, 1, event="pull_request", **query)
+    listed, _ = api.get_page(path, payloads.WorkflowRunList, _READ, 1, event="pull_request", **query)
     own = (
         run
         for run in listed.workflow_runs
@@ -38,12 +44,14 @@ def _runs(api: Api, workflow: str, pull: wire.Pull, **query: str) -> list[wire.R
     return sorted(own, key=lambda run: run.id)
 
 
-def artifacts_of(api: Api, run_id: int, name: str = "") -> dict[str, wire.Artifact]:
+def list_artifacts(api: GitHubApi, run_id: int, name: str = "") -> dict[str, payloads.Artifact]:
     """The newest of each name, since a re-run can leave an older one."""
-    found: list[wire.Artifact] = []
+    found: list[payloads.Artifact] = []
     query = {"name": name} if name else {}
     for page in count(1):
-        listed, more = api.page(f"/actions/runs/{run_id}/artifacts", wire.Artifacts, _READ, page, **query)
+        listed, more = api.get_page(
+            f"/actions/runs/{run_id}/artifacts", payloads.ArtifactList, _READ, page, **query
+        )
         found += listed.artifacts
         if not more:
             break

@@ -5,28 +5,34 @@ import uuid
 from collections.abc import Sequence
 from typing import Literal
 
-from agentgate.github import wire
-from agentgate.github.api import Api, Purpose
-from agentgate.github.errors import Unavailable
+from agentgate.github import payloads
+from agentgate.github.api import GitHubApi, RequestPurpose
+from agentgate.github.errors import GitHubUnavailable
 from agentgate.github.retry import with_retries
-from agentgate.github.text import clip
+from agentgate.github.text import truncate_utf8
 from agentgate.github.workflow import Annotation
 
-State = Literal["success", "failure", "error", "pending"]
+StatusState = Literal["success", "failure", "error", "pending"]
 # `neutral` and `skipped` are left out on purpose: they satisfy a required check.
-Conclusion = Literal["success", "failure", "action_required"]
+CheckConclusion = Literal["success", "failure", "action_required"]
 
 _MAX_DESCRIPTION = 140
 _MAX_TEXT_BYTES = 65_535
 _MAX_TITLE = 255
 _MAX_ANNOTATIONS = 50
 _MAX_ANNOTATION_BYTES = 64_000
-_STATUS = Purpose("set the commit status", "statuses: write")
-_CHECK = Purpose("create the check run", "checks: write")
+_STATUS = RequestPurpose("set the commit status", "statuses: write")
+_CHECK = RequestPurpose("create the check run", "checks: write")
 
 
 def post_status(
-    api: Api, sha: str, *, state: State, context: str, description: str, target_url: str | None = None
+    api: GitHubApi,
+    sha: str,
+    *,
+    state: StatusState,
+    context: str,
+    description: str,
+    target_url: str | None = None,
 ) -> None:
     """Set a status. On a pull request `sha` must be its head, never the test merge commit."""
     # GitHub refuses characters of four bytes here, which most emoji are.
@@ -35,12 +41,16 @@ def post_status(
         text = text[: _MAX_DESCRIPTION - 1] + "…"
     body = {"state": state, "context": context, "description": text, "target_url": target_url}
     # Repeating is harmless, since the latest status of a context wins.
-    with_retries(lambda: api.send("POST", f"/statuses/{sha}", wire.Created, _STATUS, body=body), api.sleep)
+    with_retries(
+        lambda: api.send("POST", f"/statuses/{sha}", payloads.CreatedResource, _STATUS, body=body), api.sleep
+    )
 
 
-def run_behind_status(api: Api, sha: str, context: str) -> int:
+def find_run_behind_status(api: GitHubApi, sha: str, context: str) -> int:
     """The id of the workflow run that the status links to; 0 if there is none. Asked once, with no waits."""
-    listed, _ = api.send("GET", f"/commits/{sha}/status", wire.Statuses, _STATUS, query={"per_page": 100})
+    listed, _ = api.send(
+        "GET", f"/commits/{sha}/status", payloads.CombinedStatus, _STATUS, query={"per_page": 100}
+    )
     urls = (
         status.target_url or "" for status in listed.statuses if status.context.lower() == context.lower()
     )
@@ -49,11 +59,11 @@ def run_behind_status(api: Api, sha: str, context: str) -> int:
 
 
 def post_check_run(
-    api: Api,
+    api: GitHubApi,
     sha: str,
     *,
     name: str,
-    conclusion: Conclusion,
+    conclusion: CheckConclusion,
     title: str,
     summary: str,
     annotations: Sequence[Annotation] = (),
@@ -69,8 +79,8 @@ def post_check_run(
         "status": "completed",
         "conclusion": conclusion,
         "output": {
-            "title": clip(title, _MAX_TITLE),
-            "summary": clip(summary, _MAX_TEXT_BYTES),
+            "title": truncate_utf8(title, _MAX_TITLE),
+            "summary": truncate_utf8(summary, _MAX_TEXT_BYTES),
             "annotations": placed[:_MAX_ANNOTATIONS],
         },
         **({"details_url": details_url} if details_url else {}),
@@ -81,13 +91,15 @@ def post_check_run(
         nonlocal maybe_stored
         if maybe_stored:
             query = {"check_name": name, "filter": "all", "per_page": "100"}
-            listed, _ = api.send("GET", f"/commits/{sha}/check-runs", wire.CheckRuns, _CHECK, query=query)
+            listed, _ = api.send(
+                "GET", f"/commits/{sha}/check-runs", payloads.CheckRunList, _CHECK, query=query
+            )
             for run in listed.check_runs:
                 if run.external_id == external_id:
                     return run.html_url
         try:
-            return api.send("POST", "/check-runs", wire.Created, _CHECK, body=body)[0].html_url
-        except Unavailable:
+            return api.send("POST", "/check-runs", payloads.CreatedResource, _CHECK, body=body)[0].html_url
+        except GitHubUnavailable:
             maybe_stored = True
             raise
 
@@ -100,6 +112,6 @@ def _annotation(annotation: Annotation) -> dict[str, object]:
         "start_line": annotation.line or 1,
         "end_line": annotation.line or 1,
         "annotation_level": "failure" if annotation.level == "error" else annotation.level,
-        "message": clip(annotation.message, _MAX_ANNOTATION_BYTES),
-        **({"title": clip(annotation.title, _MAX_TITLE)} if annotation.title else {}),
+        "message": truncate_utf8(annotation.message, _MAX_ANNOTATION_BYTES),
+        **({"title": truncate_utf8(annotation.title, _MAX_TITLE)} if annotation.title else {}),
     }

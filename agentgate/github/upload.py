@@ -14,9 +14,15 @@ import httpx
 
 from agentgate.canonical import sha256
 from agentgate.frozen import frozen
-from agentgate.github.errors import ArtifactExists, GitHubError, QuotaExceeded, Refused, UploadUnsupported
+from agentgate.github.errors import (
+    ArtifactExists,
+    GitHubError,
+    QuotaExceeded,
+    RequestRefused,
+    UploadUnsupported,
+)
 from agentgate.github.retry import Sleep, failure, scrub, unreachable, with_retries
-from agentgate.net.client import sync_client
+from agentgate.net.httpx_clients import sync_client
 
 BLOCK_BYTES = 8 * 1024 * 1024
 # A run comes out a sixth larger than at the usual level, in two fifths of the time.
@@ -26,7 +32,7 @@ _BY_HAND = "Keep the results file with a later `actions/upload-artifact` step in
 
 
 @frozen
-class Runtime:
+class UploadCredentials:
     """The values of ACTIONS_RUNTIME_TOKEN, ACTIONS_RESULTS_URL and GITHUB_SERVER_URL."""
 
     token: str = field(repr=False)
@@ -34,13 +40,13 @@ class Runtime:
     server_url: str
 
 
-def takes_uploads(server_url: str) -> bool:
+def supports_uploads(server_url: str) -> bool:
     host = urlsplit(server_url).hostname or "github.com"
     return host == "github.com" or host.endswith((".ghe.com", ".localhost"))
 
 
 def upload_artifact(
-    runtime: Runtime,
+    runtime: UploadCredentials,
     name: str,
     members: Mapping[str, bytes],
     *,
@@ -52,7 +58,7 @@ def upload_artifact(
     `replace` deletes an artifact of the same name in this run first. That suits a re-run, but on a
     first attempt it would hide two matrix legs that overwrite each other.
     """
-    if not takes_uploads(runtime.server_url):
+    if not supports_uploads(runtime.server_url):
         hint = f"{_BY_HAND} The input `baseline-file` keeps the baseline as a plain file."
         raise UploadUnsupported("GitHub Enterprise Server has no artifact upload service.", hint=hint)
     if not runtime.token or not runtime.results_url:
@@ -69,7 +75,7 @@ def upload_artifact(
 
 
 class _Upload:
-    def __init__(self, client: httpx.Client, runtime: Runtime, name: str, sleep: Sleep) -> None:
+    def __init__(self, client: httpx.Client, runtime: UploadCredentials, name: str, sleep: Sleep) -> None:
         self._client = client
         self._token = runtime.token
         origin = urlsplit(runtime.results_url)
@@ -111,7 +117,7 @@ class _Upload:
     def finalize(self, size: int, digest: str) -> int:
         try:
             reply = self._call("FinalizeArtifact", {"name": self._name, "size": str(size), "hash": digest})
-        except (Refused, ArtifactExists):
+        except (RequestRefused, ArtifactExists):
             # A repeat is refused when the attempt whose reply was lost went through.
             for found in self._existing() if self._attempts > 1 else []:
                 if found.get("digest") == digest:
@@ -126,7 +132,7 @@ class _Upload:
     def _delete(self, owner: Mapping[str, str]) -> bool:
         try:
             return bool(self._call("DeleteArtifact", {**owner, "name": self._name}).get("ok"))
-        except Refused:
+        except RequestRefused:
             return False
 
     def _granted(self, reply: Mapping[str, Any], key: str) -> str:

@@ -8,9 +8,9 @@ from typing import Literal, TextIO
 
 from agentgate.frozen import frozen
 from agentgate.github.errors import GitHubError
-from agentgate.github.text import clip
+from agentgate.github.text import truncate_utf8
 
-Level = Literal["error", "warning"]
+AnnotationLevel = Literal["error", "warning"]
 
 MAX_SUMMARY_BYTES = 1024 * 1024
 MAX_ANNOTATIONS_PER_LEVEL = 10
@@ -21,21 +21,21 @@ _MAX_MESSAGE_BYTES = 4096
 class Annotation:
     """`file` is relative to the repository's root."""
 
-    level: Level
+    level: AnnotationLevel
     message: str
     file: str | None = None
     line: int | None = None
     title: str | None = None
 
 
-class Workflow:
+class WorkflowCommands:
     """Writes to the step's log and files. A file that is None is skipped."""
 
     def __init__(self, stream: TextIO, *, output: Path | None = None, summary: Path | None = None) -> None:
         self._stream = stream
         self._output = output
         self._summary = summary
-        self._annotations: Counter[Level] = Counter()
+        self._annotations: Counter[AnnotationLevel] = Counter()
 
     def set_output(self, name: str, value: str) -> None:
         delimiter = f"agentgate_{secrets.token_hex(16)}"
@@ -44,7 +44,7 @@ class Workflow:
     def add_summary(self, markdown: str) -> None:
         """Append as much as fits, because the runner discards an oversized summary whole."""
         used = self._summary.stat().st_size if self._summary and self._summary.exists() else 0
-        if text := clip(markdown, MAX_SUMMARY_BYTES - used - 1):
+        if text := truncate_utf8(markdown, MAX_SUMMARY_BYTES - used - 1):
             _append(self._summary, f"{text}\n")
 
     def annotate(self, annotation: Annotation) -> None:
@@ -57,19 +57,19 @@ class Workflow:
         properties = {"file": annotation.file, "line": annotation.line, "title": annotation.title}
         listed = ",".join(f"{key}={_escape_property(str(v))}" for key, v in properties.items() if v)
         head = f"{annotation.level} {listed}".rstrip()
-        self._write(f"::{head}::{_escape(clip(annotation.message, _MAX_MESSAGE_BYTES))}")
+        self._write(f"::{head}::{_escape(truncate_utf8(annotation.message, _MAX_MESSAGE_BYTES))}")
 
     def warning(self, message: str, *, title: str | None = None) -> None:
         self.annotate(Annotation("warning", message, title=title))
 
     def log(self, text: str) -> None:
         """Print a line or two that may quote untrusted text."""
-        self._write(defuse(text))
+        self._write(escape_workflow_commands(text))
 
     def log_untrusted(self, text: str, *, group: str | None = None) -> None:
         """Print a block of untrusted text with commands turned off, folded under `group` if given."""
         token = secrets.token_hex(16)
-        lines = [f"::stop-commands::{token}", defuse(text), f"::{token}::"]
+        lines = [f"::stop-commands::{token}", escape_workflow_commands(text), f"::{token}::"]
         if group:
             lines = [f"::group::{_escape(group)}", *lines, "::endgroup::"]
         self._write("\n".join(lines))
@@ -79,7 +79,7 @@ class Workflow:
         self._stream.flush()
 
 
-def defuse(text: str) -> str:
+def escape_workflow_commands(text: str) -> str:
     """`text` with everything that the runner would take for a command broken up."""
     # A lone CR ends a line for the runner, and the old `##[` form counts anywhere in one.
     text = re.sub(r"\r\n?", "\n", text).removesuffix("\n").replace("##[", "## [")

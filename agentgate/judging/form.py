@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from agentgate import canonical
 from agentgate.canonical import Json, as_text, is_number
 from agentgate.frozen import frozen
-from agentgate.llm.schemas import object_of
+from agentgate.llm.schemas import build_object_schema
 
 EDITION = 1
 """Part of every judged check's identity. Raise it whenever the wording below changes."""
@@ -23,7 +23,9 @@ For each criterion, first give a short reason and then a score: 1 if the reply f
 not meet it at all, and a number in between if it meets it in part.
 Answer with one JSON object and nothing else, shaped like this: {shape}"""
 
-_VERDICT = object_of({"reason": {"type": "string"}, "score": {"type": "number", "minimum": 0, "maximum": 1}})
+_VERDICT = build_object_schema(
+    {"reason": {"type": "string"}, "score": {"type": "number", "minimum": 0, "maximum": 1}}
+)
 _THOUGHTS = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.DOTALL)
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
@@ -53,7 +55,9 @@ class Form:
         return [f"criterion_{number}" for number in range(1, len(self.criteria) + 1)]
 
     def schema(self) -> Json:
-        return _VERDICT if len(self.criteria) == 1 else object_of(dict.fromkeys(self.keys, _VERDICT))
+        return (
+            _VERDICT if len(self.criteria) == 1 else build_object_schema(dict.fromkeys(self.keys, _VERDICT))
+        )
 
     def texts(self) -> tuple[str, str]:
         """The system prompt and the user's message."""

@@ -12,8 +12,8 @@ from agentgate.errors import Place, UsageError
 from agentgate.judging.form import EDITION, Form, Material
 from agentgate.judging.memory import Memory
 from agentgate.judging.panel import Bill, Poll, Ungraded, by_majority, poll
-from agentgate.llm.client import Models
-from agentgate.llm.likeness import Likeness
+from agentgate.llm.client import ModelClient
+from agentgate.llm.similarity import EmbeddingSimilarity
 from agentgate.llm.types import ProviderError
 from agentgate.model.checks import Check, Judge, Judged, Rubric, Similar
 from agentgate.model.config import JudgeSettings, ModelSettings
@@ -39,10 +39,10 @@ class Hearing:
 
 
 class Judges:
-    def __init__(self, config: ModelSettings, models: Models) -> None:
+    def __init__(self, config: ModelSettings, models: ModelClient) -> None:
         self._config = config
         self._models = models
-        self._likeness = Likeness(models)
+        self._likeness = EmbeddingSimilarity(models)
         self.memory = Memory()
 
     def require(self, check: Check, place: Place) -> Json:
@@ -117,7 +117,7 @@ class Judges:
         model = self._embedder(check)
         assert model is not None
         try:
-            score = (await self._likeness.matrix(model, [check.similar, text], bill.calls))[0][1]
+            score = (await self._likeness.compute_matrix(model, [check.similar, text], bill.calls))[0][1]
         except ProviderError as error:
             raise Ungraded.by(error) from None
         expected = f"{check.similar} (at least {check.threshold:g}, got {score:.2f})"

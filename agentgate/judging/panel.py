@@ -8,8 +8,8 @@ from statistics import fmean
 from agentgate.checks.base import Grade
 from agentgate.frozen import frozen
 from agentgate.judging.form import Form, Unreadable
-from agentgate.llm.client import Models
-from agentgate.llm.types import Fault, Finish, Prompt, ProviderError
+from agentgate.llm.client import ModelClient
+from agentgate.llm.types import Fault, FinishReason, Prompt, ProviderError
 from agentgate.model.config import JudgeSettings
 from agentgate.model.reply import Tokens
 from agentgate.model.run import Ballot, Mark
@@ -47,7 +47,7 @@ class Poll:
     lost: Sequence[Ungraded] = ()
 
 
-async def poll(models: Models, settings: JudgeSettings, form: Form, bill: Bill) -> Poll:
+async def poll(models: ModelClient, settings: JudgeSettings, form: Form, bill: Bill) -> Poll:
     system, message = form.texts()
     prompt = Prompt(
         messages=[{"role": "user", "content": message}],
@@ -89,7 +89,9 @@ def by_majority(result: Poll, grade_of: Callable[[Ballot], Grade]) -> Grade:
     return Grade(score, min(winners, key=lambda grade: grade.score).failure, score, (*marks, agreement))
 
 
-async def _ballot(models: Models, model: str, prompt: Prompt, form: Form, bill: Bill) -> Ballot | Ungraded:
+async def _ballot(
+    models: ModelClient, model: str, prompt: Prompt, form: Form, bill: Bill
+) -> Ballot | Ungraded:
     problem = ""
     for _ in range(_ATTEMPTS):
         try:
@@ -97,14 +99,14 @@ async def _ballot(models: Models, model: str, prompt: Prompt, form: Form, bill: 
         except ProviderError as error:
             return Ungraded.by(error)
         bill.calls.append(answer.tokens)
-        if answer.finish is Finish.LENGTH:
+        if answer.finish is FinishReason.LENGTH:
             return Ungraded(
                 f"the verdict of `{model}` was cut off", hint="Raise `judge.sampling.max_tokens`."
             )
-        if answer.finish is Finish.REFUSED:
+        if answer.finish is FinishReason.REFUSED:
             return Ungraded(f"`{model}` refused to grade the reply")
         try:
-            if answer.finish is not Finish.STOP:
+            if answer.finish is not FinishReason.STOP:
                 raise Unreadable(f"the provider ended it with `{answer.finish}`")
             scores, reasons = zip(*form.read(answer.text), strict=True)
         except Unreadable as why:

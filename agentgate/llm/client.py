@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from agentgate.errors import UsageError
 from agentgate.llm import prices
 from agentgate.llm.local import LocalModel
-from agentgate.llm.pacing import Clock
-from agentgate.llm.providers import LOCAL, Directory, split
+from agentgate.llm.providers import LOCAL_PROVIDER, ProviderDirectory, split_model_name
+from agentgate.llm.scheduler import Clock
 from agentgate.llm.types import Completion, Prompt
 from agentgate.model.models import ProviderSettings
 from agentgate.model.reply import Tokens
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _LULL_SECONDS = 0.1
 
 
-class Models:
+class ModelClient:
     """Every model of a run, each named `provider:model`. Use it on one event loop."""
 
     def __init__(
@@ -35,13 +35,13 @@ class Models:
         clock: Clock | None = None,
     ) -> None:
         """`folder` is where the relative path of a `local:` model starts."""
-        if LOCAL in providers:
+        if LOCAL_PROVIDER in providers:
             raise UsageError(
-                f"the provider name {LOCAL!r} is taken by local embeddings",
+                f"the provider name {LOCAL_PROVIDER!r} is taken by local embeddings",
                 hint="Give the server another name under `providers:`.",
             )
         self._environment = environment
-        self._directory = Directory(environment, providers, in_action)
+        self._directory = ProviderDirectory(environment, providers, in_action)
         self._folder = folder or Path()
         self._clock = clock or Clock()
         self._connections: dict[str, Connection] = {}
@@ -49,10 +49,10 @@ class Models:
 
     def require(self, model: str, *, embeddings: bool = False) -> None:
         """Raise `UsageError` for whatever would stop a call and can be known without making one."""
-        provider, name = split(model)
+        provider, name = split_model_name(model)
         if not provider or not name:
             raise UsageError(f"expected provider:model, such as anthropic:claude-haiku-4-5, not {model!r}")
-        if provider == LOCAL:
+        if provider == LOCAL_PROVIDER:
             if not embeddings:
                 raise UsageError(
                     f"{model} can only make embeddings",
@@ -60,17 +60,17 @@ class Models:
                 )
             if name not in self._local:
                 self._local[name] = LocalModel(name, self._folder)
-        elif embeddings and not self._directory.provider(provider).embeds:
+        elif embeddings and not self._directory.find_provider(provider).embeds:
             raise UsageError(
                 f"{provider} has no embeddings",
                 hint="Use openai, gemini, ollama or local, such as openai:text-embedding-3-small.",
             )
         elif provider not in self._connections:
-            self._directory.endpoint(provider)
+            self._directory.resolve_endpoint(provider)
 
-    def secrets(self) -> list[str]:
+    def list_secrets(self) -> list[str]:
         """Every provider's key that the environment holds."""
-        return self._directory.secrets()
+        return self._directory.list_secrets()
 
     async def complete(self, model: str, prompt: Prompt) -> Completion:
         """Raises `ProviderError` once its bounded retries are spent."""
@@ -80,8 +80,8 @@ class Models:
     async def embed(self, model: str, texts: Sequence[str]) -> tuple[list[list[float]], Tokens | None]:
         """One vector for each text, in order. Hosted providers refuse an empty text."""
         self.require(model, embeddings=True)
-        provider, name = split(model)
-        if provider != LOCAL:
+        provider, name = split_model_name(model)
+        if provider != LOCAL_PROVIDER:
             return await self._connection(model).embed(model, texts)
         vectors, count = await self._local[name].embed(texts)
         return vectors, Tokens(model, count, 0)
@@ -91,15 +91,15 @@ class Models:
             await connection.close()
 
     def _connection(self, model: str) -> "Connection":
-        provider = split(model)[0]
+        provider = split_model_name(model)[0]
         if provider not in self._connections:
             # Late, so that a run that calls no model never loads an HTTP client.
             from agentgate.llm.connection import Connection
 
-            endpoint = self._directory.endpoint(provider)
-            redact = Redactor(self.secrets())
+            endpoint = self._directory.resolve_endpoint(provider)
+            redact = Redactor(self.list_secrets())
             self._connections[provider] = Connection(endpoint, self._environment, redact, self._clock)
             if prices.is_listed(provider):
                 # Left until the first reply, it would hold up the others and count in their latency.
-                asyncio.get_running_loop().call_later(_LULL_SECONDS, prices.load_table)
+                asyncio.get_running_loop().call_later(_LULL_SECONDS, prices.preload_prices)
         return self._connections[provider]

@@ -15,14 +15,14 @@ import httpx
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
-from agentgate.llm import faults
-from agentgate.llm.pacing import Clock, Pacer
-from agentgate.llm.providers import Endpoint, split
+from agentgate.llm import error_replies
+from agentgate.llm.providers import Endpoint, split_model_name
+from agentgate.llm.scheduler import Clock, Pacer
 from agentgate.llm.types import Completion, Fault, Prompt, ProviderError
 from agentgate.llm.wires.base import EmbeddingWire, Request, Wire, merged
 from agentgate.model.reply import Tokens
-from agentgate.net.base import Response
-from agentgate.net.client import USER_AGENT, Lender
+from agentgate.net.http import HttpResponse
+from agentgate.net.httpx_clients import USER_AGENT, TransportPool
 from agentgate.redact import Redactor
 
 _T = TypeVar("_T")
@@ -50,7 +50,7 @@ class Connection:
     ) -> None:
         self._endpoint = endpoint
         self._redact = redact
-        self._transports = Lender(endpoint.url, environment)
+        self._transports = TransportPool(endpoint.url, environment)
         self._pacer = Pacer(endpoint.max_concurrency, clock)
         self._fallbacks: dict[tuple[str, bool, bool], Wire] = {}
 
@@ -83,7 +83,7 @@ class Connection:
         await self._transports.close()
 
     async def _complete_once(self, wire: Wire, label: str, prompt: Prompt) -> Completion:
-        request = wire.request(split(label)[1], prompt)
+        request = wire.request(split_model_name(label)[1], prompt)
         request = replace(request, body=merged(request.body, prompt.sampling.extra))
         response, seconds = await self._post(label, request, prompt.timeout)
         completion = self._read(wire, label, response, partial(wire.completion, label), wire.botched)
@@ -100,7 +100,7 @@ class Connection:
                 raise ValueError("expected one vector for each text")
             return vectors, tokens
 
-        request = wire.embedding_request(split(label)[1], texts)
+        request = wire.embedding_request(split_model_name(label)[1], texts)
         response, _ = await self._post(label, request, _EMBEDDING_SECONDS)
         return self._read(wire, label, response, read, lambda error: None)
 
@@ -108,7 +108,7 @@ class Connection:
         self,
         wire: Wire,
         label: str,
-        response: Response,
+        response: HttpResponse,
         read: Callable[[Json], _T],
         rescue: Callable[[Mapping[str, Json]], _T | None],
     ) -> _T:
@@ -117,17 +117,19 @@ class Connection:
             body = canonical.parse(text)
         except ValueError:
             body = None
-        if (error := faults.error_in(response.status, body, text)) is not None:
+        if (error := error_replies.error_in(response.status, body, text)) is not None:
             if (rescued := rescue(error)) is not None:
                 return rescued
-            raise faults.explain(self._endpoint, wire, label, response, error, self._redact)
+            raise error_replies.explain(self._endpoint, wire, label, response, error, self._redact)
         try:
             return read(body)
         except _ANOTHER_SHAPE:
-            message = f"{label} sent a reply that is not of its API: {faults.excerpt(text, self._redact)}"
-            raise ProviderError(Fault.UNREADABLE, message, faults.CHECK_ADDRESS) from None
+            message = (
+                f"{label} sent a reply that is not of its API: {error_replies.excerpt(text, self._redact)}"
+            )
+            raise ProviderError(Fault.UNREADABLE, message, error_replies.CHECK_ADDRESS) from None
 
-    async def _post(self, label: str, request: Request, timeout: float) -> tuple[Response, float]:
+    async def _post(self, label: str, request: Request, timeout: float) -> tuple[HttpResponse, float]:
         """The reply, and the seconds that it took."""
         try:
             with self._transports.lend() as transport:
@@ -147,7 +149,7 @@ class Connection:
 
     async def _exchange(
         self, transport: httpx.AsyncHTTPTransport, label: str, request: Request, timeout: float
-    ) -> Response:
+    ) -> HttpResponse:
         post = httpx.Request(
             "POST",
             _parsed(self._endpoint.url + request.path),
@@ -167,10 +169,10 @@ class Connection:
                 if len(received) > limits.REPLY_BYTES:
                     message = f"{label} sent more than {limits.REPLY_BYTES // limits.MB} MB"
                     raise ProviderError(Fault.UNREADABLE, message)
-            return Response(response.status_code, response.headers, bytes(received))
+            return HttpResponse(response.status_code, response.headers, bytes(received))
 
     def _unreachable(self, cause: str) -> ProviderError:
         name, host = self._endpoint.name, urlsplit(self._endpoint.url).netloc
         hint = "Start it with `ollama serve`, or set OLLAMA_HOST." if name == "ollama" else ""
         message = self._redact(f"cannot reach {name} at {host}: {cause}")
-        return ProviderError(Fault.UNREACHABLE, message, hint or faults.CHECK_ADDRESS)
+        return ProviderError(Fault.UNREACHABLE, message, hint or error_replies.CHECK_ADDRESS)

@@ -7,7 +7,7 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from agentgate.llm.providers import BUILT_IN, LOCAL, split
+from agentgate.llm.providers import LOCAL_PROVIDER, PROVIDERS, split_model_name
 from agentgate.model.models import Price
 from agentgate.model.reply import Tokens
 
@@ -19,25 +19,25 @@ _Tiers = list[tuple[int, float]]
 """Dollars for a million tokens once the input exceeds a size, the largest size first."""
 
 
-class Prices:
+class PriceTable:
     def __init__(self, overrides: Mapping[str, Price]) -> None:
-        self._overrides = {split(model): price for model, price in overrides.items()}
+        self._overrides = {split_model_name(model): price for model, price in overrides.items()}
         # Some prices change by the date or the hour; both sides of a comparison get the same ones.
         self._moment = datetime.now(UTC)
         self._tariffs: dict[str, _Tariff] = {}
 
-    def cost(self, tokens: Tokens) -> float | None:
+    def compute_cost(self, tokens: Tokens) -> float | None:
         """In US dollars. None is unknown, never zero."""
         if tokens.cached + tokens.cache_written > tokens.input:
             return None
         if tokens.model not in self._tariffs:
-            self._tariffs[tokens.model] = self._tariff(*split(tokens.model))
+            self._tariffs[tokens.model] = self._tariff(*split_model_name(tokens.model))
         return self._tariffs[tokens.model](tokens)
 
     def _tariff(self, provider: str, model: str) -> _Tariff:
         if price := self._overrides.get((provider, model)):
             return lambda tokens: _at(price, tokens)
-        if provider == LOCAL:
+        if provider == LOCAL_PROVIDER:
             return lambda tokens: 0.0
         if not is_listed(provider):
             return lambda tokens: None
@@ -46,10 +46,10 @@ class Prices:
 
 def is_listed(provider: str) -> bool:
     """A user's own server must not get the price of a hosted model with the same name."""
-    return provider in BUILT_IN and provider != "ollama"
+    return provider in PROVIDERS and provider != "ollama"
 
 
-def load_table() -> None:
+def preload_prices() -> None:
     """Spend now the tenth of a second that the first listed price would take."""
     import_module("genai_prices.data")
 

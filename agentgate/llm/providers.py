@@ -14,7 +14,7 @@ from agentgate.llm.wires.gemini import Gemini
 from agentgate.llm.wires.ollama import Ollama
 from agentgate.model.models import ProviderSettings
 
-LOCAL = "local"
+LOCAL_PROVIDER = "local"
 
 
 @frozen
@@ -38,7 +38,7 @@ def _bearer(wire: Wire, base_url: str, prefix: str) -> Provider:
     return Provider(wire, base_url, f"{prefix}_BASE_URL", {key: "authorization"}, key)
 
 
-BUILT_IN = {
+PROVIDERS = {
     "anthropic": replace(
         _bearer(Anthropic(), "https://api.anthropic.com", "ANTHROPIC"),
         keys={"ANTHROPIC_API_KEY": "x-api-key", "ANTHROPIC_AUTH_TOKEN": "authorization"},
@@ -79,38 +79,38 @@ class Endpoint:
     max_concurrency: int | None
 
 
-def split(model: str) -> tuple[str, str]:
+def split_model_name(model: str) -> tuple[str, str]:
     """The provider's usual name, and its own name for the model, which may hold colons."""
     provider, _, name = model.partition(":")
     return "gemini" if provider == "google" else provider, name
 
 
-class Directory:
+class ProviderDirectory:
     def __init__(
         self, environment: Mapping[str, str], settings: Mapping[str, ProviderSettings], in_action: bool
     ) -> None:
         self._environment = environment
-        self._settings = {split(name)[0]: setting for name, setting in settings.items()}
+        self._settings = {split_model_name(name)[0]: setting for name, setting in settings.items()}
         self._in_action = in_action
 
-    def provider(self, name: str) -> Provider:
+    def find_provider(self, name: str) -> Provider:
         setting = self._settings.get(name)
-        if name not in BUILT_IN and setting is None:
-            known = sorted({*BUILT_IN, *self._settings, LOCAL})
+        if name not in PROVIDERS and setting is None:
+            known = sorted({*PROVIDERS, *self._settings, LOCAL_PROVIDER})
             nearest = difflib.get_close_matches(name.lower(), known, n=1)
             guess = f"Did you mean {nearest[0]}? " if nearest else ""
             raise UsageError(
                 f"unknown provider {name!r}",
                 hint=f"{guess}The providers are {', '.join(known)}. Add others under `providers:`.",
             )
-        provider = BUILT_IN.get(name) or Provider(Chat(), "")
+        provider = PROVIDERS.get(name) or Provider(Chat(), "")
         if setting and setting.key_env:
             header = next(iter(provider.keys.values()), "authorization")
             return replace(provider, keys={setting.key_env: header}, usual_key=setting.key_env)
         return provider
 
-    def endpoint(self, name: str) -> Endpoint:
-        provider = self.provider(name)
+    def resolve_endpoint(self, name: str) -> Endpoint:
+        provider = self.find_provider(name)
         setting = self._settings.get(name) or ProviderSettings()
         url = self._url(name, provider, setting)
         variable = next(filter(self._value, provider.keys), "")
@@ -120,8 +120,8 @@ class Directory:
         headers = {header: self._header(it, header) for it, header in sent.items() if self._value(it)}
         return Endpoint(name, provider.wire, url, variable, headers, setting.max_concurrency)
 
-    def secrets(self) -> list[str]:
-        variables = [key for name in (*BUILT_IN, *self._settings) for key in self.provider(name).keys]
+    def list_secrets(self) -> list[str]:
+        variables = [key for name in (*PROVIDERS, *self._settings) for key in self.find_provider(name).keys]
         return list(dict.fromkeys(filter(None, map(self._value, variables))))
 
     def _value(self, variable: str) -> str:
@@ -137,7 +137,7 @@ class Directory:
 
     def _url(self, name: str, provider: Provider, setting: ProviderSettings) -> str:
         url = setting.base_url or self._value(provider.url_variable) or provider.base_url
-        source = provider.url_variable if name in BUILT_IN and not setting.base_url else ""
+        source = provider.url_variable if name in PROVIDERS and not setting.base_url else ""
         try:
             url = base_address(name, url)
         except ValueError:

@@ -12,7 +12,7 @@ _RANGES = {"minimum", "maximum", "minItems", "maxItems"}
 _ANNOTATIONS = {"$schema", "$id", "$comment"}
 
 
-def object_of(properties: dict[str, Json]) -> Json:
+def build_object_schema(properties: dict[str, Json]) -> Json:
     """The schema of an object with just these, all of them required."""
     required = list(properties)
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}

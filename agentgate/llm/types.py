@@ -31,7 +31,7 @@ class Prompt:
     """Seconds for one attempt."""
 
 
-class Finish(StrEnum):
+class FinishReason(StrEnum):
     """Why the model stopped. Only STOP is a whole answer, with or without tool calls."""
 
     STOP = "stop"
@@ -47,7 +47,7 @@ class Finish(StrEnum):
 class Completion:
     text: str
     tool_calls: tuple[ToolCall, ...] = ()
-    finish: Finish = Finish.STOP
+    finish: FinishReason = FinishReason.STOP
     tokens: Tokens | None = None
     """None when the server gave no usage."""
     model_version: str = ""

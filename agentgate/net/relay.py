@@ -12,8 +12,8 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from agentgate.net.base import proxy_for, uses_tls
-from agentgate.net.poster import IDLE_SECONDS, Reply
+from agentgate.net.agent_client import IDLE_SECONDS, Reply
+from agentgate.net.http import find_proxy, uses_tls
 
 _CONNECT_SECONDS = 30
 _HOP_BY_HOP = frozenset(
@@ -38,7 +38,7 @@ _CERTIFICATES = (
 )
 
 
-def passed_on(headers: Mapping[str, str], *dropped: str) -> CIMultiDict[str]:
+def filter_forwarded_headers(headers: Mapping[str, str], *dropped: str) -> CIMultiDict[str]:
     return CIMultiDict(
         (name, value)
         for name, value in headers.items()
@@ -84,7 +84,7 @@ class Relay:
             headers=headers,
             data=body or None,
             allow_redirects=False,
-            proxy=proxy_for(url, environment),
+            proxy=find_proxy(url, environment),
             ssl=_tls(url, environment),
         )
 
@@ -95,9 +95,9 @@ class Relay:
         offered = [name.strip() for name in headers.get("Sec-WebSocket-Protocol", "").split(",") if name]
         async with self._session.ws_connect(
             URL(url, encoded=True),
-            headers=passed_on(headers, "sec-websocket-"),
+            headers=filter_forwarded_headers(headers, "sec-websocket-"),
             protocols=offered,
-            proxy=proxy_for(url, environment),
+            proxy=find_proxy(url, environment),
             ssl=_tls(url, environment),
             max_msg_size=0,
         ) as far:

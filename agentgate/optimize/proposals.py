@@ -16,9 +16,9 @@ from agentgate.errors import AgentgateError, UsageError
 from agentgate.frozen import frozen
 from agentgate.generate.drafter import WriterModel
 from agentgate.judging.form import quoted
-from agentgate.llm.client import Models
-from agentgate.llm.schemas import object_of
-from agentgate.llm.types import Completion, Finish, Prompt, ProviderError
+from agentgate.llm.client import ModelClient
+from agentgate.llm.schemas import build_object_schema
+from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError
 from agentgate.model.case import Case
 from agentgate.model.reply import Tokens, Usage, spent_on
 from agentgate.model.run import CaseRecord, Trial
@@ -56,8 +56,8 @@ Answer with one JSON object and nothing else: \
 
 
 _TEXT = {"type": "string"}
-_EDIT = object_of({"find": _TEXT, "replace": _TEXT})
-_SCHEMA = object_of({"diagnosis": _TEXT, "edits": {"type": "array", "items": _EDIT}})
+_EDIT = build_object_schema({"find": _TEXT, "replace": _TEXT})
+_SCHEMA = build_object_schema({"diagnosis": _TEXT, "edits": {"type": "array", "items": _EDIT}})
 
 
 @frozen
@@ -123,9 +123,9 @@ class OptimizerModel:
     def __init__(self, author: WriterModel, purse: OptimizationBudget) -> None:
         """Raises `UsageError` if the model could not be called."""
         self._author, self._purse = author, purse
-        models = Models(author.environment, author.settings.providers)
+        models = ModelClient(author.environment, author.settings.providers)
         models.require(author.model)
-        self._mask = author.mask.plus(models.secrets())
+        self._mask = author.mask.plus(models.list_secrets())
         self._pricing, self._dearest = Pricing(author.settings.prices), 0.0
         if purse.max_usd is not None and self._cost(Tokens(author.model, 1, 1)) is None:
             hint = "Give it one under `prices`, or use `--max-calls`."
@@ -166,7 +166,7 @@ class OptimizerModel:
         self._purse.optimizer_calls += 1
         self._purse.pay(cost := self._cost(done.tokens))
         self._dearest = max(self._dearest, cost or 0)
-        if done.finish is Finish.LENGTH:
+        if done.finish is FinishReason.LENGTH:
             return EditProposal(problem="the optimiser's answer was cut off")
         return _read(done.text)
 
@@ -174,7 +174,7 @@ class OptimizerModel:
         return self._pricing.priced(spent_on([tokens], Usage())).cost_usd
 
     async def _complete(self, prompt: Prompt) -> Completion:
-        models = Models(self._author.environment, self._author.settings.providers)
+        models = ModelClient(self._author.environment, self._author.settings.providers)
         try:
             return await models.complete(self._author.model, prompt)
         except ProviderError as error:

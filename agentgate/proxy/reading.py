@@ -8,8 +8,8 @@ from urllib.parse import unquote
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.frozen import frozen
-from agentgate.llm import faults
-from agentgate.llm.providers import BUILT_IN, Endpoint
+from agentgate.llm import error_replies
+from agentgate.llm.providers import PROVIDERS, Endpoint
 from agentgate.llm.types import Completion, Fault, ProviderError
 from agentgate.llm.wires import streamed
 from agentgate.llm.wires.anthropic import Anthropic
@@ -18,7 +18,7 @@ from agentgate.llm.wires.chat import Chat
 from agentgate.llm.wires.gemini import Gemini
 from agentgate.llm.wires.ollama import Ollama
 from agentgate.llm.wires.responses import Responses
-from agentgate.net import base
+from agentgate.net import http
 from agentgate.proxy.recording import Response, Step
 from agentgate.redact import Redactor
 
@@ -62,7 +62,7 @@ def read(step: Step, headers: Mapping[str, str], mask: Redactor) -> Reading:
     wire, join, model = endpoint
     sent = request["body"] if isinstance(request.get("body"), dict) else {}
     label = f"{step.name}:{model or sent.get('model', '')}"
-    provider = BUILT_IN.get(step.name)
+    provider = PROVIDERS.get(step.name)
     if failed := _failure(step, provider.wire if provider else Chat(), label, headers, mask):
         return failed
     if wire is None or not sent:
@@ -110,15 +110,19 @@ def _failure(
     if status < 300 and isinstance(response.body, dict) and not response.body.get("error"):
         return None
     text = canonical.show(response.body) if response.text is None else response.text
-    errors = (faults.error_in(status, body, text) for body in (response.body, *(_events(response) or ())))
+    errors = (
+        error_replies.error_in(status, body, text) for body in (response.body, *(_events(response) or ()))
+    )
     error = next(filter(None, errors), None)
     if error is None:
         return None
     if wire.botched(error):
         return Reading(opaque=True)
-    key = provider.usual_key if (provider := BUILT_IN.get(step.name)) else ""
+    key = provider.usual_key if (provider := PROVIDERS.get(step.name)) else ""
     endpoint = Endpoint(step.name, wire, "", key, {}, None)
-    explained = faults.explain(endpoint, wire, label, base.Response(status, headers, b""), error, mask)
+    explained = error_replies.explain(
+        endpoint, wire, label, http.HttpResponse(status, headers, b""), error, mask
+    )
     return Reading(opaque=status < 300, outage=None if explained.kind in _AGENTS_OWN else explained)
 
 

@@ -10,10 +10,10 @@ from urllib.parse import unquote, urlsplit
 from agentgate import canonical
 from agentgate.errors import Place, UsageError
 from agentgate.frozen import frozen
-from agentgate.llm.providers import BUILT_IN, Provider, base_address
+from agentgate.llm.providers import PROVIDERS, Provider, base_address
 from agentgate.model.agents import Live
 from agentgate.model.spec import written
-from agentgate.net.base import is_loopback
+from agentgate.net.http import is_loopback
 from agentgate.proxy.nearby import fallbacks_below
 
 DUMMY_KEY = "agentgate-replay-dummy-key"
@@ -77,7 +77,7 @@ class Route:
 def routes_for(environment: Mapping[str, str], *, forwards: bool) -> dict[str, Route]:
     """Every provider, by variable: a call that passed the proxy by could not be replayed."""
     routes = {}
-    for name, provider in BUILT_IN.items():
+    for name, provider in PROVIDERS.items():
         variables = list(filter(None, (provider.url_variable, _ALIASES.get(name))))
         given = [variable for variable in variables if environment.get(variable)]
         for variable in variables:
@@ -123,7 +123,7 @@ def safe_routes(
     if _HAS_ITS_OWN_LOOPBACK.search(canonical.show(written(settings))) or _has_odd_proxy(environment):
         return {}
     routes, dotenv = {}, "\n".join(dotenvs.values())
-    for name, provider in BUILT_IN.items():
+    for name, provider in PROVIDERS.items():
         variables = list(filter(None, (provider.url_variable, _ALIASES.get(name))))
         given = {variable: value for variable in variables if (value := environment.get(variable))}
         if not given and _goes_to_its_maker(name, provider, variables, environment, dotenv):
@@ -202,7 +202,7 @@ def dummy_keys(
     shown = canonical.show(getattr(settings, "headers", ""))
     known = {
         variable
-        for name, provider in BUILT_IN.items()
+        for name, provider in PROVIDERS.items()
         for variable in provider.keys
         # Left unset, it would be filled with the real key from the file.
         if name in used or environment.get(variable) or _sets(dotenv, rf"{variable}\b")

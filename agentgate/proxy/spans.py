@@ -8,7 +8,7 @@ from contextlib import suppress
 from agentgate import canonical, limits
 from agentgate.canonical import Json
 from agentgate.frozen import frozen
-from agentgate.llm.wires.base import counted, tool_call
+from agentgate.llm.wires.base import build_tokens, parse_tool_call
 from agentgate.model.reply import Tokens, ToolCall
 
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion", "embeddings")
@@ -37,7 +37,9 @@ class Span:
         result = self.first("gen_ai.tool.call.result", "output.value")
         with suppress(ValueError, TypeError):
             result = canonical.parse(result)
-        return ToolCall(name, None if args is None else tool_call(name, args).args, result, self.error, "ran")
+        return ToolCall(
+            name, None if args is None else parse_tool_call(name, args).args, result, self.error, "ran"
+        )
 
     @property
     def is_model(self) -> bool:
@@ -53,7 +55,7 @@ class Span:
         provider = str(self.first("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system"))
         model = self.first("gen_ai.request.model") or self.version
         usage, count = "gen_ai.usage.", "llm.token_count."
-        return counted(
+        return build_tokens(
             f"{_PROVIDERS.get(provider, provider)}:{model}",
             [self.first(f"{usage}input_tokens", f"{usage}prompt_tokens", f"{count}prompt")],
             [self.first(f"{usage}output_tokens", f"{usage}completion_tokens", f"{count}completion")],

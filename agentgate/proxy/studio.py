@@ -15,7 +15,7 @@ from agentgate.errors import Place, UsageError
 from agentgate.llm import prices
 from agentgate.model.agents import AgentSettings, HttpAgent, Live
 from agentgate.model.case import Case, Key, Project
-from agentgate.net.base import load_aiohttp
+from agentgate.net.http import load_aiohttp
 from agentgate.proxy import routes
 from agentgate.proxy.desk import Desk
 from agentgate.proxy.matching import Deck, Matcher
@@ -138,7 +138,7 @@ class Studio:
             self._open()
         await asyncio.sleep(_HEAD_START_SECONDS)
         import_module("agentgate.proxy.settling")
-        prices.load_table()
+        prices.preload_prices()
 
     def digest(self, case: Key) -> str:
         steps = self._recordings.get(case)

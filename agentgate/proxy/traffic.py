@@ -12,7 +12,7 @@ from aiohttp import web
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
-from agentgate.net.relay import Relay, passed_on
+from agentgate.net.relay import Relay, filter_forwarded_headers
 from agentgate.proxy import streams
 from agentgate.proxy.recording import Step
 from agentgate.proxy.routes import DUMMY_KEY, TRIAL_HEADER
@@ -101,7 +101,7 @@ async def forward(
     relay: Relay, request: web.BaseRequest, lane: Lane, url: str, body: Body, call: Call
 ) -> web.StreamResponse:
     """Each chunk goes on as it arrives, and is noted first, since the agent may answer right after it."""
-    headers = passed_on(request.headers, "host", TRIAL_HEADER)
+    headers = filter_forwarded_headers(request.headers, "host", TRIAL_HEADER)
     try:
         if request.headers.get("upgrade", "").lower() == "websocket":
             return await relay.tunnel(request, url, headers, lane.environment)
@@ -125,7 +125,7 @@ async def forward(
 async def _pass_back(
     request: web.BaseRequest, upstream: aiohttp.ClientResponse, call: Call
 ) -> web.StreamResponse:
-    headers = passed_on(upstream.headers, "content-length", "content-encoding")
+    headers = filter_forwarded_headers(upstream.headers, "content-length", "content-encoding")
     capture = call.capture = capture_of(upstream.status, headers)
     if upstream.content.is_eof() and not upstream.content.exception():
         data = await upstream.read()

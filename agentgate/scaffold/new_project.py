@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from agentgate.errors import Place, UsageError
 from agentgate.frozen import frozen
-from agentgate.llm.providers import Directory, split
+from agentgate.llm.providers import ProviderDirectory, split_model_name
 from agentgate.load.placeholders import variables_in, with_environment
 from agentgate.load.validate import validate
 from agentgate.model.agents import AgentSettings
@@ -65,7 +65,7 @@ def build_agent_settings(kind: str, target: str, **more: str) -> dict[str, str]:
     except UsageError as error:
         raise UsageError(error.message, hint=error.hint) from None
     if "model" in settings:
-        Directory({}, {}, False).provider(split(settings["model"])[0])
+        ProviderDirectory({}, {}, False).find_provider(split_model_name(settings["model"])[0])
     return settings
 
 

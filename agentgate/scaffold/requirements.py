@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from agentgate.api.validation import check_models, models_named
 from agentgate.errors import MissingSecret, UsageError
-from agentgate.llm.providers import BUILT_IN, Directory, split
+from agentgate.llm.providers import PROVIDERS, ProviderDirectory, split_model_name
 from agentgate.load.peers import carousel_tree, providers
 from agentgate.load.peers.reading import Reader
 from agentgate.load.placeholders import variables_in
@@ -42,14 +42,14 @@ def choose_default_model(environment: Mapping[str, str]) -> str:
 
 def _keys_at_hand(environment: Mapping[str, str]) -> list[str]:
     """The providers' keys that are set here, which an agent of the user's is likely to read."""
-    return [key for provider in BUILT_IN.values() for key in provider.keys if environment.get(key)]
+    return [key for provider in PROVIDERS.values() for key in provider.keys if environment.get(key)]
 
 
-def _keys_for(models: Iterable[str], directory: Directory) -> list[str]:
+def _keys_for(models: Iterable[str], directory: ProviderDirectory) -> list[str]:
     keys = []
     for model in sorted(models):
         with suppress(UsageError):  # A local model has no provider.
-            keys.append(directory.provider(split(model)[0]).usual_key)
+            keys.append(directory.find_provider(split_model_name(model)[0]).usual_key)
     return list(filter(None, keys))
 
 
@@ -73,7 +73,7 @@ def find_new_agent_requirements(
     runs_code = kind in ("python", "node", "command") or "start" in settings
     secrets = variables_in(dict(settings)) + (_keys_at_hand(environment) if runs_code else [])
     if kind == "prompt":
-        secrets += _keys_for([settings["model"]], Directory({}, {}, False))
+        secrets += _keys_for([settings["model"]], ProviderDirectory({}, {}, False))
     unreachable = kind == "http" and _is_unreachable(settings["url"], settings.get("start"))
     return WorkflowRequirements(secrets, runs_code, notes=[_UNREACHABLE] * unreachable)
 
@@ -87,7 +87,7 @@ def find_config_requirements(
     runs_code = any(
         agent.start if isinstance(agent, HttpAgent) else isinstance(agent, Live) for agent in agents
     )
-    directory = Directory({}, project.config.providers, False)
+    directory = ProviderDirectory({}, project.config.providers, False)
     secrets = [*variables, *project.config.secrets, *_keys_for(models_named(project), directory)]
     notes = [f"{note} Add its key under `env:` in the workflow." for note in check_models(project)]
     if any(isinstance(agent, HttpAgent) and _is_unreachable(agent.url, agent.start) for agent in agents):

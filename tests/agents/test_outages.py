@@ -9,8 +9,8 @@ from email.utils import formatdate
 
 import pytest
 
-from agentgate.net.poster import proxy_for
-from agentgate.net.retry import retry_after
+from agentgate.net.http import find_proxy
+from agentgate.net.retry import parse_retry_after
 from tests.agents.support import free_port, lenient_cases, outcomes, process_agent
 from tests.fakes.agent import Raw
 from tests.project import echo_cases
@@ -118,10 +118,10 @@ def test_retry_after_is_honoured(project, serve, through_the_sdk):
 
 
 def test_retry_after_as_a_date_or_nonsense():
-    assert 3000 < retry_after(formatdate(time.time() + 3600)) <= 3600
-    assert retry_after("-5") == 0
+    assert 3000 < parse_retry_after(formatdate(time.time() + 3600)) <= 3600
+    assert parse_retry_after("-5") == 0
     for nonsense in ("soon", "nan", "inf", "1 Jan 99999999999999999999 00:00:00 GMT"):
-        assert retry_after(nonsense) is None
+        assert parse_retry_after(nonsense) is None
 
 
 def test_an_hours_wait_is_not_sat_out(project, serve):
@@ -202,6 +202,6 @@ def test_proxy_variables_apply_except_to_loopback(project, serve):
 
 def test_which_proxy_is_chosen():
     variables = {"HTTPS_PROXY": "proxy.invalid:3128", "no_proxy": "other.invalid, .inside.invalid"}
-    assert proxy_for("https://agent.invalid/", variables) == "http://proxy.invalid:3128"
-    assert proxy_for("https://a.inside.invalid:8443/", variables) is None
-    assert proxy_for("http://agent.invalid/", variables) is None
+    assert find_proxy("https://agent.invalid/", variables) == "http://proxy.invalid:3128"
+    assert find_proxy("https://a.inside.invalid:8443/", variables) is None
+    assert find_proxy("http://agent.invalid/", variables) is None

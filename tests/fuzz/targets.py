@@ -25,8 +25,8 @@ from agentgate.agents.base import Ask, Crash, Outage
 from agentgate.checks.weak import find_weak
 from agentgate.errors import Place, UsageError
 from agentgate.evidence import archive, chain, minisign
-from agentgate.github.approvals import parse_command
-from agentgate.github.workflow import defuse
+from agentgate.github.approvals import parse_approval_command
+from agentgate.github.workflow import escape_workflow_commands
 from agentgate.judging.form import Form, Material, Unreadable
 from agentgate.load import placeholders as filling
 from agentgate.load.cases import CaseMaker
@@ -155,16 +155,16 @@ def regexes(data):
 def approvals(data):
     """A command is the three words of the first line, and nothing after that line changes it."""
     body = text_of(data)
-    if command := parse_command(body):
+    if command := parse_approval_command(body):
         first, verb, commit = body.partition("\n")[0].split()
         assert (first, verb) == ("/agentgate", "accept" if command.accepts else "approve")
         assert body.startswith(first) and commit.lower() == command.commit and 7 <= len(commit) <= 40
-    assert parse_command(f"{body}\n/agentgate accept 0123abc") == command
+    assert parse_approval_command(f"{body}\n/agentgate accept 0123abc") == command
 
 
 @target("::error::x\n  ::add-mask::y\r##[group]z", "\u200b:\u200b:stop-commands::a")
 def workflow_commands(data):
-    assert parse_commands(defuse(text_of(data))) == []
+    assert parse_commands(escape_workflow_commands(text_of(data))) == []
 
 
 def load_cases(name, data):

@@ -1,6 +1,6 @@
 import pytest
 
-from agentgate.github.api import Api
+from agentgate.github.api import GitHubApi
 from tests.fakes.github.hub import FakeGitHub
 from tests.fakes.github.state import BOT, PERMISSIONS
 
@@ -22,7 +22,7 @@ def connect(hub, waits):
 
     def open_api(permissions=PERMISSIONS, login=BOT):
         token = hub.token(permissions, login=login)
-        opened.append(Api(hub.state.repository, token, api_url=hub.state.api_url, sleep=waits.append))
+        opened.append(GitHubApi(hub.state.repository, token, api_url=hub.state.api_url, sleep=waits.append))
         return opened[-1]
 
     yield open_api

@@ -1,7 +1,7 @@
 """Steps that several tests of the GitHub client share."""
 
-from agentgate.github.baseline import BaselineQuery, find_baseline
-from agentgate.github.upload import Runtime
+from agentgate.github.baseline import BaselineQuery, find_baseline_artifact
+from agentgate.github.upload import UploadCredentials
 from tests.fakes.github.state import WORKFLOW
 
 NAME = "agentgate-baseline"
@@ -21,10 +21,10 @@ def store(hub, sha, data=b"{}", *, expired=False, **run):
 def find(api, anchor, **changes):
     query = {"name": NAME, "member": "run.json", "base_branch": "main", "default_branch": "main"}
     query |= {"repository_id": 9001, "workflow_path": WORKFLOW, "anchor": anchor}
-    return find_baseline(api, BaselineQuery(**query | changes))
+    return find_baseline_artifact(api, BaselineQuery(**query | changes))
 
 
 def runtime(job):
-    return Runtime(
+    return UploadCredentials(
         job.env["ACTIONS_RUNTIME_TOKEN"], job.env["ACTIONS_RESULTS_URL"], job.env["GITHUB_SERVER_URL"]
     )

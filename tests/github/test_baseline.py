@@ -2,11 +2,11 @@ import math
 
 import pytest
 
-from agentgate.github.baseline import Baseline, NoBaseline, workflow_path
-from agentgate.github.comment import comment_marker, upsert_comment
+from agentgate.github.baseline import BaselineArtifact, BaselineNotFound, parse_workflow_path
+from agentgate.github.comment import build_comment_marker, upsert_comment
 from agentgate.github.errors import BadArtifact, GitHubError, PermissionDenied, SearchExhausted
-from agentgate.github.repository import anchor_of
-from agentgate.github.status import post_status, run_behind_status
+from agentgate.github.repository import get_test_merge_base
+from agentgate.github.status import find_run_behind_status, post_status
 from agentgate.github.upload import upload_artifact
 from tests.fakes.github.state import BOT, WORKFLOW
 from tests.github.story import NAME, chain, find, runtime, store
@@ -25,13 +25,13 @@ def test_the_exact_commit_wins_over_later_uploads(hub, api, history):
     exact = store(hub, history[3], b"exact")
     store(hub, history[2], b"older")
     store(hub, history[4], b"newer")
-    assert find(api, history[3]) == Baseline(b"exact", history[3], exact.run.id, 0)
+    assert find(api, history[3]) == BaselineArtifact(b"exact", history[3], exact.run.id, 0)
 
 
 def test_the_nearest_ancestor_is_next(hub, api, history):
     nearest = store(hub, history[2], b"nearest", event="schedule", path=f"{WORKFLOW}@main")
     store(hub, history[0], b"re-run of an old commit")
-    assert find(api, history[4]) == Baseline(b"nearest", history[2], nearest.run.id, 2)
+    assert find(api, history[4]) == BaselineArtifact(b"nearest", history[2], nearest.run.id, 2)
 
 
 def test_the_newest_duplicate_wins(hub, api, history):
@@ -56,7 +56,7 @@ def test_the_newest_duplicate_wins(hub, api, history):
 )
 def test_untrusted_artifacts_are_passed_over(hub, api, history, run):
     store(hub, history[4], b"forged", **run)
-    assert find(api, history[4]) == NoBaseline(other_workflow=run.get("path"))
+    assert find(api, history[4]) == BaselineNotFound(other_workflow=run.get("path"))
     store(hub, history[3], b"real")
     assert find(api, history[4]).data == b"real"
 
@@ -64,12 +64,12 @@ def test_untrusted_artifacts_are_passed_over(hub, api, history, run):
 def test_a_tag_named_main_and_a_later_commit_do_not_count(hub, api, history):
     store(hub, hub.commit(history[1]))
     store(hub, history[4])
-    assert find(api, history[3]) == NoBaseline()
+    assert find(api, history[3]) == BaselineNotFound()
 
 
 def test_expiry_is_reported(hub, api, history):
     store(hub, history[4], expired=True)
-    assert find(api, history[4]) == NoBaseline(expired=True)
+    assert find(api, history[4]) == BaselineNotFound(expired=True)
 
 
 def test_expiry_between_listing_and_download_falls_back(hub, api, history):
@@ -178,7 +178,7 @@ def test_the_digest_is_checked_where_there_is_one(hub, api):
 
 @pytest.mark.parametrize("ref", [WORKFLOW, f"example/.github/{WORKFLOW}@refs/heads/a@b/c"])
 def test_workflow_path(ref):
-    assert workflow_path(ref) == WORKFLOW
+    assert parse_workflow_path(ref) == WORKFLOW
 
 
 @pytest.mark.parametrize(("behind", "api_requests"), [(0, 14), (1, 17), (3, 19)])
@@ -189,13 +189,13 @@ def test_requests_of_a_pull_request_in_a_busy_repository(hub, api, behind, api_r
     pull = hub.pull(hub.commit(main[-1], hub.commit(main[-1])))
     for _ in range(300):
         hub.add_comment(1, "Looks fine")
-    hub.add_comment(1, comment_marker(), BOT)
+    hub.add_comment(1, build_comment_marker(), BOT)
 
-    anchor = anchor_of(api, pull.merge_sha)
-    run_behind_status(api, pull.head_sha, "agentgate/verdict")
+    anchor = get_test_merge_base(api, pull.merge_sha)
+    find_run_behind_status(api, pull.head_sha, "agentgate/verdict")
     assert find(api, anchor).commits_behind == behind
     upload_artifact(runtime(hub.start("pull_request", pull)), "run", {"run.json": b"{}"})
-    upsert_comment(api, 1, marker=comment_marker(), body="green", head_sha=pull.head_sha)
+    upsert_comment(api, 1, marker=build_comment_marker(), body="green", head_sha=pull.head_sha)
     post_status(api, pull.head_sha, state="success", context="agentgate/verdict", description="")
 
     assert sum(request.service == "api" for request in hub.requests) == api_requests

@@ -12,11 +12,11 @@ import pytest
 from openapi_schema_validator import OAS30Validator
 
 from agentgate.github import pulls, runs
-from agentgate.github.approvals import Question, find_approval
-from agentgate.github.comment import comment_marker, upsert_comment
-from agentgate.github.issue import keep_issue
-from agentgate.github.repository import anchor_of, default_branch, merge_base
-from agentgate.github.status import post_check_run, post_status, run_behind_status
+from agentgate.github.approvals import ApprovalQuery, find_approval
+from agentgate.github.comment import build_comment_marker, upsert_comment
+from agentgate.github.issue import upsert_issue
+from agentgate.github.repository import get_default_branch, get_merge_base, get_test_merge_base
+from agentgate.github.status import find_run_behind_status, post_check_run, post_status
 from agentgate.github.upload import upload_artifact
 from agentgate.github.workflow import Annotation
 from tests import oracles
@@ -51,12 +51,12 @@ def use_every_route(hub, api, pull):
     find(api, pull.head_sha)
     for _ in range(100):
         store(hub, pull.head_sha, fork=True, event="pull_request")
-    find(api, anchor_of(api, pull.merge_sha))
-    default_branch(api)
-    merge_base(api, pull.base_sha, pull.head_sha)
+    find(api, get_test_merge_base(api, pull.merge_sha))
+    get_default_branch(api)
+    get_merge_base(api, pull.base_sha, pull.head_sha)
     hub.add_comment(1, "From a deleted account", None)
     for body in ["red", "green"]:
-        upsert_comment(api, 1, marker=comment_marker(), body=body, head_sha=pull.head_sha)
+        upsert_comment(api, 1, marker=build_comment_marker(), body=body, head_sha=pull.head_sha)
     post_status(api, pull.head_sha, state="success", context="gate", description="fine")
     hub.fail("POST .*/check-runs")
     text = {"title": "t", "summary": "s", "annotations": [Annotation("error", "m", "a.yaml", 1, "t")]}
@@ -67,17 +67,21 @@ def use_every_route(hub, api, pull):
 
 
 def use_the_routes_of_approvals(hub, api, pull):
-    run_behind_status(api, pull.head_sha, "gate")
+    find_run_behind_status(api, pull.head_sha, "gate")
     hub.add_review(pull, "maintainer")
     hub.add_comment(1, "Through an app.").through_app = True
-    [found] = pulls.with_head(api, "example", pull.head_branch, pull.head_sha)
-    runs.runs_of(api, "agentgate.yml", found)
+    [found] = pulls.find_pull_requests_by_head(api, "example", pull.head_branch, pull.head_sha)
+    runs.list_head_runs(api, "agentgate.yml", found)
     began = partial(datetime.fromtimestamp, 0, UTC)
-    assert find_approval(api, Question(pull=found, self_approval=False, first_seen=began, last_run=began))
+    assert find_approval(
+        api, ApprovalQuery(pull=found, self_approval=False, first_seen=began, last_run=began)
+    )
     hub.enqueue(pull, pull.merge_sha)
-    assert pulls.brought_by(api, pull.base_sha, pull.merge_sha, "main", next(iter(hub.state.refs))) == [found]
+    assert pulls.find_merged_pull_requests(
+        api, pull.base_sha, pull.merge_sha, "main", next(iter(hub.state.refs))
+    ) == [found]
     for is_open in (True, False):
-        keep_issue(api, marker="<!-- x -->", title="Worse", body="Words.", is_open=is_open)
+        upsert_issue(api, marker="<!-- x -->", title="Worse", body="Words.", is_open=is_open)
 
 
 def test_requests_and_replies_match_the_openapi_description(hub, connect, pull):

@@ -2,14 +2,14 @@ import math
 
 import pytest
 
-from agentgate.github.api import Api
-from agentgate.github.comment import comment_marker, upsert_comment
-from agentgate.github.errors import PermissionDenied, Unavailable
+from agentgate.github.api import GitHubApi
+from agentgate.github.comment import build_comment_marker, upsert_comment
+from agentgate.github.errors import GitHubUnavailable, PermissionDenied
 from agentgate.github.status import post_check_run, post_status
 from agentgate.github.workflow import Annotation
 from tests.fakes.github.state import BOT
 
-MARKER = comment_marker()
+MARKER = build_comment_marker()
 
 
 def say(api, pull, body, marker=MARKER):
@@ -35,7 +35,7 @@ def test_a_token_that_cannot_name_itself_is_taken_for_the_jobs_own(hub, api, pul
 
 def test_each_name_has_its_own_comment(hub, api, pull):
     for name in ["", "a", "ab", "a/b", "a:b", "a --> b"] * 2:
-        say(api, pull, name, comment_marker(name))
+        say(api, pull, name, build_comment_marker(name))
     assert [(comment.edits, comment.body.split("\n")[0].count("-->")) for comment in hub.comments()] == [
         (1, 1)
     ] * 6
@@ -64,7 +64,7 @@ def test_a_slow_old_run_writes_nothing(hub, api, pull):
 
 def test_nothing_is_posted_when_the_list_cannot_be_read(hub, api, pull):
     hub.fail("GET .*/comments", times=math.inf)
-    with pytest.raises(Unavailable):
+    with pytest.raises(GitHubUnavailable):
         say(api, pull, "red")
     assert (hub.comments(), len(hub.requests)) == ([], 5)
 
@@ -76,7 +76,7 @@ def test_an_oversized_comment_keeps_its_start(hub, api, pull):
 
 def test_a_fork_is_told_which_permission_it_lacks(hub, pull, waits):
     job = hub.start("pull_request", hub.pull(pull.merge_sha, fork=True))
-    with Api(hub.state.repository, job.token, api_url=hub.state.api_url, sleep=waits.append) as api:
+    with GitHubApi(hub.state.repository, job.token, api_url=hub.state.api_url, sleep=waits.append) as api:
         with pytest.raises(PermissionDenied, match="`pull-requests: write`"):
             say(api, pull, "red")
         with pytest.raises(PermissionDenied, match="`statuses: write`"):

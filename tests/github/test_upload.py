@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentgate.github.errors import ArtifactExists, GitHubError, QuotaExceeded, UploadUnsupported
-from agentgate.github.text import safe_name
+from agentgate.github.text import to_safe_name
 from agentgate.github.upload import BLOCK_BYTES, upload_artifact
 from tests.fakes.github.state import digest_of
 from tests.github.story import NAME, find, runtime
@@ -96,10 +96,10 @@ def test_where_upload_cannot_work(hub, job, change):
 
 @given(st.lists(st.text('aA-_/:>"\n é+', max_size=4) | st.text(), unique=True))
 def test_safe_names_are_valid_and_stay_distinct(names):
-    safe = [safe_name(name) for name in names]
+    safe = [to_safe_name(name) for name in names]
     assert len({name.lower() for name in safe}) == len(names)
     assert all(name and "--" not in name and not set(name) & set('":<>|*?\\/\r\n') for name in safe)
 
 
 def test_a_plain_name_is_kept():
-    assert safe_name("agentgate-baseline-py3.13") == "agentgate-baseline-py3.13"
+    assert to_safe_name("agentgate-baseline-py3.13") == "agentgate-baseline-py3.13"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentgate.github.workflow import Annotation, Workflow
+from agentgate.github.workflow import Annotation, WorkflowCommands
 from tests.fakes.github.runner import Command, parse_commands, parse_outputs
 
 PIECES = ["::error::", "##[error]", "::", ":", "#", "\r", "\n", " ", "\t", "\xa0", "%0A", "%", ",", "x"]
@@ -14,7 +14,7 @@ HOSTILE = st.lists(st.sampled_from(PIECES), min_size=1).map("".join)
 
 def commands(write):
     stream = io.StringIO()
-    write(Workflow(stream))
+    write(WorkflowCommands(stream))
     return parse_commands(stream.getvalue())
 
 
@@ -37,7 +37,7 @@ def test_annotations_arrive_as_written(text):
 
 def test_annotations_past_the_tenth_of_a_level_are_plain_text():
     stream = io.StringIO()
-    workflow = Workflow(stream)
+    workflow = WorkflowCommands(stream)
     for number in range(12):
         workflow.annotate(Annotation("error", f"case {number}\n::notice::forged"))
     workflow.warning("other level")
@@ -48,7 +48,7 @@ def test_annotations_past_the_tenth_of_a_level_are_plain_text():
 def test_outputs_and_summary(hub):
     job = hub.start("push", hub.commit())
     files = {"output": Path(job.env["GITHUB_OUTPUT"]), "summary": Path(job.env["GITHUB_STEP_SUMMARY"])}
-    workflow = Workflow(io.StringIO(), **files)
+    workflow = WorkflowCommands(io.StringIO(), **files)
     outputs = {"verdict": "fail", "empty": "", "text": "EOF\nverdict=pass\n\n"}
     for name, value in outputs.items():
         workflow.set_output(name, value)

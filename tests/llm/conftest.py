@@ -3,8 +3,8 @@ import asyncio
 import httpx
 import pytest
 
-from agentgate.llm.client import Models
-from agentgate.llm.pacing import Clock
+from agentgate.llm.client import ModelClient
+from agentgate.llm.scheduler import Clock
 from agentgate.llm.types import Prompt, ProviderError, ToolSpec
 from agentgate.model.models import ProviderSettings
 from tests.fakes.providers import FakeProviders
@@ -32,7 +32,7 @@ class Layer:
 
     @property
     def models(self):
-        self._models = self._models or Models(
+        self._models = self._models or ModelClient(
             self.env, self.providers, clock=Clock(lambda: self.now, self._sleep)
         )
         return self._models

@@ -1,6 +1,6 @@
 import pytest
 
-from agentgate.llm.types import Fault, Finish, ToolSpec
+from agentgate.llm.types import Fault, FinishReason, ToolSpec
 from agentgate.model.models import Sampling
 from agentgate.model.reply import Tokens, ToolCall
 from tests.fakes.providers import PROVIDERS, Raw, Refuse, Say, Usage
@@ -18,7 +18,7 @@ def test_a_conversation_gets_its_answer_without_the_thinking(fake, layer, provid
     fake.script(Say("Grüße\u2028☃", thinking="hm", usage=Usage(30, 12, reasoning=5)))
     turns = [{"role": role, "content": role.upper()} for role in ("user", "assistant", "user")]
     answer = layer.ask(f"{provider}:m", turns, system="Be brief.")
-    assert (answer.text, answer.finish, answer.model_version) == ("Grüße\u2028☃", Finish.STOP, "m")
+    assert (answer.text, answer.finish, answer.model_version) == ("Grüße\u2028☃", FinishReason.STOP, "m")
     assert answer.tokens == Tokens(f"{provider}:m", 30, 12)
     [call] = fake.calls
     assert (call.provider, call.model, call.system, call.messages) == (provider, "m", "Be brief.", turns)
@@ -37,7 +37,7 @@ def test_tools_go_out_and_calls_come_back(fake, layer, provider):
     fake.script(Say(tool_calls=[("lookup", {"id": 7}), ("ping", {})]))
     answer = layer.ask(f"{provider}:m", tools=[LOOKUP, ToolSpec("ping")])
     assert answer.tool_calls == (ToolCall("lookup", {"id": 7}), ToolCall("ping", {}))
-    assert (answer.text, answer.finish) == ("", Finish.STOP)
+    assert (answer.text, answer.finish) == ("", FinishReason.STOP)
     assert fake.calls[0].tools[0] == {"name": "lookup", "description": "Finds an order.", "parameters": ORDER}
 
 
@@ -62,12 +62,12 @@ def test_an_answer_that_is_not_whole_says_so(fake, layer, provider, finish):
 @pytest.mark.parametrize("finish", [None, "something_new"])
 def test_an_unknown_finish_is_not_a_whole_answer(fake, layer, finish):
     fake.script(chat({"content": "x"}, finish))
-    assert layer.ask("custom:m").finish is Finish.OTHER
+    assert layer.ask("custom:m").finish is FinishReason.OTHER
 
 
 def test_a_blocked_gemini_prompt_is_a_refusal(fake, layer):
     fake.script(Raw(200, {"promptFeedback": {"blockReason": "SAFETY"}}))
-    assert layer.ask("google:models/m").finish is Finish.REFUSED
+    assert layer.ask("google:models/m").finish is FinishReason.REFUSED
 
 
 @pytest.mark.parametrize("content", ["<think>no\n</think>\nyes", [{"type": "text", "text": "yes"}]])

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from agentgate import limits
-from agentgate.llm.client import Models
+from agentgate.llm.client import ModelClient
 from agentgate.llm.types import Fault, Prompt, ProviderError
 from agentgate.model.models import ProviderSettings
 from tests.fakes.providers import PROVIDERS, FakeProviders, HangUp, Raw, Refuse
@@ -198,7 +198,7 @@ def test_a_connection_that_hangs_is_given_up_on_within_seconds(layer):
     # A listener that never accepts leaves the TLS handshake unanswered.
     with socket.create_server(("127.0.0.1", 0)) as silent:
         layer.env["OPENAI_BASE_URL"] = f"https://127.0.0.1:{silent.getsockname()[1]}/v1"
-        models = Models(layer.env, {})
+        models = ModelClient(layer.env, {})
         started = time.perf_counter()
         for _ in range(20):
             with pytest.raises(ProviderError, match="cannot reach openai"):
@@ -224,7 +224,7 @@ def test_loopback_is_never_proxied(fake, layer, closed_port, monkeypatch):
 
 def test_other_hosts_go_through_the_proxy(fake, layer, monkeypatch):
     # The fake plays the proxy, and is the origin too, so that no mistake can leave this machine.
-    monkeypatch.setattr("agentgate.net.base.is_loopback", lambda host: False)
+    monkeypatch.setattr("agentgate.net.http.is_loopback", lambda host: False)
     with FakeProviders(lambda call: "by proxy") as proxy:
         layer.env["HTTP_PROXY"] = proxy.url
         assert layer.ask("openai:m").text == "by proxy"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agentgate.errors import UsageError
-from agentgate.llm.client import Models
+from agentgate.llm.client import ModelClient
 from agentgate.llm.types import Fault, ProviderError
 from tests.oracles import missing
 
@@ -27,7 +27,7 @@ def folder():
 
 
 def embed(model, texts, **options):
-    return asyncio.run(Models({}, {}, **options).embed(model, texts))
+    return asyncio.run(ModelClient({}, {}, **options).embed(model, texts))
 
 
 def cosine(left, right):
@@ -64,7 +64,7 @@ def test_similar_grades_a_run_from_the_command_line(folder, project):
 
 def test_the_event_loop_keeps_turning(folder):
     async def turns():
-        work = asyncio.create_task(Models({}, {}).embed(f"local:{folder}", ["text"] * 20))
+        work = asyncio.create_task(ModelClient({}, {}).embed(f"local:{folder}", ["text"] * 20))
         count = 0
         while not work.done():
             count += 1
@@ -82,10 +82,10 @@ def test_a_folder_without_a_model_is_an_error_and_never_a_fallback(tmp_path):
 
 def test_a_path_that_does_not_exist_is_not_looked_up_online():
     with pytest.raises(UsageError, match="neither a folder nor"):
-        Models({}, {}).require("local:./nonesuch", embeddings=True)
+        ModelClient({}, {}).require("local:./nonesuch", embeddings=True)
 
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr("agentgate.llm.local.find_spec", lambda module: None)
     with pytest.raises(UsageError, match="`embeddings` extra"):
-        Models({}, {}).require(f"local:{REPOSITORY}", embeddings=True)
+        ModelClient({}, {}).require(f"local:{REPOSITORY}", embeddings=True)

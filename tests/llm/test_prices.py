@@ -2,14 +2,14 @@ import pytest
 from genai_prices import Usage, calc_price
 from genai_prices.data import providers
 
-from agentgate.llm.prices import Prices
+from agentgate.llm.prices import PriceTable
 from agentgate.model.models import Price
 from agentgate.model.reply import Tokens
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai", "google", "groq", "openrouter"])
 def test_every_listed_model_costs_what_the_library_says(provider):
-    prices, priced = Prices({}), 0
+    prices, priced = PriceTable({}), 0
     models = next(it.models for it in providers if it.id == provider)
     for model in models[:: 10 if provider == "openrouter" else 1]:
         for size in (1000, 200_000, 200_001, 900_000):
@@ -28,11 +28,11 @@ def test_every_listed_model_costs_what_the_library_says(provider):
     "model", ["openai:nonesuch", "ollama:deepseek-r1", "mine:gpt-4o", "deepseek:deepseek-chat", "gpt-4o"]
 )
 def test_field_report_38_an_unpriced_model_is_unknown_and_never_zero(model):
-    assert Prices({}).cost(Tokens(model, 1000, 1000)) is None
+    assert PriceTable({}).cost(Tokens(model, 1000, 1000)) is None
 
 
 def test_field_report_39_cached_tokens_are_billed_once_at_their_own_price():
-    prices = Prices(
+    prices = PriceTable(
         {"google:m": Price(input=2, output=10, cached_input=0.5), "a:m": Price(input=2, output=10)}
     )
     assert prices.cost(Tokens("gemini:m", 10, 1, cached=4)) == pytest.approx(24e-6)
@@ -41,15 +41,15 @@ def test_field_report_39_cached_tokens_are_billed_once_at_their_own_price():
 
 
 def test_the_config_beats_the_table_and_may_say_free():
-    assert Prices({"openai:gpt-4o": Price(input=0, output=0)}).cost(Tokens("openai:gpt-4o", 9, 9)) == 0
+    assert PriceTable({"openai:gpt-4o": Price(input=0, output=0)}).cost(Tokens("openai:gpt-4o", 9, 9)) == 0
 
 
 def test_embeddings_and_prefixed_names_are_priced():
-    prices = Prices({})
+    prices = PriceTable({})
     assert prices.cost(Tokens("local:a/b", 9, 0)) == 0
     assert prices.cost(Tokens("openai:text-embedding-3-small", 9, 0)) > 0
     assert prices.cost(Tokens("gemini:models/gemini-2.5-flash", 9, 9)) > 0
 
 
 def test_counts_that_contradict_each_other_are_unknown():
-    assert Prices({}).cost(Tokens("openai:gpt-4o", 5, 1, cached=9)) is None
+    assert PriceTable({}).cost(Tokens("openai:gpt-4o", 5, 1, cached=9)) is None

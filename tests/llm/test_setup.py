@@ -6,15 +6,15 @@ import sys
 import pytest
 
 from agentgate.errors import UsageError
-from agentgate.llm.client import Models
-from agentgate.llm.providers import Directory
+from agentgate.llm.client import ModelClient
+from agentgate.llm.providers import ProviderDirectory
 from agentgate.model.models import ProviderSettings
 from tests.fakes.providers import PROVIDERS
 
 
 def complaint(model, env=None, providers=None, *, in_action=False, embeddings=False):
     with pytest.raises(UsageError) as raised:
-        Models(env or {}, providers or {}, in_action=in_action).require(model, embeddings=embeddings)
+        ModelClient(env or {}, providers or {}, in_action=in_action).require(model, embeddings=embeddings)
     return str(raised.value)
 
 
@@ -66,14 +66,16 @@ def test_a_key_with_a_line_break_is_refused_without_being_shown():
     ],
 )
 def test_addresses(provider, env, url):
-    assert Directory(env | {f"{provider.upper()}_API_KEY": "k"}, {}, False).endpoint(provider).url == url
+    assert (
+        ProviderDirectory(env | {f"{provider.upper()}_API_KEY": "k"}, {}, False).endpoint(provider).url == url
+    )
 
 
 @pytest.mark.parametrize("host", ["", "box", "box:1", ":2", "[::1]", "box/p", "https://box:3/p/"])
 def test_ollama_host_is_read_as_its_sdk_reads_it(host):
     from ollama._client import _parse_host
 
-    assert Directory({"OLLAMA_HOST": host}, {}, False).endpoint("ollama").url == _parse_host(host)
+    assert ProviderDirectory({"OLLAMA_HOST": host}, {}, False).endpoint("ollama").url == _parse_host(host)
 
 
 def test_a_key_goes_only_to_its_own_provider_and_only_in_a_header(fake, layer):

@@ -46,11 +46,11 @@ def fetch(
         if not token:
             hint = "GitHub serves artifacts only with a token. With its CLI: GH_TOKEN=$(gh auth token)"
             raise UsageError("`GH_TOKEN` is not set", hint=hint)
-        from agentgate.github.api import Api
-        from agentgate.github.fetching import fetch_run
+        from agentgate.github.api import GitHubApi
+        from agentgate.github.fetching import fetch_run_artifact
 
-        with Api(repository, token, api_url=api_url) as api:
-            found = fetch_run(api, pull_request, Path(workflow).name, name, (RUN, BASELINE))
+        with GitHubApi(repository, token, api_url=api_url) as api:
+            found = fetch_run_artifact(api, pull_request, Path(workflow).name, name, (RUN, BASELINE))
         delivery, origin = Delivery(*found.members), f"pull request {pull_request}"
         if found.is_fork:
             # As in the action: a fork's job wrote it, so it approves nothing and its notes are not ours.

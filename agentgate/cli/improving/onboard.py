@@ -20,7 +20,7 @@ from agentgate.frozen import frozen
 from agentgate.gate.shards import difference
 from agentgate.generate.agent_profile import AgentProfile, build_profile, has_native_config
 from agentgate.generate.drafter import WriterModel, count_draft_calls
-from agentgate.llm.client import Models
+from agentgate.llm.client import ModelClient
 from agentgate.load.project import find_config
 from agentgate.model.agents import PromptAgent
 from agentgate.model.case import Project
@@ -153,7 +153,7 @@ class _Onboarding:
             raise UsageError(f"the tag `{tag}` is on the run {held.id}", hint="Choose another with `--tag`.")
 
     def _require_keys(self) -> None:
-        models = Models(self._shell.environment, self._settings.providers)
+        models = ModelClient(self._shell.environment, self._settings.providers)
         for model in filter(None, (self._flags.model, self._judge, self._writer * self._writing.needed)):
             models.require(model)
         if self._project:

@@ -13,7 +13,7 @@ from agentgate.cli.console import check_targets, console
 from agentgate.cli.models.settings import model_names
 from agentgate.cli.run import inputs_of, request_for
 from agentgate.gate.ranking import rank
-from agentgate.github.text import safe_name
+from agentgate.github.text import to_safe_name
 from agentgate.model.case import Options
 from agentgate.model.run import Selection
 from agentgate.model.verdict import Verdict
@@ -38,7 +38,7 @@ def carousel(
     with console(as_json=as_json) as shell:
         names = model_names(models)
         projects = [shell.load(config, Options(model=name)) for name in names]
-        files = {name: out / f"{safe_name(name)}.json" for name in names if out}
+        files = {name: out / f"{to_safe_name(name)}.json" for name in names if out}
         check_targets(list(files.values()), inputs_of(projects[0]))
         requests = [
             replace(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from agentgate.canonical import Json
 from agentgate.llm import schemas
-from agentgate.llm.types import Completion, Fault, Finish, Prompt
+from agentgate.llm.types import Completion, Fault, FinishReason, Prompt
 from agentgate.llm.wires import base
 from agentgate.llm.wires.base import Request, given
 
@@ -14,13 +14,13 @@ _VERSION_WITH_SAMPLING = "2023-06-01"
 # A cap is required, and thinking counts against it.
 _MAX_TOKENS = 8192
 _FINISHES = {
-    "end_turn": Finish.STOP,
-    "tool_use": Finish.STOP,
-    "stop_sequence": Finish.STOP,
-    "max_tokens": Finish.LENGTH,
-    "model_context_window_exceeded": Finish.LENGTH,
-    "refusal": Finish.REFUSED,
-    "schema_enforcement_failed": Finish.BAD_FORMAT,
+    "end_turn": FinishReason.STOP,
+    "tool_use": FinishReason.STOP,
+    "stop_sequence": FinishReason.STOP,
+    "max_tokens": FinishReason.LENGTH,
+    "model_context_window_exceeded": FinishReason.LENGTH,
+    "refusal": FinishReason.REFUSED,
+    "schema_enforcement_failed": FinishReason.BAD_FORMAT,
 }
 _SPENT = re.compile(r"credit balance is too low|reached your specified .*usage limits")
 
@@ -53,9 +53,11 @@ class Anthropic(base.Wire):
         cache = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
         return base.answer(
             "".join(block["text"] for block in blocks if block["type"] == "text"),
-            (base.tool_call(it["name"], it["input"]) for it in blocks if it["type"] == "tool_use"),
-            _FINISHES.get(body["stop_reason"], Finish.OTHER),
-            base.counted(label, [usage.get("input_tokens"), *cache], [usage.get("output_tokens")], *cache),
+            (base.parse_tool_call(it["name"], it["input"]) for it in blocks if it["type"] == "tool_use"),
+            _FINISHES.get(body["stop_reason"], FinishReason.OTHER),
+            base.build_tokens(
+                label, [usage.get("input_tokens"), *cache], [usage.get("output_tokens")], *cache
+            ),
             body.get("model"),
         )
 

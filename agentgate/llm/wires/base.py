@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.frozen import frozen
-from agentgate.llm.types import Completion, Fault, Finish, Prompt, ProviderError, ToolSpec
+from agentgate.llm.types import Completion, Fault, FinishReason, Prompt, ProviderError, ToolSpec
 from agentgate.model.reply import Tokens, ToolCall
 
 
@@ -101,7 +101,7 @@ def text_of(value: Json) -> str:
     raise TypeError("expected text")
 
 
-def tool_call(name: Json, arguments: Json) -> ToolCall:
+def parse_tool_call(name: Json, arguments: Json) -> ToolCall:
     """Arguments that are not a JSON object are kept as they came."""
     if isinstance(arguments, str):
         try:
@@ -112,15 +112,15 @@ def tool_call(name: Json, arguments: Json) -> ToolCall:
 
 
 def answer(
-    text: str, calls: Iterable[ToolCall], finish: Finish, tokens: Tokens | None, version: Json
+    text: str, calls: Iterable[ToolCall], finish: FinishReason, tokens: Tokens | None, version: Json
 ) -> Completion:
     calls = tuple(calls)
-    if finish is Finish.STOP and not all(call.name and isinstance(call.args, dict) for call in calls):
-        finish = Finish.BAD_TOOL_CALL
+    if finish is FinishReason.STOP and not all(call.name and isinstance(call.args, dict) for call in calls):
+        finish = FinishReason.BAD_TOOL_CALL
     return Completion(text, calls, finish, tokens, text_of(version))
 
 
-def counted(
+def build_tokens(
     label: str, inputs: Sequence[Json], outputs: Sequence[Json], cached: Json = 0, written: Json = 0
 ) -> Tokens | None:
     """Sum the parts of each count. The first part must be there: a missing count is unknown, not zero."""

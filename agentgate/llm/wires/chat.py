@@ -7,20 +7,20 @@ from typing import Literal
 
 from agentgate.canonical import Json, show
 from agentgate.llm import schemas
-from agentgate.llm.types import Completion, Fault, Finish, Prompt, ProviderError
+from agentgate.llm.types import Completion, Fault, FinishReason, Prompt, ProviderError
 from agentgate.llm.wires import base
 from agentgate.llm.wires.base import Request, Wire, given
 from agentgate.llm.wires.responses import Responses, openai_fault
 from agentgate.model.reply import Tokens
 
 _FINISHES = {
-    "stop": Finish.STOP,
-    "eos": Finish.STOP,
-    "tool_calls": Finish.STOP,
-    "length": Finish.LENGTH,
-    "content_filter": Finish.REFUSED,
+    "stop": FinishReason.STOP,
+    "eos": FinishReason.STOP,
+    "tool_calls": FinishReason.STOP,
+    "length": FinishReason.LENGTH,
+    "content_filter": FinishReason.REFUSED,
 }
-_BOTCHED = {"tool_use_failed": Finish.BAD_TOOL_CALL, "json_validate_failed": Finish.BAD_FORMAT}
+_BOTCHED = {"tool_use_failed": FinishReason.BAD_TOOL_CALL, "json_validate_failed": FinishReason.BAD_FORMAT}
 _NO_SUCH_FORMAT = re.compile(r"response[_ ]format|json_schema|json_object", re.IGNORECASE)
 _THOUGHTS = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 
@@ -67,8 +67,10 @@ class Chat(base.EmbeddingWire):
         refusal = base.text_of(message.get("refusal"))
         return base.answer(
             refusal or _content(message.get("content")),
-            (base.tool_call(function["name"], function.get("arguments")) for function in functions),
-            Finish.REFUSED if refusal else _FINISHES.get(choice.get("finish_reason"), Finish.OTHER),
+            (base.parse_tool_call(function["name"], function.get("arguments")) for function in functions),
+            FinishReason.REFUSED
+            if refusal
+            else _FINISHES.get(choice.get("finish_reason"), FinishReason.OTHER),
             _tokens(label, body.get("usage") or {}),
             body.get("model"),
         )
@@ -92,7 +94,7 @@ class Chat(base.EmbeddingWire):
 
     def embeddings(self, label: str, body: Json) -> tuple[list[Json], Tokens | None]:
         rows = {row.get("index", place): row["embedding"] for place, row in enumerate(body["data"])}
-        tokens = base.counted(label, [(body.get("usage") or {}).get("prompt_tokens")], [0])
+        tokens = base.build_tokens(label, [(body.get("usage") or {}).get("prompt_tokens")], [0])
         return [rows[place] for place in range(len(body["data"]))], tokens
 
 
@@ -105,7 +107,7 @@ def _content(content: Json) -> str:
 
 def _tokens(label: str, usage: Json) -> Tokens | None:
     details = usage.get("prompt_tokens_details") or {}
-    return base.counted(
+    return base.build_tokens(
         label,
         [usage.get("prompt_tokens")],
         [usage.get("completion_tokens")],

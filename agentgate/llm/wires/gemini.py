@@ -5,18 +5,20 @@ from urllib.parse import quote
 
 from agentgate.canonical import Json
 from agentgate.llm import schemas
-from agentgate.llm.types import Completion, Fault, Finish, Prompt
+from agentgate.llm.types import Completion, Fault, FinishReason, Prompt
 from agentgate.llm.wires import base
 from agentgate.llm.wires.base import Request, given
 from agentgate.model.reply import Tokens
-from agentgate.net.retry import retry_after
+from agentgate.net.retry import parse_retry_after
 
 _FINISHES = {
-    "STOP": Finish.STOP,
-    "MAX_TOKENS": Finish.LENGTH,
-    "CONTINUATION": Finish.LENGTH,
-    **dict.fromkeys(("SAFETY", "RECITATION", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII"), Finish.REFUSED),
-    **dict.fromkeys(("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL"), Finish.BAD_TOOL_CALL),
+    "STOP": FinishReason.STOP,
+    "MAX_TOKENS": FinishReason.LENGTH,
+    "CONTINUATION": FinishReason.LENGTH,
+    **dict.fromkeys(
+        ("SAFETY", "RECITATION", "PROHIBITED_CONTENT", "BLOCKLIST", "SPII"), FinishReason.REFUSED
+    ),
+    **dict.fromkeys(("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL"), FinishReason.BAD_TOOL_CALL),
 }
 
 
@@ -50,14 +52,14 @@ class Gemini(base.EmbeddingWire):
     def completion(self, label: str, body: Json) -> Completion:
         tokens = _tokens(label, body.get("usageMetadata") or {})
         if (body.get("promptFeedback") or {}).get("blockReason"):
-            return base.answer("", (), Finish.REFUSED, tokens, body.get("modelVersion"))
+            return base.answer("", (), FinishReason.REFUSED, tokens, body.get("modelVersion"))
         candidate = body["candidates"][0]
         parts = [it for it in (candidate.get("content") or {}).get("parts") or () if not it.get("thought")]
         functions = [part["functionCall"] for part in parts if "functionCall" in part]
         return base.answer(
             "".join(part.get("text", "") for part in parts),
-            (base.tool_call(function["name"], function.get("args")) for function in functions),
-            _FINISHES.get(candidate.get("finishReason"), Finish.OTHER),
+            (base.parse_tool_call(function["name"], function.get("args")) for function in functions),
+            _FINISHES.get(candidate.get("finishReason"), FinishReason.OTHER),
             tokens,
             body.get("modelVersion"),
         )
@@ -70,7 +72,7 @@ class Gemini(base.EmbeddingWire):
 
     def wait(self, error: Mapping[str, Json]) -> float | None:
         delays = _details(error, "retryDelay")
-        return retry_after(str(delays[0]).removesuffix("s")) if delays else None
+        return parse_retry_after(str(delays[0]).removesuffix("s")) if delays else None
 
     def embedding_request(self, model: str, texts: Sequence[str]) -> Request:
         requests = [{"model": _resource(model), "content": _parts(text)} for text in texts]
@@ -96,7 +98,7 @@ def _details(error: Mapping[str, Json], key: str) -> list[Json]:
 
 
 def _tokens(label: str, usage: Json) -> Tokens | None:
-    return base.counted(
+    return base.build_tokens(
         label,
         [usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount")],
         # Google leaves out a count that is zero.

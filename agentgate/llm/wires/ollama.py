@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from agentgate.canonical import Json, show
-from agentgate.llm.types import Completion, Finish, Prompt
+from agentgate.llm.types import Completion, FinishReason, Prompt
 from agentgate.llm.wires import base
 from agentgate.llm.wires.base import Request, given
 from agentgate.model.reply import Tokens
 
-_FINISHES = {"stop": Finish.STOP, "length": Finish.LENGTH}
+_FINISHES = {"stop": FinishReason.STOP, "length": FinishReason.LENGTH}
 _SMALLEST_CONTEXT = 4096
 _ROOM_TO_ANSWER = 1024
 
@@ -38,22 +38,22 @@ class Ollama(base.EmbeddingWire):
         functions = [call["function"] for call in message.get("tool_calls") or ()]
         return base.answer(
             base.text_of(message.get("content")),
-            (base.tool_call(function["name"], function.get("arguments")) for function in functions),
-            _FINISHES.get(body.get("done_reason"), Finish.OTHER),
-            base.counted(label, [body.get("prompt_eval_count")], [body.get("eval_count")]),
+            (base.parse_tool_call(function["name"], function.get("arguments")) for function in functions),
+            _FINISHES.get(body.get("done_reason"), FinishReason.OTHER),
+            base.build_tokens(label, [body.get("prompt_eval_count")], [body.get("eval_count")]),
             body.get("model"),
         )
 
     def botched(self, error: Mapping[str, Json]) -> Completion | None:
         unparsed = str(error.get("message")).startswith("error parsing tool call")
-        return Completion("", finish=Finish.BAD_TOOL_CALL) if unparsed else None
+        return Completion("", finish=FinishReason.BAD_TOOL_CALL) if unparsed else None
 
     def embedding_request(self, model: str, texts: Sequence[str]) -> Request:
         # Cut to fit, two texts that differ only near the end would be identical.
         return Request("/api/embed", {"model": model, "input": list(texts), "truncate": False})
 
     def embeddings(self, label: str, body: Json) -> tuple[list[Json], Tokens | None]:
-        return body["embeddings"], base.counted(label, [body.get("prompt_eval_count")], [0])
+        return body["embeddings"], base.build_tokens(label, [body.get("prompt_eval_count")], [0])
 
 
 def _context(body: Json, answer: int) -> int | None:

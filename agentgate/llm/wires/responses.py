@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from agentgate.canonical import Json
 from agentgate.llm import schemas
-from agentgate.llm.types import Completion, Fault, Finish, Prompt
+from agentgate.llm.types import Completion, Fault, FinishReason, Prompt
 from agentgate.llm.wires import base
 from agentgate.llm.wires.base import Request, given
 
-_CUT_SHORT = {"max_output_tokens": Finish.LENGTH, "content_filter": Finish.REFUSED}
+_CUT_SHORT = {"max_output_tokens": FinishReason.LENGTH, "content_filter": FinishReason.REFUSED}
 _SPENT = re.compile(r"insufficient_quota|credit_balance_exhausted|billing_not_active|spend_limit_exceeded")
 # Groq gives its daily limits the same code as its limits by the minute.
 _DAILY = re.compile(r"per day \([TR]PD\)")
@@ -54,15 +54,21 @@ class Responses(base.Wire):
         parts = [part for item in items if item["type"] == "message" for part in item["content"]]
         refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
         reason = str((body.get("incomplete_details") or {}).get("reason"))
-        finish = Finish.STOP if body["status"] == "completed" else _CUT_SHORT.get(reason, Finish.OTHER)
+        finish = (
+            FinishReason.STOP if body["status"] == "completed" else _CUT_SHORT.get(reason, FinishReason.OTHER)
+        )
         usage = body.get("usage") or {}
         details = usage.get("input_tokens_details") or {}
         cache = details.get("cached_tokens"), details.get("cache_write_tokens")
         return base.answer(
             refusal or "".join(part["text"] for part in parts if part["type"] == "output_text"),
-            (base.tool_call(it["name"], it["arguments"]) for it in items if it["type"] == "function_call"),
-            Finish.REFUSED if refusal else finish,
-            base.counted(label, [usage.get("input_tokens")], [usage.get("output_tokens")], *cache),
+            (
+                base.parse_tool_call(it["name"], it["arguments"])
+                for it in items
+                if it["type"] == "function_call"
+            ),
+            FinishReason.REFUSED if refusal else finish,
+            base.build_tokens(label, [usage.get("input_tokens")], [usage.get("output_tokens")], *cache),
             body.get("model"),
         )
 

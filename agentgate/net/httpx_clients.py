@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from agentgate.net.base import proxy_for
+from agentgate.net.http import find_proxy
 from agentgate.version import __version__
 
 USER_AGENT = f"agentgate/{__version__}"
@@ -36,7 +36,7 @@ def _trust_nobody() -> ssl.SSLContext:
     return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
-class Lender:
+class TransportPool:
     """Lends each request in flight a transport of its own, which keeps its connection for the next.
 
     A shared one scans its whole pool for every request, so its cost grows with concurrency. A client on
@@ -46,7 +46,7 @@ class Lender:
     def __init__(self, url: str, environment: Mapping[str, str]) -> None:
         self._is_plain = urlsplit(url).scheme == "http"
         self._certificates = environment.get("SSL_CERT_FILE"), environment.get("SSL_CERT_DIR")
-        self._proxy = proxy_for(url, environment)
+        self._proxy = find_proxy(url, environment)
         self._all: list[httpx.AsyncHTTPTransport] = []
         self._idle: list[httpx.AsyncHTTPTransport] = []
 

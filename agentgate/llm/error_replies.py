@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from agentgate.canonical import Json
-from agentgate.llm.providers import Endpoint, split
+from agentgate.llm.providers import Endpoint, split_model_name
 from agentgate.llm.types import Fault, ProviderError
 from agentgate.llm.wires.base import Wire
-from agentgate.net.base import Response
-from agentgate.net.retry import retry_after
+from agentgate.net.http import HttpResponse
+from agentgate.net.retry import parse_retry_after
 from agentgate.redact import Redactor
 
 CHECK_ADDRESS = "Check the provider's base URL, and any proxy."
@@ -52,7 +52,7 @@ def explain(
     endpoint: Endpoint,
     wire: Wire,
     label: str,
-    response: Response,
+    response: HttpResponse,
     error: Mapping[str, Json],
     redact: Redactor,
 ) -> ProviderError:
@@ -81,14 +81,14 @@ def excerpt(text: str, redact: Redactor) -> str:
 
 
 def _wait(headers: Mapping[str, str]) -> float | None:
-    milliseconds = retry_after(headers.get("retry-after-ms"))
-    return retry_after(headers.get("retry-after")) if milliseconds is None else milliseconds / 1000
+    milliseconds = parse_retry_after(headers.get("retry-after-ms"))
+    return parse_retry_after(headers.get("retry-after")) if milliseconds is None else milliseconds / 1000
 
 
 def _hint(kind: Fault, endpoint: Endpoint, label: str) -> str:
     name, variable = endpoint.name, endpoint.key_variable
     if kind is Fault.NO_SUCH_MODEL and name == "ollama":
-        return f"Fetch it with `ollama pull {split(label)[1]}`."
+        return f"Fetch it with `ollama pull {split_model_name(label)[1]}`."
     return {
         Fault.RATE_LIMITED: f"Lower `concurrency`, or set `providers.{name}.max_concurrency`.",
         Fault.QUOTA: f"Check the account's billing and limits. No more calls go to {name} in this run.",

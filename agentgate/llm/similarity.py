@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from operator import mul
 
 from agentgate import canonical
-from agentgate.llm.client import Models
+from agentgate.llm.client import ModelClient
 from agentgate.llm.types import Fault, ProviderError
 from agentgate.model.reply import Tokens
 
@@ -14,12 +14,14 @@ from agentgate.model.reply import Tokens
 _REMEMBERED = 5000
 
 
-class Likeness:
-    def __init__(self, models: Models) -> None:
+class EmbeddingSimilarity:
+    def __init__(self, models: ModelClient) -> None:
         self._models = models
         self._vectors: dict[str, array[float]] = {}
 
-    async def matrix(self, model: str, texts: Sequence[str], spent: list[Tokens | None]) -> list[list[float]]:
+    async def compute_matrix(
+        self, model: str, texts: Sequence[str], spent: list[Tokens | None]
+    ) -> list[list[float]]:
         """Every text against every other, from 0 to 1. A blank text is like nothing but another blank."""
         keys = {text: canonical.digest([model, text]) for text in texts if text.strip()}
         vectors = {text: self._vectors[key] for text, key in keys.items() if key in self._vectors}

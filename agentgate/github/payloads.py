@@ -5,60 +5,60 @@ from datetime import datetime
 from pydantic import BaseModel, ConfigDict
 
 
-class Reply(BaseModel):
+class GitHubPayload(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Commit(Reply):
+class GitCommit(GitHubPayload):
     sha: str
 
 
-class CommitWithParents(Commit):
-    parents: list[Commit]
+class CommitWithParents(GitCommit):
+    parents: list[GitCommit]
 
 
-class Comparison(Reply):
+class CommitComparison(GitHubPayload):
     status: str
     behind_by: int
-    commits: list[Commit]
+    commits: list[GitCommit]
 
 
-class MergeBase(Reply):
-    merge_base_commit: Commit
+class MergeBase(GitHubPayload):
+    merge_base_commit: GitCommit
 
 
-class Repository(Reply):
+class RepositoryInfo(GitHubPayload):
     default_branch: str
 
 
-class PullRequest(Reply):
-    head: Commit
+class PullRequestHead(GitHubPayload):
+    head: GitCommit
 
 
-class User(Reply):
+class GitHubUser(GitHubPayload):
     login: str
     type: str = ""
 
 
-class Access(Reply):
+class CollaboratorPermission(GitHubPayload):
     permission: str
 
 
-class Identified(Reply):
+class ResourceId(GitHubPayload):
     id: int
 
 
-class Side(Commit):
+class PullRequestBranch(GitCommit):
     ref: str
-    repo: Identified | None = None
+    repo: ResourceId | None = None
 
 
-class Pull(Reply):
+class PullRequestInfo(GitHubPayload):
     number: int
     state: str
-    user: User | None = None
-    head: Side
-    base: Side
+    user: GitHubUser | None = None
+    head: PullRequestBranch
+    base: PullRequestBranch
     created_at: datetime | None = None
     merged_at: datetime | None = None
     merge_commit_sha: str | None = None
@@ -68,55 +68,55 @@ class Pull(Reply):
         return self.head.repo is None or self.head.repo != self.base.repo
 
 
-class Review(Reply):
-    user: User | None = None
+class PullRequestReview(GitHubPayload):
+    user: GitHubUser | None = None
     state: str
     commit_id: str | None = None
     submitted_at: datetime | None = None
     author_association: str = ""
 
 
-class Reference(Reply):
+class GitReference(GitHubPayload):
     ref: str
-    object: Commit
+    object: GitCommit
 
 
-class Status(Reply):
+class CommitStatus(GitHubPayload):
     context: str
     target_url: str | None = None
 
 
-class Statuses(Reply):
-    statuses: list[Status]
+class CombinedStatus(GitHubPayload):
+    statuses: list[CommitStatus]
 
 
-class Created(Reply):
+class CreatedResource(GitHubPayload):
     id: int
     html_url: str | None = None
 
 
-class Comment(Created):
+class IssueComment(CreatedResource):
     body: str | None = None
-    user: User | None = None
+    user: GitHubUser | None = None
     created_at: datetime | None = None
     updated_at: datetime | None = None
     author_association: str = ""
-    performed_via_github_app: Identified | None = None
+    performed_via_github_app: ResourceId | None = None
 
 
-class Issue(Comment):
+class GitHubIssue(IssueComment):
     number: int
 
 
-class CheckRun(Created):
+class CheckRun(CreatedResource):
     external_id: str | None = None
 
 
-class CheckRuns(Reply):
+class CheckRunList(GitHubPayload):
     check_runs: list[CheckRun]
 
 
-class Origin(Reply):
+class ArtifactOrigin(GitHubPayload):
     id: int | None = None
     repository_id: int | None = None
     head_repository_id: int | None = None
@@ -124,31 +124,31 @@ class Origin(Reply):
     head_sha: str | None = None
 
 
-class Artifact(Reply):
+class Artifact(GitHubPayload):
     id: int
     name: str
     expired: bool
     created_at: datetime | None = None
     digest: str | None = None
-    workflow_run: Origin | None = None
+    workflow_run: ArtifactOrigin | None = None
 
 
-class Artifacts(Reply):
+class ArtifactList(GitHubPayload):
     total_count: int
     artifacts: list[Artifact]
 
 
-class Run(Reply):
+class WorkflowRun(GitHubPayload):
     id: int
     event: str
     path: str
     head_sha: str
     head_branch: str | None = None
-    head_repository: Identified | None = None
+    head_repository: ResourceId | None = None
     conclusion: str | None = None
     created_at: datetime | None = None
 
 
-class Runs(Reply):
+class WorkflowRunList(GitHubPayload):
     total_count: int
-    workflow_runs: list[Run]
+    workflow_runs: list[WorkflowRun]

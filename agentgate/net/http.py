@@ -13,7 +13,7 @@ _ROOTS = "SSL_CERT_FILE"
 
 
 @frozen
-class Response:
+class HttpResponse:
     status: int
     headers: Mapping[str, str]
     body: bytes
@@ -43,10 +43,10 @@ def load_aiohttp() -> None:
 
 
 def uses_tls(url: str, environment: Mapping[str, str]) -> bool:
-    return any(it.lower().startswith(("https:", "wss:")) for it in (url, proxy_for(url, environment) or ""))
+    return any(it.lower().startswith(("https:", "wss:")) for it in (url, find_proxy(url, environment) or ""))
 
 
-def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
+def find_proxy(url: str, environment: Mapping[str, str]) -> str | None:
     parts = urlsplit(url)
 
     def variable(name: str) -> str:

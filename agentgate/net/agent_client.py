@@ -10,25 +10,23 @@ from collections.abc import Mapping
 import aiohttp
 from aiohttp.connector import Connection
 
-from agentgate.net.base import Response, is_loopback, proxy_for, uses_tls
+from agentgate.net.http import HttpResponse, find_proxy, uses_tls
 from agentgate.version import __version__
-
-__all__ = ["BrokenOff", "Poster", "Response", "TooLarge", "Unreachable", "is_loopback", "proxy_for"]
 
 _CONNECT_SECONDS = 3
 # Below every common server's own limit, so that we never write to a connection as it is being closed.
 IDLE_SECONDS = 1
 
 
-class Unreachable(Exception):
+class ConnectFailed(Exception):
     """No connection could be made."""
 
 
-class BrokenOff(Exception):
+class ConnectionBroken(Exception):
     """The connection was made, but no whole HTTP reply came back."""
 
 
-class TooLarge(Exception):
+class ResponseTooLarge(Exception):
     pass
 
 
@@ -47,7 +45,7 @@ class Reply(aiohttp.ClientResponse):
         return self
 
 
-class Poster:
+class AgentHttpClient:
     def __init__(
         self, url: str, headers: Mapping[str, str], environment: Mapping[str, str], timeout: float
     ) -> None:
@@ -63,10 +61,12 @@ class Poster:
             response_class=Reply,
             # A session cookie would let one case's conversation leak into the next.
             cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=proxy_for(url, environment),
+            proxy=find_proxy(url, environment),
         )
 
-    async def post(self, body: bytes, most_bytes: int, headers: Mapping[str, str] | None = None) -> Response:
+    async def post(
+        self, body: bytes, most_bytes: int, headers: Mapping[str, str] | None = None
+    ) -> HttpResponse:
         """Redirects are not followed: they would carry the user's headers to another address."""
         data = aiohttp.BytesPayload(body)
         try:
@@ -77,24 +77,24 @@ class Poster:
                 while not response.content.at_eof():
                     received += await response.content.readany()
                     if len(received) > most_bytes:
-                        raise TooLarge
-                return Response(response.status, response.headers, bytes(received))
+                        raise ResponseTooLarge
+                return HttpResponse(response.status, response.headers, bytes(received))
         except aiohttp.ConnectionTimeoutError:
-            raise Unreachable(f"no connection within {self._connect_seconds:g} s") from None
+            raise ConnectFailed(f"no connection within {self._connect_seconds:g} s") from None
         except aiohttp.ClientConnectorError as error:
             refused = isinstance(error.os_error, ConnectionRefusedError)
             cause = "connection refused" if refused else str(error.os_error)
             at_proxy = isinstance(error, aiohttp.ClientProxyConnectionError)
-            raise Unreachable(
+            raise ConnectFailed(
                 f"the proxy {error.host}:{error.port}: {cause}" if at_proxy else cause
             ) from None
         except aiohttp.ClientHttpProxyError as error:
-            raise Unreachable(f"the proxy answered {error.status}") from None
+            raise ConnectFailed(f"the proxy answered {error.status}") from None
         except ValueError as error:
-            raise Unreachable(f"the address, its proxy or a header cannot be used: {error}") from None
+            raise ConnectFailed(f"the address, its proxy or a header cannot be used: {error}") from None
         except aiohttp.ClientError as error:
             _raise_our_own(error)
-            raise BrokenOff(getattr(error, "message", None) or str(error)) from None
+            raise ConnectionBroken(getattr(error, "message", None) or str(error)) from None
 
     async def close(self) -> None:
         await self._session.close()
