@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import field
-from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
@@ -10,6 +9,7 @@ from agentgate.canonical import Json
 from agentgate.frozen import frozen
 from agentgate.model.case import Case
 from agentgate.model.reply import Reply, Usage
+from agentgate.net.errors import ErrorKind
 
 
 @frozen
@@ -111,20 +111,12 @@ class Strayed(NoAnswer):
         """Its output is unknown."""
 
 
-class Trouble(Enum):
-    UNREACHABLE = auto()
-    UNAVAILABLE = auto()
-    RATE_LIMITED = auto()
-    REFUSED = auto()
-    """Waiting cannot help: a bad key, a wrong address, an agent that does not start."""
-
-
 class Outage(NoAnswer):
     """Something between us and the agent's answer failed. It says nothing about the agent."""
 
     def __init__(
         self,
-        trouble: Trouble,
+        trouble: ErrorKind,
         message: str,
         *,
         retry_after: float | None = None,

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from agentgate.agents.base import Trouble
 from agentgate.frozen import frozen
+from agentgate.net.errors import ErrorKind
 
 EXIT_TRY_AGAIN = 75
 """EX_TEMPFAIL of sysexits.h, with which a command says that its provider is down."""
@@ -14,15 +14,15 @@ _PROVIDER_SDK = re.compile(
     r"(?:openai|anthropic|groq|ollama|litellm|pydantic_ai|google\.(?:genai|api_core))\."
 )
 _BY_CLASS = {
-    "RateLimitError": Trouble.RATE_LIMITED,
-    "APIConnectionError": Trouble.UNAVAILABLE,
-    "APITimeoutError": Trouble.UNAVAILABLE,
-    "InternalServerError": Trouble.UNAVAILABLE,
-    "OverloadedError": Trouble.UNAVAILABLE,
-    "ServiceUnavailableError": Trouble.UNAVAILABLE,
-    "ServerError": Trouble.UNAVAILABLE,
-    "AuthenticationError": Trouble.REFUSED,
-    "PermissionDeniedError": Trouble.REFUSED,
+    "RateLimitError": ErrorKind.RATE_LIMITED,
+    "APIConnectionError": ErrorKind.UNAVAILABLE,
+    "APITimeoutError": ErrorKind.UNAVAILABLE,
+    "InternalServerError": ErrorKind.UNAVAILABLE,
+    "OverloadedError": ErrorKind.UNAVAILABLE,
+    "ServiceUnavailableError": ErrorKind.UNAVAILABLE,
+    "ServerError": ErrorKind.UNAVAILABLE,
+    "AuthenticationError": ErrorKind.REFUSED,
+    "PermissionDeniedError": ErrorKind.REFUSED,
 }
 # These come with a 429, but no wait brings the money back.
 _OUT_OF_CREDIT = re.compile(
@@ -44,16 +44,16 @@ class Raised:
     message: str = ""
 
 
-def trouble_of_status(status: int) -> Trouble | None:
+def trouble_of_status(status: int) -> ErrorKind | None:
     """What an HTTP agent's status means. None is the agent's own crash, or its refusal of this input."""
     if status == 429:
-        return Trouble.RATE_LIMITED
+        return ErrorKind.RATE_LIMITED
     if status in (503, 529):
-        return Trouble.UNAVAILABLE
-    return Trouble.REFUSED if 300 <= status < 400 or status in (401, 403, 404, 405, 407) else None
+        return ErrorKind.UNAVAILABLE
+    return ErrorKind.REFUSED if 300 <= status < 400 or status in (401, 403, 404, 405, 407) else None
 
 
-def trouble_of_exceptions(chain: Iterable[Raised]) -> tuple[Trouble, Raised] | None:
+def trouble_of_exceptions(chain: Iterable[Raised]) -> tuple[ErrorKind, Raised] | None:
     """The provider's trouble behind an exception or its causes.
 
     A 500 or a 401 from anything but a provider's SDK is left a crash: it may well be a tool that
@@ -85,14 +85,14 @@ def broke_in_a_handler(stderr: str) -> bool:
     return before.rstrip().endswith(_WHILE_HANDLING) and "\nSystemExit" not in last
 
 
-def _trouble_of(raised: Raised) -> Trouble | None:
+def _trouble_of(raised: Raised) -> ErrorKind | None:
     status = raised.status or 0
     if status == 429 and _OUT_OF_CREDIT.search(raised.message):
-        return Trouble.REFUSED
+        return ErrorKind.REFUSED
     if status in (429, 503, 529):
         return trouble_of_status(status)
     if not _PROVIDER_SDK.match(raised.name):
         return None
     if status >= 500 or status == 408:
-        return Trouble.UNAVAILABLE
-    return Trouble.REFUSED if status in (401, 402, 403) else _BY_CLASS.get(raised.name.rpartition(".")[2])
+        return ErrorKind.UNAVAILABLE
+    return ErrorKind.REFUSED if status in (401, 402, 403) else _BY_CLASS.get(raised.name.rpartition(".")[2])

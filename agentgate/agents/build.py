@@ -9,7 +9,7 @@ from agentgate.llm.client import ModelClient
 from agentgate.load.files import Folder
 from agentgate.model import agents
 from agentgate.model.case import Project
-from agentgate.net.http import load_aiohttp
+from agentgate.net.aiohttp_loader import load_aiohttp
 
 Build = Callable[[agents.AgentSettings], Agent]
 

@@ -6,11 +6,12 @@ import time
 
 from agentgate import canonical
 from agentgate.agents import blame
-from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage, TimedOut, Trouble, Workplace
+from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage, TimedOut, Workplace
 from agentgate.agents.envelope import OVERSIZED, is_envelope, read_answer, seen_in, text_of
 from agentgate.agents.process import Child
 from agentgate.agents.shapes import as_envelope
 from agentgate.model.agents import CommandAgent, ReplyPaths
+from agentgate.net.errors import ErrorKind
 
 # What a shell exits with when it cannot find or run the program.
 _NOT_STARTED = (126, 127)
@@ -63,17 +64,17 @@ def _history(variable: str, ask: Ask) -> dict[str, str]:
     history = canonical.show(ask.history())
     if len(history.encode()) > _LONGEST_VARIABLE:
         hint = "Use an `http`, `python` or `node` agent for conversations this long."
-        raise Outage(Trouble.REFUSED, "the history is too long for an environment variable", hint=hint)
+        raise Outage(ErrorKind.REFUSED, "the history is too long for an environment variable", hint=hint)
     return {variable: history, "AGENTGATE_CONVERSATION": ask.conversation}
 
 
 def _failure(child: Child) -> NoAnswer:
     message = f"the command {child.ending}"
     if child.exit_code == blame.EXIT_TRY_AGAIN:
-        return Outage(Trouble.UNAVAILABLE, blame.TRY_AGAIN.format("the command"))
+        return Outage(ErrorKind.UNAVAILABLE, blame.TRY_AGAIN.format("the command"))
     if child.exit_code in _NOT_STARTED:
         return Outage(
-            Trouble.REFUSED, f"{message}: the shell could not run it", hint="Check `agent.command`."
+            ErrorKind.REFUSED, f"{message}: the shell could not run it", hint="Check `agent.command`."
         )
     if found := blame.trouble_of_exceptions(blame.raised_in(child.log)):
         return Outage(found[0], f"the agent's provider failed with {found[1].name}")

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from time import perf_counter
 
-from agentgate.agents.base import Answer, Ask, Outage, Trouble
+from agentgate.agents.base import Answer, Ask, Outage
 from agentgate.agents.prompt import Prompter
 from agentgate.canonical import Json
 from agentgate.checks.base import reaches
@@ -19,6 +19,7 @@ from agentgate.llm.types import FinishReason, Prompt, ProviderError
 from agentgate.load.files import Folder
 from agentgate.model.agents import ConsensusAgent
 from agentgate.model.reply import Reply, Tokens, Usage, spent_on
+from agentgate.net.errors import ErrorKind
 
 Matrix = Sequence[Sequence[float]]
 
@@ -74,7 +75,7 @@ class Consensus:
         if errors:
             # The missing model may be the one that disagrees, so the agreement is shown but not scored.
             lost = "; ".join(f"`{model}`: {error}" for model, error in sorted(errors.items()))
-            raise Outage(Trouble.REFUSED, f"the consensus is degraded: {lost}", seen=answer)
+            raise Outage(ErrorKind.REFUSED, f"the consensus is degraded: {lost}", seen=answer)
         return answer
 
     async def _reply(
@@ -97,7 +98,7 @@ class Consensus:
             return await self._likeness.compute_matrix(self._embeddings, texts, spent)
         except ProviderError as error:
             raise Outage(
-                Trouble.REFUSED, f"`{self._embeddings}` did not answer: {error}", hint=error.hint
+                ErrorKind.REFUSED, f"`{self._embeddings}` did not answer: {error}", hint=error.hint
             ) from None
 
 

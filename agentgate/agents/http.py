@@ -6,12 +6,13 @@ from time import perf_counter
 
 from agentgate import canonical, limits
 from agentgate.agents import blame
-from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage, TimedOut, Trouble, Workplace
+from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage, TimedOut, Workplace
 from agentgate.agents.envelope import OVERSIZED, is_envelope, read_answer, seen_in, text_of
 from agentgate.agents.server import Server, address_of
 from agentgate.agents.shapes import as_envelope, body_template, chat_envelope, filled
 from agentgate.model.agents import HttpAgent
 from agentgate.net import agent_client
+from agentgate.net.errors import ErrorKind
 from agentgate.net.http import HttpResponse, is_loopback
 from agentgate.net.retry import parse_retry_after
 
@@ -79,14 +80,14 @@ class Http:
     def _unreachable(self, cause: str) -> Outage:
         host, port = address_of(self._settings.url)
         if ending := self._server.ending:
-            return Outage(Trouble.REFUSED, f"the server that `agent.start` started {ending} during the run")
+            return Outage(ErrorKind.REFUSED, f"the server that `agent.start` started {ending} during the run")
         if self._settings.start:
             hint = "The server that `agent.start` started has stopped listening."
         elif self._where.in_container and is_loopback(host):
             hint = _CONTAINER_NETWORK
         else:
             hint = "Start the agent first, or give `agent.start` the command that does."
-        return Outage(Trouble.UNREACHABLE, f"cannot connect to {host}:{port}: {cause}", hint=hint)
+        return Outage(ErrorKind.UNREACHABLE, f"cannot connect to {host}:{port}: {cause}", hint=hint)
 
 
 def _refusal(response: HttpResponse) -> NoAnswer:
@@ -95,7 +96,7 @@ def _refusal(response: HttpResponse) -> NoAnswer:
     trouble = blame.trouble_of_status(response.status)
     if trouble is None:
         return Crash(message, stderr=body, seen=seen)
-    hint = "Check `agent.url` and `agent.headers`." if trouble is Trouble.REFUSED else ""
+    hint = "Check `agent.url` and `agent.headers`." if trouble is ErrorKind.REFUSED else ""
     wait = parse_retry_after(response.headers.get("Retry-After"))
     return Outage(trouble, message, retry_after=wait, stderr=body, seen=seen, hint=hint)
 

@@ -10,7 +10,8 @@ from typing import cast
 
 from agentgate import limits
 from agentgate.agents import watchdog
-from agentgate.agents.base import Outage, Trouble, Workplace
+from agentgate.agents.base import Outage, Workplace
+from agentgate.net.errors import ErrorKind
 
 # Much more than is ever shown, since the front, where a secret may be cut in two, is thrown away.
 _LOG_BYTES = 32 * 1024
@@ -58,7 +59,7 @@ class Child(asyncio.SubprocessProtocol):
         # Python 3.11 waits for each child in a thread, and raises RuntimeError when it can have no more.
         except (OSError, ValueError, RuntimeError) as error:
             cause = getattr(error, "strerror", None) or error
-            raise Outage(Trouble.REFUSED, f"cannot run `{command[0]}`: {cause}") from None
+            raise Outage(ErrorKind.REFUSED, f"cannot run `{command[0]}`: {cause}") from None
         except asyncio.CancelledError:
             if hasattr(child, "_transport"):
                 child._signal(signal.SIGKILL)

@@ -2,17 +2,18 @@
 
 from pydantic import TypeAdapter
 
-from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage, Trouble
+from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage
 from agentgate.canonical import Json, as_text
 from agentgate.checks.sequence import written_call
 from agentgate.errors import Place
 from agentgate.llm.client import ModelClient
-from agentgate.llm.types import Fault, FinishReason, Prompt, ProviderError, ToolSpec
+from agentgate.llm.types import FinishReason, Prompt, ProviderError, ToolSpec
 from agentgate.load.files import Folder
 from agentgate.load.validate import validate
 from agentgate.load.yaml import parse_yaml
 from agentgate.model.agents import Asking, PromptAgent, ToolDefinitions
 from agentgate.model.reply import Reply, Usage, spent_on
+from agentgate.net.errors import ErrorKind
 
 
 class Prompter:
@@ -88,6 +89,6 @@ class PromptedModel:
 
 def _failure_of(error: ProviderError) -> NoAnswer:
     """A request that the provider rejects is the prompt's own doing. The rest has had its retries."""
-    if error.kind is Fault.BAD_REQUEST:
+    if error.kind is ErrorKind.BAD_REQUEST:
         return Crash(str(error))
-    return Outage(Trouble.REFUSED, str(error), hint=error.hint)
+    return Outage(ErrorKind.REFUSED, str(error), hint=error.hint)

@@ -4,9 +4,10 @@ import asyncio
 import time
 from urllib.parse import urlsplit
 
-from agentgate.agents.base import Outage, Trouble, Workplace
+from agentgate.agents.base import Outage, Workplace
 from agentgate.agents.process import Child
 from agentgate.model.agents import HttpAgent
+from agentgate.net.errors import ErrorKind
 
 _POLL_SECONDS = 0.02
 _STOP_SECONDS = 2
@@ -31,7 +32,7 @@ class Server:
         if await _listens(host, port):
             # Most likely yesterday's server, whose answers would say nothing about today's code.
             raise Outage(
-                Trouble.REFUSED,
+                ErrorKind.REFUSED,
                 f"something already listens on {host}:{port}, before `agent.start` has run",
                 hint="Stop it, choose another port, or remove `start` to test the server that is running.",
             )
@@ -44,7 +45,7 @@ class Server:
                 await child.end()
                 what = f"ran for {settings.start_timeout:g} s" if ran else child.ending
                 raise Outage(
-                    Trouble.REFUSED,
+                    ErrorKind.REFUSED,
                     f"`agent.start` {what} without listening on {host}:{port}",
                     stderr=child.log,
                     hint="It must stay in the foreground and serve the port in `agent.url`.",

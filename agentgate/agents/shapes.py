@@ -3,10 +3,11 @@
 import re
 from dataclasses import fields
 
-from agentgate.agents.base import Ask, Outage, Trouble
+from agentgate.agents.base import Ask, Outage
 from agentgate.canonical import Json, as_text
 from agentgate.model.agents import BODY_PLACEHOLDER, HttpAgent, ReplyPaths
 from agentgate.model.patterns import find
+from agentgate.net.errors import ErrorKind
 
 _USUAL_BODY = {"input": "{{input}}", "history": "{{history}}"}
 _CHAT_REPLY = ReplyPaths(
@@ -54,7 +55,7 @@ def as_envelope(reply: Json, paths: ReplyPaths) -> Json:
         found = {field.name: _first(reply, getattr(paths, field.name)) for field in fields(paths)}
         found["tool_calls"] = _calls(reply, paths.tool_calls, found["tool_calls"])
     except TimeoutError:
-        raise Outage(Trouble.REFUSED, "a pattern in `agent.reply` ran past its time limit") from None
+        raise Outage(ErrorKind.REFUSED, "a pattern in `agent.reply` ran past its time limit") from None
     found = {name: value for name, value in found.items() if value is not None}
     if not found.keys() & {"output", "tool_calls"} and paths.output:
         return reply
@@ -107,4 +108,4 @@ def _value(found: re.Match[str], ask: Ask) -> Json:
         return ask.conversation
     if values := find(ask.input, "/" + path.replace(".", "/")) if path else [ask.input]:
         return values[0]
-    raise Outage(Trouble.REFUSED, f"the body reads `{found[0]}`, which the input of `{ask.case.id}` lacks")
+    raise Outage(ErrorKind.REFUSED, f"the body reads `{found[0]}`, which the input of `{ask.case.id}` lacks")

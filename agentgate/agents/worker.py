@@ -8,11 +8,12 @@ from time import perf_counter
 
 from agentgate import canonical, limits
 from agentgate.agents import blame
-from agentgate.agents.base import Crash, NoAnswer, Outage, TimedOut, Trouble, Workplace
+from agentgate.agents.base import Crash, NoAnswer, Outage, TimedOut, Workplace
 from agentgate.agents.envelope import OVERSIZED
 from agentgate.agents.process import Child
 from agentgate.canonical import Json
 from agentgate.frozen import frozen
+from agentgate.net.errors import ErrorKind
 from agentgate.net.retry import parse_retry_after
 
 
@@ -44,7 +45,7 @@ class _Worker:
         except (asyncio.IncompleteReadError, ConnectionError):
             await self.child.end(grace=1)
             if self.child.exit_code == blame.EXIT_TRY_AGAIN:
-                raise Outage(Trouble.UNAVAILABLE, blame.TRY_AGAIN.format("the agent")) from None
+                raise Outage(ErrorKind.UNAVAILABLE, blame.TRY_AGAIN.format("the agent")) from None
             raise Crash(f"the agent's process {self.child.ending}") from None
         try:
             return dict(canonical.parse(line.decode()))
@@ -122,14 +123,14 @@ class Workers:
                 raise
             message = f"cannot load `{program.target}`: {failure}"
             raise Outage(
-                Trouble.REFUSED, message, stderr=child.log + failure.stderr, hint=program.hint
+                ErrorKind.REFUSED, message, stderr=child.log + failure.stderr, hint=program.hint
             ) from None
         return worker
 
 
 def _failure(message: dict[str, Json], stderr: str) -> NoAnswer:
     if message["exit_code"] == blame.EXIT_TRY_AGAIN:
-        return Outage(Trouble.UNAVAILABLE, blame.TRY_AGAIN.format("the agent"), stderr=stderr)
+        return Outage(ErrorKind.UNAVAILABLE, blame.TRY_AGAIN.format("the agent"), stderr=stderr)
     if found := blame.trouble_of_exceptions(blame.Raised(**raised) for raised in message["chain"]):
         trouble, raised = found
         text = f"the agent's provider failed with {message['raised']}"

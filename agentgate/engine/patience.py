@@ -5,8 +5,9 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from agentgate.agents.base import Outage, Trouble
+from agentgate.agents.base import Outage
 from agentgate.model.case import Key
+from agentgate.net.errors import ErrorKind
 
 # With one call in ten lost, eight attempts lose one trial in a hundred million.
 _ATTEMPTS = 8
@@ -98,7 +99,7 @@ class Patience:
         attempts.lost += 1
         attempts.in_a_row += 1
         told = outage.retry_after
-        blind = told is None and outage.trouble is Trouble.RATE_LIMITED
+        blind = told is None and outage.trouble is ErrorKind.RATE_LIMITED
         first = _FIRST_PAUSE_AT_A_RATE_LIMIT if blind else _FIRST_PAUSE
         pause = max(told or 0, first * 2.0 ** (attempts.in_a_row - 1))
         attempts.waited += pause
@@ -118,7 +119,7 @@ class Patience:
         # An agent that has answered before is judged on fresh cases, not on those that were stuck together.
         if not self._silent or not self._answers or attempts.lost == 1:
             self._silent += 1
-        return outage.trouble is Trouble.UNREACHABLE or self._silent >= _SILENT_TRIALS
+        return outage.trouble is ErrorKind.UNREACHABLE or self._silent >= _SILENT_TRIALS
 
     def is_hung(self, case: Key, attempts: Attempts) -> bool:
         """The same for a timeout. A case counts once, so confirming slow cases never looks like a hang."""
@@ -137,15 +138,15 @@ class Patience:
         return self._scout is attempts
 
     def _is_hopeless(self, outage: Outage, attempts: Attempts) -> bool:
-        if outage.trouble is Trouble.REFUSED or self._silent:
+        if outage.trouble is ErrorKind.REFUSED or self._silent:
             return True
         if attempts.in_a_row >= _ATTEMPTS or attempts.waited > _LONGEST_WAIT:
             return True
         if self._answers > attempts.answers_before or attempts.not_before - attempts.began <= _DOWN_AFTER:
             return False
-        if outage.trouble is Trouble.UNREACHABLE:
+        if outage.trouble is ErrorKind.UNREACHABLE:
             return True
-        never_up = outage.trouble is Trouble.UNAVAILABLE and not self._answers
+        never_up = outage.trouble is ErrorKind.UNAVAILABLE and not self._answers
         return never_up and attempts.in_a_row >= _FEWEST_ATTEMPTS
 
     def _wake(self) -> None:

@@ -13,7 +13,7 @@ from agentgate.frozen import frozen
 from agentgate.github import payloads
 from agentgate.github.errors import GitHubError, RequestRefused
 from agentgate.github.retry import Sleep, failure, scrub, unreachable, with_retries
-from agentgate.net.httpx_clients import USER_AGENT
+from agentgate.net.http import USER_AGENT
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from agentgate.github.api import API_VERSION, GitHubApi
 from agentgate.github.errors import BadArtifact, GitHubUnavailable
 from agentgate.github.retry import failure, scrub, unreachable, with_retries
 from agentgate.load.archive import BadArchive, member_of
-from agentgate.net.httpx_clients import sync_client
+from agentgate.net.httpx_clients import build_sync_client
 
 MAX_ARTIFACT_BYTES = 256 * 1024 * 1024
 
@@ -26,7 +26,7 @@ def read_member(
 def read_members(
     api: GitHubApi, artifact: payloads.Artifact, members: Sequence[str], max_bytes: int
 ) -> list[bytes] | None:
-    with sync_client() as client:
+    with build_sync_client({}) as client:
         archive = with_retries(lambda: _fetch(client, api, artifact, max_bytes), api.sleep)
     if archive is None:
         return None

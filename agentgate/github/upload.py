@@ -22,7 +22,7 @@ from agentgate.github.errors import (
     UploadUnsupported,
 )
 from agentgate.github.retry import Sleep, failure, scrub, unreachable, with_retries
-from agentgate.net.httpx_clients import sync_client
+from agentgate.net.httpx_clients import build_sync_client
 
 BLOCK_BYTES = 8 * 1024 * 1024
 # A run comes out a sixth larger than at the usual level, in two fifths of the time.
@@ -68,7 +68,7 @@ def upload_artifact(
         )
     archive = _zip(members)
     digest = f"sha256:{sha256(archive)}"
-    with sync_client() as client:
+    with build_sync_client({}) as client:
         upload = _Upload(client, runtime, name, sleep)
         upload.store(upload.create(replace), archive)
         return upload.finalize(len(archive), digest)

@@ -9,15 +9,16 @@ from agentgate.checks.base import Grade
 from agentgate.frozen import frozen
 from agentgate.judging.form import Form, Unreadable
 from agentgate.llm.client import ModelClient
-from agentgate.llm.types import Fault, FinishReason, Prompt, ProviderError
+from agentgate.llm.types import FinishReason, Prompt, ProviderError
 from agentgate.model.config import JudgeSettings
 from agentgate.model.reply import Tokens
 from agentgate.model.run import Ballot, Mark
+from agentgate.net.errors import ErrorKind
 from agentgate.phrase import clip
 
 # A model that once answers in prose usually keeps to the form the next time.
 _ATTEMPTS = 2
-_LASTING = (Fault.QUOTA, Fault.AUTH, Fault.NO_SUCH_MODEL, Fault.UNREACHABLE)
+_LASTING = (ErrorKind.QUOTA, ErrorKind.AUTH, ErrorKind.NO_SUCH_MODEL, ErrorKind.UNREACHABLE)
 
 
 class Ungraded(Exception):

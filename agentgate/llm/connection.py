@@ -18,11 +18,12 @@ from agentgate.canonical import Json
 from agentgate.llm import error_replies
 from agentgate.llm.providers import Endpoint, split_model_name
 from agentgate.llm.scheduler import Clock, Pacer
-from agentgate.llm.types import Completion, Fault, Prompt, ProviderError
+from agentgate.llm.types import Completion, Prompt, ProviderError
 from agentgate.llm.wires.base import EmbeddingWire, Request, Wire, merged
 from agentgate.model.reply import Tokens
-from agentgate.net.http import HttpResponse
-from agentgate.net.httpx_clients import USER_AGENT, TransportPool
+from agentgate.net.errors import ErrorKind
+from agentgate.net.http import USER_AGENT, HttpResponse
+from agentgate.net.httpx_clients import TransportPool
 from agentgate.redact import Redactor
 
 _T = TypeVar("_T")
@@ -61,7 +62,7 @@ class Connection:
             try:
                 completion = await self._pacer.run(partial(self._complete_once, wire, label, prompt))
             except ProviderError as error:
-                refused = error.kind in (Fault.BAD_REQUEST, Fault.NO_SUCH_MODEL)
+                refused = error.kind in (ErrorKind.BAD_REQUEST, ErrorKind.NO_SUCH_MODEL)
                 if not refused or not (other := wire.fallback(prompt, error)):
                     raise
                 wire = other
@@ -127,23 +128,23 @@ class Connection:
             message = (
                 f"{label} sent a reply that is not of its API: {error_replies.excerpt(text, self._redact)}"
             )
-            raise ProviderError(Fault.UNREADABLE, message, error_replies.CHECK_ADDRESS) from None
+            raise ProviderError(ErrorKind.UNREADABLE, message, error_replies.CHECK_ADDRESS) from None
 
     async def _post(self, label: str, request: Request, timeout: float) -> tuple[HttpResponse, float]:
         """The reply, and the seconds that it took."""
         try:
-            with self._transports.lend() as transport:
+            with self._transports.acquire() as transport:
                 started = time.perf_counter()
                 async with asyncio.timeout(timeout):
                     response = await self._exchange(transport, label, request, timeout)
                 return response, time.perf_counter() - started
         except TimeoutError:
-            raise ProviderError(Fault.TIMED_OUT, f"{label} did not answer within {timeout:g} s") from None
+            raise ProviderError(ErrorKind.TIMED_OUT, f"{label} did not answer within {timeout:g} s") from None
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise self._unreachable(str(error) or "no connection in time") from None
         except httpx.RequestError as error:
             cause = self._redact(str(error) or type(error).__name__)
-            raise ProviderError(Fault.UNAVAILABLE, f"{label} broke off: {cause}") from None
+            raise ProviderError(ErrorKind.UNAVAILABLE, f"{label} broke off: {cause}") from None
         except (httpx.InvalidURL, ValueError, OSError, ImportError) as error:
             raise self._unreachable(f"the address, proxy or certificates cannot be used: {error}") from None
 
@@ -161,18 +162,18 @@ class Connection:
         async with aclosing(await transport.handle_async_request(post)) as response:
             if _UNBOUNDED.search(response.headers.get("content-encoding", "")):
                 raise ProviderError(
-                    Fault.UNREADABLE, f"{label} compressed its reply, which was not asked for"
+                    ErrorKind.UNREADABLE, f"{label} compressed its reply, which was not asked for"
                 )
             received = bytearray()
             async for chunk in response.aiter_bytes():
                 received += chunk
                 if len(received) > limits.REPLY_BYTES:
                     message = f"{label} sent more than {limits.REPLY_BYTES // limits.MB} MB"
-                    raise ProviderError(Fault.UNREADABLE, message)
+                    raise ProviderError(ErrorKind.UNREADABLE, message)
             return HttpResponse(response.status_code, response.headers, bytes(received))
 
     def _unreachable(self, cause: str) -> ProviderError:
         name, host = self._endpoint.name, urlsplit(self._endpoint.url).netloc
         hint = "Start it with `ollama serve`, or set OLLAMA_HOST." if name == "ollama" else ""
         message = self._redact(f"cannot reach {name} at {host}: {cause}")
-        return ProviderError(Fault.UNREACHABLE, message, hint or error_replies.CHECK_ADDRESS)
+        return ProviderError(ErrorKind.UNREACHABLE, message, hint or error_replies.CHECK_ADDRESS)

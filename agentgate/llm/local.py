@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentgate.errors import UsageError
-from agentgate.llm.types import Fault, ProviderError
+from agentgate.llm.types import ProviderError
+from agentgate.net.errors import ErrorKind
 from agentgate.redact import Redactor
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class LocalModel:
         """The vectors, and the number of tokens read."""
         async with self._turn:
             if self._failure:
-                raise ProviderError(Fault.NO_SUCH_MODEL, self._failure, _LAYOUT)
+                raise ProviderError(ErrorKind.NO_SUCH_MODEL, self._failure, _LAYOUT)
             return await asyncio.to_thread(self._embed, texts)
 
     def _embed(self, texts: Sequence[str]) -> tuple[list[list[float]], int]:
@@ -53,11 +54,11 @@ class LocalModel:
             self._encoder = self._encoder or Encoder(self._source)
         except Exception as error:
             self._failure = self._describe("cannot be loaded", error)
-            raise ProviderError(Fault.NO_SUCH_MODEL, self._failure, _LAYOUT) from None
+            raise ProviderError(ErrorKind.NO_SUCH_MODEL, self._failure, _LAYOUT) from None
         try:
             encoded = [self._encoder.encode(text) for text in texts]
         except Exception as error:
-            raise ProviderError(Fault.UNREADABLE, self._describe("failed", error)) from None
+            raise ProviderError(ErrorKind.UNREADABLE, self._describe("failed", error)) from None
         return [vector for vector, _ in encoded], sum(count for _, count in encoded)
 
     def _describe(self, what: str, error: Exception) -> str:

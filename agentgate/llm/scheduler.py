@@ -13,11 +13,17 @@ from typing import TypeVar
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
 from agentgate.frozen import frozen
-from agentgate.llm.types import Fault, ProviderError
+from agentgate.llm.types import ProviderError
+from agentgate.net.errors import ErrorKind
 
 _T = TypeVar("_T")
 
-_ATTEMPTS = {Fault.RATE_LIMITED: 9, Fault.UNAVAILABLE: 4, Fault.UNREACHABLE: 3, Fault.TIMED_OUT: 2}
+_ATTEMPTS = {
+    ErrorKind.RATE_LIMITED: 9,
+    ErrorKind.UNAVAILABLE: 4,
+    ErrorKind.UNREACHABLE: 3,
+    ErrorKind.TIMED_OUT: 2,
+}
 _FIRST_WAIT = 0.5
 _LONGEST_BACKOFF = 30.0
 _TOTAL_WAIT = 120.0
@@ -36,7 +42,7 @@ class Clock:
 class _Progress:
     """One call's attempts so far."""
 
-    faults: Counter[Fault] = field(default_factory=Counter)
+    faults: Counter[ErrorKind] = field(default_factory=Counter)
     sent_at: float = 0.0
 
 
@@ -71,7 +77,7 @@ class Pacer:
                 raise ProviderError(error.kind, error.message, error.hint)
             progress.sent_at = self._clock.now()
             result = await attempt()
-        if self._stopped_by and self._stopped_by.kind is Fault.UNREACHABLE:
+        if self._stopped_by and self._stopped_by.kind is ErrorKind.UNREACHABLE:
             self._stopped_by = None  # This answer shows that it is there after all.
         return result
 
@@ -83,18 +89,18 @@ class Pacer:
 
     def _gives_up(self, state: RetryCallState, progress: _Progress) -> bool:
         error, wait, now = _error(state), state.upcoming_sleep, self._clock.now()
-        if error.kind in (Fault.QUOTA, Fault.AUTH):
+        if error.kind in (ErrorKind.QUOTA, ErrorKind.AUTH):
             self._stop(error, math.inf)
         if self._stopped():
             return True
         progress.faults[error.kind] += 1
         tries = progress.faults[error.kind]
         spent = tries >= _ATTEMPTS.get(error.kind, 1) or state.idle_for + wait > _TOTAL_WAIT
-        if error.kind is Fault.UNREACHABLE and (spent or now - progress.sent_at > _SLOW_TO_FAIL):
+        if error.kind is ErrorKind.UNREACHABLE and (spent or now - progress.sent_at > _SLOW_TO_FAIL):
             self._stop(error, _UNREACHABLE_FOR)
         elif error.kind in _ATTEMPTS and (error.retry_after or 0) > _TOTAL_WAIT:
             self._stop(error, wait)
-        elif error.kind is Fault.RATE_LIMITED and not spent:
+        elif error.kind is ErrorKind.RATE_LIMITED and not spent:
             self._paused_until = max(self._paused_until, now + wait)
         return spent or self._stopped() is not None
 

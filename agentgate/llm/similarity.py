@@ -7,8 +7,9 @@ from operator import mul
 
 from agentgate import canonical
 from agentgate.llm.client import ModelClient
-from agentgate.llm.types import Fault, ProviderError
+from agentgate.llm.types import ProviderError
 from agentgate.model.reply import Tokens
+from agentgate.net.errors import ErrorKind
 
 # About 60 MB of the largest embeddings. Repeats of a text come close together, so that is plenty.
 _REMEMBERED = 5000
@@ -44,5 +45,5 @@ class EmbeddingSimilarity:
 def _unit(vector: Sequence[float], model: str) -> "array[float]":
     length = math.hypot(*vector)
     if not 0 < length < math.inf:
-        raise ProviderError(Fault.UNREADABLE, f"{model} gave an embedding with no direction")
+        raise ProviderError(ErrorKind.UNREADABLE, f"{model} gave an embedding with no direction")
     return array("f", (part / length for part in vector))

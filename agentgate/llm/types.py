@@ -8,6 +8,7 @@ from agentgate.canonical import Json
 from agentgate.frozen import frozen
 from agentgate.model.models import Sampling
 from agentgate.model.reply import Tokens, ToolCall
+from agentgate.net.errors import ErrorKind
 
 
 @frozen
@@ -56,22 +57,12 @@ class Completion:
     """Of the attempt that succeeded, without queueing or backoff."""
 
 
-class Fault(StrEnum):
-    RATE_LIMITED = "rate_limited"
-    UNAVAILABLE = "unavailable"
-    UNREACHABLE = "unreachable"
-    TIMED_OUT = "timed_out"
-    QUOTA = "quota"
-    AUTH = "auth"
-    NO_SUCH_MODEL = "no_such_model"
-    BAD_REQUEST = "bad_request"
-    UNREADABLE = "unreadable"
-
-
 class ProviderError(Exception):
     """No answer could be had. The message never holds a key."""
 
-    def __init__(self, kind: Fault, message: str, hint: str = "", retry_after: float | None = None) -> None:
+    def __init__(
+        self, kind: ErrorKind, message: str, hint: str = "", retry_after: float | None = None
+    ) -> None:
         super().__init__(message)
         self.kind = kind
         self.message = message

@@ -1,1 +1,1 @@
-"""HTTP clients and the rules that all of them share."""
+"""HTTP clients, and the policies that all of them share: error kinds, retries, certificates and proxies."""

@@ -1,21 +1,20 @@
-"""Many concurrent POSTs to one address.
+"""The client that calls an `http` agent: many concurrent POST requests to one address.
 
-This is aiohttp and not httpx because httpx spends four times the CPU on each request, which at
-high concurrency would show up in the latencies that we report.
+It uses aiohttp because httpx spends four times the CPU on each request, which at high concurrency would
+show up in the latencies that we report.
 """
 
-import ssl
 from collections.abc import Mapping
 
 import aiohttp
 from aiohttp.connector import Connection
 
-from agentgate.net.http import HttpResponse, find_proxy, uses_tls
-from agentgate.version import __version__
+from agentgate.net.certificates import get_tls_context
+from agentgate.net.http import USER_AGENT, HttpResponse, find_proxy, uses_tls
 
 _CONNECT_SECONDS = 3
-# Below every common server's own limit, so that we never write to a connection as it is being closed.
-IDLE_SECONDS = 1
+# This is below every common server's own limit, so that we never write to a connection as it is closed.
+KEEPALIVE_SECONDS = 1
 
 
 class ConnectFailed(Exception):
@@ -23,85 +22,96 @@ class ConnectFailed(Exception):
 
 
 class ConnectionBroken(Exception):
-    """The connection was made, but no whole HTTP reply came back."""
+    """The connection was made, but no complete HTTP response came back."""
 
 
 class ResponseTooLarge(Exception):
-    pass
+    """The response's body is larger than the caller allows."""
 
 
-class Reply(aiohttp.ClientResponse):
+class CloseOnErrorResponse(aiohttp.ClientResponse):
+    """A response whose connection is never reused after a 5xx status.
+
+    Servers such as uvicorn close the connection without saying so, and the next case would take the blame.
+    """
+
     async def start(self, connection: Connection) -> aiohttp.ClientResponse:
-        """Never reuse a connection after a 5xx.
-
-        Servers such as uvicorn close it without saying so, and the next case would take the blame.
-        """
         protocol = connection.protocol
         await super().start(connection)
         if protocol is not None and self.status >= 500:
             protocol.force_close()
-            if self.connection is None:  # The body came with the headers, so it is already in the pool.
+            if self.connection is None:
+                # The body came with the headers, so the connection is already back in the pool.
                 protocol.close()
         return self
 
 
 class AgentHttpClient:
+    """Posts JSON to one URL over connections that are kept open. Create it inside the event loop."""
+
     def __init__(
         self, url: str, headers: Mapping[str, str], environment: Mapping[str, str], timeout: float
     ) -> None:
         self._url = url
-        # Sooner than the caller's own timeout, which would blame the agent for the network.
+        # Connecting must fail before the caller's own timeout, which would blame the agent for the network.
         self._connect_seconds = min(_CONNECT_SECONDS, timeout * 0.9)
-        usual = {"content-type": "application/json", "user-agent": f"agentgate/{__version__}"}
-        tls = ssl.create_default_context() if uses_tls(url, environment) else True
+        default_headers = {"content-type": "application/json", "user-agent": USER_AGENT}
+        tls = get_tls_context(environment) if uses_tls(url, environment) else True
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=tls),
-            headers=usual | {name.lower(): value for name, value in headers.items()},
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE_SECONDS, ssl=tls),
+            headers=default_headers | {name.lower(): value for name, value in headers.items()},
             timeout=aiohttp.ClientTimeout(total=None, connect=self._connect_seconds),
-            response_class=Reply,
+            response_class=CloseOnErrorResponse,
             # A session cookie would let one case's conversation leak into the next.
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=find_proxy(url, environment),
         )
 
     async def post(
-        self, body: bytes, most_bytes: int, headers: Mapping[str, str] | None = None
+        self, body: bytes, max_bytes: int, headers: Mapping[str, str] | None = None
     ) -> HttpResponse:
-        """Redirects are not followed: they would carry the user's headers to another address."""
-        data = aiohttp.BytesPayload(body)
+        """Send one request. Raises `ConnectFailed`, `ConnectionBroken` or `ResponseTooLarge`.
+
+        Redirects are not followed, because they would carry the user's headers to another address.
+        """
+        payload = aiohttp.BytesPayload(body)
         try:
             async with self._session.post(
-                self._url, data=data, headers=headers, allow_redirects=False
+                self._url, data=payload, headers=headers, allow_redirects=False
             ) as response:
                 received = bytearray()
                 while not response.content.at_eof():
                     received += await response.content.readany()
-                    if len(received) > most_bytes:
+                    if len(received) > max_bytes:
                         raise ResponseTooLarge
                 return HttpResponse(response.status, response.headers, bytes(received))
         except aiohttp.ConnectionTimeoutError:
             raise ConnectFailed(f"no connection within {self._connect_seconds:g} s") from None
         except aiohttp.ClientConnectorError as error:
-            refused = isinstance(error.os_error, ConnectionRefusedError)
-            cause = "connection refused" if refused else str(error.os_error)
-            at_proxy = isinstance(error, aiohttp.ClientProxyConnectionError)
-            raise ConnectFailed(
-                f"the proxy {error.host}:{error.port}: {cause}" if at_proxy else cause
-            ) from None
+            raise ConnectFailed(_describe_connect_error(error)) from None
         except aiohttp.ClientHttpProxyError as error:
             raise ConnectFailed(f"the proxy answered {error.status}") from None
         except ValueError as error:
             raise ConnectFailed(f"the address, its proxy or a header cannot be used: {error}") from None
         except aiohttp.ClientError as error:
-            _raise_our_own(error)
+            _reraise_memory_error(error)
             raise ConnectionBroken(getattr(error, "message", None) or str(error)) from None
 
     async def close(self) -> None:
         await self._session.close()
 
 
-def _raise_our_own(error: BaseException | None) -> None:
-    """aiohttp reports our lack of memory as a broken reply, which would be held against the agent."""
+def _describe_connect_error(error: aiohttp.ClientConnectorError) -> str:
+    cause = str(error.os_error)
+    if isinstance(error.os_error, ConnectionRefusedError):
+        cause = "connection refused"
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return f"the proxy {error.host}:{error.port}: {cause}"
+    return cause
+
+
+def _reraise_memory_error(error: BaseException | None) -> None:
+    """aiohttp reports our own lack of memory as a broken response, which would count against the agent."""
     while error:
         if isinstance(error, MemoryError):
             raise error

@@ -1,25 +1,30 @@
-"""What every client needs, apart from them so that using one does not load the other's library."""
+"""What all HTTP clients share: the response type, the user agent, and the choice of proxy.
+
+This module imports no HTTP library, so that using one client does not load the library of another.
+"""
 
 import ipaddress
-import os
 from collections.abc import Mapping
-from importlib import import_module
 from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from agentgate.frozen import frozen
+from agentgate.version import __version__
 
-_ROOTS = "SSL_CERT_FILE"
+USER_AGENT = f"agentgate/{__version__}"
 
 
 @frozen
 class HttpResponse:
+    """A response whose body has been read to its end."""
+
     status: int
     headers: Mapping[str, str]
     body: bytes
 
 
 def is_loopback(host: str) -> bool:
+    """Whether a host name or address stands for this machine."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -27,33 +32,25 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
-def load_aiohttp() -> None:
-    """Import it without the two default TLS contexts reading every root certificate.
-
-    That is an eighth of a short run, and of no use: our clients bring a context wherever `uses_tls`.
-    """
-    os.putenv(_ROOTS, os.devnull)
-    try:
-        import_module("aiohttp")
-    finally:
-        if _ROOTS in os.environ:
-            os.putenv(_ROOTS, os.environ[_ROOTS])
-        else:
-            os.unsetenv(_ROOTS)
-
-
 def uses_tls(url: str, environment: Mapping[str, str]) -> bool:
-    return any(it.lower().startswith(("https:", "wss:")) for it in (url, find_proxy(url, environment) or ""))
+    """Whether a request to `url` needs TLS, either to the server or to the proxy on the way."""
+    proxy = find_proxy(url, environment) or ""
+    return any(address.lower().startswith(("https:", "wss:")) for address in (url, proxy))
 
 
 def find_proxy(url: str, environment: Mapping[str, str]) -> str | None:
-    parts = urlsplit(url)
+    """Return the URL of the proxy that the environment names for `url`. Loopback is never proxied."""
 
-    def variable(name: str) -> str:
+    def read_variable(name: str) -> str:
         return environment.get(name) or environment.get(name.upper(), "")
 
-    host = parts.netloc.rpartition("@")[2]
-    if is_loopback(parts.hostname or "") or proxy_bypass_environment(host, {"no": variable("no_proxy")}):
+    parts = urlsplit(url)
+    if is_loopback(parts.hostname or ""):
         return None
-    proxy = variable(f"{parts.scheme}_proxy")
-    return (proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+    host = parts.netloc.rpartition("@")[2]
+    if proxy_bypass_environment(host, {"no": read_variable("no_proxy")}):
+        return None
+    proxy = read_variable(f"{parts.scheme}_proxy")
+    if not proxy:
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"

@@ -1,22 +1,23 @@
-"""Passing a request on to the address that it was meant for, as the client itself would have sent it."""
+"""Forwards a request that the capture proxy received to its real address, as the agent would have sent it."""
 
 import asyncio
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
-from functools import cache
 
 import aiohttp
-import certifi
 from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from agentgate.net.agent_client import IDLE_SECONDS, Reply
+from agentgate.net.agent_client import KEEPALIVE_SECONDS, CloseOnErrorResponse
+from agentgate.net.certificates import get_tls_context
 from agentgate.net.http import find_proxy, uses_tls
 
+_WebSocket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
 _CONNECT_SECONDS = 30
-_HOP_BY_HOP = frozenset(
+_HOP_BY_HOP_HEADERS = frozenset(
     {
         "connection",
         "keep-alive",
@@ -28,43 +29,31 @@ _HOP_BY_HOP = frozenset(
         "expect",
     }
 )
-# Each is read by some client: httpx, requests, curl or Node.
-_CERTIFICATES = (
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS",
-)
+# These WebSocket close codes stand for no code at all, and may not be sent.
+_RESERVED_CLOSE_CODES = (1005, 1006)
+_NORMAL_CLOSE_CODE = 1000
 
 
-def filter_forwarded_headers(headers: Mapping[str, str], *dropped: str) -> CIMultiDict[str]:
-    return CIMultiDict(
-        (name, value)
-        for name, value in headers.items()
-        if (lower := name.lower()) not in _HOP_BY_HOP and not lower.startswith(dropped)
-    )
-
-
-@cache
-def _trust(places: tuple[str, ...]) -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    for place in (certifi.where(), *places):
-        with suppress(OSError):
-            context.load_verify_locations(cafile=place)
-        with suppress(OSError):
-            context.load_verify_locations(capath=place)
-    return context
+def filter_forwarded_headers(headers: Mapping[str, str], *dropped_prefixes: str) -> CIMultiDict[str]:
+    """Return the headers to forward: all but the hop-by-hop ones and those with these lower-case prefixes."""
+    forwarded: CIMultiDict[str] = CIMultiDict()
+    for name, value in headers.items():
+        lower_name = name.lower()
+        if lower_name not in _HOP_BY_HOP_HEADERS and not lower_name.startswith(dropped_prefixes):
+            forwarded.add(name, value)
+    return forwarded
 
 
 class Relay:
+    """Forwards HTTP requests and WebSockets, using the proxy and certificates of the agent's environment."""
+
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
-            # The client has its own timeout, and hangs up when that is over.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE_SECONDS),
+            # The agent's client has its own timeout, and hangs up when that is over.
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
-            response_class=Reply,
+            response_class=CloseOnErrorResponse,
             skip_auto_headers=("User-Agent", "Content-Type", "Accept"),
         )
 
@@ -76,7 +65,10 @@ class Relay:
         body: bytes | AsyncIterator[bytes],
         environment: Mapping[str, str],
     ) -> aiohttp.ClientResponse:
-        """Raises `aiohttp.ClientError`. The response comes unpacked, whatever the client had offered."""
+        """Forward a request. Raises `aiohttp.ClientError`.
+
+        The response is uncompressed, whatever encodings the agent's client had offered.
+        """
         headers["Accept-Encoding"] = "identity"
         return await self._session.request(
             method,
@@ -85,46 +77,47 @@ class Relay:
             data=body or None,
             allow_redirects=False,
             proxy=find_proxy(url, environment),
-            ssl=_tls(url, environment),
+            ssl=_choose_tls(url, environment),
         )
 
     async def tunnel(
         self, request: web.BaseRequest, url: str, headers: CIMultiDict[str], environment: Mapping[str, str]
     ) -> web.WebSocketResponse:
-        """Join the client's WebSocket to one at the address. Raises `aiohttp.ClientError`."""
+        """Join the agent's WebSocket to one at `url` until either closes. Raises `aiohttp.ClientError`."""
         offered = [name.strip() for name in headers.get("Sec-WebSocket-Protocol", "").split(",") if name]
         async with self._session.ws_connect(
             URL(url, encoded=True),
             headers=filter_forwarded_headers(headers, "sec-websocket-"),
             protocols=offered,
             proxy=find_proxy(url, environment),
-            ssl=_tls(url, environment),
+            ssl=_choose_tls(url, environment),
             max_msg_size=0,
-        ) as far:
-            near = web.WebSocketResponse(protocols=[far.protocol] if far.protocol else (), max_msg_size=0)
-            await near.prepare(request)
-            await asyncio.gather(_pump(near, far), _pump(far, near))
-            return near
+        ) as upstream:
+            agreed = [upstream.protocol] if upstream.protocol else []
+            downstream = web.WebSocketResponse(protocols=agreed, max_msg_size=0)
+            await downstream.prepare(request)
+            await asyncio.gather(_copy_messages(downstream, upstream), _copy_messages(upstream, downstream))
+            return downstream
 
     async def close(self) -> None:
         await self._session.close()
 
 
-def _tls(url: str, environment: Mapping[str, str]) -> ssl.SSLContext | bool:
+def _choose_tls(url: str, environment: Mapping[str, str]) -> ssl.SSLContext | bool:
+    """Return aiohttp's `ssl` argument. Plain HTTP gets the default, which saves loading certificates."""
     if not uses_tls(url, environment):
         return True
-    return _trust(tuple(filter(None, map(environment.get, _CERTIFICATES))))
+    return get_tls_context(environment)
 
 
-_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
-
-
-async def _pump(source: _Socket, target: _Socket) -> None:
+async def _copy_messages(source: _WebSocket, target: _WebSocket) -> None:
     with suppress(ConnectionError):
         async for message in source:
             if message.type is aiohttp.WSMsgType.TEXT:
                 await target.send_str(message.data)
             elif message.type is aiohttp.WSMsgType.BINARY:
                 await target.send_bytes(message.data)
-    # 1005 and 1006 stand for no code at all, and may not be sent.
-    await target.close(code=code if (code := source.close_code) and code not in (1005, 1006) else 1000)
+    code = source.close_code
+    if not code or code in _RESERVED_CLOSE_CODES:
+        code = _NORMAL_CLOSE_CODE
+    await target.close(code=code)

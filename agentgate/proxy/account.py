@@ -6,8 +6,9 @@ from dataclasses import field, replace
 from agentgate import canonical, limits
 from agentgate.agents.base import Answer
 from agentgate.frozen import frozen
-from agentgate.llm.types import Fault, ProviderError
+from agentgate.llm.types import ProviderError
 from agentgate.model.reply import Reply, Tokens, ToolCall, Usage, spent_on
+from agentgate.net.errors import ErrorKind
 from agentgate.proxy import spans as otel
 from agentgate.proxy.reading import Reading, read
 from agentgate.proxy.recording import Response, Step
@@ -60,7 +61,7 @@ def entry_of(call: Call, mask: Redactor) -> Entry:
             call, Step(kind=call.kind, name=call.name, request=call.request(), response=response, ms=call.ms)
         )
     if response is None:
-        lost = ProviderError(Fault.UNREACHABLE, call.lost, _UNREACHED) if call.lost else None
+        lost = ProviderError(ErrorKind.UNREACHABLE, call.lost, _UNREACHED) if call.lost else None
         return Entry(call, None, Reading(opaque=not lost, outage=lost))
     step = Step(
         kind="model", name=call.name, request=call.request(), response=response, ms=call.ms, events_ms=times

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, Strayed, Trouble
+from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, Strayed
 from agentgate.frozen import frozen
 from agentgate.model.case import Case
 from agentgate.model.reply import Reply, Usage
+from agentgate.net.errors import ErrorKind
 from agentgate.phrase import clip, count
 from agentgate.proxy import account
 from agentgate.proxy.account import Entry
@@ -46,7 +47,7 @@ class Coverage:
         if missed := next((call for call in take.calls if call.miss), None):
             return self._missed(missed, last)
         failed = result if isinstance(result, NoAnswer) else None
-        if isinstance(failed, Outage) and failed.trouble is Trouble.UNREACHABLE:
+        if isinstance(failed, Outage) and failed.trouble is ErrorKind.UNREACHABLE:
             return None
         if (failed or last) and self._bypassed():
             log = f"{failed}\n{failed.stderr}" if failed else ""

@@ -10,7 +10,7 @@ from agentgate.canonical import Json
 from agentgate.frozen import frozen
 from agentgate.llm import error_replies
 from agentgate.llm.providers import PROVIDERS, Endpoint
-from agentgate.llm.types import Completion, Fault, ProviderError
+from agentgate.llm.types import Completion, ProviderError
 from agentgate.llm.wires import streamed
 from agentgate.llm.wires.anthropic import Anthropic
 from agentgate.llm.wires.base import EmbeddingWire, Wire
@@ -19,6 +19,7 @@ from agentgate.llm.wires.gemini import Gemini
 from agentgate.llm.wires.ollama import Ollama
 from agentgate.llm.wires.responses import Responses
 from agentgate.net import http
+from agentgate.net.errors import ErrorKind
 from agentgate.proxy.recording import Response, Step
 from agentgate.redact import Redactor
 
@@ -40,7 +41,7 @@ _FREE = re.compile(
 _MODEL_IN_PATH = re.compile(r"/models/([^/:]+):")
 # Calls that the wires do not read: a provider's own tools, and the oldest form of function call.
 _OTHER_CALL = re.compile(r"(?<!^function)_call$|_tool_use$")
-_AGENTS_OWN = (Fault.BAD_REQUEST, Fault.NO_SUCH_MODEL)
+_AGENTS_OWN = (ErrorKind.BAD_REQUEST, ErrorKind.NO_SUCH_MODEL)
 _MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)
 
 
@@ -76,7 +77,7 @@ def read(step: Step, headers: Mapping[str, str], mask: Redactor) -> Reading:
         if body is None and response.end == "open":
             return Reading(opaque=True)
         if body is None and (response.end or events is not None):
-            raise ProviderError(Fault.UNAVAILABLE, f"{label} broke off in the middle of its answer")
+            raise ProviderError(ErrorKind.UNAVAILABLE, f"{label} broke off in the middle of its answer")
         return Reading(wire.completion(label, body), bool(sent.get("tools")), _hides_calls(body), closed=True)
     except ProviderError as error:
         return Reading(opaque=True, outage=error)

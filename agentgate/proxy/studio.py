@@ -15,7 +15,7 @@ from agentgate.errors import Place, UsageError
 from agentgate.llm import prices
 from agentgate.model.agents import AgentSettings, HttpAgent, Live
 from agentgate.model.case import Case, Key, Project
-from agentgate.net.http import load_aiohttp
+from agentgate.net.aiohttp_loader import load_aiohttp
 from agentgate.proxy import routes
 from agentgate.proxy.desk import Desk
 from agentgate.proxy.matching import Deck, Matcher

@@ -12,9 +12,10 @@ from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from agentgate.agents.base import Agent, Answer, Ask, NoAnswer, NotRecorded, Outage, TimedOut, Trouble
+from agentgate.agents.base import Agent, Answer, Ask, NoAnswer, NotRecorded, Outage, TimedOut
 from agentgate.frozen import frozen
 from agentgate.model.agents import HttpAgent, Live, NodeAgent, PythonAgent
+from agentgate.net.errors import ErrorKind
 from agentgate.proxy.matching import Deck
 from agentgate.proxy.recording import Step
 from agentgate.proxy.routes import TRIAL_HEADER
@@ -161,7 +162,7 @@ class Watched:
         self._studio.note(ONE_AT_A_TIME)
         message = "its calls could not be told from those of another trial"
         seen = result if isinstance(result, Answer) else result.seen
-        return seat, Outage(Trouble.UNAVAILABLE, message, retry_after=0, seen=seen)
+        return seat, Outage(ErrorKind.UNAVAILABLE, message, retry_after=0, seen=seen)
 
     def _can_do_without(self, lane: Lane, result: Answer | NoAnswer) -> bool:
         """A live agent that reports its own tool calls loses too little to be slowed down for it."""

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from agentgate.llm.types import Fault
+from agentgate.net.errors import ErrorKind
 from tests.oracles import need_tool
 
 
@@ -39,7 +39,7 @@ def certificate(layer, tmp_path):
 
 def test_an_unknown_certificate_is_refused(layer, certificate):
     error = layer.error("openai:m")
-    assert (error.kind, "certificate" in error.message) == (Fault.UNREACHABLE, True)
+    assert (error.kind, "certificate" in error.message) == (ErrorKind.UNREACHABLE, True)
 
 
 def test_ssl_cert_file_adds_trust(layer, certificate):

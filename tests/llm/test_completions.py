@@ -1,8 +1,9 @@
 import pytest
 
-from agentgate.llm.types import Fault, FinishReason, ToolSpec
+from agentgate.llm.types import FinishReason, ToolSpec
 from agentgate.model.models import Sampling
 from agentgate.model.reply import Tokens, ToolCall
+from agentgate.net.errors import ErrorKind
 from tests.fakes.providers import PROVIDERS, Raw, Refuse, Say, Usage
 from tests.llm.conftest import LOOKUP, ORDER, VERDICT
 
@@ -97,7 +98,7 @@ def test_field_report_13_no_sampling_parameter_is_sent_unasked(fake, layer, prov
 
 def test_field_report_13_a_refused_parameter_is_reported_and_not_dropped(fake, layer):
     error = layer.error("openai:gpt-5", sampling=Sampling(temperature=0))
-    assert (error.kind, len(fake.calls)) == (Fault.BAD_REQUEST, 1)
+    assert (error.kind, len(fake.calls)) == (ErrorKind.BAD_REQUEST, 1)
     assert "temperature" in error.message
 
 
@@ -164,7 +165,7 @@ def test_a_server_without_json_mode_gets_only_words(fake, layer):
     fake.answer = lambda call: refusal if "response_format" in call.body else "{}"
     assert layer.ask("custom:m", schema=VERDICT).text == "{}"
     fake.script(refusal)
-    assert layer.error("custom:m", schema=VERDICT).kind is Fault.BAD_REQUEST
+    assert layer.error("custom:m", schema=VERDICT).kind is ErrorKind.BAD_REQUEST
 
 
 def test_ollama_is_given_room_for_a_long_prompt(fake, layer):

@@ -7,8 +7,9 @@ import pytest
 
 from agentgate import limits
 from agentgate.llm.client import ModelClient
-from agentgate.llm.types import Fault, Prompt, ProviderError
+from agentgate.llm.types import Prompt, ProviderError
 from agentgate.model.models import ProviderSettings
+from agentgate.net.errors import ErrorKind
 from tests.fakes.providers import PROVIDERS, FakeProviders, HangUp, Raw, Refuse
 from tests.llm.conftest import HELLO
 
@@ -67,20 +68,25 @@ def test_retries_are_bounded_and_the_provider_stays_usable(fake, layer, provider
 @pytest.mark.parametrize(
     ("provider", "status", "body", "kind"),
     [
-        ("openai", 429, {"error": {"code": "project_spend_limit_exceeded"}}, Fault.QUOTA),
-        ("openai", 403, {"error": {"code": "model_not_found"}}, Fault.NO_SUCH_MODEL),
-        ("anthropic", 402, {"error": {"type": "billing_error"}}, Fault.QUOTA),
-        ("anthropic", 400, {"error": {"message": "Your credit balance is too low"}}, Fault.QUOTA),
-        ("gemini", 429, [{"error": {"details": [{"violations": [{"quotaId": "XPerDay"}]}]}}], Fault.QUOTA),
-        ("gemini", 429, {"error": {"details": "odd"}}, Fault.RATE_LIMITED),
-        ("groq", 413, {"error": {"code": "rate_limit_exceeded"}}, Fault.BAD_REQUEST),
-        ("groq", 498, {"error": {"code": "capacity_exceeded"}}, Fault.UNAVAILABLE),
-        ("openrouter", 200, {"error": {"code": 429, "message": "upstream"}}, Fault.RATE_LIMITED),
-        ("openrouter", 200, {"choices": [{"finish_reason": "error"}]}, Fault.UNAVAILABLE),
-        ("openrouter", 403, {"error": {"metadata": {"flagged_input": "x"}}}, Fault.BAD_REQUEST),
-        ("ollama", 200, {"error": "the runner stopped"}, Fault.UNAVAILABLE),
-        ("custom", 501, {"error": {"code": 501, "type": "not_supported_error"}}, Fault.NO_SUCH_MODEL),
-        ("custom", 502, "<html>Bad gateway</html>", Fault.UNAVAILABLE),
+        ("openai", 429, {"error": {"code": "project_spend_limit_exceeded"}}, ErrorKind.QUOTA),
+        ("openai", 403, {"error": {"code": "model_not_found"}}, ErrorKind.NO_SUCH_MODEL),
+        ("anthropic", 402, {"error": {"type": "billing_error"}}, ErrorKind.QUOTA),
+        ("anthropic", 400, {"error": {"message": "Your credit balance is too low"}}, ErrorKind.QUOTA),
+        (
+            "gemini",
+            429,
+            [{"error": {"details": [{"violations": [{"quotaId": "XPerDay"}]}]}}],
+            ErrorKind.QUOTA,
+        ),
+        ("gemini", 429, {"error": {"details": "odd"}}, ErrorKind.RATE_LIMITED),
+        ("groq", 413, {"error": {"code": "rate_limit_exceeded"}}, ErrorKind.BAD_REQUEST),
+        ("groq", 498, {"error": {"code": "capacity_exceeded"}}, ErrorKind.UNAVAILABLE),
+        ("openrouter", 200, {"error": {"code": 429, "message": "upstream"}}, ErrorKind.RATE_LIMITED),
+        ("openrouter", 200, {"choices": [{"finish_reason": "error"}]}, ErrorKind.UNAVAILABLE),
+        ("openrouter", 403, {"error": {"metadata": {"flagged_input": "x"}}}, ErrorKind.BAD_REQUEST),
+        ("ollama", 200, {"error": "the runner stopped"}, ErrorKind.UNAVAILABLE),
+        ("custom", 501, {"error": {"code": 501, "type": "not_supported_error"}}, ErrorKind.NO_SUCH_MODEL),
+        ("custom", 502, "<html>Bad gateway</html>", ErrorKind.UNAVAILABLE),
     ],
 )
 def test_the_less_usual_errors(fake, layer, provider, status, body, kind):
@@ -104,7 +110,7 @@ def test_the_less_usual_errors(fake, layer, provider, status, body, kind):
 )
 def test_a_reply_of_another_shape_is_never_an_empty_answer(fake, layer, provider, body):
     fake.script(Raw(200, body))
-    assert layer.error(f"{provider}:m").kind is Fault.UNREADABLE
+    assert layer.error(f"{provider}:m").kind is ErrorKind.UNREADABLE
 
 
 def test_an_oversized_reply_is_refused(fake, layer):
@@ -125,7 +131,7 @@ def test_a_dropped_connection_is_retried(fake, layer):
 
 def test_a_slow_model_times_out(fake, layer):
     fake.delay = 30
-    assert layer.error("openai:m", timeout=0.3).kind is Fault.TIMED_OUT
+    assert layer.error("openai:m", timeout=0.3).kind is ErrorKind.TIMED_OUT
     fake.delay = 0
     assert layer.ask("openai:m").text == "ok"
 
@@ -138,7 +144,7 @@ def test_milliseconds_win_over_seconds(fake, layer):
 
 def test_a_wait_of_an_hour_is_neither_made_nor_cut_short(fake, layer):
     fake.script(Refuse("rate_limited", retry_after=3600), "later")
-    assert [layer.error("openai:m").kind for _ in range(2)] == [Fault.RATE_LIMITED] * 2
+    assert [layer.error("openai:m").kind for _ in range(2)] == [ErrorKind.RATE_LIMITED] * 2
     assert (len(fake.calls), layer.waits) == (1, [])
     layer.now += 3602
     assert layer.ask("openai:m").text == "later"
@@ -171,18 +177,18 @@ def test_one_rate_limit_holds_back_that_providers_other_calls_only(fake, layer):
 def test_queued_calls_never_go_out_after_the_quota_is_spent(fake, layer):
     layer.providers["openai"] = ProviderSettings(max_concurrency=2)
     fake.script(Refuse("quota"))
-    assert {error.kind for error in together(layer, ["openai:m"] * 20)} == {Fault.QUOTA}
+    assert {error.kind for error in together(layer, ["openai:m"] * 20)} == {ErrorKind.QUOTA}
     assert len(fake.calls) <= 2
 
 
 def test_an_unreachable_server_is_given_up_on_and_then_fails_fast(layer, closed_port):
     layer.env["OLLAMA_HOST"] = f"127.0.0.1:{closed_port}"
     error = layer.error("ollama:m")
-    assert error.kind is Fault.UNREACHABLE
+    assert error.kind is ErrorKind.UNREACHABLE
     assert f"127.0.0.1:{closed_port}" in error.message
     assert "ollama serve" in error.hint
     waited = sum(layer.waits)
-    assert layer.error("ollama:m").kind is Fault.UNREACHABLE
+    assert layer.error("ollama:m").kind is ErrorKind.UNREACHABLE
     assert 0 < sum(layer.waits) == waited < 5
     layer.now += 60
     layer.error("ollama:m")
@@ -210,7 +216,7 @@ def test_a_connection_that_hangs_is_given_up_on_within_seconds(layer):
 def test_a_key_that_the_server_echoes_is_masked(fake, layer):
     layer.env["OPENAI_API_KEY"] = "plain-" + "wrong" * 3
     error = layer.error("openai:m")
-    assert (error.kind, error.hint) == (Fault.AUTH, "Check OPENAI_API_KEY.")
+    assert (error.kind, error.hint) == (ErrorKind.AUTH, "Check OPENAI_API_KEY.")
     assert "[masked]" in error.message
     assert "wrong" not in error.message
 
@@ -261,4 +267,4 @@ def test_a_reply_that_is_compressed_twice_is_not_unpacked(fake, layer):
         200, gzip.compress(gzip.compress(said)), {"Content-Encoding": "gzip, gzip"}
     )
     error = layer.error("custom:m")
-    assert error.kind is Fault.UNREADABLE and "compressed its reply" in error.message
+    assert error.kind is ErrorKind.UNREADABLE and "compressed its reply" in error.message

@@ -7,7 +7,8 @@ import pytest
 
 from agentgate.errors import UsageError
 from agentgate.llm.client import ModelClient
-from agentgate.llm.types import Fault, ProviderError
+from agentgate.llm.types import ProviderError
+from agentgate.net.errors import ErrorKind
 from tests.oracles import missing
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
@@ -77,7 +78,7 @@ def test_the_event_loop_keeps_turning(folder):
 def test_a_folder_without_a_model_is_an_error_and_never_a_fallback(tmp_path):
     with pytest.raises(ProviderError, match=r"has no tokenizer\.json") as raised:
         embed(f"local:{tmp_path}", ["text"])
-    assert raised.value.kind is Fault.NO_SUCH_MODEL
+    assert raised.value.kind is ErrorKind.NO_SUCH_MODEL
 
 
 def test_a_path_that_does_not_exist_is_not_looked_up_online():

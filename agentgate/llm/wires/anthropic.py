@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from agentgate.canonical import Json
 from agentgate.llm import schemas
-from agentgate.llm.types import Completion, Fault, FinishReason, Prompt
+from agentgate.llm.types import Completion, FinishReason, Prompt
 from agentgate.llm.wires import base
 from agentgate.llm.wires.base import Request, given
+from agentgate.net.errors import ErrorKind
 
 _VERSION = "2026-10-21"
 _VERSION_WITH_SAMPLING = "2023-06-01"
@@ -61,7 +62,7 @@ class Anthropic(base.Wire):
             body.get("model"),
         )
 
-    def fault(self, status: int, error: Mapping[str, Json]) -> Fault | None:
+    def fault(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
         if "spend_limit_reached" in str(error.get("details")):
-            return Fault.QUOTA
-        return Fault.QUOTA if status == 400 and _SPENT.search(str(error.get("message"))) else None
+            return ErrorKind.QUOTA
+        return ErrorKind.QUOTA if status == 400 and _SPENT.search(str(error.get("message"))) else None

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.frozen import frozen
-from agentgate.llm.types import Completion, Fault, FinishReason, Prompt, ProviderError, ToolSpec
+from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError, ToolSpec
 from agentgate.model.reply import Tokens, ToolCall
+from agentgate.net.errors import ErrorKind
 
 
 @frozen
@@ -29,7 +30,7 @@ class Wire(ABC):
     @abstractmethod
     def completion(self, label: str, body: Json) -> Completion: ...
 
-    def fault(self, status: int, error: Mapping[str, Json]) -> Fault | None:
+    def fault(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
         """What an error means, where its status alone would mislead."""
         return None
 

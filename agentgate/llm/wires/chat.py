@@ -7,11 +7,12 @@ from typing import Literal
 
 from agentgate.canonical import Json, show
 from agentgate.llm import schemas
-from agentgate.llm.types import Completion, Fault, FinishReason, Prompt, ProviderError
+from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError
 from agentgate.llm.wires import base
 from agentgate.llm.wires.base import Request, Wire, given
 from agentgate.llm.wires.responses import Responses, openai_fault
 from agentgate.model.reply import Tokens
+from agentgate.net.errors import ErrorKind
 
 _FINISHES = {
     "stop": FinishReason.STOP,
@@ -61,7 +62,7 @@ class Chat(base.EmbeddingWire):
     def completion(self, label: str, body: Json) -> Completion:
         choice = body["choices"][0]
         if choice.get("finish_reason") == "error":
-            raise ProviderError(Fault.UNAVAILABLE, f"{label} broke off in the middle of its answer")
+            raise ProviderError(ErrorKind.UNAVAILABLE, f"{label} broke off in the middle of its answer")
         message = choice["message"]
         functions = [call["function"] for call in message.get("tool_calls") or ()]
         refusal = base.text_of(message.get("refusal"))
@@ -75,7 +76,7 @@ class Chat(base.EmbeddingWire):
             body.get("model"),
         )
 
-    def fault(self, status: int, error: Mapping[str, Json]) -> Fault | None:
+    def fault(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
         return openai_fault(status, error)
 
     def botched(self, error: Mapping[str, Json]) -> Completion | None:

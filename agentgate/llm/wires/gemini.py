@@ -5,10 +5,11 @@ from urllib.parse import quote
 
 from agentgate.canonical import Json
 from agentgate.llm import schemas
-from agentgate.llm.types import Completion, Fault, FinishReason, Prompt
+from agentgate.llm.types import Completion, FinishReason, Prompt
 from agentgate.llm.wires import base
 from agentgate.llm.wires.base import Request, given
 from agentgate.model.reply import Tokens
+from agentgate.net.errors import ErrorKind
 from agentgate.net.retry import parse_retry_after
 
 _FINISHES = {
@@ -64,11 +65,11 @@ class Gemini(base.EmbeddingWire):
             body.get("modelVersion"),
         )
 
-    def fault(self, status: int, error: Mapping[str, Json]) -> Fault | None:
+    def fault(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
         # Only the details tell: the message of a limit by the minute speaks of quota and billing too.
         if any("PerDay" in str(violations) for violations in _details(error, "violations")):
-            return Fault.QUOTA
-        return Fault.AUTH if "API_KEY_INVALID" in _details(error, "reason") else None
+            return ErrorKind.QUOTA
+        return ErrorKind.AUTH if "API_KEY_INVALID" in _details(error, "reason") else None
 
     def wait(self, error: Mapping[str, Json]) -> float | None:
         delays = _details(error, "retryDelay")

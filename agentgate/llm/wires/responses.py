@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from agentgate.canonical import Json
 from agentgate.llm import schemas
-from agentgate.llm.types import Completion, Fault, FinishReason, Prompt
+from agentgate.llm.types import Completion, FinishReason, Prompt
 from agentgate.llm.wires import base
 from agentgate.llm.wires.base import Request, given
+from agentgate.net.errors import ErrorKind
 
 _CUT_SHORT = {"max_output_tokens": FinishReason.LENGTH, "content_filter": FinishReason.REFUSED}
 _SPENT = re.compile(r"insufficient_quota|credit_balance_exhausted|billing_not_active|spend_limit_exceeded")
@@ -15,16 +16,16 @@ _SPENT = re.compile(r"insufficient_quota|credit_balance_exhausted|billing_not_ac
 _DAILY = re.compile(r"per day \([TR]PD\)")
 
 
-def openai_fault(status: int, error: Mapping[str, Json]) -> Fault | None:
+def openai_fault(status: int, error: Mapping[str, Json]) -> ErrorKind | None:
     if _SPENT.search(f"{error.get('type')} {error.get('code')}"):
-        return Fault.QUOTA
+        return ErrorKind.QUOTA
     if status == 429 and _DAILY.search(str(error.get("message"))):
-        return Fault.QUOTA
+        return ErrorKind.QUOTA
     if error.get("code") in ("model_not_found", "model_decommissioned"):
-        return Fault.NO_SUCH_MODEL
+        return ErrorKind.NO_SUCH_MODEL
     # OpenRouter's moderation refuses one input with a 403, which says nothing about the key.
     metadata = error.get("metadata")
-    return Fault.BAD_REQUEST if isinstance(metadata, dict) and "flagged_input" in metadata else None
+    return ErrorKind.BAD_REQUEST if isinstance(metadata, dict) and "flagged_input" in metadata else None
 
 
 class Responses(base.Wire):
@@ -72,5 +73,5 @@ class Responses(base.Wire):
             body.get("model"),
         )
 
-    def fault(self, status: int, error: Mapping[str, Json]) -> Fault | None:
+    def fault(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
         return openai_fault(status, error)
