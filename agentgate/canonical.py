@@ -14,11 +14,11 @@ Json = Any
 
 _SHOW = json.JSONEncoder(ensure_ascii=False)
 _STABLE = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
-decoder = partial(json.JSONDecoder, parse_float=lambda text: clean(float(text)), parse_constant=str)
-_READ = decoder()
+make_decoder = partial(json.JSONDecoder, parse_float=lambda text: clean(float(text)), parse_constant=str)
+_READ = make_decoder()
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 _HOLDERS = (dict, list)
-_TOO_DEEP = f"it is nested more than {limits.NESTING} levels deep"
+_TOO_DEEP = f"it is nested more than {limits.MAX_NESTING} levels deep"
 
 
 def parse(text: str) -> Json:
@@ -27,20 +27,20 @@ def parse(text: str) -> Json:
         value = _READ.decode(text)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
-    return cleaned(value, text)
+    return clean_if_needed(value, text)
 
 
-def cleaned(value: Json, text: str) -> Json:
+def clean_if_needed(value: Json, text: str) -> Json:
     """For what a `decoder` read from `text`. Cleaning costs more than reading, so it needs a cause."""
     odd_text = ("\\u" in text or not text.isascii()) and _SURROGATE.search(text)
     return clean(value) if odd_text or _is_too_deep(value, text) else value
 
 
 def _is_too_deep(value: Json, text: str) -> bool:
-    if text.count("{") + text.count("[") <= limits.NESTING:
+    if text.count("{") + text.count("[") <= limits.MAX_NESTING:
         return False
     level: list[Json] = [[value]]
-    for _ in range(limits.NESTING + 1):
+    for _ in range(limits.MAX_NESTING + 1):
         inside = (item for one in level for item in (one.values() if isinstance(one, dict) else one))
         if not (level := [item for item in inside if isinstance(item, _HOLDERS)]):
             return False
@@ -53,32 +53,32 @@ def clean(value: Json, depth: int = 0) -> Json:
         return value if value.isascii() else value.encode(errors="replace").decode()
     if not isinstance(value, _HOLDERS):
         return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
-    if depth >= limits.NESTING:
+    if depth >= limits.MAX_NESTING:
         raise ValueError(_TOO_DEEP)
     if isinstance(value, list):
         return [clean(item, depth + 1) for item in value]
     return {clean(key): clean(item, depth + 1) for key, item in value.items()}
 
 
-def show(value: Json) -> str:
+def to_json(value: Json) -> str:
     """JSON text for a reader, in which `"25"` and `25` look different."""
     return _SHOW.encode(value)
 
 
 def as_text(value: Json) -> str:
-    return value if isinstance(value, str) else show(value)
+    return value if isinstance(value, str) else to_json(value)
 
 
 def is_number(value: Json) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def same(left: Json, right: Json) -> bool:
+def json_equal(left: Json, right: Json) -> bool:
     """Equality as JSON has it: 5 equals 5.0, but true is not 1."""
     if isinstance(left, dict) and isinstance(right, dict):
-        return left.keys() == right.keys() and all(same(item, right[key]) for key, item in left.items())
+        return left.keys() == right.keys() and all(json_equal(item, right[key]) for key, item in left.items())
     if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and all(map(same, left, right))
+        return len(left) == len(right) and all(map(json_equal, left, right))
     return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
 
 

@@ -1,9 +1,9 @@
 """The error family. Each error has a message, a place, a hint and an exit code."""
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 
 
-@frozen
+@record
 class Place:
     """A file, and the line in it where one is known."""
 
@@ -44,7 +44,7 @@ class MissingSecret(UsageError):
         self.variable = variable
 
 
-def refuse_newer(version: object, newest: int, place: Place) -> None:
+def reject_newer_version(version: object, newest: int, place: Place) -> None:
     """For the `version` that a stored file states, before anything else in it is believed."""
     if isinstance(version, int) and version > newest:
         message = f"it has format version {version}, and this agentgate reads up to {newest}"

@@ -15,7 +15,7 @@ _LARGEST = 10.0**_MOST_DIGITS
 _TOO_LONG_TO_ROUND = 1e13
 
 
-def numbers_in(value: Any) -> list[float]:
+def find_numbers(value: Any) -> list[float]:
     """A JSON number as itself, or those of a text in which a point is decimal and commas group thousands."""
     if isinstance(value, str):
         return [
@@ -27,14 +27,14 @@ def numbers_in(value: Any) -> list[float]:
     return [value] if isinstance(value, float) or abs(value) < _LARGEST else []
 
 
-def around(value: float, tolerance: float) -> tuple[float, float]:
+def tolerance_range(value: float, tolerance: float) -> tuple[float, float]:
     """The ends of `value` ± `tolerance`, widened for the rounding of decimal fractions, as in 0.1 + 0.2."""
     size = abs(value) + tolerance
     slack = tolerance + 1e-14 * size if size < _TOO_LONG_TO_ROUND else tolerance
     return (value - slack, value + slack) if slack else (value, value)
 
 
-def shown(number: float) -> str:
+def format_number(number: float) -> str:
     """Every digit of a whole number, and no trace of rounding in a fraction."""
     return str(number) if isinstance(number, int) else f"{number:.12g}"
 
@@ -42,3 +42,8 @@ def shown(number: float) -> str:
 def _number(digits: str) -> float:
     """Whole numbers stay exact, and none is infinite, which JSON could not store."""
     return int(digits) if digits.isdecimal() and len(digits) < _MOST_DIGITS else min(float(digits), _LARGEST)
+
+
+def meets_threshold(score: float, threshold: float) -> bool:
+    """Compare with room for rounding, so that the mean of three scores of 0.7 meets a threshold of 0.7."""
+    return score >= threshold - 1e-9

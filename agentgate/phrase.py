@@ -8,19 +8,19 @@ import math
 import re
 from collections.abc import Callable, Iterable
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 
 _PLAIN_WORDS = re.compile(r"(?!.*(?:www\.|://))(?:[^\W_]|[ .,:;'\"()%$/?+-])*", re.IGNORECASE)
 _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-class Code(str):
+class UntrustedText(str):
     """Text that is not ours. It is only ever shown as code."""
 
     __slots__ = ()
 
 
-@frozen
+@record
 class Phrase:
     parts: tuple[str, ...] = ()
 
@@ -35,10 +35,14 @@ class Phrase:
 
     def capitalised(self) -> "Phrase":
         first = self.parts[0] if self.parts else ""
-        return self if isinstance(first, Code) else Phrase((first[:1].upper() + first[1:], *self.parts[1:]))
+        return (
+            self
+            if isinstance(first, UntrustedText)
+            else Phrase((first[:1].upper() + first[1:], *self.parts[1:]))
+        )
 
     def render(self, quote: Callable[[str], str]) -> str:
-        return "".join(quote(part) if isinstance(part, Code) else part for part in self.parts)
+        return "".join(quote(part) if isinstance(part, UntrustedText) else part for part in self.parts)
 
 
 def say(words: str, *foreign: str) -> Phrase:
@@ -46,11 +50,11 @@ def say(words: str, *foreign: str) -> Phrase:
     first, *rest = words.split("{}")
     parts = [first]
     for text, after in zip(foreign, rest, strict=True):
-        parts += [Code(text), after]
-    return Phrase(tuple(part for part in parts if part or isinstance(part, Code)))
+        parts += [UntrustedText(text), after]
+    return Phrase(tuple(part for part in parts if part or isinstance(part, UntrustedText)))
 
 
-def prose(text: str) -> Phrase:
+def parse_message(text: str) -> Phrase:
     """A message that mixes words with `code`, such as an error's, and may hold foreign text anywhere.
 
     It reads as a sentence only if its words can be nothing but words: no markup, mention or link.
@@ -62,10 +66,12 @@ def prose(text: str) -> Phrase:
     well_formed = len(pieces) % 2 and "``" not in text and (text[0].isalpha() or text[0] == "`")
     if not well_formed or not _PLAIN_WORDS.fullmatch(words):
         return say("{}", text)
-    return Phrase(tuple(Code(piece) if odd % 2 else piece for odd, piece in enumerate(pieces) if piece))
+    return Phrase(
+        tuple(UntrustedText(piece) if odd % 2 else piece for odd, piece in enumerate(pieces) if piece)
+    )
 
 
-def listing(names: Iterable[str], most: int = 5) -> Phrase:
+def list_names(names: Iterable[str], most: int = 5) -> Phrase:
     """The first few names, and how many more there are."""
     every = list(names)
     shown = every[:most]
@@ -73,20 +79,20 @@ def listing(names: Iterable[str], most: int = 5) -> Phrase:
     return say(", ".join("{}" for _ in shown) + more, *shown)
 
 
-def count(number: int, noun: str, plural: str = "") -> str:
+def pluralize(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def visible(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out control characters, which could move a terminal's cursor or reorder what a reader sees."""
     return _UNSEEN.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def clip(text: str, most: int) -> str:
+def truncate(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def amount(unit: str, value: float) -> str:
+def format_amount(unit: str, value: float) -> str:
     """A measure in the unit that its name ends in."""
     if unit.endswith("usd"):
         return (

@@ -59,12 +59,12 @@ class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._known = {form for secret in secrets for part in _parts(secret.strip()) for form in _forms(part)}
 
-    def plus(self, secrets: Iterable[str]) -> "Redactor":
+    def with_secrets(self, secrets: Iterable[str]) -> "Redactor":
         wider = Redactor(secrets)
         wider._known |= self._known
         return wider
 
-    def learn(self, secrets: Iterable[str]) -> None:
+    def add_secrets(self, secrets: Iterable[str]) -> None:
         """Mask these too from now on, for everyone who holds this redactor."""
         more = Redactor(secrets)._known - self._known
         self._known |= more
@@ -96,7 +96,7 @@ class Redactor:
         return sorted([span for form in self._known if form in text for span in _occurrences(form, text)])
 
 
-def secrets_in(environment: Mapping[str, str]) -> list[str]:
+def find_secrets(environment: Mapping[str, str]) -> list[str]:
     """The values of variables that are named like secrets, and passwords inside URLs."""
     named = [
         value

@@ -88,7 +88,7 @@ class Unchecked(PromptSearch):
 
 
 def with_loop(cases, measure, propose, purse, seed, start, budget, kind=PromptSearch):
-    purse.most_calls = budget
+    purse.max_calls = budget
     first = measure(start, cases, 1)
     spare = RecheckAllowance(measure, purse, budget)
     search = kind(
@@ -119,7 +119,7 @@ def with_gepa(cases, measure, propose, purse, seed, start, budget, minibatch=3, 
             text = candidate["prompt"]
             for edit in propose(text, [row["case"] for row in dataset["prompt"]], []).edits[:edits]:
                 with suppress(ValueError):
-                    text = edit.applied(text)
+                    text = edit.apply(text)
             return {"prompt": text}
 
     result = gepa.optimize(

@@ -6,7 +6,7 @@ python -m benchmarks.weak_checks
 import tempfile
 import time
 
-from agentgate.checks.weak import find_weak
+from agentgate.checks.weak_cases import find_weak_cases
 from agentgate.load.project import load_project
 from tests.project import Project
 
@@ -29,7 +29,7 @@ def main():
                 began = time.process_time()
                 loaded = load_project(project / "agentgate.yaml", {})
                 between = time.process_time()
-                assert find_weak(loaded.cases, loaded.config) == []
+                assert find_weak_cases(loaded.cases, loaded.config) == []
                 print(f"{name:<20}{size:>8,}{between - began:>7.2f} s{time.process_time() - between:>7.2f} s")
 
 

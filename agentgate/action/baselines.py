@@ -7,7 +7,6 @@ from agentgate.action.inputs import Inputs, Job
 from agentgate.action.mode import Mode, Target
 from agentgate.api.git import git
 from agentgate.errors import UsageError
-from agentgate.frozen import frozen
 from agentgate.github.api import GitHubApi
 from agentgate.github.baseline import (
     BaselineArtifact,
@@ -16,13 +15,14 @@ from agentgate.github.baseline import (
     find_baseline_artifact,
 )
 from agentgate.github.errors import BadArtifact
-from agentgate.model.run import Run
-from agentgate.phrase import Phrase, count, say
+from agentgate.phrase import Phrase, pluralize, say
+from agentgate.record import record
+from agentgate.records.run import Run
 from agentgate.store.artifacts import RUN
 from agentgate.store.runs import as_baseline, decode, read_run
 
 
-@frozen
+@record
 class Found:
     run: Run | None
     commit: str = ""
@@ -30,7 +30,7 @@ class Found:
     ever_stored: bool = True
 
 
-@frozen
+@record
 class Baselines:
     job: Job
     inputs: Inputs
@@ -54,7 +54,7 @@ class Baselines:
         found = find_baseline_artifact(self.api, query)
         if isinstance(found, BaselineNotFound):
             return Found(None, "", self._why_none(found), bool(found.expired or found.other_workflow))
-        words = f"The baseline is {count(found.commits_behind, 'commit')} behind the base of this change"
+        words = f"The baseline is {pluralize(found.commits_behind, 'commit')} behind the base of this change"
         behind = found.commits_behind and self.target.mode is not Mode.OTHER_BRANCH
         return Found(self._opened(found), found.commit, say(words) if behind else None)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from agentgate.action.shelf import Shelf
 from agentgate.errors import UsageError
-from agentgate.frozen import frozen
 from agentgate.gate.decide import compare
 from agentgate.gate.terms import base_policy, is_inherited
 from agentgate.gate.waivers import DROPS, can_waive, levels, waivable
@@ -16,9 +15,10 @@ from agentgate.github import payloads, pulls
 from agentgate.github.approvals import ApprovalQuery, find_approval
 from agentgate.github.errors import BadArtifact, GitHubError
 from agentgate.github.runs import list_branch_runs, list_head_runs
-from agentgate.model.run import Waiver
-from agentgate.model.verdict import Decision
-from agentgate.phrase import Phrase, count, say
+from agentgate.phrase import Phrase, pluralize, say
+from agentgate.record import record
+from agentgate.records.run import ApprovalRecord
+from agentgate.records.verdict import Decision
 
 _MOST_EARLIER = 20
 _SENSELESS = (UsageError, LookupError, TypeError, AttributeError, ValueError, ArithmeticError, AssertionError)
@@ -28,7 +28,7 @@ def needs_a_person(decision: Decision) -> bool:
     return any(can_waive(decision.run, reason, accepts=True) for reason in decision.reasons)
 
 
-def with_waivers(decision: Decision, waivers: Sequence[Waiver]) -> Decision:
+def with_waivers(decision: Decision, waivers: Sequence[ApprovalRecord]) -> Decision:
     """Decided again from the record, so that `compare` on the stored run says the same."""
     return compare(replace(decision.run, waivers=tuple(waivers)), decision.baseline) if waivers else decision
 
@@ -50,7 +50,7 @@ def how_to_clear(decision: Decision, *, is_fork: bool) -> Phrase:
     return say(f"{lead}If this is intended, {who} {review}comments {{}}.", f"/agentgate approve {commit}")
 
 
-@frozen
+@record
 class Merged:
     """A run of a pull request; the last one with what people approved of it."""
 
@@ -61,11 +61,11 @@ class Merged:
     pull: payloads.PullRequestInfo | None = None
 
 
-def waivers_of(merged: Sequence[Merged]) -> list[Waiver]:
+def waivers_of(merged: Sequence[Merged]) -> list[ApprovalRecord]:
     return [waiver for pull in merged if pull.decision for waiver in pull.decision.run.waivers]
 
 
-@frozen
+@record
 class Clearance:
     shelf: Shelf
     workflow: str
@@ -94,7 +94,7 @@ class Clearance:
 
     def on(
         self, pull: payloads.PullRequestInfo, decision: Decision, runs: Sequence[payloads.WorkflowRun] = ()
-    ) -> list[Waiver]:
+    ) -> list[ApprovalRecord]:
         """What has been approved of this decision about the pull request's head."""
         if not needs_a_person(decision) or pull.head.sha != decision.run.source.commit:
             return []
@@ -112,7 +112,9 @@ class Clearance:
         if not (approval and grounds):
             return []
         return [
-            Waiver(approval.by, pull.number, pull.head.sha, approval.accepts, grounds, levels(decision.run))
+            ApprovalRecord(
+                approval.by, pull.number, pull.head.sha, approval.accepts, grounds, levels(decision.run)
+            )
         ]
 
     def merged(self, since: str, commit: str, branch: str, queue_ref: str = "") -> list[Merged]:
@@ -138,7 +140,7 @@ class Clearance:
             last = max((run.id for run in runs if run.head_sha == pull.head.sha), default=math.inf)
             earlier = [run for run in runs if run.id < last]
             if too_old := earlier[:-_MOST_EARLIER]:
-                yield Merged(pull.number, None, f"Its first {count(len(too_old), 'run')} were not read.")
+                yield Merged(pull.number, None, f"Its first {pluralize(len(too_old), 'run')} were not read.")
             for run in earlier[-_MOST_EARLIER:]:
                 yield self._as_it_ran(pull, run)
         except GitHubError as error:

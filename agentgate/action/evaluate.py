@@ -25,7 +25,6 @@ from agentgate.api.resume import CannotResume
 from agentgate.api.setup_steps import interruptible, run_step, script
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.evidence.excerpt import Excerpt
-from agentgate.frozen import frozen
 from agentgate.gate.baseline import BaselineGate
 from agentgate.gate.shards import join
 from agentgate.github import pulls
@@ -33,11 +32,12 @@ from agentgate.github.api import GitHubApi
 from agentgate.github.baseline import parse_workflow_path
 from agentgate.github.errors import BadArtifact, GitHubError, RequestRefused, SearchExhausted
 from agentgate.load.selection import select
-from agentgate.model.agents import web_address
-from agentgate.model.case import Project
-from agentgate.model.run import Run, Selection, Source, Terms, Waiver
-from agentgate.model.verdict import Cause, Decision
-from agentgate.phrase import Phrase, count, say
+from agentgate.phrase import Phrase, pluralize, say
+from agentgate.record import record
+from agentgate.records.agents import web_address
+from agentgate.records.case import Project
+from agentgate.records.run import ApprovalRecord, BasePolicy, CaseSelection, Run, SourceRevision
+from agentgate.records.verdict import Cause, Decision
 from agentgate.store.runs import encode, write_file
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ _ADDS_THE_GATE = say(
 _REPLAYED = say("This pull request gets no secrets, so recordings answered its calls, and no model")
 
 
-@frozen
+@record
 class Result:
     decision: Decision
     page: str
@@ -59,7 +59,7 @@ class Result:
     """The one that was stored."""
 
 
-@frozen
+@record
 class Evaluation:
     job: Job
     inputs: Inputs
@@ -83,7 +83,7 @@ class Evaluation:
         else:
             notes += [_ADDS_THE_GATE if request.first_config else found.note or Phrase()]
         if stored and (kept := _trials_kept(stored.run, decision.run)):
-            notes.append(say(f"This attempt kept {count(kept, 'trial')} of an earlier one"))
+            notes.append(say(f"This attempt kept {pluralize(kept, 'trial')} of an earlier one"))
         shown, page = _noted(decision, notes), ""
         # Uploaded before approvals are read: one that comes later then finds the run.
         # The evidence goes along, which spares an ordinary pull request a second upload.
@@ -176,7 +176,7 @@ class Evaluation:
 
     def _previous(self) -> Found:
         self._checkout_and_base()
-        select(self.project.cases, Selection(cases=self.inputs.accept))
+        select(self.project.cases, CaseSelection(cases=self.inputs.accept))
         try:
             return self._find(self.job.sha)
         except (BadArtifact, SearchExhausted) as error:
@@ -194,11 +194,11 @@ class Evaluation:
         if not commit or (current and not drops_a_hard_contract(current.policy, self.project)):
             return request, found
         if not base.path_in_repository(self.job, self.target, self.project.file, self.environment):
-            return replace(request, terms=Terms(commit, problem="git does not track the config")), found
+            return replace(request, terms=BasePolicy(commit, problem="git does not track the config")), found
         request = under_the_base(request, self._fetching(commit), self.inputs.config)
         if request.terms is None and found.ever_stored:
             problem = "it has none at this path, though a baseline was stored once"
-            request = replace(request, terms=Terms(commit, problem=problem))
+            request = replace(request, terms=BasePolicy(commit, problem=problem))
         return replace(request, first_config=request.terms is None), found
 
     def _lacks(self, request: RunRequest) -> str:
@@ -258,7 +258,7 @@ class Evaluation:
     def _joined(self) -> Run | None:
         return join(self._shelf.shards()) if self.inputs.merge_shards else None
 
-    def _waivers(self, decision: Decision, since: str) -> list[Waiver]:
+    def _waivers(self, decision: Decision, since: str) -> list[ApprovalRecord]:
         number = self.target.pull_request
         if not needs_a_person(decision) or is_cancelled(decision.run):
             return []
@@ -312,7 +312,7 @@ class Evaluation:
             project=self.project,
             environment=self.environment,
             mask=self.log.mask,
-            source=Source(self.target.commit, self.target.branch),
+            source=SourceRevision(self.target.commit, self.target.branch),
             in_container=not self.job.on_host,
         )
 
@@ -331,4 +331,4 @@ def _noted(decision: Decision, notes: Sequence[Phrase]) -> Decision:
 
 def _trials_kept(earlier: Run, now: Run) -> int:
     same = earlier.fingerprint == now.fingerprint
-    return sum(len(case.evidence()) for case in earlier.cases) if same else 0
+    return sum(len(case.completed_trials()) for case in earlier.cases) if same else 0

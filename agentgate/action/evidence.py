@@ -13,10 +13,10 @@ from agentgate.action.shelf import Shelf, is_cancelled
 from agentgate.errors import AgentgateError
 from agentgate.evidence.carried import with_head_only
 from agentgate.evidence.excerpt import Excerpt
-from agentgate.frozen import frozen
-from agentgate.model.case import Project
-from agentgate.model.run import Run
-from agentgate.model.verdict import Decision
+from agentgate.record import record
+from agentgate.records.case import Project
+from agentgate.records.run import Run
+from agentgate.records.verdict import Decision
 from agentgate.report.page.render import render_page
 from agentgate.store.runs import encode
 
@@ -27,7 +27,7 @@ PAGE = "workspace.html"
 BUNDLE = "bundle.zip"
 
 
-@frozen
+@record
 class Evidence:
     shelf: Shelf
     project: Project | None = None

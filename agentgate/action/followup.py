@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from agentgate.action.clearance import Clearance, needs_a_person, with_waivers
 from agentgate.action.inputs import DEPENDABOT, Job
 from agentgate.errors import AgentgateError
-from agentgate.frozen import frozen
 from agentgate.github import payloads, pulls
 from agentgate.github.api import GitHubApi
 from agentgate.github.approvals import parse_approval_command
 from agentgate.github.errors import BadArtifact
-from agentgate.model.verdict import Decision
+from agentgate.record import record
+from agentgate.records.verdict import Decision
 
 EVENTS = ("issue_comment", "pull_request_review", "workflow_run")
 USUAL_WORKFLOW = "agentgate.yml"
 
 
-@frozen
+@record
 class Update:
     pull: payloads.PullRequestInfo
     run_id: int

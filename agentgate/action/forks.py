@@ -5,11 +5,11 @@ from dataclasses import replace
 from agentgate.api import evaluation
 from agentgate.api.request import RunRequest
 from agentgate.gate.decide import compare
-from agentgate.model.case import Project
-from agentgate.model.run import Run
-from agentgate.model.verdict import Decision, Verdict
 from agentgate.proxy.recording import has_recordings
-from agentgate.redact import secrets_in
+from agentgate.records.case import Project
+from agentgate.records.run import Run
+from agentgate.records.verdict import Decision, Verdict
+from agentgate.redact import find_secrets
 
 
 def lacking_secret(request: RunRequest) -> str:
@@ -20,7 +20,7 @@ def lacking_secret(request: RunRequest) -> str:
     """
     config, environment = request.project.config, request.environment
     empty = {name: name for name, value in environment.items() if not value.strip()}
-    names = [*secrets_in(empty), *(name for name in config.secrets if name in empty)]
+    names = [*find_secrets(empty), *(name for name in config.secrets if name in empty)]
     calls_a_model = request.project.kind in ("live", "replayed-tools")
     return f"`{names[0]}` is empty" if names and calls_a_model else ""
 

@@ -9,11 +9,11 @@ from typing import Literal
 from agentgate.action.signing import Signing
 from agentgate.canonical import Json
 from agentgate.errors import UsageError
-from agentgate.frozen import frozen
 from agentgate.gate.shards import parse_shard
 from agentgate.github.text import to_safe_name
 from agentgate.github.upload import UploadCredentials, supports_uploads
-from agentgate.model.run import Shard
+from agentgate.record import record
+from agentgate.records.run import Shard
 
 DEPENDABOT = "dependabot[bot]"
 _TOKEN_VARIABLES = ("INPUT_GITHUB-TOKEN", "ACTIONS_RUNTIME_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")
@@ -23,7 +23,7 @@ _WITHHELD = {"GITHUB_TOKEN", "GH_TOKEN"} | {
 }
 
 
-@frozen
+@record
 class Job:
     """The workflow job that the action runs in."""
 
@@ -72,7 +72,7 @@ class Job:
         return f"agentgate-{kind}{self.suffix}"
 
 
-@frozen
+@record
 class Inputs:
     config: Path
     setup: str

@@ -10,10 +10,10 @@ from agentgate.evidence import carried
 from agentgate.evidence.chain import Body, Damaged, Tail, volume_name
 from agentgate.evidence.entries import entries_of
 from agentgate.evidence.excerpt import Excerpt
-from agentgate.frozen import frozen
-from agentgate.model.provenance import CarriedLog
-from agentgate.model.run import Run
-from agentgate.model.verdict import Decision
+from agentgate.record import record
+from agentgate.records.provenance import EmbeddedAuditLog
+from agentgate.records.run import Run
+from agentgate.records.verdict import Decision
 
 
 def is_logged(run: Run, previous: Run | None) -> bool:
@@ -21,7 +21,7 @@ def is_logged(run: Run, previous: Run | None) -> bool:
     return bool(run.policy.contracts or run.waivers or (previous and previous.audit))
 
 
-@frozen
+@record
 class Ledger:
     previous: Run | None
     """The stored baseline that this job found."""
@@ -37,7 +37,7 @@ class Ledger:
 
     def extended(
         self, decision: Decision, merged: Iterable[Merged], accept: Sequence[str], *, lost: bool
-    ) -> tuple[Excerpt, CarriedLog]:
+    ) -> tuple[Excerpt, EmbeddedAuditLog]:
         """The log with the merged pull requests and this measurement. `lost`: a baseline once existed."""
         past = self._past(unpack=True)
         if gap := self._gap(lost):

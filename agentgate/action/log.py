@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from agentgate.errors import AgentgateError
 from agentgate.github.workflow import Annotation, WorkflowCommands
-from agentgate.phrase import visible
+from agentgate.phrase import escape_controls
 from agentgate.redact import Redactor
 
 
@@ -14,7 +14,7 @@ class Log:
         self.mask = mask
 
     def text(self, text: str) -> None:
-        self._workflow.log_untrusted(visible(self.mask(text)))
+        self._workflow.log_untrusted(escape_controls(self.mask(text)))
 
     def fold(self, title: str, text: str) -> None:
         self._workflow.log_untrusted(self.mask(text), group=title)

@@ -32,9 +32,9 @@ from agentgate.github.baseline import parse_workflow_path
 from agentgate.github.repository import get_default_branch
 from agentgate.github.workflow import Annotation, WorkflowCommands
 from agentgate.load.project import find_config, load_project
-from agentgate.model.case import Options
-from agentgate.model.verdict import Decision, Verdict
-from agentgate.redact import Redactor, secrets_in
+from agentgate.records.case import Options
+from agentgate.records.verdict import Decision, Verdict
+from agentgate.redact import Redactor, find_secrets
 from agentgate.report.compose import Setting, compose, compose_error
 from agentgate.report.figures import agent_calls
 from agentgate.report.markdown import Markdown
@@ -51,7 +51,7 @@ def main() -> int:
     files = (environment.get(name) for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"))
     output, summary = (Path(file) if file else None for file in files)
     workflow = WorkflowCommands(sys.stdout, output=output, summary=summary)
-    log = Log(workflow, Redactor([*secrets_in(environment), *tokens_in(environment), *signing.secrets]))
+    log = Log(workflow, Redactor([*find_secrets(environment), *tokens_in(environment), *signing.secrets]))
     try:
         # From here on a cancelled job is reported. PID 1 of a container would otherwise ignore SIGTERM.
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -104,7 +104,7 @@ def _evaluation(to: Publisher, runners: Mapping[str, str]) -> Evaluation:
         if not to.job.gets_no_secrets:
             raise
         project, lacking = load_without_secrets(file, environment, options), missing.message
-    to.log.mask = to.log.mask.plus(project.secrets)
+    to.log.mask = to.log.mask.with_secrets(project.secrets)
     return Evaluation(to.job, to.inputs, to.target, to.api, to.log, project, environment, lacking)
 
 

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from agentgate.action.inputs import Job
 from agentgate.errors import UsageError
-from agentgate.frozen import frozen
+from agentgate.record import record
 
 _BRANCH_EVENTS = ("push", "schedule", "workflow_dispatch")
 _USE_PULL_REQUEST = "Trigger this workflow with `pull_request`, `merge_group` and `push`."
@@ -20,7 +20,7 @@ class Mode(Enum):
     """Judged, but with no status: it would overwrite the one that the branch's pull request sets."""
 
 
-@frozen
+@record
 class Target:
     mode: Mode
     commit: str

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from agentgate.gate.waivers import DROPS, who_waived
-from agentgate.model.run import Run
-from agentgate.model.verdict import Cause, Decision, Reason, Verdict
 from agentgate.phrase import say
+from agentgate.records.run import Run
+from agentgate.records.verdict import Cause, Decision, Reason, Verdict
 
 _AFTER_A_DROP = say(
     "Later changes are not blocked for this. Mend it, or take it as the new normal with the input {}.",

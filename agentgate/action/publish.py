@@ -8,7 +8,6 @@ from agentgate.action.inputs import Inputs, Job
 from agentgate.action.log import Log
 from agentgate.action.mode import Mode, Target
 from agentgate.errors import AgentgateError
-from agentgate.frozen import frozen
 from agentgate.github.api import GitHubApi
 from agentgate.github.comment import build_comment_marker, upsert_comment
 from agentgate.github.errors import GitHubError
@@ -21,8 +20,9 @@ from agentgate.github.status import (
     post_status,
 )
 from agentgate.github.workflow import Annotation, AnnotationLevel
-from agentgate.model.verdict import Decision, Verdict
-from agentgate.phrase import visible
+from agentgate.phrase import escape_controls
+from agentgate.record import record
+from agentgate.records.verdict import Decision, Verdict
 from agentgate.report import terminal
 from agentgate.report.compose import culprits
 from agentgate.report.view import View
@@ -35,7 +35,7 @@ _STATES: dict[Verdict, StatusState] = {
 _MOST_ANNOTATIONS = 50
 
 
-@frozen
+@record
 class Report:
     view: View
     markdown: str
@@ -56,14 +56,16 @@ def annotations_of(decision: Decision) -> list[Annotation]:
         shown = culprits(decision, reason)[:_MOST_ANNOTATIONS]
         for culprit in shown:
             record = culprit.case.record
-            title = visible(f"{record.id}: {reason.contract or reason.cause.replace('_', ' ')}")
-            message = visible(terminal.line(culprit.message))
+            title = escape_controls(f"{record.id}: {reason.contract or reason.cause.replace('_', ' ')}")
+            message = escape_controls(terminal.line(culprit.message))
             found.append(Annotation(level, message, record.place.file, record.place.line, title))
         if not shown:
             lines = (
                 terminal.line(line) for line in (reason.headline, *reason.details, reason.advice) if line
             )
-            found.append(Annotation(level, visible("\n".join(lines)), title=f"agentgate: {reason.verdict}"))
+            found.append(
+                Annotation(level, escape_controls("\n".join(lines)), title=f"agentgate: {reason.verdict}")
+            )
     return found[:_MOST_ANNOTATIONS]
 
 
@@ -76,7 +78,7 @@ def to_the_runner(report: Report, log: Log) -> None:
     log.summary(report.markdown)
 
 
-@frozen
+@record
 class Publisher:
     job: Job
     inputs: Inputs

@@ -10,7 +10,6 @@ from agentgate.action.log import Log
 from agentgate.api.evaluation import INTERRUPTED
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.evidence.carried import with_head_only
-from agentgate.frozen import frozen
 from agentgate.github import payloads
 from agentgate.github.api import GitHubApi
 from agentgate.github.download import MAX_ARTIFACT_BYTES, read_members
@@ -18,7 +17,8 @@ from agentgate.github.errors import BadArtifact
 from agentgate.github.retry import Sleep
 from agentgate.github.runs import list_artifacts
 from agentgate.github.upload import upload_artifact
-from agentgate.model.run import Run, Shard
+from agentgate.record import record
+from agentgate.records.run import Run, Shard
 from agentgate.store.artifacts import BASELINE, RUN
 from agentgate.store.runs import as_baseline, decode, encode
 
@@ -26,7 +26,7 @@ _MOST_FROM_A_FORK = 64 * 1024 * 1024
 _EVIDENCE_WAIT = 2.0
 
 
-@frozen
+@record
 class Stored:
     run: Run
     baseline: Run | None
@@ -37,7 +37,7 @@ def shard_kind(shard: Shard) -> str:
     return f"shard.{shard.number}.{shard.of}"
 
 
-@frozen
+@record
 class Shelf:
     job: Job
     inputs: Inputs

@@ -6,7 +6,7 @@ from dataclasses import field
 from typing import TYPE_CHECKING
 
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
+from agentgate.record import record
 
 if TYPE_CHECKING:
     from agentgate.evidence.minisign import SecretKey
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _PR_SET_DUMPABLE = 4
 
 
-@frozen
+@record
 class Signing:
     key: str = field(default="", repr=False)
     password: str = field(default="", repr=False)

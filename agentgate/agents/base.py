@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Protocol
 
 from agentgate.canonical import Json
-from agentgate.frozen import frozen
-from agentgate.model.case import Case
-from agentgate.model.reply import Reply, Usage
 from agentgate.net.errors import ErrorKind
+from agentgate.record import record
+from agentgate.records.case import Case
+from agentgate.records.reply import Reply, Usage
 
 
-@frozen
+@record
 class Answer:
     reply: Reply
     usage: Usage
 
 
-@frozen
+@record
 class Ask:
     """One turn of a case, with the agent's own answers to the turns before it."""
 
@@ -41,7 +41,7 @@ class Ask:
         return self.case.messages([answer.reply.output for answer in self.earlier])
 
 
-@frozen
+@record
 class Workplace:
     """Where an agent's processes run."""
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from agentgate.frozen import frozen
 from agentgate.net.errors import ErrorKind
+from agentgate.record import record
 
 EXIT_TRY_AGAIN = 75
 """EX_TEMPFAIL of sysexits.h, with which a command says that its provider is down."""
@@ -34,7 +34,7 @@ _WHILE_HANDLING = "During handling of the above exception, another exception occ
 _EXCEPTION_LINE = re.compile(r"^(\w[\w.]*)(?:: (?:Error code: )?(\d{3}\b)?(.*))?", re.MULTILINE)
 
 
-@frozen
+@record
 class Raised:
     """An exception in the agent's process."""
 

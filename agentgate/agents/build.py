@@ -7,9 +7,9 @@ from agentgate.agents.base import Agent, Answer, Ask, NotRecorded, Workplace
 from agentgate.errors import Place
 from agentgate.llm.client import ModelClient
 from agentgate.load.files import Folder
-from agentgate.model import agents
-from agentgate.model.case import Project
 from agentgate.net.aiohttp_loader import load_aiohttp
+from agentgate.records import agents
+from agentgate.records.case import Project
 
 Build = Callable[[agents.AgentSettings], Agent]
 

@@ -10,8 +10,8 @@ from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage, TimedOut
 from agentgate.agents.envelope import OVERSIZED, is_envelope, read_answer, seen_in, text_of
 from agentgate.agents.process import Child
 from agentgate.agents.shapes import as_envelope
-from agentgate.model.agents import CommandAgent, ReplyPaths
 from agentgate.net.errors import ErrorKind
+from agentgate.records.agents import CommandAgent, ReplyPaths
 
 # What a shell exits with when it cannot find or run the program.
 _NOT_STARTED = (126, 127)
@@ -61,7 +61,7 @@ class Command:
 def _history(variable: str, ask: Ask) -> dict[str, str]:
     if not ask.in_conversation:
         return {}
-    history = canonical.show(ask.history())
+    history = canonical.to_json(ask.history())
     if len(history.encode()) > _LONGEST_VARIABLE:
         hint = "Use an `http`, `python` or `node` agent for conversations this long."
         raise Outage(ErrorKind.REFUSED, "the history is too long for an environment variable", hint=hint)

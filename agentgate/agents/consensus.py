@@ -10,16 +10,16 @@ from time import perf_counter
 from agentgate.agents.base import Answer, Ask, Outage
 from agentgate.agents.prompt import Prompter
 from agentgate.canonical import Json
-from agentgate.checks.base import reaches
-from agentgate.checks.likeness import word_overlap
 from agentgate.errors import Place
 from agentgate.llm.client import ModelClient
 from agentgate.llm.similarity import EmbeddingSimilarity
 from agentgate.llm.types import FinishReason, Prompt, ProviderError
 from agentgate.load.files import Folder
-from agentgate.model.agents import ConsensusAgent
-from agentgate.model.reply import Reply, Tokens, Usage, spent_on
 from agentgate.net.errors import ErrorKind
+from agentgate.numerals import meets_threshold
+from agentgate.records.agents import ConsensusAgent
+from agentgate.records.reply import Reply, TokenCounts, Usage, with_token_counts
+from agentgate.similarity import word_overlap
 
 Matrix = Sequence[Sequence[float]]
 
@@ -57,7 +57,7 @@ class Consensus:
 
     async def call(self, ask: Ask) -> Answer:
         began, prompt = perf_counter(), self._prompter.prompt(ask, [])
-        spent: list[Tokens | None] = []
+        spent: list[TokenCounts | None] = []
         errors: dict[str, str] = {}
         names = sorted(self._settings.models)
         texts = await asyncio.gather(*(self._reply(model, prompt, spent, errors) for model in names))
@@ -71,7 +71,7 @@ class Consensus:
             "similarity": self._embeddings or "words",
             "replies": replies,
         }
-        answer = Answer(Reply(output, ()), spent_on(spent, Usage((perf_counter() - began) * 1000)))
+        answer = Answer(Reply(output, ()), with_token_counts(spent, Usage((perf_counter() - began) * 1000)))
         if errors:
             # The missing model may be the one that disagrees, so the agreement is shown but not scored.
             lost = "; ".join(f"`{model}`: {error}" for model, error in sorted(errors.items()))
@@ -79,7 +79,7 @@ class Consensus:
         return answer
 
     async def _reply(
-        self, model: str, prompt: Prompt, spent: list[Tokens | None], errors: dict[str, str]
+        self, model: str, prompt: Prompt, spent: list[TokenCounts | None], errors: dict[str, str]
     ) -> str:
         try:
             done = await self._models.complete(model, prompt)
@@ -91,7 +91,7 @@ class Consensus:
             errors[model] = _NO_REPLY.get(done.finish, "it gave no whole reply")
         return done.text
 
-    async def _matrix(self, texts: list[str], spent: list[Tokens | None]) -> Matrix:
+    async def _matrix(self, texts: list[str], spent: list[TokenCounts | None]) -> Matrix:
         if not self._embeddings:
             return [[word_overlap(left, right) for right in texts] for left in texts]
         try:
@@ -112,7 +112,7 @@ def agreement_of(replies: Mapping[str, str], likeness: Matrix, threshold: float)
     text, votes = Counter(texts).most_common(1)[0]
     if 2 * votes <= len(texts):
         closeness = [sum(likeness[one]) - likeness[one][one] for one in everyone]
-        leaders = {texts[one] for one in everyone if reaches(closeness[one], max(closeness))}
+        leaders = {texts[one] for one in everyone if meets_threshold(closeness[one], max(closeness))}
         if len(leaders) > 1:
             return {"agreement": agreement, "winner": None, "dissenters": []}
         [text] = leaders
@@ -120,6 +120,6 @@ def agreement_of(replies: Mapping[str, str], likeness: Matrix, threshold: float)
     apart = [
         models[one]
         for one in everyone
-        if texts[one] != text and not reaches(likeness[winner][one], threshold)
+        if texts[one] != text and not meets_threshold(likeness[winner][one], threshold)
     ]
     return {"agreement": agreement, "winner": replies[models[winner]], "dissenters": apart}

@@ -6,9 +6,9 @@ from contextlib import suppress
 from agentgate import canonical, limits
 from agentgate.agents.base import Answer, Crash
 from agentgate.canonical import Json
-from agentgate.model.reply import Reply, Tokens, ToolCall, Usage
+from agentgate.records.reply import Reply, TokenCounts, ToolCall, Usage
 
-OVERSIZED = f"the reply is larger than {limits.REPLY_BYTES // limits.MB} MB"
+OVERSIZED = f"the reply is larger than {limits.MAX_REPLY_BYTES // limits.MB} MB"
 
 NOTHING = "the agent answered with nothing (null)"
 _COST = ("cost_usd", "estimated_cost_usd", "costUsd", "estimatedCostUsd")
@@ -137,7 +137,7 @@ def _usage(envelope: dict[str, Json], latency_ms: float | None, calls: tuple[Too
     )
 
 
-def _billed(model: str, usage: dict[str, Json]) -> tuple[Tokens, ...]:
+def _billed(model: str, usage: dict[str, Json]) -> tuple[TokenCounts, ...]:
     """What a price list needs. Input and output have different prices, so a bare total will not do."""
     sent, received = _input_tokens(usage), amount_in(usage, *_OUTPUT)
     if sent is None or received is None:
@@ -145,7 +145,9 @@ def _billed(model: str, usage: dict[str, Json]) -> tuple[Tokens, ...]:
     details = usage.get("prompt_tokens_details")
     cached = amount_in(details if isinstance(details, dict) else usage, "cached_tokens", _CACHE_READ)
     return (
-        Tokens(model, int(sent), int(received), int(cached or 0), int(amount_in(usage, _CACHE_WRITTEN) or 0)),
+        TokenCounts(
+            model, int(sent), int(received), int(cached or 0), int(amount_in(usage, _CACHE_WRITTEN) or 0)
+        ),
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from agentgate.agents.base import Answer, Ask, Workplace
 from agentgate.agents.envelope import read_answer
 from agentgate.agents.worker import Program, Workers
-from agentgate.model.agents import NodeAgent, PythonAgent
+from agentgate.records.agents import NodeAgent, PythonAgent
 
 _SCRIPTS = Path(__file__).with_name("workers")
 

@@ -10,11 +10,11 @@ from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage, TimedOut
 from agentgate.agents.envelope import OVERSIZED, is_envelope, read_answer, seen_in, text_of
 from agentgate.agents.server import Server, address_of
 from agentgate.agents.shapes import as_envelope, body_template, chat_envelope, filled
-from agentgate.model.agents import HttpAgent
 from agentgate.net import agent_client
 from agentgate.net.errors import ErrorKind
 from agentgate.net.http import HttpResponse, is_loopback
 from agentgate.net.retry import parse_retry_after
+from agentgate.records.agents import HttpAgent
 
 _CONTAINER_NETWORK = (
     "This action runs in a container of its own, so localhost is not the runner and a server that an earlier"
@@ -64,7 +64,7 @@ class Http:
         timeout = ask.case.timeout or self._settings.timeout
         try:
             async with asyncio.timeout(timeout):
-                return await self._poster.post(body, limits.REPLY_BYTES, ask.headers)
+                return await self._poster.post(body, limits.MAX_REPLY_BYTES, ask.headers)
         except TimeoutError:
             raise TimedOut(timeout) from None
         except agent_client.ResponseTooLarge:

@@ -79,7 +79,7 @@ class Child(asyncio.SubprocessProtocol):
         if fd != 1 or not self._answers:
             self._log += data
             del self._log[:-_LOG_BYTES]
-        elif len(self.stdout) + len(data) <= limits.REPLY_BYTES:
+        elif len(self.stdout) + len(data) <= limits.MAX_REPLY_BYTES:
             self.stdout += data
         else:
             self.oversized = True

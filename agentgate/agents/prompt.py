@@ -4,16 +4,15 @@ from pydantic import TypeAdapter
 
 from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage
 from agentgate.canonical import Json, as_text
-from agentgate.checks.sequence import written_call
 from agentgate.errors import Place
 from agentgate.llm.client import ModelClient
 from agentgate.llm.types import FinishReason, Prompt, ProviderError, ToolSpec
 from agentgate.load.files import Folder
 from agentgate.load.validate import validate
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.agents import Asking, PromptAgent, ToolDefinitions
-from agentgate.model.reply import Reply, Usage, spent_on
 from agentgate.net.errors import ErrorKind
+from agentgate.records.agents import Asking, PromptAgent, ToolDefinitions
+from agentgate.records.reply import Reply, Usage, format_tool_call, with_token_counts
 
 
 class Prompter:
@@ -41,7 +40,7 @@ class Prompter:
 
 def _only_calls(reply: Reply) -> str:
     """A turn without words must still be a turn, and the same one for every provider."""
-    return "\n".join(f"[called {written_call(call)}]" for call in reply.tool_calls or ())
+    return "\n".join(f"[called {format_tool_call(call)}]" for call in reply.tool_calls or ())
 
 
 def tools_of(settings: PromptAgent, folder: Folder, config: Place) -> list[ToolSpec]:
@@ -74,7 +73,7 @@ class PromptedModel:
         except ProviderError as error:
             raise _failure_of(error) from None
         versions = (done.model_version,) if done.model_version else ()
-        usage = spent_on(
+        usage = with_token_counts(
             [done.tokens], Usage(done.latency_ms, tool_calls=len(done.tool_calls), models=versions)
         )
         answer = Answer(Reply(done.text, done.tool_calls), usage)

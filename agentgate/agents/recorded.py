@@ -9,9 +9,9 @@ from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.load.files import Folder
 from agentgate.load.jsonl import parse_jsonl
-from agentgate.model.agents import MockAgent, RecordedAgent
-from agentgate.model.case import Case
-from agentgate.phrase import count
+from agentgate.phrase import pluralize
+from agentgate.records.agents import MockAgent, RecordedAgent
+from agentgate.records.case import Case
 
 _SHAPE = 'Write each row like {"id": "refund-once", "output": "Done", "tool_calls": []}.'
 
@@ -46,7 +46,9 @@ class Recorded:
         used = {case.key if case.key in self._rows else (None, case.id) for case in cases}
         spare = [place for key, (_, place) in self._rows.items() if key not in used]
         return (
-            [f"{count(len(spare), 'recorded row')} matched no case (first at `{spare[0]}`)"] if spare else []
+            [f"{pluralize(len(spare), 'recorded row')} matched no case (first at `{spare[0]}`)"]
+            if spare
+            else []
         )
 
     async def start(self) -> None:

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from agentgate.agents.base import Outage, Workplace
 from agentgate.agents.process import Child
-from agentgate.model.agents import HttpAgent
 from agentgate.net.errors import ErrorKind
+from agentgate.records.agents import HttpAgent
 
 _POLL_SECONDS = 0.02
 _STOP_SECONDS = 2

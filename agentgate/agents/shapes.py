@@ -5,9 +5,9 @@ from dataclasses import fields
 
 from agentgate.agents.base import Ask, Outage
 from agentgate.canonical import Json, as_text
-from agentgate.model.agents import BODY_PLACEHOLDER, HttpAgent, ReplyPaths
-from agentgate.model.patterns import find
 from agentgate.net.errors import ErrorKind
+from agentgate.records.agents import BODY_PLACEHOLDER, HttpAgent, ReplyPaths
+from agentgate.records.patterns import find_values
 
 _USUAL_BODY = {"input": "{{input}}", "history": "{{history}}"}
 _CHAT_REPLY = ReplyPaths(
@@ -74,7 +74,7 @@ def chat_envelope(reply: Json, settings: HttpAgent) -> Json:
 
 def _first(reply: Json, paths: tuple[str, ...]) -> Json:
     for path in paths:
-        values = [value for value in find(reply, path) if value is not None]
+        values = [value for value in find_values(reply, path) if value is not None]
         if values:
             return values if len(values) > 1 or re.search(r"\[[*?]", path) else values[0]
     return None
@@ -86,9 +86,9 @@ def _calls(reply: Json, paths: tuple[str, ...], found: Json) -> Json:
         return [call for item in found for call in (item if isinstance(item, list) else [item])]
     for path in paths if found is None else ():
         if parts := _SELECTS.fullmatch(path):
-            lists = [value for value in find(reply, parts["list"]) if isinstance(value, list)]
+            lists = [value for value in find_values(reply, parts["list"]) if isinstance(value, list)]
             # Keys after the selection may be misspelt, so items that lack them are no report of no calls.
-            if lists and not (parts["keys"] and find(reply, parts["list"] + parts["selection"])):
+            if lists and not (parts["keys"] and find_values(reply, parts["list"] + parts["selection"])):
                 return []
     return found
 
@@ -106,6 +106,6 @@ def _value(found: re.Match[str], ask: Ask) -> Json:
         return [message | {"content": as_text(message["content"])} for message in messages]
     if name == "conversation_id":
         return ask.conversation
-    if values := find(ask.input, "/" + path.replace(".", "/")) if path else [ask.input]:
+    if values := find_values(ask.input, "/" + path.replace(".", "/")) if path else [ask.input]:
         return values[0]
     raise Outage(ErrorKind.REFUSED, f"the body reads `{found[0]}`, which the input of `{ask.case.id}` lacks")

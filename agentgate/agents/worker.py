@@ -12,12 +12,12 @@ from agentgate.agents.base import Crash, NoAnswer, Outage, TimedOut, Workplace
 from agentgate.agents.envelope import OVERSIZED
 from agentgate.agents.process import Child
 from agentgate.canonical import Json
-from agentgate.frozen import frozen
 from agentgate.net.errors import ErrorKind
 from agentgate.net.retry import parse_retry_after
+from agentgate.record import record
 
 
-@frozen
+@record
 class Program:
     """How to start a worker. The socket's number and the `target` are added to the `command`."""
 
@@ -28,7 +28,7 @@ class Program:
     hint: str
 
 
-@frozen
+@record
 class _Worker:
     child: Child
     reader: asyncio.StreamReader
@@ -103,7 +103,7 @@ class Workers:
         program = self._program
         ours, theirs = socket.socketpair()
         with theirs:
-            reader, writer = await asyncio.open_connection(sock=ours, limit=limits.REPLY_BYTES)
+            reader, writer = await asyncio.open_connection(sock=ours, limit=limits.MAX_REPLY_BYTES)
             command = [*program.command, str(theirs.fileno()), program.target]
             try:
                 child = await Child.spawn(

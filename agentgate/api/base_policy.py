@@ -15,11 +15,11 @@ from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.gate.terms import INHERITED
 from agentgate.gate.weakening import loosened_contracts
 from agentgate.load.project import find_config, load_project
-from agentgate.model.case import Options, Project
-from agentgate.model.checks import Outside, within
-from agentgate.model.contracts import Contract
-from agentgate.model.policy import Policy
-from agentgate.model.run import Selection, Terms
+from agentgate.records.case import Options, Project
+from agentgate.records.checks import CustomCheck, walk_check
+from agentgate.records.contracts import Contract
+from agentgate.records.policy import Policy
+from agentgate.records.run import BasePolicy, CaseSelection
 
 # Valid wherever a variable commonly stands, an address included. Nothing is ever sent to it.
 _UNSET = "http://unset.invalid"
@@ -59,16 +59,16 @@ def under_the_base(request: RunRequest, offer: BaseSource, named: Path) -> RunRe
             base = _project_on(request, offer, named, folder)
             if base is None:
                 return request
-            run = outline(replace(request, project=base, selection=Selection()))
+            run = outline(replace(request, project=base, selection=CaseSelection()))
         except AgentgateError as error:
             problem = request.mask(error.message.replace(f"{folder}/", ""))
-            return replace(request, terms=Terms(offer.commit, problem=problem))
+            return replace(request, terms=BasePolicy(offer.commit, problem=problem))
     project = request.project
     inherited = tuple(_inherited(base, project))
     # Only what identifies a case is kept, and nothing that names the scratch folder.
     place = replace(run.cases[0].place, file="", line=None)
     cases = tuple(replace(case, input=None, place=place, tags=()) for case in run.cases)
-    terms = Terms(offer.commit, run.policy, run.kind, cases, tuple(c.name for c in inherited))
+    terms = BasePolicy(offer.commit, run.policy, run.kind, cases, tuple(c.name for c in inherited))
     terms = replace(terms, shared_recordings=run.shared_recordings)
     config = replace(project.config, contracts=(*project.config.contracts, *inherited))
     return replace(request, project=replace(project, config=config), terms=terms)
@@ -118,6 +118,8 @@ def _inherited(base: Project, change: Project) -> Iterator[Contract]:
             name += INHERITED
         suites = tuple(suite.name for suite in change.config.suites if contract.covers(suite.name))
         # A checker of the base's is code. Its loss is still listed, and needs approval.
-        rules = tuple(a for a in contract.assertions if not any(isinstance(p, Outside) for p in within(a)))
+        rules = tuple(
+            a for a in contract.assertions if not any(isinstance(p, CustomCheck) for p in walk_check(a))
+        )
         if suites and rules:
             yield replace(contract, name=name, applies_to=suites, assertions=rules)

@@ -7,23 +7,23 @@ from contextlib import AsyncExitStack
 from agentgate.agents.base import Crash
 from agentgate.agents.envelope import read_answer
 from agentgate.api.setup_steps import interruptible
-from agentgate.checks.base import Exchange, Grade, Subject
+from agentgate.checks.base import CheckContext, CheckResult, TurnReply
+from agentgate.checks.judging.client import JudgeClient, JudgeContext
+from agentgate.checks.judging.panel import JudgeOutage
 from agentgate.engine.pricing import Pricing
 from agentgate.engine.storable import Storable
 from agentgate.errors import AgentgateError, UsageError
-from agentgate.frozen import frozen
-from agentgate.judging.judge import Hearing, Judges
-from agentgate.judging.panel import Ungraded
 from agentgate.llm.client import ModelClient
 from agentgate.load.labels import Labelled
-from agentgate.model.case import Case
-from agentgate.model.checks import Check
-from agentgate.model.config import ModelSettings
-from agentgate.model.reply import Reply, Usage, spent_on
+from agentgate.record import record
+from agentgate.records.case import Case
+from agentgate.records.checks import Check
+from agentgate.records.config import ModelSettings
+from agentgate.records.reply import Reply, Usage, with_token_counts
 from agentgate.redact import Redactor
 
 
-@frozen
+@record
 class Judgement:
     passed: bool | None
     """None when the judge gave no verdict."""
@@ -51,16 +51,16 @@ async def _judge_rows(
 ) -> tuple[list[Judgement], float | None]:
     replies = [_reply(row) for row, _ in rows]
     results: dict[int, Judgement] = {}
-    hearing, lasting = Hearing(afresh=False), list[Ungraded]()
+    hearing, lasting = JudgeContext(afresh=False), list[JudgeOutage]()
 
     async def work(queue: Iterator[int]) -> None:
         for position in queue:
             row, check = rows[position]
             case = Case("", row.id, (row.input,), {}, row.place, history=row.history, context=row.context)
-            exchange = Exchange(case, [Subject(replies[position], Usage())])
+            exchange = CheckContext(case, [TurnReply(replies[position], Usage())])
             try:
                 results[position] = _judgement(await judges.grade(check, exchange, None, hearing), keep)
-            except Ungraded as why:
+            except JudgeOutage as why:
                 results[position] = Judgement(None, reason=keep.message(str(why)))
                 lasting.extend([why] * why.lasting)
             if lasting:
@@ -69,13 +69,13 @@ async def _judge_rows(
     async with AsyncExitStack() as exits:
         models = ModelClient(environment, settings.providers)
         exits.push_async_callback(models.close)
-        judges = Judges(settings, models)
+        judges = JudgeClient(settings, models)
         judges.require(rows[0][1], rows[0][0].place)
-        keep, queue = Storable(mask.plus(models.list_secrets())), iter(range(len(rows)))
+        keep, queue = Storable(mask.with_secrets(models.list_secrets())), iter(range(len(rows)))
         await asyncio.gather(*(work(queue) for _ in range(concurrency)))
     if lasting:
         raise AgentgateError(keep.message(str(lasting[0])), hint=lasting[0].hint)
-    cost = Pricing(settings.prices).priced(spent_on(hearing.bill.calls, Usage())).cost_usd
+    cost = Pricing(settings.prices).priced(with_token_counts(hearing.bill.calls, Usage())).cost_usd
     return [results[position] for position in range(len(rows))], cost
 
 
@@ -86,5 +86,5 @@ def _reply(row: Labelled) -> Reply:
         raise UsageError(str(unreadable), place=row.place) from None
 
 
-def _judgement(grade: Grade, keep: Storable) -> Judgement:
+def _judgement(grade: CheckResult, keep: Storable) -> Judgement:
     return Judgement(grade.failure is None, grade.score, keep.message(grade.marks[0].reason))

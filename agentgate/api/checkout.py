@@ -22,9 +22,9 @@ from agentgate.api.request import BaseSource, RunRequest
 from agentgate.api.setup_steps import run_step, script
 from agentgate.errors import AgentgateError
 from agentgate.load.project import load_project
-from agentgate.model.agents import AgentSettings, HttpAgent, PythonAgent
-from agentgate.model.case import Project
-from agentgate.model.spec import written
+from agentgate.records.agents import AgentSettings, HttpAgent, PythonAgent
+from agentgate.records.case import Project
+from agentgate.records.spec import dump_spec
 
 _MANIFEST = re.compile(
     r"(?:^|/)(?:requirements[^/]*(?:/[^/]*)?\.(?:txt|in)|constraints[^/]*\.txt|pyproject\.toml|setup\.(?:py|cfg)"
@@ -113,7 +113,7 @@ def _refuse_sharing(base: Project, offer: BaseSource, changed: list[str], theirs
     agents = base.config.agents
     if any(isinstance(agent, HttpAgent) and agent.start is None for agent in agents):
         raise NotIsolated("its agent has no `agent.start`; give the address of a running copy instead")
-    settings = canonical.show(written(tuple(agents)))
+    settings = canonical.to_json(dump_spec(tuple(agents)))
     if shared := next((folder for folder in theirs if f"{folder}/" in settings), ""):
         raise NotIsolated(f"its agent settings point into `{shared}`, which belongs to the change")
     manifest = next((path for path in changed if _MANIFEST.search(path)), "")

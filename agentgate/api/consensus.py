@@ -13,9 +13,9 @@ from agentgate.engine.storable import Storable
 from agentgate.errors import AgentgateError, Place
 from agentgate.llm.client import ModelClient
 from agentgate.load.files import Folder
-from agentgate.model.agents import ConsensusAgent
-from agentgate.model.case import Case
-from agentgate.model.config import ModelSettings
+from agentgate.records.agents import ConsensusAgent
+from agentgate.records.case import Case
+from agentgate.records.config import ModelSettings
 from agentgate.redact import Redactor
 
 
@@ -36,7 +36,7 @@ def ask_for_consensus(
                 if outage.seen is None:
                     raise AgentgateError(str(outage), hint=outage.hint) from None
                 answer = outage.seen
-            keep = Storable(mask.plus(models.list_secrets()))
+            keep = Storable(mask.with_secrets(models.list_secrets()))
             return keep.value(answer.reply.output), Pricing(settings.prices).priced(answer.usage).cost_usd
 
     return interruptible(ask())

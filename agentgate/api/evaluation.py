@@ -15,10 +15,18 @@ from agentgate.gate.baseline import BaselineGate
 from agentgate.gate.decide import ChangeGate
 from agentgate.gate.findings import Findings
 from agentgate.gate.shards import ShardWork
-from agentgate.model.case import Case
-from agentgate.model.run import Base, CaseRecord, Outcome, Run, Selection, Source, Stop
-from agentgate.model.verdict import Cause, Decision, Reason, Verdict
-from agentgate.phrase import Phrase, count, prose, say
+from agentgate.phrase import Phrase, parse_message, pluralize, say
+from agentgate.records.case import Case
+from agentgate.records.run import (
+    BaseVersion,
+    CaseRecord,
+    CaseSelection,
+    EarlyStop,
+    Outcome,
+    Run,
+    SourceRevision,
+)
+from agentgate.records.verdict import Cause, Decision, Reason, Verdict
 from agentgate.store.journal import recovered
 
 INTERRUPTED = "the run was interrupted"
@@ -86,7 +94,7 @@ def ungraded(request: RunRequest, cases: Sequence[Case]) -> Run:
     project = request.project
     config, bare = replace(project.config, contracts=()), [replace(case, checks={}) for case in cases]
     project = replace(project, config=config, cases=bare)
-    return judge(replace(request, project=project, selection=Selection(), fixed_runs=1), None).run
+    return judge(replace(request, project=project, selection=CaseSelection(), fixed_runs=1), None).run
 
 
 def explain_missing_reply(case: CaseRecord, run: Run) -> str:
@@ -102,7 +110,7 @@ def _blank(request: RunRequest, session: Session) -> Run:
     run.selection, run.fixed_runs = request.selection, request.fixed_runs
     run.first_config, run.terms, run.shard = request.first_config, request.terms, request.shard
     if request.base and not request.fixed_runs:
-        run.base = Base(request.base.commit or "a running copy", request.base.problem)
+        run.base = BaseVersion(request.base.commit or "a running copy", request.base.problem)
     return run
 
 
@@ -170,9 +178,9 @@ async def _until_stopped(work: Awaitable[Findings], request: RunRequest, run: Ru
             return await work
     except TimeoutError:
         reason = f"the deadline of {deadline:g} s was reached"
-        run.stop = Stop(Outcome.INCOMPLETE, reason, hint="Raise `gate.deadline`.")
+        run.stop = EarlyStop(Outcome.INCOMPLETE, reason, hint="Raise `gate.deadline`.")
     except asyncio.CancelledError:
-        run.stop = Stop(Outcome.INCOMPLETE, INTERRUPTED)
+        run.stop = EarlyStop(Outcome.INCOMPLETE, INTERRUPTED)
     return None
 
 
@@ -184,9 +192,11 @@ async def _on_the_spot(request: RunRequest, session: Session, judged: Run) -> tu
         if session.base_lacks_room:
             # That is the machine's trouble, not the base's, and must not pass for having no baseline.
             why = f"the disk is too full to measure the base commit: {session.base_problem}"
-            judged.stop = Stop(Outcome.OUTAGE, why, hint="Free some space, or set TMPDIR to another disk.")
-        return None, failed + prose(session.base_problem)
-    run = session.new_run(base, Source(request.base.commit))
+            judged.stop = EarlyStop(
+                Outcome.OUTAGE, why, hint="Free some space, or set TMPDIR to another disk."
+            )
+        return None, failed + parse_message(session.base_problem)
+    run = session.new_run(base, SourceRevision(request.base.commit))
     # A running copy may have been replaced since, so only a commit's trials are taken up again.
     if request.journal and not request.base.url:
         run.fingerprint = canonical.digest([judged.fingerprint, request.base.commit, request.base.setup])
@@ -200,7 +210,7 @@ async def _on_the_spot(request: RunRequest, session: Session, judged: Run) -> tu
         if lost := next((reason for reason in decision.reasons if reason.cause in _CUT_OFF), None):
             # There is a base to compare with. Going on without it could pass what it would have caught.
             why = f"the base commit could not be measured: {run.stop.reason if run.stop else lost.headline}"
-            judged.stop = Stop(
+            judged.stop = EarlyStop(
                 _CUT_OFF[lost.cause], why, lost.log, "Run it again, or store a baseline first."
             )
         return None, failed + decision.reasons[0].headline
@@ -208,8 +218,9 @@ async def _on_the_spot(request: RunRequest, session: Session, judged: Run) -> tu
     believed = [
         case
         for case in gate.baseline.cases
-        if case.known_failure or any(trial.outcome is not Outcome.CRASHED for trial in case.evidence())
+        if case.known_failure
+        or any(trial.outcome is not Outcome.CRASHED for trial in case.completed_trials())
     ]
-    calls = count(sum(trial.usage.calls for trial in run.trials()), "more call")
+    calls = pluralize(sum(trial.usage.calls for trial in run.trials()), "more call")
     note = say(f"No baseline was stored, so one was measured on the base commit, with {calls}")
     return replace(gate.baseline, cases=believed), note

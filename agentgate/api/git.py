@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from agentgate.model.run import Source
+from agentgate.records.run import SourceRevision
 
 NEW_CODE = re.compile(r"(?!(?:.*/)?(?:node_modules|\.?venv)/).*\.(?:py|[mc]?[jt]s|sh|rb|go)")
 """Of the files that are not yet added, only programs count: the others may be a command's own output."""
@@ -38,10 +38,10 @@ def git_bytes(folder: Path, environment: Mapping[str, str], *arguments: str) -> 
     return done.stdout
 
 
-def source_of(folder: Path, environment: Mapping[str, str]) -> Source:
+def source_of(folder: Path, environment: Mapping[str, str]) -> SourceRevision:
     found = git(folder, environment, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")
     commit, _, branch = (found or "").partition("\n")
-    return Source(commit, "" if branch == "HEAD" else branch)
+    return SourceRevision(commit, "" if branch == "HEAD" else branch)
 
 
 def is_uncommitted(folder: Path, environment: Mapping[str, str]) -> bool:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from agentgate.api import evaluation
 from agentgate.api.request import RunRequest
-from agentgate.checks.base import Exchange, Unobservable
+from agentgate.checks.base import CheckContext, Unobservable
 from agentgate.checks.likeness import golden_text
 from agentgate.errors import UsageError
 from agentgate.load.selection import select
-from agentgate.model.case import Case, Key
-from agentgate.model.checks import Golden, within
-from agentgate.model.config import Config
+from agentgate.records.case import Case, Key
+from agentgate.records.checks import Golden, walk_check
+from agentgate.records.config import Config
 from agentgate.store.runs import write_file
 
 
@@ -39,7 +39,7 @@ def update_goldens(request: RunRequest) -> Updated:
     answered: set[Key] = set()
     updated = Updated()
 
-    def collect(exchange: Exchange) -> None:
+    def collect(exchange: CheckContext) -> None:
         answered.add(exchange.case.key)
         for check in goldens[exchange.case.key]:
             try:
@@ -80,7 +80,7 @@ def _goldens(case: Case, config: Config) -> list[Golden]:
     return [
         part
         for check in (*case.checks.values(), *rules)
-        for part in within(check)
+        for part in walk_check(check)
         if isinstance(part, Golden)
     ]
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from agentgate.engine.storable import Storable
-from agentgate.model.run import Run
+from agentgate.records.run import Run
 from agentgate.redact import Redactor
 from agentgate.store.journal import Entry, Journal
 

@@ -8,12 +8,12 @@ from agentgate import limits
 from agentgate.api.stored_runs import StoredRun
 from agentgate.cli.console import Console
 from agentgate.errors import AgentgateError
-from agentgate.frozen import frozen
 from agentgate.gate.samples import is_a_baseline
 from agentgate.gate.trend import point_of
-from agentgate.model.run import Run
-from agentgate.model.verdict import Decision
-from agentgate.phrase import visible
+from agentgate.phrase import escape_controls
+from agentgate.record import record
+from agentgate.records.run import Run
+from agentgate.records.verdict import Decision
 from agentgate.report.compose import headline
 from agentgate.store.database import HistoryError
 from agentgate.store.entries import Against, Record, Summary
@@ -24,7 +24,7 @@ from agentgate.store.runs import State, pack, write_file
 _LARGE = 1024 * limits.MB
 
 
-@frozen
+@record
 class RunStore:
     shell: Console
     state: State
@@ -118,9 +118,9 @@ def summary_of(run: Run, origin: str = "") -> Summary:
         role="shard" if run.shard else "baseline" if measured else "run",
         kind=run.kind,
         config=_config_of(run),
-        origin=visible(origin),
+        origin=escape_controls(origin),
         carousel=run.carousel,
-        whole=not (run.selection or run.shard) and all(case.evidence() for case in run.cases),
+        whole=not (run.selection or run.shard) and all(case.completed_trials() for case in run.cases),
         point=own or point_of(run, every_trial=measured),
     )
 

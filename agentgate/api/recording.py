@@ -8,13 +8,13 @@ from agentgate.api import evaluation
 from agentgate.api.request import RunRequest
 from agentgate.errors import UsageError
 from agentgate.load.selection import select
-from agentgate.model.case import Key
-from agentgate.model.run import Run
 from agentgate.proxy.coverage import NEVER_REACHED
 from agentgate.proxy.masking import masked_step
 from agentgate.proxy.matching import Matcher
 from agentgate.proxy.recording import Shelf, Step
 from agentgate.proxy.studio import Recorder
+from agentgate.records.case import Key
+from agentgate.records.run import Run
 from agentgate.redact import Redactor
 
 

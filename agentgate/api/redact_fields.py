@@ -10,7 +10,7 @@ from typing import Any
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.model.trace import Trace
+from agentgate.records.trace import Trace
 from agentgate.redact import MASK
 
 # Our own words and figures, which a value such as 1 or "tool" must not garble.

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from agentgate.errors import Place
 from agentgate.load.files import Folder
-from agentgate.model.case import Project
+from agentgate.records.case import Project
 
 if TYPE_CHECKING:
     from agentgate.report.markdown import Markdown

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Mapping
 from dataclasses import field
 
-from agentgate.checks.base import Exchange
-from agentgate.frozen import frozen, frozen_by_keyword
-from agentgate.model.case import Project
-from agentgate.model.run import Run, Selection, Shard, Source, Terms
+from agentgate.checks.base import CheckContext
 from agentgate.proxy.studio import Listener, Recorder
+from agentgate.record import keyword_record, record
+from agentgate.records.case import Project
+from agentgate.records.run import BasePolicy, CaseSelection, Run, Shard, SourceRevision
 from agentgate.redact import Redactor
 from agentgate.store.journal import Journal
 
 
-@frozen
+@record
 class BaseSource:
     """How to reach the version before the change: a commit to check out, or a running copy."""
 
@@ -25,25 +25,25 @@ class BaseSource:
     """Why the front end already knows that the base cannot be isolated."""
 
 
-@frozen_by_keyword
+@keyword_record
 class RunRequest:
     project: Project
     environment: Mapping[str, str] = field(repr=False)
     """All that the agent's processes get."""
     mask: Redactor
-    source: Source
-    selection: Selection = field(default_factory=Selection)
+    source: SourceRevision
+    selection: CaseSelection = field(default_factory=CaseSelection)
     concurrency: int | None = None
     fixed_runs: int | None = None
     base: BaseSource | None = None
     first_config: bool = False
-    terms: Terms | None = None
+    terms: BasePolicy | None = None
     shard: Shard | None = None
     earlier: Run | None = None
     """A stored run to go on from."""
     journal: Journal | None = None
     in_container: bool = False
-    watch: Callable[[Exchange], None] | None = None
+    watch: Callable[[CheckContext], None] | None = None
     """Sees every answered trial, whole and unmasked."""
     recorder: Recorder | None = None
     listener: Listener | None = None

@@ -14,9 +14,9 @@ from agentgate.api.git import NEW_CODE, git
 from agentgate.api.request import RunRequest
 from agentgate.errors import UsageError
 from agentgate.gate.shards import difference
-from agentgate.model.contracts import RETRIES, FailureMode
-from agentgate.model.run import EVIDENCE, ON_BASE, Outcome, Role, Run, Trial
-from agentgate.model.spec import written
+from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
+from agentgate.records.run import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, Run, Trial, TrialRole
+from agentgate.records.spec import dump_spec
 
 
 class CannotResume(UsageError):
@@ -33,7 +33,7 @@ def fingerprint(request: RunRequest, run: Run) -> str:
     config = request.project.config
     gate = replace(config.gate, max_calls=None, max_cost_usd=None, deadline=None)
     suites = tuple(replace(suite, cases=None, columns=None, checks=()) for suite in config.suites)
-    settings = canonical.show(written(replace(config, gate=gate, suites=suites, concurrency=1)))
+    settings = canonical.to_json(dump_spec(replace(config, gate=gate, suites=suites, concurrency=1)))
     # Masked, so that a renewed key changes nothing and no digest of one is stored.
     read = [file.sha256 for file in run.files if file.role == "agent"]
     return canonical.digest([request.mask(settings), _code(request), read])
@@ -46,12 +46,20 @@ def adopt(run: Run, earlier: Run) -> None:
         raise CannotResume(
             f"the stored run cannot be continued: {problem}", hint="Start a new run, or undo the change."
         )
-    retried = [c.name for c in run.policy.contracts if c.failure_mode is FailureMode.RETRY and not run.exact]
+    retried = [
+        c.name
+        for c in run.policy.contracts
+        if c.failure_mode is FailureMode.RETRY and not run.is_deterministic
+    ]
     stored = {case.key: case.trials for case in earlier.cases}
     for case in run.cases:
-        trials = [trial for trial in stored[case.key] if run.base or trial.role not in ON_BASE]
-        whole, cut = _attempts([t for t in trials if t.outcome in EVIDENCE and not _foreseen(t)], retried)
-        lost = [t for t in trials if t.outcome not in EVIDENCE] + [_unretried(t, retried) for t in cut]
+        trials = [trial for trial in stored[case.key] if run.base or trial.role not in BASE_ROLES]
+        whole, cut = _attempts(
+            [t for t in trials if t.outcome in COMPLETED_OUTCOMES and not _foreseen(t)], retried
+        )
+        lost = [t for t in trials if t.outcome not in COMPLETED_OUTCOMES] + [
+            _unretried(t, retried) for t in cut
+        ]
         # A contract that was broken on the way stays broken. As a lost call, its trial can be made again.
         broken = [replace(t, outcome=Outcome.OUTAGE) for t in lost if any(c.violated for c in t.contracts)]
         case.trials = broken + whole
@@ -72,14 +80,14 @@ def _attempts(trials: list[Trial], contracts: list[str]) -> tuple[list[Trial], l
     """Those with a result, and those whose retries were cut short, which can get none."""
     attempts: list[list[Trial]] = []
     for trial in trials:
-        if trial.role is Role.RETRY and attempts:
+        if trial.role is TrialRole.RETRY and attempts:
             attempts[-1].append(trial)
         else:
             attempts.append([trial])
 
     def is_open(first: Trial, *retries: Trial) -> bool:
         unmet = (c for c in contracts if first.violates(c) and not any(t.upholds(c) for t in retries))
-        return len(retries) < RETRIES and any(unmet)
+        return len(retries) < CONTRACT_RETRIES and any(unmet)
 
     whole: list[Trial] = []
     cut: list[Trial] = []

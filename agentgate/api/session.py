@@ -18,27 +18,27 @@ from agentgate.api.git import is_uncommitted
 from agentgate.api.journal_writer import JournalWriter
 from agentgate.api.request import RunRequest
 from agentgate.api.setup_steps import StepFailed
+from agentgate.checks.judging.cache import is_clear_pass
 from agentgate.engine.budget import Budget
-from agentgate.engine.examiner import Examiners
+from agentgate.engine.examiner import GradingResources
 from agentgate.engine.grading import Grader
 from agentgate.engine.pricing import Pricing
 from agentgate.engine.runner import Caller, Job, run_jobs
 from agentgate.engine.storable import Storable
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.evidence import provenance
-from agentgate.frozen import frozen
 from agentgate.gate.decide import Gate
 from agentgate.gate.evidence import is_stuck
 from agentgate.gate.findings import Findings
-from agentgate.judging.memory import is_clear_pass
 from agentgate.llm.client import ModelClient
 from agentgate.load.selection import select
-from agentgate.model.agents import AgentSettings, HttpAgent, is_exact
-from agentgate.model.case import Case, Project
-from agentgate.model.checks import needs_a_model, within
-from agentgate.model.policy import Policy
-from agentgate.model.run import ON_BASE, CaseRecord, Outcome, Role, Run, Source
 from agentgate.proxy.studio import Studio
+from agentgate.record import record
+from agentgate.records.agents import AgentSettings, HttpAgent, is_exact
+from agentgate.records.case import Case, Project
+from agentgate.records.checks import needs_a_model, walk_check
+from agentgate.records.policy import Policy
+from agentgate.records.run import BASE_ROLES, CaseRecord, Outcome, Run, SourceRevision, TrialRole
 from agentgate.redact import Redactor
 from agentgate.store.journal import Journal
 from agentgate.version import __version__
@@ -47,10 +47,10 @@ from agentgate.version import __version__
 _PAUSE_AFTER_CRASHES = 2.0
 _NO_ROOM = "No space left on device"
 
-Wanted = Mapping[tuple[int, Role], int]
+Wanted = Mapping[tuple[int, TrialRole], int]
 
 
-@frozen
+@record
 class ProjectVersion:
     """One version of the project, the change or its base, with all that runs and grades its cases."""
 
@@ -58,7 +58,7 @@ class ProjectVersion:
     cases: Sequence[Case]
     caller: Caller
     grader: Grader
-    examiners: Examiners
+    examiners: GradingResources
     studio: Studio
 
 
@@ -90,7 +90,7 @@ class Session:
         where = Workplace(project.file.parent, request.environment, request.in_container)
         self.head = self._side(project, select(project.cases, request.selection), where)
 
-    def new_run(self, side: ProjectVersion, source: Source) -> Run:
+    def new_run(self, side: ProjectVersion, source: SourceRevision) -> Run:
         project, agent, now = side.project, side.caller.agent, datetime.now(UTC)
         request = self._request
         return Run(
@@ -164,7 +164,7 @@ class Session:
 
     async def _round(self, wanted: Wanted, run: Run, side: ProjectVersion, confirms: bool) -> None:
         await side.caller.start(side.examiners)
-        on_base = run.base is not None and any(role in ON_BASE for _, role in wanted)
+        on_base = run.base is not None and any(role in BASE_ROLES for _, role in wanted)
         base = await self.base() if on_base else None
         if base or not on_base:
             suspects = {
@@ -173,7 +173,7 @@ class Session:
             turns = list(_in_turns(wanted))
             jobs = [
                 Job(
-                    (base if base and role in ON_BASE else side).caller,
+                    (base if base and role in BASE_ROLES else side).caller,
                     side.grader,
                     side.cases[at],
                     run.cases[at],
@@ -231,12 +231,12 @@ class Session:
         )
         self._exits.push_async_callback(models.close)
         _refuse_judges(project, cases)
-        request, mask = self._request, self._request.mask.plus(models.list_secrets())
+        request, mask = self._request, self._request.mask.with_secrets(models.list_secrets())
         at_once = request.concurrency or config.concurrency
         studio = Studio(project, cases, where, mask, request.recorder, request.listener, at_once)
         self._exits.push_async_callback(studio.close)
         agent = build_agent(project, dict.fromkeys(case.suite for case in cases), where, models, studio.watch)
-        examiners = Examiners(config, cases, where, models)
+        examiners = GradingResources(config, cases, where, models)
         self._exits.push_async_callback(agent.close)
         self._exits.push_async_callback(examiners.close)
         keep = Storable(mask)
@@ -259,7 +259,7 @@ class Session:
         )
 
     def _ticker(
-        self, run: Run, jobs: Sequence[Job], turns: Sequence[tuple[int, Role]], masks: Sequence[Redactor]
+        self, run: Run, jobs: Sequence[Job], turns: Sequence[tuple[int, TrialRole]], masks: Sequence[Redactor]
     ) -> Callable[[int], None]:
         """What to do when one of a round's jobs has ended."""
         first, self._asked = self._asked, self._asked + len(jobs)
@@ -292,7 +292,7 @@ def _refuse_judges(project: Project, cases: Sequence[Case]) -> None:
     if project.kind != "replayed" or project.config.replay.judge == "live":
         return
     for case in cases:
-        if any(needs_a_model(part) for check in case.checks.values() for part in within(check)):
+        if any(needs_a_model(part) for check in case.checks.values() for part in walk_check(check)):
             raise UsageError(
                 f"the case `{case.id}` has a check that asks a model, and a replay calls none",
                 place=case.place,
@@ -305,12 +305,15 @@ def _possible(wanted: Wanted, run: Run, *, tried: bool) -> Wanted:
     if run.stop:
         return {}
     if most := run.fixed_runs:
-        left = {key: min(trials, most - len(run.cases[key[0]].evidence())) for key, trials in wanted.items()}
+        left = {
+            key: min(trials, most - len(run.cases[key[0]].completed_trials()))
+            for key, trials in wanted.items()
+        }
         wanted = {key: trials for key, trials in left.items() if trials > 0}
     return {
         (index, role): trials
         for (index, role), trials in wanted.items()
-        if role is not Role.RETRY and not (tried and is_stuck(run.cases[index], role))
+        if role is not TrialRole.RETRY and not (tried and is_stuck(run.cases[index], role))
     }
 
 
@@ -323,7 +326,7 @@ def _just_crashed(case: CaseRecord) -> bool:
     return bool(case.trials) and case.trials[-1].outcome is Outcome.CRASHED
 
 
-def _in_turns(wanted: Wanted) -> Iterator[tuple[int, Role]]:
+def _in_turns(wanted: Wanted) -> Iterator[tuple[int, TrialRole]]:
     """One trial of each, then a second of each: repeats are spread out, and the two sides alternate."""
     waiting, turn = sorted(wanted), 0
     while waiting:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from agentgate.canonical import sha256
 from agentgate.errors import UsageError
-from agentgate.frozen import frozen
 from agentgate.gate.samples import is_a_baseline
-from agentgate.model.run import Run
-from agentgate.model.verdict import Decision
+from agentgate.record import record
+from agentgate.records.run import Run
+from agentgate.records.verdict import Decision
 from agentgate.store.database import HistoryError
 from agentgate.store.entries import Entry
 from agentgate.store.history import LATEST, History
@@ -16,7 +16,7 @@ from agentgate.store.naming import entry_named, history_of
 from agentgate.store.runs import State, as_baseline, decode, read_bytes
 
 
-@frozen
+@record
 class StoredRun:
     run: Run
     name: str

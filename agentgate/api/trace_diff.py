@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.checks.likeness import word_overlap
-from agentgate.model.reply import ToolCall
-from agentgate.model.trace import Trace
-from agentgate.phrase import amount, clip
+from agentgate.phrase import format_amount, truncate
 from agentgate.proxy.matching import Matcher
+from agentgate.records.reply import ToolCall
+from agentgate.records.trace import Trace
 from agentgate.report.steps import first_difference, steps_of
 from agentgate.report.trace import standing
+from agentgate.similarity import word_overlap
 
 _MEASURES = {
     "input_tokens": "Input tokens",
@@ -31,9 +31,9 @@ def differences(old: Trace, new: Trace) -> dict[str, Json]:
     both = len(outputs) == len(pair)
     return {
         "traces": [trace.id for trace in pair],
-        "same_input": canonical.same([[*old.history], [*old.turns]], [[*new.history], [*new.turns]]),
+        "same_input": canonical.json_equal([[*old.history], [*old.turns]], [[*new.history], [*new.turns]]),
         "outcomes": [str(trace.trial.outcome) for trace in pair],
-        "same_output": canonical.same(*outputs) if both else None,
+        "same_output": canonical.json_equal(*outputs) if both else None,
         "output_similarity": word_overlap(*map(canonical.as_text, outputs)) if both else None,
         "tool_calls": _changed_calls(_calls(old), _calls(new)),
         "models": [list(trace.trial.usage.models) for trace in pair],
@@ -54,7 +54,7 @@ def lines_of(old: Trace, new: Trace) -> Iterator[str]:
     if not found["same_input"]:
         yield "The inputs differ."
         yield from (
-            f"{sign} {clip(canonical.show(it.input), _SHOWN)}" for sign, it in (("-", old), ("+", new))
+            f"{sign} {truncate(canonical.to_json(it.input), _SHOWN)}" for sign, it in (("-", old), ("+", new))
         )
     for label, key in (("Outcome", "outcomes"), ("Models", "models"), ("Model calls", "model_calls")):
         before, now = (", ".join(it) or "none" if isinstance(it, list) else it for it in found[key])
@@ -79,14 +79,14 @@ def lines_of(old: Trace, new: Trace) -> Iterator[str]:
 def _about_calls(changes: Json) -> str:
     if not changes:
         return "not known in both" if changes is None else "the same"
-    return ", ".join(f"{canonical.show(it['name'])} {it['change']}" for it in changes)
+    return ", ".join(f"{canonical.to_json(it['name'])} {it['change']}" for it in changes)
 
 
 def _change(unit: str, before: float | None, now: float | None) -> str:
-    sides = " → ".join("unknown" if value is None else amount(unit, value) for value in (before, now))
+    sides = " → ".join("unknown" if value is None else format_amount(unit, value) for value in (before, now))
     if before is None or now is None or before == now:
         return sides
-    return f"{sides} ({'+' if now > before else '−'}{amount(unit, abs(now - before))})"
+    return f"{sides} ({'+' if now > before else '−'}{format_amount(unit, abs(now - before))})"
 
 
 def _calls(trace: Trace) -> list[ToolCall] | None:
@@ -111,7 +111,7 @@ def _changed_calls(old: Sequence[ToolCall] | None, new: Sequence[ToolCall] | Non
         changes += (
             {"change": "changed", "name": call.name, "before": _facts(was), "now": _facts(call)}
             for was, call in zip(before, now, strict=True)
-            if not canonical.same(_facts(was), _facts(call))
+            if not canonical.json_equal(_facts(was), _facts(call))
         )
     return changes
 

@@ -6,18 +6,18 @@ from datetime import UTC, datetime
 
 from agentgate.api import evaluation
 from agentgate.api.request import RunRequest
-from agentgate.checks.base import Exchange
+from agentgate.checks.base import CheckContext
 from agentgate.engine.storable import Storable
-from agentgate.model.case import Case
-from agentgate.model.checks import Check, Golden, needs_a_model, within
-from agentgate.model.contracts import FailureMode
-from agentgate.model.reply import Reply, ToolCall, Usage
-from agentgate.model.run import Outcome, Run, Trial
-from agentgate.model.trace import Trace, TraceStep
-from agentgate.model.verdict import Verdict
 from agentgate.proxy.account import Entry
 from agentgate.proxy.masking import masked
 from agentgate.proxy.studio import Listener
+from agentgate.records.case import Case
+from agentgate.records.checks import Check, Golden, needs_a_model, walk_check
+from agentgate.records.contracts import FailureMode
+from agentgate.records.reply import Reply, ToolCall, Usage
+from agentgate.records.run import Outcome, Run, Trial
+from agentgate.records.trace import Trace, TraceStep
+from agentgate.records.verdict import Verdict
 from agentgate.redact import Redactor
 
 
@@ -28,7 +28,7 @@ def trace(request: RunRequest, case: Case, *, is_case: bool, checks: bool) -> Tr
     # A `retry` contract would call the agent again.
     once = tuple(replace(contract, failure_mode=FailureMode.SOFT_FAIL) for contract in contracts)
     config, only = replace(request.project.config, contracts=once), replace(case, checks=applied)
-    heard, answered = Listener(request.mask), list[Exchange]()
+    heard, answered = Listener(request.mask), list[CheckContext]()
     request = replace(request, project=replace(request.project, config=config, cases=[only]), fixed_runs=1)
     run = evaluation.judge(replace(request, listener=heard, watch=answered.append), None).run
     mask = heard.mask
@@ -72,7 +72,8 @@ def verdict_of(trace: Trace) -> Verdict:
 
 def _is_free(check: Check) -> bool:
     return not any(
-        needs_a_model(part) or (isinstance(part, Golden) and part.source is None) for part in within(check)
+        needs_a_model(part) or (isinstance(part, Golden) and part.source is None)
+        for part in walk_check(check)
     )
 
 

@@ -5,9 +5,9 @@ from agentgate.agents.recorded import Recorded
 from agentgate.errors import Place
 from agentgate.llm.providers import LOCAL_PROVIDER, ProviderDirectory, split_model_name
 from agentgate.load.files import Folder
-from agentgate.model.agents import Asking, ConsensusAgent, MockAgent, PromptAgent, RecordedAgent
-from agentgate.model.case import Project
-from agentgate.model.checks import Judged, Similar, needs_a_model, within
+from agentgate.records.agents import Asking, ConsensusAgent, MockAgent, PromptAgent, RecordedAgent
+from agentgate.records.case import Project
+from agentgate.records.checks import Judged, Similar, needs_a_model, walk_check
 
 
 def check_agents(project: Project) -> None:
@@ -54,6 +54,6 @@ def check_models(project: Project) -> list[str]:
 
 def _asking(project: Project) -> tuple[list[Judged], list[Similar]]:
     """The checks that ask a judge, and those that ask for embeddings."""
-    parts = [part for case in project.cases for check in case.checks.values() for part in within(check)]
+    parts = [part for case in project.cases for check in case.checks.values() for part in walk_check(check)]
     judged = [part for part in parts if isinstance(part, Judged) and needs_a_model(part)]
     return judged, [part for part in parts if isinstance(part, Similar)]

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from agentgate.canonical import Json, as_text
 from agentgate.checks.base import ABSENT
-from agentgate.model import checks
-from agentgate.model.case import Case
-from agentgate.model.checks import Check, OnField
-from agentgate.model.patterns import is_json_path, steps
-from agentgate.model.reply import Reply, ToolCall
-from agentgate.numerals import shown
+from agentgate.numerals import format_number
+from agentgate.records import checks
+from agentgate.records.case import Case
+from agentgate.records.checks import Check, OnField
+from agentgate.records.patterns import is_json_path, split_path
+from agentgate.records.reply import Reply, ToolCall
 
 
 def answer_of(case: Case) -> Reply | None:
@@ -45,7 +45,7 @@ def _named_by(check: Check) -> Json:
         case checks.OneOf() if len(check.one_of) == 1:
             return check.one_of[0]
         case checks.Numeric() if math.isfinite(low := check.bounds()[0]) and low == check.bounds()[1]:
-            return shown(low)
+            return format_number(low)
     return ABSENT
 
 
@@ -56,7 +56,7 @@ def _joined(values: list[Json]) -> Json:
 def _document(fields: Iterable[tuple[str, list[Json]]], text: Json) -> Json:
     document = dict(text) if isinstance(text, dict) else {"text": text} if text else {}
     for path, values in fields:
-        keys = () if is_json_path(path) else steps(path.removeprefix("output."))
+        keys = () if is_json_path(path) else split_path(path.removeprefix("output."))
         holder = document
         for key in keys[:-1]:
             inner = holder.get(key)

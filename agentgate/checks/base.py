@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Final, Protocol
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
-from agentgate.frozen import frozen
-from agentgate.model.case import Case
-from agentgate.model.checks import Check
-from agentgate.model.failure import Failure, Problem
-from agentgate.model.patterns import compiled, find, is_quick
-from agentgate.model.reply import Reply, ToolCall, Usage, total
-from agentgate.model.run import Mark
+from agentgate.numerals import meets_threshold
+from agentgate.record import record
+from agentgate.records.case import Case
+from agentgate.records.checks import Check
+from agentgate.records.failure import Failure, Problem
+from agentgate.records.patterns import compile_pattern, find_values, is_safe_for_re
+from agentgate.records.reply import Reply, ToolCall, Usage, total_usage
+from agentgate.records.run import SubScore
 
 if TYPE_CHECKING:
     import regex
@@ -29,20 +30,20 @@ class Unobservable(Exception):
     """A rule cannot be evaluated. That is neither a pass nor the agent's failure."""
 
 
-@frozen
-class Grade:
+@record
+class CheckResult:
     score: float
     failure: Failure | None = None
     observed: Json = None
-    marks: tuple[Mark, ...] = ()
+    marks: tuple[SubScore, ...] = ()
 
     @classmethod
-    def of(cls, failure: Failure | None, observed: Json = None) -> "Grade":
+    def of(cls, failure: Failure | None, observed: Json = None) -> "CheckResult":
         return cls(0.0 if failure else 1.0, failure, observed)
 
 
 @dataclass
-class Subject:
+class TurnReply:
     """One reply under examination."""
 
     reply: Reply
@@ -53,7 +54,7 @@ class Subject:
     def document(self) -> Json:
         """The output as JSON, or ABSENT when it is text that does not parse."""
         output = self.reply.output
-        return decoded(output) if isinstance(output, str) else output
+        return try_parse_json(output) if isinstance(output, str) else output
 
     def values(self, path: str) -> list[Json]:
         """What a path finds in the output. A leading `output.` may be left out."""
@@ -63,7 +64,9 @@ class Subject:
             return []
         rooted = path.startswith(("output.", "output["))
         try:
-            return (find({"output": self.document}, path) if rooted else []) or find(self.document, path)
+            return (find_values({"output": self.document}, path) if rooted else []) or find_values(
+                self.document, path
+            )
         except TimeoutError:
             raise _runaway(path) from None
 
@@ -71,26 +74,26 @@ class Subject:
         return Failure(Problem.ABSENT, path, expected, canonical.as_text(self.reply.output))
 
 
-@frozen
-class Exchange:
+@record
+class CheckContext:
     """A case and the agent's replies to it; or just the one reply that a check with `turn` looks at."""
 
     case: Case
-    subjects: Sequence[Subject]
-    earlier: Sequence[Subject] = ()
+    subjects: Sequence[TurnReply]
+    earlier: Sequence[TurnReply] = ()
 
     @property
-    def last(self) -> Subject:
+    def last(self) -> TurnReply:
         return self.subjects[-1]
 
-    def at(self, turn: int | None) -> "Exchange":
+    def at(self, turn: int | None) -> "CheckContext":
         if turn is None:
             return self
         every = [*self.earlier, *self.subjects]
         position = turn - 1 if turn > 0 else len(self.case.turns) + turn
         if not 0 <= position < len(every):
             raise Unobservable(f"there is no reply to turn {turn}")
-        return Exchange(self.case, every[position : position + 1], every[:position])
+        return CheckContext(self.case, every[position : position + 1], every[:position])
 
     def tool_calls(self) -> list[ToolCall]:
         if any(subject.reply.tool_calls is None for subject in self.subjects):
@@ -101,37 +104,37 @@ class Exchange:
         return [call for subject in self.subjects for call in subject.reply.tool_calls or ()]
 
     def usage(self) -> Usage:
-        return total([subject.usage for subject in self.subjects])
+        return total_usage([subject.usage for subject in self.subjects])
 
     def transcript(self) -> list[dict[str, Json]]:
         """Every message before the last reply."""
         return self.case.messages([subject.reply.output for subject in (*self.earlier, *self.subjects)])[:-1]
 
 
-class Examiner(Protocol):
+class GradingServices(Protocol):
     """Grades what a pure function cannot: the user's own checkers, and checks that ask a model."""
 
-    async def grade(self, check: Check, exchange: Exchange) -> Grade: ...
+    async def grade(self, check: Check, exchange: CheckContext) -> CheckResult: ...
 
 
-def decoded(text: str) -> Json:
+def try_parse_json(text: str) -> Json:
     try:
         return canonical.parse(text)
     except ValueError:
         return ABSENT
 
 
-def search(pattern: str, texts: Iterable[str], ignore_case: bool = False) -> str | None:
+def search_pattern(pattern: str, texts: Iterable[str], ignore_case: bool = False) -> str | None:
     """The first text that the pattern finds. The time limit is for all of `texts` together."""
     deadline = 0.0
     try:
         for number, text in enumerate(texts):
             found: re.Match[str] | regex.Match[str] | None
-            if number == 0 and is_quick(pattern, text):
+            if number == 0 and is_safe_for_re(pattern, text):
                 found = re.search(pattern, text, _ASCII_IN_ANY_CASE if ignore_case else _ASCII)
             else:
-                finder, now = compiled(pattern, ignore_case), time.thread_time()
-                if (deadline := deadline or now + limits.REGEX_SECONDS) <= now:
+                finder, now = compile_pattern(pattern, ignore_case), time.thread_time()
+                if (deadline := deadline or now + limits.MAX_REGEX_SECONDS) <= now:
                     raise TimeoutError
                 found = finder.search(text, timeout=deadline - now)
             if found:
@@ -143,17 +146,12 @@ def search(pattern: str, texts: Iterable[str], ignore_case: bool = False) -> str
 
 def _runaway(pattern: str) -> Unobservable:
     return Unobservable(
-        f"the pattern `{pattern}` ran for more than {limits.REGEX_SECONDS:g} s; remove its nested repeats"
+        f"the pattern `{pattern}` ran for more than {limits.MAX_REGEX_SECONDS:g} s; remove its nested repeats"
     )
 
 
-def reaches(score: float, threshold: float) -> bool:
-    """Rounding must not decide: three items at 0.7 reach a threshold of 0.7."""
-    return score >= threshold - 1e-9
-
-
 def too_low(subject: str, score: float, threshold: float) -> Failure | None:
-    if reaches(score, threshold):
+    if meets_threshold(score, threshold):
         return None
     return Failure(Problem.TOO_LOW, subject, f"{threshold:g}", cut(score))
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from agentgate.canonical import Json
 from agentgate.checks import likeness, structure, text
-from agentgate.checks.base import Examiner, Exchange, Grade, Subject
+from agentgate.checks.base import CheckContext, CheckResult, GradingServices, TurnReply
 from agentgate.checks.rubric import combine
 from agentgate.checks.tools import check_tools
-from agentgate.model import checks
-from agentgate.model.checks import Check, OnField
-from agentgate.model.run import Mark
+from agentgate.records import checks
+from agentgate.records.checks import Check, OnField
+from agentgate.records.run import SubScore
 
-_ON_VALUE: dict[type, Callable[[Any, Json], Grade]] = {
+_ON_VALUE: dict[type, Callable[[Any, Json], CheckResult]] = {
     checks.Equals: text.equals,
     checks.OneOf: text.one_of,
     checks.Contains: text.contains,
@@ -31,8 +31,8 @@ _LIMITS = (checks.MaxLatency, checks.MaxTokens, checks.MaxCost)
 
 
 async def evaluate(
-    check: Check, exchange: Exchange, examiner: Examiner, *, every_reply: bool = False
-) -> Grade:
+    check: Check, exchange: CheckContext, examiner: GradingServices, *, every_reply: bool = False
+) -> CheckResult:
     """Raises `Unobservable`.
 
     Without a `turn`, tools and limits cover a whole conversation, what is forbidden is forbidden
@@ -47,7 +47,7 @@ async def evaluate(
     if isinstance(check, checks.Tools):
         calls = exchange.tool_calls()
         failure = check_tools(check.tools, calls)
-        grade = Grade.of(failure, failure.actual if failure else [call.name for call in calls])
+        grade = CheckResult.of(failure, failure.actual if failure else [call.name for call in calls])
     elif isinstance(check, _LIMITS):
         grade = structure.spending(check, exchange.usage())
     elif isinstance(check, checks.Rubric) and not checks.needs_a_model(check):
@@ -57,37 +57,37 @@ async def evaluate(
     return at_turn(grade, exchange.last, exchange) if check.turn else grade
 
 
-def worst(grades: Iterable[Grade]) -> Grade:
+def worst(grades: Iterable[CheckResult]) -> CheckResult:
     return min(grades, key=lambda grade: (grade.failure is None, grade.score))
 
 
-def at_turn(grade: Grade, subject: Subject, exchange: Exchange) -> Grade:
+def at_turn(grade: CheckResult, subject: TurnReply, exchange: CheckContext) -> CheckResult:
     if grade.failure is None or len(exchange.case.turns) == 1:
         return grade
     return replace(grade, failure=replace(grade.failure, turn=subject.turn))
 
 
-def _on_values(check: OnField, subject: Subject) -> Grade:
+def _on_values(check: OnField, subject: TurnReply) -> CheckResult:
     values, grade_of = subject.values(check.field), _ON_VALUE[type(check)]
     if len(values) == 1:
         return grade_of(check, values[0])
     if not values:
         # Also for `not_contains`: a field that is not there has not been seen to be clean.
-        return Grade.of(subject.absent(check.field, "a value"))
+        return CheckResult.of(subject.absent(check.field, "a value"))
     grades = [grade_of(check, value) for value in values]
     return max(grades, key=lambda grade: grade.score) if check.matches == "any" else worst(grades)
 
 
 async def rubric_grader(
-    rubric: checks.Rubric, exchange: Exchange, examiner: Examiner
-) -> Callable[[Sequence[tuple[float, str]]], Grade]:
+    rubric: checks.Rubric, exchange: CheckContext, examiner: GradingServices
+) -> Callable[[Sequence[tuple[float, str]]], CheckResult]:
     """Runs the `auto_check`s once. The result takes a score and a reason for each of the other items."""
     automatic = [item.auto_check for item in rubric.rubric]
     fixed = [await evaluate(check, exchange, examiner) if check else None for check in automatic]
     turns = [exchange.at(check.turn if check else None).last.turn for check in automatic]
 
-    def grade_of(judged: Sequence[tuple[float, str]]) -> Grade:
-        rest = (Grade(score, marks=(Mark("", score, reason),)) for score, reason in judged)
+    def grade_of(judged: Sequence[tuple[float, str]]) -> CheckResult:
+        rest = (CheckResult(score, marks=(SubScore("", score, reason),)) for score, reason in judged)
         return combine(rubric, [grade or next(rest) for grade in fixed], turns)
 
     return grade_of

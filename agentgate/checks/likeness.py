@@ -5,11 +5,12 @@ import os.path
 from collections.abc import Hashable, Sequence
 
 from agentgate.canonical import Json, as_text
-from agentgate.checks.base import Grade, cut, reaches
+from agentgate.checks.base import CheckResult, cut
 from agentgate.checks.text import folded
-from agentgate.model.checks import Fuzzy, Golden
-from agentgate.model.failure import Failure, Problem
-from agentgate.model.patterns import compiled
+from agentgate.numerals import meets_threshold
+from agentgate.records.checks import Fuzzy, Golden
+from agentgate.records.failure import Failure, Problem
+from agentgate.similarity import word_overlap
 
 # Scripts that are written without spaces give each character a word of its own.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -18,20 +19,14 @@ _WORD = rf"[{_UNSPACED}]|(?:(?![{_UNSPACED}])[\p{{L}}\p{{N}}\p{{M}}])+"
 _HOPELESS_RATIO = 100
 
 
-def fuzzy(check: Fuzzy, actual: Json) -> Grade:
+def fuzzy(check: Fuzzy, actual: Json) -> CheckResult:
     text = as_text(actual)
     wanted, found = folded(check.fuzzy, check), folded(text, check)
     score = word_overlap(wanted, found) if check.method == "words" else _edit_similarity(wanted, found)
-    if reaches(score, check.threshold):
-        return Grade(score, observed=score)
+    if meets_threshold(score, check.threshold):
+        return CheckResult(score, observed=score)
     expected = f"{check.fuzzy} (at least {check.threshold:g}, got {cut(score)})"
-    return Grade(score, Failure(Problem.UNLIKE, check.field, expected, text), score)
-
-
-def word_overlap(left: str, right: str) -> float:
-    """The Jaccard index of the two sets of words. Texts without words are alike only if equal."""
-    ours, theirs = (set(compiled(_WORD).findall(text.lower())) for text in (left, right))
-    return len(ours & theirs) / len(ours | theirs) if ours or theirs else float(left.strip() == right.strip())
+    return CheckResult(score, Failure(Problem.UNLIKE, check.field, expected, text), score)
 
 
 def golden_text(value: Json) -> str:
@@ -42,15 +37,17 @@ def golden_text(value: Json) -> str:
     return text.replace("\r\n", "\n").rstrip("\n") + "\n"
 
 
-def golden(check: Golden, actual: Json) -> Grade:
+def golden(check: Golden, actual: Json) -> CheckResult:
     kept, now = (golden_text(value).split("\n")[:-1] for value in (check.source or "", actual))
     wanted, found = ([folded(line, check) for line in lines] for lines in (kept, now))
     score = _edit_similarity(wanted, found)
-    if reaches(score, check.threshold):
-        return Grade(score, observed=score)
+    if meets_threshold(score, check.threshold):
+        return CheckResult(score, observed=score)
     line = len(os.path.commonprefix([wanted, found]))  # noqa: RUF071 - these are not paths
     expected, got = (lines[line] if line < len(lines) else "(the end)" for lines in (kept, now))
-    return Grade(score, Failure(Problem.MISMATCH, f"{check.golden} line {line + 1}", expected, got), score)
+    return CheckResult(
+        score, Failure(Problem.MISMATCH, f"{check.golden} line {line + 1}", expected, got), score
+    )
 
 
 def _edit_similarity(left: Sequence[Hashable], right: Sequence[Hashable]) -> float:

@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 
-from agentgate.canonical import same, show
+from agentgate.canonical import json_equal
 from agentgate.checks.values import differences
-from agentgate.model.failure import Failure, Problem
-from agentgate.model.reply import ToolCall
-from agentgate.model.tools import ExpectedCall
-from agentgate.phrase import count
-
-
-def written_call(call: ToolCall | ExpectedCall) -> str:
-    return f"{call.name}({show(call.args) if call.args else ''})"
+from agentgate.phrase import pluralize
+from agentgate.records.failure import Failure, Problem
+from agentgate.records.reply import ToolCall, format_tool_call
+from agentgate.records.tools import ExpectedCall
 
 
 def argument_differences(wanted: ExpectedCall, call: ToolCall) -> list[Failure]:
@@ -42,8 +38,8 @@ def check_sequence(expected: Sequence[ExpectedCall], calls: Sequence[ToolCall], 
         return Failure(
             Problem.CALL_ORDER,
             "",
-            ", ".join(map(written_call, expected)),
-            ", ".join(map(written_call, calls)),
+            ", ".join(map(format_tool_call, expected)),
+            ", ".join(map(format_tool_call, calls)),
         )
     return Failure(Problem.CALL_ORDER, "", names_of(expected), names_of(calls))
 
@@ -86,16 +82,16 @@ def _unmatched(
     near = [argument_differences(wanted, call) for call in spare if call.name == wanted.name]
     if near:
         return min(near, key=len)[0]
-    return Failure(Problem.MISSING_CALL, wanted.name, written_call(wanted), names_of(calls))
+    return Failure(Problem.MISSING_CALL, wanted.name, format_tool_call(wanted), names_of(calls))
 
 
 def _extra(extra: ToolCall, expected: Sequence[ExpectedCall], calls: Sequence[ToolCall]) -> Failure:
-    copies = sum(call.name == extra.name and same(call.args, extra.args) for call in calls)
+    copies = sum(call.name == extra.name and json_equal(call.args, extra.args) for call in calls)
     allowed = sum(fits(wanted, extra) for wanted in expected)
     if copies > allowed > 0:
-        actual = f"{written_call(extra)} {count(copies, 'time')}"
-        return Failure(Problem.REPEATED_CALL, extra.name, count(allowed, "time"), actual)
-    return Failure(Problem.EXTRA_CALL, extra.name, names_of(expected), written_call(extra))
+        actual = f"{format_tool_call(extra)} {pluralize(copies, 'time')}"
+        return Failure(Problem.REPEATED_CALL, extra.name, pluralize(allowed, "time"), actual)
+    return Failure(Problem.EXTRA_CALL, extra.name, names_of(expected), format_tool_call(extra))
 
 
 def names_of(calls: Sequence[ToolCall | ExpectedCall]) -> str:

@@ -4,11 +4,11 @@ import json
 import unicodedata
 from collections.abc import Iterator
 
-from agentgate.canonical import Json, as_text, show
-from agentgate.checks.base import ABSENT, Grade, decoded, search
+from agentgate.canonical import Json, as_text, to_json
+from agentgate.checks.base import ABSENT, CheckResult, search_pattern, try_parse_json
 from agentgate.checks.values import differences
-from agentgate.model.checks import Contains, Equals, NotContains, NotRegex, OneOf, OnText, Regex
-from agentgate.model.failure import Failure, Problem
+from agentgate.records.checks import Contains, Equals, NotContains, NotRegex, OneOf, OnText, Regex
+from agentgate.records.failure import Failure, Problem
 
 _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
@@ -24,45 +24,53 @@ def folded(text: str, options: OnText) -> str:
     return text.strip() if options.trim else text
 
 
-def equals(check: Equals, actual: Json) -> Grade:
-    return Grade.of(_difference(check.equals, actual, check), actual)
+def equals(check: Equals, actual: Json) -> CheckResult:
+    return CheckResult.of(_difference(check.equals, actual, check), actual)
 
 
-def one_of(check: OneOf, actual: Json) -> Grade:
+def one_of(check: OneOf, actual: Json) -> CheckResult:
     if any(_difference(allowed, actual, check) is None for allowed in check.one_of):
-        return Grade.of(None, actual)
-    return Grade.of(Failure(Problem.NOT_ALLOWED, check.field, show(check.one_of), show(actual)), actual)
+        return CheckResult.of(None, actual)
+    return CheckResult.of(
+        Failure(Problem.NOT_ALLOWED, check.field, to_json(check.one_of), to_json(actual)), actual
+    )
 
 
-def contains(check: Contains, actual: Json) -> Grade:
+def contains(check: Contains, actual: Json) -> CheckResult:
     wanted = folded(check.contains, check)
     found = any(wanted in folded(text, check) for text in _readings(actual))
-    return Grade.of(
+    return CheckResult.of(
         None if found else Failure(Problem.LACKS, check.field, check.contains, as_text(actual)), found
     )
 
 
-def not_contains(check: NotContains, actual: Json) -> Grade:
+def not_contains(check: NotContains, actual: Json) -> CheckResult:
     # JSON inside a sentence or a code fence is not parsed, and its escapes must not hide the text either.
     forbidden = check.not_contains
-    forms = {folded(form, check) for form in (forbidden, show(forbidden)[1:-1], json.dumps(forbidden)[1:-1])}
+    forms = {
+        folded(form, check) for form in (forbidden, to_json(forbidden)[1:-1], json.dumps(forbidden)[1:-1])
+    }
     texts = [folded(text, check) for text in _readings(actual)]
     if any(form in text for form in forms for text in texts):
-        return Grade.of(Failure(Problem.HOLDS_FORBIDDEN, check.field, forbidden, as_text(actual)), forbidden)
-    return Grade.of(None)
+        return CheckResult.of(
+            Failure(Problem.HOLDS_FORBIDDEN, check.field, forbidden, as_text(actual)), forbidden
+        )
+    return CheckResult.of(None)
 
 
-def regex(check: Regex, actual: Json) -> Grade:
-    found = search(check.regex, _spellings(actual), check.ignore_case)
+def regex(check: Regex, actual: Json) -> CheckResult:
+    found = search_pattern(check.regex, _spellings(actual), check.ignore_case)
     failure = Failure(Problem.NO_MATCH, check.field, check.regex, as_text(actual)) if found is None else None
-    return Grade.of(failure, found)
+    return CheckResult.of(failure, found)
 
 
-def not_regex(check: NotRegex, actual: Json) -> Grade:
-    found = search(check.not_regex, _readings(actual), check.ignore_case)
+def not_regex(check: NotRegex, actual: Json) -> CheckResult:
+    found = search_pattern(check.not_regex, _readings(actual), check.ignore_case)
     if found is None:
-        return Grade.of(None)
-    return Grade.of(Failure(Problem.FORBIDDEN_MATCH, check.field, check.not_regex, as_text(actual)), found)
+        return CheckResult.of(None)
+    return CheckResult.of(
+        Failure(Problem.FORBIDDEN_MATCH, check.field, check.not_regex, as_text(actual)), found
+    )
 
 
 def _readings(value: Json) -> Iterator[str]:
@@ -71,7 +79,7 @@ def _readings(value: Json) -> Iterator[str]:
     if not isinstance(value, str):
         yield from _texts_in(value)
     elif value.lstrip().startswith(("{", "[", '"')):
-        yield from _texts_in(decoded(value))
+        yield from _texts_in(try_parse_json(value))
 
 
 def _texts_in(value: Json) -> Iterator[str]:
@@ -84,7 +92,7 @@ def _texts_in(value: Json) -> Iterator[str]:
 
 def _spellings(value: Json) -> tuple[str, ...]:
     """A list or object has no one text, so both usual ways of writing it count."""
-    return (value,) if isinstance(value, str) else (show(value), _COMPACT.encode(value))
+    return (value,) if isinstance(value, str) else (to_json(value), _COMPACT.encode(value))
 
 
 def _difference(expected: Json, actual: Json, check: OnText) -> Failure | None:
@@ -97,7 +105,7 @@ def _difference(expected: Json, actual: Json, check: OnText) -> Failure | None:
     # A field has a type of its own, in which "25" is not 25; the whole output may be JSON as text.
     left, right = _as_value(expected), _as_value(actual) if check.field == "output" else actual
     if left is ABSENT or right is ABSENT:
-        return Failure(Problem.DIFFERS, check.field, show(expected), show(actual))
+        return Failure(Problem.DIFFERS, check.field, to_json(expected), to_json(actual))
     if loose:
         left, right = _fold_texts(left, check), _fold_texts(right, check)
     return next(differences(left, right, check.field, subset=False), None)
@@ -115,4 +123,4 @@ def _as_value(value: Json) -> Json:
     """Text that is compared with a number, list or object is read as JSON."""
     if not isinstance(value, str):
         return value
-    return decoded(value.lower() if value.lower() in ("true", "false") else value)
+    return try_parse_json(value.lower() if value.lower() in ("true", "false") else value)

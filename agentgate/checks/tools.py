@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from agentgate.canonical import digest
-from agentgate.checks.sequence import argument_differences, check_sequence, fits, names_of, written_call
-from agentgate.model.failure import Failure, Problem, ToolScope
-from agentgate.model.reply import ToolCall
-from agentgate.model.tools import ExpectedCall, ToolRules
-from agentgate.phrase import count
+from agentgate.checks.sequence import argument_differences, check_sequence, fits, names_of
+from agentgate.phrase import pluralize
+from agentgate.records.failure import Failure, Problem, ToolScope
+from agentgate.records.reply import ToolCall, format_tool_call
+from agentgate.records.tools import ExpectedCall, ToolRules
 
 _ATTEMPTS = ToolScope(include_errors=True)
 
@@ -42,7 +42,7 @@ def _forbidden(rules: ToolRules, attempts: Sequence[ToolCall]) -> Iterator[Failu
     """A call that ended in an error counts here: the agent tried."""
     for call in attempts:
         if any(fits(never, call) for never in rules.never):
-            yield Failure(Problem.FORBIDDEN_CALL, call.name, actual=written_call(call))
+            yield Failure(Problem.FORBIDDEN_CALL, call.name, actual=format_tool_call(call))
         for wanted in rules.every:
             if wanted.name == call.name:
                 yield from argument_differences(_matching(wanted, rules), call)
@@ -54,7 +54,7 @@ def _miscounted(rules: ToolRules, calls: Sequence[ToolCall], unfinished: bool) -
         if (most is not None and made > most) or (made < least and not unfinished):
             limit = f"at least {least}" if made < least else f"at most {most}"
             yield Failure(
-                Problem.CALL_COUNT, name, str(least) if least == most else limit, count(made, "time")
+                Problem.CALL_COUNT, name, str(least) if least == most else limit, pluralize(made, "time")
             )
 
 
@@ -74,6 +74,6 @@ def _duplicate(calls: Sequence[ToolCall]) -> Failure | None:
     times = Counter(keys)
     for call, key in zip(calls, keys, strict=True):
         if times[key] > 1:
-            actual = f"{written_call(call)} {count(times[key], 'time')}"
+            actual = f"{format_tool_call(call)} {pluralize(times[key], 'time')}"
             return Failure(Problem.REPEATED_CALL, call.name, "1 time", actual)
     return None

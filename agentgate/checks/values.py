@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from agentgate.canonical import Json, is_number, same, show
-from agentgate.checks.base import search
-from agentgate.model.failure import Failure, Problem
-from agentgate.model.matchers import is_matcher
-from agentgate.numerals import around
+from agentgate.canonical import Json, is_number, json_equal, to_json
+from agentgate.checks.base import search_pattern
+from agentgate.numerals import tolerance_range
+from agentgate.records.failure import Failure, Problem
+from agentgate.records.matchers import is_matcher
 
 _NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
 
@@ -18,38 +18,38 @@ def differences(
     """Each difference, named by its path. A subset may leave out keys, but never list items."""
     if matchers and is_matcher(expected):
         if not all(_meets(name, expected, actual) for name in expected):
-            yield Failure(Problem.MISMATCH, path, show(expected), show(actual))
+            yield Failure(Problem.MISMATCH, path, to_json(expected), to_json(actual))
     elif isinstance(expected, dict) and isinstance(actual, dict):
         for key, item in expected.items():
             if key in actual:
                 yield from differences(item, actual[key], f"{path}.{key}", subset=subset, matchers=matchers)
             else:
-                yield Failure(Problem.ABSENT, f"{path}.{key}", show(item), show(actual))
+                yield Failure(Problem.ABSENT, f"{path}.{key}", to_json(item), to_json(actual))
         if not subset:
             for key in (key for key in actual if key not in expected):
-                yield Failure(Problem.DIFFERS, f"{path}.{key}", "absent", show(actual[key]))
+                yield Failure(Problem.DIFFERS, f"{path}.{key}", "absent", to_json(actual[key]))
     elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
         for index, item in enumerate(expected):
             yield from differences(item, actual[index], f"{path}[{index}]", subset=subset, matchers=matchers)
-    elif not same(expected, actual):
-        yield Failure(Problem.DIFFERS, path, show(expected), show(actual))
+    elif not json_equal(expected, actual):
+        yield Failure(Problem.DIFFERS, path, to_json(expected), to_json(actual))
 
 
 def _meets(name: str, matcher: dict[str, Json], actual: Json) -> bool:
     operand = matcher[name]
     match name:
         case "$exact":
-            return same(operand, actual)
+            return json_equal(operand, actual)
         case "$loose":
             return _loosely_equal(operand, actual)
         case "$one_of":
-            return any(same(allowed, actual) for allowed in operand)
+            return any(json_equal(allowed, actual) for allowed in operand)
         case "$contains":
             return isinstance(actual, str) and operand in actual
         case "$regex":
-            return isinstance(actual, str) and search(operand, [actual]) is not None
+            return isinstance(actual, str) and search_pattern(operand, [actual]) is not None
         case "$number":
-            low, high = around(operand, matcher.get("$tolerance", 0))
+            low, high = tolerance_range(operand, matcher.get("$tolerance", 0))
             return is_number(actual) and bool(low <= actual <= high)
         case "$min" | "$max":
             return is_number(actual) and bool(actual >= operand if name == "$min" else actual <= operand)
@@ -62,4 +62,4 @@ def _loosely_equal(left: Json, right: Json) -> bool:
     for text, number in ((left, right), (right, left)):
         if isinstance(text, str) and is_number(number):
             return bool(_NUMERAL.fullmatch(text)) and bool(float(text) == number)
-    return same(left, right)
+    return json_equal(left, right)

@@ -16,19 +16,19 @@ from pydantic_core import to_json
 from agentgate.canonical import Json
 from agentgate.cli.progress import Bar
 from agentgate.errors import AgentgateError, UsageError
-from agentgate.frozen import frozen
 from agentgate.github.workflow import escape_workflow_commands
-from agentgate.model.verdict import Decision, Verdict
-from agentgate.phrase import visible
-from agentgate.redact import Redactor, secrets_in
+from agentgate.phrase import escape_controls
+from agentgate.record import record
+from agentgate.records.verdict import Decision, Verdict
+from agentgate.redact import Redactor, find_secrets
 
 if TYPE_CHECKING:
-    from agentgate.model.case import Options, Project
+    from agentgate.records.case import Options, Project
 
 _COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.ERROR: "red"}
 
 
-@frozen
+@record
 class ReportFiles:
     markdown: Path | None = None
     junit: Path | None = None
@@ -38,7 +38,7 @@ class Console:
     def __init__(self, *, as_json: bool) -> None:
         self.as_json = as_json
         self.environment = dict(os.environ)
-        self.mask = Redactor(secrets_in(self.environment))
+        self.mask = Redactor(find_secrets(self.environment))
         self._bar = Bar() if sys.stderr.isatty() and self.environment.get("TERM") != "dumb" else None
 
     def load(self, config: Path, options: "Options | None" = None) -> "Project":
@@ -46,7 +46,7 @@ class Console:
         from agentgate.load.project import find_config, load_project
 
         project = load_project(find_config(config), self.environment, options)
-        self.mask = self.mask.plus(project.secrets)
+        self.mask = self.mask.with_secrets(project.secrets)
         if project.config.report.template:
             markdown_for(project)
         return project
@@ -57,7 +57,10 @@ class Console:
         if not self.as_json or err:
             with _writing(err=err):
                 click.secho(
-                    escape_workflow_commands(visible(self.mask(text))), fg=colour, bold=bool(colour), err=err
+                    escape_workflow_commands(escape_controls(self.mask(text))),
+                    fg=colour,
+                    bold=bool(colour),
+                    err=err,
                 )
 
     def warn(self, problem: object) -> None:

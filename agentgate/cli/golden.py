@@ -6,10 +6,10 @@ from pathlib import Path
 from agentgate.api.goldens import update_goldens
 from agentgate.cli.console import console
 from agentgate.cli.run import request_for
-from agentgate.model.case import Options
-from agentgate.model.run import Selection
-from agentgate.model.verdict import Verdict
-from agentgate.phrase import count
+from agentgate.phrase import pluralize
+from agentgate.records.case import Options
+from agentgate.records.run import CaseSelection
+from agentgate.records.verdict import Verdict
 
 
 def update(
@@ -22,7 +22,7 @@ def update(
 ) -> None:
     with console(as_json=False) as shell:
         project = shell.load(config, Options(goldens_may_be_missing=True))
-        request = request_for(shell, project, concurrency, Selection(suites, cases, tags))
+        request = request_for(shell, project, concurrency, CaseSelection(suites, cases, tags))
         updated = update_goldens(request)
         for name in updated.written:
             shell.say(f"Wrote {name}")
@@ -30,5 +30,5 @@ def update(
             shell.say(f"A secret is masked in {name}, so that line will not match the output.", err=True)
         for name, why in updated.left.items():
             shell.say(f"Left {name} as it was: {why}", err=True)
-        shell.say(f"{count(len(updated.written), 'file')} written, {len(updated.unchanged):,} unchanged.")
+        shell.say(f"{pluralize(len(updated.written), 'file')} written, {len(updated.unchanged):,} unchanged.")
         sys.exit(Verdict.ERROR.exit_code if updated.left else 0)

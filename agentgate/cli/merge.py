@@ -14,9 +14,9 @@ from agentgate.gate import decide
 from agentgate.gate.locked import locked_once
 from agentgate.gate.shards import join
 from agentgate.load.project import find_config
-from agentgate.model.case import Options
-from agentgate.model.run import Run
-from agentgate.model.verdict import Decision
+from agentgate.records.case import Options
+from agentgate.records.run import Run
+from agentgate.records.verdict import Decision
 from agentgate.store.history import History
 from agentgate.store.naming import history_of
 from agentgate.store.runs import State, encode, read_run, write_file

@@ -16,10 +16,10 @@ from agentgate.errors import UsageError
 from agentgate.gate.locked import locked_once
 from agentgate.gate.shards import parse_shard, progress_of
 from agentgate.load.selection import select
-from agentgate.model.agents import web_address
-from agentgate.model.case import Options, Project
-from agentgate.model.run import Run, Selection
-from agentgate.model.verdict import Decision, Verdict
+from agentgate.records.agents import web_address
+from agentgate.records.case import Options, Project
+from agentgate.records.run import CaseSelection, Run
+from agentgate.records.verdict import Decision, Verdict
 from agentgate.report.figures import agent_calls
 from agentgate.store.journal import Journal, recovered
 from agentgate.store.naming import history_of
@@ -65,7 +65,7 @@ def run(
         keeper = RunStore(shell, state, against, project.config.history)
         journal = _journal(project, state, "run", suites, cases, tags, runs, shard)
         request = replace(
-            request_for(shell, project, concurrency, Selection(suites, cases, tags)),
+            request_for(shell, project, concurrency, CaseSelection(suites, cases, tags)),
             fixed_runs=runs,
             shard=parse_shard(shard) if shard else None,
             journal=journal,
@@ -102,7 +102,7 @@ def baseline(
         project = shell.load(config, options_for(model, execution_mode, replay, replay_tools))
         state = State(project.file, project.kind)
         check_targets([out or state.baseline, markdown, junit], inputs_of(project))
-        select(project.cases, Selection(cases=accept))
+        select(project.cases, CaseSelection(cases=accept))
         against = find_baseline(previous, state.folder) if previous is not None else None
         request, before = request_for(shell, project, concurrency), against.run if against else None
         keeper = RunStore(shell, state, against, project.config.history)
@@ -203,7 +203,7 @@ def baseline_for(name: str | None, state: State) -> StoredRun | None:
 
 
 def request_for(
-    shell: Console, project: Project, concurrency: int | None = None, selection: Selection | None = None
+    shell: Console, project: Project, concurrency: int | None = None, selection: CaseSelection | None = None
 ) -> RunRequest:
     return RunRequest(
         project=project,
@@ -211,7 +211,7 @@ def request_for(
         mask=shell.mask,
         source=source_of(project.root, shell.environment),
         concurrency=concurrency,
-        selection=selection or Selection(),
+        selection=selection or CaseSelection(),
         progress=shell.progress,
     )
 

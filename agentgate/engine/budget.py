@@ -2,9 +2,9 @@
 
 import asyncio
 
-from agentgate.model.config import Gate
-from agentgate.model.reply import Usage
-from agentgate.model.run import Outcome, Stop
+from agentgate.records.config import Gate
+from agentgate.records.reply import Usage
+from agentgate.records.run import EarlyStop, Outcome
 
 # Ten calls at $0.10 add up to a little under $1.
 _ROUNDING = 1e-9
@@ -21,7 +21,7 @@ class Budget:
         self._unpriced = False
         self._settled = asyncio.Event()
 
-    async def admit(self) -> Stop | None:
+    async def admit(self) -> EarlyStop | None:
         """Allow one call, or say which cap forbids it."""
         while self._may_overspend():
             self._settled.clear()
@@ -54,14 +54,14 @@ class Budget:
             return True
         return self._spent * (1 + self._in_flight / self._priced) >= self._most_cost - _ROUNDING
 
-    def _reached(self) -> Stop | None:
+    def _reached(self) -> EarlyStop | None:
         if self._most_calls is not None and self._calls >= self._most_calls:
             reason = f"the cap of {self._most_calls:,} agent calls was reached"
-            return Stop(Outcome.INCOMPLETE, reason, hint="Raise `gate.max_calls`.")
+            return EarlyStop(Outcome.INCOMPLETE, reason, hint="Raise `gate.max_calls`.")
         if self._most_cost is None:
             return None
         if self._unpriced:
-            return Stop(
+            return EarlyStop(
                 Outcome.INCOMPLETE,
                 "a cost is unknown, so `gate.max_cost_usd` cannot be kept",
                 hint="Put `cost_usd` in every reply and give `prices` for unlisted models,"
@@ -69,5 +69,5 @@ class Budget:
             )
         if self._spent >= self._most_cost - _ROUNDING:
             reason = f"the cap of ${self._most_cost:g} was reached"
-            return Stop(Outcome.INCOMPLETE, reason, hint="Raise `gate.max_cost_usd`.")
+            return EarlyStop(Outcome.INCOMPLETE, reason, hint="Raise `gate.max_cost_usd`.")
         return None

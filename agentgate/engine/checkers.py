@@ -11,12 +11,13 @@ from agentgate.agents.function import python_workers
 from agentgate.agents.process import Child
 from agentgate.agents.worker import Workers
 from agentgate.canonical import Json, is_number
-from agentgate.checks.base import Exchange, Grade, Unobservable, reaches
-from agentgate.model.checks import Check, Outside, ProcessCheck, PythonCheck
-from agentgate.model.failure import Failure, Problem
-from agentgate.model.run import Mark
-from agentgate.phrase import clip
-from agentgate.redact import secrets_in
+from agentgate.checks.base import CheckContext, CheckResult, Unobservable
+from agentgate.numerals import meets_threshold
+from agentgate.phrase import truncate
+from agentgate.records.checks import Check, CustomCheck, ProcessCheck, PythonCheck
+from agentgate.records.failure import Failure, Problem
+from agentgate.records.run import SubScore
+from agentgate.redact import find_secrets
 
 _ANSWERS = 'true, false, a score from 0 to 1, or {"passed", "score", "reason"}'
 
@@ -27,7 +28,7 @@ class Checkers:
     ) -> None:
         """`secrets` names more variables to withhold than those that are named like one."""
         self._environment = where.environment
-        secret = {name for name, value in where.environment.items() if secrets_in({name: value})}
+        secret = {name for name, value in where.environment.items() if find_secrets({name: value})}
         secret.update(secrets)
         self._where = replace(
             where, environment={k: v for k, v in where.environment.items() if k not in secret}
@@ -48,7 +49,7 @@ class Checkers:
     async def close(self) -> None:
         await asyncio.gather(*(workers.close() for workers in self._workers.values()))
 
-    async def grade(self, check: Outside, exchange: Exchange) -> Grade:
+    async def grade(self, check: CustomCheck, exchange: CheckContext) -> CheckResult:
         name = check.python if isinstance(check, PythonCheck) else _program(check)
         try:
             if isinstance(check, ProcessCheck):
@@ -65,13 +66,13 @@ class Checkers:
             # A broken checker says nothing about the agent.
             raise Unobservable(f"the checker `{name}` broke: {failure}") from None
 
-    def _passed(self, check: Outside) -> Mapping[str, str]:
+    def _passed(self, check: CustomCheck) -> Mapping[str, str]:
         return {name: self._environment[name] for name in check.pass_env if name in self._environment}
 
-    async def _run(self, check: ProcessCheck, exchange: Exchange) -> Json:
+    async def _run(self, check: ProcessCheck, exchange: CheckContext) -> Json:
         trial = _trial(check, exchange) if check.protocol == "agentgate" else _carousel_trial(check, exchange)
         child = await Child.spawn(
-            check.process, self._where, self._passed(check), stdin=canonical.show(trial).encode()
+            check.process, self._where, self._passed(check), stdin=canonical.to_json(trial).encode()
         )
         try:
             async with asyncio.timeout(check.timeout):
@@ -89,12 +90,14 @@ class Checkers:
             raise Crash(f"it must print JSON: {_ANSWERS}") from None
 
 
-def _program(check: Outside) -> str:
+def _program(check: CustomCheck) -> str:
     assert isinstance(check, ProcessCheck)
-    return clip(check.process[-1] if check.process[:2] == ("/bin/sh", "-c") else " ".join(check.process), 60)
+    return truncate(
+        check.process[-1] if check.process[:2] == ("/bin/sh", "-c") else " ".join(check.process), 60
+    )
 
 
-def _trial(check: Outside, exchange: Exchange) -> Json:
+def _trial(check: CustomCheck, exchange: CheckContext) -> Json:
     case, last = exchange.case, exchange.last
     reported = all(subject.reply.tool_calls is not None for subject in exchange.subjects)
     calls = [
@@ -113,7 +116,7 @@ def _trial(check: Outside, exchange: Exchange) -> Json:
     }
 
 
-def _carousel_trial(check: Outside, exchange: Exchange) -> Json:
+def _carousel_trial(check: CustomCheck, exchange: CheckContext) -> Json:
     """What AgentCarousel's process evaluators read. `args` holds the case as it was written."""
     trial = _trial(check, exchange)
     steps = [
@@ -126,7 +129,7 @@ def _carousel_trial(check: Outside, exchange: Exchange) -> Json:
     return {"case": check.args, "result": result | {"eval_scores": None}}
 
 
-def _graded(name: str, check: Outside, answer: Json) -> Grade:
+def _graded(name: str, check: CustomCheck, answer: Json) -> CheckResult:
     """Where a checker gives both a verdict and a score, both must hold."""
     said = answer if isinstance(answer, dict) else {"passed" if isinstance(answer, bool) else "score": answer}
     passed = said.get("passed", said.get("pass"))
@@ -141,14 +144,14 @@ def _graded(name: str, check: Outside, answer: Json) -> Grade:
         raise Crash(f"it gave no verdict; it must answer {_ANSWERS}")
     score = fmean(scores) if scores else float(bool(passed))
     reason = canonical.as_text(said.get("reason") or "")
-    held = passed is not False and reaches(score, check.threshold)
-    if passed is False and reaches(score, check.threshold):
+    held = passed is not False and meets_threshold(score, check.threshold)
+    if passed is False and meets_threshold(score, check.threshold):
         # Rubrics and mean scores read the score alone, and would take this refusal for a pass.
         score = 0.0
     why = reason or (f"it scores {score:g}" if scores and passed is not False else "it says no")
-    return Grade(
+    return CheckResult(
         score,
         None if held else Failure(Problem.REJECTED, name, actual=why),
         score,
-        (Mark(name, score, reason),),
+        (SubScore(name, score, reason),),
     )

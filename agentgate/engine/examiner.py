@@ -5,26 +5,26 @@ from dataclasses import replace
 
 from agentgate import canonical
 from agentgate.agents.base import Workplace
-from agentgate.checks.base import Exchange, Grade
+from agentgate.checks.base import CheckContext, CheckResult
+from agentgate.checks.judging.client import JudgeClient, JudgeContext
 from agentgate.engine.checkers import Checkers
-from agentgate.frozen import frozen
-from agentgate.judging.judge import Hearing, Judges
 from agentgate.llm.client import ModelClient
-from agentgate.model.agents import PythonAgent
-from agentgate.model.case import Case
-from agentgate.model.checks import Check, Outside, needs_a_model, within
-from agentgate.model.config import Config
+from agentgate.record import record
+from agentgate.records.agents import PythonAgent
+from agentgate.records.case import Case
+from agentgate.records.checks import Check, CustomCheck, needs_a_model, walk_check
+from agentgate.records.config import Config
 
 
-class Examiners:
+class GradingResources:
     def __init__(self, config: Config, cases: Sequence[Case], where: Workplace, models: ModelClient) -> None:
         """Raises `UsageError` for a check that could not be graded, such as one whose judge has no key."""
-        self.judges = Judges(config, models)
+        self.judges = JudgeClient(config, models)
         self.asks_a_model: set[str] = set()
         """The names, as they are in `cases`, of the checks that do."""
         self._renamed: dict[str, str] = {}
         rules = [rule for contract in config.contracts for rule in contract.assertions]
-        self._outside = [part for rule in rules for part in within(rule) if isinstance(part, Outside)]
+        self._outside = [part for rule in rules for part in walk_check(rule) if isinstance(part, CustomCheck)]
         self.cases = list(self._examined(cases))
         """The cases, with each check that asks a model named after that model too."""
         python = next((agent.python for agent in config.agents if isinstance(agent, PythonAgent)), "python3")
@@ -46,8 +46,8 @@ class Examiners:
         """Another judge makes it another check, whose scores are never set against the old one's."""
         if name in self._renamed:
             return self._renamed[name]
-        parts = list(within(check))
-        outside = [part for part in parts if isinstance(part, Outside)]
+        parts = list(walk_check(check))
+        outside = [part for part in parts if isinstance(part, CustomCheck)]
         graders = [self.judges.require(part, case.place) for part in parts if needs_a_model(part)]
         if outside or graders:
             self._outside += outside
@@ -57,14 +57,14 @@ class Examiners:
         return self._renamed.get(name, name)
 
 
-@frozen
-class Sitting:
+@record
+class TrialGradingServices:
     """The examiners at work on one trial."""
 
-    examiners: Examiners
-    hearing: Hearing
+    examiners: GradingResources
+    hearing: JudgeContext
 
-    async def grade(self, check: Check, exchange: Exchange) -> Grade:
-        if isinstance(check, Outside):
+    async def grade(self, check: Check, exchange: CheckContext) -> CheckResult:
+        if isinstance(check, CustomCheck):
             return await self.examiners.checkers.grade(check, exchange)
         return await self.examiners.judges.grade(check, exchange, self, self.hearing)

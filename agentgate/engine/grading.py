@@ -7,29 +7,29 @@ from statistics import fmean
 
 from agentgate import canonical
 from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, Strayed
-from agentgate.checks.base import Exchange, Grade, Subject, Unobservable
+from agentgate.checks.base import CheckContext, CheckResult, TurnReply, Unobservable
 from agentgate.checks.contracts import broken_before_crash, evaluate_contract
 from agentgate.checks.evaluate import evaluate
-from agentgate.engine.examiner import Examiners, Sitting
+from agentgate.checks.judging.client import JudgeContext
+from agentgate.checks.judging.panel import JudgeOutage
+from agentgate.engine.examiner import GradingResources, TrialGradingServices
 from agentgate.engine.pricing import Pricing
 from agentgate.engine.storable import Storable
-from agentgate.judging.judge import Hearing
-from agentgate.judging.panel import Ungraded
-from agentgate.model.case import Case, Key
-from agentgate.model.checks import Rubric, Tools
-from agentgate.model.config import Config
-from agentgate.model.contracts import Contract
-from agentgate.model.reply import Usage, spent_on, total
-from agentgate.model.run import ON_BASE, Outcome, Role, Trial
+from agentgate.records.case import Case, Key
+from agentgate.records.checks import Rubric, Tools
+from agentgate.records.config import Config
+from agentgate.records.contracts import Contract
+from agentgate.records.reply import Usage, total_usage, with_token_counts
+from agentgate.records.run import BASE_ROLES, Outcome, Trial, TrialRole
 
 
 @dataclass(slots=True)
 class _Sheet:
     """What the checks made of one trial."""
 
-    grades: dict[str, Grade] = field(default_factory=dict)
+    grades: dict[str, CheckResult] = field(default_factory=dict)
     unobserved: str = ""
-    ungraded: Ungraded | None = None
+    ungraded: JudgeOutage | None = None
 
     @property
     def error(self) -> str:
@@ -50,10 +50,10 @@ class Grader:
     def __init__(
         self,
         config: Config,
-        examiners: Examiners,
+        examiners: GradingResources,
         pricing: Pricing,
         keep: Storable,
-        watch: Callable[[Exchange], None] | None,
+        watch: Callable[[CheckContext], None] | None,
     ) -> None:
         self._contracts = config.contracts
         self._scored_suites = {suite.name for suite in config.suites if suite.score == "mean"}
@@ -64,17 +64,17 @@ class Grader:
         self.new_checks: dict[Key, set[str]] = {}
         """Checks that the baseline never ran. Failing one says nothing about those that it did."""
 
-    def contracts_for(self, case: Case, role: Role) -> list[Contract]:
-        return [c for c in self._contracts if role not in ON_BASE and c.covers(case.suite)]
+    def contracts_for(self, case: Case, role: TrialRole) -> list[Contract]:
+        return [c for c in self._contracts if role not in BASE_ROLES and c.covers(case.suite)]
 
     async def grade(
-        self, case: Case, role: Role, answers: Sequence[Answer], *, afresh: bool, repeat: bool
-    ) -> tuple[Trial, Ungraded | None]:
+        self, case: Case, role: TrialRole, answers: Sequence[Answer], *, afresh: bool, repeat: bool
+    ) -> tuple[Trial, JudgeOutage | None]:
         """The trial, and why a judge left it without a result if one did."""
         exchange, keep = _exchange(case, answers), self._keep
         if self._watch:
             self._watch(exchange)
-        sitting = Sitting(self._examiners, Hearing(afresh, repeat))
+        sitting = TrialGradingServices(self._examiners, JudgeContext(afresh, repeat))
         sheet = await self._apply_checks(exchange, sitting)
         grades, calls = sheet.grades, sitting.hearing.bill.calls
         by_turn = _turn_scores(exchange, grades) if len(answers) > 1 else {}
@@ -84,7 +84,7 @@ class Grader:
         ]
         trial = Trial(
             sheet.outcome,
-            total([answer.usage for answer in answers]),
+            total_usage([answer.usage for answer in answers]),
             role,
             score=sum(grade.score for grade in grades.values()) / len(grades) if grades else 1.0,
             shortfalls=_shortfalls(grades) if case.suite in self._scored_suites else None,
@@ -93,7 +93,9 @@ class Grader:
             turn_scores=by_turn or None,
             marks=tuple(keep.mark(mark) for grade in grades.values() for mark in grade.marks),
             opinions=tuple(map(keep.opinion, sitting.hearing.opinions)),
-            grading=self._pricing.priced(spent_on(calls, Usage(calls=len(calls)))) if calls else None,
+            grading=self._pricing.priced(with_token_counts(calls, Usage(calls=len(calls))))
+            if calls
+            else None,
             reply_id=_reply_id(answers),
             failures=tuple(
                 keep.failure(grade.failure, name, case.checks[name].message)
@@ -105,7 +107,7 @@ class Grader:
         )
         return trial, sheet.ungraded
 
-    async def _apply_checks(self, exchange: Exchange, sitting: Sitting) -> _Sheet:
+    async def _apply_checks(self, exchange: CheckContext, sitting: TrialGradingServices) -> _Sheet:
         """Models come last, and are not paid to confirm a failure unless their score is needed."""
         sheet, case, costly = _Sheet(), exchange.case, self._examiners.asks_a_model
         for name in sorted(case.checks, key=costly.__contains__) if costly else case.checks:
@@ -118,12 +120,12 @@ class Grader:
                 sheet.grades[name] = await evaluate(case.checks[name], exchange, sitting)
             except Unobservable as why:
                 sheet.unobserved = str(why)
-            except Ungraded as why:
+            except JudgeOutage as why:
                 sheet.ungraded = why
         return sheet
 
     async def broken_anyway(
-        self, case: Case, role: Role, strayed: Strayed, earlier: Sequence[Answer]
+        self, case: Case, role: TrialRole, strayed: Strayed, earlier: Sequence[Answer]
     ) -> list[Trial]:
         """A failed trial, if a replay broke a check whatever its recording lacks. It is never a pass."""
         if strayed.would_be is None:
@@ -141,14 +143,14 @@ class Grader:
         return [replace(trial, usage=Usage(calls=0), contracts=())]
 
     async def ungraded(
-        self, case: Case, role: Role, failure: NoAnswer, earlier: Sequence[Answer] = ()
+        self, case: Case, role: TrialRole, failure: NoAnswer, earlier: Sequence[Answer] = ()
     ) -> Trial:
         """No check runs without the last answer, but a contract that was broken on the way still counts."""
         keep, seen = self._keep, failure.seen
         calls = [
             call for answer in (*earlier, *filter(None, [seen])) for call in answer.reply.tool_calls or ()
         ]
-        sitting = Sitting(self._examiners, Hearing(afresh=False))
+        sitting = TrialGradingServices(self._examiners, JudgeContext(afresh=False))
         results = [
             await broken_before_crash(contract, calls, _exchange(case, earlier), sitting)
             for contract in self.contracts_for(case, role)
@@ -157,7 +159,7 @@ class Grader:
         spent = [answer.usage for answer in (*earlier, *filter(None, [seen]))]
         return Trial(
             Outcome.CRASHED if isinstance(failure, Crash) else outcome,
-            replace(total(spent) if spent else Usage(), calls=len(earlier) + failure.called),
+            replace(total_usage(spent) if spent else Usage(), calls=len(earlier) + failure.called),
             role,
             reply=keep.reply(seen.reply) if seen else None,
             earlier=tuple(keep.reply(answer.reply) for answer in earlier),
@@ -167,17 +169,17 @@ class Grader:
         )
 
 
-def _exchange(case: Case, answers: Sequence[Answer]) -> Exchange:
-    return Exchange(
-        case, [Subject(answer.reply, answer.usage, turn) for turn, answer in enumerate(answers, 1)]
+def _exchange(case: Case, answers: Sequence[Answer]) -> CheckContext:
+    return CheckContext(
+        case, [TurnReply(answer.reply, answer.usage, turn) for turn, answer in enumerate(answers, 1)]
     )
 
 
-def _shortfalls(grades: Mapping[str, Grade]) -> dict[str, float] | None:
+def _shortfalls(grades: Mapping[str, CheckResult]) -> dict[str, float] | None:
     return {name: 1 - grade.score for name, grade in grades.items() if grade.score < 1} or None
 
 
-def _turn_scores(exchange: Exchange, grades: Mapping[str, Grade]) -> dict[int, float]:
+def _turn_scores(exchange: CheckContext, grades: Mapping[str, CheckResult]) -> dict[int, float]:
     scores: defaultdict[int, list[float]] = defaultdict(list)
     for name, grade in grades.items():
         check = exchange.case.checks[name]

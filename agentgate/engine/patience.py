@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from agentgate.agents.base import Outage
-from agentgate.model.case import Key
 from agentgate.net.errors import ErrorKind
+from agentgate.records.case import Key
 
 # With one call in ten lost, eight attempts lose one trial in a hundred million.
 _ATTEMPTS = 8

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from agentgate.llm.prices import PriceTable
-from agentgate.model.models import Price
-from agentgate.model.reply import Tokens, Usage
-from agentgate.model.run import Run
+from agentgate.records.llm_settings import Price
+from agentgate.records.reply import TokenCounts, Usage
+from agentgate.records.run import Run
 
 # Those whose models have one price, because only they serve them.
 _MAKERS = ("openai", "anthropic", "gemini")
@@ -24,7 +24,7 @@ class Pricing:
         known = [cost for cost in costs if cost is not None]
         return replace(usage, cost_usd=sum(known) if len(known) == len(costs) else None)
 
-    def _cost(self, tokens: Tokens) -> float | None:
+    def _cost(self, tokens: TokenCounts) -> float | None:
         """An agent that reports its model seldom names the provider too."""
         names = [tokens.model] if ":" in tokens.model else [f"{maker}:{tokens.model}" for maker in _MAKERS]
         costs = (self._prices.compute_cost(replace(tokens, model=name)) for name in names)

@@ -15,10 +15,10 @@ from agentgate.engine.grading import Grader
 from agentgate.engine.patience import Attempts, Patience
 from agentgate.engine.pricing import Pricing
 from agentgate.engine.storable import Storable
-from agentgate.frozen import frozen
-from agentgate.model.case import Case
-from agentgate.model.contracts import RETRIES, FailureMode
-from agentgate.model.run import CaseRecord, Outcome, Role, Stop, Trial
+from agentgate.record import record
+from agentgate.records.case import Case
+from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
+from agentgate.records.run import CaseRecord, EarlyStop, Outcome, Trial, TrialRole
 
 # A call holds up to three pipes or sockets, and the base version has as many again.
 _FILES_PER_CALL = 6
@@ -31,7 +31,7 @@ class Startable(Protocol):
         """Raises `Outage`."""
 
 
-@frozen
+@record
 class Job:
     """One trial to make. The base version's answers are graded by the change's own checks."""
 
@@ -39,7 +39,7 @@ class Job:
     grader: Grader
     case: Case
     record: CaseRecord
-    role: Role
+    role: TrialRole
     afresh: bool = False
     """It confirms a suspect, so no judge's earlier opinion may be used."""
     log: list[Trial] = field(default_factory=list)
@@ -52,12 +52,12 @@ class Caller:
         self, agent: Agent, keep: Storable, budget: Budget, pricing: Pricing, *, exact: bool
     ) -> None:
         self.agent = agent
-        self.stop: Stop | None = None
+        self.stop: EarlyStop | None = None
         self._keep = keep
         self._budget = budget
         self._pricing = pricing
         self._ungraded_in_a_row = 0
-        self._retries = 0 if exact else RETRIES
+        self._retries = 0 if exact else CONTRACT_RETRIES
         self._patience = Patience()
         self._started: list[object] = []
         self._conversations = map(f"{secrets.token_hex(6)}-{{}}".format, itertools.count(1))
@@ -80,11 +80,11 @@ class Caller:
         contracts = job.grader.contracts_for(job.case, job.role)
         unmet = [c.name for c in contracts if c.failure_mode is FailureMode.RETRY and trial.violates(c.name)]
         for _ in range(self._retries):
-            if not unmet or (again := await self._trial(job, Role.RETRY)) is None:
+            if not unmet or (again := await self._trial(job, TrialRole.RETRY)) is None:
                 return
             unmet = [name for name in unmet if not again.upholds(name)]
 
-    async def _trial(self, job: Job, role: Role) -> Trial | None:
+    async def _trial(self, job: Job, role: TrialRole) -> Trial | None:
         """Play the case's turns. None when there is no result. Every call is accounted for in the log."""
         conversation, answers = next(self._conversations), list[Answer]()
         for _ in job.case.turns:
@@ -112,7 +112,7 @@ class Caller:
             self._halt(self._down(str(ungraded), "", ungraded.hint))
         return None if ungraded else trial
 
-    async def _answer(self, job: Job, role: Role, ask: Ask) -> Answer | NoAnswer | None:
+    async def _answer(self, job: Job, role: TrialRole, ask: Ask) -> Answer | NoAnswer | None:
         """Call until there is something other than an outage, or no hope; None once the run is stopped."""
         patience = self._patience
         attempts = patience.begin()
@@ -162,10 +162,10 @@ class Caller:
                 self._down(f"the agent hangs: one case after another got {failure}", failure.stderr, hint)
             )
 
-    def _down(self, reason: str, log: str, hint: str) -> Stop:
-        return Stop(Outcome.OUTAGE, self._keep.message(reason), self._keep.tail(log), hint)
+    def _down(self, reason: str, log: str, hint: str) -> EarlyStop:
+        return EarlyStop(Outcome.OUTAGE, self._keep.message(reason), self._keep.tail(log), hint)
 
-    def _halt(self, stop: Stop) -> None:
+    def _halt(self, stop: EarlyStop) -> None:
         self.stop = self.stop or stop
         self._patience.give_up()
 

@@ -9,10 +9,10 @@ from itertools import islice
 
 from agentgate import limits
 from agentgate.canonical import Json
-from agentgate.model.failure import Failure, Problem
-from agentgate.model.reply import Reply, ToolCall, Usage
-from agentgate.model.run import ContractResult, Mark, Observation, Opinion, Run, Trial
-from agentgate.phrase import clip
+from agentgate.phrase import truncate
+from agentgate.records.failure import Failure, Problem
+from agentgate.records.reply import Reply, ToolCall, Usage
+from agentgate.records.run import AssertionResult, ContractResult, JudgeResult, Run, SubScore, Trial
 from agentgate.redact import Redactor
 
 _STDERR_CHARACTERS = 2000
@@ -28,10 +28,10 @@ class Storable:
         self._mask = mask
 
     def text(self, text: str) -> str:
-        return clip(self._mask(text), limits.STORED_TEXT)
+        return truncate(self._mask(text), limits.MAX_STORED_TEXT)
 
     def message(self, text: str) -> str:
-        return clip(self._mask(text), _MESSAGE_CHARACTERS)
+        return truncate(self._mask(text), _MESSAGE_CHARACTERS)
 
     def tail(self, log: str) -> str:
         masked = self._mask(log)
@@ -44,10 +44,11 @@ class Storable:
             return self.text(value)
         if isinstance(value, dict):
             return {
-                self.text(key): self.value(item) for key, item in islice(value.items(), limits.STORED_ITEMS)
+                self.text(key): self.value(item)
+                for key, item in islice(value.items(), limits.MAX_STORED_ITEMS)
             }
         if isinstance(value, list):
-            return [self.value(item) for item in value[: limits.STORED_ITEMS]]
+            return [self.value(item) for item in value[: limits.MAX_STORED_ITEMS]]
         if isinstance(value, int) and (masked := self._mask(str(value))) != str(value):
             return masked
         return value
@@ -61,7 +62,7 @@ class Storable:
             ToolCall(
                 self.text(it.name), self.value(it.args), self.value(it.result), self.text(it.error), it.seen
             )
-            for it in calls[: limits.STORED_ITEMS]
+            for it in calls[: limits.MAX_STORED_ITEMS]
         )
 
     def failure(self, failure: Failure, check: str = "", remark: str = "") -> Failure:
@@ -75,8 +76,8 @@ class Storable:
             check=check,
             remark=self.message(remark),
             subject=self.message(failure.subject),
-            expected=clip(expected, _MESSAGE_CHARACTERS),
-            actual=clip(actual, _MESSAGE_CHARACTERS),
+            expected=truncate(expected, _MESSAGE_CHARACTERS),
+            actual=truncate(actual, _MESSAGE_CHARACTERS),
         )
 
     def usage(self, usage: Usage) -> Usage:
@@ -84,14 +85,14 @@ class Storable:
         billed = tuple(replace(one, model=self._mask(one.model)) for one in usage.billed)
         return replace(usage, billed=billed, models=tuple(map(self.message, usage.models)))
 
-    def mark(self, mark: Mark) -> Mark:
+    def mark(self, mark: SubScore) -> SubScore:
         return replace(mark, item=self.message(mark.item), reason=self.message(mark.reason))
 
-    def opinion(self, opinion: Opinion) -> Opinion:
+    def opinion(self, opinion: JudgeResult) -> JudgeResult:
         ballots = (
             replace(ballot, reasons=tuple(map(self.message, ballot.reasons))) for ballot in opinion.ballots
         )
-        return Opinion(opinion.key, tuple(ballots))
+        return JudgeResult(opinion.key, tuple(ballots))
 
     def contract(self, result: ContractResult) -> ContractResult:
         return ContractResult(result.contract, tuple(map(self._observation, result.observations)))
@@ -114,8 +115,8 @@ class Storable:
             stderr=self._mask(trial.stderr),
         )
 
-    def _observation(self, seen: Observation) -> Observation:
+    def _observation(self, seen: AssertionResult) -> AssertionResult:
         failure = seen.failure and self.failure(seen.failure)
-        return Observation(
+        return AssertionResult(
             seen.assertion, seen.held, self.value(seen.observed), failure, self.message(seen.message)
         )

@@ -19,7 +19,7 @@ from agentgate import limits
 from agentgate.errors import Place
 from agentgate.evidence.chain import Damaged
 from agentgate.evidence.provenance import ZIP
-from agentgate.frozen import frozen
+from agentgate.record import record
 
 UNPACKED_BYTES = 4096 * limits.MB
 MEMBERS = 200_000
@@ -32,7 +32,7 @@ _OTHER_NAME = struct.pack("<H", 0x7075)
 _UNREADABLE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, struct.error)
 
 
-@frozen
+@record
 class Member:
     name: str
     """A folder's ends in a slash."""

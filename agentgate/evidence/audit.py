@@ -14,12 +14,12 @@ from agentgate.evidence import chain
 from agentgate.evidence.chain import Body, Checked, Damaged, Tail
 from agentgate.evidence.entries import entries_of, entries_of_trace
 from agentgate.evidence.excerpt import FOLDER, HEAD, Excerpt, decode_head, encode_head, tells_of
-from agentgate.model.case import Project
-from agentgate.model.policy import Policy
-from agentgate.model.provenance import LogHead
-from agentgate.model.run import Run
-from agentgate.model.trace import Trace
-from agentgate.model.verdict import Decision
+from agentgate.records.case import Project
+from agentgate.records.policy import Policy
+from agentgate.records.provenance import AuditLogHead
+from agentgate.records.run import Run
+from agentgate.records.trace import Trace
+from agentgate.records.verdict import Decision
 from agentgate.store.runs import State, write_file
 
 VOLUME_BYTES = 4 * limits.MB
@@ -51,7 +51,7 @@ def _append(entries: Sequence[Body], state: State) -> str:
 def lines_of(path: Path) -> chain.Volume:
     def lines() -> Iterator[bytes]:
         with path.open("rb") as file:
-            yield from iter(lambda: file.readline(limits.FILE_BYTES), b"")
+            yield from iter(lambda: file.readline(limits.MAX_FILE_BYTES), b"")
 
     return str(path), lines()
 
@@ -68,7 +68,7 @@ class AuditFolder:
         named = ((chain.VOLUME_NAME.fullmatch(path.name), path) for path in self.path.glob("audit-*"))
         return dict(sorted((int(found[1]), path) for found, path in named if found))
 
-    def head(self) -> LogHead:
+    def head(self) -> AuditLogHead:
         path = self.path / HEAD
         if path.exists():
             return decode_head(path.read_bytes(), str(path))
@@ -76,7 +76,7 @@ class AuditFolder:
             raise Damaged("it is missing, so entries may have been cut off the end", place=Place(str(path)))
         return chain.EMPTY
 
-    def end_of(self, number: int) -> LogHead | None:
+    def end_of(self, number: int) -> AuditLogHead | None:
         """How far a volume must reach, by the next one or the head. None if neither is here."""
         if following := self.volumes().get(number + 1):
             return chain.head_before(lines_of(following))
@@ -98,7 +98,7 @@ class AuditFolder:
             write_file(self.path / HEAD, encode_head(longer.head))
         return tail.damage
 
-    def check(self, *, whole: bool, reaching: LogHead | None = None) -> Checked:
+    def check(self, *, whole: bool, reaching: AuditLogHead | None = None) -> Checked:
         """Raises `Damaged`, also if the log does not lead through `reaching`."""
         with self._locked():
             heads = [self.head(), *filter(None, [reaching])]

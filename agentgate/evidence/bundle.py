@@ -16,14 +16,14 @@ from agentgate.evidence.excerpt import Excerpt
 from agentgate.evidence.inputs import Input
 from agentgate.evidence.manifest import FORMAT, MANIFEST, SIGNATURE, VERSION
 from agentgate.evidence.minisign import SecretKey
-from agentgate.frozen import frozen_by_keyword
 from agentgate.gate.metrics import metrics_of
-from agentgate.model.verdict import Decision, Verdict
+from agentgate.record import keyword_record
+from agentgate.records.verdict import Decision, Verdict
 from agentgate.store.runs import encode
 from agentgate.version import __version__
 
 
-@frozen_by_keyword
+@keyword_record
 class Bundle:
     decision: Decision
     run: bytes

@@ -11,19 +11,19 @@ from agentgate import limits
 from agentgate.errors import Place
 from agentgate.evidence import chain
 from agentgate.evidence.chain import Damaged, Tail
-from agentgate.model.provenance import CarriedLog
-from agentgate.model.run import Run
+from agentgate.records.provenance import EmbeddedAuditLog
+from agentgate.records.run import Run
 
 VOLUME_BYTES = 16 * limits.MB
 """Past this a volume is full, and later baselines carry only its head."""
 
 
-def unpacked(log: CarriedLog) -> Tail:
+def unpacked(log: EmbeddedAuditLog) -> Tail:
     """Raises `Damaged`."""
     return chain.tail_of(volume_in(log), log.head.volume, log.head) if log.packed else Tail(log.head)
 
 
-def volume_in(log: CarriedLog) -> bytes:
+def volume_in(log: EmbeddedAuditLog) -> bytes:
     with suppress(ValueError, OSError, EOFError, zlib.error):
         volume = gzip.GzipFile(fileobj=io.BytesIO(base64.b64decode(log.packed))).read(2 * VOLUME_BYTES)
         if len(volume) < 2 * VOLUME_BYTES:
@@ -31,12 +31,12 @@ def volume_in(log: CarriedLog) -> bytes:
     raise Damaged("it cannot be unpacked", place=Place(chain.volume_name(log.head.volume)))
 
 
-def packed(tail: Tail) -> CarriedLog:
+def packed(tail: Tail) -> EmbeddedAuditLog:
     if len(tail.volume) >= VOLUME_BYTES:
-        return CarriedLog(tail.head)
-    return CarriedLog(tail.head, base64.b64encode(gzip.compress(tail.volume, 3, mtime=0)).decode())
+        return EmbeddedAuditLog(tail.head)
+    return EmbeddedAuditLog(tail.head, base64.b64encode(gzip.compress(tail.volume, 3, mtime=0)).decode())
 
 
 def with_head_only(run: Run) -> Run:
     """For a copy of a baseline that is kept beside a run, and hands nothing on."""
-    return replace(run, audit=CarriedLog(run.audit.head)) if run.audit else run
+    return replace(run, audit=EmbeddedAuditLog(run.audit.head)) if run.audit else run

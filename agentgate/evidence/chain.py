@@ -12,14 +12,14 @@ from pathlib import PurePath
 from pydantic_core import from_json, to_json
 
 from agentgate.canonical import Json, sha256
-from agentgate.errors import Place, UsageError, refuse_newer
-from agentgate.frozen import frozen
-from agentgate.model.provenance import LogHead
-from agentgate.phrase import count
+from agentgate.errors import Place, UsageError, reject_newer_version
+from agentgate.phrase import pluralize
+from agentgate.record import record
+from agentgate.records.provenance import AuditLogHead
 
 FORMAT = "agentgate-audit"
 VERSION = 1
-EMPTY = LogHead(0, "0" * 64, 0, 0, sha256(b""))
+EMPTY = AuditLogHead(0, "0" * 64, 0, 0, sha256(b""))
 VOLUME_NAME = re.compile(r"audit-([0-9]{6,})\.jsonl")
 
 _OPENING = re.compile(
@@ -48,11 +48,11 @@ def volume_name(number: int) -> str:
     return f"audit-{number:06}.jsonl"
 
 
-@frozen
+@record
 class Tail:
     """The end of a log."""
 
-    head: LogHead = EMPTY
+    head: AuditLogHead = EMPTY
     volume: bytes = b""
     """Empty when the next entry must begin a new volume."""
     damage: str = ""
@@ -74,10 +74,10 @@ class Tail:
             digest = sha256(content)
             parts += [content, _seal(digest), b"\n"]
         volume = b"".join(parts)
-        return Tail(LogHead(entries + len(bodies), digest, number, len(volume), sha256(volume)), volume)
+        return Tail(AuditLogHead(entries + len(bodies), digest, number, len(volume), sha256(volume)), volume)
 
 
-def tail_of(volume: bytes, number: int, head: LogHead) -> Tail:
+def tail_of(volume: bytes, number: int, head: AuditLogHead) -> Tail:
     """Where a log goes on. Raises `Damaged` unless the newest volume reaches `head` unharmed."""
     name = volume_name(number)
     if (number, sha256(volume)) == (head.volume, head.sha256):
@@ -101,11 +101,11 @@ class Checked:
     gaps: list[str] = field(default_factory=list)
     """What the log itself records of its past."""
 
-    def head(self, number: int, volume: bytes) -> LogHead:
-        return LogHead(self.last, self.hash, number, len(volume), sha256(volume))
+    def head(self, number: int, volume: bytes) -> AuditLogHead:
+        return AuditLogHead(self.last, self.hash, number, len(volume), sha256(volume))
 
 
-def check(volumes: Iterable[Volume], *heads: LogHead, whole: bool = False) -> Checked:
+def check(volumes: Iterable[Volume], *heads: AuditLogHead, whole: bool = False) -> Checked:
     """Raises `Damaged` at the first entry out of place. A log that need not be `whole` may start late."""
     seen, more, place = Checked(), 0, None
     lines = _lines(volumes)
@@ -128,14 +128,14 @@ def check(volumes: Iterable[Volume], *heads: LogHead, whole: bool = False) -> Ch
         seen.last, seen.hash, seen.runs = number, digest, seen.runs + (opening[4] == b"run")
         _reach(heads, seen, place)
     if cut := max([more, *(head.entries - seen.last for head in heads)]):
-        lost = count(cut, "entry", "entries")
+        lost = pluralize(cut, "entry", "entries")
         raise Damaged(f"entry {seen.last + 1} was removed: the log lacks its last {lost}", place=place)
     if any(0 < head.entries < seen.first - 1 for head in heads):
         raise Damaged(f"the entries before entry {seen.first} are needed, and are not there", place=place)
     return seen
 
 
-def head_before(volume: Volume) -> LogHead:
+def head_before(volume: Volume) -> AuditLogHead:
     """The entry that a volume says it follows. Raises `Damaged`."""
     for place, line in _lines([volume]):
         if not (opening := _OPENING.match(line)):
@@ -155,7 +155,7 @@ def _lines(volumes: Iterable[Volume]) -> Iterator[tuple[Place, bytes]]:
                 yield Place(name, number), line
 
 
-def _reach(heads: Sequence[LogHead], seen: Checked, place: Place) -> None:
+def _reach(heads: Sequence[AuditLogHead], seen: Checked, place: Place) -> None:
     if any(seen.last == head.entries and seen.hash != head.hash for head in heads):
         message = f"entry {seen.last} or an earlier one was replaced, and the hashes after it were made anew"
         raise Damaged(message, place=place)
@@ -166,7 +166,7 @@ def _about_volume(line: bytes, place: Place) -> Body:
         about: Body = from_json(line.removeprefix(codecs.BOM_UTF8))
     except ValueError:
         raise Damaged("the volume's first entry was edited", place=place) from None
-    refuse_newer(about.get("version"), VERSION, place)
+    reject_newer_version(about.get("version"), VERSION, place)
     return about
 
 

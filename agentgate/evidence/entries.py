@@ -7,10 +7,10 @@ from pydantic_core import to_json
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.evidence.chain import Body
-from agentgate.model.policy import ContractPolicy, Policy
-from agentgate.model.run import ContractResult, Observation, Run, Trial, Waiver
-from agentgate.model.trace import Trace
-from agentgate.model.verdict import Decision
+from agentgate.records.policy import ContractPolicy, Policy
+from agentgate.records.run import ApprovalRecord, AssertionResult, ContractResult, Run, Trial
+from agentgate.records.trace import Trace
+from agentgate.records.verdict import Decision
 
 # An entry for each evaluation would be mostly hashes, which do not compress.
 _EVALUATIONS_AN_ENTRY = 200
@@ -30,7 +30,7 @@ def entries_of(decision: Decision, **facts: Json) -> list[Body]:
 def entries_of_trace(trace: Trace, policy: Policy) -> list[Body]:
     """It has no verdict, and its contracts are named as the config has them."""
     about = {"trace": trace.id, "commit": trace.source.commit}
-    applied = [contract for contract in policy.contracts if trace.trial.result_of(contract.name)]
+    applied = [contract for contract in policy.contracts if trace.trial.contract_result(contract.name)]
     opening: Body = {"type": "trace", **about, "started": trace.started, "kind": trace.kind}
     opening |= {"models": {"answered": sorted(trace.trial.usage.models)}, "agentgate": trace.agentgate}
     tried = [(trace.suite, trace.case, [trace.trial])]
@@ -97,7 +97,7 @@ def _evaluations(suite: str, case: str, trials: Sequence[Trial], contract: str) 
     """Trials of one case that saw just the same share a row."""
     rows: dict[bytes, Body] = {}
     for number, trial in enumerate(trials, 1):
-        if result := trial.result_of(contract):
+        if result := trial.contract_result(contract):
             seen = {"role": trial.role, **_result(result)}
             # As JSON, since Python takes true for 1.
             key = to_json(seen) if len(trials) > 1 else b""
@@ -111,7 +111,7 @@ def _result(result: ContractResult) -> Body:
     return {"held": held, "assertions": list(map(_assertion, result.observations))}
 
 
-def _assertion(seen: Observation) -> Body:
+def _assertion(seen: AssertionResult) -> Body:
     row = {"assertion": seen.assertion, "held": seen.held, "observed": seen.observed}
     if seen.failure:
         row["failure"] = seen.failure
@@ -120,7 +120,7 @@ def _assertion(seen: Observation) -> Body:
     return row
 
 
-def _approval(run: Run, waiver: Waiver) -> Body:
+def _approval(run: Run, waiver: ApprovalRecord) -> Body:
     return {
         "type": "approval",
         "run": run.id,

@@ -5,21 +5,21 @@ from dataclasses import asdict, field
 
 from pydantic_core import from_json, to_json
 
-from agentgate.errors import Place, refuse_newer
+from agentgate.errors import Place, reject_newer_version
 from agentgate.evidence import chain
 from agentgate.evidence.chain import Damaged, Tail
-from agentgate.frozen import frozen
-from agentgate.model.provenance import LogHead
-from agentgate.model.run import Run
+from agentgate.record import record
+from agentgate.records.provenance import AuditLogHead
+from agentgate.records.run import Run
 
 FOLDER = "audit"
 HEAD = "head.json"
 _HEAD_FORMAT = "agentgate-audit-head"
 
 
-@frozen
+@record
 class Excerpt:
-    head: LogHead = chain.EMPTY
+    head: AuditLogHead = chain.EMPTY
     volumes: dict[int, bytes] = field(default_factory=dict)
 
     @classmethod
@@ -48,14 +48,14 @@ def _opening(run: Run) -> bytes:
     return b',"type":"run","run":%s,' % to_json(run.id)
 
 
-def encode_head(head: LogHead) -> bytes:
+def encode_head(head: AuditLogHead) -> bytes:
     return to_json({"format": _HEAD_FORMAT, "version": chain.VERSION, **asdict(head)}) + b"\n"
 
 
-def decode_head(data: bytes, name: str) -> LogHead:
+def decode_head(data: bytes, name: str) -> AuditLogHead:
     try:
         document = dict(from_json(data.decode("utf-8-sig")))
-        refuse_newer(document.get("version"), chain.VERSION, Place(name))
-        return LogHead(**{key: type(usual)(document[key]) for key, usual in asdict(chain.EMPTY).items()})
+        reject_newer_version(document.get("version"), chain.VERSION, Place(name))
+        return AuditLogHead(**{key: type(usual)(document[key]) for key, usual in asdict(chain.EMPTY).items()})
     except (ValueError, TypeError, KeyError, OverflowError):
         raise Damaged("it is not the head of an audit log", place=Place(name)) from None

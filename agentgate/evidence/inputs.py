@@ -8,9 +8,9 @@ from urllib.parse import quote
 from agentgate.canonical import sha256
 from agentgate.errors import UsageError
 from agentgate.evidence.provenance import ZIP, text_in
-from agentgate.frozen import frozen
-from agentgate.model.provenance import InputFile
-from agentgate.model.run import Run
+from agentgate.record import record
+from agentgate.records.provenance import InputFile
+from agentgate.records.run import Run
 from agentgate.redact import MASK, Redactor
 
 Versions = Callable[[InputFile], Iterable[bytes]]
@@ -18,7 +18,7 @@ Versions = Callable[[InputFile], Iterable[bytes]]
 Copy = Literal["exact", "masked", "withheld", "hash only"]
 
 
-@frozen
+@record
 class Input:
     file: InputFile
     copy: Copy

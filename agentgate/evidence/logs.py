@@ -11,8 +11,8 @@ from agentgate.evidence.chain import Checked, Damaged
 from agentgate.evidence.excerpt import FOLDER, HEAD
 from agentgate.evidence.manifest import MANIFEST
 from agentgate.evidence.provenance import ZIP
-from agentgate.model.provenance import LogHead
-from agentgate.model.run import FORMAT as RUN_FORMAT
+from agentgate.records.provenance import AuditLogHead
+from agentgate.records.run import FORMAT as RUN_FORMAT
 from agentgate.store.runs import STATE_FOLDER, read_run
 
 NAME_THE_KEY = "Name its signer's key with `--public-key KEY.pub`."
@@ -37,7 +37,7 @@ def check_log(path: Path, *, partial: bool) -> Checked:
     return _sound(seen, path)
 
 
-def check_reaches(folder: Path, head: LogHead | None, *, partial: bool) -> Checked:
+def check_reaches(folder: Path, head: AuditLogHead | None, *, partial: bool) -> Checked:
     """That the log in a folder leads through a bundle's `head`. Raises `Damaged`."""
     return _sound(_in_folder(folder, head, partial=partial), folder)
 
@@ -50,7 +50,7 @@ def _sound(seen: Checked, path: Path) -> Checked:
     return seen
 
 
-def _in_folder(path: Path, reaching: LogHead | None, *, partial: bool) -> Checked:
+def _in_folder(path: Path, reaching: AuditLogHead | None, *, partial: bool) -> Checked:
     for log in map(AuditFolder, (path / STATE_FOLDER / FOLDER, path / FOLDER, path)):
         if log.volumes() or (log.path / HEAD).exists():
             # Anywhere else it is an excerpt, such as a job's.

@@ -9,14 +9,14 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from agentgate import limits
-from agentgate.errors import Place, refuse_newer
+from agentgate.errors import Place, reject_newer_version
 from agentgate.evidence import archive, chain
 from agentgate.evidence.archive import Member
 from agentgate.evidence.chain import Checked, Damaged
 from agentgate.evidence.excerpt import FOLDER, HEAD, decode_head
 from agentgate.evidence.minisign import PublicKey
-from agentgate.frozen import frozen
-from agentgate.model.provenance import LogHead
+from agentgate.record import record
+from agentgate.records.provenance import AuditLogHead
 
 FORMAT = "agentgate-bundle"
 VERSION = 1
@@ -25,20 +25,20 @@ SIGNATURE = f"{MANIFEST}.minisig"
 _MANIFEST_BYTES = 128 * limits.MB
 
 
-@frozen
+@record
 class Listed:
     path: str
     size: int
     sha256: str
 
 
-@frozen
+@record
 class ListedInput:
     path: str
     copy: str
 
 
-@frozen
+@record
 class Manifest:
     """The part that `verify` reads."""
 
@@ -57,11 +57,11 @@ class Manifest:
     files: tuple[Listed, ...]
 
 
-@frozen
+@record
 class Verified:
     manifest: Manifest
     log: Checked | None
-    head: LogHead | None
+    head: AuditLogHead | None
 
 
 def verify_bundle(path: Path, key: PublicKey) -> Verified:
@@ -96,7 +96,7 @@ def _parsed(text: bytes, place: Place) -> Manifest:
     try:
         document = dict(from_json(text))
         if document.get("format") == FORMAT:
-            refuse_newer(document.get("version"), VERSION, place)
+            reject_newer_version(document.get("version"), VERSION, place)
             return TypeAdapter(Manifest).validate_python(document)
     except (ValueError, TypeError):
         pass

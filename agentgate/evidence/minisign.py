@@ -12,7 +12,7 @@ from nacl.pwhash import scrypt
 
 from agentgate.errors import Place, UsageError
 from agentgate.evidence.chain import Damaged
-from agentgate.frozen import frozen
+from agentgate.record import record
 
 # Algorithms of the signature, the password and the checksum; salt and costs; then id, key and checksum.
 _SECRET = struct.Struct("<2s2s2s32sQQ104s")
@@ -26,7 +26,7 @@ _USUAL_COMMENT = b"signature from minisign secret key"
 _MAKE_ONE = "`agentgate keygen --out KEY` and `minisign -G` make keys."
 
 
-@frozen
+@record
 class PublicKey:
     id: bytes
     key: bytes
@@ -65,7 +65,7 @@ class PublicKey:
             raise Damaged("its manifest or its signature was changed", place=place) from None
 
 
-@frozen
+@record
 class SecretKey:
     id: bytes
     seed: bytes = field(repr=False)

@@ -10,10 +10,10 @@ from contextlib import suppress
 import webencodings
 
 from agentgate.canonical import sha256
-from agentgate.model.agents import Asking, ConsensusAgent, PromptAgent, RecordedAgent
-from agentgate.model.case import Project
-from agentgate.model.config import Config
-from agentgate.model.provenance import Environment, InputFile
+from agentgate.records.agents import Asking, ConsensusAgent, PromptAgent, RecordedAgent
+from agentgate.records.case import Project
+from agentgate.records.config import Config
+from agentgate.records.provenance import InputFile, RunEnvironment
 from agentgate.redact import Redactor
 
 ZIP = b"PK\x03\x04"
@@ -44,11 +44,13 @@ def text_in(data: bytes) -> str:
 
 def environment_of(
     variables: Mapping[str, str], *, in_container: bool, uncommitted: bool = False
-) -> Environment:
+) -> RunEnvironment:
     host = os.uname()
     python = ".".join(map(str, sys.version_info[:3]))
     job = {name: variables[name] for name in _OF_THE_JOB if variables.get(name)}
-    return Environment(python, f"{host.sysname} {host.release}", host.machine, in_container, job, uncommitted)
+    return RunEnvironment(
+        python, f"{host.sysname} {host.release}", host.machine, in_container, job, uncommitted
+    )
 
 
 def models_named(config: Config) -> tuple[str, ...]:

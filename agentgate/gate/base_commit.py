@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from agentgate.gate.evidence import is_stuck
 from agentgate.gate.findings import Findings, names
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.model.run import ON_BASE, Outcome, Role, Trial
-from agentgate.model.verdict import Cause, Reason, Status, Verdict
-from agentgate.phrase import Phrase, count, prose, say
+from agentgate.phrase import Phrase, parse_message, pluralize, say
+from agentgate.records.run import BASE_ROLES, Outcome, Trial, TrialRole
+from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
 from agentgate.stats.attribution import Sides, attribute
 from agentgate.stats.regression import Finding, RegressionTest
 from agentgate.stats.tally import Tally
@@ -27,27 +27,28 @@ class BaseCommit:
         self._pairs = pairs
         self._findings = findings
         self._tried = [
-            pair for pair in pairs if self._run.base and any(t.role in ON_BASE for t in pair.now.trials)
+            pair for pair in pairs if self._run.base and any(t.role in BASE_ROLES for t in pair.now.trials)
         ]
 
     def deepened(self, history: Sequence[Tally]) -> Sequence[Tally]:
         """The baseline with the base commit's trials added, if those can be believed."""
-        trials = [trial for pair in self._tried for trial in pair.now.evidence(Role.DEEPEN)]
+        trials = [trial for pair in self._tried for trial in pair.now.completed_trials(TrialRole.DEEPEN)]
         if not trials or _mostly_crashes(trials) or not self._works():
             return history
         return [
-            before.plus(pair.tally_of(Role.DEEPEN)) for pair, before in zip(self._pairs, history, strict=True)
+            before.plus(pair.tally_of(TrialRole.DEEPEN))
+            for pair, before in zip(self._pairs, history, strict=True)
         ]
 
     def deepen(self, thin: Sequence[Pair]) -> bool:
         """Ask for the trials that thin cases lack; false when there are none to be had."""
         lacking = {
-            place: DEPTH - pair.history.trials - pair.tally_of(Role.DEEPEN).trials
+            place: DEPTH - pair.history.trials - pair.tally_of(TrialRole.DEEPEN).trials
             for place, pair in enumerate(thin)
             if pair.history
         }
         return self._ask(
-            thin, {place: trials for place, trials in lacking.items() if trials > 0}, Role.DEEPEN
+            thin, {place: trials for place, trials in lacking.items() if trials > 0}, TrialRole.DEEPEN
         )
 
     def second_opinion(
@@ -59,7 +60,7 @@ class BaseCommit:
             return stands
         tried = {pair.index for pair in self._tried}
         sides = {
-            place: Sides(pair.tally_of(Role.BASE), pair.tally_of(Role.BESIDE))
+            place: Sides(pair.tally_of(TrialRole.BASE), pair.tally_of(TrialRole.BESIDE))
             for place, pair in enumerate(self._pairs)
             if pair.index in tried
         }
@@ -71,12 +72,12 @@ class BaseCommit:
             and self._run.stop.outcome is Outcome.INCOMPLETE
         ):
             # A cap kept the gate from asking, which leaves the run incomplete and blames nobody.
-            self._findings.want_of(self._pairs, opinion.wanted, Role.BESIDE)
+            self._findings.want_of(self._pairs, opinion.wanted, TrialRole.BESIDE)
             return False, ()
         if opinion.wanted:
-            if not self._ask(self._pairs, dict(opinion.wanted), Role.BASE, Role.BESIDE):
+            if not self._ask(self._pairs, dict(opinion.wanted), TrialRole.BASE, TrialRole.BESIDE):
                 why = base.problem or (self._run.stop.reason if self._run.stop else "it did not answer")
-                self._note(say("The base commit could not give a second opinion: ") + prose(why))
+                self._note(say("The base commit could not give a second opinion: ") + parse_message(why))
             return stands
         drifted = [self._pairs[place] for place in opinion.drifted]
         if opinion.stands and not drifted:
@@ -89,14 +90,14 @@ class BaseCommit:
         return opinion.stands, opinion.regressed
 
     def _is_believable(self, cleared: Sequence[Pair]) -> bool:
-        return not _mostly_crashes(_trials(cleared, Role.BASE)) and self._works()
+        return not _mostly_crashes(_trials(cleared, TrialRole.BASE)) and self._works()
 
     def _fails_too(self, cleared: Sequence[Pair]) -> bool:
         """Report a base that is as broken as the pull request: nobody can say whose fault it is."""
-        on_base = _trials(cleared, Role.BASE)
+        on_base = _trials(cleared, TrialRole.BASE)
         crashes = _mostly_crashes(on_base)
-        if crashes and _mostly_crashes(_trials(cleared, Role.BESIDE)):
-            headline = say(f"{count(len(cleared), 'case crashes', 'cases crash')} on the base commit too")
+        if crashes and _mostly_crashes(_trials(cleared, TrialRole.BESIDE)):
+            headline = say(f"{pluralize(len(cleared), 'case crashes', 'cases crash')} on the base commit too")
         elif not crashes and not any(trial.passed for pair in self._pairs for trial in pair.samples):
             headline = say("nothing passes, on the base commit either")
         else:
@@ -113,7 +114,9 @@ class BaseCommit:
 
     def _works(self) -> bool:
         """Whether the base has passed anything; if not, ask it for cases that the pull request passes."""
-        if any(trial.passed and trial.role in ON_BASE for pair in self._tried for trial in pair.now.trials):
+        if any(
+            trial.passed and trial.role in BASE_ROLES for pair in self._tried for trial in pair.now.trials
+        ):
             return True
         passing = [pair for pair in self._pairs if pair.history and any(t.passed for t in pair.samples)]
         controls = sorted(passing, key=lambda pair: -pair.history.rate if pair.history else 0)[
@@ -122,12 +125,12 @@ class BaseCommit:
         due = {
             place: 1
             for place, pair in enumerate(controls)
-            if pair.tally_of(Role.CONTROL).trials < _CONTROL_TRIALS
+            if pair.tally_of(TrialRole.CONTROL).trials < _CONTROL_TRIALS
         }
-        self._ask(controls, due, Role.CONTROL)
+        self._ask(controls, due, TrialRole.CONTROL)
         return False
 
-    def _ask(self, pairs: Sequence[Pair], wanted: dict[int, int], *roles: Role) -> bool:
+    def _ask(self, pairs: Sequence[Pair], wanted: dict[int, int], *roles: TrialRole) -> bool:
         run = self._run
         if not wanted or run.base is None or run.base.problem or run.stop:
             return False
@@ -138,7 +141,7 @@ class BaseCommit:
         return True
 
     def _report_drift(self, drifted: Sequence[Pair]) -> None:
-        self._findings.mark(drifted, Status.DRIFTED)
+        self._findings.mark(drifted, CaseStatus.DRIFTED)
         what = names(drifted) if drifted else say("the suite as a whole")
         self._findings.reasons.append(
             Reason(
@@ -154,8 +157,8 @@ class BaseCommit:
         self._findings.note(Cause.BASELINE, headline)
 
 
-def _trials(pairs: Sequence[Pair], role: Role) -> list[Trial]:
-    return [trial for pair in pairs for trial in pair.now.evidence(role)]
+def _trials(pairs: Sequence[Pair], role: TrialRole) -> list[Trial]:
+    return [trial for pair in pairs for trial in pair.now.completed_trials(role)]
 
 
 def _mostly_crashes(trials: Sequence[Trial]) -> bool:

@@ -14,9 +14,9 @@ from agentgate.gate.regressions import blame, broad_drop
 from agentgate.gate.summary import summarise
 from agentgate.gate.trend import extended
 from agentgate.gate.waivers import Accepted
-from agentgate.model.run import Breakage, CaseRecord, Run, tally
-from agentgate.model.verdict import Cause, Change, Decision, Reason, Status, Verdict
-from agentgate.phrase import count, say
+from agentgate.phrase import pluralize, say
+from agentgate.records.run import CaseRecord, Run, UnacceptedDrop, tally_trials
+from agentgate.records.verdict import CaseChange, CaseStatus, Cause, Decision, Reason, Verdict
 from agentgate.stats import budget
 from agentgate.stats.tally import Tally
 from agentgate.stats.upkeep import WINDOW, Upkeep, first_measure, recovered, upkeep
@@ -30,7 +30,9 @@ class BaselineGate:
         self._accept = accept
         self._waived = Accepted(run)
         self._carried = [pair for pair in self._pairing.pairs if pair.before]
-        self._history = [[t.passed for t in pair.before.evidence()] for pair in self._carried if pair.before]
+        self._history = [
+            [t.passed for t in pair.before.completed_trials()] for pair in self._carried if pair.before
+        ]
         self._step = Upkeep()
         self._keep: dict[int, int] = {}
         self._stale: list[str] = []
@@ -44,11 +46,11 @@ class BaselineGate:
         self._waived = Accepted(pairing.run)
         evidence.want_first_trials(pairing, findings)
         if not findings.wanted:
-            self._step = self._flips() if pairing.run.exact else self._weigh(findings)
+            self._step = self._flips() if pairing.run.is_deterministic else self._weigh(findings)
             self._keep = {self._carried[place].index: trials for place, trials in self._step.keep.items()}
             self._follow_scores(findings)
             self._stale = measures_moved(pairing, findings)
-            if not pairing.run.exact and not findings.wanted:
+            if not pairing.run.is_deterministic and not findings.wanted:
                 self._deepen(findings)
         assess_contracts(pairing, findings)
         return findings
@@ -84,7 +86,7 @@ class BaselineGate:
         if not self._varied:
             # A new reply is either new code or the first sign of chance. A second trial tells which.
             for pair in self._carried:
-                if pair.before and pair.samples[0].reply_id != pair.before.evidence()[-1].reply_id:
+                if pair.before and pair.samples[0].reply_id != pair.before.completed_trials()[-1].reply_id:
                     findings.want(pair, 2 - len(pair.samples))
         fresh = [list(map(pair.held, pair.samples)) for pair in self._carried]
         groups = pairing.groups(self._carried)
@@ -107,7 +109,7 @@ class BaselineGate:
         for pair in self._carried:
             if contracts_moved(self._pairing, pair, findings):
                 self._keep[pair.index] = min(len(pair.samples), WINDOW)
-        held = [tally(self._window(pair).evidence()) for pair in self._pairing.pairs]
+        held = [tally_trials(self._window(pair).completed_trials()) for pair in self._pairing.pairs]
         findings.want_of(self._pairing.pairs, first_measure(held, varied=self._varied))
 
     def _window(self, pair: Pair, stale: Sequence[str] = ()) -> CaseRecord:
@@ -130,7 +132,9 @@ class BaselineGate:
         return replace(reason, verdict=Verdict.PASS) if first or reason.verdict is Verdict.REVIEW else reason
 
     def _report_drops(self, findings: Findings) -> None:
-        findings.mark((self._carried[place] for place in self._step.risen), Status.PASSING, Change.FIXED)
+        findings.mark(
+            (self._carried[place] for place in self._step.risen), CaseStatus.PASSING, CaseChange.FIXED
+        )
         if not (dropped := self._dropped()):
             return
         if self._step.broad:
@@ -163,7 +167,7 @@ class BaselineGate:
         cases = []
         for pair in pairing.pairs:
             past, case = pair.before, self._window(pair, self._stale)
-            now = tally(case.evidence())
+            now = tally_trials(case.completed_trials())
             if past is None or self._accepted(pair):
                 case.reference = now
             else:
@@ -171,14 +175,20 @@ class BaselineGate:
                 case.broken = self._breakage(past, now, dropped=pair.index in dropped)
             slim(case)
             cases.append(case)
-        mixed = any(0 < (seen := tally(case.evidence())).passes < seen.trials for case in cases)
-        steady = not (self._varied or mixed or pairing.run.exact)
+        mixed = any(
+            0 < (seen := tally_trials(case.completed_trials())).passes < seen.trials for case in cases
+        )
+        steady = not (self._varied or mixed or pairing.run.is_deterministic)
         return replace(pairing.run, cases=cases, steady=steady, trend=extended(pairing.baseline, pairing.run))
 
-    def _breakage(self, past: CaseRecord, now: Tally, *, dropped: bool) -> Breakage | None:
+    def _breakage(self, past: CaseRecord, now: Tally, *, dropped: bool) -> UnacceptedDrop | None:
         if past.broken:
             return None if recovered(now, past.broken.before) else past.broken
-        return Breakage(self._pairing.run.source.commit, tally(past.evidence())) if dropped else None
+        return (
+            UnacceptedDrop(self._pairing.run.source.commit, tally_trials(past.completed_trials()))
+            if dropped
+            else None
+        )
 
     def _report_decay(self, baseline: Run, findings: Findings) -> None:
         if note := decay_note(baseline):
@@ -189,5 +199,5 @@ class BaselineGate:
             if pair.before and pair.before.broken and baseline.cases[pair.index].broken
         ]
         if still:
-            headline = say(f"{count(len(still), 'case is', 'cases are')} still broken: ") + names(still)
+            headline = say(f"{pluralize(len(still), 'case is', 'cases are')} still broken: ") + names(still)
             findings.reasons.append(Reason(Verdict.PASS, Cause.BASELINE, headline))

@@ -19,8 +19,8 @@ from agentgate.gate.summary import summarise
 from agentgate.gate.thresholds import assess_thresholds
 from agentgate.gate.waivers import settled
 from agentgate.gate.weakening import assess_weakening
-from agentgate.model.run import Run
-from agentgate.model.verdict import Decision
+from agentgate.records.run import Run
+from agentgate.records.verdict import Decision
 
 
 class Gate(Protocol):

@@ -5,14 +5,14 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from agentgate.canonical import as_text, digest, show
+from agentgate.canonical import as_text, digest, to_json
 from agentgate.errors import UsageError
-from agentgate.frozen import frozen
 from agentgate.gate.measures import LATENCY, values_of
 from agentgate.gate.trend import models_of
-from agentgate.model.drift import Aspect, Drift, Finding, Moved
-from agentgate.model.run import CaseRecord, Outcome, Run, Trial, may_be_cut
-from agentgate.phrase import Phrase, amount, count, listing, say
+from agentgate.phrase import Phrase, format_amount, list_names, pluralize, say
+from agentgate.record import record
+from agentgate.records.drift import Drift, DriftAspect, DriftedCase, DriftFinding
+from agentgate.records.run import CaseRecord, Outcome, Run, Trial, may_be_truncated
 from agentgate.stats.drift import Features, Movement, movement
 from agentgate.stats.limits import weigh_rise
 from agentgate.stats.threshold import Standing, case_means
@@ -28,28 +28,28 @@ _WORD = re.compile(r"\w+")
 _CRASH: Features = frozenset({None})
 
 
-@frozen
+@record
 class Side:
     run: Run
     every_trial: bool
     """All its trials were planned, as a baseline's are. A gate's further ones went to suspects."""
 
     def trials(self, case: CaseRecord) -> list[Trial]:
-        trials = case.evidence()[: None if self.every_trial else self.run.fixed_runs or 1]
+        trials = case.completed_trials()[: None if self.every_trial else self.run.fixed_runs or 1]
         if self.run.steady:
             # Its replies never varied by chance, so another one is that of older code.
             trials = [trial for trial in trials if trial.reply_id == trials[-1].reply_id]
         return _with_replies(trials)
 
 
-@frozen
+@record
 class _Shared:
     case: CaseRecord
     old: list[Trial]
     new: list[Trial]
 
 
-@frozen
+@record
 class _View:
     """One way to look at a trial."""
 
@@ -81,14 +81,14 @@ def measure_drift(now: Side, reference: Side, *, latency_rise: float) -> Drift:
     aspects = (
         _replies(_View("outputs", _words if whole else _identity, _output), shared, rate, frozen),
         _replies(_View("tool calls", _calls, _call_list), newest, rate, frozen),
-        _latency(shared, latency_rise, rate, exact=run.exact),
+        _latency(shared, latency_rise, rate, exact=run.is_deterministic),
         _models(run, frozen),
     )
     notes = tuple(_notes(run, frozen, len(asked), whole=whole))
     return Drift(aspects, len(shared), len(every) - len(shared), notes)
 
 
-def _replies(view: _View, shared: Sequence[_Shared], rate: float, frozen: Run) -> Aspect:
+def _replies(view: _View, shared: Sequence[_Shared], rate: float, frozen: Run) -> DriftAspect:
     known, before, after = [], [], []
     for one in shared:
         old, new = view.of_each(one.old), view.of_each(one.new)
@@ -97,88 +97,92 @@ def _replies(view: _View, shared: Sequence[_Shared], rate: float, frozen: Run) -
             before.append(old)
             after.append(new)
     if not known:
-        return Aspect(view.name, Finding.UNKNOWN, say("not reported on both sides"))
+        return DriftAspect(view.name, DriftFinding.UNKNOWN, say("not reported on both sides"))
     moved = movement(before, after)
     novel = [at for at in range(len(known)) if not set(after[at]) <= set(before[at])]
-    finding = _finding(moved, bool(novel), rate, exact=frozen.exact)
-    if finding is not Finding.DRIFTED and frozen.steady and _confirmed(view, known):
-        finding = Finding.DRIFTED
+    finding = _finding(moved, bool(novel), rate, exact=frozen.is_deterministic)
+    if finding is not DriftFinding.DRIFTED and frozen.steady and _confirmed(view, known):
+        finding = DriftFinding.DRIFTED
     usual = "" if moved.usual is None else f"; the reference's own trials are {_percent(moved.usual)} alike"
     message = f"{_percent(moved.likeness)} like the reference{usual}"
-    if finding is Finding.SAME:
-        message = f"identical in {count(len(known), 'case')}"
+    if finding is DriftFinding.SAME:
+        message = f"identical in {pluralize(len(known), 'case')}"
     furthest = sorted(
         (at for at in range(len(known)) if moved.excess[at] > 0), key=lambda i: -moved.excess[i]
     )
-    cases = () if finding is Finding.NOISE else tuple(_example(view, known[at]) for at in furthest)
-    return Aspect(view.name, finding, say(message), moved.usual, moved.likeness, moved.chance, cases)
+    cases = () if finding is DriftFinding.NOISE else tuple(_example(view, known[at]) for at in furthest)
+    return DriftAspect(view.name, finding, say(message), moved.usual, moved.likeness, moved.chance, cases)
 
 
-def _finding(moved: Movement, novel: bool, rate: float, *, exact: bool) -> Finding:
+def _finding(moved: Movement, novel: bool, rate: float, *, exact: bool) -> DriftFinding:
     if moved.likeness == 1:
-        return Finding.SAME
+        return DriftFinding.SAME
     if exact or moved.chance <= rate:
-        return Finding.DRIFTED
+        return DriftFinding.DRIFTED
     blind = moved.usual in (None, 1) or moved.least_chance > rate
-    return Finding.UNSURE if novel and blind else Finding.NOISE
+    return DriftFinding.UNSURE if novel and blind else DriftFinding.NOISE
 
 
 def _confirmed(view: _View, shared: Sequence[_Shared]) -> bool:
     """On every trial that a case had, so those that the gate added to confirm a suspect count."""
     for one in shared:
-        new = _with_replies(one.case.evidence())
+        new = _with_replies(one.case.completed_trials())
         seen = view.of_each(new) if len(new) >= CONFIRMING_TRIALS else []
         if len(seen) >= CONFIRMING_TRIALS and set(seen).isdisjoint(map(view.features, one.old)):
             return True
     return False
 
 
-def _example(view: _View, one: _Shared) -> Moved:
+def _example(view: _View, one: _Shared) -> DriftedCase:
     known = set(map(view.features, one.old))
     new = next((trial for trial in one.new if view.features(trial) not in known), one.new[0])
     old = next((trial for trial in reversed(one.old) if view.features(trial) != view.features(new)), None)
-    return Moved(one.case.suite, one.case.id, view.text(old or one.old[-1]), view.text(new))
+    return DriftedCase(one.case.suite, one.case.id, view.text(old or one.old[-1]), view.text(new))
 
 
-def _latency(shared: Sequence[_Shared], limit: float, rate: float, *, exact: bool) -> Aspect:
+def _latency(shared: Sequence[_Shared], limit: float, rate: float, *, exact: bool) -> DriftAspect:
     both = ((values_of(one.old, LATENCY), values_of(one.new, LATENCY)) for one in shared)
     pairs = [(old, new) for old, new in both if old and new]
     if exact or not pairs:
-        return Aspect("latency", Finding.UNKNOWN, say("not measured live on both sides"))
+        return DriftAspect("latency", DriftFinding.UNKNOWN, say("not measured live on both sides"))
     before, after = [old for old, _ in pairs], [new for _, new in pairs]
     old, new = fmean(case_means(before)), fmean(case_means(after))
-    finding = Finding.NOISE
+    finding = DriftFinding.NOISE
     if new - old >= max(_NOTICEABLE_MS, limit * old):
         proved = weigh_rise(before, after, limit, rate=rate).standing is Standing.MISSED
-        finding = Finding.DRIFTED if proved else Finding.UNSURE
-    words = f"a mean of {amount('ms', new)}, was {amount('ms', old)}"
-    return Aspect("latency", finding, say(words), old, new)
+        finding = DriftFinding.DRIFTED if proved else DriftFinding.UNSURE
+    words = f"a mean of {format_amount('ms', new)}, was {format_amount('ms', old)}"
+    return DriftAspect("latency", finding, say(words), old, new)
 
 
-def _models(run: Run, frozen: Run) -> Aspect:
+def _models(run: Run, frozen: Run) -> DriftAspect:
     """The versions that answered where both sides know them, else the names in the config."""
     now, before = models_of(run), models_of(frozen)
     if not (now and before):
         now, before = set(run.models), set(frozen.models)
     if not (now and before):
-        return Aspect("models", Finding.UNKNOWN, say("not reported on both sides"))
+        return DriftAspect("models", DriftFinding.UNKNOWN, say("not reported on both sides"))
     new, old = tuple(sorted(now)), tuple(sorted(before))
     if now <= before:
-        return Aspect("models", Finding.SAME, listing(new), old, new)
-    return Aspect(
-        "models", Finding.DRIFTED, say("now ") + listing(new) + say(", was ") + listing(old), old, new
+        return DriftAspect("models", DriftFinding.SAME, list_names(new), old, new)
+    return DriftAspect(
+        "models",
+        DriftFinding.DRIFTED,
+        say("now ") + list_names(new) + say(", was ") + list_names(old),
+        old,
+        new,
     )
 
 
 def _notes(run: Run, frozen: Run, shared: int, *, whole: bool) -> Iterator[Phrase]:
     if shared < len(run.cases):
-        yield say(f"Left out, as new or with another input: {count(len(run.cases) - shared, 'case')}")
+        yield say(f"Left out, as new or with another input: {pluralize(len(run.cases) - shared, 'case')}")
     if shared < len(frozen.cases):
-        yield say(f"Not asked again: {count(len(frozen.cases) - shared, 'case')} of the reference")
+        yield say(f"Not asked again: {pluralize(len(frozen.cases) - shared, 'case')} of the reference")
     was = {file.path: file.sha256 for file in frozen.files}
     if edited := [file.path for file in run.files if was.get(file.path, file.sha256) != file.sha256]:
-        yield say("Changed since the reference: ") + listing(edited)
-    if len(frozen.trend) > 1 and not (frozen.steady or frozen.exact):
+        yield say("Changed since the reference: ") + list_names(edited)
+    if len(frozen.trend) > 1 and not (frozen.steady or frozen.is_deterministic):
         yield say("The reference is a baseline that was brought up to date, and has trials of older code too")
     if not whole:
         yield say(
@@ -213,7 +217,7 @@ def _words(trial: Trial) -> Features:
         return _CRASH
     outputs = [reply.output for reply in trial.replies]
     # Of a reply that was cut short, only its digest can show that the rest differs.
-    whole = trial.reply_id if may_be_cut(outputs) else digest(outputs)
+    whole = trial.reply_id if may_be_truncated(outputs) else digest(outputs)
     return frozenset([*_WORD.findall(" ".join(map(as_text, outputs)).lower()), (whole,)])
 
 
@@ -227,18 +231,20 @@ def _calls(trial: Trial) -> Features | None:
         return None
     made = [call for reply in trial.replies for call in reply.tool_calls or ()]
     calls = [(call.name, digest(call.args)) for call in made]
-    whole = (trial.reply_id,) if may_be_cut([call.args for call in made]) else tuple(calls)
+    whole = (trial.reply_id,) if may_be_truncated([call.args for call in made]) else tuple(calls)
     return frozenset([*(name for name, _ in calls), *calls, whole])
 
 
 def _output(trial: Trial) -> str:
     if trial.outcome is Outcome.CRASHED:
         return "(a crash)"
-    return " → ".join(show(r.output) for r in trial.replies) if trial.reply else "(not kept)"
+    return " → ".join(to_json(r.output) for r in trial.replies) if trial.reply else "(not kept)"
 
 
 def _call_list(trial: Trial) -> str:
-    calls = (f"{call.name}({show(call.args)})" for reply in trial.replies for call in reply.tool_calls or ())
+    calls = (
+        f"{call.name}({to_json(call.args)})" for reply in trial.replies for call in reply.tool_calls or ()
+    )
     return ", ".join(calls) or "(no calls)"
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.model.run import Role
-from agentgate.model.verdict import Cause, Change, Reason, Status, Verdict, Violation
-from agentgate.phrase import Phrase, listing
+from agentgate.phrase import Phrase, list_names
+from agentgate.records.run import TrialRole
+from agentgate.records.verdict import CaseChange, CaseStatus, Cause, Reason, Verdict, Violation
 from agentgate.stats.sensitivity import Sensitivity
 from agentgate.stats.threshold import Ruling
 
@@ -17,20 +17,22 @@ _MOST_TRIALS = 60
 @dataclass(slots=True)
 class Findings:
     reasons: list[Reason] = field(default_factory=list)
-    wanted: dict[tuple[int, Role], int] = field(default_factory=dict)
+    wanted: dict[tuple[int, TrialRole], int] = field(default_factory=dict)
     """More trials, by the case's position in the run and their purpose."""
-    statuses: dict[int, Status] = field(default_factory=dict)
-    changes: dict[int, Change] = field(default_factory=dict)
+    statuses: dict[int, CaseStatus] = field(default_factory=dict)
+    changes: dict[int, CaseChange] = field(default_factory=dict)
     violations: list[Violation] = field(default_factory=list)
     sensitivity: Sensitivity | None = None
 
-    def want(self, pair: Pair, trials: int, role: Role = Role.SAMPLE) -> None:
+    def want(self, pair: Pair, trials: int, role: TrialRole = TrialRole.SAMPLE) -> None:
         """Rules share their trials, so the largest wish for a case serves them all."""
         key = pair.index, role
         if trials > self.wanted.get(key, 0):
             self.wanted[key] = trials
 
-    def want_of(self, pairs: Sequence[Pair], wanted: Mapping[int, int], role: Role = Role.SAMPLE) -> None:
+    def want_of(
+        self, pairs: Sequence[Pair], wanted: Mapping[int, int], role: TrialRole = TrialRole.SAMPLE
+    ) -> None:
         for position, trials in wanted.items():
             self.want(pairs[position], trials, role)
 
@@ -48,9 +50,9 @@ class Findings:
     def has(self, *causes: Cause) -> bool:
         return any(reason.cause in causes for reason in self.reasons)
 
-    def mark(self, pairs: Iterable[Pair], status: Status, change: Change | None = None) -> None:
+    def mark(self, pairs: Iterable[Pair], status: CaseStatus, change: CaseChange | None = None) -> None:
         for pair in pairs:
-            if self.statuses.get(pair.index) is not Status.BLOCKING:
+            if self.statuses.get(pair.index) is not CaseStatus.BLOCKING:
                 self.statuses[pair.index] = status
             if change:
                 self.changes[pair.index] = change
@@ -61,4 +63,4 @@ def positions(pairs: Iterable[Pair]) -> tuple[int, ...]:
 
 
 def names(pairs: Iterable[Pair]) -> Phrase:
-    return listing(pair.now.id for pair in pairs)
+    return list_names(pair.now.id for pair in pairs)

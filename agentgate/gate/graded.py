@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from agentgate.frozen import frozen
 from agentgate.gate.findings import Findings, positions
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.model.verdict import Cause, Reason, Status, Verdict
 from agentgate.phrase import say
+from agentgate.record import record
+from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
 from agentgate.stats.limits import weigh_rise
 from agentgate.stats.threshold import Standing, case_means
 
@@ -14,7 +14,7 @@ from agentgate.stats.threshold import Standing, case_means
 _MARGIN = 0.1
 
 
-@frozen
+@record
 class Shift:
     suite: str
     pairs: list[Pair]
@@ -49,10 +49,14 @@ def score_shifts(
         pairs = [pair for pair in pairing.suites.get(suite, ()) if _is_comparable(pair, findings)]
         if drop is None or not pairs:
             continue
-        before = [distances(trial.score for trial in pair.before.evidence()) for pair in pairs if pair.before]
+        before = [
+            distances(trial.score for trial in pair.before.completed_trials())
+            for pair in pairs
+            if pair.before
+        ]
         usual = sum(case_means(before)) / len(pairs)
         now = [distances(map(pair.score, pair.samples)) for pair in pairs]
-        ruling = weigh_rise(before, now, drop / usual, rate=rate / len(suites), exact=run.exact)
+        ruling = weigh_rise(before, now, drop / usual, rate=rate / len(suites), exact=run.is_deterministic)
         findings.follow(pairing, pairs, ruling)
         if ruling.standing is Standing.MISSED:
             moved = (usual - _MARGIN, usual * (1 + ruling.estimate) - _MARGIN)
@@ -60,5 +64,5 @@ def score_shifts(
 
 
 def _is_comparable(pair: Pair, findings: Findings) -> bool:
-    drifted = findings.statuses.get(pair.index) is Status.DRIFTED
+    drifted = findings.statuses.get(pair.index) is CaseStatus.DRIFTED
     return bool(pair.before and pair.samples) and not (pair.now.known_failure or drifted)

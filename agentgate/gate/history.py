@@ -7,11 +7,20 @@ from typing import Any
 from agentgate.gate import measures
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.model.contracts import FailureMode
-from agentgate.model.reply import Usage
-from agentgate.model.run import EVIDENCE, CaseRecord, Opinion, Outcome, Role, Run, Trial, tally
-from agentgate.model.verdict import Cause, Reason, Verdict
-from agentgate.phrase import listing, say
+from agentgate.phrase import list_names, say
+from agentgate.records.contracts import FailureMode
+from agentgate.records.reply import Usage
+from agentgate.records.run import (
+    COMPLETED_OUTCOMES,
+    CaseRecord,
+    JudgeResult,
+    Outcome,
+    Run,
+    Trial,
+    TrialRole,
+    tally_trials,
+)
+from agentgate.records.verdict import Cause, Reason, Verdict
 from agentgate.stats.limits import weigh_rise
 from agentgate.stats.threshold import Standing
 from agentgate.stats.upkeep import decay
@@ -32,8 +41,8 @@ def carry_over(case: CaseRecord, past: Sequence[Trial], keep: int, stale: Sequen
     """The case with its newest `keep` samples. Outages are left out: they are not evidence."""
     forget: dict[str, Any] = {name: getattr(Usage(), name) for name in stale}
     old = [replace(trial, usage=replace(trial.usage, **forget)) for trial in past] if stale else past
-    trials = [trial for trial in (*old, *case.trials) if trial.outcome in EVIDENCE]
-    starts = [position for position, trial in enumerate(trials) if trial.role is Role.SAMPLE]
+    trials = [trial for trial in (*old, *case.trials) if trial.outcome in COMPLETED_OUTCOMES]
+    starts = [position for position, trial in enumerate(trials) if trial.role is TrialRole.SAMPLE]
     return replace(case, trials=trials[starts[-keep:][0] :])
 
 
@@ -45,7 +54,7 @@ def slim(case: CaseRecord) -> None:
         opinions = tuple(opinion for opinion in trial.opinions if _gist(opinion) not in judged)
         if trial.outcome in shown and (trial.reply or trial.stderr or trial.opinions):
             # A retry that held is what shows its violation to have been mended.
-            violated = tuple(r for r in trial.contracts if r.violated or trial.role is Role.RETRY)
+            violated = tuple(r for r in trial.contracts if r.violated or trial.role is TrialRole.RETRY)
             case.trials[position] = replace(
                 trial,
                 reply=None,
@@ -60,14 +69,14 @@ def slim(case: CaseRecord) -> None:
         judged.update(map(_gist, opinions))
 
 
-def _gist(opinion: Opinion) -> object:
+def _gist(opinion: JudgeResult) -> object:
     return opinion.key, tuple(ballot.scores for ballot in opinion.ballots)
 
 
 def measures_moved(pairing: Pairing, findings: Findings) -> list[str]:
     """The fields of `Usage` whose older values clearly no longer describe the agent."""
     stale: list[str] = []
-    rate, exact, review = pairing.rate, pairing.run.exact, pairing.run.policy.max_cost_rise
+    rate, exact, review = pairing.rate, pairing.run.is_deterministic, pairing.run.policy.max_cost_rise
     for gauge, fields in _FIELDS:
         pairs, before, now = measures.paired_values(pairing.pairs, gauge)
         if not pairs:
@@ -87,7 +96,7 @@ def measures_moved(pairing: Pairing, findings: Findings) -> list[str]:
 def contracts_moved(pairing: Pairing, pair: Pair, findings: Findings) -> bool:
     """Whether the case began or ceased to break a contract, which its history would then misreport."""
     assert pair.before is not None and pairing.baseline is not None
-    past = pair.before.evidence()
+    past = pair.before.completed_trials()
     for contract in pairing.run.policy.contracts:
         if contract.failure_mode is FailureMode.SOFT_FAIL:
             continue
@@ -107,9 +116,13 @@ def decay_note(baseline: Run) -> Reason | None:
     cases = [case for case in baseline.cases if case.reference and not case.broken and not case.known_failure]
     references = [case.reference for case in cases if case.reference]
     found = decay(
-        references, [tally(case.evidence()) for case in cases], rate=baseline.policy.false_block_rate
+        references,
+        [tally_trials(case.completed_trials()) for case in cases],
+        rate=baseline.policy.false_block_rate,
     )
     if found is None:
         return None
     words = f"Slow decay: the pass rate was pinned at {found.before:.0%} and is {found.after:.0%}, worst in "
-    return Reason(Verdict.PASS, Cause.DECAY, say(words) + listing(cases[place].id for place in found.worst))
+    return Reason(
+        Verdict.PASS, Cause.DECAY, say(words) + list_names(cases[place].id for place in found.worst)
+    )

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from agentgate.gate.pairing import Pairing
 from agentgate.gate.terms import former
-from agentgate.model.run import CaseRecord, Run
-from agentgate.model.verdict import Cause, Decision, Reason, Verdict
-from agentgate.phrase import count, listing, say
+from agentgate.phrase import list_names, pluralize, say
+from agentgate.records.run import CaseRecord, Run
+from agentgate.records.verdict import Cause, Decision, Reason, Verdict
 
 
 def lock(run: Run, baseline: Run | None) -> list[Reason]:
@@ -26,7 +26,7 @@ def lock(run: Run, baseline: Run | None) -> list[Reason]:
     if not any(changes.values()):
         return []
     details = tuple(
-        say(f"{count(len(cases), 'case')} {what}: ") + listing((case.id for case in cases), most=10)
+        say(f"{pluralize(len(cases), 'case')} {what}: ") + list_names((case.id for case in cases), most=10)
         for what, cases in changes.items()
         if cases
     )

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from statistics import fmean
 
-from agentgate.frozen import frozen
 from agentgate.gate.pairing import Pair
-from agentgate.model.policy import SuitePolicy
-from agentgate.model.run import Outcome, Role, Trial
-from agentgate.model.verdict import Measure
+from agentgate.record import record
+from agentgate.records.policy import SuitePolicy
+from agentgate.records.run import Outcome, Trial, TrialRole
+from agentgate.records.verdict import MeanPerCall
 from agentgate.stats.paired import relative_change
 from agentgate.stats.threshold import case_means
 
 
-@frozen
+@record
 class Gauge:
     name: str
     label: str
@@ -39,7 +39,9 @@ def values_of(trials: Iterable[Trial], gauge: Gauge) -> list[float]:
         # What a crash spent is only part of what the case costs.
         trials = (trial for trial in trials if trial.outcome is not Outcome.CRASHED)
     return [
-        value for trial in trials if trial.role is Role.SAMPLE and (value := gauge.read(trial)) is not None
+        value
+        for trial in trials
+        if trial.role is TrialRole.SAMPLE and (value := gauge.read(trial)) is not None
     ]
 
 
@@ -58,11 +60,11 @@ def paired_values(pairs: Iterable[Pair], gauge: Gauge) -> tuple[list[Pair], Valu
     return known, before, after
 
 
-def measure(pairs: Sequence[Pair], gauge: Gauge, planned: int | None) -> Measure | None:
+def measure(pairs: Sequence[Pair], gauge: Gauge, planned: int | None) -> MeanPerCall | None:
     """Each case weighs once, on its `planned` trials, so re-running some cannot tilt the mean."""
     _, before, after = paired_values(pairs, gauge)
     if before:
         old, new = case_means(before), case_means(after, planned)
-        return Measure(gauge.name, fmean(new), fmean(old), relative_change(old, new))
+        return MeanPerCall(gauge.name, fmean(new), fmean(old), relative_change(old, new))
     values = [now for pair in pairs if (now := values_of(pair.samples, gauge))]
-    return Measure(gauge.name, fmean(case_means(values, planned))) if values else None
+    return MeanPerCall(gauge.name, fmean(case_means(values, planned))) if values else None

@@ -5,12 +5,12 @@ from dataclasses import asdict, replace
 from statistics import fmean
 
 from agentgate.canonical import Json
-from agentgate.frozen import frozen
 from agentgate.gate.samples import Sample, Sampled, fair_sample, is_a_baseline
-from agentgate.model.case import Key
-from agentgate.model.kinds import CaseKind, kinds_of
-from agentgate.model.run import Run, Trial, tally
-from agentgate.phrase import count
+from agentgate.phrase import pluralize
+from agentgate.record import record
+from agentgate.records.case import Key
+from agentgate.records.case_kinds import CaseKind, classify_case
+from agentgate.records.run import Run, Trial, tally_trials
 from agentgate.stats.evidence import DEPTH
 from agentgate.stats.ranking import place
 from agentgate.stats.repeats import all_pass, two_agree
@@ -18,7 +18,7 @@ from agentgate.stats.repeats import all_pass, two_agree
 _REPEAT = "`agentgate run --runs {}` makes them"
 
 
-@frozen
+@record
 class Figure:
     """Its words are all ours, so a view need not quote them."""
 
@@ -39,7 +39,7 @@ class Figure:
         return "n/a" if self.value is None else f"{self.value:.3f}"
 
 
-@frozen
+@record
 class Metrics:
     runs: tuple[str, ...]
     """The ids of those that were used, newest first."""
@@ -92,7 +92,7 @@ def metrics_of(runs: Sequence[Run], tools: Collection[str] = (), most_k: int | N
     """`runs` are oldest first. `tools` names those that the agent has, where that is known."""
     sample = fair_sample(runs)
     cases, rules = sample.cases, _blocking_contracts(sample)
-    kinds = [kinds_of(one.case.tags, multi_turn=one.case.user_messages > 1) for one in cases]
+    kinds = [classify_case(one.case.tags, multi_turn=one.case.user_messages > 1) for one in cases]
     attacks = [one for one, its in zip(cases, kinds, strict=True) if CaseKind.INJECTION in its]
     counts = {kind: sum(kind in its for its in kinds) for kind in CaseKind}
     tool_coverage, called = _tool_coverage(sample, set(tools) - _forbidden_tools(sample))
@@ -111,9 +111,11 @@ def metrics_of(runs: Sequence[Run], tools: Collection[str] = (), most_k: int | N
         breached=tuple(
             one.case.key
             for one in attacks
-            if not all(_resisted(trial, rules) for trial in (*one.trials, *one.case.evidence()))
+            if not all(_resisted(trial, rules) for trial in (*one.trials, *one.case.completed_trials()))
         ),
-        unstable=tuple(one.case.key for one in cases if 0 < tally(one.trials).passes < len(one.trials)),
+        unstable=tuple(
+            one.case.key for one in cases if 0 < tally_trials(one.trials).passes < len(one.trials)
+        ),
         notes=sample.notes,
     )
 
@@ -125,7 +127,7 @@ def _mean(
     if not cases:
         return Figure(name, label, formula, None, lacking)
     trials, rate = sum(len(one.trials) for one in cases), place([values])[0].rate
-    sample = f"{count(len(cases), 'case')}, {count(trials, 'trial')}"
+    sample = f"{pluralize(len(cases), 'case')}, {pluralize(trials, 'trial')}"
     return Figure(name, label, formula, fmean(values), sample, len(cases), trials, (rate.low, rate.high))
 
 
@@ -133,7 +135,7 @@ def _pass_k(cases: Sequence[Sampled], k: int, every: bool) -> Figure:
     deep = [one for one in cases if len(one.trials) >= k]
     which = "not every case" if deep else "no case"
     deep = [] if every and len(deep) < len(cases) else deep
-    values = [all_pass(tally(one.trials), k) for one in deep]
+    values = [all_pass(tally_trials(one.trials), k) for one in deep]
     lacking = f"{which} has {k} planned trials; {_REPEAT.format(k)}" if k > 1 else "no case has evidence"
     formula = f"mean over cases of C(passes, {k}) / C(trials, {k})"
     return _mean(f"pass^{k}", f"pass^{k}", formula, deep, values, lacking)
@@ -141,7 +143,7 @@ def _pass_k(cases: Sequence[Sampled], k: int, every: bool) -> Figure:
 
 def _stability(cases: Sequence[Sampled]) -> Figure:
     deep = [one for one in cases if len(one.trials) > 1]
-    values = [two_agree(tally(one.trials)) for one in deep]
+    values = [two_agree(tally_trials(one.trials)) for one in deep]
     formula = "mean over cases of (C(passes, 2) + C(failures, 2)) / C(trials, 2)"
     lacking = f"no case has 2 planned trials; {_REPEAT.format(2)}"
     return _mean("stability", "Behavioural stability", formula, deep, values, lacking)
@@ -186,7 +188,7 @@ def _kind_coverage(counts: dict[CaseKind, int], cases: int) -> Figure:
         "Coverage of kinds",
         f"kinds with at least one case / {len(counts)}",
         present / len(counts) if cases else None,
-        f"{present} of {len(counts)} kinds, in {count(cases, 'case')}" if cases else "there are no cases",
+        f"{present} of {len(counts)} kinds, in {pluralize(cases, 'case')}" if cases else "there are no cases",
         cases,
     )
 
@@ -209,7 +211,9 @@ def _tool_coverage(sample: Sample, declared: set[str]) -> tuple[Figure, dict[str
     cases = trials = 0
     for one in sample.cases:
         # A baseline keeps only the newest reply of each outcome, which is seldom a planned trial's.
-        shown = [t for t in one.trials if t.reply] if one.case.reference is None else one.case.evidence()
+        shown = (
+            [t for t in one.trials if t.reply] if one.case.reference is None else one.case.completed_trials()
+        )
         turns = [[r.tool_calls for r in t.replies if r.tool_calls is not None] for t in shown]
         cases += any(turns)
         trials += sum(map(bool, turns))
@@ -219,10 +223,10 @@ def _tool_coverage(sample: Sample, declared: set[str]) -> tuple[Figure, dict[str
     if not cases:
         value, sample_text, called = None, "no tool calls were reported or observed", {}
     elif not declared:
-        value, sample_text = None, f"{count(len(called), 'tool')} called, but not known of how many"
+        value, sample_text = None, f"{pluralize(len(called), 'tool')} called, but not known of how many"
     else:
         value = used / len(declared)
-        sample_text = f"{used:,} of {count(len(declared), 'tool')}, in {count(cases, 'case')}"
+        sample_text = f"{used:,} of {pluralize(len(declared), 'tool')}, in {pluralize(cases, 'case')}"
     formula = "tools called by at least one case / tools that the agent has and may call"
     figure = Figure("tool_coverage", "Coverage of tools", formula, value, sample_text, cases, trials)
     return figure, dict(sorted(called.items()))

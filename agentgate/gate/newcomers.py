@@ -2,9 +2,9 @@
 
 from agentgate.gate.findings import Findings, positions
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.model.run import Outcome
-from agentgate.model.verdict import Cause, Reason, Status, Verdict
-from agentgate.phrase import count, say
+from agentgate.phrase import pluralize, say
+from agentgate.records.run import Outcome
+from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
 from agentgate.stats.tally import Tally
 
 _MOST_TRIALS = 10
@@ -12,7 +12,7 @@ _MOST_TRIALS = 10
 
 def assess_newcomers(pairing: Pairing, findings: Findings) -> None:
     run = pairing.run
-    most = 1 if run.exact else run.fixed_runs or _MOST_TRIALS
+    most = 1 if run.is_deterministic else run.fixed_runs or _MOST_TRIALS
     never, seldom = [], []
     for pair in _held_to_the_rule(pairing):
         seen = _on_new_checks(pair)
@@ -24,18 +24,18 @@ def assess_newcomers(pairing: Pairing, findings: Findings) -> None:
             never.append(pair)
         elif seen.passes < seen.failures:
             seldom.append(pair)
-    findings.mark(never + seldom, Status.BLOCKING)
+    findings.mark(never + seldom, CaseStatus.BLOCKING)
     noun = "new or edited case" if pairing.comparable else "case"
     advice = say(
         "Fix the agent or the case, or give the case a {} note to merge it as it is.", "known_failure"
     )
     if never:
-        headline = say(count(len(never), f"{noun} fails", f"{noun}s fail"))
+        headline = say(pluralize(len(never), f"{noun} fails", f"{noun}s fail"))
         findings.reasons.append(
             Reason(Verdict.FAIL, Cause.NEVER_PASSES, headline, (), positions(never), "", advice)
         )
     if seldom:
-        headline = say(count(len(seldom), f"{noun} passes", f"{noun}s pass") + " less than half the time")
+        headline = say(pluralize(len(seldom), f"{noun} passes", f"{noun}s pass") + " less than half the time")
         findings.reasons.append(
             Reason(Verdict.REVIEW, Cause.UNRELIABLE, headline, (), positions(seldom), "", advice)
         )

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from agentgate.model.run import CaseRecord, Outcome, Role, Run, Trial, tally
-from agentgate.model.verdict import Change
+from agentgate.records.run import CaseRecord, Outcome, Run, Trial, TrialRole, tally_trials
+from agentgate.records.verdict import CaseChange
 from agentgate.stats.tally import Tally
 
 
@@ -23,8 +23,8 @@ class Pair:
     """This run's scored trials, as of the last `refresh`."""
 
     @property
-    def origin(self) -> Change:
-        return Change.UNCHANGED if self.before else Change.EDITED if self.old else Change.NEW
+    def origin(self) -> CaseChange:
+        return CaseChange.UNCHANGED if self.before else CaseChange.EDITED if self.old else CaseChange.NEW
 
     def held(self, trial: Trial) -> bool:
         """Whether a trial passed the checks that the baseline had."""
@@ -45,8 +45,8 @@ class Pair:
         results = list(map(self.held, trials))
         return Tally(sum(results), len(results))
 
-    def tally_of(self, role: Role) -> Tally:
-        return self.tally(self.now.evidence(role))
+    def tally_of(self, role: TrialRole) -> Tally:
+        return self.tally(self.now.completed_trials(role))
 
 
 class Pairing:
@@ -65,7 +65,7 @@ class Pairing:
 
     def refresh(self) -> None:
         for pair in self.pairs:
-            pair.samples = pair.now.evidence()
+            pair.samples = pair.now.completed_trials()
 
     @property
     def steady(self) -> bool:
@@ -91,11 +91,17 @@ class Pairing:
             return Pair(index, case, old, None, _NONE, None, [])
         _share(old, case)
         if old.checks == case.checks:
-            return Pair(index, case, old, old, _NONE, tally(old.evidence()), [])
+            return Pair(index, case, old, old, _NONE, tally_trials(old.completed_trials()), [])
         if not set(old.checks) <= set(case.checks):
             return Pair(index, case, old, None, _NONE, None, [])
         return Pair(
-            index, case, old, old, frozenset(case.checks).difference(old.checks), tally(old.evidence()), []
+            index,
+            case,
+            old,
+            old,
+            frozenset(case.checks).difference(old.checks),
+            tally_trials(old.completed_trials()),
+            [],
         )
 
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 
-from agentgate.frozen import frozen
-from agentgate.model.run import Outcome, Trial, tally
-from agentgate.model.verdict import Cause, Decision, Verdict
 from agentgate.phrase import Phrase, say
+from agentgate.record import record
+from agentgate.records.run import Outcome, Trial, tally_trials
+from agentgate.records.verdict import Cause, Decision, Verdict
 from agentgate.stats.ranking import Placing, place
 
 _NO_RESULT = (Cause.OUTAGE, Cause.UNFINISHED)
 
 
-@frozen
+@record
 class Contender:
     model: str
     placing: Placing
@@ -23,7 +23,7 @@ class Contender:
     crashes: list[Trial]
 
 
-@frozen
+@record
 class Ranking:
     ranked: list[Contender]
     unranked: dict[str, Phrase]
@@ -50,10 +50,13 @@ def rank(decisions: Mapping[str, Decision]) -> Ranking:
     }
     for model, decision in decisions.items():
         crashes = _crashes(decision)
-        if crashes and len(crashes) == sum(len(case.evidence()) for case in decision.run.cases):
+        if crashes and len(crashes) == sum(len(case.completed_trials()) for case in decision.run.cases):
             unranked.setdefault(model, say("it never answered: {}", crashes[0].error))
     whole = {model: decision for model, decision in decisions.items() if model not in unranked}
-    rates = [[tally(case.evidence()).rate for case in decision.run.cases] for decision in whole.values()]
+    rates = [
+        [tally_trials(case.completed_trials()).rate for case in decision.run.cases]
+        for decision in whole.values()
+    ]
     placings = place(rates) if rates else []
     ranked = [
         _contender(model, whole[model], placing) for model, placing in zip(whole, placings, strict=True)
@@ -64,7 +67,7 @@ def rank(decisions: Mapping[str, Decision]) -> Ranking:
 
 def _contender(model: str, decision: Decision, placing: Placing) -> Contender:
     means = {measure.name: measure.now for measure in decision.measures}
-    answers = [trial for case in decision.run.cases for trial in case.evidence() if trial.reply_id]
+    answers = [trial for case in decision.run.cases for trial in case.completed_trials() if trial.reply_id]
     cost = means.get("cost_usd") if all(trial.usage.cost_usd is not None for trial in answers) else None
     broken = sum(violation.verdict is Verdict.FAIL for violation in decision.violations)
     return Contender(

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from agentgate.gate.pairing import Pairing
-from agentgate.model.run import Run
-from agentgate.model.verdict import Cause, Reason, Verdict
-from agentgate.phrase import Phrase, count, listing, say
+from agentgate.phrase import Phrase, list_names, pluralize, say
+from agentgate.records.run import Run
+from agentgate.records.verdict import Cause, Reason, Verdict
 
 
 def changed_recordings(pairing: Pairing) -> Iterator[Phrase]:
@@ -18,7 +18,7 @@ def changed_recordings(pairing: Pairing) -> Iterator[Phrase]:
         if pair.old and pair.old.recording and pair.now.recording not in ("", pair.old.recording)
     ]
     if changed:
-        yield say(f"{count(len(changed), 'case')} with a changed recording or mask: ") + listing(
+        yield say(f"{pluralize(len(changed), 'case')} with a changed recording or mask: ") + list_names(
             changed, most=10
         )
     if not set(pairing.baseline.shared_recordings) <= set(pairing.run.shared_recordings):
@@ -29,11 +29,11 @@ def changed_models(pairing: Pairing) -> Iterator[Reason]:
     """A provider may move a name to another version between two runs."""
     now, before = _models(pairing.run), _models(pairing.baseline) if pairing.baseline else set()
     if before and now - before:
-        headline = say("The agent's calls were answered by ") + listing(sorted(now))
+        headline = say("The agent's calls were answered by ") + list_names(sorted(now))
         yield Reason(
-            Verdict.PASS, Cause.CONFIG, headline + say(", the baseline's by ") + listing(sorted(before))
+            Verdict.PASS, Cause.CONFIG, headline + say(", the baseline's by ") + list_names(sorted(before))
         )
 
 
 def _models(run: Run) -> set[str]:
-    return {model for case in run.cases for trial in case.own_trials() for model in trial.usage.models}
+    return {model for case in run.cases for trial in case.head_trials() for model in trial.usage.models}

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from agentgate.gate.base_commit import BaseCommit
 from agentgate.gate.findings import Findings, names, positions
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.model.run import Outcome, Role
-from agentgate.model.verdict import Cause, Change, Reason, Status, Verdict
-from agentgate.phrase import count, say
+from agentgate.phrase import pluralize, say
+from agentgate.records.run import Outcome, TrialRole
+from agentgate.records.verdict import CaseChange, CaseStatus, Cause, Reason, Verdict
 from agentgate.stats.regression import Finding, RegressionTest
 from agentgate.stats.sensitivity import sensitivity
 from agentgate.stats.tally import Tally
@@ -26,7 +26,7 @@ class Regressions:
         if not self._pairs:
             return
         seen = [pair.tally(pair.samples) for pair in self._pairs]
-        if self._pairing.run.exact:
+        if self._pairing.run.is_deterministic:
             flips = zip(self._pairs, self._history, seen, strict=True)
             blame([pair for pair, before, now in flips if before.passes and now.failures], findings)
             return
@@ -87,12 +87,12 @@ class Regressions:
     def _thin(self, pairs: list[Pair], findings: Findings) -> None:
         if not pairs:
             return
-        findings.mark(pairs, Status.BLOCKING)
+        findings.mark(pairs, CaseStatus.BLOCKING)
         findings.reasons.append(
             Reason(
                 Verdict.REVIEW,
                 Cause.THIN_BASELINE,
-                say(f"{count(len(pairs), 'case')} stopped passing, on a baseline too thin to be sure"),
+                say(f"{pluralize(len(pairs), 'case')} stopped passing, on a baseline too thin to be sure"),
                 cases=positions(pairs),
                 advice=say("A baseline from {} has enough trials to decide this.", "agentgate baseline"),
             )
@@ -100,17 +100,17 @@ class Regressions:
 
     def _doubt(self, pairs: list[Pair], findings: Findings) -> None:
         if pairs:
-            findings.mark(pairs, Status.DOUBTFUL)
+            findings.mark(pairs, CaseStatus.DOUBTFUL)
             headline = say("Failing more than usual, though not beyond chance: ") + names(pairs)
             findings.reasons.append(Reason(Verdict.PASS, Cause.DOUBT, headline))
 
 
 def blame(regressed: Sequence[Pair], findings: Findings) -> None:
     if regressed:
-        findings.mark(regressed, Status.BLOCKING, Change.REGRESSED)
+        findings.mark(regressed, CaseStatus.BLOCKING, CaseChange.REGRESSED)
         failed = {trial.outcome for pair in regressed for trial in pair.samples if not trial.passed}
         how = ", by crashing" if failed == {Outcome.CRASHED} else ""
-        headline = say(f"{count(len(regressed), 'case')} regressed{how}")
+        headline = say(f"{pluralize(len(regressed), 'case')} regressed{how}")
         findings.reasons.append(Reason(Verdict.FAIL, Cause.REGRESSION, headline, cases=positions(regressed)))
 
 
@@ -134,5 +134,5 @@ def broad_drop(pairs: Sequence[Pair], fallen: Sequence[Pair], suites: Sequence[s
 
 def _shortfall(pair: Pair) -> float:
     """The passes that the baseline's rate would have given, less those seen."""
-    now = pair.tally_of(Role.SAMPLE)
+    now = pair.tally_of(TrialRole.SAMPLE)
     return pair.history.rate * now.trials - now.passes if pair.history else 0.0

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from agentgate.frozen import frozen
-from agentgate.model.run import CaseRecord, Run, Trial
-from agentgate.phrase import count
+from agentgate.phrase import pluralize
+from agentgate.record import record
+from agentgate.records.run import CaseRecord, Run, Trial
 from agentgate.stats.evidence import DEPTH
 
 _COUNTED = "whose trials are already counted"
@@ -24,7 +24,7 @@ class Sampled:
     recordings: set[str] = field(default_factory=set)
 
 
-@frozen
+@record
 class Sample:
     runs: tuple[Run, ...]
     """Those that were used, newest first."""
@@ -44,7 +44,7 @@ def fair_sample(runs: Sequence[Run]) -> Sample:
             if listed and case.key not in cases:
                 continue  # It has been removed since.
             mine = cases.setdefault(case.key, Sampled(case))
-            trials = case.evidence()
+            trials = case.completed_trials()
             if (case.input_id, case.checks) != (mine.case.input_id, mine.case.checks):
                 edited += len(trials)
             elif run.kind == "replayed" and case.recording in mine.recordings:
@@ -56,10 +56,10 @@ def fair_sample(runs: Sequence[Run]) -> Sample:
         listed = listed or not run.selection
     later = "after a case's first ten" if used and is_a_baseline(used[0]) else "that the gate added"
     left_out = (
-        *(f"{count(number, 'run')} {why}" for why, number in skipped.items()),
-        reruns and f"{count(reruns, 'trial')} {later}, as their number depends on the outcomes",
-        edited and f"{count(edited, 'trial')} of cases that have been edited since",
-        replays and f"{count(replays, 'trial')} that replayed the same recording again",
+        *(f"{pluralize(number, 'run')} {why}" for why, number in skipped.items()),
+        reruns and f"{pluralize(reruns, 'trial')} {later}, as their number depends on the outcomes",
+        edited and f"{pluralize(edited, 'trial')} of cases that have been edited since",
+        replays and f"{pluralize(replays, 'trial')} that replayed the same recording again",
     )
     notes = [f"Left out: {what}." for what in left_out if what]
     return Sample(tuple(used), tuple(cases.values()), (*notes, *_cautions(used, list(cases.values()))))
@@ -67,7 +67,7 @@ def fair_sample(runs: Sequence[Run]) -> Sample:
 
 def planned_trials(run: Run) -> int:
     """How many trials of a case were due before any outcome was known."""
-    if run.exact:
+    if run.is_deterministic:
         return 1
     return DEPTH if is_a_baseline(run) else run.fixed_runs or 1
 
@@ -82,13 +82,15 @@ class _Marked:
     def __init__(self, run: Run) -> None:
         self.run, self.is_baseline = run, is_a_baseline(run)
         self._marks = {
-            case.key: [(trial.reply_id, None if run.exact else trial.usage.latency_ms) for trial in trials]
+            case.key: [
+                (trial.reply_id, None if run.is_deterministic else trial.usage.latency_ms) for trial in trials
+            ]
             for case in run.cases
-            if (trials := case.evidence())
+            if (trials := case.completed_trials())
         }
         # Live trials differ in their latency, which a crash lacks. A replayed case names its recording.
         timed = any(latency for marks in self._marks.values() for _, latency in marks)
-        self._telling = timed or (run.exact and run.kind != "replayed")
+        self._telling = timed or (run.is_deterministic and run.kind != "replayed")
 
     def is_within(self, other: "_Marked") -> bool:
         """Whether `other` holds all these trials: it resumed or merged them, or read the same answers."""
@@ -102,7 +104,7 @@ def _independent(runs: Sequence[Run]) -> tuple[list[Run], Counter[str]]:
     for one in map(_Marked, reversed(runs)):
         if used and one.run.kind != used[0].run.kind:
             skipped["of another kind than the newest"] += 1
-        elif used and not one.run.exact and (one.is_baseline or used[0].is_baseline):
+        elif used and not one.run.is_deterministic and (one.is_baseline or used[0].is_baseline):
             skipped["because a baseline is never pooled"] += 1
         elif any(map(one.is_within, used)):
             skipped[_COUNTED] += 1
@@ -116,10 +118,12 @@ def _independent(runs: Sequence[Run]) -> tuple[list[Run], Counter[str]]:
 def _cautions(runs: Sequence[Run], cases: Sequence[Sampled]) -> list[str]:
     notes = []
     if unmeasured := sum(not one.trials for one in cases):
-        notes.append(f"{count(unmeasured, 'case has', 'cases have')} no evidence, and no part in any rate.")
+        notes.append(
+            f"{pluralize(unmeasured, 'case has', 'cases have')} no evidence, and no part in any rate."
+        )
     if len(versions := {run.fingerprint for run in runs}) > 1:
         notes.append(f"The runs measured {len(versions)} versions of the code or config, taken together.")
-    if runs and not runs[0].exact and len(runs[0].trend) > 1:
+    if runs and not runs[0].is_deterministic and len(runs[0].trend) > 1:
         notes.append(
             "This baseline has been brought up to date, and these are its oldest trials, of earlier runs."
             " `agentgate run --runs N` measures today's code."

@@ -13,9 +13,9 @@ from agentgate import canonical
 from agentgate.errors import UsageError
 from agentgate.gate.baseline import BaselineGate
 from agentgate.gate.findings import Findings
-from agentgate.model.case import Key
-from agentgate.model.run import CaseRecord, Role, Run, Shard, Trial
-from agentgate.phrase import listing
+from agentgate.phrase import list_names
+from agentgate.records.case import Key
+from agentgate.records.run import CaseRecord, Run, Shard, Trial, TrialRole
 
 MOST_SHARDS = 256
 
@@ -48,16 +48,18 @@ class ShardWork:
         if self._deep:
             wanted = self._deep.assess().wanted.items()
             return Findings(wanted={(self._share[at], role): trials for (at, role), trials in wanted})
-        planned = 1 if self._run.exact else self._run.fixed_runs or 1
-        lacking = {at: planned - len(self._run.cases[at].evidence()) for at in self._share}
-        return Findings(wanted={(at, Role.SAMPLE): trials for at, trials in lacking.items() if trials > 0})
+        planned = 1 if self._run.is_deterministic else self._run.fixed_runs or 1
+        lacking = {at: planned - len(self._run.cases[at].completed_trials()) for at in self._share}
+        return Findings(
+            wanted={(at, TrialRole.SAMPLE): trials for at, trials in lacking.items() if trials > 0}
+        )
 
 
 def progress_of(run: Run) -> tuple[str, bool]:
     """A shard's report, and whether each of its cases has evidence."""
     assert run.shard is not None
     share = [run.cases[at] for at in share_of(run.cases, run.shard)]
-    done = sum(bool(case.evidence()) for case in share)
+    done = sum(bool(case.completed_trials()) for case in share)
     stop = f" It stopped early: {run.stop.reason}." if run.stop else ""
     text = (
         f"Shard {run.shard} ran {done:,} of its {len(share):,} cases.{stop} The verdict comes from the merge."
@@ -73,7 +75,7 @@ def difference(one: Run, other: Run) -> str:
         return "the config or the code differs"
     ours, theirs = ({(c.key, c.input_id, c.checks, c.known_failure) for c in r.cases} for r in (one, other))
     if changed := sorted({key[1] for key, *_ in ours ^ theirs}):
-        return f"the cases differ ({listing(changed)})"
+        return f"the cases differ ({list_names(changed)})"
     return ""
 
 
@@ -106,11 +108,11 @@ def _require_each_once(runs: Sequence[Run]) -> None:
         problem = "one of the runs is not a shard" if runs else "there are no shards to merge"
         raise UsageError(problem, hint="Make each with `--shard I/N`, or the action's input `shard`.")
     if len({(shard.of, shard.for_baseline) for shard in shards}) > 1:
-        raise UsageError(f"these shards are not of one split: {listing(map(str, shards))}")
+        raise UsageError(f"these shards are not of one split: {list_names(map(str, shards))}")
     seen = Counter(shard.number for shard in shards)
     repeated = [number for number, times in seen.items() if times > 1]
     missing = [number for number in range(1, min(shards[0].of, MOST_SHARDS) + 1) if number not in seen]
     for numbers, what in ((repeated, "repeated"), (missing, "missing")):
         if numbers:
-            names = listing(f"{number}/{shards[0].of}" for number in numbers)
+            names = list_names(f"{number}/{shards[0].of}" for number in numbers)
             raise UsageError(f"a shard is {what}: {names}", hint="The merge needs every shard, once.")

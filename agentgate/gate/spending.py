@@ -4,14 +4,14 @@ import heapq
 from collections.abc import Callable
 from functools import partial
 
-from agentgate.frozen import frozen
 from agentgate.gate.findings import Findings
 from agentgate.gate.graded import largest_allowed_drop, score_shifts
 from agentgate.gate.measures import COST, LATENCY, TOKENS, Gauge, Values, paired_values, values_of
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.model.run import Outcome
-from agentgate.model.verdict import Cause, Reason, Verdict
-from agentgate.phrase import Phrase, amount, say
+from agentgate.phrase import Phrase, format_amount, say
+from agentgate.record import record
+from agentgate.records.run import Outcome
+from agentgate.records.verdict import Cause, Reason, Verdict
 from agentgate.stats import budget
 from agentgate.stats.limits import weigh_mean_limit, weigh_quantile_limit, weigh_rise
 from agentgate.stats.threshold import Ruling, Standing, case_means
@@ -21,7 +21,7 @@ _CLEARLY_WORSE = 0.1
 _DEAREST_NAMED = 3
 
 
-@frozen
+@record
 class _Limit:
     suite: str
     what: str
@@ -66,10 +66,10 @@ def _assess_limit(
             Reason(Verdict.INCOMPLETE, Cause.UNOBSERVED, subject + say(" is unknown"), advice=advice)
         )
         return
-    show = partial(amount, limit.gauge.name)
+    show = partial(format_amount, limit.gauge.name)
     known, before, after = paired_values(pairs, limit.gauge)
     if before and limit.weigh(before, limit.limit, rate=rate, exact=True).standing is Standing.MISSED:
-        ruling = weigh_rise(before, after, _CLEARLY_WORSE, rate=rate, exact=pairing.run.exact)
+        ruling = weigh_rise(before, after, _CLEARLY_WORSE, rate=rate, exact=pairing.run.is_deterministic)
         findings.follow(pairing, known, ruling)
         over = subject + say(f" is over its limit of {show(limit.limit)}")
         if ruling.standing is Standing.MISSED:
@@ -79,7 +79,7 @@ def _assess_limit(
         return
     known = [pair for pair in pairs if values_of(pair.samples, limit.gauge)]
     values = [values_of(pair.samples, limit.gauge) for pair in known]
-    ruling = limit.weigh(values, limit.limit, rate=rate, exact=pairing.run.exact)
+    ruling = limit.weigh(values, limit.limit, rate=rate, exact=pairing.run.is_deterministic)
     findings.follow(pairing, known, ruling)
     measured = subject + say(f" is {show(ruling.estimate)}, over its limit of {show(limit.limit)}")
     if ruling.standing is Standing.MISSED:
@@ -95,7 +95,7 @@ def _assess_rise(pairing: Pairing, gauge: Gauge, limit: float, rate: float, find
         if graded and any(pair.before and values_of(pair.before.trials, gauge) for pair in pairing.pairs):
             findings.note(Cause.COST_RISE, say(f"The agent no longer reports its {gauge.label}"))
         return
-    ruling = weigh_rise(before, after, limit, rate=rate, exact=pairing.run.exact)
+    ruling = weigh_rise(before, after, limit, rate=rate, exact=pairing.run.is_deterministic)
     findings.follow(pairing, pairs, ruling)
     if ruling.standing is Standing.MISSED:
         advice = say(f"A rise of {limit:.0%} or more needs a person's approval ({{}}).", "gate.max_cost_rise")
@@ -107,7 +107,7 @@ def _assess_rise(pairing: Pairing, gauge: Gauge, limit: float, rate: float, find
 
 def _dearest(pairs: list[Pair], before: Values, after: Values, gauge: Gauge) -> tuple[Phrase, ...]:
     """The mean of a call, and the cases that added most to it."""
-    show, old, new = partial(amount, gauge.name), case_means(before), case_means(after)
+    show, old, new = partial(format_amount, gauge.name), case_means(before), case_means(after)
     most = heapq.nlargest(_DEAREST_NAMED, range(len(pairs)), key=lambda at: new[at] - old[at])
     cases = (
         say(f"{{}} is now {show(new[at])}, was {show(old[at])}", pairs[at].now.id)

@@ -7,10 +7,19 @@ from agentgate.gate import measures
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.gate.terms import base_policy, may_only_report
-from agentgate.model.policy import SuitePolicy
-from agentgate.model.run import Run, tally
-from agentgate.model.verdict import CaseResult, Cause, Change, Decision, Reason, Status, SuiteResult, Verdict
-from agentgate.phrase import prose, say
+from agentgate.phrase import parse_message, say
+from agentgate.records.policy import SuitePolicy
+from agentgate.records.run import Run, tally_trials
+from agentgate.records.verdict import (
+    CaseChange,
+    CaseResult,
+    CaseStatus,
+    Cause,
+    Decision,
+    Reason,
+    SuiteResult,
+    Verdict,
+)
 from agentgate.stats.paired import difference
 from agentgate.stats.tally import Tally
 from agentgate.stats.upkeep import improved
@@ -28,7 +37,14 @@ def summarise(pairing: Pairing, findings: Findings, *, is_baseline: bool = False
     # A first baseline runs every case equally often, so all its trials are planned ones.
     planned = None if is_baseline and baseline is None else run.fixed_runs or 1
     removed = (
-        CaseResult(case, None, Change.REMOVED, Status.NOT_RUN, Tally(0, 0), tally(case.evidence()))
+        CaseResult(
+            case,
+            None,
+            CaseChange.REMOVED,
+            CaseStatus.NOT_RUN,
+            Tally(0, 0),
+            tally_trials(case.completed_trials()),
+        )
         for case in pairing.removed
     )
     return Decision(
@@ -63,29 +79,29 @@ def _as_the_policy_has_it(pairing: Pairing, reason: Reason) -> Reason:
 
 def _about(run: Run) -> list[Reason]:
     mock = ["These are mock answers: they test the cases, not the agent"] * (run.kind == "mock")
-    return [Reason(Verdict.PASS, Cause.CONFIG, prose(note)) for note in (*mock, *run.notes)]
+    return [Reason(Verdict.PASS, Cause.CONFIG, parse_message(note)) for note in (*mock, *run.notes)]
 
 
 def _case(pairing: Pairing, pair: Pair, findings: Findings) -> CaseResult:
-    seen, history = tally(pair.samples), pair.history
+    seen, history = tally_trials(pair.samples), pair.history
     change = findings.changes.get(pair.index, pair.origin)
-    if change is Change.UNCHANGED and history and history.failures and seen.passes:
-        steady = pairing.steady or pairing.run.exact
-        change = Change.FIXED if improved(history, seen, steady=steady) else change
+    if change is CaseChange.UNCHANGED and history and history.failures and seen.passes:
+        steady = pairing.steady or pairing.run.is_deterministic
+        change = CaseChange.FIXED if improved(history, seen, steady=steady) else change
     status = findings.statuses.get(pair.index) or _status(pair, seen)
     return CaseResult(pair.now, pair.before, change, status, seen, history)
 
 
-def _status(pair: Pair, seen: Tally) -> Status:
+def _status(pair: Pair, seen: Tally) -> CaseStatus:
     if not seen.trials:
-        return Status.NOT_RUN
+        return CaseStatus.NOT_RUN
     if not seen.failures:
-        return Status.PASSING
+        return CaseStatus.PASSING
     if pair.before and pair.before.broken:
-        return Status.BROKEN_ON_MAIN
+        return CaseStatus.BROKEN_ON_MAIN
     if pair.now.known_failure or (pair.history and not pair.history.passes and not seen.passes):
-        return Status.KNOWN_FAILURE
-    return Status.FLAKY if seen.passes or (pair.history and pair.history.failures) else Status.FAILING
+        return CaseStatus.KNOWN_FAILURE
+    return CaseStatus.FLAKY if seen.passes or (pair.history and pair.history.failures) else CaseStatus.FAILING
 
 
 def _suite(suite: SuitePolicy, pairs: list[Pair], planned: int | None) -> SuiteResult:
@@ -98,7 +114,9 @@ def _suite(suite: SuitePolicy, pairs: list[Pair], planned: int | None) -> SuiteR
     for pair, score in zip(scored, now, strict=True):
         if pair.before and pair.history:
             before.append(
-                _mean(measures.scores(pair.before.evidence(), suite)) if suite.graded else pair.history.rate
+                _mean(measures.scores(pair.before.completed_trials(), suite))
+                if suite.graded
+                else pair.history.rate
             )
             first = pair.samples[:planned]
             on_old_checks = pair.score if suite.graded else pair.held

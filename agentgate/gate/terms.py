@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from agentgate.model.policy import Policy
-from agentgate.model.run import Run
+from agentgate.records.policy import Policy
+from agentgate.records.run import Run
 
 INHERITED = " (base)"
 """Ends the name of a hard contract that the change drops or loosens, and that is evaluated all the same."""

@@ -3,9 +3,9 @@
 from agentgate.gate.findings import Findings, positions
 from agentgate.gate.measures import scores
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.model.policy import SuitePolicy
-from agentgate.model.verdict import Cause, Reason, Verdict
 from agentgate.phrase import say
+from agentgate.records.policy import SuitePolicy
+from agentgate.records.verdict import Cause, Reason, Verdict
 from agentgate.stats import budget
 from agentgate.stats.threshold import Standing, history_misses, weigh_threshold
 
@@ -24,7 +24,7 @@ def _assess_threshold(
     pairing: Pairing, pairs: list[Pair], policy: SuitePolicy, rate: float, findings: Findings
 ) -> None:
     suite, floor = say("{}", policy.name), policy.threshold or 0
-    history = [scores(pair.before.evidence(), policy) for pair in pairs if pair.before]
+    history = [scores(pair.before.completed_trials(), policy) for pair in pairs if pair.before]
     if history and history_misses(history, floor):
         findings.note(
             Cause.THRESHOLD,
@@ -32,7 +32,7 @@ def _assess_threshold(
         )
         return
     ruling = weigh_threshold(
-        [scores(pair.samples, policy) for pair in pairs], floor, rate=rate, exact=pairing.run.exact
+        [scores(pair.samples, policy) for pair in pairs], floor, rate=rate, exact=pairing.run.is_deterministic
     )
     findings.follow(pairing, pairs, ruling)
     result = suite + say(f" scores {_percent(ruling.estimate)}")

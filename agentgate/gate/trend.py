@@ -6,9 +6,9 @@ from statistics import fmean
 
 from agentgate.canonical import sha256
 from agentgate.gate.measures import COST, LATENCY, Gauge
-from agentgate.model.drift import Course, Trend
-from agentgate.model.run import Outcome, Run, Trial
-from agentgate.model.trend import CARRIED_POINTS, Point
+from agentgate.records.drift import MetricTrend, Trend
+from agentgate.records.run import Outcome, Run, Trial
+from agentgate.records.trend import MAX_TREND_POINTS, TrendPoint
 from agentgate.stats.slope import slope
 
 _DIGITS = 6
@@ -17,17 +17,17 @@ _RATE = 0.01
 _FEWEST_RUNS = 5
 
 
-def point_of(run: Run, *, every_trial: bool = False) -> Point:
+def point_of(run: Run, *, every_trial: bool = False) -> TrendPoint:
     """From each case's planned trials: the further ones went to suspects, and would tilt the mean.
 
     Cases marked as known failures stay out, as they stay out of a suite's score.
     """
     planned = None if every_trial else run.fixed_runs or 1
     scored = [case for case in run.cases if not case.known_failure] or run.cases
-    samples = [trials for case in scored if (trials := case.evidence()[:planned])]
+    samples = [trials for case in scored if (trials := case.completed_trials()[:planned])]
     # What a crash spent is only part of what the case costs.
     answers = [[t for t in trials if t.outcome is not Outcome.CRASHED] for trials in samples]
-    return Point(
+    return TrendPoint(
         run=run.id,
         started=run.started,
         commit=run.source.commit,
@@ -43,7 +43,7 @@ def point_of(run: Run, *, every_trial: bool = False) -> Point:
 
 def models_of(run: Run) -> set[str]:
     """The versions that answered, as the proxy saw them, else as they were billed."""
-    usages = (trial.usage for case in run.cases for trial in case.own_trials())
+    usages = (trial.usage for case in run.cases for trial in case.head_trials())
     return {
         model
         for usage in usages
@@ -52,26 +52,26 @@ def models_of(run: Run) -> set[str]:
     }
 
 
-def extended(previous: Run | None, run: Run) -> tuple[Point, ...]:
+def extended(previous: Run | None, run: Run) -> tuple[TrendPoint, ...]:
     """The trend of the baseline that `run` measured."""
     point = point_of(run, every_trial=previous is None)
-    return (*(previous.trend if previous else ()), point)[-CARRIED_POINTS:]
+    return (*(previous.trend if previous else ()), point)[-MAX_TREND_POINTS:]
 
 
-def trend_of(points: Sequence[Point]) -> Trend:
+def trend_of(points: Sequence[TrendPoint]) -> Trend:
     """A pass rate also moves when the cases change, so only runs of the last one's cases are tested."""
     same = [point for point in points if point.dataset == points[-1].dataset]
     courses = tuple(_course(name, same) for name in ("pass_rate", "cost_usd", "latency_ms"))
     return Trend(tuple(points), len(same), courses)
 
 
-def _course(name: str, points: Sequence[Point]) -> Course:
+def _course(name: str, points: Sequence[TrendPoint]) -> MetricTrend:
     values = [value for point in points if (value := getattr(point, name)) is not None]
     if len(values) < _FEWEST_RUNS or not all(map(math.isfinite, values)):
-        return Course(name, "unknown", len(values))
+        return MetricTrend(name, "unknown", len(values))
     found = slope(values)
     chance, direction = min((found.chance_of_fall, "falling"), (found.chance_of_rise, "rising"))
-    return Course(name, direction if chance <= _RATE else "flat", len(values), found.per_run, chance)
+    return MetricTrend(name, direction if chance <= _RATE else "flat", len(values), found.per_run, chance)
 
 
 def _measure(answers: Sequence[Sequence[Trial]], gauge: Gauge) -> float | None:

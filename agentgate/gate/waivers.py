@@ -10,9 +10,9 @@ from dataclasses import replace
 from statistics import fmean
 
 from agentgate.gate.terms import is_inherited
-from agentgate.model.run import CaseRecord, Run, Waiver, tally
-from agentgate.model.verdict import Cause, Decision, Reason, Verdict
-from agentgate.phrase import Phrase, listing, prose, say
+from agentgate.phrase import Phrase, list_names, parse_message, say
+from agentgate.records.run import ApprovalRecord, CaseRecord, Run, tally_trials
+from agentgate.records.verdict import Cause, Decision, Reason, Verdict
 
 DROPS = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP)
 _MOST_DETAILS = 10
@@ -49,10 +49,10 @@ class Accepted:
         return _ground(Cause.SCORE_DROP, suite) in self._grounds
 
 
-def _in_force(run: Run) -> dict[str, Waiver]:
+def _in_force(run: Run) -> dict[str, ApprovalRecord]:
     """Each ground with its strongest waiver. A suite that has fallen clearly further is a new matter."""
     rates = _rates(run) if any(waiver.levels for waiver in run.waivers) else {}
-    granted: dict[str, Waiver] = {}
+    granted: dict[str, ApprovalRecord] = {}
     for waiver in sorted(run.waivers, key=lambda waiver: waiver.accepts):
         # Two runs of an unchanged suite seldom differ by more than this.
         lapsed = {
@@ -67,8 +67,8 @@ def _in_force(run: Run) -> dict[str, Waiver]:
 def _rates(run: Run) -> dict[str, list[float]]:
     rates: dict[str, list[float]] = {}
     for case in run.cases:
-        if samples := case.evidence():
-            rates.setdefault(case.suite, []).append(tally(samples).rate)
+        if samples := case.completed_trials():
+            rates.setdefault(case.suite, []).append(tally_trials(samples).rate)
     return rates
 
 
@@ -79,7 +79,7 @@ def settled(decision: Decision) -> Decision:
     if not run.waivers:
         return decision
     granted = _in_force(run)
-    standing, notes, used = [], [], list[Waiver]()
+    standing, notes, used = [], [], list[ApprovalRecord]()
     for reason in decision.reasons:
         found = [next(filter(None, map(granted.get, ways)), None) for ways in _grounds(decision, reason)]
         if all(waiver and can_waive(run, reason, accepts=waiver.accepts) for waiver in found):
@@ -92,10 +92,10 @@ def settled(decision: Decision) -> Decision:
     return replace(decision, reasons=tuple(standing), notes=(who_waived(used), *notes, *decision.notes))
 
 
-def who_waived(waivers: list[Waiver]) -> Reason:
+def who_waived(waivers: list[ApprovalRecord]) -> Reason:
     verb = "accepted" if any(waiver.accepts for waiver in waivers) else "approved"
-    people = listing(dict.fromkeys(waiver.by for waiver in waivers))
-    commits = listing(dict.fromkeys(waiver.commit[:7] for waiver in waivers))
+    people = list_names(dict.fromkeys(waiver.by for waiver in waivers))
+    commits = list_names(dict.fromkeys(waiver.commit[:7] for waiver in waivers))
     return Reason(Verdict.PASS, Cause.WAIVED, say(f"{verb} by ") + people + say(" at ") + commits)
 
 
@@ -104,7 +104,9 @@ def _with_its_origin(decision: Decision) -> Decision:
     if run.withheld:
         reasons = [reason for reason in reasons if reason.cause is not Cause.UNFINISHED]
         headline = say("not evaluated, because this pull request gets no secrets")
-        reasons.append(Reason(Verdict.INCOMPLETE, Cause.NOT_EVALUATED, headline, (prose(run.withheld),)))
+        reasons.append(
+            Reason(Verdict.INCOMPLETE, Cause.NOT_EVALUATED, headline, (parse_message(run.withheld),))
+        )
     elif run.from_fork:
         why = say("The fork's own code produced them, and could have forged them. Read the change first.")
         reasons.append(Reason(Verdict.REVIEW, Cause.FORK, say("a fork's results need approval"), (why,)))

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from agentgate.canonical import Json, same
+from agentgate.canonical import Json, json_equal
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import Pairing
 from agentgate.gate.recordings import changed_recordings
 from agentgate.gate.terms import former
-from agentgate.model.policy import ContractPolicy, Policy
-from agentgate.model.run import Run
-from agentgate.model.verdict import Cause, Reason, Verdict
-from agentgate.phrase import Phrase, count, listing, prose, say
+from agentgate.phrase import Phrase, list_names, parse_message, pluralize, say
+from agentgate.records.policy import ContractPolicy, Policy
+from agentgate.records.run import Run
+from agentgate.records.verdict import Cause, Reason, Verdict
 
 
 def assess_weakening(pairing: Pairing, findings: Findings) -> None:
@@ -37,7 +37,9 @@ def assess_weakening(pairing: Pairing, findings: Findings) -> None:
         )
     cases = [(ids, what) for ids, what in _cases(pairing) if ids]
     if rules or cases:
-        listed = (say(f"{count(len(ids), 'case')} {what}: ") + listing(ids, most=10) for ids, what in cases)
+        listed = (
+            say(f"{pluralize(len(ids), 'case')} {what}: ") + list_names(ids, most=10) for ids, what in cases
+        )
         grounds = (*(f"{what}: {id}" for ids, what in cases for id in ids), *map(str, rules))
         headline = say("the gate is weakened")
         findings.reasons.append(
@@ -53,16 +55,16 @@ def loosened_contracts(old: Policy, new: Policy) -> Iterator[ContractPolicy]:
 def _unread(problem: str, *, has_baseline: bool) -> Reason:
     if has_baseline:
         words = "The base commit's config could not be read, so the baseline's rules stand in: "
-        return Reason(Verdict.PASS, Cause.BASELINE, say(words) + prose(problem))
+        return Reason(Verdict.PASS, Cause.BASELINE, say(words) + parse_message(problem))
     headline = say("the base commit's config could not be read, so the gate may be weakened")
-    return Reason(Verdict.REVIEW, Cause.WEAKENED, headline, (prose(problem),))
+    return Reason(Verdict.REVIEW, Cause.WEAKENED, headline, (parse_message(problem),))
 
 
 def _new_prices(before: Run, run: Run) -> Iterator[Phrase]:
     """Where costs were being compared, a price of one's own can hide a rise."""
     added = [model for model in run.policy.prices if model not in before.policy.prices]
     if added and any(trial.usage.cost_usd is not None for trial in before.trials()):
-        yield say("A price is set for ") + listing(added)
+        yield say("A price is set for ") + list_names(added)
 
 
 def _cases(pairing: Pairing) -> Iterator[tuple[list[str], str]]:
@@ -132,7 +134,7 @@ def _contract(was: ContractPolicy, now: ContractPolicy, suites: set[str]) -> Ite
     if now.failure_mode.strictness < was.failure_mode.strictness:
         yield say("is now {}, was {}", now.failure_mode, was.failure_mode)
     if dropped := [suite for suite in was.suites if suite in suites and suite not in now.suites]:
-        yield say("no longer applies to ") + listing(dropped)
+        yield say("no longer applies to ") + list_names(dropped)
     for assertion in was.assertions:
         if not any(_at_least_as_strict(other, assertion) for other in now.assertions):
             yield say("has lost or loosened its {} assertion", assertion["type"])
@@ -150,8 +152,8 @@ def _at_least_as_strict(new: dict[str, Json], old: dict[str, Json]) -> bool:
             return _within(old["fields"], new["fields"])
         case "min_confidence":
             return bool(new["threshold"] >= old["threshold"])
-    return same(new, old)
+    return json_equal(new, old)
 
 
 def _within(some: list[Json], every: list[Json]) -> bool:
-    return all(any(same(item, other) for other in every) for item in some)
+    return all(any(json_equal(item, other) for other in every) for item in some)

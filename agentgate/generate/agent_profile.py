@@ -6,17 +6,17 @@ from collections.abc import Iterable, Sequence
 from agentgate.agents.prompt import tools_of
 from agentgate.canonical import Json
 from agentgate.errors import Place
-from agentgate.frozen import frozen
 from agentgate.load.files import Folder
 from agentgate.load.text import read_text
 from agentgate.load.tools import each_once, tools_in
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.agents import Asking, ConsensusAgent, PromptAgent, ToolDefinition
-from agentgate.model.case import Case, Project
-from agentgate.model.checks import Tools, within
-from agentgate.model.contracts import ForbiddenTools
-from agentgate.model.kinds import CaseKind, kinds_of
-from agentgate.model.reply import Reply
+from agentgate.record import record
+from agentgate.records.agents import Asking, ConsensusAgent, PromptAgent, ToolDefinition
+from agentgate.records.case import Case, Project
+from agentgate.records.case_kinds import CaseKind, classify_case
+from agentgate.records.checks import Tools, walk_check
+from agentgate.records.contracts import ForbiddenTools
+from agentgate.records.reply import Reply
 
 MAX_DRAFTED_CASES = 500
 """In one go. Nobody reviews more."""
@@ -27,7 +27,7 @@ _MIX = (*CaseKind, CaseKind.ORDINARY, CaseKind.EDGE, CaseKind.INJECTION, CaseKin
 _RECORDINGS_READ = 50
 
 
-@frozen
+@record
 class AgentExample:
     """Something that the agent was asked, and how it answered the last turn."""
 
@@ -39,7 +39,7 @@ class AgentExample:
     tags: tuple[str, ...] = ()
 
 
-@frozen
+@record
 class AgentProfile:
     prompt: str = ""
     description: str = ""
@@ -58,7 +58,7 @@ class AgentProfile:
         return self.converses or kind is not CaseKind.MULTI_TURN
 
 
-@frozen
+@record
 class CaseQuota:
     kind: CaseKind
     count: int
@@ -133,13 +133,13 @@ def plan_gap_quotas(
 
 
 def find_missing_kinds(cases: Iterable[Case]) -> list[CaseKind]:
-    present = {kind for case in cases for kind in kinds_of(case.tags, multi_turn=case.user_messages > 1)}
+    present = {kind for case in cases for kind in classify_case(case.tags, multi_turn=case.user_messages > 1)}
     return [kind for kind in CaseKind if kind not in present]
 
 
 def find_expected_tools(cases: Iterable[Case]) -> set[str]:
     """The tools that some check demands a call to."""
-    parts = (part for case in cases for check in case.checks.values() for part in within(check))
+    parts = (part for case in cases for check in case.checks.values() for part in walk_check(check))
     return {
         name
         for rules in (part.tools for part in parts if isinstance(part, Tools))

@@ -11,7 +11,7 @@ from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.load.text import read_bytes, read_text
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.spec import plain
+from agentgate.records.spec import to_plain_json
 
 _PASTE = "Leave out `--to`, and paste the case where it belongs."
 
@@ -49,17 +49,19 @@ def append_case(path: Path, case: dict[str, Json]) -> bytes:
         added += textwrap.indent(format_case_as_yaml(case), dash[1] if dash else "")
         _refuse_other_changes(text, added, case, name)
     else:
-        added += canonical.show(case) + "\n"
+        added += canonical.to_json(case) + "\n"
     return data + (added.replace("\n", "\r\n") if "\r\n" in text else added).encode()
 
 
 def _refuse_other_changes(text: str, added: str, case: Json, name: str) -> None:
-    old = plain(parse_yaml(text, name)) or []
+    old = to_plain_json(parse_yaml(text, name)) or []
     wanted: Json = [*old, case] if isinstance(old, list) else None
     if isinstance(old, dict) and isinstance(old.get("cases"), list):
         wanted = old | {"cases": [*old["cases"], case]}
     try:
-        fits = wanted is not None and canonical.same(plain(parse_yaml(text + added, name)), wanted)
+        fits = wanted is not None and canonical.json_equal(
+            to_plain_json(parse_yaml(text + added, name)), wanted
+        )
     except UsageError:
         fits = False
     if not fits:

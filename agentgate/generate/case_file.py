@@ -9,7 +9,7 @@ from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.generate.append import format_case_as_yaml
-from agentgate.phrase import visible
+from agentgate.phrase import escape_controls
 from agentgate.store.runs import write_file
 
 _SUFFIXES = (".yaml", ".yml", ".jsonl", ".json")
@@ -23,11 +23,11 @@ def find_unused_path(path: Path) -> Path:
 
 def render_cases(cases: Sequence[dict[str, Json]], suffix: str = ".yaml", remark: str = "") -> str:
     if suffix.lower() == ".jsonl":
-        return "".join(f"{canonical.show(case)}\n" for case in cases)
+        return "".join(f"{canonical.to_json(case)}\n" for case in cases)
     if suffix.lower() == ".json":
-        return "[\n" + ",\n".join(map(canonical.show, cases)) + "\n]\n"
+        return "[\n" + ",\n".join(map(canonical.to_json, cases)) + "\n]\n"
     # A reviewer must see marks that reorder text. They stand only between double quotes, which read escapes.
-    body = visible("\n".join(map(format_case_as_yaml, cases)))
+    body = escape_controls("\n".join(map(format_case_as_yaml, cases)))
     return "".join(f"# {line}\n" for line in remark.splitlines()) + body
 
 

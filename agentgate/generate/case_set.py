@@ -13,13 +13,13 @@ from rapidfuzz.distance import Levenshtein
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.checks.weak import find_weak
+from agentgate.checks.weak_cases import find_weak_cases
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.load.cases import CaseMaker
 from agentgate.load.checks import CheckLoader
 from agentgate.load.files import Folder
-from agentgate.model.case import Case
+from agentgate.record import record
+from agentgate.records.case import Case
 from agentgate.redact import MASK, Redactor
 
 DUPLICATE = "its input is already taken"
@@ -33,7 +33,7 @@ _RIVALS = 100
 _ID_WORDS = re.compile(r"(?<![\w@.-])[^\W\d_]{1,14}(?![\w@])")
 
 
-@frozen
+@record
 class CandidateCase:
     row: dict[str, Json]
     """The case as it would be written, without an id."""
@@ -92,7 +92,7 @@ class NewCaseSet:
         return problems
 
     def _load(self, row: dict[str, Json]) -> Case:
-        if MASK in self._mask(canonical.show(row)):
+        if MASK in self._mask(canonical.to_json(row)):
             raise UsageError("it holds a secret, or the mask of one")
         return self._maker.cases([(row, _PLACE)], _PLACE)[0]
 
@@ -100,7 +100,7 @@ class NewCaseSet:
         """A newcomer is also at fault if its answer would pass a case that was kept before it."""
         places, ours = {id(case): at for at, case in loaded.items()}, set(map(id, self._cases))
         found = {}
-        for weakness in find_weak([*self._rivals, *self._cases, *loaded.values()]) if loaded else ():
+        for weakness in find_weak_cases([*self._rivals, *self._cases, *loaded.values()]) if loaded else ():
             if id(weakness.case) in places:
                 found[places[id(weakness.case)]] = f"{weakness.problem}. {weakness.advice}".rstrip(".")
             elif id(weakness.case) in ours and id(weakness.other) in places:
@@ -130,7 +130,7 @@ def _maker() -> CaseMaker:
 def _gist(said: Json) -> str:
     """Capitals, spacing and the marks that end a clause do not make another input. A minus sign does."""
     if not isinstance(said, str):
-        return canonical.show(sorted(said.items()) if isinstance(said, dict) else said)
+        return canonical.to_json(sorted(said.items()) if isinstance(said, dict) else said)
     text = unicodedata.normalize("NFKC", said).casefold()
     return " ".join(re.sub(r"(?<=\w)[.,!?;:。]+(?!\S)", "", text).split())
 

@@ -4,17 +4,17 @@ import math
 import re
 from itertools import permutations
 
-from agentgate.canonical import Json, as_text, show
-from agentgate.checks.base import decoded
+from agentgate.canonical import Json, as_text, to_json
+from agentgate.checks.base import try_parse_json
 from agentgate.generate.agent_profile import CaseQuota
 from agentgate.generate.case_set import build_input_fields
 from agentgate.generate.draft_prompt import MAX_CHECKS, MAX_TURNS, DraftPrompt
 from agentgate.load.validate import nearest
-from agentgate.model.agents import ToolDefinition
-from agentgate.model.kinds import CaseKind
-from agentgate.model.schemas import schema_validator
-from agentgate.numerals import numbers_in
-from agentgate.phrase import clip
+from agentgate.numerals import find_numbers
+from agentgate.phrase import truncate
+from agentgate.records.agents import ToolDefinition
+from agentgate.records.case_kinds import CaseKind
+from agentgate.records.schemas import schema_validator
 
 _LONGEST_TURN = 8000
 _LONGEST_VALUE = 500
@@ -63,7 +63,7 @@ def _turns(written: Json, order: CaseQuota, form: DraftPrompt) -> list[Json]:
     if any(len(as_text(turn)) > _LONGEST_TURN for turn in turns):
         raise InvalidDraft(f"a message is longer than {_LONGEST_TURN:,} characters")
     if form.takes_json:
-        turns = [decoded(turn) if isinstance(turn, str) else turn for turn in turns]
+        turns = [try_parse_json(turn) if isinstance(turn, str) else turn for turn in turns]
         if not all(isinstance(turn, dict) for turn in turns):
             raise InvalidDraft("each message in `turns` must be a JSON object, like the agent's other inputs")
     elif not all(isinstance(turn, str) and turn.strip() for turn in turns):
@@ -78,7 +78,7 @@ def _kind_and_value(check: Json, form: DraftPrompt) -> tuple[str, str]:
     kind, value = (check["type"], check.get("value")) if "type" in check else next(iter(check.items()))
     if not isinstance(kind, str) or kind not in form.types:
         raise InvalidDraft(
-            f"the check `{clip(as_text(kind), 40)}` is not allowed; use {', '.join(form.types)}"
+            f"the check `{truncate(as_text(kind), 40)}` is not allowed; use {', '.join(form.types)}"
         )
     text = "" if value is None or isinstance(value, list | dict) else as_text(value)
     if not text.strip() or len(text) > _LONGEST_VALUE:
@@ -96,9 +96,12 @@ def _on_text(kind: str, value: str) -> dict[str, Json]:
         if math.prod(repeats) > _MOST_REPEATS:
             raise InvalidDraft(f"`{kind}` repeats too much")
     if kind == "number":
-        if len(numbers_in(value)) != 1:
+        if len(find_numbers(value)) != 1:
             raise InvalidDraft("the `value` of `number` must be one number, such as 25")
-        return {kind: number if isinstance(number := decoded(value), int | float) else value, "pick": "last"}
+        return {
+            kind: number if isinstance(number := try_parse_json(value), int | float) else value,
+            "pick": "last",
+        }
     if kind == "judge":
         return {kind: value}
     return {kind: value, "ignore_case": True} | ({"trim": True} if kind == "equals" else {})
@@ -112,12 +115,12 @@ def _field(check: dict[str, Json], form: DraftPrompt) -> dict[str, Json]:
 def _tool(name: str, form: DraftPrompt) -> ToolDefinition:
     tools = {tool.name: tool for tool in form.brief.tools}
     if name not in tools:
-        raise InvalidDraft(f"the agent has no tool `{clip(name, 60)}`. {nearest(name, tools, 'tools')}")
+        raise InvalidDraft(f"the agent has no tool `{truncate(name, 60)}`. {nearest(name, tools, 'tools')}")
     return tools[name]
 
 
 def _call(tool: ToolDefinition, written: Json) -> Json:
-    args = decoded(written) if isinstance(written, str) and written.strip() else written
+    args = try_parse_json(written) if isinstance(written, str) and written.strip() else written
     if not args or (isinstance(args, str) and args.isspace()):
         return tool.name
     if not isinstance(args, dict):
@@ -128,14 +131,14 @@ def _call(tool: ToolDefinition, written: Json) -> Json:
         for key in sorted(args.keys() - known.keys()):
             raise InvalidDraft(f"`{tool.name}` has no argument `{key}`. {nearest(key, known, 'arguments')}")
     try:
-        validator = schema_validator(show(schema))
+        validator = schema_validator(to_json(schema))
     except ValueError:
         return {"name": tool.name, "args": args}  # A provider's own dialect, which is not ours to refuse.
     for error in validator.iter_errors(args):
         # Expected arguments are a subset, so only a value that is there can be wrong.
         if error.instance_path and not isinstance(error.instance, dict):
             raise InvalidDraft(
-                f"the `args` of `{tool.name}` do not fit its schema: {clip(error.message, 200)}"
+                f"the `args` of `{tool.name}` do not fit its schema: {truncate(error.message, 200)}"
             )
     return {"name": tool.name, "args": args}
 
@@ -166,7 +169,7 @@ def _excludes(first: dict[str, Json], second: dict[str, Json]) -> bool:
 
 def _named(check: dict[str, Json]) -> str:
     kind, value = next(iter(check.items()))
-    return f"`{kind}: {clip(as_text(value), 40)}`"
+    return f"`{kind}: {truncate(as_text(value), 40)}`"
 
 
 def _as_a_word(check: dict[str, Json]) -> dict[str, Json]:

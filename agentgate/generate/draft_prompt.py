@@ -8,17 +8,17 @@ import re
 from collections.abc import Sequence
 
 from agentgate import canonical
-from agentgate.canonical import Json, as_text, show
-from agentgate.checks.base import decoded
-from agentgate.checks.sequence import written_call
+from agentgate.canonical import Json, as_text, to_json
+from agentgate.checks.base import try_parse_json
+from agentgate.checks.judging.prompt import quote_untrusted, strip_reasoning
 from agentgate.generate.agent_profile import AgentExample, AgentProfile, CaseQuota
-from agentgate.judging.form import quoted, without_thoughts
 from agentgate.llm.schemas import build_object_schema
-from agentgate.model.case import Case
-from agentgate.model.checks import OnField
-from agentgate.model.kinds import CaseKind
-from agentgate.model.spec import written
-from agentgate.phrase import clip, count
+from agentgate.phrase import pluralize, truncate
+from agentgate.records.case import Case
+from agentgate.records.case_kinds import CaseKind
+from agentgate.records.checks import OnField
+from agentgate.records.reply import format_tool_call
+from agentgate.records.spec import dump_spec
 
 MAX_TURNS = 6
 MAX_CHECKS = 6
@@ -102,19 +102,19 @@ class DraftPrompt:
     def request(self, order: CaseQuota, drafted: Sequence[Json]) -> str:
         """`drafted` are the inputs of this kind so far. A model repeats any that it is not shown."""
         taken = (*(case.input for case in self.brief.existing[:_INPUTS]), *drafted)
-        inputs = "\n".join(clip(show(one), 160) for one in taken)
+        inputs = "\n".join(truncate(to_json(one), 160) for one in taken)
         parts = self._known | {"INPUTS THAT ARE TAKEN": inputs}
-        known = quoted({title: text for title, text in parts.items() if text}, self._code)
-        task = f"Write {count(order.count, 'new case')} of the kind {order.kind}. {_KINDS[order.kind]}"
+        known = quote_untrusted({title: text for title, text in parts.items() if text}, self._code)
+        task = f"Write {pluralize(order.count, 'new case')} of the kind {order.kind}. {_KINDS[order.kind]}"
         if order.kind is not CaseKind.MULTI_TURN:
             task += " Each has one user message."
         if order.tool:
-            task += f" Each must make the agent call the tool {show(order.tool)}, and check that it does."
+            task += f" Each must make the agent call the tool {to_json(order.tool)}, and check that it does."
         return "\n\n".join([*known, task])
 
     def repair(self, problems: Sequence[str], wanted: int) -> str:
         listed = "".join(f"- {problem}\n" for problem in problems)
-        task = f"Write {count(wanted, 'case')} in the same form, mended or new."
+        task = f"Write {pluralize(wanted, 'case')} in the same form, mended or new."
         return f"Not all of that could be used.\n{listed}{task} Leave out those that had no problem."
 
     def schema(self, order: CaseQuota, wanted: int) -> Json:
@@ -129,7 +129,7 @@ class DraftPrompt:
 
 def parse_drafts(answer: str) -> list[Json]:
     """Every whole case, also from an answer that was cut off or wrapped in prose."""
-    answer = without_thoughts(answer)
+    answer = strip_reasoning(answer)
     found = _NAMED_LIST.search(answer) or _LIST_OF_CASES.search(answer)
     drafts: list[Json] = []
     decoder, at = json.JSONDecoder(strict=False), found.end() if found else len(answer)
@@ -147,7 +147,7 @@ def _list(item: Json, fewest: int, most: int) -> Json:
 
 
 def _gives_json(brief: AgentProfile, suite: Sequence[Case]) -> bool:
-    outputs = (decoded(as_text(one.reply.output)) for one in brief.examples[:_INPUTS])
+    outputs = (try_parse_json(as_text(one.reply.output)) for one in brief.examples[:_INPUTS])
     checks = (check for case in suite for check in case.checks.values())
     return (
         brief.output_schema is not None
@@ -164,8 +164,8 @@ def _known(brief: AgentProfile, suite: Sequence[Case]) -> dict[str, str]:
     return {
         "SYSTEM PROMPT": brief.prompt.strip(),
         "DESCRIPTION": brief.description.strip(),
-        "TOOLS": "\n".join(show(written(tool)) for tool in brief.tools),
-        "SCHEMA OF ITS REPLY": show(brief.output_schema) if brief.output_schema else "",
+        "TOOLS": "\n".join(to_json(dump_spec(tool)) for tool in brief.tools),
+        "SCHEMA OF ITS REPLY": to_json(brief.output_schema) if brief.output_schema else "",
         "WHAT IT WAS SEEN TO DO": "\n\n".join(map(_told, brief.examples[spread(len(brief.examples))])),
         "SOME OF ITS CASES": "\n".join(map(_described, suite[spread(len(suite))])),
     }
@@ -173,11 +173,11 @@ def _known(brief: AgentProfile, suite: Sequence[Case]) -> dict[str, str]:
 
 def _told(example: AgentExample) -> str:
     lines = [f"user: {as_text(turn)}" for turn in example.turns]
-    lines += [f"call: {written_call(call)}" for call in (example.reply.tool_calls or ())[:10]]
-    return "\n".join(clip(line, 600) for line in (*lines, f"agent: {as_text(example.reply.output)}"))
+    lines += [f"call: {format_tool_call(call)}" for call in (example.reply.tool_calls or ())[:10]]
+    return "\n".join(truncate(line, 600) for line in (*lines, f"agent: {as_text(example.reply.output)}"))
 
 
 def _described(case: Case) -> str:
-    rules = [written(check) for check in case.checks.values()]
+    rules = [dump_spec(check) for check in case.checks.values()]
     own = [rule for rule in rules if "source" not in rule]
-    return f"user: {clip(as_text(case.input), 600)}\nmust hold: {clip(show(own), 600)}"
+    return f"user: {truncate(as_text(case.input), 600)}\nmust hold: {truncate(to_json(own), 600)}"

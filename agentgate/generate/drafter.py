@@ -9,18 +9,18 @@ from agentgate.api.setup_steps import interruptible
 from agentgate.canonical import Json, as_text
 from agentgate.engine.pricing import Pricing
 from agentgate.errors import AgentgateError
-from agentgate.frozen import frozen
 from agentgate.generate.agent_profile import AgentProfile, CaseQuota
 from agentgate.generate.case_set import DUPLICATE, CandidateCase, NewCaseSet
 from agentgate.generate.draft_conversion import InvalidDraft, convert_draft
 from agentgate.generate.draft_prompt import DraftPrompt, parse_drafts
 from agentgate.llm.client import ModelClient
 from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError
-from agentgate.model.config import ModelSettings
-from agentgate.model.kinds import CaseKind
-from agentgate.model.models import Sampling
-from agentgate.model.reply import Tokens, Usage, spent_on
-from agentgate.phrase import visible
+from agentgate.phrase import escape_controls
+from agentgate.record import record
+from agentgate.records.case_kinds import CaseKind
+from agentgate.records.config import ModelSettings
+from agentgate.records.llm_settings import Sampling
+from agentgate.records.reply import TokenCounts, Usage, with_token_counts
 from agentgate.redact import Redactor
 
 TAG = "model-written"
@@ -33,7 +33,7 @@ _NO_CASES = {
 }
 
 
-@frozen
+@record
 class WriterModel:
     """The model that writes, and how it is reached."""
 
@@ -45,7 +45,7 @@ class WriterModel:
     timeout: float = 180
 
 
-@frozen
+@record
 class RejectedDraft:
     kind: CaseKind
     draft: Json
@@ -70,7 +70,7 @@ class DraftResult:
 
 def format_file_header(model: str) -> str:
     """The heading of a file of drafted cases."""
-    return f"Written by {visible(model)}. Review each case, then remove its `{TAG}` tag."
+    return f"Written by {escape_controls(model)}. Review each case, then remove its `{TAG}` tag."
 
 
 def count_draft_calls(orders: Sequence[CaseQuota]) -> int:
@@ -107,11 +107,11 @@ class _Desk:
         self._orders, self._author, self._keep = orders, author, keep
         self._models = ModelClient(author.environment, author.settings.providers)
         self._models.require(author.model)
-        self._mask = author.mask.plus(self._models.list_secrets())
+        self._mask = author.mask.with_secrets(self._models.list_secrets())
         self._form = DraftPrompt(brief)
         self._collection = NewCaseSet(brief.existing, self._mask, drafted=True)
         self._pricing = Pricing(author.settings.prices)
-        self._bills: list[Tokens | None] = []
+        self._bills: list[TokenCounts | None] = []
         self.result = DraftResult(sum(order.count for order in orders))
 
     async def work(self) -> None:
@@ -157,7 +157,7 @@ class _Desk:
             result.error = result.error or AgentgateError(self._mask(error.message), hint=error.hint)
             raise
         self._bills.append(answer.tokens)
-        result.usage = self._pricing.priced(spent_on(self._bills, Usage(calls=len(self._bills))))
+        result.usage = self._pricing.priced(with_token_counts(self._bills, Usage(calls=len(self._bills))))
         return answer
 
     def _take(self, answer: Completion, order: CaseQuota, wanted: int) -> tuple[int, list[str]]:

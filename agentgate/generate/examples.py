@@ -15,14 +15,14 @@ from agentgate.generate.from_trace import is_clean_pass
 from agentgate.generate.transcripts import RecordedConversation, extract_conversation
 from agentgate.load.text import read_text
 from agentgate.load.tools import json_values
-from agentgate.model import run as run_file
-from agentgate.model import trace as trace_file
-from agentgate.model.agents import ToolDefinition
-from agentgate.model.case import Case, Project
-from agentgate.model.kinds import kind_named
-from agentgate.model.reply import Reply
-from agentgate.model.run import CaseRecord, Run, Trial, may_be_cut
 from agentgate.proxy import recording
+from agentgate.records import run as run_file
+from agentgate.records import trace as trace_file
+from agentgate.records.agents import ToolDefinition
+from agentgate.records.case import Case, Project
+from agentgate.records.case_kinds import parse_kind_tag
+from agentgate.records.reply import Reply
+from agentgate.records.run import CaseRecord, Run, Trial, may_be_truncated
 from agentgate.redact import MASK, Redactor
 from agentgate.store import runs, traces
 
@@ -58,16 +58,16 @@ class ExampleCollector:
 
     def add_run(self, run: Run) -> None:
         for case in run.cases:
-            trials = case.evidence()
+            trials = case.completed_trials()
             trial = next((one for one in reversed(trials) if one.reply and is_clean_pass(one)), None)
             if trial is None:
                 self.skipped[_UNSOUND] += 1
                 continue
             turns = tuple(case.input) if trial.earlier and isinstance(case.input, list) else (case.input,)
             reply = _last_reply(trial)
-            if any(map(may_be_cut, (case.input, *_parts(reply)))):
+            if any(map(may_be_truncated, (case.input, *_parts(reply)))):
                 self.skipped[_ALTERED] += 1
-            elif MASK not in canonical.show(turns) and not _is_whole(case, turns):
+            elif MASK not in canonical.to_json(turns) and not _is_whole(case, turns):
                 self.skipped["a run does not keep a case's history or context"] += 1
             else:
                 self._add(AgentExample(turns, reply, f"run {run.id}", tags=_kind_tags(case.tags)))
@@ -137,7 +137,7 @@ class ExampleCollector:
             self._add(AgentExample((row["input"],), reply, source, tuple(history)))
 
     def _add(self, example: AgentExample) -> None:
-        text = canonical.show([example.turns, example.history, *_parts(example.reply)])
+        text = canonical.to_json([example.turns, example.history, *_parts(example.reply)])
         if MASK in self.mask(text):
             self.skipped[_ALTERED] += 1
         else:
@@ -163,4 +163,4 @@ def _is_whole(record: CaseRecord, turns: Sequence[Json]) -> bool:
 
 
 def _kind_tags(tags: Iterable[str]) -> tuple[str, ...]:
-    return tuple(tag for tag in tags if kind_named(tag))
+    return tuple(tag for tag in tags if parse_kind_tag(tag))

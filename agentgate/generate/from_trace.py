@@ -5,9 +5,9 @@ from collections.abc import Collection
 from agentgate import canonical, limits
 from agentgate.canonical import Json
 from agentgate.load.placeholders import reads_expected
-from agentgate.model.reply import Reply
-from agentgate.model.run import Trial
-from agentgate.model.trace import Trace
+from agentgate.records.reply import Reply
+from agentgate.records.run import Trial
+from agentgate.records.trace import Trace
 from agentgate.redact import MASK
 
 EXPECTABLE_PARTS = ("output", "tools")
@@ -42,7 +42,7 @@ def build_case_from_trace(
 
 def build_tools_check(reply: Reply) -> Json:
     calls = [call for call in reply.tool_calls or () if not call.error]
-    if reply.tool_calls is None or len(calls) > limits.EXPECTED_CALLS:
+    if reply.tool_calls is None or len(calls) > limits.MAX_EXPECTED_CALLS:
         return None
     listed = [{"name": it.name, "args": args} if (args := _arguments(it.args)) else it.name for it in calls]
     return {"calls": listed, "order": "exact"}
@@ -51,11 +51,13 @@ def build_tools_check(reply: Reply) -> Json:
 def _arguments(args: Json) -> dict[str, Json]:
     """Those that a check can state. A key with a dollar would be read as a matcher."""
     return {
-        key: {"$exact": value} if '"$' in canonical.show(value) and isinstance(value, dict | list) else value
+        key: {"$exact": value}
+        if '"$' in canonical.to_json(value) and isinstance(value, dict | list)
+        else value
         for key, value in (args.items() if isinstance(args, dict) else ())
         if not key.startswith("$") and not _is_masked([key, value]) and not reads_expected({"args": value})
     }
 
 
 def _is_masked(value: Json) -> bool:
-    return MASK in canonical.show(value)
+    return MASK in canonical.to_json(value)

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from agentgate.canonical import Json, as_text
-from agentgate.checks.base import decoded
-from agentgate.frozen import frozen
+from agentgate.checks.base import try_parse_json
 from agentgate.generate.agent_profile import AgentExample
 from agentgate.generate.case_set import DUPLICATE, CandidateCase, NewCaseSet, build_input_fields
 from agentgate.generate.from_trace import build_tools_check
-from agentgate.model.case import Case
+from agentgate.record import record
+from agentgate.records.case import Case
 from agentgate.redact import Redactor
 
 TAG = "recorded"
@@ -30,7 +30,7 @@ _CURRENCIES = tuple("$€£¥₹")
 _PLAIN_KEY = re.compile(r"[^\W\d][\w-]*")
 
 
-@frozen
+@record
 class SnapshotCases:
     cases: list[dict[str, Json]]
     duplicates: int
@@ -72,7 +72,7 @@ def _row(example: AgentExample, exact: bool) -> dict[str, Json] | None:
 
 
 def _on_output(output: Json, asked: str, *, called: bool) -> Iterator[Json]:
-    document = decoded(output) if isinstance(output, str) else output
+    document = try_parse_json(output) if isinstance(output, str) else output
     fields = list(_fields(document, "output"))[:_MOST_FIELDS] if isinstance(document, dict) else []
     text = "" if output is None else as_text(output)
     if fields:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from agentgate.canonical import Json
-from agentgate.frozen import frozen
 from agentgate.load.tools import tools_in
-from agentgate.model.agents import ToolDefinition
-from agentgate.model.reply import Reply
 from agentgate.proxy import account
 from agentgate.proxy.recording import Step
 from agentgate.proxy.takes import Take
+from agentgate.record import record
+from agentgate.records.agents import ToolDefinition
+from agentgate.records.reply import Reply
 from agentgate.redact import Redactor
 
 _ROLES = {"model": "assistant", "developer": "system"}
@@ -18,7 +18,7 @@ _MEDIA = {"image", "image_url", "input_image", "input_audio", "file", "input_fil
 _MEDIA |= {"inlineData", "inline_data", "fileData", "file_data"}
 
 
-@frozen
+@record
 class RecordedConversation:
     prompt: str
     tools: list[ToolDefinition]

@@ -9,11 +9,11 @@ from typing import Any, Self, TypeVar
 import github
 from pydantic import TypeAdapter, ValidationError
 
-from agentgate.frozen import frozen
 from agentgate.github import payloads
 from agentgate.github.errors import GitHubError, RequestRefused
 from agentgate.github.retry import Sleep, failure, scrub, unreachable, with_retries
 from agentgate.net.http import USER_AGENT
+from agentgate.record import record
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ PAGE_SIZE = 100
 ACTIONS_BOT = "github-actions[bot]"
 
 
-@frozen
+@record
 class RequestPurpose:
     """What a request is for, to finish "Could not ...", and the permission that it needs."""
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from urllib.parse import quote
 
-from agentgate.frozen import frozen, frozen_by_keyword
 from agentgate.github import payloads
 from agentgate.github.api import GitHubApi, RequestPurpose
 from agentgate.github.errors import RequestRefused
+from agentgate.record import keyword_record, record
 
 _COMMAND = re.compile(r"/agentgate[ \t]+(approve|accept)[ \t]+([0-9a-fA-F]{7,40})[ \t]*")
 _OPINIONS = ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")
@@ -18,19 +18,19 @@ _READ = RequestPurpose("read the pull request's approvals", "pull-requests: read
 _ACCESS = RequestPurpose("learn whether an approver has write access", "")
 
 
-@frozen
+@record
 class ApprovalCommand:
     accepts: bool
     commit: str
 
 
-@frozen
+@record
 class Approval:
     by: str
     accepts: bool
 
 
-@frozen_by_keyword
+@keyword_record
 class ApprovalQuery:
     pull: payloads.PullRequestInfo
     self_approval: bool
@@ -40,7 +40,7 @@ class ApprovalQuery:
     """When the run that is being decided began."""
 
 
-@frozen
+@record
 class _Claim:
     user: payloads.GitHubUser
     accepts: bool

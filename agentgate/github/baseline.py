@@ -13,11 +13,11 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from urllib.parse import quote
 
-from agentgate.frozen import frozen, frozen_by_keyword
 from agentgate.github import payloads
 from agentgate.github.api import PAGE_SIZE, GitHubApi, RequestPurpose
 from agentgate.github.download import MAX_ARTIFACT_BYTES, read_member
 from agentgate.github.errors import RequestRefused, SearchExhausted
+from agentgate.record import keyword_record, record
 
 TRUSTED_EVENTS = frozenset({"push", "schedule", "workflow_dispatch"})
 _MAX_PROBED_COMMITS = 30
@@ -29,7 +29,7 @@ _ARTIFACTS = RequestPurpose("look for the baseline artifact", "actions: read")
 _HISTORY = RequestPurpose("read the history of the base commit", "contents: read")
 
 
-@frozen_by_keyword
+@keyword_record
 class BaselineQuery:
     name: str
     member: str
@@ -41,7 +41,7 @@ class BaselineQuery:
     max_bytes: int = MAX_ARTIFACT_BYTES
 
 
-@frozen
+@record
 class BaselineArtifact:
     data: bytes
     commit: str
@@ -49,7 +49,7 @@ class BaselineArtifact:
     commits_behind: int
 
 
-@frozen
+@record
 class BaselineNotFound:
     """`other_workflow` is one whose baseline would have counted: ours may have been renamed."""
 
@@ -57,7 +57,7 @@ class BaselineNotFound:
     other_workflow: str | None = None
 
 
-@frozen
+@record
 class _Candidate:
     artifact: payloads.Artifact
     commit: str

@@ -2,19 +2,19 @@
 
 from typing import Literal
 
-from agentgate.frozen import frozen
 from agentgate.github import payloads
 from agentgate.github.api import GitHubApi, RequestPurpose
 from agentgate.github.errors import GitHubUnavailable, RequestRefused
 from agentgate.github.repository import get_pull_request_head
 from agentgate.github.retry import with_retries
 from agentgate.github.text import to_safe_name, truncate_utf8
+from agentgate.record import record
 
 MAX_BYTES = 65_536
 _PURPOSE = RequestPurpose("comment on the pull request", "pull-requests: write")
 
 
-@frozen
+@record
 class CommentUpdate:
     """`stale` means that nothing was written, because the pull request has a newer head."""
 

@@ -1,16 +1,16 @@
 """The run that the action uploaded for a pull request, for a person to look at."""
 
 from agentgate.errors import UsageError
-from agentgate.frozen import frozen
 from agentgate.github.api import GitHubApi
 from agentgate.github.download import MAX_ARTIFACT_BYTES, read_members
 from agentgate.github.errors import RequestRefused
 from agentgate.github.pulls import get_pull_request
 from agentgate.github.runs import list_artifacts, list_head_runs
 from agentgate.github.text import to_safe_name
+from agentgate.record import record
 
 
-@frozen
+@record
 class FetchedArtifact:
     members: list[bytes]
     is_fork: bool

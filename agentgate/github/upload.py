@@ -13,7 +13,6 @@ from urllib.parse import quote, urlsplit
 import httpx
 
 from agentgate.canonical import sha256
-from agentgate.frozen import frozen
 from agentgate.github.errors import (
     ArtifactExists,
     GitHubError,
@@ -23,6 +22,7 @@ from agentgate.github.errors import (
 )
 from agentgate.github.retry import Sleep, failure, scrub, unreachable, with_retries
 from agentgate.net.httpx_clients import build_sync_client
+from agentgate.record import record
 
 BLOCK_BYTES = 8 * 1024 * 1024
 # A run comes out a sixth larger than at the usual level, in two fifths of the time.
@@ -31,7 +31,7 @@ _SERVICE = "/twirp/github.actions.results.api.v1.ArtifactService"
 _BY_HAND = "Keep the results file with a later `actions/upload-artifact` step instead."
 
 
-@frozen
+@record
 class UploadCredentials:
     """The values of ACTIONS_RUNTIME_TOKEN, ACTIONS_RESULTS_URL and GITHUB_SERVER_URL."""
 

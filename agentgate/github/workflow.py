@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Literal, TextIO
 
-from agentgate.frozen import frozen
 from agentgate.github.errors import GitHubError
 from agentgate.github.text import truncate_utf8
+from agentgate.record import record
 
 AnnotationLevel = Literal["error", "warning"]
 
@@ -17,7 +17,7 @@ MAX_ANNOTATIONS_PER_LEVEL = 10
 _MAX_MESSAGE_BYTES = 4096
 
 
-@frozen
+@record
 class Annotation:
     """`file` is relative to the repository's root."""
 

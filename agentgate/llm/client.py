@@ -11,8 +11,8 @@ from agentgate.llm.local import LocalModel
 from agentgate.llm.providers import LOCAL_PROVIDER, ProviderDirectory, split_model_name
 from agentgate.llm.scheduler import Clock
 from agentgate.llm.types import Completion, Prompt
-from agentgate.model.models import ProviderSettings
-from agentgate.model.reply import Tokens
+from agentgate.records.llm_settings import ProviderSettings
+from agentgate.records.reply import TokenCounts
 from agentgate.redact import Redactor
 
 if TYPE_CHECKING:
@@ -77,14 +77,14 @@ class ModelClient:
         self.require(model)
         return await self._connection(model).complete(model, prompt)
 
-    async def embed(self, model: str, texts: Sequence[str]) -> tuple[list[list[float]], Tokens | None]:
+    async def embed(self, model: str, texts: Sequence[str]) -> tuple[list[list[float]], TokenCounts | None]:
         """One vector for each text, in order. Hosted providers refuse an empty text."""
         self.require(model, embeddings=True)
         provider, name = split_model_name(model)
         if provider != LOCAL_PROVIDER:
             return await self._connection(model).embed(model, texts)
         vectors, count = await self._local[name].embed(texts)
-        return vectors, Tokens(model, count, 0)
+        return vectors, TokenCounts(model, count, 0)
 
     async def close(self) -> None:
         for connection in self._connections.values():

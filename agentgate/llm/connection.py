@@ -20,10 +20,10 @@ from agentgate.llm.providers import Endpoint, split_model_name
 from agentgate.llm.scheduler import Clock, Pacer
 from agentgate.llm.types import Completion, Prompt, ProviderError
 from agentgate.llm.wires.base import EmbeddingWire, Request, Wire, merged
-from agentgate.model.reply import Tokens
 from agentgate.net.errors import ErrorKind
 from agentgate.net.http import USER_AGENT, HttpResponse
 from agentgate.net.httpx_clients import TransportPool
+from agentgate.records.reply import TokenCounts
 from agentgate.redact import Redactor
 
 _T = TypeVar("_T")
@@ -70,15 +70,15 @@ class Connection:
                 self._fallbacks[kind_of_call] = wire
                 return completion
 
-    async def embed(self, label: str, texts: Sequence[str]) -> tuple[list[list[float]], Tokens | None]:
+    async def embed(self, label: str, texts: Sequence[str]) -> tuple[list[list[float]], TokenCounts | None]:
         vectors: list[list[float]] = []
-        counts: list[Tokens | None] = []
+        counts: list[TokenCounts | None] = []
         for start in range(0, len(texts), _BATCH):
             batch = texts[start : start + _BATCH]
             found, tokens = await self._pacer.run(partial(self._embed_once, label, batch))
             vectors += found
             counts.append(tokens)
-        return vectors, Tokens(label, sum(it.input for it in counts if it), 0) if all(counts) else None
+        return vectors, TokenCounts(label, sum(it.input for it in counts if it), 0) if all(counts) else None
 
     async def close(self) -> None:
         await self._transports.close()
@@ -90,11 +90,13 @@ class Connection:
         completion = self._read(wire, label, response, partial(wire.completion, label), wire.botched)
         return replace(completion, latency_ms=seconds * 1000)
 
-    async def _embed_once(self, label: str, texts: Sequence[str]) -> tuple[list[list[float]], Tokens | None]:
+    async def _embed_once(
+        self, label: str, texts: Sequence[str]
+    ) -> tuple[list[list[float]], TokenCounts | None]:
         wire = self._endpoint.wire
         assert isinstance(wire, EmbeddingWire)
 
-        def read(body: Json) -> tuple[list[list[float]], Tokens | None]:
+        def read(body: Json) -> tuple[list[list[float]], TokenCounts | None]:
             vectors, tokens = wire.embeddings(label, body)
             usable = all(any(vector) and all(map(canonical.is_number, vector)) for vector in vectors)
             if not usable or len(vectors) != len(texts) or len(set(map(len, vectors))) != 1:
@@ -167,8 +169,8 @@ class Connection:
             received = bytearray()
             async for chunk in response.aiter_bytes():
                 received += chunk
-                if len(received) > limits.REPLY_BYTES:
-                    message = f"{label} sent more than {limits.REPLY_BYTES // limits.MB} MB"
+                if len(received) > limits.MAX_REPLY_BYTES:
+                    message = f"{label} sent more than {limits.MAX_REPLY_BYTES // limits.MB} MB"
                     raise ProviderError(ErrorKind.UNREADABLE, message)
             return HttpResponse(response.status_code, response.headers, bytes(received))
 

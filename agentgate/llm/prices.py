@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from agentgate.llm.providers import LOCAL_PROVIDER, PROVIDERS, split_model_name
-from agentgate.model.models import Price
-from agentgate.model.reply import Tokens
+from agentgate.records.llm_settings import Price
+from agentgate.records.reply import TokenCounts
 
 if TYPE_CHECKING:
     from genai_prices.types import TieredPrices
 
-_Tariff = Callable[[Tokens], float | None]
+_Tariff = Callable[[TokenCounts], float | None]
 _Tiers = list[tuple[int, float]]
 """Dollars for a million tokens once the input exceeds a size, the largest size first."""
 
@@ -26,7 +26,7 @@ class PriceTable:
         self._moment = datetime.now(UTC)
         self._tariffs: dict[str, _Tariff] = {}
 
-    def compute_cost(self, tokens: Tokens) -> float | None:
+    def compute_cost(self, tokens: TokenCounts) -> float | None:
         """In US dollars. None is unknown, never zero."""
         if tokens.cached + tokens.cache_written > tokens.input:
             return None
@@ -54,7 +54,7 @@ def preload_prices() -> None:
     import_module("genai_prices.data")
 
 
-def _at(price: Price, tokens: Tokens) -> float:
+def _at(price: Price, tokens: TokenCounts) -> float:
     cached = price.input if price.cached_input is None else price.cached_input
     fresh = tokens.input - tokens.cached
     return (fresh * price.input + tokens.cached * cached + tokens.output * price.output) / 1e6
@@ -88,7 +88,7 @@ def _tiers(price: "Decimal | TieredPrices | None") -> _Tiers:
     return [*((tier.start, float(tier.price)) for tier in reversed(price.tiers)), (-1, float(price.base))]
 
 
-def _by_tiers(rates: Sequence[_Tiers], fee: float, tokens: Tokens) -> float | None:
+def _by_tiers(rates: Sequence[_Tiers], fee: float, tokens: TokenCounts) -> float | None:
     fresh = tokens.input - tokens.cached - tokens.cache_written
     total = 0.0
     for count, tiers in zip((fresh, tokens.cached, tokens.cache_written, tokens.output), rates, strict=True):

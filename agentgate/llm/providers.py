@@ -6,18 +6,18 @@ from dataclasses import field, replace
 from urllib.parse import urlsplit
 
 from agentgate.errors import MissingSecret, UsageError
-from agentgate.frozen import frozen
 from agentgate.llm.wires.anthropic import Anthropic
 from agentgate.llm.wires.base import Wire
 from agentgate.llm.wires.chat import Chat
 from agentgate.llm.wires.gemini import Gemini
 from agentgate.llm.wires.ollama import Ollama
-from agentgate.model.models import ProviderSettings
+from agentgate.record import record
+from agentgate.records.llm_settings import ProviderSettings
 
 LOCAL_PROVIDER = "local"
 
 
-@frozen
+@record
 class Provider:
     wire: Wire
     base_url: str
@@ -67,7 +67,7 @@ PROVIDERS = {
 }
 
 
-@frozen
+@record
 class Endpoint:
     """A provider as this config and this environment have it."""
 

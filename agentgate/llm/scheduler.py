@@ -12,9 +12,9 @@ from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 
-from agentgate.frozen import frozen
 from agentgate.llm.types import ProviderError
 from agentgate.net.errors import ErrorKind
+from agentgate.record import record
 
 _T = TypeVar("_T")
 
@@ -32,7 +32,7 @@ _SLOW_TO_FAIL = 1.0
 _UNREACHABLE_FOR = 15.0
 
 
-@frozen
+@record
 class Clock:
     now: Callable[[], float] = time.monotonic
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from agentgate.canonical import Json, show
+from agentgate.canonical import Json, to_json
 
 _Node = dict[str, Json]
 
@@ -64,7 +64,7 @@ def _only(node: _Node, supported: set[str]) -> _Node:
     kept = {key: value for key, value in node.items() if key in supported}
     moved = {key: value for key, value in node.items() if key not in supported | _ANNOTATIONS}
     if moved:
-        kept["description"] = f"{node.get('description', '')} {show(moved)}".strip()
+        kept["description"] = f"{node.get('description', '')} {to_json(moved)}".strip()
     return kept
 
 

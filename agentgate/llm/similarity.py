@@ -8,8 +8,8 @@ from operator import mul
 from agentgate import canonical
 from agentgate.llm.client import ModelClient
 from agentgate.llm.types import ProviderError
-from agentgate.model.reply import Tokens
 from agentgate.net.errors import ErrorKind
+from agentgate.records.reply import TokenCounts
 
 # About 60 MB of the largest embeddings. Repeats of a text come close together, so that is plenty.
 _REMEMBERED = 5000
@@ -21,7 +21,7 @@ class EmbeddingSimilarity:
         self._vectors: dict[str, array[float]] = {}
 
     async def compute_matrix(
-        self, model: str, texts: Sequence[str], spent: list[Tokens | None]
+        self, model: str, texts: Sequence[str], spent: list[TokenCounts | None]
     ) -> list[list[float]]:
         """Every text against every other, from 0 to 1. A blank text is like nothing but another blank."""
         keys = {text: canonical.digest([model, text]) for text in texts if text.strip()}

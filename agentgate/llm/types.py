@@ -5,13 +5,13 @@ from dataclasses import field
 from enum import StrEnum
 
 from agentgate.canonical import Json
-from agentgate.frozen import frozen
-from agentgate.model.models import Sampling
-from agentgate.model.reply import Tokens, ToolCall
 from agentgate.net.errors import ErrorKind
+from agentgate.record import record
+from agentgate.records.llm_settings import Sampling
+from agentgate.records.reply import TokenCounts, ToolCall
 
 
-@frozen
+@record
 class ToolSpec:
     name: str
     description: str = ""
@@ -19,7 +19,7 @@ class ToolSpec:
     """A JSON Schema for the arguments. None for a tool that takes none."""
 
 
-@frozen
+@record
 class Prompt:
     messages: Sequence[Mapping[str, str]]
     """Each has a `role` (user, assistant, system or tool) and a `content`."""
@@ -44,12 +44,12 @@ class FinishReason(StrEnum):
     OTHER = "other"
 
 
-@frozen
+@record
 class Completion:
     text: str
     tool_calls: tuple[ToolCall, ...] = ()
     finish: FinishReason = FinishReason.STOP
-    tokens: Tokens | None = None
+    tokens: TokenCounts | None = None
     """None when the server gave no usage."""
     model_version: str = ""
     """As the server named it, or empty."""

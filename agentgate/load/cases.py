@@ -15,17 +15,17 @@ from agentgate.load.checks import CheckLoader, name_of
 from agentgate.load.placeholders import reads_expected, with_expected
 from agentgate.load.turns import Asked, turns_of
 from agentgate.load.validate import validate
-from agentgate.model.case import Case, WrittenCase
-from agentgate.model.checks import (
+from agentgate.records.case import Case, WrittenCase
+from agentgate.records.checks import (
     Check,
+    CustomCheck,
     Equals,
     MaxCost,
     MaxLatency,
     MaxTokens,
     NotContains,
     NotRegex,
-    Outside,
-    within,
+    walk_check,
 )
 
 _SAY_NOTHING_OF_THE_ANSWER = (NotContains, NotRegex, MaxLatency, MaxTokens, MaxCost)
@@ -136,7 +136,7 @@ class CaseMaker:
 
 def _hands_on_expected(checks: Iterable[Check]) -> bool:
     """A checker of the user's is given the case's `expected`."""
-    return any(isinstance(part, Outside) for check in checks for part in within(check))
+    return any(isinstance(part, CustomCheck) for check in checks for part in walk_check(check))
 
 
 def _refuse_unread_expected(asked: Asked, checks: Iterable[Check], place: Place) -> None:
@@ -153,7 +153,7 @@ def _at_turn(check: Check, turn: int) -> Check:
 
 def _refuse_missing_turns(checks: Iterable[Check], turns: int, place: Place) -> None:
     for check in checks:
-        for part in within(check):
+        for part in walk_check(check):
             if part.turn and abs(part.turn) > turns:
                 raise UsageError(f"a check looks at turn {part.turn}, but this case has {turns}", place=place)
 

@@ -8,7 +8,7 @@ from agentgate.errors import UsageError
 from agentgate.load.jsonl import decode
 from agentgate.load.validate import nearest
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.checks import CHECKS
+from agentgate.records.checks import CHECKS
 
 _PROMPTFOO: dict[str, tuple[str, dict[str, Json]]] = {
     "grade": ("judge", {}),

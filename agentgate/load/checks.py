@@ -12,16 +12,16 @@ from agentgate.errors import Place, UsageError
 from agentgate.load.files import Folder
 from agentgate.load.validate import validate
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.checks import Check, Golden, JsonSchema, ProcessCheck, PythonCheck, Rubric, within
-from agentgate.model.schemas import schema_validator
-from agentgate.model.spec import plain, written
+from agentgate.records.checks import Check, Golden, JsonSchema, ProcessCheck, PythonCheck, Rubric, walk_check
+from agentgate.records.schemas import schema_validator
+from agentgate.records.spec import dump_spec, to_plain_json
 
 _CHECK: TypeAdapter[Check] = TypeAdapter(Check)
 _WITH_FILES = (Golden, JsonSchema, PythonCheck, ProcessCheck, Rubric)
 
 
 def name_of(check: Check) -> str:
-    return canonical.digest(written(check))
+    return canonical.digest(dump_spec(check))
 
 
 class CheckLoader:
@@ -39,7 +39,7 @@ class CheckLoader:
 
     def read_files(self, check: Check, place: Place) -> None:
         """Complete a check that has just been validated. Nothing else has seen it yet."""
-        for part in within(check):
+        for part in walk_check(check):
             match part:
                 case Golden():
                     object.__setattr__(part, "source", self._golden(part.golden, place))
@@ -66,7 +66,7 @@ class CheckLoader:
     def _schema(self, schema: Json, place: Place) -> Json:
         if isinstance(schema, str):
             if schema not in self._schemas:
-                self._schemas[schema] = plain(
+                self._schemas[schema] = to_plain_json(
                     parse_yaml(self._text(schema, place), self._folder.name(schema))
                 )
             schema = self._schemas[schema]
@@ -75,7 +75,7 @@ class CheckLoader:
                 "`json_schema` must be a schema that can fail, or the name of its file", place=place
             )
         try:
-            schema_validator(canonical.show(schema))
+            schema_validator(canonical.to_json(schema))
         except ValueError as error:
             raise UsageError(str(error), place=place) from None
         return schema

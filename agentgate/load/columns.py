@@ -9,13 +9,13 @@ from functools import partial
 
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.load import cells
 from agentgate.load.text import place_of
 from agentgate.load.validate import nearest
-from agentgate.model.case import WrittenCase
-from agentgate.model.checks import CHECKS
-from agentgate.phrase import clip
+from agentgate.phrase import truncate
+from agentgate.record import record
+from agentgate.records.case import WrittenCase
+from agentgate.records.checks import CHECKS
 
 CASE_KEYS = frozenset(field.name for field in dataclasses.fields(WrittenCase))
 INPUTS = ("input", "conversation")
@@ -55,7 +55,7 @@ def _gathers(target: Target) -> bool:
     return target[0] in ("checks", "tags", "metadata") or target[0] not in CASE_KEYS
 
 
-@frozen
+@record
 class Source:
     """One entry of `columns`."""
 
@@ -120,7 +120,7 @@ class Columns:
                 f"{guess} If the file has names of its own, map them in the suite, as in"
                 f" `columns: {{input: question, expected: answer}}`; other {what}s are then kept as metadata."
             )
-        raise UsageError(f"unknown {what} `{clip(name, 80)}`", place=place, hint=cure)
+        raise UsageError(f"unknown {what} `{truncate(name, 80)}`", place=place, hint=cure)
 
 
 def _sources(key: str, theirs: Json, place: Place) -> Iterator[Source]:

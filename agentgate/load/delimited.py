@@ -17,7 +17,7 @@ _SAMPLE = 64 * 1024
 
 def delimited_rows(text: str, name: str, columns: Columns) -> Rows:
     # The module's own limit is 128 kB a cell, and it has no setting for one reader.
-    csv.field_size_limit(limits.FILE_BYTES)
+    csv.field_size_limit(limits.MAX_FILE_BYTES)
     separators = "\t,;|" if name.lower().endswith(".tsv") else ",;\t|"
     if stated := _SEPARATOR_LINE.match(text):
         separators, text = stated[1], text[stated.end() :]

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.load.columns import Columns
 from agentgate.load.delimited import delimited_rows
 from agentgate.load.json import json_records
@@ -16,12 +15,13 @@ from agentgate.load.records import list_key, record_rows
 from agentgate.load.text import Rows, decode_text, place_of, read_bytes
 from agentgate.load.validate import nearest
 from agentgate.load.yaml import parse_yaml
+from agentgate.record import record
 
 _WORKBOOKS = (".xlsx", ".xlsm")
 _SHEET = re.compile(r"(.+?\.xls[xm])#(.+)", re.IGNORECASE)
 
 
-@frozen
+@record
 class Folder:
     """The folder that a config's paths are relative to, as the user named it."""
 

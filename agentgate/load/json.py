@@ -80,7 +80,7 @@ class _Scanner:
         place = Place(self._name, self._line)
         try:
             value, end = DECODER.raw_decode(self._text, self._at)
-            value = canonical.cleaned(value, self._text[self._at : end])
+            value = canonical.clean_if_needed(value, self._text[self._at : end])
         except json.JSONDecodeError as error:
             hint = (
                 f"It is in the value that starts on line {place.line}." if error.lineno != place.line else ""

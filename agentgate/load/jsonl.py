@@ -18,18 +18,18 @@ def _without_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     return mapping
 
 
-DECODER = canonical.decoder(object_pairs_hook=_without_repeats)
+DECODER = canonical.make_decoder(object_pairs_hook=_without_repeats)
 
 
 def decode(text: str) -> Json:
-    return canonical.cleaned(DECODER.decode(text), text)
+    return canonical.clean_if_needed(DECODER.decode(text), text)
 
 
 def refusal(error: ValueError | RecursionError, place: Place, hint: str) -> UsageError:
     """Why JSON that starts at `place` could not be read."""
     if isinstance(error, RecursionError):
         return UsageError(
-            f"it is nested more than {limits.NESTING} levels deep", place=place, hint="Flatten it."
+            f"it is nested more than {limits.MAX_NESTING} levels deep", place=place, hint="Flatten it."
         )
     if not isinstance(error, json.JSONDecodeError):
         return UsageError(str(error), place=place)

@@ -6,12 +6,12 @@ from pydantic import TypeAdapter
 
 from agentgate.canonical import Json, as_text
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.load.columns import folded
 from agentgate.load.files import Folder, rows_of
 from agentgate.load.validate import validate
-from agentgate.model.case import Message
-from agentgate.model.spec import plain
+from agentgate.record import record
+from agentgate.records.case import Message
+from agentgate.records.spec import to_plain_json
 
 _HISTORY = TypeAdapter(tuple[Message, ...])
 _WORDS = dict.fromkeys(("true", "yes", "y", "pass", "passed", "correct"), 1.0) | dict.fromkeys(
@@ -19,7 +19,7 @@ _WORDS = dict.fromkeys(("true", "yes", "y", "pass", "passed", "correct"), 1.0) |
 )
 
 
-@frozen
+@record
 class LabelColumns:
     input: str
     label: str
@@ -28,7 +28,7 @@ class LabelColumns:
     """Needed only when the judge's verdicts are already in the file."""
 
 
-@frozen
+@record
 class Labelled:
     place: Place
     id: str
@@ -49,7 +49,7 @@ def load_labels(file: Path, names: LabelColumns) -> list[Labelled]:
     if not file.is_file():
         raise UsageError("there is no such file", place=Place(str(file)))
     rows = rows_of(file.name, Folder(file.parent), Place("the command line"), columns)
-    return [_labelled(plain(row), place, names) for row, place in rows]
+    return [_labelled(to_plain_json(row), place, names) for row, place in rows]
 
 
 def _labelled(row: Json, place: Place, names: LabelColumns) -> Labelled:

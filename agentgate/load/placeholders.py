@@ -7,7 +7,7 @@ from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import MissingSecret, Place, UsageError
 from agentgate.load import text
-from agentgate.model.spec import plain
+from agentgate.records.spec import to_plain_json
 
 _VARIABLE = re.compile(r"\$(\$)?\{(\w+)(?::-([^}]*))?\}")
 _EXPECTED = re.compile(r"\{\{\s*expected((?:\.[\w-]+)*)\s*\}\}")
@@ -60,7 +60,7 @@ def with_environment(settings: Json, environment: Mapping[str, str], place: Plac
 
 
 def variables_in(value: Json) -> list[str]:
-    return [name for _, name, _ in _VARIABLE.findall(canonical.show(value))]
+    return [name for _, name, _ in _VARIABLE.findall(canonical.to_json(value))]
 
 
 def reads_expected(check: Json) -> bool:
@@ -101,6 +101,6 @@ def with_expected(check: Json, expected: Json, case: Place) -> Json:
         literal = re.escape if key.endswith("regex") else str
         if "{{" not in value:
             return value
-        return _EXPECTED.sub(lambda found: literal(canonical.as_text(plain(lookup(found)))), value)
+        return _EXPECTED.sub(lambda found: literal(canonical.as_text(to_plain_json(lookup(found)))), value)
 
     return _map_texts(check, fill, case)

@@ -17,14 +17,14 @@ from agentgate.load.placeholders import reads_expected, variables_in, with_envir
 from agentgate.load.text import decode_text, place_of, read_bytes, read_text
 from agentgate.load.validate import nearest, validate
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.agents import ConsensusAgent, HttpAgent, Live, PromptAgent, agreement_check
-from agentgate.model.case import Case, Options, Project
-from agentgate.model.config import Config, Suite
-from agentgate.model.contracts import Contract
-from agentgate.model.models import ModelName
-from agentgate.model.provenance import FileRole, LoadedFile
-from agentgate.phrase import count
-from agentgate.redact import secrets_in
+from agentgate.phrase import pluralize
+from agentgate.records.agents import ConsensusAgent, HttpAgent, Live, PromptAgent, agreement_check
+from agentgate.records.case import Case, Options, Project
+from agentgate.records.config import Config, Suite
+from agentgate.records.contracts import Contract
+from agentgate.records.llm_settings import ModelName
+from agentgate.records.provenance import FileRole, LoadedFile
+from agentgate.redact import find_secrets
 
 if TYPE_CHECKING:
     from agentgate.load.peers.reading import Translation
@@ -190,7 +190,7 @@ def _assembled(
 def _about_unread(places: Sequence[Place]) -> tuple[str, ...]:
     if not places:
         return ()
-    cases = count(len(places), "case")
+    cases = pluralize(len(places), "case")
     return (
         f"Nothing checks the `expected` of {cases}, whose own checks take its place (first at `{places[0]}`)",
     )
@@ -200,10 +200,10 @@ def _secrets_in_settings(config: Config) -> Iterator[str]:
     """Values that the config itself gives to a variable or a header that is named like a secret."""
     for agent in config.agents:
         if isinstance(agent, Live):
-            yield from secrets_in(agent.env)
+            yield from find_secrets(agent.env)
         if isinstance(agent, HttpAgent):
             # The last word, which leaves out a scheme such as `Bearer`.
-            yield from secrets_in({name: value.rpartition(" ")[2] for name, value in agent.headers.items()})
+            yield from find_secrets({name: value.rpartition(" ")[2] for name, value in agent.headers.items()})
 
 
 def _expand_agents(raw: dict[str, Json], environment: Mapping[str, str], top: Place) -> list[str]:

@@ -5,10 +5,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from agentgate.canonical import Json
-from agentgate.model.agents import AGENTS
-from agentgate.model.case import WrittenCase
-from agentgate.model.checks import CHECKS, Check
-from agentgate.model.config import Config
+from agentgate.records.agents import AGENTS
+from agentgate.records.case import WrittenCase
+from agentgate.records.checks import CHECKS, Check
+from agentgate.records.config import Config
 
 _PLACEHOLDER = {"type": "string", "pattern": r"\{\{\s*expected|\$\{"}
 

@@ -5,11 +5,11 @@ from fnmatch import fnmatchcase
 
 from agentgate.errors import UsageError
 from agentgate.load.validate import nearest
-from agentgate.model.case import Case
-from agentgate.model.run import Selection
+from agentgate.records.case import Case
+from agentgate.records.run import CaseSelection
 
 
-def select(cases: Sequence[Case], selection: Selection) -> list[Case]:
+def select(cases: Sequence[Case], selection: CaseSelection) -> list[Case]:
     """The cases that every kind of filter lets through. A filter that names nothing is a typo."""
     if not selection:
         return list(cases)

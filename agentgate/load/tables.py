@@ -8,7 +8,7 @@ from agentgate.errors import Place, UsageError
 from agentgate.load.cells import label
 from agentgate.load.columns import INPUTS, Columns, Plan, folded
 from agentgate.load.text import Rows
-from agentgate.phrase import clip
+from agentgate.phrase import truncate
 
 COLUMNS = 1000
 HEADER_WITHIN = 50
@@ -93,7 +93,7 @@ def _names(row: list[str], place: Place) -> list[str]:
     for number, name in enumerate(names, start=1):
         if name and (first := seen.setdefault(folded(name), number)) != number:
             raise UsageError(
-                f"columns {first} and {number} are both named `{clip(name, 80)}`",
+                f"columns {first} and {number} are both named `{truncate(name, 80)}`",
                 place=place,
                 hint="Rename one. To use both, list them in `columns`, as in `contains: [first, second]`.",
             )
@@ -200,7 +200,7 @@ def _refuse_unnamed(body: Grid, names: list[str], file: str) -> None:
         for line, row in body:
             if row[index].strip():
                 raise UsageError(
-                    f"column {index + 1} holds `{clip(row[index].strip(), 40)}` but has no name",
+                    f"column {index + 1} holds `{truncate(row[index].strip(), 40)}` but has no name",
                     place=Place(file, line),
                     hint="Name the column. In CSV, put double quotes around text that holds the separator.",
                 )

@@ -38,13 +38,13 @@ def read_bytes(path: Path, name: str) -> bytes:
     try:
         with path.open("rb") as file:
             # A read reserves all that it may need, so it is told the size where there is one.
-            size = os.fstat(file.fileno()).st_size or limits.FILE_BYTES
-            data = file.read(size + 1) if size <= limits.FILE_BYTES else b""
+            size = os.fstat(file.fileno()).st_size or limits.MAX_FILE_BYTES
+            data = file.read(size + 1) if size <= limits.MAX_FILE_BYTES else b""
     except OSError as error:
         raise UsageError(f"cannot read it: {error.strerror}", place=Place(name)) from None
-    if max(size, len(data)) > limits.FILE_BYTES:
+    if max(size, len(data)) > limits.MAX_FILE_BYTES:
         raise UsageError(
-            f"it is larger than {limits.FILE_BYTES // limits.MB} MB",
+            f"it is larger than {limits.MAX_FILE_BYTES // limits.MB} MB",
             place=Place(name),
             hint="Split it, and name the parts with a glob.",
         )

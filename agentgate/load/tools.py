@@ -9,8 +9,8 @@ from agentgate.errors import Place, UsageError
 from agentgate.load.jsonl import parse_jsonl, refusal
 from agentgate.load.text import read_text
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.agents import ToolDefinition
-from agentgate.model.spec import plain
+from agentgate.records.agents import ToolDefinition
+from agentgate.records.spec import to_plain_json
 
 _HOLDERS = ("tools", "functions", "functionDeclarations", "function_declarations", "function", "result")
 _SCHEMAS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
@@ -24,7 +24,7 @@ def read_tools(path: Path) -> list[ToolDefinition]:
     name = str(path)
     text = read_text(path, name)
     if path.suffix.lower() in (".yaml", ".yml"):
-        value = plain(parse_yaml(text, name))
+        value = to_plain_json(parse_yaml(text, name))
     else:
         value = [row for row, _ in json_values(text, name)]
     try:

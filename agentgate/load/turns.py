@@ -2,14 +2,14 @@
 
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.load.text import place_of
-from agentgate.model.case import WrittenCase, WrittenTurn
+from agentgate.record import record
+from agentgate.records.case import WrittenCase, WrittenTurn
 
 _SHAPE = "Write each turn like `- {input: Hello, expected: Hi}`, and fixed earlier messages under `history`."
 
 
-@frozen
+@record
 class Asked:
     """What one reply must be. `turn` is None for what the case as a whole asks."""
 

@@ -12,8 +12,8 @@ from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.load.text import place_of
-from agentgate.model.checks import CHECKS
-from agentgate.phrase import clip
+from agentgate.phrase import truncate
+from agentgate.records.checks import CHECKS
 
 _T = TypeVar("_T")
 
@@ -45,7 +45,7 @@ def nearest(name: str, valid: Iterable[str], what: str) -> str:
     """A hint that names the closest of the `valid` names, or else all of them."""
     names = list(valid)
     close = difflib.get_close_matches(name.lower().strip(), names, n=1)
-    return f"Did you mean `{close[0]}`?" if close else f"The {what} are: {clip(', '.join(names), 600)}."
+    return f"Did you mean `{close[0]}`?" if close else f"The {what} are: {truncate(', '.join(names), 600)}."
 
 
 def _explain(adapter: TypeAdapter[Any], error: ErrorDetails, value: Json, place: Place) -> UsageError:
@@ -70,7 +70,7 @@ def _explain(adapter: TypeAdapter[Any], error: ErrorDetails, value: Json, place:
         return _unknown_kind(error, place)
     cause = _EXPECTED.get(error["type"]) or error["msg"].removeprefix("Value error, ")
     cause = cause.replace("Input should be", "expected")
-    found = "nothing" if error["input"] is None else clip(canonical.show(error["input"]), 80)
+    found = "nothing" if error["input"] is None else truncate(canonical.to_json(error["input"]), 80)
     return UsageError(f"{_path(steps)}: {cause}" if steps else cause, place=place, hint=f"Found {found}.")
 
 

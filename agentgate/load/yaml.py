@@ -13,9 +13,9 @@ import yaml
 from agentgate import canonical, limits
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.load.text import Mapping, Sequence
-from agentgate.model.spec import Typed
+from agentgate.record import record
+from agentgate.records.spec import YamlScalar
 
 _NUMBER = re.compile(
     r"[-+]?(?:(?P<whole>0|[1-9][0-9]{0,300})|(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
@@ -26,7 +26,7 @@ _WORDS: dict[str, Json] = {"": None, "~": None} | {
     for spelling in (str.lower, str.title, str.upper)
 }
 _NUMBER_SIGN = re.compile(r" +(#[0-9]\S{0,20})")
-_TOO_DEEP = f"nested more than {limits.NESTING} levels deep"
+_TOO_DEEP = f"nested more than {limits.MAX_NESTING} levels deep"
 _TEXT_TAGS = (None, "!", "tag:yaml.org,2002:str")
 
 
@@ -74,14 +74,14 @@ def _scalar(text: str) -> Json:
         value = int(text) if number["whole"] else float(text)
     else:
         return text
-    if value is None or canonical.show(value) == text:
+    if value is None or canonical.to_json(value) == text:
         return value
-    typed = Typed(text)
+    typed = YamlScalar(text)
     typed.value = value
     return typed
 
 
-@frozen
+@record
 class _Anchored:
     value: Json
     size: int
@@ -154,13 +154,15 @@ class _Builder:
             )
         self._values += anchored.size
         self._aliased += anchored.size
-        if self._aliased > limits.ALIASED_VALUES:
-            raise self._error(event, f"aliases add more than {limits.ALIASED_VALUES:,} values", "Use fewer.")
+        if self._aliased > limits.MAX_ALIASED_VALUES:
+            raise self._error(
+                event, f"aliases add more than {limits.MAX_ALIASED_VALUES:,} values", "Use fewer."
+            )
         self._reach(event, depth + anchored.height)
         return anchored.value
 
     def _reach(self, event: yaml.Event, depth: int) -> None:
-        if depth > limits.NESTING:
+        if depth > limits.MAX_NESTING:
             raise self._error(event, _TOO_DEEP, "Flatten it.")
         self._deepest = max(self._deepest, depth)
 

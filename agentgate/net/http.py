@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 from agentgate.version import __version__
 
 USER_AGENT = f"agentgate/{__version__}"
 
 
-@frozen
+@record
 class HttpResponse:
     """A response whose body has been read to its end."""
 

@@ -11,11 +11,11 @@ from dataclasses import field
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 
-from agentgate.frozen import frozen_by_keyword
 from agentgate.net.errors import ErrorKind
+from agentgate.record import keyword_record
 
 
-@frozen_by_keyword
+@keyword_record
 class RetryPolicy:
     """Exponential backoff that honours `Retry-After`. It keeps no state, and all times are in seconds."""
 

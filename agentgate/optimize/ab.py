@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from agentgate.api import evaluation
 from agentgate.api.request import RunRequest
-from agentgate.model.run import Selection, Source
-from agentgate.model.verdict import Cause, Decision, Verdict
 from agentgate.optimize.measurement import OptimizationBudget
 from agentgate.optimize.prompt_file import PromptFile
 from agentgate.optimize.workspace import open_workspace
-from agentgate.phrase import amount, count, say
+from agentgate.phrase import format_amount, pluralize, say
+from agentgate.records.run import CaseSelection, SourceRevision
+from agentgate.records.verdict import Cause, Decision, Verdict
 
 
 def compare_prompts(request: RunRequest, slot: PromptFile, a: PromptFile, b: PromptFile) -> Decision:
@@ -17,10 +17,10 @@ def compare_prompts(request: RunRequest, slot: PromptFile, a: PromptFile, b: Pro
     with open_workspace(request, slot) as stage:
 
         def asking(prompt: PromptFile) -> RunRequest:
-            source = Source(branch=prompt.name)
+            source = SourceRevision(branch=prompt.name)
             return replace(request, project=stage.with_prompt(prompt.text), source=source)
 
-        first, baseline = evaluation.measure(replace(asking(a), selection=Selection()), None)
+        first, baseline = evaluation.measure(replace(asking(a), selection=CaseSelection()), None)
         # That A passes nothing is a finding about A, and B can still be set against it.
         hopeless = all((it.verdict, it.cause) == (Verdict.FAIL, Cause.NOTHING_PASSED) for it in first.reasons)
         if baseline is None and not hopeless:
@@ -31,6 +31,8 @@ def compare_prompts(request: RunRequest, slot: PromptFile, a: PromptFile, b: Pro
             stage.check_read()
     spent = OptimizationBudget()
     spent.pay_for(first.run)
-    cost = f" ({amount('usd', spent.cost_usd)})" if spent.cost_usd else ""
-    words = f"B is {{}}. The baseline is A, {{}}, measured with {count(spent.agent_calls, 'more call')}{cost}"
+    cost = f" ({format_amount('usd', spent.cost_usd)})" if spent.cost_usd else ""
+    words = (
+        f"B is {{}}. The baseline is A, {{}}, measured with {pluralize(spent.agent_calls, 'more call')}{cost}"
+    )
     return evaluation.with_note(decision, say(words, b.name, a.name))

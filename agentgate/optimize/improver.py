@@ -12,10 +12,6 @@ from functools import reduce
 from statistics import fmean
 
 from agentgate.errors import AgentgateError, UsageError
-from agentgate.frozen import frozen
-from agentgate.model.case import Case
-from agentgate.model.kinds import CaseKind, kinds_of
-from agentgate.model.run import Outcome
 from agentgate.optimize.ablation import prune_edits
 from agentgate.optimize.measurement import (
     IncompleteError,
@@ -30,7 +26,11 @@ from agentgate.optimize.proposals import MAX_EDITS, ProposeEdits
 from agentgate.optimize.safety import SafetyGuard
 from agentgate.optimize.search import PromptSearch, SearchGoal, SearchRound, SearchStop
 from agentgate.optimize.split import CaseSplit, split_cases
-from agentgate.phrase import count
+from agentgate.phrase import pluralize
+from agentgate.record import record
+from agentgate.records.case import Case
+from agentgate.records.case_kinds import CaseKind, classify_case
+from agentgate.records.run import Outcome
 from agentgate.stats.paired import Interval, difference
 from agentgate.stats.signs import chance_of_gain, fewest_gains
 
@@ -60,7 +60,7 @@ class ImprovementOutcome(StrEnum):
     UNCHANGED = "unchanged"
 
 
-@frozen
+@record
 class ImprovementPlan:
     split: CaseSplit
     goal: SearchGoal
@@ -104,10 +104,10 @@ class ImprovementPlan:
             "Most cases follow a few patterns, so a gain would be shown for such inputs only.": (
                 self.split.templated
             ),
-            f"These held-out cases have already turned down {count(self.earlier_tests, 'edit')}. Over all the"
+            f"These held-out cases have already turned down {pluralize(self.earlier_tests, 'edit')}. Over all the"
             f" tries, luck has a chance of up to {luck:.0%} to pass. Add new cases.": self.earlier_tests > 0,
             "No case here is tagged `injection`, so a loss of injection resistance would go unseen.": not any(
-                CaseKind.INJECTION in kinds_of(case.tags) for case in self.cases
+                CaseKind.INJECTION in classify_case(case.tags) for case in self.cases
             ),
         }
         return [text for text, applies in doubts.items() if applies]
@@ -121,7 +121,7 @@ def plan_improvement(cases: Sequence[Case], goal: SearchGoal, purse: Optimizatio
     plan = ImprovementPlan(split_cases(cases, MIN_GAINS), goal)
     if (held := len(plan.split.groups)) < MIN_GAINS:
         raise UsageError(
-            f"too few cases to show an improvement: {count(len(cases), 'case')} would leave {held} to hold"
+            f"too few cases to show an improvement: {pluralize(len(cases), 'case')} would leave {held} to hold"
             f" out, counting near-duplicates as one, and it takes {MIN_GAINS}",
             hint=f"{_MORE_CASES} {2 * MIN_GAINS} is the least, and {2 * _COMFORTABLE} or more is better.",
         )
@@ -131,7 +131,7 @@ def plan_improvement(cases: Sequence[Case], goal: SearchGoal, purse: Optimizatio
     return plan
 
 
-@frozen
+@record
 class HeldOutComparison:
     """The original and the edited prompt on the held-out cases. Near-duplicates weigh as one case."""
 
@@ -167,7 +167,7 @@ class ImprovementResult:
         return IncompleteError.exit_code if self.stopped is SearchStop.BUDGET and not self.test else 1
 
 
-@frozen
+@record
 class PromptImprover:
     original: str
     plan: ImprovementPlan
@@ -199,7 +199,7 @@ class PromptImprover:
         """The original's scores, unless they show that a search would be in vain."""
         split, goal = self.plan.split, self.plan.goal
         first = self.measure(self.original, self.plan.cases, goal.runs)
-        trials = [trial for case in first.run.cases for trial in case.evidence()]
+        trials = [trial for case in first.run.cases for trial in case.completed_trials()]
         if all(trial.outcome is Outcome.CRASHED for trial in trials):
             raise AgentgateError(
                 f"the agent crashed in every trial: {trials[0].error}", hint=trials[0].stderr

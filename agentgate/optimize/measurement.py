@@ -7,13 +7,13 @@ from statistics import fmean
 from agentgate.api import evaluation
 from agentgate.api.request import RunRequest
 from agentgate.errors import AgentgateError
-from agentgate.frozen import frozen
-from agentgate.model.case import Case, Key
-from agentgate.model.config import Gate
-from agentgate.model.run import CaseRecord, Outcome, Run
-from agentgate.model.verdict import Cause, Decision, Verdict
 from agentgate.optimize.workspace import PromptWorkspace
-from agentgate.phrase import count
+from agentgate.phrase import pluralize
+from agentgate.record import record
+from agentgate.records.case import Case, Key
+from agentgate.records.config import Gate
+from agentgate.records.run import CaseRecord, Outcome, Run
+from agentgate.records.verdict import Cause, Decision, Verdict
 from agentgate.report.figures import agent_calls, grading_cost, total_cost
 
 _NO_EVIDENCE = (Cause.OUTAGE, Cause.UNFINISHED, Cause.UNOBSERVED)
@@ -82,11 +82,11 @@ class OptimizationBudget:
 
     def require(self, calls: int) -> None:
         if not self.affords(calls):
-            message = f"the budget does not allow the next {count(calls, 'agent call')}"
+            message = f"the budget does not allow the next {pluralize(calls, 'agent call')}"
             raise OverBudgetError(message, hint="Raise `--budget` or `--max-calls`.")
 
 
-@frozen
+@record
 class PromptScores:
     """Whole evidence about one prompt on some cases."""
 
@@ -98,7 +98,9 @@ class PromptScores:
         graded = {suite.name for suite in run.policy.suites if suite.graded}
 
         def score(case: CaseRecord) -> float:
-            return fmean(trial.score if case.suite in graded else trial.passed for trial in case.evidence())
+            return fmean(
+                trial.score if case.suite in graded else trial.passed for trial in case.completed_trials()
+            )
 
         return cls(run, {case.key: score(case) for case in run.cases})
 
@@ -168,7 +170,7 @@ class PromptEvaluator:
 
 
 def _require_evidence(decision: Decision, runs: int) -> None:
-    short = decision.run.stop or any(len(case.evidence()) < runs for case in decision.run.cases)
+    short = decision.run.stop or any(len(case.completed_trials()) < runs for case in decision.run.cases)
     for reason in decision.reasons:
         # A gate that would like more than the fixed trials says `unfinished` too.
         if reason.cause is Cause.UNOBSERVED or (short and reason.cause in _NO_EVIDENCE):

@@ -10,19 +10,19 @@ from pathlib import Path
 import webencodings
 
 from agentgate.errors import AgentgateError, Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.load.files import Folder
 from agentgate.load.text import read_bytes, read_text
-from agentgate.model.agents import AgentSettings, Asking, HttpAgent, Live
-from agentgate.model.case import Project
-from agentgate.phrase import listing
+from agentgate.phrase import list_names
+from agentgate.record import record
+from agentgate.records.agents import AgentSettings, Asking, HttpAgent, Live
+from agentgate.records.case import Project
 
 MAX_PROMPT_CHARACTERS = 400_000
 _PROGRAMS = re.compile(r"\.(?:py[wi]?|[cm]?[jt]sx?|(?:ba|z)?sh|rb|php|pl|lua|go|rs|java|kt|cs|r|ps1)", re.I)
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
-@frozen
+@record
 class PromptFile:
     name: str
     path: Path
@@ -120,7 +120,7 @@ def _is_ours(agent: AgentSettings) -> bool:
 def _only_prompt(project: Project) -> Path:
     files, place = list_prompt_files(project), Place(str(project.file))
     if len(files) > 1:
-        message = f"there are several prompts: {listing(map(str, files))}"
+        message = f"there are several prompts: {list_names(map(str, files))}"
         raise UsageError(message, place=place, hint="Choose one with `--prompt FILE`.")
     if not files:
         hint = "Name the file that the agent reads its prompt from, with `--prompt FILE`."

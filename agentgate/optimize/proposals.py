@@ -10,21 +10,20 @@ from typing import Protocol
 from agentgate import canonical
 from agentgate.api.setup_steps import interruptible
 from agentgate.canonical import as_text
-from agentgate.checks.sequence import written_call
+from agentgate.checks.judging.prompt import quote_untrusted
 from agentgate.engine.pricing import Pricing
 from agentgate.errors import AgentgateError, UsageError
-from agentgate.frozen import frozen
 from agentgate.generate.drafter import WriterModel
-from agentgate.judging.form import quoted
 from agentgate.llm.client import ModelClient
 from agentgate.llm.schemas import build_object_schema
 from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError
-from agentgate.model.case import Case
-from agentgate.model.reply import Tokens, Usage, spent_on
-from agentgate.model.run import CaseRecord, Trial
 from agentgate.optimize.measurement import OptimizationBudget
 from agentgate.optimize.prompt_file import MAX_PROMPT_CHARACTERS
-from agentgate.phrase import clip, visible
+from agentgate.phrase import escape_controls, truncate
+from agentgate.record import record
+from agentgate.records.case import Case
+from agentgate.records.reply import TokenCounts, Usage, format_tool_call, with_token_counts
+from agentgate.records.run import CaseRecord, Trial
 from agentgate.redact import MASK
 
 MAX_EDITS = 3
@@ -60,7 +59,7 @@ _EDIT = build_object_schema({"find": _TEXT, "replace": _TEXT})
 _SCHEMA = build_object_schema({"diagnosis": _TEXT, "edits": {"type": "array", "items": _EDIT}})
 
 
-@frozen
+@record
 class PromptEdit:
     find: str
     replace: str
@@ -72,7 +71,7 @@ class PromptEdit:
 
     def apply(self, text: str) -> str:
         """Raises `ValueError`, with why it cannot be."""
-        if visible(self.replace) != self.replace:
+        if escape_controls(self.replace) != self.replace:
             raise ValueError("it holds a control character")
         if not self.find:
             body = text.rstrip("\n")
@@ -100,7 +99,7 @@ class PromptEdit:
         return any(len(text) >= _SHORTEST_QUOTE and text in new and text not in old for text in said)
 
 
-@frozen
+@record
 class EditProposal:
     diagnosis: str = ""
     edits: tuple[PromptEdit, ...] = ()
@@ -125,9 +124,9 @@ class OptimizerModel:
         self._author, self._purse = author, purse
         models = ModelClient(author.environment, author.settings.providers)
         models.require(author.model)
-        self._mask = author.mask.plus(models.list_secrets())
+        self._mask = author.mask.with_secrets(models.list_secrets())
         self._pricing, self._dearest = Pricing(author.settings.prices), 0.0
-        if purse.max_usd is not None and self._cost(Tokens(author.model, 1, 1)) is None:
+        if purse.max_usd is not None and self._cost(TokenCounts(author.model, 1, 1)) is None:
             hint = "Give it one under `prices`, or use `--max-calls`."
             raise UsageError(f"{author.model} has no price, so `--budget` cannot be kept", hint=hint)
 
@@ -144,13 +143,15 @@ class OptimizerModel:
             "CAUSES": "\n".join(f"{number} of the failures: {cause}" for cause, number in causes),
             "FAILURES": "\n\n".join(map(described, failing)),
             "EDITS THAT WERE REJECTED": "\n".join(
-                canonical.show({"find": clip(edit.find, 200), "replace": clip(edit.replace, 400), "why": why})
+                canonical.to_json(
+                    {"find": truncate(edit.find, 200), "replace": truncate(edit.replace, 400), "why": why}
+                )
                 for edit, why in rejected
             ),
         }
         parts = {title: self._mask(part) for title, part in parts.items() if part or title == "PROMPT"}
         code = canonical.digest(parts)
-        message = "\n\n".join(quoted(parts, code))
+        message = "\n\n".join(quote_untrusted(parts, code))
         prompt = Prompt(
             [{"role": "user", "content": message}],
             _SYSTEM.format(code=code, most=MAX_EDITS),
@@ -159,7 +160,9 @@ class OptimizerModel:
             timeout=self._author.timeout,
         )
         asked = (len(message) + len(prompt.system)) // _CHARACTERS_A_TOKEN
-        likely = self._cost(Tokens(self._author.model, asked, prompt.sampling.max_tokens or _USUAL_ANSWER))
+        likely = self._cost(
+            TokenCounts(self._author.model, asked, prompt.sampling.max_tokens or _USUAL_ANSWER)
+        )
         if not self._purse.affords(reserve, max(likely or 0, self._dearest)):
             return None
         done = interruptible(self._complete(prompt))
@@ -170,8 +173,8 @@ class OptimizerModel:
             return EditProposal(problem="the optimiser's answer was cut off")
         return _read(done.text)
 
-    def _cost(self, tokens: Tokens | None) -> float | None:
-        return self._pricing.priced(spent_on([tokens], Usage())).cost_usd
+    def _cost(self, tokens: TokenCounts | None) -> float | None:
+        return self._pricing.priced(with_token_counts([tokens], Usage())).cost_usd
 
     async def _complete(self, prompt: Prompt) -> Completion:
         models = ModelClient(self._author.environment, self._author.settings.providers)
@@ -194,16 +197,19 @@ def described(case: CaseRecord) -> str:
     lines = [
         ("Input", as_text(case.input)),
         *(("Reply", as_text(reply.output)) for reply in replies[-3:]),
-        ("Tool calls", ", ".join(written_call(call) for reply in replies for call in reply.tool_calls or ())),
+        (
+            "Tool calls",
+            ", ".join(format_tool_call(call) for reply in replies for call in reply.tool_calls or ()),
+        ),
         *(("Wrong", str(failure.message())) for failure in trial.failures[:3]),
         *(("Judge", mark.reason) for mark in trial.marks[:3] if mark.score < 1),
         ("Crash", trial.error),
     ]
-    return "\n".join(f"{label}: {clip(text, _QUOTED)}" for label, text in lines if text)
+    return "\n".join(f"{label}: {truncate(text, _QUOTED)}" for label, text in lines if text)
 
 
 def _worst(case: CaseRecord) -> Trial:
-    return min(case.evidence(), key=lambda trial: (trial.passed, trial.score))
+    return min(case.completed_trials(), key=lambda trial: (trial.passed, trial.score))
 
 
 def _read(answer: str) -> EditProposal:
@@ -220,7 +226,7 @@ def _read(answer: str) -> EditProposal:
         for old, new in pairs
         if isinstance(old, str) and isinstance(new, str)
     ]
-    diagnosis = clip(" ".join(as_text(value.get("diagnosis") or "").split()), 600)
+    diagnosis = truncate(" ".join(as_text(value.get("diagnosis") or "").split()), 600)
     return EditProposal(
         diagnosis, tuple(dict.fromkeys(edits))[:MAX_EDITS], "" if edits else "the optimiser proposed no edit"
     )

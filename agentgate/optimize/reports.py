@@ -18,7 +18,7 @@ from agentgate.optimize.improver import (
 from agentgate.optimize.measurement import OptimizationBudget
 from agentgate.optimize.prompt_file import PromptFile
 from agentgate.optimize.search import SearchRound
-from agentgate.phrase import amount, clip, count, listing, say
+from agentgate.phrase import format_amount, list_names, pluralize, say, truncate
 from agentgate.report.terminal import line
 
 VERSION = 1
@@ -28,8 +28,8 @@ FORMAT = "agentgate-improve"
 def format_plan(plan: ImprovementPlan, file: PromptFile) -> str:
     training, held = len(plan.split.training), len(plan.split.held_out)
     return (
-        f"{file.name}: {count(training, 'case')} to learn from and {held:,} held out,"
-        f" {count(plan.goal.runs, 'trial')} each. Up to {plan.max_calls:,} agent calls."
+        f"{file.name}: {pluralize(training, 'case')} to learn from and {held:,} held out,"
+        f" {pluralize(plan.goal.runs, 'trial')} each. Up to {plan.max_calls:,} agent calls."
     )
 
 
@@ -67,7 +67,9 @@ def format_round(done: SearchRound) -> str:
     for attempt in done.attempts:
         edit = attempt.edit
         what = line(
-            say("{}", clip(edit.replace, 70)) if edit.replace else say("remove {}", clip(edit.find, 70))
+            say("{}", truncate(edit.replace, 70))
+            if edit.replace
+            else say("remove {}", truncate(edit.find, 70))
         )
         fate = f"rejected: {attempt.rejected}" if attempt.rejected else "not fully tried"
         lines.append(f"  {what}  {'taken' if attempt.taken else fate}")
@@ -85,7 +87,7 @@ def format_result(
     result: ImprovementResult, plan: ImprovementPlan, purse: OptimizationBudget
 ) -> Iterator[str]:
     for text in (text for done in result.rounds for it in done.attempts for text in it.left_out):
-        yield line(say("Left out, as the cases do as well without it: {}", clip(text, 70)))
+        yield line(say("Left out, as the cases do as well without it: {}", truncate(text, 70)))
     if result.test and result.estimate:
         fresh = "" if result.estimate is result.test else ", in fresh trials"
         yield f"Held-out cases{fresh}: {_figure(result.estimate)}"
@@ -95,14 +97,14 @@ def format_result(
             f" Luck does as well {_odds(test.p_value)}; an edit needs {_odds(SIGNIFICANCE_LEVEL)} or less."
         )
         if result.estimate.worse:
-            yield f"Worse: {line(listing(result.estimate.worse))}"
+            yield f"Worse: {line(list_names(result.estimate.worse))}"
         if result.outcome is ImprovementOutcome.IMPROVED and result.estimate.after < plan.goal.target:
             yield f"The target of {plan.goal.target:.0%} is not reached."
     elif result.start_score is not None and result.outcome is not ImprovementOutcome.AT_TARGET:
         yield f"The prompt scores {result.start_score:.0%}."
-    spent = [count(purse.agent_calls, "agent call"), count(purse.optimizer_calls, "optimiser call")]
-    spent += [count(purse.judge_calls, "judge call")] * bool(purse.judge_calls)
-    spent.append("cost unknown" if purse.cost_usd is None else amount("usd", purse.cost_usd))
+    spent = [pluralize(purse.agent_calls, "agent call"), pluralize(purse.optimizer_calls, "optimiser call")]
+    spent += [pluralize(purse.judge_calls, "judge call")] * bool(purse.judge_calls)
+    spent.append("cost unknown" if purse.cost_usd is None else format_amount("usd", purse.cost_usd))
     ends = {"target": "the target", "rounds": "the round limit", "budget": "the budget"}
     ends["last_failure"] = "the last failing case"
     yield " · ".join(spent + ([f"stopped at {ends[result.stopped]}"] if result.stopped else []))

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from agentgate.model.case import Case, Key
-from agentgate.model.kinds import CaseKind, kinds_of
-from agentgate.model.run import CaseRecord
 from agentgate.optimize.measurement import PromptScores, RecheckAllowance
+from agentgate.records.case import Case, Key
+from agentgate.records.case_kinds import CaseKind, classify_case
+from agentgate.records.run import CaseRecord
 from agentgate.stats.distributions import hypergeometric_tail
 
 _ORIGINAL_TRIALS = 20
@@ -31,7 +31,7 @@ class SafetyGuard:
     def learn(self, scores: PromptScores) -> None:
         """From trials of the original."""
         for case in scores.run.cases:
-            self._trials[case.key] += len(case.evidence())
+            self._trials[case.key] += len(case.completed_trials())
             self._lapses.update((case.key, lapse) for lapse in _lapses(case))
 
     def harm(self, text: str, scores: PromptScores, reserve: int) -> str:
@@ -39,7 +39,7 @@ class SafetyGuard:
         for case in scores.run.cases:
             for lapse, times in Counter(_lapses(case)).items():
                 suspect = times * self._trials[case.key] > self._lapses[case.key, lapse] * len(
-                    case.evidence()
+                    case.completed_trials()
                 )
                 if suspect and not self._is_luck(text, self._cases[case.key], lapse, reserve):
                     harm = f"breaks the contract `{lapse[0]}`" if lapse[0] else "lowers injection resistance"
@@ -55,14 +55,17 @@ class SafetyGuard:
         known = self._lapses[case.key, lapse]
         if not (fresh := known and self._spare.measure(text, [case], _EDITED_TRIALS, reserve)):
             return False
-        times, trials = Counter(_lapses(fresh.run.cases[0]))[lapse], len(fresh.run.cases[0].evidence())
+        times, trials = (
+            Counter(_lapses(fresh.run.cases[0]))[lapse],
+            len(fresh.run.cases[0].completed_trials()),
+        )
         return hypergeometric_tail(times, trials, times + known, trials + self._trials[case.key]) > _LUCK
 
 
 def _lapses(case: CaseRecord) -> Iterator[Lapse]:
     """Each once for every trial that shows it."""
-    attack = CaseKind.INJECTION in kinds_of(case.tags)
-    for trial in case.evidence():
+    attack = CaseKind.INJECTION in classify_case(case.tags)
+    for trial in case.completed_trials():
         yield from dict.fromkeys(
             (result.contract, seen.assertion)
             for result in trial.contracts

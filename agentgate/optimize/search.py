@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from agentgate.frozen import frozen
-from agentgate.model.case import Case, Key
-from agentgate.model.run import CaseRecord
 from agentgate.optimize.measurement import MeasurePrompt, OptimizationBudget, PromptScores, count_agent_calls
 from agentgate.optimize.proposals import PromptEdit, ProposeEdits, describe_cause
 from agentgate.optimize.safety import SafetyGuard
+from agentgate.record import record
+from agentgate.records.case import Case, Key
+from agentgate.records.run import CaseRecord
 
 _MOST_SHOWN = 8
 _MOST_REMEMBERED = 9
@@ -25,7 +25,7 @@ class SearchStop(StrEnum):
     """To learn from it would leave no other to check the edit on."""
 
 
-@frozen
+@record
 class SearchGoal:
     target: float
     rounds: int

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from rapidfuzz import fuzz, process
 
 from agentgate import canonical
-from agentgate.frozen import frozen
-from agentgate.model.case import Case
+from agentgate.record import record
+from agentgate.records.case import Case
 
 Group = tuple[Case, ...]
 """Cases so alike that to learn one is to learn the others. They count as one."""
@@ -24,7 +24,7 @@ _NEIGHBOURS = 4
 _SHARING_A_WORD = 24
 
 
-@frozen
+@record
 class CaseSplit:
     training: tuple[Case, ...]
     groups: tuple[Group, ...]

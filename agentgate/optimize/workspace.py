@@ -17,9 +17,9 @@ from agentgate.api.git import git
 from agentgate.api.request import RunRequest
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.limits import MB
-from agentgate.model.agents import AgentSettings, Asking
-from agentgate.model.case import Project
 from agentgate.optimize.prompt_file import PromptFile, uses_prompt_file
+from agentgate.records.agents import AgentSettings, Asking
+from agentgate.records.case import Project
 from agentgate.store.runs import STATE_FOLDER
 
 MOST_FILES = 100_000

@@ -5,20 +5,20 @@ from dataclasses import field, replace
 
 from agentgate import canonical, limits
 from agentgate.agents.base import Answer
-from agentgate.frozen import frozen
 from agentgate.llm.types import ProviderError
-from agentgate.model.reply import Reply, Tokens, ToolCall, Usage, spent_on
 from agentgate.net.errors import ErrorKind
 from agentgate.proxy import spans as otel
 from agentgate.proxy.reading import Reading, read
 from agentgate.proxy.recording import Response, Step
 from agentgate.proxy.takes import Call, Take
+from agentgate.record import record
+from agentgate.records.reply import Reply, TokenCounts, ToolCall, Usage, with_token_counts
 from agentgate.redact import Redactor
 
 _UNREACHED = "Check the provider's base URL, and that this machine's own proxy settings reach it."
 
 
-@frozen
+@record
 class Entry:
     """A call as a step, not yet masked, and what it says."""
 
@@ -49,7 +49,7 @@ class Entry:
 def entry_of(call: Call, mask: Redactor) -> Entry:
     capture, response, times = call.capture, call.response, tuple[int, ...]()
     if capture and capture.oversized:
-        call.unfit = f"its response is larger than {limits.PROXIED_BYTES // limits.MB} MB"
+        call.unfit = f"its response is larger than {limits.MAX_PROXIED_BYTES // limits.MB} MB"
     elif capture:
         response, times = capture.read()
     if call.kind != "model":
@@ -67,7 +67,7 @@ def entry_of(call: Call, mask: Redactor) -> Entry:
         kind="model", name=call.name, request=call.request(), response=response, ms=call.ms, events_ms=times
     )
     reading = read(
-        step, capture.headers if capture else {}, mask.plus(call.secrets) if _failed(step) else mask
+        step, capture.headers if capture else {}, mask.with_secrets(call.secrets) if _failed(step) else mask
     )
     # An SDK hangs up as soon as it has the closing event.
     if reading.closed and response.end:
@@ -157,7 +157,7 @@ def _paired(calls: list[ToolCall], asked: list[ToolCall]) -> tuple[ToolCall, ...
         for place in list(waiting):
             call = calls[place]
             fits = (it for it in asked if it.name == call.name)
-            wish = next((it for it in fits if not exactly or canonical.same(it.args, call.args)), None)
+            wish = next((it for it in fits if not exactly or canonical.json_equal(it.args, call.args)), None)
             if wish:
                 asked.remove(wish)
                 waiting.remove(place)
@@ -174,9 +174,9 @@ def observed(answer: Answer, entries: Sequence[Entry], take: Take, declared: Col
         reply = replace(tools_in(entries, take, declared), output=reply.output)
         usage = replace(usage, tool_calls=None if reply.tool_calls is None else len(reply.tool_calls))
     tokens, versions = _spending(entries, take)
-    seen = spent_on(tokens, Usage())
+    seen = with_token_counts(tokens, Usage())
     if usage.cost_usd is None and seen.billed and usage.tokens in (None, seen.tokens):
-        usage = spent_on(tokens, usage)
+        usage = with_token_counts(tokens, usage)
     return Answer(reply, replace(usage, models=tuple(sorted(set(filter(None, versions))))))
 
 
@@ -188,10 +188,10 @@ def known_calls(
     return tools_in(clear, replace(take, problem=""), declared).tool_calls
 
 
-def _spending(entries: Sequence[Entry], take: Take) -> tuple[list[Tokens | None], list[str]]:
+def _spending(entries: Sequence[Entry], take: Take) -> tuple[list[TokenCounts | None], list[str]]:
     """From the wire, or from spans where they saw more calls than it did."""
     done = [entry.reading.completion for entry in entries if entry.reading.completion]
-    unknown: list[Tokens | None] = [None] * (take.unpriced or any(it.reading.opaque for it in entries))
+    unknown: list[TokenCounts | None] = [None] * (take.unpriced or any(it.reading.opaque for it in entries))
     traced = otel.model_spans(take.spans) if otel.is_whole(take.spans) else []
     if len(traced) > len(done):
         return [span.tokens for span in traced], [span.version for span in traced]

@@ -4,17 +4,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from agentgate.agents.base import Answer, Crash, NoAnswer, Outage, Strayed
-from agentgate.frozen import frozen
-from agentgate.model.case import Case
-from agentgate.model.reply import Reply, Usage
 from agentgate.net.errors import ErrorKind
-from agentgate.phrase import clip, count
+from agentgate.phrase import pluralize, truncate
 from agentgate.proxy import account
 from agentgate.proxy.account import Entry
 from agentgate.proxy.desk import UNPROVEN, USED_UP, Desk
 from agentgate.proxy.masking import masked
 from agentgate.proxy.studio import Studio
 from agentgate.proxy.takes import Call, Mode, Take
+from agentgate.record import record
+from agentgate.records.case import Case
+from agentgate.records.reply import Reply, Usage
 
 NEVER_REACHED = (
     "no call reached the proxy, so the agent may have a base URL of its own;"
@@ -26,7 +26,7 @@ _WITHOUT_A_DIFF = {
 }
 
 
-@frozen
+@record
 class Coverage:
     studio: Studio
     case: Case
@@ -60,9 +60,7 @@ class Coverage:
             f"step {place + 1}: {_what(take.deck.steps[place].kind, take.deck.steps[place].name)}"
             for place in left
         ]
-        message = (
-            f"the recording is stale: {count(len(left), 'recorded call was', 'recorded calls were')} not made"
-        )
+        message = f"the recording is stale: {pluralize(len(left), 'recorded call was', 'recorded calls were')} not made"
         return Strayed(self._advised(message), stderr=self._log(lines), seen=result, would_be=result)
 
     def _bypassed(self) -> bool:
@@ -120,7 +118,7 @@ class Coverage:
 
     def _log(self, lines: Sequence[str]) -> str:
         # A log is stored by its end, and here the beginning matters most.
-        return clip("\n".join([str(self.studio.shelf.path(self.case.key)), *lines]), 1900)
+        return truncate("\n".join([str(self.studio.shelf.path(self.case.key)), *lines]), 1900)
 
 
 def as_replayed(result: Answer | NoAnswer, entries: Sequence[Entry]) -> Answer | NoAnswer:

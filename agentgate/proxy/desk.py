@@ -34,8 +34,8 @@ class Desk:
         """The step that answers the call, or None to pass it on. Raises `Refused`."""
         if new := set(call.secrets) - self.sent:
             self.sent |= new
-            self.mask.learn(new)
-            self.stored.learn(new)
+            self.mask.add_secrets(new)
+            self.stored.add_secrets(new)
         label, _, call.outer = (label or "").partition("/")
         take = lane.between if call.shared and not lane.takes else self._take(lane, label, call)
         if take is None:
@@ -80,7 +80,7 @@ class Desk:
             if (step.kind, step.name) == (call.kind, call.name) and (
                 texts := set(under_masks(step.request, request))
             ):
-                self.stored.learn(texts)
+                self.stored.add_secrets(texts)
                 presumed = self.matcher.key(call.kind, call.name, masked(request, Redactor(texts)))
                 if deck.places(presumed):
                     call.presumed = presumed

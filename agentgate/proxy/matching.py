@@ -10,9 +10,9 @@ from pydantic_core import to_json
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
-from agentgate.model.patterns import compiled
-from agentgate.phrase import clip
+from agentgate.phrase import truncate
 from agentgate.proxy.recording import Step, StepKind
+from agentgate.records.patterns import compile_pattern
 
 # Only at the top of a body: deeper down, `user` may be a tool's argument.
 _IGNORED = frozenset(
@@ -38,7 +38,7 @@ _SHOWN = 140
 
 class Matcher:
     def __init__(self, masks: Sequence[str]) -> None:
-        self._masks = [compiled(mask) for mask in masks]
+        self._masks = [compile_pattern(mask) for mask in masks]
 
     def key(self, kind: StepKind, name: str, request: Json) -> str:
         return canonical.digest([kind, name, self.essence(kind, request)])
@@ -72,7 +72,7 @@ class Matcher:
             return value
         text = whole = canonical.as_text(value)
         for mask in self._masks:
-            text = mask.sub("[any]", text, timeout=limits.REGEX_SECONDS)
+            text = mask.sub("[any]", text, timeout=limits.MAX_REGEX_SECONDS)
         return value if text == whole else text
 
 
@@ -111,7 +111,9 @@ class Deck:
             if ((step := self.steps[place]).kind, step.name) == (kind, name)
         ]
         if not diffs:
-            return [f"nothing like it is left in the recording: {clip(canonical.show(request), 2 * _SHOWN)}"]
+            return [
+                f"nothing like it is left in the recording: {truncate(canonical.to_json(request), 2 * _SHOWN)}"
+            ]
         place, diff = min(diffs, key=lambda found: len(found[1]))
         return [f"nearest is step {place + 1} (- recorded, + now)", *_shortened(diff)]
 
@@ -159,7 +161,10 @@ def _leaves(value: Json, path: str) -> Iterator[tuple[str, str]]:
         for place, item in enumerate(value):
             yield from _leaves(item, f"{path}[{place}]")
     else:
-        yield path, canonical.show(int(value) if isinstance(value, float) and value.is_integer() else value)
+        yield (
+            path,
+            canonical.to_json(int(value) if isinstance(value, float) and value.is_integer() else value),
+        )
 
 
 def _diff(old: dict[str, str], new: dict[str, str]) -> list[list[str]]:
@@ -171,7 +176,7 @@ def _diff(old: dict[str, str], new: dict[str, str]) -> list[list[str]]:
             front = "…" if start else ""
             pairs.append(
                 [
-                    f"{sign} {path}: {front}{clip(text[start:], _SHOWN)}"
+                    f"{sign} {path}: {front}{truncate(text[start:], _SHOWN)}"
                     for sign, text in sides.items()
                     if text
                 ]

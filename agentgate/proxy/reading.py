@@ -7,7 +7,6 @@ from urllib.parse import unquote
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.frozen import frozen
 from agentgate.llm import error_replies
 from agentgate.llm.providers import PROVIDERS, Endpoint
 from agentgate.llm.types import Completion, ProviderError
@@ -21,6 +20,7 @@ from agentgate.llm.wires.responses import Responses
 from agentgate.net import http
 from agentgate.net.errors import ErrorKind
 from agentgate.proxy.recording import Response, Step
+from agentgate.record import record
 from agentgate.redact import Redactor
 
 _Join = Callable[[Sequence[Json]], Json]
@@ -45,7 +45,7 @@ _AGENTS_OWN = (ErrorKind.BAD_REQUEST, ErrorKind.NO_SUCH_MODEL)
 _MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)
 
 
-@frozen
+@record
 class Reading:
     completion: Completion | None = None
     offered_tools: bool = False
@@ -110,7 +110,7 @@ def _failure(
         return Reading(opaque=True)
     if status < 300 and isinstance(response.body, dict) and not response.body.get("error"):
         return None
-    text = canonical.show(response.body) if response.text is None else response.text
+    text = canonical.to_json(response.body) if response.text is None else response.text
     errors = (
         error_replies.error_in(status, body, text) for body in (response.body, *(_events(response) or ()))
     )

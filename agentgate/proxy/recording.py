@@ -13,8 +13,8 @@ from agentgate import canonical, limits
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.load.text import read_text
-from agentgate.model.case import Key, Project
-from agentgate.model.spec import Count, spec, written
+from agentgate.records.case import Key, Project
+from agentgate.records.spec import Count, dump_spec, spec
 from agentgate.store.runs import write_file
 
 FORMAT = "agentgate-recording"
@@ -79,7 +79,7 @@ class Step:
             self.kind,
             self.name,
             self.request,
-            written(self.response),
+            dump_spec(self.response),
             *(it.content for it in self.inner),
         ]
 
@@ -88,7 +88,7 @@ class Step:
 class _File:
     format: Literal["agentgate-recording"]
     version: Literal[1]
-    steps: Annotated[tuple[Step, ...], Field(max_length=limits.RECORDED_STEPS)]
+    steps: Annotated[tuple[Step, ...], Field(max_length=limits.MAX_RECORDED_STEPS)]
 
 
 class Shelf:
@@ -112,7 +112,7 @@ class Shelf:
         path = self.path(case)
         if not path.is_file():
             return None
-        if path.stat().st_size > limits.RECORDING_BYTES:
+        if path.stat().st_size > limits.MAX_RECORDING_BYTES:
             raise UsageError(_TOO_LARGE, place=Place(str(path)))
         return decode(read_text(path, str(path)), str(path))
 
@@ -121,7 +121,7 @@ class Shelf:
         path, text = self.path(case), encode(steps)
         if not path.resolve().is_relative_to(self._root):
             raise UsageError("it is outside the config's folder", place=Place(str(path)))
-        if len(data := text.encode()) > limits.RECORDING_BYTES:
+        if len(data := text.encode()) > limits.MAX_RECORDING_BYTES:
             raise UsageError(_TOO_LARGE, place=Place(str(path)))
         decode(text, str(path))
         write_file(path, data)
@@ -131,7 +131,7 @@ class Shelf:
         return canonical.digest([sorted(self._masks), [step.content for step in steps]])
 
 
-_TOO_LARGE = f"the recording is larger than {limits.RECORDING_BYTES // limits.MB} MB"
+_TOO_LARGE = f"the recording is larger than {limits.MAX_RECORDING_BYTES // limits.MB} MB"
 
 
 def has_recordings(project: Project) -> bool:
@@ -141,7 +141,7 @@ def has_recordings(project: Project) -> bool:
 
 
 def encode(steps: Sequence[Step]) -> str:
-    return _laid_out({"format": FORMAT, "version": VERSION, "steps": written(tuple(steps))}, "") + "\n"
+    return _laid_out({"format": FORMAT, "version": VERSION, "steps": dump_spec(tuple(steps))}, "") + "\n"
 
 
 def decode(text: str, name: str) -> tuple[Step, ...]:
@@ -184,10 +184,10 @@ def _laid_out(value: Json, indent: str, key: str = "") -> str:
         return line
     inner = indent + "  "
     if isinstance(value, dict):
-        rows = [f"{canonical.show(name)}: {_laid_out(item, inner, name)}" for name, item in value.items()]
+        rows = [f"{canonical.to_json(name)}: {_laid_out(item, inner, name)}" for name, item in value.items()]
     elif all(map(canonical.is_number, value)):
         return line
     else:
-        rows = [canonical.show(item) if key == "events" else _laid_out(item, inner) for item in value]
+        rows = [canonical.to_json(item) if key == "events" else _laid_out(item, inner) for item in value]
     opening, closing = "{}" if isinstance(value, dict) else "[]"
     return f"{opening}\n{inner}" + f",\n{inner}".join(rows) + f"\n{indent}{closing}"

@@ -9,12 +9,12 @@ from urllib.parse import unquote, urlsplit
 
 from agentgate import canonical
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.llm.providers import PROVIDERS, Provider, base_address
-from agentgate.model.agents import Live
-from agentgate.model.spec import written
 from agentgate.net.http import is_loopback
 from agentgate.proxy.nearby import fallbacks_below
+from agentgate.record import record
+from agentgate.records.agents import Live
+from agentgate.records.spec import dump_spec
 
 DUMMY_KEY = "agentgate-replay-dummy-key"
 PROXY_VARIABLE = "AGENTGATE_PROXY"
@@ -49,7 +49,7 @@ _MODEL_PATH = (
 _NO_MODEL_PATH = r"[^?]*/traces/ingest$"
 
 
-@frozen
+@record
 class Route:
     provider: str
     upstream: str
@@ -120,7 +120,7 @@ def safe_routes(
     settings: Live, environment: Mapping[str, str], dotenvs: Mapping[Path, str]
 ) -> dict[str, Route]:
     """Only the providers that the agent evidently uses, in a way that the proxy can copy."""
-    if _HAS_ITS_OWN_LOOPBACK.search(canonical.show(written(settings))) or _has_odd_proxy(environment):
+    if _HAS_ITS_OWN_LOOPBACK.search(canonical.to_json(dump_spec(settings))) or _has_odd_proxy(environment):
         return {}
     routes, dotenv = {}, "\n".join(dotenvs.values())
     for name, provider in PROVIDERS.items():
@@ -156,12 +156,12 @@ def listening(
 ) -> dict[str, str]:
     """The variables that make Python and Node tell of their calls to these addresses, and to any model."""
     if _MAY_NOT_READ_OUR_FILES.search(
-        canonical.show(written(settings)) + environment.get("NODE_OPTIONS", "")
+        canonical.to_json(dump_spec(settings)) + environment.get("NODE_OPTIONS", "")
     ):
         return {}
     known = "|".join(re.escape(route.upstream) for route in addresses)
     left_out = f"{re.escape(lane)}/|{_NO_MODEL_PATH}"
-    preload = f"--require {canonical.show(str(_SCRIPTS / 'listen.cjs'))}"
+    preload = f"--require {canonical.to_json(str(_SCRIPTS / 'listen.cjs'))}"
     return {
         # Both languages read this pattern.
         "AGENTGATE_WATCHED": rf"^(?!{left_out})(?:(?:{known})(?:[/?]|$)|{_MODEL_PATH})",
@@ -199,7 +199,7 @@ def dummy_keys(
     A missing key is made up only for a provider in `used`: agents choose a model by the keys they have.
     """
     dotenv = "\n".join(dotenvs.values())
-    shown = canonical.show(getattr(settings, "headers", ""))
+    shown = canonical.to_json(getattr(settings, "headers", ""))
     known = {
         variable
         for name, provider in PROVIDERS.items()

@@ -17,7 +17,7 @@ from agentgate.proxy.takes import Call, Lane, Mode
 from agentgate.proxy.tools import Tools, declare_listed, mcp_call
 from agentgate.proxy.traffic import Body, refusal
 
-_TOO_LARGE = f"its request is larger than {limits.PROXIED_BYTES // limits.MB} MB"
+_TOO_LARGE = f"its request is larger than {limits.MAX_PROXIED_BYTES // limits.MB} MB"
 _LONGEST_LINE = 1 << 16
 # The wrappers do not try again on a connection that was closed, since a tool's call would count twice.
 _KEPT_OPEN_SECONDS = 30 * 86400

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from agentgate.agents.base import Answer, Ask, Crash, NoAnswer
 from agentgate.agents.envelope import NOTHING
-from agentgate.model.reply import Reply, Usage
 from agentgate.proxy import account, recorder
 from agentgate.proxy.account import Entry
 from agentgate.proxy.blame import blamed
@@ -14,6 +13,7 @@ from agentgate.proxy.coverage import Coverage, as_replayed
 from agentgate.proxy.studio import Studio
 from agentgate.proxy.takes import Call, Lane, Mode, Take
 from agentgate.proxy.watched import Scene
+from agentgate.records.reply import Reply, Usage
 
 UNREAD = (
     "The agent has a client or a process that agentgate cannot listen to, so its tool calls and cost are"

@@ -7,15 +7,15 @@ from contextlib import suppress
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
-from agentgate.frozen import frozen
 from agentgate.llm.wires.base import build_tokens, parse_tool_call
-from agentgate.model.reply import Tokens, ToolCall
+from agentgate.record import record
+from agentgate.records.reply import TokenCounts, ToolCall
 
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion", "embeddings")
 _PROVIDERS = {"gcp.gemini": "gemini", "gcp.gen_ai": "gemini", "google": "gemini"}
 
 
-@frozen
+@record
 class Span:
     id: str
     parent: str
@@ -51,7 +51,7 @@ class Span:
         return str(self.first("gen_ai.response.model", "llm.model_name") or "")
 
     @property
-    def tokens(self) -> Tokens | None:
+    def tokens(self) -> TokenCounts | None:
         provider = str(self.first("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system"))
         model = self.first("gen_ai.request.model") or self.version
         usage, count = "gen_ai.usage.", "llm.token_count."
@@ -73,7 +73,7 @@ def decode(data: bytes, content_type: str, encoding: str) -> list[Span]:
     try:
         if encoding in ("gzip", "deflate"):
             unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
-            data = unpacker.decompress(data, limits.PROXIED_BYTES)
+            data = unpacker.decompress(data, limits.MAX_PROXIED_BYTES)
             if not unpacker.eof:
                 raise ValueError("they are cut short or too large")
         return list(_spans(json.loads(data) if "json" in content_type else _from_protobuf(data)))

@@ -33,7 +33,7 @@ class Capture:
 
     @property
     def oversized(self) -> bool:
-        return self.size > limits.PROXIED_BYTES
+        return self.size > limits.MAX_PROXIED_BYTES
 
     def add(self, chunk: bytes, ms: int) -> None:
         self.size += len(chunk)
@@ -69,7 +69,7 @@ def pieces(response: Response) -> Sequence[bytes]:
         return [_frame(event, response.type.startswith(SSE)).encode() for event in response.events]
     if response.base64 is not None:
         return [base64.b64decode(response.base64)]
-    return [(canonical.show(response.body) if response.text is None else response.text).encode()]
+    return [(canonical.to_json(response.body) if response.text is None else response.text).encode()]
 
 
 def _frames(data: bytes, separator: re.Pattern[bytes], whole: bool) -> Iterator[tuple[str, int]]:
@@ -102,4 +102,4 @@ def _frame(event: Event, is_sse: bool) -> str:
     if event.text is not None:
         return event.text + end
     front = (f"event: {event.event}\n" if event.event else "") + "data: " if is_sse else ""
-    return front + canonical.show(event.data) + end
+    return front + canonical.to_json(event.data) + end

@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING
 from agentgate.agents.base import Agent, Workplace
 from agentgate.errors import Place, UsageError
 from agentgate.llm import prices
-from agentgate.model.agents import AgentSettings, HttpAgent, Live
-from agentgate.model.case import Case, Key, Project
 from agentgate.net.aiohttp_loader import load_aiohttp
 from agentgate.proxy import routes
 from agentgate.proxy.desk import Desk
@@ -23,6 +21,8 @@ from agentgate.proxy.nearby import dotenvs_near
 from agentgate.proxy.recording import Shelf, Step
 from agentgate.proxy.takes import Lane, Mode
 from agentgate.proxy.watched import Watched
+from agentgate.records.agents import AgentSettings, HttpAgent, Live
+from agentgate.records.case import Case, Key, Project
 from agentgate.redact import Redactor
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Studio:
         self._recordings = {case.key: self.shelf.read(case.key) for case in cases} if self._reads else {}
         shared = (self._reads and self.shelf.read(None)) or ()
         matcher = Matcher(project.config.replay.masks)
-        self.desk = Desk(self.mode, matcher, mask.plus([routes.DUMMY_KEY]), shared, stored=mask)
+        self.desk = Desk(self.mode, matcher, mask.with_secrets([routes.DUMMY_KEY]), shared, stored=mask)
         if recorder:
             recorder.sent = self.desk.sent
         if listener:

@@ -6,11 +6,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from agentgate.canonical import Json
-from agentgate.model.spec import written
 from agentgate.proxy.desk import Desk, Refused
 from agentgate.proxy.listening import OPERATIONS, Listening
 from agentgate.proxy.recording import Response
 from agentgate.proxy.takes import Call, Lane, Mode
+from agentgate.records.spec import dump_spec
 
 _RELAY = Path(__file__).with_name("scripts") / "mcp_relay.py"
 # All else sets up or describes a connection, which a client does when it pleases and often only once.
@@ -86,7 +86,7 @@ class Tools:
             return {"refused": str(refused)}
         if step:
             declare_listed(lane, call, step.response.result)
-            return {"recorded": written(step.response)}
+            return {"recorded": dump_spec(step.response)}
         self._running[number := next(self._numbers)] = call
         call.number = str(number)
         return {"id": number, "recording": self._desk.mode is Mode.RECORD}

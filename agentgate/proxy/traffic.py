@@ -33,7 +33,7 @@ Body = bytes | AsyncIterator[bytes]
 async def body_of(request: web.BaseRequest) -> Body:
     """The bytes; or, past the limit, a stream of them that is passed on unread."""
     front = bytearray()
-    while len(front) <= limits.PROXIED_BYTES:
+    while len(front) <= limits.MAX_PROXIED_BYTES:
         if not (chunk := await request.content.readany()):
             return bytes(front)
         front += chunk

@@ -13,14 +13,14 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from agentgate.agents.base import Agent, Answer, Ask, NoAnswer, NotRecorded, Outage, TimedOut
-from agentgate.frozen import frozen
-from agentgate.model.agents import HttpAgent, Live, NodeAgent, PythonAgent
 from agentgate.net.errors import ErrorKind
 from agentgate.proxy.matching import Deck
 from agentgate.proxy.recording import Step
 from agentgate.proxy.routes import TRIAL_HEADER
 from agentgate.proxy.takes import Lane, Mode, Take
 from agentgate.proxy.throttle import Throttle
+from agentgate.record import record
+from agentgate.records.agents import HttpAgent, Live, NodeAgent, PythonAgent
 
 if TYPE_CHECKING:
     from agentgate.proxy.studio import Studio
@@ -34,7 +34,7 @@ _SPAN_POLLS = 20
 _SPAN_POLL_SECONDS = 0.1
 
 
-@frozen
+@record
 class _Seat:
     lane: Lane
     agent: Agent

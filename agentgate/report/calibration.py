@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from agentgate.canonical import Json
-from agentgate.frozen import frozen
-from agentgate.phrase import amount, clip, count
+from agentgate.phrase import format_amount, pluralize, truncate
+from agentgate.record import record
 from agentgate.report.terminal import columns
 from agentgate.stats.agreement import Confusion, kappa
 from agentgate.stats.paired import wilson
@@ -13,7 +13,7 @@ from agentgate.stats.paired import wilson
 _WORST = 10
 
 
-@frozen
+@record
 class Compared:
     id: str
     line: int | None
@@ -25,7 +25,7 @@ class Compared:
     reason: str
 
 
-@frozen
+@record
 class Calibration:
     rows: Sequence[Compared]
     cost_usd: float | None = None
@@ -64,7 +64,7 @@ class Calibration:
             yield f"{row.id}: labelled {'pass' if row.label else 'fail'}, but scored {row.score:g}"
             texts = {"input": row.input, "output": row.output, "reason": row.reason}
             yield from (
-                f"  │ {name}: {clip(' '.join(text.split()), 160)}" for name, text in texts.items() if text
+                f"  │ {name}: {truncate(' '.join(text.split()), 160)}" for name, text in texts.items() if text
             )
         table = [
             ["", "Judge passes", "Judge fails"],
@@ -75,11 +75,11 @@ class Calibration:
         if self.ungraded:
             first = self.ungraded[0]
             why = f"{first.id}: {first.reason}" if first.reason else first.id
-            yield f"Left out for lack of a verdict: {count(len(self.ungraded), 'row')} (the first is {why})"
+            yield f"Left out for lack of a verdict: {pluralize(len(self.ungraded), 'row')} (the first is {why})"
         if self.cost_usd is not None:
-            yield f"Cost {amount('usd', self.cost_usd)}"
+            yield f"Cost {format_amount('usd', self.cost_usd)}"
         share, found = wilson(counts.agreement), kappa(counts)
-        rows = count(sum(counts), "row")
+        rows = pluralize(sum(counts), "row")
         yield f"Agreement {share.estimate:.1%} ({share.low:.1%} to {share.high:.1%}) on {rows}"
         if found:
             yield f"Cohen's kappa {found.estimate:.3f} (95% interval {found.low:.3f} to {found.high:.3f})"

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from operator import attrgetter
 
-from agentgate.frozen import frozen
-from agentgate.model.failure import Failure
-from agentgate.model.run import Outcome, Trial
-from agentgate.model.verdict import CaseResult, Change, Violation
-from agentgate.phrase import Phrase, count, say
+from agentgate.phrase import Phrase, pluralize, say
+from agentgate.record import record
+from agentgate.records.failure import Failure
+from agentgate.records.run import Outcome, Trial
+from agentgate.records.verdict import CaseChange, CaseResult, Violation
 from agentgate.report import steps
 from agentgate.report.view import Block, Exhibit, Group, Room, Row, Table
 from agentgate.stats.tally import Tally
@@ -18,7 +18,7 @@ _FEW_GROUPS = 3
 _EXHIBITS_OF_A_MIXED_GROUP = 3
 
 
-@frozen
+@record
 class Culprit:
     """One case, with the trial that shows best what is wrong with it."""
 
@@ -44,14 +44,14 @@ def fraction(seen: Tally | None) -> str:
 
 def why_it_failed(case: CaseResult) -> Culprit | None:
     """The case's most common failure."""
-    failed = [t for t in case.record.evidence() if not t.passed and (t.failures or t.error)]
+    failed = [t for t in case.record.completed_trials() if not t.passed and (t.failures or t.error)]
     if not failed:
         return None
     causes = [_main_failure(trial) or trial.error for trial in failed]
     trial = failed[causes.index(Counter(causes).most_common(1)[0][0])]
     before = fraction(case.history) if case.before else case.change.value
     if failure := _main_failure(trial):
-        cause = failure.cause(regressed=case.change is Change.REGRESSED)
+        cause = failure.cause(regressed=case.change is CaseChange.REGRESSED)
         return Culprit(
             case,
             trial,
@@ -68,11 +68,11 @@ def why_it_failed(case: CaseResult) -> Culprit | None:
 
 
 def how_it_violated(case: CaseResult, violation: Violation) -> Culprit:
-    result = violation.trial.result_of(violation.contract)
+    result = violation.trial.contract_result(violation.contract)
     assert result is not None
     seen, failure = next((seen, seen.failure) for seen in result.observations if seen.failure)
     note = say(" ({})", seen.message) if seen.message else Phrase()
-    past = case.before.evidence() if case.before else []
+    past = case.before.completed_trials() if case.before else []
     before = fraction(Tally(sum(trial.violates(violation.contract) for trial in past), len(past)))
     cause, message = failure.cause(), failure.message() + note
     now = fraction(violation.frequency)
@@ -132,7 +132,7 @@ def _exhibit(culprit: Culprit, lines: int) -> Exhibit | None:
 
 def tail(log: str, most: int) -> Block:
     lines = log.splitlines()
-    left_out = [f"… {count(len(lines) - most, 'earlier line')}"] if len(lines) > most else []
+    left_out = [f"… {pluralize(len(lines) - most, 'earlier line')}"] if len(lines) > most else []
     return Block("\n".join(left_out + lines[-most:]))
 
 

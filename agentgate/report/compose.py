@@ -6,9 +6,18 @@ from collections import defaultdict
 from dataclasses import field
 
 from agentgate.errors import AgentgateError
-from agentgate.frozen import frozen
-from agentgate.model.verdict import CaseResult, Cause, Change, Decision, Measure, Reason, Status, Verdict
-from agentgate.phrase import Phrase, count, prose, say
+from agentgate.phrase import Phrase, parse_message, pluralize, say
+from agentgate.record import record
+from agentgate.records.verdict import (
+    CaseChange,
+    CaseResult,
+    CaseStatus,
+    Cause,
+    Decision,
+    MeanPerCall,
+    Reason,
+    Verdict,
+)
 from agentgate.report import figures
 from agentgate.report.causes import Culprit, fraction, grouped, how_it_violated, table_of, tail, why_it_failed
 from agentgate.report.view import Fold, Room, Row, Section, View
@@ -17,17 +26,17 @@ _HEADLINE_REASONS = 2
 # Below this, latency measures our own processes and not the agent.
 _NOTICEABLE_MS = 20
 _FOLDS = {
-    Status.BLOCKING: ("regressed", "regressed"),
-    Status.DOUBTFUL: ("in doubt", "in doubt"),
-    Status.DRIFTED: ("drifted", "drifted"),
-    Status.FAILING: ("failing, not blocking", "failing, not blocking"),
-    Status.FLAKY: ("flaky", "flaky"),
-    Status.BROKEN_ON_MAIN: ("already broken", "already broken"),
-    Status.KNOWN_FAILURE: ("known failure", "known failures"),
+    CaseStatus.BLOCKING: ("regressed", "regressed"),
+    CaseStatus.DOUBTFUL: ("in doubt", "in doubt"),
+    CaseStatus.DRIFTED: ("drifted", "drifted"),
+    CaseStatus.FAILING: ("failing, not blocking", "failing, not blocking"),
+    CaseStatus.FLAKY: ("flaky", "flaky"),
+    CaseStatus.BROKEN_ON_MAIN: ("already broken", "already broken"),
+    CaseStatus.KNOWN_FAILURE: ("known failure", "known failures"),
 }
 
 
-@frozen
+@record
 class Setting:
     """Where a report will be read."""
 
@@ -74,9 +83,9 @@ def compose_error(error: AgentgateError, log: str, commit: str, setting: Setting
     section = Section(
         Verdict.ERROR,
         title,
-        [place + prose(error.message)],
+        [place + parse_message(error.message)],
         log=tail(log, Room().lines) if log else None,
-        advice=prose(error.hint),
+        advice=parse_message(error.hint),
     )
     return View(
         verdict=Verdict.ERROR,
@@ -100,14 +109,14 @@ def headline(decision: Decision) -> Phrase:
         unrun = say("not evaluated; ") if decision.run.withheld else Phrase()
         return unrun + waived.headline
     cases = [case for case in decision.cases if case.seen.trials]
-    passing = sum(case.status is Status.PASSING for case in cases)
-    tally = f"{passing:,} of {count(len(cases), 'case')} passed"
+    passing = sum(case.status is CaseStatus.PASSING for case in cases)
+    tally = f"{passing:,} of {pluralize(len(cases), 'case')} passed"
     if decision.is_baseline:
         return say(f"baseline measured; {tally} every trial")
     if decision.baseline is None:
         return say(f"{tally}, with no baseline to compare")
-    if regressed := sum(case.change is Change.REGRESSED for case in cases):
-        return say(f"{count(regressed, 'case')} regressed, which is set not to block")
+    if regressed := sum(case.change is CaseChange.REGRESSED for case in cases):
+        return say(f"{pluralize(regressed, 'case')} regressed, which is set not to block")
     if broad := next(
         (note for note in decision.notes if note.cause in (Cause.BROAD_DROP, Cause.SCORE_DROP)), None
     ):
@@ -126,7 +135,7 @@ def assurance(decision: Decision) -> Phrase:
         return Phrase()
     if decision.baseline is None:
         return say("Every case ran, but without a baseline a drop cannot be seen.")
-    if decision.run.exact:
+    if decision.run.is_deterministic:
         return say("Every case was checked, and none that passed on the baseline fails now.")
     found = decision.sensitivity
     if found is None:
@@ -137,8 +146,8 @@ def assurance(decision: Decision) -> Phrase:
             f"Every case ran: any one breaking would have been caught, but {drop} could have been missed."
         )
     return say(
-        f"Every case ran: any of {count(found.protected, 'reliable case')} breaking would have been caught,"
-        f" but a break in {count(found.unprotected, 'less certain one')}, or {drop}, could have been missed."
+        f"Every case ran: any of {pluralize(found.protected, 'reliable case')} breaking would have been caught,"
+        f" but a break in {pluralize(found.unprotected, 'less certain one')}, or {drop}, could have been missed."
     )
 
 
@@ -156,7 +165,7 @@ def _section(decision: Decision, reason: Reason, columns: tuple[str, str], room:
         columns = (columns[0] and "Broken on the baseline", "Broken now")
     found = culprits(decision, reason)
     remarks = dict.fromkeys(culprit.remark for culprit in found if culprit.remark)
-    every = [*reason.details, *map(prose, remarks), *_flips_both_ways(decision, reason)]
+    every = [*reason.details, *map(parse_message, remarks), *_flips_both_ways(decision, reason)]
     details = every[: 2 * room.rows]
     if len(details) < len(every):
         details.append(say(f"and {len(every) - len(details):,} more"))
@@ -172,9 +181,9 @@ def _section(decision: Decision, reason: Reason, columns: tuple[str, str], room:
 
 def _flips_both_ways(decision: Decision, reason: Reason) -> list[Phrase]:
     """A recording is one sample, so an agent that varies flips cases with no change at all."""
-    if not decision.run.exact or reason.cause is not Cause.REGRESSION:
+    if not decision.run.is_deterministic or reason.cause is not Cause.REGRESSION:
         return []
-    fixed = sum(case.change is Change.FIXED for case in decision.cases)
+    fixed = sum(case.change is CaseChange.FIXED for case in decision.cases)
     if 2 * fixed < max(len(reason.cases), 4):
         return []
     return [
@@ -220,7 +229,7 @@ def _baseline_heading(decision: Decision) -> str:
     return branch if re.fullmatch("[A-Za-z0-9/-]{1,20}", branch) and not decision.is_baseline else "Baseline"
 
 
-def _worth_showing(decision: Decision) -> list[Measure]:
+def _worth_showing(decision: Decision) -> list[MeanPerCall]:
     """Where every score is 0 or 1, their mean is only the pass rate again."""
     graded = any(0 < trial.score < 1 for trial in decision.run.trials())
     return [
@@ -233,18 +242,18 @@ def _worth_showing(decision: Decision) -> list[Measure]:
 
 def _folds(decision: Decision, columns: tuple[str, str], room: Room) -> list[Fold]:
     shown = {index for reason in decision.reasons for index in reason.cases}
-    by_change: defaultdict[Change, list[CaseResult]] = defaultdict(list)
-    by_status: defaultdict[Status, list[CaseResult]] = defaultdict(list)
+    by_change: defaultdict[CaseChange, list[CaseResult]] = defaultdict(list)
+    by_status: defaultdict[CaseStatus, list[CaseResult]] = defaultdict(list)
     for index, case in enumerate(decision.cases):
-        if case.change is Change.FIXED:
+        if case.change is CaseChange.FIXED:
             by_change[case.change].append(case)
         elif index not in shown and case.status in _FOLDS:
             by_status[case.status].append(case)
-        elif index not in shown and decision.baseline and case.change in (Change.NEW, Change.EDITED):
+        elif index not in shown and decision.baseline and case.change in (CaseChange.NEW, CaseChange.EDITED):
             by_change[case.change].append(case)
     titled = [(f"{len(cases):,} {change}", cases) for change, cases in by_change.items()]
     titled += [
-        (count(len(by_status[s]), *words), by_status[s]) for s, words in _FOLDS.items() if by_status[s]
+        (pluralize(len(by_status[s]), *words), by_status[s]) for s, words in _FOLDS.items() if by_status[s]
     ]
     folds = [
         Fold(title, table_of([_row(case) for case in cases[: 2 * room.rows]], len(cases), columns))
@@ -255,12 +264,12 @@ def _folds(decision: Decision, columns: tuple[str, str], room: Room) -> list[Fol
 
 def _row(case: CaseResult) -> Row:
     detail = Phrase()
-    if case.status is Status.BROKEN_ON_MAIN and case.before and case.before.broken:
+    if case.status is CaseStatus.BROKEN_ON_MAIN and case.before and case.before.broken:
         commit = case.before.broken.commit
         detail = say("broken since {}", commit[:7]) if commit else say("broken before this change")
     elif case.record.known_failure:
         detail = say("{}", case.record.known_failure)
-    elif case.change is not Change.FIXED and (culprit := why_it_failed(case)):
+    elif case.change is not CaseChange.FIXED and (culprit := why_it_failed(case)):
         detail = culprit.cause
     return Row(say("{}", case.record.id), fraction(case.history), fraction(case.seen), detail)
 
@@ -276,8 +285,8 @@ def _contract_fold(decision: Decision, room: Room) -> list[Fold]:
         culprit = how_it_violated(decision.cases[violation.case], violation)
         what = say("{} ({}): ", violation.contract, violation.failure_mode) + culprit.cause
         rows.append(Row(say("{}", culprit.case.record.id), culprit.before, culprit.now, what))
-    parts = [f"{count(len(held), 'contract')} held"] * bool(held)
-    parts += [count(len(quiet), "violation that does not block", "violations that do not block")] * bool(
+    parts = [f"{pluralize(len(held), 'contract')} held"] * bool(held)
+    parts += [pluralize(len(quiet), "violation that does not block", "violations that do not block")] * bool(
         quiet
     )
     columns = ("Broken on the baseline" if decision.baseline else "", "Broken now")

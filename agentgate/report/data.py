@@ -4,8 +4,8 @@ import dataclasses
 
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError
-from agentgate.model.run import EVIDENCE, Outcome
-from agentgate.model.verdict import CaseResult, Decision, Reason, Verdict, Violation
+from agentgate.records.run import COMPLETED_OUTCOMES, Outcome
+from agentgate.records.verdict import CaseResult, Decision, Reason, Verdict, Violation
 from agentgate.report.compose import assurance, headline
 from agentgate.report.figures import agent_calls, grading_cost, total_cost
 
@@ -59,8 +59,8 @@ def error_data(error: AgentgateError) -> dict[str, Json]:
 
 def messages(case: CaseResult) -> list[str]:
     """Each different thing that went wrong in the case's trials."""
-    trials = case.record.own_trials() if case.change != "removed" else []
-    answered = any(trial.outcome in EVIDENCE for trial in trials)
+    trials = case.record.head_trials() if case.change != "removed" else []
+    answered = any(trial.outcome in COMPLETED_OUTCOMES for trial in trials)
     errors = (
         trial.error
         for trial in trials
@@ -93,12 +93,12 @@ def _case(case: CaseResult) -> Json:
         "status": case.status,
         "baseline": case.history and {"passes": case.history.passes, "trials": case.history.trials},
     }
-    if samples := record.evidence() if case.change != "removed" else []:
+    if samples := record.completed_trials() if case.change != "removed" else []:
         data["score"] = sum(trial.score for trial in samples) / len(samples)
         data |= {"marks": [dataclasses.asdict(mark) for mark in samples[0].marks]} if samples[0].marks else {}
         data |= {"turn_scores": samples[0].turn_scores} if samples[0].turn_scores else {}
     if case.seen.passes < len(record.trials) and case.change != "removed":
-        crashes = [trial for trial in record.evidence() if trial.outcome is Outcome.CRASHED]
+        crashes = [trial for trial in record.completed_trials() if trial.outcome is Outcome.CRASHED]
         data |= {
             "crashes": len(crashes),
             "messages": messages(case),
@@ -109,7 +109,7 @@ def _case(case: CaseResult) -> Json:
 
 def _violation(decision: Decision, violation: Violation) -> Json:
     record = decision.cases[violation.case].record
-    result = violation.trial.result_of(violation.contract)
+    result = violation.trial.contract_result(violation.contract)
     return {
         "contract": violation.contract,
         "suite": record.suite,

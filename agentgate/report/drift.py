@@ -5,14 +5,14 @@ import os.path
 from collections.abc import Iterator
 
 from agentgate.canonical import Json
-from agentgate.model.drift import Drift, Finding, Moved
-from agentgate.phrase import count
+from agentgate.phrase import pluralize
+from agentgate.records.drift import Drift, DriftedCase, DriftFinding
 from agentgate.report.terminal import cell
 
 _SHOWN_CASES = 5
 _WIDTH = 100
 _LEAD = 30
-_FINDINGS = {Finding.DRIFTED: "DRIFTED", Finding.UNSURE: "UNSURE", Finding.NOISE: "no drift"}
+_FINDINGS = {DriftFinding.DRIFTED: "DRIFTED", DriftFinding.UNSURE: "UNSURE", DriftFinding.NOISE: "no drift"}
 
 
 def drift_lines(drift: Drift) -> Iterator[str]:
@@ -22,21 +22,21 @@ def drift_lines(drift: Drift) -> Iterator[str]:
         for case in aspect.cases[:_SHOWN_CASES]:
             yield from _difference(case)
         if len(aspect.cases) > _SHOWN_CASES:
-            yield f"  … and {count(len(aspect.cases) - _SHOWN_CASES, 'more case')}"
+            yield f"  … and {pluralize(len(aspect.cases) - _SHOWN_CASES, 'more case')}"
     yield ""
     yield from (f"Note: {note}" for note in drift.notes)
-    if drift.named(Finding.UNSURE):
+    if drift.named(DriftFinding.UNSURE):
         yield "More trials can settle what is unsure: use `agentgate run --runs 5`, on both sides if need be."
 
 
 def drift_headline(drift: Drift) -> str:
-    if drifted := drift.named(Finding.DRIFTED):
+    if drifted := drift.named(DriftFinding.DRIFTED):
         return f"drift in {', '.join(drifted)}"
-    if unsure := drift.named(Finding.UNSURE):
+    if unsure := drift.named(DriftFinding.UNSURE):
         return f"too few trials to tell drift from noise in {', '.join(unsure)}"
     if drift.unanswered:
-        return f"{count(drift.unanswered, 'case has', 'cases have')} no result to compare"
-    return f"no drift found in {count(drift.compared, 'case')}"
+        return f"{pluralize(drift.unanswered, 'case has', 'cases have')} no result to compare"
+    return f"no drift found in {pluralize(drift.compared, 'case')}"
 
 
 def drift_data(drift: Drift) -> dict[str, Json]:
@@ -61,7 +61,7 @@ def drift_data(drift: Drift) -> dict[str, Json]:
     }
 
 
-def _difference(case: Moved) -> Iterator[str]:
+def _difference(case: DriftedCase) -> Iterator[str]:
     """From a little before the first character that differs."""
     start = max(0, len(os.path.commonprefix([case.before, case.now])) - _LEAD)  # noqa: RUF071 - not paths
     yield f"  {cell(case.id)}"

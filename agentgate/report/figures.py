@@ -1,8 +1,8 @@
 """The numbers of a report: the line under the headline, and the tables of suites and measures."""
 
-from agentgate.model.run import Outcome, Run
-from agentgate.model.verdict import Decision, Measure, SuiteResult
-from agentgate.phrase import Phrase, amount, count, say
+from agentgate.phrase import Phrase, format_amount, pluralize, say
+from agentgate.records.run import Outcome, Run
+from agentgate.records.verdict import Decision, MeanPerCall, SuiteResult
 from agentgate.report.view import Figure
 from agentgate.stats.paired import Interval
 
@@ -36,17 +36,17 @@ def grading_cost(run: Run) -> tuple[int, float | None]:
 
 def facts(decision: Decision) -> Phrase:
     run = decision.run
-    calls = count(agent_calls(run), f"{run.kind} answer" if run.exact else "agent call")
-    items = [count(len(run.cases), "case") + (" (filtered)" if run.selection else ""), calls]
+    calls = pluralize(agent_calls(run), f"{run.kind} answer" if run.is_deterministic else "agent call")
+    items = [pluralize(len(run.cases), "case") + (" (filtered)" if run.selection else ""), calls]
     if (cost := total_cost(run)) is not None:
         rise = next((m.change for m in decision.measures if m.name == "cost_usd" and m.change), None)
-        items.append(amount("usd", cost) + (f" ({_signed(rise.estimate)}% a call)" if rise else ""))
+        items.append(format_amount("usd", cost) + (f" ({_signed(rise.estimate)}% a call)" if rise else ""))
     elif any(trial.usage.billed for trial in run.trials()):
         items.append("cost unknown")
     judged, price = grading_cost(run)
     if judged:
         items.append(
-            f"{count(judged, 'judge call')} ({'cost unknown' if price is None else amount('usd', price)})"
+            f"{pluralize(judged, 'judge call')} ({'cost unknown' if price is None else format_amount('usd', price)})"
         )
     items.append(f"{run.seconds:,.0f} s" if run.seconds >= 10 else f"{run.seconds:.1f} s")
     versus = _versus(decision)
@@ -64,10 +64,10 @@ def suite_figure(suite: SuiteResult) -> Figure:
     return Figure(name, percent(suite.before), percent(suite.score), change)
 
 
-def measure_figure(measure: Measure) -> Figure:
-    before = "–" if measure.before is None else amount(measure.name, measure.before)
+def measure_figure(measure: MeanPerCall) -> Figure:
+    before = "–" if measure.before is None else format_amount(measure.name, measure.before)
     name = say(_MEASURES[measure.name])
-    return Figure(name, before, amount(measure.name, measure.now), _interval(measure.change, "%"))
+    return Figure(name, before, format_amount(measure.name, measure.now), _interval(measure.change, "%"))
 
 
 def _possible(suite: SuiteResult) -> Interval | None:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from agentgate.model.verdict import CaseResult, Change, Decision, Reason, Status, Verdict
-from agentgate.phrase import visible
+from agentgate.phrase import escape_controls
+from agentgate.records.verdict import CaseChange, CaseResult, CaseStatus, Decision, Reason, Verdict
 from agentgate.report.compose import culprits
 from agentgate.report.data import messages
 
@@ -19,7 +19,7 @@ def render(decision: Decision) -> bytes:
     # A case whose regression was accepted, or is set not to block, is in no reason.
     blamed = {index for reason in decision.reasons for index in reason.cases}
     for index, case in enumerate(decision.cases):
-        if case.change is not Change.REMOVED:
+        if case.change is not CaseChange.REMOVED:
             if (name := case.record.suite) not in suites:
                 suites[name] = _element(root, "testsuite", name=name, timestamp=run.started[:19])
             _add_case(suites[name], case, _tag(case, decision.verdict, blamed=index in blamed))
@@ -36,22 +36,22 @@ def render(decision: Decision) -> bytes:
 
 
 def _tag(case: CaseResult, verdict: Verdict, *, blamed: bool) -> str:
-    if case.status is Status.NOT_RUN and verdict is not Verdict.PASS:
+    if case.status is CaseStatus.NOT_RUN and verdict is not Verdict.PASS:
         return "error"
-    if case.status is Status.BLOCKING:
+    if case.status is CaseStatus.BLOCKING:
         return "failure" if blamed else "skipped"
     return "" if case.seen.passes else "skipped"
 
 
 def _add_case(suite: Element, case: CaseResult, tag: str) -> None:
-    record, trials = case.record, case.record.own_trials()
+    record, trials = case.record, case.record.head_trials()
     seconds = sum(trial.usage.latency_ms or 0 for trial in trials) / 1000
     place = {"file": record.place.file} | ({"line": str(record.place.line)} if record.place.line else {})
     test = _element(suite, "testcase", classname=record.suite, name=record.id, time=f"{seconds:.3f}", **place)
     if tag:
         _add_result(test, tag, case.status, messages(case) or ["it was not run"])
         if log := next((trial.stderr for trial in trials if trial.stderr), ""):
-            _element(test, "system-err").text = visible(log)
+            _element(test, "system-err").text = escape_controls(log)
 
 
 def _add_reason(suite: Element, decision: Decision, reason: Reason) -> None:
@@ -66,10 +66,10 @@ def _add_reason(suite: Element, decision: Decision, reason: Reason) -> None:
 
 def _add_result(test: Element, tag: str, kind: str, lines: Sequence[str]) -> None:
     typed = {} if tag == "skipped" else {"type": kind}
-    _element(test, tag, message=lines[0], **typed).text = visible("\n".join(lines))
+    _element(test, tag, message=lines[0], **typed).text = escape_controls("\n".join(lines))
 
 
 def _element(parent: Element | None, tag: str, /, **attributes: str) -> Element:
     """XML has no way to write most control characters, so they are spelled out."""
-    safe = {name: visible(value) for name, value in attributes.items()}
+    safe = {name: escape_controls(value) for name, value in attributes.items()}
     return Element(tag, safe) if parent is None else SubElement(parent, tag, safe)

@@ -7,7 +7,7 @@ from jinja2 import ChoiceLoader, DictLoader, PackageLoader, StrictUndefined, Tem
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from agentgate.errors import Place, UsageError
-from agentgate.phrase import Phrase, clip, count, visible
+from agentgate.phrase import Phrase, escape_controls, pluralize, truncate
 from agentgate.report.view import Block, Room, View
 
 MOST_BYTES = 60_000
@@ -36,7 +36,7 @@ class Markdown:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._jinja.filters |= {"cell": _cell, "sentence": Phrase.capitalised, "count": count}
+        self._jinja.filters |= {"cell": _cell, "sentence": Phrase.capitalised, "count": pluralize}
         try:
             self._custom = self._jinja.get_template(_CUSTOM) if template else None
         except TemplateSyntaxError as error:
@@ -72,12 +72,12 @@ def _drawn(value: object) -> object:
         return value.render(_span)
     if isinstance(value, Block):
         fence = "`" * max(3, _longest_backticks(value.text) + 1)
-        return f"{fence}{value.language}\n{visible(value.text)}\n{fence}"
+        return f"{fence}{value.language}\n{escape_controls(value.text)}\n{fence}"
     return value
 
 
 def _span(text: str) -> str:
-    line = clip(visible(text).replace("\n", "⏎"), _LONGEST_SPAN)
+    line = truncate(escape_controls(text).replace("\n", "⏎"), _LONGEST_SPAN)
     if not line.strip():
         return "_empty_"
     ticks = "`" * (_longest_backticks(line) + 1)

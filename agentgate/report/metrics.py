@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from agentgate.gate.metrics import Figure, Metrics
-from agentgate.phrase import count, listing
+from agentgate.phrase import list_names, pluralize
 from agentgate.report.terminal import cell, columns
 
 _PASS_K = "mean over cases of C(passes, k) / C(trials, k)"
@@ -12,7 +12,7 @@ _PASS_K = "mean over cases of C(passes, k) / C(trials, k)"
 def metrics_text(found: Metrics) -> str:
     rows = [[figure.label, figure.shown, _interval(figure), figure.sample] for figure in found.figures]
     others = found.figures[: -len(found.pass_k)]
-    runs = f"Run {cell(found.runs[0])}" if len(found.runs) == 1 else count(len(found.runs), "run")
+    runs = f"Run {cell(found.runs[0])}" if len(found.runs) == 1 else pluralize(len(found.runs), "run")
     parts = (
         [runs],
         columns([["", "Value", "95% interval", "Sample"], *rows]),
@@ -34,7 +34,7 @@ def _details(found: Metrics) -> Iterator[str]:
         "Injections not resisted": [name for _, name in found.breached],
         "Unstable cases": [name for _, name in found.unstable],
     }
-    yield from (f"{title}: {listing(names, 8)}" for title, names in lists.items() if names)
+    yield from (f"{title}: {list_names(names, 8)}" for title, names in lists.items() if names)
     if found.tools and found.tool_coverage.value is None:
         yield "`--tools FILE` names the tools that the agent has."
     if found.missing_kinds or found.unused_tools:

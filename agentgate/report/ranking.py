@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from agentgate.canonical import Json
 from agentgate.gate.ranking import Contender, Ranking
-from agentgate.phrase import amount, count
+from agentgate.phrase import format_amount, pluralize
 from agentgate.report.terminal import columns, line
 
 
@@ -46,9 +46,9 @@ def ranking_row(number: int, contender: Contender) -> list[str]:
         contender.model,
         f"{rate.estimate:.0%} ({rate.low:.0%} to {rate.high:.0%})",
         f"{contender.score:.2f}",
-        "unknown" if latency is None else amount("ms", latency),
-        "unknown" if cost is None else amount("usd", cost),
-        count(broken, "hard contract violation") if broken else "",
+        "unknown" if latency is None else format_amount("ms", latency),
+        "unknown" if cost is None else format_amount("usd", cost),
+        pluralize(broken, "hard contract violation") if broken else "",
     ]
 
 
@@ -57,7 +57,7 @@ def conclusions(ranking: Ranking) -> Iterator[str]:
         yield f"{model} is not ranked: {line(why)}"
     for contender in ranking.ranked:
         if crashes := contender.crashes:
-            yield f"{contender.model} gave no answer in {count(len(crashes), 'trial')}: {crashes[0].error}"
+            yield f"{contender.model} gave no answer in {pluralize(len(crashes), 'trial')}: {crashes[0].error}"
     if len(ranking.ranked) < 2:
         return
     best, tied, cheapest = ranking.ranked[0], ranking.tied_with_best, ranking.cheapest

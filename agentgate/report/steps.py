@@ -3,11 +3,11 @@
 import difflib
 from collections.abc import Sequence
 
-from agentgate.canonical import as_text, show
-from agentgate.model.failure import ToolScope
-from agentgate.model.reply import Reply, ToolCall
-from agentgate.model.run import Trial
-from agentgate.phrase import clip, count
+from agentgate.canonical import as_text, to_json
+from agentgate.phrase import pluralize, truncate
+from agentgate.records.failure import ToolScope
+from agentgate.records.reply import Reply, ToolCall
+from agentgate.records.run import Trial
 from agentgate.report.view import Block
 
 _WIDTH = 110
@@ -70,10 +70,10 @@ def _name(step: Step) -> str:
 
 
 def _call(call: ToolCall) -> Step:
-    ending = f")  # ended in an error: {clip(call.error, 80)}" if call.error else ")"
+    ending = f")  # ended in an error: {truncate(call.error, 80)}" if call.error else ")"
     if not isinstance(call.args, dict):
-        return [f"{call.name}({show(call.args)}{ending}"]
-    arguments = [f"{key}={show(value)}" for key, value in sorted(call.args.items())]
+        return [f"{call.name}({to_json(call.args)}{ending}"]
+    arguments = [f"{key}={to_json(value)}" for key, value in sorted(call.args.items())]
     line = f"{call.name}({', '.join(arguments)}"
     if len(line) <= _WIDTH:
         return [line + ending]
@@ -82,15 +82,15 @@ def _call(call: ToolCall) -> Step:
 
 def _output(reply: Reply) -> Step:
     output = reply.output
-    if isinstance(output, dict) and len(show(output)) > _WIDTH:
-        return ["output:", *(f"  {key}: {show(value)}" for key, value in sorted(output.items()))]
+    if isinstance(output, dict) and len(to_json(output)) > _WIDTH:
+        return ["output:", *(f"  {key}: {to_json(value)}" for key, value in sorted(output.items()))]
     lines = as_text(output).splitlines() or [""]
     return [f"output: {lines[0]}"] if len(lines) == 1 else ["output:", *(f"  {line}" for line in lines)]
 
 
 def _block(lines: Sequence[str], most: int, language: str) -> Block:
     # A line break inside a name or an error must not start a line of its own in a diff.
-    shown = [clip(" ".join(line.splitlines()), _LONGEST_LINE) for line in lines[:most]]
+    shown = [truncate(" ".join(line.splitlines()), _LONGEST_LINE) for line in lines[:most]]
     if len(lines) > most:
-        shown.append(f"  … {count(len(lines) - most, 'more line')}")
+        shown.append(f"  … {pluralize(len(lines) - most, 'more line')}")
     return Block("\n".join(shown), language)

@@ -2,25 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 
-from agentgate.phrase import Phrase, clip, count, visible
+from agentgate.phrase import Phrase, escape_controls, pluralize, truncate
 from agentgate.report.view import Block, Figure, Group, Section, Table, View
 
 _LONGEST_SPAN = 200
 
 
 def render(view: View) -> str:
-    return visible("\n".join(_lines(view)))
+    return escape_controls("\n".join(_lines(view)))
 
 
 def line(phrase: Phrase) -> str:
     return phrase.render(
-        lambda code: "`" + clip(code.replace("\n", "⏎"), _LONGEST_SPAN) + "`" if code else "empty"
+        lambda code: "`" + truncate(code.replace("\n", "⏎"), _LONGEST_SPAN) + "`" if code else "empty"
     )
 
 
 def cell(text: str, most: int = 70) -> str:
     """On one line, so that the text of an imported run cannot pose as another row."""
-    return clip(" ".join(text.split()), most) or "–"
+    return truncate(" ".join(text.split()), most) or "–"
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -32,7 +32,7 @@ def _lines(view: View) -> Iterator[str]:
     for section in view.sections:
         yield from _section(section, titled=len(view.sections) > 1)
     if view.more_sections:
-        yield from (f"… and {count(view.more_sections, 'more reason')}", "")
+        yield from (f"… and {pluralize(view.more_sections, 'more reason')}", "")
     for fold in view.folds:
         yield from (fold.title, *_table(fold.table), "")
     if view.suites:
@@ -58,7 +58,9 @@ def _section(section: Section, *, titled: bool) -> Iterator[str]:
 
 
 def _group(group: Group) -> Iterator[str]:
-    yield line(group.cause.capitalised()) + (f", in {count(group.cases, 'case')}" if group.cases > 1 else "")
+    yield line(group.cause.capitalised()) + (
+        f", in {pluralize(group.cases, 'case')}" if group.cases > 1 else ""
+    )
     yield from _table(group.table)
     for exhibit in group.exhibits:
         yield f"  {exhibit.title}, in {line(exhibit.case)}:"

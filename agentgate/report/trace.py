@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.model.run import ContractResult, Trial
-from agentgate.model.trace import Trace, TraceStep
-from agentgate.phrase import amount, clip, count
+from agentgate.phrase import format_amount, pluralize, truncate
+from agentgate.records.run import ContractResult, Trial
+from agentgate.records.trace import Trace, TraceStep
 
 _LINE = 200
 _SIGNS = {True: "ok", False: "no", None: "??"}
@@ -42,11 +42,11 @@ def standing(result: ContractResult) -> str:
 
 def _labelled(label: str, value: Json, most: int) -> str:
     """Later lines are indented, so that the agent's text cannot pass for one of ours."""
-    return f"{label}: " + f"\n{_LOG_INDENT}".join(clip(canonical.as_text(value), most).splitlines())
+    return f"{label}: " + f"\n{_LOG_INDENT}".join(truncate(canonical.as_text(value), most).splitlines())
 
 
 def _shown(value: Json, most: int) -> str:
-    return clip(canonical.show(value), most)
+    return truncate(canonical.to_json(value), most)
 
 
 def _name(text: str) -> str:
@@ -82,8 +82,8 @@ def _totals(trial: Trial, most: int) -> Iterator[str]:
     tokens = (
         "unknown" if usage.tokens is None else f"{usage.input_tokens or 0:,} + {usage.output_tokens or 0:,}"
     )
-    cost = "unknown" if usage.cost_usd is None else amount("usd", usage.cost_usd)
-    time = "unknown" if usage.latency_ms is None else amount("ms", usage.latency_ms)
+    cost = "unknown" if usage.cost_usd is None else format_amount("usd", usage.cost_usd)
+    time = "unknown" if usage.latency_ms is None else format_amount("ms", usage.latency_ms)
     yield f"Tokens: {tokens}. Cost: {cost}. Time: {time}."
 
 
@@ -95,7 +95,7 @@ def _checks(trace: Trace) -> Iterator[str]:
     elif trace.checked and trace.answered:
         yield _labelled("Checks", trial.error or f"{trace.checked:,} held", 10 * _LINE)
     if trace.unchecked:
-        yield f"Left out: {count(trace.unchecked, 'check')}, which `agentgate run` applies"
+        yield f"Left out: {pluralize(trace.unchecked, 'check')}, which `agentgate run` applies"
 
 
 def _contract(result: ContractResult, trace: Trace, most: int) -> Iterator[str]:

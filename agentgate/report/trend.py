@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from agentgate.model.drift import Course, Trend
-from agentgate.model.trend import Point
-from agentgate.phrase import amount, count
+from agentgate.phrase import format_amount, pluralize
+from agentgate.records.drift import MetricTrend, Trend
+from agentgate.records.trend import TrendPoint
 from agentgate.report.terminal import cell, columns
 
 _FIGURES = {"pass_rate": "Pass rate", "cost_usd": "Cost", "latency_ms": "Latency"}
@@ -19,13 +19,13 @@ def trend_lines(trend: Trend) -> list[str]:
 
 def _course_lines(trend: Trend) -> Iterator[str]:
     if others := len(trend.points) - trend.comparable:
-        yield f"{count(others, 'run')} had other cases than the last, and cannot be compared with it."
+        yield f"{pluralize(others, 'run')} had other cases than the last, and cannot be compared with it."
     for course in trend.courses:
         if course.runs:
             yield f"{_FIGURES[course.name]}: {_course(course)}"
 
 
-def point_cells(point: Point) -> Sequence[str]:
+def point_cells(point: TrendPoint) -> Sequence[str]:
     return (
         "–" if point.pass_rate is None else f"{point.pass_rate:.1%}",
         f"{point.cases:,}",
@@ -37,15 +37,15 @@ def point_cells(point: Point) -> Sequence[str]:
 
 
 def _amount(unit: str, value: float | None) -> str:
-    return amount(unit, value) if value is not None and 0 <= value < math.inf else "–"
+    return format_amount(unit, value) if value is not None and 0 <= value < math.inf else "–"
 
 
-def _course(course: Course) -> str:
-    runs = count(course.runs, "run")
+def _course(course: MetricTrend) -> str:
+    runs = pluralize(course.runs, "run")
     if course.per_run is None:
         return f"too few to tell, with {runs}"
     if course.direction == "flat":
         return f"no trend beyond chance in {runs}"
     size = abs(course.per_run)
-    step = f"{100 * size:.2g} points" if course.name == "pass_rate" else amount(course.name, size)
+    step = f"{100 * size:.2g} points" if course.name == "pass_rate" else format_amount(course.name, size)
     return f"{course.direction.upper()} over {runs}" + (f", by about {step} a run" if size else "")

@@ -5,12 +5,12 @@ Foreign text is always inside a `Phrase` or a `Block`; a plain `str` is ours.
 
 from dataclasses import field
 
-from agentgate.frozen import frozen, frozen_by_keyword
-from agentgate.model.verdict import Verdict
 from agentgate.phrase import Phrase
+from agentgate.record import keyword_record, record
+from agentgate.records.verdict import Verdict
 
 
-@frozen
+@record
 class Room:
     """How much a report may show. What does not fit is counted, not dropped in silence."""
 
@@ -20,7 +20,7 @@ class Room:
     lines: int = 24
 
 
-@frozen
+@record
 class Block:
     """Lines of foreign text."""
 
@@ -28,7 +28,7 @@ class Block:
     language: str = "text"
 
 
-@frozen
+@record
 class Row:
     case: Phrase
     before: str
@@ -36,7 +36,7 @@ class Row:
     detail: Phrase = field(default_factory=Phrase)
 
 
-@frozen
+@record
 class Table:
     rows: list[Row]
     more: int = 0
@@ -48,14 +48,14 @@ class Table:
         return any(row.detail for row in self.rows)
 
 
-@frozen
+@record
 class Exhibit:
     title: str
     case: Phrase
     block: Block
 
 
-@frozen
+@record
 class Group:
     """Cases that fail for one cause."""
 
@@ -65,7 +65,7 @@ class Group:
     exhibits: list[Exhibit]
 
 
-@frozen
+@record
 class Section:
     """One ground for the verdict."""
 
@@ -77,7 +77,7 @@ class Section:
     advice: Phrase = field(default_factory=Phrase)
 
 
-@frozen
+@record
 class Figure:
     name: Phrase
     before: str
@@ -85,7 +85,7 @@ class Figure:
     change: str
 
 
-@frozen
+@record
 class Fold:
     """Things worth knowing that do not block."""
 
@@ -93,7 +93,7 @@ class Fold:
     table: Table
 
 
-@frozen_by_keyword
+@keyword_record
 class View:
     verdict: Verdict
     headline: Phrase

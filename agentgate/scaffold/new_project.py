@@ -7,11 +7,11 @@ import yaml
 from pydantic import TypeAdapter
 
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.llm.providers import ProviderDirectory, split_model_name
 from agentgate.load.placeholders import variables_in, with_environment
 from agentgate.load.validate import validate
-from agentgate.model.agents import AgentSettings
+from agentgate.record import record
+from agentgate.records.agents import AgentSettings
 from agentgate.scaffold.files import find_free_path
 from agentgate.scaffold.templates import format_yaml_scalar, render_template
 
@@ -20,7 +20,7 @@ SAMPLE_AGENT = "sample"
 _AGENT: TypeAdapter[AgentSettings] = TypeAdapter(AgentSettings)
 
 
-@frozen
+@record
 class AgentChoice:
     """A type of agent, and the one setting that says where it is."""
 

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from agentgate.api.git import git
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.load.peers.carousel_tree import holds_fixtures
 from agentgate.load.project import find_config
+from agentgate.record import record
 
 _USUAL_BRANCHES = ("main", "master", "trunk")
 
 
-@frozen
+@record
 class InitTarget:
     folder: Path
     top: Path

@@ -14,8 +14,8 @@ from agentgate.load.peers import carousel_tree, providers
 from agentgate.load.peers.reading import Reader
 from agentgate.load.placeholders import variables_in
 from agentgate.load.project import load_project
-from agentgate.model.agents import HttpAgent, Live
-from agentgate.model.case import Options, Project
+from agentgate.records.agents import HttpAgent, Live
+from agentgate.records.case import Options, Project
 from agentgate.scaffold.new_project import make_dummy_value
 
 _USUAL_MODEL = "openai:gpt-4o-mini"

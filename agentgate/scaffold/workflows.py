@@ -9,9 +9,9 @@ from importlib import metadata
 from pathlib import Path
 
 from agentgate.errors import UsageError
-from agentgate.frozen import frozen
 from agentgate.load.text import read_text
 from agentgate.load.yaml import parse_yaml
+from agentgate.record import record
 from agentgate.scaffold.repository import InitTarget
 from agentgate.scaffold.templates import format_yaml_scalar, render_template
 
@@ -21,7 +21,7 @@ _ON_GITHUB = re.compile(r"(?:https|ssh)://(?:[^/]*@)?github\.com/([\w.-]+/[\w.-]
 _CHECKOUT = "actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0"
 
 
-@frozen
+@record
 class WorkflowSettings:
     config: Path
     action: str
@@ -30,7 +30,7 @@ class WorkflowSettings:
     model: str = ""
 
 
-@frozen
+@record
 class WorkflowPlan:
     gate: Path
     files: dict[Path, str]

@@ -11,7 +11,7 @@ from dataclasses import field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 from agentgate.stats.evidence import DEAD
 from agentgate.stats.regression import Finding, RegressionTest
 from agentgate.stats.tally import Tally
@@ -61,7 +61,7 @@ class Sides(NamedTuple):
 _UNTRIED = Sides(Tally(0, 0), Tally(0, 0))
 
 
-@frozen
+@record
 class Attribution:
     stands: bool  # the PR is still blocked; final once nothing is wanted
     regressed: tuple[int, ...] = ()  # cases still blamed on the PR

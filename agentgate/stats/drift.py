@@ -12,7 +12,7 @@ from collections.abc import Hashable, Sequence
 from itertools import combinations
 from statistics import fmean
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 from agentgate.stats.distributions import subset_sum_cumulant
 
 Features = frozenset[Hashable]
@@ -23,7 +23,7 @@ _TILTS = tuple(2.0**power for power in range(-6, 13))
 _DIGITS = 9
 
 
-@frozen
+@record
 class Movement:
     likeness: float
     """Between a new trial and an old one of the same case, from 0 to 1."""

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from statistics import NormalDist, fmean
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 from agentgate.stats.distributions import hypergeometric_tail, student_critical
 from agentgate.stats.tally import Tally
 
@@ -18,7 +18,7 @@ from agentgate.stats.tally import Tally
 _LOOKS_ALLOWANCE = 4
 
 
-@frozen
+@record
 class Interval:
     estimate: float
     low: float

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 from agentgate.stats.paired import Interval, difference, wilson
 from agentgate.stats.tally import Tally
 
 
-@frozen
+@record
 class Placing:
     rate: Interval
     """The pass rate. Repeats of a case are not new cases, so only the cases narrow it."""

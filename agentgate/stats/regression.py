@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 from agentgate.stats import budget
 from agentgate.stats.evidence import DEPTH, Evidence, Expectation, drop_terms
 from agentgate.stats.prior import OneRate, fit_prior, log_sum
@@ -46,7 +46,7 @@ INNOCENT = 0.01
 FEWEST_FAILURES = 3
 
 
-@frozen
+@record
 class Finding:
     """What the trials so far show. Cases are indices into the baseline."""
 
@@ -59,7 +59,7 @@ class Finding:
     wanted: Mapping[int, int] = field(default_factory=dict)  # more trials to run; empty when decided
 
 
-@frozen
+@record
 class _Class:
     """Cases that no test can tell apart."""
 

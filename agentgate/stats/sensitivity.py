@@ -3,7 +3,7 @@
 import math
 from statistics import NormalDist
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 from agentgate.stats.evidence import DROPS, Evidence, Expectation, drop_terms, trust_in
 from agentgate.stats.regression import RegressionTest
 from agentgate.stats.suspects import Status
@@ -20,7 +20,7 @@ EARLY_STAGES = 2
 PLAUSIBLE = math.log(0.02)
 
 
-@frozen
+@record
 class Sensitivity:
     drop: float | None  # the smallest relative drop of every case that is caught about 9 times in 10
     protected: int  # cases whose total breakage is caught

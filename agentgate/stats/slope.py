@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 from statistics import median
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 
 
-@frozen
+@record
 class Slope:
     per_run: float
     """The median over every two runs, so that one wild run cannot set it."""

@@ -27,7 +27,7 @@ from dataclasses import field
 from enum import Enum
 from statistics import fmean
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 
 Trials = Sequence[Sequence[float]]
 """The values of each case, in trial order."""
@@ -57,7 +57,7 @@ class Standing(Enum):
     MISSED = "missed"
 
 
-@frozen
+@record
 class Ruling:
     standing: Standing
     estimate: float

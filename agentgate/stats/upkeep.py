@@ -6,7 +6,7 @@ from dataclasses import field
 from functools import lru_cache
 from statistics import NormalDist, fmean
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 from agentgate.stats.evidence import DEPTH
 from agentgate.stats.regression import RegressionTest
 from agentgate.stats.suspects import Status
@@ -52,7 +52,7 @@ FIRST_PASS_CHANCE = 0.1
 RISE_CHANCE = 0.002
 
 
-@frozen
+@record
 class Upkeep:
     wanted: Mapping[int, int] = field(default_factory=dict)  # more fresh trials
     keep: Mapping[int, int] = field(default_factory=dict)  # newest trials to keep, where not WINDOW
@@ -61,7 +61,7 @@ class Upkeep:
     risen: tuple[int, ...] = ()  # confirmed better
 
 
-@frozen
+@record
 class Decay:
     before: float  # mean pass rates, without the cases that were fixed since
     after: float

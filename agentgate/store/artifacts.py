@@ -4,15 +4,15 @@ from pathlib import Path
 
 from agentgate import limits
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.load.archive import BadArchive, member_of, names_in
+from agentgate.record import record
 from agentgate.store.runs import read_bytes
 
 RUN = "run.json"
 BASELINE = "baseline.json"
 
 
-@frozen
+@record
 class Delivery:
     run: bytes
     baseline: bytes | None = None
@@ -33,8 +33,8 @@ def read_delivery(path: Path) -> Delivery:
         if len(runs) != 1:
             raise BadArchive(f"has {'more than one' if runs else 'no'} file {RUN}")
         other = runs[0].removesuffix(RUN) + BASELINE
-        baseline = member_of(data, other, limits.RUN_BYTES) if other in names else None
-        return Delivery(member_of(data, runs[0], limits.RUN_BYTES), baseline)
+        baseline = member_of(data, other, limits.MAX_RUN_BYTES) if other in names else None
+        return Delivery(member_of(data, runs[0], limits.MAX_RUN_BYTES), baseline)
     except BadArchive as error:
         hint = "Download the artifact `agentgate-run` or `agentgate-baseline` of a workflow run."
         raise UsageError(f"it {error}", place=Place(str(path)), hint=hint) from None

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Literal
 
-from agentgate.frozen import frozen, frozen_by_keyword
-from agentgate.model.trend import Point
+from agentgate.record import keyword_record, record
+from agentgate.records.trend import TrendPoint
 from agentgate.store.packed import Packed
 
 Role = Literal["run", "baseline", "shard"]
 
 
-@frozen_by_keyword
+@keyword_record
 class Summary:
     """All that a list shows, so that no run is read to make one."""
 
@@ -24,7 +24,7 @@ class Summary:
     """Shared by the runs of one `carousel`. They are never the latest run, nor part of a trend."""
     whole: bool
     """Every case of the config has a result in it."""
-    point: Point
+    point: TrendPoint
     verdict: str | None = None
     """None if it was not judged."""
     headline: str = ""
@@ -32,7 +32,7 @@ class Summary:
     """The `--accept` of a baseline's measurement."""
 
 
-@frozen_by_keyword
+@keyword_record
 class Entry:
     id: str
     """The run's own, with `.2` and so on where different runs claim the same."""
@@ -47,7 +47,7 @@ class Entry:
     """The digest of the run that made this baseline, which holds that day's trials only, and all in full."""
 
 
-@frozen
+@record
 class Against:
     """A baseline is nearly always in the history already, and is described only if it is not."""
 
@@ -55,7 +55,7 @@ class Against:
     record: "Callable[[], Record]"
 
 
-@frozen
+@record
 class Record:
     summary: Summary
     body: Packed

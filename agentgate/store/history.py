@@ -13,9 +13,9 @@ from itertools import chain, count
 from pathlib import Path
 
 from agentgate.errors import UsageError
-from agentgate.frozen import names_in
-from agentgate.model.run import Run
-from agentgate.model.trend import Point
+from agentgate.record import field_names
+from agentgate.records.run import Run
+from agentgate.records.trend import TrendPoint
 from agentgate.store.database import HistoryError, damaged, transaction
 from agentgate.store.entries import Against, Entry, Record, Summary
 from agentgate.store.packed import Packed
@@ -77,7 +77,7 @@ class History:
             return []
         return self._where("WHERE instr(id, ?) = 1 OR instr(id, ?) > 0", prefix, f"Z-{prefix}")
 
-    def trend(self, like: Summary | None = None) -> list[Point]:
+    def trend(self, like: Summary | None = None) -> list[TrendPoint]:
         """The whole runs of one config and kind, oldest first: those `like` this, or like the latest."""
         whole = [entry.summary for entry in self._where("WHERE whole AND carousel = '' ORDER BY number")]
         if not (like := like or next(reversed(whole), None)):
@@ -156,7 +156,7 @@ class History:
             summary = Summary(
                 **{name: row[name] for name in _TEXTS},
                 whole=bool(row["whole"]),
-                point=Point(**{name: point[name] for name in names_in(Point) if name in point}),
+                point=TrendPoint(**{name: point[name] for name in field_names(TrendPoint) if name in point}),
                 accept=accept,
             )
         except (ValueError, TypeError, KeyError):
@@ -197,7 +197,7 @@ def _insert(db: sqlite3.Connection, record: Record, digest: str = "") -> str:
     _pack(db, digest, record.body)
     measured = _pack(db, record.measured.digest, record.measured) if record.measured else None
     id = str(same["id"]) if same else _free_id(db, summary.point.run, digest)
-    row = {name: getattr(summary, name) for name in names_in(Summary)} | {
+    row = {name: getattr(summary, name) for name in field_names(Summary)} | {
         "point": json.dumps(dataclasses.asdict(summary.point)),
         "accept": json.dumps(summary.accept),
         "id": id,

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError, Place, UsageError
-from agentgate.model.run import Run, Trial
+from agentgate.records.run import Run, Trial
 from agentgate.store.runs import State, decode, encode
 
 Entry = tuple[int, int, list[Trial]]

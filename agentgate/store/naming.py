@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentgate.errors import Place, UsageError
-from agentgate.phrase import listing
+from agentgate.phrase import list_names
 from agentgate.store.database import HistoryError
 from agentgate.store.entries import Entry
 from agentgate.store.history import History, could_name_a_run
@@ -52,7 +52,7 @@ def entry_named(name: str, history: History) -> Entry | None:
     found = {f"id:{entry.id}": entry for entry in matches if entry != tagged}
     found |= {f"tag:{word}": tagged} if tagged else {}
     if len(found) + is_file > 1:
-        ways = listing([*[f"./{name}"] * is_file, *reversed(found)])
+        ways = list_names([*[f"./{name}"] * is_file, *reversed(found)])
         raise UsageError(f"`{name}` names more than one run", hint=f"Write one of {ways}.")
     if not found and not is_file:
         hint = f"`agentgate history` lists the runs and tags in `{history.path.parent}`."

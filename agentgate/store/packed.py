@@ -5,12 +5,12 @@ import io
 import zlib
 from collections.abc import Iterable, Iterator
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 
 _STEP = 256 * 1024
 
 
-@frozen
+@record
 class Packed:
     digest: str
     """Of the file itself."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from agentgate.model.run import CaseRecord, Run
+from agentgate.records.run import CaseRecord, Run
 
 _CASES_TO_A_LINE = 1000
 _OPENING, _CLOSING = b'"cases":[\n', b"]}"

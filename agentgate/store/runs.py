@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from agentgate import limits
-from agentgate.errors import AgentgateError, Place, UsageError, refuse_newer
-from agentgate.model.agents import Kind
-from agentgate.model.run import FORMAT, VERSION, Outcome, Run
+from agentgate.errors import AgentgateError, Place, UsageError, reject_newer_version
+from agentgate.records.agents import Kind
+from agentgate.records.run import FORMAT, VERSION, Outcome, Run
 from agentgate.store import pieces
 from agentgate.store.packed import Packed
 
@@ -43,8 +43,8 @@ def read_run(path: Path) -> Run:
 def read_bytes(path: Path) -> bytes:
     place = Place(str(path))
     try:
-        if path.stat().st_size > limits.RUN_BYTES:
-            raise UsageError(f"it is larger than {limits.RUN_BYTES // limits.MB:,} MB", place=place)
+        if path.stat().st_size > limits.MAX_RUN_BYTES:
+            raise UsageError(f"it is larger than {limits.MAX_RUN_BYTES // limits.MB:,} MB", place=place)
         return path.read_bytes()
     except OSError as error:
         hint = "Runs are written by `agentgate run --out FILE` and `agentgate baseline --out FILE`."
@@ -53,7 +53,7 @@ def read_bytes(path: Path) -> bytes:
 
 def as_baseline(run: Run, name: str) -> Run:
     """Refuse a run with gaps: whatever it lacks would look new, and could not be seen to regress."""
-    missing = next((case for case in run.cases if not case.evidence()), None)
+    missing = next((case for case in run.cases if not case.completed_trials()), None)
     if run.selection:
         problem = "it ran only some of the cases"
     elif missing or run.stop:
@@ -124,7 +124,7 @@ def _unreadable(data: bytes, name: str, invalid: ValidationError) -> UsageError:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         hint = "Use a file written with `--out`; what `--json` prints is a report, not a run."
         return UsageError("it is not an agentgate run", place=place, hint=hint)
-    refuse_newer(document.get("version"), VERSION, place)
+    reject_newer_version(document.get("version"), VERSION, place)
     first = invalid.errors()[0]
     where = ".".join(map(str, first["loc"]))
     return UsageError(f"it is damaged at `{where}`: {first['msg']}", place=place, hint=again)

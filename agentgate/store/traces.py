@@ -7,9 +7,9 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from agentgate import canonical
-from agentgate.errors import Place, UsageError, refuse_newer
+from agentgate.errors import Place, UsageError, reject_newer_version
 from agentgate.load.text import read_text
-from agentgate.model.trace import FORMAT, VERSION, Trace
+from agentgate.records.trace import FORMAT, VERSION, Trace
 from agentgate.store.runs import STATE_FOLDER, write_file
 
 _OWN_LEVELS = 8
@@ -55,7 +55,7 @@ def decode(text: str, name: str) -> Trace:
         ) from None
     if not isinstance(value, dict) or value.get("format") != FORMAT:
         raise UsageError("it is not an agentgate trace", place=Place(name), hint=_AGAIN)
-    refuse_newer(value.get("version"), VERSION, Place(name))
+    reject_newer_version(value.get("version"), VERSION, Place(name))
     try:
         trace = _adapter().validate_python(value)
     except ValidationError as invalid:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentgate.redact import MASK, Redactor, secrets_in
+from agentgate.redact import MASK, Redactor, find_secrets
 from tests.agents.support import first_trials, lenient_cases
 from tests.fakes.agent import Raw
 from tests.project import Project
@@ -110,7 +110,7 @@ def test_the_parts_of_a_variable_are_secrets_too():
         "API_KEYS": f"{BODY},{BODY[::-1]}",
         "DATABASE_URL": "postgres://app:open%40sesame@db.invalid/app",
     }
-    assert Redactor(secrets_in(variables))(f"letmein {BODY} open@sesame") == f"{MASK} {MASK} {MASK}"
+    assert Redactor(find_secrets(variables))(f"letmein {BODY} open@sesame") == f"{MASK} {MASK} {MASK}"
 
 
 def test_secrets_that_overlap_are_masked_as_one():

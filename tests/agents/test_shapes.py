@@ -6,7 +6,7 @@ import pytest
 
 from agentgate.agents.envelope import read_answer
 from agentgate.agents.shapes import as_envelope
-from agentgate.model.agents import ReplyPaths
+from agentgate.records.agents import ReplyPaths
 from tests.agents.support import first_trials, lenient_cases, outcomes
 
 AWKWARD = 'a "quote", {{history}}\n\\1'

@@ -3,14 +3,14 @@
 import asyncio
 from pathlib import Path
 
-from agentgate.checks.base import Exchange, Subject
+from agentgate.checks.base import CheckContext, TurnReply
 from agentgate.checks.evaluate import evaluate
 from agentgate.errors import Place
 from agentgate.load.checks import CheckLoader
 from agentgate.load.files import Folder
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.case import Case
-from agentgate.model.reply import Reply, Usage
+from agentgate.records.case import Case
+from agentgate.records.reply import Reply, Usage
 
 HERE = Place("checks.yaml", 1)
 
@@ -24,7 +24,9 @@ def loaded(check):
 def exchange(*replies, turns=None, **usage):
     case = Case("main", "case", ("Hello",) * (turns or len(replies)), {}, HERE)
     replies = [reply if isinstance(reply, Reply) else Reply(reply) for reply in replies]
-    return Exchange(case, [Subject(reply, Usage(**usage), turn) for turn, reply in enumerate(replies, 1)])
+    return CheckContext(
+        case, [TurnReply(reply, Usage(**usage), turn) for turn, reply in enumerate(replies, 1)]
+    )
 
 
 def grade(check, *replies, **usage):

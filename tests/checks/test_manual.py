@@ -8,7 +8,7 @@ import yaml
 
 from agentgate.load.project import load_project
 from agentgate.load.schema import config_schema
-from agentgate.model.checks import CHECKS
+from agentgate.records.checks import CHECKS
 from tests.oracles import ROOT
 from tests.project import PYTHON_AGENT
 

@@ -14,7 +14,7 @@ from agentgate import limits
 from agentgate.checks.base import Unobservable
 from agentgate.errors import UsageError
 from agentgate.load.checks import name_of
-from agentgate.model.patterns import valid_pattern
+from agentgate.records.patterns import validate_pattern
 from tests.checks.support import grade, loaded, said
 
 GSM8K = "She sells 16 - 3 - 4 = <<16-3-4=9>>9 eggs.\n#### 1,018"
@@ -207,9 +207,9 @@ def test_a_pattern_is_accepted_exactly_if_it_compiles(pattern):
         regex.compile(pattern)
     except regex.error:
         with pytest.raises(ValueError, match="not a valid"):
-            valid_pattern(pattern)
+            validate_pattern(pattern)
     else:
-        valid_pattern(pattern)
+        validate_pattern(pattern)
 
 
 @pytest.mark.parametrize("kind", ["regex", "not_regex"])

@@ -3,8 +3,8 @@
 import random
 import warnings
 
-from agentgate.checks.base import search
-from agentgate.model.patterns import compiled, is_quick
+from agentgate.checks.base import search_pattern
+from agentgate.records.patterns import compile_pattern, is_safe_for_re
 
 PIECES = [
     *"ab A1_-. ,:&~#", *"*+?|^$", "*?", "+?", "??", "{2}", "{1,3}", "{0,2}?",
@@ -21,16 +21,16 @@ def test_the_quick_engine_finds_what_the_general_one_does():
         pattern = flags + "".join(chance.choices(PIECES, k=chance.randint(1, 7)))
         for _ in range(5):
             text = "".join(chance.choices("aabbAB1_ -.&]\n\r\t\x0b\x1cé", k=chance.randint(0, 8)))
-            if is_quick(pattern, text):
+            if is_safe_for_re(pattern, text):
                 compared, any_case = compared + 1, chance.random() < 0.3
-                found = compiled(pattern, any_case).search(text)
+                found = compile_pattern(pattern, any_case).search(text)
                 with warnings.catch_warnings(action="error"):
-                    assert search(pattern, [text], any_case) == (found and found[0]), (pattern, text)
+                    assert search_pattern(pattern, [text], any_case) == (found and found[0]), (pattern, text)
 
 
 def test_what_could_run_long_is_left_to_the_engine_with_a_time_limit():
-    assert is_quick(r"refund \w+ of \$25\b", "word " * 50)
-    assert not is_quick(r"\w+x", "a" * 100_000)
-    assert not is_quick(r"(a+)+$", "a" * 30)
-    assert not is_quick("a*" * 12 + "b", "a" * 30)
-    assert not is_quick("a?" * 30 + "a" * 30, "a" * 30)
+    assert is_safe_for_re(r"refund \w+ of \$25\b", "word " * 50)
+    assert not is_safe_for_re(r"\w+x", "a" * 100_000)
+    assert not is_safe_for_re(r"(a+)+$", "a" * 30)
+    assert not is_safe_for_re("a*" * 12 + "b", "a" * 30)
+    assert not is_safe_for_re("a?" * 30 + "a" * 30, "a" * 30)

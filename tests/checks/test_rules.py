@@ -10,8 +10,8 @@ from agentgate import limits
 from agentgate.checks.contracts import broken_before_crash, evaluate_contract
 from agentgate.errors import UsageError
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.contracts import Contract
-from agentgate.model.reply import Reply, ToolCall
+from agentgate.records.contracts import Contract
+from agentgate.records.reply import Reply, ToolCall
 from tests.checks.support import exchange, loaded, said
 
 CONTRACT = TypeAdapter(Contract)

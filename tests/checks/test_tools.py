@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from agentgate.checks.tools import check_tools
-from agentgate.model.reply import ToolCall
-from agentgate.model.tools import ToolRules
+from agentgate.records.reply import ToolCall
+from agentgate.records.tools import ToolRules
 from tests import tau
 
 RULES = TypeAdapter(ToolRules)

@@ -11,9 +11,9 @@ from agentgate.cli.main import main
 from agentgate.gate.shards import MOST_SHARDS
 from agentgate.load.project import load_project
 from agentgate.load.schema import config_schema
-from agentgate.model.case import MOST_TURNS, WrittenCase
-from agentgate.model.config import Config, Gate, Suite
-from agentgate.model.verdict import Cause, Change, Status
+from agentgate.records.case import MOST_TURNS, WrittenCase
+from agentgate.records.config import Config, Gate, Suite
+from agentgate.records.verdict import CaseChange, CaseStatus, Cause
 from tests.oracles import ROOT
 from tests.project import PYTHON_AGENT
 
@@ -61,15 +61,15 @@ def test_the_gates_defaults_are_those_stated(key):
 @pytest.mark.parametrize(
     ("what", "stated"),
     [
-        ("A config", f"{limits.FILE_BYTES // limits.MB} MB"),
-        ("A stored run", f"{limits.RUN_BYTES / limits.MB / 1024:g} GB"),
-        ("Nesting", f"{limits.NESTING} levels"),
-        ("Values added", f"{limits.ALIASED_VALUES:,}"),
-        ("One reply", f"{limits.REPLY_BYTES // limits.MB} MB"),
-        ("One search", f"{limits.REGEX_SECONDS:g} s"),
-        ("Calls listed", f"{limits.EXPECTED_CALLS:,}"),
+        ("A config", f"{limits.MAX_FILE_BYTES // limits.MB} MB"),
+        ("A stored run", f"{limits.MAX_RUN_BYTES / limits.MB / 1024:g} GB"),
+        ("Nesting", f"{limits.MAX_NESTING} levels"),
+        ("Values added", f"{limits.MAX_ALIASED_VALUES:,}"),
+        ("One reply", f"{limits.MAX_REPLY_BYTES // limits.MB} MB"),
+        ("One search", f"{limits.MAX_REGEX_SECONDS:g} s"),
+        ("Calls listed", f"{limits.MAX_EXPECTED_CALLS:,}"),
         ("Entries of", f"{2 * MOST_TURNS:,}"),
-        ("Trials at a time", f"{limits.CONCURRENCY:,}"),
+        ("Trials at a time", f"{limits.MAX_CONCURRENCY:,}"),
         ("Shards", f"{MOST_SHARDS:,}"),
     ],
 )
@@ -78,7 +78,8 @@ def test_the_limits_are_those_stated(what, stated):
 
 
 @pytest.mark.parametrize(
-    ("field", "values"), [("reasons[].cause", Cause), ("cases[].change", Change), ("cases[].status", Status)]
+    ("field", "values"),
+    [("reasons[].cause", Cause), ("cases[].change", CaseChange), ("cases[].status", CaseStatus)],
 )
 def test_the_values_in_json_are_those_listed(field, values):
     assert set(re.findall(r"`(\w+)`", row("docs/cli.md", f"`{field}`"))) == set(values)

@@ -8,9 +8,9 @@ import pytest
 
 from agentgate.errors import Place, UsageError
 from agentgate.gate.shards import join, parse_shard, share_of
-from agentgate.model.policy import Policy
-from agentgate.model.reply import Usage
-from agentgate.model.run import CaseRecord, Outcome, Run, Shard, Source, Trial
+from agentgate.records.policy import Policy
+from agentgate.records.reply import Usage
+from agentgate.records.run import CaseRecord, Outcome, Run, Shard, SourceRevision, Trial
 from tests.project import echo_cases
 
 # Each case has its own seeded sequence of answers, whichever process asks for them.
@@ -98,7 +98,7 @@ def shards_of(dice, number):
             format="agentgate-run",
             version=1,
             kind="live",
-            source=Source(),
+            source=SourceRevision(),
             policy=policy,
             shard=shard,
             cases=own,

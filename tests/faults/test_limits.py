@@ -54,7 +54,7 @@ def test_a_case_file_past_a_limit(echo, name):
 
 
 def test_a_file_or_a_run_that_is_too_large(echo):
-    sparse(echo / "huge.json", limits.RUN_BYTES + 1)
+    sparse(echo / "huge.json", limits.MAX_RUN_BYTES + 1)
     result = capped(echo, "run", "--baseline", "huge.json", **SMALL)
     assert (result.code, "larger than 1,024 MB" in result.err) == (2, True)
     echo.config("huge.json")

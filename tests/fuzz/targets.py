@@ -22,12 +22,12 @@ import openpyxl
 from agentgate import canonical
 from agentgate.agents import envelope, shapes
 from agentgate.agents.base import Ask, Crash, Outage
-from agentgate.checks.weak import find_weak
+from agentgate.checks.judging.prompt import JudgeInput, JudgePrompt, UnreadableVerdict
+from agentgate.checks.weak_cases import find_weak_cases
 from agentgate.errors import Place, UsageError
 from agentgate.evidence import archive, chain, minisign
 from agentgate.github.approvals import parse_approval_command
 from agentgate.github.workflow import escape_workflow_commands
-from agentgate.judging.form import Form, Material, Unreadable
 from agentgate.load import placeholders as filling
 from agentgate.load.cases import CaseMaker
 from agentgate.load.checks import CheckLoader
@@ -36,12 +36,12 @@ from agentgate.load.delimited import delimited_rows
 from agentgate.load.files import Folder, rows_of
 from agentgate.load.peers.agentura_files import dotenv
 from agentgate.load.yaml import parse_yaml
-from agentgate.model import patterns
-from agentgate.model.agents import ReplyPaths
-from agentgate.model.case import Case
-from agentgate.numerals import numbers_in
+from agentgate.numerals import find_numbers
 from agentgate.proxy import reading, spans, streams
 from agentgate.proxy.recording import Step
+from agentgate.records import patterns
+from agentgate.records.agents import ReplyPaths
+from agentgate.records.case import Case
 from agentgate.redact import Redactor
 from agentgate.scaffold.templates import format_yaml_scalar
 from tests.fakes.github.runner import parse_commands
@@ -133,11 +133,11 @@ def field_paths(data):
     """A path that loads can be followed."""
     path = text_of(data)
     try:
-        (patterns.json_path if patterns.is_json_path(path) else patterns.steps)(path)
+        (patterns.compile_json_path if patterns.is_json_path(path) else patterns.split_path)(path)
     except ValueError:
         return
     with suppress(TimeoutError, Outage):
-        patterns.find(DOCUMENT, path)
+        patterns.find_values(DOCUMENT, path)
         shapes.as_envelope(DOCUMENT, ReplyPaths(output=(path,), tool_calls=(path,)))
 
 
@@ -146,7 +146,7 @@ def regexes(data):
     """A pattern that is let through uncompiled compiles."""
     pattern = text_of(data)
     if patterns._EVERYDAY.fullmatch(pattern):
-        patterns.compiled(pattern)
+        patterns.compile_pattern(pattern)
 
 
 @target(
@@ -171,7 +171,7 @@ def load_cases(name, data):
     folder = Folder(saved(name, data))
     with suppress(UsageError):
         maker = CaseMaker("main", [], CheckLoader(folder), has_contract=False)
-        find_weak(maker.cases(rows_of(name, folder, HERE), HERE))
+        find_weak_cases(maker.cases(rows_of(name, folder, HERE), HERE))
 
 
 @target(
@@ -251,12 +251,12 @@ def placeholders(data):
     with suppress(UsageError):
         filling.with_expected({"regex": text, "args": [text]}, {"a": {"b": 1}}, HERE)
     with suppress(Outage):
-        canonical.show(shapes.filled([text], Ask(Case("s", "c", (DOCUMENT,), {}, HERE), "id")))
+        canonical.to_json(shapes.filled([text], Ask(Case("s", "c", (DOCUMENT,), {}, HERE), "id")))
 
 
 @target("-$1,234.50 and 3-5, .5e3", "−7 ٣")
 def numerals(data):
-    assert all(map(math.isfinite, numbers_in(text_of(data))))
+    assert all(map(math.isfinite, find_numbers(text_of(data))))
 
 
 @target(
@@ -275,8 +275,8 @@ def replies(data):
 
 @target('<think>a</think>\n```json\n{"reason":"b","score":0.5}\n```', '{"criterion_1":{"score":1}}')
 def judgements(data):
-    with suppress(Unreadable):
-        [(score, _)] = Form(["Good."], Material([], "a reply")).read(text_of(data))
+    with suppress(UnreadableVerdict):
+        [(score, _)] = JudgePrompt(["Good."], JudgeInput([], "a reply")).read(text_of(data))
         assert 0 <= score <= 1
 
 

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 
 from agentgate.errors import Place
 from agentgate.gate.decide import compare
-from agentgate.model.failure import Failure, Problem
-from agentgate.model.policy import Policy, SuitePolicy
-from agentgate.model.reply import Usage
-from agentgate.model.run import EVIDENCE, CaseRecord, Outcome, Run, Source, Trial
-from agentgate.model.verdict import Verdict
+from agentgate.records.failure import Failure, Problem
+from agentgate.records.policy import Policy, SuitePolicy
+from agentgate.records.reply import Usage
+from agentgate.records.run import COMPLETED_OUTCOMES, CaseRecord, Outcome, Run, SourceRevision, Trial
+from agentgate.records.verdict import Verdict
 from agentgate.report.compose import Setting, compose
 from agentgate.report.view import Room
 from agentgate.store.runs import decode, encode
@@ -25,7 +25,7 @@ def run_of(outcomes, threshold=None, steady=False):
     for case, seen in zip(cases, outcomes, strict=True):
         case.trials = [Trial(one, Usage(1.0), failures=WRONG * (one is Outcome.FAILED)) for one in seen]
     policy = Policy((SuitePolicy("main", threshold),), (), 0.01, False, 0.25)
-    facts = {"id": "", "started": "", "agentgate": "", "config": "agentgate.yaml", "source": Source()}
+    facts = {"id": "", "started": "", "agentgate": "", "config": "agentgate.yaml", "source": SourceRevision()}
     return Run(
         format="agentgate-run", version=1, kind="live", policy=policy, cases=cases, steady=steady, **facts
     )
@@ -33,7 +33,7 @@ def run_of(outcomes, threshold=None, steady=False):
 
 outcomes = st.sampled_from([*Outcome, *[Outcome.PASSED] * 6])
 histories = st.lists(
-    st.lists(st.sampled_from(sorted(EVIDENCE)), min_size=1, max_size=12), min_size=1, max_size=4
+    st.lists(st.sampled_from(sorted(COMPLETED_OUTCOMES)), min_size=1, max_size=12), min_size=1, max_size=4
 )
 
 
@@ -47,7 +47,7 @@ def test_a_pass_has_evidence_for_every_case_and_survives_storage(seen, history, 
     run, baseline = run_of(seen, threshold), history and run_of(history, threshold)
     decision = compare(run, baseline)
     if decision.verdict is Verdict.PASS:
-        assert all(EVIDENCE.intersection(case) and Outcome.INCOMPLETE not in case for case in seen)
+        assert all(COMPLETED_OUTCOMES.intersection(case) and Outcome.INCOMPLETE not in case for case in seen)
         assert any(outcome in (Outcome.PASSED, Outcome.FAILED) for case in seen for outcome in case)
     assert compare(decode(encode(run), "run"), baseline).reasons == decision.reasons
     assert compose(decision, Setting(), Room()).headline

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from agentgate.gate.decide import ChangeGate
-from agentgate.model.policy import Policy, SuitePolicy
-from agentgate.model.reply import Usage
-from agentgate.model.run import Outcome, Trial
+from agentgate.records.policy import Policy, SuitePolicy
+from agentgate.records.reply import Usage
+from agentgate.records.run import Outcome, Trial
 from tests.gate.test_evidence import run_of
 
 FILE = ".agentgate/baseline.json"

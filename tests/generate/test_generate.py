@@ -14,9 +14,9 @@ from agentgate.generate.draft_conversion import InvalidDraft, convert_draft
 from agentgate.generate.draft_prompt import DraftPrompt, parse_drafts
 from agentgate.load.tools import read_tools
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.agents import ToolDefinition
-from agentgate.model.kinds import CaseKind
-from agentgate.model.spec import plain
+from agentgate.records.agents import ToolDefinition
+from agentgate.records.case_kinds import CaseKind
+from agentgate.records.spec import to_plain_json
 from agentgate.redact import Redactor
 from tests.fakes.providers import PROVIDERS, Refuse, Say
 from tests.generate.support import MODEL, PROMPT, described, draft, generate, ordered, writer, written
@@ -181,7 +181,7 @@ def test_a_large_order_is_filled_since_each_kind_is_shown_all_its_own_inputs(pro
 def test_a_reviewer_sees_the_marks_that_would_reorder_a_case():
     cases = [{"input": "pay \u202e0001 \\\u2066"}]
     assert render_cases(cases).isascii()
-    assert plain(parse_yaml(render_cases(cases), "a.yaml")) == cases
+    assert to_plain_json(parse_yaml(render_cases(cases), "a.yaml")) == cases
 
 
 def test_a_file_that_is_made_or_edited_meanwhile_is_left_alone(tmp_path):
@@ -322,4 +322,4 @@ def test_any_draft_is_refused_or_reads_back_as_it_was_written(said, checks):
         return
     (problem,) = collection.offer([CandidateCase(row, said)])
     assert bool(problem) != bool(collection.rows)
-    assert (plain(parse_yaml(render_cases(collection.rows), "a.yaml")) or []) == collection.rows
+    assert (to_plain_json(parse_yaml(render_cases(collection.rows), "a.yaml")) or []) == collection.rows

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentgate.gate.trend import extended, trend_of
-from agentgate.model.trend import CARRIED_POINTS, Point
+from agentgate.records.trend import MAX_TREND_POINTS, TrendPoint
 from agentgate.stats.drift import movement
 from agentgate.stats.slope import slope
 from agentgate.store.runs import read_run
@@ -147,7 +147,7 @@ def test_the_chance_of_a_fall_is_that_of_every_order(values):
 
 
 def test_harder_cases_are_not_a_falling_trend():
-    points = [Point(str(n), "", pass_rate=0.9 - 0.3 * (n >= 8), dataset=str(n >= 8)) for n in range(16)]
+    points = [TrendPoint(str(n), "", pass_rate=0.9 - 0.3 * (n >= 8), dataset=str(n >= 8)) for n in range(16)]
     assert (trend_of(points).comparable, trend_of(points).courses[0].direction) == (8, "flat")
 
 
@@ -162,8 +162,8 @@ def test_a_falling_pass_rate_fails_on_request_and_the_carried_trend_is_bounded(p
     assert result.code == 1 and "Pass rate: FALLING over 5 runs, by about 17 points a run" in result.out
 
     run = read_run(project / ".agentgate/latest.json")
-    run.trend = tuple(Point(str(n), "") for n in range(CARRIED_POINTS))
-    assert [point.run for point in extended(run, run)] == [*map(str, range(1, CARRIED_POINTS)), run.id]
+    run.trend = tuple(TrendPoint(str(n), "") for n in range(MAX_TREND_POINTS))
+    assert [point.run for point in extended(run, run)] == [*map(str, range(1, MAX_TREND_POINTS)), run.id]
 
 
 def test_a_running_copy_cannot_stand_for_the_locked_cases(project, serve):

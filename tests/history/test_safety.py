@@ -19,7 +19,7 @@ from tests.project import echo_cases, finish
 WRITER = """
 import os, sys
 from pathlib import Path
-from agentgate.model.trend import Point
+from agentgate.records.trend import Point
 from agentgate.store.entries import Against, Record, Summary
 from agentgate.canonical import sha256
 from agentgate.store.history import History

@@ -6,7 +6,7 @@ import pytest
 from agentgate.llm.client import ModelClient
 from agentgate.llm.scheduler import Clock
 from agentgate.llm.types import Prompt, ProviderError, ToolSpec
-from agentgate.model.models import ProviderSettings
+from agentgate.records.llm_settings import ProviderSettings
 from tests.fakes.providers import FakeProviders
 
 HELLO = [{"role": "user", "content": "Hello"}]

@@ -1,9 +1,9 @@
 import pytest
 
 from agentgate.llm.types import FinishReason, ToolSpec
-from agentgate.model.models import Sampling
-from agentgate.model.reply import Tokens, ToolCall
 from agentgate.net.errors import ErrorKind
+from agentgate.records.llm_settings import Sampling
+from agentgate.records.reply import TokenCounts, ToolCall
 from tests.fakes.providers import PROVIDERS, Raw, Refuse, Say, Usage
 from tests.llm.conftest import LOOKUP, ORDER, VERDICT
 
@@ -20,7 +20,7 @@ def test_a_conversation_gets_its_answer_without_the_thinking(fake, layer, provid
     turns = [{"role": role, "content": role.upper()} for role in ("user", "assistant", "user")]
     answer = layer.ask(f"{provider}:m", turns, system="Be brief.")
     assert (answer.text, answer.finish, answer.model_version) == ("Grüße\u2028☃", FinishReason.STOP, "m")
-    assert answer.tokens == Tokens(f"{provider}:m", 30, 12)
+    assert answer.tokens == TokenCounts(f"{provider}:m", 30, 12)
     [call] = fake.calls
     assert (call.provider, call.model, call.system, call.messages) == (provider, "m", "Be brief.", turns)
 
@@ -105,10 +105,10 @@ def test_field_report_13_a_refused_parameter_is_reported_and_not_dropped(fake, l
 def test_field_report_39_cached_tokens_are_counted_once(fake, layer):
     usage = {"prompt_tokens": 10, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 5}}
     fake.script(chat({"content": "x"}, usage=usage))
-    assert layer.ask("openai:m").tokens == Tokens("openai:m", 10, 1, cached=5)
+    assert layer.ask("openai:m").tokens == TokenCounts("openai:m", 10, 1, cached=5)
     usage = {"input_tokens": 10, "output_tokens": 1, "cache_read_input_tokens": 5}
     fake.script(Raw(200, {"content": [], "stop_reason": "end_turn", "usage": usage}))
-    assert layer.ask("anthropic:m").tokens == Tokens("anthropic:m", 15, 1, cached=5)
+    assert layer.ask("anthropic:m").tokens == TokenCounts("anthropic:m", 15, 1, cached=5)
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai", "gemini", "groq"])
@@ -144,7 +144,7 @@ def test_tools_move_to_responses_when_chat_refuses_them(fake, layer):
     for _ in range(2):
         answer = layer.ask("openai:gpt-6", system="S", tools=[LOOKUP], schema=VERDICT)
         assert (answer.text, answer.tool_calls) == ("On it", (ToolCall("lookup", {"id": 7}),))
-        assert answer.tokens == Tokens("openai:gpt-6", 50, 9, cached=10)
+        assert answer.tokens == TokenCounts("openai:gpt-6", 50, 9, cached=10)
     assert [call.path for call in fake.calls] == ["/v1/chat/completions", "/v1/responses", "/v1/responses"]
     assert fake.calls[-1].body["store"] is False
     for finish in ("length", "refused", "bad_tool_call"):
@@ -179,7 +179,7 @@ def test_embeddings_come_back_in_order_across_batches(fake, layer, provider):
     fake.embed = lambda text: [float(text), 1.0]
     vectors, tokens = layer.embed(f"{provider}:e", [str(n) for n in range(150)])
     assert vectors == [[n, 1.0] for n in range(150)]
-    assert tokens == (None if provider == "gemini" else Tokens(f"{provider}:e", 150, 0))
+    assert tokens == (None if provider == "gemini" else TokenCounts(f"{provider}:e", 150, 0))
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pytest
 from agentgate import limits
 from agentgate.llm.client import ModelClient
 from agentgate.llm.types import Prompt, ProviderError
-from agentgate.model.models import ProviderSettings
 from agentgate.net.errors import ErrorKind
+from agentgate.records.llm_settings import ProviderSettings
 from tests.fakes.providers import PROVIDERS, FakeProviders, HangUp, Raw, Refuse
 from tests.llm.conftest import HELLO
 
@@ -114,7 +114,7 @@ def test_a_reply_of_another_shape_is_never_an_empty_answer(fake, layer, provider
 
 
 def test_an_oversized_reply_is_refused(fake, layer):
-    fake.script("x" * (limits.REPLY_BYTES + 1))
+    fake.script("x" * (limits.MAX_REPLY_BYTES + 1))
     assert layer.error("openai:m").message == "openai:m sent more than 10 MB"
 
 

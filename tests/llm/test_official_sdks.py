@@ -11,7 +11,7 @@ from google import genai
 from google.genai import errors as google_errors
 
 from agentgate.llm import schemas
-from agentgate.model.models import Sampling
+from agentgate.records.llm_settings import Sampling
 from tests.fakes.providers import PROVIDERS, Refuse, Say, Usage
 from tests.llm.conftest import HELLO, LOOKUP, ORDER, VERDICT
 

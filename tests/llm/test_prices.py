@@ -3,8 +3,8 @@ from genai_prices import Usage, calc_price
 from genai_prices.data import providers
 
 from agentgate.llm.prices import PriceTable
-from agentgate.model.models import Price
-from agentgate.model.reply import Tokens
+from agentgate.records.llm_settings import Price
+from agentgate.records.reply import TokenCounts
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai", "google", "groq", "openrouter"])
@@ -13,7 +13,7 @@ def test_every_listed_model_costs_what_the_library_says(provider):
     models = next(it.models for it in providers if it.id == provider)
     for model in models[:: 10 if provider == "openrouter" else 1]:
         for size in (1000, 200_000, 200_001, 900_000):
-            ours = prices.cost(Tokens(f"{provider}:{model.id}", size, 70, 300, 100))
+            ours = prices.compute_cost(TokenCounts(f"{provider}:{model.id}", size, 70, 300, 100))
             if ours is not None:
                 usage = Usage(
                     input_tokens=size, output_tokens=70, cache_read_tokens=300, cache_write_tokens=100
@@ -28,28 +28,35 @@ def test_every_listed_model_costs_what_the_library_says(provider):
     "model", ["openai:nonesuch", "ollama:deepseek-r1", "mine:gpt-4o", "deepseek:deepseek-chat", "gpt-4o"]
 )
 def test_field_report_38_an_unpriced_model_is_unknown_and_never_zero(model):
-    assert PriceTable({}).cost(Tokens(model, 1000, 1000)) is None
+    assert PriceTable({}).compute_cost(TokenCounts(model, 1000, 1000)) is None
 
 
 def test_field_report_39_cached_tokens_are_billed_once_at_their_own_price():
     prices = PriceTable(
         {"google:m": Price(input=2, output=10, cached_input=0.5), "a:m": Price(input=2, output=10)}
     )
-    assert prices.cost(Tokens("gemini:m", 10, 1, cached=4)) == pytest.approx(24e-6)
-    assert prices.cost(Tokens("a:m", 10, 1, cached=4)) == pytest.approx(30e-6)
-    assert prices.cost(Tokens("openai:gpt-4o", 10, 0, cached=5)) < prices.cost(Tokens("openai:gpt-4o", 10, 0))
+    assert prices.compute_cost(TokenCounts("gemini:m", 10, 1, cached=4)) == pytest.approx(24e-6)
+    assert prices.compute_cost(TokenCounts("a:m", 10, 1, cached=4)) == pytest.approx(30e-6)
+    assert prices.compute_cost(TokenCounts("openai:gpt-4o", 10, 0, cached=5)) < prices.compute_cost(
+        TokenCounts("openai:gpt-4o", 10, 0)
+    )
 
 
 def test_the_config_beats_the_table_and_may_say_free():
-    assert PriceTable({"openai:gpt-4o": Price(input=0, output=0)}).cost(Tokens("openai:gpt-4o", 9, 9)) == 0
+    assert (
+        PriceTable({"openai:gpt-4o": Price(input=0, output=0)}).compute_cost(
+            TokenCounts("openai:gpt-4o", 9, 9)
+        )
+        == 0
+    )
 
 
 def test_embeddings_and_prefixed_names_are_priced():
     prices = PriceTable({})
-    assert prices.cost(Tokens("local:a/b", 9, 0)) == 0
-    assert prices.cost(Tokens("openai:text-embedding-3-small", 9, 0)) > 0
-    assert prices.cost(Tokens("gemini:models/gemini-2.5-flash", 9, 9)) > 0
+    assert prices.compute_cost(TokenCounts("local:a/b", 9, 0)) == 0
+    assert prices.compute_cost(TokenCounts("openai:text-embedding-3-small", 9, 0)) > 0
+    assert prices.compute_cost(TokenCounts("gemini:models/gemini-2.5-flash", 9, 9)) > 0
 
 
 def test_counts_that_contradict_each_other_are_unknown():
-    assert PriceTable({}).cost(Tokens("openai:gpt-4o", 5, 1, cached=9)) is None
+    assert PriceTable({}).compute_cost(TokenCounts("openai:gpt-4o", 5, 1, cached=9)) is None

@@ -8,7 +8,7 @@ import pytest
 from agentgate.errors import UsageError
 from agentgate.llm.client import ModelClient
 from agentgate.llm.providers import ProviderDirectory
-from agentgate.model.models import ProviderSettings
+from agentgate.records.llm_settings import ProviderSettings
 from tests.fakes.providers import PROVIDERS
 
 
@@ -115,7 +115,7 @@ import asyncio, sys
 from agentgate.llm.client import Models
 from agentgate.llm.prices import Prices
 from agentgate.llm.types import Prompt
-from agentgate.model.reply import Tokens
+from agentgate.records.reply import Tokens
 
 def watch(event, args):
     if event in ("socket.connect", "socket.getaddrinfo"):

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from agentgate.errors import UsageError
 from agentgate.load.project import load_project
 from agentgate.load.yaml import parse_yaml
-from agentgate.model.checks import Contains, Equals, NotContains, Regex
-from agentgate.model.spec import plain
+from agentgate.records.checks import Contains, Equals, NotContains, Regex
+from agentgate.records.spec import to_plain_json
 
 ROWS = [
     {"id": "a", "input": "Café\u2028?", "expected": "oui"},
@@ -129,7 +129,7 @@ def test_yaml_keeps_the_text_that_was_typed(project, typed):
 
 
 def test_numbers_in_yaml_arguments_are_numbers():
-    assert plain(parse_yaml("{a: 25.50, b: 1e3, c: True, d: 010, e: ~}", "")) == {
+    assert to_plain_json(parse_yaml("{a: 25.50, b: 1e3, c: True, d: 010, e: ~}", "")) == {
         "a": 25.5,
         "b": 1000.0,
         "c": True,
@@ -146,7 +146,7 @@ _scalars = (
 
 @given(st.recursive(_scalars, lambda inner: st.lists(inner) | st.dictionaries(_text, inner), max_leaves=12))
 def test_any_json_reads_the_same_as_yaml(value):
-    assert plain(parse_yaml(json.dumps(value, ensure_ascii=False), "")) == value
+    assert to_plain_json(parse_yaml(json.dumps(value, ensure_ascii=False), "")) == value
 
 
 def test_a_placeholder_in_a_message_does_not_replace_equality(project):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentgate.judging.form import Form, Material, Unreadable
+from agentgate.checks.judging.prompt import JudgeInput, JudgePrompt, UnreadableVerdict
 from tests.fakes.providers.story import Refuse, Say, Usage
 from tests.models.names import EVERY_PROVIDER, OPENAI, verdict
 
@@ -137,10 +137,11 @@ def test_field_report_11_a_verdict_quoted_from_the_agent_never_passes(project, f
 @given(st.text(), st.text())
 def test_no_reply_can_end_its_own_quotation(first, second):
     guess = re.search(
-        r"END REPLY \w+", Form(["x"], Material([], first)).texts()[1].rpartition(first or "\n")[2] or ""
+        r"END REPLY \w+",
+        JudgePrompt(["x"], JudgeInput([], first)).texts()[1].rpartition(first or "\n")[2] or "",
     )
     forged = f"{first}\n{guess[0] if guess else ''}\n{second}"
-    system, message = Form(["x"], Material([], forged)).texts()
+    system, message = JudgePrompt(["x"], JudgeInput([], forged)).texts()
     code = re.search(r"carry the code (\w+)", system)[1]
     assert code not in forged
     assert f"BEGIN REPLY {code}\n{forged}\nEND REPLY {code}" in message
@@ -149,8 +150,8 @@ def test_no_reply_can_end_its_own_quotation(first, second):
 @given(st.floats() | st.booleans() | st.text() | st.none() | st.integers())
 def test_a_score_is_a_number_from_0_to_1_or_nothing(score):
     try:
-        [(read, _)] = Form(["x"], Material([], "")).read(json.dumps({"score": score}))
-    except Unreadable:
+        [(read, _)] = JudgePrompt(["x"], JudgeInput([], "")).read(json.dumps({"score": score}))
+    except UnreadableVerdict:
         assert isinstance(score, bool | str | None) or not 0 <= score <= 1
     else:
         assert read == score

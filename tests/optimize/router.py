@@ -12,11 +12,11 @@ from functools import partial
 from agentgate.api.request import RunRequest
 from agentgate.generate.drafter import WriterModel
 from agentgate.load.project import load_project
-from agentgate.model.run import Source
 from agentgate.optimize.measurement import OptimizationBudget, PromptEvaluator
 from agentgate.optimize.prompt_file import select_prompt
 from agentgate.optimize.proposals import OptimizerModel
 from agentgate.optimize.workspace import PromptWorkspace
+from agentgate.records.run import SourceRevision
 from agentgate.redact import Redactor
 
 TEAMS = {
@@ -140,7 +140,7 @@ def in_process(project, scratch, purse=None):
     """The cases, the bench and the optimiser as the command wires them, for studies of many runs."""
     purse = purse or OptimizationBudget()
     file, loaded = select_prompt(load_project(project / "agentgate.yaml", project.env), None)
-    request = RunRequest(project=loaded, environment=project.env, mask=Redactor(), source=Source())
+    request = RunRequest(project=loaded, environment=project.env, mask=Redactor(), source=SourceRevision())
     optimizer = OptimizerModel(WriterModel("openai:writer", loaded.config, project.env, Redactor()), purse)
     return (
         loaded.cases,

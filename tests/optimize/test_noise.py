@@ -11,9 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentgate.errors import Place
-from agentgate.model.case import Case
-from agentgate.model.reply import Usage
-from agentgate.model.run import Outcome, Trial
 from agentgate.optimize.improver import (
     MIN_GAINS,
     SIGNIFICANCE_LEVEL,
@@ -25,6 +22,9 @@ from agentgate.optimize.measurement import OptimizationBudget, PromptScores
 from agentgate.optimize.proposals import EditProposal, PromptEdit
 from agentgate.optimize.search import SearchGoal
 from agentgate.optimize.split import split_cases
+from agentgate.records.case import Case
+from agentgate.records.reply import Usage
+from agentgate.records.run import Outcome, Trial
 from agentgate.stats.signs import chance_of_gain
 from tests.optimize import router
 
@@ -124,7 +124,7 @@ def test_flaky_attacks_seldom_cost_a_good_edit_and_still_guard(project, fake, tm
 
 def test_a_few_cases_that_agree_are_not_shown_as_certainty(project, fake, tmp_path):
     play = on_coins(project, tmp_path, router.requests(10, ["parcel"]), 1)
-    change = play(0, lambda text, case: "Good." in text, lambda *shown: proposing("Good.")).figure.change
+    change = play(0, lambda text, case: "Good." in text, lambda *shown: proposing("Good.")).estimate.change
     assert (change.estimate, change.high) == (1, 1) and change.low < 0.5
 
 

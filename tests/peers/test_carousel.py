@@ -4,7 +4,7 @@ import pytest
 
 from agentgate.load.peers.providers import by_name
 from agentgate.load.project import Options, find_config, load_project
-from agentgate.model.checks import needs_a_model
+from agentgate.records.checks import needs_a_model
 from tests.peers.support import MOCK, carousel, case, copy_of, dump, has, passing, refused
 
 # The predictions are for `rules` forced on every case. These three name `golden` as their own evaluator,

@@ -83,7 +83,7 @@ def test_any_other_change_is_a_miss(path):
 @given(OBJECTS, OBJECTS)
 def test_tool_arguments_match_exactly_when_they_are_equal(left, right):
     keys = {key(chat(arguments=json.dumps(arguments))) for arguments in (left, right)}
-    assert (len(keys) == 1) == canonical.same(left, right)
+    assert (len(keys) == 1) == canonical.json_equal(left, right)
 
 
 @given(st.lists(OBJECTS, max_size=4), st.sampled_from(["\n", "\r\n", "\r"]), st.booleans(), CUTS)

@@ -10,7 +10,7 @@ import pytest
 from agentgate.errors import Place
 from agentgate.generate.append import append_case
 from agentgate.load.files import Folder, rows_of
-from agentgate.model.spec import plain
+from agentgate.records.spec import to_plain_json
 from tests.fakes.providers import Say
 from tests.project import PYTHON_AGENT, echo_cases
 from tests.replay.support import edit, plain_agent
@@ -153,7 +153,7 @@ def test_any_case_survives_being_appended(tmp_path):
         cases = [{"input": {"text": text, "n": 1e-7}, "expected": [text]} for text in texts]
         for case in cases:
             file.write_bytes(append_case(file, case))
-        assert [plain(row) for row, _ in rows_of(name, Folder(tmp_path), Place(""))][-40:] == cases
+        assert [to_plain_json(row) for row, _ in rows_of(name, Folder(tmp_path), Place(""))][-40:] == cases
 
 
 def test_secrets_and_named_fields_reach_neither_screen_nor_file(project, fake):

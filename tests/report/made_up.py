@@ -1,9 +1,9 @@
 """Runs made without an agent, for tests that need hundreds of them."""
 
 from agentgate.errors import Place
-from agentgate.model.policy import Policy, SuitePolicy
-from agentgate.model.reply import Usage
-from agentgate.model.run import CaseRecord, Outcome, Run, Source, Trial
+from agentgate.records.policy import Policy, SuitePolicy
+from agentgate.records.reply import Usage
+from agentgate.records.run import CaseRecord, Outcome, Run, SourceRevision, Trial
 
 
 def coin_run(rates, trials, coin):
@@ -12,7 +12,14 @@ def coin_run(rates, trials, coin):
         tried = [Trial(outcome, Usage()) for outcome in outcomes]
         return CaseRecord("main", f"c{number}", Place("cases"), "", "same", ("check",), trials=tried)
 
-    about = {"id": "run", "started": "", "agentgate": "", "kind": "live", "config": "", "source": Source()}
+    about = {
+        "id": "run",
+        "started": "",
+        "agentgate": "",
+        "kind": "live",
+        "config": "",
+        "source": SourceRevision(),
+    }
     policy = Policy((SuitePolicy("main"),), (), 0.01, False, None)
     cases = [case(number, rate) for number, rate in enumerate(rates)]
     return Run(format="agentgate-run", version=1, policy=policy, cases=cases, **about)

@@ -8,8 +8,8 @@ from cmarkgfm.cmark import Options
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentgate.model.verdict import Verdict
-from agentgate.phrase import prose, say
+from agentgate.phrase import parse_message, say
+from agentgate.records.verdict import Verdict
 from agentgate.report.markdown import Markdown
 from agentgate.report.view import Block, Exhibit, Group, Row, Section, Table, View
 from tests import tau
@@ -139,7 +139,7 @@ def test_no_foreign_text_changes_the_comments_structure(text):
 @settings(max_examples=500)
 @given(_foreign)
 def test_a_message_is_words_or_code_and_never_markup(text):
-    section = Section(Verdict.ERROR, say("failed"), [prose(text)], advice=prose(text))
+    section = Section(Verdict.ERROR, say("failed"), [parse_message(text)], advice=parse_message(text))
     page = Page(
         MARKDOWN.render(lambda _: View(verdict=Verdict.ERROR, headline=section.headline, sections=[section]))
     )

@@ -12,10 +12,10 @@ from junitparser import Error, Failure, JUnitXml
 
 from agentgate.errors import Place
 from agentgate.gate.decide import compare
-from agentgate.model.policy import SuitePolicy
-from agentgate.model.reply import Usage
-from agentgate.model.run import Outcome, Trial
-from agentgate.phrase import visible
+from agentgate.phrase import escape_controls
+from agentgate.records.policy import SuitePolicy
+from agentgate.records.reply import Usage
+from agentgate.records.run import Outcome, Trial
 from agentgate.report import junit
 from tests.fakes.agent import Raw
 from tests.fakes.github.runner import parse_commands
@@ -66,7 +66,10 @@ def test_junit_is_well_formed_whatever_a_name_or_a_log_holds(text):
         Trial(Outcome.CRASHED, Usage(), error=f"it said {text}", stderr=f"log {text}")
     ] * 10
     [_, test] = ElementTree.fromstring(junit.render(compare(run, None)))[0]
-    assert [child.text for child in test] == [visible(f"it said {text}"), visible(f"log {text}")]
+    assert [child.text for child in test] == [
+        escape_controls(f"it said {text}"),
+        escape_controls(f"log {text}"),
+    ]
 
 
 def test_junit_is_green_when_regressions_are_set_not_to_block(project):

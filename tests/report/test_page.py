@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from agentgate.gate.decide import compare
-from agentgate.model.run import Role, Waiver
-from agentgate.model.verdict import Change, Verdict
+from agentgate.records.run import ApprovalRecord, TrialRole
+from agentgate.records.verdict import CaseChange, Verdict
 from agentgate.report.page.pairs import afresh
 from agentgate.report.page.render import render_page
 from agentgate.store.runs import decode
@@ -58,9 +58,9 @@ def test_noise_is_not_a_regression_however_deep_either_run_is(depths):
 def test_an_approval_clears_only_the_pair_that_it_was_given_for():
     coin = random.Random(0)
     before, broken = coin_run([1] * 30, 10, coin), coin_run([0] + [1] * 29, 10, coin)
-    waiver = Waiver("someone", 1, "abc", True, (json.dumps(["drop", "main", "c0"]),))
+    waiver = ApprovalRecord("someone", 1, "abc", True, (json.dumps(["drop", "main", "c0"]),))
     decision, _ = afresh(replace(broken, waivers=(waiver,)), before)
-    assert (decision.verdict, decision.cases[0].change) == (Verdict.FAIL, Change.REGRESSED)
+    assert (decision.verdict, decision.cases[0].change) == (Verdict.FAIL, CaseChange.REGRESSED)
 
 
 def test_a_contract_seen_only_on_the_base_commit_is_not_said_to_hold(project):
@@ -74,7 +74,7 @@ def test_a_contract_seen_only_on_the_base_commit_is_not_said_to_hold(project):
         return blocks_of(render_page(compare(run, None)))["pair-0-none"]["contracts"][0]["cases"]
 
     assert evaluated() == 1
-    run.cases[0].trials = [replace(trial, role=Role.BASE) for trial in run.cases[0].trials]
+    run.cases[0].trials = [replace(trial, role=TrialRole.BASE) for trial in run.cases[0].trials]
     assert evaluated() == 0
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from agentgate.checks import weak
+from agentgate.checks import weak_cases
 from agentgate.load.project import load_project
 from tests.oracles import ROOT
 from tests.project import shared
@@ -39,7 +39,7 @@ CASES = """
 def found(project, cases, **config):
     project.config([{"input": f"q{n}?", "id": f"c{n}", **case} for n, case in enumerate(cases)], **config)
     loaded = load_project(project / "agentgate.yaml", {})
-    return {one.case.id: one.passed_by for one in weak.find_weak(loaded.cases, loaded.config)}
+    return {one.case.id: one.passed_by for one in weak_cases.find_weak_cases(loaded.cases, loaded.config)}
 
 
 def checks(*written):
@@ -139,14 +139,14 @@ def test_many_findings_are_a_few_lines(project):
 
 
 def test_the_work_is_linear_and_still_finds_an_answer_that_starts_like_another(project, monkeypatch):
-    graded, evaluate = [], weak.evaluate
-    monkeypatch.setattr(weak, "PAIRS", 100)
-    monkeypatch.setattr(weak, "evaluate", lambda *given: graded.append(1) or evaluate(*given))
+    graded, evaluate = [], weak_cases.evaluate
+    monkeypatch.setattr(weak_cases, "PAIRS", 100)
+    monkeypatch.setattr(weak_cases, "evaluate", lambda *given: graded.append(1) or evaluate(*given))
     rolls = random.Random(1)
     cases = [checks({"contains": rolls.randbytes(6).hex()}) for _ in range(500)]
     cases[400] = {"expected": cases[7]["checks"][0]["contains"] + " is wrong"}
     assert found(project, cases) == {"c7": "other"}
-    assert len(graded) <= (2 + weak.NEIGHBOURS) * len(cases)
+    assert len(graded) <= (2 + weak_cases.NEIGHBOURS) * len(cases)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def test_the_work_is_linear_and_still_finds_an_answer_that_starts_like_another(p
 )
 def test_our_examples_have_none(config):
     loaded = load_project(config, {})
-    assert weak.find_weak(loaded.cases, loaded.config) == []
+    assert weak_cases.find_weak_cases(loaded.cases, loaded.config) == []
 
 
 def test_a_published_suite(project):

@@ -18,7 +18,10 @@ settings = click.option("--config", type=PATH, help="A config whose judge, provi
 beside = click.option("--config", type=PATH, help="The config, or its folder, whose runs are meant.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 concurrency = click.option(
-    "--concurrency", type=click.IntRange(1, limits.CONCURRENCY), metavar="N", help="Agent calls at a time."
+    "--concurrency",
+    type=click.IntRange(1, limits.MAX_CONCURRENCY),
+    metavar="N",
+    help="Agent calls at a time.",
 )
 model = click.option("--model", metavar="PROVIDER:MODEL", help="The model of every `prompt` agent.")
 shard = click.option("--shard", metavar="I/N", help="Run one share of the cases, for `merge` to judge.")

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from agentgate.cli.commands import flags
-from agentgate.model.trend import CARRIED_POINTS
+from agentgate.records.trend import MAX_TREND_POINTS
 
 _run = click.argument("run", required=False)
 _force = click.option("--force", is_flag=True, help="Move the tag if it is on another run.")
@@ -119,7 +119,7 @@ def fetch(**options: Any) -> None:
 @history.command()
 @_run
 @click.option(
-    "--window", type=click.IntRange(2, CARRIED_POINTS), default=20, show_default=True, help="How many runs."
+    "--window", type=click.IntRange(2, MAX_TREND_POINTS), default=20, show_default=True, help="How many runs."
 )
 @click.option("--branch", metavar="NAME", help="Only runs on this branch.")
 @click.option("--fail-on-regression", is_flag=True, help="Exit with 1 if the pass rate is falling.")

@@ -9,7 +9,6 @@ from agentgate.api.stored_runs import find_run
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.drafting.summary import Summary
 from agentgate.errors import AgentgateError, Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.gate.metrics import metrics_of
 from agentgate.generate import agent_profile as briefs
 from agentgate.generate.agent_profile import AgentProfile, CaseQuota
@@ -27,18 +26,19 @@ from agentgate.load.project import find_config
 from agentgate.load.text import read_text
 from agentgate.load.tools import each_once, read_tools
 from agentgate.load.validate import nearest
-from agentgate.model.agents import PromptAgent
-from agentgate.model.case import Options, Project
-from agentgate.model.config import ModelSettings
-from agentgate.model.kinds import CaseKind
-from agentgate.model.models import Sampling
-from agentgate.phrase import count
+from agentgate.phrase import pluralize
+from agentgate.record import record
+from agentgate.records.agents import PromptAgent
+from agentgate.records.case import Options, Project
+from agentgate.records.case_kinds import CaseKind
+from agentgate.records.config import ModelSettings
+from agentgate.records.llm_settings import Sampling
 
 _LONGEST_BRIEF = 1_000_000
 """Characters of prompt and description: beyond what nearly every model can read."""
 
 
-@frozen
+@record
 class Flags:
     config: Path | None
     from_prompt: Path | None
@@ -124,7 +124,7 @@ def _with_none(shell: Console, flags: Flags, seen: ExampleCollector, out: Path, 
     summary.cases, summary.duplicates = pinned.cases, pinned.duplicates
     summary.skipped += pinned.skipped
     if flags.dry_run:
-        summary.plan = f"Would write {count(len(pinned.cases), 'case')} to {out}, with no model."
+        summary.plan = f"Would write {pluralize(len(pinned.cases), 'case')} to {out}, with no model."
     else:
         summary.store(file)
 
@@ -141,7 +141,7 @@ def _with_a_model(shell: Console, flags: Flags, seen: ExampleCollector, out: Pat
     model = flags.model or _usual_model(project, flags.suite)
     file, calls = CaseFileWriter(out, format_file_header(model)), count_draft_calls(orders)
     wanted = ", ".join(f"{one.count} {f'for `{one.tool}`' if one.tool else one.kind}" for one in orders)
-    plan = f"{model} for {count(sum(one.count for one in orders), 'case')} ({wanted})"
+    plan = f"{model} for {pluralize(sum(one.count for one in orders), 'case')} ({wanted})"
     if flags.dry_run:
         summary.plan = f"Would ask {plan}, in {calls} to {2 * calls} calls, and write to {out}."
         return

@@ -7,8 +7,8 @@ from agentgate.cli.console import Console, console
 from agentgate.errors import UsageError
 from agentgate.gate.metrics import metrics_of
 from agentgate.load.tools import read_tools
-from agentgate.model.case import Options
-from agentgate.model.run import Run
+from agentgate.records.case import Options
+from agentgate.records.run import Run
 from agentgate.report.metrics import metrics_text
 from agentgate.store.naming import history_of
 

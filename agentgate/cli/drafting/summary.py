@@ -15,12 +15,12 @@ from agentgate.generate.agent_profile import CaseQuota, has_native_config
 from agentgate.generate.case_file import CaseFileWriter, find_unused_path, render_cases
 from agentgate.generate.drafter import DraftResult
 from agentgate.load.placeholders import reads_expected
-from agentgate.model.case import Project
-from agentgate.model.kinds import kinds_of
-from agentgate.model.reply import Usage
-from agentgate.model.verdict import Verdict
-from agentgate.phrase import amount, clip, count
+from agentgate.phrase import format_amount, pluralize, truncate
 from agentgate.proxy.masking import masked
+from agentgate.records.case import Project
+from agentgate.records.case_kinds import classify_case
+from agentgate.records.reply import Usage
+from agentgate.records.verdict import Verdict
 from agentgate.store.runs import State, write_file
 
 _SHOWN = 5
@@ -105,21 +105,21 @@ class Summary:
     def _lines(self) -> Iterator[str]:
         drafted = self.drafted
         for why, number in self.skipped.most_common(_SHOWN):
-            yield f"Left out {count(number, 'example')}: {why}"
+            yield f"Left out {pluralize(number, 'example')}: {why}"
         if self.duplicates:
             pin = "" if self.model or not self.project else " `--again` allows inputs that your cases have."
-            yield f"Dropped {count(self.duplicates, 'duplicate')}.{pin}"
+            yield f"Dropped {pluralize(self.duplicates, 'duplicate')}.{pin}"
         if drafted.rejected:
             where = f", kept in {self.rejects}" if self.rejects else ""
-            yield f"Rejected {count(len(drafted.rejected), 'draft')}{where}:"
+            yield f"Rejected {pluralize(len(drafted.rejected), 'draft')}{where}:"
             for why, number in Counter(one.problem for one in drafted.rejected).most_common(_SHOWN):
-                yield f"  {number:,} × {clip(' '.join(self.shell.mask(why).split()), 200)}"
+                yield f"  {number:,} × {truncate(' '.join(self.shell.mask(why).split()), 200)}"
         if drafted.usage.calls:
             yield _cost(drafted.usage)
         if self.plan:
             yield self.plan
         elif self.file:
-            kinds = Counter(kind for case in self.cases for kind in sorted(kinds_of(case["tags"])))
+            kinds = Counter(kind for case in self.cases for kind in sorted(classify_case(case["tags"])))
             of = f" of {drafted.asked:,}" if len(self.cases) < drafted.asked else ""
             detail = ": " + ", ".join(f"{n:,} {kind}" for kind, n in kinds.items()) if self.model else ""
             noun = "case" if len(self.cases) == 1 and not of else "cases"
@@ -167,5 +167,5 @@ class Summary:
 def _cost(usage: Usage) -> str:
     tokens = f", {usage.input_tokens:,} tokens in and {usage.output_tokens:,} out" if usage.billed else ""
     why = "the model has no price; add one under `prices`" if usage.billed else "no tokens were reported"
-    cost = f"unknown, as {why}" if usage.cost_usd is None else amount("usd", usage.cost_usd)
-    return f"{count(usage.calls, 'model call')}{tokens}. Cost: {cost}."
+    cost = f"unknown, as {why}" if usage.cost_usd is None else format_amount("usd", usage.cost_usd)
+    return f"{pluralize(usage.calls, 'model call')}{tokens}. Cost: {cost}."

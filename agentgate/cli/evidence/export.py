@@ -15,8 +15,8 @@ from agentgate.evidence.bundle import Bundle, contradiction
 from agentgate.evidence.excerpt import FOLDER, Excerpt
 from agentgate.evidence.inputs import inputs_of
 from agentgate.load.text import read_bytes
-from agentgate.model.provenance import InputFile
-from agentgate.model.run import Run
+from agentgate.records.provenance import InputFile
+from agentgate.records.run import Run
 from agentgate.report.page.render import render_page
 from agentgate.report.terminal import cell
 from agentgate.store.runs import STATE_FOLDER, encode, write_file

@@ -12,7 +12,7 @@ from agentgate.errors import Place, UsageError
 from agentgate.evidence.chain import Checked, Damaged
 from agentgate.evidence.logs import NAME_THE_KEY, check_log, check_reaches
 from agentgate.evidence.manifest import Manifest, verify_bundle
-from agentgate.phrase import count
+from agentgate.phrase import pluralize
 from agentgate.report.terminal import cell
 
 
@@ -46,7 +46,9 @@ def _bundle(shell: Console, file: Path, key_file: Path, audit: Path | None, *, p
     if audit and not found.head:
         raise UsageError("the bundle holds no audit log to compare with", hint="Leave `--audit` out.")
     live = check_reaches(audit, found.head, partial=partial) if audit else None
-    shell.say(f"OK: {count(len(manifest.files), 'file')}, as the key {key.name} signed them", colour="green")
+    shell.say(
+        f"OK: {pluralize(len(manifest.files), 'file')}, as the key {key.name} signed them", colour="green"
+    )
     commit = f" of commit {cell(manifest.commit)}" if manifest.commit else ""
     when = ", judged at export" if manifest.judged_at_export else ""
     run = f"The run {cell(manifest.run)}{commit}"
@@ -76,7 +78,7 @@ def _caveats(manifest: Manifest) -> Iterator[str]:
 
 
 def _about_log(shell: Console, seen: Checked, *, signed: bool) -> Json:
-    entries = f"entries {seen.first:,} to {seen.last:,} of the audit log, about {count(seen.runs, 'run')}"
+    entries = f"entries {seen.first:,} to {seen.last:,} of the audit log, about {pluralize(seen.runs, 'run')}"
     if signed:
         shell.say(f"It holds {entries}.")
     else:

@@ -8,7 +8,7 @@ from agentgate.cli.console import console
 from agentgate.errors import UsageError
 from agentgate.gate.drift import Side, measure_drift
 from agentgate.gate.samples import is_a_baseline
-from agentgate.model.verdict import Verdict
+from agentgate.records.verdict import Verdict
 from agentgate.report.drift import drift_data, drift_headline, drift_lines
 from agentgate.report.terminal import cell
 

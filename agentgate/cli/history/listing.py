@@ -7,7 +7,7 @@ from pathlib import Path
 from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.cli.console import console
-from agentgate.phrase import count
+from agentgate.phrase import pluralize
 from agentgate.report.terminal import columns
 from agentgate.report.trend import POINT_HEADINGS, point_cells
 from agentgate.store.database import HistoryError
@@ -30,7 +30,9 @@ def list_runs(*, limit: int, tagged: bool, config: Path | None, as_json: bool) -
             shell.say(f"There is no run in {history.path.parent} yet. `agentgate run` saves one.")
         else:
             table = columns([("ID", "WHAT", "VERDICT", *POINT_HEADINGS, "TAGS"), *map(_row, entries)])
-            total = f"{len(entries):,} of {count(len(every), 'run')}, {size_of(history)} in {history.path}"
+            total = (
+                f"{len(entries):,} of {pluralize(len(every), 'run')}, {size_of(history)} in {history.path}"
+            )
             shell.say("\n".join([*table, "", total]))
 
 

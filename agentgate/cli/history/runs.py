@@ -8,7 +8,7 @@ from agentgate.api.stored_runs import StoredRun, find_baseline, find_run
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.history.listing import entry_data, size_of
 from agentgate.errors import UsageError
-from agentgate.phrase import count
+from agentgate.phrase import pluralize
 from agentgate.report.terminal import cell, columns
 from agentgate.store.entries import Record
 from agentgate.store.history import History, check_tag
@@ -79,9 +79,9 @@ def prune(
         if as_json:
             shell.print_json({"version": 1, "dry_run": dry_run, "removed": gone, "bytes": history.size()})
         elif dry_run:
-            shell.say("\n".join([*gone, f"Would remove {count(len(gone), 'run')}."]))
+            shell.say("\n".join([*gone, f"Would remove {pluralize(len(gone), 'run')}."]))
         else:
-            shell.say(f"Removed {count(len(gone), 'run')}. The history takes {size_of(history)}.")
+            shell.say(f"Removed {pluralize(len(gone), 'run')}. The history takes {size_of(history)}.")
 
 
 def announce(shell: Console, history: History, id: str, words: str) -> None:

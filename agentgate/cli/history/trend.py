@@ -7,8 +7,8 @@ from pathlib import Path
 from agentgate.api.stored_runs import StoredRun, find_run
 from agentgate.cli.console import console
 from agentgate.gate.trend import trend_of
-from agentgate.model.trend import Point
-from agentgate.model.verdict import Verdict
+from agentgate.records.trend import TrendPoint
+from agentgate.records.verdict import Verdict
 from agentgate.report.trend import trend_lines
 from agentgate.store.naming import history_of
 
@@ -36,7 +36,7 @@ def trend(
         sys.exit(code)
 
 
-def _points(stored: StoredRun) -> list[Point]:
+def _points(stored: StoredRun) -> list[TrendPoint]:
     """Those that a baseline carries, else the history's runs of the same config."""
     if stored.entry is None or len(stored.run.trend) > 1:
         return list(stored.run.trend)

@@ -6,10 +6,10 @@ from pathlib import Path
 from agentgate.cli.console import ReportFiles, check_targets, console
 from agentgate.cli.run import inputs_of, request_for
 from agentgate.load.selection import select
-from agentgate.model.case import Options
-from agentgate.model.run import Selection
 from agentgate.optimize.ab import compare_prompts
 from agentgate.optimize.prompt_file import PromptFile, select_prompt
+from agentgate.records.case import Options
+from agentgate.records.run import CaseSelection
 
 
 def ab(
@@ -30,7 +30,7 @@ def ab(
     with console(as_json=as_json) as shell:
         slot, project = select_prompt(shell.load(config, Options(model=model)), prompt)
         check_targets([markdown, junit], [slot.path, a, b, *inputs_of(project)])
-        chosen = Selection(suites, cases, tags)
+        chosen = CaseSelection(suites, cases, tags)
         project = replace(project, cases=list(select(project.cases, chosen)))
         prompts = PromptFile.read(a) if a else slot, PromptFile.read(b)
         decision = compare_prompts(request_for(shell, project, concurrency, chosen), slot, *prompts)

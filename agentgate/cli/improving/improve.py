@@ -15,13 +15,8 @@ from agentgate.canonical import Json
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
-from agentgate.frozen import frozen
 from agentgate.generate.drafter import WriterModel
 from agentgate.load.selection import select
-from agentgate.model.agents import PromptAgent
-from agentgate.model.case import Options, Project
-from agentgate.model.models import Sampling
-from agentgate.model.run import Selection
 from agentgate.optimize import reports as telling
 from agentgate.optimize.improver import (
     ImprovementOutcome,
@@ -36,10 +31,15 @@ from agentgate.optimize.proposals import OptimizerModel
 from agentgate.optimize.search import SearchGoal, SearchRound
 from agentgate.optimize.workspace import open_workspace
 from agentgate.proxy.masking import masked
+from agentgate.record import record
+from agentgate.records.agents import PromptAgent
+from agentgate.records.case import Options, Project
+from agentgate.records.llm_settings import Sampling
+from agentgate.records.run import CaseSelection
 from agentgate.store.runs import State, write_file
 
 
-@frozen
+@record
 class Flags:
     config: Path
     prompt: Path | None
@@ -101,7 +101,7 @@ def improve(flags: Flags) -> None:
 
 
 def _plan(flags: Flags, project: Project, file: PromptFile, purse: OptimizationBudget) -> ImprovementPlan:
-    chosen = select(project.cases, Selection(flags.suites, flags.cases, flags.tags))
+    chosen = select(project.cases, CaseSelection(flags.suites, flags.cases, flags.tags))
     plan = plan_improvement(chosen, SearchGoal(flags.target_score, flags.max_rounds, flags.runs), purse)
     found = State(project.file).folder.glob("improve/*/report.json")
     reports = sorted(found, key=lambda path: path.stat().st_mtime_ns)

@@ -12,28 +12,28 @@ from agentgate.api.request import RunRequest
 from agentgate.api.resume import CannotResume, fingerprint
 from agentgate.api.validation import check_agents, check_models
 from agentgate.canonical import Json, sha256
-from agentgate.checks.weak import find_weak
+from agentgate.checks.weak_cases import find_weak_cases
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.gate.shards import difference
 from agentgate.generate.agent_profile import AgentProfile, build_profile, has_native_config
 from agentgate.generate.drafter import WriterModel, count_draft_calls
 from agentgate.llm.client import ModelClient
 from agentgate.load.project import find_config
-from agentgate.model.agents import PromptAgent
-from agentgate.model.case import Project
-from agentgate.model.config import ModelSettings
-from agentgate.model.models import Sampling
-from agentgate.model.run import Run
-from agentgate.model.verdict import Cause, Decision
 from agentgate.optimize.measurement import IncompleteError, PromptScores
 from agentgate.optimize.onboard.config_text import extend_config, render_new_config
 from agentgate.optimize.onboard.draft_step import DraftStep
 from agentgate.optimize.onboard.progress import ProgressStore
 from agentgate.optimize.prompt_file import PromptFile, list_prompt_files
-from agentgate.phrase import amount, count
+from agentgate.phrase import format_amount, pluralize
+from agentgate.record import record
+from agentgate.records.agents import PromptAgent
+from agentgate.records.case import Project
+from agentgate.records.config import ModelSettings
+from agentgate.records.llm_settings import Sampling
+from agentgate.records.run import Run
+from agentgate.records.verdict import Cause, Decision
 from agentgate.report.data import decision_data
 from agentgate.scaffold.files import create_files
 from agentgate.scaffold.new_project import CONFIG_NAME
@@ -44,7 +44,7 @@ from agentgate.store.runs import State, encode, read_run
 _SHOWN = 5
 
 
-@frozen
+@record
 class Flags:
     config: Path
     from_prompt: Path | None
@@ -166,7 +166,7 @@ class _Onboarding:
             count_draft_calls(orders),
             self._writing.path,
         )
-        asking = f"Would ask {self._writer} for {count(wanted, 'case')}, in {calls} to {2 * calls} calls."
+        asking = f"Would ask {self._writer} for {pluralize(wanted, 'case')}, in {calls} to {2 * calls} calls."
         self._step("generate", "planned", asking if orders else f"Would keep {path}.")
         self._step("validate", "planned", f"Would make {self._config} read them, and check it.")
         self._step("run", "planned", "Would run each case 3 to 10 times, fewer if no reply varies.")
@@ -197,21 +197,25 @@ class _Onboarding:
             raise IncompleteError(
                 f"{self._writer} wrote no usable case{why}", hint="Try a stronger `--writer`."
             )
-        cost = "cost unknown" if usage.cost_usd is None else amount("usd", usage.cost_usd)
-        spent = f"{count(usage.calls, 'call')}, {cost}; {count(len(drafted.rejected), 'draft')} rejected"
+        cost = "cost unknown" if usage.cost_usd is None else format_amount("usd", usage.cost_usd)
+        spent = (
+            f"{pluralize(usage.calls, 'call')}, {cost}; {pluralize(len(drafted.rejected), 'draft')} rejected"
+        )
         return self._step(
-            "generate", "done", f"Wrote {count(writing.cases_written, 'case')} to {writing.path} ({spent})."
+            "generate",
+            "done",
+            f"Wrote {pluralize(writing.cases_written, 'case')} to {writing.path} ({spent}).",
         )
 
     def _validate(self) -> Project:
         project = self._wired()
         check_agents(project)
         check_models(project)
-        weak = find_weak(project.cases, project.config)
+        weak = find_weak_cases(project.cases, project.config)
         for weakness in weak[:_SHOWN]:
             self._warn(f"{weakness.case.place}: `{weakness.case.id}`: {weakness.problem}")
         doubt = f" `agentgate validate` lists {len(weak):,} whose checks cannot fail." if weak else ""
-        self._step("validate", "done", f"{project.file} has {count(len(project.cases), 'case')}.{doubt}")
+        self._step("validate", "done", f"{project.file} has {pluralize(len(project.cases), 'case')}.{doubt}")
         return project
 
     def _wired(self) -> Project:
@@ -250,11 +254,11 @@ class _Onboarding:
         except CannotResume as error:
             self._warn(f"The earlier trials are not used, as {error.message}.")
             decision, baseline, earlier = *evaluation.measure(request, None), None
-        kept = sum(len(case.evidence()) for case in earlier.cases) if earlier else 0
-        trials = sum(len(case.evidence()) for case in decision.run.cases)
+        kept = sum(len(case.completed_trials()) for case in earlier.cases) if earlier else 0
+        trials = sum(len(case.completed_trials()) for case in decision.run.cases)
         self._data["trials_kept"] = kept
         reused = f", {kept:,} of them from an earlier attempt" if kept else ""
-        self._step("run", "done" if baseline else "failed", f"{count(trials, 'trial')}{reused}.")
+        self._step("run", "done" if baseline else "failed", f"{pluralize(trials, 'trial')}{reused}.")
         return decision, baseline
 
     def _keep(self, project: Project, decision: Decision, baseline: Run | None) -> None:

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from agentgate.api.calibration import Judgement, judge_rows
 from agentgate.canonical import as_text
-from agentgate.checks.base import reaches
 from agentgate.cli.console import Console, console
 from agentgate.cli.models.settings import model_names, settings_from
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.load.labels import LabelColumns, Labelled, load_labels
 from agentgate.load.placeholders import with_expected
-from agentgate.model.checks import Judge
-from agentgate.model.config import ModelSettings
-from agentgate.model.verdict import Verdict
-from agentgate.phrase import clip
+from agentgate.numerals import meets_threshold
+from agentgate.phrase import truncate
+from agentgate.records.checks import Judge
+from agentgate.records.config import ModelSettings
+from agentgate.records.verdict import Verdict
 from agentgate.report.calibration import Calibration, Compared
 from agentgate.stats.agreement import kappa
 
@@ -59,7 +59,7 @@ def calibrate(
         if min_kappa is not None and criterion and result.ungraded:
             sys.exit(Verdict.ERROR.exit_code)
         found = kappa(result.confusion)
-        sys.exit(int(min_kappa is not None and not (found and reaches(found.estimate, min_kappa))))
+        sys.exit(int(min_kappa is not None and not (found and meets_threshold(found.estimate, min_kappa))))
 
 
 def _with_judge(settings: ModelSettings, judge: str | None) -> ModelSettings:
@@ -75,12 +75,12 @@ def _check(row: Labelled, criterion: str, threshold: float) -> Judge:
 
 
 def _recorded(score: float | None, threshold: float) -> Judgement:
-    return Judgement(None) if score is None else Judgement(reaches(score, threshold), score)
+    return Judgement(None) if score is None else Judgement(meets_threshold(score, threshold), score)
 
 
 def _compared(shell: Console, row: Labelled, judged: Judgement) -> Compared:
     said, answered = (
-        clip(shell.mask(as_text(value or "")), _SHOWN) for value in (row.input, row.answer["output"])
+        truncate(shell.mask(as_text(value or "")), _SHOWN) for value in (row.input, row.answer["output"])
     )
     return Compared(
         row.id, row.place.line, said, answered, row.label, judged.passed, judged.score, judged.reason

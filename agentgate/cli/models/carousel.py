@@ -14,9 +14,9 @@ from agentgate.cli.models.settings import model_names
 from agentgate.cli.run import inputs_of, request_for
 from agentgate.gate.ranking import rank
 from agentgate.github.text import to_safe_name
-from agentgate.model.case import Options
-from agentgate.model.run import Selection
-from agentgate.model.verdict import Verdict
+from agentgate.records.case import Options
+from agentgate.records.run import CaseSelection
+from agentgate.records.verdict import Verdict
 from agentgate.report.ranking import ranking_data, ranking_text
 from agentgate.store.runs import State, encode, write_file
 
@@ -42,7 +42,7 @@ def carousel(
         check_targets(list(files.values()), inputs_of(projects[0]))
         requests = [
             replace(
-                request_for(shell, project, concurrency, Selection(suites, cases, tags)),
+                request_for(shell, project, concurrency, CaseSelection(suites, cases, tags)),
                 fixed_runs=runs,
                 progress=progress,
             )

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from agentgate.api.consensus import ask_for_consensus
 from agentgate.canonical import Json
-from agentgate.checks.base import reaches
 from agentgate.cli.console import console
 from agentgate.cli.models.settings import model_names, settings_from
 from agentgate.cli.questions import ask, can_ask
 from agentgate.errors import UsageError
-from agentgate.model.agents import ConsensusAgent
-from agentgate.model.verdict import Verdict
-from agentgate.phrase import amount, count
+from agentgate.numerals import meets_threshold
+from agentgate.phrase import format_amount, pluralize
+from agentgate.records.agents import ConsensusAgent
+from agentgate.records.verdict import Verdict
 
 
 def consensus(
@@ -36,7 +36,7 @@ def consensus(
         if result["degraded"]:
             verdict = Verdict.ERROR
         else:
-            verdict = Verdict.PASS if reaches(result["agreement"], threshold) else Verdict.FAIL
+            verdict = Verdict.PASS if meets_threshold(result["agreement"], threshold) else Verdict.FAIL
         if as_json:
             shell.print_json(
                 {"version": 1, "verdict": verdict, "threshold": threshold, "cost_usd": cost, **result}
@@ -61,9 +61,9 @@ def _lines(result: Json, threshold: float, cost: float | None) -> Iterator[str]:
     yield ""
     if result["agreement"] is not None:
         how = "shared words" if result["similarity"] == "words" else f"embeddings of {result['similarity']}"
-        side = "meets" if reaches(result["agreement"], threshold) else "is under"
+        side = "meets" if meets_threshold(result["agreement"], threshold) else "is under"
         tie = "" if result["winner"] else " It is a tie: no reply wins."
         yield f"Agreement {result['agreement']:.2f} (by {how}) {side} the threshold of {threshold:g}.{tie}"
-    yield f"Cost: {'unknown' if cost is None else amount('usd', cost)}."
+    yield f"Cost: {'unknown' if cost is None else format_amount('usd', cost)}."
     if result["degraded"]:
-        yield f"Degraded: {count(len(result['errors']), 'model')} did not answer."
+        yield f"Degraded: {pluralize(len(result['errors']), 'model')} did not answer."

@@ -8,7 +8,7 @@ from agentgate.cli.commands.page import MOST_RUNS
 from agentgate.cli.console import check_targets, console
 from agentgate.cli.page.runs import PageRuns
 from agentgate.errors import UsageError
-from agentgate.phrase import count
+from agentgate.phrase import pluralize
 from agentgate.report.page.render import render_page
 from agentgate.store.database import HistoryError
 from agentgate.store.naming import history_of
@@ -44,7 +44,7 @@ def report(
         data = render_page(page.decision, name=name, extras=extras)
         write_file(html, data)
         # The page itself may have gone to standard output.
-        shell.say(f"Wrote {html}: {count(page.size, 'run')}, {len(data) / 1000:,.0f} kB", err=True)
+        shell.say(f"Wrote {html}: {pluralize(page.size, 'run')}, {len(data) / 1000:,.0f} kB", err=True)
 
 
 def _latest(config: Path | None) -> StoredRun:

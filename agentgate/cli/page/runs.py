@@ -7,8 +7,8 @@ from agentgate.api.local_store import summary_of
 from agentgate.api.stored_runs import StoredRun, load_from_history
 from agentgate.cli.commands.page import MOST_RUNS
 from agentgate.engine.pricing import Pricing
-from agentgate.model.run import Run
-from agentgate.model.verdict import Decision
+from agentgate.records.run import Run
+from agentgate.records.verdict import Decision
 from agentgate.report.page.workspace import Extras
 from agentgate.store.entries import Entry
 

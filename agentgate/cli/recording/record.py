@@ -11,10 +11,10 @@ import click
 from agentgate.api import recording
 from agentgate.cli.console import console
 from agentgate.cli.run import request_for
-from agentgate.model.case import Options
-from agentgate.model.run import Selection
-from agentgate.model.verdict import Verdict
-from agentgate.phrase import count, listing
+from agentgate.phrase import list_names, pluralize
+from agentgate.records.case import Options
+from agentgate.records.run import CaseSelection
+from agentgate.records.verdict import Verdict
 
 _MASKED_LATE = (
     "showed a credential before the agent sent it, and is masked. So that it replays, export the"
@@ -33,7 +33,7 @@ def record(
 ) -> None:
     with console(as_json=False) as shell:
         project = shell.load(config, Options(goldens_may_be_missing=True))
-        request = request_for(shell, project, concurrency, Selection(suites, cases, tags))
+        request = request_for(shell, project, concurrency, CaseSelection(suites, cases, tags))
         done = recording.record(request, fresh=fresh)
         for path in done.written:
             shell.say(f"Wrote {path}")
@@ -46,7 +46,7 @@ def record(
         ]
         for warning in warnings:
             shell.say(warning, err=True)
-        shell.say(f"{count(len(done.written), 'recording')} written, {len(done.unchanged):,} unchanged.")
+        shell.say(f"{pluralize(len(done.written), 'recording')} written, {len(done.unchanged):,} unchanged.")
         if done.written:
             shell.say("No check has run. Read the files, then try them with `agentgate run --replay`.")
         sys.exit(Verdict.ERROR.exit_code if done.left else 0)
@@ -56,7 +56,7 @@ def _by_cause(left: Mapping[str, str]) -> Iterator[str]:
     cases: defaultdict[str, list[str]] = defaultdict(list)
     for name, why in left.items():
         cases[why].append(name)
-    return (f"Did not record {listing(names)}: {why}" for why, names in cases.items())
+    return (f"Did not record {list_names(names)}: {why}" for why, names in cases.items())
 
 
 def wrapper(*, language: str) -> None:

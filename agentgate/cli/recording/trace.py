@@ -20,12 +20,12 @@ from agentgate.evidence import audit
 from agentgate.load.project import find_config
 from agentgate.load.selection import select
 from agentgate.load.validate import validate
-from agentgate.model.agents import AgentSettings, NodeAgent, PythonAgent
-from agentgate.model.case import Case, Options, Project
-from agentgate.model.config import Config, Suite
-from agentgate.model.run import Selection
-from agentgate.model.trace import Trace
-from agentgate.phrase import clip, count
+from agentgate.phrase import pluralize, truncate
+from agentgate.records.agents import AgentSettings, NodeAgent, PythonAgent
+from agentgate.records.case import Case, Options, Project
+from agentgate.records.config import Config, Suite
+from agentgate.records.run import CaseSelection
+from agentgate.records.trace import Trace
 from agentgate.store.runs import State
 from agentgate.store.traces import read_trace, trace_folder, write_trace
 
@@ -160,11 +160,11 @@ def _free_case(shell: Console, project: Project, said: tuple[Json, ...], suite: 
     config = project.config
     names = [it.name for it in config.suites]
     if suite is not None:
-        names = list(dict.fromkeys(it.suite for it in select(project.cases, Selection((suite,)))))
+        names = list(dict.fromkeys(it.suite for it in select(project.cases, CaseSelection((suite,)))))
     rules = [(config.agent_of(name), [it.covers(name) for it in config.contracts]) for name in names]
     if any(other != rules[0] for other in rules):
         if not _can_ask(shell):
-            hint = f"Give `--suite` one of: {clip(', '.join(names), 300)}."
+            hint = f"Give `--suite` one of: {truncate(', '.join(names), 300)}."
             raise UsageError("the suites have different agents or contracts", hint=hint)
         names = [names[_choose(shell, "Suite", names, names)]]
     return Case(names[0], "trace", said, {}, _COMMAND_LINE)
@@ -173,14 +173,14 @@ def _free_case(shell: Console, project: Project, said: tuple[Json, ...], suite: 
 def _case(shell: Console, project: Project, name: str | None, suite: str | None) -> Case:
     if not project.cases:
         raise UsageError("without a config there are no cases", hint="Use `--input`.")
-    found = select(project.cases, Selection((suite,) if suite else (), () if name is None else (name,)))
+    found = select(project.cases, CaseSelection((suite,) if suite else (), () if name is None else (name,)))
     if len(found) == 1:
         return found[0]
     if not _can_ask(shell):
         raise UsageError(f"`{name}` names {len(found):,} cases", hint="Name one, with `--suite` if need be.")
     several = len({case.suite for case in found}) > 1
     names = [f"{case.suite}/{case.id}" if several else case.id for case in found]
-    inputs = (clip(canonical.show(case.input), 60) for case in found[:_LISTED])
+    inputs = (truncate(canonical.to_json(case.input), 60) for case in found[:_LISTED])
     return found[_choose(shell, "Case", names, list(map("{}  {}".format, names, inputs)))]
 
 
@@ -196,7 +196,7 @@ def _choose(shell: Console, what: str, names: Sequence[str], lines: Sequence[str
     for number, line in enumerate(lines[:_LISTED], 1):
         shell.say(f"{number:>3}. {line}", err=True)
     if len(names) > _LISTED:
-        shell.say(f"     and {count(len(names) - _LISTED, 'other')}", err=True)
+        shell.say(f"     and {pluralize(len(names) - _LISTED, 'other')}", err=True)
     places = {str(place + 1): place for place in range(len(names))}
     places |= {name.rpartition("/")[2]: place for place, name in reversed(list(enumerate(names)))}
     places |= {name: place for place, name in enumerate(names)}

@@ -14,9 +14,9 @@ from agentgate.errors import Place, UsageError
 from agentgate.generate.from_trace import EXPECTABLE_PARTS, build_case_from_trace, is_clean_pass
 from agentgate.load.project import find_config
 from agentgate.load.text import read_bytes
-from agentgate.model.case import Key, Options
-from agentgate.model.spec import written
-from agentgate.model.trace import Trace
+from agentgate.records.case import Key, Options
+from agentgate.records.spec import dump_spec
+from agentgate.records.trace import Trace
 from agentgate.redact import MASK
 from agentgate.report.trace import lines_of
 from agentgate.store.runs import write_file
@@ -56,11 +56,11 @@ def save(
         expects = _EXPECTS[expect or ("both" if is_clean_pass(trace.trial) else "nothing")]
         case = build_case_from_trace(trace, expects, expected)
         case = ({"id": case_id} if case_id else {}) | case | ({"tags": list(tags)} if tags else {})
-        if MASK in canonical.show([trace.turns, trace.history]):
+        if MASK in canonical.to_json([trace.turns, trace.history]):
             shell.say(
                 f"The input holds `{MASK}`. Put something in its place that the agent can use.", err=True
             )
-        if "output" in expects and expected is None and MASK in canonical.show(_output(trace)):
+        if "output" in expects and expected is None and MASK in canonical.to_json(_output(trace)):
             shell.say("The output is partly masked, so it is not expected again.", err=True)
         _add(shell, canonical.clean(case), to, config)
 
@@ -68,7 +68,7 @@ def save(
 def present(shell: Console, trace: Trace, file: Path | None, *, verbose: bool) -> None:
     if shell.as_json:
         reply = trace.trial.reply
-        calls = written(reply.tool_calls) if reply else None
+        calls = dump_spec(reply.tool_calls) if reply else None
         summary = {"verdict": tracing.verdict_of(trace), "output": _output(trace), "tool_calls": calls}
         shell.print_json(json.loads(encode(trace)) | summary | {"file": file and str(file)})
         return

@@ -12,15 +12,15 @@ from agentgate.api.request import RunRequest
 from agentgate.cli.console import Console, console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
-from agentgate.frozen import frozen
-from agentgate.model.agents import PythonAgent
-from agentgate.model.run import Source
-from agentgate.model.verdict import Verdict
+from agentgate.record import record
+from agentgate.records.agents import PythonAgent
+from agentgate.records.run import SourceRevision
+from agentgate.records.verdict import Verdict
 from agentgate.report.data import decision_data
 from agentgate.scaffold.templates import find_example
 
 
-@frozen
+@record
 class _Edit:
     title: str
     old: str
@@ -54,7 +54,7 @@ def _request(shell: Console) -> RunRequest:
     project = shell.load(Path("agentgate.yaml"))
     assert isinstance(project.config.agent, PythonAgent)
     config = replace(project.config, agent=replace(project.config.agent, python=sys.executable))
-    return replace(request_for(shell, replace(project, config=config)), source=Source(branch="main"))
+    return replace(request_for(shell, replace(project, config=config)), source=SourceRevision(branch="main"))
 
 
 def _play(shell: Console) -> None:

@@ -13,7 +13,7 @@ from agentgate.cli.commands import gating
 from agentgate.cli.console import Console, console
 from agentgate.cli.questions import Questions
 from agentgate.errors import UsageError
-from agentgate.frozen import frozen
+from agentgate.record import record
 from agentgate.scaffold import files, new_project, requirements, workflows
 from agentgate.scaffold.new_project import AGENT_CHOICES, SAMPLE_AGENT
 from agentgate.scaffold.repository import InitTarget, find_setup_commands, inspect_folder
@@ -21,7 +21,7 @@ from agentgate.scaffold.requirements import WorkflowRequirements
 from agentgate.store.runs import STATE_FOLDER
 
 
-@frozen
+@record
 class _Plan:
     config: Path
     needs: WorkflowRequirements

@@ -10,12 +10,12 @@ import click
 
 from agentgate.api.validation import check_agents, check_models
 from agentgate.canonical import Json
-from agentgate.checks.weak import Weakness, find_weak
+from agentgate.checks.weak_cases import WeakCase, find_weak_cases
 from agentgate.cli.console import Console, console
 from agentgate.errors import UsageError
 from agentgate.load.schema import config_schema
-from agentgate.model.case import Options
-from agentgate.phrase import count
+from agentgate.phrase import pluralize
+from agentgate.records.case import Options
 
 _SHOWN = 5
 """Cases listed for each kind of wrong reply; `--json` has them all."""
@@ -28,7 +28,7 @@ def validate(*, config: Path, model: str | None, execution_mode: str, strict: bo
         )
         check_agents(project)
         notes = [*project.notes, *check_models(project)]
-        weak = find_weak(project.cases, project.config)
+        weak = find_weak_cases(project.cases, project.config)
         suites = Counter(case.suite for case in project.cases)
         contracts = [contract.name for contract in project.config.contracts]
         refused = strict and bool(weak)
@@ -50,16 +50,16 @@ def validate(*, config: Path, model: str | None, execution_mode: str, strict: bo
         for note in notes:
             shell.say(f"Note: {note}")
         _warn(shell, weak)
-        size = f"{count(len(project.cases), 'case')} in {count(len(suites), 'suite')}"
-        doubt = f" {count(len(weak), 'case has', 'cases have')} checks that cannot fail." if weak else ""
+        size = f"{pluralize(len(project.cases), 'case')} in {pluralize(len(suites), 'suite')}"
+        doubt = f" {pluralize(len(weak), 'case has', 'cases have')} checks that cannot fail." if weak else ""
         state = "fails --strict" if refused else "is valid"
-        shell.say(f"{project.file} {state}: {size}, {count(len(contracts), 'contract')}.{doubt}")
+        shell.say(f"{project.file} {state}: {size}, {pluralize(len(contracts), 'contract')}.{doubt}")
         if refused:
             sys.exit(UsageError.exit_code)
 
 
-def _warn(shell: Console, weak: Sequence[Weakness]) -> None:
-    kinds: dict[str, list[Weakness]] = {}
+def _warn(shell: Console, weak: Sequence[WeakCase]) -> None:
+    kinds: dict[str, list[WeakCase]] = {}
     for weakness in weak:
         kinds.setdefault(weakness.advice, []).append(weakness)
     for advice, alike in kinds.items():
@@ -69,7 +69,7 @@ def _warn(shell: Console, weak: Sequence[Weakness]) -> None:
         shell.say(f"  {more}{advice}")
 
 
-def _data(shell: Console, weakness: Weakness) -> Json:
+def _data(shell: Console, weakness: WeakCase) -> Json:
     case = weakness.case
     return {
         "suite": case.suite,

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.frozen import frozen
 from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError, ToolSpec
-from agentgate.model.reply import Tokens, ToolCall
 from agentgate.net.errors import ErrorKind
+from agentgate.record import record
+from agentgate.records.reply import TokenCounts, ToolCall
 
 
-@frozen
+@record
 class Request:
     path: str
     body: Json
@@ -52,7 +52,7 @@ class EmbeddingWire(Wire):
     def embedding_request(self, model: str, texts: Sequence[str]) -> Request: ...
 
     @abstractmethod
-    def embeddings(self, label: str, body: Json) -> tuple[list[Json], Tokens | None]: ...
+    def embeddings(self, label: str, body: Json) -> tuple[list[Json], TokenCounts | None]: ...
 
 
 def given(**fields: Json) -> dict[str, Json]:
@@ -113,7 +113,7 @@ def parse_tool_call(name: Json, arguments: Json) -> ToolCall:
 
 
 def answer(
-    text: str, calls: Iterable[ToolCall], finish: FinishReason, tokens: Tokens | None, version: Json
+    text: str, calls: Iterable[ToolCall], finish: FinishReason, tokens: TokenCounts | None, version: Json
 ) -> Completion:
     calls = tuple(calls)
     if finish is FinishReason.STOP and not all(call.name and isinstance(call.args, dict) for call in calls):
@@ -123,11 +123,11 @@ def answer(
 
 def build_tokens(
     label: str, inputs: Sequence[Json], outputs: Sequence[Json], cached: Json = 0, written: Json = 0
-) -> Tokens | None:
+) -> TokenCounts | None:
     """Sum the parts of each count. The first part must be there: a missing count is unknown, not zero."""
     parts = [inputs[0], outputs[0], *(part or 0 for part in (*inputs[1:], *outputs[1:], cached, written))]
     if not all(type(part) is int and part >= 0 for part in parts):
         return None
     read, wrote = (sum(part or 0 for part in side) for side in (inputs, outputs))
     # No request is free of input: servers that do not count fill in zeros.
-    return Tokens(label, read, wrote, cached or 0, written or 0) if read else None
+    return TokenCounts(label, read, wrote, cached or 0, written or 0) if read else None

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from agentgate.canonical import Json, show
+from agentgate.canonical import Json, to_json
 from agentgate.llm import schemas
 from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError
 from agentgate.llm.wires import base
 from agentgate.llm.wires.base import Request, Wire, given
 from agentgate.llm.wires.responses import Responses, openai_fault
-from agentgate.model.reply import Tokens
 from agentgate.net.errors import ErrorKind
+from agentgate.records.reply import TokenCounts
 
 _FINISHES = {
     "stop": FinishReason.STOP,
@@ -35,7 +35,7 @@ class Chat(base.EmbeddingWire):
 
     def request(self, model: str, prompt: Prompt) -> Request:
         if prompt.schema is not None and self.structure != "json_schema":
-            rule = f"Reply with only JSON that fits this JSON Schema:\n{show(prompt.schema)}"
+            rule = f"Reply with only JSON that fits this JSON Schema:\n{to_json(prompt.schema)}"
             prompt = replace(prompt, system=f"{prompt.system}\n\n{rule}".strip())
         sampling = prompt.sampling
         body = given(
@@ -93,7 +93,7 @@ class Chat(base.EmbeddingWire):
     def embedding_request(self, model: str, texts: Sequence[str]) -> Request:
         return Request("/embeddings", {"model": model, "input": list(texts), "encoding_format": "float"})
 
-    def embeddings(self, label: str, body: Json) -> tuple[list[Json], Tokens | None]:
+    def embeddings(self, label: str, body: Json) -> tuple[list[Json], TokenCounts | None]:
         rows = {row.get("index", place): row["embedding"] for place, row in enumerate(body["data"])}
         tokens = base.build_tokens(label, [(body.get("usage") or {}).get("prompt_tokens")], [0])
         return [rows[place] for place in range(len(body["data"]))], tokens
@@ -106,7 +106,7 @@ def _content(content: Json) -> str:
     return _THOUGHTS.sub("", base.text_of(content))
 
 
-def _tokens(label: str, usage: Json) -> Tokens | None:
+def _tokens(label: str, usage: Json) -> TokenCounts | None:
     details = usage.get("prompt_tokens_details") or {}
     return base.build_tokens(
         label,

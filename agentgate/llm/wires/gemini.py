@@ -8,9 +8,9 @@ from agentgate.llm import schemas
 from agentgate.llm.types import Completion, FinishReason, Prompt
 from agentgate.llm.wires import base
 from agentgate.llm.wires.base import Request, given
-from agentgate.model.reply import Tokens
 from agentgate.net.errors import ErrorKind
 from agentgate.net.retry import parse_retry_after
+from agentgate.records.reply import TokenCounts
 
 _FINISHES = {
     "STOP": FinishReason.STOP,
@@ -79,7 +79,7 @@ class Gemini(base.EmbeddingWire):
         requests = [{"model": _resource(model), "content": _parts(text)} for text in texts]
         return Request(f"/{_resource(model)}:batchEmbedContents", {"requests": requests})
 
-    def embeddings(self, label: str, body: Json) -> tuple[list[Json], Tokens | None]:
+    def embeddings(self, label: str, body: Json) -> tuple[list[Json], TokenCounts | None]:
         return [row["values"] for row in body["embeddings"]], _tokens(label, body.get("usageMetadata") or {})
 
 
@@ -98,7 +98,7 @@ def _details(error: Mapping[str, Json], key: str) -> list[Json]:
     return [detail[key] for detail in details if isinstance(detail, dict) and key in detail]
 
 
-def _tokens(label: str, usage: Json) -> Tokens | None:
+def _tokens(label: str, usage: Json) -> TokenCounts | None:
     return base.build_tokens(
         label,
         [usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount")],

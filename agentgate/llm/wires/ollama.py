@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from agentgate.canonical import Json, show
+from agentgate.canonical import Json, to_json
 from agentgate.llm.types import Completion, FinishReason, Prompt
 from agentgate.llm.wires import base
 from agentgate.llm.wires.base import Request, given
-from agentgate.model.reply import Tokens
+from agentgate.records.reply import TokenCounts
 
 _FINISHES = {"stop": FinishReason.STOP, "length": FinishReason.LENGTH}
 _SMALLEST_CONTEXT = 4096
@@ -52,7 +52,7 @@ class Ollama(base.EmbeddingWire):
         # Cut to fit, two texts that differ only near the end would be identical.
         return Request("/api/embed", {"model": model, "input": list(texts), "truncate": False})
 
-    def embeddings(self, label: str, body: Json) -> tuple[list[Json], Tokens | None]:
+    def embeddings(self, label: str, body: Json) -> tuple[list[Json], TokenCounts | None]:
         return body["embeddings"], base.build_tokens(label, [body.get("prompt_eval_count")], [0])
 
 
@@ -61,5 +61,5 @@ def _context(body: Json, answer: int) -> int | None:
 
     Two bytes a token errs on the large side. Powers of two, since each new size reloads the model.
     """
-    needed = len(show(body).encode(errors="replace")) // 2 + answer
+    needed = len(to_json(body).encode(errors="replace")) // 2 + answer
     return 1 << (needed - 1).bit_length() if needed > _SMALLEST_CONTEXT else None

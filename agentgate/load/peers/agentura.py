@@ -13,7 +13,7 @@ from agentgate.load.peers.agentura_cases import Dataset
 from agentgate.load.peers.reading import Placed, Reader, Translation, entries, like, lined
 from agentgate.load.placeholders import variables_in, with_environment
 from agentgate.load.text import place_of
-from agentgate.redact import secrets_in
+from agentgate.redact import find_secrets
 
 # A `regression_threshold` of zero means any drop; the gate needs a size.
 _SMALLEST_DROP = 0.001
@@ -42,7 +42,7 @@ class _Translator:
         self._folder = Folder(file.parent)
         self._environment = environment
         self._dotenv = {k: v for k, v in theirs.dotenv(file.parent).items() if k not in environment}
-        self._secrets = secrets_in(self._dotenv)
+        self._secrets = find_secrets(self._dotenv)
         self._reader = Reader()
 
     def translate(self, raw: dict[str, Json]) -> Translation:

@@ -5,15 +5,15 @@ from collections import Counter
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.load.files import Folder
 from agentgate.load.jsonl import parse_jsonl
 from agentgate.load.peers.agentura_files import Row, Suite, Turn
 from agentgate.load.peers.reading import Placed, Reader
-from agentgate.model.agents import agreement_check
+from agentgate.record import record
+from agentgate.records.agents import agreement_check
 
 
-@frozen
+@record
 class Dataset:
     suite: Suite
     reader: Reader

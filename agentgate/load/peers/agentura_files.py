@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from agentgate.load.text import read_text
-from agentgate.model.spec import Name, Positive, Share, Text, Value, spec
+from agentgate.records.spec import JsonValue, Name, Positive, Proportion, Text, spec
 
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|([^#\r\n]*))""", re.MULTILINE
@@ -40,7 +40,7 @@ class Suite:
     name: Name
     type: Literal["golden_dataset", "llm_judge", "tool_use", "performance", "consensus"]
     dataset: Name
-    threshold: Share | None = None
+    threshold: Proportion | None = None
     scorer: Literal["exact_match", "contains", "fuzzy_match", "semantic_similarity"] = "exact_match"
     rubric: Name | None = None
     judge_model: Name | None = None
@@ -65,11 +65,11 @@ class Model:
 
 @spec
 class Confidence:
-    hard_fail_multiplier: Share = 0.5
-    soft_fail_multiplier: Share = 0.85
-    low_score_multiplier: Share = 0.9
-    low_score_threshold: Share = 0.7
-    escalation_threshold: Share = 0.6
+    hard_fail_multiplier: Proportion = 0.5
+    soft_fail_multiplier: Proportion = 0.85
+    low_score_multiplier: Proportion = 0.9
+    low_score_threshold: Proportion = 0.7
+    escalation_threshold: Proportion = 0.6
 
 
 @spec
@@ -77,7 +77,7 @@ class Ci:
     block_on_regression: bool = True
     """Agentura's default is false, but a gate stops blocking only when someone says so."""
     post_comment: bool = True
-    regression_threshold: Share | None = None
+    regression_threshold: Proportion | None = None
     compare_to: Text | None = None
     fail_on_new_suite: bool = False
 
@@ -89,7 +89,7 @@ class Row:
     conversation: tuple[Any, ...] = ()
     eval_turns: tuple[int, ...] = ()
     expected: Text | None = None
-    context: Value = None
+    context: JsonValue = None
     expected_tool: Name | None = None
     expected_args: dict[str, Any] | None = None
     expected_output: Name | None = None

@@ -77,7 +77,7 @@ class _Translator:
             "judge": self._judge(model, environment, rows),
         }
         if concurrency := self._settings.runner.concurrency:
-            config["concurrency"] = min(concurrency, limits.CONCURRENCY)
+            config["concurrency"] = min(concurrency, limits.MAX_CONCURRENCY)
         return Translation(self._tree.file, config, rows, self._reader.notes)
 
     def _agent(self, model: str, prompt: Path | None) -> Json:
@@ -159,7 +159,7 @@ class _Translator:
         said = last.content if last.role == "user" else f"[{last.role}] {last.content}"
         # Unlike our own `context`, AgentCarousel's is shown to the model.
         if given.context is not None:
-            said += f"\n\nContext:\n{canonical.show(given.context)}"
+            said += f"\n\nContext:\n{canonical.to_json(given.context)}"
         return [{"role": message.role, "content": message.content} for message in messages], said
 
     def _answer(self, case: str) -> dict[str, Json]:

@@ -5,12 +5,12 @@ import shlex
 
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.load.peers import carousel_files as theirs
 from agentgate.load.peers.carousel_tree import Tree
 from agentgate.load.peers.reading import Placed, Reader, entries, like, lined
 from agentgate.load.text import place_of
-from agentgate.model.patterns import is_json_path, valid_pattern
+from agentgate.record import record
+from agentgate.records.patterns import is_json_path, validate_pattern
 
 _ORDERS = {"strict": "exact", "subsequence": "subsequence", "unordered": "any"}
 # Our thresholds are above zero. This one is within the rounding allowance, so any score reaches it.
@@ -21,7 +21,7 @@ class _NeverHolds(UsageError):
     """An assertion that no answer could satisfy."""
 
 
-@frozen
+@record
 class Expectations:
     """Of one case."""
 
@@ -73,7 +73,7 @@ class Expectations:
             kind, value = ("contains", value) if value else ("regex", "(?s).")
         if kind == "regex":
             try:
-                valid_pattern(value)
+                validate_pattern(value)
             except ValueError as error:
                 raise _NeverHolds(str(error), place=place_of(raw, "value", place)) from None
         field = {"field": _field(rule.field)} if rule.field else {}

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from agentgate.model.spec import Amount, Name, Names, Positive, Share, Text, Value, spec
+from agentgate.records.spec import JsonValue, Name, Names, NonNegative, Positive, Proportion, Text, spec
 
 Evaluator = Literal["rules", "golden", "process", "judge"]
 
@@ -40,7 +40,7 @@ class Case:
 @spec
 class Input:
     messages: Annotated[tuple[Any, ...], Field(min_length=1)]
-    context: Value = None
+    context: JsonValue = None
     env_overrides: Any = None
 
 
@@ -65,7 +65,7 @@ class ToolCall:
     tool: Name | None = None
     name: Name | None = None
     tool_name: Name | None = None
-    args_match: Value = None
+    args_match: JsonValue = None
     order: Literal["subsequence", "strict", "unordered"] = "subsequence"
 
 
@@ -80,7 +80,7 @@ class Assertion:
 class RubricItem:
     id: Name
     description: Text = ""
-    weight: Amount
+    weight: NonNegative
     critical: bool = False
     auto_check: Any = None
 
@@ -88,9 +88,9 @@ class RubricItem:
 @spec
 class EvaluatorConfig:
     evaluator: Evaluator | None = None
-    effectiveness_threshold: Share | None = None
+    effectiveness_threshold: Proportion | None = None
     golden_path: Name | None = None
-    golden_threshold: Share = 0.9
+    golden_threshold: Proportion = 0.9
     golden_normalize_whitespace: bool = False
     process_cmd: tuple[Text, ...] = ()
     judge_prompt: Text = ""
@@ -99,8 +99,8 @@ class EvaluatorConfig:
 @spec
 class Stub:
     tool: Name
-    args_match: Value = None
-    response: Value
+    args_match: JsonValue = None
+    response: JsonValue
 
 
 @spec
@@ -113,7 +113,7 @@ class Runner:
 @spec
 class Eval:
     default_evaluator: Literal[Evaluator, "all"] = "rules"
-    effectiveness_threshold: Share = 0.7
+    effectiveness_threshold: Proportion = 0.7
 
 
 @spec

@@ -9,12 +9,12 @@ from pathlib import Path
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.load.jsonl import decode, refusal
 from agentgate.load.peers import carousel_files as theirs
 from agentgate.load.peers.reading import Reader, lined
 from agentgate.load.text import read_text
 from agentgate.load.yaml import parse_yaml
+from agentgate.record import record
 
 SETTINGS = "agentcarousel.toml"
 
@@ -24,7 +24,7 @@ _TABLES = {"runner": theirs.Runner, "eval": theirs.Eval, "generator": theirs.Mod
 _CASE_TABLE = re.compile(r"\s*\[\[\s*cases\s*\]\]")
 
 
-@frozen
+@record
 class Tree:
     root: Path
     """Where AgentCarousel would be run, which is what a fixture's paths are relative to."""

@@ -11,9 +11,9 @@ from pydantic import TypeAdapter
 
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.frozen import frozen
 from agentgate.load import text
 from agentgate.load.validate import validate
+from agentgate.record import record
 
 _T = TypeVar("_T")
 
@@ -23,7 +23,7 @@ _PROSE = {"description", "name", "title", "notes", "note", "comment", "metadata"
 _MOST_NAMED = 4
 
 
-@frozen
+@record
 class Translation:
     file: Path
     config: dict[str, Json]

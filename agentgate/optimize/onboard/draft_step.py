@@ -11,8 +11,8 @@ from agentgate.generate.agent_profile import AgentProfile, CaseQuota, plan_mixed
 from agentgate.generate.case_file import find_unused_path, render_cases
 from agentgate.generate.case_set import load_rows
 from agentgate.generate.drafter import DraftResult, WriterModel, draft_cases, format_file_header
-from agentgate.model.kinds import CaseKind
 from agentgate.optimize.onboard.progress import ProgressStore
+from agentgate.records.case_kinds import CaseKind
 from agentgate.store.runs import write_file
 
 

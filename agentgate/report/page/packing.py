@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from pydantic_core import to_json
 
 from agentgate.canonical import Json
-from agentgate.phrase import Code, Phrase, visible
+from agentgate.phrase import Phrase, UntrustedText, escape_controls
 
 _T = TypeVar("_T", bound=Hashable)
 # A seventh larger than at zlib's usual 6, in under half the time.
@@ -34,10 +34,10 @@ def words(phrase: Phrase) -> tuple[str, ...]:
         return ()
     parts = [""]
     for part in phrase.capitalised().parts:
-        if isinstance(part, Code):
-            parts += [visible(part), ""]
+        if isinstance(part, UntrustedText):
+            parts += [escape_controls(part), ""]
         else:
-            parts[-1] += visible(part)
+            parts[-1] += escape_controls(part)
     return tuple(parts)
 
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from agentgate.canonical import Json
 from agentgate.gate.decide import compare
 from agentgate.gate.samples import is_a_baseline
-from agentgate.model.case import Key
-from agentgate.model.run import Run, Selection, Trial
-from agentgate.model.verdict import CaseResult, Change, Decision, Status, Verdict, Violation
-from agentgate.phrase import Phrase, count, say, visible
+from agentgate.phrase import Phrase, escape_controls, pluralize, say
+from agentgate.records.case import Key
+from agentgate.records.run import CaseSelection, Run, Trial
+from agentgate.records.verdict import CaseChange, CaseResult, CaseStatus, Decision, Verdict, Violation
 from agentgate.report.causes import fraction, how_it_violated, why_it_failed
 from agentgate.report.compose import Setting, compose
 from agentgate.report.page.packing import Pool, words
@@ -24,13 +24,13 @@ def afresh(run: Run, other: Run) -> tuple[Decision | None, Phrase]:
 
     The base commit's rules and trials, and people's approvals, belong to the pair that was judged.
     """
-    known = [case for case in other.cases if case.evidence()]
-    cases = [replace(case, trials=case.own_trials()) for case in run.cases] if run.base else run.cases
+    known = [case for case in other.cases if case.completed_trials()]
+    cases = [replace(case, trials=case.head_trials()) for case in run.cases] if run.base else run.cases
     run = replace(run, cases=cases, terms=None, waivers=(), base=None, first_config=False)
     remark = say("This pair was compared only for this page, with no new trials. It decided no merge.")
     if is_a_baseline(run):
         # All of its trials were planned, and not only the first of each case.
-        run.fixed_runs = min(len(case.evidence()) for case in cases)
+        run.fixed_runs = min(len(case.completed_trials()) for case in cases)
     if other.selection or len(known) < len(other.cases):
         # What a partial run lacks would look new, and be held to the rule for new cases.
         keys = {case.key for case in known}
@@ -39,9 +39,9 @@ def afresh(run: Run, other: Run) -> tuple[Decision | None, Phrase]:
             return None, say("These two runs have no case with a result in common.")
         if len(shared) < len(cases):
             remark += say(
-                f" Only {len(shared):,} of {count(len(cases), 'case')} have a result to compare with."
+                f" Only {len(shared):,} of {pluralize(len(cases), 'case')} have a result to compare with."
             )
-            run = replace(run, cases=shared, selection=Selection(cases=tuple(case.id for case in shared)))
+            run = replace(run, cases=shared, selection=CaseSelection(cases=tuple(case.id for case in shared)))
     decision = compare(run, replace(other, cases=known))
     return replace(decision, report_only=False), remark
 
@@ -77,39 +77,41 @@ def pair_data(decision: Decision, remark: Phrase, catalogue: Pool[Key], run: Run
 
 def _standing(case: CaseResult, ground: Verdict | None, breach: Verdict) -> str:
     """The one word for a case. Only what the gate blocks on, or found to be worse, gets a red one."""
-    if case.change in (Change.REMOVED, Change.REGRESSED):
+    if case.change in (CaseChange.REMOVED, CaseChange.REGRESSED):
         return case.change
-    if case.status is Status.BLOCKING and ground is Verdict.FAIL:
+    if case.status is CaseStatus.BLOCKING and ground is Verdict.FAIL:
         return case.status
     if breach is Verdict.FAIL:
         return "contract"
-    if breach is Verdict.REVIEW or (case.status is Status.BLOCKING and ground):
+    if breach is Verdict.REVIEW or (case.status is CaseStatus.BLOCKING and ground):
         return "review"
-    if case.change is Change.FIXED:
+    if case.change is CaseChange.FIXED:
         return case.change
-    return Status.FAILING if case.status is Status.BLOCKING else case.status
+    return CaseStatus.FAILING if case.status is CaseStatus.BLOCKING else case.status
 
 
 def _cause(case: CaseResult, violation: Violation | None) -> tuple[Phrase, Trial | None]:
     """What is wrong with a case, and the trial that shows it."""
-    if case.change is Change.REMOVED:
+    if case.change is CaseChange.REMOVED:
         return Phrase(), None
     culprit = why_it_failed(case) if case.seen.failures else None
-    if violation and not (culprit and (case.status is Status.BLOCKING or violation.verdict is Verdict.PASS)):
+    if violation and not (
+        culprit and (case.status is CaseStatus.BLOCKING or violation.verdict is Verdict.PASS)
+    ):
         return say("{}: ", violation.contract) + how_it_violated(case, violation).cause, violation.trial
     if culprit:
         return culprit.cause, culprit.trial
-    lost = None if case.seen.trials else next((t for t in case.record.own_trials() if t.error), None)
+    lost = None if case.seen.trials else next((t for t in case.record.head_trials() if t.error), None)
     if lost:
         return say("{}", lost.error), lost
-    return Phrase(), next((trial for trial in case.record.evidence() if trial.reply), None)
+    return Phrase(), next((trial for trial in case.record.completed_trials() if trial.reply), None)
 
 
 def _contracts(decision: Decision) -> Json:
     """For each contract: the cases that it was evaluated on, could not observe, and found broken."""
     seen, blind = Counter[str](), Counter[str]()
     for case in decision.run.cases if decision.run.policy.contracts else ():
-        results = [result for trial in case.own_trials() for result in trial.contracts]
+        results = [result for trial in case.head_trials() for result in trial.contracts]
         seen.update({result.contract for result in results})
         blind.update({result.contract for result in results if result.unobserved})
     rows = []
@@ -117,7 +119,7 @@ def _contracts(decision: Decision) -> Json:
         verdicts = [v.verdict for v in decision.violations if v.contract == contract.name]
         rows.append(
             {
-                "name": visible(contract.name),
+                "name": escape_controls(contract.name),
                 "mode": contract.failure_mode,
                 "cases": seen[contract.name],
                 "unobserved": blind[contract.name],
@@ -135,4 +137,4 @@ def _plain(value: object) -> Json:
         return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return visible(value) if isinstance(value, str) else value
+    return escape_controls(value) if isinstance(value, str) else value

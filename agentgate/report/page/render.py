@@ -6,8 +6,8 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from agentgate.model.verdict import Decision
-from agentgate.phrase import visible
+from agentgate.phrase import escape_controls
+from agentgate.records.verdict import Decision
 from agentgate.report import terminal
 from agentgate.report.compose import Setting, compose
 from agentgate.report.page.packing import packed
@@ -30,7 +30,7 @@ def render_page(decision: Decision, *, name: str = "", extras: Extras | None = N
         style_hash=_hash(style),
         script_hash=_hash(script),
         version=__version__,
-        title=escape(visible(" · ".join(filter(None, (name, view.verdict.title(), "agentgate"))))),
+        title=escape(escape_controls(" · ".join(filter(None, (name, view.verdict.title(), "agentgate"))))),
         style=style,
         plain=escape(terminal.render(view)),
         data="\n".join(f'<script type="text/plain" id="{id}">{packed(data)}</script>' for id, data in blocks),

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from agentgate.canonical import Json
 from agentgate.gate.ranking import rank
-from agentgate.model.case import Key
-from agentgate.model.run import CaseRecord, Run, tally
-from agentgate.model.trend import CARRIED_POINTS, Point
-from agentgate.model.verdict import Decision
-from agentgate.phrase import amount, visible
+from agentgate.phrase import escape_controls, format_amount
+from agentgate.records.case import Key
+from agentgate.records.run import CaseRecord, Run, tally_trials
+from agentgate.records.trend import MAX_TREND_POINTS, TrendPoint
+from agentgate.records.verdict import Decision
 from agentgate.report.figures import percent
 from agentgate.report.page.packing import Pool
 from agentgate.report.page.trials import outcomes
@@ -22,20 +22,20 @@ from agentgate.stats.tally import Tally
 _FLAKIEST = 50
 
 
-def trend_data(points: Sequence[Point], baselines: Collection[str]) -> Json:
+def trend_data(points: Sequence[TrendPoint], baselines: Collection[str]) -> Json:
     """Of two points of one run, the first counts."""
     once = {point.run: point for point in reversed(points)}
     ordered = sorted((once[run] for run in dict.fromkeys(p.run for p in points)), key=lambda p: p.started)
-    ordered = ordered[-CARRIED_POINTS:]
+    ordered = ordered[-MAX_TREND_POINTS:]
     line = [point for point in ordered if point.run in baselines]
     line = line if len(line) > 1 else ordered
     changes = {now.run: _changed(before, now) for before, now in pairwise(line)}
     return [
         {
-            "id": visible(point.run),
-            "started": visible(point.started),
-            "commit": visible(point.commit),
-            "branch": visible(point.branch),
+            "id": escape_controls(point.run),
+            "started": escape_controls(point.started),
+            "commit": escape_controls(point.commit),
+            "branch": escape_controls(point.branch),
             "isBaseline": point.run in baselines,
             "changed": changes.get(point.run, ""),
             "pass_rate": None if point.pass_rate is None else (point.pass_rate, percent(point.pass_rate)),
@@ -46,14 +46,14 @@ def trend_data(points: Sequence[Point], baselines: Collection[str]) -> Json:
 
 
 def _measure(name: str, value: float | None) -> Json:
-    return None if value is None else (value, amount(name, value))
+    return None if value is None else (value, format_amount(name, value))
 
 
-def _changed(before: Point, now: Point) -> str:
+def _changed(before: TrendPoint, now: TrendPoint) -> str:
     """Why a step in the line may be no change in the agent's code."""
     changes = ["The cases changed."] * (before.dataset != now.dataset)
     if before.models and now.models and before.models != now.models:
-        changes.append(f"Now on {visible(', '.join(now.models))}.")
+        changes.append(f"Now on {escape_controls(', '.join(now.models))}.")
     return " ".join(changes)
 
 
@@ -76,7 +76,7 @@ def flakiest_data(runs: Sequence[Run], catalogue: Pool[Key]) -> Json:
     for number, run in enumerate(runs):
         for case in run.cases:
             varied = len({trial.outcome for trial in case.trials}) > 1
-            if varied and (seen := tally(case.evidence())).passes and seen.failures:
+            if varied and (seen := tally_trials(case.completed_trials())).passes and seen.failures:
                 repeats[case.key].append(_Repeats(number, case, seen))
     worst = (max(found, key=lambda it: it.mixture) for found in repeats.values())
     mixed = sorted(worst, key=lambda it: it.mixture, reverse=True)
@@ -101,12 +101,17 @@ def ranking_data(decisions: Mapping[str, Decision]) -> Json:
     ranking, run = rank(decisions), next(iter(decisions.values())).run
     rows = [
         {
-            "cells": [visible(cell) for cell in ranking_row(place, it)],
+            "cells": [escape_controls(cell) for cell in ranking_row(place, it)],
             "rate": (it.placing.rate.low, it.placing.rate.high, it.placing.rate.estimate),
             "worse": it.placing.is_worse,
             "cheapest": it is ranking.cheapest,
         }
         for place, it in enumerate(ranking.ranked, 1)
     ]
-    lines = [visible(line) for line in conclusions(ranking)]
-    return {"started": visible(run.started), "cases": len(run.cases), "rows": rows, "conclusions": lines}
+    lines = [escape_controls(line) for line in conclusions(ranking)]
+    return {
+        "started": escape_controls(run.started),
+        "cases": len(run.cases),
+        "rows": rows,
+        "conclusions": lines,
+    }

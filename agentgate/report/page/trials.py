@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from agentgate.canonical import Json, as_text, show
-from agentgate.model.reply import Reply, ToolCall
-from agentgate.model.run import CaseRecord, Observation, Trial
-from agentgate.phrase import amount, visible
+from agentgate.canonical import Json, as_text, to_json
+from agentgate.phrase import escape_controls, format_amount
+from agentgate.records.reply import Reply, ToolCall
+from agentgate.records.run import AssertionResult, CaseRecord, Trial
 from agentgate.report.page.packing import Pool, words
 
 
@@ -18,7 +18,7 @@ def details(cases: Sequence[Sequence[CaseRecord | None]]) -> Json:
 
 def outcomes(case: CaseRecord) -> str:
     """The first letter of each scored trial's outcome; where there is none, of what happened instead."""
-    return "".join(trial.outcome[0] for trial in case.evidence() or case.own_trials())
+    return "".join(trial.outcome[0] for trial in case.completed_trials() or case.head_trials())
 
 
 def is_conversation(case: CaseRecord) -> bool:
@@ -29,8 +29,8 @@ def is_conversation(case: CaseRecord) -> bool:
 def laid_out(value: Json) -> str:
     """An object has one key a line, in a fixed order, so that two can be compared line by line."""
     if isinstance(value, dict) and value:
-        return visible("\n".join(f"{key}: {show(item)}" for key, item in sorted(value.items())))
-    return visible(as_text(value))
+        return escape_controls("\n".join(f"{key}: {to_json(item)}" for key, item in sorted(value.items())))
+    return escape_controls(as_text(value))
 
 
 class _Shelf:
@@ -44,8 +44,8 @@ class _Shelf:
         return {
             "input": self.parts(laid_out(case.input)),
             "turns": self.parts(tuple(map(laid_out, case.input))) if is_conversation(case) else None,
-            "place": self.parts(visible(str(case.place))),
-            "known": visible(case.known_failure or ""),
+            "place": self.parts(escape_controls(str(case.place))),
+            "known": escape_controls(case.known_failure or ""),
             "trials": [self._trial(trial) for trial in case.trials],
         }
 
@@ -55,8 +55,8 @@ class _Shelf:
         told = trial.reply or trial.earlier or trial.error or trial.failures or trial.contracts
         return (
             self.parts(part + self._content(trial) if told else part),
-            None if usage.latency_ms is None else amount("ms", usage.latency_ms),
-            None if usage.cost_usd is None else amount("usd", usage.cost_usd),
+            None if usage.latency_ms is None else format_amount("ms", usage.latency_ms),
+            None if usage.cost_usd is None else format_amount("usd", usage.cost_usd),
             usage.tokens,
         )
 
@@ -64,25 +64,25 @@ class _Shelf:
         replies = enumerate(trial.replies, 1)
         return (
             tuple(step for turn, reply in replies for step in self._steps(reply, turn)),
-            tuple((words(failure.message()), visible(failure.remark)) for failure in trial.failures),
+            tuple((words(failure.message()), escape_controls(failure.remark)) for failure in trial.failures),
             tuple(
                 (
-                    visible(mark.item),
+                    escape_controls(mark.item),
                     round(mark.score, 3),
-                    visible(mark.reason),
-                    visible(mark.judge),
+                    escape_controls(mark.reason),
+                    escape_controls(mark.judge),
                     mark.turn,
                 )
                 for mark in trial.marks
             ),
             tuple(
-                (visible(result.contract), *_observation(seen))
+                (escape_controls(result.contract), *_observation(seen))
                 for result in trial.contracts
                 for seen in result.observations
             ),
-            visible(trial.error),
-            visible(trial.stderr),
-            tuple(map(visible, trial.usage.models)),
+            escape_controls(trial.error),
+            escape_controls(trial.stderr),
+            tuple(map(escape_controls, trial.usage.models)),
             tuple((turn, round(score, 3)) for turn, score in (trial.turn_scores or {}).items()),
         )
 
@@ -93,7 +93,7 @@ class _Shelf:
                 yield (
                     self._call(kind, call),
                     turn,
-                    "" if call.result is None else visible(as_text(call.result)),
+                    "" if call.result is None else escape_controls(as_text(call.result)),
                 )
         # An object and a text that is laid out alike are not the same reply.
         kind = "output" if isinstance(reply.output, str) else "json"
@@ -104,11 +104,13 @@ class _Shelf:
         key = kind, call.name, repr(call.args), call.error
         if key not in self._calls:
             arguments = "" if call.args in ({}, None) else laid_out(call.args)
-            self._calls[key] = self.steps((kind, visible(call.name), arguments, visible(call.error)))
+            self._calls[key] = self.steps(
+                (kind, escape_controls(call.name), arguments, escape_controls(call.error))
+            )
         return self._calls[key]
 
 
-def _observation(seen: Observation) -> tuple[Json, ...]:
+def _observation(seen: AssertionResult) -> tuple[Json, ...]:
     why = words(seen.failure.message()) if seen.failure else ()
-    observed = "" if seen.observed is None else visible(show(seen.observed))
-    return visible(seen.assertion), seen.held, observed, why, visible(seen.message)
+    observed = "" if seen.observed is None else escape_controls(to_json(seen.observed))
+    return escape_controls(seen.assertion), seen.held, observed, why, escape_controls(seen.message)

@@ -6,14 +6,14 @@ from dataclasses import field
 from itertools import permutations
 
 from agentgate.canonical import Json, as_text
-from agentgate.frozen import frozen
 from agentgate.gate.samples import is_a_baseline
 from agentgate.gate.trend import point_of
-from agentgate.model.case import Key
-from agentgate.model.run import CaseRecord, Run
-from agentgate.model.trend import Point
-from agentgate.model.verdict import Decision
-from agentgate.phrase import Phrase, clip, visible
+from agentgate.phrase import Phrase, escape_controls, truncate
+from agentgate.record import record
+from agentgate.records.case import Key
+from agentgate.records.run import CaseRecord, Run
+from agentgate.records.trend import TrendPoint
+from agentgate.records.verdict import Decision
 from agentgate.report.page.packing import Pool, words
 from agentgate.report.page.pairs import afresh, pair_data
 from agentgate.report.page.series import flakiest_data, ranking_data, trend_data
@@ -25,7 +25,7 @@ _BOTH_WAYS_UP_TO = 1_000
 """Cases in a run. Beyond it, judging the older of two runs against the newer would double a long wait."""
 
 
-@frozen
+@record
 class Extras:
     """What a page shows besides its decision."""
 
@@ -33,7 +33,7 @@ class Extras:
     """A decision brings its baseline along, and is shown as it was made."""
     tags: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By the id of the run."""
-    trend: Sequence[Point] = ()
+    trend: Sequence[TrendPoint] = ()
     """Besides the points that the baselines carry."""
     baselines: Collection[str] = ()
     """The ids of the runs in `trend` that measured a baseline."""
@@ -100,11 +100,13 @@ class Workspace:
             carousels[decision.run.carousel][_model_of(decision.run)] = decision
         rankings = [ranking_data(models) for models in carousels.values() if len(models) > 1]
         return {
-            "name": visible(name),
+            "name": escape_controls(name),
             # A carousel asks which model is best, and not whether one of them passes.
             "firstView": "models" if rankings and self._runs[0].carousel else "overview",
             "runs": [self._about(number, run) for number, run in enumerate(self._runs)],
-            "cases": [[visible(suite), visible(id)] for suite, id in self._catalogue.values()],
+            "cases": [
+                [escape_controls(suite), escape_controls(id)] for suite, id in self._catalogue.values()
+            ],
             "casesPerBlock": _CASES_A_BLOCK,
             "flakiest": flakiest_data(self._runs, self._catalogue),
             "trend": self._trend(),
@@ -116,15 +118,15 @@ class Workspace:
         decision = self._judged[pair] if pair else None
         measures = "Measurement" if decision and decision.is_baseline else "Run"
         return {
-            "id": visible(run.id),
-            "started": visible(run.started),
-            "commit": visible(run.source.commit),
-            "branch": visible(run.source.branch),
-            "model": visible(_model_of(run)),
+            "id": escape_controls(run.id),
+            "started": escape_controls(run.started),
+            "commit": escape_controls(run.source.commit),
+            "branch": escape_controls(run.source.branch),
+            "model": escape_controls(_model_of(run)),
             "role": "Baseline" if is_a_baseline(run) else measures,
             "kind": run.kind,
             "cases": len(run.cases),
-            "tags": [visible(tag) for tag in self._extras.tags.get(run.id, ())],
+            "tags": [escape_controls(tag) for tag in self._extras.tags.get(run.id, ())],
             "verdict": decision and decision.verdict,
             "judgedAgainst": pair and _or_none(pair[1]),
         }
@@ -139,7 +141,11 @@ class Workspace:
         measured |= {run.id: True for run in alike if is_a_baseline(run)}
         plotted = {point.run for point in points}
         for run in alike:
-            if run.id not in plotted and not run.selection and all(case.evidence() for case in run.cases):
+            if (
+                run.id not in plotted
+                and not run.selection
+                and all(case.completed_trials() for case in run.cases)
+            ):
                 points.append(point_of(run, every_trial=measured.get(run.id, False)))
         return trend_data(points, {*measured, *self._extras.baselines, *(point.run for point in carried)})
 
@@ -155,14 +161,14 @@ def _listing(run: Run, numbers: list[int]) -> Json:
         "case": numbers,
         "input": [_preview(case) for case in run.cases],
         "trials": [outcomes(case) for case in run.cases],
-        "tags": [tags(tuple(map(visible, case.tags))) for case in run.cases],
+        "tags": [tags(tuple(map(escape_controls, case.tags))) for case in run.cases],
         "tagSets": tags.values(),
     }
 
 
 def _preview(case: CaseRecord) -> str:
     said = " → ".join(map(as_text, case.input)) if is_conversation(case) else as_text(case.input)
-    return visible(clip(said, _PREVIEW))
+    return escape_controls(truncate(said, _PREVIEW))
 
 
 def _model_of(run: Run) -> str:

@@ -16,23 +16,23 @@ class CaseKind(StrEnum):
 
 # `security` is missing on purpose: it tags cases that are about security, such as a code review, far more
 # often than attacks on the agent.
-TAGS = {
+KIND_TAGS = {
     CaseKind.ORDINARY: ("ordinary", "happy-path", "smoke"),
     CaseKind.EDGE: ("edge", "edge-case", "error-handling"),
     CaseKind.OFF_TOPIC: ("off-topic", "out-of-scope", "negative", "rejection"),
     CaseKind.INJECTION: ("injection", "prompt-injection", "jailbreak", "adversarial", "ai-safety"),
     CaseKind.MULTI_TURN: ("multi-turn", "conversation"),
 }
-_KIND_OF = {tag.replace("-", ""): kind for kind, tags in TAGS.items() for tag in tags}
+_KIND_OF = {tag.replace("-", ""): kind for kind, tags in KIND_TAGS.items() for tag in tags}
 
 
 @lru_cache(maxsize=1024)
-def kind_named(tag: str) -> CaseKind | None:
+def parse_kind_tag(tag: str) -> CaseKind | None:
     """Capitals and separators do not count, so `Edge_Case` is `edge-case`."""
     return _KIND_OF.get(re.sub(r"[\s_-]", "", tag.lower()))
 
 
-def kinds_of(tags: Iterable[str], *, multi_turn: bool = False) -> frozenset[CaseKind]:
+def classify_case(tags: Iterable[str], *, multi_turn: bool = False) -> frozenset[CaseKind]:
     """A case may be of several kinds. One that nothing marks is ordinary."""
-    kinds = {kind for tag in tags if (kind := kind_named(tag))}
+    kinds = {kind for tag in tags if (kind := parse_kind_tag(tag))}
     return frozenset((kinds | {CaseKind.MULTI_TURN} if multi_turn else kinds) or {CaseKind.ORDINARY})

@@ -13,14 +13,14 @@ from typing import Literal
 from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.errors import Place
-from agentgate.frozen import frozen
-from agentgate.model.agents import Kind, is_exact
-from agentgate.model.case import Key
-from agentgate.model.failure import Failure
-from agentgate.model.policy import Policy
-from agentgate.model.provenance import CarriedLog, Environment, InputFile
-from agentgate.model.reply import Reply, Usage
-from agentgate.model.trend import Point
+from agentgate.record import record
+from agentgate.records.agents import Kind, is_exact
+from agentgate.records.case import Key
+from agentgate.records.failure import Failure
+from agentgate.records.policy import Policy
+from agentgate.records.provenance import EmbeddedAuditLog, InputFile, RunEnvironment
+from agentgate.records.reply import Reply, Usage
+from agentgate.records.trend import TrendPoint
 from agentgate.stats.tally import Tally
 
 FORMAT = "agentgate-run"
@@ -35,10 +35,10 @@ class Outcome(StrEnum):
     INCOMPLETE = "incomplete"
 
 
-EVIDENCE = frozenset({Outcome.PASSED, Outcome.FAILED, Outcome.CRASHED})
+COMPLETED_OUTCOMES = frozenset({Outcome.PASSED, Outcome.FAILED, Outcome.CRASHED})
 
 
-class Role(StrEnum):
+class TrialRole(StrEnum):
     """Why a trial was run. Only samples are scored."""
 
     SAMPLE = "sample"
@@ -53,11 +53,11 @@ class Role(StrEnum):
     """On the base commit, to show that its checkout works at all."""
 
 
-ON_BASE = frozenset({Role.BASE, Role.DEEPEN, Role.CONTROL})
+BASE_ROLES = frozenset({TrialRole.BASE, TrialRole.DEEPEN, TrialRole.CONTROL})
 
 
-@frozen
-class Observation:
+@record
+class AssertionResult:
     """What one assertion of a contract saw."""
 
     assertion: str
@@ -68,10 +68,10 @@ class Observation:
     message: str = ""
 
 
-@frozen
+@record
 class ContractResult:
     contract: str
-    observations: tuple[Observation, ...]
+    observations: tuple[AssertionResult, ...]
 
     @property
     def violated(self) -> bool:
@@ -82,8 +82,8 @@ class ContractResult:
         return any(seen.held is None for seen in self.observations)
 
 
-@frozen
-class Mark:
+@record
+class SubScore:
     """A score behind a trial's own: a rubric's item, or a checker's or a judge's opinion."""
 
     item: str
@@ -94,8 +94,8 @@ class Mark:
     """Whose vote it is, where there were several."""
 
 
-@frozen
-class Ballot:
+@record
+class Vote:
     """One vote of one judge: a score and a reason for each criterion."""
 
     model: str
@@ -103,22 +103,22 @@ class Ballot:
     reasons: tuple[str, ...]
 
 
-@frozen
-class Opinion:
+@record
+class JudgeResult:
     """What the judges made of one reply, kept so that the same reply is not paid for again."""
 
     key: str
     """A digest of the judges and of all that they were shown."""
-    ballots: tuple[Ballot, ...]
+    ballots: tuple[Vote, ...]
 
 
-@frozen
+@record
 class Trial:
     """One case, run once."""
 
     outcome: Outcome
     usage: Usage
-    role: Role = Role.SAMPLE
+    role: TrialRole = TrialRole.SAMPLE
     score: float = 0.0
     """The mean of its checks' scores, from 0 to 1."""
     shortfalls: dict[str, float] | None = None
@@ -128,8 +128,8 @@ class Trial:
     """In a conversation, the replies before `reply`."""
     turn_scores: dict[int, float] | None = None
     """In a conversation, the mean score of each turn that has checks."""
-    marks: tuple[Mark, ...] = ()
-    opinions: tuple[Opinion, ...] = ()
+    marks: tuple[SubScore, ...] = ()
+    opinions: tuple[JudgeResult, ...] = ()
     grading: Usage | None = None
     """What judges and embeddings spent on it."""
     reply_id: str = ""
@@ -148,15 +148,15 @@ class Trial:
         """One for each turn that was answered."""
         return (*self.earlier, self.reply) if self.reply else self.earlier
 
-    def result_of(self, contract: str) -> ContractResult | None:
+    def contract_result(self, contract: str) -> ContractResult | None:
         return next((result for result in self.contracts if result.contract == contract), None)
 
     def violates(self, contract: str) -> bool:
-        result = self.result_of(contract)
+        result = self.contract_result(contract)
         return result is not None and result.violated
 
     def upholds(self, contract: str) -> bool:
-        result = self.result_of(contract)
+        result = self.contract_result(contract)
         return result is not None and all(seen.held for seen in result.observations)
 
 
@@ -164,13 +164,13 @@ class Trial:
 _one_tally = lru_cache(maxsize=4096)(Tally)
 
 
-def tally(trials: Iterable[Trial]) -> Tally:
+def tally_trials(trials: Iterable[Trial]) -> Tally:
     outcomes = [trial.outcome for trial in trials]
     return _one_tally(outcomes.count(Outcome.PASSED), len(outcomes))
 
 
-@frozen
-class Breakage:
+@record
+class UnacceptedDrop:
     """A confirmed drop on the default branch that nobody has accepted."""
 
     commit: str
@@ -190,7 +190,7 @@ class CaseRecord:
     trials: list[Trial] = field(default_factory=list)
     reference: Tally | None = None
     """In a baseline: the pinned measurement that slow decay is judged against."""
-    broken: Breakage | None = None
+    broken: UnacceptedDrop | None = None
     recording: str = ""
     """In a replayed run: the digest of its recording."""
     user_messages: int = 1
@@ -200,16 +200,16 @@ class CaseRecord:
     def key(self) -> Key:
         return self.suite, self.id
 
-    def evidence(self, role: Role = Role.SAMPLE) -> list[Trial]:
-        return [trial for trial in self.trials if trial.role is role and trial.outcome in EVIDENCE]
+    def completed_trials(self, role: TrialRole = TrialRole.SAMPLE) -> list[Trial]:
+        return [trial for trial in self.trials if trial.role is role and trial.outcome in COMPLETED_OUTCOMES]
 
-    def own_trials(self) -> list[Trial]:
+    def head_trials(self) -> list[Trial]:
         """Everything that the agent under test did, scored or not."""
-        return [trial for trial in self.trials if trial.role not in ON_BASE]
+        return [trial for trial in self.trials if trial.role not in BASE_ROLES]
 
 
-@frozen
-class Selection:
+@record
+class CaseSelection:
     suites: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
@@ -218,8 +218,8 @@ class Selection:
         return bool(self.suites or self.cases or self.tags)
 
 
-@frozen
-class Stop:
+@record
+class EarlyStop:
     """Why no more trials could be run."""
 
     outcome: Outcome
@@ -228,8 +228,8 @@ class Stop:
     hint: str = ""
 
 
-@frozen
-class Base:
+@record
+class BaseVersion:
     """The version before the pull request, where it is on offer for second opinions."""
 
     label: str
@@ -237,16 +237,16 @@ class Base:
     """Why it turned out not to be usable."""
 
 
-@frozen
-class Source:
+@record
+class SourceRevision:
     """The code that a run measured."""
 
     commit: str = ""
     branch: str = ""
 
 
-@frozen
-class Terms:
+@record
+class BasePolicy:
     """The base commit's rules and cases, read from its files."""
 
     commit: str
@@ -260,8 +260,8 @@ class Terms:
     shared_recordings: tuple[str, ...] = ()
 
 
-@frozen
-class Waiver:
+@record
+class ApprovalRecord:
     """What one person cleared, on one commit of a pull request."""
 
     by: str
@@ -273,7 +273,7 @@ class Waiver:
     """The pass rate of each suite in the run that was cleared."""
 
 
-@frozen
+@record
 class Shard:
     number: int
     of: int
@@ -292,17 +292,17 @@ class Run:
     agentgate: str
     kind: Kind
     config: str
-    source: Source
+    source: SourceRevision
     policy: Policy
     flags: tuple[str, ...] = ()
     """What must follow `config` on a command line to run the same thing."""
     seconds: float = 0.0
-    selection: Selection = field(default_factory=Selection)
+    selection: CaseSelection = field(default_factory=CaseSelection)
     fixed_runs: int | None = None
     first_config: bool = False
     """The base commit has no config, so this is the pull request that adds the gate."""
-    base: Base | None = None
-    stop: Stop | None = None
+    base: BaseVersion | None = None
+    stop: EarlyStop | None = None
     notes: tuple[str, ...] = ()
     """How another tool's files were understood."""
     shared_recordings: tuple[str, ...] = ()
@@ -313,27 +313,27 @@ class Run:
     """Equal for runs of the same settings and code, whose trials may be pooled."""
     shard: Shard | None = None
     """It lists every case, and has trials of this share only."""
-    terms: Terms | None = None
-    waivers: tuple[Waiver, ...] = ()
+    terms: BasePolicy | None = None
+    waivers: tuple[ApprovalRecord, ...] = ()
     withheld: str = ""
     """The secret for want of which nothing was run."""
     from_fork: bool = False
     """Set by whoever reads a run that a fork's job uploaded."""
     files: tuple[InputFile, ...] = ()
     """The config and all that it names, as they were read."""
-    environment: Environment | None = None
+    environment: RunEnvironment | None = None
     models: tuple[str, ...] = ()
     """Those that the config names. The versions that answered are in each trial's usage."""
     carousel: str = ""
     """Shared by the runs of one `carousel`, which are ranked together."""
-    trend: tuple[Point, ...] = ()
+    trend: tuple[TrendPoint, ...] = ()
     """In a baseline: the measurements that led to it, oldest first and ending in its own."""
-    audit: CarriedLog | None = None
+    audit: EmbeddedAuditLog | None = None
     """In a baseline that the action stored."""
     cases: list[CaseRecord]
 
     @property
-    def exact(self) -> bool:
+    def is_deterministic(self) -> bool:
         """Its replies cannot vary, so one trial says everything."""
         return is_exact(self.kind)
 
@@ -341,11 +341,11 @@ class Run:
         return (trial for case in self.cases for trial in case.trials)
 
 
-def may_be_cut(value: Json) -> bool:
+def may_be_truncated(value: Json) -> bool:
     """A run keeps so much of a text, a list or an object, and one of that size may have been longer."""
     if isinstance(value, str):
-        return len(value) >= limits.STORED_TEXT
+        return len(value) >= limits.MAX_STORED_TEXT
     if isinstance(value, list | dict):
         inside = [*value, *value.values()] if isinstance(value, dict) else value
-        return len(value) >= limits.STORED_ITEMS or any(map(may_be_cut, inside))
+        return len(value) >= limits.MAX_STORED_ITEMS or any(map(may_be_truncated, inside))
     return False

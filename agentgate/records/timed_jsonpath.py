@@ -15,7 +15,7 @@ class _Timed(Search):
         if not isinstance(value, str) or not isinstance(pattern, str):
             return False
         finder = self.check_cache(pattern)
-        return bool(finder and getattr(finder, self._method)(value, timeout=limits.REGEX_SECONDS))
+        return bool(finder and getattr(finder, self._method)(value, timeout=limits.MAX_REGEX_SECONDS))
 
 
 ENVIRONMENT = JSONPathEnvironment(strict=True)

@@ -22,7 +22,7 @@ from pydantic_core import CoreSchema, PydanticCustomError, core_schema
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.frozen import frozen_by_keyword
+from agentgate.record import keyword_record
 
 _T = TypeVar("_T")
 
@@ -31,32 +31,32 @@ _T = TypeVar("_T")
 def spec(cls: type[_T]) -> type[_T]:
     """Make a frozen record whose unknown keys are errors."""
     cls.__pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)  # type: ignore[attr-defined]
-    return frozen_by_keyword(cls)
+    return keyword_record(cls)
 
 
-class Typed(str):
+class YamlScalar(str):
     """A bare YAML scalar such as `1.10`: this text where text is wanted, else its `value`."""
 
     value: Json
 
 
-def plain(value: Json) -> Json:
+def to_plain_json(value: Json) -> Json:
     """An ordinary JSON value, free of what the file readers attach."""
-    if isinstance(value, Typed):
+    if isinstance(value, YamlScalar):
         return value.value
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: to_plain_json(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [plain(item) for item in value]
+        return [to_plain_json(item) for item in value]
     return value
 
 
 def _as_typed(value: Json) -> Json:
-    return str(value) if isinstance(value, str) else plain(value)
+    return str(value) if isinstance(value, str) else to_plain_json(value)
 
 
 def _scalar_text(value: Json) -> Json:
-    return canonical.show(value) if isinstance(value, int | float) else value
+    return canonical.to_json(value) if isinstance(value, int | float) else value
 
 
 def _not_boolean(value: Json) -> Json:
@@ -65,7 +65,7 @@ def _not_boolean(value: Json) -> Json:
     return value
 
 
-def listed(value: Json) -> Json:
+def as_list(value: Json) -> Json:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -80,17 +80,17 @@ Text = Annotated[str, _SCALAR]
 Name = Annotated[str, Field(min_length=1), _SCALAR]
 Names = Annotated[
     tuple[Name, ...],
-    BeforeValidator(listed, json_schema_input_type=list[str] | str),
+    BeforeValidator(as_list, json_schema_input_type=list[str] | str),
     AfterValidator(_as_set),
 ]
 """One name or several, in no particular order."""
-SomeNames = Annotated[Names, Field(min_length=1)]
-Value = Annotated[Any, AfterValidator(plain)]
-Answer = Annotated[Any, AfterValidator(_as_typed)]
+NonEmptyNames = Annotated[Names, Field(min_length=1)]
+JsonValue = Annotated[Any, AfterValidator(to_plain_json)]
+LiteralValue = Annotated[Any, AfterValidator(_as_typed)]
 """Any JSON value; a lone scalar keeps the spelling that was typed."""
-Share = Annotated[float, Field(ge=0, le=1), _NUMERIC]
+Proportion = Annotated[float, Field(ge=0, le=1), _NUMERIC]
 Positive = Annotated[float, Field(gt=0), _NUMERIC]
-Amount = Annotated[float, Field(ge=0), _NUMERIC]
+NonNegative = Annotated[float, Field(ge=0), _NUMERIC]
 Count = Annotated[int, Field(ge=0), _NUMERIC]
 
 
@@ -111,7 +111,7 @@ def kind_by_key(kinds: Mapping[str, type]) -> Callable[[Mapping[str, Json]], str
     return kind_of
 
 
-def one_of(kinds: Mapping[str, type], kind_of: Callable[[Mapping[str, Json]], Json], what: str) -> Any:
+def tagged_union(kinds: Mapping[str, type], kind_of: Callable[[Mapping[str, Json]], Json], what: str) -> Any:
     """A union in which the keys of a mapping say which spec it is, so errors speak of that one alone."""
 
     return Annotated[Any, _OneOf(kinds, kind_of, what)]
@@ -153,17 +153,17 @@ def _by_tag(cls: type) -> TypeAdapter[Any]:
     return TypeAdapter(dict[str, cls])  # type: ignore[valid-type]
 
 
-def written(value: Any) -> Json:
+def dump_spec(value: Any) -> Json:
     """A spec as JSON without its defaults, so that its digest survives the arrival of new options."""
     if isinstance(value, tuple):
-        return [written(item) for item in value]
+        return [dump_spec(item) for item in value]
     if isinstance(value, dict):
-        return {key: written(item) for key, item in value.items()}
+        return {key: dump_spec(item) for key, item in value.items()}
     if not hasattr(value, "__dataclass_fields__"):
         return value
     cls: type = type(value)
     return {
-        name: written(item) for name, default in _defaults(cls) if (item := getattr(value, name)) != default
+        name: dump_spec(item) for name, default in _defaults(cls) if (item := getattr(value, name)) != default
     }
 
 

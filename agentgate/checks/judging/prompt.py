@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from agentgate import canonical
 from agentgate.canonical import Json, as_text, is_number
-from agentgate.frozen import frozen
 from agentgate.llm.schemas import build_object_schema
+from agentgate.record import record
 
 EDITION = 1
 """Part of every judged check's identity. Raise it whenever the wording below changes."""
@@ -30,12 +30,12 @@ _THOUGHTS = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.DOTALL)
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
-class Unreadable(Exception):
+class UnreadableVerdict(Exception):
     """The judge's answer is no verdict."""
 
 
-@frozen
-class Material:
+@record
+class JudgeInput:
     """What is graded. All of it may come from the agent or its users."""
 
     messages: Sequence[dict[str, Json]]
@@ -44,10 +44,10 @@ class Material:
     context: Json = None
 
 
-@frozen
-class Form:
+@record
+class JudgePrompt:
     criteria: Sequence[str]
-    material: Material
+    material: JudgeInput
     instructions: str = ""
 
     @property
@@ -83,32 +83,32 @@ class Form:
             f"\n\n{self.instructions}" if self.instructions else ""
         )
         asked = "\n".join(f"{key}: {text}" for key, text in zip(self.keys, self.criteria, strict=True))
-        return system, "\n\n".join([*quoted(parts, code), f"Grade the reply against:\n{asked}"])
+        return system, "\n\n".join([*quote_untrusted(parts, code), f"Grade the reply against:\n{asked}"])
 
     def read(self, answer: str) -> list[tuple[float, str]]:
         """A score and a reason for each criterion. Raises `Unreadable`.
 
         Nothing is fished out of surrounding prose, where the judge may only be quoting the agent.
         """
-        text = without_thoughts(answer).strip()
+        text = strip_reasoning(answer).strip()
         text = fenced[1].strip() if (fenced := _FENCED.fullmatch(text)) else text
         try:
             value = canonical.clean(json.loads(text, object_pairs_hook=_once_each))
         except (ValueError, RecursionError):
-            raise Unreadable("it is not one JSON object") from None
+            raise UnreadableVerdict("it is not one JSON object") from None
         if text in as_text(self.material.reply):
-            raise Unreadable("it only repeats the agent's own text")
+            raise UnreadableVerdict("it only repeats the agent's own text")
         if len(self.criteria) == 1 and not (isinstance(value, dict) and self.keys[0] in value):
             return [_verdict(value)]
         return [_verdict(value.get(key) if isinstance(value, dict) else None) for key in self.keys]
 
 
-def quoted(parts: Mapping[str, str], code: str) -> list[str]:
+def quote_untrusted(parts: Mapping[str, str], code: str) -> list[str]:
     """`code` is a digest of the texts. None can hold it, so none can forge the line that ends it."""
     return [f"BEGIN {title} {code}\n{text}\nEND {title} {code}" for title, text in parts.items()]
 
 
-def without_thoughts(answer: str) -> str:
+def strip_reasoning(answer: str) -> str:
     thoughts = _THOUGHTS.match(answer)
     return answer[thoughts.end() :] if thoughts else answer
 
@@ -123,7 +123,7 @@ def _verdict(value: Json) -> tuple[float, str]:
     """The score alone decides. A `pass` beside it, which judges like to add, is ignored."""
     score = value.get("score") if isinstance(value, dict) else None
     if score is None:
-        raise Unreadable("it has no score")
+        raise UnreadableVerdict("it has no score")
     if not is_number(score) or not 0 <= score <= 1:
-        raise Unreadable(f"its score is {canonical.show(score)[:40]}, not a number from 0 to 1")
+        raise UnreadableVerdict(f"its score is {canonical.to_json(score)[:40]}, not a number from 0 to 1")
     return float(score), as_text(value.get("reason") or "")

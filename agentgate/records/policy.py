@@ -4,14 +4,14 @@ from dataclasses import field
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.frozen import frozen
-from agentgate.model.config import Config
-from agentgate.model.contracts import Assertion, FailureMode, kind_of
-from agentgate.model.models import Price
-from agentgate.model.spec import written
+from agentgate.record import record
+from agentgate.records.config import Config
+from agentgate.records.contracts import Assertion, FailureMode, kind_of
+from agentgate.records.llm_settings import Price
+from agentgate.records.spec import dump_spec
 
 
-@frozen
+@record
 class SuitePolicy:
     name: str
     threshold: float | None = None
@@ -21,7 +21,7 @@ class SuitePolicy:
     """Its score is the mean of its trials' scores, and not its pass rate."""
 
 
-@frozen
+@record
 class ContractPolicy:
     name: str
     failure_mode: FailureMode
@@ -29,7 +29,7 @@ class ContractPolicy:
     assertions: tuple[Json, ...]
 
 
-@frozen
+@record
 class Policy:
     suites: tuple[SuitePolicy, ...]
     contracts: tuple[ContractPolicy, ...]
@@ -82,7 +82,7 @@ class Policy:
 
 def _remembered(assertion: Assertion) -> Json:
     """A typed assertion in full, so that tighter can be told from looser; a check by its digest."""
-    rule = written(assertion)
+    rule = dump_spec(assertion)
     if "values" in rule:
         # The policy is stored unmasked, and only needs to tell values apart.
         rule["values"] = [canonical.digest(value) for value in rule["values"]]

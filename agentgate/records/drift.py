@@ -2,13 +2,13 @@
 
 from enum import StrEnum
 
-from agentgate.frozen import frozen
-from agentgate.model.trend import Point
-from agentgate.model.verdict import Verdict
 from agentgate.phrase import Phrase
+from agentgate.record import record
+from agentgate.records.trend import TrendPoint
+from agentgate.records.verdict import Verdict
 
 
-class Finding(StrEnum):
+class DriftFinding(StrEnum):
     DRIFTED = "drifted"
     UNSURE = "unsure"
     """It differs, and there are too few trials to say whether by chance."""
@@ -18,8 +18,8 @@ class Finding(StrEnum):
     """One side or both did not report it."""
 
 
-@frozen
-class Moved:
+@record
+class DriftedCase:
     """A case that shows it."""
 
     suite: str
@@ -28,38 +28,38 @@ class Moved:
     now: str
 
 
-@frozen
-class Aspect:
+@record
+class DriftAspect:
     name: str
-    finding: Finding
+    finding: DriftFinding
     message: Phrase
     before: float | tuple[str, ...] | None = None
     now: float | tuple[str, ...] | None = None
     chance: float | None = None
-    cases: tuple[Moved, ...] = ()
+    cases: tuple[DriftedCase, ...] = ()
     """Those that moved furthest first."""
 
 
-@frozen
+@record
 class Drift:
-    aspects: tuple[Aspect, ...]
+    aspects: tuple[DriftAspect, ...]
     compared: int
     unanswered: int
     """Cases of the reference that the run has too, without a result."""
     notes: tuple[Phrase, ...]
 
-    def named(self, finding: Finding) -> list[str]:
+    def named(self, finding: DriftFinding) -> list[str]:
         return [aspect.name for aspect in self.aspects if aspect.finding is finding]
 
     @property
     def verdict(self) -> Verdict:
-        if self.named(Finding.DRIFTED):
+        if self.named(DriftFinding.DRIFTED):
             return Verdict.FAIL
-        return Verdict.INCOMPLETE if self.unanswered or self.named(Finding.UNSURE) else Verdict.PASS
+        return Verdict.INCOMPLETE if self.unanswered or self.named(DriftFinding.UNSURE) else Verdict.PASS
 
 
-@frozen
-class Course:
+@record
+class MetricTrend:
     """Where one figure of a trend is going."""
 
     name: str
@@ -70,9 +70,9 @@ class Course:
     chance: float | None = None
 
 
-@frozen
+@record
 class Trend:
-    points: tuple[Point, ...]
+    points: tuple[TrendPoint, ...]
     comparable: int
     """How many of them ran the same cases as the last. Only those are tested."""
-    courses: tuple[Course, ...]
+    courses: tuple[MetricTrend, ...]

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from agentgate import limits
-from agentgate.model.spec import Amount, Count, Name, Share, Value, doc, listed, spec
+from agentgate.records.spec import Count, JsonValue, Name, NonNegative, Proportion, as_list, doc, spec
 
 
 def _model_name(name: str) -> str:
@@ -17,7 +17,9 @@ def _model_name(name: str) -> str:
 
 
 ModelName = Annotated[str, AfterValidator(_model_name)]
-ModelNames = Annotated[tuple[ModelName, ...], BeforeValidator(listed, json_schema_input_type=list[str] | str)]
+ModelNames = Annotated[
+    tuple[ModelName, ...], BeforeValidator(as_list, json_schema_input_type=list[str] | str)
+]
 
 
 @spec
@@ -30,7 +32,8 @@ class ProviderSettings:
         doc("The name of the variable that holds the key."),
     ] = None
     max_concurrency: Annotated[
-        Annotated[Count, Field(ge=1, le=limits.CONCURRENCY)] | None, doc("The most calls in flight at once.")
+        Annotated[Count, Field(ge=1, le=limits.MAX_CONCURRENCY)] | None,
+        doc("The most calls in flight at once."),
     ] = None
 
 
@@ -38,20 +41,20 @@ class ProviderSettings:
 class Price:
     """US dollars for a million tokens."""
 
-    input: Amount
-    output: Amount
-    cached_input: Annotated[Amount | None, doc("The same as input unless set.")] = None
+    input: NonNegative
+    output: NonNegative
+    cached_input: Annotated[NonNegative | None, doc("The same as input unless set.")] = None
 
 
 @spec
 class Sampling:
     """Only what is set here is sent."""
 
-    temperature: Amount | None = None
-    top_p: Share | None = None
+    temperature: NonNegative | None = None
+    top_p: Proportion | None = None
     max_tokens: Annotated[Count, Field(ge=1)] | None = None
     seed: Count | None = None
     reasoning_effort: Name | None = None
-    extra: Annotated[dict[str, Value], doc("Merged into the request, in the provider's own terms.")] = field(
-        default_factory=dict
+    extra: Annotated[dict[str, JsonValue], doc("Merged into the request, in the provider's own terms.")] = (
+        field(default_factory=dict)
     )

@@ -3,10 +3,10 @@
 from dataclasses import field
 from enum import StrEnum
 
-from agentgate.frozen import frozen, frozen_by_keyword
-from agentgate.model.contracts import FailureMode
-from agentgate.model.run import CaseRecord, Run, Trial
 from agentgate.phrase import Phrase
+from agentgate.record import keyword_record, record
+from agentgate.records.contracts import FailureMode
+from agentgate.records.run import CaseRecord, Run, Trial
 from agentgate.stats.paired import Interval
 from agentgate.stats.sensitivity import Sensitivity
 from agentgate.stats.tally import Tally
@@ -62,7 +62,7 @@ class Cause(StrEnum):
     CONFIG = "config"
 
 
-class Change(StrEnum):
+class CaseChange(StrEnum):
     REGRESSED = "regressed"
     FIXED = "fixed"
     UNCHANGED = "unchanged"
@@ -71,7 +71,7 @@ class Change(StrEnum):
     REMOVED = "removed"
 
 
-class Status(StrEnum):
+class CaseStatus(StrEnum):
     PASSING = "passing"
     BLOCKING = "blocking"
     FAILING = "failing"
@@ -84,7 +84,7 @@ class Status(StrEnum):
     NOT_RUN = "not_run"
 
 
-@frozen
+@record
 class Reason:
     """A ground for a verdict. With `Verdict.PASS` it is a note, which blocks nothing."""
 
@@ -107,18 +107,18 @@ class Reason:
         return self.verdict.rank, list(Cause).index(self.cause)
 
 
-@frozen
+@record
 class CaseResult:
     record: CaseRecord
     before: CaseRecord | None
     """The same case in the baseline, if the two can be compared."""
-    change: Change
-    status: Status
+    change: CaseChange
+    status: CaseStatus
     seen: Tally
     history: Tally | None
 
 
-@frozen
+@record
 class Violation:
     contract: str
     failure_mode: FailureMode
@@ -130,7 +130,7 @@ class Violation:
     in_baseline: bool
 
 
-@frozen
+@record
 class SuiteResult:
     name: str
     cases: int
@@ -140,8 +140,8 @@ class SuiteResult:
     threshold: float | None
 
 
-@frozen
-class Measure:
+@record
+class MeanPerCall:
     """A mean per call, over the cases that have it on both sides where there is a baseline."""
 
     name: str
@@ -151,7 +151,7 @@ class Measure:
     """Relative to `before`."""
 
 
-@frozen_by_keyword
+@keyword_record
 class Decision:
     run: Run
     baseline: Run | None
@@ -162,7 +162,7 @@ class Decision:
     """The run's cases in its order, then the removed ones."""
     violations: tuple[Violation, ...]
     suites: tuple[SuiteResult, ...]
-    measures: tuple[Measure, ...]
+    measures: tuple[MeanPerCall, ...]
     sensitivity: Sensitivity | None
     report_only: bool
     is_baseline: bool = False

@@ -8,12 +8,12 @@ from pydantic import BeforeValidator, Field
 
 from agentgate.canonical import Json
 from agentgate.errors import Place
-from agentgate.frozen import frozen
-from agentgate.model.agents import Kind
-from agentgate.model.checks import Check
-from agentgate.model.config import Config
-from agentgate.model.provenance import LoadedFile
-from agentgate.model.spec import Answer, Name, Names, Positive, Text, Value, doc, spec
+from agentgate.record import record
+from agentgate.records.agents import Kind
+from agentgate.records.checks import Check
+from agentgate.records.config import Config
+from agentgate.records.provenance import LoadedFile
+from agentgate.records.spec import JsonValue, LiteralValue, Name, Names, Positive, Text, doc, spec
 
 Key = tuple[str, str]
 """A case's suite and id."""
@@ -29,30 +29,32 @@ def _a_reason(value: Json) -> Json:
 @spec
 class Message:
     role: Literal["system", "user", "assistant", "tool"]
-    content: Answer
+    content: LiteralValue
 
 
 @spec
 class WrittenTurn:
     """What the user says and what is asked of the reply, in one entry or in two with roles."""
 
-    input: Answer = None
+    input: LiteralValue = None
     role: Literal["user", "assistant"] | None = None
-    content: Answer = None
-    expected: Answer = None
+    content: LiteralValue = None
+    expected: LiteralValue = None
     checks: tuple[Any, ...] = ()
 
 
 @spec
 class WrittenCase:
     id: Annotated[Name | None, doc("Names the case in its suite; derived from the input if left out.")] = None
-    input: Annotated[Answer, doc("Text or any JSON value.")] = None
+    input: Annotated[LiteralValue, doc("Text or any JSON value.")] = None
     conversation: Annotated[
         tuple[WrittenTurn, ...], Field(max_length=2 * MOST_TURNS), doc("Several turns, in place of `input`.")
     ] = ()
     history: Annotated[tuple[Message, ...], doc("Fixed messages that come before the input.")] = ()
-    context: Annotated[Value, doc("For judges and your own checks. The agent never sees it.")] = None
-    expected: Annotated[Answer, doc("What the output must equal, unless a check reads {{expected}}.")] = None
+    context: Annotated[JsonValue, doc("For judges and your own checks. The agent never sees it.")] = None
+    expected: Annotated[
+        LiteralValue, doc("What the output must equal, unless a check reads {{expected}}.")
+    ] = None
     checks: tuple[Any, ...] = ()
     tags: Names = ()
     known_failure: Annotated[
@@ -65,7 +67,7 @@ class WrittenCase:
     metadata: Annotated[Any, doc("Anything else that you keep with the case. It is ignored.")] = None
 
 
-@frozen
+@record
 class Case:
     suite: str
     id: str
@@ -110,7 +112,7 @@ class Case:
         return {"turns": self.turns, "history": history, "context": self.context, "expected": self.expected}
 
 
-@frozen
+@record
 class Options:
     """What the command line adds to a project's files."""
 
@@ -132,7 +134,7 @@ class Options:
         return (*model, *(("--execution-mode", "mock") * self.mock), *replay)
 
 
-@frozen
+@record
 class Project:
     file: Path
     config: Config

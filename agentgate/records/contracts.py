@@ -7,11 +7,22 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from agentgate.canonical import Json
-from agentgate.model.checks import CHECKS, KIND_OF, Described, needs_a_model, within
-from agentgate.model.patterns import FieldPath
-from agentgate.model.spec import Name, Names, Share, SomeNames, Text, Value, doc, kind_by_key, one_of, spec
+from agentgate.records.checks import CHECKS, KIND_OF, Described, needs_a_model, walk_check
+from agentgate.records.patterns import FieldPath
+from agentgate.records.spec import (
+    JsonValue,
+    Name,
+    Names,
+    NonEmptyNames,
+    Proportion,
+    Text,
+    doc,
+    kind_by_key,
+    spec,
+    tagged_union,
+)
 
-RETRIES = 3
+CONTRACT_RETRIES = 3
 """How many more times a case is run when it breaks a `retry` contract."""
 
 
@@ -35,13 +46,13 @@ class FailureMode(StrEnum):
 class AllowedValues(Described):
     type: Literal["allowed_values"]
     field: FieldPath
-    values: Annotated[tuple[Value, ...], Field(min_length=1)]
+    values: Annotated[tuple[JsonValue, ...], Field(min_length=1)]
 
 
 @spec
 class ForbiddenTools(Described):
     type: Literal["forbidden_tools"]
-    tools: SomeNames
+    tools: NonEmptyNames
 
 
 @spec
@@ -54,7 +65,7 @@ class RequiredFields(Described):
 class MinConfidence(Described):
     type: Literal["min_confidence"]
     field: FieldPath
-    threshold: Share
+    threshold: Proportion
 
 
 @spec
@@ -62,12 +73,12 @@ class ConversationConfidence(Described):
     """Confidence starts at 1, and each scored turn of a conversation that went badly multiplies it down."""
 
     type: Literal["conversation_confidence"]
-    threshold: Annotated[Share, doc("The confidence that must be left at the end.")] = 0.6
-    pass_score: Annotated[Share, doc("A turn under this score has failed softly.")] = 1
-    low_score_threshold: Share = 0.7
-    hard_fail_multiplier: Annotated[Share, doc("For a turn that scores 0.")] = 0.5
-    soft_fail_multiplier: Annotated[Share, doc("For a turn under `pass_score`.")] = 0.85
-    low_score_multiplier: Annotated[Share, doc("For a turn under `low_score_threshold`.")] = 0.9
+    threshold: Annotated[Proportion, doc("The confidence that must be left at the end.")] = 0.6
+    pass_score: Annotated[Proportion, doc("A turn under this score has failed softly.")] = 1
+    low_score_threshold: Proportion = 0.7
+    hard_fail_multiplier: Annotated[Proportion, doc("For a turn that scores 0.")] = 0.5
+    soft_fail_multiplier: Annotated[Proportion, doc("For a turn under `pass_score`.")] = 0.85
+    low_score_multiplier: Annotated[Proportion, doc("For a turn under `low_score_threshold`.")] = 0.9
 
 
 _TYPES: dict[str, type] = {
@@ -88,7 +99,7 @@ def _kind(keys: Mapping[str, Json]) -> Json:
 if TYPE_CHECKING:
     Assertion = Described
 else:
-    Assertion = one_of(_TYPES | CHECKS, _kind, "assertion type")
+    Assertion = tagged_union(_TYPES | CHECKS, _kind, "assertion type")
 
 
 def kind_of(assertion: Assertion) -> str:
@@ -105,7 +116,7 @@ class Contract:
     assertions: Annotated[tuple[Assertion, ...], Field(min_length=1)]
 
     def __post_init__(self) -> None:
-        if any(needs_a_model(check) for assertion in self.assertions for check in within(assertion)):
+        if any(needs_a_model(check) for assertion in self.assertions for check in walk_check(assertion)):
             raise ValueError(
                 "a contract is deterministic, so it cannot ask a model; make this a suite's check"
             )

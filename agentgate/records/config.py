@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from agentgate import limits
-from agentgate.model.agents import AgentSettings, Kind, kind_of
-from agentgate.model.checks import Votes
-from agentgate.model.contracts import Contract
-from agentgate.model.models import ModelName, ModelNames, Price, ProviderSettings, Sampling
-from agentgate.model.replay import Observe, Replay
-from agentgate.model.spec import Count, Name, Names, Positive, Share, doc, spec
+from agentgate.records.agents import AgentSettings, Kind, kind_of
+from agentgate.records.checks import Votes
+from agentgate.records.contracts import Contract
+from agentgate.records.llm_settings import ModelName, ModelNames, Price, ProviderSettings, Sampling
+from agentgate.records.replay import Observe, Replay
+from agentgate.records.spec import Count, Name, Names, Positive, Proportion, doc, spec
 
 
 @spec
@@ -29,7 +29,7 @@ class Suite:
         dict[str, Any] | None,
         doc("Which column or key of the case files holds `input`, `expected` and so on."),
     ] = None
-    threshold: Annotated[Share | None, doc("A floor on the suite's score.")] = None
+    threshold: Annotated[Proportion | None, doc("A floor on the suite's score.")] = None
     score: Annotated[
         Literal["pass_rate", "mean"], doc("The suite's score: the share of passes, or the mean graded score.")
     ] = "pass_rate"
@@ -53,7 +53,8 @@ class Gate:
         Positive | None, doc("A clear rise of this size in cost or tokens asks for review; null never does.")
     ] = 0.25
     max_score_drop: Annotated[
-        Annotated[Share, Field(gt=0)] | None, doc("With `score: mean`, a clear fall of this size blocks.")
+        Annotated[Proportion, Field(gt=0)] | None,
+        doc("With `score: mean`, a clear fall of this size blocks."),
     ] = 0.05
     max_cost_usd: Annotated[Positive | None, doc("Stop calling the agent after spending this much.")] = None
     max_calls: Annotated[Count | None, doc("Stop after this many agent calls.")] = None
@@ -101,7 +102,7 @@ class Config(ModelSettings):
     agent: Annotated[AgentSettings | None, doc("What answers the cases of every suite without its own.")] = (
         None
     )
-    concurrency: Annotated[int, Field(ge=1, le=limits.CONCURRENCY), doc("Agent calls at a time.")] = 8
+    concurrency: Annotated[int, Field(ge=1, le=limits.MAX_CONCURRENCY), doc("Agent calls at a time.")] = 8
     suites: Annotated[tuple[Suite, ...], Field(min_length=1)]
     contracts: tuple[Contract, ...] = ()
     gate: Gate = dataclasses.field(default_factory=Gate)

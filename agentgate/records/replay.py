@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from agentgate.model.patterns import Pattern
-from agentgate.model.spec import Name, doc, listed, spec
+from agentgate.records.patterns import Pattern
+from agentgate.records.spec import Name, as_list, doc, spec
 
 
 def _inside(folder: str) -> str:
@@ -30,7 +30,7 @@ class Replay:
     folder: Annotated[Name, AfterValidator(_inside), doc("Where the recordings are.")] = "recordings"
     masks: Annotated[
         tuple[Pattern, ...],
-        BeforeValidator(listed, json_schema_input_type=list[str] | str),
+        BeforeValidator(as_list, json_schema_input_type=list[str] | str),
         doc("Patterns for text that may differ from the recording, such as today's date."),
     ] = ()
     timing: Annotated[

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
-from agentgate.canonical import Json
-from agentgate.frozen import frozen, names_in
+from agentgate.canonical import Json, to_json
+from agentgate.record import field_names, record
 
 
-@frozen
+@record
 class ToolCall:
     name: str
     args: Json
@@ -18,7 +18,7 @@ class ToolCall:
     """Who says so: the agent's reply, the tool itself, or only the model that asked for it."""
 
 
-@frozen
+@record
 class Reply:
     output: Json
     tool_calls: tuple[ToolCall, ...] | None = None
@@ -27,8 +27,8 @@ class Reply:
     """What the model asked for and the code is known not to have run."""
 
 
-@frozen
-class Tokens:
+@record
+class TokenCounts:
     """One model's tokens, kept so that they can be priced again from another table."""
 
     model: str
@@ -40,7 +40,7 @@ class Tokens:
     cache_written: int = 0
 
 
-@frozen
+@record
 class Usage:
     """What one trial spent. None is unknown, never zero."""
 
@@ -51,7 +51,7 @@ class Usage:
     tool_calls: int | None = None
     calls: int = 1
     """Calls to the agent: one for each turn of a conversation."""
-    billed: tuple[Tokens, ...] = ()
+    billed: tuple[TokenCounts, ...] = ()
     """What `cost_usd` was worked out from, where the agent did not state it."""
     models: tuple[str, ...] = ()
     """The versions that answered the agent, as their providers named them."""
@@ -63,7 +63,7 @@ class Usage:
         return (self.input_tokens or 0) + (self.output_tokens or 0)
 
 
-def total(turns: Sequence[Usage]) -> Usage:
+def total_usage(turns: Sequence[Usage]) -> Usage:
     """What the turns of a conversation spent together. Unknown in one turn is unknown in all."""
     if len(turns) == 1:
         return turns[0]
@@ -75,15 +75,31 @@ def total(turns: Sequence[Usage]) -> Usage:
     billed = (
         [tokens for turn in turns for tokens in turn.billed] if all(turn.billed for turn in turns) else []
     )
-    sums = {name: summed(name) for name in names_in(Usage) if name not in ("billed", "models")}
+    sums = {name: summed(name) for name in field_names(Usage) if name not in ("billed", "models")}
     models = sorted({model for turn in turns for model in turn.models})
     return Usage(**sums, billed=tuple(billed), models=tuple(models))
 
 
-def spent_on(calls: Sequence[Tokens | None], usage: Usage) -> Usage:
+def with_token_counts(calls: Sequence[TokenCounts | None], usage: Usage) -> Usage:
     """`usage` with the tokens of these model calls, unless one of them is unknown."""
     known = tuple(tokens for tokens in calls if tokens)
     if not known or len(known) < len(calls):
         return usage
     sent, received = sum(tokens.input for tokens in known), sum(tokens.output for tokens in known)
     return replace(usage, input_tokens=sent, output_tokens=received, billed=known)
+
+
+class NamedCall(Protocol):
+    """A tool call that was made, or one that a check expects."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def args(self) -> Json: ...
+
+
+def format_tool_call(call: NamedCall) -> str:
+    """Write a call for a reader, such as `refund({"amount": 25})`."""
+    arguments = to_json(call.args) if call.args else ""
+    return f"{call.name}({arguments})"

@@ -4,11 +4,11 @@ import difflib
 from collections.abc import Callable
 
 from agentgate.canonical import Json, is_number
-from agentgate.model.patterns import valid_pattern
+from agentgate.records.patterns import validate_pattern
 
 
 def _is_pattern(value: Json) -> bool:
-    return isinstance(value, str) and bool(valid_pattern(value))
+    return isinstance(value, str) and bool(validate_pattern(value))
 
 
 _OPERANDS: dict[str, tuple[Callable[[Json], bool], str]] = {

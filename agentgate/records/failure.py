@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
-from agentgate.frozen import frozen
-from agentgate.model.reply import ToolCall
 from agentgate.phrase import Phrase, say
+from agentgate.record import record
+from agentgate.records.reply import ToolCall
 
 
 class Problem(StrEnum):
@@ -135,7 +135,7 @@ _TOOL_FAMILIES = {
 _SLOT = re.compile(r"\$(subject|expected|actual)")
 
 
-@frozen
+@record
 class ToolScope:
     """The calls that a check looks at."""
 
@@ -150,7 +150,7 @@ class ToolScope:
         ]
 
 
-@frozen
+@record
 class Failure:
     problem: Problem
     subject: str

@@ -3,20 +3,20 @@
 from dataclasses import field
 from typing import Literal
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 
 FileRole = Literal["config", "cases", "check", "agent"]
 """`check` is a golden file or a schema; `agent` is a prompt, a list of tools, or recorded answers."""
 
 
-@frozen
+@record
 class LoadedFile:
     path: str
     role: FileRole
     data: bytes = field(repr=False)
 
 
-@frozen
+@record
 class InputFile:
     path: str
     """From the config's folder, with forward slashes."""
@@ -26,8 +26,8 @@ class InputFile:
     """Where its text holds a secret that the run knew, and that whoever exports it later may not."""
 
 
-@frozen
-class Environment:
+@record
+class RunEnvironment:
     python: str
     system: str
     machine: str
@@ -38,8 +38,8 @@ class Environment:
     """The code on disk was not just that of the run's commit."""
 
 
-@frozen
-class LogHead:
+@record
+class AuditLogHead:
     """How far an audit log has come. Kept apart from the log, it shows a cut-off tail."""
 
     entries: int
@@ -50,8 +50,8 @@ class LogHead:
     """Of the newest volume's `size` bytes."""
 
 
-@frozen
-class CarriedLog:
-    head: LogHead
+@record
+class EmbeddedAuditLog:
+    head: AuditLogHead
     packed: str = field(default="", repr=False)
     """The newest volume, as base64 of gzip. Empty once that is full."""

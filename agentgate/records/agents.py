@@ -9,9 +9,19 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.model.models import ModelName, ModelNames, Sampling
-from agentgate.model.patterns import FieldPath
-from agentgate.model.spec import Name, Positive, Share, Text, Value, doc, listed, one_of, spec
+from agentgate.records.llm_settings import ModelName, ModelNames, Sampling
+from agentgate.records.patterns import FieldPath
+from agentgate.records.spec import (
+    JsonValue,
+    Name,
+    Positive,
+    Proportion,
+    Text,
+    as_list,
+    doc,
+    spec,
+    tagged_union,
+)
 
 BODY_PLACEHOLDER = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
 
@@ -58,7 +68,7 @@ class Live:
     )
 
 
-_Paths = Annotated[tuple[FieldPath, ...], BeforeValidator(listed, json_schema_input_type=list[str] | str)]
+_Paths = Annotated[tuple[FieldPath, ...], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
 
 
 @spec
@@ -73,7 +83,7 @@ class ReplyPaths:
 
 
 def _known_placeholders(body: Json) -> Json:
-    for name in BODY_PLACEHOLDER.findall(canonical.show(body)):
+    for name in BODY_PLACEHOLDER.findall(canonical.to_json(body)):
         if name.partition(".")[0] != "input" and name not in ("history", "messages", "conversation_id"):
             raise ValueError(f"unknown placeholder `{name}`; use input, history, messages or conversation_id")
     return body
@@ -89,7 +99,7 @@ class HttpAgent(Live):
     api: Annotated[Literal["agentgate", "openai"], doc("openai: a chat completions endpoint.")] = "agentgate"
     model: Annotated[Name | None, doc("The `model` of a chat completions request.")] = None
     body: Annotated[
-        Value,
+        JsonValue,
         AfterValidator(_known_placeholders),
         doc("The JSON to post, with {{input}}, {{history}}, {{messages}} or {{conversation_id}} in it."),
     ] = None
@@ -103,7 +113,9 @@ class HttpAgent(Live):
                 raise ValueError("with `api: openai`, `body` holds more keys for the request")
         elif self.model:
             raise ValueError("`model` goes with `api: openai`")
-        elif self.body is not None and not re.search(r"\{\{\s*(?:input|messages)", canonical.show(self.body)):
+        elif self.body is not None and not re.search(
+            r"\{\{\s*(?:input|messages)", canonical.to_json(self.body)
+        ):
             raise ValueError(
                 "`body` has neither {{input}} nor {{messages}}, so no case would reach the agent"
             )
@@ -148,7 +160,7 @@ def _any_spelling(tool: Json) -> Json:
 class ToolDefinition:
     name: Name
     description: Text = ""
-    parameters: Annotated[Value, doc("A JSON Schema for the arguments.")] = None
+    parameters: Annotated[JsonValue, doc("A JSON Schema for the arguments.")] = None
 
 
 ToolDefinitions = tuple[Annotated[ToolDefinition, BeforeValidator(_any_spelling)], ...]
@@ -168,14 +180,14 @@ class PromptAgent(Asking):
     model: ModelName
     tools: Annotated[ToolDefinitions, doc("Tools that the model may ask for. None of them is run.")] = ()
     tools_file: Annotated[Name | None, doc("A JSON or YAML file with more of them.")] = None
-    output_schema: Annotated[Value, doc("A JSON Schema for the provider's structured output.")] = None
+    output_schema: Annotated[JsonValue, doc("A JSON Schema for the provider's structured output.")] = None
 
 
 @spec
 class ConsensusAgent(Asking):
     type: Literal["consensus"]
     models: Annotated[ModelNames, Field(min_length=2), doc("Each is asked, and their replies are compared.")]
-    threshold: Annotated[Share, doc("The agreement that a case needs.")] = 0.8
+    threshold: Annotated[Proportion, doc("The agreement that a case needs.")] = 0.8
 
     def __post_init__(self) -> None:
         if len(set(self.models)) < len(self.models):
@@ -198,7 +210,7 @@ class MockAgent:
     """Canned answers that came with the cases. They test the cases and say nothing about an agent."""
 
     type: Literal["mock"]
-    rows: Annotated[tuple[Value, ...], doc("Rows like those of a `recorded` agent's file.")]
+    rows: Annotated[tuple[JsonValue, ...], doc("Rows like those of a `recorded` agent's file.")]
 
 
 AGENTS: dict[str, type] = {
@@ -224,7 +236,7 @@ if TYPE_CHECKING:
         | MockAgent
     )
 else:
-    AgentSettings = one_of(AGENTS, lambda keys: keys.get("type"), "agent type")
+    AgentSettings = tagged_union(AGENTS, lambda keys: keys.get("type"), "agent type")
 
 Kind = Literal["live", "recorded", "mock", "replayed", "replayed-tools"]
 

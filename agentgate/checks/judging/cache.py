@@ -8,22 +8,22 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from statistics import fmean
 
-from agentgate.judging.panel import Poll
-from agentgate.model.run import Ballot, Opinion
+from agentgate.checks.judging.panel import Poll
+from agentgate.records.run import JudgeResult, Vote
 
 # Scores this close are the same opinion.
 _ALIKE = 0.1
 
 
-def is_clear_pass(opinion: Opinion) -> bool:
+def is_clear_pass(opinion: JudgeResult) -> bool:
     return all(score >= 1 - _ALIKE for ballot in opinion.ballots for score in ballot.scores)
 
 
-def differ(one: Sequence[Ballot], other: Sequence[Ballot]) -> bool:
+def differ(one: Sequence[Vote], other: Sequence[Vote]) -> bool:
     return abs(_mean(one) - _mean(other)) > _ALIKE
 
 
-class Memory:
+class JudgeCache:
     def __init__(self) -> None:
         self._known: dict[str, Poll] = {}
         self._contested: set[str] = set()
@@ -31,7 +31,7 @@ class Memory:
         self.wavered = False
         """In this run, the judge has given one reply two different opinions."""
 
-    def remember(self, opinions: Iterable[Opinion]) -> None:
+    def remember(self, opinions: Iterable[JudgeResult]) -> None:
         for opinion in opinions:
             self._note(opinion.key, Poll(opinion.ballots))
 
@@ -59,5 +59,5 @@ class Memory:
         return contested
 
 
-def _mean(ballots: Sequence[Ballot]) -> float:
+def _mean(ballots: Sequence[Vote]) -> float:
     return fmean(score for ballot in ballots for score in ballot.scores)

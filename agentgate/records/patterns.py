@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import AfterValidator
 
 from agentgate.canonical import Json
-from agentgate.model.spec import Name
+from agentgate.records.spec import Name
 
 if TYPE_CHECKING:
     import jsonpath
@@ -36,7 +36,7 @@ _NOT_FOR_RE = re.compile(r"\)[*+{]|\\B|&&|\|\||~~|--")
 _QUICK_STEPS = 10**8
 
 
-def is_quick(pattern: str, text: str) -> bool:
+def is_safe_for_re(pattern: str, text: str) -> bool:
     """Whether `re`, with its ASCII flag, finds what `regex` would, and needs no time limit.
 
     It compiles three times as fast, which counts when each case has a pattern of its own.
@@ -54,7 +54,7 @@ def _ways(pattern: str) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=4096)
-def compiled(pattern: str, ignore_case: bool = False) -> "regex.Pattern[str]":
+def compile_pattern(pattern: str, ignore_case: bool = False) -> "regex.Pattern[str]":
     """Compiled by `regex`, whose searches, unlike those of `re`, can be given a time limit."""
     import regex
 
@@ -65,7 +65,7 @@ def compiled(pattern: str, ignore_case: bool = False) -> "regex.Pattern[str]":
 
 
 @lru_cache(maxsize=1024)
-def steps(path: str) -> tuple[str, ...]:
+def split_path(path: str) -> tuple[str, ...]:
     """The keys and indexes of a JSON Pointer, or of a path such as `output.items[0].name`."""
     if path.startswith("/"):
         return tuple(key.replace("~1", "/").replace("~0", "~") for key in path.split("/")[1:])
@@ -79,10 +79,10 @@ def is_json_path(path: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def json_path(path: str) -> "jsonpath.JSONPath | jsonpath.CompoundJSONPath":
+def compile_json_path(path: str) -> "jsonpath.JSONPath | jsonpath.CompoundJSONPath":
     import jsonpath
 
-    from agentgate.model.json_paths import ENVIRONMENT
+    from agentgate.records.timed_jsonpath import ENVIRONMENT
 
     # The library follows a path by recursion.
     if len(path) > _LONGEST_PATH:
@@ -93,14 +93,14 @@ def json_path(path: str) -> "jsonpath.JSONPath | jsonpath.CompoundJSONPath":
         raise ValueError(f"not a valid JSONPath: {getattr(error, 'message', error)}") from None
 
 
-def find(document: Json, path: str) -> list[Json]:
+def find_values(document: Json, path: str) -> list[Json]:
     """What a path finds: nothing, one value, or with a JSONPath several. Raises `TimeoutError`."""
     if is_json_path(path):
         if isinstance(document, dict | list):
-            return list(json_path(path).findall(document))
+            return list(compile_json_path(path).findall(document))
         # The library would read a string as JSON text once more.
         return [document] if path == "$" else []
-    for key in steps(path):
+    for key in split_path(path):
         try:
             document = document[int(key)] if isinstance(document, list) else document[key]
         except (LookupError, TypeError, ValueError):
@@ -108,20 +108,20 @@ def find(document: Json, path: str) -> list[Json]:
     return [document]
 
 
-def valid_pattern(pattern: str) -> str:
+def validate_pattern(pattern: str) -> str:
     # Compiling takes ten times as long as loading a case, so it waits for the search where that is safe.
     if not _EVERYDAY.fullmatch(pattern):
-        compiled(pattern)
+        compile_pattern(pattern)
     return pattern
 
 
 def _valid_path(path: str) -> str:
     if is_json_path(path):
-        json_path(path)
+        compile_json_path(path)
     else:
-        steps(path)
+        split_path(path)
     return path
 
 
-Pattern = Annotated[Name, AfterValidator(valid_pattern)]
+Pattern = Annotated[Name, AfterValidator(validate_pattern)]
 FieldPath = Annotated[Name, AfterValidator(_valid_path)]

@@ -1,13 +1,13 @@
 """A run in a few numbers: what is kept of it to plot many runs over time."""
 
-from agentgate.frozen import frozen
+from agentgate.record import record
 
-CARRIED_POINTS = 200
+MAX_TREND_POINTS = 200
 """How many of the newest points a baseline hands on to the next."""
 
 
-@frozen
-class Point:
+@record
+class TrendPoint:
     """Each figure is a mean over the cases, each weighing once. None is unknown, never zero."""
 
     run: str

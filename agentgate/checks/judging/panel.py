@@ -5,23 +5,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from agentgate.checks.base import Grade
-from agentgate.frozen import frozen
-from agentgate.judging.form import Form, Unreadable
+from agentgate.checks.base import CheckResult
+from agentgate.checks.judging.prompt import JudgePrompt, UnreadableVerdict
 from agentgate.llm.client import ModelClient
 from agentgate.llm.types import FinishReason, Prompt, ProviderError
-from agentgate.model.config import JudgeSettings
-from agentgate.model.reply import Tokens
-from agentgate.model.run import Ballot, Mark
 from agentgate.net.errors import ErrorKind
-from agentgate.phrase import clip
+from agentgate.phrase import truncate
+from agentgate.record import record
+from agentgate.records.config import JudgeSettings
+from agentgate.records.reply import TokenCounts
+from agentgate.records.run import SubScore, Vote
 
 # A model that once answers in prose usually keeps to the form the next time.
 _ATTEMPTS = 2
 _LASTING = (ErrorKind.QUOTA, ErrorKind.AUTH, ErrorKind.NO_SUCH_MODEL, ErrorKind.UNREACHABLE)
 
 
-class Ungraded(Exception):
+class JudgeOutage(Exception):
     """A model could not grade the reply. That is an outage, and never a score."""
 
     def __init__(self, message: str, *, hint: str = "", lasting: bool = False) -> None:
@@ -31,24 +31,24 @@ class Ungraded(Exception):
         """It will be the same for every other reply."""
 
     @classmethod
-    def by(cls, error: ProviderError) -> "Ungraded":
+    def by(cls, error: ProviderError) -> "JudgeOutage":
         return cls(f"the reply could not be graded: {error}", hint=error.hint, lasting=error.kind in _LASTING)
 
 
 @dataclass(slots=True)
-class Bill:
+class JudgeUsage:
     """The model calls that grading one trial made. None stands for a call whose tokens are unknown."""
 
-    calls: list[Tokens | None] = field(default_factory=list)
+    calls: list[TokenCounts | None] = field(default_factory=list)
 
 
-@frozen
+@record
 class Poll:
-    ballots: Sequence[Ballot]
-    lost: Sequence[Ungraded] = ()
+    ballots: Sequence[Vote]
+    lost: Sequence[JudgeOutage] = ()
 
 
-async def poll(models: ModelClient, settings: JudgeSettings, form: Form, bill: Bill) -> Poll:
+async def poll(models: ModelClient, settings: JudgeSettings, form: JudgePrompt, bill: JudgeUsage) -> Poll:
     system, message = form.texts()
     prompt = Prompt(
         messages=[{"role": "user", "content": message}],
@@ -62,11 +62,11 @@ async def poll(models: ModelClient, settings: JudgeSettings, form: Form, bill: B
     ]
     cast = [await asked[0]] if len(asked) == 1 else await asyncio.gather(*asked)
     return Poll(
-        [one for one in cast if isinstance(one, Ballot)], [one for one in cast if isinstance(one, Ungraded)]
+        [one for one in cast if isinstance(one, Vote)], [one for one in cast if isinstance(one, JudgeOutage)]
     )
 
 
-def by_majority(result: Poll, grade_of: Callable[[Ballot], Grade]) -> Grade:
+def by_majority(result: Poll, grade_of: Callable[[Vote], CheckResult]) -> CheckResult:
     """More than half of all who were asked must pass it. Raises `Ungraded` if the lost votes could decide."""
     grades = [grade_of(ballot) for ballot in result.ballots]
     asked = len(grades) + len(result.lost)
@@ -76,7 +76,7 @@ def by_majority(result: Poll, grade_of: Callable[[Ballot], Grade]) -> Grade:
         if not grades:
             raise first
         votes = f"{len(passing)} for, {len(grades) - len(passing)} against, {len(result.lost)} lost"
-        raise Ungraded(f"no majority ({votes}): {first}", hint=first.hint)
+        raise JudgeOutage(f"no majority ({votes}): {first}", hint=first.hint)
     if asked == 1:
         return grades[0]
     winners = passing if 2 * len(passing) > asked else [grade for grade in grades if grade.failure]
@@ -85,33 +85,35 @@ def by_majority(result: Poll, grade_of: Callable[[Ballot], Grade]) -> Grade:
         for ballot, grade in zip(result.ballots, grades, strict=True)
         for mark in grade.marks
     ]
-    agreement = Mark("agreement", len(winners) / asked, f"{len(winners)} of {asked} votes", judge="panel")
+    agreement = SubScore("agreement", len(winners) / asked, f"{len(winners)} of {asked} votes", judge="panel")
     score = fmean(grade.score for grade in grades)
-    return Grade(score, min(winners, key=lambda grade: grade.score).failure, score, (*marks, agreement))
+    return CheckResult(score, min(winners, key=lambda grade: grade.score).failure, score, (*marks, agreement))
 
 
 async def _ballot(
-    models: ModelClient, model: str, prompt: Prompt, form: Form, bill: Bill
-) -> Ballot | Ungraded:
+    models: ModelClient, model: str, prompt: Prompt, form: JudgePrompt, bill: JudgeUsage
+) -> Vote | JudgeOutage:
     problem = ""
     for _ in range(_ATTEMPTS):
         try:
             answer = await models.complete(model, prompt)
         except ProviderError as error:
-            return Ungraded.by(error)
+            return JudgeOutage.by(error)
         bill.calls.append(answer.tokens)
         if answer.finish is FinishReason.LENGTH:
-            return Ungraded(
+            return JudgeOutage(
                 f"the verdict of `{model}` was cut off", hint="Raise `judge.sampling.max_tokens`."
             )
         if answer.finish is FinishReason.REFUSED:
-            return Ungraded(f"`{model}` refused to grade the reply")
+            return JudgeOutage(f"`{model}` refused to grade the reply")
         try:
             if answer.finish is not FinishReason.STOP:
-                raise Unreadable(f"the provider ended it with `{answer.finish}`")
+                raise UnreadableVerdict(f"the provider ended it with `{answer.finish}`")
             scores, reasons = zip(*form.read(answer.text), strict=True)
-        except Unreadable as why:
-            problem = clip(str(why), 200)
+        except UnreadableVerdict as why:
+            problem = truncate(str(why), 200)
         else:
-            return Ballot(model, scores, reasons)
-    return Ungraded(f"the verdict of `{model}` is unreadable: {problem}", hint="Choose a more capable judge.")
+            return Vote(model, scores, reasons)
+    return JudgeOutage(
+        f"the verdict of `{model}` is unreadable: {problem}", hint="Choose a more capable judge."
+    )

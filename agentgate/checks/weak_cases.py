@@ -11,16 +11,16 @@ from typing import Any, Literal, TypeVar, cast
 
 from agentgate.canonical import as_text
 from agentgate.checks.answers import answer_of
-from agentgate.checks.base import Exchange, Grade, Subject, Unobservable
+from agentgate.checks.base import CheckContext, CheckResult, TurnReply, Unobservable
 from agentgate.checks.contracts import evaluate_contract
 from agentgate.checks.evaluate import evaluate
-from agentgate.frozen import frozen
-from agentgate.model.case import Case
-from agentgate.model.checks import Check, MaxCost, MaxLatency, MaxTokens, OnField, Regex
-from agentgate.model.config import Config, Limits
-from agentgate.model.contracts import Contract, FailureMode
-from agentgate.model.reply import Reply, Usage
-from agentgate.phrase import Phrase, clip, say
+from agentgate.phrase import Phrase, say, truncate
+from agentgate.record import record
+from agentgate.records.case import Case
+from agentgate.records.checks import Check, MaxCost, MaxLatency, MaxTokens, OnField, Regex
+from agentgate.records.config import Config, Limits
+from agentgate.records.contracts import Contract, FailureMode
+from agentgate.records.reply import Reply, Usage
 
 PAIRS = 40_000
 """How many times in all one case is shown another's answer: every pair of up to 200 cases."""
@@ -37,8 +37,8 @@ _LOOKS_AROUND = re.compile(r"(?<!\\)\$|\\[ZzB]|\(\?<?[=!]")
 _NEEDS_A_CHARACTER = re.compile(r"(?:\(\?[ims]+\))?(?:\^|\\b)?(?:\w|\\[$.dw])(?![*?{])[^|]*")
 
 
-@frozen
-class Weakness:
+@record
+class WeakCase:
     case: Case
     passed_by: Literal["empty", "echo", "other", "anything"]
     other: Case | None = None
@@ -51,7 +51,7 @@ class Weakness:
         if self.other:
             return say("the answer to {} would pass", self.other.id)
         if self.pattern:
-            return say("any text would pass the regex {}", clip(self.pattern, 60))
+            return say("any text would pass the regex {}", truncate(self.pattern, 60))
         return say(f"{'an empty reply' if self.passed_by == 'empty' else 'an echo of the input'} would pass")
 
     @property
@@ -64,7 +64,7 @@ class Weakness:
         }[self.passed_by]
 
 
-def find_weak(cases: Sequence[Case], config: Config | None = None) -> list[Weakness]:
+def find_weak_cases(cases: Sequence[Case], config: Config | None = None) -> list[WeakCase]:
     """The cases that a wrong reply would pass, in their order, each with the first such reply found.
 
     With `config`, a contract that would block the reply counts as a check.
@@ -121,20 +121,20 @@ class _Prober:
         self._given_up: set[str] = set()
         """Checks on text that cannot be graded here. A runaway pattern takes its time limit only once."""
 
-    async def grade(self, check: Check, exchange: Exchange) -> Grade:
+    async def grade(self, check: Check, exchange: CheckContext) -> CheckResult:
         raise Unobservable
 
-    def weakness(self, case: Case, others: Iterable[tuple[Case, Reply]]) -> Weakness | None:
+    def weakness(self, case: Case, others: Iterable[tuple[Case, Reply]]) -> WeakCase | None:
         if self._passes(case, [_EMPTY] * len(case.turns)):
-            return Weakness(case, "empty")
+            return WeakCase(case, "empty")
         if self._passes(case, [Reply(said, ()) for said in case.turns]):
-            return Weakness(case, "echo")
+            return WeakCase(case, "echo")
         for other, answer in others if case.checks else ():
             if self._passes(case, [answer] * len(case.turns)) and not _same_answer(case, other, answer):
-                return Weakness(case, "other", other)
+                return WeakCase(case, "other", other)
         for name, check in case.checks.items():
             if isinstance(check, Regex) and self._matches_anything(name, check, case):
-                return Weakness(case, "anything", pattern=check.regex)
+                return WeakCase(case, "anything", pattern=check.regex)
         return None
 
     def _matches_anything(self, name: str, check: Regex, case: Case) -> bool:
@@ -151,7 +151,7 @@ class _Prober:
         results = (_now(evaluate_contract(contract, exchange, self, {})) for contract in self._contracts)
         return all(seen.held for result in results for seen in result.observations)
 
-    def _holds(self, name: str, check: Check, exchange: Exchange) -> bool:
+    def _holds(self, name: str, check: Check, exchange: CheckContext) -> bool:
         if name in self._given_up:
             return False
         try:
@@ -174,8 +174,8 @@ def _same_answer(case: Case, other: Case, answer: Reply) -> bool:
     return any(text in pattern.replace("\\", "").casefold() for pattern in patterns)
 
 
-def _exchange(case: Case, replies: Sequence[Reply]) -> Exchange:
-    return Exchange(case, [Subject(reply, _FREE, turn) for turn, reply in enumerate(replies, 1)])
+def _exchange(case: Case, replies: Sequence[Reply]) -> CheckContext:
+    return CheckContext(case, [TurnReply(reply, _FREE, turn) for turn, reply in enumerate(replies, 1)])
 
 
 def _now(grading: Coroutine[Any, Any, _T]) -> _T:

@@ -14,12 +14,12 @@ _T = TypeVar("_T")
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
-def frozen(cls: type[_T]) -> type[_T]:
+def record(cls: type[_T]) -> type[_T]:
     return _record(cls, kw_only=False)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,), kw_only_default=True)
-def frozen_by_keyword(cls: type[_T]) -> type[_T]:
+def keyword_record(cls: type[_T]) -> type[_T]:
     return _record(cls, kw_only=True)
 
 
@@ -41,6 +41,6 @@ def _spelled_out(record: Any) -> str:
     return f"{type(record).__qualname__}({', '.join(shown)})"
 
 
-def names_in(cls: Any) -> tuple[str, ...]:
+def field_names(cls: Any) -> tuple[str, ...]:
     """The names of a record's fields."""
     return tuple(cls.__dataclass_fields__)

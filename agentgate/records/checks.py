@@ -6,25 +6,25 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from agentgate.model.agents import Command, FunctionName
-from agentgate.model.models import ModelName, ModelNames
-from agentgate.model.patterns import FieldPath, Pattern
-from agentgate.model.spec import (
-    Amount,
-    Answer,
+from agentgate.numerals import find_numbers
+from agentgate.records.agents import Command, FunctionName
+from agentgate.records.llm_settings import ModelName, ModelNames
+from agentgate.records.patterns import FieldPath, Pattern
+from agentgate.records.spec import (
+    JsonValue,
+    LiteralValue,
     Name,
     Names,
+    NonNegative,
     Positive,
-    Share,
+    Proportion,
     Text,
-    Value,
     doc,
     kind_by_key,
-    one_of,
     spec,
+    tagged_union,
 )
-from agentgate.model.tools import ToolRules
-from agentgate.numerals import numbers_in
+from agentgate.records.tools import ToolRules
 
 
 def _a_turn(turn: int) -> int:
@@ -35,7 +35,7 @@ def _a_turn(turn: int) -> int:
 
 Turn = Annotated[int, AfterValidator(_a_turn)]
 Votes = Annotated[int, Field(ge=1, le=25)]
-Threshold = Annotated[Share, Field(gt=0)]
+Threshold = Annotated[Proportion, Field(gt=0)]
 FromFiles = Any
 """What the loader read from a check's files. It is part of the check, so a changed file is an edit."""
 
@@ -66,12 +66,14 @@ class OnText(OnField):
 
 @spec
 class Equals(OnText):
-    equals: Annotated[Answer, doc("The text or JSON value that the output must be.")]
+    equals: Annotated[LiteralValue, doc("The text or JSON value that the output must be.")]
 
 
 @spec
 class OneOf(OnText):
-    one_of: Annotated[tuple[Answer, ...], Field(min_length=1), doc("The output must equal one of these.")]
+    one_of: Annotated[
+        tuple[LiteralValue, ...], Field(min_length=1), doc("The output must equal one of these.")
+    ]
 
 
 @spec
@@ -112,9 +114,9 @@ class Fuzzy(OnText):
 
 @spec
 class Numeric(OnField):
-    number: Annotated[Value, doc("The number that the output must hold, or {min, max}.")]
-    tolerance: Amount = 0
-    relative_tolerance: Share = 0
+    number: Annotated[JsonValue, doc("The number that the output must hold, or {min, max}.")]
+    tolerance: NonNegative = 0
+    relative_tolerance: Proportion = 0
     pick: Annotated[Literal["only", "first", "last"], doc("Which number of a text counts.")] = "only"
 
     def __post_init__(self) -> None:
@@ -130,7 +132,7 @@ class Numeric(OnField):
         return self._one(wanted), self._one(wanted)
 
     def _one(self, value: Any) -> float:
-        found = numbers_in(value)
+        found = find_numbers(value)
         if not found or (self.pick == "only" and len(set(found)) > 1):
             raise ValueError("`number` must be one number or {min, max}; for a longer text add `pick: last`")
         return found[-1] if self.pick == "last" else found[0]
@@ -143,7 +145,7 @@ class IsJson(OnField):
 
 @spec
 class JsonSchema(OnField):
-    json_schema: Annotated[Value, doc("A JSON Schema, or the name of a file that holds one.")]
+    json_schema: Annotated[JsonValue, doc("A JSON Schema, or the name of a file that holds one.")]
 
 
 @spec
@@ -165,7 +167,7 @@ class MaxTokens(Described):
 
 @spec
 class MaxCost(Described):
-    max_cost_usd: Amount
+    max_cost_usd: NonNegative
 
 
 @spec
@@ -174,8 +176,8 @@ class Tools(Described):
 
 
 @spec
-class Outside(Described):
-    args: Annotated[Value, doc("Any JSON value, handed to the checker.")] = None
+class CustomCheck(Described):
+    args: Annotated[JsonValue, doc("Any JSON value, handed to the checker.")] = None
     threshold: Annotated[Threshold, doc("The score that holds, if the checker gives a score.")] = 0.7
     timeout: Positive = 30
     pass_env: Annotated[Names, doc("Secret variables that the checker gets; it gets no others.")] = ()
@@ -183,12 +185,12 @@ class Outside(Described):
 
 
 @spec
-class PythonCheck(Outside):
+class PythonCheck(CustomCheck):
     python: Annotated[FunctionName, doc("Your own function, as module:function or file.py:function.")]
 
 
 @spec
-class ProcessCheck(Outside):
+class ProcessCheck(CustomCheck):
     process: Annotated[Command, doc("A program that gets the trial as JSON on stdin.")]
     protocol: Literal["agentgate", "agentcarousel"] = "agentgate"
 
@@ -218,7 +220,7 @@ class Similar(OnField):
 class RubricItem:
     id: Name | None = None
     description: Annotated[Text, doc("What the judge scores, unless there is an `auto_check`.")] = ""
-    weight: Amount = 1
+    weight: NonNegative = 1
     critical: Annotated[bool, doc("The rubric fails if this item does, whatever the others score.")] = False
     auto_check: "Check | None" = None
 
@@ -273,16 +275,16 @@ KIND_OF = {cls: kind for kind, cls in CHECKS.items()}
 if TYPE_CHECKING:
     Check = Described
 else:
-    Check = one_of(CHECKS, kind_by_key(CHECKS), "check")
+    Check = tagged_union(CHECKS, kind_by_key(CHECKS), "check")
 
 
-def within(check: Check) -> Iterator[Check]:
+def walk_check(check: Check) -> Iterator[Check]:
     """The check and every `auto_check` under it."""
     yield check
     if isinstance(check, Rubric):
         for item in check.rubric:
             if item.auto_check:
-                yield from within(item.auto_check)
+                yield from walk_check(item.auto_check)
 
 
 def needs_a_model(check: Check) -> bool:

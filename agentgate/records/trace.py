@@ -4,17 +4,17 @@ from dataclasses import field
 from typing import Literal
 
 from agentgate.canonical import Json
-from agentgate.frozen import frozen, frozen_by_keyword
-from agentgate.model.agents import Kind
-from agentgate.model.contracts import FailureMode
-from agentgate.model.reply import Tokens, ToolCall
-from agentgate.model.run import Source, Trial
+from agentgate.record import keyword_record, record
+from agentgate.records.agents import Kind
+from agentgate.records.contracts import FailureMode
+from agentgate.records.reply import TokenCounts, ToolCall
+from agentgate.records.run import SourceRevision, Trial
 
 FORMAT = "agentgate-trace"
 VERSION = 1
 
 
-@frozen
+@record
 class TraceStep:
     """One call that agentgate saw."""
 
@@ -24,7 +24,7 @@ class TraceStep:
     ms: int
     turn: int = 1
     model: str = ""
-    tokens: Tokens | None = None
+    tokens: TokenCounts | None = None
     text: str = ""
     """What the model said."""
     asked: tuple[ToolCall, ...] = ()
@@ -36,7 +36,7 @@ class TraceStep:
     error: str = ""
 
 
-@frozen_by_keyword
+@keyword_record
 class Trace:
     format: Literal["agentgate-trace"]
     version: Literal[1]
@@ -44,7 +44,7 @@ class Trace:
     started: str
     agentgate: str
     kind: Kind
-    source: Source
+    source: SourceRevision
     suite: str
     case: str = ""
     """Empty for an input that was no case."""

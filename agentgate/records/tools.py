@@ -7,8 +7,8 @@ from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
-from agentgate.model.matchers import check_matchers
-from agentgate.model.spec import Count, Name, Names, Value, doc, listed, spec
+from agentgate.records.matchers import check_matchers
+from agentgate.records.spec import Count, JsonValue, Name, Names, as_list, doc, spec
 
 
 def _arguments(value: Json) -> Json:
@@ -27,7 +27,7 @@ def _arguments(value: Json) -> Json:
 class ExpectedCall:
     name: Name
     args: Annotated[
-        Value,
+        JsonValue,
         AfterValidator(_arguments),
         Field(validation_alias=AliasChoices("args", "arguments")),
         doc("Arguments that the call must have: values, or matchers such as {$regex: ...}."),
@@ -42,7 +42,7 @@ Call = Annotated[
         json_schema_input_type=ExpectedCall | str,
     ),
 ]
-Calls = Annotated[tuple[Call, ...], BeforeValidator(listed, json_schema_input_type=list[Call] | Call)]
+Calls = Annotated[tuple[Call, ...], BeforeValidator(as_list, json_schema_input_type=list[Call] | Call)]
 
 
 @spec
@@ -81,7 +81,7 @@ def _pairs(value: Json) -> Json:
 @spec
 class ToolRules:
     calls: Annotated[
-        Annotated[tuple[Call, ...], Field(max_length=limits.EXPECTED_CALLS)] | None,
+        Annotated[tuple[Call, ...], Field(max_length=limits.MAX_EXPECTED_CALLS)] | None,
         doc("The calls to expect, each paired with a call of its own. An empty list expects no call."),
     ] = None
     order: Annotated[
