@@ -11,14 +11,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from agentgate.evidence import audit, carried
-from agentgate.evidence.chain import Tail
-from agentgate.evidence.entries import entries_of
-from agentgate.evidence.minisign import SecretKey
+from agentgate.audit import embedded, log
+from agentgate.audit.chain import LogTail
+from agentgate.audit.entries import build_run_entries
+from agentgate.audit.minisign import SecretKey
 from agentgate.gate.decide import compare
-from agentgate.store.runs import State, decode, encode, read_run
+from agentgate.store.runs import decode_run, encode_run, read_run
+from agentgate.store.state import StateFolder
 from tests.action.story import BASELINE, ECHO, HARMLESS, Story, config, rows
-from tests.evidence.support import BOUNDARY
+from tests.audit.support import BOUNDARY
 from tests.project import Project, echo_cases
 
 
@@ -53,7 +54,7 @@ def on_the_command_line(folder, cases):
     print(f"{cases:,} cases, one contract of two assertions")
     print(f"  run            {timed(lambda: project.cli('run'))}")
     decision = compare(read_run(project / ".agentgate/latest.json"), None)
-    appending = timed(lambda: audit.record(decision, State(project / "apart/agentgate.yaml")))
+    appending = timed(lambda: log.log_decision(decision, StateFolder(project / "apart/agentgate.yaml")))
     print(f"    the log      {appending}  {megabytes(*folder.glob('.agentgate/audit/audit-*'))}")
     exporting = timed(lambda: project.cli("export", "--key", "key", "--out", "bundle.zip"))
     print(f"  export         {exporting}  {megabytes(project / 'bundle.zip')}")
@@ -66,12 +67,12 @@ def in_the_action(folder):
     files = ECHO | {"agentgate.yaml": config(contracts=[rule]), "cases.jsonl": rows(echo_cases(100))}
     with Story(folder) as story:
         main = story.commit(files)
-        baseline = decode(story.run(main).artifacts[BASELINE]["run.json"], "")
-        bodies = entries_of(compare(baseline, None))
-        times = carried.VOLUME_BYTES // len(Tail().extended(bodies).volume)
-        baseline.audit = carried.packed(Tail().extended(bodies * times))
-        story.store(main, encode(baseline))
-        story.origin.write("../baseline.json", encode(baseline))
+        baseline = decode_run(story.run(main).artifacts[BASELINE]["run.json"], "")
+        bodies = build_run_entries(compare(baseline, None))
+        times = embedded.MAX_VOLUME_BYTES // len(LogTail().extended(bodies).volume)
+        baseline.audit = embedded.embed_log(LogTail().extended(bodies * times))
+        story.store(main, encode_run(baseline))
+        story.origin.write("../baseline.json", encode_run(baseline))
         print(f"A pull request of 100 cases; the baseline's log is nearly full, with {times} runs")
         print(
             f"  CLI            {timed(lambda: story.origin.cli('run', '--baseline', '../baseline.json'), 3)}"

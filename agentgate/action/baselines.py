@@ -18,8 +18,8 @@ from agentgate.github.errors import BadArtifact
 from agentgate.phrase import Phrase, pluralize, say
 from agentgate.record import record
 from agentgate.records.run import Run
-from agentgate.store.artifacts import RUN
-from agentgate.store.runs import as_baseline, decode, read_run
+from agentgate.store.artifacts import RUN_MEMBER
+from agentgate.store.runs import decode_run, read_run, require_usable_baseline
 
 
 @record
@@ -44,7 +44,7 @@ class Baselines:
         workflow = self.inputs.baseline_workflow
         query = BaselineQuery(
             name=self.job.artifact("baseline"),
-            member=RUN,
+            member=RUN_MEMBER,
             anchor=anchor,
             base_branch=self.target.base_branch,
             default_branch=self.target.default_branch,
@@ -67,12 +67,12 @@ class Baselines:
             )
         if not path.exists():
             return Found(None, "", say("There is no baseline at {}", str(path)), ever_stored=False)
-        run = as_baseline(read_run(path), str(path))
+        run = require_usable_baseline(read_run(path), str(path))
         return Found(run, run.source.commit)
 
     def _opened(self, found: BaselineArtifact) -> Run:
         try:
-            return as_baseline(decode(found.data, RUN), RUN)
+            return require_usable_baseline(decode_run(found.data, RUN_MEMBER), RUN_MEMBER)
         except UsageError as error:
             hint = (
                 "Upgrade agentgate if a newer version stored it."

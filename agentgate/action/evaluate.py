@@ -23,8 +23,8 @@ from agentgate.api.git import files_outside_git, source_of
 from agentgate.api.request import BaseSource, RunRequest
 from agentgate.api.resume import CannotResume
 from agentgate.api.setup_steps import interruptible, run_step, script
+from agentgate.audit.excerpt import LogExcerpt
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
-from agentgate.evidence.excerpt import Excerpt
 from agentgate.gate.baseline import BaselineGate
 from agentgate.gate.shards import join
 from agentgate.github import pulls
@@ -38,10 +38,11 @@ from agentgate.records.agents import web_address
 from agentgate.records.case import Project
 from agentgate.records.run import ApprovalRecord, BasePolicy, CaseSelection, Run, SourceRevision
 from agentgate.records.verdict import Cause, Decision
-from agentgate.store.runs import encode, write_file
+from agentgate.store.atomic_file import write_file
+from agentgate.store.runs import encode_run
 
 if TYPE_CHECKING:
-    from agentgate.evidence.minisign import SecretKey
+    from agentgate.audit.minisign import SecretKey
 
 _T = TypeVar("_T")
 _ADDS_THE_GATE = say(
@@ -110,7 +111,7 @@ class Evaluation:
         if waivers := waivers_of(merged or ()):
             gate = BaselineGate(replace(decision.run, waivers=tuple(waivers)), previous, accept)
             decision, baseline = gate.decide(gate.assess()), gate.baseline
-        decision, audit = nightly.explained(decision), Excerpt()
+        decision, audit = nightly.explained(decision), LogExcerpt()
         if is_logged(decision.run, previous):
             if merged is None:
                 merged = self._merged_for_the_log(found.commit) if baseline else []
@@ -125,7 +126,7 @@ class Evaluation:
             page = self._evidence.upload(self._evidence.gather(decision, audit, baseline))
         return Result(decision, page, baseline)
 
-    def _store(self, baseline: Run, previous: Run | None, audit: Excerpt) -> None:
+    def _store(self, baseline: Run, previous: Run | None, audit: LogExcerpt) -> None:
         if not self.inputs.baseline_file:
             self._shelf.put("baseline", baseline)
             return
@@ -133,7 +134,7 @@ class Evaluation:
         # Writing over the file would otherwise be the end of a full or a damaged volume.
         beside = left_behind(previous, baseline, audit)
         kept = {file.with_name(f"{file.name}.audit") / name: data for name, data in beside.items()}
-        for path, data in (*kept.items(), (file, encode(baseline))):
+        for path, data in (*kept.items(), (file, encode_run(baseline))):
             write_file(path, data)
         hand_to_the_owner(file, *kept, *(path.parent for path in kept))
 

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 from agentgate.action.files import keep_folder
 from agentgate.action.ledger import Ledger
 from agentgate.action.shelf import Shelf, is_cancelled
+from agentgate.audit.embedded import with_head_only
+from agentgate.audit.excerpt import LogExcerpt
 from agentgate.errors import AgentgateError
-from agentgate.evidence.carried import with_head_only
-from agentgate.evidence.excerpt import Excerpt
 from agentgate.record import record
 from agentgate.records.case import Project
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
 from agentgate.report.page.render import render_page
-from agentgate.store.runs import encode
+from agentgate.store.runs import encode_run
 
 if TYPE_CHECKING:
-    from agentgate.evidence.minisign import SecretKey
+    from agentgate.audit.minisign import SecretKey
 
 PAGE = "workspace.html"
 BUNDLE = "bundle.zip"
@@ -38,14 +38,14 @@ class Evidence:
         self, decision: Decision, stored: Run | None, pull_request: int | None
     ) -> dict[str, bytes]:
         """`stored` is the baseline that was found, and not one that was measured on the spot."""
-        audit = Excerpt()
+        audit = LogExcerpt()
         with self.or_warn("audit log of this run"):
             audit = Ledger(stored, self.shelf.log).branch(
                 decision, pull_request, with_its_past=bool(self.key)
             )
         return self.gather(decision, audit)
 
-    def gather(self, decision: Decision, audit: Excerpt, record: Run | None = None) -> dict[str, bytes]:
+    def gather(self, decision: Decision, audit: LogExcerpt, record: Run | None = None) -> dict[str, bytes]:
         """The files, by name. `record` is the baseline that the decision led to."""
         files = audit.files()
         # A cancelled job has only seconds left.
@@ -75,20 +75,20 @@ class Evidence:
             why = error if isinstance(error, AgentgateError) else f"a bug in agentgate: {error!r}"
             self.shelf.log.warning(f"There is no {what}: {why}")
 
-    def _bundle(self, decision: Decision, record: Run, audit: Excerpt, page: bytes) -> bytes:
-        from agentgate.evidence.bundle import Bundle
-        from agentgate.evidence.inputs import inputs_of
+    def _bundle(self, decision: Decision, record: Run, audit: LogExcerpt, page: bytes) -> bytes:
+        from agentgate.audit.bundle import Bundle
+        from agentgate.audit.bundle_inputs import collect_inputs
 
         assert self.project is not None and self.key is not None
         log = self.shelf.log
         # As they were read, whatever `setup` or the agent has done to the workspace since.
         read = {(file.path, file.role): [file.data] for file in self.project.files}
-        inputs = inputs_of(record, lambda file: read.get((file.path, file.role), []), log.mask)
-        stored = encode(with_head_only(record))
+        inputs = collect_inputs(record, lambda file: read.get((file.path, file.role), []), log.mask)
+        stored = encode_run(with_head_only(record))
         bundle = Bundle(decision=decision, run=stored, inputs=inputs, audit=audit, page=page)
         for warning in bundle.warnings():
             log.warning(warning)
-        return bundle.signed(self.key, BUNDLE)
+        return bundle.sign_and_pack(self.key, BUNDLE)
 
     def _keep(self, files: Mapping[str, bytes]) -> None:
         log = self.shelf.log

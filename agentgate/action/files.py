@@ -8,12 +8,13 @@ from pathlib import Path
 
 from agentgate.action.log import Log
 from agentgate.errors import AgentgateError
-from agentgate.store.runs import State, write_file
+from agentgate.store.atomic_file import write_file
+from agentgate.store.state import StateFolder
 
 
 def keep_file(log: Log, output: str, config: Path, name: str, data: bytes) -> None:
     """Write beside the config and name the file in `output`. A failure must not cost the verdict."""
-    state = State(config)
+    state = StateFolder(config)
     path = state.folder / name
     try:
         state.prepare()
@@ -27,7 +28,7 @@ def keep_file(log: Log, output: str, config: Path, name: str, data: bytes) -> No
 
 def keep_folder(config: Path, name: str, files: Mapping[str, bytes]) -> Path:
     """A folder beside the config that holds just these files, as a path from the workspace."""
-    state = State(config)
+    state = StateFolder(config)
     folder = state.folder / name
     state.prepare()
     # A checkout can bring a folder or a link of this name, and what it holds would pass for ours.

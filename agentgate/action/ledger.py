@@ -6,10 +6,10 @@ from pathlib import PurePath
 
 from agentgate.action.clearance import Merged
 from agentgate.action.log import Log
-from agentgate.evidence import carried
-from agentgate.evidence.chain import Body, Damaged, Tail, volume_name
-from agentgate.evidence.entries import entries_of
-from agentgate.evidence.excerpt import Excerpt
+from agentgate.audit import embedded
+from agentgate.audit.chain import EntryBody, IntegrityError, LogTail, volume_name
+from agentgate.audit.entries import build_run_entries
+from agentgate.audit.excerpt import LogExcerpt
 from agentgate.record import record
 from agentgate.records.provenance import EmbeddedAuditLog
 from agentgate.records.run import Run
@@ -27,17 +27,17 @@ class Ledger:
     """The stored baseline that this job found."""
     log: Log
 
-    def branch(self, decision: Decision, pull_request: int | None, *, with_its_past: bool) -> Excerpt:
+    def branch(self, decision: Decision, pull_request: int | None, *, with_its_past: bool) -> LogExcerpt:
         """A volume of the job's own, which follows the baseline's last entry."""
         if not is_logged(decision.run, self.previous):
-            return Excerpt()
+            return LogExcerpt()
         past = self._past(unpack=with_its_past)
-        own = replace(past, volume=b"").extended(entries_of(decision, pull_request=pull_request))
-        return Excerpt.of(past, own)
+        own = replace(past, volume=b"").extended(build_run_entries(decision, pull_request=pull_request))
+        return LogExcerpt.from_tails(past, own)
 
     def extended(
         self, decision: Decision, merged: Iterable[Merged], accept: Sequence[str], *, lost: bool
-    ) -> tuple[Excerpt, EmbeddedAuditLog]:
+    ) -> tuple[LogExcerpt, EmbeddedAuditLog]:
         """The log with the merged pull requests and this measurement. `lost`: a baseline once existed."""
         past = self._past(unpack=True)
         if gap := self._gap(lost):
@@ -46,14 +46,14 @@ class Ledger:
             )
             past = replace(past, gap=f"this log starts anew, as {gap}")
         bodies = [body for pull in merged for body in _entries_of_merged(pull)]
-        tail = past.extended([*bodies, *entries_of(decision, accept=accept)])
-        handed_on = carried.packed(tail)
+        tail = past.extended([*bodies, *build_run_entries(decision, accept=accept)])
+        handed_on = embedded.embed_log(tail)
         if not handed_on.packed:
             self.log.warning(
                 f"The audit log's volume {volume_name(tail.head.volume)} is full, and later baselines carry"
                 " only its last hash. Archive it from this job's evidence before that expires."
             )
-        return Excerpt.of(tail), handed_on
+        return LogExcerpt.from_tails(tail), handed_on
 
     def _gap(self, lost: bool) -> str:
         if self.previous is None:
@@ -62,21 +62,21 @@ class Ledger:
             return "the last baseline has contracts and carries no log"
         return ""
 
-    def _past(self, *, unpack: bool) -> Tail:
+    def _past(self, *, unpack: bool) -> LogTail:
         found = self.previous.audit if self.previous else None
         if found is None:
-            return Tail()
+            return LogTail()
         try:
-            return carried.unpacked(found) if unpack else Tail(found.head)
-        except Damaged as damage:
+            return embedded.extract_log(found) if unpack else LogTail(found.head)
+        except IntegrityError as damage:
             self.log.warning(
                 f"The baseline's audit log is damaged ({damage.summary})."
                 " It is not mended, and goes on in a new volume that records the damage."
             )
-            return Tail(found.head, damage=damage.summary)
+            return LogTail(found.head, damage=damage.summary)
 
 
-def left_behind(previous: Run | None, baseline: Run, audit: Excerpt) -> dict[str, bytes]:
+def left_behind(previous: Run | None, baseline: Run, audit: LogExcerpt) -> dict[str, bytes]:
     """What `baseline` does not carry on: a volume that is now full, or one that was found damaged."""
     old, new, files = previous.audit if previous else None, baseline.audit, {}
     if new and not new.packed:
@@ -84,13 +84,13 @@ def left_behind(previous: Run | None, baseline: Run, audit: Excerpt) -> dict[str
     if old and new and old.packed and old.head.volume != new.head.volume:
         name = volume_name(old.head.volume)
         try:
-            files[name] = carried.volume_in(old)
-        except Damaged:
+            files[name] = embedded.extract_volume(old)
+        except IntegrityError:
             files[f"{name}.gz.base64"] = old.packed.encode()
     return files
 
 
-def _entries_of_merged(pull: Merged) -> list[Body]:
+def _entries_of_merged(pull: Merged) -> list[EntryBody]:
     if pull.decision:
-        return entries_of(pull.decision, pull_request=pull.number)
+        return build_run_entries(pull.decision, pull_request=pull.number)
     return [{"type": "unrecorded", "pull_request": pull.number, "why": pull.problem}]

@@ -8,8 +8,8 @@ from agentgate.action.files import keep_file, keep_folder
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.log import Log
 from agentgate.api.evaluation import INTERRUPTED
+from agentgate.audit.embedded import with_head_only
 from agentgate.errors import AgentgateError, UsageError
-from agentgate.evidence.carried import with_head_only
 from agentgate.github import payloads
 from agentgate.github.api import GitHubApi
 from agentgate.github.download import MAX_ARTIFACT_BYTES, read_members
@@ -19,8 +19,8 @@ from agentgate.github.runs import list_artifacts
 from agentgate.github.upload import upload_artifact
 from agentgate.record import record
 from agentgate.records.run import Run, Shard
-from agentgate.store.artifacts import BASELINE, RUN
-from agentgate.store.runs import as_baseline, decode, encode
+from agentgate.store.artifacts import BASELINE_MEMBER, RUN_MEMBER
+from agentgate.store.runs import decode_run, encode_run, require_usable_baseline
 
 _MOST_FROM_A_FORK = 64 * 1024 * 1024
 _EVIDENCE_WAIT = 2.0
@@ -50,24 +50,33 @@ class Shelf:
         most = _MOST_FROM_A_FORK if from_fork else MAX_ARTIFACT_BYTES
         if artifact is None:
             return None
-        run, *rest = self._read(artifact, [RUN, BASELINE] if kind == "run" else [RUN], most)
-        baseline = next((as_baseline(found, BASELINE) for found in rest if found), None)
+        run, *rest = self._read(
+            artifact, [RUN_MEMBER, BASELINE_MEMBER] if kind == "run" else [RUN_MEMBER], most
+        )
+        baseline = next((require_usable_baseline(found, BASELINE_MEMBER) for found in rest if found), None)
         return Stored(run, baseline) if run else None
 
     def shards(self) -> list[Run]:
         pattern = re.escape(self.job.artifact("KIND")).replace("KIND", r"shard\.\d+\.\d+", 1)
         listed = list_artifacts(self.api, self.job.run_id)
         shards = (artifact for name, artifact in sorted(listed.items()) if re.fullmatch(pattern, name))
-        return [run for artifact in shards for run in self._read(artifact, [RUN], MAX_ARTIFACT_BYTES) if run]
+        return [
+            run
+            for artifact in shards
+            for run in self._read(artifact, [RUN_MEMBER], MAX_ARTIFACT_BYTES)
+            if run
+        ]
 
     def keep(self, run: Run) -> None:
-        keep_file(self.log, "run-file", self.inputs.config_file, f"latest{self.job.suffix}.json", encode(run))
+        keep_file(
+            self.log, "run-file", self.inputs.config_file, f"latest{self.job.suffix}.json", encode_run(run)
+        )
 
     def put(self, kind: str, run: Run, baseline: Run | None = None, beside: Mapping[str, bytes] = {}) -> str:
         """Returns the artifact's address."""
-        members = {RUN: encode(run), **beside}
+        members = {RUN_MEMBER: encode_run(run), **beside}
         if kind == "run":
-            members[BASELINE] = encode(with_head_only(baseline)) if baseline else b""
+            members[BASELINE_MEMBER] = encode_run(with_head_only(baseline)) if baseline else b""
         return self._upload("upload", kind, members, _no_time_left if is_cancelled(run) else time.sleep)
 
     def put_evidence(self, kind: str, files: Mapping[str, bytes]) -> str:
@@ -88,7 +97,7 @@ class Shelf:
         found = None if artifact.expired else read_members(self.api, artifact, members, most)
         try:
             pairs = zip(found or [b""] * len(members), members, strict=True)
-            return [decode(data, member) if data else None for data, member in pairs]
+            return [decode_run(data, member) if data else None for data, member in pairs]
         except UsageError as error:
             raise BadArtifact(f"Artifact {artifact.name} is unusable: {error.message}.") from None
 

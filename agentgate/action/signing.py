@@ -9,7 +9,7 @@ from agentgate.errors import Place, UsageError
 from agentgate.record import record
 
 if TYPE_CHECKING:
-    from agentgate.evidence.minisign import SecretKey
+    from agentgate.audit.minisign import SecretKey
 
 _PR_SET_DUMPABLE = 4
 
@@ -28,7 +28,7 @@ class Signing:
         """Raises `UsageError`: a green job without its bundle would be noticed only at the audit."""
         if not self.key:
             return None
-        from agentgate.evidence.minisign import SecretKey
+        from agentgate.audit.minisign import SecretKey
 
         return SecretKey.read(self.key, Place("the input `signing-key`"), self._password)
 

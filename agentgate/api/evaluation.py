@@ -27,7 +27,7 @@ from agentgate.records.run import (
     SourceRevision,
 )
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
-from agentgate.store.journal import recovered
+from agentgate.store.journal import read_journal
 
 INTERRUPTED = "the run was interrupted"
 _CUT_OFF = {Cause.OUTAGE: Outcome.OUTAGE, Cause.UNFINISHED: Outcome.INCOMPLETE}
@@ -200,10 +200,10 @@ async def _on_the_spot(request: RunRequest, session: Session, judged: Run) -> tu
     # A running copy may have been replaced since, so only a commit's trials are taken up again.
     if request.journal and not request.base.url:
         run.fingerprint = canonical.digest([judged.fingerprint, request.base.commit, request.base.setup])
-        if request.earlier and (left := request.journal.of_the_base.left()):
+        if request.earlier and (left := request.journal.base_journal.find_abandoned()):
             with suppress(UsageError):
-                adopt(run, recovered(left))
-        session.keep_in(request.journal.of_the_base, run)
+                adopt(run, read_journal(left))
+        session.keep_in(request.journal.base_journal, run)
     gate = BaselineGate(run, None)
     decision = gate.decide(await session.drive(gate, run, base, confirms=False))
     if gate.baseline is None:

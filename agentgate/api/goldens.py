@@ -12,7 +12,7 @@ from agentgate.load.selection import select
 from agentgate.records.case import Case, Key
 from agentgate.records.checks import Golden, walk_check
 from agentgate.records.config import Config
-from agentgate.store.runs import write_file
+from agentgate.store.atomic_file import write_file
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from agentgate.engine.storable import Storable
 from agentgate.records.run import Run
 from agentgate.redact import Redactor
-from agentgate.store.journal import Entry, Journal
+from agentgate.store.journal import Journal, JournalEntry
 
 
 class JournalWriter:
@@ -14,14 +14,14 @@ class JournalWriter:
 
     def __init__(self, journal: Journal, run: Run) -> None:
         self._journal = journal
-        self._waiting: list[Entry] = []
+        self._waiting: list[JournalEntry] = []
         self._learned: dict[Redactor, int] = {}
         journal.begin(run)
 
     def watch(self, masks: Sequence[Redactor]) -> None:
         self._learned = {mask: self._learned.get(mask, mask.learned) for mask in masks}
 
-    def note(self, entry: Entry) -> None:
+    def note(self, entry: JournalEntry) -> None:
         if not self._waiting:
             asyncio.get_running_loop().call_soon(self._flush)
         self._waiting.append(entry)

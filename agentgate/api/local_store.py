@@ -15,11 +15,12 @@ from agentgate.record import record
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
 from agentgate.report.compose import headline
+from agentgate.store.atomic_file import CompressedFile, write_file
 from agentgate.store.database import HistoryError
-from agentgate.store.entries import Against, Record, Summary
-from agentgate.store.history import SPARE, History
-from agentgate.store.packed import Packed
-from agentgate.store.runs import State, pack, write_file
+from agentgate.store.history import SPARE_FILE, History
+from agentgate.store.history_entries import BaselineLink, HistorySummary, NewHistoryEntry
+from agentgate.store.runs import compress_run
+from agentgate.store.state import StateFolder
 
 _LARGE = 1024 * limits.MB
 
@@ -27,13 +28,13 @@ _LARGE = 1024 * limits.MB
 @record
 class RunStore:
     shell: Console
-    state: State
+    state: StateFolder
     against: StoredRun | None = None
     saves: bool = True
 
     def run(self, decision: Decision, out: Path | None) -> bool:
         """Whether it is now in a file that `--resume` reads."""
-        data = pack(decision.run)
+        data = compress_run(decision.run)
         stored = self._as_latest(data)
         self._save(judged(decision, data, self.against))
         self._audit(decision)
@@ -43,22 +44,22 @@ class RunStore:
 
     def aside(self, decision: Decision) -> None:
         """Keep a run of a carousel, which does not become the latest."""
-        self._save(judged(decision, pack(decision.run), self.against))
+        self._save(judged(decision, compress_run(decision.run), self.against))
         self._audit(decision)
 
     def shard(self, run: Run, out: Path | None) -> bool:
-        data = pack(run)
+        data = compress_run(run)
         stored = self._as_latest(data)
-        self._save(Record(summary_of(run), data))
+        self._save(NewHistoryEntry(summary_of(run), data))
         if out:
             write_file(out, data)
         return stored or bool(out and out.is_file())
 
     def baseline(self, decision: Decision, made: Run | None, out: Path, accept: Sequence[str] = ()) -> None:
-        record = judged(decision, pack(decision.run), self.against)
+        record = judged(decision, compress_run(decision.run), self.against)
         record = replace(record, summary=replace(record.summary, accept=tuple(accept)))
         if made:
-            record = replace(record, body=pack(made), measured=record.body)
+            record = replace(record, body=compress_run(made), measured=record.body)
         self._save(record)
         self._audit(decision)
         if made:
@@ -66,22 +67,22 @@ class RunStore:
                 self.state.prepare()
             write_file(out, record.body)
 
-    def _as_latest(self, data: Packed) -> bool:
-        if problem := self.state.keep_latest(data):
+    def _as_latest(self, data: CompressedFile) -> bool:
+        if problem := self.state.save_latest(data):
             self.shell.warn(problem)
         return not problem
 
     def _audit(self, decision: Decision) -> None:
         if decision.run.policy.contracts:
-            from agentgate.evidence import audit
+            from agentgate.audit import log
 
-            if warning := audit.record(decision, self.state):
+            if warning := log.log_decision(decision, self.state):
                 self.shell.warn(warning)
 
-    def _save(self, record: Record) -> None:
+    def _save(self, record: NewHistoryEntry) -> None:
         if not self.saves:
             return
-        history, spare = History(self.state.folder), History(self.state.folder, SPARE)
+        history, spare = History(self.state.folder), History(self.state.folder, SPARE_FILE)
         try:
             self.state.prepare()
             self._catch_up(history, spare)
@@ -103,18 +104,18 @@ class RunStore:
     def _catch_up(self, history: History, spare: History) -> None:
         """A spare that is itself unusable must not keep new runs out of the history."""
         try:
-            history.take_over(spare)
+            history.move_runs_from(spare)
         except HistoryError as error:
             if error.place is None or error.place.file != str(spare.path):
                 raise
             self.shell.warn(error)
 
 
-def summary_of(run: Run, origin: str = "") -> Summary:
+def summary_of(run: Run, origin: str = "") -> HistorySummary:
     """Of a run that was not judged here."""
     measured = is_a_baseline(run)
     own = run.trend[-1] if run.trend and run.trend[-1].run == run.id else None
-    return Summary(
+    return HistorySummary(
         role="shard" if run.shard else "baseline" if measured else "run",
         kind=run.kind,
         config=_config_of(run),
@@ -125,7 +126,9 @@ def summary_of(run: Run, origin: str = "") -> Summary:
     )
 
 
-def judged(decision: Decision, data: Packed, against: StoredRun | None, origin: str = "") -> Record:
+def judged(
+    decision: Decision, data: CompressedFile, against: StoredRun | None, origin: str = ""
+) -> NewHistoryEntry:
     """`against` is where the baseline was read from. One that came from nowhere is stored with the run."""
     run, baseline = decision.run, decision.baseline
     summary = replace(summary_of(run, origin), verdict=decision.verdict, headline=str(headline(decision)))
@@ -134,13 +137,16 @@ def judged(decision: Decision, data: Packed, against: StoredRun | None, origin: 
         if baseline is None:
             summary = replace(summary, point=point_of(run, every_trial=True))
     if baseline is None:
-        return Record(summary, data)
+        return NewHistoryEntry(summary, data)
     if against:
-        source = Against(against.digest, lambda: Record(summary_of(baseline, against.name), pack(baseline)))
+        source = BaselineLink(
+            against.digest,
+            lambda: NewHistoryEntry(summary_of(baseline, against.name), compress_run(baseline)),
+        )
     else:
-        whole = Record(summary_of(baseline, origin or "the base commit"), pack(baseline))
-        source = Against(whole.body.digest, lambda: whole)
-    return Record(summary, data, against=source)
+        whole = NewHistoryEntry(summary_of(baseline, origin or "the base commit"), compress_run(baseline))
+        source = BaselineLink(whole.body.digest, lambda: whole)
+    return NewHistoryEntry(summary, data, against=source)
 
 
 def _config_of(run: Run) -> str:

@@ -18,6 +18,7 @@ from agentgate.api.git import is_uncommitted
 from agentgate.api.journal_writer import JournalWriter
 from agentgate.api.request import RunRequest
 from agentgate.api.setup_steps import StepFailed
+from agentgate.audit import provenance
 from agentgate.checks.judging.cache import is_clear_pass
 from agentgate.engine.budget import Budget
 from agentgate.engine.examiner import GradingResources
@@ -26,7 +27,6 @@ from agentgate.engine.pricing import Pricing
 from agentgate.engine.runner import Caller, Job, run_jobs
 from agentgate.engine.storable import Storable
 from agentgate.errors import AgentgateError, UsageError
-from agentgate.evidence import provenance
 from agentgate.gate.decide import Gate
 from agentgate.gate.evidence import is_stuck
 from agentgate.gate.findings import Findings
@@ -106,13 +106,13 @@ class Session:
             policy=Policy.of(project.config),
             notes=(*project.notes, *(agent.notes(project.cases) if isinstance(agent, Recorded) else ())),
             shared_recordings=side.studio.shared_digests(),
-            files=provenance.input_files(project, side.studio.desk.stored),
-            environment=provenance.environment_of(
+            files=provenance.describe_input_files(project, side.studio.desk.stored),
+            environment=provenance.describe_environment(
                 request.environment,
                 in_container=request.in_container,
                 uncommitted=bool(source.commit) and is_uncommitted(project.root, request.environment),
             ),
-            models=provenance.models_named(project.config),
+            models=provenance.list_configured_models(project.config),
             cases=[self._record(case, side.studio.digest(case.key)) for case in side.cases],
         )
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from agentgate.api.run_names import find_history_entry, locate_history
 from agentgate.canonical import sha256
 from agentgate.errors import UsageError
 from agentgate.gate.samples import is_a_baseline
@@ -10,10 +11,10 @@ from agentgate.record import record
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
 from agentgate.store.database import HistoryError
-from agentgate.store.entries import Entry
 from agentgate.store.history import LATEST, History
-from agentgate.store.naming import entry_named, history_of
-from agentgate.store.runs import State, as_baseline, decode, read_bytes
+from agentgate.store.history_entries import HistoryEntry
+from agentgate.store.runs import decode_run, read_run_bytes, require_usable_baseline
+from agentgate.store.state import StateFolder
 
 
 @record
@@ -23,7 +24,7 @@ class StoredRun:
     """What to call it in a message."""
     digest: str
     history: History
-    entry: Entry | None
+    entry: HistoryEntry | None
     """None for a file that the history does not hold."""
     path: Path | None = None
     """The file that was read, which a command must not write over."""
@@ -43,7 +44,7 @@ class StoredRun:
         return None if self.was_judged or self.is_baseline else self.local_baseline()
 
     def local_baseline(self) -> "StoredRun | None":
-        path = State(self.history.path.parent, self.run.kind).baseline
+        path = StateFolder(self.history.path.parent, self.run.kind).baseline
         return require_baseline(load_from_file(path, self.history)) if path.exists() else None
 
     def decision(self, against: "StoredRun | None" = None) -> Decision:
@@ -82,10 +83,10 @@ def _priced(run: Run, against: StoredRun | None) -> Run | None:
 
 def find_run(name: str | None, config: Path | None = None) -> StoredRun:
     """`config` is the file or folder beside which the history is. A name that fits two things is refused."""
-    history = history_of(config)
+    history = locate_history(config)
     if name is None or (name == LATEST and not Path(name).is_file()):
         return _latest(history)
-    entry = entry_named(name, history)
+    entry = find_history_entry(name, history)
     return load_from_history(entry, history) if entry else load_from_file(Path(name), history)
 
 
@@ -95,25 +96,25 @@ def find_baseline(name: str | None, config: Path | None = None) -> StoredRun:
 
 def require_baseline(stored: StoredRun) -> StoredRun:
     """Refuse a run that cannot be a baseline."""
-    as_baseline(stored.run, stored.name)
+    require_usable_baseline(stored.run, stored.name)
     return stored
 
 
-def load_from_history(entry: Entry, history: History) -> StoredRun:
+def load_from_history(entry: HistoryEntry, history: History) -> StoredRun:
     return StoredRun(history.load(entry), entry.id, entry.body, history, entry)
 
 
 def load_from_file(path: Path, history: History) -> StoredRun:
-    data = read_bytes(path)
+    data = read_run_bytes(path)
     digest, entry = sha256(data), None
     with suppress(HistoryError):
-        entry = history.holding(digest)
-    return StoredRun(decode(data, str(path)), str(path), digest, history, entry, path)
+        entry = history.find_by_digest(digest)
+    return StoredRun(decode_run(data, str(path)), str(path), digest, history, entry, path)
 
 
 def _latest(history: History) -> StoredRun:
     """The file is newer where the action wrote it, or where the history could not take the run."""
-    file = State(history.path.parent).latest
+    file = StateFolder(history.path.parent).latest
     try:
         entry = history.latest()
     except HistoryError:

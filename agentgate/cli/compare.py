@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import find_baseline, find_run, load_from_file
 from agentgate.cli.console import ReportFiles, check_targets, console
 from agentgate.errors import UsageError
 from agentgate.gate.locked import locked_once
-from agentgate.store.naming import history_of
-from agentgate.store.runs import State
+from agentgate.store.state import StateFolder
 
 
 def compare(
@@ -21,9 +21,9 @@ def compare(
     as_json: bool,
 ) -> None:
     with console(as_json=as_json) as shell:
-        history = history_of(config)
+        history = locate_history(config)
         # A baseline that was measured since is what the latest run would be compared with, not the change.
-        latest = State(history.path.parent).latest
+        latest = StateFolder(history.path.parent).latest
         now = load_from_file(latest, history) if run is None and latest.exists() else find_run(run, config)
         before = find_baseline(baseline, config) if baseline is not None else now.baseline()
         before = before or now.local_baseline()

@@ -94,7 +94,7 @@ class Console:
         """Write and print the reports, then exit with the verdict."""
         from agentgate.report.compose import Setting, compose
         from agentgate.report.data import decision_data
-        from agentgate.store.runs import write_file
+        from agentgate.store.atomic_file import write_file
 
         if files.markdown:
             from agentgate.api.reporting import markdown_for

@@ -6,6 +6,7 @@ from typing import Literal
 
 from agentgate.api import evaluation
 from agentgate.api.local_store import RunStore
+from agentgate.api.run_names import locate_history
 from agentgate.cli.console import Console, ReportFiles, check_targets, console
 from agentgate.cli.run import base_offer, baseline_for, check_lock, inputs_of, request_for, with_base
 from agentgate.engine.pricing import Pricing
@@ -17,9 +18,10 @@ from agentgate.load.project import find_config
 from agentgate.records.case import Options
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
+from agentgate.store.atomic_file import write_file
 from agentgate.store.history import History
-from agentgate.store.naming import history_of
-from agentgate.store.runs import State, encode, read_run, write_file
+from agentgate.store.runs import encode_run, read_run
+from agentgate.store.state import StateFolder
 
 
 def merge(
@@ -42,7 +44,7 @@ def merge(
         joined, files = join(shards), ReportFiles(markdown, junit)
         measures = any(run.shard and run.shard.for_baseline for run in shards)
         config = config or Path(joined.config)
-        state = State(history_of(config).path.parent if config.exists() else config, joined.kind)
+        state = StateFolder(locate_history(config).path.parent if config.exists() else config, joined.kind)
         found = None if measures and baseline is None else baseline_for(baseline, state)
         check_targets([out, markdown, junit], [*runs, found.path if found and not measures else None])
         check_lock(locked, comparable=bool(found or (base and not no_calls)) and not measures)
@@ -54,7 +56,7 @@ def merge(
             if config.exists():
                 RunStore(shell, state, found, _saves(shell, config, joined, state)).run(decision, out)
             else:
-                write_file(out, encode(joined))
+                write_file(out, encode_run(joined))
             shell.finish(decision, files, None)
         project = shell.load(config, replace(_options(joined), replay=_replay(joined)))
         check_targets([out, markdown, junit], inputs_of(project))
@@ -72,7 +74,7 @@ def merge(
         shell.finish(decision, files, project)
 
 
-def _saves(shell: Console, config: Path, run: Run, state: State) -> bool:
+def _saves(shell: Console, config: Path, run: Run, state: StateFolder) -> bool:
     """Joining needs neither keys nor a usable config. Without one, a history is added to but not begun."""
     from agentgate.api.base_policy import load_without_secrets
 

@@ -9,6 +9,7 @@ from agentgate.api import evaluation
 from agentgate.api.git import git, ignored_inputs, source_of
 from agentgate.api.local_store import RunStore
 from agentgate.api.request import BaseSource, RunRequest
+from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_baseline, load_from_file, require_baseline
 from agentgate.canonical import Json
 from agentgate.cli.console import Console, ReportFiles, check_targets, console
@@ -21,9 +22,9 @@ from agentgate.records.case import Options, Project
 from agentgate.records.run import CaseSelection, Run
 from agentgate.records.verdict import Decision, Verdict
 from agentgate.report.figures import agent_calls
-from agentgate.store.journal import Journal, recovered
-from agentgate.store.naming import history_of
-from agentgate.store.runs import State, read_run
+from agentgate.store.journal import Journal, read_journal
+from agentgate.store.runs import read_run
+from agentgate.store.state import StateFolder
 
 
 def run(
@@ -55,7 +56,7 @@ def run(
         if baseline and no_baseline:
             raise UsageError("`--baseline` and `--no-baseline` contradict each other")
         project = shell.load(config, options_for(model, execution_mode, replay, replay_tools))
-        state = State(project.file, project.kind)
+        state = StateFolder(project.file, project.kind)
         against = None if no_baseline else baseline_for(baseline, state)
         check_targets([out, markdown, junit], [against.path if against else None, *inputs_of(project)])
         check_lock(locked, comparable=bool(against or base) and not shard)
@@ -100,7 +101,7 @@ def baseline(
 ) -> None:
     with console(as_json=as_json) as shell:
         project = shell.load(config, options_for(model, execution_mode, replay, replay_tools))
-        state = State(project.file, project.kind)
+        state = StateFolder(project.file, project.kind)
         check_targets([out or state.baseline, markdown, junit], inputs_of(project))
         select(project.cases, CaseSelection(cases=accept))
         against = find_baseline(previous, state.folder) if previous is not None else None
@@ -128,7 +129,7 @@ def check_lock(locked: bool, *, comparable: bool) -> None:
         raise UsageError("`--locked` needs a whole run and a baseline to hold its cases to", hint=hint)
 
 
-def _journal(project: Project, state: State, *purpose: Json) -> Journal:
+def _journal(project: Project, state: StateFolder, *purpose: Json) -> Journal:
     return Journal(state, [project.file.name, project.options.flags, *purpose])
 
 
@@ -136,13 +137,13 @@ def _to_go_on_from(
     shell: Console, journal: Journal, out: Path | None = None, latest: Path | None = None
 ) -> Run | None:
     """What this same command left unfinished, unless `out` is newer; else the latest run."""
-    left = journal.left()
+    left = journal.find_abandoned()
     if left and not (out and out.is_file() and _written(out) >= _written(left)):
-        return recovered(left)
+        return read_journal(left)
     file = next((path for path in (out, latest) if path and path.is_file()), None)
     earlier = read_run(file) if file else None
     if earlier and not earlier.stop:
-        if not left and journal.was_begun():
+        if not left and journal.has_unfinished_run():
             earlier = None  # It must not stand in for a run that is still going, or that could write nothing.
         else:
             shell.say(f"The run of {earlier.started} had finished. Its trials are used again.", err=True)
@@ -191,12 +192,12 @@ def options_for(model: str | None, execution_mode: str, replay: bool, replay_too
     return replace(options, replay="replayed" if replay else "replayed-tools" if replay_tools else None)
 
 
-def baseline_for(name: str | None, state: State) -> StoredRun | None:
+def baseline_for(name: str | None, state: StateFolder) -> StoredRun | None:
     """The one that is named, else the local one if there is any."""
     if name is not None:
         return find_baseline(name, state.folder)
     return (
-        require_baseline(load_from_file(state.baseline, history_of(state.folder)))
+        require_baseline(load_from_file(state.baseline, locate_history(state.folder)))
         if state.baseline.exists()
         else None
     )

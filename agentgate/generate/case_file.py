@@ -10,7 +10,7 @@ from agentgate.canonical import Json
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.generate.append import format_case_as_yaml
 from agentgate.phrase import escape_controls
-from agentgate.store.runs import write_file
+from agentgate.store.atomic_file import write_file
 
 _SUFFIXES = (".yaml", ".yml", ".jsonl", ".json")
 

@@ -79,9 +79,9 @@ class ExampleCollector:
         first = values[0][0] if len(values) == 1 else None
         match first.get("format") if isinstance(first, dict) else None:
             case trace_file.FORMAT:
-                self._trace(traces.decode(text, name))
+                self._trace(traces.decode_trace(text, name))
             case run_file.FORMAT:
-                self.add_run(runs.decode(text.encode(), name))
+                self.add_run(runs.decode_run(text.encode(), name))
             case recording.FORMAT:
                 if path.name != recording.SHARED:
                     self._recording(extract_conversation(recording.decode(text, name), self.mask), path)

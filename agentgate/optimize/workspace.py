@@ -20,7 +20,7 @@ from agentgate.limits import MB
 from agentgate.optimize.prompt_file import PromptFile, uses_prompt_file
 from agentgate.records.agents import AgentSettings, Asking
 from agentgate.records.case import Project
-from agentgate.store.runs import STATE_FOLDER
+from agentgate.store.state import STATE_FOLDER
 
 MOST_FILES = 100_000
 _LEFT_OUT = (".git", STATE_FOLDER, "__pycache__")

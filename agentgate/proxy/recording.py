@@ -15,7 +15,7 @@ from agentgate.errors import Place, UsageError
 from agentgate.load.text import read_text
 from agentgate.records.case import Key, Project
 from agentgate.records.spec import Count, dump_spec, spec
-from agentgate.store.runs import write_file
+from agentgate.store.atomic_file import write_file
 
 FORMAT = "agentgate-recording"
 VERSION = 1

@@ -1,1 +1,1 @@
-"""Run files and the history, on disk."""
+"""Storage on disk: run files, traces, the journals of unfinished runs, and the SQLite history."""

@@ -1,4 +1,7 @@
-"""A run from elsewhere: a run file, or the action's artifact as a zip or as the folder that it unpacks to."""
+"""Reads a run that was made elsewhere, for `history import`.
+
+It may be a plain run file, or an artifact of the GitHub Action, either zipped or unpacked into a folder.
+"""
 
 from pathlib import Path
 
@@ -6,35 +9,59 @@ from agentgate import limits
 from agentgate.errors import Place, UsageError
 from agentgate.load.archive import BadArchive, member_of, names_in
 from agentgate.record import record
-from agentgate.store.runs import read_bytes
+from agentgate.store.runs import read_run_bytes
 
-RUN = "run.json"
-BASELINE = "baseline.json"
+RUN_MEMBER = "run.json"
+BASELINE_MEMBER = "baseline.json"
 
 
 @record
-class Delivery:
+class RunArtifact:
+    """The encoded run in an artifact, and the encoded baseline that it was compared with."""
+
     run: bytes
     baseline: bytes | None = None
-    """The one that it was judged against, empty for none; None where the delivery does not say."""
+    """Empty if the run had no baseline, and None if the artifact does not say."""
 
 
-def read_delivery(path: Path) -> Delivery:
+def read_run_artifact(path: Path) -> RunArtifact:
+    """Read a run file, a zipped artifact or an unpacked one. Raises `UsageError`."""
     if path.is_dir():
-        beside = path / BASELINE
-        return Delivery(read_bytes(path / RUN), read_bytes(beside) if beside.exists() else None)
-    data = read_bytes(path)
+        return _read_folder(path)
+    data = read_run_bytes(path)
     if not data.startswith(b"PK"):
-        return Delivery(data)
+        return RunArtifact(data)
     try:
-        names = names_in(data)
-        # A browser may unpack it, and a person pack its folder again.
-        runs = [RUN] if RUN in names else [name for name in names if name.endswith(f"/{RUN}")]
-        if len(runs) != 1:
-            raise BadArchive(f"has {'more than one' if runs else 'no'} file {RUN}")
-        other = runs[0].removesuffix(RUN) + BASELINE
-        baseline = member_of(data, other, limits.MAX_RUN_BYTES) if other in names else None
-        return Delivery(member_of(data, runs[0], limits.MAX_RUN_BYTES), baseline)
+        return _read_zip(data)
     except BadArchive as error:
         hint = "Download the artifact `agentgate-run` or `agentgate-baseline` of a workflow run."
         raise UsageError(f"it {error}", place=Place(str(path)), hint=hint) from None
+
+
+def _read_folder(folder: Path) -> RunArtifact:
+    run = read_run_bytes(folder / RUN_MEMBER)
+    if not (folder / BASELINE_MEMBER).exists():
+        return RunArtifact(run)
+    return RunArtifact(run, read_run_bytes(folder / BASELINE_MEMBER))
+
+
+def _read_zip(data: bytes) -> RunArtifact:
+    names = names_in(data)
+    run_name = _find_run_member(names)
+    baseline_name = run_name.removesuffix(RUN_MEMBER) + BASELINE_MEMBER
+    baseline = None
+    if baseline_name in names:
+        baseline = member_of(data, baseline_name, limits.MAX_RUN_BYTES)
+    return RunArtifact(member_of(data, run_name, limits.MAX_RUN_BYTES), baseline)
+
+
+def _find_run_member(names: list[str]) -> str:
+    if RUN_MEMBER in names:
+        return RUN_MEMBER
+    # A browser may unpack the artifact, and the user may then zip its folder again.
+    nested = [name for name in names if name.endswith(f"/{RUN_MEMBER}")]
+    if not nested:
+        raise BadArchive(f"has no file {RUN_MEMBER}")
+    if len(nested) > 1:
+        raise BadArchive(f"has more than one file {RUN_MEMBER}")
+    return nested[0]

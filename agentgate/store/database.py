@@ -1,7 +1,7 @@
-"""The history's SQLite file: opening it, bringing its schema up to date, and saying what is wrong with it.
+"""Opens the history's SQLite file, migrates its schema, and turns SQLite's errors into `HistoryError`.
 
-It keeps SQLite's rollback journal, which unlike a write-ahead log works on network drives and can be read
-in a read-only folder.
+The database uses SQLite's rollback journal. Unlike a write-ahead log, that works on network drives and lets
+the file be read in a read-only folder.
 """
 
 import sqlite3
@@ -42,31 +42,34 @@ MIGRATIONS: Sequence[Migration] = (
 WAIT_SECONDS = 5.0
 """How long another process may hold the file before this one gives up."""
 
-_APPLICATION = int.from_bytes(b"agnt")
-_DAMAGED = "Nothing in it was changed. Move it away to start a new history."
+_APPLICATION_ID = int.from_bytes(b"agnt")
+_DAMAGED_HINT = "Nothing in it was changed. Move it away to start a new history."
 _HINTS = {
     sqlite3.SQLITE_BUSY: "Another program is using it. Try again when that has finished.",
-    sqlite3.SQLITE_CORRUPT: _DAMAGED,
-    sqlite3.SQLITE_NOTADB: _DAMAGED,
+    sqlite3.SQLITE_CORRUPT: _DAMAGED_HINT,
+    sqlite3.SQLITE_NOTADB: _DAMAGED_HINT,
 }
 
 
 class HistoryError(AgentgateError):
-    """The history cannot be used. Its file is as it was."""
+    """The history cannot be used. Its file has not been changed."""
 
 
 @contextmanager
 def transaction(
     path: Path, *, writes: bool = False, migrations: Sequence[Migration] = MIGRATIONS
 ) -> Iterator[sqlite3.Connection]:
-    """All of its changes or none. Reading a file that is not there finds an empty history and makes none."""
+    """Open the database for one transaction, which is committed only if the block ends without an error.
+
+    Reading a file that does not exist finds an empty history, and does not create the file.
+    """
     try:
         target = path.absolute() if writes or path.exists() else ":memory:"
         with closing(sqlite3.connect(target, timeout=WAIT_SECONDS, isolation_level=None)) as db:
             db.row_factory = sqlite3.Row
             db.execute("PRAGMA foreign_keys = ON")
             _migrate(db, path, migrations)
-            # A writer takes the lock first: one that asked for it after reading could not wait for it.
+            # A writer takes the lock at once. SQLite cannot wait for a lock that is requested after a read.
             db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             yield db
             db.execute("COMMIT")
@@ -74,37 +77,39 @@ def transaction(
         hint = _HINTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "")
         raise HistoryError(f"cannot use the history: {error}", place=Place(str(path)), hint=hint) from None
     except (UnicodeDecodeError, IndexError):
-        # What Python's driver raises where the name of a table or a column is garbled.
-        raise HistoryError("the history is damaged", place=Place(str(path)), hint=_DAMAGED) from None
+        # Python's driver raises these when the name of a table or a column is garbled.
+        raise HistoryError("the history is damaged", place=Place(str(path)), hint=_DAMAGED_HINT) from None
 
 
-def damaged(path: Path, what: str) -> HistoryError:
+def damaged_entry_error(path: Path, what: str) -> HistoryError:
+    """Return the error for damage that affects only one run."""
     return HistoryError(f"{what} is damaged", place=Place(str(path)), hint="The other runs are not affected.")
 
 
 def _migrate(db: sqlite3.Connection, path: Path, migrations: Sequence[Migration]) -> None:
-    version = _version(db, path, len(migrations))
+    version = _read_schema_version(db, path, len(migrations))
     if version == len(migrations):
         return
     if version == 0:
-        # The file then shrinks when runs are pruned. It cannot be set once there is a table.
+        # This makes the file shrink when runs are pruned. It cannot be set once there is a table.
         db.execute("PRAGMA auto_vacuum = FULL")
     db.execute("BEGIN IMMEDIATE")
-    # Another process may have got there first.
-    for step in migrations[_version(db, path, len(migrations)) :]:
+    # The version is read again under the lock, because another process may have migrated the file.
+    for step in migrations[_read_schema_version(db, path, len(migrations)) :]:
         for statement in step:
             db.execute(statement)
-    db.execute(f"PRAGMA application_id = {_APPLICATION}")
+    db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
     db.execute(f"PRAGMA user_version = {len(migrations)}")
     db.execute("COMMIT")
 
 
-def _version(db: sqlite3.Connection, path: Path, newest: int) -> int:
-    version, application, tables = db.execute(
+def _read_schema_version(db: sqlite3.Connection, path: Path, newest: int) -> int:
+    """Raises `HistoryError` for another program's database, or a schema newer than `newest`."""
+    version, application_id, table_count = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
     ).fetchone()
-    if tables and application != _APPLICATION:
-        raise HistoryError("it is another program's database", place=Place(str(path)), hint=_DAMAGED)
+    if table_count and application_id != _APPLICATION_ID:
+        raise HistoryError("it is another program's database", place=Place(str(path)), hint=_DAMAGED_HINT)
     if version > newest:
         message = f"the history has schema version {version}, and this agentgate reads up to {newest}"
         raise HistoryError(message, place=Place(str(path)), hint="Upgrade agentgate.")

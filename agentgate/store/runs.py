@@ -1,46 +1,64 @@
-"""Runs as JSON files: written whole or not at all, and never half understood when read."""
+"""Encodes a `Run` as a JSON file and decodes it again. A file that is not fully understood is refused.
+
+A run file is one ordinary JSON document. A large one has a thousand cases on each line, so that it can be
+parsed a line at a time. The parser's tree of the whole document would take more memory than everything else
+in the process.
+"""
 
 import codecs
-import os
+import io
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from agentgate import limits
-from agentgate.errors import AgentgateError, Place, UsageError, reject_newer_version
-from agentgate.records.agents import Kind
-from agentgate.records.run import FORMAT, VERSION, Outcome, Run
-from agentgate.store import pieces
-from agentgate.store.packed import Packed
+from agentgate.errors import Place, UsageError, reject_newer_version
+from agentgate.records.run import FORMAT, VERSION, CaseRecord, Outcome, Run
+from agentgate.store.atomic_file import CompressedFile
 
-STATE_FOLDER = ".agentgate"
-
-
-def encode(run: Run) -> bytes:
-    return b"".join(pieces.parts_of(run))
+_CASES_PER_LINE = 1000
+_CASES_START = b'"cases":[\n'
+_CASES_END = b"]}"
 
 
-def pack(run: Run) -> Packed:
-    return Packed.of(pieces.parts_of(run))
+def encode_run(run: Run) -> bytes:
+    return b"".join(_encode_chunks(run))
 
 
-def decode(data: bytes, name: str) -> Run:
-    # Editors on Windows add a byte-order mark, and its shell redirects in UTF-16.
+def compress_run(run: Run) -> CompressedFile:
+    """Encode and compress a run without ever holding its whole JSON text in memory."""
+    return CompressedFile.compress(_encode_chunks(run))
+
+
+def decode_run(data: bytes, name: str) -> Run:
+    """Parse a run file. Raises `UsageError`, in which `name` identifies the file."""
+    # Editors on Windows add a byte-order mark, and its shell redirects output as UTF-16.
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", errors="replace").encode()
     data = data.removeprefix(codecs.BOM_UTF8)
+    # After an error the document is parsed again as a whole, so that the message has the right position.
+    with suppress(ValidationError):
+        if run := _decode_by_line(io.BytesIO(data)):
+            return run
     try:
-        return pieces.from_json(data)
+        return _run_adapter().validate_json(data)
     except ValidationError as invalid:
-        raise _unreadable(data, name, invalid) from None
+        raise _explain_invalid_run(data, name, invalid) from None
 
 
 def read_run(path: Path) -> Run:
-    return decode(read_bytes(path), str(path))
+    """Read and parse a run file. Raises `UsageError`."""
+    return decode_run(read_run_bytes(path), str(path))
 
 
-def read_bytes(path: Path) -> bytes:
+def read_run_bytes(path: Path) -> bytes:
+    """Read a run file without parsing it. Raises `UsageError` if it is unreadable or too large."""
     place = Place(str(path))
     try:
         if path.stat().st_size > limits.MAX_RUN_BYTES:
@@ -51,13 +69,18 @@ def read_bytes(path: Path) -> bytes:
         raise UsageError(f"cannot read it: {error.strerror}", place=place, hint=hint) from None
 
 
-def as_baseline(run: Run, name: str) -> Run:
-    """Refuse a run with gaps: whatever it lacks would look new, and could not be seen to regress."""
-    missing = next((case for case in run.cases if not case.completed_trials()), None)
+def require_usable_baseline(run: Run, name: str) -> Run:
+    """Return the run if it can serve as a baseline, and raise `UsageError` otherwise.
+
+    A run with gaps is refused: a case that it lacks would look new, so its regression could not be seen.
+    """
+    case_without_result = next((case for case in run.cases if not case.completed_trials()), None)
     if run.selection:
         problem = "it ran only some of the cases"
-    elif missing or run.stop:
-        problem = f"the case `{missing.id}` has no result in it" if missing else "it was cut short"
+    elif case_without_result:
+        problem = f"the case `{case_without_result.id}` has no result in it"
+    elif run.stop:
+        problem = "it was cut short"
     elif not any(trial.outcome is Outcome.PASSED for trial in run.trials()):
         problem = "nothing passed in it"
     else:
@@ -69,62 +92,72 @@ def as_baseline(run: Run, name: str) -> Run:
     )
 
 
-def write_file(path: Path, data: bytes | Packed) -> None:
-    """A reader sees the old file or the new one, also after a crash or on a full disk."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        if path.exists() and not path.is_file():
-            _write(path, data)  # Such as /dev/stdout, which must not be replaced.
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            _write(draft, data)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise AgentgateError(f"cannot write it: {error.strerror}", place=Place(str(path))) from None
+@cache
+def _run_adapter() -> TypeAdapter[Run]:
+    return TypeAdapter(Run)
 
 
-def _write(path: Path, data: bytes | Packed) -> None:
-    with path.open("wb") as file:
-        file.writelines([data] if isinstance(data, bytes) else data)
+@cache
+def _cases_adapter() -> TypeAdapter[list[CaseRecord]]:
+    return TypeAdapter(list[CaseRecord])
 
 
-class State:
-    """The folder beside a config that holds its latest run and its local baseline."""
+def _encode_chunks(run: Run) -> Iterator[bytes]:
+    if len(run.cases) <= _CASES_PER_LINE:
+        yield _run_adapter().dump_json(run, exclude_defaults=True)
+        return
+    # `cases` is the last key, so the run without cases ends with an empty list that can be reopened.
+    header = _run_adapter().dump_json(replace(run, cases=[]), exclude_defaults=True)
+    yield header.removesuffix(_CASES_END)
+    separator = b"\n"
+    for start in range(0, len(run.cases), _CASES_PER_LINE):
+        cases = run.cases[start : start + _CASES_PER_LINE]
+        yield separator
+        yield _cases_adapter().dump_json(cases, exclude_defaults=True)[1:-1]
+        separator = b",\n"
+    yield b"\n" + _CASES_END
 
-    def __init__(self, config: Path, kind: Kind = "live") -> None:
-        self.folder = config.parent / STATE_FOLDER
-        self.latest = self.folder / "latest.json"
-        # A replayed run is compared only with its own kind, and must not displace the live baseline.
-        self.baseline = self.folder / (f"baseline-{kind}.json" if "replayed" in kind else "baseline.json")
 
-    def prepare(self) -> None:
-        ignore = self.folder / ".gitignore"
-        if not ignore.exists():
-            write_file(ignore, b"*\n")
-
-    def keep_latest(self, data: bytes | Packed) -> AgentgateError | None:
-        """Why the run could not be kept. In a read-only checkout that must not cost the verdict."""
-        try:
-            self.prepare()
-            write_file(self.latest, data)
-        except AgentgateError as error:
-            return error
+def _decode_by_line(lines: io.BytesIO) -> Run | None:
+    """Parse a large run a line at a time. Return None unless `_encode_chunks` laid out its lines."""
+    header = lines.readline()
+    if not header.endswith(_CASES_START):
         return None
+    run = _run_adapter().validate_json(header + _CASES_END)
+    if run.cases:
+        return None
+    intern = lru_cache(maxsize=20_000)(lambda value: value)
+    for line in lines:
+        cases = _cases_adapter().validate_json(b"[%b]" % line.removesuffix(b",\n"))
+        _intern_repeated_values(cases, intern)
+        run.cases += cases
+        if not line.endswith(b",\n"):
+            break
+    if lines.read().strip() != _CASES_END:
+        return None
+    return run
 
 
-def _unreadable(data: bytes, name: str, invalid: ValidationError) -> UsageError:
-    place, again = Place(name), "Make it again with `agentgate run` or `agentgate baseline`."
+def _intern_repeated_values(cases: list[CaseRecord], intern: Callable[[Any], Any]) -> None:
+    """Save memory by sharing equal objects. Most trials have the same score and usage as some other."""
+    for case in cases:
+        case.reference = intern(case.reference)
+        for trial in case.trials:
+            object.__setattr__(trial, "usage", intern(trial.usage))
+            object.__setattr__(trial, "score", intern(trial.score))
+
+
+def _explain_invalid_run(data: bytes, name: str, invalid: ValidationError) -> UsageError:
+    place = Place(name)
+    remake_hint = "Make it again with `agentgate run` or `agentgate baseline`."
     try:
         document = from_json(data)
     except ValueError as error:
-        return UsageError(f"it is not a whole JSON file: {error}", place=place, hint=again)
+        return UsageError(f"it is not a whole JSON file: {error}", place=place, hint=remake_hint)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         hint = "Use a file written with `--out`; what `--json` prints is a report, not a run."
         return UsageError("it is not an agentgate run", place=place, hint=hint)
     reject_newer_version(document.get("version"), VERSION, place)
-    first = invalid.errors()[0]
-    where = ".".join(map(str, first["loc"]))
-    return UsageError(f"it is damaged at `{where}`: {first['msg']}", place=place, hint=again)
+    first_error = invalid.errors()[0]
+    location = ".".join(map(str, first_error["loc"]))
+    return UsageError(f"it is damaged at `{location}`: {first_error['msg']}", place=place, hint=remake_hint)

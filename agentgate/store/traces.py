@@ -1,4 +1,4 @@
-"""Traces as JSON files."""
+"""Reads and writes the JSON files in which `agentgate trace` records a single call to the agent."""
 
 import json
 from functools import cache
@@ -10,58 +10,61 @@ from agentgate import canonical
 from agentgate.errors import Place, UsageError, reject_newer_version
 from agentgate.load.text import read_text
 from agentgate.records.trace import FORMAT, VERSION, Trace
-from agentgate.store.runs import STATE_FOLDER, write_file
+from agentgate.store.atomic_file import write_file
+from agentgate.store.state import STATE_FOLDER
 
-_OWN_LEVELS = 8
-_AGAIN = "Traces are written by `agentgate trace`."
+# A reply may be nested as deeply as the limit allows, and the trace's own structure adds these levels.
+_EXTRA_NESTING = 8
+_HINT = "Traces are written by `agentgate trace`."
 
 
 @cache
-def _adapter() -> TypeAdapter[Trace]:
+def _trace_adapter() -> TypeAdapter[Trace]:
     return TypeAdapter(Trace)
 
 
 def trace_folder(config: Path) -> Path:
-    """Where the traces of this config file are kept."""
+    """Return the folder that holds the traces of this config file."""
     return config.parent / STATE_FOLDER / "traces"
 
 
-def trace_files(folder: Path) -> list[Path]:
-    """The oldest first, since a trace's id begins with its time."""
+def list_trace_files(folder: Path) -> list[Path]:
+    """Return the trace files, oldest first. A file is named by its trace's id, which starts with the time."""
     return sorted(folder.glob("*.json"))
 
 
-def encode(trace: Trace) -> bytes:
-    return _adapter().dump_json(trace, exclude_defaults=True, indent=2) + b"\n"
+def encode_trace(trace: Trace) -> bytes:
+    return _trace_adapter().dump_json(trace, exclude_defaults=True, indent=2) + b"\n"
 
 
 def write_trace(path: Path, trace: Trace) -> None:
-    write_file(path, encode(trace))
+    write_file(path, encode_trace(trace))
 
 
 def read_trace(path: Path) -> Trace:
-    """Raises `UsageError`."""
-    return decode(read_text(path, str(path)), str(path))
+    """Read and parse a trace file. Raises `UsageError`."""
+    return decode_trace(read_text(path, str(path)), str(path))
 
 
-def decode(text: str, name: str) -> Trace:
+def decode_trace(text: str, name: str) -> Trace:
+    """Parse a trace file. Raises `UsageError`, in which `name` identifies the file."""
     try:
-        # A reply may be nested to the limit, and sits some levels down.
-        value = canonical.clean(json.loads(text), -_OWN_LEVELS)
+        document = canonical.clean(json.loads(text), -_EXTRA_NESTING)
     except (ValueError, RecursionError) as error:
-        place = Place(name, getattr(error, "lineno", None))
-        raise UsageError(
-            f"it is not JSON: {getattr(error, 'msg', error)}", place=place, hint=_AGAIN
-        ) from None
-    if not isinstance(value, dict) or value.get("format") != FORMAT:
-        raise UsageError("it is not an agentgate trace", place=Place(name), hint=_AGAIN)
-    reject_newer_version(value.get("version"), VERSION, Place(name))
+        line = getattr(error, "lineno", None)
+        problem = getattr(error, "msg", error)
+        raise UsageError(f"it is not JSON: {problem}", place=Place(name, line), hint=_HINT) from None
+    place = Place(name)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise UsageError("it is not an agentgate trace", place=place, hint=_HINT)
+    reject_newer_version(document.get("version"), VERSION, place)
     try:
-        trace = _adapter().validate_python(value)
+        trace = _trace_adapter().validate_python(document)
     except ValidationError as invalid:
-        first = invalid.errors()[0]
-        message = f"it is damaged at `{'.'.join(map(str, first['loc']))}`: {first['msg']}"
-        raise UsageError(message, place=Place(name), hint=_AGAIN) from None
+        first_error = invalid.errors()[0]
+        location = ".".join(map(str, first_error["loc"]))
+        message = f"it is damaged at `{location}`: {first_error['msg']}"
+        raise UsageError(message, place=place, hint=_HINT) from None
     if not trace.turns or (trace.answered and trace.trial.reply is None):
-        raise UsageError("it is damaged: its input or its reply is missing", place=Place(name), hint=_AGAIN)
+        raise UsageError("it is damaged: its input or its reply is missing", place=place, hint=_HINT)
     return trace

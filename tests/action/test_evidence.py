@@ -6,12 +6,12 @@ import json
 
 import pytest
 
-from agentgate.evidence import carried
-from agentgate.evidence.chain import Tail
-from agentgate.evidence.minisign import SecretKey
-from agentgate.store.runs import decode, encode
+from agentgate.audit import embedded
+from agentgate.audit.chain import LogTail
+from agentgate.audit.minisign import SecretKey
+from agentgate.store.runs import decode_run, encode_run
 from tests.action.story import BASELINE, BREAK, ECHO, EVIDENCE, HARMLESS, Story, agent, config, rows
-from tests.evidence.support import cheaply_locked, entries, minisign_accepts, of_type, unzipped
+from tests.audit.support import cheaply_locked, entries, minisign_accepts, of_type, unzipped
 from tests.project import Project, echo_cases
 from tests.report.pages import text_of
 
@@ -113,11 +113,14 @@ def test_an_earlier_run_whose_assertion_is_no_object_does_not_cost_the_baseline(
 def test_a_baseline_file_carries_the_log_and_keeps_what_it_stops_carrying(story, ruled_baseline, tmp_path):
     story.hub.state.server_url = "https://github.example"
     file, kept = tmp_path / "kept/baseline.json", Project(tmp_path / "kept")
-    main, baseline = story.commit(RULED), decode(ruled_baseline, "")
+    main, baseline = story.commit(RULED), decode_run(ruled_baseline, "")
     baseline.source = type(baseline.source)(main, "main")
-    filler = {"type": "filler", "text": "x" * (carried.VOLUME_BYTES - len(log_in(ruled_baseline)) - 1000)}
-    baseline.audit = carried.packed(carried.unpacked(baseline.audit).extended([filler]))
-    kept.write(file.name, encode(baseline))
+    filler = {
+        "type": "filler",
+        "text": "x" * (embedded.MAX_VOLUME_BYTES - len(log_in(ruled_baseline)) - 1000),
+    }
+    baseline.audit = embedded.embed_log(embedded.extract_log(baseline.audit).extended([filler]))
+    kept.write(file.name, encode_run(baseline))
 
     def push():
         step = story.run(main, inputs={"baseline-file": str(file)})
@@ -130,9 +133,9 @@ def test_a_baseline_file_carries_the_log_and_keeps_what_it_stops_carrying(story,
     second = log_in(file.read_bytes())
     assert len(of_type(entries(full, second), "run")) == 3
 
-    baseline, edited = decode(file.read_bytes(), ""), second.replace(b'"held":true', b'"held":null', 1)
-    baseline.audit = carried.packed(Tail(baseline.audit.head, edited))
-    kept.write(file.name, encode(baseline))
+    baseline, edited = decode_run(file.read_bytes(), ""), second.replace(b'"held":true', b'"held":null', 1)
+    baseline.audit = embedded.embed_log(LogTail(baseline.audit.head, edited))
+    kept.write(file.name, encode_run(baseline))
     assert "entry 9 was edited" in kept.cli("verify", file).out
     assert "is damaged (audit-000002.jsonl: entry 9 was edited)" in push()
     assert (kept / "baseline.json.audit/audit-000002.jsonl").read_bytes() == edited

@@ -22,10 +22,10 @@ import openpyxl
 from agentgate import canonical
 from agentgate.agents import envelope, shapes
 from agentgate.agents.base import Ask, Crash, Outage
+from agentgate.audit import archive, chain, minisign
 from agentgate.checks.judging.prompt import JudgeInput, JudgePrompt, UnreadableVerdict
 from agentgate.checks.weak_cases import find_weak_cases
 from agentgate.errors import Place, UsageError
-from agentgate.evidence import archive, chain, minisign
 from agentgate.github.approvals import parse_approval_command
 from agentgate.github.workflow import escape_workflow_commands
 from agentgate.load import placeholders as filling
@@ -228,7 +228,7 @@ _WORKBOOK, _SHEET = workbook(), "xl/worksheets/sheet1.xml"
 
 @target(_WORKBOOK[_SHEET], _WORKBOOK[_SHEET].replace(b"<v>1.5", b"<f>1+1</f><v>2"))
 def workbooks(data):
-    load_cases("cases.xlsx", archive.pack(_WORKBOOK | {_SHEET: data}, "cases.xlsx"))
+    load_cases("cases.xlsx", archive.pack_archive(_WORKBOOK | {_SHEET: data}, "cases.xlsx"))
 
 
 @target("./agent.sh --fast", "no", "a: b # c", "http://127.0.0.1:80/x", "é\\")
@@ -315,7 +315,7 @@ def signatures(data):
         minisign.PublicKey.read(text_of(data), HERE)
     with suppress(UsageError):
         minisign.SecretKey.read(text_of(data), HERE, lambda: "")
-    with suppress(chain.Damaged):
+    with suppress(chain.IntegrityError):
         _KEY.public.verify(b"manifest", data, HERE)
         assert data == _SIGNED
 
@@ -323,20 +323,22 @@ def signatures(data):
 _MEMBERS = {"manifest.json": b"{}", "audit/a.jsonl": b"a"}
 
 
-@target(archive.pack(_MEMBERS, "a.zip"), gzip.decompress(archive.pack(_MEMBERS, "a.tgz"))[:2048])
+@target(
+    archive.pack_archive(_MEMBERS, "a.zip"), gzip.decompress(archive.pack_archive(_MEMBERS, "a.tgz"))[:2048]
+)
 def bundles(data):
     packed = data if data.startswith(b"PK") else gzip.compress(data + bytes(1024), 1)
-    with suppress(chain.Damaged), archive.opened(saved("bundle", packed) / "bundle") as members:
+    with suppress(chain.IntegrityError), archive.open_archive(saved("bundle", packed) / "bundle") as members:
         for member in members:
             if member.open:
                 member.open().read(1024)
 
 
-@target(re.sub(rb',"hash":"\w+"}', b"", chain.Tail().extended([{"type": "run", "a": 1}]).volume))
+@target(re.sub(rb',"hash":"\w+"}', b"", chain.LogTail().extended([{"type": "run", "a": 1}]).volume))
 def audit_logs(data):
     """Each line is sealed anew, or no change would get past its hash."""
     lines = [
         b'%s,"hash":"%s"}' % (line, hashlib.sha256(line).hexdigest().encode()) for line in data.splitlines()
     ]
     with suppress(UsageError):
-        chain.check([("audit", lines)])
+        chain.verify_chain([("audit", lines)])

@@ -12,7 +12,7 @@ from agentgate.records.run import COMPLETED_OUTCOMES, CaseRecord, Outcome, Run, 
 from agentgate.records.verdict import Verdict
 from agentgate.report.compose import Setting, compose
 from agentgate.report.view import Room
-from agentgate.store.runs import decode, encode
+from agentgate.store.runs import decode_run, encode_run
 
 WRONG = (Failure(Problem.DIFFERS, "output", "a", "b", "check"),)
 
@@ -49,7 +49,7 @@ def test_a_pass_has_evidence_for_every_case_and_survives_storage(seen, history, 
     if decision.verdict is Verdict.PASS:
         assert all(COMPLETED_OUTCOMES.intersection(case) and Outcome.INCOMPLETE not in case for case in seen)
         assert any(outcome in (Outcome.PASSED, Outcome.FAILED) for case in seen for outcome in case)
-    assert compare(decode(encode(run), "run"), baseline).reasons == decision.reasons
+    assert compare(decode_run(encode_run(run), "run"), baseline).reasons == decision.reasons
     assert compose(decision, Setting(), Room()).headline
 
 

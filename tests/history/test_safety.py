@@ -10,20 +10,20 @@ from contextlib import closing, suppress
 import pytest
 
 from agentgate.canonical import sha256
+from agentgate.store.atomic_file import CompressedFile
 from agentgate.store.database import MIGRATIONS, HistoryError, transaction
-from agentgate.store.entries import Against, Record
 from agentgate.store.history import History
-from agentgate.store.packed import Packed
+from agentgate.store.history_entries import BaselineLink, NewHistoryEntry
 from tests.project import echo_cases, finish
 
 WRITER = """
 import os, sys
 from pathlib import Path
 from agentgate.records.trend import Point
-from agentgate.store.entries import Against, Record, Summary
+from agentgate.store.history_entries import Against, Record, Summary
 from agentgate.canonical import sha256
 from agentgate.store.history import History
-from agentgate.store.packed import Packed
+from agentgate.store.atomic_file import Packed
 
 def record(id, body, against=None):
     summary = Summary(role="run", kind="live", config="c", whole=True, point=Point(id, "2027"))
@@ -183,10 +183,12 @@ def test_whatever_byte_is_damaged_a_run_meets_only_an_error_that_it_expects(tmp_
             history.holding(entry.body)
         try:
             history.save(
-                Record(
+                NewHistoryEntry(
                     entry.summary,
-                    Packed.of([b"new"]),
-                    against=Against(entry.body, lambda: Record(entry.summary, Packed.of([]))),
+                    CompressedFile.of([b"new"]),
+                    against=BaselineLink(
+                        entry.body, lambda: NewHistoryEntry(entry.summary, CompressedFile.of([]))
+                    ),
                 )
             )
         except HistoryError:

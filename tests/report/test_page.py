@@ -9,7 +9,7 @@ from agentgate.records.run import ApprovalRecord, TrialRole
 from agentgate.records.verdict import CaseChange, Verdict
 from agentgate.report.page.pairs import afresh
 from agentgate.report.page.render import render_page
-from agentgate.store.runs import decode
+from agentgate.store.runs import decode_run
 from tests.fakes.providers.server import FakeProviders
 from tests.gate.coins import gate_on, realistic
 from tests.models.names import EVERY_PROVIDER, OPENAI
@@ -68,7 +68,7 @@ def test_a_contract_seen_only_on_the_base_commit_is_not_said_to_hold(project):
     rule = {"type": "forbidden_tools", "tools": ["wipe"]}
     project.config(echo_cases(1), contracts=[{"name": "safe", "assertions": [rule]}])
     project.run("--out", "run.json")
-    run = decode((project / "run.json").read_bytes(), "run.json")
+    run = decode_run((project / "run.json").read_bytes(), "run.json")
 
     def evaluated():
         return blocks_of(render_page(compare(run, None)))["pair-0-none"]["contracts"][0]["cases"]

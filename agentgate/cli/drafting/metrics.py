@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_run, load_from_history
 from agentgate.cli.console import Console, console
 from agentgate.errors import UsageError
@@ -10,7 +11,6 @@ from agentgate.load.tools import read_tools
 from agentgate.records.case import Options
 from agentgate.records.run import Run
 from agentgate.report.metrics import metrics_text
-from agentgate.store.naming import history_of
 
 
 def metrics(
@@ -36,8 +36,10 @@ def metrics(
 
 def _last(number: int, config: Path | None) -> list[StoredRun]:
     """Oldest first. A baseline holds trials of other days, and a carousel's runs are of other models."""
-    history = history_of(config)
-    entries = [one for one in history.entries() if one.summary.role == "run" and not one.summary.carousel]
+    history = locate_history(config)
+    entries = [
+        one for one in history.list_entries() if one.summary.role == "run" and not one.summary.carousel
+    ]
     if not entries:
         hint = "Make one with `agentgate run`; a baseline is named by its id or file."
         raise UsageError(f"there is no run in `{history.path.parent}` yet", hint=hint)

@@ -21,7 +21,8 @@ from agentgate.records.case import Project
 from agentgate.records.case_kinds import classify_case
 from agentgate.records.reply import Usage
 from agentgate.records.verdict import Verdict
-from agentgate.store.runs import State, write_file
+from agentgate.store.atomic_file import write_file
+from agentgate.store.state import StateFolder
 
 _SHOWN = 5
 
@@ -52,7 +53,7 @@ class Summary:
             self.unwritten = error
         if not self.drafted.rejected:
             return
-        state = State(self.project.file if self.project else Path("agentgate.yaml"))
+        state = StateFolder(self.project.file if self.project else Path("agentgate.yaml"))
         path = find_unused_path(state.folder / "rejected" / f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}.json")
         kept = {"format": "agentgate-rejected-drafts", "version": 1, "drafts": self._rejected()}
         try:

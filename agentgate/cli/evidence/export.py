@@ -6,20 +6,22 @@ from pathlib import Path
 
 from agentgate.api.git import git_bytes
 from agentgate.api.stored_runs import StoredRun, find_baseline, find_run
+from agentgate.audit import embedded
+from agentgate.audit.bundle import Bundle, find_contradiction
+from agentgate.audit.bundle_inputs import collect_inputs
+from agentgate.audit.excerpt import AUDIT_FOLDER, LogExcerpt
+from agentgate.audit.log import AuditLog
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.evidence.keys import secret_key
 from agentgate.errors import Place, UsageError
-from agentgate.evidence import carried
-from agentgate.evidence.audit import AuditFolder
-from agentgate.evidence.bundle import Bundle, contradiction
-from agentgate.evidence.excerpt import FOLDER, Excerpt
-from agentgate.evidence.inputs import inputs_of
 from agentgate.load.text import read_bytes
 from agentgate.records.provenance import InputFile
 from agentgate.records.run import Run
 from agentgate.report.page.render import render_page
 from agentgate.report.terminal import cell
-from agentgate.store.runs import STATE_FOLDER, encode, write_file
+from agentgate.store.atomic_file import write_file
+from agentgate.store.runs import encode_run
+from agentgate.store.state import STATE_FOLDER
 
 
 def export(
@@ -42,16 +44,16 @@ def export(
         folders = _folders(stored)
         taken = [folder / file.path for folder in folders for file in stored.run.files]
         taken += filter(None, [against.path if against else None, stored.history.path])
-        taken += (audit or stored.history.path.parent / FOLDER).glob("*")
+        taken += (audit or stored.history.path.parent / AUDIT_FOLDER).glob("*")
         check_targets([out], [key, Path(f"{key}.pub"), stored.path, *taken])
         signer = secret_key(shell, key)
-        inputs = inputs_of(stored.run, partial(_versions, shell, stored.run, folders), shell.mask)
+        inputs = collect_inputs(stored.run, partial(_versions, shell, stored.run, folders), shell.mask)
         log = _log(stored, audit, everything=whole_log)
         # Before it is judged again, which prices it from today's table.
-        record = encode(carried.with_head_only(stored.run))
+        record = encode_run(embedded.with_head_only(stored.run))
         decision = stored.decision(against)
         recorded = stored.entry.summary.verdict if stored.entry and not against else None
-        if not against and (problem := contradiction(decision, log)):
+        if not against and (problem := find_contradiction(decision, log)):
             hint = "Name the baseline that it was judged against, with `--baseline`."
             raise UsageError(problem, hint=hint)
         bundle = Bundle(
@@ -62,7 +64,7 @@ def export(
             page=render_page(decision),
             judged_at_export=recorded != decision.verdict,
         )
-        write_file(out, bundle.signed(signer, out.name))
+        write_file(out, bundle.sign_and_pack(signer, out.name))
         for warning in bundle.warnings():
             shell.warn(warning)
         what = f"the run {cell(stored.run.id)} ({decision.verdict})"
@@ -87,10 +89,10 @@ def _versions(shell: Console, run: Run, folders: Sequence[Path], file: InputFile
                 yield data
 
 
-def _log(stored: StoredRun, folder: Path | None, *, everything: bool) -> Excerpt:
+def _log(stored: StoredRun, folder: Path | None, *, everything: bool) -> LogExcerpt:
     if folder is None and stored.run.audit:
-        return Excerpt.of(carried.unpacked(stored.run.audit))
-    log = AuditFolder(folder or stored.history.path.parent / FOLDER)
+        return LogExcerpt.from_tails(embedded.extract_log(stored.run.audit))
+    log = AuditLog(folder or stored.history.path.parent / AUDIT_FOLDER)
     if folder and not log.volumes():
         raise UsageError("there is no audit log in it", place=Place(str(folder)))
     return log.excerpt(stored.run, everything=everything)

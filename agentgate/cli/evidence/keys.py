@@ -4,12 +4,12 @@ import os
 import sys
 from pathlib import Path
 
+from agentgate.audit.minisign import PublicKey, SecretKey
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.questions import ask
 from agentgate.errors import Place, UsageError
-from agentgate.evidence.minisign import PublicKey, SecretKey
 from agentgate.load.text import read_text
-from agentgate.store.runs import write_file
+from agentgate.store.atomic_file import write_file
 
 _PASSWORD = "AGENTGATE_KEY_PASSWORD"
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
+from agentgate.audit.chain import IntegrityError, VerifiedLog
+from agentgate.audit.manifest import Manifest, verify_bundle
+from agentgate.audit.verify_log import PUBLIC_KEY_HINT, verify_log, verify_log_reaches
 from agentgate.canonical import Json
 from agentgate.cli.console import Console, console
 from agentgate.cli.evidence.keys import public_key as read_public_key
 from agentgate.errors import Place, UsageError
-from agentgate.evidence.chain import Checked, Damaged
-from agentgate.evidence.logs import NAME_THE_KEY, check_log, check_reaches
-from agentgate.evidence.manifest import Manifest, verify_bundle
 from agentgate.phrase import pluralize
 from agentgate.report.terminal import cell
 
@@ -24,12 +24,12 @@ def verify(*, file: Path, public_key: Path | None, audit: Path | None, partial: 
             if public_key:
                 facts = _bundle(shell, file, public_key, audit, partial=partial)
             elif audit:
-                raise UsageError("`--audit` holds a log to a signed bundle", hint=NAME_THE_KEY)
+                raise UsageError("`--audit` holds a log to a signed bundle", hint=PUBLIC_KEY_HINT)
             else:
-                facts = {"log": _about_log(shell, check_log(file, partial=partial), signed=False)}
+                facts = {"log": _about_log(shell, verify_log(file, partial=partial), signed=False)}
         except OSError as error:
             raise UsageError(f"cannot read it: {error.strerror}", place=Place(str(error.filename))) from None
-        except Damaged as damage:
+        except IntegrityError as damage:
             shell.say(f"FAILED: {damage}", colour="red")
             if as_json:
                 problem = {"problem": shell.mask(damage.message), "place": str(damage.place or file)}
@@ -45,7 +45,7 @@ def _bundle(shell: Console, file: Path, key_file: Path, audit: Path | None, *, p
     manifest = found.manifest
     if audit and not found.head:
         raise UsageError("the bundle holds no audit log to compare with", hint="Leave `--audit` out.")
-    live = check_reaches(audit, found.head, partial=partial) if audit else None
+    live = verify_log_reaches(audit, found.head, partial=partial) if audit else None
     shell.say(
         f"OK: {pluralize(len(manifest.files), 'file')}, as the key {key.name} signed them", colour="green"
     )
@@ -77,7 +77,7 @@ def _caveats(manifest: Manifest) -> Iterator[str]:
             yield f"`{cell(one.path, 200)}` held a secret, and is {one.copy}."
 
 
-def _about_log(shell: Console, seen: Checked, *, signed: bool) -> Json:
+def _about_log(shell: Console, seen: VerifiedLog, *, signed: bool) -> Json:
     entries = f"entries {seen.first:,} to {seen.last:,} of the audit log, about {pluralize(seen.runs, 'run')}"
     if signed:
         shell.say(f"It holds {entries}.")

@@ -6,17 +6,18 @@ from pathlib import Path
 
 from agentgate.api.git import git
 from agentgate.api.local_store import judged, summary_of
+from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, require_baseline
 from agentgate.canonical import sha256
 from agentgate.cli.console import Console, console
 from agentgate.cli.history.runs import announce
 from agentgate.errors import AgentgateError, Place, UsageError
-from agentgate.store.artifacts import BASELINE, RUN, Delivery, read_delivery
-from agentgate.store.entries import Record
+from agentgate.store.artifacts import BASELINE_MEMBER, RUN_MEMBER, RunArtifact, read_run_artifact
+from agentgate.store.atomic_file import CompressedFile
 from agentgate.store.history import History, check_tag
-from agentgate.store.naming import history_of
-from agentgate.store.packed import Packed
-from agentgate.store.runs import State, as_baseline, decode, encode
+from agentgate.store.history_entries import NewHistoryEntry
+from agentgate.store.runs import decode_run, encode_run, require_usable_baseline
+from agentgate.store.state import StateFolder
 
 _REPOSITORY = re.compile(r"[\w-]+/(?!\.\.?$)[\w.-]+", re.ASCII)
 _REMOTE = re.compile(r"(?:\w+://)?(?:[^/]*@)?([^/:]+)(?::\d+)?[/:]([^/]+/[^/]+?)(?:\.git)?/?")
@@ -25,7 +26,7 @@ _GITHUB = "https://api.github.com"
 
 def import_file(*, file: Path, tag: str | None, force: bool, config: Path | None, as_json: bool) -> None:
     with console(as_json=as_json) as shell:
-        _take(shell, history_of(config), read_delivery(file), str(file), tag, force)
+        _take(shell, locate_history(config), read_run_artifact(file), str(file), tag, force)
 
 
 def fetch(
@@ -40,7 +41,7 @@ def fetch(
     as_json: bool,
 ) -> None:
     with console(as_json=as_json) as shell:
-        history = history_of(config)
+        history = locate_history(config)
         repository, api_url = _whereabouts(shell, repo, history.path.parent.parent)
         token = (shell.environment.get("GH_TOKEN") or shell.environment.get("GITHUB_TOKEN") or "").strip()
         if not token:
@@ -50,35 +51,37 @@ def fetch(
         from agentgate.github.fetching import fetch_run_artifact
 
         with GitHubApi(repository, token, api_url=api_url) as api:
-            found = fetch_run_artifact(api, pull_request, Path(workflow).name, name, (RUN, BASELINE))
-        delivery, origin = Delivery(*found.members), f"pull request {pull_request}"
+            found = fetch_run_artifact(
+                api, pull_request, Path(workflow).name, name, (RUN_MEMBER, BASELINE_MEMBER)
+            )
+        delivery, origin = RunArtifact(*found.members), f"pull request {pull_request}"
         if found.is_fork:
             # As in the action: a fork's job wrote it, so it approves nothing and its notes are not ours.
-            run = replace(decode(delivery.run, origin), waivers=(), notes=(), from_fork=True)
-            delivery = replace(delivery, run=encode(run))
+            run = replace(decode_run(delivery.run, origin), waivers=(), notes=(), from_fork=True)
+            delivery = replace(delivery, run=encode_run(run))
         _take(shell, history, delivery, origin, tag, force)
 
 
 def _take(
-    shell: Console, history: History, delivery: Delivery, origin: str, tag: str | None, force: bool
+    shell: Console, history: History, delivery: RunArtifact, origin: str, tag: str | None, force: bool
 ) -> None:
     stored = _opened(delivery.run, origin, history)
     if tag is not None:
         check_tag(tag)
-        as_baseline(stored.run, origin)
+        require_usable_baseline(stored.run, origin)
     against = require_baseline(_opened(delivery.baseline, origin, history)) if delivery.baseline else None
-    body = Packed.of([delivery.run])
+    body = CompressedFile.compress([delivery.run])
     try:
         if delivery.baseline is None:
-            record = Record(summary_of(stored.run, origin), body)
+            record = NewHistoryEntry(summary_of(stored.run, origin), body)
         else:
             record = judged(stored.as_a_change(against), body, against, origin)
     except (LookupError, TypeError, ValueError, ArithmeticError, AssertionError):
         raise UsageError(
             "it has the shape of a run, and values that no run has", place=Place(origin)
         ) from None
-    State(history.path.parent).prepare()
-    if (entry := history.entry(history.save(record))) is None:
+    StateFolder(history.path.parent).prepare()
+    if (entry := history.find_by_id(history.save(record))) is None:
         raise AgentgateError("the run was pruned as soon as it was imported")
     if tag is not None:
         history.tag(tag, entry, force=force)
@@ -86,7 +89,7 @@ def _take(
 
 
 def _opened(data: bytes, origin: str, history: History) -> StoredRun:
-    return StoredRun(decode(data, origin), origin, sha256(data), history, None)
+    return StoredRun(decode_run(data, origin), origin, sha256(data), history, None)
 
 
 def _whereabouts(shell: Console, repo: str | None, folder: Path) -> tuple[str, str]:

@@ -5,23 +5,23 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentgate import limits
+from agentgate.api.run_names import locate_history
 from agentgate.canonical import Json
 from agentgate.cli.console import console
 from agentgate.phrase import pluralize
 from agentgate.report.terminal import columns
 from agentgate.report.trend import POINT_HEADINGS, point_cells
 from agentgate.store.database import HistoryError
-from agentgate.store.entries import Entry
-from agentgate.store.history import SPARE, History
-from agentgate.store.naming import history_of
+from agentgate.store.history import SPARE_FILE, History
+from agentgate.store.history_entries import HistoryEntry
 
 
 def list_runs(*, limit: int, tagged: bool, config: Path | None, as_json: bool) -> None:
     with console(as_json=as_json) as shell:
-        history = history_of(config)
+        history = locate_history(config)
         with suppress(HistoryError):
-            history.take_over(History(history.path.parent, SPARE))
-        every = history.entries()
+            history.move_runs_from(History(history.path.parent, SPARE_FILE))
+        every = history.list_entries()
         entries = [entry for entry in every if entry.tags or not tagged][: limit or None]
         if as_json:
             runs = [entry_data(entry) for entry in entries]
@@ -36,7 +36,7 @@ def list_runs(*, limit: int, tagged: bool, config: Path | None, as_json: bool) -
             shell.say("\n".join([*table, "", total]))
 
 
-def entry_data(entry: Entry) -> dict[str, Json]:
+def entry_data(entry: HistoryEntry) -> dict[str, Json]:
     summary = entry.summary
     return {
         "id": entry.id,
@@ -53,7 +53,7 @@ def entry_data(entry: Entry) -> dict[str, Json]:
     }
 
 
-def _row(entry: Entry) -> tuple[str, ...]:
+def _row(entry: HistoryEntry) -> tuple[str, ...]:
     summary = entry.summary
     what = "carousel" if summary.carousel else summary.role
     marks = [summary.kind] * (summary.kind != "live") + ["partial"] * (not summary.whole and what != "shard")

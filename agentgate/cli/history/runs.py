@@ -4,17 +4,18 @@ import math
 import time
 from pathlib import Path
 
+from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_baseline, find_run
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.history.listing import entry_data, size_of
 from agentgate.errors import UsageError
 from agentgate.phrase import pluralize
 from agentgate.report.terminal import cell, columns
-from agentgate.store.entries import Record
+from agentgate.store.atomic_file import CompressedFile, write_file
 from agentgate.store.history import History, check_tag
-from agentgate.store.naming import history_of
-from agentgate.store.packed import Packed
-from agentgate.store.runs import State, read_bytes, write_file
+from agentgate.store.history_entries import NewHistoryEntry
+from agentgate.store.runs import read_run_bytes
+from agentgate.store.state import StateFolder
 
 _DAY = 24 * 60 * 60
 
@@ -49,9 +50,13 @@ def tag(*, name: str, run: str | None, force: bool, config: Path | None, as_json
         if entry is None:
             from agentgate.api.local_store import summary_of
 
-            State(history.path.parent).prepare()
-            entry = history.entry(
-                history.save(Record(summary_of(stored.run, stored.name), Packed.of([_bytes_of(stored)])))
+            StateFolder(history.path.parent).prepare()
+            entry = history.find_by_id(
+                history.save(
+                    NewHistoryEntry(
+                        summary_of(stored.run, stored.name), CompressedFile.compress([_bytes_of(stored)])
+                    )
+                )
             )
         assert entry is not None
         history.tag(name, entry, force=force)
@@ -60,8 +65,8 @@ def tag(*, name: str, run: str | None, force: bool, config: Path | None, as_json
 
 def untag(*, name: str, config: Path | None, as_json: bool) -> None:
     with console(as_json=as_json) as shell:
-        history = history_of(config)
-        if (entry := history.tagged(name)) is None:
+        history = locate_history(config)
+        if (entry := history.find_by_tag(name)) is None:
             raise UsageError(f"there is no tag `{name}`", hint="`agentgate history --tagged` lists them.")
         history.untag(name)
         announce(shell, history, entry.id, f"Removed the tag `{name}` from {entry.id}")
@@ -73,7 +78,7 @@ def prune(
     with console(as_json=as_json) as shell:
         if keep is None and older_than is None:
             raise UsageError("say what to remove", hint="Give `--keep N`, `--older-than DAYS`, or both.")
-        history = history_of(config)
+        history = locate_history(config)
         before = math.inf if older_than is None else time.time() - older_than * _DAY
         gone = history.prune(keep=keep or 0, before=before, dry=dry_run)
         if as_json:
@@ -87,9 +92,9 @@ def prune(
 def announce(shell: Console, history: History, id: str, words: str) -> None:
     shell.say(words)
     if shell.as_json:
-        entry = history.entry(id)
+        entry = history.find_by_id(id)
         shell.print_json({"version": 1, "run": entry and entry_data(entry)})
 
 
 def _bytes_of(stored: StoredRun) -> bytes:
-    return read_bytes(stored.path) if stored.path else stored.history.data(stored.digest)
+    return read_run_bytes(stored.path) if stored.path else stored.history.read_bytes(stored.digest)

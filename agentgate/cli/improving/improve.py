@@ -36,7 +36,8 @@ from agentgate.records.agents import PromptAgent
 from agentgate.records.case import Options, Project
 from agentgate.records.llm_settings import Sampling
 from agentgate.records.run import CaseSelection
-from agentgate.store.runs import State, write_file
+from agentgate.store.atomic_file import write_file
+from agentgate.store.state import StateFolder
 
 
 @record
@@ -66,7 +67,7 @@ def improve(flags: Flags) -> None:
             raise UsageError("`--target-score` and `--budget` take numbers")
         file, project = select_prompt(shell.load(flags.config, Options(model=flags.model)), flags.prompt)
         file.check_not_program()
-        purse, state = OptimizationBudget(flags.budget, flags.max_calls), State(project.file)
+        purse, state = OptimizationBudget(flags.budget, flags.max_calls), StateFolder(project.file)
         plan = _plan(flags, project, file, purse)
         optimizer = flags.optimizer or _default_optimizer(project)
         shell.say(telling.format_plan(plan, file))
@@ -103,7 +104,7 @@ def improve(flags: Flags) -> None:
 def _plan(flags: Flags, project: Project, file: PromptFile, purse: OptimizationBudget) -> ImprovementPlan:
     chosen = select(project.cases, CaseSelection(flags.suites, flags.cases, flags.tags))
     plan = plan_improvement(chosen, SearchGoal(flags.target_score, flags.max_rounds, flags.runs), purse)
-    found = State(project.file).folder.glob("improve/*/report.json")
+    found = StateFolder(project.file).folder.glob("improve/*/report.json")
     reports = sorted(found, key=lambda path: path.stat().st_mtime_ns)
     return replace(plan, earlier_tests=telling.count_earlier_tests(reports, plan, file))
 

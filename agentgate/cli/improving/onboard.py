@@ -37,9 +37,10 @@ from agentgate.records.verdict import Cause, Decision
 from agentgate.report.data import decision_data
 from agentgate.scaffold.files import create_files
 from agentgate.scaffold.new_project import CONFIG_NAME
-from agentgate.store.history import LATEST, History, could_name_a_run
-from agentgate.store.journal import Journal, recovered
-from agentgate.store.runs import State, encode, read_run
+from agentgate.store.history import LATEST, History, is_valid_run_name
+from agentgate.store.journal import Journal, read_journal
+from agentgate.store.runs import encode_run, read_run
+from agentgate.store.state import StateFolder
 
 _SHOWN = 5
 
@@ -73,7 +74,7 @@ class _Onboarding:
         self._config = _config_file(flags.config)
         self._project = shell.load(self._config) if self._config.exists() else None
         self._prompt = flags.from_prompt or (None if self._project else self._config.with_name("prompt.md"))
-        self._notebook, self._state = ProgressStore(self._config), State(self._config)
+        self._notebook, self._state = ProgressStore(self._config), StateFolder(self._config)
         self._settings = self._project.config if self._project else ModelSettings()
         self._judge, self._writer = self._models()
         self._brief = self._briefed()
@@ -147,9 +148,9 @@ class _Onboarding:
 
     def _check_tag(self) -> None:
         tag, history = self._flags.tag, History(self._state.folder)
-        if not could_name_a_run(tag) or tag == LATEST:
+        if not is_valid_run_name(tag) or tag == LATEST:
             raise UsageError(f"`{tag}` cannot be a tag", hint="Use letters, digits, `.`, `_` and `-`.")
-        if (held := history.tagged(tag)) and held.id != self._notebook.progress.baseline:
+        if (held := history.find_by_tag(tag)) and held.id != self._notebook.progress.baseline:
             raise UsageError(f"the tag `{tag}` is on the run {held.id}", hint="Choose another with `--tag`.")
 
     def _require_keys(self) -> None:
@@ -248,7 +249,7 @@ class _Onboarding:
         )
 
     def _measure(self, request: RunRequest, journal: Journal) -> tuple[Decision, Run | None]:
-        earlier = recovered(left) if (left := journal.left()) else None
+        earlier = read_journal(left) if (left := journal.find_abandoned()) else None
         try:
             decision, baseline = evaluation.measure(replace(request, earlier=earlier), None)
         except CannotResume as error:
@@ -275,7 +276,7 @@ class _Onboarding:
         progress, tag, name = self._notebook.progress, self._flags.tag, baseline.id
         if project.config.history:
             history = History(self._state.folder)
-            if not (entry := history.holding(sha256(encode(baseline)))):
+            if not (entry := history.find_by_digest(sha256(encode_run(baseline)))):
                 progress.baseline_of = ""
                 self._notebook.save()
                 hint = "Run this again to go on."

@@ -18,7 +18,9 @@ from agentgate.records.case import Options
 from agentgate.records.run import CaseSelection
 from agentgate.records.verdict import Verdict
 from agentgate.report.ranking import ranking_data, ranking_text
-from agentgate.store.runs import State, encode, write_file
+from agentgate.store.atomic_file import write_file
+from agentgate.store.runs import encode_run
+from agentgate.store.state import StateFolder
 
 _Progress = Callable[[int, int], None]
 
@@ -49,13 +51,13 @@ def carousel(
             for project, progress in zip(projects, _summed(shell.progress, len(projects)), strict=True)
         ]
         decisions = dict(zip(names, evaluation.judge_together(requests), strict=True))
-        keeper = RunStore(shell, State(projects[0].file), saves=projects[0].config.history)
+        keeper = RunStore(shell, StateFolder(projects[0].file), saves=projects[0].config.history)
         together = secrets.token_hex(8)
         for name, decision in decisions.items():
             decision.run.carousel = together
             keeper.aside(decision)
             if out:
-                write_file(files[name], encode(decision.run))
+                write_file(files[name], encode_run(decision.run))
         ranking = rank(decisions)
         if as_json:
             shell.print_json(ranking_data(ranking))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_baseline, find_run, load_from_history
 from agentgate.cli.commands.page import MOST_RUNS
 from agentgate.cli.console import check_targets, console
@@ -10,9 +11,9 @@ from agentgate.cli.page.runs import PageRuns
 from agentgate.errors import UsageError
 from agentgate.phrase import pluralize
 from agentgate.report.page.render import render_page
+from agentgate.store.atomic_file import write_file
 from agentgate.store.database import HistoryError
-from agentgate.store.naming import history_of
-from agentgate.store.runs import State, write_file
+from agentgate.store.state import StateFolder
 
 
 def report(
@@ -52,8 +53,8 @@ def _latest(config: Path | None) -> StoredRun:
     try:
         return find_run(None, config)
     except UsageError:
-        history = history_of(config)
-        if State(history.path.parent).latest.exists() or not (entries := history.entries(1)):
+        history = locate_history(config)
+        if StateFolder(history.path.parent).latest.exists() or not (entries := history.list_entries(1)):
             raise
         return load_from_history(entries[0], history)
 

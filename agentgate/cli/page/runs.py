@@ -10,7 +10,7 @@ from agentgate.engine.pricing import Pricing
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
 from agentgate.report.page.workspace import Extras
-from agentgate.store.entries import Entry
+from agentgate.store.history_entries import HistoryEntry
 
 _RECENT = 8
 _CASES_JUDGED = 60_000
@@ -50,7 +50,7 @@ class PageRuns:
 
     def with_history(self, last: int | None) -> Extras:
         history, like = self._first.history, summary_of(self._first.run)
-        entries = history.entries()
+        entries = history.list_entries()
         file = like.config.partition(" --")[0]
         ranked = [e for e in entries if e.summary.carousel and e.summary.config.partition(" --")[0] == file]
         carousel = like.carousel or next((entry.summary.carousel for entry in ranked), "")
@@ -84,14 +84,14 @@ class PageRuns:
         for run in self._runs():
             pricing.reprice(run)
 
-    def _is_at_home(self, entries: Sequence[Entry]) -> bool:
+    def _is_at_home(self, entries: Sequence[HistoryEntry]) -> bool:
         """A file from another project has nothing to do with the history in this folder."""
         if self._first.entry or not entries:
             return bool(entries)
         keys = {case.key for case in self._first.run.cases}
         return any(case.key in keys for case in self._first.history.load(entries[0]).cases)
 
-    def _fill(self, entries: Sequence[Entry], last: int | None) -> None:
+    def _fill(self, entries: Sequence[HistoryEntry], last: int | None) -> None:
         history = self._first.history
         for entry in entries[: _RECENT if last is None else last]:
             held = {run.id for run in self._runs()}

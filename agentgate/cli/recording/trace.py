@@ -10,13 +10,13 @@ from pydantic import TypeAdapter
 from agentgate import canonical
 from agentgate.api import tracing
 from agentgate.api.redact_fields import values_under, without
+from agentgate.audit import log
 from agentgate.canonical import Json
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.questions import ask, can_ask
 from agentgate.cli.recording import traces
 from agentgate.cli.run import inputs_of, options_for, request_for
 from agentgate.errors import AgentgateError, Place, UsageError
-from agentgate.evidence import audit
 from agentgate.load.project import find_config
 from agentgate.load.selection import select
 from agentgate.load.validate import validate
@@ -26,7 +26,7 @@ from agentgate.records.case import Case, Options, Project
 from agentgate.records.config import Config, Suite
 from agentgate.records.run import CaseSelection
 from agentgate.records.trace import Trace
-from agentgate.store.runs import State
+from agentgate.store.state import StateFolder
 from agentgate.store.traces import read_trace, trace_folder, write_trace
 
 _LISTED = 20
@@ -67,7 +67,7 @@ def trace(
         done = tracing.trace(request_for(shell, project), chosen, is_case=not said, checks=not no_checks)
         if words := [word.strip() for given in redact for word in given.split(",") if word.strip()]:
             done = _redacted(shell, done, words)
-        if warning := audit.record_trace(done, project):
+        if warning := log.log_trace(done, project):
             shell.warn(warning)
         traces.present(shell, done, _keep(shell, done, project, out), verbose=verbose)
         sys.exit(tracing.verdict_of(done).exit_code)
@@ -210,7 +210,7 @@ def _keep(shell: Console, done: Trace, project: Project, out: Path | None) -> Pa
     path = out or trace_folder(project.file) / f"{done.id}.json"
     try:
         if out is None:
-            State(project.file).prepare()
+            StateFolder(project.file).prepare()
         write_trace(path, done)
     except AgentgateError as error:
         shell.say(f"The trace was not kept: {error}", err=True)

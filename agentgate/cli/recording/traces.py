@@ -19,8 +19,8 @@ from agentgate.records.spec import dump_spec
 from agentgate.records.trace import Trace
 from agentgate.redact import MASK
 from agentgate.report.trace import lines_of
-from agentgate.store.runs import write_file
-from agentgate.store.traces import encode, read_trace, trace_files, trace_folder
+from agentgate.store.atomic_file import write_file
+from agentgate.store.traces import encode_trace, list_trace_files, read_trace, trace_folder
 
 _EXPECTS = {"both": EXPECTABLE_PARTS, "output": ("output",), "tools": ("tools",), "nothing": ()}
 
@@ -70,7 +70,7 @@ def present(shell: Console, trace: Trace, file: Path | None, *, verbose: bool) -
         reply = trace.trial.reply
         calls = dump_spec(reply.tool_calls) if reply else None
         summary = {"verdict": tracing.verdict_of(trace), "output": _output(trace), "tool_calls": calls}
-        shell.print_json(json.loads(encode(trace)) | summary | {"file": file and str(file)})
+        shell.print_json(json.loads(encode_trace(trace)) | summary | {"file": file and str(file)})
         return
     shell.say("\n".join(lines_of(trace, whole=verbose)))
     if file:
@@ -90,7 +90,7 @@ def _found(name: str | None, config: Path, *, back: int = 1) -> Trace:
     file = config / "agentgate.yaml" if config.is_dir() else config
     with suppress(UsageError):
         file = find_config(config)
-    files = trace_files(folder := trace_folder(file))
+    files = list_trace_files(folder := trace_folder(file))
     if name is None:
         if len(files) < back:
             what = "there is only one trace" if files else "there is no trace yet"

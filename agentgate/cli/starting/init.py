@@ -18,7 +18,7 @@ from agentgate.scaffold import files, new_project, requirements, workflows
 from agentgate.scaffold.new_project import AGENT_CHOICES, SAMPLE_AGENT
 from agentgate.scaffold.repository import InitTarget, find_setup_commands, inspect_folder
 from agentgate.scaffold.requirements import WorkflowRequirements
-from agentgate.store.runs import STATE_FOLDER
+from agentgate.store.state import STATE_FOLDER
 
 
 @record

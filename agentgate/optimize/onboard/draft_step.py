@@ -13,7 +13,7 @@ from agentgate.generate.case_set import load_rows
 from agentgate.generate.drafter import DraftResult, WriterModel, draft_cases, format_file_header
 from agentgate.optimize.onboard.progress import ProgressStore
 from agentgate.records.case_kinds import CaseKind
-from agentgate.store.runs import write_file
+from agentgate.store.atomic_file import write_file
 
 
 class DraftStep:

@@ -9,7 +9,8 @@ from pydantic import TypeAdapter, ValidationError
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.load.text import read_bytes
-from agentgate.store.runs import STATE_FOLDER, State, write_file
+from agentgate.store.atomic_file import write_file
+from agentgate.store.state import STATE_FOLDER, StateFolder
 
 FORMAT = "agentgate-onboarding"
 VERSION = 1
@@ -38,7 +39,7 @@ class ProgressStore:
     """One for each config in a folder."""
 
     def __init__(self, config: Path) -> None:
-        self._state = State(config)
+        self._state = StateFolder(config)
         self.folder = config.parent / STATE_FOLDER / "onboard" / config.stem
         self._path = self.folder / "progress.json"
         self.progress = self._read() if self._path.exists() else OnboardingProgress()

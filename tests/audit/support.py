@@ -1,0 +1,72 @@
+"""A project with a contract, and the audit log as an auditor would read it."""
+
+import hashlib
+import io
+import json
+import subprocess
+import zipfile
+
+import pytest
+
+from tests.oracles import need_tool
+from tests.project import Project
+
+BOUNDARY = {
+    "name": "boundary",
+    "assertions": [
+        {"type": "allowed_values", "field": "output.action", "values": ["refund", "refer"]},
+        {"type": "min_confidence", "field": "output.confidence", "threshold": 0.75},
+    ],
+}
+CASES = [{"id": action, "input": action} for action in ("refund", "refer")]
+
+
+def contracted(folder, cases=CASES, **top):
+    project = Project(folder)
+    project.agent("return {'action': text, 'confidence': 0.9}")
+    project.rows("cases.jsonl", cases)
+    project.config("cases.jsonl", **{"contracts": [BOUNDARY], "concurrency": 1, **top})
+    return project
+
+
+def entries(*volumes):
+    """Checked by the recipe in docs/evidence.md, and by none of the product's code."""
+    found = []
+    for line in b"".join(volumes).splitlines():
+        entry = json.loads(line)
+        assert hashlib.sha256(line.rpartition(b',"hash":')[0]).hexdigest() == entry["hash"]
+        assert not found or (entry["previous"], entry["n"]) == (found[-1]["hash"], found[-1]["n"] + 1)
+        found.append(entry)
+    return found
+
+
+def of_type(found, name):
+    return [entry for entry in found if entry["type"] == name]
+
+
+def resealed(line):
+    content = line.rpartition(b',"hash":')[0]
+    return content + b',"hash":"%s"}\n' % hashlib.sha256(content).hexdigest().encode()
+
+
+def unzipped(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def cheaply_locked(key, password):
+    """A key file with a password that takes no gigabyte to check."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("agentgate.audit.minisign._COSTS", (1 << 15, 1 << 24))
+        return key.encode(password)
+
+
+def minisign(folder, *arguments, typed=""):
+    command = [need_tool("minisign"), *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, input=typed, capture_output=True, text=True)
+
+
+def minisign_accepts(folder, members, public_key):
+    for name in ("MANIFEST.json", "MANIFEST.json.minisig"):
+        (folder / name).write_bytes(members[name])
+    return minisign(folder, "-Vm", "MANIFEST.json", "-p", public_key).returncode == 0
