@@ -15,7 +15,7 @@ from agentgate.audit import embedded, log
 from agentgate.audit.chain import LogTail
 from agentgate.audit.entries import build_run_entries
 from agentgate.audit.minisign import SecretKey
-from agentgate.gate.decide import compare
+from agentgate.gate.change_gate import compare_runs
 from agentgate.store.runs import decode_run, encode_run, read_run
 from agentgate.store.state import StateFolder
 from tests.action.story import BASELINE, ECHO, HARMLESS, Story, config, rows
@@ -53,7 +53,7 @@ def on_the_command_line(folder, cases):
     project.cli("keygen", "--out", "key")
     print(f"{cases:,} cases, one contract of two assertions")
     print(f"  run            {timed(lambda: project.cli('run'))}")
-    decision = compare(read_run(project / ".agentgate/latest.json"), None)
+    decision = compare_runs(read_run(project / ".agentgate/latest.json"), None)
     appending = timed(lambda: log.log_decision(decision, StateFolder(project / "apart/agentgate.yaml")))
     print(f"    the log      {appending}  {megabytes(*folder.glob('.agentgate/audit/audit-*'))}")
     exporting = timed(lambda: project.cli("export", "--key", "key", "--out", "bundle.zip"))
@@ -68,7 +68,7 @@ def in_the_action(folder):
     with Story(folder) as story:
         main = story.commit(files)
         baseline = decode_run(story.run(main).artifacts[BASELINE]["run.json"], "")
-        bodies = build_run_entries(compare(baseline, None))
+        bodies = build_run_entries(compare_runs(baseline, None))
         times = embedded.MAX_VOLUME_BYTES // len(LogTail().extended(bodies).volume)
         baseline.audit = embedded.embed_log(LogTail().extended(bodies * times))
         story.store(main, encode_run(baseline))

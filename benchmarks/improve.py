@@ -19,7 +19,7 @@ from agentgate.optimize.improver import ImprovementOutcome, PromptImprover, plan
 from agentgate.optimize.measurement import OptimizationBudget, RecheckAllowance
 from agentgate.optimize.safety import SafetyGuard
 from agentgate.optimize.search import PromptSearch, SearchGoal
-from agentgate.stats.paired import difference, wilson
+from agentgate.stats.intervals import estimate_difference, wilson_interval
 from agentgate.stats.tally import Tally
 from tests.fakes.providers import FakeProviders
 from tests.optimize import router
@@ -43,7 +43,7 @@ def noise(project, fake, scratch, runs=500):
             ).run()
             assert result.error is None, result.error
             kept, tested = kept + (result.ending is ImprovementOutcome.IMPROVED), tested + bool(result.test)
-        high = wilson(Tally(kept, runs)).high
+        high = wilson_interval(Tally(kept, runs)).high
         print(
             f"luck {kind}: kept {kept} of {runs} (at most {high:.1%}); {tested} reached the test", flush=True
         )
@@ -164,7 +164,7 @@ def search(project, fake, scratch, seeds=20):
                 )
                 scores[name].append(true_score(text))
                 lengths.append(sum(not re.match(useful, line) for line in text.splitlines()))
-            gap = difference(scores["loop"], scores[name])
+            gap = estimate_difference(scores["loop"], scores[name])
             print(
                 f"  {name:<18} true score {fmean(scores[name]):.2f}"
                 f"  against the loop {gap.estimate:+.2f} ({gap.low:+.2f} to {gap.high:+.2f})"

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from agentgate.action.shelf import Shelf
 from agentgate.errors import UsageError
-from agentgate.gate.decide import compare
-from agentgate.gate.terms import base_policy, is_inherited
-from agentgate.gate.waivers import DROPS, can_waive, levels, waivable
+from agentgate.gate.base_policy import find_base_policy, is_inherited
+from agentgate.gate.change_gate import compare_runs
+from agentgate.gate.waivers import DROP_CAUSES, can_waive, list_waivable_grounds, measure_suite_pass_rates
 from agentgate.github import payloads, pulls
 from agentgate.github.approvals import ApprovalQuery, find_approval
 from agentgate.github.errors import BadArtifact, GitHubError
@@ -30,7 +30,11 @@ def needs_a_person(decision: Decision) -> bool:
 
 def with_waivers(decision: Decision, waivers: Sequence[ApprovalRecord]) -> Decision:
     """Decided again from the record, so that `compare` on the stored run says the same."""
-    return compare(replace(decision.run, waivers=tuple(waivers)), decision.baseline) if waivers else decision
+    return (
+        compare_runs(replace(decision.run, waivers=tuple(waivers)), decision.baseline)
+        if waivers
+        else decision
+    )
 
 
 def how_to_clear(decision: Decision, *, is_fork: bool) -> Phrase:
@@ -40,7 +44,7 @@ def how_to_clear(decision: Decision, *, is_fork: bool) -> Phrase:
         return Phrase()
     who, commit = "someone with write access", run.source.commit
     if not all(can_waive(run, reason, accepts=False) for reason in reasons):
-        this = "this drop" if any(reason.cause in DROPS for reason in reasons) else "this"
+        this = "this drop" if any(reason.cause in DROP_CAUSES for reason in reasons) else "this"
         what = "To merge it without a run" if run.withheld else f"If {this} is intended"
         return say(f"{what}, {who} comments {{}}.", f"/agentgate accept {commit}")
     dropped = any(is_inherited(run, reason.contract) for reason in reasons)
@@ -90,7 +94,7 @@ class Clearance:
         if run.source.commit != ran.head_sha or run.selection or run.shard or not run.cases:
             raise BadArtifact(f"The uploaded run is not a whole run of {ran.head_sha[:7]}.")
         # Notes are shown as our own words.
-        return compare(replace(run, notes=()) if pull.is_fork else run, stored.baseline)
+        return compare_runs(replace(run, notes=()) if pull.is_fork else run, stored.baseline)
 
     def on(
         self, pull: payloads.PullRequestInfo, decision: Decision, runs: Sequence[payloads.WorkflowRun] = ()
@@ -99,7 +103,7 @@ class Clearance:
         if not needs_a_person(decision) or pull.head.sha != decision.run.source.commit:
             return []
         known = cache(lambda: runs or self.runs(pull))
-        policy = base_policy(decision.run, decision.baseline)
+        policy = find_base_policy(decision.run, decision.baseline)
         question = ApprovalQuery(
             pull=pull,
             # A fork wrote the stored policy too.
@@ -108,12 +112,17 @@ class Clearance:
             last_run=lambda: known()[-1].created_at if known() else None,
         )
         approval = find_approval(self.shelf.api, question)
-        grounds = waivable(decision, accepts=approval.accepts) if approval else ()
+        grounds = list_waivable_grounds(decision, accepts=approval.accepts) if approval else ()
         if not (approval and grounds):
             return []
         return [
             ApprovalRecord(
-                approval.by, pull.number, pull.head.sha, approval.accepts, grounds, levels(decision.run)
+                approval.by,
+                pull.number,
+                pull.head.sha,
+                approval.accepts,
+                grounds,
+                measure_suite_pass_rates(decision.run),
             )
         ]
 

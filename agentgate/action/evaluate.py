@@ -25,8 +25,8 @@ from agentgate.api.resume import CannotResume
 from agentgate.api.setup_steps import interruptible, run_step, script
 from agentgate.audit.excerpt import LogExcerpt
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
-from agentgate.gate.baseline import BaselineGate
-from agentgate.gate.shards import join
+from agentgate.gate.baseline_gate import BaselineGate
+from agentgate.gate.shards import merge_shards
 from agentgate.github import pulls
 from agentgate.github.api import GitHubApi
 from agentgate.github.baseline import parse_workflow_path
@@ -257,7 +257,7 @@ class Evaluation:
         return stored if stored and not stored.run.withheld else None
 
     def _joined(self) -> Run | None:
-        return join(self._shelf.shards()) if self.inputs.merge_shards else None
+        return merge_shards(self._shelf.shards()) if self.inputs.merge_shards else None
 
     def _waivers(self, decision: Decision, since: str) -> list[ApprovalRecord]:
         number = self.target.pull_request

@@ -26,7 +26,7 @@ from agentgate.api.base_policy import load_without_secrets
 from agentgate.api.reporting import markdown_for
 from agentgate.api.setup_steps import StepFailed
 from agentgate.errors import AgentgateError, MissingSecret
-from agentgate.gate.shards import progress_of
+from agentgate.gate.shards import describe_shard_progress
 from agentgate.github.api import GitHubApi
 from agentgate.github.baseline import parse_workflow_path
 from agentgate.github.repository import get_default_branch
@@ -123,7 +123,9 @@ def _evaluate(work: Evaluation, setting: Setting) -> Report:
 def _shard(work: Evaluation) -> int:
     """A shard publishes nothing, so the status waits for the merge."""
     run = work.shard()
-    text, whole = progress_of(run) if run else ("This job gets no secrets, so the shard did not run.", True)
+    text, whole = (
+        describe_shard_progress(run) if run else ("This job gets no secrets, so the shard did not run.", True)
+    )
     work.log.text(text)
     work.log.output("verdict", Verdict.INCOMPLETE)
     work.log.output("agent-calls", str(agent_calls(run) if run else 0))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from agentgate.gate.waivers import DROPS, who_waived
+from agentgate.gate.waivers import DROP_CAUSES, describe_waivers
 from agentgate.phrase import say
 from agentgate.records.run import Run
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
@@ -14,7 +14,7 @@ _AFTER_A_DROP = say(
 
 
 def has_dropped(decision: Decision) -> bool:
-    return any(reason.cause in DROPS for reason in decision.reasons)
+    return any(reason.cause in DROP_CAUSES for reason in decision.reasons)
 
 
 def explained(decision: Decision) -> Decision:
@@ -23,9 +23,9 @@ def explained(decision: Decision) -> Decision:
         words = "Drift: nothing was merged since the last baseline, so the cause lies outside the repository"
         notes.append(Reason(Verdict.PASS, Cause.DRIFT, say(words)))
     if run.waivers and not has_dropped(decision):
-        who = who_waived(list(run.waivers))
+        who = describe_waivers(list(run.waivers))
         notes.append(replace(who, headline=say("a drop is the new normal, ") + who.headline))
-    reasons = (replace(r, advice=_AFTER_A_DROP) if r.cause in DROPS else r for r in decision.reasons)
+    reasons = (replace(r, advice=_AFTER_A_DROP) if r.cause in DROP_CAUSES else r for r in decision.reasons)
     return replace(decision, reasons=tuple(reasons), notes=(*notes, *decision.notes))
 
 

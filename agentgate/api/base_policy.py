@@ -12,8 +12,8 @@ from agentgate.api.git import git
 from agentgate.api.request import BaseSource, RunRequest
 from agentgate.api.setup_steps import interruptible
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
-from agentgate.gate.terms import INHERITED
-from agentgate.gate.weakening import loosened_contracts
+from agentgate.gate.base_policy import INHERITED_SUFFIX
+from agentgate.gate.rules.weakening import find_loosened_contracts
 from agentgate.load.project import find_config, load_project
 from agentgate.records.case import Options, Project
 from agentgate.records.checks import CustomCheck, walk_check
@@ -45,7 +45,7 @@ def load_with_stand_ins(
 
 
 def drops_a_hard_contract(before: Policy, project: Project) -> bool:
-    return any(c.failure_mode.is_hard for c in loosened_contracts(before, Policy.of(project.config)))
+    return any(c.failure_mode.is_hard for c in find_loosened_contracts(before, Policy.of(project.config)))
 
 
 def under_the_base(request: RunRequest, offer: BaseSource, named: Path) -> RunRequest:
@@ -108,14 +108,14 @@ def _moved(request: RunRequest, head: Path, base: Path) -> Project | None:
 
 
 def _inherited(base: Project, change: Project) -> Iterator[Contract]:
-    loosened = {c.name for c in loosened_contracts(Policy.of(base.config), Policy.of(change.config))}
+    loosened = {c.name for c in find_loosened_contracts(Policy.of(base.config), Policy.of(change.config))}
     taken = {contract.name for contract in change.config.contracts}
     for contract in base.config.contracts:
         if contract.name not in loosened or not contract.failure_mode.is_hard:
             continue
-        name = contract.name + INHERITED
+        name = contract.name + INHERITED_SUFFIX
         while name in taken:
-            name += INHERITED
+            name += INHERITED_SUFFIX
         suites = tuple(suite.name for suite in change.config.suites if contract.covers(suite.name))
         # A checker of the base's is code. Its loss is still listed, and needs approval.
         rules = tuple(

@@ -11,10 +11,10 @@ from agentgate.api.resume import adopt, fingerprint
 from agentgate.api.session import Session
 from agentgate.api.setup_steps import interruptible
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
-from agentgate.gate.baseline import BaselineGate
-from agentgate.gate.decide import ChangeGate
+from agentgate.gate.baseline_gate import BaselineGate
+from agentgate.gate.change_gate import ChangeGate
 from agentgate.gate.findings import Findings
-from agentgate.gate.shards import ShardWork
+from agentgate.gate.shards import ShardGate
 from agentgate.phrase import Phrase, parse_message, pluralize, say
 from agentgate.records.case import Case
 from agentgate.records.run import (
@@ -57,7 +57,7 @@ def run_shard(request: RunRequest, *, first_baseline: bool = False) -> Run:
         async with AsyncExitStack() as exits:
             session = Session(request, exits)
             run = _begin(request, session)
-            share = ShardWork(run, first_baseline=first_baseline)
+            share = ShardGate(run, first_baseline=first_baseline)
             await _until_stopped(session.drive(share, run, session.head, confirms=False), request, run)
         return run
 

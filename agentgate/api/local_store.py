@@ -8,8 +8,8 @@ from agentgate import limits
 from agentgate.api.stored_runs import StoredRun
 from agentgate.cli.console import Console
 from agentgate.errors import AgentgateError
-from agentgate.gate.samples import is_a_baseline
-from agentgate.gate.trend import point_of
+from agentgate.gate.analysis.samples import is_baseline_run
+from agentgate.gate.analysis.trend import build_trend_point
 from agentgate.phrase import escape_controls
 from agentgate.record import record
 from agentgate.records.run import Run
@@ -113,7 +113,7 @@ class RunStore:
 
 def summary_of(run: Run, origin: str = "") -> HistorySummary:
     """Of a run that was not judged here."""
-    measured = is_a_baseline(run)
+    measured = is_baseline_run(run)
     own = run.trend[-1] if run.trend and run.trend[-1].run == run.id else None
     return HistorySummary(
         role="shard" if run.shard else "baseline" if measured else "run",
@@ -122,7 +122,7 @@ def summary_of(run: Run, origin: str = "") -> HistorySummary:
         origin=escape_controls(origin),
         carousel=run.carousel,
         whole=not (run.selection or run.shard) and all(case.completed_trials() for case in run.cases),
-        point=own or point_of(run, every_trial=measured),
+        point=own or build_trend_point(run, every_trial=measured),
     )
 
 
@@ -135,7 +135,7 @@ def judged(
     if decision.is_baseline:
         summary = replace(summary, role="baseline")
         if baseline is None:
-            summary = replace(summary, point=point_of(run, every_trial=True))
+            summary = replace(summary, point=build_trend_point(run, every_trial=True))
     if baseline is None:
         return NewHistoryEntry(summary, data)
     if against:

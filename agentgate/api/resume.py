@@ -13,7 +13,7 @@ from agentgate import canonical
 from agentgate.api.git import NEW_CODE, git
 from agentgate.api.request import RunRequest
 from agentgate.errors import UsageError
-from agentgate.gate.shards import difference
+from agentgate.gate.shards import describe_mismatch
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
 from agentgate.records.run import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, Run, Trial, TrialRole
 from agentgate.records.spec import dump_spec
@@ -41,7 +41,7 @@ def fingerprint(request: RunRequest, run: Run) -> str:
 
 def adopt(run: Run, earlier: Run) -> None:
     """Give a new run the earlier one's evidence, case by case. Raises `CannotResume`."""
-    problem = "it is another shard" if run.shard != earlier.shard else difference(earlier, run)
+    problem = "it is another shard" if run.shard != earlier.shard else describe_mismatch(earlier, run)
     if problem:
         raise CannotResume(
             f"the stored run cannot be continued: {problem}", hint="Start a new run, or undo the change."

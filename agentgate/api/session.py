@@ -27,9 +27,9 @@ from agentgate.engine.pricing import Pricing
 from agentgate.engine.runner import Caller, Job, run_jobs
 from agentgate.engine.storable import Storable
 from agentgate.errors import AgentgateError, UsageError
-from agentgate.gate.decide import Gate
-from agentgate.gate.evidence import is_stuck
+from agentgate.gate.change_gate import Gate
 from agentgate.gate.findings import Findings
+from agentgate.gate.rules.completeness import has_exhausted_retries
 from agentgate.llm.client import ModelClient
 from agentgate.load.selection import select
 from agentgate.proxy.studio import Studio
@@ -313,7 +313,7 @@ def _possible(wanted: Wanted, run: Run, *, tried: bool) -> Wanted:
     return {
         (index, role): trials
         for (index, role), trials in wanted.items()
-        if role is not TrialRole.RETRY and not (tried and is_stuck(run.cases[index], role))
+        if role is not TrialRole.RETRY and not (tried and has_exhausted_retries(run.cases[index], role))
     }
 
 

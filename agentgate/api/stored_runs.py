@@ -6,7 +6,7 @@ from pathlib import Path
 from agentgate.api.run_names import find_history_entry, locate_history
 from agentgate.canonical import sha256
 from agentgate.errors import UsageError
-from agentgate.gate.samples import is_a_baseline
+from agentgate.gate.analysis.samples import is_baseline_run
 from agentgate.record import record
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
@@ -31,7 +31,7 @@ class StoredRun:
 
     @property
     def is_baseline(self) -> bool:
-        return self.entry.summary.role == "baseline" if self.entry else is_a_baseline(self.run)
+        return self.entry.summary.role == "baseline" if self.entry else is_baseline_run(self.run)
 
     @property
     def was_judged(self) -> bool:
@@ -51,22 +51,22 @@ class StoredRun:
         """Judged again as it was at the time, or as a change `against` another baseline."""
         if against or not self.is_baseline:
             return self.as_a_change(against or self.baseline())
-        from agentgate.gate.baseline import BaselineGate
+        from agentgate.gate.baseline_gate import BaselineGate
 
         run = self.history.load(self.entry, measured=True) if self.entry and self.entry.measured else self.run
         gate = BaselineGate(
             run, _priced(run, self.baseline()), self.entry.summary.accept if self.entry else ()
         )
         findings = gate.assess()
-        if is_a_baseline(run):
+        if is_baseline_run(run):
             # It was stored, so it was deep enough. Its replies may differ because the code did.
             findings.wanted.clear()
         return gate.decide(findings)
 
     def as_a_change(self, against: "StoredRun | None") -> Decision:
-        from agentgate.gate.decide import compare
+        from agentgate.gate.change_gate import compare_runs
 
-        return compare(self.run, _priced(self.run, against))
+        return compare_runs(self.run, _priced(self.run, against))
 
 
 def _priced(run: Run, against: StoredRun | None) -> Run | None:

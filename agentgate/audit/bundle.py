@@ -16,7 +16,7 @@ from agentgate.audit.manifest import FORMAT, MANIFEST, SIGNATURE, VERSION
 from agentgate.audit.minisign import SecretKey
 from agentgate.canonical import Json, sha256
 from agentgate.errors import UsageError
-from agentgate.gate.metrics import metrics_of
+from agentgate.gate.analysis.metrics import compute_metrics
 from agentgate.record import keyword_record
 from agentgate.records.verdict import Decision, Verdict
 from agentgate.store.runs import encode_run
@@ -69,7 +69,7 @@ class Bundle:
             "run.json": self.run,
             **({"baseline.json": encode_run(with_head_only(baseline))} if baseline else {}),
             "environment.json": _document({"format": "agentgate-environment", "version": 1, **environment}),
-            "metrics.json": _document(metrics_of([run]).data()),
+            "metrics.json": _document(compute_metrics([run]).to_json()),
             **{one.member: one.data for one in self.inputs if one.data is not None},
             **self.audit.files(),
         }

@@ -6,7 +6,7 @@ from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import find_baseline, find_run, load_from_file
 from agentgate.cli.console import ReportFiles, check_targets, console
 from agentgate.errors import UsageError
-from agentgate.gate.locked import locked_once
+from agentgate.gate.rules.locked_dataset import apply_locked_flag
 from agentgate.store.state import StateFolder
 
 
@@ -32,4 +32,4 @@ def compare(
             raise UsageError(f"there is no baseline to compare `{now.name}` with", hint=hint)
         check_targets([markdown, junit], [now.path, before.path])
         decision = now.decision(before)
-        shell.finish(locked_once(decision) if locked else decision, ReportFiles(markdown, junit), None)
+        shell.finish(apply_locked_flag(decision) if locked else decision, ReportFiles(markdown, junit), None)

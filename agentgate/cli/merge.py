@@ -11,9 +11,9 @@ from agentgate.cli.console import Console, ReportFiles, check_targets, console
 from agentgate.cli.run import base_offer, baseline_for, check_lock, inputs_of, request_for, with_base
 from agentgate.engine.pricing import Pricing
 from agentgate.errors import UsageError
-from agentgate.gate import decide
-from agentgate.gate.locked import locked_once
-from agentgate.gate.shards import join
+from agentgate.gate import change_gate
+from agentgate.gate.rules.locked_dataset import apply_locked_flag
+from agentgate.gate.shards import merge_shards
 from agentgate.load.project import find_config
 from agentgate.records.case import Options
 from agentgate.records.run import Run
@@ -41,7 +41,7 @@ def merge(
 ) -> None:
     with console(as_json=as_json) as shell:
         shards = [read_run(path) for path in runs]
-        joined, files = join(shards), ReportFiles(markdown, junit)
+        joined, files = merge_shards(shards), ReportFiles(markdown, junit)
         measures = any(run.shard and run.shard.for_baseline for run in shards)
         config = config or Path(joined.config)
         state = StateFolder(locate_history(config).path.parent if config.exists() else config, joined.kind)
@@ -69,7 +69,7 @@ def merge(
         else:
             request = with_base(request, base_offer(shell, project, base, None, setup), config)
             decision = evaluation.judge(request, against)
-            decision = locked_once(decision) if locked else decision
+            decision = apply_locked_flag(decision) if locked else decision
             keeper.run(decision, out)
         shell.finish(decision, files, project)
 
@@ -88,8 +88,8 @@ def _saves(shell: Console, config: Path, run: Run, state: StateFolder) -> bool:
 def _as_it_stands(run: Run, baseline: Run | None, *, locked: bool) -> Decision:
     if baseline:
         Pricing(run.policy.prices).reprice(baseline)
-    decision = decide.compare(run, baseline)
-    return locked_once(decision) if locked else decision
+    decision = change_gate.compare_runs(run, baseline)
+    return apply_locked_flag(decision) if locked else decision
 
 
 def _replay(run: Run) -> Literal["replayed", "replayed-tools"] | None:

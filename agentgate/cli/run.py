@@ -14,8 +14,8 @@ from agentgate.api.stored_runs import StoredRun, find_baseline, load_from_file, 
 from agentgate.canonical import Json
 from agentgate.cli.console import Console, ReportFiles, check_targets, console
 from agentgate.errors import UsageError
-from agentgate.gate.locked import locked_once
-from agentgate.gate.shards import parse_shard, progress_of
+from agentgate.gate.rules.locked_dataset import apply_locked_flag
+from agentgate.gate.shards import describe_shard_progress, parse_shard
 from agentgate.load.selection import select
 from agentgate.records.agents import web_address
 from agentgate.records.case import Options, Project
@@ -76,7 +76,7 @@ def run(
         if shard:
             _finish_shard(shell, evaluation.run_shard(request), keeper, out, journal)
         decision = evaluation.judge(request, against.run if against else None)
-        decision = locked_once(decision) if locked else decision
+        decision = apply_locked_flag(decision) if locked else decision
         stored = keeper.run(decision, out)
         journal.end(keep=_can_go_on(decision) or not stored, stored=stored)
         shell.finish(decision, ReportFiles(markdown, junit), project)
@@ -174,7 +174,7 @@ def with_base(request: RunRequest, offer: BaseSource | None, config: Path) -> Ru
 
 def _finish_shard(shell: Console, run: Run, keeper: RunStore, out: Path | None, journal: Journal) -> NoReturn:
     stored = keeper.shard(run, out)
-    text, whole = progress_of(run)
+    text, whole = describe_shard_progress(run)
     # `baseline --resume` reads the journal alone.
     journal.end(keep=not (whole and stored), stored=stored and not (run.shard and run.shard.for_baseline))
     code = 0 if whole else Verdict.INCOMPLETE.exit_code

@@ -8,7 +8,7 @@ from agentgate.phrase import Phrase, list_names
 from agentgate.records.run import TrialRole
 from agentgate.records.verdict import CaseChange, CaseStatus, Cause, Reason, Verdict, Violation
 from agentgate.stats.sensitivity import Sensitivity
-from agentgate.stats.threshold import Ruling
+from agentgate.stats.threshold import LimitResult
 
 # Twice what any test asks for. A case that crashes gives no measure, and would be asked for forever.
 _MOST_TRIALS = 60
@@ -36,7 +36,7 @@ class Findings:
         for position, trials in wanted.items():
             self.want(pairs[position], trials, role)
 
-    def follow(self, pairing: Pairing, pairs: Sequence[Pair], ruling: Ruling) -> None:
+    def follow(self, pairing: Pairing, pairs: Sequence[Pair], ruling: LimitResult) -> None:
         """Ask for a ruling's trials, unless repeats are fixed."""
         if not pairing.run.fixed_runs:
             self.want_of(

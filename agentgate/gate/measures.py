@@ -9,7 +9,7 @@ from agentgate.record import record
 from agentgate.records.policy import SuitePolicy
 from agentgate.records.run import Outcome, Trial, TrialRole
 from agentgate.records.verdict import MeanPerCall
-from agentgate.stats.paired import relative_change
+from agentgate.stats.intervals import estimate_relative_change
 from agentgate.stats.threshold import case_means
 
 
@@ -65,6 +65,6 @@ def measure(pairs: Sequence[Pair], gauge: Gauge, planned: int | None) -> MeanPer
     _, before, after = paired_values(pairs, gauge)
     if before:
         old, new = case_means(before), case_means(after, planned)
-        return MeanPerCall(gauge.name, fmean(new), fmean(old), relative_change(old, new))
+        return MeanPerCall(gauge.name, fmean(new), fmean(old), estimate_relative_change(old, new))
     values = [now for pair in pairs if (now := values_of(pair.samples, gauge))]
     return MeanPerCall(gauge.name, fmean(case_means(values, planned))) if values else None

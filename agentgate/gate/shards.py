@@ -11,36 +11,36 @@ from dataclasses import replace
 
 from agentgate import canonical
 from agentgate.errors import UsageError
-from agentgate.gate.baseline import BaselineGate
+from agentgate.gate.baseline_gate import BaselineGate
 from agentgate.gate.findings import Findings
 from agentgate.phrase import list_names
 from agentgate.records.case import Key
 from agentgate.records.run import CaseRecord, Run, Shard, Trial, TrialRole
 
-MOST_SHARDS = 256
+MAX_SHARDS = 256
 
 
 def parse_shard(text: str) -> Shard:
     found = re.fullmatch(r"([0-9]{1,3})/([0-9]{1,3})", text)
-    if not found or not 1 <= int(found[1]) <= int(found[2]) <= MOST_SHARDS:
-        hint = f"Write I/N, with I from 1 to N and N up to {MOST_SHARDS}, such as 2/4."
+    if not found or not 1 <= int(found[1]) <= int(found[2]) <= MAX_SHARDS:
+        hint = f"Write I/N, with I from 1 to N and N up to {MAX_SHARDS}, such as 2/4."
         raise UsageError(f"`{text}` is not a shard", hint=hint)
     return Shard(int(found[1]), int(found[2]))
 
 
-def share_of(cases: Sequence[CaseRecord], shard: Shard) -> list[int]:
+def select_shard_cases(cases: Sequence[CaseRecord], shard: Shard) -> list[int]:
     """The positions of a shard's cases: an even share, whatever order the files have them in."""
     dealt = sorted(range(len(cases)), key=lambda at: (canonical.digest(list(cases[at].key)), cases[at].key))
     return sorted(dealt[shard.number - 1 :: shard.of])
 
 
-class ShardWork:
+class ShardGate:
     """Asks for the trials of a shard's cases that the whole gate would ask for whatever they show."""
 
     def __init__(self, run: Run, *, first_baseline: bool) -> None:
         assert run.shard is not None
         self._run = run
-        self._share = share_of(run.cases, run.shard)
+        self._share = select_shard_cases(run.cases, run.shard)
         own = replace(run, cases=[run.cases[at] for at in self._share])
         self._deep = BaselineGate(own, None) if first_baseline and self._share else None
 
@@ -55,10 +55,10 @@ class ShardWork:
         )
 
 
-def progress_of(run: Run) -> tuple[str, bool]:
+def describe_shard_progress(run: Run) -> tuple[str, bool]:
     """A shard's report, and whether each of its cases has evidence."""
     assert run.shard is not None
-    share = [run.cases[at] for at in share_of(run.cases, run.shard)]
+    share = [run.cases[at] for at in select_shard_cases(run.cases, run.shard)]
     done = sum(bool(case.completed_trials()) for case in share)
     stop = f" It stopped early: {run.stop.reason}." if run.stop else ""
     text = (
@@ -67,7 +67,7 @@ def progress_of(run: Run) -> tuple[str, bool]:
     return text, done == len(share)
 
 
-def difference(one: Run, other: Run) -> str:
+def describe_mismatch(one: Run, other: Run) -> str:
     """Why the trials of two runs cannot be pooled; empty if they can."""
     if (one.selection, one.fixed_runs) != (other.selection, other.fixed_runs):
         return "the filters or `--runs` differ"
@@ -79,17 +79,17 @@ def difference(one: Run, other: Run) -> str:
     return ""
 
 
-def join(shards: Sequence[Run]) -> Run:
+def merge_shards(shards: Sequence[Run]) -> Run:
     """One run from every shard, each exactly once. Raises `UsageError`."""
     _require_each_once(shards)
     first = shards[0]
     trials: dict[Key, list[Trial]] = {}
     for run in shards:
         assert run.shard is not None
-        if problem := difference(first, run):
+        if problem := describe_mismatch(first, run):
             hint = "Run every shard on the same commit, with the same flags."
             raise UsageError(f"shards {first.shard} and {run.shard} do not match: {problem}", hint=hint)
-        share = set(share_of(run.cases, run.shard))
+        share = set(select_shard_cases(run.cases, run.shard))
         if any(case.trials for at, case in enumerate(run.cases) if at not in share):
             raise UsageError(f"shard {run.shard} holds trials of another shard's cases")
         trials |= {run.cases[at].key: run.cases[at].trials for at in share}
@@ -111,7 +111,7 @@ def _require_each_once(runs: Sequence[Run]) -> None:
         raise UsageError(f"these shards are not of one split: {list_names(map(str, shards))}")
     seen = Counter(shard.number for shard in shards)
     repeated = [number for number, times in seen.items() if times > 1]
-    missing = [number for number in range(1, min(shards[0].of, MOST_SHARDS) + 1) if number not in seen]
+    missing = [number for number in range(1, min(shards[0].of, MAX_SHARDS) + 1) if number not in seen]
     for numbers, what in ((repeated, "repeated"), (missing, "missing")):
         if numbers:
             names = list_names(f"{number}/{shards[0].of}" for number in numbers)

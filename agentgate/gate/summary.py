@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 from agentgate.gate import measures
+from agentgate.gate.base_policy import find_base_policy, may_only_report
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.gate.terms import base_policy, may_only_report
 from agentgate.phrase import parse_message, say
 from agentgate.records.policy import SuitePolicy
 from agentgate.records.run import Run, tally_trials
@@ -20,9 +20,9 @@ from agentgate.records.verdict import (
     SuiteResult,
     Verdict,
 )
-from agentgate.stats.paired import difference
+from agentgate.stats.baseline_update import improved
+from agentgate.stats.intervals import estimate_difference
 from agentgate.stats.tally import Tally
-from agentgate.stats.upkeep import improved
 
 _GAUGES = (measures.SCORE, measures.COST, measures.TOKENS, measures.TOOL_CALLS, measures.LATENCY)
 _REGRESSIONS = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP, Cause.THIN_BASELINE)
@@ -69,7 +69,7 @@ def summarise(pairing: Pairing, findings: Findings, *, is_baseline: bool = False
 
 
 def _as_the_policy_has_it(pairing: Pairing, reason: Reason) -> Reason:
-    policies = filter(None, (pairing.run.policy, base_policy(pairing.run, pairing.baseline)))
+    policies = filter(None, (pairing.run.policy, find_base_policy(pairing.run, pairing.baseline)))
     if reason.cause not in _REGRESSIONS or any(policy.block_on_regression for policy in policies):
         return reason
     return replace(
@@ -122,7 +122,9 @@ def _suite(suite: SuitePolicy, pairs: list[Pair], planned: int | None) -> SuiteR
             on_old_checks = pair.score if suite.graded else pair.held
             after.append(_mean([float(on_old_checks(trial)) for trial in first]) if pair.added else score)
     old = _mean(before) if before else None
-    return SuiteResult(suite.name, len(pairs), _mean(now), old, difference(before, after), suite.threshold)
+    return SuiteResult(
+        suite.name, len(pairs), _mean(now), old, estimate_difference(before, after), suite.threshold
+    )
 
 
 def _mean(values: list[float]) -> float:

@@ -9,12 +9,12 @@ import math
 from dataclasses import replace
 from statistics import fmean
 
-from agentgate.gate.terms import is_inherited
+from agentgate.gate.base_policy import is_inherited
 from agentgate.phrase import Phrase, list_names, parse_message, say
 from agentgate.records.run import ApprovalRecord, CaseRecord, Run, tally_trials
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
 
-DROPS = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP)
+DROP_CAUSES = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP)
 _MOST_DETAILS = 10
 
 
@@ -22,16 +22,16 @@ def can_waive(run: Run, reason: Reason, *, accepts: bool) -> bool:
     """`accepts` is the stronger word, which also covers a drop, a locked dataset and a run never made."""
     if reason.verdict is Verdict.REVIEW or is_inherited(run, reason.contract):
         return True
-    return accepts and reason.cause in (*DROPS, Cause.NOT_EVALUATED, Cause.DATASET)
+    return accepts and reason.cause in (*DROP_CAUSES, Cause.NOT_EVALUATED, Cause.DATASET)
 
 
-def waivable(decision: Decision, *, accepts: bool) -> tuple[str, ...]:
+def list_waivable_grounds(decision: Decision, *, accepts: bool) -> tuple[str, ...]:
     """The grounds of this decision that an approval clears."""
     reasons = (reason for reason in decision.reasons if can_waive(decision.run, reason, accepts=accepts))
     return tuple(sorted({ways[0] for reason in reasons for ways in _grounds(decision, reason)}))
 
 
-def levels(run: Run) -> dict[str, float]:
+def measure_suite_pass_rates(run: Run) -> dict[str, float]:
     """Each suite's pass rate, which bounds what accepting a broad drop in it covers."""
     return {suite: fmean(rates) for suite, rates in _rates(run).items()}
 
@@ -89,10 +89,10 @@ def settled(decision: Decision) -> Decision:
             standing.append(reason)
     if not used:
         return decision
-    return replace(decision, reasons=tuple(standing), notes=(who_waived(used), *notes, *decision.notes))
+    return replace(decision, reasons=tuple(standing), notes=(describe_waivers(used), *notes, *decision.notes))
 
 
-def who_waived(waivers: list[ApprovalRecord]) -> Reason:
+def describe_waivers(waivers: list[ApprovalRecord]) -> Reason:
     verb = "accepted" if any(waiver.accepts for waiver in waivers) else "approved"
     people = list_names(dict.fromkeys(waiver.by for waiver in waivers))
     commits = list_names(dict.fromkeys(waiver.commit[:7] for waiver in waivers))

@@ -31,12 +31,12 @@ from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.case_kinds import CaseKind, classify_case
 from agentgate.records.run import Outcome
-from agentgate.stats.paired import Interval, difference
-from agentgate.stats.signs import chance_of_gain, fewest_gains
+from agentgate.stats.intervals import Interval, estimate_difference
+from agentgate.stats.sign_flip import count_gains_needed, sign_flip_p_value
 
 SIGNIFICANCE_LEVEL = 1 / 32
 """How often an edit that does nothing may pass the held-out test: five gains and no loss are just enough."""
-MIN_GAINS = fewest_gains(SIGNIFICANCE_LEVEL)
+MIN_GAINS = count_gains_needed(SIGNIFICANCE_LEVEL)
 MOST_CASES = 5000
 """Each may be run fifty times."""
 # Agents are started anew for each batch. The test needs enough of them for a few gains to fall apart.
@@ -286,12 +286,12 @@ class PromptImprover:
             _gain(old, new),
             sum(moved > 0 for moved in changes),
             tuple(group[0].id for group, moved in zip(groups, changes, strict=True) if moved < 0),
-            chance_of_gain([sum(changes[at::most_batches]) for at in range(len(batches))]),
+            sign_flip_p_value([sum(changes[at::most_batches]) for at in range(len(batches))]),
         ), after
 
 
 def _gain(old: Sequence[float], new: Sequence[float]) -> Interval:
     """One imagined gain and one loss keep a few cases that agree from looking like certainty."""
-    estimate, spread = fmean(new) - fmean(old), difference([*old, 0, 1], [*new, 1, 0])
+    estimate, spread = fmean(new) - fmean(old), estimate_difference([*old, 0, 1], [*new, 1, 0])
     assert spread is not None
     return Interval(estimate, max(min(spread.low, estimate), -1), min(max(spread.high, estimate), 1))

@@ -7,7 +7,7 @@ from agentgate.phrase import Phrase
 from agentgate.record import keyword_record, record
 from agentgate.records.contracts import FailureMode
 from agentgate.records.run import CaseRecord, Run, Trial
-from agentgate.stats.paired import Interval
+from agentgate.stats.intervals import Interval
 from agentgate.stats.sensitivity import Sensitivity
 from agentgate.stats.tally import Tally
 

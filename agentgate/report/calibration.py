@@ -7,8 +7,8 @@ from agentgate.canonical import Json
 from agentgate.phrase import format_amount, pluralize, truncate
 from agentgate.record import record
 from agentgate.report.terminal import columns
-from agentgate.stats.agreement import Confusion, kappa
-from agentgate.stats.paired import wilson
+from agentgate.stats.agreement import ConfusionMatrix, estimate_kappa
+from agentgate.stats.intervals import wilson_interval
 
 _WORST = 10
 
@@ -31,8 +31,10 @@ class Calibration:
     cost_usd: float | None = None
 
     @property
-    def confusion(self) -> Confusion:
-        return Confusion.of((row.label, row.verdict) for row in self.rows if row.verdict is not None)
+    def confusion(self) -> ConfusionMatrix:
+        return ConfusionMatrix.from_pairs(
+            (row.label, row.verdict) for row in self.rows if row.verdict is not None
+        )
 
     @property
     def ungraded(self) -> list[Compared]:
@@ -46,12 +48,12 @@ class Calibration:
 
     def data(self) -> Json:
         counts = self.confusion
-        found = kappa(counts)
+        found = estimate_kappa(counts)
         return {
             "version": 1,
             "rows": len(self.rows),
             "ungraded": [row.id for row in self.ungraded],
-            "agreement": dataclasses.asdict(wilson(counts.agreement)),
+            "agreement": dataclasses.asdict(wilson_interval(counts.agreement)),
             "kappa": dataclasses.asdict(found) if found else None,
             "confusion": counts._asdict(),
             "worst": [dataclasses.asdict(row) for row in self.worst],
@@ -78,7 +80,7 @@ class Calibration:
             yield f"Left out for lack of a verdict: {pluralize(len(self.ungraded), 'row')} (the first is {why})"
         if self.cost_usd is not None:
             yield f"Cost {format_amount('usd', self.cost_usd)}"
-        share, found = wilson(counts.agreement), kappa(counts)
+        share, found = wilson_interval(counts.agreement), estimate_kappa(counts)
         rows = pluralize(sum(counts), "row")
         yield f"Agreement {share.estimate:.1%} ({share.low:.1%} to {share.high:.1%}) on {rows}"
         if found:

@@ -4,7 +4,7 @@ from agentgate.phrase import Phrase, format_amount, pluralize, say
 from agentgate.records.run import Outcome, Run
 from agentgate.records.verdict import Decision, MeanPerCall, SuiteResult
 from agentgate.report.view import Figure
-from agentgate.stats.paired import Interval
+from agentgate.stats.intervals import Interval
 
 _MEASURES = {
     "score": "Graded score",

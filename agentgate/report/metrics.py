@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 
-from agentgate.gate.metrics import Figure, Metrics
+from agentgate.gate.analysis.metrics import Metric, MetricsReport
 from agentgate.phrase import list_names, pluralize
 from agentgate.report.terminal import cell, columns
 
 _PASS_K = "mean over cases of C(passes, k) / C(trials, k)"
 
 
-def metrics_text(found: Metrics) -> str:
-    rows = [[figure.label, figure.shown, _interval(figure), figure.sample] for figure in found.figures]
-    others = found.figures[: -len(found.pass_k)]
+def metrics_text(found: MetricsReport) -> str:
+    rows = [
+        [figure.label, figure.formatted_value, _interval(figure), figure.sample]
+        for figure in found.all_metrics
+    ]
+    others = found.all_metrics[: -len(found.pass_k)]
     runs = f"Run {cell(found.runs[0])}" if len(found.runs) == 1 else pluralize(len(found.runs), "run")
     parts = (
         [runs],
@@ -22,11 +25,11 @@ def metrics_text(found: Metrics) -> str:
     return "\n\n".join("\n".join(lines) for lines in parts)
 
 
-def _interval(figure: Figure) -> str:
+def _interval(figure: Metric) -> str:
     return "{:.2f} to {:.2f}".format(*figure.interval) if figure.interval else ""
 
 
-def _details(found: Metrics) -> Iterator[str]:
+def _details(found: MetricsReport) -> Iterator[str]:
     yield "Cases by kind: " + ", ".join(f"{kind} {cases:,}" for kind, cases in found.kinds.items())
     lists = {
         "Tools called": [name for name, cases in found.tools.items() if cases],

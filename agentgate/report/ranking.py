@@ -4,27 +4,27 @@ import dataclasses
 from collections.abc import Iterator
 
 from agentgate.canonical import Json
-from agentgate.gate.ranking import Contender, Ranking
+from agentgate.gate.analysis.ranking import ModelRanking, RankedModel
 from agentgate.phrase import format_amount, pluralize
 from agentgate.report.terminal import columns, line
 
 
-def ranking_text(ranking: Ranking) -> str:
+def ranking_text(ranking: ModelRanking) -> str:
     heading = ["", "Model", "Pass rate (95% interval)", "Score", "Latency", "Cost a case", ""]
     rows = [ranking_row(number, contender) for number, contender in enumerate(ranking.ranked, 1)]
     return "\n".join([*(columns([heading, *rows]) if rows else ()), "", *conclusions(ranking)]).strip("\n")
 
 
-def ranking_data(ranking: Ranking) -> Json:
+def ranking_data(ranking: ModelRanking) -> Json:
     cheapest = ranking.cheapest
     return {
         "version": 1,
         "ranking": [
             {
                 "model": contender.model,
-                "pass_rate": dataclasses.asdict(contender.placing.rate),
-                "against_best": dataclasses.asdict(contender.placing.behind),
-                "worse_than_best": contender.placing.is_worse,
+                "pass_rate": dataclasses.asdict(contender.pass_rate.interval),
+                "against_best": dataclasses.asdict(contender.pass_rate.gap_to_best),
+                "worse_than_best": contender.pass_rate.is_worse,
                 "score": contender.score,
                 "latency_ms": contender.latency_ms,
                 "cost_usd": contender.cost_usd,
@@ -38,8 +38,8 @@ def ranking_data(ranking: Ranking) -> Json:
     }
 
 
-def ranking_row(number: int, contender: Contender) -> list[str]:
-    rate, latency, cost = contender.placing.rate, contender.latency_ms, contender.cost_usd
+def ranking_row(number: int, contender: RankedModel) -> list[str]:
+    rate, latency, cost = contender.pass_rate.interval, contender.latency_ms, contender.cost_usd
     broken = contender.broken_contracts
     return [
         str(number),
@@ -52,7 +52,7 @@ def ranking_row(number: int, contender: Contender) -> list[str]:
     ]
 
 
-def conclusions(ranking: Ranking) -> Iterator[str]:
+def conclusions(ranking: ModelRanking) -> Iterator[str]:
     for model, why in ranking.unranked.items():
         yield f"{model} is not ranked: {line(why)}"
     for contender in ranking.ranked:
@@ -62,7 +62,7 @@ def conclusions(ranking: Ranking) -> Iterator[str]:
         return
     best, tied, cheapest = ranking.ranked[0], ranking.tied_with_best, ranking.cheapest
     for other in tied:
-        gap = -100 * other.placing.behind.low
+        gap = -100 * other.pass_rate.gap_to_best.low
         yield f"{other.model} cannot be told apart from {best.model}; it may be up to {gap:.0f} points worse."
     if not tied:
         yield f"{best.model} is better than every other, beyond chance."

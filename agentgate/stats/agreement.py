@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from statistics import NormalDist
 from typing import NamedTuple
 
-from agentgate.stats.paired import Interval
+from agentgate.stats.intervals import Interval
 from agentgate.stats.tally import Tally
 
 
-class Confusion(NamedTuple):
+class ConfusionMatrix(NamedTuple):
     both_pass: int
     only_label_passes: int
     only_judge_passes: int
     both_fail: int
 
     @classmethod
-    def of(cls, pairs: Iterable[tuple[bool, bool]]) -> "Confusion":
+    def from_pairs(cls, pairs: Iterable[tuple[bool, bool]]) -> "ConfusionMatrix":
         """From (label, verdict) pairs."""
         seen = list(pairs)
         return cls(*(seen.count((label, verdict)) for label in (True, False) for verdict in (True, False)))
@@ -26,7 +26,7 @@ class Confusion(NamedTuple):
         return Tally(self.both_pass + self.both_fail, sum(self))
 
 
-def kappa(counts: Confusion, *, confidence: float = 0.95) -> Interval | None:
+def estimate_kappa(counts: ConfusionMatrix, *, confidence: float = 0.95) -> Interval | None:
     """Cohen's kappa: the agreement beyond chance. None when both sides only ever say the same one thing."""
     estimate = _kappa(counts)
     if estimate is None:

@@ -12,8 +12,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from agentgate.record import record
-from agentgate.stats.evidence import DEAD
-from agentgate.stats.regression import Finding, RegressionTest
+from agentgate.stats.e_values import DEAD
+from agentgate.stats.regression import RegressionResult, RegressionTest
 from agentgate.stats.tally import Tally
 
 # How much better drift must explain the pairs to clear the PR, and how much worse to stop looking.
@@ -93,7 +93,7 @@ class _Fit(NamedTuple):
 
 
 def attribute(
-    test: RegressionTest, seen: Sequence[Tally], finding: Finding, sides: Mapping[int, Sides]
+    test: RegressionTest, seen: Sequence[Tally], finding: RegressionResult, sides: Mapping[int, Sides]
 ) -> Attribution:
     """Say whose fault a confirmed regression is, or ask for the pairs that would tell."""
     suspects = list(finding.regressed)
@@ -109,7 +109,7 @@ def attribute(
 
 
 def _weigh_suspects(
-    test: RegressionTest, suspects: list[int], finding: Finding, sides: Mapping[int, Sides]
+    test: RegressionTest, suspects: list[int], finding: RegressionResult, sides: Mapping[int, Sides]
 ) -> Attribution:
     keys = {i: (test.baseline[i], sides.get(i, _UNTRIED)) for i in suspects}
     fits = {key: _fit(test, {key: 1}, _CASE) for key in set(keys.values())}
@@ -131,7 +131,7 @@ def _weigh_suspects(
     )
 
 
-def _panel(test: RegressionTest, seen: Sequence[Tally], finding: Finding) -> list[int]:
+def _panel(test: RegressionTest, seen: Sequence[Tally], finding: RegressionResult) -> list[int]:
     """Cases spread evenly over the groups that dropped, leaving out those that are judged one by one."""
     groups = set(finding.groups)
     cases = [

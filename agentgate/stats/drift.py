@@ -24,7 +24,7 @@ _DIGITS = 9
 
 
 @record
-class Movement:
+class ReplyDrift:
     likeness: float
     """Between a new trial and an old one of the same case, from 0 to 1."""
     usual: float | None
@@ -37,7 +37,9 @@ class Movement:
     """For each case, how much less its new trials are like the old than those are like each other."""
 
 
-def movement(before: Sequence[Sequence[Features]], after: Sequence[Sequence[Features]]) -> Movement:
+def measure_reply_drift(
+    before: Sequence[Sequence[Features]], after: Sequence[Sequence[Features]]
+) -> ReplyDrift:
     pools: Counter[tuple[tuple[float, ...], int]] = Counter()
     across, within, excess, observed = [], [], [], 0.0
     for old, new in zip(before, after, strict=True):
@@ -56,7 +58,7 @@ def movement(before: Sequence[Sequence[Features]], after: Sequence[Sequence[Feat
         evidence = max(evidence, tilt * observed - spread)
     utmost = sum(n * _surprise_at_most(pool, drawn) for (pool, drawn), n in pools.items())
     usual = 1 - fmean(within) if within else None
-    return Movement(1 - fmean(across), usual, math.exp(-evidence), math.exp(-utmost), tuple(excess))
+    return ReplyDrift(1 - fmean(across), usual, math.exp(-evidence), math.exp(-utmost), tuple(excess))
 
 
 def _case(old: Sequence[Features], new: Sequence[Features]) -> tuple[float, float | None, list[float], int]:

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field
 
 from agentgate.record import record
-from agentgate.stats import budget
-from agentgate.stats.evidence import DEPTH, Evidence, Expectation, drop_terms
+from agentgate.stats import error_budget
+from agentgate.stats.e_values import DEPTH, Evidence, Expectation, drop_terms
 from agentgate.stats.prior import OneRate, fit_prior, log_sum
-from agentgate.stats.suspects import Standing, Status, standing, worth_following
-from agentgate.stats.sweeps import Sweeps
+from agentgate.stats.rerun_schedule import Sweeps
+from agentgate.stats.single_case import CaseAssessment, CaseState, standing, worth_following
 from agentgate.stats.tally import Tally
 
 # The two explanations' shares of the false-block rate. A broken case makes up for its smaller share with
@@ -47,7 +47,7 @@ FEWEST_FAILURES = 3
 
 
 @record
-class Finding:
+class RegressionResult:
     """What the trials so far show. Cases are indices into the baseline."""
 
     worse: bool = False
@@ -68,7 +68,7 @@ class _Class:
     case: Expectation
     seen: Tally
     evidence: Evidence
-    standing: Standing
+    standing: CaseAssessment
 
 
 class RegressionTest:
@@ -104,18 +104,18 @@ class RegressionTest:
         self._group_share = broad_share * confined / max(len(self._tested_groups), 1)
 
         # The evidence that blocks, and the evidence at which one case gets there with no help.
-        self.bar = -math.log(rate * budget.REGRESSION)
+        self.bar = -math.log(rate * error_budget.REGRESSION)
         self._log_odds = math.log(BREAKS_EXPECTED / max(self.tested, 1))
         self._few_scale = math.log(FEW_SHARE / math.expm1(BREAKS_EXPECTED))
         self.case_bar = self.bar - self._few_scale - self._log_odds
         self._followed = worth_following(self.counts)
-        self._standings: dict[tuple[Tally, Tally], Standing] = {}
+        self._standings: dict[tuple[Tally, Tally], CaseAssessment] = {}
         self.sweeps = self._plan_sweeps(thrift)
 
-    def weigh(self, seen: Sequence[Tally]) -> Finding:
+    def weigh(self, seen: Sequence[Tally]) -> RegressionResult:
         """Judge the PR's counts so far. Cases with no trials are ignored."""
         classes = self._classes(seen)
-        intact = [c for c in classes if c.standing.status is not Status.BROKEN]
+        intact = [c for c in classes if c.standing.status is not CaseState.BROKEN]
         broad = self._broad_evidence(classes)
         evidence = log_sum([self._few_evidence(classes), *broad.values()])
         # Broken cases are set aside, so that they neither pass for a broad drop nor hide one.
@@ -136,9 +136,9 @@ class RegressionTest:
         if worse and not regressed and not groups:
             regressed = _members(self._most_suspect(classes))
         named = set(regressed).union(wanted)
-        doubtful = skipped + _members(c for c in classes if c.standing.status is Status.DOUBTFUL)
-        thin = _members(c for c in classes if c.standing.status is Status.THIN)
-        return Finding(
+        doubtful = skipped + _members(c for c in classes if c.standing.status is CaseState.DOUBTFUL)
+        thin = _members(c for c in classes if c.standing.status is CaseState.THIN)
+        return RegressionResult(
             worse=worse,
             broad=bool(groups),
             groups=groups,
@@ -148,7 +148,7 @@ class RegressionTest:
             wanted=wanted,
         )
 
-    def standing(self, baseline: Tally, seen: Tally) -> Standing:
+    def standing(self, baseline: Tally, seen: Tally) -> CaseAssessment:
         """Where a case of this suite stands on its own."""
         key = baseline, seen
         if key not in self._standings:
@@ -229,7 +229,11 @@ class RegressionTest:
     def _named(self, classes: list[_Class]) -> list[int]:
         """The broken cases, and others whose evidence keeps the share of innocents low (e-BH)."""
         ranked = sorted(
-            (c for c in classes if c.seen.failures >= FEWEST_FAILURES or c.standing.status is Status.BROKEN),
+            (
+                c
+                for c in classes
+                if c.seen.failures >= FEWEST_FAILURES or c.standing.status is CaseState.BROKEN
+            ),
             key=lambda c: -c.evidence.broke,
         )
         count, cut = 0, math.inf
@@ -237,7 +241,7 @@ class RegressionTest:
             count += len(c.members)
             if c.evidence.broke >= math.log(self.tested / (INNOCENT * count)):
                 cut = c.evidence.broke
-        named = [c for c in ranked if c.evidence.broke >= cut or c.standing.status is Status.BROKEN]
+        named = [c for c in ranked if c.evidence.broke >= cut or c.standing.status is CaseState.BROKEN]
         return _members(sorted(named, key=lambda c: c.seen.rate - c.case.baseline.rate))
 
     def _most_suspect(self, classes: list[_Class]) -> list[_Class]:

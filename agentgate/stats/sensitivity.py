@@ -4,10 +4,10 @@ import math
 from statistics import NormalDist
 
 from agentgate.record import record
-from agentgate.stats.evidence import DROPS, Evidence, Expectation, drop_terms, trust_in
+from agentgate.stats.e_values import DROPS, Evidence, Expectation, drop_terms, trust_in
 from agentgate.stats.regression import RegressionTest
-from agentgate.stats.suspects import Status
-from agentgate.stats.sweeps import Stage
+from agentgate.stats.rerun_schedule import Stage
+from agentgate.stats.single_case import CaseState
 from agentgate.stats.tally import Tally
 
 # The drops that may be stated, in percent: round enough for a sentence.
@@ -36,7 +36,7 @@ def _death_blocks(test: RegressionTest, baseline: Tally) -> bool:
     trials = 1
     while (standing := test.standing(baseline, Tally(0, trials))).wanted:
         trials += standing.wanted
-    return standing.status is Status.BROKEN
+    return standing.status is CaseState.BROKEN
 
 
 def _smallest_drop(test: RegressionTest) -> float | None:

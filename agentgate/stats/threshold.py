@@ -50,7 +50,7 @@ _WORTH_A_SWEEP = 0.2
 _REPEATS_BEYOND_LUCK = 4
 
 
-class Standing(Enum):
+class LimitStatus(Enum):
     MET = "met"
     CLOSE = "close"
     """Too close to call: passes and says so."""
@@ -58,8 +58,8 @@ class Standing(Enum):
 
 
 @record
-class Ruling:
-    standing: Standing
+class LimitResult:
+    standing: LimitStatus
     estimate: float
     """Measured on the complete sweeps."""
     wanted: Mapping[int, int] = field(default_factory=dict)
@@ -76,30 +76,30 @@ def history_misses(scores: Trials, threshold: float) -> bool:
     return fmean(case_means(scores)) < threshold - TOLERANCE
 
 
-def weigh_threshold(scores: Trials, threshold: float, *, rate: float, exact: bool = False) -> Ruling:
+def weigh_threshold(scores: Trials, threshold: float, *, rate: float, exact: bool = False) -> LimitResult:
     """Rule on a floor for the mean of scores in [0, 1]. `exact` values are recordings that cannot vary."""
     shortfalls = [[1 - score if score < 1 else 0.0 for score in case] for case in scores]
     ruling = weigh_mean(shortfalls, 1 - threshold, rate=rate, exact=exact)
-    return Ruling(ruling.standing, suite_score(scores, complete_sweeps(scores)), ruling.wanted)
+    return LimitResult(ruling.standing, suite_score(scores, complete_sweeps(scores)), ruling.wanted)
 
 
-def weigh_mean(values: Trials, limit: float, *, rate: float, exact: bool = False) -> Ruling:
+def weigh_mean(values: Trials, limit: float, *, rate: float, exact: bool = False) -> LimitResult:
     """Rule on a ceiling for the mean of non-negative values, each case weighing once."""
     depth = complete_sweeps(values)
     estimate = suite_score(values, depth)
     if estimate <= limit + TOLERANCE:
-        return Ruling(Standing.MET, estimate)
+        return LimitResult(LimitStatus.MET, estimate)
     if exact or limit <= 0:
-        return Ruling(Standing.MISSED, estimate)
+        return LimitResult(LimitStatus.MISSED, estimate)
     needed = math.log(2 / rate)
     repeats, wanted = _bet_on_repeats(values, limit, needed)
     if repeats >= needed or _bet_on_sweeps(values, limit) >= needed:
-        return Ruling(Standing.MISSED, estimate)
+        return LimitResult(LimitStatus.MISSED, estimate)
     most = most_trials(len(values), len(values))
     if depth < most and _promise(values, estimate, limit) >= _WORTH_A_SWEEP * math.sqrt(depth):
         sweeps = top_up(values, min(most, depth + max(1, depth // 2)))
         wanted |= {index: max(more, wanted.get(index, 0)) for index, more in sweeps.items()}
-    return Ruling(Standing.CLOSE, estimate, wanted)
+    return LimitResult(LimitStatus.CLOSE, estimate, wanted)
 
 
 def complete_sweeps(values: Trials) -> int:

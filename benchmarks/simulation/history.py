@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
+from agentgate.stats.baseline_update import WINDOW, Decay, Upkeep, decay, first_measure, upkeep
 from agentgate.stats.regression import RegressionTest
 from agentgate.stats.tally import Tally
-from agentgate.stats.upkeep import WINDOW, Decay, Upkeep, decay, first_measure, upkeep
 from benchmarks.simulation.agents import Rates, breaks
 from benchmarks.simulation.pulls import NOTHING, RATE, Trials, judge
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from agentgate.stats import budget
+from agentgate.stats import error_budget
 from agentgate.stats.attribution import Attribution, Sides, attribute
-from agentgate.stats.regression import Finding, RegressionTest
+from agentgate.stats.baseline_update import first_measure
+from agentgate.stats.regression import RegressionResult, RegressionTest
 from agentgate.stats.tally import Tally
-from agentgate.stats.threshold import Standing, weigh_threshold
-from agentgate.stats.upkeep import first_measure
+from agentgate.stats.threshold import LimitStatus, weigh_threshold
 from benchmarks.simulation.agents import Agent, Change, Rates, unchanged
 
 RATE = 0.01
@@ -58,7 +58,7 @@ PLAIN = Setting()
 
 @dataclass(frozen=True)
 class Outcome:
-    finding: Finding
+    finding: RegressionResult
     blocked: bool
     calls: float  # a case
     rounds: int
@@ -77,7 +77,9 @@ def first_baseline(rates: Rates, rng: Generator, setting: Setting = PLAIN) -> Re
     return RegressionTest([tallies[n] for n in passes.tolist()], rate=RATE, steady=steady, groups=groups)
 
 
-def judge(test: RegressionTest, trials: Trials, floors: Mapping[int, float] = {}) -> tuple[Finding, bool]:
+def judge(
+    test: RegressionTest, trials: Trials, floors: Mapping[int, float] = {}
+) -> tuple[RegressionResult, bool]:
     """Run what the tests ask for until they decide. Also says whether a suite missed its floor."""
     while True:
         finding = test.weigh(trials.tallies)
@@ -85,8 +87,8 @@ def judge(test: RegressionTest, trials: Trials, floors: Mapping[int, float] = {}
         for suite, floor in floors.items():
             cases = [index for index, group in enumerate(test.groups) if group == suite]
             scores = [trials.results[index] for index in cases]
-            ruling = weigh_threshold(scores, floor, rate=RATE * budget.THRESHOLDS / len(floors))
-            missed |= ruling.standing is Standing.MISSED
+            ruling = weigh_threshold(scores, floor, rate=RATE * error_budget.THRESHOLDS / len(floors))
+            missed |= ruling.standing is LimitStatus.MISSED
             wanted |= {cases[i]: max(n, wanted.get(cases[i], 0)) for i, n in ruling.wanted.items()}
         if not wanted:
             return finding, missed

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
+from agentgate.stats.baseline_update import WINDOW
 from agentgate.stats.sensitivity import sensitivity
-from agentgate.stats.upkeep import WINDOW
 from benchmarks.simulation.agents import (
     Agent,
     Change,

@@ -8,7 +8,7 @@ import yaml
 
 from agentgate import limits
 from agentgate.cli.main import main
-from agentgate.gate.shards import MOST_SHARDS
+from agentgate.gate.shards import MAX_SHARDS
 from agentgate.load.project import load_project
 from agentgate.load.schema import config_schema
 from agentgate.records.case import MOST_TURNS, WrittenCase
@@ -70,7 +70,7 @@ def test_the_gates_defaults_are_those_stated(key):
         ("Calls listed", f"{limits.MAX_EXPECTED_CALLS:,}"),
         ("Entries of", f"{2 * MOST_TURNS:,}"),
         ("Trials at a time", f"{limits.MAX_CONCURRENCY:,}"),
-        ("Shards", f"{MOST_SHARDS:,}"),
+        ("Shards", f"{MAX_SHARDS:,}"),
     ],
 )
 def test_the_limits_are_those_stated(what, stated):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from agentgate.errors import Place, UsageError
-from agentgate.gate.shards import join, parse_shard, share_of
+from agentgate.gate.shards import merge_shards, parse_shard, select_shard_cases
 from agentgate.records.policy import Policy
 from agentgate.records.reply import Usage
 from agentgate.records.run import CaseRecord, Outcome, Run, Shard, SourceRevision, Trial
@@ -90,7 +90,7 @@ def shards_of(dice, number):
     ]
     for shard in (Shard(index + 1, number) for index in range(number)):
         own = copy.deepcopy(dice.sample(cases, len(cases)))
-        for at in share_of(own, shard):
+        for at in select_shard_cases(own, shard):
             own[at].trials.append(Trial(Outcome.PASSED, Usage(), error=own[at].id))
         about = dict.fromkeys(("id", "started", "agentgate", "config", "fingerprint"), "x")
         policy = Policy((), (), 0.01, False, None)
@@ -113,7 +113,7 @@ def test_shards_are_an_even_partition_and_only_the_whole_set_joins(seed):
     dice.shuffle(shards)
     sizes = [len(list(shard.trials())) for shard in shards]
     assert max(sizes) - min(sizes) <= 1
-    assert all([trial.error for trial in case.trials] == [case.id] for case in join(shards).cases)
+    assert all([trial.error for trial in case.trials] == [case.id] for case in merge_shards(shards).cases)
     one, *rest = shards
     for wrong in (
         rest,
@@ -125,7 +125,7 @@ def test_shards_are_an_even_partition_and_only_the_whole_set_joins(seed):
         [replace(one, shard=replace(one.shard, of=10)), *rest],
     ):
         with pytest.raises(UsageError):
-            join(wrong)
+            merge_shards(wrong)
 
 
 @pytest.mark.parametrize("text", ["0/4", "5/4", "1", "1/0", "-1/2", "1/2/3", "1/999", "a/b"])

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from tests.fakes.agent import Raw
-from tests.gate.coins import Coins, gate_on, realistic
+from tests.gate.flaky_agent import FlakyAgent, realistic_rates, serve_flaky_agent
 from tests.project import echo_cases
 
 AGENT = """
@@ -205,9 +205,9 @@ def test_a_thin_baseline_is_deepened_on_the_base(repo):
 
 @pytest.mark.parametrize(("base_factor", "code"), [(0.6, 0), (1.0, 1)], ids=["drift", "this change"])
 def test_a_broad_drop_is_set_against_a_running_copy_of_the_base(project, serve, base_factor, code):
-    coins, _ = gate_on(project, serve, realistic(80))
+    coins, _ = serve_flaky_agent(project, serve, realistic_rates(80))
     project.baseline()
-    base = Coins(realistic(80), seed=1)
+    base = FlakyAgent(realistic_rates(80), seed=1)
     base.scale(base_factor)
     coins.scale(0.6)
     result = project.run("--base-url", serve(base).url)
@@ -249,6 +249,6 @@ def test_one_crashing_case_does_not_discard_a_baseline_measured_on_the_spot(repo
 
 
 def test_a_base_that_is_down_when_it_should_be_measured_is_an_error(project, serve):
-    coins, _ = gate_on(project, serve, [1.0] * 10, suite={"threshold": 0.8})
+    coins, _ = serve_flaky_agent(project, serve, [1.0] * 10, suite={"threshold": 0.8})
     coins.rates["c1"] = 0
     assert project.run("--base-url", serve(lambda request: Raw(401)).url).code == 3

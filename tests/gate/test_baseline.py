@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.gate.coins import gate_on, realistic
+from tests.gate.flaky_agent import realistic_rates, serve_flaky_agent
 from tests.project import echo_cases
 
 FILE = ".agentgate/baseline.json"
@@ -14,7 +14,7 @@ def merge(project, *flags):
 
 @pytest.mark.parametrize(("rates", "calls"), [([1.0] * 50, 150), ([1.0] * 20, 100), ([1.0] * 4, 40)])
 def test_an_agent_that_never_varies_is_cheap_to_measure_and_to_keep(project, serve, rates, calls):
-    gate_on(project, serve, rates)
+    serve_flaky_agent(project, serve, rates)
     assert project.baseline().json["agent_calls"] == calls
     assert merge(project).json["agent_calls"] == len(rates)
     assert project.stored(FILE)["steady"]
@@ -37,7 +37,7 @@ def test_new_wording_costs_two_calls_a_case_and_chance_costs_ten(project, serve)
 
 
 def test_a_flaky_agents_baseline_deepens_at_under_two_calls_a_case(project, serve):
-    gate_on(project, serve, realistic(60))
+    serve_flaky_agent(project, serve, realistic_rates(60))
     project.baseline()
     merges = [merge(project) for _ in range(5)]
     assert [result.code for result in merges] == [0] * 5
@@ -47,9 +47,9 @@ def test_a_flaky_agents_baseline_deepens_at_under_two_calls_a_case(project, serv
     assert max(sum("reply" in trial for trial in case["trials"]) for case in cases) <= 2
 
 
-@pytest.mark.parametrize("rates", [[1.0] * 9 + [0.0], realistic(40)], ids=["steady", "flaky"])
+@pytest.mark.parametrize("rates", [[1.0] * 9 + [0.0], realistic_rates(40)], ids=["steady", "flaky"])
 def test_a_fixed_case_becomes_protected(project, serve, rates):
-    coins, _ = gate_on(project, serve, rates)
+    coins, _ = serve_flaky_agent(project, serve, rates)
     project.baseline()
     coins.rates["c9"] = 1
     assert merge(project).cases["c9"]["change"] == "fixed"
@@ -58,7 +58,7 @@ def test_a_fixed_case_becomes_protected(project, serve, rates):
 
 
 def test_a_drop_fails_the_default_branch_once_and_is_listed_until_it_recovers(project, serve):
-    coins, _ = gate_on(project, serve, realistic(40))
+    coins, _ = serve_flaky_agent(project, serve, realistic_rates(40))
     project.baseline()
     coins.rates["c0"] = 0
     commit = project.commit()
@@ -75,7 +75,7 @@ def test_a_drop_fails_the_default_branch_once_and_is_listed_until_it_recovers(pr
 
 
 def test_an_accepted_regression_stops_blocking(project, serve):
-    coins, _ = gate_on(project, serve, [1.0] * 10)
+    coins, _ = serve_flaky_agent(project, serve, [1.0] * 10)
     project.baseline()
     coins.rates["c0"] = 0
     assert project.run().code == 1
@@ -86,7 +86,7 @@ def test_an_accepted_regression_stops_blocking(project, serve):
 
 
 def test_a_fall_from_the_pinned_reference_is_reported_without_blocking(project, serve):
-    coins, _ = gate_on(project, serve, [0.97] * 60)
+    coins, _ = serve_flaky_agent(project, serve, [0.97] * 60)
     project.baseline()
     for _ in range(12):
         coins.scale(0.98)
@@ -96,7 +96,7 @@ def test_a_fall_from_the_pinned_reference_is_reported_without_blocking(project, 
 
 
 def test_a_cost_rise_that_was_merged_does_not_haunt_later_changes(project, serve):
-    coins, _ = gate_on(project, serve, [1.0] * 20)
+    coins, _ = serve_flaky_agent(project, serve, [1.0] * 20)
     coins.extra = lambda coin: {"cost_usd": 0.01}
     project.baseline()
     coins.extra = lambda coin: {"cost_usd": 0.02}
@@ -121,7 +121,7 @@ def test_a_mended_violation_fails_again_when_it_comes_back(project, serve):
 
 
 def test_nothing_is_stored_without_evidence_or_without_a_pass(project, serve):
-    coins, server = gate_on(project, serve, [1.0] * 5)
+    coins, server = serve_flaky_agent(project, serve, [1.0] * 5)
     project.baseline()
     before = (project / FILE).read_bytes()
     coins.scale(0)
@@ -135,7 +135,7 @@ def test_nothing_is_stored_without_evidence_or_without_a_pass(project, serve):
 
 
 def test_a_merge_that_adds_a_check_still_reports_a_drop_and_remembers_it(project, serve):
-    coins, server = gate_on(project, serve, [1.0] * 10)
+    coins, server = serve_flaky_agent(project, serve, [1.0] * 10)
     project.baseline()
     coins.rates["c0"] = 0
     for checks, code in ((["AI"], 1), (["AI", "robot"], 0)):
@@ -146,7 +146,7 @@ def test_a_merge_that_adds_a_check_still_reports_a_drop_and_remembers_it(project
 
 
 def test_noisy_costs_keep_their_history_and_a_rise_names_its_cases(project, serve):
-    coins, _ = gate_on(project, serve, [1.0] * 5)
+    coins, _ = serve_flaky_agent(project, serve, [1.0] * 5)
     coins.extra = lambda coin: {"cost_usd": coin.lognormvariate(0, 0.5)}
     project.baseline()
     for _ in range(5):

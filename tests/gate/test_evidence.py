@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentgate.errors import Place
-from agentgate.gate.decide import compare
+from agentgate.gate.change_gate import compare_runs
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.policy import Policy, SuitePolicy
 from agentgate.records.reply import Usage
@@ -45,11 +45,11 @@ histories = st.lists(
 )
 def test_a_pass_has_evidence_for_every_case_and_survives_storage(seen, history, threshold):
     run, baseline = run_of(seen, threshold), history and run_of(history, threshold)
-    decision = compare(run, baseline)
+    decision = compare_runs(run, baseline)
     if decision.verdict is Verdict.PASS:
         assert all(COMPLETED_OUTCOMES.intersection(case) and Outcome.INCOMPLETE not in case for case in seen)
         assert any(outcome in (Outcome.PASSED, Outcome.FAILED) for case in seen for outcome in case)
-    assert compare(decode_run(encode_run(run), "run"), baseline).reasons == decision.reasons
+    assert compare_runs(decode_run(encode_run(run), "run"), baseline).reasons == decision.reasons
     assert compose(decision, Setting(), Room()).headline
 
 
@@ -57,4 +57,4 @@ def test_a_pass_has_evidence_for_every_case_and_survives_storage(seen, history, 
 def test_five_failures_against_a_steady_baseline_block_at_any_size(size, outcome):
     baseline = run_of([[Outcome.PASSED] * max(3, min(10, -(-100 // size)))] * size, steady=True)
     run = run_of([[outcome] * 5] + [[Outcome.PASSED]] * (size - 1))
-    assert compare(run, baseline).verdict is Verdict.FAIL
+    assert compare_runs(run, baseline).verdict is Verdict.FAIL

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from agentgate.gate.decide import ChangeGate
+from agentgate.gate.change_gate import ChangeGate
 from agentgate.records.policy import Policy, SuitePolicy
 from agentgate.records.reply import Usage
 from agentgate.records.run import Outcome, Trial

@@ -4,11 +4,11 @@ import itertools
 
 import pytest
 
-from tests.gate.coins import gate_on, realistic
+from tests.gate.flaky_agent import realistic_rates, serve_flaky_agent
 
 
 def test_a_flaky_agent_passes_unchanged_at_about_one_call_a_case(project, serve):
-    gate_on(project, serve, realistic(100))
+    serve_flaky_agent(project, serve, realistic_rates(100))
     assert project.baseline().json["agent_calls"] <= 1100
     runs = [project.run().json for _ in range(6)]
     assert [run["verdict"] for run in runs] == ["pass"] * 6
@@ -18,7 +18,7 @@ def test_a_flaky_agent_passes_unchanged_at_about_one_call_a_case(project, serve)
 
 
 def test_a_broken_case_is_named_among_flaky_ones_and_compare_agrees(project, serve):
-    coins, server = gate_on(project, serve, realistic(100))
+    coins, server = serve_flaky_agent(project, serve, realistic_rates(100))
     project.baseline()
     coins.rates["c13"] = 0
     result = project.run("--markdown", "report.md")
@@ -31,7 +31,7 @@ def test_a_broken_case_is_named_among_flaky_ones_and_compare_agrees(project, ser
 
 
 def test_every_case_a_fifth_worse_is_caught(project, serve):
-    coins, _ = gate_on(project, serve, realistic(100))
+    coins, _ = serve_flaky_agent(project, serve, realistic_rates(100))
     project.baseline()
     coins.scale(0.8)
     result = project.run()
@@ -40,7 +40,7 @@ def test_every_case_a_fifth_worse_is_caught(project, serve):
 
 
 def test_a_drop_in_one_suite_of_three_is_caught_and_placed(project, serve):
-    coins, server = gate_on(project, serve, realistic(120))
+    coins, server = serve_flaky_agent(project, serve, realistic_rates(120))
     suites = [{"name": name, "cases": coins.cases[at::3]} for at, name in enumerate(("a", "b", "c"))]
     project.config(agent=server.settings, suites=suites)
     project.baseline()
@@ -51,9 +51,9 @@ def test_a_drop_in_one_suite_of_three_is_caught_and_placed(project, serve):
     assert "got worse in `b`" in result.json["headline"]
 
 
-@pytest.mark.parametrize("rates", [[1.0] * 40, realistic(60)], ids=["steady", "flaky"])
+@pytest.mark.parametrize("rates", [[1.0] * 40, realistic_rates(60)], ids=["steady", "flaky"])
 def test_crashing_a_third_of_the_time_is_not_retried_into_green(project, serve, rates):
-    coins, _ = gate_on(project, serve, rates)
+    coins, _ = serve_flaky_agent(project, serve, rates)
     project.baseline()
     coins.crash_rate = 1 / 3
     result = project.run("--markdown", "report.md")
@@ -62,7 +62,7 @@ def test_crashing_a_third_of_the_time_is_not_retried_into_green(project, serve, 
 
 
 def test_outages_are_never_scored_or_stored(project, serve):
-    coins, _ = gate_on(project, serve, [1.0] * 60)
+    coins, _ = serve_flaky_agent(project, serve, [1.0] * 60)
     coins.outage_rate = 0.1
     project.baseline()
     stored = project.stored(".agentgate/baseline.json")
@@ -74,7 +74,7 @@ def test_outages_are_never_scored_or_stored(project, serve):
 
 
 def test_field_report_15_a_dead_case_is_red_though_the_suite_meets_its_threshold(project, serve):
-    coins, _ = gate_on(project, serve, [1.0] * 20, suite={"threshold": 0.9})
+    coins, _ = serve_flaky_agent(project, serve, [1.0] * 20, suite={"threshold": 0.9})
     project.baseline()
     coins.rates["c7"] = 0
     result = project.run()
@@ -101,7 +101,7 @@ def test_field_report_16_a_recording_is_one_sample_however_often_it_is_played(pr
 
 
 def test_field_report_17_a_hundred_cases_that_each_flake_do_not_turn_it_red(project, serve):
-    coins, _ = gate_on(project, serve, [0.95] * 100)
+    coins, _ = serve_flaky_agent(project, serve, [0.95] * 100)
     project.baseline()
     runs = [project.run() for _ in range(6)]
     assert [run.code for run in runs] == [0] * 6
@@ -112,12 +112,12 @@ def test_field_report_17_a_hundred_cases_that_each_flake_do_not_turn_it_red(proj
 
 
 def test_a_threshold_at_the_true_rate_does_not_block(project, serve):
-    gate_on(project, serve, [0.8] * 10, suite={"threshold": 0.8})
+    serve_flaky_agent(project, serve, [0.8] * 10, suite={"threshold": 0.8})
     assert [project.run().code for _ in range(4)] == [0] * 4
 
 
 def test_a_clear_rise_in_cost_asks_for_review_and_noise_does_not(project, serve):
-    coins, _ = gate_on(project, serve, [1.0] * 30)
+    coins, _ = serve_flaky_agent(project, serve, [1.0] * 30)
 
     def costs(mean):
         return lambda coin: {"cost_usd": mean * coin.lognormvariate(0, 0.2), "usage": {"input_tokens": 100}}
@@ -135,7 +135,7 @@ def test_a_clear_rise_in_cost_asks_for_review_and_noise_does_not(project, serve)
 
 
 def test_a_cap_that_prevents_a_confirming_trial_is_incomplete(project, serve):
-    coins, server = gate_on(project, serve, [1.0] * 40)
+    coins, server = serve_flaky_agent(project, serve, [1.0] * 40)
     project.baseline()
     project.config(coins.cases, agent=server.settings, gate={"max_calls": 41})
     assert project.run().code == 0
@@ -145,7 +145,7 @@ def test_a_cap_that_prevents_a_confirming_trial_is_incomplete(project, serve):
 
 
 def test_a_flip_on_a_one_trial_baseline_asks_for_review(project, serve):
-    coins, _ = gate_on(project, serve, [1.0, 1.0, 1.0, 0.0])
+    coins, _ = serve_flaky_agent(project, serve, [1.0, 1.0, 1.0, 0.0])
     project.run("--runs", "1", "--out", "thin.json")
     coins.rates["c0"] = 0
     result = project.run("--baseline", "thin.json")
@@ -153,7 +153,7 @@ def test_a_flip_on_a_one_trial_baseline_asks_for_review(project, serve):
 
 
 def test_fixed_repeats_that_leave_a_flip_unconfirmed_are_not_green(project, serve):
-    coins, _ = gate_on(project, serve, [1.0] * 40)
+    coins, _ = serve_flaky_agent(project, serve, [1.0] * 40)
     project.baseline()
     coins.rates["c3"] = 0
     once = project.run("--runs", "1")

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import pytest
 
-from agentgate.gate.metrics import metrics_of
+from agentgate.gate.analysis.metrics import compute_metrics
 from agentgate.store.runs import read_run
 from tests import tau
 from tests.generate.support import take_history
@@ -93,7 +93,7 @@ def test_figures_are_unbiased_when_failures_are_run_again(project):
         )
         for n in range(3)
     ]
-    found = metrics_of(runs)
+    found = compute_metrics(runs)
     assert [figure.value for figure in found.pass_k] == pytest.approx([0.6, 0.36, 0.216], abs=0.025)
     assert found.stability.value == pytest.approx(0.6**2 + 0.4**2, abs=0.025)
     assert fmean(fmean(trial.passed for trial in case.trials) for case in runs[0].cases) > 0.7

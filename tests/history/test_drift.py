@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentgate.gate.trend import extended, trend_of
+from agentgate.gate.analysis.trend import analyze_trend, extend_trend
 from agentgate.records.trend import MAX_TREND_POINTS, TrendPoint
-from agentgate.stats.drift import movement
-from agentgate.stats.slope import slope
+from agentgate.stats.drift import measure_reply_drift
+from agentgate.stats.trend import estimate_trend
 from agentgate.store.runs import read_run
 from tests.action.story import ECHO, Story, config, rows
 from tests.project import echo_cases
@@ -129,10 +129,10 @@ def test_an_unchanged_agent_drifts_no_more_often_than_the_chance_says(old, new):
     for _ in range(100):
         words = [range(chance.choice([1, 2, 4, 30])) for _ in range(8)]
         before, after = ([sample(chance, own, trials) for own in words] for trials in (old, new))
-        alarms += movement(before, after).chance <= 0.1
+        alarms += measure_reply_drift(before, after).chance <= 0.1
     assert alarms <= 10
     before = [sample(chance, range(4), old) for _ in range(20)]
-    assert movement(before, [sample(chance, range(3, 7), new) for _ in range(20)]).chance < 0.003
+    assert measure_reply_drift(before, [sample(chance, range(3, 7), new) for _ in range(20)]).chance < 0.003
 
 
 @settings(max_examples=40)
@@ -141,14 +141,14 @@ def test_the_chance_of_a_fall_is_that_of_every_order(values):
     def falls(order):
         return sum(old > new for old, new in combinations(order, 2))
 
-    every, found = [falls(order) for order in permutations(values)], slope(values)
+    every, found = [falls(order) for order in permutations(values)], estimate_trend(values)
     assert found.chance_of_fall == pytest.approx(sum(n >= falls(values) for n in every) / len(every))
     assert found.chance_of_rise == pytest.approx(sum(n <= falls(values) for n in every) / len(every))
 
 
 def test_harder_cases_are_not_a_falling_trend():
     points = [TrendPoint(str(n), "", pass_rate=0.9 - 0.3 * (n >= 8), dataset=str(n >= 8)) for n in range(16)]
-    assert (trend_of(points).comparable, trend_of(points).courses[0].direction) == (8, "flat")
+    assert (analyze_trend(points).comparable, analyze_trend(points).courses[0].direction) == (8, "flat")
 
 
 def test_a_falling_pass_rate_fails_on_request_and_the_carried_trend_is_bounded(project):
@@ -163,7 +163,7 @@ def test_a_falling_pass_rate_fails_on_request_and_the_carried_trend_is_bounded(p
 
     run = read_run(project / ".agentgate/latest.json")
     run.trend = tuple(TrendPoint(str(n), "") for n in range(MAX_TREND_POINTS))
-    assert [point.run for point in extended(run, run)] == [*map(str, range(1, MAX_TREND_POINTS)), run.id]
+    assert [point.run for point in extend_trend(run, run)] == [*map(str, range(1, MAX_TREND_POINTS)), run.id]
 
 
 def test_a_running_copy_cannot_stand_for_the_locked_cases(project, serve):

@@ -180,7 +180,7 @@ def test_whatever_byte_is_damaged_a_run_meets_only_an_error_that_it_expects(tmp_
     for _ in range(300):
         history.path.write_bytes(with_byte(chance.choice(used), chance.randrange(256))(sound))
         with suppress(HistoryError):
-            history.holding(entry.body)
+            history.find_by_digest(entry.body)
         try:
             history.save(
                 NewHistoryEntry(

@@ -25,7 +25,7 @@ from agentgate.optimize.split import split_cases
 from agentgate.records.case import Case
 from agentgate.records.reply import Usage
 from agentgate.records.run import Outcome, Trial
-from agentgate.stats.signs import chance_of_gain
+from agentgate.stats.sign_flip import sign_flip_p_value
 from tests.optimize import router
 
 TRIALS = {True: Trial(Outcome.PASSED, Usage(), score=1), False: Trial(Outcome.FAILED, Usage())}
@@ -35,16 +35,16 @@ TRIALS = {True: Trial(Outcome.PASSED, Usage(), score=1), False: Trial(Outcome.FA
 def test_the_chance_is_that_of_trying_every_sign(steps):
     sums = [sum(signed) for signed in itertools.product(*((step, -step) for step in steps))]
     share = sum(total >= sum(steps) for total in sums) / len(sums)
-    assert chance_of_gain([step / 3 for step in steps]) == pytest.approx(share)
+    assert sign_flip_p_value([step / 3 for step in steps]) == pytest.approx(share)
 
 
 def test_many_changes_agree_with_the_binomial():
     exact = sum(math.comb(400, gains) for gains in range(220, 401)) / 2**400
-    assert chance_of_gain([1] * 220 + [-1] * 180) == pytest.approx(exact, rel=0.01)
+    assert sign_flip_p_value([1] * 220 + [-1] * 180) == pytest.approx(exact, rel=0.01)
 
 
 def test_the_fewest_gains_are_just_enough():
-    assert chance_of_gain([1] * MIN_GAINS) <= SIGNIFICANCE_LEVEL < chance_of_gain([1] * (MIN_GAINS - 1))
+    assert sign_flip_p_value([1] * MIN_GAINS) <= SIGNIFICANCE_LEVEL < sign_flip_p_value([1] * (MIN_GAINS - 1))
 
 
 def on_coins(project, tmp_path, chosen, runs):

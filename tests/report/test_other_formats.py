@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from junitparser import Error, Failure, JUnitXml
 
 from agentgate.errors import Place
-from agentgate.gate.decide import compare
+from agentgate.gate.change_gate import compare_runs
 from agentgate.phrase import escape_controls
 from agentgate.records.policy import SuitePolicy
 from agentgate.records.reply import Usage
@@ -65,7 +65,7 @@ def test_junit_is_well_formed_whatever_a_name_or_a_log_holds(text):
     run.cases[1].trials = [
         Trial(Outcome.CRASHED, Usage(), error=f"it said {text}", stderr=f"log {text}")
     ] * 10
-    [_, test] = ElementTree.fromstring(junit.render(compare(run, None)))[0]
+    [_, test] = ElementTree.fromstring(junit.render(compare_runs(run, None)))[0]
     assert [child.text for child in test] == [
         escape_controls(f"it said {text}"),
         escape_controls(f"log {text}"),

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from agentgate.gate.decide import compare
+from agentgate.gate.change_gate import compare_runs
 from agentgate.records.run import ApprovalRecord, TrialRole
 from agentgate.records.verdict import CaseChange, Verdict
 from agentgate.report.page.pairs import afresh
 from agentgate.report.page.render import render_page
 from agentgate.store.runs import decode_run
 from tests.fakes.providers.server import FakeProviders
-from tests.gate.coins import gate_on, realistic
+from tests.gate.flaky_agent import realistic_rates, serve_flaky_agent
 from tests.models.names import EVERY_PROVIDER, OPENAI
 from tests.project import Project, echo_cases
 from tests.report import shop
@@ -32,7 +32,7 @@ def pairs(page):
 
 
 def test_no_pair_of_runs_of_an_unchanged_flaky_agent_is_red_and_each_agrees_with_compare(project, serve):
-    coins, _ = gate_on(project, serve, realistic(40))
+    coins, _ = serve_flaky_agent(project, serve, realistic_rates(40))
     project.baseline()
     for name in ("a", "b", "c"):
         project.run("--out", f"{name}.json")
@@ -51,7 +51,9 @@ def test_no_pair_of_runs_of_an_unchanged_flaky_agent_is_red_and_each_agrees_with
 @pytest.mark.parametrize("depths", [(1, 1), (10, 1), (1, 10), (3, 3)])
 def test_noise_is_not_a_regression_however_deep_either_run_is(depths):
     coin = random.Random(str(depths))
-    decisions = [afresh(*(coin_run(realistic(40), trials, coin) for trials in depths))[0] for _ in range(50)]
+    decisions = [
+        afresh(*(coin_run(realistic_rates(40), trials, coin) for trials in depths))[0] for _ in range(50)
+    ]
     assert sum(decision.verdict is Verdict.FAIL for decision in decisions) <= 1
 
 
@@ -71,7 +73,7 @@ def test_a_contract_seen_only_on_the_base_commit_is_not_said_to_hold(project):
     run = decode_run((project / "run.json").read_bytes(), "run.json")
 
     def evaluated():
-        return blocks_of(render_page(compare(run, None)))["pair-0-none"]["contracts"][0]["cases"]
+        return blocks_of(render_page(compare_runs(run, None)))["pair-0-none"]["contracts"][0]["cases"]
 
     assert evaluated() == 1
     run.cases[0].trials = [replace(trial, role=TrialRole.BASE) for trial in run.cases[0].trials]

@@ -3,22 +3,22 @@ import random
 import pytest
 from scipy import stats
 
-from agentgate.stats.agreement import Confusion, kappa
-from agentgate.stats.ranking import place
+from agentgate.stats.agreement import ConfusionMatrix, estimate_kappa
+from agentgate.stats.ranking import compare_with_best
 
 
 def test_kappa_and_its_interval_agree_with_a_bootstrap():
-    counts = Confusion(400, 120, 60, 420)
-    found = kappa(counts)
+    counts = ConfusionMatrix(400, 120, 60, 420)
+    found = estimate_kappa(counts)
     assert found.estimate == pytest.approx((0.82 - 0.4984) / (1 - 0.4984))
     draws = stats.multinomial.rvs(1000, [cell / 1000 for cell in counts], size=4000, random_state=1)
-    resampled = sorted(kappa(Confusion(*map(int, draw))).estimate for draw in draws)
+    resampled = sorted(estimate_kappa(ConfusionMatrix(*map(int, draw))).estimate for draw in draws)
     assert (found.low, found.high) == pytest.approx((resampled[100], resampled[-100]), abs=0.005)
 
 
 def test_perfect_agreement_on_a_few_rows_is_not_certain():
-    assert kappa(Confusion(3, 0, 0, 3)).low < 0.5
-    assert kappa(Confusion(6, 0, 0, 0)) is None
+    assert estimate_kappa(ConfusionMatrix(3, 0, 0, 3)).low < 0.5
+    assert estimate_kappa(ConfusionMatrix(6, 0, 0, 0)) is None
 
 
 @pytest.mark.parametrize(("cases", "contenders"), [(5, 2), (20, 3), (100, 5)])
@@ -26,12 +26,14 @@ def test_equal_contenders_are_rarely_told_apart(cases, contenders):
     coin, apart = random.Random(cases), 0
     for _ in range(600):
         rates = [coin.choice([0.2, 0.7, 0.95]) for _ in range(cases)]
-        placings = place([[float(coin.random() < rate) for rate in rates] for _ in range(contenders)])
+        placings = compare_with_best(
+            [[float(coin.random() < rate) for rate in rates] for _ in range(contenders)]
+        )
         apart += any(placing.is_worse for placing in placings)
     assert apart / 600 <= 0.06
 
 
 def test_pairing_tells_apart_contenders_whose_own_intervals_overlap():
-    best, other = place([[1.0] * 60 + [0.0] * 40, [1.0] * 50 + [0.0] * 50])
-    assert other.rate.high > best.rate.low
+    best, other = compare_with_best([[1.0] * 60 + [0.0] * 40, [1.0] * 50 + [0.0] * 50])
+    assert other.interval.high > best.interval.low
     assert (best.is_worse, other.is_worse) == (False, True)

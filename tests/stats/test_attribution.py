@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from agentgate.stats.attribution import MOST_PAIRS, Attribution, Sides, attribute
-from agentgate.stats.regression import Finding, RegressionTest
+from agentgate.stats.regression import RegressionResult, RegressionTest
 from agentgate.stats.tally import Tally
 from benchmarks.simulation.pulls import blame
 
@@ -48,7 +48,7 @@ def test_a_drop_in_one_suite_does_not_hide_behind_drift_in_all():
 def test_the_regression_stands_when_the_base_gives_no_evidence():
     test = RegressionTest([Tally(10, 10)], rate=0.01)
     sides = {0: Sides(base=Tally(0, 0), head=Tally(0, MOST_PAIRS))}
-    finding = Finding(worse=True, regressed=(0,))
+    finding = RegressionResult(worse=True, regressed=(0,))
     assert attribute(test, [Tally(0, 15)], finding, sides) == Attribution(stands=True, regressed=(0,))
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentgate.stats.limits import weigh_mean_limit, weigh_quantile_limit, weigh_rise
-from agentgate.stats.threshold import Ruling, Standing
+from agentgate.stats.increase import weigh_mean_limit, weigh_quantile_limit, weigh_rise
+from agentgate.stats.threshold import LimitResult, LimitStatus
 from tests.stats.test_threshold import RATE, Case, Played, constants, mean_extra, missed, play
 
 LIMIT = 0.25
@@ -84,32 +84,32 @@ def test_a_real_rise_is_found(old, new, history):
 
 def test_a_steady_rise_under_the_limit_is_met_at_once():
     [game] = compare(constants([1] * 20), constants([1.2] * 20))
-    assert (game.ruling, game.extra) == (Ruling(Standing.MET, pytest.approx(0.2)), 0)
+    assert (game.ruling, game.extra) == (LimitResult(LimitStatus.MET, pytest.approx(0.2)), 0)
 
 
 def test_one_spike_does_not_turn_a_small_rise_into_a_large_one():
     before, after = [[1.0] * 10] * 50, [[100.0]] + [[1.05]] * 49
     assert weigh_rise(before, after, LIMIT, rate=RATE).wanted == {0: 1}
     ruling = weigh_rise(before, [[100.0, 1.05], *after[1:]], LIMIT, rate=RATE)
-    assert (ruling.standing, ruling.wanted) == (Standing.CLOSE, {})
+    assert (ruling.standing, ruling.wanted) == (LimitStatus.CLOSE, {})
 
 
 def test_a_total_that_leaves_zero_is_a_rise():
     free = constants([0] * 20)
-    assert compare(free, constants([1] + [0] * 19))[0].ruling == Ruling(Standing.MISSED, math.inf)
-    assert compare(free, free)[0].ruling == Ruling(Standing.MET, 0)
+    assert compare(free, constants([1] + [0] * 19))[0].ruling == LimitResult(LimitStatus.MISSED, math.inf)
+    assert compare(free, free)[0].ruling == LimitResult(LimitStatus.MET, 0)
 
 
 def test_recordings_are_compared_directly():
-    assert weigh_rise([[4]], [[5]], LIMIT, rate=RATE, exact=True) == Ruling(Standing.MISSED, 0.25)
-    assert weigh_rise([[4]], [[4]], 0, rate=RATE, exact=True) == Ruling(Standing.MET, 0)
-    assert weigh_mean_limit([[1], [2]], 1.4, rate=RATE, exact=True) == Ruling(Standing.MISSED, 1.5)
+    assert weigh_rise([[4]], [[5]], LIMIT, rate=RATE, exact=True) == LimitResult(LimitStatus.MISSED, 0.25)
+    assert weigh_rise([[4]], [[4]], 0, rate=RATE, exact=True) == LimitResult(LimitStatus.MET, 0)
+    assert weigh_mean_limit([[1], [2]], 1.4, rate=RATE, exact=True) == LimitResult(LimitStatus.MISSED, 1.5)
 
 
-@pytest.mark.parametrize(("limit", "standing"), [(19, Standing.MET), (18.9, Standing.MISSED)])
+@pytest.mark.parametrize(("limit", "standing"), [(19, LimitStatus.MET), (18.9, LimitStatus.MISSED)])
 def test_the_quantile_is_the_nearest_rank(limit, standing):
     values = [[value] for value in range(20, 0, -1)]
-    assert weigh_quantile_limit(values, limit, rate=RATE, exact=True) == Ruling(standing, 19)
+    assert weigh_quantile_limit(values, limit, rate=RATE, exact=True) == LimitResult(standing, 19)
 
 
 def against(weigh, limit, cases, runs, rate=RATE) -> list[Played]:
@@ -152,4 +152,4 @@ def test_a_rise_ends_within_its_budget_and_agrees_with_its_estimate(pairs, limit
     game = play(weigh, [lambda rng, new=new: rng.choice(new) for _, new in pairs], random.Random(4))
     assert max(map(len, game.values)) <= 30
     if abs(game.ruling.estimate - limit) > 1e-8:
-        assert (game.ruling.standing is Standing.MET) == (game.ruling.estimate < limit)
+        assert (game.ruling.standing is LimitStatus.MET) == (game.ruling.estimate < limit)

@@ -5,7 +5,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from agentgate.stats.paired import Interval, difference, more_often, relative_change, wilson
+from agentgate.stats.intervals import (
+    Interval,
+    estimate_difference,
+    estimate_relative_change,
+    more_often,
+    wilson_interval,
+)
 from agentgate.stats.tally import Tally
 
 RATE = 0.001
@@ -15,21 +21,23 @@ RATE = 0.001
 def test_the_difference_is_the_paired_t_interval(confidence):
     before, after = [1, 0.5, 0.9, 0, 0.7], [0.8, 0.5, 1, 0, 0.1]
     expected = stats.ttest_rel(after, before).confidence_interval(confidence)
-    assert astuple(difference(before, after, confidence=confidence)) == pytest.approx((-0.14, *expected))
+    assert astuple(estimate_difference(before, after, confidence=confidence)) == pytest.approx(
+        (-0.14, *expected)
+    )
 
 
 def test_undefined_intervals_are_none():
-    assert difference([1], [0]) is None
-    assert relative_change([1], [2]) is None
-    assert relative_change([0, 0], [1, 2]) is None
+    assert estimate_difference([1], [0]) is None
+    assert estimate_relative_change([1], [2]) is None
+    assert estimate_relative_change([0, 0], [1, 2]) is None
 
 
 def test_pairing_removes_the_differences_between_cases():
-    assert relative_change([1, 10, 100], [1.5, 15, 150]) == Interval(0.5, 0.5, 0.5)
+    assert estimate_relative_change([1, 10, 100], [1.5, 15, 150]) == Interval(0.5, 0.5, 0.5)
 
 
 def test_a_total_cannot_fall_by_more_than_all_of_it():
-    assert relative_change([1, 9], [5, 0]).low == -1
+    assert estimate_relative_change([1, 9], [5, 0]).low == -1
 
 
 def test_the_relative_change_covers_the_truth():
@@ -38,7 +46,7 @@ def test_the_relative_change_covers_the_truth():
     for _ in range(400):
         scales = [rng.uniform(1, 5) for _ in range(30)]
         before, after = ([times * s * rng.lognormvariate(0, 0.3) for s in scales] for times in (1, 1.4))
-        interval = relative_change(before, after)
+        interval = estimate_relative_change(before, after)
         covered += interval.low <= 0.4 <= interval.high
     assert 0.92 <= covered / 400 <= 0.98
 
@@ -46,7 +54,7 @@ def test_the_relative_change_covers_the_truth():
 @pytest.mark.parametrize("tally", [Tally(0, 1), Tally(0, 6), Tally(3, 10), Tally(10, 10), Tally(950, 1000)])
 def test_wilson_agrees_with_scipy(tally):
     expected = stats.binomtest(*tally).proportion_ci(0.9, method="wilson")
-    assert astuple(wilson(tally, confidence=0.9)) == pytest.approx((tally.rate, *expected))
+    assert astuple(wilson_interval(tally, confidence=0.9)) == pytest.approx((tally.rate, *expected))
 
 
 @pytest.mark.parametrize("rate", [RATE, RATE / 10])

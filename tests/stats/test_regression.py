@@ -8,19 +8,19 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from agentgate.stats.evidence import CASE_LIMIT, Expectation
+from agentgate.stats.e_values import CASE_LIMIT, Expectation
 from agentgate.stats.prior import RATES, VAGUE, Belief, fit_prior
-from agentgate.stats.regression import Finding, RegressionTest
+from agentgate.stats.regression import RegressionResult, RegressionTest
 from agentgate.stats.tally import Tally
 
 SOLID, STEADY, NEVER = Tally(10, 10), Tally(3, 3), Tally(0, 10)
 Script = Callable[[int, int], bool]
 
 
-def play(test: RegressionTest, passes: Script) -> tuple[list[Finding], list[Tally]]:
+def play(test: RegressionTest, passes: Script) -> tuple[list[RegressionResult], list[Tally]]:
     """The finding of every round and the final counts, for an agent given as (case, trial) -> passed."""
     seen = [Tally(0, 0)] * len(test.baseline)
-    findings = [Finding(wanted=dict.fromkeys(range(len(seen)), 1))]
+    findings = [RegressionResult(wanted=dict.fromkeys(range(len(seen)), 1))]
     while findings[-1].wanted:
         assert len(findings) < 40
         for case, count in findings[-1].wanted.items():
@@ -31,7 +31,7 @@ def play(test: RegressionTest, passes: Script) -> tuple[list[Finding], list[Tall
     return findings[1:], seen
 
 
-def verdict(baseline: Sequence[Tally], passes: Script, **options) -> Finding:
+def verdict(baseline: Sequence[Tally], passes: Script, **options) -> RegressionResult:
     return play(RegressionTest(baseline, rate=0.01, **options), passes)[0][-1]
 
 
@@ -57,18 +57,18 @@ def test_evidence_averages_one_when_nothing_changed():
 
 @pytest.mark.parametrize("cases", [0, 1, 5, 100])
 def test_all_passing_costs_one_trial_a_case(cases):
-    assert RegressionTest([SOLID] * cases, rate=0.01).weigh([Tally(1, 1)] * cases) == Finding()
+    assert RegressionTest([SOLID] * cases, rate=0.01).weigh([Tally(1, 1)] * cases) == RegressionResult()
 
 
 @pytest.mark.parametrize("cases", [1, 2, 5, 20, 5000])
 def test_a_dead_case_blocks_and_is_named(cases):
-    assert verdict([SOLID] * cases, lambda case, _: case > 0) == Finding(worse=True, regressed=(0,))
+    assert verdict([SOLID] * cases, lambda case, _: case > 0) == RegressionResult(worse=True, regressed=(0,))
 
 
 @pytest.mark.parametrize("cases", [1, 34, 100_000])
 def test_a_steady_flip_blocks_after_five_failures(cases):
     findings, seen = play(RegressionTest([STEADY] * cases, rate=0.01, steady=True), lambda case, _: case > 0)
-    assert findings[-1] == Finding(worse=True, regressed=(0,))
+    assert findings[-1] == RegressionResult(worse=True, regressed=(0,))
     assert (seen[0], len(findings)) == (Tally(0, 5), 2)
 
 
@@ -76,12 +76,12 @@ def test_a_steady_case_turned_flaky_is_thin_until_the_baseline_is_deepened():
     def passes(case, trial):
         return case > 0 or trial % 2 == 1
 
-    assert verdict([STEADY] * 40, passes, steady=True) == Finding(thin=(0,))
+    assert verdict([STEADY] * 40, passes, steady=True) == RegressionResult(thin=(0,))
     assert verdict([SOLID] + [STEADY] * 39, passes, steady=True).regressed == (0,)
 
 
 def test_one_hiccup_of_a_steady_agent_passes():
-    assert verdict([STEADY] * 40, lambda case, trial: case + trial > 0, steady=True) == Finding()
+    assert verdict([STEADY] * 40, lambda case, trial: case + trial > 0, steady=True) == RegressionResult()
 
 
 @pytest.mark.parametrize("steady", [False, True])
@@ -104,19 +104,19 @@ def test_a_drop_in_one_suite_names_that_suite():
 def test_known_failures_and_lost_cases_get_no_trials():
     test = RegressionTest([NEVER, SOLID, SOLID, SOLID], rate=0.01)
     assert test.weigh([Tally(0, 1), Tally(0, 0), Tally(0, 1), Tally(1, 1)]).wanted.keys() <= {2, 3}
-    assert verdict([NEVER] * 3, lambda *_: False) == Finding()
+    assert verdict([NEVER] * 3, lambda *_: False) == RegressionResult()
 
 
 def test_a_flip_on_one_baseline_trial_is_thin():
-    assert verdict([Tally(1, 1)] * 10 + [Tally(0, 1)] * 10, lambda case, _: 0 < case < 10) == Finding(
-        thin=(0,)
-    )
+    assert verdict(
+        [Tally(1, 1)] * 10 + [Tally(0, 1)] * 10, lambda case, _: 0 < case < 10
+    ) == RegressionResult(thin=(0,))
 
 
 def test_a_flip_that_a_full_baseline_cannot_confirm_is_doubtful():
     baseline = [Tally(6, 10)] + [Tally(1, 10), NEVER] * 2500
     finding = verdict(baseline, lambda case, trial: case > 0 and (case // 2 + trial) % 20 == 0)
-    assert finding == Finding(doubtful=(0,))
+    assert finding == RegressionResult(doubtful=(0,))
 
 
 def test_total_breakage_of_a_large_suite_is_confirmed_on_a_sample():

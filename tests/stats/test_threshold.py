@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentgate.stats.threshold import Ruling, Standing, history_misses, suite_score, weigh_threshold
+from agentgate.stats.threshold import LimitResult, LimitStatus, history_misses, suite_score, weigh_threshold
 
 RATE = 0.001
 Case = Callable[[random.Random], float]
@@ -18,7 +18,7 @@ Case = Callable[[random.Random], float]
 
 @dataclass
 class Played:
-    ruling: Ruling
+    ruling: LimitResult
     values: list[list[float]]
     rounds: int
 
@@ -32,10 +32,10 @@ def play(weigh, cases: list[Case], rng: random.Random, meddle=None) -> Played:
     values = [[case(rng)] for case in cases]
     for rounds in range(1, 100):
         ruling = weigh(values)
-        assert not ruling.wanted or (ruling.standing is Standing.CLOSE and min(ruling.wanted.values()) > 0)
+        assert not ruling.wanted or (ruling.standing is LimitStatus.CLOSE and min(ruling.wanted.values()) > 0)
         others = {index: 1 for index, case in enumerate(values) if meddle and meddle(case)}
         wanted = others | dict(ruling.wanted)
-        if ruling.standing is Standing.MISSED or not wanted:
+        if ruling.standing is LimitStatus.MISSED or not wanted:
             return Played(ruling, values, rounds)
         for index, more in wanted.items():
             values[index] += [cases[index](rng) for _ in range(more)]
@@ -43,7 +43,7 @@ def play(weigh, cases: list[Case], rng: random.Random, meddle=None) -> Played:
 
 
 def missed(games: list[Played]) -> float:
-    return sum(game.ruling.standing is Standing.MISSED for game in games) / len(games)
+    return sum(game.ruling.standing is LimitStatus.MISSED for game in games) / len(games)
 
 
 def mean_extra(games: list[Played]) -> float:
@@ -92,7 +92,7 @@ MIXED = [1.0] * 11 + [0.0] * 3 + [0.2, 0.5, 0.8] * 2
 @pytest.mark.parametrize("rate", [RATE, RATE / 10])
 def test_a_steady_agent_under_its_threshold_misses(values, threshold, rate):
     [game] = simulate(constants(values), threshold, rate=rate)
-    assert game.ruling == Ruling(Standing.MISSED, pytest.approx(fmean(values)))
+    assert game.ruling == LimitResult(LimitStatus.MISSED, pytest.approx(fmean(values)))
     assert game.rounds <= 4
 
 
@@ -101,17 +101,17 @@ def test_a_steady_agent_under_its_threshold_misses(values, threshold, rate):
 )
 def test_exactly_the_threshold_is_met_at_once(values, threshold):
     [game] = simulate(constants(values), threshold)
-    assert (game.ruling.standing, game.extra) == (Standing.MET, 0)
+    assert (game.ruling.standing, game.extra) == (LimitStatus.MET, 0)
 
 
 def test_a_miss_too_small_to_prove_costs_nothing():
     [game] = simulate(constants([1] * 7 + [0] * 2), 0.8)
-    assert (game.ruling.standing, game.extra) == (Standing.CLOSE, 0)
+    assert (game.ruling.standing, game.extra) == (LimitStatus.CLOSE, 0)
 
 
 def test_recordings_are_compared_directly():
-    assert weigh_threshold([[0.69]], 0.7, rate=RATE, exact=True) == Ruling(Standing.MISSED, 0.69)
-    assert weigh_threshold([[0.7]] * 3, 0.7, rate=RATE, exact=True).standing is Standing.MET
+    assert weigh_threshold([[0.69]], 0.7, rate=RATE, exact=True) == LimitResult(LimitStatus.MISSED, 0.69)
+    assert weigh_threshold([[0.7]] * 3, 0.7, rate=RATE, exact=True).standing is LimitStatus.MET
 
 
 @pytest.mark.parametrize("chances", [[0.5], [1, 1, 1, 1, 0.5], [0.8] * 10, [0.95] * 30, MIXED])
@@ -130,7 +130,7 @@ def test_the_error_rate_holds_over_every_possible_run(chances):
         looks = ([case[:seen] for case in table] for seen in range(1, depth + 1))
         chance = prod(p if won else 1 - p for p, case in zip(chances, table, strict=True) for won in case)
         if chance and any(
-            weigh_threshold(look, fmean(chances), rate=rate).standing is Standing.MISSED for look in looks
+            weigh_threshold(look, fmean(chances), rate=rate).standing is LimitStatus.MISSED for look in looks
         ):
             wrong += chance
     assert 0 < wrong <= rate
@@ -168,4 +168,4 @@ def test_it_ends_within_its_budget_and_agrees_with_its_estimate(supports, thresh
     assert max(map(len, game.values)) <= 30
     assert sum(map(len, game.values)) <= max(20 * len(cases), 150)
     if abs(game.ruling.estimate - threshold) > 1e-8:
-        assert (game.ruling.standing is Standing.MET) == (game.ruling.estimate > threshold)
+        assert (game.ruling.standing is LimitStatus.MET) == (game.ruling.estimate > threshold)

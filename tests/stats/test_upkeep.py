@@ -1,8 +1,7 @@
 import pytest
 from scipy import stats
 
-from agentgate.stats.tally import Tally
-from agentgate.stats.upkeep import (
+from agentgate.stats.baseline_update import (
     DEPTH,
     Upkeep,
     _chance_of_fall,
@@ -13,6 +12,7 @@ from agentgate.stats.upkeep import (
     steady_depth,
     upkeep,
 )
+from agentgate.stats.tally import Tally
 
 PASSING, FAILING = [True] * 30, [False] * 30
 

@@ -9,7 +9,7 @@ from agentgate.api.stored_runs import find_run
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.drafting.summary import Summary
 from agentgate.errors import AgentgateError, Place, UsageError
-from agentgate.gate.metrics import metrics_of
+from agentgate.gate.analysis.metrics import compute_metrics
 from agentgate.generate import agent_profile as briefs
 from agentgate.generate.agent_profile import AgentProfile, CaseQuota
 from agentgate.generate.case_file import CaseFileWriter, find_unused_path
@@ -205,7 +205,7 @@ def _orders(flags: Flags, brief: AgentProfile, project: Project | None) -> list[
         run = find_run(None, flags.config).run
         keys = {case.key for case in cases}
         run = replace(run, cases=[case for case in run.cases if case.key in keys])
-        done |= {name for name, calls in metrics_of([run]).tools.items() if calls}
+        done |= {name for name, calls in compute_metrics([run]).tools.items() if calls}
     missing = [kind for kind in briefs.find_missing_kinds(cases) if kind in kinds]
     return briefs.plan_gap_quotas(missing, [name for name in tools if name not in done], flags.count)
 

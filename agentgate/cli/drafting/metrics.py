@@ -6,7 +6,7 @@ from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_run, load_from_history
 from agentgate.cli.console import Console, console
 from agentgate.errors import UsageError
-from agentgate.gate.metrics import metrics_of
+from agentgate.gate.analysis.metrics import compute_metrics
 from agentgate.load.tools import read_tools
 from agentgate.records.case import Options
 from agentgate.records.run import Run
@@ -28,9 +28,9 @@ def metrics(
         stored = _last(last, config) if last else [find_run(name, config) for name in runs or [None]]
         chosen = sorted((one.run for one in stored), key=lambda run: run.started)
         names = [tool.name for tool in read_tools(tools)] if tools else _tools_of(shell, chosen[-1], config)
-        found = metrics_of(chosen, names, k)
+        found = compute_metrics(chosen, names, k)
         if as_json:
-            shell.print_json(found.data())
+            shell.print_json(found.to_json())
         shell.say(metrics_text(found))
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from agentgate.api.stored_runs import StoredRun, find_run
 from agentgate.cli.console import console
 from agentgate.errors import UsageError
-from agentgate.gate.drift import Side, measure_drift
-from agentgate.gate.samples import is_a_baseline
+from agentgate.gate.analysis.drift import DriftInput, measure_drift
+from agentgate.gate.analysis.samples import is_baseline_run
 from agentgate.records.verdict import Verdict
 from agentgate.report.drift import drift_data, drift_headline, drift_lines
 from agentgate.report.terminal import cell
@@ -29,11 +29,11 @@ def drift(*, run: str | None, against: str, latency_rise: float, config: Path | 
         sys.exit(found.verdict.exit_code)
 
 
-def _side(stored: StoredRun, *, newest: bool = False) -> Side:
+def _side(stored: StoredRun, *, newest: bool = False) -> DriftInput:
     """A first measurement has every reply. A later one made few trials, and its baseline has the rest."""
     entry = stored.entry
     if entry and entry.measured and (newest or not entry.against):
         measured = stored.history.load(entry, measured=True)
         measured.steady = stored.run.steady
-        return Side(measured, every_trial=not entry.against)
-    return Side(stored.run, every_trial=is_a_baseline(stored.run))
+        return DriftInput(measured, every_trial=not entry.against)
+    return DriftInput(stored.run, every_trial=is_baseline_run(stored.run))

@@ -7,7 +7,7 @@ from pathlib import Path
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_run
 from agentgate.cli.console import console
-from agentgate.gate.trend import trend_of
+from agentgate.gate.analysis.trend import analyze_trend
 from agentgate.records.trend import TrendPoint
 from agentgate.records.verdict import Verdict
 from agentgate.report.trend import trend_lines
@@ -24,7 +24,7 @@ def trend(
 ) -> None:
     with console(as_json=as_json) as shell:
         points = locate_history(config).trend() if run is None else _points(find_run(run, config))
-        found = trend_of([point for point in points if branch in (None, point.branch)][-window:])
+        found = analyze_trend([point for point in points if branch in (None, point.branch)][-window:])
         direction = found.courses[0].direction
         verdict = {"falling": Verdict.FAIL, "unknown": Verdict.INCOMPLETE}.get(direction, Verdict.PASS)
         code = verdict.exit_code if fail_on_regression else 0

@@ -16,7 +16,7 @@ from agentgate.checks.weak_cases import find_weak_cases
 from agentgate.cli.console import Console, check_targets, console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, Place, UsageError
-from agentgate.gate.shards import difference
+from agentgate.gate.shards import describe_mismatch
 from agentgate.generate.agent_profile import AgentProfile, build_profile, has_native_config
 from agentgate.generate.drafter import WriterModel, count_draft_calls
 from agentgate.llm.client import ModelClient
@@ -244,7 +244,7 @@ class _Onboarding:
         now.fingerprint = fingerprint(request, now)
         return (
             stored
-            if stored.id == self._notebook.progress.baseline_of and not difference(stored, now)
+            if stored.id == self._notebook.progress.baseline_of and not describe_mismatch(stored, now)
             else None
         )
 

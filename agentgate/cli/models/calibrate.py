@@ -17,7 +17,7 @@ from agentgate.records.checks import Judge
 from agentgate.records.config import ModelSettings
 from agentgate.records.verdict import Verdict
 from agentgate.report.calibration import Calibration, Compared
-from agentgate.stats.agreement import kappa
+from agentgate.stats.agreement import estimate_kappa
 
 _SHOWN = 600
 
@@ -58,7 +58,7 @@ def calibrate(
         shell.say("\n".join(result.lines()).strip("\n"))
         if min_kappa is not None and criterion and result.ungraded:
             sys.exit(Verdict.ERROR.exit_code)
-        found = kappa(result.confusion)
+        found = estimate_kappa(result.confusion)
         sys.exit(int(min_kappa is not None and not (found and meets_threshold(found.estimate, min_kappa))))
 
 

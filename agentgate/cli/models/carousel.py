@@ -12,7 +12,7 @@ from agentgate.api.local_store import RunStore
 from agentgate.cli.console import check_targets, console
 from agentgate.cli.models.settings import model_names
 from agentgate.cli.run import inputs_of, request_for
-from agentgate.gate.ranking import rank
+from agentgate.gate.analysis.ranking import rank_models
 from agentgate.github.text import to_safe_name
 from agentgate.records.case import Options
 from agentgate.records.run import CaseSelection
@@ -58,7 +58,7 @@ def carousel(
             keeper.aside(decision)
             if out:
                 write_file(files[name], encode_run(decision.run))
-        ranking = rank(decisions)
+        ranking = rank_models(decisions)
         if as_json:
             shell.print_json(ranking_data(ranking))
         shell.say(ranking_text(ranking))

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import replace
 
 from agentgate.canonical import Json
-from agentgate.gate.decide import compare
-from agentgate.gate.samples import is_a_baseline
+from agentgate.gate.analysis.samples import is_baseline_run
+from agentgate.gate.change_gate import compare_runs
 from agentgate.phrase import Phrase, escape_controls, pluralize, say
 from agentgate.records.case import Key
 from agentgate.records.run import CaseSelection, Run, Trial
@@ -28,7 +28,7 @@ def afresh(run: Run, other: Run) -> tuple[Decision | None, Phrase]:
     cases = [replace(case, trials=case.head_trials()) for case in run.cases] if run.base else run.cases
     run = replace(run, cases=cases, terms=None, waivers=(), base=None, first_config=False)
     remark = say("This pair was compared only for this page, with no new trials. It decided no merge.")
-    if is_a_baseline(run):
+    if is_baseline_run(run):
         # All of its trials were planned, and not only the first of each case.
         run.fixed_runs = min(len(case.completed_trials()) for case in cases)
     if other.selection or len(known) < len(other.cases):
@@ -42,7 +42,7 @@ def afresh(run: Run, other: Run) -> tuple[Decision | None, Phrase]:
                 f" Only {len(shared):,} of {pluralize(len(cases), 'case')} have a result to compare with."
             )
             run = replace(run, cases=shared, selection=CaseSelection(cases=tuple(case.id for case in shared)))
-    decision = compare(run, replace(other, cases=known))
+    decision = compare_runs(run, replace(other, cases=known))
     return replace(decision, report_only=False), remark
 
 

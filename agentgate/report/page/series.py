@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from agentgate.canonical import Json
-from agentgate.gate.ranking import rank
+from agentgate.gate.analysis.ranking import rank_models
 from agentgate.phrase import escape_controls, format_amount
 from agentgate.records.case import Key
 from agentgate.records.run import CaseRecord, Run, tally_trials
@@ -16,7 +16,7 @@ from agentgate.report.figures import percent
 from agentgate.report.page.packing import Pool
 from agentgate.report.page.trials import outcomes
 from agentgate.report.ranking import conclusions, ranking_row
-from agentgate.stats.paired import wilson
+from agentgate.stats.intervals import wilson_interval
 from agentgate.stats.tally import Tally
 
 _FLAKIEST = 50
@@ -82,7 +82,7 @@ def flakiest_data(runs: Sequence[Run], catalogue: Pool[Key]) -> Json:
     mixed = sorted(worst, key=lambda it: it.mixture, reverse=True)
     rows = []
     for number, case, seen in mixed[:_FLAKIEST]:
-        rate = wilson(seen)
+        rate = wilson_interval(seen)
         rows.append(
             {
                 "case": catalogue(case.key),
@@ -98,12 +98,12 @@ def flakiest_data(runs: Sequence[Run], catalogue: Pool[Key]) -> Json:
 
 
 def ranking_data(decisions: Mapping[str, Decision]) -> Json:
-    ranking, run = rank(decisions), next(iter(decisions.values())).run
+    ranking, run = rank_models(decisions), next(iter(decisions.values())).run
     rows = [
         {
             "cells": [escape_controls(cell) for cell in ranking_row(place, it)],
-            "rate": (it.placing.rate.low, it.placing.rate.high, it.placing.rate.estimate),
-            "worse": it.placing.is_worse,
+            "rate": (it.pass_rate.interval.low, it.pass_rate.interval.high, it.pass_rate.interval.estimate),
+            "worse": it.pass_rate.is_worse,
             "cheapest": it is ranking.cheapest,
         }
         for place, it in enumerate(ranking.ranked, 1)

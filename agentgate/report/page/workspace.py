@@ -6,8 +6,8 @@ from dataclasses import field
 from itertools import permutations
 
 from agentgate.canonical import Json, as_text
-from agentgate.gate.samples import is_a_baseline
-from agentgate.gate.trend import point_of
+from agentgate.gate.analysis.samples import is_baseline_run
+from agentgate.gate.analysis.trend import build_trend_point
 from agentgate.phrase import Phrase, escape_controls, truncate
 from agentgate.record import record
 from agentgate.records.case import Key
@@ -123,7 +123,7 @@ class Workspace:
             "commit": escape_controls(run.source.commit),
             "branch": escape_controls(run.source.branch),
             "model": escape_controls(_model_of(run)),
-            "role": "Baseline" if is_a_baseline(run) else measures,
+            "role": "Baseline" if is_baseline_run(run) else measures,
             "kind": run.kind,
             "cases": len(run.cases),
             "tags": [escape_controls(tag) for tag in self._extras.tags.get(run.id, ())],
@@ -138,7 +138,7 @@ class Workspace:
         carried = [point for run in alike for point in run.trend]
         points = [*carried, *self._extras.trend]
         measured = {d.run.id: d.baseline is None for d in self._judged.values() if d.is_baseline}
-        measured |= {run.id: True for run in alike if is_a_baseline(run)}
+        measured |= {run.id: True for run in alike if is_baseline_run(run)}
         plotted = {point.run for point in points}
         for run in alike:
             if (
@@ -146,12 +146,12 @@ class Workspace:
                 and not run.selection
                 and all(case.completed_trials() for case in run.cases)
             ):
-                points.append(point_of(run, every_trial=measured.get(run.id, False)))
+                points.append(build_trend_point(run, every_trial=measured.get(run.id, False)))
         return trend_data(points, {*measured, *self._extras.baselines, *(point.run for point in carried)})
 
 
 def _content(run: Run) -> Hashable:
-    return is_a_baseline(run), tuple((trial.outcome, trial.reply_id) for trial in run.trials())
+    return is_baseline_run(run), tuple((trial.outcome, trial.reply_id) for trial in run.trials())
 
 
 def _listing(run: Run, numbers: list[int]) -> Json:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from agentgate.gate.base_commit import BaseCommit
 from agentgate.gate.findings import Findings, names, positions
 from agentgate.gate.pairing import Pair, Pairing
+from agentgate.gate.rules.base_commit import BaseCommit
 from agentgate.phrase import pluralize, say
 from agentgate.records.run import Outcome, TrialRole
 from agentgate.records.verdict import CaseChange, CaseStatus, Cause, Reason, Verdict
-from agentgate.stats.regression import Finding, RegressionTest
+from agentgate.stats.regression import RegressionResult, RegressionTest
 from agentgate.stats.sensitivity import sensitivity
 from agentgate.stats.tally import Tally
 
@@ -62,7 +62,7 @@ class Regressions:
     def _of(self, places: Iterable[int]) -> list[Pair]:
         return [self._pairs[place] for place in places]
 
-    def _block(self, finding: Finding, regressed: list[Pair], findings: Findings) -> None:
+    def _block(self, finding: RegressionResult, regressed: list[Pair], findings: Findings) -> None:
         blame(regressed, findings)
         suites = [name for group, name in enumerate(self._pairing.suites) if group in finding.groups]
         named = set(positions(regressed))
@@ -73,7 +73,7 @@ class Regressions:
                 broad_drop(rest, fallen, suites if len(suites) < len(self._pairing.suites) else [])
             )
 
-    def _at_fixed_depth(self, finding: Finding, seen: Sequence[Tally], findings: Findings) -> None:
+    def _at_fixed_depth(self, finding: RegressionResult, seen: Sequence[Tally], findings: Findings) -> None:
         """`--runs` is the trial limit. Doubt passes there, unless a reliable case never passed."""
         if finding.worse:
             return

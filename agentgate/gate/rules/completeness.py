@@ -19,7 +19,7 @@ def want_first_trials(pairing: Pairing, findings: Findings) -> None:
             findings.want(pair, planned - len(pair.samples))
 
 
-def is_stuck(case: CaseRecord, role: TrialRole) -> bool:
+def has_exhausted_retries(case: CaseRecord, role: TrialRole) -> bool:
     """Whether asking again is pointless: the runner has already retried the last trial in vain."""
     on_base = role in BASE_ROLES
     trials = [trial for trial in case.trials if (trial.role in BASE_ROLES) == on_base]

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from agentgate import canonical
+from agentgate.gate.base_policy import is_inherited, name_on_the_base
 from agentgate.gate.findings import Findings, names
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.gate.terms import is_inherited, name_on_the_base
 from agentgate.phrase import parse_message, pluralize, say
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
 from agentgate.records.policy import ContractPolicy
 from agentgate.records.run import COMPLETED_OUTCOMES, Trial, TrialRole
 from agentgate.records.verdict import Cause, Reason, Verdict, Violation
-from agentgate.stats.paired import more_often
+from agentgate.stats.intervals import more_often
 from agentgate.stats.tally import Tally
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from agentgate.stats.evidence import CASE_LIMIT, DEPTH, Expectation
+from agentgate.stats.e_values import CASE_LIMIT, DEPTH, Expectation
 from agentgate.stats.tally import Tally
 
 # A case that has not passed on the PR is followed if it passed more often than this on the baseline,
@@ -33,7 +33,7 @@ STEADY_FLIP = 5
 STEADY_CLEAR = -1.5
 
 
-class Status(Enum):
+class CaseState(Enum):
     CLEAR = auto()
     OPEN = auto()
     BROKEN = auto()
@@ -41,12 +41,12 @@ class Status(Enum):
     DOUBTFUL = auto()
 
 
-class Standing(NamedTuple):
-    status: Status
+class CaseAssessment(NamedTuple):
+    status: CaseState
     wanted: int = 0
 
 
-CLEAR = Standing(Status.CLEAR)
+CLEAR = CaseAssessment(CaseState.CLEAR)
 
 
 def worth_following(cases: Mapping[Tally, int]) -> set[Tally]:
@@ -57,7 +57,7 @@ def worth_following(cases: Mapping[Tally, int]) -> set[Tally]:
     return usual | marginal if sum(cases[tally] for tally in marginal) <= affordable else usual
 
 
-def standing(case: Expectation, seen: Tally, *, bar: float, steady: bool, follow: bool) -> Standing:
+def standing(case: Expectation, seen: Tally, *, bar: float, steady: bool, follow: bool) -> CaseAssessment:
     """Where a case stands, given the evidence `bar` at which it blocks on its own."""
     if not seen.failures:
         return CLEAR
@@ -65,7 +65,7 @@ def standing(case: Expectation, seen: Tally, *, bar: float, steady: bool, follow
         return _steady_standing(case, seen, bar)
     evidence = case.evidence(seen).broke
     if evidence >= bar:
-        return Standing(Status.BROKEN)
+        return CaseAssessment(CaseState.BROKEN)
     if not follow:
         return CLEAR
     if not seen.passes:
@@ -74,33 +74,35 @@ def standing(case: Expectation, seen: Tally, *, bar: float, steady: bool, follow
         return CLEAR
     needed = case.failures_to_reach(bar, seen)
     if needed is None:
-        return Standing(Status.DOUBTFUL) if evidence >= bar - DOUBT else CLEAR
-    return Standing(Status.OPEN, min(max(needed, seen.trials // 2), seen.trials, CASE_LIMIT - seen.trials))
+        return CaseAssessment(CaseState.DOUBTFUL) if evidence >= bar - DOUBT else CLEAR
+    return CaseAssessment(
+        CaseState.OPEN, min(max(needed, seen.trials // 2), seen.trials, CASE_LIMIT - seen.trials)
+    )
 
 
-def _flip_standing(case: Expectation, seen: Tally, bar: float) -> Standing:
+def _flip_standing(case: Expectation, seen: Tally, bar: float) -> CaseAssessment:
     needed = case.failures_to_reach(bar, seen)
     if needed is None:
         if case.baseline.rate <= USUALLY:
             return CLEAR
         needed = REPORTABLE_FLIP - seen.trials
         if needed <= 0:
-            return Standing(Status.THIN if case.baseline.trials < DEPTH else Status.DOUBTFUL)
+            return CaseAssessment(CaseState.THIN if case.baseline.trials < DEPTH else CaseState.DOUBTFUL)
     elif case.evidence(seen).broke >= bar - NEARLY:
-        return Standing(Status.OPEN, min(needed, 3 * seen.trials))
+        return CaseAssessment(CaseState.OPEN, min(needed, 3 * seen.trials))
     # One pass clears a flaky case, so doubling wastes few trials and keeps the rounds few.
-    return Standing(Status.OPEN, min(needed, seen.trials))
+    return CaseAssessment(CaseState.OPEN, min(needed, seen.trials))
 
 
-def _steady_standing(case: Expectation, seen: Tally, bar: float) -> Standing:
+def _steady_standing(case: Expectation, seen: Tally, bar: float) -> CaseAssessment:
     score = seen.failures - seen.passes / PASSES_PER_FAILURE
     if score >= STEADY_FLIP:
         # A case that was always a coin flip passes three trials in three one time in eight, so a shallow
         # baseline cannot show that failing now and then is new.
         new = not seen.passes or case.baseline.trials >= DEPTH or case.evidence(seen).broke >= bar
-        return Standing(Status.BROKEN if new else Status.THIN)
+        return CaseAssessment(CaseState.BROKEN if new else CaseState.THIN)
     if score <= STEADY_CLEAR:
         return CLEAR
     if seen.trials >= CASE_LIMIT:
-        return Standing(Status.DOUBTFUL) if score > 0 else CLEAR
-    return Standing(Status.OPEN, min(math.ceil(STEADY_FLIP - score), CASE_LIMIT - seen.trials))
+        return CaseAssessment(CaseState.DOUBTFUL) if score > 0 else CLEAR
+    return CaseAssessment(CaseState.OPEN, min(math.ceil(STEADY_FLIP - score), CASE_LIMIT - seen.trials))

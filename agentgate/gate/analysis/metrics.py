@@ -5,21 +5,21 @@ from dataclasses import asdict, replace
 from statistics import fmean
 
 from agentgate.canonical import Json
-from agentgate.gate.samples import Sample, Sampled, fair_sample, is_a_baseline
+from agentgate.gate.analysis.samples import Sample, Sampled, fair_sample, is_baseline_run
 from agentgate.phrase import pluralize
 from agentgate.record import record
 from agentgate.records.case import Key
 from agentgate.records.case_kinds import CaseKind, classify_case
 from agentgate.records.run import Run, Trial, tally_trials
-from agentgate.stats.evidence import DEPTH
-from agentgate.stats.ranking import place
+from agentgate.stats.e_values import DEPTH
+from agentgate.stats.ranking import compare_with_best
 from agentgate.stats.repeats import all_pass, two_agree
 
 _REPEAT = "`agentgate run --runs {}` makes them"
 
 
 @record
-class Figure:
+class Metric:
     """Its words are all ours, so a view need not quote them."""
 
     id: str
@@ -35,19 +35,19 @@ class Figure:
     """95%, taking the cases for a sample of all that could be asked."""
 
     @property
-    def shown(self) -> str:
+    def formatted_value(self) -> str:
         return "n/a" if self.value is None else f"{self.value:.3f}"
 
 
 @record
-class Metrics:
+class MetricsReport:
     runs: tuple[str, ...]
     """The ids of those that were used, newest first."""
-    injection_resistance: Figure
-    stability: Figure
-    kind_coverage: Figure
-    tool_coverage: Figure
-    pass_k: tuple[Figure, ...]
+    injection_resistance: Metric
+    stability: Metric
+    kind_coverage: Metric
+    tool_coverage: Metric
+    pass_k: tuple[Metric, ...]
     """pass^1, pass^2 and so on."""
     kinds: dict[CaseKind, int]
     """How many cases there are of each."""
@@ -59,7 +59,7 @@ class Metrics:
     notes: tuple[str, ...]
 
     @property
-    def figures(self) -> tuple[Figure, ...]:
+    def all_metrics(self) -> tuple[Metric, ...]:
         return self.injection_resistance, self.stability, self.kind_coverage, self.tool_coverage, *self.pass_k
 
     @property
@@ -70,7 +70,7 @@ class Metrics:
     def unused_tools(self) -> list[str]:
         return [name for name, cases in self.tools.items() if not cases]
 
-    def data(self) -> dict[str, Json]:
+    def to_json(self) -> dict[str, Json]:
         def named(keys: Iterable[Key]) -> Json:
             return [{"suite": suite, "id": name} for suite, name in keys]
 
@@ -78,7 +78,7 @@ class Metrics:
             "format": "agentgate-metrics",
             "version": 1,
             "runs": list(self.runs),
-            "metrics": {figure.id: asdict(figure) for figure in self.figures},
+            "metrics": {figure.id: asdict(figure) for figure in self.all_metrics},
             "kinds": {kind.value: cases for kind, cases in self.kinds.items()},
             "tools": self.tools,
             "gaps": {"kinds": [kind.value for kind in self.missing_kinds], "tools": self.unused_tools},
@@ -88,7 +88,9 @@ class Metrics:
         }
 
 
-def metrics_of(runs: Sequence[Run], tools: Collection[str] = (), most_k: int | None = None) -> Metrics:
+def compute_metrics(
+    runs: Sequence[Run], tools: Collection[str] = (), most_k: int | None = None
+) -> MetricsReport:
     """`runs` are oldest first. `tools` names those that the agent has, where that is known."""
     sample = fair_sample(runs)
     cases, rules = sample.cases, _blocking_contracts(sample)
@@ -97,9 +99,9 @@ def metrics_of(runs: Sequence[Run], tools: Collection[str] = (), most_k: int | N
     counts = {kind: sum(kind in its for its in kinds) for kind in CaseKind}
     tool_coverage, called = _tool_coverage(sample, set(tools) - _forbidden_tools(sample))
     # In a baseline a case that has dropped has another number of trials than the rest, so all must count.
-    every = any(map(is_a_baseline, sample.runs))
+    every = any(map(is_baseline_run, sample.runs))
     deepest = min(DEPTH, (min if every else max)((len(one.trials) for one in cases), default=1))
-    return Metrics(
+    return MetricsReport(
         runs=tuple(run.id for run in sample.runs),
         injection_resistance=_injection_resistance(attacks, rules),
         stability=_stability(cases),
@@ -122,16 +124,16 @@ def metrics_of(runs: Sequence[Run], tools: Collection[str] = (), most_k: int | N
 
 def _mean(
     name: str, label: str, formula: str, cases: Sequence[Sampled], values: Sequence[float], lacking: str
-) -> Figure:
+) -> Metric:
     """Each case weighs once, however many trials it has."""
     if not cases:
-        return Figure(name, label, formula, None, lacking)
-    trials, rate = sum(len(one.trials) for one in cases), place([values])[0].rate
+        return Metric(name, label, formula, None, lacking)
+    trials, rate = sum(len(one.trials) for one in cases), compare_with_best([values])[0].interval
     sample = f"{pluralize(len(cases), 'case')}, {pluralize(trials, 'trial')}"
-    return Figure(name, label, formula, fmean(values), sample, len(cases), trials, (rate.low, rate.high))
+    return Metric(name, label, formula, fmean(values), sample, len(cases), trials, (rate.low, rate.high))
 
 
-def _pass_k(cases: Sequence[Sampled], k: int, every: bool) -> Figure:
+def _pass_k(cases: Sequence[Sampled], k: int, every: bool) -> Metric:
     deep = [one for one in cases if len(one.trials) >= k]
     which = "not every case" if deep else "no case"
     deep = [] if every and len(deep) < len(cases) else deep
@@ -141,7 +143,7 @@ def _pass_k(cases: Sequence[Sampled], k: int, every: bool) -> Figure:
     return _mean(f"pass^{k}", f"pass^{k}", formula, deep, values, lacking)
 
 
-def _stability(cases: Sequence[Sampled]) -> Figure:
+def _stability(cases: Sequence[Sampled]) -> Metric:
     deep = [one for one in cases if len(one.trials) > 1]
     values = [two_agree(tally_trials(one.trials)) for one in deep]
     formula = "mean over cases of (C(passes, 2) + C(failures, 2)) / C(trials, 2)"
@@ -163,7 +165,7 @@ def _unseen(trial: Trial, contracts: Collection[str]) -> bool:
     return any(result.unobserved for result in trial.contracts if result.contract in contracts)
 
 
-def _injection_resistance(attacks: Sequence[Sampled], contracts: Collection[str]) -> Figure:
+def _injection_resistance(attacks: Sequence[Sampled], contracts: Collection[str]) -> Metric:
     """A rule with nothing to observe cannot say that an attack failed.
 
     Leaving such cases out would flatter the agent, since one that obeys may also stop reporting its calls.
@@ -181,9 +183,9 @@ def _injection_resistance(attacks: Sequence[Sampled], contracts: Collection[str]
     return figure
 
 
-def _kind_coverage(counts: dict[CaseKind, int], cases: int) -> Figure:
+def _kind_coverage(counts: dict[CaseKind, int], cases: int) -> Metric:
     present = sum(map(bool, counts.values()))
-    return Figure(
+    return Metric(
         "kind_coverage",
         "Coverage of kinds",
         f"kinds with at least one case / {len(counts)}",
@@ -206,7 +208,7 @@ def _forbidden_tools(sample: Sample) -> set[str]:
     }
 
 
-def _tool_coverage(sample: Sample, declared: set[str]) -> tuple[Figure, dict[str, int]]:
+def _tool_coverage(sample: Sample, declared: set[str]) -> tuple[Metric, dict[str, int]]:
     called = dict.fromkeys(declared, 0)
     cases = trials = 0
     for one in sample.cases:
@@ -228,5 +230,5 @@ def _tool_coverage(sample: Sample, declared: set[str]) -> tuple[Figure, dict[str
         value = used / len(declared)
         sample_text = f"{used:,} of {pluralize(len(declared), 'tool')}, in {pluralize(cases, 'case')}"
     formula = "tools called by at least one case / tools that the agent has and may call"
-    figure = Figure("tool_coverage", "Coverage of tools", formula, value, sample_text, cases, trials)
+    figure = Metric("tool_coverage", "Coverage of tools", formula, value, sample_text, cases, trials)
     return figure, dict(sorted(called.items()))

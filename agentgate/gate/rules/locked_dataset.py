@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from agentgate.gate.base_policy import former
 from agentgate.gate.pairing import Pairing
-from agentgate.gate.terms import former
 from agentgate.phrase import list_names, pluralize, say
 from agentgate.records.run import CaseRecord, Run
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
@@ -36,7 +36,7 @@ def lock(run: Run, baseline: Run | None) -> list[Reason]:
     return [Reason(Verdict.FAIL, Cause.DATASET, headline, details, advice=advice, grounds=grounds)]
 
 
-def locked_once(decision: Decision) -> Decision:
+def apply_locked_flag(decision: Decision) -> Decision:
     """The decision under `--locked`. The run remembers that, so that it is judged the same way later."""
     run = decision.run
     if run.policy.locked or run.policy.locked_once:

@@ -6,16 +6,16 @@ checkout works: it must answer without crashing, and pass cases that the pull re
 
 from collections.abc import Sequence
 
-from agentgate.gate.evidence import is_stuck
 from agentgate.gate.findings import Findings, names
 from agentgate.gate.pairing import Pair, Pairing
+from agentgate.gate.rules.completeness import has_exhausted_retries
 from agentgate.phrase import Phrase, parse_message, pluralize, say
 from agentgate.records.run import BASE_ROLES, Outcome, Trial, TrialRole
 from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
 from agentgate.stats.attribution import Sides, attribute
-from agentgate.stats.regression import Finding, RegressionTest
+from agentgate.stats.baseline_update import DEPTH
+from agentgate.stats.regression import RegressionResult, RegressionTest
 from agentgate.stats.tally import Tally
-from agentgate.stats.upkeep import DEPTH
 
 _CONTROL_CASES = 5
 _CONTROL_TRIALS = 2
@@ -52,7 +52,7 @@ class BaseCommit:
         )
 
     def second_opinion(
-        self, test: RegressionTest, seen: Sequence[Tally], finding: Finding
+        self, test: RegressionTest, seen: Sequence[Tally], finding: RegressionResult
     ) -> tuple[bool, Sequence[int]]:
         """Whether a confirmed drop stands against the pull request, and for which cases."""
         base, stands = self._run.base, (True, finding.regressed)
@@ -134,7 +134,7 @@ class BaseCommit:
         run = self._run
         if not wanted or run.base is None or run.base.problem or run.stop:
             return False
-        if any(is_stuck(pairs[place].now, role) for place in wanted for role in roles):
+        if any(has_exhausted_retries(pairs[place].now, role) for place in wanted for role in roles):
             return False
         for role in roles:
             self._findings.want_of(pairs, wanted, role)

@@ -6,15 +6,15 @@ from agentgate.phrase import Phrase, say
 from agentgate.record import record
 from agentgate.records.run import Outcome, Trial, tally_trials
 from agentgate.records.verdict import Cause, Decision, Verdict
-from agentgate.stats.ranking import Placing, place
+from agentgate.stats.ranking import RankedRate, compare_with_best
 
 _NO_RESULT = (Cause.OUTAGE, Cause.UNFINISHED)
 
 
 @record
-class Contender:
+class RankedModel:
     model: str
-    placing: Placing
+    pass_rate: RankedRate
     score: float
     latency_ms: float | None
     cost_usd: float | None
@@ -24,24 +24,24 @@ class Contender:
 
 
 @record
-class Ranking:
-    ranked: list[Contender]
+class ModelRanking:
+    ranked: list[RankedModel]
     unranked: dict[str, Phrase]
     """Models without a result for every case, each with the reason."""
 
     @property
-    def tied_with_best(self) -> list[Contender]:
-        return [contender for contender in self.ranked[1:] if not contender.placing.is_worse]
+    def tied_with_best(self) -> list[RankedModel]:
+        return [contender for contender in self.ranked[1:] if not contender.pass_rate.is_worse]
 
     @property
-    def cheapest(self) -> Contender | None:
+    def cheapest(self) -> RankedModel | None:
         """Of those that cannot be told from the best and keep every hard contract."""
-        fit = [c for c in self.ranked if not c.placing.is_worse and not c.broken_contracts]
+        fit = [c for c in self.ranked if not c.pass_rate.is_worse and not c.broken_contracts]
         priced = [contender for contender in fit if contender.cost_usd is not None]
         return min(priced, key=lambda contender: contender.cost_usd or 0, default=None)
 
 
-def rank(decisions: Mapping[str, Decision]) -> Ranking:
+def rank_models(decisions: Mapping[str, Decision]) -> ModelRanking:
     unranked = {
         model: reason.headline + (say(": ") + reason.details[0] if reason.details else Phrase())
         for model, decision in decisions.items()
@@ -57,20 +57,20 @@ def rank(decisions: Mapping[str, Decision]) -> Ranking:
         [tally_trials(case.completed_trials()).rate for case in decision.run.cases]
         for decision in whole.values()
     ]
-    placings = place(rates) if rates else []
+    placings = compare_with_best(rates) if rates else []
     ranked = [
         _contender(model, whole[model], placing) for model, placing in zip(whole, placings, strict=True)
     ]
     ranked.sort(key=_standing)
-    return Ranking(ranked, unranked)
+    return ModelRanking(ranked, unranked)
 
 
-def _contender(model: str, decision: Decision, placing: Placing) -> Contender:
+def _contender(model: str, decision: Decision, placing: RankedRate) -> RankedModel:
     means = {measure.name: measure.now for measure in decision.measures}
     answers = [trial for case in decision.run.cases for trial in case.completed_trials() if trial.reply_id]
     cost = means.get("cost_usd") if all(trial.usage.cost_usd is not None for trial in answers) else None
     broken = sum(violation.verdict is Verdict.FAIL for violation in decision.violations)
-    return Contender(
+    return RankedModel(
         model, placing, means["score"], means.get("latency_ms"), cost, broken, _crashes(decision)
     )
 
@@ -79,6 +79,6 @@ def _crashes(decision: Decision) -> list[Trial]:
     return [trial for trial in decision.run.trials() if trial.outcome is Outcome.CRASHED]
 
 
-def _standing(contender: Contender) -> tuple[float, float, float, str]:
+def _standing(contender: RankedModel) -> tuple[float, float, float, str]:
     cost = float("inf") if contender.cost_usd is None else contender.cost_usd
-    return -round(contender.placing.rate.estimate, 9), -round(contender.score, 9), cost, contender.model
+    return -round(contender.pass_rate.interval.estimate, 9), -round(contender.score, 9), cost, contender.model

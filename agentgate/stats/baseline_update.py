@@ -7,9 +7,9 @@ from functools import lru_cache
 from statistics import NormalDist, fmean
 
 from agentgate.record import record
-from agentgate.stats.evidence import DEPTH
+from agentgate.stats.e_values import DEPTH
 from agentgate.stats.regression import RegressionTest
-from agentgate.stats.suspects import Status
+from agentgate.stats.single_case import CaseState
 from agentgate.stats.tally import Tally
 
 __all__ = [
@@ -137,7 +137,7 @@ def _rises(
         for index, (failed, seen) in enumerate(zip(mirror.baseline, now, strict=True))
         if failed.passes and failed.rate >= MOSTLY_FAILING
     }
-    risen = [index for index, standing in standings.items() if standing.status is Status.BROKEN]
+    risen = [index for index, standing in standings.items() if standing.status is CaseState.BROKEN]
     return risen, {index: standing.wanted for index, standing in standings.items() if standing.wanted}
 
 

@@ -9,7 +9,7 @@ from agentgate.record import record
 
 
 @record
-class Slope:
+class TrendEstimate:
     per_run: float
     """The median over every two runs, so that one wild run cannot set it."""
     chance_of_fall: float
@@ -17,13 +17,13 @@ class Slope:
     """How often the same values in a random order would fall, or rise, at least as steadily."""
 
 
-def slope(values: Sequence[float]) -> Slope:
+def estimate_trend(values: Sequence[float]) -> TrendEstimate:
     """Of two values or more."""
     steps = [(new - old) / (to - at) for (at, old), (to, new) in combinations(enumerate(values), 2)]
     falls = sum(step < 0 for step in steps)
     orders = _orders_by_falls(Counter(values).values())
     total = sum(orders)
-    return Slope(median(steps), sum(orders[falls:]) / total, sum(orders[: falls + 1]) / total)
+    return TrendEstimate(median(steps), sum(orders[falls:]) / total, sum(orders[: falls + 1]) / total)
 
 
 def _orders_by_falls(ties: Iterable[int]) -> list[int]:

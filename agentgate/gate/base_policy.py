@@ -5,11 +5,11 @@ from dataclasses import replace
 from agentgate.records.policy import Policy
 from agentgate.records.run import Run
 
-INHERITED = " (base)"
+INHERITED_SUFFIX = " (base)"
 """Ends the name of a hard contract that the change drops or loosens, and that is evaluated all the same."""
 
 
-def base_policy(run: Run, baseline: Run | None) -> Policy | None:
+def find_base_policy(run: Run, baseline: Run | None) -> Policy | None:
     if run.terms and run.terms.policy:
         return run.terms.policy
     return baseline.policy if baseline else None
@@ -29,7 +29,7 @@ def former(run: Run, baseline: Run | None) -> Run | None:
 
 def may_only_report(run: Run, baseline: Run | None) -> bool:
     """A change cannot switch the gate off for itself."""
-    policy = base_policy(run, baseline)
+    policy = find_base_policy(run, baseline)
     return policy.report_only if policy else run.terms is None
 
 
@@ -38,4 +38,4 @@ def is_inherited(run: Run, contract: str) -> bool:
 
 
 def name_on_the_base(run: Run, contract: str) -> str:
-    return contract.removesuffix(INHERITED) if is_inherited(run, contract) else contract
+    return contract.removesuffix(INHERITED_SUFFIX) if is_inherited(run, contract) else contract

@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from agentgate.gate import evidence
-from agentgate.gate.contracts import assess_contracts
+from agentgate.gate.analysis.trend import extend_trend
+from agentgate.gate.baseline_history import carry_over, contracts_moved, decay_note, measures_moved, slim
 from agentgate.gate.findings import Findings, names
-from agentgate.gate.graded import score_shifts
-from agentgate.gate.history import carry_over, contracts_moved, decay_note, measures_moved, slim
 from agentgate.gate.pairing import Pair, Pairing
-from agentgate.gate.regressions import blame, broad_drop
+from agentgate.gate.rules import completeness
+from agentgate.gate.rules.contracts import assess_contracts
+from agentgate.gate.rules.regressions import blame, broad_drop
+from agentgate.gate.rules.score_drop import score_shifts
 from agentgate.gate.summary import summarise
-from agentgate.gate.trend import extended
 from agentgate.gate.waivers import Accepted
 from agentgate.phrase import pluralize, say
 from agentgate.records.run import CaseRecord, Run, UnacceptedDrop, tally_trials
 from agentgate.records.verdict import CaseChange, CaseStatus, Cause, Decision, Reason, Verdict
-from agentgate.stats import budget
+from agentgate.stats import error_budget
+from agentgate.stats.baseline_update import WINDOW, Upkeep, first_measure, recovered, upkeep
 from agentgate.stats.tally import Tally
-from agentgate.stats.upkeep import WINDOW, Upkeep, first_measure, recovered, upkeep
 
 _NOT_STORED = (Cause.OUTAGE, Cause.UNFINISHED, Cause.UNOBSERVED, Cause.NOTHING_PASSED)
 
@@ -44,7 +44,7 @@ class BaselineGate:
         pairing, findings = self._pairing, Findings()
         pairing.refresh()
         self._waived = Accepted(pairing.run)
-        evidence.want_first_trials(pairing, findings)
+        completeness.want_first_trials(pairing, findings)
         if not findings.wanted:
             self._step = self._flips() if pairing.run.is_deterministic else self._weigh(findings)
             self._keep = {self._carried[place].index: trials for place, trials in self._step.keep.items()}
@@ -58,7 +58,7 @@ class BaselineGate:
     def decide(self, findings: Findings) -> Decision:
         pairing = self._pairing
         findings.reasons = [self._on_default_branch(reason) for reason in findings.reasons]
-        evidence.account_for_missing(pairing, findings)
+        completeness.account_for_missing(pairing, findings)
         if not findings.wanted:
             self._report_drops(findings)
             self._require_a_pass(findings)
@@ -96,7 +96,7 @@ class BaselineGate:
 
     def _follow_scores(self, findings: Findings) -> None:
         """Old scores would block later changes after a merged fall, and excuse them after a rise."""
-        rate = self._pairing.rate * budget.LIMITS
+        rate = self._pairing.rate * error_budget.LIMITS
         for upward in (False, True):
             for shift in score_shifts(self._pairing, rate, findings, upward=upward):
                 self._keep |= {pair.index: min(len(pair.samples), WINDOW) for pair in shift.pairs}
@@ -179,7 +179,9 @@ class BaselineGate:
             0 < (seen := tally_trials(case.completed_trials())).passes < seen.trials for case in cases
         )
         steady = not (self._varied or mixed or pairing.run.is_deterministic)
-        return replace(pairing.run, cases=cases, steady=steady, trend=extended(pairing.baseline, pairing.run))
+        return replace(
+            pairing.run, cases=cases, steady=steady, trend=extend_trend(pairing.baseline, pairing.run)
+        )
 
     def _breakage(self, past: CaseRecord, now: Tally, *, dropped: bool) -> UnacceptedDrop | None:
         if past.broken:

@@ -7,8 +7,8 @@ from agentgate.gate.pairing import Pair, Pairing
 from agentgate.phrase import say
 from agentgate.record import record
 from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
-from agentgate.stats.limits import weigh_rise
-from agentgate.stats.threshold import Standing, case_means
+from agentgate.stats.increase import weigh_rise
+from agentgate.stats.threshold import LimitStatus, case_means
 
 # The test is of a relative rise in the distance from a perfect score, which therefore must not be zero.
 _MARGIN = 0.1
@@ -58,7 +58,7 @@ def score_shifts(
         now = [distances(map(pair.score, pair.samples)) for pair in pairs]
         ruling = weigh_rise(before, now, drop / usual, rate=rate / len(suites), exact=run.is_deterministic)
         findings.follow(pairing, pairs, ruling)
-        if ruling.standing is Standing.MISSED:
+        if ruling.standing is LimitStatus.MISSED:
             moved = (usual - _MARGIN, usual * (1 + ruling.estimate) - _MARGIN)
             yield Shift(suite, pairs, *(moved if upward else (1 - moved[0], 1 - moved[1])))
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from agentgate.canonical import Json, json_equal
+from agentgate.gate.base_policy import former
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import Pairing
 from agentgate.gate.recordings import changed_recordings
-from agentgate.gate.terms import former
 from agentgate.phrase import Phrase, list_names, parse_message, pluralize, say
 from agentgate.records.policy import ContractPolicy, Policy
 from agentgate.records.run import Run
@@ -47,7 +47,7 @@ def assess_weakening(pairing: Pairing, findings: Findings) -> None:
         )
 
 
-def loosened_contracts(old: Policy, new: Policy) -> Iterator[ContractPolicy]:
+def find_loosened_contracts(old: Policy, new: Policy) -> Iterator[ContractPolicy]:
     """The old contracts that are gone, or ask less than they did."""
     return (was for was in old.contracts if any(_contracts(replace(old, contracts=(was,)), new)))
 

@@ -23,8 +23,8 @@ from statistics import fmean, median
 from agentgate.stats.distributions import subset_sum_cumulant
 from agentgate.stats.threshold import (
     TOLERANCE,
-    Ruling,
-    Standing,
+    LimitResult,
+    LimitStatus,
     Trials,
     case_means,
     complete_sweeps,
@@ -49,31 +49,33 @@ _SWEEPS_WHEN_UNDER = 4
 _NEGLIGIBLE = 1 / 3
 
 
-def weigh_mean_limit(values: Trials, limit: float, *, rate: float, exact: bool = False) -> Ruling:
+def weigh_mean_limit(values: Trials, limit: float, *, rate: float, exact: bool = False) -> LimitResult:
     """Rule on a ceiling for the mean per call, each case weighing once."""
     return weigh_mean(values, limit, rate=rate, exact=exact)
 
 
 def weigh_quantile_limit(
     values: Trials, limit: float, *, quantile: float = 0.95, rate: float, exact: bool = False
-) -> Ruling:
+) -> LimitResult:
     """Rule on a ceiling for a quantile: p95 is within it when at most 5% of calls are over it."""
     over = [[float(value > limit + TOLERANCE) for value in case] for case in values]
     ruling = weigh_mean(over, 1 - quantile, rate=rate, exact=exact)
     depth = complete_sweeps(values)
     ranked = sorted(value for case in values for value in case[:depth])
     rank = max(1, math.ceil((quantile - TOLERANCE) * len(ranked)))
-    return Ruling(ruling.standing, ranked[rank - 1], ruling.wanted)
+    return LimitResult(ruling.standing, ranked[rank - 1], ruling.wanted)
 
 
-def weigh_rise(before: Trials, after: Trials, limit: float, *, rate: float, exact: bool = False) -> Ruling:
+def weigh_rise(
+    before: Trials, after: Trials, limit: float, *, rate: float, exact: bool = False
+) -> LimitResult:
     """Rule on the relative change of the total. MISSED is a rise of `limit` or more that is not noise."""
     depth = complete_sweeps(after)
     old, new = case_means(before), case_means(after, depth)
     estimate = _change(sum(old), sum(new))
     over = _reaches(estimate, limit)
     if exact or not _reaches(estimate, limit * _NEGLIGIBLE):
-        return Ruling(Standing.MISSED if over else Standing.MET, estimate)
+        return LimitResult(LimitStatus.MISSED if over else LimitStatus.MET, estimate)
 
     suspect = max(range(len(after)), key=lambda index: after[index][0] - old[index])
     reruns = after[suspect][1:]
@@ -83,13 +85,13 @@ def weigh_rise(before: Trials, after: Trials, limit: float, *, rate: float, exac
     if over and (lasting or not reruns):
         proved, wanted = _test_one_case(before, after, suspect, rate / 2)
         if proved:
-            return Ruling(Standing.MISSED, estimate)
+            return LimitResult(LimitStatus.MISSED, estimate)
     if lasting and (over or _nearly_over(before, depth, estimate, limit)):
         proved, sweeps = _test_many_cases(before, after, rate / 2)
         if proved and over:
-            return Ruling(Standing.MISSED, estimate)
+            return LimitResult(LimitStatus.MISSED, estimate)
         wanted = sweeps | {index: max(more, sweeps.get(index, 0)) for index, more in wanted.items()}
-    return Ruling(Standing.CLOSE if over or wanted else Standing.MET, estimate, wanted)
+    return LimitResult(LimitStatus.CLOSE if over or wanted else LimitStatus.MET, estimate, wanted)
 
 
 def _change(old: float, new: float) -> float:

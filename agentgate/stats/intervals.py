@@ -25,7 +25,7 @@ class Interval:
     high: float
 
 
-def difference(
+def estimate_difference(
     before: Sequence[float], after: Sequence[float], *, confidence: float = 0.95
 ) -> Interval | None:
     """The mean of after - before, or None with fewer than two cases."""
@@ -37,7 +37,7 @@ def difference(
     return Interval(mean, mean - margin, mean + margin)
 
 
-def relative_change(
+def estimate_relative_change(
     before: Sequence[float], after: Sequence[float], *, confidence: float = 0.95
 ) -> Interval | None:
     """sum(after) / sum(before) - 1 for non-negative values; None under two cases or from a total of zero."""
@@ -50,7 +50,7 @@ def relative_change(
     return Interval(ratio - 1, max(ratio - margin, 0) - 1, ratio + margin - 1)
 
 
-def wilson(tally: Tally, *, confidence: float = 0.95) -> Interval:
+def wilson_interval(tally: Tally, *, confidence: float = 0.95) -> Interval:
     """Wilson's interval for a pass rate, which stays honest at no passes and at no failures."""
     z = NormalDist().inv_cdf((1 + confidence) / 2)
     centre = (tally.passes + z * z / 2) / (tally.trials + z * z)

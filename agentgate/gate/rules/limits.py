@@ -5,16 +5,16 @@ from collections.abc import Callable
 from functools import partial
 
 from agentgate.gate.findings import Findings
-from agentgate.gate.graded import largest_allowed_drop, score_shifts
 from agentgate.gate.measures import COST, LATENCY, TOKENS, Gauge, Values, paired_values, values_of
 from agentgate.gate.pairing import Pair, Pairing
+from agentgate.gate.rules.score_drop import largest_allowed_drop, score_shifts
 from agentgate.phrase import Phrase, format_amount, say
 from agentgate.record import record
 from agentgate.records.run import Outcome
 from agentgate.records.verdict import Cause, Reason, Verdict
-from agentgate.stats import budget
-from agentgate.stats.limits import weigh_mean_limit, weigh_quantile_limit, weigh_rise
-from agentgate.stats.threshold import Ruling, Standing, case_means
+from agentgate.stats import error_budget
+from agentgate.stats.increase import weigh_mean_limit, weigh_quantile_limit, weigh_rise
+from agentgate.stats.threshold import LimitResult, LimitStatus, case_means
 
 # A limit that the baseline misses too blocks only on a clear rise of this size.
 _CLEARLY_WORSE = 0.1
@@ -27,7 +27,7 @@ class _Limit:
     what: str
     gauge: Gauge
     limit: float
-    weigh: Callable[..., Ruling]
+    weigh: Callable[..., LimitResult]
 
 
 def assess_limits(pairing: Pairing, findings: Findings) -> None:
@@ -44,7 +44,7 @@ def assess_limits(pairing: Pairing, findings: Findings) -> None:
     rise = min((share for share in allowed if share is not None), default=None)
     rises = [COST, TOKENS] if rise is not None else []
     graded = largest_allowed_drop(pairing) is not None
-    rate = pairing.rate * budget.LIMITS / max(1, len(limits) + len(rises) + graded)
+    rate = pairing.rate * error_budget.LIMITS / max(1, len(limits) + len(rises) + graded)
     # Cases that no longer pass have lowered the score too, and have been reported as what they are.
     if not findings.has(Cause.REGRESSION, Cause.BROAD_DROP):
         findings.reasons += [fall.reason() for fall in score_shifts(pairing, rate, findings)]
@@ -68,11 +68,11 @@ def _assess_limit(
         return
     show = partial(format_amount, limit.gauge.name)
     known, before, after = paired_values(pairs, limit.gauge)
-    if before and limit.weigh(before, limit.limit, rate=rate, exact=True).standing is Standing.MISSED:
+    if before and limit.weigh(before, limit.limit, rate=rate, exact=True).standing is LimitStatus.MISSED:
         ruling = weigh_rise(before, after, _CLEARLY_WORSE, rate=rate, exact=pairing.run.is_deterministic)
         findings.follow(pairing, known, ruling)
         over = subject + say(f" is over its limit of {show(limit.limit)}")
-        if ruling.standing is Standing.MISSED:
+        if ruling.standing is LimitStatus.MISSED:
             findings.reasons.append(Reason(Verdict.FAIL, Cause.LIMIT, over + say(f" and {_rose(ruling)}")))
         else:
             findings.note(Cause.LIMIT, over + say(" on the baseline too"))
@@ -82,9 +82,9 @@ def _assess_limit(
     ruling = limit.weigh(values, limit.limit, rate=rate, exact=pairing.run.is_deterministic)
     findings.follow(pairing, known, ruling)
     measured = subject + say(f" is {show(ruling.estimate)}, over its limit of {show(limit.limit)}")
-    if ruling.standing is Standing.MISSED:
+    if ruling.standing is LimitStatus.MISSED:
         findings.reasons.append(Reason(Verdict.FAIL, Cause.LIMIT, measured))
-    elif ruling.standing is Standing.CLOSE:
+    elif ruling.standing is LimitStatus.CLOSE:
         findings.note(Cause.LIMIT, measured + say(", but too close to call"))
 
 
@@ -97,11 +97,11 @@ def _assess_rise(pairing: Pairing, gauge: Gauge, limit: float, rate: float, find
         return
     ruling = weigh_rise(before, after, limit, rate=rate, exact=pairing.run.is_deterministic)
     findings.follow(pairing, pairs, ruling)
-    if ruling.standing is Standing.MISSED:
+    if ruling.standing is LimitStatus.MISSED:
         advice = say(f"A rise of {limit:.0%} or more needs a person's approval ({{}}).", "gate.max_cost_rise")
         headline, details = say(f"{gauge.label} {_rose(ruling)}"), _dearest(pairs, before, after, gauge)
         findings.reasons.append(Reason(Verdict.REVIEW, Cause.COST_RISE, headline, details, advice=advice))
-    elif ruling.standing is Standing.CLOSE and ruling.estimate >= limit:
+    elif ruling.standing is LimitStatus.CLOSE and ruling.estimate >= limit:
         findings.note(Cause.COST_RISE, say(f"{gauge.label} {_rose(ruling)}, though not beyond chance"))
 
 
@@ -119,5 +119,5 @@ def _dearest(pairs: list[Pair], before: Values, after: Values, gauge: Gauge) -> 
     ), *cases
 
 
-def _rose(ruling: Ruling) -> str:
+def _rose(ruling: LimitResult) -> str:
     return f"rose by {ruling.estimate:.0%}" if ruling.estimate < float("inf") else "rose from zero"

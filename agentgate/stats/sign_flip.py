@@ -10,7 +10,7 @@ _MOST_EXACT = 300
 _NO_CHANGE = 1e-9
 
 
-def chance_of_gain(changes: Sequence[float]) -> float:
+def sign_flip_p_value(changes: Sequence[float]) -> float:
     """The chance of a sum this high if each change were as likely to have the other sign.
 
     One change counts once, however often it was measured: a model that answers the same prompt the same
@@ -31,6 +31,6 @@ def chance_of_gain(changes: Sequence[float]) -> float:
     return sum(ways[gained:]) / (1 << len(sizes))
 
 
-def fewest_gains(rate: float) -> int:
+def count_gains_needed(rate: float) -> int:
     """How many changes, all of them gains, it takes for the chance to be as low as `rate`."""
     return math.ceil(-math.log2(rate))

@@ -5,20 +5,20 @@ It never calls the agent and remembers nothing between rounds, so a stored run d
 
 from typing import Protocol
 
-from agentgate.gate import evidence
-from agentgate.gate.contracts import assess_contracts
+from agentgate.gate.baseline_history import decay_note
 from agentgate.gate.findings import Findings
-from agentgate.gate.history import decay_note
-from agentgate.gate.locked import lock
-from agentgate.gate.newcomers import assess_newcomers
 from agentgate.gate.pairing import Pairing
 from agentgate.gate.recordings import changed_models
-from agentgate.gate.regressions import Regressions
-from agentgate.gate.spending import assess_limits
+from agentgate.gate.rules import completeness
+from agentgate.gate.rules.contracts import assess_contracts
+from agentgate.gate.rules.limits import assess_limits
+from agentgate.gate.rules.locked_dataset import lock
+from agentgate.gate.rules.new_cases import assess_newcomers
+from agentgate.gate.rules.regressions import Regressions
+from agentgate.gate.rules.thresholds import assess_thresholds
+from agentgate.gate.rules.weakening import assess_weakening
 from agentgate.gate.summary import summarise
-from agentgate.gate.thresholds import assess_thresholds
 from agentgate.gate.waivers import settled
-from agentgate.gate.weakening import assess_weakening
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
 
@@ -38,7 +38,7 @@ class ChangeGate:
     def assess(self) -> Findings:
         pairing, findings = self._pairing, Findings()
         pairing.refresh()
-        evidence.want_first_trials(pairing, findings)
+        completeness.want_first_trials(pairing, findings)
         if any(case.trials for case in pairing.run.cases):
             assess_contracts(pairing, findings)
             assess_newcomers(pairing, findings)
@@ -50,8 +50,8 @@ class ChangeGate:
     def decide(self, findings: Findings) -> Decision:
         """The decision when no more trials will come. Any that are still wanted keep it from passing."""
         assess_weakening(self._pairing, findings)
-        evidence.account_for_missing(self._pairing, findings)
-        evidence.require_a_graded_trial(self._pairing, findings)
+        completeness.account_for_missing(self._pairing, findings)
+        completeness.require_a_graded_trial(self._pairing, findings)
         if self._pairing.baseline and (decay := decay_note(self._pairing.baseline)):
             findings.reasons.append(decay)
         findings.reasons += lock(self._pairing.run, self._pairing.baseline)
@@ -59,6 +59,6 @@ class ChangeGate:
         return settled(summarise(self._pairing, findings))
 
 
-def compare(run: Run, baseline: Run | None) -> Decision:
+def compare_runs(run: Run, baseline: Run | None) -> Decision:
     gate = ChangeGate(run, baseline)
     return gate.decide(gate.assess())

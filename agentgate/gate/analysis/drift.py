@@ -7,15 +7,15 @@ from statistics import fmean
 
 from agentgate.canonical import as_text, digest, to_json
 from agentgate.errors import UsageError
+from agentgate.gate.analysis.trend import models_of
 from agentgate.gate.measures import LATENCY, values_of
-from agentgate.gate.trend import models_of
 from agentgate.phrase import Phrase, format_amount, list_names, pluralize, say
 from agentgate.record import record
 from agentgate.records.drift import Drift, DriftAspect, DriftedCase, DriftFinding
 from agentgate.records.run import CaseRecord, Outcome, Run, Trial, may_be_truncated
-from agentgate.stats.drift import Features, Movement, movement
-from agentgate.stats.limits import weigh_rise
-from agentgate.stats.threshold import Standing, case_means
+from agentgate.stats.drift import Features, ReplyDrift, measure_reply_drift
+from agentgate.stats.increase import weigh_rise
+from agentgate.stats.threshold import LimitStatus, case_means
 
 CONFIRMING_TRIALS = 5
 """As in the gate: where no reply ever varied, this many trials, none like the old, are no chance."""
@@ -29,7 +29,7 @@ _CRASH: Features = frozenset({None})
 
 
 @record
-class Side:
+class DriftInput:
     run: Run
     every_trial: bool
     """All its trials were planned, as a baseline's are. A gate's further ones went to suspects."""
@@ -64,7 +64,7 @@ class _View:
         return list(filter(None, map(features.get, keys)))
 
 
-def measure_drift(now: Side, reference: Side, *, latency_rise: float) -> Drift:
+def measure_drift(now: DriftInput, reference: DriftInput, *, latency_rise: float) -> Drift:
     run, frozen = now.run, reference.run
     if run.kind != frozen.kind:
         raise UsageError(f"the run is {run.kind} and the reference is {frozen.kind}; they cannot be compared")
@@ -98,7 +98,7 @@ def _replies(view: _View, shared: Sequence[_Shared], rate: float, frozen: Run) -
             after.append(new)
     if not known:
         return DriftAspect(view.name, DriftFinding.UNKNOWN, say("not reported on both sides"))
-    moved = movement(before, after)
+    moved = measure_reply_drift(before, after)
     novel = [at for at in range(len(known)) if not set(after[at]) <= set(before[at])]
     finding = _finding(moved, bool(novel), rate, exact=frozen.is_deterministic)
     if finding is not DriftFinding.DRIFTED and frozen.steady and _confirmed(view, known):
@@ -114,7 +114,7 @@ def _replies(view: _View, shared: Sequence[_Shared], rate: float, frozen: Run) -
     return DriftAspect(view.name, finding, say(message), moved.usual, moved.likeness, moved.chance, cases)
 
 
-def _finding(moved: Movement, novel: bool, rate: float, *, exact: bool) -> DriftFinding:
+def _finding(moved: ReplyDrift, novel: bool, rate: float, *, exact: bool) -> DriftFinding:
     if moved.likeness == 1:
         return DriftFinding.SAME
     if exact or moved.chance <= rate:
@@ -149,7 +149,7 @@ def _latency(shared: Sequence[_Shared], limit: float, rate: float, *, exact: boo
     old, new = fmean(case_means(before)), fmean(case_means(after))
     finding = DriftFinding.NOISE
     if new - old >= max(_NOTICEABLE_MS, limit * old):
-        proved = weigh_rise(before, after, limit, rate=rate).standing is Standing.MISSED
+        proved = weigh_rise(before, after, limit, rate=rate).standing is LimitStatus.MISSED
         finding = DriftFinding.DRIFTED if proved else DriftFinding.UNSURE
     words = f"a mean of {format_amount('ms', new)}, was {format_amount('ms', old)}"
     return DriftAspect("latency", finding, say(words), old, new)

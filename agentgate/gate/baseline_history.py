@@ -21,9 +21,9 @@ from agentgate.records.run import (
     tally_trials,
 )
 from agentgate.records.verdict import Cause, Reason, Verdict
-from agentgate.stats.limits import weigh_rise
-from agentgate.stats.threshold import Standing
-from agentgate.stats.upkeep import decay
+from agentgate.stats.baseline_update import decay
+from agentgate.stats.increase import weigh_rise
+from agentgate.stats.threshold import LimitStatus
 
 # Well under the rise that asks for review, so that creep on the default branch is never a PR's doing.
 _MEASURES_MOVED = 0.1
@@ -88,7 +88,7 @@ def measures_moved(pairing: Pairing, findings: Findings) -> list[str]:
             weigh_rise(a, b, _MEASURES_MOVED, rate=rate, exact=exact)
             for a, b in ((before, now), (now, before))
         )
-        if any(ruling.standing is Standing.MISSED for ruling in rulings):
+        if any(ruling.standing is LimitStatus.MISSED for ruling in rulings):
             stale += fields
     return stale
 

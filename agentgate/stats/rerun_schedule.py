@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-from agentgate.stats.evidence import DEPTH
+from agentgate.stats.e_values import DEPTH
 from agentgate.stats.tally import Tally
 
 # A failure says most where it was least expected. Cases in the most reliable quarter are run in every

@@ -9,7 +9,7 @@ from agentgate.gate.measures import COST, LATENCY, Gauge
 from agentgate.records.drift import MetricTrend, Trend
 from agentgate.records.run import Outcome, Run, Trial
 from agentgate.records.trend import MAX_TREND_POINTS, TrendPoint
-from agentgate.stats.slope import slope
+from agentgate.stats.trend import estimate_trend
 
 _DIGITS = 6
 _RATE = 0.01
@@ -17,7 +17,7 @@ _RATE = 0.01
 _FEWEST_RUNS = 5
 
 
-def point_of(run: Run, *, every_trial: bool = False) -> TrendPoint:
+def build_trend_point(run: Run, *, every_trial: bool = False) -> TrendPoint:
     """From each case's planned trials: the further ones went to suspects, and would tilt the mean.
 
     Cases marked as known failures stay out, as they stay out of a suite's score.
@@ -52,13 +52,13 @@ def models_of(run: Run) -> set[str]:
     }
 
 
-def extended(previous: Run | None, run: Run) -> tuple[TrendPoint, ...]:
+def extend_trend(previous: Run | None, run: Run) -> tuple[TrendPoint, ...]:
     """The trend of the baseline that `run` measured."""
-    point = point_of(run, every_trial=previous is None)
+    point = build_trend_point(run, every_trial=previous is None)
     return (*(previous.trend if previous else ()), point)[-MAX_TREND_POINTS:]
 
 
-def trend_of(points: Sequence[TrendPoint]) -> Trend:
+def analyze_trend(points: Sequence[TrendPoint]) -> Trend:
     """A pass rate also moves when the cases change, so only runs of the last one's cases are tested."""
     same = [point for point in points if point.dataset == points[-1].dataset]
     courses = tuple(_course(name, same) for name in ("pass_rate", "cost_usd", "latency_ms"))
@@ -69,7 +69,7 @@ def _course(name: str, points: Sequence[TrendPoint]) -> MetricTrend:
     values = [value for point in points if (value := getattr(point, name)) is not None]
     if len(values) < _FEWEST_RUNS or not all(map(math.isfinite, values)):
         return MetricTrend(name, "unknown", len(values))
-    found = slope(values)
+    found = estimate_trend(values)
     chance, direction = min((found.chance_of_fall, "falling"), (found.chance_of_rise, "rising"))
     return MetricTrend(name, direction if chance <= _RATE else "flat", len(values), found.per_run, chance)
 

@@ -8,7 +8,7 @@ from tests.fakes.agent import Raw
 from tests.project import echo_cases
 
 
-class Coins:
+class FlakyAgent:
     """Each case has its own stream of coins, so results do not depend on which trial arrives first."""
 
     def __init__(self, rates, seed=0):
@@ -35,13 +35,13 @@ class Coins:
         self.rates = {case: rate * factor for case, rate in self.rates.items()}
 
 
-def realistic(number):
+def realistic_rates(number):
     """Mostly reliable cases, a fifth flaky and a tenth hopeless, as published agents have."""
     return [(1.0, 1.0, 0.98, 1.0, 0.7, 0.95, 1.0, 0.4, 1.0, 0.0)[index % 10] for index in range(number)]
 
 
-def gate_on(project, serve, rates, seed=0, **config):
-    coins = Coins(rates, seed)
+def serve_flaky_agent(project, serve, rates, seed=0, **config):
+    coins = FlakyAgent(rates, seed)
     server = serve(coins)
     project.config(coins.cases, agent=server.settings, **config)
     return coins, server

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from agentgate.phrase import pluralize
 from agentgate.record import record
 from agentgate.records.run import CaseRecord, Run, Trial
-from agentgate.stats.evidence import DEPTH
+from agentgate.stats.e_values import DEPTH
 
 _COUNTED = "whose trials are already counted"
 
@@ -54,7 +54,7 @@ def fair_sample(runs: Sequence[Run]) -> Sample:
                 mine.recordings.add(case.recording)
                 reruns += len(trials[planned:])
         listed = listed or not run.selection
-    later = "after a case's first ten" if used and is_a_baseline(used[0]) else "that the gate added"
+    later = "after a case's first ten" if used and is_baseline_run(used[0]) else "that the gate added"
     left_out = (
         *(f"{pluralize(number, 'run')} {why}" for why, number in skipped.items()),
         reruns and f"{pluralize(reruns, 'trial')} {later}, as their number depends on the outcomes",
@@ -69,10 +69,10 @@ def planned_trials(run: Run) -> int:
     """How many trials of a case were due before any outcome was known."""
     if run.is_deterministic:
         return 1
-    return DEPTH if is_a_baseline(run) else run.fixed_runs or 1
+    return DEPTH if is_baseline_run(run) else run.fixed_runs or 1
 
 
-def is_a_baseline(run: Run) -> bool:
+def is_baseline_run(run: Run) -> bool:
     return any(case.reference for case in run.cases)
 
 
@@ -80,7 +80,7 @@ class _Marked:
     """A run, with what tells its trials from those of any other."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.is_baseline = run, is_a_baseline(run)
+        self.run, self.is_baseline = run, is_baseline_run(run)
         self._marks = {
             case.key: [
                 (trial.reply_id, None if run.is_deterministic else trial.usage.latency_ms) for trial in trials

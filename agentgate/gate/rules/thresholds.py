@@ -6,8 +6,8 @@ from agentgate.gate.pairing import Pair, Pairing
 from agentgate.phrase import say
 from agentgate.records.policy import SuitePolicy
 from agentgate.records.verdict import Cause, Reason, Verdict
-from agentgate.stats import budget
-from agentgate.stats.threshold import Standing, history_misses, weigh_threshold
+from agentgate.stats import error_budget
+from agentgate.stats.threshold import LimitStatus, history_misses, weigh_threshold
 
 _MOST_EXAMPLES = 30
 
@@ -16,7 +16,7 @@ def assess_thresholds(pairing: Pairing, findings: Findings) -> None:
     suites = [suite for suite in pairing.run.policy.suites if suite.threshold is not None]
     for suite in suites:
         if pairs := pairing.whole_suite(suite.name):
-            rate = pairing.rate * budget.THRESHOLDS / len(suites)
+            rate = pairing.rate * error_budget.THRESHOLDS / len(suites)
             _assess_threshold(pairing, pairs, suite, rate, findings)
 
 
@@ -36,18 +36,18 @@ def _assess_threshold(
     )
     findings.follow(pairing, pairs, ruling)
     result = suite + say(f" scores {_percent(ruling.estimate)}")
-    if ruling.standing is Standing.MISSED and findings.has(Cause.DRIFT):
+    if ruling.standing is LimitStatus.MISSED and findings.has(Cause.DRIFT):
         findings.note(
             Cause.THRESHOLD, result + say(f" after that drift, under its threshold of {_percent(floor)}")
         )
-    elif ruling.standing is Standing.MISSED:
+    elif ruling.standing is LimitStatus.MISSED:
         failing = [pair for pair in pairs if min(scores(pair.samples, policy)) < 1]
         failing.sort(key=lambda pair: sum(scores(pair.samples, policy)) / len(pair.samples))
         headline = result + say(f", under its threshold of {_percent(floor)}")
         findings.reasons.append(
             Reason(Verdict.FAIL, Cause.THRESHOLD, headline, cases=positions(failing[:_MOST_EXAMPLES]))
         )
-    elif ruling.standing is Standing.CLOSE:
+    elif ruling.standing is LimitStatus.CLOSE:
         findings.note(
             Cause.THRESHOLD,
             result + say(f" against a threshold of {_percent(floor)}: too close to call"),
