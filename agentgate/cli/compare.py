@@ -4,7 +4,8 @@ from pathlib import Path
 
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import find_baseline, find_run, load_from_file
-from agentgate.cli.console import ReportFiles, check_targets, console
+from agentgate.api.targets import check_output_paths
+from agentgate.cli.console import ReportFiles, open_console
 from agentgate.errors import UsageError
 from agentgate.gate.rules.locked_dataset import apply_locked_flag
 from agentgate.store.state import StateFolder
@@ -20,7 +21,7 @@ def compare(
     junit: Path | None,
     as_json: bool,
 ) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         history = locate_history(config)
         # A baseline that was measured since is what the latest run would be compared with, not the change.
         latest = StateFolder(history.path.parent).latest
@@ -30,6 +31,8 @@ def compare(
         if before is None:
             hint = "Name one with `--baseline`, or see the run alone with `agentgate history show`."
             raise UsageError(f"there is no baseline to compare `{now.name}` with", hint=hint)
-        check_targets([markdown, junit], [now.path, before.path])
+        check_output_paths([markdown, junit], [now.path, before.path])
         decision = now.decision(before)
-        shell.finish(apply_locked_flag(decision) if locked else decision, ReportFiles(markdown, junit), None)
+        shell.exit_with_report(
+            apply_locked_flag(decision) if locked else decision, ReportFiles(markdown, junit), None
+        )

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 
 from agentgate.canonical import Json
 from agentgate.cli.progress import Bar
-from agentgate.errors import AgentgateError, UsageError
+from agentgate.errors import AgentgateError
 from agentgate.github.workflow import escape_workflow_commands
 from agentgate.phrase import escape_controls
 from agentgate.record import record
@@ -38,40 +38,40 @@ class Console:
     def __init__(self, *, as_json: bool) -> None:
         self.as_json = as_json
         self.environment = dict(os.environ)
-        self.mask = Redactor(find_secrets(self.environment))
+        self.redact = Redactor(find_secrets(self.environment))
         self._bar = Bar() if sys.stderr.isatty() and self.environment.get("TERM") != "dumb" else None
 
-    def load(self, config: Path, options: "Options | None" = None) -> "Project":
+    def load_project(self, config: Path, options: "Options | None" = None) -> "Project":
         from agentgate.api.reporting import markdown_for
         from agentgate.load.project import find_config, load_project
 
         project = load_project(find_config(config), self.environment, options)
-        self.mask = self.mask.with_secrets(project.secrets)
+        self.redact = self.redact.with_secrets(project.secrets)
         if project.config.report.template:
             markdown_for(project)
         return project
 
-    def say(self, text: str, *, colour: str | None = None, err: bool = False) -> None:
+    def echo(self, text: str, *, colour: str | None = None, err: bool = False) -> None:
         self.clear_progress()
         # The CLI also runs in workflow steps, whose logs are read for commands.
         if not self.as_json or err:
             with _writing(err=err):
                 click.secho(
-                    escape_workflow_commands(escape_controls(self.mask(text))),
+                    escape_workflow_commands(escape_controls(self.redact(text))),
                     fg=colour,
                     bold=bool(colour),
                     err=err,
                 )
 
     def warn(self, problem: object) -> None:
-        self.say(f"warning: {problem}", err=True)
+        self.echo(f"warning: {problem}", err=True)
 
     def print_json(self, data: Json) -> None:
         self.clear_progress()
         with _writing(err=False):
             click.echo(to_json(data, inf_nan_mode="null").replace(b"##[", b"##\\u005b"))
 
-    def progress(self, done: int, asked: int) -> None:
+    def show_progress(self, done: int, asked: int) -> None:
         if self._bar:
             with _writing(err=True):
                 self._bar.draw(done, asked)
@@ -81,16 +81,16 @@ class Console:
             with _writing(err=True):
                 self._bar.clear()
 
-    def show(self, decision: Decision) -> None:
+    def print_report(self, decision: Decision) -> None:
         from agentgate.report import terminal
         from agentgate.report.compose import Setting, compose
         from agentgate.report.view import Room
 
         body, _, verdict = terminal.render(compose(decision, Setting(), Room())).rpartition("\n")
-        self.say(body)
-        self.say(verdict, colour=_COLOURS.get(decision.verdict, "yellow"))
+        self.echo(body)
+        self.echo(verdict, colour=_COLOURS.get(decision.verdict, "yellow"))
 
-    def finish(self, decision: Decision, files: ReportFiles, project: "Project | None") -> NoReturn:
+    def exit_with_report(self, decision: Decision, files: ReportFiles, project: "Project | None") -> NoReturn:
         """Write and print the reports, then exit with the verdict."""
         from agentgate.report.compose import Setting, compose
         from agentgate.report.data import decision_data
@@ -102,7 +102,7 @@ class Console:
 
             markdown = markdown_for(project) if project else Markdown()
             write_file(
-                files.markdown, self.mask(markdown.render(partial(compose, decision, Setting()))).encode()
+                files.markdown, self.redact(markdown.render(partial(compose, decision, Setting()))).encode()
             )
         if files.junit:
             from agentgate.report import junit
@@ -111,15 +111,15 @@ class Console:
         if self.as_json:
             self.print_json(decision_data(decision))
         else:
-            self.show(decision)
+            self.print_report(decision)
         sys.exit(decision.exit_code)
 
-    def fail(self, error: AgentgateError) -> NoReturn:
-        self.say(f"error: {error}", err=True)
+    def exit_with_error(self, error: AgentgateError) -> NoReturn:
+        self.echo(f"error: {error}", err=True)
         if self.as_json:
             from agentgate.report.data import error_data
 
-            error.message, error.hint = self.mask(error.message), self.mask(error.hint)
+            error.message, error.hint = self.redact(error.message), self.redact(error.hint)
             with suppress(AgentgateError, BrokenPipeError):
                 self.print_json(error_data(error))
         sys.exit(error.exit_code)
@@ -160,37 +160,25 @@ def _comes_of(error: BaseException | None, kind: type[BaseException]) -> bool:
 
 
 @contextmanager
-def console(*, as_json: bool) -> Iterator[Console]:
+def open_console(*, as_json: bool) -> Iterator[Console]:
     """A command's console. Whatever goes wrong inside ends in a message and never in exit code 0 or 1."""
     out = Console(as_json=as_json)
     try:
         with _interruptible():
             yield out
     except AgentgateError as error:
-        out.fail(error)
+        out.exit_with_error(error)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(Verdict.ERROR.exit_code)
     except (Exception, KeyboardInterrupt) as error:
         if _comes_of(error, KeyboardInterrupt):
-            out.say("Interrupted.", err=True)
+            out.echo("Interrupted.", err=True)
             sys.exit(Verdict.INCOMPLETE.exit_code)
         if _comes_of(error, MemoryError):
             hint = "Each reply in flight is held whole. Lower `--concurrency`, and add `--resume`."
-            out.fail(AgentgateError("out of memory", hint=hint))
-        out.say(traceback.format_exc(), err=True)
-        out.fail(
+            out.exit_with_error(AgentgateError("out of memory", hint=hint))
+        out.echo(traceback.format_exc(), err=True)
+        out.exit_with_error(
             AgentgateError(f"a bug in agentgate: {error!r}", hint="Please report it with the lines above.")
         )
-
-
-def check_targets(targets: list[Path | None], inputs: list[Path | None]) -> None:
-    """Before any call is paid for: results must have somewhere to go, and must not replace an input."""
-    taken = [path.resolve() for path in inputs if path]
-    for target in filter(None, targets):
-        if target.resolve() in taken:
-            raise UsageError(f"`{target}` is already used by this command", hint="Write to another file.")
-        taken.append(target.resolve())
-        nearest = next(path for path in (target, *target.absolute().parents) if path.exists())
-        if not os.access(nearest, os.W_OK) or (nearest != target and not nearest.is_dir()):
-            raise UsageError(f"cannot write to `{target}`", hint="Choose a folder that you can write to.")

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from agentgate.api.goldens import update_goldens
-from agentgate.cli.console import console
+from agentgate.cli.console import open_console
 from agentgate.cli.run import request_for
 from agentgate.phrase import pluralize
 from agentgate.records.case import Options
@@ -20,15 +20,17 @@ def update(
     tags: tuple[str, ...],
     concurrency: int | None,
 ) -> None:
-    with console(as_json=False) as shell:
-        project = shell.load(config, Options(goldens_may_be_missing=True))
+    with open_console(as_json=False) as shell:
+        project = shell.load_project(config, Options(goldens_may_be_missing=True))
         request = request_for(shell, project, concurrency, CaseSelection(suites, cases, tags))
         updated = update_goldens(request)
         for name in updated.written:
-            shell.say(f"Wrote {name}")
+            shell.echo(f"Wrote {name}")
         for name in updated.masked:
-            shell.say(f"A secret is masked in {name}, so that line will not match the output.", err=True)
+            shell.echo(f"A secret is masked in {name}, so that line will not match the output.", err=True)
         for name, why in updated.left.items():
-            shell.say(f"Left {name} as it was: {why}", err=True)
-        shell.say(f"{pluralize(len(updated.written), 'file')} written, {len(updated.unchanged):,} unchanged.")
+            shell.echo(f"Left {name} as it was: {why}", err=True)
+        shell.echo(
+            f"{pluralize(len(updated.written), 'file')} written, {len(updated.unchanged):,} unchanged."
+        )
         sys.exit(Verdict.ERROR.exit_code if updated.left else 0)

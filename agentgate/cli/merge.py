@@ -7,8 +7,9 @@ from typing import Literal
 from agentgate.api import evaluation
 from agentgate.api.local_store import RunStore
 from agentgate.api.run_names import locate_history
-from agentgate.cli.console import Console, ReportFiles, check_targets, console
-from agentgate.cli.run import base_offer, baseline_for, check_lock, inputs_of, request_for, with_base
+from agentgate.api.targets import check_output_paths, list_project_files
+from agentgate.cli.console import Console, ReportFiles, open_console
+from agentgate.cli.run import base_offer, baseline_for, check_lock, request_for, with_base
 from agentgate.engine.pricing import Pricing
 from agentgate.errors import UsageError
 from agentgate.gate import change_gate
@@ -39,14 +40,14 @@ def merge(
     as_json: bool,
     concurrency: int | None,
 ) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         shards = [read_run(path) for path in runs]
         joined, files = merge_shards(shards), ReportFiles(markdown, junit)
         measures = any(run.shard and run.shard.for_baseline for run in shards)
         config = config or Path(joined.config)
         state = StateFolder(locate_history(config).path.parent if config.exists() else config, joined.kind)
         found = None if measures and baseline is None else baseline_for(baseline, state)
-        check_targets([out, markdown, junit], [*runs, found.path if found and not measures else None])
+        check_output_paths([out, markdown, junit], [*runs, found.path if found and not measures else None])
         check_lock(locked, comparable=bool(found or (base and not no_calls)) and not measures)
         against = found.run if found else None
         if no_calls:
@@ -57,9 +58,9 @@ def merge(
                 RunStore(shell, state, found, _saves(shell, config, joined, state)).run(decision, out)
             else:
                 write_file(out, encode_run(joined))
-            shell.finish(decision, files, None)
-        project = shell.load(config, replace(_options(joined), replay=_replay(joined)))
-        check_targets([out, markdown, junit], inputs_of(project))
+            shell.exit_with_report(decision, files, None)
+        project = shell.load_project(config, replace(_options(joined), replay=_replay(joined)))
+        check_output_paths([out, markdown, junit], list_project_files(project))
         request = request_for(shell, project, concurrency, joined.selection)
         request = replace(request, fixed_runs=joined.fixed_runs, earlier=joined)
         keeper = RunStore(shell, state, found, project.config.history)
@@ -71,7 +72,7 @@ def merge(
             decision = evaluation.judge(request, against)
             decision = apply_locked_flag(decision) if locked else decision
             keeper.run(decision, out)
-        shell.finish(decision, files, project)
+        shell.exit_with_report(decision, files, project)
 
 
 def _saves(shell: Console, config: Path, run: Run, state: StateFolder) -> bool:

@@ -11,8 +11,9 @@ from agentgate.api.local_store import RunStore
 from agentgate.api.request import BaseSource, RunRequest
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_baseline, load_from_file, require_baseline
+from agentgate.api.targets import check_output_paths, list_project_files
 from agentgate.canonical import Json
-from agentgate.cli.console import Console, ReportFiles, check_targets, console
+from agentgate.cli.console import Console, ReportFiles, open_console
 from agentgate.errors import UsageError
 from agentgate.gate.rules.locked_dataset import apply_locked_flag
 from agentgate.gate.shards import describe_shard_progress, parse_shard
@@ -52,13 +53,15 @@ def run(
     shard: str | None,
     resume: bool,
 ) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         if baseline and no_baseline:
             raise UsageError("`--baseline` and `--no-baseline` contradict each other")
-        project = shell.load(config, options_for(model, execution_mode, replay, replay_tools))
+        project = shell.load_project(config, options_for(model, execution_mode, replay, replay_tools))
         state = StateFolder(project.file, project.kind)
         against = None if no_baseline else baseline_for(baseline, state)
-        check_targets([out, markdown, junit], [against.path if against else None, *inputs_of(project)])
+        check_output_paths(
+            [out, markdown, junit], [against.path if against else None, *list_project_files(project)]
+        )
         check_lock(locked, comparable=bool(against or base) and not shard)
         if project.config.gate.locked and base_url and not against:
             message = "`gate.locked` needs cases to hold these to, and a running copy has none"
@@ -79,7 +82,7 @@ def run(
         decision = apply_locked_flag(decision) if locked else decision
         stored = keeper.run(decision, out)
         journal.end(keep=_can_go_on(decision) or not stored, stored=stored)
-        shell.finish(decision, ReportFiles(markdown, junit), project)
+        shell.exit_with_report(decision, ReportFiles(markdown, junit), project)
 
 
 def baseline(
@@ -99,10 +102,10 @@ def baseline(
     shard: str | None,
     resume: bool,
 ) -> None:
-    with console(as_json=as_json) as shell:
-        project = shell.load(config, options_for(model, execution_mode, replay, replay_tools))
+    with open_console(as_json=as_json) as shell:
+        project = shell.load_project(config, options_for(model, execution_mode, replay, replay_tools))
         state = StateFolder(project.file, project.kind)
-        check_targets([out or state.baseline, markdown, junit], inputs_of(project))
+        check_output_paths([out or state.baseline, markdown, junit], list_project_files(project))
         select(project.cases, CaseSelection(cases=accept))
         against = find_baseline(previous, state.folder) if previous is not None else None
         request, before = request_for(shell, project, concurrency), against.run if against else None
@@ -119,8 +122,8 @@ def baseline(
         decision, measured = evaluation.measure(request, before, accept)
         keeper.baseline(decision, measured, out or state.baseline, accept)
         journal.end(keep=_can_go_on(decision))
-        shell.say(f"Stored in {out or state.baseline}\n\n" if measured else "No baseline was stored.\n\n")
-        shell.finish(decision, ReportFiles(markdown, junit), project)
+        shell.echo(f"Stored in {out or state.baseline}\n\n" if measured else "No baseline was stored.\n\n")
+        shell.exit_with_report(decision, ReportFiles(markdown, junit), project)
 
 
 def check_lock(locked: bool, *, comparable: bool) -> None:
@@ -146,9 +149,9 @@ def _to_go_on_from(
         if not left and journal.has_unfinished_run():
             earlier = None  # It must not stand in for a run that is still going, or that could write nothing.
         else:
-            shell.say(f"The run of {earlier.started} had finished. Its trials are used again.", err=True)
+            shell.echo(f"The run of {earlier.started} had finished. Its trials are used again.", err=True)
     if earlier is None:
-        shell.say("There is nothing to go on from, so every case is run.", err=True)
+        shell.echo("There is nothing to go on from, so every case is run.", err=True)
     return earlier
 
 
@@ -178,7 +181,7 @@ def _finish_shard(shell: Console, run: Run, keeper: RunStore, out: Path | None, 
     # `baseline --resume` reads the journal alone.
     journal.end(keep=not (whole and stored), stored=stored and not (run.shard and run.shard.for_baseline))
     code = 0 if whole else Verdict.INCOMPLETE.exit_code
-    shell.say(text)
+    shell.echo(text)
     if shell.as_json:
         facts = {"shard": str(run.shard), "exit_code": code, "agent_calls": agent_calls(run)}
         shell.print_json({"version": 1, "verdict": Verdict.INCOMPLETE, **facts})
@@ -209,16 +212,12 @@ def request_for(
     return RunRequest(
         project=project,
         environment=shell.environment,
-        mask=shell.mask,
+        mask=shell.redact,
         source=source_of(project.root, shell.environment),
         concurrency=concurrency,
         selection=selection or CaseSelection(),
-        progress=shell.progress,
+        progress=shell.show_progress,
     )
-
-
-def inputs_of(project: Project) -> list[Path | None]:
-    return [project.file, *map(Path, {case.place.file for case in project.cases})]
 
 
 def base_offer(

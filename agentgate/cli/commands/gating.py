@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from agentgate.cli.commands import flags
+from agentgate.cli import flags
 
 _locked = click.option("--locked", is_flag=True, help="Fail if the cases are not those of the baseline.")
 _baseline = click.option(

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from agentgate.cli.commands import flags
+from agentgate.cli import flags
 
 _prompt = click.option(
     "--prompt", type=flags.FILE, help="The file that the agent reads. [default: the `prompt` agent's]"

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from agentgate.cli.commands import flags
+from agentgate.cli import flags
 
 
 @click.command()

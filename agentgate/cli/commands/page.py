@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from agentgate.cli.commands import flags
+from agentgate.cli import flags
 
 MOST_RUNS = 20
 """Named, or taken from the history. Every pair is judged, so the work grows with the square of the runs."""

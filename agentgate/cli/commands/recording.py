@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from agentgate.cli.commands import flags
+from agentgate.cli import flags
 from agentgate.cli.commands.tracing import trace
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from agentgate.cli.commands import flags
+from agentgate.cli import flags
 
 _config = click.option(
     "--config", type=click.Path(path_type=Path), default=".", help="The project whose traces are meant."

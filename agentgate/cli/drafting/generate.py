@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentgate.api.stored_runs import find_run
-from agentgate.cli.console import Console, check_targets, console
+from agentgate.api.targets import check_output_paths
+from agentgate.cli.console import Console, open_console
 from agentgate.cli.drafting.summary import Summary
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.gate.analysis.metrics import compute_metrics
@@ -67,17 +68,17 @@ class Flags:
 
 
 def generate(flags: Flags) -> None:
-    with console(as_json=flags.as_json) as shell:
+    with open_console(as_json=flags.as_json) as shell:
         _refuse_idle_flags(flags)
         project = _project(shell, flags)
-        seen = ExampleCollector(shell.mask, project)
+        seen = ExampleCollector(shell.redact, project)
         for path in flags.from_traces:
             seen.read(path)
         for name in flags.from_run:
             seen.add_run(find_run(name, flags.config).run)
         folder = project.file.parent if project and briefs.has_native_config(project) else Path()
         out = flags.out or find_unused_path(folder / "evals" / "generated.yaml")
-        check_targets([out], [])
+        check_output_paths([out], [])
         summary = Summary(shell, project, flags.suite, skipped=seen.skipped)
         if flags.needs_a_model:
             _with_a_model(shell, flags, seen, out, summary)
@@ -106,7 +107,9 @@ def _project(shell: Console, flags: Flags) -> Project | None:
             find_config(Path())
         except UsageError:
             return None
-    project = shell.load(flags.config or Path(), Options(only_validating=True, cases_may_be_missing=True))
+    project = shell.load_project(
+        flags.config or Path(), Options(only_validating=True, cases_may_be_missing=True)
+    )
     suites = [suite.name for suite in project.config.suites]
     if flags.suite and flags.suite not in suites:
         raise UsageError(f"there is no suite `{flags.suite}`", hint=nearest(flags.suite, suites, "suites"))
@@ -119,7 +122,7 @@ def _with_none(shell: Console, flags: Flags, seen: ExampleCollector, out: Path, 
     )
     existing = seen.project.cases if seen.project else []
     pinned = build_snapshot_cases(
-        seen.examples, existing, shell.mask, exact=flags.exact, again=flags.again, most=flags.count
+        seen.examples, existing, shell.redact, exact=flags.exact, again=flags.again, most=flags.count
     )
     summary.cases, summary.duplicates = pinned.cases, pinned.duplicates
     summary.skipped += pinned.skipped
@@ -153,8 +156,8 @@ def _with_a_model(shell: Console, flags: Flags, seen: ExampleCollector, out: Pat
 
     settings = project.config if project else ModelSettings()
     sampling = Sampling(max_tokens=flags.max_tokens)
-    author = WriterModel(model, settings, shell.environment, shell.mask, sampling, flags.timeout)
-    shell.say(f"Asking {plan}")
+    author = WriterModel(model, settings, shell.environment, shell.redact, sampling, flags.timeout)
+    shell.echo(f"Asking {plan}")
     summary.model, summary.drafted = model, draft_cases(brief, orders, author, keep)
     summary.cases, summary.duplicates = summary.drafted.cases, summary.drafted.duplicates
     summary.store(file)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_run, load_from_history
-from agentgate.cli.console import Console, console
+from agentgate.cli.console import Console, open_console
 from agentgate.errors import UsageError
 from agentgate.gate.analysis.metrics import compute_metrics
 from agentgate.load.tools import read_tools
@@ -22,7 +22,7 @@ def metrics(
     config: Path | None,
     as_json: bool,
 ) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         if runs and last:
             raise UsageError("name runs, or give `--last`, not both")
         stored = _last(last, config) if last else [find_run(name, config) for name in runs or [None]]
@@ -31,7 +31,7 @@ def metrics(
         found = compute_metrics(chosen, names, k)
         if as_json:
             shell.print_json(found.to_json())
-        shell.say(metrics_text(found))
+        shell.echo(metrics_text(found))
 
 
 def _last(number: int, config: Path | None) -> list[StoredRun]:
@@ -55,7 +55,7 @@ def _tools_of(shell: Console, run: Run, config: Path | None) -> list[str]:
     from agentgate.generate.agent_profile import find_declared_tools
 
     try:
-        project = shell.load(config or Path(), Options(only_validating=True))
+        project = shell.load_project(config or Path(), Options(only_validating=True))
         is_its_own = not {case.key for case in project.cases}.isdisjoint(case.key for case in run.cases)
         return [tool.name for tool in find_declared_tools(project)] if is_its_own else []
     except UsageError as error:

@@ -72,16 +72,16 @@ class Summary:
             shell.print_json(self._data(code, error))
         else:
             if self.unwritten:
-                shell.say(render_cases(self.cases))
-            shell.say("\n".join(self._lines()))
+                shell.echo(render_cases(self.cases))
+            shell.echo("\n".join(self._lines()))
         if error:
-            shell.say(f"error: {error}", err=True)
+            shell.echo(f"error: {error}", err=True)
         elif self.drafted.interrupted:
-            shell.say("Interrupted.", err=True)
+            shell.echo("Interrupted.", err=True)
         return code
 
     def _rejected(self) -> Json:
-        return masked([asdict(one) for one in self.drafted.rejected], self.shell.mask)
+        return masked([asdict(one) for one in self.drafted.rejected], self.shell.redact)
 
     def _data(self, code: int, error: AgentgateError | None) -> Json:
         usage = self.drafted.usage
@@ -95,12 +95,12 @@ class Summary:
             "mended": self.drafted.repaired,
             "duplicates": self.duplicates,
             "rejected": self._rejected(),
-            "skipped": {self.shell.mask(why): number for why, number in self.skipped.items()},
+            "skipped": {self.shell.redact(why): number for why, number in self.skipped.items()},
             "model_calls": usage.calls,
             "input_tokens": usage.input_tokens,
             "output_tokens": usage.output_tokens,
             "cost_usd": usage.cost_usd if usage.calls else 0,
-            "error": self.shell.mask(error.message) if error else None,
+            "error": self.shell.redact(error.message) if error else None,
         }
 
     def _lines(self) -> Iterator[str]:
@@ -114,7 +114,7 @@ class Summary:
             where = f", kept in {self.rejects}" if self.rejects else ""
             yield f"Rejected {pluralize(len(drafted.rejected), 'draft')}{where}:"
             for why, number in Counter(one.problem for one in drafted.rejected).most_common(_SHOWN):
-                yield f"  {number:,} × {truncate(' '.join(self.shell.mask(why).split()), 200)}"
+                yield f"  {number:,} × {truncate(' '.join(self.shell.redact(why).split()), 200)}"
         if drafted.usage.calls:
             yield _cost(drafted.usage)
         if self.plan:
@@ -151,7 +151,7 @@ class Summary:
     def _already_read(self, project: Project, file: Path) -> str:
         """A suite's glob may take the new file in at once."""
         try:
-            cases = self.shell.load(project.named, project.options).cases
+            cases = self.shell.load_project(project.named, project.options).cases
         except AgentgateError as error:
             return f"A suite's glob matches the file, but its cases do not fit there; move it.\n{error}"
         ours = {name for name in {case.place.file for case in cases} if file.samefile(name)}

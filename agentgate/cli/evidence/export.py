@@ -6,12 +6,13 @@ from pathlib import Path
 
 from agentgate.api.git import git_bytes
 from agentgate.api.stored_runs import StoredRun, find_baseline, find_run
+from agentgate.api.targets import check_output_paths
 from agentgate.audit import embedded
 from agentgate.audit.bundle import Bundle, find_contradiction
 from agentgate.audit.bundle_inputs import collect_inputs
 from agentgate.audit.excerpt import AUDIT_FOLDER, LogExcerpt
 from agentgate.audit.log import AuditLog
-from agentgate.cli.console import Console, check_targets, console
+from agentgate.cli.console import Console, open_console
 from agentgate.cli.evidence.keys import secret_key
 from agentgate.errors import Place, UsageError
 from agentgate.load.text import read_bytes
@@ -34,7 +35,7 @@ def export(
     whole_log: bool,
     config: Path | None,
 ) -> None:
-    with console(as_json=False) as shell:
+    with open_console(as_json=False) as shell:
         if run and Path(run).parent.name == STATE_FOLDER:
             config = config or Path(run).parent
         stored = find_run(run, config)
@@ -45,9 +46,9 @@ def export(
         taken = [folder / file.path for folder in folders for file in stored.run.files]
         taken += filter(None, [against.path if against else None, stored.history.path])
         taken += (audit or stored.history.path.parent / AUDIT_FOLDER).glob("*")
-        check_targets([out], [key, Path(f"{key}.pub"), stored.path, *taken])
+        check_output_paths([out], [key, Path(f"{key}.pub"), stored.path, *taken])
         signer = secret_key(shell, key)
-        inputs = collect_inputs(stored.run, partial(_versions, shell, stored.run, folders), shell.mask)
+        inputs = collect_inputs(stored.run, partial(_versions, shell, stored.run, folders), shell.redact)
         log = _log(stored, audit, everything=whole_log)
         # Before it is judged again, which prices it from today's table.
         record = encode_run(embedded.with_head_only(stored.run))
@@ -68,7 +69,7 @@ def export(
         for warning in bundle.warnings():
             shell.warn(warning)
         what = f"the run {cell(stored.run.id)} ({decision.verdict})"
-        shell.say(f"Wrote {out}: {what}, signed by {signer.public.name}.")
+        shell.echo(f"Wrote {out}: {what}, signed by {signer.public.name}.")
 
 
 def _folders(stored: StoredRun) -> list[Path]:

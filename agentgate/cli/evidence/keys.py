@@ -4,8 +4,9 @@ import os
 import sys
 from pathlib import Path
 
+from agentgate.api.targets import check_output_paths
 from agentgate.audit.minisign import PublicKey, SecretKey
-from agentgate.cli.console import Console, check_targets, console
+from agentgate.cli.console import Console, open_console
 from agentgate.cli.questions import ask
 from agentgate.errors import Place, UsageError
 from agentgate.load.text import read_text
@@ -15,20 +16,22 @@ _PASSWORD = "AGENTGATE_KEY_PASSWORD"
 
 
 def keygen(*, out: Path, password: bool) -> None:
-    with console(as_json=False) as shell:
+    with open_console(as_json=False) as shell:
         public = Path(f"{out}.pub")
         if taken := [path for path in (out, public) if os.path.lexists(path)]:
             hint = "A key is never replaced, since what it signed could not be checked. Choose another name."
             raise UsageError("it exists already", place=Place(str(taken[0])), hint=hint)
-        check_targets([out, public], [])
+        check_output_paths([out, public], [])
         key = SecretKey.generate()
         secret = key.encode(_password(shell, new=True) if password else "")
         write_file(public, key.public.encode())
         os.umask(0o077)
         write_file(out, secret)
         protection = "its password" if password else "no password"
-        shell.say(f"The secret key is in {out}, with {protection}. Keep it out of git.")
-        shell.say(f"The public key {key.public.name} is in {public}. Give it to whoever checks your bundles.")
+        shell.echo(f"The secret key is in {out}, with {protection}. Keep it out of git.")
+        shell.echo(
+            f"The public key {key.public.name} is in {public}. Give it to whoever checks your bundles."
+        )
 
 
 def secret_key(shell: Console, path: Path) -> SecretKey:

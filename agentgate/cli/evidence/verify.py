@@ -9,7 +9,7 @@ from agentgate.audit.chain import IntegrityError, VerifiedLog
 from agentgate.audit.manifest import Manifest, verify_bundle
 from agentgate.audit.verify_log import PUBLIC_KEY_HINT, verify_log, verify_log_reaches
 from agentgate.canonical import Json
-from agentgate.cli.console import Console, console
+from agentgate.cli.console import Console, open_console
 from agentgate.cli.evidence.keys import public_key as read_public_key
 from agentgate.errors import Place, UsageError
 from agentgate.phrase import pluralize
@@ -17,7 +17,7 @@ from agentgate.report.terminal import cell
 
 
 def verify(*, file: Path, public_key: Path | None, audit: Path | None, partial: bool, as_json: bool) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         if missing := [path for path in (file, audit) if path and not path.exists()]:
             raise UsageError("there is no such file or folder", place=Place(str(missing[0])))
         try:
@@ -30,9 +30,9 @@ def verify(*, file: Path, public_key: Path | None, audit: Path | None, partial: 
         except OSError as error:
             raise UsageError(f"cannot read it: {error.strerror}", place=Place(str(error.filename))) from None
         except IntegrityError as damage:
-            shell.say(f"FAILED: {damage}", colour="red")
+            shell.echo(f"FAILED: {damage}", colour="red")
             if as_json:
-                problem = {"problem": shell.mask(damage.message), "place": str(damage.place or file)}
+                problem = {"problem": shell.redact(damage.message), "place": str(damage.place or file)}
                 shell.print_json({"version": 1, "verified": False, **problem})
             sys.exit(damage.exit_code)
         if as_json:
@@ -46,20 +46,20 @@ def _bundle(shell: Console, file: Path, key_file: Path, audit: Path | None, *, p
     if audit and not found.head:
         raise UsageError("the bundle holds no audit log to compare with", hint="Leave `--audit` out.")
     live = verify_log_reaches(audit, found.head, partial=partial) if audit else None
-    shell.say(
+    shell.echo(
         f"OK: {pluralize(len(manifest.files), 'file')}, as the key {key.name} signed them", colour="green"
     )
     commit = f" of commit {cell(manifest.commit)}" if manifest.commit else ""
     when = ", judged at export" if manifest.judged_at_export else ""
     run = f"The run {cell(manifest.run)}{commit}"
-    shell.say(f"{run}: {manifest.verdict}{when}. Exported {manifest.exported}.")
+    shell.echo(f"{run}: {manifest.verdict}{when}. Exported {manifest.exported}.")
     for caveat in _caveats(manifest):
-        shell.say(caveat)
+        shell.echo(caveat)
     log = _about_log(shell, found.log, signed=True) if found.log else None
     if not manifest.audit_holds_run:
-        shell.say("None of those entries is about this run." if log else "It holds no audit log.")
+        shell.echo("None of those entries is about this run." if log else "It holds no audit log.")
     if live:
-        shell.say(f"The log in {audit} leads on from them, to entry {live.last:,}.")
+        shell.echo(f"The log in {audit} leads on from them, to entry {live.last:,}.")
     return {"key": key.name, "bundle": asdict(manifest), "log": log}
 
 
@@ -80,14 +80,14 @@ def _caveats(manifest: Manifest) -> Iterator[str]:
 def _about_log(shell: Console, seen: VerifiedLog, *, signed: bool) -> Json:
     entries = f"entries {seen.first:,} to {seen.last:,} of the audit log, about {pluralize(seen.runs, 'run')}"
     if signed:
-        shell.say(f"It holds {entries}.")
+        shell.echo(f"It holds {entries}.")
     else:
-        shell.say(f"OK: {entries}, form an unbroken chain", colour="green")
-    shell.say(f"The last one's hash is {seen.hash}.")
+        shell.echo(f"OK: {entries}, form an unbroken chain", colour="green")
+    shell.echo(f"The last one's hash is {seen.hash}.")
     if seen.first > 1:
-        shell.say("The entries before those are in earlier volumes, which were not checked.")
+        shell.echo("The entries before those are in earlier volumes, which were not checked.")
     for note in (*seen.damage, *seen.gaps):
         shell.warn(note)
     if not signed:
-        shell.say("Only a signed bundle can show that the whole chain was not written anew.")
+        shell.echo("Only a signed bundle can show that the whole chain was not written anew.")
     return asdict(seen)

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from agentgate.api.stored_runs import StoredRun, find_run
-from agentgate.cli.console import console
+from agentgate.cli.console import open_console
 from agentgate.errors import UsageError
 from agentgate.gate.analysis.drift import DriftInput, measure_drift
 from agentgate.gate.analysis.samples import is_baseline_run
@@ -14,7 +14,7 @@ from agentgate.report.terminal import cell
 
 
 def drift(*, run: str | None, against: str, latency_rise: float, config: Path | None, as_json: bool) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         now, reference = find_run(run, config), find_run(against, config)
         if now.digest == reference.digest:
             raise UsageError(f"`{now.name}` is the reference itself", hint="Make a run with `agentgate run`.")
@@ -23,9 +23,9 @@ def drift(*, run: str | None, against: str, latency_rise: float, config: Path | 
             names = {"run": now.run.id, "reference": reference.run.id}
             shell.print_json({"version": 1, **names, **drift_data(found)})
         title = f"{now.name} against `{against}`, of {cell(reference.run.started[:10])}"
-        shell.say("\n".join([title, "", *drift_lines(found), ""]))
+        shell.echo("\n".join([title, "", *drift_lines(found), ""]))
         colour = {Verdict.PASS: "green", Verdict.FAIL: "red"}.get(found.verdict, "yellow")
-        shell.say(f"{found.verdict.upper()}: {drift_headline(found)}", colour=colour)
+        shell.echo(f"{found.verdict.upper()}: {drift_headline(found)}", colour=colour)
         sys.exit(found.verdict.exit_code)
 
 

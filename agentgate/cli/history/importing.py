@@ -9,7 +9,7 @@ from agentgate.api.local_store import judged, summary_of
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, require_baseline
 from agentgate.canonical import sha256
-from agentgate.cli.console import Console, console
+from agentgate.cli.console import Console, open_console
 from agentgate.cli.history.runs import announce
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.store.artifacts import BASELINE_MEMBER, RUN_MEMBER, RunArtifact, read_run_artifact
@@ -25,7 +25,7 @@ _GITHUB = "https://api.github.com"
 
 
 def import_file(*, file: Path, tag: str | None, force: bool, config: Path | None, as_json: bool) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         _take(shell, locate_history(config), read_run_artifact(file), str(file), tag, force)
 
 
@@ -40,7 +40,7 @@ def fetch(
     config: Path | None,
     as_json: bool,
 ) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         history = locate_history(config)
         repository, api_url = _whereabouts(shell, repo, history.path.parent.parent)
         token = (shell.environment.get("GH_TOKEN") or shell.environment.get("GITHUB_TOKEN") or "").strip()

@@ -7,7 +7,7 @@ from pathlib import Path
 from agentgate import limits
 from agentgate.api.run_names import locate_history
 from agentgate.canonical import Json
-from agentgate.cli.console import console
+from agentgate.cli.console import open_console
 from agentgate.phrase import pluralize
 from agentgate.report.terminal import columns
 from agentgate.report.trend import POINT_HEADINGS, point_cells
@@ -17,7 +17,7 @@ from agentgate.store.history_entries import HistoryEntry
 
 
 def list_runs(*, limit: int, tagged: bool, config: Path | None, as_json: bool) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         history = locate_history(config)
         with suppress(HistoryError):
             history.move_runs_from(History(history.path.parent, SPARE_FILE))
@@ -27,13 +27,13 @@ def list_runs(*, limit: int, tagged: bool, config: Path | None, as_json: bool) -
             runs = [entry_data(entry) for entry in entries]
             shell.print_json({"version": 1, "total": len(every), "bytes": history.size(), "runs": runs})
         elif not every:
-            shell.say(f"There is no run in {history.path.parent} yet. `agentgate run` saves one.")
+            shell.echo(f"There is no run in {history.path.parent} yet. `agentgate run` saves one.")
         else:
             table = columns([("ID", "WHAT", "VERDICT", *POINT_HEADINGS, "TAGS"), *map(_row, entries)])
             total = (
                 f"{len(entries):,} of {pluralize(len(every), 'run')}, {size_of(history)} in {history.path}"
             )
-            shell.say("\n".join([*table, "", total]))
+            shell.echo("\n".join([*table, "", total]))
 
 
 def entry_data(entry: HistoryEntry) -> dict[str, Json]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_baseline, find_run
-from agentgate.cli.console import Console, check_targets, console
+from agentgate.api.targets import check_output_paths
+from agentgate.cli.console import Console, open_console
 from agentgate.cli.history.listing import entry_data, size_of
 from agentgate.errors import UsageError
 from agentgate.phrase import pluralize
@@ -21,10 +22,10 @@ _DAY = 24 * 60 * 60
 
 
 def show(*, run: str | None, out: Path | None, config: Path | None, as_json: bool) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         stored = find_run(run, config)
         if out:
-            check_targets([out], [stored.path, stored.history.path])
+            check_output_paths([out], [stored.path, stored.history.path])
             write_file(out, _bytes_of(stored))
         decision, entry = stored.decision(), stored.entry
         if as_json:
@@ -38,12 +39,12 @@ def show(*, run: str | None, out: Path | None, config: Path | None, as_json: boo
             facts += [("Config", summary.config), ("From", summary.origin), ("Tags", ", ".join(entry.tags))]
             facts += [("Models", ", ".join(summary.point.models)), ("Against", entry.against or "")]
             facts += [("At the time", verdict)] * (verdict != decision.verdict)
-        shell.say("\n".join([*columns([(name, cell(text, 200)) for name, text in facts if text]), "\n"]))
-        shell.show(decision)
+        shell.echo("\n".join([*columns([(name, cell(text, 200)) for name, text in facts if text]), "\n"]))
+        shell.print_report(decision)
 
 
 def tag(*, name: str, run: str | None, force: bool, config: Path | None, as_json: bool) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         check_tag(name)
         stored = find_baseline(run, config)
         history, entry = stored.history, stored.entry
@@ -64,7 +65,7 @@ def tag(*, name: str, run: str | None, force: bool, config: Path | None, as_json
 
 
 def untag(*, name: str, config: Path | None, as_json: bool) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         history = locate_history(config)
         if (entry := history.find_by_tag(name)) is None:
             raise UsageError(f"there is no tag `{name}`", hint="`agentgate history --tagged` lists them.")
@@ -75,7 +76,7 @@ def untag(*, name: str, config: Path | None, as_json: bool) -> None:
 def prune(
     *, keep: int | None, older_than: int | None, dry_run: bool, config: Path | None, as_json: bool
 ) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         if keep is None and older_than is None:
             raise UsageError("say what to remove", hint="Give `--keep N`, `--older-than DAYS`, or both.")
         history = locate_history(config)
@@ -84,13 +85,13 @@ def prune(
         if as_json:
             shell.print_json({"version": 1, "dry_run": dry_run, "removed": gone, "bytes": history.size()})
         elif dry_run:
-            shell.say("\n".join([*gone, f"Would remove {pluralize(len(gone), 'run')}."]))
+            shell.echo("\n".join([*gone, f"Would remove {pluralize(len(gone), 'run')}."]))
         else:
-            shell.say(f"Removed {pluralize(len(gone), 'run')}. The history takes {size_of(history)}.")
+            shell.echo(f"Removed {pluralize(len(gone), 'run')}. The history takes {size_of(history)}.")
 
 
 def announce(shell: Console, history: History, id: str, words: str) -> None:
-    shell.say(words)
+    shell.echo(words)
     if shell.as_json:
         entry = history.find_by_id(id)
         shell.print_json({"version": 1, "run": entry and entry_data(entry)})

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_run
-from agentgate.cli.console import console
+from agentgate.cli.console import open_console
 from agentgate.gate.analysis.trend import analyze_trend
 from agentgate.records.trend import TrendPoint
 from agentgate.records.verdict import Verdict
@@ -22,7 +22,7 @@ def trend(
     config: Path | None,
     as_json: bool,
 ) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         points = locate_history(config).trend() if run is None else _points(find_run(run, config))
         found = analyze_trend([point for point in points if branch in (None, point.branch)][-window:])
         direction = found.courses[0].direction
@@ -30,7 +30,7 @@ def trend(
         code = verdict.exit_code if fail_on_regression else 0
         if as_json:
             shell.print_json({"version": 1, "exit_code": code, **dataclasses.asdict(found)})
-        shell.say(
+        shell.echo(
             "\n".join(trend_lines(found)) if found.points else "There is no whole run to make a trend of yet."
         )
         sys.exit(code)

@@ -3,8 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from agentgate.cli.console import ReportFiles, check_targets, console
-from agentgate.cli.run import inputs_of, request_for
+from agentgate.api.targets import check_output_paths, list_project_files
+from agentgate.cli.console import ReportFiles, open_console
+from agentgate.cli.run import request_for
 from agentgate.load.selection import select
 from agentgate.optimize.ab import compare_prompts
 from agentgate.optimize.prompt_file import PromptFile, select_prompt
@@ -27,13 +28,13 @@ def ab(
     tags: tuple[str, ...],
     concurrency: int | None,
 ) -> None:
-    with console(as_json=as_json) as shell:
-        slot, project = select_prompt(shell.load(config, Options(model=model)), prompt)
-        check_targets([markdown, junit], [slot.path, a, b, *inputs_of(project)])
+    with open_console(as_json=as_json) as shell:
+        slot, project = select_prompt(shell.load_project(config, Options(model=model)), prompt)
+        check_output_paths([markdown, junit], [slot.path, a, b, *list_project_files(project)])
         chosen = CaseSelection(suites, cases, tags)
         project = replace(project, cases=list(select(project.cases, chosen)))
         prompts = PromptFile.read(a) if a else slot, PromptFile.read(b)
         decision = compare_prompts(request_for(shell, project, concurrency, chosen), slot, *prompts)
         named = {"--a": a, "--b": b, "--prompt": prompt}
         command = ("ab", *(word for flag, file in named.items() if file for word in (flag, str(file))))
-        shell.finish(replace(decision, command=command), ReportFiles(markdown, junit), project)
+        shell.exit_with_report(replace(decision, command=command), ReportFiles(markdown, junit), project)

@@ -11,8 +11,9 @@ from typing import NoReturn
 
 from pydantic_core import to_json
 
+from agentgate.api.targets import check_output_paths
 from agentgate.canonical import Json
-from agentgate.cli.console import Console, check_targets, console
+from agentgate.cli.console import Console, open_console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.generate.drafter import WriterModel
@@ -62,15 +63,17 @@ class Flags:
 
 
 def improve(flags: Flags) -> None:
-    with console(as_json=flags.as_json) as shell:
+    with open_console(as_json=flags.as_json) as shell:
         if math.isnan(flags.target_score + (flags.budget or 0)):
             raise UsageError("`--target-score` and `--budget` take numbers")
-        file, project = select_prompt(shell.load(flags.config, Options(model=flags.model)), flags.prompt)
+        file, project = select_prompt(
+            shell.load_project(flags.config, Options(model=flags.model)), flags.prompt
+        )
         file.check_not_program()
         purse, state = OptimizationBudget(flags.budget, flags.max_calls), StateFolder(project.file)
         plan = _plan(flags, project, file, purse)
         optimizer = flags.optimizer or _default_optimizer(project)
-        shell.say(telling.format_plan(plan, file))
+        shell.echo(telling.format_plan(plan, file))
         for warning in plan.warnings():
             shell.warn(warning)
         if flags.dry_run:
@@ -79,10 +82,10 @@ def improve(flags: Flags) -> None:
             return
         sampling = Sampling(max_tokens=flags.max_tokens)
         propose = OptimizerModel(
-            WriterModel(optimizer, project.config, shell.environment, shell.mask, sampling), purse
+            WriterModel(optimizer, project.config, shell.environment, shell.redact, sampling), purse
         )
         folder = state.folder / "improve" / f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
-        check_targets([folder], [])
+        check_output_paths([folder], [])
         if not flags.no_write:
             file.check_writable()
         request = request_for(shell, project, flags.concurrency)
@@ -117,7 +120,7 @@ def _default_optimizer(project: Project) -> str:
 
 
 def _show_round(shell: Console, done: SearchRound) -> None:
-    shell.say(telling.format_round(done))
+    shell.echo(telling.format_round(done))
 
 
 def _keep(result: ImprovementResult, file: PromptFile, folder: Path, *, write: bool) -> dict[str, Json]:
@@ -157,18 +160,18 @@ def _finish(
         | kept
         | {"diff": diff}
     )
-    data = masked(data, shell.mask)
+    data = masked(data, shell.redact)
     write_file(folder / "report.json", to_json({"format": telling.FORMAT, **data}, indent=1))
     if shell.as_json:
         shell.print_json(data)
-    shell.say("\n".join(["", *([diff, ""] if diff else []), *telling.format_result(result, plan, purse)]))
+    shell.echo("\n".join(["", *([diff, ""] if diff else []), *telling.format_result(result, plan, purse)]))
     if kept["written"]:
-        shell.say(f"The original is kept as {kept['original']}. Measure anew with `agentgate baseline`.")
+        shell.echo(f"The original is kept as {kept['original']}. Measure anew with `agentgate baseline`.")
     elif kept["edited"]:
-        shell.say(f"{file.name} was not written. The edited prompt is {kept['edited']}.")
+        shell.echo(f"{file.name} was not written. The edited prompt is {kept['edited']}.")
     if result.error:
-        shell.say(f"error: {result.error}", err=True)
+        shell.echo(f"error: {result.error}", err=True)
     else:
         headline = f"{result.outcome.replace('_', ' ').upper()}: {result.reason}"
-        shell.say(headline, colour="yellow" if result.exit_code else "green")
+        shell.echo(headline, colour="yellow" if result.exit_code else "green")
     sys.exit(result.exit_code)

@@ -10,10 +10,11 @@ from agentgate.api import evaluation
 from agentgate.api.local_store import RunStore
 from agentgate.api.request import RunRequest
 from agentgate.api.resume import CannotResume, fingerprint
+from agentgate.api.targets import check_output_paths
 from agentgate.api.validation import check_agents, check_models
 from agentgate.canonical import Json, sha256
 from agentgate.checks.weak_cases import find_weak_cases
-from agentgate.cli.console import Console, check_targets, console
+from agentgate.cli.console import Console, open_console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.gate.shards import describe_mismatch
@@ -63,7 +64,7 @@ class Flags:
 
 
 def onboard(flags: Flags) -> None:
-    with console(as_json=flags.as_json) as shell:
+    with open_console(as_json=flags.as_json) as shell:
         _Onboarding(shell, flags).run()
 
 
@@ -72,7 +73,7 @@ class _Onboarding:
         """Whatever can be known to fail later fails here, before any call."""
         self._shell, self._flags = shell, flags
         self._config = _config_file(flags.config)
-        self._project = shell.load(self._config) if self._config.exists() else None
+        self._project = shell.load_project(self._config) if self._config.exists() else None
         self._prompt = flags.from_prompt or (None if self._project else self._config.with_name("prompt.md"))
         self._notebook, self._state = ProgressStore(self._config), StateFolder(self._config)
         self._settings = self._project.config if self._project else ModelSettings()
@@ -80,7 +81,7 @@ class _Onboarding:
         self._brief = self._briefed()
         self._writing = DraftStep(self._notebook, self._config.parent, self._brief, again=flags.again)
         self._data: dict[str, Json] = {"steps": {}, "warnings": [], "writer_calls": 0, "writer_cost_usd": 0}
-        check_targets([self._writing.path, self._state.baseline], [])
+        check_output_paths([self._writing.path, self._state.baseline], [])
         self._check_tag()
 
     def run(self) -> None:
@@ -185,7 +186,7 @@ class _Onboarding:
         if not writing.needed:
             return self._step("generate", "kept", f"{writing.path} is from an earlier attempt.")
         sampling = Sampling(max_tokens=self._flags.max_tokens)
-        author = WriterModel(self._writer, self._settings, shell.environment, shell.mask, sampling)
+        author = WriterModel(self._writer, self._settings, shell.environment, shell.redact, sampling)
         drafted = writing.draft(self._flags.count, author)
         usage = drafted.usage
         self._data |= {"writer_calls": usage.calls, "writer_cost_usd": usage.cost_usd if usage.calls else 0}
@@ -226,15 +227,15 @@ class _Onboarding:
             create_files(
                 {self._config: render_new_config(self._config, self._prompt, flags.model, self._judge, cases)}
             )
-            return self._shell.load(self._config)
-        files = {case.place.file for case in self._shell.load(self._config).cases}
+            return self._shell.load_project(self._config)
+        files = {case.place.file for case in self._shell.load_project(self._config).cases}
         unread = None if any(map(self._writing.path.samefile, files)) else cases
         if unread or self._judge:
             config = PromptFile.read(self._config)
             text = extend_config(config, unread, self._judge)
             self._notebook.write(self._notebook.folder / f"original{self._config.suffix}", config.data)
             config.rewrite(text)
-        return self._shell.load(self._config)
+        return self._shell.load_project(self._config)
 
     def _standing(self, request: RunRequest) -> Run | None:
         """The baseline of an earlier onboarding, unless it was replaced or measured something else."""
@@ -302,10 +303,10 @@ class _Onboarding:
 
     def _step(self, name: str, state: str, text: str) -> None:
         self._data["steps"][name] = state
-        self._shell.say(f"{name:<9} {text}")
+        self._shell.echo(f"{name:<9} {text}")
 
     def _warn(self, text: str) -> None:
-        self._data["warnings"].append(self._shell.mask(text))
+        self._data["warnings"].append(self._shell.redact(text))
         self._shell.warn(text)
 
     def _finish(self, decision: Decision | None) -> NoReturn:
@@ -319,8 +320,8 @@ class _Onboarding:
             ours = {"cases_file": str(self._writing.path), "tag": progress.tag or None, "exit_code": code}
             self._shell.print_json(report | self._data | ours)
         elif decision:
-            self._shell.say("")
-            self._shell.show(decision)
+            self._shell.echo("")
+            self._shell.print_report(decision)
         sys.exit(code)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agentgate.api.calibration import Judgement, judge_rows
 from agentgate.canonical import as_text
-from agentgate.cli.console import Console, console
+from agentgate.cli.console import Console, open_console
 from agentgate.cli.models.settings import model_names, settings_from
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.load.labels import LabelColumns, Labelled, load_labels
@@ -37,7 +37,7 @@ def calibrate(
     concurrency: int | None,
     as_json: bool,
 ) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         if bool(verdict) == bool(criterion) or (verdict and judge):
             hint = "`--verdict` names a column of recorded verdicts; `--criterion` runs a judge."
             raise UsageError("give either `--verdict` or `--criterion`", hint=hint)
@@ -45,7 +45,7 @@ def calibrate(
         if criterion:
             settings = _with_judge(settings_from(shell, config), judge)
             checks = [(row, _check(row, criterion, threshold)) for row in rows]
-            judged, cost = judge_rows(checks, settings, shell.environment, shell.mask, concurrency or 8)
+            judged, cost = judge_rows(checks, settings, shell.environment, shell.redact, concurrency or 8)
         else:
             judged, cost = [_recorded(row.score, threshold) for row in rows], None
         result = Calibration(
@@ -55,7 +55,7 @@ def calibrate(
             raise AgentgateError("no row has a verdict", hint=judged[0].reason)
         if as_json:
             shell.print_json(result.data())
-        shell.say("\n".join(result.lines()).strip("\n"))
+        shell.echo("\n".join(result.lines()).strip("\n"))
         if min_kappa is not None and criterion and result.ungraded:
             sys.exit(Verdict.ERROR.exit_code)
         found = estimate_kappa(result.confusion)
@@ -80,7 +80,7 @@ def _recorded(score: float | None, threshold: float) -> Judgement:
 
 def _compared(shell: Console, row: Labelled, judged: Judgement) -> Compared:
     said, answered = (
-        truncate(shell.mask(as_text(value or "")), _SHOWN) for value in (row.input, row.answer["output"])
+        truncate(shell.redact(as_text(value or "")), _SHOWN) for value in (row.input, row.answer["output"])
     )
     return Compared(
         row.id, row.place.line, said, answered, row.label, judged.passed, judged.score, judged.reason

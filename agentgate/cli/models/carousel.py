@@ -9,9 +9,10 @@ from pathlib import Path
 
 from agentgate.api import evaluation
 from agentgate.api.local_store import RunStore
-from agentgate.cli.console import check_targets, console
+from agentgate.api.targets import check_output_paths, list_project_files
+from agentgate.cli.console import open_console
 from agentgate.cli.models.settings import model_names
-from agentgate.cli.run import inputs_of, request_for
+from agentgate.cli.run import request_for
 from agentgate.gate.analysis.ranking import rank_models
 from agentgate.github.text import to_safe_name
 from agentgate.records.case import Options
@@ -37,18 +38,18 @@ def carousel(
     concurrency: int | None,
     as_json: bool,
 ) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         names = model_names(models)
-        projects = [shell.load(config, Options(model=name)) for name in names]
+        projects = [shell.load_project(config, Options(model=name)) for name in names]
         files = {name: out / f"{to_safe_name(name)}.json" for name in names if out}
-        check_targets(list(files.values()), inputs_of(projects[0]))
+        check_output_paths(list(files.values()), list_project_files(projects[0]))
         requests = [
             replace(
                 request_for(shell, project, concurrency, CaseSelection(suites, cases, tags)),
                 fixed_runs=runs,
                 progress=progress,
             )
-            for project, progress in zip(projects, _summed(shell.progress, len(projects)), strict=True)
+            for project, progress in zip(projects, _summed(shell.show_progress, len(projects)), strict=True)
         ]
         decisions = dict(zip(names, evaluation.judge_together(requests), strict=True))
         keeper = RunStore(shell, StateFolder(projects[0].file), saves=projects[0].config.history)
@@ -61,7 +62,7 @@ def carousel(
         ranking = rank_models(decisions)
         if as_json:
             shell.print_json(ranking_data(ranking))
-        shell.say(ranking_text(ranking))
+        shell.echo(ranking_text(ranking))
         sys.exit(Verdict.ERROR.exit_code if ranking.unranked else 0)
 
 

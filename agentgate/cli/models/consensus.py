@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agentgate.api.consensus import ask_for_consensus
 from agentgate.canonical import Json
-from agentgate.cli.console import console
+from agentgate.cli.console import open_console
 from agentgate.cli.models.settings import model_names, settings_from
 from agentgate.cli.questions import ask, can_ask
 from agentgate.errors import UsageError
@@ -26,13 +26,13 @@ def consensus(
     config: Path | None,
     as_json: bool,
 ) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         text = text or _asked("--input", "What should the models be asked?")
         names = model_names(models or _asked("--models", "Which models (provider:model, with commas)?"))
         settings = settings_from(shell, config)
         settings = replace(settings, embeddings=embeddings or settings.embeddings)
         agent = ConsensusAgent(type="consensus", models=tuple(names), threshold=threshold)
-        result, cost = ask_for_consensus(agent, text, settings, shell.environment, shell.mask)
+        result, cost = ask_for_consensus(agent, text, settings, shell.environment, shell.redact)
         if result["degraded"]:
             verdict = Verdict.ERROR
         else:
@@ -41,7 +41,7 @@ def consensus(
             shell.print_json(
                 {"version": 1, "verdict": verdict, "threshold": threshold, "cost_usd": cost, **result}
             )
-        shell.say("\n".join(_lines(result, threshold, cost)))
+        shell.echo("\n".join(_lines(result, threshold, cost)))
         sys.exit(verdict.exit_code)
 
 

@@ -17,4 +17,4 @@ def model_names(listed: str, fewest: int = 2) -> list[str]:
 
 def settings_from(shell: Console, config: Path | None) -> ModelSettings:
     """The judge, embeddings, providers and prices of a config, if one is named."""
-    return shell.load(config).config if config else ModelSettings()
+    return shell.load_project(config).config if config else ModelSettings()

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_baseline, find_run, load_from_history
+from agentgate.api.targets import check_output_paths
 from agentgate.cli.commands.page import MOST_RUNS
-from agentgate.cli.console import check_targets, console
+from agentgate.cli.console import open_console
 from agentgate.cli.page.runs import PageRuns
 from agentgate.errors import UsageError
 from agentgate.phrase import pluralize
@@ -19,7 +20,7 @@ from agentgate.store.state import StateFolder
 def report(
     *, runs: tuple[str, ...], html: Path, baseline: str | None, last: int | None, config: Path | None
 ) -> None:
-    with console(as_json=False) as shell:
+    with open_console(as_json=False) as shell:
         if len(runs) > MOST_RUNS:
             raise UsageError(f"a page takes up to {MOST_RUNS} runs, and {len(runs):,} are named")
         first, *rest = [find_run(name, config) for name in runs] or [_latest(config)]
@@ -39,13 +40,13 @@ def report(
             used = "the local one" if page.decision.baseline else "none"
             shell.warn(f"this run's baseline is not known, so {used} is used. Name it with `--baseline`.")
         if page.size > 2 and page.is_slow_with(page.size):
-            shell.say(f"Judging every pair of {page.size} large runs, which takes a while.", err=True)
+            shell.echo(f"Judging every pair of {page.size} large runs, which takes a while.", err=True)
         page.price_alike()
         name = first.history.path.resolve().parent.parent.name if first.entry else ""
         data = render_page(page.decision, name=name, extras=extras)
         write_file(html, data)
         # The page itself may have gone to standard output.
-        shell.say(f"Wrote {html}: {pluralize(page.size, 'run')}, {len(data) / 1000:,.0f} kB", err=True)
+        shell.echo(f"Wrote {html}: {pluralize(page.size, 'run')}, {len(data) / 1000:,.0f} kB", err=True)
 
 
 def _latest(config: Path | None) -> StoredRun:
@@ -60,7 +61,7 @@ def _latest(config: Path | None) -> StoredRun:
 
 
 def _check_target(html: Path, named: Sequence[StoredRun]) -> None:
-    check_targets([html], [named[0].history.path, *(stored.path for stored in named)])
+    check_output_paths([html], [named[0].history.path, *(stored.path for stored in named)])
     if html.is_file() and html.stat().st_size and html.suffix.lower() not in (".html", ".htm"):
         with html.open("rb") as file:
             is_a_page = file.read(15) == b"<!doctype html>"

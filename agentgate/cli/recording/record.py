@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from agentgate.api import recording
-from agentgate.cli.console import console
+from agentgate.cli.console import open_console
 from agentgate.cli.run import request_for
 from agentgate.phrase import list_names, pluralize
 from agentgate.records.case import Options
@@ -31,12 +31,12 @@ def record(
     tags: tuple[str, ...],
     concurrency: int | None,
 ) -> None:
-    with console(as_json=False) as shell:
-        project = shell.load(config, Options(goldens_may_be_missing=True))
+    with open_console(as_json=False) as shell:
+        project = shell.load_project(config, Options(goldens_may_be_missing=True))
         request = request_for(shell, project, concurrency, CaseSelection(suites, cases, tags))
         done = recording.record(request, fresh=fresh)
         for path in done.written:
-            shell.say(f"Wrote {path}")
+            shell.echo(f"Wrote {path}")
         warnings = [
             *(f"{note}." for note in done.run.notes),
             *(f"No call reached the proxy in {name}, so its recording is empty." for name in done.empty),
@@ -45,10 +45,10 @@ def record(
             *_by_cause(done.left),
         ]
         for warning in warnings:
-            shell.say(warning, err=True)
-        shell.say(f"{pluralize(len(done.written), 'recording')} written, {len(done.unchanged):,} unchanged.")
+            shell.echo(warning, err=True)
+        shell.echo(f"{pluralize(len(done.written), 'recording')} written, {len(done.unchanged):,} unchanged.")
         if done.written:
-            shell.say("No check has run. Read the files, then try them with `agentgate run --replay`.")
+            shell.echo("No check has run. Read the files, then try them with `agentgate run --replay`.")
         sys.exit(Verdict.ERROR.exit_code if done.left else 0)
 
 

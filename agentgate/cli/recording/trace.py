@@ -10,12 +10,13 @@ from pydantic import TypeAdapter
 from agentgate import canonical
 from agentgate.api import tracing
 from agentgate.api.redact_fields import values_under, without
+from agentgate.api.targets import check_output_paths, list_project_files
 from agentgate.audit import log
 from agentgate.canonical import Json
-from agentgate.cli.console import Console, check_targets, console
+from agentgate.cli.console import Console, open_console
 from agentgate.cli.questions import ask, can_ask
 from agentgate.cli.recording import traces
-from agentgate.cli.run import inputs_of, options_for, request_for
+from agentgate.cli.run import options_for, request_for
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.load.project import find_config
 from agentgate.load.selection import select
@@ -51,14 +52,14 @@ def trace(
     verbose: bool,
     as_json: bool,
 ) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         if sum(given is not None for given in (case, text, data)) > 1:
             raise UsageError("give only one of `--case`, `--input` and `--input-json`")
         if agent and model:
             raise UsageError("`--model` is for `prompt` agents, and `--agent` names a function")
         options = replace(options_for(model, "live", replay, replay_tools), goldens_may_be_missing=True)
         project = _project(shell, config, options, agent)
-        check_targets([out], inputs_of(project))
+        check_output_paths([out], list_project_files(project))
         _refuse_to_replace(out)
         said = _said(text, data)
         if not said and case is None:
@@ -98,7 +99,7 @@ def _project(shell: Console, config: Path, options: Options, agent: str | None) 
                 raise
             agent = _ask("There is no config here. Agent (module:function or file.js)")
         else:
-            return shell.load(config, options)
+            return shell.load_project(config, options)
     settings = _settings(agent)
     try:
         find_config(config)
@@ -107,7 +108,7 @@ def _project(shell: Console, config: Path, options: Options, agent: str | None) 
             raise
         bare = Config(version=1, agent=settings, suites=(Suite(name="main", cases=()),))
         return Project(Path("agentgate.yaml"), bare, [], options=options)
-    project = shell.load(config, options)
+    project = shell.load_project(config, options)
     return replace(project, config=project.config.with_agents(lambda old: _in_place_of(old, settings)))
 
 
@@ -194,14 +195,14 @@ def _ask(question: str, default: str | None = None) -> str:
 
 def _choose(shell: Console, what: str, names: Sequence[str], lines: Sequence[str]) -> int:
     for number, line in enumerate(lines[:_LISTED], 1):
-        shell.say(f"{number:>3}. {line}", err=True)
+        shell.echo(f"{number:>3}. {line}", err=True)
     if len(names) > _LISTED:
-        shell.say(f"     and {pluralize(len(names) - _LISTED, 'other')}", err=True)
+        shell.echo(f"     and {pluralize(len(names) - _LISTED, 'other')}", err=True)
     places = {str(place + 1): place for place in range(len(names))}
     places |= {name.rpartition("/")[2]: place for place, name in reversed(list(enumerate(names)))}
     places |= {name: place for place, name in enumerate(names)}
     while (answer := _ask(f"{what} (its number or name)")) not in places:
-        shell.say(f"There is no {what.lower()} `{answer}`.", err=True)
+        shell.echo(f"There is no {what.lower()} `{answer}`.", err=True)
     return places[answer]
 
 
@@ -213,6 +214,6 @@ def _keep(shell: Console, done: Trace, project: Project, out: Path | None) -> Pa
             StateFolder(project.file).prepare()
         write_trace(path, done)
     except AgentgateError as error:
-        shell.say(f"The trace was not kept: {error}", err=True)
+        shell.echo(f"The trace was not kept: {error}", err=True)
         return None
     return path

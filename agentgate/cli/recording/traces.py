@@ -9,7 +9,7 @@ from pathlib import Path
 from agentgate import canonical
 from agentgate.api import trace_diff, tracing
 from agentgate.canonical import Json
-from agentgate.cli.console import Console, console
+from agentgate.cli.console import Console, open_console
 from agentgate.errors import Place, UsageError
 from agentgate.generate.from_trace import EXPECTABLE_PARTS, build_case_from_trace, is_clean_pass
 from agentgate.load.project import find_config
@@ -26,17 +26,17 @@ _EXPECTS = {"both": EXPECTABLE_PARTS, "output": ("output",), "tools": ("tools",)
 
 
 def show(*, name: str | None, config: Path, verbose: bool, as_json: bool) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         present(shell, _found(name, config), None, verbose=verbose)
 
 
 def diff(*, old: str | None, new: str | None, config: Path, as_json: bool) -> None:
-    with console(as_json=as_json) as shell:
+    with open_console(as_json=as_json) as shell:
         pair = _found(old, config, back=2), _found(new, config)
         if as_json:
             shell.print_json(trace_diff.differences(*pair))
         else:
-            shell.say("\n".join(trace_diff.lines_of(*pair)))
+            shell.echo("\n".join(trace_diff.lines_of(*pair)))
 
 
 def save(
@@ -49,19 +49,21 @@ def save(
     expected: str | None,
     expect: str | None,
 ) -> None:
-    with console(as_json=False) as shell:
+    with open_console(as_json=False) as shell:
         trace = _found(name, config)
         if expect is None and not is_clean_pass(trace.trial):
-            shell.say("This trace did not pass, so what the agent did in it is not expected again.", err=True)
+            shell.echo(
+                "This trace did not pass, so what the agent did in it is not expected again.", err=True
+            )
         expects = _EXPECTS[expect or ("both" if is_clean_pass(trace.trial) else "nothing")]
         case = build_case_from_trace(trace, expects, expected)
         case = ({"id": case_id} if case_id else {}) | case | ({"tags": list(tags)} if tags else {})
         if MASK in canonical.to_json([trace.turns, trace.history]):
-            shell.say(
+            shell.echo(
                 f"The input holds `{MASK}`. Put something in its place that the agent can use.", err=True
             )
         if "output" in expects and expected is None and MASK in canonical.to_json(_output(trace)):
-            shell.say("The output is partly masked, so it is not expected again.", err=True)
+            shell.echo("The output is partly masked, so it is not expected again.", err=True)
         _add(shell, canonical.clean(case), to, config)
 
 
@@ -72,9 +74,9 @@ def present(shell: Console, trace: Trace, file: Path | None, *, verbose: bool) -
         summary = {"verdict": tracing.verdict_of(trace), "output": _output(trace), "tool_calls": calls}
         shell.print_json(json.loads(encode_trace(trace)) | summary | {"file": file and str(file)})
         return
-    shell.say("\n".join(lines_of(trace, whole=verbose)))
+    shell.echo("\n".join(lines_of(trace, whole=verbose)))
     if file:
-        shell.say(f"Kept as {file}")
+        shell.echo(f"Kept as {file}")
 
 
 def _output(trace: Trace) -> Json:
@@ -107,13 +109,13 @@ def _add(shell: Console, case: dict[str, Json], to: Path | None, config: Path) -
     from agentgate.generate.append import append_case, format_case_as_yaml
 
     if to is None:
-        shell.say(format_case_as_yaml(case).rstrip("\n"))
+        shell.echo(format_case_as_yaml(case).rstrip("\n"))
         return
     before, old = _cases(shell, config), read_bytes(to, str(to)) if to.exists() else None
     write_file(to, append_case(to, case))
     try:
         # Only the project knows whether the id is free, and whether its suite has something to check.
-        now = [] if before is None else shell.load(config, Options(goldens_may_be_missing=True)).cases
+        now = [] if before is None else shell.load_project(config, Options(goldens_may_be_missing=True)).cases
     except UsageError as error:
         to.unlink() if old is None else write_file(to, old)
         error.message = f"the case was not added, because {error.message}"
@@ -121,14 +123,14 @@ def _add(shell: Console, case: dict[str, Json], to: Path | None, config: Path) -
         raise
     added = next((case for case in now if case.key not in (before or ())), None)
     if added:
-        shell.say(f"Added `{added.id}` to {to}. Try it: agentgate run --case {shlex.quote(added.id)}")
+        shell.echo(f"Added `{added.id}` to {to}. Try it: agentgate run --case {shlex.quote(added.id)}")
     else:
-        shell.say(f"Added the case to {to}. It runs once a suite names that file under `cases`.")
+        shell.echo(f"Added the case to {to}. It runs once a suite names that file under `cases`.")
 
 
 def _cases(shell: Console, config: Path) -> set[Key] | None:
     """None without a project that loads."""
     try:
-        return {case.key for case in shell.load(config, Options(goldens_may_be_missing=True)).cases}
+        return {case.key for case in shell.load_project(config, Options(goldens_may_be_missing=True)).cases}
     except UsageError:
         return None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agentgate.api import evaluation
 from agentgate.api.request import RunRequest
-from agentgate.cli.console import Console, console
+from agentgate.cli.console import Console, open_console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.record import record
@@ -37,7 +37,7 @@ _EDITS = (
 
 
 def demo(*, keep: Path | None, as_json: bool) -> None:
-    with console(as_json=as_json) as shell, tempfile.TemporaryDirectory() as scratch:
+    with open_console(as_json=as_json) as shell, tempfile.TemporaryDirectory() as scratch:
         if keep and keep.exists() and any(keep.iterdir()):
             raise UsageError(f"`{keep}` is not empty", hint="Name a new folder.")
         for folder in filter(None, (Path(scratch), keep)):
@@ -45,13 +45,13 @@ def demo(*, keep: Path | None, as_json: bool) -> None:
             shutil.copytree(find_example("refund"), folder, ignore=ignore, dirs_exist_ok=True)
         with contextlib.chdir(scratch):
             _play(shell)
-        shell.say("\nThe harmless change passed, and all three bugs were caught.", colour="green")
+        shell.echo("\nThe harmless change passed, and all three bugs were caught.", colour="green")
         if keep:
-            shell.say(f"Try your own: cd {keep} && agentgate baseline, edit agent.py, then agentgate run.")
+            shell.echo(f"Try your own: cd {keep} && agentgate baseline, edit agent.py, then agentgate run.")
 
 
 def _request(shell: Console) -> RunRequest:
-    project = shell.load(Path("agentgate.yaml"))
+    project = shell.load_project(Path("agentgate.yaml"))
     assert isinstance(project.config.agent, PythonAgent)
     config = replace(project.config, agent=replace(project.config.agent, python=sys.executable))
     return replace(request_for(shell, replace(project, config=config)), source=SourceRevision(branch="main"))
@@ -60,15 +60,15 @@ def _request(shell: Console) -> RunRequest:
 def _play(shell: Console) -> None:
     request, agent = _request(shell), Path("agent.py")
     original = agent.read_text(encoding="utf-8")
-    shell.say("A refund agent with two tools. First, its baseline:", colour="cyan")
+    shell.echo("A refund agent with two tools. First, its baseline:", colour="cyan")
     first, baseline = evaluation.measure(request, None)
-    shell.show(first)
+    shell.print_report(first)
     steps = []
     for edit in _EDITS:
-        shell.say(f"\n{edit.title}: `{edit.old.strip()}` becomes `{edit.new.strip()}`", colour="cyan")
+        shell.echo(f"\n{edit.title}: `{edit.old.strip()}` becomes `{edit.new.strip()}`", colour="cyan")
         agent.write_text(original.replace(edit.old, edit.new), encoding="utf-8")
         decision = evaluation.judge(request, baseline)
-        shell.show(replace(decision, measures=()))
+        shell.print_report(replace(decision, measures=()))
         if baseline is None or decision.verdict is not edit.verdict:
             raise AgentgateError(f"the demo expected `{edit.verdict}` here, and got `{decision.verdict}`")
         steps.append({"edit": edit.title, **decision_data(decision)})

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from agentgate.cli.commands import gating
-from agentgate.cli.console import Console, console
+from agentgate.cli.console import Console, open_console
 from agentgate.cli.questions import Questions
 from agentgate.errors import UsageError
 from agentgate.record import record
@@ -49,8 +49,8 @@ def init(
     action: str | None,
     baseline: bool,
 ) -> None:
-    with console(as_json=False) as shell:
-        ask, uses = Questions(shell.mask, yes=yes), workflows.resolve_action(action)
+    with open_console(as_json=False) as shell:
+        ask, uses = Questions(shell.redact, yes=yes), workflows.resolve_action(action)
         site = inspect_folder(folder, shell.environment)
         if site.config and (agent or target):
             message = f"`{os.path.relpath(site.config)}` is there already, and says what the agent is"
@@ -65,16 +65,16 @@ def init(
         _write(shell, site, plan, flows)
         code = _measure(plan) if baseline else None
         for note in plan.needs.notes:
-            shell.say(f"Note: {note}")
-        shell.say("\nNext:", colour="cyan")
+            shell.echo(f"Note: {note}")
+        shell.echo("\nNext:", colour="cyan")
         steps = [*_local_steps(plan, measured=code == 0), *_github_steps(site, plan, flows, uses)]
         for number, step in enumerate(steps, 1):
-            shell.say(f"  {number}. {step}")
+            shell.echo(f"  {number}. {step}")
         sys.exit(code)
 
 
 def _existing(shell: Console, ask: Questions, config: Path, model: str | None) -> _Plan:
-    shell.say(f"Found {os.path.relpath(config)}, which is used as it is.")
+    shell.echo(f"Found {os.path.relpath(config)}, which is used as it is.")
     config_here, environment = Path(os.path.relpath(config)), shell.environment
 
     def needs_with(name: str) -> WorkflowRequirements:
@@ -163,10 +163,10 @@ def _write(shell: Console, site: InitTarget, plan: _Plan, flows: workflows.Workf
     wanted = plan.files | flows.files
     made = files.create_files(wanted)
     for path in dict.fromkeys([*wanted, flows.gate]):
-        shell.say(f"{'Wrote' if path in made else 'Kept '} {os.path.relpath(path)}")
+        shell.echo(f"{'Wrote' if path in made else 'Kept '} {os.path.relpath(path)}")
     patterns = [f"{STATE_FOLDER}/", *["__pycache__/"] * (plan.kind in (SAMPLE_AGENT, "python"))]
     if added := files.add_to_gitignore(site.folder / ".gitignore", patterns):
-        shell.say(f"Added {' and '.join(added)} to {os.path.relpath(site.folder / '.gitignore')}")
+        shell.echo(f"Added {' and '.join(added)} to {os.path.relpath(site.folder / '.gitignore')}")
 
 
 def _measure(plan: _Plan) -> int:

@@ -11,7 +11,7 @@ import click
 from agentgate.api.validation import check_agents, check_models
 from agentgate.canonical import Json
 from agentgate.checks.weak_cases import WeakCase, find_weak_cases
-from agentgate.cli.console import Console, console
+from agentgate.cli.console import Console, open_console
 from agentgate.errors import UsageError
 from agentgate.load.schema import config_schema
 from agentgate.phrase import pluralize
@@ -22,8 +22,8 @@ _SHOWN = 5
 
 
 def validate(*, config: Path, model: str | None, execution_mode: str, strict: bool, as_json: bool) -> None:
-    with console(as_json=as_json) as shell:
-        project = shell.load(
+    with open_console(as_json=as_json) as shell:
+        project = shell.load_project(
             config, Options(model=model, mock=execution_mode == "mock", only_validating=True)
         )
         check_agents(project)
@@ -48,12 +48,12 @@ def validate(*, config: Path, model: str | None, execution_mode: str, strict: bo
                 }
             )
         for note in notes:
-            shell.say(f"Note: {note}")
+            shell.echo(f"Note: {note}")
         _warn(shell, weak)
         size = f"{pluralize(len(project.cases), 'case')} in {pluralize(len(suites), 'suite')}"
         doubt = f" {pluralize(len(weak), 'case has', 'cases have')} checks that cannot fail." if weak else ""
         state = "fails --strict" if refused else "is valid"
-        shell.say(f"{project.file} {state}: {size}, {pluralize(len(contracts), 'contract')}.{doubt}")
+        shell.echo(f"{project.file} {state}: {size}, {pluralize(len(contracts), 'contract')}.{doubt}")
         if refused:
             sys.exit(UsageError.exit_code)
 
@@ -64,9 +64,9 @@ def _warn(shell: Console, weak: Sequence[WeakCase]) -> None:
         kinds.setdefault(weakness.advice, []).append(weakness)
     for advice, alike in kinds.items():
         for weakness in alike[:_SHOWN]:
-            shell.say(f"{weakness.case.place}: warning: `{weakness.case.id}`: {weakness.problem}")
+            shell.echo(f"{weakness.case.place}: warning: `{weakness.case.id}`: {weakness.problem}")
         more = f"And {len(alike) - _SHOWN:,} more, which --json lists. " if len(alike) > _SHOWN else ""
-        shell.say(f"  {more}{advice}")
+        shell.echo(f"  {more}{advice}")
 
 
 def _data(shell: Console, weakness: WeakCase) -> Json:
@@ -78,7 +78,7 @@ def _data(shell: Console, weakness: WeakCase) -> Json:
         "line": case.place.line,
         "passed_by": weakness.passed_by,
         "other": weakness.other.id if weakness.other else None,
-        "message": shell.mask(str(weakness.problem)),
+        "message": shell.redact(str(weakness.problem)),
     }
 
 
