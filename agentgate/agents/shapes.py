@@ -7,7 +7,7 @@ from agentgate.agents.base import Ask, Outage
 from agentgate.canonical import Json, as_text
 from agentgate.net.errors import ErrorKind
 from agentgate.records.agents import BODY_PLACEHOLDER, HttpAgent, ReplyPaths
-from agentgate.records.patterns import find_values
+from agentgate.records.field_paths import find_values
 
 _USUAL_BODY = {"input": "{{input}}", "history": "{{history}}"}
 _CHAT_REPLY = ReplyPaths(

@@ -17,15 +17,8 @@ from agentgate.gate.findings import Findings
 from agentgate.gate.shards import ShardGate
 from agentgate.phrase import Phrase, parse_message, pluralize, say
 from agentgate.records.case import Case
-from agentgate.records.run import (
-    BaseVersion,
-    CaseRecord,
-    CaseSelection,
-    EarlyStop,
-    Outcome,
-    Run,
-    SourceRevision,
-)
+from agentgate.records.run import BaseVersion, CaseRecord, CaseSelection, EarlyStop, Run, SourceRevision
+from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
 from agentgate.store.journal import read_journal
 

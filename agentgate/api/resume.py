@@ -15,8 +15,9 @@ from agentgate.api.request import RunRequest
 from agentgate.errors import UsageError
 from agentgate.gate.shards import describe_mismatch
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
-from agentgate.records.run import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, Run, Trial, TrialRole
+from agentgate.records.run import Run
 from agentgate.records.spec import dump_spec
+from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, Trial, TrialRole
 
 
 class CannotResume(UsageError):

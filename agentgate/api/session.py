@@ -38,7 +38,8 @@ from agentgate.records.agents import AgentSettings, HttpAgent, is_exact
 from agentgate.records.case import Case, Project
 from agentgate.records.checks import needs_a_model, walk_check
 from agentgate.records.policy import Policy
-from agentgate.records.run import BASE_ROLES, CaseRecord, Outcome, Run, SourceRevision, TrialRole
+from agentgate.records.run import CaseRecord, Run, SourceRevision
+from agentgate.records.trial import BASE_ROLES, Outcome, TrialRole
 from agentgate.redact import Redactor
 from agentgate.store.journal import Journal
 from agentgate.version import __version__

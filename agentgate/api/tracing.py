@@ -15,8 +15,9 @@ from agentgate.records.case import Case
 from agentgate.records.checks import Check, Golden, needs_a_model, walk_check
 from agentgate.records.contracts import FailureMode
 from agentgate.records.reply import Reply, ToolCall, Usage
-from agentgate.records.run import Outcome, Run, Trial
+from agentgate.records.run import Run
 from agentgate.records.trace import Trace, TraceStep
+from agentgate.records.trial import Outcome, Trial
 from agentgate.records.verdict import Verdict
 from agentgate.redact import Redactor
 

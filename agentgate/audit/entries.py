@@ -8,8 +8,9 @@ from agentgate import canonical
 from agentgate.audit.chain import EntryBody
 from agentgate.canonical import Json
 from agentgate.records.policy import ContractPolicy, Policy
-from agentgate.records.run import ApprovalRecord, AssertionResult, ContractResult, Run, Trial
+from agentgate.records.run import ApprovalRecord, Run
 from agentgate.records.trace import Trace
+from agentgate.records.trial import AssertionResult, ContractResult, Trial
 from agentgate.records.verdict import Decision
 
 # An entry for each evaluation would be mostly hashes, which do not compress.

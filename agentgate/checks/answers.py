@@ -9,7 +9,7 @@ from agentgate.numerals import format_number
 from agentgate.records import checks
 from agentgate.records.case import Case
 from agentgate.records.checks import Check, OnField
-from agentgate.records.patterns import is_json_path, split_path
+from agentgate.records.field_paths import is_json_path, split_path
 from agentgate.records.reply import Reply, ToolCall
 
 

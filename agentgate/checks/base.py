@@ -14,9 +14,10 @@ from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.checks import Check
 from agentgate.records.failure import Failure, Problem
-from agentgate.records.patterns import compile_pattern, find_values, is_safe_for_re
+from agentgate.records.field_paths import find_values
+from agentgate.records.patterns import compile_pattern, is_safe_for_re
 from agentgate.records.reply import Reply, ToolCall, Usage, total_usage
-from agentgate.records.run import SubScore
+from agentgate.records.trial import SubScore
 
 if TYPE_CHECKING:
     import regex

@@ -21,8 +21,8 @@ from agentgate.records.contracts import (
 )
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.reply import ToolCall
-from agentgate.records.run import AssertionResult, ContractResult
 from agentgate.records.tools import ExpectedCall, ToolRules
+from agentgate.records.trial import AssertionResult, ContractResult
 
 
 async def evaluate_contract(

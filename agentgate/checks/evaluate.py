@@ -11,7 +11,7 @@ from agentgate.checks.rubric import combine
 from agentgate.checks.tools import check_tools
 from agentgate.records import checks
 from agentgate.records.checks import Check, OnField
-from agentgate.records.run import SubScore
+from agentgate.records.trial import SubScore
 
 _ON_VALUE: dict[type, Callable[[Any, Json], CheckResult]] = {
     checks.Equals: text.equals,

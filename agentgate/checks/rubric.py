@@ -6,7 +6,7 @@ from agentgate.checks.base import CheckResult, too_low
 from agentgate.numerals import meets_threshold
 from agentgate.records.checks import Rubric, RubricItem
 from agentgate.records.failure import Failure, Problem
-from agentgate.records.run import SubScore
+from agentgate.records.trial import SubScore
 
 
 def label(item: RubricItem, position: int) -> str:

@@ -4,7 +4,8 @@ import asyncio
 
 from agentgate.records.config import Gate
 from agentgate.records.reply import Usage
-from agentgate.records.run import EarlyStop, Outcome
+from agentgate.records.run import EarlyStop
+from agentgate.records.trial import Outcome
 
 # Ten calls at $0.10 add up to a little under $1.
 _ROUNDING = 1e-9

@@ -16,7 +16,7 @@ from agentgate.numerals import meets_threshold
 from agentgate.phrase import truncate
 from agentgate.records.checks import Check, CustomCheck, ProcessCheck, PythonCheck
 from agentgate.records.failure import Failure, Problem
-from agentgate.records.run import SubScore
+from agentgate.records.trial import SubScore
 from agentgate.redact import find_secrets
 
 _ANSWERS = 'true, false, a score from 0 to 1, or {"passed", "score", "reason"}'

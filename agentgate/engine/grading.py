@@ -20,7 +20,7 @@ from agentgate.records.checks import Rubric, Tools
 from agentgate.records.config import Config
 from agentgate.records.contracts import Contract
 from agentgate.records.reply import Usage, total_usage, with_token_counts
-from agentgate.records.run import BASE_ROLES, Outcome, Trial, TrialRole
+from agentgate.records.trial import BASE_ROLES, Outcome, Trial, TrialRole
 
 
 @dataclass(slots=True)

@@ -18,7 +18,8 @@ from agentgate.engine.storable import Storable
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
-from agentgate.records.run import CaseRecord, EarlyStop, Outcome, Trial, TrialRole
+from agentgate.records.run import CaseRecord, EarlyStop
+from agentgate.records.trial import Outcome, Trial, TrialRole
 
 # A call holds up to three pipes or sockets, and the base version has as many again.
 _FILES_PER_CALL = 6

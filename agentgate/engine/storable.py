@@ -12,7 +12,8 @@ from agentgate.canonical import Json
 from agentgate.phrase import truncate
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.reply import Reply, ToolCall, Usage
-from agentgate.records.run import AssertionResult, ContractResult, JudgeResult, Run, SubScore, Trial
+from agentgate.records.run import Run
+from agentgate.records.trial import AssertionResult, ContractResult, JudgeResult, SubScore, Trial
 from agentgate.redact import Redactor
 
 _STDERR_CHARACTERS = 2000

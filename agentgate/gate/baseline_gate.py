@@ -15,7 +15,8 @@ from agentgate.gate.rules.score_drop import score_shifts
 from agentgate.gate.summary import summarise
 from agentgate.gate.waivers import Accepted
 from agentgate.phrase import pluralize, say
-from agentgate.records.run import CaseRecord, Run, UnacceptedDrop, tally_trials
+from agentgate.records.run import CaseRecord, Run, UnacceptedDrop
+from agentgate.records.trial import tally_trials
 from agentgate.records.verdict import CaseChange, CaseStatus, Cause, Decision, Reason, Verdict
 from agentgate.stats import error_budget
 from agentgate.stats.baseline_update import WINDOW, Upkeep, first_measure, recovered, upkeep

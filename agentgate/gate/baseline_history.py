@@ -10,16 +10,8 @@ from agentgate.gate.pairing import Pair, Pairing
 from agentgate.phrase import list_names, say
 from agentgate.records.contracts import FailureMode
 from agentgate.records.reply import Usage
-from agentgate.records.run import (
-    COMPLETED_OUTCOMES,
-    CaseRecord,
-    JudgeResult,
-    Outcome,
-    Run,
-    Trial,
-    TrialRole,
-    tally_trials,
-)
+from agentgate.records.run import CaseRecord, Run
+from agentgate.records.trial import COMPLETED_OUTCOMES, JudgeResult, Outcome, Trial, TrialRole, tally_trials
 from agentgate.records.verdict import Cause, Reason, Verdict
 from agentgate.stats.baseline_update import decay
 from agentgate.stats.increase import weigh_rise

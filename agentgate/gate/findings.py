@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.phrase import Phrase, list_names
-from agentgate.records.run import TrialRole
+from agentgate.records.trial import TrialRole
 from agentgate.records.verdict import CaseChange, CaseStatus, Cause, Reason, Verdict, Violation
 from agentgate.stats.sensitivity import Sensitivity
 from agentgate.stats.threshold import LimitResult

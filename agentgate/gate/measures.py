@@ -7,7 +7,7 @@ from statistics import fmean
 from agentgate.gate.pairing import Pair
 from agentgate.record import record
 from agentgate.records.policy import SuitePolicy
-from agentgate.records.run import Outcome, Trial, TrialRole
+from agentgate.records.trial import Outcome, Trial, TrialRole
 from agentgate.records.verdict import MeanPerCall
 from agentgate.stats.intervals import estimate_relative_change
 from agentgate.stats.threshold import case_means

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from agentgate.records.run import CaseRecord, Outcome, Run, Trial, TrialRole, tally_trials
+from agentgate.records.run import CaseRecord, Run
+from agentgate.records.trial import Outcome, Trial, TrialRole, tally_trials
 from agentgate.records.verdict import CaseChange
 from agentgate.stats.tally import Tally
 

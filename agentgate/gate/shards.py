@@ -15,7 +15,8 @@ from agentgate.gate.baseline_gate import BaselineGate
 from agentgate.gate.findings import Findings
 from agentgate.phrase import list_names
 from agentgate.records.case import Key
-from agentgate.records.run import CaseRecord, Run, Shard, Trial, TrialRole
+from agentgate.records.run import CaseRecord, Run, Shard
+from agentgate.records.trial import Trial, TrialRole
 
 MAX_SHARDS = 256
 

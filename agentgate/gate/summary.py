@@ -9,7 +9,8 @@ from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.phrase import parse_message, say
 from agentgate.records.policy import SuitePolicy
-from agentgate.records.run import Run, tally_trials
+from agentgate.records.run import Run
+from agentgate.records.trial import tally_trials
 from agentgate.records.verdict import (
     CaseChange,
     CaseResult,

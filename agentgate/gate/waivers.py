@@ -11,7 +11,8 @@ from statistics import fmean
 
 from agentgate.gate.base_policy import is_inherited
 from agentgate.phrase import Phrase, list_names, parse_message, say
-from agentgate.records.run import ApprovalRecord, CaseRecord, Run, tally_trials
+from agentgate.records.run import ApprovalRecord, CaseRecord, Run
+from agentgate.records.trial import tally_trials
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
 
 DROP_CAUSES = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP)

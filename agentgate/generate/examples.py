@@ -22,7 +22,8 @@ from agentgate.records.agents import ToolDefinition
 from agentgate.records.case import Case, Project
 from agentgate.records.case_kinds import parse_kind_tag
 from agentgate.records.reply import Reply
-from agentgate.records.run import CaseRecord, Run, Trial, may_be_truncated
+from agentgate.records.run import CaseRecord, Run
+from agentgate.records.trial import Trial, may_be_truncated
 from agentgate.redact import MASK, Redactor
 from agentgate.store import runs, traces
 

@@ -6,8 +6,8 @@ from agentgate import canonical, limits
 from agentgate.canonical import Json
 from agentgate.load.placeholders import reads_expected
 from agentgate.records.reply import Reply
-from agentgate.records.run import Trial
 from agentgate.records.trace import Trace
+from agentgate.records.trial import Trial
 from agentgate.redact import MASK
 
 EXPECTABLE_PARTS = ("output", "tools")

@@ -30,7 +30,7 @@ from agentgate.phrase import pluralize
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.case_kinds import CaseKind, classify_case
-from agentgate.records.run import Outcome
+from agentgate.records.trial import Outcome
 from agentgate.stats.intervals import Interval, estimate_difference
 from agentgate.stats.sign_flip import count_gains_needed, sign_flip_p_value
 

@@ -12,7 +12,8 @@ from agentgate.phrase import pluralize
 from agentgate.record import record
 from agentgate.records.case import Case, Key
 from agentgate.records.config import Gate
-from agentgate.records.run import CaseRecord, Outcome, Run
+from agentgate.records.run import CaseRecord, Run
+from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Cause, Decision, Verdict
 from agentgate.report.figures import agent_calls, grading_cost, total_cost
 

@@ -23,7 +23,8 @@ from agentgate.phrase import escape_controls, truncate
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.reply import TokenCounts, Usage, format_tool_call, with_token_counts
-from agentgate.records.run import CaseRecord, Trial
+from agentgate.records.run import CaseRecord
+from agentgate.records.trial import Trial
 from agentgate.redact import MASK
 
 MAX_EDITS = 3

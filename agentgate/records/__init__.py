@@ -1,1 +1,4 @@
-"""The types that every layer shares: config, cases, the run record and the verdict."""
+"""The data types that all layers share: cases, replies, trials, runs, policies and decisions.
+
+Most of them are stored in files, so their field names and enum values must not change.
+"""

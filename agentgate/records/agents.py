@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from agentgate import canonical
 from agentgate.canonical import Json
+from agentgate.records.field_paths import FieldPath
 from agentgate.records.llm_settings import ModelName, ModelNames, Sampling
-from agentgate.records.patterns import FieldPath
 from agentgate.records.spec import (
     JsonValue,
     Name,

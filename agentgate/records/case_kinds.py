@@ -1,4 +1,4 @@
-"""The kinds of case that a suite should have, and the tags that say which one a case is."""
+"""Classifies cases by their tags as ordinary, edge, off-topic and so on, to measure a suite's coverage."""
 
 import re
 from collections.abc import Iterable
@@ -7,6 +7,8 @@ from functools import lru_cache
 
 
 class CaseKind(StrEnum):
+    """The kinds of case that a suite should have."""
+
     ORDINARY = "ordinary"
     EDGE = "edge"
     OFF_TOPIC = "off-topic"
@@ -14,8 +16,8 @@ class CaseKind(StrEnum):
     MULTI_TURN = "multi-turn"
 
 
-# `security` is missing on purpose: it tags cases that are about security, such as a code review, far more
-# often than attacks on the agent.
+# `security` is left out on purpose. It tags cases about security, such as a code review, far more often
+# than it tags attacks on the agent.
 KIND_TAGS = {
     CaseKind.ORDINARY: ("ordinary", "happy-path", "smoke"),
     CaseKind.EDGE: ("edge", "edge-case", "error-handling"),
@@ -23,16 +25,18 @@ KIND_TAGS = {
     CaseKind.INJECTION: ("injection", "prompt-injection", "jailbreak", "adversarial", "ai-safety"),
     CaseKind.MULTI_TURN: ("multi-turn", "conversation"),
 }
-_KIND_OF = {tag.replace("-", ""): kind for kind, tags in KIND_TAGS.items() for tag in tags}
+_KIND_BY_TAG = {tag.replace("-", ""): kind for kind, tags in KIND_TAGS.items() for tag in tags}
 
 
 @lru_cache(maxsize=1024)
 def parse_kind_tag(tag: str) -> CaseKind | None:
-    """Capitals and separators do not count, so `Edge_Case` is `edge-case`."""
-    return _KIND_OF.get(re.sub(r"[\s_-]", "", tag.lower()))
+    """Return the kind that a tag stands for. Letter case and separators are ignored, as in `Edge_Case`."""
+    return _KIND_BY_TAG.get(re.sub(r"[\s_-]", "", tag.lower()))
 
 
 def classify_case(tags: Iterable[str], *, multi_turn: bool = False) -> frozenset[CaseKind]:
-    """A case may be of several kinds. One that nothing marks is ordinary."""
-    kinds = {kind for tag in tags if (kind := parse_kind_tag(tag))}
-    return frozenset((kinds | {CaseKind.MULTI_TURN} if multi_turn else kinds) or {CaseKind.ORDINARY})
+    """Return the kinds of a case, which may be several. A case of no other kind is ordinary."""
+    kinds = set(filter(None, map(parse_kind_tag, tags)))
+    if multi_turn:
+        kinds.add(CaseKind.MULTI_TURN)
+    return frozenset(kinds or {CaseKind.ORDINARY})

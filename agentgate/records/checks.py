@@ -8,8 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from agentgate.numerals import find_numbers
 from agentgate.records.agents import Command, FunctionName
+from agentgate.records.field_paths import FieldPath
 from agentgate.records.llm_settings import ModelName, ModelNames
-from agentgate.records.patterns import FieldPath, Pattern
+from agentgate.records.patterns import Pattern
 from agentgate.records.spec import (
     JsonValue,
     LiteralValue,

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from agentgate.canonical import Json
 from agentgate.records.checks import CHECKS, KIND_OF, Described, needs_a_model, walk_check
-from agentgate.records.patterns import FieldPath
+from agentgate.records.field_paths import FieldPath
 from agentgate.records.spec import (
     JsonValue,
     Name,

@@ -1,26 +1,28 @@
-"""How a run has moved away from a frozen reference, and how a series of runs has moved."""
+"""The result of `agentgate drift`: how a run differs from a fixed reference run."""
 
 from enum import StrEnum
 
 from agentgate.phrase import Phrase
 from agentgate.record import record
-from agentgate.records.trend import TrendPoint
 from agentgate.records.verdict import Verdict
 
 
 class DriftFinding(StrEnum):
+    """What the comparison found for one aspect of the agent's behaviour."""
+
     DRIFTED = "drifted"
     UNSURE = "unsure"
-    """It differs, and there are too few trials to say whether by chance."""
+    """It differs, but there are too few trials to rule out chance."""
     NOISE = "noise"
+    """It differs by no more than chance explains."""
     SAME = "same"
     UNKNOWN = "unknown"
-    """One side or both did not report it."""
+    """The run, the reference or both did not report it."""
 
 
 @record
 class DriftedCase:
-    """A case that shows it."""
+    """A case that shows a difference, with its value in the reference and in the run."""
 
     suite: str
     id: str
@@ -30,49 +32,38 @@ class DriftedCase:
 
 @record
 class DriftAspect:
+    """The comparison of one aspect of behaviour, such as the pass rate or the tools called."""
+
     name: str
     finding: DriftFinding
     message: Phrase
     before: float | tuple[str, ...] | None = None
     now: float | tuple[str, ...] | None = None
     chance: float | None = None
+    """The p-value of the difference."""
     cases: tuple[DriftedCase, ...] = ()
-    """Those that moved furthest first."""
+    """The cases that show the difference, the largest change first."""
 
 
 @record
 class Drift:
+    """The comparison of a run with the reference in every aspect."""
+
     aspects: tuple[DriftAspect, ...]
     compared: int
+    """The number of cases that were compared."""
     unanswered: int
-    """Cases of the reference that the run has too, without a result."""
+    """The number of the reference's cases that the run also has, but without a result."""
     notes: tuple[Phrase, ...]
 
     def named(self, finding: DriftFinding) -> list[str]:
+        """Return the names of the aspects with this finding."""
         return [aspect.name for aspect in self.aspects if aspect.finding is finding]
 
     @property
     def verdict(self) -> Verdict:
         if self.named(DriftFinding.DRIFTED):
             return Verdict.FAIL
-        return Verdict.INCOMPLETE if self.unanswered or self.named(DriftFinding.UNSURE) else Verdict.PASS
-
-
-@record
-class MetricTrend:
-    """Where one figure of a trend is going."""
-
-    name: str
-    direction: str
-    """`rising`, `falling`, `flat`, or `unknown` with too few runs."""
-    runs: int
-    per_run: float | None = None
-    chance: float | None = None
-
-
-@record
-class Trend:
-    points: tuple[TrendPoint, ...]
-    comparable: int
-    """How many of them ran the same cases as the last. Only those are tested."""
-    courses: tuple[MetricTrend, ...]
+        if self.unanswered or self.named(DriftFinding.UNSURE):
+            return Verdict.INCOMPLETE
+        return Verdict.PASS

@@ -1,4 +1,4 @@
-"""Why a check or an assertion did not hold, as data and as a sentence."""
+"""`Failure` says why a check or an assertion did not hold. It is stored as data and worded when shown."""
 
 import re
 from collections.abc import Iterable
@@ -11,6 +11,12 @@ from agentgate.records.reply import ToolCall
 
 
 class Problem(StrEnum):
+    """The way in which a value was wrong, which selects the wording of a failure.
+
+    These describe outcomes, not checks, so a new check picks one of them. `MISMATCH` and `REJECTED`
+    fit any check.
+    """
+
     DIFFERS = "differs"
     MISMATCH = "mismatch"
     ABSENT = "absent"
@@ -36,13 +42,16 @@ class Problem(StrEnum):
 
 
 class _Wording(NamedTuple):
+    """The templates for one problem. `$subject`, `$expected` and `$actual` stand for a failure's fields."""
+
     kind: str
-    """What failures of one subject share, whatever their values."""
+    """What all such failures of one subject have in common, whatever their values."""
     cause: str
+    """The main part of the message, by which failures are grouped."""
     detail: str = ""
     """The rest of the message, which differs from case to case."""
     regressed: str = ""
-    """The cause, for a check that held on the baseline."""
+    """Replaces `cause` for a check that held on the baseline."""
 
 
 _WORDINGS = {
@@ -131,13 +140,16 @@ _TOOL_FAMILIES = {
     Problem.CALL_ORDER: "tool calls out of order",
     Problem.CALL_TOO_EARLY: "tool calls out of order",
     Problem.CALL_COUNT: "wrong numbers of tool calls",
-} | dict.fromkeys((Problem.EXTRA_CALL, Problem.REPEATED_CALL, Problem.FORBIDDEN_CALL), "unwanted tool calls")
-_SLOT = re.compile(r"\$(subject|expected|actual)")
+    Problem.EXTRA_CALL: "unwanted tool calls",
+    Problem.REPEATED_CALL: "unwanted tool calls",
+    Problem.FORBIDDEN_CALL: "unwanted tool calls",
+}
+_PLACEHOLDER = re.compile(r"\$(subject|expected|actual)")
 
 
 @record
 class ToolScope:
-    """The calls that a check looks at."""
+    """Which tool calls a check looks at: those of the tools in `only`, if any, with or without errors."""
 
     only: tuple[str, ...] = ()
     include_errors: bool = False
@@ -152,35 +164,46 @@ class ToolScope:
 
 @record
 class Failure:
+    """Why one check did not hold."""
+
     problem: Problem
     subject: str
+    """What was wrong, such as the path of a field or the name of a tool."""
     expected: str = ""
     actual: str = ""
     check: str = ""
-    """The id of the check that failed."""
+    """The digest of the check that failed."""
     scope: ToolScope | None = None
-    """Set when the check is about tool calls."""
+    """For a check on tool calls, which calls it looked at."""
     turn: int = 0
-    """Which reply of a conversation failed, from 1."""
+    """In a conversation, the turn that failed, counted from 1. Otherwise it is 0."""
     remark: str = ""
     """The `message` that the user gave the check."""
 
     def family(self) -> Phrase:
-        """What it shares with failures of other tools and fields."""
+        """Return the broadest description, which failures of different tools and fields share."""
         if self.scope is None:
             return say("wrong outputs")
         return say(_TOOL_FAMILIES.get(self.problem, "wrong tool arguments"))
 
     def kind(self) -> Phrase:
+        """Return a description that names the subject, but no values."""
         return self._fill(_WORDINGS[self.problem].kind)
 
     def cause(self, *, regressed: bool = False) -> Phrase:
+        """Return the main part of the message. `regressed` words it as a change from the baseline."""
         wording = _WORDINGS[self.problem]
-        words = wording.regressed if regressed and wording.regressed else wording.cause
-        return self._fill(f"in turn {self.turn}, {words}" if self.turn else words)
+        template = wording.cause
+        if regressed and wording.regressed:
+            template = wording.regressed
+        if self.turn:
+            template = f"in turn {self.turn}, {template}"
+        return self._fill(template)
 
     def message(self) -> Phrase:
+        """Return the whole message."""
         return self.cause() + self._fill(_WORDINGS[self.problem].detail)
 
-    def _fill(self, words: str) -> Phrase:
-        return say(_SLOT.sub("{}", words), *(getattr(self, slot) for slot in _SLOT.findall(words)))
+    def _fill(self, template: str) -> Phrase:
+        values = [getattr(self, name) for name in _PLACEHOLDER.findall(template)]
+        return say(_PLACEHOLDER.sub("{}", template), *values)

@@ -6,11 +6,13 @@ from typing import Literal
 from agentgate.record import record
 
 FileRole = Literal["config", "cases", "check", "agent"]
-"""`check` is a golden file or a schema; `agent` is a prompt, a list of tools, or recorded answers."""
+"""A `check` file is a golden file or a schema. An `agent` file holds a prompt, tools or recorded answers."""
 
 
 @record
 class LoadedFile:
+    """A file that was read while a project was loaded, with its content. It is not stored."""
+
     path: str
     role: FileRole
     data: bytes = field(repr=False)
@@ -18,40 +20,46 @@ class LoadedFile:
 
 @record
 class InputFile:
+    """What a run stores about a file that it read."""
+
     path: str
-    """From the config's folder, with forward slashes."""
+    """The path from the config's folder, with forward slashes."""
     role: FileRole
     sha256: str
     secrets: tuple[tuple[int, int], ...] = ()
-    """Where its text holds a secret that the run knew, and that whoever exports it later may not."""
+    """The spans of its text that hold secrets. Whoever exports the file later may not know those secrets."""
 
 
 @record
 class RunEnvironment:
+    """The machine and the CI job in which a run was made."""
+
     python: str
     system: str
     machine: str
     container: bool = False
     ci: dict[str, str] = field(default_factory=dict)
-    """The variables that name the job, where there is one."""
+    """The environment variables that identify the CI job, if there is one."""
     uncommitted: bool = False
-    """The code on disk was not just that of the run's commit."""
+    """Whether the code on disk differed from the run's commit."""
 
 
 @record
 class AuditLogHead:
-    """How far an audit log has come. Kept apart from the log, it shows a cut-off tail."""
+    """The position and hash of an audit log's last entry. Stored elsewhere, it reveals a truncated log."""
 
     entries: int
     hash: str
     volume: int
     size: int
     sha256: str
-    """Of the newest volume's `size` bytes."""
+    """The hash of the first `size` bytes of the newest volume."""
 
 
 @record
 class EmbeddedAuditLog:
+    """The audit log as one baseline passes it on to the next."""
+
     head: AuditLogHead
     packed: str = field(default="", repr=False)
-    """The newest volume, as base64 of gzip. Empty once that is full."""
+    """The newest volume, gzipped and then base64-encoded. It is empty once that volume is full."""

@@ -1,4 +1,7 @@
-"""Standard JSONPath, with a time limit on its patterns. The library is slow to import, so this is late."""
+"""A standard JSONPath environment whose `match` and `search` functions have a time limit.
+
+This is a module of its own because the library is slow to import. `field_paths` imports it on first use.
+"""
 
 from jsonpath import JSONPathEnvironment
 from jsonpath.function_extensions import Search
@@ -6,7 +9,9 @@ from jsonpath.function_extensions import Search
 from agentgate import limits
 
 
-class _Timed(Search):
+class _TimedSearch(Search):
+    """Applies the named method of a compiled pattern, and raises `TimeoutError` at the limit."""
+
     def __init__(self, method: str) -> None:
         super().__init__()
         self._method = method
@@ -14,9 +19,11 @@ class _Timed(Search):
     def __call__(self, value: object, pattern: object) -> bool:
         if not isinstance(value, str) or not isinstance(pattern, str):
             return False
-        finder = self.check_cache(pattern)
-        return bool(finder and getattr(finder, self._method)(value, timeout=limits.MAX_REGEX_SECONDS))
+        compiled = self.check_cache(pattern)
+        if not compiled:
+            return False
+        return bool(getattr(compiled, self._method)(value, timeout=limits.MAX_REGEX_SECONDS))
 
 
 ENVIRONMENT = JSONPathEnvironment(strict=True)
-ENVIRONMENT.function_extensions.update(match=_Timed("fullmatch"), search=_Timed("search"))
+ENVIRONMENT.function_extensions.update(match=_TimedSearch("fullmatch"), search=_TimedSearch("search"))

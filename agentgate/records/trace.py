@@ -1,4 +1,4 @@
-"""A trace: one trial with every call that the agent made on the way. Its text is already masked."""
+"""A trace is one trial with every model call and tool call that the agent made. Its text is redacted."""
 
 from dataclasses import field
 from typing import Literal
@@ -8,7 +8,8 @@ from agentgate.record import keyword_record, record
 from agentgate.records.agents import Kind
 from agentgate.records.contracts import FailureMode
 from agentgate.records.reply import TokenCounts, ToolCall
-from agentgate.records.run import SourceRevision, Trial
+from agentgate.records.run import SourceRevision
+from agentgate.records.trial import Trial
 
 FORMAT = "agentgate-trace"
 VERSION = 1
@@ -16,11 +17,11 @@ VERSION = 1
 
 @record
 class TraceStep:
-    """One call that agentgate saw."""
+    """One call to a model, a tool or an MCP server."""
 
     kind: Literal["model", "tool", "mcp"]
     name: str
-    """The provider or the tool; the MCP server, where it ran no tool."""
+    """The name of the provider or the tool. For an MCP call that ran no tool, the name of the server."""
     ms: int
     turn: int = 1
     model: str = ""
@@ -32,12 +33,14 @@ class TraceStep:
     args: Json = None
     result: Json = None
     request: Json = None
-    """A model's or an MCP server's, as a recording holds it."""
+    """The request to the model or the MCP server, in the form that a recording holds."""
     error: str = ""
 
 
 @keyword_record
 class Trace:
+    """The stored result of `agentgate trace`."""
+
     format: Literal["agentgate-trace"]
     version: Literal[1]
     id: str
@@ -47,23 +50,26 @@ class Trace:
     source: SourceRevision
     suite: str
     case: str = ""
-    """Empty for an input that was no case."""
+    """The case's id. It is empty if the input did not come from a case."""
     turns: tuple[Json, ...]
     """What the user said: one input, unless it is a conversation."""
     history: tuple[dict[str, Json], ...] = ()
     """Fixed messages before the input, each with its `role` and `content`."""
     steps: tuple[TraceStep, ...] = ()
     trial: Trial
-    """Unlike in a run, the replies of an agent that answered are not shortened."""
+    """If the agent answered, its replies are not truncated as they are in a run."""
     checked: int = 0
+    """How many of the case's checks were applied."""
     unchecked: int = 0
-    """How many of the case's checks were applied, and how many left out."""
+    """How many of the case's checks were left out."""
     failure_modes: dict[str, FailureMode] = field(default_factory=dict)
-    """Of each contract that was applied."""
+    """The failure mode of each contract that was applied, by its name."""
 
     @property
     def input(self) -> Json:
-        return self.turns[0] if len(self.turns) == 1 else list(self.turns)
+        if len(self.turns) == 1:
+            return self.turns[0]
+        return list(self.turns)
 
     @property
     def answered(self) -> bool:

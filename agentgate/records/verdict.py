@@ -1,4 +1,4 @@
-"""What the gate concluded, and why."""
+"""The gate's output: a `Decision` holds the verdict, the reasons for it, and the result of each case."""
 
 from dataclasses import field
 from enum import StrEnum
@@ -6,14 +6,15 @@ from enum import StrEnum
 from agentgate.phrase import Phrase
 from agentgate.record import keyword_record, record
 from agentgate.records.contracts import FailureMode
-from agentgate.records.run import CaseRecord, Run, Trial
+from agentgate.records.run import CaseRecord, Run
+from agentgate.records.trial import Trial
 from agentgate.stats.intervals import Interval
 from agentgate.stats.sensitivity import Sensitivity
 from agentgate.stats.tally import Tally
 
 
 class Verdict(StrEnum):
-    """In order of precedence: the first that applies wins."""
+    """The overall result of a run. The members are in order of precedence: the first that applies wins."""
 
     FAIL = "fail"
     ERROR = "error"
@@ -23,6 +24,7 @@ class Verdict(StrEnum):
 
     @property
     def rank(self) -> int:
+        """The position in the order of precedence. The most severe verdict has the lowest."""
         return list(Verdict).index(self)
 
     @property
@@ -63,6 +65,8 @@ class Cause(StrEnum):
 
 
 class CaseChange(StrEnum):
+    """How a case differs from the same case in the baseline."""
+
     REGRESSED = "regressed"
     FIXED = "fixed"
     UNCHANGED = "unchanged"
@@ -72,6 +76,8 @@ class CaseChange(StrEnum):
 
 
 class CaseStatus(StrEnum):
+    """What the gate concluded about one case."""
+
     PASSING = "passing"
     BLOCKING = "blocking"
     FAILING = "failing"
@@ -86,45 +92,52 @@ class CaseStatus(StrEnum):
 
 @record
 class Reason:
-    """A ground for a verdict. With `Verdict.PASS` it is a note, which blocks nothing."""
+    """One reason for a verdict. A reason with `Verdict.PASS` is a note, which blocks nothing."""
 
     verdict: Verdict
     cause: Cause
     headline: Phrase
     details: tuple[Phrase, ...] = ()
     cases: tuple[int, ...] = ()
-    """Positions in the run of the cases whose failures show it."""
+    """The indexes in `Run.cases` of the cases whose failures support this reason."""
     log: str = ""
     advice: Phrase = field(default_factory=Phrase)
     contract: str = ""
-    """The contract whose violations with this verdict show it."""
+    """The contract whose violations, among those with the same verdict, support this reason."""
     grounds: tuple[str, ...] = ()
-    """Each thing that an approval would waive, where `cases` and `contract` do not say."""
+    """The findings that an approval would cover, if `cases` and `contract` do not identify them."""
 
     @property
     def rank(self) -> tuple[int, int]:
-        """The gravest is the lowest."""
+        """A sort key that puts the most severe reason first."""
         return self.verdict.rank, list(Cause).index(self.cause)
 
 
 @record
 class CaseResult:
+    """One case's trials, compared with the baseline."""
+
     record: CaseRecord
     before: CaseRecord | None
     """The same case in the baseline, if the two can be compared."""
     change: CaseChange
     status: CaseStatus
     seen: Tally
+    """The passes and trials of this run."""
     history: Tally | None
+    """The passes and trials that the run is compared with."""
 
 
 @record
 class Violation:
+    """A contract that one case broke."""
+
     contract: str
     failure_mode: FailureMode
     case: int
+    """The index in `Run.cases`."""
     trial: Trial
-    """The first trial that shows it."""
+    """The first trial that broke the contract."""
     frequency: Tally
     verdict: Verdict
     in_baseline: bool
@@ -132,6 +145,8 @@ class Violation:
 
 @record
 class SuiteResult:
+    """One suite's score, beside the baseline's score and the suite's threshold."""
+
     name: str
     cases: int
     score: float | None
@@ -142,37 +157,44 @@ class SuiteResult:
 
 @record
 class MeanPerCall:
-    """A mean per call, over the cases that have it on both sides where there is a baseline."""
+    """The mean per call of a figure such as cost or latency.
+
+    If there is a baseline, the mean covers only the cases that have the figure in both runs.
+    """
 
     name: str
     now: float
     before: float | None = None
     change: Interval | None = None
-    """Relative to `before`."""
+    """The change as a fraction of `before`."""
 
 
 @keyword_record
 class Decision:
+    """Everything that the gate concluded about a run. Every report is a view of it."""
+
     run: Run
     baseline: Run | None
     reasons: tuple[Reason, ...]
-    """The gravest first."""
+    """The reasons why the verdict is not `pass`, the most severe first."""
     notes: tuple[Reason, ...]
     cases: tuple[CaseResult, ...]
-    """The run's cases in its order, then the removed ones."""
+    """The run's cases in order, followed by the cases that were removed."""
     violations: tuple[Violation, ...]
     suites: tuple[SuiteResult, ...]
     measures: tuple[MeanPerCall, ...]
     sensitivity: Sensitivity | None
     report_only: bool
     is_baseline: bool = False
-    """The run measured a baseline and did not judge a change."""
+    """Whether the run measured a baseline, as opposed to evaluating a change."""
     command: tuple[str, ...] = ("run",)
-    """What repeats it, before the config."""
+    """The command that repeats the run, up to the path of the config."""
 
     @property
     def verdict(self) -> Verdict:
-        return self.reasons[0].verdict if self.reasons else Verdict.PASS
+        if not self.reasons:
+            return Verdict.PASS
+        return self.reasons[0].verdict
 
     @property
     def exit_code(self) -> int:

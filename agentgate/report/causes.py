@@ -7,7 +7,7 @@ from operator import attrgetter
 from agentgate.phrase import Phrase, pluralize, say
 from agentgate.record import record
 from agentgate.records.failure import Failure
-from agentgate.records.run import Outcome, Trial
+from agentgate.records.trial import Outcome, Trial
 from agentgate.records.verdict import CaseChange, CaseResult, Violation
 from agentgate.report import steps
 from agentgate.report.view import Block, Exhibit, Group, Room, Row, Table

@@ -4,7 +4,7 @@ import dataclasses
 
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError
-from agentgate.records.run import COMPLETED_OUTCOMES, Outcome
+from agentgate.records.trial import COMPLETED_OUTCOMES, Outcome
 from agentgate.records.verdict import CaseResult, Decision, Reason, Verdict, Violation
 from agentgate.report.compose import assurance, headline
 from agentgate.report.figures import agent_calls, grading_cost, total_cost

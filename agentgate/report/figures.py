@@ -1,7 +1,8 @@
 """The numbers of a report: the line under the headline, and the tables of suites and measures."""
 
 from agentgate.phrase import Phrase, format_amount, pluralize, say
-from agentgate.records.run import Outcome, Run
+from agentgate.records.run import Run
+from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Decision, MeanPerCall, SuiteResult
 from agentgate.report.view import Figure
 from agentgate.stats.intervals import Interval

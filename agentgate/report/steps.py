@@ -7,7 +7,7 @@ from agentgate.canonical import as_text, to_json
 from agentgate.phrase import pluralize, truncate
 from agentgate.records.failure import ToolScope
 from agentgate.records.reply import Reply, ToolCall
-from agentgate.records.run import Trial
+from agentgate.records.trial import Trial
 from agentgate.report.view import Block
 
 _WIDTH = 110

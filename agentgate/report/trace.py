@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.phrase import format_amount, pluralize, truncate
-from agentgate.records.run import ContractResult, Trial
 from agentgate.records.trace import Trace, TraceStep
+from agentgate.records.trial import ContractResult, Trial
 
 _LINE = 200
 _SIGNS = {True: "ok", False: "no", None: "??"}

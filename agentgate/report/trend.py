@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from agentgate.phrase import format_amount, pluralize
-from agentgate.records.drift import MetricTrend, Trend
-from agentgate.records.trend import TrendPoint
+from agentgate.records.trend import MetricTrend, Trend, TrendPoint
 from agentgate.report.terminal import cell, columns
 
 _FIGURES = {"pass_rate": "Pass rate", "cost_usd": "Cost", "latency_ms": "Latency"}

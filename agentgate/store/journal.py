@@ -18,7 +18,8 @@ from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.logs import get_logger
-from agentgate.records.run import Run, Trial
+from agentgate.records.run import Run
+from agentgate.records.trial import Trial
 from agentgate.store.runs import decode_run, encode_run
 from agentgate.store.state import StateFolder
 

@@ -19,7 +19,8 @@ from pydantic_core import from_json
 
 from agentgate import limits
 from agentgate.errors import Place, UsageError, reject_newer_version
-from agentgate.records.run import FORMAT, VERSION, CaseRecord, Outcome, Run
+from agentgate.records.run import FORMAT, VERSION, CaseRecord, Run
+from agentgate.records.trial import Outcome
 from agentgate.store.atomic_file import CompressedFile
 
 _CASES_PER_LINE = 1000

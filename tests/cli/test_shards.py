@@ -10,7 +10,8 @@ from agentgate.errors import Place, UsageError
 from agentgate.gate.shards import merge_shards, parse_shard, select_shard_cases
 from agentgate.records.policy import Policy
 from agentgate.records.reply import Usage
-from agentgate.records.run import CaseRecord, Outcome, Run, Shard, SourceRevision, Trial
+from agentgate.records.run import CaseRecord, Run, Shard, SourceRevision
+from agentgate.records.trial import Outcome, Trial
 from tests.project import echo_cases
 
 # Each case has its own seeded sequence of answers, whichever process asks for them.

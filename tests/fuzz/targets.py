@@ -42,6 +42,7 @@ from agentgate.proxy.recording import Step
 from agentgate.records import patterns
 from agentgate.records.agents import ReplyPaths
 from agentgate.records.case import Case
+from agentgate.records.field_paths import compile_json_path, find_values, is_json_path, split_path
 from agentgate.redact import Redactor
 from agentgate.scaffold.templates import format_yaml_scalar
 from tests.fakes.github.runner import parse_commands
@@ -133,11 +134,11 @@ def field_paths(data):
     """A path that loads can be followed."""
     path = text_of(data)
     try:
-        (patterns.compile_json_path if patterns.is_json_path(path) else patterns.split_path)(path)
+        (compile_json_path if is_json_path(path) else split_path)(path)
     except ValueError:
         return
     with suppress(TimeoutError, Outage):
-        patterns.find_values(DOCUMENT, path)
+        find_values(DOCUMENT, path)
         shapes.as_envelope(DOCUMENT, ReplyPaths(output=(path,), tool_calls=(path,)))
 
 

@@ -8,7 +8,8 @@ from agentgate.gate.change_gate import compare_runs
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.policy import Policy, SuitePolicy
 from agentgate.records.reply import Usage
-from agentgate.records.run import COMPLETED_OUTCOMES, CaseRecord, Outcome, Run, SourceRevision, Trial
+from agentgate.records.run import CaseRecord, Run, SourceRevision
+from agentgate.records.trial import COMPLETED_OUTCOMES, Outcome, Trial
 from agentgate.records.verdict import Verdict
 from agentgate.report.compose import Setting, compose
 from agentgate.report.view import Room

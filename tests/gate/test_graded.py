@@ -7,7 +7,7 @@ import pytest
 from agentgate.gate.change_gate import ChangeGate
 from agentgate.records.policy import Policy, SuitePolicy
 from agentgate.records.reply import Usage
-from agentgate.records.run import Outcome, Trial
+from agentgate.records.trial import Outcome, Trial
 from tests.gate.test_evidence import run_of
 
 FILE = ".agentgate/baseline.json"

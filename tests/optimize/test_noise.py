@@ -24,7 +24,7 @@ from agentgate.optimize.search import SearchGoal
 from agentgate.optimize.split import split_cases
 from agentgate.records.case import Case
 from agentgate.records.reply import Usage
-from agentgate.records.run import Outcome, Trial
+from agentgate.records.trial import Outcome, Trial
 from agentgate.stats.sign_flip import sign_flip_p_value
 from tests.optimize import router
 

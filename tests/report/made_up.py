@@ -3,7 +3,8 @@
 from agentgate.errors import Place
 from agentgate.records.policy import Policy, SuitePolicy
 from agentgate.records.reply import Usage
-from agentgate.records.run import CaseRecord, Outcome, Run, SourceRevision, Trial
+from agentgate.records.run import CaseRecord, Run, SourceRevision
+from agentgate.records.trial import Outcome, Trial
 
 
 def coin_run(rates, trials, coin):

@@ -15,7 +15,7 @@ from agentgate.gate.change_gate import compare_runs
 from agentgate.phrase import escape_controls
 from agentgate.records.policy import SuitePolicy
 from agentgate.records.reply import Usage
-from agentgate.records.run import Outcome, Trial
+from agentgate.records.trial import Outcome, Trial
 from agentgate.report import junit
 from tests.fakes.agent import Raw
 from tests.fakes.github.runner import parse_commands

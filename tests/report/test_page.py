@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from agentgate.gate.change_gate import compare_runs
-from agentgate.records.run import ApprovalRecord, TrialRole
+from agentgate.records.run import ApprovalRecord
+from agentgate.records.trial import TrialRole
 from agentgate.records.verdict import CaseChange, Verdict
 from agentgate.report.page.pairs import afresh
 from agentgate.report.page.render import render_page

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from statistics import fmean
 
 from agentgate.checks.judging.panel import Poll
-from agentgate.records.run import JudgeResult, Vote
+from agentgate.records.trial import JudgeResult, Vote
 
 # Scores this close are the same opinion.
 _ALIKE = 0.1

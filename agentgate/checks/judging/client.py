@@ -20,8 +20,8 @@ from agentgate.records.checks import Check, Judge, Judged, Rubric, Similar
 from agentgate.records.config import JudgeSettings, ModelSettings
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.reply import ToolCall, format_tool_call
-from agentgate.records.run import JudgeResult, SubScore, Vote
 from agentgate.records.spec import dump_spec
+from agentgate.records.trial import JudgeResult, SubScore, Vote
 
 _LONGEST_RESULT = 2000
 

@@ -14,7 +14,7 @@ from agentgate.phrase import truncate
 from agentgate.record import record
 from agentgate.records.config import JudgeSettings
 from agentgate.records.reply import TokenCounts
-from agentgate.records.run import SubScore, Vote
+from agentgate.records.trial import SubScore, Vote
 
 # A model that once answers in prose usually keeps to the form the next time.
 _ATTEMPTS = 2

@@ -12,7 +12,8 @@ from agentgate.gate.measures import LATENCY, values_of
 from agentgate.phrase import Phrase, format_amount, list_names, pluralize, say
 from agentgate.record import record
 from agentgate.records.drift import Drift, DriftAspect, DriftedCase, DriftFinding
-from agentgate.records.run import CaseRecord, Outcome, Run, Trial, may_be_truncated
+from agentgate.records.run import CaseRecord, Run
+from agentgate.records.trial import Outcome, Trial, may_be_truncated
 from agentgate.stats.drift import Features, ReplyDrift, measure_reply_drift
 from agentgate.stats.increase import weigh_rise
 from agentgate.stats.threshold import LimitStatus, case_means

@@ -10,7 +10,8 @@ from agentgate.phrase import pluralize
 from agentgate.record import record
 from agentgate.records.case import Key
 from agentgate.records.case_kinds import CaseKind, classify_case
-from agentgate.records.run import Run, Trial, tally_trials
+from agentgate.records.run import Run
+from agentgate.records.trial import Trial, tally_trials
 from agentgate.stats.e_values import DEPTH
 from agentgate.stats.ranking import compare_with_best
 from agentgate.stats.repeats import all_pass, two_agree

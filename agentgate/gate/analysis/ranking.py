@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from agentgate.phrase import Phrase, say
 from agentgate.record import record
-from agentgate.records.run import Outcome, Trial, tally_trials
+from agentgate.records.trial import Outcome, Trial, tally_trials
 from agentgate.records.verdict import Cause, Decision, Verdict
 from agentgate.stats.ranking import RankedRate, compare_with_best
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 
 from agentgate.phrase import pluralize
 from agentgate.record import record
-from agentgate.records.run import CaseRecord, Run, Trial
+from agentgate.records.run import CaseRecord, Run
+from agentgate.records.trial import Trial
 from agentgate.stats.e_values import DEPTH
 
 _COUNTED = "whose trials are already counted"

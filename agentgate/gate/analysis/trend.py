@@ -6,9 +6,9 @@ from statistics import fmean
 
 from agentgate.canonical import sha256
 from agentgate.gate.measures import COST, LATENCY, Gauge
-from agentgate.records.drift import MetricTrend, Trend
-from agentgate.records.run import Outcome, Run, Trial
-from agentgate.records.trend import MAX_TREND_POINTS, TrendPoint
+from agentgate.records.run import Run
+from agentgate.records.trend import MAX_TREND_POINTS, MetricTrend, Trend, TrendPoint
+from agentgate.records.trial import Outcome, Trial
 from agentgate.stats.trend import estimate_trend
 
 _DIGITS = 6

@@ -10,7 +10,7 @@ from agentgate.gate.findings import Findings, names
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.gate.rules.completeness import has_exhausted_retries
 from agentgate.phrase import Phrase, parse_message, pluralize, say
-from agentgate.records.run import BASE_ROLES, Outcome, Trial, TrialRole
+from agentgate.records.trial import BASE_ROLES, Outcome, Trial, TrialRole
 from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
 from agentgate.stats.attribution import Sides, attribute
 from agentgate.stats.baseline_update import DEPTH

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from agentgate.gate.findings import Findings, names, positions
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.phrase import Phrase, parse_message, pluralize, say
-from agentgate.records.run import BASE_ROLES, COMPLETED_OUTCOMES, CaseRecord, EarlyStop, Outcome, TrialRole
+from agentgate.records.run import CaseRecord, EarlyStop
+from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, TrialRole
 from agentgate.records.verdict import Cause, Reason, Verdict
 
 _MOST_CAUSES = 3

@@ -10,7 +10,7 @@ from agentgate.gate.pairing import Pair, Pairing
 from agentgate.phrase import parse_message, pluralize, say
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
 from agentgate.records.policy import ContractPolicy
-from agentgate.records.run import COMPLETED_OUTCOMES, Trial, TrialRole
+from agentgate.records.trial import COMPLETED_OUTCOMES, Trial, TrialRole
 from agentgate.records.verdict import Cause, Reason, Verdict, Violation
 from agentgate.stats.intervals import more_often
 from agentgate.stats.tally import Tally

@@ -10,7 +10,7 @@ from agentgate.gate.pairing import Pair, Pairing
 from agentgate.gate.rules.score_drop import largest_allowed_drop, score_shifts
 from agentgate.phrase import Phrase, format_amount, say
 from agentgate.record import record
-from agentgate.records.run import Outcome
+from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Cause, Reason, Verdict
 from agentgate.stats import error_budget
 from agentgate.stats.increase import weigh_mean_limit, weigh_quantile_limit, weigh_rise

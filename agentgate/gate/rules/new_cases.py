@@ -3,7 +3,7 @@
 from agentgate.gate.findings import Findings, positions
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.phrase import pluralize, say
-from agentgate.records.run import Outcome
+from agentgate.records.trial import Outcome
 from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
 from agentgate.stats.tally import Tally
 

@@ -6,7 +6,7 @@ from agentgate.gate.findings import Findings, names, positions
 from agentgate.gate.pairing import Pair, Pairing
 from agentgate.gate.rules.base_commit import BaseCommit
 from agentgate.phrase import pluralize, say
-from agentgate.records.run import Outcome, TrialRole
+from agentgate.records.trial import Outcome, TrialRole
 from agentgate.records.verdict import CaseChange, CaseStatus, Cause, Reason, Verdict
 from agentgate.stats.regression import RegressionResult, RegressionTest
 from agentgate.stats.sensitivity import sensitivity

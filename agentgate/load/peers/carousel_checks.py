@@ -10,7 +10,8 @@ from agentgate.load.peers.carousel_tree import Tree
 from agentgate.load.peers.reading import Placed, Reader, entries, like, lined
 from agentgate.load.text import place_of
 from agentgate.record import record
-from agentgate.records.patterns import is_json_path, validate_pattern
+from agentgate.records.field_paths import is_json_path
+from agentgate.records.patterns import validate_pattern
 
 _ORDERS = {"strict": "exact", "subsequence": "subsequence", "unordered": "any"}
 # Our thresholds are above zero. This one is within the rounding allowance, so any score reaches it.

@@ -9,7 +9,8 @@ from agentgate.gate.analysis.samples import is_baseline_run
 from agentgate.gate.change_gate import compare_runs
 from agentgate.phrase import Phrase, escape_controls, pluralize, say
 from agentgate.records.case import Key
-from agentgate.records.run import CaseSelection, Run, Trial
+from agentgate.records.run import CaseSelection, Run
+from agentgate.records.trial import Trial
 from agentgate.records.verdict import CaseChange, CaseResult, CaseStatus, Decision, Verdict, Violation
 from agentgate.report.causes import fraction, how_it_violated, why_it_failed
 from agentgate.report.compose import Setting, compose

@@ -9,8 +9,9 @@ from agentgate.canonical import Json
 from agentgate.gate.analysis.ranking import rank_models
 from agentgate.phrase import escape_controls, format_amount
 from agentgate.records.case import Key
-from agentgate.records.run import CaseRecord, Run, tally_trials
+from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trend import MAX_TREND_POINTS, TrendPoint
+from agentgate.records.trial import tally_trials
 from agentgate.records.verdict import Decision
 from agentgate.report.figures import percent
 from agentgate.report.page.packing import Pool

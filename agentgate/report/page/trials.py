@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from agentgate.canonical import Json, as_text, to_json
 from agentgate.phrase import escape_controls, format_amount
 from agentgate.records.reply import Reply, ToolCall
-from agentgate.records.run import AssertionResult, CaseRecord, Trial
+from agentgate.records.run import CaseRecord
+from agentgate.records.trial import AssertionResult, Trial
 from agentgate.report.page.packing import Pool, words
 
 

@@ -1,0 +1,189 @@
+"""A trial is one run of one case: the agent's reply, what it cost, and what the checks found.
+
+Trials are stored in a `Run`, and their text is already redacted.
+"""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from functools import lru_cache
+
+from agentgate import limits
+from agentgate.canonical import Json
+from agentgate.record import record
+from agentgate.records.failure import Failure
+from agentgate.records.reply import Reply, Usage
+from agentgate.stats.tally import Tally
+
+
+class Outcome(StrEnum):
+    """How a trial ended."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    """The agent answered, and a check did not hold."""
+    CRASHED = "crashed"
+    """The agent gave no answer, through its own fault."""
+    OUTAGE = "outage"
+    """Something other than the agent failed, such as the network or a judge."""
+    INCOMPLETE = "incomplete"
+    """The trial was cut short, or a check could not be evaluated."""
+
+
+COMPLETED_OUTCOMES = frozenset({Outcome.PASSED, Outcome.FAILED, Outcome.CRASHED})
+"""The outcomes that say something about the agent. Only these trials enter a pass rate."""
+
+
+class TrialRole(StrEnum):
+    """Why a trial was run. Only samples are scored."""
+
+    SAMPLE = "sample"
+    """An ordinary trial of the agent under test."""
+    RETRY = "retry"
+    """Another attempt after the violation of a `retry` contract."""
+    BESIDE = "beside"
+    """A trial of the head that is interleaved with `BASE` trials, to compare the two directly."""
+    BASE = "base"
+    """A trial of the base commit that is interleaved with `BESIDE` trials."""
+    DEEPEN = "deepen"
+    """A trial of the base commit that adds to an under-sampled baseline."""
+    CONTROL = "control"
+    """A trial of the base commit that shows whether its checkout works at all."""
+
+
+BASE_ROLES = frozenset({TrialRole.BASE, TrialRole.DEEPEN, TrialRole.CONTROL})
+"""The roles of trials that run the base commit's agent."""
+
+
+@record
+class AssertionResult:
+    """The result of one assertion of a contract."""
+
+    assertion: str
+    """The assertion's type, such as `forbidden_tools`."""
+    held: bool | None
+    """None if the assertion could not be evaluated."""
+    observed: Json = None
+    """The value that the assertion looked at."""
+    failure: Failure | None = None
+    message: str = ""
+
+
+@record
+class ContractResult:
+    """The results of a contract's assertions in one trial."""
+
+    contract: str
+    observations: tuple[AssertionResult, ...]
+
+    @property
+    def violated(self) -> bool:
+        return any(result.held is False for result in self.observations)
+
+    @property
+    def unobserved(self) -> bool:
+        """Whether some assertion could not be evaluated."""
+        return any(result.held is None for result in self.observations)
+
+
+@record
+class SubScore:
+    """A score that went into a trial's score: that of a rubric's item, a checker or a judge."""
+
+    item: str
+    score: float
+    reason: str = ""
+    turn: int = 1
+    judge: str = ""
+    """The model that gave the score, if there were several votes."""
+
+
+@record
+class Vote:
+    """One answer of one judge, with a score and a reason for each criterion."""
+
+    model: str
+    scores: tuple[float, ...]
+    reasons: tuple[str, ...]
+
+
+@record
+class JudgeResult:
+    """All votes on one reply. They are stored so that judging the same reply again costs nothing."""
+
+    key: str
+    """A digest of the judges' settings and of everything that they were shown."""
+    ballots: tuple[Vote, ...]
+
+
+@record
+class Trial:
+    """One run of one case."""
+
+    outcome: Outcome
+    usage: Usage
+    role: TrialRole = TrialRole.SAMPLE
+    score: float = 0.0
+    """The mean of its checks' scores, from 0 to 1."""
+    shortfalls: dict[str, float] | None = None
+    """In a suite with `score: mean`, how far below 1 each imperfect check scored, by the check's digest."""
+    reply: Reply | None = None
+    earlier: tuple[Reply, ...] = ()
+    """In a conversation, the replies before `reply`."""
+    turn_scores: dict[int, float] | None = None
+    """In a conversation, the mean score of each turn that has checks."""
+    marks: tuple[SubScore, ...] = ()
+    """The scores of rubric items, checkers and judges."""
+    opinions: tuple[JudgeResult, ...] = ()
+    """The judges' votes, for reuse by later runs."""
+    grading: Usage | None = None
+    """What judges and embeddings spent on this trial."""
+    reply_id: str = ""
+    """A digest of the replies. A baseline keeps it even where it drops the replies themselves."""
+    failures: tuple[Failure, ...] = ()
+    contracts: tuple[ContractResult, ...] = ()
+    error: str = ""
+    stderr: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome is Outcome.PASSED
+
+    @property
+    def replies(self) -> tuple[Reply, ...]:
+        """One reply for each turn that was answered."""
+        if self.reply is None:
+            return self.earlier
+        return (*self.earlier, self.reply)
+
+    def contract_result(self, contract: str) -> ContractResult | None:
+        return next((result for result in self.contracts if result.contract == contract), None)
+
+    def violates(self, contract: str) -> bool:
+        result = self.contract_result(contract)
+        return result is not None and result.violated
+
+    def upholds(self, contract: str) -> bool:
+        """Return whether every assertion was evaluated and held, which is more than not violating."""
+        result = self.contract_result(contract)
+        return result is not None and all(assertion.held for assertion in result.observations)
+
+
+# A large run has only a few dozen different tallies, each many thousand times, so they are shared.
+_shared_tally = lru_cache(maxsize=4096)(Tally)
+
+
+def tally_trials(trials: Iterable[Trial]) -> Tally:
+    """Count the trials, and how many of them passed."""
+    outcomes = [trial.outcome for trial in trials]
+    return _shared_tally(outcomes.count(Outcome.PASSED), len(outcomes))
+
+
+def may_be_truncated(value: Json) -> bool:
+    """Return whether a stored value is at a size limit of runs, so that the original may have been longer."""
+    if isinstance(value, str):
+        return len(value) >= limits.MAX_STORED_TEXT
+    if not isinstance(value, list | dict):
+        return False
+    if len(value) >= limits.MAX_STORED_ITEMS or any(map(may_be_truncated, value)):
+        return True
+    return isinstance(value, dict) and any(map(may_be_truncated, value.values()))
