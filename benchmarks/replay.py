@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.speed import work
+from tests.capture.support import example, refunds
 from tests.fakes.providers import FakeProviders
 from tests.project import PYTHON_AGENT, Project, echo_cases
-from tests.replay.support import example, refunds
 
 # Direct and proxied calls take turns, so that a busy machine slows both alike.
 TIMING_AGENT = """

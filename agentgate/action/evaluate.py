@@ -16,7 +16,7 @@ from agentgate.action.ledger import Ledger, is_logged, left_behind
 from agentgate.action.log import Log
 from agentgate.action.mode import Mode, Target
 from agentgate.action.shelf import Shelf, Stored, is_cancelled, shard_kind
-from agentgate.agents.base import Workplace
+from agentgate.agents.base import ProcessContext
 from agentgate.api import evaluation
 from agentgate.api.base_policy import drops_a_hard_contract, load_with_stand_ins, under_the_base
 from agentgate.api.git import files_outside_git, source_of
@@ -319,7 +319,7 @@ class Evaluation:
 
     def _set_up(self) -> None:
         if self.inputs.setup:
-            where = Workplace(self.job.workspace, self.environment)
+            where = ProcessContext(self.job.workspace, self.environment)
             self.log.fold("setup", interruptible(run_step("`setup`", script(self.inputs.setup), where)))
 
 

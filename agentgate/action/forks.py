@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from agentgate.api import evaluation
 from agentgate.api.request import RunRequest
+from agentgate.capture.recording import has_recordings
 from agentgate.gate.change_gate import compare_runs
-from agentgate.proxy.recording import has_recordings
 from agentgate.records.case import Project
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision, Verdict

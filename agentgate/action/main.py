@@ -35,10 +35,10 @@ from agentgate.load.project import find_config, load_project
 from agentgate.records.case import Options
 from agentgate.records.verdict import Decision, Verdict
 from agentgate.redact import Redactor, find_secrets
-from agentgate.report.compose import Setting, compose, compose_error
-from agentgate.report.figures import agent_calls
-from agentgate.report.markdown import Markdown
-from agentgate.report.view import Room
+from agentgate.report.figures import count_agent_calls
+from agentgate.report.markdown import MarkdownRenderer
+from agentgate.report.view import ReportLimits
+from agentgate.report.view_builder import ReportContext, build_error_view, build_view
 
 
 def main() -> int:
@@ -61,7 +61,7 @@ def main() -> int:
         with GitHubApi(job.repository, job.token, api_url=job.api_url) as api:
             return _gate(job, api, log, environment)
     except (Exception, KeyboardInterrupt) as error:
-        report = _error_report(error, log, "", Setting())
+        report = _error_report(error, log, "", ReportContext())
         # The runner's own files may be what failed, and Python's exit code would mean a worse agent.
         with suppress(AgentgateError, OSError):
             to_the_runner(report, log)
@@ -74,7 +74,7 @@ def _gate(job: Job, api: GitHubApi, log: Log, environment: Mapping[str, str]) ->
         return _follow_up(job, inputs, api, log)
     target = target_of(job, inputs.baseline_branches, partial(get_default_branch, api))
     subject = "This PR" if target.mode is Mode.PULL_REQUEST else "This commit"
-    setting = Setting(job.name, subject, job.url)
+    setting = ReportContext(job.name, subject, job.url)
     publisher = Publisher(job, inputs, target, api, log)
     if inputs.shard and not inputs.mistake:
         return _shard(_evaluation(publisher, environment))
@@ -108,14 +108,14 @@ def _evaluation(to: Publisher, runners: Mapping[str, str]) -> Evaluation:
     return Evaluation(to.job, to.inputs, to.target, to.api, to.log, project, environment, lacking)
 
 
-def _evaluate(work: Evaluation, setting: Setting) -> Report:
+def _evaluate(work: Evaluation, setting: ReportContext) -> Report:
     markdown = markdown_for(work.project)
     result = work.measure() if work.target.mode is Mode.BASELINE else work.judge()
     decision, setting = result.decision, replace(setting, page=result.page)
     issue_open = nightly.is_worse(decision, result.baseline) if result.baseline else None
     if work.target.mode is Mode.PULL_REQUEST:
-        setting = replace(setting, clearing=how_to_clear(decision, is_fork=work.job.is_a_forks))
-    work.log.output("agent-calls", str(agent_calls(decision.run)))
+        setting = replace(setting, how_to_clear=how_to_clear(decision, is_fork=work.job.is_a_forks))
+    work.log.output("agent-calls", str(count_agent_calls(decision.run)))
     report = _report(decision, setting, markdown, work.log)
     return replace(report, comment=work.project.config.report.comment, issue_open=issue_open)
 
@@ -128,7 +128,7 @@ def _shard(work: Evaluation) -> int:
     )
     work.log.text(text)
     work.log.output("verdict", Verdict.INCOMPLETE)
-    work.log.output("agent-calls", str(agent_calls(run) if run else 0))
+    work.log.output("agent-calls", str(count_agent_calls(run) if run else 0))
     return 0 if whole else Verdict.INCOMPLETE.exit_code
 
 
@@ -143,13 +143,15 @@ def _follow_up(job: Job, inputs: Inputs, api: GitHubApi, log: Log) -> int:
     code = Verdict.INCOMPLETE.exit_code
     for update in followup.updates(clearance, always=gates_too):
         pull, gates = update.pull, replace(job, run_id=update.run_id)
-        setting = Setting(job.name, "This PR", gates.url)
+        setting = ReportContext(job.name, "This PR", gates.url)
         if isinstance(update.outcome, Decision):
             evidence = Evidence(clearance.shelf)
             files = evidence.of_a_change(update.outcome, update.outcome.baseline, pull.number)
             page = evidence.upload(files, f"evidence.{pull.number}")
-            setting = replace(setting, page=page, clearing=how_to_clear(update.outcome, is_fork=pull.is_fork))
-            report = _report(update.outcome, setting, Markdown(), log)
+            setting = replace(
+                setting, page=page, how_to_clear=how_to_clear(update.outcome, is_fork=pull.is_fork)
+            )
+            report = _report(update.outcome, setting, MarkdownRenderer(), log)
         else:
             report = _error_report(update.outcome, log, pull.head.sha, setting)
         target = Target(Mode.PULL_REQUEST, pull.head.sha, pull.head.ref, pull.base.ref, "", pull.number)
@@ -159,15 +161,15 @@ def _follow_up(job: Job, inputs: Inputs, api: GitHubApi, log: Log) -> int:
     return code if gates_too else 0
 
 
-def _report(decision: Decision, setting: Setting, markdown: Markdown, log: Log) -> Report:
+def _report(decision: Decision, setting: ReportContext, markdown: MarkdownRenderer, log: Log) -> Report:
     if setting.page:
         log.output("page-url", setting.page)
-    view_in = partial(compose, decision, setting)
+    view_in = partial(build_view, decision, setting)
     text = log.mask(markdown.render(view_in))
-    return Report(view_in(Room()), text, annotations_of(decision), decision.exit_code)
+    return Report(view_in(ReportLimits()), text, annotations_of(decision), decision.exit_code)
 
 
-def _error_report(raised: BaseException, log: Log, commit: str, setting: Setting) -> Report:
+def _error_report(raised: BaseException, log: Log, commit: str, setting: ReportContext) -> Report:
     printed = raised.log if isinstance(raised, StepFailed) else ""
     if isinstance(raised, AgentgateError):
         error = raised
@@ -179,7 +181,7 @@ def _error_report(raised: BaseException, log: Log, commit: str, setting: Setting
             f"a bug in agentgate: {raised!r}", hint="Please report it with the lines above."
         )
     error.message, error.hint = log.mask(error.message), log.mask(error.hint)
-    view = compose_error(error, log.mask(printed), commit, setting)
+    view = build_error_view(error, log.mask(printed), commit, setting)
     file, line = (error.place.file, error.place.line) if error.place else (None, None)
     note = Annotation("error", f"{error.message}\n{error.hint}".strip(), file, line)
-    return Report(view, Markdown().render(lambda _: view), [note], error.exit_code)
+    return Report(view, MarkdownRenderer().render(lambda _: view), [note], error.exit_code)

@@ -24,8 +24,8 @@ from agentgate.phrase import escape_controls
 from agentgate.record import record
 from agentgate.records.verdict import Decision, Verdict
 from agentgate.report import terminal
-from agentgate.report.compose import culprits
-from agentgate.report.view import View
+from agentgate.report.view import ReportView
+from agentgate.report.view_builder import find_failed_cases
 
 _STATES: dict[Verdict, StatusState] = {
     Verdict.PASS: "success",
@@ -37,7 +37,7 @@ _MOST_ANNOTATIONS = 50
 
 @record
 class Report:
-    view: View
+    view: ReportView
     markdown: str
     annotations: Sequence[Annotation]
     exit_code: int
@@ -53,15 +53,17 @@ def annotations_of(decision: Decision) -> list[Annotation]:
         level: AnnotationLevel = (
             "error" if reason.verdict is Verdict.FAIL and not decision.report_only else "warning"
         )
-        shown = culprits(decision, reason)[:_MOST_ANNOTATIONS]
+        shown = find_failed_cases(decision, reason)[:_MOST_ANNOTATIONS]
         for culprit in shown:
             record = culprit.case.record
             title = escape_controls(f"{record.id}: {reason.contract or reason.cause.replace('_', ' ')}")
-            message = escape_controls(terminal.line(culprit.message))
+            message = escape_controls(terminal.format_phrase(culprit.message))
             found.append(Annotation(level, message, record.place.file, record.place.line, title))
         if not shown:
             lines = (
-                terminal.line(line) for line in (reason.headline, *reason.details, reason.advice) if line
+                terminal.format_phrase(line)
+                for line in (reason.headline, *reason.details, reason.advice)
+                if line
             )
             found.append(
                 Annotation(level, escape_controls("\n".join(lines)), title=f"agentgate: {reason.verdict}")

@@ -13,36 +13,36 @@ from agentgate.records.reply import Reply, Usage
 
 
 @record
-class Answer:
+class AgentResponse:
     reply: Reply
     usage: Usage
 
 
 @record
-class Ask:
+class AgentRequest:
     """One turn of a case, with the agent's own answers to the turns before it."""
 
     case: Case
-    conversation: str
+    conversation_id: str
     """The same in all turns of one trial, for agents that keep their own memory."""
-    earlier: Sequence[Answer] = ()
+    previous: Sequence[AgentResponse] = ()
     headers: Mapping[str, str] = field(default_factory=dict)
     """For an `http` agent, beside its own."""
 
     @property
     def input(self) -> Json:
-        return self.case.turns[len(self.earlier)]
+        return self.case.turns[len(self.previous)]
 
     @property
     def in_conversation(self) -> bool:
         return len(self.case.turns) > 1 or bool(self.case.history)
 
     def history(self) -> list[dict[str, Json]]:
-        return self.case.messages([answer.reply.output for answer in self.earlier])
+        return self.case.messages([answer.reply.output for answer in self.previous])
 
 
 @record
-class Workplace:
+class ProcessContext:
     """Where an agent's processes run."""
 
     folder: Path
@@ -54,45 +54,47 @@ class Agent(Protocol):
     async def start(self) -> None:
         """Get ready for calls. Raises `Outage` when the agent cannot be started."""
 
-    async def call(self, ask: Ask) -> Answer:
+    async def call(self, ask: AgentRequest) -> AgentResponse:
         """Raises `NoAnswer`."""
 
     async def close(self) -> None:
         """Leave no process behind. Safe after a failed or cancelled `start`."""
 
 
-class NoAnswer(Exception):
-    called = True
+class AgentError(Exception):
+    agent_called = True
     """Whether the agent was called for it."""
 
-    def __init__(self, message: str, *, stderr: str = "", seen: Answer | None = None, hint: str = "") -> None:
+    def __init__(
+        self, message: str, *, stderr: str = "", seen: AgentResponse | None = None, hint: str = ""
+    ) -> None:
         super().__init__(message)
         self.stderr = stderr
-        self.seen = seen
+        self.partial = seen
         """Tool calls and costs that the agent reported all the same."""
         self.hint = hint
 
 
-class Crash(NoAnswer):
+class Crash(AgentError):
     """The agent's own fault, and so evidence about it."""
 
 
-class TimedOut(Crash):
+class AgentTimeout(Crash):
     def __init__(self, seconds: float) -> None:
         super().__init__(f"no answer within {seconds:g} s")
 
 
-class CutShort(NoAnswer):
+class ConversationInterrupted(AgentError):
     """The run was stopped between two turns of a conversation."""
 
     called = False
 
 
-class NotRecorded(NoAnswer):
+class NotRecorded(AgentError):
     """There is no recording of the case."""
 
 
-class Strayed(NoAnswer):
+class ReplayMismatch(AgentError):
     """A replayed agent left its recording, which is never a pass and by itself no failure."""
 
     def __init__(
@@ -100,18 +102,18 @@ class Strayed(NoAnswer):
         message: str,
         *,
         stderr: str = "",
-        seen: Answer | None = None,
-        would_be: Answer | None = None,
+        seen: AgentResponse | None = None,
+        would_be: AgentResponse | None = None,
         only_tools: bool = False,
     ) -> None:
         super().__init__(message, stderr=stderr, seen=seen)
-        self.would_be = would_be
+        self.provisional = would_be
         """An answer whose broken checks are the agent's doing all the same."""
-        self.only_tools = only_tools
+        self.output_unknown = only_tools
         """Its output is unknown."""
 
 
-class Outage(NoAnswer):
+class Outage(AgentError):
     """Something between us and the agent's answer failed. It says nothing about the agent."""
 
     def __init__(
@@ -121,7 +123,7 @@ class Outage(NoAnswer):
         *,
         retry_after: float | None = None,
         stderr: str = "",
-        seen: Answer | None = None,
+        seen: AgentResponse | None = None,
         hint: str = "",
     ) -> None:
         super().__init__(message, stderr=stderr, seen=seen, hint=hint)

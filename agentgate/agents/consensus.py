@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from time import perf_counter
 
-from agentgate.agents.base import Answer, Ask, Outage
+from agentgate.agents.base import AgentRequest, AgentResponse, Outage
 from agentgate.agents.prompt import Prompter
 from agentgate.canonical import Json
 from agentgate.errors import Place
@@ -55,7 +55,7 @@ class Consensus:
     async def close(self) -> None:
         """The connections belong to the whole run."""
 
-    async def call(self, ask: Ask) -> Answer:
+    async def call(self, ask: AgentRequest) -> AgentResponse:
         began, prompt = perf_counter(), self._prompter.prompt(ask, [])
         spent: list[TokenCounts | None] = []
         errors: dict[str, str] = {}
@@ -71,7 +71,9 @@ class Consensus:
             "similarity": self._embeddings or "words",
             "replies": replies,
         }
-        answer = Answer(Reply(output, ()), with_token_counts(spent, Usage((perf_counter() - began) * 1000)))
+        answer = AgentResponse(
+            Reply(output, ()), with_token_counts(spent, Usage((perf_counter() - began) * 1000))
+        )
         if errors:
             # The missing model may be the one that disagrees, so the agreement is shown but not scored.
             lost = "; ".join(f"`{model}`: {error}" for model, error in sorted(errors.items()))

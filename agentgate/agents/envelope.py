@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from agentgate import canonical, limits
-from agentgate.agents.base import Answer, Crash
+from agentgate.agents.base import AgentResponse, Crash
 from agentgate.canonical import Json
 from agentgate.records.reply import Reply, TokenCounts, ToolCall, Usage
 
@@ -36,21 +36,21 @@ def text_of(data: bytes) -> str:
         raise Crash(f"the reply is not UTF-8 text (byte {error.start:,})") from None
 
 
-def read_answer(value: Json, latency_ms: float | None) -> Answer:
+def parse_response(value: Json, latency_ms: float | None) -> AgentResponse:
     """The answer in an envelope, or else the whole value as the output. Raises `Crash`."""
     latency_ms = latency_ms and round(latency_ms, 2)
     if value is None:
         raise Crash(NOTHING)
     if not is_envelope(value):
-        return Answer(Reply(value), Usage(latency_ms))
+        return AgentResponse(Reply(value), Usage(latency_ms))
     try:
         return _opened(value, latency_ms)
     except Crash as crash:
-        crash.seen = _salvaged(value)
+        crash.partial = _salvaged(value)
         raise
 
 
-def seen_in(data: bytes) -> Answer | None:
+def parse_partial_response(data: bytes) -> AgentResponse | None:
     """What an agent that failed still managed to report."""
     with suppress(ValueError, Crash):
         value = canonical.parse(text_of(data))
@@ -59,17 +59,17 @@ def seen_in(data: bytes) -> Answer | None:
     return None
 
 
-def _opened(envelope: dict[str, Json], latency_ms: float | None) -> Answer:
+def _opened(envelope: dict[str, Json], latency_ms: float | None) -> AgentResponse:
     calls = _tool_calls(_first(envelope, "tool_calls", "toolCalls"))
     if envelope.get("error") and envelope.get("output") in (None, ""):
         raise Crash(f"the agent reported an error: {canonical.as_text(envelope['error'])}")
     output = envelope["output"] if "output" in envelope else _without_bookkeeping(envelope)
     if output is None and not calls:
         raise Crash(NOTHING)
-    return Answer(Reply("" if output is None else output, calls), _usage(envelope, latency_ms, calls))
+    return AgentResponse(Reply("" if output is None else output, calls), _usage(envelope, latency_ms, calls))
 
 
-def _salvaged(envelope: dict[str, Json]) -> Answer:
+def _salvaged(envelope: dict[str, Json]) -> AgentResponse:
     """Each part that can be read, so that one bad field hides neither a forbidden call nor a cost."""
     entries, calls, usage = _first(envelope, "tool_calls", "toolCalls"), [], Usage()
     for index, entry in enumerate(entries if isinstance(entries, list) else ()):
@@ -78,7 +78,9 @@ def _salvaged(envelope: dict[str, Json]) -> Answer:
     with suppress(Crash):
         usage = Usage(cost_usd=amount_in(envelope, *_COST))
         usage = _usage(envelope, None, None)
-    return Answer(Reply(envelope.get("output"), tuple(calls) if isinstance(entries, list) else None), usage)
+    return AgentResponse(
+        Reply(envelope.get("output"), tuple(calls) if isinstance(entries, list) else None), usage
+    )
 
 
 def _without_bookkeeping(envelope: dict[str, Json]) -> Json:

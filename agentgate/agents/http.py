@@ -5,11 +5,19 @@ import json
 from time import perf_counter
 
 from agentgate import canonical, limits
-from agentgate.agents import blame
-from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage, TimedOut, Workplace
-from agentgate.agents.envelope import OVERSIZED, is_envelope, read_answer, seen_in, text_of
-from agentgate.agents.server import Server, address_of
-from agentgate.agents.shapes import as_envelope, body_template, chat_envelope, filled
+from agentgate.agents import outages
+from agentgate.agents.base import (
+    AgentError,
+    AgentRequest,
+    AgentResponse,
+    AgentTimeout,
+    Crash,
+    Outage,
+    ProcessContext,
+)
+from agentgate.agents.envelope import OVERSIZED, is_envelope, parse_partial_response, parse_response, text_of
+from agentgate.agents.reply_paths import body_template, chat_envelope, extract_envelope, filled
+from agentgate.agents.server import Server, parse_host_and_port
 from agentgate.net import agent_client
 from agentgate.net.errors import ErrorKind
 from agentgate.net.http import HttpResponse, is_loopback
@@ -25,7 +33,7 @@ _CONTAINER_NETWORK = (
 
 
 class Http:
-    def __init__(self, settings: HttpAgent, where: Workplace) -> None:
+    def __init__(self, settings: HttpAgent, where: ProcessContext) -> None:
         self._settings = settings
         self._where = where
         self._server = Server(settings, where)
@@ -47,7 +55,7 @@ class Http:
         finally:
             await self._server.stop()
 
-    async def call(self, ask: Ask) -> Answer:
+    async def call(self, ask: AgentRequest) -> AgentResponse:
         began = perf_counter()
         try:
             response = await self._post(json.dumps(filled(self._body, ask)).encode(), ask)
@@ -55,18 +63,18 @@ class Http:
             if not 200 <= response.status < 300:
                 raise _refusal(response)
             return _answer(response, self._settings, (perf_counter() - began) * 1000)
-        except NoAnswer as failure:
+        except AgentError as failure:
             failure.stderr = "\n".join(filter(None, (self._server.log.rstrip(), failure.stderr)))
             raise
 
-    async def _post(self, body: bytes, ask: Ask) -> HttpResponse:
+    async def _post(self, body: bytes, ask: AgentRequest) -> HttpResponse:
         assert self._poster is not None
         timeout = ask.case.timeout or self._settings.timeout
         try:
             async with asyncio.timeout(timeout):
                 return await self._poster.post(body, limits.MAX_REPLY_BYTES, ask.headers)
         except TimeoutError:
-            raise TimedOut(timeout) from None
+            raise AgentTimeout(timeout) from None
         except agent_client.ResponseTooLarge:
             raise Crash(OVERSIZED) from None
         except agent_client.ConnectionBroken as error:
@@ -78,7 +86,7 @@ class Http:
             raise self._unreachable(str(error)) from None
 
     def _unreachable(self, cause: str) -> Outage:
-        host, port = address_of(self._settings.url)
+        host, port = parse_host_and_port(self._settings.url)
         if ending := self._server.ending:
             return Outage(ErrorKind.REFUSED, f"the server that `agent.start` started {ending} during the run")
         if self._settings.start:
@@ -90,10 +98,10 @@ class Http:
         return Outage(ErrorKind.UNREACHABLE, f"cannot connect to {host}:{port}: {cause}", hint=hint)
 
 
-def _refusal(response: HttpResponse) -> NoAnswer:
+def _refusal(response: HttpResponse) -> AgentError:
     message = f"the agent answered HTTP {response.status}"
-    body, seen = _shown(response.body), seen_in(response.body)
-    trouble = blame.trouble_of_status(response.status)
+    body, seen = _shown(response.body), parse_partial_response(response.body)
+    trouble = outages.trouble_of_status(response.status)
     if trouble is None:
         return Crash(message, stderr=body, seen=seen)
     hint = "Check `agent.url` and `agent.headers`." if trouble is ErrorKind.REFUSED else ""
@@ -101,7 +109,7 @@ def _refusal(response: HttpResponse) -> NoAnswer:
     return Outage(trouble, message, retry_after=wait, stderr=body, seen=seen, hint=hint)
 
 
-def _answer(response: HttpResponse, settings: HttpAgent, latency_ms: float) -> Answer:
+def _answer(response: HttpResponse, settings: HttpAgent, latency_ms: float) -> AgentResponse:
     body = response.body
     try:
         value = canonical.parse(text_of(body))
@@ -110,7 +118,7 @@ def _answer(response: HttpResponse, settings: HttpAgent, latency_ms: float) -> A
     if settings.api == "openai":
         value = chat_envelope(value, settings)
     if settings.reply:
-        value = as_envelope(value, settings.reply)
+        value = extract_envelope(value, settings.reply)
     if not is_envelope(value):
         where = settings.reply.output[0] if settings.reply and settings.reply.output else "output"
         raise Crash(
@@ -120,7 +128,7 @@ def _answer(response: HttpResponse, settings: HttpAgent, latency_ms: float) -> A
         value["usage"] = {
             f"{side}_tokens": response.headers.get(f"x-{side}-tokens") for side in ("input", "output")
         }
-    return read_answer(value, latency_ms)
+    return parse_response(value, latency_ms)
 
 
 def _shown(body: bytes) -> str:

@@ -10,7 +10,7 @@ from typing import cast
 
 from agentgate import limits
 from agentgate.agents import watchdog
-from agentgate.agents.base import Outage, Workplace
+from agentgate.agents.base import Outage, ProcessContext
 from agentgate.net.errors import ErrorKind
 
 # Much more than is ever shown, since the front, where a secret may be cut in two, is thrown away.
@@ -19,7 +19,7 @@ _LOG_BYTES = 32 * 1024
 _DRAIN_SECONDS = 0.5
 
 
-class Child(asyncio.SubprocessProtocol):
+class ChildProcess(asyncio.SubprocessProtocol):
     """Keeps what the process prints: stdout whole, up to the size of a reply, and the end of stderr."""
 
     _transport: asyncio.SubprocessTransport
@@ -36,12 +36,12 @@ class Child(asyncio.SubprocessProtocol):
     async def spawn(
         cls,
         command: Sequence[str],
-        where: Workplace,
+        where: ProcessContext,
         extra: Mapping[str, str],
         *,
         stdin: bytes | None = None,
         pass_fds: Sequence[int] = (),
-    ) -> "Child":
+    ) -> "ChildProcess":
         """Without `stdin` the process has no answer to give on stdout, which then joins its log."""
         # Python trusts cached bytecode when a file has the same size and second, even if it was edited.
         environment = {**where.environment, "PYTHONDONTWRITEBYTECODE": "1", **extra}
@@ -105,11 +105,11 @@ class Child(asyncio.SubprocessProtocol):
         return self._transport.get_returncode()
 
     @property
-    def ending(self) -> str:
+    def exit_description(self) -> str:
         code = self.exit_code or 0
         return f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
 
-    async def end(self, grace: float = 0) -> None:
+    async def terminate(self, grace: float = 0) -> None:
         """End the whole group, asking first if there is a grace period, and read what it left."""
         try:
             if grace and not self.exited.is_set():

@@ -2,7 +2,7 @@
 
 from pydantic import TypeAdapter
 
-from agentgate.agents.base import Answer, Ask, Crash, NoAnswer, Outage
+from agentgate.agents.base import AgentError, AgentRequest, AgentResponse, Crash, Outage
 from agentgate.canonical import Json, as_text
 from agentgate.errors import Place
 from agentgate.llm.client import ModelClient
@@ -22,8 +22,8 @@ class Prompter:
         self._settings = settings
         self._system = folder.text(settings.prompt, config).strip() if settings.prompt else ""
 
-    def prompt(self, ask: Ask, tools: list[ToolSpec], schema: Json = None) -> Prompt:
-        replies = [answer.reply.output or _only_calls(answer.reply) for answer in ask.earlier]
+    def prompt(self, ask: AgentRequest, tools: list[ToolSpec], schema: Json = None) -> Prompt:
+        replies = [answer.reply.output or _only_calls(answer.reply) for answer in ask.previous]
         said = [*ask.case.messages(replies), {"role": "user", "content": ask.input}]
         messages = [{"role": message["role"], "content": as_text(message["content"])} for message in said]
         own = [message["content"] for message in messages if message["role"] == "system"]
@@ -65,7 +65,7 @@ class PromptedModel:
     async def close(self) -> None:
         """The connections belong to the whole run."""
 
-    async def call(self, ask: Ask) -> Answer:
+    async def call(self, ask: AgentRequest) -> AgentResponse:
         """The tools that the model asks for are its reply's `tool_calls`; none of them is run."""
         prompt = self._prompter.prompt(ask, self._tools, self._settings.output_schema)
         try:
@@ -76,7 +76,7 @@ class PromptedModel:
         usage = with_token_counts(
             [done.tokens], Usage(done.latency_ms, tool_calls=len(done.tool_calls), models=versions)
         )
-        answer = Answer(Reply(done.text, done.tool_calls), usage)
+        answer = AgentResponse(Reply(done.text, done.tool_calls), usage)
         if done.finish in (FinishReason.BAD_TOOL_CALL, FinishReason.BAD_FORMAT):
             raise Crash("the model wrote a tool call or JSON that its provider could not read", seen=answer)
         if not done.text.strip() and not done.tool_calls:
@@ -86,7 +86,7 @@ class PromptedModel:
         return answer
 
 
-def _failure_of(error: ProviderError) -> NoAnswer:
+def _failure_of(error: ProviderError) -> AgentError:
     """A request that the provider rejects is the prompt's own doing. The rest has had its retries."""
     if error.kind is ErrorKind.BAD_REQUEST:
         return Crash(str(error))

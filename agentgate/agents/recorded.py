@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from agentgate import canonical
-from agentgate.agents.base import Answer, Ask, Crash, NotRecorded
-from agentgate.agents.envelope import Malformed, amount_in, is_envelope, read_answer
+from agentgate.agents.base import AgentRequest, AgentResponse, Crash, NotRecorded
+from agentgate.agents.envelope import Malformed, amount_in, is_envelope, parse_response
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.load.files import Folder
@@ -16,7 +16,7 @@ from agentgate.records.case import Case
 _SHAPE = 'Write each row like {"id": "refund-once", "output": "Done", "tool_calls": []}.'
 
 
-_Turns = list[Answer | Crash]
+_Turns = list[AgentResponse | Crash]
 
 
 class Recorded:
@@ -57,7 +57,7 @@ class Recorded:
     async def close(self) -> None:
         """Nothing is open."""
 
-    async def call(self, ask: Ask) -> Answer:
+    async def call(self, ask: AgentRequest) -> AgentResponse:
         case = ask.case
         row = self._rows.get(case.key) or self._rows.get((None, case.id))
         if row is None:
@@ -66,9 +66,9 @@ class Recorded:
         crashes = any(isinstance(turn, Crash) for turn in turns[: len(case.turns)])
         if len(turns) != len(case.turns) and not crashes:
             raise NotRecorded(f"its row has {len(turns)} of the case's {len(case.turns)} replies in `turns`")
-        answer = turns[len(ask.earlier)]
+        answer = turns[len(ask.previous)]
         if isinstance(answer, Crash):
-            raise Crash(str(answer), seen=answer.seen)
+            raise Crash(str(answer), seen=answer.partial)
         return answer
 
 
@@ -82,11 +82,11 @@ def _turns(row: dict[str, Json], place: Place) -> list[Json]:
     return list(row["turns"])
 
 
-def _answer(row: Json, place: Place) -> Answer | Crash:
+def _answer(row: Json, place: Place) -> AgentResponse | Crash:
     if not is_envelope(row) and not (isinstance(row, dict) and row.get("error")):
         raise UsageError("this row has no `output`", place=place, hint=_SHAPE)
     try:
-        return read_answer({"output": None, **row}, amount_in(row, "latency_ms"))
+        return parse_response({"output": None, **row}, amount_in(row, "latency_ms"))
     except Malformed as malformed:
         raise UsageError(str(malformed), place=place, hint=_SHAPE) from None
     except Crash as crash:

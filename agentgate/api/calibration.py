@@ -5,13 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 
 from agentgate.agents.base import Crash
-from agentgate.agents.envelope import read_answer
+from agentgate.agents.envelope import parse_response
 from agentgate.api.setup_steps import interruptible
 from agentgate.checks.base import CheckContext, CheckResult, TurnReply
 from agentgate.checks.judging.client import JudgeClient, JudgeContext
 from agentgate.checks.judging.panel import JudgeOutage
-from agentgate.engine.pricing import Pricing
-from agentgate.engine.storable import Storable
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.llm.client import ModelClient
 from agentgate.load.labels import Labelled
@@ -21,6 +19,8 @@ from agentgate.records.checks import Check
 from agentgate.records.config import ModelSettings
 from agentgate.records.reply import Reply, Usage, with_token_counts
 from agentgate.redact import Redactor
+from agentgate.runner.pricing import Pricing
+from agentgate.runner.sanitizer import Sanitizer
 
 
 @record
@@ -61,7 +61,7 @@ async def _judge_rows(
             try:
                 results[position] = _judgement(await judges.grade(check, exchange, None, hearing), keep)
             except JudgeOutage as why:
-                results[position] = Judgement(None, reason=keep.message(str(why)))
+                results[position] = Judgement(None, reason=keep.clean_message(str(why)))
                 lasting.extend([why] * why.lasting)
             if lasting:
                 return
@@ -71,20 +71,20 @@ async def _judge_rows(
         exits.push_async_callback(models.close)
         judges = JudgeClient(settings, models)
         judges.require(rows[0][1], rows[0][0].place)
-        keep, queue = Storable(mask.with_secrets(models.list_secrets())), iter(range(len(rows)))
+        keep, queue = Sanitizer(mask.with_secrets(models.list_secrets())), iter(range(len(rows)))
         await asyncio.gather(*(work(queue) for _ in range(concurrency)))
     if lasting:
-        raise AgentgateError(keep.message(str(lasting[0])), hint=lasting[0].hint)
-    cost = Pricing(settings.prices).priced(with_token_counts(hearing.bill.calls, Usage())).cost_usd
+        raise AgentgateError(keep.clean_message(str(lasting[0])), hint=lasting[0].hint)
+    cost = Pricing(settings.prices).add_cost(with_token_counts(hearing.bill.calls, Usage())).cost_usd
     return [results[position] for position in range(len(rows))], cost
 
 
 def _reply(row: Labelled) -> Reply:
     try:
-        return read_answer(row.answer, None).reply
+        return parse_response(row.answer, None).reply
     except Crash as unreadable:
         raise UsageError(str(unreadable), place=row.place) from None
 
 
-def _judgement(grade: CheckResult, keep: Storable) -> Judgement:
-    return Judgement(grade.failure is None, grade.score, keep.message(grade.marks[0].reason))
+def _judgement(grade: CheckResult, keep: Sanitizer) -> Judgement:
+    return Judgement(grade.failure is None, grade.score, keep.clean_message(grade.marks[0].reason))

@@ -15,8 +15,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from agentgate import canonical
-from agentgate.agents.base import Workplace
-from agentgate.agents.server import address_of
+from agentgate.agents.base import ProcessContext
+from agentgate.agents.server import parse_host_and_port
 from agentgate.api.git import git
 from agentgate.api.request import BaseSource, RunRequest
 from agentgate.api.setup_steps import run_step, script
@@ -38,7 +38,7 @@ class NotIsolated(AgentgateError):
     """The base cannot be run apart from the change."""
 
 
-async def check_out(request: RunRequest, offer: BaseSource, scratch: Path) -> tuple[Project, Workplace]:
+async def check_out(request: RunRequest, offer: BaseSource, scratch: Path) -> tuple[Project, ProcessContext]:
     """The base's own project, and where to run its agent. Raises `AgentgateError`."""
     project, environment = request.project, request.environment
     top = git(project.root, environment, "rev-parse", "--show-toplevel")
@@ -58,10 +58,10 @@ async def check_out(request: RunRequest, offer: BaseSource, scratch: Path) -> tu
     _refuse_sharing(found, offer, changed, [top, *filter(None, map(environment.get, _ENVIRONMENTS))])
     if shutil.which("python3", path=environment.get("PATH")):
         command = ["python3", "-I", "-m", "venv", *([] if offer.setup else ["--without-pip"]), str(venv)]
-        await run_step("making its virtualenv", command, Workplace(scratch, environment))
+        await run_step("making its virtualenv", command, ProcessContext(scratch, environment))
     if offer.setup:
-        await run_step("its `setup`", script(offer.setup), Workplace(base, own))
-    return _on_free_ports(found), Workplace(found.root, own, request.in_container)
+        await run_step("its `setup`", script(offer.setup), ProcessContext(base, own))
+    return _on_free_ports(found), ProcessContext(found.root, own, request.in_container)
 
 
 async def fetch(offer: BaseSource, head: Path, base: Path, environment: Mapping[str, str]) -> None:
@@ -83,7 +83,7 @@ async def fetch(offer: BaseSource, head: Path, base: Path, environment: Mapping[
         ["fetch", "--quiet", "--depth=1", "--no-tags", "--", source, local or offer.commit],
         ["checkout", "--quiet", "--detach", "FETCH_HEAD"],
     ):
-        await run_step(f"`git {arguments[0]}`", ["git", *arguments], Workplace(base, outside | settings))
+        await run_step(f"`git {arguments[0]}`", ["git", *arguments], ProcessContext(base, outside | settings))
 
 
 def _changed_files(head: Path, base: Path, environment: Mapping[str, str]) -> list[str]:
@@ -130,14 +130,14 @@ def _on_free_ports(project: Project) -> Project:
 
     def moved(agent: AgentSettings) -> AgentSettings:
         if isinstance(agent, HttpAgent) and agent.start:
-            return _on_port(agent, free_port(address_of(agent.url)[1]))
+            return _on_port(agent, free_port(parse_host_and_port(agent.url)[1]))
         return agent
 
     return replace(project, config=project.config.with_agents(moved))
 
 
 def _on_port(agent: HttpAgent, port: int) -> HttpAgent:
-    host, old = address_of(agent.url)
+    host, old = parse_host_and_port(agent.url)
     parts = urlsplit(agent.url)
     login = parts.netloc.rpartition("@")
     url = parts._replace(netloc=f"{login[0]}{login[1]}{f'[{host}]' if ':' in host else host}:{port}").geturl()

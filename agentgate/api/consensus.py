@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from agentgate.agents.base import Ask, Outage
+from agentgate.agents.base import AgentRequest, Outage
 from agentgate.agents.consensus import Consensus
 from agentgate.api.setup_steps import interruptible
 from agentgate.canonical import Json
-from agentgate.engine.pricing import Pricing
-from agentgate.engine.storable import Storable
 from agentgate.errors import AgentgateError, Place
 from agentgate.llm.client import ModelClient
 from agentgate.load.files import Folder
@@ -17,6 +15,8 @@ from agentgate.records.agents import ConsensusAgent
 from agentgate.records.case import Case
 from agentgate.records.config import ModelSettings
 from agentgate.redact import Redactor
+from agentgate.runner.pricing import Pricing
+from agentgate.runner.sanitizer import Sanitizer
 
 
 def ask_for_consensus(
@@ -31,12 +31,14 @@ def ask_for_consensus(
             place = Place("the command line")
             panel = Consensus(agent, settings.embeddings, Folder(Path()), place, models)
             try:
-                answer = await panel.call(Ask(Case("", "", (text,), {}, place), ""))
+                answer = await panel.call(AgentRequest(Case("", "", (text,), {}, place), ""))
             except Outage as outage:
-                if outage.seen is None:
+                if outage.partial is None:
                     raise AgentgateError(str(outage), hint=outage.hint) from None
-                answer = outage.seen
-            keep = Storable(mask.with_secrets(models.list_secrets()))
-            return keep.value(answer.reply.output), Pricing(settings.prices).priced(answer.usage).cost_usd
+                answer = outage.partial
+            keep = Sanitizer(mask.with_secrets(models.list_secrets()))
+            return keep.clean_value(answer.reply.output), Pricing(settings.prices).add_cost(
+                answer.usage
+            ).cost_usd
 
     return interruptible(ask())

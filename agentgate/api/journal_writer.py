@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 
-from agentgate.engine.storable import Storable
 from agentgate.records.run import Run
 from agentgate.redact import Redactor
+from agentgate.runner.sanitizer import Sanitizer
 from agentgate.store.journal import Journal, JournalEntry
 
 
@@ -33,4 +33,4 @@ class JournalWriter:
         for mask, before in self._learned.items():
             if mask.learned > before:
                 self._learned[mask] = mask.learned
-                self._journal.rewrite(Storable(mask).all_again)
+                self._journal.rewrite(Sanitizer(mask).clean_run)

@@ -14,7 +14,7 @@ from agentgate.phrase import escape_controls
 from agentgate.record import record
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
-from agentgate.report.compose import headline
+from agentgate.report.view_builder import build_headline
 from agentgate.store.atomic_file import CompressedFile, write_file
 from agentgate.store.database import HistoryError
 from agentgate.store.history import SPARE_FILE, History
@@ -131,7 +131,9 @@ def judged(
 ) -> NewHistoryEntry:
     """`against` is where the baseline was read from. One that came from nowhere is stored with the run."""
     run, baseline = decision.run, decision.baseline
-    summary = replace(summary_of(run, origin), verdict=decision.verdict, headline=str(headline(decision)))
+    summary = replace(
+        summary_of(run, origin), verdict=decision.verdict, headline=str(build_headline(decision))
+    )
     if decision.is_baseline:
         summary = replace(summary, role="baseline")
         if baseline is None:

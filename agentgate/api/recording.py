@@ -6,13 +6,13 @@ from pathlib import Path
 
 from agentgate.api import evaluation
 from agentgate.api.request import RunRequest
+from agentgate.capture.cassette import RequestMatcher
+from agentgate.capture.recording import RecordedStep, RecordingStore
+from agentgate.capture.redaction import redact_step
+from agentgate.capture.replay_coverage import NEVER_REACHED
+from agentgate.capture.session import RecordingSink
 from agentgate.errors import UsageError
 from agentgate.load.selection import select
-from agentgate.proxy.coverage import NEVER_REACHED
-from agentgate.proxy.masking import masked_step
-from agentgate.proxy.matching import Matcher
-from agentgate.proxy.recording import Shelf, Step
-from agentgate.proxy.studio import Recorder
 from agentgate.records.case import Key
 from agentgate.records.run import Run
 from agentgate.redact import Redactor
@@ -34,8 +34,8 @@ class Recorded:
 
 
 def record(request: RunRequest, *, fresh: bool) -> Recorded:
-    project, recorder = request.project, Recorder(fresh)
-    shelf, cases = Shelf(project), select(project.cases, request.selection)
+    project, recorder = request.project, RecordingSink(fresh)
+    shelf, cases = RecordingStore(project), select(project.cases, request.selection)
     done = Recorded(evaluation.ungraded(replace(request, recorder=recorder), cases))
     others = {shelf.path(case.key) for case in project.cases} - {shelf.path(case.key) for case in cases}
     # An empty recording is believed only of an agent that is known to use the proxy.
@@ -51,10 +51,10 @@ def record(request: RunRequest, *, fresh: bool) -> Recorded:
             done.empty += [case.id] * (not steps)
             _store(shelf, case.key, steps, sent, done)
     if recorder.shared:
-        matcher = Matcher(project.config.replay.masks)
+        matcher = RequestMatcher(project.config.replay.masks)
         # Other cases may need what these did not.
         old = (_old(shelf, None) or ()) if request.selection or done.left else ()
-        both = (masked_step(step, sent) for step in (*old, *recorder.shared.values()))
+        both = (redact_step(step, sent) for step in (*old, *recorder.shared.values()))
         by_key = {matcher.key(step.kind, step.name, step.request): step for step in both}
         _store(shelf, None, [by_key[key] for key in sorted(by_key)], sent, done)
     if recorder.sent:
@@ -63,24 +63,28 @@ def record(request: RunRequest, *, fresh: bool) -> Recorded:
     return done
 
 
-def _old(shelf: Shelf, case: Key | None) -> Sequence[Step] | None:
+def _old(shelf: RecordingStore, case: Key | None) -> Sequence[RecordedStep] | None:
     try:
         return shelf.read(case)
     except UsageError:
         return None  # Only with `fresh`, which replaces it.
 
 
-def _mask_the_others(shelf: Shelf, cases: Sequence[Key | None], sent: Redactor, done: Recorded) -> None:
+def _mask_the_others(
+    shelf: RecordingStore, cases: Sequence[Key | None], sent: Redactor, done: Recorded
+) -> None:
     """An earlier `record` of other cases may never have seen the credential being sent."""
     fresh = {*done.written, *done.unchanged}
     for case in cases:
         old = None if shelf.path(case) in fresh else _old(shelf, case)
-        if old and any(masked_step(step, sent) != step for step in old):
+        if old and any(redact_step(step, sent) != step for step in old):
             _store(shelf, case, old, sent, done)
 
 
-def _store(shelf: Shelf, case: Key | None, taken: Sequence[Step], sent: Redactor, done: Recorded) -> None:
-    old, steps = _old(shelf, case), [masked_step(step, sent) for step in taken]
+def _store(
+    shelf: RecordingStore, case: Key | None, taken: Sequence[RecordedStep], sent: Redactor, done: Recorded
+) -> None:
+    old, steps = _old(shelf, case), [redact_step(step, sent) for step in taken]
     done.masked_late += [shelf.path(case)] * (steps != list(taken))
     if old is not None and shelf.digest(old) == shelf.digest(steps):
         done.unchanged.append(shelf.path(case))

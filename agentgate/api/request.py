@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import field
 
+from agentgate.capture.session import RecordingSink, TraceSink
 from agentgate.checks.base import CheckContext
-from agentgate.proxy.studio import Listener, Recorder
 from agentgate.record import keyword_record, record
 from agentgate.records.case import Project
 from agentgate.records.run import BasePolicy, CaseSelection, Run, Shard, SourceRevision
@@ -45,7 +45,7 @@ class RunRequest:
     in_container: bool = False
     watch: Callable[[CheckContext], None] | None = None
     """Sees every answered trial, whole and unmasked."""
-    recorder: Recorder | None = None
-    listener: Listener | None = None
+    recorder: RecordingSink | None = None
+    listener: TraceSink | None = None
     """Sees the calls of every turn that went through the proxy, unmasked."""
     progress: Callable[[int, int], None] = lambda done, asked: None

@@ -11,28 +11,21 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from agentgate import canonical
-from agentgate.agents.base import Workplace
-from agentgate.agents.build import build_agent
+from agentgate.agents.base import ProcessContext
 from agentgate.agents.recorded import Recorded
 from agentgate.api.git import is_uncommitted
 from agentgate.api.journal_writer import JournalWriter
 from agentgate.api.request import RunRequest
 from agentgate.api.setup_steps import StepFailed
 from agentgate.audit import provenance
+from agentgate.capture.session import CaptureSession
 from agentgate.checks.judging.cache import is_clear_pass
-from agentgate.engine.budget import Budget
-from agentgate.engine.examiner import GradingResources
-from agentgate.engine.grading import Grader
-from agentgate.engine.pricing import Pricing
-from agentgate.engine.runner import Caller, Job, run_jobs
-from agentgate.engine.storable import Storable
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.gate.change_gate import Gate
 from agentgate.gate.findings import Findings
 from agentgate.gate.rules.completeness import has_exhausted_retries
 from agentgate.llm.client import ModelClient
 from agentgate.load.selection import select
-from agentgate.proxy.studio import Studio
 from agentgate.record import record
 from agentgate.records.agents import AgentSettings, HttpAgent, is_exact
 from agentgate.records.case import Case, Project
@@ -41,6 +34,13 @@ from agentgate.records.policy import Policy
 from agentgate.records.run import CaseRecord, Run, SourceRevision
 from agentgate.records.trial import BASE_ROLES, Outcome, TrialRole
 from agentgate.redact import Redactor
+from agentgate.runner.agent_factory import build_agent
+from agentgate.runner.budget import Budget
+from agentgate.runner.examiner import GradingResources
+from agentgate.runner.grading import Grader
+from agentgate.runner.pricing import Pricing
+from agentgate.runner.sanitizer import Sanitizer
+from agentgate.runner.trials import TrialJob, TrialRunner, run_jobs
 from agentgate.store.journal import Journal
 from agentgate.version import __version__
 
@@ -57,10 +57,10 @@ class ProjectVersion:
 
     project: Project
     cases: Sequence[Case]
-    caller: Caller
+    caller: TrialRunner
     grader: Grader
     examiners: GradingResources
-    studio: Studio
+    studio: CaptureSession
 
 
 class _Unasked(ModelClient):
@@ -76,7 +76,7 @@ class Session:
         self._models = _Unasked if keyless else ModelClient
         self._request = request
         self._exits = exits
-        self._keep = Storable(request.mask)
+        self._keep = Sanitizer(request.mask)
         caps = request.project.config.gate
         # A replay is priced like the calls that it repeats, but spends nothing.
         free = request.project.kind == "replayed" and request.project.config.replay.judge != "live"
@@ -88,7 +88,7 @@ class Session:
         self.base_problem = request.base.problem if request.base else ""
         self.base_lacks_room = False
         project = request.project
-        where = Workplace(project.file.parent, request.environment, request.in_container)
+        where = ProcessContext(project.file.parent, request.environment, request.in_container)
         self.head = self._side(project, select(project.cases, request.selection), where)
 
     def new_run(self, side: ProjectVersion, source: SourceRevision) -> Run:
@@ -107,7 +107,7 @@ class Session:
             policy=Policy.of(project.config),
             notes=(*project.notes, *(agent.notes(project.cases) if isinstance(agent, Recorded) else ())),
             shared_recordings=side.studio.shared_digests(),
-            files=provenance.describe_input_files(project, side.studio.desk.stored),
+            files=provenance.describe_input_files(project, side.studio.dispatcher.stored),
             environment=provenance.describe_environment(
                 request.environment,
                 in_container=request.in_container,
@@ -158,7 +158,7 @@ class Session:
             except AgentgateError as error:
                 printed = error.log if isinstance(error, StepFailed) else ""
                 self.base_lacks_room = _NO_ROOM in error.message + printed
-                self.base_problem = self._keep.message(error.message)
+                self.base_problem = self._keep.clean_message(error.message)
         if self._base and (stop := self._base.caller.stop):
             self.base_problem = stop.reason
         return None if self.base_problem else self._base
@@ -173,17 +173,17 @@ class Session:
             }
             turns = list(_in_turns(wanted))
             jobs = [
-                Job(
+                TrialJob(
                     (base if base and role in BASE_ROLES else side).caller,
                     side.grader,
                     side.cases[at],
                     run.cases[at],
                     role,
-                    afresh=at in suspects,
+                    uncached=at in suspects,
                 )
                 for at, role in turns
             ]
-            masks = [one.studio.desk.stored for one in (side, base) if one]
+            masks = [one.studio.dispatcher.stored for one in (side, base) if one]
             with _masking_what_is_learned(run, masks):
                 concurrency = self._request.concurrency or side.project.config.concurrency
                 await run_jobs(jobs, concurrency, self._ticker(run, jobs, turns, masks))
@@ -200,7 +200,7 @@ class Session:
         chosen = {case.key for case in self.head.cases}
         return [case for case in base.cases if case.key in chosen] or base.cases[:1]
 
-    async def _prepare_base(self) -> tuple[Project, Workplace]:
+    async def _prepare_base(self) -> tuple[Project, ProcessContext]:
         from agentgate.api.checkout import NotIsolated, check_out
 
         request, project = self._request, self._request.project
@@ -222,10 +222,10 @@ class Session:
                 raise NotIsolated("its address needs a single `http` agent, and must not be that agent's own")
             return replace(agent, url=offer.url, start=None)
 
-        where = Workplace(project.root, request.environment, request.in_container)
+        where = ProcessContext(project.root, request.environment, request.in_container)
         return replace(project, config=project.config.with_agents(at_the_base)), where
 
-    def _side(self, project: Project, cases: Sequence[Case], where: Workplace) -> ProjectVersion:
+    def _side(self, project: Project, cases: Sequence[Case], where: ProcessContext) -> ProjectVersion:
         config = project.config
         models = self._models(
             where.environment, config.providers, in_action=where.in_container, folder=where.folder
@@ -234,14 +234,16 @@ class Session:
         _refuse_judges(project, cases)
         request, mask = self._request, self._request.mask.with_secrets(models.list_secrets())
         at_once = request.concurrency or config.concurrency
-        studio = Studio(project, cases, where, mask, request.recorder, request.listener, at_once)
+        studio = CaptureSession(project, cases, where, mask, request.recorder, request.listener, at_once)
         self._exits.push_async_callback(studio.close)
-        agent = build_agent(project, dict.fromkeys(case.suite for case in cases), where, models, studio.watch)
+        agent = build_agent(
+            project, dict.fromkeys(case.suite for case in cases), where, models, studio.wrap_agent
+        )
         examiners = GradingResources(config, cases, where, models)
         self._exits.push_async_callback(agent.close)
         self._exits.push_async_callback(examiners.close)
-        keep = Storable(mask)
-        caller = Caller(agent, keep, self._budget, self.pricing, exact=is_exact(project.kind))
+        keep = Sanitizer(mask)
+        caller = TrialRunner(agent, keep, self._budget, self.pricing, exact=is_exact(project.kind))
         grader = Grader(config, examiners, self.pricing, keep, self._request.watch)
         return ProjectVersion(project, examiners.cases, caller, grader, examiners, studio)
 
@@ -250,17 +252,21 @@ class Session:
             case.suite,
             case.id,
             case.place,
-            self._keep.value(case.input),
+            self._keep.clean_value(case.input),
             canonical.digest(case.identity),
             tuple(sorted(case.checks)),
             case.tags,
-            case.known_failure and self._keep.message(case.known_failure),
+            case.known_failure and self._keep.clean_message(case.known_failure),
             recording=recording,
             user_messages=case.user_messages,
         )
 
     def _ticker(
-        self, run: Run, jobs: Sequence[Job], turns: Sequence[tuple[int, TrialRole]], masks: Sequence[Redactor]
+        self,
+        run: Run,
+        jobs: Sequence[TrialJob],
+        turns: Sequence[tuple[int, TrialRole]],
+        masks: Sequence[Redactor],
     ) -> Callable[[int], None]:
         """What to do when one of a round's jobs has ended."""
         first, self._asked = self._asked, self._asked + len(jobs)
@@ -269,7 +275,7 @@ class Session:
 
         def tick(number: int) -> None:
             if scribe:
-                scribe.note((first + number, turns[number][0], jobs[number].log))
+                scribe.note((first + number, turns[number][0], jobs[number].trials))
             self._done += 1
             self._request.progress(self._done, self._asked)
 
@@ -285,7 +291,7 @@ def _masking_what_is_learned(run: Run, masks: Sequence[Redactor]) -> Iterator[No
     finally:
         for mask, before in zip(masks, known, strict=True):
             if mask.learned > before:
-                Storable(mask).all_again(run)
+                Sanitizer(mask).clean_run(run)
 
 
 def _refuse_judges(project: Project, cases: Sequence[Case]) -> None:

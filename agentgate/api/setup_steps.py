@@ -5,8 +5,8 @@ import signal
 from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar
 
-from agentgate.agents.base import Outage, Workplace
-from agentgate.agents.process import Child
+from agentgate.agents.base import Outage, ProcessContext
+from agentgate.agents.process import ChildProcess
 from agentgate.errors import AgentgateError
 
 _T = TypeVar("_T")
@@ -24,18 +24,18 @@ def script(text: str) -> list[str]:
     return ["bash", "-e", "-o", "pipefail", "-c", text]
 
 
-async def run_step(what: str, command: Sequence[str], where: Workplace) -> str:
+async def run_step(what: str, command: Sequence[str], where: ProcessContext) -> str:
     """The end of what the command printed. Raises `StepFailed`."""
     try:
-        child = await Child.spawn(command, where, {})
+        child = await ChildProcess.spawn(command, where, {})
     except Outage as outage:
         raise StepFailed(f"{what} failed: {outage}") from None
     try:
         await child.exited.wait()
     finally:
-        await child.end()
+        await child.terminate()
     if child.exit_code:
-        raise StepFailed(f"{what} {child.ending}", child.log)
+        raise StepFailed(f"{what} {child.exit_description}", child.log)
     return child.log
 
 

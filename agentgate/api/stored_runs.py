@@ -71,7 +71,7 @@ class StoredRun:
 
 def _priced(run: Run, against: StoredRun | None) -> Run | None:
     """The baseline, with both sides priced from one table."""
-    from agentgate.engine.pricing import Pricing
+    from agentgate.runner.pricing import Pricing
 
     pricing = Pricing(run.policy.prices)
     pricing.reprice(run)

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from agentgate import canonical
 from agentgate.canonical import Json
+from agentgate.capture.cassette import RequestMatcher
 from agentgate.phrase import format_amount, truncate
-from agentgate.proxy.matching import Matcher
 from agentgate.records.reply import ToolCall
 from agentgate.records.trace import Trace
-from agentgate.report.steps import first_difference, steps_of
-from agentgate.report.trace import standing
+from agentgate.report.trace import format_contract_status
+from agentgate.report.transcript import diff_steps, list_steps
 from agentgate.similarity import word_overlap
 
 _MEASURES = {
@@ -27,7 +27,10 @@ def differences(old: Trace, new: Trace) -> dict[str, Json]:
     """None stands for what either trace does not know."""
     pair = old, new
     outputs = [trace.trial.reply.output for trace in pair if trace.answered and trace.trial.reply]
-    standings = [{result.contract: standing(result) for result in trace.trial.contracts} for trace in pair]
+    standings = [
+        {result.contract: format_contract_status(result) for result in trace.trial.contracts}
+        for trace in pair
+    ]
     both = len(outputs) == len(pair)
     return {
         "traces": [trace.id for trace in pair],
@@ -62,7 +65,7 @@ def lines_of(old: Trace, new: Trace) -> Iterator[str]:
     if request := found["first_changed_request"]:
         yield f"Model call {request['number']} is the first that was sent something else:"
         yield from request["lines"]
-    if block := first_difference(steps_of(old.trial, None), steps_of(new.trial, None), _MOST_LINES):
+    if block := diff_steps(list_steps(old.trial, None), list_steps(new.trial, None), _MOST_LINES):
         yield block.text
     yield f"Tool calls: {_about_calls(found['tool_calls'])}"
     if found["same_output"] is not None:
@@ -126,6 +129,6 @@ def _requests(trace: Trace) -> list[Json]:
 
 def _first_changed_request(old: Sequence[Json], new: Sequence[Json]) -> Json:
     for number, pair in enumerate(zip(old, new, strict=False), 1):
-        if lines := Matcher(()).differences("model", *pair):
+        if lines := RequestMatcher(()).differences("model", *pair):
             return {"number": number, "lines": lines}
     return None

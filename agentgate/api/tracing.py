@@ -6,11 +6,10 @@ from datetime import UTC, datetime
 
 from agentgate.api import evaluation
 from agentgate.api.request import RunRequest
+from agentgate.capture.observations import ParsedCall
+from agentgate.capture.redaction import redact_value
+from agentgate.capture.session import TraceSink
 from agentgate.checks.base import CheckContext
-from agentgate.engine.storable import Storable
-from agentgate.proxy.account import Entry
-from agentgate.proxy.masking import masked
-from agentgate.proxy.studio import Listener
 from agentgate.records.case import Case
 from agentgate.records.checks import Check, Golden, needs_a_model, walk_check
 from agentgate.records.contracts import FailureMode
@@ -20,6 +19,7 @@ from agentgate.records.trace import Trace, TraceStep
 from agentgate.records.trial import Outcome, Trial
 from agentgate.records.verdict import Verdict
 from agentgate.redact import Redactor
+from agentgate.runner.sanitizer import Sanitizer
 
 
 def trace(request: RunRequest, case: Case, *, is_case: bool, checks: bool) -> Trace:
@@ -29,7 +29,7 @@ def trace(request: RunRequest, case: Case, *, is_case: bool, checks: bool) -> Tr
     # A `retry` contract would call the agent again.
     once = tuple(replace(contract, failure_mode=FailureMode.SOFT_FAIL) for contract in contracts)
     config, only = replace(request.project.config, contracts=once), replace(case, checks=applied)
-    heard, answered = Listener(request.mask), list[CheckContext]()
+    heard, answered = TraceSink(request.mask), list[CheckContext]()
     request = replace(request, project=replace(request.project, config=config, cases=[only]), fixed_runs=1)
     run = evaluation.judge(replace(request, listener=heard, watch=answered.append), None).run
     mask = heard.mask
@@ -47,8 +47,8 @@ def trace(request: RunRequest, case: Case, *, is_case: bool, checks: bool) -> Tr
         source=run.source,
         suite=case.suite,
         case=case.id if is_case else "",
-        turns=tuple(masked(turn, mask) for turn in case.turns),
-        history=tuple(masked(case.messages(()), mask)),
+        turns=tuple(redact_value(turn, mask) for turn in case.turns),
+        history=tuple(redact_value(case.messages(()), mask)),
         steps=tuple(_step(entry, turn, mask) for turn, entry in heard.calls),
         trial=trial,
         checked=len(applied),
@@ -89,16 +89,18 @@ def _trial_of(run: Run) -> Trial:
 
 
 def _tool_call(call: ToolCall, mask: Redactor) -> ToolCall:
-    args, result = masked(call.args, mask), masked(call.result, mask)
+    args, result = redact_value(call.args, mask), redact_value(call.result, mask)
     return ToolCall(mask(call.name), args, result, mask(call.error), call.seen)
 
 
 def _reply(reply: Reply, mask: Redactor) -> Reply:
     calls = reply.tool_calls and tuple(_tool_call(call, mask) for call in reply.tool_calls)
-    return Reply(masked(reply.output, mask), calls, tuple(_tool_call(call, mask) for call in reply.not_run))
+    return Reply(
+        redact_value(reply.output, mask), calls, tuple(_tool_call(call, mask) for call in reply.not_run)
+    )
 
 
-def _step(entry: Entry, turn: int, mask: Redactor) -> TraceStep:
+def _step(entry: ParsedCall, turn: int, mask: Redactor) -> TraceStep:
     call, done, tool = entry.call, entry.reading.completion, entry.tool
     error = (call.miss and f"it {call.miss}") or entry.reading.outage or (tool and tool.error)
     error = error or (call.unfit if entry.step is None else "")
@@ -106,12 +108,12 @@ def _step(entry: Entry, turn: int, mask: Redactor) -> TraceStep:
     if not error and status and status >= 400:
         error = f"HTTP {status}"
     step = TraceStep(
-        call.kind, mask(call.name), call.ms, turn, error=Storable(mask).message(str(error or ""))
+        call.kind, mask(call.name), call.ms, turn, error=Sanitizer(mask).clean_message(str(error or ""))
     )
     if tool:
         tool = _tool_call(tool, mask)
         return replace(step, name=tool.name, args=tool.args, result=tool.result)
-    step = replace(step, request=masked(call.request(), mask))
+    step = replace(step, request=redact_value(call.request(), mask))
     if done is None:
         return step
     tokens = done.tokens and replace(done.tokens, model=mask(done.tokens.model))

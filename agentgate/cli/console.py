@@ -83,33 +83,36 @@ class Console:
 
     def print_report(self, decision: Decision) -> None:
         from agentgate.report import terminal
-        from agentgate.report.compose import Setting, compose
-        from agentgate.report.view import Room
+        from agentgate.report.view import ReportLimits
+        from agentgate.report.view_builder import ReportContext, build_view
 
-        body, _, verdict = terminal.render(compose(decision, Setting(), Room())).rpartition("\n")
+        body, _, verdict = terminal.render(build_view(decision, ReportContext(), ReportLimits())).rpartition(
+            "\n"
+        )
         self.echo(body)
         self.echo(verdict, colour=_COLOURS.get(decision.verdict, "yellow"))
 
     def exit_with_report(self, decision: Decision, files: ReportFiles, project: "Project | None") -> NoReturn:
         """Write and print the reports, then exit with the verdict."""
-        from agentgate.report.compose import Setting, compose
-        from agentgate.report.data import decision_data
+        from agentgate.report.json_report import decision_to_json
+        from agentgate.report.view_builder import ReportContext, build_view
         from agentgate.store.atomic_file import write_file
 
         if files.markdown:
             from agentgate.api.reporting import markdown_for
-            from agentgate.report.markdown import Markdown
+            from agentgate.report.markdown import MarkdownRenderer
 
-            markdown = markdown_for(project) if project else Markdown()
+            markdown = markdown_for(project) if project else MarkdownRenderer()
             write_file(
-                files.markdown, self.redact(markdown.render(partial(compose, decision, Setting()))).encode()
+                files.markdown,
+                self.redact(markdown.render(partial(build_view, decision, ReportContext()))).encode(),
             )
         if files.junit:
             from agentgate.report import junit
 
             write_file(files.junit, junit.render(decision))
         if self.as_json:
-            self.print_json(decision_data(decision))
+            self.print_json(decision_to_json(decision))
         else:
             self.print_report(decision)
         sys.exit(decision.exit_code)
@@ -117,11 +120,11 @@ class Console:
     def exit_with_error(self, error: AgentgateError) -> NoReturn:
         self.echo(f"error: {error}", err=True)
         if self.as_json:
-            from agentgate.report.data import error_data
+            from agentgate.report.json_report import error_to_json
 
             error.message, error.hint = self.redact(error.message), self.redact(error.hint)
             with suppress(AgentgateError, BrokenPipeError):
-                self.print_json(error_data(error))
+                self.print_json(error_to_json(error))
         sys.exit(error.exit_code)
 
 

@@ -10,7 +10,6 @@ from agentgate.api.run_names import locate_history
 from agentgate.api.targets import check_output_paths, list_project_files
 from agentgate.cli.console import Console, ReportFiles, open_console
 from agentgate.cli.run import base_offer, baseline_for, check_lock, request_for, with_base
-from agentgate.engine.pricing import Pricing
 from agentgate.errors import UsageError
 from agentgate.gate import change_gate
 from agentgate.gate.rules.locked_dataset import apply_locked_flag
@@ -19,6 +18,7 @@ from agentgate.load.project import find_config
 from agentgate.records.case import Options
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
+from agentgate.runner.pricing import Pricing
 from agentgate.store.atomic_file import write_file
 from agentgate.store.history import History
 from agentgate.store.runs import encode_run, read_run

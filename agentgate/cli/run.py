@@ -22,7 +22,7 @@ from agentgate.records.agents import web_address
 from agentgate.records.case import Options, Project
 from agentgate.records.run import CaseSelection, Run
 from agentgate.records.verdict import Decision, Verdict
-from agentgate.report.figures import agent_calls
+from agentgate.report.figures import count_agent_calls
 from agentgate.store.journal import Journal, read_journal
 from agentgate.store.runs import read_run
 from agentgate.store.state import StateFolder
@@ -183,7 +183,7 @@ def _finish_shard(shell: Console, run: Run, keeper: RunStore, out: Path | None, 
     code = 0 if whole else Verdict.INCOMPLETE.exit_code
     shell.echo(text)
     if shell.as_json:
-        facts = {"shard": str(run.shard), "exit_code": code, "agent_calls": agent_calls(run)}
+        facts = {"shard": str(run.shard), "exit_code": code, "agent_calls": count_agent_calls(run)}
         shell.print_json({"version": 1, "verdict": Verdict.INCOMPLETE, **facts})
     sys.exit(code)
 

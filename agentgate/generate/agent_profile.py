@@ -93,9 +93,9 @@ def has_native_config(project: Project) -> bool:
 
 def find_declared_tools(project: Project, suite: str | None = None) -> list[ToolDefinition]:
     """Those of `prompt` agents, and those that other agents offered their models when they were recorded."""
-    from agentgate.proxy.recording import Shelf
+    from agentgate.capture.recording import RecordingStore
 
-    config, folder, shelf = project.config, Folder(project.file.parent), Shelf(project)
+    config, folder, shelf = project.config, Folder(project.file.parent), RecordingStore(project)
     found = [
         ToolDefinition(name=tool.name, description=tool.description, parameters=tool.parameters)
         for agent in ([config.agent_of(suite)] if suite else config.agents)

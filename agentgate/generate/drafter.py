@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 from agentgate.api.setup_steps import interruptible
 from agentgate.canonical import Json, as_text
-from agentgate.engine.pricing import Pricing
 from agentgate.errors import AgentgateError
 from agentgate.generate.agent_profile import AgentProfile, CaseQuota
 from agentgate.generate.case_set import DUPLICATE, CandidateCase, NewCaseSet
@@ -22,6 +21,7 @@ from agentgate.records.config import ModelSettings
 from agentgate.records.llm_settings import Sampling
 from agentgate.records.reply import TokenCounts, Usage, with_token_counts
 from agentgate.redact import Redactor
+from agentgate.runner.pricing import Pricing
 
 TAG = "model-written"
 BATCH = 8
@@ -157,7 +157,7 @@ class _Desk:
             result.error = result.error or AgentgateError(self._mask(error.message), hint=error.hint)
             raise
         self._bills.append(answer.tokens)
-        result.usage = self._pricing.priced(with_token_counts(self._bills, Usage(calls=len(self._bills))))
+        result.usage = self._pricing.add_cost(with_token_counts(self._bills, Usage(calls=len(self._bills))))
         return answer
 
     def _take(self, answer: Completion, order: CaseQuota, wanted: int) -> tuple[int, list[str]]:

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from agentgate import canonical
 from agentgate.agents.base import Crash
-from agentgate.agents.envelope import is_envelope, read_answer
+from agentgate.agents.envelope import is_envelope, parse_response
 from agentgate.canonical import Json
+from agentgate.capture import recording
 from agentgate.errors import Place, UsageError
 from agentgate.generate.agent_profile import AgentExample
 from agentgate.generate.from_trace import is_clean_pass
 from agentgate.generate.transcripts import RecordedConversation, extract_conversation
 from agentgate.load.text import read_text
 from agentgate.load.tools import json_values
-from agentgate.proxy import recording
 from agentgate.records import run as run_file
 from agentgate.records import trace as trace_file
 from agentgate.records.agents import ToolDefinition
@@ -114,7 +114,7 @@ class ExampleCollector:
 
     def _owner(self, path: Path) -> Case | None:
         if self.project and self._owners is None:
-            shelf = recording.Shelf(self.project)
+            shelf = recording.RecordingStore(self.project)
             self._owners = {shelf.path(case.key).resolve(): case for case in self.project.cases}
         return (self._owners or {}).get(path.resolve())
 
@@ -130,7 +130,7 @@ class ExampleCollector:
             self.skipped[_UNSOUND] += 1
             return
         try:
-            reply = read_answer(row, None).reply
+            reply = parse_response(row, None).reply
         except Crash:
             self.skipped["the row has no readable answer"] += 1
         else:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from agentgate.canonical import Json
+from agentgate.capture import observations
+from agentgate.capture.recording import RecordedStep
+from agentgate.capture.turns import TurnCapture
 from agentgate.load.tools import tools_in
-from agentgate.proxy import account
-from agentgate.proxy.recording import Step
-from agentgate.proxy.takes import Take
 from agentgate.record import record
 from agentgate.records.agents import ToolDefinition
 from agentgate.records.reply import Reply
@@ -29,16 +29,16 @@ class RecordedConversation:
     """The model's last words, which the agent may have changed before it answered."""
 
 
-def extract_conversation(steps: Sequence[Step], mask: Redactor) -> RecordedConversation:
-    entries = [account.entry_for(step, place, mask) for place, step in enumerate(steps)]
-    entries = account.with_inner(entries, steps, mask)
+def extract_conversation(steps: Sequence[RecordedStep], mask: Redactor) -> RecordedConversation:
+    entries = [observations.entry_for(step, place, mask) for place, step in enumerate(steps)]
+    entries = observations.with_inner(entries, steps, mask)
     chats = [
         (body, done.text)
         for entry in entries
         if entry.step and entry.call.place is not None and (done := entry.reading.completion)
         if (done.text or done.tool_calls) and isinstance(body := entry.step.request.get("body"), dict)
     ]
-    calls = account.tools_in(entries, Take(), ()).tool_calls
+    calls = observations.tools_in(entries, TurnCapture(), ()).tool_calls
     if not chats:
         return RecordedConversation("", [], (), (), Reply("", calls) if calls else None)
     bodies = [body for body, _ in chats]

@@ -15,7 +15,8 @@ from agentgate.records.config import Gate
 from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Cause, Decision, Verdict
-from agentgate.report.figures import agent_calls, grading_cost, total_cost
+from agentgate.report.figures import count_agent_calls as agent_calls
+from agentgate.report.figures import sum_agent_cost, sum_grading_usage
 
 _NO_EVIDENCE = (Cause.OUTAGE, Cause.UNFINISHED, Cause.UNOBSERVED)
 
@@ -51,12 +52,12 @@ class OptimizationBudget:
         self.unpriced |= cost is None
 
     def pay_for(self, run: Run) -> None:
-        (judged, price), before = grading_cost(run), self.known_usd
+        (judged, price), before = sum_grading_usage(run), self.known_usd
         self.agent_calls += agent_calls(run)
         self.judge_calls += judged
         self.pay(price)
         if any(trial.outcome in (Outcome.PASSED, Outcome.FAILED) for trial in run.trials()):
-            self.pay(total_cost(run))
+            self.pay(sum_agent_cost(run))
         self.trials_usd += self.known_usd - before
 
     def affords(self, calls: int, besides_usd: float = 0) -> bool:

@@ -11,7 +11,6 @@ from agentgate import canonical
 from agentgate.api.setup_steps import interruptible
 from agentgate.canonical import as_text
 from agentgate.checks.judging.prompt import quote_untrusted
-from agentgate.engine.pricing import Pricing
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.generate.drafter import WriterModel
 from agentgate.llm.client import ModelClient
@@ -26,6 +25,7 @@ from agentgate.records.reply import TokenCounts, Usage, format_tool_call, with_t
 from agentgate.records.run import CaseRecord
 from agentgate.records.trial import Trial
 from agentgate.redact import MASK
+from agentgate.runner.pricing import Pricing
 
 MAX_EDITS = 3
 _QUOTED = 1500
@@ -175,7 +175,7 @@ class OptimizerModel:
         return _read(done.text)
 
     def _cost(self, tokens: TokenCounts | None) -> float | None:
-        return self._pricing.priced(with_token_counts([tokens], Usage())).cost_usd
+        return self._pricing.add_cost(with_token_counts([tokens], Usage())).cost_usd
 
     async def _complete(self, prompt: Prompt) -> Completion:
         models = ModelClient(self._author.environment, self._author.settings.providers)

@@ -19,7 +19,7 @@ from agentgate.optimize.measurement import OptimizationBudget
 from agentgate.optimize.prompt_file import PromptFile
 from agentgate.optimize.search import SearchRound
 from agentgate.phrase import format_amount, list_names, pluralize, say, truncate
-from agentgate.report.terminal import line
+from agentgate.report.terminal import format_phrase
 
 VERSION = 1
 FORMAT = "agentgate-improve"
@@ -62,11 +62,11 @@ def count_earlier_tests(reports: Iterable[Path], plan: ImprovementPlan, file: Pr
 
 
 def format_round(done: SearchRound) -> str:
-    diagnosis = line(say("{}", done.diagnosis)) if done.diagnosis else ""
+    diagnosis = format_phrase(say("{}", done.diagnosis)) if done.diagnosis else ""
     lines = [f"Round {done.number}: {'; '.join(filter(None, (diagnosis, done.problem)))}"]
     for attempt in done.attempts:
         edit = attempt.edit
-        what = line(
+        what = format_phrase(
             say("{}", truncate(edit.replace, 70))
             if edit.replace
             else say("remove {}", truncate(edit.find, 70))
@@ -87,7 +87,7 @@ def format_result(
     result: ImprovementResult, plan: ImprovementPlan, purse: OptimizationBudget
 ) -> Iterator[str]:
     for text in (text for done in result.rounds for it in done.attempts for text in it.left_out):
-        yield line(say("Left out, as the cases do as well without it: {}", truncate(text, 70)))
+        yield format_phrase(say("Left out, as the cases do as well without it: {}", truncate(text, 70)))
     if result.test and result.estimate:
         fresh = "" if result.estimate is result.test else ", in fresh trials"
         yield f"Held-out cases{fresh}: {_figure(result.estimate)}"
@@ -97,7 +97,7 @@ def format_result(
             f" Luck does as well {_odds(test.p_value)}; an edit needs {_odds(SIGNIFICANCE_LEVEL)} or less."
         )
         if result.estimate.worse:
-            yield f"Worse: {line(list_names(result.estimate.worse))}"
+            yield f"Worse: {format_phrase(list_names(result.estimate.worse))}"
         if result.outcome is ImprovementOutcome.IMPROVED and result.estimate.after < plan.goal.target:
             yield f"The target of {plan.goal.target:.0%} is not reached."
     elif result.start_score is not None and result.outcome is not ImprovementOutcome.AT_TARGET:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from agentgate.canonical import Json
 from agentgate.phrase import format_amount, pluralize, truncate
 from agentgate.record import record
-from agentgate.report.terminal import columns
+from agentgate.report.terminal import format_columns
 from agentgate.stats.agreement import ConfusionMatrix, estimate_kappa
 from agentgate.stats.intervals import wilson_interval
 
@@ -14,7 +14,7 @@ _WORST = 10
 
 
 @record
-class Compared:
+class CalibrationRow:
     id: str
     line: int | None
     input: str
@@ -26,8 +26,8 @@ class Compared:
 
 
 @record
-class Calibration:
-    rows: Sequence[Compared]
+class CalibrationReport:
+    rows: Sequence[CalibrationRow]
     cost_usd: float | None = None
 
     @property
@@ -37,16 +37,16 @@ class Calibration:
         )
 
     @property
-    def ungraded(self) -> list[Compared]:
+    def ungraded(self) -> list[CalibrationRow]:
         return [row for row in self.rows if row.verdict is None]
 
     @property
-    def worst(self) -> list[Compared]:
+    def worst(self) -> list[CalibrationRow]:
         """The judge's surest mistakes. Of equally sure ones a wrong pass comes first, as the costlier."""
         wrong = [row for row in self.rows if row.verdict not in (None, row.label)]
         return sorted(wrong, key=lambda row: (-abs(row.score - row.label), row.label))[:_WORST]
 
-    def data(self) -> Json:
+    def to_json(self) -> Json:
         counts = self.confusion
         found = estimate_kappa(counts)
         return {
@@ -60,7 +60,7 @@ class Calibration:
             "cost_usd": self.cost_usd,
         }
 
-    def lines(self) -> Iterator[str]:
+    def format_lines(self) -> Iterator[str]:
         counts = self.confusion
         for row in self.worst:
             yield f"{row.id}: labelled {'pass' if row.label else 'fail'}, but scored {row.score:g}"
@@ -73,7 +73,7 @@ class Calibration:
             ["Label passes", f"{counts.both_pass:,}", f"{counts.only_label_passes:,}"],
             ["Label fails", f"{counts.only_judge_passes:,}", f"{counts.both_fail:,}"],
         ]
-        yield from ("", *columns(table), "")
+        yield from ("", *format_columns(table), "")
         if self.ungraded:
             first = self.ungraded[0]
             why = f"{first.id}: {first.reason}" if first.reason else first.id

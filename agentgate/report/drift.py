@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from agentgate.canonical import Json
 from agentgate.phrase import pluralize
 from agentgate.records.drift import Drift, DriftedCase, DriftFinding
-from agentgate.report.terminal import cell
+from agentgate.report.terminal import format_cell
 
 _SHOWN_CASES = 5
 _WIDTH = 100
@@ -15,10 +15,10 @@ _LEAD = 30
 _FINDINGS = {DriftFinding.DRIFTED: "DRIFTED", DriftFinding.UNSURE: "UNSURE", DriftFinding.NOISE: "no drift"}
 
 
-def drift_lines(drift: Drift) -> Iterator[str]:
+def format_drift(drift: Drift) -> Iterator[str]:
     for aspect in drift.aspects:
         finding = _FINDINGS.get(aspect.finding, aspect.finding.value)
-        yield f"{aspect.name.capitalize():<12}{finding:<10}{cell(str(aspect.message), 2 * _WIDTH)}"
+        yield f"{aspect.name.capitalize():<12}{finding:<10}{format_cell(str(aspect.message), 2 * _WIDTH)}"
         for case in aspect.cases[:_SHOWN_CASES]:
             yield from _difference(case)
         if len(aspect.cases) > _SHOWN_CASES:
@@ -29,7 +29,7 @@ def drift_lines(drift: Drift) -> Iterator[str]:
         yield "More trials can settle what is unsure: use `agentgate run --runs 5`, on both sides if need be."
 
 
-def drift_headline(drift: Drift) -> str:
+def format_drift_headline(drift: Drift) -> str:
     if drifted := drift.named(DriftFinding.DRIFTED):
         return f"drift in {', '.join(drifted)}"
     if unsure := drift.named(DriftFinding.UNSURE):
@@ -39,11 +39,11 @@ def drift_headline(drift: Drift) -> str:
     return f"no drift found in {pluralize(drift.compared, 'case')}"
 
 
-def drift_data(drift: Drift) -> dict[str, Json]:
+def drift_to_json(drift: Drift) -> dict[str, Json]:
     return {
         "verdict": drift.verdict,
         "exit_code": drift.verdict.exit_code,
-        "headline": drift_headline(drift),
+        "headline": format_drift_headline(drift),
         "compared": drift.compared,
         "unanswered": drift.unanswered,
         "aspects": {
@@ -64,9 +64,9 @@ def drift_data(drift: Drift) -> dict[str, Json]:
 def _difference(case: DriftedCase) -> Iterator[str]:
     """From a little before the first character that differs."""
     start = max(0, len(os.path.commonprefix([case.before, case.now])) - _LEAD)  # noqa: RUF071 - not paths
-    yield f"  {cell(case.id)}"
+    yield f"  {format_cell(case.id)}"
     if case.before == case.now:
         yield "    They differ in a part that was not stored."
         return
     for sign, text in (("-", case.before), ("+", case.now)):
-        yield f"    {sign} {'…' * bool(start)}{cell(text[start:], _WIDTH)}"
+        yield f"    {sign} {'…' * bool(start)}{format_cell(text[start:], _WIDTH)}"

@@ -4,7 +4,7 @@ from agentgate.phrase import Phrase, format_amount, pluralize, say
 from agentgate.records.run import Run
 from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Decision, MeanPerCall, SuiteResult
-from agentgate.report.view import Figure
+from agentgate.report.view import FigureRow
 from agentgate.stats.intervals import Interval
 
 _MEASURES = {
@@ -16,11 +16,11 @@ _MEASURES = {
 }
 
 
-def agent_calls(run: Run) -> int:
+def count_agent_calls(run: Run) -> int:
     return sum(trial.usage.calls for trial in run.trials())
 
 
-def total_cost(run: Run) -> float | None:
+def sum_agent_cost(run: Run) -> float | None:
     """None unless every answer came with its cost: a part of the sum would look like all of it."""
     answers = (Outcome.PASSED, Outcome.FAILED)
     costs = [t.usage.cost_usd for t in run.trials() if t.outcome in answers or t.usage.cost_usd is not None]
@@ -28,7 +28,7 @@ def total_cost(run: Run) -> float | None:
     return sum(known) if known and len(known) == len(costs) else None
 
 
-def grading_cost(run: Run) -> tuple[int, float | None]:
+def sum_grading_usage(run: Run) -> tuple[int, float | None]:
     """The calls to judges and embeddings, and their cost if all of it is known."""
     spent = [trial.grading for trial in run.trials() if trial.grading]
     known = [usage.cost_usd for usage in spent if usage.cost_usd is not None]
@@ -37,14 +37,14 @@ def grading_cost(run: Run) -> tuple[int, float | None]:
 
 def facts(decision: Decision) -> Phrase:
     run = decision.run
-    calls = pluralize(agent_calls(run), f"{run.kind} answer" if run.is_deterministic else "agent call")
+    calls = pluralize(count_agent_calls(run), f"{run.kind} answer" if run.is_deterministic else "agent call")
     items = [pluralize(len(run.cases), "case") + (" (filtered)" if run.selection else ""), calls]
-    if (cost := total_cost(run)) is not None:
+    if (cost := sum_agent_cost(run)) is not None:
         rise = next((m.change for m in decision.measures if m.name == "cost_usd" and m.change), None)
         items.append(format_amount("usd", cost) + (f" ({_signed(rise.estimate)}% a call)" if rise else ""))
     elif any(trial.usage.billed for trial in run.trials()):
         items.append("cost unknown")
-    judged, price = grading_cost(run)
+    judged, price = sum_grading_usage(run)
     if judged:
         items.append(
             f"{pluralize(judged, 'judge call')} ({'cost unknown' if price is None else format_amount('usd', price)})"
@@ -54,7 +54,7 @@ def facts(decision: Decision) -> Phrase:
     return versus + say(" · " * bool(versus) + " · ".join(items))
 
 
-def suite_figure(suite: SuiteResult) -> Figure:
+def suite_figure(suite: SuiteResult) -> FigureRow:
     name = say("{}", suite.name)
     if suite.threshold is not None:
         name += say(f" (needs {100 * suite.threshold:.3g}%)")
@@ -62,13 +62,13 @@ def suite_figure(suite: SuiteResult) -> Figure:
     # New cases and checks count in the score and not in the change, so the three may not add up.
     if suite.change and abs((suite.score or 0) - (suite.before or 0) - suite.change.estimate) >= 0.005:
         change += ", leaving out what is new"
-    return Figure(name, percent(suite.before), percent(suite.score), change)
+    return FigureRow(name, percent(suite.before), percent(suite.score), change)
 
 
-def measure_figure(measure: MeanPerCall) -> Figure:
+def measure_figure(measure: MeanPerCall) -> FigureRow:
     before = "–" if measure.before is None else format_amount(measure.name, measure.before)
     name = say(_MEASURES[measure.name])
-    return Figure(name, before, format_amount(measure.name, measure.now), _interval(measure.change, "%"))
+    return FigureRow(name, before, format_amount(measure.name, measure.now), _interval(measure.change, "%"))
 
 
 def _possible(suite: SuiteResult) -> Interval | None:

@@ -5,8 +5,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from agentgate.phrase import escape_controls
 from agentgate.records.verdict import CaseChange, CaseResult, CaseStatus, Decision, Reason, Verdict
-from agentgate.report.compose import culprits
-from agentgate.report.data import messages
+from agentgate.report.json_report import messages
+from agentgate.report.view_builder import find_failed_cases
 
 _COUNTS = {"failure": "failures", "error": "errors", "skipped": "skipped"}
 _MOST_CULPRITS = 100
@@ -59,7 +59,10 @@ def _add_reason(suite: Element, decision: Decision, reason: Reason) -> None:
     lines = [str(phrase) for phrase in (reason.headline, *reason.details)]
     if reason.contract:
         # Their own tests may be green, since a contract changes no score.
-        lines += [f"{it.case.record.id}: {it.message}" for it in culprits(decision, reason)[:_MOST_CULPRITS]]
+        lines += [
+            f"{it.case.record.id}: {it.message}"
+            for it in find_failed_cases(decision, reason)[:_MOST_CULPRITS]
+        ]
     tag = "error" if reason.verdict in (Verdict.ERROR, Verdict.INCOMPLETE) else "failure"
     _add_result(test, tag, reason.cause, lines)
 

@@ -8,18 +8,18 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from agentgate.errors import Place, UsageError
 from agentgate.phrase import Phrase, escape_controls, pluralize, truncate
-from agentgate.report.view import Block, Room, View
+from agentgate.report.view import ReportLimits, ReportView, TextBlock
 
-MOST_BYTES = 60_000
+MAX_COMMENT_BYTES = 60_000
 """Under GitHub's limits for a comment and for a check run's text, with room for a marker."""
 
 _DEFAULT = "comment.md.j2"
 _CUSTOM = "custom"
 _LONGEST_SPAN = 160
-_ROOMS = (Room(), Room(6, 4, 5, 12), Room(4, 2, 3, 6), Room(2, 1, 1, 0))
+_ROOMS = (ReportLimits(), ReportLimits(6, 4, 5, 12), ReportLimits(4, 2, 3, 6), ReportLimits(2, 1, 1, 0))
 
 
-class Markdown:
+class MarkdownRenderer:
     def __init__(self, template: str = "", name: str = "") -> None:
         """`template` is the text of a user's file called `name`, which overrides blocks of ours."""
         if (
@@ -44,7 +44,7 @@ class Markdown:
                 f"not a valid template: {error.message}", place=Place(name, error.lineno)
             ) from None
 
-    def render(self, view_in: Callable[[Room], View]) -> str:
+    def render(self, view_in: Callable[[ReportLimits], ReportView]) -> str:
         """The fullest report that fits. Whole parts are left out, so no fence or fold is left open."""
         warning = ""
         try:
@@ -54,13 +54,13 @@ class Markdown:
             warning = f"\nThe template {_span(self._name)} failed: {_span(str(error))}\n"
         default = self._jinja.get_template(_DEFAULT)
         view = view_in(_ROOMS[-1])
-        bare = View(verdict=view.verdict, headline=view.headline, name=view.name, link=view.link)
+        bare = ReportView(verdict=view.verdict, headline=view.headline, name=view.name, link=view.link)
         return (_first_that_fits(default.render, view_in) or _tidy(default.render(report=bare))) + warning
 
 
-def _first_that_fits(render: Callable[..., str], view_in: Callable[[Room], View]) -> str:
+def _first_that_fits(render: Callable[..., str], view_in: Callable[[ReportLimits], ReportView]) -> str:
     texts = (_tidy(render(report=view_in(room))) for room in _ROOMS)
-    return next((text for text in texts if len(text.encode()) <= MOST_BYTES), "")
+    return next((text for text in texts if len(text.encode()) <= MAX_COMMENT_BYTES), "")
 
 
 def _tidy(text: str) -> str:
@@ -70,7 +70,7 @@ def _tidy(text: str) -> str:
 def _drawn(value: object) -> object:
     if isinstance(value, Phrase):
         return value.render(_span)
-    if isinstance(value, Block):
+    if isinstance(value, TextBlock):
         fence = "`" * max(3, _longest_backticks(value.text) + 1)
         return f"{fence}{value.language}\n{escape_controls(value.text)}\n{fence}"
     return value

@@ -4,21 +4,21 @@ from collections.abc import Iterator
 
 from agentgate.gate.analysis.metrics import Metric, MetricsReport
 from agentgate.phrase import list_names, pluralize
-from agentgate.report.terminal import cell, columns
+from agentgate.report.terminal import format_cell, format_columns
 
 _PASS_K = "mean over cases of C(passes, k) / C(trials, k)"
 
 
-def metrics_text(found: MetricsReport) -> str:
+def format_metrics(found: MetricsReport) -> str:
     rows = [
         [figure.label, figure.formatted_value, _interval(figure), figure.sample]
         for figure in found.all_metrics
     ]
     others = found.all_metrics[: -len(found.pass_k)]
-    runs = f"Run {cell(found.runs[0])}" if len(found.runs) == 1 else pluralize(len(found.runs), "run")
+    runs = f"Run {format_cell(found.runs[0])}" if len(found.runs) == 1 else pluralize(len(found.runs), "run")
     parts = (
         [runs],
-        columns([["", "Value", "95% interval", "Sample"], *rows]),
+        format_columns([["", "Value", "95% interval", "Sample"], *rows]),
         [*_details(found), *found.notes],
         [*(f"{figure.label} = {figure.formula}" for figure in others), f"pass^k = {_PASS_K}"],
     )

@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from agentgate.canonical import Json
 from agentgate.gate.analysis.ranking import ModelRanking, RankedModel
 from agentgate.phrase import format_amount, pluralize
-from agentgate.report.terminal import columns, line
+from agentgate.report.terminal import format_columns, format_phrase
 
 
-def ranking_text(ranking: ModelRanking) -> str:
+def format_ranking(ranking: ModelRanking) -> str:
     heading = ["", "Model", "Pass rate (95% interval)", "Score", "Latency", "Cost a case", ""]
     rows = [ranking_row(number, contender) for number, contender in enumerate(ranking.ranked, 1)]
-    return "\n".join([*(columns([heading, *rows]) if rows else ()), "", *conclusions(ranking)]).strip("\n")
+    return "\n".join([*(format_columns([heading, *rows]) if rows else ()), "", *conclusions(ranking)]).strip(
+        "\n"
+    )
 
 
-def ranking_data(ranking: ModelRanking) -> Json:
+def ranking_to_json(ranking: ModelRanking) -> Json:
     cheapest = ranking.cheapest
     return {
         "version": 1,
@@ -54,7 +56,7 @@ def ranking_row(number: int, contender: RankedModel) -> list[str]:
 
 def conclusions(ranking: ModelRanking) -> Iterator[str]:
     for model, why in ranking.unranked.items():
-        yield f"{model} is not ranked: {line(why)}"
+        yield f"{model} is not ranked: {format_phrase(why)}"
     for contender in ranking.ranked:
         if crashes := contender.crashes:
             yield f"{contender.model} gave no answer in {pluralize(len(crashes), 'trial')}: {crashes[0].error}"

@@ -13,7 +13,7 @@ _SIGNS = {True: "ok", False: "no", None: "??"}
 _LOG_INDENT = "   | "
 
 
-def lines_of(trace: Trace, *, whole: bool) -> Iterator[str]:
+def format_trace(trace: Trace, *, whole: bool) -> Iterator[str]:
     """With `whole`, nothing is shortened and each request is shown."""
     trial, most = trace.trial, 1 << 62 if whole else _LINE
     replies = [*trial.earlier, trial.reply] if trace.answered else list(trial.earlier)
@@ -36,7 +36,7 @@ def lines_of(trace: Trace, *, whole: bool) -> Iterator[str]:
         yield from _contract(result, trace, most)
 
 
-def standing(result: ContractResult) -> str:
+def format_contract_status(result: ContractResult) -> str:
     return "broken" if result.violated else "not observed" if result.unobserved else "held"
 
 
@@ -100,7 +100,7 @@ def _checks(trace: Trace) -> Iterator[str]:
 
 def _contract(result: ContractResult, trace: Trace, most: int) -> Iterator[str]:
     mode = trace.failure_modes.get(result.contract, "")
-    yield f"Contract `{result.contract}` ({mode}): {standing(result)}"
+    yield f"Contract `{result.contract}` ({mode}): {format_contract_status(result)}"
     for seen in result.observations:
         what = str(seen.failure.message()) if seen.failure else f"saw {_shown(seen.observed, most)}"
         if seen.held is None:

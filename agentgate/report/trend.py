@@ -5,15 +5,18 @@ from collections.abc import Iterator, Sequence
 
 from agentgate.phrase import format_amount, pluralize
 from agentgate.records.trend import MetricTrend, Trend, TrendPoint
-from agentgate.report.terminal import cell, columns
+from agentgate.report.terminal import format_cell, format_columns
 
 _FIGURES = {"pass_rate": "Pass rate", "cost_usd": "Cost", "latency_ms": "Latency"}
 POINT_HEADINGS = ("PASSED", "CASES", "COST", "LATENCY", "COMMIT", "BRANCH")
 
 
-def trend_lines(trend: Trend) -> list[str]:
-    rows = [(cell(point.run), *point_cells(point), cell(", ".join(point.models))) for point in trend.points]
-    return [*columns([("RUN", *POINT_HEADINGS, "MODELS"), *rows]), "", *_course_lines(trend)]
+def format_trend(trend: Trend) -> list[str]:
+    rows = [
+        (format_cell(point.run), *format_point_cells(point), format_cell(", ".join(point.models)))
+        for point in trend.points
+    ]
+    return [*format_columns([("RUN", *POINT_HEADINGS, "MODELS"), *rows]), "", *_course_lines(trend)]
 
 
 def _course_lines(trend: Trend) -> Iterator[str]:
@@ -24,14 +27,14 @@ def _course_lines(trend: Trend) -> Iterator[str]:
             yield f"{_FIGURES[course.name]}: {_course(course)}"
 
 
-def point_cells(point: TrendPoint) -> Sequence[str]:
+def format_point_cells(point: TrendPoint) -> Sequence[str]:
     return (
         "–" if point.pass_rate is None else f"{point.pass_rate:.1%}",
         f"{point.cases:,}",
         _amount("usd", point.cost_usd),
         _amount("ms", point.latency_ms),
-        cell(point.commit[:7]),
-        cell(point.branch, 24),
+        format_cell(point.commit[:7]),
+        format_cell(point.branch, 24),
     )
 
 

@@ -11,7 +11,7 @@ from agentgate.records.verdict import Verdict
 
 
 @record
-class Room:
+class ReportLimits:
     """How much a report may show. What does not fit is counted, not dropped in silence."""
 
     sections: int = 8
@@ -21,7 +21,7 @@ class Room:
 
 
 @record
-class Block:
+class TextBlock:
     """Lines of foreign text."""
 
     text: str
@@ -29,7 +29,7 @@ class Block:
 
 
 @record
-class Row:
+class CaseRow:
     case: Phrase
     before: str
     now: str
@@ -37,8 +37,8 @@ class Row:
 
 
 @record
-class Table:
-    rows: list[Row]
+class CaseTable:
+    rows: list[CaseRow]
     more: int = 0
     columns: tuple[str, str] = ("", "")
     """The headings of `before` and `now`. The first is empty when there is no baseline."""
@@ -49,36 +49,36 @@ class Table:
 
 
 @record
-class Exhibit:
+class TrialExcerpt:
     title: str
     case: Phrase
-    block: Block
+    block: TextBlock
 
 
 @record
-class Group:
+class FailureGroup:
     """Cases that fail for one cause."""
 
     cause: Phrase
     cases: int
-    table: Table
-    exhibits: list[Exhibit]
+    table: CaseTable
+    exhibits: list[TrialExcerpt]
 
 
 @record
-class Section:
+class ReasonSection:
     """One ground for the verdict."""
 
     verdict: Verdict
     headline: Phrase
     details: list[Phrase] = field(default_factory=list)
-    groups: list[Group] = field(default_factory=list)
-    log: Block | None = None
+    groups: list[FailureGroup] = field(default_factory=list)
+    log: TextBlock | None = None
     advice: Phrase = field(default_factory=Phrase)
 
 
 @record
-class Figure:
+class FigureRow:
     name: Phrase
     before: str
     now: str
@@ -86,29 +86,29 @@ class Figure:
 
 
 @record
-class Fold:
+class CollapsedSection:
     """Things worth knowing that do not block."""
 
     title: str
-    table: Table
+    table: CaseTable
 
 
 @keyword_record
-class View:
+class ReportView:
     verdict: Verdict
     headline: Phrase
     name: Phrase = field(default_factory=Phrase)
     facts: Phrase = field(default_factory=Phrase)
-    sections: list[Section] = field(default_factory=list)
+    sections: list[ReasonSection] = field(default_factory=list)
     more_sections: int = 0
     notes: list[Phrase] = field(default_factory=list)
     assurance: Phrase = field(default_factory=Phrase)
     """What a pass could have missed."""
     next_step: Phrase = field(default_factory=Phrase)
     columns: tuple[str, str] = ("", "")
-    suites: list[Figure] = field(default_factory=list)
-    measures: list[Figure] = field(default_factory=list)
-    folds: list[Fold] = field(default_factory=list)
+    suites: list[FigureRow] = field(default_factory=list)
+    measures: list[FigureRow] = field(default_factory=list)
+    folds: list[CollapsedSection] = field(default_factory=list)
     report_only: bool = False
     link: str = ""
     page: str = ""

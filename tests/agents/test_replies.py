@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from agentgate import canonical
 from agentgate.agents.base import Crash
-from agentgate.agents.envelope import read_answer, seen_in
+from agentgate.agents.envelope import parse_partial_response, parse_response
 from tests.agents.support import first_trials, lenient_cases, outcomes, process_agent
 from tests.fakes.agent import Raw
 from tests.project import echo_cases
@@ -226,9 +226,9 @@ VALUES = st.recursive(
 @given(st.dictionaries(st.sampled_from(FIELDS[:5]), VALUES))
 def test_any_json_is_a_storable_answer_or_a_crash(value):
     text = json.dumps(value)
-    answers = [seen_in(text.encode())]
+    answers = [parse_partial_response(text.encode())]
     with suppress(Crash):
-        answers.append(read_answer(canonical.parse(text), 1.0))
+        answers.append(parse_response(canonical.parse(text), 1.0))
         assert answers[-1].reply.output is not None
     for answer in filter(None, answers):
         calls = [[call.name, call.args, call.error] for call in answer.reply.tool_calls or ()]
@@ -239,4 +239,4 @@ def test_any_json_is_a_storable_answer_or_a_crash(value):
 @given(VALUES, VALUES, VALUES)
 def test_no_other_field_hides_a_call(other_call, usage, cost):
     reply = {"tool_calls": [other_call, {"name": "delete"}], "usage": usage, "cost_usd": cost}
-    assert seen_in(json.dumps(reply).encode()).reply.tool_calls[-1].name == "delete"
+    assert parse_partial_response(json.dumps(reply).encode()).reply.tool_calls[-1].name == "delete"

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from agentgate.agents.envelope import read_answer
-from agentgate.agents.shapes import as_envelope
+from agentgate.agents.envelope import parse_response
+from agentgate.agents.reply_paths import extract_envelope
 from agentgate.records.agents import ReplyPaths
 from tests.agents.support import first_trials, lenient_cases, outcomes
 
@@ -67,14 +67,14 @@ def test_a_chat_endpoint_needs_no_code(project, serve, body, silence):
     ],
 )
 def test_no_calls_is_told_from_no_report(path, steps, names):
-    envelope = as_envelope({"output": "a", "steps": steps}, ReplyPaths(tool_calls=(path,)))
-    calls = read_answer(envelope, 0).reply.tool_calls
+    envelope = extract_envelope({"output": "a", "steps": steps}, ReplyPaths(tool_calls=(path,)))
+    calls = parse_response(envelope, 0).reply.tool_calls
     assert (None if calls is None else [call.name for call in calls]) == names
 
 
 @pytest.mark.parametrize("part", [{}, {"input_tokens": 4}, {"output_tokens": 4}])
 def test_a_total_completes_the_usage(part):
-    usage = read_answer({"output": "a", "usage": {"total_tokens": 9, **part}}, 0).usage
+    usage = parse_response({"output": "a", "usage": {"total_tokens": 9, **part}}, 0).usage
     assert usage.input_tokens + usage.output_tokens == 9
 
 

@@ -1,7 +1,7 @@
 """An `http` agent behind TLS."""
 
+from tests.capture.company import certificate_in, company
 from tests.project import echo_cases
-from tests.replay.company import certificate_in, company
 
 
 def test_the_certificate_is_checked_against_the_machines_roots(project, serve, tmp_path):

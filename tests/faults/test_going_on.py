@@ -6,12 +6,12 @@ import threading
 import pytest
 
 from tests.agents.support import wait_until
+from tests.capture.support import plain_agent, record
 from tests.fakes.agent import Raw
 from tests.fakes.providers import FakeProviders
 from tests.faults.support import capped, ended
 from tests.faults.test_signals import CASES, stalled
 from tests.project import echo_cases
-from tests.replay.support import plain_agent, record
 
 
 def echo(request):

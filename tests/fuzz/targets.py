@@ -20,9 +20,11 @@ from pathlib import Path
 import openpyxl
 
 from agentgate import canonical
-from agentgate.agents import envelope, shapes
-from agentgate.agents.base import Ask, Crash, Outage
+from agentgate.agents import envelope, reply_paths
+from agentgate.agents.base import AgentRequest, Crash, Outage
 from agentgate.audit import archive, chain, minisign
+from agentgate.capture import model_exchange, spans, streams
+from agentgate.capture.recording import RecordedStep
 from agentgate.checks.judging.prompt import JudgeInput, JudgePrompt, UnreadableVerdict
 from agentgate.checks.weak_cases import find_weak_cases
 from agentgate.errors import Place, UsageError
@@ -37,8 +39,6 @@ from agentgate.load.files import Folder, rows_of
 from agentgate.load.peers.agentura_files import dotenv
 from agentgate.load.yaml import parse_yaml
 from agentgate.numerals import find_numbers
-from agentgate.proxy import reading, spans, streams
-from agentgate.proxy.recording import Step
 from agentgate.records import patterns
 from agentgate.records.agents import ReplyPaths
 from agentgate.records.case import Case
@@ -75,7 +75,7 @@ def saved(name, data):
 
 
 def captured(kind, chunks):
-    capture = streams.Capture(200, kind, end="")
+    capture = streams.ResponseBuffer(200, kind, end="")
     for chunk in filter(None, chunks):
         capture.add(chunk, 0)
     return capture.read()[0]
@@ -115,10 +115,10 @@ def event_streams(data):
         response = captured(kind, [data])
         assert captured(kind, [data[: len(data) // 3], data[len(data) // 3 :]]) == response
         assert captured(kind, streams.pieces(response)) == response
-        step = Step(
+        step = RecordedStep(
             kind="model", name=name, request={"path": path, "body": {"model": "m"}}, response=response
         )
-        reading.read(step, {}, Redactor(()))
+        model_exchange.read(step, {}, Redactor(()))
 
 
 @target(
@@ -139,7 +139,7 @@ def field_paths(data):
         return
     with suppress(TimeoutError, Outage):
         find_values(DOCUMENT, path)
-        shapes.as_envelope(DOCUMENT, ReplyPaths(output=(path,), tool_calls=(path,)))
+        reply_paths.extract_envelope(DOCUMENT, ReplyPaths(output=(path,), tool_calls=(path,)))
 
 
 @target(r"(?i)^refund(ed)? \$\d{1,3}[a-z-]+$", r"(?:a|b)*?(?=c)\b[^\]]{2,}")
@@ -252,7 +252,9 @@ def placeholders(data):
     with suppress(UsageError):
         filling.with_expected({"regex": text, "args": [text]}, {"a": {"b": 1}}, HERE)
     with suppress(Outage):
-        canonical.to_json(shapes.filled([text], Ask(Case("s", "c", (DOCUMENT,), {}, HERE), "id")))
+        canonical.to_json(
+            reply_paths.filled([text], AgentRequest(Case("s", "c", (DOCUMENT,), {}, HERE), "id"))
+        )
 
 
 @target("-$1,234.50 and 3-5, .5e3", "−7 ٣")
@@ -265,13 +267,13 @@ def numerals(data):
     '"usage":{"input_tokens":1,"output_tokens":2,"cache_read_input_tokens":1},"cost_usd":0.1}'
 )
 def replies(data):
-    envelope.seen_in(data)
+    envelope.parse_partial_response(data)
     try:
         value = canonical.parse(text_of(data))
     except ValueError:
         return
     with suppress(Crash):
-        envelope.read_answer(value, 1)
+        envelope.parse_response(value, 1)
 
 
 @target('<think>a</think>\n```json\n{"reason":"b","score":0.5}\n```', '{"criterion_1":{"score":1}}')

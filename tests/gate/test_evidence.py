@@ -11,8 +11,8 @@ from agentgate.records.reply import Usage
 from agentgate.records.run import CaseRecord, Run, SourceRevision
 from agentgate.records.trial import COMPLETED_OUTCOMES, Outcome, Trial
 from agentgate.records.verdict import Verdict
-from agentgate.report.compose import Setting, compose
-from agentgate.report.view import Room
+from agentgate.report.view import ReportLimits
+from agentgate.report.view_builder import ReportContext, build_view
 from agentgate.store.runs import decode_run, encode_run
 
 WRONG = (Failure(Problem.DIFFERS, "output", "a", "b", "check"),)
@@ -51,7 +51,7 @@ def test_a_pass_has_evidence_for_every_case_and_survives_storage(seen, history, 
         assert all(COMPLETED_OUTCOMES.intersection(case) and Outcome.INCOMPLETE not in case for case in seen)
         assert any(outcome in (Outcome.PASSED, Outcome.FAILED) for case in seen for outcome in case)
     assert compare_runs(decode_run(encode_run(run), "run"), baseline).reasons == decision.reasons
-    assert compose(decision, Setting(), Room()).headline
+    assert build_view(decision, ReportContext(), ReportLimits()).headline
 
 
 @given(st.integers(1, 60), st.sampled_from([Outcome.FAILED, Outcome.CRASHED]))

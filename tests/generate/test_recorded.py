@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
+from agentgate.capture.recording import RecordedResponse, RecordedStep
 from agentgate.generate.transcripts import extract_conversation
-from agentgate.proxy.recording import Response, Step
 from agentgate.redact import Redactor
 from tests import tau
 from tests.generate.support import MODEL, generate, take_history, written
@@ -145,8 +145,8 @@ _WIRES = {
 
 
 def step(path, body, reply):
-    response = Response(status=200, body=reply)
-    return Step(kind="model", name="any", request={"path": path, "body": body}, response=response)
+    response = RecordedResponse(status=200, body=reply)
+    return RecordedStep(kind="model", name="any", request={"path": path, "body": body}, response=response)
 
 
 @pytest.mark.parametrize("path", _WIRES)

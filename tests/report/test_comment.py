@@ -10,8 +10,16 @@ from hypothesis import strategies as st
 
 from agentgate.phrase import parse_message, say
 from agentgate.records.verdict import Verdict
-from agentgate.report.markdown import Markdown
-from agentgate.report.view import Block, Exhibit, Group, Row, Section, Table, View
+from agentgate.report.markdown import MarkdownRenderer
+from agentgate.report.view import (
+    CaseRow,
+    CaseTable,
+    FailureGroup,
+    ReasonSection,
+    ReportView,
+    TextBlock,
+    TrialExcerpt,
+)
 from tests import tau
 from tests.oracles import ROOT
 from tests.project import echo_cases
@@ -114,15 +122,24 @@ def test_field_report_33_a_huge_report_fits_with_the_verdict_first_and_counts_th
 
 
 def view_with(text):
-    table = Table([Row(say("{}", text), "1/1", "0/1", say("is {}, was {}", text, text))], 0, ("main", "PR"))
-    group = Group(
-        say("{} is now {}", text, text), 1, table, [Exhibit("What changed", say("{}", text), Block(text))]
+    table = CaseTable(
+        [CaseRow(say("{}", text), "1/1", "0/1", say("is {}, was {}", text, text))], 0, ("main", "PR")
     )
-    section = Section(Verdict.FAIL, say("broken: {}", text), [say("{} failed", text)], [group], Block(text))
-    return View(verdict=Verdict.FAIL, headline=section.headline, name=say("{}", text), sections=[section])
+    group = FailureGroup(
+        say("{} is now {}", text, text),
+        1,
+        table,
+        [TrialExcerpt("What changed", say("{}", text), TextBlock(text))],
+    )
+    section = ReasonSection(
+        Verdict.FAIL, say("broken: {}", text), [say("{} failed", text)], [group], TextBlock(text)
+    )
+    return ReportView(
+        verdict=Verdict.FAIL, headline=section.headline, name=say("{}", text), sections=[section]
+    )
 
 
-MARKDOWN = Markdown()
+MARKDOWN = MarkdownRenderer()
 _pieces = st.sampled_from(
     [*"`|\\\n\r *_<>&#@[]()!~-:\t\0", "```", "</details>", "<!--", "www.x.invalid", "\u2028"]
 )
@@ -139,9 +156,11 @@ def test_no_foreign_text_changes_the_comments_structure(text):
 @settings(max_examples=500)
 @given(_foreign)
 def test_a_message_is_words_or_code_and_never_markup(text):
-    section = Section(Verdict.ERROR, say("failed"), [parse_message(text)], advice=parse_message(text))
+    section = ReasonSection(Verdict.ERROR, say("failed"), [parse_message(text)], advice=parse_message(text))
     page = Page(
-        MARKDOWN.render(lambda _: View(verdict=Verdict.ERROR, headline=section.headline, sections=[section]))
+        MARKDOWN.render(
+            lambda _: ReportView(verdict=Verdict.ERROR, headline=section.headline, sections=[section])
+        )
     )
     assert {tag.lstrip("/") for tag in page.tags} <= {"h3", "p", "code", "em"}
     assert not set("@#<") & set(page.prose)

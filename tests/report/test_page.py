@@ -8,7 +8,7 @@ from agentgate.gate.change_gate import compare_runs
 from agentgate.records.run import ApprovalRecord
 from agentgate.records.trial import TrialRole
 from agentgate.records.verdict import CaseChange, Verdict
-from agentgate.report.page.pairs import afresh
+from agentgate.report.page.comparisons import compare_for_page
 from agentgate.report.page.render import render_page
 from agentgate.store.runs import decode_run
 from tests.fakes.providers.server import FakeProviders
@@ -53,7 +53,8 @@ def test_no_pair_of_runs_of_an_unchanged_flaky_agent_is_red_and_each_agrees_with
 def test_noise_is_not_a_regression_however_deep_either_run_is(depths):
     coin = random.Random(str(depths))
     decisions = [
-        afresh(*(coin_run(realistic_rates(40), trials, coin) for trials in depths))[0] for _ in range(50)
+        compare_for_page(*(coin_run(realistic_rates(40), trials, coin) for trials in depths))[0]
+        for _ in range(50)
     ]
     assert sum(decision.verdict is Verdict.FAIL for decision in decisions) <= 1
 
@@ -62,7 +63,7 @@ def test_an_approval_clears_only_the_pair_that_it_was_given_for():
     coin = random.Random(0)
     before, broken = coin_run([1] * 30, 10, coin), coin_run([0] + [1] * 29, 10, coin)
     waiver = ApprovalRecord("someone", 1, "abc", True, (json.dumps(["drop", "main", "c0"]),))
-    decision, _ = afresh(replace(broken, waivers=(waiver,)), before)
+    decision, _ = compare_for_page(replace(broken, waivers=(waiver,)), before)
     assert (decision.verdict, decision.cases[0].change) == (Verdict.FAIL, CaseChange.REGRESSED)
 
 

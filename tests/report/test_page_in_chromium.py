@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from agentgate.gate.change_gate import compare_runs
+from agentgate.report.page.page_data import PageExtras
 from agentgate.report.page.render import render_page
-from agentgate.report.page.workspace import Extras
 from tests.project import Project
 from tests.report import shop
 from tests.report.browser import chromium
@@ -229,7 +229,7 @@ def test_large_runs_meet_once_and_any_two_can_be_picked_in_either_order(browser,
         replace(coin_run([1] * 1001, 1, random.Random(0)), id=name, started=f"2025-01-0{day}")
         for name, day in (("new", 3), ("old", 2), ("base", 1))
     )
-    data = render_page(compare_runs(new, base), extras=Extras([old]))
+    data = render_page(compare_runs(new, base), extras=PageExtras([old]))
     assert {name for name in blocks_of(data) if "pair" in name} == {"pair-0-1", "pair-0-2", "pair-2-1"}
     (path := tmp_path / "page.html").write_bytes(data)
     page = browser.new_page()

@@ -10,7 +10,7 @@ from agentgate.gate.analysis.metrics import compute_metrics
 from agentgate.load.tools import read_tools
 from agentgate.records.case import Options
 from agentgate.records.run import Run
-from agentgate.report.metrics import metrics_text
+from agentgate.report.metrics import format_metrics
 
 
 def metrics(
@@ -31,7 +31,7 @@ def metrics(
         found = compute_metrics(chosen, names, k)
         if as_json:
             shell.print_json(found.to_json())
-        shell.echo(metrics_text(found))
+        shell.echo(format_metrics(found))
 
 
 def _last(number: int, config: Path | None) -> list[StoredRun]:

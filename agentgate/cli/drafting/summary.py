@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from agentgate.canonical import Json
+from agentgate.capture.redaction import redact_value
 from agentgate.cli.console import Console
 from agentgate.errors import AgentgateError
 from agentgate.generate.agent_profile import CaseQuota, has_native_config
@@ -16,7 +17,6 @@ from agentgate.generate.case_file import CaseFileWriter, find_unused_path, rende
 from agentgate.generate.drafter import DraftResult
 from agentgate.load.placeholders import reads_expected
 from agentgate.phrase import format_amount, pluralize, truncate
-from agentgate.proxy.masking import masked
 from agentgate.records.case import Project
 from agentgate.records.case_kinds import classify_case
 from agentgate.records.reply import Usage
@@ -81,7 +81,7 @@ class Summary:
         return code
 
     def _rejected(self) -> Json:
-        return masked([asdict(one) for one in self.drafted.rejected], self.shell.redact)
+        return redact_value([asdict(one) for one in self.drafted.rejected], self.shell.redact)
 
     def _data(self, code: int, error: AgentgateError | None) -> Json:
         usage = self.drafted.usage

@@ -19,7 +19,7 @@ from agentgate.load.text import read_bytes
 from agentgate.records.provenance import InputFile
 from agentgate.records.run import Run
 from agentgate.report.page.render import render_page
-from agentgate.report.terminal import cell
+from agentgate.report.terminal import format_cell
 from agentgate.store.atomic_file import write_file
 from agentgate.store.runs import encode_run
 from agentgate.store.state import STATE_FOLDER
@@ -68,7 +68,7 @@ def export(
         write_file(out, bundle.sign_and_pack(signer, out.name))
         for warning in bundle.warnings():
             shell.warn(warning)
-        what = f"the run {cell(stored.run.id)} ({decision.verdict})"
+        what = f"the run {format_cell(stored.run.id)} ({decision.verdict})"
         shell.echo(f"Wrote {out}: {what}, signed by {signer.public.name}.")
 
 

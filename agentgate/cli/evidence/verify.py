@@ -13,7 +13,7 @@ from agentgate.cli.console import Console, open_console
 from agentgate.cli.evidence.keys import public_key as read_public_key
 from agentgate.errors import Place, UsageError
 from agentgate.phrase import pluralize
-from agentgate.report.terminal import cell
+from agentgate.report.terminal import format_cell
 
 
 def verify(*, file: Path, public_key: Path | None, audit: Path | None, partial: bool, as_json: bool) -> None:
@@ -49,9 +49,9 @@ def _bundle(shell: Console, file: Path, key_file: Path, audit: Path | None, *, p
     shell.echo(
         f"OK: {pluralize(len(manifest.files), 'file')}, as the key {key.name} signed them", colour="green"
     )
-    commit = f" of commit {cell(manifest.commit)}" if manifest.commit else ""
+    commit = f" of commit {format_cell(manifest.commit)}" if manifest.commit else ""
     when = ", judged at export" if manifest.judged_at_export else ""
-    run = f"The run {cell(manifest.run)}{commit}"
+    run = f"The run {format_cell(manifest.run)}{commit}"
     shell.echo(f"{run}: {manifest.verdict}{when}. Exported {manifest.exported}.")
     for caveat in _caveats(manifest):
         shell.echo(caveat)
@@ -74,7 +74,7 @@ def _caveats(manifest: Manifest) -> Iterator[str]:
         yield f"It is a run of the kind `{manifest.kind}`, and not a live one."
     for one in manifest.inputs:
         if one.copy in ("masked", "withheld"):
-            yield f"`{cell(one.path, 200)}` held a secret, and is {one.copy}."
+            yield f"`{format_cell(one.path, 200)}` held a secret, and is {one.copy}."
 
 
 def _about_log(shell: Console, seen: VerifiedLog, *, signed: bool) -> Json:

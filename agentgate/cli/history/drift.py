@@ -9,8 +9,8 @@ from agentgate.errors import UsageError
 from agentgate.gate.analysis.drift import DriftInput, measure_drift
 from agentgate.gate.analysis.samples import is_baseline_run
 from agentgate.records.verdict import Verdict
-from agentgate.report.drift import drift_data, drift_headline, drift_lines
-from agentgate.report.terminal import cell
+from agentgate.report.drift import drift_to_json, format_drift, format_drift_headline
+from agentgate.report.terminal import format_cell
 
 
 def drift(*, run: str | None, against: str, latency_rise: float, config: Path | None, as_json: bool) -> None:
@@ -21,11 +21,11 @@ def drift(*, run: str | None, against: str, latency_rise: float, config: Path | 
         found = measure_drift(_side(now, newest=True), _side(reference), latency_rise=latency_rise)
         if as_json:
             names = {"run": now.run.id, "reference": reference.run.id}
-            shell.print_json({"version": 1, **names, **drift_data(found)})
-        title = f"{now.name} against `{against}`, of {cell(reference.run.started[:10])}"
-        shell.echo("\n".join([title, "", *drift_lines(found), ""]))
+            shell.print_json({"version": 1, **names, **drift_to_json(found)})
+        title = f"{now.name} against `{against}`, of {format_cell(reference.run.started[:10])}"
+        shell.echo("\n".join([title, "", *format_drift(found), ""]))
         colour = {Verdict.PASS: "green", Verdict.FAIL: "red"}.get(found.verdict, "yellow")
-        shell.echo(f"{found.verdict.upper()}: {drift_headline(found)}", colour=colour)
+        shell.echo(f"{found.verdict.upper()}: {format_drift_headline(found)}", colour=colour)
         sys.exit(found.verdict.exit_code)
 
 

@@ -9,8 +9,8 @@ from agentgate.api.run_names import locate_history
 from agentgate.canonical import Json
 from agentgate.cli.console import open_console
 from agentgate.phrase import pluralize
-from agentgate.report.terminal import columns
-from agentgate.report.trend import POINT_HEADINGS, point_cells
+from agentgate.report.terminal import format_columns
+from agentgate.report.trend import POINT_HEADINGS, format_point_cells
 from agentgate.store.database import HistoryError
 from agentgate.store.history import SPARE_FILE, History
 from agentgate.store.history_entries import HistoryEntry
@@ -29,7 +29,7 @@ def list_runs(*, limit: int, tagged: bool, config: Path | None, as_json: bool) -
         elif not every:
             shell.echo(f"There is no run in {history.path.parent} yet. `agentgate run` saves one.")
         else:
-            table = columns([("ID", "WHAT", "VERDICT", *POINT_HEADINGS, "TAGS"), *map(_row, entries)])
+            table = format_columns([("ID", "WHAT", "VERDICT", *POINT_HEADINGS, "TAGS"), *map(_row, entries)])
             total = (
                 f"{len(entries):,} of {pluralize(len(every), 'run')}, {size_of(history)} in {history.path}"
             )
@@ -61,7 +61,7 @@ def _row(entry: HistoryEntry) -> tuple[str, ...]:
         entry.id,
         what + (f" ({', '.join(marks)})" if marks else ""),
         summary.verdict or "–",
-        *point_cells(summary.point),
+        *format_point_cells(summary.point),
         ", ".join(entry.tags),
     )
 

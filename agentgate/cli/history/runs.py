@@ -11,7 +11,7 @@ from agentgate.cli.console import Console, open_console
 from agentgate.cli.history.listing import entry_data, size_of
 from agentgate.errors import UsageError
 from agentgate.phrase import pluralize
-from agentgate.report.terminal import cell, columns
+from agentgate.report.terminal import format_cell, format_columns
 from agentgate.store.atomic_file import CompressedFile, write_file
 from agentgate.store.history import History, check_tag
 from agentgate.store.history_entries import NewHistoryEntry
@@ -29,9 +29,9 @@ def show(*, run: str | None, out: Path | None, config: Path | None, as_json: boo
             write_file(out, _bytes_of(stored))
         decision, entry = stored.decision(), stored.entry
         if as_json:
-            from agentgate.report.data import decision_data
+            from agentgate.report.json_report import decision_to_json
 
-            shell.print_json(decision_data(decision) | {"entry": entry and entry_data(entry)})
+            shell.print_json(decision_to_json(decision) | {"entry": entry and entry_data(entry)})
             return
         facts = [("Run", entry.id if entry else stored.name), ("Started", stored.run.started)]
         if entry:
@@ -39,7 +39,11 @@ def show(*, run: str | None, out: Path | None, config: Path | None, as_json: boo
             facts += [("Config", summary.config), ("From", summary.origin), ("Tags", ", ".join(entry.tags))]
             facts += [("Models", ", ".join(summary.point.models)), ("Against", entry.against or "")]
             facts += [("At the time", verdict)] * (verdict != decision.verdict)
-        shell.echo("\n".join([*columns([(name, cell(text, 200)) for name, text in facts if text]), "\n"]))
+        shell.echo(
+            "\n".join(
+                [*format_columns([(name, format_cell(text, 200)) for name, text in facts if text]), "\n"]
+            )
+        )
         shell.print_report(decision)
 
 

@@ -10,7 +10,7 @@ from agentgate.cli.console import open_console
 from agentgate.gate.analysis.trend import analyze_trend
 from agentgate.records.trend import TrendPoint
 from agentgate.records.verdict import Verdict
-from agentgate.report.trend import trend_lines
+from agentgate.report.trend import format_trend
 
 
 def trend(
@@ -31,7 +31,9 @@ def trend(
         if as_json:
             shell.print_json({"version": 1, "exit_code": code, **dataclasses.asdict(found)})
         shell.echo(
-            "\n".join(trend_lines(found)) if found.points else "There is no whole run to make a trend of yet."
+            "\n".join(format_trend(found))
+            if found.points
+            else "There is no whole run to make a trend of yet."
         )
         sys.exit(code)
 

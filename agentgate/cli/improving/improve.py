@@ -13,6 +13,7 @@ from pydantic_core import to_json
 
 from agentgate.api.targets import check_output_paths
 from agentgate.canonical import Json
+from agentgate.capture.redaction import redact_value
 from agentgate.cli.console import Console, open_console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
@@ -31,7 +32,6 @@ from agentgate.optimize.prompt_file import PromptFile, select_prompt
 from agentgate.optimize.proposals import OptimizerModel
 from agentgate.optimize.search import SearchGoal, SearchRound
 from agentgate.optimize.workspace import open_workspace
-from agentgate.proxy.masking import masked
 from agentgate.record import record
 from agentgate.records.agents import PromptAgent
 from agentgate.records.case import Options, Project
@@ -160,7 +160,7 @@ def _finish(
         | kept
         | {"diff": diff}
     )
-    data = masked(data, shell.redact)
+    data = redact_value(data, shell.redact)
     write_file(folder / "report.json", to_json({"format": telling.FORMAT, **data}, indent=1))
     if shell.as_json:
         shell.print_json(data)

@@ -35,7 +35,7 @@ from agentgate.records.config import ModelSettings
 from agentgate.records.llm_settings import Sampling
 from agentgate.records.run import Run
 from agentgate.records.verdict import Cause, Decision
-from agentgate.report.data import decision_data
+from agentgate.report.json_report import decision_to_json
 from agentgate.scaffold.files import create_files
 from agentgate.scaffold.new_project import CONFIG_NAME
 from agentgate.store.history import LATEST, History, is_valid_run_name
@@ -315,7 +315,9 @@ class _Onboarding:
         code = decision.verdict.exit_code if decision else 0
         if self._shell.as_json:
             report = (
-                decision_data(decision) if decision else {"version": 1, "verdict": "pass", "agent_calls": 0}
+                decision_to_json(decision)
+                if decision
+                else {"version": 1, "verdict": "pass", "agent_calls": 0}
             )
             ours = {"cases_file": str(self._writing.path), "tag": progress.tag or None, "exit_code": code}
             self._shell.print_json(report | self._data | ours)

@@ -16,7 +16,7 @@ from agentgate.phrase import truncate
 from agentgate.records.checks import Judge
 from agentgate.records.config import ModelSettings
 from agentgate.records.verdict import Verdict
-from agentgate.report.calibration import Calibration, Compared
+from agentgate.report.calibration import CalibrationReport, CalibrationRow
 from agentgate.stats.agreement import estimate_kappa
 
 _SHOWN = 600
@@ -48,14 +48,14 @@ def calibrate(
             judged, cost = judge_rows(checks, settings, shell.environment, shell.redact, concurrency or 8)
         else:
             judged, cost = [_recorded(row.score, threshold) for row in rows], None
-        result = Calibration(
+        result = CalibrationReport(
             [_compared(shell, row, one) for row, one in zip(rows, judged, strict=True)], cost
         )
         if len(result.ungraded) == len(rows):
             raise AgentgateError("no row has a verdict", hint=judged[0].reason)
         if as_json:
-            shell.print_json(result.data())
-        shell.echo("\n".join(result.lines()).strip("\n"))
+            shell.print_json(result.to_json())
+        shell.echo("\n".join(result.format_lines()).strip("\n"))
         if min_kappa is not None and criterion and result.ungraded:
             sys.exit(Verdict.ERROR.exit_code)
         found = estimate_kappa(result.confusion)
@@ -78,10 +78,10 @@ def _recorded(score: float | None, threshold: float) -> Judgement:
     return Judgement(None) if score is None else Judgement(meets_threshold(score, threshold), score)
 
 
-def _compared(shell: Console, row: Labelled, judged: Judgement) -> Compared:
+def _compared(shell: Console, row: Labelled, judged: Judgement) -> CalibrationRow:
     said, answered = (
         truncate(shell.redact(as_text(value or "")), _SHOWN) for value in (row.input, row.answer["output"])
     )
-    return Compared(
+    return CalibrationRow(
         row.id, row.place.line, said, answered, row.label, judged.passed, judged.score, judged.reason
     )

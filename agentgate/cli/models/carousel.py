@@ -18,7 +18,7 @@ from agentgate.github.text import to_safe_name
 from agentgate.records.case import Options
 from agentgate.records.run import CaseSelection
 from agentgate.records.verdict import Verdict
-from agentgate.report.ranking import ranking_data, ranking_text
+from agentgate.report.ranking import format_ranking, ranking_to_json
 from agentgate.store.atomic_file import write_file
 from agentgate.store.runs import encode_run
 from agentgate.store.state import StateFolder
@@ -61,8 +61,8 @@ def carousel(
                 write_file(files[name], encode_run(decision.run))
         ranking = rank_models(decisions)
         if as_json:
-            shell.print_json(ranking_data(ranking))
-        shell.echo(ranking_text(ranking))
+            shell.print_json(ranking_to_json(ranking))
+        shell.echo(format_ranking(ranking))
         sys.exit(Verdict.ERROR.exit_code if ranking.unranked else 0)
 
 

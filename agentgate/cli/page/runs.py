@@ -6,10 +6,10 @@ from dataclasses import replace
 from agentgate.api.local_store import summary_of
 from agentgate.api.stored_runs import StoredRun, load_from_history
 from agentgate.cli.commands.page import MOST_RUNS
-from agentgate.engine.pricing import Pricing
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
-from agentgate.report.page.workspace import Extras
+from agentgate.report.page.page_data import PageExtras
+from agentgate.runner.pricing import Pricing
 from agentgate.store.history_entries import HistoryEntry
 
 _RECENT = 8
@@ -42,13 +42,13 @@ class PageRuns:
                 else stored.run
             )
 
-    def extras(self) -> Extras:
+    def extras(self) -> PageExtras:
         items = list(self._items.values())
-        return Extras(
+        return PageExtras(
             items[1:], contenders=[it for it in items if isinstance(it, Decision) and it.run.carousel]
         )
 
-    def with_history(self, last: int | None) -> Extras:
+    def with_history(self, last: int | None) -> PageExtras:
         history, like = self._first.history, summary_of(self._first.run)
         entries = history.list_entries()
         file = like.config.partition(" --")[0]

@@ -61,4 +61,4 @@ def _by_cause(left: Mapping[str, str]) -> Iterator[str]:
 
 def wrapper(*, language: str) -> None:
     name = "agentgate_tools.py" if language == "python" else "agentgate_tools.mjs"
-    click.echo(files("agentgate.proxy.scripts").joinpath(name).read_bytes(), nl=False)
+    click.echo(files("agentgate.capture.scripts").joinpath(name).read_bytes(), nl=False)

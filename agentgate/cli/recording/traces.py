@@ -18,7 +18,7 @@ from agentgate.records.case import Key, Options
 from agentgate.records.spec import dump_spec
 from agentgate.records.trace import Trace
 from agentgate.redact import MASK
-from agentgate.report.trace import lines_of
+from agentgate.report.trace import format_trace
 from agentgate.store.atomic_file import write_file
 from agentgate.store.traces import encode_trace, list_trace_files, read_trace, trace_folder
 
@@ -74,7 +74,7 @@ def present(shell: Console, trace: Trace, file: Path | None, *, verbose: bool) -
         summary = {"verdict": tracing.verdict_of(trace), "output": _output(trace), "tool_calls": calls}
         shell.print_json(json.loads(encode_trace(trace)) | summary | {"file": file and str(file)})
         return
-    shell.echo("\n".join(lines_of(trace, whole=verbose)))
+    shell.echo("\n".join(format_trace(trace, whole=verbose)))
     if file:
         shell.echo(f"Kept as {file}")
 

@@ -16,7 +16,7 @@ from agentgate.record import record
 from agentgate.records.agents import PythonAgent
 from agentgate.records.run import SourceRevision
 from agentgate.records.verdict import Verdict
-from agentgate.report.data import decision_data
+from agentgate.report.json_report import decision_to_json
 from agentgate.scaffold.templates import find_example
 
 
@@ -71,6 +71,6 @@ def _play(shell: Console) -> None:
         shell.print_report(replace(decision, measures=()))
         if baseline is None or decision.verdict is not edit.verdict:
             raise AgentgateError(f"the demo expected `{edit.verdict}` here, and got `{decision.verdict}`")
-        steps.append({"edit": edit.title, **decision_data(decision)})
+        steps.append({"edit": edit.title, **decision_to_json(decision)})
     if shell.as_json:
         shell.print_json({"version": 1, "steps": steps})

@@ -9,10 +9,10 @@ from string import Template
 from agentgate.phrase import escape_controls
 from agentgate.records.verdict import Decision
 from agentgate.report import terminal
-from agentgate.report.compose import Setting, compose
-from agentgate.report.page.packing import packed
-from agentgate.report.page.workspace import Extras, Workspace
-from agentgate.report.view import Room
+from agentgate.report.page.page_data import PageExtras, Workspace
+from agentgate.report.page.payload import packed
+from agentgate.report.view import ReportLimits
+from agentgate.report.view_builder import ReportContext, build_view
 from agentgate.version import __version__
 
 _STYLES = ("theme", "layout", "parts", "charts", "cases", "detail", "print")
@@ -20,12 +20,12 @@ _STYLES = ("theme", "layout", "parts", "charts", "cases", "detail", "print")
 _SCRIPTS = ("dom", "data", "overview", "cases", "diff", "detail", "charts", "history", "models", "app")
 
 
-def render_page(decision: Decision, *, name: str = "", extras: Extras | None = None) -> bytes:
+def render_page(decision: Decision, *, name: str = "", extras: PageExtras | None = None) -> bytes:
     """The page about `decision` and its baseline. `name` says whose it is: a project or a matrix leg."""
-    view = compose(decision, Setting(), Room())
+    view = build_view(decision, ReportContext(), ReportLimits())
     style = "".join(_asset(f"{part}.css") for part in _STYLES)
     script = "".join(_asset(f"{part}.js") for part in _SCRIPTS)
-    blocks = Workspace(decision, extras or Extras()).blocks(name)
+    blocks = Workspace(decision, extras or PageExtras()).blocks(name)
     page = Template(_asset("page.html")).substitute(
         style_hash=_hash(style),
         script_hash=_hash(script),

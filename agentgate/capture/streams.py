@@ -1,0 +1,105 @@
+"""A response's bytes as something that can be read and stored, and back."""
+
+import base64
+import bisect
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from agentgate import canonical, limits
+from agentgate.capture.recording import RecordedEvent, RecordedResponse
+
+SSE = "text/event-stream"
+NDJSON = "application/x-ndjson"
+
+# On bytes, and on CR and LF alone: U+2028 is legal inside a JSON string.
+_BLANK_LINE = re.compile(rb"(?>\r\n|\r|\n){2,}")
+_LINE_END = re.compile(rb"[\r\n]+")
+
+
+@dataclass(slots=True)
+class ResponseBuffer:
+    """A response as far as it has been passed on."""
+
+    status: int
+    type: str
+    headers: dict[str, str] = field(default_factory=dict)
+    chunks: list[bytes] = field(default_factory=list)
+    times_ms: list[int] = field(default_factory=list)
+    size: int = 0
+    end: Literal["", "broken", "open"] = "open"
+
+    @property
+    def oversized(self) -> bool:
+        return self.size > limits.MAX_PROXIED_BYTES
+
+    def add(self, chunk: bytes, ms: int) -> None:
+        self.size += len(chunk)
+        if not self.oversized:
+            self.chunks.append(chunk)
+            self.times_ms.append(ms)
+
+    def read(self) -> tuple[RecordedResponse, tuple[int, ...]]:
+        """The response, and when each of its events arrived."""
+        data, status, kind = b"".join(self.chunks), self.status, self.type
+        if kind.startswith((SSE, NDJSON)):
+            frames = list(_frames(data, _BLANK_LINE if kind.startswith(SSE) else _LINE_END, not self.end))
+            ends = list(itertools.accumulate(map(len, self.chunks)))
+            events = tuple(_event(frame, kind.startswith(SSE)) for frame, _ in frames)
+            times = tuple(self.times_ms[bisect.bisect_left(ends, end)] for _, end in frames)
+            return RecordedResponse(status=status, type=kind, events=events, end=self.end), times
+        try:
+            text = data.decode()
+        except UnicodeDecodeError:
+            encoded = base64.b64encode(data).decode()
+            return RecordedResponse(status=status, type=kind, base64=encoded, end=self.end), ()
+        try:
+            if isinstance(body := canonical.parse(text), dict | list):
+                return RecordedResponse(status=status, type=kind, body=body), ()
+        except ValueError:
+            pass
+        return RecordedResponse(status=status, type=kind, text=text, end=self.end), ()
+
+
+def pieces(response: RecordedResponse) -> Sequence[bytes]:
+    """What to send: one piece for each event, or else one for the body."""
+    if response.events is not None:
+        return [_frame(event, response.type.startswith(SSE)).encode() for event in response.events]
+    if response.base64 is not None:
+        return [base64.b64decode(response.base64)]
+    return [(canonical.to_json(response.body) if response.text is None else response.text).encode()]
+
+
+def _frames(data: bytes, separator: re.Pattern[bytes], whole: bool) -> Iterator[tuple[str, int]]:
+    """Each frame and where it ends. Half a frame, which may hold half a secret, is left out."""
+    start = 0
+    for found in separator.finditer(data):
+        if frame := data[start : found.start()].strip(b"\r\n"):
+            yield frame.decode(errors="replace"), found.start()
+        start = found.end()
+    if whole and data[start:].strip():
+        yield data[start:].strip(b"\r\n").decode(errors="replace"), len(data)
+
+
+def _event(frame: str, is_sse: bool) -> RecordedEvent:
+    name, text, lines = "", frame, re.split(r"\r\n|\r|\n", frame)
+    if is_sse:
+        fields = [(key, value.removeprefix(" ")) for key, _, value in (line.partition(":") for line in lines)]
+        name = next((value for key, value in reversed(fields) if key == "event"), "")
+        text = "\n".join(value for key, value in fields if key == "data")
+    try:
+        if isinstance(data := canonical.parse(text), dict):
+            return RecordedEvent(event=name, data=data)
+    except ValueError:
+        pass
+    return RecordedEvent(text="\n".join(lines))
+
+
+def _frame(event: RecordedEvent, is_sse: bool) -> str:
+    end = "\n\n" if is_sse else "\n"
+    if event.text is not None:
+        return event.text + end
+    front = (f"event: {event.event}\n" if event.event else "") + "data: " if is_sse else ""
+    return front + canonical.to_json(event.data) + end
