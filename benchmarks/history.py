@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from agentgate.api.local_store import judged
+from agentgate.api.local_store import history_record
 from agentgate.api.stored_runs import find_run
 from agentgate.store.runs import compress_run
 from benchmarks.speed.work import Timing, timed
@@ -52,7 +52,7 @@ def fill(folder: Path, runs: int) -> None:
     decision = stored.decision(against)
     for number in range(runs - 2):
         decision.run.id = f"20270101T000000Z-{number:06x}"
-        stored.history.save(judged(decision, compress_run(decision.run), against))
+        stored.history.save(history_record(decision, compress_run(decision.run), against))
     print(f"{len(stored.history.entries()):,} runs take {stored.history.size() / 2**20:.1f} MB")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agentgate.action.inputs import Job
 from agentgate.action.mode import Mode, Target
-from agentgate.api.git import git, source_of
+from agentgate.api.git import current_source, run_git
 from agentgate.errors import UsageError
 from agentgate.github import repository
 from agentgate.github.api import GitHubApi
@@ -14,7 +14,8 @@ from agentgate.github.api import GitHubApi
 def checkout_of(job: Job, config: Path, environment: Mapping[str, str]) -> Path:
     """The repository's folder, which the checkout step's `path:` puts below the workspace."""
     tops = (
-        git(folder, environment, "rev-parse", "--show-toplevel") for folder in (job.workspace, config.parent)
+        run_git(folder, environment, "rev-parse", "--show-toplevel")
+        for folder in (job.workspace, config.parent)
     )
     return Path(next(filter(None, tops), job.workspace))
 
@@ -41,7 +42,7 @@ def base_of(job: Job, target: Target, api: GitHubApi, checked_out: str) -> str:
 
 def path_in_repository(job: Job, target: Target, config: Path, environment: Mapping[str, str]) -> str:
     """Empty for a config that an earlier step wrote, or took from another repository."""
-    if source_of(config.parent, environment).commit not in (job.sha, target.commit):
+    if current_source(config.parent, environment).commit not in (job.sha, target.commit):
         return ""
-    listed = git(config.parent, environment, "ls-files", "-z", "--full-name", "--", config.name)
+    listed = run_git(config.parent, environment, "ls-files", "-z", "--full-name", "--", config.name)
     return (listed or "").partition("\0")[0]

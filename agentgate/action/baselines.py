@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.mode import Mode, Target
-from agentgate.api.git import git
+from agentgate.api.git import run_git
 from agentgate.errors import UsageError
 from agentgate.github.api import GitHubApi
 from agentgate.github.baseline import (
@@ -60,7 +60,7 @@ class Baselines:
 
     def _in_file(self, path: Path) -> Found:
         real = path.resolve()
-        if any(git(p.parent, self.environment, "ls-files", "--", p.name) for p in (path, real)):
+        if any(run_git(p.parent, self.environment, "ls-files", "--", p.name) for p in (path, real)):
             raise UsageError(
                 f"the baseline `{path}` is in git, where a pull request could rewrite it",
                 hint="Keep it outside the repository, and copy it in with an earlier step.",

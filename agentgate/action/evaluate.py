@@ -18,11 +18,12 @@ from agentgate.action.mode import Mode, Target
 from agentgate.action.shelf import Shelf, Stored, is_cancelled, shard_kind
 from agentgate.agents.base import ProcessContext
 from agentgate.api import evaluation
-from agentgate.api.base_policy import drops_a_hard_contract, load_with_stand_ins, under_the_base
-from agentgate.api.git import files_outside_git, source_of
+from agentgate.api.base_policy import drops_a_hard_contract, load_with_placeholder_secrets
+from agentgate.api.git import current_source, files_outside_git
+from agentgate.api.legacy import judge, measure, require_keys, run_shard, under_the_base
 from agentgate.api.request import BaseSource, RunRequest
 from agentgate.api.resume import CannotResume
-from agentgate.api.setup_steps import interruptible, run_step, script
+from agentgate.api.setup_steps import bash_command, run_setup_step
 from agentgate.audit.excerpt import LogExcerpt
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.gate.baseline_gate import BaselineGate
@@ -38,6 +39,7 @@ from agentgate.records.agents import web_address
 from agentgate.records.case import Project
 from agentgate.records.run import ApprovalRecord, BasePolicy, CaseSelection, Run, SourceRevision
 from agentgate.records.verdict import Cause, Decision
+from agentgate.signals import run_interruptibly
 from agentgate.store.atomic_file import write_file
 from agentgate.store.runs import encode_run
 
@@ -82,7 +84,7 @@ class Evaluation:
         if decision.run.kind != self.project.kind:
             notes.append(_REPLAYED)
         else:
-            notes += [_ADDS_THE_GATE if request.first_config else found.note or Phrase()]
+            notes += [_ADDS_THE_GATE if request.adds_gate else found.note or Phrase()]
         if stored and (kept := _trials_kept(stored.run, decision.run)):
             notes.append(say(f"This attempt kept {pluralize(kept, 'trial')} of an earlier one"))
         shown, page = _noted(decision, notes), ""
@@ -106,7 +108,7 @@ class Evaluation:
         previous = found.run
         request = replace(self._request(), earlier=self._joined())
         self._set_up()
-        decision, baseline = evaluation.measure(request, previous, accept)
+        decision, baseline = measure(request, previous, accept)
         merged = self._merged(found.commit) if nightly.has_dropped(decision) else None
         if waivers := waivers_of(merged or ()):
             gate = BaselineGate(replace(decision.run, waivers=tuple(waivers)), previous, accept)
@@ -150,7 +152,7 @@ class Evaluation:
         kind = shard_kind(self.inputs.shard)
         stored = self._from_an_earlier_attempt(kind)
         self._set_up()
-        run = self._going_on(stored, request, lambda asked: evaluation.run_shard(asked, first_baseline=first))
+        run = self._going_on(stored, request, lambda asked: run_shard(asked, first_baseline=first))
         self._shelf.keep(run)
         self._shelf.put(kind, run)
         return run
@@ -172,7 +174,7 @@ class Evaluation:
 
     def _checkout_and_base(self) -> tuple[Path, str]:
         checkout = base.checkout_of(self.job, self.project.file, self.environment)
-        checked_out = source_of(checkout, self.environment).commit
+        checked_out = current_source(checkout, self.environment).commit
         return checkout, base.base_of(self.job, self.target, self.api, checked_out)
 
     def _previous(self) -> Found:
@@ -195,18 +197,20 @@ class Evaluation:
         if not commit or (current and not drops_a_hard_contract(current.policy, self.project)):
             return request, found
         if not base.path_in_repository(self.job, self.target, self.project.file, self.environment):
-            return replace(request, terms=BasePolicy(commit, problem="git does not track the config")), found
+            return replace(
+                request, base_policy=BasePolicy(commit, problem="git does not track the config")
+            ), found
         request = under_the_base(request, self._fetching(commit), self.inputs.config)
-        if request.terms is None and found.ever_stored:
+        if request.base_policy is None and found.ever_stored:
             problem = "it has none at this path, though a baseline was stored once"
-            request = replace(request, terms=BasePolicy(commit, problem=problem))
-        return replace(request, first_config=request.terms is None), found
+            request = replace(request, base_policy=BasePolicy(commit, problem=problem))
+        return replace(request, adds_gate=request.base_policy is None), found
 
     def _lacks(self, request: RunRequest) -> str:
         if not self.job.gets_no_secrets:
             return ""
         try:
-            evaluation.require_keys(request)
+            require_keys(request)
         except MissingSecret as missing:
             return self.lacking or missing.message
         return self.lacking or forks.lacking_secret(request)
@@ -219,17 +223,19 @@ class Evaluation:
             return forks.without_secrets(request, baseline, why + replayed)
         request = replace(request, earlier=self._joined())
         self._set_up()
-        return self._going_on(stored, request, lambda asked: evaluation.judge(asked, baseline))
+        return self._going_on(stored, request, lambda asked: judge(asked, baseline))
 
     def _replayed(self) -> Decision | str:
         """The change against its base, both answered from recordings; or why that shows nothing."""
         options = replace(self.project.options, replay="replayed")
         try:
-            project, environment = load_with_stand_ins(self.project.named, self.environment, options)
+            project, environment = load_with_placeholder_secrets(
+                self.project.named, self.environment, options
+            )
             work = replace(self, project=project, environment=environment)
             request, _ = work._against_the_base(reads_the_base=True)
             work._set_up()
-            decision = evaluation.judge(request, None)
+            decision = judge(request, None)
         except AgentgateError as error:
             problem = error.message
         else:
@@ -306,13 +312,13 @@ class Evaluation:
         problem = (
             f"an earlier step wrote `{extra[0]}`, which a checkout of the base would lack" if extra else ""
         )
-        return replace(self._fetching(commit), setup=inputs.setup, problem=problem)
+        return replace(self._fetching(commit), setup=inputs.setup, unusable_because=problem)
 
     def _request(self) -> RunRequest:
         return RunRequest(
             project=self.project,
             environment=self.environment,
-            mask=self.log.mask,
+            redactor=self.log.mask,
             source=SourceRevision(self.target.commit, self.target.branch),
             in_container=not self.job.on_host,
         )
@@ -320,7 +326,9 @@ class Evaluation:
     def _set_up(self) -> None:
         if self.inputs.setup:
             where = ProcessContext(self.job.workspace, self.environment)
-            self.log.fold("setup", interruptible(run_step("`setup`", script(self.inputs.setup), where)))
+            self.log.fold(
+                "setup", run_interruptibly(run_setup_step("`setup`", bash_command(self.inputs.setup), where))
+            )
 
 
 def _noted(decision: Decision, notes: Sequence[Phrase]) -> Decision:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from agentgate.api import evaluation
+from agentgate.api.legacy import outline
 from agentgate.api.request import RunRequest
 from agentgate.capture.recording import has_recordings
 from agentgate.gate.change_gate import compare_runs
@@ -38,4 +38,4 @@ def is_conclusive(replay: Decision) -> bool:
 
 def without_secrets(request: RunRequest, baseline: Run | None, why: str) -> Decision:
     """Nothing is run, but a weakened gate is still listed."""
-    return compare_runs(replace(evaluation.outline(request), withheld=why), baseline)
+    return compare_runs(replace(outline(request), withheld=why), baseline)

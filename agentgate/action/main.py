@@ -23,8 +23,8 @@ from agentgate.action.publish import Publisher, Report, annotations_of, to_the_r
 from agentgate.action.shelf import Shelf
 from agentgate.action.signing import hide
 from agentgate.api.base_policy import load_without_secrets
-from agentgate.api.reporting import markdown_for
-from agentgate.api.setup_steps import StepFailed
+from agentgate.api.context import load_comment_template
+from agentgate.api.setup_steps import SetupStepFailed
 from agentgate.errors import AgentgateError, MissingSecret
 from agentgate.gate.shards import describe_shard_progress
 from agentgate.github.api import GitHubApi
@@ -109,7 +109,7 @@ def _evaluation(to: Publisher, runners: Mapping[str, str]) -> Evaluation:
 
 
 def _evaluate(work: Evaluation, setting: ReportContext) -> Report:
-    markdown = markdown_for(work.project)
+    markdown = load_comment_template(work.project)
     result = work.measure() if work.target.mode is Mode.BASELINE else work.judge()
     decision, setting = result.decision, replace(setting, page=result.page)
     issue_open = nightly.is_worse(decision, result.baseline) if result.baseline else None
@@ -170,7 +170,7 @@ def _report(decision: Decision, setting: ReportContext, markdown: MarkdownRender
 
 
 def _error_report(raised: BaseException, log: Log, commit: str, setting: ReportContext) -> Report:
-    printed = raised.log if isinstance(raised, StepFailed) else ""
+    printed = raised.log if isinstance(raised, SetupStepFailed) else ""
     if isinstance(raised, AgentgateError):
         error = raised
     elif isinstance(raised, KeyboardInterrupt):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from agentgate.action.files import keep_file, keep_folder
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.log import Log
-from agentgate.api.evaluation import INTERRUPTED
+from agentgate.api.legacy import INTERRUPTED
 from agentgate.audit.embedded import with_head_only
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.github import payloads

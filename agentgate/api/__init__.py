@@ -1,1 +1,1 @@
-"""The use cases that the CLI and the action both call."""
+"""The application layer: every use case, which the Python API, the command line and the action all call."""

@@ -7,10 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentgate.api.checkout import fetch
-from agentgate.api.evaluation import outline
-from agentgate.api.git import git
+from agentgate.api.evaluation import describe_run
+from agentgate.api.git import run_git
 from agentgate.api.request import BaseSource, RunRequest
-from agentgate.api.setup_steps import interruptible
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.gate.base_policy import INHERITED_SUFFIX
 from agentgate.gate.rules.weakening import find_loosened_contracts
@@ -27,10 +26,10 @@ _UNSET = "http://unset.invalid"
 
 def load_without_secrets(file: Path, environment: Mapping[str, str], options: Options) -> Project:
     """A project that can be described and not run live."""
-    return load_with_stand_ins(file, environment, options)[0]
+    return load_with_placeholder_secrets(file, environment, options)[0]
 
 
-def load_with_stand_ins(
+def load_with_placeholder_secrets(
     file: Path, environment: Mapping[str, str], options: Options
 ) -> tuple[Project, dict[str, str]]:
     """The project, and the environment with a dead address for each variable that it lacks."""
@@ -48,7 +47,7 @@ def drops_a_hard_contract(before: Policy, project: Project) -> bool:
     return any(c.failure_mode.is_hard for c in find_loosened_contracts(before, Policy.of(project.config)))
 
 
-def under_the_base(request: RunRequest, offer: BaseSource, named: Path) -> RunRequest:
+async def apply_base_policy(request: RunRequest, offer: BaseSource, named: Path) -> RunRequest:
     """The request with the base's terms and hard contracts; unchanged if the base has no gate.
 
     `named` is the config as the user named it, since a folder can hold another file on the base.
@@ -56,13 +55,13 @@ def under_the_base(request: RunRequest, offer: BaseSource, named: Path) -> RunRe
     with tempfile.TemporaryDirectory(prefix="agentgate-terms-", ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch).resolve() / "checkout"
         try:
-            base = _project_on(request, offer, named, folder)
+            base = await _project_on(request, offer, named, folder)
             if base is None:
                 return request
-            run = outline(replace(request, project=base, selection=CaseSelection()))
+            run = await describe_run(replace(request, project=base, selection=CaseSelection()))
         except AgentgateError as error:
-            problem = request.mask(error.message.replace(f"{folder}/", ""))
-            return replace(request, terms=BasePolicy(offer.commit, problem=problem))
+            problem = request.redactor(error.message.replace(f"{folder}/", ""))
+            return replace(request, base_policy=BasePolicy(offer.commit, problem=problem))
     project = request.project
     inherited = tuple(_inherited(base, project))
     # Only what identifies a case is kept, and nothing that names the scratch folder.
@@ -71,16 +70,16 @@ def under_the_base(request: RunRequest, offer: BaseSource, named: Path) -> RunRe
     terms = BasePolicy(offer.commit, run.policy, run.kind, cases, tuple(c.name for c in inherited))
     terms = replace(terms, shared_recordings=run.shared_recordings)
     config = replace(project.config, contracts=(*project.config.contracts, *inherited))
-    return replace(request, project=replace(project, config=config), terms=terms)
+    return replace(request, project=replace(project, config=config), base_policy=terms)
 
 
-def _project_on(request: RunRequest, offer: BaseSource, named: Path, base: Path) -> Project | None:
+async def _project_on(request: RunRequest, offer: BaseSource, named: Path, base: Path) -> Project | None:
     project, environment = request.project, request.environment
-    top = git(project.root, environment, "rev-parse", "--show-toplevel")
+    top = run_git(project.root, environment, "rev-parse", "--show-toplevel")
     if top is None:
         raise AgentgateError("the config is not in a git checkout")
     head = Path(top)
-    interruptible(fetch(offer, head, base, environment))
+    await fetch(offer, head, base, environment)
     # Links are followed on the base's side only: the change could point one at any file.
     path = base / os.path.relpath(os.path.abspath(named), head)  # noqa: PTH100
     if not path.resolve().is_relative_to(base):
@@ -94,7 +93,7 @@ def _project_on(request: RunRequest, offer: BaseSource, named: Path, base: Path)
 
 def _moved(request: RunRequest, head: Path, base: Path) -> Project | None:
     """The config that the change takes away, which is then the one that it replaces."""
-    listed = git(base, request.environment, "grep", "-lzE", "suites|evals", "--", "*.yaml", "*.yml") or ""
+    listed = run_git(base, request.environment, "grep", "-lzE", "suites|evals", "--", "*.yaml", "*.yml") or ""
     gone = [base / path for path in listed.split("\0") if path and not (head / path).exists()]
     found = []
     for file in gone:

@@ -6,7 +6,6 @@ from contextlib import AsyncExitStack
 
 from agentgate.agents.base import Crash
 from agentgate.agents.envelope import parse_response
-from agentgate.api.setup_steps import interruptible
 from agentgate.checks.base import CheckContext, CheckResult, TurnReply
 from agentgate.checks.judging.client import JudgeClient, JudgeContext
 from agentgate.checks.judging.panel import JudgeOutage
@@ -24,33 +23,22 @@ from agentgate.runner.sanitizer import Sanitizer
 
 
 @record
-class Judgement:
+class RowVerdict:
     passed: bool | None
     """None when the judge gave no verdict."""
     score: float = 0.0
     reason: str = ""
 
 
-def judge_rows(
+async def judge_labelled_rows(
     rows: Sequence[tuple[Labelled, Check]],
     settings: ModelSettings,
     environment: Mapping[str, str],
     mask: Redactor,
     concurrency: int,
-) -> tuple[list[Judgement], float | None]:
-    """What the gate's own judge makes of each row, and the cost."""
-    return interruptible(_judge_rows(rows, settings, environment, mask, concurrency))
-
-
-async def _judge_rows(
-    rows: Sequence[tuple[Labelled, Check]],
-    settings: ModelSettings,
-    environment: Mapping[str, str],
-    mask: Redactor,
-    concurrency: int,
-) -> tuple[list[Judgement], float | None]:
+) -> tuple[list[RowVerdict], float | None]:
     replies = [_reply(row) for row, _ in rows]
-    results: dict[int, Judgement] = {}
+    results: dict[int, RowVerdict] = {}
     hearing, lasting = JudgeContext(afresh=False), list[JudgeOutage]()
 
     async def work(queue: Iterator[int]) -> None:
@@ -61,7 +49,7 @@ async def _judge_rows(
             try:
                 results[position] = _judgement(await judges.grade(check, exchange, None, hearing), keep)
             except JudgeOutage as why:
-                results[position] = Judgement(None, reason=keep.clean_message(str(why)))
+                results[position] = RowVerdict(None, reason=keep.clean_message(str(why)))
                 lasting.extend([why] * why.lasting)
             if lasting:
                 return
@@ -86,5 +74,5 @@ def _reply(row: Labelled) -> Reply:
         raise UsageError(str(unreadable), place=row.place) from None
 
 
-def _judgement(grade: CheckResult, keep: Sanitizer) -> Judgement:
-    return Judgement(grade.failure is None, grade.score, keep.clean_message(grade.marks[0].reason))
+def _judgement(grade: CheckResult, keep: Sanitizer) -> RowVerdict:
+    return RowVerdict(grade.failure is None, grade.score, keep.clean_message(grade.marks[0].reason))

@@ -17,9 +17,9 @@ from urllib.parse import urlsplit
 from agentgate import canonical
 from agentgate.agents.base import ProcessContext
 from agentgate.agents.server import parse_host_and_port
-from agentgate.api.git import git
+from agentgate.api.git import run_git
 from agentgate.api.request import BaseSource, RunRequest
-from agentgate.api.setup_steps import run_step, script
+from agentgate.api.setup_steps import bash_command, run_setup_step
 from agentgate.errors import AgentgateError
 from agentgate.load.project import load_project
 from agentgate.records.agents import AgentSettings, HttpAgent, PythonAgent
@@ -41,7 +41,7 @@ class NotIsolated(AgentgateError):
 async def check_out(request: RunRequest, offer: BaseSource, scratch: Path) -> tuple[Project, ProcessContext]:
     """The base's own project, and where to run its agent. Raises `AgentgateError`."""
     project, environment = request.project, request.environment
-    top = git(project.root, environment, "rev-parse", "--show-toplevel")
+    top = run_git(project.root, environment, "rev-parse", "--show-toplevel")
     if top is None:
         raise NotIsolated("the config is not in a git checkout")
     head, base, venv = Path(top), scratch / "checkout", scratch / "venv"
@@ -58,16 +58,16 @@ async def check_out(request: RunRequest, offer: BaseSource, scratch: Path) -> tu
     _refuse_sharing(found, offer, changed, [top, *filter(None, map(environment.get, _ENVIRONMENTS))])
     if shutil.which("python3", path=environment.get("PATH")):
         command = ["python3", "-I", "-m", "venv", *([] if offer.setup else ["--without-pip"]), str(venv)]
-        await run_step("making its virtualenv", command, ProcessContext(scratch, environment))
+        await run_setup_step("making its virtualenv", command, ProcessContext(scratch, environment))
     if offer.setup:
-        await run_step("its `setup`", script(offer.setup), ProcessContext(base, own))
+        await run_setup_step("its `setup`", bash_command(offer.setup), ProcessContext(base, own))
     return _on_free_ports(found), ProcessContext(found.root, own, request.in_container)
 
 
 async def fetch(offer: BaseSource, head: Path, base: Path, environment: Mapping[str, str]) -> None:
     """Into a new repository, so the user's is left as it was; from theirs if it has the commit."""
-    local = git(head, environment, "rev-parse", "--verify", "--quiet", f"{offer.commit}^{{commit}}")
-    source = str(head) if local else git(head, environment, "remote", "get-url", "origin")
+    local = run_git(head, environment, "rev-parse", "--verify", "--quiet", f"{offer.commit}^{{commit}}")
+    source = str(head) if local else run_git(head, environment, "remote", "get-url", "origin")
     if source is None:
         raise NotIsolated(f"the checkout has neither `{offer.commit}` nor a remote to fetch it from")
     settings = {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(offer.git_settings))}
@@ -83,15 +83,17 @@ async def fetch(offer: BaseSource, head: Path, base: Path, environment: Mapping[
         ["fetch", "--quiet", "--depth=1", "--no-tags", "--", source, local or offer.commit],
         ["checkout", "--quiet", "--detach", "FETCH_HEAD"],
     ):
-        await run_step(f"`git {arguments[0]}`", ["git", *arguments], ProcessContext(base, outside | settings))
+        await run_setup_step(
+            f"`git {arguments[0]}`", ["git", *arguments], ProcessContext(base, outside | settings)
+        )
 
 
 def _changed_files(head: Path, base: Path, environment: Mapping[str, str]) -> list[str]:
     """Files of the base that differ on disk in the change, and files that the change adds to git."""
-    edited = git(
+    edited = run_git(
         head, environment, f"--git-dir={base}/.git", f"--work-tree={head}", "diff", "--name-only", "-z"
     )
-    tracked = git(head, environment, "ls-files", "-z")
+    tracked = run_git(head, environment, "ls-files", "-z")
     if edited is None or tracked is None:
         raise NotIsolated("git could not compare it with the change")
     added = [path for path in tracked.split("\0") if path and not os.path.lexists(base / path)]

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from agentgate.agents.base import AgentRequest, Outage
 from agentgate.agents.consensus import Consensus
-from agentgate.api.setup_steps import interruptible
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError, Place
 from agentgate.llm.client import ModelClient
@@ -19,26 +18,20 @@ from agentgate.runner.pricing import Pricing
 from agentgate.runner.sanitizer import Sanitizer
 
 
-def ask_for_consensus(
+async def ask_consensus(
     agent: ConsensusAgent, text: str, settings: ModelSettings, environment: Mapping[str, str], mask: Redactor
 ) -> tuple[Json, float | None]:
     """The masked result, also a degraded one, and its cost."""
-
-    async def ask() -> tuple[Json, float | None]:
-        async with AsyncExitStack() as exits:
-            models = ModelClient(environment, settings.providers)
-            exits.push_async_callback(models.close)
-            place = Place("the command line")
-            panel = Consensus(agent, settings.embeddings, Folder(Path()), place, models)
-            try:
-                answer = await panel.call(AgentRequest(Case("", "", (text,), {}, place), ""))
-            except Outage as outage:
-                if outage.partial is None:
-                    raise AgentgateError(str(outage), hint=outage.hint) from None
-                answer = outage.partial
-            keep = Sanitizer(mask.with_secrets(models.list_secrets()))
-            return keep.clean_value(answer.reply.output), Pricing(settings.prices).add_cost(
-                answer.usage
-            ).cost_usd
-
-    return interruptible(ask())
+    async with AsyncExitStack() as exits:
+        models = ModelClient(environment, settings.providers)
+        exits.push_async_callback(models.close)
+        place = Place("the command line")
+        panel = Consensus(agent, settings.embeddings, Folder(Path()), place, models)
+        try:
+            answer = await panel.call(AgentRequest(Case("", "", (text,), {}, place), ""))
+        except Outage as outage:
+            if outage.partial is None:
+                raise AgentgateError(str(outage), hint=outage.hint) from None
+            answer = outage.partial
+        keep = Sanitizer(mask.with_secrets(models.list_secrets()))
+        return keep.clean_value(answer.reply.output), Pricing(settings.prices).add_cost(answer.usage).cost_usd

@@ -1,219 +1,277 @@
-"""The two use cases that every front end calls: judge a change, and measure a baseline."""
+"""Running a loaded project through the gate: the one place that wires baselines, shards and resuming.
+
+`evaluate` reads no stored run and stores none. Its callers bring the baseline and keep the result: the
+Python API and the command line under `.agentgate/`, and the action in artifacts.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import replace
 
-from agentgate import canonical
+from agentgate.api.on_demand_baseline import measure_baseline_on_demand
 from agentgate.api.request import RunRequest
-from agentgate.api.resume import adopt, fingerprint
+from agentgate.api.resume import CannotResume, adopt, run_fingerprint
 from agentgate.api.session import Session
-from agentgate.api.setup_steps import interruptible
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.gate.baseline_gate import BaselineGate
 from agentgate.gate.change_gate import ChangeGate
 from agentgate.gate.findings import Findings
-from agentgate.gate.shards import ShardGate
-from agentgate.phrase import Phrase, parse_message, pluralize, say
+from agentgate.gate.rules.locked_dataset import apply_locked_flag
+from agentgate.gate.shards import ShardGate, merge_shards
+from agentgate.logs import get_logger, redact_logs
+from agentgate.phrase import Phrase
+from agentgate.record import keyword_record, record
 from agentgate.records.case import Case
-from agentgate.records.run import BaseVersion, CaseRecord, CaseSelection, EarlyStop, Run, SourceRevision
+from agentgate.records.run import BaseVersion, CaseRecord, CaseSelection, EarlyStop, Run, Shard
 from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
-from agentgate.store.journal import read_journal
 
-INTERRUPTED = "the run was interrupted"
-_CUT_OFF = {Cause.OUTAGE: Outcome.OUTAGE, Cause.UNFINISHED: Outcome.INCOMPLETE}
+logger = get_logger(__name__)
 
 
-def judge(request: RunRequest, baseline: Run | None) -> Decision:
-    """Run the cases and decide. Without a baseline, one is measured on the base if that is on offer."""
-    return interruptible(_judge_all([request], baseline))[0]
+@record
+class MergedShards:
+    """The trials of every shard as one run, with what the shards were asked to do."""
+
+    run: Run
+    for_baseline: bool
+    accept: tuple[str, ...]
 
 
-def judge_together(requests: Sequence[RunRequest]) -> list[Decision]:
-    """Several runs at once, with no baseline."""
-    return interruptible(_judge_all(requests, None))
+@keyword_record
+class EvaluationPlan:
+    """What to do with a project's trials. By default, decide on a change with nothing to compare it with."""
+
+    baseline: Run | None = None
+    """The run to compare with. With `measures_baseline`, it is the baseline to bring up to date."""
+    measures_baseline: bool = False
+    accept: tuple[str, ...] = ()
+    """For a baseline: patterns of the case ids whose drop is taken as the new normal."""
+    locked: bool = False
+    """For a change: fail if its cases are not those of the baseline."""
+    shard: Shard | None = None
+    """Run only this share of the cases, and decide nothing."""
+    merged: MergedShards | None = None
+    """Start from the shards' trials, and run only what else the gate asks for."""
+    resume_from: Run | None = None
+    """An earlier attempt, whose completed trials are kept."""
+    restart_if_changed: bool = False
+    """If `resume_from` measured something else, ignore it instead of raising `CannotResume`."""
 
 
-def measure(
-    request: RunRequest, previous: Run | None, accept: Sequence[str] = ()
-) -> tuple[Decision, Run | None]:
-    """The decision about this commit, and the baseline to store if the run is fit to be one."""
-    return interruptible(_measure(request, previous, accept))
+@keyword_record
+class Evaluation:
+    """The outcome of `evaluate`."""
+
+    run: Run
+    decision: Decision | None = None
+    """None for a shard."""
+    new_baseline: Run | None = None
+    """The baseline to store, if one was measured and the run is fit to be one."""
+    accept: tuple[str, ...] = ()
+    """The patterns that were accepted, including those that came with the shards."""
+    resumed_trials: int = 0
+    """How many completed trials the earlier attempt held, if it was resumed."""
+    restarted_because: str = ""
+    """Why the earlier attempt was ignored, under `restart_if_changed`."""
+
+    @property
+    def decided(self) -> Decision:
+        """The decision, for callers that did not ask for a shard."""
+        assert self.decision is not None
+        return self.decision
 
 
-def run_shard(request: RunRequest, *, first_baseline: bool = False) -> Run:
-    """Make the trials of `request.shard`, and decide nothing."""
+def combine_shards(shards: Sequence[Run]) -> MergedShards:
+    """Join shards. Raises `UsageError` unless each shard of one split is there exactly once."""
+    run = merge_shards(shards)
+    labels = [shard_run.shard for shard_run in shards if shard_run.shard]
+    patterns = [pattern for label in labels for pattern in label.accept]
+    return MergedShards(run, labels[0].for_baseline, tuple(dict.fromkeys(patterns)))
 
-    async def work() -> Run:
+
+async def evaluate(request: RunRequest, plan: EvaluationPlan | None = None) -> Evaluation:
+    """Run the trials that the gate asks for, and return its decision.
+
+    Cancelling this while trials run does not raise: the result holds the trials so far, and
+    `run.stop.interrupted` is set.
+    """
+    plan = plan or EvaluationPlan()
+    if plan.merged:
+        shards = plan.merged
+        request = replace(request, selection=shards.run.selection, fixed_runs=shards.run.fixed_runs)
+        plan = replace(plan, accept=tuple(dict.fromkeys([*plan.accept, *shards.accept])))
+    with redact_logs(request.redactor):
         async with AsyncExitStack() as exits:
-            session = Session(request, exits)
-            run = _begin(request, session)
-            share = ShardGate(run, first_baseline=first_baseline)
-            await _until_stopped(session.drive(share, run, session.head, confirms=False), request, run)
-        return run
-
-    return interruptible(work())
+            return await _Evaluator(request, plan, Session(request, exits)).evaluate()
 
 
-def require_keys(request: RunRequest) -> None:
-    """Raise `MissingSecret` if a run would, and start nothing."""
-
-    async def work() -> None:
-        async with AsyncExitStack() as exits:
-            try:
-                Session(request, exits)
-            except MissingSecret:
-                raise
-            except UsageError:
-                return  # Such as a file that `setup` has yet to write. The run itself reports it.
-
-    interruptible(work())
+async def evaluate_together(requests: Sequence[RunRequest]) -> list[Decision]:
+    """Run several projects at the same time, each with nothing to compare it with."""
+    async with AsyncExitStack() as exits:
+        for request in requests:
+            exits.enter_context(redact_logs(request.redactor))
+        # Every session is made first, so that one missing key is found before any call.
+        evaluators = [_Evaluator(request, EvaluationPlan(), Session(request, exits)) for request in requests]
+        if len(evaluators) == 1:
+            return [(await evaluators[0].evaluate()).decided]
+        evaluations = await asyncio.gather(*(evaluator.evaluate() for evaluator in evaluators))
+        return [evaluation.decided for evaluation in evaluations]
 
 
-def outline(request: RunRequest) -> Run:
-    """The run before its first trial. It needs no key and starts nothing."""
-
-    async def work() -> Run:
-        async with AsyncExitStack() as exits:
-            return _blank(request, Session(request, exits, keyless=True))
-
-    return interruptible(work())
+async def run_without_checks(request: RunRequest, cases: Sequence[Case]) -> Run:
+    """Run each case once with no checks or contracts, so that no checker or judge is paid for."""
+    config = replace(request.project.config, contracts=())
+    project = replace(request.project, config=config, cases=[replace(case, checks={}) for case in cases])
+    evaluation = await evaluate(replace(request, project=project, selection=CaseSelection(), fixed_runs=1))
+    return evaluation.run
 
 
-def ungraded(request: RunRequest, cases: Sequence[Case]) -> Run:
-    """One trial of each case. Nothing is judged, so no checker or model is paid for."""
-    project = request.project
-    config, bare = replace(project.config, contracts=()), [replace(case, checks={}) for case in cases]
-    project = replace(project, config=config, cases=bare)
-    return judge(replace(request, project=project, selection=CaseSelection(), fixed_runs=1), None).run
+async def require_keys(request: RunRequest) -> None:
+    """Raise `MissingSecret` if a run would, without starting anything."""
+    async with AsyncExitStack() as exits:
+        try:
+            Session(request, exits)
+        except MissingSecret:
+            raise
+        except UsageError:
+            return  # Such as a file that `setup` has yet to write. The run itself reports it.
+
+
+async def describe_run(request: RunRequest) -> Run:
+    """Return the run as it is before its first trial. This needs no key and starts nothing."""
+    async with AsyncExitStack() as exits:
+        return _empty_run(request, Session(request, exits, keyless=True))
 
 
 def explain_missing_reply(case: CaseRecord, run: Run) -> str:
-    return case.trials[-1].error if case.trials else run.stop.reason if run.stop else "no answer"
+    if case.trials:
+        return case.trials[-1].error
+    return run.stop.reason if run.stop else "no answer"
 
 
 def with_note(decision: Decision, note: Phrase) -> Decision:
+    """Return the decision with a note about its baseline put first."""
     return replace(decision, notes=(Reason(Verdict.PASS, Cause.BASELINE, note), *decision.notes))
 
 
-def _blank(request: RunRequest, session: Session) -> Run:
-    run = session.new_run(session.head, request.source)
-    run.selection, run.fixed_runs = request.selection, request.fixed_runs
-    run.first_config, run.terms, run.shard = request.first_config, request.terms, request.shard
-    if request.base and not request.fixed_runs:
-        run.base = BaseVersion(request.base.commit or "a running copy", request.base.problem)
-    return run
+class _Evaluator:
+    """One evaluation: the run that is being filled with trials, and the session that makes them."""
 
+    def __init__(self, request: RunRequest, plan: EvaluationPlan, session: Session) -> None:
+        self._request = request
+        self._plan = plan
+        self._session = session
+        self._run = _empty_run(request, session)
+        self._has_earlier_trials = False
 
-def _begin(request: RunRequest, session: Session) -> Run:
-    run = _blank(request, session)
-    run.fingerprint = fingerprint(request, run)
-    if request.earlier:
-        adopt(run, request.earlier)
-        session.pricing.reprice(run)
-    session.keep_in(request.journal, run)
-    return run
+    async def evaluate(self) -> Evaluation:
+        plan = self._plan
+        run = self._run
+        if plan.shard:
+            run.shard = replace(plan.shard, for_baseline=plan.measures_baseline, accept=plan.accept)
+        run.fingerprint = run_fingerprint(self._request, run)
+        evaluation = self._adopt_earlier_trials()
+        self._session.keep_in(self._request.journal, run)
+        logger.debug("Run %s has %d cases", run.id, len(run.cases))
+        if plan.shard:
+            await self._run_shard()
+            return evaluation
+        if plan.measures_baseline:
+            decision, new_baseline = await self._measure_baseline()
+            return replace(evaluation, decision=decision, new_baseline=new_baseline, accept=plan.accept)
+        return replace(evaluation, decision=await self._decide_on_change())
 
+    def _adopt_earlier_trials(self) -> Evaluation:
+        """Start from an earlier attempt, or else from the shards. An attempt at a merge includes theirs."""
+        plan = self._plan
+        restarted_because = ""
+        if plan.resume_from:
+            try:
+                self._adopt(plan.resume_from)
+            except CannotResume as error:
+                if not plan.restart_if_changed:
+                    raise
+                restarted_because = error.message
+            else:
+                resumed = sum(len(case.completed_trials()) for case in plan.resume_from.cases)
+                logger.debug("Resuming from run %s, with %d trials", plan.resume_from.id, resumed)
+                return Evaluation(run=self._run, resumed_trials=resumed)
+        if plan.merged:
+            self._adopt(plan.merged.run)
+        return Evaluation(run=self._run, restarted_because=restarted_because)
 
-async def _judge_all(requests: Sequence[RunRequest], baseline: Run | None) -> list[Decision]:
-    async with AsyncExitStack() as exits:
-        # Every session is made first, so that one missing key is found before any call.
-        sessions = [Session(request, exits) for request in requests]
-        if len(requests) == 1:
-            return [await _judge(requests[0], sessions[0], baseline)]
-        return await asyncio.gather(*map(_judge, requests, sessions, [baseline] * len(requests)))
+    def _adopt(self, earlier: Run) -> None:
+        adopt(self._run, earlier)
+        self._session.pricing.reprice(self._run)
+        self._has_earlier_trials = True
 
+    async def _run_shard(self) -> None:
+        is_first_baseline = self._plan.measures_baseline and self._plan.baseline is None
+        share = ShardGate(self._run, first_baseline=is_first_baseline)
+        await self._until_stopped(self._session.drive(share, self._run, self._session.head, confirms=False))
 
-async def _judge(request: RunRequest, session: Session, baseline: Run | None) -> Decision:
-    run = _begin(request, session)
-    note = Phrase()
-    gate: ChangeGate | None = None
-
-    async def work() -> Findings:
-        nonlocal gate, note, baseline
-        if baseline is None and request.base and not request.first_config:
-            baseline, note = await _on_the_spot(request, session, run)
-            if run.stop and request.earlier:
-                # It may lack no trial, and would then pass with nothing to compare.
-                raise AgentgateError(run.stop.reason, hint=run.stop.hint)
-        if baseline:
-            session.use_baseline(baseline)
-        gate = ChangeGate(run, baseline)
-        return await session.drive(gate, run, session.head)
-
-    findings = await _until_stopped(work(), request, run)
-    gate = gate or ChangeGate(run, baseline)
-    decision = gate.decide(findings or gate.assess())
-    return with_note(decision, note) if note else decision
-
-
-async def _measure(
-    request: RunRequest, previous: Run | None, accept: Sequence[str]
-) -> tuple[Decision, Run | None]:
-    async with AsyncExitStack() as exits:
-        session = Session(request, exits)
+    async def _measure_baseline(self) -> tuple[Decision, Run | None]:
+        previous = self._plan.baseline
         if previous:
-            session.use_baseline(previous)
-        run = _begin(request, session)
-        gate = BaselineGate(run, previous, accept)
-        work = session.drive(gate, run, session.head, confirms=previous is not None)
-        findings = await _until_stopped(work, request, run)
-    return gate.decide(findings or gate.assess()), gate.baseline
+            self._session.use_baseline(previous)
+        gate = BaselineGate(self._run, previous, self._plan.accept)
+        trials = self._session.drive(gate, self._run, self._session.head, confirms=previous is not None)
+        findings = await self._until_stopped(trials)
+        decision = gate.decide(findings or gate.assess())
+        return decision, gate.baseline
+
+    async def _decide_on_change(self) -> Decision:
+        request = self._request
+        run = self._run
+        baseline = self._plan.baseline
+        note = Phrase()
+        gate: ChangeGate | None = None
+
+        async def run_trials() -> Findings:
+            nonlocal baseline, note, gate
+            if baseline is None and request.base and not request.adds_gate:
+                baseline, note = await measure_baseline_on_demand(
+                    request, self._session, run, resume=self._has_earlier_trials
+                )
+                if run.stop and self._has_earlier_trials:
+                    # A resumed run may lack no trial, and would then pass with nothing to compare with.
+                    raise AgentgateError(run.stop.reason, hint=run.stop.hint)
+            if baseline:
+                self._session.use_baseline(baseline)
+            gate = ChangeGate(run, baseline)
+            return await self._session.drive(gate, run, self._session.head)
+
+        findings = await self._until_stopped(run_trials())
+        gate = gate or ChangeGate(run, baseline)
+        decision = gate.decide(findings or gate.assess())
+        if note:
+            decision = with_note(decision, note)
+        if self._plan.locked:
+            decision = apply_locked_flag(decision)
+        return decision
+
+    async def _until_stopped(self, trials: Awaitable[Findings]) -> Findings | None:
+        """Return None if the deadline or a cancellation came first. The trials so far are in the run."""
+        deadline = self._request.project.config.gate.deadline
+        try:
+            async with asyncio.timeout(deadline):
+                return await trials
+        except TimeoutError:
+            reason = f"the deadline of {deadline:g} s was reached"
+            self._run.stop = EarlyStop(Outcome.INCOMPLETE, reason, hint="Raise `gate.deadline`.")
+        except asyncio.CancelledError:
+            self._run.stop = EarlyStop(Outcome.INCOMPLETE, "the run was interrupted", interrupted=True)
+        return None
 
 
-async def _until_stopped(work: Awaitable[Findings], request: RunRequest, run: Run) -> Findings | None:
-    """None when a signal or the deadline came first. The trials so far are in the run."""
-    deadline = request.project.config.gate.deadline
-    try:
-        async with asyncio.timeout(deadline):
-            return await work
-    except TimeoutError:
-        reason = f"the deadline of {deadline:g} s was reached"
-        run.stop = EarlyStop(Outcome.INCOMPLETE, reason, hint="Raise `gate.deadline`.")
-    except asyncio.CancelledError:
-        run.stop = EarlyStop(Outcome.INCOMPLETE, INTERRUPTED)
-    return None
-
-
-async def _on_the_spot(request: RunRequest, session: Session, judged: Run) -> tuple[Run | None, Phrase]:
-    assert request.base is not None
-    failed = say("None could be measured on the base commit either: ")
-    base = await session.base()
-    if base is None:
-        if session.base_lacks_room:
-            # That is the machine's trouble, not the base's, and must not pass for having no baseline.
-            why = f"the disk is too full to measure the base commit: {session.base_problem}"
-            judged.stop = EarlyStop(
-                Outcome.OUTAGE, why, hint="Free some space, or set TMPDIR to another disk."
-            )
-        return None, failed + parse_message(session.base_problem)
-    run = session.new_run(base, SourceRevision(request.base.commit))
-    # A running copy may have been replaced since, so only a commit's trials are taken up again.
-    if request.journal and not request.base.url:
-        run.fingerprint = canonical.digest([judged.fingerprint, request.base.commit, request.base.setup])
-        if request.earlier and (left := request.journal.base_journal.find_abandoned()):
-            with suppress(UsageError):
-                adopt(run, read_journal(left))
-        session.keep_in(request.journal.base_journal, run)
-    gate = BaselineGate(run, None)
-    decision = gate.decide(await session.drive(gate, run, base, confirms=False))
-    if gate.baseline is None:
-        if lost := next((reason for reason in decision.reasons if reason.cause in _CUT_OFF), None):
-            # There is a base to compare with. Going on without it could pass what it would have caught.
-            why = f"the base commit could not be measured: {run.stop.reason if run.stop else lost.headline}"
-            judged.stop = EarlyStop(
-                _CUT_OFF[lost.cause], why, lost.log, "Run it again, or store a baseline first."
-            )
-        return None, failed + decision.reasons[0].headline
-    # A case that always crashes there may only lack something in a fresh checkout, so it is no known failure.
-    believed = [
-        case
-        for case in gate.baseline.cases
-        if case.known_failure
-        or any(trial.outcome is not Outcome.CRASHED for trial in case.completed_trials())
-    ]
-    calls = pluralize(sum(trial.usage.calls for trial in run.trials()), "more call")
-    note = say(f"No baseline was stored, so one was measured on the base commit, with {calls}")
-    return replace(gate.baseline, cases=believed), note
+def _empty_run(request: RunRequest, session: Session) -> Run:
+    run = session.new_run(session.head, request.source)
+    run.selection = request.selection
+    run.fixed_runs = request.fixed_runs
+    run.first_config = request.adds_gate
+    run.terms = request.base_policy
+    if request.base and not request.fixed_runs:
+        run.base = BaseVersion(request.base.commit or "a running copy", request.base.unusable_because)
+    return run

@@ -14,13 +14,13 @@ _MADE_ANEW = re.compile(
 )
 
 
-def git(folder: Path, environment: Mapping[str, str], *arguments: str) -> str | None:
+def run_git(folder: Path, environment: Mapping[str, str], *arguments: str) -> str | None:
     """What a quick, local git command prints; None if it fails or there is no git."""
-    printed = git_bytes(folder, environment, *arguments)
+    printed = run_git_bytes(folder, environment, *arguments)
     return None if printed is None else printed.decode(errors="replace").rstrip("\n")
 
 
-def git_bytes(folder: Path, environment: Mapping[str, str], *arguments: str) -> bytes | None:
+def run_git_bytes(folder: Path, environment: Mapping[str, str], *arguments: str) -> bytes | None:
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -38,26 +38,26 @@ def git_bytes(folder: Path, environment: Mapping[str, str], *arguments: str) -> 
     return done.stdout
 
 
-def source_of(folder: Path, environment: Mapping[str, str]) -> SourceRevision:
-    found = git(folder, environment, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")
+def current_source(folder: Path, environment: Mapping[str, str]) -> SourceRevision:
+    found = run_git(folder, environment, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")
     commit, _, branch = (found or "").partition("\n")
     return SourceRevision(commit, "" if branch == "HEAD" else branch)
 
 
-def is_uncommitted(folder: Path, environment: Mapping[str, str]) -> bool:
-    listed = git(folder, environment, "status", "--porcelain", "-uall", "--no-renames", "-z") or ""
+def has_uncommitted_changes(folder: Path, environment: Mapping[str, str]) -> bool:
+    listed = run_git(folder, environment, "status", "--porcelain", "-uall", "--no-renames", "-z") or ""
     return any(entry[:2] != "??" or NEW_CODE.fullmatch(entry[3:]) for entry in listed.split("\0") if entry)
 
 
-def ignored_inputs(folder: Path, environment: Mapping[str, str]) -> list[str]:
+def ignored_input_files(folder: Path, environment: Mapping[str, str]) -> list[str]:
     """Ignored files that an agent might read: not packages and caches, which the base makes anew."""
-    listed = git(folder, environment, "status", "--porcelain", "--ignored", "--no-renames", "-z") or ""
+    listed = run_git(folder, environment, "status", "--porcelain", "--ignored", "--no-renames", "-z") or ""
     paths = [entry[3:] for entry in listed.split("\0") if entry.startswith("!!")]
     return [path for path in paths if not _MADE_ANEW.search(path)]
 
 
 def files_outside_git(folder: Path, environment: Mapping[str, str]) -> list[str]:
     """Files that a fresh checkout of the same commit would lack or have otherwise."""
-    listed = git(folder, environment, "status", "--porcelain", "--ignored", "--no-renames", "-z") or ""
+    listed = run_git(folder, environment, "status", "--porcelain", "--ignored", "--no-renames", "-z") or ""
     paths = [entry[3:] for entry in listed.split("\0") if entry]
     return [path for path in paths if {".agentgate", "__pycache__"}.isdisjoint(path.split("/"))]

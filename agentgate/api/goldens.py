@@ -16,7 +16,7 @@ from agentgate.store.atomic_file import write_file
 
 
 @dataclass(slots=True)
-class Updated:
+class GoldenUpdate:
     written: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
@@ -25,7 +25,7 @@ class Updated:
     """Files that differ from the output, because it holds a secret."""
 
 
-def update_goldens(request: RunRequest) -> Updated:
+async def update_goldens(request: RunRequest) -> GoldenUpdate:
     project = request.project
     chosen = select(project.cases, request.selection)
     goldens = {case.key: _goldens(case, project.config) for case in chosen}
@@ -37,7 +37,7 @@ def update_goldens(request: RunRequest) -> Updated:
     }
     texts: dict[str, set[str]] = {name: set() for name in paths}
     answered: set[Key] = set()
-    updated = Updated()
+    updated = GoldenUpdate()
 
     def collect(exchange: CheckContext) -> None:
         answered.add(exchange.case.key)
@@ -50,7 +50,7 @@ def update_goldens(request: RunRequest) -> Updated:
             if not values:
                 updated.left[check.golden] = "its field is not in the output"
 
-    run = evaluation.ungraded(replace(request, watch=collect), cases)
+    run = await evaluation.run_without_checks(replace(request, on_reply=collect), cases)
     for record in run.cases:
         if record.key not in answered:
             why = evaluation.explain_missing_reply(record, run)
@@ -63,8 +63,8 @@ def update_goldens(request: RunRequest) -> Updated:
     return updated
 
 
-def _write(name: str, path: Path, text: str, request: RunRequest, updated: Updated) -> None:
-    data = request.mask(text).encode()
+def _write(name: str, path: Path, text: str, request: RunRequest, updated: GoldenUpdate) -> None:
+    data = request.redactor(text).encode()
     if data != text.encode():
         updated.masked.append(name)
     same = path.is_file() and path.read_bytes().replace(b"\r\n", b"\n") == data

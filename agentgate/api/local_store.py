@@ -1,12 +1,15 @@
-"""Keeping a run: as the latest, in the history, and where `--out` says. None of it may cost the verdict."""
+"""Saving runs beside the config: as the latest run, in the history, in the audit log and to `--out`.
 
-from collections.abc import Sequence
+Only a failure to write `--out` or a baseline is an error. Everything else is a warning, because a
+read-only checkout or a damaged history must not cost the verdict.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from agentgate import limits
 from agentgate.api.stored_runs import StoredRun
-from agentgate.cli.console import Console
 from agentgate.errors import AgentgateError
 from agentgate.gate.analysis.samples import is_baseline_run
 from agentgate.gate.analysis.trend import build_trend_point
@@ -22,117 +25,130 @@ from agentgate.store.history_entries import BaselineLink, HistorySummary, NewHis
 from agentgate.store.runs import compress_run
 from agentgate.store.state import StateFolder
 
-_LARGE = 1024 * limits.MB
+_LARGE_HISTORY_BYTES = 1024 * limits.MB
 
 
 @record
 class RunStore:
-    shell: Console
+    """Saves runs to one project's `.agentgate/` folder."""
+
+    warn: Callable[[object], None]
     state: StateFolder
-    against: StoredRun | None = None
-    saves: bool = True
+    compared_with: StoredRun | None = None
+    """The stored baseline that the runs were compared with, which the history links them to."""
+    use_history: bool = True
 
-    def run(self, decision: Decision, out: Path | None) -> bool:
-        """Whether it is now in a file that `--resume` reads."""
+    def save_run(self, decision: Decision, out: Path | None) -> bool:
+        """Save the run of a change. Returns whether it is now in a file that `--resume` reads."""
         data = compress_run(decision.run)
-        stored = self._as_latest(data)
-        self._save(judged(decision, data, self.against))
-        self._audit(decision)
-        if out:
-            write_file(out, data)
-        return stored or bool(out and out.is_file())
+        is_latest = self._save_as_latest(data)
+        self._add_to_history(history_record(decision, data, self.compared_with))
+        self._add_to_audit_log(decision)
+        return _write_out(out, data) or is_latest
 
-    def aside(self, decision: Decision) -> None:
-        """Keep a run of a carousel, which does not become the latest."""
-        self._save(judged(decision, compress_run(decision.run), self.against))
-        self._audit(decision)
+    def save_to_history(self, decision: Decision) -> None:
+        """Save a run that must not become the latest, such as one model's run in a `carousel`."""
+        self._add_to_history(history_record(decision, compress_run(decision.run), self.compared_with))
+        self._add_to_audit_log(decision)
 
-    def shard(self, run: Run, out: Path | None) -> bool:
+    def save_shard(self, run: Run, out: Path | None) -> bool:
+        """Save a shard. Returns whether it is now in a file that `--resume` reads."""
         data = compress_run(run)
-        stored = self._as_latest(data)
-        self._save(NewHistoryEntry(summary_of(run), data))
-        if out:
-            write_file(out, data)
-        return stored or bool(out and out.is_file())
+        is_latest = self._save_as_latest(data)
+        self._add_to_history(NewHistoryEntry(summarize_run(run), data))
+        return _write_out(out, data) or is_latest
 
-    def baseline(self, decision: Decision, made: Run | None, out: Path, accept: Sequence[str] = ()) -> None:
-        record = judged(decision, compress_run(decision.run), self.against)
-        record = replace(record, summary=replace(record.summary, accept=tuple(accept)))
-        if made:
-            record = replace(record, body=compress_run(made), measured=record.body)
-        self._save(record)
-        self._audit(decision)
-        if made:
+    def save_baseline(
+        self, decision: Decision, new_baseline: Run | None, out: Path, accept: Sequence[str] = ()
+    ) -> None:
+        """Save a measurement to the history, and write the baseline that it gave, if any, to `out`."""
+        entry = history_record(decision, compress_run(decision.run), self.compared_with)
+        entry = replace(entry, summary=replace(entry.summary, accept=tuple(accept)))
+        if new_baseline:
+            entry = replace(entry, body=compress_run(new_baseline), measured=entry.body)
+        self._add_to_history(entry)
+        self._add_to_audit_log(decision)
+        if new_baseline:
             if out == self.state.baseline:
                 self.state.prepare()
-            write_file(out, record.body)
+            write_file(out, entry.body)
 
-    def _as_latest(self, data: CompressedFile) -> bool:
-        if problem := self.state.save_latest(data):
-            self.shell.warn(problem)
+    def _save_as_latest(self, data: CompressedFile) -> bool:
+        problem = self.state.save_latest(data)
+        if problem:
+            self.warn(problem)
         return not problem
 
-    def _audit(self, decision: Decision) -> None:
-        if decision.run.policy.contracts:
-            from agentgate.audit import log
-
-            if warning := log.log_decision(decision, self.state):
-                self.shell.warn(warning)
-
-    def _save(self, record: NewHistoryEntry) -> None:
-        if not self.saves:
+    def _add_to_audit_log(self, decision: Decision) -> None:
+        if not decision.run.policy.contracts:
             return
-        history, spare = History(self.state.folder), History(self.state.folder, SPARE_FILE)
+        from agentgate.audit import log
+
+        if warning := log.log_decision(decision, self.state):
+            self.warn(warning)
+
+    def _add_to_history(self, entry: NewHistoryEntry) -> None:
+        """If the history cannot be written, the run waits in a spare database beside it."""
+        if not self.use_history:
+            return
+        history = History(self.state.folder)
+        spare = History(self.state.folder, SPARE_FILE)
         try:
             self.state.prepare()
-            self._catch_up(history, spare)
-            history.save(record)
+            self._import_waiting_runs(history, spare)
+            history.save(entry)
         except AgentgateError as error:
             try:
-                spare.save(record)
+                spare.save(entry)
             except HistoryError:
-                self.shell.warn(f"the run is not in the history. {error}")
+                self.warn(f"the run is not in the history. {error}")
             else:
-                self.shell.warn(
-                    f"{error}\nThe run waits in {spare.path}, and joins the history with a later one."
-                )
-        if history.size() > _LARGE:
-            self.shell.warn(
-                f"the history takes {history.size() // limits.MB:,} MB; see `agentgate history prune`."
-            )
+                self.warn(f"{error}\nThe run waits in {spare.path}, and joins the history with a later one.")
+        if history.size() > _LARGE_HISTORY_BYTES:
+            self.warn(f"the history takes {history.size() // limits.MB:,} MB; see `agentgate history prune`.")
 
-    def _catch_up(self, history: History, spare: History) -> None:
-        """A spare that is itself unusable must not keep new runs out of the history."""
+    def _import_waiting_runs(self, history: History, spare: History) -> None:
         try:
             history.move_runs_from(spare)
         except HistoryError as error:
+            # A spare that is itself unusable must not keep new runs out of the history.
             if error.place is None or error.place.file != str(spare.path):
                 raise
-            self.shell.warn(error)
+            self.warn(error)
 
 
-def summary_of(run: Run, origin: str = "") -> HistorySummary:
-    """Of a run that was not judged here."""
-    measured = is_baseline_run(run)
-    own = run.trend[-1] if run.trend and run.trend[-1].run == run.id else None
-    return HistorySummary(
-        role="shard" if run.shard else "baseline" if measured else "run",
+def summarize_run(run: Run, origin: str = "") -> HistorySummary:
+    """Return the history's summary of a run that has no verdict here, such as an imported one."""
+    is_baseline = is_baseline_run(run)
+    if run.trend and run.trend[-1].run == run.id:
+        point = run.trend[-1]
+    else:
+        point = build_trend_point(run, every_trial=is_baseline)
+    summary = HistorySummary(
+        role="baseline" if is_baseline else "run",
         kind=run.kind,
-        config=_config_of(run),
+        # With its flags, because another `--model` is another agent.
+        config=" ".join([Path(run.config).name, *run.flags]),
         origin=escape_controls(origin),
         carousel=run.carousel,
         whole=not (run.selection or run.shard) and all(case.completed_trials() for case in run.cases),
-        point=own or build_trend_point(run, every_trial=measured),
+        point=point,
     )
+    return replace(summary, role="shard") if run.shard else summary
 
 
-def judged(
-    decision: Decision, data: CompressedFile, against: StoredRun | None, origin: str = ""
+def history_record(
+    decision: Decision, data: CompressedFile, compared_with: StoredRun | None, origin: str = ""
 ) -> NewHistoryEntry:
-    """`against` is where the baseline was read from. One that came from nowhere is stored with the run."""
-    run, baseline = decision.run, decision.baseline
+    """Return what the history stores for a run with a verdict.
+
+    `compared_with` is where the decision's baseline was read from. A baseline that was read from nowhere,
+    because it was measured on demand, is stored with the run.
+    """
+    run = decision.run
+    baseline = decision.baseline
     summary = replace(
-        summary_of(run, origin), verdict=decision.verdict, headline=str(build_headline(decision))
+        summarize_run(run, origin), verdict=decision.verdict, headline=str(build_headline(decision))
     )
     if decision.is_baseline:
         summary = replace(summary, role="baseline")
@@ -140,17 +156,22 @@ def judged(
             summary = replace(summary, point=build_trend_point(run, every_trial=True))
     if baseline is None:
         return NewHistoryEntry(summary, data)
-    if against:
-        source = BaselineLink(
-            against.digest,
-            lambda: NewHistoryEntry(summary_of(baseline, against.name), compress_run(baseline)),
+    if compared_with:
+        link = BaselineLink(
+            compared_with.digest,
+            lambda: NewHistoryEntry(summarize_run(baseline, compared_with.name), compress_run(baseline)),
         )
     else:
-        whole = NewHistoryEntry(summary_of(baseline, origin or "the base commit"), compress_run(baseline))
-        source = BaselineLink(whole.body.digest, lambda: whole)
-    return NewHistoryEntry(summary, data, against=source)
+        on_demand = NewHistoryEntry(
+            summarize_run(baseline, origin or "the base commit"), compress_run(baseline)
+        )
+        link = BaselineLink(on_demand.body.digest, lambda: on_demand)
+    return NewHistoryEntry(summary, data, against=link)
 
 
-def _config_of(run: Run) -> str:
-    """With its flags, because another `--model` is another agent."""
-    return " ".join([Path(run.config).name, *run.flags])
+def _write_out(out: Path | None, data: CompressedFile) -> bool:
+    """Returns whether the run can be read back from `out`, which may be a device such as /dev/stdout."""
+    if out is None:
+        return False
+    write_file(out, data)
+    return out.is_file()

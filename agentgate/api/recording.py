@@ -19,7 +19,7 @@ from agentgate.redact import Redactor
 
 
 @dataclass(slots=True)
-class Recorded:
+class RecordingResult:
     run: Run
     written: list[Path] = field(default_factory=list)
     unchanged: list[Path] = field(default_factory=list)
@@ -33,10 +33,10 @@ class Recorded:
     """Recordings of cases that no longer exist."""
 
 
-def record(request: RunRequest, *, fresh: bool) -> Recorded:
+async def record_cases(request: RunRequest, *, fresh: bool) -> RecordingResult:
     project, recorder = request.project, RecordingSink(fresh)
     shelf, cases = RecordingStore(project), select(project.cases, request.selection)
-    done = Recorded(evaluation.ungraded(replace(request, recorder=recorder), cases))
+    done = RecordingResult(await evaluation.run_without_checks(replace(request, recorder=recorder), cases))
     others = {shelf.path(case.key) for case in project.cases} - {shelf.path(case.key) for case in cases}
     # An empty recording is believed only of an agent that is known to use the proxy.
     reached = any(recorder.cases.values()) or any(path.is_file() for path in others)
@@ -71,7 +71,7 @@ def _old(shelf: RecordingStore, case: Key | None) -> Sequence[RecordedStep] | No
 
 
 def _mask_the_others(
-    shelf: RecordingStore, cases: Sequence[Key | None], sent: Redactor, done: Recorded
+    shelf: RecordingStore, cases: Sequence[Key | None], sent: Redactor, done: RecordingResult
 ) -> None:
     """An earlier `record` of other cases may never have seen the credential being sent."""
     fresh = {*done.written, *done.unchanged}
@@ -82,7 +82,11 @@ def _mask_the_others(
 
 
 def _store(
-    shelf: RecordingStore, case: Key | None, taken: Sequence[RecordedStep], sent: Redactor, done: Recorded
+    shelf: RecordingStore,
+    case: Key | None,
+    taken: Sequence[RecordedStep],
+    sent: Redactor,
+    done: RecordingResult,
 ) -> None:
     old, steps = _old(shelf, case), [redact_step(step, sent) for step in taken]
     done.masked_late += [shelf.path(case)] * (steps != list(taken))

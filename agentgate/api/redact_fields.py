@@ -30,7 +30,7 @@ _OURS = {
 _OURS |= {"name", "check", "scope", "shortfalls", "turn_scores", "grading"}
 
 
-def values_under(trace: Trace, words: Sequence[str]) -> set[str]:
+def find_field_values(trace: Trace, words: Sequence[str]) -> set[str]:
     """Of each field whose key holds one of the words, in the input, the tools' data and the output."""
     replies = trace.trial.replies
     calls = [call for reply in replies for call in (*(reply.tool_calls or ()), *reply.not_run)]
@@ -46,8 +46,8 @@ def values_under(trace: Trace, words: Sequence[str]) -> set[str]:
     return set(_values(data, named, under=False))
 
 
-def without(trace: Trace, words: Sequence[str]) -> Trace:
-    values = values_under(trace, words)
+def redact_fields(trace: Trace, words: Sequence[str]) -> Trace:
+    values = find_field_values(trace, words)
     forms = {json.dumps(text, ensure_ascii=only)[1:-1] for text in values for only in (True, False)} | values
     if not forms:
         return trace

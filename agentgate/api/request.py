@@ -21,7 +21,7 @@ class BaseSource:
     setup: str = ""
     """Run at the top of the base's checkout, in a virtualenv of its own."""
     git_settings: Mapping[str, str] = field(default_factory=dict, repr=False)
-    problem: str = ""
+    unusable_because: str = ""
     """Why the front end already knows that the base cannot be isolated."""
 
 
@@ -30,22 +30,22 @@ class RunRequest:
     project: Project
     environment: Mapping[str, str] = field(repr=False)
     """All that the agent's processes get."""
-    mask: Redactor
+    redactor: Redactor
     source: SourceRevision
     selection: CaseSelection = field(default_factory=CaseSelection)
     concurrency: int | None = None
     fixed_runs: int | None = None
     base: BaseSource | None = None
-    first_config: bool = False
-    terms: BasePolicy | None = None
+    adds_gate: bool = False
+    base_policy: BasePolicy | None = None
     shard: Shard | None = None
     earlier: Run | None = None
     """A stored run to go on from."""
     journal: Journal | None = None
     in_container: bool = False
-    watch: Callable[[CheckContext], None] | None = None
+    on_reply: Callable[[CheckContext], None] | None = None
     """Sees every answered trial, whole and unmasked."""
     recorder: RecordingSink | None = None
     listener: TraceSink | None = None
     """Sees the calls of every turn that went through the proxy, unmasked."""
-    progress: Callable[[int, int], None] = lambda done, asked: None
+    on_progress: Callable[[int, int], None] = lambda done, asked: None

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from agentgate import canonical
-from agentgate.api.git import NEW_CODE, git
+from agentgate.api.git import NEW_CODE, run_git
 from agentgate.api.request import RunRequest
 from agentgate.errors import UsageError
 from agentgate.gate.shards import describe_mismatch
@@ -29,7 +29,7 @@ _NOT_THE_AGENTS = re.compile(r"\.|(?:node_modules|__pycache__)$")
 _MOST_OUTSIDE_GIT = 2000
 
 
-def fingerprint(request: RunRequest, run: Run) -> str:
+def run_fingerprint(request: RunRequest, run: Run) -> str:
     """What decides a trial besides its case. Caps are left out, so that one can be raised to go on."""
     config = request.project.config
     gate = replace(config.gate, max_calls=None, max_cost_usd=None, deadline=None)
@@ -37,7 +37,7 @@ def fingerprint(request: RunRequest, run: Run) -> str:
     settings = canonical.to_json(dump_spec(replace(config, gate=gate, suites=suites, concurrency=1)))
     # Masked, so that a renewed key changes nothing and no digest of one is stored.
     read = [file.sha256 for file in run.files if file.role == "agent"]
-    return canonical.digest([request.mask(settings), _code(request), read])
+    return canonical.digest([request.redactor(settings), _code(request), read])
 
 
 def adopt(run: Run, earlier: Run) -> None:
@@ -105,7 +105,7 @@ def _code(request: RunRequest) -> str:
     apart = {os.path.relpath(os.path.realpath(file), root) for file in files}
 
     def listed(*flags: str) -> list[str]:
-        return (git(root, request.environment, "ls-files", "-z", *flags, "--", ":/") or "").split("\0")
+        return (run_git(root, request.environment, "ls-files", "-z", *flags, "--", ":/") or "").split("\0")
 
     tracked = listed("--stage")
     for entry in tracked:

@@ -13,10 +13,10 @@ from pathlib import Path
 from agentgate import canonical
 from agentgate.agents.base import ProcessContext
 from agentgate.agents.recorded import Recorded
-from agentgate.api.git import is_uncommitted
+from agentgate.api.git import has_uncommitted_changes
 from agentgate.api.journal_writer import JournalWriter
 from agentgate.api.request import RunRequest
-from agentgate.api.setup_steps import StepFailed
+from agentgate.api.setup_steps import SetupStepFailed
 from agentgate.audit import provenance
 from agentgate.capture.session import CaptureSession
 from agentgate.checks.judging.cache import is_clear_pass
@@ -76,7 +76,7 @@ class Session:
         self._models = _Unasked if keyless else ModelClient
         self._request = request
         self._exits = exits
-        self._keep = Sanitizer(request.mask)
+        self._keep = Sanitizer(request.redactor)
         caps = request.project.config.gate
         # A replay is priced like the calls that it repeats, but spends nothing.
         free = request.project.kind == "replayed" and request.project.config.replay.judge != "live"
@@ -85,7 +85,7 @@ class Session:
         self._done = self._asked = 0
         self._scribes: dict[str, JournalWriter] = {}
         self._base: ProjectVersion | None = None
-        self.base_problem = request.base.problem if request.base else ""
+        self.base_problem = request.base.unusable_because if request.base else ""
         self.base_lacks_room = False
         project = request.project
         where = ProcessContext(project.file.parent, request.environment, request.in_container)
@@ -111,7 +111,8 @@ class Session:
             environment=provenance.describe_environment(
                 request.environment,
                 in_container=request.in_container,
-                uncommitted=bool(source.commit) and is_uncommitted(project.root, request.environment),
+                uncommitted=bool(source.commit)
+                and has_uncommitted_changes(project.root, request.environment),
             ),
             models=provenance.list_configured_models(project.config),
             cases=[self._record(case, side.studio.digest(case.key)) for case in side.cases],
@@ -156,7 +157,7 @@ class Session:
                 self._base = self._side(project, self._counterparts(project), where)
                 await self._base.caller.start()
             except AgentgateError as error:
-                printed = error.log if isinstance(error, StepFailed) else ""
+                printed = error.log if isinstance(error, SetupStepFailed) else ""
                 self.base_lacks_room = _NO_ROOM in error.message + printed
                 self.base_problem = self._keep.clean_message(error.message)
         if self._base and (stop := self._base.caller.stop):
@@ -232,7 +233,7 @@ class Session:
         )
         self._exits.push_async_callback(models.close)
         _refuse_judges(project, cases)
-        request, mask = self._request, self._request.mask.with_secrets(models.list_secrets())
+        request, mask = self._request, self._request.redactor.with_secrets(models.list_secrets())
         at_once = request.concurrency or config.concurrency
         studio = CaptureSession(project, cases, where, mask, request.recorder, request.listener, at_once)
         self._exits.push_async_callback(studio.close)
@@ -244,7 +245,7 @@ class Session:
         self._exits.push_async_callback(examiners.close)
         keep = Sanitizer(mask)
         caller = TrialRunner(agent, keep, self._budget, self.pricing, exact=is_exact(project.kind))
-        grader = Grader(config, examiners, self.pricing, keep, self._request.watch)
+        grader = Grader(config, examiners, self.pricing, keep, self._request.on_reply)
         return ProjectVersion(project, examiners.cases, caller, grader, examiners, studio)
 
     def _record(self, case: Case, recording: str) -> CaseRecord:
@@ -277,7 +278,7 @@ class Session:
             if scribe:
                 scribe.note((first + number, turns[number][0], jobs[number].trials))
             self._done += 1
-            self._request.progress(self._done, self._asked)
+            self._request.on_progress(self._done, self._asked)
 
         return tick
 

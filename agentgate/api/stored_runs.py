@@ -1,6 +1,7 @@
-"""The one way from a name on the command line to a stored run: a file, a history id, a tag, or the latest."""
+"""Finding a stored run by name (a file, a history id, a tag or the latest), and deciding on it again."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from agentgate.api.run_names import find_history_entry, locate_history
@@ -19,75 +20,88 @@ from agentgate.store.state import StateFolder
 
 @record
 class StoredRun:
+    """A run that was read from a file or from the history, with where it came from."""
+
     run: Run
     name: str
     """What to call it in a message."""
     digest: str
     history: History
     entry: HistoryEntry | None
-    """None for a file that the history does not hold."""
+    """None for a run that the history does not hold."""
     path: Path | None = None
     """The file that was read, which a command must not write over."""
 
     @property
     def is_baseline(self) -> bool:
-        return self.entry.summary.role == "baseline" if self.entry else is_baseline_run(self.run)
+        if self.entry:
+            return self.entry.summary.role == "baseline"
+        return is_baseline_run(self.run)
 
     @property
-    def was_judged(self) -> bool:
+    def has_verdict(self) -> bool:
         return self.entry is not None and self.entry.summary.verdict is not None
 
     def baseline(self) -> "StoredRun | None":
-        """The one that it was judged against. Where that is not known, the local one stands in."""
+        """Return the baseline that it was compared with. Where that is not known, the local one stands in."""
         if self.entry and self.entry.against:
             return find_run(f"id:{self.entry.against}", self.history.path.parent)
-        return None if self.was_judged or self.is_baseline else self.local_baseline()
+        if self.has_verdict or self.is_baseline:
+            return None
+        return self.local_baseline()
 
     def local_baseline(self) -> "StoredRun | None":
+        """Return the baseline that is stored beside the history, if there is one."""
         path = StateFolder(self.history.path.parent, self.run.kind).baseline
-        return require_baseline(load_from_file(path, self.history)) if path.exists() else None
+        if not path.exists():
+            return None
+        return require_baseline(load_from_file(path, self.history))
 
-    def decision(self, against: "StoredRun | None" = None) -> Decision:
-        """Judged again as it was at the time, or as a change `against` another baseline."""
+    def decide(self, against: "StoredRun | None" = None) -> Decision:
+        """Return the decision that it had at the time, or its decision as a change `against` a baseline."""
         if against or not self.is_baseline:
-            return self.as_a_change(against or self.baseline())
+            return self.decide_as_change(against or self.baseline())
+        return self._decide_as_baseline()
+
+    def decide_as_change(self, against: "StoredRun | None") -> Decision:
+        return decide_at_current_prices(self.run, against.run if against else None)
+
+    def _decide_as_baseline(self) -> Decision:
         from agentgate.gate.baseline_gate import BaselineGate
 
-        run = self.history.load(self.entry, measured=True) if self.entry and self.entry.measured else self.run
-        gate = BaselineGate(
-            run, _priced(run, self.baseline()), self.entry.summary.accept if self.entry else ()
-        )
+        run = self.run
+        accept: tuple[str, ...] = ()
+        if self.entry:
+            accept = self.entry.summary.accept
+            if self.entry.measured:
+                run = self.history.load(self.entry, measured=True)
+        stored_previous = self.baseline()
+        previous = stored_previous.run if stored_previous else None
+        _reprice(run, previous)
+        gate = BaselineGate(run, previous, accept)
         findings = gate.assess()
         if is_baseline_run(run):
-            # It was stored, so it was deep enough. Its replies may differ because the code did.
+            # It was stored, so it had enough trials. Its replies may differ because the code did.
             findings.wanted.clear()
         return gate.decide(findings)
 
-    def as_a_change(self, against: "StoredRun | None") -> Decision:
-        from agentgate.gate.change_gate import compare_runs
 
-        return compare_runs(self.run, _priced(self.run, against))
+def decide_at_current_prices(run: Run, baseline: Run | None) -> Decision:
+    """Decide on a run as it stands, with both sides priced from the same table."""
+    from agentgate.gate.change_gate import compare_runs
 
-
-def _priced(run: Run, against: StoredRun | None) -> Run | None:
-    """The baseline, with both sides priced from one table."""
-    from agentgate.runner.pricing import Pricing
-
-    pricing = Pricing(run.policy.prices)
-    pricing.reprice(run)
-    if against is None:
-        return None
-    pricing.reprice(against.run)
-    return against.run
+    _reprice(run, baseline)
+    return compare_runs(run, baseline)
 
 
 def find_run(name: str | None, config: Path | None = None) -> StoredRun:
-    """`config` is the file or folder beside which the history is. A name that fits two things is refused."""
+    """Find a run in a file or in the history beside `config`. A name that fits two runs is refused."""
     history = locate_history(config)
     if name is None or (name == LATEST and not Path(name).is_file()):
-        return _latest(history)
-    entry = find_history_entry(name, history)
-    return load_from_history(entry, history) if entry else load_from_file(Path(name), history)
+        return _find_latest(history)
+    if entry := find_history_entry(name, history):
+        return load_from_history(entry, history)
+    return load_from_file(Path(name), history)
 
 
 def find_baseline(name: str | None, config: Path | None = None) -> StoredRun:
@@ -95,7 +109,7 @@ def find_baseline(name: str | None, config: Path | None = None) -> StoredRun:
 
 
 def require_baseline(stored: StoredRun) -> StoredRun:
-    """Refuse a run that cannot be a baseline."""
+    """Return the run, or raise `UsageError` if it cannot serve as a baseline."""
     require_usable_baseline(stored.run, stored.name)
     return stored
 
@@ -105,15 +119,20 @@ def load_from_history(entry: HistoryEntry, history: History) -> StoredRun:
 
 
 def load_from_file(path: Path, history: History) -> StoredRun:
-    data = read_run_bytes(path)
-    digest, entry = sha256(data), None
+    return replace(load_from_bytes(read_run_bytes(path), str(path), history), path=path)
+
+
+def load_from_bytes(data: bytes, name: str, history: History) -> StoredRun:
+    """Decode a run, and link it to its entry if the history holds the same bytes."""
+    digest = sha256(data)
+    entry = None
     with suppress(HistoryError):
         entry = history.find_by_digest(digest)
-    return StoredRun(decode_run(data, str(path)), str(path), digest, history, entry, path)
+    return StoredRun(decode_run(data, name), name, digest, history, entry)
 
 
-def _latest(history: History) -> StoredRun:
-    """The file is newer where the action wrote it, or where the history could not take the run."""
+def _find_latest(history: History) -> StoredRun:
+    """`latest.json` is newer than the history if the action wrote it, or if the history refused the run."""
     file = StateFolder(history.path.parent).latest
     try:
         entry = history.latest()
@@ -127,3 +146,12 @@ def _latest(history: History) -> StoredRun:
         hint = "Make one with `agentgate run`, or name a file that `--out` wrote."
         raise UsageError(f"there is no run in `{history.path.parent}` yet", hint=hint)
     return load_from_history(entry, history)
+
+
+def _reprice(run: Run, baseline: Run | None) -> None:
+    from agentgate.runner.pricing import Pricing
+
+    pricing = Pricing(run.policy.prices)
+    pricing.reprice(run)
+    if baseline:
+        pricing.reprice(baseline)

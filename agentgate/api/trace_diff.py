@@ -23,7 +23,7 @@ _MOST_LINES = 200
 _SHOWN = 200
 
 
-def differences(old: Trace, new: Trace) -> dict[str, Json]:
+def diff_traces(old: Trace, new: Trace) -> dict[str, Json]:
     """None stands for what either trace does not know."""
     pair = old, new
     outputs = [trace.trial.reply.output for trace in pair if trace.answered and trace.trial.reply]
@@ -51,8 +51,8 @@ def differences(old: Trace, new: Trace) -> dict[str, Json]:
     }
 
 
-def lines_of(old: Trace, new: Trace) -> Iterator[str]:
-    found = differences(old, new)
+def format_trace_diff(old: Trace, new: Trace) -> Iterator[str]:
+    found = diff_traces(old, new)
     yield f"- {old.id}\n+ {new.id}"
     if not found["same_input"]:
         yield "The inputs differ."

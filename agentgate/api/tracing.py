@@ -4,7 +4,7 @@ import secrets
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from agentgate.api import evaluation
+from agentgate.api.evaluation import evaluate
 from agentgate.api.request import RunRequest
 from agentgate.capture.observations import ParsedCall
 from agentgate.capture.redaction import redact_value
@@ -22,16 +22,16 @@ from agentgate.redact import Redactor
 from agentgate.runner.sanitizer import Sanitizer
 
 
-def trace(request: RunRequest, case: Case, *, is_case: bool, checks: bool) -> Trace:
+async def trace_case(request: RunRequest, case: Case, *, is_case: bool, checks: bool) -> Trace:
     """With `checks`, the suite's contracts apply, and those of the case's checks that cost nothing."""
     contracts = [it for it in request.project.config.contracts if checks and it.covers(case.suite)]
     applied = {name: check for name, check in case.checks.items() if checks and _is_free(check)}
     # A `retry` contract would call the agent again.
     once = tuple(replace(contract, failure_mode=FailureMode.SOFT_FAIL) for contract in contracts)
     config, only = replace(request.project.config, contracts=once), replace(case, checks=applied)
-    heard, answered = TraceSink(request.mask), list[CheckContext]()
+    heard, answered = TraceSink(request.redactor), list[CheckContext]()
     request = replace(request, project=replace(request.project, config=config, cases=[only]), fixed_runs=1)
-    run = evaluation.judge(replace(request, listener=heard, watch=answered.append), None).run
+    run = (await evaluate(replace(request, listener=heard, on_reply=answered.append))).run
     mask = heard.mask
     trial = _trial_of(run)
     if trial.reply_id:
@@ -57,7 +57,7 @@ def trace(request: RunRequest, case: Case, *, is_case: bool, checks: bool) -> Tr
     )
 
 
-def verdict_of(trace: Trace) -> Verdict:
+def trace_verdict(trace: Trace) -> Verdict:
     """What this one trial would mean with nothing to compare it with."""
     trial = trace.trial
     modes = {trace.failure_modes.get(result.contract) for result in trial.contracts if result.violated}

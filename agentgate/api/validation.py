@@ -22,7 +22,7 @@ def check_agents(project: Project) -> None:
             tools_of(agent, folder, config)
 
 
-def models_named(project: Project) -> set[str]:
+def configured_models(project: Project) -> set[str]:
     config, (judged, similar) = project.config, _asking(project)
     named = {*config.judge.model, config.embeddings, *(part.model for part in similar)}
     named.update(model for part in judged for model in part.model)
@@ -38,7 +38,7 @@ def check_models(project: Project) -> list[str]:
     config, (judged, similar) = project.config, _asking(project)
     directory = ProviderDirectory({}, config.providers, False)
     for provider in sorted(
-        {split_model_name(model)[0] for model in models_named(project)} - {LOCAL_PROVIDER}
+        {split_model_name(model)[0] for model in configured_models(project)} - {LOCAL_PROVIDER}
     ):
         directory.find_provider(provider)
     lacking = {

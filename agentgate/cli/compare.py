@@ -32,7 +32,7 @@ def compare(
             hint = "Name one with `--baseline`, or see the run alone with `agentgate history show`."
             raise UsageError(f"there is no baseline to compare `{now.name}` with", hint=hint)
         check_output_paths([markdown, junit], [now.path, before.path])
-        decision = now.decision(before)
+        decision = now.decide(before)
         shell.exit_with_report(
             apply_locked_flag(decision) if locked else decision, ReportFiles(markdown, junit), None
         )

@@ -42,13 +42,13 @@ class Console:
         self._bar = Bar() if sys.stderr.isatty() and self.environment.get("TERM") != "dumb" else None
 
     def load_project(self, config: Path, options: "Options | None" = None) -> "Project":
-        from agentgate.api.reporting import markdown_for
+        from agentgate.api.context import load_comment_template
         from agentgate.load.project import find_config, load_project
 
         project = load_project(find_config(config), self.environment, options)
         self.redact = self.redact.with_secrets(project.secrets)
         if project.config.report.template:
-            markdown_for(project)
+            load_comment_template(project)
         return project
 
     def echo(self, text: str, *, colour: str | None = None, err: bool = False) -> None:
@@ -99,10 +99,10 @@ class Console:
         from agentgate.store.atomic_file import write_file
 
         if files.markdown:
-            from agentgate.api.reporting import markdown_for
+            from agentgate.api.context import load_comment_template
             from agentgate.report.markdown import MarkdownRenderer
 
-            markdown = markdown_for(project) if project else MarkdownRenderer()
+            markdown = load_comment_template(project) if project else MarkdownRenderer()
             write_file(
                 files.markdown,
                 self.redact(markdown.render(partial(build_view, decision, ReportContext()))).encode(),

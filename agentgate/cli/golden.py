@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from agentgate.api.goldens import update_goldens
+from agentgate.api.legacy import update_goldens
 from agentgate.cli.console import open_console
 from agentgate.cli.run import request_for
 from agentgate.phrase import pluralize

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from agentgate.api import evaluation
+from agentgate.api.legacy import judge, measure
 from agentgate.api.local_store import RunStore
 from agentgate.api.run_names import locate_history
 from agentgate.api.targets import check_output_paths, list_project_files
@@ -55,7 +55,9 @@ def merge(
                 raise UsageError("a baseline cannot be merged with `--no-calls`", hint="Leave it out.")
             decision = _as_it_stands(joined, against, locked=locked)
             if config.exists():
-                RunStore(shell, state, found, _saves(shell, config, joined, state)).run(decision, out)
+                RunStore(shell.warn, state, found, _saves(shell, config, joined, state)).save_run(
+                    decision, out
+                )
             else:
                 write_file(out, encode_run(joined))
             shell.exit_with_report(decision, files, None)
@@ -63,15 +65,15 @@ def merge(
         check_output_paths([out, markdown, junit], list_project_files(project))
         request = request_for(shell, project, concurrency, joined.selection)
         request = replace(request, fixed_runs=joined.fixed_runs, earlier=joined)
-        keeper = RunStore(shell, state, found, project.config.history)
+        keeper = RunStore(shell.warn, state, found, project.config.history)
         if measures:
-            decision, measured = evaluation.measure(request, against)
-            keeper.baseline(decision, measured, out)
+            decision, measured = measure(request, against)
+            keeper.save_baseline(decision, measured, out)
         else:
             request = with_base(request, base_offer(shell, project, base, None, setup), config)
-            decision = evaluation.judge(request, against)
+            decision = judge(request, against)
             decision = apply_locked_flag(decision) if locked else decision
-            keeper.run(decision, out)
+            keeper.save_run(decision, out)
         shell.exit_with_report(decision, files, project)
 
 

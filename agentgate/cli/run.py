@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from agentgate.api import evaluation
-from agentgate.api.git import git, ignored_inputs, source_of
+from agentgate.api.git import current_source, ignored_input_files, run_git
+from agentgate.api.legacy import judge, measure, run_shard
 from agentgate.api.local_store import RunStore
 from agentgate.api.request import BaseSource, RunRequest
 from agentgate.api.run_names import locate_history
@@ -66,7 +66,7 @@ def run(
         if project.config.gate.locked and base_url and not against:
             message = "`gate.locked` needs cases to hold these to, and a running copy has none"
             raise UsageError(message, hint="Store a baseline, or use `--base` in place of `--base-url`.")
-        keeper = RunStore(shell, state, against, project.config.history)
+        keeper = RunStore(shell.warn, state, against, project.config.history)
         journal = _journal(project, state, "run", suites, cases, tags, runs, shard)
         request = replace(
             request_for(shell, project, concurrency, CaseSelection(suites, cases, tags)),
@@ -77,10 +77,10 @@ def run(
         )
         request = with_base(request, base_offer(shell, project, base, base_url, setup), config)
         if shard:
-            _finish_shard(shell, evaluation.run_shard(request), keeper, out, journal)
-        decision = evaluation.judge(request, against.run if against else None)
+            _finish_shard(shell, run_shard(request), keeper, out, journal)
+        decision = judge(request, against.run if against else None)
         decision = apply_locked_flag(decision) if locked else decision
-        stored = keeper.run(decision, out)
+        stored = keeper.save_run(decision, out)
         journal.end(keep=_can_go_on(decision) or not stored, stored=stored)
         shell.exit_with_report(decision, ReportFiles(markdown, junit), project)
 
@@ -109,18 +109,16 @@ def baseline(
         select(project.cases, CaseSelection(cases=accept))
         against = find_baseline(previous, state.folder) if previous is not None else None
         request, before = request_for(shell, project, concurrency), against.run if against else None
-        keeper = RunStore(shell, state, against, project.config.history)
+        keeper = RunStore(shell.warn, state, against, project.config.history)
         journal = _journal(project, state, "baseline", shard, against.digest if against else None)
         request = replace(
             request, journal=journal, earlier=_to_go_on_from(shell, journal) if resume else None
         )
         if shard:
             request = replace(request, shard=replace(parse_shard(shard), for_baseline=True))
-            _finish_shard(
-                shell, evaluation.run_shard(request, first_baseline=before is None), keeper, out, journal
-            )
-        decision, measured = evaluation.measure(request, before, accept)
-        keeper.baseline(decision, measured, out or state.baseline, accept)
+            _finish_shard(shell, run_shard(request, first_baseline=before is None), keeper, out, journal)
+        decision, measured = measure(request, before, accept)
+        keeper.save_baseline(decision, measured, out or state.baseline, accept)
         journal.end(keep=_can_go_on(decision))
         shell.echo(f"Stored in {out or state.baseline}\n\n" if measured else "No baseline was stored.\n\n")
         shell.exit_with_report(decision, ReportFiles(markdown, junit), project)
@@ -170,13 +168,13 @@ def _can_go_on(decision: Decision) -> bool:
 def with_base(request: RunRequest, offer: BaseSource | None, config: Path) -> RunRequest:
     if offer is None or not offer.commit:
         return replace(request, base=offer)
-    from agentgate.api.base_policy import under_the_base
+    from agentgate.api.legacy import under_the_base
 
     return under_the_base(replace(request, base=offer), offer, config)
 
 
 def _finish_shard(shell: Console, run: Run, keeper: RunStore, out: Path | None, journal: Journal) -> NoReturn:
-    stored = keeper.shard(run, out)
+    stored = keeper.save_shard(run, out)
     text, whole = describe_shard_progress(run)
     # `baseline --resume` reads the journal alone.
     journal.end(keep=not (whole and stored), stored=stored and not (run.shard and run.shard.for_baseline))
@@ -212,11 +210,11 @@ def request_for(
     return RunRequest(
         project=project,
         environment=shell.environment,
-        mask=shell.redact,
-        source=source_of(project.root, shell.environment),
+        redactor=shell.redact,
+        source=current_source(project.root, shell.environment),
         concurrency=concurrency,
         selection=selection or CaseSelection(),
-        progress=shell.show_progress,
+        on_progress=shell.show_progress,
     )
 
 
@@ -234,11 +232,11 @@ def base_offer(
             raise UsageError(f"`--base-url`: {error}") from None
     if base is None:
         return None
-    commit = git(
+    commit = run_git(
         project.root, shell.environment, "rev-parse", "--verify", "--end-of-options", f"{base}^{{commit}}"
     )
     if commit is None:
         raise UsageError(f"git does not know the commit `{base}`", hint="Fetch it first.")
-    ignored = ignored_inputs(project.root, shell.environment)
+    ignored = ignored_input_files(project.root, shell.environment)
     problem = f"a checkout of it would lack the ignored file `{ignored[0]}`" if ignored else ""
-    return BaseSource(commit=commit, setup=setup, problem=problem)
+    return BaseSource(commit=commit, setup=setup, unusable_because=problem)

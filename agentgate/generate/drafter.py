@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from agentgate.api.setup_steps import interruptible
 from agentgate.canonical import Json, as_text
 from agentgate.errors import AgentgateError
 from agentgate.generate.agent_profile import AgentProfile, CaseQuota
@@ -22,6 +21,7 @@ from agentgate.records.llm_settings import Sampling
 from agentgate.records.reply import TokenCounts, Usage, with_token_counts
 from agentgate.redact import Redactor
 from agentgate.runner.pricing import Pricing
+from agentgate.signals import run_interruptibly
 
 TAG = "model-written"
 BATCH = 8
@@ -90,7 +90,7 @@ def draft_cases(
     """
     desk = _Desk(brief, orders, author, keep)
     try:
-        interruptible(desk.work())
+        run_interruptibly(desk.work())
     except KeyboardInterrupt:
         desk.result.interrupted = True
     return desk.result

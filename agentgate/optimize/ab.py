@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from agentgate.api import evaluation
+from agentgate.api.legacy import judge, measure
 from agentgate.api.request import RunRequest
 from agentgate.optimize.measurement import OptimizationBudget
 from agentgate.optimize.prompt_file import PromptFile
@@ -20,13 +21,13 @@ def compare_prompts(request: RunRequest, slot: PromptFile, a: PromptFile, b: Pro
             source = SourceRevision(branch=prompt.name)
             return replace(request, project=stage.with_prompt(prompt.text), source=source)
 
-        first, baseline = evaluation.measure(replace(asking(a), selection=CaseSelection()), None)
+        first, baseline = measure(replace(asking(a), selection=CaseSelection()), None)
         # That A passes nothing is a finding about A, and B can still be set against it.
         hopeless = all((it.verdict, it.cause) == (Verdict.FAIL, Cause.NOTHING_PASSED) for it in first.reasons)
         if baseline is None and not hopeless:
             return evaluation.with_note(first, say("A, {}, could not be measured, so B was not run", a.name))
         stage.check_read()
-        decision = evaluation.judge(asking(b), baseline or first.run)
+        decision = judge(asking(b), baseline or first.run)
         if any(trial.reply_id for trial in decision.run.trials()):
             stage.check_read()
     spent = OptimizationBudget()

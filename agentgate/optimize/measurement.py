@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from agentgate.api import evaluation
+from agentgate.api.legacy import INTERRUPTED, judge
 from agentgate.api.request import RunRequest
 from agentgate.errors import AgentgateError
 from agentgate.optimize.workspace import PromptWorkspace
@@ -158,10 +158,10 @@ class PromptEvaluator:
         project = self._stage.with_prompt(text)
         config = replace(project.config, gate=self._purse.capped(project.config.gate))
         project = replace(project, config=config, cases=list(cases))
-        decision = evaluation.judge(replace(self._request, project=project, fixed_runs=runs), None)
+        decision = judge(replace(self._request, project=project, fixed_runs=runs), None)
         run = decision.run
         self._purse.pay_for(run)
-        if run.stop and run.stop.reason == evaluation.INTERRUPTED:
+        if run.stop and run.stop.reason == INTERRUPTED:
             raise KeyboardInterrupt
         if run.stop and run.stop.outcome is Outcome.INCOMPLETE:
             self._purse.require(1)

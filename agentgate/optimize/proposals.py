@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Protocol
 
 from agentgate import canonical
-from agentgate.api.setup_steps import interruptible
 from agentgate.canonical import as_text
 from agentgate.checks.judging.prompt import quote_untrusted
 from agentgate.errors import AgentgateError, UsageError
@@ -26,6 +25,7 @@ from agentgate.records.run import CaseRecord
 from agentgate.records.trial import Trial
 from agentgate.redact import MASK
 from agentgate.runner.pricing import Pricing
+from agentgate.signals import run_interruptibly
 
 MAX_EDITS = 3
 _QUOTED = 1500
@@ -166,7 +166,7 @@ class OptimizerModel:
         )
         if not self._purse.affords(reserve, max(likely or 0, self._dearest)):
             return None
-        done = interruptible(self._complete(prompt))
+        done = run_interruptibly(self._complete(prompt))
         self._purse.optimizer_calls += 1
         self._purse.pay(cost := self._cost(done.tokens))
         self._dearest = max(self._dearest, cost or 0)

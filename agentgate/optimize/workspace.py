@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from agentgate.api.git import git
+from agentgate.api.git import run_git
 from agentgate.api.request import RunRequest
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.limits import MB
@@ -36,7 +36,7 @@ class PromptWorkspace:
         self._slot = scratch / file.path.name
         config = self._project.file
         if self._copied:
-            top = Path(git(self._project.root, request.environment, "rev-parse", "--show-toplevel") or "")
+            top = Path(run_git(self._project.root, request.environment, "rev-parse", "--show-toplevel") or "")
             top = top.resolve() if top.name else self._project.root
             if not file.path.is_relative_to(top):
                 raise UsageError(f"it is outside the project, `{top}`", place=Place(file.name))

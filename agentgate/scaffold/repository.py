@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from agentgate.api.git import git
+from agentgate.api.git import run_git
 from agentgate.errors import Place, UsageError
 from agentgate.load.peers.carousel_tree import holds_fixtures
 from agentgate.load.project import find_config
@@ -55,13 +55,13 @@ def _config_in(folder: Path) -> Path | None:
 
 def _default_branch(top: Path, environment: Mapping[str, str]) -> str:
     """What the remote says; else a usual name, since `init` is often run on a branch made for it."""
-    if head := git(top, environment, "symbolic-ref", "refs/remotes/origin/HEAD"):
+    if head := run_git(top, environment, "symbolic-ref", "refs/remotes/origin/HEAD"):
         return head.removeprefix("refs/remotes/origin/")
-    refs = (git(top, environment, "for-each-ref", "--format=%(refname)") or "").split()
+    refs = (run_git(top, environment, "for-each-ref", "--format=%(refname)") or "").split()
     for prefix in ("refs/remotes/origin/", "refs/heads/"):
         if usual := next((name for name in _USUAL_BRANCHES if prefix + name in refs), None):
             return usual
-    return git(top, environment, "branch", "--show-current") or "main"
+    return run_git(top, environment, "branch", "--show-current") or "main"
 
 
 def find_setup_commands(site: InitTarget) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from agentgate.api.validation import check_models, models_named
+from agentgate.api.validation import check_models, configured_models
 from agentgate.errors import MissingSecret, UsageError
 from agentgate.llm.providers import PROVIDERS, ProviderDirectory, split_model_name
 from agentgate.load.peers import carousel_tree, providers
@@ -88,7 +88,7 @@ def find_config_requirements(
         agent.start if isinstance(agent, HttpAgent) else isinstance(agent, Live) for agent in agents
     )
     directory = ProviderDirectory({}, project.config.providers, False)
-    secrets = [*variables, *project.config.secrets, *_keys_for(models_named(project), directory)]
+    secrets = [*variables, *project.config.secrets, *_keys_for(configured_models(project), directory)]
     notes = [f"{note} Add its key under `env:` in the workflow." for note in check_models(project)]
     if any(isinstance(agent, HttpAgent) and _is_unreachable(agent.url, agent.start) for agent in agents):
         notes.append(_UNREACHABLE)

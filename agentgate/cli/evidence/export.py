@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from agentgate.api.git import git_bytes
+from agentgate.api.git import run_git_bytes
 from agentgate.api.stored_runs import StoredRun, find_baseline, find_run
 from agentgate.api.targets import check_output_paths
 from agentgate.audit import embedded
@@ -52,7 +52,7 @@ def export(
         log = _log(stored, audit, everything=whole_log)
         # Before it is judged again, which prices it from today's table.
         record = encode_run(embedded.with_head_only(stored.run))
-        decision = stored.decision(against)
+        decision = stored.decide(against)
         recorded = stored.entry.summary.verdict if stored.entry and not against else None
         if not against and (problem := find_contradiction(decision, log)):
             hint = "Name the baseline that it was judged against, with `--baseline`."
@@ -86,7 +86,7 @@ def _versions(shell: Console, run: Run, folders: Sequence[Path], file: InputFile
         name = f"{run.source.commit}:./{file.path}"
         # As git holds it, and as a checkout has it: with other line ends, or out of Git LFS.
         for form in (("--end-of-options", "blob"), ("--filters", "--end-of-options")):
-            if data := git_bytes(folder, shell.environment, "cat-file", *form, name):
+            if data := run_git_bytes(folder, shell.environment, "cat-file", *form, name):
                 yield data
 
 

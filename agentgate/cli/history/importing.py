@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from agentgate.api.git import git
-from agentgate.api.local_store import judged, summary_of
+from agentgate.api.git import run_git
+from agentgate.api.local_store import history_record, summarize_run
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, require_baseline
 from agentgate.canonical import sha256
@@ -73,9 +73,9 @@ def _take(
     body = CompressedFile.compress([delivery.run])
     try:
         if delivery.baseline is None:
-            record = NewHistoryEntry(summary_of(stored.run, origin), body)
+            record = NewHistoryEntry(summarize_run(stored.run, origin), body)
         else:
-            record = judged(stored.as_a_change(against), body, against, origin)
+            record = history_record(stored.decide_as_change(against), body, against, origin)
     except (LookupError, TypeError, ValueError, ArithmeticError, AssertionError):
         raise UsageError(
             "it has the shape of a run, and values that no run has", place=Place(origin)
@@ -97,7 +97,7 @@ def _whereabouts(shell: Console, repo: str | None, folder: Path) -> tuple[str, s
     api_url = shell.environment.get("GITHUB_API_URL", "")
     repo = repo or shell.environment.get("GITHUB_REPOSITORY")
     if not repo:
-        remote = _REMOTE.fullmatch(git(folder, shell.environment, "remote", "get-url", "origin") or "")
+        remote = _REMOTE.fullmatch(run_git(folder, shell.environment, "remote", "get-url", "origin") or "")
         if remote is None:
             raise UsageError("git's remote `origin` names no repository", hint="Give `--repo OWNER/NAME`.")
         if remote[1].lower() != "github.com" and not api_url:

@@ -27,7 +27,7 @@ def show(*, run: str | None, out: Path | None, config: Path | None, as_json: boo
         if out:
             check_output_paths([out], [stored.path, stored.history.path])
             write_file(out, _bytes_of(stored))
-        decision, entry = stored.decision(), stored.entry
+        decision, entry = stored.decide(), stored.entry
         if as_json:
             from agentgate.report.json_report import decision_to_json
 
@@ -53,13 +53,13 @@ def tag(*, name: str, run: str | None, force: bool, config: Path | None, as_json
         stored = find_baseline(run, config)
         history, entry = stored.history, stored.entry
         if entry is None:
-            from agentgate.api.local_store import summary_of
+            from agentgate.api.local_store import summarize_run
 
             StateFolder(history.path.parent).prepare()
             entry = history.find_by_id(
                 history.save(
                     NewHistoryEntry(
-                        summary_of(stored.run, stored.name), CompressedFile.compress([_bytes_of(stored)])
+                        summarize_run(stored.run, stored.name), CompressedFile.compress([_bytes_of(stored)])
                     )
                 )
             )

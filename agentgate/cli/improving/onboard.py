@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from agentgate import canonical
-from agentgate.api import evaluation
+from agentgate.api.legacy import measure, outline, require_keys
 from agentgate.api.local_store import RunStore
 from agentgate.api.request import RunRequest
-from agentgate.api.resume import CannotResume, fingerprint
+from agentgate.api.resume import CannotResume, run_fingerprint
 from agentgate.api.targets import check_output_paths
 from agentgate.api.validation import check_agents, check_models
 from agentgate.canonical import Json, sha256
@@ -159,7 +159,7 @@ class _Onboarding:
         for model in filter(None, (self._flags.model, self._judge, self._writer * self._writing.needed)):
             models.require(model)
         if self._project:
-            evaluation.require_keys(request_for(self._shell, self._project))
+            require_keys(request_for(self._shell, self._project))
 
     def _plan(self) -> None:
         orders = self._writing.plan_quotas(self._flags.count) if self._writing.needed else []
@@ -241,8 +241,8 @@ class _Onboarding:
         """The baseline of an earlier onboarding, unless it was replaced or measured something else."""
         if not (self._notebook.progress.baseline_of and self._state.baseline.exists()):
             return None
-        stored, now = read_run(self._state.baseline), evaluation.outline(request)
-        now.fingerprint = fingerprint(request, now)
+        stored, now = read_run(self._state.baseline), outline(request)
+        now.fingerprint = run_fingerprint(request, now)
         return (
             stored
             if stored.id == self._notebook.progress.baseline_of and not describe_mismatch(stored, now)
@@ -252,10 +252,10 @@ class _Onboarding:
     def _measure(self, request: RunRequest, journal: Journal) -> tuple[Decision, Run | None]:
         earlier = read_journal(left) if (left := journal.find_abandoned()) else None
         try:
-            decision, baseline = evaluation.measure(replace(request, earlier=earlier), None)
+            decision, baseline = measure(replace(request, earlier=earlier), None)
         except CannotResume as error:
             self._warn(f"The earlier trials are not used, as {error.message}.")
-            decision, baseline, earlier = *evaluation.measure(request, None), None
+            decision, baseline, earlier = *measure(request, None), None
         kept = sum(len(case.completed_trials()) for case in earlier.cases) if earlier else 0
         trials = sum(len(case.completed_trials()) for case in decision.run.cases)
         self._data["trials_kept"] = kept
@@ -266,8 +266,8 @@ class _Onboarding:
     def _keep(self, project: Project, decision: Decision, baseline: Run | None) -> None:
         if baseline and self._state.baseline.exists():
             self._warn(f"This replaces {self._state.baseline}, and was not compared with it.")
-        keeper = RunStore(self._shell, self._state, None, project.config.history)
-        keeper.baseline(decision, baseline, self._state.baseline)
+        keeper = RunStore(self._shell.warn, self._state, None, project.config.history)
+        keeper.save_baseline(decision, baseline, self._state.baseline)
         if baseline is None:
             return self._step("tag", "skipped", "No baseline was stored. Run this again to go on.")
         self._notebook.progress.baseline_of = baseline.id

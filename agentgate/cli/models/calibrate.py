@@ -4,7 +4,8 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from agentgate.api.calibration import Judgement, judge_rows
+from agentgate.api.calibration import RowVerdict
+from agentgate.api.legacy import judge_rows
 from agentgate.canonical import as_text
 from agentgate.cli.console import Console, open_console
 from agentgate.cli.models.settings import model_names, settings_from
@@ -74,11 +75,11 @@ def _check(row: Labelled, criterion: str, threshold: float) -> Judge:
     return Judge(judge=as_text(with_expected(criterion, row.expected, row.place)), threshold=threshold)
 
 
-def _recorded(score: float | None, threshold: float) -> Judgement:
-    return Judgement(None) if score is None else Judgement(meets_threshold(score, threshold), score)
+def _recorded(score: float | None, threshold: float) -> RowVerdict:
+    return RowVerdict(None) if score is None else RowVerdict(meets_threshold(score, threshold), score)
 
 
-def _compared(shell: Console, row: Labelled, judged: Judgement) -> CalibrationRow:
+def _compared(shell: Console, row: Labelled, judged: RowVerdict) -> CalibrationRow:
     said, answered = (
         truncate(shell.redact(as_text(value or "")), _SHOWN) for value in (row.input, row.answer["output"])
     )

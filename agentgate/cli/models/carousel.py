@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from agentgate.api import evaluation
+from agentgate.api.legacy import judge_together
 from agentgate.api.local_store import RunStore
 from agentgate.api.targets import check_output_paths, list_project_files
 from agentgate.cli.console import open_console
@@ -47,16 +47,16 @@ def carousel(
             replace(
                 request_for(shell, project, concurrency, CaseSelection(suites, cases, tags)),
                 fixed_runs=runs,
-                progress=progress,
+                on_progress=progress,
             )
             for project, progress in zip(projects, _summed(shell.show_progress, len(projects)), strict=True)
         ]
-        decisions = dict(zip(names, evaluation.judge_together(requests), strict=True))
-        keeper = RunStore(shell, StateFolder(projects[0].file), saves=projects[0].config.history)
+        decisions = dict(zip(names, judge_together(requests), strict=True))
+        keeper = RunStore(shell.warn, StateFolder(projects[0].file), use_history=projects[0].config.history)
         together = secrets.token_hex(8)
         for name, decision in decisions.items():
             decision.run.carousel = together
-            keeper.aside(decision)
+            keeper.save_to_history(decision)
             if out:
                 write_file(files[name], encode_run(decision.run))
         ranking = rank_models(decisions)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from agentgate.api.consensus import ask_for_consensus
+from agentgate.api.legacy import ask_for_consensus
 from agentgate.canonical import Json
 from agentgate.cli.console import open_console
 from agentgate.cli.models.settings import model_names, settings_from

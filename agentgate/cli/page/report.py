@@ -27,7 +27,8 @@ def report(
         against = find_baseline(baseline, config) if baseline is not None else None
         _check_target(html, [first, *rest, *filter(None, [against])])
         page = PageRuns(
-            first, first.as_a_change(None) if first.run.carousel and not against else first.decision(against)
+            first,
+            first.decide_as_change(None) if first.run.carousel and not against else first.decide(against),
         )
         for stored in rest:
             page.add(stored)
@@ -36,7 +37,7 @@ def report(
             extras = page.with_history(last)
         except HistoryError as error:
             shell.warn(f"the page has nothing from the history. {error}")
-        if not (against or first.was_judged or first.is_baseline or first.run.carousel):
+        if not (against or first.has_verdict or first.is_baseline or first.run.carousel):
             used = "the local one" if page.decision.baseline else "none"
             shell.warn(f"this run's baseline is not known, so {used} is used. Name it with `--baseline`.")
         if page.size > 2 and page.is_slow_with(page.size):

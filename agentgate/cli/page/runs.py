@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agentgate.api.local_store import summary_of
+from agentgate.api.local_store import summarize_run
 from agentgate.api.stored_runs import StoredRun, load_from_history
 from agentgate.cli.commands.page import MOST_RUNS
 from agentgate.records.run import Run
@@ -33,11 +33,11 @@ class PageRuns:
     def add(self, stored: StoredRun) -> None:
         """A run that was never judged gets no verdict now. A carousel's runs are judged with no baseline."""
         if stored.digest not in self._items:
-            judged = stored.was_judged and not stored.is_baseline
+            judged = stored.has_verdict and not stored.is_baseline
             self._items[stored.digest] = (
-                stored.as_a_change(None)
+                stored.decide_as_change(None)
                 if stored.run.carousel
-                else stored.decision()
+                else stored.decide()
                 if judged
                 else stored.run
             )
@@ -49,7 +49,7 @@ class PageRuns:
         )
 
     def with_history(self, last: int | None) -> PageExtras:
-        history, like = self._first.history, summary_of(self._first.run)
+        history, like = self._first.history, summarize_run(self._first.run)
         entries = history.list_entries()
         file = like.config.partition(" --")[0]
         ranked = [e for e in entries if e.summary.carousel and e.summary.config.partition(" --")[0] == file]
@@ -66,7 +66,7 @@ class PageRuns:
         self._fill(models if like.carousel else recent, last)
         extras = self.extras()
         rest = [
-            load_from_history(entry, history).as_a_change(None)
+            load_from_history(entry, history).decide_as_change(None)
             for entry in models
             if entry.body not in self._items
         ]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from agentgate.api import recording
+from agentgate.api.legacy import record_cases
 from agentgate.cli.console import open_console
 from agentgate.cli.run import request_for
 from agentgate.phrase import list_names, pluralize
@@ -34,7 +34,7 @@ def record(
     with open_console(as_json=False) as shell:
         project = shell.load_project(config, Options(goldens_may_be_missing=True))
         request = request_for(shell, project, concurrency, CaseSelection(suites, cases, tags))
-        done = recording.record(request, fresh=fresh)
+        done = record_cases(request, fresh=fresh)
         for path in done.written:
             shell.echo(f"Wrote {path}")
         warnings = [

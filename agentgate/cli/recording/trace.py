@@ -9,7 +9,8 @@ from pydantic import TypeAdapter
 
 from agentgate import canonical
 from agentgate.api import tracing
-from agentgate.api.redact_fields import values_under, without
+from agentgate.api.legacy import trace_case
+from agentgate.api.redact_fields import find_field_values, redact_fields
 from agentgate.api.targets import check_output_paths, list_project_files
 from agentgate.audit import log
 from agentgate.canonical import Json
@@ -65,13 +66,13 @@ def trace(
         if not said and case is None:
             said = _asked_for_an_input(shell, project)
         chosen = _free_case(shell, project, said, suite) if said else _case(shell, project, case, suite)
-        done = tracing.trace(request_for(shell, project), chosen, is_case=not said, checks=not no_checks)
+        done = trace_case(request_for(shell, project), chosen, is_case=not said, checks=not no_checks)
         if words := [word.strip() for given in redact for word in given.split(",") if word.strip()]:
             done = _redacted(shell, done, words)
         if warning := log.log_trace(done, project):
             shell.warn(warning)
         traces.present(shell, done, _keep(shell, done, project, out), verbose=verbose)
-        sys.exit(tracing.verdict_of(done).exit_code)
+        sys.exit(tracing.trace_verdict(done).exit_code)
 
 
 def _refuse_to_replace(out: Path | None) -> None:
@@ -85,9 +86,9 @@ def _refuse_to_replace(out: Path | None) -> None:
 
 def _redacted(shell: Console, done: Trace, words: Sequence[str]) -> Trace:
     """A misspelt word must not pass for data that is gone."""
-    if idle := [word for word in words if not values_under(done, [word])]:
+    if idle := [word for word in words if not find_field_values(done, [word])]:
         shell.warn(f"`--redact` found no field named like: {', '.join(idle)}")
-    return without(done, words)
+    return redact_fields(done, words)
 
 
 def _project(shell: Console, config: Path, options: Options, agent: str | None) -> Project:

@@ -34,9 +34,9 @@ def diff(*, old: str | None, new: str | None, config: Path, as_json: bool) -> No
     with open_console(as_json=as_json) as shell:
         pair = _found(old, config, back=2), _found(new, config)
         if as_json:
-            shell.print_json(trace_diff.differences(*pair))
+            shell.print_json(trace_diff.diff_traces(*pair))
         else:
-            shell.echo("\n".join(trace_diff.lines_of(*pair)))
+            shell.echo("\n".join(trace_diff.format_trace_diff(*pair)))
 
 
 def save(
@@ -71,7 +71,7 @@ def present(shell: Console, trace: Trace, file: Path | None, *, verbose: bool) -
     if shell.as_json:
         reply = trace.trial.reply
         calls = dump_spec(reply.tool_calls) if reply else None
-        summary = {"verdict": tracing.verdict_of(trace), "output": _output(trace), "tool_calls": calls}
+        summary = {"verdict": tracing.trace_verdict(trace), "output": _output(trace), "tool_calls": calls}
         shell.print_json(json.loads(encode_trace(trace)) | summary | {"file": file and str(file)})
         return
     shell.echo("\n".join(format_trace(trace, whole=verbose)))

@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from agentgate.api import evaluation
+from agentgate.api.legacy import judge, measure
 from agentgate.api.request import RunRequest
 from agentgate.cli.console import Console, open_console
 from agentgate.cli.run import request_for
@@ -61,13 +61,13 @@ def _play(shell: Console) -> None:
     request, agent = _request(shell), Path("agent.py")
     original = agent.read_text(encoding="utf-8")
     shell.echo("A refund agent with two tools. First, its baseline:", colour="cyan")
-    first, baseline = evaluation.measure(request, None)
+    first, baseline = measure(request, None)
     shell.print_report(first)
     steps = []
     for edit in _EDITS:
         shell.echo(f"\n{edit.title}: `{edit.old.strip()}` becomes `{edit.new.strip()}`", colour="cyan")
         agent.write_text(original.replace(edit.old, edit.new), encoding="utf-8")
-        decision = evaluation.judge(request, baseline)
+        decision = judge(request, baseline)
         shell.print_report(replace(decision, measures=()))
         if baseline is None or decision.verdict is not edit.verdict:
             raise AgentgateError(f"the demo expected `{edit.verdict}` here, and got `{decision.verdict}`")

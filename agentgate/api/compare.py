@@ -1,0 +1,65 @@
+"""`compare`: deciding on a stored run again, without calling the agent."""
+
+from pathlib import Path
+
+from agentgate.api.arguments import PathArgument, RunArgument, resolve_run, to_path
+from agentgate.api.context import RunContext
+from agentgate.api.result import RunResult
+from agentgate.api.run_names import locate_history
+from agentgate.api.stored_runs import StoredRun, load_from_bytes, require_baseline
+from agentgate.api.targets import check_output_paths
+from agentgate.errors import UsageError
+from agentgate.gate.rules.locked_dataset import apply_locked_flag
+from agentgate.store.runs import encode_run
+from agentgate.store.state import StateFolder
+
+
+def compare(
+    run: RunArgument | None = None,
+    *,
+    baseline: RunArgument | None = None,
+    locked: bool = False,
+    config: PathArgument | None = None,
+    markdown: PathArgument | None = None,
+    junit: PathArgument | None = None,
+    context: RunContext | None = None,
+) -> RunResult:
+    """Compare a run with a baseline, as `agentgate compare` does.
+
+    Each may be a result, a path, an id or a tag. `run` defaults to the latest run, and `baseline` to the
+    one that the run was compared with. Ids and tags are looked up in the history beside `config`.
+    """
+    context = context or RunContext()
+    reports = to_path(markdown), to_path(junit)
+    with context.redacting():
+        head = _find_head(run, to_path(config))
+        if baseline is not None:
+            against = require_baseline(resolve_run(baseline, to_path(config)))
+        else:
+            against = _find_default_baseline(run, head)
+        check_output_paths(list(reports), [head.path, against.path])
+        decision = head.decide(against)
+        if locked:
+            decision = apply_locked_flag(decision)
+        result = RunResult(decision.run, decision, context.redactor)
+        result.write_reports(*reports)
+        return result
+
+
+def _find_head(run: RunArgument | None, config: Path | None) -> StoredRun:
+    if run is None:
+        # Not the history's newest entry, which may be a baseline that was measured since.
+        latest = StateFolder(locate_history(config).path.parent).latest
+        if latest.exists():
+            return resolve_run(latest, config)
+    return resolve_run(run, config)
+
+
+def _find_default_baseline(run: RunArgument | None, head: StoredRun) -> StoredRun:
+    if isinstance(run, RunResult) and run.decision and (used := run.decision.baseline):
+        return load_from_bytes(encode_run(used), used.id, head.history)
+    found = head.baseline() or head.local_baseline()
+    if found is None:
+        hint = "Name one with `--baseline`, or see the run alone with `agentgate history show`."
+        raise UsageError(f"there is no baseline to compare `{head.name}` with", hint=hint)
+    return found

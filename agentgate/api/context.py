@@ -1,0 +1,81 @@
+"""What the calling program lends to a use case: its environment variables and its callbacks."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agentgate.errors import AgentgateError, Place
+from agentgate.logs import get_logger, redact_logs
+from agentgate.redact import Redactor, find_secrets
+
+# The loaders and the template engine are imported late: commands that only read stored runs never need them.
+if TYPE_CHECKING:
+    from agentgate.records.case import Options, Project
+    from agentgate.report.markdown import MarkdownRenderer
+
+logger = get_logger(__name__)
+
+
+class RunContext:
+    """The environment that configs and agents see, the secrets in it, and where progress is reported.
+
+    `environment` defaults to a copy of the process's own. `on_progress` receives the number of trials
+    finished and the number requested so far. `on_message` receives warnings and remarks, redacted.
+    """
+
+    def __init__(
+        self,
+        environment: Mapping[str, str] | None = None,
+        *,
+        on_progress: Callable[[int, int], None] = lambda finished, requested: None,
+        on_message: Callable[[str], None] = lambda message: None,
+    ) -> None:
+        self.environment = dict(os.environ if environment is None else environment)
+        self.redactor = Redactor(find_secrets(self.environment))
+        """It also learns the secrets of each project that is loaded."""
+        self.on_progress = on_progress
+        self._on_message = on_message
+
+    def load_project(self, config: Path, options: "Options | None" = None) -> "Project":
+        """Load a config file, or the one in a folder, with its cases. Raises `UsageError`."""
+        from agentgate.load.project import find_config, load_project
+
+        project = load_project(find_config(config), self.environment, options)
+        self.redactor.add_secrets(project.secrets)
+        if project.config.report.template:
+            # A broken template must be reported now, not after the run has been paid for.
+            load_comment_template(project)
+        logger.debug("Loaded %d cases from %s", len(project.cases), project.file)
+        return project
+
+    def notify(self, message: str) -> None:
+        self._on_message(self.redactor(message))
+
+    def warn(self, problem: object) -> None:
+        self.notify(f"warning: {problem}")
+
+    @contextmanager
+    def redacting(self) -> Iterator[None]:
+        """Redact our secrets from what the block logs, and from an `AgentgateError` that it raises."""
+        try:
+            with redact_logs(self.redactor):
+                yield
+        except AgentgateError as error:
+            error.message = self.redactor(error.message)
+            error.hint = self.redactor(error.hint)
+            error.args = (error.message,)
+            raise
+
+
+def load_comment_template(project: "Project") -> "MarkdownRenderer":
+    """Return the renderer of the project's comment, with its own template if any. Raises `UsageError`."""
+    from agentgate.load.files import Folder
+    from agentgate.report.markdown import MarkdownRenderer
+
+    name = project.config.report.template
+    if not name:
+        return MarkdownRenderer()
+    folder = Folder(project.file.parent)
+    return MarkdownRenderer(folder.text(name, Place(str(project.file))), folder.name(name))

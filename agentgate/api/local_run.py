@@ -1,0 +1,141 @@
+"""An evaluation on this machine: checked and ready to start, then run, stored and reported."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from agentgate.api.context import RunContext
+from agentgate.api.evaluation import Evaluation, EvaluationPlan, evaluate
+from agentgate.api.git import current_source, ignored_input_files, run_git
+from agentgate.api.local_store import RunStore
+from agentgate.api.request import BaseSource, RunRequest
+from agentgate.api.result import RunResult
+from agentgate.errors import UsageError
+from agentgate.gate.shards import describe_shard_progress
+from agentgate.record import keyword_record
+from agentgate.records.agents import web_address
+from agentgate.records.case import Project
+from agentgate.records.run import CaseSelection
+from agentgate.records.verdict import Verdict
+
+
+class Prepared(Protocol):
+    """Work whose arguments and files have been checked. Nothing has been called or written yet."""
+
+    async def execute(self) -> RunResult: ...
+
+
+@keyword_record
+class LocalRun:
+    """What `run`, `baseline` and `merge` prepare. They differ only in the plan."""
+
+    context: RunContext
+    request: RunRequest
+    plan: EvaluationPlan
+    store: RunStore
+    config: Path
+    """The config as the caller named it, which is where the base commit's config is looked for."""
+    out: Path | None = None
+    markdown: Path | None = None
+    junit: Path | None = None
+
+    async def execute(self) -> RunResult:
+        """Run the trials, store the run and write the reports."""
+        with self.context.redacting():
+            evaluation = await evaluate(await self._with_base_policy(), self.plan)
+            self._save(evaluation)
+            result = RunResult(
+                evaluation.run,
+                evaluation.decision,
+                self.context.redactor,
+                project=self.request.project,
+                new_baseline=evaluation.new_baseline,
+                baseline_file=self._baseline_file if evaluation.new_baseline else None,
+            )
+            result.write_reports(self.markdown, self.junit)
+            return result
+
+    @property
+    def _baseline_file(self) -> Path:
+        return self.out or self.store.state.baseline
+
+    async def _with_base_policy(self) -> RunRequest:
+        base = self.request.base
+        if base is None or not base.commit:
+            return self.request
+        from agentgate.api.base_policy import apply_base_policy
+
+        return await apply_base_policy(self.request, base, self.config)
+
+    def _save(self, evaluation: Evaluation) -> None:
+        """Store the run, and keep its journal only if `--resume` could still need it."""
+        decision = evaluation.decision
+        if decision is None:
+            is_stored = self.store.save_shard(evaluation.run, self.out)
+            _, is_complete = describe_shard_progress(evaluation.run)
+            keep_journal = not (is_complete and is_stored)
+        else:
+            keep_journal = bool(decision.run.stop) or decision.verdict in (Verdict.ERROR, Verdict.INCOMPLETE)
+            if self.plan.measures_baseline:
+                self.store.save_baseline(
+                    decision, evaluation.new_baseline, self._baseline_file, evaluation.accept
+                )
+                is_stored = False
+            else:
+                is_stored = self.store.save_run(decision, self.out)
+                keep_journal = keep_journal or not is_stored
+        if self.request.journal:
+            # A baseline is resumed from its journal alone, so no other file can stand in for that.
+            self.request.journal.end(keep=keep_journal, stored=is_stored and not self.plan.measures_baseline)
+
+
+def build_request(
+    context: RunContext,
+    project: Project,
+    concurrency: int | None = None,
+    selection: CaseSelection | None = None,
+) -> RunRequest:
+    """Return a request to run the project as it is on disk."""
+    return RunRequest(
+        project=project,
+        environment=context.environment,
+        redactor=context.redactor,
+        source=current_source(project.root, context.environment),
+        concurrency=concurrency,
+        selection=selection or CaseSelection(),
+        on_progress=context.on_progress,
+    )
+
+
+def with_base(request: RunRequest, base: str | None, base_url: str | None, setup: str) -> RunRequest:
+    """Return the request with the base version that `--base` or `--base-url` names. Raises `UsageError`."""
+    if base and base_url:
+        raise UsageError("give `--base` or `--base-url`, not both")
+    if setup and not base:
+        raise UsageError("`--setup` prepares the checkout of `--base`, which is not given")
+    if base_url:
+        try:
+            return replace(request, base=BaseSource(url=web_address(base_url)))
+        except ValueError as error:
+            raise UsageError(f"`--base-url`: {error}") from None
+    if base is None:
+        return request
+
+    root = request.project.root
+    commit = run_git(
+        root, request.environment, "rev-parse", "--verify", "--end-of-options", f"{base}^{{commit}}"
+    )
+    if commit is None:
+        raise UsageError(f"git does not know the commit `{base}`", hint="Fetch it first.")
+    source = BaseSource(commit=commit, setup=setup)
+    if ignored := ignored_input_files(root, request.environment):
+        source = replace(
+            source, unusable_because=f"a checkout of it would lack the ignored file `{ignored[0]}`"
+        )
+    return replace(request, base=source)
+
+
+def check_lock(locked: bool, *, can_compare: bool) -> None:
+    if locked and not can_compare:
+        hint = "Store one with `agentgate baseline`. With shards, give `--locked` to `merge`."
+        raise UsageError("`--locked` needs a whole run and a baseline to hold its cases to", hint=hint)
