@@ -7,7 +7,7 @@ import tempfile
 import time
 
 from agentgate.checks.weak_cases import find_weak_cases
-from agentgate.load.project import load_project
+from agentgate.datasets.project import load_project
 from tests.project import Project
 
 SHAPES = {

@@ -25,6 +25,8 @@ from agentgate.api.request import BaseSource, RunRequest
 from agentgate.api.resume import CannotResume
 from agentgate.api.setup_steps import bash_command, run_setup_step
 from agentgate.audit.excerpt import LogExcerpt
+from agentgate.config.project import Project
+from agentgate.datasets.selection import select_cases
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.gate.baseline_gate import BaselineGate
 from agentgate.gate.shards import merge_shards
@@ -32,11 +34,9 @@ from agentgate.github import pulls
 from agentgate.github.api import GitHubApi
 from agentgate.github.baseline import parse_workflow_path
 from agentgate.github.errors import BadArtifact, GitHubError, RequestRefused, SearchExhausted
-from agentgate.load.selection import select
 from agentgate.phrase import Phrase, pluralize, say
 from agentgate.record import record
 from agentgate.records.agents import web_address
-from agentgate.records.case import Project
 from agentgate.records.run import ApprovalRecord, BasePolicy, CaseSelection, Run, SourceRevision
 from agentgate.records.verdict import Cause, Decision
 from agentgate.signals import run_interruptibly
@@ -179,7 +179,7 @@ class Evaluation:
 
     def _previous(self) -> Found:
         self._checkout_and_base()
-        select(self.project.cases, CaseSelection(cases=self.inputs.accept))
+        select_cases(self.project.cases, CaseSelection(cases=self.inputs.accept))
         try:
             return self._find(self.job.sha)
         except (BadArtifact, SearchExhausted) as error:
@@ -230,7 +230,7 @@ class Evaluation:
         options = replace(self.project.options, replay="replayed")
         try:
             project, environment = load_with_placeholder_secrets(
-                self.project.named, self.environment, options
+                self.project.loaded_from, self.environment, options
             )
             work = replace(self, project=project, environment=environment)
             request, _ = work._against_the_base(reads_the_base=True)

@@ -12,9 +12,9 @@ from agentgate.action.ledger import Ledger
 from agentgate.action.shelf import Shelf, is_cancelled
 from agentgate.audit.embedded import with_head_only
 from agentgate.audit.excerpt import LogExcerpt
+from agentgate.config.project import Project
 from agentgate.errors import AgentgateError
 from agentgate.record import record
-from agentgate.records.case import Project
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
 from agentgate.report.page.render import render_page

@@ -5,8 +5,8 @@ from dataclasses import replace
 from agentgate.api.legacy import outline
 from agentgate.api.request import RunRequest
 from agentgate.capture.recording import has_recordings
+from agentgate.config.project import Project
 from agentgate.gate.change_gate import compare_runs
-from agentgate.records.case import Project
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision, Verdict
 from agentgate.redact import find_secrets

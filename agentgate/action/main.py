@@ -25,14 +25,14 @@ from agentgate.action.signing import hide
 from agentgate.api.base_policy import load_without_secrets
 from agentgate.api.context import load_comment_template
 from agentgate.api.setup_steps import SetupStepFailed
+from agentgate.config.project import LoadOptions
+from agentgate.datasets.project import find_config, load_project
 from agentgate.errors import AgentgateError, MissingSecret
 from agentgate.gate.shards import describe_shard_progress
 from agentgate.github.api import GitHubApi
 from agentgate.github.baseline import parse_workflow_path
 from agentgate.github.repository import get_default_branch
 from agentgate.github.workflow import Annotation, WorkflowCommands
-from agentgate.load.project import find_config, load_project
-from agentgate.records.case import Options
 from agentgate.records.verdict import Decision, Verdict
 from agentgate.redact import Redactor, find_secrets
 from agentgate.report.figures import count_agent_calls
@@ -97,7 +97,7 @@ def _gate(job: Job, api: GitHubApi, log: Log, environment: Mapping[str, str]) ->
 def _evaluation(to: Publisher, runners: Mapping[str, str]) -> Evaluation:
     environment, lacking = for_the_agent(runners), ""
     file = find_config(Path(os.path.relpath(to.inputs.config)))
-    options = Options(model=to.inputs.model or None, replay=to.inputs.replay)
+    options = LoadOptions(model=to.inputs.model or None, replay=to.inputs.replay)
     try:
         project = load_project(file, environment, options)
     except MissingSecret as missing:

@@ -11,10 +11,10 @@ from agentgate.agents.base import AgentRequest, AgentResponse, Outage
 from agentgate.agents.prompt import Prompter
 from agentgate.canonical import Json
 from agentgate.errors import Place
+from agentgate.files.folder import Folder
 from agentgate.llm.client import ModelClient
 from agentgate.llm.similarity import EmbeddingSimilarity
 from agentgate.llm.types import FinishReason, Prompt, ProviderError
-from agentgate.load.files import Folder
 from agentgate.net.errors import ErrorKind
 from agentgate.numerals import meets_threshold
 from agentgate.records.agents import ConsensusAgent

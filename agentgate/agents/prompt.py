@@ -5,11 +5,11 @@ from pydantic import TypeAdapter
 from agentgate.agents.base import AgentError, AgentRequest, AgentResponse, Crash, Outage
 from agentgate.canonical import Json, as_text
 from agentgate.errors import Place
+from agentgate.files.folder import Folder
+from agentgate.files.validation import validate
+from agentgate.files.yaml import parse_yaml
 from agentgate.llm.client import ModelClient
 from agentgate.llm.types import FinishReason, Prompt, ProviderError, ToolSpec
-from agentgate.load.files import Folder
-from agentgate.load.validate import validate
-from agentgate.load.yaml import parse_yaml
 from agentgate.net.errors import ErrorKind
 from agentgate.records.agents import Asking, PromptAgent, ToolDefinitions
 from agentgate.records.reply import Reply, Usage, format_tool_call, with_token_counts
@@ -20,7 +20,7 @@ class Prompter:
 
     def __init__(self, settings: Asking, folder: Folder, config: Place) -> None:
         self._settings = settings
-        self._system = folder.text(settings.prompt, config).strip() if settings.prompt else ""
+        self._system = folder.read_text(settings.prompt, config).strip() if settings.prompt else ""
 
     def prompt(self, ask: AgentRequest, tools: list[ToolSpec], schema: Json = None) -> Prompt:
         replies = [answer.reply.output or _only_calls(answer.reply) for answer in ask.previous]
@@ -46,8 +46,8 @@ def _only_calls(reply: Reply) -> str:
 def tools_of(settings: PromptAgent, folder: Folder, config: Place) -> list[ToolSpec]:
     tools = settings.tools
     if file := settings.tools_file:
-        written = parse_yaml(folder.text(file, config), folder.name(file))
-        tools += validate(TypeAdapter(ToolDefinitions), written, Place(folder.name(file), 1))
+        written = parse_yaml(folder.read_text(file, config), folder.display_name(file))
+        tools += validate(TypeAdapter(ToolDefinitions), written, Place(folder.display_name(file), 1))
     return [ToolSpec(tool.name, tool.description, tool.parameters) for tool in tools]
 
 

@@ -7,8 +7,8 @@ from agentgate.agents.base import AgentRequest, AgentResponse, Crash, NotRecorde
 from agentgate.agents.envelope import Malformed, amount_in, is_envelope, parse_response
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.load.files import Folder
-from agentgate.load.jsonl import parse_jsonl
+from agentgate.files.folder import Folder
+from agentgate.files.jsonl import parse_jsonl
 from agentgate.phrase import pluralize
 from agentgate.records.agents import MockAgent, RecordedAgent
 from agentgate.records.case import Case
@@ -26,9 +26,9 @@ class Recorded:
             self._missing = "there is no mock answer for this case"
             rows: Iterable[tuple[Json, Place]] = ((row, config) for row in settings.rows)
         else:
-            name = folder.name(settings.file)
+            name = folder.display_name(settings.file)
             self._missing = f"`{name}` has no row with this case's id"
-            rows = parse_jsonl(folder.text(settings.file, config), name)
+            rows = parse_jsonl(folder.read_text(settings.file, config), name)
         for row, place in rows:
             if not isinstance(row, dict) or row.get("id") is None:
                 raise UsageError("this row has no `id`", place=place, hint=_SHAPE)

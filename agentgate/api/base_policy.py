@@ -10,11 +10,11 @@ from agentgate.api.checkout import fetch
 from agentgate.api.evaluation import describe_run
 from agentgate.api.git import run_git
 from agentgate.api.request import BaseSource, RunRequest
+from agentgate.config.project import LoadOptions, Project
+from agentgate.datasets.project import find_config, load_project
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.gate.base_policy import INHERITED_SUFFIX
 from agentgate.gate.rules.weakening import find_loosened_contracts
-from agentgate.load.project import find_config, load_project
-from agentgate.records.case import Options, Project
 from agentgate.records.checks import CustomCheck, walk_check
 from agentgate.records.contracts import Contract
 from agentgate.records.policy import Policy
@@ -24,13 +24,13 @@ from agentgate.records.run import BasePolicy, CaseSelection
 _UNSET = "http://unset.invalid"
 
 
-def load_without_secrets(file: Path, environment: Mapping[str, str], options: Options) -> Project:
+def load_without_secrets(file: Path, environment: Mapping[str, str], options: LoadOptions) -> Project:
     """A project that can be described and not run live."""
     return load_with_placeholder_secrets(file, environment, options)[0]
 
 
 def load_with_placeholder_secrets(
-    file: Path, environment: Mapping[str, str], options: Options
+    file: Path, environment: Mapping[str, str], options: LoadOptions
 ) -> tuple[Project, dict[str, str]]:
     """The project, and the environment with a dead address for each variable that it lacks."""
     filled = dict(environment)
@@ -83,7 +83,7 @@ async def _project_on(request: RunRequest, offer: BaseSource, named: Path, base:
     # Links are followed on the base's side only: the change could point one at any file.
     path = base / os.path.relpath(os.path.abspath(named), head)  # noqa: PTH100
     if not path.resolve().is_relative_to(base):
-        path = base / project.named.resolve().relative_to(head)
+        path = base / project.loaded_from.resolve().relative_to(head)
     try:
         file = find_config(path)
     except UsageError:

@@ -9,13 +9,13 @@ from agentgate.agents.envelope import parse_response
 from agentgate.checks.base import CheckContext, CheckResult, TurnReply
 from agentgate.checks.judging.client import JudgeClient, JudgeContext
 from agentgate.checks.judging.panel import JudgeOutage
+from agentgate.datasets.labels import LabelledOutput
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.llm.client import ModelClient
-from agentgate.load.labels import Labelled
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.checks import Check
-from agentgate.records.config import ModelSettings
+from agentgate.records.model_settings import ModelSettings
 from agentgate.records.reply import Reply, Usage, with_token_counts
 from agentgate.redact import Redactor
 from agentgate.runner.pricing import Pricing
@@ -31,7 +31,7 @@ class RowVerdict:
 
 
 async def judge_labelled_rows(
-    rows: Sequence[tuple[Labelled, Check]],
+    rows: Sequence[tuple[LabelledOutput, Check]],
     settings: ModelSettings,
     environment: Mapping[str, str],
     mask: Redactor,
@@ -67,7 +67,7 @@ async def judge_labelled_rows(
     return [results[position] for position in range(len(rows))], cost
 
 
-def _reply(row: Labelled) -> Reply:
+def _reply(row: LabelledOutput) -> Reply:
     try:
         return parse_response(row.answer, None).reply
     except Crash as unreadable:

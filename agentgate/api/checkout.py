@@ -20,10 +20,10 @@ from agentgate.agents.server import parse_host_and_port
 from agentgate.api.git import run_git
 from agentgate.api.request import BaseSource, RunRequest
 from agentgate.api.setup_steps import bash_command, run_setup_step
+from agentgate.config.project import Project
+from agentgate.datasets.project import load_project
 from agentgate.errors import AgentgateError
-from agentgate.load.project import load_project
 from agentgate.records.agents import AgentSettings, HttpAgent, PythonAgent
-from agentgate.records.case import Project
 from agentgate.records.spec import dump_spec
 
 _MANIFEST = re.compile(
@@ -54,7 +54,7 @@ async def check_out(request: RunRequest, offer: BaseSource, scratch: Path) -> tu
     if (base / ".gitmodules").exists():
         raise NotIsolated("it has submodules")
     own = _own_environment(environment, head, base, venv)
-    found = load_project(base / project.named.resolve().relative_to(head), own, project.options)
+    found = load_project(base / project.loaded_from.resolve().relative_to(head), own, project.options)
     _refuse_sharing(found, offer, changed, [top, *filter(None, map(environment.get, _ENVIRONMENTS))])
     if shutil.which("python3", path=environment.get("PATH")):
         command = ["python3", "-I", "-m", "venv", *([] if offer.setup else ["--without-pip"]), str(venv)]

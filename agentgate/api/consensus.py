@@ -8,11 +8,11 @@ from agentgate.agents.base import AgentRequest, Outage
 from agentgate.agents.consensus import Consensus
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError, Place
+from agentgate.files.folder import Folder
 from agentgate.llm.client import ModelClient
-from agentgate.load.files import Folder
 from agentgate.records.agents import ConsensusAgent
 from agentgate.records.case import Case
-from agentgate.records.config import ModelSettings
+from agentgate.records.model_settings import ModelSettings
 from agentgate.redact import Redactor
 from agentgate.runner.pricing import Pricing
 from agentgate.runner.sanitizer import Sanitizer

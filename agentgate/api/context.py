@@ -12,7 +12,7 @@ from agentgate.redact import Redactor, find_secrets
 
 # The loaders and the template engine are imported late: commands that only read stored runs never need them.
 if TYPE_CHECKING:
-    from agentgate.records.case import Options, Project
+    from agentgate.config.project import LoadOptions, Project
     from agentgate.report.markdown import MarkdownRenderer
 
 logger = get_logger(__name__)
@@ -38,9 +38,9 @@ class RunContext:
         self.on_progress = on_progress
         self._on_message = on_message
 
-    def load_project(self, config: Path, options: "Options | None" = None) -> "Project":
+    def load_project(self, config: Path, options: "LoadOptions | None" = None) -> "Project":
         """Load a config file, or the one in a folder, with its cases. Raises `UsageError`."""
-        from agentgate.load.project import find_config, load_project
+        from agentgate.datasets.project import find_config, load_project
 
         project = load_project(find_config(config), self.environment, options)
         self.redactor.add_secrets(project.secrets)
@@ -71,11 +71,11 @@ class RunContext:
 
 def load_comment_template(project: "Project") -> "MarkdownRenderer":
     """Return the renderer of the project's comment, with its own template if any. Raises `UsageError`."""
-    from agentgate.load.files import Folder
+    from agentgate.files.folder import Folder
     from agentgate.report.markdown import MarkdownRenderer
 
     name = project.config.report.template
     if not name:
         return MarkdownRenderer()
     folder = Folder(project.file.parent)
-    return MarkdownRenderer(folder.text(name, Place(str(project.file))), folder.name(name))
+    return MarkdownRenderer(folder.read_text(name, Place(str(project.file))), folder.display_name(name))

@@ -7,11 +7,11 @@ from agentgate.api import evaluation
 from agentgate.api.request import RunRequest
 from agentgate.checks.base import CheckContext, Unobservable
 from agentgate.checks.likeness import golden_text
+from agentgate.config.settings import Config
+from agentgate.datasets.selection import select_cases
 from agentgate.errors import UsageError
-from agentgate.load.selection import select
-from agentgate.records.case import Case, Key
+from agentgate.records.case import Case, CaseKey
 from agentgate.records.checks import Golden, walk_check
-from agentgate.records.config import Config
 from agentgate.store.atomic_file import write_file
 
 
@@ -27,7 +27,7 @@ class GoldenUpdate:
 
 async def update_goldens(request: RunRequest) -> GoldenUpdate:
     project = request.project
-    chosen = select(project.cases, request.selection)
+    chosen = select_cases(project.cases, request.selection)
     goldens = {case.key: _goldens(case, project.config) for case in chosen}
     cases = [case for case in chosen if goldens[case.key]]
     if not cases:
@@ -36,7 +36,7 @@ async def update_goldens(request: RunRequest) -> GoldenUpdate:
         check.golden: _inside(project.root, check, case) for case in cases for check in goldens[case.key]
     }
     texts: dict[str, set[str]] = {name: set() for name in paths}
-    answered: set[Key] = set()
+    answered: set[CaseKey] = set()
     updated = GoldenUpdate()
 
     def collect(exchange: CheckContext) -> None:

@@ -7,11 +7,11 @@ from agentgate.api import base_policy, calibration, consensus, evaluation, golde
 from agentgate.api.evaluation import Evaluation, EvaluationPlan, evaluate
 from agentgate.api.request import BaseSource, RunRequest
 from agentgate.canonical import Json
-from agentgate.load.labels import Labelled
+from agentgate.datasets.labels import LabelledOutput
 from agentgate.records.agents import ConsensusAgent
 from agentgate.records.case import Case
 from agentgate.records.checks import Check
-from agentgate.records.config import ModelSettings
+from agentgate.records.model_settings import ModelSettings
 from agentgate.records.run import Run
 from agentgate.records.trace import Trace
 from agentgate.records.verdict import Decision
@@ -68,7 +68,7 @@ def under_the_base(request: RunRequest, offer: BaseSource, named: Path) -> RunRe
 
 
 def judge_rows(
-    rows: Sequence[tuple[Labelled, Check]],
+    rows: Sequence[tuple[LabelledOutput, Check]],
     settings: ModelSettings,
     environment: Mapping[str, str],
     mask: Redactor,

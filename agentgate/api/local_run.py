@@ -10,11 +10,11 @@ from agentgate.api.git import current_source, ignored_input_files, run_git
 from agentgate.api.local_store import RunStore
 from agentgate.api.request import BaseSource, RunRequest
 from agentgate.api.result import RunResult
+from agentgate.config.project import Project
 from agentgate.errors import UsageError
 from agentgate.gate.shards import describe_shard_progress
 from agentgate.record import keyword_record
 from agentgate.records.agents import web_address
-from agentgate.records.case import Project
 from agentgate.records.run import CaseSelection
 from agentgate.records.verdict import Verdict
 

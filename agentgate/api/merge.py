@@ -24,11 +24,11 @@ from agentgate.api.run import check_accept
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import decide_at_current_prices
 from agentgate.api.targets import check_output_paths, list_project_files
+from agentgate.config.project import LoadOptions
+from agentgate.datasets.project import find_config
 from agentgate.errors import UsageError
 from agentgate.gate.rules.locked_dataset import apply_locked_flag
-from agentgate.load.project import find_config
 from agentgate.record import keyword_record
-from agentgate.records.case import Options
 from agentgate.records.run import Run
 from agentgate.store.history import History
 from agentgate.store.runs import decode_run, encode_run, read_run
@@ -162,10 +162,10 @@ def _uses_history(context: RunContext, config: Path, run: Run, state: StateFolde
         return History(state.folder).path.exists()
 
 
-def _load_options_of_shards(run: Run) -> Options:
+def _load_options_of_shards(run: Run) -> LoadOptions:
     """Recover the flags that the shards were run with."""
     flags = dict(zip(run.flags[::2], run.flags[1::2], strict=False))
-    options = Options(model=flags.get("--model"), mock=flags.get("--execution-mode") == "mock")
+    options = LoadOptions(model=flags.get("--model"), mock=flags.get("--execution-mode") == "mock")
     if run.kind in ("replayed", "replayed-tools"):
         return replace(options, replay=run.kind)
     return options

@@ -11,9 +11,9 @@ from agentgate.capture.recording import RecordedStep, RecordingStore
 from agentgate.capture.redaction import redact_step
 from agentgate.capture.replay_coverage import NEVER_REACHED
 from agentgate.capture.session import RecordingSink
+from agentgate.datasets.selection import select_cases
 from agentgate.errors import UsageError
-from agentgate.load.selection import select
-from agentgate.records.case import Key
+from agentgate.records.case import CaseKey
 from agentgate.records.run import Run
 from agentgate.redact import Redactor
 
@@ -35,7 +35,7 @@ class RecordingResult:
 
 async def record_cases(request: RunRequest, *, fresh: bool) -> RecordingResult:
     project, recorder = request.project, RecordingSink(fresh)
-    shelf, cases = RecordingStore(project), select(project.cases, request.selection)
+    shelf, cases = RecordingStore(project), select_cases(project.cases, request.selection)
     done = RecordingResult(await evaluation.run_without_checks(replace(request, recorder=recorder), cases))
     others = {shelf.path(case.key) for case in project.cases} - {shelf.path(case.key) for case in cases}
     # An empty recording is believed only of an agent that is known to use the proxy.
@@ -63,7 +63,7 @@ async def record_cases(request: RunRequest, *, fresh: bool) -> RecordingResult:
     return done
 
 
-def _old(shelf: RecordingStore, case: Key | None) -> Sequence[RecordedStep] | None:
+def _old(shelf: RecordingStore, case: CaseKey | None) -> Sequence[RecordedStep] | None:
     try:
         return shelf.read(case)
     except UsageError:
@@ -71,7 +71,7 @@ def _old(shelf: RecordingStore, case: Key | None) -> Sequence[RecordedStep] | No
 
 
 def _mask_the_others(
-    shelf: RecordingStore, cases: Sequence[Key | None], sent: Redactor, done: RecordingResult
+    shelf: RecordingStore, cases: Sequence[CaseKey | None], sent: Redactor, done: RecordingResult
 ) -> None:
     """An earlier `record` of other cases may never have seen the credential being sent."""
     fresh = {*done.written, *done.unchanged}
@@ -83,7 +83,7 @@ def _mask_the_others(
 
 def _store(
     shelf: RecordingStore,
-    case: Key | None,
+    case: CaseKey | None,
     taken: Sequence[RecordedStep],
     sent: Redactor,
     done: RecordingResult,

@@ -5,8 +5,8 @@ from dataclasses import field
 
 from agentgate.capture.session import RecordingSink, TraceSink
 from agentgate.checks.base import CheckContext
+from agentgate.config.project import Project
 from agentgate.record import keyword_record, record
-from agentgate.records.case import Project
 from agentgate.records.run import BasePolicy, CaseSelection, Run, Shard, SourceRevision
 from agentgate.redact import Redactor
 from agentgate.store.journal import Journal

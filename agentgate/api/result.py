@@ -19,7 +19,7 @@ from agentgate.store.atomic_file import write_file
 from agentgate.store.runs import encode_run
 
 if TYPE_CHECKING:
-    from agentgate.records.case import Project
+    from agentgate.config.project import Project
 
 
 @keyword_record

@@ -21,10 +21,10 @@ from agentgate.api.local_run import LocalRun, build_request, check_lock, with_ba
 from agentgate.api.local_store import RunStore
 from agentgate.api.targets import check_output_paths, list_project_files
 from agentgate.canonical import Json
+from agentgate.config.project import LoadOptions, Project
+from agentgate.datasets.selection import select_cases
 from agentgate.errors import UsageError
 from agentgate.gate.shards import parse_shard
-from agentgate.load.selection import select
-from agentgate.records.case import Options, Project
 from agentgate.records.run import CaseSelection, Run
 from agentgate.store.journal import Journal, read_journal
 from agentgate.store.runs import read_run
@@ -162,12 +162,14 @@ def prepare_baseline(
         )
 
 
-def build_load_options(model: str | None, execution_mode: str, replay: bool, replay_tools: bool) -> Options:
+def build_load_options(
+    model: str | None, execution_mode: str, replay: bool, replay_tools: bool
+) -> LoadOptions:
     if execution_mode not in get_args(ExecutionMode):
         raise UsageError(f"`execution_mode` must be `live` or `mock`, not {execution_mode!r}")
     if replay and replay_tools:
         raise UsageError("give `--replay` or `--replay-tools`, not both")
-    options = Options(model=model, mock=execution_mode == "mock")
+    options = LoadOptions(model=model, mock=execution_mode == "mock")
     if replay:
         return replace(options, replay="replayed")
     if replay_tools:
@@ -178,7 +180,7 @@ def build_load_options(model: str | None, execution_mode: str, replay: bool, rep
 def check_accept(project: Project, accept: Patterns) -> tuple[str, ...]:
     """Return the patterns of `--accept`. Raises `UsageError` if one matches no case."""
     patterns = to_patterns(accept)
-    select(project.cases, CaseSelection(cases=patterns))
+    select_cases(project.cases, CaseSelection(cases=patterns))
     return patterns
 
 

@@ -28,12 +28,12 @@ def locate_history(config: Path | None) -> History:
 
 def _file_for(folder: Path) -> Path:
     """AgentCarousel's fixtures have no config: a file above or below their folder stands for them."""
-    from agentgate.load.peers import carousel_tree
-    from agentgate.load.peers.reading import Reader
-    from agentgate.load.project import find_config
+    from agentgate.datasets.importers.base import LenientReader
+    from agentgate.datasets.importers.carousel import discovery
+    from agentgate.datasets.project import find_config
 
     found = find_config(folder)
-    return carousel_tree.find(found, Reader()).file if found.is_dir() else found
+    return discovery.find_fixtures(found, LenientReader()).file if found.is_dir() else found
 
 
 def find_history_entry(name: str, history: History) -> HistoryEntry | None:

@@ -20,15 +20,16 @@ from agentgate.api.setup_steps import SetupStepFailed
 from agentgate.audit import provenance
 from agentgate.capture.session import CaptureSession
 from agentgate.checks.judging.cache import is_clear_pass
+from agentgate.config.project import Project
+from agentgate.datasets.selection import select_cases
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.gate.change_gate import Gate
 from agentgate.gate.findings import Findings
 from agentgate.gate.rules.completeness import has_exhausted_retries
 from agentgate.llm.client import ModelClient
-from agentgate.load.selection import select
 from agentgate.record import record
 from agentgate.records.agents import AgentSettings, HttpAgent, is_exact
-from agentgate.records.case import Case, Project
+from agentgate.records.case import Case
 from agentgate.records.checks import needs_a_model, walk_check
 from agentgate.records.policy import Policy
 from agentgate.records.run import CaseRecord, Run, SourceRevision
@@ -89,7 +90,7 @@ class Session:
         self.base_lacks_room = False
         project = request.project
         where = ProcessContext(project.file.parent, request.environment, request.in_container)
-        self.head = self._side(project, select(project.cases, request.selection), where)
+        self.head = self._side(project, select_cases(project.cases, request.selection), where)
 
     def new_run(self, side: ProjectVersion, source: SourceRevision) -> Run:
         project, agent, now = side.project, side.caller.agent, datetime.now(UTC)
@@ -101,7 +102,7 @@ class Session:
             started=now.isoformat(timespec="seconds"),
             agentgate=__version__,
             kind=project.kind,
-            config=str(request.project.named),
+            config=str(request.project.loaded_from),
             flags=project.options.flags,
             source=source,
             policy=Policy.of(project.config),

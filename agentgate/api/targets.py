@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from agentgate.errors import UsageError
 
 if TYPE_CHECKING:
-    from agentgate.records.case import Project
+    from agentgate.config.project import Project
 
 
 def check_output_paths(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:

@@ -13,8 +13,8 @@ from agentgate.audit import chain
 from agentgate.audit.chain import EntryBody, IntegrityError, LogTail, VerifiedLog
 from agentgate.audit.entries import build_run_entries, entries_of_trace
 from agentgate.audit.excerpt import AUDIT_FOLDER, HEAD_FILE, LogExcerpt, decode_head, encode_head, tells_of
+from agentgate.config.project import Project
 from agentgate.errors import AgentgateError, Place
-from agentgate.records.case import Project
 from agentgate.records.policy import Policy
 from agentgate.records.provenance import AuditLogHead
 from agentgate.records.run import Run

@@ -10,9 +10,9 @@ from contextlib import suppress
 import webencodings
 
 from agentgate.canonical import sha256
+from agentgate.config.project import Project
+from agentgate.config.settings import Config
 from agentgate.records.agents import Asking, ConsensusAgent, PromptAgent, RecordedAgent
-from agentgate.records.case import Project
-from agentgate.records.config import Config
 from agentgate.records.provenance import InputFile, RunEnvironment
 from agentgate.redact import Redactor
 

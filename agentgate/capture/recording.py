@@ -11,9 +11,10 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
+from agentgate.config.project import Project
 from agentgate.errors import Place, UsageError
-from agentgate.load.text import read_text
-from agentgate.records.case import Key, Project
+from agentgate.files.text import read_text
+from agentgate.records.case import CaseKey
 from agentgate.records.spec import Count, dump_spec, spec
 from agentgate.store.atomic_file import write_file
 
@@ -99,7 +100,7 @@ class RecordingStore:
         self._root = project.root
         self._masks = project.config.replay.masks
 
-    def path(self, case: Key | None) -> Path:
+    def path(self, case: CaseKey | None) -> Path:
         if case is None:
             return self.folder / SHARED
         return self.folder / f"{_file_name(case[0])}/{_file_name(case[1])}.json"
@@ -107,7 +108,7 @@ class RecordingStore:
     def files(self) -> Iterator[Path]:
         return self.folder.glob("*/*.json")
 
-    def read(self, case: Key | None) -> tuple[RecordedStep, ...] | None:
+    def read(self, case: CaseKey | None) -> tuple[RecordedStep, ...] | None:
         """None when there is no recording. Raises `UsageError`."""
         path = self.path(case)
         if not path.is_file():
@@ -116,7 +117,7 @@ class RecordingStore:
             raise UsageError(_TOO_LARGE, place=Place(str(path)))
         return decode(read_text(path, str(path)), str(path))
 
-    def write(self, case: Key | None, steps: Sequence[RecordedStep]) -> None:
+    def write(self, case: CaseKey | None, steps: Sequence[RecordedStep]) -> None:
         """Raises `UsageError` for what could not be read again."""
         path, text = self.path(case), encode(steps)
         if not path.resolve().is_relative_to(self._root):

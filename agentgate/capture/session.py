@@ -18,11 +18,12 @@ from agentgate.capture.dispatcher import Dispatcher
 from agentgate.capture.observed_agent import ObservedAgent
 from agentgate.capture.recording import RecordedStep, RecordingStore
 from agentgate.capture.turns import CaptureMode, ProcessChannel
+from agentgate.config.project import Project
 from agentgate.errors import Place, UsageError
 from agentgate.llm import prices
 from agentgate.net.aiohttp_loader import load_aiohttp
 from agentgate.records.agents import AgentSettings, HttpAgent, Live
-from agentgate.records.case import Case, Key, Project
+from agentgate.records.case import Case, CaseKey
 from agentgate.redact import Redactor
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class RecordingSink:
 
     fresh: bool = False
     """Answer nothing from the earlier recordings."""
-    cases: dict[Key, list[RecordedStep]] = field(default_factory=dict)
+    cases: dict[CaseKey, list[RecordedStep]] = field(default_factory=dict)
     shared: dict[str, RecordedStep] = field(default_factory=dict)
     sent: set[str] = field(default_factory=set)
     """Every credential that the agent has sent, perhaps after a turn that already showed it."""
@@ -128,7 +129,7 @@ class CaptureSession:
 
         return ObservedAgent(self, settings, build, new_lane)
 
-    def deck(self, case: Key) -> Cassette | None:
+    def deck(self, case: CaseKey) -> Cassette | None:
         if self._reads and case not in self._recordings:
             self._recordings[case] = self.shelf.read(case)
         steps = self._recordings.get(case)
@@ -145,7 +146,7 @@ class CaptureSession:
         import_module("agentgate.capture.turn_result")
         prices.preload_prices()
 
-    def digest(self, case: Key) -> str:
+    def digest(self, case: CaseKey) -> str:
         steps = self._recordings.get(case)
         return "" if steps is None else self.shelf.digest(steps)
 
@@ -153,7 +154,7 @@ class CaptureSession:
         return tuple(sorted(self.shelf.digest([step]) for step in self.dispatcher.shared.steps))
 
     def command_to_record(self, case: Case) -> str:
-        named = str(self.project.named)
+        named = str(self.project.loaded_from)
         config = [] if named == "agentgate.yaml" else [named]
         return shlex.join(["agentgate", "record", *config, "--case", case.id])
 

@@ -14,11 +14,11 @@ from agentgate.checks.answers import answer_of
 from agentgate.checks.base import CheckContext, CheckResult, TurnReply, Unobservable
 from agentgate.checks.contracts import evaluate_contract
 from agentgate.checks.evaluate import evaluate
+from agentgate.config.settings import Config, SuiteLimits
 from agentgate.phrase import Phrase, say, truncate
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.checks import Check, MaxCost, MaxLatency, MaxTokens, OnField, Regex
-from agentgate.records.config import Config, Limits
 from agentgate.records.contracts import Contract, FailureMode
 from agentgate.records.reply import Reply, Usage
 
@@ -70,7 +70,7 @@ def find_weak_cases(cases: Sequence[Case], config: Config | None = None) -> list
     With `config`, a contract that would block the reply counts as a check.
     """
     contracts = config.contracts if config else ()
-    measured = {suite.name for suite in config.suites if suite.limits != Limits()} if config else set()
+    measured = {suite.name for suite in config.suites if suite.limits != SuiteLimits()} if config else set()
     suites: dict[str, list[Case]] = defaultdict(list)
     for case in cases:
         if not _only_measured(case, case.suite in measured):

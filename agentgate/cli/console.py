@@ -23,7 +23,7 @@ from agentgate.records.verdict import Decision, Verdict
 from agentgate.redact import Redactor, find_secrets
 
 if TYPE_CHECKING:
-    from agentgate.records.case import Options, Project
+    from agentgate.config.project import LoadOptions, Project
 
 _COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.ERROR: "red"}
 
@@ -41,9 +41,9 @@ class Console:
         self.redact = Redactor(find_secrets(self.environment))
         self._bar = Bar() if sys.stderr.isatty() and self.environment.get("TERM") != "dumb" else None
 
-    def load_project(self, config: Path, options: "Options | None" = None) -> "Project":
+    def load_project(self, config: Path, options: "LoadOptions | None" = None) -> "Project":
         from agentgate.api.context import load_comment_template
-        from agentgate.load.project import find_config, load_project
+        from agentgate.datasets.project import find_config, load_project
 
         project = load_project(find_config(config), self.environment, options)
         self.redact = self.redact.with_secrets(project.secrets)

@@ -6,8 +6,8 @@ from pathlib import Path
 from agentgate.api.legacy import update_goldens
 from agentgate.cli.console import open_console
 from agentgate.cli.run import request_for
+from agentgate.config.project import LoadOptions
 from agentgate.phrase import pluralize
-from agentgate.records.case import Options
 from agentgate.records.run import CaseSelection
 from agentgate.records.verdict import Verdict
 
@@ -21,7 +21,7 @@ def update(
     concurrency: int | None,
 ) -> None:
     with open_console(as_json=False) as shell:
-        project = shell.load_project(config, Options(goldens_may_be_missing=True))
+        project = shell.load_project(config, LoadOptions(goldens_may_be_missing=True))
         request = request_for(shell, project, concurrency, CaseSelection(suites, cases, tags))
         updated = update_goldens(request)
         for name in updated.written:

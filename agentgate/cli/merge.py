@@ -10,12 +10,12 @@ from agentgate.api.run_names import locate_history
 from agentgate.api.targets import check_output_paths, list_project_files
 from agentgate.cli.console import Console, ReportFiles, open_console
 from agentgate.cli.run import base_offer, baseline_for, check_lock, request_for, with_base
+from agentgate.config.project import LoadOptions
+from agentgate.datasets.project import find_config
 from agentgate.errors import UsageError
 from agentgate.gate import change_gate
 from agentgate.gate.rules.locked_dataset import apply_locked_flag
 from agentgate.gate.shards import merge_shards
-from agentgate.load.project import find_config
-from agentgate.records.case import Options
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
 from agentgate.runner.pricing import Pricing
@@ -99,6 +99,6 @@ def _replay(run: Run) -> Literal["replayed", "replayed-tools"] | None:
     return run.kind if run.kind in ("replayed", "replayed-tools") else None
 
 
-def _options(run: Run) -> Options:
+def _options(run: Run) -> LoadOptions:
     flags = dict(zip(run.flags[::2], run.flags[1::2], strict=False))
-    return Options(model=flags.get("--model"), mock=flags.get("--execution-mode") == "mock")
+    return LoadOptions(model=flags.get("--model"), mock=flags.get("--execution-mode") == "mock")

@@ -14,12 +14,12 @@ from agentgate.api.stored_runs import StoredRun, find_baseline, load_from_file, 
 from agentgate.api.targets import check_output_paths, list_project_files
 from agentgate.canonical import Json
 from agentgate.cli.console import Console, ReportFiles, open_console
+from agentgate.config.project import LoadOptions, Project
+from agentgate.datasets.selection import select_cases
 from agentgate.errors import UsageError
 from agentgate.gate.rules.locked_dataset import apply_locked_flag
 from agentgate.gate.shards import describe_shard_progress, parse_shard
-from agentgate.load.selection import select
 from agentgate.records.agents import web_address
-from agentgate.records.case import Options, Project
 from agentgate.records.run import CaseSelection, Run
 from agentgate.records.verdict import Decision, Verdict
 from agentgate.report.figures import count_agent_calls
@@ -106,7 +106,7 @@ def baseline(
         project = shell.load_project(config, options_for(model, execution_mode, replay, replay_tools))
         state = StateFolder(project.file, project.kind)
         check_output_paths([out or state.baseline, markdown, junit], list_project_files(project))
-        select(project.cases, CaseSelection(cases=accept))
+        select_cases(project.cases, CaseSelection(cases=accept))
         against = find_baseline(previous, state.folder) if previous is not None else None
         request, before = request_for(shell, project, concurrency), against.run if against else None
         keeper = RunStore(shell.warn, state, against, project.config.history)
@@ -186,10 +186,10 @@ def _finish_shard(shell: Console, run: Run, keeper: RunStore, out: Path | None, 
     sys.exit(code)
 
 
-def options_for(model: str | None, execution_mode: str, replay: bool, replay_tools: bool) -> Options:
+def options_for(model: str | None, execution_mode: str, replay: bool, replay_tools: bool) -> LoadOptions:
     if replay and replay_tools:
         raise UsageError("give `--replay` or `--replay-tools`, not both")
-    options = Options(model=model, mock=execution_mode == "mock")
+    options = LoadOptions(model=model, mock=execution_mode == "mock")
     return replace(options, replay="replayed" if replay else "replayed-tools" if replay_tools else None)
 
 

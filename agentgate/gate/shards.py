@@ -14,7 +14,7 @@ from agentgate.errors import UsageError
 from agentgate.gate.baseline_gate import BaselineGate
 from agentgate.gate.findings import Findings
 from agentgate.phrase import list_names
-from agentgate.records.case import Key
+from agentgate.records.case import CaseKey
 from agentgate.records.run import CaseRecord, Run, Shard
 from agentgate.records.trial import Trial, TrialRole
 
@@ -84,7 +84,7 @@ def merge_shards(shards: Sequence[Run]) -> Run:
     """One run from every shard, each exactly once. Raises `UsageError`."""
     _require_each_once(shards)
     first = shards[0]
-    trials: dict[Key, list[Trial]] = {}
+    trials: dict[CaseKey, list[Trial]] = {}
     for run in shards:
         assert run.shard is not None
         if problem := describe_mismatch(first, run):

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Sequence
 
 from agentgate.agents.prompt import tools_of
 from agentgate.canonical import Json
+from agentgate.config.project import Project
+from agentgate.datasets.tool_definitions import deduplicate_tools, extract_tools
 from agentgate.errors import Place
-from agentgate.load.files import Folder
-from agentgate.load.text import read_text
-from agentgate.load.tools import each_once, tools_in
-from agentgate.load.yaml import parse_yaml
+from agentgate.files.folder import Folder
+from agentgate.files.text import read_text
+from agentgate.files.yaml import parse_yaml
 from agentgate.record import record
 from agentgate.records.agents import Asking, ConsensusAgent, PromptAgent, ToolDefinition
-from agentgate.records.case import Case, Project
+from agentgate.records.case import Case
 from agentgate.records.case_kinds import CaseKind, classify_case
 from agentgate.records.checks import Tools, walk_check
 from agentgate.records.contracts import ForbiddenTools
@@ -70,11 +71,11 @@ def build_profile(project: Project, suite: str | None = None) -> AgentProfile:
     """All that a project says of the agent of this suite, or of its first. Raises `UsageError`."""
     config = project.config
     suite = suite or config.suites[0].name
-    agent, folder = config.agent_of(suite), Folder(project.file.parent)
+    agent, folder = config.agent_for_suite(suite), Folder(project.file.parent)
     file = agent.prompt if isinstance(agent, Asking) else None
     own = [case for case in project.cases if case.suite == suite]
     return AgentProfile(
-        prompt=folder.text(file, Place(str(project.file))) if file else "",
+        prompt=folder.read_text(file, Place(str(project.file))) if file else "",
         tools=find_declared_tools(project, suite) or define_tools_by_name(find_expected_tools(own)),
         existing=sorted(project.cases, key=lambda case: case.suite != suite),
         output_schema=agent.output_schema if isinstance(agent, PromptAgent) else None,
@@ -98,7 +99,7 @@ def find_declared_tools(project: Project, suite: str | None = None) -> list[Tool
     config, folder, shelf = project.config, Folder(project.file.parent), RecordingStore(project)
     found = [
         ToolDefinition(name=tool.name, description=tool.description, parameters=tool.parameters)
-        for agent in ([config.agent_of(suite)] if suite else config.agents)
+        for agent in ([config.agent_for_suite(suite)] if suite else config.agents)
         if isinstance(agent, PromptAgent)
         for tool in tools_of(agent, folder, Place(str(project.file)))
     ]
@@ -106,8 +107,8 @@ def find_declared_tools(project: Project, suite: str | None = None) -> list[Tool
         keys = [c.key for c in project.cases if suite in (None, c.suite) and shelf.path(c.key).is_file()]
         # An even spread, since an agent offers much the same tools in every case.
         for key in keys[:: len(keys) // _RECORDINGS_READ + 1]:
-            found += tools_in([step.request.get("body") for step in shelf.read(key) or ()])
-    return each_once(found)
+            found += extract_tools([step.request.get("body") for step in shelf.read(key) or ()])
+    return deduplicate_tools(found)
 
 
 def define_tools_by_name(names: Iterable[str]) -> list[ToolDefinition]:

@@ -9,8 +9,8 @@ import yaml
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.load.text import read_bytes, read_text
-from agentgate.load.yaml import parse_yaml
+from agentgate.files.text import read_bytes, read_text
+from agentgate.files.yaml import parse_yaml
 from agentgate.records.spec import to_plain_json
 
 _PASTE = "Leave out `--to`, and paste the case where it belongs."

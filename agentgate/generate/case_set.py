@@ -14,10 +14,10 @@ from rapidfuzz.distance import Levenshtein
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.checks.weak_cases import find_weak_cases
+from agentgate.datasets.cases import CaseBuilder
+from agentgate.datasets.checks import CheckLoader
 from agentgate.errors import Place, UsageError
-from agentgate.load.cases import CaseMaker
-from agentgate.load.checks import CheckLoader
-from agentgate.load.files import Folder
+from agentgate.files.folder import Folder
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.redact import MASK, Redactor
@@ -48,7 +48,7 @@ def build_input_fields(turns: Sequence[Json]) -> dict[str, Json]:
 
 def load_rows(rows: Sequence[dict[str, Json]]) -> list[Case]:
     """Rows that a collection kept earlier."""
-    return _maker().cases([(row, _PLACE) for row in rows], _PLACE) if rows else []
+    return _maker().build_cases([(row, _PLACE) for row in rows], _PLACE) if rows else []
 
 
 class NewCaseSet:
@@ -94,7 +94,7 @@ class NewCaseSet:
     def _load(self, row: dict[str, Json]) -> Case:
         if MASK in self._mask(canonical.to_json(row)):
             raise UsageError("it holds a secret, or the mask of one")
-        return self._maker.cases([(row, _PLACE)], _PLACE)[0]
+        return self._maker.build_cases([(row, _PLACE)], _PLACE)[0]
 
     def _weak(self, loaded: dict[int, Case]) -> dict[int, str]:
         """A newcomer is also at fault if its answer would pass a case that was kept before it."""
@@ -123,8 +123,8 @@ class NewCaseSet:
         return chosen
 
 
-def _maker() -> CaseMaker:
-    return CaseMaker(_SUITE, (), CheckLoader(Folder(Path())), has_contract=False)
+def _maker() -> CaseBuilder:
+    return CaseBuilder(_SUITE, (), CheckLoader(Folder(Path())), has_contract=False)
 
 
 def _gist(said: Json) -> str:

@@ -6,10 +6,10 @@ from itertools import permutations
 
 from agentgate.canonical import Json, as_text, to_json
 from agentgate.checks.base import try_parse_json
+from agentgate.files.validation import suggest_name
 from agentgate.generate.agent_profile import CaseQuota
 from agentgate.generate.case_set import build_input_fields
 from agentgate.generate.draft_prompt import MAX_CHECKS, MAX_TURNS, DraftPrompt
-from agentgate.load.validate import nearest
 from agentgate.numerals import find_numbers
 from agentgate.phrase import truncate
 from agentgate.records.agents import ToolDefinition
@@ -115,7 +115,9 @@ def _field(check: dict[str, Json], form: DraftPrompt) -> dict[str, Json]:
 def _tool(name: str, form: DraftPrompt) -> ToolDefinition:
     tools = {tool.name: tool for tool in form.brief.tools}
     if name not in tools:
-        raise InvalidDraft(f"the agent has no tool `{truncate(name, 60)}`. {nearest(name, tools, 'tools')}")
+        raise InvalidDraft(
+            f"the agent has no tool `{truncate(name, 60)}`. {suggest_name(name, tools, 'tools')}"
+        )
     return tools[name]
 
 
@@ -129,7 +131,9 @@ def _call(tool: ToolDefinition, written: Json) -> Json:
     known = schema.get("properties")
     if isinstance(known, dict) and not schema.get("additionalProperties"):
         for key in sorted(args.keys() - known.keys()):
-            raise InvalidDraft(f"`{tool.name}` has no argument `{key}`. {nearest(key, known, 'arguments')}")
+            raise InvalidDraft(
+                f"`{tool.name}` has no argument `{key}`. {suggest_name(key, known, 'arguments')}"
+            )
     try:
         validator = schema_validator(to_json(schema))
     except ValueError:

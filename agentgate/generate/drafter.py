@@ -16,8 +16,8 @@ from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError
 from agentgate.phrase import escape_controls
 from agentgate.record import record
 from agentgate.records.case_kinds import CaseKind
-from agentgate.records.config import ModelSettings
 from agentgate.records.llm_settings import Sampling
+from agentgate.records.model_settings import ModelSettings
 from agentgate.records.reply import TokenCounts, Usage, with_token_counts
 from agentgate.redact import Redactor
 from agentgate.runner.pricing import Pricing

@@ -10,16 +10,17 @@ from agentgate.agents.base import Crash
 from agentgate.agents.envelope import is_envelope, parse_response
 from agentgate.canonical import Json
 from agentgate.capture import recording
+from agentgate.config.project import Project
 from agentgate.errors import Place, UsageError
+from agentgate.files.jsonl import parse_json_or_jsonl
+from agentgate.files.text import read_text
 from agentgate.generate.agent_profile import AgentExample
 from agentgate.generate.from_trace import is_clean_pass
 from agentgate.generate.transcripts import RecordedConversation, extract_conversation
-from agentgate.load.text import read_text
-from agentgate.load.tools import json_values
 from agentgate.records import run as run_file
 from agentgate.records import trace as trace_file
 from agentgate.records.agents import ToolDefinition
-from agentgate.records.case import Case, Project
+from agentgate.records.case import Case
 from agentgate.records.case_kinds import parse_kind_tag
 from agentgate.records.reply import Reply
 from agentgate.records.run import CaseRecord, Run
@@ -76,7 +77,7 @@ class ExampleCollector:
     def _file(self, path: Path) -> None:
         name = str(path)
         text = read_text(path, name)
-        values = json_values(text, name)
+        values = parse_json_or_jsonl(text, name)
         first = values[0][0] if len(values) == 1 else None
         match first.get("format") if isinstance(first, dict) else None:
             case trace_file.FORMAT:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
-from agentgate.load.placeholders import reads_expected
+from agentgate.config.placeholders import reads_expected
 from agentgate.records.reply import Reply
 from agentgate.records.trace import Trace
 from agentgate.records.trial import Trial

@@ -6,7 +6,7 @@ from agentgate.canonical import Json
 from agentgate.capture import observations
 from agentgate.capture.recording import RecordedStep
 from agentgate.capture.turns import TurnCapture
-from agentgate.load.tools import tools_in
+from agentgate.datasets.tool_definitions import extract_tools
 from agentgate.record import record
 from agentgate.records.agents import ToolDefinition
 from agentgate.records.reply import Reply
@@ -53,7 +53,7 @@ def extract_conversation(steps: Sequence[RecordedStep], mask: Redactor) -> Recor
     is_one = is_one and not bodies[0].get("previous_response_id") and not _holds_media(bodies)
     return RecordedConversation(
         "\n\n".join(filter(None, system)),
-        tools_in(bodies),
+        extract_tools(bodies),
         tuple(whole[len(asked[0]) - 1 :]) if is_one else (),
         tuple(opening[:-1]),
         Reply(chats[-1][1], calls),

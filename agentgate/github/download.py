@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import httpx
 
 from agentgate.canonical import sha256
+from agentgate.files.archive import BadArchive
+from agentgate.files.archive import read_member as member_of
 from agentgate.github import payloads
 from agentgate.github.api import API_VERSION, GitHubApi
 from agentgate.github.errors import BadArtifact, GitHubUnavailable
 from agentgate.github.retry import failure, scrub, unreachable, with_retries
-from agentgate.load.archive import BadArchive, member_of
 from agentgate.net.httpx_clients import build_sync_client
 
 MAX_ARTIFACT_BYTES = 256 * 1024 * 1024

@@ -6,12 +6,12 @@ from statistics import fmean
 
 from agentgate.api.legacy import INTERRUPTED, judge
 from agentgate.api.request import RunRequest
+from agentgate.config.settings import GateSettings
 from agentgate.errors import AgentgateError
 from agentgate.optimize.workspace import PromptWorkspace
 from agentgate.phrase import pluralize
 from agentgate.record import record
-from agentgate.records.case import Case, Key
-from agentgate.records.config import Gate
+from agentgate.records.case import Case, CaseKey
 from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Cause, Decision, Verdict
@@ -72,7 +72,7 @@ class OptimizationBudget:
             self.max_usd is None or cost < self.max_usd
         )
 
-    def capped(self, gate: Gate) -> Gate:
+    def capped(self, gate: GateSettings) -> GateSettings:
         """The config's caps, lowered to what is left."""
         if self.max_calls is not None:
             left = self.max_calls - self.agent_calls
@@ -93,7 +93,7 @@ class PromptScores:
     """Whole evidence about one prompt on some cases."""
 
     run: Run
-    by_case: dict[Key, float]
+    by_case: dict[CaseKey, float]
 
     @classmethod
     def from_run(cls, run: Run) -> "PromptScores":

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import webencodings
 
+from agentgate.config.project import Project
 from agentgate.errors import AgentgateError, Place, UsageError
-from agentgate.load.files import Folder
-from agentgate.load.text import read_bytes, read_text
+from agentgate.files.folder import Folder
+from agentgate.files.text import read_bytes, read_text
 from agentgate.phrase import list_names
 from agentgate.record import record
 from agentgate.records.agents import AgentSettings, Asking, HttpAgent, Live
-from agentgate.records.case import Project
 
 MAX_PROMPT_CHARACTERS = 400_000
 _PROGRAMS = re.compile(r"\.(?:py[wi]?|[cm]?[jt]sx?|(?:ba|z)?sh|rb|php|pl|lua|go|rs|java|kt|cs|r|ps1)", re.I)
@@ -86,7 +86,7 @@ def select_prompt(project: Project, named: Path | None) -> tuple[PromptFile, Pro
     if project.kind != "live":
         raise UsageError(f"a {project.kind} agent gives the same answers whatever the prompt", place=place)
     file = PromptFile.read(named or _only_prompt(project))
-    agents = {suite.name: config.agent_of(suite.name) for suite in config.suites}
+    agents = {suite.name: config.agent_for_suite(suite.name) for suite in config.suites}
     suites = {
         name for name, agent in agents.items() if uses_prompt_file(agent, file, project) or _is_ours(agent)
     }
@@ -109,7 +109,9 @@ def list_prompt_files(project: Project) -> list[Path]:
     """Those that the config names, each once."""
     folder, place = Folder(project.file.parent), Place(str(project.file))
     names = (agent.prompt for agent in project.config.agents if isinstance(agent, Asking) and agent.prompt)
-    return list({path.resolve(): path for path in (folder.existing(name, place) for name in names)}.values())
+    return list(
+        {path.resolve(): path for path in (folder.require_file(name, place) for name in names)}.values()
+    )
 
 
 def _is_ours(agent: AgentSettings) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from agentgate.optimize.measurement import PromptScores, RecheckAllowance
-from agentgate.records.case import Case, Key
+from agentgate.records.case import Case, CaseKey
 from agentgate.records.case_kinds import CaseKind, classify_case
 from agentgate.records.run import CaseRecord
 from agentgate.stats.distributions import hypergeometric_tail
@@ -25,8 +25,8 @@ class SafetyGuard:
     def __init__(self, original: str, cases: Sequence[Case], spare: RecheckAllowance) -> None:
         self._original, self._spare = original, spare
         self._cases = {case.key: case for case in cases}
-        self._trials = Counter[Key]()
-        self._lapses = Counter[tuple[Key, Lapse]]()
+        self._trials = Counter[CaseKey]()
+        self._lapses = Counter[tuple[CaseKey, Lapse]]()
 
     def learn(self, scores: PromptScores) -> None:
         """From trials of the original."""

@@ -8,7 +8,7 @@ from agentgate.optimize.measurement import MeasurePrompt, OptimizationBudget, Pr
 from agentgate.optimize.proposals import PromptEdit, ProposeEdits, describe_cause
 from agentgate.optimize.safety import SafetyGuard
 from agentgate.record import record
-from agentgate.records.case import Case, Key
+from agentgate.records.case import Case, CaseKey
 from agentgate.records.run import CaseRecord
 
 _MOST_SHOWN = 8
@@ -71,7 +71,7 @@ class PromptSearch:
     reserve: int = 0
     """Agent calls that the budget must still allow when the search is over."""
     rounds: list[SearchRound] = field(default_factory=list)
-    _written_from: dict[str, Collection[Key]] = field(default_factory=dict)
+    _written_from: dict[str, Collection[CaseKey]] = field(default_factory=dict)
 
     def run(self, report: Callable[[SearchRound], None]) -> SearchStop:
         while self.scores.mean(self.cases) < self.goal.target - _NO_GAIN:
@@ -110,7 +110,7 @@ class PromptSearch:
         self._try(done.attempts, shown)
         done.score = self.scores.mean(self.cases)
 
-    def _try(self, attempts: Sequence[EditAttempt], shown: Collection[Key]) -> None:
+    def _try(self, attempts: Sequence[EditAttempt], shown: Collection[CaseKey]) -> None:
         """A trial of all the edits together finds the cases that they move. There each must prove itself."""
         text = _edited(self.text, attempts)
         if not (attempts := [attempt for attempt in attempts if not attempt.rejected]):
@@ -149,7 +149,7 @@ class PromptSearch:
         gains = scores.mean(cases) > self.scores.mean(cases) + _NO_GAIN
         return self.guard.harm(text, scores, self.reserve) or ("" if gains else _NO_HELP)
 
-    def _moved(self, scores: PromptScores) -> set[Key]:
+    def _moved(self, scores: PromptScores) -> set[CaseKey]:
         """The cases that still differ when the best prompt is run again: its old trial may have been luck."""
         keys = {case.key for case in scores.run.cases if self._moves(scores, case)}
         if cases := [case for case in self.cases if case.key in keys]:

@@ -15,11 +15,11 @@ from pathlib import Path
 
 from agentgate.api.git import run_git
 from agentgate.api.request import RunRequest
+from agentgate.config.project import Project
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.limits import MB
 from agentgate.optimize.prompt_file import PromptFile, uses_prompt_file
 from agentgate.records.agents import AgentSettings, Asking
-from agentgate.records.case import Project
 from agentgate.store.state import STATE_FOLDER
 
 MOST_FILES = 100_000
@@ -32,7 +32,9 @@ class PromptWorkspace:
         # Python trusts its compiled files while a source's size and second are the same.
         self._seconds = itertools.count(int(time.time()))
         suites = {case.suite for case in self._project.cases}
-        self._copied = not all(isinstance(self._project.config.agent_of(name), Asking) for name in suites)
+        self._copied = not all(
+            isinstance(self._project.config.agent_for_suite(name), Asking) for name in suites
+        )
         self._slot = scratch / file.path.name
         config = self._project.file
         if self._copied:

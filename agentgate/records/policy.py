@@ -2,13 +2,10 @@
 
 from dataclasses import field
 
-from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.record import record
-from agentgate.records.config import Config
-from agentgate.records.contracts import Assertion, FailureMode, kind_of
+from agentgate.records.contracts import FailureMode
 from agentgate.records.llm_settings import Price
-from agentgate.records.spec import dump_spec
 
 
 @record
@@ -45,45 +42,8 @@ class Policy:
     """By `--locked`, which unlike the config binds no later run."""
 
     @classmethod
-    def of(cls, config: Config) -> "Policy":
-        suites = tuple(
-            SuitePolicy(
-                suite.name,
-                suite.threshold,
-                suite.limits.p95_latency_ms,
-                suite.limits.cost_per_call_usd,
-                suite.score == "mean",
-            )
-            for suite in config.suites
-        )
-        contracts = tuple(
-            ContractPolicy(
-                contract.name,
-                contract.failure_mode,
-                tuple(suite.name for suite in suites if contract.covers(suite.name)),
-                tuple(_remembered(assertion) for assertion in contract.assertions),
-            )
-            for contract in config.contracts
-        )
-        gate = config.gate
-        return cls(
-            suites,
-            contracts,
-            gate.false_block_rate,
-            gate.report_only,
-            gate.max_cost_rise,
-            gate.block_on_regression,
-            gate.max_score_drop,
-            config.prices,
-            self_approval=gate.self_approval,
-            locked=gate.locked,
-        )
+    def of(cls, config: Json) -> "Policy":
+        """To be removed once its last caller uses `build_policy`."""
+        from agentgate.config.policy import build_policy
 
-
-def _remembered(assertion: Assertion) -> Json:
-    """A typed assertion in full, so that tighter can be told from looser; a check by its digest."""
-    rule = dump_spec(assertion)
-    if "values" in rule:
-        # The policy is stored unmasked, and only needs to tell values apart.
-        rule["values"] = [canonical.digest(value) for value in rule["values"]]
-    return rule if "type" in rule else {"type": kind_of(assertion), "digest": canonical.digest(rule)}
+        return build_policy(config)

@@ -12,7 +12,7 @@ from agentgate.canonical import Json
 from agentgate.errors import Place
 from agentgate.record import record
 from agentgate.records.agents import Kind, is_exact
-from agentgate.records.case import Key
+from agentgate.records.case import CaseKey
 from agentgate.records.policy import Policy
 from agentgate.records.provenance import EmbeddedAuditLog, InputFile, RunEnvironment
 from agentgate.records.trend import TrendPoint
@@ -55,7 +55,7 @@ class CaseRecord:
     """The number of turns, plus the user's messages in the case's fixed history."""
 
     @property
-    def key(self) -> Key:
+    def key(self) -> CaseKey:
         return self.suite, self.id
 
     def completed_trials(self, role: TrialRole = TrialRole.SAMPLE) -> list[Trial]:

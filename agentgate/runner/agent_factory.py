@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
 
 from agentgate.agents.base import Agent, AgentRequest, AgentResponse, NotRecorded, ProcessContext
+from agentgate.config.project import Project
 from agentgate.errors import Place
+from agentgate.files.folder import Folder
 from agentgate.llm.client import ModelClient
-from agentgate.load.files import Folder
 from agentgate.net.aiohttp_loader import load_aiohttp
 from agentgate.records import agents
-from agentgate.records.case import Project
 
 Build = Callable[[agents.AgentSettings], Agent]
 
@@ -25,7 +25,7 @@ def build_agent(
     built: list[tuple[agents.AgentSettings, Agent]] = []
     by_suite = {}
     for suite in suites:
-        settings = project.config.agent_of(suite)
+        settings = project.config.agent_for_suite(suite)
         agent = next((agent for other, agent in built if other == settings), None)
         if agent is None:
             agent = watch(settings, lambda changed: _build(changed, project, where, models))

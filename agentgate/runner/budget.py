@@ -2,7 +2,7 @@
 
 import asyncio
 
-from agentgate.records.config import Gate
+from agentgate.config.settings import GateSettings
 from agentgate.records.reply import Usage
 from agentgate.records.run import EarlyStop
 from agentgate.records.trial import Outcome
@@ -12,7 +12,7 @@ _ROUNDING = 1e-9
 
 
 class Budget:
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: GateSettings) -> None:
         self._most_calls = gate.max_calls
         self._most_cost = gate.max_cost_usd
         self._calls = 0

@@ -7,12 +7,12 @@ from agentgate import canonical
 from agentgate.agents.base import ProcessContext
 from agentgate.checks.base import CheckContext, CheckResult
 from agentgate.checks.judging.client import JudgeClient, JudgeContext
+from agentgate.config.settings import Config
 from agentgate.llm.client import ModelClient
 from agentgate.record import record
 from agentgate.records.agents import PythonAgent
 from agentgate.records.case import Case
 from agentgate.records.checks import Check, CustomCheck, needs_a_model, walk_check
-from agentgate.records.config import Config
 from agentgate.runner.checkers import Checkers
 
 

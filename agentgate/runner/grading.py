@@ -12,9 +12,9 @@ from agentgate.checks.contracts import broken_before_crash, evaluate_contract
 from agentgate.checks.evaluate import evaluate
 from agentgate.checks.judging.client import JudgeContext
 from agentgate.checks.judging.panel import JudgeOutage
-from agentgate.records.case import Case, Key
+from agentgate.config.settings import Config
+from agentgate.records.case import Case, CaseKey
 from agentgate.records.checks import Rubric, Tools
-from agentgate.records.config import Config
 from agentgate.records.contracts import Contract
 from agentgate.records.reply import Usage, total_usage, with_token_counts
 from agentgate.records.trial import BASE_ROLES, Outcome, Trial, TrialRole
@@ -61,7 +61,7 @@ class Grader:
         self._pricing = pricing
         self._keep = keep
         self._watch = watch
-        self.new_checks: dict[Key, set[str]] = {}
+        self.new_checks: dict[CaseKey, set[str]] = {}
         """Checks that the baseline never ran. Failing one says nothing about those that it did."""
 
     def contracts_for(self, case: Case, role: TrialRole) -> list[Contract]:

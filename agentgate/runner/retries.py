@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from agentgate.agents.base import Outage
 from agentgate.net.errors import ErrorKind
-from agentgate.records.case import Key
+from agentgate.records.case import CaseKey
 
 # With one call in ten lost, eight attempts lose one trial in a hundred million.
 _ATTEMPTS = 8
@@ -51,7 +51,7 @@ class Patience:
         self._answers = 0
         self._silent = 0
         self._hung = 0
-        self._timed_out: set[Key] = set()
+        self._timed_out: set[CaseKey] = set()
         self._not_before = 0.0
         self._scout: Attempts | None = None
         self._starving: set[Attempts] = set()
@@ -121,7 +121,7 @@ class Patience:
             self._silent += 1
         return outage.trouble is ErrorKind.UNREACHABLE or self._silent >= _SILENT_TRIALS
 
-    def is_hung(self, case: Key, attempts: Attempts) -> bool:
+    def is_hung(self, case: CaseKey, attempts: Attempts) -> bool:
         """The same for a timeout. A case counts once, so confirming slow cases never looks like a hang."""
         if case not in self._timed_out and self._answers == attempts.answers_before:
             self._hung += 1

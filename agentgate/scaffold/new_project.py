@@ -6,10 +6,10 @@ from pathlib import Path
 import yaml
 from pydantic import TypeAdapter
 
+from agentgate.config.placeholders import expand_variables, find_variables
 from agentgate.errors import Place, UsageError
+from agentgate.files.validation import validate
 from agentgate.llm.providers import ProviderDirectory, split_model_name
-from agentgate.load.placeholders import variables_in, with_environment
-from agentgate.load.validate import validate
 from agentgate.record import record
 from agentgate.records.agents import AgentSettings
 from agentgate.scaffold.files import find_free_path
@@ -59,9 +59,9 @@ def build_agent_settings(kind: str, target: str, **more: str) -> dict[str, str]:
         target.endswith("/") or Path(target).name in ("", "..", CONFIG_NAME)
     ):
         raise UsageError(f"`{target}` cannot be that file", hint=f"Name one such as {offer.default}.")
-    stand_ins = {name: make_dummy_value(name) for name in variables_in(settings)}
+    stand_ins = {name: make_dummy_value(name) for name in find_variables(settings)}
     try:
-        validate(_AGENT, with_environment(settings, stand_ins, Place(CONFIG_NAME)), Place(CONFIG_NAME))
+        validate(_AGENT, expand_variables(settings, stand_ins, Place(CONFIG_NAME)), Place(CONFIG_NAME))
     except UsageError as error:
         raise UsageError(error.message, hint=error.hint) from None
     if "model" in settings:

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from agentgate.api.git import run_git
+from agentgate.datasets.importers.carousel.discovery import holds_fixtures
+from agentgate.datasets.project import find_config
 from agentgate.errors import Place, UsageError
-from agentgate.load.peers.carousel_tree import holds_fixtures
-from agentgate.load.project import find_config
 from agentgate.record import record
 
 _USUAL_BRANCHES = ("main", "master", "trunk")

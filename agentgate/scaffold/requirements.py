@@ -8,14 +8,15 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from agentgate.api.validation import check_models, configured_models
+from agentgate.config.placeholders import find_variables
+from agentgate.config.project import LoadOptions, Project
+from agentgate.datasets.importers import providers
+from agentgate.datasets.importers.base import LenientReader
+from agentgate.datasets.importers.carousel import discovery
+from agentgate.datasets.project import load_project
 from agentgate.errors import MissingSecret, UsageError
 from agentgate.llm.providers import PROVIDERS, ProviderDirectory, split_model_name
-from agentgate.load.peers import carousel_tree, providers
-from agentgate.load.peers.reading import Reader
-from agentgate.load.placeholders import variables_in
-from agentgate.load.project import load_project
 from agentgate.records.agents import HttpAgent, Live
-from agentgate.records.case import Options, Project
 from agentgate.scaffold.new_project import make_dummy_value
 
 _USUAL_MODEL = "openai:gpt-4o-mini"
@@ -37,7 +38,7 @@ class WorkflowRequirements:
 
 
 def choose_default_model(environment: Mapping[str, str]) -> str:
-    return providers.judge_by_key(environment) or _USUAL_MODEL
+    return providers.choose_judge(environment) or _USUAL_MODEL
 
 
 def _keys_at_hand(environment: Mapping[str, str]) -> list[str]:
@@ -61,8 +62,8 @@ def fixtures_lack_model(config: Path) -> bool:
     """Whether these are fixtures that name no model to answer them."""
     if not config.is_dir():
         return False
-    reader = Reader()
-    return not carousel_tree.settings(carousel_tree.find(config, reader).root, reader).generator.model
+    reader = LenientReader()
+    return not discovery.read_settings(discovery.find_fixtures(config, reader).root, reader).generator.model
 
 
 def find_new_agent_requirements(
@@ -71,7 +72,7 @@ def find_new_agent_requirements(
     """For the `agent` section of a new config."""
     kind = settings["type"]
     runs_code = kind in ("python", "node", "command") or "start" in settings
-    secrets = variables_in(dict(settings)) + (_keys_at_hand(environment) if runs_code else [])
+    secrets = find_variables(dict(settings)) + (_keys_at_hand(environment) if runs_code else [])
     if kind == "prompt":
         secrets += _keys_for([settings["model"]], ProviderDirectory({}, {}, False))
     unreachable = kind == "http" and _is_unreachable(settings["url"], settings.get("start"))
@@ -82,7 +83,7 @@ def find_config_requirements(
     config: Path, environment: Mapping[str, str], model: str
 ) -> WorkflowRequirements:
     """For a config that is there. Raises `UsageError` if it does not load."""
-    project, variables = _loaded(config, environment, Options(model=model or None))
+    project, variables = _loaded(config, environment, LoadOptions(model=model or None))
     agents = project.config.agents
     runs_code = any(
         agent.start if isinstance(agent, HttpAgent) else isinstance(agent, Live) for agent in agents
@@ -97,7 +98,7 @@ def find_config_requirements(
     )
 
 
-def _loaded(config: Path, environment: Mapping[str, str], options: Options) -> tuple[Project, list[str]]:
+def _loaded(config: Path, environment: Mapping[str, str], options: LoadOptions) -> tuple[Project, list[str]]:
     """The project, and the variables that it cannot do without. Those that are not set get a stand-in."""
     wanted: dict[str, str] = {}
     # Without the others, each variable that the config reads is asked for in turn.

@@ -9,8 +9,8 @@ from importlib import metadata
 from pathlib import Path
 
 from agentgate.errors import UsageError
-from agentgate.load.text import read_text
-from agentgate.load.yaml import parse_yaml
+from agentgate.files.text import read_text
+from agentgate.files.yaml import parse_yaml
 from agentgate.record import record
 from agentgate.scaffold.repository import InitTarget
 from agentgate.scaffold.templates import format_yaml_scalar, render_template

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agentgate import limits
 from agentgate.errors import Place, UsageError
-from agentgate.load.archive import BadArchive, member_of, names_in
+from agentgate.files.archive import BadArchive, list_members, read_member
 from agentgate.record import record
 from agentgate.store.runs import read_run_bytes
 
@@ -46,13 +46,13 @@ def _read_folder(folder: Path) -> RunArtifact:
 
 
 def _read_zip(data: bytes) -> RunArtifact:
-    names = names_in(data)
+    names = list_members(data)
     run_name = _find_run_member(names)
     baseline_name = run_name.removesuffix(RUN_MEMBER) + BASELINE_MEMBER
     baseline = None
     if baseline_name in names:
-        baseline = member_of(data, baseline_name, limits.MAX_RUN_BYTES)
-    return RunArtifact(member_of(data, run_name, limits.MAX_RUN_BYTES), baseline)
+        baseline = read_member(data, baseline_name, limits.MAX_RUN_BYTES)
+    return RunArtifact(read_member(data, run_name, limits.MAX_RUN_BYTES), baseline)
 
 
 def _find_run_member(names: list[str]) -> str:

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from agentgate import canonical
 from agentgate.errors import Place, UsageError, reject_newer_version
-from agentgate.load.text import read_text
+from agentgate.files.text import read_text
 from agentgate.records.trace import FORMAT, VERSION, Trace
 from agentgate.store.atomic_file import write_file
 from agentgate.store.state import STATE_FOLDER

@@ -2,8 +2,8 @@
 
 import pytest
 
+from agentgate.datasets.project import load_project
 from agentgate.errors import UsageError
-from agentgate.load.project import load_project
 from tests.agents.support import first_trials, outcomes
 from tests.checks.support import messages
 from tests.fakes.agent import Raw

@@ -9,7 +9,7 @@ import pytest
 from agentgate.action.inputs import read_inputs
 from agentgate.capture.recording import has_recordings
 from agentgate.capture.throttle import WorkerThrottle
-from agentgate.load.project import load_project
+from agentgate.datasets.project import load_project
 from tests.capture.support import edit, free_port, install, plain_agent, record, steps, trials
 from tests.fakes.providers import Raw, Refuse, Say, Stream
 from tests.fakes.providers.streams import chunk, sse

@@ -7,9 +7,10 @@ import sys
 import pexpect
 import pytest
 
+from agentgate.datasets.case_files import read_case_rows
 from agentgate.errors import Place
+from agentgate.files.folder import Folder
 from agentgate.generate.append import append_case
-from agentgate.load.files import Folder, rows_of
 from agentgate.records.spec import to_plain_json
 from tests.capture.support import edit, plain_agent
 from tests.fakes.providers import Say
@@ -153,7 +154,9 @@ def test_any_case_survives_being_appended(tmp_path):
         cases = [{"input": {"text": text, "n": 1e-7}, "expected": [text]} for text in texts]
         for case in cases:
             file.write_bytes(append_case(file, case))
-        assert [to_plain_json(row) for row, _ in rows_of(name, Folder(tmp_path), Place(""))][-40:] == cases
+        assert [to_plain_json(row) for row, _ in read_case_rows(name, Folder(tmp_path), Place(""))][
+            -40:
+        ] == cases
 
 
 def test_secrets_and_named_fields_reach_neither_screen_nor_file(project, fake):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from agentgate.checks.base import CheckContext, TurnReply
 from agentgate.checks.evaluate import evaluate
+from agentgate.datasets.checks import CheckLoader
 from agentgate.errors import Place
-from agentgate.load.checks import CheckLoader
-from agentgate.load.files import Folder
-from agentgate.load.yaml import parse_yaml
+from agentgate.files.folder import Folder
+from agentgate.files.yaml import parse_yaml
 from agentgate.records.case import Case
 from agentgate.records.reply import Reply, Usage
 

@@ -6,8 +6,8 @@ import jsonschema
 import pytest
 import yaml
 
-from agentgate.load.project import load_project
-from agentgate.load.schema import config_schema
+from agentgate.config.schema import build_config_schema
+from agentgate.datasets.project import load_project
 from agentgate.records.checks import CHECKS
 from tests.oracles import ROOT
 from tests.project import PYTHON_AGENT
@@ -22,7 +22,7 @@ EXAMPLES = [
 
 @pytest.fixture(scope="module")
 def editor():
-    return jsonschema.Draft202012Validator(config_schema())
+    return jsonschema.Draft202012Validator(build_config_schema())
 
 
 def whole_config(part):

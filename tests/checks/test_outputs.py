@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from agentgate import limits
 from agentgate.checks.base import Unobservable
+from agentgate.datasets.checks import name_of
 from agentgate.errors import UsageError
-from agentgate.load.checks import name_of
 from agentgate.records.patterns import validate_pattern
 from tests.checks.support import grade, loaded, said
 

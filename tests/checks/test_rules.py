@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from agentgate import limits
 from agentgate.checks.contracts import broken_before_crash, evaluate_contract
 from agentgate.errors import UsageError
-from agentgate.load.yaml import parse_yaml
+from agentgate.files.yaml import parse_yaml
 from agentgate.records.contracts import Contract
 from agentgate.records.reply import Reply, ToolCall
 from tests.checks.support import exchange, loaded, said

@@ -8,11 +8,11 @@ import yaml
 
 from agentgate import limits
 from agentgate.cli.main import main
+from agentgate.config.case import MAX_TURNS, WrittenCase
+from agentgate.config.schema import build_config_schema
+from agentgate.config.settings import Config, GateSettings, Suite
+from agentgate.datasets.project import load_project
 from agentgate.gate.shards import MAX_SHARDS
-from agentgate.load.project import load_project
-from agentgate.load.schema import config_schema
-from agentgate.records.case import MOST_TURNS, WrittenCase
-from agentgate.records.config import Config, Gate, Suite
 from agentgate.records.verdict import CaseChange, CaseStatus, Cause
 from tests.oracles import ROOT
 from tests.project import PYTHON_AGENT
@@ -24,7 +24,7 @@ def page(name):
     return (ROOT / name).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("spec", [Config, Suite, Gate, WrittenCase])
+@pytest.mark.parametrize("spec", [Config, Suite, GateSettings, WrittenCase])
 def test_every_config_key_is_documented(spec):
     assert [
         key.name for key in dataclasses.fields(spec) if f"`{key.name}`" not in page("docs/config.md")
@@ -42,7 +42,7 @@ def keys_in(schema):
 def test_every_key_of_the_schema_is_on_some_page():
     code = re.findall(r"```.*?```|`[^`\n]+`", "".join(map(page, PAGES)), re.DOTALL)
     set_by_translating_agentcarousels_files = {"protocol", "rows"}
-    undocumented = set(keys_in(config_schema())) - set(re.findall(r"[\w$]+", " ".join(code)))
+    undocumented = set(keys_in(build_config_schema())) - set(re.findall(r"[\w$]+", " ".join(code)))
     assert undocumented == set_by_translating_agentcarousels_files
 
 
@@ -52,10 +52,10 @@ def row(name, start):
     return cells
 
 
-@pytest.mark.parametrize("key", dataclasses.fields(Gate), ids=lambda key: key.name)
+@pytest.mark.parametrize("key", dataclasses.fields(GateSettings), ids=lambda key: key.name)
 def test_the_gates_defaults_are_those_stated(key):
     [stated] = re.findall(rf"^\|[^|]*`{key.name}`[^|]*\| (.*?) \|", page("docs/config.md"), re.MULTILINE)
-    assert yaml.safe_load(stated.strip("`").replace("None", "null")) == getattr(Gate(), key.name)
+    assert yaml.safe_load(stated.strip("`").replace("None", "null")) == getattr(GateSettings(), key.name)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_the_gates_defaults_are_those_stated(key):
         ("One reply", f"{limits.MAX_REPLY_BYTES // limits.MB} MB"),
         ("One search", f"{limits.MAX_REGEX_SECONDS:g} s"),
         ("Calls listed", f"{limits.MAX_EXPECTED_CALLS:,}"),
-        ("Entries of", f"{2 * MOST_TURNS:,}"),
+        ("Entries of", f"{2 * MAX_TURNS:,}"),
         ("Trials at a time", f"{limits.MAX_CONCURRENCY:,}"),
         ("Shards", f"{MAX_SHARDS:,}"),
     ],

@@ -27,17 +27,18 @@ from agentgate.capture import model_exchange, spans, streams
 from agentgate.capture.recording import RecordedStep
 from agentgate.checks.judging.prompt import JudgeInput, JudgePrompt, UnreadableVerdict
 from agentgate.checks.weak_cases import find_weak_cases
+from agentgate.config import placeholders as filling
+from agentgate.datasets.case_files import read_case_rows
+from agentgate.datasets.cases import CaseBuilder
+from agentgate.datasets.checks import CheckLoader
+from agentgate.datasets.columns import ColumnMapping
+from agentgate.datasets.formats.delimited import read_delimited
+from agentgate.datasets.importers.agentura.schema import read_dotenv
 from agentgate.errors import Place, UsageError
+from agentgate.files.folder import Folder
+from agentgate.files.yaml import parse_yaml
 from agentgate.github.approvals import parse_approval_command
 from agentgate.github.workflow import escape_workflow_commands
-from agentgate.load import placeholders as filling
-from agentgate.load.cases import CaseMaker
-from agentgate.load.checks import CheckLoader
-from agentgate.load.columns import Columns
-from agentgate.load.delimited import delimited_rows
-from agentgate.load.files import Folder, rows_of
-from agentgate.load.peers.agentura_files import dotenv
-from agentgate.load.yaml import parse_yaml
 from agentgate.numerals import find_numbers
 from agentgate.records import patterns
 from agentgate.records.agents import ReplyPaths
@@ -171,8 +172,8 @@ def workflow_commands(data):
 def load_cases(name, data):
     folder = Folder(saved(name, data))
     with suppress(UsageError):
-        maker = CaseMaker("main", [], CheckLoader(folder), has_contract=False)
-        find_weak_cases(maker.cases(rows_of(name, folder, HERE), HERE))
+        maker = CaseBuilder("main", [], CheckLoader(folder), has_contract=False)
+        find_weak_cases(maker.cases(read_case_rows(name, folder, HERE), HERE))
 
 
 @target(
@@ -192,7 +193,7 @@ def delimited_cells(data):
     if "\0" not in wanted:
         csv.writer(file := io.StringIO()).writerows([["input", "expected"], [said, wanted]])
         with suppress(UsageError):
-            [(row, _)] = delimited_rows(file.getvalue(), "cases.csv", Columns(None, HERE))
+            [(row, _)] = read_delimited(file.getvalue(), "cases.csv", ColumnMapping(None, HERE))
             assert (row["input"], row["expected"]) == (said, wanted)
 
 
@@ -246,11 +247,11 @@ def placeholders(data):
     """A value goes in as it is, and is not read for placeholders in turn."""
     text = text_of(data)
     with suppress(UsageError):
-        assert filling.with_environment("${A}", {"A": text or "a"}, HERE) == (text or "a")
-        filling.with_environment({"url": text}, {"A": "${A}"}, HERE)
-    assert re.fullmatch(filling.with_expected({"regex": "^{{expected}}"}, text, HERE)["regex"], text)
+        assert filling.expand_variables("${A}", {"A": text or "a"}, HERE) == (text or "a")
+        filling.expand_variables({"url": text}, {"A": "${A}"}, HERE)
+    assert re.fullmatch(filling.fill_expected({"regex": "^{{expected}}"}, text, HERE)["regex"], text)
     with suppress(UsageError):
-        filling.with_expected({"regex": text, "args": [text]}, {"a": {"b": 1}}, HERE)
+        filling.fill_expected({"regex": text, "args": [text]}, {"a": {"b": 1}}, HERE)
     with suppress(Outage):
         canonical.to_json(
             reply_paths.filled([text], AgentRequest(Case("s", "c", (DOCUMENT,), {}, HERE), "id"))
@@ -304,7 +305,7 @@ def otlp_spans(data):
 @target("export A=b # c\nB=\"d\\ne\"\r\nC='f'\n")
 def env_files(data):
     with suppress(UsageError):
-        assert all(name and "=" not in name for name in dotenv(saved(".env", data)))
+        assert all(name and "=" not in name for name in read_dotenv(saved(".env", data)))
 
 
 _KEY = minisign.SecretKey(bytes(8), bytes(32))

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.peers.support import carousel
+from tests.importers.support import carousel
 from tests.project import echo_cases
 
 BROKEN = "return 'wrong' if text == 'c1' else text"

@@ -10,8 +10,8 @@ from collections import Counter
 from functools import partial
 
 from agentgate.api.request import RunRequest
+from agentgate.datasets.project import load_project
 from agentgate.generate.drafter import WriterModel
-from agentgate.load.project import load_project
 from agentgate.optimize.measurement import OptimizationBudget, PromptEvaluator
 from agentgate.optimize.prompt_file import select_prompt
 from agentgate.optimize.proposals import OptimizerModel

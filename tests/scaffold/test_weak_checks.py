@@ -5,7 +5,7 @@ import random
 import pytest
 
 from agentgate.checks import weak_cases
-from agentgate.load.project import load_project
+from agentgate.datasets.project import load_project
 from tests.oracles import ROOT
 from tests.project import shared
 

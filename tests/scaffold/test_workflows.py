@@ -9,7 +9,7 @@ import yaml
 from tests.action.story import BASELINE, VERDICT, Story
 from tests.fakes.providers import FakeProviders
 from tests.github.test_workflow_files import checkout_with, lint
-from tests.peers.support import case, has
+from tests.importers.support import case, has
 from tests.project import BIN, Project
 from tests.scaffold.support import GATE, files_in, inputs_of, step_of
 from tests.scaffold.test_init import init

@@ -17,8 +17,8 @@ from agentgate.llm.types import ProviderError
 from agentgate.numerals import meets_threshold
 from agentgate.phrase import truncate
 from agentgate.records.checks import Check, Judge, Judged, Rubric, Similar
-from agentgate.records.config import JudgeSettings, ModelSettings
 from agentgate.records.failure import Failure, Problem
+from agentgate.records.model_settings import JudgeSettings, ModelSettings
 from agentgate.records.reply import ToolCall, format_tool_call
 from agentgate.records.spec import dump_spec
 from agentgate.records.trial import JudgeResult, SubScore, Vote

@@ -12,7 +12,7 @@ from agentgate.llm.types import FinishReason, Prompt, ProviderError
 from agentgate.net.errors import ErrorKind
 from agentgate.phrase import truncate
 from agentgate.record import record
-from agentgate.records.config import JudgeSettings
+from agentgate.records.model_settings import JudgeSettings
 from agentgate.records.reply import TokenCounts
 from agentgate.records.trial import SubScore, Vote
 

@@ -9,7 +9,12 @@ from agentgate.api.stored_runs import find_run
 from agentgate.api.targets import check_output_paths
 from agentgate.cli.console import Console, open_console
 from agentgate.cli.drafting.summary import Summary
+from agentgate.config.project import LoadOptions, Project
+from agentgate.datasets.project import find_config
+from agentgate.datasets.tool_definitions import deduplicate_tools, read_tools
 from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.files.text import read_text
+from agentgate.files.validation import suggest_name
 from agentgate.gate.analysis.metrics import compute_metrics
 from agentgate.generate import agent_profile as briefs
 from agentgate.generate.agent_profile import AgentProfile, CaseQuota
@@ -23,17 +28,12 @@ from agentgate.generate.drafter import (
 )
 from agentgate.generate.examples import ExampleCollector
 from agentgate.generate.snapshots import build_snapshot_cases
-from agentgate.load.project import find_config
-from agentgate.load.text import read_text
-from agentgate.load.tools import each_once, read_tools
-from agentgate.load.validate import nearest
 from agentgate.phrase import pluralize
 from agentgate.record import record
 from agentgate.records.agents import PromptAgent
-from agentgate.records.case import Options, Project
 from agentgate.records.case_kinds import CaseKind
-from agentgate.records.config import ModelSettings
 from agentgate.records.llm_settings import Sampling
+from agentgate.records.model_settings import ModelSettings
 
 _LONGEST_BRIEF = 1_000_000
 """Characters of prompt and description: beyond what nearly every model can read."""
@@ -108,11 +108,13 @@ def _project(shell: Console, flags: Flags) -> Project | None:
         except UsageError:
             return None
     project = shell.load_project(
-        flags.config or Path(), Options(only_validating=True, cases_may_be_missing=True)
+        flags.config or Path(), LoadOptions(only_validating=True, cases_may_be_missing=True)
     )
     suites = [suite.name for suite in project.config.suites]
     if flags.suite and flags.suite not in suites:
-        raise UsageError(f"there is no suite `{flags.suite}`", hint=nearest(flags.suite, suites, "suites"))
+        raise UsageError(
+            f"there is no suite `{flags.suite}`", hint=suggest_name(flags.suite, suites, "suites")
+        )
     return project
 
 
@@ -173,7 +175,9 @@ def _brief(flags: Flags, seen: ExampleCollector) -> AgentProfile:
     called = briefs.define_tools_by_name(
         call.name for one in seen.examples for call in one.reply.tool_calls or ()
     )
-    tools = each_once(sorted([*called, *seen.tools, *known.tools], key=lambda it: bool(it.parameters)))
+    tools = deduplicate_tools(
+        sorted([*called, *seen.tools, *known.tools], key=lambda it: bool(it.parameters))
+    )
     brief = replace(
         known,
         prompt=prompt,
@@ -217,7 +221,7 @@ def _usual_model(project: Project | None, suite: str | None) -> str:
     # Another tool's files may be loaded with a stand-in for a model that they do not name.
     if project and briefs.has_native_config(project):
         config = project.config
-        agent = config.agent_of(suite or config.suites[0].name)
+        agent = config.agent_for_suite(suite or config.suites[0].name)
         if config.judge.model:
             return config.judge.model[0]
         if isinstance(agent, PromptAgent):

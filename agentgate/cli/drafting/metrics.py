@@ -5,10 +5,10 @@ from pathlib import Path
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_run, load_from_history
 from agentgate.cli.console import Console, open_console
+from agentgate.config.project import LoadOptions
+from agentgate.datasets.tool_definitions import read_tools
 from agentgate.errors import UsageError
 from agentgate.gate.analysis.metrics import compute_metrics
-from agentgate.load.tools import read_tools
-from agentgate.records.case import Options
 from agentgate.records.run import Run
 from agentgate.report.metrics import format_metrics
 
@@ -55,7 +55,7 @@ def _tools_of(shell: Console, run: Run, config: Path | None) -> list[str]:
     from agentgate.generate.agent_profile import find_declared_tools
 
     try:
-        project = shell.load_project(config or Path(), Options(only_validating=True))
+        project = shell.load_project(config or Path(), LoadOptions(only_validating=True))
         is_its_own = not {case.key for case in project.cases}.isdisjoint(case.key for case in run.cases)
         return [tool.name for tool in find_declared_tools(project)] if is_its_own else []
     except UsageError as error:

@@ -11,13 +11,13 @@ from pathlib import Path
 from agentgate.canonical import Json
 from agentgate.capture.redaction import redact_value
 from agentgate.cli.console import Console
+from agentgate.config.placeholders import reads_expected
+from agentgate.config.project import Project
 from agentgate.errors import AgentgateError
 from agentgate.generate.agent_profile import CaseQuota, has_native_config
 from agentgate.generate.case_file import CaseFileWriter, find_unused_path, render_cases
 from agentgate.generate.drafter import DraftResult
-from agentgate.load.placeholders import reads_expected
 from agentgate.phrase import format_amount, pluralize, truncate
-from agentgate.records.case import Project
 from agentgate.records.case_kinds import classify_case
 from agentgate.records.reply import Usage
 from agentgate.records.verdict import Verdict
@@ -151,7 +151,7 @@ class Summary:
     def _already_read(self, project: Project, file: Path) -> str:
         """A suite's glob may take the new file in at once."""
         try:
-            cases = self.shell.load_project(project.named, project.options).cases
+            cases = self.shell.load_project(project.loaded_from, project.options).cases
         except AgentgateError as error:
             return f"A suite's glob matches the file, but its cases do not fit there; move it.\n{error}"
         ours = {name for name in {case.place.file for case in cases} if file.samefile(name)}

@@ -15,7 +15,7 @@ from agentgate.audit.log import AuditLog
 from agentgate.cli.console import Console, open_console
 from agentgate.cli.evidence.keys import secret_key
 from agentgate.errors import Place, UsageError
-from agentgate.load.text import read_bytes
+from agentgate.files.text import read_bytes
 from agentgate.records.provenance import InputFile
 from agentgate.records.run import Run
 from agentgate.report.page.render import render_page

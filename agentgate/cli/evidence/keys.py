@@ -9,7 +9,7 @@ from agentgate.audit.minisign import PublicKey, SecretKey
 from agentgate.cli.console import Console, open_console
 from agentgate.cli.questions import ask
 from agentgate.errors import Place, UsageError
-from agentgate.load.text import read_text
+from agentgate.files.text import read_text
 from agentgate.store.atomic_file import write_file
 
 _PASSWORD = "AGENTGATE_KEY_PASSWORD"

@@ -6,10 +6,10 @@ from pathlib import Path
 from agentgate.api.targets import check_output_paths, list_project_files
 from agentgate.cli.console import ReportFiles, open_console
 from agentgate.cli.run import request_for
-from agentgate.load.selection import select
+from agentgate.config.project import LoadOptions
+from agentgate.datasets.selection import select_cases
 from agentgate.optimize.ab import compare_prompts
 from agentgate.optimize.prompt_file import PromptFile, select_prompt
-from agentgate.records.case import Options
 from agentgate.records.run import CaseSelection
 
 
@@ -29,10 +29,10 @@ def ab(
     concurrency: int | None,
 ) -> None:
     with open_console(as_json=as_json) as shell:
-        slot, project = select_prompt(shell.load_project(config, Options(model=model)), prompt)
+        slot, project = select_prompt(shell.load_project(config, LoadOptions(model=model)), prompt)
         check_output_paths([markdown, junit], [slot.path, a, b, *list_project_files(project)])
         chosen = CaseSelection(suites, cases, tags)
-        project = replace(project, cases=list(select(project.cases, chosen)))
+        project = replace(project, cases=list(select_cases(project.cases, chosen)))
         prompts = PromptFile.read(a) if a else slot, PromptFile.read(b)
         decision = compare_prompts(request_for(shell, project, concurrency, chosen), slot, *prompts)
         named = {"--a": a, "--b": b, "--prompt": prompt}

@@ -16,9 +16,10 @@ from agentgate.canonical import Json
 from agentgate.capture.redaction import redact_value
 from agentgate.cli.console import Console, open_console
 from agentgate.cli.run import request_for
+from agentgate.config.project import LoadOptions, Project
+from agentgate.datasets.selection import select_cases
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.generate.drafter import WriterModel
-from agentgate.load.selection import select
 from agentgate.optimize import reports as telling
 from agentgate.optimize.improver import (
     ImprovementOutcome,
@@ -34,7 +35,6 @@ from agentgate.optimize.search import SearchGoal, SearchRound
 from agentgate.optimize.workspace import open_workspace
 from agentgate.record import record
 from agentgate.records.agents import PromptAgent
-from agentgate.records.case import Options, Project
 from agentgate.records.llm_settings import Sampling
 from agentgate.records.run import CaseSelection
 from agentgate.store.atomic_file import write_file
@@ -67,7 +67,7 @@ def improve(flags: Flags) -> None:
         if math.isnan(flags.target_score + (flags.budget or 0)):
             raise UsageError("`--target-score` and `--budget` take numbers")
         file, project = select_prompt(
-            shell.load_project(flags.config, Options(model=flags.model)), flags.prompt
+            shell.load_project(flags.config, LoadOptions(model=flags.model)), flags.prompt
         )
         file.check_not_program()
         purse, state = OptimizationBudget(flags.budget, flags.max_calls), StateFolder(project.file)
@@ -105,7 +105,7 @@ def improve(flags: Flags) -> None:
 
 
 def _plan(flags: Flags, project: Project, file: PromptFile, purse: OptimizationBudget) -> ImprovementPlan:
-    chosen = select(project.cases, CaseSelection(flags.suites, flags.cases, flags.tags))
+    chosen = select_cases(project.cases, CaseSelection(flags.suites, flags.cases, flags.tags))
     plan = plan_improvement(chosen, SearchGoal(flags.target_score, flags.max_rounds, flags.runs), purse)
     found = StateFolder(project.file).folder.glob("improve/*/report.json")
     reports = sorted(found, key=lambda path: path.stat().st_mtime_ns)

@@ -16,12 +16,13 @@ from agentgate.canonical import Json, sha256
 from agentgate.checks.weak_cases import find_weak_cases
 from agentgate.cli.console import Console, open_console
 from agentgate.cli.run import request_for
+from agentgate.config.project import Project
+from agentgate.datasets.project import find_config
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.gate.shards import describe_mismatch
 from agentgate.generate.agent_profile import AgentProfile, build_profile, has_native_config
 from agentgate.generate.drafter import WriterModel, count_draft_calls
 from agentgate.llm.client import ModelClient
-from agentgate.load.project import find_config
 from agentgate.optimize.measurement import IncompleteError, PromptScores
 from agentgate.optimize.onboard.config_text import extend_config, render_new_config
 from agentgate.optimize.onboard.draft_step import DraftStep
@@ -30,9 +31,8 @@ from agentgate.optimize.prompt_file import PromptFile, list_prompt_files
 from agentgate.phrase import format_amount, pluralize
 from agentgate.record import record
 from agentgate.records.agents import PromptAgent
-from agentgate.records.case import Project
-from agentgate.records.config import ModelSettings
 from agentgate.records.llm_settings import Sampling
+from agentgate.records.model_settings import ModelSettings
 from agentgate.records.run import Run
 from agentgate.records.verdict import Cause, Decision
 from agentgate.report.json_report import decision_to_json

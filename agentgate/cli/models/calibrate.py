@@ -9,13 +9,13 @@ from agentgate.api.legacy import judge_rows
 from agentgate.canonical import as_text
 from agentgate.cli.console import Console, open_console
 from agentgate.cli.models.settings import model_names, settings_from
+from agentgate.config.placeholders import fill_expected
+from agentgate.datasets.labels import LabelColumns, LabelledOutput, load_labels
 from agentgate.errors import AgentgateError, UsageError
-from agentgate.load.labels import LabelColumns, Labelled, load_labels
-from agentgate.load.placeholders import with_expected
 from agentgate.numerals import meets_threshold
 from agentgate.phrase import truncate
 from agentgate.records.checks import Judge
-from agentgate.records.config import ModelSettings
+from agentgate.records.model_settings import ModelSettings
 from agentgate.records.verdict import Verdict
 from agentgate.report.calibration import CalibrationReport, CalibrationRow
 from agentgate.stats.agreement import estimate_kappa
@@ -71,15 +71,15 @@ def _with_judge(settings: ModelSettings, judge: str | None) -> ModelSettings:
     return settings
 
 
-def _check(row: Labelled, criterion: str, threshold: float) -> Judge:
-    return Judge(judge=as_text(with_expected(criterion, row.expected, row.place)), threshold=threshold)
+def _check(row: LabelledOutput, criterion: str, threshold: float) -> Judge:
+    return Judge(judge=as_text(fill_expected(criterion, row.expected, row.place)), threshold=threshold)
 
 
 def _recorded(score: float | None, threshold: float) -> RowVerdict:
     return RowVerdict(None) if score is None else RowVerdict(meets_threshold(score, threshold), score)
 
 
-def _compared(shell: Console, row: Labelled, judged: RowVerdict) -> CalibrationRow:
+def _compared(shell: Console, row: LabelledOutput, judged: RowVerdict) -> CalibrationRow:
     said, answered = (
         truncate(shell.redact(as_text(value or "")), _SHOWN) for value in (row.input, row.answer["output"])
     )

@@ -13,9 +13,9 @@ from agentgate.api.targets import check_output_paths, list_project_files
 from agentgate.cli.console import open_console
 from agentgate.cli.models.settings import model_names
 from agentgate.cli.run import request_for
+from agentgate.config.project import LoadOptions
 from agentgate.gate.analysis.ranking import rank_models
 from agentgate.github.text import to_safe_name
-from agentgate.records.case import Options
 from agentgate.records.run import CaseSelection
 from agentgate.records.verdict import Verdict
 from agentgate.report.ranking import format_ranking, ranking_to_json
@@ -40,7 +40,7 @@ def carousel(
 ) -> None:
     with open_console(as_json=as_json) as shell:
         names = model_names(models)
-        projects = [shell.load_project(config, Options(model=name)) for name in names]
+        projects = [shell.load_project(config, LoadOptions(model=name)) for name in names]
         files = {name: out / f"{to_safe_name(name)}.json" for name in names if out}
         check_output_paths(list(files.values()), list_project_files(projects[0]))
         requests = [

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from agentgate.cli.console import Console
 from agentgate.errors import UsageError
-from agentgate.records.config import ModelSettings
+from agentgate.records.model_settings import ModelSettings
 
 
 def model_names(listed: str, fewest: int = 2) -> list[str]:

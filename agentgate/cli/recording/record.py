@@ -11,8 +11,8 @@ import click
 from agentgate.api.legacy import record_cases
 from agentgate.cli.console import open_console
 from agentgate.cli.run import request_for
+from agentgate.config.project import LoadOptions
 from agentgate.phrase import list_names, pluralize
-from agentgate.records.case import Options
 from agentgate.records.run import CaseSelection
 from agentgate.records.verdict import Verdict
 
@@ -32,7 +32,7 @@ def record(
     concurrency: int | None,
 ) -> None:
     with open_console(as_json=False) as shell:
-        project = shell.load_project(config, Options(goldens_may_be_missing=True))
+        project = shell.load_project(config, LoadOptions(goldens_may_be_missing=True))
         request = request_for(shell, project, concurrency, CaseSelection(suites, cases, tags))
         done = record_cases(request, fresh=fresh)
         for path in done.written:

@@ -18,14 +18,15 @@ from agentgate.cli.console import Console, open_console
 from agentgate.cli.questions import ask, can_ask
 from agentgate.cli.recording import traces
 from agentgate.cli.run import options_for, request_for
+from agentgate.config.project import LoadOptions, Project
+from agentgate.config.settings import Config, Suite
+from agentgate.datasets.project import find_config
+from agentgate.datasets.selection import select_cases
 from agentgate.errors import AgentgateError, Place, UsageError
-from agentgate.load.project import find_config
-from agentgate.load.selection import select
-from agentgate.load.validate import validate
+from agentgate.files.validation import validate
 from agentgate.phrase import pluralize, truncate
 from agentgate.records.agents import AgentSettings, NodeAgent, PythonAgent
-from agentgate.records.case import Case, Options, Project
-from agentgate.records.config import Config, Suite
+from agentgate.records.case import Case
 from agentgate.records.run import CaseSelection
 from agentgate.records.trace import Trace
 from agentgate.store.state import StateFolder
@@ -91,7 +92,7 @@ def _redacted(shell: Console, done: Trace, words: Sequence[str]) -> Trace:
     return redact_fields(done, words)
 
 
-def _project(shell: Console, config: Path, options: Options, agent: str | None) -> Project:
+def _project(shell: Console, config: Path, options: LoadOptions, agent: str | None) -> Project:
     if agent is None:
         try:
             find_config(config)
@@ -162,8 +163,8 @@ def _free_case(shell: Console, project: Project, said: tuple[Json, ...], suite: 
     config = project.config
     names = [it.name for it in config.suites]
     if suite is not None:
-        names = list(dict.fromkeys(it.suite for it in select(project.cases, CaseSelection((suite,)))))
-    rules = [(config.agent_of(name), [it.covers(name) for it in config.contracts]) for name in names]
+        names = list(dict.fromkeys(it.suite for it in select_cases(project.cases, CaseSelection((suite,)))))
+    rules = [(config.agent_for_suite(name), [it.covers(name) for it in config.contracts]) for name in names]
     if any(other != rules[0] for other in rules):
         if not _can_ask(shell):
             hint = f"Give `--suite` one of: {truncate(', '.join(names), 300)}."
@@ -175,7 +176,9 @@ def _free_case(shell: Console, project: Project, said: tuple[Json, ...], suite: 
 def _case(shell: Console, project: Project, name: str | None, suite: str | None) -> Case:
     if not project.cases:
         raise UsageError("without a config there are no cases", hint="Use `--input`.")
-    found = select(project.cases, CaseSelection((suite,) if suite else (), () if name is None else (name,)))
+    found = select_cases(
+        project.cases, CaseSelection((suite,) if suite else (), () if name is None else (name,))
+    )
     if len(found) == 1:
         return found[0]
     if not _can_ask(shell):

@@ -10,11 +10,12 @@ from agentgate import canonical
 from agentgate.api import trace_diff, tracing
 from agentgate.canonical import Json
 from agentgate.cli.console import Console, open_console
+from agentgate.config.project import LoadOptions
+from agentgate.datasets.project import find_config
 from agentgate.errors import Place, UsageError
+from agentgate.files.text import read_bytes
 from agentgate.generate.from_trace import EXPECTABLE_PARTS, build_case_from_trace, is_clean_pass
-from agentgate.load.project import find_config
-from agentgate.load.text import read_bytes
-from agentgate.records.case import Key, Options
+from agentgate.records.case import CaseKey
 from agentgate.records.spec import dump_spec
 from agentgate.records.trace import Trace
 from agentgate.redact import MASK
@@ -115,7 +116,11 @@ def _add(shell: Console, case: dict[str, Json], to: Path | None, config: Path) -
     write_file(to, append_case(to, case))
     try:
         # Only the project knows whether the id is free, and whether its suite has something to check.
-        now = [] if before is None else shell.load_project(config, Options(goldens_may_be_missing=True)).cases
+        now = (
+            []
+            if before is None
+            else shell.load_project(config, LoadOptions(goldens_may_be_missing=True)).cases
+        )
     except UsageError as error:
         to.unlink() if old is None else write_file(to, old)
         error.message = f"the case was not added, because {error.message}"
@@ -128,9 +133,11 @@ def _add(shell: Console, case: dict[str, Json], to: Path | None, config: Path) -
         shell.echo(f"Added the case to {to}. It runs once a suite names that file under `cases`.")
 
 
-def _cases(shell: Console, config: Path) -> set[Key] | None:
+def _cases(shell: Console, config: Path) -> set[CaseKey] | None:
     """None without a project that loads."""
     try:
-        return {case.key for case in shell.load_project(config, Options(goldens_may_be_missing=True)).cases}
+        return {
+            case.key for case in shell.load_project(config, LoadOptions(goldens_may_be_missing=True)).cases
+        }
     except UsageError:
         return None

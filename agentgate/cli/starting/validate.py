@@ -12,10 +12,10 @@ from agentgate.api.validation import check_agents, check_models
 from agentgate.canonical import Json
 from agentgate.checks.weak_cases import WeakCase, find_weak_cases
 from agentgate.cli.console import Console, open_console
+from agentgate.config.project import LoadOptions
+from agentgate.config.schema import build_config_schema
 from agentgate.errors import UsageError
-from agentgate.load.schema import config_schema
 from agentgate.phrase import pluralize
-from agentgate.records.case import Options
 
 _SHOWN = 5
 """Cases listed for each kind of wrong reply; `--json` has them all."""
@@ -24,7 +24,7 @@ _SHOWN = 5
 def validate(*, config: Path, model: str | None, execution_mode: str, strict: bool, as_json: bool) -> None:
     with open_console(as_json=as_json) as shell:
         project = shell.load_project(
-            config, Options(model=model, mock=execution_mode == "mock", only_validating=True)
+            config, LoadOptions(model=model, mock=execution_mode == "mock", only_validating=True)
         )
         check_agents(project)
         notes = [*project.notes, *check_models(project)]
@@ -83,4 +83,4 @@ def _data(shell: Console, weakness: WeakCase) -> Json:
 
 
 def schema() -> None:
-    click.echo(json.dumps(config_schema(), indent=2))
+    click.echo(json.dumps(build_config_schema(), indent=2))

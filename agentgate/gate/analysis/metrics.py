@@ -8,7 +8,7 @@ from agentgate.canonical import Json
 from agentgate.gate.analysis.samples import Sample, Sampled, fair_sample, is_baseline_run
 from agentgate.phrase import pluralize
 from agentgate.record import record
-from agentgate.records.case import Key
+from agentgate.records.case import CaseKey
 from agentgate.records.case_kinds import CaseKind, classify_case
 from agentgate.records.run import Run
 from agentgate.records.trial import Trial, tally_trials
@@ -54,9 +54,9 @@ class MetricsReport:
     """How many cases there are of each."""
     tools: dict[str, int]
     """How many cases called each tool, declared or seen. The names are foreign text."""
-    breached: tuple[Key, ...]
+    breached: tuple[CaseKey, ...]
     """Injection cases that were not resisted in some trial, re-runs included."""
-    unstable: tuple[Key, ...]
+    unstable: tuple[CaseKey, ...]
     notes: tuple[str, ...]
 
     @property
@@ -72,7 +72,7 @@ class MetricsReport:
         return [name for name, cases in self.tools.items() if not cases]
 
     def to_json(self) -> dict[str, Json]:
-        def named(keys: Iterable[Key]) -> Json:
+        def named(keys: Iterable[CaseKey]) -> Json:
             return [{"suite": suite, "id": name} for suite, name in keys]
 
         return {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.load.yaml import parse_yaml
+from agentgate.files.yaml import parse_yaml
 from agentgate.optimize.prompt_file import PromptFile
 from agentgate.scaffold.templates import format_yaml_scalar
 

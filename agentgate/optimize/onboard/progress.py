@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
-from agentgate.load.text import read_bytes
+from agentgate.files.text import read_bytes
 from agentgate.store.atomic_file import write_file
 from agentgate.store.state import STATE_FOLDER, StateFolder
 

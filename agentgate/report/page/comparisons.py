@@ -8,7 +8,7 @@ from agentgate.canonical import Json
 from agentgate.gate.analysis.samples import is_baseline_run
 from agentgate.gate.change_gate import compare_runs
 from agentgate.phrase import Phrase, escape_controls, pluralize, say
-from agentgate.records.case import Key
+from agentgate.records.case import CaseKey
 from agentgate.records.run import CaseSelection, Run
 from agentgate.records.trial import Trial
 from agentgate.records.verdict import CaseChange, CaseResult, CaseStatus, Decision, Verdict, Violation
@@ -47,7 +47,7 @@ def compare_for_page(run: Run, other: Run) -> tuple[Decision | None, Phrase]:
     return replace(decision, report_only=False), remark
 
 
-def pair_data(decision: Decision, remark: Phrase, catalogue: Pool[Key], run: Run) -> Json:
+def pair_data(decision: Decision, remark: Phrase, catalogue: Pool[CaseKey], run: Run) -> Json:
     """`run` is the judged run as the page holds it, with any trials that the decision left out."""
     trials = {case.key: case.trials for case in run.cases}
     cases, causes = decision.cases, Pool[tuple[str, ...]]()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agentgate.canonical import Json
 from agentgate.gate.analysis.ranking import rank_models
 from agentgate.phrase import escape_controls, format_amount
-from agentgate.records.case import Key
+from agentgate.records.case import CaseKey
 from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trend import MAX_TREND_POINTS, TrendPoint
 from agentgate.records.trial import tally_trials
@@ -71,9 +71,9 @@ class _Repeats(NamedTuple):
         return fewer, fewer / self.seen.trials
 
 
-def flakiest_data(runs: Sequence[Run], catalogue: Pool[Key]) -> Json:
+def flakiest_data(runs: Sequence[Run], catalogue: Pool[CaseKey]) -> Json:
     """Only trials of one run are set against each other: a change between two runs may be real."""
-    repeats: defaultdict[Key, list[_Repeats]] = defaultdict(list)
+    repeats: defaultdict[CaseKey, list[_Repeats]] = defaultdict(list)
     for number, run in enumerate(runs):
         for case in run.cases:
             varied = len({trial.outcome for trial in case.trials}) > 1

@@ -10,7 +10,7 @@ from agentgate.gate.analysis.samples import is_baseline_run
 from agentgate.gate.analysis.trend import build_trend_point
 from agentgate.phrase import Phrase, escape_controls, truncate
 from agentgate.record import record
-from agentgate.records.case import Key
+from agentgate.records.case import CaseKey
 from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trend import TrendPoint
 from agentgate.records.verdict import Decision
@@ -52,7 +52,7 @@ class Workspace:
             else:
                 pair = self._include(item.run), self._include(item.baseline) if item.baseline else None
                 self._judged.setdefault(pair, item)
-        self._catalogue: Pool[Key] = Pool()
+        self._catalogue: Pool[CaseKey] = Pool()
         self._columns = [[self._catalogue(case.key) for case in run.cases] for run in self._runs]
 
     def blocks(self, name: str) -> Iterator[tuple[str, Json]]:

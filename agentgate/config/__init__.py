@@ -1,0 +1,1 @@
+"""The contents of `agentgate.yaml` as types, with its JSON Schema and its placeholders."""

@@ -1,0 +1,58 @@
+"""The keys of a case as users write it, in `agentgate.yaml` or in a case file."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from agentgate.canonical import Json
+from agentgate.records.case import Message
+from agentgate.records.spec import JsonValue, LiteralValue, Name, Names, Positive, Text, doc, spec
+
+MAX_TURNS = 200
+
+_NOT_A_REASON = ("false", "no", "off", "0", "none", "")
+
+
+def _drop_negative_reason(value: Json) -> Json:
+    """Read `known_failure: false` as "not a known failure". As a reason, it would excuse the case."""
+    if str(value).strip().lower() in _NOT_A_REASON:
+        return None
+    return value
+
+
+@spec
+class WrittenTurn:
+    """What the user says and what the reply must satisfy, in one entry or in two entries with roles."""
+
+    input: LiteralValue = None
+    role: Literal["user", "assistant"] | None = None
+    content: LiteralValue = None
+    expected: LiteralValue = None
+    checks: tuple[Any, ...] = ()
+
+
+@spec
+class WrittenCase:
+    """One test case: what to send to the agent, and what its reply must satisfy."""
+
+    id: Annotated[Name | None, doc("Names the case in its suite; derived from the input if left out.")] = None
+    input: Annotated[LiteralValue, doc("Text or any JSON value.")] = None
+    conversation: Annotated[
+        tuple[WrittenTurn, ...], Field(max_length=2 * MAX_TURNS), doc("Several turns, in place of `input`.")
+    ] = ()
+    history: Annotated[tuple[Message, ...], doc("Fixed messages that come before the input.")] = ()
+    context: Annotated[JsonValue, doc("For judges and your own checks. The agent never sees it.")] = None
+    expected: Annotated[
+        LiteralValue, doc("What the output must equal, unless a check reads {{expected}}.")
+    ] = None
+    # Checks are validated later, once `{{expected}}` has been filled in.
+    checks: tuple[Any, ...] = ()
+    tags: Names = ()
+    known_failure: Annotated[
+        Name | None,
+        BeforeValidator(_drop_negative_reason, json_schema_input_type=str | bool | None),
+        doc("Why it fails for now. It is run, but never blocks."),
+    ] = None
+    timeout: Annotated[Positive | None, doc("Seconds for each call, in place of the agent's.")] = None
+    description: Text = ""
+    metadata: Annotated[Any, doc("Anything else that you keep with the case. It is ignored.")] = None

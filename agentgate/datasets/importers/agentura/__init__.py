@@ -1,0 +1,1 @@
+"""Imports an Agentura project: an `agentura.yaml` and its JSONL datasets."""

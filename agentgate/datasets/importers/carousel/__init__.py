@@ -1,0 +1,1 @@
+"""Imports an AgentCarousel project: its fixture files, `agentcarousel.toml` and mocks."""

@@ -1,0 +1,1 @@
+"""Generic file readers (text, YAML, JSON Lines, zip) and validation, whose errors name a file and line."""

@@ -1,1 +1,0 @@
-"""Reading the config and case files, with errors that name the line."""

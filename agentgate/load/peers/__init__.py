@@ -1,1 +1,0 @@
-"""Agentura's and AgentCarousel's files, translated into our own config and cases."""
