@@ -5,7 +5,7 @@ from agentgate.agents.recorded import Recorded
 from agentgate.config.project import Project
 from agentgate.errors import Place
 from agentgate.files.folder import Folder
-from agentgate.llm.providers import LOCAL_PROVIDER, ProviderDirectory, split_model_name
+from agentgate.llm.providers.registry import LOCAL_PROVIDER, ProviderDirectory, split_model_name
 from agentgate.records.agents import Asking, ConsensusAgent, MockAgent, PromptAgent, RecordedAgent
 from agentgate.records.checks import Judged, Similar, needs_a_model, walk_check
 

@@ -10,7 +10,8 @@ from urllib.parse import unquote, urlsplit
 from agentgate import canonical
 from agentgate.capture.address_overrides import fallbacks_below
 from agentgate.errors import Place, UsageError
-from agentgate.llm.providers import PROVIDERS, Provider, base_address
+from agentgate.llm.providers.base import Provider
+from agentgate.llm.providers.registry import COMPLETION_PATHS, PROVIDERS
 from agentgate.net.http import is_loopback
 from agentgate.record import record
 from agentgate.records.agents import Live
@@ -20,19 +21,6 @@ DUMMY_KEY = "agentgate-replay-dummy-key"
 PROXY_VARIABLE = "AGENTGATE_PROXY"
 TRIAL_HEADER = "x-agentgate-trial"
 
-# What LangChain and LiteLLM read in place of the SDK's own variable.
-_ALIASES = {
-    "openai": "OPENAI_API_BASE",
-    "anthropic": "ANTHROPIC_API_BASE",
-    "groq": "GROQ_API_BASE",
-    "ollama": "OLLAMA_API_BASE",
-}
-# With one of these the SDK may be talking to a cloud's own endpoint, which a base URL would override.
-_CLOUDS = {
-    "openai": ("AZURE_OPENAI_", "OPENAI_API_VERSION", "OPENAI_API_TYPE"),
-    "gemini": ("GOOGLE_GENAI_USE_", "GOOGLE_CLOUD_PROJECT"),
-    "anthropic": ("ANTHROPIC_VERTEX_", "ANTHROPIC_BEDROCK_", "ANTHROPIC_FOUNDRY_", "CLAUDE_CODE_USE_"),
-}
 _HAS_ITS_OWN_LOOPBACK = re.compile(r"\b(?:docker|podman|nerdctl|kubectl|ssh)\b")
 _MAY_NOT_READ_OUR_FILES = re.compile(
     rf"{_HAS_ITS_OWN_LOOPBACK.pattern}|\b(?:bwrap|firejail|deno)\b|--(?:experimental-)?permission"
@@ -40,7 +28,7 @@ _MAY_NOT_READ_OUR_FILES = re.compile(
 _EXPORT_IT = "Export it, or put it under `agent.env`, so that the proxy knows where to forward."
 _SCRIPTS = Path(__file__).absolute().with_name("scripts")
 _MODEL_PATH = (
-    r"[^?]*(?:/chat/completions|/responses|/v1/messages|:(?:streamG|g)enerateContent|/api/chat|/embeddings"
+    rf"[^?]*(?:{'|'.join(COMPLETION_PATHS)}|/embeddings"
     # Bedrock's and Vertex's own, which are not read, but must not pass unnoticed.
     r"|/model/[^?]+/(?:converse(?:-stream)?|invoke(?:-with-response-stream)?)|:(?:streamR|r)awPredict)"
     r"(?:\?|$)"
@@ -78,13 +66,13 @@ def routes_for(environment: Mapping[str, str], *, forwards: bool) -> dict[str, P
     """Every provider, by variable: a call that passed the proxy by could not be replayed."""
     routes = {}
     for name, provider in PROVIDERS.items():
-        variables = list(filter(None, (provider.url_variable, _ALIASES.get(name))))
+        variables = list(filter(None, (provider.url_variable, *provider.other_url_variables)))
         given = [variable for variable in variables if environment.get(variable)]
         for variable in variables:
             source = variable if variable in given else next(iter(given), "")
             value = environment.get(source) or provider.base_url
             try:
-                upstream = base_address(name, value)
+                upstream = provider.normalize_base_url(value)
             except ValueError:
                 if forwards:
                     raise UsageError(f"{source} must be a plain http:// or https:// address") from None
@@ -124,15 +112,17 @@ def safe_routes(
         return {}
     routes, dotenv = {}, "\n".join(dotenvs.values())
     for name, provider in PROVIDERS.items():
-        variables = list(filter(None, (provider.url_variable, _ALIASES.get(name))))
+        variables = list(filter(None, (provider.url_variable, *provider.other_url_variables)))
         given = {variable: value for variable in variables if (value := environment.get(variable))}
-        if not given and _goes_to_its_maker(name, provider, variables, environment, dotenv):
+        if not given and _goes_to_its_maker(provider, variables, environment, dotenv):
             given = {provider.url_variable: provider.base_url}
         for variable, value in given.items():
             with suppress(ValueError):
                 # A bare host is often pasted into an address by the agent's own code.
                 if "://" in value:
-                    routes[variable] = ProviderRoute(name, base_address(name, value), value.endswith("/"))
+                    routes[variable] = ProviderRoute(
+                        name, provider.normalize_base_url(value), value.endswith("/")
+                    )
     return routes
 
 
@@ -203,7 +193,7 @@ def dummy_keys(
     known = {
         variable
         for name, provider in PROVIDERS.items()
-        for variable in provider.keys
+        for variable in provider.key_headers
         # Left unset, it would be filled with the real key from the file.
         if name in used or environment.get(variable) or _sets(dotenv, rf"{variable}\b")
     }
@@ -216,12 +206,12 @@ def dummy_keys(
 
 
 def _goes_to_its_maker(
-    name: str, provider: Provider, variables: list[str], environment: Mapping[str, str], dotenv: str
+    provider: Provider, variables: list[str], environment: Mapping[str, str], dotenv: str
 ) -> bool:
-    clouds = _CLOUDS.get(name, ())
+    clouds = provider.cloud_variable_prefixes
     return (
-        bool(provider.usual_key)
-        and any(map(environment.get, provider.keys))
+        bool(provider.url_variable and provider.required_key_variable)
+        and any(map(environment.get, provider.key_headers))
         and not any(variable.startswith(clouds) for variable in environment)
         # Such files do not override the environment, so our variable would silence the user's.
         and not any(_sets(dotenv, variable) for variable in (*variables, *clouds))

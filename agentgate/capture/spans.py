@@ -7,12 +7,13 @@ from contextlib import suppress
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
+from agentgate.llm.providers.registry import PROVIDERS
 from agentgate.llm.wires.base import build_tokens, parse_tool_call
 from agentgate.record import record
 from agentgate.records.reply import TokenCounts, ToolCall
 
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion", "embeddings")
-_PROVIDERS = {"gcp.gemini": "gemini", "gcp.gen_ai": "gemini", "google": "gemini"}
+_PROVIDERS = {alias: name for name, provider in PROVIDERS.items() for alias in provider.telemetry_names}
 
 
 @record

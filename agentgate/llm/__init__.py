@@ -1,1 +1,1 @@
-"""Language models: one way to call every provider."""
+"""Calls to language and embedding models. `client.ModelClient` is the one way in, for every provider."""

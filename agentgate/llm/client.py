@@ -1,4 +1,4 @@
-"""The one way in which agentgate calls a model."""
+"""`ModelClient`, through which judges, prompt agents and generators call any language or embedding model."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -7,23 +7,26 @@ from typing import TYPE_CHECKING
 
 from agentgate.errors import UsageError
 from agentgate.llm import prices
-from agentgate.llm.local import LocalModel
-from agentgate.llm.providers import LOCAL_PROVIDER, ProviderDirectory, split_model_name
+from agentgate.llm.local import LocalEmbedder
+from agentgate.llm.providers.registry import LOCAL_PROVIDER, ProviderDirectory, split_model_name
 from agentgate.llm.scheduler import Clock
-from agentgate.llm.types import Completion, Prompt
+from agentgate.llm.types import Completion, Embeddings, Prompt
+from agentgate.logs import get_logger
 from agentgate.records.llm_settings import ProviderSettings
 from agentgate.records.reply import TokenCounts
 from agentgate.redact import Redactor
 
 if TYPE_CHECKING:
-    from agentgate.llm.connection import Connection
+    from agentgate.llm.connection import ProviderConnection
 
-# The first requests have left by then, and a hosted model has seldom answered.
-_LULL_SECONDS = 0.1
+logger = get_logger(__name__)
+
+# By then the first requests have been sent, and a hosted model has seldom answered.
+_PRICE_PRELOAD_DELAY_SECONDS = 0.1
 
 
 class ModelClient:
-    """Every model of a run, each named `provider:model`. Use it on one event loop."""
+    """Calls all the models of a run, each named `provider:model`. Use it on one event loop."""
 
     def __init__(
         self,
@@ -34,7 +37,7 @@ class ModelClient:
         folder: Path | None = None,
         clock: Clock | None = None,
     ) -> None:
-        """`folder` is where the relative path of a `local:` model starts."""
+        """`providers` is the config's section. `folder` is where a `local:` model's relative path starts."""
         if LOCAL_PROVIDER in providers:
             raise UsageError(
                 f"the provider name {LOCAL_PROVIDER!r} is taken by local embeddings",
@@ -44,8 +47,8 @@ class ModelClient:
         self._directory = ProviderDirectory(environment, providers, in_action)
         self._folder = folder or Path()
         self._clock = clock or Clock()
-        self._connections: dict[str, Connection] = {}
-        self._local: dict[str, LocalModel] = {}
+        self._connections: dict[str, ProviderConnection] = {}
+        self._local_embedders: dict[str, LocalEmbedder] = {}
 
     def require(self, model: str, *, embeddings: bool = False) -> None:
         """Raise `UsageError` for whatever would stop a call and can be known without making one."""
@@ -58,9 +61,9 @@ class ModelClient:
                     f"{model} can only make embeddings",
                     hint="Serve a local language model with Ollama, or add its server under `providers:`.",
                 )
-            if name not in self._local:
-                self._local[name] = LocalModel(name, self._folder)
-        elif embeddings and not self._directory.find_provider(provider).embeds:
+            if name not in self._local_embedders:
+                self._local_embedders[name] = LocalEmbedder(name, self._folder)
+        elif embeddings and not self._directory.find_provider(provider).has_embeddings:
             raise UsageError(
                 f"{provider} has no embeddings",
                 hint="Use openai, gemini, ollama or local, such as openai:text-embedding-3-small.",
@@ -69,37 +72,41 @@ class ModelClient:
             self._directory.resolve_endpoint(provider)
 
     def list_secrets(self) -> list[str]:
-        """Every provider's key that the environment holds."""
+        """Return every provider's key that the environment holds, so that it can be redacted."""
         return self._directory.list_secrets()
 
     async def complete(self, model: str, prompt: Prompt) -> Completion:
-        """Raises `ProviderError` once its bounded retries are spent."""
+        """Return the model's answer. Raises `ProviderError` once the retries are used up."""
         self.require(model)
-        return await self._connection(model).complete(model, prompt)
+        return await self._get_connection(model).complete(model, prompt)
 
-    async def embed(self, model: str, texts: Sequence[str]) -> tuple[list[list[float]], TokenCounts | None]:
-        """One vector for each text, in order. Hosted providers refuse an empty text."""
+    async def embed(self, model: str, texts: Sequence[str]) -> Embeddings:
+        """Return one vector for each text, in order. Hosted providers refuse an empty text."""
         self.require(model, embeddings=True)
         provider, name = split_model_name(model)
         if provider != LOCAL_PROVIDER:
-            return await self._connection(model).embed(model, texts)
-        vectors, count = await self._local[name].embed(texts)
-        return vectors, TokenCounts(model, count, 0)
+            return await self._get_connection(model).embed(model, texts)
+        vectors, token_count = await self._local_embedders[name].embed(texts)
+        return vectors, TokenCounts(model, token_count, 0)
 
     async def close(self) -> None:
         for connection in self._connections.values():
             await connection.close()
 
-    def _connection(self, model: str) -> "Connection":
-        provider = split_model_name(model)[0]
+    def _get_connection(self, model: str) -> "ProviderConnection":
+        provider, _ = split_model_name(model)
         if provider not in self._connections:
-            # Late, so that a run that calls no model never loads an HTTP client.
-            from agentgate.llm.connection import Connection
-
-            endpoint = self._directory.resolve_endpoint(provider)
-            redact = Redactor(self.list_secrets())
-            self._connections[provider] = Connection(endpoint, self._environment, redact, self._clock)
-            if prices.is_listed(provider):
-                # Left until the first reply, it would hold up the others and count in their latency.
-                asyncio.get_running_loop().call_later(_LULL_SECONDS, prices.preload_prices)
+            self._connections[provider] = self._open_connection(provider)
         return self._connections[provider]
+
+    def _open_connection(self, provider: str) -> "ProviderConnection":
+        # This import is late so that a run that calls no model never loads an HTTP client.
+        from agentgate.llm.connection import ProviderConnection
+
+        endpoint = self._directory.resolve_endpoint(provider)
+        logger.debug("Calling %s with the key from %s", provider, endpoint.key_variable or "no variable")
+        connection = ProviderConnection(endpoint, Redactor(self.list_secrets()), self._clock)
+        if endpoint.provider.price_table_name:
+            # If loaded at the first reply, the prices would hold up other replies and count in their latency.
+            asyncio.get_running_loop().call_later(_PRICE_PRELOAD_DELAY_SECONDS, prices.preload_prices)
+        return connection

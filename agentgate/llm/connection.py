@@ -1,4 +1,4 @@
-"""Calls to one provider: a request goes out, and an answer or a named fault comes back."""
+"""The HTTP calls to one model provider. Each gives a completion, embeddings or a `ProviderError`."""
 
 import asyncio
 import json
@@ -8,19 +8,21 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import cache, partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
-from agentgate.llm import error_replies
-from agentgate.llm.providers import Endpoint, split_model_name
-from agentgate.llm.scheduler import Clock, Pacer
-from agentgate.llm.types import Completion, Prompt, ProviderError
-from agentgate.llm.wires.base import EmbeddingWire, Request, Wire, merged
-from agentgate.net.errors import ErrorKind
+from agentgate.llm.error_replies import CHECK_ADDRESS_HINT, explain_error, find_error, format_excerpt
+from agentgate.llm.providers.base import ProviderEndpoint
+from agentgate.llm.providers.registry import split_model_name
+from agentgate.llm.scheduler import CallScheduler, Clock
+from agentgate.llm.types import Completion, Embeddings, Prompt, ProviderError
+from agentgate.llm.wires.base import SHAPE_ERRORS, EmbeddingFormat, WireFormat, WireRequest
+from agentgate.logs import get_logger
+from agentgate.net.errors import REQUEST_ERRORS, ErrorKind
 from agentgate.net.http import USER_AGENT, HttpResponse
 from agentgate.net.httpx_clients import TransportPool
 from agentgate.records.reply import TokenCounts
@@ -28,154 +30,186 @@ from agentgate.redact import Redactor
 
 _T = TypeVar("_T")
 
+logger = get_logger(__name__)
+
 _CONNECT_SECONDS = 4.0
 _EMBEDDING_SECONDS = 60.0
-# Gemini takes 100 texts at most, and 64 of the longest vectors still fit the cap on a reply.
-_BATCH = 64
-_ANOTHER_SHAPE = (LookupError, TypeError, AttributeError, ValueError)
-_HEADERS = {
+# Gemini takes 100 texts at most, and 64 of the longest vectors still fit the limit on a reply's size.
+_EMBEDDING_BATCH_SIZE = 64
+_DEFAULT_HEADERS = {
     "accept": "*/*",
-    # A compressed reply could unpack to far more than our cap before it is measured.
+    # A compressed reply could unpack to far more than our limit before it is measured.
     "accept-encoding": "identity",
     "content-type": "application/json",
     "user-agent": USER_AGENT,
 }
 # Plain gzip, which some gateways send anyway, unpacks one read to a thousand times its size at most.
-_UNBOUNDED = re.compile(r",|\b(?:br|zstd)\b", re.IGNORECASE)
-_parsed = cache(httpx.URL)
+# Brotli, Zstandard and stacked encodings have no such bound.
+_UNBOUNDED_ENCODING = re.compile(r",|\b(?:br|zstd)\b", re.IGNORECASE)
+_parse_url = cache(httpx.URL)
 
 
-class Connection:
-    def __init__(
-        self, endpoint: Endpoint, environment: Mapping[str, str], redact: Redactor, clock: Clock
-    ) -> None:
+class _CallShape(NamedTuple):
+    """Calls that agree in all of these are accepted in the same wire format."""
+
+    model: str
+    has_tools: bool
+    has_schema: bool
+
+
+class ProviderConnection:
+    """Sends requests to one provider. `label` is always the model as the user wrote it, `provider:model`."""
+
+    def __init__(self, endpoint: ProviderEndpoint, redactor: Redactor, clock: Clock) -> None:
         self._endpoint = endpoint
-        self._redact = redact
-        self._transports = TransportPool(endpoint.url, environment)
-        self._pacer = Pacer(endpoint.max_concurrency, clock)
-        self._fallbacks: dict[tuple[str, bool, bool], Wire] = {}
+        self._provider = endpoint.provider
+        self._redactor = redactor
+        self._transports = TransportPool(endpoint.url, endpoint.environment)
+        self._scheduler = CallScheduler(endpoint.max_concurrency, clock)
+        self._accepted_wires: dict[_CallShape, WireFormat] = {}
 
     async def complete(self, label: str, prompt: Prompt) -> Completion:
-        kind_of_call = label, bool(prompt.tools), prompt.schema is None
-        wire = self._fallbacks.get(kind_of_call, self._endpoint.wire)
+        """Ask the model. If it refuses the wire format, try the fallbacks and remember the one that works."""
+        shape = _CallShape(label, bool(prompt.tools), prompt.schema is not None)
+        wire = self._accepted_wires.get(shape, self._provider.wire)
         while True:
             try:
-                completion = await self._pacer.run(partial(self._complete_once, wire, label, prompt))
+                completion = await self._scheduler.run(partial(self._complete_once, wire, label, prompt))
             except ProviderError as error:
-                refused = error.kind in (ErrorKind.BAD_REQUEST, ErrorKind.NO_SUCH_MODEL)
-                if not refused or not (other := wire.fallback(prompt, error)):
+                if error.kind not in REQUEST_ERRORS:
                     raise
-                wire = other
+                fallback = wire.find_fallback(prompt, error)
+                if fallback is None:
+                    raise
+                logger.debug("%s refused the request's format; falling back to %r", label, fallback)
+                wire = fallback
             else:
-                self._fallbacks[kind_of_call] = wire
+                self._accepted_wires[shape] = wire
                 return completion
 
-    async def embed(self, label: str, texts: Sequence[str]) -> tuple[list[list[float]], TokenCounts | None]:
+    async def embed(self, label: str, texts: Sequence[str]) -> Embeddings:
+        """Embed the texts in batches. The token count is unknown if that of any batch is."""
         vectors: list[list[float]] = []
         counts: list[TokenCounts | None] = []
-        for start in range(0, len(texts), _BATCH):
-            batch = texts[start : start + _BATCH]
-            found, tokens = await self._pacer.run(partial(self._embed_once, label, batch))
-            vectors += found
+        for start in range(0, len(texts), _EMBEDDING_BATCH_SIZE):
+            batch = texts[start : start + _EMBEDDING_BATCH_SIZE]
+            batch_vectors, tokens = await self._scheduler.run(partial(self._embed_once, label, batch))
+            vectors += batch_vectors
             counts.append(tokens)
-        return vectors, TokenCounts(label, sum(it.input for it in counts if it), 0) if all(counts) else None
+        if not all(counts):
+            return vectors, None
+        return vectors, TokenCounts(label, sum(count.input for count in counts if count), 0)
 
     async def close(self) -> None:
         await self._transports.close()
 
-    async def _complete_once(self, wire: Wire, label: str, prompt: Prompt) -> Completion:
-        request = wire.request(split_model_name(label)[1], prompt)
-        request = replace(request, body=merged(request.body, prompt.sampling.extra))
+    async def _complete_once(self, wire: WireFormat, label: str, prompt: Prompt) -> Completion:
+        _, model = split_model_name(label)
+        request = wire.build_request(model, prompt)
+        request = replace(request, body=_merge_json(request.body, prompt.sampling.extra))
         response, seconds = await self._post(label, request, prompt.timeout)
-        completion = self._read(wire, label, response, partial(wire.completion, label), wire.botched)
+        parse = partial(wire.parse_completion, label)
+        completion = self._read_response(wire, label, response, parse, wire.parse_failed_generation)
         return replace(completion, latency_ms=seconds * 1000)
 
-    async def _embed_once(
-        self, label: str, texts: Sequence[str]
-    ) -> tuple[list[list[float]], TokenCounts | None]:
-        wire = self._endpoint.wire
-        assert isinstance(wire, EmbeddingWire)
+    async def _embed_once(self, label: str, texts: Sequence[str]) -> Embeddings:
+        wire = self._provider.wire
+        assert isinstance(wire, EmbeddingFormat)
 
-        def read(body: Json) -> tuple[list[list[float]], TokenCounts | None]:
-            vectors, tokens = wire.embeddings(label, body)
-            usable = all(any(vector) and all(map(canonical.is_number, vector)) for vector in vectors)
-            if not usable or len(vectors) != len(texts) or len(set(map(len, vectors))) != 1:
+        def parse(body: Json) -> Embeddings:
+            vectors, tokens = wire.parse_embeddings(label, body)
+            are_usable = all(any(vector) and all(map(canonical.is_number, vector)) for vector in vectors)
+            if not are_usable or len(vectors) != len(texts) or len(set(map(len, vectors))) != 1:
                 raise ValueError("expected one vector for each text")
             return vectors, tokens
 
-        request = wire.embedding_request(split_model_name(label)[1], texts)
-        response, _ = await self._post(label, request, _EMBEDDING_SECONDS)
-        return self._read(wire, label, response, read, lambda error: None)
+        _, model = split_model_name(label)
+        response, _ = await self._post(label, wire.build_embedding_request(model, texts), _EMBEDDING_SECONDS)
+        return self._read_response(wire, label, response, parse, lambda error: None)
 
-    def _read(
+    def _read_response(
         self,
-        wire: Wire,
+        wire: WireFormat,
         label: str,
         response: HttpResponse,
-        read: Callable[[Json], _T],
-        rescue: Callable[[Mapping[str, Json]], _T | None],
+        parse: Callable[[Json], _T],
+        parse_error_as_result: Callable[[Mapping[str, Json]], _T | None],
     ) -> _T:
         text = response.body.decode(errors="replace")
         try:
             body = canonical.parse(text)
         except ValueError:
             body = None
-        if (error := error_replies.error_in(response.status, body, text)) is not None:
-            if (rescued := rescue(error)) is not None:
-                return rescued
-            raise error_replies.explain(self._endpoint, wire, label, response, error, self._redact)
+        error = find_error(response.status, body, text)
+        if error is not None:
+            result = parse_error_as_result(error)
+            if result is not None:
+                return result
+            key_variable = self._endpoint.key_variable
+            raise explain_error(self._provider, wire, label, response, error, key_variable, self._redactor)
         try:
-            return read(body)
-        except _ANOTHER_SHAPE:
-            message = (
-                f"{label} sent a reply that is not of its API: {error_replies.excerpt(text, self._redact)}"
-            )
-            raise ProviderError(ErrorKind.UNREADABLE, message, error_replies.CHECK_ADDRESS) from None
+            return parse(body)
+        except SHAPE_ERRORS:
+            message = f"{label} sent a reply that is not of its API: {format_excerpt(text, self._redactor)}"
+            raise ProviderError(ErrorKind.UNREADABLE, message, CHECK_ADDRESS_HINT) from None
 
-    async def _post(self, label: str, request: Request, timeout: float) -> tuple[HttpResponse, float]:
-        """The reply, and the seconds that it took."""
+    async def _post(self, label: str, request: WireRequest, timeout: float) -> tuple[HttpResponse, float]:
+        """Return the response and the seconds that it took. Every network error becomes a `ProviderError`."""
         try:
             with self._transports.acquire() as transport:
                 started = time.perf_counter()
                 async with asyncio.timeout(timeout):
-                    response = await self._exchange(transport, label, request, timeout)
+                    http_request = await self._build_http_request(request, timeout)
+                    response = await _send(transport, label, http_request)
                 return response, time.perf_counter() - started
         except TimeoutError:
             raise ProviderError(ErrorKind.TIMED_OUT, f"{label} did not answer within {timeout:g} s") from None
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            raise self._unreachable(str(error) or "no connection in time") from None
+            raise self._build_unreachable_error(str(error) or "no connection in time") from None
         except httpx.RequestError as error:
-            cause = self._redact(str(error) or type(error).__name__)
+            cause = self._redactor(str(error) or type(error).__name__)
             raise ProviderError(ErrorKind.UNAVAILABLE, f"{label} broke off: {cause}") from None
         except (httpx.InvalidURL, ValueError, OSError, ImportError) as error:
-            raise self._unreachable(f"the address, proxy or certificates cannot be used: {error}") from None
+            cause = f"the address, proxy or certificates cannot be used: {error}"
+            raise self._build_unreachable_error(cause) from None
 
-    async def _exchange(
-        self, transport: httpx.AsyncHTTPTransport, label: str, request: Request, timeout: float
-    ) -> HttpResponse:
-        post = httpx.Request(
+    async def _build_http_request(self, request: WireRequest, timeout: float) -> httpx.Request:
+        url = self._provider.build_request_url(self._endpoint, request)
+        body = json.dumps(request.body).encode()
+        headers = {**_DEFAULT_HEADERS, **self._endpoint.headers, **(request.headers or {})}
+        return httpx.Request(
             "POST",
-            _parsed(self._endpoint.url + request.path),
-            content=json.dumps(request.body).encode(),
-            headers={**_HEADERS, **self._endpoint.headers, **(request.headers or {})},
-            # Sooner than the whole call's timeout, which would blame the model for the network.
+            _parse_url(url),
+            content=body,
+            headers=await self._provider.authenticate(self._endpoint, url, headers, body),
+            # Connecting must fail before the whole call times out, which would blame the model.
             extensions={"timeout": {"connect": min(_CONNECT_SECONDS, timeout * 0.9)}},
         )
-        async with aclosing(await transport.handle_async_request(post)) as response:
-            if _UNBOUNDED.search(response.headers.get("content-encoding", "")):
-                raise ProviderError(
-                    ErrorKind.UNREADABLE, f"{label} compressed its reply, which was not asked for"
-                )
-            received = bytearray()
-            async for chunk in response.aiter_bytes():
-                received += chunk
-                if len(received) > limits.MAX_REPLY_BYTES:
-                    message = f"{label} sent more than {limits.MAX_REPLY_BYTES // limits.MB} MB"
-                    raise ProviderError(ErrorKind.UNREADABLE, message)
-            return HttpResponse(response.status_code, response.headers, bytes(received))
 
-    def _unreachable(self, cause: str) -> ProviderError:
-        name, host = self._endpoint.name, urlsplit(self._endpoint.url).netloc
-        hint = "Start it with `ollama serve`, or set OLLAMA_HOST." if name == "ollama" else ""
-        message = self._redact(f"cannot reach {name} at {host}: {cause}")
-        return ProviderError(ErrorKind.UNREACHABLE, message, hint or error_replies.CHECK_ADDRESS)
+    def _build_unreachable_error(self, cause: str) -> ProviderError:
+        host = urlsplit(self._endpoint.url).netloc
+        message = self._redactor(f"cannot reach {self._provider.name} at {host}: {cause}")
+        hint = self._provider.unreachable_hint or CHECK_ADDRESS_HINT
+        return ProviderError(ErrorKind.UNREACHABLE, message, hint)
+
+
+async def _send(transport: httpx.AsyncHTTPTransport, label: str, request: httpx.Request) -> HttpResponse:
+    """Send the request and read its response, up to the limit on a reply's size."""
+    async with aclosing(await transport.handle_async_request(request)) as response:
+        if _UNBOUNDED_ENCODING.search(response.headers.get("content-encoding", "")):
+            message = f"{label} compressed its reply, which was not asked for"
+            raise ProviderError(ErrorKind.UNREADABLE, message)
+        received = bytearray()
+        async for chunk in response.aiter_bytes():
+            received += chunk
+            if len(received) > limits.MAX_REPLY_BYTES:
+                message = f"{label} sent more than {limits.MAX_REPLY_BYTES // limits.MB} MB"
+                raise ProviderError(ErrorKind.UNREADABLE, message)
+        return HttpResponse(response.status_code, response.headers, bytes(received))
+
+
+def _merge_json(body: Json, extra: Json) -> Json:
+    """Merge `extra` into `body` at every depth. Where the two differ, `extra` wins."""
+    if not (isinstance(body, dict) and isinstance(extra, dict)):
+        return extra
+    return body | {key: _merge_json(body.get(key), value) for key, value in extra.items()}

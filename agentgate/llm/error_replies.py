@@ -1,32 +1,21 @@
-"""What a provider's error means, and what the user can do about it."""
+"""Turns a provider's error reply into a `ProviderError`, with a hint on what the user can do about it."""
 
 from collections.abc import Mapping
 
 from agentgate.canonical import Json
-from agentgate.llm.providers import Endpoint, split_model_name
+from agentgate.llm.providers.base import Provider
+from agentgate.llm.providers.registry import split_model_name
 from agentgate.llm.types import ProviderError
-from agentgate.llm.wires.base import Wire
-from agentgate.net.errors import ErrorKind
+from agentgate.llm.wires.base import WireFormat
+from agentgate.net.errors import ErrorKind, classify_status
 from agentgate.net.http import HttpResponse
 from agentgate.net.retry import parse_retry_after
 from agentgate.redact import Redactor
 
-CHECK_ADDRESS = "Check the provider's base URL, and any proxy."
+CHECK_ADDRESS_HINT = "Check the provider's base URL, and any proxy."
 
-_EXCERPT = 400
-_BY_STATUS = {
-    401: ErrorKind.AUTH,
-    402: ErrorKind.QUOTA,
-    403: ErrorKind.AUTH,
-    404: ErrorKind.NO_SUCH_MODEL,
-    405: ErrorKind.NO_SUCH_MODEL,
-    407: ErrorKind.UNREACHABLE,
-    408: ErrorKind.UNAVAILABLE,
-    409: ErrorKind.UNAVAILABLE,
-    429: ErrorKind.RATE_LIMITED,
-    498: ErrorKind.UNAVAILABLE,
-}
-_WHAT_HAPPENED = {
+_MAX_EXCERPT_LENGTH = 400
+_DESCRIPTIONS = {
     ErrorKind.RATE_LIMITED: "is rate limited",
     ErrorKind.UNAVAILABLE: "is unavailable",
     ErrorKind.UNREACHABLE: "cannot be reached",
@@ -37,8 +26,11 @@ _WHAT_HAPPENED = {
 }
 
 
-def error_in(status: int, body: Json, text: str) -> Mapping[str, Json] | None:
-    """The error object of a reply, however it is wrapped. Gateways send some under status 200."""
+def find_error(status: int, body: Json, text: str) -> Mapping[str, Json] | None:
+    """Return a reply's error object, which always has a `message`, or None if the call succeeded.
+
+    `body` is `text` parsed as JSON, if it is JSON. Gateways send some errors with status 200.
+    """
     if isinstance(body, list) and body:
         body = body[0]
     error = body.get("error") if isinstance(body, dict) else None
@@ -49,53 +41,74 @@ def error_in(status: int, body: Json, text: str) -> Mapping[str, Json] | None:
     return {"message": error or text}
 
 
-def explain(
-    endpoint: Endpoint,
-    wire: Wire,
+def explain_error(
+    provider: Provider,
+    wire: WireFormat,
     label: str,
     response: HttpResponse,
     error: Mapping[str, Json],
-    redact: Redactor,
+    key_variable: str,
+    redactor: Redactor,
 ) -> ProviderError:
+    """Classify and describe what `find_error` found. `key_variable` held the key that was sent, if any."""
     status = response.status
     if 300 <= status < 400:
         message = f"{label} answered with a redirect (HTTP {status}), which a key never follows"
-        return ProviderError(ErrorKind.NO_SUCH_MODEL, message, CHECK_ADDRESS)
+        return ProviderError(ErrorKind.NO_SUCH_MODEL, message, CHECK_ADDRESS_HINT)
     if status < 300:
+        # A gateway puts the real status in the body.
         status = error["code"] if isinstance(error.get("code"), int) else 500
-    usual = _BY_STATUS.get(status, ErrorKind.UNAVAILABLE if status >= 500 else ErrorKind.BAD_REQUEST)
-    kind = wire.fault(status, error) or usual
-    words = f"(HTTP {status}): {excerpt(str(error['message']), redact)}"
+    excerpt = format_excerpt(str(error["message"]), redactor)
+    quotation = f"(HTTP {status}): {excerpt}"
     if status == 501:
-        # llama.cpp, asked for what it was not started with. No other call will fare better.
-        return ProviderError(ErrorKind.NO_SUCH_MODEL, f"{label} is not served for this use {words}")
-    message = f"{label} {_WHAT_HAPPENED[kind]} {words}"
-    wait = _wait(response.headers)
-    hint = _hint(kind, endpoint, label)
-    return ProviderError(kind, message, hint, wire.wait(error) if wait is None else wait)
+        # llama.cpp answers so when asked for what it was not started with, and a retry will not help.
+        message = f"{label} is not served for this use {quotation}"
+        return ProviderError(ErrorKind.NO_SUCH_MODEL, message, provider_message=excerpt)
+    kind = wire.classify_error(status, error) or classify_status(status)
+    return ProviderError(
+        kind,
+        f"{label} {_DESCRIPTIONS[kind]} {quotation}",
+        _choose_hint(kind, provider, label, key_variable),
+        _find_retry_after(response.headers, wire, error),
+        provider_message=excerpt,
+    )
 
 
-def excerpt(text: str, redact: Redactor) -> str:
-    # Masked before it is cut: half a key would no longer be recognised.
-    line = " ".join(redact(text).split())
-    return line if len(line) <= _EXCERPT else f"{line[:_EXCERPT]}…"
+def format_excerpt(text: str, redactor: Redactor) -> str:
+    """Return the start of a provider's text as one redacted line."""
+    # It is redacted before it is cut, because half a key would no longer be recognised.
+    line = " ".join(redactor(text).split())
+    if len(line) <= _MAX_EXCERPT_LENGTH:
+        return line
+    return f"{line[:_MAX_EXCERPT_LENGTH]}…"
 
 
-def _wait(headers: Mapping[str, str]) -> float | None:
+def _find_retry_after(
+    headers: Mapping[str, str], wire: WireFormat, error: Mapping[str, Json]
+) -> float | None:
     milliseconds = parse_retry_after(headers.get("retry-after-ms"))
-    return parse_retry_after(headers.get("retry-after")) if milliseconds is None else milliseconds / 1000
+    if milliseconds is not None:
+        return milliseconds / 1000
+    seconds = parse_retry_after(headers.get("retry-after"))
+    if seconds is not None:
+        return seconds
+    return wire.find_retry_after(error)
 
 
-def _hint(kind: ErrorKind, endpoint: Endpoint, label: str) -> str:
-    name, variable = endpoint.name, endpoint.key_variable
-    if kind is ErrorKind.NO_SUCH_MODEL and name == "ollama":
-        return f"Fetch it with `ollama pull {split_model_name(label)[1]}`."
-    return {
-        ErrorKind.RATE_LIMITED: f"Lower `concurrency`, or set `providers.{name}.max_concurrency`.",
-        ErrorKind.QUOTA: f"Check the account's billing and limits. No more calls go to {name} in this run.",
-        ErrorKind.AUTH: f"Check {variable}."
-        if variable
-        else f"No key was sent: set `providers.{name}.key_env`.",
-        ErrorKind.NO_SUCH_MODEL: "Check the model's name, the key's access to it, and the base URL.",
-        ErrorKind.UNREACHABLE: CHECK_ADDRESS,
-    }.get(kind, "")
+def _choose_hint(kind: ErrorKind, provider: Provider, label: str, key_variable: str) -> str:
+    name = provider.name
+    match kind:
+        case ErrorKind.RATE_LIMITED:
+            return f"Lower `concurrency`, or set `providers.{name}.max_concurrency`."
+        case ErrorKind.QUOTA:
+            return f"Check the account's billing and limits. No more calls go to {name} in this run."
+        case ErrorKind.AUTH if key_variable:
+            return f"Check {key_variable}."
+        case ErrorKind.AUTH:
+            return f"No key was sent: set `providers.{name}.key_env`."
+        case ErrorKind.NO_SUCH_MODEL:
+            _, model = split_model_name(label)
+            return provider.format_missing_model_hint(model)
+        case ErrorKind.UNREACHABLE:
+            return CHECK_ADDRESS_HINT
+    return ""

@@ -1,4 +1,7 @@
-"""`local:` embeddings, from a folder or a Hugging Face repository."""
+"""Embeddings from a `local:` model, which is a folder or a Hugging Face repository and runs on this machine.
+
+The heavy libraries are imported by `encoder`, and only when the first text is embedded.
+"""
 
 import asyncio
 import re
@@ -9,58 +12,68 @@ from typing import TYPE_CHECKING
 
 from agentgate.errors import UsageError
 from agentgate.llm.types import ProviderError
+from agentgate.logs import get_logger
 from agentgate.net.errors import ErrorKind
 from agentgate.redact import Redactor
 
 if TYPE_CHECKING:
-    from agentgate.llm.encoder import Encoder
+    from agentgate.llm.encoder import SentenceEncoder
 
-_EXTRA = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
-_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_LAYOUT = "It needs tokenizer.json, and model.onnx or onnx/model.onnx."
+logger = get_logger(__name__)
+
+_REQUIRED_MODULES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
+_REPOSITORY_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_REQUIRED_FILES_HINT = "It needs tokenizer.json, and model.onnx or onnx/model.onnx."
 
 
-class LocalModel:
+class LocalEmbedder:
+    """Runs one local model in a worker thread. Creating it raises `UsageError` if it could never load."""
+
     def __init__(self, name: str, folder: Path) -> None:
-        if missing := [module for module in _EXTRA if find_spec(module) is None]:
+        missing = [module for module in _REQUIRED_MODULES if find_spec(module) is None]
+        if missing:
             raise UsageError(
                 f"local:{name} needs agentgate's `embeddings` extra, and {missing[0]} is not installed",
                 hint="Install it beside agentgate:\n  pip install onnxruntime 'tokenizers>=1'",
             )
         self._name = name
-        self._source: Path | str = folder / name if (folder / name).is_dir() else name
-        if isinstance(self._source, str) and not _REPOSITORY.fullmatch(name):
+        self._source: Path | str = name
+        if (folder / name).is_dir():
+            self._source = folder / name
+        elif not _REPOSITORY_ID.fullmatch(name):
             raise UsageError(
                 f"local:{name} is neither a folder nor a Hugging Face repository",
-                hint=f"Name one like local:Xenova/all-MiniLM-L6-v2. {_LAYOUT}",
+                hint=f"Name one like local:Xenova/all-MiniLM-L6-v2. {_REQUIRED_FILES_HINT}",
             )
-        self._encoder: Encoder | None = None
-        self._failure = ""
+        self._encoder: SentenceEncoder | None = None
+        self._load_failure = ""
         # ONNX Runtime already uses every core, and the model must be loaded only once.
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def embed(self, texts: Sequence[str]) -> tuple[list[list[float]], int]:
-        """The vectors, and the number of tokens read."""
-        async with self._turn:
-            if self._failure:
-                raise ProviderError(ErrorKind.NO_SUCH_MODEL, self._failure, _LAYOUT)
-            return await asyncio.to_thread(self._embed, texts)
+        """Return the vectors and the number of tokens read. Raises `ProviderError`."""
+        async with self._lock:
+            if self._load_failure:
+                raise ProviderError(ErrorKind.NO_SUCH_MODEL, self._load_failure, _REQUIRED_FILES_HINT)
+            return await asyncio.to_thread(self._embed_blocking, texts)
 
-    def _embed(self, texts: Sequence[str]) -> tuple[list[list[float]], int]:
-        # The libraries behind this raise plain `Exception`s.
+    def _embed_blocking(self, texts: Sequence[str]) -> tuple[list[list[float]], int]:
+        # The libraries behind the encoder raise plain `Exception`s, so nothing narrower can be caught.
         try:
-            from agentgate.llm.encoder import Encoder
+            from agentgate.llm.encoder import SentenceEncoder
 
-            self._encoder = self._encoder or Encoder(self._source)
+            if self._encoder is None:
+                logger.debug("Loading the local embedding model %s", self._source)
+                self._encoder = SentenceEncoder(self._source)
         except Exception as error:
-            self._failure = self._describe("cannot be loaded", error)
-            raise ProviderError(ErrorKind.NO_SUCH_MODEL, self._failure, _LAYOUT) from None
+            self._load_failure = self._describe_failure("cannot be loaded", error)
+            raise ProviderError(ErrorKind.NO_SUCH_MODEL, self._load_failure, _REQUIRED_FILES_HINT) from None
         try:
             encoded = [self._encoder.encode(text) for text in texts]
         except Exception as error:
-            raise ProviderError(ErrorKind.UNREADABLE, self._describe("failed", error)) from None
-        return [vector for vector, _ in encoded], sum(count for _, count in encoded)
+            raise ProviderError(ErrorKind.UNREADABLE, self._describe_failure("failed", error)) from None
+        return [vector for vector, _ in encoded], sum(token_count for _, token_count in encoded)
 
-    def _describe(self, what: str, error: Exception) -> str:
-        cause = Redactor()(str(error)).strip().partition("\n")[0]
-        return f"local:{self._name} {what}: {cause or type(error).__name__}"
+    def _describe_failure(self, what_happened: str, error: Exception) -> str:
+        first_line = Redactor()(str(error)).strip().partition("\n")[0]
+        return f"local:{self._name} {what_happened}: {first_line or type(error).__name__}"

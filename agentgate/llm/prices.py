@@ -1,4 +1,4 @@
-"""What tokens cost, from the config's prices or the table that genai-prices ships. Never online."""
+"""Computes what tokens cost, from the config's prices or the table that genai-prices ships. Never online."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -7,95 +7,105 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from agentgate.llm.providers import LOCAL_PROVIDER, PROVIDERS, split_model_name
+from agentgate.llm.providers.registry import LOCAL_PROVIDER, PROVIDERS, split_model_name
+from agentgate.logs import get_logger
 from agentgate.records.llm_settings import Price
 from agentgate.records.reply import TokenCounts
 
 if TYPE_CHECKING:
     from genai_prices.types import TieredPrices
 
-_Tariff = Callable[[TokenCounts], float | None]
+logger = get_logger(__name__)
+
+_CostFunction = Callable[[TokenCounts], float | None]
 _Tiers = list[tuple[int, float]]
-"""Dollars for a million tokens once the input exceeds a size, the largest size first."""
+"""Pairs of an input size and the dollars for a million tokens above that size, the largest size first."""
+_ANY_INPUT_SIZE = -1
 
 
 class PriceTable:
+    """The prices of all models. `overrides` are the config's, and win over the bundled ones."""
+
     def __init__(self, overrides: Mapping[str, Price]) -> None:
         self._overrides = {split_model_name(model): price for model, price in overrides.items()}
-        # Some prices change by the date or the hour; both sides of a comparison get the same ones.
-        self._moment = datetime.now(UTC)
-        self._tariffs: dict[str, _Tariff] = {}
+        # Some prices change by the date or the hour, and both sides of a comparison must get the same ones.
+        self._priced_at = datetime.now(UTC)
+        self._cost_functions: dict[str, _CostFunction] = {}
 
     def compute_cost(self, tokens: TokenCounts) -> float | None:
-        """In US dollars. None is unknown, never zero."""
+        """Return the cost in US dollars. None means unknown, and must never be read as zero."""
         if tokens.cached + tokens.cache_written > tokens.input:
             return None
-        if tokens.model not in self._tariffs:
-            self._tariffs[tokens.model] = self._tariff(*split_model_name(tokens.model))
-        return self._tariffs[tokens.model](tokens)
+        if tokens.model not in self._cost_functions:
+            self._cost_functions[tokens.model] = self._build_cost_function(*split_model_name(tokens.model))
+        return self._cost_functions[tokens.model](tokens)
 
-    def _tariff(self, provider: str, model: str) -> _Tariff:
-        if price := self._overrides.get((provider, model)):
-            return lambda tokens: _at(price, tokens)
-        if provider == LOCAL_PROVIDER:
+    def _build_cost_function(self, provider_name: str, model: str) -> _CostFunction:
+        if price := self._overrides.get((provider_name, model)):
+            return partial(_compute_flat_cost, price)
+        if provider_name == LOCAL_PROVIDER:
             return lambda tokens: 0.0
-        if not is_listed(provider):
+        provider = PROVIDERS.get(provider_name)
+        if provider is None or not provider.price_table_name:
+            # A user's own server must not get the price of a hosted model with the same name.
             return lambda tokens: None
-        return _listed(provider, model.removeprefix("models/"), self._moment)
-
-
-def is_listed(provider: str) -> bool:
-    """A user's own server must not get the price of a hosted model with the same name."""
-    return provider in PROVIDERS and provider != "ollama"
+        return _look_up_price(provider.price_table_name, model.removeprefix("models/"), self._priced_at)
 
 
 def preload_prices() -> None:
-    """Spend now the tenth of a second that the first listed price would take."""
+    """Load the bundled table now. It takes a tenth of a second, which the first look-up would spend."""
     import_module("genai_prices.data")
 
 
-def _at(price: Price, tokens: TokenCounts) -> float:
-    cached = price.input if price.cached_input is None else price.cached_input
-    fresh = tokens.input - tokens.cached
-    return (fresh * price.input + tokens.cached * cached + tokens.output * price.output) / 1e6
-
-
-def _listed(provider: str, model: str, moment: datetime) -> _Tariff:
+def _look_up_price(table_name: str, model: str, priced_at: datetime) -> _CostFunction:
     from genai_prices import Usage, calc_price
 
     try:
-        found = calc_price(Usage(), model, provider_id=provider, genai_request_timestamp=moment)
+        found = calc_price(Usage(), model, provider_id=table_name, genai_request_timestamp=priced_at)
     except LookupError:
+        logger.debug("The bundled table has no price for %s at %s", model, table_name)
         return lambda tokens: None
     # The library's own arithmetic is too slow for every trial of a large run, so only its rates are used.
     price = found.model_price
-    read = _tiers(price.input_mtok)
+    input_tiers = _to_tiers(price.input_mtok)
     rates = (
-        read,
-        _tiers(price.cache_read_mtok) or read,
-        _tiers(price.cache_write_mtok) or read,
-        _tiers(price.output_mtok),
+        input_tiers,
+        _to_tiers(price.cache_read_mtok) or input_tiers,
+        _to_tiers(price.cache_write_mtok) or input_tiers,
+        _to_tiers(price.output_mtok),
     )
-    fee = _tiers(price.requests_kcount)
-    return partial(_by_tiers, rates, fee[0][1] / 1000 if fee else 0.0)
+    request_fee = 0.0
+    if fee_tiers := _to_tiers(price.requests_kcount):
+        _, fee_per_thousand = fee_tiers[0]
+        request_fee = fee_per_thousand / 1000
+    return partial(_compute_tiered_cost, rates, request_fee)
 
 
-def _tiers(price: "Decimal | TieredPrices | None") -> _Tiers:
+def _to_tiers(price: "Decimal | TieredPrices | None") -> _Tiers:
     if price is None:
         return []
     if isinstance(price, Decimal):
-        return [(-1, float(price))]
-    return [*((tier.start, float(tier.price)) for tier in reversed(price.tiers)), (-1, float(price.base))]
+        return [(_ANY_INPUT_SIZE, float(price))]
+    upper_tiers = [(tier.start, float(tier.price)) for tier in reversed(price.tiers)]
+    return [*upper_tiers, (_ANY_INPUT_SIZE, float(price.base))]
 
 
-def _by_tiers(rates: Sequence[_Tiers], fee: float, tokens: TokenCounts) -> float | None:
-    fresh = tokens.input - tokens.cached - tokens.cache_written
+def _compute_flat_cost(price: Price, tokens: TokenCounts) -> float:
+    cached_rate = price.input if price.cached_input is None else price.cached_input
+    uncached = tokens.input - tokens.cached
+    return (uncached * price.input + tokens.cached * cached_rate + tokens.output * price.output) / 1e6
+
+
+def _compute_tiered_cost(rates: Sequence[_Tiers], request_fee: float, tokens: TokenCounts) -> float | None:
+    """`rates` holds the tiers for uncached input, cache reads, cache writes and output, in that order."""
+    uncached = tokens.input - tokens.cached - tokens.cache_written
+    counts = (uncached, tokens.cached, tokens.cache_written, tokens.output)
     total = 0.0
-    for count, tiers in zip((fresh, tokens.cached, tokens.cache_written, tokens.output), rates, strict=True):
+    for count, tiers in zip(counts, rates, strict=True):
         if count and not tiers:
             return None
         for start, rate in tiers:
             if tokens.input > start:
                 total += count * rate
                 break
-    return total / 1e6 + fee
+    return total / 1e6 + request_fee

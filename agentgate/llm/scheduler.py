@@ -1,8 +1,7 @@
-"""When to call one provider again, and when to stop calling it."""
+"""Schedules the calls to one model provider: limits their concurrency, retries them, and stops them."""
 
 import asyncio
 import math
-import random
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -10,113 +9,130 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
-
 from agentgate.llm.types import ProviderError
-from agentgate.net.errors import ErrorKind
+from agentgate.logs import get_logger
+from agentgate.net.errors import ACCOUNT_ERRORS, ErrorKind
+from agentgate.net.retry import RetryPolicy
 from agentgate.record import record
 
 _T = TypeVar("_T")
 
-_ATTEMPTS = {
-    ErrorKind.RATE_LIMITED: 9,
-    ErrorKind.UNAVAILABLE: 4,
-    ErrorKind.UNREACHABLE: 3,
-    ErrorKind.TIMED_OUT: 2,
-}
-_FIRST_WAIT = 0.5
-_LONGEST_BACKOFF = 30.0
-_TOTAL_WAIT = 120.0
+logger = get_logger(__name__)
+
+_RETRY_POLICY = RetryPolicy(
+    first_backoff=0.5,
+    max_backoff=30.0,
+    jitter=True,
+    max_attempts=1,
+    max_attempts_by_kind={
+        ErrorKind.RATE_LIMITED: 9,
+        ErrorKind.UNAVAILABLE: 4,
+        ErrorKind.UNREACHABLE: 3,
+        ErrorKind.TIMED_OUT: 2,
+    },
+    max_total_wait=120.0,
+)
 # A refused connection is cheap to try again. One that hung for this long is not.
-_SLOW_TO_FAIL = 1.0
-_UNREACHABLE_FOR = 15.0
+_SLOW_CONNECT_SECONDS = 1.0
+_UNREACHABLE_STOP_SECONDS = 15.0
 
 
 @record
 class Clock:
+    """The source of time, which tests replace so that waiting takes none."""
+
     now: Callable[[], float] = time.monotonic
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
 
 
 @dataclass(slots=True)
-class _Progress:
-    """One call's attempts so far."""
+class _CallProgress:
+    """The attempts that one call has made so far."""
 
-    faults: Counter[ErrorKind] = field(default_factory=Counter)
-    sent_at: float = 0.0
+    failures: Counter[ErrorKind] = field(default_factory=Counter)
+    total_wait: float = 0.0
+    last_sent_at: float = 0.0
 
 
-class Pacer:
-    """What one call learns about a provider holds for all the others."""
+class CallScheduler:
+    """Runs calls to one provider, and applies what one call learns to all the others.
+
+    A rate limit pauses every call. A bad key, a spent quota or an unreachable server makes every call fail
+    at once, as a circuit breaker does.
+    """
 
     def __init__(self, max_concurrency: int | None, clock: Clock) -> None:
         self._clock = clock
-        self._slots: AbstractAsyncContextManager[None] = (
-            asyncio.Semaphore(max_concurrency) if max_concurrency else nullcontext()
-        )
+        self._slots: AbstractAsyncContextManager[None] = nullcontext()
+        if max_concurrency:
+            self._slots = asyncio.Semaphore(max_concurrency)
         self._paused_until = -math.inf
         self._stopped_until = -math.inf
         self._stopped_by: ProviderError | None = None
 
     async def run(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
-        progress = _Progress()
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(ProviderError),
-            wait=_wait,
-            stop=lambda state: self._gives_up(state, progress),
-            sleep=self._clock.sleep,
-            reraise=True,
-        )
-        return await retrying(self._in_turn, attempt, progress)
+        """Return the result of `attempt`, retrying it as the policy allows. Raises `ProviderError`."""
+        progress = _CallProgress()
+        while True:
+            try:
+                return await self._attempt_when_allowed(attempt, progress)
+            except ProviderError as error:
+                wait = self._record_failure(error, progress)
+                if wait is None:
+                    raise
+                logger.debug("A model call failed (%s); retrying in %.1f s", error.kind, wait)
+            await self._clock.sleep(wait)
 
-    async def _in_turn(self, attempt: Callable[[], Awaitable[_T]], progress: _Progress) -> _T:
+    async def _attempt_when_allowed(
+        self, attempt: Callable[[], Awaitable[_T]], progress: _CallProgress
+    ) -> _T:
         async with self._slots:
-            if not self._stopped() and (pause := self._paused_until - self._clock.now()) > 0:
-                await self._clock.sleep(_spread(pause))
-            if error := self._stopped():
+            pause = self._paused_until - self._clock.now()
+            if pause > 0 and not self._get_stop_error():
+                await self._clock.sleep(_RETRY_POLICY.add_jitter(pause))
+            if error := self._get_stop_error():
                 raise ProviderError(error.kind, error.message, error.hint)
-            progress.sent_at = self._clock.now()
+            progress.last_sent_at = self._clock.now()
             result = await attempt()
         if self._stopped_by and self._stopped_by.kind is ErrorKind.UNREACHABLE:
-            self._stopped_by = None  # This answer shows that it is there after all.
+            self._stopped_by = None  # This answer shows that the provider can be reached after all.
         return result
 
-    def _stopped(self) -> ProviderError | None:
-        return self._stopped_by if self._clock.now() < self._stopped_until else None
+    def _record_failure(self, error: ProviderError, progress: _CallProgress) -> float | None:
+        """Count a failed attempt. Return the seconds to wait before the next one, or None to give up."""
+        kind = error.kind
+        if kind in ACCOUNT_ERRORS:
+            self._stop_calls(error, math.inf)
+        if self._get_stop_error():
+            return None
 
-    def _stop(self, error: ProviderError, seconds: float) -> None:
-        self._stopped_by, self._stopped_until = error, self._clock.now() + seconds
+        # The backoff grows with every failure, while the limit on attempts is counted for each kind.
+        progress.failures[kind] += 1
+        wait = _RETRY_POLICY.compute_wait(kind, progress.failures.total(), error.retry_after)
+        progress.total_wait += wait
+        is_exhausted = _RETRY_POLICY.is_exhausted(kind, progress.failures[kind], progress.total_wait)
 
-    def _gives_up(self, state: RetryCallState, progress: _Progress) -> bool:
-        error, wait, now = _error(state), state.upcoming_sleep, self._clock.now()
-        if error.kind in (ErrorKind.QUOTA, ErrorKind.AUTH):
-            self._stop(error, math.inf)
-        if self._stopped():
-            return True
-        progress.faults[error.kind] += 1
-        tries = progress.faults[error.kind]
-        spent = tries >= _ATTEMPTS.get(error.kind, 1) or state.idle_for + wait > _TOTAL_WAIT
-        if error.kind is ErrorKind.UNREACHABLE and (spent or now - progress.sent_at > _SLOW_TO_FAIL):
-            self._stop(error, _UNREACHABLE_FOR)
-        elif error.kind in _ATTEMPTS and (error.retry_after or 0) > _TOTAL_WAIT:
-            self._stop(error, wait)
-        elif error.kind is ErrorKind.RATE_LIMITED and not spent:
+        now = self._clock.now()
+        was_slow = now - progress.last_sent_at > _SLOW_CONNECT_SECONDS
+        is_retryable = kind in _RETRY_POLICY.max_attempts_by_kind
+        if kind is ErrorKind.UNREACHABLE and (is_exhausted or was_slow):
+            self._stop_calls(error, _UNREACHABLE_STOP_SECONDS)
+        elif is_retryable and (error.retry_after or 0) > _RETRY_POLICY.max_total_wait:
+            self._stop_calls(error, wait)
+        elif kind is ErrorKind.RATE_LIMITED and not is_exhausted:
             self._paused_until = max(self._paused_until, now + wait)
-        return spent or self._stopped() is not None
 
+        if is_exhausted or self._get_stop_error():
+            return None
+        return wait
 
-def _error(state: RetryCallState) -> ProviderError:
-    error = state.outcome and state.outcome.exception()
-    assert isinstance(error, ProviderError)
-    return error
+    def _get_stop_error(self) -> ProviderError | None:
+        """Return the error with which all calls fail at present, if there is one."""
+        if self._clock.now() < self._stopped_until:
+            return self._stopped_by
+        return None
 
-
-def _wait(state: RetryCallState) -> float:
-    asked = _error(state).retry_after
-    backoff = min(_FIRST_WAIT * 2 ** (state.attempt_number - 1), _LONGEST_BACKOFF)
-    return _spread(backoff if asked is None else asked)
-
-
-def _spread(seconds: float) -> float:
-    """Never sooner than asked, and not all callers in the same instant."""
-    return seconds + random.uniform(0, min(seconds / 4, 1))
+    def _stop_calls(self, error: ProviderError, seconds: float) -> None:
+        logger.debug("Calls to a provider fail at once for %.0f s (%s)", seconds, error.kind)
+        self._stopped_by = error
+        self._stopped_until = self._clock.now() + seconds

@@ -1,4 +1,4 @@
-"""What is asked of a model and what comes back, the same for every provider."""
+"""What is asked of a model and what comes back, in the same types for every provider."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import field
@@ -10,30 +10,37 @@ from agentgate.record import record
 from agentgate.records.llm_settings import Sampling
 from agentgate.records.reply import TokenCounts, ToolCall
 
+Embeddings = tuple[list[list[float]], TokenCounts | None]
+"""One vector for each text, and the tokens used if the provider counted them."""
+
 
 @record
 class ToolSpec:
+    """A tool that the model is offered."""
+
     name: str
     description: str = ""
     parameters: Json = None
-    """A JSON Schema for the arguments. None for a tool that takes none."""
+    """A JSON Schema for the arguments, or None for a tool that takes none."""
 
 
 @record
 class Prompt:
+    """Everything that is sent to a model in one call."""
+
     messages: Sequence[Mapping[str, str]]
-    """Each has a `role` (user, assistant, system or tool) and a `content`."""
+    """Each message has a `role` (user, assistant, system or tool) and a `content`."""
     system: str = ""
     tools: Sequence[ToolSpec] = ()
     schema: Json | None = None
     """Asks for JSON of this shape. Providers enforce only part of a schema, so check the reply."""
     sampling: Sampling = field(default_factory=Sampling)
     timeout: float = 60
-    """Seconds for one attempt."""
+    """The seconds that one attempt may take."""
 
 
 class FinishReason(StrEnum):
-    """Why the model stopped. Only STOP is a whole answer, with or without tool calls."""
+    """Why the model stopped. Only STOP is a complete answer, with or without tool calls."""
 
     STOP = "stop"
     LENGTH = "length"
@@ -46,28 +53,39 @@ class FinishReason(StrEnum):
 
 @record
 class Completion:
+    """A model's answer to a `Prompt`."""
+
     text: str
     tool_calls: tuple[ToolCall, ...] = ()
     finish: FinishReason = FinishReason.STOP
     tokens: TokenCounts | None = None
-    """None when the server gave no usage."""
+    """None when the server reported no usage."""
     model_version: str = ""
-    """As the server named it, or empty."""
+    """The model's name as the server gave it, or empty."""
     latency_ms: float = 0.0
-    """Of the attempt that succeeded, without queueing or backoff."""
+    """The time of the attempt that succeeded, without queueing or backoff."""
 
 
 class ProviderError(Exception):
-    """No answer could be had. The message never holds a key."""
+    """A provider gave no usable answer. The message never holds a key."""
 
     def __init__(
-        self, kind: ErrorKind, message: str, hint: str = "", retry_after: float | None = None
+        self,
+        kind: ErrorKind,
+        message: str,
+        hint: str = "",
+        retry_after: float | None = None,
+        *,
+        provider_message: str = "",
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.message = message
         self.hint = hint
         self.retry_after = retry_after
+        """The seconds that the provider asked us to wait, if it did."""
+        self.provider_message = provider_message
+        """The provider's own words, redacted and shortened. They are also quoted in `message`."""
 
     def __str__(self) -> str:
         return self.message

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from agentgate.llm.prices import PriceTable
+from agentgate.llm.providers.registry import list_model_makers
 from agentgate.records.llm_settings import Price
 from agentgate.records.reply import TokenCounts, Usage
 from agentgate.records.run import Run
 
 # Those whose models have one price, because only they serve them.
-_MAKERS = ("openai", "anthropic", "gemini")
+_MAKERS = list_model_makers()
 
 
 class Pricing:

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from agentgate.config.placeholders import expand_variables, find_variables
 from agentgate.errors import Place, UsageError
 from agentgate.files.validation import validate
-from agentgate.llm.providers import ProviderDirectory, split_model_name
+from agentgate.llm.providers.registry import ProviderDirectory, split_model_name
 from agentgate.record import record
 from agentgate.records.agents import AgentSettings
 from agentgate.scaffold.files import find_free_path

@@ -15,7 +15,7 @@ from agentgate.datasets.importers.base import LenientReader
 from agentgate.datasets.importers.carousel import discovery
 from agentgate.datasets.project import load_project
 from agentgate.errors import MissingSecret, UsageError
-from agentgate.llm.providers import PROVIDERS, ProviderDirectory, split_model_name
+from agentgate.llm.providers.registry import PROVIDERS, ProviderDirectory, split_model_name
 from agentgate.records.agents import HttpAgent, Live
 from agentgate.scaffold.new_project import make_dummy_value
 
@@ -43,14 +43,14 @@ def choose_default_model(environment: Mapping[str, str]) -> str:
 
 def _keys_at_hand(environment: Mapping[str, str]) -> list[str]:
     """The providers' keys that are set here, which an agent of the user's is likely to read."""
-    return [key for provider in PROVIDERS.values() for key in provider.keys if environment.get(key)]
+    return [key for provider in PROVIDERS.values() for key in provider.key_headers if environment.get(key)]
 
 
 def _keys_for(models: Iterable[str], directory: ProviderDirectory) -> list[str]:
     keys = []
     for model in sorted(models):
         with suppress(UsageError):  # A local model has no provider.
-            keys.append(directory.find_provider(split_model_name(model)[0]).usual_key)
+            keys.append(directory.find_provider(split_model_name(model)[0]).required_key_variable)
     return list(filter(None, keys))
 
 

@@ -10,7 +10,8 @@ import pytest
 from google import genai
 from google.genai import errors as google_errors
 
-from agentgate.llm import schemas
+from agentgate.llm.providers.anthropic import to_anthropic_schema
+from agentgate.llm.wires.responses import to_strict_schema
 from agentgate.records.llm_settings import Sampling
 from tests.fakes.providers import PROVIDERS, Refuse, Say, Usage
 from tests.llm.conftest import HELLO, LOOKUP, ORDER, VERDICT
@@ -19,7 +20,7 @@ SAY = Say("Hi", [("lookup", {"id": 7})], usage=Usage(30, 12, cached=4, reasoning
 FUNCTION = {"name": "lookup", "description": "Finds an order.", "parameters": ORDER}
 TOOLS = [{"type": "function", "function": FUNCTION}]
 WITH_SYSTEM = [{"role": "system", "content": "S"}, *HELLO]
-STRICT = {"name": "answer", "schema": schemas.for_openai(VERDICT)[0], "strict": True}
+STRICT = {"name": "answer", "schema": to_strict_schema(VERDICT)[0], "strict": True}
 
 
 @pytest.fixture
@@ -99,7 +100,7 @@ def test_responses(fake, layer, sdk):
 
 def test_anthropic(fake, layer, sdk):
     fake.script(SAY)
-    schema = schemas.for_anthropic(VERDICT)
+    schema = to_anthropic_schema(VERDICT)
     assert anthropic.transform_schema(schema) == schema
     reply = hello(
         sdk("anthropic"),

@@ -1,6 +1,7 @@
 import pytest
 
-from agentgate.llm import schemas
+from agentgate.llm.providers.anthropic import to_anthropic_schema
+from agentgate.llm.wires.responses import to_strict_schema
 
 NESTED = {
     "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -22,7 +23,7 @@ def test_a_nested_schema_is_accepted_and_keeps_a_property_named_like_a_keyword(f
 
 
 def test_a_rule_that_cannot_be_enforced_is_still_told_to_the_model():
-    score = schemas.for_anthropic(NESTED)["$defs"]["item"]["properties"]["score"]
+    score = to_anthropic_schema(NESTED)["$defs"]["item"]["properties"]["score"]
     assert score == {"type": "number", "description": '{"maximum": 1}'}
 
 
@@ -36,5 +37,5 @@ def test_a_rule_that_cannot_be_enforced_is_still_told_to_the_model():
     ],
 )
 def test_what_strict_mode_cannot_express_is_sent_unchanged(schema):
-    assert schemas.for_openai(schema) == (schema, False)
-    assert schemas.for_openai(NESTED)[1]
+    assert to_strict_schema(schema) == (schema, False)
+    assert to_strict_schema(NESTED)[1]

@@ -7,7 +7,7 @@ import pytest
 
 from agentgate.errors import UsageError
 from agentgate.llm.client import ModelClient
-from agentgate.llm.providers import ProviderDirectory
+from agentgate.llm.providers.registry import ProviderDirectory
 from agentgate.records.llm_settings import ProviderSettings
 from tests.fakes.providers import PROVIDERS
 
@@ -67,7 +67,10 @@ def test_a_key_with_a_line_break_is_refused_without_being_shown():
 )
 def test_addresses(provider, env, url):
     assert (
-        ProviderDirectory(env | {f"{provider.upper()}_API_KEY": "k"}, {}, False).endpoint(provider).url == url
+        ProviderDirectory(env | {f"{provider.upper()}_API_KEY": "k"}, {}, False)
+        .resolve_endpoint(provider)
+        .url
+        == url
     )
 
 
@@ -75,7 +78,9 @@ def test_addresses(provider, env, url):
 def test_ollama_host_is_read_as_its_sdk_reads_it(host):
     from ollama._client import _parse_host
 
-    assert ProviderDirectory({"OLLAMA_HOST": host}, {}, False).endpoint("ollama").url == _parse_host(host)
+    assert ProviderDirectory({"OLLAMA_HOST": host}, {}, False).resolve_endpoint("ollama").url == _parse_host(
+        host
+    )
 
 
 def test_a_key_goes_only_to_its_own_provider_and_only_in_a_header(fake, layer):
@@ -86,7 +91,7 @@ def test_a_key_goes_only_to_its_own_provider_and_only_in_a_header(fake, layer):
             {call.provider} & fake.keys.keys()
         )
         assert not any(key in f"{call.path} {call.body}" for key in fake.keys.values())
-    assert sorted(layer.models.secrets()) == sorted(fake.keys.values())
+    assert sorted(layer.models.list_secrets()) == sorted(fake.keys.values())
 
 
 def test_the_other_variables_of_the_official_sdks(fake, layer):
@@ -105,17 +110,17 @@ def test_the_config_names_a_key_and_beats_the_environment(fake, layer):
     layer.ask("vllm:m")
     layer.ask("openai:m")
     assert [call.provider for call in fake.calls] == ["custom", "custom"]
-    assert layer.env["MINE"] in layer.models.secrets()
+    assert layer.env["MINE"] in layer.models.list_secrets()
     assert "export MINE=" in complaint("vllm:m", providers=layer.providers)
 
 
 def test_field_report_42_ollama_alone_needs_no_key_and_no_other_host(fake):
     program = """
 import asyncio, sys
-from agentgate.llm.client import Models
-from agentgate.llm.prices import Prices
+from agentgate.llm.client import ModelClient
+from agentgate.llm.prices import PriceTable
 from agentgate.llm.types import Prompt
-from agentgate.records.reply import Tokens
+from agentgate.records.reply import TokenCounts
 
 def watch(event, args):
     if event in ("socket.connect", "socket.getaddrinfo"):
@@ -124,12 +129,12 @@ def watch(event, args):
         print(address[1])
 
 sys.addaudithook(watch)
-models = Models({"OLLAMA_HOST": sys.argv[1]}, {})
+models = ModelClient({"OLLAMA_HOST": sys.argv[1]}, {})
 models.require("ollama:m")
 assert not {"httpx", "aiohttp", "genai_prices", "onnxruntime"} & sys.modules.keys()
 answer = asyncio.run(models.complete("ollama:m", Prompt([{"role": "user", "content": "Hi"}])))
-assert Prices({}).cost(answer.tokens) is None
-assert Prices({}).cost(Tokens("openai:gpt-4o", 1, 1))
+assert PriceTable({}).compute_cost(answer.tokens) is None
+assert PriceTable({}).compute_cost(TokenCounts("openai:gpt-4o", 1, 1))
 """
     command = [sys.executable, "-c", program, fake.env["OLLAMA_HOST"]]
     done = subprocess.run(command, env={}, capture_output=True, text=True)

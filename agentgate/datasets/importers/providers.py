@@ -4,25 +4,23 @@ from collections.abc import Mapping
 
 from agentgate.errors import Place, UsageError
 from agentgate.files.validation import suggest_name
+from agentgate.llm.providers.registry import PROVIDERS, resolve_provider_alias
 
-_KEYS = {
-    "anthropic": ("ANTHROPIC_API_KEY",),
-    "openai": ("OPENAI_API_KEY",),
-    "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-    "groq": ("GROQ_API_KEY",),
-    "openrouter": ("OPENROUTER_API_KEY",),
-    "ollama": (),
-}
-GEMINI_JUDGE = "gemini:gemini-2.5-flash"
-# In Agentura's order. Anthropic has no embeddings, and its key goes to nobody else.
-_JUDGES = ("anthropic:claude-haiku-4-5", "openai:gpt-4o-mini", GEMINI_JUDGE, "groq:llama-3.1-8b-instant")
-_EMBEDDERS = ("openai:text-embedding-3-small", "gemini:gemini-embedding-001")
+GEMINI_JUDGE = f"gemini:{PROVIDERS['gemini'].default_judge}"
+# The order of the providers is Agentura's. Anthropic has no embeddings, and its key goes to nobody else.
+_JUDGES = tuple(
+    f"{name}:{provider.default_judge}" for name, provider in PROVIDERS.items() if provider.default_judge
+)
+_EMBEDDERS = tuple(
+    f"{name}:{provider.default_embedding_model}"
+    for name, provider in PROVIDERS.items()
+    if provider.default_embedding_model
+)
 _PREFIXES = {"anthropic": ("claude",), "openai": ("gpt", "o1", "o3", "o4")}
 
 
 def has_key(model: str, environment: Mapping[str, str]) -> bool:
-    names = _KEYS[model.partition(":")[0]]
-    return not names or any(environment.get(name) for name in names)
+    return PROVIDERS[model.partition(":")[0]].has_api_key(environment)
 
 
 def choose_judge(environment: Mapping[str, str]) -> str | None:
@@ -39,17 +37,16 @@ def _first(models: tuple[str, ...], local: str, environment: Mapping[str, str]) 
 
 
 def with_provider(provider: str, model: str, place: Place) -> str:
-    provider = provider.strip().lower()
-    provider = "gemini" if provider == "google" else provider
-    if provider not in _KEYS:
-        hint = suggest_name(provider, _KEYS, "providers")
+    provider = resolve_provider_alias(provider.strip().lower())
+    if provider not in PROVIDERS:
+        hint = suggest_name(provider, PROVIDERS, "providers")
         raise UsageError(f"unknown provider `{provider}`", place=place, hint=hint)
     return f"{provider}:{model.strip()}"
 
 
 def infer_provider(name: str, place: Place | None = None) -> str:
     """A bare name's provider, by AgentCarousel's rules."""
-    if ":" in name and name.partition(":")[0] in _KEYS:
+    if ":" in name and name.partition(":")[0] in PROVIDERS:
         return name
     first, slash, rest = name.partition("/")
     if first == "custom":

@@ -1,133 +1,171 @@
-"""What the wire formats share."""
+"""The interface of a wire format, and the helpers that the formats share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError, ToolSpec
+from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError, ToolSpec
 from agentgate.net.errors import ErrorKind
 from agentgate.record import record
 from agentgate.records.reply import TokenCounts, ToolCall
 
+SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError)
+"""What a wire format raises when a reply does not have the shape that it expects."""
+
 
 @record
-class Request:
+class WireRequest:
+    """The JSON body to post, and where. `path` is added to the provider's URL."""
+
     path: str
     body: Json
     headers: Mapping[str, str] | None = None
 
 
-class Wire(ABC):
-    """Readers index freely: the caller reports a reply of another shape as unreadable.
+class WireFormat(ABC):
+    """One API's way of asking for a completion. It also reads an agent's own captured calls to that API.
 
-    `model` is the provider's own name for it, and `label` is the user's `provider:model`.
+    Parsers index into a reply without checking it: the caller reports any of `SHAPE_ERRORS` as an unreadable
+    reply. `model` is the provider's own name for the model, and `label` is the user's `provider:model`.
     """
 
-    @abstractmethod
-    def request(self, model: str, prompt: Prompt) -> Request: ...
+    completion_path: ClassVar[str]
+    """A regular expression for the end of a completion request's path, in both Python's and Node's syntax."""
 
     @abstractmethod
-    def completion(self, label: str, body: Json) -> Completion: ...
-
-    def fault(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
-        """What an error means, where its status alone would mislead."""
-        return None
-
-    def wait(self, error: Mapping[str, Json]) -> float | None:
-        """The seconds to wait, where the body gives them."""
-        return None
-
-    def botched(self, error: Mapping[str, Json]) -> Completion | None:
-        """The model's own failure, where the provider reports it as an HTTP error."""
-        return None
-
-    def fallback(self, prompt: Prompt, error: ProviderError) -> "Wire | None":
-        """Another way to ask the same model the same thing, after it refused this way."""
-        return None
-
-
-class EmbeddingWire(Wire):
-    @abstractmethod
-    def embedding_request(self, model: str, texts: Sequence[str]) -> Request: ...
+    def build_request(self, model: str, prompt: Prompt) -> WireRequest: ...
 
     @abstractmethod
-    def embeddings(self, label: str, body: Json) -> tuple[list[Json], TokenCounts | None]: ...
+    def parse_completion(self, label: str, body: Json) -> Completion: ...
+
+    def join_stream(self, events: Sequence[Json]) -> Json:
+        """Return the body that a streamed call would have had unstreamed, or None if the stream broke off.
+
+        agentgate itself never streams, but agents do. By default their streams count as unreadable.
+        """
+        raise ValueError("this format's streams cannot be read")
+
+    def classify_error(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
+        """Return what an error means, where its status alone would mislead."""
+        return None
+
+    def find_retry_after(self, error: Mapping[str, Json]) -> float | None:
+        """Return the seconds to wait, where the error's body gives them."""
+        return None
+
+    def parse_failed_generation(self, error: Mapping[str, Json]) -> Completion | None:
+        """Return the model's own malformed answer, where the provider reports one as an HTTP error."""
+        return None
+
+    def find_fallback(self, prompt: Prompt, error: ProviderError) -> "WireFormat | None":
+        """Return another format in which to ask the same model, after it refused this one."""
+        return None
 
 
-def given(**fields: Json) -> dict[str, Json]:
-    """The fields that are set. Several models refuse even an explicit null."""
+class EmbeddingFormat(WireFormat):
+    """A wire format whose API also makes embeddings."""
+
+    embedding_path: ClassVar[str]
+    """Like `completion_path`, for an embedding request."""
+
+    @abstractmethod
+    def build_embedding_request(self, model: str, texts: Sequence[str]) -> WireRequest: ...
+
+    @abstractmethod
+    def parse_embeddings(self, label: str, body: Json) -> Embeddings: ...
+
+
+def omit_none(**fields: Json) -> dict[str, Json]:
+    """Return the fields that are set. Several models refuse even an explicit null."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def merged(body: Json, extra: Json) -> Json:
-    if not (isinstance(body, dict) and isinstance(extra, dict)):
-        return extra
-    return body | {key: merged(body.get(key), value) for key, value in extra.items()}
+def build_messages(prompt: Prompt) -> list[dict[str, str]]:
+    """Return all the prompt's messages, with the system prompt first.
 
-
-def messages(prompt: Prompt) -> list[dict[str, str]]:
-    """Every message, the system prompt first.
-
-    A tool's result goes as the user's, since providers refuse one without the call that it answers.
+    A tool's result is sent as the user's message, since providers refuse one without the call it answers.
     """
-    first = [{"role": "system", "content": prompt.system}] if prompt.system else []
-    return first + [
-        {"role": "user", "content": f"Tool result:\n{message['content']}"}
-        if message["role"] == "tool"
-        else {"role": message["role"], "content": message["content"]}
-        for message in prompt.messages
-    ]
+    messages = []
+    if prompt.system:
+        messages.append({"role": "system", "content": prompt.system})
+    for message in prompt.messages:
+        if message["role"] == "tool":
+            messages.append({"role": "user", "content": f"Tool result:\n{message['content']}"})
+        else:
+            messages.append({"role": message["role"], "content": message["content"]})
+    return messages
 
 
-def system_and_turns(prompt: Prompt) -> tuple[str, list[dict[str, str]]]:
-    """For providers that take the system prompt apart, and refuse an earlier answer that was empty."""
-    every = messages(prompt)
-    system = "\n\n".join(message["content"] for message in every if message["role"] == "system")
-    return system, [
-        message
-        for message in every
-        if message["role"] != "system" and (message["role"] != "assistant" or message["content"].strip())
-    ]
+def split_system_prompt(prompt: Prompt) -> tuple[str, list[dict[str, str]]]:
+    """Return the system prompt and the other messages, for providers that take the two separately.
+
+    Those providers also refuse an earlier answer that was empty, so it is left out.
+    """
+    system_parts = []
+    turns = []
+    for message in build_messages(prompt):
+        if message["role"] == "system":
+            system_parts.append(message["content"])
+        elif message["role"] != "assistant" or message["content"].strip():
+            turns.append(message)
+    return "\n\n".join(system_parts), turns
 
 
-def declared(tool: ToolSpec, schema_key: str = "parameters") -> dict[str, Json]:
+def declare_tool(tool: ToolSpec, schema_key: str = "parameters") -> dict[str, Json]:
+    """Return a tool's definition for a request. `schema_key` is the API's name for its arguments' schema."""
     schema: Json = {"type": "object"} | (tool.parameters or {"properties": {}})
-    return given(name=tool.name, description=tool.description or None) | {schema_key: schema}
+    return omit_none(name=tool.name, description=tool.description or None) | {schema_key: schema}
 
 
-def text_of(value: Json) -> str:
+def parse_text(value: Json) -> str:
+    """Return a text field's value, with null as empty. Raises `TypeError` for any other type."""
     if value is None or isinstance(value, str):
         return value or ""
     raise TypeError("expected text")
 
 
 def parse_tool_call(name: Json, arguments: Json) -> ToolCall:
-    """Arguments that are not a JSON object are kept as they came."""
+    """Return a tool call with its arguments parsed. Those that are not valid JSON are kept as they came."""
     if isinstance(arguments, str):
         try:
             arguments = canonical.parse(arguments or "{}")
         except ValueError:
-            return ToolCall(text_of(name), arguments)
-    return ToolCall(text_of(name), {} if arguments is None else arguments)
+            return ToolCall(parse_text(name), arguments)
+    if arguments is None:
+        arguments = {}
+    return ToolCall(parse_text(name), arguments)
 
 
-def answer(
-    text: str, calls: Iterable[ToolCall], finish: FinishReason, tokens: TokenCounts | None, version: Json
+def build_completion(
+    text: str,
+    tool_calls: Iterable[ToolCall],
+    finish: FinishReason,
+    tokens: TokenCounts | None,
+    model_version: Json,
 ) -> Completion:
-    calls = tuple(calls)
+    """Return a completion. It is a BAD_TOOL_CALL if a call lacks a name or an object of arguments."""
+    calls = tuple(tool_calls)
     if finish is FinishReason.STOP and not all(call.name and isinstance(call.args, dict) for call in calls):
         finish = FinishReason.BAD_TOOL_CALL
-    return Completion(text, calls, finish, tokens, text_of(version))
+    return Completion(text, calls, finish, tokens, parse_text(model_version))
 
 
 def build_tokens(
-    label: str, inputs: Sequence[Json], outputs: Sequence[Json], cached: Json = 0, written: Json = 0
+    label: str, inputs: Sequence[Json], outputs: Sequence[Json], cached: Json = 0, cache_written: Json = 0
 ) -> TokenCounts | None:
-    """Sum the parts of each count. The first part must be there: a missing count is unknown, not zero."""
-    parts = [inputs[0], outputs[0], *(part or 0 for part in (*inputs[1:], *outputs[1:], cached, written))]
+    """Add up the parts of a reply's input and output counts. Return None if the counts are unknown.
+
+    The first part of each must be there, because a missing count is unknown and not zero.
+    """
+    optional_parts = (*inputs[1:], *outputs[1:], cached, cache_written)
+    parts = [inputs[0], outputs[0], *(part or 0 for part in optional_parts)]
     if not all(type(part) is int and part >= 0 for part in parts):
         return None
-    read, wrote = (sum(part or 0 for part in side) for side in (inputs, outputs))
-    # No request is free of input: servers that do not count fill in zeros.
-    return TokenCounts(label, read, wrote, cached or 0, written or 0) if read else None
+    input_count = sum(part or 0 for part in inputs)
+    output_count = sum(part or 0 for part in outputs)
+    if not input_count:
+        # No request is free of input, so this is a server that does not count and fills in zeros.
+        return None
+    return TokenCounts(label, input_count, output_count, cached or 0, cache_written or 0)

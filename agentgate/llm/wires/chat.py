@@ -1,4 +1,4 @@
-"""Chat Completions: OpenAI, Groq, OpenRouter and every compatible server."""
+"""OpenAI's Chat Completions format, which Groq, OpenRouter and every compatible server also speak."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,107 +6,141 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from agentgate.canonical import Json, to_json
-from agentgate.llm import schemas
-from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError
+from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError
 from agentgate.llm.wires import base
-from agentgate.llm.wires.base import Request, Wire, given
-from agentgate.llm.wires.responses import Responses, openai_fault
+from agentgate.llm.wires.base import EmbeddingFormat, WireFormat, WireRequest, omit_none
+from agentgate.llm.wires.responses import ResponsesFormat, classify_openai_error, to_strict_schema
 from agentgate.net.errors import ErrorKind
 from agentgate.records.reply import TokenCounts
 
-_FINISHES = {
+_FINISH_REASONS = {
     "stop": FinishReason.STOP,
     "eos": FinishReason.STOP,
     "tool_calls": FinishReason.STOP,
     "length": FinishReason.LENGTH,
     "content_filter": FinishReason.REFUSED,
 }
-_BOTCHED = {"tool_use_failed": FinishReason.BAD_TOOL_CALL, "json_validate_failed": FinishReason.BAD_FORMAT}
-_NO_SUCH_FORMAT = re.compile(r"response[_ ]format|json_schema|json_object", re.IGNORECASE)
-_THOUGHTS = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
+_FAILED_GENERATION_CODES = {
+    "tool_use_failed": FinishReason.BAD_TOOL_CALL,
+    "json_validate_failed": FinishReason.BAD_FORMAT,
+}
+_MENTIONS_RESPONSE_FORMAT = re.compile(r"response[_ ]format|json_schema|json_object", re.IGNORECASE)
+_LEADING_REASONING = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Chat(base.EmbeddingWire):
-    cap: str = "max_tokens"
-    """What the server calls the limit on output."""
-    has_responses: bool = False
-    structure: Literal["json_schema", "json_object", "words"] = "json_schema"
+class ChatCompletionsFormat(EmbeddingFormat):
+    """The format, with settings for the ways in which compatible servers differ."""
 
-    def request(self, model: str, prompt: Prompt) -> Request:
-        if prompt.schema is not None and self.structure != "json_schema":
-            rule = f"Reply with only JSON that fits this JSON Schema:\n{to_json(prompt.schema)}"
-            prompt = replace(prompt, system=f"{prompt.system}\n\n{rule}".strip())
+    completion_path = "/chat/completions"
+    embedding_path = "/embeddings"
+
+    max_tokens_field: str = "max_tokens"
+    """What the server calls the limit on output."""
+    has_responses_api: bool = False
+    schema_mode: Literal["json_schema", "json_object", "prompt_only"] = "json_schema"
+    """How structured output is asked for. A server that refuses one mode is asked in the next."""
+
+    def build_request(self, model: str, prompt: Prompt) -> WireRequest:
+        if prompt.schema is not None and self.schema_mode != "json_schema":
+            instruction = f"Reply with only JSON that fits this JSON Schema:\n{to_json(prompt.schema)}"
+            prompt = replace(prompt, system=f"{prompt.system}\n\n{instruction}".strip())
         sampling = prompt.sampling
-        body = given(
+        tools = [{"type": "function", "function": base.declare_tool(tool)} for tool in prompt.tools]
+        body = omit_none(
             model=model,
-            messages=base.messages(prompt),
-            tools=[{"type": "function", "function": base.declared(tool)} for tool in prompt.tools] or None,
-            response_format=self._format(prompt.schema),
+            messages=base.build_messages(prompt),
+            tools=tools or None,
+            response_format=self._build_response_format(prompt.schema),
             temperature=sampling.temperature,
             top_p=sampling.top_p,
             seed=sampling.seed,
             reasoning_effort=sampling.reasoning_effort,
-            **{self.cap: sampling.max_tokens},
+            **{self.max_tokens_field: sampling.max_tokens},
         )
-        return Request("/chat/completions", body)
+        return WireRequest("/chat/completions", body)
 
-    def _format(self, schema: Json) -> Json:
-        if schema is None or self.structure == "words":
-            return None
-        if self.structure == "json_object":
-            return {"type": "json_object"}
-        schema, strict = schemas.for_openai(schema)
-        return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": strict}}
-
-    def completion(self, label: str, body: Json) -> Completion:
+    def parse_completion(self, label: str, body: Json) -> Completion:
         choice = body["choices"][0]
         if choice.get("finish_reason") == "error":
             raise ProviderError(ErrorKind.UNAVAILABLE, f"{label} broke off in the middle of its answer")
         message = choice["message"]
         functions = [call["function"] for call in message.get("tool_calls") or ()]
-        refusal = base.text_of(message.get("refusal"))
-        return base.answer(
-            refusal or _content(message.get("content")),
-            (base.parse_tool_call(function["name"], function.get("arguments")) for function in functions),
-            FinishReason.REFUSED
-            if refusal
-            else _FINISHES.get(choice.get("finish_reason"), FinishReason.OTHER),
-            _tokens(label, body.get("usage") or {}),
-            body.get("model"),
-        )
+        if refusal := base.parse_text(message.get("refusal")):
+            text = refusal
+            finish = FinishReason.REFUSED
+        else:
+            text = _parse_content(message.get("content"))
+            finish = _FINISH_REASONS.get(choice.get("finish_reason"), FinishReason.OTHER)
+        calls = [base.parse_tool_call(function["name"], function.get("arguments")) for function in functions]
+        tokens = _parse_usage(label, body.get("usage") or {})
+        return base.build_completion(text, calls, finish, tokens, body.get("model"))
 
-    def fault(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
-        return openai_fault(status, error)
-
-    def botched(self, error: Mapping[str, Json]) -> Completion | None:
-        finish = _BOTCHED.get(str(error.get("code")))
-        return Completion(str(error.get("failed_generation") or ""), finish=finish) if finish else None
-
-    def fallback(self, prompt: Prompt, error: ProviderError) -> Wire | None:
-        if self.has_responses and "v1/responses" in error.message:
-            return Responses()
-        if prompt.schema is None or self.structure == "words" or not _NO_SUCH_FORMAT.search(error.message):
+    def join_stream(self, events: Sequence[Json]) -> Json:
+        body: dict[str, Json] = {}
+        message: dict[str, Json] = {}
+        functions: dict[Json, dict[str, str]] = {}
+        finish = None
+        for event in events:
+            if event.get("model"):
+                body["model"] = event["model"]
+            if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+                body["usage"] = usage
+            for choice in event.get("choices") or ():
+                if not choice.get("index"):
+                    finish = choice.get("finish_reason") or finish
+                    _apply_delta(choice.get("delta") or {}, message, functions)
+        if not finish:
             return None
-        return replace(self, structure="json_object" if self.structure == "json_schema" else "words")
+        message["tool_calls"] = [{"function": function} for function in functions.values()]
+        return body | {"choices": [{"message": message, "finish_reason": finish}]}
 
-    def embedding_request(self, model: str, texts: Sequence[str]) -> Request:
-        return Request("/embeddings", {"model": model, "input": list(texts), "encoding_format": "float"})
+    def classify_error(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
+        return classify_openai_error(status, error)
 
-    def embeddings(self, label: str, body: Json) -> tuple[list[Json], TokenCounts | None]:
-        rows = {row.get("index", place): row["embedding"] for place, row in enumerate(body["data"])}
+    def parse_failed_generation(self, error: Mapping[str, Json]) -> Completion | None:
+        finish = _FAILED_GENERATION_CODES.get(str(error.get("code")))
+        if finish is None:
+            return None
+        return Completion(str(error.get("failed_generation") or ""), finish=finish)
+
+    def find_fallback(self, prompt: Prompt, error: ProviderError) -> WireFormat | None:
+        if self.has_responses_api and "v1/responses" in error.provider_message:
+            return ResponsesFormat()
+        if prompt.schema is None or not _MENTIONS_RESPONSE_FORMAT.search(error.provider_message):
+            return None
+        if self.schema_mode == "json_schema":
+            return replace(self, schema_mode="json_object")
+        if self.schema_mode == "json_object":
+            return replace(self, schema_mode="prompt_only")
+        return None
+
+    def build_embedding_request(self, model: str, texts: Sequence[str]) -> WireRequest:
+        return WireRequest("/embeddings", {"model": model, "input": list(texts), "encoding_format": "float"})
+
+    def parse_embeddings(self, label: str, body: Json) -> Embeddings:
+        rows = body["data"]
+        by_index = {row.get("index", position): row["embedding"] for position, row in enumerate(rows)}
         tokens = base.build_tokens(label, [(body.get("usage") or {}).get("prompt_tokens")], [0])
-        return [rows[place] for place in range(len(body["data"]))], tokens
+        return [by_index[position] for position in range(len(rows))], tokens
+
+    def _build_response_format(self, schema: Json) -> Json:
+        if schema is None or self.schema_mode == "prompt_only":
+            return None
+        if self.schema_mode == "json_object":
+            return {"type": "json_object"}
+        schema, strict = to_strict_schema(schema)
+        return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": strict}}
 
 
-def _content(content: Json) -> str:
+def _parse_content(content: Json) -> str:
     if isinstance(content, list):
         content = "".join(part["text"] for part in content if part["type"] == "text")
     # Some servers leave an open model's reasoning in front of its answer.
-    return _THOUGHTS.sub("", base.text_of(content))
+    return _LEADING_REASONING.sub("", base.parse_text(content))
 
 
-def _tokens(label: str, usage: Json) -> TokenCounts | None:
+def _parse_usage(label: str, usage: Json) -> TokenCounts | None:
     details = usage.get("prompt_tokens_details") or {}
     return base.build_tokens(
         label,
@@ -115,3 +149,19 @@ def _tokens(label: str, usage: Json) -> TokenCounts | None:
         details.get("cached_tokens"),
         details.get("cache_write_tokens"),
     )
+
+
+def _apply_delta(delta: Json, message: dict[str, Json], functions: dict[Json, dict[str, str]]) -> None:
+    """Add one streamed piece to the message and to its tool calls, which are kept by their index."""
+    for key in ("content", "refusal"):
+        if isinstance(delta.get(key), str):
+            message[key] = message.get(key, "") + delta[key]
+    if delta.get("function_call"):
+        message["function_call"] = delta["function_call"]
+    for fragment in delta.get("tool_calls") or ():
+        piece = fragment.get("function") or {}
+        # Where a server sends no index, a piece with a name begins the next call.
+        implied_index = len(functions) if piece.get("name") else len(functions) - 1
+        function = functions.setdefault(fragment.get("index", implied_index), {"name": "", "arguments": ""})
+        function["name"] = function["name"] or piece.get("name") or ""
+        function["arguments"] += piece.get("arguments") or ""

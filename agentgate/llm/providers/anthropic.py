@@ -1,0 +1,150 @@
+"""The `anthropic` provider, and the wire format of its Messages API."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from agentgate.canonical import Json
+from agentgate.llm import schemas
+from agentgate.llm.providers.base import Provider
+from agentgate.llm.schemas import SchemaNode
+from agentgate.llm.types import Completion, FinishReason, Prompt
+from agentgate.llm.wires import base
+from agentgate.llm.wires.base import WireFormat, WireRequest, omit_none
+from agentgate.net.errors import ErrorKind, has_out_of_credit_code
+from agentgate.records.reply import TokenCounts
+
+_API_VERSION = "2026-10-21"
+# The current version refuses these parameters for every model, so a request with one uses the older version.
+_SAMPLING_PARAMETERS = {"temperature", "top_p", "top_k"}
+_API_VERSION_WITH_SAMPLING = "2023-06-01"
+# The API requires a limit, and thinking counts against it.
+_DEFAULT_MAX_TOKENS = 8192
+_FINISH_REASONS = {
+    "end_turn": FinishReason.STOP,
+    "tool_use": FinishReason.STOP,
+    "stop_sequence": FinishReason.STOP,
+    "max_tokens": FinishReason.LENGTH,
+    "model_context_window_exceeded": FinishReason.LENGTH,
+    "refusal": FinishReason.REFUSED,
+    "schema_enforcement_failed": FinishReason.BAD_FORMAT,
+}
+_OUT_OF_CREDIT_MESSAGE = re.compile(r"credit balance is too low|reached your specified .*usage limits")
+
+
+class AnthropicFormat(WireFormat):
+    """The format of `/v1/messages`."""
+
+    completion_path = "/v1/messages"
+
+    def build_request(self, model: str, prompt: Prompt) -> WireRequest:
+        sampling = prompt.sampling
+        system, turns = base.split_system_prompt(prompt)
+        output_config = omit_none(effort=sampling.reasoning_effort)
+        if prompt.schema is not None:
+            output_config["format"] = {"type": "json_schema", "schema": to_anthropic_schema(prompt.schema)}
+        body = omit_none(
+            model=model,
+            max_tokens=sampling.max_tokens or _DEFAULT_MAX_TOKENS,
+            system=system or None,
+            messages=turns,
+            tools=[base.declare_tool(tool, "input_schema") for tool in prompt.tools] or None,
+            output_config=output_config or None,
+            temperature=sampling.temperature,
+            top_p=sampling.top_p,
+        )
+        version = _API_VERSION
+        if {*body, *sampling.extra} & _SAMPLING_PARAMETERS:
+            version = _API_VERSION_WITH_SAMPLING
+        return WireRequest("/v1/messages", body, {"anthropic-version": version})
+
+    def parse_completion(self, label: str, body: Json) -> Completion:
+        blocks = body["content"]
+        text = "".join(block["text"] for block in blocks if block["type"] == "text")
+        tool_blocks = [block for block in blocks if block["type"] == "tool_use"]
+        calls = [base.parse_tool_call(block["name"], block["input"]) for block in tool_blocks]
+        finish = _FINISH_REASONS.get(body["stop_reason"], FinishReason.OTHER)
+        tokens = _parse_usage(label, body.get("usage") or {})
+        return base.build_completion(text, calls, finish, tokens, body.get("model"))
+
+    def join_stream(self, events: Sequence[Json]) -> Json:
+        body: dict[str, Json] = {}
+        blocks: dict[int, dict[str, Json]] = {}
+        for event in events:
+            match event.get("type"):
+                case "message_start":
+                    body = dict(event["message"])
+                case "content_block_start":
+                    blocks[event["index"]] = dict(event["content_block"])
+                case "content_block_delta":
+                    _apply_delta(event["delta"], blocks[event["index"]])
+                case "message_delta":
+                    # The counts are cumulative, and null where they have not changed.
+                    usage = event.get("usage") or {}
+                    changed = {name: count for name, count in usage.items() if count is not None}
+                    body |= event["delta"] | {"usage": (body.get("usage") or {}) | changed}
+                case "message_stop":
+                    return body | {"content": list(blocks.values())}
+        return None
+
+    def classify_error(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
+        if has_out_of_credit_code(str(error.get("details"))):
+            return ErrorKind.QUOTA
+        if status == 400 and _OUT_OF_CREDIT_MESSAGE.search(str(error.get("message"))):
+            return ErrorKind.QUOTA
+        return None
+
+
+class AnthropicProvider(Provider):
+    """Anthropic, which takes either an API key or a bearer token."""
+
+    name = "anthropic"
+    wire = AnthropicFormat()
+    has_embeddings = False
+
+    base_url = "https://api.anthropic.com"
+    url_variable = "ANTHROPIC_BASE_URL"
+    required_key_variable = "ANTHROPIC_API_KEY"
+    key_headers: Mapping[str, str] = {
+        "ANTHROPIC_API_KEY": "x-api-key",
+        "ANTHROPIC_AUTH_TOKEN": "authorization",
+    }
+
+    price_table_name = "anthropic"
+    is_model_maker = True
+    default_judge = "claude-haiku-4-5"
+
+    other_url_variables = ("ANTHROPIC_API_BASE",)
+    cloud_variable_prefixes = (
+        "ANTHROPIC_VERTEX_",
+        "ANTHROPIC_BEDROCK_",
+        "ANTHROPIC_FOUNDRY_",
+        "CLAUDE_CODE_USE_",
+    )
+    sdk_packages = ("anthropic",)
+
+
+def to_anthropic_schema(schema: Json) -> Json:
+    """Rewrite a JSON Schema into the subset that Anthropic's structured output accepts."""
+
+    def rewrite_node(node: SchemaNode) -> SchemaNode:
+        node = schemas.keep_keywords(node, schemas.COMMON_KEYWORDS | {"allOf"})
+        return schemas.forbid_extra_properties(node)
+
+    return schemas.rewrite_schema(schema, rewrite_node)
+
+
+def _parse_usage(label: str, usage: Json) -> TokenCounts | None:
+    # Anthropic counts what it read from or wrote to its cache apart from the rest of the input.
+    cached = usage.get("cache_read_input_tokens")
+    cache_written = usage.get("cache_creation_input_tokens")
+    inputs = [usage.get("input_tokens"), cached, cache_written]
+    return base.build_tokens(label, inputs, [usage.get("output_tokens")], cached, cache_written)
+
+
+def _apply_delta(delta: Json, block: dict[str, Json]) -> None:
+    if delta["type"] == "text_delta":
+        block["text"] += delta["text"]
+    elif delta["type"] == "input_json_delta":
+        if not isinstance(block["input"], str):
+            block["input"] = ""  # The block starts with an empty object, which the streamed text replaces.
+        block["input"] += delta["partial_json"]

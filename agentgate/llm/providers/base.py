@@ -1,0 +1,132 @@
+"""`Provider`, the base class that describes a model provider: its address, key, wire format and prices.
+
+docs/extending/provider.md walks through adding one.
+"""
+
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import field
+from typing import Self
+from urllib.parse import urlsplit
+
+from agentgate.llm.wires.base import WireFormat, WireRequest
+from agentgate.llm.wires.chat import ChatCompletionsFormat
+from agentgate.record import record
+
+
+class Provider:
+    """Everything that is particular to one provider. A subclass sets the attributes that differ.
+
+    The defaults describe an OpenAI-compatible server that needs no key, which is what a server that the user
+    adds under `providers:` is. Every provider's module is imported at start-up, so import a slow library
+    inside the method that needs it.
+    """
+
+    name: str
+    """What comes before the colon in `provider:model`."""
+    aliases: tuple[str, ...] = ()
+
+    wire: WireFormat = ChatCompletionsFormat()
+    other_wires: tuple[WireFormat, ...] = ()
+    """Further formats in which an agent may call this provider."""
+    has_embeddings: bool = True
+    """If set, `wire` must be an `EmbeddingFormat`."""
+
+    base_url: str = ""
+    url_variable: str = ""
+    """The environment variable from which the official SDK reads another base URL."""
+    url_suffix: str = ""
+    """What the official SDK adds to the base URL."""
+
+    required_key_variable: str = ""
+    """The variable to ask the user for when no key is set. It is empty if the provider needs no key."""
+    key_headers: Mapping[str, str] = {}
+    """Each variable that may hold the key, with the header that carries it. The first that is set wins."""
+    optional_headers: Mapping[str, str] = {}
+    """Other variables that the official SDK sends if they are set, each with its header."""
+
+    price_table_name: str = ""
+    """The provider's id in genai-prices. If it is empty, costs are unknown unless the config gives prices."""
+    is_model_maker: bool = False
+    """Whether it serves its own models, so that a model that is named without a provider is priced here."""
+    default_judge: str = ""
+    """The model to use when a project names none and this provider's key is set."""
+    default_embedding_model: str = ""
+
+    # These help to recognise the calls that an agent makes to the provider through its own libraries.
+    other_url_variables: tuple[str, ...] = ()
+    """What LangChain and LiteLLM read in place of `url_variable`."""
+    cloud_variable_prefixes: tuple[str, ...] = ()
+    """With such a variable set, the SDK may call a cloud's own endpoint, which a base URL would override."""
+    sdk_packages: tuple[str, ...] = ()
+    """The Python packages whose exceptions come from calls to this provider."""
+    telemetry_names: tuple[str, ...] = ()
+    """Other names that OpenTelemetry spans give to this provider."""
+
+    unreachable_hint: str = ""
+    """Replaces the general advice that is shown when no connection can be made."""
+
+    def normalize_base_url(self, url: str) -> str:
+        """Return a base URL as the provider's SDK reads it. Raises `ValueError` if it cannot be used."""
+        parts = urlsplit(url)
+        is_http = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if not is_http or not url.isprintable() or "@" in parts.netloc or parts.query or parts.fragment:
+            raise ValueError(url)
+        return url.rstrip("/")
+
+    def get_url_suffix(self, environment: Mapping[str, str]) -> str:
+        """Return what is added to the base URL. Override this if it depends on the environment."""
+        return self.url_suffix
+
+    def build_request_url(self, endpoint: "ProviderEndpoint", request: WireRequest) -> str:
+        """Return the URL to post to. Override this to add a deployment, a region or a query."""
+        return endpoint.url + request.path
+
+    async def authenticate(
+        self, endpoint: "ProviderEndpoint", url: str, headers: Mapping[str, str], body: bytes
+    ) -> Mapping[str, str]:
+        """Return the headers to send. `headers` already holds the key from `key_headers`, if one is set.
+
+        This runs before every attempt. Override it to sign the request or to add a short-lived token, and
+        raise `ProviderError` if that fails.
+        """
+        return headers
+
+    def format_missing_model_hint(self, model: str) -> str:
+        """Return the advice that is shown when the provider does not know a model."""
+        return "Check the model's name, the key's access to it, and the base URL."
+
+    def has_api_key(self, environment: Mapping[str, str]) -> bool:
+        """Whether an API key is set, or none is needed. A token that goes in another header is not one."""
+        if not self.required_key_variable:
+            return True
+        key_header = self.key_headers[self.required_key_variable]
+        return any(environment.get(name) for name, header in self.key_headers.items() if header == key_header)
+
+    def with_key_variable(self, variable: str) -> Self:
+        """Return a copy that takes its key from this variable alone, as the config's `key_env` asks."""
+        header = next(iter(self.key_headers.values()), "authorization")
+        provider = copy(self)
+        provider.key_headers = {variable: header}
+        provider.required_key_variable = variable
+        return provider
+
+
+class CustomProvider(Provider):
+    """An OpenAI-compatible server that is not built in, such as one named under `providers:`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+@record
+class ProviderEndpoint:
+    """A provider together with the address and key that this config and this environment give it."""
+
+    provider: Provider
+    url: str
+    key_variable: str
+    """The variable that the key came from, or empty if none is sent."""
+    headers: Mapping[str, str] = field(repr=False)
+    environment: Mapping[str, str] = field(repr=False)
+    max_concurrency: int | None

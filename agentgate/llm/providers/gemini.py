@@ -1,0 +1,183 @@
+"""The `gemini` provider, and the wire format of Google's generateContent API."""
+
+from collections.abc import Mapping, Sequence
+from urllib.parse import quote
+
+from agentgate.canonical import Json
+from agentgate.llm import schemas
+from agentgate.llm.providers.base import Provider
+from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt
+from agentgate.llm.wires import base
+from agentgate.llm.wires.base import EmbeddingFormat, WireRequest, omit_none
+from agentgate.net.errors import ErrorKind
+from agentgate.net.retry import parse_retry_after
+from agentgate.records.reply import TokenCounts
+
+# Only v1beta knows the `-latest` aliases.
+_DEFAULT_API_VERSION = "v1beta"
+_SCHEMA_KEYWORDS = schemas.COMMON_KEYWORDS | schemas.RANGE_KEYWORDS
+_FINISH_REASONS = {
+    "STOP": FinishReason.STOP,
+    "MAX_TOKENS": FinishReason.LENGTH,
+    "CONTINUATION": FinishReason.LENGTH,
+    "SAFETY": FinishReason.REFUSED,
+    "RECITATION": FinishReason.REFUSED,
+    "PROHIBITED_CONTENT": FinishReason.REFUSED,
+    "BLOCKLIST": FinishReason.REFUSED,
+    "SPII": FinishReason.REFUSED,
+    "MALFORMED_FUNCTION_CALL": FinishReason.BAD_TOOL_CALL,
+    "UNEXPECTED_TOOL_CALL": FinishReason.BAD_TOOL_CALL,
+}
+
+
+class GeminiFormat(EmbeddingFormat):
+    """The format of `generateContent` and `batchEmbedContents`, which name the model in the path."""
+
+    completion_path = ":(?:streamG|g)enerateContent"
+    embedding_path = ":batchEmbedContents"
+
+    def build_request(self, model: str, prompt: Prompt) -> WireRequest:
+        system, turns = base.split_system_prompt(prompt)
+        body: dict[str, Json] = {"contents": [_build_turn(turn) for turn in turns]}
+        if system:
+            body["systemInstruction"] = _build_content(system)
+        if prompt.tools:
+            functions = [base.declare_tool(tool, "parametersJsonSchema") for tool in prompt.tools]
+            body["tools"] = [{"functionDeclarations": functions}]
+        if config := _build_generation_config(prompt):
+            body["generationConfig"] = config
+        return WireRequest(f"/{_format_resource_name(model)}:generateContent", body)
+
+    def parse_completion(self, label: str, body: Json) -> Completion:
+        tokens = _parse_usage(label, body)
+        if _is_prompt_blocked(body):
+            return base.build_completion("", (), FinishReason.REFUSED, tokens, body.get("modelVersion"))
+        candidate = body["candidates"][0]
+        parts = [part for part in _get_parts(candidate) if not part.get("thought")]
+        text = "".join(part.get("text", "") for part in parts)
+        functions = [part["functionCall"] for part in parts if "functionCall" in part]
+        calls = [base.parse_tool_call(function["name"], function.get("args")) for function in functions]
+        finish = _FINISH_REASONS.get(candidate.get("finishReason"), FinishReason.OTHER)
+        return base.build_completion(text, calls, finish, tokens, body.get("modelVersion"))
+
+    def join_stream(self, events: Sequence[Json]) -> Json:
+        body: dict[str, Json] = {}
+        parts: list[Json] = []
+        finish = None
+        for event in events:
+            body |= event
+            for candidate in event.get("candidates") or ():
+                if not candidate.get("index"):
+                    parts += _get_parts(candidate)
+                    finish = candidate.get("finishReason") or finish
+        if finish:
+            return body | {"candidates": [{"content": {"parts": parts}, "finishReason": finish}]}
+        if _is_prompt_blocked(body):
+            return body
+        return None
+
+    def classify_error(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
+        # Only the details tell: the message of a limit by the minute speaks of quota and billing too.
+        if any("PerDay" in str(violations) for violations in _list_error_details(error, "violations")):
+            return ErrorKind.QUOTA
+        if "API_KEY_INVALID" in _list_error_details(error, "reason"):
+            return ErrorKind.AUTH
+        return None
+
+    def find_retry_after(self, error: Mapping[str, Json]) -> float | None:
+        delays = _list_error_details(error, "retryDelay")
+        if not delays:
+            return None
+        return parse_retry_after(str(delays[0]).removesuffix("s"))
+
+    def build_embedding_request(self, model: str, texts: Sequence[str]) -> WireRequest:
+        resource = _format_resource_name(model)
+        requests = [{"model": resource, "content": _build_content(text)} for text in texts]
+        return WireRequest(f"/{resource}:batchEmbedContents", {"requests": requests})
+
+    def parse_embeddings(self, label: str, body: Json) -> Embeddings:
+        return [row["values"] for row in body["embeddings"]], _parse_usage(label, body)
+
+
+class GeminiProvider(Provider):
+    """Google's Gemini API, called with an API key and not through Vertex AI."""
+
+    name = "gemini"
+    aliases = ("google",)
+    wire = GeminiFormat()
+
+    base_url = "https://generativelanguage.googleapis.com"
+    url_variable = "GOOGLE_GEMINI_BASE_URL"
+    required_key_variable = "GEMINI_API_KEY"
+    key_headers: Mapping[str, str] = {"GOOGLE_API_KEY": "x-goog-api-key", "GEMINI_API_KEY": "x-goog-api-key"}
+
+    price_table_name = "google"
+    is_model_maker = True
+    default_judge = "gemini-2.5-flash"
+    default_embedding_model = "gemini-embedding-001"
+
+    cloud_variable_prefixes = ("GOOGLE_GENAI_USE_", "GOOGLE_CLOUD_PROJECT")
+    sdk_packages = ("google.genai", "google.api_core")
+    telemetry_names = ("gcp.gemini", "gcp.gen_ai", "google")
+
+    def get_url_suffix(self, environment: Mapping[str, str]) -> str:
+        version = environment.get("GOOGLE_GENAI_API_VERSION", "").strip()
+        return f"/{version or _DEFAULT_API_VERSION}"
+
+
+def _format_resource_name(model: str) -> str:
+    return f"models/{quote(model.removeprefix('models/'), safe='')}"
+
+
+def _build_content(text: str) -> dict[str, Json]:
+    return {"parts": [{"text": text}]}
+
+
+def _build_turn(message: Mapping[str, str]) -> dict[str, Json]:
+    role = "model" if message["role"] == "assistant" else "user"
+    return {"role": role, **_build_content(message["content"])}
+
+
+def _build_generation_config(prompt: Prompt) -> dict[str, Json]:
+    sampling = prompt.sampling
+    config = omit_none(
+        temperature=sampling.temperature,
+        topP=sampling.top_p,
+        maxOutputTokens=sampling.max_tokens,
+        seed=sampling.seed,
+    )
+    if sampling.reasoning_effort:
+        config["thinkingConfig"] = {"thinkingLevel": sampling.reasoning_effort.upper()}
+    if prompt.schema is not None:
+        config["responseMimeType"] = "application/json"
+        config["responseJsonSchema"] = schemas.rewrite_schema(
+            prompt.schema, lambda node: schemas.keep_keywords(node, _SCHEMA_KEYWORDS)
+        )
+    return config
+
+
+def _get_parts(candidate: Json) -> Json:
+    return (candidate.get("content") or {}).get("parts") or ()
+
+
+def _is_prompt_blocked(body: Json) -> bool:
+    return bool((body.get("promptFeedback") or {}).get("blockReason"))
+
+
+def _list_error_details(error: Mapping[str, Json], key: str) -> list[Json]:
+    """Return the value of `key` in each of the error's details that has it."""
+    details = error.get("details")
+    if not isinstance(details, list):
+        return []
+    return [detail[key] for detail in details if isinstance(detail, dict) and key in detail]
+
+
+def _parse_usage(label: str, body: Json) -> TokenCounts | None:
+    usage = body.get("usageMetadata") or {}
+    return base.build_tokens(
+        label,
+        [usage.get("promptTokenCount"), usage.get("toolUsePromptTokenCount")],
+        # Google leaves out a count that is zero.
+        [usage.get("candidatesTokenCount", 0), usage.get("thoughtsTokenCount")],
+        usage.get("cachedContentTokenCount"),
+    )

@@ -1,0 +1,178 @@
+"""The table of built-in model providers, and how a config and an environment select and adjust them.
+
+Whatever needs a provider's address, variables or request paths reads them from here.
+"""
+
+import difflib
+import re
+from collections.abc import Mapping
+from importlib import import_module
+
+from agentgate.errors import MissingSecret, UsageError
+from agentgate.llm.providers.base import CustomProvider, Provider, ProviderEndpoint
+from agentgate.llm.wires.base import EmbeddingFormat, WireFormat
+from agentgate.records.llm_settings import ProviderSettings
+
+# Each line names a module in this package and its class. Where a default model is chosen by the keys that
+# are set, the earlier provider wins.
+_PROVIDER_CLASSES = (
+    "anthropic.AnthropicProvider",
+    "openai.OpenAIProvider",
+    "gemini.GeminiProvider",
+    "groq.GroqProvider",
+    "openrouter.OpenRouterProvider",
+    "ollama.OllamaProvider",
+)
+
+LOCAL_PROVIDER = "local"
+"""The prefix of embedding models that run in this process. It has no `Provider`, as nothing is sent."""
+
+
+def _load_provider(class_path: str) -> Provider:
+    module, _, class_name = class_path.partition(".")
+    provider: Provider = getattr(import_module(f"{__package__}.{module}"), class_name)()
+    return provider
+
+
+PROVIDERS: Mapping[str, Provider] = {
+    provider.name: provider for provider in map(_load_provider, _PROVIDER_CLASSES)
+}
+"""The built-in providers, by name."""
+
+_NAMES_BY_ALIAS = {alias: provider.name for provider in PROVIDERS.values() for alias in provider.aliases}
+_WIRES = [wire for provider in PROVIDERS.values() for wire in (provider.wire, *provider.other_wires)]
+
+COMPLETION_PATHS: Mapping[str, WireFormat] = {wire.completion_path: wire for wire in _WIRES}
+"""The pattern of every known completion path, with a format that can read its replies."""
+_EMBEDDING_PATHS = {wire.embedding_path: wire for wire in _WIRES if isinstance(wire, EmbeddingFormat)}
+
+
+def resolve_provider_alias(name: str) -> str:
+    """Return a provider's usual name, such as `gemini` for `google`."""
+    return _NAMES_BY_ALIAS.get(name, name)
+
+
+def split_model_name(model: str) -> tuple[str, str]:
+    """Split `provider:model` into the provider's usual name and the model's, which may hold more colons."""
+    provider, _, name = model.partition(":")
+    return resolve_provider_alias(provider), name
+
+
+def find_completion_format(path: str) -> WireFormat | None:
+    """Return the format of a captured completion request.
+
+    The path decides and not the host, since most providers also speak OpenAI's format.
+    """
+    for pattern, wire in COMPLETION_PATHS.items():
+        if re.search(f"(?:{pattern})$", path):
+            return wire
+    return None
+
+
+def find_embedding_format(path: str) -> EmbeddingFormat | None:
+    """Return the format of a captured embedding request, going by its path."""
+    for pattern, wire in _EMBEDDING_PATHS.items():
+        if re.search(f"(?:{pattern})$", path):
+            return wire
+    return None
+
+
+def list_model_makers() -> list[str]:
+    """Return the providers at which to look for the price of a model that is named without one."""
+    makers = [name for name, provider in PROVIDERS.items() if provider.is_model_maker]
+    # Gateways serve other makers' models under `openai:`, and a price that the config gives there must win.
+    return sorted(makers, key=lambda name: name != "openai")
+
+
+class ProviderDirectory:
+    """The built-in providers and the config's own, with their keys and addresses from one environment."""
+
+    def __init__(
+        self, environment: Mapping[str, str], settings: Mapping[str, ProviderSettings], in_action: bool
+    ) -> None:
+        """`settings` is the config's `providers:`. `in_action` only changes the hint for a missing key."""
+        self._environment = environment
+        self._settings = {split_model_name(name)[0]: setting for name, setting in settings.items()}
+        self._in_action = in_action
+
+    def find_provider(self, name: str) -> Provider:
+        """Return a provider with the config's `key_env` applied. Raises `UsageError` for an unknown name."""
+        settings = self._settings.get(name)
+        if name not in PROVIDERS and settings is None:
+            raise self._build_unknown_provider_error(name)
+        provider = PROVIDERS.get(name) or CustomProvider(name)
+        if settings and settings.key_env:
+            return provider.with_key_variable(settings.key_env)
+        return provider
+
+    def resolve_endpoint(self, name: str) -> ProviderEndpoint:
+        """Return where and how to call a provider. Raises `UsageError` for a bad address or a missing key."""
+        provider = self.find_provider(name)
+        settings = self._settings.get(name) or ProviderSettings()
+        url = self._resolve_url(provider, settings)
+        key_variable = next(filter(self._read_variable, provider.key_headers), "")
+        if provider.required_key_variable and not key_variable:
+            raise self._build_missing_key_error(name, provider.required_key_variable)
+        headers_by_variable = dict(provider.optional_headers)
+        if key_variable:
+            headers_by_variable[key_variable] = provider.key_headers[key_variable]
+        headers = {
+            header: self._build_header_value(variable, header)
+            for variable, header in headers_by_variable.items()
+            if self._read_variable(variable)
+        }
+        return ProviderEndpoint(
+            provider, url, key_variable, headers, self._environment, settings.max_concurrency
+        )
+
+    def list_secrets(self) -> list[str]:
+        """Return the key of every provider that has one in the environment, whether it is used or not."""
+        providers = [self.find_provider(name) for name in (*PROVIDERS, *self._settings)]
+        values = [self._read_variable(name) for provider in providers for name in provider.key_headers]
+        return list(dict.fromkeys(filter(None, values)))
+
+    def _read_variable(self, variable: str) -> str:
+        return self._environment.get(variable, "").strip()
+
+    def _build_header_value(self, variable: str, header: str) -> str:
+        value = self._read_variable(variable)
+        if not (value.isascii() and value.isprintable()):
+            raise UsageError(
+                f"{variable} holds a line break or a character that no key has", hint="Copy it again."
+            )
+        if header == "authorization":
+            return f"Bearer {value}"
+        return value
+
+    def _resolve_url(self, provider: Provider, settings: ProviderSettings) -> str:
+        url = settings.base_url or self._read_variable(provider.url_variable) or provider.base_url
+        try:
+            url = provider.normalize_base_url(url)
+        except ValueError:
+            source = f"providers.{provider.name}.base_url"
+            if provider.url_variable and not settings.base_url:
+                source = provider.url_variable
+            raise UsageError(
+                f"{source} must be an http:// or https:// address",
+                hint="Like http://127.0.0.1:8080/v1, with no password and nothing after the path.",
+            ) from None
+        suffix = provider.get_url_suffix(self._environment)
+        return url.removesuffix(suffix) + suffix
+
+    def _build_unknown_provider_error(self, name: str) -> UsageError:
+        known = sorted({*PROVIDERS, *self._settings, LOCAL_PROVIDER})
+        hint = f"The providers are {', '.join(known)}. Add others under `providers:`."
+        if closest := difflib.get_close_matches(name.lower(), known, n=1):
+            hint = f"Did you mean {closest[0]}? {hint}"
+        return UsageError(f"unknown provider {name!r}", hint=hint)
+
+    def _build_missing_key_error(self, name: str, variable: str) -> UsageError:
+        state = "is empty" if variable in self._environment else "is not set"
+        if self._in_action:
+            hint = (
+                "Store it as a repository secret, and add this to the agentgate step:\n"
+                f"  env:\n    {variable}: ${{{{ secrets.{variable} }}}}"
+            )
+        else:
+            hint = f"Set it with:\n  export {variable}=..."
+        return MissingSecret(f"{name} needs a key, and {variable} {state}", variable=variable, hint=hint)
