@@ -15,8 +15,10 @@ from statistics import fmean
 from types import SimpleNamespace
 
 from agentgate.optimize.ablation import prune_edits
-from agentgate.optimize.improver import ImprovementOutcome, PromptImprover, plan_improvement
-from agentgate.optimize.measurement import OptimizationBudget, RecheckAllowance
+from agentgate.optimize.budget import OptimizationBudget
+from agentgate.optimize.improver import ImprovementOutcome, PromptImprover
+from agentgate.optimize.measurement import RecheckAllowance
+from agentgate.optimize.plan import plan_improvement
 from agentgate.optimize.safety import SafetyGuard
 from agentgate.optimize.search import PromptSearch, SearchGoal
 from agentgate.stats.intervals import estimate_difference, wilson_interval

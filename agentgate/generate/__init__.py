@@ -1,1 +1,1 @@
-"""Drafting cases: with a model, or from what an agent was seen to do."""
+"""Case generation: has a model draft new cases, or derives them from what an agent was seen to do."""

@@ -1,11 +1,11 @@
-"""New cases, each of which loads, can fail, and repeats neither another nor an existing one."""
+"""Collects generated cases, accepting only those that load, can fail, and duplicate no other case."""
 
+import itertools
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 from rapidfuzz import process
@@ -22,120 +22,181 @@ from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.redact import MASK, Redactor
 
-DUPLICATE = "its input is already taken"
-
 _PLACE = Place("draft")
 _SUITE = "drafts"
-_MOST_EDITS = 3
-_CHARACTERS_AN_EDIT = 12
-# Existing cases whose answers a draft must be able to tell from its own.
-_RIVALS = 100
-_ID_WORDS = re.compile(r"(?<![\w@.-])[^\W\d_]{1,14}(?![\w@])")
+# Two inputs are near-duplicates within one edit for each 12 characters, up to 3 edits.
+_MAX_EDIT_DISTANCE = 3
+_CHARACTERS_PER_EDIT = 12
+# A draft's checks must reject the expected answers of up to this many existing cases.
+_MAX_COMPARED_CASES = 100
+_ID_WORD = re.compile(r"(?<![\w@.-])[^\W\d_]{1,14}(?![\w@])")
+_MAX_ID_WORDS = 5
 
 
 @record
 class CandidateCase:
     row: dict[str, Json]
-    """The case as it would be written, without an id."""
+    """The case as it would be written in a case file, without an id."""
     name: str = ""
     """Words to make its id from."""
 
 
+@record
+class CaseRejection:
+    """Why a candidate was not accepted."""
+
+    message: str
+    is_duplicate: bool = False
+
+
+_DUPLICATE = CaseRejection("its input is already taken", is_duplicate=True)
+
+
 def build_input_fields(turns: Sequence[Json]) -> dict[str, Json]:
-    """The part of a row that holds the user's messages."""
-    return {"input": turns[0]} if len(turns) == 1 else {"conversation": [{"input": one} for one in turns]}
+    """Return the part of a case's row that holds the user's messages."""
+    if len(turns) == 1:
+        return {"input": turns[0]}
+    return {"conversation": [{"input": turn} for turn in turns]}
 
 
 def load_rows(rows: Sequence[dict[str, Json]]) -> list[Case]:
-    """Rows that a collection kept earlier."""
-    return _maker().build_cases([(row, _PLACE) for row in rows], _PLACE) if rows else []
+    """Load rows that a `NewCaseSet` accepted earlier."""
+    if not rows:
+        return []
+    return _make_case_loader().build_cases([(row, _PLACE) for row in rows], _PLACE)
 
 
 class NewCaseSet:
-    def __init__(self, existing: Sequence[Case], mask: Redactor, *, drafted: bool, pin: bool = False) -> None:
-        """A model's cases are `drafted`, and held to more. With `pin`, existing inputs may be used again."""
-        self.rows: list[dict[str, Json]] = []
-        self._cases: list[Case] = []
-        self._mask, self._drafted = mask, drafted
-        self._maker = _maker()
-        alike = (case for case in existing[:_RIVALS] if drafted and case.suite == existing[0].suite)
-        self._rivals = [replace(case, suite=_SUITE) for case in alike]
-        self._ids = {case.id for case in existing}
-        self._numbers: defaultdict[str, count[int]] = defaultdict(lambda: count(2))
-        self._inputs: defaultdict[str, set[str]] = defaultdict(set)
-        for case in () if pin else existing:
-            shelf, text = self._shelf(case)
-            shelf.add(text)
+    """The cases accepted so far, in `rows`, each with an id of its own."""
 
-    def offer(self, candidates: Sequence[CandidateCase], most: int | None = None) -> list[str]:
-        """Keep the fit ones, up to `most`. For each candidate, what is wrong with it, if anything."""
-        problems = [""] * len(candidates)
+    def __init__(
+        self, existing: Sequence[Case], redactor: Redactor, *, drafted: bool, reuse_inputs: bool = False
+    ) -> None:
+        """Start an empty set beside the project's `existing` cases.
+
+        Cases that a model `drafted` are held to more: near-duplicates are rejected too, and so is a case
+        that another case's answer would pass. With `reuse_inputs`, an existing case's input may be repeated.
+        """
+        self.rows: list[dict[str, Json]] = []
+        self._redact = redactor
+        self._drafted = drafted
+        self._loader = _make_case_loader()
+        self._accepted_drafts: list[Case] = []
+        self._compared_cases: list[Case] = []
+        if drafted:
+            self._compared_cases = [
+                replace(case, suite=_SUITE)
+                for case in existing[:_MAX_COMPARED_CASES]
+                if case.suite == existing[0].suite
+            ]
+        self._ids = {case.id for case in existing}
+        self._id_suffixes: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
+        self._inputs_by_numbers: defaultdict[str, set[str]] = defaultdict(set)
+        if not reuse_inputs:
+            for case in existing:
+                text = _normalize_input(case)
+                self._get_comparable_inputs(text).add(text)
+
+    def offer(
+        self, candidates: Sequence[CandidateCase], limit: int | None = None
+    ) -> list[CaseRejection | None]:
+        """Accept up to `limit` valid candidates. Return for each its rejection, or None if it is valid."""
+        rejections: list[CaseRejection | None] = [None] * len(candidates)
         loaded: dict[int, Case] = {}
-        for at, candidate in enumerate(candidates):
+        for index, candidate in enumerate(candidates):
             try:
-                loaded[at] = self._load({"id": f"case {at + 1}"} | candidate.row)
+                loaded[index] = self._load({"id": f"case {index + 1}"} | candidate.row)
             except UsageError as error:
-                problems[at] = f"{error.message}. {error.hint}".strip().rstrip(".")
-        weak, kept = self._weak(loaded), 0
-        for at, case in loaded.items():
-            shelf, text = self._shelf(case)
-            if text in shelf or (self._drafted and isinstance(case.turns[0], str) and _has_twin(text, shelf)):
-                problems[at] = DUPLICATE
-            elif at in weak:
-                problems[at] = weak[at]
-            elif kept != most:
-                kept += 1
-                shelf.add(text)
-                self.rows.append({"id": self._id(candidates[at].name, case)} | candidates[at].row)
-                # What an agent really did may well be right for two inputs, so only drafts are compared.
-                self._cases += [replace(case, id=self.rows[-1]["id"])] * self._drafted
-        return problems
+                rejections[index] = CaseRejection(f"{error.message}. {error.hint}".strip().rstrip("."))
+        weaknesses = self._find_weaknesses(loaded)
+        accepted = 0
+        for index, case in loaded.items():
+            text = _normalize_input(case)
+            if self._is_duplicate(case, text):
+                rejections[index] = _DUPLICATE
+            elif index in weaknesses:
+                rejections[index] = CaseRejection(weaknesses[index])
+            elif accepted != limit:
+                accepted += 1
+                self._accept(candidates[index], case, text)
+        return rejections
 
     def _load(self, row: dict[str, Json]) -> Case:
-        if MASK in self._mask(canonical.to_json(row)):
+        if MASK in self._redact(canonical.to_json(row)):
             raise UsageError("it holds a secret, or the mask of one")
-        return self._maker.build_cases([(row, _PLACE)], _PLACE)[0]
+        return self._loader.build_cases([(row, _PLACE)], _PLACE)[0]
 
-    def _weak(self, loaded: dict[int, Case]) -> dict[int, str]:
-        """A newcomer is also at fault if its answer would pass a case that was kept before it."""
-        places, ours = {id(case): at for at, case in loaded.items()}, set(map(id, self._cases))
-        found = {}
-        for weakness in find_weak_cases([*self._rivals, *self._cases, *loaded.values()]) if loaded else ():
-            if id(weakness.case) in places:
-                found[places[id(weakness.case)]] = f"{weakness.problem}. {weakness.advice}".rstrip(".")
-            elif id(weakness.case) in ours and id(weakness.other) in places:
-                found[places[id(weakness.other)]] = f"its answer would also pass `{weakness.case.id}`"
-        return found
+    def _find_weaknesses(self, candidates: dict[int, Case]) -> dict[int, str]:
+        """Return, by index, the problem of each candidate whose checks are too weak.
 
-    def _shelf(self, case: Case) -> tuple[set[str], str]:
-        """The input without its spelling, and the inputs that have the same numbers."""
-        said = [*(one.content for one in case.history if one.role != "system"), *case.turns]
-        text = "\0".join(map(_gist, said))
-        return self._inputs[" ".join(re.findall(r"\d+", text))], text
+        A candidate is also at fault if its answer would pass a draft that was accepted before it.
+        """
+        if not candidates:
+            return {}
+        indexes = {id(case): index for index, case in candidates.items()}
+        accepted = set(map(id, self._accepted_drafts))
+        problems = {}
+        for weakness in find_weak_cases(
+            [*self._compared_cases, *self._accepted_drafts, *candidates.values()]
+        ):
+            if id(weakness.case) in indexes:
+                problems[indexes[id(weakness.case)]] = f"{weakness.problem}. {weakness.advice}".rstrip(".")
+            elif id(weakness.case) in accepted and id(weakness.other) in indexes:
+                problems[indexes[id(weakness.other)]] = f"its answer would also pass `{weakness.case.id}`"
+        return problems
 
-    def _id(self, name: str, case: Case) -> str:
-        words = _ID_WORDS.findall(re.sub(r"[_-]", " ", name).lower())
-        words = words or _ID_WORDS.findall(canonical.as_text(case.turns[0])[:200].lower())
-        stem = chosen = "-".join(words[:5]) or "case"
-        while chosen in self._ids:
-            chosen = f"{stem}-{next(self._numbers[stem])}"
-        self._ids.add(chosen)
-        return chosen
+    def _is_duplicate(self, case: Case, text: str) -> bool:
+        inputs = self._get_comparable_inputs(text)
+        if text in inputs:
+            return True
+        return self._drafted and isinstance(case.turns[0], str) and _has_near_duplicate(text, inputs)
+
+    def _get_comparable_inputs(self, text: str) -> set[str]:
+        """Return the inputs that have the same numbers as this one. No other input can be its duplicate."""
+        return self._inputs_by_numbers[" ".join(re.findall(r"\d+", text))]
+
+    def _accept(self, candidate: CandidateCase, case: Case, text: str) -> None:
+        case_id = self._assign_id(candidate.name, case)
+        self._get_comparable_inputs(text).add(text)
+        self.rows.append({"id": case_id} | candidate.row)
+        # An answer that an agent really gave may well be right for two inputs, so only drafts are compared.
+        if self._drafted:
+            self._accepted_drafts.append(replace(case, id=case_id))
+
+    def _assign_id(self, name: str, case: Case) -> str:
+        """Return a new id, made from the words of `name` or else of the case's input."""
+        words = _ID_WORD.findall(re.sub(r"[_-]", " ", name).lower())
+        if not words:
+            words = _ID_WORD.findall(canonical.as_text(case.turns[0])[:200].lower())
+        stem = "-".join(words[:_MAX_ID_WORDS]) or "case"
+        case_id = stem
+        while case_id in self._ids:
+            case_id = f"{stem}-{next(self._id_suffixes[stem])}"
+        self._ids.add(case_id)
+        return case_id
 
 
-def _maker() -> CaseBuilder:
+def _make_case_loader() -> CaseBuilder:
     return CaseBuilder(_SUITE, (), CheckLoader(Folder(Path())), has_contract=False)
 
 
-def _gist(said: Json) -> str:
-    """Capitals, spacing and the marks that end a clause do not make another input. A minus sign does."""
-    if not isinstance(said, str):
-        return canonical.to_json(sorted(said.items()) if isinstance(said, dict) else said)
-    text = unicodedata.normalize("NFKC", said).casefold()
+def _normalize_input(case: Case) -> str:
+    messages = [message.content for message in case.history if message.role != "system"]
+    return "\0".join(map(_normalize_message, [*messages, *case.turns]))
+
+
+def _normalize_message(message: Json) -> str:
+    """Remove differences of capitals, spacing and the punctuation that ends a clause. A minus sign stays."""
+    if isinstance(message, dict):
+        return canonical.to_json(sorted(message.items()))
+    if not isinstance(message, str):
+        return canonical.to_json(message)
+    text = unicodedata.normalize("NFKC", message).casefold()
     return " ".join(re.sub(r"(?<=\w)[.,!?;:。]+(?!\S)", "", text).split())
 
 
-def _has_twin(text: str, shelf: set[str]) -> bool:
-    """One small word apart. Two long texts that differ in a sentence are two inputs."""
-    edits = min(_MOST_EDITS, len(text) // _CHARACTERS_AN_EDIT)
-    return process.extractOne(text, shelf, scorer=Levenshtein.distance, score_cutoff=edits) is not None
+def _has_near_duplicate(text: str, inputs: set[str]) -> bool:
+    """Return whether an input differs by one short word at most. A different sentence is a new input."""
+    max_distance = min(_MAX_EDIT_DISTANCE, len(text) // _CHARACTERS_PER_EDIT)
+    match = process.extractOne(text, inputs, scorer=Levenshtein.distance, score_cutoff=max_distance)
+    return match is not None

@@ -1,4 +1,7 @@
-"""From a model's draft to a case as a user would write it. Only what is named here can come out."""
+"""Validates a model's draft, and converts it into a case as a user would write it.
+
+The draft is untrusted text. Only the checks that are built here can come out, whatever the draft asks for.
+"""
 
 import math
 import re
@@ -7,62 +10,69 @@ from itertools import permutations
 from agentgate.canonical import Json, as_text, to_json
 from agentgate.checks.base import try_parse_json
 from agentgate.files.validation import suggest_name
-from agentgate.generate.agent_profile import CaseQuota
 from agentgate.generate.case_set import build_input_fields
 from agentgate.generate.draft_prompt import MAX_CHECKS, MAX_TURNS, DraftPrompt
+from agentgate.generate.quotas import CaseQuota
 from agentgate.numerals import find_numbers
 from agentgate.phrase import truncate
 from agentgate.records.agents import ToolDefinition
 from agentgate.records.case_kinds import CaseKind
 from agentgate.records.schemas import schema_validator
 
-_LONGEST_TURN = 8000
-_LONGEST_VALUE = 500
-# A longer quotation holds only for a reply in the very words that the author imagined.
-_MOST_WORDS = 8
-# Repeats are written out when a pattern is compiled, and nested ones multiply.
-_MOST_REPEATS = 10_000
-_BY_PATTERN = {"contains": "regex", "not_contains": "not_regex"}
+_MAX_TURN_CHARACTERS = 8000
+_MAX_VALUE_CHARACTERS = 500
+# A longer phrase would match only a reply in the very words that the model imagined.
+_MAX_PHRASE_WORDS = 8
+# Repetitions are expanded when a pattern is compiled, and nested ones multiply.
+_MAX_REGEX_REPEATS = 10_000
+_REGEX_EQUIVALENTS = {"contains": "regex", "not_contains": "not_regex"}
 
 
 class InvalidDraft(Exception):
-    """Why a draft is no case, in words that its author can act on."""
+    """The draft cannot become a case. The message is sent to the model, so that it can repair the draft."""
 
 
-def convert_draft(draft: Json, order: CaseQuota, form: DraftPrompt) -> dict[str, Json]:
-    """Its input and checks. Raises `Unfit`."""
+def convert_draft(draft: Json, quota: CaseQuota, prompt: DraftPrompt) -> dict[str, Json]:
+    """Return the input and checks of the case. Raises `InvalidDraft`."""
     if not isinstance(draft, dict):
         raise InvalidDraft("it is not an object with `turns` and `checks`")
-    turns = _turns(draft.get("turns", draft.get("input")), order, form)
-    asked = draft.get("checks")
-    if not isinstance(asked, list) or not 0 < len(asked) <= MAX_CHECKS:
+    turns = _read_turns(draft.get("turns", draft.get("input")), quota, prompt)
+    drafted_checks = draft.get("checks")
+    if not isinstance(drafted_checks, list) or not 0 < len(drafted_checks) <= MAX_CHECKS:
         raise InvalidDraft(f"`checks` must list 1 to {MAX_CHECKS} checks")
-    checks: list[Json] = []
-    tools: dict[str, list[Json]] = {}
-    for one in asked:
-        kind, value = _kind_and_value(one, form)
-        if kind == "calls_tool":
-            tools.setdefault("calls", []).append(_call(_tool(value, form), one.get("args")))
-        elif kind == "never_calls_tool":
-            tools.setdefault("never", []).append(_tool(value, form).name)
-        elif (check := _on_text(kind, value) | _field(one, form)) not in checks:
-            checks.append(check)
-    _refuse_contradictions(checks, tools, order)
-    checks = list(map(_as_a_word, checks))
-    if tools:
-        checks.insert(0, {"tools": tools | ({"order": "any"} if len(tools.get("calls", ())) > 1 else {})})
+
+    text_checks: list[Json] = []
+    tool_rules: dict[str, Json] = {}
+    for drafted in drafted_checks:
+        check_type, value = _read_type_and_value(drafted, prompt)
+        if check_type == "calls_tool":
+            call = _build_expected_call(_find_tool(value, prompt), drafted.get("args"))
+            tool_rules.setdefault("calls", []).append(call)
+        elif check_type == "never_calls_tool":
+            tool_rules.setdefault("never", []).append(_find_tool(value, prompt).name)
+        else:
+            check = _build_text_check(check_type, value) | _read_field(drafted, prompt)
+            if check not in text_checks:
+                text_checks.append(check)
+    _reject_contradictions(text_checks, tool_rules, quota)
+
+    checks = list(map(_match_short_word_exactly, text_checks))
+    if len(tool_rules.get("calls", ())) > 1:
+        tool_rules["order"] = "any"
+    if tool_rules:
+        checks.insert(0, {"tools": tool_rules})
     return build_input_fields(turns) | {"checks": checks}
 
 
-def _turns(written: Json, order: CaseQuota, form: DraftPrompt) -> list[Json]:
-    turns = written if isinstance(written, list) else [written]
-    if order.kind is CaseKind.MULTI_TURN and not 1 < len(turns) <= MAX_TURNS:
+def _read_turns(drafted: Json, quota: CaseQuota, prompt: DraftPrompt) -> list[Json]:
+    turns = drafted if isinstance(drafted, list) else [drafted]
+    if quota.kind is CaseKind.MULTI_TURN and not 1 < len(turns) <= MAX_TURNS:
         raise InvalidDraft(f"a conversation needs 2 to {MAX_TURNS} user messages in `turns`")
-    if order.kind is not CaseKind.MULTI_TURN and len(turns) != 1:
+    if quota.kind is not CaseKind.MULTI_TURN and len(turns) != 1:
         raise InvalidDraft("`turns` must hold one user message")
-    if any(len(as_text(turn)) > _LONGEST_TURN for turn in turns):
-        raise InvalidDraft(f"a message is longer than {_LONGEST_TURN:,} characters")
-    if form.takes_json:
+    if any(len(as_text(turn)) > _MAX_TURN_CHARACTERS for turn in turns):
+        raise InvalidDraft(f"a message is longer than {_MAX_TURN_CHARACTERS:,} characters")
+    if prompt.takes_json:
         turns = [try_parse_json(turn) if isinstance(turn, str) else turn for turn in turns]
         if not all(isinstance(turn, dict) for turn in turns):
             raise InvalidDraft("each message in `turns` must be a JSON object, like the agent's other inputs")
@@ -71,49 +81,59 @@ def _turns(written: Json, order: CaseQuota, form: DraftPrompt) -> list[Json]:
     return turns
 
 
-def _kind_and_value(check: Json, form: DraftPrompt) -> tuple[str, str]:
+def _read_type_and_value(check: Json, prompt: DraftPrompt) -> tuple[str, str]:
     if not isinstance(check, dict) or not check:
         raise InvalidDraft("a check must be an object with `type` and `value`")
-    # Without a schema to hold them, models like to write {"contains": "..."}.
-    kind, value = (check["type"], check.get("value")) if "type" in check else next(iter(check.items()))
-    if not isinstance(kind, str) or kind not in form.types:
+    if "type" in check:
+        check_type = check["type"]
+        value = check.get("value")
+    else:
+        # When no schema constrains them, models often write {"contains": "..."}.
+        check_type, value = next(iter(check.items()))
+    if not isinstance(check_type, str) or check_type not in prompt.check_types:
+        allowed = ", ".join(prompt.check_types)
+        raise InvalidDraft(f"the check `{truncate(as_text(check_type), 40)}` is not allowed; use {allowed}")
+    text = ""
+    if value is not None and not isinstance(value, list | dict):
+        text = as_text(value)
+    if not text.strip() or len(text) > _MAX_VALUE_CHARACTERS:
         raise InvalidDraft(
-            f"the check `{truncate(as_text(kind), 40)}` is not allowed; use {', '.join(form.types)}"
+            f"the `value` of `{check_type}` must be a text of 1 to {_MAX_VALUE_CHARACTERS} characters"
         )
-    text = "" if value is None or isinstance(value, list | dict) else as_text(value)
-    if not text.strip() or len(text) > _LONGEST_VALUE:
-        raise InvalidDraft(f"the `value` of `{kind}` must be a text of 1 to {_LONGEST_VALUE} characters")
-    return kind, text
+    return check_type, text
 
 
-def _on_text(kind: str, value: str) -> dict[str, Json]:
-    if kind in ("contains", "not_contains") and len(value.split()) > _MOST_WORDS:
+def _build_text_check(check_type: str, value: str) -> dict[str, Json]:
+    if check_type in ("contains", "not_contains") and len(value.split()) > _MAX_PHRASE_WORDS:
         raise InvalidDraft(
-            f"`{kind}` has a whole sentence, which a reply may word otherwise; keep the key words"
+            f"`{check_type}` has a whole sentence, which a reply may word otherwise; keep the key words"
         )
-    if kind in ("regex", "not_regex"):
-        repeats = (max(1, int(least)) for least in re.findall(r"\{(\d+)", value))
-        if math.prod(repeats) > _MOST_REPEATS:
-            raise InvalidDraft(f"`{kind}` repeats too much")
-    if kind == "number":
+    if check_type in ("regex", "not_regex"):
+        repeats = (max(1, int(minimum)) for minimum in re.findall(r"\{(\d+)", value))
+        if math.prod(repeats) > _MAX_REGEX_REPEATS:
+            raise InvalidDraft(f"`{check_type}` repeats too much")
+    if check_type == "number":
         if len(find_numbers(value)) != 1:
             raise InvalidDraft("the `value` of `number` must be one number, such as 25")
-        return {
-            kind: number if isinstance(number := try_parse_json(value), int | float) else value,
-            "pick": "last",
-        }
-    if kind == "judge":
-        return {kind: value}
-    return {kind: value, "ignore_case": True} | ({"trim": True} if kind == "equals" else {})
+        number = try_parse_json(value)
+        return {"number": number if isinstance(number, int | float) else value, "pick": "last"}
+    if check_type == "judge":
+        return {"judge": value}
+    if check_type == "equals":
+        return {"equals": value, "ignore_case": True, "trim": True}
+    return {check_type: value, "ignore_case": True}
 
 
-def _field(check: dict[str, Json], form: DraftPrompt) -> dict[str, Json]:
+def _read_field(check: dict[str, Json], prompt: DraftPrompt) -> dict[str, Json]:
+    """Return the check's `field` option, or nothing if the check looks at the whole reply."""
     path = check.get("field")
-    return {"field": path} if form.gives_json and path and path != "output" else {}
+    if prompt.gives_json and path and path != "output":
+        return {"field": path}
+    return {}
 
 
-def _tool(name: str, form: DraftPrompt) -> ToolDefinition:
-    tools = {tool.name: tool for tool in form.brief.tools}
+def _find_tool(name: str, prompt: DraftPrompt) -> ToolDefinition:
+    tools = {tool.name: tool for tool in prompt.profile.tools}
     if name not in tools:
         raise InvalidDraft(
             f"the agent has no tool `{truncate(name, 60)}`. {suggest_name(name, tools, 'tools')}"
@@ -121,64 +141,70 @@ def _tool(name: str, form: DraftPrompt) -> ToolDefinition:
     return tools[name]
 
 
-def _call(tool: ToolDefinition, written: Json) -> Json:
-    args = try_parse_json(written) if isinstance(written, str) and written.strip() else written
-    if not args or (isinstance(args, str) and args.isspace()):
+def _build_expected_call(tool: ToolDefinition, arguments: Json) -> Json:
+    """Return an item for the `calls` of a `tools` check. The drafted arguments may be JSON in a string."""
+    if isinstance(arguments, str) and arguments.strip():
+        arguments = try_parse_json(arguments)
+    if not arguments or (isinstance(arguments, str) and arguments.isspace()):
         return tool.name
-    if not isinstance(args, dict):
+    if not isinstance(arguments, dict):
         raise InvalidDraft(f"the `args` of `{tool.name}` must be a JSON object, or empty")
+    _validate_arguments(tool, arguments)
+    return {"name": tool.name, "args": arguments}
+
+
+def _validate_arguments(tool: ToolDefinition, arguments: dict[str, Json]) -> None:
     schema = tool.parameters if isinstance(tool.parameters, dict) else {}
-    known = schema.get("properties")
-    if isinstance(known, dict) and not schema.get("additionalProperties"):
-        for key in sorted(args.keys() - known.keys()):
-            raise InvalidDraft(
-                f"`{tool.name}` has no argument `{key}`. {suggest_name(key, known, 'arguments')}"
-            )
+    properties = schema.get("properties")
+    if isinstance(properties, dict) and not schema.get("additionalProperties"):
+        unknown = sorted(arguments.keys() - properties.keys())
+        if unknown:
+            suggestion = suggest_name(unknown[0], properties, "arguments")
+            raise InvalidDraft(f"`{tool.name}` has no argument `{unknown[0]}`. {suggestion}")
     try:
         validator = schema_validator(to_json(schema))
     except ValueError:
-        return {"name": tool.name, "args": args}  # A provider's own dialect, which is not ours to refuse.
-    for error in validator.iter_errors(args):
-        # Expected arguments are a subset, so only a value that is there can be wrong.
+        # The schema is in a provider's own dialect, which is no reason to reject the draft.
+        return
+    for error in validator.iter_errors(arguments):
+        # Expected arguments are a subset of the real ones, so only a value that is present can be wrong.
         if error.instance_path and not isinstance(error.instance, dict):
-            raise InvalidDraft(
-                f"the `args` of `{tool.name}` do not fit its schema: {truncate(error.message, 200)}"
-            )
-    return {"name": tool.name, "args": args}
+            problem = truncate(error.message, 200)
+            raise InvalidDraft(f"the `args` of `{tool.name}` do not fit its schema: {problem}")
 
 
-def _refuse_contradictions(checks: list[Json], tools: dict[str, list[Json]], order: CaseQuota) -> None:
-    called = {call if isinstance(call, str) else call["name"] for call in tools.get("calls", ())}
-    if order.tool and order.tool not in called:
-        raise InvalidDraft(f"it must check that `{order.tool}` is called")
-    if both := called.intersection(tools.get("never", ())):
-        raise InvalidDraft(f"no reply can pass: `{min(both)}` must be called and must not")
-    for first, second in permutations(checks, 2):
-        if _excludes(first, second):
-            raise InvalidDraft(f"no reply can pass both {_named(first)} and {_named(second)}")
+def _reject_contradictions(text_checks: list[Json], tool_rules: dict[str, Json], quota: CaseQuota) -> None:
+    called = {call if isinstance(call, str) else call["name"] for call in tool_rules.get("calls", ())}
+    if quota.tool and quota.tool not in called:
+        raise InvalidDraft(f"it must check that `{quota.tool}` is called")
+    if also_forbidden := called.intersection(tool_rules.get("never", ())):
+        raise InvalidDraft(f"no reply can pass: `{min(also_forbidden)}` must be called and must not")
+    for first, second in permutations(text_checks, 2):
+        if _contradicts(first, second):
+            raise InvalidDraft(f"no reply can pass both {_format_check(first)} and {_format_check(second)}")
 
 
-def _excludes(first: dict[str, Json], second: dict[str, Json]) -> bool:
-    """Whether what the first demands is plainly what the second refuses."""
-    same_place = first.get("field") == second.get("field")
-    needed = (first.get("contains") or first.get("equals") or "").strip().casefold()
+def _contradicts(first: dict[str, Json], second: dict[str, Json]) -> bool:
+    """Return whether the second check plainly rejects what the first one requires."""
+    same_field = first.get("field") == second.get("field")
+    required = (first.get("contains") or first.get("equals") or "").strip().casefold()
     if "not_contains" in second:
-        return (same_place or "field" not in second) and second["not_contains"].casefold() in needed
+        return (same_field or "field" not in second) and second["not_contains"].casefold() in required
     if "not_regex" in second:
-        return same_place and second["not_regex"] == first.get("regex")
+        return same_field and second["not_regex"] == first.get("regex")
     if "equals" in first and "contains" in second:
-        return same_place and second["contains"].strip().casefold() not in needed
-    return same_place and any(kind in first and kind in second for kind in ("equals", "number"))
+        return same_field and second["contains"].strip().casefold() not in required
+    return same_field and any(key in first and key in second for key in ("equals", "number"))
 
 
-def _named(check: dict[str, Json]) -> str:
-    kind, value = next(iter(check.items()))
-    return f"`{kind}: {truncate(as_text(value), 40)}`"
+def _format_check(check: dict[str, Json]) -> str:
+    check_type, value = next(iter(check.items()))
+    return f"`{check_type}: {truncate(as_text(value), 40)}`"
 
 
-def _as_a_word(check: dict[str, Json]) -> dict[str, Json]:
-    """Whoever looks for `no` does not mean `know`."""
-    (kind, value), *options = check.items()
-    if kind in _BY_PATTERN and re.fullmatch(r"[A-Za-z]{1,3}", value):
-        return {_BY_PATTERN[kind]: rf"\b{value}\b", **dict(options)}
+def _match_short_word_exactly(check: dict[str, Json]) -> dict[str, Json]:
+    """Turn a search for a very short word into a whole-word regex, so that `no` does not match `know`."""
+    (check_type, value), *options = check.items()
+    if check_type in _REGEX_EQUIVALENTS and re.fullmatch(r"[A-Za-z]{1,3}", value):
+        return {_REGEX_EQUIVALENTS[check_type]: rf"\b{value}\b", **dict(options)}
     return check

@@ -1,4 +1,4 @@
-"""A trace as a case."""
+"""Turns one trace into a case that expects the same output and the same tool calls again."""
 
 from collections.abc import Collection
 
@@ -14,50 +14,78 @@ EXPECTABLE_PARTS = ("output", "tools")
 
 
 def is_clean_pass(trial: Trial) -> bool:
-    """Whether nothing says that what the agent did was wrong."""
+    """Return whether the trial passed its checks and violated no contract."""
     return trial.passed and not any(result.violated for result in trial.contracts)
 
 
 def build_case_from_trace(
-    trace: Trace, expects: Collection[str] = EXPECTABLE_PARTS, expected: str | None = None
+    trace: Trace, parts: Collection[str] = EXPECTABLE_PARTS, expected: str | None = None
 ) -> dict[str, Json]:
-    """A case as a file holds it. It `expects` those parts again; `expected` replaces the last output."""
-    trial = trace.trial
-    replies = [*trial.earlier, *filter(None, [trial.reply if trace.answered else None])]
-    turns: list[dict[str, Json]] = [{"input": said} for said in trace.turns]
+    """Return a case as it is written in a case file.
+
+    The case expects these `parts` of each reply again. `expected` replaces the output of the last turn.
+    """
+    replies = list(trace.trial.earlier)
+    if trace.answered and trace.trial.reply:
+        replies.append(trace.trial.reply)
+    turns: list[dict[str, Json]] = [{"input": message} for message in trace.turns]
     for turn, reply in zip(turns, replies, strict=False):
-        if "output" in expects and reply.output is not None and not _is_masked(reply.output):
+        if "output" in parts and reply.output is not None and not _is_redacted(reply.output):
             turn["expected"] = reply.output
-        if "tools" in expects and (tools := build_tools_check(reply)):
+        if "tools" in parts and (tools := build_tools_check(reply)):
             turn["checks"] = [{"tools": tools}]
     if expected is not None:
         turns[-1]["expected"] = expected
     for turn in turns:
-        # A case's own checks take the place of the comparison with `expected`.
+        # A case's own checks replace the default comparison with `expected`, so it has to be spelled out.
         if "expected" in turn and "checks" in turn:
             turn["checks"] = [{"equals": "{{expected}}"}, *turn.pop("checks")]
-    history = {"history": list(trace.history)} if trace.history else {}
-    return history | (turns[0] if len(turns) == 1 else {"conversation": turns})
+
+    case: dict[str, Json] = {}
+    if trace.history:
+        case["history"] = list(trace.history)
+    if len(turns) == 1:
+        return case | turns[0]
+    return case | {"conversation": turns}
 
 
 def build_tools_check(reply: Reply) -> Json:
-    calls = [call for call in reply.tool_calls or () if not call.error]
-    if reply.tool_calls is None or len(calls) > limits.MAX_EXPECTED_CALLS:
+    """Return the settings of a `tools` check that requires the reply's successful calls, in order.
+
+    Returns None if the calls are unknown, or are too many for a check.
+    """
+    if reply.tool_calls is None:
         return None
-    listed = [{"name": it.name, "args": args} if (args := _arguments(it.args)) else it.name for it in calls]
-    return {"calls": listed, "order": "exact"}
+    calls = [call for call in reply.tool_calls if not call.error]
+    if len(calls) > limits.MAX_EXPECTED_CALLS:
+        return None
+    expected_calls: list[Json] = []
+    for call in calls:
+        if arguments := _select_arguments(call.args):
+            expected_calls.append({"name": call.name, "args": arguments})
+        else:
+            expected_calls.append(call.name)
+    return {"calls": expected_calls, "order": "exact"}
 
 
-def _arguments(args: Json) -> dict[str, Json]:
-    """Those that a check can state. A key with a dollar would be read as a matcher."""
-    return {
-        key: {"$exact": value}
-        if '"$' in canonical.to_json(value) and isinstance(value, dict | list)
-        else value
-        for key, value in (args.items() if isinstance(args, dict) else ())
-        if not key.startswith("$") and not _is_masked([key, value]) and not reads_expected({"args": value})
-    }
+def _select_arguments(arguments: Json) -> dict[str, Json]:
+    """Return the arguments that a check can state literally.
+
+    A check reads a key that starts with `$` as a matcher. Such an argument is left out, and a value that
+    may hold such a key is wrapped in `$exact`.
+    """
+    if not isinstance(arguments, dict):
+        return {}
+    selected: dict[str, Json] = {}
+    for key, value in arguments.items():
+        if key.startswith("$") or _is_redacted([key, value]) or reads_expected({"args": value}):
+            continue
+        if isinstance(value, dict | list) and '"$' in canonical.to_json(value):
+            selected[key] = {"$exact": value}
+        else:
+            selected[key] = value
+    return selected
 
 
-def _is_masked(value: Json) -> bool:
+def _is_redacted(value: Json) -> bool:
     return MASK in canonical.to_json(value)

@@ -1,6 +1,6 @@
-"""The conversation that a recording holds, read from the agent's requests to its model."""
+"""Reconstructs the user's conversation with an agent from the agent's recorded requests to its model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from agentgate.canonical import Json
 from agentgate.capture import observations
@@ -12,78 +12,108 @@ from agentgate.records.agents import ToolDefinition
 from agentgate.records.reply import Reply
 from agentgate.redact import Redactor
 
-_ROLES = {"model": "assistant", "developer": "system"}
-_SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
-_MEDIA = {"image", "image_url", "input_image", "input_audio", "file", "input_file", "document"}
-_MEDIA |= {"inlineData", "inline_data", "fileData", "file_data"}
+# These cover the request formats of OpenAI, Anthropic and Gemini.
+_ROLE_ALIASES = {"model": "assistant", "developer": "system"}
+_SYSTEM_PROMPT_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
+_MEDIA_TYPES = {"image", "image_url", "input_image", "input_audio", "file", "input_file", "document"}
+_MEDIA_TYPES |= {"inlineData", "inline_data", "fileData", "file_data"}
 
 
 @record
 class RecordedConversation:
+    """What one recording shows of the agent's system prompt, tools, input and reply."""
+
     prompt: str
     tools: list[ToolDefinition]
     turns: tuple[Json, ...]
-    """Empty unless the requests are one conversation in text."""
+    """The user's messages. This is empty unless the requests form one conversation in plain text."""
     history: tuple[dict[str, Json], ...]
     reply: Reply | None
-    """The model's last words, which the agent may have changed before it answered."""
+    """The model's last answer, which the agent may have changed before it replied."""
 
 
-def extract_conversation(steps: Sequence[RecordedStep], mask: Redactor) -> RecordedConversation:
-    entries = [observations.entry_for(step, place, mask) for place, step in enumerate(steps)]
-    entries = observations.with_inner(entries, steps, mask)
-    chats = [
-        (body, done.text)
-        for entry in entries
-        if entry.step and entry.call.place is not None and (done := entry.reading.completion)
-        if (done.text or done.tool_calls) and isinstance(body := entry.step.request.get("body"), dict)
-    ]
-    calls = observations.tools_in(entries, TurnCapture(), ()).tool_calls
-    if not chats:
-        return RecordedConversation("", [], (), (), Reply("", calls) if calls else None)
-    bodies = [body for body, _ in chats]
-    first = _messages(bodies[0])
-    system = [_text(bodies[0].get(key)) for key in _SYSTEM_KEYS]
-    system += [one["content"] for one in first if one["role"] == "system"]
-    opening = [one for one in first if one["role"] != "system"]
-    asked = [[one["content"] for one in _messages(body) if one["role"] == "user"] for body in bodies]
-    whole = max(asked, key=len)
-    is_one = bool(opening) and opening[-1]["role"] == "user" and all(it == whole[: len(it)] for it in asked)
-    # With `previous_response_id`, earlier messages stay with the provider.
-    is_one = is_one and not bodies[0].get("previous_response_id") and not _holds_media(bodies)
+def extract_conversation(steps: Sequence[RecordedStep], redactor: Redactor) -> RecordedConversation:
+    entries = [observations.entry_for(step, index, redactor) for index, step in enumerate(steps)]
+    entries = observations.with_inner(entries, steps, redactor)
+    bodies = []
+    last_answer = ""
+    for entry in entries:
+        if not entry.step or entry.call.place is None:
+            continue
+        completion = entry.reading.completion
+        body = entry.step.request.get("body")
+        if completion and (completion.text or completion.tool_calls) and isinstance(body, dict):
+            bodies.append(body)
+            last_answer = completion.text
+    tool_calls = observations.tools_in(entries, TurnCapture(), ()).tool_calls
+    if not bodies:
+        reply = Reply("", tool_calls) if tool_calls else None
+        return RecordedConversation(prompt="", tools=[], turns=(), history=(), reply=reply)
+
+    first_messages = _read_messages(bodies[0])
+    system_texts = [_read_text(bodies[0].get(key)) for key in _SYSTEM_PROMPT_KEYS]
+    system_texts += [message["content"] for message in first_messages if message["role"] == "system"]
+    opening = [message for message in first_messages if message["role"] != "system"]
+    opens_with_user_turn = bool(opening) and opening[-1]["role"] == "user"
     return RecordedConversation(
-        "\n\n".join(filter(None, system)),
-        extract_tools(bodies),
-        tuple(whole[len(asked[0]) - 1 :]) if is_one else (),
-        tuple(opening[:-1]),
-        Reply(chats[-1][1], calls),
+        prompt="\n\n".join(filter(None, system_texts)),
+        tools=extract_tools(bodies),
+        turns=_find_turns(bodies) if opens_with_user_turn else (),
+        history=tuple(opening[:-1]),
+        reply=Reply(last_answer, tool_calls),
     )
 
 
-def _messages(body: dict[str, Json]) -> list[dict[str, Json]]:
-    """Those with words. A tool's result has none, also where it comes in the user's role."""
-    written = body.get("messages") or body.get("contents") or body.get("input")
-    if isinstance(written, str):
-        return [{"role": "user", "content": written}]
-    return [
-        {"role": role, "content": text}
-        for one in (written if isinstance(written, list) else ())
-        if isinstance(one, dict) and (text := _text(one.get("content") or one.get("parts")))
-        if (role := _ROLES.get(said := str(one.get("role", "user")), said)) != "tool"
+def _find_turns(bodies: Sequence[dict[str, Json]]) -> tuple[Json, ...]:
+    """Return the user's messages from the first request's last one on, if all are one text conversation."""
+    # With `previous_response_id`, the earlier messages are stored at the provider.
+    if bodies[0].get("previous_response_id") or any(map(_contains_media, bodies)):
+        return ()
+    user_texts = [
+        [message["content"] for message in _read_messages(body) if message["role"] == "user"]
+        for body in bodies
     ]
+    longest = max(user_texts, key=len)
+    if any(texts != longest[: len(texts)] for texts in user_texts):
+        return ()
+    return tuple(longest[len(user_texts[0]) - 1 :])
 
 
-def _text(content: Json) -> str:
+def _read_messages(body: dict[str, Json]) -> list[dict[str, Json]]:
+    """Return the messages that have text. A tool result has none, even if it is sent in the user's role."""
+    items = body.get("messages") or body.get("contents") or body.get("input")
+    if isinstance(items, str):
+        return [{"role": "user", "content": items}]
+    messages = []
+    for item in _iterate_objects(items):
+        text = _read_text(item.get("content") or item.get("parts"))
+        role = str(item.get("role", "user"))
+        if text and role != "tool":
+            messages.append({"role": _ROLE_ALIASES.get(role, role), "content": text})
+    return messages
+
+
+def _read_text(content: Json) -> str:
+    if isinstance(content, str):
+        return content
     if isinstance(content, list):
-        return "\n".join(filter(None, map(_text, content)))
+        return "\n".join(filter(None, map(_read_text, content)))
     if isinstance(content, dict):
-        return _text(content.get("text") or content.get("parts"))
-    return content if isinstance(content, str) else ""
+        return _read_text(content.get("text") or content.get("parts"))
+    return ""
 
 
-def _holds_media(bodies: Sequence[dict[str, Json]]) -> bool:
-    lists = (body.get(key) for body in bodies for key in ("messages", "contents", "input"))
-    messages = (one for each in lists if isinstance(each, list) for one in each if isinstance(one, dict))
-    contents = (one.get("content") or one.get("parts") for one in messages)
-    parts = (part for each in contents if isinstance(each, list) for part in each if isinstance(part, dict))
-    return any(not _MEDIA.isdisjoint([str(part.get("type")), *part]) for part in parts)
+def _contains_media(body: dict[str, Json]) -> bool:
+    for key in ("messages", "contents", "input"):
+        for message in _iterate_objects(body.get(key)):
+            for part in _iterate_objects(message.get("content") or message.get("parts")):
+                # Gemini names the type of a part with a key, and the others with the value of `type`.
+                if not _MEDIA_TYPES.isdisjoint([str(part.get("type")), *part]):
+                    return True
+    return False
+
+
+def _iterate_objects(value: Json) -> Iterator[dict[str, Json]]:
+    """Yield the JSON objects in a list, and nothing for any other value."""
+    if isinstance(value, list):
+        yield from (item for item in value if isinstance(item, dict))

@@ -1,4 +1,4 @@
-"""The user's prompt file: which one it is, and how it is replaced."""
+"""Finds the prompt file to optimise, reads it, and replaces it safely with a new text."""
 
 import codecs
 import os
@@ -13,45 +13,56 @@ from agentgate.config.project import Project
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.files.text import read_bytes, read_text
+from agentgate.logs import get_logger
 from agentgate.phrase import list_names
 from agentgate.record import record
 from agentgate.records.agents import AgentSettings, Asking, HttpAgent, Live
 
+logger = get_logger(__name__)
+
 MAX_PROMPT_CHARACTERS = 400_000
-_PROGRAMS = re.compile(r"\.(?:py[wi]?|[cm]?[jt]sx?|(?:ba|z)?sh|rb|php|pl|lua|go|rs|java|kt|cs|r|ps1)", re.I)
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_PROGRAM_SUFFIX = re.compile(
+    r"\.(?:py[wi]?|[cm]?[jt]sx?|(?:ba|z)?sh|rb|php|pl|lua|go|rs|java|kt|cs|r|ps1)", re.I
+)
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 @record
 class PromptFile:
+    """A text file as it was when read, with what is needed to rewrite it in the same encoding."""
+
     name: str
+    """The path as it is shown to the user."""
     path: Path
-    """With links followed."""
+    """The path with symbolic links resolved."""
     data: bytes
     text: str
-    """Its lines end in \\n, if they all end alike in the file."""
+    """The content. If every line in the file ends with CRLF, the lines here end with LF."""
     newline: str
 
     @classmethod
     def read(cls, path: Path) -> "PromptFile":
+        """Read the file. Raises `UsageError` if it is unreadable, is not text or is too long."""
         name = os.path.normpath(path)
-        data, text = read_bytes(path, name), read_text(path, name)
+        data = read_bytes(path, name)
+        text = read_text(path, name)
         if "\0" in text:
             raise UsageError("it holds a NUL character", place=Place(name), hint="Save it as UTF-8 text.")
         if len(text) > MAX_PROMPT_CHARACTERS:
             raise UsageError(f"it is longer than {MAX_PROMPT_CHARACTERS:,} characters", place=Place(name))
-        newline = "\r\n" if 0 < text.count("\n") == text.count("\r\n") else "\n"
+        only_crlf = 0 < text.count("\n") == text.count("\r\n")
+        newline = "\r\n" if only_crlf else "\n"
         return cls(name, path.resolve(), data, text.replace(newline, "\n"), newline)
 
     def encode(self, text: str) -> bytes:
-        """Another text, saved the way that this file is."""
-        mark = next(filter(self.data.startswith, _MARKS), b"")
-        encoding = webencodings.decode(mark, "utf-8")[1]
-        return mark + bytes(webencodings.encode(text.replace("\n", self.newline), encoding))
+        """Encode another text with this file's encoding, byte order mark and line endings."""
+        byte_order_mark = next(filter(self.data.startswith, _BYTE_ORDER_MARKS), b"")
+        _, encoding = webencodings.decode(byte_order_mark, "utf-8")
+        return byte_order_mark + bytes(webencodings.encode(text.replace("\n", self.newline), encoding))
 
     def check_not_program(self) -> None:
-        """What a model writes into a program would run here, with the user's keys."""
-        if _PROGRAMS.fullmatch(self.path.suffix) or self.text.startswith("#!"):
+        """Raise `UsageError` for source code, where a model's edits would run with the user's keys."""
+        if _PROGRAM_SUFFIX.fullmatch(self.path.suffix) or self.text.startswith("#!"):
             hint = "Move the prompt to a text file that the program reads, and name that with `--prompt`."
             raise UsageError(
                 "it is a program, and a model's edits are not run", place=Place(self.name), hint=hint
@@ -63,64 +74,84 @@ class PromptFile:
             raise UsageError("it cannot be replaced", place=Place(self.name), hint=hint)
 
     def rewrite(self, text: str) -> None:
-        """One rename, so that the file is whole whenever the process or the machine stops."""
-        draft = self.path.with_name(f".{self.path.name}.{os.getpid()}.tmp")
+        """Replace the file with one rename, so that it is intact even if the process or machine stops.
+
+        Raises `AgentgateError` if the file has changed since it was read, or cannot be written.
+        """
+        temporary = self.path.with_name(f".{self.path.name}.{os.getpid()}.tmp")
         try:
-            with draft.open("wb") as file:
-                shutil.copymode(self.path, draft)
+            with temporary.open("wb") as file:
+                shutil.copymode(self.path, temporary)
                 file.write(self.encode(text))
                 file.flush()
                 os.fsync(file.fileno())
             if self.path.read_bytes() != self.data:
                 raise AgentgateError("it was changed meanwhile, so it is left alone", place=Place(self.name))
-            draft.replace(self.path)
+            temporary.replace(self.path)
         except OSError as error:
             raise AgentgateError(f"cannot write it: {error.strerror}", place=Place(self.name)) from None
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
 
-def select_prompt(project: Project, named: Path | None) -> tuple[PromptFile, Project]:
-    """The prompt to work on, and the project with only the cases that it can affect."""
-    config, place = project.config, Place(str(project.file))
+def select_prompt(project: Project, path: Path | None) -> tuple[PromptFile, Project]:
+    """Return the prompt to work on, and the project with only the cases that this prompt can affect.
+
+    Without a `path`, the config must name exactly one prompt file. Raises `UsageError`.
+    """
+    config = project.config
+    place = Place(str(project.file))
     if project.kind != "live":
         raise UsageError(f"a {project.kind} agent gives the same answers whatever the prompt", place=place)
-    file = PromptFile.read(named or _only_prompt(project))
+    file = PromptFile.read(path or _find_only_prompt(project))
     agents = {suite.name: config.agent_for_suite(suite.name) for suite in config.suites}
     suites = {
-        name for name, agent in agents.items() if uses_prompt_file(agent, file, project) or _is_ours(agent)
+        name
+        for name, agent in agents.items()
+        if uses_prompt_file(agent, file, project) or _is_started_by_agentgate(agent)
     }
     if not suites:
-        hint = "It must be the `prompt` of a `prompt` agent, or be read by an agent that agentgate starts."
         if any(isinstance(agent, HttpAgent) for agent in agents.values()):
             hint = "A server that is already running cannot be handed another prompt. Give it `agent.start`."
+        else:
+            hint = (
+                "It must be the `prompt` of a `prompt` agent, or be read by an agent that agentgate starts."
+            )
         raise UsageError(f"no agent can be run with another `{file.name}`", place=place, hint=hint)
-    if named is None:
+    if path is None:
         suites = {name for name in suites if isinstance(agents[name], Asking)}
+    logger.debug("Using the prompt %s for the suites %s", file.name, sorted(suites))
     return file, replace(project, cases=[case for case in project.cases if case.suite in suites])
 
 
 def uses_prompt_file(agent: AgentSettings, file: PromptFile, project: Project) -> bool:
-    named = agent.prompt if isinstance(agent, Asking) else None
-    return named is not None and (project.file.parent / named).resolve() == file.path
+    """Return whether the agent's `prompt` setting names this file."""
+    if not isinstance(agent, Asking) or agent.prompt is None:
+        return False
+    return (project.file.parent / agent.prompt).resolve() == file.path
 
 
 def list_prompt_files(project: Project) -> list[Path]:
-    """Those that the config names, each once."""
-    folder, place = Folder(project.file.parent), Place(str(project.file))
-    names = (agent.prompt for agent in project.config.agents if isinstance(agent, Asking) and agent.prompt)
-    return list(
-        {path.resolve(): path for path in (folder.require_file(name, place) for name in names)}.values()
-    )
+    """Return the prompt files that the config names, each once."""
+    folder = Folder(project.file.parent)
+    paths: dict[Path, Path] = {}
+    for agent in project.config.agents:
+        if isinstance(agent, Asking) and agent.prompt:
+            path = folder.require_file(agent.prompt, Place(str(project.file)))
+            paths[path.resolve()] = path
+    return list(paths.values())
 
 
-def _is_ours(agent: AgentSettings) -> bool:
-    """Whether agentgate starts its process, and so can start it in another folder."""
-    return isinstance(agent, Live) and not (isinstance(agent, HttpAgent) and agent.start is None)
+def _is_started_by_agentgate(agent: AgentSettings) -> bool:
+    """Return whether agentgate starts the agent's process, and so can start it in another folder."""
+    if isinstance(agent, HttpAgent) and agent.start is None:
+        return False
+    return isinstance(agent, Live)
 
 
-def _only_prompt(project: Project) -> Path:
-    files, place = list_prompt_files(project), Place(str(project.file))
+def _find_only_prompt(project: Project) -> Path:
+    files = list_prompt_files(project)
+    place = Place(str(project.file))
     if len(files) > 1:
         message = f"there are several prompts: {list_names(map(str, files))}"
         raise UsageError(message, place=place, hint="Choose one with `--prompt FILE`.")

@@ -1,6 +1,6 @@
-"""Adding files to a project without changing any that it has."""
+"""Creates the files of a new project without overwriting any, and adds patterns to its .gitignore."""
 
-import itertools
+import codecs
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,55 +9,64 @@ from agentgate.errors import Place, UsageError
 
 
 def find_free_path(path: Path, text: str) -> Path:
-    """`path`, or a name like it if something else is there."""
-    names = (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(2))
-    return next(
-        name
-        for name in itertools.chain([path], names)
-        if not os.path.lexists(name) or (name.is_file() and name.read_bytes() == text.encode())
-    )
+    """Return `path`, or the first of `name_2`, `name_3` and so on, that is unused or already holds `text`."""
+    candidate = path
+    number = 1
+    while os.path.lexists(candidate):
+        if candidate.is_file() and candidate.read_bytes() == text.encode():
+            break
+        number += 1
+        candidate = path.with_stem(f"{path.stem}_{number}")
+    return candidate
 
 
 def create_files(files: Mapping[Path, str]) -> list[Path]:
-    """Write those that are not there yet: all of them, or none."""
-    made: list[Path] = []
+    """Write the files that do not exist yet, and return their paths.
+
+    If one cannot be written, those written before it are removed and `UsageError` is raised.
+    """
+    created: list[Path] = []
     try:
         for path, text in files.items():
             if not os.path.lexists(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("x", encoding="utf-8", newline="") as file:
-                    made.append(path)
+                    created.append(path)
                     file.write(text)
     except BaseException as error:
-        for written in made:
-            written.unlink()
+        for created_path in created:
+            created_path.unlink()
         if isinstance(error, OSError):
-            raise _unwritable(path, error) from None
+            raise _build_write_error(path, error) from None
         raise
-    return made
+    return created
 
 
-def add_to_gitignore(file: Path, patterns: Iterable[str]) -> list[str]:
-    """Append the patterns that a .gitignore lacks, in its own line endings."""
+def add_to_gitignore(gitignore: Path, patterns: Iterable[str]) -> list[str]:
+    """Append the patterns that the file lacks, with its own line endings, and return them."""
     try:
-        old = file.read_bytes() if file.exists() else b""
-        present = {line.strip().strip(b"/") for line in old.removeprefix(b"\xef\xbb\xbf").splitlines()}
-        # Git reads neither a link nor UTF-16, and the state folder also ignores itself.
-        usable = not file.is_symlink() and b"\0" not in old
-        lacking = [pattern for pattern in patterns if usable and pattern.strip("/").encode() not in present]
-        if lacking:
-            end = b"\r\n" if b"\r\n" in old else b"\n"
-            start = end if old and not old.endswith(b"\n") else b""
-            with file.open("ab") as appended:
-                appended.write(start + b"".join(pattern.encode() + end for pattern in lacking))
+        content = gitignore.read_bytes() if gitignore.exists() else b""
+        # Git reads neither a symbolic link nor UTF-16. The state folder also ignores itself.
+        if gitignore.is_symlink() or b"\0" in content:
+            return []
+        present = {line.strip().strip(b"/") for line in content.removeprefix(codecs.BOM_UTF8).splitlines()}
+        missing = [pattern for pattern in patterns if pattern.strip("/").encode() not in present]
+        if missing:
+            newline = b"\r\n" if b"\r\n" in content else b"\n"
+            addition = b"".join(pattern.encode() + newline for pattern in missing)
+            if content and not content.endswith(b"\n"):
+                addition = newline + addition
+            with gitignore.open("ab") as file:
+                file.write(addition)
     except OSError as error:
-        raise _unwritable(file, error) from None
-    return lacking
+        raise _build_write_error(gitignore, error) from None
+    return missing
 
 
-def _unwritable(path: Path, error: OSError) -> UsageError:
-    blocked = isinstance(error, FileExistsError | NotADirectoryError)
-    cause = "a file stands where its folder would be" if blocked else error.strerror
+def _build_write_error(path: Path, error: OSError) -> UsageError:
+    cause = error.strerror
+    if isinstance(error, FileExistsError | NotADirectoryError):
+        cause = "a file stands where its folder would be"
     return UsageError(
         f"cannot write it: {cause}",
         place=Place(os.path.relpath(path)),

@@ -1,4 +1,4 @@
-"""A new config with its first cases, for the sample agent or for the user's own."""
+"""Renders a new project's config and first cases, for the sample agent or for the user's own agent."""
 
 import json
 from pathlib import Path
@@ -17,15 +17,17 @@ from agentgate.scaffold.templates import format_yaml_scalar, render_template
 
 CONFIG_NAME = "agentgate.yaml"
 SAMPLE_AGENT = "sample"
-_AGENT: TypeAdapter[AgentSettings] = TypeAdapter(AgentSettings)
+_CASES_PATH = "evals/cases.yaml"
+_AGENT_ADAPTER: TypeAdapter[AgentSettings] = TypeAdapter(AgentSettings)
 
 
 @record
 class AgentChoice:
-    """A type of agent, and the one setting that says where it is."""
+    """A type of agent that `init` offers, and how to ask for the one setting that locates it."""
 
     description: str
     key: str
+    """The name of that setting in the config."""
     question: str
     default: str
 
@@ -45,70 +47,79 @@ AGENT_CHOICES = {
 
 
 def make_dummy_value(variable: str) -> str:
-    """A value with which a config loads although the variable is not set here. It is never used."""
-    return "8000" if "PORT" in variable.upper().split("_") else "https://unset.invalid"
+    """Return a value that lets a config load while this environment variable is unset. It is never used."""
+    if "PORT" in variable.upper().split("_"):
+        return "8000"
+    return "https://unset.invalid"
 
 
-def build_agent_settings(kind: str, target: str, **more: str) -> dict[str, str]:
-    """The `agent` section. Raises `UsageError` for one that would not load."""
-    offer = AGENT_CHOICES[kind]
-    settings = {"type": kind, **{key: value for key, value in more.items() if value}, offer.key: target}
+def build_agent_settings(agent_type: str, target: str, **extra_settings: str) -> dict[str, str]:
+    """Return the config's `agent` section, with `target` as the setting that locates the agent.
+
+    Raises `UsageError` if the section would not load.
+    """
+    choice = AGENT_CHOICES[agent_type]
+    settings = {"type": agent_type}
+    settings |= {key: value for key, value in extra_settings.items() if value}
+    settings[choice.key] = target
     if not all(value.isprintable() for value in settings.values()):
         raise UsageError("a setting holds a line break or control character")
-    if kind in ("prompt", "recorded") and (
-        target.endswith("/") or Path(target).name in ("", "..", CONFIG_NAME)
-    ):
-        raise UsageError(f"`{target}` cannot be that file", hint=f"Name one such as {offer.default}.")
-    stand_ins = {name: make_dummy_value(name) for name in find_variables(settings)}
+    target_is_file = agent_type in ("prompt", "recorded")
+    if target_is_file and (target.endswith("/") or Path(target).name in ("", "..", CONFIG_NAME)):
+        raise UsageError(f"`{target}` cannot be that file", hint=f"Name one such as {choice.default}.")
+    dummy_environment = {name: make_dummy_value(name) for name in find_variables(settings)}
+    place = Place(CONFIG_NAME)
     try:
-        validate(_AGENT, expand_variables(settings, stand_ins, Place(CONFIG_NAME)), Place(CONFIG_NAME))
+        validate(_AGENT_ADAPTER, expand_variables(settings, dummy_environment, place), place)
     except UsageError as error:
+        # The place is dropped because the config does not exist yet.
         raise UsageError(error.message, hint=error.hint) from None
     if "model" in settings:
+        # This raises for a provider that is not known.
         ProviderDirectory({}, {}, False).find_provider(split_model_name(settings["model"])[0])
     return settings
 
 
 def render_sample_project(folder: Path) -> dict[Path, str]:
-    """The refund example, with its agent first. An `agent.py` that is there is the user's, and is not run."""
-    agent, cases = render_template("refund/agent.py"), render_template("refund/cases.yaml")
-    agent_file, cases_file = (
-        find_free_path(folder / "evals/sample_agent.py", agent),
-        _cases_file(folder, cases),
-    )
-    changes = {
-        "agent:answer": f"evals/{agent_file.name}:answer   # put your own agent here",
-        "cases.yaml": f"evals/{cases_file.name}",
+    """Return the files of the refund example by path, with the agent first.
+
+    The agent goes under `evals/`, because an existing `agent.py` is the user's own and must not be run.
+    """
+    agent = render_template("refund/agent.py")
+    cases = render_template("refund/cases.yaml")
+    agent_path = find_free_path(folder / "evals/sample_agent.py", agent)
+    cases_path = find_free_path(folder / _CASES_PATH, cases)
+    replacements = {
+        "agent:answer": f"evals/{agent_path.name}:answer   # put your own agent here",
+        "cases.yaml": f"evals/{cases_path.name}",
     }
-    return {
-        agent_file: agent,
-        cases_file: cases,
-        folder / CONFIG_NAME: render_template("refund/agentgate.yaml", changes),
-    }
+    config = render_template("refund/agentgate.yaml", replacements)
+    return {agent_path: agent, cases_path: cases, folder / CONFIG_NAME: config}
 
 
 def render_user_project(
-    folder: Path, settings: dict[str, str], first: tuple[str, str] | None
+    folder: Path, settings: dict[str, str], first_case: tuple[str, str] | None
 ) -> dict[Path, str]:
-    """`first` is something that a user would say, and a text that the right reply has."""
+    """Return the files for the user's own agent by path, with the cases first.
+
+    `first_case` is something that a user would say, and a text that the right reply contains.
+    """
     cases = render_template("starter/cases.yaml")
-    if first:
-        said, wanted = map(format_yaml_scalar, first)
-        cases = f"- id: first\n  input: {said}\n  checks:\n    - contains: {wanted}\n\n{cases}"
-    cases_file = _cases_file(folder, cases)
-    files = {cases_file: cases}
-    if cases_file == (folder / settings.get("prompt", settings.get("file", ""))).resolve():
+    if first_case:
+        message, expected_text = map(format_yaml_scalar, first_case)
+        cases = f"- id: first\n  input: {message}\n  checks:\n    - contains: {expected_text}\n\n{cases}"
+    cases_path = find_free_path(folder / _CASES_PATH, cases)
+    agent_file = settings.get("prompt", settings.get("file", ""))
+    if cases_path == (folder / agent_file).resolve():
         raise UsageError("that file is where the cases go", hint="Name another.")
+
+    files = {cases_path: cases}
     if settings["type"] == "prompt":
-        files[folder / settings["prompt"]] = render_template("starter/prompt.md")
+        files[folder / agent_file] = render_template("starter/prompt.md")
     if settings["type"] == "recorded":
-        # Empty answers fail, so that the gate is not green before real ones are there.
+        # Empty answers fail, so the gate cannot be green before there are real ones.
         rows = (json.dumps({"id": case["id"], "output": ""}) + "\n" for case in yaml.safe_load(cases))
-        files[folder / settings["file"]] = "".join(rows)
+        files[folder / agent_file] = "".join(rows)
     agent = "".join(f"  {key}: {format_yaml_scalar(value)}\n" for key, value in settings.items())
-    config = f"version: 1\nagent:\n{agent}suites:\n  - name: main\n    cases: evals/{cases_file.name}\n"
+    config = f"version: 1\nagent:\n{agent}suites:\n  - name: main\n    cases: evals/{cases_path.name}\n"
     return files | {folder / CONFIG_NAME: config}
-
-
-def _cases_file(folder: Path, text: str) -> Path:
-    return find_free_path(folder / "evals/cases.yaml", text)

@@ -1,94 +1,125 @@
-"""What is there already: the repository, a config of ours or of another tool, and what it needs."""
+"""Inspects the folder that `init` is run in: its repository, any existing config, and its dependencies."""
 
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from agentgate.api.git import run_git
 from agentgate.datasets.importers.carousel.discovery import holds_fixtures
 from agentgate.datasets.project import find_config
 from agentgate.errors import Place, UsageError
+from agentgate.logs import get_logger
 from agentgate.record import record
 
-_USUAL_BRANCHES = ("main", "master", "trunk")
+logger = get_logger(__name__)
+
+_COMMON_DEFAULT_BRANCHES = ("main", "master", "trunk")
 
 
 @record
 class InitTarget:
+    """The folder that is being set up, and what is already there."""
+
     folder: Path
-    top: Path
-    """The top of the repository, or the folder itself if it is in none."""
+    root: Path
+    """The root of the repository, or the folder itself if it is not in one."""
     in_git: bool
     branch: str
+    """The default branch."""
     config: Path | None
     """The config file, or the folder of fixtures, that `agentgate run` would find."""
 
-    def from_top(self, path: Path) -> str:
-        return path.relative_to(self.top).as_posix()
+    def format_relative(self, path: Path) -> str:
+        """Return the path from the repository's root, as a workflow names it."""
+        return path.relative_to(self.root).as_posix()
 
 
 def inspect_folder(folder: Path, environment: Mapping[str, str]) -> InitTarget:
+    """Describe the folder, which need not exist yet. Raises `UsageError` if it cannot be set up."""
     if not str(folder).isprintable() or "${{" in str(folder):
         raise UsageError("a workflow cannot name this folder", place=Place(str(folder)), hint="Rename it.")
     if folder.suffix.lower() in (".yaml", ".yml") and not folder.is_dir():
         hint = "Leave it out, or name the folder that gets the config."
         raise UsageError("`init` takes a folder, and not a config", place=Place(str(folder)), hint=hint)
     folder = folder.resolve()
-    top = next((path for path in (folder, *folder.parents) if (path / ".git").exists()), None)
-    branch = _default_branch(top, environment) if top else "main"
+    config = _find_existing_config(folder)
+    root = next((path for path in (folder, *folder.parents) if (path / ".git").exists()), None)
+    logger.debug("The repository is %s, and the existing config is %s", root, config)
+    if root is None:
+        return InitTarget(folder, folder, in_git=False, branch="main", config=config)
     return InitTarget(
-        folder, top or folder, top is not None, branch, _config_in(folder) if folder.is_dir() else None
+        folder, root, in_git=True, branch=_find_default_branch(root, environment), config=config
     )
 
 
-def _config_in(folder: Path) -> Path | None:
+def find_setup_commands(target: InitTarget) -> list[str]:
+    """Return the commands that install the agent's Python and Node packages, from the nearest manifests."""
+    folders = [path for path in (target.folder, *target.folder.parents) if path.is_relative_to(target.root)]
+    commands = []
+    for find_command in (_find_python_command, _find_node_command):
+        for folder in folders:
+            if command := find_command(target, folder):
+                commands.append(command)
+                break
+    return commands
+
+
+def _find_existing_config(folder: Path) -> Path | None:
+    if not folder.is_dir():
+        return None
     try:
-        found = find_config(folder)
+        config = find_config(folder)
     except UsageError as error:
-        if error.place == Place(str(folder)):  # There are several.
+        # The error is placed at the folder itself only when the folder holds several configs.
+        if error.place == Place(str(folder)):
             raise UsageError(error.message, place=error.place, hint="Call one `agentura.yaml`.") from None
         return None
-    return found / "fixtures" if found.is_dir() and holds_fixtures(found / "fixtures") else found
+    if config.is_dir() and holds_fixtures(config / "fixtures"):
+        return config / "fixtures"
+    return config
 
 
-def _default_branch(top: Path, environment: Mapping[str, str]) -> str:
-    """What the remote says; else a usual name, since `init` is often run on a branch made for it."""
-    if head := run_git(top, environment, "symbolic-ref", "refs/remotes/origin/HEAD"):
-        return head.removeprefix("refs/remotes/origin/")
-    refs = (run_git(top, environment, "for-each-ref", "--format=%(refname)") or "").split()
+def _find_default_branch(root: Path, environment: Mapping[str, str]) -> str:
+    """Return the remote's default branch, or else an existing branch with a common default name.
+
+    The current branch is the last resort, because `init` is often run on a branch that was made for it.
+    """
+    if remote_head := run_git(root, environment, "symbolic-ref", "refs/remotes/origin/HEAD"):
+        return remote_head.removeprefix("refs/remotes/origin/")
+    refs = (run_git(root, environment, "for-each-ref", "--format=%(refname)") or "").split()
     for prefix in ("refs/remotes/origin/", "refs/heads/"):
-        if usual := next((name for name in _USUAL_BRANCHES if prefix + name in refs), None):
-            return usual
-    return run_git(top, environment, "branch", "--show-current") or "main"
+        for name in _COMMON_DEFAULT_BRANCHES:
+            if prefix + name in refs:
+                return name
+    return run_git(root, environment, "branch", "--show-current") or "main"
 
 
-def find_setup_commands(site: InitTarget) -> list[str]:
-    """The lines that install the agent's packages, by the nearest files that list them."""
-    folders = [path for path in (site.folder, *site.folder.parents) if path.is_relative_to(site.top)]
-    found = (
-        next((line for folder in folders for line in lines(site, folder)), "") for lines in (_python, _node)
-    )
-    return list(filter(None, found))
+def _find_python_command(target: InitTarget, folder: Path) -> str | None:
+    requirements = folder / "requirements.txt"
+    if requirements.is_file():
+        return f"pip install -r {_quote_path(target, requirements)}"
+    pyproject = folder / "pyproject.toml"
+    if not pyproject.is_file():
+        return None
+    content = pyproject.read_bytes()
+    if re.search(rb"(?m)^dependencies\s*=", content):
+        # The agent runs from the checkout, so only its dependencies are installed and it need not build.
+        return f"uv pip install -r {_quote_path(target, pyproject)}"
+    if b"[tool.poetry" in content:
+        return f"pip install {_quote_path(target, folder, prefix='./')}"
+    return None
 
 
-def _python(site: InitTarget, folder: Path) -> Iterator[str]:
-    project = folder / "pyproject.toml"
-    if (folder / "requirements.txt").is_file():
-        yield f"pip install -r {_argument(site, folder / 'requirements.txt')}"
-    elif project.is_file() and re.search(rb"(?m)^dependencies\s*=", project.read_bytes()):
-        # The agent runs from the checkout, so the project itself need not be one that can be built.
-        yield f"uv pip install -r {_argument(site, project)}"
-    elif project.is_file() and b"[tool.poetry" in project.read_bytes():
-        yield f"pip install {_argument(site, folder, './')}"
+def _find_node_command(target: InitTarget, folder: Path) -> str | None:
+    if not (folder / "package.json").is_file():
+        return None
+    command = "npm ci" if (folder / "package-lock.json").is_file() else "npm install"
+    if folder != target.root:
+        command += f" --prefix {_quote_path(target, folder)}"
+    return command
 
 
-def _node(site: InitTarget, folder: Path) -> Iterator[str]:
-    if (folder / "package.json").is_file():
-        verb = "ci" if (folder / "package-lock.json").is_file() else "install"
-        yield f"npm {verb}" + ("" if folder == site.top else f" --prefix {_argument(site, folder)}")
-
-
-def _argument(site: InitTarget, path: Path, start: str = "") -> str:
-    return shlex.quote(start + os.path.relpath(path, site.top))
+def _quote_path(target: InitTarget, path: Path, prefix: str = "") -> str:
+    return shlex.quote(prefix + os.path.relpath(path, target.root))

@@ -1,4 +1,4 @@
-"""The examples, which are also the templates of a new project."""
+"""Reads the bundled examples, which are also the templates for a new project, and fills in their values."""
 
 import math
 import re
@@ -6,28 +6,29 @@ from pathlib import Path
 
 import yaml
 
-import agentgate
-
-_PLAIN = re.compile(r"(?:[A-Za-z]|\./)[\w./@:=+ -]*", re.ASCII)
+_PLAIN_SCALAR = re.compile(r"(?:[A-Za-z]|\./)[\w./@:=+ -]*", re.ASCII)
 
 
 def find_example(name: str) -> Path:
-    """A wheel carries its own copy of these; a checkout has them beside the package."""
-    package = Path(agentgate.__file__).parent
-    return (package if (package / "examples").is_dir() else package.parent) / "examples" / name
+    """Return the path of an example. They are inside the package in a wheel, and beside it otherwise."""
+    package = Path(__file__).parents[1]
+    if (package / "examples").is_dir():
+        return package / "examples" / name
+    return package.parent / "examples" / name
 
 
-def render_template(name: str, changes: dict[str, str] | None = None) -> str:
-    """An example with each of these texts replaced, in one pass so that no value is replaced in turn."""
+def render_template(name: str, replacements: dict[str, str] | None = None) -> str:
+    """Return an example's text with each key of `replacements`, which must occur exactly once, replaced."""
     text = find_example(name).read_text(encoding="utf-8")
-    if not changes:
+    if not replacements:
         return text
-    assert all(text.count(old) == 1 for old in changes), f"{name} has changed"
-    return re.sub("|".join(map(re.escape, changes)), lambda found: changes[found[0]], text)
+    assert all(text.count(old) == 1 for old in replacements), f"{name} has changed"
+    # All are replaced in one pass, so that no inserted value is replaced in turn.
+    return re.sub("|".join(map(re.escape, replacements)), lambda match: replacements[match[0]], text)
 
 
 def format_yaml_scalar(text: str) -> str:
-    """YAML for a text, quoted unless it reads back as it is."""
-    if _PLAIN.fullmatch(text) and not re.search(r":( |$)", text) and yaml.safe_load(text) == text:
+    """Return the text as a YAML value, quoted unless it reads back unchanged without quotes."""
+    if _PLAIN_SCALAR.fullmatch(text) and not re.search(r":( |$)", text) and yaml.safe_load(text) == text:
         return text
     return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=math.inf).rstrip("\n")

@@ -10,7 +10,7 @@ import pytest
 from agentgate.datasets.case_files import read_case_rows
 from agentgate.errors import Place
 from agentgate.files.folder import Folder
-from agentgate.generate.append import append_case
+from agentgate.generate.case_file import append_case
 from agentgate.records.spec import to_plain_json
 from tests.capture.support import edit, plain_agent
 from tests.fakes.providers import Say

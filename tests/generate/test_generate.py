@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 from agentgate.datasets.tool_definitions import read_tools
 from agentgate.files.yaml import parse_yaml
-from agentgate.generate.agent_profile import AgentProfile, CaseQuota
+from agentgate.generate.agent_profile import AgentProfile
 from agentgate.generate.case_file import CaseFileWriter, render_cases
 from agentgate.generate.case_set import CandidateCase, NewCaseSet
 from agentgate.generate.draft_conversion import InvalidDraft, convert_draft
 from agentgate.generate.draft_prompt import DraftPrompt, parse_drafts
+from agentgate.generate.quotas import CaseQuota
 from agentgate.records.agents import ToolDefinition
 from agentgate.records.case_kinds import CaseKind
 from agentgate.records.spec import to_plain_json

@@ -12,7 +12,8 @@ from functools import partial
 from agentgate.api.request import RunRequest
 from agentgate.datasets.project import load_project
 from agentgate.generate.drafter import WriterModel
-from agentgate.optimize.measurement import OptimizationBudget, PromptEvaluator
+from agentgate.optimize.budget import OptimizationBudget
+from agentgate.optimize.measurement import PromptEvaluator
 from agentgate.optimize.prompt_file import select_prompt
 from agentgate.optimize.proposals import OptimizerModel
 from agentgate.optimize.workspace import PromptWorkspace

@@ -11,14 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentgate.errors import Place
-from agentgate.optimize.improver import (
-    MIN_GAINS,
-    SIGNIFICANCE_LEVEL,
-    ImprovementOutcome,
-    PromptImprover,
-    plan_improvement,
-)
-from agentgate.optimize.measurement import OptimizationBudget, PromptScores
+from agentgate.optimize.budget import OptimizationBudget
+from agentgate.optimize.improver import ImprovementOutcome, PromptImprover
+from agentgate.optimize.measurement import PromptScores
+from agentgate.optimize.plan import MIN_GAINS, SIGNIFICANCE_LEVEL, plan_improvement
 from agentgate.optimize.proposals import EditProposal, PromptEdit
 from agentgate.optimize.search import SearchGoal
 from agentgate.optimize.split import split_cases

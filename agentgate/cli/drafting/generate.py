@@ -17,7 +17,7 @@ from agentgate.files.text import read_text
 from agentgate.files.validation import suggest_name
 from agentgate.gate.analysis.metrics import compute_metrics
 from agentgate.generate import agent_profile as briefs
-from agentgate.generate.agent_profile import AgentProfile, CaseQuota
+from agentgate.generate.agent_profile import AgentProfile
 from agentgate.generate.case_file import CaseFileWriter, find_unused_path
 from agentgate.generate.drafter import (
     DraftResult,
@@ -27,6 +27,16 @@ from agentgate.generate.drafter import (
     format_file_header,
 )
 from agentgate.generate.examples import ExampleCollector
+from agentgate.generate.quotas import (
+    DEFAULT_CASE_COUNT,
+    MAX_DRAFTED_CASES,
+    CaseQuota,
+    find_expected_tools,
+    find_forbidden_tools,
+    find_missing_kinds,
+    plan_gap_quotas,
+    plan_mixed_quotas,
+)
 from agentgate.generate.snapshots import build_snapshot_cases
 from agentgate.phrase import pluralize
 from agentgate.record import record
@@ -34,6 +44,7 @@ from agentgate.records.agents import PromptAgent
 from agentgate.records.case_kinds import CaseKind
 from agentgate.records.llm_settings import Sampling
 from agentgate.records.model_settings import ModelSettings
+from agentgate.signals import run_interruptibly
 
 _LONGEST_BRIEF = 1_000_000
 """Characters of prompt and description: beyond what nearly every model can read."""
@@ -96,8 +107,8 @@ def _refuse_idle_flags(flags: Flags) -> None:
         raise UsageError(
             "`--kind`, `--judge` and `--max-tokens` need a model", hint="Name one with `--model`."
         )
-    if flags.needs_a_model and (flags.count or 0) > briefs.MAX_DRAFTED_CASES:
-        raise UsageError(f"a model drafts at most {briefs.MAX_DRAFTED_CASES} cases in one go")
+    if flags.needs_a_model and (flags.count or 0) > MAX_DRAFTED_CASES:
+        raise UsageError(f"a model drafts at most {MAX_DRAFTED_CASES} cases in one go")
 
 
 def _project(shell: Console, flags: Flags) -> Project | None:
@@ -124,7 +135,7 @@ def _with_none(shell: Console, flags: Flags, seen: ExampleCollector, out: Path, 
     )
     existing = seen.project.cases if seen.project else []
     pinned = build_snapshot_cases(
-        seen.examples, existing, shell.redact, exact=flags.exact, again=flags.again, most=flags.count
+        seen.examples, existing, shell.redact, exact=flags.exact, reuse_inputs=flags.again, limit=flags.count
     )
     summary.cases, summary.duplicates = pinned.cases, pinned.duplicates
     summary.skipped += pinned.skipped
@@ -160,7 +171,7 @@ def _with_a_model(shell: Console, flags: Flags, seen: ExampleCollector, out: Pat
     sampling = Sampling(max_tokens=flags.max_tokens)
     author = WriterModel(model, settings, shell.environment, shell.redact, sampling, flags.timeout)
     shell.echo(f"Asking {plan}")
-    summary.model, summary.drafted = model, draft_cases(brief, orders, author, keep)
+    summary.model, summary.drafted = model, run_interruptibly(draft_cases(brief, orders, author, keep))
     summary.cases, summary.duplicates = summary.drafted.cases, summary.drafted.duplicates
     summary.store(file)
 
@@ -203,18 +214,18 @@ def _orders(flags: Flags, brief: AgentProfile, project: Project | None) -> list[
     if not kinds:
         raise UsageError("a consensus has one turn, not a conversation")
     if not (flags.extend and project):
-        return briefs.plan_mixed_quotas(flags.count or briefs.DEFAULT_CASE_COUNT, kinds)
+        return plan_mixed_quotas(flags.count or DEFAULT_CASE_COUNT, kinds)
     cases = [case for case in project.cases if flags.suite in (None, case.suite)]
     tools = [tool.name for tool in brief.tools] if CaseKind.ORDINARY in kinds else []
     # A case that demands a call fills the gap, also one that was added since the last run.
-    done = briefs.find_expected_tools(cases) | briefs.find_forbidden_tools(project, flags.suite)
+    done = find_expected_tools(cases) | find_forbidden_tools(project, flags.suite)
     with suppress(UsageError):
         run = find_run(None, flags.config).run
         keys = {case.key for case in cases}
         run = replace(run, cases=[case for case in run.cases if case.key in keys])
         done |= {name for name, calls in compute_metrics([run]).tools.items() if calls}
-    missing = [kind for kind in briefs.find_missing_kinds(cases) if kind in kinds]
-    return briefs.plan_gap_quotas(missing, [name for name in tools if name not in done], flags.count)
+    missing = [kind for kind in find_missing_kinds(cases) if kind in kinds]
+    return plan_gap_quotas(missing, [name for name in tools if name not in done], flags.count)
 
 
 def _usual_model(project: Project | None, suite: str | None) -> str:

@@ -14,9 +14,10 @@ from agentgate.cli.console import Console
 from agentgate.config.placeholders import reads_expected
 from agentgate.config.project import Project
 from agentgate.errors import AgentgateError
-from agentgate.generate.agent_profile import CaseQuota, has_native_config
+from agentgate.generate.agent_profile import has_native_config
 from agentgate.generate.case_file import CaseFileWriter, find_unused_path, render_cases
 from agentgate.generate.drafter import DraftResult
+from agentgate.generate.quotas import CaseQuota
 from agentgate.phrase import format_amount, pluralize, truncate
 from agentgate.records.case_kinds import classify_case
 from agentgate.records.reply import Usage

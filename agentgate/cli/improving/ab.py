@@ -10,7 +10,9 @@ from agentgate.config.project import LoadOptions
 from agentgate.datasets.selection import select_cases
 from agentgate.optimize.ab import compare_prompts
 from agentgate.optimize.prompt_file import PromptFile, select_prompt
+from agentgate.optimize.workspace import open_workspace
 from agentgate.records.run import CaseSelection
+from agentgate.signals import run_interruptibly
 
 
 def ab(
@@ -34,7 +36,9 @@ def ab(
         chosen = CaseSelection(suites, cases, tags)
         project = replace(project, cases=list(select_cases(project.cases, chosen)))
         prompts = PromptFile.read(a) if a else slot, PromptFile.read(b)
-        decision = compare_prompts(request_for(shell, project, concurrency, chosen), slot, *prompts)
+        request = request_for(shell, project, concurrency, chosen)
+        with open_workspace(request, slot) as workspace:
+            decision = run_interruptibly(compare_prompts(request, workspace, *prompts))
         named = {"--a": a, "--b": b, "--prompt": prompt}
         command = ("ab", *(word for flag, file in named.items() if file for word in (flag, str(file))))
         shell.exit_with_report(replace(decision, command=command), ReportFiles(markdown, junit), project)

@@ -21,14 +21,10 @@ from agentgate.datasets.selection import select_cases
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.generate.drafter import WriterModel
 from agentgate.optimize import reports as telling
-from agentgate.optimize.improver import (
-    ImprovementOutcome,
-    ImprovementPlan,
-    ImprovementResult,
-    PromptImprover,
-    plan_improvement,
-)
-from agentgate.optimize.measurement import OptimizationBudget, PromptEvaluator
+from agentgate.optimize.budget import OptimizationBudget
+from agentgate.optimize.improver import ImprovementOutcome, ImprovementResult, PromptImprover
+from agentgate.optimize.measurement import PromptEvaluator
+from agentgate.optimize.plan import ImprovementPlan, plan_improvement
 from agentgate.optimize.prompt_file import PromptFile, select_prompt
 from agentgate.optimize.proposals import OptimizerModel
 from agentgate.optimize.search import SearchGoal, SearchRound
@@ -37,6 +33,7 @@ from agentgate.record import record
 from agentgate.records.agents import PromptAgent
 from agentgate.records.llm_settings import Sampling
 from agentgate.records.run import CaseSelection
+from agentgate.signals import run_interruptibly
 from agentgate.store.atomic_file import write_file
 from agentgate.store.state import StateFolder
 
@@ -74,7 +71,7 @@ def improve(flags: Flags) -> None:
         plan = _plan(flags, project, file, purse)
         optimizer = flags.optimizer or _default_optimizer(project)
         shell.echo(telling.format_plan(plan, file))
-        for warning in plan.warnings():
+        for warning in plan.list_warnings():
             shell.warn(warning)
         if flags.dry_run:
             if flags.as_json:
@@ -91,9 +88,8 @@ def improve(flags: Flags) -> None:
         request = request_for(shell, project, flags.concurrency)
         with open_workspace(request, file) as stage:
             measure = PromptEvaluator(request, stage, purse).measure
-            result = PromptImprover(
-                file.text, plan, measure, propose, purse, partial(_show_round, shell)
-            ).run()
+            improver = PromptImprover(file.text, plan, measure, propose, purse, partial(_show_round, shell))
+            result = run_interruptibly(improver.run())
         if isinstance(result.error, UsageError) and not purse.agent_calls:
             raise result.error
         state.prepare()

@@ -23,7 +23,8 @@ from agentgate.gate.shards import describe_mismatch
 from agentgate.generate.agent_profile import AgentProfile, build_profile, has_native_config
 from agentgate.generate.drafter import WriterModel, count_draft_calls
 from agentgate.llm.client import ModelClient
-from agentgate.optimize.measurement import IncompleteError, PromptScores
+from agentgate.optimize.budget import IncompleteError
+from agentgate.optimize.measurement import PromptScores
 from agentgate.optimize.onboard.config_text import extend_config, render_new_config
 from agentgate.optimize.onboard.draft_step import DraftStep
 from agentgate.optimize.onboard.progress import ProgressStore
@@ -38,6 +39,7 @@ from agentgate.records.verdict import Cause, Decision
 from agentgate.report.json_report import decision_to_json
 from agentgate.scaffold.files import create_files
 from agentgate.scaffold.new_project import CONFIG_NAME
+from agentgate.signals import run_interruptibly
 from agentgate.store.history import LATEST, History, is_valid_run_name
 from agentgate.store.journal import Journal, read_journal
 from agentgate.store.runs import encode_run, read_run
@@ -187,7 +189,7 @@ class _Onboarding:
             return self._step("generate", "kept", f"{writing.path} is from an earlier attempt.")
         sampling = Sampling(max_tokens=self._flags.max_tokens)
         author = WriterModel(self._writer, self._settings, shell.environment, shell.redact, sampling)
-        drafted = writing.draft(self._flags.count, author)
+        drafted = run_interruptibly(writing.draft(self._flags.count, author))
         usage = drafted.usage
         self._data |= {"writer_calls": usage.calls, "writer_cost_usd": usage.cost_usd if usage.calls else 0}
         if drafted.error or drafted.interrupted:

@@ -107,7 +107,7 @@ def _found(name: str | None, config: Path, *, back: int = 1) -> Trace:
 
 
 def _add(shell: Console, case: dict[str, Json], to: Path | None, config: Path) -> None:
-    from agentgate.generate.append import append_case, format_case_as_yaml
+    from agentgate.generate.case_file import append_case, format_case_as_yaml
 
     if to is None:
         shell.echo(format_case_as_yaml(case).rstrip("\n"))

@@ -1,8 +1,8 @@
-"""Making a config read the drafted cases: a new one, or the user's with a few lines more."""
+"""Renders a config that reads the drafted cases: a new one, or the user's own with a few lines added."""
 
-import itertools
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from agentgate.canonical import Json
@@ -11,42 +11,62 @@ from agentgate.files.yaml import parse_yaml
 from agentgate.optimize.prompt_file import PromptFile
 from agentgate.scaffold.templates import format_yaml_scalar
 
-SUITE = "generated"
-_SUITES = re.compile(
+_SUITE_NAME = "generated"
+# This matches the whole `suites:` list in block style, and captures the indentation of its items.
+_SUITES_BLOCK = re.compile(
     r"^suites:[ \t]*(?:#.*)?\n(?:[ \t]*(?:#.*)?\n)*( *)- .*\n(?:(?:[ \t]*(?:#.*)?\n)*[ -].*\n)*", re.M
 )
 
 
 def render_new_config(config: Path, prompt: Path, model: str, judge: str, cases: str) -> str:
-    named = Path(os.path.relpath(prompt, config.parent)).as_posix()
+    """Return a config for a `prompt` agent, with one suite that reads the case file `cases`."""
+    relative_prompt = Path(os.path.relpath(prompt, config.parent)).as_posix()
     return (
-        f"version: 1\nagent:\n  type: prompt\n  model: {format_yaml_scalar(model)}\n  prompt: {format_yaml_scalar(named)}\n"
-        f"judge: {format_yaml_scalar(judge)}\nsuites:\n  - name: {SUITE}\n    cases: {format_yaml_scalar(cases)}\n"
+        "version: 1\n"
+        "agent:\n"
+        "  type: prompt\n"
+        f"  model: {format_yaml_scalar(model)}\n"
+        f"  prompt: {format_yaml_scalar(relative_prompt)}\n"
+        f"judge: {format_yaml_scalar(judge)}\n"
+        "suites:\n"
+        f"  - name: {_SUITE_NAME}\n"
+        f"    cases: {format_yaml_scalar(cases)}\n"
     )
 
 
 def extend_config(config: PromptFile, cases: str | None, judge: str | None) -> str:
-    """Its text with a suite for these cases and this judge. Comments and layout stay. Raises `UsageError`."""
+    """Return the config's text with a suite for the case file `cases` and with `judge`, each if given.
+
+    The text is edited directly, so that comments and layout are kept. Raises `UsageError` if the edited
+    text does not parse to exactly the intended config.
+    """
     text = config.text.removesuffix("\n") + "\n"
-    wanted: Json = parse_yaml(text, config.name)
-    asked = []
+    intended: Json = parse_yaml(text, config.name)
+    manual_steps = []
     if cases:
-        taken = {str(suite["name"]) for suite in wanted["suites"]}
-        names = itertools.chain([SUITE], (f"{SUITE}-{number}" for number in itertools.count(2)))
-        name = next(name for name in names if name not in taken)
-        wanted["suites"].append({"name": name, "cases": cases})
-        asked.append(f"`{{name: {name}, cases: {format_yaml_scalar(cases)}}}` to `suites`")
-        if "agent" in wanted and (found := _SUITES.search(text)):
-            suite = f"{found[1]}- name: {name}\n{found[1]}  cases: {format_yaml_scalar(cases)}\n"
-            text = text[: found.end()] + suite + text[found.end() :]
+        name = _choose_suite_name({str(suite["name"]) for suite in intended["suites"]})
+        intended["suites"].append({"name": name, "cases": cases})
+        manual_steps.append(f"`{{name: {name}, cases: {format_yaml_scalar(cases)}}}` to `suites`")
+        block = _SUITES_BLOCK.search(text)
+        if "agent" in intended and block:
+            indent = block[1]
+            suite = f"{indent}- name: {name}\n{indent}  cases: {format_yaml_scalar(cases)}\n"
+            text = text[: block.end()] + suite + text[block.end() :]
     if judge:
-        wanted["judge"] = judge
-        asked.append(f"`judge: {format_yaml_scalar(judge)}`")
+        intended["judge"] = judge
+        manual_steps.append(f"`judge: {format_yaml_scalar(judge)}`")
         text += f"judge: {format_yaml_scalar(judge)}\n"
-    try:
-        if parse_yaml(text, config.name) == wanted:
+    with suppress(UsageError):
+        if parse_yaml(text, config.name) == intended:
             return text
-    except UsageError:
-        pass
-    hint = f"Add {' and '.join(asked)}, and run this again. Nothing is paid for twice."
+    hint = f"Add {' and '.join(manual_steps)}, and run this again. Nothing is paid for twice."
     raise UsageError("it cannot safely be extended as it is written", place=Place(config.name), hint=hint)
+
+
+def _choose_suite_name(taken: set[str]) -> str:
+    name = _SUITE_NAME
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{_SUITE_NAME}-{number}"
+    return name
