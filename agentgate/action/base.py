@@ -5,10 +5,10 @@ from pathlib import Path
 
 from agentgate.action.inputs import Job
 from agentgate.action.mode import Mode, Target
-from agentgate.api.git import current_source, run_git
 from agentgate.errors import UsageError
 from agentgate.github import repository
 from agentgate.github.api import GitHubApi
+from agentgate.runner.git import current_source, run_git
 
 
 def checkout_of(job: Job, config: Path, environment: Mapping[str, str]) -> Path:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from agentgate.action.inputs import Inputs, Job
 from agentgate.action.mode import Mode, Target
-from agentgate.api.git import run_git
 from agentgate.errors import UsageError
 from agentgate.github.api import GitHubApi
 from agentgate.github.baseline import (
@@ -18,6 +17,7 @@ from agentgate.github.errors import BadArtifact
 from agentgate.phrase import Phrase, pluralize, say
 from agentgate.record import record
 from agentgate.records.run import Run
+from agentgate.runner.git import run_git
 from agentgate.store.artifacts import RUN_MEMBER
 from agentgate.store.runs import decode_run, read_run, require_usable_baseline
 

@@ -19,11 +19,8 @@ from agentgate.action.shelf import Shelf, Stored, is_cancelled, shard_kind
 from agentgate.agents.base import ProcessContext
 from agentgate.api import evaluation
 from agentgate.api.base_policy import drops_a_hard_contract, load_with_placeholder_secrets
-from agentgate.api.git import current_source, files_outside_git
 from agentgate.api.legacy import judge, measure, require_keys, run_shard, under_the_base
-from agentgate.api.request import BaseSource, RunRequest
 from agentgate.api.resume import CannotResume
-from agentgate.api.setup_steps import bash_command, run_setup_step
 from agentgate.audit.excerpt import LogExcerpt
 from agentgate.config.project import Project
 from agentgate.datasets.selection import select_cases
@@ -39,6 +36,9 @@ from agentgate.record import record
 from agentgate.records.agents import web_address
 from agentgate.records.run import ApprovalRecord, BasePolicy, CaseSelection, Run, SourceRevision
 from agentgate.records.verdict import Cause, Decision
+from agentgate.runner.git import current_source, files_outside_git
+from agentgate.runner.request import BaseSource, RunRequest
+from agentgate.runner.setup_steps import bash_command, run_setup_step
 from agentgate.signals import run_interruptibly
 from agentgate.store.atomic_file import write_file
 from agentgate.store.runs import encode_run

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from agentgate.api.legacy import outline
-from agentgate.api.request import RunRequest
 from agentgate.capture.recording import has_recordings
 from agentgate.config.project import Project
 from agentgate.gate.change_gate import compare_runs
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision, Verdict
 from agentgate.redact import find_secrets
+from agentgate.runner.request import RunRequest
 
 
 def lacking_secret(request: RunRequest) -> str:

@@ -24,7 +24,6 @@ from agentgate.action.shelf import Shelf
 from agentgate.action.signing import hide
 from agentgate.api.base_policy import load_without_secrets
 from agentgate.api.context import load_comment_template
-from agentgate.api.setup_steps import SetupStepFailed
 from agentgate.config.project import LoadOptions
 from agentgate.datasets.project import find_config, load_project
 from agentgate.errors import AgentgateError, MissingSecret
@@ -39,6 +38,7 @@ from agentgate.report.figures import count_agent_calls
 from agentgate.report.markdown import MarkdownRenderer
 from agentgate.report.view import ReportLimits
 from agentgate.report.view_builder import ReportContext, build_error_view, build_view
+from agentgate.runner.setup_steps import SetupStepFailed
 
 
 def main() -> int:

@@ -6,10 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from agentgate.api.checkout import fetch
 from agentgate.api.evaluation import describe_run
-from agentgate.api.git import run_git
-from agentgate.api.request import BaseSource, RunRequest
+from agentgate.config.policy import build_policy
 from agentgate.config.project import LoadOptions, Project
 from agentgate.datasets.project import find_config, load_project
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
@@ -19,6 +17,9 @@ from agentgate.records.checks import CustomCheck, walk_check
 from agentgate.records.contracts import Contract
 from agentgate.records.policy import Policy
 from agentgate.records.run import BasePolicy, CaseSelection
+from agentgate.runner.base_checkout import fetch_commit
+from agentgate.runner.git import run_git
+from agentgate.runner.request import BaseSource, RunRequest
 
 # Valid wherever a variable commonly stands, an address included. Nothing is ever sent to it.
 _UNSET = "http://unset.invalid"
@@ -44,7 +45,7 @@ def load_with_placeholder_secrets(
 
 
 def drops_a_hard_contract(before: Policy, project: Project) -> bool:
-    return any(c.failure_mode.is_hard for c in find_loosened_contracts(before, Policy.of(project.config)))
+    return any(c.failure_mode.is_hard for c in find_loosened_contracts(before, build_policy(project.config)))
 
 
 async def apply_base_policy(request: RunRequest, offer: BaseSource, named: Path) -> RunRequest:
@@ -79,7 +80,7 @@ async def _project_on(request: RunRequest, offer: BaseSource, named: Path, base:
     if top is None:
         raise AgentgateError("the config is not in a git checkout")
     head = Path(top)
-    await fetch(offer, head, base, environment)
+    await fetch_commit(offer, head, base, environment)
     # Links are followed on the base's side only: the change could point one at any file.
     path = base / os.path.relpath(os.path.abspath(named), head)  # noqa: PTH100
     if not path.resolve().is_relative_to(base):
@@ -107,7 +108,9 @@ def _moved(request: RunRequest, head: Path, base: Path) -> Project | None:
 
 
 def _inherited(base: Project, change: Project) -> Iterator[Contract]:
-    loosened = {c.name for c in find_loosened_contracts(Policy.of(base.config), Policy.of(change.config))}
+    loosened = {
+        c.name for c in find_loosened_contracts(build_policy(base.config), build_policy(change.config))
+    }
     taken = {contract.name for contract in change.config.contracts}
     for contract in base.config.contracts:
         if contract.name not in loosened or not contract.failure_mode.is_hard:

@@ -10,9 +10,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from agentgate.api.on_demand_baseline import measure_baseline_on_demand
-from agentgate.api.request import RunRequest
-from agentgate.api.resume import CannotResume, adopt, run_fingerprint
-from agentgate.api.session import Session
+from agentgate.api.resume import CannotResume, adopt_trials, run_fingerprint
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.gate.baseline_gate import BaselineGate
 from agentgate.gate.change_gate import ChangeGate
@@ -26,6 +24,8 @@ from agentgate.records.case import Case
 from agentgate.records.run import BaseVersion, CaseRecord, CaseSelection, EarlyStop, Run, Shard
 from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
+from agentgate.runner.request import RunRequest
+from agentgate.runner.session import Session
 
 logger = get_logger(__name__)
 
@@ -173,7 +173,7 @@ class _Evaluator:
             run.shard = replace(plan.shard, for_baseline=plan.measures_baseline, accept=plan.accept)
         run.fingerprint = run_fingerprint(self._request, run)
         evaluation = self._adopt_earlier_trials()
-        self._session.keep_in(self._request.journal, run)
+        self._session.start_journal(self._request.journal, run)
         logger.debug("Run %s has %d cases", run.id, len(run.cases))
         if plan.shard:
             await self._run_shard()
@@ -203,21 +203,23 @@ class _Evaluator:
         return Evaluation(run=self._run, restarted_because=restarted_because)
 
     def _adopt(self, earlier: Run) -> None:
-        adopt(self._run, earlier)
+        adopt_trials(self._run, earlier)
         self._session.pricing.reprice(self._run)
         self._has_earlier_trials = True
 
     async def _run_shard(self) -> None:
         is_first_baseline = self._plan.measures_baseline and self._plan.baseline is None
         share = ShardGate(self._run, first_baseline=is_first_baseline)
-        await self._until_stopped(self._session.drive(share, self._run, self._session.head, confirms=False))
+        await self._until_stopped(
+            self._session.run_trials(share, self._run, self._session.head, confirms=False)
+        )
 
     async def _measure_baseline(self) -> tuple[Decision, Run | None]:
         previous = self._plan.baseline
         if previous:
             self._session.use_baseline(previous)
         gate = BaselineGate(self._run, previous, self._plan.accept)
-        trials = self._session.drive(gate, self._run, self._session.head, confirms=previous is not None)
+        trials = self._session.run_trials(gate, self._run, self._session.head, confirms=previous is not None)
         findings = await self._until_stopped(trials)
         decision = gate.decide(findings or gate.assess())
         return decision, gate.baseline
@@ -241,7 +243,7 @@ class _Evaluator:
             if baseline:
                 self._session.use_baseline(baseline)
             gate = ChangeGate(run, baseline)
-            return await self._session.drive(gate, run, self._session.head)
+            return await self._session.run_trials(gate, run, self._session.head)
 
         findings = await self._until_stopped(run_trials())
         gate = gate or ChangeGate(run, baseline)

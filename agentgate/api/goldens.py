@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agentgate.api import evaluation
-from agentgate.api.request import RunRequest
 from agentgate.checks.base import CheckContext, Unobservable
 from agentgate.checks.likeness import golden_text
 from agentgate.config.settings import Config
@@ -12,6 +11,7 @@ from agentgate.datasets.selection import select_cases
 from agentgate.errors import UsageError
 from agentgate.records.case import Case, CaseKey
 from agentgate.records.checks import Golden, walk_check
+from agentgate.runner.request import RunRequest
 from agentgate.store.atomic_file import write_file
 
 
@@ -19,9 +19,9 @@ from agentgate.store.atomic_file import write_file
 class GoldenUpdate:
     written: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
-    left: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
     """Files that were not touched, each with the reason."""
-    masked: list[str] = field(default_factory=list)
+    redacted: list[str] = field(default_factory=list)
     """Files that differ from the output, because it holds a secret."""
 
 
@@ -48,17 +48,17 @@ async def update_goldens(request: RunRequest) -> GoldenUpdate:
                 values = []
             texts[check.golden].update(map(golden_text, values))
             if not values:
-                updated.left[check.golden] = "its field is not in the output"
+                updated.skipped[check.golden] = "its field is not in the output"
 
     run = await evaluation.run_without_checks(replace(request, on_reply=collect), cases)
     for record in run.cases:
         if record.key not in answered:
             why = evaluation.explain_missing_reply(record, run)
-            updated.left |= {check.golden: why for check in goldens[record.key]}
+            updated.skipped |= {check.golden: why for check in goldens[record.key]}
     for name, found in texts.items():
         if len(found) > 1:
-            updated.left.setdefault(name, "it would have to hold different outputs")
-        if name not in updated.left:
+            updated.skipped.setdefault(name, "it would have to hold different outputs")
+        if name not in updated.skipped:
             _write(name, paths[name], found.pop(), request, updated)
     return updated
 
@@ -66,7 +66,7 @@ async def update_goldens(request: RunRequest) -> GoldenUpdate:
 def _write(name: str, path: Path, text: str, request: RunRequest, updated: GoldenUpdate) -> None:
     data = request.redactor(text).encode()
     if data != text.encode():
-        updated.masked.append(name)
+        updated.redacted.append(name)
     same = path.is_file() and path.read_bytes().replace(b"\r\n", b"\n") == data
     if not same:
         write_file(path, data)

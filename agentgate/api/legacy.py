@@ -5,7 +5,6 @@ from pathlib import Path
 
 from agentgate.api import base_policy, calibration, consensus, evaluation, goldens, recording, tracing
 from agentgate.api.evaluation import Evaluation, EvaluationPlan, evaluate
-from agentgate.api.request import BaseSource, RunRequest
 from agentgate.canonical import Json
 from agentgate.datasets.labels import LabelledOutput
 from agentgate.records.agents import ConsensusAgent
@@ -16,6 +15,7 @@ from agentgate.records.run import Run
 from agentgate.records.trace import Trace
 from agentgate.records.verdict import Decision
 from agentgate.redact import Redactor
+from agentgate.runner.request import BaseSource, RunRequest
 from agentgate.signals import run_interruptibly
 
 INTERRUPTED = "the run was interrupted"

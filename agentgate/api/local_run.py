@@ -6,9 +6,7 @@ from typing import Protocol
 
 from agentgate.api.context import RunContext
 from agentgate.api.evaluation import Evaluation, EvaluationPlan, evaluate
-from agentgate.api.git import current_source, ignored_input_files, run_git
 from agentgate.api.local_store import RunStore
-from agentgate.api.request import BaseSource, RunRequest
 from agentgate.api.result import RunResult
 from agentgate.config.project import Project
 from agentgate.errors import UsageError
@@ -17,6 +15,8 @@ from agentgate.record import keyword_record
 from agentgate.records.agents import web_address
 from agentgate.records.run import CaseSelection
 from agentgate.records.verdict import Verdict
+from agentgate.runner.git import current_source, ignored_input_files, run_git
+from agentgate.runner.request import BaseSource, RunRequest
 
 
 class Prepared(Protocol):

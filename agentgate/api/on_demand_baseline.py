@@ -4,15 +4,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from agentgate import canonical
-from agentgate.api.request import RunRequest
-from agentgate.api.resume import adopt
-from agentgate.api.session import Session
+from agentgate.api.resume import adopt_trials
 from agentgate.errors import UsageError
 from agentgate.gate.baseline_gate import BaselineGate
 from agentgate.phrase import Phrase, parse_message, pluralize, say
 from agentgate.records.run import CaseRecord, EarlyStop, Run, SourceRevision
 from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Cause, Decision
+from agentgate.runner.request import RunRequest
+from agentgate.runner.session import Session
 from agentgate.store.journal import read_journal
 
 _NOT_MEASURED = say("None could be measured on the base commit either: ")
@@ -30,7 +30,7 @@ async def measure_baseline_on_demand(
     assert request.base is not None
     base = await session.base()
     if base is None:
-        if session.base_lacks_room:
+        if session.base_disk_full:
             reason = f"the disk is too full to measure the base commit: {session.base_problem}"
             hint = "Free some space, or set TMPDIR to another disk."
             head_run.stop = EarlyStop(Outcome.OUTAGE, reason, hint=hint)
@@ -43,11 +43,11 @@ async def measure_baseline_on_demand(
         run.fingerprint = canonical.digest([head_run.fingerprint, request.base.commit, request.base.setup])
         if resume and (unfinished := journal.find_abandoned()):
             with suppress(UsageError):
-                adopt(run, read_journal(unfinished))
-        session.keep_in(journal, run)
+                adopt_trials(run, read_journal(unfinished))
+        session.start_journal(journal, run)
 
     gate = BaselineGate(run, None)
-    decision = gate.decide(await session.drive(gate, run, base, confirms=False))
+    decision = gate.decide(await session.run_trials(gate, run, base, confirms=False))
     if gate.baseline is None:
         head_run.stop = _stop_if_ended_early(decision) or head_run.stop
         return None, _NOT_MEASURED + decision.reasons[0].headline

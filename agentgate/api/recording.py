@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agentgate.api import evaluation
-from agentgate.api.request import RunRequest
 from agentgate.capture.cassette import RequestMatcher
 from agentgate.capture.recording import RecordedStep, RecordingStore
 from agentgate.capture.redaction import redact_step
@@ -16,6 +15,7 @@ from agentgate.errors import UsageError
 from agentgate.records.case import CaseKey
 from agentgate.records.run import Run
 from agentgate.redact import Redactor
+from agentgate.runner.request import RunRequest
 
 
 @dataclass(slots=True)
@@ -25,9 +25,9 @@ class RecordingResult:
     unchanged: list[Path] = field(default_factory=list)
     empty: list[str] = field(default_factory=list)
     """Cases in which the agent called nothing."""
-    left: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
     """Cases that were not recorded, each with the reason."""
-    masked_late: list[Path] = field(default_factory=list)
+    redacted_late: list[Path] = field(default_factory=list)
     """Recordings with a credential that was not known as one until later."""
     orphans: list[Path] = field(default_factory=list)
     """Recordings of cases that no longer exist."""
@@ -44,16 +44,16 @@ async def record_cases(request: RunRequest, *, fresh: bool) -> RecordingResult:
     for case in done.run.cases:
         steps = recorder.cases.get(case.key)
         if steps is None:
-            done.left[case.id] = evaluation.explain_missing_reply(case, done.run)
+            done.skipped[case.id] = evaluation.explain_missing_reply(case, done.run)
         elif not steps and not reached:
-            done.left[case.id] = NEVER_REACHED
+            done.skipped[case.id] = NEVER_REACHED
         else:
             done.empty += [case.id] * (not steps)
             _store(shelf, case.key, steps, sent, done)
     if recorder.shared:
         matcher = RequestMatcher(project.config.replay.masks)
         # Other cases may need what these did not.
-        old = (_old(shelf, None) or ()) if request.selection or done.left else ()
+        old = (_old(shelf, None) or ()) if request.selection or done.skipped else ()
         both = (redact_step(step, sent) for step in (*old, *recorder.shared.values()))
         by_key = {matcher.key(step.kind, step.name, step.request): step for step in both}
         _store(shelf, None, [by_key[key] for key in sorted(by_key)], sent, done)
@@ -89,7 +89,7 @@ def _store(
     done: RecordingResult,
 ) -> None:
     old, steps = _old(shelf, case), [redact_step(step, sent) for step in taken]
-    done.masked_late += [shelf.path(case)] * (steps != list(taken))
+    done.redacted_late += [shelf.path(case)] * (steps != list(taken))
     if old is not None and shelf.digest(old) == shelf.digest(steps):
         done.unchanged.append(shelf.path(case))
         return
@@ -97,4 +97,4 @@ def _store(
         shelf.write(case, steps)
         done.written.append(shelf.path(case))
     except UsageError as error:
-        done.left[case[1] if case else shelf.path(None).name] = error.message
+        done.skipped[case[1] if case else shelf.path(None).name] = error.message

@@ -64,6 +64,11 @@ class RunResult:
         return f"<RunResult {self.verdict}: {self.headline}>"
 
     @property
+    def id(self) -> str:
+        """The run's id, by which the history knows it."""
+        return self.run.id
+
+    @property
     def verdict(self) -> Verdict:
         """Equal to one of "pass", "fail", "error", "incomplete" and "review"."""
         return self.decision.verdict if self.decision else Verdict.INCOMPLETE

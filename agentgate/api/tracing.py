@@ -5,7 +5,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from agentgate.api.evaluation import evaluate
-from agentgate.api.request import RunRequest
 from agentgate.capture.observations import ParsedCall
 from agentgate.capture.redaction import redact_value
 from agentgate.capture.session import TraceSink
@@ -19,6 +18,7 @@ from agentgate.records.trace import Trace, TraceStep
 from agentgate.records.trial import Outcome, Trial
 from agentgate.records.verdict import Verdict
 from agentgate.redact import Redactor
+from agentgate.runner.request import RunRequest
 from agentgate.runner.sanitizer import Sanitizer
 
 

@@ -26,11 +26,11 @@ def update(
         updated = update_goldens(request)
         for name in updated.written:
             shell.echo(f"Wrote {name}")
-        for name in updated.masked:
+        for name in updated.redacted:
             shell.echo(f"A secret is masked in {name}, so that line will not match the output.", err=True)
-        for name, why in updated.left.items():
+        for name, why in updated.skipped.items():
             shell.echo(f"Left {name} as it was: {why}", err=True)
         shell.echo(
             f"{pluralize(len(updated.written), 'file')} written, {len(updated.unchanged):,} unchanged."
         )
-        sys.exit(Verdict.ERROR.exit_code if updated.left else 0)
+        sys.exit(Verdict.ERROR.exit_code if updated.skipped else 0)

@@ -5,10 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from agentgate.api.git import current_source, ignored_input_files, run_git
 from agentgate.api.legacy import judge, measure, run_shard
 from agentgate.api.local_store import RunStore
-from agentgate.api.request import BaseSource, RunRequest
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_baseline, load_from_file, require_baseline
 from agentgate.api.targets import check_output_paths, list_project_files
@@ -23,6 +21,8 @@ from agentgate.records.agents import web_address
 from agentgate.records.run import CaseSelection, Run
 from agentgate.records.verdict import Decision, Verdict
 from agentgate.report.figures import count_agent_calls
+from agentgate.runner.git import current_source, ignored_input_files, run_git
+from agentgate.runner.request import BaseSource, RunRequest
 from agentgate.store.journal import Journal, read_journal
 from agentgate.store.runs import read_run
 from agentgate.store.state import StateFolder

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from agentgate.api.evaluation import EvaluationPlan, evaluate, with_note
-from agentgate.api.request import RunRequest
 from agentgate.optimize.budget import OptimizationBudget
 from agentgate.optimize.prompt_file import PromptFile
 from agentgate.optimize.workspace import PromptWorkspace
 from agentgate.phrase import format_amount, pluralize, say
 from agentgate.records.run import CaseSelection, SourceRevision
 from agentgate.records.verdict import Cause, Decision, Verdict
+from agentgate.runner.request import RunRequest
 
 
 async def compare_prompts(

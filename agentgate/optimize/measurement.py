@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from agentgate.api.evaluation import evaluate
-from agentgate.api.request import RunRequest
 from agentgate.errors import AgentgateError
 from agentgate.optimize.budget import IncompleteError, OptimizationBudget, count_agent_calls
 from agentgate.optimize.workspace import PromptWorkspace
@@ -15,6 +14,7 @@ from agentgate.records.case import Case, CaseKey
 from agentgate.records.run import Run
 from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Cause, Decision
+from agentgate.runner.request import RunRequest
 
 _MISSING_TRIAL_CAUSES = (Cause.OUTAGE, Cause.UNFINISHED, Cause.UNOBSERVED)
 

@@ -13,14 +13,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from agentgate.api.git import run_git
-from agentgate.api.request import RunRequest
 from agentgate.config.project import Project
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.limits import MB
 from agentgate.logs import get_logger
 from agentgate.optimize.prompt_file import PromptFile, uses_prompt_file
 from agentgate.records.agents import AgentSettings, Asking
+from agentgate.runner.git import run_git
+from agentgate.runner.request import RunRequest
 from agentgate.store.state import STATE_FOLDER
 
 logger = get_logger(__name__)

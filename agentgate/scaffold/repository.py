@@ -6,12 +6,12 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from agentgate.api.git import run_git
 from agentgate.datasets.importers.carousel.discovery import holds_fixtures
 from agentgate.datasets.project import find_config
 from agentgate.errors import Place, UsageError
 from agentgate.logs import get_logger
 from agentgate.record import record
+from agentgate.runner.git import run_git
 
 logger = get_logger(__name__)
 

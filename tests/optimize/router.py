@@ -9,7 +9,6 @@ import re
 from collections import Counter
 from functools import partial
 
-from agentgate.api.request import RunRequest
 from agentgate.datasets.project import load_project
 from agentgate.generate.drafter import WriterModel
 from agentgate.optimize.budget import OptimizationBudget
@@ -19,6 +18,7 @@ from agentgate.optimize.proposals import OptimizerModel
 from agentgate.optimize.workspace import PromptWorkspace
 from agentgate.records.run import SourceRevision
 from agentgate.redact import Redactor
+from agentgate.runner.request import RunRequest
 
 TEAMS = {
     "invoice": "billing",

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from agentgate.api.git import run_git_bytes
 from agentgate.api.stored_runs import StoredRun, find_baseline, find_run
 from agentgate.api.targets import check_output_paths
 from agentgate.audit import embedded
@@ -20,6 +19,7 @@ from agentgate.records.provenance import InputFile
 from agentgate.records.run import Run
 from agentgate.report.page.render import render_page
 from agentgate.report.terminal import format_cell
+from agentgate.runner.git import run_git_bytes
 from agentgate.store.atomic_file import write_file
 from agentgate.store.runs import encode_run
 from agentgate.store.state import STATE_FOLDER

@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from agentgate.api.git import run_git
 from agentgate.api.local_store import history_record, summarize_run
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, require_baseline
@@ -12,6 +11,7 @@ from agentgate.canonical import sha256
 from agentgate.cli.console import Console, open_console
 from agentgate.cli.history.runs import announce
 from agentgate.errors import AgentgateError, Place, UsageError
+from agentgate.runner.git import run_git
 from agentgate.store.artifacts import BASELINE_MEMBER, RUN_MEMBER, RunArtifact, read_run_artifact
 from agentgate.store.atomic_file import CompressedFile
 from agentgate.store.history import History, check_tag

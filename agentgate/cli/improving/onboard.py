@@ -8,7 +8,6 @@ from typing import NoReturn
 from agentgate import canonical
 from agentgate.api.legacy import measure, outline, require_keys
 from agentgate.api.local_store import RunStore
-from agentgate.api.request import RunRequest
 from agentgate.api.resume import CannotResume, run_fingerprint
 from agentgate.api.targets import check_output_paths
 from agentgate.api.validation import check_agents, check_models
@@ -37,6 +36,7 @@ from agentgate.records.model_settings import ModelSettings
 from agentgate.records.run import Run
 from agentgate.records.verdict import Cause, Decision
 from agentgate.report.json_report import decision_to_json
+from agentgate.runner.request import RunRequest
 from agentgate.scaffold.files import create_files
 from agentgate.scaffold.new_project import CONFIG_NAME
 from agentgate.signals import run_interruptibly

@@ -40,16 +40,16 @@ def record(
         warnings = [
             *(f"{note}." for note in done.run.notes),
             *(f"No call reached the proxy in {name}, so its recording is empty." for name in done.empty),
-            *(f"{path} {_MASKED_LATE}" for path in done.masked_late),
+            *(f"{path} {_MASKED_LATE}" for path in done.redacted_late),
             *(f"{path} belongs to no case, and can be deleted." for path in done.orphans),
-            *_by_cause(done.left),
+            *_by_cause(done.skipped),
         ]
         for warning in warnings:
             shell.echo(warning, err=True)
         shell.echo(f"{pluralize(len(done.written), 'recording')} written, {len(done.unchanged):,} unchanged.")
         if done.written:
             shell.echo("No check has run. Read the files, then try them with `agentgate run --replay`.")
-        sys.exit(Verdict.ERROR.exit_code if done.left else 0)
+        sys.exit(Verdict.ERROR.exit_code if done.skipped else 0)
 
 
 def _by_cause(left: Mapping[str, str]) -> Iterator[str]:

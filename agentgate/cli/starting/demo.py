@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentgate.api.legacy import judge, measure
-from agentgate.api.request import RunRequest
 from agentgate.cli.console import Console, open_console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
@@ -17,6 +16,7 @@ from agentgate.records.agents import PythonAgent
 from agentgate.records.run import SourceRevision
 from agentgate.records.verdict import Verdict
 from agentgate.report.json_report import decision_to_json
+from agentgate.runner.request import RunRequest
 from agentgate.scaffold.templates import find_example
 
 

@@ -17,14 +17,14 @@ from urllib.parse import urlsplit
 from agentgate import canonical
 from agentgate.agents.base import ProcessContext
 from agentgate.agents.server import parse_host_and_port
-from agentgate.api.git import run_git
-from agentgate.api.request import BaseSource, RunRequest
-from agentgate.api.setup_steps import bash_command, run_setup_step
 from agentgate.config.project import Project
 from agentgate.datasets.project import load_project
 from agentgate.errors import AgentgateError
 from agentgate.records.agents import AgentSettings, HttpAgent, PythonAgent
 from agentgate.records.spec import dump_spec
+from agentgate.runner.git import run_git
+from agentgate.runner.request import BaseSource, RunRequest
+from agentgate.runner.setup_steps import bash_command, run_setup_step
 
 _MANIFEST = re.compile(
     r"(?:^|/)(?:requirements[^/]*(?:/[^/]*)?\.(?:txt|in)|constraints[^/]*\.txt|pyproject\.toml|setup\.(?:py|cfg)"
@@ -34,25 +34,27 @@ _MANIFEST = re.compile(
 _ENVIRONMENTS = ("VIRTUAL_ENV", "CONDA_PREFIX")
 
 
-class NotIsolated(AgentgateError):
+class BaseNotIsolated(AgentgateError):
     """The base cannot be run apart from the change."""
 
 
-async def check_out(request: RunRequest, offer: BaseSource, scratch: Path) -> tuple[Project, ProcessContext]:
+async def check_out_base(
+    request: RunRequest, offer: BaseSource, scratch: Path
+) -> tuple[Project, ProcessContext]:
     """The base's own project, and where to run its agent. Raises `AgentgateError`."""
     project, environment = request.project, request.environment
     top = run_git(project.root, environment, "rev-parse", "--show-toplevel")
     if top is None:
-        raise NotIsolated("the config is not in a git checkout")
+        raise BaseNotIsolated("the config is not in a git checkout")
     head, base, venv = Path(top), scratch / "checkout", scratch / "venv"
-    await fetch(offer, head, base, environment)
+    await fetch_commit(offer, head, base, environment)
     changed = _changed_files(head, base, environment)
     if workflow := next(
         (path for path in changed if path.startswith((".github/workflows/", ".github/actions/"))), ""
     ):
-        raise NotIsolated(f"the change edits `{workflow}`, so the base's own environment is not known")
+        raise BaseNotIsolated(f"the change edits `{workflow}`, so the base's own environment is not known")
     if (base / ".gitmodules").exists():
-        raise NotIsolated("it has submodules")
+        raise BaseNotIsolated("it has submodules")
     own = _own_environment(environment, head, base, venv)
     found = load_project(base / project.loaded_from.resolve().relative_to(head), own, project.options)
     _refuse_sharing(found, offer, changed, [top, *filter(None, map(environment.get, _ENVIRONMENTS))])
@@ -64,12 +66,12 @@ async def check_out(request: RunRequest, offer: BaseSource, scratch: Path) -> tu
     return _on_free_ports(found), ProcessContext(found.root, own, request.in_container)
 
 
-async def fetch(offer: BaseSource, head: Path, base: Path, environment: Mapping[str, str]) -> None:
+async def fetch_commit(offer: BaseSource, head: Path, base: Path, environment: Mapping[str, str]) -> None:
     """Into a new repository, so the user's is left as it was; from theirs if it has the commit."""
     local = run_git(head, environment, "rev-parse", "--verify", "--quiet", f"{offer.commit}^{{commit}}")
     source = str(head) if local else run_git(head, environment, "remote", "get-url", "origin")
     if source is None:
-        raise NotIsolated(f"the checkout has neither `{offer.commit}` nor a remote to fetch it from")
+        raise BaseNotIsolated(f"the checkout has neither `{offer.commit}` nor a remote to fetch it from")
     settings = {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(offer.git_settings))}
     for number, (key, value) in enumerate(offer.git_settings.items()):
         settings |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
@@ -95,7 +97,7 @@ def _changed_files(head: Path, base: Path, environment: Mapping[str, str]) -> li
     )
     tracked = run_git(head, environment, "ls-files", "-z")
     if edited is None or tracked is None:
-        raise NotIsolated("git could not compare it with the change")
+        raise BaseNotIsolated("git could not compare it with the change")
     added = [path for path in tracked.split("\0") if path and not os.path.lexists(base / path)]
     return [*filter(None, edited.split("\0")), *added]
 
@@ -114,14 +116,16 @@ def _own_environment(environment: Mapping[str, str], head: Path, base: Path, ven
 def _refuse_sharing(base: Project, offer: BaseSource, changed: list[str], theirs: list[str]) -> None:
     agents = base.config.agents
     if any(isinstance(agent, HttpAgent) and agent.start is None for agent in agents):
-        raise NotIsolated("its agent has no `agent.start`; give the address of a running copy instead")
+        raise BaseNotIsolated("its agent has no `agent.start`; give the address of a running copy instead")
     settings = canonical.to_json(dump_spec(tuple(agents)))
     if shared := next((folder for folder in theirs if f"{folder}/" in settings), ""):
-        raise NotIsolated(f"its agent settings point into `{shared}`, which belongs to the change")
+        raise BaseNotIsolated(f"its agent settings point into `{shared}`, which belongs to the change")
     manifest = next((path for path in changed if _MANIFEST.search(path)), "")
     one_python = any(isinstance(agent, PythonAgent) and Path(agent.python).is_absolute() for agent in agents)
     if manifest and (not offer.setup or one_python):
-        raise NotIsolated(f"the change edits `{manifest}`, and no `setup` installs the base's own packages")
+        raise BaseNotIsolated(
+            f"the change edits `{manifest}`, and no `setup` installs the base's own packages"
+        )
 
 
 def _on_free_ports(project: Project) -> Project:

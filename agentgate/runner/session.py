@@ -13,13 +13,10 @@ from pathlib import Path
 from agentgate import canonical
 from agentgate.agents.base import ProcessContext
 from agentgate.agents.recorded import Recorded
-from agentgate.api.git import has_uncommitted_changes
-from agentgate.api.journal_writer import JournalWriter
-from agentgate.api.request import RunRequest
-from agentgate.api.setup_steps import SetupStepFailed
 from agentgate.audit import provenance
 from agentgate.capture.session import CaptureSession
 from agentgate.checks.judging.cache import is_clear_pass
+from agentgate.config.policy import build_policy
 from agentgate.config.project import Project
 from agentgate.datasets.selection import select_cases
 from agentgate.errors import AgentgateError, UsageError
@@ -31,16 +28,19 @@ from agentgate.record import record
 from agentgate.records.agents import AgentSettings, HttpAgent, is_exact
 from agentgate.records.case import Case
 from agentgate.records.checks import needs_a_model, walk_check
-from agentgate.records.policy import Policy
 from agentgate.records.run import CaseRecord, Run, SourceRevision
 from agentgate.records.trial import BASE_ROLES, Outcome, TrialRole
 from agentgate.redact import Redactor
 from agentgate.runner.agent_factory import build_agent
 from agentgate.runner.budget import Budget
 from agentgate.runner.examiner import GradingResources
+from agentgate.runner.git import has_uncommitted_changes
 from agentgate.runner.grading import Grader
+from agentgate.runner.journal_writer import JournalWriter
 from agentgate.runner.pricing import Pricing
+from agentgate.runner.request import RunRequest
 from agentgate.runner.sanitizer import Sanitizer
+from agentgate.runner.setup_steps import SetupStepFailed
 from agentgate.runner.trials import TrialJob, TrialRunner, run_jobs
 from agentgate.store.journal import Journal
 from agentgate.version import __version__
@@ -87,7 +87,7 @@ class Session:
         self._scribes: dict[str, JournalWriter] = {}
         self._base: ProjectVersion | None = None
         self.base_problem = request.base.unusable_because if request.base else ""
-        self.base_lacks_room = False
+        self.base_disk_full = False
         project = request.project
         where = ProcessContext(project.file.parent, request.environment, request.in_container)
         self.head = self._side(project, select_cases(project.cases, request.selection), where)
@@ -105,7 +105,7 @@ class Session:
             config=str(request.project.loaded_from),
             flags=project.options.flags,
             source=source,
-            policy=Policy.of(project.config),
+            policy=build_policy(project.config),
             notes=(*project.notes, *(agent.notes(project.cases) if isinstance(agent, Recorded) else ())),
             shared_recordings=side.studio.shared_digests(),
             files=provenance.describe_input_files(project, side.studio.dispatcher.stored),
@@ -130,12 +130,14 @@ class Session:
             one for trial in baseline.trials() for one in trial.opinions
         )
 
-    def keep_in(self, journal: Journal | None, run: Run) -> None:
+    def start_journal(self, journal: Journal | None, run: Run) -> None:
         """Write the run down now, and each of its trials as it ends."""
         if journal:
             self._scribes[run.id] = JournalWriter(journal, run)
 
-    async def drive(self, gate: Gate, run: Run, side: ProjectVersion, *, confirms: bool = True) -> Findings:
+    async def run_trials(
+        self, gate: Gate, run: Run, side: ProjectVersion, *, confirms: bool = True
+    ) -> Findings:
         """With `confirms`, every trial after a case's first is made because something is suspected."""
         began, paused, tried = time.monotonic(), False, False
         try:
@@ -159,7 +161,7 @@ class Session:
                 await self._base.caller.start()
             except AgentgateError as error:
                 printed = error.log if isinstance(error, SetupStepFailed) else ""
-                self.base_lacks_room = _NO_ROOM in error.message + printed
+                self.base_disk_full = _NO_ROOM in error.message + printed
                 self.base_problem = self._keep.clean_message(error.message)
         if self._base and (stop := self._base.caller.stop):
             self.base_problem = stop.reason
@@ -203,7 +205,7 @@ class Session:
         return [case for case in base.cases if case.key in chosen] or base.cases[:1]
 
     async def _prepare_base(self) -> tuple[Project, ProcessContext]:
-        from agentgate.api.checkout import NotIsolated, check_out
+        from agentgate.runner.base_checkout import BaseNotIsolated, check_out_base
 
         request, project = self._request, self._request.project
         offer = request.base
@@ -211,7 +213,9 @@ class Session:
         if not offer.url:
             try:
                 scratch = tempfile.TemporaryDirectory(prefix="agentgate-base-", ignore_cleanup_errors=True)
-                return await check_out(request, offer, Path(self._exits.enter_context(scratch)).resolve())
+                return await check_out_base(
+                    request, offer, Path(self._exits.enter_context(scratch)).resolve()
+                )
             except OSError as error:
                 raise AgentgateError(f"it cannot be checked out: {error.strerror}") from None
 
@@ -221,7 +225,9 @@ class Session:
                 or agent.url == offer.url
                 or agent != project.config.agents[0]
             ):
-                raise NotIsolated("its address needs a single `http` agent, and must not be that agent's own")
+                raise BaseNotIsolated(
+                    "its address needs a single `http` agent, and must not be that agent's own"
+                )
             return replace(agent, url=offer.url, start=None)
 
         where = ProcessContext(project.root, request.environment, request.in_container)
@@ -277,7 +283,7 @@ class Session:
 
         def tick(number: int) -> None:
             if scribe:
-                scribe.note((first + number, turns[number][0], jobs[number].trials))
+                scribe.append((first + number, turns[number][0], jobs[number].trials))
             self._done += 1
             self._request.on_progress(self._done, self._asked)
 
