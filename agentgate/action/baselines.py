@@ -45,7 +45,7 @@ class Baselines:
         query = BaselineQuery(
             name=self.job.artifact("baseline"),
             member=RUN_MEMBER,
-            anchor=anchor,
+            base_commit=anchor,
             base_branch=self.target.base_branch,
             default_branch=self.target.default_branch,
             repository_id=self.job.repository_id,

@@ -9,9 +9,8 @@ from agentgate.action.log import Log
 from agentgate.action.mode import Mode, Target
 from agentgate.errors import AgentgateError
 from agentgate.github.api import GitHubApi
-from agentgate.github.comment import build_comment_marker, upsert_comment
+from agentgate.github.comment import build_comment_marker, upsert_comment, upsert_issue
 from agentgate.github.errors import GitHubError
-from agentgate.github.issue import upsert_issue
 from agentgate.github.status import (
     CheckConclusion,
     StatusState,

@@ -13,8 +13,7 @@ from agentgate.errors import AgentgateError, UsageError
 from agentgate.github import payloads
 from agentgate.github.api import GitHubApi
 from agentgate.github.download import MAX_ARTIFACT_BYTES, read_members
-from agentgate.github.errors import BadArtifact
-from agentgate.github.retry import Sleep
+from agentgate.github.errors import BadArtifact, Sleep
 from agentgate.github.runs import list_artifacts
 from agentgate.github.upload import upload_artifact
 from agentgate.record import record

@@ -1,1 +1,1 @@
-"""GitHub's REST API, its artifact service and the runner's files."""
+"""Everything that talks to GitHub: its REST API, its artifact service, and the Actions runner's files."""

@@ -1,21 +1,34 @@
-"""One repository's REST API. The only module that imports PyGithub."""
+"""`GitHubApi`, the client for one repository's REST API. No other module imports PyGithub."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from functools import cached_property
 from itertools import count
+from tempfile import NamedTemporaryFile
 from typing import Any, Self, TypeVar
 
 import github
 from pydantic import TypeAdapter, ValidationError
 
 from agentgate.github import payloads
-from agentgate.github.errors import GitHubError, RequestRefused
-from agentgate.github.retry import Sleep, failure, scrub, unreachable, with_retries
+from agentgate.github.errors import (
+    GitHubError,
+    RequestRefused,
+    Sleep,
+    build_no_answer_error,
+    build_status_error,
+    call_with_retries,
+    redact_detail,
+)
+from agentgate.logs import get_logger
+from agentgate.net.certificates import build_certificate_bundle
 from agentgate.net.http import USER_AGENT
 from agentgate.record import record
 
-T = TypeVar("T")
+_T = TypeVar("_T")
+
+logger = get_logger(__name__)
 
 API_VERSION = "2022-11-28"
 PAGE_SIZE = 100
@@ -24,17 +37,19 @@ ACTIONS_BOT = "github-actions[bot]"
 
 @record
 class RequestPurpose:
-    """What a request is for, to finish "Could not ...", and the permission that it needs."""
+    """What a request is for, so that its failure can be explained."""
 
-    doing: str
+    action: str
+    """Completes the sentence "Could not ..."."""
     permission: str
+    """What the token needs, as a workflow writes it, or empty."""
 
 
 class GitHubApi:
-    """Requests under `/repos/<repository>`, with typed replies and this package's errors.
+    """Makes requests under `/repos/<repository>`. Responses are validated, and failures are `GitHubError`s.
 
-    It goes through PyGithub's public requester and not its objects, whose attributes and pages
-    make requests of their own, out of reach of the retry policy.
+    It uses PyGithub's public requester and not its objects, whose attributes and pages make requests of
+    their own, out of reach of the retry policy.
     """
 
     def __init__(
@@ -43,14 +58,18 @@ class GitHubApi:
         token: str,
         *,
         api_url: str = "https://api.github.com",
+        environment: Mapping[str, str] | None = None,
         sleep: Sleep = time.sleep,
     ) -> None:
+        """`environment` may name further certificates to trust."""
         self.repository = repository
         self.token = token.strip()
         self.api_url = api_url.rstrip("/")
+        self.environment = environment or {}
         self.sleep = sleep
         if not self.token:
             raise GitHubError("There is no GitHub token.", hint="Leave `github-token` at its default.")
+        self._resources = ExitStack()
         # PyGithub's own retries repeat a POST, which duplicates comments, and its pauses are real sleeps.
         self._github = github.Github(
             auth=github.Auth.Token(self.token),
@@ -58,11 +77,13 @@ class GitHubApi:
             api_version=API_VERSION,
             user_agent=USER_AGENT,
             timeout=30,
+            verify=self._prepare_certificates(),
             retry=None,
             lazy=True,
             seconds_between_requests=None,
             seconds_between_writes=None,
         )
+        self._resources.callback(self._github.close)
 
     def __enter__(self) -> Self:
         return self
@@ -71,42 +92,51 @@ class GitHubApi:
         self.close()
 
     def close(self) -> None:
-        self._github.close()
+        self._resources.close()
 
-    def get(self, path: str, shape: type[T], purpose: RequestPurpose, **query: str | int) -> T:
-        return with_retries(lambda: self.send("GET", path, shape, purpose, query=query)[0], self.sleep)
+    def get(self, path: str, payload_type: type[_T], purpose: RequestPurpose, **query: str | int) -> _T:
+        """Read one resource, with retries."""
+        payload, _ = self._get_with_retries(path, payload_type, purpose, query)
+        return payload
 
     def get_page(
-        self, path: str, shape: type[T], purpose: RequestPurpose, number: int, **query: str | int
-    ) -> tuple[T, bool]:
-        """One page of a list, and whether another follows."""
+        self, path: str, payload_type: type[_T], purpose: RequestPurpose, number: int, **query: str | int
+    ) -> tuple[_T, bool]:
+        """Return one page of a list, counting from 1, and whether another page follows."""
         query = {**query, "per_page": PAGE_SIZE, "page": number}
-        return with_retries(lambda: self.send("GET", path, shape, purpose, query=query), self.sleep)
+        return self._get_with_retries(path, payload_type, purpose, query)
 
     def iterate_items(
-        self, path: str, shape: type[list[T]], purpose: RequestPurpose, **query: str | int
-    ) -> Iterator[T]:
+        self, path: str, payload_type: type[list[_T]], purpose: RequestPurpose, **query: str | int
+    ) -> Iterator[_T]:
+        """Yield every item of a list, fetching its pages as they are needed."""
         for number in count(1):
-            items, more = self.get_page(path, shape, purpose, number, **query)
+            items, has_more = self.get_page(path, payload_type, purpose, number, **query)
             yield from items
-            if not more:
+            if not has_more:
                 return
 
     def send(
         self,
         method: str,
         path: str,
-        shape: type[T],
+        payload_type: type[_T],
         purpose: RequestPurpose,
         *,
         query: Mapping[str, str | int] | None = None,
         body: Mapping[str, object] | None = None,
-    ) -> tuple[T, bool]:
-        """One attempt, since only the caller knows whether a write is safe to repeat."""
+    ) -> tuple[_T, bool]:
+        """Return the response's payload, and whether another page follows.
+
+        This makes one attempt, since only the caller knows whether a write is safe to repeat.
+        """
         url = f"/repos/{self.repository}{path}"
+        logger.debug("GitHub request: %s %s", method, url)
         request = self._github.requester.requestJsonAndCheck
-        headers, data = self._guarded(lambda: request(method, url, dict(query or {}), input=body), purpose)
-        return _read(data, shape, purpose), 'rel="next"' in headers.get("link", "")
+        headers, data = self._translate_errors(
+            lambda: request(method, url, dict(query or {}), input=body), purpose
+        )
+        return _validate_payload(data, payload_type, purpose), 'rel="next"' in headers.get("link", "")
 
     @cached_property
     def login(self) -> str:
@@ -114,37 +144,61 @@ class GitHubApi:
         purpose = RequestPurpose("learn whose token this is", "")
         requester = self._github.requester
 
-        def ask(request: Callable[[], tuple[dict[str, Any], Any]]) -> Any:
+        def fetch_unless_refused(request: Callable[[], tuple[dict[str, Any], Any]]) -> Any:
             try:
-                return with_retries(lambda: self._guarded(request, purpose)[1], self.sleep)
+                _, data = call_with_retries(lambda: self._translate_errors(request, purpose), self.sleep)
             except RequestRefused:
                 return None
+            return data
 
         # An installation's token (the job's own, or an App's) may not read /user.
         if not self.token.startswith("ghs_"):
-            user = ask(lambda: requester.requestJsonAndCheck("GET", "/user"))
+            user = fetch_unless_refused(lambda: requester.requestJsonAndCheck("GET", "/user"))
             if user:
-                return _read(user, payloads.GitHubUser, purpose).login
-        reply = ask(lambda: requester.graphql_query("query { viewer { login } }", {}))
+                return _validate_payload(user, payloads.GitHubUser, purpose).login
+        reply = fetch_unless_refused(lambda: requester.graphql_query("query { viewer { login } }", {}))
         viewer = ((reply or {}).get("data") or {}).get("viewer")
         if not viewer:
             return ACTIONS_BOT
-        return _read(viewer, payloads.GitHubUser, purpose).login.removesuffix("[bot]") + "[bot]"
+        return _validate_payload(viewer, payloads.GitHubUser, purpose).login.removesuffix("[bot]") + "[bot]"
 
-    def _guarded(self, request: Callable[[], T], purpose: RequestPurpose) -> T:
+    def _prepare_certificates(self) -> str | bool:
+        """Return PyGithub's `verify` argument. It takes no TLS context, only the path of one file."""
+        if not self.api_url.lower().startswith("https:"):
+            return True
+        try:
+            bundle = self._resources.enter_context(NamedTemporaryFile(suffix=".pem"))  # noqa: SIM115
+            bundle.write(build_certificate_bundle(self.environment))
+            bundle.flush()
+        except OSError as error:
+            # A full disk must not keep the result from being published.
+            logger.debug("Using PyGithub's own certificates, as ours could not be written: %s", error)
+            return True
+        return bundle.name
+
+    def _get_with_retries(
+        self, path: str, payload_type: type[_T], purpose: RequestPurpose, query: Mapping[str, str | int]
+    ) -> tuple[_T, bool]:
+        return call_with_retries(
+            lambda: self.send("GET", path, payload_type, purpose, query=query), self.sleep
+        )
+
+    def _translate_errors(self, request: Callable[[], _T], purpose: RequestPurpose) -> _T:
         try:
             return request()
         except github.GithubException as error:
-            detail = scrub(error.data.get("message") if isinstance(error.data, dict) else "", self.token)
-            headers = error.headers or {}
-            raise failure(purpose.doing, error.status, headers, detail, purpose.permission) from None
+            message = error.data.get("message") if isinstance(error.data, dict) else ""
+            detail = redact_detail(message, self.token)
+            raise build_status_error(
+                purpose.action, error.status, error.headers or {}, detail, purpose.permission
+            ) from None
         except (OSError, ValueError, RuntimeError) as error:
-            # In turn: anything from requests, JSON that was cut short, a redirect to another host.
-            raise unreachable(purpose.doing, error) from None
+            # These are, in order: any error of requests, truncated JSON, and a redirect to another host.
+            raise build_no_answer_error(purpose.action, error) from None
 
 
-def _read(data: object, shape: type[T], purpose: RequestPurpose) -> T:
+def _validate_payload(data: object, payload_type: type[_T], purpose: RequestPurpose) -> _T:
     try:
-        return TypeAdapter(shape).validate_python(data)
+        return TypeAdapter(payload_type).validate_python(data)
     except ValidationError as error:
-        raise unreachable(purpose.doing, error) from None
+        raise build_no_answer_error(purpose.action, error) from None

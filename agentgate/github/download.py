@@ -1,72 +1,87 @@
-"""Reading files out of an artifact, in memory and within a size cap."""
+"""Downloads a workflow artifact and reads files out of it, in memory and within a size limit."""
 
 from collections.abc import Sequence
 
 import httpx
 
 from agentgate.canonical import sha256
-from agentgate.files.archive import BadArchive
-from agentgate.files.archive import read_member as member_of
-from agentgate.github import payloads
+from agentgate.files import archive as zip_archive
 from agentgate.github.api import API_VERSION, GitHubApi
-from agentgate.github.errors import BadArtifact, GitHubUnavailable
-from agentgate.github.retry import failure, scrub, unreachable, with_retries
+from agentgate.github.errors import (
+    BadArtifact,
+    GitHubUnavailable,
+    build_no_answer_error,
+    build_status_error,
+    call_with_retries,
+    redact_detail,
+)
+from agentgate.github.payloads import Artifact
+from agentgate.logs import get_logger
 from agentgate.net.httpx_clients import build_sync_client
+
+logger = get_logger(__name__)
 
 MAX_ARTIFACT_BYTES = 256 * 1024 * 1024
 
 
 def read_member(
-    api: GitHubApi, artifact: payloads.Artifact, member: str, max_bytes: int = MAX_ARTIFACT_BYTES
+    api: GitHubApi, artifact: Artifact, member: str, max_bytes: int = MAX_ARTIFACT_BYTES
 ) -> bytes | None:
-    """The bytes of `member`, or None if the artifact has expired since it was listed."""
-    found = read_members(api, artifact, [member], max_bytes)
-    return found[0] if found else None
+    """Return one file of the artifact, as `read_members` does."""
+    contents = read_members(api, artifact, [member], max_bytes)
+    return contents[0] if contents else None
 
 
 def read_members(
-    api: GitHubApi, artifact: payloads.Artifact, members: Sequence[str], max_bytes: int
+    api: GitHubApi, artifact: Artifact, members: Sequence[str], max_bytes: int
 ) -> list[bytes] | None:
-    with build_sync_client({}) as client:
-        archive = with_retries(lambda: _fetch(client, api, artifact, max_bytes), api.sleep)
+    """Return the content of these files, or None if the artifact has expired since it was listed.
+
+    Raises `BadArtifact` if it is damaged, too large, or lacks one of them.
+    """
+    logger.debug("Downloading artifact %s (id %d)", artifact.name, artifact.id)
+    with build_sync_client(api.environment) as client:
+        archive = call_with_retries(lambda: _download_archive(client, api, artifact, max_bytes), api.sleep)
     if archive is None:
         return None
-    # Enterprise Server gives no digest; the zip's own checksum is all there is then.
+    # Enterprise Server gives no digest, which leaves only the zip's own checksum.
     if artifact.digest and artifact.digest.lower() != f"sha256:{sha256(archive)}":
-        raise _bad(artifact, "does not match its digest")
+        raise _build_artifact_error(artifact, "does not match its digest")
     try:
-        return [member_of(archive, member, max_bytes) for member in members]
-    except BadArchive as error:
-        raise _bad(artifact, str(error)) from None
+        return [zip_archive.read_member(archive, member, max_bytes) for member in members]
+    except zip_archive.BadArchive as error:
+        raise _build_artifact_error(artifact, str(error)) from None
 
 
-def _fetch(client: httpx.Client, api: GitHubApi, artifact: payloads.Artifact, max_bytes: int) -> bytes | None:
-    """Each attempt asks for a new redirect, because one lasts only a minute."""
-    doing = f"download artifact {artifact.name}"
+def _download_archive(
+    client: httpx.Client, api: GitHubApi, artifact: Artifact, max_bytes: int
+) -> bytes | None:
+    """Make one attempt. Each asks for a new redirect to the blob store, because one lasts only a minute."""
+    action = f"download artifact {artifact.name}"
     url = f"{api.api_url}/repos/{api.repository}/actions/artifacts/{artifact.id}/zip"
     headers = {"Authorization": f"Bearer {api.token}", "X-GitHub-Api-Version": API_VERSION}
     try:
-        reply = client.get(url, headers=headers)
-        if reply.status_code == 410:
+        response = client.get(url, headers=headers)
+        if response.status_code == 410:
             return None
-        if not reply.has_redirect_location:
-            detail = scrub(reply.text, api.token)
-            raise failure(doing, reply.status_code, reply.headers, detail, "actions: read")
+        if not response.has_redirect_location:
+            detail = redact_detail(response.text, api.token)
+            raise build_status_error(action, response.status_code, response.headers, detail, "actions: read")
         # The blob store refuses a request that carries our token.
-        with client.stream("GET", reply.url.join(reply.headers["location"])) as blob:
+        with client.stream("GET", response.url.join(response.headers["location"])) as blob:
             if blob.status_code != 200:
-                raise GitHubUnavailable(f"Could not {doing}: its store answered {blob.status_code}.")
+                raise GitHubUnavailable(f"Could not {action}: its store answered {blob.status_code}.")
             archive = bytearray()
             for chunk in blob.iter_bytes():
                 archive += chunk
                 if len(archive) > max_bytes:
-                    raise _bad(artifact, f"is larger than {max_bytes:,} bytes")
+                    raise _build_artifact_error(artifact, f"is larger than {max_bytes:,} bytes")
             return bytes(archive)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise unreachable(doing, error) from None
+        raise build_no_answer_error(action, error) from None
 
 
-def _bad(artifact: payloads.Artifact, problem: str) -> BadArtifact:
+def _build_artifact_error(artifact: Artifact, problem: str) -> BadArtifact:
     return BadArtifact(
         f"Artifact {artifact.name} (id {artifact.id}) {problem}.",
         hint="If this repeats, delete that artifact and run the workflow on the default branch again.",

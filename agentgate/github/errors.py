@@ -1,6 +1,27 @@
-"""The ways in which asking GitHub can fail. None of them ever means "there is none"."""
+"""The ways in which a request to GitHub can fail, and which of them are retried.
+
+A failure is always raised. It is never read as "there is nothing there".
+"""
+
+import re
+import time
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from agentgate.errors import AgentgateError
+from agentgate.logs import get_logger
+from agentgate.net.errors import ErrorKind, classify_github_status
+from agentgate.net.retry import RetryPolicy, parse_retry_after
+
+_T = TypeVar("_T")
+Sleep = Callable[[float], None]
+
+logger = get_logger(__name__)
+
+_RETRY_POLICY = RetryPolicy(
+    first_backoff=2.0, first_rate_limit_backoff=60.0, min_wait=1.0, max_attempts=5, max_total_wait=180.0
+)
+_MAX_DETAIL_LENGTH = 300
 
 
 class GitHubError(AgentgateError):
@@ -27,15 +48,19 @@ class PermissionDenied(RequestRefused):
 
 
 class GitHubUnavailable(GitHubError):
-    """A failure that may pass. `wait` is the number of seconds that GitHub asked for, if any."""
+    """A failure that may be temporary. `retry_after` is the wait in seconds that GitHub asked for, if any."""
 
-    def __init__(self, message: str, *, wait: float | None = None) -> None:
+    kind = ErrorKind.UNAVAILABLE
+
+    def __init__(self, message: str, *, retry_after: float | None = None) -> None:
         super().__init__(message, hint="Run the job again later.")
-        self.wait = wait
+        self.retry_after = retry_after
 
 
 class GitHubRateLimited(GitHubUnavailable):
-    """The token's rate limit is spent."""
+    """The token's rate limit is used up."""
+
+    kind = ErrorKind.RATE_LIMITED
 
 
 class BadArtifact(GitHubError):
@@ -43,7 +68,7 @@ class BadArtifact(GitHubError):
 
 
 class SearchExhausted(GitHubError):
-    """The search for a baseline stopped at its bound while one may still exist."""
+    """The search for a baseline stopped at its limit, although one may still exist."""
 
 
 class UploadUnsupported(GitHubError):
@@ -56,3 +81,69 @@ class ArtifactExists(GitHubError):
 
 class QuotaExceeded(GitHubError):
     """The account has no artifact storage left."""
+
+
+def call_with_retries(attempt: Callable[[], _T], sleep: Sleep) -> _T:
+    """Return the result of `attempt`, calling it again while it raises `GitHubUnavailable`, within limits."""
+    attempts = 0
+    total_wait = 0.0
+    while True:
+        try:
+            return attempt()
+        except GitHubUnavailable as error:
+            attempts += 1
+            wait = _RETRY_POLICY.compute_wait(error.kind, attempts, error.retry_after)
+            total_wait += wait
+            if _RETRY_POLICY.is_exhausted(error.kind, attempts, total_wait):
+                raise
+            logger.debug("%s Retrying in %.0f s.", error.message, wait)
+        sleep(wait)
+
+
+def build_status_error(
+    action: str, status: int, headers: Mapping[str, str], detail: str, permission: str = ""
+) -> GitHubError:
+    """Return the error for a failed response.
+
+    `action` completes "Could not ...". `headers` has lower-case names, `detail` has been through
+    `redact_detail`, and `permission` is what the request needs, if that is known.
+    """
+    message = f"Could not {action}: GitHub answered {status}"
+    message += f" ({detail})." if detail else "."
+    retry_after = parse_retry_after(headers.get("retry-after"))
+    has_no_requests_left = headers.get("x-ratelimit-remaining") == "0"
+    mentions_rate_limit = retry_after is not None or has_no_requests_left or "rate limit" in detail.lower()
+    kind = classify_github_status(status, mentions_rate_limit=mentions_rate_limit)
+    if kind is ErrorKind.RATE_LIMITED:
+        reset_at = headers.get("x-ratelimit-reset", "")
+        if retry_after is None and has_no_requests_left and reset_at.isdecimal():
+            retry_after = int(reset_at) - time.time() + 1
+        return GitHubRateLimited(f"{message} The rate limit is spent.", retry_after=retry_after)
+    if kind is ErrorKind.UNAVAILABLE:
+        return GitHubUnavailable(message, retry_after=retry_after)
+    if status == 403 and permission:
+        return PermissionDenied(message, permission=permission)
+    hint = ""
+    if status == 401:
+        hint = "The token is wrong or has expired."
+    elif status == 404 and permission:
+        # GitHub hides a private repository from a token that may not see it.
+        hint = f"Check that the token can see this repository and has `{permission}`."
+    return RequestRefused(message, status=status, hint=hint)
+
+
+def build_no_answer_error(action: str, cause: Exception) -> GitHubUnavailable:
+    """Return the error for a request that got no usable response.
+
+    It names only the type of the cause, whose text can quote a signed URL or a header.
+    """
+    return GitHubUnavailable(f"Could not {action}: no usable answer from GitHub ({type(cause).__name__}).")
+
+
+def redact_detail(detail: object, token: str) -> str:
+    """Return a server's own words as one short line, without the token or a URL's signature."""
+    text = str(detail or "")
+    if token:
+        text = text.replace(token, "***")
+    text = re.sub(r"(?i)\bsig(=|%3D)[^&\s]+", "sig=***", text)
+    return " ".join(text.split())[:_MAX_DETAIL_LENGTH]

@@ -1,4 +1,7 @@
-"""The parts of GitHub's replies that we read. A reply of another shape is an error, never "empty"."""
+"""The parts of GitHub's JSON responses that agentgate reads, as pydantic types with GitHub's field names.
+
+A response of another shape fails validation, so it is never mistaken for an empty one.
+"""
 
 from datetime import datetime
 
@@ -6,54 +9,92 @@ from pydantic import BaseModel, ConfigDict
 
 
 class GitHubPayload(BaseModel):
+    """The base of all payloads. Fields that are not declared are ignored."""
+
     model_config = ConfigDict(frozen=True)
 
 
+class ResourceId(GitHubPayload):
+    """A repository or an app, of which only the identity matters."""
+
+    id: int
+
+
+class CreatedResource(GitHubPayload):
+    """What a write returns: the comment, issue, status or check run that it made or changed."""
+
+    id: int
+    html_url: str | None = None
+
+
 class GitCommit(GitHubPayload):
+    """A commit, of which only the hash is read."""
+
     sha: str
 
 
 class CommitWithParents(GitCommit):
+    """A commit as the Git database API returns it."""
+
     parents: list[GitCommit]
 
 
 class CommitComparison(GitHubPayload):
+    """The result of comparing `base...head`. `commits` are those that only the head has."""
+
     status: str
     behind_by: int
     commits: list[GitCommit]
 
 
 class MergeBase(GitHubPayload):
+    """The same comparison, of which only the common ancestor is read."""
+
     merge_base_commit: GitCommit
 
 
+class GitReference(GitHubPayload):
+    """A branch's full name, and the commit that it points to."""
+
+    ref: str
+    object: GitCommit
+
+
 class RepositoryInfo(GitHubPayload):
+    """A repository's settings."""
+
     default_branch: str
 
 
-class PullRequestHead(GitHubPayload):
-    head: GitCommit
-
-
 class GitHubUser(GitHubPayload):
+    """An account. `type` is `User` for a person and `Bot` for an app."""
+
     login: str
     type: str = ""
 
 
 class CollaboratorPermission(GitHubPayload):
+    """An account's access to the repository: admin, write, read or none."""
+
     permission: str
 
 
-class ResourceId(GitHubPayload):
-    id: int
+class PullRequestHead(GitHubPayload):
+    """A pull request, of which only the head commit is read."""
+
+    head: GitCommit
 
 
 class PullRequestBranch(GitCommit):
+    """The head or the base of a pull request. `repo` is None once a fork has been deleted."""
+
     ref: str
     repo: ResourceId | None = None
 
 
 class PullRequestInfo(GitHubPayload):
+    """A pull request."""
+
     number: int
     state: str
     user: GitHubUser | None = None
@@ -69,6 +110,8 @@ class PullRequestInfo(GitHubPayload):
 
 
 class PullRequestReview(GitHubPayload):
+    """One review of a pull request, made at the commit `commit_id`."""
+
     user: GitHubUser | None = None
     state: str
     commit_id: str | None = None
@@ -76,26 +119,22 @@ class PullRequestReview(GitHubPayload):
     author_association: str = ""
 
 
-class GitReference(GitHubPayload):
-    ref: str
-    object: GitCommit
-
-
 class CommitStatus(GitHubPayload):
+    """A commit status. `context` is its name."""
+
     context: str
     target_url: str | None = None
 
 
 class CombinedStatus(GitHubPayload):
+    """A commit's latest status of each context."""
+
     statuses: list[CommitStatus]
 
 
-class CreatedResource(GitHubPayload):
-    id: int
-    html_url: str | None = None
-
-
 class IssueComment(CreatedResource):
+    """A comment on an issue or a pull request."""
+
     body: str | None = None
     user: GitHubUser | None = None
     created_at: datetime | None = None
@@ -105,18 +144,26 @@ class IssueComment(CreatedResource):
 
 
 class GitHubIssue(IssueComment):
+    """An issue, which has a comment's fields and a number."""
+
     number: int
 
 
 class CheckRun(CreatedResource):
+    """A check run. `external_id` is whatever its creator chose."""
+
     external_id: str | None = None
 
 
 class CheckRunList(GitHubPayload):
+    """One page of a commit's check runs."""
+
     check_runs: list[CheckRun]
 
 
 class ArtifactOrigin(GitHubPayload):
+    """The workflow run that uploaded an artifact."""
+
     id: int | None = None
     repository_id: int | None = None
     head_repository_id: int | None = None
@@ -125,6 +172,8 @@ class ArtifactOrigin(GitHubPayload):
 
 
 class Artifact(GitHubPayload):
+    """A workflow run's artifact."""
+
     id: int
     name: str
     expired: bool
@@ -132,13 +181,24 @@ class Artifact(GitHubPayload):
     digest: str | None = None
     workflow_run: ArtifactOrigin | None = None
 
+    @property
+    def upload_order(self) -> tuple[float, int]:
+        """A sort key that puts the newest artifact last."""
+        if self.created_at is None:
+            return 0.0, self.id
+        return self.created_at.timestamp(), self.id
+
 
 class ArtifactList(GitHubPayload):
+    """One page of artifacts. `total_count` covers all pages."""
+
     total_count: int
     artifacts: list[Artifact]
 
 
 class WorkflowRun(GitHubPayload):
+    """One run of the workflow whose file is `path`."""
+
     id: int
     event: str
     path: str
@@ -150,5 +210,7 @@ class WorkflowRun(GitHubPayload):
 
 
 class WorkflowRunList(GitHubPayload):
+    """One page of workflow runs."""
+
     total_count: int
     workflow_runs: list[WorkflowRun]

@@ -1,28 +1,27 @@
-"""Commit statuses and check runs."""
+"""Publishes a verdict on a commit, as a commit status or as a check run."""
 
 import re
 import uuid
 from collections.abc import Sequence
 from typing import Literal
 
-from agentgate.github import payloads
-from agentgate.github.api import GitHubApi, RequestPurpose
-from agentgate.github.errors import GitHubUnavailable
-from agentgate.github.retry import with_retries
+from agentgate.github.api import PAGE_SIZE, GitHubApi, RequestPurpose
+from agentgate.github.errors import GitHubUnavailable, call_with_retries
+from agentgate.github.payloads import CheckRunList, CombinedStatus, CreatedResource
 from agentgate.github.text import truncate_utf8
 from agentgate.github.workflow import Annotation
 
 StatusState = Literal["success", "failure", "error", "pending"]
-# `neutral` and `skipped` are left out on purpose: they satisfy a required check.
+# `neutral` and `skipped` are left out on purpose, because they satisfy a required check.
 CheckConclusion = Literal["success", "failure", "action_required"]
 
-_MAX_DESCRIPTION = 140
-_MAX_TEXT_BYTES = 65_535
-_MAX_TITLE = 255
+_MAX_DESCRIPTION_LENGTH = 140
+_MAX_SUMMARY_BYTES = 65_535
+_MAX_TITLE_BYTES = 255
 _MAX_ANNOTATIONS = 50
 _MAX_ANNOTATION_BYTES = 64_000
-_STATUS = RequestPurpose("set the commit status", "statuses: write")
-_CHECK = RequestPurpose("create the check run", "checks: write")
+_SET_STATUS = RequestPurpose("set the commit status", "statuses: write")
+_CREATE_CHECK_RUN = RequestPurpose("create the check run", "checks: write")
 
 
 def post_status(
@@ -34,28 +33,27 @@ def post_status(
     description: str,
     target_url: str | None = None,
 ) -> None:
-    """Set a status. On a pull request `sha` must be its head, never the test merge commit."""
+    """Set a commit status. On a pull request `sha` must be its head, never the test merge commit."""
     # GitHub refuses characters of four bytes here, which most emoji are.
     text = " ".join(re.sub("[\ud800-\udfff\U00010000-\U0010ffff]", "", description).split())
-    if len(text) > _MAX_DESCRIPTION:
-        text = text[: _MAX_DESCRIPTION - 1] + "…"
+    if len(text) > _MAX_DESCRIPTION_LENGTH:
+        text = text[: _MAX_DESCRIPTION_LENGTH - 1] + "…"
     body = {"state": state, "context": context, "description": text, "target_url": target_url}
-    # Repeating is harmless, since the latest status of a context wins.
-    with_retries(
-        lambda: api.send("POST", f"/statuses/{sha}", payloads.CreatedResource, _STATUS, body=body), api.sleep
+    # Repeating the request is harmless, since the latest status of a context wins.
+    call_with_retries(
+        lambda: api.send("POST", f"/statuses/{sha}", CreatedResource, _SET_STATUS, body=body), api.sleep
     )
 
 
 def find_run_behind_status(api: GitHubApi, sha: str, context: str) -> int:
-    """The id of the workflow run that the status links to; 0 if there is none. Asked once, with no waits."""
-    listed, _ = api.send(
-        "GET", f"/commits/{sha}/status", payloads.CombinedStatus, _STATUS, query={"per_page": 100}
-    )
-    urls = (
-        status.target_url or "" for status in listed.statuses if status.context.lower() == context.lower()
-    )
-    found = re.search(r"/actions/runs/([0-9]+)$", next(urls, ""))
-    return int(found[1]) if found else 0
+    """Return the id of the workflow run that a status links to, or 0. The request is not retried."""
+    path = f"/commits/{sha}/status"
+    combined, _ = api.send("GET", path, CombinedStatus, _SET_STATUS, query={"per_page": PAGE_SIZE})
+    for status in combined.statuses:
+        if status.context.lower() == context.lower():
+            match = re.search(r"/actions/runs/([0-9]+)$", status.target_url or "")
+            return int(match[1]) if match else 0
+    return 0
 
 
 def post_check_run(
@@ -69,9 +67,9 @@ def post_check_run(
     annotations: Sequence[Annotation] = (),
     details_url: str | None = None,
 ) -> str | None:
-    """Create a completed check run with the first 50 annotations that have a file; return its URL."""
+    """Create a completed check run with the first 50 annotations that have a file, and return its URL."""
     external_id = uuid.uuid4().hex
-    placed = [_annotation(annotation) for annotation in annotations if annotation.file]
+    file_annotations = [_format_annotation(annotation) for annotation in annotations if annotation.file]
     body = {
         "name": name,
         "head_sha": sha,
@@ -79,39 +77,43 @@ def post_check_run(
         "status": "completed",
         "conclusion": conclusion,
         "output": {
-            "title": truncate_utf8(title, _MAX_TITLE),
-            "summary": truncate_utf8(summary, _MAX_TEXT_BYTES),
-            "annotations": placed[:_MAX_ANNOTATIONS],
+            "title": truncate_utf8(title, _MAX_TITLE_BYTES),
+            "summary": truncate_utf8(summary, _MAX_SUMMARY_BYTES),
+            "annotations": file_annotations[:_MAX_ANNOTATIONS],
         },
-        **({"details_url": details_url} if details_url else {}),
     }
-    maybe_stored = False
+    if details_url:
+        body["details_url"] = details_url
+    may_be_stored = False
 
     def attempt() -> str | None:
-        nonlocal maybe_stored
-        if maybe_stored:
-            query = {"check_name": name, "filter": "all", "per_page": "100"}
-            listed, _ = api.send(
-                "GET", f"/commits/{sha}/check-runs", payloads.CheckRunList, _CHECK, query=query
-            )
+        nonlocal may_be_stored
+        if may_be_stored:
+            # A POST whose response was lost may have gone through, and repeating it would add a second run.
+            query = {"check_name": name, "filter": "all", "per_page": str(PAGE_SIZE)}
+            path = f"/commits/{sha}/check-runs"
+            listed, _ = api.send("GET", path, CheckRunList, _CREATE_CHECK_RUN, query=query)
             for run in listed.check_runs:
                 if run.external_id == external_id:
                     return run.html_url
         try:
-            return api.send("POST", "/check-runs", payloads.CreatedResource, _CHECK, body=body)[0].html_url
+            created, _ = api.send("POST", "/check-runs", CreatedResource, _CREATE_CHECK_RUN, body=body)
         except GitHubUnavailable:
-            maybe_stored = True
+            may_be_stored = True
             raise
+        return created.html_url
 
-    return with_retries(attempt, api.sleep)
+    return call_with_retries(attempt, api.sleep)
 
 
-def _annotation(annotation: Annotation) -> dict[str, object]:
-    return {
+def _format_annotation(annotation: Annotation) -> dict[str, object]:
+    fields: dict[str, object] = {
         "path": annotation.file,
         "start_line": annotation.line or 1,
         "end_line": annotation.line or 1,
         "annotation_level": "failure" if annotation.level == "error" else annotation.level,
         "message": truncate_utf8(annotation.message, _MAX_ANNOTATION_BYTES),
-        **({"title": truncate_utf8(annotation.title, _MAX_TITLE)} if annotation.title else {}),
     }
+    if annotation.title:
+        fields["title"] = truncate_utf8(annotation.title, _MAX_TITLE_BYTES)
+    return fields

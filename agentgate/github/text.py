@@ -1,15 +1,18 @@
-"""Text made to fit GitHub's limits on names and sizes."""
+"""Makes text fit GitHub's limits on the names of artifacts and on the size of fields."""
 
 import re
 
 from agentgate.canonical import sha256
 
-_MAX_NAME = 100
+_MAX_NAME_LENGTH = 100
+_ELLIPSIS = "…"
+_ELLIPSIS_BYTES = len(_ELLIPSIS.encode())
 
 
 def to_safe_name(name: str) -> str:
-    """`name` made fit for an artifact or a hidden marker. Different names stay different."""
-    cleaned = re.sub(r"-{2,}", "-", re.sub(r"[^a-z0-9._-]", "-", name.lower()))[:_MAX_NAME]
+    """Return a form of `name` that fits an artifact or a hidden marker. Different names stay different."""
+    cleaned = re.sub(r"[^a-z0-9._-]", "-", name.lower())
+    cleaned = re.sub(r"-{2,}", "-", cleaned)[:_MAX_NAME_LENGTH]
     if name and cleaned == name:
         return name
     # No unchanged name holds "+", so a changed one cannot collide with it.
@@ -17,8 +20,10 @@ def to_safe_name(name: str) -> str:
 
 
 def truncate_utf8(text: str, max_bytes: int) -> str:
-    """At most `max_bytes` of valid UTF-8, with an ellipsis where text was cut."""
+    """Return at most `max_bytes` of valid UTF-8, with an ellipsis at the end if text was cut."""
     data = text.encode(errors="replace")
     if len(data) <= max_bytes:
         return data.decode()
-    return data[: max_bytes - 3].decode(errors="ignore") + "…" if max_bytes >= 3 else ""
+    if max_bytes < _ELLIPSIS_BYTES:
+        return ""
+    return data[: max_bytes - _ELLIPSIS_BYTES].decode(errors="ignore") + _ELLIPSIS

@@ -1,4 +1,8 @@
-"""Uploading an artifact. REST has no upload, so this speaks the protocol of `@actions/artifact`."""
+"""Uploads files as an artifact of the current workflow run.
+
+The REST API cannot upload, so this speaks the protocol of `@actions/artifact`: create the artifact, put its
+zip into the blob store at a signed URL, and finalize it.
+"""
 
 import base64
 import io
@@ -18,17 +22,25 @@ from agentgate.github.errors import (
     GitHubError,
     QuotaExceeded,
     RequestRefused,
+    Sleep,
     UploadUnsupported,
+    build_no_answer_error,
+    build_status_error,
+    call_with_retries,
+    redact_detail,
 )
-from agentgate.github.retry import Sleep, failure, scrub, unreachable, with_retries
+from agentgate.logs import get_logger
 from agentgate.net.httpx_clients import build_sync_client
 from agentgate.record import record
 
+logger = get_logger(__name__)
+
 BLOCK_BYTES = 8 * 1024 * 1024
 # A run comes out a sixth larger than at the usual level, in two fifths of the time.
-_LEVEL = 2
-_SERVICE = "/twirp/github.actions.results.api.v1.ArtifactService"
-_BY_HAND = "Keep the results file with a later `actions/upload-artifact` step instead."
+_COMPRESSION_LEVEL = 2
+_SERVICE_PATH = "/twirp/github.actions.results.api.v1.ArtifactService"
+_BLOB_API_VERSION = "2026-04-06"
+_UPLOAD_YOURSELF_HINT = "Keep the results file with a later `actions/upload-artifact` step instead."
 
 
 @record
@@ -41,168 +53,196 @@ class UploadCredentials:
 
 
 def supports_uploads(server_url: str) -> bool:
+    """Whether this GitHub has the artifact service, which GitHub Enterprise Server lacks."""
     host = urlsplit(server_url).hostname or "github.com"
     return host == "github.com" or host.endswith((".ghe.com", ".localhost"))
 
 
 def upload_artifact(
-    runtime: UploadCredentials,
+    credentials: UploadCredentials,
     name: str,
     members: Mapping[str, bytes],
     *,
     replace: bool = False,
+    environment: Mapping[str, str] | None = None,
     sleep: Sleep = time.sleep,
 ) -> int:
-    """Store `members` in the current workflow run, and return the artifact's id.
+    """Store `members`, which maps file names to contents, and return the artifact's id.
 
-    `replace` deletes an artifact of the same name in this run first. That suits a re-run, but on a
-    first attempt it would hide two matrix legs that overwrite each other.
+    `replace` first deletes an artifact of the same name in this run. That suits a re-run, but on a first
+    attempt it would hide two matrix legs that overwrite each other. `environment` may name further
+    certificates to trust.
     """
-    if not supports_uploads(runtime.server_url):
-        hint = f"{_BY_HAND} The input `baseline-file` keeps the baseline as a plain file."
+    if not supports_uploads(credentials.server_url):
+        hint = f"{_UPLOAD_YOURSELF_HINT} The input `baseline-file` keeps the baseline as a plain file."
         raise UploadUnsupported("GitHub Enterprise Server has no artifact upload service.", hint=hint)
-    if not runtime.token or not runtime.results_url:
+    if not credentials.token or not credentials.results_url:
         raise UploadUnsupported(
             "There is no ACTIONS_RUNTIME_TOKEN or ACTIONS_RESULTS_URL: `run:` steps do not get them.",
-            hint=_BY_HAND,
+            hint=_UPLOAD_YOURSELF_HINT,
         )
-    archive = _zip(members)
-    digest = f"sha256:{sha256(archive)}"
-    with build_sync_client({}) as client:
-        upload = _Upload(client, runtime, name, sleep)
-        upload.store(upload.create(replace), archive)
-        return upload.finalize(len(archive), digest)
+    archive = _build_zip(members)
+    logger.debug("Uploading artifact %s (%d bytes)", name, len(archive))
+    with build_sync_client(environment or {}) as client:
+        upload = _ArtifactUpload(client, credentials, name, sleep)
+        signed_url = upload.create(replace)
+        upload.put_archive(signed_url, archive)
+        return upload.finalize(len(archive), f"sha256:{sha256(archive)}")
 
 
-class _Upload:
-    def __init__(self, client: httpx.Client, runtime: UploadCredentials, name: str, sleep: Sleep) -> None:
+class _ArtifactUpload:
+    """The three steps of one upload. Each copes with an earlier attempt whose response was lost."""
+
+    def __init__(self, client: httpx.Client, credentials: UploadCredentials, name: str, sleep: Sleep) -> None:
         self._client = client
-        self._token = runtime.token
-        origin = urlsplit(runtime.results_url)
-        self._service = f"{origin.scheme}://{origin.netloc}{_SERVICE}"
-        self._ids = _backend_ids(runtime.token)
+        self._token = credentials.token
+        origin = urlsplit(credentials.results_url)
+        self._service_url = f"{origin.scheme}://{origin.netloc}{_SERVICE_PATH}"
+        self._job_ids = _read_job_ids(credentials.token)
         self._name = name
         self._sleep = sleep
-        self._doing = f"upload artifact {name}"
-        self._attempts = 0
+        self._action = f"upload artifact {name}"
+        self._attempts_of_last_call = 0
 
     def create(self, replace: bool) -> str:
+        """Reserve the name, and return the signed URL to which the archive goes."""
         request = {"name": self._name, "version": 7, "mime_type": "application/zip"}
         try:
-            reply = self._call("CreateArtifact", request)
+            reply = self._call_service("CreateArtifact", request)
         except ArtifactExists:
-            # After a lost reply the name is held by this job's own first attempt.
-            owners = [self._ids] if self._attempts > 1 else []
-            if replace:
-                owners += [{key: _field(found, key) for key in self._ids} for found in self._existing()]
-            if not [owner for owner in owners if self._delete(owner)]:
+            if not self._delete_previous(replace):
                 raise
-            reply = self._call("CreateArtifact", request)
-        return self._granted(reply, "signed_upload_url")
+            reply = self._call_service("CreateArtifact", request)
+        return self._require_field(reply, "signed_upload_url")
 
-    def store(self, signed_url: str, archive: bytes) -> None:
-        # The query is extended by hand: httpx's `params` would replace it, signature and all.
-        latest = ""
+    def put_archive(self, signed_url: str, archive: bytes) -> None:
+        """Upload the archive in blocks, and then commit the list of blocks."""
+        # The query is extended by hand, because httpx's `params` would replace it, signature and all.
+        block_list = ""
         for number, start in enumerate(range(0, len(archive), BLOCK_BYTES)):
-            block = base64.b64encode(f"block-{number:06}".encode()).decode()
-            url = f"{signed_url}&comp=block&blockid={quote(block, safe='')}"
-            self._put(url, archive[start : start + BLOCK_BYTES], {"Content-Type": "application/octet-stream"})
-            latest += f"<Latest>{block}</Latest>"
-        self._put(
+            block_id = base64.b64encode(f"block-{number:06}".encode()).decode()
+            self._put_blob(
+                f"{signed_url}&comp=block&blockid={quote(block_id, safe='')}",
+                archive[start : start + BLOCK_BYTES],
+                {"Content-Type": "application/octet-stream"},
+            )
+            block_list += f"<Latest>{block_id}</Latest>"
+        self._put_blob(
             f"{signed_url}&comp=blocklist",
-            f'<?xml version="1.0" encoding="UTF-8"?><BlockList>{latest}</BlockList>'.encode(),
+            f'<?xml version="1.0" encoding="UTF-8"?><BlockList>{block_list}</BlockList>'.encode(),
             {"Content-Type": "application/xml", "x-ms-blob-content-type": "application/zip"},
         )
 
     def finalize(self, size: int, digest: str) -> int:
+        """Make the artifact visible, and return its id."""
+        request = {"name": self._name, "size": str(size), "hash": digest}
         try:
-            reply = self._call("FinalizeArtifact", {"name": self._name, "size": str(size), "hash": digest})
+            reply = self._call_service("FinalizeArtifact", request)
         except (RequestRefused, ArtifactExists):
-            # A repeat is refused when the attempt whose reply was lost went through.
-            for found in self._existing() if self._attempts > 1 else []:
-                if found.get("digest") == digest:
-                    return int(_field(found, "database_id"))
+            # A retry is refused when the attempt whose response was lost went through.
+            if self._attempts_of_last_call > 1:
+                for artifact in self._list_same_name():
+                    if artifact.get("digest") == digest:
+                        return int(_get_field(artifact, "database_id"))
             raise
-        return int(self._granted(reply, "artifact_id"))
+        return int(self._require_field(reply, "artifact_id"))
 
-    def _existing(self) -> list[dict[str, Any]]:
-        listed = self._call("ListArtifacts", {"name_filter": self._name}).get("artifacts") or []
-        return [found for found in listed if found.get("name") == self._name]
+    def _delete_previous(self, replace: bool) -> bool:
+        """Delete the artifacts that hold the name and may be deleted. Return whether any was."""
+        owners = []
+        if self._attempts_of_last_call > 1:
+            # After a lost response, the name is held by this job's own first attempt.
+            owners.append(self._job_ids)
+        if replace:
+            for artifact in self._list_same_name():
+                owners.append({key: _get_field(artifact, key) for key in self._job_ids})
+        deleted = [self._delete(owner) for owner in owners]
+        return any(deleted)
+
+    def _list_same_name(self) -> list[dict[str, Any]]:
+        listed = self._call_service("ListArtifacts", {"name_filter": self._name}).get("artifacts") or []
+        return [artifact for artifact in listed if artifact.get("name") == self._name]
 
     def _delete(self, owner: Mapping[str, str]) -> bool:
         try:
-            return bool(self._call("DeleteArtifact", {**owner, "name": self._name}).get("ok"))
+            return bool(self._call_service("DeleteArtifact", {**owner, "name": self._name}).get("ok"))
         except RequestRefused:
             return False
 
-    def _granted(self, reply: Mapping[str, Any], key: str) -> str:
-        if not reply.get("ok") or not _field(reply, key):
-            raise GitHubError(f"Could not {self._doing}: the artifact service declined it.")
-        return _field(reply, key)
+    def _require_field(self, reply: Mapping[str, Any], key: str) -> str:
+        value = _get_field(reply, key)
+        if not reply.get("ok") or not value:
+            raise GitHubError(f"Could not {self._action}: the artifact service declined it.")
+        return value
 
-    def _call(self, method: str, request: Mapping[str, object]) -> dict[str, Any]:
-        self._attempts = 0
-        return with_retries(lambda: self._post(method, {**self._ids, **request}), self._sleep)
+    def _call_service(self, method: str, request: Mapping[str, object]) -> dict[str, Any]:
+        self._attempts_of_last_call = 0
+        return call_with_retries(lambda: self._post_once(method, {**self._job_ids, **request}), self._sleep)
 
-    def _post(self, method: str, request: Mapping[str, object]) -> dict[str, Any]:
-        self._attempts += 1
+    def _post_once(self, method: str, request: Mapping[str, object]) -> dict[str, Any]:
+        self._attempts_of_last_call += 1
         headers = {"Authorization": f"Bearer {self._token}"}
         try:
-            reply = self._client.post(f"{self._service}/{method}", json=request, headers=headers)
-            if reply.is_success:
-                return dict(reply.json())
+            response = self._client.post(f"{self._service_url}/{method}", json=request, headers=headers)
+            if response.is_success:
+                return dict(response.json())
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, TypeError) as error:
-            raise unreachable(self._doing, error) from None
-        if "insufficient usage" in reply.text:
+            raise build_no_answer_error(self._action, error) from None
+        if "insufficient usage" in response.text:
             raise QuotaExceeded(
-                f"Could not {self._doing}: the artifact storage quota is full.",
+                f"Could not {self._action}: the artifact storage quota is full.",
                 hint="Delete old artifacts or raise the quota. GitHub takes some hours to recount.",
             )
-        if reply.status_code == 409:
+        if response.status_code == 409:
             raise ArtifactExists(
                 f"This workflow run already has an artifact named {self._name}.",
                 hint="Give each matrix leg, and each use of the action, its own `name`.",
             )
-        raise failure(self._doing, reply.status_code, reply.headers, scrub(reply.text, self._token))
+        detail = redact_detail(response.text, self._token)
+        raise build_status_error(self._action, response.status_code, response.headers, detail)
 
-    def _put(self, url: str, content: bytes, headers: Mapping[str, str]) -> None:
+    def _put_blob(self, url: str, content: bytes, headers: Mapping[str, str]) -> None:
+        all_headers = {**headers, "x-ms-version": _BLOB_API_VERSION}
+
         def attempt() -> None:
             try:
-                reply = self._client.put(
-                    url, content=content, headers={**headers, "x-ms-version": "2026-04-06"}
-                )
+                response = self._client.put(url, content=content, headers=all_headers)
             except (httpx.HTTPError, httpx.InvalidURL) as error:
-                raise unreachable(self._doing, error) from None
-            if reply.status_code != 201:
+                raise build_no_answer_error(self._action, error) from None
+            if response.status_code != 201:
                 # The store's error text can quote the signature, so only its code is shown.
-                code = scrub(reply.headers.get("x-ms-error-code"), self._token)
-                raise failure(self._doing, reply.status_code, reply.headers, code)
+                code = redact_detail(response.headers.get("x-ms-error-code"), self._token)
+                raise build_status_error(self._action, response.status_code, response.headers, code)
 
-        with_retries(attempt, self._sleep)
-
-
-def _field(reply: Mapping[str, Any], key: str) -> str:
-    """Protobuf's JSON allows a field's name in snake_case or camelCase."""
-    first, *rest = key.split("_")
-    return str(reply.get(key) or reply.get(first + "".join(map(str.title, rest))) or "")
+        call_with_retries(attempt, self._sleep)
 
 
-def _backend_ids(token: str) -> dict[str, str]:
+def _get_field(reply: Mapping[str, Any], key: str) -> str:
+    """Return a field as text. Protobuf's JSON allows its name in snake_case or in camelCase."""
+    first_word, *other_words = key.split("_")
+    camel_case_key = first_word + "".join(map(str.title, other_words))
+    return str(reply.get(key) or reply.get(camel_case_key) or "")
+
+
+def _read_job_ids(token: str) -> dict[str, str]:
+    """Return the service's own ids for this run and job, which are in the scope of the runtime token."""
     try:
         claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
         scope = next(scope for scope in claims["scp"].split() if scope.startswith("Actions.Results:"))
-        _, run, job = scope.split(":")
+        _, run_id, job_id = scope.split(":")
     except (ValueError, LookupError, TypeError, AttributeError, StopIteration):
-        raise UploadUnsupported("ACTIONS_RUNTIME_TOKEN does not allow uploads.", hint=_BY_HAND) from None
-    return {"workflow_run_backend_id": run, "workflow_job_run_backend_id": job}
+        raise UploadUnsupported(
+            "ACTIONS_RUNTIME_TOKEN does not allow uploads.", hint=_UPLOAD_YOURSELF_HINT
+        ) from None
+    return {"workflow_run_backend_id": run_id, "workflow_job_run_backend_id": job_id}
 
 
-def _zip(members: Mapping[str, bytes]) -> bytes:
+def _build_zip(members: Mapping[str, bytes]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in members.items():
             entry = zipfile.ZipInfo(name)
-            entry.external_attr = 0o100644 << 16
+            entry.external_attr = 0o100644 << 16  # This marks a regular file that everyone may read.
             method = zipfile.ZIP_STORED if name.endswith(".zip") else zipfile.ZIP_DEFLATED
-            archive.writestr(entry, data, method, _LEVEL)
+            archive.writestr(entry, data, method, _COMPRESSION_LEVEL)
     return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""The runner's side: its log commands, and its files for outputs and the job summary."""
+"""Talks to the GitHub Actions runner: writes the step's log, annotations, outputs and job summary."""
 
 import re
 import secrets
@@ -19,7 +19,7 @@ _MAX_MESSAGE_BYTES = 4096
 
 @record
 class Annotation:
-    """`file` is relative to the repository's root."""
+    """A message that GitHub shows on the run, and beside a line if `file` (from the root) is given."""
 
     level: AnnotationLevel
     message: str
@@ -29,73 +29,77 @@ class Annotation:
 
 
 class WorkflowCommands:
-    """Writes to the step's log and files. A file that is None is skipped."""
+    """Writes workflow commands to the step's log, and appends to the runner's files where they are given."""
 
     def __init__(self, stream: TextIO, *, output: Path | None = None, summary: Path | None = None) -> None:
         self._stream = stream
-        self._output = output
-        self._summary = summary
-        self._annotations: Counter[AnnotationLevel] = Counter()
+        self._output_file = output
+        self._summary_file = summary
+        self._annotation_counts: Counter[AnnotationLevel] = Counter()
 
     def set_output(self, name: str, value: str) -> None:
+        """Set a step output. The delimiter is random, so that no value can end itself and set another."""
         delimiter = f"agentgate_{secrets.token_hex(16)}"
-        _append(self._output, f"{name}<<{delimiter}\n{value}\n{delimiter}\n")
+        _append_to_file(self._output_file, f"{name}<<{delimiter}\n{value}\n{delimiter}\n")
 
     def add_summary(self, markdown: str) -> None:
         """Append as much as fits, because the runner discards an oversized summary whole."""
-        used = self._summary.stat().st_size if self._summary and self._summary.exists() else 0
-        if text := truncate_utf8(markdown, MAX_SUMMARY_BYTES - used - 1):
-            _append(self._summary, f"{text}\n")
+        used_bytes = 0
+        if self._summary_file and self._summary_file.exists():
+            used_bytes = self._summary_file.stat().st_size
+        if text := truncate_utf8(markdown, MAX_SUMMARY_BYTES - used_bytes - 1):
+            _append_to_file(self._summary_file, f"{text}\n")
 
     def annotate(self, annotation: Annotation) -> None:
-        """The runner keeps ten of each level; later ones go to the log as plain text."""
-        self._annotations[annotation.level] += 1
-        if self._annotations[annotation.level] > MAX_ANNOTATIONS_PER_LEVEL:
+        """Add an annotation. The runner keeps ten of each level, so later ones are logged as plain text."""
+        self._annotation_counts[annotation.level] += 1
+        if self._annotation_counts[annotation.level] > MAX_ANNOTATIONS_PER_LEVEL:
             parts = (annotation.level, annotation.file, annotation.line, annotation.title, annotation.message)
             self.log(": ".join(str(part) for part in parts if part))
             return
         properties = {"file": annotation.file, "line": annotation.line, "title": annotation.title}
-        listed = ",".join(f"{key}={_escape_property(str(v))}" for key, v in properties.items() if v)
-        head = f"{annotation.level} {listed}".rstrip()
-        self._write(f"::{head}::{_escape(truncate_utf8(annotation.message, _MAX_MESSAGE_BYTES))}")
+        pairs = [f"{key}={_escape_property(str(value))}" for key, value in properties.items() if value]
+        command = f"{annotation.level} {','.join(pairs)}".rstrip()
+        message = truncate_utf8(annotation.message, _MAX_MESSAGE_BYTES)
+        self._write_line(f"::{command}::{_escape_data(message)}")
 
     def warning(self, message: str, *, title: str | None = None) -> None:
         self.annotate(Annotation("warning", message, title=title))
 
     def log(self, text: str) -> None:
-        """Print a line or two that may quote untrusted text."""
-        self._write(escape_workflow_commands(text))
+        """Log a line or two that may quote untrusted text."""
+        self._write_line(escape_workflow_commands(text))
 
     def log_untrusted(self, text: str, *, group: str | None = None) -> None:
-        """Print a block of untrusted text with commands turned off, folded under `group` if given."""
+        """Log a block of untrusted text with commands turned off, folded under `group` if that is given."""
         token = secrets.token_hex(16)
         lines = [f"::stop-commands::{token}", escape_workflow_commands(text), f"::{token}::"]
         if group:
-            lines = [f"::group::{_escape(group)}", *lines, "::endgroup::"]
-        self._write("\n".join(lines))
+            lines = [f"::group::{_escape_data(group)}", *lines, "::endgroup::"]
+        self._write_line("\n".join(lines))
 
-    def _write(self, text: str) -> None:
+    def _write_line(self, text: str) -> None:
         self._stream.write(text.encode(errors="replace").decode() + "\n")
         self._stream.flush()
 
 
 def escape_workflow_commands(text: str) -> str:
-    """`text` with everything that the runner would take for a command broken up."""
-    # A lone CR ends a line for the runner, and the old `##[` form counts anywhere in one.
+    """Return `text` with a space put into everything that the runner would take for a command."""
+    # A lone CR ends a line for the runner, and the old `##[` form counts anywhere in a line.
     text = re.sub(r"\r\n?", "\n", text).removesuffix("\n").replace("##[", "## [")
     # The runner's string comparison can ignore invisible characters, so they do not protect a line.
     return re.sub(r"(?m)^([^!-~\n]*):(?=[^ -~\n]*:)", r"\1: ", text)
 
 
-def _escape(text: str) -> str:
+def _escape_data(text: str) -> str:
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
 
 
 def _escape_property(text: str) -> str:
-    return _escape(text).replace(":", "%3A").replace(",", "%2C")
+    return _escape_data(text).replace(":", "%3A").replace(",", "%2C")
 
 
-def _append(path: Path | None, text: str) -> None:
+def _append_to_file(path: Path | None, text: str) -> None:
     if path is None:
         return
     try:

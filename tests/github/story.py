@@ -20,7 +20,7 @@ def store(hub, sha, data=b"{}", *, expired=False, **run):
 
 def find(api, anchor, **changes):
     query = {"name": NAME, "member": "run.json", "base_branch": "main", "default_branch": "main"}
-    query |= {"repository_id": 9001, "workflow_path": WORKFLOW, "anchor": anchor}
+    query |= {"repository_id": 9001, "workflow_path": WORKFLOW, "base_commit": anchor}
     return find_baseline_artifact(api, BaselineQuery(**query | changes))
 
 

@@ -5,7 +5,7 @@ import pytest
 from agentgate.github.api import GitHubApi
 from agentgate.github.errors import GitHubError, GitHubRateLimited, GitHubUnavailable
 from agentgate.github.repository import get_default_branch, get_pull_request_head, get_test_merge_base
-from agentgate.net.httpx_clients import sync_client
+from agentgate.net.httpx_clients import build_sync_client
 
 
 def test_the_anchor_is_the_first_parent_even_when_the_base_sha_lags(hub, api, pull):
@@ -58,6 +58,6 @@ def test_a_bad_token_is_an_error_that_does_not_show_it(hub, token):
 def test_proxy_variables_are_honoured(hub, monkeypatch):
     monkeypatch.setenv("http_proxy", hub.state.blob_url)
     monkeypatch.setenv("no_proxy", "")
-    with sync_client() as client:
+    with build_sync_client({}) as client:
         client.get(hub.state.api_url)
     assert [request.service for request in hub.requests] == ["blob"]

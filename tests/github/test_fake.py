@@ -13,8 +13,7 @@ from openapi_schema_validator import OAS30Validator
 
 from agentgate.github import pulls, runs
 from agentgate.github.approvals import ApprovalQuery, find_approval
-from agentgate.github.comment import build_comment_marker, upsert_comment
-from agentgate.github.issue import upsert_issue
+from agentgate.github.comment import build_comment_marker, upsert_comment, upsert_issue
 from agentgate.github.repository import get_default_branch, get_merge_base, get_test_merge_base
 from agentgate.github.status import find_run_behind_status, post_check_run, post_status
 from agentgate.github.upload import upload_artifact

@@ -48,7 +48,7 @@ def fetch(
             hint = "GitHub serves artifacts only with a token. With its CLI: GH_TOKEN=$(gh auth token)"
             raise UsageError("`GH_TOKEN` is not set", hint=hint)
         from agentgate.github.api import GitHubApi
-        from agentgate.github.fetching import fetch_run_artifact
+        from agentgate.github.runs import fetch_run_artifact
 
         with GitHubApi(repository, token, api_url=api_url) as api:
             found = fetch_run_artifact(
