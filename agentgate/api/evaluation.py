@@ -99,9 +99,7 @@ async def evaluate(request: RunRequest, plan: EvaluationPlan | None = None) -> E
     """
     plan = plan or EvaluationPlan()
     if plan.merged:
-        shards = plan.merged
-        request = replace(request, selection=shards.run.selection, fixed_runs=shards.run.fixed_runs)
-        plan = replace(plan, accept=tuple(dict.fromkeys([*plan.accept, *shards.accept])))
+        plan = replace(plan, accept=tuple(dict.fromkeys([*plan.accept, *plan.merged.accept])))
     with redact_logs(request.redactor):
         async with AsyncExitStack() as exits:
             return await _Evaluator(request, plan, Session(request, exits)).evaluate()

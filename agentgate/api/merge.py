@@ -98,7 +98,8 @@ def prepare_merge(
 
         project = context.load_project(config_path, _load_options_of_shards(merged.run))
         check_output_paths(outputs, list_project_files(project))
-        request = build_request(context, project, concurrency)
+        request = build_request(context, project, concurrency, merged.run.selection)
+        request = replace(request, fixed_runs=merged.run.fixed_runs)
         if not merged.for_baseline:
             request = with_base(request, base, None, setup)
         plan = EvaluationPlan(

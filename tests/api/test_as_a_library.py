@@ -120,7 +120,7 @@ def test_ctrl_c_in_a_script_stops_the_agent_and_raises(project):
 
 
 def test_nothing_is_printed_and_nothing_in_the_process_changes(project, serve):
-    server = serve(lambda request: {"output": request["input"]})
+    server = serve(lambda request: {"output": request.input})
     project.agent("return text")
     project.write("cases.csv", "id,input,expected\na,one,one\n")
     suites = [
