@@ -11,6 +11,9 @@ def main() -> None:
             signal.signal(number, lambda *_: os._exit(4))
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115, PTH123 - it was closed
     from agentgate.cli.main import main as commands
+    from agentgate.open_files import raise_open_file_limit
+
+    raise_open_file_limit()
 
     try:
         commands()

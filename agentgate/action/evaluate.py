@@ -16,7 +16,8 @@ from agentgate.action.ledger import Ledger, is_logged, left_behind
 from agentgate.action.log import Log
 from agentgate.action.mode import Mode, Target
 from agentgate.action.shelf import Shelf, Stored, is_cancelled, shard_kind
-from agentgate.agents.base import ProcessContext
+from agentgate.agents.http import validate_url
+from agentgate.agents.process import ProcessContext
 from agentgate.api import evaluation
 from agentgate.api.base_policy import drops_a_hard_contract, load_with_placeholder_secrets
 from agentgate.api.legacy import judge, measure, require_keys, run_shard, under_the_base
@@ -33,7 +34,6 @@ from agentgate.github.baseline import parse_workflow_path
 from agentgate.github.errors import BadArtifact, GitHubError, RequestRefused, SearchExhausted
 from agentgate.phrase import Phrase, pluralize, say
 from agentgate.record import record
-from agentgate.records.agents import web_address
 from agentgate.records.run import ApprovalRecord, BasePolicy, CaseSelection, Run, SourceRevision
 from agentgate.records.verdict import Cause, Decision
 from agentgate.runner.git import current_source, files_outside_git
@@ -301,7 +301,7 @@ class Evaluation:
         inputs = self.inputs
         if inputs.base_url:
             try:
-                return BaseSource(commit=commit, url=web_address(inputs.base_url))
+                return BaseSource(commit=commit, url=validate_url(inputs.base_url))
             except ValueError as error:
                 raise UsageError(f"the input `base-url`: {error}") from None
         if not inputs.run_base or not commit:

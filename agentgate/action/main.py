@@ -32,6 +32,7 @@ from agentgate.github.api import GitHubApi
 from agentgate.github.baseline import parse_workflow_path
 from agentgate.github.repository import get_default_branch
 from agentgate.github.workflow import Annotation, WorkflowCommands
+from agentgate.open_files import raise_open_file_limit
 from agentgate.records.verdict import Decision, Verdict
 from agentgate.redact import Redactor, find_secrets
 from agentgate.report.figures import count_agent_calls
@@ -46,6 +47,7 @@ def main() -> int:
     # As in the CLI: a run makes many long-lived objects and few cycles.
     gc.set_threshold(50_000, 20, 100)
     atexit.register(gc.freeze)
+    raise_open_file_limit()
     signing = signing_in(environment)
     hide(signing)
     files = (environment.get(name) for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"))

@@ -1,9 +1,12 @@
-"""What every kind of agent offers, and the ways in which a call can go wrong."""
+"""The interface of a running agent: the request it gets, the response it gives, and the errors it raises.
 
-from collections.abc import Mapping, Sequence
+The errors matter to the verdict. A `Crash` is the agent's own fault and counts as a failed trial. Every
+other `AgentError` says nothing about the agent, so it never becomes a score.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field
-from pathlib import Path
-from typing import Protocol
 
 from agentgate.canonical import Json
 from agentgate.net.errors import ErrorKind
@@ -14,72 +17,80 @@ from agentgate.records.reply import Reply, Usage
 
 @record
 class AgentResponse:
+    """What the agent replied in one turn, and the time, tokens and money that it used."""
+
     reply: Reply
     usage: Usage
 
 
 @record
 class AgentRequest:
-    """One turn of a case, with the agent's own answers to the turns before it."""
+    """One turn of a case, for the agent to answer."""
 
     case: Case
     conversation_id: str
     """The same in all turns of one trial, for agents that keep their own memory."""
     previous: Sequence[AgentResponse] = ()
+    """The agent's own responses to the earlier turns of this trial."""
     headers: Mapping[str, str] = field(default_factory=dict)
-    """For an `http` agent, beside its own."""
+    """Headers that an `http` agent is sent in addition to its configured ones."""
 
     @property
     def input(self) -> Json:
+        """The user's message in this turn."""
         return self.case.turns[len(self.previous)]
 
     @property
     def in_conversation(self) -> bool:
+        """Whether the case has several turns, or messages that come before its input."""
         return len(self.case.turns) > 1 or bool(self.case.history)
 
     def history(self) -> list[dict[str, Json]]:
-        return self.case.messages([answer.reply.output for answer in self.previous])
+        """Return the messages that come before this turn's input, each with a `role` and a `content`."""
+        return self.case.messages([response.reply.output for response in self.previous])
 
 
-@record
-class ProcessContext:
-    """Where an agent's processes run."""
+class Agent(ABC):
+    """An agent that can be called. Several trials call one instance at the same time."""
 
-    folder: Path
-    environment: Mapping[str, str]
-    in_container: bool = False
-
-
-class Agent(Protocol):
-    async def start(self) -> None:
+    async def start(self) -> None:  # noqa: B027 - an agent with nothing to start need not override it
         """Get ready for calls. Raises `Outage` when the agent cannot be started."""
 
-    async def call(self, ask: AgentRequest) -> AgentResponse:
-        """Raises `NoAnswer`."""
+    @abstractmethod
+    async def call(self, request: AgentRequest) -> AgentResponse:
+        """Answer one turn. Raises `AgentError`."""
 
-    async def close(self) -> None:
-        """Leave no process behind. Safe after a failed or cancelled `start`."""
+    async def close(self) -> None:  # noqa: B027 - an agent with nothing to close need not override it
+        """End every process and connection. This must be safe after a failed or cancelled `start`."""
+
+    def list_notes(self, cases: Iterable[Case]) -> list[str]:
+        """Return what the report should mention about this agent, given all of the project's cases."""
+        return []
 
 
 class AgentError(Exception):
+    """A call to the agent gave no response that could be graded."""
+
     agent_called = True
-    """Whether the agent was called for it."""
+    """Whether the agent was really called, so that the call is counted."""
 
     def __init__(
-        self, message: str, *, stderr: str = "", seen: AgentResponse | None = None, hint: str = ""
+        self, message: str, *, stderr: str = "", partial: AgentResponse | None = None, hint: str = ""
     ) -> None:
         super().__init__(message)
         self.stderr = stderr
-        self.partial = seen
-        """Tool calls and costs that the agent reported all the same."""
+        self.partial = partial
+        """The tool calls and costs that are known in spite of the error."""
         self.hint = hint
 
 
 class Crash(AgentError):
-    """The agent's own fault, and so evidence about it."""
+    """The agent failed through its own fault, so the trial counts against it."""
 
 
 class AgentTimeout(Crash):
+    """The agent did not respond within its time limit."""
+
     def __init__(self, seconds: float) -> None:
         super().__init__(f"no answer within {seconds:g} s")
 
@@ -87,45 +98,48 @@ class AgentTimeout(Crash):
 class ConversationInterrupted(AgentError):
     """The run was stopped between two turns of a conversation."""
 
-    called = False
+    agent_called = False
 
 
 class NotRecorded(AgentError):
-    """There is no recording of the case."""
+    """There is no recording of the case, or none can be made."""
 
 
 class ReplayMismatch(AgentError):
-    """A replayed agent left its recording, which is never a pass and by itself no failure."""
+    """A replayed agent departed from its recording. That is never a pass, and by itself not a failure."""
 
     def __init__(
         self,
         message: str,
         *,
         stderr: str = "",
-        seen: AgentResponse | None = None,
-        would_be: AgentResponse | None = None,
-        only_tools: bool = False,
+        partial: AgentResponse | None = None,
+        provisional: AgentResponse | None = None,
+        output_unknown: bool = False,
     ) -> None:
-        super().__init__(message, stderr=stderr, seen=seen)
-        self.provisional = would_be
-        """An answer whose broken checks are the agent's doing all the same."""
-        self.output_unknown = only_tools
-        """Its output is unknown."""
+        super().__init__(message, stderr=stderr, partial=partial)
+        self.provisional = provisional
+        """A response whose failed checks count against the agent in spite of the mismatch."""
+        self.output_unknown = output_unknown
+        """Whether only the tool calls of `provisional` can be checked."""
 
 
 class Outage(AgentError):
-    """Something between us and the agent's answer failed. It says nothing about the agent."""
+    """Something between agentgate and the agent's response failed, such as the network or a provider.
+
+    The runner retries the call, unless `kind` is `ErrorKind.REFUSED`.
+    """
 
     def __init__(
         self,
-        trouble: ErrorKind,
+        kind: ErrorKind,
         message: str,
         *,
         retry_after: float | None = None,
         stderr: str = "",
-        seen: AgentResponse | None = None,
+        partial: AgentResponse | None = None,
         hint: str = "",
     ) -> None:
-        super().__init__(message, stderr=stderr, seen=seen, hint=hint)
-        self.trouble = trouble
+        super().__init__(message, stderr=stderr, partial=partial, hint=hint)
+        self.kind = kind
         self.retry_after = retry_after

@@ -1,49 +1,69 @@
-"""An agent that is a program: the input on stdin, the answer on stdout."""
+"""The `command` agent type: a program that is run once a turn, reads stdin and answers on stdout."""
 
 import asyncio
 import re
 import time
+from typing import Annotated, Literal
 
 from agentgate import canonical
 from agentgate.agents import outages
-from agentgate.agents.base import (
-    AgentError,
-    AgentRequest,
-    AgentResponse,
-    AgentTimeout,
-    Crash,
-    Outage,
-    ProcessContext,
+from agentgate.agents.base import Agent, AgentError, AgentRequest, AgentResponse, AgentTimeout, Crash, Outage
+from agentgate.agents.envelope import (
+    OversizedReply,
+    decode_reply,
+    is_envelope,
+    parse_partial_response,
+    parse_response,
 )
-from agentgate.agents.envelope import OVERSIZED, is_envelope, parse_partial_response, parse_response, text_of
-from agentgate.agents.process import ChildProcess
-from agentgate.agents.reply_paths import extract_envelope
+from agentgate.agents.process import ChildProcess, ProcessContext
+from agentgate.agents.reply_paths import ReplyPaths, extract_envelope
+from agentgate.agents.settings import AgentContext, ProcessSettings
 from agentgate.net.errors import ErrorKind
-from agentgate.records.agents import CommandAgent, ReplyPaths
+from agentgate.records.spec import Command, Name, doc, spec
 
-# What a shell exits with when it cannot find or run the program.
-_NOT_STARTED = (126, 127)
-# Linux allows 128 KiB, the name included.
-_LONGEST_VARIABLE = 127 * 1024
-_OPENS_AN_ENVELOPE = re.compile(r'\s*\{\s*"(?:output|tool_calls)"\s*:')
+# A shell exits with one of these when it cannot find or run the program.
+_NOT_STARTED_EXIT_CODES = (126, 127)
+# Linux allows an environment variable 128 KiB, including its name.
+_MAX_VARIABLE_BYTES = 127 * 1024
+_ENVELOPE_START = re.compile(r'\s*\{\s*"(?:output|tool_calls)"\s*:')
 
 
-class Command:
-    def __init__(self, settings: CommandAgent, where: ProcessContext) -> None:
+@spec
+class CommandSettings(ProcessSettings):
+    """A program that is run once for each turn."""
+
+    type: Literal["command"]
+    command: Annotated[Command, doc("Run once a turn, with the input on stdin and the answer on stdout.")]
+    history_env: Annotated[Name, doc("The variable that holds a conversation so far, as JSON.")] = (
+        "AGENTGATE_HISTORY"
+    )
+    reply: ReplyPaths | None = None
+
+    def build(self, context: AgentContext) -> Agent:
+        return CommandAgent(self, context.processes)
+
+
+class CommandAgent(Agent):
+    """Starts a new process for each call, and ends it before the call returns."""
+
+    def __init__(self, settings: CommandSettings, processes: ProcessContext) -> None:
         self._settings = settings
-        self._where = where
+        self._processes = processes
 
     async def start(self) -> None:
-        """Each call starts its own process."""
+        # Otherwise the watchdog would be started again for every call, and add to its latency.
+        self._processes.watchdog.keep_running_for(self)
 
     async def close(self) -> None:
-        """Each call ends its own process."""
+        self._processes.watchdog.release(self)
 
-    async def call(self, ask: AgentRequest) -> AgentResponse:
-        settings, began = self._settings, time.perf_counter()
-        stdin, timeout = canonical.as_text(ask.input).encode(), ask.case.timeout or settings.timeout
-        environment = settings.env | _history(settings.history_env, ask)
-        child = await ChildProcess.spawn(settings.command, self._where, environment, stdin=stdin)
+    async def call(self, request: AgentRequest) -> AgentResponse:
+        settings = self._settings
+        started = time.perf_counter()
+        timeout = request.case.timeout or settings.timeout
+        stdin = canonical.as_text(request.input).encode()
+        variables = settings.env | _make_history_variables(settings.history_env, request)
+        child = await ChildProcess.spawn(settings.command, self._processes, variables, stdin=stdin)
         timed_out = False
         try:
             async with asyncio.timeout(timeout):
@@ -51,53 +71,62 @@ class Command:
         except TimeoutError:
             timed_out = True
         finally:
-            latency_ms = (time.perf_counter() - began) * 1000
+            latency_ms = (time.perf_counter() - started) * 1000
             await child.terminate()
+
+        stdout = bytes(child.stdout)
         try:
             if child.oversized:
-                raise Crash(OVERSIZED)
+                raise OversizedReply
             if timed_out:
                 raise AgentTimeout(timeout)
             if child.exit_code:
-                raise _failure(child)
-            return _answer(text_of(bytes(child.stdout)).rstrip("\r\n"), settings.reply, latency_ms)
-        except AgentError as failure:
-            failure.stderr, failure.partial = child.log, parse_partial_response(bytes(child.stdout))
+                raise _classify_exit(child)
+            return _parse_stdout(decode_reply(stdout).rstrip("\r\n"), settings.reply, latency_ms)
+        except AgentError as error:
+            error.stderr = child.log
+            error.partial = parse_partial_response(stdout)
             raise
 
 
-def _history(variable: str, ask: AgentRequest) -> dict[str, str]:
-    if not ask.in_conversation:
+def _make_history_variables(name: str, request: AgentRequest) -> dict[str, str]:
+    """Return the environment variables that hold the conversation so far, if there is one."""
+    if not request.in_conversation:
         return {}
-    history = canonical.to_json(ask.history())
-    if len(history.encode()) > _LONGEST_VARIABLE:
+    history = canonical.to_json(request.history())
+    if len(history.encode()) > _MAX_VARIABLE_BYTES:
         hint = "Use an `http`, `python` or `node` agent for conversations this long."
         raise Outage(ErrorKind.REFUSED, "the history is too long for an environment variable", hint=hint)
-    return {variable: history, "AGENTGATE_CONVERSATION": ask.conversation_id}
+    return {name: history, "AGENTGATE_CONVERSATION": request.conversation_id}
 
 
-def _failure(child: ChildProcess) -> AgentError:
+def _classify_exit(child: ChildProcess) -> AgentError:
+    """Return the outage or the crash that a failed process stands for."""
+    if child.exit_code == outages.EXIT_PROVIDER_DOWN:
+        return outages.make_provider_down_outage("the command")
     message = f"the command {child.exit_description}"
-    if child.exit_code == outages.EXIT_TRY_AGAIN:
-        return Outage(ErrorKind.UNAVAILABLE, outages.TRY_AGAIN.format("the command"))
-    if child.exit_code in _NOT_STARTED:
-        return Outage(
-            ErrorKind.REFUSED, f"{message}: the shell could not run it", hint="Check `agent.command`."
-        )
-    if found := outages.trouble_of_exceptions(outages.raised_in(child.log)):
-        return Outage(found[0], f"the agent's provider failed with {found[1].name}")
+    if child.exit_code in _NOT_STARTED_EXIT_CODES:
+        hint = "Check `agent.command`."
+        return Outage(ErrorKind.REFUSED, f"{message}: the shell could not run it", hint=hint)
+    if failure := outages.find_provider_failure(outages.parse_sdk_exceptions(child.log)):
+        kind, exception = failure
+        return Outage(kind, f"the agent's provider failed with {exception.name}")
     return Crash(message)
 
 
-def _answer(stdout: str, paths: ReplyPaths | None, latency_ms: float) -> AgentResponse:
-    if stdout.lstrip().startswith("{"):
-        try:
-            value = canonical.parse(stdout)
-        except ValueError as error:
-            # Taken for text, half an envelope would satisfy every `not_contains`.
-            if _OPENS_AN_ENVELOPE.match(stdout):
-                raise Crash(f"the reply is not JSON: {error}") from None
-        else:
-            if is_envelope(value := extract_envelope(value, paths) if paths else value):
-                return parse_response(value, latency_ms)
+def _parse_stdout(stdout: str, paths: ReplyPaths | None, latency_ms: float) -> AgentResponse:
+    """Read stdout as an envelope if it is one, and otherwise as plain text."""
+    if not stdout.lstrip().startswith("{"):
+        return parse_response(stdout, latency_ms)
+    try:
+        value = canonical.parse(stdout)
+    except ValueError as error:
+        # If half an envelope were taken for text, it would satisfy every `not_contains` check.
+        if _ENVELOPE_START.match(stdout):
+            raise Crash(f"the reply is not JSON: {error}") from None
+        return parse_response(stdout, latency_ms)
+    if paths:
+        value = extract_envelope(value, paths)
+    if is_envelope(value):
+        return parse_response(value, latency_ms)
     return parse_response(stdout, latency_ms)

@@ -1,4 +1,4 @@
-"""An agent that asks several models the same thing, and answers with how far they agree."""
+"""The `consensus` agent type: it asks several models the same question, and reports how far they agree."""
 
 import asyncio
 import itertools
@@ -6,9 +6,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from time import perf_counter
+from typing import Annotated, ClassVar, Literal
 
-from agentgate.agents.base import AgentRequest, AgentResponse, Outage
-from agentgate.agents.prompt import Prompter
+from pydantic import Field
+
+from agentgate.agents.base import Agent, AgentRequest, AgentResponse, Outage
+from agentgate.agents.prompt import BareModelSettings, PromptBuilder
+from agentgate.agents.settings import AgentContext
 from agentgate.canonical import Json
 from agentgate.errors import Place
 from agentgate.files.folder import Folder
@@ -17,111 +21,153 @@ from agentgate.llm.similarity import EmbeddingSimilarity
 from agentgate.llm.types import FinishReason, Prompt, ProviderError
 from agentgate.net.errors import ErrorKind
 from agentgate.numerals import meets_threshold
-from agentgate.records.agents import ConsensusAgent
+from agentgate.records.llm_settings import ModelNames
 from agentgate.records.reply import Reply, TokenCounts, Usage, with_token_counts
+from agentgate.records.spec import Proportion, doc, spec
 from agentgate.similarity import word_overlap
 
-Matrix = Sequence[Sequence[float]]
+SimilarityMatrix = Sequence[Sequence[float]]
 
-_NO_REPLY = {
+_WHY_NO_REPLY = {
     FinishReason.LENGTH: "its reply was cut off",
     FinishReason.REFUSED: "it refused",
     FinishReason.STOP: "it said nothing",
 }
 
 
-class Consensus:
+@spec
+class ConsensusSettings(BareModelSettings):
+    """Several models that are asked the same question, and must agree."""
+
+    type: Literal["consensus"]
+    models: Annotated[ModelNames, Field(min_length=2), doc("Each is asked, and their replies are compared.")]
+    threshold: Annotated[Proportion, doc("The agreement that a case needs.")] = 0.8
+
+    supports_conversations: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if len(set(self.models)) < len(self.models):
+            raise ValueError("a model is named twice, and would agree with itself")
+
+    def build(self, context: AgentContext) -> Agent:
+        return ConsensusAgent(
+            self, context.embedding_model, context.folder, context.config_place, context.models
+        )
+
+    def list_called_models(self) -> list[str]:
+        return list(self.models)
+
+    def list_implied_checks(self) -> list[Json]:
+        return [make_agreement_check(self.threshold)]
+
+
+def make_agreement_check(threshold: float) -> Json:
+    """Return the check, written as in a config, that the models' agreement reaches `threshold`."""
+    return {"field": "output.agreement", "number": {"min": threshold}, "tolerance": 1e-9}
+
+
+class ConsensusAgent(Agent):
+    """Its output is an object with the agreement, the winning reply, the dissenters and every reply.
+
+    Replies are compared by their embeddings, or by their words when there is no `embedding_model`.
+    """
+
     def __init__(
         self,
-        settings: ConsensusAgent,
-        embeddings: str | None,
+        settings: ConsensusSettings,
+        embedding_model: str | None,
         folder: Folder,
-        config: Place,
+        config_place: Place,
         models: ModelClient,
     ) -> None:
         for model in settings.models:
             models.require(model)
-        if embeddings:
-            models.require(embeddings, embeddings=True)
+        if embedding_model:
+            models.require(embedding_model, embeddings=True)
         self._settings = settings
-        self._embeddings = embeddings
+        self._embedding_model = embedding_model
         self._models = models
-        self._likeness = EmbeddingSimilarity(models)
-        self._prompter = Prompter(settings, folder, config)
+        self._similarity = EmbeddingSimilarity(models)
+        self._prompt_builder = PromptBuilder(settings, folder, config_place)
 
-    async def start(self) -> None:
-        """Connections are made as they are needed."""
-
-    async def close(self) -> None:
-        """The connections belong to the whole run."""
-
-    async def call(self, ask: AgentRequest) -> AgentResponse:
-        began, prompt = perf_counter(), self._prompter.prompt(ask, [])
-        spent: list[TokenCounts | None] = []
+    async def call(self, request: AgentRequest) -> AgentResponse:
+        started = perf_counter()
+        prompt = self._prompt_builder.build(request, [])
+        tokens: list[TokenCounts | None] = []
         errors: dict[str, str] = {}
-        names = sorted(self._settings.models)
-        texts = await asyncio.gather(*(self._reply(model, prompt, spent, errors) for model in names))
-        replies = {model: text for model, text in zip(names, texts, strict=True) if model not in errors}
+        models = sorted(self._settings.models)
+        texts = await asyncio.gather(*(self._ask_model(model, prompt, tokens, errors) for model in models))
+        replies = {model: text for model, text in zip(models, texts, strict=True) if model not in errors}
+        similarity = await self._compare_replies(list(replies.values()), tokens)
         output = {
-            **agreement_of(
-                replies, await self._matrix(list(replies.values()), spent), self._settings.threshold
-            ),
+            **compute_agreement(replies, similarity, self._settings.threshold),
             "degraded": bool(errors),
             "errors": dict(sorted(errors.items())),
-            "similarity": self._embeddings or "words",
+            "similarity": self._embedding_model or "words",
             "replies": replies,
         }
-        answer = AgentResponse(
-            Reply(output, ()), with_token_counts(spent, Usage((perf_counter() - began) * 1000))
-        )
+        usage = with_token_counts(tokens, Usage((perf_counter() - started) * 1000))
+        response = AgentResponse(Reply(output, ()), usage)
         if errors:
             # The missing model may be the one that disagrees, so the agreement is shown but not scored.
-            lost = "; ".join(f"`{model}`: {error}" for model, error in sorted(errors.items()))
-            raise Outage(ErrorKind.REFUSED, f"the consensus is degraded: {lost}", seen=answer)
-        return answer
+            missing = "; ".join(f"`{model}`: {error}" for model, error in sorted(errors.items()))
+            raise Outage(ErrorKind.REFUSED, f"the consensus is degraded: {missing}", partial=response)
+        return response
 
-    async def _reply(
-        self, model: str, prompt: Prompt, spent: list[TokenCounts | None], errors: dict[str, str]
+    async def _ask_model(
+        self, model: str, prompt: Prompt, tokens: list[TokenCounts | None], errors: dict[str, str]
     ) -> str:
+        """Return the model's text. Its usage is added to `tokens`, and any failure to `errors`."""
         try:
-            done = await self._models.complete(model, prompt)
+            completion = await self._models.complete(model, prompt)
         except ProviderError as error:
             errors[model] = str(error)
             return ""
-        spent.append(done.tokens)
-        if done.finish is not FinishReason.STOP or not done.text.strip():
-            errors[model] = _NO_REPLY.get(done.finish, "it gave no whole reply")
-        return done.text
+        tokens.append(completion.tokens)
+        if completion.finish is not FinishReason.STOP or not completion.text.strip():
+            errors[model] = _WHY_NO_REPLY.get(completion.finish, "it gave no whole reply")
+        return completion.text
 
-    async def _matrix(self, texts: list[str], spent: list[TokenCounts | None]) -> Matrix:
-        if not self._embeddings:
+    async def _compare_replies(self, texts: list[str], tokens: list[TokenCounts | None]) -> SimilarityMatrix:
+        if not self._embedding_model:
             return [[word_overlap(left, right) for right in texts] for left in texts]
         try:
-            return await self._likeness.compute_matrix(self._embeddings, texts, spent)
+            return await self._similarity.compute_matrix(self._embedding_model, texts, tokens)
         except ProviderError as error:
-            raise Outage(
-                ErrorKind.REFUSED, f"`{self._embeddings}` did not answer: {error}", hint=error.hint
-            ) from None
+            message = f"`{self._embedding_model}` did not answer: {error}"
+            raise Outage(ErrorKind.REFUSED, message, hint=error.hint) from None
 
 
-def agreement_of(replies: Mapping[str, str], likeness: Matrix, threshold: float) -> dict[str, Json]:
-    """The mean likeness of all pairs, the reply that wins, and who dissents. A tie has no winner."""
-    models, texts = list(replies), [" ".join(text.casefold().split()) for text in replies.values()]
-    everyone = range(len(models))
+def compute_agreement(
+    replies: Mapping[str, str], similarity: SimilarityMatrix, threshold: float
+) -> dict[str, Json]:
+    """Return the mean similarity of all pairs of replies, the winning reply, and the models that dissent."""
+    models = list(replies)
     if len(models) < 2:
         return {"agreement": None, "winner": None, "dissenters": []}
-    agreement = fmean(likeness[one][other] for one, other in itertools.combinations(everyone, 2))
-    text, votes = Counter(texts).most_common(1)[0]
-    if 2 * votes <= len(texts):
-        closeness = [sum(likeness[one]) - likeness[one][one] for one in everyone]
-        leaders = {texts[one] for one in everyone if meets_threshold(closeness[one], max(closeness))}
-        if len(leaders) > 1:
-            return {"agreement": agreement, "winner": None, "dissenters": []}
-        [text] = leaders
-    winner = texts.index(text)
-    apart = [
-        models[one]
-        for one in everyone
-        if texts[one] != text and not meets_threshold(likeness[winner][one], threshold)
+    pairs = itertools.combinations(range(len(models)), 2)
+    agreement = fmean(similarity[first][second] for first, second in pairs)
+    texts = [" ".join(text.casefold().split()) for text in replies.values()]
+    winner = _find_winner(texts, similarity)
+    if winner is None:
+        return {"agreement": agreement, "winner": None, "dissenters": []}
+    dissenters = [
+        model
+        for index, model in enumerate(models)
+        if texts[index] != texts[winner] and not meets_threshold(similarity[winner][index], threshold)
     ]
-    return {"agreement": agreement, "winner": replies[models[winner]], "dissenters": apart}
+    return {"agreement": agreement, "winner": replies[models[winner]], "dissenters": dissenters}
+
+
+def _find_winner(texts: list[str], similarity: SimilarityMatrix) -> int | None:
+    """Return the index of the majority's text, or else of the text most like the others. None is a tie."""
+    most_common, votes = Counter(texts).most_common(1)[0]
+    if 2 * votes > len(texts):
+        return texts.index(most_common)
+    closeness = [sum(similarity[index]) - similarity[index][index] for index in range(len(texts))]
+    best = max(closeness)
+    leaders = {text for text, score in zip(texts, closeness, strict=True) if meets_threshold(score, best)}
+    if len(leaders) > 1:
+        return None
+    [leader] = leaders
+    return texts.index(leader)

@@ -1,4 +1,8 @@
-"""Reading an agent's reply: its output, and the tool calls and costs around it."""
+"""Parses the JSON with which an agent replies into an `AgentResponse`.
+
+An *envelope* is an object that holds the agent's `output` together with its `tool_calls`, `usage` and
+cost. The spellings of the common SDKs are accepted. Any other value is taken as the output itself.
+"""
 
 import re
 from contextlib import suppress
@@ -8,28 +12,42 @@ from agentgate.agents.base import AgentResponse, Crash
 from agentgate.canonical import Json
 from agentgate.records.reply import Reply, TokenCounts, ToolCall, Usage
 
-OVERSIZED = f"the reply is larger than {limits.MAX_REPLY_BYTES // limits.MB} MB"
+_TOOL_CALL_KEYS = ("tool_calls", "toolCalls")
+_COST_KEYS = ("cost_usd", "estimated_cost_usd", "costUsd", "estimatedCostUsd")
+_INPUT_TOKEN_KEYS = ("input_tokens", "prompt_tokens", "inputTokens")
+_OUTPUT_TOKEN_KEYS = ("output_tokens", "completion_tokens", "outputTokens")
+_CACHE_READ_KEY = "cache_read_input_tokens"
+_CACHE_WRITE_KEY = "cache_creation_input_tokens"
+_METADATA_KEYS = ("tool_calls", "usage", *_COST_KEYS)
+_MODEL_NAME = re.compile(r"[\w.:/@-]{1,100}")
+# This is far above any real count or price, and low enough that sums and squares stay finite.
+_MAX_AMOUNT = 1e12
 
-NOTHING = "the agent answered with nothing (null)"
-_COST = ("cost_usd", "estimated_cost_usd", "costUsd", "estimatedCostUsd")
-_INPUT = ("input_tokens", "prompt_tokens", "inputTokens")
-_OUTPUT = ("output_tokens", "completion_tokens", "outputTokens")
-_CACHE_READ, _CACHE_WRITTEN = "cache_read_input_tokens", "cache_creation_input_tokens"
-_MODEL = re.compile(r"[\w.:/@-]{1,100}")
-_BOOKKEEPING = ("tool_calls", "usage", *_COST)
-# Far above any real count or price, and low enough that sums and squares stay finite.
-_LARGEST_AMOUNT = 1e12
 
-
-class Malformed(Crash):
+class MalformedEnvelope(Crash):
     """A field of the envelope has the wrong shape."""
+
+
+class NullReply(Crash):
+    """The agent returned null, and made no tool call."""
+
+    def __init__(self) -> None:
+        super().__init__("the agent answered with nothing (null)")
+
+
+class OversizedReply(Crash):
+    """The reply is larger than agentgate reads."""
+
+    def __init__(self) -> None:
+        super().__init__(f"the reply is larger than {limits.MAX_REPLY_BYTES // limits.MB} MB")
 
 
 def is_envelope(value: Json) -> bool:
     return isinstance(value, dict) and ("output" in value or isinstance(value.get("tool_calls"), list))
 
 
-def text_of(data: bytes) -> str:
+def decode_reply(data: bytes) -> str:
+    """Return a reply's text. Raises `Crash` if it is not UTF-8."""
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -37,144 +55,167 @@ def text_of(data: bytes) -> str:
 
 
 def parse_response(value: Json, latency_ms: float | None) -> AgentResponse:
-    """The answer in an envelope, or else the whole value as the output. Raises `Crash`."""
-    latency_ms = latency_ms and round(latency_ms, 2)
+    """Return the response in an envelope, or else one whose output is the whole value. Raises `Crash`."""
+    if latency_ms:
+        latency_ms = round(latency_ms, 2)
     if value is None:
-        raise Crash(NOTHING)
+        raise NullReply
     if not is_envelope(value):
         return AgentResponse(Reply(value), Usage(latency_ms))
     try:
-        return _opened(value, latency_ms)
+        return _parse_envelope(value, latency_ms)
     except Crash as crash:
-        crash.partial = _salvaged(value)
+        crash.partial = _salvage_envelope(value)
         raise
 
 
 def parse_partial_response(data: bytes) -> AgentResponse | None:
-    """What an agent that failed still managed to report."""
+    """Return the tool calls and costs that a failed agent still managed to report, if any."""
     with suppress(ValueError, Crash):
-        value = canonical.parse(text_of(data))
-        if isinstance(value, dict) and any(key in value for key in ("output", *_BOOKKEEPING)):
-            return _salvaged(value)
+        value = canonical.parse(decode_reply(data))
+        if isinstance(value, dict) and any(key in value for key in ("output", *_METADATA_KEYS)):
+            return _salvage_envelope(value)
     return None
 
 
-def _opened(envelope: dict[str, Json], latency_ms: float | None) -> AgentResponse:
-    calls = _tool_calls(_first(envelope, "tool_calls", "toolCalls"))
-    if envelope.get("error") and envelope.get("output") in (None, ""):
-        raise Crash(f"the agent reported an error: {canonical.as_text(envelope['error'])}")
-    output = envelope["output"] if "output" in envelope else _without_bookkeeping(envelope)
-    if output is None and not calls:
-        raise Crash(NOTHING)
-    return AgentResponse(Reply("" if output is None else output, calls), _usage(envelope, latency_ms, calls))
-
-
-def _salvaged(envelope: dict[str, Json]) -> AgentResponse:
-    """Each part that can be read, so that one bad field hides neither a forbidden call nor a cost."""
-    entries, calls, usage = _first(envelope, "tool_calls", "toolCalls"), [], Usage()
-    for index, entry in enumerate(entries if isinstance(entries, list) else ()):
-        with suppress(Crash):
-            calls.append(_tool_call(entry, index))
-    with suppress(Crash):
-        usage = Usage(cost_usd=amount_in(envelope, *_COST))
-        usage = _usage(envelope, None, None)
-    return AgentResponse(
-        Reply(envelope.get("output"), tuple(calls) if isinstance(entries, list) else None), usage
-    )
-
-
-def _without_bookkeeping(envelope: dict[str, Json]) -> Json:
-    return {key: item for key, item in envelope.items() if key not in _BOOKKEEPING} or None
-
-
-def _tool_calls(calls: Json) -> tuple[ToolCall, ...] | None:
-    if calls is None:
-        return None
-    if not isinstance(calls, list):
-        raise Malformed("`tool_calls` in the reply is not a list")
-    return tuple(_tool_call(call, index) for index, call in enumerate(calls))
-
-
-def _tool_call(entry: Json, index: int) -> ToolCall:
-    # OpenAI nests the name and arguments under `function`, and agents often pass its calls on as they are.
-    call = entry.get("function", entry) if isinstance(entry, dict) else None
-    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
-        raise Malformed(f"`tool_calls[{index}]` in the reply has no `name`")
-    args = _first(call, "args", "arguments", "input")
-    if isinstance(args, str):
-        # Text that is not JSON stays as it is: the model really did send broken arguments.
-        with suppress(ValueError):
-            args = canonical.parse(args or "{}")
-    error = entry.get("error") or entry.get("is_error")
-    return ToolCall(
-        call["name"],
-        {} if args is None else args,
-        entry.get("result"),
-        canonical.as_text(error) if error else "",
-    )
-
-
-def _usage(envelope: dict[str, Json], latency_ms: float | None, calls: tuple[ToolCall, ...] | None) -> Usage:
-    if envelope.keys() <= {"output", "tool_calls"}:
-        return Usage(latency_ms, tool_calls=None if calls is None else len(calls))
-    usage = envelope.get("usage") or envelope
-    if not isinstance(usage, dict):
-        raise Malformed("`usage` in the reply is not an object")
-    sent = _input_tokens(usage)
-    received = amount_in(usage, *_OUTPUT)
-    if None in (sent, received) and (whole := amount_in(usage, "total_tokens")) is not None:
-        # A total with no split counts as input, so that the sum is known to be complete.
-        received = (received or 0) if sent is None else max(whole - sent, 0)
-        sent = max(whole - received, 0) if sent is None else sent
-    cost, model = amount_in(envelope, *_COST), envelope.get("model")
-    models = (model,) if isinstance(model, str) and _MODEL.fullmatch(model) else ()
-    return Usage(
-        latency_ms,
-        None if sent is None else int(sent),
-        None if received is None else int(received),
-        cost,
-        None if calls is None else len(calls),
-        billed=_billed(models[0], usage) if models and cost is None else (),
-        models=models,
-    )
-
-
-def _billed(model: str, usage: dict[str, Json]) -> tuple[TokenCounts, ...]:
-    """What a price list needs. Input and output have different prices, so a bare total will not do."""
-    sent, received = _input_tokens(usage), amount_in(usage, *_OUTPUT)
-    if sent is None or received is None:
-        return ()
-    details = usage.get("prompt_tokens_details")
-    cached = amount_in(details if isinstance(details, dict) else usage, "cached_tokens", _CACHE_READ)
-    return (
-        TokenCounts(
-            model, int(sent), int(received), int(cached or 0), int(amount_in(usage, _CACHE_WRITTEN) or 0)
-        ),
-    )
-
-
-def _input_tokens(usage: dict[str, Json]) -> float | None:
-    """Anthropic counts what it read from or wrote to its cache apart from the rest of the input."""
-    sent = amount_in(usage, *_INPUT)
-    return (
-        None
-        if sent is None
-        else sent + (amount_in(usage, _CACHE_READ) or 0) + (amount_in(usage, _CACHE_WRITTEN) or 0)
-    )
-
-
-def _first(mapping: dict[str, Json], *keys: str) -> Json:
-    for key in keys:
-        if (value := mapping.get(key)) is not None:
-            return value
-    return None
-
-
-def amount_in(mapping: dict[str, Json], *keys: str) -> float | None:
-    value = _first(mapping, *keys)
+def parse_amount(mapping: dict[str, Json], *keys: str) -> float | None:
+    """Return the number under the first of `keys` that is set. Raises `MalformedEnvelope`."""
+    value = _get_first(mapping, *keys)
     if value is None:
         return None
     with suppress(TypeError, ValueError, OverflowError):
-        if 0 <= float(value) < _LARGEST_AMOUNT and not isinstance(value, bool):
+        if 0 <= float(value) < _MAX_AMOUNT and not isinstance(value, bool):
             return float(value)
-    raise Malformed(f"`{keys[0]}` in the reply is not a number of zero or more")
+    raise MalformedEnvelope(f"`{keys[0]}` in the reply is not a number of zero or more")
+
+
+def _parse_envelope(envelope: dict[str, Json], latency_ms: float | None) -> AgentResponse:
+    calls = _parse_tool_calls(_get_first(envelope, *_TOOL_CALL_KEYS))
+    if envelope.get("error") and envelope.get("output") in (None, ""):
+        raise Crash(f"the agent reported an error: {canonical.as_text(envelope['error'])}")
+    if "output" in envelope:
+        output = envelope["output"]
+    else:
+        output = {key: item for key, item in envelope.items() if key not in _METADATA_KEYS} or None
+    if output is None:
+        if not calls:
+            raise NullReply
+        output = ""
+    return AgentResponse(Reply(output, calls), _parse_usage(envelope, latency_ms, calls))
+
+
+def _salvage_envelope(envelope: dict[str, Json]) -> AgentResponse:
+    """Keep each part that can be read, so that one bad field hides neither a forbidden call nor a cost."""
+    entries = _get_first(envelope, *_TOOL_CALL_KEYS)
+    calls = None
+    if isinstance(entries, list):
+        readable_calls = []
+        for index, entry in enumerate(entries):
+            with suppress(Crash):
+                readable_calls.append(_parse_tool_call(entry, index))
+        calls = tuple(readable_calls)
+    usage = Usage()
+    with suppress(Crash):
+        # The cost is read first, so that it is kept when the token counts are malformed.
+        usage = Usage(cost_usd=parse_amount(envelope, *_COST_KEYS))
+        usage = _parse_usage(envelope, None, None)
+    return AgentResponse(Reply(envelope.get("output"), calls), usage)
+
+
+def _parse_tool_calls(entries: Json) -> tuple[ToolCall, ...] | None:
+    """Return None if the agent did not report its tool calls, which is not the same as making none."""
+    if entries is None:
+        return None
+    if not isinstance(entries, list):
+        raise MalformedEnvelope("`tool_calls` in the reply is not a list")
+    return tuple(_parse_tool_call(entry, index) for index, entry in enumerate(entries))
+
+
+def _parse_tool_call(entry: Json, index: int) -> ToolCall:
+    call = entry
+    if isinstance(entry, dict):
+        # OpenAI nests the name and arguments under `function`, and agents often pass its calls on unchanged.
+        call = entry.get("function", entry)
+    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+        raise MalformedEnvelope(f"`tool_calls[{index}]` in the reply has no `name`")
+    args = _get_first(call, "args", "arguments", "input")
+    if isinstance(args, str):
+        # Text that is not JSON stays as it is, because the model really did send broken arguments.
+        with suppress(ValueError):
+            args = canonical.parse(args or "{}")
+    if args is None:
+        args = {}
+    error = entry.get("error") or entry.get("is_error") or ""
+    return ToolCall(call["name"], args, entry.get("result"), canonical.as_text(error))
+
+
+def _parse_usage(
+    envelope: dict[str, Json], latency_ms: float | None, calls: tuple[ToolCall, ...] | None
+) -> Usage:
+    call_count = None if calls is None else len(calls)
+    if envelope.keys() <= {"output", "tool_calls"}:
+        return Usage(latency_ms, tool_calls=call_count)
+    usage = envelope.get("usage") or envelope
+    if not isinstance(usage, dict):
+        raise MalformedEnvelope("`usage` in the reply is not an object")
+    input_tokens, output_tokens = _parse_token_counts(usage)
+    cost = parse_amount(envelope, *_COST_KEYS)
+    models: tuple[str, ...] = ()
+    billed: tuple[TokenCounts, ...] = ()
+    model = envelope.get("model")
+    if isinstance(model, str) and _MODEL_NAME.fullmatch(model):
+        models = (model,)
+        if cost is None:
+            billed = _parse_billed_tokens(model, usage)
+    return Usage(latency_ms, input_tokens, output_tokens, cost, call_count, billed=billed, models=models)
+
+
+def _parse_token_counts(usage: dict[str, Json]) -> tuple[int | None, int | None]:
+    """Return the input and the output tokens. A missing count is worked out from the total."""
+    input_tokens = _parse_input_tokens(usage)
+    output_tokens = parse_amount(usage, *_OUTPUT_TOKEN_KEYS)
+    if input_tokens is None or output_tokens is None:
+        total = parse_amount(usage, "total_tokens")
+        if total is not None and input_tokens is not None:
+            output_tokens = max(total - input_tokens, 0)
+        elif total is not None:
+            # A total with no split counts as input, so that the sum is known to be complete.
+            output_tokens = output_tokens or 0
+            input_tokens = max(total - output_tokens, 0)
+    return _to_int(input_tokens), _to_int(output_tokens)
+
+
+def _parse_billed_tokens(model: str, usage: dict[str, Json]) -> tuple[TokenCounts, ...]:
+    """Return the counts to be priced. Input and output have different prices, so a total is not enough."""
+    input_tokens = _parse_input_tokens(usage)
+    output_tokens = parse_amount(usage, *_OUTPUT_TOKEN_KEYS)
+    if input_tokens is None or output_tokens is None:
+        return ()
+    details = usage.get("prompt_tokens_details")
+    if not isinstance(details, dict):
+        details = usage
+    cache_read = parse_amount(details, "cached_tokens", _CACHE_READ_KEY) or 0
+    cache_written = parse_amount(usage, _CACHE_WRITE_KEY) or 0
+    return (TokenCounts(model, int(input_tokens), int(output_tokens), int(cache_read), int(cache_written)),)
+
+
+def _parse_input_tokens(usage: dict[str, Json]) -> float | None:
+    """Return all input tokens. Anthropic counts those that it read from or wrote to its cache separately."""
+    uncached = parse_amount(usage, *_INPUT_TOKEN_KEYS)
+    if uncached is None:
+        return None
+    cache_read = parse_amount(usage, _CACHE_READ_KEY) or 0
+    cache_written = parse_amount(usage, _CACHE_WRITE_KEY) or 0
+    return uncached + cache_read + cache_written
+
+
+def _to_int(amount: float | None) -> int | None:
+    return None if amount is None else int(amount)
+
+
+def _get_first(mapping: dict[str, Json], *keys: str) -> Json:
+    for key in keys:
+        value = mapping.get(key)
+        if value is not None:
+            return value
+    return None

@@ -1,19 +1,23 @@
-"""Whose fault a failed call is. Agents turn their provider's troubles into crashes of their own."""
+"""Recognises a model provider's outage behind an exception in the agent's process.
+
+When its provider is down, an agent usually just raises the SDK's exception. That must be retried as an
+outage, and not held against the agent as a crash.
+"""
 
 import re
 from collections.abc import Iterable
 
-from agentgate.net.errors import ErrorKind
+from agentgate.agents.base import Outage
+from agentgate.llm.providers.registry import PROVIDERS
+from agentgate.net.errors import ErrorKind, classify_exception_status
 from agentgate.record import record
 
-EXIT_TRY_AGAIN = 75
-"""EX_TEMPFAIL of sysexits.h, with which a command says that its provider is down."""
-TRY_AGAIN = "{} exited with code 75, which means that its provider is down"
+EXIT_PROVIDER_DOWN = 75
+"""EX_TEMPFAIL of sysexits.h. An agent exits with it to say that its provider is down."""
 
-_PROVIDER_SDK = re.compile(
-    r"(?:openai|anthropic|groq|ollama|litellm|pydantic_ai|google\.(?:genai|api_core))\."
-)
-_BY_CLASS = {
+# Frameworks that raise errors of their own in place of a provider's.
+_FRAMEWORK_PACKAGES = ("litellm", "pydantic_ai")
+_KIND_BY_SDK_CLASS = {
     "RateLimitError": ErrorKind.RATE_LIMITED,
     "APIConnectionError": ErrorKind.UNAVAILABLE,
     "APITimeoutError": ErrorKind.UNAVAILABLE,
@@ -24,75 +28,75 @@ _BY_CLASS = {
     "AuthenticationError": ErrorKind.REFUSED,
     "PermissionDeniedError": ErrorKind.REFUSED,
 }
-# These come with a 429, but no wait brings the money back.
-_OUT_OF_CREDIT = re.compile(
-    r"insufficient_quota|credit_balance_exhausted|billing_not_active|spend_limit_(?:exceeded|reached)"
-)
+
+# The lines with which Python prints a traceback and joins it to the one before.
 _TRACEBACK = "Traceback (most recent call last):\n"
-_STATED_CAUSE = "The above exception was the direct cause of the following exception:"
+_DIRECT_CAUSE = "The above exception was the direct cause of the following exception:"
 _WHILE_HANDLING = "During handling of the above exception, another exception occurred:"
-_EXCEPTION_LINE = re.compile(r"^(\w[\w.]*)(?:: (?:Error code: )?(\d{3}\b)?(.*))?", re.MULTILINE)
+_EXCEPTION_LINE = re.compile(
+    r"^(?P<name>\w[\w.]*)(?:: (?:Error code: )?(?P<status>\d{3}\b)?(?P<message>.*))?", re.MULTILINE
+)
 
 
 @record
-class Raised:
-    """An exception in the agent's process."""
+class RemoteException:
+    """A description of an exception in the agent's process. The worker scripts send these fields."""
 
     name: str
+    """The class, with its module, such as `openai.RateLimitError`."""
     status: int | None = None
+    """The HTTP status that it carries."""
     retry_after: str | None = None
     message: str = ""
 
 
-def trouble_of_status(status: int) -> ErrorKind | None:
-    """What an HTTP agent's status means. None is the agent's own crash, or its refusal of this input."""
-    if status == 429:
-        return ErrorKind.RATE_LIMITED
-    if status in (503, 529):
-        return ErrorKind.UNAVAILABLE
-    return ErrorKind.REFUSED if 300 <= status < 400 or status in (401, 403, 404, 405, 407) else None
+def make_provider_down_outage(subject: str, stderr: str = "") -> Outage:
+    """Return the outage for a process that exited with `EXIT_PROVIDER_DOWN`. `subject` names the process."""
+    message = f"{subject} exited with code {EXIT_PROVIDER_DOWN}, which means that its provider is down"
+    return Outage(ErrorKind.UNAVAILABLE, message, stderr=stderr)
 
 
-def trouble_of_exceptions(chain: Iterable[Raised]) -> tuple[ErrorKind, Raised] | None:
-    """The provider's trouble behind an exception or its causes.
+def find_provider_failure(chain: Iterable[RemoteException]) -> tuple[ErrorKind, RemoteException] | None:
+    """Return the first of an exception and its causes that shows an outage, with the kind of outage.
 
-    A 500 or a 401 from anything but a provider's SDK is left a crash: it may well be a tool that
-    the pull request broke, and an outage would be retried until it passed.
+    A 500 or a 401 from anything but a provider's SDK stays a crash. It may well come from a tool that the
+    pull request broke, and an outage would be retried until it passed.
     """
-    for raised in chain:
-        if trouble := _trouble_of(raised):
-            return trouble, raised
+    for exception in chain:
+        if kind := _classify_exception(exception):
+            return kind, exception
     return None
 
 
-def raised_in(stderr: str) -> list[Raised]:
-    """The exception that ends the last Python traceback, and then its stated causes."""
-    chain: list[Raised] = []
+def parse_sdk_exceptions(stderr: str) -> list[RemoteException]:
+    """Return the provider SDK exceptions in the last Python traceback and in its `raise ... from` causes."""
+    chain: list[RemoteException] = []
     while True:
-        stderr, traceback, rest = stderr.rpartition(_TRACEBACK)
-        found = _EXCEPTION_LINE.search(rest)
-        if not traceback or not found:
+        stderr, header, traceback = stderr.rpartition(_TRACEBACK)
+        line = _EXCEPTION_LINE.search(traceback)
+        if not header or not line:
             return chain
-        if _PROVIDER_SDK.match(found[1]):
-            chain.append(Raised(found[1], int(found[2]) if found[2] else None, message=found[3] or ""))
-        if not stderr.rstrip().endswith(_STATED_CAUSE):
+        if _is_from_provider_sdk(line["name"]):
+            status = int(line["status"]) if line["status"] else None
+            chain.append(RemoteException(line["name"], status, message=line["message"] or ""))
+        if not stderr.rstrip().endswith(_DIRECT_CAUSE):
             return chain
 
 
 def crashed_while_handling_error(stderr: str) -> bool:
-    """Whether the last Python traceback is of a bug in the code that dealt with another error."""
-    before, _, last = stderr.rpartition(_TRACEBACK)
-    return before.rstrip().endswith(_WHILE_HANDLING) and "\nSystemExit" not in last
+    """Whether the last Python traceback shows a bug in the code that was handling another error."""
+    before, _, last_traceback = stderr.rpartition(_TRACEBACK)
+    return before.rstrip().endswith(_WHILE_HANDLING) and "\nSystemExit" not in last_traceback
 
 
-def _trouble_of(raised: Raised) -> ErrorKind | None:
-    status = raised.status or 0
-    if status == 429 and _OUT_OF_CREDIT.search(raised.message):
-        return ErrorKind.REFUSED
-    if status in (429, 503, 529):
-        return trouble_of_status(status)
-    if not _PROVIDER_SDK.match(raised.name):
-        return None
-    if status >= 500 or status == 408:
-        return ErrorKind.UNAVAILABLE
-    return ErrorKind.REFUSED if status in (401, 402, 403) else _BY_CLASS.get(raised.name.rpartition(".")[2])
+def _classify_exception(exception: RemoteException) -> ErrorKind | None:
+    from_sdk = _is_from_provider_sdk(exception.name)
+    kind = classify_exception_status(exception.status or 0, exception.message, from_provider_sdk=from_sdk)
+    if kind is None and from_sdk:
+        return _KIND_BY_SDK_CLASS.get(exception.name.rpartition(".")[2])
+    return kind
+
+
+def _is_from_provider_sdk(class_name: str) -> bool:
+    packages = [package for provider in PROVIDERS.values() for package in provider.sdk_packages]
+    return any(class_name.startswith(f"{package}.") for package in (*packages, *_FRAMEWORK_PACKAGES))

@@ -1,93 +1,185 @@
-"""An agent that is a system prompt on a model."""
+"""The `prompt` agent type: a model with a system prompt, which agentgate calls directly.
 
-from pydantic import TypeAdapter
+The `consensus` type shares `BareModelSettings` and `PromptBuilder`.
+"""
 
-from agentgate.agents.base import AgentError, AgentRequest, AgentResponse, Crash, Outage
+import dataclasses
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, TypeAdapter
+
+from agentgate.agents.base import Agent, AgentRequest, AgentResponse, Crash, Outage
+from agentgate.agents.settings import AgentContext, AgentSettings
 from agentgate.canonical import Json, as_text
 from agentgate.errors import Place
 from agentgate.files.folder import Folder
 from agentgate.files.validation import validate
 from agentgate.files.yaml import parse_yaml
-from agentgate.llm.client import ModelClient
-from agentgate.llm.types import FinishReason, Prompt, ProviderError, ToolSpec
+from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError, ToolSpec
 from agentgate.net.errors import ErrorKind
-from agentgate.records.agents import Asking, PromptAgent, ToolDefinitions
+from agentgate.records.llm_settings import ModelName, Sampling
 from agentgate.records.reply import Reply, Usage, format_tool_call, with_token_counts
+from agentgate.records.spec import JsonValue, Name, Positive, Text, doc, spec
+
+_WHY_EMPTY = {FinishReason.LENGTH: " before it ran out of tokens", FinishReason.REFUSED: ": it refused"}
 
 
-class Prompter:
-    """Makes the prompt for each turn, from files that are read once. Raises `UsageError`."""
+def _normalize_tool(tool: Json) -> Json:
+    """Accept OpenAI's and Anthropic's own formats for a tool, so that a team's file needs no rewriting."""
+    if not isinstance(tool, dict):
+        return tool
+    if isinstance(tool.get("function"), dict):
+        tool = tool["function"]
+    normalized = {}
+    for key, value in tool.items():
+        if key == "input_schema":
+            normalized["parameters"] = value
+        elif key not in ("type", "strict"):
+            normalized[key] = value
+    return normalized
 
-    def __init__(self, settings: Asking, folder: Folder, config: Place) -> None:
+
+@spec
+class ToolDefinition:
+    """A tool that a model may ask for."""
+
+    name: Name
+    description: Text = ""
+    parameters: Annotated[JsonValue, doc("A JSON Schema for the arguments.")] = None
+
+
+ToolDefinitions = tuple[Annotated[ToolDefinition, BeforeValidator(_normalize_tool)], ...]
+
+
+@spec
+class BareModelSettings(AgentSettings):
+    """The settings of an agent that is only a prompt sent to models, with none of the user's code."""
+
+    prompt: Annotated[Name | None, doc("A file with the system prompt.")] = None
+    system_messages: Annotated[Literal["add", "replace"], doc("What a case's own do to the prompt.")] = "add"
+    sampling: Sampling = dataclasses.field(default_factory=Sampling)
+    timeout: Positive = 60
+
+    runs_tools: ClassVar[bool] = False
+
+    @property
+    def prompt_file(self) -> str | None:
+        return self.prompt
+
+    def read_system_prompt(self, folder: Folder, config_place: Place) -> str:
+        """Return the text of the `prompt` file, or "" if there is none. Raises `UsageError`."""
+        if not self.prompt:
+            return ""
+        return folder.read_text(self.prompt, config_place).strip()
+
+    def check_files(self, folder: Folder, config_place: Place) -> None:
+        self.read_system_prompt(folder, config_place)
+        self.read_tools(folder, config_place)
+
+    def list_files(self) -> list[str]:
+        return [self.prompt] if self.prompt else []
+
+
+@spec
+class PromptSettings(BareModelSettings):
+    """A model with a system prompt."""
+
+    type: Literal["prompt"]
+    model: ModelName
+    tools: Annotated[ToolDefinitions, doc("Tools that the model may ask for. None of them is run.")] = ()
+    tools_file: Annotated[Name | None, doc("A JSON or YAML file with more of them.")] = None
+    output_schema: Annotated[JsonValue, doc("A JSON Schema for the provider's structured output.")] = None
+
+    def build(self, context: AgentContext) -> Agent:
+        return PromptAgent(self, context)
+
+    @property
+    def reply_schema(self) -> Json:
+        return self.output_schema
+
+    @property
+    def main_model(self) -> str:
+        return self.model
+
+    def with_model(self, model: str) -> Self:
+        return dataclasses.replace(self, model=model)
+
+    def list_files(self) -> list[str]:
+        return [name for name in (self.prompt, self.tools_file) if name]
+
+    def list_called_models(self) -> list[str]:
+        return [self.model]
+
+    def read_tools(self, folder: Folder, config_place: Place) -> list[ToolSpec]:
+        tools = self.tools
+        if self.tools_file:
+            file_name = folder.display_name(self.tools_file)
+            document = parse_yaml(folder.read_text(self.tools_file, config_place), file_name)
+            tools += validate(TypeAdapter(ToolDefinitions), document, Place(file_name, 1))
+        return [ToolSpec(tool.name, tool.description, tool.parameters) for tool in tools]
+
+
+class PromptBuilder:
+    """Builds the prompt for each turn. It reads the system prompt once, and so may raise `UsageError`."""
+
+    def __init__(self, settings: BareModelSettings, folder: Folder, config_place: Place) -> None:
         self._settings = settings
-        self._system = folder.read_text(settings.prompt, config).strip() if settings.prompt else ""
+        self._system_prompt = settings.read_system_prompt(folder, config_place)
 
-    def prompt(self, ask: AgentRequest, tools: list[ToolSpec], schema: Json = None) -> Prompt:
-        replies = [answer.reply.output or _only_calls(answer.reply) for answer in ask.previous]
-        said = [*ask.case.messages(replies), {"role": "user", "content": ask.input}]
-        messages = [{"role": message["role"], "content": as_text(message["content"])} for message in said]
-        own = [message["content"] for message in messages if message["role"] == "system"]
-        ours = [] if own and self._settings.system_messages == "replace" else [self._system]
+    def build(self, request: AgentRequest, tools: list[ToolSpec], schema: Json = None) -> Prompt:
+        replies = [it.reply.output or _describe_tool_calls(it.reply) for it in request.previous]
+        conversation = [*request.case.messages(replies), {"role": "user", "content": request.input}]
+        messages = [{"role": it["role"], "content": as_text(it["content"])} for it in conversation]
+        system_parts = [message["content"] for message in messages if message["role"] == "system"]
+        if not system_parts or self._settings.system_messages == "add":
+            system_parts.insert(0, self._system_prompt)
         return Prompt(
             messages=[message for message in messages if message["role"] != "system"],
-            system="\n\n".join(filter(None, (*ours, *own))),
+            system="\n\n".join(filter(None, system_parts)),
             tools=tools,
             schema=schema,
             sampling=self._settings.sampling,
-            timeout=ask.case.timeout or self._settings.timeout,
+            timeout=request.case.timeout or self._settings.timeout,
         )
 
 
-def _only_calls(reply: Reply) -> str:
-    """A turn without words must still be a turn, and the same one for every provider."""
+def _describe_tool_calls(reply: Reply) -> str:
+    """Return text for a turn that had only tool calls, so that every provider gets the same history."""
     return "\n".join(f"[called {format_tool_call(call)}]" for call in reply.tool_calls or ())
 
 
-def tools_of(settings: PromptAgent, folder: Folder, config: Place) -> list[ToolSpec]:
-    tools = settings.tools
-    if file := settings.tools_file:
-        written = parse_yaml(folder.read_text(file, config), folder.display_name(file))
-        tools += validate(TypeAdapter(ToolDefinitions), written, Place(folder.display_name(file), 1))
-    return [ToolSpec(tool.name, tool.description, tool.parameters) for tool in tools]
+class PromptAgent(Agent):
+    """Calls the model once a turn. The tools that it asks for are reported, and none of them is run."""
 
-
-class PromptedModel:
-    def __init__(self, settings: PromptAgent, folder: Folder, config: Place, models: ModelClient) -> None:
-        models.require(settings.model)
+    def __init__(self, settings: PromptSettings, context: AgentContext) -> None:
+        context.models.require(settings.model)
         self._settings = settings
-        self._models = models
-        self._prompter = Prompter(settings, folder, config)
-        self._tools = tools_of(settings, folder, config)
+        self._models = context.models
+        self._prompt_builder = PromptBuilder(settings, context.folder, context.config_place)
+        self._tools = settings.read_tools(context.folder, context.config_place)
 
-    async def start(self) -> None:
-        """Connections are made as they are needed."""
-
-    async def close(self) -> None:
-        """The connections belong to the whole run."""
-
-    async def call(self, ask: AgentRequest) -> AgentResponse:
-        """The tools that the model asks for are its reply's `tool_calls`; none of them is run."""
-        prompt = self._prompter.prompt(ask, self._tools, self._settings.output_schema)
+    async def call(self, request: AgentRequest) -> AgentResponse:
+        prompt = self._prompt_builder.build(request, self._tools, self._settings.output_schema)
         try:
-            done = await self._models.complete(self._settings.model, prompt)
+            completion = await self._models.complete(self._settings.model, prompt)
         except ProviderError as error:
-            raise _failure_of(error) from None
-        versions = (done.model_version,) if done.model_version else ()
-        usage = with_token_counts(
-            [done.tokens], Usage(done.latency_ms, tool_calls=len(done.tool_calls), models=versions)
-        )
-        answer = AgentResponse(Reply(done.text, done.tool_calls), usage)
-        if done.finish in (FinishReason.BAD_TOOL_CALL, FinishReason.BAD_FORMAT):
-            raise Crash("the model wrote a tool call or JSON that its provider could not read", seen=answer)
-        if not done.text.strip() and not done.tool_calls:
-            # Graded as an empty text, it would satisfy every `not_contains`.
-            why = {FinishReason.LENGTH: " before it ran out of tokens", FinishReason.REFUSED: ": it refused"}
-            raise Crash(f"the model said nothing{why.get(done.finish, '')}", seen=answer)
-        return answer
+            if error.kind is ErrorKind.BAD_REQUEST:
+                # A request that the provider rejects is the prompt's own fault.
+                raise Crash(str(error)) from None
+            # The model client has already retried, so the runner must not try again.
+            raise Outage(ErrorKind.REFUSED, str(error), hint=error.hint) from None
+
+        response = AgentResponse(Reply(completion.text, completion.tool_calls), _measure_usage(completion))
+        if completion.finish in (FinishReason.BAD_TOOL_CALL, FinishReason.BAD_FORMAT):
+            message = "the model wrote a tool call or JSON that its provider could not read"
+            raise Crash(message, partial=response)
+        if not completion.text.strip() and not completion.tool_calls:
+            # If it were graded as an empty text, it would satisfy every `not_contains` check.
+            raise Crash(f"the model said nothing{_WHY_EMPTY.get(completion.finish, '')}", partial=response)
+        return response
 
 
-def _failure_of(error: ProviderError) -> AgentError:
-    """A request that the provider rejects is the prompt's own doing. The rest has had its retries."""
-    if error.kind is ErrorKind.BAD_REQUEST:
-        return Crash(str(error))
-    return Outage(ErrorKind.REFUSED, str(error), hint=error.hint)
+def _measure_usage(completion: Completion) -> Usage:
+    versions = (completion.model_version,) if completion.model_version else ()
+    usage = Usage(completion.latency_ms, tool_calls=len(completion.tool_calls), models=versions)
+    return with_token_counts([completion.tokens], usage)

@@ -1,93 +1,133 @@
-"""An agent whose answers were produced elsewhere."""
+"""The `recorded` agent type: responses that were produced elsewhere, and are read from a JSONL file."""
 
 from collections.abc import Iterable
+from typing import Annotated, ClassVar, Literal
 
 from agentgate import canonical
-from agentgate.agents.base import AgentRequest, AgentResponse, Crash, NotRecorded
-from agentgate.agents.envelope import Malformed, amount_in, is_envelope, parse_response
+from agentgate.agents.base import Agent, AgentRequest, AgentResponse, Crash, NotRecorded
+from agentgate.agents.envelope import MalformedEnvelope, is_envelope, parse_amount, parse_response
+from agentgate.agents.settings import AgentContext, AgentSettings
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.files.jsonl import parse_jsonl
 from agentgate.phrase import pluralize
-from agentgate.records.agents import MockAgent, RecordedAgent
+from agentgate.record import record
 from agentgate.records.case import Case
+from agentgate.records.run_kind import RunKind
+from agentgate.records.spec import Name, doc, spec
 
-_SHAPE = 'Write each row like {"id": "refund-once", "output": "Done", "tool_calls": []}.'
+_ROW_FORMAT_HINT = 'Write each row like {"id": "refund-once", "output": "Done", "tool_calls": []}.'
+_TURN_KEYS = ("output", "tool_calls", "error", "usage", "cost_usd")
+
+_RowKey = tuple[str | None, str]
+"""A row's suite and case id. A row without a suite answers that id in every suite."""
 
 
-_Turns = list[AgentResponse | Crash]
+@spec
+class RecordedSettings(AgentSettings):
+    """Answers that were produced elsewhere."""
+
+    type: Literal["recorded"]
+    file: Annotated[Name, doc("JSONL rows of id, output and tool_calls, produced elsewhere.")]
+
+    kind: ClassVar[RunKind] = "recorded"
+
+    def build(self, context: AgentContext) -> Agent:
+        return self._load(context.folder, context.config_place)
+
+    def check_files(self, folder: Folder, config_place: Place) -> None:
+        self._load(folder, config_place)
+
+    def list_files(self) -> list[str]:
+        return [self.file]
+
+    def _load(self, folder: Folder, config_place: Place) -> Agent:
+        name = folder.display_name(self.file)
+        rows = parse_jsonl(folder.read_text(self.file, config_place), name)
+        return RecordedAgent(rows, missing_message=f"`{name}` has no row with this case's id")
 
 
-class Recorded:
-    def __init__(self, settings: RecordedAgent | MockAgent, folder: Folder, config: Place) -> None:
-        self._rows: dict[tuple[str | None, str], tuple[_Turns, Place]] = {}
-        if isinstance(settings, MockAgent):
-            self._missing = "there is no mock answer for this case"
-            rows: Iterable[tuple[Json, Place]] = ((row, config) for row in settings.rows)
-        else:
-            name = folder.display_name(settings.file)
-            self._missing = f"`{name}` has no row with this case's id"
-            rows = parse_jsonl(folder.read_text(settings.file, config), name)
+@record
+class _RecordedRow:
+    turns: list[AgentResponse | Crash]
+    place: Place
+
+
+class RecordedAgent(Agent):
+    """Looks each case up in rows. They are parsed before any call, so a bad one raises `UsageError`."""
+
+    def __init__(self, rows: Iterable[tuple[Json, Place]], *, missing_message: str) -> None:
+        self._missing_message = missing_message
+        self._rows: dict[_RowKey, _RecordedRow] = {}
         for row, place in rows:
-            if not isinstance(row, dict) or row.get("id") is None:
-                raise UsageError("this row has no `id`", place=place, hint=_SHAPE)
-            suite = row.get("suite")
-            key = (None if suite is None else canonical.as_text(suite), canonical.as_text(row["id"]))
+            key = _parse_key(row, place)
             if key in self._rows:
                 raise UsageError(
-                    f"the id `{key[1]}` is already on line {self._rows[key][1].line}",
+                    f"the id `{key[1]}` is already on line {self._rows[key].place.line}",
                     place=place,
                     hint="Keep one row for each case; `suite` tells apart cases that share an id.",
                 )
-            self._rows[key] = [_answer(turn, place) for turn in _turns(row, place)], place
+            turns = [_parse_turn(turn, place) for turn in _split_turns(row, place)]
+            self._rows[key] = _RecordedRow(turns, place)
 
-    def notes(self, cases: Iterable[Case]) -> list[str]:
-        used = {case.key if case.key in self._rows else (None, case.id) for case in cases}
-        spare = [place for key, (_, place) in self._rows.items() if key not in used]
-        return (
-            [f"{pluralize(len(spare), 'recorded row')} matched no case (first at `{spare[0]}`)"]
-            if spare
-            else []
-        )
+    def list_notes(self, cases: Iterable[Case]) -> list[str]:
+        used_keys = {self._find_key(case) for case in cases}
+        unused = [row.place for key, row in self._rows.items() if key not in used_keys]
+        if not unused:
+            return []
+        return [f"{pluralize(len(unused), 'recorded row')} matched no case (first at `{unused[0]}`)"]
 
-    async def start(self) -> None:
-        """The file is read before any call, so that its errors are usage errors."""
-
-    async def close(self) -> None:
-        """Nothing is open."""
-
-    async def call(self, ask: AgentRequest) -> AgentResponse:
-        case = ask.case
-        row = self._rows.get(case.key) or self._rows.get((None, case.id))
+    async def call(self, request: AgentRequest) -> AgentResponse:
+        case = request.case
+        row = self._rows.get(self._find_key(case))
         if row is None:
-            raise NotRecorded(self._missing)
-        turns = row[0]
-        crashes = any(isinstance(turn, Crash) for turn in turns[: len(case.turns)])
-        if len(turns) != len(case.turns) and not crashes:
-            raise NotRecorded(f"its row has {len(turns)} of the case's {len(case.turns)} replies in `turns`")
-        answer = turns[len(ask.previous)]
-        if isinstance(answer, Crash):
-            raise Crash(str(answer), seen=answer.partial)
-        return answer
+            raise NotRecorded(self._missing_message)
+        # A conversation that ended in a crash may have fewer replies than turns.
+        crashes = any(isinstance(turn, Crash) for turn in row.turns[: len(case.turns)])
+        if len(row.turns) != len(case.turns) and not crashes:
+            raise NotRecorded(
+                f"its row has {len(row.turns)} of the case's {len(case.turns)} replies in `turns`"
+            )
+        turn = row.turns[len(request.previous)]
+        if isinstance(turn, Crash):
+            raise Crash(str(turn), partial=turn.partial)
+        return turn
+
+    def _find_key(self, case: Case) -> _RowKey:
+        key = case.key
+        if key in self._rows:
+            return key
+        return None, case.id
 
 
-def _turns(row: dict[str, Json], place: Place) -> list[Json]:
+def _parse_key(row: Json, place: Place) -> _RowKey:
+    if not isinstance(row, dict) or row.get("id") is None:
+        raise UsageError("this row has no `id`", place=place, hint=_ROW_FORMAT_HINT)
+    suite = row.get("suite")
+    if suite is not None:
+        suite = canonical.as_text(suite)
+    return suite, canonical.as_text(row["id"])
+
+
+def _split_turns(row: dict[str, Json], place: Place) -> list[Json]:
     if not isinstance(row.get("turns"), list):
         return [row]
-    if beside := [key for key in ("output", "tool_calls", "error", "usage", "cost_usd") if row.get(key)]:
-        raise UsageError(
-            f"this row has both `turns` and `{beside[0]}`", place=place, hint="Move it into its turn."
-        )
+    for key in _TURN_KEYS:
+        if row.get(key):
+            hint = "Move it into its turn."
+            raise UsageError(f"this row has both `turns` and `{key}`", place=place, hint=hint)
     return list(row["turns"])
 
 
-def _answer(row: Json, place: Place) -> AgentResponse | Crash:
-    if not is_envelope(row) and not (isinstance(row, dict) and row.get("error")):
-        raise UsageError("this row has no `output`", place=place, hint=_SHAPE)
+def _parse_turn(turn: Json, place: Place) -> AgentResponse | Crash:
+    """Return the recorded response, or the crash that the turn records."""
+    reports_error = isinstance(turn, dict) and turn.get("error")
+    if not is_envelope(turn) and not reports_error:
+        raise UsageError("this row has no `output`", place=place, hint=_ROW_FORMAT_HINT)
     try:
-        return parse_response({"output": None, **row}, amount_in(row, "latency_ms"))
-    except Malformed as malformed:
-        raise UsageError(str(malformed), place=place, hint=_SHAPE) from None
+        return parse_response({"output": None, **turn}, parse_amount(turn, "latency_ms"))
+    except MalformedEnvelope as error:
+        raise UsageError(str(error), place=place, hint=_ROW_FORMAT_HINT) from None
     except Crash as crash:
         return crash

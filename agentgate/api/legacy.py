@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from agentgate.agents.consensus import ConsensusSettings
 from agentgate.api import base_policy, calibration, consensus, evaluation, goldens, recording, tracing
 from agentgate.api.evaluation import Evaluation, EvaluationPlan, evaluate
 from agentgate.canonical import Json
 from agentgate.datasets.labels import LabelledOutput
-from agentgate.records.agents import ConsensusAgent
 from agentgate.records.case import Case
 from agentgate.records.checks import Check
 from agentgate.records.model_settings import ModelSettings
@@ -78,7 +78,11 @@ def judge_rows(
 
 
 def ask_for_consensus(
-    agent: ConsensusAgent, text: str, settings: ModelSettings, environment: Mapping[str, str], mask: Redactor
+    agent: ConsensusSettings,
+    text: str,
+    settings: ModelSettings,
+    environment: Mapping[str, str],
+    mask: Redactor,
 ) -> tuple[Json, float | None]:
     return run_interruptibly(consensus.ask_consensus(agent, text, settings, environment, mask))
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from agentgate.agents.http import validate_url
 from agentgate.api.context import RunContext
 from agentgate.api.evaluation import Evaluation, EvaluationPlan, evaluate
 from agentgate.api.local_store import RunStore
@@ -12,7 +13,6 @@ from agentgate.config.project import Project
 from agentgate.errors import UsageError
 from agentgate.gate.shards import describe_shard_progress
 from agentgate.record import keyword_record
-from agentgate.records.agents import web_address
 from agentgate.records.run import CaseSelection
 from agentgate.records.verdict import Verdict
 from agentgate.runner.git import current_source, ignored_input_files, run_git
@@ -115,7 +115,7 @@ def with_base(request: RunRequest, base: str | None, base_url: str | None, setup
         raise UsageError("`--setup` prepares the checkout of `--base`, which is not given")
     if base_url:
         try:
-            return replace(request, base=BaseSource(url=web_address(base_url)))
+            return replace(request, base=BaseSource(url=validate_url(base_url)))
         except ValueError as error:
             raise UsageError(f"`--base-url`: {error}") from None
     if base is None:

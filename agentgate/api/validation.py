@@ -1,12 +1,9 @@
 """Finding what is wrong with a project's agents and models without starting one, and without any key."""
 
-from agentgate.agents.prompt import Prompter, tools_of
-from agentgate.agents.recorded import Recorded
 from agentgate.config.project import Project
 from agentgate.errors import Place
 from agentgate.files.folder import Folder
 from agentgate.llm.providers.registry import LOCAL_PROVIDER, ProviderDirectory, split_model_name
-from agentgate.records.agents import Asking, ConsensusAgent, MockAgent, PromptAgent, RecordedAgent
 from agentgate.records.checks import Judged, Similar, needs_a_model, walk_check
 
 
@@ -14,22 +11,14 @@ def check_agents(project: Project) -> None:
     """Read every file that an agent's settings name. Raises `UsageError`."""
     folder, config = Folder(project.file.parent), Place(str(project.file))
     for agent in {id(agent): agent for agent in project.config.agents}.values():
-        if isinstance(agent, RecordedAgent | MockAgent):
-            Recorded(agent, folder, config)
-        if isinstance(agent, Asking):
-            Prompter(agent, folder, config)
-        if isinstance(agent, PromptAgent):
-            tools_of(agent, folder, config)
+        agent.check_files(folder, config)
 
 
 def configured_models(project: Project) -> set[str]:
     config, (judged, similar) = project.config, _asking(project)
     named = {*config.judge.model, config.embeddings, *(part.model for part in similar)}
     named.update(model for part in judged for model in part.model)
-    named.update(agent.model for agent in config.agents if isinstance(agent, PromptAgent))
-    named.update(
-        model for agent in config.agents if isinstance(agent, ConsensusAgent) for model in agent.models
-    )
+    named.update(model for agent in config.agents for model in agent.list_called_models())
     return {model for model in named if model}
 
 

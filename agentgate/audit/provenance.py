@@ -9,10 +9,12 @@ from contextlib import suppress
 
 import webencodings
 
+from agentgate.agents.consensus import ConsensusSettings
+from agentgate.agents.prompt import BareModelSettings, PromptSettings
+from agentgate.agents.recorded import RecordedSettings
 from agentgate.canonical import sha256
 from agentgate.config.project import Project
 from agentgate.config.settings import Config
-from agentgate.records.agents import Asking, ConsensusAgent, PromptAgent, RecordedAgent
 from agentgate.records.provenance import InputFile, RunEnvironment
 from agentgate.redact import Redactor
 
@@ -56,16 +58,16 @@ def describe_environment(
 def list_configured_models(config: Config) -> tuple[str, ...]:
     names = [*config.judge.model, config.embeddings]
     for agent in config.agents:
-        names += agent.models if isinstance(agent, ConsensusAgent) else [getattr(agent, "model", None)]
+        names += agent.models if isinstance(agent, ConsensusSettings) else [getattr(agent, "model", None)]
     return tuple(sorted(set(filter(None, names))))
 
 
 def _agents_files(project: Project) -> Iterator[InputFile]:
     names: list[str | None] = []
     for agent in project.config.agents:
-        names.append(agent.prompt if isinstance(agent, Asking) else None)
-        names.append(agent.tools_file if isinstance(agent, PromptAgent) else None)
-        names.append(agent.file if isinstance(agent, RecordedAgent) else None)
+        names.append(agent.prompt if isinstance(agent, BareModelSettings) else None)
+        names.append(agent.tools_file if isinstance(agent, PromptSettings) else None)
+        names.append(agent.file if isinstance(agent, RecordedSettings) else None)
     for name in dict.fromkeys(filter(None, names)):
         with suppress(OSError), (project.file.parent / name).open("rb") as file:
             yield InputFile(os.path.normpath(name), "agent", hashlib.file_digest(file, "sha256").hexdigest())

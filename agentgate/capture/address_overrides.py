@@ -1,4 +1,7 @@
-"""Files near the config in which an agent may choose a provider's address."""
+"""Searches the `.env` and source files near the config for another address of a model provider.
+
+An agent that chooses its own address there cannot safely be pointed at the proxy.
+"""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Finding the recorded answer to a request by its content, and saying how a request differs."""
+"""Finds the recorded response to a request by the request's content, and says how a request differs."""
 
 import os.path
 from collections import defaultdict
@@ -112,7 +112,8 @@ class Cassette:
         ]
         if not diffs:
             return [
-                f"nothing like it is left in the recording: {truncate(canonical.to_json(request), 2 * _SHOWN)}"
+                "nothing like it is left in the recording: "
+                + truncate(canonical.to_json(request), 2 * _SHOWN)
             ]
         place, diff = min(diffs, key=lambda found: len(found[1]))
         return [f"nearest is step {place + 1} (- recorded, + now)", *_shortened(diff)]

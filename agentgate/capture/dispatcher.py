@@ -1,4 +1,4 @@
-"""What happens to each call: it is answered from a recording, passed on, or refused."""
+"""Decides whether each captured call is answered from a recording, forwarded, or refused."""
 
 from collections.abc import Iterable, Sequence
 

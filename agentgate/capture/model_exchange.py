@@ -1,4 +1,4 @@
-"""What one exchange with a model says: the tools that it asked for, its tokens, and whose fault it failed."""
+"""Parses one request to a model and its response into the tools asked for, the tokens and any outage."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,7 @@
-"""From the calls of one turn to its steps, tool calls and costs. One call seen two ways counts once."""
+"""Turns the calls that were captured in one turn into the agent's tool calls, tokens and cost.
+
+A call that was seen in two ways, such as in model traffic and by a tool wrapper, counts once.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import field, replace

@@ -1,7 +1,7 @@
-"""An agent behind the proxy.
+"""Wraps an agent so that the calls captured during each turn are attributed to that turn.
 
-A process that serves one trial at a time has a lane of its own, so its calls need no label. A server
-has one lane for all its trials, and either labels its calls or gets its trials one at a time.
+A process that serves one trial at a time has its own channel, so its calls need no label. A server has one
+channel for all its trials, so it either labels its calls or is given its trials one at a time.
 """
 
 import asyncio
@@ -21,6 +21,7 @@ from agentgate.agents.base import (
     NotRecorded,
     Outage,
 )
+from agentgate.agents.settings import ProcessSettings
 from agentgate.capture.cassette import Cassette
 from agentgate.capture.recording import RecordedStep
 from agentgate.capture.routes import TRIAL_HEADER
@@ -28,7 +29,6 @@ from agentgate.capture.throttle import WorkerThrottle
 from agentgate.capture.turns import CaptureMode, ProcessChannel, TurnCapture
 from agentgate.net.errors import ErrorKind
 from agentgate.record import record
-from agentgate.records.agents import HttpAgent, Live, NodeAgent, PythonAgent
 
 if TYPE_CHECKING:
     from agentgate.capture.session import CaptureSession
@@ -57,11 +57,11 @@ class TrialCapture:
     steps: list[RecordedStep] = field(default_factory=list)
 
 
-class ObservedAgent:
+class ObservedAgent(Agent):
     def __init__(
         self,
         studio: "CaptureSession",
-        settings: Live,
+        settings: ProcessSettings,
         build: Callable[[Any], Agent],
         new_lane: Callable[[], tuple[ProcessChannel, dict[str, str]]],
     ) -> None:
@@ -69,8 +69,8 @@ class ObservedAgent:
         self._settings = settings
         self._build = build
         self._new_lane = new_lane
-        self._is_server = isinstance(settings, HttpAgent)
-        self._has_workers = isinstance(settings, PythonAgent | NodeAgent)
+        self._is_server = settings.is_server
+        self._has_workers = settings.has_workers
         instant = self._has_workers and studio.mode is CaptureMode.REPLAY and not studio.paced
         self._throttle = WorkerThrottle() if instant else nullcontext()
         self._seats: list[_AgentInstance] = []
@@ -178,7 +178,7 @@ class ObservedAgent:
         self._studio.note(ONE_AT_A_TIME)
         message = "its calls could not be told from those of another trial"
         seen = result if isinstance(result, AgentResponse) else result.partial
-        return seat, Outage(ErrorKind.UNAVAILABLE, message, retry_after=0, seen=seen)
+        return seat, Outage(ErrorKind.UNAVAILABLE, message, retry_after=0, partial=seen)
 
     def _can_do_without(self, lane: ProcessChannel, result: AgentResponse | AgentError) -> bool:
         """A live agent that reports its own tool calls loses too little to be slowed down for it."""

@@ -1,4 +1,4 @@
-"""Telling a provider's outage from the agent's crash by what passed over the wire."""
+"""Uses the captured model traffic to tell a provider's outage from the agent's own crash."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,7 @@ from agentgate.agents.base import AgentError, AgentResponse, Crash, Outage
 from agentgate.agents.outages import crashed_while_handling_error
 from agentgate.capture.observations import ParsedCall
 from agentgate.llm.types import ProviderError
-from agentgate.net.errors import ErrorKind
-
-_TROUBLES = {
-    ErrorKind.RATE_LIMITED: ErrorKind.RATE_LIMITED,
-    ErrorKind.QUOTA: ErrorKind.REFUSED,
-    ErrorKind.AUTH: ErrorKind.REFUSED,
-}
+from agentgate.net.errors import ACCOUNT_ERRORS, to_agent_outage_kind
 
 
 def blamed(result: AgentResponse | AgentError, entries: Sequence[ParsedCall]) -> AgentResponse | AgentError:
@@ -24,13 +18,13 @@ def blamed(result: AgentResponse | AgentError, entries: Sequence[ParsedCall]) ->
     if isinstance(result, Crash) and not crashed_while_handling_error(result.stderr):
         return outage_of(error, result.partial, result.stderr)
     # After a bad key the answer may well be the intended one, since no retry would get another.
-    passing = _TROUBLES.get(error.kind) is not ErrorKind.REFUSED
+    passing = error.kind not in ACCOUNT_ERRORS
     if isinstance(result, AgentResponse) and passing and all(it.outage and not it.opaque for it in readings):
         return outage_of(error, result, "")
     return result
 
 
 def outage_of(error: ProviderError, seen: AgentResponse | None, stderr: str) -> Outage:
-    trouble = _TROUBLES.get(error.kind, ErrorKind.UNAVAILABLE)
+    kind = to_agent_outage_kind(error.kind)
     message = f"the agent's provider failed: {error}"
-    return Outage(trouble, message, retry_after=error.retry_after, stderr=stderr, seen=seen, hint=error.hint)
+    return Outage(kind, message, retry_after=error.retry_after, stderr=stderr, partial=seen, hint=error.hint)

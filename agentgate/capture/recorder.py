@@ -1,4 +1,4 @@
-"""Which steps of a live turn go into its recording."""
+"""Chooses which calls of a live turn go into its recording, or says why the turn cannot be recorded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

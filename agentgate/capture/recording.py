@@ -1,4 +1,4 @@
-"""Recordings on disk: one file for each case, and one for what belongs to no case."""
+"""The file format of recordings, and their storage: one file for each case, and one for shared calls."""
 
 import json
 import re

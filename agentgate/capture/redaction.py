@@ -1,4 +1,4 @@
-"""Taking secrets out of a step, also where a stream has cut one in two."""
+"""Redacts secrets from a recorded call, including those that a stream has split between two events."""
 
 import base64
 import re

@@ -1,4 +1,4 @@
-"""Whether a replayed turn kept to its recording, and what to tell the user when it did not."""
+"""Checks that a replayed turn kept to its recording, and explains the mismatch when it did not."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -45,11 +45,11 @@ class ReplayCoverage:
             seen = AgentResponse(
                 Reply(None, observations.known_calls(self.entries, take, self.declared)), Usage()
             )
-            return ReplayMismatch(f"the proxy could not handle a call: {take.problem}", seen=seen)
+            return ReplayMismatch(f"the proxy could not handle a call: {take.problem}", partial=seen)
         if missed := next((call for call in take.calls if call.miss), None):
             return self._missed(missed, last)
         failed = result if isinstance(result, AgentError) else None
-        if isinstance(failed, Outage) and failed.trouble is ErrorKind.UNREACHABLE:
+        if isinstance(failed, Outage) and failed.kind is ErrorKind.UNREACHABLE:
             return None
         if (failed or last) and self._bypassed():
             log = f"{failed}\n{failed.stderr}" if failed else ""
@@ -67,8 +67,11 @@ class ReplayCoverage:
             f"step {place + 1}: {_what(take.deck.steps[place].kind, take.deck.steps[place].name)}"
             for place in left
         ]
-        message = f"the recording is stale: {pluralize(len(left), 'recorded call was', 'recorded calls were')} not made"
-        return ReplayMismatch(self._advised(message), stderr=self._log(lines), seen=result, would_be=result)
+        unused = pluralize(len(left), "recorded call was", "recorded calls were")
+        message = f"the recording is stale: {unused} not made"
+        return ReplayMismatch(
+            self._advised(message), stderr=self._log(lines), partial=result, provisional=result
+        )
 
     def _bypassed(self) -> bool:
         take = self.take
@@ -95,9 +98,9 @@ class ReplayCoverage:
         return ReplayMismatch(
             self._advised(message),
             stderr=self._log(lines),
-            seen=seen,
-            would_be=self._foreseen(call, so_far, left) if foresees else None,
-            only_tools=True,
+            partial=seen,
+            provisional=self._foreseen(call, so_far, left) if foresees else None,
+            output_unknown=True,
         )
 
     def _foreseen(self, call: CapturedCall, so_far: list[ParsedCall], left: list[int]) -> AgentResponse:
@@ -135,7 +138,7 @@ def as_replayed(
 ) -> AgentResponse | AgentError:
     """No provider takes part in a replay: dying of a recorded error is the agent's own doing."""
     if isinstance(result, Outage) and entries and entries[-1].reading.outage:
-        return Crash(str(result), stderr=result.stderr, seen=result.partial)
+        return Crash(str(result), stderr=result.stderr, partial=result.partial)
     return result
 
 

@@ -1,4 +1,7 @@
-"""Model calls that went straight to their provider, as told by the scripts that listen inside the agent."""
+"""Receives reports of model calls that went straight to their provider.
+
+The reports come from `scripts/listen.py` and `scripts/listen.cjs`, which run inside the agent's process.
+"""
 
 import base64
 import itertools

@@ -1,4 +1,4 @@
-"""Which of the agent's variables are pointed at the proxy, and where each pointed before."""
+"""Chooses the environment variables that point an agent at the proxy, and remembers the real addresses."""
 
 import os
 import re
@@ -8,13 +8,13 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from agentgate import canonical
+from agentgate.agents.settings import ProcessSettings
 from agentgate.capture.address_overrides import fallbacks_below
 from agentgate.errors import Place, UsageError
 from agentgate.llm.providers.base import Provider
 from agentgate.llm.providers.registry import COMPLETION_PATHS, PROVIDERS
 from agentgate.net.http import is_loopback
 from agentgate.record import record
-from agentgate.records.agents import Live
 from agentgate.records.spec import dump_spec
 
 DUMMY_KEY = "agentgate-replay-dummy-key"
@@ -105,7 +105,7 @@ def routes_to_record(
 
 
 def safe_routes(
-    settings: Live, environment: Mapping[str, str], dotenvs: Mapping[Path, str]
+    settings: ProcessSettings, environment: Mapping[str, str], dotenvs: Mapping[Path, str]
 ) -> dict[str, ProviderRoute]:
     """Only the providers that the agent evidently uses, in a way that the proxy can copy."""
     if _HAS_ITS_OWN_LOOPBACK.search(canonical.to_json(dump_spec(settings))) or _has_odd_proxy(environment):
@@ -142,7 +142,7 @@ def known_addresses(environment: Mapping[str, str]) -> tuple[ProviderRoute, ...]
 
 
 def listening(
-    settings: Live, lane: str, addresses: Sequence[ProviderRoute], environment: Mapping[str, str]
+    settings: ProcessSettings, lane: str, addresses: Sequence[ProviderRoute], environment: Mapping[str, str]
 ) -> dict[str, str]:
     """The variables that make Python and Node tell of their calls to these addresses, and to any model."""
     if _MAY_NOT_READ_OUR_FILES.search(
@@ -182,7 +182,10 @@ def pointed_at(
 
 
 def dummy_keys(
-    settings: Live, environment: Mapping[str, str], dotenvs: Mapping[Path, str], used: Collection[str]
+    settings: ProcessSettings,
+    environment: Mapping[str, str],
+    dotenvs: Mapping[Path, str],
+    used: Collection[str],
 ) -> dict[str, str]:
     """In place of every key, except one that agentgate itself shows to an `http` agent.
 

@@ -1,4 +1,8 @@
-"""The proxy's addresses: /LANE/VARIABLE/... for models, /LANE/tools, /LANE/mcp/NAME and /LANE/spans."""
+"""The proxy's HTTP server, which receives an agent's model calls, tool calls and spans.
+
+Each process of the agent has its own channel, with these paths: /CHANNEL/VARIABLE/... for models,
+/CHANNEL/tools, /CHANNEL/mcp/NAME and /CHANNEL/spans.
+"""
 
 import asyncio
 import logging

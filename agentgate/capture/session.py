@@ -1,4 +1,4 @@
-"""The proxy of one version of a project, and the recordings that it answers from."""
+"""Sets up capture for one version of a project: the proxy, the recordings, and the agents behind them."""
 
 import asyncio
 import secrets
@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from agentgate.agents.base import Agent, ProcessContext
+from agentgate.agents.base import Agent
+from agentgate.agents.process import ProcessContext
+from agentgate.agents.settings import AgentSettings, ProcessSettings
 from agentgate.capture import routes
 from agentgate.capture.address_overrides import dotenvs_near
 from agentgate.capture.cassette import Cassette, RequestMatcher
@@ -22,7 +24,6 @@ from agentgate.config.project import Project
 from agentgate.errors import Place, UsageError
 from agentgate.llm import prices
 from agentgate.net.aiohttp_loader import load_aiohttp
-from agentgate.records.agents import AgentSettings, HttpAgent, Live
 from agentgate.records.case import Case, CaseKey
 from agentgate.redact import Redactor
 
@@ -93,10 +94,10 @@ class CaptureSession:
 
     def wrap_agent(self, settings: AgentSettings, build: Callable[[AgentSettings], Agent]) -> Agent:
         """The agent behind the proxy, where it can be put there. Raises `UsageError`."""
-        ours = isinstance(settings, Live) and not (isinstance(settings, HttpAgent) and not settings.start)
+        ours = settings.starts_process
         if self.mode is CaptureMode.OBSERVE and not (ours and self.project.config.observe.enabled):
             return build(settings)
-        if not ours or not isinstance(settings, Live):
+        if not ours or not isinstance(settings, ProcessSettings):
             raise UsageError(
                 f"agentgate does not start this `{settings.type}` agent, so cannot record or replay it",
                 place=Place(str(self.project.file)),

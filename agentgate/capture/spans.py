@@ -1,4 +1,4 @@
-"""OpenTelemetry spans, in the GenAI and OpenInference conventions, as tool calls and tokens."""
+"""Reads tool calls and tokens from OpenTelemetry spans, in the GenAI and OpenInference conventions."""
 
 import json
 import zlib

@@ -1,4 +1,4 @@
-"""A response's bytes as something that can be read and stored, and back."""
+"""Converts an HTTP response's bytes, streamed or not, into a form that can be stored, and back."""
 
 import base64
 import bisect

@@ -1,8 +1,8 @@
-"""How many workers an instant replay uses.
+"""Limits how many worker processes a replay uses when it does not reproduce the recorded timing.
 
-Nothing in it waits for a model, so one worker for each core is nearly enough. One more fills the moments
-in which they wait for this process, and any beyond that would only import its SDK once more. But an agent
-may wait for other things, and then this process has little to do and lets more trials in.
+Such a replay never waits for a model, so one worker for each core is nearly enough. One more fills the
+moments in which they wait for agentgate, and any beyond that would only import its SDK again. But an agent
+may wait for other things. Then agentgate's own process is mostly idle, and the limit is raised.
 """
 
 import asyncio

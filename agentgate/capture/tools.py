@@ -1,4 +1,4 @@
-"""The proxy's side of the tool wrappers: one JSON object in, one out."""
+"""Handles the JSON messages with which the `agentgate_tools` wrappers and the MCP relay report tool calls."""
 
 import itertools
 import sys

@@ -1,4 +1,4 @@
-"""Moving bytes: a request in, and a response out from its provider or from a recording."""
+"""The proxy's HTTP input and output: it reads a request, then forwards it or replays a recorded response."""
 
 import asyncio
 import hashlib

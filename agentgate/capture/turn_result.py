@@ -1,11 +1,11 @@
-"""The end of a turn: the agent's answer and what the proxy saw become one result."""
+"""Combines the agent's response with the calls that were captured during the turn into one result."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agentgate.agents.base import AgentError, AgentRequest, AgentResponse, Crash
-from agentgate.agents.envelope import NOTHING
+from agentgate.agents.base import AgentError, AgentRequest, AgentResponse
+from agentgate.agents.envelope import NullReply
 from agentgate.capture import observations, recorder
 from agentgate.capture.observations import ParsedCall
 from agentgate.capture.observed_agent import TrialCapture
@@ -72,7 +72,7 @@ def settle(
 def _with_observations(
     result: AgentResponse | AgentError, entries: Sequence[ParsedCall], take: TurnCapture, lane: ProcessChannel
 ) -> AgentResponse | AgentError:
-    if isinstance(result, Crash) and take.outputs and str(result) == NOTHING:
+    if isinstance(result, NullReply) and take.outputs:
         result = result.partial or AgentResponse(Reply(None), Usage((time.time() - take.began) * 1000))
     if isinstance(result, AgentResponse):
         return observations.observed(result, entries, take, lane.declared)

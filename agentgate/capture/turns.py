@@ -1,4 +1,4 @@
-"""Tying each call to the one turn of the one trial that made it."""
+"""The data structures that tie each captured call to the process, trial and turn that made it."""
 
 import time
 from dataclasses import dataclass, field

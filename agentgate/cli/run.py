@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from agentgate.agents.http import validate_url
 from agentgate.api.legacy import judge, measure, run_shard
 from agentgate.api.local_store import RunStore
 from agentgate.api.run_names import locate_history
@@ -17,7 +18,6 @@ from agentgate.datasets.selection import select_cases
 from agentgate.errors import UsageError
 from agentgate.gate.rules.locked_dataset import apply_locked_flag
 from agentgate.gate.shards import describe_shard_progress, parse_shard
-from agentgate.records.agents import web_address
 from agentgate.records.run import CaseSelection, Run
 from agentgate.records.verdict import Decision, Verdict
 from agentgate.report.figures import count_agent_calls
@@ -227,7 +227,7 @@ def base_offer(
         raise UsageError("`--setup` prepares the checkout of `--base`, which is not given")
     if url:
         try:
-            return BaseSource(url=web_address(url))
+            return BaseSource(url=validate_url(url))
         except ValueError as error:
             raise UsageError(f"`--base-url`: {error}") from None
     if base is None:

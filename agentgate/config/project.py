@@ -5,9 +5,9 @@ from typing import Literal
 
 from agentgate.config.settings import Config
 from agentgate.record import record
-from agentgate.records.agents import Kind
 from agentgate.records.case import Case
 from agentgate.records.provenance import LoadedFile
+from agentgate.records.run_kind import RunKind
 
 _REPLAY_FLAGS = {"replayed": "--replay", "replayed-tools": "--replay-tools"}
 
@@ -61,7 +61,7 @@ class Project:
     """The content of each file that was read, for the run's provenance."""
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> RunKind:
         """Where the replies come from: a live agent, a replay, recorded answers or mocks."""
         return self.options.replay or self.config.kind
 

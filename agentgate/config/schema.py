@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from agentgate.agents.registry import AGENT_TYPES
 from agentgate.canonical import Json
 from agentgate.config.case import WrittenCase
 from agentgate.config.settings import Config
-from agentgate.records.agents import AGENTS
 from agentgate.records.checks import CHECKS, Check
 
 _PLACEHOLDER = {"type": "string", "pattern": r"\{\{\s*expected|\$\{"}
@@ -27,7 +27,7 @@ def build_config_schema() -> dict[str, Json]:
         {"type": "string"},
         {"type": "array", "items": entry},
     ]
-    for owner in ("ToolRules", *(cls.__name__ for cls in (*CHECKS.values(), *AGENTS.values()))):
+    for owner in ("ToolRules", *(cls.__name__ for cls in (*CHECKS.values(), *AGENT_TYPES.values()))):
         _allow_placeholders(definitions[owner]["properties"])
     call = definitions["ExpectedCall"]["properties"]
     call["arguments"] = call["args"]

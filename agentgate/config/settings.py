@@ -8,10 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from agentgate import limits
-from agentgate.records.agents import AgentSettings, Kind, kind_of
+from agentgate.agents.registry import AnyAgentSettings
+from agentgate.agents.settings import AgentSettings
 from agentgate.records.contracts import Contract
 from agentgate.records.model_settings import ModelSettings
 from agentgate.records.patterns import Pattern
+from agentgate.records.run_kind import RunKind
 from agentgate.records.spec import Count, Name, Names, Positive, Proportion, as_list, doc, spec
 
 
@@ -33,7 +35,7 @@ class Suite:
     score: Annotated[
         Literal["pass_rate", "mean"], doc("The suite's score: the share of passes, or the mean graded score.")
     ] = "pass_rate"
-    agent: Annotated[AgentSettings | None, doc("For this suite, in place of the config's.")] = None
+    agent: Annotated[AnyAgentSettings | None, doc("For this suite, in place of the config's.")] = None
     limits: SuiteLimits = dataclasses.field(default_factory=SuiteLimits)
     checks: Annotated[tuple[Any, ...], doc("Checks for every case, beside its own.")] = ()
 
@@ -102,9 +104,9 @@ class ReplaySettings:
 @spec
 class Config(ModelSettings):
     version: Annotated[Literal[1], BeforeValidator(lambda version: 1 if version in ("1", "1.0") else version)]
-    agent: Annotated[AgentSettings | None, doc("What answers the cases of every suite without its own.")] = (
-        None
-    )
+    agent: Annotated[
+        AnyAgentSettings | None, doc("What answers the cases of every suite without its own.")
+    ] = None
     concurrency: Annotated[int, Field(ge=1, le=limits.MAX_CONCURRENCY), doc("Agent calls at a time.")] = 8
     suites: Annotated[tuple[Suite, ...], Field(min_length=1)]
     contracts: tuple[Contract, ...] = ()
@@ -125,7 +127,7 @@ class Config(ModelSettings):
     def __post_init__(self) -> None:
         if lacking := [suite.name for suite in self.suites if not (suite.agent or self.agent)]:
             raise ValueError(f"the key `agent` is missing, and the suite `{lacking[0]}` has none of its own")
-        if len({kind_of(agent) for agent in self.agents}) > 1:
+        if len({agent.kind for agent in self.agents}) > 1:
             raise ValueError(
                 "live, recorded and mock agents are judged differently; give each a config of its own"
             )
@@ -135,8 +137,8 @@ class Config(ModelSettings):
         return [agent for suite in self.suites if (agent := suite.agent or self.agent)]
 
     @property
-    def kind(self) -> Kind:
-        return kind_of(self.agents[0])
+    def kind(self) -> RunKind:
+        return self.agents[0].kind
 
     def agent_for_suite(self, name: str) -> AgentSettings:
         return next(

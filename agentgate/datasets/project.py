@@ -21,13 +21,11 @@ from agentgate.files.text import decode_text, locate, read_bytes, read_text
 from agentgate.files.validation import suggest_name, validate
 from agentgate.files.yaml import parse_yaml
 from agentgate.phrase import pluralize
-from agentgate.records.agents import ConsensusAgent, HttpAgent, Live, PromptAgent, agreement_check
 from agentgate.records.case import Case
 from agentgate.records.checks import CHECKS
 from agentgate.records.contracts import Contract
 from agentgate.records.llm_settings import ModelName
 from agentgate.records.provenance import FileRole, LoadedFile
-from agentgate.redact import find_secrets
 
 if TYPE_CHECKING:
     from agentgate.datasets.importers.base import Translation
@@ -151,12 +149,12 @@ def _with_options(project: Project, options: LoadOptions) -> Project:
         raise UsageError("`--execution-mode mock` finds no mock answers here", place=place, hint=hint)
     if options.model is None:
         return project
-    if not any(isinstance(agent, PromptAgent) for agent in config.agents):
+    if not any(agent.main_model for agent in config.agents):
         raise UsageError(
             "`--model` is for `prompt` agents, and there is none", place=place, hint="Leave it out."
         )
     model = validate(_MODEL, options.model, Place("--model"))
-    config = config.with_agents(lambda a: replace(a, model=model) if isinstance(a, PromptAgent) else a)
+    config = config.with_agents(lambda agent: agent.with_model(model))
     return replace(project, config=config)
 
 
@@ -177,8 +175,8 @@ def _assembled(
     for index, suite in enumerate(config.suites):
         written, place = raw["suites"][index], locate(raw["suites"], index, top)
         shared = [(check, locate(written["checks"], at, place)) for at, check in enumerate(suite.checks)]
-        if isinstance(agent := config.agent_for_suite(suite.name), ConsensusAgent):
-            shared.append((agreement_check(agent.threshold), place))
+        agent = config.agent_for_suite(suite.name)
+        shared += [(check, place) for check in agent.list_implied_checks()]
         maker = CaseBuilder(
             suite.name, shared, checks, has_contract=any(c.covers(suite.name) for c in config.contracts)
         )
@@ -189,9 +187,9 @@ def _assembled(
             if lax and not (rows := list(rows)):
                 continue
         made = maker.build_cases(rows, place)
-        if isinstance(agent, ConsensusAgent) and (long := next((c for c in made if len(c.turns) > 1), None)):
+        if not agent.supports_conversations and (long := next((c for c in made if len(c.turns) > 1), None)):
             hint = "Put the earlier messages under `history`."
-            raise UsageError("a consensus has one turn, not a conversation", place=long.place, hint=hint)
+            raise UsageError(f"a {agent.type} has one turn, not a conversation", place=long.place, hint=hint)
         cases += made
         unread += maker.unread
     files = (*_loaded(file, "cases", folder.contents), *_loaded(file, "check", of_checks.contents))
@@ -211,11 +209,7 @@ def _about_unread(places: Sequence[Place]) -> tuple[str, ...]:
 def _secrets_in_settings(config: Config) -> Iterator[str]:
     """Values that the config itself gives to a variable or a header that is named like a secret."""
     for agent in config.agents:
-        if isinstance(agent, Live):
-            yield from find_secrets(agent.env)
-        if isinstance(agent, HttpAgent):
-            # The last word, which leaves out a scheme such as `Bearer`.
-            yield from find_secrets({name: value.rpartition(" ")[2] for name, value in agent.headers.items()})
+        yield from agent.find_secret_values()
 
 
 def _expand_agents(raw: dict[str, Json], environment: Mapping[str, str], top: Place) -> list[str]:

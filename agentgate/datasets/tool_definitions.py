@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from agentgate import canonical
+from agentgate.agents.prompt import ToolDefinition
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.files.jsonl import parse_json_or_jsonl
 from agentgate.files.text import read_text
 from agentgate.files.yaml import parse_yaml
-from agentgate.records.agents import ToolDefinition
 from agentgate.records.spec import to_plain_json
 
 _HOLDERS = ("tools", "functions", "functionDeclarations", "function_declarations", "function", "result")

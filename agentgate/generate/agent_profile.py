@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from agentgate.agents.prompt import tools_of
+from agentgate.agents.prompt import ToolDefinition
 from agentgate.canonical import Json
 from agentgate.config.project import Project
 from agentgate.datasets.tool_definitions import deduplicate_tools, extract_tools
@@ -12,7 +12,6 @@ from agentgate.files.text import read_text
 from agentgate.files.yaml import parse_yaml
 from agentgate.generate.quotas import find_expected_tools
 from agentgate.record import record
-from agentgate.records.agents import Asking, ConsensusAgent, PromptAgent, ToolDefinition
 from agentgate.records.case import Case
 from agentgate.records.case_kinds import CaseKind
 from agentgate.records.reply import Reply
@@ -60,17 +59,17 @@ def build_profile(project: Project, suite: str | None = None) -> AgentProfile:
     suite = suite or config.suites[0].name
     agent = config.agent_for_suite(suite)
     prompt = ""
-    if isinstance(agent, Asking) and agent.prompt:
-        prompt = Folder(project.file.parent).read_text(agent.prompt, Place(str(project.file)))
+    if agent.prompt_file:
+        prompt = Folder(project.file.parent).read_text(agent.prompt_file, Place(str(project.file)))
     suite_cases = [case for case in project.cases if case.suite == suite]
     return AgentProfile(
         prompt=prompt,
         tools=find_declared_tools(project, suite) or define_tools_by_name(find_expected_tools(suite_cases)),
         existing=sorted(project.cases, key=lambda case: case.suite != suite),
-        output_schema=agent.output_schema if isinstance(agent, PromptAgent) else None,
+        output_schema=agent.reply_schema,
         may_judge=bool(config.judge.model),
-        runs_tools=not isinstance(agent, Asking),
-        supports_conversations=not isinstance(agent, ConsensusAgent),
+        runs_tools=agent.runs_tools,
+        supports_conversations=agent.supports_conversations,
     )
 
 
@@ -92,8 +91,7 @@ def find_declared_tools(project: Project, suite: str | None = None) -> list[Tool
     tools = [
         ToolDefinition(name=tool.name, description=tool.description, parameters=tool.parameters)
         for agent in agents
-        if isinstance(agent, PromptAgent)
-        for tool in tools_of(agent, folder, Place(str(project.file)))
+        for tool in agent.read_tools(folder, Place(str(project.file)))
     ]
     if recordings.folder.is_dir():
         keys = [case.key for case in project.cases if suite in (None, case.suite)]

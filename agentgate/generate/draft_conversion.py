@@ -7,6 +7,7 @@ import math
 import re
 from itertools import permutations
 
+from agentgate.agents.prompt import ToolDefinition
 from agentgate.canonical import Json, as_text, to_json
 from agentgate.checks.base import try_parse_json
 from agentgate.files.validation import suggest_name
@@ -15,7 +16,6 @@ from agentgate.generate.draft_prompt import MAX_CHECKS, MAX_TURNS, DraftPrompt
 from agentgate.generate.quotas import CaseQuota
 from agentgate.numerals import find_numbers
 from agentgate.phrase import truncate
-from agentgate.records.agents import ToolDefinition
 from agentgate.records.case_kinds import CaseKind
 from agentgate.records.schemas import schema_validator
 

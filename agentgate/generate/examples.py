@@ -8,6 +8,7 @@ from pathlib import Path
 from agentgate import canonical
 from agentgate.agents.base import Crash
 from agentgate.agents.envelope import is_envelope, parse_response
+from agentgate.agents.prompt import ToolDefinition
 from agentgate.canonical import Json
 from agentgate.capture import recording
 from agentgate.config.project import Project
@@ -20,7 +21,6 @@ from agentgate.generate.transcripts import RecordedConversation, extract_convers
 from agentgate.logs import get_logger
 from agentgate.records import run as run_file
 from agentgate.records import trace as trace_file
-from agentgate.records.agents import ToolDefinition
 from agentgate.records.case import Case
 from agentgate.records.case_kinds import parse_kind_tag
 from agentgate.records.reply import Reply

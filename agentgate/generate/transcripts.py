@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from agentgate.agents.prompt import ToolDefinition
 from agentgate.canonical import Json
 from agentgate.capture import observations
 from agentgate.capture.recording import RecordedStep
 from agentgate.capture.turns import TurnCapture
 from agentgate.datasets.tool_definitions import extract_tools
 from agentgate.record import record
-from agentgate.records.agents import ToolDefinition
 from agentgate.records.reply import Reply
 from agentgate.redact import Redactor
 

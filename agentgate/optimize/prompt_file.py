@@ -9,6 +9,8 @@ from pathlib import Path
 
 import webencodings
 
+from agentgate.agents.prompt import BareModelSettings
+from agentgate.agents.settings import AgentSettings
 from agentgate.config.project import Project
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.files.folder import Folder
@@ -16,7 +18,6 @@ from agentgate.files.text import read_bytes, read_text
 from agentgate.logs import get_logger
 from agentgate.phrase import list_names
 from agentgate.record import record
-from agentgate.records.agents import AgentSettings, Asking, HttpAgent, Live
 
 logger = get_logger(__name__)
 
@@ -108,10 +109,10 @@ def select_prompt(project: Project, path: Path | None) -> tuple[PromptFile, Proj
     suites = {
         name
         for name, agent in agents.items()
-        if uses_prompt_file(agent, file, project) or _is_started_by_agentgate(agent)
+        if uses_prompt_file(agent, file, project) or agent.starts_process
     }
     if not suites:
-        if any(isinstance(agent, HttpAgent) for agent in agents.values()):
+        if any(agent.is_server for agent in agents.values()):
             hint = "A server that is already running cannot be handed another prompt. Give it `agent.start`."
         else:
             hint = (
@@ -119,16 +120,16 @@ def select_prompt(project: Project, path: Path | None) -> tuple[PromptFile, Proj
             )
         raise UsageError(f"no agent can be run with another `{file.name}`", place=place, hint=hint)
     if path is None:
-        suites = {name for name in suites if isinstance(agents[name], Asking)}
+        suites = {name for name in suites if isinstance(agents[name], BareModelSettings)}
     logger.debug("Using the prompt %s for the suites %s", file.name, sorted(suites))
     return file, replace(project, cases=[case for case in project.cases if case.suite in suites])
 
 
 def uses_prompt_file(agent: AgentSettings, file: PromptFile, project: Project) -> bool:
     """Return whether the agent's `prompt` setting names this file."""
-    if not isinstance(agent, Asking) or agent.prompt is None:
+    if agent.prompt_file is None:
         return False
-    return (project.file.parent / agent.prompt).resolve() == file.path
+    return (project.file.parent / agent.prompt_file).resolve() == file.path
 
 
 def list_prompt_files(project: Project) -> list[Path]:
@@ -136,17 +137,10 @@ def list_prompt_files(project: Project) -> list[Path]:
     folder = Folder(project.file.parent)
     paths: dict[Path, Path] = {}
     for agent in project.config.agents:
-        if isinstance(agent, Asking) and agent.prompt:
-            path = folder.require_file(agent.prompt, Place(str(project.file)))
+        if agent.prompt_file:
+            path = folder.require_file(agent.prompt_file, Place(str(project.file)))
             paths[path.resolve()] = path
     return list(paths.values())
-
-
-def _is_started_by_agentgate(agent: AgentSettings) -> bool:
-    """Return whether agentgate starts the agent's process, and so can start it in another folder."""
-    if isinstance(agent, HttpAgent) and agent.start is None:
-        return False
-    return isinstance(agent, Live)
 
 
 def _find_only_prompt(project: Project) -> Path:

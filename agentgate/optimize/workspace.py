@@ -13,12 +13,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from agentgate.agents.prompt import BareModelSettings
+from agentgate.agents.settings import AgentSettings
 from agentgate.config.project import Project
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.limits import MB
 from agentgate.logs import get_logger
 from agentgate.optimize.prompt_file import PromptFile, uses_prompt_file
-from agentgate.records.agents import AgentSettings, Asking
 from agentgate.runner.git import run_git
 from agentgate.runner.request import RunRequest
 from agentgate.store.state import STATE_FOLDER
@@ -41,7 +42,9 @@ class PromptWorkspace:
         # so each candidate gets a second of its own.
         self._modification_times = itertools.count(int(time.time()))
         suites = {case.suite for case in project.cases}
-        self._is_copy = not all(isinstance(project.config.agent_for_suite(name), Asking) for name in suites)
+        self._is_copy = not all(
+            isinstance(project.config.agent_for_suite(name), BareModelSettings) for name in suites
+        )
         if self._is_copy:
             root = _find_root(request)
             if not file.path.is_relative_to(root):
@@ -78,7 +81,7 @@ class PromptWorkspace:
             )
 
     def _redirect_prompt(self, agent: AgentSettings) -> AgentSettings:
-        if isinstance(agent, Asking) and uses_prompt_file(agent, self._file, self._project):
+        if isinstance(agent, BareModelSettings) and uses_prompt_file(agent, self._file, self._project):
             return replace(agent, prompt=str(self._prompt_path))
         return agent
 

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from agentgate.numerals import find_numbers
-from agentgate.records.agents import Command, FunctionName
 from agentgate.records.field_paths import FieldPath
 from agentgate.records.llm_settings import ModelName, ModelNames
 from agentgate.records.patterns import Pattern
 from agentgate.records.spec import (
+    Command,
+    FunctionName,
     JsonValue,
     LiteralValue,
     Name,

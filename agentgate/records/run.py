@@ -11,10 +11,10 @@ from typing import Literal
 from agentgate.canonical import Json
 from agentgate.errors import Place
 from agentgate.record import record
-from agentgate.records.agents import Kind, is_exact
 from agentgate.records.case import CaseKey
 from agentgate.records.policy import Policy
 from agentgate.records.provenance import EmbeddedAuditLog, InputFile, RunEnvironment
+from agentgate.records.run_kind import RunKind, is_deterministic
 from agentgate.records.trend import TrendPoint
 from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, Trial, TrialRole
 from agentgate.stats.tally import Tally
@@ -114,7 +114,7 @@ class BasePolicy:
 
     commit: str
     policy: Policy | None = None
-    kind: Kind = "live"
+    kind: RunKind = "live"
     cases: tuple[CaseRecord, ...] = ()
     inherited: tuple[str, ...] = ()
     """The contracts that the run took from the base. They are enforced until their removal is approved."""
@@ -162,7 +162,7 @@ class Run:
     started: str
     agentgate: str
     """The version of agentgate that made it."""
-    kind: Kind
+    kind: RunKind
     config: str
     """The path of the config."""
     source: SourceRevision
@@ -211,7 +211,7 @@ class Run:
     @property
     def is_deterministic(self) -> bool:
         """Whether no live model takes part, so that replies cannot vary and one trial is enough."""
-        return is_exact(self.kind)
+        return is_deterministic(self.kind)
 
     def trials(self) -> Iterator[Trial]:
         return (trial for case in self.cases for trial in case.trials)

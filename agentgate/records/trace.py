@@ -5,10 +5,10 @@ from typing import Literal
 
 from agentgate.canonical import Json
 from agentgate.record import keyword_record, record
-from agentgate.records.agents import Kind
 from agentgate.records.contracts import FailureMode
 from agentgate.records.reply import TokenCounts, ToolCall
 from agentgate.records.run import SourceRevision
+from agentgate.records.run_kind import RunKind
 from agentgate.records.trial import Trial
 
 FORMAT = "agentgate-trace"
@@ -46,7 +46,7 @@ class Trace:
     id: str
     started: str
     agentgate: str
-    kind: Kind
+    kind: RunKind
     source: SourceRevision
     suite: str
     case: str = ""

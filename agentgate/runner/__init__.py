@@ -1,1 +1,1 @@
-"""Running trials: the worker pool, retries and spending caps."""
+"""Runs the trials that the gate asks for: it calls the agent, retries outages, grades, and keeps to caps."""

@@ -12,15 +12,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from agentgate import canonical
-from agentgate.agents.base import ProcessContext
-from agentgate.agents.server import parse_host_and_port
+from agentgate.agents.process import ProcessContext
 from agentgate.config.project import Project
 from agentgate.datasets.project import load_project
 from agentgate.errors import AgentgateError
-from agentgate.records.agents import AgentSettings, HttpAgent, PythonAgent
 from agentgate.records.spec import dump_spec
 from agentgate.runner.git import run_git
 from agentgate.runner.request import BaseSource, RunRequest
@@ -115,13 +112,13 @@ def _own_environment(environment: Mapping[str, str], head: Path, base: Path, ven
 
 def _refuse_sharing(base: Project, offer: BaseSource, changed: list[str], theirs: list[str]) -> None:
     agents = base.config.agents
-    if any(isinstance(agent, HttpAgent) and agent.start is None for agent in agents):
+    if any(agent.is_external_server for agent in agents):
         raise BaseNotIsolated("its agent has no `agent.start`; give the address of a running copy instead")
     settings = canonical.to_json(dump_spec(tuple(agents)))
     if shared := next((folder for folder in theirs if f"{folder}/" in settings), ""):
         raise BaseNotIsolated(f"its agent settings point into `{shared}`, which belongs to the change")
     manifest = next((path for path in changed if _MANIFEST.search(path)), "")
-    one_python = any(isinstance(agent, PythonAgent) and Path(agent.python).is_absolute() for agent in agents)
+    one_python = any(Path(agent.python_interpreter or "").is_absolute() for agent in agents)
     if manifest and (not offer.setup or one_python):
         raise BaseNotIsolated(
             f"the change edits `{manifest}`, and no `setup` installs the base's own packages"
@@ -134,22 +131,4 @@ def _on_free_ports(project: Project) -> Project:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             return int(probe.getsockname()[1])
 
-    def moved(agent: AgentSettings) -> AgentSettings:
-        if isinstance(agent, HttpAgent) and agent.start:
-            return _on_port(agent, free_port(parse_host_and_port(agent.url)[1]))
-        return agent
-
-    return replace(project, config=project.config.with_agents(moved))
-
-
-def _on_port(agent: HttpAgent, port: int) -> HttpAgent:
-    host, old = parse_host_and_port(agent.url)
-    parts = urlsplit(agent.url)
-    login = parts.netloc.rpartition("@")
-    url = parts._replace(netloc=f"{login[0]}{login[1]}{f'[{host}]' if ':' in host else host}:{port}").geturl()
-
-    def moved(text: str) -> str:
-        return re.sub(rf"(?<![\w.]){old}(?![\w.])", str(port), text)
-
-    env = {name: moved(value) for name, value in agent.env.items()}
-    return replace(agent, url=url, start=tuple(map(moved, agent.start or ())), env=env)
+    return replace(project, config=project.config.with_agents(lambda agent: agent.with_other_port(free_port)))

@@ -6,9 +6,9 @@ from dataclasses import replace
 from statistics import fmean
 
 from agentgate import canonical
-from agentgate.agents.base import AgentError, Crash, ProcessContext
-from agentgate.agents.function import python_workers
-from agentgate.agents.process import ChildProcess
+from agentgate.agents.base import AgentError, Crash
+from agentgate.agents.process import ChildProcess, ProcessContext
+from agentgate.agents.python import make_python_pool
 from agentgate.agents.worker_pool import WorkerPool
 from agentgate.canonical import Json, is_number
 from agentgate.checks.base import CheckContext, CheckResult, Unobservable
@@ -34,7 +34,7 @@ class Checkers:
             where, environment={k: v for k, v in where.environment.items() if k not in secret}
         )
         self._workers: dict[tuple[str, tuple[str, ...]], WorkerPool] = {
-            (check.python, check.pass_env): python_workers(
+            (check.python, check.pass_env): make_python_pool(
                 check.python, python, self._passed(check), self._where
             )
             for check in checks

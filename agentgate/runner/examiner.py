@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from agentgate import canonical
-from agentgate.agents.base import ProcessContext
+from agentgate.agents.process import ProcessContext
 from agentgate.checks.base import CheckContext, CheckResult
 from agentgate.checks.judging.client import JudgeClient, JudgeContext
 from agentgate.config.settings import Config
 from agentgate.llm.client import ModelClient
 from agentgate.record import record
-from agentgate.records.agents import PythonAgent
 from agentgate.records.case import Case
 from agentgate.records.checks import Check, CustomCheck, needs_a_model, walk_check
 from agentgate.runner.checkers import Checkers
@@ -29,7 +28,9 @@ class GradingResources:
         self._outside = [part for rule in rules for part in walk_check(rule) if isinstance(part, CustomCheck)]
         self.cases = list(self._examined(cases))
         """The cases, with each check that asks a model named after that model too."""
-        python = next((agent.python for agent in config.agents if isinstance(agent, PythonAgent)), "python3")
+        python = next(
+            (agent.python_interpreter for agent in config.agents if agent.python_interpreter), "python3"
+        )
         self.checkers = Checkers(self._outside, where, python, config.secrets)
 
     async def start(self) -> None:

@@ -1,4 +1,4 @@
-"""Turning tokens into dollars, from one table for everything that is compared."""
+"""Turns token counts into dollars, with one price table for all the runs that are compared."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,31 +9,41 @@ from agentgate.records.llm_settings import Price
 from agentgate.records.reply import TokenCounts, Usage
 from agentgate.records.run import Run
 
-# Those whose models have one price, because only they serve them.
-_MAKERS = list_model_makers()
+# Only these providers serve their own models, so a model's name alone is enough to find its price.
+_FIRST_PARTY_PROVIDERS = list_model_makers()
 
 
 class Pricing:
+    """The built-in prices, with the config's `prices` taking precedence."""
+
     def __init__(self, overrides: Mapping[str, Price]) -> None:
         self._prices = PriceTable(overrides)
 
     def add_cost(self, usage: Usage) -> Usage:
-        """One model without a price leaves the whole cost unknown."""
+        """Return `usage` with the cost of its tokens. One model without a price leaves the cost unknown."""
         if not usage.billed:
             return usage
-        costs = [self._cost(tokens) for tokens in usage.billed]
-        known = [cost for cost in costs if cost is not None]
-        return replace(usage, cost_usd=sum(known) if len(known) == len(costs) else None)
-
-    def _cost(self, tokens: TokenCounts) -> float | None:
-        """An agent that reports its model seldom names the provider too."""
-        names = [tokens.model] if ":" in tokens.model else [f"{maker}:{tokens.model}" for maker in _MAKERS]
-        costs = (self._prices.compute_cost(replace(tokens, model=name)) for name in names)
-        return next((cost for cost in costs if cost is not None), None)
+        costs = []
+        for tokens in usage.billed:
+            cost = self._compute_cost(tokens)
+            if cost is None:
+                return replace(usage, cost_usd=None)
+            costs.append(cost)
+        return replace(usage, cost_usd=sum(costs))
 
     def reprice(self, run: Run) -> None:
-        """A price that changed since the baseline is not the pull request's doing."""
+        """Recompute a stored run's costs in place. A price change is not the pull request's doing."""
         for case in run.cases:
-            for position, trial in enumerate(case.trials):
+            for index, trial in enumerate(case.trials):
                 if trial.usage.billed:
-                    case.trials[position] = replace(trial, usage=self.add_cost(trial.usage))
+                    case.trials[index] = replace(trial, usage=self.add_cost(trial.usage))
+
+    def _compute_cost(self, tokens: TokenCounts) -> float | None:
+        if ":" in tokens.model:
+            return self._prices.compute_cost(tokens)
+        # An agent that reports its model seldom names the provider too.
+        for provider in _FIRST_PARTY_PROVIDERS:
+            cost = self._prices.compute_cost(replace(tokens, model=f"{provider}:{tokens.model}"))
+            if cost is not None:
+                return cost
+        return None

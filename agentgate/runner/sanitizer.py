@@ -1,6 +1,7 @@
-"""The one way from the agent's text into a run: mask first, then shorten.
+"""Makes untrusted text safe to store in a run, by redacting its secrets and then truncating it.
 
-The other order could cut a secret in two and keep a half that no longer looks like one.
+All text from an agent passes through here. The order matters: truncating first could cut a secret in two,
+and keep a half that is no longer recognised.
 """
 
 import os.path
@@ -16,117 +17,132 @@ from agentgate.records.run import Run
 from agentgate.records.trial import AssertionResult, ContractResult, JudgeResult, SubScore, Trial
 from agentgate.redact import Redactor
 
-_STDERR_CHARACTERS = 2000
-_MESSAGE_CHARACTERS = 600
+_MAX_LOG_CHARACTERS = 2000
+_MAX_MESSAGE_CHARACTERS = 600
 # A long log may have lost its beginning, and so start inside a secret. No secret is longer than this.
-_DOUBTFUL_FRONT = 4000
-# Text that two long values share is left out, up to this much before their first difference.
-_LEAD_IN = 30
+_MAX_SECRET_CHARACTERS = 4000
+# Of the text that two long values share, this much is kept before their first difference.
+_CONTEXT_CHARACTERS = 30
 
 
 class Sanitizer:
-    def __init__(self, mask: Redactor) -> None:
-        self._mask = mask
+    """Each `clean_` method returns a redacted and truncated copy, except `clean_run`."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redact = redactor
 
     def clean_text(self, text: str) -> str:
-        return truncate(self._mask(text), limits.MAX_STORED_TEXT)
+        """Clean an input or an output."""
+        return truncate(self._redact(text), limits.MAX_STORED_TEXT)
 
     def clean_message(self, text: str) -> str:
-        return truncate(self._mask(text), _MESSAGE_CHARACTERS)
+        """Clean an error message or a reason, of which less is kept."""
+        return truncate(self._redact(text), _MAX_MESSAGE_CHARACTERS)
 
     def clean_log(self, log: str) -> str:
-        masked = self._mask(log)
-        front = len(self._mask(log[:_DOUBTFUL_FRONT])) if len(log) > 2 * _DOUBTFUL_FRONT else 0
-        kept = masked[front:].strip()
-        return "…" + kept[-_STDERR_CHARACTERS:] if front or len(kept) > _STDERR_CHARACTERS else kept
+        """Clean what a process printed, keeping the end."""
+        skipped = 0
+        if len(log) > 2 * _MAX_SECRET_CHARACTERS:
+            skipped = len(self._redact(log[:_MAX_SECRET_CHARACTERS]))
+        kept = self._redact(log)[skipped:].strip()
+        if skipped or len(kept) > _MAX_LOG_CHARACTERS:
+            return "…" + kept[-_MAX_LOG_CHARACTERS:]
+        return kept
 
     def clean_value(self, value: Json) -> Json:
         if isinstance(value, str):
             return self.clean_text(value)
         if isinstance(value, dict):
-            return {
-                self.clean_text(key): self.clean_value(item)
-                for key, item in islice(value.items(), limits.MAX_STORED_ITEMS)
-            }
+            items = islice(value.items(), limits.MAX_STORED_ITEMS)
+            return {self.clean_text(key): self.clean_value(item) for key, item in items}
         if isinstance(value, list):
             return [self.clean_value(item) for item in value[: limits.MAX_STORED_ITEMS]]
-        if isinstance(value, int) and (masked := self._mask(str(value))) != str(value):
-            return masked
+        if isinstance(value, int):
+            # A secret may consist of digits alone.
+            digits = str(value)
+            redacted = self._redact(digits)
+            if redacted != digits:
+                return redacted
         return value
 
     def clean_reply(self, reply: Reply) -> Reply:
-        calls = reply.tool_calls and self._calls(reply.tool_calls)
-        return Reply(self.clean_value(reply.output), calls, reply.not_run and self._calls(reply.not_run))
-
-    def _calls(self, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
-        return tuple(
-            ToolCall(
-                self.clean_text(it.name),
-                self.clean_value(it.args),
-                self.clean_value(it.result),
-                self.clean_text(it.error),
-                it.seen,
-            )
-            for it in calls[: limits.MAX_STORED_ITEMS]
-        )
+        # None, which means that the calls are unknown, must stay None.
+        calls = reply.tool_calls and self._clean_tool_calls(reply.tool_calls)
+        not_run = reply.not_run and self._clean_tool_calls(reply.not_run)
+        return Reply(self.clean_value(reply.output), calls, not_run)
 
     def clean_failure(self, failure: Failure, check: str = "", remark: str = "") -> Failure:
-        expected, actual = self._mask(failure.expected), self._mask(failure.actual)
+        """Clean a failure, and label it with its check's name and the user's message for that check."""
+        expected = self._redact(failure.expected)
+        actual = self._redact(failure.actual)
         if failure.problem is Problem.DIFFERS:
+            # Truncation must not remove the difference, so a long common beginning is dropped.
             shared = len(os.path.commonprefix([expected, actual]))  # noqa: RUF071 - these are not paths
-            if shared > 2 * _LEAD_IN:
-                expected, actual = ("…" + text[shared - _LEAD_IN :] for text in (expected, actual))
+            if shared > 2 * _CONTEXT_CHARACTERS:
+                expected = "…" + expected[shared - _CONTEXT_CHARACTERS :]
+                actual = "…" + actual[shared - _CONTEXT_CHARACTERS :]
         return replace(
             failure,
             check=check,
             remark=self.clean_message(remark),
             subject=self.clean_message(failure.subject),
-            expected=truncate(expected, _MESSAGE_CHARACTERS),
-            actual=truncate(actual, _MESSAGE_CHARACTERS),
+            expected=truncate(expected, _MAX_MESSAGE_CHARACTERS),
+            actual=truncate(actual, _MAX_MESSAGE_CHARACTERS),
         )
 
     def clean_usage(self, usage: Usage) -> Usage:
-        """An agent may name its own model."""
-        billed = tuple(replace(one, model=self._mask(one.model)) for one in usage.billed)
+        """Clean the names of the models, which the agent may have reported itself."""
+        billed = tuple(replace(tokens, model=self._redact(tokens.model)) for tokens in usage.billed)
         return replace(usage, billed=billed, models=tuple(map(self.clean_message, usage.models)))
 
-    def clean_sub_score(self, mark: SubScore) -> SubScore:
-        return replace(mark, item=self.clean_message(mark.item), reason=self.clean_message(mark.reason))
+    def clean_sub_score(self, score: SubScore) -> SubScore:
+        return replace(score, item=self.clean_message(score.item), reason=self.clean_message(score.reason))
 
-    def clean_judge_result(self, opinion: JudgeResult) -> JudgeResult:
-        ballots = (
-            replace(ballot, reasons=tuple(map(self.clean_message, ballot.reasons)))
-            for ballot in opinion.ballots
+    def clean_judge_result(self, result: JudgeResult) -> JudgeResult:
+        votes = (
+            replace(vote, reasons=tuple(map(self.clean_message, vote.reasons))) for vote in result.ballots
         )
-        return JudgeResult(opinion.key, tuple(ballots))
+        return JudgeResult(result.key, tuple(votes))
 
     def clean_contract_result(self, result: ContractResult) -> ContractResult:
-        return ContractResult(result.contract, tuple(map(self._observation, result.observations)))
+        return ContractResult(result.contract, tuple(map(self._clean_assertion, result.observations)))
 
     def clean_run(self, run: Run) -> None:
-        """For trials that were stored before one of the secrets was known."""
+        """Clean a run's trials again, in place, after a secret became known that they may contain."""
         for case in run.cases:
-            case.trials[:] = map(self._again, case.trials)
+            case.trials[:] = map(self._clean_trial, case.trials)
 
-    def _again(self, trial: Trial) -> Trial:
+    def _clean_tool_calls(self, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+        return tuple(
+            ToolCall(
+                self.clean_text(call.name),
+                self.clean_value(call.args),
+                self.clean_value(call.result),
+                self.clean_text(call.error),
+                call.seen,
+            )
+            for call in calls[: limits.MAX_STORED_ITEMS]
+        )
+
+    def _clean_trial(self, trial: Trial) -> Trial:
+        failures = (self.clean_failure(failure, failure.check, failure.remark) for failure in trial.failures)
         return replace(
             trial,
             reply=trial.reply and self.clean_reply(trial.reply),
             earlier=tuple(map(self.clean_reply, trial.earlier)),
             marks=tuple(map(self.clean_sub_score, trial.marks)),
             opinions=tuple(map(self.clean_judge_result, trial.opinions)),
-            failures=tuple(self.clean_failure(one, one.check, one.remark) for one in trial.failures),
+            failures=tuple(failures),
             contracts=tuple(map(self.clean_contract_result, trial.contracts)),
-            error=self._mask(trial.error),
-            stderr=self._mask(trial.stderr),
+            error=self._redact(trial.error),
+            stderr=self._redact(trial.stderr),
         )
 
-    def _observation(self, seen: AssertionResult) -> AssertionResult:
-        failure = seen.failure and self.clean_failure(seen.failure)
+    def _clean_assertion(self, result: AssertionResult) -> AssertionResult:
         return AssertionResult(
-            seen.assertion,
-            seen.held,
-            self.clean_value(seen.observed),
-            failure,
-            self.clean_message(seen.message),
+            result.assertion,
+            result.held,
+            self.clean_value(result.observed),
+            result.failure and self.clean_failure(result.failure),
+            self.clean_message(result.message),
         )

@@ -11,8 +11,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from agentgate import canonical
-from agentgate.agents.base import ProcessContext
-from agentgate.agents.recorded import Recorded
+from agentgate.agents.http import HttpSettings
+from agentgate.agents.process import ProcessContext
+from agentgate.agents.settings import AgentSettings
 from agentgate.audit import provenance
 from agentgate.capture.session import CaptureSession
 from agentgate.checks.judging.cache import is_clear_pass
@@ -25,10 +26,10 @@ from agentgate.gate.findings import Findings
 from agentgate.gate.rules.completeness import has_exhausted_retries
 from agentgate.llm.client import ModelClient
 from agentgate.record import record
-from agentgate.records.agents import AgentSettings, HttpAgent, is_exact
 from agentgate.records.case import Case
 from agentgate.records.checks import needs_a_model, walk_check
 from agentgate.records.run import CaseRecord, Run, SourceRevision
+from agentgate.records.run_kind import is_deterministic
 from agentgate.records.trial import BASE_ROLES, Outcome, TrialRole
 from agentgate.redact import Redactor
 from agentgate.runner.agent_factory import build_agent
@@ -106,7 +107,7 @@ class Session:
             flags=project.options.flags,
             source=source,
             policy=build_policy(project.config),
-            notes=(*project.notes, *(agent.notes(project.cases) if isinstance(agent, Recorded) else ())),
+            notes=(*project.notes, *agent.list_notes(project.cases)),
             shared_recordings=side.studio.shared_digests(),
             files=provenance.describe_input_files(project, side.studio.dispatcher.stored),
             environment=provenance.describe_environment(
@@ -221,7 +222,7 @@ class Session:
 
         def at_the_base(agent: AgentSettings) -> AgentSettings:
             if (
-                not isinstance(agent, HttpAgent)
+                not isinstance(agent, HttpSettings)
                 or agent.url == offer.url
                 or agent != project.config.agents[0]
             ):
@@ -251,7 +252,9 @@ class Session:
         self._exits.push_async_callback(agent.close)
         self._exits.push_async_callback(examiners.close)
         keep = Sanitizer(mask)
-        caller = TrialRunner(agent, keep, self._budget, self.pricing, exact=is_exact(project.kind))
+        caller = TrialRunner(
+            agent, keep, self._budget, self.pricing, deterministic=is_deterministic(project.kind)
+        )
         grader = Grader(config, examiners, self.pricing, keep, self._request.on_reply)
         return ProjectVersion(project, examiners.cases, caller, grader, examiners, studio)
 

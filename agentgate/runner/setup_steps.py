@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from agentgate.agents.base import Outage, ProcessContext
-from agentgate.agents.process import ChildProcess
+from agentgate.agents.base import Outage
+from agentgate.agents.process import ChildProcess, ProcessContext
 from agentgate.errors import AgentgateError
 from agentgate.logs import get_logger
 

@@ -1,11 +1,12 @@
-"""A fixed pool of workers that runs the trials it is asked for."""
+"""Runs trials: it sends each turn of a case to the agent, retries outages, and has the replies graded.
+
+`TrialRunner` runs one trial, and `run_jobs` runs many of them in a fixed pool of asyncio tasks.
+"""
 
 import asyncio
 import itertools
-import resource
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import field, replace
 from typing import Protocol
 
@@ -20,6 +21,7 @@ from agentgate.agents.base import (
     Outage,
     ReplayMismatch,
 )
+from agentgate.logs import get_logger
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
@@ -28,197 +30,233 @@ from agentgate.records.trial import Outcome, Trial, TrialRole
 from agentgate.runner.budget import Budget
 from agentgate.runner.grading import Grader
 from agentgate.runner.pricing import Pricing
-from agentgate.runner.retries import Attempts, Patience
+from agentgate.runner.retries import RetryCoordinator, RetryState
 from agentgate.runner.sanitizer import Sanitizer
 
-# A call holds up to three pipes or sockets, and the base version has as many again.
-_FILES_PER_CALL = 6
-# One reply that a judge cannot read says little about the next; this many in a row do.
-_MOST_UNGRADED = 20
+logger = get_logger(__name__)
+
+# One reply that a judge cannot grade says little about the next, but this many in a row stop the run.
+_MAX_UNGRADED_IN_A_ROW = 20
 
 
 class Startable(Protocol):
+    """Something that must be started before the first trial."""
+
     async def start(self) -> None:
         """Raises `Outage`."""
 
 
 @record
 class TrialJob:
-    """One trial to make. The base version's answers are graded by the change's own checks."""
+    """One trial to run."""
 
     runner: "TrialRunner"
     grader: Grader
+    """Always the head's grader, so that the base's replies are graded by the same checks."""
     case: Case
     record: CaseRecord
     role: TrialRole
     uncached: bool = False
-    """It confirms a suspect, so no judge's earlier opinion may be used."""
+    """The trial is to confirm a suspected regression, so no judge's cached result may be used."""
     trials: list[Trial] = field(default_factory=list)
+    """What the job has produced so far. Outages and contract retries are trials too."""
 
 
 class TrialRunner:
-    """Runs trials on one agent, until it is down or a cap is reached."""
+    """Runs trials on one agent, until the agent is down or a cap is reached."""
 
     def __init__(
-        self, agent: Agent, keep: Sanitizer, budget: Budget, pricing: Pricing, *, exact: bool
+        self, agent: Agent, sanitizer: Sanitizer, budget: Budget, pricing: Pricing, *, deterministic: bool
     ) -> None:
         self.agent = agent
         self.stop: EarlyStop | None = None
-        self._keep = keep
+        """Why no more trials are run, once that is so."""
+        self._sanitizer = sanitizer
         self._budget = budget
         self._pricing = pricing
         self._ungraded_in_a_row = 0
-        self._retries = 0 if exact else CONTRACT_RETRIES
-        self._patience = Patience()
+        self._contract_retries = 0 if deterministic else CONTRACT_RETRIES
+        self._retries = RetryCoordinator()
         self._started: list[object] = []
-        self._conversations = map(f"{secrets.token_hex(6)}-{{}}".format, itertools.count(1))
+        prefix = secrets.token_hex(6)
+        self._conversation_ids = (f"{prefix}-{number}" for number in itertools.count(1))
 
-    async def start(self, *helpers: Startable) -> None:
-        """Start the agent and what its trials need, each once."""
+    async def start(self, *dependencies: Startable) -> None:
+        """Start the dependencies and then the agent, each only once. An outage sets `stop`."""
         try:
-            for part in (*helpers, self.agent):
-                if part not in self._started and not self.stop:
-                    self._started.append(part)
-                    await part.start()
+            for startable in (*dependencies, self.agent):
+                if startable not in self._started and not self.stop:
+                    self._started.append(startable)
+                    await startable.start()
         except Outage as outage:
-            self._halt(self._down(str(outage), outage.stderr, outage.hint))
+            self._stop_for_outage(str(outage), outage.stderr, outage.hint)
 
     async def run(self, job: TrialJob) -> None:
-        """One trial, and the further attempts that its `retry` contracts call for."""
-        trial = await self._trial(job, job.role)
+        """Run the job's trial, and then the further attempts that violated `retry` contracts call for."""
+        trial = await self._run_trial(job, job.role)
         if trial is None or not trial.contracts:
             return
-        contracts = job.grader.contracts_for(job.case, job.role)
-        unmet = [c.name for c in contracts if c.failure_mode is FailureMode.RETRY and trial.violates(c.name)]
-        for _ in range(self._retries):
-            if not unmet or (again := await self._trial(job, TrialRole.RETRY)) is None:
+        violated = [
+            contract.name
+            for contract in job.grader.contracts_for(job.case, job.role)
+            if contract.failure_mode is FailureMode.RETRY and trial.violates(contract.name)
+        ]
+        for _ in range(self._contract_retries):
+            if not violated:
                 return
-            unmet = [name for name in unmet if not again.upholds(name)]
+            retry = await self._run_trial(job, TrialRole.RETRY)
+            if retry is None:
+                return
+            violated = [name for name in violated if not retry.upholds(name)]
 
-    async def _trial(self, job: TrialJob, role: TrialRole) -> Trial | None:
-        """Play the case's turns. None when there is no result. Every call is accounted for in the log."""
-        conversation, answers = next(self._conversations), list[AgentResponse]()
+    async def _run_trial(self, job: TrialJob, role: TrialRole) -> Trial | None:
+        """Run the case's turns, and return the trial if it was completed. Every call ends up in the job."""
+        conversation_id = next(self._conversation_ids)
+        responses: list[AgentResponse] = []
         for _ in job.case.turns:
-            answer = await self._answer(job, role, AgentRequest(job.case, conversation, answers))
-            if answer is None and not answers:
+            request = AgentRequest(job.case, conversation_id, responses)
+            result = await self._call_with_retries(job, role, request)
+            if isinstance(result, AgentResponse):
+                responses.append(result)
+            elif result is not None:
+                return await self._record_error(job, role, result, responses)
+            elif responses:
+                interruption = ConversationInterrupted(self.stop.reason if self.stop else "")
+                return await self._record_error(job, role, interruption, responses)
+            else:
                 return None
-            if not isinstance(answer, AgentResponse):
-                failure = answer or ConversationInterrupted(self.stop.reason if self.stop else "")
-                if isinstance(failure, ReplayMismatch):
-                    job.trials.extend(await job.grader.broken_anyway(job.case, role, failure, answers))
-                job.trials.append(await job.grader.ungraded(job.case, role, failure, answers))
-                return job.trials[-1] if isinstance(failure, Crash) else None
-            answers.append(answer)
-        trial, ungraded = await job.grader.grade(
-            job.case, role, answers, afresh=job.uncached, repeat=bool(job.record.trials)
+        return await self._grade(job, role, responses)
+
+    async def _record_error(
+        self, job: TrialJob, role: TrialRole, error: AgentError, responses: list[AgentResponse]
+    ) -> Trial | None:
+        """Add the trial that ended in `error` to the job. Only a crash is a completed trial."""
+        if isinstance(error, ReplayMismatch):
+            job.trials.extend(await job.grader.broken_anyway(job.case, role, error, responses))
+        trial = await job.grader.ungraded(job.case, role, error, responses)
+        job.trials.append(trial)
+        return trial if isinstance(error, Crash) else None
+
+    async def _grade(self, job: TrialJob, role: TrialRole, responses: list[AgentResponse]) -> Trial | None:
+        """Add the graded trial to the job, and return it unless a judge was unavailable."""
+        trial, judge_outage = await job.grader.grade(
+            job.case, role, responses, afresh=job.uncached, repeat=bool(job.record.trials)
         )
         if job.record.trials:
-            trial = _sharing_its_reply(trial, job.record.trials[-1])
+            trial = _share_reply(trial, job.record.trials[-1])
         job.trials.append(trial)
         if trial.grading:
-            self._budget.spend(trial.grading)
-        self._ungraded_in_a_row = self._ungraded_in_a_row + 1 if ungraded else 0
-        if ungraded and (ungraded.lasting or self._ungraded_in_a_row >= _MOST_UNGRADED):
-            # More answers would be paid for and never graded.
-            self._halt(self._down(str(ungraded), "", ungraded.hint))
-        return None if ungraded else trial
+            self._budget.add_grading_cost(trial.grading)
+        if not judge_outage:
+            self._ungraded_in_a_row = 0
+            return trial
+        self._ungraded_in_a_row += 1
+        if judge_outage.lasting or self._ungraded_in_a_row >= _MAX_UNGRADED_IN_A_ROW:
+            # Further replies would be paid for and never graded.
+            self._stop_for_outage(str(judge_outage), "", judge_outage.hint)
+        return None
 
-    async def _answer(
-        self, job: TrialJob, role: TrialRole, ask: AgentRequest
+    async def _call_with_retries(
+        self, job: TrialJob, role: TrialRole, request: AgentRequest
     ) -> AgentResponse | AgentError | None:
-        """Call until there is something other than an outage, or no hope; None once the run is stopped."""
-        patience = self._patience
-        attempts = patience.begin()
+        """Call the agent until the result is not an outage, or retries run out. None means stopped."""
+        retries = self._retries
+        state = retries.begin()
         try:
             while True:
-                await patience.turn(attempts)
+                await retries.wait_until_allowed(state)
                 if self.stop:
                     return None
-                if cap := await self._budget.admit():
+                if cap := await self._budget.reserve_call():
                     self._halt(cap)
                     return None
-                result = await self._call(ask)
+                result = await self._call_once(request)
                 if not isinstance(result, Outage):
-                    self._note_result(ask.case, result, attempts)
+                    self._note_result(request.case, result, state)
                     return result
-                if not patience.will_retry(result, attempts):
-                    if patience.is_down(result, attempts):
-                        self._halt(self._down(str(result), result.stderr, result.hint))
+                if not retries.schedule_retry(result, state):
+                    logger.debug("Giving up on case %s after an outage (%s)", job.case.id, result.kind)
+                    if retries.note_abandoned_trial(result, state):
+                        self._stop_for_outage(str(result), result.stderr, result.hint)
                     return result
-                job.trials.append(await job.grader.ungraded(ask.case, role, result))
+                logger.debug(
+                    "Retrying case %s after outage %d (%s)", job.case.id, state.failures, result.kind
+                )
+                job.trials.append(await job.grader.ungraded(request.case, role, result))
         finally:
-            patience.end(attempts)
+            retries.end(state)
 
-    async def _call(self, ask: AgentRequest) -> AgentResponse | AgentError:
+    async def _call_once(self, request: AgentRequest) -> AgentResponse | AgentError:
         try:
-            answer = self._priced(await self.agent.call(ask))
-        except AgentError as failure:
-            failure.partial = self._priced(failure.partial) if failure.partial else None
-            self._budget.settle(failure.partial.usage if failure.partial else None, answered=False)
-            return failure
-        self._budget.settle(answer.usage, answered=True)
-        return answer
+            response = self._add_cost(await self.agent.call(request))
+        except AgentError as error:
+            usage = None
+            if error.partial:
+                error.partial = self._add_cost(error.partial)
+                usage = error.partial.usage
+            self._budget.finish_call(usage, responded=False)
+            return error
+        self._budget.finish_call(response.usage, responded=True)
+        return response
 
-    def _priced(self, answer: AgentResponse) -> AgentResponse:
-        return (
-            AgentResponse(answer.reply, self._keep.clean_usage(self._pricing.add_cost(answer.usage)))
-            if answer.usage.billed or answer.usage.models
-            else answer
-        )
+    def _add_cost(self, response: AgentResponse) -> AgentResponse:
+        if not response.usage.billed and not response.usage.models:
+            return response
+        usage = self._sanitizer.clean_usage(self._pricing.add_cost(response.usage))
+        return AgentResponse(response.reply, usage)
 
-    def _note_result(self, case: Case, failure: AgentResponse | AgentError, attempts: Attempts) -> None:
-        if not isinstance(failure, AgentTimeout):
-            self._patience.answered()
-        elif self._patience.is_hung(case.key, attempts):
+    def _note_result(self, case: Case, result: AgentResponse | AgentError, state: RetryState) -> None:
+        if not isinstance(result, AgentTimeout):
+            self._retries.note_response()
+        elif self._retries.note_timeout(case.key, state):
             hint = "Check that the agent answers at all, or raise `agent.timeout`."
-            self._halt(
-                self._down(f"the agent hangs: one case after another got {failure}", failure.stderr, hint)
+            self._stop_for_outage(
+                f"the agent hangs: one case after another got {result}", result.stderr, hint
             )
 
-    def _down(self, reason: str, log: str, hint: str) -> EarlyStop:
-        return EarlyStop(Outcome.OUTAGE, self._keep.clean_message(reason), self._keep.clean_log(log), hint)
+    def _stop_for_outage(self, reason: str, log: str, hint: str) -> None:
+        reason = self._sanitizer.clean_message(reason)
+        self._halt(EarlyStop(Outcome.OUTAGE, reason, self._sanitizer.clean_log(log), hint))
 
     def _halt(self, stop: EarlyStop) -> None:
-        self.stop = self.stop or stop
-        self._patience.give_up()
+        if self.stop is None:
+            logger.debug("Running no more trials on this agent (%s)", stop.outcome)
+            self.stop = stop
+        self._retries.stop()
 
 
-def _sharing_its_reply(trial: Trial, earlier: Trial) -> Trial:
-    """A baseline repeats each case, and mostly gets the same reply. It is held once."""
-    same = trial.reply_id == earlier.reply_id and trial.reply == earlier.reply
-    return replace(trial, reply=earlier.reply, reply_id=earlier.reply_id) if same else trial
+def _share_reply(trial: Trial, previous: Trial) -> Trial:
+    """Reuse the previous trial's reply object if it is equal. A baseline mostly gets the same reply again."""
+    if trial.reply_id == previous.reply_id and trial.reply == previous.reply:
+        return replace(trial, reply=previous.reply, reply_id=previous.reply_id)
+    return trial
 
 
 async def run_jobs(jobs: Sequence[TrialJob], concurrency: int, on_done: Callable[[int], None]) -> None:
-    """Run the jobs in order. Even when cancelled, every finished trial reaches its record."""
+    """Start the jobs in order, and call `on_done` with the index of each that ends.
+
+    Every finished trial is added to its case's record, even when this is cancelled.
+    """
 
     async def work(queue: Iterator[tuple[int, TrialJob]]) -> None:
-        for number, job in queue:
-            if not job.runner.stop:
-                try:
-                    await job.runner.run(job)
-                except asyncio.CancelledError:
-                    if job.trials:
-                        on_done(number)
-                    raise
-                on_done(number)
+        for index, job in queue:
+            if job.runner.stop:
+                continue
+            try:
+                await job.runner.run(job)
+            except asyncio.CancelledError:
+                if job.trials:
+                    on_done(index)
+                raise
+            on_done(index)
 
-    _allow_open_files(_FILES_PER_CALL * concurrency + 256)
+    logger.debug("Running %d trials, up to %d at a time", len(jobs), concurrency)
     try:
         queue = enumerate(jobs)
         async with asyncio.TaskGroup() as workers:
             for _ in range(min(concurrency, len(jobs))):
                 workers.create_task(work(queue))
     finally:
-        # In the order asked, not finished: failures are often quicker, and would crowd the front.
+        # Trials are recorded in the order of the jobs. Failures often finish sooner, and would come first.
         for job in jobs:
             job.record.trials += job.trials
-
-
-def _allow_open_files(needed: int) -> None:
-    """The usual limit, 256 or 1,024, is too low for a large pool."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft != resource.RLIM_INFINITY and soft < needed:
-        with suppress(ValueError, OSError):
-            most = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))

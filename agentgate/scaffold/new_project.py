@@ -6,12 +6,12 @@ from pathlib import Path
 import yaml
 from pydantic import TypeAdapter
 
+from agentgate.agents.settings import AgentSettings
 from agentgate.config.placeholders import expand_variables, find_variables
 from agentgate.errors import Place, UsageError
 from agentgate.files.validation import validate
 from agentgate.llm.providers.registry import ProviderDirectory, split_model_name
 from agentgate.record import record
-from agentgate.records.agents import AgentSettings
 from agentgate.scaffold.files import find_free_path
 from agentgate.scaffold.templates import format_yaml_scalar, render_template
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from agentgate.agents.http import HttpSettings
 from agentgate.api.validation import check_models, configured_models
 from agentgate.config.placeholders import find_variables
 from agentgate.config.project import LoadOptions, Project
@@ -16,7 +17,6 @@ from agentgate.datasets.importers.carousel import discovery
 from agentgate.datasets.project import load_project
 from agentgate.errors import MissingSecret, UsageError
 from agentgate.llm.providers.registry import PROVIDERS, ProviderDirectory, split_model_name
-from agentgate.records.agents import AgentSettings, HttpAgent, Live
 from agentgate.scaffold.new_project import make_dummy_value
 
 _FALLBACK_MODEL = "openai:gpt-4o-mini"
@@ -77,7 +77,7 @@ def find_config_requirements(
     """Return the requirements of an existing config. Raises `UsageError` if it does not load."""
     project, variables = _load_and_list_variables(config, environment, LoadOptions(model=model or None))
     agents = project.config.agents
-    runs_code = any(map(_runs_user_code, agents))
+    runs_code = any(agent.starts_process for agent in agents)
     directory = ProviderDirectory({}, project.config.providers, False)
     secrets = [
         *variables,
@@ -87,15 +87,9 @@ def find_config_requirements(
     if runs_code:
         secrets += _list_provider_keys_in(environment)
     notes = [f"{note} Add its key under `env:` in the workflow." for note in check_models(project)]
-    if any(isinstance(agent, HttpAgent) and _is_unreachable(agent.url, agent.start) for agent in agents):
+    if any(isinstance(agent, HttpSettings) and _is_unreachable(agent.url, agent.start) for agent in agents):
         notes.append(_UNREACHABLE_NOTE)
     return WorkflowRequirements(secrets, runs_code, model, notes)
-
-
-def _runs_user_code(agent: AgentSettings) -> bool:
-    if isinstance(agent, HttpAgent):
-        return bool(agent.start)
-    return isinstance(agent, Live)
 
 
 def _is_unreachable(url: str, start_command: object) -> bool:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from agentgate.errors import AgentgateError
-from agentgate.records.agents import Kind
+from agentgate.records.run_kind import RunKind
 from agentgate.store.atomic_file import CompressedFile, write_file
 
 STATE_FOLDER = ".agentgate"
@@ -12,7 +12,7 @@ STATE_FOLDER = ".agentgate"
 class StateFolder:
     """The state folder of one config file, with the paths of its latest run and its local baseline."""
 
-    def __init__(self, config: Path, kind: Kind = "live") -> None:
+    def __init__(self, config: Path, kind: RunKind = "live") -> None:
         self.folder = config.parent / STATE_FOLDER
         self.latest = self.folder / "latest.json"
         # A replayed run is compared only with its own kind, so it must not replace the live baseline.

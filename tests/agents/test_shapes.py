@@ -5,8 +5,7 @@ import time
 import pytest
 
 from agentgate.agents.envelope import parse_response
-from agentgate.agents.reply_paths import extract_envelope
-from agentgate.records.agents import ReplyPaths
+from agentgate.agents.reply_paths import ReplyPaths, extract_envelope
 from tests.agents.support import first_trials, lenient_cases, outcomes
 
 AWKWARD = 'a "quote", {{history}}\n\\1'

@@ -20,8 +20,9 @@ from pathlib import Path
 import openpyxl
 
 from agentgate import canonical
-from agentgate.agents import envelope, reply_paths
+from agentgate.agents import body_template, envelope, reply_paths
 from agentgate.agents.base import AgentRequest, Crash, Outage
+from agentgate.agents.reply_paths import ReplyPaths
 from agentgate.audit import archive, chain, minisign
 from agentgate.capture import model_exchange, spans, streams
 from agentgate.capture.recording import RecordedStep
@@ -41,7 +42,6 @@ from agentgate.github.approvals import parse_approval_command
 from agentgate.github.workflow import escape_workflow_commands
 from agentgate.numerals import find_numbers
 from agentgate.records import patterns
-from agentgate.records.agents import ReplyPaths
 from agentgate.records.case import Case
 from agentgate.records.field_paths import compile_json_path, find_values, is_json_path, split_path
 from agentgate.redact import Redactor
@@ -254,7 +254,7 @@ def placeholders(data):
         filling.fill_expected({"regex": text, "args": [text]}, {"a": {"b": 1}}, HERE)
     with suppress(Outage):
         canonical.to_json(
-            reply_paths.filled([text], AgentRequest(Case("s", "c", (DOCUMENT,), {}, HERE), "id"))
+            body_template.fill_body([text], AgentRequest(Case("s", "c", (DOCUMENT,), {}, HERE), "id"))
         )
 
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agentgate.agents.prompt import ToolDefinition
 from agentgate.datasets.tool_definitions import read_tools
 from agentgate.files.yaml import parse_yaml
 from agentgate.generate.agent_profile import AgentProfile
@@ -15,7 +16,6 @@ from agentgate.generate.case_set import CandidateCase, NewCaseSet
 from agentgate.generate.draft_conversion import InvalidDraft, convert_draft
 from agentgate.generate.draft_prompt import DraftPrompt, parse_drafts
 from agentgate.generate.quotas import CaseQuota
-from agentgate.records.agents import ToolDefinition
 from agentgate.records.case_kinds import CaseKind
 from agentgate.records.spec import to_plain_json
 from agentgate.redact import Redactor

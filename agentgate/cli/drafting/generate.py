@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from agentgate.agents.prompt import PromptSettings
 from agentgate.api.stored_runs import find_run
 from agentgate.api.targets import check_output_paths
 from agentgate.cli.console import Console, open_console
@@ -40,7 +41,6 @@ from agentgate.generate.quotas import (
 from agentgate.generate.snapshots import build_snapshot_cases
 from agentgate.phrase import pluralize
 from agentgate.record import record
-from agentgate.records.agents import PromptAgent
 from agentgate.records.case_kinds import CaseKind
 from agentgate.records.llm_settings import Sampling
 from agentgate.records.model_settings import ModelSettings
@@ -235,7 +235,7 @@ def _usual_model(project: Project | None, suite: str | None) -> str:
         agent = config.agent_for_suite(suite or config.suites[0].name)
         if config.judge.model:
             return config.judge.model[0]
-        if isinstance(agent, PromptAgent):
+        if isinstance(agent, PromptSettings):
             return agent.model
     hint = "Name one, such as `--model anthropic:claude-haiku-4-5`. `--from-traces PATH` alone needs none."
     raise UsageError("there is no model to write the cases", hint=hint)

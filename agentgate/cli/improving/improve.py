@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from pydantic_core import to_json
 
+from agentgate.agents.prompt import PromptSettings
 from agentgate.api.targets import check_output_paths
 from agentgate.canonical import Json
 from agentgate.capture.redaction import redact_value
@@ -30,7 +31,6 @@ from agentgate.optimize.proposals import OptimizerModel
 from agentgate.optimize.search import SearchGoal, SearchRound
 from agentgate.optimize.workspace import open_workspace
 from agentgate.record import record
-from agentgate.records.agents import PromptAgent
 from agentgate.records.llm_settings import Sampling
 from agentgate.records.run import CaseSelection
 from agentgate.signals import run_interruptibly
@@ -109,7 +109,7 @@ def _plan(flags: Flags, project: Project, file: PromptFile, purse: OptimizationB
 
 
 def _default_optimizer(project: Project) -> str:
-    agents = (agent.model for agent in project.config.agents if isinstance(agent, PromptAgent))
+    agents = (agent.model for agent in project.config.agents if isinstance(agent, PromptSettings))
     if model := next(iter((*project.config.judge.model, *agents)), None):
         return model
     raise UsageError("no model is chosen to propose edits", hint="Give `--optimizer PROVIDER:MODEL`.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from agentgate import canonical
+from agentgate.agents.prompt import PromptSettings
 from agentgate.api.legacy import measure, outline, require_keys
 from agentgate.api.local_store import RunStore
 from agentgate.api.resume import CannotResume, run_fingerprint
@@ -30,7 +31,6 @@ from agentgate.optimize.onboard.progress import ProgressStore
 from agentgate.optimize.prompt_file import PromptFile, list_prompt_files
 from agentgate.phrase import format_amount, pluralize
 from agentgate.record import record
-from agentgate.records.agents import PromptAgent
 from agentgate.records.llm_settings import Sampling
 from agentgate.records.model_settings import ModelSettings
 from agentgate.records.run import Run
@@ -132,7 +132,7 @@ class _Onboarding:
         if not has_native_config(project):
             hint = "Measure it with `agentgate baseline`, and draft cases with `agentgate generate`."
             raise UsageError("these are another tool's files, which are not edited", place=place, hint=hint)
-        agents = [agent.model for agent in project.config.agents if isinstance(agent, PromptAgent)]
+        agents = [agent.model for agent in project.config.agents if isinstance(agent, PromptSettings)]
         if flags.model not in (None, *agents) or (judges and flags.judge not in (None, *judges)):
             hint = "Change the config, or leave the flag out. `--writer` chooses who drafts the cases."
             raise UsageError("`--model` or `--judge` contradicts it", place=place, hint=hint)

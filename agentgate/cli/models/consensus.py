@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from agentgate.agents.consensus import ConsensusSettings
 from agentgate.api.legacy import ask_for_consensus
 from agentgate.canonical import Json
 from agentgate.cli.console import open_console
@@ -13,7 +14,6 @@ from agentgate.cli.questions import ask, can_ask
 from agentgate.errors import UsageError
 from agentgate.numerals import meets_threshold
 from agentgate.phrase import format_amount, pluralize
-from agentgate.records.agents import ConsensusAgent
 from agentgate.records.verdict import Verdict
 
 
@@ -31,7 +31,7 @@ def consensus(
         names = model_names(models or _asked("--models", "Which models (provider:model, with commas)?"))
         settings = settings_from(shell, config)
         settings = replace(settings, embeddings=embeddings or settings.embeddings)
-        agent = ConsensusAgent(type="consensus", models=tuple(names), threshold=threshold)
+        agent = ConsensusSettings(type="consensus", models=tuple(names), threshold=threshold)
         result, cost = ask_for_consensus(agent, text, settings, shell.environment, shell.redact)
         if result["degraded"]:
             verdict = Verdict.ERROR

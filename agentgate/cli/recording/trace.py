@@ -8,6 +8,9 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from agentgate import canonical
+from agentgate.agents.node import NodeSettings
+from agentgate.agents.python import PythonSettings
+from agentgate.agents.settings import AgentSettings
 from agentgate.api import tracing
 from agentgate.api.legacy import trace_case
 from agentgate.api.redact_fields import find_field_values, redact_fields
@@ -25,7 +28,6 @@ from agentgate.datasets.selection import select_cases
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.files.validation import validate
 from agentgate.phrase import pluralize, truncate
-from agentgate.records.agents import AgentSettings, NodeAgent, PythonAgent
 from agentgate.records.case import Case
 from agentgate.records.run import CaseSelection
 from agentgate.records.trace import Trace
@@ -114,17 +116,17 @@ def _project(shell: Console, config: Path, options: LoadOptions, agent: str | No
     return replace(project, config=project.config.with_agents(lambda old: _in_place_of(old, settings)))
 
 
-def _settings(agent: str) -> PythonAgent | NodeAgent:
+def _settings(agent: str) -> PythonSettings | NodeSettings:
     if agent.endswith(_JAVASCRIPT) or agent.rpartition(":")[0].endswith(_JAVASCRIPT):
-        return NodeAgent(type="node", module=agent)
-    return validate(TypeAdapter(PythonAgent), {"type": "python", "function": agent}, Place("--agent"))
+        return NodeSettings(type="node", module=agent)
+    return validate(TypeAdapter(PythonSettings), {"type": "python", "function": agent}, Place("--agent"))
 
 
-def _in_place_of(old: AgentSettings, new: PythonAgent | NodeAgent) -> AgentSettings:
+def _in_place_of(old: AgentSettings, new: PythonSettings | NodeSettings) -> AgentSettings:
     """Another function of the same language keeps the interpreter, the variables and the timeouts."""
-    if isinstance(old, PythonAgent) and isinstance(new, PythonAgent):
+    if isinstance(old, PythonSettings) and isinstance(new, PythonSettings):
         return replace(old, function=new.function)
-    if isinstance(old, NodeAgent) and isinstance(new, NodeAgent):
+    if isinstance(old, NodeSettings) and isinstance(new, NodeSettings):
         return replace(old, module=new.module)
     return new
 

@@ -7,12 +7,12 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from agentgate.agents.python import PythonSettings
 from agentgate.api.legacy import judge, measure
 from agentgate.cli.console import Console, open_console
 from agentgate.cli.run import request_for
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.record import record
-from agentgate.records.agents import PythonAgent
 from agentgate.records.run import SourceRevision
 from agentgate.records.verdict import Verdict
 from agentgate.report.json_report import decision_to_json
@@ -52,7 +52,7 @@ def demo(*, keep: Path | None, as_json: bool) -> None:
 
 def _request(shell: Console) -> RunRequest:
     project = shell.load_project(Path("agentgate.yaml"))
-    assert isinstance(project.config.agent, PythonAgent)
+    assert isinstance(project.config.agent, PythonSettings)
     config = replace(project.config, agent=replace(project.config.agent, python=sys.executable))
     return replace(request_for(shell, replace(project, config=config)), source=SourceRevision(branch="main"))
 

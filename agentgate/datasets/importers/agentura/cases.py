@@ -3,6 +3,7 @@
 from collections import Counter
 
 from agentgate import canonical
+from agentgate.agents.consensus import make_agreement_check
 from agentgate.canonical import Json
 from agentgate.datasets.importers.agentura.schema import Row, Suite, Turn
 from agentgate.datasets.importers.base import LenientReader, Placed
@@ -10,7 +11,6 @@ from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.files.jsonl import parse_jsonl
 from agentgate.record import record
-from agentgate.records.agents import agreement_check
 
 
 @record
@@ -86,7 +86,7 @@ class Dataset:
                 self.reader.note("{} checks `expected_output`, and not its cases' `expected`.", suite.name)
             return {"rubric": _tool_items(row, place), **self._mark()}
         if suite.type == "consensus":
-            return agreement_check(suite.threshold or 0)
+            return make_agreement_check(suite.threshold or 0)
         if suite.type != "performance":
             return self._score(row.expected, place)
         if suite.latency_threshold_ms and suite.threshold is not None:
