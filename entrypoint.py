@@ -1,4 +1,4 @@
-"""What the action's container runs."""
+"""The script that starts the GitHub Action, both in its container and on the host."""
 
 import os
 import signal

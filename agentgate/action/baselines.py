@@ -1,12 +1,12 @@
-"""Where the action's baseline comes from: an artifact, or a plain file."""
+"""Finds the stored baseline for a job: in an artifact of an earlier run, or in the input `baseline-file`."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
-from agentgate.action.inputs import Inputs, Job
-from agentgate.action.mode import Mode, Target
+from agentgate.action.artifacts import BASELINE_ARTIFACT
+from agentgate.action.job import JobContext
+from agentgate.action.target import JobMode, JobTarget
 from agentgate.errors import UsageError
-from agentgate.github.api import GitHubApi
 from agentgate.github.baseline import (
     BaselineArtifact,
     BaselineNotFound,
@@ -14,6 +14,7 @@ from agentgate.github.baseline import (
     find_baseline_artifact,
 )
 from agentgate.github.errors import BadArtifact
+from agentgate.logs import get_logger
 from agentgate.phrase import Phrase, pluralize, say
 from agentgate.record import record
 from agentgate.records.run import Run
@@ -21,70 +22,89 @@ from agentgate.runner.git import run_git
 from agentgate.store.artifacts import RUN_MEMBER
 from agentgate.store.runs import decode_run, read_run, require_usable_baseline
 
+logger = get_logger(__name__)
+
 
 @record
-class Found:
+class BaselineLookup:
+    """The result of looking for a stored baseline."""
+
     run: Run | None
     commit: str = ""
+    """The commit that the baseline was measured on."""
     note: Phrase | None = None
+    """What the report should say about it, such as that it is missing or out of date."""
     ever_stored: bool = True
+    """False only if nothing suggests that a baseline has ever been stored."""
 
 
-@record
-class Baselines:
-    job: Job
-    inputs: Inputs
-    target: Target
-    api: GitHubApi
-    environment: Mapping[str, str]
+def find_stored_baseline(
+    context: JobContext, target: JobTarget, commit: str, environment: Mapping[str, str]
+) -> BaselineLookup:
+    """Find the baseline of `commit`, or of its nearest ancestor that has one.
 
-    def find(self, anchor: str) -> Found:
-        if self.inputs.baseline_file:
-            return self._in_file(Path(self.inputs.baseline_file))
-        workflow = self.inputs.baseline_workflow
-        query = BaselineQuery(
-            name=self.job.artifact("baseline"),
-            member=RUN_MEMBER,
-            base_commit=anchor,
-            base_branch=self.target.base_branch,
-            default_branch=self.target.default_branch,
-            repository_id=self.job.repository_id,
-            workflow_path=f".github/workflows/{Path(workflow).name}" if workflow else self.job.workflow_ref,
+    Raises `BadArtifact` or `UsageError` for a baseline that is there but cannot be used.
+    """
+    if context.inputs.baseline_file:
+        return _read_baseline_file(Path(context.inputs.baseline_file), environment)
+    found = find_baseline_artifact(context.github, _build_query(context, target, commit))
+    if isinstance(found, BaselineNotFound):
+        logger.debug("No baseline is stored for %s", commit)
+        ever_stored = bool(found.expired or found.other_workflow)
+        return BaselineLookup(None, note=_explain_missing(found, target), ever_stored=ever_stored)
+    logger.debug("Using the baseline of %s for %s", found.commit, commit)
+    note = None
+    if found.commits_behind and target.mode is not JobMode.OTHER_BRANCH:
+        note = say(
+            f"The baseline is {pluralize(found.commits_behind, 'commit')} behind the base of this change"
         )
-        found = find_baseline_artifact(self.api, query)
-        if isinstance(found, BaselineNotFound):
-            return Found(None, "", self._why_none(found), bool(found.expired or found.other_workflow))
-        words = f"The baseline is {pluralize(found.commits_behind, 'commit')} behind the base of this change"
-        behind = found.commits_behind and self.target.mode is not Mode.OTHER_BRANCH
-        return Found(self._opened(found), found.commit, say(words) if behind else None)
+    return BaselineLookup(_decode_baseline(found, target), found.commit, note)
 
-    def _in_file(self, path: Path) -> Found:
-        real = path.resolve()
-        if any(run_git(p.parent, self.environment, "ls-files", "--", p.name) for p in (path, real)):
-            raise UsageError(
-                f"the baseline `{path}` is in git, where a pull request could rewrite it",
-                hint="Keep it outside the repository, and copy it in with an earlier step.",
-            )
-        if not path.exists():
-            return Found(None, "", say("There is no baseline at {}", str(path)), ever_stored=False)
-        run = require_usable_baseline(read_run(path), str(path))
-        return Found(run, run.source.commit)
 
-    def _opened(self, found: BaselineArtifact) -> Run:
-        try:
-            return require_usable_baseline(decode_run(found.data, RUN_MEMBER), RUN_MEMBER)
-        except UsageError as error:
-            hint = (
-                "Upgrade agentgate if a newer version stored it."
-                f" Otherwise run the workflow on `{self.target.base_branch}` to store a new one."
-            )
-            raise BadArtifact(
-                f"The baseline of {found.commit[:7]} is unusable: {error.message}.", hint=hint
-            ) from None
+def _build_query(context: JobContext, target: JobTarget, commit: str) -> BaselineQuery:
+    workflow_path = context.job.workflow_ref
+    if context.inputs.baseline_workflow:
+        workflow_path = f".github/workflows/{Path(context.inputs.baseline_workflow).name}"
+    return BaselineQuery(
+        name=context.job.artifact_name(BASELINE_ARTIFACT),
+        member=RUN_MEMBER,
+        base_commit=commit,
+        base_branch=target.base_branch,
+        default_branch=target.default_branch,
+        repository_id=context.job.repository_id,
+        workflow_path=workflow_path,
+    )
 
-    def _why_none(self, found: BaselineNotFound) -> Phrase:
-        if found.other_workflow:
-            words = "The only stored baseline is from {}; set the input {} if that workflow is trusted"
-            return say(words, found.other_workflow, "baseline-workflow")
-        what = "The stored baseline has expired" if found.expired else "No baseline is stored yet"
-        return say(f"{what}; the next run on {{}} stores one", self.target.base_branch)
+
+def _read_baseline_file(path: Path, environment: Mapping[str, str]) -> BaselineLookup:
+    # If the path is a link, neither the link nor its target may be in git.
+    if any(run_git(file.parent, environment, "ls-files", "--", file.name) for file in (path, path.resolve())):
+        raise UsageError(
+            f"the baseline `{path}` is in git, where a pull request could rewrite it",
+            hint="Keep it outside the repository, and copy it in with an earlier step.",
+        )
+    if not path.exists():
+        return BaselineLookup(None, note=say("There is no baseline at {}", str(path)), ever_stored=False)
+    logger.debug("Using the baseline in %s", path)
+    run = require_usable_baseline(read_run(path), str(path))
+    return BaselineLookup(run, run.source.commit)
+
+
+def _decode_baseline(artifact: BaselineArtifact, target: JobTarget) -> Run:
+    try:
+        return require_usable_baseline(decode_run(artifact.data, RUN_MEMBER), RUN_MEMBER)
+    except UsageError as error:
+        message = f"The baseline of {artifact.commit[:7]} is unusable: {error.message}."
+        hint = (
+            "Upgrade agentgate if a newer version stored it."
+            f" Otherwise run the workflow on `{target.base_branch}` to store a new one."
+        )
+        raise BadArtifact(message, hint=hint) from None
+
+
+def _explain_missing(not_found: BaselineNotFound, target: JobTarget) -> Phrase:
+    if not_found.other_workflow:
+        template = "The only stored baseline is from {}; set the input {} if that workflow is trusted"
+        return say(template, not_found.other_workflow, "baseline-workflow")
+    situation = "The stored baseline has expired" if not_found.expired else "No baseline is stored yet"
+    return say(f"{situation}; the next run on {{}} stores one", target.base_branch)

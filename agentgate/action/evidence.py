@@ -1,19 +1,18 @@
-"""What a job leaves for people: the workspace page, the audit log and the signed bundle.
+"""Builds and uploads a job's evidence files: the HTML report, the audit log and the signed bundle.
 
-None of it may cost the verdict, so whatever goes wrong here is a warning.
+The verdict does not depend on any of them, so every failure here is only a warning.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from agentgate.action.files import keep_folder
-from agentgate.action.ledger import Ledger
-from agentgate.action.shelf import Shelf, is_cancelled
+from agentgate.action.artifacts import EVIDENCE_ARTIFACT, ArtifactStore, was_cancelled
+from agentgate.action.audit_log import BaselineAuditLog
+from agentgate.action.job import JobContext
+from agentgate.action.workspace import save_folder
 from agentgate.audit.embedded import with_head_only
 from agentgate.audit.excerpt import LogExcerpt
 from agentgate.config.project import Project
-from agentgate.errors import AgentgateError
 from agentgate.record import record
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
@@ -23,80 +22,78 @@ from agentgate.store.runs import encode_run
 if TYPE_CHECKING:
     from agentgate.audit.minisign import SecretKey
 
-PAGE = "workspace.html"
-BUNDLE = "bundle.zip"
+PAGE_FILE = "workspace.html"
+BUNDLE_FILE = "bundle.zip"
 
 
 @record
-class Evidence:
-    shelf: Shelf
+class EvidenceBuilder:
+    """Builds the evidence files, as a mapping from name to content, and saves a copy in the workspace."""
+
+    context: JobContext
     project: Project | None = None
-    """None in the follow-up job, which has no files to sign and leaves none behind."""
-    key: "SecretKey | None" = None
+    """None in the follow-up job, which has no files to sign and leaves nothing in the workspace."""
+    signing_key: "SecretKey | None" = None
 
-    def of_a_change(
-        self, decision: Decision, stored: Run | None, pull_request: int | None
+    def build_for_change(
+        self, decision: Decision, stored_baseline: Run | None, pull_request: int | None
     ) -> dict[str, bytes]:
-        """`stored` is the baseline that was found, and not one that was measured on the spot."""
+        """Build the files for a change. `stored_baseline` is never one that was measured on demand."""
+        log = self.context.log
         audit = LogExcerpt()
-        with self.or_warn("audit log of this run"):
-            audit = Ledger(stored, self.shelf.log).branch(
-                decision, pull_request, with_its_past=bool(self.key)
-            )
-        return self.gather(decision, audit)
+        with log.optional("audit log of this run"):
+            audit_log = BaselineAuditLog(stored_baseline, log)
+            audit = audit_log.branch_off(decision, pull_request, include_past=bool(self.signing_key))
+        return self.build(decision, audit)
 
-    def gather(self, decision: Decision, audit: LogExcerpt, record: Run | None = None) -> dict[str, bytes]:
-        """The files, by name. `record` is the baseline that the decision led to."""
+    def build(
+        self, decision: Decision, audit: LogExcerpt, new_baseline: Run | None = None
+    ) -> dict[str, bytes]:
+        """Build the files. If there is a `new_baseline`, the bundle holds that instead of the run."""
+        log = self.context.log
         files = audit.files()
         # A cancelled job has only seconds left.
-        if not is_cancelled(decision.run):
-            with self.or_warn("workspace page"):
-                files[PAGE] = render_page(decision, name=self.shelf.job.name)
-            if self.key and PAGE in files:
-                with self.or_warn("signed bundle"):
-                    files[BUNDLE] = self._bundle(decision, record or decision.run, audit, files[PAGE])
+        if not was_cancelled(decision.run):
+            with log.optional("workspace page"):
+                files[PAGE_FILE] = render_page(decision, name=self.context.job.name)
+            if self.signing_key and PAGE_FILE in files:
+                with log.optional("signed bundle"):
+                    run = new_baseline or decision.run
+                    files[BUNDLE_FILE] = self._build_bundle(decision, run, audit, files[PAGE_FILE])
         if self.project:
-            with self.or_warn("copy of the evidence in the workspace"):
-                self._keep(files)
+            with log.optional("copy of the evidence in the workspace"):
+                self._save_in_workspace(files)
         return files
 
-    def upload(self, files: Mapping[str, bytes], kind: str = "evidence") -> str:
-        """The page's address; nothing if it got nowhere."""
-        if files and self.shelf.job.server_takes_uploads:
-            with self.or_warn("uploaded evidence"):
-                return page_in(files, self.shelf.put_evidence(kind, files))
+    def upload(self, files: Mapping[str, bytes], kind: str = EVIDENCE_ARTIFACT) -> str:
+        """Upload the files as an artifact. Return the URL of the HTML report, or an empty string."""
+        if files and self.context.job.supports_uploads:
+            with self.context.log.optional("uploaded evidence"):
+                return find_page_url(files, ArtifactStore(self.context).upload_evidence(kind, files))
         return ""
 
-    @contextmanager
-    def or_warn(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            why = error if isinstance(error, AgentgateError) else f"a bug in agentgate: {error!r}"
-            self.shelf.log.warning(f"There is no {what}: {why}")
-
-    def _bundle(self, decision: Decision, record: Run, audit: LogExcerpt, page: bytes) -> bytes:
+    def _build_bundle(self, decision: Decision, run: Run, audit: LogExcerpt, page: bytes) -> bytes:
         from agentgate.audit.bundle import Bundle
         from agentgate.audit.bundle_inputs import collect_inputs
 
-        assert self.project is not None and self.key is not None
-        log = self.shelf.log
-        # As they were read, whatever `setup` or the agent has done to the workspace since.
-        read = {(file.path, file.role): [file.data] for file in self.project.files}
-        inputs = collect_inputs(record, lambda file: read.get((file.path, file.role), []), log.mask)
-        stored = encode_run(with_head_only(record))
-        bundle = Bundle(decision=decision, run=stored, inputs=inputs, audit=audit, page=page)
+        assert self.project is not None and self.signing_key is not None
+        log = self.context.log
+        # The files go in as they were loaded, whatever `setup` or the agent has done to the workspace since.
+        loaded = {(file.path, file.role): [file.data] for file in self.project.files}
+        inputs = collect_inputs(run, lambda file: loaded.get((file.path, file.role), []), log.redactor)
+        run_file = encode_run(with_head_only(run))
+        bundle = Bundle(decision=decision, run=run_file, inputs=inputs, audit=audit, page=page)
         for warning in bundle.warnings():
             log.warning(warning)
-        return bundle.sign_and_pack(self.key, BUNDLE)
+        return bundle.sign_and_pack(self.signing_key, BUNDLE_FILE)
 
-    def _keep(self, files: Mapping[str, bytes]) -> None:
-        log = self.shelf.log
-        folder = keep_folder(self.shelf.inputs.config_file, f"evidence{self.shelf.job.suffix}", files)
-        log.output("evidence-folder", str(folder))
-        if BUNDLE in files:
-            log.output("bundle-file", str(folder / BUNDLE))
+    def _save_in_workspace(self, files: Mapping[str, bytes]) -> None:
+        folder = save_folder(self.context, f"evidence{self.context.job.name_suffix}", files)
+        self.context.log.set_output("evidence-folder", str(folder))
+        if BUNDLE_FILE in files:
+            self.context.log.set_output("bundle-file", str(folder / BUNDLE_FILE))
 
 
-def page_in(files: Mapping[str, bytes], artifact_url: str) -> str:
-    return artifact_url if PAGE in files else ""
+def find_page_url(files: Mapping[str, bytes], artifact_url: str) -> str:
+    """Return the URL of the artifact that holds these files if the HTML report is among them."""
+    return artifact_url if PAGE_FILE in files else ""

@@ -1,83 +1,41 @@
-"""The runner's environment as settings, and the part of it that the agent may see."""
+"""Reads the action's inputs from the environment, and decides which variables the agent may see.
 
-import json
+action.yml documents each input.
+"""
+
 from collections.abc import Mapping
-from dataclasses import field
 from pathlib import Path
 from typing import Literal
 
-from agentgate.action.signing import Signing
-from agentgate.canonical import Json
+from agentgate.action.signing import SigningInputs
 from agentgate.errors import UsageError
 from agentgate.gate.shards import parse_shard
-from agentgate.github.text import to_safe_name
-from agentgate.github.upload import UploadCredentials, supports_uploads
 from agentgate.record import record
 from agentgate.records.run import Shard
 
-DEPENDABOT = "dependabot[bot]"
 _TOKEN_VARIABLES = ("INPUT_GITHUB-TOKEN", "ACTIONS_RUNTIME_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN")
-# Through these files a process could set this step's outputs, or later steps' environment.
-_WITHHELD = {"GITHUB_TOKEN", "GH_TOKEN"} | {
-    f"GITHUB_{name}" for name in ("OUTPUT", "ENV", "PATH", "STATE", "STEP_SUMMARY")
+_HIDDEN_FROM_AGENT = {
+    "GITHUB_TOKEN",
+    "GH_TOKEN",
+    # These name files through which a process could set this step's outputs or later steps' environment.
+    "GITHUB_OUTPUT",
+    "GITHUB_ENV",
+    "GITHUB_PATH",
+    "GITHUB_STATE",
+    "GITHUB_STEP_SUMMARY",
 }
 
-
-@record
-class Job:
-    """The workflow job that the action runs in."""
-
-    event: str
-    payload: Json
-    sha: str
-    ref: str
-    repository: str
-    repository_id: int
-    workflow_ref: str
-    attempt: int
-    api_url: str
-    server_url: str
-    run_id: int
-    actor: str
-    on_host: bool
-    """It runs in the composite action, and not in the container."""
-    workspace: Path
-    name: str
-    token: str = field(repr=False)
-    runtime: UploadCredentials
-
-    @property
-    def suffix(self) -> str:
-        return f"-{to_safe_name(self.name)}" if self.name else ""
-
-    @property
-    def url(self) -> str:
-        return f"{self.server_url}/{self.repository}/actions/runs/{self.run_id}"
-
-    @property
-    def server_takes_uploads(self) -> bool:
-        return supports_uploads(self.server_url)
-
-    @property
-    def is_a_forks(self) -> bool:
-        if self.event != "pull_request":
-            return False
-        return (self.payload["pull_request"]["head"].get("repo") or {}).get("id") != self.repository_id
-
-    @property
-    def gets_no_secrets(self) -> bool:
-        return self.is_a_forks or (self.event == "pull_request" and self.actor == DEPENDABOT)
-
-    def artifact(self, kind: str) -> str:
-        return f"agentgate-{kind}{self.suffix}"
+ReplayInput = Literal["replayed", "replayed-tools"] | None
 
 
 @record
-class Inputs:
+class ActionInputs:
+    """The inputs of the action, except `name` and `github-token`, which are part of `WorkflowJob`."""
+
     config: Path
     setup: str
     model: str
-    replay: Literal["replayed", "replayed-tools"] | None
+    replay: ReplayInput
     comment: bool
     check_run: bool
     run_base: bool
@@ -90,114 +48,113 @@ class Inputs:
     shard: Shard | None
     merge_shards: bool
     drift_issue: bool
-    signing: Signing
-    mistake: UsageError | None
-    """Raised only once the others have said where to publish it, in place of an earlier green."""
+    signing: SigningInputs
+    error: UsageError | None
+    """The first invalid input. It is raised later, so that it is published and replaces an earlier pass."""
 
     @property
     def config_file(self) -> Path:
-        """Good for its folder, where state is kept."""
-        return self.config / "agentgate.yaml" if self.config.is_dir() else self.config
+        """A file in the config's folder, to locate the state folder with. It need not exist."""
+        if self.config.is_dir():
+            return self.config / "agentgate.yaml"
+        return self.config
 
 
-def read_job(environment: Mapping[str, str]) -> Job:
-    try:
-        server = environment.get("GITHUB_SERVER_URL", "https://github.com")
-        return Job(
-            event=environment["GITHUB_EVENT_NAME"],
-            payload=json.loads(Path(environment["GITHUB_EVENT_PATH"]).read_bytes()),
-            sha=environment["GITHUB_SHA"],
-            ref=environment["GITHUB_REF"],
-            repository=environment["GITHUB_REPOSITORY"],
-            repository_id=int(environment["GITHUB_REPOSITORY_ID"]),
-            workflow_ref=environment["GITHUB_WORKFLOW_REF"],
-            attempt=int(environment.get("GITHUB_RUN_ATTEMPT", "1")),
-            api_url=environment.get("GITHUB_API_URL", "https://api.github.com"),
-            server_url=server,
-            run_id=int(environment["GITHUB_RUN_ID"]),
-            actor=environment.get("GITHUB_ACTOR", ""),
-            on_host=environment.get("AGENTGATE_ON_HOST") == "true",
-            workspace=Path(environment["GITHUB_WORKSPACE"]),
-            name=_text(environment, "name"),
-            token=_text(environment, "github-token"),
-            runtime=UploadCredentials(
-                environment.get("ACTIONS_RUNTIME_TOKEN", ""),
-                environment.get("ACTIONS_RESULTS_URL", ""),
-                server,
-            ),
-        )
-    except KeyError as missing:
-        raise UsageError(
-            f"the variable {missing.args[0]} is not set, so this is not a GitHub Actions job",
-            hint="Elsewhere use the command line: `agentgate run`.",
-        ) from None
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot read the job's event: {error}") from None
-
-
-def read_inputs(environment: Mapping[str, str]) -> Inputs:
-    mistakes: list[UsageError] = []
-
-    def flag(name: str, *, usual: bool) -> bool:
-        text = _text(environment, name)
-        if text.lower() not in ("", "true", "false"):
-            mistakes.append(UsageError(f"the input `{name}` is `{text}`", hint="Use true or false."))
-        return {"true": True, "false": False}.get(text.lower(), usual)
-
-    shard, merges = None, flag("merge-shards", usual=False)
-    try:
-        shard = parse_shard(text) if (text := _text(environment, "shard")) else None
-    except UsageError as error:
-        mistakes.append(error)
-    if shard and merges:
-        mistakes.append(UsageError("a job takes the input `shard` or `merge-shards`, not both"))
-    only_tools = _text(environment, "replay").lower() == "tools"
-    return Inputs(
-        config=Path(_text(environment, "config") or "agentgate.yaml"),
-        setup=_text(environment, "setup"),
-        model=_text(environment, "model"),
-        replay="replayed-tools" if only_tools else "replayed" if flag("replay", usual=False) else None,
-        comment=flag("comment", usual=True),
-        check_run=flag("check-run", usual=False),
-        run_base=flag("run-base", usual=True),
-        base_url=_text(environment, "base-url"),
-        baseline_branches=_lines(environment, "baseline-branches"),
-        baseline_workflow=_text(environment, "baseline-workflow"),
-        accept=_lines(environment, "accept"),
-        baseline_file=_text(environment, "baseline-file"),
-        gate_workflow=_text(environment, "gate-workflow"),
+def read_inputs(environment: Mapping[str, str]) -> ActionInputs:
+    """Read all inputs. An invalid one is not raised, but returned in `ActionInputs.error`."""
+    parser = _InputParser(environment)
+    merge_shards = parser.read_flag("merge-shards", default=False)
+    shard = parser.read_shard()
+    if shard and merge_shards:
+        parser.errors.append(UsageError("a job takes the input `shard` or `merge-shards`, not both"))
+    return ActionInputs(
+        config=Path(read_input(environment, "config") or "agentgate.yaml"),
+        setup=read_input(environment, "setup"),
+        model=read_input(environment, "model"),
+        replay=parser.read_replay(),
+        comment=parser.read_flag("comment", default=True),
+        check_run=parser.read_flag("check-run", default=False),
+        run_base=parser.read_flag("run-base", default=True),
+        base_url=read_input(environment, "base-url"),
+        baseline_branches=parser.read_lines("baseline-branches"),
+        baseline_workflow=read_input(environment, "baseline-workflow"),
+        accept=parser.read_lines("accept"),
+        baseline_file=read_input(environment, "baseline-file"),
+        gate_workflow=read_input(environment, "gate-workflow"),
         shard=shard,
-        merge_shards=merges,
-        drift_issue=flag("drift-issue", usual=False),
-        signing=signing_in(environment),
-        mistake=next(iter(mistakes), None),
+        merge_shards=merge_shards,
+        drift_issue=parser.read_flag("drift-issue", default=False),
+        signing=read_signing_inputs(environment),
+        error=next(iter(parser.errors), None),
     )
 
 
-def signing_in(environment: Mapping[str, str]) -> Signing:
-    return Signing(_text(environment, "signing-key"), _text(environment, "signing-key-password"))
+def read_input(environment: Mapping[str, str], name: str) -> str:
+    """Return the text of one input, which is empty if it was not given."""
+    return environment.get(f"INPUT_{name.upper()}", "").strip()
 
 
-def tokens_in(environment: Mapping[str, str]) -> list[str]:
-    return [token for name in _TOKEN_VARIABLES if (token := environment.get(name, "").strip())]
+def read_signing_inputs(environment: Mapping[str, str]) -> SigningInputs:
+    return SigningInputs(
+        key=read_input(environment, "signing-key"), password=read_input(environment, "signing-key-password")
+    )
 
 
-def for_the_agent(environment: Mapping[str, str]) -> dict[str, str]:
-    """Without GitHub's tokens or the signing key under any name. This is no sandbox."""
-    tokens, signing = tokens_in(environment), signing_in(environment)
+def find_github_tokens(environment: Mapping[str, str]) -> list[str]:
+    """Return the tokens that GitHub gave to this step."""
+    values = (environment.get(name, "").strip() for name in _TOKEN_VARIABLES)
+    return [value for value in values if value]
+
+
+def build_agent_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment without GitHub's tokens or the signing key, under any name.
+
+    This prevents accidents. It is not a sandbox.
+    """
+    tokens = find_github_tokens(environment)
+    signing = read_signing_inputs(environment)
     return {
         name: value
         for name, value in environment.items()
         if not name.startswith(("INPUT_", "ACTIONS_"))
-        and name not in _WITHHELD
+        and name not in _HIDDEN_FROM_AGENT
         and not any(token in value for token in tokens)
-        and not signing.is_in(value)
+        and not signing.appears_in(value)
     }
 
 
-def _text(environment: Mapping[str, str], name: str) -> str:
-    return environment.get(f"INPUT_{name.upper()}", "").strip()
+class _InputParser:
+    """Parses inputs. For an invalid one it collects the error and returns the default."""
 
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+        self.errors: list[UsageError] = []
 
-def _lines(environment: Mapping[str, str], name: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, _text(environment, name).splitlines())))
+    def read_flag(self, name: str, *, default: bool) -> bool:
+        text = read_input(self._environment, name)
+        if text.lower() in ("true", "false"):
+            return text.lower() == "true"
+        if text:
+            self.errors.append(UsageError(f"the input `{name}` is `{text}`", hint="Use true or false."))
+        return default
+
+    def read_lines(self, name: str) -> tuple[str, ...]:
+        lines = (line.strip() for line in read_input(self._environment, name).splitlines())
+        return tuple(line for line in lines if line)
+
+    def read_shard(self) -> Shard | None:
+        text = read_input(self._environment, "shard")
+        if not text:
+            return None
+        try:
+            return parse_shard(text)
+        except UsageError as error:
+            self.errors.append(error)
+            return None
+
+    def read_replay(self) -> ReplayInput:
+        if read_input(self._environment, "replay").lower() == "tools":
+            return "replayed-tools"
+        if self.read_flag("replay", default=False):
+            return "replayed"
+        return None

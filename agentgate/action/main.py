@@ -1,189 +1,145 @@
-"""The action from start to exit: whatever happens, publish first, then exit with the verdict."""
+"""The GitHub Action's entry point. It sets up the process and runs the job that the event asks for.
+
+Whatever happens, a verdict or an error is published first, and then the process exits with its code.
+"""
 
 import atexit
 import gc
 import os
 import signal
 import sys
-import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from agentgate.action import followup, nightly
-from agentgate.action.clearance import Clearance, how_to_clear
-from agentgate.action.evaluate import Evaluation
-from agentgate.action.evidence import Evidence
-from agentgate.action.inputs import Inputs, Job, for_the_agent, read_inputs, read_job, signing_in, tokens_in
-from agentgate.action.log import Log
-from agentgate.action.mode import Mode, Target, target_of
-from agentgate.action.publish import Publisher, Report, annotations_of, to_the_runner
-from agentgate.action.shelf import Shelf
-from agentgate.action.signing import hide
-from agentgate.api.base_policy import load_without_secrets
+from agentgate.action.approvals import describe_how_to_approve
+from agentgate.action.baseline_job import update_baseline
+from agentgate.action.change_job import evaluate_change
+from agentgate.action.follow_up import FOLLOW_UP_EVENTS, run_follow_up_job
+from agentgate.action.inputs import find_github_tokens, read_inputs, read_signing_inputs
+from agentgate.action.job import JobContext, read_job
+from agentgate.action.job_log import JobLog
+from agentgate.action.project_job import ProjectJob, load_project_job
+from agentgate.action.publish import Publisher
+from agentgate.action.report import JobReport, build_error_report, build_report, write_report_to_job
+from agentgate.action.shard_job import run_shard_job
+from agentgate.action.signing import hide_from_child_processes
+from agentgate.action.target import JobMode, JobTarget, resolve_target
 from agentgate.api.context import load_comment_template
-from agentgate.config.project import LoadOptions
-from agentgate.datasets.project import find_config, load_project
-from agentgate.errors import AgentgateError, MissingSecret
-from agentgate.gate.shards import describe_shard_progress
+from agentgate.errors import AgentgateError
 from agentgate.github.api import GitHubApi
-from agentgate.github.baseline import parse_workflow_path
 from agentgate.github.repository import get_default_branch
-from agentgate.github.workflow import Annotation, WorkflowCommands
+from agentgate.github.workflow import WorkflowCommands
+from agentgate.logs import get_logger, redact_logs
+from agentgate.net.aiohttp_loader import skip_default_aiohttp_roots
 from agentgate.open_files import raise_open_file_limit
-from agentgate.records.verdict import Decision, Verdict
 from agentgate.redact import Redactor, find_secrets
 from agentgate.report.figures import count_agent_calls
-from agentgate.report.markdown import MarkdownRenderer
-from agentgate.report.view import ReportLimits
-from agentgate.report.view_builder import ReportContext, build_error_view, build_view
-from agentgate.runner.setup_steps import SetupStepFailed
+from agentgate.report.view_builder import ReportContext
+
+logger = get_logger(__name__)
+
+_CANCEL_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def main() -> int:
+    """Run the action, and return its exit code."""
     environment = dict(os.environ)
-    # As in the CLI: a run makes many long-lived objects and few cycles.
+    # As in the CLI, the collector is held back: a run makes many long-lived objects and few cycles.
     gc.set_threshold(50_000, 20, 100)
     atexit.register(gc.freeze)
     raise_open_file_limit()
-    signing = signing_in(environment)
-    hide(signing)
-    files = (environment.get(name) for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"))
-    output, summary = (Path(file) if file else None for file in files)
-    workflow = WorkflowCommands(sys.stdout, output=output, summary=summary)
-    log = Log(workflow, Redactor([*find_secrets(environment), *tokens_in(environment), *signing.secrets]))
+    skip_default_aiohttp_roots()
+    hide_from_child_processes(read_signing_inputs(environment))
+    log = _open_job_log(environment)
     try:
         # From here on a cancelled job is reported. PID 1 of a container would otherwise ignore SIGTERM.
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in _CANCEL_SIGNALS:
             signal.signal(number, signal.default_int_handler)
         job = read_job(environment)
         os.chdir(job.workspace)
-        with GitHubApi(job.repository, job.token, api_url=job.api_url) as api:
-            return _gate(job, api, log, environment)
+        github = GitHubApi(job.repository, job.token, api_url=job.api_url, environment=environment)
+        with redact_logs(log.redactor), github:
+            return _run_job(JobContext(job, read_inputs(environment), github, log), environment)
     except (Exception, KeyboardInterrupt) as error:
-        report = _error_report(error, log, "", ReportContext())
-        # The runner's own files may be what failed, and Python's exit code would mean a worse agent.
+        report = build_error_report(error, "", ReportContext(), log)
+        # The runner's own files may be what failed. Python's exit code for that, 1, would mean a regression.
         with suppress(AgentgateError, OSError):
-            to_the_runner(report, log)
+            write_report_to_job(report, log)
         return report.exit_code
 
 
-def _gate(job: Job, api: GitHubApi, log: Log, environment: Mapping[str, str]) -> int:
-    inputs = read_inputs(environment)
-    if job.event in followup.EVENTS:
-        return _follow_up(job, inputs, api, log)
-    target = target_of(job, inputs.baseline_branches, partial(get_default_branch, api))
-    subject = "This PR" if target.mode is Mode.PULL_REQUEST else "This commit"
-    setting = ReportContext(job.name, subject, job.url)
-    publisher = Publisher(job, inputs, target, api, log)
-    if inputs.shard and not inputs.mistake:
-        return _shard(_evaluation(publisher, environment))
+def _open_job_log(environment: Mapping[str, str]) -> JobLog:
+    commands = WorkflowCommands(
+        sys.stdout,
+        output=_read_path(environment, "GITHUB_OUTPUT"),
+        summary=_read_path(environment, "GITHUB_STEP_SUMMARY"),
+    )
+    signing = read_signing_inputs(environment)
+    secrets = [*find_secrets(environment), *find_github_tokens(environment), *signing.secrets]
+    log = JobLog(commands, Redactor(secrets))
+    # GitHub sets this when a job is run with debug logging enabled.
+    if environment.get("RUNNER_DEBUG") == "1":
+        log.forward_log_records()
+    return log
+
+
+def _read_path(environment: Mapping[str, str], variable: str) -> Path | None:
+    value = environment.get(variable)
+    return Path(value) if value else None
+
+
+def _run_job(context: JobContext, environment: Mapping[str, str]) -> int:
+    inputs = context.inputs
+    if context.job.event in FOLLOW_UP_EVENTS:
+        return run_follow_up_job(context)
+    target = resolve_target(
+        context.job, inputs.baseline_branches, partial(get_default_branch, context.github)
+    )
+    logger.debug("The event %s runs on %s in the mode %s", context.job.event, target.commit, target.mode.name)
+    if inputs.shard and not inputs.error:
+        return run_shard_job(load_project_job(context, target, environment), inputs.shard)
+    return _run_and_publish(context, target, environment)
+
+
+def _run_and_publish(context: JobContext, target: JobTarget, environment: Mapping[str, str]) -> int:
+    subject = "This PR" if target.mode is JobMode.PULL_REQUEST else "This commit"
+    report_context = ReportContext(context.job.name, subject, context.job.url)
+    publisher = Publisher(context, target)
     try:
-        publisher.begin()
-        if inputs.mistake:
-            raise inputs.mistake
-        work = replace(_evaluation(publisher, environment), key=inputs.signing.opened())
-        report = _evaluate(work, setting)
+        publisher.mark_pending()
+        if context.inputs.error:
+            raise context.inputs.error
+        project_job = load_project_job(context, target, environment)
+        project_job = replace(project_job, signing_key=context.inputs.signing.load_key())
+        report = _run_and_report(project_job, report_context)
     except (Exception, KeyboardInterrupt) as error:
-        report = _error_report(error, log, target.commit, setting)
-    # A cancelled job gets a second signal, which must not cut the publishing short.
-    for number in (signal.SIGINT, signal.SIGTERM):
+        report = build_error_report(error, target.commit, report_context, context.log)
+    # A cancelled job gets a second signal, which must not interrupt the publishing.
+    for number in _CANCEL_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     publisher.publish(report)
-    to_the_runner(report, log)
+    write_report_to_job(report, context.log)
     return report.exit_code
 
 
-def _evaluation(to: Publisher, runners: Mapping[str, str]) -> Evaluation:
-    environment, lacking = for_the_agent(runners), ""
-    file = find_config(Path(os.path.relpath(to.inputs.config)))
-    options = LoadOptions(model=to.inputs.model or None, replay=to.inputs.replay)
-    try:
-        project = load_project(file, environment, options)
-    except MissingSecret as missing:
-        if not to.job.gets_no_secrets:
-            raise
-        project, lacking = load_without_secrets(file, environment, options), missing.message
-    to.log.mask = to.log.mask.with_secrets(project.secrets)
-    return Evaluation(to.job, to.inputs, to.target, to.api, to.log, project, environment, lacking)
-
-
-def _evaluate(work: Evaluation, setting: ReportContext) -> Report:
-    markdown = load_comment_template(work.project)
-    result = work.measure() if work.target.mode is Mode.BASELINE else work.judge()
-    decision, setting = result.decision, replace(setting, page=result.page)
-    issue_open = nightly.is_worse(decision, result.baseline) if result.baseline else None
-    if work.target.mode is Mode.PULL_REQUEST:
-        setting = replace(setting, how_to_clear=how_to_clear(decision, is_fork=work.job.is_a_forks))
-    work.log.output("agent-calls", str(count_agent_calls(decision.run)))
-    report = _report(decision, setting, markdown, work.log)
-    return replace(report, comment=work.project.config.report.comment, issue_open=issue_open)
-
-
-def _shard(work: Evaluation) -> int:
-    """A shard publishes nothing, so the status waits for the merge."""
-    run = work.shard()
-    text, whole = (
-        describe_shard_progress(run) if run else ("This job gets no secrets, so the shard did not run.", True)
-    )
-    work.log.text(text)
-    work.log.output("verdict", Verdict.INCOMPLETE)
-    work.log.output("agent-calls", str(count_agent_calls(run) if run else 0))
-    return 0 if whole else Verdict.INCOMPLETE.exit_code
-
-
-def _follow_up(job: Job, inputs: Inputs, api: GitHubApi, log: Log) -> int:
-    """Exits with 0 whatever the verdict, which the status carries."""
-    if inputs.mistake:
-        raise inputs.mistake
-    clearance = Clearance(Shelf(job, inputs, api, log), inputs.gate_workflow or followup.USUAL_WORKFLOW)
-    # Unless a review started the gate's own workflow: this job's check then replaces the gate's.
-    own = Path(parse_workflow_path(job.workflow_ref)).name == Path(clearance.workflow).name
-    gates_too = own and job.event == "pull_request_review"
-    code = Verdict.INCOMPLETE.exit_code
-    for update in followup.updates(clearance, always=gates_too):
-        pull, gates = update.pull, replace(job, run_id=update.run_id)
-        setting = ReportContext(job.name, "This PR", gates.url)
-        if isinstance(update.outcome, Decision):
-            evidence = Evidence(clearance.shelf)
-            files = evidence.of_a_change(update.outcome, update.outcome.baseline, pull.number)
-            page = evidence.upload(files, f"evidence.{pull.number}")
-            setting = replace(
-                setting, page=page, how_to_clear=how_to_clear(update.outcome, is_fork=pull.is_fork)
-            )
-            report = _report(update.outcome, setting, MarkdownRenderer(), log)
-        else:
-            report = _error_report(update.outcome, log, pull.head.sha, setting)
-        target = Target(Mode.PULL_REQUEST, pull.head.sha, pull.head.ref, pull.base.ref, "", pull.number)
-        Publisher(gates, inputs, target, api, log).publish(report)
-        to_the_runner(replace(report, annotations=()), log)
-        code = report.exit_code
-    return code if gates_too else 0
-
-
-def _report(decision: Decision, setting: ReportContext, markdown: MarkdownRenderer, log: Log) -> Report:
-    if setting.page:
-        log.output("page-url", setting.page)
-    view_in = partial(build_view, decision, setting)
-    text = log.mask(markdown.render(view_in))
-    return Report(view_in(ReportLimits()), text, annotations_of(decision), decision.exit_code)
-
-
-def _error_report(raised: BaseException, log: Log, commit: str, setting: ReportContext) -> Report:
-    printed = raised.log if isinstance(raised, SetupStepFailed) else ""
-    if isinstance(raised, AgentgateError):
-        error = raised
-    elif isinstance(raised, KeyboardInterrupt):
-        error = AgentgateError("the job was cancelled", hint="Run it again.")
+def _run_and_report(project_job: ProjectJob, report_context: ReportContext) -> JobReport:
+    context = project_job.context
+    # The template is loaded first, so that a mistake in it is found before any call is paid for.
+    template = load_comment_template(project_job.project)
+    if project_job.target.mode is JobMode.BASELINE:
+        result = update_baseline(project_job)
     else:
-        printed = "".join(traceback.format_exception(raised))
-        error = AgentgateError(
-            f"a bug in agentgate: {raised!r}", hint="Please report it with the lines above."
-        )
-    error.message, error.hint = log.mask(error.message), log.mask(error.hint)
-    view = build_error_view(error, log.mask(printed), commit, setting)
-    file, line = (error.place.file, error.place.line) if error.place else (None, None)
-    note = Annotation("error", f"{error.message}\n{error.hint}".strip(), file, line)
-    return Report(view, MarkdownRenderer().render(lambda _: view), [note], error.exit_code)
+        result = evaluate_change(project_job)
+    report_context = replace(report_context, page=result.page_url)
+    if project_job.target.mode is JobMode.PULL_REQUEST:
+        instructions = describe_how_to_approve(result.decision, is_fork=context.job.is_from_fork)
+        report_context = replace(report_context, how_to_clear=instructions)
+    context.log.set_output("agent-calls", str(count_agent_calls(result.decision.run)))
+    return replace(
+        build_report(result.decision, report_context, template, context.log),
+        posts_comment=project_job.project.config.report.comment,
+        branch_is_worse=result.branch_is_worse,
+    )

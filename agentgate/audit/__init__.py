@@ -1,1 +1,1 @@
-"""The audit log, bundles and their signatures."""
+"""The tamper-evident audit log of contract evaluations, and signed bundles of a run with its inputs."""

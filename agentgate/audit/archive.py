@@ -1,4 +1,8 @@
-"""A bundle's container: zip, tar.gz, or the folder that one was unpacked into. Reading unpacks nothing."""
+"""Packs a bundle's files as zip or tar.gz, and lists the files of a bundle without unpacking it.
+
+A bundle that is being verified is untrusted. The readers refuse any archive from which another program, such
+as `unzip` or `tar`, could extract files other than those that they list.
+"""
 
 import gzip
 import io
@@ -10,149 +14,197 @@ import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from agentgate import limits
 from agentgate.audit.chain import IntegrityError
-from agentgate.audit.provenance import ZIP
+from agentgate.audit.provenance import ZIP_MAGIC
 from agentgate.errors import Place
 from agentgate.record import record
 
-UNPACKED_BYTES = 4096 * limits.MB
-MEMBERS = 200_000
-GZIP = b"\x1f\x8b"
-# Within a fifth of the usual level's size, in a third of its time.
-_LEVEL = 3
-_LOCAL_HEADER = struct.Struct("<26xHH")
-_DESCRIPTOR_BYTES = 24
-_OTHER_NAME = struct.pack("<H", 0x7075)
-_UNREADABLE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, struct.error)
+MAX_UNPACKED_BYTES = 4096 * limits.MB
+MAX_MEMBERS = 200_000
+GZIP_MAGIC = b"\x1f\x8b"
+# This level comes within a fifth of the default level's size, in a third of its time.
+_COMPRESSION_LEVEL = 3
+
+# A zip member's local header ends with the lengths of its name and of its extra fields.
+_ZIP_LOCAL_HEADER = struct.Struct("<26xHH")
+_ZIP_MAX_DATA_DESCRIPTOR_BYTES = 24
+_ZIP_END_RECORD_BYTES = 22
+_ZIP_END_RECORD_MAGIC = b"PK\x05\x06"
+_ZIP_UNICODE_PATH_FIELD = struct.pack("<H", 0x7075)
+
+_READ_ERRORS = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    gzip.BadGzipFile,
+    zlib.error,
+    struct.error,
+    EOFError,
+    OSError,
+    ValueError,
+    RuntimeError,
+    OverflowError,
+)
 
 
 @record
-class Member:
+class ArchiveMember:
+    """A file, folder or link in a bundle."""
+
     name: str
-    """A folder's ends in a slash."""
+    """The name of a folder ends in a slash."""
     size: int
     open: Callable[[], Any] | None
-    """None for all but a plain file."""
+    """Opens it for reading. It is None for anything but a regular file that is safe to read."""
 
 
 def pack_archive(members: Mapping[str, bytes], file_name: str) -> bytes:
-    buffer, now = io.BytesIO(), time.time()
+    """Return a tar.gz archive if `file_name` has such an extension, and a zip archive otherwise."""
+    buffer = io.BytesIO()
+    now = time.time()
     if file_name.lower().endswith((".tar.gz", ".tgz")):
-        with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=_LEVEL) as tar:
+        with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=_COMPRESSION_LEVEL) as tar:
             for name, data in members.items():
                 header = tarfile.TarInfo(name)
-                header.size, header.mtime = len(data), int(now)
+                header.size = len(data)
+                header.mtime = int(now)
                 tar.addfile(header, io.BytesIO(data))
     else:
         with zipfile.ZipFile(buffer, "w") as archive:
             for name, data in members.items():
                 entry = zipfile.ZipInfo(name, time.gmtime(now)[:6])
                 entry.external_attr = (stat.S_IFREG | 0o644) << 16
-                archive.writestr(entry, data, zipfile.ZIP_DEFLATED, _LEVEL)
+                archive.writestr(entry, data, zipfile.ZIP_DEFLATED, _COMPRESSION_LEVEL)
     return buffer.getvalue()
 
 
 @contextmanager
-def open_archive(path: Path) -> Iterator[list[Member]]:
-    """Every member, repeated ones too. Raises `Damaged`, also for what goes wrong while one is read."""
+def open_archive(path: Path) -> Iterator[list[ArchiveMember]]:
+    """List the members of a zip file, a tar.gz file or a folder, including any with the same name.
+
+    Raises `IntegrityError`, also for an error that occurs while the block reads a member.
+    """
     place = Place(str(path))
     try:
-        with ExitStack() as exits:
-            if path.is_dir():
-                yield _within_limits(_in_folder(path), place)
-                return
-            file = exits.enter_context(path.open("rb"))
-            magic = file.read(len(ZIP))
-            if not magic.startswith((ZIP, GZIP)):
-                raise IntegrityError("it is not a bundle: it is neither a zip nor a tar.gz file", place=place)
+        if path.is_dir():
+            yield _collect_within_limits(_list_folder(path), place)
+            return
+        with path.open("rb") as file:
+            magic = file.read(len(ZIP_MAGIC))
             file.seek(0)
-            yield _within_limits((_in_zip if magic == ZIP else _in_tar)(file), place)
-    except (*_UNREADABLE, EOFError, OSError, ValueError, RuntimeError, OverflowError) as error:
+            if magic == ZIP_MAGIC:
+                members = _list_zip(file)
+            elif magic.startswith(GZIP_MAGIC):
+                members = _list_tar(file)
+            else:
+                raise IntegrityError("it is not a bundle: it is neither a zip nor a tar.gz file", place=place)
+            yield _collect_within_limits(members, place)
+    except _READ_ERRORS as error:
         raise IntegrityError(f"it cannot be read: {error}", place=place) from None
 
 
-def _within_limits(members: Iterable[Member], place: Place) -> list[Member]:
-    listed, size = [], 0
+def _collect_within_limits(members: Iterable[ArchiveMember], place: Place) -> list[ArchiveMember]:
+    collected = []
+    total_bytes = 0
     for member in members:
-        listed.append(member)
-        if (size := size + abs(member.size)) > UNPACKED_BYTES:
-            raise IntegrityError(f"it unpacks to more than {UNPACKED_BYTES // limits.MB:,} MB", place=place)
-        if len(listed) > MEMBERS:
-            raise IntegrityError(f"it holds more than {MEMBERS:,} files", place=place)
-    return listed
+        collected.append(member)
+        # A forged header may give a negative size.
+        total_bytes += abs(member.size)
+        if total_bytes > MAX_UNPACKED_BYTES:
+            message = f"it unpacks to more than {MAX_UNPACKED_BYTES // limits.MB:,} MB"
+            raise IntegrityError(message, place=place)
+        if len(collected) > MAX_MEMBERS:
+            raise IntegrityError(f"it holds more than {MAX_MEMBERS:,} files", place=place)
+    return collected
 
 
-def _in_folder(top: Path) -> Iterator[Member]:
-    for folder, folders, files in os.walk(top):
-        for path in (Path(folder, name) for name in (*folders, *files)):
-            about, name = path.lstat(), path.relative_to(top).as_posix()
-            if stat.S_ISDIR(about.st_mode):
-                yield Member(f"{name}/", 0, None)
+def _list_folder(root: Path) -> Iterator[ArchiveMember]:
+    for folder, subfolders, files in os.walk(root):
+        for child in (*subfolders, *files):
+            path = Path(folder, child)
+            name = path.relative_to(root).as_posix()
+            status = path.lstat()
+            if stat.S_ISDIR(status.st_mode):
+                yield ArchiveMember(f"{name}/", 0, None)
+            elif stat.S_ISREG(status.st_mode):
+                yield ArchiveMember(name, status.st_size, partial(path.open, "rb"))
             else:
-                plain = stat.S_ISREG(about.st_mode)
-                yield Member(name, about.st_size, partial(path.open, "rb") if plain else None)
+                yield ArchiveMember(name, status.st_size, None)
 
 
-def _in_zip(file: IO[bytes]) -> Iterator[Member]:
+def _list_zip(file: IO[bytes]) -> Iterator[ArchiveMember]:
     archive = zipfile.ZipFile(file)
     for entry in archive.infolist():
-        # The other methods inflate a whole block at once, whatever size is asked for.
-        usual = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-        is_folder = entry.filename.endswith("/")  # `is_dir` breaks on an empty name.
-        plain = stat.S_IFMT(entry.external_attr >> 16) in (0, stat.S_IFREG) and not is_folder
-        readable = usual and plain and not _has_another_name(entry)
-        yield Member(entry.orig_filename, entry.file_size, partial(archive.open, entry) if readable else None)
-    _refuse_unlisted(archive, file)
+        opener = partial(archive.open, entry) if _is_safe_zip_file(entry) else None
+        yield ArchiveMember(entry.orig_filename, entry.file_size, opener)
+    _reject_unlisted_zip_data(archive, file)
 
 
-def _has_another_name(entry: zipfile.ZipInfo) -> bool:
-    """`unzip` prefers this field to the name that was signed."""
-    extra = entry.extra
-    while len(extra) >= 4:
-        field, extra = extra[: (end := 4 + int.from_bytes(extra[2:4], "little"))], extra[end:]
-        if field.startswith(_OTHER_NAME) and field[9:] != entry.orig_filename.encode():
+def _is_safe_zip_file(entry: zipfile.ZipInfo) -> bool:
+    # The other compression methods inflate a whole block at once, however few bytes are asked for.
+    is_streamable = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    # `ZipInfo.is_dir` is not used, because it fails on an empty name.
+    is_folder = entry.filename.endswith("/")
+    is_regular = stat.S_IFMT(entry.external_attr >> 16) in (0, stat.S_IFREG)
+    return is_streamable and is_regular and not is_folder and not _has_second_name(entry)
+
+
+def _has_second_name(entry: zipfile.ZipInfo) -> bool:
+    """Return whether a Unicode Path field gives another name, which `unzip` prefers to the signed one."""
+    remaining = entry.extra
+    # Each extra field has a two-byte id and a two-byte length. In this one, the name starts at byte 9.
+    while len(remaining) >= 4:
+        end = 4 + int.from_bytes(remaining[2:4], "little")
+        field = remaining[:end]
+        if field.startswith(_ZIP_UNICODE_PATH_FIELD) and field[9:] != entry.orig_filename.encode():
             return True
+        remaining = remaining[end:]
     return False
 
 
-def _refuse_unlisted(archive: zipfile.ZipFile, file: IO[bytes]) -> None:
-    """A program that unpacks from the front finds files that the zip's index leaves out."""
-    gaps, end = [], 0
+def _reject_unlisted_zip_data(archive: zipfile.ZipFile, file: IO[bytes]) -> None:
+    """Refuse data that the zip's index omits. A program that unpacks from the front would find it."""
+    gaps = []
+    previous_end = 0
     for entry in sorted(archive.infolist(), key=lambda entry: entry.header_offset):
-        gaps.append(entry.header_offset - end)
+        gaps.append(entry.header_offset - previous_end)
         file.seek(entry.header_offset)
-        header = _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size)))
-        end = entry.header_offset + header + entry.compress_size
-    gaps.append(archive.start_dir - end)
-    file.seek(-22, os.SEEK_END)
-    if file.read(4) != b"PK\x05\x06" or not all(0 <= gap <= _DESCRIPTOR_BYTES for gap in gaps):
+        name_bytes, extra_bytes = _ZIP_LOCAL_HEADER.unpack(file.read(_ZIP_LOCAL_HEADER.size))
+        header_bytes = _ZIP_LOCAL_HEADER.size + name_bytes + extra_bytes
+        previous_end = entry.header_offset + header_bytes + entry.compress_size
+    gaps.append(archive.start_dir - previous_end)
+    file.seek(-_ZIP_END_RECORD_BYTES, os.SEEK_END)
+    ends_with_end_record = file.read(4) == _ZIP_END_RECORD_MAGIC
+    if not ends_with_end_record or not all(0 <= gap <= _ZIP_MAX_DATA_DESCRIPTOR_BYTES for gap in gaps):
         raise zipfile.BadZipFile("it holds data that its index does not list")
 
 
-class _Unzipped(gzip.GzipFile):
+class _BoundedGzipFile(gzip.GzipFile):
+    """Refuses large reads, because `tarfile` reads an extended header whole, whatever size it claims."""
+
     def read(self, size: int | None = -1) -> bytes:
-        # tarfile reads an extended header in one piece, however long it claims to be.
         if size is None or not 0 <= size <= 2 * limits.MB:
             raise tarfile.TarError("it has a header of an impossible size")
         return super().read(size)
 
 
-def _in_tar(file: IO[bytes]) -> Iterator[Member]:
-    stream = _Unzipped(fileobj=file)
+def _list_tar(file: IO[bytes]) -> Iterator[ArchiveMember]:
+    stream = _BoundedGzipFile(fileobj=file)
     archive = tarfile.TarFile(fileobj=stream)
     for entry in archive:
-        plain = entry.isreg() and not entry.issparse()
-        name = f"{entry.name}/" if entry.isdir() else entry.name
-        yield Member(
-            name.removeprefix("./"), entry.size, partial(archive.extractfile, entry) if plain else None
-        )
-    # tarfile stops at a block that it cannot read, where `tar` goes on to the files behind it.
+        name = entry.name
+        if entry.isdir():
+            name += "/"
+        opener = None
+        if entry.isreg() and not entry.issparse():
+            opener = partial(archive.extractfile, entry)
+        yield ArchiveMember(name.removeprefix("./"), entry.size, opener)
+    # `tarfile` stops at a block that it cannot read, whereas `tar` continues to the files after it.
     stream.seek(archive.offset)
     if stream.read(limits.MB).strip(b"\0") or stream.read(1):
         raise tarfile.TarError("it holds data after its last file")

@@ -1,11 +1,11 @@
-"""A run's config and cases for a bundle: exactly as they were read, but for the secrets in them."""
+"""Collects the config and case files for a bundle, exactly as the run read them except for their secrets."""
 
 import re
 from collections.abc import Callable, Iterable
 from typing import Literal
 from urllib.parse import quote
 
-from agentgate.audit.provenance import ZIP, text_in
+from agentgate.audit.provenance import ZIP_MAGIC, extract_text
 from agentgate.canonical import sha256
 from agentgate.errors import UsageError
 from agentgate.record import record
@@ -13,53 +13,68 @@ from agentgate.records.provenance import InputFile
 from agentgate.records.run import Run
 from agentgate.redact import MASK, Redactor
 
-Versions = Callable[[InputFile], Iterable[bytes]]
-"""What a file holds now, and may have held before."""
-Copy = Literal["exact", "masked", "withheld", "hash only"]
+ReadVersions = Callable[[InputFile], Iterable[bytes]]
+"""Yields the candidates for a file's content, such as what is on disk now and what git has."""
+CopyKind = Literal["exact", "masked", "withheld", "hash only"]
+"""How a bundle holds an input file. docs/evidence.md says when each is used."""
+
+_UNSAFE_IN_PATH = re.compile(r'[%\\:*?"<>|\x00-\x1f]')
 
 
 @record
-class Input:
+class BundleInput:
+    """A file that the run read, with the content that the bundle holds for it, if any."""
+
     file: InputFile
-    copy: Copy
+    copy: CopyKind
     data: bytes | None = None
 
     @property
-    def member(self) -> str:
-        """No name may lead out of the folder that the bundle is unpacked into, on any system."""
-        path = re.sub(r'[%\\:*?"<>|\x00-\x1f]', lambda found: quote(found[0]), self.file.path)
-        return "inputs/" + "/".join("%2E" * len(p) if not p.strip(".") else p for p in path.split("/") if p)
+    def member_name(self) -> str:
+        """Its path in the bundle, escaped so that on no system it can lead out of the unpacked folder."""
+        path = _UNSAFE_IN_PATH.sub(lambda match: quote(match[0]), self.file.path)
+        return "inputs/" + "/".join(_escape_dots(part) for part in path.split("/") if part)
 
 
-def collect_inputs(run: Run, versions: Versions, mask: Redactor) -> list[Input]:
-    """Raises `UsageError` for a file that can no longer be had as it was."""
+def collect_inputs(run: Run, read_versions: ReadVersions, redactor: Redactor) -> list[BundleInput]:
+    """Return every file that the run read. Raises `UsageError` if one is no longer available unchanged."""
     if not run.files or run.environment is None:
         raise UsageError("this run does not say which files it read", hint="Run it again, and export that.")
-    return [_input(run, file, versions, mask) for file in run.files]
+    return [_collect_input(run, file, read_versions, redactor) for file in run.files]
 
 
-def _input(run: Run, file: InputFile, versions: Versions, mask: Redactor) -> Input:
+def _collect_input(run: Run, file: InputFile, read_versions: ReadVersions, redactor: Redactor) -> BundleInput:
     if file.role == "agent":
-        return Input(file, "hash only")
-    data = next((data for data in versions(file) if sha256(data) == file.sha256), None)
+        return BundleInput(file, "hash only")
+    data = next((data for data in read_versions(file) if sha256(data) == file.sha256), None)
     if data is None:
         raise UsageError(
             f"`{file.path}` is missing, or has changed since the run {run.id} read it",
             hint="Restore it, name the run's config with `--config`, or run again and export that run.",
         )
-    text = text_in(data)
-    spans = sorted([*file.secrets, *mask.spans(text)])
-    if not spans:
-        return Input(file, "exact", data)
-    if data.startswith(ZIP):
-        return Input(file, "withheld")
-    return Input(file, "masked", _without(text, spans).encode())
+    text = extract_text(data)
+    secret_spans = sorted([*file.secrets, *redactor.spans(text)])
+    if not secret_spans:
+        return BundleInput(file, "exact", data)
+    if data.startswith(ZIP_MAGIC):
+        # A secret cannot be masked inside a workbook.
+        return BundleInput(file, "withheld")
+    return BundleInput(file, "masked", _mask_spans(text, secret_spans).encode())
 
 
-def _without(text: str, spans: Iterable[tuple[int, int]]) -> str:
-    parts, done = [], 0
+def _mask_spans(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    """Replace each span with the mask. The spans are sorted, and may overlap."""
+    parts = []
+    position = 0
     for start, end in spans:
-        if start >= done:
-            parts += [text[done:start], MASK]
-        done = max(done, end)
-    return "".join(parts) + text[done:]
+        if start >= position:
+            parts += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join(parts) + text[position:]
+
+
+def _escape_dots(part: str) -> str:
+    """Escape a path component that consists only of dots, such as `..`."""
+    if part.strip("."):
+        return part
+    return "%2E" * len(part)

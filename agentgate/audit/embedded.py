@@ -1,4 +1,4 @@
-"""The audit log inside a baseline, so that it goes wherever the baseline goes."""
+"""Embeds the audit log's newest volume in a baseline, so that in CI the log travels with the baseline."""
 
 import base64
 import gzip
@@ -15,28 +15,39 @@ from agentgate.records.provenance import EmbeddedAuditLog
 from agentgate.records.run import Run
 
 MAX_VOLUME_BYTES = 16 * limits.MB
-"""Past this a volume is full, and later baselines carry only its head."""
+"""A volume of this size is full, and later baselines embed only its head."""
+
+# The append that fills a volume may take it past the maximum.
+_MAX_EXTRACTED_BYTES = 2 * MAX_VOLUME_BYTES
+
+
+def embed_log(tail: LogTail) -> EmbeddedAuditLog:
+    """Return the form in which a baseline stores this log."""
+    if len(tail.volume) >= MAX_VOLUME_BYTES:
+        return EmbeddedAuditLog(tail.head)
+    compressed = gzip.compress(tail.volume, 3, mtime=0)
+    return EmbeddedAuditLog(tail.head, base64.b64encode(compressed).decode())
 
 
 def extract_log(log: EmbeddedAuditLog) -> LogTail:
-    """Raises `Damaged`."""
-    return chain.tail_of(extract_volume(log), log.head.volume, log.head) if log.packed else LogTail(log.head)
+    """Decompress and verify an embedded log. Raises `IntegrityError`."""
+    if not log.packed:
+        return LogTail(log.head)
+    return chain.verify_tail(extract_volume(log), log.head.volume, log.head)
 
 
 def extract_volume(log: EmbeddedAuditLog) -> bytes:
+    """Decompress the embedded volume without verifying it. Raises `IntegrityError`."""
     with suppress(ValueError, OSError, EOFError, zlib.error):
-        volume = gzip.GzipFile(fileobj=io.BytesIO(base64.b64decode(log.packed))).read(2 * MAX_VOLUME_BYTES)
-        if len(volume) < 2 * MAX_VOLUME_BYTES:
+        compressed = io.BytesIO(base64.b64decode(log.packed))
+        volume = gzip.GzipFile(fileobj=compressed).read(_MAX_EXTRACTED_BYTES)
+        if len(volume) < _MAX_EXTRACTED_BYTES:
             return volume
     raise IntegrityError("it cannot be unpacked", place=Place(chain.volume_name(log.head.volume)))
 
 
-def embed_log(tail: LogTail) -> EmbeddedAuditLog:
-    if len(tail.volume) >= MAX_VOLUME_BYTES:
-        return EmbeddedAuditLog(tail.head)
-    return EmbeddedAuditLog(tail.head, base64.b64encode(gzip.compress(tail.volume, 3, mtime=0)).decode())
-
-
 def with_head_only(run: Run) -> Run:
-    """For a copy of a baseline that is kept beside a run, and hands nothing on."""
-    return replace(run, audit=EmbeddedAuditLog(run.audit.head)) if run.audit else run
+    """Return a baseline without its embedded volume, for a copy that no later baseline will build on."""
+    if not run.audit:
+        return run
+    return replace(run, audit=EmbeddedAuditLog(run.audit.head))

@@ -1,6 +1,10 @@
-"""What the audit log says of one judged run."""
+"""Builds the audit log's entries for a run or a trace: what ran, each contract evaluation, and approvals.
+
+docs/evidence.md documents the keys of each type of entry.
+"""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from pydantic_core import to_json
 
@@ -13,38 +17,52 @@ from agentgate.records.trace import Trace
 from agentgate.records.trial import AssertionResult, ContractResult, Trial
 from agentgate.records.verdict import Decision
 
-# An entry for each evaluation would be mostly hashes, which do not compress.
-_EVALUATIONS_AN_ENTRY = 200
-_Tried = tuple[str, str, Sequence[Trial]]
-"""A suite, the id of a case, and its trials."""
+# With one entry for each evaluation, the log would be mostly hashes, which do not compress.
+_EVALUATIONS_PER_ENTRY = 200
 
 
-def build_run_entries(decision: Decision, **facts: Json) -> list[EntryBody]:
-    """`facts` is what only the front end knows, such as the pull request's number."""
+class _CaseTrials(NamedTuple):
+    suite: str
+    id: str
+    trials: Sequence[Trial]
+
+
+def build_run_entries(decision: Decision, **extra: Json) -> list[EntryBody]:
+    """Return the entries for a run and its verdict.
+
+    `extra` adds keys that only the caller knows, such as the pull request's number. Empty ones are left out.
+    """
     run = decision.run
-    about = {"run": run.id, "commit": run.source.commit}
-    tried = [(case.suite, case.id, case.trials) for case in run.cases]
-    contracts = (entry for one in run.policy.contracts for entry in _contract_entries(about, tried, one))
-    return [_run_entry(decision, facts), *contracts, *(_approval(run, waiver) for waiver in run.waivers)]
+    subject = {"run": run.id, "commit": run.source.commit}
+    cases = [_CaseTrials(case.suite, case.id, case.trials) for case in run.cases]
+    entries = [_build_run_entry(decision, extra)]
+    for contract in run.policy.contracts:
+        entries += _build_contract_entries(subject, cases, contract)
+    entries += (_build_approval_entry(run, approval) for approval in run.waivers)
+    return entries
 
 
-def entries_of_trace(trace: Trace, policy: Policy) -> list[EntryBody]:
-    """It has no verdict, and its contracts are named as the config has them."""
-    about = {"trace": trace.id, "commit": trace.source.commit}
-    applied = [contract for contract in policy.contracts if trace.trial.contract_result(contract.name)]
-    opening: EntryBody = {"type": "trace", **about, "started": trace.started, "kind": trace.kind}
-    opening |= {"models": {"answered": sorted(trace.trial.usage.models)}, "agentgate": trace.agentgate}
-    tried = [(trace.suite, trace.case, [trace.trial])]
-    return [opening, *(entry for one in applied for entry in _contract_entries(about, tried, one))]
+def build_trace_entries(trace: Trace, policy: Policy) -> list[EntryBody]:
+    """Return the entries for one traced call. A trace has no verdict, and no policy of its own."""
+    subject = {"trace": trace.id, "commit": trace.source.commit}
+    entries: list[EntryBody] = [
+        {
+            "type": "trace",
+            **subject,
+            "started": trace.started,
+            "kind": trace.kind,
+            "models": {"answered": sorted(trace.trial.usage.models)},
+            "agentgate": trace.agentgate,
+        }
+    ]
+    cases = [_CaseTrials(trace.suite, trace.case, [trace.trial])]
+    for contract in policy.contracts:
+        entries += _build_contract_entries(subject, cases, contract)
+    return entries
 
 
-def contract_version(contract: ContractPolicy) -> str:
-    """It changes with the contract's own rules, and with nothing else in the config."""
-    return canonical.digest([contract.failure_mode, contract.assertions])
-
-
-def scope_of(run: Run) -> EntryBody:
-    """What a verdict does not say of itself."""
+def describe_scope(run: Run) -> EntryBody:
+    """Return the facts that limit what a run's verdict covers, such as that only some cases ran."""
     return {
         "kind": run.kind,
         "filtered": bool(run.selection),
@@ -52,9 +70,13 @@ def scope_of(run: Run) -> EntryBody:
     }
 
 
-def _run_entry(decision: Decision, facts: dict[str, Json]) -> EntryBody:
-    run, baseline = decision.run, decision.baseline
-    answered = {model for trial in run.trials() for model in trial.usage.models}
+def _build_run_entry(decision: Decision, extra: dict[str, Json]) -> EntryBody:
+    run = decision.run
+    baseline = None
+    if decision.baseline:
+        baseline = {"run": decision.baseline.id, "commit": decision.baseline.source.commit}
+    models_that_answered = {model for trial in run.trials() for model in trial.usage.models}
+    optional = {"from_fork": run.from_fork, **extra}
     return {
         "type": "run",
         "run": run.id,
@@ -64,72 +86,80 @@ def _run_entry(decision: Decision, facts: dict[str, Json]) -> EntryBody:
         "report_only": decision.report_only,
         "commit": run.source.commit,
         "branch": run.source.branch,
-        **scope_of(run),
-        "baseline": baseline and {"run": baseline.id, "commit": baseline.source.commit},
+        **describe_scope(run),
+        "baseline": baseline,
         "files": [{"path": file.path, "role": file.role, "sha256": file.sha256} for file in run.files],
-        "models": {"configured": run.models, "answered": sorted(answered)},
+        "models": {"configured": run.models, "answered": sorted(models_that_answered)},
         "contracts": [
-            _naming(contract) | {"suites": contract.suites, "assertions": contract.assertions}
+            _identify_contract(contract) | {"suites": contract.suites, "assertions": contract.assertions}
             for contract in run.policy.contracts
         ],
-        "approved_by": [waiver.by for waiver in run.waivers],
+        "approved_by": [approval.by for approval in run.waivers],
         "agentgate": run.agentgate,
         "ci": run.environment.ci if run.environment else {},
-        **{name: value for name, value in {"from_fork": run.from_fork, **facts}.items() if value},
+        **{name: value for name, value in optional.items() if value},
     }
 
 
-def _naming(contract: ContractPolicy) -> EntryBody:
+def _identify_contract(contract: ContractPolicy) -> EntryBody:
     return {
         "contract": contract.name,
-        "contract_version": contract_version(contract),
+        # The version changes with the contract's own rules, and with nothing else in the config.
+        "contract_version": canonical.digest([contract.failure_mode, contract.assertions]),
         "failure_mode": contract.failure_mode,
     }
 
 
-def _contract_entries(
-    of: EntryBody, cases: Sequence[_Tried], contract: ContractPolicy
+def _build_contract_entries(
+    subject: EntryBody, cases: Sequence[_CaseTrials], contract: ContractPolicy
 ) -> Iterator[EntryBody]:
-    about = {"type": "evaluations", **of, **_naming(contract)}
-    rows = [row for case in cases for row in _evaluations(*case, contract.name)]
-    for start in range(0, len(rows), _EVALUATIONS_AN_ENTRY):
-        yield about | {"evaluations": rows[start : start + _EVALUATIONS_AN_ENTRY]}
+    """Yield the entries that list one contract's evaluations. There are none if it applied to no trial."""
+    shared = {"type": "evaluations", **subject, **_identify_contract(contract)}
+    rows = [row for case in cases for row in _build_evaluation_rows(case, contract.name)]
+    for start in range(0, len(rows), _EVALUATIONS_PER_ENTRY):
+        yield shared | {"evaluations": rows[start : start + _EVALUATIONS_PER_ENTRY]}
 
 
-def _evaluations(suite: str, case: str, trials: Sequence[Trial], contract: str) -> Iterator[EntryBody]:
-    """Trials of one case that saw just the same share a row."""
+def _build_evaluation_rows(case: _CaseTrials, contract: str) -> Iterator[EntryBody]:
+    """Yield a contract's evaluations on one case. Trials with identical results share a row."""
     rows: dict[bytes, EntryBody] = {}
-    for number, trial in enumerate(trials, 1):
-        if result := trial.contract_result(contract):
-            seen = {"role": trial.role, **_result(result)}
-            # As JSON, since Python takes true for 1.
-            key = to_json(seen) if len(trials) > 1 else b""
-            row = rows.setdefault(key, {"suite": suite, "case": case, "trials": [], **seen})
-            row["trials"].append(number)
+    for number, trial in enumerate(case.trials, 1):
+        result = trial.contract_result(contract)
+        if not result:
+            continue
+        outcome = {"role": trial.role, **_describe_contract_result(result)}
+        # Results are compared as JSON, because in Python True equals 1. A single trial needs no key.
+        key = to_json(outcome) if len(case.trials) > 1 else b""
+        row = rows.setdefault(key, {"suite": case.suite, "case": case.id, "trials": [], **outcome})
+        row["trials"].append(number)
     yield from rows.values()
 
 
-def _result(result: ContractResult) -> EntryBody:
-    held = False if result.violated else None if result.unobserved else True
-    return {"held": held, "assertions": list(map(_assertion, result.observations))}
+def _describe_contract_result(result: ContractResult) -> EntryBody:
+    held: bool | None = True
+    if result.violated:
+        held = False
+    elif result.unobserved:
+        held = None
+    return {"held": held, "assertions": list(map(_describe_assertion_result, result.observations))}
 
 
-def _assertion(seen: AssertionResult) -> EntryBody:
-    row = {"assertion": seen.assertion, "held": seen.held, "observed": seen.observed}
-    if seen.failure:
-        row["failure"] = seen.failure
-    if seen.message:
-        row["message"] = seen.message
+def _describe_assertion_result(result: AssertionResult) -> EntryBody:
+    row = {"assertion": result.assertion, "held": result.held, "observed": result.observed}
+    if result.failure:
+        row["failure"] = result.failure
+    if result.message:
+        row["message"] = result.message
     return row
 
 
-def _approval(run: Run, waiver: ApprovalRecord) -> EntryBody:
+def _build_approval_entry(run: Run, approval: ApprovalRecord) -> EntryBody:
     return {
         "type": "approval",
         "run": run.id,
-        "by": waiver.by,
-        "pull_request": waiver.pull_request,
-        "commit": waiver.commit,
-        "command": "accept" if waiver.accepts else "approve",
-        "grounds": waiver.grounds,
+        "by": approval.by,
+        "pull_request": approval.pull_request,
+        "commit": approval.commit,
+        "command": "accept" if approval.accepts else "approve",
+        "grounds": approval.grounds,
     }

@@ -1,4 +1,7 @@
-"""Keys and signatures in minisign's file formats: Ed25519 over a BLAKE2b digest."""
+"""Signing keys and signatures for bundles, in the file formats of minisign.
+
+A signature is Ed25519 over the BLAKE2b digest of the message. See https://jedisct1.github.io/minisign/.
+"""
 
 import base64
 import hashlib
@@ -14,53 +17,66 @@ from agentgate.audit.chain import IntegrityError
 from agentgate.errors import Place, UsageError
 from agentgate.record import record
 
-# Algorithms of the signature, the password and the checksum; salt and costs; then id, key and checksum.
-_SECRET = struct.Struct("<2s2s2s32sQQ104s")
-_PUBLIC = struct.Struct("<2s8s32s")
-_SIGNATURE = struct.Struct("<2s8s64s")
-_COSTS = (scrypt.OPSLIMIT_SENSITIVE, scrypt.MEMLIMIT_SENSITIVE)
-_UNTRUSTED = b"untrusted comment: "
-_TRUSTED = b"trusted comment: "
-# Nothing signs this line, so only minisign's own wording is taken.
-_USUAL_COMMENT = b"signature from minisign secret key"
-_MAKE_ONE = "`agentgate keygen --out KEY` and `minisign -G` make keys."
+# The algorithms of the signature, the password and the checksum; scrypt's salt and its two cost limits;
+# then the key's id, the key pair and the checksum, which a password encrypts together.
+_SECRET_KEY_LAYOUT = struct.Struct("<2s2s2s32sQQ104s")
+# The algorithm, the key's id, and the key or the signature.
+_PUBLIC_KEY_LAYOUT = struct.Struct("<2s8s32s")
+_SIGNATURE_LAYOUT = struct.Struct("<2s8s64s")
+
+_SCRYPT_LIMITS = (scrypt.OPSLIMIT_SENSITIVE, scrypt.MEMLIMIT_SENSITIVE)
+_UNTRUSTED_PREFIX = b"untrusted comment: "
+_TRUSTED_PREFIX = b"trusted comment: "
+# No signature covers the untrusted comment, so only minisign's own wording is accepted.
+_SIGNATURE_COMMENT = b"signature from minisign secret key"
+_KEYGEN_HINT = "`agentgate keygen --out KEY` and `minisign -G` make keys."
 
 
 @record
 class PublicKey:
+    """The key that verifies a signature."""
+
     id: bytes
     key: bytes
 
     @property
     def name(self) -> str:
-        return _name(self.id)
+        """The key's id, as minisign shows it."""
+        return _format_key_id(self.id)
 
     @classmethod
     def read(cls, text: str, place: Place) -> "PublicKey":
-        data = _payload(text)
-        if len(data) != _PUBLIC.size or not data.startswith(b"Ed"):
-            what = "the secret key, not" if len(data) == _SECRET.size else "not"
-            hint = f"The public key is the file that ends in .pub. {_MAKE_ONE}"
-            raise UsageError(f"it is {what} a minisign public key", place=place, hint=hint)
-        return cls(*_PUBLIC.unpack(data)[1:])
+        """Parse the text of a public key file. Raises `UsageError`."""
+        data = _decode_key_file(text)
+        hint = f"The public key is the file that ends in .pub. {_KEYGEN_HINT}"
+        if len(data) == _SECRET_KEY_LAYOUT.size:
+            raise UsageError("it is the secret key, not a minisign public key", place=place, hint=hint)
+        if len(data) != _PUBLIC_KEY_LAYOUT.size or not data.startswith(b"Ed"):
+            raise UsageError("it is not a minisign public key", place=place, hint=hint)
+        _, key_id, key = _PUBLIC_KEY_LAYOUT.unpack(data)
+        return cls(key_id, key)
 
     def encode(self) -> bytes:
-        return _block(f"minisign public key {self.name}".encode(), _PUBLIC.pack(b"Ed", self.id, self.key))
+        """Return the content of a public key file."""
+        payload = _PUBLIC_KEY_LAYOUT.pack(b"Ed", self.id, self.key)
+        return _format_block(f"minisign public key {self.name}".encode(), payload)
 
-    def verify(self, message: bytes, signature: bytes, place: Place) -> None:
-        """Raises `Damaged` unless every byte of the signature file is as this key's owner made it."""
+    def verify(self, message: bytes, signature_file: bytes, place: Place) -> None:
+        """Raise `IntegrityError` unless this key's owner made exactly this signature file for the message."""
         try:
-            _, first, trusted, second = signature.splitlines()
-            _, key_id, signed = _SIGNATURE.unpack(base64.b64decode(first))
-            comment, sealed = trusted.removeprefix(_TRUSTED), base64.b64decode(second)
-            if signature != _signature_file(key_id, signed, comment, sealed):
+            _, signature_line, comment_line, comment_signature_line = signature_file.splitlines()
+            _, key_id, signature = _SIGNATURE_LAYOUT.unpack(base64.b64decode(signature_line))
+            comment = comment_line.removeprefix(_TRUSTED_PREFIX)
+            comment_signature = base64.b64decode(comment_signature_line)
+            # Formatting the parts again reveals a change to any byte that the signatures do not cover.
+            if signature_file != _format_signature_file(key_id, signature, comment, comment_signature):
                 raise ValueError
             if key_id != self.id:
-                raise IntegrityError(
-                    f"it is signed by the key {_name(key_id)}, not by {self.name}", place=place
-                )
-            signing.VerifyKey(self.key).verify(hashlib.blake2b(message).digest(), signed)
-            signing.VerifyKey(self.key).verify(signed + comment, sealed)
+                problem = f"it is signed by the key {_format_key_id(key_id)}, not by {self.name}"
+                raise IntegrityError(problem, place=place)
+            verifier = signing.VerifyKey(self.key)
+            verifier.verify(hashlib.blake2b(message).digest(), signature)
+            verifier.verify(signature + comment, comment_signature)
         except (ValueError, struct.error):
             raise IntegrityError("its signature file was changed", place=place) from None
         except exceptions.BadSignatureError:
@@ -69,6 +85,8 @@ class PublicKey:
 
 @record
 class SecretKey:
+    """The key that makes a signature."""
+
     id: bytes
     seed: bytes = field(repr=False)
 
@@ -77,21 +95,29 @@ class SecretKey:
         return cls(os.urandom(8), os.urandom(32))
 
     @classmethod
-    def read(cls, text: str, place: Place, password: Callable[[], str]) -> "SecretKey":
-        """`password` is asked only for a key that has one."""
-        data = _payload(text)
-        if len(data) != _SECRET.size or data[:6] not in (b"EdScB2", b"Ed\0\0B2"):
-            what = "the public key, not" if len(data) == _PUBLIC.size else "not"
-            raise UsageError(f"it is {what} a minisign secret key", place=place, hint=_MAKE_ONE)
-        _, cipher, _, salt, work, memory, body = _SECRET.unpack(data)
-        if protected := cipher == b"Sc":
-            if work > _COSTS[0] or memory > _COSTS[1]:
+    def read(cls, text: str, place: Place, get_password: Callable[[], str]) -> "SecretKey":
+        """Parse the text of a secret key file. Raises `UsageError`.
+
+        `get_password` is called only if the key is encrypted.
+        """
+        data = _decode_key_file(text)
+        if len(data) == _PUBLIC_KEY_LAYOUT.size:
+            message = "it is the public key, not a minisign secret key"
+            raise UsageError(message, place=place, hint=_KEYGEN_HINT)
+        if len(data) != _SECRET_KEY_LAYOUT.size or data[:6] not in (b"EdScB2", b"Ed\0\0B2"):
+            raise UsageError("it is not a minisign secret key", place=place, hint=_KEYGEN_HINT)
+        _, password_algorithm, _, salt, operations, memory, key_material = _SECRET_KEY_LAYOUT.unpack(data)
+        is_encrypted = password_algorithm == b"Sc"
+        if is_encrypted:
+            max_operations, max_memory = _SCRYPT_LIMITS
+            if operations > max_operations or memory > max_memory:
                 raise UsageError("its password takes more work to check than minisign ever asks", place=place)
-            body = _crossed(body, password(), salt, work, memory)
-        key = cls(body[:8], body[8:40])
+            key_material = _xor_with_password(key_material, get_password(), salt, operations, memory)
+        key = cls(id=key_material[:8], seed=key_material[8:40])
+        expected = key._build_key_material()
         # minisign leaves the checksum of a key without a password empty.
-        if body not in (key._body(), key._body()[:-32] + bytes(32)):
-            raise UsageError("the password is wrong" if protected else "the key is damaged", place=place)
+        if key_material not in (expected, expected[:-32] + bytes(32)):
+            raise UsageError("the password is wrong" if is_encrypted else "the key is damaged", place=place)
         return key
 
     @property
@@ -99,53 +125,59 @@ class SecretKey:
         return PublicKey(self.id, bytes(signing.SigningKey(self.seed).verify_key))
 
     def encode(self, password: str = "") -> bytes:
+        """Return the content of a secret key file, encrypted if a password is given."""
+        key_material = self._build_key_material()
         if not password:
-            plain = _SECRET.pack(b"Ed", b"", b"B2", b"", 0, 0, self._body())
-            return _block(b"minisign secret key without a password", plain)
+            payload = _SECRET_KEY_LAYOUT.pack(b"Ed", b"", b"B2", b"", 0, 0, key_material)
+            return _format_block(b"minisign secret key without a password", payload)
         salt = os.urandom(32)
-        body = _crossed(self._body(), password, salt, *_COSTS)
-        return _block(
-            b"minisign encrypted secret key", _SECRET.pack(b"Ed", b"Sc", b"B2", salt, *_COSTS, body)
-        )
+        encrypted = _xor_with_password(key_material, password, salt, *_SCRYPT_LIMITS)
+        payload = _SECRET_KEY_LAYOUT.pack(b"Ed", b"Sc", b"B2", salt, *_SCRYPT_LIMITS, encrypted)
+        return _format_block(b"minisign encrypted secret key", payload)
 
     def sign(self, message: bytes, comment: str) -> bytes:
-        signer, trusted = signing.SigningKey(self.seed), comment.encode()
-        signed = signer.sign(hashlib.blake2b(message).digest()).signature
-        return _signature_file(self.id, signed, trusted, signer.sign(signed + trusted).signature)
+        """Return the content of a signature file, with `comment` as its signed "trusted comment"."""
+        signer = signing.SigningKey(self.seed)
+        signature = signer.sign(hashlib.blake2b(message).digest()).signature
+        comment_signature = signer.sign(signature + comment.encode()).signature
+        return _format_signature_file(self.id, signature, comment.encode(), comment_signature)
 
-    def _body(self) -> bytes:
+    def _build_key_material(self) -> bytes:
+        """Return the id and the key pair, followed by their checksum."""
         keys = self.id + self.seed + self.public.key
         return keys + hashlib.blake2b(b"Ed" + keys, digest_size=32).digest()
 
 
-def _key_line(text: str) -> str:
-    """The base64 of a key file, which may be all that was pasted."""
-    return (text.split() or [""])[-1]
-
-
-def _payload(text: str) -> bytes:
+def _decode_key_file(text: str) -> bytes:
+    """Decode the base64 that ends a key file, which may be all that was pasted. It is empty if invalid."""
+    words = text.split()
+    if not words:
+        return b""
     try:
-        return base64.b64decode(_key_line(text), validate=True)
+        return base64.b64decode(words[-1], validate=True)
     except ValueError:
         return b""
 
 
-def _name(key_id: bytes) -> str:
+def _format_key_id(key_id: bytes) -> str:
     return key_id[::-1].hex().upper()
 
 
-def _block(comment: bytes, payload: bytes) -> bytes:
-    return _UNTRUSTED + comment + b"\n" + base64.b64encode(payload) + b"\n"
+def _format_block(comment: bytes, payload: bytes) -> bytes:
+    return _UNTRUSTED_PREFIX + comment + b"\n" + base64.b64encode(payload) + b"\n"
 
 
-def _signature_file(key_id: bytes, signed: bytes, comment: bytes, sealed: bytes) -> bytes:
-    first = _block(_USUAL_COMMENT, _SIGNATURE.pack(b"ED", key_id, signed))
-    return first + _TRUSTED + comment + b"\n" + base64.b64encode(sealed) + b"\n"
+def _format_signature_file(
+    key_id: bytes, signature: bytes, comment: bytes, comment_signature: bytes
+) -> bytes:
+    block = _format_block(_SIGNATURE_COMMENT, _SIGNATURE_LAYOUT.pack(b"ED", key_id, signature))
+    return block + _TRUSTED_PREFIX + comment + b"\n" + base64.b64encode(comment_signature) + b"\n"
 
 
-def _crossed(body: bytes, password: str, salt: bytes, work: int, memory: int) -> bytes:
+def _xor_with_password(data: bytes, password: str, salt: bytes, operations: int, memory: int) -> bytes:
+    """Encrypt or decrypt data, by XOR with a key stream that scrypt derives from the password."""
     try:
-        stream = scrypt.kdf(len(body), os.fsencode(password), salt, work, memory)
+        key_stream = scrypt.kdf(len(data), os.fsencode(password), salt, operations, memory)
     except exceptions.CryptoError:
         raise UsageError("a key with a password needs 1 GB of free memory") from None
-    return bytes(ours ^ theirs for ours, theirs in zip(body, stream, strict=True))
+    return bytes(data_byte ^ key_byte for data_byte, key_byte in zip(data, key_stream, strict=True))

@@ -1,4 +1,7 @@
-"""What a run notes about its files and its machine, at the time that it runs."""
+"""Describes where a run comes from: the digests of its input files, its machine, and its configured models.
+
+These facts are stored in the run when it starts, and later go into the audit log and bundles.
+"""
 
 import hashlib
 import io
@@ -9,37 +12,43 @@ from contextlib import suppress
 
 import webencodings
 
-from agentgate.agents.consensus import ConsensusSettings
-from agentgate.agents.prompt import BareModelSettings, PromptSettings
-from agentgate.agents.recorded import RecordedSettings
 from agentgate.canonical import sha256
 from agentgate.config.project import Project
 from agentgate.config.settings import Config
 from agentgate.records.provenance import InputFile, RunEnvironment
 from agentgate.redact import Redactor
 
-ZIP = b"PK\x03\x04"
-_OF_THE_JOB = (
-    *(f"GITHUB_{name}" for name in ("SERVER_URL", "REPOSITORY", "WORKFLOW_REF", "EVENT_NAME", "REF", "SHA")),
-    *("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_ACTOR", "RUNNER_ENVIRONMENT"),
+ZIP_MAGIC = b"PK\x03\x04"
+_CI_VARIABLES = (
+    "GITHUB_SERVER_URL",
+    "GITHUB_REPOSITORY",
+    "GITHUB_WORKFLOW_REF",
+    "GITHUB_EVENT_NAME",
+    "GITHUB_REF",
+    "GITHUB_SHA",
+    "GITHUB_RUN_ID",
+    "GITHUB_RUN_ATTEMPT",
+    "GITHUB_ACTOR",
+    "RUNNER_ENVIRONMENT",
 )
 
 
-def describe_input_files(project: Project, mask: Redactor) -> tuple[InputFile, ...]:
-    loaded = (
-        InputFile(file.path, file.role, sha256(file.data), tuple(mask.known_spans(text_in(file.data))))
-        for file in project.files
-    )
-    return (*loaded, *_agents_files(project))
+def describe_input_files(project: Project, redactor: Redactor) -> tuple[InputFile, ...]:
+    """Return the digest of each file of the project, and where its text holds a known secret."""
+    files = []
+    for file in project.files:
+        secret_spans = tuple(redactor.known_spans(extract_text(file.data)))
+        files.append(InputFile(file.path, file.role, sha256(file.data), secret_spans))
+    return (*files, *_describe_agent_files(project))
 
 
-def text_in(data: bytes) -> str:
-    """A file's text; for a workbook, that of all its parts."""
-    if data.startswith(ZIP):
+def extract_text(data: bytes) -> str:
+    """Return a file's text, to search it for secrets. For a workbook it is the text of all its parts."""
+    if data.startswith(ZIP_MAGIC):
         import zipfile
 
-        with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(data)) as book:
-            return "\n".join(book.read(part).decode(errors="replace") for part in book.infolist())
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(data)) as workbook:
+            return "\n".join(workbook.read(part).decode(errors="replace") for part in workbook.infolist())
     text: str = webencodings.decode(data, "utf-8")[0]
     return text
 
@@ -47,27 +56,29 @@ def text_in(data: bytes) -> str:
 def describe_environment(
     variables: Mapping[str, str], *, in_container: bool, uncommitted: bool = False
 ) -> RunEnvironment:
+    """Describe this machine, and the CI job if the environment `variables` name one."""
     host = os.uname()
-    python = ".".join(map(str, sys.version_info[:3]))
-    job = {name: variables[name] for name in _OF_THE_JOB if variables.get(name)}
     return RunEnvironment(
-        python, f"{host.sysname} {host.release}", host.machine, in_container, job, uncommitted
+        python=".".join(map(str, sys.version_info[:3])),
+        system=f"{host.sysname} {host.release}",
+        machine=host.machine,
+        container=in_container,
+        ci={name: variables[name] for name in _CI_VARIABLES if variables.get(name)},
+        uncommitted=uncommitted,
     )
 
 
 def list_configured_models(config: Config) -> tuple[str, ...]:
+    """Return the models that the config names for its judge, its embeddings and its agents, sorted."""
     names = [*config.judge.model, config.embeddings]
     for agent in config.agents:
-        names += agent.models if isinstance(agent, ConsensusSettings) else [getattr(agent, "model", None)]
-    return tuple(sorted(set(filter(None, names))))
+        names += agent.list_named_models()
+    return tuple(sorted({name for name in names if name}))
 
 
-def _agents_files(project: Project) -> Iterator[InputFile]:
-    names: list[str | None] = []
-    for agent in project.config.agents:
-        names.append(agent.prompt if isinstance(agent, BareModelSettings) else None)
-        names.append(agent.tools_file if isinstance(agent, PromptSettings) else None)
-        names.append(agent.file if isinstance(agent, RecordedSettings) else None)
-    for name in dict.fromkeys(filter(None, names)):
+def _describe_agent_files(project: Project) -> Iterator[InputFile]:
+    """Yield the digest of each prompt, list of tools and file of recorded answers that can be read."""
+    names = [name for agent in project.config.agents for name in agent.list_files()]
+    for name in dict.fromkeys(names):
         with suppress(OSError), (project.file.parent / name).open("rb") as file:
             yield InputFile(os.path.normpath(name), "agent", hashlib.file_digest(file, "sha256").hexdigest())

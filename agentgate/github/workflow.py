@@ -66,6 +66,10 @@ class WorkflowCommands:
     def warning(self, message: str, *, title: str | None = None) -> None:
         self.annotate(Annotation("warning", message, title=title))
 
+    def debug(self, message: str) -> None:
+        """Print a message that the runner shows only when debug logging is enabled."""
+        self._write_line(f"::debug::{_escape_data(message)}")
+
     def log(self, text: str) -> None:
         """Log a line or two that may quote untrusted text."""
         self._write_line(escape_workflow_commands(text))

@@ -5,6 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.action.story import BASELINE, BREAK, ECHO, HARMLESS, VERDICT, agent
@@ -143,3 +144,27 @@ def test_an_ordinary_pull_request_makes_at_most_20_requests_in_a_busy_repository
         gated.hub.add_comment(1, "Talk.")
     assert gated.run(pull).result == (0, "pass")
     assert len(gated.hub.requests) <= 20
+
+
+@pytest.mark.parametrize("given_to", ["shards", "merge"])
+def test_the_accept_input_survives_shards(gated, given_to):
+    broken = gated.commit(BREAK)
+    run = gated.hub.add_run(broken)
+    inputs = {"shards": {}, "merge": {}} | {given_to: {"accept": "c2"}}
+    for shard in ("1/2", "2/2"):
+        assert gated.run(broken, run=run, inputs={"shard": shard} | inputs["shards"]).code == 0
+    merged = gated.run(broken, run=run, inputs={"merge-shards": "true"} | inputs["merge"])
+    assert merged.result == (0, "pass"), merged.log
+    baseline = json.loads(merged.artifacts[BASELINE]["run.json"])
+    assert not any("broken" in case for case in baseline["cases"])
+
+
+def test_shards_that_ran_only_some_cases_do_not_merge_into_a_pass(gated):
+    pull = gated.pull(BREAK)
+    [whole] = gated.run(pull, inputs=NO_BASE | {"shard": "1/1"}).artifacts.values()
+    filtered = json.loads(whole["run.json"])
+    filtered |= {"selection": {"cases": ["c0"]}, "cases": filtered["cases"][:1]}
+    run = gated.hub.add_run(pull.head_sha, event="pull_request", branch=pull.head_branch)
+    gated.hub.add_artifact(run, "agentgate-shard.1.1", {"run.json": json.dumps(filtered).encode()})
+    merged = gated.run(pull, run=run, inputs=NO_BASE | {"merge-shards": "true"})
+    assert merged.result == (2, "error") and "the filters or" in merged.summary, merged.log

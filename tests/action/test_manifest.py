@@ -21,9 +21,8 @@ def table(heading):
 
 def test_inputs():
     defaults = {name: spec["default"] for name, spec in ACTION["inputs"].items()}
-    assert set(re.findall(r'(?:_text\(environment, |_lines\(environment, |flag\()"([\w-]+)"', CODE)) == set(
-        defaults
-    )
+    read = re.findall(r'(?:read_input\([\w.]*environment, |read_lines\(|read_flag\()"([\w-]+)"', CODE)
+    assert set(read) == set(defaults)
     assert table("Inputs") == defaults
     assert read_inputs({f"INPUT_{name.upper()}": value for name, value in defaults.items()}) == read_inputs(
         {}
@@ -31,7 +30,7 @@ def test_inputs():
 
 
 def test_outputs():
-    written = re.findall(r'(?:log\.output\(|keep_file\(\s*self\.log, )"([\w-]+)"', CODE)
+    written = re.findall(r'(?:log\.set_output\(|save_output_file\(\s*self\.context, )"([\w-]+)"', CODE)
     assert set(written) == set(ACTION["outputs"]) == set(table("Outputs"))
 
 

@@ -57,7 +57,7 @@ def unzipped(data):
 def cheaply_locked(key, password):
     """A key file with a password that takes no gigabyte to check."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("agentgate.audit.minisign._COSTS", (1 << 15, 1 << 24))
+        patch.setattr("agentgate.audit.minisign._SCRYPT_LIMITS", (1 << 15, 1 << 24))
         return key.encode(password)
 
 

@@ -19,22 +19,22 @@ from tests.project import echo_cases, finish
 WRITER = """
 import os, sys
 from pathlib import Path
-from agentgate.records.trend import Point
-from agentgate.store.history_entries import Against, Record, Summary
+from agentgate.records.trend import TrendPoint
+from agentgate.store.history_entries import BaselineLink, HistorySummary, NewHistoryEntry
 from agentgate.canonical import sha256
 from agentgate.store.history import History
-from agentgate.store.atomic_file import Packed
+from agentgate.store.atomic_file import CompressedFile
 
-def record(id, body, against=None):
-    summary = Summary(role="run", kind="live", config="c", whole=True, point=Point(id, "2027"))
-    return Record(summary, Packed.of([body]), against=against)
+def new_entry(id, body, against=None):
+    summary = HistorySummary(role="run", kind="live", config="c", whole=True, point=TrendPoint(id, "2027"))
+    return NewHistoryEntry(summary, CompressedFile.compress([body]), against=against)
 
-shared = Against(sha256(b"baseline"), lambda: record("baseline", b"baseline"))
+shared = BaselineLink(sha256(b"baseline"), lambda: new_entry("baseline", b"baseline"))
 history, times, size = History(Path(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3])
 print(flush=True)
 sys.stdin.readline()
 for _ in range(times):
-    print(history.save(record("same", os.urandom(size), shared)), flush=True)
+    print(history.save(new_entry("same", os.urandom(size), shared)), flush=True)
 """
 
 
@@ -59,8 +59,8 @@ def writers(folder, number, times, size):
 
 
 def sound_ids(history):
-    entries = history.entries()
-    assert all(sha256(history.data(entry.body)) == entry.body for entry in entries)
+    entries = history.list_entries()
+    assert all(sha256(history.read_bytes(entry.body)) == entry.body for entry in entries)
     with transaction(history.path) as db:
         assert db.execute("PRAGMA integrity_check").fetchone()[0] == "ok"
         assert db.execute("SELECT count(*) FROM bodies").fetchone()[0] == len(entries)
@@ -154,7 +154,7 @@ def test_a_run_that_finds_the_history_locked_joins_it_with_the_next(echo):
         waiting = echo.run()
     assert waiting.code == 0 and "Another program is using it" in waiting.err
     last = echo.run().json["run"]
-    assert [entry.id for entry in History(echo / ".agentgate").entries()] == [
+    assert [entry.id for entry in History(echo / ".agentgate").list_entries()] == [
         last,
         waiting.json["run"],
         first,
@@ -175,7 +175,7 @@ def test_a_damaged_run_is_named_and_the_others_still_open(echo):
 def test_whatever_byte_is_damaged_a_run_meets_only_an_error_that_it_expects(tmp_path):
     writers(tmp_path, 1, 3, 10)[0].communicate()
     history, chance = History(tmp_path), random.Random(1)
-    sound, entry = history.path.read_bytes(), history.entries()[0]
+    sound, entry = history.path.read_bytes(), history.list_entries()[0]
     used, refused = [at for at, byte in enumerate(sound) if byte], 0
     for _ in range(300):
         history.path.write_bytes(with_byte(chance.choice(used), chance.randrange(256))(sound))
@@ -185,9 +185,9 @@ def test_whatever_byte_is_damaged_a_run_meets_only_an_error_that_it_expects(tmp_
             history.save(
                 NewHistoryEntry(
                     entry.summary,
-                    CompressedFile.of([b"new"]),
+                    CompressedFile.compress([b"new"]),
                     against=BaselineLink(
-                        entry.body, lambda: NewHistoryEntry(entry.summary, CompressedFile.of([]))
+                        entry.body, lambda: NewHistoryEntry(entry.summary, CompressedFile.compress([]))
                     ),
                 )
             )
@@ -209,4 +209,4 @@ def test_a_migration_runs_once_and_wholly_or_not_at_all(tmp_path):
         with transaction(history.path, migrations=(*MIGRATIONS, step)) as db:
             assert [row["seen"] for row in db.execute("SELECT seen FROM runs")] == [1, 1, 1]
     with pytest.raises(HistoryError, match=f"schema version {len(MIGRATIONS) + 1}"):
-        history.entries()
+        history.list_entries()
