@@ -1,4 +1,4 @@
-"""`${VAR}` in agent settings, and `{{expected}}` in checks."""
+"""Fills in the config's two kinds of placeholder: `${VAR}` in agent settings and `{{expected}}` in checks."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -6,101 +6,121 @@ from collections.abc import Callable, Mapping
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import MissingSecret, Place, UsageError
-from agentgate.files import text
+from agentgate.files.text import LocatedDict, LocatedList, locate
 from agentgate.records.spec import to_plain_json
 
+# `${NAME}` or `${NAME:-default}`. A second `$` in front escapes it.
 _VARIABLE = re.compile(r"\$(\$)?\{(\w+)(?::-([^}]*))?\}")
+# `{{expected}}`, or a path into it such as `{{expected.order.id}}`.
 _EXPECTED = re.compile(r"\{\{\s*expected((?:\.[\w-]+)*)\s*\}\}")
+_PROSE_KEYS = ("message", "description")
 
-_Change = Callable[[str, str, Place], Json]
+_StringTransform = Callable[[str, str, Place], Json]
+"""Takes a string, the key that it is under and its place, and returns its replacement."""
 
 
-def _map_texts(value: Json, change: _Change, place: Place, key: str = "") -> Json:
-    """A copy with its lines kept, in which `change` has seen each text, its key and its place."""
+def expand_variables(settings: Json, environment: Mapping[str, str], place: Place) -> Json:
+    """Return a copy of `settings` with each `${VAR}` replaced. Raises `MissingSecret`."""
+
+    def expand(text: str, _key: str, text_place: Place) -> str:
+        if "${" not in text:
+            return text
+        return _VARIABLE.sub(lambda match: _resolve_variable(match, environment, text_place), text)
+
+    return _map_strings(settings, expand, place)
+
+
+def find_variables(value: Json) -> list[str]:
+    """Return the name of each `${VAR}` anywhere in a value."""
+    return [name for _, name, _ in _VARIABLE.findall(canonical.to_json(value))]
+
+
+def _resolve_variable(match: re.Match[str], environment: Mapping[str, str], place: Place) -> str:
+    escaped, name, default = match.groups()
+    if escaped:
+        return match[0][1:]
+    # An empty value counts as missing, because that is how GitHub passes a secret that a job may not have.
+    if value := environment.get(name):
+        return value
+    if default is not None:
+        return default
+    state = "empty" if name in environment else "not set"
+    raise MissingSecret(
+        f"the environment variable {name} is {state}",
+        variable=name,
+        place=place,
+        hint=f"Run `export {name}=...`, or in a workflow add it under the step's `env:`.",
+    )
+
+
+def reads_expected(check: Json) -> bool:
+    """Return whether a written check uses `{{expected}}`. Its prose decides nothing, so it does not count."""
+    if not isinstance(check, dict):
+        return False
+    return any(_contains_expected(value) for key, value in check.items() if key not in _PROSE_KEYS)
+
+
+def _contains_expected(value: Json) -> bool:
     if isinstance(value, str):
-        return change(value, key, place)
-    copy: text.LocatedDict | text.LocatedList
+        return "{{" in value and _EXPECTED.search(value) is not None
     if isinstance(value, dict):
-        copy = text.LocatedDict(
-            {
-                name: _map_texts(item, change, text.locate(value, name, place), name)
-                for name, item in value.items()
-            }
+        return any(map(_contains_expected, value.values()))
+    if isinstance(value, list):
+        return any(map(_contains_expected, value))
+    return False
+
+
+def fill_expected(check: Json, expected: Json, case_place: Place) -> Json:
+    """Return a copy of a written check with one case's `expected` filled in. Raises `UsageError`.
+
+    A placeholder that is a whole string keeps the value's type. Inside a longer string it becomes
+    text, which is escaped if the string is a regular expression.
+    """
+
+    def fill(text: str, key: str, _place: Place) -> Json:
+        if "{{" not in text:
+            return text
+        if whole := _EXPECTED.fullmatch(text):
+            return _resolve_expected(whole, expected, case_place)
+
+        def substitute(match: re.Match[str]) -> str:
+            value = canonical.as_text(to_plain_json(_resolve_expected(match, expected, case_place)))
+            if key.endswith("regex"):
+                return re.escape(value)
+            return value
+
+        return _EXPECTED.sub(substitute, text)
+
+    return _map_strings(check, fill, case_place)
+
+
+def _resolve_expected(match: re.Match[str], expected: Json, case_place: Place) -> Json:
+    value = expected
+    for key in match[1].split(".")[1:]:
+        value = value.get(key) if isinstance(value, dict) else None
+    if value is None:
+        raise UsageError(
+            f"a check reads `{match[0]}`, but this case has no `expected{match[1]}`",
+            place=case_place,
+            hint="Add it, or move the case to a suite without that check.",
         )
+    return value
+
+
+def _map_strings(value: Json, transform: _StringTransform, place: Place, key: str = "") -> Json:
+    """Return a copy of `value` in which every string has been transformed. The copy keeps the lines."""
+    if isinstance(value, str):
+        return transform(value, key, place)
+    copy: LocatedDict | LocatedList
+    if isinstance(value, dict):
+        copy = LocatedDict()
+        for name, item in value.items():
+            copy[name] = _map_strings(item, transform, locate(value, name, place), name)
     elif isinstance(value, list):
-        copy = text.LocatedList(
-            _map_texts(item, change, text.locate(value, index, place), key)
-            for index, item in enumerate(value)
-        )
+        copy = LocatedList()
+        for index, item in enumerate(value):
+            copy.append(_map_strings(item, transform, locate(value, index, place), key))
     else:
         return value
     copy.lines = getattr(value, "lines", {})
     return copy
-
-
-def expand_variables(settings: Json, environment: Mapping[str, str], place: Place) -> Json:
-    def expand(value: str, _key: str, place: Place) -> str:
-        def lookup(found: re.Match[str]) -> str:
-            escaped, name, default = found.groups()
-            if escaped:
-                return found[0][1:]
-            # GitHub hands over a secret that a job may not have as an empty text.
-            if not environment.get(name) and default is None:
-                raise MissingSecret(
-                    f"the environment variable {name} is {'empty' if name in environment else 'not set'}",
-                    variable=name,
-                    place=place,
-                    hint=f"Run `export {name}=...`, or in a workflow add it under the step's `env:`.",
-                )
-            return environment.get(name) or default
-
-        return _VARIABLE.sub(lookup, value) if "${" in value else value
-
-    return _map_texts(settings, expand, place)
-
-
-def find_variables(value: Json) -> list[str]:
-    return [name for _, name, _ in _VARIABLE.findall(canonical.to_json(value))]
-
-
-def reads_expected(check: Json) -> bool:
-    """A check's prose decides nothing, so a placeholder in it does not count."""
-    if not isinstance(check, dict):
-        return False
-    return any(
-        _holds_placeholder(value) for key, value in check.items() if key not in ("message", "description")
-    )
-
-
-def _holds_placeholder(value: Json) -> bool:
-    if isinstance(value, str):
-        return "{{" in value and _EXPECTED.search(value) is not None
-    if isinstance(value, dict | list):
-        return any(map(_holds_placeholder, value.values() if isinstance(value, dict) else value))
-    return False
-
-
-def fill_expected(check: Json, expected: Json, case: Place) -> Json:
-    """The check for one case. A placeholder on its own keeps the value's type."""
-
-    def lookup(found: re.Match[str]) -> Json:
-        value = expected
-        for key in found[1].split(".")[1:]:
-            value = value.get(key) if isinstance(value, dict) else None
-        if value is None:
-            raise UsageError(
-                f"a check reads `{found[0]}`, but this case has no `expected{found[1]}`",
-                place=case,
-                hint="Add it, or move the case to a suite without that check.",
-            )
-        return value
-
-    def fill(value: str, key: str, _place: Place) -> Json:
-        if whole := _EXPECTED.fullmatch(value):
-            return lookup(whole)
-        literal = re.escape if key.endswith("regex") else str
-        if "{{" not in value:
-            return value
-        return _EXPECTED.sub(lambda found: literal(canonical.as_text(to_plain_json(lookup(found)))), value)
-
-    return _map_texts(check, fill, case)

@@ -1,4 +1,4 @@
-"""The JSON Schema of `agentgate.yaml`, for editors."""
+"""Builds the JSON Schema of `agentgate.yaml`, which editors use for completion and validation."""
 
 from typing import Any
 
@@ -6,34 +6,43 @@ from pydantic import TypeAdapter
 
 from agentgate.agents.registry import AGENT_TYPES
 from agentgate.canonical import Json
-from agentgate.config.case import WrittenCase
-from agentgate.config.settings import Config
+from agentgate.config.case import WrittenCase, WrittenTurn
+from agentgate.config.settings import Config, Suite
 from agentgate.records.checks import CHECKS, Check
+from agentgate.records.tools import ExpectedCall, ToolRules
 
-_PLACEHOLDER = {"type": "string", "pattern": r"\{\{\s*expected|\$\{"}
+_PLACEHOLDER_SCHEMA = {"type": "string", "pattern": r"\{\{\s*expected|\$\{"}
 
 
 def build_config_schema() -> dict[str, Json]:
-    whole: TypeAdapter[Any] = TypeAdapter(tuple[Config, WrittenCase, Check])
-    generated = whole.json_schema()
+    # Generating the three together puts all their definitions in one `$defs`.
+    adapter: TypeAdapter[Any] = TypeAdapter(tuple[Config, WrittenCase, Check])
+    generated = adapter.json_schema()
     definitions = generated["$defs"]
-    _, case, check = generated["prefixItems"]
-    # Cases and checks are validated after the config, once their files and placeholders are read.
-    definitions["Check"] = check
-    for owner in ("Suite", "WrittenCase", "WrittenTurn"):
-        definitions[owner]["properties"]["checks"]["items"] = {"$ref": "#/$defs/Check"}
-    entry = {"anyOf": [{"type": "string"}, case]}
-    definitions["Suite"]["properties"]["cases"]["anyOf"] = [
-        {"type": "string"},
-        {"type": "array", "items": entry},
-    ]
-    for owner in ("ToolRules", *(cls.__name__ for cls in (*CHECKS.values(), *AGENT_TYPES.values()))):
-        _allow_placeholders(definitions[owner]["properties"])
-    call = definitions["ExpectedCall"]["properties"]
-    call["arguments"] = call["args"]
+    _, case_schema, check_schema = generated["prefixItems"]
+
+    def get_properties(cls: type) -> dict[str, Json]:
+        properties: dict[str, Json] = definitions[cls.__name__]["properties"]
+        return properties
+
+    # Cases and checks are typed as `Any`, because they are validated later, once their files are read
+    # and their placeholders are filled in. Their schemas are attached here.
+    definitions["Check"] = check_schema
+    for cls in (Suite, WrittenCase, WrittenTurn):
+        get_properties(cls)["checks"]["items"] = {"$ref": "#/$defs/Check"}
+    path_or_case = {"anyOf": [{"type": "string"}, case_schema]}
+    get_properties(Suite)["cases"]["anyOf"] = [{"type": "string"}, {"type": "array", "items": path_or_case}]
+
+    for settings_class in (ToolRules, *CHECKS.values(), *AGENT_TYPES.values()):
+        properties = get_properties(settings_class)
+        # The loader fills in `source`. Users do not write it.
+        properties.pop("source", None)
+        _allow_placeholders(properties)
+    call_properties = get_properties(ExpectedCall)
+    call_properties["arguments"] = call_properties["args"]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
-        **definitions.pop("Config"),
+        **definitions.pop(Config.__name__),
         "title": "agentgate.yaml",
         "patternProperties": {"^x-": {}},
         "$defs": definitions,
@@ -41,11 +50,9 @@ def build_config_schema() -> dict[str, Json]:
 
 
 def _allow_placeholders(properties: dict[str, Json]) -> None:
-    """Where a number or a list is wanted, the file may hold the text that is replaced by one."""
-    # The loader fills it in.
-    properties.pop("source", None)
+    """Let each key that takes a number or a list also take a placeholder, which will be replaced by one."""
     for key, schema in properties.items():
-        kinds = {choice.get("type") for choice in schema.get("anyOf", [schema])}
-        if "string" not in kinds and (kinds & {"number", "integer", "array"} or key == "tools"):
-            about = {name: schema.pop(name) for name in ("description", "default") if name in schema}
-            properties[key] = {**about, "anyOf": [schema, _PLACEHOLDER]}
+        types = {option.get("type") for option in schema.get("anyOf", [schema])}
+        if "string" not in types and (types & {"number", "integer", "array"} or key == "tools"):
+            annotations = {name: schema.pop(name) for name in ("description", "default") if name in schema}
+            properties[key] = {**annotations, "anyOf": [schema, _PLACEHOLDER_SCHEMA]}

@@ -1,4 +1,8 @@
-"""`agentgate.yaml` as types."""
+"""`Config` and its sections: the keys of `agentgate.yaml`, with their types, defaults and descriptions.
+
+The settings of agents, checks, contracts and models are defined beside the code that uses them.
+The docstrings and `doc` texts here appear in the JSON Schema, and so in users' editors.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,6 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from agentgate import limits
 from agentgate.agents.registry import AnyAgentSettings
 from agentgate.agents.settings import AgentSettings
+from agentgate.canonical import Json
 from agentgate.records.contracts import Contract
 from agentgate.records.model_settings import ModelSettings
 from agentgate.records.patterns import Pattern
@@ -17,14 +22,38 @@ from agentgate.records.run_kind import RunKind
 from agentgate.records.spec import Count, Name, Names, Positive, Proportion, as_list, doc, spec
 
 
+def _require_subfolder(folder: str) -> str:
+    path = PurePosixPath(folder)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise ValueError("expected a folder below the config's own")
+    return folder
+
+
+def _normalise_version(version: Json) -> Json:
+    if version in ("1", "1.0"):
+        return 1
+    return version
+
+
+def _expand_observe_shorthand(observe: Json) -> Json:
+    """Read `observe: false` as `observe: {enabled: false}`."""
+    if isinstance(observe, dict):
+        return observe
+    return {"enabled": observe}
+
+
 @spec
 class SuiteLimits:
+    """Limits on the latency and the cost of a suite's calls, taken together."""
+
     p95_latency_ms: Annotated[Positive | None, doc("95 calls in 100 must be this fast.")] = None
     cost_per_call_usd: Annotated[Positive | None, doc("The most that a call may cost on average.")] = None
 
 
 @spec
 class Suite:
+    """A named group of cases, with the settings that they share."""
+
     name: Name
     cases: Annotated[Any, doc("A file, a glob, or a list of files, globs and cases.")]
     columns: Annotated[
@@ -42,6 +71,8 @@ class Suite:
 
 @spec
 class GateSettings:
+    """What blocks a pull request, and how much a run may spend."""
+
     false_block_rate: Annotated[
         float, Field(ge=0.0001, le=0.2), doc("How often an unchanged pull request may be blocked.")
     ] = 0.01
@@ -65,19 +96,16 @@ class GateSettings:
 
 @spec
 class ReportSettings:
+    """How the results are shown on a pull request."""
+
     comment: Annotated[bool, doc("Whether the action comments on pull requests.")] = True
     template: Annotated[Name | None, doc("A Jinja2 file that overrides blocks of the comment.")] = None
 
 
-def _inside(folder: str) -> str:
-    path = PurePosixPath(folder)
-    if path.is_absolute() or ".." in path.parts or not path.parts:
-        raise ValueError("expected a folder below the config's own")
-    return folder
-
-
 @spec
 class ObserveSettings:
+    """How a live agent's model calls and tool calls are observed."""
+
     enabled: Annotated[bool, doc("Whether live runs read the agent's model calls.")] = True
     proxy: Annotated[bool, doc("Point the agent's base URLs at the proxy, for any language or client.")] = (
         False
@@ -87,7 +115,11 @@ class ObserveSettings:
 
 @spec
 class ReplaySettings:
-    folder: Annotated[Name, AfterValidator(_inside), doc("Where the recordings are.")] = "recordings"
+    """How recorded model calls and tool calls are stored and replayed."""
+
+    folder: Annotated[Name, AfterValidator(_require_subfolder), doc("Where the recordings are.")] = (
+        "recordings"
+    )
     masks: Annotated[
         tuple[Pattern, ...],
         BeforeValidator(as_list, json_schema_input_type=list[str] | str),
@@ -103,7 +135,9 @@ class ReplaySettings:
 
 @spec
 class Config(ModelSettings):
-    version: Annotated[Literal[1], BeforeValidator(lambda version: 1 if version in ("1", "1.0") else version)]
+    """The contents of an agentgate.yaml."""
+
+    version: Annotated[Literal[1], BeforeValidator(_normalise_version)]
     agent: Annotated[
         AnyAgentSettings | None, doc("What answers the cases of every suite without its own.")
     ] = None
@@ -114,10 +148,7 @@ class Config(ModelSettings):
     report: ReportSettings = dataclasses.field(default_factory=ReportSettings)
     observe: Annotated[
         ObserveSettings,
-        BeforeValidator(
-            lambda observe: observe if isinstance(observe, dict) else {"enabled": observe},
-            json_schema_input_type=ObserveSettings | bool,
-        ),
+        BeforeValidator(_expand_observe_shorthand, json_schema_input_type=ObserveSettings | bool),
         doc("With false, a live agent's calls are neither listened to nor redirected."),
     ] = dataclasses.field(default_factory=ObserveSettings)
     replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
@@ -125,8 +156,11 @@ class Config(ModelSettings):
     secrets: Annotated[Names, doc("More environment variables whose values are masked.")] = ()
 
     def __post_init__(self) -> None:
-        if lacking := [suite.name for suite in self.suites if not (suite.agent or self.agent)]:
-            raise ValueError(f"the key `agent` is missing, and the suite `{lacking[0]}` has none of its own")
+        for suite in self.suites:
+            if not (suite.agent or self.agent):
+                raise ValueError(
+                    f"the key `agent` is missing, and the suite `{suite.name}` has none of its own"
+                )
         if len({agent.kind for agent in self.agents}) > 1:
             raise ValueError(
                 "live, recorded and mock agents are judged differently; give each a config of its own"
@@ -134,17 +168,27 @@ class Config(ModelSettings):
 
     @property
     def agents(self) -> list[AgentSettings]:
-        return [agent for suite in self.suites if (agent := suite.agent or self.agent)]
+        """The agent of each suite, in the order of the suites."""
+        return [self._choose_agent(suite) for suite in self.suites]
 
     @property
     def kind(self) -> RunKind:
+        """Whether the replies are live, recorded or mocked. This is the same for every suite."""
         return self.agents[0].kind
 
     def agent_for_suite(self, name: str) -> AgentSettings:
-        return next(
-            agent for suite, agent in zip(self.suites, self.agents, strict=True) if suite.name == name
-        )
+        return next(self._choose_agent(suite) for suite in self.suites if suite.name == name)
 
     def with_agents(self, change: Callable[[AgentSettings], AgentSettings]) -> "Config":
-        suites = tuple(dataclasses.replace(s, agent=change(s.agent)) if s.agent else s for s in self.suites)
-        return dataclasses.replace(self, agent=change(self.agent) if self.agent else None, suites=suites)
+        """Return a copy in which `change` has been applied to the settings of every agent."""
+
+        def change_if_set(agent: AgentSettings | None) -> AgentSettings | None:
+            return change(agent) if agent else None
+
+        suites = tuple(dataclasses.replace(suite, agent=change_if_set(suite.agent)) for suite in self.suites)
+        return dataclasses.replace(self, agent=change_if_set(self.agent), suites=suites)
+
+    def _choose_agent(self, suite: Suite) -> AgentSettings:
+        agent = suite.agent or self.agent
+        assert agent, "`__post_init__` has checked that every suite has an agent"
+        return agent

@@ -1,95 +1,89 @@
-"""Finding a suite's case files and reading their rows."""
+"""Finds the case files that a suite names, and reads each with the reader for its format.
 
+To add a format, write its reader in `datasets.formats` and add its suffix to `FORMATS`.
+"""
+
+import importlib
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from agentgate.canonical import Json
 from agentgate.datasets.columns import ColumnMapping
-from agentgate.datasets.formats.delimited import read_delimited
-from agentgate.datasets.formats.json import json_records
-from agentgate.datasets.objects import list_key, record_rows
+from agentgate.datasets.formats.base import CaseSource
 from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.files.text import Rows, locate
-from agentgate.files.yaml import parse_yaml
+from agentgate.logs import get_logger
 
-_WORKBOOKS = (".xlsx", ".xlsm")
-_SHEET = re.compile(r"(.+?\.xls[xm])#(.+)", re.IGNORECASE)
+logger = get_logger(__name__)
+
+FORMATS = {
+    ".jsonl": "json",
+    ".ndjson": "json",
+    ".json": "json",
+    ".yaml": "yaml",
+    ".yml": "yaml",
+    ".csv": "delimited",
+    ".tsv": "delimited",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
+}
+"""For each suffix, the module in `datasets.formats` whose `read_cases(source)` reads such a file.
+
+A module is imported on first use, so nobody waits for the library of a format that they do not use.
+"""
+
+_WORKBOOK_AND_SHEET = re.compile(r"(.+?\.xls[xm])#(.+)", re.IGNORECASE)
 
 
 def read_case_rows(
     cases: Json, folder: Folder, place: Place, columns: Json = None, *, may_be_missing: bool = False
 ) -> Rows:
-    """Every case that a suite's `cases` holds or points at, each with its place.
+    """Yield each case that a suite's `cases` holds or names a file of, unvalidated and with its place.
 
-    `columns` applies to files. Cases written in the config always use our own keys.
+    `columns` applies to files only, since cases written in the config always use our own keys.
+    With `may_be_missing`, a path or pattern that matches nothing is skipped. Raises `UsageError`.
     """
-    names = ColumnMapping(columns, place)
-    entries = cases if isinstance(cases, list) else [] if cases is None else [cases]
+    mapping = ColumnMapping(columns, place)
+    if cases is None:
+        return
+    entries = cases if isinstance(cases, list) else [cases]
     for index, entry in enumerate(entries):
-        here = locate(entries, index, place)
+        entry_place = locate(entries, index, place)
         if not isinstance(entry, str):
-            yield entry, here
+            yield entry, entry_place
             continue
-        pattern, sheet = found.groups() if (found := _SHEET.fullmatch(entry)) else (entry, None)
+        pattern, sheet = _split_sheet(entry)
         if may_be_missing and not folder.has_match(pattern):
             continue
-        for file in folder.expand_glob(pattern, here):
-            rows = _file_rows(file, sheet, folder, names, here)
-            if (first := next(rows, None)) is None:
-                raise UsageError(
-                    "it holds no cases",
-                    place=Place(folder.display_name(file)),
-                    hint="Add one, or remove the file.",
-                )
-            yield first
-            yield from rows
+        for path in folder.expand_glob(pattern, entry_place):
+            yield from _read_file(CaseSource(folder, path, sheet, mapping, entry_place))
 
 
-def _file_rows(file: str, sheet: str | None, folder: Folder, columns: ColumnMapping, named_at: Place) -> Rows:
-    suffix, name = Path(file).suffix.lower(), folder.display_name(file)
-    if suffix in _WORKBOOKS:
-        # Imported late, so that only those who use workbooks wait for their reader to load.
-        from agentgate.datasets.formats.xlsx import read_workbook
-
-        return read_workbook(folder.read_bytes(file, named_at), name, columns, sheet, named_at)
-    if suffix not in _READERS:
-        raise UsageError(
-            f"cannot read cases from `{file}`",
-            place=named_at,
-            hint=f"Use one of: {', '.join([*_READERS, *_WORKBOOKS])}.",
-        )
-    text = folder.read_text(file, named_at)
-    if "\0" in text[:2]:
-        raise UsageError("it is not UTF-8 text", place=Place(name, 1), hint="Save the file as UTF-8.")
-    if text.startswith("```"):
-        raise UsageError(
-            "it starts with a Markdown code fence", place=Place(name, 1), hint="Remove the lines with ```."
-        )
-    return _READERS[suffix](text, name, columns)
+def _split_sheet(entry: str) -> tuple[str, str | None]:
+    """Split `cases.xlsx#Refunds` into the path and the sheet."""
+    if match := _WORKBOOK_AND_SHEET.fullmatch(entry):
+        return match[1], match[2]
+    return entry, None
 
 
-def _yaml_rows(text: str, name: str, columns: ColumnMapping) -> Rows:
-    document, place = parse_yaml(text, name), Place(name, 1)
-    if isinstance(document, dict):
-        key = "cases" if list(document) == ["cases"] else list_key(document, columns, place)
-        document = [document] if key is None else document[key]
-    if not isinstance(document, list | None):
-        raise UsageError("expected a list of cases", place=place, hint="Start each case with `- input: ...`.")
-    rows = ((row, locate(document, index, place)) for index, row in enumerate(document or ()))
-    return record_rows(rows, columns)
+def _read_file(source: CaseSource) -> Rows:
+    read_cases = _find_reader(source)
+    logger.debug("Reading cases from %s", source.name)
+    rows = read_cases(source)
+    first = next(rows, None)
+    if first is None:
+        raise UsageError("it holds no cases", place=Place(source.name), hint="Add one, or remove the file.")
+    yield first
+    yield from rows
 
 
-def _json_rows(text: str, name: str, columns: ColumnMapping) -> Rows:
-    return record_rows(json_records(text, name, columns), columns)
-
-
-_READERS = {
-    ".jsonl": _json_rows,
-    ".ndjson": _json_rows,
-    ".json": _json_rows,
-    ".yaml": _yaml_rows,
-    ".yml": _yaml_rows,
-    ".csv": read_delimited,
-    ".tsv": read_delimited,
-}
+def _find_reader(source: CaseSource) -> Callable[[CaseSource], Rows]:
+    module = FORMATS.get(Path(source.path).suffix.lower())
+    if module is None:
+        hint = f"Use one of: {', '.join(FORMATS)}."
+        raise UsageError(f"cannot read cases from `{source.path}`", place=source.named_at, hint=hint)
+    format_module = importlib.import_module(f"agentgate.datasets.formats.{module}")
+    reader: Callable[[CaseSource], Rows] = format_module.read_cases
+    return reader

@@ -1,21 +1,20 @@
-"""From a suite's rows to its cases, each with every check that applies to it."""
+"""Builds a suite's `Case` objects from its rows, giving each an id and every check that applies to it."""
 
 import copy
-import gc
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 
 from pydantic import TypeAdapter
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.config.case import WrittenCase
+from agentgate.config.case import WrittenCase, WrittenTurn
 from agentgate.config.placeholders import fill_expected, reads_expected
 from agentgate.datasets.checks import CheckLoader, name_of
-from agentgate.datasets.turns import Asked, turns_of
 from agentgate.errors import Place, UsageError
+from agentgate.files.text import LocatedValue, locate
 from agentgate.files.validation import validate
+from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.checks import (
     Check,
@@ -29,47 +28,51 @@ from agentgate.records.checks import (
     walk_check,
 )
 
-_SAY_NOTHING_OF_THE_ANSWER = (NotContains, NotRegex, MaxLatency, MaxTokens, MaxCost)
-_CASE = TypeAdapter(WrittenCase)
-# Only short runs of letters go into a derived id, so that no key or account number does.
-_WORD = re.compile(r"(?<!\S)[^\W\d_]{1,14}(?=[\s.,:;!?]|$)")
+_PROHIBITIONS_AND_LIMITS = (NotContains, NotRegex, MaxLatency, MaxTokens, MaxCost)
+_WRITTEN_CASE = TypeAdapter(WrittenCase)
+# Only short words of letters go into a derived id, so that no key or account number does.
+_ID_WORD = re.compile(r"(?<!\S)[^\W\d_]{1,14}(?=[\s.,:;!?]|$)")
+_TURN_HINT = (
+    "Write each turn like `- {input: Hello, expected: Hi}`, and fixed earlier messages under `history`."
+)
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Cases hold no cycles, so the collector would walk all of them again and again for nothing."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
+@record
+class _Expectation:
+    """The `expected` and the written checks of one turn or, if `turn` is None, of the case as a whole."""
+
+    turn: int | None
+    expected: Json
+    checks: list[LocatedValue]
 
 
 class CaseBuilder:
-    """Makes the cases of one suite, whose own checks are given as written, each with its place."""
+    """Builds the cases of one suite. `checks` are the suite's own, as written.
+
+    `has_contract` says that a contract covers the suite, so that a case needs no checks of its own.
+    """
 
     def __init__(
-        self, suite: str, checks: Sequence[tuple[Json, Place]], loader: CheckLoader, *, has_contract: bool
+        self, suite: str, checks: Sequence[LocatedValue], loader: CheckLoader, *, has_contract: bool
     ) -> None:
         self._suite = suite
         self._loader = loader
         self._has_contract = has_contract
+        # A suite's check that reads `{{expected}}` is a template, which is loaded once for each case.
         self._templates = [(check, place) for check, place in checks if reads_expected(check)]
         shared = (loader.load(check, place) for check, place in checks if not reads_expected(check))
-        self._shared = {name_of(check): check for check in shared}
-        self.unread: list[Place] = []
-        """Cases with an `expected` whose own checks only say what the output must not be."""
-        self._hands_on_expected = _hands_on_expected(self._shared.values())
+        self._shared_checks = {name_of(check): check for check in shared}
+        self._suite_has_checker = _has_checker(self._shared_checks.values())
+        self.unchecked_expected: list[Place] = []
+        """The cases whose `expected` nothing reads, because their checks are only prohibitions or limits."""
 
-    @_collector_paused()
-    def build_cases(self, rows: Iterable[tuple[Json, Place]], suite_place: Place) -> list[Case]:
+    def build_cases(self, rows: Iterable[LocatedValue], suite_place: Place) -> list[Case]:
+        """Return a case for each row. Raises `UsageError`, also if there are no rows."""
         cases: dict[str, Case] = {}
         for row, place in rows:
-            case = self._make(row, place)
+            case = self._build_case(row, place)
             if first := cases.get(case.id):
-                what = f"the id `{case.id}`" if row.get("id") is not None else "this input"
+                what = "this input" if row.get("id") is None else f"the id `{case.id}`"
                 hint = "Give each case an `id` of its own."
                 raise UsageError(f"{what} is already used at {first.place}", place=place, hint=hint)
             cases[case.id] = case
@@ -78,88 +81,158 @@ class CaseBuilder:
             raise UsageError(f"the suite `{self._suite}` has no cases", place=suite_place, hint=hint)
         return list(cases.values())
 
-    def _make(self, row: Json, place: Place) -> Case:
-        case = validate(_CASE, row, place)
-        turns, asked = turns_of(case, row, place)
-        # A suite's templates read each `expected` of a conversation, which must have at least one.
-        optional = len(asked) > 1 and any(one.expected is not None for one in asked)
-        own = [check for one in asked for check in self._checks(one, place, optional=optional)]
-        checks = {name_of(check): check for check in own} | self._shared
+    def _build_case(self, row: Json, place: Place) -> Case:
+        written = validate(_WRITTEN_CASE, row, place)
+        turns, expectations = _split_turns(written, row, place)
+        own_checks = self._load_own_checks(expectations, place)
+        checks = {name_of(check): check for check in own_checks} | self._shared_checks
         if not checks and not self._has_contract:
-            raise UsageError(
-                "this case has nothing to check", place=place, hint="Give it `expected` or `checks`."
-            )
-        _refuse_missing_turns(checks.values(), len(turns), place)
-        if case.expected is not None and case.checks and not self._hands_on_expected:
-            self.unread += [place] * all(isinstance(check, _SAY_NOTHING_OF_THE_ANSWER) for check in own)
-        name = case.id or _derived_id(turns, case)
-        if not name.isprintable():
+            hint = "Give it `expected` or `checks`."
+            raise UsageError("this case has nothing to check", place=place, hint=hint)
+        _reject_missing_turns(checks.values(), len(turns), place)
+
+        # A checker receives the case's `expected`. Built-in checks hold their own copy of what they need.
+        expected_for_checker = None
+        if written.expected is not None:
+            if self._suite_has_checker or _has_checker(own_checks):
+                expected_for_checker = written.expected
+            elif written.checks and all(isinstance(check, _PROHIBITIONS_AND_LIMITS) for check in own_checks):
+                self.unchecked_expected.append(place)
+
+        case_id = written.id or _derive_id(turns, written)
+        if not case_id.isprintable():
             raise UsageError("`id` holds a line break or control character", place=place, hint="Remove it.")
-        handed_on = case.expected is not None and (self._hands_on_expected or _hands_on_expected(own))
         return Case(
-            self._suite,
-            name,
-            turns,
-            checks,
-            place,
-            case.tags,
-            case.known_failure,
-            case.history,
-            case.context,
-            case.expected if handed_on else None,
-            case.timeout,
+            suite=self._suite,
+            id=case_id,
+            turns=turns,
+            checks=checks,
+            place=place,
+            tags=written.tags,
+            known_failure=written.known_failure,
+            history=written.history,
+            context=written.context,
+            expected=expected_for_checker,
+            timeout=written.timeout,
         )
 
-    def _checks(self, asked: Asked, place: Place, *, optional: bool) -> list[Check]:
-        checks = [
-            self._loader.load(
-                fill_expected(raw, asked.expected, place) if reads_expected(raw) else raw, where
-            )
-            for raw, where in asked.checks
-        ]
-        if asked.turn and asked.expected is not None and not self._templates:
-            _refuse_unread_expected(asked, checks, place)
-        if self._templates and (asked.expected is not None or not optional):
-            checks += self._from_templates(asked.expected, place)
-        if not checks and asked.expected is not None:
-            checks = [Equals(equals=asked.expected)]
-        return [_at_turn(check, asked.turn) for check in checks] if asked.turn else checks
+    def _load_own_checks(self, expectations: list[_Expectation], place: Place) -> list[Check]:
+        """Return the checks that are particular to a case, including the suite's filled-in templates."""
+        # The templates apply to each `expected` of a conversation. If it has none, they report that.
+        has_any_expected = len(expectations) > 1 and any(item.expected is not None for item in expectations)
+        checks = []
+        for expectation in expectations:
+            use_templates = expectation.expected is not None or not has_any_expected
+            checks += self._load_checks(expectation, place, use_templates)
+        return checks
 
-    def _from_templates(self, expected: Json, case: Place) -> Iterator[Check]:
-        for template, where in self._templates:
-            filled = fill_expected(template, expected, case)
+    def _load_checks(self, expectation: _Expectation, place: Place, use_templates: bool) -> list[Check]:
+        expected = expectation.expected
+        checks = []
+        for raw, check_place in expectation.checks:
+            if reads_expected(raw):
+                raw = fill_expected(raw, expected, place)
+            checks.append(self._loader.load(raw, check_place))
+        if self._templates:
+            if use_templates:
+                checks += self._fill_templates(expected, place)
+        elif expectation.turn and expected is not None:
+            _reject_unread_turn_expected(expectation, checks, place)
+        if not checks and expected is not None:
+            checks = [Equals(equals=expected)]
+        if expectation.turn:
+            return [_bind_to_turn(check, expectation.turn) for check in checks]
+        return checks
+
+    def _fill_templates(self, expected: Json, case_place: Place) -> list[Check]:
+        checks = []
+        for template, template_place in self._templates:
+            filled = fill_expected(template, expected, case_place)
             try:
-                yield self._loader.load(filled, where)
+                checks.append(self._loader.load(filled, template_place))
             except UsageError as error:
-                message = f"{error.message} (for the case at {case})"
+                message = f"{error.message} (for the case at {case_place})"
                 raise UsageError(message, place=error.place, hint=error.hint) from None
+        return checks
 
 
-def _hands_on_expected(checks: Iterable[Check]) -> bool:
-    """A checker of the user's is given the case's `expected`."""
+def _split_turns(
+    written: WrittenCase, row: Json, place: Place
+) -> tuple[tuple[Json, ...], list[_Expectation]]:
+    """Return what the user says in each turn, and the expectations of single turns and of the whole case."""
+    of_whole_case = _Expectation(None, written.expected, _locate_checks(written.checks, row, place))
+    if not written.conversation:
+        if written.input is None:
+            message = "`input` is empty" if "input" in row else "the key `input` is missing"
+            raise UsageError(message, place=place, hint="Give the text or JSON to send, or a `conversation`.")
+        return (written.input,), [of_whole_case]
+    if written.input is not None:
+        raise UsageError("this case has both `input` and `conversation`", place=place, hint="Keep one.")
+    inputs: list[Json] = []
+    expectations: list[_Expectation] = []
+    for index, turn in enumerate(written.conversation):
+        turn_place = locate(row["conversation"], index, place)
+        if turn.role != "assistant":
+            inputs.append(_get_user_input(turn, turn_place))
+        elif not inputs or turn.input is not None or turn.content is not None:
+            raise UsageError(
+                "the agent's replies are real, so this turn takes `expected` or `checks` after a user's turn",
+                place=turn_place,
+                hint=_TURN_HINT,
+            )
+        if turn.expected is not None or turn.checks:
+            checks = _locate_checks(turn.checks, row["conversation"][index], turn_place)
+            expectations.append(_Expectation(len(inputs), turn.expected, checks))
+    return tuple(inputs), [*expectations, of_whole_case]
+
+
+def _get_user_input(turn: WrittenTurn, place: Place) -> Json:
+    if (turn.input is None) == (turn.content is None):
+        raise UsageError("a user's turn needs one `input`", place=place, hint=_TURN_HINT)
+    if turn.input is None:
+        return turn.content
+    return turn.input
+
+
+def _locate_checks(checks: tuple[Json, ...], parent: Json, place: Place) -> list[LocatedValue]:
+    return [(check, locate(parent["checks"], index, place)) for index, check in enumerate(checks)]
+
+
+def _has_checker(checks: Iterable[Check]) -> bool:
+    """Return whether any of the checks, or one nested in them, runs the user's own code."""
     return any(isinstance(part, CustomCheck) for check in checks for part in walk_check(check))
 
 
-def _refuse_unread_expected(asked: Asked, checks: Iterable[Check], place: Place) -> None:
-    if _hands_on_expected(checks) and not any(reads_expected(raw) for raw, _ in asked.checks):
-        message = f"a checker is handed the case's `expected`, so that of turn {asked.turn} would not be read"
-        raise UsageError(message, place=place, hint='Give the check `args: "{{expected}}"`.')
+def _reject_unread_turn_expected(expectation: _Expectation, checks: Iterable[Check], place: Place) -> None:
+    if _has_checker(checks) and not any(reads_expected(raw) for raw, _ in expectation.checks):
+        turn = expectation.turn
+        raise UsageError(
+            f"a checker is handed the case's `expected`, so that of turn {turn} would not be read",
+            place=place,
+            hint='Give the check `args: "{{expected}}"`.',
+        )
 
 
-def _at_turn(check: Check, turn: int) -> Check:
-    placed = copy.copy(check)
-    object.__setattr__(placed, "turn", check.turn or turn)
-    return placed
+def _bind_to_turn(check: Check, turn: int) -> Check:
+    """Return a copy of a check that looks at this turn, unless it names a turn itself."""
+    bound = copy.copy(check)
+    object.__setattr__(bound, "turn", check.turn or turn)
+    return bound
 
 
-def _refuse_missing_turns(checks: Iterable[Check], turns: int, place: Place) -> None:
+def _reject_missing_turns(checks: Iterable[Check], turn_count: int, place: Place) -> None:
     for check in checks:
         for part in walk_check(check):
-            if part.turn and abs(part.turn) > turns:
-                raise UsageError(f"a check looks at turn {part.turn}, but this case has {turns}", place=place)
+            if part.turn and abs(part.turn) > turn_count:
+                message = f"a check looks at turn {part.turn}, but this case has {turn_count}"
+                raise UsageError(message, place=place)
 
 
-def _derived_id(turns: tuple[Json, ...], case: WrittenCase) -> str:
-    words = _WORD.findall(turns[0][:80].lower())[:4] if isinstance(turns[0], str) else []
-    said = [*(message.content for message in case.history), *turns]
-    return "-".join([*(words or ["case"]), canonical.digest(said if len(said) > 1 else said[0])[:10]])
+def _derive_id(turns: tuple[Json, ...], written: WrittenCase) -> str:
+    """Return an id made of the input's first words and a digest of all that is sent to the agent."""
+    words = []
+    if isinstance(turns[0], str):
+        words = _ID_WORD.findall(turns[0][:80].lower())[:4]
+    messages = [*(message.content for message in written.history), *turns]
+    digest = canonical.digest(messages if len(messages) > 1 else messages[0])
+    return "-".join([*(words or ["case"]), digest[:10]])

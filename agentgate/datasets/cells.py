@@ -1,4 +1,7 @@
-"""What the text of one cell means. A cell that cannot be read raises `ValueError`."""
+"""Parses the text of one table cell into an id, tags, checks or a structured value.
+
+Each function raises `ValueError` for a cell that it cannot read.
+"""
 
 import re
 import unicodedata
@@ -10,111 +13,142 @@ from agentgate.files.validation import suggest_name
 from agentgate.files.yaml import parse_yaml
 from agentgate.records.checks import CHECKS
 
-_PROMPTFOO: dict[str, tuple[str, dict[str, Json]]] = {
+# promptfoo's names for assertions, each with our kind of check and its options.
+_PROMPTFOO_KINDS: dict[str, tuple[str, dict[str, Json]]] = {
     "grade": ("judge", {}),
     "llm_rubric": ("judge", {}),
     "icontains": ("contains", {"ignore_case": True}),
     "not_icontains": ("not_contains", {"ignore_case": True}),
 }
-_PREFIX = re.compile(r"([A-Za-z][\w-]*)(?:\((\d*\.?\d+)\))?:(.*)", re.DOTALL)
-_BARE_ASSERTION = re.compile(r"(?:not-)?(?:is|contains)-[a-z-]+")
+# promptfoo's shorthand: `kind:value` or `kind(threshold):value`.
+_SHORTHAND = re.compile(r"(?P<kind>[A-Za-z][\w-]*)(?:\((?P<threshold>\d*\.?\d+)\))?:(?P<value>.*)", re.DOTALL)
+# A promptfoo assertion without a value, such as `is-sql`, which must not be taken for expected text.
+_VALUELESS_ASSERTION = re.compile(r"(?:not-)?(?:is|contains)-[a-z-]+")
+_STRUCTURE_STARTS = ("[", "{", "- ")
 # For all other kinds a bracket is part of the text, as in `[a-z]+` or `[REDACTED]`.
-_STRUCTURED = frozenset({"tools", "one_of"})
-_MAYBE_STRUCTURED = frozenset({"number", "json_schema", "process", "rubric"})
+_ALWAYS_STRUCTURED_KINDS = frozenset({"tools", "one_of"})
+_MAYBE_STRUCTURED_KINDS = frozenset({"number", "json_schema", "process", "rubric"})
 _YES = frozenset({"true", "yes", "y", "1", "x"})
 _NO = frozenset({"false", "no", "n", "0", "none", "null", "n/a", "na", "-", "–", "—"})
 
 
-def label(text: str) -> str:
-    """A name in which spaces at the ends and the way that accents are stored make no difference."""
-    return text.strip() if text.isascii() else unicodedata.normalize("NFC", text.lstrip("\ufeff").strip())
+def parse_label(text: str) -> str:
+    """Return a name without surrounding spaces, and with its accents in one Unicode form."""
+    if text.isascii():
+        return text.strip()
+    return unicodedata.normalize("NFC", text.lstrip("\ufeff").strip())
 
 
-def tags(text: str) -> list[str]:
+def parse_tags(text: str) -> list[str]:
+    """Parse a bracketed list, or tags separated by commas, semicolons or line breaks."""
     if text.lstrip().startswith("["):
-        return list(structured(text))
-    return [label(tag) for tag in text.replace(";", ",").replace("\n", ",").split(",") if tag.strip()]
+        return list(parse_structured(text))
+    tags = text.replace(";", ",").replace("\n", ",").split(",")
+    return [parse_label(tag) for tag in tags if tag.strip()]
 
 
-def reason(text: str) -> str | None:
-    """Why a case is known to fail. A column filled with `no` must not excuse every case."""
-    return None if text.strip().lower() in _NO else text
+def parse_known_failure(text: str) -> str | None:
+    """Return why a case is known to fail. A column that is filled with `no` must not excuse every case."""
+    if text.strip().lower() in _NO:
+        return None
+    return text
 
 
-def structured(text: str) -> Json:
-    """The value of a cell that holds JSON or YAML."""
+def parse_structured(text: str) -> Json:
+    """Parse a cell that holds JSON or YAML."""
     try:
         return decode_json(text)
     except (ValueError, RecursionError):
         pass
     try:
-        return _without_lines(parse_yaml(text, ""))
+        return _strip_lines(parse_yaml(text, ""))
     except UsageError as error:
         raise ValueError(f"expected JSON or YAML: {error.message}") from None
 
 
-def _without_lines(value: Json) -> Json:
-    """Lines within a cell would be taken for lines of the file."""
+def _strip_lines(value: Json) -> Json:
+    """Drop the line numbers within a cell, which errors would report as lines of the file."""
     if isinstance(value, dict):
-        return {key: _without_lines(item) for key, item in value.items()}
-    return [_without_lines(item) for item in value] if isinstance(value, list) else value
+        return {key: _strip_lines(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_strip_lines(item) for item in value]
+    return value
 
 
-def check(kind: str, text: str) -> Json:
-    """The check that a cell makes in the column named for its kind."""
+def parse_check_column(kind: str, text: str) -> Json:
+    """Parse a cell in a column that is named for a kind of check. Returns None for `no` under `is_json`."""
+    if kind == "is_json" and text.strip().lower() in _NO:
+        return None
+    return _build_check(kind, text)
+
+
+def _build_check(kind: str, text: str) -> Json:
     if kind == "is_json" and text.strip().lower() in _YES:
         return {kind: True}
-    if kind in _STRUCTURED or (kind in _MAYBE_STRUCTURED and text.lstrip().startswith(("[", "{", "- "))):
-        return {kind: structured(text)}
-    return {kind: [text] if kind == "rubric" else text}
+    if kind in _ALWAYS_STRUCTURED_KINDS:
+        return {kind: parse_structured(text)}
+    if kind in _MAYBE_STRUCTURED_KINDS and text.lstrip().startswith(_STRUCTURE_STARTS):
+        return {kind: parse_structured(text)}
+    if kind == "rubric":
+        return {kind: [text]}
+    return {kind: text}
 
 
-def column_check(kind: str, text: str) -> Json:
-    """The same, where `no` in a column of yes and no asks for nothing."""
-    return None if kind == "is_json" and text.strip().lower() in _NO else check(kind, text)
-
-
-def checks(text: str) -> list[Json]:
-    """A `checks` cell: JSON, YAML, or promptfoo's `kind:value`, in which bare text means `equals`."""
+def parse_checks(text: str) -> list[Json]:
+    """Parse a `checks` cell: JSON, YAML, or promptfoo's `kind:value`, in which bare text means `equals`."""
     text = text.strip()
-    lines = [line.rstrip() for line in text.split("\n") if line.strip()]
-    if not text.startswith(("[", "{", "- ")):
-        kinds = [_kind_of(line) for line in lines]
-        if all(kinds):
-            return [_prefixed(line) for line in lines]
-        if not any(
-            kind and kind in CHECKS and _is_yaml(line) for kind, line in zip(kinds, lines, strict=True)
-        ):
-            if any(_kind_of(line.strip()) for line in lines[1:]):
+    if not text.startswith(_STRUCTURE_STARTS):
+        lines = [line.rstrip() for line in text.split("\n") if line.strip()]
+        if all(_find_shorthand_kind(line) for line in lines):
+            return [_parse_shorthand(line) for line in lines]
+        # A line such as `equals: b` among others makes the cell one check with options, in YAML.
+        is_yaml = any(_find_shorthand_kind(line) in CHECKS and _has_yaml_colon(line) for line in lines)
+        if not is_yaml:
+            if any(_find_shorthand_kind(line.strip()) for line in lines[1:]):
                 raise ValueError("only some of its lines start with a kind of check; write a YAML list")
-            return [_prefixed(text)]
-    value = structured(text)
-    return value if isinstance(value, list) else [value]
+            return [_parse_shorthand(text)]
+    value = parse_structured(text)
+    if isinstance(value, list):
+        return value
+    return [value]
 
 
-def _is_yaml(line: str) -> bool:
+def _has_yaml_colon(line: str) -> bool:
+    """Return whether the first colon is followed by a space or by nothing, as after a YAML key."""
     return line.partition(":")[2][:1] in ("", " ")
 
 
-def _kind_of(line: str) -> str | None:
-    found = _PREFIX.match(line)
-    kind = found[1].lower().replace("-", "_") if found else None
-    return kind if kind in CHECKS or kind in _PROMPTFOO else None
+def _find_shorthand_kind(text: str) -> str | None:
+    """Return the kind of check, ours or promptfoo's, that the text starts with."""
+    match = _SHORTHAND.match(text)
+    if not match:
+        return None
+    kind = match["kind"].lower().replace("-", "_")
+    if kind in CHECKS or kind in _PROMPTFOO_KINDS:
+        return kind
+    return None
 
 
-def _prefixed(text: str) -> Json:
-    found, kind = _PREFIX.match(text), _kind_of(text)
+def _parse_shorthand(text: str) -> Json:
     if text in ("is-json", "is_json"):
         return {"is_json": True}
-    if not found and not _BARE_ASSERTION.fullmatch(text):
+    match = _SHORTHAND.match(text)
+    if not match:
+        if _VALUELESS_ASSERTION.fullmatch(text):
+            raise _explain_unknown_check(text)
         return {"equals": text}
-    if not found or not kind:
-        name = found[1] if found else text
-        hint = suggest_name(name, [*CHECKS, *_PROMPTFOO], "kinds")
-        raise ValueError(f"unknown check `{name}`. {hint} For the text itself, put `equals:` before it.")
-    kind, options = _PROMPTFOO.get(kind, (kind, {}))
-    if found[2]:
-        options = options | {"threshold": float(found[2])}
-    # Only quotes make it YAML: unquoted, YAML would cut `order #12` short.
-    quoted = _is_yaml(text) and found[3].lstrip().startswith(("'", '"'))
-    return ({kind: structured(found[3])} if quoted else check(kind, found[3].strip())) | options
+    written_kind = _find_shorthand_kind(text)
+    if not written_kind:
+        raise _explain_unknown_check(match["kind"])
+    kind, options = _PROMPTFOO_KINDS.get(written_kind, (written_kind, {}))
+    if match["threshold"]:
+        options = options | {"threshold": float(match["threshold"])}
+    # Only a quoted value is read as YAML, which would cut an unquoted `order #12` short.
+    if _has_yaml_colon(text) and match["value"].lstrip().startswith(("'", '"')):
+        return {kind: parse_structured(match["value"])} | options
+    return _build_check(kind, match["value"].strip()) | options
+
+
+def _explain_unknown_check(name: str) -> ValueError:
+    hint = suggest_name(name, [*CHECKS, *_PROMPTFOO_KINDS], "kinds")
+    return ValueError(f"unknown check `{name}`. {hint} For the text itself, put `equals:` before it.")

@@ -1,6 +1,9 @@
-"""From the names in a file, of columns or of keys, to the keys of a case."""
+"""Maps the column names or object keys of a case file to the keys of a case.
 
-import dataclasses
+`ColumnMapping` says where each name goes, following the suite's `columns` and our own names.
+`RowConverter` applies that to the values of each row.
+"""
+
 import difflib
 import re
 import unicodedata
@@ -14,234 +17,285 @@ from agentgate.errors import Place, UsageError
 from agentgate.files.text import locate
 from agentgate.files.validation import suggest_name
 from agentgate.phrase import truncate
-from agentgate.record import record
+from agentgate.record import field_names, record
 from agentgate.records.checks import CHECKS
 
-CASE_KEYS = frozenset(field.name for field in dataclasses.fields(WrittenCase))
-INPUTS = ("input", "conversation")
-NOTES = frozenset({"note", "notes", "comment", "comments", "remark", "remarks"})
+CASE_KEYS = frozenset(field_names(WrittenCase))
+INPUT_KEYS = ("input", "conversation")
+NOTE_NAMES = frozenset({"note", "notes", "comment", "comments", "remark", "remarks"})
+"""Columns with these names are kept as metadata even if `columns` does not mention them."""
 
-_OBJECTS = ("input", "expected", "context", "metadata")
-_GAPS = re.compile(r"[\s_-]+")
-_READERS: dict[str, Callable[[str], Json]] = {
-    "id": cells.label,
-    "tags": cells.tags,
-    "checks": cells.checks,
-    "conversation": cells.structured,
-    "history": cells.structured,
-    "known_failure": cells.reason,
+ColumnTarget = tuple[str, ...]
+"""Where a column's value goes: a key of a case or a kind of check, followed by any keys inside it."""
+
+_ValueParser = Callable[[Json], Json]
+_ValueSetter = Callable[[dict[str, Json], Json], None]
+
+# These may be objects that are assembled from several columns, such as `input.question`.
+_NESTABLE_KEYS = ("input", "expected", "context", "metadata")
+_WORD_SEPARATORS = re.compile(r"[\s_-]+")
+_CELL_PARSERS: dict[str, Callable[[str], Json]] = {
+    "id": cells.parse_label,
+    "tags": cells.parse_tags,
+    "checks": cells.parse_checks,
+    "conversation": cells.parse_structured,
+    "history": cells.parse_structured,
+    "known_failure": cells.parse_known_failure,
 }
 
-Target = tuple[str, ...]
-"""A key of a case or a kind of check, and then the keys inside it."""
+
+def normalise_name(name: str) -> str:
+    """Remove the differences in how people type a name: `Known failure ` becomes `known_failure`."""
+    return _WORD_SEPARATORS.sub("_", unicodedata.normalize("NFKC", cells.parse_label(name)).casefold())
 
 
-def folded(name: str) -> str:
-    """A name without what people vary in typing it: `Known failure ` is `known_failure`."""
-    return _GAPS.sub("_", unicodedata.normalize("NFKC", cells.label(name)).casefold())
+def find_builtin_target(name: str) -> ColumnTarget | None:
+    """Return where a name goes if it is one of ours. Keys inside an object keep their spelling."""
+    first, *rest = name.split(".")
+    key = normalise_name(first)
+    inner_keys = [inner.strip() for inner in rest]
+    if not inner_keys and (key in CASE_KEYS or key in CHECKS):
+        return (key,)
+    if inner_keys and key in _NESTABLE_KEYS and all(inner_keys):
+        return (key, *inner_keys)
+    return None
 
 
-def own_target(name: str) -> Target | None:
-    """What a name means with no `columns`. The keys inside an object stay as typed."""
-    head, *inner = name.split(".")
-    head, inner = folded(head), [key.strip() for key in inner]
-    if inner:
-        return (head, *inner) if head in _OBJECTS and head in CASE_KEYS and all(inner) else None
-    return (head,) if head in CASE_KEYS or head in CHECKS else None
+def _is_check(target: ColumnTarget) -> bool:
+    return target[0] not in CASE_KEYS
 
 
-def _gathers(target: Target) -> bool:
-    """Whether several columns add up to it."""
-    return target[0] in ("checks", "tags", "metadata") or target[0] not in CASE_KEYS
+def _accumulates(target: ColumnTarget) -> bool:
+    """Return whether several columns may go to this target, each adding to it."""
+    return target[0] in ("checks", "tags", "metadata") or _is_check(target)
+
+
+def _suggest_builtin_name(name: str, what: str) -> str:
+    return suggest_name(name, [*sorted(CASE_KEYS), *CHECKS], what)
 
 
 @record
-class Source:
-    """One entry of `columns`."""
+class MappedColumn:
+    """A name in the case file that the suite's `columns` maps to a target."""
 
     name: str
-    target: Target
+    target: ColumnTarget
     place: Place
 
 
 class ColumnMapping:
-    """A suite's `columns`, which may be absent."""
+    """A suite's `columns` setting, which may be absent.
+
+    The `what` argument of its methods is the word for messages to use: "column" or "key".
+    """
 
     def __init__(self, raw: Json, place: Place) -> None:
         if not isinstance(raw, dict | None):
-            raise UsageError(
-                "`columns`: expected keys and values", place=place, hint="Write `columns: {input: question}`."
-            )
-        raw = raw or {}
-        self.sources = [source for key in raw for source in _sources(key, raw[key], locate(raw, key, place))]
-        self._targets: dict[str, list[Target]] = {}
+            hint = "Write `columns: {input: question}`."
+            raise UsageError("`columns`: expected keys and values", place=place, hint=hint)
+        self.sources: list[MappedColumn] = []
+        for key, names in (raw or {}).items():
+            self.sources += _parse_mapping_entry(key, names, locate(raw, key, place))
+        self._targets: dict[str, list[ColumnTarget]] = {}
         for source in self.sources:
-            self._targets.setdefault(folded(source.name), []).append(source.target)
+            self._targets.setdefault(normalise_name(source.name), []).append(source.target)
 
-    def meaning(self, name: str) -> list[Target]:
-        """Where a column goes, if it is mapped or has one of our names."""
-        if mapped := self._targets.get(folded(name)):
+    def find_targets(self, name: str) -> list[ColumnTarget]:
+        """Return where a column goes if it is mapped or has one of our names, and else an empty list."""
+        if mapped := self._targets.get(normalise_name(name)):
             return mapped
-        return [own] if (own := own_target(name)) else []
+        if builtin := find_builtin_target(name):
+            return [builtin]
+        return []
 
-    def has_input(self, names: Iterable[str]) -> bool:
-        return any(target[0] in INPUTS for name in names for target in self.meaning(name))
-
-    def require(self, names: Iterable[str], what: str, place: Place) -> None:
-        """Refuse a file that lacks one of the sources."""
-        present = {folded(name): name for name in names if name}
-        for source in self.sources:
-            if folded(source.name) not in present:
-                close = difflib.get_close_matches(folded(source.name), present, n=1)
-                hint = (
-                    f"Did you mean `{present[close[0]]}`?"
-                    if close
-                    else suggest_name("", present.values(), f"{what}s")
-                )
-                raise UsageError(
-                    f"there is no {what} `{source.name}`, which `columns` names at {source.place}",
-                    place=place,
-                    hint=hint,
-                )
-
-    def targets(self, name: str, what: str, place: Place) -> list[Target]:
-        if known := self.meaning(name):
+    def resolve_targets(self, name: str, what: str, place: Place) -> list[ColumnTarget]:
+        """Return where a column goes. An unknown one becomes metadata, or raises `UsageError`."""
+        if known := self.find_targets(name):
             return known
-        # In promptfoo's files these hold assertions, which must not turn into notes.
-        if folded(name).startswith("_expected"):
-            cure = f"To read it as checks, add `checks: {name}` to the suite's `columns`."
-        elif self.sources or folded(name) in NOTES:
+        normalised = normalise_name(name)
+        # In promptfoo's files, `__expected` columns hold assertions, which must not become metadata.
+        if normalised.startswith("_expected"):
+            hint = f"To read it as checks, add `checks: {name}` to the suite's `columns`."
+        elif self.sources or normalised in NOTE_NAMES:
             return [("metadata", name)]
         else:
-            guess = suggest_name(folded(name), [*sorted(CASE_KEYS), *CHECKS], f"{what}s")
-            cure = (
-                f"{guess} If the file has names of its own, map them in the suite, as in"
+            suggestion = _suggest_builtin_name(normalised, f"{what}s")
+            hint = (
+                f"{suggestion} If the file has names of its own, map them in the suite, as in"
                 f" `columns: {{input: question, expected: answer}}`; other {what}s are then kept as metadata."
             )
-        raise UsageError(f"unknown {what} `{truncate(name, 80)}`", place=place, hint=cure)
+        raise UsageError(f"unknown {what} `{truncate(name, 80)}`", place=place, hint=hint)
+
+    def has_input(self, names: Iterable[str]) -> bool:
+        """Return whether any of these names holds the input or the conversation."""
+        return any(target[0] in INPUT_KEYS for name in names for target in self.find_targets(name))
+
+    def require_sources(self, names: Iterable[str], what: str, place: Place) -> None:
+        """Raise `UsageError` unless a file's `names` include every name that `columns` maps."""
+        present = {normalise_name(name): name for name in names if name}
+        for source in self.sources:
+            wanted = normalise_name(source.name)
+            if wanted in present:
+                continue
+            if close := difflib.get_close_matches(wanted, present, n=1):
+                hint = f"Did you mean `{present[close[0]]}`?"
+            else:
+                hint = suggest_name("", present.values(), f"{what}s")
+            message = f"there is no {what} `{source.name}`, which `columns` names at {source.place}"
+            raise UsageError(message, place=place, hint=hint)
 
 
-def _sources(key: str, theirs: Json, place: Place) -> Iterator[Source]:
-    target = own_target(key)
+def _parse_mapping_entry(key: str, value: Json, place: Place) -> Iterator[MappedColumn]:
+    """Parse one entry of `columns`: our `key`, and the file's name or list of names for it."""
+    target = find_builtin_target(key)
     if target is None:
-        raise UsageError(
-            f"`columns` cannot fill `{key}`",
-            place=place,
-            hint="Our name goes on the left, the file's on the right. "
-            + suggest_name(key, [*sorted(CASE_KEYS), *CHECKS], "names"),
-        )
-    several = isinstance(theirs, list)
-    names = theirs if several else [theirs]
+        hint = "Our name goes on the left, the file's on the right. " + _suggest_builtin_name(key, "names")
+        raise UsageError(f"`columns` cannot fill `{key}`", place=place, hint=hint)
+    is_list = isinstance(value, list)
+    names = value if is_list else [value]
     if not names or not all(isinstance(name, str | int) and str(name).strip() for name in names):
         raise UsageError(f"`columns.{key}`: expected the name of a column, or a list of names", place=place)
-    if several and target[0] not in _OBJECTS and not _gathers(target):
+    is_nestable = target[0] in _NESTABLE_KEYS
+    if is_list and not is_nestable and not _accumulates(target):
         raise UsageError(f"`columns.{key}` takes one column", place=place, hint="Remove the list.")
     for name in map(str, names):
-        nests = (several and target[0] in _OBJECTS) or target == ("metadata",)
-        yield Source(name, (*target, name) if nests else target, place)
+        if (is_list and is_nestable) or target == ("metadata",):
+            yield MappedColumn(name, (*target, name), place)
+        else:
+            yield MappedColumn(name, target, place)
 
 
-class Plan:
-    """How to make a case from the values under one set of names."""
+class RowConverter:
+    """Makes cases from rows that all have the same names. The work that depends on names is done once.
 
-    def __init__(self, names: Sequence[str], columns: ColumnMapping, place: Place, *, table: bool) -> None:
-        self._what = "column" if table else "key"
+    `from_table` says that the values are cells, which are all text, and not the values of an object.
+    """
+
+    def __init__(
+        self, names: Sequence[str], columns: ColumnMapping, place: Place, *, from_table: bool
+    ) -> None:
         self._names = names
-        self.steps = [
-            (index, target, _reader(target, table=table))
+        self._from_table = from_table
+        self._what = "column" if from_table else "key"
+        self.targets = [
+            (index, target)
             for index, name in enumerate(names)
-            if name or not table
-            for target in columns.targets(name, self._what, place)
+            if name or not from_table
+            for target in columns.resolve_targets(name, self._what, place)
         ]
-        self._refuse_overlaps(place)
-        # The whole of `metadata` comes before its parts, which are then added to it.
-        self.steps.sort(key=lambda step: step[1] != ("metadata",))
-        self._table = table
-        self._puts = [(index, read, _putter(target)) for index, target, read in self.steps]
+        """The index of each value in a row, and where that value goes."""
+        self._reject_overlapping_targets(place)
+        # A column for the whole of `metadata` comes first, so that the others are added to it.
+        self.targets.sort(key=lambda entry: entry[1] != ("metadata",))
+        self._steps = [
+            (index, _choose_parser(target, from_table=from_table), _choose_setter(target))
+            for index, target in self.targets
+        ]
 
-    def _refuse_overlaps(self, place: Place) -> None:
-        whole: dict[Target, int] = {}
-        within: dict[Target, int] = {}
-        for index, target, _ in self.steps:
-            if _gathers(target):
+    def _reject_overlapping_targets(self, place: Place) -> None:
+        """Refuse two columns with the same target, or with one target inside the other."""
+        index_by_target: dict[ColumnTarget, int] = {}
+        index_by_prefix: dict[ColumnTarget, int] = {}
+        for index, target in self.targets:
+            if _accumulates(target):
                 continue
-            outer = [target[:size] for size in range(1, len(target) + 1)]
-            other = next((whole[path] for path in outer if path in whole), within.get(target))
+            prefixes = [target[:size] for size in range(1, len(target) + 1)]
+            enclosing = (index_by_target[prefix] for prefix in prefixes if prefix in index_by_target)
+            other = next(enclosing, index_by_prefix.get(target))
             if other is not None:
                 raise UsageError(
                     f"`{self._names[other]}` and `{self._names[index]}` both fill `{target[0]}`",
                     place=place,
                     hint="Remove one, or set it aside under `metadata` in the suite's `columns`.",
                 )
-            whole[target] = index
-            within |= dict.fromkeys(outer, index)
+            index_by_target[target] = index
+            index_by_prefix |= dict.fromkeys(prefixes, index)
 
-    def fill(self, case: dict[str, Json], values: Sequence[Json], place: Place) -> dict[str, Json]:
-        table = self._table
-        for index, read, put in self._puts:
+    def fill_case(self, case: dict[str, Json], values: Sequence[Json], place: Place) -> dict[str, Json]:
+        """Put a row's values into `case`, and return it. Nulls and blank cells are left out."""
+        from_table = self._from_table
+        for index, parse, setter in self._steps:
             value = values[index]
-            if value is None or (table and (not value or value.isspace())):
+            if value is None or (from_table and (not value or value.isspace())):
                 continue
-            if read:
+            if parse:
                 try:
-                    value = read(value)
+                    value = parse(value)
                 except ValueError as error:
                     raise UsageError(f"{self._what} `{self._names[index]}`: {error}", place=place) from None
-            if isinstance(put, str):
-                case[put] = value
+            if isinstance(setter, str):
+                case[setter] = value
             else:
-                put(case, value)
+                setter(case, value)
         return case
 
 
-def _reader(target: Target, *, table: bool) -> Callable[[Json], Json] | None:
-    head = target[0]
-    if head not in CASE_KEYS:
-        return partial(cells.column_check, head) if table else lambda value: {head: value}
-    read = _READERS.get(head)
-    if table or read is None:
-        return read
-    if head in ("id", "tags"):
+def _choose_parser(target: ColumnTarget, *, from_table: bool) -> _ValueParser | None:
+    """Return the function that converts a value for this target, or None if it is used as it is."""
+    key = target[0]
+    if _is_check(target):
+        if from_table:
+            return partial(cells.parse_check_column, key)
+        return lambda value: {key: value}
+    parse_cell = _CELL_PARSERS.get(key)
+    if from_table or parse_cell is None:
+        return parse_cell
+    if key in ("id", "tags"):
         return None
-    return lambda value: _from_record(read, value)
+    return partial(_parse_object_value, parse_cell)
 
 
-def _from_record(read: Callable[[str], Json], value: Json) -> Json:
-    """Exports of tables keep cells as text, so text in a record is read as a cell is."""
-    if isinstance(value, str):
-        return read(value) if value.strip() else None
-    return None if value is False else value
+def _parse_object_value(parse_cell: Callable[[str], Json], value: Json) -> Json:
+    """A table that was exported as JSON keeps its cells as text, so text is parsed as a cell would be."""
+    if value is False:
+        return None
+    if not isinstance(value, str):
+        return value
+    if not value.strip():
+        return None
+    return parse_cell(value)
 
 
-def _putter(target: Target) -> str | Callable[[dict[str, Json], Json], None]:
-    head = target[0]
-    if head in ("checks", "tags") or head not in CASE_KEYS:
-        return partial(_gather, "tags" if head == "tags" else "checks")
-    if len(target) == 1:
-        return head
-    return partial(_note, ".".join(target[1:])) if head == "metadata" else partial(_nest, target)
+def _choose_setter(target: ColumnTarget) -> str | _ValueSetter:
+    """Return the function that stores a value in a case or, to save a call, the key to assign it to."""
+    key, *inner_keys = target
+    if key == "tags":
+        return partial(_append_items, "tags")
+    if key == "checks" or _is_check(target):
+        return partial(_append_items, "checks")
+    if not inner_keys:
+        return key
+    if key == "metadata":
+        return partial(_set_metadata, ".".join(inner_keys))
+    return partial(_set_nested, target)
 
 
-def _gather(key: str, case: dict[str, Json], value: Json) -> None:
-    if value is not None:
-        items = value if isinstance(value, list) else [value]
-        case[key] = [*case[key], *items] if key in case else items
+def _append_items(key: str, case: dict[str, Json], value: Json) -> None:
+    if value is None:
+        return
+    items = value if isinstance(value, list) else [value]
+    if key in case:
+        items = [*case[key], *items]
+    case[key] = items
 
 
-class _Notes(dict[str, Json]):
-    """Metadata that is ours to add to. A record's own may be shared through a YAML alias."""
+class _CopiedMetadata(dict[str, Json]):
+    """Metadata that is safe to add to. The file's own object may be shared through a YAML alias."""
 
     __slots__ = ()
 
 
-def _note(name: str, case: dict[str, Json], value: Json) -> None:
-    kept = case.get("metadata", {})
-    if type(kept) is not _Notes:
-        kept = case["metadata"] = _Notes(kept if isinstance(kept, dict) else {"metadata": kept})
-    kept[name] = value
+def _set_metadata(name: str, case: dict[str, Json], value: Json) -> None:
+    metadata = case.get("metadata", {})
+    if type(metadata) is not _CopiedMetadata:
+        if not isinstance(metadata, dict):
+            metadata = {"metadata": metadata}
+        metadata = case["metadata"] = _CopiedMetadata(metadata)
+    metadata[name] = value
 
 
-def _nest(target: Target, case: dict[str, Json], value: Json) -> None:
+def _set_nested(target: ColumnTarget, case: dict[str, Json], value: Json) -> None:
+    parent = case
     for key in target[:-1]:
-        case = case.setdefault(key, {})
-    case[target[-1]] = value
+        parent = parent.setdefault(key, {})
+    parent[target[-1]] = value

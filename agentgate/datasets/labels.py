@@ -1,12 +1,13 @@
-"""A file of outputs with a trusted label each, for measuring a judge."""
+"""Reads a file of agent outputs that each have a trusted pass or fail label, for calibrating a judge."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from agentgate.canonical import Json, as_text
 from agentgate.datasets.case_files import read_case_rows
-from agentgate.datasets.columns import folded
+from agentgate.datasets.columns import normalise_name
 from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.files.validation import validate
@@ -15,13 +16,16 @@ from agentgate.records.case import Message
 from agentgate.records.spec import to_plain_json
 
 _HISTORY = TypeAdapter(tuple[Message, ...])
-_WORDS = dict.fromkeys(("true", "yes", "y", "pass", "passed", "correct"), 1.0) | dict.fromkeys(
-    ("false", "no", "n", "fail", "failed", "incorrect"), 0.0
-)
+_SCORE_BY_WORD = {
+    **dict.fromkeys(("true", "yes", "y", "pass", "passed", "correct"), 1.0),
+    **dict.fromkeys(("false", "no", "n", "fail", "failed", "incorrect"), 0.0),
+}
 
 
 @record
 class LabelColumns:
+    """The names of the file's columns."""
+
     input: str
     label: str
     output: str
@@ -31,63 +35,71 @@ class LabelColumns:
 
 @record
 class LabelledOutput:
+    """One row of the file: what the agent was asked, what it answered, and whether that was right."""
+
     place: Place
     id: str
     input: Json
     history: tuple[Message, ...]
     answer: dict[str, Json]
-    """Its output and tool calls, as an agent would report them."""
+    """The output and the tool calls, in the form in which an agent reports them."""
     expected: Json
     context: Json
     label: bool
     score: float | None
-    """The recorded verdict, if there is one."""
+    """The judge's verdict, if the file has one."""
 
 
 def load_labels(file: Path, names: LabelColumns) -> list[LabelledOutput]:
-    ours = {"_label": names.label, "_verdict": names.verdict}
-    columns = {"input": names.input} | {f"metadata.{key}": name for key, name in ours.items() if name}
+    """Read a file in any of the case-file formats. Raises `UsageError`."""
+    # The file is read as cases, with the label and the verdict as their metadata.
+    columns = {"input": names.input}
+    if names.label:
+        columns["metadata._label"] = names.label
+    if names.verdict:
+        columns["metadata._verdict"] = names.verdict
     if not file.is_file():
         raise UsageError("there is no such file", place=Place(str(file)))
     rows = read_case_rows(file.name, Folder(file.parent), Place("the command line"), columns)
-    return [_labelled(to_plain_json(row), place, names) for row, place in rows]
+    return [_parse_row(to_plain_json(row), place, names) for row, place in rows]
 
 
-def _labelled(row: Json, place: Place, names: LabelColumns) -> LabelledOutput:
+def _parse_row(row: Json, place: Place, names: LabelColumns) -> LabelledOutput:
     if not isinstance(row, dict):
         raise UsageError("expected keys and values", place=place)
-    notes = {folded(name): value for name, value in row.get("metadata", {}).items()}
-    label = _score(notes.get("_label"), names.label, place)
+    metadata = {normalise_name(name): value for name, value in row.get("metadata", {}).items()}
+    label = _parse_score(metadata.get("_label"), names.label, place)
     if label not in (0, 1):
-        raise UsageError(
-            f"`{names.label}` must say pass or fail", place=place, hint="Label the row, or remove it."
-        )
-    output = notes.get(folded(names.output))
+        hint = "Label the row, or remove it."
+        raise UsageError(f"`{names.label}` must say pass or fail", place=place, hint=hint)
+    output = metadata.get(normalise_name(names.output))
     if output is None and not names.verdict:
-        raise UsageError(
-            f"this row has no `{names.output}`", place=place, hint="Fill it in, or use `--output`."
-        )
+        hint = "Fill it in, or use `--output`."
+        raise UsageError(f"this row has no `{names.output}`", place=place, hint=hint)
     return LabelledOutput(
-        place,
-        as_text(row.get("id") or f"line {place.line}"),
-        row.get("input"),
-        validate(_HISTORY, row.get("history", ()), place),
-        {"output": output, "tool_calls": notes.get("tool_calls")},
-        row.get("expected"),
-        row.get("context"),
-        bool(label),
-        _score(notes.get("_verdict"), names.verdict or "", place),
+        place=place,
+        id=as_text(row.get("id") or f"line {place.line}"),
+        input=row.get("input"),
+        history=validate(_HISTORY, row.get("history", ()), place),
+        answer={"output": output, "tool_calls": metadata.get("tool_calls")},
+        expected=row.get("expected"),
+        context=row.get("context"),
+        label=bool(label),
+        score=_parse_score(metadata.get("_verdict"), names.verdict or "", place),
     )
 
 
-def _score(value: Json, column: str, place: Place) -> float | None:
-    text = "" if value is None else as_text(value).strip().lower()
-    if not text or text in _WORDS:
-        return _WORDS.get(text)
-    try:
+def _parse_score(value: Json, column: str, place: Place) -> float | None:
+    """Parse a word such as `pass`, or a number from 0 to 1. Returns None for an empty value."""
+    if value is None:
+        return None
+    text = as_text(value).strip().lower()
+    if not text:
+        return None
+    if text in _SCORE_BY_WORD:
+        return _SCORE_BY_WORD[text]
+    with suppress(ValueError):
         if 0 <= float(text) <= 1:
             return float(text)
-    except ValueError:
-        pass
     hint = "Use true or false, yes or no, pass or fail, or a number from 0 to 1."
     raise UsageError(f"`{column}` is `{text[:40]}`, which is no verdict", place=place, hint=hint)

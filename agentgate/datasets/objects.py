@@ -1,33 +1,45 @@
-"""Cases from the objects of a JSON, JSONL or YAML file."""
+"""Turns the objects of a JSON, JSONL or YAML file into cases, mapping the file's own keys to ours."""
 
 import difflib
 
 from agentgate.canonical import Json
-from agentgate.datasets.columns import CASE_KEYS, NOTES, ColumnMapping, Plan, folded, own_target
+from agentgate.datasets.columns import (
+    CASE_KEYS,
+    NOTE_NAMES,
+    ColumnMapping,
+    RowConverter,
+    find_builtin_target,
+    normalise_name,
+)
 from agentgate.errors import Place, UsageError
-from agentgate.files.text import LocatedDict, Rows, locate
+from agentgate.files.text import LocatedDict, LocatedValue, Rows, locate
 
-_ABOUT_THE_FILE = NOTES | {"id", "description", "metadata", "meta", "info"}
+_FILE_METADATA_KEYS = NOTE_NAMES | {"id", "description", "metadata", "meta", "info"}
+_MIN_TYPO_SIMILARITY = 0.85
 
 
-def list_key(document: dict[str, Json], columns: ColumnMapping, place: Place) -> str | None:
-    """The key under which a file's only object holds its cases, or None if it is a case itself."""
-    if columns.has_input(document) or any(
-        source.name.partition(".")[0] in document for source in columns.sources
-    ):
+def find_case_list_key(document: dict[str, Json], columns: ColumnMapping, place: Place) -> str | None:
+    """Return the key under which a top-level object lists its cases, or None if it is a case itself.
+
+    Raises `UsageError` if something beside that list would be lost.
+    """
+    has_mapped_key = any(source.name.partition(".")[0] in document for source in columns.sources)
+    if has_mapped_key or columns.has_input(document):
         return None
-    keys = [key for key in document if folded(key) not in _ABOUT_THE_FILE and not key.startswith("x-")]
-    lists = [key for key in keys if isinstance(document[key], list) and not own_target(key)]
-    if not lists:
+    keys = [
+        key for key in document if normalise_name(key) not in _FILE_METADATA_KEYS and not key.startswith("x-")
+    ]
+    list_keys = [key for key in keys if isinstance(document[key], list) and not find_builtin_target(key)]
+    if not list_keys:
         return None
-    chosen = "cases" if "cases" in lists else lists[0]
-    if not all(isinstance(item, dict) for item in document[chosen][:1]):
+    chosen = "cases" if "cases" in list_keys else list_keys[0]
+    if document[chosen] and not isinstance(document[chosen][0], dict):
         return None
     for key in keys:
-        # A title or a version is harmless; more cases, defaults or checks would be lost.
-        if key != chosen and (
-            isinstance(document[key], list | dict) or own_target(key) or key == "threshold"
-        ):
+        if key == chosen:
+            continue
+        # A title or a version is harmless, but more cases, defaults or checks would be lost.
+        if isinstance(document[key], list | dict) or find_builtin_target(key) or key == "threshold":
             raise UsageError(
                 f"`{key}` stands beside the cases in `{chosen}` and would not be used",
                 place=locate(document, key, place),
@@ -36,76 +48,84 @@ def list_key(document: dict[str, Json], columns: ColumnMapping, place: Place) ->
     return chosen
 
 
-def record_rows(records: Rows, columns: ColumnMapping) -> Rows:
-    """The records as cases. One that has only our keys, or is no object, is passed on as it is."""
+def objects_to_cases(objects: Rows, columns: ColumnMapping) -> Rows:
+    """Yield each object as an unvalidated case. One that needs no mapping, or is no object, is unchanged."""
     if columns.sources:
-        records = _with_sources(records, columns)
-    plans: dict[tuple[str, ...], Plan] = {}
-    for record, place in records:
-        if not isinstance(record, dict) or (not columns.sources and record.keys() <= CASE_KEYS):
-            yield record, place
+        objects = _require_sources(objects, columns)
+    converters: dict[tuple[str, ...], RowConverter] = {}
+    for item, place in objects:
+        if not isinstance(item, dict) or (not columns.sources and item.keys() <= CASE_KEYS):
+            yield item, place
             continue
-        names = tuple(record)
-        if names not in plans:
-            plans[names] = _plan(record, columns, place)
-        yield plans[names].fill(_blank(record, plans[names]), list(record.values()), place), place
+        keys = tuple(item)
+        converter = converters.get(keys)
+        if converter is None:
+            converter = converters[keys] = _build_converter(item, columns, place)
+        yield converter.fill_case(_start_case(item, converter), list(item.values()), place), place
 
 
-def _plan(record: dict[str, Json], columns: ColumnMapping, place: Place) -> Plan:
-    spare = {folded(name): name for name in record if not columns.meaning(name)}
-    for name in spare.values():
-        columns.targets(name, "key", locate(record, name, place))
-    # A record may leave a key out, but a misspelt one would pass for metadata.
-    present = set(map(folded, record))
+def _build_converter(item: dict[str, Json], columns: ColumnMapping, place: Place) -> RowConverter:
+    unmapped = {normalise_name(key): key for key in item if not columns.find_targets(key)}
+    # The converter would refuse an unknown key too, but here the key's own line is known.
+    for key in unmapped.values():
+        columns.resolve_targets(key, "key", locate(item, key, place))
+    # An object may leave a mapped key out, but a misspelt one would silently become metadata.
+    present = {normalise_name(key) for key in item}
     for source in columns.sources:
-        wanted = folded(source.name)
-        if wanted not in present and (close := difflib.get_close_matches(wanted, spare, n=1, cutoff=0.85)):
+        wanted = normalise_name(source.name)
+        if wanted in present:
+            continue
+        if close := difflib.get_close_matches(wanted, unmapped, n=1, cutoff=_MIN_TYPO_SIMILARITY):
+            misspelt = unmapped[close[0]]
             raise UsageError(
-                f"this case has `{spare[close[0]]}` where others have `{source.name}`",
-                place=locate(record, spare[close[0]], place),
+                f"this case has `{misspelt}` where others have `{source.name}`",
+                place=locate(item, misspelt, place),
                 hint=f"Correct it, or add `{source.name}` as null.",
             )
-    return Plan(list(record), columns, place, table=False)
+    return RowConverter(list(item), columns, place, from_table=False)
 
 
-def _blank(record: dict[str, Json], plan: Plan) -> dict[str, Json]:
-    """An empty case that knows the lines of the record's keys, if the record does."""
-    if not isinstance(record, LocatedDict):
+def _start_case(item: dict[str, Json], converter: RowConverter) -> dict[str, Json]:
+    """Return an empty case that knows which line each of its keys will come from, if the object does."""
+    if not isinstance(item, LocatedDict):
         return {}
-    case, names = LocatedDict(), list(record)
-    case.lines = {
-        target[0]: record.lines[names[at]] for at, target, _ in plan.steps if names[at] in record.lines
-    }
+    keys = list(item)
+    case = LocatedDict()
+    case.lines = {}
+    for index, target in converter.targets:
+        if keys[index] in item.lines:
+            case.lines[target[0]] = item.lines[keys[index]]
     return case
 
 
-def _with_sources(records: Rows, columns: ColumnMapping) -> Rows:
-    """The records, held back until every source has been seen in one of them."""
-    paths = [source.name for source in columns.sources if "." in source.name]
-    missing = {folded(source.name) for source in columns.sources}
-    held: list[tuple[Json, Place]] = []
-    names: dict[str, None] = {}
-    for record, place in records:
-        if isinstance(record, dict):
-            for path in paths:
-                _lift(record, path)
+def _require_sources(objects: Rows, columns: ColumnMapping) -> Rows:
+    """Pass the objects on, but only once every key that `columns` names has been seen in one of them."""
+    nested_paths = [source.name for source in columns.sources if "." in source.name]
+    missing = {normalise_name(source.name) for source in columns.sources}
+    waiting: list[LocatedValue] = []
+    seen_keys: dict[str, None] = {}
+    for item, place in objects:
+        if isinstance(item, dict):
+            for path in nested_paths:
+                _copy_to_top_level(item, path)
             if missing:
-                missing -= {folded(name) for name in record if name not in names}
-                names |= dict.fromkeys(record)
-        held.append((record, place))
+                missing -= {normalise_name(key) for key in item if key not in seen_keys}
+                seen_keys |= dict.fromkeys(item)
+        waiting.append((item, place))
         if not missing:
-            yield from held
-            held.clear()
-    if held and names:
-        columns.require(names, "key", held[0][1])
-    yield from held
+            yield from waiting
+            waiting.clear()
+    if waiting and seen_keys:
+        _, first_place = waiting[0]
+        columns.require_sources(seen_keys, "key", first_place)
+    yield from waiting
 
 
-def _lift(record: dict[str, Json], path: str) -> None:
-    """Make a nested value, such as `vars.question`, a key of the record."""
-    value: Json = record
+def _copy_to_top_level(item: dict[str, Json], path: str) -> None:
+    """Make a nested value, such as `vars.question`, available under that path as a key."""
+    value: Json = item
     for key in path.split("."):
         if not isinstance(value, dict) or key not in value:
             return
         value = value[key]
-    record.setdefault(path, value)
+    item.setdefault(path, value)

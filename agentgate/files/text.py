@@ -1,4 +1,4 @@
-"""Files as text, and the values read from them with the lines that they stand on."""
+"""Reads files as bytes or text within a size limit, and tracks the lines that parsed values come from."""
 
 import os
 from collections.abc import Iterator
@@ -10,36 +10,44 @@ from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 
-Rows = Iterator[tuple[Json, Place]]
+LocatedValue = tuple[Json, Place]
+"""A parsed value, and the place where it starts."""
+
+Rows = Iterator[LocatedValue]
+"""The entries of a file, such as its cases, each with its place."""
 
 
 class LocatedDict(dict[str, Json]):
-    """A mapping that knows the line of each key."""
+    """A parsed mapping that knows the line of each key."""
 
     __slots__ = ("lines",)
     lines: dict[str, int]
 
 
 class LocatedList(list[Json]):
-    """A list that knows the line of each item."""
+    """A parsed list that knows the line of each item."""
 
     __slots__ = ("lines",)
     lines: dict[int, int]
 
 
-def locate(parent: Json, key: str | int, around: Place) -> Place:
-    """Where `parent[key]` is written, or else the place of what is `around` it."""
+def locate(parent: Json, key: str | int, fallback: Place) -> Place:
+    """Return the place where `parent[key]` is written, or `fallback` if its line is not known."""
     lines = getattr(parent, "lines", None)
-    return Place(around.file, lines[key]) if lines and key in lines else around
+    if lines and key in lines:
+        return Place(fallback.file, lines[key])
+    return fallback
 
 
 def read_bytes(path: Path, name: str) -> bytes:
-    """The content of a file that messages call `name`."""
+    """Return the content of a file. Raises a `UsageError` about `name` if it is unreadable or too large."""
+    data = b""
     try:
         with path.open("rb") as file:
-            # A read reserves all that it may need, so it is told the size where there is one.
+            # `read(n)` allocates n bytes at once, so it is given the real size. A pipe reports none.
             size = os.fstat(file.fileno()).st_size or limits.MAX_FILE_BYTES
-            data = file.read(size + 1) if size <= limits.MAX_FILE_BYTES else b""
+            if size <= limits.MAX_FILE_BYTES:
+                data = file.read(size + 1)
     except OSError as error:
         raise UsageError(f"cannot read it: {error.strerror}", place=Place(name)) from None
     if max(size, len(data)) > limits.MAX_FILE_BYTES:
@@ -56,6 +64,7 @@ def read_text(path: Path, name: str) -> str:
 
 
 def decode_text(data: bytes, name: str) -> str:
+    """Decode UTF-8, or the encoding that a byte-order mark names. Raises `UsageError` with the bad line."""
     try:
         text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:

@@ -1,7 +1,7 @@
-"""Validation whose errors give the line, the cause and the nearest valid key."""
+"""Validates parsed values with pydantic, and turns its errors into messages with a line and a suggestion."""
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,9 +15,11 @@ from agentgate.files.text import locate
 from agentgate.phrase import truncate
 
 _T = TypeVar("_T")
+_ErrorPath = Sequence[str | int]
+"""The keys and indexes that lead from a validated value to the part that is wrong."""
 
 _UNKNOWN_KEY = "unexpected_keyword_argument"
-_EXPECTED = {
+_CAUSE_BY_ERROR_TYPE = {
     "dataclass_type": "expected keys and values",
     "dict_type": "expected keys and values",
     "tuple_type": "expected a list",
@@ -32,102 +34,134 @@ _EXPECTED = {
 
 
 def validate(adapter: TypeAdapter[_T], value: Json, place: Place, *, check_kinds: Collection[str] = ()) -> _T:
+    """Return `value` as the adapter's type, or raise a `UsageError` about its first mistake.
+
+    If the value can contain checks, pass the keys that name them as `check_kinds`. Two checks that
+    were written as one list item are then recognised as such.
+    """
     try:
         return adapter.validate_python(value)
     except ValidationError as invalid:
-        # A misspelt key also leaves a key missing; the spelling is the thing to report.
+        # A misspelt key also makes a required key missing. The misspelling is the one to report.
         error = min(invalid.errors(), key=lambda error: error["type"] != _UNKNOWN_KEY)
-        raise _explain(adapter, error, value, place, check_kinds) from None
+        raise _explain_error(adapter, error, value, place, check_kinds) from None
 
 
 def suggest_name(name: str, valid: Iterable[str], what: str) -> str:
-    """A hint that names the closest of the `valid` names, or else all of them."""
+    """Return a hint with the `valid` name closest to `name`, or else all of them. `what` is a plural noun."""
     names = list(valid)
-    close = difflib.get_close_matches(name.lower().strip(), names, n=1)
-    return f"Did you mean `{close[0]}`?" if close else f"The {what} are: {truncate(', '.join(names), 600)}."
+    if close := difflib.get_close_matches(name.lower().strip(), names, n=1):
+        return f"Did you mean `{close[0]}`?"
+    return f"The {what} are: {truncate(', '.join(names), 600)}."
 
 
-def _explain(
+def _explain_error(
     adapter: TypeAdapter[Any], error: ErrorDetails, value: Json, place: Place, check_kinds: Collection[str]
 ) -> UsageError:
-    steps = [step for step in error["loc"] if not _is_tag(step)]
-    for step in steps:
+    path = [step for step in error["loc"] if not _is_union_tag(step)]
+    place = _locate_path(value, path, place)
+    if error["type"] == _UNKNOWN_KEY:
+        allowed = _list_allowed_keys(_build_json_schema(adapter), error["loc"][:-1])
+        hint = suggest_name(str(path[-1]), allowed, "keys here")
+        if path[-1] in check_kinds and any(key in check_kinds for key in allowed):
+            hint = "These are two checks. Start each with its own `- `."
+        return UsageError(f"unknown key `{path[-1]}`{_describe_parent(path)}", place=place, hint=hint)
+    if error["type"] == "missing":
+        message = f"the key `{path[-1]}` is missing{_describe_parent(path)}"
+        return UsageError(message, place=place, hint="Add it.")
+    if error["type"] == "unknown_kind":
+        return _explain_unknown_kind(error, place)
+    return _explain_bad_value(error, path, place)
+
+
+def _locate_path(value: Json, path: _ErrorPath, place: Place) -> Place:
+    """Follow a path as far as it exists, and return the place of its last step."""
+    for step in path:
         place = locate(value, step, place)
         try:
             value = value[step]
         except (LookupError, TypeError):
             break
-    if error["type"] == _UNKNOWN_KEY:
-        keys = _keys_at(_schema(adapter), error["loc"][:-1])
-        hint = suggest_name(str(steps[-1]), keys, "keys here")
-        if steps[-1] in check_kinds and any(key in check_kinds for key in keys):
-            hint = "These are two checks. Start each with its own `- `."
-        return UsageError(f"unknown key `{steps[-1]}`{_inside(steps[:-1])}", place=place, hint=hint)
-    if error["type"] == "missing":
-        return UsageError(
-            f"the key `{steps[-1]}` is missing{_inside(steps[:-1])}", place=place, hint="Add it."
-        )
-    if error["type"] == "unknown_kind":
-        return _unknown_kind(error, place)
-    cause = _EXPECTED.get(error["type"]) or error["msg"].removeprefix("Value error, ")
-    cause = cause.replace("Input should be", "expected")
-    found = "nothing" if error["input"] is None else truncate(canonical.to_json(error["input"]), 80)
-    return UsageError(f"{_path(steps)}: {cause}" if steps else cause, place=place, hint=f"Found {found}.")
+    return place
 
 
-def _unknown_kind(error: ErrorDetails, place: Place) -> UsageError:
-    what, _, listed = error["msg"].partition(": ")
-    kinds, found = listed.split(), error["input"]
-    keys = list(found) if isinstance(found, dict) else []
-    by_type = what == "agent type" or "type" in keys
-    if not keys or (by_type and "type" not in keys):
+def _explain_bad_value(error: ErrorDetails, path: _ErrorPath, place: Place) -> UsageError:
+    message = _CAUSE_BY_ERROR_TYPE.get(error["type"]) or error["msg"].removeprefix("Value error, ")
+    message = message.replace("Input should be", "expected")
+    if path:
+        message = f"{_format_path(path)}: {message}"
+    found = "nothing"
+    if error["input"] is not None:
+        found = truncate(canonical.to_json(error["input"]), 80)
+    return UsageError(message, place=place, hint=f"Found {found}.")
+
+
+def _explain_unknown_kind(error: ErrorDetails, place: Place) -> UsageError:
+    """Explain a value that is none of the members of a `records.spec.tagged_union`."""
+    what = error["ctx"]["what"]
+    kinds = error["ctx"]["kinds"]
+    by_type = error["ctx"]["by_type"]
+    found = error["input"]
+    if isinstance(found, dict) and "type" in found:
+        key = "type"
+        name = str(found["type"])
+    elif isinstance(found, dict) and found and not by_type:
+        # One of the keys was meant to name the kind. The likeliest is the first that resembles one.
+        key = name = max(found, key=lambda key: bool(difflib.get_close_matches(key, kinds)))
+    else:
         example = f"type: {kinds[0]}" if by_type else f"{kinds[0]}: ..."
         message = f"the {what} is missing; write it like `{example}`"
         return UsageError(message, place=place, hint=suggest_name("", kinds, "kinds"))
-    key = "type" if by_type else max(keys, key=lambda key: bool(difflib.get_close_matches(key, kinds)))
-    name = str(found[key] if by_type else key)
-    return UsageError(
-        f"unknown {what} `{name}`", place=locate(found, key, place), hint=suggest_name(name, kinds, "kinds")
-    )
+    hint = suggest_name(name, kinds, "kinds")
+    return UsageError(f"unknown {what} `{name}`", place=locate(found, key, place), hint=hint)
 
 
-def _is_tag(step: str | int) -> bool:
+def _is_union_tag(step: str | int) -> bool:
+    """Return whether a step is the `<ClassName>` that a tagged union adds, and so not a key in the file."""
     return isinstance(step, str) and step.startswith("<") and step.endswith(">")
 
 
-def _path(steps: list[str | int]) -> str:
-    return (
-        "`"
-        + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).lstrip(".")
-        + "`"
-    )
+def _format_path(path: _ErrorPath) -> str:
+    text = ""
+    for step in path:
+        if isinstance(step, int):
+            text += f"[{step}]"
+        else:
+            text += f".{step}"
+    return f"`{text.lstrip('.')}`"
 
 
-def _inside(steps: list[str | int]) -> str:
-    return f" in {_path(steps)}" if steps else ""
+def _describe_parent(path: _ErrorPath) -> str:
+    if len(path) < 2:
+        return ""
+    return f" in {_format_path(path[:-1])}"
 
 
 @cache
-def _schema(adapter: TypeAdapter[Any]) -> dict[str, Json]:
+def _build_json_schema(adapter: TypeAdapter[Any]) -> dict[str, Json]:
     return adapter.json_schema()
 
 
-def _keys_at(root: dict[str, Json], steps: Iterable[str | int]) -> list[str]:
-    """The keys that the JSON Schema `root` allows at the end of an error's path."""
-
-    def choices(schema: Json) -> list[Json]:
-        if "$ref" in schema:
-            return choices(root["$defs"][schema["$ref"].rpartition("/")[2]])
-        members = schema.get("anyOf") or schema.get("oneOf")
-        return [choice for member in members for choice in choices(member)] if members else [schema]
-
-    here = choices(root)
-    for step in steps:
-        if _is_tag(step):
-            here = [root["$defs"][str(step)[1:-1]]]
+def _list_allowed_keys(root: dict[str, Json], path: _ErrorPath) -> list[str]:
+    """Return the keys that the JSON Schema `root` allows at the end of a path."""
+    schemas = _expand_alternatives(root, root)
+    for step in path:
+        if _is_union_tag(step):
+            schemas = [root["$defs"][str(step)[1:-1]]]
+            continue
+        if isinstance(step, int):
+            children = [schema.get("items") for schema in schemas]
         else:
-            inner = [
-                s.get("items") if isinstance(step, int) else s.get("properties", {}).get(step) for s in here
-            ]
-            here = [choice for schema in inner if schema for choice in choices(schema)]
-    return [key for schema in here for key in schema.get("properties", {})]
+            children = [schema.get("properties", {}).get(step) for schema in schemas]
+        schemas = [option for child in children if child for option in _expand_alternatives(child, root)]
+    return [key for schema in schemas for key in schema.get("properties", {})]
+
+
+def _expand_alternatives(schema: Json, root: dict[str, Json]) -> list[Json]:
+    """Return the plain schemas that a schema stands for, with references and unions resolved."""
+    if "$ref" in schema:
+        return _expand_alternatives(root["$defs"][schema["$ref"].rpartition("/")[2]], root)
+    members = schema.get("anyOf") or schema.get("oneOf")
+    if not members:
+        return [schema]
+    return [option for member in members for option in _expand_alternatives(member, root)]

@@ -250,7 +250,7 @@ def test_a_bad_workbook_is_refused(tmp_path, content, line, said):
 
 
 def test_a_workbook_is_measured_before_it_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(xlsx, "UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(xlsx, "MAX_UNPACKED_BYTES", 1000)
     refusal(tmp_path, "c.xlsx", as_xlsx(TABLE), None, "unpacks to more than")
 
 

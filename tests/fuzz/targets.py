@@ -173,7 +173,7 @@ def load_cases(name, data):
     folder = Folder(saved(name, data))
     with suppress(UsageError):
         maker = CaseBuilder("main", [], CheckLoader(folder), has_contract=False)
-        find_weak_cases(maker.cases(read_case_rows(name, folder, HERE), HERE))
+        find_weak_cases(maker.build_cases(read_case_rows(name, folder, HERE), HERE))
 
 
 @target(

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
+from agentgate.config.project import LoadOptions
 from agentgate.datasets.importers.providers import infer_provider
-from agentgate.datasets.project import Options, find_config, load_project
+from agentgate.datasets.project import find_config, load_project
 from agentgate.records.checks import needs_a_model
 from tests.importers.support import MOCK, carousel, case, copy_of, dump, has, passing, refused
 
@@ -25,7 +26,7 @@ def evaluator(name, **settings):
 
 
 def loaded(path, environment=(), **options):
-    return load_project(find_config(path), dict(environment), Options(**options))
+    return load_project(find_config(path), dict(environment), LoadOptions(**options))
 
 
 def test_the_six_examples_get_the_predicted_verdicts(tmp_path):

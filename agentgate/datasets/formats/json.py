@@ -1,115 +1,133 @@
-"""Cases in JSON, whatever the file is called: a list, an object that holds one, or objects in a row."""
+"""Reads cases from a JSON or JSON Lines file, going by its content and not by its suffix.
+
+The file may hold a list of cases, an object with such a list, or one object after another.
+"""
 
 import json
 import re
 
 from agentgate import canonical
-from agentgate.canonical import Json
 from agentgate.datasets.columns import ColumnMapping
-from agentgate.datasets.objects import list_key
+from agentgate.datasets.formats.base import CaseSource
+from agentgate.datasets.objects import find_case_list_key, objects_to_cases
 from agentgate.errors import Place, UsageError
-from agentgate.files.jsonl import DECODER, explain_json_error, parse_jsonl
-from agentgate.files.text import Rows
+from agentgate.files.jsonl import STRICT_DECODER, explain_json_error, parse_jsonl
+from agentgate.files.text import LocatedValue, Rows
 
-_MARK = re.compile(r"\S|\Z")
-_ONE_ON_EACH_LINE = re.compile(r"\s*\{[^\n]*\}[ \t,]*\n\s*\S")
+_NEXT_TOKEN = re.compile(r"\S|\Z")
+# A first line that looks like a whole object, and the first character after it.
+_OBJECT_LINE_THEN_MORE = re.compile(r"\s*\{[^\n]*\}[ \t,]*\n\s*\S")
 
 
-def json_records(text: str, name: str, columns: ColumnMapping) -> Rows:
+def read_cases(source: CaseSource) -> Rows:
+    text = source.read_text()
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    # The first line of a list under a key can look like a whole object: `{"cases": [{...},`.
-    if (first := _ONE_ON_EACH_LINE.match(text)) and _is_balanced(first[0][:-1]):
-        return parse_jsonl(text, name)
-    return _Scanner(text, name).records(columns)
+    if _is_json_lines(text):
+        objects = parse_jsonl(text, source.name)
+    else:
+        objects = _JsonScanner(text, source.name).scan_cases(source.columns)
+    return objects_to_cases(objects, source.columns)
 
 
-def _is_balanced(line: str) -> bool:
+def _is_json_lines(text: str) -> bool:
+    match = _OBJECT_LINE_THEN_MORE.match(text)
+    if not match:
+        return False
+    first_line = match[0][:-1].strip()
     try:
-        json.JSONDecoder().raw_decode(line.strip())
+        json.JSONDecoder().raw_decode(first_line)
     except json.JSONDecodeError as error:
-        return error.pos < len(line.strip())
+        # An error at the very end means that the value continues, as after `{"cases": [{...},`.
+        return error.pos < len(first_line)
     except (ValueError, RecursionError):
         pass
     return True
 
 
-class _Scanner:
-    """Walks the outermost list itself, since the parser does not say where a value starts."""
+class _JsonScanner:
+    """Steps through the outermost values itself, because the parser does not say where each one starts."""
 
     def __init__(self, text: str, name: str) -> None:
         self._text = text
         self._name = name
-        self._at = 0
+        self._position = 0
         self._line = 1
 
-    def records(self, columns: ColumnMapping) -> Rows:
-        while mark := self._peek():
-            if mark == "[":
-                yield from self._items()
-                continue
-            start = self._at, self._line
-            value, place = self._value()
-            key = list_key(value, columns, place) if isinstance(value, dict) else None
-            if key is None:
-                yield value, place
-                continue
-            end = self._at
-            self._at, self._line = start
-            self._enter(key)
-            yield from self._items()
-            self._move(end)
+    def scan_cases(self, columns: ColumnMapping) -> Rows:
+        while token := self._peek():
+            if token == "[":
+                yield from self._read_list()
+            else:
+                yield from self._read_case_or_wrapper(columns)
 
-    def _move(self, to: int) -> None:
-        self._line += self._text.count("\n", self._at, to)
-        self._at = to
+    def _read_case_or_wrapper(self, columns: ColumnMapping) -> Rows:
+        start_position = self._position
+        start_line = self._line
+        value, place = self._read_value()
+        if not isinstance(value, dict) or (key := find_case_list_key(value, columns, place)) is None:
+            yield value, place
+            return
+        # The object wraps a list of cases. Read that list a second time, to learn each case's line.
+        end_position = self._position
+        self._position = start_position
+        self._line = start_line
+        self._seek_key(key)
+        yield from self._read_list()
+        self._advance_to(end_position)
+
+    def _advance_to(self, position: int) -> None:
+        self._line += self._text.count("\n", self._position, position)
+        self._position = position
 
     def _peek(self) -> str:
-        """Go to the next character that is not a space."""
-        found = _MARK.search(self._text, self._at)
-        assert found
-        self._move(found.start())
-        return found[0]
+        """Skip white space and return the next character, or an empty string at the end."""
+        match = _NEXT_TOKEN.search(self._text, self._position)
+        assert match
+        self._advance_to(match.start())
+        return match[0]
 
-    def _skip(self) -> None:
+    def _skip_punctuation(self) -> None:
         self._peek()
-        self._at += 1
+        self._position += 1
 
-    def _value(self) -> tuple[Json, Place]:
+    def _read_value(self) -> LocatedValue:
         self._peek()
         place = Place(self._name, self._line)
         try:
-            value, end = DECODER.raw_decode(self._text, self._at)
-            value = canonical.clean_if_needed(value, self._text[self._at : end])
+            value, end = STRICT_DECODER.raw_decode(self._text, self._position)
+            value = canonical.clean_if_needed(value, self._text[self._position : end])
         except json.JSONDecodeError as error:
-            hint = (
-                f"It is in the value that starts on line {place.line}." if error.lineno != place.line else ""
-            )
+            hint = ""
+            if error.lineno != place.line:
+                hint = f"It is in the value that starts on line {place.line}."
             raise explain_json_error(error, Place(self._name, error.lineno), hint) from None
         except (ValueError, RecursionError) as error:
-            raise explain_json_error(error, place, "") from None
-        self._move(end)
+            raise explain_json_error(error, place) from None
+        self._advance_to(end)
         return value, place
 
-    def _enter(self, key: str) -> None:
-        """Go to the value of `key` in the object that starts here, which is known to be valid."""
+    def _seek_key(self, key: str) -> None:
+        """Move to the value of `key` in the object that starts here, which is known to be valid."""
         while True:
-            self._skip()
-            found, _ = self._value()
-            self._skip()
+            self._skip_punctuation()
+            found, _ = self._read_value()
+            self._skip_punctuation()
             if found == key:
                 return
-            self._value()
+            self._read_value()
 
-    def _items(self) -> Rows:
-        self._skip()
-        opened = self._line
+    def _read_list(self) -> Rows:
+        self._skip_punctuation()
+        opening_line = self._line
         while self._peek() != "]":
-            yield self._value()
-            mark = self._peek()
-            if mark == ",":
-                self._at += 1
-            elif mark != "]":
-                cause = "expected `,` or `]`" if mark else f"the list on line {opened} is never closed"
+            yield self._read_value()
+            token = self._peek()
+            if token == ",":
+                self._position += 1
+            elif token != "]":
+                cause = "expected `,` or `]`"
+                if not token:
+                    cause = f"the list on line {opening_line} is never closed"
                 raise UsageError(f"not valid JSON: {cause}", place=Place(self._name, self._line))
-        self._at += 1
+        self._position += 1

@@ -1,4 +1,4 @@
-"""Excel workbooks. Every sheet is a table of cases, unless it is empty or named as notes."""
+"""Reads cases from an Excel workbook. Each sheet is a table of cases, unless it is empty or holds notes."""
 
 import datetime
 import io
@@ -13,21 +13,23 @@ from xml.etree import ElementTree
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum
 
 from agentgate import limits
-from agentgate.datasets.columns import NOTES, ColumnMapping, folded
-from agentgate.datasets.tables import COLUMNS, Grid, find_header, is_blank, table_rows
+from agentgate.datasets.columns import NOTE_NAMES, ColumnMapping, normalise_name
+from agentgate.datasets.formats.base import CaseSource
+from agentgate.datasets.tables import MAX_COLUMNS, Grid, find_header, is_blank, table_to_cases
 from agentgate.errors import Place, UsageError
 from agentgate.files.text import Rows
 from agentgate.files.validation import suggest_name
 
-UNPACKED_BYTES = 256 * limits.MB
-CELLS = 10_000_000
-"""The rectangle from A1 to a sheet's last value, which is held in memory whole."""
+MAX_UNPACKED_BYTES = 256 * limits.MB
+MAX_CELLS = 10_000_000
+"""The size of the rectangle from A1 to a sheet's last value, all of which is held in memory."""
 
-_NOTE_SHEETS = NOTES | {"readme", "read_me", "about", "info", "instructions"}
-_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Za-z]+)(\d+)["'][^<>]*(?<!/)>""")
-_FORMULA = re.compile(rb"<(?:\w+:)?f[\s>/]")
-_EXACT_BELOW = 1e15
-_DAMAGED = (
+_NOTE_SHEETS = NOTE_NAMES | {"readme", "read_me", "about", "info", "instructions"}
+# The opening tag of a cell that is not empty, with its column letters and its row number.
+_CELL_TAG = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Za-z]+)(\d+)["'][^<>]*(?<!/)>""")
+_FORMULA_TAG = re.compile(rb"<(?:\w+:)?f[\s>/]")
+_SMALLEST_ROUNDED_NUMBER = 1e15
+_DAMAGED_FILE_ERRORS = (
     CalamineError,
     zipfile.BadZipFile,
     zlib.error,
@@ -38,22 +40,27 @@ _DAMAGED = (
 )
 
 
-class _Fault(str):
-    """Stands in for a cell without a usable value, and says what is wrong with it."""
+class _UnusableCell(str):
+    """Takes the place of a cell that has no usable value. Its text says what is wrong."""
 
 
-def read_workbook(data: bytes, name: str, columns: ColumnMapping, only: str | None, named_at: Place) -> Rows:
+def read_cases(source: CaseSource) -> Rows:
+    return read_workbook(source.read_bytes(), source.name, source.columns, source.sheet, source.named_at)
+
+
+def read_workbook(data: bytes, name: str, columns: ColumnMapping, sheet: str | None, named_at: Place) -> Rows:
+    """Yield the cases in the named sheet, or in all sheets. Raises a `UsageError` about `name`."""
     try:
-        book = _Book(data, name)
-        if only is not None and only not in book.sheets:
-            raise UsageError(
-                f"`{name}` has no sheet `{only}`",
-                place=named_at,
-                hint=suggest_name(only, book.sheets, "sheets"),
-            )
-        for title in book.sheets if only is None else [only]:
-            yield from book.rows(title, columns, chosen=only is not None)
-    except _DAMAGED:
+        workbook = _Workbook(data, name)
+        if sheet is None:
+            for title in workbook.sheets:
+                yield from workbook.read_sheet(title, columns, requested=False)
+        elif sheet in workbook.sheets:
+            yield from workbook.read_sheet(sheet, columns, requested=True)
+        else:
+            hint = suggest_name(sheet, workbook.sheets, "sheets")
+            raise UsageError(f"`{name}` has no sheet `{sheet}`", place=named_at, hint=hint)
+    except _DAMAGED_FILE_ERRORS:
         raise UsageError(
             "it is not an Excel workbook, or it is damaged or has a password",
             place=Place(name),
@@ -61,114 +68,141 @@ def read_workbook(data: bytes, name: str, columns: ColumnMapping, only: str | No
         ) from None
 
 
-class _Book:
+class _Workbook:
+    """An open workbook. Calamine reads the values, and the raw XML tells what calamine does not."""
+
     def __init__(self, data: bytes, name: str) -> None:
         self._name = name
         self._archive = zipfile.ZipFile(io.BytesIO(data))
-        if sum(part.file_size for part in self._archive.infolist()) > UNPACKED_BYTES:
+        if sum(part.file_size for part in self._archive.infolist()) > MAX_UNPACKED_BYTES:
             raise UsageError(
-                f"it unpacks to more than {UNPACKED_BYTES // limits.MB} MB",
+                f"it unpacks to more than {MAX_UNPACKED_BYTES // limits.MB} MB",
                 place=Place(name),
                 hint="Split it, or save it as CSV.",
             )
         index = ElementTree.fromstring(self._archive.read("xl/workbook.xml"))
-        links = ElementTree.fromstring(self._archive.read("xl/_rels/workbook.xml.rels"))
-        targets = {link.get("Id"): link.get("Target", "") for link in links}
-        self._parts = {
-            sheet.get("name"): posixpath.normpath(posixpath.join("/xl", targets[link]))[1:]
-            for sheet in index.iterfind(".//{*}sheet")
-            for key, link in sheet.items()
-            if key.endswith("}id")
-        }
+        self._sheet_paths = self._find_sheet_paths(index)
+        # A program that writes formulas without evaluating them asks Excel to do so on opening.
         self._never_calculated = any(
             settings.get("fullCalcOnLoad") in ("1", "true") for settings in index.iterfind("{*}calcPr")
         )
-        self._workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        self.sheets = [s.name for s in self._workbook.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
+        self._calamine = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        self.sheets = [
+            sheet.name for sheet in self._calamine.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet
+        ]
 
-    def rows(self, title: str, columns: ColumnMapping, *, chosen: bool) -> Rows:
-        several = len(self.sheets) > 1
-        file = f"{self._name}#{title}" if several else self._name
-        xml = self._archive.read(self._parts[title])
-        _refuse_sprawl(xml, file)
-        sheet = self._workbook.get_sheet_by_name(title, load_merged_cells=True)
+    def _find_sheet_paths(self, index: ElementTree.Element) -> dict[str | None, str]:
+        """Return the path of each sheet's XML inside the archive, by the sheet's title."""
+        relationships = ElementTree.fromstring(self._archive.read("xl/_rels/workbook.xml.rels"))
+        targets = {link.get("Id"): link.get("Target", "") for link in relationships}
+        paths = {}
+        for sheet in index.iterfind(".//{*}sheet"):
+            for attribute, link_id in sheet.items():
+                if attribute.endswith("}id"):
+                    absolute = posixpath.normpath(posixpath.join("/xl", targets[link_id]))
+                    paths[sheet.get("name")] = absolute[1:]
+        return paths
+
+    def read_sheet(self, title: str, columns: ColumnMapping, *, requested: bool) -> Rows:
+        """Yield a sheet's cases. `requested` says that the suite names this sheet, so it is not notes."""
+        has_other_sheets = len(self.sheets) > 1
+        file = f"{self._name}#{title}" if has_other_sheets else self._name
+        xml = self._archive.read(self._sheet_paths[title])
+        _reject_oversized_sheet(xml, file)
+        sheet = self._calamine.get_sheet_by_name(title, load_merged_cells=True)
         values = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-        grid: Grid = [(line, _texts(values[line - 1])) for line in range(1, len(values) + 1)]
-        header = find_header(grid, columns)
-        if several and not chosen and header is not None and not columns.has_input(grid[header][1]):
-            if folded(title) in _NOTE_SHEETS:
+        grid: Grid = [(index + 1, _format_row(values[index])) for index in range(len(values))]
+        header_index = find_header(grid, columns)
+        if has_other_sheets and not requested and header_index is not None:
+            header_line, header = grid[header_index]
+            if not columns.has_input(header):
+                self._require_notes_sheet(title, Place(file, header_line))
                 return
+        _reject_uncalculated_formulas(xml, file, never_calculated=self._never_calculated)
+        if header_index is not None:
+            _reject_unusable_cells(grid[header_index:], file)
+            _fill_merged_cells(sheet, grid, header_index, file)
+            yield from table_to_cases(grid, header_index, file, columns)
+
+    def _require_notes_sheet(self, title: str, place: Place) -> None:
+        """A sheet without inputs may be cases under a misspelt header, so only its title can excuse it."""
+        if normalise_name(title) not in _NOTE_SHEETS:
             raise UsageError(
                 f"the sheet `{title}` has no column for the input",
-                place=Place(file, grid[header][0]),
+                place=place,
                 hint="If it holds cases, correct its header or `columns`. If not, call it `Notes`, or name"
                 f" the sheets to read, as in `cases: {posixpath.basename(self._name)}#Cases`.",
             )
-        _refuse_bare_formulas(xml, file, never_calculated=self._never_calculated)
-        if header is not None:
-            _refuse_faults(grid[header:], file)
-            _fill_merged(sheet, grid, header, file)
-            yield from table_rows(grid, header, file, columns)
 
 
-def _texts(row: Iterable[object]) -> list[str]:
-    return [cell if type(cell) is str and "\r" not in cell else _text(cell) for cell in row]
+def _format_row(row: Iterable[object]) -> list[str]:
+    # Most cells are plain text, and are spared the call.
+    return [cell if type(cell) is str and "\r" not in cell else _format_cell(cell) for cell in row]
 
 
-def _text(cell: object) -> str:
-    """A value as it would be typed. Number formats are not applied."""
+def _format_cell(cell: object) -> str:
+    """Return a cell's value as a person would type it. The cell's number format is not applied."""
     if isinstance(cell, bool):
-        return "true" if cell else "false"
+        return str(cell).lower()
     if isinstance(cell, int | float):
-        if not abs(cell) < _EXACT_BELOW:
-            return _Fault("holds a number of more than 15 digits, which a spreadsheet rounds")
-        # Fifteen digits are what Excel shows: 0.1 + 0.2 is 0.3.
+        if not abs(cell) < _SMALLEST_ROUNDED_NUMBER:
+            return _UnusableCell("holds a number of more than 15 digits, which a spreadsheet rounds")
+        # Excel shows fifteen digits, so that 0.1 + 0.2 is 0.3.
         return format(Decimal(f"{cell:.15g}"), "f")
     if isinstance(cell, CellError):
-        return _Fault(f"holds the error {cell.value}")
+        return _UnusableCell(f"holds the error {cell.value}")
     if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
         return str(cell.date())
     if isinstance(cell, datetime.timedelta):
-        minutes, seconds = divmod(round(abs(cell.total_seconds())), 60)
-        return f"{'-' if cell.days < 0 else ''}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+        return _format_duration(cell)
     return str(cell).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _address(line: int, index: int) -> str:
+def _format_duration(duration: datetime.timedelta) -> str:
+    sign = "-" if duration.days < 0 else ""
+    minutes, seconds = divmod(round(abs(duration.total_seconds())), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{sign}{hours}:{minutes:02}:{seconds:02}"
+
+
+def _format_address(line: int, column_index: int) -> str:
+    """Return an address such as `B7`. Columns are counted from 0."""
     letters = ""
-    while index >= 0:
-        index, letter = divmod(index, 26)
-        letters, index = chr(ord("A") + letter) + letters, index - 1
+    while column_index >= 0:
+        quotient, remainder = divmod(column_index, 26)
+        letters = chr(ord("A") + remainder) + letters
+        column_index = quotient - 1
     return f"{letters}{line}"
 
 
-def _refuse_sprawl(xml: bytes, file: str) -> None:
-    """One stray value in a far corner would take more memory than there is."""
-    letters, height = set(), 0
-    for found in _CELL.finditer(xml):
-        letters.add(found[1])
-        height = max(height, int(found[2][:12]))
-    last = max(letters, key=lambda name: (len(name), name), default=b"").upper()[:8]
-    width = sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(last)))
-    if width > COLUMNS or width * height > CELLS:
+def _reject_oversized_sheet(xml: bytes, file: str) -> None:
+    """Measure a sheet before it is loaded: one stray value in a far corner could exhaust the memory."""
+    column_names = set()
+    height = 0
+    for match in _CELL_TAG.finditer(xml):
+        column_names.add(match[1])
+        height = max(height, int(match[2][:12]))
+    last_column = max(column_names, key=lambda name: (len(name), name), default=b"").upper()[:8]
+    width = 0
+    for letter in last_column:
+        width = width * 26 + letter - ord("A") + 1
+    if width > MAX_COLUMNS or width * height > MAX_CELLS:
         raise UsageError(
-            f"its values reach to column {last.decode()} and row {height}",
+            f"its values reach to column {last_column.decode()} and row {height}",
             place=Place(file),
-            hint=f"A sheet may span {COLUMNS:,} columns and {CELLS:,} cells. Delete stray values.",
+            hint=f"A sheet may span {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Delete stray values.",
         )
 
 
-def _refuse_bare_formulas(xml: bytes, file: str, *, never_calculated: bool) -> None:
-    """Programs write formulas with no result, or with 0 for one, and these read like ordinary cells."""
-    if not _FORMULA.search(xml):
+def _reject_uncalculated_formulas(xml: bytes, file: str, *, never_calculated: bool) -> None:
+    """Programs write formulas with no result, or with 0 as one. They would be read as ordinary cells."""
+    if not _FORMULA_TAG.search(xml):
         return
     for _, element in ElementTree.iterparse(io.BytesIO(xml)):
         if element.tag.rpartition("}")[2] != "row":
             continue
         for cell in element.iterfind("{*}c[{*}f]"):
-            value = cell.findtext("{*}v")
-            gives_empty_text = value == "" and cell.get("t") == "str" and not never_calculated
-            if (not value and not gives_empty_text) or (value == "0" and never_calculated):
+            if not _has_result(cell, never_calculated=never_calculated):
                 line = element.get("r", "")
                 raise UsageError(
                     f"cell {cell.get('r', '')} holds a formula that has not been calculated",
@@ -178,28 +212,41 @@ def _refuse_bare_formulas(xml: bytes, file: str, *, never_calculated: bool) -> N
         element.clear()
 
 
-def _refuse_faults(grid: Grid, file: str) -> None:
+def _has_result(formula_cell: ElementTree.Element, *, never_calculated: bool) -> bool:
+    value = formula_cell.findtext("{*}v")
+    if never_calculated:
+        return value not in (None, "", "0")
+    is_empty_text = value == "" and formula_cell.get("t") == "str"
+    return bool(value) or is_empty_text
+
+
+def _reject_unusable_cells(grid: Grid, file: str) -> None:
     for line, row in grid:
         for index, cell in enumerate(row):
-            if type(cell) is _Fault:
+            if type(cell) is _UnusableCell:
                 raise UsageError(
-                    f"cell {_address(line, index)} {cell}",
+                    f"cell {_format_address(line, index)} {cell}",
                     place=Place(file, line),
                     hint="Correct it, or format the cell as text and type the value again.",
                 )
 
 
-def _fill_merged(sheet: CalamineSheet, grid: Grid, header: int, file: str) -> None:
-    """A cell merged down over several rows belongs to each, though only the first stores it."""
+def _fill_merged_cells(sheet: CalamineSheet, grid: Grid, header_index: int, file: str) -> None:
+    """Copy the value of a cell that is merged downwards into each of its rows. Only the first stores it."""
+    _, header = grid[header_index]
     for (top, left), (bottom, right) in sheet.merged_cell_ranges:
-        if not header < top < len(grid) or left >= len(grid[top][1]) or not (value := grid[top][1][left]):
+        if not header_index < top < len(grid):
             continue
-        if not is_blank(grid[header][1][left + 1 : right + 1]):
+        _, first_row = grid[top]
+        if left >= len(first_row) or not first_row[left]:
+            continue
+        if not is_blank(header[left + 1 : right + 1]):
+            cells = f"{_format_address(top + 1, left)} to {_format_address(bottom + 1, right)}"
             raise UsageError(
-                f"cells {_address(top + 1, left)} to {_address(bottom + 1, right)} are merged across columns",
+                f"cells {cells} are merged across columns",
                 place=Place(file, top + 1),
                 hint="Unmerge them. If the row is a heading or a note, remove it.",
             )
         for _, row in grid[top + 1 : bottom + 1]:
             if not is_blank(row):
-                row[left] = value
+                row[left] = first_row[left]

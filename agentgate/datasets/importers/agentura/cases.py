@@ -1,136 +1,154 @@
-"""The rows of an Agentura dataset as cases, with checks that score as its scorers do."""
+"""Translates the rows of an Agentura dataset into cases, with checks that score as its scorers do."""
 
 from collections import Counter
 
 from agentgate import canonical
 from agentgate.agents.consensus import make_agreement_check
 from agentgate.canonical import Json
-from agentgate.datasets.importers.agentura.schema import Row, Suite, Turn
-from agentgate.datasets.importers.base import LenientReader, Placed
+from agentgate.datasets.importers.agentura.schema import AgenturaRow, AgenturaSuite, AgenturaTurn
+from agentgate.datasets.importers.base import LenientReader
 from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.files.jsonl import parse_jsonl
+from agentgate.files.text import LocatedValue
 from agentgate.record import record
 
 
 @record
-class Dataset:
-    suite: Suite
+class AgenturaDataset:
+    """The dataset of one suite, with what is needed to translate it."""
+
+    suite: AgenturaSuite
     reader: LenientReader
-    judge: dict[str, Json]
-    """The check of an `llm_judge` suite."""
-    ends_at_last_scored: bool
-    """A contract reads the last scored reply, which must then be the conversation's last."""
+    judge_check: dict[str, Json]
+    """The check of an `llm_judge` suite. It is empty for any other suite."""
+    ends_at_last_scored_turn: bool
+    """A contract reads the last scored reply, so that reply must be the conversation's last."""
 
-    def rows(self, folder: Folder, named_at: Place) -> list[Placed]:
-        name = self.suite.dataset
-        rows: list[Placed] = []
-        seen: Counter[str] = Counter()
-        for raw, place in parse_jsonl(folder.read_text(name, named_at), folder.display_name(name)):
-            case = self._case(self.reader.read(Row, raw, place), place)
+    def read_cases(self, folder: Folder, named_at: Place) -> list[LocatedValue]:
+        path = self.suite.dataset
+        cases: list[LocatedValue] = []
+        occurrences: Counter[str] = Counter()
+        for raw, place in parse_jsonl(folder.read_text(path, named_at), folder.display_name(path)):
+            case = self._translate_row(self.reader.read(AgenturaRow, raw, place), place)
             if "id" not in case:
-                # Asking the same thing again is ordinary here, above all to measure latency.
-                said = canonical.digest(case.get("input") or case["conversation"])[:10]
-                seen[said] += 1
-                case |= {"id": f"repeat-{seen[said]}-{said}"} if seen[said] > 1 else {}
-            rows.append((case, place))
-        return rows
+                # Agentura datasets often repeat an input, above all to measure latency.
+                # The repeats need ids, or they would be refused as duplicates.
+                digest = canonical.digest(case.get("input") or case["conversation"])[:10]
+                occurrences[digest] += 1
+                if occurrences[digest] > 1:
+                    case["id"] = f"repeat-{occurrences[digest]}-{digest}"
+            cases.append((case, place))
+        return cases
 
-    def _case(self, row: Row, place: Place) -> dict[str, Json]:
-        if (row.input is None) == (not row.conversation):
+    def _translate_row(self, row: AgenturaRow, place: Place) -> dict[str, Json]:
+        if (row.input is not None) == bool(row.conversation):
             raise UsageError("a case needs either `input` or `conversation`", place=place)
-        case: dict[str, Json] = {"id": row.id.strip()} if row.id.strip() else {}
+        case: dict[str, Json] = {}
+        if row.id.strip():
+            case["id"] = row.id.strip()
         if self.suite.type == "llm_judge":
             case["context"] = row.context
-        turns = self._turns(row, place)
+        turns = self._read_turns(row, place)
         if turns and self.suite.plays_conversations:
-            return case | self._conversation(row, turns, place)
-        said = [turn.content for turn in turns if turn.role == "user"]
-        return case | {"input": said[-1] if said else row.input, "checks": [self._check(row, place)]}
+            return case | self._translate_conversation(row, turns, place)
+        user_messages = [turn.content for turn in turns if turn.role == "user"]
+        case["input"] = user_messages[-1] if user_messages else row.input
+        case["checks"] = [self._build_check(row, place)]
+        return case
 
-    def _turns(self, row: Row, place: Place) -> list[Turn]:
-        turns = [self.reader.read(Turn, turn, place) for turn in row.conversation]
-        for number, turn in enumerate(turns, 1):
-            role = "user" if number % 2 else "assistant"
-            if turn.role != role or (role == "user" and turn.content is None):
-                needs = "`content`" if role == "user" else "`expected`"
-                raise UsageError(f"turn {number} must have the role `{role}`, and {needs}", place=place)
+    def _read_turns(self, row: AgenturaRow, place: Place) -> list[AgenturaTurn]:
+        """Return the conversation's messages, which must alternate, starting with the user's."""
+        turns = [self.reader.read(AgenturaTurn, turn, place) for turn in row.conversation]
+        for number, turn in enumerate(turns, start=1):
+            is_users_turn = number % 2 == 1
+            if is_users_turn and (turn.role != "user" or turn.content is None):
+                raise UsageError(f"turn {number} must have the role `user`, and `content`", place=place)
+            if not is_users_turn and turn.role != "assistant":
+                raise UsageError(f"turn {number} must have the role `assistant`, and `expected`", place=place)
         return turns
 
-    def _conversation(self, row: Row, turns: list[Turn], place: Place) -> dict[str, Json]:
-        # Agentura numbers both sides' messages, so the reply that it calls 4 is our turn 2.
-        replies = range(2, len(turns) + 1, 2)
-        if not replies:
+    def _translate_conversation(
+        self, row: AgenturaRow, turns: list[AgenturaTurn], place: Place
+    ) -> dict[str, Json]:
+        # Agentura numbers the messages of both sides, so the reply that it calls 4 is our turn 2.
+        reply_numbers = range(2, len(turns) + 1, 2)
+        if not reply_numbers:
             raise UsageError("this conversation has no `assistant` turn to score", place=place)
-        scored = sorted(set(row.eval_turns)) or [replies[-1]]
-        if wrong := [number for number in scored if number not in replies]:
-            hint = f"The assistant's turns are {', '.join(map(str, replies))}."
-            raise UsageError(f"`eval_turns` names turn {wrong[0]}, which is no reply", place=place, hint=hint)
-        items = [
-            {
-                "id": f"turn {n // 2}",
-                "auto_check": self._score(turns[n - 1].expected, place) | {"turn": n // 2},
-            }
-            for n in scored
-        ]
-        end = scored[-1] if self.ends_at_last_scored else replies[-1]
+        scored_numbers = sorted(set(row.eval_turns)) or [reply_numbers[-1]]
+        for number in scored_numbers:
+            if number not in reply_numbers:
+                hint = f"The assistant's turns are {', '.join(map(str, reply_numbers))}."
+                raise UsageError(
+                    f"`eval_turns` names turn {number}, which is no reply", place=place, hint=hint
+                )
+        rubric = []
+        for number in scored_numbers:
+            check = self._build_scorer_check(turns[number - 1].expected, place)
+            rubric.append({"id": f"turn {number // 2}", "auto_check": check | {"turn": number // 2}})
+        end = scored_numbers[-1] if self.ends_at_last_scored_turn else reply_numbers[-1]
         return {
             "conversation": [{"input": turn.content} for turn in turns[:end:2]],
-            "checks": [{"rubric": items, **self._mark()}],
+            "checks": [{"rubric": rubric, **self._threshold_option}],
         }
 
-    def _check(self, row: Row, place: Place) -> Json:
+    def _build_check(self, row: AgenturaRow, place: Place) -> Json:
         suite = self.suite
         if suite.type == "tool_use":
             if row.expected is not None:
                 self.reader.note("{} checks `expected_output`, and not its cases' `expected`.", suite.name)
-            return {"rubric": _tool_items(row, place), **self._mark()}
+            return {"rubric": _build_tool_rubric(row, place), **self._threshold_option}
         if suite.type == "consensus":
             return make_agreement_check(suite.threshold or 0)
         if suite.type != "performance":
-            return self._score(row.expected, place)
+            return self._build_scorer_check(row.expected, place)
         if suite.latency_threshold_ms and suite.threshold is not None:
             return {"max_latency_ms": suite.latency_threshold_ms}
-        # Any answer will do. It is there so that a call that crashes is a case that fails.
+        # Any answer passes this check. It is there so that a call that crashes fails its case.
         return {"regex": "^"}
 
-    def _score(self, expected: str | None, place: Place) -> dict[str, Json]:
-        scorer = self.suite.scorer
+    def _build_scorer_check(self, expected: str | None, place: Place) -> dict[str, Json]:
         if self.suite.type == "llm_judge":
-            return self.judge | self._mark()
+            return self.judge_check | self._threshold_option
+        scorer = self.suite.scorer
         if expected is None or (scorer != "exact_match" and not expected.strip()):
-            raise UsageError(
-                f"`{scorer}` has no `expected` text to compare with", place=place, hint="Add it to this case."
-            )
+            message = f"`{scorer}` has no `expected` text to compare with"
+            raise UsageError(message, place=place, hint="Add it to this case.")
         if scorer == "exact_match":
             return {"equals": expected, "ignore_case": True, "trim": True}
         if scorer == "contains":
             return {"contains": expected, "ignore_case": True}
         if scorer == "fuzzy_match":
-            return {"fuzzy": expected, "method": "words", **self._mark()}
-        return {"similar": expected, **self._mark()}
+            return {"fuzzy": expected, "method": "words", **self._threshold_option}
+        return {"similar": expected, **self._threshold_option}
 
-    def _mark(self) -> dict[str, Json]:
-        """At 0 no case could fail, and so none could regress: the check's own pass mark stands then."""
-        return {"threshold": self.suite.threshold} if self.suite.threshold else {}
+    @property
+    def _threshold_option(self) -> dict[str, Json]:
+        """The suite's threshold, as an option of a check.
+
+        With a threshold of 0 no case could fail, and so none could regress. The check then keeps its default.
+        """
+        if self.suite.threshold:
+            return {"threshold": self.suite.threshold}
+        return {}
 
 
-def _tool_items(row: Row, place: Place) -> list[Json]:
+def _build_tool_rubric(row: AgenturaRow, place: Place) -> list[Json]:
+    """Return rubric items with the weights that Agentura gives to the tool, its arguments and the output."""
     if row.expected_tool is None or row.expected_args is None:
         raise UsageError(
             "a `tool_use` case needs `expected_tool` and `expected_args`",
             place=place,
             hint='For a call without arguments, write "expected_args": {}.',
         )
-    call = {"name": row.expected_tool, "args": {k: {"$loose": v} for k, v in row.expected_args.items()}}
-    checks: dict[str, Json] = {
-        "tool called": {"tools": {"calls": [row.expected_tool]}},
-        "arguments": {"tools": {"calls": [call], "match": "exact"}},
-    }
-    if row.expected_output:
-        checks["output"] = {"contains": row.expected_output, "ignore_case": True}
-    # Without an output, the first two weights come to 0.625 and 0.375 of their sum.
-    return [
-        {"id": name, "weight": weight, "auto_check": check}
-        for (name, check), weight in zip(checks.items(), (0.5, 0.3, 0.2), strict=False)
+    arguments = {name: {"$loose": value} for name, value in row.expected_args.items()}
+    call = {"name": row.expected_tool, "args": arguments}
+    items: list[Json] = [
+        {"id": "tool called", "weight": 0.5, "auto_check": {"tools": {"calls": [row.expected_tool]}}},
+        {"id": "arguments", "weight": 0.3, "auto_check": {"tools": {"calls": [call], "match": "exact"}}},
     ]
+    # Without this item, the first two weights come to 0.625 and 0.375 of their sum.
+    if row.expected_output:
+        output_check = {"contains": row.expected_output, "ignore_case": True}
+        items.append({"id": "output", "weight": 0.2, "auto_check": output_check})
+    return items

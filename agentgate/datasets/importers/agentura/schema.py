@@ -1,4 +1,7 @@
-"""Agentura's config, dataset rows and `.env`, as they are written."""
+"""The keys of Agentura's config and dataset rows, and a reader for its `.env` file.
+
+A field of type `Any` holds nested mappings, which are read one by one so that unknown keys can be noted.
+"""
 
 import re
 from pathlib import Path
@@ -9,13 +12,15 @@ from pydantic import Field
 from agentgate.files.text import read_text
 from agentgate.records.spec import JsonValue, Name, Positive, Proportion, Text, spec
 
-_ASSIGNMENT = re.compile(
+_DOTENV_ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|([^#\r\n]*))""", re.MULTILINE
 )
 
 
 @spec
-class Config:
+class AgenturaConfig:
+    """The top level of `agentura.yaml`."""
+
     version: Any = None
     agent: Any
     evals: Annotated[tuple[Any, ...], Field(min_length=1)]
@@ -26,7 +31,9 @@ class Config:
 
 
 @spec
-class Agent:
+class AgenturaAgent:
+    """The `agent` section."""
+
     type: Literal["http", "cli", "sdk"]
     endpoint: Name | None = None
     command: Name | None = None
@@ -36,7 +43,9 @@ class Agent:
 
 
 @spec
-class Suite:
+class AgenturaSuite:
+    """One entry of `evals`. Its `type` decides which of the other keys apply."""
+
     name: Name
     type: Literal["golden_dataset", "llm_judge", "tool_use", "performance", "consensus"]
     dataset: Name
@@ -54,17 +63,22 @@ class Suite:
 
     @property
     def plays_conversations(self) -> bool:
+        """Whether every turn of a conversation is sent. Other suites send only its last user message."""
         return self.type in ("golden_dataset", "llm_judge")
 
 
 @spec
-class Model:
+class AgenturaModel:
+    """One entry of a consensus suite's `models`, in its long form."""
+
     provider: Name
     model: Name
 
 
 @spec
-class Confidence:
+class AgenturaConfidence:
+    """A suite's `confidence_policy_config`."""
+
     hard_fail_multiplier: Proportion = 0.5
     soft_fail_multiplier: Proportion = 0.85
     low_score_multiplier: Proportion = 0.9
@@ -73,9 +87,11 @@ class Confidence:
 
 
 @spec
-class Ci:
+class AgenturaCi:
+    """The `ci` section."""
+
     block_on_regression: bool = True
-    """Agentura's default is false, but a gate stops blocking only when someone says so."""
+    """Agentura's default is false, but a gate should stop blocking only when someone says so."""
     post_comment: bool = True
     regression_threshold: Proportion | None = None
     compare_to: Text | None = None
@@ -83,7 +99,9 @@ class Ci:
 
 
 @spec
-class Row:
+class AgenturaRow:
+    """One line of a dataset."""
+
     id: Text = ""
     input: Name | None = None
     conversation: tuple[Any, ...] = ()
@@ -96,17 +114,20 @@ class Row:
 
 
 @spec
-class Turn:
+class AgenturaTurn:
+    """One message of a row's `conversation`."""
+
     role: Literal["user", "assistant"]
     content: Name | None = None
     expected: Name | None = None
 
 
 def read_dotenv(folder: Path) -> dict[str, str]:
+    """Return the variables in the folder's `.env` file, if it has one."""
     path = folder / ".env"
     if not path.is_file():
         return {}
-    return {
-        name: double.replace("\\n", "\n") or single or bare.strip()
-        for name, double, single, bare in _ASSIGNMENT.findall(read_text(path, str(path)))
-    }
+    variables = {}
+    for name, double_quoted, single_quoted, bare in _DOTENV_ASSIGNMENT.findall(read_text(path, str(path))):
+        variables[name] = double_quoted.replace("\\n", "\n") or single_quoted or bare.strip()
+    return variables

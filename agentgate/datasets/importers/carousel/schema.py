@@ -1,4 +1,7 @@
-"""AgentCarousel's fixtures, settings and mocks, as they are written."""
+"""The keys of AgentCarousel's fixture files, its `agentcarousel.toml` and its mock files.
+
+A field of type `Any` holds nested mappings, which are read one by one so that unknown keys can be noted.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -6,13 +9,22 @@ from pydantic import AfterValidator, Field
 
 from agentgate.records.spec import JsonValue, Name, Names, NonNegative, Positive, Proportion, Text, spec
 
-Evaluator = Literal["rules", "golden", "process", "judge"]
+CarouselEvaluator = Literal["rules", "golden", "process", "judge"]
 
-ABOUT_THE_BUNDLE = ("bundle_id", "bundle_version", "certification_track", "risk_tier", "data_handling")
+BUNDLE_KEYS = ("bundle_id", "bundle_version", "certification_track", "risk_tier", "data_handling")
+"""Keys of a fixture that describe its bundle, and have no effect on a run."""
+
+
+def _normalise_role(role: str) -> str:
+    if role == "model":
+        return "assistant"
+    return role
 
 
 @spec
-class Fixture:
+class CarouselFixture:
+    """One fixture file: the cases of one skill."""
+
     schema_version: Literal[1, "1"]
     skill_or_agent: Name
     defaults: Any = None
@@ -20,14 +32,18 @@ class Fixture:
 
 
 @spec
-class Defaults:
+class CarouselDefaults:
+    """A fixture's `defaults`, for those of its cases that do not set these keys."""
+
     timeout_secs: Positive | None = None
     tags: Names = ()
-    evaluator: Evaluator | None = None
+    evaluator: CarouselEvaluator | None = None
 
 
 @spec
-class Case:
+class CarouselCase:
+    """One entry of a fixture's `cases`."""
+
     id: Name
     description: Text = ""
     tags: Names = ()
@@ -38,30 +54,35 @@ class Case:
 
 
 @spec
-class Input:
+class CarouselInput:
+    """A case's `input`."""
+
     messages: Annotated[tuple[Any, ...], Field(min_length=1)]
     context: JsonValue = None
     env_overrides: Any = None
 
 
 @spec
-class Message:
-    role: Annotated[
-        Literal["user", "assistant", "model", "system", "tool"],
-        AfterValidator(lambda role: "assistant" if role == "model" else role),
-    ]
+class CarouselMessage:
+    """One entry of `input.messages`."""
+
+    role: Annotated[Literal["user", "assistant", "model", "system", "tool"], AfterValidator(_normalise_role)]
     content: Text
 
 
 @spec
-class Expected:
+class CarouselExpected:
+    """A case's `expected`."""
+
     tool_sequence: tuple[Any, ...] | None = None
     output: tuple[Any, ...] = ()
     rubric: tuple[Any, ...] = ()
 
 
 @spec
-class ToolCall:
+class CarouselToolCall:
+    """One entry of `expected.tool_sequence`. Any of the first three keys may name the tool."""
+
     tool: Name | None = None
     name: Name | None = None
     tool_name: Name | None = None
@@ -70,14 +91,18 @@ class ToolCall:
 
 
 @spec
-class Assertion:
+class CarouselAssertion:
+    """One entry of `expected.output`, or the `auto_check` of a rubric item."""
+
     kind: Literal["contains", "not_contains", "equals", "regex", "json_path", "golden_diff"]
     value: Text
     field: Name | None = None
 
 
 @spec
-class RubricItem:
+class CarouselRubricItem:
+    """One entry of `expected.rubric`."""
+
     id: Name
     description: Text = ""
     weight: NonNegative
@@ -86,8 +111,10 @@ class RubricItem:
 
 
 @spec
-class EvaluatorConfig:
-    evaluator: Evaluator | None = None
+class CarouselEvaluatorConfig:
+    """A case's `evaluator_config`."""
+
+    evaluator: CarouselEvaluator | None = None
     effectiveness_threshold: Proportion | None = None
     golden_path: Name | None = None
     golden_threshold: Proportion = 0.9
@@ -97,34 +124,44 @@ class EvaluatorConfig:
 
 
 @spec
-class Stub:
+class CarouselMock:
+    """One entry of a mock file."""
+
     tool: Name
     args_match: JsonValue = None
     response: JsonValue
 
 
 @spec
-class Runner:
+class CarouselRunnerTable:
+    """The `[runner]` table of the settings."""
+
     concurrency: Annotated[int, Field(ge=1)] | None = None
     timeout_secs: Positive = 30
     mock_dir: Name = "mocks"
 
 
 @spec
-class Eval:
-    default_evaluator: Literal[Evaluator, "all"] = "rules"
+class CarouselEvalTable:
+    """The `[eval]` table of the settings."""
+
+    default_evaluator: Literal[CarouselEvaluator, "all"] = "rules"
     effectiveness_threshold: Proportion = 0.7
 
 
 @spec
-class Model:
+class CarouselModelTable:
+    """The `[generator]` or the `[judge]` table of the settings."""
+
     model: Name | None = None
     endpoint: Name | None = None
 
 
 @spec
-class Settings:
-    runner: Runner
-    eval: Eval
-    generator: Model
-    judge: Model
+class CarouselSettings:
+    """The contents of `agentcarousel.toml`."""
+
+    runner: CarouselRunnerTable
+    eval: CarouselEvalTable
+    generator: CarouselModelTable
+    judge: CarouselModelTable
