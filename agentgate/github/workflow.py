@@ -67,7 +67,7 @@ class WorkflowCommands:
         self.annotate(Annotation("warning", message, title=title))
 
     def debug(self, message: str) -> None:
-        """Print a message that the runner shows only when debug logging is enabled."""
+        """Log a message that the runner shows only when debug logging is switched on."""
         self._write_line(f"::debug::{_escape_data(message)}")
 
     def log(self, text: str) -> None:

@@ -19,7 +19,7 @@ from agentgate.errors import MissingSecret, UsageError
 from agentgate.llm.providers.registry import PROVIDERS, ProviderDirectory, split_model_name
 from agentgate.scaffold.new_project import make_dummy_value
 
-_FALLBACK_MODEL = "openai:gpt-4o-mini"
+_FALLBACK_MODEL = f"openai:{PROVIDERS['openai'].default_judge}"
 # GitHub reserves the names that start with GITHUB_.
 SECRET_NAME = re.compile(r"(?!GITHUB_)[A-Z_][A-Z0-9_]*", re.IGNORECASE | re.ASCII)
 _UNREACHABLE_NOTE = (

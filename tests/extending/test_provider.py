@@ -14,7 +14,8 @@ from tests.fakes.providers import FakeProviders, Refuse
 from tests.oracles import ROOT
 
 PAGE = (ROOT / "docs/extending/provider.md").read_text(encoding="utf-8")
-MODULE, REGISTRATION, HOOKS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+[REGISTRATION] = re.findall(r"```diff\n\+(.*)\n```", PAGE)
+MODULE, HOOKS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 [CONFIG] = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
 MODULE_PATH, REGISTRY_PATH = re.findall(r"`(agentgate/\S+\.py)`:\n", PAGE)
 KEY = "a-key-that-only-acme-knows"
@@ -29,8 +30,7 @@ def checkout(tmp_path):
     registry = root / REGISTRY_PATH
     source = registry.read_text(encoding="utf-8")
     end_of_list = source.index("\n)\n", source.index("_PROVIDER_CLASSES = ("))
-    [line] = REGISTRATION.splitlines()
-    registry.write_text(f"{source[:end_of_list]}\n    {line}{source[end_of_list:]}", encoding="utf-8")
+    registry.write_text(f"{source[:end_of_list]}\n{REGISTRATION}{source[end_of_list:]}", encoding="utf-8")
     return root
 
 

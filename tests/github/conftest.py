@@ -1,3 +1,5 @@
+"""Fixtures that connect a `GitHubApi` to the fake GitHub."""
+
 import pytest
 
 from agentgate.github.api import GitHubApi

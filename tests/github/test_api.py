@@ -1,3 +1,5 @@
+"""Requests to GitHub's REST API: retries, rate limits, tokens and proxies."""
+
 import math
 
 import pytest
@@ -8,7 +10,7 @@ from agentgate.github.repository import get_default_branch, get_pull_request_hea
 from agentgate.net.httpx_clients import build_sync_client
 
 
-def test_the_anchor_is_the_first_parent_even_when_the_base_sha_lags(hub, api, pull):
+def test_the_base_commit_is_the_first_parent_even_when_the_base_sha_lags(hub, api, pull):
     moved = hub.commit(pull.base_sha)
     updated = hub.pull(hub.commit(moved, pull.head_sha))
     assert get_test_merge_base(api, updated.merge_sha) == moved != updated.base_sha

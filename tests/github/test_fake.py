@@ -1,4 +1,4 @@
-"""The fake GitHub against GitHub's own description, examples and artifact client."""
+"""Checks the fake GitHub against GitHub's OpenAPI description, example events and artifact client."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from agentgate.github.workflow import Annotation
 from tests import oracles
 from tests.fakes.github import events
 from tests.fakes.github.state import PERMISSIONS
-from tests.github.story import NAME, find, runtime, store
+from tests.github.helpers import NAME, find_baseline, get_credentials, store_baseline
 
 
 def resolve(spec, node):
@@ -31,7 +31,7 @@ def resolve(spec, node):
     return node
 
 
-def operation_of(spec, request):
+def find_operation(spec, request):
     method = request.method.lower()
     for template in sorted(spec["paths"], key=lambda template: template.count("{")):
         pattern = re.sub(r"\{\w+\}", "[^/]+", template.replace("matching-refs/{ref}", "matching-refs/.+"))
@@ -46,11 +46,11 @@ def validate(spec, holder, value):
 
 
 def use_every_route(hub, api, pull):
-    store(hub, pull.base_sha)
-    find(api, pull.head_sha)
+    store_baseline(hub, pull.base_sha)
+    find_baseline(api, pull.head_sha)
     for _ in range(100):
-        store(hub, pull.head_sha, fork=True, event="pull_request")
-    find(api, get_test_merge_base(api, pull.merge_sha))
+        store_baseline(hub, pull.head_sha, fork=True, event="pull_request")
+    find_baseline(api, get_test_merge_base(api, pull.merge_sha))
     get_default_branch(api)
     get_merge_base(api, pull.base_sha, pull.head_sha)
     hub.add_comment(1, "From a deleted account", None)
@@ -91,7 +91,7 @@ def test_requests_and_replies_match_the_openapi_description(hub, connect, pull):
     for request in hub.requests:
         if request.service != "api" or request.path == "/graphql" or request.reply.status == 502:
             continue
-        operation = operation_of(spec, request)
+        operation = find_operation(spec, request)
         seen.add(operation["operationId"])
         assert set(request.query) <= {resolve(spec, p)["name"] for p in operation.get("parameters", [])}
         if request.method != "GET":
@@ -102,7 +102,7 @@ def test_requests_and_replies_match_the_openapi_description(hub, connect, pull):
     assert len(seen) == 26, sorted(seen)
 
 
-def official_client(job, script):
+def run_official_client(job, script):
     oracles.need_file(oracles.ARTIFACT_CLIENT)
     # The client takes any other host for Enterprise Server, and refuses to work.
     env = job.env | {"GITHUB_SERVER_URL": "http://gh.localhost", "PATH": os.environ["PATH"]}
@@ -115,8 +115,8 @@ def official_client(job, script):
 def test_we_read_what_the_official_client_uploads(hub, api, tmp_path):
     job = hub.start("push", hub.commit())
     (tmp_path / "run.json").write_text("theirs")
-    official_client(job, f"await client.uploadArtifact('{NAME}', [here + '/run.json'], here)")
-    assert find(api, job.run.head_sha).data == b"theirs"
+    run_official_client(job, f"await client.uploadArtifact('{NAME}', [here + '/run.json'], here)")
+    assert find_baseline(api, job.run.head_sha).data == b"theirs"
 
     def steps():
         return [
@@ -125,14 +125,14 @@ def test_we_read_what_the_official_client_uploads(hub, api, tmp_path):
         ]
 
     theirs = steps()[:4]
-    upload_artifact(runtime(job), "ours", {"run.json": b"ours"})
+    upload_artifact(get_credentials(job), "ours", {"run.json": b"ours"})
     assert steps()[-4:] == theirs
 
 
 @pytest.mark.parametrize("through_rest", [False, True])
 def test_the_official_client_reads_what_we_upload(hub, tmp_path, through_rest):
     job = hub.start("push", hub.commit())
-    upload_artifact(runtime(job), NAME, {"deep/run.json": b"ours"})
+    upload_artifact(get_credentials(job), NAME, {"deep/run.json": b"ours"})
     run = {
         "token": job.token,
         "workflowRunId": job.run.id,
@@ -143,7 +143,7 @@ def test_the_official_client_reads_what_we_upload(hub, tmp_path, through_rest):
         const {{artifact}} = await client.getArtifact('{NAME}', options);
         const got = await client.downloadArtifact(artifact.id, {{...options, expectedHash: artifact.digest}});
         process.exit(artifact.digest && !got.digestMismatch ? 0 : 1);"""
-    official_client(job, script)
+    run_official_client(job, script)
     assert (tmp_path / "deep" / "run.json").read_bytes() == b"ours"
 
 
@@ -167,7 +167,7 @@ def test_follow_up_payloads_have_the_real_fields(hub, pull, event):
     assert set(payload) == set(events.examples()[event])
 
 
-def test_a_forks_job_on_a_real_repository(hub, tmp_path):
+def test_a_forks_job_has_the_commits_of_a_real_repository(hub, tmp_path):
     def git(*arguments):
         identity = ["-c", "user.name=contributor", "-c", "user.email=contributor@example.com"]
         subprocess.run(["git", *identity, *arguments], cwd=tmp_path, check=True, capture_output=True)
@@ -192,7 +192,7 @@ def test_a_forks_job_on_a_real_repository(hub, tmp_path):
 
 def test_the_fake_refuses_what_github_refuses(hub, pull):
     url = f"{hub.state.api_url}/repos/{hub.state.repository}"
-    artifact = store(hub, pull.base_sha)
+    artifact = store_baseline(hub, pull.base_sha)
     check = {"name": "gate", "head_sha": pull.head_sha}
     too_much = [
         ("issues/1/comments", {"body": "x" * 65_537}),

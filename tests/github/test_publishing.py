@@ -1,3 +1,5 @@
+"""Posting the pull request comment, the commit status and the check run."""
+
 import math
 
 import pytest
@@ -12,7 +14,7 @@ from tests.fakes.github.state import BOT
 MARKER = build_comment_marker()
 
 
-def say(api, pull, body, marker=MARKER):
+def post_comment(api, pull, body, marker=MARKER):
     return upsert_comment(api, pull.number, marker=marker, body=body, head_sha=pull.head_sha).action
 
 
@@ -20,8 +22,8 @@ def say(api, pull, body, marker=MARKER):
 def test_one_comment_is_edited_in_place_on_any_page(hub, connect, pull, login):
     others = [hub.add_comment(1, MARKER, author) for author in ["outsider", "other[bot]", None] * 50]
     others.append(hub.add_comment(1, f"> {MARKER}", login))
-    assert say(connect(login=login), pull, "red") == "created"
-    assert say(connect(login=login), pull, f"{MARKER}\ngreen") == "updated"
+    assert post_comment(connect(login=login), pull, "red") == "created"
+    assert post_comment(connect(login=login), pull, f"{MARKER}\ngreen") == "updated"
     [ours] = hub.comments()[len(others) :]
     assert (ours.body, ours.author) == (f"{MARKER}\ngreen", login)
     assert not any(comment.edits for comment in others)
@@ -30,12 +32,12 @@ def test_one_comment_is_edited_in_place_on_any_page(hub, connect, pull, login):
 def test_a_token_that_cannot_name_itself_is_taken_for_the_jobs_own(hub, api, pull):
     hub.add_comment(1, MARKER, BOT)
     hub.fail("/graphql", 403)
-    assert say(api, pull, "green") == "updated"
+    assert post_comment(api, pull, "green") == "updated"
 
 
 def test_each_name_has_its_own_comment(hub, api, pull):
     for name in ["", "a", "ab", "a/b", "a:b", "a --> b"] * 2:
-        say(api, pull, name, build_comment_marker(name))
+        post_comment(api, pull, name, build_comment_marker(name))
     assert [(comment.edits, comment.body.split("\n")[0].count("-->")) for comment in hub.comments()] == [
         (1, 1)
     ] * 6
@@ -44,33 +46,33 @@ def test_each_name_has_its_own_comment(hub, api, pull):
 @pytest.mark.parametrize(("status", "after"), [(502, True), (0, True), (502, False), (429, False)])
 def test_a_failed_post_never_duplicates(hub, api, pull, status, after):
     hub.fail("POST .*/comments", status, after=after)
-    say(api, pull, "red")
+    post_comment(api, pull, "red")
     assert [comment.body for comment in hub.comments()] == [f"{MARKER}\nred"]
 
 
 def test_comments_left_by_a_race_all_get_the_new_verdict(hub, api, pull):
     for _ in range(2):
         hub.add_comment(1, f"{MARKER}\ngreen", BOT)
-    say(api, pull, "red")
+    post_comment(api, pull, "red")
     assert [comment.body for comment in hub.comments()] == [f"{MARKER}\nred"] * 2
 
 
 def test_a_slow_old_run_writes_nothing(hub, api, pull):
     newer = hub.pull(hub.commit(pull.base_sha, hub.commit(pull.head_sha)))
-    say(api, newer, "red")
-    assert say(api, pull, "green") == "stale"
+    post_comment(api, newer, "red")
+    assert post_comment(api, pull, "green") == "stale"
     assert [comment.body for comment in hub.comments()] == [f"{MARKER}\nred"]
 
 
 def test_nothing_is_posted_when_the_list_cannot_be_read(hub, api, pull):
     hub.fail("GET .*/comments", times=math.inf)
     with pytest.raises(GitHubUnavailable):
-        say(api, pull, "red")
+        post_comment(api, pull, "red")
     assert (hub.comments(), len(hub.requests)) == ([], 5)
 
 
 def test_an_oversized_comment_keeps_its_start(hub, api, pull):
-    say(api, pull, "red \ud83d" + "é" * 70_000)
+    post_comment(api, pull, "red \ud83d" + "é" * 70_000)
     assert hub.comments()[0].body.startswith(f"{MARKER}\nred")
 
 
@@ -78,7 +80,7 @@ def test_a_fork_is_told_which_permission_it_lacks(hub, pull, waits):
     job = hub.start("pull_request", hub.pull(pull.merge_sha, fork=True))
     with GitHubApi(hub.state.repository, job.token, api_url=hub.state.api_url, sleep=waits.append) as api:
         with pytest.raises(PermissionDenied, match="`pull-requests: write`"):
-            say(api, pull, "red")
+            post_comment(api, pull, "red")
         with pytest.raises(PermissionDenied, match="`statuses: write`"):
             post_status(api, pull.head_sha, state="failure", context="gate", description="")
         with pytest.raises(PermissionDenied, match="`checks: write`"):

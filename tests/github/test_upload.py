@@ -1,3 +1,5 @@
+"""Uploading artifacts, including after lost responses and under names that are taken."""
+
 import math
 import random
 from dataclasses import replace
@@ -9,8 +11,8 @@ from hypothesis import strategies as st
 from agentgate.github.errors import ArtifactExists, GitHubError, QuotaExceeded, UploadUnsupported
 from agentgate.github.text import to_safe_name
 from agentgate.github.upload import BLOCK_BYTES, upload_artifact
-from tests.fakes.github.state import digest_of
-from tests.github.story import NAME, find, runtime
+from tests.fakes.github.state import compute_digest
+from tests.github.helpers import NAME, find_baseline, get_credentials
 
 MEMBERS = {"run.json": b"{}", "more/comment.md": "é".encode()}
 
@@ -21,7 +23,7 @@ def job(hub):
 
 
 def upload(job, members=MEMBERS, **options):
-    return upload_artifact(runtime(job), NAME, members, sleep=[].append, **options)
+    return upload_artifact(get_credentials(job), NAME, members, sleep=[].append, **options)
 
 
 @pytest.mark.parametrize("camel_case", [False, True])
@@ -29,8 +31,8 @@ def test_what_a_push_uploads_is_the_baseline(hub, api, job, camel_case):
     hub.state.camel_case = camel_case
     uploaded = upload(job)
     assert hub.artifacts(job.run) == {NAME: MEMBERS}
-    assert hub.state.artifacts[uploaded].digest == digest_of(hub.state.artifacts[uploaded].archive)
-    assert find(api, job.run.head_sha, workflow_path=job.env["GITHUB_WORKFLOW_REF"]).data == b"{}"
+    assert hub.state.artifacts[uploaded].digest == compute_digest(hub.state.artifacts[uploaded].archive)
+    assert find_baseline(api, job.run.head_sha, workflow_path=job.env["GITHUB_WORKFLOW_REF"]).data == b"{}"
 
 
 def test_a_large_artifact_goes_in_blocks(hub, job):
@@ -41,7 +43,7 @@ def test_a_large_artifact_goes_in_blocks(hub, job):
 
 @pytest.mark.parametrize("step", ["CreateArtifact", "PUT", "FinalizeArtifact"])
 @pytest.mark.parametrize(("status", "after"), [(429, False), (502, False), (502, True), (0, True)])
-def test_a_passing_failure_leaves_one_artifact(hub, job, step, status, after):
+def test_a_temporary_failure_leaves_one_artifact(hub, job, step, status, after):
     hub.fail(step, status, after=after)
     uploaded = upload(job)
     assert list(hub.state.artifacts) == [uploaded]
@@ -63,7 +65,7 @@ def test_a_matrix_leg_replaces_anothers_artifact_only_when_told_to(hub, job, fai
 def test_a_re_run_supersedes_the_first_attempt(hub, api, job):
     upload(job)
     upload(hub.start("push", job.run.head_sha, run=job.run, attempt=2), {"run.json": b"second"})
-    assert find(api, job.run.head_sha).data == b"second"
+    assert find_baseline(api, job.run.head_sha).data == b"second"
 
 
 def test_a_full_quota_is_not_retried(hub, job):
@@ -76,7 +78,7 @@ def test_a_full_quota_is_not_retried(hub, job):
 @pytest.mark.parametrize("step", ["CreateArtifact", "PUT", "FinalizeArtifact"])
 @pytest.mark.parametrize("status", [0, 200, 403, 503])
 def test_a_lasting_failure_raises_and_leaks_nothing(hub, job, step, status):
-    token = runtime(job).token
+    token = get_credentials(job).token
     hub.fail(step, status, times=math.inf, body={"msg": f"{token} at /blob?sig=SIGNATURE"})
     with pytest.raises(GitHubError) as raised:
         upload(job)
@@ -88,9 +90,9 @@ def test_a_lasting_failure_raises_and_leaks_nothing(hub, job, step, status):
     "change",
     [{"token": ""}, {"token": "opaque"}, {"results_url": ""}, {"server_url": "https://git.example.com"}],
 )
-def test_where_upload_cannot_work(hub, job, change):
+def test_an_unsupported_upload_is_refused_without_a_request(hub, job, change):
     with pytest.raises(UploadUnsupported, match="upload-artifact"):
-        upload_artifact(replace(runtime(job), **change), NAME, MEMBERS)
+        upload_artifact(replace(get_credentials(job), **change), NAME, MEMBERS)
     assert hub.requests == []
 
 

@@ -1,3 +1,5 @@
+"""Workflow commands and the runner's files. Untrusted text must never become a command."""
+
 import io
 from pathlib import Path
 
@@ -12,7 +14,7 @@ PIECES = ["::error::", "##[error]", "::", ":", "#", "\r", "\n", " ", "\t", "\xa0
 HOSTILE = st.lists(st.sampled_from(PIECES), min_size=1).map("".join)
 
 
-def commands(write):
+def capture_commands(write):
     stream = io.StringIO()
     write(WorkflowCommands(stream))
     return parse_commands(stream.getvalue())
@@ -25,14 +27,14 @@ def test_untrusted_text_is_never_a_command(text):
         workflow.log_untrusted(text, group=text)
         workflow.warning("still heard")
 
-    assert [command.name for command in commands(write)] == ["group", "endgroup", "warning"]
+    assert [command.name for command in capture_commands(write)] == ["group", "endgroup", "warning"]
 
 
 @given(HOSTILE)
 def test_annotations_arrive_as_written(text):
     annotation = Annotation("error", text, file=text + "y", line=3, title=text + "y")
     expected = Command("error", {"file": text + "y", "line": "3", "title": text + "y"}, text)
-    assert commands(lambda workflow: workflow.annotate(annotation)) == [expected]
+    assert capture_commands(lambda workflow: workflow.annotate(annotation)) == [expected]
 
 
 def test_annotations_past_the_tenth_of_a_level_are_plain_text():
@@ -45,7 +47,7 @@ def test_annotations_past_the_tenth_of_a_level_are_plain_text():
     assert "error: case 11" in stream.getvalue()
 
 
-def test_outputs_and_summary(hub):
+def test_outputs_arrive_unchanged_and_the_summary_is_truncated(hub):
     job = hub.start("push", hub.commit())
     files = {"output": Path(job.env["GITHUB_OUTPUT"]), "summary": Path(job.env["GITHUB_STEP_SUMMARY"])}
     workflow = WorkflowCommands(io.StringIO(), **files)
@@ -58,7 +60,7 @@ def test_outputs_and_summary(hub):
     assert job.summary().startswith("# Red\né")
 
 
-def test_the_fake_runner_is_as_gullible_and_as_strict_as_the_real_one():
+def test_the_fake_runner_accepts_and_rejects_what_the_real_one_does():
     log = "  ::error::a\rtext ##[warning]b\n::stop-commands::t\n::error::c\n::t::\n::notice::d\nx ::error::e"
     assert [command.message for command in parse_commands(log)] == ["a", "b", "d"]
     for malformed in ["no sign\n", "a<<END\nvalue\n"]:

@@ -1,4 +1,4 @@
-"""Our workflows, the example workflows and action.yml, through the linters that users run."""
+"""Our workflows, the example workflows and action.yml pass the linters that users run."""
 
 import re
 import shutil
@@ -18,7 +18,7 @@ def lint(tool, *arguments, cwd=ROOT):
     return done.returncode, done.stdout + done.stderr
 
 
-def checkout_with(workflow, folder):
+def build_checkout(workflow, folder):
     """With `uses: ./`, actionlint checks the inputs and outputs against our action.yml."""
     (folder / ".git").mkdir()
     for name in ("action.yml", "Dockerfile"):
@@ -33,19 +33,19 @@ def checkout_with(workflow, folder):
 
 @pytest.mark.parametrize("workflow", WORKFLOWS, ids=lambda path: str(path.relative_to(ROOT)))
 @pytest.mark.parametrize("linter", [["actionlint"], ["zizmor", "--offline"]], ids=lambda argv: argv[0])
-def test_workflow(workflow, linter, tmp_path):
-    code, output = lint(*linter, checkout_with(workflow.read_text(encoding="utf-8"), tmp_path), cwd=tmp_path)
+def test_a_workflow_passes_the_linters(workflow, linter, tmp_path):
+    code, output = lint(*linter, build_checkout(workflow.read_text(encoding="utf-8"), tmp_path), cwd=tmp_path)
     assert code == 0, output
 
 
 def test_an_unknown_input_would_be_caught(tmp_path):
     workflow = (ROOT / ".github/workflows/agentgate.yml").read_text().replace("config:", "confg:")
-    code, output = lint("actionlint", checkout_with(workflow, tmp_path), cwd=tmp_path)
+    code, output = lint("actionlint", build_checkout(workflow, tmp_path), cwd=tmp_path)
     assert code == 1 and 'input "confg" is not defined' in output
 
 
 @pytest.mark.parametrize("action", ["action.yml", ".github/actions/host/action.yml"])
-def test_action_yml(action):
+def test_action_yml_passes_the_linters(action):
     for linter in (
         ["check-jsonschema", "--builtin-schema", "vendor.github-actions"],
         ["zizmor", "--offline"],

@@ -1,3 +1,5 @@
+"""Fixtures that point a `ModelClient` at the fake providers."""
+
 import asyncio
 
 import httpx
@@ -19,8 +21,8 @@ VERDICT = {
 }
 
 
-class Layer:
-    """`Models` on the fake, for synchronous tests, with a clock on which waiting takes no time."""
+class SyncModelClient:
+    """Calls the fake through a `ModelClient` from synchronous tests. Waiting takes no real time."""
 
     def __init__(self, fake, runner):
         self.env = fake.env
@@ -62,11 +64,11 @@ def fake():
 
 
 @pytest.fixture
-def layer(fake):
+def llm(fake):
     with asyncio.Runner() as runner:
-        layer = Layer(fake, runner)
-        yield layer
-        runner.run(layer.models.close())
+        llm = SyncModelClient(fake, runner)
+        yield llm
+        runner.run(llm.models.close())
 
 
 @pytest.fixture(autouse=True)

@@ -1,3 +1,5 @@
+"""Calls to a provider over HTTPS verify its certificate."""
+
 import json
 import ssl
 import subprocess
@@ -21,8 +23,8 @@ class Provider(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def certificate(layer, tmp_path):
-    """Of a server that signed it itself, and that stands in for OpenAI."""
+def certificate(llm, tmp_path):
+    """Starts a server that stands in for OpenAI, and returns its self-signed certificate."""
     certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
     command = [need_tool("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
     command += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
@@ -32,16 +34,16 @@ def certificate(layer, tmp_path):
     with HTTPServer(("127.0.0.1", 0), Provider) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        layer.env["OPENAI_BASE_URL"] = f"https://127.0.0.1:{server.server_port}/v1"
+        llm.env["OPENAI_BASE_URL"] = f"https://127.0.0.1:{server.server_port}/v1"
         yield certificate
         server.shutdown()
 
 
-def test_an_unknown_certificate_is_refused(layer, certificate):
-    error = layer.error("openai:m")
+def test_an_unknown_certificate_is_refused(llm, certificate):
+    error = llm.error("openai:m")
     assert (error.kind, "certificate" in error.message) == (ErrorKind.UNREACHABLE, True)
 
 
-def test_ssl_cert_file_adds_trust(layer, certificate):
-    layer.env["SSL_CERT_FILE"] = str(certificate)
-    assert layer.ask("openai:m").text == "ok"
+def test_ssl_cert_file_adds_trust(llm, certificate):
+    llm.env["SSL_CERT_FILE"] = str(certificate)
+    assert llm.ask("openai:m").text == "ok"

@@ -1,3 +1,5 @@
+"""Embeddings from a `local:` model."""
+
 import asyncio
 import math
 import os
@@ -12,7 +14,7 @@ from agentgate.net.errors import ErrorKind
 from tests.oracles import missing
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-# What leads the command to the cache that the fixture filled.
+# These variables let the command find the cache that the fixture filled.
 HUB_SETTINGS = ("HF_", "HOME", "XDG_CACHE_HOME", "SSL_CERT_")
 
 
@@ -63,7 +65,7 @@ def test_similar_grades_a_run_from_the_command_line(folder, project):
     assert near["score"] > 0.8 > 0.2 > far["score"]
 
 
-def test_the_event_loop_keeps_turning(folder):
+def test_embedding_does_not_block_the_event_loop(folder):
     async def turns():
         work = asyncio.create_task(ModelClient({}, {}).embed(f"local:{folder}", ["text"] * 20))
         count = 0

@@ -1,4 +1,4 @@
-"""The official SDKs read the fake's replies and errors, and send what we send."""
+"""The official SDKs accept the fake's replies and errors, and send the same requests that we do."""
 
 import json
 
@@ -59,13 +59,13 @@ def hello(client, provider, **more):
     return create(model="m", messages=HELLO, **more)
 
 
-def ours(fake, layer, model, **sampling):
-    layer.ask(model, system="S", tools=[LOOKUP], schema=VERDICT, sampling=Sampling(max_tokens=9, **sampling))
+def ours(fake, llm, model, **sampling):
+    llm.ask(model, system="S", tools=[LOOKUP], schema=VERDICT, sampling=Sampling(max_tokens=9, **sampling))
     return fake.calls[-1]
 
 
 @pytest.mark.parametrize("provider", ["openai", "groq"])
-def test_chat_completions(fake, layer, sdk, provider):
+def test_chat_completions_requests_match_the_sdks(fake, llm, sdk, provider):
     fake.script(SAY)
     sampling = {"temperature": 0.5, "top_p": 0.9, "seed": 1, "reasoning_effort": "low"}
     reply = sdk(provider).chat.completions.create(
@@ -79,11 +79,11 @@ def test_chat_completions(fake, layer, sdk, provider):
     message = reply.choices[0].message
     assert (message.content, json.loads(message.tool_calls[0].function.arguments)) == ("Hi", {"id": 7})
     assert (reply.usage.prompt_tokens, reply.usage.prompt_tokens_details.cached_tokens) == (30, 4)
-    mine, theirs = ours(fake, layer, f"{provider}:m", **sampling), fake.calls[0]
+    mine, theirs = ours(fake, llm, f"{provider}:m", **sampling), fake.calls[0]
     assert (mine.path, mine.body) == (theirs.path, theirs.body)
 
 
-def test_responses(fake, layer, sdk):
+def test_responses_requests_match_the_sdks(fake, llm, sdk):
     fake.script(SAY)
     reply = sdk("openai").responses.create(
         model="gpt-6",
@@ -95,10 +95,10 @@ def test_responses(fake, layer, sdk):
         store=False,
     )
     assert (reply.output_text, reply.output[-1].name, reply.usage.input_tokens) == ("Hi", "lookup", 30)
-    assert ours(fake, layer, "openai:gpt-6", reasoning_effort="low").body == fake.calls[0].body
+    assert ours(fake, llm, "openai:gpt-6", reasoning_effort="low").body == fake.calls[0].body
 
 
-def test_anthropic(fake, layer, sdk):
+def test_anthropic_requests_match_the_sdks(fake, llm, sdk):
     fake.script(SAY)
     schema = to_anthropic_schema(VERDICT)
     assert anthropic.transform_schema(schema) == schema
@@ -111,12 +111,12 @@ def test_anthropic(fake, layer, sdk):
     )
     assert [block.type for block in reply.content] == ["thinking", "text", "tool_use"]
     assert (reply.stop_reason, reply.usage.input_tokens) == ("tool_use", 26)
-    mine, theirs = ours(fake, layer, "anthropic:m", reasoning_effort="low"), fake.calls[0]
+    mine, theirs = ours(fake, llm, "anthropic:m", reasoning_effort="low"), fake.calls[0]
     assert (mine.path, mine.body) == (theirs.path, theirs.body)
     assert mine.headers["anthropic-version"] == theirs.headers["anthropic-version"]
 
 
-def test_gemini(fake, layer, sdk):
+def test_gemini_requests_match_the_sdks(fake, llm, sdk):
     fake.script(SAY)
     function = {"name": "lookup", "description": "Finds an order.", "parameters_json_schema": ORDER}
     sampling = {"temperature": 0.5, "top_p": 0.9, "seed": 1}
@@ -135,27 +135,27 @@ def test_gemini(fake, layer, sdk):
     sent = json.dumps(fake.calls[0].body).replace("parameters_json_schema", "parametersJsonSchema")
     theirs = json.loads(sent.replace("thinking_level", "thinkingLevel"))
     theirs["systemInstruction"].pop("role", None)
-    assert ours(fake, layer, "gemini:m", reasoning_effort="low", **sampling).body == theirs
+    assert ours(fake, llm, "gemini:m", reasoning_effort="low", **sampling).body == theirs
 
 
-def test_ollama(fake, layer, sdk):
+def test_ollama_requests_match_the_sdks(fake, llm, sdk):
     fake.script(SAY)
     sampling = {"temperature": 0.5, "top_p": 0.9, "seed": 1}
     client, options = sdk("ollama"), sampling | {"num_predict": 9}
     reply = client.chat("m", WITH_SYSTEM, tools=TOOLS, format=VERDICT, think="low", options=options)
     assert (reply.message.content, reply.message.tool_calls[0].function.arguments) == ("Hi", {"id": 7})
     assert (reply.prompt_eval_count, reply.eval_count, reply.done_reason) == (30, 12, "stop")
-    assert ours(fake, layer, "ollama:m", reasoning_effort="low", **sampling).body == fake.calls[0].body
+    assert ours(fake, llm, "ollama:m", reasoning_effort="low", **sampling).body == fake.calls[0].body
     assert [chunk.done for chunk in hello(client, "ollama", stream=True)] == [False, True]
 
 
-def test_embeddings(fake, layer, sdk):
+def test_embeddings_requests_match_the_sdks(fake, llm, sdk):
     fake.embed = lambda text: [0.5, 2.0]
     assert sdk("openai").embeddings.create(model="e", input=["a"], encoding_format="float").data[0].embedding
     assert sdk("gemini").models.embed_content(model="e", contents=["a"]).embeddings[0].values == [0.5, 2.0]
     assert sdk("ollama").embed("e", ["a"], truncate=False).embeddings == [[0.5, 2.0]]
     for theirs in fake.calls[:]:
-        layer.embed(f"{theirs.provider}:e", ["a"])
+        llm.embed(f"{theirs.provider}:e", ["a"])
         for request in theirs.body.get("requests", ()):
             request["content"].pop("role", None)
         assert fake.calls[-1].body == theirs.body

@@ -1,3 +1,5 @@
+"""What tokens cost, and when the cost is unknown."""
+
 import pytest
 from genai_prices import Usage, calc_price
 from genai_prices.data import providers
@@ -27,11 +29,11 @@ def test_every_listed_model_costs_what_the_library_says(provider):
 @pytest.mark.parametrize(
     "model", ["openai:nonesuch", "ollama:deepseek-r1", "mine:gpt-4o", "deepseek:deepseek-chat", "gpt-4o"]
 )
-def test_field_report_38_an_unpriced_model_is_unknown_and_never_zero(model):
+def test_an_unpriced_model_is_unknown_and_never_zero(model):
     assert PriceTable({}).compute_cost(TokenCounts(model, 1000, 1000)) is None
 
 
-def test_field_report_39_cached_tokens_are_billed_once_at_their_own_price():
+def test_cached_tokens_are_billed_once_at_their_own_price():
     prices = PriceTable(
         {"google:m": Price(input=2, output=10, cached_input=0.5), "a:m": Price(input=2, output=10)}
     )

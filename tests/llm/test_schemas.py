@@ -1,3 +1,5 @@
+"""JSON Schemas are rewritten into what each provider accepts."""
+
 import pytest
 
 from agentgate.llm.providers.anthropic import to_anthropic_schema
@@ -15,8 +17,8 @@ NESTED = {
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])
-def test_a_nested_schema_is_accepted_and_keeps_a_property_named_like_a_keyword(fake, layer, provider):
-    layer.ask(f"{provider}:m", schema=NESTED)
+def test_a_nested_schema_is_accepted_and_keeps_a_property_named_like_a_keyword(fake, llm, provider):
+    llm.ask(f"{provider}:m", schema=NESTED)
     [call] = fake.calls
     assert list(call.schema["properties"]) == ["minimum", "kind"]
     assert call.schema["properties"]["kind"] == {"anyOf": [{"enum": ["a"]}, {"type": "null"}]}

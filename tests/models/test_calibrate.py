@@ -1,6 +1,6 @@
 import pytest
 
-from tests.fakes.providers.story import Refuse
+from tests.fakes.providers.types import Refuse
 from tests.models.names import OPENAI, verdict
 from tests.project import shared
 

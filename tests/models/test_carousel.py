@@ -1,6 +1,6 @@
 import pytest
 
-from tests.fakes.providers.story import Refuse
+from tests.fakes.providers.types import Refuse
 from tests.models.names import EVERY_PROVIDER, OPENAI
 from tests.project import echo_cases
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.fakes.providers.story import Refuse, Say
+from tests.fakes.providers.types import Refuse, Say
 from tests.models.names import EVERY_PROVIDER
 
 ALL = ",".join(EVERY_PROVIDER)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentgate.checks.judging.prompt import JudgeInput, JudgePrompt, UnreadableVerdict
-from tests.fakes.providers.story import Refuse, Say, Usage
+from tests.fakes.providers.types import Refuse, Say, Usage
 from tests.models.names import EVERY_PROVIDER, OPENAI, verdict
 
 POLITE = {"judge": "It is polite."}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.fakes.providers.story import Raw, Refuse, Say, Usage
+from tests.fakes.providers.types import Raw, Refuse, Say, Usage
 from tests.models.names import EVERY_PROVIDER, OPENAI, verdict
 from tests.project import echo_cases
 

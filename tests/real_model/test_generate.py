@@ -1,9 +1,9 @@
-"""Whatever a tiny model drafts, what is kept must load and be able to fail. What it wrote is printed."""
+"""The cases kept from a tiny model's drafts must load and be able to fail. The drafts are printed."""
 
 from tests.real_model.test_llama_cpp import AGENT, MODEL, PROMPT
 
 
-def test_only_fit_cases_are_kept(project, providers):
+def test_only_usable_cases_are_kept(project, providers):
     project.write("prompt.md", PROMPT)
     agent = AGENT | {"prompt": "prompt.md"}
     project.config([{"input": "Where is the shop?", "expected": "Oslo"}], agent=agent, providers=providers)

@@ -1,4 +1,4 @@
-"""What must hold whatever a tiny model says. What it did say is printed."""
+"""Properties that must hold whatever a tiny model on llama.cpp answers. Its answers are printed."""
 
 import json
 

@@ -8,7 +8,7 @@ import yaml
 
 from tests.action.story import BASELINE, VERDICT, Story
 from tests.fakes.providers import FakeProviders
-from tests.github.test_workflow_files import checkout_with, lint
+from tests.github.test_workflow_files import build_checkout, lint
 from tests.importers.support import case, has
 from tests.project import BIN, Project
 from tests.scaffold.support import GATE, files_in, inputs_of, step_of
@@ -66,7 +66,7 @@ def test_two_agents_get_a_status_each_and_all_four_workflows_pass_the_linters(pr
     assert len(workflows) == 4
     for path in workflows:
         folder, text = tmp_path_factory.mktemp("lint"), path.read_text()
-        ours = checkout_with(text.replace(f"me/gate@{COMMIT}", "OWNER/agentgate@v1"), folder)
+        ours = build_checkout(text.replace(f"me/gate@{COMMIT}", "OWNER/agentgate@v1"), folder)
         code, output = lint("actionlint", ours, cwd=folder)
         assert code == 0, output
 

@@ -1,4 +1,4 @@
-"""Event payloads: the fake's own facts, laid over GitHub's real examples where those are installed."""
+"""Builds event payloads from the fake's state, on top of GitHub's real examples if they are installed."""
 
 import json
 from functools import cache
@@ -34,7 +34,7 @@ def workflow_dispatch(state: State, ref: str, workflow: str) -> shapes.Json:
 
 
 def issue_comment(state: State, pull: Pull) -> shapes.Json:
-    """About the pull request's latest comment."""
+    """Return the event for the pull request's latest comment."""
     comment = shapes.comment(state, [c for c in state.comments if c.number == pull.number][-1])
     issue = {"number": pull.number, "pull_request": {"url": shapes.pull(state, pull)["url"]}}
     return _payload(state, "issue_comment", {"action": "created", "issue": issue, "comment": comment})

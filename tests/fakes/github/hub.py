@@ -1,4 +1,4 @@
-"""The fake GitHub as a test tells its story: commits, pull requests, workflow runs and faults."""
+"""`FakeGitHub`, through which a test sets up commits, pull requests, workflow runs and failures."""
 
 import io
 import secrets
@@ -14,7 +14,7 @@ import yaml
 
 from tests.fakes.github import events, remote, rest, results, runner
 from tests.fakes.github.runner import Job
-from tests.fakes.github.server import Fault, Reply, Server, Traffic
+from tests.fakes.github.server import InjectedFailure, Reply, RequestDispatcher, Server
 from tests.fakes.github.state import (
     BOT,
     PERMISSIONS,
@@ -28,7 +28,7 @@ from tests.fakes.github.state import (
     State,
     Status,
     Token,
-    digest_of,
+    compute_digest,
 )
 from tests.oracles import ROOT
 
@@ -39,10 +39,10 @@ class FakeGitHub:
     def __init__(self, folder: Path, *, repository: str = "example/agent", default_branch: str = "main"):
         self.state = state = State(repository=repository, default_branch=default_branch)
         self._folder = folder
-        self._traffic = Traffic()
-        self.requests = self._traffic.requests
+        self._dispatcher = RequestDispatcher()
+        self.requests = self._dispatcher.requests
         handlers = {"api": rest.handle, "results": results.handle_twirp, "blob": results.handle_blob}
-        self._servers = [Server(name, self._traffic, partial(h, state)) for name, h in handlers.items()]
+        self._servers = [Server(name, self._dispatcher, partial(h, state)) for name, h in handlers.items()]
         state.api_url, state.results_url, state.blob_url = (server.url for server in self._servers)
 
     def __enter__(self) -> Self:
@@ -80,7 +80,7 @@ class FakeGitHub:
 
     def serve_git(self, repository: Path) -> str:
         """Become the host of a real repository, which only a token may fetch, and return its address."""
-        server = Server("git", self._traffic, partial(remote.handle, self.state, repository))
+        server = Server("git", self._dispatcher, partial(remote.handle, self.state, repository))
         self._servers.append(server)
         # git resolves any such name to loopback, and any other host would count as Enterprise Server.
         self.state.server_url = f"http://github.localhost:{server.server_port}"
@@ -90,9 +90,9 @@ class FakeGitHub:
         self, merge_sha: str, *, number: int = 1, branch: str = "feature", base: str = "", fork: bool = False
     ) -> Pull:
         """Open a pull request, or move its head. `merge_sha` has the parents (base, head)."""
-        anchor, head = self.state.commits[merge_sha].parents
+        base_commit, head = self.state.commits[merge_sha].parents
         # As on GitHub, `base.sha` can lag behind the commit that the test merge was made on.
-        base_sha = self.state.pulls[number].base_sha if number in self.state.pulls else anchor
+        base_sha = self.state.pulls[number].base_sha if number in self.state.pulls else base_commit
         pull = Pull(number, head, merge_sha, base_sha, branch, base or self.state.default_branch, fork)
         self.state.pulls[number] = pull
         return pull
@@ -129,7 +129,7 @@ class FakeGitHub:
                     archive.writestr(member, data)
             content = buffer.getvalue()
         id = next(self.state.ids)
-        self.state.artifacts[id] = Artifact(id, name, run, content, digest_of(content), id, expired)
+        self.state.artifacts[id] = Artifact(id, name, run, content, compute_digest(content), id, expired)
         return self.state.artifacts[id]
 
     def start(
@@ -162,10 +162,12 @@ class FakeGitHub:
         )
         token = self.token(dict.fromkeys(permissions, "read") if read_only else permissions)
         temp = self._folder / f"runner-{next(self.state.ids)}"
-        env = runner.context(self.state, run, ref, sha) | runner.step_files(temp, payload)
+        env = runner.build_job_environment(self.state, run, ref, sha) | runner.create_step_files(
+            temp, payload
+        )
         env["GITHUB_WORKSPACE"] = str(workspace or self._folder)
         env["GITHUB_RUN_ATTEMPT"] = str(attempt)
-        env["ACTIONS_RUNTIME_TOKEN"] = results.runtime_token(self.state, run, attempt)
+        env["ACTIONS_RUNTIME_TOKEN"] = results.issue_runtime_token(self.state, run, attempt)
         if pull:
             env |= {"GITHUB_BASE_REF": pull.base_branch, "GITHUB_HEAD_REF": pull.head_branch}
         for name, value in (_default_inputs(token) | dict(inputs or {})).items():
@@ -211,7 +213,7 @@ class FakeGitHub:
     ) -> None:
         """Answer `status` where "METHOD /path" matches; with `after`, once the request has taken effect."""
         reply = Reply(status, {"message": "Server Error"} if body is None else body, dict(headers or {}))
-        self._traffic.faults.append(Fault(pattern, reply, times, after))
+        self._dispatcher.faults.append(InjectedFailure(pattern, reply, times, after))
 
     def rate_limit(
         self, pattern: str, *, status: int = 403, seconds: int = 30, primary: bool = False, times: float = 1

@@ -1,4 +1,4 @@
-"""A private repository over git's smart HTTP protocol, for fetching only."""
+"""Serves a private repository over git's smart HTTP protocol, for fetching only."""
 
 import base64
 import os

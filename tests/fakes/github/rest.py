@@ -1,4 +1,4 @@
-"""The fake's REST API: routes, permissions, pages and limits."""
+"""The fake GitHub's REST API: its routes, permissions, pagination and limits."""
 
 import hashlib
 import re
@@ -40,7 +40,7 @@ def _route(pattern: str, permission: str) -> Callable[[Callable[..., Reply]], No
     return lambda view: _ROUTES.append((pattern, permission, view))
 
 
-def _found(value: Any) -> Any:
+def _require_found(value: Any) -> Any:
     if not value:
         raise Refusal(404, "Not Found")
     return value
@@ -71,18 +71,18 @@ def _repository(state: State, request: Request) -> Reply:
 
 @_route(r"GET /git/commits/(\w+)", "contents")
 def _git_commit(state: State, request: Request, sha: str) -> Reply:
-    return Reply(200, shapes.git_commit(state, _found(state.commits.get(sha))))
+    return Reply(200, shapes.git_commit(state, _require_found(state.commits.get(sha))))
 
 
 @_route("GET /commits", "contents")
 def _commits(state: State, request: Request) -> Reply:
-    return _page(state, request, _found(state.ancestry(request.query["sha"])), shapes.listed_commit)
+    return _page(state, request, _require_found(state.ancestry(request.query["sha"])), shapes.listed_commit)
 
 
 @_route(r"GET /compare/(\w+)\.\.\.(\w+)", "contents")
 def _compare(state: State, request: Request, base: str, head: str) -> Reply:
     of_base = {commit.sha for commit in state.ancestry(base)}
-    common = _found([commit for commit in state.ancestry(head) if commit.sha in of_base])
+    common = _require_found([commit for commit in state.ancestry(head) if commit.sha in of_base])
     ahead = [commit for commit in state.ancestry(head) if commit.sha not in of_base]
     behind = len(of_base) - len(common)
     status = ("diverged" if behind else "ahead") if ahead else ("behind" if behind else "identical")
@@ -92,7 +92,7 @@ def _compare(state: State, request: Request, base: str, head: str) -> Reply:
 
 @_route(r"GET /pulls/(\d+)", "pull-requests")
 def _pull(state: State, request: Request, number: str) -> Reply:
-    return Reply(200, shapes.pull(state, _found(state.pulls.get(int(number)))))
+    return Reply(200, shapes.pull(state, _require_found(state.pulls.get(int(number)))))
 
 
 @_route(r"GET /actions(?:/runs/(\d+))?/artifacts", "actions")
@@ -105,7 +105,7 @@ def _artifacts(state: State, request: Request, run_id: str | None) -> Reply:
 
 @_route(r"GET /actions/artifacts/(\d+)/zip", "actions")
 def _zip(state: State, request: Request, id: str) -> Reply:
-    artifact = _found(state.artifacts.get(int(id)))
+    artifact = _require_found(state.artifacts.get(int(id)))
     if artifact.expired:
         raise Refusal(410, "Artifact has expired")
     return Reply(302, None, {"Location": sign(state, artifact)})
@@ -113,12 +113,14 @@ def _zip(state: State, request: Request, id: str) -> Reply:
 
 @_route(r"GET /actions/runs/(\d+)", "actions")
 def _run(state: State, request: Request, id: str) -> Reply:
-    return Reply(200, shapes.run(state, _found(state.runs.get(int(id)))))
+    return Reply(200, shapes.run(state, _require_found(state.runs.get(int(id)))))
 
 
 @_route("GET /actions/workflows/([^/]+)/runs", "actions")
 def _runs(state: State, request: Request, file: str) -> Reply:
-    runs = _found([run for run in state.runs.values() if run.path.partition("@")[0].endswith(f"/{file}")])
+    runs = _require_found(
+        [run for run in state.runs.values() if run.path.partition("@")[0].endswith(f"/{file}")]
+    )
     for parameter, field in {"head_sha": "head_sha", "branch": "head_branch", "event": "event"}.items():
         runs = [run for run in runs if request.query.get(parameter) in (None, getattr(run, field))]
     return _page(state, request, _shuffled(runs)[:1000], shapes.run, "workflow_runs")
@@ -126,7 +128,7 @@ def _runs(state: State, request: Request, file: str) -> Reply:
 
 @_route(r"GET /issues/(\d+)/comments", "pull-requests")
 def _comments(state: State, request: Request, number: str) -> Reply:
-    pull = _found(state.pulls.get(int(number)))
+    pull = _require_found(state.pulls.get(int(number)))
     return _page(state, request, [c for c in state.comments if c.number == pull.number], shapes.comment)
 
 
@@ -138,7 +140,7 @@ def _comment_body(request: Request) -> str:
 
 @_route(r"POST /issues/(\d+)/comments", "pull-requests")
 def _create_comment(state: State, request: Request, number: str) -> Reply:
-    pull = _found(state.pulls.get(int(number)))
+    pull = _require_found(state.pulls.get(int(number)))
     comment = Comment(next(state.ids), pull.number, _comment_body(request), state.tokens[request.token].login)
     state.comments.append(comment)
     return Reply(201, shapes.comment(state, comment))
@@ -146,7 +148,7 @@ def _create_comment(state: State, request: Request, number: str) -> Reply:
 
 @_route(r"PATCH /issues/comments/(\d+)", "pull-requests")
 def _edit_comment(state: State, request: Request, id: str) -> Reply:
-    [comment] = _found([comment for comment in state.comments if comment.id == int(id)])
+    [comment] = _require_found([comment for comment in state.comments if comment.id == int(id)])
     comment.body = _comment_body(request)
     comment.edits += 1
     return Reply(200, shapes.comment(state, comment))
@@ -247,6 +249,6 @@ def _create_issue(state: State, request: Request) -> Reply:
 
 @_route(r"PATCH /issues/(\d+)", "issues")
 def _edit_issue(state: State, request: Request, number: str) -> Reply:
-    [issue] = _found([issue for issue in state.issues if issue.id == int(number)])
+    [issue] = _require_found([issue for issue in state.issues if issue.id == int(number)])
     issue.body, issue.state = _comment_body(request), request.json["state"]
     return Reply(200, shapes.issue(state, issue))

@@ -1,4 +1,4 @@
-"""The fake's artifact service (Twirp) and the blob store behind it."""
+"""The fake GitHub's artifact service (Twirp), and the blob store behind it."""
 
 import base64
 import json
@@ -8,13 +8,13 @@ from typing import Any
 from urllib.parse import quote
 
 from tests.fakes.github.server import Reply, Request
-from tests.fakes.github.shapes import stamp
-from tests.fakes.github.state import Artifact, Run, State, digest_of
+from tests.fakes.github.shapes import format_timestamp
+from tests.fakes.github.state import Artifact, Run, State, compute_digest
 
 _PREFIX = "/twirp/github.actions.results.api.v1.ArtifactService/"
 
 
-def runtime_token(state: State, run: Run, attempt: int) -> str:
+def issue_runtime_token(state: State, run: Run, attempt: int) -> str:
     """An unsigned JWT for a new job of `run`."""
     claims = {"scp": f"Actions.ExampleScope Actions.Results:run-{run.id}:job-{next(state.ids)}"}
     parts = [json.dumps({"alg": "none"}).encode(), json.dumps(claims).encode(), secrets.token_bytes(16)]
@@ -83,7 +83,7 @@ def _change(state: State, method: str, sent: dict, artifact: Artifact) -> Reply:
         del state.artifacts[artifact.id]
     elif method != "FinalizeArtifact" or artifact.finalized:
         return _error(404, "not_found", "no such method, or nothing to finalize")
-    elif sent["size"] != str(len(artifact.archive)) or sent["hash"] != digest_of(artifact.archive):
+    elif sent["size"] != str(len(artifact.archive)) or sent["hash"] != compute_digest(artifact.archive):
         return _error(400, "invalid_argument", "size or hash does not match the blob")
     else:
         artifact.finalized, artifact.digest = True, sent["hash"]
@@ -97,7 +97,7 @@ def _listed(artifact: Artifact) -> dict[str, Any]:
         "database_id": str(artifact.id),
         "name": artifact.name,
         "size": str(len(artifact.archive)),
-        "created_at": stamp(artifact.created),
+        "created_at": format_timestamp(artifact.created),
         "digest": artifact.digest,
     }
 

@@ -1,4 +1,4 @@
-"""The runner's side of a step: what it hands to a container action, and how it reads what comes back."""
+"""A fake Actions runner: the variables and files that it gives a step, and how it reads the output."""
 
 import json
 import re
@@ -40,7 +40,7 @@ class Job:
         return data.decode() if len(data) <= 1024 * 1024 else ""
 
 
-def step_files(temp: Path, payload: dict) -> dict[str, str]:
+def create_step_files(temp: Path, payload: dict) -> dict[str, str]:
     files = {"GITHUB_EVENT_PATH": temp / "_github_workflow" / "event.json"}
     for name in ("OUTPUT", "ENV", "PATH", "STATE", "STEP_SUMMARY"):
         files[f"GITHUB_{name}"] = temp / "_runner_file_commands" / name.lower()
@@ -54,7 +54,7 @@ def step_files(temp: Path, payload: dict) -> dict[str, str]:
     }
 
 
-def context(state: State, run: Run, ref: str, sha: str) -> dict[str, str]:
+def build_job_environment(state: State, run: Run, ref: str, sha: str) -> dict[str, str]:
     actor = run.actor or ("outsider" if run.fork else "contributor")
     github = {
         "ACTION": "__agentgate",

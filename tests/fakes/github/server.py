@@ -1,4 +1,4 @@
-"""The fake's HTTP side: loopback servers, the request log and injected faults."""
+"""The fake GitHub's loopback servers, its request log, and its injected failures."""
 
 import json
 import re
@@ -44,7 +44,7 @@ class Request:
 
 
 @dataclass
-class Fault:
+class InjectedFailure:
     """Answers requests whose "METHOD /path" matches. Status 0 drops the connection."""
 
     pattern: str
@@ -53,12 +53,12 @@ class Fault:
     after: bool
 
 
-class Traffic:
-    """One request at a time, so the state needs no locks of its own."""
+class RequestDispatcher:
+    """Logs requests and injects failures. It handles one at a time, so the state needs no locks."""
 
     def __init__(self) -> None:
         self.requests: list[Request] = []
-        self.faults: list[Fault] = []
+        self.faults: list[InjectedFailure] = []
         self._lock = threading.Lock()
 
     def answer(self, request: Request, handle: Callable[[Request], Reply]) -> Reply:
@@ -79,10 +79,12 @@ class Traffic:
 
 
 class Server(ThreadingHTTPServer):
-    def __init__(self, service: str, traffic: Traffic, handle: Callable[[Request], Reply]) -> None:
+    def __init__(
+        self, service: str, dispatcher: RequestDispatcher, handle: Callable[[Request], Reply]
+    ) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.service = service
-        self.answer = lambda request: traffic.answer(request, handle)
+        self.answer = lambda request: dispatcher.answer(request, handle)
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 

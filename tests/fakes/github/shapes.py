@@ -1,4 +1,4 @@
-"""The fake's state as GitHub's JSON, with every field that the OpenAPI description requires."""
+"""Renders the fake's state as GitHub's JSON, with every field that the OpenAPI description requires."""
 
 import zlib
 from datetime import UTC, datetime, timedelta
@@ -30,7 +30,7 @@ _REPOSITORY_FLAGS = """private archived disabled has_issues has_projects has_wik
 has_downloads"""
 
 
-def stamp(seconds: int = 0) -> str:
+def format_timestamp(seconds: int = 0) -> str:
     return (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -40,7 +40,13 @@ def _each(names: str, value: object) -> Json:
 
 def _entity(url: str, id: int, links: str = "") -> Json:
     named = {f"{name}_url": f"{url}/{name}" for name in links.split()}
-    return {"id": id, "node_id": f"node{id}", "url": url, **named, **_each("created_at updated_at", stamp())}
+    return {
+        "id": id,
+        "node_id": f"node{id}",
+        "url": url,
+        **named,
+        **_each("created_at updated_at", format_timestamp()),
+    }
 
 
 def _url(state: State, path: str = "") -> str:
@@ -79,7 +85,7 @@ def repository(state: State, fork: bool = False) -> Json:
         "owner": user(state, owner),
         "fork": fork,
         "default_branch": state.default_branch,
-        "pushed_at": stamp(),
+        "pushed_at": format_timestamp(),
     }
 
 
@@ -88,7 +94,11 @@ def _pointer(state: State, sha: str) -> Json:
 
 
 def git_commit(state: State, commit: Commit) -> Json:
-    person = {"name": "contributor", "email": "contributor@example.com", "date": stamp(commit.order)}
+    person = {
+        "name": "contributor",
+        "email": "contributor@example.com",
+        "date": format_timestamp(commit.order),
+    }
     unsigned = {"verified": False, "reason": "unsigned", **_each("signature payload verified_at", None)}
     return _pointer(state, commit.sha) | {
         **_each("author committer", person),
@@ -136,8 +146,8 @@ def pull(state: State, pull: Pull) -> Json:
         **_each("locked merged maintainer_can_modify draft", False),
         "number": pull.number,
         "state": "closed" if pull.merged_as else "open",
-        "created_at": stamp(pull.opened),
-        "merged_at": stamp() if pull.merged_as else None,
+        "created_at": format_timestamp(pull.opened),
+        "merged_at": format_timestamp() if pull.merged_as else None,
         "title": "A change",
         "labels": [],
         "mergeable": True,
@@ -155,8 +165,8 @@ def comment(state: State, comment: Comment) -> Json:
     return _entity(_url(state, f"/issues/comments/{comment.id}"), comment.id, "issue") | {
         "html_url": f"{state.server_url}/{state.repository}/pull/{comment.number}#issuecomment-{comment.id}",
         "body": comment.body,
-        "created_at": stamp(comment.id),
-        "updated_at": stamp(comment.id + comment.edits),
+        "created_at": format_timestamp(comment.id),
+        "updated_at": format_timestamp(comment.id + comment.edits),
         "author_association": "MEMBER" if comment.author in state.access else "NONE",
         "performed_via_github_app": _app(state) if comment.through_app else None,
         "user": user(state, comment.author) if comment.author else None,
@@ -175,7 +185,7 @@ def review(state: State, review: Review) -> Json:
         "body": "",
         "state": review.state,
         "commit_id": review.commit,
-        "submitted_at": stamp(review.id),
+        "submitted_at": format_timestamp(review.id),
         "author_association": "MEMBER" if review.author in state.access else "NONE",
         "_links": _each("html pull_request", {"href": url}),
     }
@@ -231,7 +241,7 @@ def run(state: State, run: Run) -> Json:
     links = "html jobs logs check_suite cancel rerun artifacts workflow"
     return _entity(_url(state, f"/actions/runs/{run.id}"), run.id, links) | {
         "event": run.event,
-        "created_at": stamp(run.id),
+        "created_at": format_timestamp(run.id),
         "actor": user(state, run.actor or "contributor"),
         "path": run.path,
         "head_sha": run.head_sha,
@@ -256,8 +266,8 @@ def artifact(state: State, artifact: Artifact) -> Json:
         "digest": artifact.digest,
         "size_in_bytes": len(artifact.archive),
         "archive_download_url": f"{url}/zip",
-        "created_at": stamp(artifact.created),
-        "expires_at": stamp(artifact.created + 90 * 86400),
+        "created_at": format_timestamp(artifact.created),
+        "expires_at": format_timestamp(artifact.created + 90 * 86400),
         "workflow_run": {
             "id": artifact.run.id,
             "repository_id": state.repository_id,

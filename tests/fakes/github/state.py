@@ -1,4 +1,4 @@
-"""What the fake GitHub remembers. Tests read and change it freely."""
+"""The data that the fake GitHub holds. Tests read and change it freely."""
 
 import hashlib
 import itertools
@@ -147,5 +147,5 @@ class State:
         return sorted(found.values(), key=lambda commit: -commit.order)
 
 
-def digest_of(archive: bytes) -> str:
+def compute_digest(archive: bytes) -> str:
     return f"sha256:{hashlib.sha256(archive).hexdigest()}"

@@ -1,8 +1,8 @@
-"""Anthropic's Messages."""
+"""A fake of Anthropic's Messages API."""
 
 from tests.fakes.providers import rules
-from tests.fakes.providers.rules import demand
-from tests.fakes.providers.story import Raw, Refuse
+from tests.fakes.providers.rules import require
+from tests.fakes.providers.types import Raw, Refuse
 
 _KEYS = (
     "model max_tokens messages system tools tool_choice thinking output_config stop_sequences metadata stream"
@@ -27,32 +27,32 @@ _ERRORS = {
 
 class Anthropic:
     def key(self, call):
-        return call.headers.get("x-api-key") or rules.bearer(call)
+        return call.headers.get("x-api-key") or rules.read_bearer_token(call)
 
     def read(self, call):
         if call.path != "/v1/messages":
             raise Refuse("no_such_model", "Not found")
         body = call.body
         keys = _KEYS_BY_VERSION.get(call.headers.get("anthropic-version"))
-        demand(keys, "anthropic-version: header is required")
-        rules.only(body, keys, "{}: Extra inputs are not permitted")
-        demand("max_tokens" in body, "max_tokens: Field required")
-        demand(body["messages"], "messages: at least one message is required")
+        require(keys, "anthropic-version: header is required")
+        rules.require_known_keys(body, keys, "{}: Extra inputs are not permitted")
+        require("max_tokens" in body, "max_tokens: Field required")
+        require(body["messages"], "messages: at least one message is required")
         for message in body["messages"]:
-            demand(message["role"] in ("user", "assistant"), f"messages: Unexpected role {message['role']}")
-            demand(message["content"], "messages: all messages must have non-empty content")
+            require(message["role"] in ("user", "assistant"), f"messages: Unexpected role {message['role']}")
+            require(message["content"], "messages: all messages must have non-empty content")
         call.model = body["model"]
-        rules.take_messages(call, body["messages"])
-        call.system = rules.text_of(body.get("system"))
+        rules.read_messages(call, body["messages"])
+        call.system = rules.extract_text(body.get("system"))
         for tool in body.get("tools", ()):
-            demand(tool["input_schema"]["type"] == "object", "tools: input_schema.type must be 'object'")
-            call.tools.append(rules.tool(tool, "input_schema"))
+            require(tool["input_schema"]["type"] == "object", "tools: input_schema.type must be 'object'")
+            call.tools.append(rules.read_tool(tool, "input_schema"))
         call.schema = body.get("output_config", {}).get("format", {}).get("schema")
-        for node in rules.nodes(call.schema):
+        for node in rules.walk_schema(call.schema):
             refused = sorted(node.keys() & _REFUSED_IN_SCHEMAS)
-            demand(not refused, f"output_config.format.schema: {refused} are not supported")
+            require(not refused, f"output_config.format.schema: {refused} are not supported")
             closed = node.get("type") != "object" or node.get("additionalProperties") is False
-            demand(closed, "output_config.format.schema: 'additionalProperties' must be false")
+            require(closed, "output_config.format.schema: 'additionalProperties' must be false")
 
     def say(self, call, say):
         content = (
@@ -81,5 +81,7 @@ class Anthropic:
         if refusal.kind == "quota":
             error["details"] = {"error_code": "enforced_spend_limit_reached"}
         return Raw(
-            status, {"type": "error", "error": error, "request_id": "req_1"}, rules.retry_header(refusal)
+            status,
+            {"type": "error", "error": error, "request_id": "req_1"},
+            rules.build_retry_header(refusal),
         )

@@ -1,10 +1,10 @@
-"""Gemini's generateContent and batchEmbedContents."""
+"""A fake of Gemini's generateContent and batchEmbedContents APIs."""
 
 import re
 
 from tests.fakes.providers import rules
-from tests.fakes.providers.rules import demand
-from tests.fakes.providers.story import Raw, Refuse
+from tests.fakes.providers.rules import require
+from tests.fakes.providers.types import Raw, Refuse
 
 _PATH = re.compile(
     r"/(v1|v1beta)/models/([^/:]+):(generateContent|streamGenerateContent\?alt=sse|batchEmbedContents)"
@@ -42,27 +42,27 @@ class Gemini:
             raise Refuse("no_such_model")
         body, call.model = call.body, found[2]
         if found[3] == "batchEmbedContents":
-            demand(len(body["requests"]) <= 100, "at most 100 requests can be in one batch")
-            demand(all(it["model"] == f"models/{call.model}" for it in body["requests"]), "model mismatch")
+            require(len(body["requests"]) <= 100, "at most 100 requests can be in one batch")
+            require(all(it["model"] == f"models/{call.model}" for it in body["requests"]), "model mismatch")
             call.texts = [_text(it["content"]) for it in body["requests"]]
             return
         config = body.get("generationConfig", {})
-        rules.only(body, _KEYS, _UNKNOWN)
-        rules.only(config, _CONFIG_KEYS, _UNKNOWN)
-        demand(body["contents"], "contents is not specified")
+        rules.require_known_keys(body, _KEYS, _UNKNOWN)
+        rules.require_known_keys(config, _CONFIG_KEYS, _UNKNOWN)
+        require(body["contents"], "contents is not specified")
         for content in body["contents"]:
             role = {"user": "user", "model": "assistant"}.get(content.get("role", "user"))
-            demand(role, "Please use a valid role: user, model.")
+            require(role, "Please use a valid role: user, model.")
             call.messages.append({"role": role, "content": _text(content)})
         call.system = _text(body["systemInstruction"]) if "systemInstruction" in body else ""
         for function in (it for tool in body.get("tools", ()) for it in tool["functionDeclarations"]):
             # The Python SDK sends this key in snake case, and Google reads both.
             key = "parameters_json_schema" if "parameters_json_schema" in function else "parametersJsonSchema"
-            call.tools.append(rules.tool(function, key))
+            call.tools.append(rules.read_tool(function, key))
         call.schema = config.get("responseJsonSchema")
         if call.schema is not None:
-            demand(config.get("responseMimeType") == "application/json", "A schema needs a JSON mime type.")
-            demand("responseSchema" not in config, "Only one of the two schemas may be set.")
+            require(config.get("responseMimeType") == "application/json", "A schema needs a JSON mime type.")
+            require("responseSchema" not in config, "Only one of the two schemas may be set.")
 
     def say(self, call, say):
         parts = [{"text": say.thinking, "thought": True}] if say.thinking else []
@@ -100,8 +100,8 @@ class Gemini:
 
 
 def _text(content):
-    demand(all(part.get("text") != "" for part in content["parts"]), "A text part must not be empty.")
-    return rules.text_of(content["parts"])
+    require(all(part.get("text") != "" for part in content["parts"]), "A text part must not be empty.")
+    return rules.extract_text(content["parts"])
 
 
 def _detail(kind, **fields):

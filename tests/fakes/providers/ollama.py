@@ -1,9 +1,9 @@
-"""Ollama's chat and embed."""
+"""A fake of Ollama's chat and embed APIs."""
 
 import json
 
 from tests.fakes.providers import rules
-from tests.fakes.providers.story import Raw, Refuse
+from tests.fakes.providers.types import Raw, Refuse
 
 _BYTES_A_TOKEN = 4
 _ERRORS = {
@@ -18,22 +18,22 @@ _ERRORS = {
 
 class Ollama:
     def key(self, call):
-        return rules.bearer(call)
+        return rules.read_bearer_token(call)
 
     def read(self, call):
         body = call.body
         call.model = body["model"]
         if call.path == "/api/embed":
-            call.texts = rules.listed(body["input"])
+            call.texts = rules.as_list(body["input"])
             return
         if call.path != "/api/chat":
             raise Refuse("no_such_model", "404 page not found")
-        rules.take_messages(call, body["messages"])
+        rules.read_messages(call, body["messages"])
         # Like the real one, it drops the start of what does not fit, and says nothing.
         room = body.get("options", {}).get("num_ctx", 4096) * _BYTES_A_TOKEN
         for message in call.messages:
             message["content"] = message["content"][-room:]
-        call.tools = [rules.tool(it["function"]) for it in body.get("tools", ())]
+        call.tools = [rules.read_tool(it["function"]) for it in body.get("tools", ())]
         call.schema = body["format"] if isinstance(body.get("format"), dict) else None
 
     def say(self, call, say):
@@ -60,5 +60,7 @@ class Ollama:
     def refuse(self, call, refusal):
         status, message = _ERRORS[refusal.kind]
         return Raw(
-            status, {"error": refusal.message or message.format(call.model)}, rules.retry_header(refusal)
+            status,
+            {"error": refusal.message or message.format(call.model)},
+            rules.build_retry_header(refusal),
         )

@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions, Responses and embeddings, and the servers that copy them."""
+"""Fakes of OpenAI's Chat Completions, Responses and embeddings APIs, and of compatible servers."""
 
 import base64
 import json
@@ -6,8 +6,8 @@ import re
 import struct
 
 from tests.fakes.providers import rules
-from tests.fakes.providers.rules import demand
-from tests.fakes.providers.story import Raw, Refuse
+from tests.fakes.providers.rules import require
+from tests.fakes.providers.types import Raw, Refuse
 
 _REASONING = re.compile(r"o\d|gpt-[5-9]")
 _TOOLS_ONLY_IN_RESPONSES = re.compile(r"gpt-(5\.6|6)")
@@ -29,23 +29,23 @@ class Compatible:
     embeds = True
 
     def key(self, call):
-        return rules.bearer(call)
+        return rules.read_bearer_token(call)
 
     def read(self, call):
         body = call.body
         call.model = body["model"]
         if call.path == f"{self.root}/embeddings" and self.embeds:
-            call.texts = rules.listed(body["input"])
-            demand(call.texts and all(call.texts), "'$.input' is invalid.")
+            call.texts = rules.as_list(body["input"])
+            require(call.texts and all(call.texts), "'$.input' is invalid.")
             return
         if call.path != f"{self.root}/chat/completions":
             raise Refuse("no_such_model", f"Invalid URL (POST {call.path})")
-        demand(body["messages"], "Invalid 'messages': empty array.")
+        require(body["messages"], "Invalid 'messages': empty array.")
         for message in body["messages"]:
-            demand(message["role"] in ("system", "developer", "user", "assistant", "tool"), "Invalid role.")
-            demand(message["role"] != "tool" or "tool_call_id" in message, "Missing 'tool_call_id'.")
-        rules.take_messages(call, body["messages"])
-        call.tools = [rules.tool(it["function"]) for it in body.get("tools", ())]
+            require(message["role"] in ("system", "developer", "user", "assistant", "tool"), "Invalid role.")
+            require(message["role"] != "tool" or "tool_call_id" in message, "Missing 'tool_call_id'.")
+        rules.read_messages(call, body["messages"])
+        call.tools = [rules.read_tool(it["function"]) for it in body.get("tools", ())]
         call.schema = _schema(body.get("response_format", {}).get("json_schema"))
 
     def say(self, call, say):
@@ -81,7 +81,7 @@ class Compatible:
     def refuse(self, call, refusal):
         status, kind, code, message = self.errors(call)[refusal.kind]
         error = {"message": refusal.message or message, "type": kind, "param": None, "code": code}
-        return Raw(status, {"error": error}, rules.retry_header(refusal))
+        return Raw(status, {"error": error}, rules.build_retry_header(refusal))
 
 
 class OpenAI(Compatible):
@@ -92,13 +92,13 @@ class OpenAI(Compatible):
         super().read(call)
         if call.texts is not None:
             return None
-        rules.only(body, _CHAT_KEYS, "Unrecognized request argument supplied: {}")
+        rules.require_known_keys(body, _CHAT_KEYS, "Unrecognized request argument supplied: {}")
         if _REASONING.match(call.model):
-            demand("max_tokens" not in body, "Unsupported parameter: 'max_tokens'.")
-            demand(body.get("temperature", 1) == 1, "Unsupported value: 'temperature'.")
-            demand("top_p" not in body, "Unsupported parameter: 'top_p'.")
+            require("max_tokens" not in body, "Unsupported parameter: 'max_tokens'.")
+            require(body.get("temperature", 1) == 1, "Unsupported value: 'temperature'.")
+            require("top_p" not in body, "Unsupported parameter: 'top_p'.")
         if call.tools and _TOOLS_ONLY_IN_RESPONSES.match(call.model):
-            demand(
+            require(
                 body.get("reasoning_effort") == "none",
                 f"Function tools with reasoning_effort are not supported for {call.model} in"
                 " /v1/chat/completions. Please use /v1/responses instead.",
@@ -107,14 +107,14 @@ class OpenAI(Compatible):
 
     def _read_responses(self, call):
         body = call.body
-        rules.only(body, _RESPONSES_KEYS, "Unknown parameter: '{}'.")
+        rules.require_known_keys(body, _RESPONSES_KEYS, "Unknown parameter: '{}'.")
         call.model = body["model"]
         given = body["input"]
         items = [{"role": "user", "content": given}] if isinstance(given, str) else given
         items = [{"role": "tool", "content": it["output"]} if "output" in it else it for it in items]
-        rules.take_messages(call, [it for it in items if "role" in it])
+        rules.read_messages(call, [it for it in items if "role" in it])
         call.system = body.get("instructions", call.system)
-        call.tools = [rules.tool(it) for it in body.get("tools", ())]
+        call.tools = [rules.read_tool(it) for it in body.get("tools", ())]
         call.schema = _schema(body.get("text", {}).get("format"))
 
     def say(self, call, say):
@@ -152,11 +152,11 @@ class Groq(Compatible):
     def read(self, call):
         super().read(call)
         keys = f"{_CHAT_KEYS} reasoning_format include_reasoning"
-        rules.only(call.body, keys, "property '{}' is unsupported")
+        rules.require_known_keys(call.body, keys, "property '{}' is unsupported")
         if call.model.startswith("llama-3"):
-            demand(call.schema is None, "This model does not support response format `json_schema`.")
+            require(call.schema is None, "This model does not support response format `json_schema`.")
         if call.body.get("response_format", {}).get("type") == "json_object":
-            demand("json" in str(call.body["messages"]).lower(), "'messages' must contain the word 'json'.")
+            require("json" in str(call.body["messages"]).lower(), "'messages' must contain the word 'json'.")
 
     def say(self, call, say):
         if say.finish == "bad_tool_call":
@@ -179,7 +179,7 @@ class OpenRouter(Compatible):
         status, _, _, message = self.errors(call)[refusal.kind]
         status, message = (402, "Insufficient credits.") if refusal.kind == "quota" else (status, message)
         error = {"code": status, "message": refusal.message or message}
-        return Raw(status, {"error": error}, rules.retry_header(refusal))
+        return Raw(status, {"error": error}, rules.build_retry_header(refusal))
 
 
 def _calls(say):
@@ -193,12 +193,12 @@ def _schema(declared):
         return None
     schema, invalid = declared["schema"], f"Invalid schema for response_format '{declared['name']}':"
     if declared.get("strict"):
-        demand(schema.get("type") == "object", f"{invalid} the root must be an object.")
-        for node in rules.nodes(schema):
-            demand(not node.keys() & {"oneOf", "allOf", "not", "uniqueItems"}, f"{invalid} not permitted.")
+        require(schema.get("type") == "object", f"{invalid} the root must be an object.")
+        for node in rules.walk_schema(schema):
+            require(not node.keys() & {"oneOf", "allOf", "not", "uniqueItems"}, f"{invalid} not permitted.")
             if node.get("type") == "object":
-                demand(node.get("additionalProperties") is False, f"{invalid} 'additionalProperties'.")
-                demand(set(node.get("required", ())) == set(node["properties"]), f"{invalid} 'required'.")
+                require(node.get("additionalProperties") is False, f"{invalid} 'additionalProperties'.")
+                require(set(node.get("required", ())) == set(node["properties"]), f"{invalid} 'required'.")
     return schema
 
 

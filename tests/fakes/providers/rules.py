@@ -1,31 +1,31 @@
-"""What several providers' formats have in common."""
+"""Helpers with which the fake providers read and validate requests."""
 
-from tests.fakes.providers.story import Call, Refuse
+from tests.fakes.providers.types import Call, Refuse
 
 
-def demand(condition, message):
+def require(condition, message):
     if not condition:
         raise Refuse("bad_request", message)
 
 
-def only(body, allowed, message):
+def require_known_keys(body, allowed, message):
     for key in body:
-        demand(key in allowed.split(), message.format(key))
+        require(key in allowed.split(), message.format(key))
 
 
-def text_of(content):
+def extract_text(content):
     if isinstance(content, list):
         return "".join(part.get("text", "") for part in content)
     return content or ""
 
 
-def take_messages(call: Call, messages):
-    turns = [{"role": it["role"], "content": text_of(it.get("content"))} for it in messages]
+def read_messages(call: Call, messages):
+    turns = [{"role": it["role"], "content": extract_text(it.get("content"))} for it in messages]
     call.system = "\n\n".join(it["content"] for it in turns if it["role"] in ("system", "developer"))
     call.messages = [it for it in turns if it["role"] not in ("system", "developer")]
 
 
-def tool(declaration, schema_key="parameters"):
+def read_tool(declaration, schema_key="parameters"):
     return {
         "name": declaration["name"],
         "description": declaration.get("description", ""),
@@ -33,23 +33,23 @@ def tool(declaration, schema_key="parameters"):
     }
 
 
-def listed(texts):
+def as_list(texts):
     return [texts] if isinstance(texts, str) else texts
 
 
-def nodes(schema):
+def walk_schema(schema):
     """A schema and every schema inside it."""
     if isinstance(schema, dict):
         yield schema
         named = [it for key in ("properties", "$defs") for it in schema.get(key, {}).values()]
         for child in (*named, *schema.get("anyOf", ()), schema.get("items")):
-            yield from nodes(child)
+            yield from walk_schema(child)
 
 
-def bearer(call: Call):
+def read_bearer_token(call: Call):
     scheme, _, key = call.headers.get("authorization", "").partition(" ")
     return key if scheme == "Bearer" else None
 
 
-def retry_header(refusal: Refuse):
+def build_retry_header(refusal: Refuse):
     return {} if refusal.retry_after is None else {"retry-after": f"{refusal.retry_after:g}"}

@@ -1,4 +1,4 @@
-"""The server. Each provider lives under a path of its own, and knows only its own key."""
+"""The fake providers' server. Each provider has its own path, and accepts only its own key."""
 
 import asyncio
 import inspect
@@ -14,7 +14,7 @@ from tests.fakes.providers.anthropic import Anthropic
 from tests.fakes.providers.gemini import Gemini
 from tests.fakes.providers.ollama import Ollama
 from tests.fakes.providers.openai import Compatible, Groq, OpenAI, OpenRouter
-from tests.fakes.providers.story import Call, HangUp, Raw, Refuse, Say, Stream
+from tests.fakes.providers.types import Call, HangUp, Raw, Refuse, Say, Stream
 
 _FORMATS = {
     "anthropic": Anthropic(),
@@ -35,7 +35,7 @@ _KEY_PREFIXES = {
 
 
 def bag_of_words(text):
-    """Texts are as alike as the words that they share."""
+    """Return a fake embedding, in which texts are as similar as the words that they share."""
     vector = [0.0] * 256
     for word in re.findall(r"\w+", text.lower()) or [""]:
         vector[zlib.crc32(word.encode()) % len(vector)] += 1.0
@@ -43,11 +43,11 @@ def bag_of_words(text):
 
 
 class FakeProviders:
-    """Use it in a `with` block, and give `env` to the code under test.
+    """A server that fakes every provider. Use it in a `with` block, and give `env` to the code under test.
 
-    `answer(call)` gives text, a dict (said as JSON), `Say`, `Refuse`, `Raw`, `Stream` or `HangUp`, and
-    may be async. `embed(text)` gives a vector, `Refuse` or `Raw`. An exception in either is raised again
-    when the block ends, so that a broken story never passes for an outage.
+    `answer(call)` returns text, a dict (sent as JSON), `Say`, `Refuse`, `Raw`, `Stream` or `HangUp`, and
+    may be async. `embed(text)` returns a vector, `Refuse` or `Raw`. An exception in either is raised again
+    when the block ends, so that a bug in a test is never mistaken for an outage.
     """
 
     def __init__(self, answer=lambda call: "ok", *, delay=0.0):
@@ -59,9 +59,9 @@ class FakeProviders:
         self.most_in_flight = 0
         self.connections = set()
         self.keys = {name: f"{prefix}{name}{'0' * 32}" for name, prefix in _KEY_PREFIXES.items()}
-        """A provider that is not in here, such as ollama or custom, needs none."""
+        """Each provider's key. One that is not in here, such as ollama or custom, needs none."""
         self._in_flight = 0
-        self._mistakes = []
+        self._script_errors = []
 
     @property
     def env(self):
@@ -97,8 +97,8 @@ class FakeProviders:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-        if self._mistakes:
-            raise self._mistakes[0]
+        if self._script_errors:
+            raise self._script_errors[0]
 
     async def _start(self):
         app = web.Application(client_max_size=2**26)
@@ -120,9 +120,9 @@ class FakeProviders:
             reply = await self._reply(_FORMATS[provider], call)
         except Refuse as refusal:
             reply = _FORMATS[provider].refuse(call, refusal)
-        except Exception as mistake:
-            self._mistakes.append(mistake)
-            reply = Raw(400, {"error": {"message": f"the test's story raised {mistake!r}"}})
+        except Exception as error:
+            self._script_errors.append(error)
+            reply = Raw(400, {"error": {"message": f"the test's script raised {error!r}"}})
         finally:
             self._in_flight -= 1
         if isinstance(reply, HangUp):
@@ -152,13 +152,13 @@ class FakeProviders:
         if not isinstance(answer, Say):
             answer = Say(answer if isinstance(answer, str) else json.dumps(answer))
         reply = wire.say(call, answer)
-        return reply if isinstance(reply, Raw) else streams.streamed(call, reply) or Raw(200, reply)
+        return reply if isinstance(reply, Raw) else streams.to_stream(call, reply) or Raw(200, reply)
 
     def _vectors(self, wire, call):
         vectors = [self.embed(text) for text in call.texts]
-        trouble = [it for it in vectors if isinstance(it, Refuse | Raw | HangUp)]
+        failures = [it for it in vectors if isinstance(it, Refuse | Raw | HangUp)]
         tokens = sum(len(text.split()) for text in call.texts)
-        return trouble[0] if trouble else Raw(200, wire.vectors(call, vectors, tokens))
+        return failures[0] if failures else Raw(200, wire.vectors(call, vectors, tokens))
 
 
 def _response(reply):

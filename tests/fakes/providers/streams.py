@@ -1,15 +1,15 @@
-"""Each format's whole reply as the stream that says the same, a few characters at a time."""
+"""Turns a fake provider's complete reply into a stream of a few characters at a time."""
 
 import asyncio
 import json
 
 from aiohttp import web
 
-from tests.fakes.providers.story import Stream
+from tests.fakes.providers.types import Stream
 
 
-def streamed(call, body):
-    """None when the call did not ask for a stream."""
+def to_stream(call, body):
+    """Return the reply as a `Stream`, or None if the call did not ask for one."""
     if ":streamGenerateContent" in call.path:
         return Stream([sse(event, end="\r\n\r\n") for event in _gemini(body)])
     if not call.body.get("stream"):
@@ -44,17 +44,17 @@ async def send(request, stream):
     return response
 
 
-def _bits(text):
+def _split_text(text):
     return [text[at : at + 7] for at in range(0, len(text or ""), 7)]
 
 
 def _chat(call, body):
     [choice] = body["choices"]
-    deltas = [{"role": "assistant"}, *({"content": bit} for bit in _bits(choice["message"]["content"]))]
+    deltas = [{"role": "assistant"}, *({"content": bit} for bit in _split_text(choice["message"]["content"]))]
     for index, whole in enumerate(choice["message"].get("tool_calls", ())):
         function = whole["function"]
         deltas.append({"tool_calls": [whole | {"index": index, "function": function | {"arguments": ""}}]})
-        for bit in _bits(function["arguments"]):
+        for bit in _split_text(function["arguments"]):
             deltas.append({"tool_calls": [{"index": index, "function": {"arguments": bit}}]})
     yield from (chunk(delta, model=call.model) for delta in deltas)
     last = chunk({}, choice["finish_reason"], call.model)
@@ -72,7 +72,7 @@ def _responses(body):
         for part in item.get("content", ()):
             where = at | {"item_id": item["id"], "content_index": 0}
             yield {"type": "response.content_part.added", "part": part | {"text": ""}, **where}
-            for bit in _bits(part.get("text")):
+            for bit in _split_text(part.get("text")):
                 yield {"type": "response.output_text.delta", "delta": bit, "logprobs": [], **where}
         yield {"type": "response.output_item.done", "item": item, **at}
     yield {"type": f"response.{body['status']}", "response": body}
@@ -86,10 +86,11 @@ def _anthropic(body):
     for index, block in enumerate(body["content"]):
         empty = {key: type(block[key])() for key in ("text", "input") if key in block}
         yield {"type": "content_block_start", "index": index, "content_block": block | empty}
-        deltas = [{"type": "text_delta", "text": bit} for bit in _bits(block.get("text"))]
+        deltas = [{"type": "text_delta", "text": bit} for bit in _split_text(block.get("text"))]
         if "input" in block:
             deltas = [
-                {"type": "input_json_delta", "partial_json": b} for b in _bits(json.dumps(block["input"]))
+                {"type": "input_json_delta", "partial_json": b}
+                for b in _split_text(json.dumps(block["input"]))
             ]
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
         yield {"type": "content_block_stop", "index": index}
@@ -103,7 +104,9 @@ def _gemini(body):
     contents = [
         {"role": "model", "parts": [piece]}
         for part in candidate["content"].get("parts", ())
-        for piece in ([part | {"text": bit} for bit in _bits(part["text"])] if "text" in part else [part])
+        for piece in (
+            [part | {"text": bit} for bit in _split_text(part["text"])] if "text" in part else [part]
+        )
     ] or [{"role": "model"}]
     for content in contents[:-1]:
         yield {"candidates": [{"content": content}], "modelVersion": body["modelVersion"]}

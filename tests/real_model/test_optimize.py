@@ -1,4 +1,4 @@
-"""`onboard` and `improve` with a tiny model in every role. What must hold whatever it says."""
+"""Properties of `onboard` and `improve` that must hold with a tiny model in every role."""
 
 import json
 
@@ -27,7 +27,7 @@ BARE = "You answer questions about our shop.\n"
 CASES = [{"input": one, "checks": [{"contains": fact}]} for fact, many in QUESTIONS.items() for one in many]
 
 
-def slowly(project, *arguments):
+def run_without_time_limit(project, *arguments):
     """One thread can need longer than `project.cli` waits."""
     with project.start(*arguments, "--json") as process:
         out, err = process.communicate()
@@ -39,7 +39,7 @@ def test_improve_changes_the_prompt_only_on_held_out_evidence(project, providers
     project.write("prompt.md", BARE)
     project.config(CASES, agent=AGENT | {"prompt": "prompt.md"}, providers=providers)
     flags = ["--runs", "1", "--max-rounds", "3", "--max-tokens", "200"]
-    report = slowly(project, "pipeline", "improve", *flags)
+    report = run_without_time_limit(project, "pipeline", "improve", *flags)
     print(json.dumps({key: value for key, value in report.items() if key != "split"}, indent=1))
     assert report["exit_code"] in (0, 1) and report["optimizer_calls"]
     changed = (project / "prompt.md").read_text() != BARE
@@ -50,7 +50,9 @@ def test_improve_changes_the_prompt_only_on_held_out_evidence(project, providers
 def test_onboard_tags_a_baseline_only_if_something_passed(project, providers):
     project.write("prompt.md", PROMPT)
     project.config(CASES[:1], agent=AGENT | {"prompt": "prompt.md"}, judge=JUDGE, providers=providers)
-    report = slowly(project, "pipeline", "onboard", "--count", "2", "--writer", MODEL, "--max-tokens", "200")
+    report = run_without_time_limit(
+        project, "pipeline", "onboard", "--count", "2", "--writer", MODEL, "--max-tokens", "200"
+    )
     print(json.dumps(report, indent=1))
     if (drafted := project / "evals/generated.yaml").exists():
         print(drafted.read_text())

@@ -1,4 +1,4 @@
-"""Keys and addresses. Tests of default addresses only resolve them, and make no call."""
+"""How providers' keys and addresses are found. Default addresses are only resolved, never called."""
 
 import subprocess
 import sys
@@ -12,7 +12,7 @@ from agentgate.records.llm_settings import ProviderSettings
 from tests.fakes.providers import PROVIDERS
 
 
-def complaint(model, env=None, providers=None, *, in_action=False, embeddings=False):
+def get_usage_error(model, env=None, providers=None, *, in_action=False, embeddings=False):
     with pytest.raises(UsageError) as raised:
         ModelClient(env or {}, providers or {}, in_action=in_action).require(model, embeddings=embeddings)
     return str(raised.value)
@@ -21,8 +21,8 @@ def complaint(model, env=None, providers=None, *, in_action=False, embeddings=Fa
 @pytest.mark.parametrize("provider", ["anthropic", "openai", "gemini", "groq", "openrouter"])
 def test_a_missing_key_says_how_to_set_it(provider):
     variable = f"{provider.upper()}_API_KEY"
-    assert complaint(f"{provider}:m").endswith(f"is not set\nSet it with:\n  export {variable}=...")
-    said = complaint(f"{provider}:m", {variable: " "}, in_action=True)
+    assert get_usage_error(f"{provider}:m").endswith(f"is not set\nSet it with:\n  export {variable}=...")
+    said = get_usage_error(f"{provider}:m", {variable: " "}, in_action=True)
     assert f"{variable} is empty" in said
     assert said.endswith(f"  env:\n    {variable}: ${{{{ secrets.{variable} }}}}")
 
@@ -39,18 +39,18 @@ def test_a_missing_key_says_how_to_set_it(provider):
     ],
 )
 def test_a_model_that_cannot_work_is_refused_before_any_call(model, embeddings, words):
-    assert words in complaint(model, embeddings=embeddings)
+    assert words in get_usage_error(model, embeddings=embeddings)
 
 
 @pytest.mark.parametrize("url", [None, "host/v1", "ftp://h", "http://u:pw@h", "http://h?key=k", "http://h:x"])
 def test_a_bad_address_is_refused_without_being_repeated(url):
-    said = complaint("mine:m", providers={"mine": ProviderSettings(base_url=url)})
+    said = get_usage_error("mine:m", providers={"mine": ProviderSettings(base_url=url)})
     assert said.startswith("providers.mine.base_url must be")
     assert not url or url not in said
 
 
 def test_a_key_with_a_line_break_is_refused_without_being_shown():
-    said = complaint("openai:m", {"OPENAI_API_KEY": "first\nsecond"})
+    said = get_usage_error("openai:m", {"OPENAI_API_KEY": "first\nsecond"})
     assert "line break" in said
     assert "first" not in said
 
@@ -65,7 +65,7 @@ def test_a_key_with_a_line_break_is_refused_without_being_shown():
         ("gemini", {"GOOGLE_GEMINI_BASE_URL": "http://h/", "GOOGLE_GENAI_API_VERSION": "v1"}, "http://h/v1"),
     ],
 )
-def test_addresses(provider, env, url):
+def test_a_base_url_gets_its_default_and_its_suffix(provider, env, url):
     assert (
         ProviderDirectory(env | {f"{provider.upper()}_API_KEY": "k"}, {}, False)
         .resolve_endpoint(provider)
@@ -83,38 +83,38 @@ def test_ollama_host_is_read_as_its_sdk_reads_it(host):
     )
 
 
-def test_a_key_goes_only_to_its_own_provider_and_only_in_a_header(fake, layer):
+def test_a_key_goes_only_to_its_own_provider_and_only_in_a_header(fake, llm):
     for provider in (*PROVIDERS, "openrouter", "custom"):
-        layer.ask(f"{provider}:m")
+        llm.ask(f"{provider}:m")
     for call in fake.calls:
         assert {name for name, key in fake.keys.items() if key in str(call.headers)} == (
             {call.provider} & fake.keys.keys()
         )
         assert not any(key in f"{call.path} {call.body}" for key in fake.keys.values())
-    assert sorted(layer.models.list_secrets()) == sorted(fake.keys.values())
+    assert sorted(llm.models.list_secrets()) == sorted(fake.keys.values())
 
 
-def test_the_other_variables_of_the_official_sdks(fake, layer):
-    layer.env["ANTHROPIC_AUTH_TOKEN"] = layer.env.pop("ANTHROPIC_API_KEY")
-    layer.env |= {"GOOGLE_API_KEY": fake.keys["gemini"], "GEMINI_API_KEY": "loses", "OPENAI_ORG_ID": "org-1"}
+def test_the_official_sdks_other_variables_are_honoured(fake, llm):
+    llm.env["ANTHROPIC_AUTH_TOKEN"] = llm.env.pop("ANTHROPIC_API_KEY")
+    llm.env |= {"GOOGLE_API_KEY": fake.keys["gemini"], "GEMINI_API_KEY": "loses", "OPENAI_ORG_ID": "org-1"}
     for provider in ("anthropic", "gemini", "openai"):
-        layer.ask(f"{provider}:m")
+        llm.ask(f"{provider}:m")
     assert fake.calls[-1].headers["openai-organization"] == "org-1"
 
 
-def test_the_config_names_a_key_and_beats_the_environment(fake, layer):
-    fake.keys["custom"] = layer.env["MINE"] = "mine-" + "1" * 8
-    layer.providers = dict.fromkeys(
+def test_the_config_names_a_key_and_beats_the_environment(fake, llm):
+    fake.keys["custom"] = llm.env["MINE"] = "mine-" + "1" * 8
+    llm.providers = dict.fromkeys(
         ("vllm", "openai"), ProviderSettings(base_url=fake.custom_url, key_env="MINE")
     )
-    layer.ask("vllm:m")
-    layer.ask("openai:m")
+    llm.ask("vllm:m")
+    llm.ask("openai:m")
     assert [call.provider for call in fake.calls] == ["custom", "custom"]
-    assert layer.env["MINE"] in layer.models.list_secrets()
-    assert "export MINE=" in complaint("vllm:m", providers=layer.providers)
+    assert llm.env["MINE"] in llm.models.list_secrets()
+    assert "export MINE=" in get_usage_error("vllm:m", providers=llm.providers)
 
 
-def test_field_report_42_ollama_alone_needs_no_key_and_no_other_host(fake):
+def test_ollama_alone_needs_no_key_and_no_other_host(fake):
     program = """
 import asyncio, sys
 from agentgate.llm.client import ModelClient

@@ -1,4 +1,4 @@
-"""What a test sees of a request, and what it can have the provider do."""
+"""The request that a fake provider shows to a test, and the replies that a test can have it give."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,22 +7,24 @@ from typing import Any
 
 @dataclass
 class Call:
+    """A request that a fake provider received, in the same form for every wire format."""
+
     provider: str
     path: str
     headers: Mapping[str, str]
-    """With lower-case names."""
+    """The names are in lower case."""
     body: Any
     model: str = ""
     system: str = ""
     messages: list[dict[str, str]] = field(default_factory=list)
-    """Without the system prompt. The roles are user, assistant and tool for every provider."""
+    """The messages after the system prompt. The roles are user, assistant and tool for every provider."""
     tools: list[dict[str, Any]] = field(default_factory=list)
     """Each has `name`, `description` and `parameters`."""
     schema: Any = None
     texts: list[str] | None = None
-    """What to embed. None in a chat."""
+    """The texts to embed, or None in a chat request."""
     status: int | None = None
-    """What the server answered, once it has."""
+    """The response's status, once it has been sent."""
 
     @property
     def text(self) -> str:
@@ -32,12 +34,12 @@ class Call:
 
 @dataclass(frozen=True)
 class Usage:
-    """Totals, which each provider then splits in its own way."""
+    """Token totals, which each provider then splits in its own way."""
 
     input: int = 100
-    """The cached and the written included."""
+    """This includes cache reads and cache writes."""
     output: int = 20
-    """Reasoning included."""
+    """This includes reasoning."""
     cached: int = 0
     cache_written: int = 0
     reasoning: int = 0
@@ -45,6 +47,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class Say:
+    """A successful answer from the model."""
+
     text: str = ""
     tool_calls: Sequence[Any] = ()
     """`(name, args)` pairs, or `{"name": ..., "args": ...}`."""

@@ -7,24 +7,24 @@ from tests.fakes.github.state import WORKFLOW
 NAME = "agentgate-baseline"
 
 
-def chain(hub, length, *start):
+def commit_chain(hub, length, *start):
     commits = [hub.commit(*start)]
     while len(commits) < length:
         commits.append(hub.commit(commits[-1]))
     return commits
 
 
-def store(hub, sha, data=b"{}", *, expired=False, **run):
+def store_baseline(hub, sha, data=b"{}", *, expired=False, **run):
     return hub.add_artifact(hub.add_run(sha, **run), NAME, {"run.json": data}, expired=expired)
 
 
-def find(api, anchor, **changes):
+def find_baseline(api, base_commit, **changes):
     query = {"name": NAME, "member": "run.json", "base_branch": "main", "default_branch": "main"}
-    query |= {"repository_id": 9001, "workflow_path": WORKFLOW, "base_commit": anchor}
+    query |= {"repository_id": 9001, "workflow_path": WORKFLOW, "base_commit": base_commit}
     return find_baseline_artifact(api, BaselineQuery(**query | changes))
 
 
-def runtime(job):
+def get_credentials(job):
     return UploadCredentials(
         job.env["ACTIONS_RUNTIME_TOKEN"], job.env["ACTIONS_RESULTS_URL"], job.env["GITHUB_SERVER_URL"]
     )
