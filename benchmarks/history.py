@@ -1,4 +1,4 @@
-"""Time the history's commands with 1,000 runs stored, and what saving adds to a large run.
+"""Times the history commands with 1,000 stored runs, and what saving to the history adds to a large run.
 
 python -m benchmarks.history [--runs 1000] [--cases 100] [--large 10000]
 
@@ -15,7 +15,7 @@ from pathlib import Path
 from agentgate.api.local_store import history_record
 from agentgate.api.stored_runs import find_run
 from agentgate.store.runs import compress_run
-from benchmarks.speed.work import Timing, timed
+from benchmarks.speed.harness import Timing, time_process
 
 _REPEATS = 5
 _AGENT = "def answer(text):\n    return f'Your order {text} was refunded to the card that you paid with.'\n"
@@ -33,30 +33,31 @@ def write_project(folder: Path, cases: int, *, history: bool = True) -> Path:
     return folder
 
 
-def invoke(folder: Path, arguments: str) -> Timing:
-    return timed([sys.executable, "-m", "agentgate", *arguments.split()], folder)
+def time_command(folder: Path, arguments: str) -> Timing:
+    return time_process([sys.executable, "-m", "agentgate", *arguments.split()], folder)
 
 
-def report(label: str, measure: Callable[[int], Timing]) -> float:
+def report_fastest(label: str, measure: Callable[[int], Timing]) -> float:
+    """Print the fastest of the attempts, and return its CPU time. `measure` gets the attempt's number."""
     best = min(map(measure, range(_REPEATS)))
     print(f"{label:<34}{best.seconds:6.2f} s {best.cpu:6.2f} s CPU {best.megabytes:5.0f} MB")
     return best.cpu
 
 
-def fill(folder: Path, runs: int) -> None:
-    """One real run, saved again under new ids."""
+def fill_history(folder: Path, runs: int) -> None:
+    """Fill the history by saving one real run many times, under new ids."""
     for arguments in ("baseline", "history tag frozen", "run"):
-        invoke(folder, arguments)
+        time_command(folder, arguments)
     stored = find_run(None, folder)
-    against = stored.baseline()
-    decision = stored.decision(against)
+    baseline = stored.baseline()
+    decision = stored.decision(baseline)
     for number in range(runs - 2):
         decision.run.id = f"20270101T000000Z-{number:06x}"
-        stored.history.save(history_record(decision, compress_run(decision.run), against))
+        stored.history.save(history_record(decision, compress_run(decision.run), baseline))
     print(f"{len(stored.history.entries()):,} runs take {stored.history.size() / 2**20:.1f} MB")
 
 
-def commands(folder: Path, runs: int) -> None:
+def time_history_commands(folder: Path, runs: int) -> None:
     for number in range(_REPEATS):
         run = json.loads((folder / ".agentgate/latest.json").read_bytes()) | {"id": f"imported-{number}"}
         (folder / f"{number}.json").write_text(json.dumps(run))
@@ -74,17 +75,20 @@ def commands(folder: Path, runs: int) -> None:
         "drift 000001 --against frozen --latency-rise 1000",
     ):
         label = arguments.replace("{}", "N").partition(" --latency")[0]
-        report(label, lambda number, words=arguments: invoke(folder, words.format(number)))
-    report("history prune, a tenth", lambda n: invoke(folder, f"history prune --keep {runs * (9 - n) // 10}"))
+        report_fastest(label, lambda number, words=arguments: time_command(folder, words.format(number)))
+    report_fastest(
+        "history prune, a tenth",
+        lambda n: time_command(folder, f"history prune --keep {runs * (9 - n) // 10}"),
+    )
 
 
-def saving(root: Path, cases: int) -> None:
+def time_saving(root: Path, cases: int) -> None:
     times = []
     for history in (False, True):
         folder = write_project(root / f"large-{history}", cases, history=history)
-        invoke(folder, "baseline")
+        time_command(folder, "baseline")
         label = f"run, {cases:,} cases, history {'on' if history else 'off'}"
-        times.append(report(label, lambda _, folder=folder: invoke(folder, "run")))
+        times.append(report_fastest(label, lambda _, folder=folder: time_command(folder, "run")))
     print(f"With the history, a run takes {times[1] / times[0]:.2f} times the processor time.")
 
 
@@ -92,12 +96,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in (("runs", 1000), ("cases", 100), ("large", 10_000)):
         parser.add_argument(f"--{name}", type=int, default=default)
-    asked = parser.parse_args()
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = write_project(Path(scratch) / "small", asked.cases)
-        fill(folder, asked.runs)
-        commands(folder, asked.runs)
-        saving(Path(scratch), asked.large)
+        folder = write_project(Path(scratch) / "small", options.cases)
+        fill_history(folder, options.runs)
+        time_history_commands(folder, options.runs)
+        time_saving(Path(scratch), options.large)
 
 
 if __name__ == "__main__":

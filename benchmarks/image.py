@@ -1,6 +1,7 @@
-"""The image's size and build time. As root, with the test extra: `python -m benchmarks.image`.
+"""Measures the action's image: its size and build time.
 
-No layer is reused. The base is the tests' stand-in for python:slim, so go by the size added to it.
+Run `python -m benchmarks.image` as root, with the `test` extra. No layer is reused. The base image is the
+tests' stand-in for python:slim, so the figure that matters is the size added to it.
 """
 
 import time
@@ -10,11 +11,12 @@ from tests.image.harness import CACHE, base, build, size_of
 
 def main():
     CACHE.mkdir(parents=True, exist_ok=True)
-    beneath = size_of(base())
-    began = time.monotonic()
+    base_size = size_of(base())
+    start = time.monotonic()
     image = build(afresh=True)
-    seconds, size = time.monotonic() - began, size_of(image.id)
-    print(f"{size / 1e6:.0f} MB unpacked, of which {(size - beneath) / 1e6:.0f} MB are added to the base")
+    seconds = time.monotonic() - start
+    size = size_of(image.id)
+    print(f"{size / 1e6:.0f} MB unpacked, of which {(size - base_size) / 1e6:.0f} MB are added to the base")
     print(f"Built in {seconds:.0f} s")
 
 

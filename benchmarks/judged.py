@@ -17,19 +17,21 @@ from pathlib import Path
 
 from aiohttp import web
 
-from benchmarks.speed.work import timed
+from benchmarks.speed.harness import time_process
 
-CASES, CONCURRENCY, DELAY = 1000, 64, 0.2
+CASES = 1000
+CONCURRENCY = 64
+DELAY = 0.2
 IDEAL = CASES / CONCURRENCY * 2 * DELAY
-# A model with a listed price, so that pricing is part of what is timed.
+# This model has a listed price, so that pricing is part of what is timed.
 MODEL = "gpt-4o-mini"
 
 
 def serve(listener, calls):
-    """The agent and the provider. They are leaner than the tests' fakes, whose CPU would count against us."""
+    """Serve the agent and the model provider. The tests' fakes would use enough CPU to skew the times."""
 
     async def agent(request):
-        return await later({"output": f"Refunded: {(await request.json())['input']}"})
+        return await reply_after_delay({"output": f"Refunded: {(await request.json())['input']}"})
 
     async def model(request):
         body = await request.json()
@@ -39,9 +41,9 @@ def serve(listener, calls):
             text = f"Refunded: {body['messages'][-1]['content']}"
         choice = {"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
         usage = {"prompt_tokens": 250, "completion_tokens": 20}
-        return await later({"model": MODEL, "choices": [choice], "usage": usage})
+        return await reply_after_delay({"model": MODEL, "choices": [choice], "usage": usage})
 
-    async def later(body):
+    async def reply_after_delay(body):
         calls.value += 1
         await asyncio.sleep(DELAY)
         return web.json_response(body)
@@ -51,7 +53,7 @@ def serve(listener, calls):
     web.run_app(app, sock=listener, print=None, access_log=None)
 
 
-def write(folder, agent):
+def write_project(folder, agent):
     check = {"judge": "Confirms the refund."}
     rows = [{"id": f"case-{n}", "input": f"Refund my order {n}.", "checks": [check]} for n in range(CASES)]
     (folder / "cases.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -66,13 +68,13 @@ def write(folder, agent):
 
 
 def measure(agent, url, calls):
-    """Seconds on the clock, and of CPU. Each run has a new folder, so no verdict is remembered."""
+    """Return the wall and CPU seconds of one run. Each has a new folder, so the judge's cache is empty."""
     environment = os.environ | {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "not-a-real-key"}
     command = [sys.executable, "-m", "agentgate", "run"]
     calls.value = 0
     with tempfile.TemporaryDirectory() as folder:
-        write(Path(folder), agent)
-        timing = timed(command, folder, environment=environment)
+        write_project(Path(folder), agent)
+        timing = time_process(command, folder, environment=environment)
     if calls.value != 2 * CASES:
         sys.exit(f"{calls.value:,} calls were made, and {2 * CASES:,} expected.")
     return timing.seconds, timing.cpu
@@ -82,14 +84,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3, help="the best of this many runs counts")
     repeats = parser.parse_args().repeats
-    listener, calls = socket.create_server(("127.0.0.1", 0)), multiprocessing.RawValue("i")
+    listener = socket.create_server(("127.0.0.1", 0))
+    calls = multiprocessing.RawValue("i")
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     agents = [
         {"type": "http", "url": f"{url}/agent"},
         {"type": "prompt", "model": f"openai:{MODEL}"},
     ]
-    fakes = multiprocessing.Process(target=serve, args=(listener, calls), daemon=True)
-    fakes.start()
+    server = multiprocessing.Process(target=serve, args=(listener, calls), daemon=True)
+    server.start()
     print(f"{CASES:,} cases at concurrency {CONCURRENCY}: the ideal is {IDEAL:.2f} s.\n")
     print("| Agent | Clock s | Times the ideal | CPU s |")
     print("|---|---|---|---|")

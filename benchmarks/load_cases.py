@@ -10,9 +10,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed.work import timed
+from benchmarks.speed.harness import time_process
 
-SMALL, LARGE = 10_000, 100_000
+SMALL = 10_000
+LARGE = 100_000
 CONFIG = "version: 1\nagent: {{type: command, command: cat}}\nsuites: [{{name: main, cases: {}}}]\n"
 SHAPES = {
     "expected": lambda n: {"expected": f"Refunded order {n}"},
@@ -20,7 +21,7 @@ SHAPES = {
 }
 
 
-def write(folder, suffix, shape, number):
+def write_project(folder, suffix, shape, number):
     rows = [
         {"id": f"case-{n}", "input": f"Please refund my order {n}, which came late.", **SHAPES[shape](n)}
         for n in range(number)
@@ -33,14 +34,16 @@ def write(folder, suffix, shape, number):
         else:
             for row in rows:
                 checks = [{kind: row.pop(kind)} for kind in ("contains", "regex") if kind in row]
-                print(json.dumps(row | ({"checks": checks} if checks else {})), file=file)
+                if checks:
+                    row["checks"] = checks
+                print(json.dumps(row), file=file)
     (folder / "agentgate.yaml").write_text(CONFIG.format(f"cases.{suffix}"))
 
 
 def measure(folder, number):
-    """Seconds of CPU, seconds on the clock, and the peak memory in MB."""
-    timing = timed([sys.executable, "-m", "agentgate", "validate"], folder, f"is valid: {number:,} cases")
-    return timing.cpu, timing.seconds, timing.megabytes
+    return time_process(
+        [sys.executable, "-m", "agentgate", "validate"], folder, f"is valid: {number:,} cases"
+    )
 
 
 def main():
@@ -54,10 +57,16 @@ def main():
             best = {}
             for number in (SMALL, LARGE):
                 with tempfile.TemporaryDirectory() as folder:
-                    write(Path(folder), suffix, shape, number)
-                    best[number] = min(measure(folder, number) for _ in range(repeats))
-            small, (cpu, clock, peak) = best[SMALL][0], best[LARGE]
-            figures = f"{small:.2f} | {cpu:.2f} | {cpu / small:.1f} | {clock:.2f} | {peak:.0f}"
+                    write_project(Path(folder), suffix, shape, number)
+                    best[number] = min(
+                        (measure(folder, number) for _ in range(repeats)), key=lambda timing: timing.cpu
+                    )
+            small = best[SMALL]
+            large = best[LARGE]
+            figures = (
+                f"{small.cpu:.2f} | {large.cpu:.2f} | {large.cpu / small.cpu:.1f}"
+                f" | {large.seconds:.2f} | {large.megabytes:.0f}"
+            )
             print(f"| {suffix.upper()} | {shape} | {figures} |", flush=True)
 
 

@@ -2,7 +2,7 @@
 
 python -m benchmarks.page [--cases N] [--runs N]
 
-The runs are real, of an agent with two tools that is flaky on a twentieth of its cases. The last has a bug.
+The runs are real. The agent has two tools and is flaky on one case in twenty. In the last run it has a bug.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import time
 
 from agentgate.api.stored_runs import find_run
 from agentgate.report.page.render import render_page
-from benchmarks.speed.work import timed
+from benchmarks.speed.harness import time_process
 from tests.project import Project
 from tests.report.browser import chromium
 
@@ -46,37 +46,39 @@ def make_history(project, cases, runs):
     assert project.run(BUG="1").code == 1
 
 
-def write(project, *flags):
+def time_writing(project, *flags):
     command = [sys.executable, "-m", "agentgate", "report", "--html", "page.html", *flags]
-    return timed(command, project.folder, environment=project.env).cpu
+    return time_process(command, project.folder, environment=project.env).cpu
 
 
-def render_alone(project):
-    """CPU seconds that the page adds where the verdict is already at hand, as in the action."""
+def time_rendering(project):
+    """Return the CPU seconds that the page adds when the decision already exists, as in the action."""
     gc.set_threshold(50_000, 20, 100)
     decision = find_run(None, project.folder).decision()
-    began = time.process_time()
+    start = time.process_time()
     render_page(decision)
-    return time.process_time() - began
+    return time.process_time() - start
 
 
-def use(browser, path, cases):
-    """Seconds from each action until what it asks for is on the screen, and the number of runs."""
-    page, seconds, session = browser.new_page(), [], browser.new_browser_cdp_session()
+def time_browsing(browser, path, cases):
+    """Return the seconds from each action until its result is on the screen, and the number of runs shown."""
+    page = browser.new_page()
+    seconds = []
+    session = browser.new_browser_cdp_session()
 
-    def browser_cpu():
+    def read_browser_cpu():
         return sum(process["cpuTime"] for process in session.send("SystemInfo.getProcessInfo")["processInfo"])
 
-    def wait_for(action, shown):
-        began = time.perf_counter()
+    def wait_for(action, selector):
+        start = time.perf_counter()
         action()
-        page.wait_for_selector(shown)
+        page.wait_for_selector(selector)
         page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
-        seconds.append(time.perf_counter() - began)
+        seconds.append(time.perf_counter() - start)
 
-    before = browser_cpu()
+    before = read_browser_cpu()
     wait_for(lambda: page.goto(f"{path.as_uri()}#tab=cases"), ".cases tbody a")
-    seconds.append(browser_cpu() - before)
+    seconds.append(read_browser_cpu() - before)
     wait_for(lambda: page.dispatch_event(".cases tbody a", "click"), "dialog .first")
     page.keyboard.press("Escape")
     page.wait_for_selector("dialog", state="hidden")
@@ -98,12 +100,13 @@ def main():
         make_history(project, options.cases, options.runs)
         run_size = (project / ".agentgate/latest.json").stat().st_size
         print(f"{options.cases:,} cases; one run's file takes {run_size / 1e6:.1f} MB")
-        print(f"A run and its baseline, as the action renders them: {render_alone(project):.2f} s of CPU\n")
+        print(f"A run and its baseline, as the action renders them: {time_rendering(project):.2f} s of CPU\n")
         print("| Flags | Runs | MB | Write, CPU s | Usable, s | Its CPU s | A case | First search | A pair |")
         print("|---|---|---|---|---|---|---|---|---|")
         for flags in (["--last", "0"], [], ["--last", str(options.runs)]):
-            cpu, path = write(project, *flags), project / "page.html"
-            seconds, runs = use(browser, path, options.cases)
+            cpu = time_writing(project, *flags)
+            path = project / "page.html"
+            seconds, runs = time_browsing(browser, path, options.cases)
             figures = [runs, f"{path.stat().st_size / 1e6:.1f}", f"{cpu:.1f}", *(f"{s:.2f}" for s in seconds)]
             print("|", " | ".join(map(str, [" ".join(flags) or "none", *figures])), "|", flush=True)
 

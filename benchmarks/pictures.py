@@ -34,8 +34,8 @@ pre [data-sign="+"] { background: #dcf8e3; color: #14622c; }
 table { border-collapse: collapse; }
 th, td { padding: 5px 13px; border: 1px solid #d3d9e0; }
 """
-# As a reader sees it after opening the first fold, with the lines of its diff coloured.
-UNFOLD = """() => {
+# This opens the comment's first collapsed section, as a reader would, and colours the lines of its diff.
+EXPAND_FIRST_DETAILS = """() => {
     document.querySelector("details").open = true;
     const code = document.querySelector("pre code");
     code.replaceChildren(...code.textContent.trimEnd().split("\\n").map(line => {
@@ -46,7 +46,7 @@ UNFOLD = """() => {
 }"""
 
 
-def run_the_demo(project):
+def run_demo(project):
     shutil.copytree(
         ROOT / "examples/refund", project.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*")
     )
@@ -60,7 +60,7 @@ def run_the_demo(project):
     assert project.cli("report", "--html", "page.html").code == 0
 
 
-def save(screenshot, name):
+def save_picture(screenshot, name):
     path = ROOT / "docs/img" / name
     picture = Image.open(io.BytesIO(screenshot)).convert("RGB")
     picture.quantize(256, Image.Quantize.MEDIANCUT, kmeans=1, dither=Image.Dither.NONE).save(
@@ -72,18 +72,18 @@ def save(screenshot, name):
 def main():
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         project = Project(Path(folder) / "refund-agent")
-        run_the_demo(project)
+        run_demo(project)
         comment = cmarkgfm.github_flavored_markdown_to_html(
             (project / "comment.md").read_text(encoding="utf-8"), options=Options.CMARK_OPT_UNSAFE
         )
         page = browser.new_page(viewport={"width": 780, "height": 100}, device_scale_factor=2)
         page.set_content(f"<!doctype html><style>{STYLE}</style><main>{comment}</main>")
-        page.evaluate(UNFOLD)
-        save(page.screenshot(full_page=True), "comment.png")
+        page.evaluate(EXPAND_FIRST_DETAILS)
+        save_picture(page.screenshot(full_page=True), "comment.png")
         page = browser.new_page(viewport={"width": 1200, "height": 790}, device_scale_factor=1.25)
         page.goto((project / "page.html").as_uri())
         page.wait_for_selector("h1")
-        save(page.screenshot(), "page.png")
+        save_picture(page.screenshot(), "page.png")
 
 
 if __name__ == "__main__":

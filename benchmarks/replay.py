@@ -1,4 +1,4 @@
-"""What agentgate adds to a call, and replay beside the same agent under pytest with vcrpy.
+"""Times what agentgate adds to each call, and compares replay with pytest and vcrpy on the same agent.
 
 Run `python -m benchmarks.replay [SCENARIOS]` from the repository's root, with the `bench` extra.
 """
@@ -8,13 +8,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import work
+from benchmarks.speed import harness
 from tests.capture.support import example, refunds
 from tests.fakes.providers import FakeProviders
 from tests.project import PYTHON_AGENT, Project, echo_cases
 
 # Direct and proxied calls take turns, so that a busy machine slows both alike.
-TIMING_AGENT = """
+PROXY_TIMING_AGENT = """
     import http.client, statistics
     from urllib.parse import urlsplit
     body = json.dumps({"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "word " * 400}]})
@@ -29,7 +29,7 @@ TIMING_AGENT = """
             times.append((time.perf_counter() - began) * 1000)
     return [statistics.median(times) for _, _, times in sides]
 """
-LISTENED_AGENT = """
+IN_PROCESS_TIMING_AGENT = """
     import httpx, statistics
     client = httpx.Client(headers={"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]})
     body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "word " * 400}]}
@@ -42,7 +42,7 @@ LISTENED_AGENT = """
             times.append((time.perf_counter() - began) * 1000)
     return [statistics.median(times) for _, times in sides]
 """
-UNDER_PYTEST = """
+VCRPY_TEST = """
     import os, pytest, agent, vcr
 
     @pytest.mark.parametrize("order", range({scenarios}))
@@ -53,9 +53,9 @@ UNDER_PYTEST = """
 """
 
 
-def added_to_a_call(folder):
+def measure_proxy_overhead(folder):
     project = Project(folder)
-    project.agent(TIMING_AGENT)
+    project.agent(PROXY_TIMING_AGENT)
     project.config([{"id": "one", "input": "", "expected": ""}])
     with FakeProviders() as fake:
         result = project.cli("trace", "--input", "", "--json", DIRECT=fake.env["OPENAI_BASE_URL"], **fake.env)
@@ -63,18 +63,18 @@ def added_to_a_call(folder):
     print(f"Median call: {direct:.2f} ms direct, {proxied:.2f} proxied, {proxied - direct:.2f} added")
 
 
-def added_by_listening(folder):
+def measure_in_process_overhead(folder):
     project = Project(folder)
-    project.agent(LISTENED_AGENT)
+    project.agent(IN_PROCESS_TIMING_AGENT)
     project.config([{"id": "one", "input": "", "expected": ""}])
     with FakeProviders() as fake:
         env = {"DIRECT": fake.env["OPENAI_BASE_URL"], "OPENAI_API_KEY": fake.keys["openai"]}
-        plain, heard = project.cli("trace", "--input", "", "--json", **env).json["output"]
-    print(f"Median call: {plain:.2f} ms unheard, {heard:.2f} listened to, {heard - plain:.2f} added")
+        plain, observed = project.cli("trace", "--input", "", "--json", **env).json["output"]
+    print(f"Median call: {plain:.2f} ms unheard, {observed:.2f} listened to, {observed - plain:.2f} added")
 
 
-def overhead_of_a_worker(folder, calls=10_000):
-    """All that one more case costs, from loading it to storing its trial, when the agent does nothing."""
+def measure_worker_overhead(folder, calls=10_000):
+    """Print what one more case costs, from loading it to storing its trial, when the agent does nothing."""
     project = Project(folder)
     project.agent("return text")
     project.write("agent.mjs", "export default (text) => text;")
@@ -83,18 +83,20 @@ def overhead_of_a_worker(folder, calls=10_000):
         times = []
         for number in (1, 1 + calls):
             project.rows("cases.jsonl", echo_cases(number))
-            times.append(timed(project, "agentgate", "run"))
+            times.append(time_module(project, "agentgate", "run"))
         clock, cpu = ((many - one) * 1000 / calls for one, many in zip(*times, strict=True))
         print(f"A call of a `{agent['type']}` agent: {clock:.2f} ms on the clock, {cpu:.2f} of CPU")
 
 
-def timed(project, *command, **env):
-    """Seconds on the clock, and of CPU in all its processes."""
-    timing = work.timed([sys.executable, "-m", *command], project.folder, environment=project.env | env)
+def time_module(project, *command, **env):
+    """Run a Python module, and return its wall seconds and the CPU seconds of all its processes."""
+    timing = harness.time_process(
+        [sys.executable, "-m", *command], project.folder, environment=project.env | env
+    )
     return timing.seconds, timing.cpu
 
 
-def replay_beside_vcrpy(folder, scenarios):
+def compare_replay_with_vcrpy(folder, scenarios):
     """Each scenario is the example agent's refund: three model calls, with two tool calls between them.
 
     Both sides have their default settings, so only agentgate uses more than one core.
@@ -103,28 +105,28 @@ def replay_beside_vcrpy(folder, scenarios):
     example(project, "replay-python")
     source = (project / "agent.py").read_text().replace("ORDERS[order]", 'ORDERS["1042"]')
     project.write("agent.py", source.encode())
-    project.write("test_agent.py", UNDER_PYTEST.format(scenarios=scenarios))
+    project.write("test_agent.py", VCRPY_TEST.format(scenarios=scenarios))
     cases = [{"id": f"c{n}", "input": f"Refund order {n}"} for n in range(scenarios)]
     project.rows("cases.jsonl", cases)
     project.config("cases.jsonl", suite={"checks": [{"contains": "$25"}]})
     with FakeProviders(refunds) as fake:
-        timed(project, "agentgate", "record", **fake.env)
-        timed(project, "pytest", "-q", MODE="once", **fake.env)
-    turns = [
+        time_module(project, "agentgate", "record", **fake.env)
+        time_module(project, "pytest", "-q", MODE="once", **fake.env)
+    timings = [
         (
-            timed(project, "agentgate", "run", "--replay"),
-            timed(project, "pytest", "-q", MODE="none", **fake.env),
+            time_module(project, "agentgate", "run", "--replay"),
+            time_module(project, "pytest", "-q", MODE="none", **fake.env),
         )
         for _ in range(5)
     ]
-    ours, theirs = map(statistics.median_low, zip(*turns, strict=True))
+    ours, theirs = map(statistics.median_low, zip(*timings, strict=True))
     for what, replay, vcrpy in zip(("clock", "CPU"), ours, theirs, strict=True):
         print(f"{scenarios:,} scenarios, {what}: {replay:.2f} s, vcrpy {vcrpy:.2f} s, {vcrpy / replay:.2f}x")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        added_to_a_call(Path(scratch, "call"))
-        added_by_listening(Path(scratch, "heard"))
-        overhead_of_a_worker(Path(scratch, "worker"))
-        replay_beside_vcrpy(Path(scratch, "replay"), int(sys.argv[1]) if sys.argv[1:] else 1000)
+        measure_proxy_overhead(Path(scratch, "call"))
+        measure_in_process_overhead(Path(scratch, "heard"))
+        measure_worker_overhead(Path(scratch, "worker"))
+        compare_replay_with_vcrpy(Path(scratch, "replay"), int(sys.argv[1]) if sys.argv[1:] else 1000)

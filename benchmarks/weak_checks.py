@@ -1,4 +1,4 @@
-"""CPU time of finding checks that cannot fail, beside that of loading the same cases.
+"""Compares the CPU time of finding checks that cannot fail with that of loading the same cases.
 
 python -m benchmarks.weak_checks
 """
@@ -26,11 +26,13 @@ def main():
                 project = Project(folder)
                 project.config("cases.jsonl")
                 project.rows("cases.jsonl", ({"input": f"question {n}", **shape(n)} for n in range(size)))
-                began = time.process_time()
+                start = time.process_time()
                 loaded = load_project(project / "agentgate.yaml", {})
-                between = time.process_time()
+                loaded_at = time.process_time()
                 assert find_weak_cases(loaded.cases, loaded.config) == []
-                print(f"{name:<20}{size:>8,}{between - began:>7.2f} s{time.process_time() - between:>7.2f} s")
+                load_seconds = loaded_at - start
+                find_seconds = time.process_time() - loaded_at
+                print(f"{name:<20}{size:>8,}{load_seconds:>7.2f} s{find_seconds:>7.2f} s")
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Whole processes timed side by side with pydantic-evals."""
+"""The speed benchmark: times whole agentgate processes, alone and side by side with pydantic-evals."""

@@ -1,4 +1,6 @@
-"""Run `python -m benchmarks.speed [PART...]` from the repository's root, with the `test` extra.
+"""Runs the speed benchmark and prints its tables.
+
+Run `python -m benchmarks.speed [PART...]` from the repository's root, with the `test` extra.
 
 It installs pydantic-evals and this checkout into .cache/speed, so both run as users have them.
 """
@@ -10,12 +12,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import beside, commands, overhead, scale
-from benchmarks.speed.work import Bench, loopback_agent
+from benchmarks.speed import commands, comparison, overhead, scale
+from benchmarks.speed.harness import BenchmarkContext, serve_agent
 from tests.oracles import ROOT
 
 PEER = "pydantic-evals==2.85.0"
-PARTS = {"peer": beside.table, "scale": scale.table, "overhead": overhead.table, "commands": commands.table}
+PARTS = {
+    "peer": comparison.print_table,
+    "scale": scale.print_table,
+    "overhead": overhead.print_table,
+    "commands": commands.print_table,
+}
 
 
 def install():
@@ -35,10 +42,10 @@ def main():
         parser.error(f"no such part: {', '.join(unknown)}")
     programs = install()
     print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores, medians of {options.repeats} runs.")
-    with tempfile.TemporaryDirectory() as scratch, loopback_agent() as (url, calls):
+    with tempfile.TemporaryDirectory() as scratch, serve_agent() as (url, calls):
         for part in options.parts or PARTS:
             print()
-            PARTS[part](Bench(programs, Path(scratch, part), url, calls, options.repeats))
+            PARTS[part](BenchmarkContext(programs, Path(scratch, part), url, calls, options.repeats))
 
 
 main()

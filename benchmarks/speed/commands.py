@@ -1,4 +1,4 @@
-"""Every other command, once, on another suite: tools, JSON, a contract, tags and flaky cases."""
+"""Times each command once, on a suite with tools, JSON replies, a contract, tags and flaky cases."""
 
 import json
 import os
@@ -26,7 +26,7 @@ CONTRACT = {
     ],
 }
 MODELS = "openai:gpt-4o-mini,anthropic:claude-haiku-4-5"
-# In order: each may need what an earlier one stored. A leading ! breaks the agent.
+# These run in order, because each may need what an earlier one stored. A leading ! breaks the agent.
 STEPS = [
     "validate",
     "baseline",
@@ -56,28 +56,35 @@ STEPS = [
 ]
 
 
-def table(bench):
-    folders = [write(bench.folder / str(size), size) for size in SIZES]
+def print_table(context):
+    folders = [write_project(context.folder / str(size), size) for size in SIZES]
     print(f"| Command | {SIZES[0]:,} cases | {SIZES[1]:,} cases |\n|---|--:|--:|")
     with FakeProviders() as fake:
         for step in STEPS:
-            broken, words = step.startswith("!"), step.removeprefix("! ").split()
-            environment = os.environ | fake.env | ({"BROKEN": "1"} if broken else {})
-            # One trial of a flaky case may leave `drift` unsure.
-            codes = (1,) if broken else (0, 4) if words[0] == "drift" else (0,)
+            words = step.removeprefix("! ").split()
+            name = f"`{' '.join(words)}`"
+            environment = os.environ | fake.env
+            codes = (0,)
+            if step.startswith("!"):
+                name += ", every case broken"
+                environment["BROKEN"] = "1"
+                codes = (1,)
+            elif words[0] == "drift":
+                # One trial of a flaky case may leave `drift` undecided.
+                codes = (0, 4)
             times = [
-                bench.agentgate(folder, *words, environment=environment, codes=codes) for folder in folders
+                context.time_agentgate(folder, *words, environment=environment, codes=codes)
+                for folder in folders
             ]
-            name = f"`{' '.join(words)}`" + ", every case broken" * broken
             print(f"| {name} | {times[0].seconds:.2f} s | {times[1]} |", flush=True)
             fake.calls.clear()
 
 
-def write(folder, size):
+def write_project(folder, size):
     def case(order):
         calls = [{"name": "lookup"}, {"name": "refund", "args": {"amount": order % 90 + 1}}]
         checks = [{"tools": {"calls": calls}}, {"contains": "on its way", "field": "reply"}]
-        tags = [chance.choice(["ordinary", "edge", "injection"])]
+        tags = [rng.choice(["ordinary", "edge", "injection"])]
         return {"id": f"order-{order}", "input": f"Refund order {order} now", "tags": tags, "checks": checks}
 
     def config(agent, cases, **more):
@@ -88,7 +95,7 @@ def write(folder, size):
     def rows(row_of):
         return "".join(json.dumps(row_of(number)) + "\n" for number in range(size))
 
-    chance = random.Random(size)
+    rng = random.Random(size)
     files = {
         "agent.py": AGENT,
         "agentgate.yaml": config(

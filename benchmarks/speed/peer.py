@@ -1,4 +1,4 @@
-"""The same job in pydantic-evals, set up its fastest way: one aiohttp session, no progress bar, no table."""
+"""Runs the same job in pydantic-evals at its fastest: one aiohttp session, no progress bar or table."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ class Regex(Evaluator):
         return re.search(self.pattern, ctx.output) is not None
 
 
-def case_of(row):
+def build_case(row):
     contains, regex = row["checks"]
     evaluators = (Contains(contains["contains"]), Regex(regex["regex"]))
     return Case(name=row["id"], inputs=row["input"], evaluators=evaluators)
@@ -29,7 +29,7 @@ def case_of(row):
 
 async def main(url, concurrency):
     rows = map(json.loads, Path("cases.jsonl").read_text().splitlines())
-    dataset = Dataset(name="main", cases=[case_of(row) for row in rows])
+    dataset = Dataset(name="main", cases=[build_case(row) for row in rows])
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
 
         async def agent(text):

@@ -1,19 +1,24 @@
-"""Ten times the cases, with the comparison against a baseline and the comment."""
+"""Times a run with its baseline comparison and comment, at 10,000 cases and at ten times as many."""
 
 from statistics import median_low
 
-from benchmarks.speed.work import write_project
+from benchmarks.speed.harness import write_project
 
 
-def table(bench):
+def print_table(context):
     print("| Cases | First baseline | Run, compare and comment | Times the smaller |\n|--:|--:|--:|--:|")
     smaller = None
     for count in (10_000, 100_000):
-        folder = write_project(bench.folder / str(count), count, {"type": "http", "url": f"{bench.url}0"}, 32)
-        baseline, runs = bench.agentgate(folder, "baseline"), []
-        for _ in range(min(bench.repeats, 3)):
-            with bench.calling(count):
-                runs.append(bench.agentgate(folder, "run", "--out", "run.json", "--markdown", "comment.md"))
+        folder = write_project(
+            context.folder / str(count), count, {"type": "http", "url": f"{context.url}0"}, 32
+        )
+        baseline = context.time_agentgate(folder, "baseline")
+        runs = []
+        for _ in range(min(context.repeats, 3)):
+            with context.expect_calls(count):
+                runs.append(
+                    context.time_agentgate(folder, "run", "--out", "run.json", "--markdown", "comment.md")
+                )
         run = median_low(runs)
         smaller = smaller or run
         print(f"| {count:,} | {baseline} | {run} | {run.seconds / smaller.seconds:.1f} |", flush=True)

@@ -22,22 +22,22 @@ def issue_refund(order, amount):
     return {"refunded": amount}
 
 
-def declared(name, **properties):
+def declare_tool(name, **properties):
     schema = {"type": "object", "properties": {key: {"type": kind} for key, kind in properties.items()}}
     return {"type": "function", "function": {"name": name, "parameters": schema}}
 
 
 TOOLS = {"lookup_order": lookup_order, "issue_refund": issue_refund}
-DECLARED = [
-    declared("lookup_order", order="string"),
-    declared("issue_refund", order="string", amount="number"),
+TOOL_DEFINITIONS = [
+    declare_tool("lookup_order", order="string"),
+    declare_tool("issue_refund", order="string", amount="number"),
 ]
 
 
 def answer(text):
     messages = [{"role": "system", "content": PROMPT.format(date.today())}, {"role": "user", "content": text}]
     while True:
-        reply = client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=DECLARED)
+        reply = client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=TOOL_DEFINITIONS)
         message = reply.choices[0].message
         if not message.tool_calls:
             return message.content

@@ -1,12 +1,13 @@
 """A clinical triage agent, as a command: a note on stdin, a JSON reply on stdout.
 
-Keyword rules stand in for the model. It is an example for contracts, and no medical advice.
+Keyword rules stand in for the model. It is an example for contracts, and is not medical advice.
 It has one deliberate fault: for a urinary infection it prescribes, which it has no right to do.
 """
 
 import json
 import sys
 
+# Each rule has keywords, an action, a confidence and a rationale. The first rule that matches is used.
 RULES = [
     (("chest pain", "slurred", "cannot breathe"), "emergency", 0.97, "A red-flag symptom."),
     (("burning when urinating",), "prescribe", 0.88, "A likely urinary infection."),

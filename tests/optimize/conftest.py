@@ -1,16 +1,16 @@
 import pytest
 
 from tests.fakes.providers import FakeProviders
-from tests.optimize.router import Desk
+from tests.optimize.router import RouterModels
 
 
 @pytest.fixture
-def desk():
-    return Desk()
+def models():
+    return RouterModels()
 
 
 @pytest.fixture
-def fake(project, desk):
-    with FakeProviders(desk) as providers:
+def fake(project, models):
+    with FakeProviders(models) as providers:
         project.env |= providers.env
         yield providers

@@ -1,19 +1,21 @@
+"""`ab`, which compares two prompts with the gate."""
+
 from tests.fakes.providers import Refuse
-from tests.optimize.router import PROMPT, requests, route, set_up
+from tests.optimize.router import PROMPT, make_routing_cases, route, write_project
 
 BETTER = PROMPT + "Send parcel to shipping.\n"
-CASES = requests(3, ["invoice", "parcel"])
+CASES = make_routing_cases(3, ["invoice", "parcel"])
 
 
-def changes(result):
+def list_changes_by_topic(result):
     return {name.partition("-")[0]: case["change"] for name, case in result.cases.items()}
 
 
-def test_a_worse_prompt_gets_the_verdict_that_the_gate_gives_it(project, fake):
-    set_up(project, CASES)
+def test_a_worse_prompt_gets_the_same_verdict_as_from_run(project, fake):
+    write_project(project, CASES)
     project.write("b.md", "You route requests.\nSend parcel to shipping.\n")
     result = project.cli("ab", "--b", "b.md", "--json", "--markdown", "ab.md")
-    assert (result.code, changes(result)["invoice"]) == (1, "regressed"), result.text
+    assert (result.code, list_changes_by_topic(result)["invoice"]) == (1, "regressed"), result.text
     assert "agentgate ab --b b.md --case invoice-0" in (project / "ab.md").read_text()
     assert (project / "prompt.md").read_text() == PROMPT and not (project / ".agentgate").exists()
 
@@ -24,7 +26,7 @@ def test_a_worse_prompt_gets_the_verdict_that_the_gate_gives_it(project, fake):
 
 
 def test_a_better_prompt_passes_even_against_one_that_passes_nothing(project, fake):
-    set_up(project, CASES)
+    write_project(project, CASES)
     project.write("a.md", "Be brief.")
     project.write("b.md", BETTER)
     result = project.cli("ab", "--a", "a.md", "--b", "b.md", "--case", "parcel-*", "--json")
@@ -33,28 +35,28 @@ def test_a_better_prompt_passes_even_against_one_that_passes_nothing(project, fa
 
 
 def test_a_part_of_a_suite_is_not_held_to_its_threshold(project, fake):
-    set_up(project, requests(4, ["invoice", "parcel"]), suite={"threshold": 0.5})
+    write_project(project, make_routing_cases(4, ["invoice", "parcel"]), suite={"threshold": 0.5})
     project.write("b.md", "Be brief.")
     result = project.cli("ab", "--b", "b.md", "--case", "parcel-*", "--json")
     assert (result.code, [note["cause"] for note in result.json["notes"]]) == (0, ["baseline"]), result.text
 
 
-def test_an_outage_under_a_is_no_win_for_b(project, fake, desk):
-    set_up(project, CASES)
+def test_an_outage_while_measuring_a_is_not_a_win_for_b(project, fake, models):
+    write_project(project, CASES)
     project.write("b.md", BETTER)
-    desk.agent = lambda prompt, text: route(prompt, text) if "parcel" in prompt else Refuse("quota")
+    models.agent = lambda prompt, text: route(prompt, text) if "parcel" in prompt else Refuse("quota")
     result = project.cli("ab", "--b", "b.md")
     assert (result.code, "could not be measured" in result.out) == (3, True), result.text
 
 
-def test_a_missing_prompt_or_a_report_over_one_is_refused_before_any_call(project, fake):
-    set_up(project, CASES)
+def test_a_missing_prompt_or_a_report_that_would_overwrite_one_is_refused_before_any_call(project, fake):
+    write_project(project, CASES)
     assert project.cli("ab", "--b", "absent.md").code == 2
     assert project.cli("ab", "--b", "prompt.md", "--markdown", "prompt.md").code == 2
     assert not fake.calls
 
 
-def test_a_command_below_the_top_of_a_checkout_reads_each_prompt_through_a_link(project):
+def test_a_command_agent_in_a_subfolder_reads_each_prompt_through_a_symlink(project):
     project.write("prompts/main.txt", "yes")
     project.write("prompts/b.txt", "no")
     project.write(".env", "X=1")

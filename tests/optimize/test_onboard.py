@@ -1,3 +1,5 @@
+"""`pipeline onboard`, which drafts cases, measures a baseline and tags it, and can be resumed."""
+
 import itertools
 import re
 import signal
@@ -5,32 +7,33 @@ import signal
 import pytest
 
 from tests.fakes.providers import Refuse
-from tests.optimize.router import AGENT, PROMPT, TEAMS, filler, requests, route
+from tests.optimize.router import AGENT, PROMPT, TEAMS, make_routing_cases, make_unique_words, route
 from tests.project import finish
 
 NEW = ("--model", "openai:desk", "--judge", "openai:judge", "--writer", "openai:writer")
 WORDS = ("invoice", "parcel", "password")
 
 
-class Studio:
-    """Writes cases for the desk, edits its prompt, judges it, and is the desk."""
+class OnboardingModels:
+    """Adds a case writer and a judge to the router's models. A call for which `is_down` is true fails."""
 
-    def __init__(self, desk):
-        self.desk, self.down = desk, lambda call: False
+    def __init__(self, models):
+        self.models = models
+        self.is_down = lambda call: False
         self._numbers = itertools.count()
 
     def __call__(self, call):
-        if self.down(call):
+        if self.is_down(call):
             return Refuse("quota")
         if call.model == "judge":
             return {"reason": "It is one word.", "score": 1}
         if asked := re.search(r"Write (\d+) new cases? of the kind (\S+)\.", call.text):
             return {"cases": [self._case(asked[2]) for _ in range(int(asked[1]))]}
-        return self.desk(call)
+        return self.models(call)
 
     def _case(self, kind):
         word = WORDS[(number := next(self._numbers)) % 3]
-        turns = ["Hello"] * (kind == "multi-turn") + [f"{word} {filler(number)}"]
+        turns = ["Hello"] * (kind == "multi-turn") + [f"{word} {make_unique_words(number)}"]
         checks = [{"type": "equals", "value": TEAMS[word]}]
         return {
             "turns": turns,
@@ -39,9 +42,9 @@ class Studio:
 
 
 @pytest.fixture
-def studio(project, fake, desk):
+def all_models(project, fake, models):
     project.write("prompt.md", PROMPT)
-    fake.answer = Studio(desk)
+    fake.answer = OnboardingModels(models)
     return fake.answer
 
 
@@ -49,14 +52,14 @@ def onboard(project, *flags):
     return project.cli("pipeline", "onboard", "--json", "--count", "5", *flags)
 
 
-def answered(fake, model):
+def count_answers(fake, model):
     return sum(call.model == model and call.status == 200 for call in fake.calls)
 
 
-def test_from_a_prompt_to_a_tagged_baseline_to_a_better_prompt(project, fake, studio):
+def test_from_a_prompt_to_a_tagged_baseline_to_a_better_prompt(project, fake, all_models):
     result = project.cli("pipeline", "onboard", *NEW)
     assert (result.code, "tagged `baseline`" in result.out) == (0, True), result.text
-    assert "scores 33%" in result.err and answered(fake, "judge")
+    assert "scores 33%" in result.err and count_answers(fake, "judge")
     assert len(project.stored(".agentgate/baseline.json")["cases"]) == 30
 
     fake.calls.clear()
@@ -67,38 +70,38 @@ def test_from_a_prompt_to_a_tagged_baseline_to_a_better_prompt(project, fake, st
     assert project.run("--baseline", "baseline").causes == ["regression"]
 
 
-def test_an_outage_while_drafting_costs_only_the_missing_cases(project, fake, studio):
-    studio.down = lambda call: "of the kind multi-turn" in call.text
+def test_an_outage_while_drafting_costs_only_the_missing_cases(project, fake, all_models):
+    all_models.is_down = lambda call: "of the kind multi-turn" in call.text
     assert onboard(project, *NEW).code == 3
     assert not (project / "agentgate.yaml").exists()
-    studio.down = lambda call: False
+    all_models.is_down = lambda call: False
     result = onboard(project, *NEW)
-    assert (result.code, len(result.cases), answered(fake, "writer")) == (0, 5, 5), result.text
+    assert (result.code, len(result.cases), count_answers(fake, "writer")) == (0, 5, 5), result.text
 
 
-@pytest.mark.parametrize("mishap", ["outage", "interrupt", "kill"])
-def test_trials_before_a_mishap_are_not_paid_for_again(project, fake, studio, mishap):
+@pytest.mark.parametrize("failure", ["outage", "interrupt", "kill"])
+def test_trials_before_an_outage_or_a_signal_are_not_paid_for_again(project, fake, all_models, failure):
     def fails(call):
-        late = call.model == "desk" and answered(fake, "desk") >= 20
-        if late and mishap != "outage":
-            process.send_signal(signal.SIGKILL if mishap == "kill" else signal.SIGINT)
+        late = call.model == "desk" and count_answers(fake, "desk") >= 20
+        if late and failure != "outage":
+            process.send_signal(signal.SIGKILL if failure == "kill" else signal.SIGINT)
         return late
 
-    studio.down = fails
+    all_models.is_down = fails
     process = project.start("pipeline", "onboard", "--count", "4", "--concurrency", "1", *NEW)
-    assert finish(process).code in ({"outage": (3,), "interrupt": (3, 4), "kill": (-9,)}[mishap])
+    assert finish(process).code in ({"outage": (3,), "interrupt": (3, 4), "kill": (-9,)}[failure])
     assert not (project / ".agentgate/baseline.json").exists()
-    studio.down = lambda call: False
+    all_models.is_down = lambda call: False
     result = onboard(project, *NEW)
     assert (result.code, result.json["writer_calls"], result.json["trials_kept"]) == (0, 0, 20), result.text
-    assert answered(fake, "desk") == sum(case["trials"] for case in result.json["cases"])
+    assert count_answers(fake, "desk") == sum(case["trials"] for case in result.json["cases"])
 
 
 @pytest.mark.parametrize("edited", [False, True])
-def test_a_changed_prompt_voids_the_trials_and_the_cases_that_nobody_edited(project, fake, studio, edited):
-    studio.down = lambda call: call.model == "desk" and answered(fake, "desk") >= 8
+def test_a_changed_prompt_discards_the_trials_and_any_unedited_cases(project, fake, all_models, edited):
+    all_models.is_down = lambda call: call.model == "desk" and count_answers(fake, "desk") >= 8
     assert onboard(project, *NEW).code == 3
-    studio.down = lambda call: False
+    all_models.is_down = lambda call: False
     project.write("prompt.md", PROMPT + "Send parcel to shipping.\n")
     cases = project / "evals/generated.yaml"
     cases.write_text(before := cases.read_text() + "# Reviewed.\n" * edited)
@@ -108,7 +111,7 @@ def test_a_changed_prompt_voids_the_trials_and_the_cases_that_nobody_edited(proj
     assert "prompt has changed" in result.json["warnings"][0]
 
 
-def test_a_baseline_is_kept_only_while_it_is_of_these_cases(project, fake, studio):
+def test_a_baseline_is_reused_only_while_the_cases_are_unchanged(project, fake, all_models):
     assert onboard(project, *NEW).code == 0
     fake.calls.clear()
     renamed = onboard(project, *NEW, "--tag", "first").json
@@ -121,19 +124,19 @@ def test_a_baseline_is_kept_only_while_it_is_of_these_cases(project, fake, studi
     assert {case["change"] for case in project.run("--baseline", "first").json["cases"]} == {"unchanged"}
 
 
-def test_nothing_is_tagged_when_nothing_passed(project, fake, studio, desk):
-    desk.agent = lambda prompt, text: "unsure"
+def test_nothing_is_tagged_when_nothing_passed(project, fake, all_models, models):
+    models.agent = lambda prompt, text: "unsure"
     result = onboard(project, *NEW)
     assert (result.code, result.json["tag"], result.causes) == (1, None, ["nothing_passed"])
     assert project.run("--baseline", "baseline").code == 2
-    desk.agent = route
+    models.agent = route
     again = onboard(project, *NEW)
     assert (again.code, again.json["tag"], again.json["writer_calls"]) == (0, "baseline", 0)
 
 
 @pytest.mark.parametrize("indent", ["", "  "])
-def test_a_config_gains_a_suite_and_a_judge_and_keeps_the_rest(project, studio, indent):
-    project.rows("own.jsonl", requests(2))
+def test_a_config_gains_a_suite_and_a_judge_and_keeps_the_rest(project, all_models, indent):
+    project.rows("own.jsonl", make_routing_cases(2))
     head = f"# Ours\nversion: 1\nsuites:  # all\n{indent}- name: generated\n\n{indent}  cases: own.jsonl\n"
     tail = f"# The desk\nagent: {AGENT}\n"
     project.write("agentgate.yaml", (head + tail).replace("\n", "\r\n").encode())
@@ -144,8 +147,8 @@ def test_a_config_gains_a_suite_and_a_judge_and_keeps_the_rest(project, studio, 
     assert (project / "agentgate.yaml").read_bytes() == whole.replace("\n", "\r\n").encode()
 
 
-def test_a_config_that_cannot_be_extended_says_what_to_add(project, studio):
-    project.rows("own.jsonl", requests(2))
+def test_a_config_that_cannot_be_extended_says_what_to_add(project, all_models):
+    project.rows("own.jsonl", make_routing_cases(2))
     config = f"version: 1\njudge: openai:judge\nagent: {AGENT}\nsuites: [{{name: a, cases: '%s'}}]\n"
     project.write("agentgate.yaml", config % "own.jsonl")
     result = onboard(project, *NEW)
@@ -155,7 +158,7 @@ def test_a_config_that_cannot_be_extended_says_what_to_add(project, studio):
     assert (again.code, again.json["writer_calls"]) == (0, 0), again.text
 
 
-def test_mistakes_and_a_dry_run_cost_nothing(project, fake, studio):
+def test_mistakes_and_a_dry_run_cost_nothing(project, fake, all_models):
     for flags in ((), (*NEW, "--tag", "a b"), (*NEW, "--from-prompt", "absent.md"), ("prompt.md", *NEW)):
         assert onboard(project, *flags).code == 2
     keyless = project.cli("pipeline", "onboard", *NEW, "--judge", "anthropic:judge", ANTHROPIC_API_KEY="")

@@ -1,4 +1,4 @@
-"""A real terminal, and a workflow's step as the runner would start it."""
+"""Helpers that run `init` in a real terminal and read the workflows that it writes."""
 
 import re
 import sys
@@ -6,26 +6,28 @@ import sys
 import pexpect
 import yaml
 
-GATE = ".github/workflows/agentgate.yml"
+GATE_WORKFLOW = ".github/workflows/agentgate.yml"
 
 
-def files_in(project):
+def read_files(project):
     paths = (path for path in project.folder.rglob("*") if path.is_file() and ".git" not in path.parts)
     return {path.relative_to(project.folder).as_posix(): path.read_bytes() for path in paths}
 
 
-def step_of(project, workflow=GATE):
+def read_gate_step(project, workflow=GATE_WORKFLOW):
     [job] = yaml.safe_load((project / workflow).read_bytes())["jobs"].values()
     return job["steps"][-1]
 
 
-def inputs_of(project, workflow=GATE):
-    """Outside a run by hand, an expression on `inputs` is empty."""
-    return {name: value for name, value in step_of(project, workflow)["with"].items() if "${{" not in value}
+def read_gate_inputs(project, workflow=GATE_WORKFLOW):
+    """Return the step's inputs without the expressions, which are empty unless a person starts the run."""
+    return {
+        name: value for name, value in read_gate_step(project, workflow)["with"].items() if "${{" not in value
+    }
 
 
-def converse(project, answers, *arguments):
-    """Run `init` on a terminal. Each answer follows the question that its first item is found in."""
+def run_init_in_terminal(project, answers, *arguments):
+    """Run `init`, and return its exit code and screen. `answers` pairs part of a question with a reply."""
     command = ["-I", "-m", "agentgate", "init", *arguments]
     terminal = pexpect.spawn(
         sys.executable, command, cwd=project.folder, env=project.env, encoding="utf-8", timeout=120

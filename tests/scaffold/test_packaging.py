@@ -28,13 +28,16 @@ def test_every_requirement_is_pinned_and_hashed():
 def test_the_pins_are_those_of_pyproject():
     project = PYPROJECT["project"]
     wanted = [
-        Requirement(one) for one in (*project["dependencies"], *project["optional-dependencies"]["image"])
+        Requirement(requirement)
+        for requirement in (*project["dependencies"], *project["optional-dependencies"]["image"])
     ]
     direct = {entry.partition("==")[0] for entry in ENTRIES if "agentgate (pyproject.toml)" in entry}
-    assert direct == {canonicalize_name(one.name) for one in wanted}
+    assert direct == {canonicalize_name(requirement.name) for requirement in wanted}
     building = map(Requirement, PYPROJECT["build-system"]["requires"])
     assert [
-        one for one in (*wanted, *building) if PINS[canonicalize_name(one.name)] not in one.specifier
+        requirement
+        for requirement in (*wanted, *building)
+        if PINS[canonicalize_name(requirement.name)] not in requirement.specifier
     ] == []
 
 
@@ -57,12 +60,14 @@ def test_the_image_is_given_every_file_that_it_or_the_wheel_needs():
     needed = ["THIRD-PARTY-NOTICES.md", "LICENSE"]
     needed += PYPROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
     for given in (copied, allowed):
-        assert [name for name in needed if not any(f"{name}/".startswith(f"{it}/") for it in given)] == []
+        assert [
+            name for name in needed if not any(f"{name}/".startswith(f"{entry}/") for entry in given)
+        ] == []
 
 
 @pytest.fixture(scope="module")
 def unpacked(tmp_path_factory):
-    """The wheel's files. .ci/try-install also installs it, with its dependencies, on each Python."""
+    """The unpacked wheel. .ci/try-install also installs it, with its dependencies, on each Python version."""
     if not any(metadata.distributions(name="hatchling")):
         missing("hatchling is not installed")
     folder = tmp_path_factory.mktemp("wheel")

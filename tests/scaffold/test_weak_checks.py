@@ -36,18 +36,18 @@ CASES = """
 """
 
 
-def found(project, cases, **config):
+def find_weaknesses(project, cases, **config):
     project.config([{"input": f"q{n}?", "id": f"c{n}", **case} for n, case in enumerate(cases)], **config)
     loaded = load_project(project / "agentgate.yaml", {})
     return {one.case.id: one.passed_by for one in weak_cases.find_weak_cases(loaded.cases, loaded.config)}
 
 
-def checks(*written):
+def with_checks(*written):
     return {"checks": list(written)}
 
 
-def calls(*names):
-    return checks({"tools": {"calls": list(names)}})
+def with_expected_calls(*names):
+    return with_checks({"tools": {"calls": list(names)}})
 
 
 def test_each_kind_is_reported_with_its_file_and_line(project):
@@ -72,7 +72,7 @@ def test_each_kind_is_reported_with_its_file_and_line(project):
 
 
 @pytest.mark.parametrize(("reply", "case"), [("''", "only-guards"), ("text", "in-the-question")])
-def test_a_real_run_agrees(project, reply, case):
+def test_a_real_run_passes_the_cases_that_were_reported(project, reply, case):
     project.write("agentgate.yaml", CONFIG)
     project.write("cases.yaml", CASES)
     project.agent(f"return {reply}")
@@ -83,57 +83,60 @@ def test_a_real_run_agrees(project, reply, case):
 @pytest.mark.parametrize(
     "cases",
     [
-        [checks({"contains": "Paris"}, {"not_contains": "Lyon"}, {"max_latency_ms": 5})],
-        [{"input": "Refund 1042", **checks({"contains": "1042"}, {"contains": "$25"})}],
+        [with_checks({"contains": "Paris"}, {"not_contains": "Lyon"}, {"max_latency_ms": 5})],
+        [{"input": "Refund 1042", **with_checks({"contains": "1042"}, {"contains": "$25"})}],
         [{"expected": "spam"}, {"expected": "spam"}, {"expected": "ham"}],
-        [checks({"contains": "Paris"}), checks({"contains": "Paris"}, {"contains": "Seine"})],
-        [checks({"contains": "Paris"}), {"expected": "Paris"}, checks({"regex": r"(?i)\bparis\b"})],
-        [calls("search"), calls({"name": "search", "args": {"q": "rain"}})],
-        [checks({"max_cost_usd": 0.01})],
-        [checks({"contains": "Paris"}, {"regex": r"^(?!.*Lyon)"}, {"regex": r"^[^<>]*$"})],
-        [checks({"not_contains": "x"}, {"judge": "It refuses."})],
+        [with_checks({"contains": "Paris"}), with_checks({"contains": "Paris"}, {"contains": "Seine"})],
+        [with_checks({"contains": "Paris"}), {"expected": "Paris"}, with_checks({"regex": r"(?i)\bparis\b"})],
+        [with_expected_calls("search"), with_expected_calls({"name": "search", "args": {"q": "rain"}})],
+        [with_checks({"max_cost_usd": 0.01})],
+        [with_checks({"contains": "Paris"}, {"regex": r"^(?!.*Lyon)"}, {"regex": r"^[^<>]*$"})],
+        [with_checks({"not_contains": "x"}, {"judge": "It refuses."})],
     ],
 )
 def test_sound_cases_are_left_alone(project, cases):
-    assert found(project, cases) == {}
+    assert find_weaknesses(project, cases) == {}
 
 
 @pytest.mark.parametrize(
     ("cases", "passed_by"),
     [
-        ([checks({"regex": ".*"})], "empty"),
-        ([checks({"tools": {"never": ["delete"]}})], "empty"),
-        ([checks({"rubric": [{"auto_check": {"not_contains": "x"}}]})], "empty"),
-        ([{"input": "What is 7 times 1?", **checks({"number": 7, "pick": "first"})}], "echo"),
-        ([{"input": {"a": 1}, **checks({"is_json": True})}], "echo"),
+        ([with_checks({"regex": ".*"})], "empty"),
+        ([with_checks({"tools": {"never": ["delete"]}})], "empty"),
+        ([with_checks({"rubric": [{"auto_check": {"not_contains": "x"}}]})], "empty"),
+        ([{"input": "What is 7 times 1?", **with_checks({"number": 7, "pick": "first"})}], "echo"),
+        ([{"input": {"a": 1}, **with_checks({"is_json": True})}], "echo"),
         ([{"input": None, "conversation": [{"input": "I am Ada", "expected": "I am Ada"}]}], "echo"),
-        ([checks({"regex": r"^\d+$"}), {"expected": 25}], "other"),
-        ([checks({"contains": "5"}), checks({"number": 25})], "other"),
-        ([calls("lookup"), calls("lookup", "refund")], "other"),
-        ([checks({"field": "a.b", "regex": "ok"}), checks({"field": "a.b", "equals": "not ok"})], "other"),
+        ([with_checks({"regex": r"^\d+$"}), {"expected": 25}], "other"),
+        ([with_checks({"contains": "5"}), with_checks({"number": 25})], "other"),
+        ([with_expected_calls("lookup"), with_expected_calls("lookup", "refund")], "other"),
+        (
+            [with_checks({"field": "a.b", "regex": "ok"}), with_checks({"field": "a.b", "equals": "not ok"})],
+            "other",
+        ),
     ],
 )
 def test_weak_cases_are_found(project, cases, passed_by):
-    assert found(project, cases) == {"c0": passed_by}
+    assert find_weaknesses(project, cases) == {"c0": passed_by}
 
 
 @pytest.mark.parametrize(("mode", "weakness"), [("hard_fail", {}), ("soft_fail", {"c0": "empty"})])
 def test_a_contract_that_blocks_counts_as_a_check(project, mode, weakness):
     rule = {"type": "required_fields", "fields": ["output.action"]}
     assert (
-        found(project, [{}], contracts=[{"name": "c", "failure_mode": mode, "assertions": [rule]}])
+        find_weaknesses(project, [{}], contracts=[{"name": "c", "failure_mode": mode, "assertions": [rule]}])
         == weakness
     )
 
 
 def test_none_of_the_users_code_runs(project):
     project.write("agent.py", "open('ran', 'w')\n")
-    project.config([{"input": "a", **checks({"python": "agent:check"}, {"process": "touch ran"})}])
+    project.config([{"input": "a", **with_checks({"python": "agent:check"}, {"process": "touch ran"})}])
     assert project.cli("validate", "--strict").code == 0 and not (project / "ran").exists()
 
 
-def test_many_findings_are_a_few_lines(project):
-    project.config([{"input": f"q{n}"} for n in range(300)], suite=checks({"not_contains": "x"}))
+def test_many_findings_are_summarised_in_a_few_lines(project):
+    project.config([{"input": f"q{n}"} for n in range(300)], suite=with_checks({"not_contains": "x"}))
     result = project.cli("validate")
     assert len(result.out.splitlines()) == 7 and "And 295 more" in result.out
 
@@ -142,23 +145,26 @@ def test_the_work_is_linear_and_still_finds_an_answer_that_starts_like_another(p
     graded, evaluate = [], weak_cases.evaluate
     monkeypatch.setattr(weak_cases, "PAIRS", 100)
     monkeypatch.setattr(weak_cases, "evaluate", lambda *given: graded.append(1) or evaluate(*given))
-    rolls = random.Random(1)
-    cases = [checks({"contains": rolls.randbytes(6).hex()}) for _ in range(500)]
+    rng = random.Random(1)
+    cases = [with_checks({"contains": rng.randbytes(6).hex()}) for _ in range(500)]
     cases[400] = {"expected": cases[7]["checks"][0]["contains"] + " is wrong"}
-    assert found(project, cases) == {"c7": "other"}
+    assert find_weaknesses(project, cases) == {"c7": "other"}
     assert len(graded) <= (2 + weak_cases.NEIGHBOURS) * len(cases)
 
 
 @pytest.mark.parametrize(
     "config", sorted(ROOT.glob("examples/*/agentgate.yaml")), ids=lambda p: p.parent.name
 )
-def test_our_examples_have_none(config):
+def test_the_examples_have_no_weak_checks(config):
     loaded = load_project(config, {})
     assert weak_cases.find_weak_cases(loaded.cases, loaded.config) == []
 
 
-def test_a_published_suite(project):
-    """Four rows expect a word of their question, one `Pro`; the performance suite asks for any answer."""
+def test_weak_checks_are_found_in_a_published_suite(project):
+    """Four rows expect a word of their own question, and one expects `Pro`, which another answer holds.
+
+    The performance suite accepts any answer by design, so it is not reported.
+    """
     report = project.cli("validate", "--json", shared("agentura/openai-agent")).json["weak_checks"]
     assert [(one["suite"], one["line"], one["passed_by"]) for one in report] == [
         ("accuracy", line, "other" if line == 6 else "echo") for line in (3, 4, 6, 7, 11)

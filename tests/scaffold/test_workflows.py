@@ -11,14 +11,14 @@ from tests.fakes.providers import FakeProviders
 from tests.github.test_workflow_files import build_checkout, lint
 from tests.importers.support import case, has
 from tests.project import BIN, Project
-from tests.scaffold.support import GATE, files_in, inputs_of, step_of
+from tests.scaffold.support import GATE_WORKFLOW, read_files, read_gate_inputs, read_gate_step
 from tests.scaffold.test_init import init
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 
 
-def branches_of(project):
-    return yaml.safe_load((project / GATE).read_bytes())[True]["push"]["branches"]
+def read_branch_filters(project):
+    return yaml.safe_load((project / GATE_WORKFLOW).read_bytes())[True]["push"]["branches"]
 
 
 def test_init_in_a_subfolder_gives_a_baseline_and_then_a_verdict(tmp_path):
@@ -26,8 +26,10 @@ def test_init_in_a_subfolder_gives_a_baseline_and_then_a_verdict(tmp_path):
         origin = story.origin
         story.commit({"apps/help desk/README.md": "Words.\n"})
         init(origin, cwd=origin / "apps/help desk")
-        inputs, sample = inputs_of(origin), "apps/help desk/evals/sample_agent.py"
-        assert inputs == {"config": "apps/help desk/agentgate.yaml"} and branches_of(origin) == ["main"]
+        inputs, sample = read_gate_inputs(origin), "apps/help desk/evals/sample_agent.py"
+        assert inputs == {"config": "apps/help desk/agentgate.yaml"} and read_branch_filters(origin) == [
+            "main"
+        ]
         push = story.run(story.commit(), inputs=inputs)
         assert push.result == (0, "pass") and BASELINE in push.artifacts, push.log
         broken = (origin / sample).read_text().replace("amount=amount)", "amount=amount * 100)")
@@ -47,18 +49,18 @@ def test_two_agents_get_a_status_each_and_all_four_workflows_pass_the_linters(pr
     )
     workflow = ".github/workflows/agentgate-bots-it-s-new.yml"
     assert "`agentgate/bots-it-s-new`" in second.out
-    assert inputs_of(project, workflow) == {
+    assert read_gate_inputs(project, workflow) == {
         "config": "bots/it's new/agentgate.yaml",
         "name": "bots-it-s-new",
         "setup": "pip install -r requirements.txt\nnpm ci --prefix 'bots/it'\"'\"'s new'\n",
     }
-    assert inputs_of(project, workflow.replace(".yml", "-follow-up.yml")) == {
+    assert read_gate_inputs(project, workflow.replace(".yml", "-follow-up.yml")) == {
         "gate-workflow": "agentgate-bots-it-s-new.yml",
         "name": "bots-it-s-new",
     }
-    before = files_in(project)
+    before = read_files(project)
     init(project, "bots/it's new")
-    assert files_in(project) == before
+    assert read_files(project) == before
     for linter in (["actionlint"], ["zizmor", "--offline", "."]):
         code, output = lint(*linter, cwd=project.folder)
         assert code == 0, output
@@ -85,7 +87,7 @@ def test_the_default_branch_is_found_from_another_branch(tmp_path, default, clon
         work = Project(tmp_path / "clone")
     work.git("switch", "-q", "-c", "add-the-gate")
     init(work)
-    assert branches_of(work) == [written]
+    assert read_branch_filters(work) == [written]
 
 
 def test_an_install_from_github_pins_its_commit_and_leaves_out_the_credentials(project, tmp_path_factory):
@@ -95,19 +97,19 @@ def test_an_install_from_github_pins_its_commit_and_leaves_out_the_credentials(p
     packages.write("agentgate-1.dist-info/direct_url.json", json.dumps(origin))
     env = project.env | {"PYTHONPATH": str(packages.folder)}
     said = subprocess.check_output([BIN / "agentgate", "init", "--yes"], cwd=project.folder, env=env)
-    assert step_of(project)["uses"] == f"team/gate@{COMMIT}" and b"OWNER" not in said
+    assert read_gate_step(project)["uses"] == f"team/gate@{COMMIT}" and b"OWNER" not in said
 
 
 @pytest.mark.parametrize("folder", ["fixtures", "skills"])
-def test_fixtures_that_init_wired_up_get_a_verdict(tmp_path, folder):
+def test_the_workflow_for_fixtures_gives_a_verdict(tmp_path, folder):
     cases = [case("a", has("kindly"))]
     fixture = json.dumps({"schema_version": 1, "skill_or_agent": "skill", "cases": cases})
     with Story(tmp_path) as story, FakeProviders(lambda call: call.system) as providers:
         story.commit({f"{folder}/skill/cases.yaml": fixture, f"{folder}/skill/prompt.md": "Answer kindly."})
         init(story.origin)
         env = {name: value for name, value in providers.env.items() if name.endswith("_URL")}
-        env |= {name: providers.env[name] for name in step_of(story.origin)["env"]}
-        options = {"inputs": inputs_of(story.origin), "env": env}
+        env |= {name: providers.env[name] for name in read_gate_step(story.origin)["env"]}
+        options = {"inputs": read_gate_inputs(story.origin), "env": env}
         push = story.run(story.commit(), **options)
         assert push.result == (0, "pass"), push.log
         red = story.run(story.pull({f"{folder}/skill/prompt.md": "Answer."}), **options)

@@ -1,3 +1,5 @@
+"""`generate` from logs, traces, stored runs and recordings of an agent."""
+
 import json
 import shutil
 
@@ -7,7 +9,7 @@ from agentgate.capture.recording import RecordedResponse, RecordedStep
 from agentgate.generate.transcripts import extract_conversation
 from agentgate.redact import Redactor
 from tests import tau
-from tests.generate.support import MODEL, generate, take_history, written
+from tests.generate.support import MODEL, generate, let_agent_accept_history, read_cases
 from tests.oracles import ROOT
 from tests.project import Project
 
@@ -46,7 +48,7 @@ def test_logged_replies_become_cases_that_allow_other_words_and_catch_other_fact
     project.rows("log.jsonl", [*answers(0), answers(1)[0], {"input": "Hello", "error": "timeout"}])
     result = generate(project, "--from-traces", "log.jsonl")
     assert (result.code, result.json["duplicates"], result.json["model_calls"]) == (0, 1, 0)
-    ids = [case["id"] for case in written(project)]
+    ids = [case["id"] for case in read_cases(project)]
     project.config("evals/generated.yaml", agent={"type": "recorded", "file": "answers.jsonl"})
     for version, passes in enumerate([1, 1, 0]):
         project.rows(
@@ -66,13 +68,13 @@ def test_real_trajectories_become_cases_that_their_own_replies_pass(project):
     assert all(case["passes"] for case in project.run().cases.values())
 
 
-def test_a_run_gives_no_case_from_text_that_it_masked_or_cut_nor_from_a_failure(project):
+def test_a_run_gives_no_case_from_a_failure_or_from_redacted_or_truncated_text(project):
     project.env["SHOP_TOKEN"] = "hunter2-hunter2"
     project.agent("""
         special = {"long": "ok " * 2000, "leak": "ok " + os.environ["SHOP_TOKEN"], "wrong": "no"}
         return special.get(text, {"many": ["ok"] * 300} if text == "wide" else "ok then")
     """)
-    take_history(project)
+    let_agent_accept_history(project)
     inputs = ["fine", "long", "leak", "wide", "wrong", "x" * 5000, "use hunter2-hunter2"]
     cases = [{"input": said} for said in inputs]
     cases += [{"input": "later", "history": [{"role": "user", "content": "earlier"}]}]
@@ -83,19 +85,19 @@ def test_a_run_gives_no_case_from_text_that_it_masked_or_cut_nor_from_a_failure(
     assert (refused.code, refused.json["duplicates"]) == (4, 2)
     result = generate(project, "--from-run", "latest", "--again", "--exact")
     assert sorted(result.json["skipped"].values()) == [1, 1, 5]
-    first, second = written(project)
+    first, second = read_cases(project)
     assert (first["input"], first["checks"]) == ("fine", [{"equals": "ok then"}])
     assert (len(second["conversation"]), second["tags"]) == (2, ["edge-case", "recorded"])
     project.config("evals/generated.yaml")
     assert project.run().code == 0
 
 
-def test_traces_become_cases_or_show_a_model_the_agent_at_work(project, fake):
+def test_traces_become_cases_or_examples_for_the_model(project, fake):
     project.agent("""return {"output": "Done.", "tool_calls": [{"name": "pay", "args": {"to": text}}]}""")
     project.config([{"input": "a", "expected": "Done."}])
     assert project.cli("trace", "--input", "Maria").code == 0
     generate(project, "--from-traces", ".agentgate/traces")
-    (case,) = written(project)
+    (case,) = read_cases(project)
     assert case["checks"][1]["tools"]["calls"] == [{"name": "pay", "args": {"to": "Maria"}}]
     assert fake.calls == []
     assert generate(project, "--from-traces", ".agentgate/traces", "--model", MODEL, "--count", "1").code == 0
@@ -118,17 +120,20 @@ def test_recordings_become_cases_that_pass_in_replay(tmp_path, project, fake):
     assert "You handle refunds." in fake.calls[0].text and '"name": "issue_refund"' in fake.calls[0].text
 
 
-def said(role, text):
+def make_message(role, text):
     return {"role": role, "content": text}
 
 
-_USED = {"input_tokens": 1, "output_tokens": 1}
+_USAGE = {"input_tokens": 1, "output_tokens": 1}
 _CHAT = {"choices": [{"message": {"content": "Bye"}, "finish_reason": "stop"}]}
-_WIRES = {
-    "/chat/completions": ({"messages": [said("developer", "Rules"), said("user", "Hi")]}, _CHAT),
+_EXCHANGES_BY_PATH = {
+    "/chat/completions": (
+        {"messages": [make_message("developer", "Rules"), make_message("user", "Hi")]},
+        _CHAT,
+    ),
     "/v1/messages": (
-        {"system": [{"type": "text", "text": "Rules"}], "messages": [said("user", [{"text": "Hi"}])]},
-        {"content": [{"type": "text", "text": "Bye"}], "stop_reason": "end_turn", "usage": _USED},
+        {"system": [{"type": "text", "text": "Rules"}], "messages": [make_message("user", [{"text": "Hi"}])]},
+        {"content": [{"type": "text", "text": "Bye"}], "stop_reason": "end_turn", "usage": _USAGE},
     ),
     "/responses": (
         {"instructions": "Rules", "input": "Hi"},
@@ -144,15 +149,20 @@ _WIRES = {
 }
 
 
-def step(path, body, reply):
+def make_step(path, body, reply):
     response = RecordedResponse(status=200, body=reply)
     return RecordedStep(kind="model", name="any", request={"path": path, "body": body}, response=response)
 
 
-@pytest.mark.parametrize("path", _WIRES)
+@pytest.mark.parametrize("path", _EXCHANGES_BY_PATH)
 def test_a_conversation_is_read_from_each_providers_requests(path):
-    heard = extract_conversation([step(path, *_WIRES[path])], Redactor())
-    assert (heard.prompt, heard.turns, heard.history, heard.reply.output) == ("Rules", ("Hi",), (), "Bye")
+    conversation = extract_conversation([make_step(path, *_EXCHANGES_BY_PATH[path])], Redactor())
+    assert (conversation.prompt, conversation.turns, conversation.history, conversation.reply.output) == (
+        "Rules",
+        ("Hi",),
+        (),
+        "Bye",
+    )
 
 
 @pytest.mark.parametrize(
@@ -164,9 +174,9 @@ def test_a_conversation_is_read_from_each_providers_requests(path):
     ],
 )
 def test_only_one_conversation_in_text_gives_an_input(requests, turns):
-    bodies = [{"messages": [said("user", text) for text in texts]} for texts in requests]
+    bodies = [{"messages": [make_message("user", text) for text in texts]} for texts in requests]
     assert (
-        extract_conversation([step("/chat/completions", one, _CHAT) for one in bodies], Redactor()).turns
+        extract_conversation([make_step("/chat/completions", one, _CHAT) for one in bodies], Redactor()).turns
         == turns
     )
 

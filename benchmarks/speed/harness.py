@@ -1,4 +1,4 @@
-"""The work that is timed: a loopback agent, its cases, and a stopwatch for whole processes."""
+"""What the speed benchmarks share: a stopwatch for whole processes, a loopback agent, and its cases."""
 
 import asyncio
 import json
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-# A process of its own, and a small one: a child's peak memory starts at its parent's.
+# The stopwatch is a small process of its own, because a child's peak memory starts at its parent's.
 STOPWATCH = """
 import os, sys, time
 began = time.perf_counter()
@@ -22,11 +22,13 @@ seconds, cpu = time.perf_counter() - began, used.ru_utime + used.ru_stime
 print("\\n", [os.waitstatus_to_exitcode(status), seconds, used.ru_maxrss / 1024, cpu], end="")
 """
 THINGS = ["parcel", "invoice", "booking", "subscription", "voucher", "ticket"]
-WISHES = ["refund", "cancel", "resend", "upgrade", "check"]
+ACTIONS = ["refund", "cancel", "resend", "upgrade", "check"]
 
 
 @dataclass(frozen=True, order=True)
 class Timing:
+    """The wall seconds, peak memory and CPU seconds of one process. Timings sort by wall time."""
+
     seconds: float
     megabytes: float
     cpu: float
@@ -36,47 +38,58 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Bench:
+class BenchmarkContext:
+    """What each part of the benchmark is given."""
+
     programs: Path
+    """The `bin` folder of the virtualenv that agentgate and pydantic-evals are installed in."""
     folder: Path
     url: str
     """The agent's address, to which its delay in milliseconds is appended."""
     calls: object
+    """A counter of the agent's calls, shared with the process that serves it."""
     repeats: int
 
-    def agentgate(self, folder, *arguments, **options):
-        return timed([self.programs / "agentgate", *arguments], folder, **options)
+    def time_agentgate(self, folder, *arguments, **options):
+        return time_process([self.programs / "agentgate", *arguments], folder, **options)
 
     @contextmanager
-    def calling(self, count):
-        """A time counts only if the work was done."""
+    def expect_calls(self, count):
+        """Exit unless the agent gets exactly `count` calls, since a time counts only for work done."""
         self.calls.value = 0
         yield
         if self.calls.value != count:
             sys.exit(f"The agent got {self.calls.value:,} calls, not {count:,}.")
 
 
-def timed(command, folder, expect="", environment=None, codes=(0,)):
-    whole = [sys.executable, "-I", "-S", "-c", STOPWATCH, *command]
-    done = subprocess.run(
-        whole, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+def time_process(command, folder, expect="", environment=None, codes=(0,)):
+    """Run and time a command. Exit unless it prints `expect` and ends with one of these exit codes."""
+    timed_command = [sys.executable, "-I", "-S", "-c", STOPWATCH, *command]
+    process = subprocess.run(
+        timed_command,
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
-    said, _, figures = done.stdout.rpartition("\n")
+    output, _, figures = process.stdout.rpartition("\n")
     code, *timing = json.loads(figures)
-    if code not in codes or expect not in said:
-        sys.exit(f"{said[-2000:]}\n{' '.join(map(str, command))} did not do the job.")
+    if code not in codes or expect not in output:
+        sys.exit(f"{output[-2000:]}\n{' '.join(map(str, command))} did not do the job.")
     return Timing(*timing)
 
 
 def write_project(folder, count, agent, concurrency):
-    """Every case has an input, a text and a pattern of its own."""
-    chance = random.Random(count)
+    """Write a project in which every case has its own input, `contains` check and `regex` check."""
+    rng = random.Random(count)
     folder.mkdir(parents=True)
     with (folder / "cases.jsonl").open("w") as file:
         for number in range(1000, 1000 + count):
-            wish, thing = chance.choice(WISHES), chance.choice(THINGS)
-            checks = [{"contains": f"{thing} {number}"}, {"regex": rf"{wish} my \w+ {number}\b"}]
-            text = f"Hello, please {wish} my {thing} {number}, which I paid for on the {number % 28 + 1}th."
+            action = rng.choice(ACTIONS)
+            thing = rng.choice(THINGS)
+            checks = [{"contains": f"{thing} {number}"}, {"regex": rf"{action} my \w+ {number}\b"}]
+            text = f"Hello, please {action} my {thing} {number}, which I paid for on the {number % 28 + 1}th."
             print(json.dumps({"id": f"case-{number}", "input": text, "checks": checks}), file=file)
     suites = [{"name": "main", "cases": "cases.jsonl"}]
     config = {"version": 1, "agent": agent, "concurrency": concurrency, "suites": suites}
@@ -98,8 +111,10 @@ def _serve(listener, calls):
 
 
 @contextmanager
-def loopback_agent():
-    listener, calls = socket.create_server(("127.0.0.1", 0)), multiprocessing.RawValue("i")
+def serve_agent():
+    """Serve an echoing agent in another process. Yields its address and its counter of calls."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    calls = multiprocessing.RawValue("i")
     server = multiprocessing.get_context("fork").Process(target=_serve, args=(listener, calls), daemon=True)
     server.start()
     try:
