@@ -33,7 +33,7 @@ from agentgate.github.api import GitHubApi
 from agentgate.github.repository import get_default_branch
 from agentgate.github.workflow import WorkflowCommands
 from agentgate.logs import get_logger, redact_logs
-from agentgate.net.aiohttp_loader import skip_default_aiohttp_roots
+from agentgate.net.fast_import import skip_default_aiohttp_roots
 from agentgate.open_files import raise_open_file_limit
 from agentgate.redact import Redactor, find_secrets
 from agentgate.report.figures import count_agent_calls

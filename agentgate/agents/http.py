@@ -30,8 +30,8 @@ from agentgate.agents.reply_paths import ReplyPaths, extract_envelope
 from agentgate.agents.server import ServerProcess, parse_host_and_port
 from agentgate.agents.settings import AgentContext, ProcessSettings
 from agentgate.canonical import Json
-from agentgate.net.aiohttp_loader import load_aiohttp
 from agentgate.net.errors import ErrorKind, classify_agent_status
+from agentgate.net.fast_import import load_aiohttp
 from agentgate.net.http import HttpResponse, is_loopback
 from agentgate.net.retry import parse_retry_after
 from agentgate.records.spec import Command, JsonValue, Name, Positive, Text, doc, spec

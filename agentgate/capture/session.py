@@ -23,7 +23,7 @@ from agentgate.capture.turns import CaptureMode, ProcessChannel
 from agentgate.config.project import Project
 from agentgate.errors import Place, UsageError
 from agentgate.llm import prices
-from agentgate.net.aiohttp_loader import load_aiohttp
+from agentgate.net.fast_import import load_aiohttp
 from agentgate.records.case import Case, CaseKey
 from agentgate.redact import Redactor
 

@@ -149,7 +149,7 @@ assert asyncio.run(get_status()) == 200
 def test_a_program_that_owns_its_process_can_skip_loading_the_default_roots(project, certificate):
     program = """
 import ssl
-from agentgate.net.aiohttp_loader import load_aiohttp, skip_default_aiohttp_roots
+from agentgate.net.fast_import import load_aiohttp, skip_default_aiohttp_roots
 
 skip_default_aiohttp_roots()
 load_aiohttp()
