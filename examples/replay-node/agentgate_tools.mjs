@@ -1,1 +1,1 @@
-../../agentgate/proxy/scripts/agentgate_tools.mjs
+../../agentgate/capture/scripts/agentgate_tools.mjs

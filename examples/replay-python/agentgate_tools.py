@@ -1,1 +1,1 @@
-../../agentgate/proxy/scripts/agentgate_tools.py
+../../agentgate/capture/scripts/agentgate_tools.py
