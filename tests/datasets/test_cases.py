@@ -1,3 +1,5 @@
+"""Building cases from rows: their ids, their checks, and the errors for rows that are wrong."""
+
 import json
 
 import pytest
@@ -18,12 +20,12 @@ ROWS = [
 JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 
 
-def cases_of(project, cases, **suite):
+def load_cases(project, cases, **suite):
     project.config(cases, suite=suite)
     return load_project(project / "agentgate.yaml", {}).cases
 
 
-def meaning(cases):
+def summarise(cases):
     return [(case.id, case.input, dict(case.checks)) for case in cases]
 
 
@@ -43,18 +45,18 @@ def meaning(cases):
 )
 def test_a_file_gives_the_same_cases_as_the_config(project, name, content):
     project.write(name, content)
-    assert meaning(cases_of(project, name)) == meaning(cases_of(project, ROWS))
+    assert summarise(load_cases(project, name)) == summarise(load_cases(project, ROWS))
 
 
 def test_globs_files_and_cases_mix_and_keep_their_lines(project):
     project.write("evals/b/two.jsonl", b'\n{"id": "two", "input": "?", "expected": "!"}')
     project.write("evals/a.jsonl", b'{"id": "one", "input": "?", "expected": "!"}')
-    cases = cases_of(project, ["evals/**/*.jsonl", {"id": "three", "input": "?", "expected": "!"}])
+    cases = load_cases(project, ["evals/**/*.jsonl", {"id": "three", "input": "?", "expected": "!"}])
     assert [(case.id, case.place.line) for case in cases] == [("one", 1), ("two", 2), ("three", 9)]
 
 
 @pytest.mark.parametrize(
-    ("content", "line", "said"),
+    ("content", "line", "message"),
     [
         (b'{"input": "a", "expected": "a"}\n{"input": "b",}', 2, "not valid JSON at column"),
         (b'{"input": "a", "expected": "a", "expected": "b"}', 1, "`expected` is there twice"),
@@ -81,22 +83,22 @@ def test_globs_files_and_cases_mix_and_keep_their_lines(project):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_row_is_named_and_never_skipped(project, content, line, said):
+def test_a_bad_row_is_named_and_never_skipped(project, content, line, message):
     project.write("cases.jsonl", content)
     with pytest.raises(UsageError) as raised:
-        cases_of(project, "cases.jsonl")
-    assert (raised.value.place.line, said in str(raised.value)) == (line, True), raised.value
+        load_cases(project, "cases.jsonl")
+    assert (raised.value.place.line, message in str(raised.value)) == (line, True), raised.value
 
 
 @pytest.mark.parametrize(
-    ("cases", "said"),
+    ("cases", "message"),
     [("case.jsonl", "Did you mean `cases.jsonl`?"), ("*.csv", "no file matches"), ([], "no cases")],
 )
-def test_a_suite_without_cases_is_an_error(project, cases, said):
+def test_a_suite_without_cases_is_an_error(project, cases, message):
     project.write("cases.jsonl", JSONL)
     with pytest.raises(UsageError) as raised:
-        cases_of(project, cases)
-    assert said in str(raised.value)
+        load_cases(project, cases)
+    assert message in str(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -109,8 +111,8 @@ def test_a_suite_without_cases_is_an_error(project, cases, said):
         ([], [{"regex": "^{{ expected }}$"}], [Regex(regex=r"^a\.b$")]),
     ],
 )
-def test_expected_must_be_equalled_unless_a_check_takes_its_place(project, own, shared, checks):
-    [case] = cases_of(project, [{"input": "?", "expected": "a.b", "checks": own}], checks=shared)
+def test_expected_becomes_an_equals_check_unless_another_check_replaces_it(project, own, shared, checks):
+    [case] = load_cases(project, [{"input": "?", "expected": "a.b", "checks": own}], checks=shared)
     assert list(case.checks.values()) == checks
 
 
@@ -119,7 +121,7 @@ def test_expected_must_be_equalled_unless_a_check_takes_its_place(project, own, 
 )
 def test_yaml_keeps_the_text_that_was_typed(project, typed):
     project.write("cases.yaml", f"- id: {typed}\n  input: {typed}\n  expected: {typed}\n  tags: [{typed}]\n")
-    [case] = cases_of(project, "cases.yaml", checks=[])
+    [case] = load_cases(project, "cases.yaml", checks=[])
     assert (case.id, case.input, case.tags, *case.checks.values()) == (
         typed,
         typed,
@@ -150,12 +152,12 @@ def test_any_json_reads_the_same_as_yaml(value):
 
 
 def test_a_placeholder_in_a_message_does_not_replace_equality(project):
-    shared = {"not_contains": "AI", "message": "Should have said {{expected}}"}
-    [case] = cases_of(project, [{"input": "?", "expected": "right"}], checks=[shared])
+    shared = {"not_contains": "AI", "message": "Should have message {{expected}}"}
+    [case] = load_cases(project, [{"input": "?", "expected": "right"}], checks=[shared])
     assert Equals(equals="right") in case.checks.values()
 
 
-def test_an_expected_that_nothing_checks_and_a_recorded_row_that_nothing_uses_are_noted(project):
+def test_an_unchecked_expected_and_an_unused_recorded_row_are_noted(project):
     project.rows("answers.jsonl", [{"id": "a", "output": "wrong"}, {"id": "b", "output": "spare"}])
     case = {"id": "a", "input": "?", "expected": "right", "checks": [{"not_contains": "AI"}]}
     project.config([case], agent={"type": "recorded", "file": "answers.jsonl"})
@@ -167,6 +169,6 @@ def test_an_expected_that_nothing_checks_and_a_recorded_row_that_nothing_uses_ar
 def test_a_misspelt_schema_keyword_is_refused(project):
     schema = {"type": "object", "properties": {"requried": {"items": {"requried": ["b"]}}}}
     with pytest.raises(UsageError, match="did you mean `required`"):
-        cases_of(project, [{"input": "?", "checks": [{"json_schema": schema}]}])
+        load_cases(project, [{"input": "?", "checks": [{"json_schema": schema}]}])
     del schema["properties"]["requried"]["items"]
-    assert cases_of(project, [{"input": "?", "checks": [{"json_schema": schema}]}])
+    assert load_cases(project, [{"input": "?", "checks": [{"json_schema": schema}]}])

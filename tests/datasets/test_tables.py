@@ -1,8 +1,10 @@
-"""CSV, TSV and XLSX: the same cases however they were saved, or a message with the line."""
+"""CSV, TSV and XLSX files give the same cases however they were saved, or an error with the line."""
 
 import csv
 import datetime
 import io
+import subprocess
+import sys
 import zipfile
 
 import openpyxl
@@ -14,7 +16,7 @@ from agentgate.datasets.columns import ColumnMapping
 from agentgate.datasets.formats import xlsx
 from agentgate.datasets.formats.delimited import read_delimited
 from agentgate.errors import Place, UsageError
-from tests.datasets.test_files import cases_in, lines_in, refusal
+from tests.datasets.support import assert_refused, read_cases, read_lines
 
 TABLE = [
     ["id", "input", "expected", "tags"],
@@ -47,7 +49,7 @@ def as_xlsx(rows, merged=(), **others):
     return out.getvalue()
 
 
-def edited(workbook, old, new):
+def replace_in_workbook(workbook, old, new):
     out = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(workbook)) as source, zipfile.ZipFile(out, "w") as copy:
         for name in source.namelist():
@@ -73,10 +75,10 @@ LAYOUTS = {
 def test_every_layout_gives_the_same_cases(tmp_path, layout, separator):
     rows = LAYOUTS[layout]
     name, content = ("c.csv", as_csv(rows, delimiter=separator)) if separator else ("c.xlsx", as_xlsx(rows))
-    assert cases_in(tmp_path, name, content) == CASES
+    assert read_cases(tmp_path, name, content) == CASES
 
 
-SAVED = {
+ENCODINGS_AND_DIALECTS = {
     "windows.CSV": as_csv(TABLE).replace("\n", "\r\n").encode("utf-8-sig"),
     "mac.csv": as_csv(TABLE).replace("\n", "\r").rstrip(),
     "unicode.tsv": as_csv(TABLE, delimiter="\t").encode("utf-16"),
@@ -85,23 +87,40 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("name", SAVED)
+@pytest.mark.parametrize("name", ENCODINGS_AND_DIALECTS)
 def test_every_way_of_saving_gives_the_same_cases(tmp_path, name):
-    assert cases_in(tmp_path, name, SAVED[name]) == CASES
+    assert read_cases(tmp_path, name, ENCODINGS_AND_DIALECTS[name]) == CASES
 
 
-def test_lines_are_those_of_the_file(tmp_path):
-    assert lines_in(tmp_path, "c.csv", 'sep=,\nTitle\ninput,expected\n"a\n\nb",1\n\nc,2\n') == [4, 8]
-    assert lines_in(tmp_path, "c.xlsx", as_xlsx([[], [], ["", "input"], ["", "a"], [], ["", "b"]])) == [4, 6]
+def test_cases_keep_their_line_in_the_file(tmp_path):
+    assert read_lines(tmp_path, "c.csv", 'sep=,\nTitle\ninput,expected\n"a\n\nb",1\n\nc,2\n') == [4, 8]
+    assert read_lines(tmp_path, "c.xlsx", as_xlsx([[], [], ["", "input"], ["", "a"], [], ["", "b"]])) == [
+        4,
+        6,
+    ]
 
 
-def test_one_column_and_long_cells(tmp_path):
+def test_a_single_column_and_very_long_cells_are_read(tmp_path):
     texts = ["a b; c", "x" * 300_000]
-    assert cases_in(tmp_path, "c.csv", "\n".join(["input", *texts])) == [{"input": text} for text in texts]
+    assert read_cases(tmp_path, "c.csv", "\n".join(["input", *texts])) == [{"input": text} for text in texts]
+
+
+def test_reading_long_cells_leaves_the_field_limit_of_the_csv_module_alone():
+    # It needs a new process, because the reader is set up when it is first imported.
+    script = """
+import csv
+csv.field_size_limit(10)
+from agentgate.datasets.columns import ColumnMapping
+from agentgate.datasets.formats.delimited import read_delimited
+from agentgate.errors import Place
+[(case, _)] = read_delimited("input\\n" + "x" * 300_000, "c.csv", ColumnMapping(None, Place("")))
+assert (len(case["input"]), csv.field_size_limit()) == (300_000, 10)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize(
-    ("content", "line", "said"),
+    ("content", "line", "message"),
     [
         ("input,expected\na,1\nb, c,2\n", 3, "3 cells where 2"),
         ("input,expected,notes\na,1,\nb, c,2,\n", 3, "4 cells where 3"),
@@ -136,12 +155,12 @@ def test_one_column_and_long_cells(tmp_path):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_what_is_ambiguous_is_refused_with_its_line(tmp_path, content, line, said):
-    refusal(tmp_path, "c.csv", content, line, said)
+def test_an_ambiguous_table_is_refused_with_its_line(tmp_path, content, line, message):
+    assert_refused(tmp_path, "c.csv", content, line, message)
 
 
 def test_cases_about_totals_are_cases(tmp_path):
-    assert len(cases_in(tmp_path, "c.csv", "id,input,expected\nsum,2+2,4\ntotal,What is due?,4\n")) == 2
+    assert len(read_cases(tmp_path, "c.csv", "id,input,expected\nsum,2+2,4\ntotal,What is due?,4\n")) == 2
 
 
 @pytest.mark.parametrize(
@@ -169,14 +188,14 @@ def test_cases_about_totals_are_cases(tmp_path):
     ],
 )
 def test_cells_make_checks(tmp_path, column, cell, checks):
-    [case] = cases_in(tmp_path, "c.csv", as_csv([["input", column], ["?", cell]]))
+    [case] = read_cases(tmp_path, "c.csv", as_csv([["input", column], ["?", cell]]))
     assert case.get("checks") == checks
 
 
-def test_other_cells(tmp_path):
+def test_cells_fill_nested_input_history_tags_and_metadata(tmp_path):
     header = ["input.question", "Input.user.firstName", "history", "tags", "Known failure", "Notes"]
     row = [" why? ", "007", "- {role: user, content: hi}", "a; b,", "FALSE", "check"]
-    [case] = cases_in(tmp_path, "c.csv", as_csv([header, row]))
+    [case] = read_cases(tmp_path, "c.csv", as_csv([header, row]))
     assert case == {
         "input": {"question": " why? ", "user": {"firstName": "007"}},
         "history": [{"role": "user", "content": "hi"}],
@@ -202,12 +221,12 @@ def test_values_in_a_workbook_read_as_typed(tmp_path):
         datetime.timedelta(hours=26): "26:00:00",
     }
     content = as_xlsx([["input"], *([value] for value in values)])
-    assert [case["input"] for case in cases_in(tmp_path, "c.xlsx", content)] == list(values.values())
+    assert [case["input"] for case in read_cases(tmp_path, "c.xlsx", content)] == list(values.values())
 
 
 def test_a_cell_merged_down_belongs_to_each_row(tmp_path):
     rows = [["Title"], ["input", "not_contains"], ["a", "sorry"], ["b"], ["c", "x"]]
-    cases = cases_in(tmp_path, "c.xlsx", as_xlsx(rows, merged=["A1:B1", "B3:B4"]))
+    cases = read_cases(tmp_path, "c.xlsx", as_xlsx(rows, merged=["A1:B1", "B3:B4"]))
     assert [case["checks"] for case in cases] == [
         [{"not_contains": text}] for text in ("sorry", "sorry", "x")
     ]
@@ -215,43 +234,45 @@ def test_a_cell_merged_down_belongs_to_each_row(tmp_path):
 
 def test_every_sheet_is_read_or_refused(tmp_path):
     content = as_xlsx(TABLE, More=[["input"], ["c"]], Notes=[["Ask support", "=1+1"]], Empty=[])
-    assert cases_in(tmp_path, "c.xlsx", content) == [*CASES, {"input": "c"}]
+    assert read_cases(tmp_path, "c.xlsx", content) == [*CASES, {"input": "c"}]
     content = as_xlsx(TABLE, More=[["inptu"], ["c"]])
-    assert refusal(tmp_path, "c.xlsx", content, 1, "the sheet `More`").place.file.endswith("c.xlsx#More")
-    assert cases_in(tmp_path, "c.xlsx#Cases", content) == CASES
-    refusal(tmp_path, "c.xlsx#Case", content, 1, "Did you mean `Cases`?")
+    assert assert_refused(tmp_path, "c.xlsx", content, 1, "the sheet `More`").place.file.endswith(
+        "c.xlsx#More"
+    )
+    assert read_cases(tmp_path, "c.xlsx#Cases", content) == CASES
+    assert_refused(tmp_path, "c.xlsx#Case", content, 1, "Did you mean `Cases`?")
 
 
 def test_a_formula_counts_only_once_calculated(tmp_path):
     bare = as_xlsx([["input", "expected"], ["a", "=1-1"]])
-    bare = edited(edited(bare, b"<v></v>", b"<v/>"), b"<v />", b"<v/>")
-    refusal(tmp_path, "c.xlsx", bare, 2, "cell B2 holds a formula")
-    zero = edited(bare, b"<v/>", b"<v>0</v>")
-    refusal(tmp_path, "c.xlsx", zero, 2, "cell B2 holds a formula")
-    saved = edited(zero, b'fullCalcOnLoad="1"', b"")
-    assert cases_in(tmp_path, "c.xlsx", saved) == [{"input": "a", "expected": "0"}]
+    bare = replace_in_workbook(replace_in_workbook(bare, b"<v></v>", b"<v/>"), b"<v />", b"<v/>")
+    assert_refused(tmp_path, "c.xlsx", bare, 2, "cell B2 holds a formula")
+    zero = replace_in_workbook(bare, b"<v/>", b"<v>0</v>")
+    assert_refused(tmp_path, "c.xlsx", zero, 2, "cell B2 holds a formula")
+    saved = replace_in_workbook(zero, b'fullCalcOnLoad="1"', b"")
+    assert read_cases(tmp_path, "c.xlsx", saved) == [{"input": "a", "expected": "0"}]
 
 
 @pytest.mark.parametrize(
-    ("content", "line", "said"),
+    ("content", "line", "message"),
     [
         (as_xlsx([["input", "expected"], ["a", "#N/A"]]), 2, "cell B2 holds the error #N/A"),
         (as_xlsx([["input"], [4111111111111111]]), 2, "more than 15 digits"),
         (as_xlsx([["input", "expected"], ["Refunds"], ["a", "b"]], merged=["A2:B2"]), 2, "merged across"),
-        (edited(as_xlsx([["input"], ["a"]]), b'r="A2"', b'r="XFD1048576"'), None, "column XFD"),
+        (replace_in_workbook(as_xlsx([["input"], ["a"]]), b'r="A2"', b'r="XFD1048576"'), None, "column XFD"),
         (as_xlsx(TABLE)[:-200], None, "damaged"),
         (b"input\na\n", None, "not an Excel workbook"),
         (as_xlsx([]), None, "holds no cases"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_workbook_is_refused(tmp_path, content, line, said):
-    refusal(tmp_path, "c.xlsx", content, line, said)
+def test_a_bad_workbook_is_refused(tmp_path, content, line, message):
+    assert_refused(tmp_path, "c.xlsx", content, line, message)
 
 
 def test_a_workbook_is_measured_before_it_is_unpacked(tmp_path, monkeypatch):
     monkeypatch.setattr(xlsx, "MAX_UNPACKED_BYTES", 1000)
-    refusal(tmp_path, "c.xlsx", as_xlsx(TABLE), None, "unpacks to more than")
+    assert_refused(tmp_path, "c.xlsx", as_xlsx(TABLE), None, "unpacks to more than")
 
 
 _HERE = Place("agentgate.yaml", 1)
@@ -259,7 +280,7 @@ _cell = st.text(st.sampled_from("ab,;|\t\n\"' é日😀01.<&\\\u2028"), max_size
 _pairs = st.lists(st.tuples(_cell, _cell), min_size=1, max_size=6)
 
 
-def _written(pairs):
+def _pairs_to_cases(pairs):
     return [{"input": sent, "expected": expected} for sent, expected in pairs]
 
 
@@ -270,7 +291,9 @@ def test_whatever_csv_writes_is_read_back(pairs, separator, quoting):
     text = as_csv(
         [("input", "expected"), *pairs], delimiter=separator, quoting=quoting, lineterminator="\r\n"
     )
-    assert [case for case, _ in read_delimited(text, "c.csv", ColumnMapping(None, _HERE))] == _written(pairs)
+    assert [case for case, _ in read_delimited(text, "c.csv", ColumnMapping(None, _HERE))] == _pairs_to_cases(
+        pairs
+    )
 
 
 @seed(1)
@@ -280,7 +303,7 @@ def test_whatever_openpyxl_writes_is_read_back(pairs):
     rows = xlsx.read_workbook(
         as_xlsx([("input", "expected"), *pairs]), "c.xlsx", ColumnMapping(None, _HERE), None, _HERE
     )
-    assert [case for case, _ in rows] == _written(pairs)
+    assert [case for case, _ in rows] == _pairs_to_cases(pairs)
 
 
 @seed(1)

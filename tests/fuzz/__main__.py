@@ -12,7 +12,7 @@ import atheris
 from tests.oracles import ROOT
 
 # Values of the wrong type or size, which changing single bytes seldom arrives at.
-ODD = [
+ODD_VALUES = [
     b"null",
     b"true",
     b"[]",
@@ -25,19 +25,21 @@ ODD = [
     b'"\\ud800"',
     b'"\\u0000"',
 ]
-ODD += [b"0", b"-1", b"0.5", b"1e999", b"NaN", b"9" * 400, b"[" * 80 + b"]" * 80]
+ODD_VALUES += [b"0", b"-1", b"0.5", b"1e999", b"NaN", b"9" * 400, b"[" * 80 + b"]" * 80]
 VALUE = re.compile(rb'(?=("[^"]*"(?!:)|\b[\d.]+|\[[^][]*\]|\{[^{}]*\}))')
 
 with atheris.instrument_imports(include=["agentgate", "jsonpath"]):
     from tests.fuzz.targets import TARGETS
 
 
-def mutated(data, most, seed):
-    rolls, values = random.Random(seed), [found.span(1) for found in VALUE.finditer(data)]
-    if not values or rolls.random() < 0.5:
-        return atheris.Mutate(data, most)
-    start, end = rolls.choice(values)
-    return (data[:start] + rolls.choice(ODD) + data[end:])[:most]
+def mutate(data, max_size, seed):
+    """Half of the time, replace a whole value with an odd one. Otherwise let libFuzzer change bytes."""
+    rng = random.Random(seed)
+    values = [match.span(1) for match in VALUE.finditer(data)]
+    if not values or rng.random() < 0.5:
+        return atheris.Mutate(data, max_size)
+    start, end = rng.choice(values)
+    return (data[:start] + rng.choice(ODD_VALUES) + data[end:])[:max_size]
 
 
 def main(name="", *flags):
@@ -48,14 +50,14 @@ def main(name="", *flags):
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds):
         (folder / "corpus" / f"seed-{number}").write_bytes(seed)
-    usual = [
+    default_flags = [
         "-max_total_time=60",
         "-max_len=2048",
         "-timeout=20",
         "-rss_limit_mb=1024",
         f"-artifact_prefix={folder}/",
     ]
-    atheris.Setup([name, *usual, *flags, str(folder / "corpus")], function, custom_mutator=mutated)
+    atheris.Setup([name, *default_flags, *flags, str(folder / "corpus")], function, custom_mutator=mutate)
     atheris.Fuzz()
 
 

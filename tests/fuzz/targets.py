@@ -1,7 +1,7 @@
-"""What must hold for each hand-written parser, whatever bytes it gets.
+"""Fuzz targets: the properties that each hand-written parser must have, whatever bytes it gets.
 
-Each target lets through only the refusal that its callers handle. `python -m tests.fuzz` searches for inputs
-that break one; the suite runs the seeds alone.
+A target tolerates only the errors that the parser's callers handle. `python -m tests.fuzz` searches for
+inputs that break one. The test suite runs only the seeds.
 """
 
 import csv
@@ -65,24 +65,24 @@ def target(*seeds):
     return register
 
 
-def text_of(data):
+def decode_lossily(data):
     return data.decode(errors="replace")
 
 
-def saved(name, data):
+def write_scratch_file(name, data):
     folder = Path(_SCRATCH().name)
     (folder / name).write_bytes(data)
     return folder
 
 
-def captured(kind, chunks):
+def capture_stream(kind, chunks):
     capture = streams.ResponseBuffer(200, kind, end="")
     for chunk in filter(None, chunks):
         capture.add(chunk, 0)
     return capture.read()[0]
 
 
-def sse(*events):
+def format_sse(*events):
     return "".join(f"data: {json.dumps(event)}\n\n" for event in events)
 
 
@@ -97,25 +97,25 @@ _CALLS = [
 
 
 @target(
-    sse({"choices": [{"delta": _DELTA, "finish_reason": "stop"}], "usage": {"prompt_tokens": 1}}),
-    sse({"type": "response.completed", "response": {"status": "completed", "output": []}}),
-    sse(
+    format_sse({"choices": [{"delta": _DELTA, "finish_reason": "stop"}], "usage": {"prompt_tokens": 1}}),
+    format_sse({"type": "response.completed", "response": {"status": "completed", "output": []}}),
+    format_sse(
         {"type": "message_start", "message": {"usage": {"input_tokens": 1}}},
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
         {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "a"}},
         {"type": "message_stop"},
     ),
-    sse({"candidates": [{"content": {"parts": [{"text": "a"}]}, "finishReason": "STOP"}]}),
-    sse({"error": {"type": "overloaded_error", "message": "busy", "details": [{"retryDelay": "3s"}]}}),
+    format_sse({"candidates": [{"content": {"parts": [{"text": "a"}]}, "finishReason": "STOP"}]}),
+    format_sse({"error": {"type": "overloaded_error", "message": "busy", "details": [{"retryDelay": "3s"}]}}),
     'event: x\r\ndata: {"a":\r\ndata: 1}\r\n\r\n: ping\n\ndata: [DONE]\n\n',
     '{"message":{"content":"a"},"done":false}\n{"done":true,"eval_count":1,"prompt_eval_count":1}\n',
 )
 def event_streams(data):
     """Where the chunks break makes no difference, and a replayed stream reads as the recorded one did."""
     for name, path, kind in _CALLS:
-        response = captured(kind, [data])
-        assert captured(kind, [data[: len(data) // 3], data[len(data) // 3 :]]) == response
-        assert captured(kind, streams.pieces(response)) == response
+        response = capture_stream(kind, [data])
+        assert capture_stream(kind, [data[: len(data) // 3], data[len(data) // 3 :]]) == response
+        assert capture_stream(kind, streams.pieces(response)) == response
         step = RecordedStep(
             kind="model", name=name, request={"path": path, "body": {"model": "m"}}, response=response
         )
@@ -133,7 +133,7 @@ def event_streams(data):
 )
 def field_paths(data):
     """A path that loads can be followed."""
-    path = text_of(data)
+    path = decode_lossily(data)
     try:
         (compile_json_path if is_json_path(path) else split_path)(path)
     except ValueError:
@@ -145,9 +145,9 @@ def field_paths(data):
 
 @target(r"(?i)^refund(ed)? \$\d{1,3}[a-z-]+$", r"(?:a|b)*?(?=c)\b[^\]]{2,}")
 def regexes(data):
-    """A pattern that is let through uncompiled compiles."""
-    pattern = text_of(data)
-    if patterns._EVERYDAY.fullmatch(pattern):
+    """A pattern that validation accepts without compiling it does compile."""
+    pattern = decode_lossily(data)
+    if patterns._SIMPLE_SYNTAX.fullmatch(pattern):
         patterns.compile_pattern(pattern)
 
 
@@ -156,7 +156,7 @@ def regexes(data):
 )
 def approvals(data):
     """A command is the three words of the first line, and nothing after that line changes it."""
-    body = text_of(data)
+    body = decode_lossily(data)
     if command := parse_approval_command(body):
         first, verb, commit = body.partition("\n")[0].split()
         assert (first, verb) == ("/agentgate", "accept" if command.accepts else "approve")
@@ -166,14 +166,14 @@ def approvals(data):
 
 @target("::error::x\n  ::add-mask::y\r##[group]z", "\u200b:\u200b:stop-commands::a")
 def workflow_commands(data):
-    assert parse_commands(escape_workflow_commands(text_of(data))) == []
+    assert parse_commands(escape_workflow_commands(decode_lossily(data))) == []
 
 
 def load_cases(name, data):
-    folder = Folder(saved(name, data))
+    folder = Folder(write_scratch_file(name, data))
     with suppress(UsageError):
-        maker = CaseBuilder("main", [], CheckLoader(folder), has_contract=False)
-        find_weak_cases(maker.build_cases(read_case_rows(name, folder, HERE), HERE))
+        builder = CaseBuilder("main", [], CheckLoader(folder), has_contract=False)
+        find_weak_cases(builder.build_cases(read_case_rows(name, folder, HERE), HERE))
 
 
 @target(
@@ -189,7 +189,7 @@ def delimited_files(data):
 @target("a\0b", 'say "hi", twice\0two\nlines')
 def delimited_cells(data):
     """What the standard writer saves is read back."""
-    said, wanted = (f"<{part}>" for part in text_of(data).replace("\r", "").partition("\0")[::2])
+    said, wanted = (f"<{part}>" for part in decode_lossily(data).replace("\r", "").partition("\0")[::2])
     if "\0" not in wanted:
         csv.writer(file := io.StringIO()).writerows([["input", "expected"], [said, wanted]])
         with suppress(UsageError):
@@ -215,7 +215,7 @@ def yaml_files(data):
     load_cases("cases.yaml", data)
 
 
-def workbook():
+def build_workbook_parts():
     book, file = openpyxl.Workbook(), io.BytesIO()
     for row in (["input", "expected", "tags"], ["a", 1.5, "x"], ["b", True]):
         book.active.append(row)
@@ -225,7 +225,7 @@ def workbook():
         return {name: parts.read(name) for name in parts.namelist()}
 
 
-_WORKBOOK, _SHEET = workbook(), "xl/worksheets/sheet1.xml"
+_WORKBOOK, _SHEET = build_workbook_parts(), "xl/worksheets/sheet1.xml"
 
 
 @target(_WORKBOOK[_SHEET], _WORKBOOK[_SHEET].replace(b"<v>1.5", b"<f>1+1</f><v>2"))
@@ -236,7 +236,7 @@ def workbooks(data):
 @target("./agent.sh --fast", "no", "a: b # c", "http://127.0.0.1:80/x", "é\\")
 def yaml_scalars(data):
     """What `init` writes reads back as it was typed."""
-    if text := text_of(data):
+    if text := decode_lossily(data):
         written = format_yaml_scalar(text)
         read = parse_yaml(f"a: {written}\nb: [{written}]\n", "fuzz")
         assert (read["a"], read["b"]) == (text, [text])
@@ -244,8 +244,8 @@ def yaml_scalars(data):
 
 @target("${A} $${B} ${C:-d}", "{{expected}} {{ expected.a.b }}", "{{input.a.0}} {{messages}} {{history}}")
 def placeholders(data):
-    """A value goes in as it is, and is not read for placeholders in turn."""
-    text = text_of(data)
+    """A value goes in as it is, and placeholders inside it are not expanded."""
+    text = decode_lossily(data)
     with suppress(UsageError):
         assert filling.expand_variables("${A}", {"A": text or "a"}, HERE) == (text or "a")
         filling.expand_variables({"url": text}, {"A": "${A}"}, HERE)
@@ -260,7 +260,7 @@ def placeholders(data):
 
 @target("-$1,234.50 and 3-5, .5e3", "−7 ٣")
 def numerals(data):
-    assert all(map(math.isfinite, find_numbers(text_of(data))))
+    assert all(map(math.isfinite, find_numbers(decode_lossily(data))))
 
 
 @target(
@@ -270,7 +270,7 @@ def numerals(data):
 def replies(data):
     envelope.parse_partial_response(data)
     try:
-        value = canonical.parse(text_of(data))
+        value = canonical.parse(decode_lossily(data))
     except ValueError:
         return
     with suppress(Crash):
@@ -280,7 +280,7 @@ def replies(data):
 @target('<think>a</think>\n```json\n{"reason":"b","score":0.5}\n```', '{"criterion_1":{"score":1}}')
 def judgements(data):
     with suppress(UnreadableVerdict):
-        [(score, _)] = JudgePrompt(["Good."], JudgeInput([], "a reply")).read(text_of(data))
+        [(score, _)] = JudgePrompt(["Good."], JudgeInput([], "a reply")).read(decode_lossily(data))
         assert 0 <= score <= 1
 
 
@@ -305,7 +305,7 @@ def otlp_spans(data):
 @target("export A=b # c\nB=\"d\\ne\"\r\nC='f'\n")
 def env_files(data):
     with suppress(UsageError):
-        assert all(name and "=" not in name for name in read_dotenv(saved(".env", data)))
+        assert all(name and "=" not in name for name in read_dotenv(write_scratch_file(".env", data)))
 
 
 _KEY = minisign.SecretKey(bytes(8), bytes(32))
@@ -314,11 +314,11 @@ _SIGNED = _KEY.sign(b"manifest", "comment")
 
 @target(_SIGNED.decode(), _KEY.encode().decode(), _KEY.public.encode().decode())
 def signatures(data):
-    """Only the very signature that was made verifies."""
+    """Only the exact signature that was made verifies."""
     with suppress(UsageError):
-        minisign.PublicKey.read(text_of(data), HERE)
+        minisign.PublicKey.read(decode_lossily(data), HERE)
     with suppress(UsageError):
-        minisign.SecretKey.read(text_of(data), HERE, lambda: "")
+        minisign.SecretKey.read(decode_lossily(data), HERE, lambda: "")
     with suppress(chain.IntegrityError):
         _KEY.public.verify(b"manifest", data, HERE)
         assert data == _SIGNED
@@ -332,7 +332,10 @@ _MEMBERS = {"manifest.json": b"{}", "audit/a.jsonl": b"a"}
 )
 def bundles(data):
     packed = data if data.startswith(b"PK") else gzip.compress(data + bytes(1024), 1)
-    with suppress(chain.IntegrityError), archive.open_archive(saved("bundle", packed) / "bundle") as members:
+    with (
+        suppress(chain.IntegrityError),
+        archive.open_archive(write_scratch_file("bundle", packed) / "bundle") as members,
+    ):
         for member in members:
             if member.open:
                 member.open().read(1024)
@@ -340,7 +343,7 @@ def bundles(data):
 
 @target(re.sub(rb',"hash":"\w+"}', b"", chain.LogTail().extended([{"type": "run", "a": 1}]).volume))
 def audit_logs(data):
-    """Each line is sealed anew, or no change would get past its hash."""
+    """Each line gets a fresh hash. Otherwise every mutation would fail at the hash check."""
     lines = [
         b'%s,"hash":"%s"}' % (line, hashlib.sha256(line).hexdigest().encode()) for line in data.splitlines()
     ]

@@ -6,7 +6,7 @@ from agentgate.audit.archive import pack_archive
 from tests.fuzz.targets import TARGETS
 
 SPAN = b'{"resourceSpans": [{"scopeSpans": [{"spans": [{"spanId": "01", "startTimeUnixNano": 1e999}]}]}]}'
-FOUND = {
+PAST_FINDINGS = {
     "a character that YAML forbids": ("yaml_scalars", b"\x7f"),
     "a member with no name": ("bundles", pack_archive({"name": b""}, "a.zip").replace(b"name", bytes(4))),
     "an endless time": ("otlp_spans", SPAN),
@@ -16,13 +16,13 @@ FOUND = {
 
 
 @pytest.mark.parametrize("name", TARGETS)
-def test_the_seeds(name):
+def test_each_target_accepts_its_seeds(name):
     check, seeds = TARGETS[name]
     for seed in seeds:
         check(seed)
 
 
-@pytest.mark.parametrize("cause", FOUND)
-def test_what_was_found(cause):
-    name, data = FOUND[cause]
+@pytest.mark.parametrize("cause", PAST_FINDINGS)
+def test_an_input_that_fuzzing_found_stays_fixed(cause):
+    name, data = PAST_FINDINGS[cause]
     TARGETS[name][0](data)

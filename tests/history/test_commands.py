@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.importers.support import carousel
+from tests.datasets.importers.support import write_carousel
 from tests.project import echo_cases
 
 BROKEN = "return 'wrong' if text == 'c1' else text"
@@ -162,7 +162,7 @@ def test_a_merge_without_calls_or_keys_begins_a_history_unless_the_config_says_n
 def test_the_runs_of_agentcarousels_fixtures_are_found_by_the_name_that_ran_them(project, settings):
     messages, checks = [{"role": "user", "content": "hi"}], [{"kind": "contains", "value": "hello"}]
     case = {"id": "skill/one", "input": {"messages": messages}, "expected": {"output": checks}}
-    carousel(project, [case], {"one": "hello"})
+    write_carousel(project, [case], {"one": "hello"})
     if settings:
         project.write("agentcarousel.toml", "")
     mock = ("fixtures", "--execution-mode", "mock")

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from tests.action.story import BASELINE, VERDICT, Story
+from tests.datasets.importers.support import make_assertion, make_case
 from tests.fakes.providers import FakeProviders
 from tests.github.test_workflow_files import build_checkout, lint
-from tests.importers.support import case, has
 from tests.project import BIN, Project
 from tests.scaffold.support import GATE_WORKFLOW, read_files, read_gate_inputs, read_gate_step
 from tests.scaffold.test_init import init
@@ -102,7 +102,7 @@ def test_an_install_from_github_pins_its_commit_and_leaves_out_the_credentials(p
 
 @pytest.mark.parametrize("folder", ["fixtures", "skills"])
 def test_the_workflow_for_fixtures_gives_a_verdict(tmp_path, folder):
-    cases = [case("a", has("kindly"))]
+    cases = [make_case("a", make_assertion("kindly"))]
     fixture = json.dumps({"schema_version": 1, "skill_or_agent": "skill", "cases": cases})
     with Story(tmp_path) as story, FakeProviders(lambda call: call.system) as providers:
         story.commit({f"{folder}/skill/cases.yaml": fixture, f"{folder}/skill/prompt.md": "Answer kindly."})

@@ -1,11 +1,18 @@
-"""The parts of both formats that call a model, against providers on loopback."""
+"""The features of imported projects that call a model, run against fake providers on loopback."""
 
 import itertools
 
 import pytest
 
+from tests.datasets.importers.support import (
+    list_passing,
+    make_assertion,
+    make_case,
+    make_conversation,
+    write_agentura,
+    write_carousel,
+)
 from tests.fakes.providers import FakeProviders, Refuse
-from tests.importers.support import agentura, carousel, case, has, passing, talk
 
 
 @pytest.fixture
@@ -15,7 +22,7 @@ def providers(project):
         yield fake
 
 
-def test_a_fixture_sends_its_prompt_and_every_run_is_judged_afresh(project, providers):
+def test_a_fixture_sends_its_prompt_and_every_trial_is_judged_separately(project, providers):
     numbers = itertools.count()
 
     def answer(call):
@@ -24,7 +31,10 @@ def test_a_fixture_sends_its_prompt_and_every_run_is_judged_afresh(project, prov
         return {"reason": "Seen.", "score": float("hi 0" in call.text)}
 
     providers.answer = answer
-    carousel(project, [case("a", has("hi"), rubric=[{"id": "tone", "description": "Kind", "weight": 1}])])
+    write_carousel(
+        project,
+        [make_case("a", make_assertion("hi"), rubric=[{"id": "tone", "description": "Kind", "weight": 1}])],
+    )
     project.write("fixtures/skill/prompt.md", "Be kind.")
     seen = project.run("--model", "gpt-4o", "--runs", 2).cases["skill/a"]
     assert (seen["passes"], seen["trials"]) == (1, 2)
@@ -33,10 +43,10 @@ def test_a_fixture_sends_its_prompt_and_every_run_is_judged_afresh(project, prov
 
 def test_a_judge_that_is_down_gives_no_score(project, providers):
     project.write("rubric.md", "Be kind.")
-    rows = [{"id": "one", "input": "a"}, talk(("a", "x"), ("b", "y"), id="talk")]
-    agentura(project, rows, type="llm_judge", rubric="rubric.md", threshold=0.7)
+    rows = [{"id": "one", "input": "a"}, make_conversation(("a", "x"), ("b", "y"), id="talk")]
+    write_agentura(project, rows, type="llm_judge", rubric="rubric.md", threshold=0.7)
     providers.script({"reason": "Kind.", "score": 0.8})
-    assert passing(project.run()) == {"one", "talk"}
+    assert list_passing(project.run()) == {"one", "talk"}
     providers.script(Refuse("quota"))
     assert project.run().code == 3
 
@@ -46,9 +56,9 @@ def test_similarity_and_consensus_suites_run(project, providers):
         {"id": "like", "input": "a b", "expected": "b a"},
         {"id": "unlike", "input": "c", "expected": "d"},
     ]
-    agentura(project, rows, scorer="semantic_similarity", threshold=0.9)
-    assert passing(project.run("--runs", 1)) == {"like"}
+    write_agentura(project, rows, scorer="semantic_similarity", threshold=0.9)
+    assert list_passing(project.run("--runs", 1)) == {"like"}
     providers.answer = lambda call: call.provider if call.text == "c" else "the same"
-    agentura(project, rows, type="consensus", models=["anthropic:a", "google:b"], threshold=0.8)
+    write_agentura(project, rows, type="consensus", models=["anthropic:a", "google:b"], threshold=0.8)
     result = project.run("--runs", 1)
-    assert (result.code, passing(result)) == (1, {"like"})
+    assert (result.code, list_passing(result)) == (1, {"like"})

@@ -1,4 +1,4 @@
-"""Small projects in the two tools' formats."""
+"""Helpers that write small Agentura and AgentCarousel projects, and read the results of running them."""
 
 import json
 import shutil
@@ -10,40 +10,41 @@ from tests.project import Project, shared
 MOCK = ("--execution-mode", "mock")
 
 
-def dump(project, name, value):
+def write_yaml(project, name, value):
     return project.write(name, yaml.safe_dump(json.loads(json.dumps(value)), sort_keys=False).encode())
 
 
-def copy_of(name, tmp_path):
-    folder = tmp_path / "theirs"
+def copy_shared_project(name, tmp_path):
+    folder = tmp_path / "copy"
     shutil.copytree(shared(name), folder, copy_function=shutil.copyfile)
     for path in (folder, *folder.rglob("*")):
         path.chmod(0o755)
     return Project(folder)
 
 
-def agentura(project, rows, *, server=None, top=(), **suite):
-    """One suite, `main`. Its agent repeats the input, unless there is a server."""
+def write_agentura(project, rows, *, server=None, top=(), **suite):
+    """Write a project with one suite, `main`. Unless there is a server, its agent echoes the input."""
     project.rows("rows.jsonl", rows)
     agent = {"type": "http", "endpoint": server.url} if server else {"type": "cli", "command": "cat"}
     suite = {"name": "main", "type": "golden_dataset", "dataset": "./rows.jsonl", "threshold": 1, **suite}
-    return dump(project, "agentura.yaml", {"version": 1, "agent": agent, "evals": [suite], **dict(top)})
+    return write_yaml(project, "agentura.yaml", {"version": 1, "agent": agent, "evals": [suite], **dict(top)})
 
 
-def talk(*pairs, **more):
+def make_conversation(*pairs, **more):
+    """Return an Agentura row from pairs of a user's message and the expected reply."""
     turns = [
         turn
-        for said, expected in pairs
-        for turn in ({"role": "user", "content": said}, {"role": "assistant", "expected": expected})
+        for user_input, expected in pairs
+        for turn in ({"role": "user", "content": user_input}, {"role": "assistant", "expected": expected})
     ]
     return {"conversation": turns, **more}
 
 
-def has(value, kind="contains", **more):
+def make_assertion(value, kind="contains", **more):
     return {"kind": kind, "value": value, **more}
 
 
-def case(name, *output, more=(), **expected):
+def make_case(name, *output, more=(), **expected):
     return {
         "id": f"skill/{name}",
         "input": {"messages": [{"role": "user", "content": name}]},
@@ -52,21 +53,23 @@ def case(name, *output, more=(), **expected):
     }
 
 
-def carousel(project, cases, answers=(), **top):
+def write_carousel(project, cases, answers=(), **top):
+    """Write one fixture for the skill `skill`, and a mock answer for each case named in `answers`."""
     stubs = [
         {"tool": "agent_response", "args_match": {"case_id": f"skill/{name}"}, "response": response}
         for name, response in dict(answers).items()
     ]
     project.write("mocks/agent.json", json.dumps(stubs).encode())
     fixture = {"schema_version": 1, "skill_or_agent": "skill", **top, "cases": cases}
-    return dump(project, "fixtures/skill/cases.yaml", fixture)
+    return write_yaml(project, "fixtures/skill/cases.yaml", fixture)
 
 
-def passing(result):
+def list_passing(result):
+    """Return the ids, without their skill, of the cases that passed at least once."""
     return {name.rpartition("/")[2] for name, seen in result.cases.items() if seen["passes"]}
 
 
-def refused(result, *words):
+def assert_usage_error(result, *words):
     assert result.code == 2, result.text
     for word in words:
         assert word in result.err

@@ -1,3 +1,5 @@
+"""AgentCarousel fixtures load, run and are gated as they are, without conversion."""
+
 import json
 
 import pytest
@@ -6,7 +8,16 @@ from agentgate.config.project import LoadOptions
 from agentgate.datasets.importers.providers import infer_provider
 from agentgate.datasets.project import find_config, load_project
 from agentgate.records.checks import needs_a_model
-from tests.importers.support import MOCK, carousel, case, copy_of, dump, has, passing, refused
+from tests.datasets.importers.support import (
+    MOCK,
+    assert_usage_error,
+    copy_shared_project,
+    list_passing,
+    make_assertion,
+    make_case,
+    write_carousel,
+    write_yaml,
+)
 
 # The predictions are for `rules` forced on every case. These three name `golden` as their own evaluator,
 # which we honour, and their mock answers share under 30% of their lines with their golden files.
@@ -17,25 +28,25 @@ UNLIKE_THEIR_GOLDEN = {
 }
 
 
-def item(name, weight, check=None, **more):
+def make_rubric_item(name, weight, check=None, **more):
     return {"id": name, "description": f"About {name}", "weight": weight, "auto_check": check, **more}
 
 
-def evaluator(name, **settings):
+def make_evaluator(name, **settings):
     return {"evaluator_config": {"evaluator": name, **settings}}
 
 
-def loaded(path, environment=(), **options):
+def find_and_load(path, environment=(), **options):
     return load_project(find_config(path), dict(environment), LoadOptions(**options))
 
 
 def test_the_six_examples_get_the_predicted_verdicts(tmp_path):
-    project = copy_of("agentcarousel", tmp_path)
+    project = copy_shared_project("agentcarousel", tmp_path)
     predicted = json.loads((project / "predicted-verdicts.json").read_text())
     seen = {}
     for name in {row["fixture"] for row in predicted}:
         result = project.run(project / "fixtures" / name, *MOCK, cwd=tmp_path)
-        assert result.code == (0 if len(passing(result)) == len(result.cases) else 1)
+        assert result.code == (0 if len(list_passing(result)) == len(result.cases) else 1)
         seen |= result.cases
     assert len(seen) == len(predicted) == 30
     for row in predicted:
@@ -54,10 +65,10 @@ def test_the_six_examples_get_the_predicted_verdicts(tmp_path):
             assert rubric == pytest.approx(row["effectiveness"]), row["id"]
 
 
-def test_mock_answers_must_be_asked_for_and_are_called_what_they_are(project):
-    file = carousel(project, [case("a", has("hi"))], {"a": "hi"})
-    refused(project.run(), "--model", "--execution-mode mock")
-    refused(project.run(*MOCK, "--model", "gpt-4o"), "contradict")
+def test_mock_answers_need_a_flag_and_are_labelled_in_the_report(project):
+    file = write_carousel(project, [make_case("a", make_assertion("hi"))], {"a": "hi"})
+    assert_usage_error(project.run(), "--model", "--execution-mode mock")
+    assert_usage_error(project.run(*MOCK, "--model", "gpt-4o"), "contradict")
     assert project.cli("validate", file).code == 0
     result = project.cli("run", *MOCK)
     assert result.code == 0
@@ -67,20 +78,20 @@ def test_mock_answers_must_be_asked_for_and_are_called_what_they_are(project):
 def test_tool_calls_are_never_copied_from_the_expectation(project):
     wanted = [{"tool": "find", "args_match": {"id": 1}}]
     calls = {"content": "hi", "tool_calls": [{"name": "find", "args": {"id": 1, "more": 2}}]}
-    carousel(project, [case("a", tool_sequence=wanted)], {"a": "hi"})
+    write_carousel(project, [make_case("a", tool_sequence=wanted)], {"a": "hi"})
     assert project.run(*MOCK).code == 4
-    cases = [case("a", tool_sequence=wanted), case("none", tool_sequence=[])]
-    carousel(project, cases, {"a": calls, "none": calls})
-    assert passing(project.run(*MOCK)) == {"a"}
-    carousel(project, [case("a", tool_sequence=[])], {"a": "hi"})
-    refused(project.run(*MOCK), "nothing to check")
+    cases = [make_case("a", tool_sequence=wanted), make_case("none", tool_sequence=[])]
+    write_carousel(project, cases, {"a": calls, "none": calls})
+    assert list_passing(project.run(*MOCK)) == {"a"}
+    write_carousel(project, [make_case("a", tool_sequence=[])], {"a": "hi"})
+    assert_usage_error(project.run(*MOCK), "nothing to check")
 
 
-def test_no_cases_and_no_answer_are_no_pass(project):
-    carousel(project, [case("a", has("x", "not_contains"))])
+def test_a_run_without_cases_or_without_answers_does_not_pass(project):
+    write_carousel(project, [make_case("a", make_assertion("x", "not_contains"))])
     (project / "empty").mkdir()
-    refused(project.run("empty", *MOCK))
-    refused(project.run(*MOCK, "--tag", "smoke"))
+    assert_usage_error(project.run("empty", *MOCK))
+    assert_usage_error(project.run(*MOCK, "--tag", "smoke"))
     assert project.run(*MOCK).code == 4
 
 
@@ -97,52 +108,81 @@ def test_evaluators_do_not_switch_off_assertions_or_their_own_verdicts(project):
         """,
     )
     golden = {"golden_path": "fixtures/skill/golden/a.txt", "effectiveness_threshold": 0.5}
-    process = evaluator("process", process_cmd=["python3", "tools/grade.py"])
+    process = make_evaluator("process", process_cmd=["python3", "tools/grade.py"])
     cases = [
-        case("near", more=evaluator("golden", golden_threshold=0.75, **golden)),
-        case("far", more=evaluator("golden", golden_threshold=0.8, **golden)),
-        case(
-            "guarded", has("five", "not_contains"), more=evaluator("golden", golden_threshold=0.7, **golden)
+        make_case("near", more=make_evaluator("golden", golden_threshold=0.75, **golden)),
+        make_case("far", more=make_evaluator("golden", golden_threshold=0.8, **golden)),
+        make_case(
+            "guarded",
+            make_assertion("five", "not_contains"),
+            more=make_evaluator("golden", golden_threshold=0.7, **golden),
         ),
-        case("approved", more=process),
-        case("rejected", more=process),
+        make_case("approved", more=process),
+        make_case("rejected", more=process),
     ]
     answers = dict.fromkeys(["near", "far", "guarded"], "one\ntwo\nthree\nfive")
-    file = carousel(project, cases, answers | {"approved": "approved", "rejected": "no"})
+    file = write_carousel(project, cases, answers | {"approved": "approved", "rejected": "no"})
     result = project.run(*MOCK, OPENAI_API_KEY="not-a-real-key")
-    assert (result.code, passing(result)) == (1, {"near", "approved"})
-    before = loaded(file, mock=True).cases[-1].checks.keys()
+    assert (result.code, list_passing(result)) == (1, {"near", "approved"})
+    before = find_and_load(file, mock=True).cases[-1].checks.keys()
     project.write("tools/grade.py", "print('true')")
-    assert loaded(file, mock=True).cases[-1].checks.keys() != before
+    assert find_and_load(file, mock=True).cases[-1].checks.keys() != before
 
 
 def test_assertions_see_leaked_keys_and_real_fields(project):
     key, document = "sk-" + "a1" * 12, {"a": {"b": "deep"}, "a.b": "flat", "n": 25}
     cases = [
-        case("leak", has("sk-", "not_contains")),
-        case("absent", has("x", "not_contains", field="nothing")),
-        case("path", has("deep", "json_path", field="$.a.b"), has("deep", "equals", field="/a/b")),
-        case("key", has("flat", "equals", field="a.b"), has(25, "equals", field="n")),
+        make_case("leak", make_assertion("sk-", "not_contains")),
+        make_case("absent", make_assertion("x", "not_contains", field="nothing")),
+        make_case(
+            "path",
+            make_assertion("deep", "json_path", field="$.a.b"),
+            make_assertion("deep", "equals", field="/a/b"),
+        ),
+        make_case(
+            "key", make_assertion("flat", "equals", field="a.b"), make_assertion(25, "equals", field="n")
+        ),
     ]
-    carousel(project, cases, {"leak": key} | dict.fromkeys(["absent", "path", "key"], document))
+    write_carousel(project, cases, {"leak": key} | dict.fromkeys(["absent", "path", "key"], document))
     result = project.run(*MOCK)
-    assert passing(result) == {"path", "key"}
+    assert list_passing(result) == {"path", "key"}
     assert key not in result.text
 
 
-def test_an_item_that_nothing_scores_is_named_and_earns_nothing(project):
+def test_an_unscorable_rubric_item_is_named_and_scores_zero(project):
     cases = [
-        case("enough", rubric=[item("a", 0.8, has("hi")), item("tone", 0.2)]),
-        case("short", rubric=[item("a", 0.6, has("hi")), item("b", 0.2, has("no")), item("tone", 0.2)]),
-        case("broken", rubric=[item("a", 0.6, has("hi")), item("b", 0.4, has("[", "regex"))]),
-        case("critical", rubric=[item("a", 0.9, has("hi")), item("b", 0.1, has("no"), critical=True)]),
+        make_case(
+            "enough", rubric=[make_rubric_item("a", 0.8, make_assertion("hi")), make_rubric_item("tone", 0.2)]
+        ),
+        make_case(
+            "short",
+            rubric=[
+                make_rubric_item("a", 0.6, make_assertion("hi")),
+                make_rubric_item("b", 0.2, make_assertion("no")),
+                make_rubric_item("tone", 0.2),
+            ],
+        ),
+        make_case(
+            "broken",
+            rubric=[
+                make_rubric_item("a", 0.6, make_assertion("hi")),
+                make_rubric_item("b", 0.4, make_assertion("[", "regex")),
+            ],
+        ),
+        make_case(
+            "critical",
+            rubric=[
+                make_rubric_item("a", 0.9, make_assertion("hi")),
+                make_rubric_item("b", 0.1, make_assertion("no"), critical=True),
+            ],
+        ),
     ]
-    file = carousel(project, cases, dict.fromkeys(["enough", "short", "broken", "critical"], "hi"))
-    assert passing(project.run(*MOCK)) == {"enough"}
-    notes = " ".join(loaded(file, mock=True).notes)
+    file = write_carousel(project, cases, dict.fromkeys(["enough", "short", "broken", "critical"], "hi"))
+    assert list_passing(project.run(*MOCK)) == {"enough"}
+    notes = " ".join(find_and_load(file, mock=True).notes)
     assert "`skill/enough`, `skill/short`" in notes
     assert "is broken" in notes
-    live = loaded(file, model="gpt-4o")
+    live = find_and_load(file, model="gpt-4o")
     assert all(map(needs_a_model, live.cases[0].checks.values()))
     assert "`openai:gpt-4o` judges its own answers" in " ".join(live.notes)
 
@@ -150,40 +190,48 @@ def test_an_item_that_nothing_scores_is_named_and_earns_nothing(project):
 @pytest.mark.parametrize(
     ("broken", "words"),
     [
-        (case("a", has("[", "regex")), ["cases.yaml:12", "regular expression"]),
-        (case("a", has("x"), rubrics=[]), ["cases.yaml:13", "`rubric`?"]),
-        (case("a", has("x", "golden_diff")), ["cases.yaml:11", "never holds"]),
-        (case("a", rubric=[item("a", 0.5, has("hi")), item("tone", 0.5)]), ["cases.yaml:4"]),
+        (make_case("a", make_assertion("[", "regex")), ["cases.yaml:12", "regular expression"]),
+        (make_case("a", make_assertion("x"), rubrics=[]), ["cases.yaml:13", "`rubric`?"]),
+        (make_case("a", make_assertion("x", "golden_diff")), ["cases.yaml:11", "never holds"]),
+        (
+            make_case(
+                "a", rubric=[make_rubric_item("a", 0.5, make_assertion("hi")), make_rubric_item("tone", 0.5)]
+            ),
+            ["cases.yaml:4"],
+        ),
     ],
 )
-def test_what_cannot_be_checked_is_refused_at_its_line(project, broken, words):
-    carousel(project, [broken], {"a": "hi"})
-    refused(project.run(*MOCK), *words)
+def test_a_case_that_cannot_be_checked_is_refused_at_its_line(project, broken, words):
+    write_carousel(project, [broken], {"a": "hi"})
+    assert_usage_error(project.run(*MOCK), *words)
 
 
 def test_a_malformed_mock_file_is_named(project):
-    carousel(project, [case("a", has("hi"))], {"a": "hi"})
+    write_carousel(project, [make_case("a", make_assertion("hi"))], {"a": "hi"})
     project.write("mocks/other.json", "[\n{]")
-    refused(project.run(*MOCK), "other.json:2")
+    assert_usage_error(project.run(*MOCK), "other.json:2")
 
 
 def test_inherited_tags_select_cases(project):
-    cases = [case("plain", has("hi")), case("own", has("hi"), more={"tags": ["slow"]})]
-    carousel(project, cases, {"plain": "hi", "own": "hi"}, defaults={"tags": ["smoke"]})
+    cases = [
+        make_case("plain", make_assertion("hi")),
+        make_case("own", make_assertion("hi"), more={"tags": ["slow"]}),
+    ]
+    write_carousel(project, cases, {"plain": "hi", "own": "hi"}, defaults={"tags": ["smoke"]})
     assert set(project.run(*MOCK, "--tag", "smoke").cases) == {"skill/plain"}
 
 
-def test_a_case_that_was_removed_or_lost_its_answer_is_no_pass(project):
-    cases = [case("a", has("hi")), case("b", has("hi"))]
-    carousel(project, cases, {"a": "hi", "b": "hi"})
+def test_a_case_that_was_removed_or_lost_its_answer_does_not_pass(project):
+    cases = [make_case("a", make_assertion("hi")), make_case("b", make_assertion("hi"))]
+    write_carousel(project, cases, {"a": "hi", "b": "hi"})
     project.baseline(*MOCK)
-    carousel(project, cases, {"a": "hi"})
+    write_carousel(project, cases, {"a": "hi"})
     assert project.run(*MOCK).code == 4
-    carousel(project, cases[:1], {"a": "hi"})
+    write_carousel(project, cases[:1], {"a": "hi"})
     assert project.run(*MOCK).code == 5
 
 
-def test_toml_fixtures_and_settings(project):
+def test_toml_fixtures_and_settings_are_read(project):
     project.write("agentcarousel.toml", '[runner]\nmock_dir = "stubs"\n[eval]\neffectiveness_threshold = 0.5')
     project.write("stubs/all.json", '[{"tool": "search"}, {"tool": "agent_response", "response": "hi"}]')
     project.write(
@@ -207,11 +255,18 @@ def test_toml_fixtures_and_settings(project):
 def test_a_live_run_gets_the_prompt_the_messages_and_the_time_limit(project):
     said = [("system", "Be terse."), ("user", "a"), ("model", "b"), ("user", "c")]
     given = {"messages": [{"role": role, "content": text} for role, text in said], "context": {"plan": "pro"}}
-    more = {"input": given, "timeout_secs": 5} | evaluator("judge", judge_prompt="Be strict.")
-    file = carousel(project, [case("a", has("x"), rubric=[item("a", 1, has("y"))], more=more)])
+    more = {"input": given, "timeout_secs": 5} | make_evaluator("judge", judge_prompt="Be strict.")
+    file = write_carousel(
+        project,
+        [
+            make_case(
+                "a", make_assertion("x"), rubric=[make_rubric_item("a", 1, make_assertion("y"))], more=more
+            )
+        ],
+    )
     project.write("fixtures/skill/prompt.md", "Be kind.")
     project.write("agentcarousel.toml", '[generator]\nmodel = "claude-x"\n[judge]\nmodel = "gpt-y"')
-    live = loaded(file)
+    live = find_and_load(file)
     agent, (one,) = live.config.agents[0], live.cases
     assert (agent.model, live.config.judge.model) == ("anthropic:claude-x", ("openai:gpt-y",))
     assert (live.root / agent.prompt).read_text() == "Be kind."
@@ -219,7 +274,7 @@ def test_a_live_run_gets_the_prompt_the_messages_and_the_time_limit(project):
     assert (one.input, one.timeout) == ('c\n\nContext:\n{"plan": "pro"}', 5)
     contains, rubric = one.checks.values()
     assert (contains.contains, rubric.instructions, needs_a_model(rubric)) == ("x", "Be strict.", True)
-    assert loaded(project.folder, model="o3").config.agents[0].model == "openai:o3"
+    assert find_and_load(project.folder, model="o3").config.agents[0].model == "openai:o3"
 
 
 @pytest.mark.parametrize(
@@ -233,13 +288,13 @@ def test_a_live_run_gets_the_prompt_the_messages_and_the_time_limit(project):
         ("openrouter/auto", "openrouter:openrouter/auto"),
     ],
 )
-def test_a_model_name_says_its_provider(name, ours):
+def test_the_provider_is_inferred_from_a_model_name(name, ours):
     assert infer_provider(name) == ours
 
 
 def test_the_model_flag_replaces_the_model_of_our_own_prompt_agents(project):
     suites = [{"name": "s", "cases": [{"input": "a", "expected": "b"}]}]
     config = {"version": 1, "agent": {"type": "prompt", "model": "openai:a"}, "suites": suites}
-    file = dump(project, "agentgate.yaml", config)
-    assert loaded(file, model="groq:b").config.agent.model == "groq:b"
-    refused(project.cli("validate", "--model", "bare"), "provider:model")
+    file = write_yaml(project, "agentgate.yaml", config)
+    assert find_and_load(file, model="groq:b").config.agent.model == "groq:b"
+    assert_usage_error(project.cli("validate", "--model", "bare"), "provider:model")

@@ -1,17 +1,17 @@
-"""Seeded random cases, scored by the real command line and by Agentura's formulas written out."""
+"""Seeded random cases get the same scores from the real command line as from Agentura's formulas."""
 
 import random
 import re
 
 import pytest
 
-from tests.importers.support import agentura, talk
+from tests.datasets.importers.support import make_conversation, write_agentura
 
 WORDS = ["a", "A", "plan", "Plan,", "pro", "12", "1.5", "x_y", "it's", "go!", " ", "\n", "\t", "(b)"]
 THRESHOLD = 0.6
 
 
-def words(text):
+def split_words(text):
     return set(re.findall("[a-z0-9]+", text.lower()))
 
 
@@ -19,12 +19,12 @@ FORMULAS = {
     "exact_match": lambda out, expected: out.strip().lower() == expected.strip().lower(),
     "contains": lambda out, expected: expected.lower() in out.lower(),
     "fuzzy_match": lambda out, expected: (
-        len(words(out) & words(expected)) / len(words(out) | words(expected))
+        len(split_words(out) & split_words(expected)) / len(split_words(out) | split_words(expected))
     ),
 }
 
 
-def text_pair(rng):
+def draw_output_and_expected(rng):
     parts = [rng.choice(WORDS[:4]), *rng.choices(WORDS, k=rng.randrange(4))]
     expected = " ".join(parts)
     others = " ".join(rng.choices(WORDS, k=rng.randint(1, 5)))
@@ -39,21 +39,25 @@ def assert_scores(result, wanted):
 
 
 @pytest.mark.parametrize("scorer", FORMULAS)
-def test_golden_scorers(project, serve, scorer):
+def test_golden_dataset_scores_match_agenturas_formulas(project, serve, scorer):
     rng, rows, wanted = random.Random(scorer), [], {}
     for name in map(str, range(150)):
-        pairs = [text_pair(rng) for _ in range(rng.choice([1, 1, 2, 3]))]
+        pairs = [draw_output_and_expected(rng) for _ in range(rng.choice([1, 1, 2, 3]))]
         scored = rng.sample(range(len(pairs)), rng.randint(0, len(pairs)))
         single = {"id": name, "input": pairs[0][0], "expected": pairs[0][1]}
-        rows.append(talk(*pairs, id=name, eval_turns=[2 * n + 2 for n in scored]) if pairs[1:] else single)
+        rows.append(
+            make_conversation(*pairs, id=name, eval_turns=[2 * n + 2 for n in scored])
+            if pairs[1:]
+            else single
+        )
         scores = [FORMULAS[scorer](*pairs[n]) for n in scored or [-1]]
         wanted[name] = sum(scores) / len(scores)
     server = serve(lambda request: {"output": request.input})
-    agentura(project, rows, server=server, scorer=scorer, threshold=THRESHOLD)
+    write_agentura(project, rows, server=server, scorer=scorer, threshold=THRESHOLD)
     assert_scores(project.run("--runs", 1), wanted)
 
 
-def test_tool_use(project, serve):
+def test_tool_use_scores_match_agenturas_weights(project, serve):
     # Values in one group match each other, and none of another group.
     groups = [["New York", "newyork "], [12, "12"], [True], [1], [{"a": "X"}], [{"a": "x"}], [[1, 2]], [None]]
     rng, rows, replies, wanted = random.Random(0), [], {}, {}
@@ -76,5 +80,7 @@ def test_tool_use(project, serve):
         if rng.random() < 0.5:
             rows[-1]["expected_output"] = "ok"
             wanted[name] = 0.5 * called + 0.3 * matched + 0.2 * (output != "no")
-    agentura(project, rows, server=serve(lambda r: replies[r.input]), type="tool_use", threshold=THRESHOLD)
+    write_agentura(
+        project, rows, server=serve(lambda r: replies[r.input]), type="tool_use", threshold=THRESHOLD
+    )
     assert_scores(project.run("--runs", 1), wanted)

@@ -1,37 +1,17 @@
-"""JSON in its several shapes, and `columns` in every format."""
+"""JSON and YAML case files in their several shapes, and the `columns` mapping in every format."""
 
 import json
 
 import pytest
 
 from agentgate.datasets.case_files import read_case_rows
-from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.files.text import locate
+from tests.datasets.support import CONFIG_PLACE, assert_refused, read_cases, read_lines, read_rows
 from tests.project import shared
 
-CONFIG = Place("agentgate.yaml", 1)
-A, B = {"input": "a", "expected": "1"}, {"input": {"n": [1]}, "tags": ["x"]}
-
-
-def rows_in(folder, name, content, columns=None):
-    (folder / name.partition("#")[0]).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return list(read_case_rows(name, Folder(folder), CONFIG, columns))
-
-
-def cases_in(*arguments):
-    return [case for case, _ in rows_in(*arguments)]
-
-
-def lines_in(*arguments):
-    return [place.line for _, place in rows_in(*arguments)]
-
-
-def refusal(folder, name, content, line, said, columns=None):
-    with pytest.raises(UsageError) as raised:
-        rows_in(folder, name, content, columns)
-    assert (raised.value.place.line, said in str(raised.value)) == (line, True), raised.value
-    return raised.value
+A = {"input": "a", "expected": "1"}
+B = {"input": {"n": [1]}, "tags": ["x"]}
 
 
 @pytest.mark.parametrize("name", ["c.json", "c.jsonl"])
@@ -49,22 +29,22 @@ def refusal(folder, name, content, line, said, columns=None):
 )
 def test_json_is_read_by_its_shape_not_its_name(tmp_path, name, template, lines):
     content = template.replace("A", json.dumps(A)).replace("B", json.dumps(B))
-    assert (cases_in(tmp_path, name, content), lines_in(tmp_path, name, content)) == ([A, B], lines)
+    assert (read_cases(tmp_path, name, content), read_lines(tmp_path, name, content)) == ([A, B], lines)
 
 
 @pytest.mark.parametrize("name", ["c.json", "c.yaml"])
 def test_a_lone_case_is_not_taken_for_a_list_of_its_checks(tmp_path, name):
     case = {"input": "a", "checks": [{"contains": "b"}]}
-    assert cases_in(tmp_path, name, json.dumps(case, indent=1)) == [case]
+    assert read_cases(tmp_path, name, json.dumps(case, indent=1)) == [case]
 
 
 def test_json_that_cannot_be_stored_is_cleaned(tmp_path):
     content = '{"input": ["\\ud800", NaN, 1e999, 1.5]}\n' * 2
-    assert cases_in(tmp_path, "c.jsonl", content) == [{"input": ["?", "NaN", "Infinity", 1.5]}] * 2
+    assert read_cases(tmp_path, "c.jsonl", content) == [{"input": ["?", "NaN", "Infinity", 1.5]}] * 2
 
 
 @pytest.mark.parametrize(
-    ("content", "line", "said"),
+    ("content", "line", "message"),
     [
         ('[\n{"input": "a"}\n{"input": "b"}]', 3, "expected `,` or `]`"),
         ('[\n{"input": "a"}', 2, "never closed"),
@@ -80,28 +60,28 @@ def test_json_that_cannot_be_stored_is_cleaned(tmp_path):
         ('{"cases": []}', None, "holds no cases"),
     ],
 )
-def test_bad_json_is_refused_with_its_line(tmp_path, content, line, said):
-    refusal(tmp_path, "c.json", content, line, said)
+def test_bad_json_is_refused_with_its_line(tmp_path, content, line, message):
+    assert_refused(tmp_path, "c.json", content, line, message)
 
 
 @pytest.mark.parametrize(
-    ("content", "line", "said"),
+    ("content", "line", "message"),
     [
         ("- input: café 日本 😀\r\n- input: Refund order #1042\r\n", 2, "`#1042` starts a comment"),
         ("- id: a\n\tinput: b\n", 2, "Line 2 is indented with a tab"),
         ("- id:\u00a0a\n  input: b\n", 2, "Line 1 has a no-break space"),
     ],
 )
-def test_yaml_that_does_not_mean_what_it_shows_is_refused(tmp_path, content, line, said):
-    refusal(tmp_path, "c.yaml", content, line, said)
+def test_misleading_yaml_is_refused(tmp_path, content, line, message):
+    assert_refused(tmp_path, "c.yaml", content, line, message)
 
 
 def test_yaml_comments_stay_comments(tmp_path):
     content = "- input: a # 1st\n  expected: 'b #2' #3\n  timeout: 30 #30 seconds\n"
-    assert cases_in(tmp_path, "c.yaml", content) == [{"input": "a", "expected": "b #2", "timeout": 30}]
+    assert read_cases(tmp_path, "c.yaml", content) == [{"input": "a", "expected": "b #2", "timeout": 30}]
 
 
-THEIRS = {
+FILES_WITH_OTHER_NAMES = {
     "c.csv": "ID,Question,Answer,level\nx,Why?,So,3\n",
     "c.jsonl": '{"id": "x", "Question": "Why?", "answer": "So", "level": "3"}',
     "c.json": '{"data": [{"id": "x", "question": "Why?", "answer": "So", "level": "3"}]}',
@@ -109,7 +89,7 @@ THEIRS = {
 }
 
 
-@pytest.mark.parametrize("name", THEIRS)
+@pytest.mark.parametrize("name", FILES_WITH_OTHER_NAMES)
 @pytest.mark.parametrize(
     ("columns", "case"),
     [
@@ -128,12 +108,12 @@ THEIRS = {
     ],
 )
 def test_columns_work_alike_in_every_format(tmp_path, name, columns, case):
-    assert cases_in(tmp_path, name, THEIRS[name], columns) == [{"id": "x", **case}]
+    assert read_cases(tmp_path, name, FILES_WITH_OTHER_NAMES[name], columns) == [{"id": "x", **case}]
 
 
-@pytest.mark.parametrize("name", THEIRS)
+@pytest.mark.parametrize("name", FILES_WITH_OTHER_NAMES)
 @pytest.mark.parametrize(
-    ("columns", "said"),
+    ("columns", "message"),
     [
         ({"input": "question", "expected": "anser"}, "nswer`?"),
         ({"question": "input"}, "Our name goes on the left"),
@@ -143,40 +123,46 @@ def test_columns_work_alike_in_every_format(tmp_path, name, columns, case):
         (["question"], "expected keys and values"),
     ],
 )
-def test_bad_columns_are_refused(tmp_path, name, columns, said):
-    refusal(tmp_path, name, THEIRS[name], 1, said, columns)
+def test_bad_columns_are_refused(tmp_path, name, columns, message):
+    assert_refused(tmp_path, name, FILES_WITH_OTHER_NAMES[name], 1, message, columns)
 
 
-def test_a_record_may_lack_a_source_but_not_misspell_it(tmp_path):
+def test_an_object_may_omit_a_mapped_key_but_not_misspell_it(tmp_path):
     columns, first = {"input": "vars.q", "expected": "answer"}, '{"vars": {"q": "a"}, "answer": 0}\n'
-    cases = cases_in(tmp_path, "c.jsonl", first + '{"vars": {"q": "b"}}', columns)
+    cases = read_cases(tmp_path, "c.jsonl", first + '{"vars": {"q": "b"}}', columns)
     assert [(case["input"], case.get("expected")) for case in cases] == [("a", 0), ("b", None)]
-    refusal(tmp_path, "c.jsonl", first + '{"vars": {"q": "b"}, "answr": 1}', 2, "`answr` where", columns)
+    assert_refused(
+        tmp_path, "c.jsonl", first + '{"vars": {"q": "b"}, "answr": 1}', 2, "`answr` where", columns
+    )
 
 
 def test_mapped_yaml_keeps_its_lines(tmp_path):
-    [(case, place)] = rows_in(tmp_path, "c.yaml", "- q: a\n\n  a: b\n", {"input": "q", "expected": "a"})
+    [(case, place)] = read_rows(tmp_path, "c.yaml", "- q: a\n\n  a: b\n", {"input": "q", "expected": "a"})
     assert locate(case, "expected", place).line == 3
 
 
-def test_assertions_never_become_metadata(tmp_path):
+def test_promptfoo_assertions_never_become_metadata(tmp_path):
     columns = {"input": "q", "checks": "__expected1"}
-    refusal(tmp_path, "c.csv", "q,__expected1,__expected2\na,b,c\n", 1, "`__expected2`", columns)
-    [case] = cases_in(tmp_path, "c.csv", "q,__expected1,regex\na,b,c\n", columns)
+    assert_refused(tmp_path, "c.csv", "q,__expected1,__expected2\na,b,c\n", 1, "`__expected2`", columns)
+    [case] = read_cases(tmp_path, "c.csv", "q,__expected1,regex\na,b,c\n", columns)
     assert case["checks"] == [{"equals": "b"}, {"regex": "c"}]
 
 
 def test_gsm8k_loads_with_columns():
     path = shared("files/gsm8k-test-first100.jsonl")
-    rows = read_case_rows(path.name, Folder(path.parent), CONFIG, {"input": "question", "expected": "answer"})
-    theirs = [json.loads(line) for line in path.read_bytes().splitlines()]
-    assert [case for case, _ in rows] == [{"input": r["question"], "expected": r["answer"]} for r in theirs]
+    rows = read_case_rows(
+        path.name, Folder(path.parent), CONFIG_PLACE, {"input": "question", "expected": "answer"}
+    )
+    originals = [json.loads(line) for line in path.read_bytes().splitlines()]
+    assert [case for case, _ in rows] == [
+        {"input": r["question"], "expected": r["answer"]} for r in originals
+    ]
 
 
 def test_a_promptfoo_table_loads_with_columns():
     path = shared("files/promptfoo-self-grading.csv")
     columns = {"input": ["name", "question"], "checks": "__expected"}
-    cases = [case for case, _ in read_case_rows(path.name, Folder(path.parent), CONFIG, columns)]
+    cases = [case for case, _ in read_case_rows(path.name, Folder(path.parent), CONFIG_PLACE, columns)]
     assert [(list(case["input"]), list(case["checks"][0])) for case in cases] == [
         (["name", "question"], ["judge"])
     ] * 10

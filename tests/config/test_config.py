@@ -1,3 +1,5 @@
+"""Loading `agentgate.yaml`: its errors, its JSON Schema, variables, anchors and limits."""
+
 import json
 
 import jsonschema
@@ -9,7 +11,7 @@ from agentgate.datasets.project import load_project
 from agentgate.errors import UsageError
 from tests.oracles import ROOT
 
-GOOD = """\
+VALID_CONFIG = """\
 version: 1
 agent:
   type: http
@@ -39,7 +41,7 @@ def load(project, text, **environment):
     return load_project(project.write("agentgate.yaml", text.encode()), environment)
 
 
-def refusal(project, text, **environment):
+def load_error(project, text, **environment):
     with pytest.raises(UsageError) as raised:
         load(project, text, **environment)
     return raised.value
@@ -67,7 +69,7 @@ MISTAKES = [
     ("version: 1", "version: 2", 1, "expected 1"),
     ("version: 1", "# nothing", 1, "the key `version` is missing"),
 ]
-BEYOND_THE_SCHEMA = [
+MISTAKES_THE_SCHEMA_CANNOT_SEE = [
     ("- contains: hi", "- regex: '(open'", 13, "not a valid regular expression"),
     ("- contains: hi", "- contains: {{expected}}", 13, "quotes"),
     ("- contains: hi", "- contains: '{{expected}}'", 10, "has no `expected`"),
@@ -83,17 +85,17 @@ BEYOND_THE_SCHEMA = [
 ]
 
 
-@pytest.mark.parametrize(("old", "new", "line", "said"), MISTAKES + BEYOND_THE_SCHEMA)
-def test_a_mistake_gives_its_file_line_and_cure(project, old, new, line, said):
-    error = refusal(project, GOOD.replace(old, new, 1))
+@pytest.mark.parametrize(("old", "new", "line", "message"), MISTAKES + MISTAKES_THE_SCHEMA_CANNOT_SEE)
+def test_a_mistake_gives_its_file_line_and_hint(project, old, new, line, message):
+    error = load_error(project, VALID_CONFIG.replace(old, new, 1))
     assert (error.place.file, error.place.line) == (str(project / "agentgate.yaml"), line)
-    assert said in str(error)
+    assert message in str(error)
 
 
 @pytest.mark.parametrize(("old", "new"), [mistake[:2] for mistake in MISTAKES if "''" not in mistake[1]])
 def test_an_editor_with_the_schema_sees_the_mistake_too(old, new):
     assert not jsonschema.Draft202012Validator(build_config_schema()).is_valid(
-        yaml.safe_load(GOOD.replace(old, new, 1))
+        yaml.safe_load(VALID_CONFIG.replace(old, new, 1))
     )
 
 
@@ -101,28 +103,28 @@ def test_the_committed_schema_is_current_and_accepts_the_examples(project):
     schema = json.loads((ROOT / "docs/agentgate.schema.json").read_text())
     assert schema == project.cli("schema").json
     jsonschema.Draft202012Validator.check_schema(schema)
-    for text in (GOOD, *(path.read_text() for path in ROOT.glob("examples/*/agentgate.yaml"))):
+    for text in (VALID_CONFIG, *(path.read_text() for path in ROOT.glob("examples/*/agentgate.yaml"))):
         jsonschema.validate(yaml.safe_load(text), schema)
 
 
-def test_variables_are_read_in_the_agent_section_alone(project):
-    text = GOOD.replace("127.0.0.1:9/chat", "${HOST}:${PORT:-81}/$${x}\n  timeout: ${WAIT}").replace(
+def test_variables_are_expanded_only_in_the_agent_section(project):
+    text = VALID_CONFIG.replace("127.0.0.1:9/chat", "${HOST}:${PORT:-81}/$${x}\n  timeout: ${WAIT}").replace(
         "hello", "${HOST}"
     )
     loaded = load(project, text, HOST="localhost", WAIT="2.5")
     assert (loaded.config.agent.url, loaded.config.agent.timeout) == ("http://localhost:81/${x}", 2.5)
     assert loaded.cases[0].input == "${HOST}"
-    assert "HOST is empty" in str(refusal(project, text, HOST="", WAIT="1"))
+    assert "HOST is empty" in str(load_error(project, text, HOST="", WAIT="1"))
 
 
 def test_anchors_and_merges_work(project):
-    text = GOOD.replace("concurrency: 8", "x-usual: &usual {tags: [smoke], input: unused}")
+    text = VALID_CONFIG.replace("concurrency: 8", "x-usual: &usual {tags: [smoke], input: unused}")
     [case] = load(project, text.replace("- id: a", "- id: a\n        <<: *usual")).cases
     assert (case.tags, case.input) == (("smoke",), "hello")
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "message"),
     [
         ("a: " + "[" * 200_000, "nest"),
         ("a: " + "[" * 70 + "]" * 70, "nested more than 64"),
@@ -137,14 +139,15 @@ def test_anchors_and_merges_work(project):
     ],
     ids=["endless nesting", "nesting", "aliases", "nesting by alias", "cycle", "two documents", "empty"],
 )
-def test_a_file_past_the_limits_is_refused(project, text, said):
-    assert said in str(refusal(project, text))
+def test_a_file_past_the_limits_is_refused(project, text, message):
+    assert message in str(load_error(project, text))
 
 
 def test_a_bad_config_exits_2_before_any_call(project, serve):
     server = serve(lambda request: {"output": "hi"})
     project.write(
-        "agentgate.yaml", GOOD.replace("http://127.0.0.1:9/chat", server.url).replace("order", "ordre")
+        "agentgate.yaml",
+        VALID_CONFIG.replace("http://127.0.0.1:9/chat", server.url).replace("order", "ordre"),
     )
     for command in ("run", "baseline", "validate"):
         result = project.cli(command, "--json")
@@ -152,7 +155,7 @@ def test_a_bad_config_exits_2_before_any_call(project, serve):
         assert result.err.startswith("error: agentgate.yaml:16: unknown key `ordre`")
 
 
-def test_field_report_6_a_config_means_the_same_under_any_name_and_from_any_folder(project):
+def test_a_config_means_the_same_under_any_name_and_from_any_folder(project):
     project.agent("return text")
     project.rows("evals/cases.jsonl", [{"input": "a", "expected": "a"}])
     project.config("evals/cases.jsonl", suite={"threshold": 0.5}, gate={"false_block_rate": 0.02})
