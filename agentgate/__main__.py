@@ -1,3 +1,5 @@
+"""The entry point of the `agentgate` program and of `python -m agentgate`."""
+
 import os
 import signal
 import sys
@@ -5,20 +7,26 @@ from contextlib import suppress
 
 
 def main() -> None:
-    # Outside a command's console there is nothing to clean up, and click would exit with 1, which is `fail`.
+    """Prepare the process, then run the command that the arguments name."""
+    # Until a command opens its console there is nothing to clean up, so a signal exits at once with 4
+    # (`incomplete`). Left to click it would exit with 1, which means that the agent got worse.
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda *_: os._exit(4))
-    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115, PTH123 - it was closed
-    from agentgate.cli.main import main as commands
+    if sys.stderr is None:
+        # The process was started with standard error closed.
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115, PTH123
+
+    from agentgate.cli.main import main as program
+    from agentgate.net.fast_import import skip_default_aiohttp_roots
     from agentgate.open_files import raise_open_file_limit
 
+    skip_default_aiohttp_roots()
     raise_open_file_limit()
-
     try:
-        commands()
+        program()
     except OSError as error:
-        # Such as `--help` on a full disk. Python would try to write it again as it exits.
+        # For example, `--help` on a full disk. A normal exit would try to flush the same output again.
         with suppress(OSError):
             os.write(2, f"error: {error.strerror}\n".encode())
         os._exit(3)

@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line. Each command parses its flags, calls a use case, prints the result and exits."""

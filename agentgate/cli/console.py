@@ -1,5 +1,10 @@
-"""The CLI's edge: the environment that it reads, all that it prints, and how it exits."""
+"""A command's contact with its process: the environment it reads, everything it prints, and how it exits.
 
+Every command runs inside `open_console`, which redacts its output and turns any error into a message and
+an exit code. Slow imports are made late here, because some commands print only a line or two.
+"""
+
+import logging
 import os
 import signal
 import sys
@@ -13,129 +18,181 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 from pydantic_core import to_json
 
+from agentgate.api.context import RunContext
 from agentgate.canonical import Json
-from agentgate.cli.progress import Bar
+from agentgate.cli.lazy_group import is_verbose
+from agentgate.cli.progress import ProgressBar
 from agentgate.errors import AgentgateError
 from agentgate.github.workflow import escape_workflow_commands
+from agentgate.logs import ROOT_LOGGER, get_logger
 from agentgate.phrase import escape_controls
-from agentgate.record import record
 from agentgate.records.verdict import Decision, Verdict
-from agentgate.redact import Redactor, find_secrets
 
 if TYPE_CHECKING:
-    from agentgate.config.project import LoadOptions, Project
+    from agentgate.api.result import RunResult
+    from agentgate.records.model_settings import ModelSettings
 
-_COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.ERROR: "red"}
+logger = get_logger(__name__)
 
-
-@record
-class ReportFiles:
-    markdown: Path | None = None
-    junit: Path | None = None
+_VERDICT_COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.ERROR: "red"}
 
 
 class Console:
+    """Prints for one command. With `as_json`, standard output gets nothing except the JSON object."""
+
     def __init__(self, *, as_json: bool) -> None:
         self.as_json = as_json
-        self.environment = dict(os.environ)
-        self.redact = Redactor(find_secrets(self.environment))
-        self._bar = Bar() if sys.stderr.isatty() and self.environment.get("TERM") != "dumb" else None
+        self.context = RunContext(on_progress=self.show_progress, on_message=partial(self.echo, err=True))
+        """What use cases are given. Its redactor learns the secrets of every project that it loads."""
+        self.environment = self.context.environment
+        self.redact = self.context.redactor
+        self._progress_bar: ProgressBar | None = None
+        if sys.stderr.isatty() and self.environment.get("TERM") != "dumb":
+            self._progress_bar = ProgressBar()
 
-    def load_project(self, config: Path, options: "LoadOptions | None" = None) -> "Project":
-        from agentgate.api.context import load_comment_template
-        from agentgate.datasets.project import find_config, load_project
+    def load_model_settings(self, config: Path | None) -> "ModelSettings":
+        """Return the judge, embeddings, providers and prices of a config, or the defaults without one."""
+        from agentgate.records.model_settings import ModelSettings
 
-        project = load_project(find_config(config), self.environment, options)
-        self.redact = self.redact.with_secrets(project.secrets)
-        if project.config.report.template:
-            load_comment_template(project)
-        return project
+        if config is None:
+            return ModelSettings()
+        return self.context.load_project(config).config
 
     def echo(self, text: str, *, colour: str | None = None, err: bool = False) -> None:
+        """Print redacted text to standard output, or with `err` to standard error."""
         self.clear_progress()
-        # The CLI also runs in workflow steps, whose logs are read for commands.
-        if not self.as_json or err:
-            with _writing(err=err):
-                click.secho(
-                    escape_workflow_commands(escape_controls(self.redact(text))),
-                    fg=colour,
-                    bold=bool(colour),
-                    err=err,
-                )
+        if self.as_json and not err:
+            return
+        # The CLI also runs in workflow steps, where the runner reads commands from the output.
+        safe_text = escape_workflow_commands(escape_controls(self.redact(text)))
+        with _handle_write_errors(err=err):
+            click.secho(safe_text, fg=colour, bold=bool(colour), err=err)
 
     def warn(self, problem: object) -> None:
         self.echo(f"warning: {problem}", err=True)
 
     def print_json(self, data: Json) -> None:
+        """Print the object for `--json`. The caller must already have redacted it."""
         self.clear_progress()
-        with _writing(err=False):
+        with _handle_write_errors(err=False):
+            # `##[` would start a workflow command, and the escaped form is the same JSON value.
             click.echo(to_json(data, inf_nan_mode="null").replace(b"##[", b"##\\u005b"))
 
-    def show_progress(self, done: int, asked: int) -> None:
-        if self._bar:
-            with _writing(err=True):
-                self._bar.draw(done, asked)
+    def show_progress(self, done: int, total: int) -> None:
+        if self._progress_bar:
+            with _handle_write_errors(err=True):
+                self._progress_bar.draw(done, total)
 
     def clear_progress(self) -> None:
-        if self._bar:
-            with _writing(err=True):
-                self._bar.clear()
+        if self._progress_bar:
+            with _handle_write_errors(err=True):
+                self._progress_bar.clear()
 
     def print_report(self, decision: Decision) -> None:
+        """Print the report as text, with its last line, the verdict, in colour."""
         from agentgate.report import terminal
         from agentgate.report.view import ReportLimits
         from agentgate.report.view_builder import ReportContext, build_view
 
-        body, _, verdict = terminal.render(build_view(decision, ReportContext(), ReportLimits())).rpartition(
-            "\n"
-        )
+        view = build_view(decision, ReportContext(), ReportLimits())
+        body, _, verdict_line = terminal.render(view).rpartition("\n")
         self.echo(body)
-        self.echo(verdict, colour=_COLOURS.get(decision.verdict, "yellow"))
+        self.echo(verdict_line, colour=_VERDICT_COLOURS.get(decision.verdict, "yellow"))
 
-    def exit_with_report(self, decision: Decision, files: ReportFiles, project: "Project | None") -> NoReturn:
-        """Write and print the reports, then exit with the verdict."""
-        from agentgate.report.json_report import decision_to_json
-        from agentgate.report.view_builder import ReportContext, build_view
-        from agentgate.store.atomic_file import write_file
+    def print_baseline_location(self, result: "RunResult") -> None:
+        """Say where a measurement stored its baseline. A shard stores none, so nothing is said about it."""
+        if result.baseline_file:
+            self.echo(f"Stored in {result.baseline_file}\n\n")
+        elif result.decision:
+            self.echo("No baseline was stored.\n\n")
 
-        if files.markdown:
-            from agentgate.api.context import load_comment_template
-            from agentgate.report.markdown import MarkdownRenderer
-
-            markdown = load_comment_template(project) if project else MarkdownRenderer()
-            write_file(
-                files.markdown,
-                self.redact(markdown.render(partial(build_view, decision, ReportContext()))).encode(),
-            )
-        if files.junit:
-            from agentgate.report import junit
-
-            write_file(files.junit, junit.render(decision))
+    def exit_with_result(self, result: "RunResult") -> NoReturn:
+        """Print the report, or a shard's progress, and exit with the result's code."""
         if self.as_json:
-            self.print_json(decision_to_json(decision))
+            self.print_json(result.to_dict())
+        elif result.decision:
+            self.print_report(result.decision)
         else:
-            self.print_report(decision)
-        sys.exit(decision.exit_code)
+            self.echo(result.headline)
+        sys.exit(result.exit_code)
 
     def exit_with_error(self, error: AgentgateError) -> NoReturn:
         self.echo(f"error: {error}", err=True)
         if self.as_json:
             from agentgate.report.json_report import error_to_json
 
-            error.message, error.hint = self.redact(error.message), self.redact(error.hint)
+            error.message = self.redact(error.message)
+            error.hint = self.redact(error.hint)
             with suppress(AgentgateError, BrokenPipeError):
                 self.print_json(error_to_json(error))
         sys.exit(error.exit_code)
 
 
 @contextmanager
-def _writing(*, err: bool) -> Iterator[None]:
-    """A remark that cannot be written costs nothing. A result that cannot be written is an error."""
+def open_console(*, as_json: bool = False) -> Iterator[Console]:
+    """Give a command its console. Any error inside ends in a message, and never in exit code 0 or 1."""
+    console = Console(as_json=as_json)
+    try:
+        with _raise_on_signals(), _show_logs_if_verbose(console):
+            yield console
+    except AgentgateError as error:
+        console.exit_with_error(error)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(Verdict.ERROR.exit_code)
+    except (Exception, KeyboardInterrupt) as error:
+        if _is_caused_by(error, KeyboardInterrupt):
+            console.echo("Interrupted.", err=True)
+            sys.exit(Verdict.INCOMPLETE.exit_code)
+        if _is_caused_by(error, MemoryError):
+            hint = "Each reply in flight is held whole. Lower `--concurrency`, and add `--resume`."
+            console.exit_with_error(AgentgateError("out of memory", hint=hint))
+        console.echo(traceback.format_exc(), err=True)
+        hint = "Please report it with the lines above."
+        console.exit_with_error(AgentgateError(f"a bug in agentgate: {error!r}", hint=hint))
+
+
+class _ConsoleLogHandler(logging.Handler):
+    """Prints log records through the console, so that they are redacted and escaped like all other output."""
+
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, entry: logging.LogRecord) -> None:
+        seconds = entry.relativeCreated / 1000
+        line = f"{entry.levelname.lower()}: {seconds:.3f}s {entry.name}: {entry.getMessage()}"
+        self._console.echo(line, err=True)
+
+
+@contextmanager
+def _show_logs_if_verbose(console: Console) -> Iterator[None]:
+    """With `--verbose`, print agentgate's log records. Those of libraries stay off: they may hold secrets."""
+    if not is_verbose():
+        yield
+        return
+    root = logging.getLogger(ROOT_LOGGER)
+    root.setLevel(logging.DEBUG)
+    root.propagate = False
+    # The handlers are replaced, because `init` opens a second console, which would print each record twice.
+    previous_handlers = root.handlers
+    root.handlers = [_ConsoleLogHandler(console)]
+    try:
+        logger.debug("running `%s`", click.get_current_context().command_path)
+        yield
+    finally:
+        root.handlers = previous_handlers
+
+
+@contextmanager
+def _handle_write_errors(*, err: bool) -> Iterator[None]:
+    """Ignore a failed write to standard error, and treat one to standard output as an error."""
     try:
         yield
     except OSError as error:
-        # Or Python would try again as it exits, and change the exit code.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
+        # Without this, Python would try the write again as it exits, and change the exit code.
+        stream = sys.stderr if err else sys.stdout
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         if err:
             return
         if isinstance(error, BrokenPipeError):
@@ -144,44 +201,23 @@ def _writing(*, err: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
-    """Within this, SIGINT and SIGTERM raise `KeyboardInterrupt`, so that a command can clean up."""
-    numbers = [signal.SIGTERM] + [signal.SIGINT] * (signal.getsignal(signal.SIGINT) is not signal.SIG_IGN)
-    before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
+def _raise_on_signals() -> Iterator[None]:
+    """Make SIGINT and SIGTERM raise `KeyboardInterrupt` within the block, so that a command can clean up."""
+    numbers = [signal.SIGTERM]
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        numbers.append(signal.SIGINT)
+    previous_handlers = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
     try:
         yield
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
 
 
-def _comes_of(error: BaseException | None, kind: type[BaseException]) -> bool:
-    """Task groups wrap what is raised in them, and so does Python while it defines a class."""
+def _is_caused_by(error: BaseException | None, kind: type[BaseException]) -> bool:
+    """Look inside wrapped errors too. Task groups wrap errors, as does Python while it defines a class."""
+    if error is None:
+        return False
     if isinstance(error, BaseExceptionGroup):
         return error.subgroup(kind) is not None
-    return error is not None and (isinstance(error, kind) or _comes_of(error.__cause__, kind))
-
-
-@contextmanager
-def open_console(*, as_json: bool) -> Iterator[Console]:
-    """A command's console. Whatever goes wrong inside ends in a message and never in exit code 0 or 1."""
-    out = Console(as_json=as_json)
-    try:
-        with _interruptible():
-            yield out
-    except AgentgateError as error:
-        out.exit_with_error(error)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(Verdict.ERROR.exit_code)
-    except (Exception, KeyboardInterrupt) as error:
-        if _comes_of(error, KeyboardInterrupt):
-            out.echo("Interrupted.", err=True)
-            sys.exit(Verdict.INCOMPLETE.exit_code)
-        if _comes_of(error, MemoryError):
-            hint = "Each reply in flight is held whole. Lower `--concurrency`, and add `--resume`."
-            out.exit_with_error(AgentgateError("out of memory", hint=hint))
-        out.echo(traceback.format_exc(), err=True)
-        out.exit_with_error(
-            AgentgateError(f"a bug in agentgate: {error!r}", hint="Please report it with the lines above.")
-        )
+    return isinstance(error, kind) or _is_caused_by(error.__cause__, kind)

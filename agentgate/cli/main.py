@@ -1,4 +1,4 @@
-"""The program: its commands, and what holds for all of them."""
+"""The `agentgate` program: the table of its commands, and the process settings that all of them share."""
 
 import atexit
 import gc
@@ -6,26 +6,45 @@ from typing import Any
 
 import click
 
-from agentgate.cli.commands import (
-    drafting,
-    evidence,
-    gating,
-    history,
-    improving,
-    models,
-    page,
-    recording,
-    starting,
-)
+from agentgate.cli.lazy_group import LazyGroup
 from agentgate.version import __version__
 
-_AREAS = (starting, gating, recording, models, history, page, evidence, drafting, improving)
+# Each command's name, with the first sentence of its help. `LazyGroup` finds its module by the name.
+COMMANDS = {
+    "ab": "Judge prompt B against prompt A, as the gate would judge that change.",
+    "baseline": "Measure the agent deeply enough to gate against.",
+    "calibrate": "Measure a judge against a file of labelled outputs.",
+    "carousel": "Run a `prompt` agent's cases on several models at once, and rank them.",
+    "compare": "Judge a stored run (a file, id or tag; the latest by default) without calling the agent.",
+    "consensus": "Ask several models one thing, and see how far they agree.",
+    "demo": "See three regressions caught, with no keys and no set-up.",
+    "drift": "Tell whether a run has moved away from a frozen reference.",
+    "export": "Write a signed bundle of a run: a file, an id, a tag, or else the latest.",
+    "generate": "Draft cases with a model, or turn recorded runs into cases with none.",
+    "history": "List, show, tag, import and prune past runs.",
+    "init": "Write a config, first cases and the workflow, overwriting nothing.",
+    "keygen": "Make a pair of keys for signing bundles, in minisign's format.",
+    "merge": "Join shards, make the further trials that the gate asks for, and judge.",
+    "metrics": "Show injection resistance, stability, coverage and pass^k of stored runs.",
+    "pipeline": "From a prompt to a baseline, and to a better prompt.",
+    "record": "Run the cases once, for real, and write their model and tool calls to files.",
+    "report": "Write the workspace page: one HTML file that works offline.",
+    "run": "Run the cases and judge the agent against its baseline.",
+    "schema": "Print the JSON Schema of agentgate.yaml, for editors.",
+    "trace": "Call the agent once, and show its steps, tokens and contract results.",
+    "update-golden": "Run the cases that have golden files once, and write their outputs to those files.",
+    "validate": "Check the files, and find checks that cannot fail, without calling anything.",
+    "verify": "Check a bundle, an audit log, or the log in a baseline.",
+    "wrapper": "Print the file that wraps an agent's tools for recording.",
+}
 
 
-class _Commands(click.Group):
+class _Program(LazyGroup):
+    """The top-level group. It keeps failures outside a command's console from exiting with 1 (`fail`)."""
+
     def invoke(self, ctx: click.Context) -> Any:
-        # A run makes many long-lived objects and few cycles, so the collector's passes, and its last one
-        # at exit, would be a fifth of the time.
+        # A run makes many long-lived objects and few cycles. With the default settings, the garbage
+        # collector's passes, including its last one at exit, would take a fifth of the time.
         gc.set_threshold(50_000, 20, 100)
         atexit.register(gc.freeze)
         try:
@@ -34,14 +53,14 @@ class _Commands(click.Group):
             click.echo("Interrupted.", err=True)
             ctx.exit(4)
         except ImportError as error:
-            # Python's own exit code would be 1, which here means that the agent got worse.
             click.echo(f"error: agentgate is not fully installed: {error}", err=True)
             ctx.exit(3)
 
 
 @click.group(
-    cls=_Commands,
-    commands=[command for area in _AREAS for command in area.COMMANDS],
+    cls=_Program,
+    package="agentgate.cli.commands",
+    summaries=COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="agentgate")

@@ -7,7 +7,7 @@ import pexpect
 import pytest
 import yaml
 
-from agentgate.cli.commands import starting
+from agentgate.cli.commands import init as init_command
 from agentgate.scaffold.new_project import AGENT_CHOICES, SAMPLE_AGENT
 from tests.oracles import ROOT
 from tests.project import shared
@@ -85,9 +85,9 @@ def test_nothing_of_the_users_is_overwritten_or_run(project):
 
 
 def test_the_flags_match_the_questions_and_the_manual():
-    assert (SAMPLE_AGENT, *AGENT_CHOICES) == starting.AGENTS
-    flags = [flag for option in starting.init.params for flag in option.opts if flag.startswith("--")]
-    assert [name for name in (*flags, *starting.AGENTS) if f"`{name}" not in PAGE] == []
+    assert (SAMPLE_AGENT, *AGENT_CHOICES) == init_command.AGENTS
+    flags = [flag for option in init_command.init.params for flag in option.opts if flag.startswith("--")]
+    assert [name for name in (*flags, *init_command.AGENTS) if f"`{name}" not in PAGE] == []
 
 
 @pytest.mark.parametrize("kind", AGENT_CHOICES)

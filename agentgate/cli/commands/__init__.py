@@ -1,1 +1,1 @@
-"""The commands and their flags. The work is imported inside each command, so `--help` stays instant."""
+"""One module for each command, holding its flags, help and body. `cli/main.py` registers them."""

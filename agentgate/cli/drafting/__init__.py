@@ -1,1 +1,0 @@
-"""Measuring a suite and drafting cases."""

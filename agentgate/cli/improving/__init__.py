@@ -1,1 +1,0 @@
-"""From a prompt to a baseline, and to a better prompt."""

@@ -1,1 +1,0 @@
-"""Comparing models and measuring judges."""

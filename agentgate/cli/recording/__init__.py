@@ -1,1 +1,0 @@
-"""Looking at an agent's own calls."""

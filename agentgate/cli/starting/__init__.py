@@ -1,1 +1,0 @@
-"""Starting a project and checking its files."""
