@@ -80,7 +80,7 @@ def import_pull_request_run(
     from agentgate.github.api import GitHubApi
     from agentgate.github.runs import fetch_run_artifact
 
-    logger.debug("fetching the run of pull request %d from %s", pull_request, repository)
+    logger.debug("Fetching the run of pull request %d from %s", pull_request, repository)
     with GitHubApi(repository, token, api_url=api_url, environment=environment) as api:
         members = (RUN_MEMBER, BASELINE_MEMBER)
         fetched = fetch_run_artifact(api, pull_request, Path(workflow).name, gate_name, members)

@@ -178,7 +178,7 @@ def _show_logs_if_verbose(console: Console) -> Iterator[None]:
     previous_handlers = root.handlers
     root.handlers = [_ConsoleLogHandler(console)]
     try:
-        logger.debug("running `%s`", click.get_current_context().command_path)
+        logger.debug("Running `%s`", click.get_current_context().command_path)
         yield
     finally:
         root.handlers = previous_handlers

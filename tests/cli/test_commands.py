@@ -1,3 +1,5 @@
+"""The commands, run as real processes: the demo, the examples, `compare`, and bad usage."""
+
 import json
 import subprocess
 import sys
@@ -54,7 +56,7 @@ def test_validate_calls_nothing(project):
     assert not (project / "called").exists()
 
 
-def test_compare_judges_stored_runs_as_run_did(echo):
+def test_compare_gives_stored_runs_the_verdict_that_run_did(echo):
     echo.baseline("--out", "base.json")
     echo.run("--out", "good.json")
     echo.agent("return 'c0'")
@@ -65,7 +67,7 @@ def test_compare_judges_stored_runs_as_run_did(echo):
 
 
 @pytest.mark.parametrize(
-    ("damage", "said"),
+    ("damage", "message"),
     [
         (lambda text: text[: len(text) // 2], "not a whole JSON file"),
         (lambda text: "", "not a whole JSON file"),
@@ -75,16 +77,16 @@ def test_compare_judges_stored_runs_as_run_did(echo):
     ],
     ids=["truncated", "empty", "newer", "damaged", "a report"],
 )
-def test_an_unusable_baseline_is_refused_and_left_alone(echo, damage, said):
+def test_an_unusable_baseline_is_refused_and_left_alone(echo, damage, message):
     echo.baseline()
     path = echo / ".agentgate/baseline.json"
     path.write_text(damaged := damage(path.read_text()))
     result = echo.cli("run")
-    assert (result.code, said in result.err, path.read_text()) == (2, True, damaged)
+    assert (result.code, message in result.err, path.read_text()) == (2, True, damaged)
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    ("flags", "message"),
     [
         (["--case", "c11"], "Did you mean `c1`?"),
         (["--tag", "smoke"], "No case has a tag"),
@@ -96,9 +98,9 @@ def test_an_unusable_baseline_is_refused_and_left_alone(echo, damage, said):
         (["nowhere.yaml"], "no such config file"),
     ],
 )
-def test_bad_usage_exits_2(echo, flags, said):
+def test_bad_usage_exits_2(echo, flags, message):
     result = echo.cli("run", *flags)
-    assert (result.code, said in result.err) == (2, True), result.err
+    assert (result.code, message in result.err) == (2, True), result.err
 
 
 def test_a_full_disk_is_an_error_and_the_run_is_still_kept(echo):

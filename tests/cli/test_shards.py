@@ -24,7 +24,7 @@ FLAKY = """
 """
 
 
-def test_four_shards_make_the_very_trials_that_one_machine_makes(project, tmp_path):
+def test_four_shards_make_the_same_trials_as_one_machine(project, tmp_path):
     def calls(name):
         (tmp_path / name).mkdir(exist_ok=True)
         return {"CALLS": str(tmp_path / name), "BROKEN": "" if name == "base" else "c7"}
@@ -44,7 +44,42 @@ def test_four_shards_make_the_very_trials_that_one_machine_makes(project, tmp_pa
     assert project.cli("compare", "all.json", "--json").cases == alone.cases
 
 
-def test_field_report_37_exactly_the_two_errors_run_again_after_a_reorder(project, tmp_path):
+@pytest.mark.parametrize(
+    ("shard_flags", "merge_flags", "accepted"),
+    [((), (), False), (("--accept", "c1"), (), True), ((), ("--accept", "c1"), True)],
+    ids=["not accepted", "in the shards", "in the merge"],
+)
+def test_accept_reaches_a_baseline_that_is_merged_from_shards(project, shard_flags, merge_flags, accepted):
+    project.config(echo_cases(4))
+    project.agent("return text")
+    project.baseline("--out", "old.json")
+    project.agent("return 'wrong' if text == 'c1' else text")
+    for number in (1, 2):
+        project.baseline(
+            "--baseline", "old.json", "--shard", f"{number}/2", "--out", f"{number}.json", *shard_flags
+        )
+
+    merged = project.cli(
+        "merge", "1.json", "2.json", "--baseline", "old.json", "--out", "new.json", "--json", *merge_flags
+    )
+
+    assert merged.json["verdict"] == ("pass" if accepted else "fail"), merged.text
+    status = project.run("--baseline", "new.json").cases["c1"]["status"]
+    assert status == ("known_failure" if accepted else "broken_on_main")
+
+
+def test_merge_refuses_accept_for_the_shards_of_a_run_or_an_unknown_case(project):
+    project.config(echo_cases(2))
+    project.agent("return text")
+    project.run("--shard", "1/1", "--out", "run.json")
+    project.baseline("--shard", "1/1", "--out", "baseline.json")
+    of_a_run = project.cli("merge", "run.json", "--out", "all.json", "--accept", "c1")
+    assert (of_a_run.code, "shards of a baseline" in of_a_run.err) == (2, True)
+    unknown = project.cli("merge", "baseline.json", "--out", "all.json", "--accept", "c11")
+    assert (unknown.code, "Did you mean `c1`?" in unknown.err) == (2, True)
+
+
+def test_resume_reruns_only_the_outages_even_after_the_cases_are_reordered(project, tmp_path):
     calls, cases = tmp_path / "calls", echo_cases(8)
     project.config("cases.jsonl", agent={"type": "python", "function": "agent:answer"}, concurrency=1)
     project.rows("cases.jsonl", cases)
@@ -73,7 +108,7 @@ def test_field_report_37_exactly_the_two_errors_run_again_after_a_reorder(projec
     assert "the config or the code differs" in project.run("--resume").json["error"]["message"]
 
 
-def test_a_capped_run_goes_on_under_a_higher_cap_but_not_with_other_cases(project):
+def test_a_capped_run_resumes_under_a_higher_cap_but_not_with_other_cases(project):
     project.agent("return text")
     project.config(echo_cases(4), gate={"max_calls": 3})
     assert project.run("--runs", "2").code == 4
@@ -84,16 +119,16 @@ def test_a_capped_run_goes_on_under_a_higher_cap_but_not_with_other_cases(projec
     assert (resumed.code, resumed.json["agent_calls"]) == (0, 8)
 
 
-def shards_of(dice, number):
+def build_random_shards(rng, number):
     cases = [
-        CaseRecord(dice.choice("ab"), f"{dice.random()}", Place("f"), "", "", ())
-        for _ in range(dice.randint(1, 40))
+        CaseRecord(rng.choice("ab"), f"{rng.random()}", Place("f"), "", "", ())
+        for _ in range(rng.randint(1, 40))
     ]
     for shard in (Shard(index + 1, number) for index in range(number)):
-        own = copy.deepcopy(dice.sample(cases, len(cases)))
-        for at in select_shard_cases(own, shard):
-            own[at].trials.append(Trial(Outcome.PASSED, Usage(), error=own[at].id))
-        about = dict.fromkeys(("id", "started", "agentgate", "config", "fingerprint"), "x")
+        own = copy.deepcopy(rng.sample(cases, len(cases)))
+        for position in select_shard_cases(own, shard):
+            own[position].trials.append(Trial(Outcome.PASSED, Usage(), error=own[position].id))
+        text_fields = dict.fromkeys(("id", "started", "agentgate", "config", "fingerprint"), "x")
         policy = Policy((), (), 0.01, False, None)
         yield Run(
             format="agentgate-run",
@@ -103,15 +138,15 @@ def shards_of(dice, number):
             policy=policy,
             shard=shard,
             cases=own,
-            **about,
+            **text_fields,
         )
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_shards_are_an_even_partition_and_only_the_whole_set_joins(seed):
-    dice = random.Random(seed)
-    shards = list(shards_of(dice, dice.randint(2, 9)))
-    dice.shuffle(shards)
+def test_shards_are_an_even_partition_and_only_the_whole_set_merges(seed):
+    rng = random.Random(seed)
+    shards = list(build_random_shards(rng, rng.randint(2, 9)))
+    rng.shuffle(shards)
     sizes = [len(list(shard.trials())) for shard in shards]
     assert max(sizes) - min(sizes) <= 1
     assert all([trial.error for trial in case.trials] == [case.id] for case in merge_shards(shards).cases)
