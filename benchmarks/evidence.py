@@ -18,7 +18,7 @@ from agentgate.audit.minisign import SecretKey
 from agentgate.gate.change_gate import compare_runs
 from agentgate.store.runs import decode_run, encode_run, read_run
 from agentgate.store.state import StateFolder
-from tests.action.story import BASELINE, ECHO, HARMLESS, Story, config, rows
+from tests.action.scenario import BASELINE, ECHO, HARMLESS, Scenario, config, rows
 from tests.audit.support import BOUNDARY
 from tests.project import Project, echo_cases
 
@@ -69,7 +69,7 @@ def measure_cli(folder, cases):
 def measure_action(folder):
     rule = {"name": "polite", "assertions": [{"not_contains": "darn"}]}
     files = ECHO | {"agentgate.yaml": config(contracts=[rule]), "cases.jsonl": rows(echo_cases(100))}
-    with Story(folder) as story:
+    with Scenario(folder) as story:
         main = story.commit(files)
         baseline = decode_run(story.run(main).artifacts[BASELINE]["run.json"], "")
         entries = build_run_entries(compare_runs(baseline, None))

@@ -54,7 +54,7 @@ def fill_history(folder: Path, runs: int) -> None:
     for number in range(runs - 2):
         decision.run.id = f"20270101T000000Z-{number:06x}"
         stored.history.save(history_record(decision, compress_run(decision.run), baseline))
-    print(f"{len(stored.history.entries()):,} runs take {stored.history.size() / 2**20:.1f} MB")
+    print(f"{len(stored.history.list_entries()):,} runs take {stored.history.size() / 2**20:.1f} MB")
 
 
 def time_history_commands(folder: Path, runs: int) -> None:

@@ -4,7 +4,7 @@ import json
 from statistics import median_low
 
 from benchmarks.speed.harness import time_process, write_project
-from tests.action.story import Story
+from tests.action.scenario import Scenario
 from tests.oracles import ROOT
 from tests.project import clean_environment
 
@@ -57,7 +57,7 @@ def time_action_overhead(context, count):
     context.time_agentgate(folder, "baseline")
     action = []
     cli = []
-    with Story(context.folder / f"action-{count}") as story:
+    with Scenario(context.folder / f"action-{count}") as story:
         story.store(story.commit(files), (folder / ".agentgate/baseline.json").read_bytes())
         for number in range(1, context.repeats + 1):
             job = story.job(story.pull({"README.md": str(number)}, number))

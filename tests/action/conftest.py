@@ -1,26 +1,26 @@
 import pytest
 
-from tests.action.story import BASELINE, ECHO, Story
+from tests.action.scenario import BASELINE, ECHO, Scenario
 
 
 @pytest.fixture
-def story(tmp_path):
-    with Story(tmp_path) as told:
-        yield told
+def scenario(tmp_path):
+    with Scenario(tmp_path) as scenario:
+        yield scenario
 
 
 @pytest.fixture(scope="session")
 def echo_baseline(tmp_path_factory):
-    """Measured once by a real push, for the stories that start from it."""
-    with Story(tmp_path_factory.mktemp("echo")) as told:
-        push = told.run(told.commit(ECHO))
+    """The echo agent's baseline file, measured once by a real push and shared by all tests."""
+    with Scenario(tmp_path_factory.mktemp("echo")) as scenario:
+        push = scenario.run(scenario.commit(ECHO))
         assert push.result == (0, "pass"), push.log
         return push.artifacts[BASELINE]["run.json"]
 
 
 @pytest.fixture
-def gated(story, echo_baseline):
-    """A story whose main, at `story.main`, has the echo agent and a stored baseline."""
-    story.main = story.commit(ECHO)
-    story.baseline = story.store(story.main, echo_baseline)
-    return story
+def gated(scenario, echo_baseline):
+    """A scenario whose main, at `scenario.main`, has the echo agent and a stored baseline."""
+    scenario.main = scenario.commit(ECHO)
+    scenario.baseline = scenario.store(scenario.main, echo_baseline)
+    return scenario

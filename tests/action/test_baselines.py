@@ -1,29 +1,33 @@
-"""Which baseline a change is held to, and what happens when there is none."""
+"""Which baseline a change is compared with, and what happens when there is none."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from tests.action.story import BASELINE, BREAK, ECHO, HARMLESS, VERDICT, agent, config
+from tests.action.scenario import BASELINE, BREAK, ECHO, HARMLESS, VERDICT, agent, config
 from tests.fakes.github.state import PERMISSIONS
 from tests.project import Project
 
 NO_BASE = {"run-base": "false"}
 
 
-def test_field_report_18_no_baseline_is_said_plainly(story):
-    story.commit(ECHO)
-    step = story.run(story.pull(HARMLESS), inputs=NO_BASE)
+def test_the_report_says_when_there_is_no_baseline(scenario):
+    scenario.commit(ECHO)
+    step = scenario.run(scenario.pull(HARMLESS), inputs=NO_BASE)
     assert step.result == (0, "pass")
-    assert "no baseline to compare" in story.comment() and "No baseline is stored yet" in story.comment()
+    assert (
+        "no baseline to compare" in scenario.comment() and "No baseline is stored yet" in scenario.comment()
+    )
 
 
 @pytest.mark.parametrize(
     ("trouble", "words"),
     [("403", "`actions: read`"), ("5xx", "503"), ("corrupt", "digest"), ("newer", "Upgrade agentgate")],
 )
-def test_field_report_1_could_not_ask_is_an_error_and_never_none(gated, echo_baseline, trouble, words):
+def test_a_failed_baseline_lookup_is_an_error_and_not_a_missing_baseline(
+    gated, echo_baseline, trouble, words
+):
     if trouble == "5xx":
         # A wait beyond the retry budget ends the retries at once.
         gated.hub.fail("GET .*/actions/artifacts$", 503, times=9, headers={"Retry-After": "3600"})
@@ -46,7 +50,7 @@ def test_a_push_replaces_a_corrupt_baseline_and_fails_when_it_cannot_store(gated
     assert (step.workspace / step.outputs["run-file"]).exists()
 
 
-def test_the_nearest_trusted_ancestor_of_the_merge_counts(gated):
+def test_the_baseline_comes_from_the_nearest_trusted_ancestor_of_the_merge(gated):
     gated.pull(HARMLESS)
     nearest = gated.commit({"a": ""})
     gated.hub.add_artifact(gated.hub.add_run(nearest), BASELINE, gated.baseline.archive)
@@ -67,7 +71,7 @@ def test_the_nearest_trusted_ancestor_of_the_merge_counts(gated):
     assert "1 commit behind" in gated.comment()
 
 
-def test_an_expired_baseline_is_measured_on_the_spot(gated):
+def test_an_expired_baseline_is_measured_on_demand(gated):
     gated.baseline.expired = True
     step = gated.run(gated.pull(BREAK))
     assert step.result == (1, "fail"), step.log
@@ -76,29 +80,29 @@ def test_an_expired_baseline_is_measured_on_the_spot(gated):
     assert BASELINE not in step.artifacts
 
 
-def test_drift_overnight_is_cleared_on_the_base_commit(story, echo_baseline):
+def test_drift_since_the_baseline_does_not_block_when_the_base_commit_fails_too(scenario, echo_baseline):
     drifting = agent("if text == os.environ['PROVIDER_FORGOT']: return 'wrong'")
-    story.store(story.commit(ECHO | {"agent.py": drifting}), echo_baseline)
-    pull = story.pull(HARMLESS)
-    private = story.hub.serve_git(story.origin.folder)
-    job = story.job(pull, env={"PROVIDER_FORGOT": "c1"})
+    scenario.store(scenario.commit(ECHO | {"agent.py": drifting}), echo_baseline)
+    pull = scenario.pull(HARMLESS)
+    private = scenario.hub.serve_git(scenario.origin.folder)
+    job = scenario.job(pull, env={"PROVIDER_FORGOT": "c1"})
     Project(job.env["GITHUB_WORKSPACE"]).git("remote", "set-url", "origin", private)
-    step = story.execute(job)
+    step = scenario.execute(job)
     assert (step.result, step.statuses) == ((0, "pass"), {VERDICT: "success"}), step.log
-    assert "Drift: `c1`" in story.comment()
-    assert {request.reply.status for request in story.hub.requests if request.service == "git"} == {200}
+    assert "Drift: `c1`" in scenario.comment()
+    assert {request.reply.status for request in scenario.hub.requests if request.service == "git"} == {200}
 
-    job = story.job(pull, env={"PROVIDER_FORGOT": "c1"})
+    job = scenario.job(pull, env={"PROVIDER_FORGOT": "c1"})
     Path(job.env["GITHUB_WORKSPACE"], "built.bin").touch()
-    assert story.execute(job).result == (1, "fail")
-    assert "an earlier step wrote `built.bin`" in story.comment()
+    assert scenario.execute(job).result == (1, "fail")
+    assert "an earlier step wrote `built.bin`" in scenario.comment()
 
 
-def test_the_pull_request_that_adds_the_gate_only_lists_failures(story):
-    story.commit(HARMLESS)
-    step = story.run(story.pull(ECHO | BREAK))
+def test_the_pull_request_that_adds_the_gate_only_lists_failures(scenario):
+    scenario.commit(HARMLESS)
+    step = scenario.run(scenario.pull(ECHO | BREAK))
     assert step.result == (0, "pass"), step.log
-    assert "adds the gate" in story.comment() and "`c2`" in story.comment()
+    assert "adds the gate" in scenario.comment() and "`c2`" in scenario.comment()
 
 
 def test_a_moved_config_is_not_a_new_gate(gated):
@@ -107,13 +111,13 @@ def test_a_moved_config_is_not_a_new_gate(gated):
     assert gated.run(pull, inputs={"config": "."}).result == (1, "fail")
 
 
-def test_a_checkout_below_the_workspace_is_not_a_new_gate(story):
-    story.commit(ECHO)
-    step = story.run(story.pull(BREAK), path="app", inputs={"config": "app/agentgate.yaml"})
-    assert step.result == (1, "fail") and "1 case regressed" in story.comment(), step.log
+def test_a_checkout_below_the_workspace_is_not_a_new_gate(scenario):
+    scenario.commit(ECHO)
+    step = scenario.run(scenario.pull(BREAK), path="app", inputs={"config": "app/agentgate.yaml"})
+    assert step.result == (1, "fail") and "1 case regressed" in scenario.comment(), step.log
 
 
-def test_a_checkout_of_the_head_is_held_to_where_it_branched_off(gated):
+def test_a_checkout_of_the_head_is_compared_with_its_merge_base(gated):
     gated.pull(BREAK)
     gated.store(gated.commit(HARMLESS), b"not in the head")
     pull = gated.pull({"a": ""})
@@ -128,7 +132,7 @@ def test_a_commit_made_by_an_earlier_step_is_still_the_change(gated):
     assert gated.execute(job).result == (1, "fail") and "1 case regressed" in gated.comment()
 
 
-def test_a_newer_test_merge_is_held_to_its_own_base(gated, echo_baseline):
+def test_a_newer_test_merge_is_compared_with_its_own_base(gated, echo_baseline):
     pull = gated.pull(BREAK)
     gated.store(gated.commit(HARMLESS), echo_baseline)
     gated.baseline.archive = b"too old to be read"

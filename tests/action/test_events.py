@@ -1,11 +1,11 @@
-"""What each event does."""
+"""What the action does for the merge queue, tags, other branches and `pull_request_target`."""
 
 import pytest
 
-from tests.action.story import BASELINE, BREAK, EVIDENCE, HARMLESS, VERDICT, agent
+from tests.action.scenario import BASELINE, BREAK, EVIDENCE, HARMLESS, VERDICT, agent
 
 
-def test_field_report_35_the_merge_queue_gets_a_status_and_no_comment(gated):
+def test_the_merge_queue_gets_a_status_and_no_comment(gated):
     queued = gated.merge(gated.commit(BREAK, "change"))
     step = gated.run(queued, "merge_group", inputs={"run-base": "false"})
     assert (step.result, step.statuses) == ((1, "fail"), {VERDICT: "failure"}), step.log
@@ -14,7 +14,7 @@ def test_field_report_35_the_merge_queue_gets_a_status_and_no_comment(gated):
 
 
 @pytest.mark.parametrize("ref", ["refs/tags/main", "refs/heads/change"])
-def test_tags_and_other_branches_are_judged_and_store_no_baseline_or_status(gated, ref):
+def test_tags_and_other_branches_are_evaluated_and_store_no_baseline_or_status(gated, ref):
     step = gated.run(gated.commit(BREAK, "change"), ref=ref, inputs={"run-base": "false"})
     assert step.result == (1, "fail") and "1 case regressed" in step.summary
     assert list(step.artifacts) == ["agentgate-run"] and not gated.hub.state.statuses

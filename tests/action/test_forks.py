@@ -6,7 +6,7 @@ import sysconfig
 
 import cmarkgfm
 
-from tests.action.story import HARMLESS, VERDICT, agent, config, rows
+from tests.action.scenario import HARMLESS, VERDICT, agent, config, rows
 from tests.fakes.github.state import BOT
 from tests.oracles import ROOT
 from tests.project import echo_cases
@@ -15,7 +15,7 @@ READS_A_KEY = {"agent.py": agent("assert os.environ['OPENAI_API_KEY']")}
 NO_KEY = {"OPENAI_API_KEY": ""}
 
 
-def test_field_report_31_an_empty_key_is_not_evaluated_on_a_fork_and_a_mistake_at_home(gated):
+def test_an_empty_key_skips_a_forks_run_and_is_an_error_on_an_own_branch(gated):
     files = {
         "agentgate.yaml": config(agent={"type": "prompt", "model": "openai:gpt-4o", "prompt": "prompt.txt"}),
         "prompt.txt": "Repeat it.",
@@ -27,12 +27,12 @@ def test_field_report_31_an_empty_key_is_not_evaluated_on_a_fork_and_a_mistake_a
     pull = gated.pull(files, fork=True)
     fork = gated.run(pull, env=NO_KEY, inputs={"setup": "false"})
     assert (fork.result, fork.outputs["agent-calls"]) == ((4, "incomplete"), "0"), fork.log
-    gated.stumble("GET .*/pulls$", "GET .*/runs$")
+    gated.fail_once("GET .*/pulls$", "GET .*/runs$")
     gated.follow_up(fork.job.run, "workflow_run")
     assert gated.status(pull) == "error"
     for words in ("not evaluated", "OPENAI_API_KEY", "removed: `c3`", f"/agentgate accept {pull.head_sha}"):
         assert words in gated.comment()
-    gated.say(pull, "accept")
+    gated.comment_command(pull, "accept")
     assert gated.status(pull) == "success"
     assert "not evaluated; accepted by" in gated.comment() and "Every case" not in gated.comment()
 
@@ -47,7 +47,7 @@ def test_dependabots_agent_is_not_blamed_for_the_key_that_it_lacks(gated):
 
 
 def test_a_forks_pass_is_green_only_after_a_maintainer_approves_those_results(gated):
-    gated.stumble("POST .*/statuses/.*", "GET .*/comments$")
+    gated.fail_once("POST .*/statuses/.*", "GET .*/comments$")
     pull, bystander = gated.pull(HARMLESS, fork=True), gated.pull({"a": ""}, 2)
     gated.hub.add_comment(1, f"/agentgate approve {pull.head_sha}", "maintainer")
     step = gated.run(pull)
@@ -71,7 +71,7 @@ def test_a_forks_pass_is_green_only_after_a_maintainer_approves_those_results(ga
     assert gated.status(pull) == "failure" and "fork's results need approval" in gated.comment()
     html = cmarkgfm.github_flavored_markdown_to_html(gated.comment(), cmarkgfm.Options.CMARK_OPT_UNSAFE)
     assert "@everyone" in html and not re.search("@everyone|<img", re.sub(r"(?s)<code.*?</code>", "", html))
-    gated.say(pull, "approve")
+    gated.comment_command(pull, "approve")
     assert gated.status(pull) == "success"
 
     run["source"]["commit"] = bystander.head_sha
@@ -87,43 +87,43 @@ def recorded_example():
     return {str(path.relative_to(example)): path.read_text() for path in paths}
 
 
-def test_a_gate_that_always_replays_judges_a_fork_against_its_stored_baseline(story):
+def test_a_gate_that_always_replays_compares_a_fork_with_its_stored_baseline(scenario):
     files, replay = recorded_example(), {"replay": "true"}
-    assert story.run(story.commit(files), inputs=replay).result == (0, "pass")
+    assert scenario.run(scenario.commit(files), inputs=replay).result == (0, "pass")
     wrong = files["agent.py"].replace("return message.content", "return 'No.'")
-    step = story.run(story.pull({"agent.py": wrong}, fork=True), inputs=replay, env=NO_KEY)
+    step = scenario.run(scenario.pull({"agent.py": wrong}, fork=True), inputs=replay, env=NO_KEY)
     assert (step.result, step.outputs["agent-calls"]) == ((1, "fail"), "2"), step.log
     assert "2 cases regressed" in step.summary and "measured on the base" not in step.summary
 
 
-def test_without_secrets_the_change_and_its_base_are_replayed(story):
-    story.stumble("POST .*/statuses/.*", "GET .*/comments$")
+def test_without_secrets_the_change_and_its_base_are_replayed(scenario):
+    scenario.fail_once("POST .*/statuses/.*", "GET .*/comments$")
     files = recorded_example()
     files["agentgate.yaml"] = files["agentgate.yaml"].replace("agent:\n", "agent:\n  env: {KEY: '${KEY}'}\n")
-    story.commit(files)
+    scenario.commit(files)
 
     def run(number, name, old, new):
         assert old in files[name]
-        pull = story.pull({name: files[name].replace(old, new)}, number)
+        pull = scenario.pull({name: files[name].replace(old, new)}, number)
         pull.by = "dependabot[bot]"
-        step = story.run(pull, env=NO_KEY | {"PYTHONPATH": sysconfig.get_path("purelib")})
-        story.follow_up(step.job.run, "workflow_run")
+        step = scenario.run(pull, env=NO_KEY | {"PYTHONPATH": sysconfig.get_path("purelib")})
+        scenario.follow_up(step.job.run, "workflow_run")
         return pull, step
 
     pull, step = run(1, "agent.py", "A refund agent", "An agent")
-    assert (step.result, story.status(pull)) == ((0, "pass"), "success"), step.log
+    assert (step.result, scenario.status(pull)) == ((0, "pass"), "success"), step.log
     assert "recordings answered" in step.summary and "one was measured on the base" in step.summary, (
         step.summary
     )
-    assert "replayed" in story.comment() and "no baseline" not in story.comment()
+    assert "replayed" in scenario.comment() and "no baseline" not in scenario.comment()
 
     pull, step = run(2, "agent.py", "return message.content", "return 'No.'")
-    assert (step.result, story.status(pull)) == ((1, "fail"), "failure"), step.log
+    assert (step.result, scenario.status(pull)) == ((1, "fail"), "failure"), step.log
 
     pull, step = run(3, "recordings/refunds/in-transit.json", "not arrived", "not arrived, sadly,")
-    assert step.result == (5, "review") and "changed recording" in story.comment(3), step.log
+    assert step.result == (5, "review") and "changed recording" in scenario.comment(3), step.log
 
     pull, step = run(4, "agent.py", "You handle refunds", "You refund")
-    assert step.result == (4, "incomplete") and "could not stand in" in story.comment(4), step.log
-    story.say(pull, "accept")
-    assert story.status(pull) == "success"
+    assert step.result == (4, "incomplete") and "could not stand in" in scenario.comment(4), step.log
+    scenario.comment_command(pull, "accept")
+    assert scenario.status(pull) == "success"

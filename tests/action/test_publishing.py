@@ -10,7 +10,7 @@ import sys
 import cmarkgfm
 import pytest
 
-from tests.action.story import BASELINE, BREAK, ECHO, EVIDENCE, HARMLESS, VERDICT, agent, config, rows
+from tests.action.scenario import BASELINE, BREAK, ECHO, EVIDENCE, HARMLESS, VERDICT, agent, config, rows
 from tests.fakes.github.runner import parse_commands
 from tests.fakes.github.state import PERMISSIONS
 from tests.oracles import ROOT
@@ -19,7 +19,7 @@ from tests.project import clean_environment
 WITH_CHECKS = PERMISSIONS | {"checks": "write"}
 
 
-def test_field_report_1_4_5_a_broken_import_is_published_and_then_fails_the_job(gated):
+def test_a_broken_import_is_published_and_then_fails_the_job(gated):
     pull = gated.pull({"agent.py": "from logic import answer\n", "logic.py": agent()})
     green = gated.run(pull)
     assert (green.result, green.statuses) == ((0, "pass"), {VERDICT: "success"}), green.log
@@ -53,7 +53,7 @@ def test_field_report_1_4_5_a_broken_import_is_published_and_then_fails_the_job(
     assert [(a["path"], a["start_line"]) for a in check["output"]["annotations"]] == [("cases.jsonl", 3)]
 
 
-def test_field_report_32_a_read_only_token_warns_and_keeps_the_exit_code(gated):
+def test_a_read_only_token_warns_and_keeps_the_exit_code(gated):
     options = {"inputs": {"check-run": "true", "run-base": "false"}}
     red = gated.run(gated.pull(BREAK, fork=True), **options)
     green = gated.run(gated.pull(HARMLESS, 2), permissions={"contents": "read", "actions": "read"}, **options)
@@ -64,7 +64,7 @@ def test_field_report_32_a_read_only_token_warns_and_keeps_the_exit_code(gated):
     assert not gated.hub.state.comments and not gated.hub.state.statuses
 
 
-def test_field_report_33_500_long_failures_make_one_valid_comment(story):
+def test_500_long_failures_make_one_valid_comment(scenario):
     ids = [f"case-{number}" for number in range(500)]
     noise = "``` | </details> `` @everyone <img src=x> é\n" * 60
 
@@ -75,11 +75,11 @@ def test_field_report_33_500_long_failures_make_one_valid_comment(story):
         "agentgate.yaml": config(agent={"type": "recorded", "file": "answers.jsonl"}),
         "cases.jsonl": rows({"id": id, "input": id, "expected": id} for id in ids),
     }
-    story.run(story.commit(files | answers(str)))
-    pull = story.pull(answers(lambda id: f"{id} `|</details>{noise}"))
-    step = story.run(pull, inputs={"check-run": "true"}, permissions=WITH_CHECKS)
+    scenario.run(scenario.commit(files | answers(str)))
+    pull = scenario.pull(answers(lambda id: f"{id} `|</details>{noise}"))
+    step = scenario.run(pull, inputs={"check-run": "true"}, permissions=WITH_CHECKS)
     assert step.result == (1, "fail") and not step.warnings, step.log
-    body = story.comment()
+    body = scenario.comment()
     assert len(body.encode()) <= 65_536 and re.match(r"### ❌ .*500 cases", body.splitlines()[1])
     assert re.search(r"and \d+ more", body)
     html = cmarkgfm.github_flavored_markdown_to_html(body, options=cmarkgfm.Options.CMARK_OPT_UNSAFE)
@@ -87,40 +87,40 @@ def test_field_report_33_500_long_failures_make_one_valid_comment(story):
     assert "@everyone" in html and "<img" not in html
     assert "@everyone" not in re.sub(r"(?s)<code.*?</code>", "", html)
     assert len(step.commands("error")) == 10
-    assert len(story.hub.state.check_runs[0]["output"]["annotations"]) == 50
+    assert len(scenario.hub.state.check_runs[0]["output"]["annotations"]) == 50
 
 
-def test_field_report_18_34_two_names_keep_their_own_baseline_comment_status_and_files(story):
+def test_two_names_keep_their_own_baseline_comment_status_and_files(scenario):
     other = config([{"id": "other", "input": "x", "expected": "x"}])
-    main = story.commit(ECHO | {"other.yaml": other})
+    main = scenario.commit(ECHO | {"other.yaml": other})
     legs = {"one": "agentgate.yaml", "two": "other.yaml"}
 
     def both(job):
-        """Two steps of one job."""
+        """Run the action once for each name, as two steps of one job."""
         for name, file in legs.items():
             job.env.update({"INPUT_NAME": name, "INPUT_CONFIG": file, "INPUT_RUN-BASE": "false"})
-            step = story.execute(job)
+            step = scenario.execute(job)
             yield step, step.outputs
 
-    [_, (push, _)] = both(story.job(main))
+    [_, (push, _)] = both(scenario.job(main))
     assert set(push.artifacts) == {f"{kind}-{leg}" for kind in (BASELINE, EVIDENCE) for leg in ("one", "two")}
 
-    pull = story.pull(BREAK)
-    story.hub.add_comment(1, "<!-- agentgate:one -->\nNot ours.")
+    pull = scenario.pull(BREAK)
+    scenario.hub.add_comment(1, "<!-- agentgate:one -->\nNot ours.")
     for _ in range(148):
-        story.hub.add_comment(1, "Talk.")
-    [(one, first), (two, second)] = both(story.job(pull))
+        scenario.hub.add_comment(1, "Talk.")
+    [(one, first), (two, second)] = both(scenario.job(pull))
     assert (one.code, two.code) == (1, 0), one.log
     assert two.statuses == {"agentgate/one": "failure", "agentgate/two": "success"}
     assert "❌" in (one.workspace / first["report-file"]).read_text()
     assert first["run-file"] != second["run-file"]
-    ours = story.hub.comments()[149:]
+    ours = scenario.hub.comments()[149:]
     assert [main[:7] in comment.body for comment in ours] == [True, True]
 
-    pull = story.pull({"other.yaml": other.replace('"suites"', '"suits"')})
-    crash = story.run(pull, inputs={"name": "two", "config": "other.yaml"})
+    pull = scenario.pull({"other.yaml": other.replace('"suites"', '"suits"')})
+    crash = scenario.run(pull, inputs={"name": "two", "config": "other.yaml"})
     assert (crash.result, crash.statuses) == ((2, "error"), {"agentgate/two": "error"})
-    assert [comment.edits for comment in story.hub.comments()] == [0] * 150 + [1]
+    assert [comment.edits for comment in scenario.hub.comments()] == [0] * 150 + [1]
     assert "✅" not in ours[1].body and pull.head_sha[:7] in ours[1].body and "`suites`" in ours[1].body
     assert crash.commands("error")[0].properties["file"] == "other.yaml"
 
@@ -133,9 +133,9 @@ def test_field_report_18_34_two_names_keep_their_own_baseline_comment_status_and
     ],
     ids=["setup", "input"],
 )
-def test_an_error_replaces_an_older_green(gated, inputs, code, words):
+def test_an_error_replaces_an_earlier_passing_status(gated, inputs, code, words):
     pull = gated.pull(HARMLESS)
-    gated.was_green(pull)
+    gated.add_earlier_pass(pull)
     step = gated.run(pull, inputs=inputs | {"check-run": "true"}, permissions=WITH_CHECKS)
     assert (step.result, step.statuses) == ((code, "error"), {VERDICT: "error"})
     assert "✅" not in gated.comment() and words in gated.comment() and words in step.log
@@ -149,7 +149,7 @@ def test_sigterm_ends_the_children_and_is_never_green(gated, tmp_path, during, r
     os.mkfifo(pipe)
     hang = f"held = open('{pipe}', 'w'); print('up', file=held, flush=True); time.sleep(600)"
     pull = gated.pull({"agent.py": agent(hang)})
-    gated.was_green(pull)
+    gated.add_earlier_pass(pull)
     job = gated.job(
         pull, inputs={"setup": "python -c 'import agent; agent.answer(1)'"} if during == "setup" else {}
     )
@@ -189,17 +189,17 @@ def test_a_pull_request_cannot_turn_on_report_only_for_itself(gated):
         assert "`gate.report_only`" in gated.comment() and "Report only" not in gated.comment()
 
 
-def test_report_only_on_the_base_tells_the_truth_and_blocks_nothing(story, echo_baseline):
-    main = story.commit(ECHO | {"agentgate.yaml": config(gate={"report_only": True})})
+def test_report_only_on_the_base_shows_the_real_verdict_and_blocks_nothing(scenario, echo_baseline):
+    main = scenario.commit(ECHO | {"agentgate.yaml": config(gate={"report_only": True})})
     baseline = json.loads(echo_baseline)
     baseline["policy"]["report_only"] = True
-    artifact = story.store(main, json.dumps(baseline).encode())
-    pull = story.pull(BREAK)
+    artifact = scenario.store(main, json.dumps(baseline).encode())
+    pull = scenario.pull(BREAK)
     for expired in (False, True):
         artifact.expired = expired
-        step = story.run(pull, inputs={"run-base": "false", "comment": "false"})
+        step = scenario.run(pull, inputs={"run-base": "false", "comment": "false"})
         assert (step.result, step.statuses) == ((0, "fail"), {VERDICT: "success"}), step.log
-        assert "Report only" in step.summary and not step.commands("error") and not story.hub.comments()
+        assert "Report only" in step.summary and not step.commands("error") and not scenario.hub.comments()
 
 
 def test_a_weakened_gate_asks_for_review(gated):

@@ -21,7 +21,7 @@ BOUNDARY = {
 CASES = [{"id": action, "input": action} for action in ("refund", "refer")]
 
 
-def contracted(folder, cases=CASES, **top):
+def make_project_with_contract(folder, cases=CASES, **top):
     project = Project(folder)
     project.agent("return {'action': text, 'confidence': 0.9}")
     project.rows("cases.jsonl", cases)
@@ -29,8 +29,8 @@ def contracted(folder, cases=CASES, **top):
     return project
 
 
-def entries(*volumes):
-    """Checked by the recipe in docs/evidence.md, and by none of the product's code."""
+def parse_log(*volumes):
+    """Parse and verify a log by the recipe in docs/evidence.md, without any of the product's code."""
     found = []
     for line in b"".join(volumes).splitlines():
         entry = json.loads(line)
@@ -40,28 +40,28 @@ def entries(*volumes):
     return found
 
 
-def of_type(found, name):
+def entries_of_type(found, name):
     return [entry for entry in found if entry["type"] == name]
 
 
-def resealed(line):
+def rehash_line(line):
     content = line.rpartition(b',"hash":')[0]
     return content + b',"hash":"%s"}\n' % hashlib.sha256(content).hexdigest().encode()
 
 
-def unzipped(data):
+def read_zip(data):
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def cheaply_locked(key, password):
-    """A key file with a password that takes no gigabyte to check."""
+def encrypt_key_cheaply(key, password):
+    """Return an encrypted key file whose password can be checked without the usual 1 GB of memory."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("agentgate.audit.minisign._SCRYPT_LIMITS", (1 << 15, 1 << 24))
         return key.encode(password)
 
 
-def minisign(folder, *arguments, typed=""):
+def run_minisign(folder, *arguments, typed=""):
     command = [need_tool("minisign"), *map(str, arguments)]
     return subprocess.run(command, cwd=folder, input=typed, capture_output=True, text=True)
 
@@ -69,4 +69,4 @@ def minisign(folder, *arguments, typed=""):
 def minisign_accepts(folder, members, public_key):
     for name in ("MANIFEST.json", "MANIFEST.json.minisig"):
         (folder / name).write_bytes(members[name])
-    return minisign(folder, "-Vm", "MANIFEST.json", "-p", public_key).returncode == 0
+    return run_minisign(folder, "-Vm", "MANIFEST.json", "-p", public_key).returncode == 0

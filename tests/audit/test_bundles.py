@@ -1,4 +1,4 @@
-"""`keygen`, `export` and `verify`, held against Debian's minisign."""
+"""`keygen`, `export` and `verify`, checked against the real minisign."""
 
 import gzip
 import hashlib
@@ -21,13 +21,13 @@ from agentgate.audit.minisign import PublicKey, SecretKey
 from agentgate.errors import Place
 from tests.audit.support import (
     CASES,
-    cheaply_locked,
-    contracted,
-    entries,
-    minisign,
+    encrypt_key_cheaply,
+    entries_of_type,
+    make_project_with_contract,
     minisign_accepts,
-    of_type,
-    unzipped,
+    parse_log,
+    read_zip,
+    run_minisign,
 )
 from tests.project import Project
 from tests.report.pages import text_of
@@ -38,7 +38,7 @@ VERIFY = ("verify", "bundle.zip", "--public-key", "key.pub")
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    project = contracted(tmp_path_factory.mktemp("exported"))
+    project = make_project_with_contract(tmp_path_factory.mktemp("exported"))
     project.commit()
     project.baseline()
     project.run(GITHUB_RUN_ID="11")
@@ -53,11 +53,11 @@ def signed(exported, tmp_path):
     return Project(shutil.copytree(exported.folder, tmp_path / "project"))
 
 
-def members_of(project):
-    return unzipped((project / "bundle.zip").read_bytes())
+def read_bundle(project):
+    return read_zip((project / "bundle.zip").read_bytes())
 
 
-def zipped(pairs):
+def make_zip(pairs):
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"), zipfile.ZipFile(buffer, "w") as archive:
         for name, data in pairs:
@@ -65,7 +65,7 @@ def zipped(pairs):
     return buffer.getvalue()
 
 
-def tarred(pairs):
+def make_tar(pairs):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as archive:
         for name, data in pairs:
@@ -75,7 +75,7 @@ def tarred(pairs):
     return buffer.getvalue()
 
 
-def problem_with(project, data):
+def verification_error(project, data):
     key = PublicKey.read((project / "key.pub").read_text(), Place("key.pub"))
     try:
         verify_bundle(project.write("other", data), key)
@@ -84,8 +84,8 @@ def problem_with(project, data):
     return None
 
 
-def test_a_bundle_holds_the_run_and_all_that_it_rests_on(signed):
-    members = members_of(signed)
+def test_a_bundle_holds_the_run_with_its_baseline_inputs_and_log(signed):
+    members = read_bundle(signed)
     assert minisign_accepts(signed.folder, members, "key.pub")
     manifest = json.loads(members.pop("MANIFEST.json"))
     del members["MANIFEST.json.minisig"]
@@ -99,29 +99,31 @@ def test_a_bundle_holds_the_run_and_all_that_it_rests_on(signed):
     assert json.loads(members["environment.json"])["ci"] == {"GITHUB_RUN_ID": "11"}
     assert json.loads(members["metrics.json"])["metrics"]["pass^1"]["value"] == 1
     assert manifest["run"] in text_of(members["report.html"])
-    assert of_type(entries(members["audit/audit-000001.jsonl"]), "run")[-1]["run"] == manifest["run"]
+    assert (
+        entries_of_type(parse_log(members["audit/audit-000001.jsonl"]), "run")[-1]["run"] == manifest["run"]
+    )
     result = signed.cli(*VERIFY)
     assert result.code == 0 and manifest["run"] in result.out and "entries 1 to 5" in result.out
 
 
-@pytest.mark.parametrize("pack", [zipped, tarred])
+@pytest.mark.parametrize("pack", [make_zip, make_tar])
 def test_changing_adding_removing_or_repeating_any_member_fails(signed, pack):
-    pairs, chance = list(members_of(signed).items()), random.Random(2)
-    assert problem_with(signed, pack(pairs[::-1])) is None
+    pairs, chance = list(read_bundle(signed).items()), random.Random(2)
+    assert verification_error(signed, pack(pairs[::-1])) is None
     for at, (name, data) in enumerate(pairs):
         others, place = pairs[:at] + pairs[at + 1 :], chance.randrange(len(data))
         flipped = data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]
         for changed in (flipped, data + b"\n", b""):
-            assert "changed" in problem_with(signed, pack([*others, (name, changed)])), name
-        assert name in problem_with(signed, pack(others))
-        assert "more than once" in problem_with(signed, pack([*pairs, (name, data)]))
+            assert "changed" in verification_error(signed, pack([*others, (name, changed)])), name
+        assert name in verification_error(signed, pack(others))
+        assert "more than once" in verification_error(signed, pack([*pairs, (name, data)]))
     for name in ("notes.txt", "../outside", str(signed / "absolute"), "audit/audit-000002.jsonl", "RUN.JSON"):
-        assert problem_with(signed, pack([*pairs, (name, b"")])) == f"`{name}` was added"
+        assert verification_error(signed, pack([*pairs, (name, b"")])) == f"`{name}` was added"
     assert not (signed / "../outside").exists() and not (signed / "absolute").exists()
 
 
-def test_every_byte_of_the_signature_file_counts(signed):
-    members = members_of(signed)
+def test_changing_any_byte_of_the_signature_file_fails(signed):
+    members = read_bundle(signed)
     key, good = PublicKey.read((signed / "key.pub").read_text(), Place("")), members["MANIFEST.json.minisig"]
     for at in range(len(good)):
         with pytest.raises(IntegrityError):
@@ -131,29 +133,29 @@ def test_every_byte_of_the_signature_file_counts(signed):
 
 
 def test_files_outside_an_archives_index_and_cut_archives_fail(signed):
-    pairs, extra = list(members_of(signed).items()), [("run.json", b"{}")]
-    whole, tar = zipped(pairs), tarred(pairs)
+    pairs, extra = list(read_bundle(signed).items()), [("run.json", b"{}")]
+    whole, tar = make_zip(pairs), make_tar(pairs)
     for data in (
-        zipped(extra) + whole,
+        make_zip(extra) + whole,
         whole + b"more",
         whole[:-30],
-        tar + tarred(extra),
+        tar + make_tar(extra),
         tar[:-30],
         b"text",
     ):
-        assert problem_with(signed, data)
+        assert verification_error(signed, data)
 
 
 def test_an_archive_that_claims_a_huge_size_is_refused_before_it_is_read(signed):
-    large = bytearray(zipped([("one", b""), ("two", b"")]))
+    large = bytearray(make_zip([("one", b""), ("two", b"")]))
     for entry in (large.find(b"PK\x01\x02"), large.rfind(b"PK\x01\x02")):
         struct.pack_into("<I", large, entry + 24, 3 << 30)
-    assert "unpacks to more than" in problem_with(signed, bytes(large))
+    assert "unpacks to more than" in verification_error(signed, bytes(large))
     header = tarfile.TarInfo("run.json")
     header.size = 5 << 30
-    assert "unpacks to more than" in problem_with(signed, gzip.compress(header.tobuf()))
+    assert "unpacks to more than" in verification_error(signed, gzip.compress(header.tobuf()))
     header.type = tarfile.XHDTYPE
-    assert "impossible size" in problem_with(signed, gzip.compress(header.tobuf()))
+    assert "impossible size" in verification_error(signed, gzip.compress(header.tobuf()))
 
 
 def test_a_tar_gz_and_an_unpacked_bundle_are_checked_alike(signed):
@@ -185,27 +187,27 @@ def test_the_wrong_key_or_none_never_passes(signed):
     assert (signed / "key").read_bytes().startswith(b"untrusted comment")
 
 
-def test_keys_without_a_password_work_both_ways(signed):
-    assert minisign(signed.folder, "-G", "-W", "-s", "theirs", "-p", "theirs.pub").returncode == 0
+def test_keys_without_a_password_are_interchangeable_with_minisigns(signed):
+    assert run_minisign(signed.folder, "-G", "-W", "-s", "theirs", "-p", "theirs.pub").returncode == 0
     for name in ("theirs", "theirs.pub"):
         signed.write(name, b"\xef\xbb\xbf" + (signed / name).read_bytes().replace(b"\n", b"\r\n"))
     assert signed.cli("export", "--key", "theirs", "--out", "bundle.zip").code == 0
-    members = members_of(signed)
+    members = read_bundle(signed)
     assert minisign_accepts(signed.folder, members, "theirs.pub")
-    assert minisign(signed.folder, "-Sm", "MANIFEST.json", "-s", "key").returncode == 0
+    assert run_minisign(signed.folder, "-Sm", "MANIFEST.json", "-s", "key").returncode == 0
     members["MANIFEST.json.minisig"] = (signed / "MANIFEST.json.minisig").read_bytes()
-    assert problem_with(signed, zipped(members.items())) is None
+    assert verification_error(signed, make_zip(members.items())) is None
 
 
-def test_keys_with_a_password_work_both_ways(signed):
+def test_keys_with_a_password_are_interchangeable_with_minisigns(signed):
     """minisign opens our key and writes it under a new password, and we open that."""
     assert signed.cli("keygen", "--out", "locked", "--password", AGENTGATE_KEY_PASSWORD="fïrst").code == 0
-    changed = minisign(signed.folder, "-C", "-s", "locked", typed="fïrst\nsecond\nsecond\n")
+    changed = run_minisign(signed.folder, "-C", "-s", "locked", typed="fïrst\nsecond\nsecond\n")
     assert changed.returncode == 0, changed.stderr
     export = ("export", "--key", "locked", "--out", "bundle.zip")
     assert "needs a password" in signed.cli(*export).err
     assert signed.cli(*export, AGENTGATE_KEY_PASSWORD="second").code == 0
-    assert minisign_accepts(signed.folder, members_of(signed), "locked.pub")
+    assert minisign_accepts(signed.folder, read_bundle(signed), "locked.pub")
 
 
 def test_a_run_file_is_exported_from_another_folder_and_a_later_verdict_is_marked(signed):
@@ -217,7 +219,7 @@ def test_a_run_file_is_exported_from_another_folder_and_a_later_verdict_is_marke
 
 
 def test_a_wrong_password_is_named(signed):
-    signed.write("key", cheaply_locked(SecretKey.generate(), "right"))
+    signed.write("key", encrypt_key_cheaply(SecretKey.generate(), "right"))
     assert "the password is wrong" in signed.cli(*EXPORT, AGENTGATE_KEY_PASSWORD="wrong").err
     assert signed.cli(*EXPORT, AGENTGATE_KEY_PASSWORD="right").code == 0
 
@@ -225,7 +227,7 @@ def test_a_wrong_password_is_named(signed):
 def test_files_are_exported_as_they_ran_or_not_at_all(signed):
     ran = (signed / "cases.jsonl").read_bytes()
     signed.rows("cases.jsonl", CASES[:1])
-    assert signed.cli(*EXPORT).code == 0 and members_of(signed)["inputs/cases.jsonl"] == ran
+    assert signed.cli(*EXPORT).code == 0 and read_bundle(signed)["inputs/cases.jsonl"] == ran
     shutil.rmtree(signed / ".git")
     (signed / "bundle.zip").unlink()
     result = signed.cli(*EXPORT)
@@ -240,10 +242,10 @@ def test_a_file_that_git_checks_out_with_other_line_ends_is_found_in_the_commit(
     ).read_bytes()
     signed.run()
     signed.rows("cases.jsonl", CASES[:1])
-    assert signed.cli(*EXPORT).code == 0 and members_of(signed)["inputs/cases.jsonl"] == ran
+    assert signed.cli(*EXPORT).code == 0 and read_bundle(signed)["inputs/cases.jsonl"] == ran
 
 
-def test_verify_tells_of_a_logged_verdict_that_is_not_the_signed_one(signed):
+def test_verify_reports_a_logged_verdict_that_differs_from_the_signed_one(signed):
     good = signed.stored()
     assert "another verdict" not in signed.cli(*VERIFY).out
     signed.agent("return {'action': 'wipe', 'confidence': 0.9}")
@@ -268,7 +270,7 @@ def test_a_baseline_that_dropped_is_not_signed_as_a_pass_where_there_is_no_log(s
 def test_secrets_in_the_files_stay_out_though_the_exporter_does_not_know_them(exported, tmp_path):
     written, known, shaped = "written-in-the-config", "known-to-the-run-only", "sk-" + "a1" * 12
     agent = {"type": "python", "function": "agent:answer", "env": {"SERVICE_TOKEN": written}}
-    project = contracted(tmp_path / "project", agent=agent)
+    project = make_project_with_contract(tmp_path / "project", agent=agent)
     config = (project / "agentgate.yaml").read_text()
     project.write("agentgate.yaml", config.replace("cases.jsonl", "[../wide.jsonl, book.xlsx]"))
     row = CASES[0] | {"description": f"é {known} and {shaped}"}
@@ -281,7 +283,7 @@ def test_secrets_in_the_files_stay_out_though_the_exporter_does_not_know_them(ex
 
     result = project.cli("export", "--key", exported / "key", "--out", "bundle.zip")
     assert result.code == 0 and result.err.count("holds a secret") == 3, result.text
-    members = members_of(project)
+    members = read_bundle(project)
     everything = b"".join(members.values()).decode() + text_of(members["report.html"])
     assert not [secret for secret in (written, known, shaped) if secret in everything]
     assert json.loads(members["inputs/%2E%2E/wide.jsonl"])["description"] == "é [masked] and [masked]"
@@ -289,7 +291,7 @@ def test_secrets_in_the_files_stay_out_though_the_exporter_does_not_know_them(ex
     assert copies == ["masked", "masked", "withheld"]
 
 
-def test_a_bundle_shows_a_log_that_was_written_anew_and_a_damaged_log_is_not_signed(signed):
+def test_a_bundle_reveals_a_rewritten_log_and_a_damaged_log_is_not_signed(signed):
     signed.run()
     assert "to entry 7" in signed.cli(*VERIFY, "--audit", ".").out
     shutil.rmtree(signed / ".agentgate/audit")
@@ -316,7 +318,7 @@ def test_a_closed_volume_that_lost_its_last_run_is_neither_signed_nor_passed(sig
     assert "cut off its end would not show" in signed.cli("verify", signed.write("alone.jsonl", before)).err
 
 
-def test_a_log_that_records_damage_since_the_bundle_fails_beside_it(signed):
+def test_a_log_that_was_damaged_after_the_export_fails_when_verified_with_the_bundle(signed):
     AuditLog(signed / ".agentgate/audit").append([{"type": "filler"}])
     first = signed / ".agentgate/audit/audit-000001.jsonl"
     whole = first.read_bytes()

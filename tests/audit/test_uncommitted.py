@@ -1,10 +1,10 @@
-"""A commit names the code only if nothing was changed since."""
+"""The audit log and bundles say when the code that ran differs from its commit."""
 
-from tests.audit.support import contracted, entries, of_type
+from tests.audit.support import entries_of_type, make_project_with_contract, parse_log
 
 
 def test_the_log_and_the_bundle_say_that_the_code_was_not_committed(tmp_path):
-    project = contracted(tmp_path)
+    project = make_project_with_contract(tmp_path)
     project.write(".gitignore", "__pycache__\n")
     project.commit()
     project.cli("keygen", "--out", "key")
@@ -15,7 +15,7 @@ def test_the_log_and_the_bundle_say_that_the_code_was_not_committed(tmp_path):
     project.agent("return {'action': text, 'confidence': 1}")
     project.git("add", "agent.py")
     project.run()
-    log = entries((project / ".agentgate/audit/audit-000001.jsonl").read_bytes())
-    assert [run["uncommitted"] for run in of_type(log, "run")] == [False, True, True]
+    log = parse_log((project / ".agentgate/audit/audit-000001.jsonl").read_bytes())
+    assert [run["uncommitted"] for run in entries_of_type(log, "run")] == [False, True, True]
     assert "uncommitted changes" in project.cli("export", "--key", "key", "--out", "bundle.zip").err
     assert "uncommitted changes" in project.cli("verify", "bundle.zip", "--public-key", "key.pub").out

@@ -19,25 +19,25 @@ def echo(project):
     return project
 
 
-def listed(project, *arguments):
+def list_runs(project, *arguments):
     return project.cli("history", "--json", *arguments).json["runs"]
 
 
-def bodies(project):
+def count_stored_files(project):
     with closing(sqlite3.connect(project / ".agentgate/history.sqlite")) as db:
         return db.execute("SELECT count(*) FROM bodies").fetchone()[0]
 
 
-def test_a_run_is_judged_again_against_a_baseline_that_has_been_replaced(echo):
+def test_a_run_is_compared_again_with_a_baseline_that_has_been_replaced(echo):
     first = echo.baseline().json["run"]
     good = echo.run().json["run"]
     echo.agent(BROKEN)
     bad = echo.run().json
-    # The baseline, its measurement and two runs: the baseline is not copied.
-    assert bodies(echo) == 4
+    # The files are the baseline, its measurement and two runs, so the baseline was not stored again.
+    assert count_stored_files(echo) == 4
     second = echo.baseline().json["run"]
 
-    assert [(run["id"], run["role"], run["verdict"], run["against"]) for run in listed(echo)] == [
+    assert [(run["id"], run["role"], run["verdict"], run["against"]) for run in list_runs(echo)] == [
         (second, "baseline", "pass", None),
         (bad["run"], "run", "fail", first),
         (good, "run", "pass", first),
@@ -52,12 +52,12 @@ def test_a_run_is_judged_again_against_a_baseline_that_has_been_replaced(echo):
     assert echo.cli("compare", bad["run"], "--baseline", second[:-1]).code == 0
 
 
-def test_a_baseline_measured_on_the_spot_is_kept_with_its_run(echo):
+def test_a_baseline_measured_on_demand_is_kept_with_its_run(echo):
     echo.write(".gitignore", "__pycache__\n")
     base = echo.commit()
     echo.agent(BROKEN)
     live = echo.run("--base", base)
-    run, baseline = listed(echo)
+    run, baseline = list_runs(echo)
     assert (run["against"], baseline["origin"], baseline["commit"]) == (
         baseline["id"],
         "the base commit",
@@ -67,7 +67,7 @@ def test_a_baseline_measured_on_the_spot_is_kept_with_its_run(echo):
     assert (again.code, again.json["cases"]) == (1, live.json["cases"])
 
 
-def test_a_baselines_update_is_shown_as_it_was_judged(echo):
+def test_a_baseline_update_is_shown_with_its_original_verdict(echo):
     echo.baseline("--out", "first.json")
     echo.agent(BROKEN)
     for accept, verdict in (((), "fail"), (("--accept", "c1"), "pass")):
@@ -76,7 +76,7 @@ def test_a_baselines_update_is_shown_as_it_was_judged(echo):
         assert live["verdict"] == verdict and {key: shown[key] for key in live} == live
 
 
-def test_a_tag_is_frozen_and_a_name_that_fits_two_things_is_refused(echo):
+def test_a_tag_moves_only_with_force_and_an_ambiguous_name_is_refused(echo):
     first = echo.baseline().json["run"]
     assert echo.cli("history", "tag", "v1", "--json").json["run"]["tags"] == ["v1"]
     echo.agent(BROKEN)
@@ -93,7 +93,7 @@ def test_a_tag_is_frozen_and_a_name_that_fits_two_things_is_refused(echo):
 
 
 def test_what_cannot_be_a_tag_or_a_baseline_is_refused(echo):
-    assert listed(echo) == [] and not (echo / ".agentgate").exists()
+    assert list_runs(echo) == [] and not (echo / ".agentgate").exists()
     echo.run("--case", "c0")
     for arguments, message in (
         (["tag", "v1"], "it ran only some of the cases"),
@@ -117,13 +117,13 @@ def test_prune_spares_tags_and_needed_baselines_but_not_their_whole_ancestry(ech
 
     assert prune("--older-than", 1) == []
     assert prune("--keep", 1, "--dry-run") == prune("--keep", 1) == [dropped, old]
-    assert [run["id"] for run in listed(echo)] == [last["run"], needed, tagged]
-    assert bodies(echo) == 4
+    assert [run["id"] for run in list_runs(echo)] == [last["run"], needed, tagged]
+    assert count_stored_files(echo) == 4
     (echo / ".agentgate/baseline.json").unlink()
     assert echo.cli("compare", last["run"], "--json").json == last
     assert echo.cli("history", "show", needed).code == 0
     echo.cli("history", "untag", "v1")
-    assert len(prune("--keep", 0)) == 3 and bodies(echo) == 0
+    assert len(prune("--keep", 0)) == 3 and count_stored_files(echo) == 0
 
 
 def test_shards_and_their_merge_are_saved_beside_the_config(echo):
@@ -155,7 +155,7 @@ def test_a_merge_without_calls_or_keys_begins_a_history_unless_the_config_says_n
     echo.run("--shard", "1/1", "--out", "1.json", AGENT_KEY="only the shard has it")
     shutil.rmtree(echo / ".agentgate")
     assert echo.cli("merge", "1.json", "--no-calls", "--out", "all.json").code == 0
-    assert [run["role"] for run in listed(echo)] == ["run"] * saves
+    assert [run["role"] for run in list_runs(echo)] == ["run"] * saves
 
 
 @pytest.mark.parametrize("settings", [False, True])
@@ -167,7 +167,9 @@ def test_the_runs_of_agentcarousels_fixtures_are_found_by_the_name_that_ran_them
         project.write("agentcarousel.toml", "")
     mock = ("fixtures", "--execution-mode", "mock")
     baseline = project.baseline(*mock).json["run"]
-    assert [run["id"] for run in listed(project) + listed(project, "--config", "fixtures")] == [baseline] * 2
+    assert [run["id"] for run in list_runs(project) + list_runs(project, "--config", "fixtures")] == [
+        baseline
+    ] * 2
     project.run(*mock, "--shard", "1/1", "--out", "1.json")
     assert project.cli("merge", "1.json", "--out", "all.json").code == 0
-    assert listed(project)[0]["against"] == baseline
+    assert list_runs(project)[0]["against"] == baseline

@@ -13,10 +13,10 @@ from agentgate.records.trend import MAX_TREND_POINTS, TrendPoint
 from agentgate.stats.drift import measure_reply_drift
 from agentgate.stats.trend import estimate_trend
 from agentgate.store.runs import read_run
-from tests.action.story import ECHO, Story, config, rows
+from tests.action.scenario import ECHO, Scenario, config, rows
 from tests.project import echo_cases
 
-# It varies in turn, not by chance, so that no test can be unlucky.
+# This agent's replies vary in a fixed cycle instead of at random, so that no test can be unlucky.
 CHATTY = """
     answer.calls = getattr(answer, "calls", 0) + 1
     moved = os.environ.get("MOVED", "")
@@ -62,7 +62,7 @@ def test_each_kind_of_drift_is_told_from_noise_while_the_checks_pass(project):
     latency = project.cli("drift", "slow.json", "--against", "frozen", "--json").json["aspects"]["latency"]
     assert (latency["finding"], latency["now"]) == ("drifted", 60_000)
 
-    # A baseline file alone has lost replies, and must not make drift of that.
+    # A baseline file does not keep every reply, and the missing ones must not count as drift.
     project.write("copy.json", json.dumps(project.stored(".agentgate/baseline.json")))
     result, findings = drift(project, against="copy.json")
     assert (result.code, findings) == (0, calm) and "keeps few of its replies" in result.out
@@ -94,7 +94,7 @@ def test_a_change_beyond_what_is_stored_of_a_key_is_drift(project):
     assert result.code == 1 and "drift in outputs" in result.out
 
 
-def test_a_baseline_that_took_up_new_wording_is_whole_and_stands_for_that_wording(project):
+def test_a_baseline_updated_to_new_wording_is_complete_and_represents_that_wording(project):
     cases = [{"id": f"c{n}", "input": f"c{n}", "checks": [{"contains": "c"}]} for n in range(40)]
     project.config(cases, concurrency=1, history=False)
     project.agent("return text + os.environ.get('ENDING', '')")
@@ -124,7 +124,7 @@ def sample(chance, vocabulary, trials):
 
 
 @pytest.mark.parametrize(("old", "new"), [(10, 1), (3, 1), (4, 4), (1, 5)])
-def test_an_unchanged_agent_drifts_no_more_often_than_the_chance_says(old, new):
+def test_an_unchanged_agent_drifts_no_more_often_than_the_p_value_allows(old, new):
     chance, alarms = random.Random(old), 0
     for _ in range(100):
         words = [range(chance.choice([1, 2, 4, 30])) for _ in range(8)]
@@ -137,7 +137,7 @@ def test_an_unchanged_agent_drifts_no_more_often_than_the_chance_says(old, new):
 
 @settings(max_examples=40)
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=6))
-def test_the_chance_of_a_fall_is_that_of_every_order(values):
+def test_the_p_value_of_a_falling_trend_matches_a_count_over_all_permutations(values):
     def falls(order):
         return sum(old > new for old, new in combinations(order, 2))
 
@@ -151,7 +151,7 @@ def test_harder_cases_are_not_a_falling_trend():
     assert (analyze_trend(points).comparable, analyze_trend(points).courses[0].direction) == (8, "flat")
 
 
-def test_a_falling_pass_rate_fails_on_request_and_the_carried_trend_is_bounded(project):
+def test_a_falling_pass_rate_fails_on_request_and_a_baselines_trend_is_bounded(project):
     project.config(echo_cases(6), concurrency=1)
     project.agent("return text if int(text[1]) >= int(os.environ['BROKEN']) else ''")
     for broken in range(5):
@@ -166,7 +166,7 @@ def test_a_falling_pass_rate_fails_on_request_and_the_carried_trend_is_bounded(p
     assert [point.run for point in extend_trend(run, run)] == [*map(str, range(1, MAX_TREND_POINTS)), run.id]
 
 
-def test_a_running_copy_cannot_stand_for_the_locked_cases(project, serve):
+def test_a_base_url_cannot_supply_the_locked_cases(project, serve):
     head, base = (serve(lambda request: {"output": request.input}) for _ in range(2))
     project.config(echo_cases(2), agent=head.settings, gate={"locked": True})
     assert (project.run("--base-url", base.url).code, head.requests, base.requests) == (2, [], [])
@@ -185,7 +185,7 @@ def test_locked_fails_on_any_change_of_the_cases_but_not_of_their_form(project):
         "cases.jsonl", rows(case | {"tags": ["a"]} for case in cases[::-1]).replace("\n", "\r\n").encode()
     )
     assert project.run("--locked", "--out", "locked.json").code == 0
-    # The flag binds that run alone.
+    # The flag applies only to the run that it is given to.
     assert project.run("--baseline", "locked.json").code == 0
 
     edited = cases[1] | {"checks": [{"equals": "c1"}, {"contains": "c"}]}
@@ -200,15 +200,15 @@ def test_locked_fails_on_any_change_of_the_cases_but_not_of_their_form(project):
     assert project.cli("compare", "--json").json == result.json
 
 
-def test_in_the_action_a_lock_yields_only_to_a_person(tmp_path):
-    with Story(tmp_path) as story:
-        story.run(story.commit(ECHO | {"agentgate.yaml": config(gate={"locked": True})}))
+def test_in_the_action_only_an_approval_overrides_a_lock(tmp_path):
+    with Scenario(tmp_path) as scenario:
+        scenario.run(scenario.commit(ECHO | {"agentgate.yaml": config(gate={"locked": True})}))
         more = {"cases.jsonl": rows(echo_cases(5))}
-        pull = story.pull(more)
-        assert story.run(pull).result == (1, "fail")
-        assert "the locked dataset changed" in story.comment()
-        story.say(pull, "accept")
-        assert story.status(pull) == "success"
+        pull = scenario.pull(more)
+        assert scenario.run(pull).result == (1, "fail")
+        assert "the locked dataset changed" in scenario.comment()
+        scenario.comment_command(pull, "accept")
+        assert scenario.status(pull) == "success"
 
-        assert story.run(story.pull(more | {"agentgate.yaml": config()}, 2)).result == (5, "review")
-        assert "`gate.locked` is turned off" in story.comment(2)
+        assert scenario.run(scenario.pull(more | {"agentgate.yaml": config()}, 2)).result == (5, "review")
+        assert "`gate.locked` is turned off" in scenario.comment(2)

@@ -24,7 +24,7 @@ _HOST_CERTIFICATES = "/etc/ssl/host-certificates.crt"
 
 
 @dataclass(frozen=True)
-class Result:
+class ContainerResult:
     exit_code: int
     output: str
 
@@ -41,7 +41,7 @@ class Image:
         *,
         argv: Sequence[str] | None = None,
         timeout: float = 300,
-    ) -> Result:
+    ) -> ContainerResult:
         """Run the entrypoint (or `argv`) in a new container. `env` holds the host's paths."""
         container = _buildah("from", "--pull-never", self.id)
         try:
@@ -55,11 +55,11 @@ class Image:
                 done = _execute([*_command(), "run", *options, *(argv or self.entrypoint)], timeout)
         finally:
             _buildah("rm", container)
-        return Result(done.returncode, done.stdout)
+        return ContainerResult(done.returncode, done.stdout)
 
 
-def build(context: Path = ROOT, *, afresh: bool = False) -> Image:
-    """Build the Dockerfile in `context`, reusing layers unless `afresh`. Skips the test where it cannot."""
+def build_image(context: Path = ROOT, *, uncached: bool = False) -> Image:
+    """Build the Dockerfile in `context`, reusing layers unless `uncached`. Skips the test where it cannot."""
     need_tool("buildah")
     if os.geteuid() != 0:
         missing("building the image needs root")
@@ -67,15 +67,20 @@ def build(context: Path = ROOT, *, afresh: bool = False) -> Image:
     with (CACHE / "lock").open("w") as lock, tempfile.TemporaryDirectory() as scratch:
         fcntl.flock(lock, fcntl.LOCK_EX)
         id_file = Path(scratch) / "id"
-        options = ["--layers", "--pull-never", f"--build-arg=BASE={base()}", f"--iidfile={id_file}"]
-        _buildah("bud", *options, *["--no-cache"] * afresh, "--tag=localhost/agentgate", str(context))
+        options = [
+            "--layers",
+            "--pull-never",
+            f"--build-arg=BASE={build_base_image()}",
+            f"--iidfile={id_file}",
+        ]
+        _buildah("bud", *options, *["--no-cache"] * uncached, "--tag=localhost/agentgate", str(context))
         image = id_file.read_text().removeprefix("sha256:")
     config = json.loads(_buildah("inspect", "--type=image", image))["OCIv1"]["config"]
     return Image(image, tuple(config["Entrypoint"]))
 
 
-def base() -> str:
-    """A stand-in for python:slim that trusts what the host trusts, so it reaches the same registries."""
+def build_base_image() -> str:
+    """Build a substitute for python:slim, with the host's certificates to reach the same registries."""
     certificates = Path(ssl.get_default_verify_paths().cafile or "/etc/ssl/certs/ca-certificates.crt")
     key = hashlib.sha256(_PACKAGES.encode() + certificates.read_bytes()).hexdigest()[:12]
     name = f"localhost/python-base:{key}"
@@ -90,8 +95,8 @@ def base() -> str:
     return name
 
 
-def size_of(image: str) -> int:
-    """The bytes of all its layers, unpacked."""
+def measure_image_size(image: str) -> int:
+    """Return the unpacked size of all its layers, in bytes."""
     manifest = json.loads(json.loads(_buildah("inspect", "--type=image", image))["Manifest"])
     return sum(layer["size"] for layer in manifest["layers"])
 

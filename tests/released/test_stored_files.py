@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from agentgate.action.artifacts import was_cancelled
 from agentgate.store import runs, traces
 from tests.fakes.providers import FakeProviders
 from tests.released.support import (
@@ -116,6 +117,11 @@ def test_the_journal_of_a_killed_run_resumes(shop):
 def test_an_interrupted_run_resumes(shop):
     flags = ("--baseline", "baseline.json", "--resume", "--out", "interrupted.json")
     assert_passes_unchanged(shop.run(*flags, SHOP_BUG="1"))
+
+
+@pytest.mark.parametrize("name", RUN_FILES)
+def test_the_action_recognises_only_the_interrupted_run_as_cancelled(name):
+    assert was_cancelled(runs.read_run(FIXTURES / "runs" / f"{name}.json")) == (name == "interrupted")
 
 
 def test_the_key_still_signs(shop):

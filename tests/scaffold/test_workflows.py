@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.action.story import BASELINE, VERDICT, Story
+from tests.action.scenario import BASELINE, VERDICT, Scenario
 from tests.datasets.importers.support import make_assertion, make_case
 from tests.fakes.providers import FakeProviders
 from tests.github.test_workflow_files import build_checkout, lint
@@ -22,7 +22,7 @@ def read_branch_filters(project):
 
 
 def test_init_in_a_subfolder_gives_a_baseline_and_then_a_verdict(tmp_path):
-    with Story(tmp_path) as story:
+    with Scenario(tmp_path) as story:
         origin = story.origin
         story.commit({"apps/help desk/README.md": "Words.\n"})
         init(origin, cwd=origin / "apps/help desk")
@@ -104,7 +104,7 @@ def test_an_install_from_github_pins_its_commit_and_leaves_out_the_credentials(p
 def test_the_workflow_for_fixtures_gives_a_verdict(tmp_path, folder):
     cases = [make_case("a", make_assertion("kindly"))]
     fixture = json.dumps({"schema_version": 1, "skill_or_agent": "skill", "cases": cases})
-    with Story(tmp_path) as story, FakeProviders(lambda call: call.system) as providers:
+    with Scenario(tmp_path) as story, FakeProviders(lambda call: call.system) as providers:
         story.commit({f"{folder}/skill/cases.yaml": fixture, f"{folder}/skill/prompt.md": "Answer kindly."})
         init(story.origin)
         env = {name: value for name, value in providers.env.items() if name.endswith("_URL")}

@@ -5,15 +5,25 @@ from pathlib import Path
 
 import pytest
 
-from tests.action.story import BASELINE, BREAK, ECHO, HARMLESS, VERDICT, Step, Story, agent, config
-from tests.image.harness import build
+from tests.action.scenario import (
+    BASELINE,
+    BREAK,
+    ECHO,
+    HARMLESS,
+    VERDICT,
+    ActionResult,
+    Scenario,
+    agent,
+    config,
+)
+from tests.image.harness import build_image
 from tests.oracles import ROOT
 from tests.project import Project
 
 RUNNER_UID = 1001
 
 
-class ImageStory(Story):
+class ImageScenario(Scenario):
     def __init__(self, folder, image):
         super().__init__(folder)
         self.image = image
@@ -26,47 +36,47 @@ class ImageStory(Story):
         for path in (workspace, *workspace.rglob("*")):
             os.chown(path, RUNNER_UID, RUNNER_UID)
         result = self.image.run(job.env, workspace)
-        return Step(self.hub, job, result.exit_code, result.output)
+        return ActionResult(self.hub, job, result.exit_code, result.output)
 
 
 @pytest.fixture(scope="module")
 def image():
-    return build()
+    return build_image()
 
 
 @pytest.fixture
-def story(tmp_path, image):
-    with ImageStory(tmp_path, image) as told:
-        yield told
+def scenario(tmp_path, image):
+    with ImageScenario(tmp_path, image) as scenario:
+        yield scenario
 
 
-def test_a_refund_of_2500_is_caught_and_its_fix_turns_the_same_comment_green(story):
+def test_a_refund_of_2500_is_caught_and_its_fix_turns_the_same_comment_green(scenario):
     refund = {
         path.name: path.read_text() for path in (ROOT / "examples/refund").glob("*.*") if path.is_file()
     }
-    main = story.commit(refund)
-    push = story.run(main)
+    main = scenario.commit(refund)
+    push = scenario.run(main)
     assert push.result == (0, "pass") and list(push.artifacts) == [BASELINE, "agentgate-evidence"], push.log
     assert "workspace.html" in push.artifacts["agentgate-evidence"]
 
     planted = "raise SystemExit('the workspace shadowed the gate')\n"
     shadows = dict.fromkeys(["yaml.py", "github.py", "agentgate/__init__.py"], planted)
-    harmless = story.run(story.pull(HARMLESS | shadows), env={"PYTHONPATH": "/github/workspace"})
+    harmless = scenario.run(scenario.pull(HARMLESS | shadows), env={"PYTHONPATH": "/github/workspace"})
     assert (harmless.result, harmless.statuses) == ((0, "pass"), {VERDICT: "success"}), harmless.log
-    assert "no regression found" in story.comment()
+    assert "no regression found" in scenario.comment()
     for output in ("run-file", "report-file"):
         assert (harmless.workspace / harmless.outputs[output]).stat().st_uid == RUNNER_UID
 
-    story.store(main, b"a fork's", event="pull_request", branch="main", fork=True)
+    scenario.store(main, b"a fork's", event="pull_request", branch="main", fork=True)
     cents = refund["agent.py"].replace("amount=amount)", "amount=amount * 100)")
-    red = story.run(story.pull({"agent.py": cents}, 2))
+    red = scenario.run(scenario.pull({"agent.py": cents}, 2))
     assert (red.result, red.statuses) == ((1, "fail"), {VERDICT: "failure"}), red.log
-    assert "3 cases regressed" in story.comment(2)
-    assert "**`issue_refund.amount` is now `2500`, was `25`**, in 3 cases" in story.comment(2)
+    assert "3 cases regressed" in scenario.comment(2)
+    assert "**`issue_refund.amount` is now `2500`, was `25`**, in 3 cases" in scenario.comment(2)
 
-    fixed = story.run(story.pull({"agent.py": refund["agent.py"]}, 2))
+    fixed = scenario.run(scenario.pull({"agent.py": refund["agent.py"]}, 2))
     assert (fixed.result, fixed.statuses) == ((0, "pass"), {VERDICT: "success"}), fixed.log
-    [comment] = story.hub.comments(2)
+    [comment] = scenario.hub.comments(2)
     assert comment.edits == 1 and "✅" in comment.body and "2500`" not in comment.body
 
 
@@ -91,16 +101,16 @@ PACKAGE = {
 }
 
 
-def test_setup_installs_a_package_and_the_base_gets_its_own(story):
-    story.commit(ECHO | PACKAGE)
-    pull = story.pull({"lib/brain.py": BREAK["agent.py"]})
-    step = story.run(pull, inputs={"setup": "pip install --no-index ./lib"})
+def test_setup_installs_a_package_and_the_base_gets_its_own(scenario):
+    scenario.commit(ECHO | PACKAGE)
+    pull = scenario.pull({"lib/brain.py": BREAK["agent.py"]})
+    step = scenario.run(pull, inputs={"setup": "pip install --no-index ./lib"})
     # Had the two sides shared an environment, they would agree about c2 and nothing would regress.
     assert step.result == (1, "fail"), step.log
-    assert "1 case regressed" in story.comment() and "measured on the base commit" in story.comment()
+    assert "1 case regressed" in scenario.comment() and "measured on the base commit" in scenario.comment()
 
 
-def test_a_node_agent_with_git_uv_and_the_demo_at_hand(story):
+def test_the_image_runs_a_node_agent_and_has_git_uv_and_the_demo(scenario):
     files = {
         "agentgate.yaml": config(
             [{"input": "a", "expected": "A"}], agent={"type": "command", "command": "node agent.js"}
@@ -108,9 +118,9 @@ def test_a_node_agent_with_git_uv_and_the_demo_at_hand(story):
         "agent.js": "console.log(require('fs').readFileSync(0, 'utf8').trim().toUpperCase())",
     }
     setup = "git log --oneline\nuv --version\nnpm --version\nagentgate demo"
-    story.commit(HARMLESS)
-    step = story.run(story.pull(files), inputs={"setup": setup})
-    assert step.result == (0, "pass") and "1 of 1 case passed" in story.comment(), step.log
+    scenario.commit(HARMLESS)
+    step = scenario.run(scenario.pull(files), inputs={"setup": setup})
+    assert step.result == (0, "pass") and "1 of 1 case passed" in scenario.comment(), step.log
     assert "issue_refund.amount" in step.log
 
 

@@ -45,8 +45,8 @@ def echo(project):
     return project
 
 
-def writers(folder, number, times, size):
-    """Processes that all begin to save at the same moment."""
+def start_writers(folder, number, times, size):
+    """Start processes that all begin to save at the same moment."""
     command = [sys.executable, "-c", WRITER, str(folder), str(times), str(size)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     started = [subprocess.Popen(command, **pipes) for _ in range(number)]
@@ -58,7 +58,7 @@ def writers(folder, number, times, size):
     return started
 
 
-def sound_ids(history):
+def verified_ids(history):
     entries = history.list_entries()
     assert all(sha256(history.read_bytes(entry.body)) == entry.body for entry in entries)
     with transaction(history.path) as db:
@@ -78,9 +78,9 @@ def ids(project):
 
 
 def test_writers_that_race_to_begin_a_history_lose_nothing(tmp_path):
-    saved = [id for process in writers(tmp_path, 4, 10, 100) for id in process.communicate()[0].split()]
+    saved = [id for process in start_writers(tmp_path, 4, 10, 100) for id in process.communicate()[0].split()]
     assert len(set(saved)) == 40
-    assert sound_ids(History(tmp_path)) == {*saved, "baseline"}
+    assert verified_ids(History(tmp_path)) == {*saved, "baseline"}
 
 
 def test_concurrent_runs_are_all_saved(echo):
@@ -88,17 +88,17 @@ def test_concurrent_runs_are_all_saved(echo):
     assert sorted(ids(echo)) == sorted(result.json["run"] for result in results)
 
 
-def test_a_kill_at_any_moment_keeps_every_finished_save_and_no_half_one(tmp_path):
+def test_a_kill_at_any_moment_keeps_every_finished_save_and_no_partial_one(tmp_path):
     chance, saved = random.Random(1), set()
     for _ in range(4):
         # Larger than SQLite's cache, so that pages reach the file before the commit.
-        [process] = writers(tmp_path, 1, 1000, 3_000_000)
+        [process] = start_writers(tmp_path, 1, 1000, 3_000_000)
         saved.add(process.stdout.readline().strip())
         time.sleep(chance.uniform(0, 0.1))
         wait_for(tmp_path / "history.sqlite-journal", process)
         process.kill()
         saved.update(process.communicate()[0].split())
-        assert saved <= sound_ids(History(tmp_path))
+        assert saved <= verified_ids(History(tmp_path))
 
 
 def test_a_run_killed_while_it_saves_leaves_the_history_and_its_file(echo):
@@ -120,27 +120,27 @@ def with_byte(offset, value):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("damage", "message"),
     [
         (lambda data: b"x" * len(data), "Move it away"),
         (lambda data: data[:5000], "Move it away"),
-        # The header's write version, which makes it read-only for root too; its schema's version; its owner.
+        # The header's write version (read-only even for root), its schema version, and its application id.
         (with_byte(18, 3), "readonly"),
         (with_byte(63, 99), "Upgrade agentgate"),
         (with_byte(68, 0), "another program's"),
     ],
     ids=["garbage", "cut short", "read-only", "newer", "foreign"],
 )
-def test_an_unusable_history_costs_no_verdict_and_no_run(echo, spoil, message):
+def test_an_unusable_history_loses_neither_the_verdict_nor_the_run(echo, damage, message):
     baseline = echo.baseline().json["run"]
     file = echo / ".agentgate/history.sqlite"
     sound = file.read_bytes()
-    file.write_bytes(spoil(sound))
+    file.write_bytes(damage(sound))
     echo.agent("return 'wrong' if text == 'c1' else text")
 
     result = echo.run()
     assert (result.code, result.causes) == (1, ["regression"])
-    assert message in result.err and file.read_bytes() == spoil(sound)
+    assert message in result.err and file.read_bytes() == damage(sound)
 
     file.write_bytes(sound)
     runs = echo.cli("history", "--json").json["runs"]
@@ -172,8 +172,8 @@ def test_a_damaged_run_is_named_and_the_others_still_open(echo):
     assert echo.cli("history", "show", second).code == 0
 
 
-def test_whatever_byte_is_damaged_a_run_meets_only_an_error_that_it_expects(tmp_path):
-    writers(tmp_path, 1, 3, 10)[0].communicate()
+def test_any_damaged_byte_raises_only_a_history_error(tmp_path):
+    start_writers(tmp_path, 1, 3, 10)[0].communicate()
     history, chance = History(tmp_path), random.Random(1)
     sound, entry = history.path.read_bytes(), history.list_entries()[0]
     used, refused = [at for at, byte in enumerate(sound) if byte], 0
@@ -197,7 +197,7 @@ def test_whatever_byte_is_damaged_a_run_meets_only_an_error_that_it_expects(tmp_
 
 
 def test_a_migration_runs_once_and_wholly_or_not_at_all(tmp_path):
-    writers(tmp_path, 1, 2, 10)[0].communicate()
+    start_writers(tmp_path, 1, 2, 10)[0].communicate()
     history = History(tmp_path)
     before = history.path.read_bytes()
     step = ("ALTER TABLE runs ADD COLUMN seen INTEGER DEFAULT 0", "UPDATE runs SET seen = seen + 1")

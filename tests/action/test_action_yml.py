@@ -1,4 +1,4 @@
-"""action.yml, the code and the manual name the same inputs and outputs."""
+"""action.yml, the code and the docs name the same inputs and outputs."""
 
 import re
 
@@ -11,27 +11,27 @@ ACTION = yaml.safe_load((ROOT / "action.yml").read_bytes())
 CODE = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "agentgate/action").glob("*.py"))
 
 
-def table(heading):
-    """The first two cells of each row under a heading of the manual."""
+def read_docs_table(heading):
+    """Return the first two cells of each row of the table under a heading of the docs."""
     section = (
         (ROOT / "docs/action.md").read_text(encoding="utf-8").split(f"\n## {heading}\n")[1].split("\n#")[0]
     )
     return {name: cell.strip(" `") for name, cell in re.findall(r"(?m)^\| `(.+?)` \|(.*?)\|", section)}
 
 
-def test_inputs():
+def test_action_yml_the_code_and_the_docs_have_the_same_inputs_and_defaults():
     defaults = {name: spec["default"] for name, spec in ACTION["inputs"].items()}
     read = re.findall(r'(?:read_input\([\w.]*environment, |read_lines\(|read_flag\()"([\w-]+)"', CODE)
     assert set(read) == set(defaults)
-    assert table("Inputs") == defaults
+    assert read_docs_table("Inputs") == defaults
     assert read_inputs({f"INPUT_{name.upper()}": value for name, value in defaults.items()}) == read_inputs(
         {}
     )
 
 
-def test_outputs():
+def test_action_yml_the_code_and_the_docs_have_the_same_outputs():
     written = re.findall(r'(?:log\.set_output\(|save_output_file\(\s*self\.context, )"([\w-]+)"', CODE)
-    assert set(written) == set(ACTION["outputs"]) == set(table("Outputs"))
+    assert set(written) == set(ACTION["outputs"]) == set(read_docs_table("Outputs"))
 
 
 def test_the_composite_action_has_the_same_inputs_and_outputs():

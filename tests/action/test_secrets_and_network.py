@@ -1,25 +1,25 @@
-"""What the agent gets from the job, and what never leaves it."""
+"""The agent gets no GitHub token, secrets never leave the job, and network errors are explained."""
 
 import base64
 import json
 import socket
 
-from tests.action.story import ECHO, VERDICT, agent, config, rows
+from tests.action.scenario import ECHO, VERDICT, agent, config, rows
 from tests.fakes.agent import Raw
 from tests.fakes.github.state import PERMISSIONS
 from tests.project import echo_cases
 from tests.report.pages import text_of
 
 
-def test_tokens_are_withheld_from_the_agent_and_setup_on_both_sides(story, echo_baseline, tmp_path):
+def test_tokens_are_withheld_from_the_agent_and_setup_on_both_sides(scenario, echo_baseline, tmp_path):
     seen = tmp_path / "seen"
     note = f"print(dict(os.environ), file=open('{seen}', 'a'))"
-    story.store(story.commit(ECHO | {"agent.py": agent(note)}), echo_baseline)
-    pull = story.pull({"agent.py": agent(f"{note}; text = text.replace('2', '')")})
-    job = story.job(pull, env={"OPENAI_API_KEY": "for-the-agent", "GH_TOKEN": "someone-elses"})
+    scenario.store(scenario.commit(ECHO | {"agent.py": agent(note)}), echo_baseline)
+    pull = scenario.pull({"agent.py": agent(f"{note}; text = text.replace('2', '')")})
+    job = scenario.job(pull, env={"OPENAI_API_KEY": "for-the-agent", "GH_TOKEN": "someone-elses"})
     job.env["CLONE_URL"] = f"https://x:{job.token}@example.invalid"
     job.env["INPUT_SETUP"] = f"env >> {seen}"
-    assert story.execute(job).result == (1, "fail")
+    assert scenario.execute(job).result == (1, "fail")
     text = seen.read_text()
     assert text.count("OPENAI_API_KEY=for-the-agent") == 2 and "'OPENAI_API_KEY': 'for-the-agent'" in text
     login = base64.b64encode(f"x-access-token:{job.token}".encode()).decode()
@@ -37,7 +37,7 @@ def test_a_refused_connection_to_localhost_explains_the_network(gated):
         assert words in gated.comment() and words in step.log
 
 
-def test_field_report_41_a_canary_key_is_found_nowhere(story, serve):
+def test_a_secret_appears_in_no_log_request_file_or_artifact(scenario, serve):
     canary = "canary-7f3a9c51e2d84b06"
 
     def leaky(request):
@@ -58,16 +58,16 @@ def test_field_report_41_a_canary_key_is_found_nowhere(story, serve):
         "inputs": {"setup": "echo using $CANARY", "check-run": "true"},
         "permissions": PERMISSIONS | {"checks": "write"},
     }
-    push = story.run(
-        story.commit({"agentgate.yaml": config(agent=http), "cases.jsonl": rows(cases)}), **options
+    push = scenario.run(
+        scenario.commit({"agentgate.yaml": config(agent=http), "cases.jsonl": rows(cases)}), **options
     )
-    pull = story.pull({"cases.jsonl": rows([*cases, {"id": "new", "input": "n", "expected": "n"}])})
-    red = story.run(pull, **options)
+    pull = scenario.pull({"cases.jsonl": rows([*cases, {"id": "new", "input": "n", "expected": "n"}])})
+    red = scenario.run(pull, **options)
     assert (push.result, red.result) == ((0, "pass"), (1, "fail")), push.log + red.log
-    assert server.requests[0].headers["x-login"] == canary and "[masked]" in story.comment()
+    assert server.requests[0].headers["x-login"] == canary and "[masked]" in scenario.comment()
 
-    places = [request.body for request in story.hub.requests]
-    places += [path.read_bytes() for path in story.folder.rglob("*") if path.is_file()]
+    places = [request.body for request in scenario.hub.requests]
+    places += [path.read_bytes() for path in scenario.folder.rglob("*") if path.is_file()]
     for step in (push, red):
         members = {name: data for files in step.artifacts.values() for name, data in files.items()}
         places += [step.log.encode(), *members.values(), text_of(members["workspace.html"]).encode()]

@@ -22,7 +22,7 @@ FOLLOW_UP = ".github/workflows/agentgate-follow-up.yml"
 
 
 def agent(body="pass"):
-    """An agent.py that runs the one line `body`, and then repeats its input."""
+    """Return an agent.py that runs the single line `body`, and then repeats its input."""
     return f"import os, sys, time\n\ndef answer(text):\n    {body}\n    return text\n"
 
 
@@ -41,8 +41,8 @@ HARMLESS = {"README.md": "Words.\n"}
 
 
 @dataclass(frozen=True)
-class Step:
-    """A finished run of the action."""
+class ActionResult:
+    """The exit code, log, outputs and artifacts of one finished run of the action."""
 
     hub: FakeGitHub
     job: Job
@@ -81,7 +81,9 @@ class Step:
         return "\n".join(command.message for command in self.commands("warning"))
 
 
-class Story:
+class Scenario:
+    """A git repository on a fake GitHub, with methods that change it and run jobs on it."""
+
     def __init__(self, folder):
         self.folder = folder
         self.hub = FakeGitHub(folder)
@@ -110,7 +112,7 @@ class Story:
         return sha
 
     def merge(self, head, onto="main"):
-        """A merge of `head` into main that is on no branch, like a test merge or a queue's commit."""
+        """Merge `head` into main on no branch, as GitHub does for a test merge or the merge queue."""
         self.origin.git("switch", "-q", "--detach", onto)
         self.origin.git("merge", "-q", "--no-ff", "-m", f"Merge {len(self.hub.state.commits)}", head)
         sha = self.origin.git("rev-parse", "HEAD")
@@ -124,7 +126,7 @@ class Story:
         return self.hub.pull(self.merge(self.commit(files, branch)), number=number, branch=branch, fork=fork)
 
     def store(self, sha, data, *, expired=False, **run):
-        """A baseline artifact, as if an earlier run had uploaded it."""
+        """Add a baseline artifact, as if an earlier run had uploaded it."""
         return self.hub.add_artifact(
             self.hub.add_run(sha, **run), BASELINE, {"run.json": data}, expired=expired
         )
@@ -155,17 +157,17 @@ class Story:
 
     def finish(self, job, process):
         result = finish(process)
-        return Step(self.hub, job, result.code, result.text)
+        return ActionResult(self.hub, job, result.code, result.text)
 
     def execute(self, job):
         return self.finish(job, self.start(job))
 
     def run(self, target, event="", **options):
-        """The action on a pull request, or on the push of a commit. Options are `job`'s and the hub's."""
+        """Run the action on a pull request, or on the push of a commit. The options are those of `job`."""
         return self.execute(self.job(target, event, **options))
 
     def follow_up(self, target, event="issue_comment", **options):
-        """The job after a comment, a review or a finished run. Its workspace is empty."""
+        """Run the follow-up job after a comment, a review or a finished run. Its workspace is empty."""
         workspace = self.folder / f"workspace-{next(self.hub.state.ids)}"
         workspace.mkdir()
         job = self.hub.start(event, target, workspace=workspace, workflow=FOLLOW_UP, **options)
@@ -173,22 +175,22 @@ class Story:
         assert step.code == 0 and not list(workspace.iterdir()), step.log
         return step
 
-    def say(self, pull, word, author="maintainer"):
-        """Comment the command, and let the follow-up job run."""
+    def comment_command(self, pull, word, author="maintainer"):
+        """Comment `/agentgate WORD COMMIT`, and run the follow-up job."""
         self.hub.add_comment(pull.number, f"/agentgate {word} {pull.head_sha}", author)
         return self.follow_up(pull)
 
     def status(self, pull):
         return self.hub.statuses(pull.head_sha)[VERDICT].state
 
-    def land(self, pull):
+    def squash_merge(self, pull):
         """Squash the pull request onto main."""
         self.origin.git("merge", "-q", "--squash", pull.head_sha)
         pull.merged_as = self.commit()
         return pull.merged_as
 
-    def stumble(self, *patterns):
-        """GitHub fails once at each of these requests, with a 502 and a rate limit in turn."""
+    def fail_once(self, *patterns):
+        """Make GitHub fail once at each of these requests, alternating between a 502 and a rate limit."""
         for number, pattern in enumerate(patterns):
             if number % 2:
                 self.hub.rate_limit(pattern, seconds=0)
@@ -199,8 +201,8 @@ class Story:
         [comment] = [comment for comment in self.hub.comments(number) if comment.author == BOT]
         return comment.body
 
-    def was_green(self, pull):
-        """What an earlier, passing run of this pull request left behind."""
+    def add_earlier_pass(self, pull):
+        """Add the comment and the status that an earlier, passing run would have left."""
         self.hub.add_comment(pull.number, "<!-- agentgate -->\n### ✅ agentgate: no regression found", BOT)
         self.hub.state.statuses.append(Status(1, pull.head_sha, "success", VERDICT, "pass", None))
 

@@ -1,4 +1,4 @@
-"""Re-runs, shards, nights, other runners, and a busy repository."""
+"""Re-runs, shards, scheduled runs, Enterprise Server, the composite action, and a busy repository."""
 
 import json
 import os
@@ -8,21 +8,21 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.action.story import BASELINE, BREAK, ECHO, HARMLESS, VERDICT, agent
+from tests.action.scenario import BASELINE, BREAK, ECHO, HARMLESS, VERDICT, agent
 from tests.fakes.github.state import PERMISSIONS
 from tests.oracles import ROOT
 from tests.project import BIN, clean_environment
 
 NO_BASE = {"run-base": "false"}
-COUNTS = "print(text, file=open(os.environ['CALLS'], 'a'))\n    "
+LOG_EACH_CALL = "print(text, file=open(os.environ['CALLS'], 'a'))\n    "
 
 
-def test_a_re_run_is_not_a_second_roll(gated, tmp_path):
+def test_a_re_run_keeps_the_failed_trials_of_the_first_attempt(gated, tmp_path):
     calls = tmp_path / "calls"
-    pull = gated.pull({"agent.py": agent(COUNTS + "if text == os.environ['UNLUCKY']: return 'wrong'")})
+    pull = gated.pull({"agent.py": agent(LOG_EACH_CALL + "if text == os.environ['UNLUCKY']: return 'wrong'")})
     first = gated.run(pull, inputs=NO_BASE, env={"CALLS": str(calls), "UNLUCKY": "c2"})
     made = calls.read_text()
-    gated.stumble("GET .*/runs/.*/artifacts", "GET .*/zip")
+    gated.fail_once("GET .*/runs/.*/artifacts", "GET .*/zip")
     again = gated.run(
         pull, run=first.job.run, attempt=2, inputs=NO_BASE, env={"CALLS": str(calls), "UNLUCKY": "none"}
     )
@@ -35,7 +35,7 @@ def test_four_shards_give_the_verdict_that_one_machine_gives(gated):
     alone = gated.run(pull, inputs=NO_BASE)
     del gated.hub.state.statuses[:], gated.hub.state.comments[:]
     run = gated.hub.add_run(pull.head_sha, event="pull_request", branch=pull.head_branch)
-    gated.stumble("CreateArtifact")
+    gated.fail_once("CreateArtifact")
     jobs = [gated.job(pull, run=run, inputs=NO_BASE | {"shard": f"{n}/4"}) for n in (1, 2, 3, 4)]
     shards = [gated.execute(job) for job in jobs[:3]]
     assert not gated.hub.state.statuses and not gated.hub.state.comments
@@ -45,53 +45,53 @@ def test_four_shards_give_the_verdict_that_one_machine_gives(gated):
     assert early.statuses == {VERDICT: "error"} and "missing: `4/4`" in gated.comment()
     shards.append(gated.execute(jobs[3]))
     assert [(shard.code, shard.outputs["agent-calls"]) for shard in shards] == [(0, "1")] * 4
-    gated.stumble("GET .*/runs/.*/artifacts", "GET .*/zip")
+    gated.fail_once("GET .*/runs/.*/artifacts", "GET .*/zip")
     merged = gated.run(pull, **merge)
     assert (merged.result, merged.statuses) == (alone.result, {VERDICT: "failure"}), merged.log
     assert merged.outputs["agent-calls"] == alone.outputs["agent-calls"]
     assert "1 case regressed" in gated.comment()
 
 
-def test_shards_on_main_make_one_baseline(story):
-    main = story.commit(ECHO)
-    run = story.hub.add_run(main)
+def test_shards_on_main_make_one_baseline(scenario):
+    main = scenario.commit(ECHO)
+    run = scenario.hub.add_run(main)
     calls = sum(
-        int(story.run(main, run=run, inputs={"shard": n}).outputs["agent-calls"]) for n in ("1/2", "2/2")
+        int(scenario.run(main, run=run, inputs={"shard": n}).outputs["agent-calls"]) for n in ("1/2", "2/2")
     )
-    merged = story.run(main, run=run, inputs={"merge-shards": "true"})
+    merged = scenario.run(main, run=run, inputs={"merge-shards": "true"})
     assert merged.result == (0, "pass") and int(merged.outputs["agent-calls"]) == calls, merged.log
     baseline = json.loads(merged.artifacts[BASELINE]["run.json"])
     assert baseline["steady"] and [len(case["trials"]) for case in baseline["cases"]] == [10] * 4
 
 
-def test_a_night_refreshes_the_baseline_reports_drift_and_keeps_one_issue(story):
-    main = story.commit(ECHO | {"agent.py": agent("if text == os.environ.get('FORGOT'): return 'wrong'")})
+def test_a_scheduled_run_refreshes_the_baseline_reports_drift_and_keeps_one_issue(scenario):
+    main = scenario.commit(ECHO | {"agent.py": agent("if text == os.environ.get('FORGOT'): return 'wrong'")})
     options = {"inputs": {"drift-issue": "true"}, "permissions": PERMISSIONS | {"issues": "write"}}
-    story.run(main, **options)
-    assert not story.hub.state.issues
-    story.hub.fail("POST .*/issues$", after=True, headers={"Retry-After": "0"})
-    drift = story.run(main, "schedule", env={"FORGOT": "c1"}, **options)
+    scenario.run(main, **options)
+    assert not scenario.hub.state.issues
+    scenario.hub.fail("POST .*/issues$", after=True, headers={"Retry-After": "0"})
+    drift = scenario.run(main, "schedule", env={"FORGOT": "c1"}, **options)
     assert drift.result == (1, "fail") and "Drift: nothing was merged" in drift.summary, drift.log
-    [issue] = story.hub.state.issues
+    [issue] = scenario.hub.state.issues
     assert issue.state == "open" and "`c1`" in issue.body
-    mended = story.run(main, "schedule", **options)
+    mended = scenario.run(main, "schedule", **options)
     assert mended.result == (0, "pass") and BASELINE in mended.artifacts
-    assert [issue.state for issue in story.hub.state.issues] == ["closed"]
+    assert [issue.state for issue in scenario.hub.state.issues] == ["closed"]
 
 
-def test_on_enterprise_server_the_baseline_is_a_plain_file(story, tmp_path):
-    story.stumble("POST .*/statuses/.*", "GET .*/comments$")
-    story.hub.state.server_url = "https://github.example"
+def test_on_enterprise_server_the_baseline_is_a_plain_file(scenario, tmp_path):
+    scenario.fail_once("POST .*/statuses/.*", "GET .*/comments$")
+    scenario.hub.state.server_url = "https://github.example"
     inputs = NO_BASE | {"baseline-file": str(tmp_path / "kept" / "baseline.json")}
-    assert story.run(story.commit(ECHO), inputs=inputs).result == (0, "pass")
-    assert story.run(story.pull(BREAK), inputs=inputs).result == (1, "fail")
-    assert "1 case regressed" in story.comment() and not story.hub.state.artifacts
-    own = story.run(story.pull({"b.json": "{}"}, 2), inputs={"baseline-file": "b.json"})
+    assert scenario.run(scenario.commit(ECHO), inputs=inputs).result == (0, "pass")
+    assert scenario.run(scenario.pull(BREAK), inputs=inputs).result == (1, "fail")
+    assert "1 case regressed" in scenario.comment() and not scenario.hub.state.artifacts
+    own = scenario.run(scenario.pull({"b.json": "{}"}, 2), inputs={"baseline-file": "b.json"})
     assert own.result == (2, "error") and "could rewrite it" in own.summary
 
 
 def test_the_composite_actions_step_runs_on_the_host_and_hands_over_its_artifact(gated, tmp_path):
-    gated.stumble("POST .*/statuses/.*", "GET .*/comments$")
+    gated.fail_once("POST .*/statuses/.*", "GET .*/comments$")
     folder = ROOT / ".github/actions/host"
     steps = yaml.safe_load((folder / "action.yml").read_bytes())["runs"]["steps"]
     [step] = [step for step in steps if step.get("id") == "gate"]
@@ -121,7 +121,7 @@ def test_the_composite_actions_step_runs_on_the_host_and_hands_over_its_artifact
 
 
 def test_a_slow_old_run_leaves_a_newer_runs_report_of_the_same_commit(gated):
-    gated.stumble("POST .*/statuses/.*", "GET .*/comments$")
+    gated.fail_once("POST .*/statuses/.*", "GET .*/comments$")
     pull = gated.pull({"agent.py": agent("if os.environ.get('SLOW'): open(os.environ['SLOW']).read()")})
     pipe = gated.folder / "slow"
     os.mkfifo(pipe)
