@@ -1,4 +1,4 @@
-"""One question to several models, outside any suite."""
+"""`consensus`: asking several models one question, outside any suite, and measuring how far they agree."""
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
@@ -18,23 +18,25 @@ from agentgate.runner.sanitizer import Sanitizer
 
 
 async def ask_consensus(
-    agent: ConsensusSettings,
+    agent_settings: ConsensusSettings,
     text: str,
     settings: ModelSettings,
     environment: Mapping[str, str],
-    mask: Redactor,
+    redactor: Redactor,
 ) -> tuple[Json, float | None]:
-    """The masked result, also a degraded one, and its cost."""
+    """Return the redacted result and its cost. If only some of the models answered, the result says so."""
     async with AsyncExitStack() as exits:
         models = ModelClient(environment, settings.providers)
         exits.push_async_callback(models.close)
         place = Place("the command line")
-        panel = ConsensusAgent(agent, settings.embeddings, Folder(Path()), place, models)
+        consensus = ConsensusAgent(agent_settings, settings.embeddings, Folder(Path()), place, models)
         try:
-            answer = await panel.call(AgentRequest(Case("", "", (text,), {}, place), ""))
+            response = await consensus.call(AgentRequest(Case("", "", (text,), {}, place), ""))
         except Outage as outage:
             if outage.partial is None:
                 raise AgentgateError(str(outage), hint=outage.hint) from None
-            answer = outage.partial
-        keep = Sanitizer(mask.with_secrets(models.list_secrets()))
-        return keep.clean_value(answer.reply.output), Pricing(settings.prices).add_cost(answer.usage).cost_usd
+            response = outage.partial
+        sanitizer = Sanitizer(redactor.with_secrets(models.list_secrets()))
+        return sanitizer.clean_value(response.reply.output), Pricing(settings.prices).add_cost(
+            response.usage
+        ).cost_usd

@@ -140,7 +140,7 @@ async def require_keys(request: RunRequest) -> None:
 async def describe_run(request: RunRequest) -> Run:
     """Return the run as it is before its first trial. This needs no key and starts nothing."""
     async with AsyncExitStack() as exits:
-        return _empty_run(request, Session(request, exits, keyless=True))
+        return _empty_run(request, Session(request, exits, without_keys=True))
 
 
 def explain_missing_reply(case: CaseRecord, run: Run) -> str:
@@ -209,7 +209,7 @@ class _Evaluator:
         is_first_baseline = self._plan.measures_baseline and self._plan.baseline is None
         share = ShardGate(self._run, first_baseline=is_first_baseline)
         await self._until_stopped(
-            self._session.run_trials(share, self._run, self._session.head, confirms=False)
+            self._session.run_trials(share, self._run, self._session.head, confirming=False)
         )
 
     async def _measure_baseline(self) -> tuple[Decision, Run | None]:
@@ -217,7 +217,9 @@ class _Evaluator:
         if previous:
             self._session.use_baseline(previous)
         gate = BaselineGate(self._run, previous, self._plan.accept)
-        trials = self._session.run_trials(gate, self._run, self._session.head, confirms=previous is not None)
+        trials = self._session.run_trials(
+            gate, self._run, self._session.head, confirming=previous is not None
+        )
         findings = await self._until_stopped(trials)
         decision = gate.decide(findings or gate.assess())
         return decision, gate.baseline
@@ -267,7 +269,7 @@ class _Evaluator:
 
 
 def _empty_run(request: RunRequest, session: Session) -> Run:
-    run = session.new_run(session.head, request.source)
+    run = session.head.new_run(request.source)
     run.selection = request.selection
     run.fixed_runs = request.fixed_runs
     run.first_config = request.adds_gate

@@ -28,7 +28,7 @@ async def measure_baseline_on_demand(
     without one could pass a change that it would have caught.
     """
     assert request.base is not None
-    base = await session.base()
+    base = await session.start_base()
     if base is None:
         if session.base_disk_full:
             reason = f"the disk is too full to measure the base commit: {session.base_problem}"
@@ -36,7 +36,7 @@ async def measure_baseline_on_demand(
             head_run.stop = EarlyStop(Outcome.OUTAGE, reason, hint=hint)
         return None, _NOT_MEASURED + parse_message(session.base_problem)
 
-    run = session.new_run(base, SourceRevision(request.base.commit))
+    run = base.new_run(SourceRevision(request.base.commit))
     # A running copy may have been replaced since, so only a commit's trials are resumed.
     if request.journal and not request.base.url:
         journal = request.journal.base_journal
@@ -47,7 +47,7 @@ async def measure_baseline_on_demand(
         session.start_journal(journal, run)
 
     gate = BaselineGate(run, None)
-    decision = gate.decide(await session.run_trials(gate, run, base, confirms=False))
+    decision = gate.decide(await session.run_trials(gate, run, base, confirming=False))
     if gate.baseline is None:
         head_run.stop = _stop_if_ended_early(decision) or head_run.stop
         return None, _NOT_MEASURED + decision.reasons[0].headline

@@ -31,7 +31,7 @@ async def trace_case(request: RunRequest, case: Case, *, is_case: bool, checks: 
     config, only = replace(request.project.config, contracts=once), replace(case, checks=applied)
     heard, answered = TraceSink(request.redactor), list[CheckContext]()
     request = replace(request, project=replace(request.project, config=config, cases=[only]), fixed_runs=1)
-    run = (await evaluate(replace(request, listener=heard, on_reply=answered.append))).run
+    run = (await evaluate(replace(request, trace_sink=heard, on_reply=answered.append))).run
     mask = heard.mask
     trial = _trial_of(run)
     if trial.reply_id:

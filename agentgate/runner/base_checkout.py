@@ -1,20 +1,24 @@
-"""The base commit in a checkout of its own, with its own packages, environment and port.
+"""Preparing the base commit to be run: a checkout with its own packages, environment and port.
 
-The base can clear a pull request, so anything that it might share with the pull request is a
-reason not to use it: a breaking change that both sides saw would look like drift.
+The base can clear a pull request, so anything that it might share with the head is a reason not to use
+it. A breaking change that both sides saw would look like drift.
 """
 
 import os
 import re
 import shutil
 import socket
+import tempfile
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from agentgate import canonical
+from agentgate.agents.http import HttpSettings
 from agentgate.agents.process import ProcessContext
+from agentgate.agents.settings import AgentSettings
 from agentgate.config.project import Project
 from agentgate.datasets.project import load_project
 from agentgate.errors import AgentgateError
@@ -23,72 +27,108 @@ from agentgate.runner.git import run_git
 from agentgate.runner.request import BaseSource, RunRequest
 from agentgate.runner.setup_steps import bash_command, run_setup_step
 
-_MANIFEST = re.compile(
+_DEPENDENCY_FILE = re.compile(
     r"(?:^|/)(?:requirements[^/]*(?:/[^/]*)?\.(?:txt|in)|constraints[^/]*\.txt|pyproject\.toml|setup\.(?:py|cfg)"
     r"|Pipfile|environment\.ya?ml|package(?:-lock)?\.json|[^/]*\.lock|[^/]*-lock\.yaml|go\.(?:mod|sum)"
     r"|Cargo\.toml|Gemfile|Dockerfile)$"
 )
-_ENVIRONMENTS = ("VIRTUAL_ENV", "CONDA_PREFIX")
+_VIRTUALENV_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX")
+# Inside a git hook, these would point every git command back at the user's repository.
+_GIT_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 class BaseNotIsolated(AgentgateError):
-    """The base cannot be run apart from the change."""
+    """The base cannot be run apart from the head."""
 
 
-async def check_out_base(
-    request: RunRequest, offer: BaseSource, scratch: Path
-) -> tuple[Project, ProcessContext]:
-    """The base's own project, and where to run its agent. Raises `AgentgateError`."""
-    project, environment = request.project, request.environment
-    top = run_git(project.root, environment, "rev-parse", "--show-toplevel")
+async def prepare_base(request: RunRequest, exits: AsyncExitStack) -> tuple[Project, ProcessContext]:
+    """Return the base's project, and where its agent runs. Raises `AgentgateError`."""
+    source = request.base
+    assert source is not None
+    if source.url:
+        processes = ProcessContext(request.project.root, request.environment, request.in_container)
+        return _point_at_running_copy(request.project, source.url), processes
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix="agentgate-base-", ignore_cleanup_errors=True)
+        return await _check_out(request, source, Path(exits.enter_context(scratch)).resolve())
+    except OSError as error:
+        raise AgentgateError(f"it cannot be checked out: {error.strerror}") from None
+
+
+def find_repository(request: RunRequest) -> Path:
+    """Return the top folder of the head's git checkout. Raises `BaseNotIsolated`."""
+    top = run_git(request.project.root, request.environment, "rev-parse", "--show-toplevel")
     if top is None:
         raise BaseNotIsolated("the config is not in a git checkout")
-    head, base, venv = Path(top), scratch / "checkout", scratch / "venv"
-    await fetch_commit(offer, head, base, environment)
-    changed = _changed_files(head, base, environment)
-    if workflow := next(
-        (path for path in changed if path.startswith((".github/workflows/", ".github/actions/"))), ""
-    ):
-        raise BaseNotIsolated(f"the change edits `{workflow}`, so the base's own environment is not known")
-    if (base / ".gitmodules").exists():
-        raise BaseNotIsolated("it has submodules")
-    own = _own_environment(environment, head, base, venv)
-    found = load_project(base / project.loaded_from.resolve().relative_to(head), own, project.options)
-    _refuse_sharing(found, offer, changed, [top, *filter(None, map(environment.get, _ENVIRONMENTS))])
-    if shutil.which("python3", path=environment.get("PATH")):
-        command = ["python3", "-I", "-m", "venv", *([] if offer.setup else ["--without-pip"]), str(venv)]
-        await run_setup_step("making its virtualenv", command, ProcessContext(scratch, environment))
-    if offer.setup:
-        await run_setup_step("its `setup`", bash_command(offer.setup), ProcessContext(base, own))
-    return _on_free_ports(found), ProcessContext(found.root, own, request.in_container)
+    return Path(top)
 
 
-async def fetch_commit(offer: BaseSource, head: Path, base: Path, environment: Mapping[str, str]) -> None:
-    """Into a new repository, so the user's is left as it was; from theirs if it has the commit."""
-    local = run_git(head, environment, "rev-parse", "--verify", "--quiet", f"{offer.commit}^{{commit}}")
-    source = str(head) if local else run_git(head, environment, "remote", "get-url", "origin")
-    if source is None:
-        raise BaseNotIsolated(f"the checkout has neither `{offer.commit}` nor a remote to fetch it from")
-    settings = {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(offer.git_settings))}
-    for number, (key, value) in enumerate(offer.git_settings.items()):
-        settings |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+async def fetch_commit(source: BaseSource, head: Path, base: Path, environment: Mapping[str, str]) -> None:
+    """Check the commit out in the new repository `base`, which leaves the user's own as it was."""
+    local_commit = run_git(
+        head, environment, "rev-parse", "--verify", "--quiet", f"{source.commit}^{{commit}}"
+    )
+    remote = str(head) if local_commit else run_git(head, environment, "remote", "get-url", "origin")
+    if remote is None:
+        raise BaseNotIsolated(f"the checkout has neither `{source.commit}` nor a remote to fetch it from")
+
+    variables = {name: value for name, value in environment.items() if name not in _GIT_HOOK_VARIABLES}
+    variables |= {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(source.git_settings))}
+    for number, (key, value) in enumerate(source.git_settings.items()):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     base.mkdir()
-    # Inside a git hook these would point every command back at the user's repository.
-    outside = {
-        k: v for k, v in environment.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    }
     for arguments in (
         ["init", "--quiet"],
-        ["fetch", "--quiet", "--depth=1", "--no-tags", "--", source, local or offer.commit],
+        ["fetch", "--quiet", "--depth=1", "--no-tags", "--", remote, local_commit or source.commit],
         ["checkout", "--quiet", "--detach", "FETCH_HEAD"],
     ):
+        await run_setup_step(f"`git {arguments[0]}`", ["git", *arguments], ProcessContext(base, variables))
+
+
+def _point_at_running_copy(project: Project, url: str) -> Project:
+    def with_base_url(agent: AgentSettings) -> AgentSettings:
+        if not isinstance(agent, HttpSettings) or agent.url == url or agent != project.config.agents[0]:
+            raise BaseNotIsolated("its address needs a single `http` agent, and must not be that agent's own")
+        return replace(agent, url=url, start=None)
+
+    return replace(project, config=project.config.with_agents(with_base_url))
+
+
+async def _check_out(
+    request: RunRequest, source: BaseSource, scratch: Path
+) -> tuple[Project, ProcessContext]:
+    environment = request.environment
+    head = find_repository(request)
+    base = scratch / "checkout"
+    venv = scratch / "venv"
+    await fetch_commit(source, head, base, environment)
+
+    changed_files = _list_changed_files(head, base, environment)
+    for path in changed_files:
+        if path.startswith((".github/workflows/", ".github/actions/")):
+            raise BaseNotIsolated(f"the change edits `{path}`, so the base's own environment is not known")
+    if (base / ".gitmodules").exists():
+        raise BaseNotIsolated("it has submodules")
+
+    base_environment = _build_base_environment(environment, head, base, venv)
+    config_path = base / request.project.loaded_from.resolve().relative_to(head)
+    project = load_project(config_path, base_environment, request.project.options)
+    head_folders = [str(head), *filter(None, map(environment.get, _VIRTUALENV_VARIABLES))]
+    _refuse_sharing(project, source, changed_files, head_folders)
+
+    if shutil.which("python3", path=environment.get("PATH")):
+        options = [] if source.setup else ["--without-pip"]
+        command = ["python3", "-I", "-m", "venv", *options, str(venv)]
+        await run_setup_step("making its virtualenv", command, ProcessContext(scratch, environment))
+    if source.setup:
         await run_setup_step(
-            f"`git {arguments[0]}`", ["git", *arguments], ProcessContext(base, outside | settings)
+            "its `setup`", bash_command(source.setup), ProcessContext(base, base_environment)
         )
+    return _move_to_free_ports(project), ProcessContext(project.root, base_environment, request.in_container)
 
 
-def _changed_files(head: Path, base: Path, environment: Mapping[str, str]) -> list[str]:
-    """Files of the base that differ on disk in the change, and files that the change adds to git."""
+def _list_changed_files(head: Path, base: Path, environment: Mapping[str, str]) -> list[str]:
+    """List the base's files that differ on disk in the head, and the files that the head adds to git."""
     edited = run_git(
         head, environment, f"--git-dir={base}/.git", f"--work-tree={head}", "diff", "--name-only", "-z"
     )
@@ -99,36 +139,49 @@ def _changed_files(head: Path, base: Path, environment: Mapping[str, str]) -> li
     return [*filter(None, edited.split("\0")), *added]
 
 
-def _own_environment(environment: Mapping[str, str], head: Path, base: Path, venv: Path) -> dict[str, str]:
-    inside_head = re.compile(re.escape(str(head)) + r"(?=$|[/:\s])")
-    theirs = tuple(f"{folder}/" for name in _ENVIRONMENTS if (folder := environment.get(name)))
-    path = [entry for entry in environment.get("PATH", os.defpath).split(":") if not entry.startswith(theirs)]
-    own = {**environment, "PATH": ":".join([f"{venv}/bin", *path]), "NPM_CONFIG_PREFIX": str(venv)}
+def _build_base_environment(
+    environment: Mapping[str, str], head: Path, base: Path, venv: Path
+) -> dict[str, str]:
+    """Return the variables with the head's virtualenv replaced, and paths into the head moved to the base."""
+    head_virtualenvs = tuple(
+        f"{environment[name]}/" for name in _VIRTUALENV_VARIABLES if environment.get(name)
+    )
+    search_path = environment.get("PATH", os.defpath).split(":")
+    search_path = [f"{venv}/bin", *(entry for entry in search_path if not entry.startswith(head_virtualenvs))]
+    variables = {**environment, "PATH": ":".join(search_path), "NPM_CONFIG_PREFIX": str(venv)}
     for name in ("CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT"):
-        own.pop(name, None)
-    moved = {name: inside_head.sub(lambda _: str(base), value) for name, value in own.items()}
-    return moved | {"VIRTUAL_ENV": str(venv)}
+        variables.pop(name, None)
+    head_path = re.compile(re.escape(str(head)) + r"(?=$|[/:\s])")
+    variables = {name: head_path.sub(lambda _: str(base), value) for name, value in variables.items()}
+    return variables | {"VIRTUAL_ENV": str(venv)}
 
 
-def _refuse_sharing(base: Project, offer: BaseSource, changed: list[str], theirs: list[str]) -> None:
+def _refuse_sharing(
+    base: Project, source: BaseSource, changed_files: list[str], head_folders: list[str]
+) -> None:
+    """Raise `BaseNotIsolated` if the base would use the head's server, files or packages."""
     agents = base.config.agents
     if any(agent.is_external_server for agent in agents):
         raise BaseNotIsolated("its agent has no `agent.start`; give the address of a running copy instead")
     settings = canonical.to_json(dump_spec(tuple(agents)))
-    if shared := next((folder for folder in theirs if f"{folder}/" in settings), ""):
-        raise BaseNotIsolated(f"its agent settings point into `{shared}`, which belongs to the change")
-    manifest = next((path for path in changed if _MANIFEST.search(path)), "")
-    one_python = any(Path(agent.python_interpreter or "").is_absolute() for agent in agents)
-    if manifest and (not offer.setup or one_python):
-        raise BaseNotIsolated(
-            f"the change edits `{manifest}`, and no `setup` installs the base's own packages"
-        )
+    for folder in head_folders:
+        if f"{folder}/" in settings:
+            raise BaseNotIsolated(f"its agent settings point into `{folder}`, which belongs to the change")
+    has_fixed_interpreter = any(Path(agent.python_interpreter or "").is_absolute() for agent in agents)
+    if source.setup and not has_fixed_interpreter:
+        return
+    for path in changed_files:
+        if _DEPENDENCY_FILE.search(path):
+            raise BaseNotIsolated(
+                f"the change edits `{path}`, and no `setup` installs the base's own packages"
+            )
 
 
-def _on_free_ports(project: Project) -> Project:
+def _move_to_free_ports(project: Project) -> Project:
     @cache
-    def free_port(instead_of: int) -> int:
+    def find_free_port(instead_of: int) -> int:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             return int(probe.getsockname()[1])
 
-    return replace(project, config=project.config.with_agents(lambda agent: agent.with_other_port(free_port)))
+    config = project.config.with_agents(lambda agent: agent.with_other_port(find_free_port))
+    return replace(project, config=config)

@@ -1,4 +1,4 @@
-"""What a front end asks of the pipeline."""
+"""The input of one evaluation: a loaded project, the environment that it runs in, and callbacks."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import field
@@ -22,14 +22,16 @@ class BaseSource:
     """Run at the top of the base's checkout, in a virtualenv of its own."""
     git_settings: Mapping[str, str] = field(default_factory=dict, repr=False)
     unusable_because: str = ""
-    """Why the front end already knows that the base cannot be isolated."""
+    """Set when the caller already knows that the base cannot be run apart from the head."""
 
 
 @keyword_record
 class RunRequest:
+    """What to run, and where. What to do with the trials is the `EvaluationPlan`."""
+
     project: Project
     environment: Mapping[str, str] = field(repr=False)
-    """All that the agent's processes get."""
+    """The only variables that the agent's processes get."""
     redactor: Redactor
     source: SourceRevision
     selection: CaseSelection = field(default_factory=CaseSelection)
@@ -37,6 +39,7 @@ class RunRequest:
     fixed_runs: int | None = None
     base: BaseSource | None = None
     adds_gate: bool = False
+    """The base commit has no config, so this is the change that adds the gate."""
     base_policy: BasePolicy | None = None
     shard: Shard | None = None
     earlier: Run | None = None
@@ -44,8 +47,8 @@ class RunRequest:
     journal: Journal | None = None
     in_container: bool = False
     on_reply: Callable[[CheckContext], None] | None = None
-    """Sees every answered trial, whole and unmasked."""
-    recorder: RecordingSink | None = None
-    listener: TraceSink | None = None
-    """Sees the calls of every turn that went through the proxy, unmasked."""
-    on_progress: Callable[[int, int], None] = lambda done, asked: None
+    """Receives every answered trial, whole and not redacted."""
+    recording_sink: RecordingSink | None = None
+    trace_sink: TraceSink | None = None
+    """Receives the observed calls of every turn, not redacted."""
+    on_progress: Callable[[int, int], None] = lambda finished, requested: None

@@ -1,0 +1,149 @@
+"""One version of a project, the head or the base, with everything that runs and grades its cases."""
+
+import secrets
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime
+
+from agentgate import canonical
+from agentgate.agents.process import ProcessContext
+from agentgate.audit import provenance
+from agentgate.capture.session import CaptureSession
+from agentgate.config.policy import build_policy
+from agentgate.config.project import Project
+from agentgate.errors import UsageError
+from agentgate.llm.client import ModelClient
+from agentgate.records.case import Case
+from agentgate.records.checks import needs_a_model, walk_check
+from agentgate.records.run import CaseRecord, Run, SourceRevision
+from agentgate.records.run_kind import is_deterministic
+from agentgate.runner.agent_factory import build_agent
+from agentgate.runner.budget import Budget
+from agentgate.runner.examiner import GradingResources
+from agentgate.runner.git import has_uncommitted_changes
+from agentgate.runner.grading import Grader
+from agentgate.runner.pricing import Pricing
+from agentgate.runner.request import RunRequest
+from agentgate.runner.sanitizer import Sanitizer
+from agentgate.runner.trials import TrialRunner
+from agentgate.version import __version__
+
+
+class ProjectVersion:
+    """Its agent, checkers and model clients start on first use, and are closed by `exits`."""
+
+    def __init__(
+        self,
+        request: RunRequest,
+        project: Project,
+        cases: Sequence[Case],
+        processes: ProcessContext,
+        *,
+        budget: Budget,
+        pricing: Pricing,
+        exits: AsyncExitStack,
+        without_keys: bool = False,
+    ) -> None:
+        """Raises `UsageError`, such as for a missing key. `without_keys`, it can only describe a run."""
+        self.project = project
+        self._request = request
+        config = project.config
+
+        client_type = _ModelClientWithoutKeys if without_keys else ModelClient
+        models = client_type(
+            processes.environment, config.providers, in_action=processes.in_container, folder=processes.folder
+        )
+        exits.push_async_callback(models.close)
+        _refuse_judges_in_replay(project, cases)
+        redactor = request.redactor.with_secrets(models.list_secrets())
+
+        self.concurrency = request.concurrency or config.concurrency
+        self.capture = CaptureSession(
+            project, cases, processes, redactor, request.recording_sink, request.trace_sink, self.concurrency
+        )
+        exits.push_async_callback(self.capture.close)
+        suites = dict.fromkeys(case.suite for case in cases)
+        agent = build_agent(project, suites, processes, models, self.capture.wrap_agent)
+        self.grading = GradingResources(config, cases, processes, models)
+        exits.push_async_callback(agent.close)
+        exits.push_async_callback(self.grading.close)
+
+        sanitizer = Sanitizer(redactor)
+        self.cases = self.grading.cases
+        self.runner = TrialRunner(
+            agent, sanitizer, budget, pricing, deterministic=is_deterministic(project.kind)
+        )
+        self.grader = Grader(config, self.grading, pricing, sanitizer, request.on_reply)
+
+    def new_run(self, source: SourceRevision) -> Run:
+        """Return a run of this version that has every case and no trial yet."""
+        project = self.project
+        environment = self._request.environment
+        now = datetime.now(UTC)
+        is_uncommitted = bool(source.commit) and has_uncommitted_changes(project.root, environment)
+        sanitizer = Sanitizer(self._request.redactor)
+        return Run(
+            format="agentgate-run",
+            version=1,
+            id=f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}",
+            started=now.isoformat(timespec="seconds"),
+            agentgate=__version__,
+            kind=project.kind,
+            config=str(project.loaded_from),
+            flags=project.options.flags,
+            source=source,
+            policy=build_policy(project.config),
+            notes=(*project.notes, *self.runner.agent.list_notes(project.cases)),
+            shared_recordings=self.capture.shared_digests(),
+            files=provenance.describe_input_files(project, self.capture.dispatcher.stored),
+            environment=provenance.describe_environment(
+                environment, in_container=self._request.in_container, uncommitted=is_uncommitted
+            ),
+            models=provenance.list_configured_models(project.config),
+            cases=[self._new_case_record(case, sanitizer) for case in self.cases],
+        )
+
+    def use_judge_results(self, baseline: Run) -> None:
+        """Let the judges reuse what they said of the baseline's replies, instead of being asked again."""
+        if self.grading.asks_a_model:
+            old_checks = {case.key: case.checks for case in baseline.cases}
+            self.grader.new_checks = {
+                case.key: case.checks.keys() - old_checks[case.key]
+                for case in self.cases
+                if case.key in old_checks
+            }
+        self.grading.judges.memory.remember(
+            result for trial in baseline.trials() for result in trial.opinions
+        )
+
+    def _new_case_record(self, case: Case, sanitizer: Sanitizer) -> CaseRecord:
+        return CaseRecord(
+            suite=case.suite,
+            id=case.id,
+            place=case.place,
+            input=sanitizer.clean_value(case.input),
+            input_id=canonical.digest(case.identity),
+            checks=tuple(sorted(case.checks)),
+            tags=case.tags,
+            known_failure=case.known_failure and sanitizer.clean_message(case.known_failure),
+            recording=self.capture.digest(case.key),
+            user_messages=case.user_messages,
+        )
+
+
+class _ModelClientWithoutKeys(ModelClient):
+    def require(self, model: str, *, embeddings: bool = False) -> None:
+        """No call will be made, so no key is needed."""
+
+
+def _refuse_judges_in_replay(project: Project, cases: Sequence[Case]) -> None:
+    """A replay promises to stay offline, and skipping a check would give a false pass."""
+    if project.kind != "replayed" or project.config.replay.judge == "live":
+        return
+    for case in cases:
+        if any(needs_a_model(part) for check in case.checks.values() for part in walk_check(check)):
+            raise UsageError(
+                f"the case `{case.id}` has a check that asks a model, and a replay calls none",
+                place=case.place,
+                hint="Allow those calls with `replay: {judge: live}`, or choose other cases with `--suite`.",
+            )
