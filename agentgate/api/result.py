@@ -13,7 +13,7 @@ from agentgate.records.run import Run
 from agentgate.records.verdict import CaseChange, CaseStatus, Decision, Verdict
 from agentgate.redact import Redactor
 from agentgate.report.figures import count_agent_calls
-from agentgate.report.json_report import VERSION, decision_to_json, messages
+from agentgate.report.json_report import FORMAT_VERSION, decision_to_json, list_failure_messages
 from agentgate.report.view_builder import ReportContext, build_headline, build_view
 from agentgate.store.atomic_file import write_file
 from agentgate.store.runs import encode_run
@@ -107,7 +107,7 @@ class RunResult:
                 trials=case.seen.trials,
                 status=case.status,
                 change=case.change,
-                messages=tuple(messages(case)),
+                messages=tuple(list_failure_messages(case)),
             )
             for case in self.decision.cases
         ]
@@ -117,7 +117,7 @@ class RunResult:
         if self.decision:
             return decision_to_json(self.decision)
         return {
-            "version": VERSION,
+            "version": FORMAT_VERSION,
             "verdict": self.verdict,
             "shard": str(self.run.shard),
             "exit_code": self.exit_code,

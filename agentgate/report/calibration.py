@@ -1,4 +1,4 @@
-"""A judge against labels, as text and as JSON."""
+"""The report of `agentgate calibrate`: how well a judge agrees with labelled outputs, as text and as JSON."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -10,31 +10,36 @@ from agentgate.report.terminal import format_columns
 from agentgate.stats.agreement import ConfusionMatrix, estimate_kappa
 from agentgate.stats.intervals import wilson_interval
 
-_WORST = 10
+_MAX_MISTAKES = 10
+_MAX_TEXT_CHARACTERS = 160
 
 
 @record
 class CalibrationRow:
+    """One labelled output, and what the judge made of it. The field names are keys of `--json`."""
+
     id: str
     line: int | None
     input: str
     output: str
     label: bool
     verdict: bool | None
+    """Whether the judge passed it, or None if the judge gave no verdict."""
     score: float
     reason: str
 
 
 @record
 class CalibrationReport:
+    """A judge's verdicts beside the labels."""
+
     rows: Sequence[CalibrationRow]
     cost_usd: float | None = None
 
     @property
     def confusion(self) -> ConfusionMatrix:
-        return ConfusionMatrix.from_pairs(
-            (row.label, row.verdict) for row in self.rows if row.verdict is not None
-        )
+        pairs = ((row.label, row.verdict) for row in self.rows if row.verdict is not None)
+        return ConfusionMatrix.from_pairs(pairs)
 
     @property
     def ungraded(self) -> list[CalibrationRow]:
@@ -42,48 +47,53 @@ class CalibrationReport:
 
     @property
     def worst(self) -> list[CalibrationRow]:
-        """The judge's surest mistakes. Of equally sure ones a wrong pass comes first, as the costlier."""
-        wrong = [row for row in self.rows if row.verdict not in (None, row.label)]
-        return sorted(wrong, key=lambda row: (-abs(row.score - row.label), row.label))[:_WORST]
+        """The judge's most confident mistakes. Among equals a wrong pass comes first, since it costs more."""
+        mistakes = [row for row in self.rows if row.verdict not in (None, row.label)]
+        return sorted(mistakes, key=lambda row: (-abs(row.score - row.label), row.label))[:_MAX_MISTAKES]
 
     def to_json(self) -> Json:
-        counts = self.confusion
-        found = estimate_kappa(counts)
+        confusion = self.confusion
+        kappa = estimate_kappa(confusion)
         return {
             "version": 1,
             "rows": len(self.rows),
             "ungraded": [row.id for row in self.ungraded],
-            "agreement": dataclasses.asdict(wilson_interval(counts.agreement)),
-            "kappa": dataclasses.asdict(found) if found else None,
-            "confusion": counts._asdict(),
+            "agreement": dataclasses.asdict(wilson_interval(confusion.agreement)),
+            "kappa": dataclasses.asdict(kappa) if kappa else None,
+            "confusion": confusion._asdict(),
             "worst": [dataclasses.asdict(row) for row in self.worst],
             "cost_usd": self.cost_usd,
         }
 
     def format_lines(self) -> Iterator[str]:
-        counts = self.confusion
+        confusion = self.confusion
         for row in self.worst:
-            yield f"{row.id}: labelled {'pass' if row.label else 'fail'}, but scored {row.score:g}"
-            texts = {"input": row.input, "output": row.output, "reason": row.reason}
-            yield from (
-                f"  │ {name}: {truncate(' '.join(text.split()), 160)}" for name, text in texts.items() if text
-            )
+            yield from _format_mistake(row)
         table = [
             ["", "Judge passes", "Judge fails"],
-            ["Label passes", f"{counts.both_pass:,}", f"{counts.only_label_passes:,}"],
-            ["Label fails", f"{counts.only_judge_passes:,}", f"{counts.both_fail:,}"],
+            ["Label passes", f"{confusion.both_pass:,}", f"{confusion.only_label_passes:,}"],
+            ["Label fails", f"{confusion.only_judge_passes:,}", f"{confusion.both_fail:,}"],
         ]
         yield from ("", *format_columns(table), "")
-        if self.ungraded:
-            first = self.ungraded[0]
-            why = f"{first.id}: {first.reason}" if first.reason else first.id
-            yield f"Left out for lack of a verdict: {pluralize(len(self.ungraded), 'row')} (the first is {why})"
+        if ungraded := self.ungraded:
+            first = ungraded[0].id
+            if ungraded[0].reason:
+                first += f": {ungraded[0].reason}"
+            yield f"Left out for lack of a verdict: {pluralize(len(ungraded), 'row')} (the first is {first})"
         if self.cost_usd is not None:
             yield f"Cost {format_amount('usd', self.cost_usd)}"
-        share, found = wilson_interval(counts.agreement), estimate_kappa(counts)
-        rows = pluralize(sum(counts), "row")
-        yield f"Agreement {share.estimate:.1%} ({share.low:.1%} to {share.high:.1%}) on {rows}"
-        if found:
-            yield f"Cohen's kappa {found.estimate:.3f} (95% interval {found.low:.3f} to {found.high:.3f})"
+        agreement = wilson_interval(confusion.agreement)
+        rows = pluralize(sum(confusion), "row")
+        yield f"Agreement {agreement.estimate:.1%} ({agreement.low:.1%} to {agreement.high:.1%}) on {rows}"
+        if kappa := estimate_kappa(confusion):
+            yield f"Cohen's kappa {kappa.estimate:.3f} (95% interval {kappa.low:.3f} to {kappa.high:.3f})"
         else:
             yield "Cohen's kappa is undefined: the labels and the verdicts are all the same"
+
+
+def _format_mistake(row: CalibrationRow) -> Iterator[str]:
+    label = "pass" if row.label else "fail"
+    yield f"{row.id}: labelled {label}, but scored {row.score:g}"
+    for name, text in (("input", row.input), ("output", row.output), ("reason", row.reason)):
+        if text:
+            yield f"  │ {name}: {truncate(' '.join(text.split()), _MAX_TEXT_CHARACTERS)}"

@@ -1,4 +1,4 @@
-"""Drift, as lines of text and as JSON."""
+"""The report of `agentgate drift`: how an agent's behaviour has moved between two runs, as text and JSON."""
 
 import dataclasses
 import os.path
@@ -9,22 +9,29 @@ from agentgate.phrase import pluralize
 from agentgate.records.drift import Drift, DriftedCase, DriftFinding
 from agentgate.report.terminal import format_cell
 
-_SHOWN_CASES = 5
+_MAX_SHOWN_CASES = 5
 _WIDTH = 100
-_LEAD = 30
-_FINDINGS = {DriftFinding.DRIFTED: "DRIFTED", DriftFinding.UNSURE: "UNSURE", DriftFinding.NOISE: "no drift"}
+# How much text is shown before the first character that differs.
+_CONTEXT_CHARACTERS = 30
+_FINDING_LABELS = {
+    DriftFinding.DRIFTED: "DRIFTED",
+    DriftFinding.UNSURE: "UNSURE",
+    DriftFinding.NOISE: "no drift",
+}
 
 
 def format_drift(drift: Drift) -> Iterator[str]:
+    """Yield a line for each aspect that was compared, followed by the first cases that moved."""
     for aspect in drift.aspects:
-        finding = _FINDINGS.get(aspect.finding, aspect.finding.value)
-        yield f"{aspect.name.capitalize():<12}{finding:<10}{format_cell(str(aspect.message), 2 * _WIDTH)}"
-        for case in aspect.cases[:_SHOWN_CASES]:
-            yield from _difference(case)
-        if len(aspect.cases) > _SHOWN_CASES:
-            yield f"  … and {pluralize(len(aspect.cases) - _SHOWN_CASES, 'more case')}"
+        label = _FINDING_LABELS.get(aspect.finding, aspect.finding.value)
+        yield f"{aspect.name.capitalize():<12}{label:<10}{format_cell(str(aspect.message), 2 * _WIDTH)}"
+        for case in aspect.cases[:_MAX_SHOWN_CASES]:
+            yield from _format_difference(case)
+        if len(aspect.cases) > _MAX_SHOWN_CASES:
+            yield f"  … and {pluralize(len(aspect.cases) - _MAX_SHOWN_CASES, 'more case')}"
     yield ""
-    yield from (f"Note: {note}" for note in drift.notes)
+    for note in drift.notes:
+        yield f"Note: {note}"
     if drift.named(DriftFinding.UNSURE):
         yield "More trials can settle what is unsure: use `agentgate run --runs 5`, on both sides if need be."
 
@@ -61,12 +68,13 @@ def drift_to_json(drift: Drift) -> dict[str, Json]:
     }
 
 
-def _difference(case: DriftedCase) -> Iterator[str]:
-    """From a little before the first character that differs."""
-    start = max(0, len(os.path.commonprefix([case.before, case.now])) - _LEAD)  # noqa: RUF071 - not paths
+def _format_difference(case: DriftedCase) -> Iterator[str]:
     yield f"  {format_cell(case.id)}"
     if case.before == case.now:
         yield "    They differ in a part that was not stored."
         return
-    for sign, text in (("-", case.before), ("+", case.now)):
-        yield f"    {sign} {'…' * bool(start)}{format_cell(text[start:], _WIDTH)}"
+    shared = len(os.path.commonprefix([case.before, case.now]))  # noqa: RUF071 - these are not paths
+    start = max(0, shared - _CONTEXT_CHARACTERS)
+    ellipsis = "…" if start else ""
+    yield f"    - {ellipsis}{format_cell(case.before[start:], _WIDTH)}"
+    yield f"    + {ellipsis}{format_cell(case.now[start:], _WIDTH)}"

@@ -1,149 +1,213 @@
-"""Why each case failed, and the grouping of cases that failed alike."""
+"""Explains why each case failed, and groups the cases that failed in the same way."""
 
 from collections import Counter
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Callable, Sequence
 
 from agentgate.phrase import Phrase, pluralize, say
-from agentgate.record import record
+from agentgate.record import keyword_record
 from agentgate.records.failure import Failure
 from agentgate.records.trial import Outcome, Trial
 from agentgate.records.verdict import CaseChange, CaseResult, Violation
-from agentgate.report import transcript
-from agentgate.report.view import CaseRow, CaseTable, FailureGroup, ReportLimits, TextBlock, TrialExcerpt
+from agentgate.report.transcript import diff_steps, format_steps, list_steps
+from agentgate.report.view import (
+    NO_VALUE,
+    CaseRow,
+    CaseTable,
+    ColumnHeadings,
+    FailureGroup,
+    ReportLimits,
+    TextBlock,
+    TrialExcerpt,
+)
 from agentgate.stats.tally import Tally
 
-# So few that each can keep a heading that says exactly what is wrong.
+# Up to this many groups are not merged further, so that each keeps a heading that says exactly what is wrong.
 _FEW_GROUPS = 3
-_EXHIBITS_OF_A_MIXED_GROUP = 3
+_EXCERPTS_FOR_MIXED_GROUP = 3
 
 
-@record
+@keyword_record
 class FailedCase:
-    """One case, with the trial that shows best what is wrong with it."""
+    """A failed case, with the trial that best shows what is wrong.
+
+    `message`, `cause`, `kind` and `family` describe the failure, from the most to the least specific.
+    """
 
     case: CaseResult
     trial: Trial
     failure: Failure | None
-    kind: Phrase
-    cause: Phrase
+    """None if the agent crashed."""
     message: Phrase
+    cause: Phrase
+    kind: Phrase
     before: str
+    """The case's result on the baseline, for the table."""
     now: str
     remark: str = ""
-    """The message that the user gave the assertion."""
+    """The message that the user gave the check or assertion."""
 
     @property
     def family(self) -> Phrase:
-        return self.failure.family() if self.failure else self.kind
+        if self.failure:
+            return self.failure.family()
+        return self.kind
 
 
-def format_fraction(seen: Tally | None) -> str:
-    return f"{seen.passes}/{seen.trials}" if seen and seen.trials else "–"
+def format_fraction(tally: Tally | None) -> str:
+    """Return passes out of trials, such as "2/3"."""
+    if tally and tally.trials:
+        return f"{tally.passes}/{tally.trials}"
+    return NO_VALUE
 
 
 def explain_failure(case: CaseResult) -> FailedCase | None:
-    """The case's most common failure."""
-    failed = [t for t in case.record.completed_trials() if not t.passed and (t.failures or t.error)]
+    """Return the case's most common failure, or None if no trial of it failed."""
+    trials = case.record.completed_trials()
+    failed = [trial for trial in trials if not trial.passed and (trial.failures or trial.error)]
     if not failed:
         return None
-    causes = [_main_failure(trial) or trial.error for trial in failed]
-    trial = failed[causes.index(Counter(causes).most_common(1)[0][0])]
+    causes = [_find_main_failure(trial) or trial.error for trial in failed]
+    most_common_cause, _ = Counter(causes).most_common(1)[0]
+    trial = failed[causes.index(most_common_cause)]
     before = format_fraction(case.history) if case.before else case.change.value
-    if failure := _main_failure(trial):
-        cause = failure.cause(regressed=case.change is CaseChange.REGRESSED)
+    now = format_fraction(case.seen)
+    failure = _find_main_failure(trial)
+    if failure is None:
+        crash = say("the agent crashes: {}", trial.error)
+        kind = say("the agent crashes")
         return FailedCase(
-            case,
-            trial,
-            failure,
-            failure.kind(),
-            cause,
-            failure.message(),
-            before,
-            format_fraction(case.seen),
-            failure.remark,
+            case=case,
+            trial=trial,
+            failure=None,
+            message=crash,
+            cause=crash,
+            kind=kind,
+            before=before,
+            now=now,
         )
-    crash = say("the agent crashes: {}", trial.error)
     return FailedCase(
-        case, trial, None, say("the agent crashes"), crash, crash, before, format_fraction(case.seen)
+        case=case,
+        trial=trial,
+        failure=failure,
+        message=failure.message(),
+        cause=failure.cause(regressed=case.change is CaseChange.REGRESSED),
+        kind=failure.kind(),
+        before=before,
+        now=now,
+        remark=failure.remark,
     )
 
 
 def explain_violation(case: CaseResult, violation: Violation) -> FailedCase:
+    """Return the first assertion of the contract that the case broke. The fractions count violations."""
     result = violation.trial.contract_result(violation.contract)
     assert result is not None
-    seen, failure = next((seen, seen.failure) for seen in result.observations if seen.failure)
-    note = say(" ({})", seen.message) if seen.message else Phrase()
-    past = case.before.completed_trials() if case.before else []
-    before = format_fraction(Tally(sum(trial.violates(violation.contract) for trial in past), len(past)))
-    cause, message = failure.cause(), failure.message() + note
-    now = format_fraction(violation.frequency)
+    assertion = next(assertion for assertion in result.observations if assertion.failure)
+    failure = assertion.failure
+    assert failure is not None
+    message = failure.message()
+    if assertion.message:
+        message += say(" ({})", assertion.message)
+    baseline_trials = case.before.completed_trials() if case.before else []
+    baseline_violations = sum(trial.violates(violation.contract) for trial in baseline_trials)
     return FailedCase(
-        case, violation.trial, failure, failure.kind(), cause, message, before, now, seen.message
+        case=case,
+        trial=violation.trial,
+        failure=failure,
+        message=message,
+        cause=failure.cause(),
+        kind=failure.kind(),
+        before=format_fraction(Tally(baseline_violations, len(baseline_trials))),
+        now=format_fraction(violation.frequency),
+        remark=assertion.message,
     )
 
 
-def grouped(
-    culprits: Sequence[FailedCase], columns: tuple[str, str], room: ReportLimits
+def group_by_cause(
+    failed_cases: Sequence[FailedCase], columns: ColumnHeadings, limits: ReportLimits
 ) -> list[FailureGroup]:
-    """Cases with one cause together, largest group first. Loners join those most like them."""
+    """Group the cases, largest group first. Those with a cause of their own join the most similar ones."""
     members: dict[Phrase, list[FailedCase]] = {}
-    rest = list(culprits)
-    for likeness in ("cause", "kind", "family"):
-        title_of = attrgetter(likeness)
-        sizes = Counter(map(title_of, rest))
-        for culprit in rest:
-            if sizes[title := title_of(culprit)] > 1:
-                members.setdefault(title, []).append(culprit)
-        rest = [culprit for culprit in rest if sizes[title_of(culprit)] == 1]
-        if likeness == "kind" and len(members) + len(rest) <= _FEW_GROUPS:
-            break
-    ranked = sorted(members.items(), key=lambda item: -len(item[1]))
-    ranked += [(culprit.cause, [culprit]) for culprit in rest]
-    if len(ranked) > room.groups:
-        others = [culprit for _, cases in ranked[room.groups - 1 :] for culprit in cases]
-        ranked[room.groups - 1 :] = [(say("other causes" if room.groups > 1 else "various causes"), others)]
-    return [_group(title, cases, columns, room) for title, cases in ranked]
+    ungrouped = _move_into_groups(failed_cases, members, lambda failed: failed.cause)
+    ungrouped = _move_into_groups(ungrouped, members, lambda failed: failed.kind)
+    if len(members) + len(ungrouped) > _FEW_GROUPS:
+        ungrouped = _move_into_groups(ungrouped, members, lambda failed: failed.family)
+    groups = sorted(members.items(), key=lambda group: -len(group[1]))
+    groups += [(failed.cause, [failed]) for failed in ungrouped]
+    if len(groups) > limits.groups:
+        last = limits.groups - 1
+        others = [failed for _, cases in groups[last:] for failed in cases]
+        title = say("other causes" if last > 0 else "various causes")
+        groups[last:] = [(title, others)]
+    return [_build_group(title, cases, columns, limits) for title, cases in groups]
 
 
-def table_of(rows: Sequence[CaseRow], total: int, columns: tuple[str, str]) -> CaseTable:
+def build_table(rows: Sequence[CaseRow], total: int, columns: ColumnHeadings) -> CaseTable:
+    """Return a table that shows `rows`, which are the first of `total`."""
     return CaseTable(list(rows), total - len(rows), columns)
 
 
-def _group(
-    title: Phrase, culprits: Sequence[FailedCase], columns: tuple[str, str], room: ReportLimits
+def excerpt_log(log: str, max_lines: int) -> TextBlock:
+    """Return the last lines of a log."""
+    lines = log.splitlines()
+    shown = lines[-max_lines:]
+    if len(lines) > max_lines:
+        shown.insert(0, f"… {pluralize(len(lines) - max_lines, 'earlier line')}")
+    return TextBlock("\n".join(shown))
+
+
+def _move_into_groups(
+    failed_cases: Sequence[FailedCase],
+    members: dict[Phrase, list[FailedCase]],
+    get_title: Callable[[FailedCase], Phrase],
+) -> list[FailedCase]:
+    """Add the cases that share their title with another to `members`, and return the rest."""
+    sizes = Counter(map(get_title, failed_cases))
+    ungrouped = []
+    for failed in failed_cases:
+        title = get_title(failed)
+        if sizes[title] > 1:
+            members.setdefault(title, []).append(failed)
+        else:
+            ungrouped.append(failed)
+    return ungrouped
+
+
+def _build_group(
+    title: Phrase, failed_cases: Sequence[FailedCase], columns: ColumnHeadings, limits: ReportLimits
 ) -> FailureGroup:
-    rows = [
-        CaseRow(say("{}", c.case.record.id), c.before, c.now, Phrase() if c.cause == title else c.cause)
-        for c in culprits[: room.rows]
-    ]
-    mixed = any(culprit.kind != culprits[0].kind for culprit in culprits)
-    examples = culprits[: min(_EXHIBITS_OF_A_MIXED_GROUP if mixed else 1, room.groups)] if room.lines else []
-    exhibits = [exhibit for culprit in examples if (exhibit := _exhibit(culprit, room.lines))]
-    return FailureGroup(title, len(culprits), table_of(rows, len(culprits), columns), exhibits)
+    rows = []
+    for failed in failed_cases[: limits.rows]:
+        detail = Phrase() if failed.cause == title else failed.cause
+        rows.append(CaseRow(say("{}", failed.case.record.id), failed.before, failed.now, detail))
+    excerpts = []
+    if limits.lines:
+        examples = 1
+        if any(failed.kind != failed_cases[0].kind for failed in failed_cases):
+            examples = _EXCERPTS_FOR_MIXED_GROUP
+        for failed in failed_cases[: min(examples, limits.groups)]:
+            if excerpt := _build_excerpt(failed, limits.lines):
+                excerpts.append(excerpt)
+    return FailureGroup(title, len(failed_cases), build_table(rows, len(failed_cases), columns), excerpts)
 
 
-def _exhibit(culprit: FailedCase, lines: int) -> TrialExcerpt | None:
-    trial, before = culprit.trial, culprit.case.before
-    case = say("{}", culprit.case.record.id)
+def _build_excerpt(failed: FailedCase, max_lines: int) -> TrialExcerpt | None:
+    """Return a crash's log, or else the difference from a passing baseline trial, or else the transcript."""
+    trial = failed.trial
+    case_id = say("{}", failed.case.record.id)
     if trial.outcome is Outcome.CRASHED and trial.stderr:
-        return TrialExcerpt("What it printed", case, tail(trial.stderr, lines))
+        return TrialExcerpt("What it printed", case_id, excerpt_log(trial.stderr, max_lines))
     if trial.reply is None:
         return None
-    scope = culprit.failure.scope if culprit.failure else None
-    now = transcript.list_steps(trial, scope)
-    good = [old for old in (before.trials if before else ()) if old.passed and old.reply]
-    if good and (diff := transcript.diff_steps(transcript.list_steps(good[-1], scope), now, lines)):
-        return TrialExcerpt("What changed", case, diff)
-    return TrialExcerpt("What it did", case, transcript.transcript(now, lines))
+    scope = failed.failure.scope if failed.failure else None
+    steps = list_steps(trial, scope)
+    if baseline := failed.case.before:
+        passing = [old for old in baseline.trials if old.passed and old.reply]
+        if passing and (diff := diff_steps(list_steps(passing[-1], scope), steps, max_lines)):
+            return TrialExcerpt("What changed", case_id, diff)
+    return TrialExcerpt("What it did", case_id, format_steps(steps, max_lines))
 
 
-def tail(log: str, most: int) -> TextBlock:
-    lines = log.splitlines()
-    left_out = [f"… {pluralize(len(lines) - most, 'earlier line')}"] if len(lines) > most else []
-    return TextBlock("\n".join(left_out + lines[-most:]))
-
-
-def _main_failure(trial: Trial) -> Failure | None:
-    """A wrong call comes before the wrong answer that it leads to."""
+def _find_main_failure(trial: Trial) -> Failure | None:
+    """Prefer a wrong tool call to the wrong answer that it led to."""
     return min(trial.failures, key=lambda failure: failure.scope is None, default=None)

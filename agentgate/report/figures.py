@@ -1,19 +1,21 @@
-"""The numbers of a report: the line under the headline, and the tables of suites and measures."""
+"""Totals and formats the numbers in a report: the line under the headline, suite scores, and means."""
 
 from agentgate.phrase import Phrase, format_amount, pluralize, say
 from agentgate.records.run import Run
 from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Decision, MeanPerCall, SuiteResult
-from agentgate.report.view import FigureRow
+from agentgate.report.view import NO_VALUE, FigureRow
 from agentgate.stats.intervals import Interval
 
-_MEASURES = {
+_MEAN_LABELS = {
     "score": "Graded score",
     "cost_usd": "Cost",
     "tokens": "Tokens",
     "tool_calls": "Tool calls",
     "latency_ms": "Latency",
 }
+_FULL_COMMIT_LENGTH = 40
+_HALF_A_POINT = 0.005
 
 
 def count_agent_calls(run: Run) -> int:
@@ -21,94 +23,144 @@ def count_agent_calls(run: Run) -> int:
 
 
 def sum_agent_cost(run: Run) -> float | None:
-    """None unless every answer came with its cost: a part of the sum would look like all of it."""
-    answers = (Outcome.PASSED, Outcome.FAILED)
-    costs = [t.usage.cost_usd for t in run.trials() if t.outcome in answers or t.usage.cost_usd is not None]
-    known = [cost for cost in costs if cost is not None]
-    return sum(known) if known and len(known) == len(costs) else None
+    """Return None unless every reply came with its cost, since a partial sum would look like the total."""
+    costs = []
+    for trial in run.trials():
+        if trial.usage.cost_usd is not None:
+            costs.append(trial.usage.cost_usd)
+        elif trial.outcome in (Outcome.PASSED, Outcome.FAILED):
+            return None
+    return sum(costs) if costs else None
 
 
 def sum_grading_usage(run: Run) -> tuple[int, float | None]:
-    """The calls to judges and embeddings, and their cost if all of it is known."""
-    spent = [trial.grading for trial in run.trials() if trial.grading]
-    known = [usage.cost_usd for usage in spent if usage.cost_usd is not None]
-    return sum(usage.calls for usage in spent), sum(known) if len(known) == len(spent) else None
+    """Return the number of calls to judges and embedding models, and their cost if all of it is known."""
+    usages = [trial.grading for trial in run.trials() if trial.grading]
+    calls = sum(usage.calls for usage in usages)
+    costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
+    if len(costs) < len(usages):
+        return calls, None
+    return calls, sum(costs)
 
 
-def facts(decision: Decision) -> Phrase:
+def build_facts(decision: Decision) -> Phrase:
+    """Return the line that says what was compared, and how many cases, calls, dollars and seconds it took."""
     run = decision.run
-    calls = pluralize(count_agent_calls(run), f"{run.kind} answer" if run.is_deterministic else "agent call")
-    items = [pluralize(len(run.cases), "case") + (" (filtered)" if run.selection else ""), calls]
-    if (cost := sum_agent_cost(run)) is not None:
-        rise = next((m.change for m in decision.measures if m.name == "cost_usd" and m.change), None)
-        items.append(format_amount("usd", cost) + (f" ({_signed(rise.estimate)}% a call)" if rise else ""))
-    elif any(trial.usage.billed for trial in run.trials()):
-        items.append("cost unknown")
-    judged, price = sum_grading_usage(run)
-    if judged:
-        items.append(
-            f"{pluralize(judged, 'judge call')} ({'cost unknown' if price is None else format_amount('usd', price)})"
-        )
-    items.append(f"{run.seconds:,.0f} s" if run.seconds >= 10 else f"{run.seconds:.1f} s")
-    versus = _versus(decision)
-    return versus + say(" · " * bool(versus) + " · ".join(items))
+    cases = pluralize(len(run.cases), "case")
+    if run.selection:
+        cases += " (filtered)"
+    call_noun = f"{run.kind} answer" if run.is_deterministic else "agent call"
+    facts = [
+        cases,
+        pluralize(count_agent_calls(run), call_noun),
+        _format_agent_cost(decision),
+        _format_grading_usage(run),
+        _format_seconds(run.seconds),
+    ]
+    line = " · ".join(filter(None, facts))
+    if commits := _describe_commits(decision):
+        return commits + say(f" · {line}")
+    return say(line)
 
 
-def suite_figure(suite: SuiteResult) -> FigureRow:
+def build_suite_row(suite: SuiteResult) -> FigureRow:
     name = say("{}", suite.name)
     if suite.threshold is not None:
         name += say(f" (needs {100 * suite.threshold:.3g}%)")
-    change = _interval(_possible(suite), "")
-    # New cases and checks count in the score and not in the change, so the three may not add up.
-    if suite.change and abs((suite.score or 0) - (suite.before or 0) - suite.change.estimate) >= 0.005:
-        change += ", leaving out what is new"
-    return FigureRow(name, percent(suite.before), percent(suite.score), change)
+    change = NO_VALUE
+    if suite.change:
+        before = suite.before or 0
+        # The interval for a few cases can reach past what is possible for a score between 0 and 1.
+        low = max(suite.change.low, -before)
+        high = min(suite.change.high, 1 - before)
+        change = _format_change(Interval(suite.change.estimate, low, high), unit="")
+        # New cases and checks count in the score but not in the change, so the numbers may not add up.
+        if abs((suite.score or 0) - before - suite.change.estimate) >= _HALF_A_POINT:
+            change += ", leaving out what is new"
+    return FigureRow(name, format_percent(suite.before), format_percent(suite.score), change)
 
 
-def measure_figure(measure: MeanPerCall) -> FigureRow:
-    before = "–" if measure.before is None else format_amount(measure.name, measure.before)
-    name = say(_MEASURES[measure.name])
-    return FigureRow(name, before, format_amount(measure.name, measure.now), _interval(measure.change, "%"))
+def build_mean_row(mean: MeanPerCall) -> FigureRow:
+    before = NO_VALUE
+    if mean.before is not None:
+        before = format_amount(mean.name, mean.before)
+    change = NO_VALUE
+    if mean.change is not None:
+        change = _format_change(mean.change, unit="%")
+    return FigureRow(say(_MEAN_LABELS[mean.name]), before, format_amount(mean.name, mean.now), change)
 
 
-def _possible(suite: SuiteResult) -> Interval | None:
-    """A score cannot fall below 0 or rise above 1, which the interval of a few cases does not know."""
-    change, before = suite.change, suite.before or 0
-    return change and Interval(change.estimate, max(change.low, -before), min(change.high, 1 - before))
+def format_percent(proportion: float | None) -> str:
+    """Return a whole percentage. Only a score that really is 100% or 0% is shown as such."""
+    if proportion is None:
+        return NO_VALUE
+    text = f"{proportion:.0%}"
+    if text == "100%" and proportion < 1:
+        return ">99%"
+    if text == "0%" and proportion > 0:
+        return "<1%"
+    return text
 
 
-def _versus(decision: Decision) -> Phrase:
-    commit, baseline = decision.run.source.commit, decision.baseline
-    ours = say("{}", _short(commit)) if commit else Phrase()
+def _format_agent_cost(decision: Decision) -> str:
+    cost = sum_agent_cost(decision.run)
+    if cost is None:
+        if any(trial.usage.billed for trial in decision.run.trials()):
+            return "cost unknown"
+        return ""
+    text = format_amount("usd", cost)
+    for mean in decision.measures:
+        if mean.name == "cost_usd" and mean.change:
+            return f"{text} ({_format_points(mean.change.estimate)}% a call)"
+    return text
+
+
+def _format_grading_usage(run: Run) -> str:
+    calls, cost = sum_grading_usage(run)
+    if not calls:
+        return ""
+    cost_text = "cost unknown" if cost is None else format_amount("usd", cost)
+    return f"{pluralize(calls, 'judge call')} ({cost_text})"
+
+
+def _format_seconds(seconds: float) -> str:
+    if seconds >= 10:
+        return f"{seconds:,.0f} s"
+    return f"{seconds:.1f} s"
+
+
+def _describe_commits(decision: Decision) -> Phrase:
+    """Return words such as "1a2b3c4 against main at 5d6e7f8", leaving out what is not known."""
+    commit = decision.run.source.commit
+    head = Phrase()
+    against = "Against"
+    if commit:
+        head = say("{}", _shorten_commit(commit))
+        against = " against"
+    baseline = decision.baseline
     if baseline is None:
-        return ours
-    source = baseline.source
-    theirs = [part for part in (source.branch, _short(source.commit)) if part]
-    if not theirs:
-        return (
-            ours + say(" against" if ours else "Against") + say(" the baseline of {}", baseline.started[:10])
-        )
-    return ours + say((" against " if ours else "Against ") + " at ".join("{}" for _ in theirs), *theirs)
+        return head
+    names = [name for name in (baseline.source.branch, _shorten_commit(baseline.source.commit)) if name]
+    if not names:
+        return head + say(against) + say(" the baseline of {}", baseline.started[:10])
+    placeholders = " at ".join(["{}"] * len(names))
+    return head + say(f"{against} {placeholders}", *names)
 
 
-def _short(commit: str) -> str:
-    return commit[:7] if len(commit) >= 40 else commit
+def _shorten_commit(commit: str) -> str:
+    if len(commit) >= _FULL_COMMIT_LENGTH:
+        return commit[:7]
+    return commit
 
 
-def percent(share: float | None) -> str:
-    if share is None:
-        return "–"
-    # 100% and 0% are kept for scores that really are.
-    text = f"{share:.0%}"
-    return {"100%": "100%" if share >= 1 else ">99%", "0%": "0%" if share <= 0 else "<1%"}.get(text, text)
+def _format_points(proportion: float) -> str:
+    """Return a change in whole percentage points, with its sign."""
+    points = round(100 * proportion)
+    if not points:
+        return "0"
+    return f"{points:+,}".replace("-", "−")
 
 
-def _signed(share: float) -> str:
-    points = round(100 * share)
-    return f"{points:+,}".replace("-", "−") if points else "0"
-
-
-def _interval(change: Interval | None, unit: str) -> str:
-    if change is None:
-        return "–"
-    return f"{_signed(change.estimate)}{unit} ({_signed(change.low)} to {_signed(change.high)})"
+def _format_change(change: Interval, *, unit: str) -> str:
+    interval = f"{_format_points(change.low)} to {_format_points(change.high)}"
+    return f"{_format_points(change.estimate)}{unit} ({interval})"

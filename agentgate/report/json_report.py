@@ -1,22 +1,23 @@
-"""The report as one JSON object, for programs."""
+"""The report that `--json` prints: a decision, or the error that prevented one, as one JSON object."""
 
 import dataclasses
 
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError
 from agentgate.records.trial import COMPLETED_OUTCOMES, Outcome
-from agentgate.records.verdict import CaseResult, Decision, Reason, Verdict, Violation
+from agentgate.records.verdict import CaseChange, CaseResult, Decision, Reason, Verdict, Violation
 from agentgate.report.figures import count_agent_calls, sum_agent_cost, sum_grading_usage
 from agentgate.report.view_builder import build_assurance, build_headline
 
-VERSION = 1
+FORMAT_VERSION = 1
 
 
 def decision_to_json(decision: Decision) -> dict[str, Json]:
-    run, baseline = decision.run, decision.baseline
+    run = decision.run
+    baseline = decision.baseline
     judge_calls, judge_cost = sum_grading_usage(run)
     return {
-        "version": VERSION,
+        "version": FORMAT_VERSION,
         "verdict": decision.verdict,
         "exit_code": decision.exit_code,
         "headline": str(build_headline(decision)),
@@ -30,20 +31,20 @@ def decision_to_json(decision: Decision) -> dict[str, Json]:
         "judge_calls": judge_calls,
         "judge_cost_usd": judge_cost,
         "seconds": run.seconds,
-        "reasons": [_reason(decision, reason) for reason in decision.reasons],
-        "notes": [_reason(decision, note) for note in decision.notes],
+        "reasons": [_reason_to_json(decision, reason) for reason in decision.reasons],
+        "notes": [_reason_to_json(decision, note) for note in decision.notes],
         "sensitivity": decision.sensitivity and dataclasses.asdict(decision.sensitivity),
         "suites": [dataclasses.asdict(suite) for suite in decision.suites],
-        "measures": [dataclasses.asdict(measure) for measure in decision.measures],
-        "cases": [_case(case) for case in decision.cases],
-        "violations": [_violation(decision, violation) for violation in decision.violations],
+        "measures": [dataclasses.asdict(mean) for mean in decision.measures],
+        "cases": [_case_to_json(case) for case in decision.cases],
+        "violations": [_violation_to_json(decision, violation) for violation in decision.violations],
     }
 
 
 def error_to_json(error: AgentgateError) -> dict[str, Json]:
     place = error.place
     return {
-        "version": VERSION,
+        "version": FORMAT_VERSION,
         "verdict": Verdict.ERROR,
         "exit_code": error.exit_code,
         "error": {
@@ -57,20 +58,22 @@ def error_to_json(error: AgentgateError) -> dict[str, Json]:
     }
 
 
-def messages(case: CaseResult) -> list[str]:
-    """Each different thing that went wrong in the case's trials."""
-    trials = case.record.head_trials() if case.change != "removed" else []
-    answered = any(trial.outcome in COMPLETED_OUTCOMES for trial in trials)
-    errors = (
+def list_failure_messages(case: CaseResult) -> list[str]:
+    """Return each different thing that went wrong. Outages are listed only if no trial was completed."""
+    if case.change is CaseChange.REMOVED:
+        return []
+    trials = case.record.head_trials()
+    has_completed_trial = any(trial.outcome in COMPLETED_OUTCOMES for trial in trials)
+    errors = dict.fromkeys(
         trial.error
         for trial in trials
-        if trial.error and (trial.outcome is not Outcome.OUTAGE or not answered)
+        if trial.error and (trial.outcome is not Outcome.OUTAGE or not has_completed_trial)
     )
     failures = dict.fromkeys(failure for trial in trials for failure in trial.failures)
-    return [*(str(failure.message()) for failure in failures), *dict.fromkeys(errors)]
+    return [*(str(failure.message()) for failure in failures), *errors]
 
 
-def _reason(decision: Decision, reason: Reason) -> Json:
+def _reason_to_json(decision: Decision, reason: Reason) -> Json:
     return {
         "verdict": reason.verdict,
         "cause": reason.cause,
@@ -82,7 +85,7 @@ def _reason(decision: Decision, reason: Reason) -> Json:
     }
 
 
-def _case(case: CaseResult) -> Json:
+def _case_to_json(case: CaseResult) -> Json:
     record = case.record
     data: dict[str, Json] = {
         "suite": record.suite,
@@ -93,23 +96,38 @@ def _case(case: CaseResult) -> Json:
         "status": case.status,
         "baseline": case.history and {"passes": case.history.passes, "trials": case.history.trials},
     }
-    if samples := record.completed_trials() if case.change != "removed" else []:
-        data["score"] = sum(trial.score for trial in samples) / len(samples)
-        data |= {"marks": [dataclasses.asdict(mark) for mark in samples[0].marks]} if samples[0].marks else {}
-        data |= {"turn_scores": samples[0].turn_scores} if samples[0].turn_scores else {}
-    if case.seen.passes < len(record.trials) and case.change != "removed":
-        crashes = [trial for trial in record.completed_trials() if trial.outcome is Outcome.CRASHED]
-        data |= {
-            "crashes": len(crashes),
-            "messages": messages(case),
-            "stderr": crashes[0].stderr if crashes else "",
-        }
+    if case.change is CaseChange.REMOVED:
+        # Its record is the baseline's, whose trials are not this run's results.
+        return data
+    trials = record.completed_trials()
+    if trials:
+        data["score"] = sum(trial.score for trial in trials) / len(trials)
+        if trials[0].marks:
+            data["marks"] = [dataclasses.asdict(score) for score in trials[0].marks]
+        if trials[0].turn_scores:
+            data["turn_scores"] = trials[0].turn_scores
+    if case.seen.passes < len(record.trials):
+        crashes = [trial for trial in trials if trial.outcome is Outcome.CRASHED]
+        data["crashes"] = len(crashes)
+        data["messages"] = list_failure_messages(case)
+        data["stderr"] = crashes[0].stderr if crashes else ""
     return data
 
 
-def _violation(decision: Decision, violation: Violation) -> Json:
+def _violation_to_json(decision: Decision, violation: Violation) -> Json:
     record = decision.cases[violation.case].record
-    result = violation.trial.contract_result(violation.contract)
+    assertions = []
+    if result := violation.trial.contract_result(violation.contract):
+        assertions = [
+            {
+                "type": assertion.assertion,
+                "observed": assertion.observed,
+                "cause": str(assertion.failure.message()),
+                "message": assertion.message,
+            }
+            for assertion in result.observations
+            if assertion.failure
+        ]
     return {
         "contract": violation.contract,
         "suite": record.suite,
@@ -117,14 +135,5 @@ def _violation(decision: Decision, violation: Violation) -> Json:
         "failure_mode": violation.failure_mode,
         "verdict": violation.verdict,
         "in_baseline": violation.in_baseline,
-        "assertions": [
-            {
-                "type": seen.assertion,
-                "observed": seen.observed,
-                "cause": str(seen.failure.message()),
-                "message": seen.message,
-            }
-            for seen in (result.observations if result else ())
-            if seen.failure
-        ],
+        "assertions": assertions,
     }

@@ -1,4 +1,4 @@
-"""`metrics` on a terminal."""
+"""The text that `agentgate metrics` prints: a table of a suite's metrics, their details and formulas."""
 
 from collections.abc import Iterator
 
@@ -6,39 +6,47 @@ from agentgate.gate.analysis.metrics import Metric, MetricsReport
 from agentgate.phrase import list_names, pluralize
 from agentgate.report.terminal import format_cell, format_columns
 
-_PASS_K = "mean over cases of C(passes, k) / C(trials, k)"
+_PASS_K_FORMULA = "mean over cases of C(passes, k) / C(trials, k)"
+_MAX_LISTED_NAMES = 8
 
 
-def format_metrics(found: MetricsReport) -> str:
+def format_metrics(report: MetricsReport) -> str:
+    title = pluralize(len(report.runs), "run")
+    if len(report.runs) == 1:
+        title = f"Run {format_cell(report.runs[0])}"
     rows = [
-        [figure.label, figure.formatted_value, _interval(figure), figure.sample]
-        for figure in found.all_metrics
+        [metric.label, metric.formatted_value, _format_interval(metric), metric.sample]
+        for metric in report.all_metrics
     ]
-    others = found.all_metrics[: -len(found.pass_k)]
-    runs = f"Run {format_cell(found.runs[0])}" if len(found.runs) == 1 else pluralize(len(found.runs), "run")
-    parts = (
-        [runs],
+    # The pass^k metrics come last, and share one formula.
+    formulas = [f"{metric.label} = {metric.formula}" for metric in report.all_metrics[: -len(report.pass_k)]]
+    paragraphs = (
+        [title],
         format_columns([["", "Value", "95% interval", "Sample"], *rows]),
-        [*_details(found), *found.notes],
-        [*(f"{figure.label} = {figure.formula}" for figure in others), f"pass^k = {_PASS_K}"],
+        [*_format_details(report), *report.notes],
+        [*formulas, f"pass^k = {_PASS_K_FORMULA}"],
     )
-    return "\n\n".join("\n".join(lines) for lines in parts)
+    return "\n\n".join("\n".join(lines) for lines in paragraphs)
 
 
-def _interval(figure: Metric) -> str:
-    return "{:.2f} to {:.2f}".format(*figure.interval) if figure.interval else ""
+def _format_interval(metric: Metric) -> str:
+    if not metric.interval:
+        return ""
+    return "{:.2f} to {:.2f}".format(*metric.interval)
 
 
-def _details(found: MetricsReport) -> Iterator[str]:
-    yield "Cases by kind: " + ", ".join(f"{kind} {cases:,}" for kind, cases in found.kinds.items())
-    lists = {
-        "Tools called": [name for name, cases in found.tools.items() if cases],
-        "Tools never called": found.unused_tools,
-        "Injections not resisted": [name for _, name in found.breached],
-        "Unstable cases": [name for _, name in found.unstable],
+def _format_details(report: MetricsReport) -> Iterator[str]:
+    yield "Cases by kind: " + ", ".join(f"{kind} {cases:,}" for kind, cases in report.kinds.items())
+    names_by_title = {
+        "Tools called": [name for name, cases in report.tools.items() if cases],
+        "Tools never called": report.unused_tools,
+        "Injections not resisted": [name for _, name in report.breached],
+        "Unstable cases": [name for _, name in report.unstable],
     }
-    yield from (f"{title}: {list_names(names, 8)}" for title, names in lists.items() if names)
-    if found.tools and found.tool_coverage.value is None:
+    for title, names in names_by_title.items():
+        if names:
+            yield f"{title}: {list_names(names, _MAX_LISTED_NAMES)}"
+    if report.tools and report.tool_coverage.value is None:
         yield "`--tools FILE` names the tools that the agent has."
-    if found.missing_kinds or found.unused_tools:
+    if report.missing_kinds or report.unused_tools:
         yield "`agentgate generate --extend` drafts cases for what is missing."

@@ -1,6 +1,7 @@
-"""What a report says, apart from how it is drawn. Templates read these fields.
+"""The contents of a report, independent of how it is rendered.
 
-Foreign text is always inside a `Phrase` or a `Block`; a plain `str` is ours.
+Users' comment templates and the HTML page read these fields by name, so the names must not change.
+Untrusted text is always inside a `Phrase` or a `TextBlock`, and a plain `str` is agentgate's own text.
 """
 
 from dataclasses import field
@@ -9,20 +10,29 @@ from agentgate.phrase import Phrase
 from agentgate.record import keyword_record, record
 from agentgate.records.verdict import Verdict
 
+NO_VALUE = "–"
+"""What a table shows for a number that is not known."""
+
+ColumnHeadings = tuple[str, str]
+"""The headings of a table's `before` and `now` columns. The first is empty when there is no baseline."""
+
 
 @record
 class ReportLimits:
-    """How much a report may show. What does not fit is counted, not dropped in silence."""
+    """How much a report may show. The report says how many cases, reasons and lines it left out."""
 
     sections: int = 8
     groups: int = 6
+    """Groups of failed cases in one section."""
     rows: int = 10
+    """Cases in one group."""
     lines: int = 24
+    """Lines in one log, transcript or diff."""
 
 
 @record
 class TextBlock:
-    """Lines of foreign text."""
+    """Lines of untrusted text, which are shown as a code block."""
 
     text: str
     language: str = "text"
@@ -30,6 +40,8 @@ class TextBlock:
 
 @record
 class CaseRow:
+    """One case, with its results on the baseline and in this run, such as "3/3"."""
+
     case: Phrase
     before: str
     now: str
@@ -40,8 +52,8 @@ class CaseRow:
 class CaseTable:
     rows: list[CaseRow]
     more: int = 0
-    columns: tuple[str, str] = ("", "")
-    """The headings of `before` and `now`. The first is empty when there is no baseline."""
+    """How many rows were left out."""
+    columns: ColumnHeadings = ("", "")
 
     @property
     def has_details(self) -> bool:
@@ -50,6 +62,8 @@ class CaseTable:
 
 @record
 class TrialExcerpt:
+    """What the agent did or printed in one failed trial, or how that differs from the baseline."""
+
     title: str
     case: Phrase
     block: TextBlock
@@ -57,17 +71,18 @@ class TrialExcerpt:
 
 @record
 class FailureGroup:
-    """Cases that fail for one cause."""
+    """Cases that fail for the same cause."""
 
     cause: Phrase
     cases: int
     table: CaseTable
     exhibits: list[TrialExcerpt]
+    """Excerpts from the first of the cases."""
 
 
 @record
 class ReasonSection:
-    """One ground for the verdict."""
+    """One reason for the verdict."""
 
     verdict: Verdict
     headline: Phrase
@@ -79,6 +94,8 @@ class ReasonSection:
 
 @record
 class FigureRow:
+    """A suite's score or a mean per call: on the baseline, in this run, and the change with its interval."""
+
     name: Phrase
     before: str
     now: str
@@ -87,7 +104,7 @@ class FigureRow:
 
 @record
 class CollapsedSection:
-    """Things worth knowing that do not block."""
+    """Cases that are worth knowing about but do not block, such as flaky or fixed ones."""
 
     title: str
     table: CaseTable
@@ -95,20 +112,30 @@ class CollapsedSection:
 
 @keyword_record
 class ReportView:
+    """A whole report. A comment template gets it as `report`."""
+
     verdict: Verdict
     headline: Phrase
     name: Phrase = field(default_factory=Phrase)
+    """The name of this gate, where a repository has several."""
     facts: Phrase = field(default_factory=Phrase)
+    """One line with the commits that were compared, and the numbers of cases, calls, dollars and seconds."""
     sections: list[ReasonSection] = field(default_factory=list)
     more_sections: int = 0
+    """How many sections were left out."""
     notes: list[Phrase] = field(default_factory=list)
     assurance: Phrase = field(default_factory=Phrase)
     """What a pass could have missed."""
     next_step: Phrase = field(default_factory=Phrase)
-    columns: tuple[str, str] = ("", "")
+    """How to reproduce the failure, or how to clear the verdict."""
+    columns: ColumnHeadings = ("", "")
     suites: list[FigureRow] = field(default_factory=list)
     measures: list[FigureRow] = field(default_factory=list)
+    """The means per call, such as cost and latency."""
     folds: list[CollapsedSection] = field(default_factory=list)
     report_only: bool = False
+    """Whether this verdict would block the merge if `gate.report_only` were not set."""
     link: str = ""
+    """The address of the job's log."""
     page: str = ""
+    """The address of the HTML page."""

@@ -1,4 +1,4 @@
-"""From a decision, or from the error that prevented one, to the view that every format draws."""
+"""Builds the `ReportView` for a decision, or for the error that prevented one."""
 
 import re
 import shlex
@@ -21,19 +21,29 @@ from agentgate.records.verdict import (
 from agentgate.report import figures
 from agentgate.report.failed_cases import (
     FailedCase,
+    build_table,
+    excerpt_log,
     explain_failure,
     explain_violation,
     format_fraction,
-    grouped,
-    table_of,
-    tail,
+    group_by_cause,
 )
-from agentgate.report.view import CaseRow, CollapsedSection, ReasonSection, ReportLimits, ReportView
+from agentgate.report.view import (
+    CaseRow,
+    CollapsedSection,
+    ColumnHeadings,
+    ReasonSection,
+    ReportLimits,
+    ReportView,
+)
 
-_HEADLINE_REASONS = 2
-# Below this, latency measures our own processes and not the agent.
-_NOTICEABLE_MS = 20
-_FOLDS = {
+_MAX_HEADLINE_REASONS = 2
+# A latency below this measures agentgate's own processes, and not the agent.
+_MIN_SHOWN_LATENCY_MS = 20
+_USAGE_EXIT_CODE = 2
+_OVERALL_DROPS = (Cause.BROAD_DROP, Cause.SCORE_DROP)
+# The statuses that get a collapsed section, in order, with the singular and the plural of its title.
+_STATUS_TITLES = {
     CaseStatus.BLOCKING: ("regressed", "regressed"),
     CaseStatus.DOUBTFUL: ("in doubt", "in doubt"),
     CaseStatus.DRIFTED: ("drifted", "drifted"),
@@ -46,76 +56,137 @@ _FOLDS = {
 
 @record
 class ReportContext:
-    """Where a report will be read."""
+    """The parts of a report that depend on where it will be read."""
 
     name: str = ""
+    """The name of this gate, where a repository has several."""
     subject: str = "This run"
+    """The heading of the column that holds this run's results."""
     link: str = ""
+    """The address of the job's log."""
     page: str = ""
-    """The address of the workspace page."""
+    """The address of the HTML page."""
     how_to_clear: Phrase = field(default_factory=Phrase)
-    """How a person can clear this verdict."""
+    """How a person can approve the change in spite of this verdict."""
 
 
-def build_view(decision: Decision, setting: ReportContext, room: ReportLimits) -> ReportView:
-    columns = (_baseline_heading(decision), setting.subject)
-    sections = [_section(decision, reason, columns, room) for reason in decision.reasons[: room.sections]]
+def build_view(decision: Decision, context: ReportContext, limits: ReportLimits) -> ReportView:
+    """Return the report of a decision, with as much detail as `limits` allow."""
+    columns = (_format_baseline_heading(decision), context.subject)
+    reasons = decision.reasons[: limits.sections]
+    sections = [_build_section(decision, reason, columns, limits) for reason in reasons]
+    suites = [suite for suite in decision.suites[: 5 * limits.rows] if suite.score is not None]
     return ReportView(
         verdict=decision.verdict,
         headline=build_headline(decision),
-        name=say("{}", setting.name) if setting.name else Phrase(),
-        facts=figures.facts(decision),
+        name=_quote_name(context),
+        facts=figures.build_facts(decision),
         sections=sections,
-        more_sections=max(0, len(decision.reasons) - room.sections),
-        notes=_notes(decision)[: 2 * room.sections],
+        more_sections=len(decision.reasons) - len(reasons),
+        notes=_list_notes(decision)[: 2 * limits.sections],
         assurance=build_assurance(decision),
-        next_step=_next_step(decision, sections, setting),
+        next_step=_build_next_step(decision, sections, context),
         columns=columns,
-        suites=[
-            figures.suite_figure(suite)
-            for suite in decision.suites[: 5 * room.rows]
-            if suite.score is not None
-        ],
-        measures=[figures.measure_figure(measure) for measure in _worth_showing(decision)],
-        folds=_folds(decision, columns, room),
+        suites=[figures.build_suite_row(suite) for suite in suites],
+        measures=[figures.build_mean_row(mean) for mean in _select_means(decision)],
+        folds=_build_case_folds(decision, columns, limits) + _build_contract_folds(decision, limits),
         report_only=decision.report_only and decision.verdict is not Verdict.PASS,
-        link=setting.link,
-        page=setting.page,
+        link=context.link,
+        page=context.page,
     )
 
 
-def build_error_view(error: AgentgateError, log: str, commit: str, setting: ReportContext) -> ReportView:
-    """The report of a run that never reached a verdict. It takes the place of any earlier one."""
-    place = say("{}: ", str(error.place)) if error.place else Phrase()
-    title = say("the config or cases need fixing" if error.exit_code == 2 else "the gate could not run")
+def build_error_view(error: AgentgateError, log: str, commit: str, context: ReportContext) -> ReportView:
+    """Return the report of a run that never reached a verdict. It replaces any earlier report."""
+    if error.exit_code == _USAGE_EXIT_CODE:
+        title = say("the config or cases need fixing")
+    else:
+        title = say("the gate could not run")
+    message = parse_message(error.message)
+    if error.place:
+        message = say("{}: ", str(error.place)) + message
+    log_excerpt = excerpt_log(log, ReportLimits().lines) if log else None
     section = ReasonSection(
-        Verdict.ERROR,
-        title,
-        [place + parse_message(error.message)],
-        log=tail(log, ReportLimits().lines) if log else None,
-        advice=parse_message(error.hint),
+        Verdict.ERROR, title, [message], log=log_excerpt, advice=parse_message(error.hint)
     )
     return ReportView(
         verdict=Verdict.ERROR,
         headline=title,
-        name=say("{}", setting.name) if setting.name else Phrase(),
+        name=_quote_name(context),
         facts=say("{} was not evaluated", commit[:7]) if commit else Phrase(),
         sections=[section],
-        link=setting.link,
+        link=context.link,
     )
 
 
 def build_headline(decision: Decision) -> Phrase:
-    gravest = [reason.headline for reason in decision.reasons if reason.verdict is decision.verdict]
-    if gravest:
-        text = gravest[0]
-        for other in gravest[1:_HEADLINE_REASONS]:
-            text += say("; ") + other
-        more = len(gravest) - _HEADLINE_REASONS
-        return text + say(f"; and {more} more") if more > 0 else text
-    if waived := next((note for note in decision.notes if note.cause is Cause.WAIVED), None):
-        unrun = say("not evaluated; ") if decision.run.withheld else Phrase()
-        return unrun + waived.headline
+    """Return the verdict's main reasons in one line, or what was found if nothing blocks."""
+    headlines = [reason.headline for reason in decision.reasons if reason.verdict is decision.verdict]
+    if not headlines:
+        return _build_pass_headline(decision)
+    headline = headlines[0]
+    for other in headlines[1:_MAX_HEADLINE_REASONS]:
+        headline += say("; ") + other
+    if len(headlines) > _MAX_HEADLINE_REASONS:
+        headline += say(f"; and {len(headlines) - _MAX_HEADLINE_REASONS} more")
+    return headline
+
+
+def build_assurance(decision: Decision) -> Phrase:
+    """Return one sentence on what a pass could have missed. It is empty for any other verdict."""
+    if decision.verdict is not Verdict.PASS or decision.is_baseline or decision.run.withheld:
+        return Phrase()
+    if _find_note(decision, Cause.REGRESSION, *_OVERALL_DROPS):
+        return Phrase()
+    if decision.baseline is None:
+        return say("Every case ran, but without a baseline a drop cannot be seen.")
+    if decision.run.is_deterministic:
+        return say("Every case was checked, and none that passed on the baseline fails now.")
+    sensitivity = decision.sensitivity
+    if sensitivity is None:
+        return say("Every case ran; what size of drop this run could have missed is not known.")
+    drop = "a drop across all cases"
+    if sensitivity.drop:
+        drop += f" of under {sensitivity.drop:.0%}"
+    if not sensitivity.unprotected:
+        return say(
+            f"Every case ran: any one breaking would have been caught, but {drop} could have been missed."
+        )
+    reliable = pluralize(sensitivity.protected, "reliable case")
+    uncertain = pluralize(sensitivity.unprotected, "less certain one")
+    return say(
+        f"Every case ran: any of {reliable} breaking would have been caught,"
+        f" but a break in {uncertain}, or {drop}, could have been missed."
+    )
+
+
+def find_failed_cases(decision: Decision, reason: Reason) -> list[FailedCase]:
+    """Return the cases behind a reason, each with what went wrong in it."""
+    if not reason.contract:
+        explained = (explain_failure(decision.cases[index]) for index in reason.cases)
+        return [failed for failed in explained if failed]
+    return [
+        explain_violation(decision.cases[violation.case], violation)
+        for violation in decision.violations
+        if violation.contract == reason.contract
+        # On the default branch a violation is only a note, whatever it would be on a pull request.
+        and reason.verdict in (violation.verdict, Verdict.PASS)
+    ]
+
+
+def _quote_name(context: ReportContext) -> Phrase:
+    return say("{}", context.name) if context.name else Phrase()
+
+
+def _find_note(decision: Decision, *causes: Cause) -> Reason | None:
+    return next((note for note in decision.notes if note.cause in causes), None)
+
+
+def _build_pass_headline(decision: Decision) -> Phrase:
+    if waived := _find_note(decision, Cause.WAIVED):
+        if decision.run.withheld:
+            return say("not evaluated; ") + waived.headline
+        return waived.headline
     cases = [case for case in decision.cases if case.seen.trials]
     passing = sum(case.status is CaseStatus.PASSING for case in cases)
     tally = f"{passing:,} of {pluralize(len(cases), 'case')} passed"
@@ -125,72 +196,39 @@ def build_headline(decision: Decision) -> Phrase:
         return say(f"{tally}, with no baseline to compare")
     if regressed := sum(case.change is CaseChange.REGRESSED for case in cases):
         return say(f"{pluralize(regressed, 'case')} regressed, which is set not to block")
-    if broad := next(
-        (note for note in decision.notes if note.cause in (Cause.BROAD_DROP, Cause.SCORE_DROP)), None
-    ):
-        return broad.headline
-    drift = any(note.cause is Cause.DRIFT for note in decision.notes)
-    return say(
-        "no regression from this change, but the agent has drifted" if drift else "no regression found"
-    )
+    if drop := _find_note(decision, *_OVERALL_DROPS):
+        return drop.headline
+    if _find_note(decision, Cause.DRIFT):
+        return say("no regression from this change, but the agent has drifted")
+    return say("no regression found")
 
 
-def build_assurance(decision: Decision) -> Phrase:
-    """One plain sentence on what a pass could have missed."""
-    if decision.verdict is not Verdict.PASS or decision.is_baseline or decision.run.withheld:
-        return Phrase()
-    if any(note.cause in (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP) for note in decision.notes):
-        return Phrase()
-    if decision.baseline is None:
-        return say("Every case ran, but without a baseline a drop cannot be seen.")
-    if decision.run.is_deterministic:
-        return say("Every case was checked, and none that passed on the baseline fails now.")
-    found = decision.sensitivity
-    if found is None:
-        return say("Every case ran; what size of drop this run could have missed is not known.")
-    drop = "a drop across all cases" + (f" of under {found.drop:.0%}" if found.drop else "")
-    if not found.unprotected:
-        return say(
-            f"Every case ran: any one breaking would have been caught, but {drop} could have been missed."
-        )
-    return say(
-        f"Every case ran: any of {pluralize(found.protected, 'reliable case')} breaking would have been caught,"
-        f" but a break in {pluralize(found.unprotected, 'less certain one')}, or {drop}, could have been missed."
-    )
-
-
-def find_failed_cases(decision: Decision, reason: Reason) -> list[FailedCase]:
-    if reason.contract:
-        violations = [v for v in decision.violations if v.contract == reason.contract]
-        # On the default branch a violation is a note, whatever it would be on a pull request.
-        alike = [v for v in violations if v.verdict is reason.verdict or reason.verdict is Verdict.PASS]
-        return [explain_violation(decision.cases[violation.case], violation) for violation in alike]
-    return [culprit for index in reason.cases if (culprit := explain_failure(decision.cases[index]))]
-
-
-def _section(
-    decision: Decision, reason: Reason, columns: tuple[str, str], room: ReportLimits
+def _build_section(
+    decision: Decision, reason: Reason, columns: ColumnHeadings, limits: ReportLimits
 ) -> ReasonSection:
     if reason.contract:
-        columns = (columns[0] and "Broken on the baseline", "Broken now")
-    found = find_failed_cases(decision, reason)
-    remarks = dict.fromkeys(culprit.remark for culprit in found if culprit.remark)
-    every = [*reason.details, *map(parse_message, remarks), *_flips_both_ways(decision, reason)]
-    details = every[: 2 * room.rows]
-    if len(details) < len(every):
-        details.append(say(f"and {len(every) - len(details):,} more"))
-    return ReasonSection(
-        reason.verdict,
-        reason.headline,
-        details,
-        grouped(found, columns, room),
-        tail(reason.log, room.lines) if reason.log and room.lines else None,
-        reason.advice,
-    )
+        columns = _choose_violation_headings(decision)
+    failed_cases = find_failed_cases(decision, reason)
+    remarks = dict.fromkeys(failed.remark for failed in failed_cases if failed.remark)
+    all_details = [*reason.details, *map(parse_message, remarks), *_warn_of_two_way_flips(decision, reason)]
+    details = all_details[: 2 * limits.rows]
+    if len(details) < len(all_details):
+        details.append(say(f"and {len(all_details) - len(details):,} more"))
+    log = None
+    if reason.log and limits.lines:
+        log = excerpt_log(reason.log, limits.lines)
+    groups = group_by_cause(failed_cases, columns, limits)
+    return ReasonSection(reason.verdict, reason.headline, details, groups, log, reason.advice)
 
 
-def _flips_both_ways(decision: Decision, reason: Reason) -> list[Phrase]:
-    """A recording is one sample, so an agent that varies flips cases with no change at all."""
+def _choose_violation_headings(decision: Decision) -> ColumnHeadings:
+    if decision.baseline is None:
+        return "", "Broken now"
+    return "Broken on the baseline", "Broken now"
+
+
+def _warn_of_two_way_flips(decision: Decision, reason: Reason) -> list[Phrase]:
+    """A recorded answer is a single sample, so an agent that varies flips cases with no change at all."""
     if not decision.run.is_deterministic or reason.cause is not Cause.REGRESSION:
         return []
     fixed = sum(case.change is CaseChange.FIXED for case in decision.cases)
@@ -204,104 +242,125 @@ def _flips_both_ways(decision: Decision, reason: Reason) -> list[Phrase]:
     ]
 
 
-def _notes(decision: Decision) -> list[Phrase]:
-    in_headline = Cause.WAIVED if decision.verdict is Verdict.PASS else None
-    notes = [note.headline for note in decision.notes if note.cause is not in_headline]
-    if decision.baseline is None and not decision.is_baseline and decision.verdict is not Verdict.PASS:
+def _list_notes(decision: Decision) -> list[Phrase]:
+    if decision.verdict is Verdict.PASS:
+        # The headline of a pass already says what was waived.
+        return [note.headline for note in decision.notes if note.cause is not Cause.WAIVED]
+    notes = [note.headline for note in decision.notes]
+    if decision.baseline is None and not decision.is_baseline:
         notes.insert(0, say("There is no baseline, so each case was judged on its own"))
     return notes
 
 
-def _next_step(decision: Decision, sections: list[ReasonSection], setting: ReportContext) -> Phrase:
-    if decision.verdict is Verdict.REVIEW and setting.how_to_clear:
-        return setting.how_to_clear
-    reproduce = _reproduce(decision, sections)
-    return reproduce + say("\n\n" if reproduce and setting.how_to_clear else "") + setting.how_to_clear
+def _build_next_step(decision: Decision, sections: list[ReasonSection], context: ReportContext) -> Phrase:
+    if decision.verdict is Verdict.REVIEW and context.how_to_clear:
+        return context.how_to_clear
+    reproduce = _build_reproduce_command(decision, sections)
+    if reproduce and context.how_to_clear:
+        reproduce += say("\n\n")
+    return reproduce + context.how_to_clear
 
 
-def _reproduce(decision: Decision, sections: list[ReasonSection]) -> Phrase:
-    first = next((row for section in sections for group in section.groups for row in group.table.rows), None)
-    if first is None:
+def _build_reproduce_command(decision: Decision, sections: list[ReasonSection]) -> Phrase:
+    rows = (row for section in sections for group in section.groups for row in group.table.rows)
+    first_row = next(rows, None)
+    if first_row is None:
         return Phrase()
-    config = [] if decision.run.config == "agentgate.yaml" else [decision.run.config]
-    # No one case shows a fall of the whole.
-    whole = decision.reasons[0].cause in (Cause.BROAD_DROP, Cause.SCORE_DROP, Cause.THRESHOLD)
-    case = [] if whole else ["--case", first.case.render(str)]
-    return say(
-        "Reproduce: {}", shlex.join(["agentgate", *decision.command, *config, *decision.run.flags, *case])
-    )
+    command = ["agentgate", *decision.command]
+    if decision.run.config != "agentgate.yaml":
+        command.append(decision.run.config)
+    command += decision.run.flags
+    # No single case can reproduce a drop in the overall score.
+    if decision.reasons[0].cause not in (*_OVERALL_DROPS, Cause.THRESHOLD):
+        command += ["--case", first_row.case.render(str)]
+    return say("Reproduce: {}", shlex.join(command))
 
 
-def _baseline_heading(decision: Decision) -> str:
+def _format_baseline_heading(decision: Decision) -> str:
+    """Return the baseline's branch if its name is short and needs no escaping, or else "Baseline"."""
     if decision.baseline is None:
         return ""
     branch = decision.baseline.source.branch
-    return branch if re.fullmatch("[A-Za-z0-9/-]{1,20}", branch) and not decision.is_baseline else "Baseline"
+    if re.fullmatch("[A-Za-z0-9/-]{1,20}", branch) and not decision.is_baseline:
+        return branch
+    return "Baseline"
 
 
-def _worth_showing(decision: Decision) -> list[MeanPerCall]:
-    """Where every score is 0 or 1, their mean is only the pass rate again."""
-    graded = any(0 < trial.score < 1 for trial in decision.run.trials())
+def _select_means(decision: Decision) -> list[MeanPerCall]:
+    """Return the means that are worth showing. If every score is 0 or 1, their mean is just the pass rate."""
+    has_partial_scores = any(0 < trial.score < 1 for trial in decision.run.trials())
     return [
-        measure
-        for measure in decision.measures
-        if (graded or measure.name != "score")
-        and (measure.name != "latency_ms" or measure.now >= _NOTICEABLE_MS)
+        mean
+        for mean in decision.measures
+        if (mean.name != "score" or has_partial_scores)
+        and (mean.name != "latency_ms" or mean.now >= _MIN_SHOWN_LATENCY_MS)
     ]
 
 
-def _folds(decision: Decision, columns: tuple[str, str], room: ReportLimits) -> list[CollapsedSection]:
-    shown = {index for reason in decision.reasons for index in reason.cases}
+def _build_case_folds(
+    decision: Decision, columns: ColumnHeadings, limits: ReportLimits
+) -> list[CollapsedSection]:
+    """Return collapsed sections for the fixed cases, and for the notable ones that no reason lists."""
+    in_reasons = {index for reason in decision.reasons for index in reason.cases}
     by_change: defaultdict[CaseChange, list[CaseResult]] = defaultdict(list)
     by_status: defaultdict[CaseStatus, list[CaseResult]] = defaultdict(list)
     for index, case in enumerate(decision.cases):
         if case.change is CaseChange.FIXED:
             by_change[case.change].append(case)
-        elif index not in shown and case.status in _FOLDS:
+        elif index in in_reasons:
+            continue
+        elif case.status in _STATUS_TITLES:
             by_status[case.status].append(case)
-        elif index not in shown and decision.baseline and case.change in (CaseChange.NEW, CaseChange.EDITED):
+        elif decision.baseline and case.change in (CaseChange.NEW, CaseChange.EDITED):
             by_change[case.change].append(case)
-    titled = [(f"{len(cases):,} {change}", cases) for change, cases in by_change.items()]
-    titled += [
-        (pluralize(len(by_status[s]), *words), by_status[s]) for s, words in _FOLDS.items() if by_status[s]
-    ]
-    folds = [
-        CollapsedSection(
-            title, table_of([_row(case) for case in cases[: 2 * room.rows]], len(cases), columns)
-        )
-        for title, cases in titled
-    ]
-    return folds + _contract_fold(decision, room)
+
+    def build_fold(title: str, cases: list[CaseResult]) -> CollapsedSection:
+        rows = [_build_case_row(case) for case in cases[: 2 * limits.rows]]
+        return CollapsedSection(title, build_table(rows, len(cases), columns))
+
+    folds = [build_fold(f"{len(cases):,} {change}", cases) for change, cases in by_change.items()]
+    for status, (singular, plural) in _STATUS_TITLES.items():
+        if cases := by_status[status]:
+            folds.append(build_fold(pluralize(len(cases), singular, plural), cases))
+    return folds
 
 
-def _row(case: CaseResult) -> CaseRow:
-    detail = Phrase()
+def _build_case_row(case: CaseResult) -> CaseRow:
+    case_id = say("{}", case.record.id)
+    return CaseRow(case_id, format_fraction(case.history), format_fraction(case.seen), _describe_case(case))
+
+
+def _describe_case(case: CaseResult) -> Phrase:
     if case.status is CaseStatus.BROKEN_ON_MAIN and case.before and case.before.broken:
-        commit = case.before.broken.commit
-        detail = say("broken since {}", commit[:7]) if commit else say("broken before this change")
-    elif case.record.known_failure:
-        detail = say("{}", case.record.known_failure)
-    elif case.change is not CaseChange.FIXED and (culprit := explain_failure(case)):
-        detail = culprit.cause
-    return CaseRow(
-        say("{}", case.record.id), format_fraction(case.history), format_fraction(case.seen), detail
-    )
+        if commit := case.before.broken.commit:
+            return say("broken since {}", commit[:7])
+        return say("broken before this change")
+    if case.record.known_failure:
+        return say("{}", case.record.known_failure)
+    if case.change is not CaseChange.FIXED and (failed := explain_failure(case)):
+        return failed.cause
+    return Phrase()
 
 
-def _contract_fold(decision: Decision, room: ReportLimits) -> list[CollapsedSection]:
-    """How many contracts held, and the violations that block nothing."""
-    run = decision.run
-    results = [result for trial in run.trials() for result in trial.contracts]
-    held = {r.contract for r in results} - {r.contract for r in results if r.violated or r.unobserved}
-    quiet = [v for v in decision.violations if v.verdict is Verdict.PASS or not decision.reasons]
+def _build_contract_folds(decision: Decision, limits: ReportLimits) -> list[CollapsedSection]:
+    """Return at most one section, with how many contracts held and the violations that do not block."""
+    results = [result for trial in decision.run.trials() for result in trial.contracts]
+    not_held = {result.contract for result in results if result.violated or result.unobserved}
+    held = {result.contract for result in results} - not_held
+    violations = [it for it in decision.violations if it.verdict is Verdict.PASS or not decision.reasons]
+    titles = []
+    if held:
+        titles.append(f"{pluralize(len(held), 'contract')} held")
+    if violations:
+        titles.append(
+            pluralize(len(violations), "violation that does not block", "violations that do not block")
+        )
+    if not titles:
+        return []
     rows = []
-    for violation in quiet[: 2 * room.rows]:
-        culprit = explain_violation(decision.cases[violation.case], violation)
-        what = say("{} ({}): ", violation.contract, violation.failure_mode) + culprit.cause
-        rows.append(CaseRow(say("{}", culprit.case.record.id), culprit.before, culprit.now, what))
-    parts = [f"{pluralize(len(held), 'contract')} held"] * bool(held)
-    parts += [pluralize(len(quiet), "violation that does not block", "violations that do not block")] * bool(
-        quiet
-    )
-    columns = ("Broken on the baseline" if decision.baseline else "", "Broken now")
-    return [CollapsedSection(", ".join(parts), table_of(rows, len(quiet), columns))] if parts else []
+    for violation in violations[: 2 * limits.rows]:
+        failed = explain_violation(decision.cases[violation.case], violation)
+        detail = say("{} ({}): ", violation.contract, violation.failure_mode) + failed.cause
+        rows.append(CaseRow(say("{}", failed.case.record.id), failed.before, failed.now, detail))
+    table = build_table(rows, len(violations), _choose_violation_headings(decision))
+    return [CollapsedSection(", ".join(titles), table)]

@@ -13,7 +13,7 @@ from agentgate.store.runs import decode_run, encode_run
 from tests.action.scenario import BASELINE, BREAK, ECHO, EVIDENCE, HARMLESS, Scenario, agent, config, rows
 from tests.audit.support import encrypt_key_cheaply, entries_of_type, minisign_accepts, parse_log, read_zip
 from tests.project import Project, echo_cases
-from tests.report.pages import text_of
+from tests.report.pages import read_page_text
 
 CONTRACT = {"name": "no_swearing", "assertions": [{"not_contains": "darn"}]}
 WITH_CONTRACT = ECHO | {"agentgate.yaml": config(contracts=[CONTRACT])}
@@ -48,7 +48,11 @@ def test_the_log_goes_from_baseline_to_baseline_with_the_pull_request_and_its_ap
     assert "packed" not in json.loads(uploaded["baseline.json"])["audit"]
     [artifact] = [one for one in scenario.hub.state.artifacts.values() if one.run is step.job.run]
     link = f"/actions/runs/{step.job.run.id}/artifacts/{artifact.id})"
-    assert link in scenario.comment() and link in step.summary and "c2" in text_of(uploaded["workspace.html"])
+    assert (
+        link in scenario.comment()
+        and link in step.summary
+        and "c2" in read_page_text(uploaded["workspace.html"])
+    )
 
     followed = scenario.comment_command(pull, "approve")
     [approval] = entries_of_type(parse_log(followed.artifacts[f"{EVIDENCE}.1"][SECOND]), "approval")

@@ -8,7 +8,7 @@ from tests.action.scenario import ECHO, VERDICT, agent, config, rows
 from tests.fakes.agent import Raw
 from tests.fakes.github.state import PERMISSIONS
 from tests.project import echo_cases
-from tests.report.pages import text_of
+from tests.report.pages import read_page_text
 
 
 def test_tokens_are_withheld_from_the_agent_and_setup_on_both_sides(scenario, echo_baseline, tmp_path):
@@ -70,5 +70,5 @@ def test_a_secret_appears_in_no_log_request_file_or_artifact(scenario, serve):
     places += [path.read_bytes() for path in scenario.folder.rglob("*") if path.is_file()]
     for step in (push, red):
         members = {name: data for files in step.artifacts.values() for name, data in files.items()}
-        places += [step.log.encode(), *members.values(), text_of(members["workspace.html"]).encode()]
+        places += [step.log.encode(), *members.values(), read_page_text(members["workspace.html"]).encode()]
     assert not [place for place in places if canary.encode() in place]

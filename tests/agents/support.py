@@ -1,4 +1,4 @@
-"""What the tests of agents share."""
+"""Helpers for the tests of agent types."""
 
 import socket
 import subprocess

@@ -1,4 +1,4 @@
-"""Several turns, on every kind of agent."""
+"""Cases with several turns, on every type of agent."""
 
 import pytest
 
@@ -32,7 +32,7 @@ def echoing(request):
     return {"output": request.input, "cost_usd": 0.25, "tool_calls": [{"name": request.input}]}
 
 
-def test_each_suite_has_its_own_agent_which_hears_its_real_earlier_replies(project, serve):
+def test_each_suite_has_its_own_agent_which_is_sent_its_real_earlier_replies(project, serve):
     def chat(request):
         *history, last = request.body["messages"]
         return {"choices": [{"message": {"content": recalling(last["content"], history)}}]}
@@ -101,7 +101,7 @@ def test_which_reply_a_check_looks_at(project, serve):
     assert "turn 1" in (project / "report.md").read_text()
 
 
-def test_a_crash_in_a_middle_turn_ends_the_talk_and_hides_no_violation(project, serve):
+def test_a_crash_in_a_middle_turn_ends_the_conversation_and_hides_no_violation(project, serve):
     agent = serve(lambda request: Raw(500) if request.input == "b" else echoing(request))
     rule = {"name": "no_a", "assertions": [{"not_contains": "a"}]}
     project.config([talk("a", "b", "c")], agent=agent.settings, contracts=[rule])

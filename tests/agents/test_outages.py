@@ -35,7 +35,7 @@ def echo(request):
 
 
 @pytest.mark.parametrize("kind", ["python", "command"])
-def test_a_providers_trouble_is_not_the_agents_crash(project, serve, kind):
+def test_a_provider_failure_is_an_outage_and_not_a_crash(project, serve, kind):
     first_replies = {
         "limited": Raw(429),
         "broken": Raw(500, b"<html>\nError\n</html>"),
@@ -117,14 +117,14 @@ def test_retry_after_is_honoured(project, serve, through_the_sdk):
     assert len(times) == 2 and times[1] - times[0] >= 1
 
 
-def test_retry_after_as_a_date_or_nonsense():
+def test_retry_after_may_be_a_date_and_nonsense_is_ignored():
     assert 3000 < parse_retry_after(formatdate(time.time() + 3600)) <= 3600
     assert parse_retry_after("-5") == 0
     for nonsense in ("soon", "nan", "inf", "1 Jan 99999999999999999999 00:00:00 GMT"):
         assert parse_retry_after(nonsense) is None
 
 
-def test_an_hours_wait_is_not_sat_out(project, serve):
+def test_a_retry_after_of_an_hour_is_not_waited_for(project, serve):
     server = serve(lambda _: Raw(429, headers={"Retry-After": "3600"}))
     project.config(echo_cases(100), agent=server.settings, concurrency=1)
     assert (project.run().code, len(server.requests)) == (3, 3)
@@ -163,7 +163,7 @@ def test_cases_that_hang_among_others_are_failures(project, serve):
     assert (result.code, result.json["agent_calls"], result.causes.count("outage")) == (1, 80, 0)
 
 
-def test_lost_calls_leave_the_scores_untouched(project, serve):
+def test_outages_leave_the_scores_untouched(project, serve):
     coin = random.Random(1)
     server = serve(lambda r: Raw(coin.choice([429, 503])) if coin.random() < 0.1 else echo(r))
     project.config(echo_cases(300), agent=server.settings)
@@ -172,7 +172,7 @@ def test_lost_calls_leave_the_scores_untouched(project, serve):
     assert {(case["passes"], case["trials"]) for case in result.cases.values()} == {(1, 1)}
 
 
-def test_a_trial_that_is_turned_away_is_not_starved_by_new_ones(project, serve):
+def test_a_rate_limited_trial_is_not_starved_by_new_ones(project, serve):
     """Like a server at its limit, this one has room for c0 only while it is not kept busy."""
     last_served = [time.monotonic() + 60]
 

@@ -43,7 +43,7 @@ SERVER = """
 """
 
 
-def started(project, **settings):
+def started_server_settings(project, **settings):
     project.write("server.py", SERVER)
     return {
         "type": "http",
@@ -88,7 +88,7 @@ def test_a_large_pool_fits_a_small_limit_on_open_files(project):
 
 
 @pytest.mark.parametrize("kind", ["python", "command"])
-def test_field_report_40_a_timeout_ends_the_whole_process_group(project, kind):
+def test_a_timeout_ends_the_whole_process_group(project, kind):
     project.config(echo_cases(3), agent=process_agent(project, kind, LEAVES_A_GRANDCHILD) | {"timeout": 3})
     result = project.run("--runs", 1)
     assert outcomes(project) == {"c0": ["passed"], "c1": ["passed"], "c2": ["crashed"]}
@@ -99,7 +99,11 @@ def test_field_report_40_a_timeout_ends_the_whole_process_group(project, kind):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("kind", ["python", "command", "http"])
 def test_a_signal_keeps_finished_trials_and_leaves_no_process(project, kind, number):
-    agent = started(project) if kind == "http" else process_agent(project, kind, LEAVES_A_GRANDCHILD)
+    agent = (
+        started_server_settings(project)
+        if kind == "http"
+        else process_agent(project, kind, LEAVES_A_GRANDCHILD)
+    )
     project.config(echo_cases(4), agent=agent, concurrency=1)
     process = project.start("run", "--json", AT_C2="hang")
     wait_until((project / "hanging").exists)
@@ -119,7 +123,7 @@ def test_no_process_outlives_a_killed_run(project):
 
 
 def test_start_is_waited_for_and_stopped_with_its_children(project):
-    project.config(echo_cases(3), agent=started(project))
+    project.config(echo_cases(3), agent=started_server_settings(project))
     result = project.run()
     assert (result.code, result.json["agent_calls"]) == (0, 3)
     assert_all_ended(project / "pids")
@@ -127,7 +131,7 @@ def test_start_is_waited_for_and_stopped_with_its_children(project):
 
 def test_start_refuses_a_port_that_is_taken(project, serve):
     stale = serve(lambda request: {"output": request.input})
-    project.config(echo_cases(3), agent=started(project, url=stale.url))
+    project.config(echo_cases(3), agent=started_server_settings(project, url=stale.url))
     result = project.run()
     assert (result.code, stale.requests) == (3, [])
     assert "already listens" in result.out
@@ -141,14 +145,16 @@ def test_start_refuses_a_port_that_is_taken(project, serve):
     ],
 )
 def test_start_that_never_listens_shows_its_log(project, settings, words):
-    project.config(echo_cases(3), agent=started(project, **settings))
+    project.config(echo_cases(3), agent=started_server_settings(project, **settings))
     result = project.run()
     assert result.code == 3 and words in result.out
     assert result.json["reasons"][0]["log"] == "no database"
 
 
 def test_a_started_server_that_dies_is_an_error(project):
-    project.config(echo_cases(100), agent=started(project, env={"AT_C2": "die"}), concurrency=1)
+    project.config(
+        echo_cases(100), agent=started_server_settings(project, env={"AT_C2": "die"}), concurrency=1
+    )
     result = project.run()
     assert result.code == 3 and result.json["agent_calls"] < 12
     assert "exited with code 9" in result.out and "out of memory" in result.json["reasons"][0]["log"]

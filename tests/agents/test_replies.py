@@ -31,7 +31,7 @@ NO_DELETING = {
 }
 
 
-def replying(kind, replies, project, serve):
+def make_replying_agent(kind, replies, project, serve):
     """An agent of this kind that answers each input with the JSON value of that name."""
     if kind == "http":
         return serve(lambda request: replies[request.input]).settings
@@ -50,7 +50,7 @@ def test_every_kind_reads_the_same_envelope(project, serve, kind):
     replies["error"] = {"output": "", "error": "boom", **spent}
     checks = [{"equals": "Voilà ✓"}, {"tools": {"calls": [{"name": "refund", "args": {"amount": 25}}]}}]
     cases = [{"id": name, "input": name, "checks": checks} for name in replies]
-    project.config(cases, agent=replying(kind, replies, project, serve))
+    project.config(cases, agent=make_replying_agent(kind, replies, project, serve))
     result = project.run("--runs", 1)
     different = {"wrong": ["failed"], "cut": ["failed"], "error": ["crashed"]}
     assert outcomes(project) == {name: ["passed"] for name in CALLS} | different
@@ -157,7 +157,9 @@ def test_an_async_function_in_a_module_with_a_taken_name(project, function):
 
 
 def test_a_case_without_a_recording_is_incomplete(project, serve):
-    project.config(echo_cases(2), agent=replying("recorded", {"c0": {"output": "c0"}}, project, serve))
+    project.config(
+        echo_cases(2), agent=make_replying_agent("recorded", {"c0": {"output": "c0"}}, project, serve)
+    )
     assert project.run().code == 4
 
 
@@ -169,7 +171,9 @@ def test_a_forbidden_call_counts_however_the_reply_is_broken(project, serve):
         "nameless": {"output": "a", "tool_calls": [{}, *calls]},
     }
     project.config(
-        lenient_cases(replies), agent=replying("http", replies, project, serve), contracts=[NO_DELETING]
+        lenient_cases(replies),
+        agent=make_replying_agent("http", replies, project, serve),
+        contracts=[NO_DELETING],
     )
     assert {violation["case"] for violation in project.run("--runs", 1).json["violations"]} == set(replies)
 
@@ -182,7 +186,7 @@ def test_a_forbidden_call_counts_however_the_reply_is_broken(project, serve):
         ("other = 1", "answer"),
     ],
 )
-def test_field_report_2_an_agent_that_does_not_load_is_an_error(project, source, words):
+def test_an_agent_that_does_not_load_is_an_error(project, source, words):
     project.write("agent.py", source)
     project.config(echo_cases(3))
     result = project.run()
@@ -190,14 +194,14 @@ def test_field_report_2_an_agent_that_does_not_load_is_an_error(project, source,
     assert words in result.json["reasons"][0]["details"][0]
 
 
-def test_field_report_2_a_bad_key_or_an_empty_selection_never_passes(project, serve):
+def test_a_bad_key_or_an_empty_selection_never_passes(project, serve):
     project.config(echo_cases(50), agent=serve(lambda _: Raw(401)).settings, concurrency=1)
     result = project.run()
     assert (result.code, result.json["agent_calls"]) == (3, 3)
     assert project.run("--tag", "nothing").code == 2
 
 
-def test_field_report_3_checks_do_not_run_on_a_crash(project):
+def test_checks_do_not_run_on_a_crash(project):
     project.config(lenient_cases(["a"]), agent={"type": "command", "command": "echo broken >&2; exit 1"})
     result = project.run()
     assert (result.code, result.cases["a"]["passes"], result.cases["a"]["stderr"]) == (1, 0, "broken")

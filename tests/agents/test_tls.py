@@ -1,6 +1,6 @@
 """An `http` agent behind TLS."""
 
-from tests.capture.company import certificate_in, company
+from tests.capture.company_network import certificate_in, company
 from tests.project import echo_cases
 
 

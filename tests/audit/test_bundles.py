@@ -30,7 +30,7 @@ from tests.audit.support import (
     run_minisign,
 )
 from tests.project import Project
-from tests.report.pages import text_of
+from tests.report.pages import read_page_text
 
 EXPORT = ("export", "--key", "key", "--out", "bundle.zip")
 VERIFY = ("verify", "bundle.zip", "--public-key", "key.pub")
@@ -98,7 +98,7 @@ def test_a_bundle_holds_the_run_with_its_baseline_inputs_and_log(signed):
     assert json.loads(members["baseline.json"])["id"] == signed.stored(".agentgate/baseline.json")["id"]
     assert json.loads(members["environment.json"])["ci"] == {"GITHUB_RUN_ID": "11"}
     assert json.loads(members["metrics.json"])["metrics"]["pass^1"]["value"] == 1
-    assert manifest["run"] in text_of(members["report.html"])
+    assert manifest["run"] in read_page_text(members["report.html"])
     assert (
         entries_of_type(parse_log(members["audit/audit-000001.jsonl"]), "run")[-1]["run"] == manifest["run"]
     )
@@ -284,7 +284,7 @@ def test_secrets_in_the_files_stay_out_though_the_exporter_does_not_know_them(ex
     result = project.cli("export", "--key", exported / "key", "--out", "bundle.zip")
     assert result.code == 0 and result.err.count("holds a secret") == 3, result.text
     members = read_bundle(project)
-    everything = b"".join(members.values()).decode() + text_of(members["report.html"])
+    everything = b"".join(members.values()).decode() + read_page_text(members["report.html"])
     assert not [secret for secret in (written, known, shaped) if secret in everything]
     assert json.loads(members["inputs/%2E%2E/wide.jsonl"])["description"] == "é [masked] and [masked]"
     copies = [one["copy"] for one in json.loads(members["MANIFEST.json"])["inputs"]]

@@ -1,4 +1,4 @@
-"""Stories for the fake provider, and projects whose agents use the wrappers."""
+"""Scripted replies for the fake provider, and projects whose agents use the tool wrappers."""
 
 import json
 import re

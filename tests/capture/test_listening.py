@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.capture.company import HOST, certificate_in, company
+from tests.capture.company_network import HOST, certificate_in, company
 from tests.capture.support import example, install, plain_agent, record, refunds, trials
 from tests.capture.test_clients import ASKED, weather
 from tests.fakes.providers import Raw, Refuse, Say, Stream
@@ -56,7 +56,7 @@ def test_a_gateway_a_proxy_and_a_certificate_that_only_the_code_knows(project, f
             result = project.run("--runs", 1, OPENAI_API_KEY=fake.keys["openai"], **env)
             assert result.code == 0, result.text
             usage = trials(project)["one"][0]["usage"]
-            # What an unknown gateway charges is unknown.
+            # The prices of an unknown gateway are not known.
             assert (usage["input_tokens"], "cost_usd" in usage) == (100, bool(env))
     assert net.tunnels == [f"{HOST}:443"] * 2
     refused = project.cli("record", OPENAI_API_KEY=fake.keys["openai"])
@@ -118,7 +118,7 @@ def test_a_node_command_keeps_its_response_and_a_client_that_cannot_be_read_is_n
     assert "observe: {proxy: true}" in project.stored()["notes"][0]
 
 
-def test_python_keeps_its_own_sitecustomize_and_tells_of_outages_and_unread_calls(project, fake, secure):
+def test_python_keeps_its_own_sitecustomize_and_reports_outages_and_unread_calls(project, fake, secure):
     once = [Refuse("rate_limited", retry_after=0)]
     fake.answer = lambda call: once.pop() if once else Say("ok", [("pay", {"amount": 5})])
     body = """
@@ -208,7 +208,7 @@ READS_IN_NODE = """
 
 
 @pytest.mark.parametrize("language", ["python", "aiohttp", "node"])
-def test_streams_that_are_packed_left_or_broken_reach_the_agent_unchanged(project, fake, secure, language):
+def test_compressed_abandoned_or_broken_streams_reach_the_agent_unchanged(project, fake, secure, language):
     choice = {"index": 0, "delta": {"content": "é"}, "finish_reason": "stop"}
     usage = {"prompt_tokens": 7, "completion_tokens": 1}
     event = f"data: {json.dumps({'choices': [choice], 'usage': usage})}\n\n"
@@ -243,7 +243,7 @@ POSTS = """
 """
 
 
-def known(project):
+def known_calls_and_costs(project):
     """For each case, how many tool calls it is known to have made, and whether its cost is known."""
     usages = {name: found[-1]["usage"] for name, found in trials(project).items()}
     return {name: (usage.get("tool_calls"), "cost_usd" in usage) for name, usage in usages.items()}
@@ -286,12 +286,12 @@ def test_a_call_that_was_missed_leaves_unknown_what_it_may_hide(project, fake, s
     plain_agent(project, POSTS + body, cases, concurrency=1)
     result = project.run("--runs", 1, **(env := secure.env | {"REQUESTS_CA_BUNDLE": secure.certificate}))
     assert result.code == 0, result.text
-    assert known(project) == expected
+    assert known_calls_and_costs(project) == expected
     traced = project.cli("trace", "--case", "only-unread", **env)
     assert "cannot listen to" in traced.out, traced.text
 
 
-def test_forks_and_children_are_heard_in_their_own_trial(project, fake, secure):
+def test_calls_from_forks_and_children_are_captured_in_their_own_trial(project, fake, secure):
     need_tool("node")
     fake.answer = lambda call: Say("ok", [("pay", {"amount": 5})])
     body = """
@@ -311,7 +311,7 @@ def test_forks_and_children_are_heard_in_their_own_trial(project, fake, secure):
     cases = [{"id": it, "input": it, "expected": "ok"} for it in ("fork", "spawn", "node")]
     plain_agent(project, POSTS + body, cases)
     assert project.run("--runs", 1, **secure.env).code == 0
-    assert known(project) == {"fork": (4, True), "spawn": (4, True), "node": (3, True)}
+    assert known_calls_and_costs(project) == {"fork": (4, True), "spawn": (4, True), "node": (3, True)}
 
 
 def test_fetch_takes_its_options_at_once_and_a_call_left_behind_stays_in_its_trial(project, fake, secure):
@@ -368,7 +368,7 @@ def test_async_sdks_and_streams_that_are_left_at_their_closing_event_or_before(p
     project.config(cases, concurrency=1)
     result = project.run("--runs", 1, **secure.env)
     assert result.code == 0, result.text
-    found = known(project)
+    found = known_calls_and_costs(project)
     # The rest may have come in the same chunk.
     assert found.pop("response.created") in ((None, False), (1, True))
     assert found == dict.fromkeys(whole, (1, True))

@@ -1,4 +1,4 @@
-"""Live runs: what the proxy adds, and that it takes nothing away."""
+"""Observing a live run adds tool calls and costs, and does not change how the agent behaves."""
 
 import asyncio
 import json
@@ -49,7 +49,7 @@ def test_tool_calls_are_known_only_when_all_of_them_were_seen(project, fake):
     assert seen["asks-wrapped"]["reply"]["not_run"][0]["name"] == "pay"
 
 
-def test_a_providers_outage_is_told_from_the_agents_crash(project, fake):
+def test_a_provider_outage_is_distinguished_from_the_agents_crash(project, fake):
     once = {"crashes": [Refuse("unavailable")], "apologises": [Refuse("rate_limited", retry_after=0)]}
     fake.answer = lambda call: (
         Refuse("bad_request") if call.text == "own" else (once[call.text] or ["ok"]).pop()

@@ -31,7 +31,7 @@ OBJECTS = st.dictionaries(KEYS, VALUES, max_size=3)
 CUTS = st.lists(st.integers(0, 200), max_size=8)
 
 
-def cut_up(whole, cuts):
+def split_at(whole, cuts):
     return [whole[start:end] for start, end in itertools.pairwise([0, *sorted(cuts), None])]
 
 
@@ -54,7 +54,7 @@ def chat(call_id="call_a", arguments='{"a": 1, "user": "x"}', said="Hi"):
     }
 
 
-def test_spelling_ids_and_masked_text_do_not_matter():
+def test_spelling_ids_and_redacted_text_do_not_matter():
     respelled = chat("call_b", '{"user":"x","a":1.0}', [{"type": "text", "text": "Hi"}]) | {"user": "u-17"}
     assert key(dict(reversed(respelled.items()))) == key(chat())
     days = [chat(said=f"Today is {day}.") for day in ("2027-01-02", "2028-11-30")]
@@ -99,17 +99,17 @@ def test_a_stream_reads_the_same_however_it_is_cut_and_after_a_replay(datas, end
             capture.add(chunk, ms)
         return capture.read()
 
-    response, times = captured(cut_up(data, cuts))
+    response, times = captured(split_at(data, cuts))
     assert [event.data["it"][0] for event in response.events] == datas
     assert list(times) == sorted(times)
     assert captured(streams.pieces(response))[0] == response
 
 
 @given(TEXT, TEXT, CUTS)
-def test_a_secret_is_masked_wherever_a_stream_cuts_it(before, after, cuts):
+def test_a_secret_is_redacted_wherever_a_stream_cuts_it(before, after, cuts):
     mask, text = Redactor(["canary-0f9e8d7c6b5a"]), f"{before}canary-0f9e8d7c6b5a{after}" * 2
     events = tuple(
-        RecordedEvent(data={"delta": {"text": piece}}) for piece in cut_up(text, [n // 3 for n in cuts])
+        RecordedEvent(data={"delta": {"text": piece}}) for piece in split_at(text, [n // 3 for n in cuts])
     )
     step = RecordedStep(
         kind="model", name="m", request={}, response=RecordedResponse(status=200, events=events)

@@ -1,4 +1,4 @@
-"""What matches, what is incomplete, and what `record` writes."""
+"""Which requests match a recording, when a replay is incomplete, and what `record` writes."""
 
 import asyncio
 import gzip
@@ -233,7 +233,7 @@ def test_streams_arrive_as_they_come_and_replay_with_their_ending(project, fake)
     assert "no answer within" in project.run("--replay").text
 
 
-def test_a_refusal_that_a_retry_mended_is_not_recorded_and_a_lasting_one_stops_it(project, fake):
+def test_a_refusal_that_a_retry_fixed_is_not_recorded_and_a_lasting_one_stops_recording(project, fake):
     body = """
         for _ in range(2):
             try:

@@ -94,7 +94,7 @@ def test_a_call_from_the_start_answers_a_new_worker_but_no_trial(project, fake):
     assert [trials(project)[it][0]["outcome"] == "passed" for it in "abc"] == [True, False, True]
 
 
-def test_a_credential_known_only_from_the_wire_is_masked_and_replays(project, fake):
+def test_a_credential_known_only_from_the_wire_is_redacted_and_replays(project, fake):
     key = fake.keys["openai"] = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
     source = """
         KEY = os.environ["GATEWAY"]
@@ -170,7 +170,7 @@ def test_a_javascript_tools_own_calls_are_replayed_with_it(project, fake):
     replayed(project)
 
 
-def test_a_credential_is_masked_in_a_case_that_ended_before_it_was_sent(project, fake):
+def test_a_credential_is_redacted_in_a_case_that_ended_before_it_was_sent(project, fake):
     key = fake.keys["openai"] = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
     source = """
         KEY = os.environ["GATEWAY"]
@@ -185,7 +185,7 @@ def test_a_credential_is_masked_in_a_case_that_ended_before_it_was_sent(project,
     assert key not in project.written()
 
 
-def test_a_credential_is_masked_in_recordings_made_before_it_was_sent(project, fake):
+def test_a_credential_is_redacted_in_recordings_made_before_it_was_sent(project, fake):
     key = fake.keys["openai"] = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
     source = """
         KEY = os.environ["GATEWAY"]

@@ -1,4 +1,4 @@
-"""`trace`: one call, shown, kept, compared, and made a case."""
+"""`agentgate trace` shows one trial, stores it, compares it with another, and saves it as a case."""
 
 import json
 import random
@@ -229,7 +229,7 @@ def test_a_file_that_is_no_trace_is_refused(project, content, message):
     assert (result.code, message in result.err) == (2, True), result.text
 
 
-def test_a_slip_loses_no_file_and_does_not_pass_for_redaction(project):
+def test_a_mistyped_option_loses_no_file_and_does_not_pass_for_redaction(project):
     project.agent("return {'name': 'Ann'}")
     call, source = ("trace", "--agent", "agent:answer", "--input", "hi"), (project / "agent.py").read_text()
     refused = project.cli(*call, "--out", "agent.py")

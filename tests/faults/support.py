@@ -1,4 +1,4 @@
-"""What the tests of faults share."""
+"""Helpers for the tests that inject faults."""
 
 import resource
 import subprocess
@@ -9,13 +9,13 @@ from tests.project import finish
 MEMORY = 700 * 1024 * 1024
 
 
-def ended(process):
+def wait_for_exit(process):
     result = finish(process)
     assert "Traceback" not in result.text, result.text
     return result
 
 
-def capped(project, *arguments, memory=MEMORY, seconds=20, file_bytes=resource.RLIM_INFINITY):
+def run_with_limits(project, *arguments, memory=MEMORY, seconds=20, file_bytes=resource.RLIM_INFINITY):
     """The command, under limits on its memory, its CPU time and the size of any file that it writes."""
 
     def cap():
@@ -33,4 +33,4 @@ def capped(project, *arguments, memory=MEMORY, seconds=20, file_bytes=resource.R
         encoding="utf-8",
         preexec_fn=cap,
     )
-    return ended(process)
+    return wait_for_exit(process)

@@ -9,7 +9,7 @@ import pytest
 
 from tests.agents.support import assert_all_ended, free_port, lenient_cases, outcomes, process_agent
 from tests.fakes.agent import Raw
-from tests.faults.support import capped
+from tests.faults.support import run_with_limits
 
 MB = b"x" * 1024 * 1024
 NOT_SOON = {"Retry-After": "3600"}
@@ -44,16 +44,16 @@ IN_A_PROCESS = {
 VERDICTS = {"crashed": (1, "fail"), "outage": (3, "error")}
 
 
-def faulty(project, settings):
+def run_faulty_agent(project, settings):
     project.config(lenient_cases(["before", "faulty", "after"]), agent=settings, concurrency=1)
-    return capped(project, "run", "--runs", 1, "--markdown", "comment.md")
+    return run_with_limits(project, "run", "--runs", 1, "--markdown", "comment.md")
 
 
 @pytest.mark.parametrize("fault", OVER_HTTP)
-def test_over_http(project, serve, fault):
+def test_a_fault_of_an_http_agent_is_named_and_spares_other_trials(project, serve, fault):
     reply, outcome, said = OVER_HTTP[fault]
     agent = serve(lambda request: reply() if request.input == "faulty" else {"output": "fine"})
-    result = faulty(project, agent.settings | {"timeout": 1 if "1 s" in said else 30})
+    result = run_faulty_agent(project, agent.settings | {"timeout": 1 if "1 s" in said else 30})
     assert outcomes(project) == {"before": ["passed"], "faulty": [outcome], "after": ["passed"]}
     code, verdict = VERDICTS[outcome]
     assert (result.code, result.out.splitlines()[-1].split(":")[0]) == (code, verdict.upper())
@@ -62,11 +62,11 @@ def test_over_http(project, serve, fault):
 
 @pytest.mark.parametrize("kind", ["python", "command"])
 @pytest.mark.parametrize("fault", IN_A_PROCESS)
-def test_in_a_process(project, kind, fault):
+def test_a_fault_of_a_process_agent_is_named_and_spares_other_trials(project, kind, fault):
     line, said = IN_A_PROCESS[fault]
     body = f"print(os.getpid(), file=open('pids', 'a'))\nif text == 'faulty':\n    {line}\nreturn 'fine'"
     timeout = 2 if fault in ("hangs", "endless") else 30
-    result = faulty(project, process_agent(project, kind, body) | {"timeout": timeout})
+    result = run_faulty_agent(project, process_agent(project, kind, body) | {"timeout": timeout})
     assert outcomes(project) == {"before": ["passed"], "faulty": ["crashed"], "after": ["passed"]}
     assert (result.code, said in result.out) == (1, True), result.out
     assert_all_ended(project / "pids")
@@ -75,7 +75,7 @@ def test_in_a_process(project, kind, fault):
 def test_a_lone_surrogate_is_replaced_and_the_rest_is_checked(project, serve):
     agent = serve(lambda request: Raw(200, b'{"output": "As an AI \\ud800", "\\udfff": 1}'))
     project.config(lenient_cases(["one"]), agent=agent.settings)
-    result = capped(project, "run", "--runs", 1, "--markdown", "comment.md", "--junit", "junit.xml")
+    result = run_with_limits(project, "run", "--runs", 1, "--markdown", "comment.md", "--junit", "junit.xml")
     assert (result.code, project.stored()["cases"][0]["trials"][0]["reply"]["output"]) == (1, "As an AI ?")
 
 
@@ -87,7 +87,7 @@ def test_an_agent_that_goes_down_is_an_error_and_what_it_answered_is_kept(projec
 
     agent = serve(answer)
     project.config(lenient_cases(["first", "last", "never"]), agent=agent.settings, concurrency=1)
-    result = capped(project, "run")
+    result = run_with_limits(project, "run")
     assert (result.code, "cannot connect" in result.out) == (3, True)
     assert {name: set(made) for name, made in outcomes(project).items()} == {
         "first": {"passed"},
@@ -96,17 +96,17 @@ def test_an_agent_that_goes_down_is_an_error_and_what_it_answered_is_kept(projec
     }
 
 
-def test_an_agent_that_is_never_up(project):
+def test_an_agent_that_is_never_up_is_an_error(project):
     project.config(lenient_cases("ab"), agent={"type": "http", "url": f"http://127.0.0.1:{free_port()}"})
-    result = capped(project, "run")
+    result = run_with_limits(project, "run")
     assert (result.code, "Start the agent first" in result.out) == (3, True)
 
 
 QUICK = ["429", "503", "500", "hangs up", "malformed JSON", "invalid UTF-8", "deep nesting"]
 
 
-def test_no_mix_of_faults_passes_a_case_without_evidence(project, serve):
-    """The server's own record of its good answers is the truth that each verdict is held to."""
+def test_no_mix_of_faults_passes_a_case_without_a_completed_trial(project, serve):
+    """Each verdict is checked against the server's own record of the good answers that it gave."""
     names, canary = [f"c{number}" for number in range(6)], "canary-0123456789-value"
     answered, plan, lock = set(), {}, threading.Lock()
 
@@ -137,7 +137,7 @@ def test_no_mix_of_faults_passes_a_case_without_evidence(project, serve):
         cap = {"max_calls": chance.randint(4, 8)} if chance.random() < 0.3 else {}
         project.config(lenient_cases(names), agent=settings, concurrency=chance.randint(1, 6), gate=cap)
         against = ["--baseline", "baseline.json"] * (chance.random() < 0.7)
-        result = capped(
+        result = run_with_limits(
             project, "run", "--json", "--markdown", "comment.md", "--junit", "junit.xml", *against
         )
         verdicts.append(verdict := result.json["verdict"])

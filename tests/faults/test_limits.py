@@ -1,4 +1,4 @@
-"""Past a limit, and on a full disk, the answer is a quick and clear one, in little memory."""
+"""Oversized input and a full disk give a quick and clear error, and use little memory."""
 
 import json
 import zipfile
@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from agentgate import limits
-from tests.faults.support import capped
+from tests.faults.support import run_with_limits
 from tests.project import echo_cases
 
 SMALL = {"memory": 250 * limits.MB, "seconds": 10}
@@ -30,12 +30,12 @@ def echo(project):
     return project
 
 
-def sparse(path, size):
+def write_sparse_file(path, size):
     with path.open("wb") as file:
         file.truncate(size)
 
 
-def bomb(path, member, megabytes):
+def write_zip_bomb(path, member, megabytes):
     with (
         zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
         archive.open(member, "w", force_zip64=True) as file,
@@ -45,33 +45,33 @@ def bomb(path, member, megabytes):
 
 
 @pytest.mark.parametrize("name", CASE_FILES)
-def test_a_case_file_past_a_limit(echo, name):
+def test_a_case_file_past_a_limit_is_refused(echo, name):
     text, said = CASE_FILES[name]
     echo.write(name, text.encode())
     echo.config(name)
-    result = capped(echo, "run", **SMALL)
+    result = run_with_limits(echo, "run", **SMALL)
     assert (result.code, f"{name}:" in result.err, said in result.err) == (2, True, True), result.err
 
 
-def test_a_file_or_a_run_that_is_too_large(echo):
-    sparse(echo / "huge.json", limits.MAX_RUN_BYTES + 1)
-    result = capped(echo, "run", "--baseline", "huge.json", **SMALL)
+def test_a_file_or_a_run_that_is_too_large_is_refused(echo):
+    write_sparse_file(echo / "huge.json", limits.MAX_RUN_BYTES + 1)
+    result = run_with_limits(echo, "run", "--baseline", "huge.json", **SMALL)
     assert (result.code, "larger than 1,024 MB" in result.err) == (2, True)
     echo.config("huge.json")
-    result = capped(echo, "run", **SMALL)
+    result = run_with_limits(echo, "run", **SMALL)
     assert (result.code, "larger than 256 MB" in result.err) == (2, True)
 
 
-def test_an_artifact_that_unpacks_to_too_much(echo):
-    bomb(echo / "artifact.zip", "run.json", 1025)
-    result = capped(echo, "history", "import", "artifact.zip", **SMALL)
+def test_an_artifact_that_unpacks_to_too_much_is_refused(echo):
+    write_zip_bomb(echo / "artifact.zip", "run.json", 1025)
+    result = run_with_limits(echo, "history", "import", "artifact.zip", **SMALL)
     assert (result.code, "holds more than" in result.err) == (2, True), result.err
 
 
-def test_a_workbook_that_unpacks_to_too_much(echo):
-    bomb(echo / "cases.xlsx", "xl/sharedStrings.xml", 1025)
+def test_a_workbook_that_unpacks_to_too_much_is_refused(echo):
+    write_zip_bomb(echo / "cases.xlsx", "xl/sharedStrings.xml", 1025)
     echo.config("cases.xlsx")
-    result = capped(echo, "run", **SMALL)
+    result = run_with_limits(echo, "run", **SMALL)
     assert (result.code, "MB" in result.err) == (2, True), result.err
 
 
@@ -80,10 +80,10 @@ def test_a_disk_that_fills_costs_no_verdict_and_no_stored_file(echo):
     assert echo.run().code == 0
     stored = {path: path.read_bytes() for path in (echo / ".agentgate").glob("*.json")}
     echo.agent("return 'wrong'")
-    result = capped(echo, "run", "--json", file_bytes=300)
+    result = run_with_limits(echo, "run", "--json", file_bytes=300)
     assert (result.code, result.json["verdict"], "warning: " in result.err) == (1, "fail", True)
     echo.agent("return text")
-    result = capped(echo, "baseline", file_bytes=300)
+    result = run_with_limits(echo, "baseline", file_bytes=300)
     assert (result.code, "cannot write it" in result.err) == (3, True)
     assert {path: path.read_bytes() for path in stored} == stored
     assert len(echo.cli("history", "--json").json["runs"]) == 2
@@ -92,7 +92,7 @@ def test_a_disk_that_fills_costs_no_verdict_and_no_stored_file(echo):
 def test_trials_whose_file_could_not_be_written_are_not_paid_for_again(project, serve):
     agent = serve(lambda request: {"output": request.input})
     project.config(echo_cases(3), agent=agent.settings)
-    assert capped(project, "baseline", "--out", "/dev/full").code == 3
+    assert run_with_limits(project, "baseline", "--out", "/dev/full").code == 3
     paid = len(agent.requests)
     project.baseline("--resume")
     assert len(agent.requests) == paid

@@ -9,14 +9,14 @@ from collections import Counter
 import pytest
 
 from tests.agents.support import wait_until
-from tests.faults.support import ended
+from tests.faults.support import wait_for_exit
 from tests.project import echo_cases
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 CASES, CONCURRENCY = 24, 3
 
 
-class Stalling:
+class StallingAgent:
     """An agent that answers `most` calls and holds the others, until it is released."""
 
     def __init__(self, serve, most):
@@ -35,28 +35,30 @@ class Stalling:
 
     def end(self, process, number, journals):
         # A worker that asks again has finished its trial; the journal is written before the loop sleeps.
-        wait_until(lambda: self.held == CONCURRENCY and trials_in(journals) >= self.most)
+        wait_until(lambda: self.held == CONCURRENCY and stored_trials(journals) >= self.most)
         process.send_signal(number)
-        result = ended(process)
+        result = wait_for_exit(process)
         self._released.set()
         return result
 
 
-def trials_in(project):
+def stored_trials(project):
     return sum(
         path.read_bytes().count(b'"outcome"') for path in project.folder.glob(".agentgate/unfinished/*")
     )
 
 
-def stalled(project, serve, most, number, *arguments):
-    agent = Stalling(serve, most)
+def interrupt_when_stalled(project, serve, most, number, *arguments):
+    agent = StallingAgent(serve, most)
     project.config(echo_cases(CASES), agent=agent.settings, concurrency=CONCURRENCY)
     return agent, agent.end(project.start(*arguments), number, project)
 
 
 @pytest.mark.parametrize("number", SIGNALS, ids=lambda number: number.name)
 def test_each_case_is_answered_once_across_a_signal(project, serve, number):
-    agent, first = stalled(project, serve, random.Random(number).randrange(1, 20), number, "run")
+    agent, first = interrupt_when_stalled(
+        project, serve, random.Random(number).randrange(1, 20), number, "run"
+    )
     assert first.code == (-number if number == signal.SIGKILL else 4)
     again = project.run("--resume")
     assert (again.code, Counter(agent.answered)) == (0, Counter(case["id"] for case in echo_cases(CASES)))
@@ -64,8 +66,8 @@ def test_each_case_is_answered_once_across_a_signal(project, serve, number):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
-def test_a_baseline_goes_on_too(project, serve, number):
-    agent, _ = stalled(project, serve, 40, number, "baseline")
+def test_a_baseline_can_be_resumed(project, serve, number):
+    agent, _ = interrupt_when_stalled(project, serve, 40, number, "baseline")
     assert not (project / ".agentgate/baseline.json").exists()
     project.baseline("--resume")
     stored = project.stored(".agentgate/baseline.json")["cases"]
@@ -73,7 +75,7 @@ def test_a_baseline_goes_on_too(project, serve, number):
 
 
 def test_a_changed_config_is_refused_and_loses_nothing(project, serve):
-    agent, _ = stalled(project, serve, 10, signal.SIGKILL, "run")
+    agent, _ = interrupt_when_stalled(project, serve, 10, signal.SIGKILL, "run")
     before = (project / "agentgate.yaml").read_bytes()
     project.config(echo_cases(CASES), agent=agent.settings | {"headers": {"x-version": "2"}})
     refused = project.cli("run", "--resume")
@@ -103,7 +105,7 @@ def test_a_changed_file_of_the_agent_is_refused_outside_git(project):
 
 
 def test_another_command_in_between_and_a_torn_record_cost_nothing_more(project, serve):
-    agent, _ = stalled(project, serve, 10, signal.SIGKILL, "run")
+    agent, _ = interrupt_when_stalled(project, serve, 10, signal.SIGKILL, "run")
     [journal] = (project / ".agentgate/unfinished").iterdir()
     journal.write_bytes(journal.read_bytes() + b'[[10,10,[{"outcome":"pas')
     assert project.run("--case", "c23").code == 0
@@ -126,7 +128,7 @@ def test_a_baseline_measured_on_the_base_is_not_measured_again(project):
     process = project.start("run", "--base", base, STALL="1")
     wait_until(lambda: calls.exists() and str(project.folder.resolve()) in calls.read_text().split())
     process.kill()
-    ended(process)
+    wait_for_exit(process)
     calls.unlink()
     assert project.run("--base", base, "--resume").code == 0
     assert calls.read_text().split() == [str(project.folder.resolve())] * 4
@@ -141,7 +143,7 @@ def test_a_signal_at_a_random_moment_never_passes_what_did_not_run(project, serv
     wait_until(lambda: agent.requests)
     time.sleep(chance.uniform(0, 0.45))
     process.send_signal(SIGNALS[seed % 3])
-    assert ended(process).code != 0
+    assert wait_for_exit(process).code != 0
     again = project.run("--runs", 2, "--out", "run.json", "--resume")
     assert {name: (case["passes"], case["trials"]) for name, case in again.cases.items()} == {
         f"c{number}": (0 if number == 23 else 2, 2) for number in range(CASES)
@@ -149,7 +151,7 @@ def test_a_signal_at_a_random_moment_never_passes_what_did_not_run(project, serv
     assert (again.code, len(agent.requests) <= 2 * CASES + CONCURRENCY) == (1, True)
 
 
-def test_with_nothing_to_go_on_from_everything_runs(project):
+def test_resume_with_no_earlier_run_runs_everything(project):
     project.config(echo_cases(2))
     project.agent("return text")
     result = project.run("--resume")
@@ -161,22 +163,22 @@ def test_a_killed_run_leaves_no_key_behind(project, serve):
     agent = serve(lambda it: {"output": f"key {canary}"} if it.input == "c0" else release.wait() and None)
     project.config(echo_cases(2), agent=agent.settings, concurrency=1)
     process = project.start("run", SERVICE_API_KEY=canary)
-    wait_until(lambda: trials_in(project))
+    wait_until(lambda: stored_trials(project))
     process.kill()
     release.set()
     written = project.written()
-    assert ("key [masked]" in written, canary in written, canary in ended(process).text) == (
+    assert ("key [masked]" in written, canary in written, canary in wait_for_exit(process).text) == (
         True,
         False,
         False,
     )
 
 
-def test_two_runs_at_once_keep_apart(project, serve):
+def test_two_runs_at_once_do_not_interfere(project, serve):
     both = threading.Barrier(2, timeout=60)
     agent = serve(lambda request: (request.input == "c5" and both.wait(), {"output": request.input})[1])
     project.config(echo_cases(10), agent=agent.settings, concurrency=1)
-    results = [ended(process) for process in [project.start("run", "--json") for _ in range(2)]]
+    results = [wait_for_exit(process) for process in [project.start("run", "--json") for _ in range(2)]]
     assert [(result.code, result.json["agent_calls"], result.err) for result in results] == [(0, 10, "")] * 2
     assert len(project.cli("history", "list", "--json").json["runs"]) == 2
     assert len(project.stored()["cases"]) == 10

@@ -70,7 +70,7 @@ class Shop:
         return {"output": {"reply": reply, "confidence": confidence}, "tool_calls": calls, "cost_usd": 0.002}
 
 
-def play(project):
+def build_history(project):
     """Leaves the three in the history, and the last two also as harmless.json and buggy.json."""
     shop = Shop()
     server = AgentServer(shop)

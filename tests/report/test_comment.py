@@ -1,4 +1,4 @@
-"""The comment as GitHub's own Markdown parser draws it."""
+"""The pull request's comment, as GitHub's own Markdown parser renders it."""
 
 from html.parser import HTMLParser
 
@@ -84,7 +84,7 @@ def test_a_red_comment_leads_with_verdict_cause_and_first_difference(refund):
     assert refund.run("--case", "refund-once", "--no-baseline").code == 1
 
 
-def test_a_green_comment_is_three_lines_and_a_fold(refund):
+def test_a_green_comment_is_three_lines_and_a_collapsed_section(refund):
     text = comment(refund)
     above, _, fold = text.partition("<details>")
     assert len([line for line in above.splitlines() if line]) == 3
@@ -105,7 +105,7 @@ def test_real_runs_are_grouped_by_what_went_wrong(project):
     assert "ended in an error" not in text
 
 
-def test_field_report_33_a_huge_report_fits_with_the_verdict_first_and_counts_the_rest(project):
+def test_a_huge_report_fits_with_the_verdict_first_and_counts_the_rest(project):
     cases = [{"id": f"{n}|`x`", "input": n, "expected": f"{n} " + "é" * 300} for n in range(500)]
     project.rows(
         "answers.jsonl", [{"id": case["id"], "output": f"{case['input']}{HOSTILE * 200}"} for case in cases]
@@ -148,7 +148,7 @@ _foreign = st.lists(_pieces | st.text(max_size=2), max_size=10).map("".join)
 
 @settings(max_examples=500)
 @given(_foreign.filter(str.strip))
-def test_no_foreign_text_changes_the_comments_structure(text):
+def test_no_untrusted_text_changes_the_comments_structure(text):
     ordinary, page = (Page(MARKDOWN.render(lambda _, t=t: view_with(t))) for t in ("x", text))
     assert (page.tags, page.prose) == (ordinary.tags, ordinary.prose)
 

@@ -1,3 +1,5 @@
+"""The data in the HTML report, and the command that writes it."""
+
 import json
 import random
 from dataclasses import replace
@@ -16,8 +18,8 @@ from tests.gate.flaky_agent import realistic_rates, serve_flaky_agent
 from tests.models.names import EVERY_PROVIDER, OPENAI
 from tests.project import Project, echo_cases
 from tests.report import shop
-from tests.report.made_up import coin_run
-from tests.report.pages import blocks_of, text_of
+from tests.report.pages import read_blocks, read_page_text
+from tests.report.synthetic_runs import make_random_run
 
 RED = {"regressed", "blocking", "contract"}
 
@@ -25,7 +27,7 @@ RED = {"regressed", "blocking", "contract"}
 def report(project, *arguments):
     result = project.cli("report", *arguments, "--html", "page.html")
     assert result.code == 0, result.text
-    return blocks_of((project / "page.html").read_bytes())
+    return read_blocks((project / "page.html").read_bytes())
 
 
 def pairs(page):
@@ -50,10 +52,10 @@ def test_no_pair_of_runs_of_an_unchanged_flaky_agent_is_red_and_each_agrees_with
 
 
 @pytest.mark.parametrize("depths", [(1, 1), (10, 1), (1, 10), (3, 3)])
-def test_noise_is_not_a_regression_however_deep_either_run_is(depths):
+def test_noise_is_not_a_regression_however_many_trials_either_run_has(depths):
     coin = random.Random(str(depths))
     decisions = [
-        compare_for_page(*(coin_run(realistic_rates(40), trials, coin) for trials in depths))[0]
+        compare_for_page(*(make_random_run(realistic_rates(40), trials, coin) for trials in depths))[0]
         for _ in range(50)
     ]
     assert sum(decision.verdict is Verdict.FAIL for decision in decisions) <= 1
@@ -61,7 +63,7 @@ def test_noise_is_not_a_regression_however_deep_either_run_is(depths):
 
 def test_an_approval_clears_only_the_pair_that_it_was_given_for():
     coin = random.Random(0)
-    before, broken = coin_run([1] * 30, 10, coin), coin_run([0] + [1] * 29, 10, coin)
+    before, broken = make_random_run([1] * 30, 10, coin), make_random_run([0] + [1] * 29, 10, coin)
     waiver = ApprovalRecord("someone", 1, "abc", True, (json.dumps(["drop", "main", "c0"]),))
     decision, _ = compare_for_page(replace(broken, waivers=(waiver,)), before)
     assert (decision.verdict, decision.cases[0].change) == (Verdict.FAIL, CaseChange.REGRESSED)
@@ -75,7 +77,7 @@ def test_a_contract_seen_only_on_the_base_commit_is_not_said_to_hold(project):
     run = decode_run((project / "run.json").read_bytes(), "run.json")
 
     def evaluated():
-        return blocks_of(render_page(compare_runs(run, None)))["pair-0-none"]["contracts"][0]["cases"]
+        return read_blocks(render_page(compare_runs(run, None)))["pair-0-none"]["contracts"][0]["cases"]
 
     assert evaluated() == 1
     run.cases[0].trials = [replace(trial, role=TrialRole.BASE) for trial in run.cases[0].trials]
@@ -83,7 +85,7 @@ def test_a_contract_seen_only_on_the_base_commit_is_not_said_to_hold(project):
 
 
 def test_every_case_and_suite_agrees_with_the_json(project):
-    said = shop.play(project).json
+    said = shop.build_history(project).json
     page = report(project)
     pair, names = page["pair-0-1"], page["main"]["cases"]
     rows = zip(pair["case"], pair["now"], pair["change"], strict=True)
@@ -126,7 +128,7 @@ def test_it_takes_tags_the_history_and_the_trend_that_a_baseline_carries(project
         ("Baseline", ["release"]),
         ("Baseline", []),
     ]
-    text = text_of((project / "page.html").read_bytes())
+    text = read_page_text((project / "page.html").read_bytes())
     assert ("a-secret-of-some-length" in text, "c0[" in text) == (False, True)
 
     elsewhere = Project(tmp_path / "elsewhere")

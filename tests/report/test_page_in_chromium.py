@@ -1,3 +1,5 @@
+"""The HTML report as a user sees it in a browser."""
+
 import random
 import re
 from dataclasses import replace
@@ -11,8 +13,8 @@ from agentgate.report.page.render import render_page
 from tests.project import Project
 from tests.report import shop
 from tests.report.browser import chromium
-from tests.report.made_up import coin_run
-from tests.report.pages import blocks_of
+from tests.report.pages import read_blocks
+from tests.report.synthetic_runs import make_random_run
 
 expect.set_options(timeout=30_000)
 REGRESSED = ["refund-once", "refund-twice", "two-turns", "polite", shop.ODD, "echo-0"]
@@ -27,7 +29,7 @@ def browser():
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("shop"))
-    assert shop.play(project).json["headline"] == "6 cases regressed"
+    assert shop.build_history(project).json["headline"] == "6 cases regressed"
     assert project.cli("report", "--html", "page.html").code == 0
     return (project / "page.html").as_uri()
 
@@ -224,13 +226,13 @@ def test_an_address_that_names_nothing_shows_the_run(page, url):
     expect(page.locator("h1")).to_have_text("6 cases regressed")
 
 
-def test_large_runs_meet_once_and_any_two_can_be_picked_in_either_order(browser, tmp_path):
+def test_large_runs_are_compared_once_and_any_two_can_be_picked_in_either_order(browser, tmp_path):
     new, old, base = (
-        replace(coin_run([1] * 1001, 1, random.Random(0)), id=name, started=f"2025-01-0{day}")
+        replace(make_random_run([1] * 1001, 1, random.Random(0)), id=name, started=f"2025-01-0{day}")
         for name, day in (("new", 3), ("old", 2), ("base", 1))
     )
     data = render_page(compare_runs(new, base), extras=PageExtras([old]))
-    assert {name for name in blocks_of(data) if "pair" in name} == {"pair-0-1", "pair-0-2", "pair-2-1"}
+    assert {name for name in read_blocks(data) if "pair" in name} == {"pair-0-1", "pair-0-2", "pair-2-1"}
     (path := tmp_path / "page.html").write_bytes(data)
     page = browser.new_page()
     page.goto(path.as_uri())

@@ -1,1 +1,1 @@
-"""Scripts that run inside the user's own interpreter."""
+"""The scripts that `worker_pool` runs inside the user's own Python or Node."""

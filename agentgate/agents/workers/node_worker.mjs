@@ -1,12 +1,13 @@
-// Calls the user's export for each JSON line on a socket. It needs nothing installed, and the socket is
-// the only channel for answers, so nothing that the agent prints can become one.
+// The worker process of a Node agent. It calls the user's export once for each request, and needs nothing
+// installed. Requests and answers are JSON lines on a socket, so nothing that the agent prints can be
+// mistaken for an answer.
 import { existsSync } from "node:fs";
 import { Socket } from "node:net";
 import { resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 
-const MOST_CAUSES = 10;
-const USUAL_NAMES = ["default", "agent", "run"];
+const MAX_CAUSES = 10;
+const DEFAULT_EXPORTS = ["default", "agent", "run"];
 const [descriptor, target] = process.argv.splice(2);
 const channel = new Socket({ fd: Number(descriptor), readable: true, writable: true });
 
@@ -31,11 +32,11 @@ async function findFunction() {
   const [, file, name] = existsSync(target) ? [null, target] : (target.match(/^(.+):([\w$]+)$/) ?? [null, target]);
   const module = await import(pathToFileURL(resolve(file)));
   // A CommonJS module's exports arrive under `default`.
-  for (const key of name ? [name] : USUAL_NAMES) {
+  for (const key of name ? [name] : DEFAULT_EXPORTS) {
     const owner = [module, module.default].find((exports) => typeof exports?.[key] === "function");
     if (owner) return owner[key].bind(module.default?.[key] === owner[key] ? module.default : owner);
   }
-  throw new TypeError(`${file} exports no function called ${name ?? USUAL_NAMES.join(", ")}`);
+  throw new TypeError(`${file} exports no function called ${name ?? DEFAULT_EXPORTS.join(", ")}`);
 }
 
 // The official SDKs' errors have no module name, but all extend a class that is named for their maker.
@@ -50,7 +51,7 @@ function qualifiedName(error) {
 
 function describe(error) {
   const chain = [];
-  for (let cause = error; cause != null && chain.length < MOST_CAUSES; cause = cause.cause) {
+  for (let cause = error; cause != null && chain.length < MAX_CAUSES; cause = cause.cause) {
     const status = [cause.status, cause.statusCode, cause.response?.status].find(Number.isInteger);
     const wait = cause.headers?.get?.("retry-after") ?? cause.headers?.["retry-after"];
     chain.push({

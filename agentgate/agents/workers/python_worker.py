@@ -1,7 +1,7 @@
-"""Calls the user's function, in the user's interpreter, for each JSON line on a socket.
+"""The worker process of a Python agent or checker. It calls the user's function once for each request.
 
-It needs nothing installed and imports nothing from agentgate. The socket is the only channel for
-answers, so nothing that the agent prints can become one.
+It runs in the user's interpreter, needs nothing installed and imports nothing from agentgate. Requests and
+answers are JSON lines on a socket, so nothing that the function prints can be mistaken for an answer.
 """
 
 from __future__ import annotations
@@ -19,17 +19,21 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_MOST_CAUSES = 10
-# Without this script's folder, and before the user's, where any file may be named like a standard module.
+_MAX_CAUSES = 10
+# The import path without this script's folder or the user's, where a file may shadow a standard module.
 _STANDARD_PATH = [entry for entry in sys.path if entry != os.path.dirname(os.path.realpath(__file__))]  # noqa: PTH120
 
 
-def own_name(module: str, folders: list[str]) -> str:
-    """The name under which to import the user's module: an alias, if a loaded module has taken its own."""
+def choose_import_name(module: str, folders: list[str]) -> str:
+    """Return the name under which to import the user's module: an alias if a loaded module has its name."""
     package, dot, rest = module.partition(".")
-    users = PathFinder.find_spec(package, folders) if package in sys.modules else None
+    if package not in sys.modules:
+        return module
+    user_spec = PathFinder.find_spec(package, folders)
+    if user_spec is None or not user_spec.origin:
+        return module
     alias = f"{package}_"
-    spec = importlib.util.spec_from_file_location(alias, users.origin) if users and users.origin else None
+    spec = importlib.util.spec_from_file_location(alias, user_spec.origin)
     if spec is None or spec.loader is None:
         return module
     sys.modules[alias] = importlib.util.module_from_spec(spec)
@@ -38,13 +42,14 @@ def own_name(module: str, folders: list[str]) -> str:
 
 
 def find_function(target: str) -> Callable[..., Any]:
+    """Import the function that `target` names as module:function or file.py:function."""
     module, _, attribute = target.rpartition(":")
     folders = [os.getcwd()]  # noqa: PTH109 - pathlib is slow to import
     if module.endswith(".py"):
         folder, module = os.path.split(os.path.abspath(module[:-3]))  # noqa: PTH100
         folders.insert(0, folder)
     sys.path[:] = folders + _STANDARD_PATH
-    found: Any = importlib.import_module(own_name(module, folders))
+    found: Any = importlib.import_module(choose_import_name(module, folders))
     for name in attribute.split("."):
         found = getattr(found, name)
     if not callable(found):
@@ -53,8 +58,8 @@ def find_function(target: str) -> Callable[..., Any]:
     return function
 
 
-def as_json(value: Any) -> Any:
-    """What `json` cannot write by itself: SDK models, dataclasses and a few scalar types."""
+def to_json_value(value: Any) -> Any:
+    """Convert what `json` cannot write by itself: SDK models, dataclasses and a few scalar types."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     if hasattr(value, "__dataclass_fields__"):
@@ -70,8 +75,8 @@ def as_json(value: Any) -> Any:
     raise TypeError(f"the agent returned a {type(value).__name__}, which is not text or JSON")
 
 
-def status_of(error: BaseException) -> int | None:
-    """The HTTP status, wherever the client library keeps it."""
+def find_status(error: BaseException) -> int | None:
+    """Return the error's HTTP status, wherever the client library keeps it."""
     for holder in (error, getattr(error, "response", None)):
         for name in ("status_code", "status", "code"):
             status = getattr(holder, name, None)
@@ -80,16 +85,19 @@ def status_of(error: BaseException) -> int | None:
     return None
 
 
-def wait_of(error: BaseException) -> str | None:
+def find_retry_after(error: BaseException) -> str | None:
+    """Return the wait that the error's response asks for, as a `Retry-After` header would give it."""
     headers: Any = getattr(getattr(error, "response", error), "headers", None)
     if not hasattr(headers, "get"):
         return None
     milliseconds = str(headers.get("retry-after-ms") or "")
-    return f"{milliseconds}e-3" if milliseconds else str(headers.get("retry-after") or "")
+    if milliseconds:
+        return f"{milliseconds}e-3"
+    return str(headers.get("retry-after") or "")
 
 
-def cause_of(error: BaseException) -> BaseException | None:
-    """Only a stated cause: a bug in the code that handles a rate limit is still the agent's bug."""
+def find_cause(error: BaseException) -> BaseException | None:
+    """Follow only `raise ... from`. A bug in the code that handles a rate limit is still the agent's bug."""
     grouped = getattr(error, "exceptions", None)
     if isinstance(grouped, tuple) and len({type(member) for member in grouped}) == 1:
         first: BaseException = grouped[0]
@@ -97,19 +105,21 @@ def cause_of(error: BaseException) -> BaseException | None:
     return error.__cause__
 
 
-def describe(error: BaseException) -> dict[str, Any]:
+def describe_exception(error: BaseException) -> dict[str, Any]:
+    """Return the message that tells the pool about an exception and its causes."""
     chain: list[dict[str, Any]] = []
     cause: BaseException | None = error
-    while cause is not None and len(chain) < _MOST_CAUSES:
+    while cause is not None and len(chain) < _MAX_CAUSES:
         chain.append(
             {
                 "name": f"{type(cause).__module__}.{type(cause).__name__}",
-                "status": status_of(cause),
-                "retry_after": wait_of(cause),
+                "status": find_status(cause),
+                "retry_after": find_retry_after(cause),
                 "message": str(cause),
             }
         )
-        cause = cause_of(cause)
+        cause = find_cause(cause)
+    # This script's own frames would only distract the user.
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename == __file__:
         frames = frames.tb_next
@@ -121,63 +131,72 @@ def describe(error: BaseException) -> dict[str, Any]:
     }
 
 
-class Caller:
+class FunctionCaller:
+    """Calls a function, and runs its result to completion if that is awaitable."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.loop: Any = None
 
     def __call__(self, request: dict[str, Any]) -> Any:
         history = request.get("history")
-        value = self.function(request["input"], **({} if history is None else {"history": history}))
+        if history is None:
+            value = self.function(request["input"])
+        else:
+            value = self.function(request["input"], history=history)
         if not hasattr(value, "__await__"):
             return value
         if self.loop is None:
-            users_path, sys.path = sys.path, _STANDARD_PATH
+            users_path = sys.path
+            sys.path = _STANDARD_PATH
             import asyncio
 
             sys.path = users_path
-            # One loop for the worker's life, since SDK clients bind their connections to it.
+            # The worker keeps one loop for its whole life, since SDK clients bind their connections to it.
             self.loop = asyncio.new_event_loop()
             asyncio.set_event_loop(self.loop)
         return self.loop.run_until_complete(value)
 
 
 def flush_spans() -> None:
-    """Spans that arrive after the answer would belong to no trial."""
+    """Send OpenTelemetry spans now. Those that arrived after the answer would belong to no trial."""
     trace = sys.modules.get("opentelemetry.trace")
     if trace and os.environ.get("AGENTGATE_FLUSH_SPANS"):
         getattr(trace.get_tracer_provider(), "force_flush", lambda: None)()
 
 
 def main() -> None:
-    channel, target = int(sys.argv[1]), sys.argv[2]
+    channel = int(sys.argv[1])
+    target = sys.argv[2]
     del sys.argv[1:]
     os.set_inheritable(channel, False)
-    requests, replies = os.fdopen(channel, "rb"), os.fdopen(os.dup(channel), "wb")
+    requests = os.fdopen(channel, "rb")
+    replies = os.fdopen(os.dup(channel), "wb")
 
     def send(message: dict[str, Any]) -> None:
         flush_spans()
-        replies.write(json.dumps(message, default=as_json).encode() + b"\n")
+        replies.write(json.dumps(message, default=to_json_value).encode() + b"\n")
         replies.flush()
 
-    # An import makes little garbage, and the collector's passes would be a tenth of an SDK's.
-    usual, rare = gc.get_threshold(), (100_000, 50, 100)
-    gc.set_threshold(*rare)
+    # Importing makes little garbage, yet collecting would take a tenth of the time to import an SDK.
+    default_threshold = gc.get_threshold()
+    import_threshold = (100_000, 50, 100)
+    gc.set_threshold(*import_threshold)
     try:
-        call = Caller(find_function(target))
+        call = FunctionCaller(find_function(target))
     except BaseException as error:
-        send(describe(error))
+        send(describe_exception(error))
         return
     # What an SDK imports stays for good, and every full collection would walk it again.
     gc.freeze()
-    if gc.get_threshold() == rare:
-        gc.set_threshold(*usual)
+    if gc.get_threshold() == import_threshold:
+        gc.set_threshold(*default_threshold)
     send({})
     for line in requests:
         try:
             send({"returned": call(json.loads(line))})
         except BaseException as error:
-            send(describe(error))
+            send(describe_exception(error))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,5 @@
-"""The workspace page: one HTML file in which every verdict and figure was worked out here, in Python."""
+"""The HTML report: one self-contained file in which runs, cases and trials can be explored.
+
+Every verdict and figure is computed here in Python. The scripts in `assets/` only display them, and read the
+JSON that these modules build by its keys and by the positions in its tuples.
+"""

@@ -1,4 +1,4 @@
-"""Every trial of some cases in every included run, with whatever repeats stored once."""
+"""Builds the page's data for every trial of a batch of cases, storing repeated content only once."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,112 +6,133 @@ from agentgate.canonical import Json, as_text, to_json
 from agentgate.phrase import escape_controls, format_amount
 from agentgate.records.reply import Reply, ToolCall
 from agentgate.records.run import CaseRecord
-from agentgate.records.trial import AssertionResult, Trial
-from agentgate.report.page.payload import Pool, words
+from agentgate.records.trial import AssertionResult, SubScore, Trial
+from agentgate.report.page.payload import ValueTable, encode_phrase
 
 
-def details(cases: Sequence[Sequence[CaseRecord | None]]) -> Json:
-    """`cases` holds, for each case, its record in each run."""
-    shelf = _Shelf()
-    records = [[record and shelf.record(record) for record in runs] for runs in cases]
-    return {"cases": records, "parts": shelf.parts.values(), "steps": shelf.steps.values()}
+def encode_case_details(cases: Sequence[Sequence[CaseRecord | None]]) -> Json:
+    """`cases` holds, for each case, its record in each run, or None where the run lacks the case."""
+    encoder = _CaseEncoder()
+    encoded = [[record and encoder.encode_case(record) for record in records] for records in cases]
+    return {"cases": encoded, "parts": encoder.parts.values(), "steps": encoder.steps.values()}
 
 
-def outcomes(case: CaseRecord) -> str:
-    """The first letter of each scored trial's outcome; where there is none, of what happened instead."""
+def encode_outcomes(case: CaseRecord) -> str:
+    """Return the first letter of each completed trial's outcome, or of every trial's if none completed."""
     return "".join(trial.outcome[0] for trial in case.completed_trials() or case.head_trials())
 
 
 def is_conversation(case: CaseRecord) -> bool:
-    """A list may also be the one input of a case."""
+    """Whether the case has several turns. A list alone does not show that, since it may be a single input."""
     return isinstance(case.input, list) and any(trial.earlier for trial in case.trials)
 
 
-def laid_out(value: Json) -> str:
-    """An object has one key a line, in a fixed order, so that two can be compared line by line."""
+def _format_for_diff(value: Json) -> str:
+    """Return an object with one key a line, in a fixed order, so that two can be compared line by line."""
     if isinstance(value, dict) and value:
         return escape_controls("\n".join(f"{key}: {to_json(item)}" for key, item in sorted(value.items())))
     return escape_controls(as_text(value))
 
 
-class _Shelf:
-    def __init__(self) -> None:
-        self.parts: Pool[Json] = Pool()
-        self.steps: Pool[tuple[str, str, str, str]] = Pool()
-        """Kind, name, text and error. Two steps are the same step exactly when their numbers are equal."""
-        self._calls: dict[tuple[str, ...], int] = {}
+class _CaseEncoder:
+    """Encodes cases as indexes into two tables of distinct values."""
 
-    def record(self, case: CaseRecord) -> Json:
+    def __init__(self) -> None:
+        self.parts: ValueTable[Json] = ValueTable()
+        """Inputs, places and the contents of trials."""
+        self.steps: ValueTable[tuple[str, str, str, str]] = ValueTable()
+        """Calls and outputs, as kind, name, text and error. Two are equal exactly when their indexes are."""
+        self._step_index_by_call: dict[tuple[str, ...], int] = {}
+
+    def encode_case(self, case: CaseRecord) -> Json:
+        input_index = self.parts.intern(_format_for_diff(case.input))
+        turns_index = None
+        if is_conversation(case):
+            turns_index = self.parts.intern(tuple(map(_format_for_diff, case.input)))
         return {
-            "input": self.parts(laid_out(case.input)),
-            "turns": self.parts(tuple(map(laid_out, case.input))) if is_conversation(case) else None,
-            "place": self.parts(escape_controls(str(case.place))),
+            "input": input_index,
+            "turns": turns_index,
+            "place": self.parts.intern(escape_controls(str(case.place))),
             "known": escape_controls(case.known_failure or ""),
-            "trials": [self._trial(trial) for trial in case.trials],
+            "trials": [self._encode_trial(trial) for trial in case.trials],
         }
 
-    def _trial(self, trial: Trial) -> Json:
-        usage, part = trial.usage, (trial.outcome, trial.role, round(trial.score, 3))
+    def _encode_trial(self, trial: Trial) -> Json:
+        """Return the index of the trial's content, followed by its latency, cost and tokens."""
+        content: tuple[Json, ...] = (trial.outcome, trial.role, round(trial.score, 3))
         # Most of a baseline's trials have none of these.
-        told = trial.reply or trial.earlier or trial.error or trial.failures or trial.contracts
-        return (
-            self.parts(part + self._content(trial) if told else part),
-            None if usage.latency_ms is None else format_amount("ms", usage.latency_ms),
-            None if usage.cost_usd is None else format_amount("usd", usage.cost_usd),
-            usage.tokens,
-        )
+        if trial.reply or trial.earlier or trial.error or trial.failures or trial.contracts:
+            content += self._encode_trial_details(trial)
+        usage = trial.usage
+        latency = None if usage.latency_ms is None else format_amount("ms", usage.latency_ms)
+        cost = None if usage.cost_usd is None else format_amount("usd", usage.cost_usd)
+        return self.parts.intern(content), latency, cost, usage.tokens
 
-    def _content(self, trial: Trial) -> tuple[Json, ...]:
+    def _encode_trial_details(self, trial: Trial) -> tuple[Json, ...]:
         replies = enumerate(trial.replies, 1)
-        return (
-            tuple(step for turn, reply in replies for step in self._steps(reply, turn)),
-            tuple((words(failure.message()), escape_controls(failure.remark)) for failure in trial.failures),
-            tuple(
-                (
-                    escape_controls(mark.item),
-                    round(mark.score, 3),
-                    escape_controls(mark.reason),
-                    escape_controls(mark.judge),
-                    mark.turn,
-                )
-                for mark in trial.marks
-            ),
-            tuple(
-                (escape_controls(result.contract), *_observation(seen))
-                for result in trial.contracts
-                for seen in result.observations
-            ),
-            escape_controls(trial.error),
-            escape_controls(trial.stderr),
-            tuple(map(escape_controls, trial.usage.models)),
-            tuple((turn, round(score, 3)) for turn, score in (trial.turn_scores or {}).items()),
+        steps = tuple(step for turn, reply in replies for step in self._encode_steps(reply, turn))
+        failures = tuple(
+            (encode_phrase(failure.message()), escape_controls(failure.remark)) for failure in trial.failures
         )
+        sub_scores = tuple(map(_encode_sub_score, trial.marks))
+        assertions = tuple(
+            _encode_assertion(result.contract, assertion)
+            for result in trial.contracts
+            for assertion in result.observations
+        )
+        models = tuple(map(escape_controls, trial.usage.models))
+        turn_scores = tuple((turn, round(score, 3)) for turn, score in (trial.turn_scores or {}).items())
+        error = escape_controls(trial.error)
+        stderr = escape_controls(trial.stderr)
+        return steps, failures, sub_scores, assertions, error, stderr, models, turn_scores
 
-    def _steps(self, reply: Reply, turn: int) -> Iterator[tuple[int, int, str]]:
-        """Each is a step's number, its turn, and what a tool returned, which is not the agent's doing."""
+    def _encode_steps(self, reply: Reply, turn: int) -> Iterator[Json]:
+        """Yield each step's index, its turn, and the tool's result.
+
+        The result is not part of the step, because it is not something that the agent did.
+        """
         for kind, calls in (("call", reply.tool_calls or ()), ("unrun", reply.not_run)):
             for call in calls:
-                yield (
-                    self._call(kind, call),
-                    turn,
-                    "" if call.result is None else escape_controls(as_text(call.result)),
-                )
-        # An object and a text that is laid out alike are not the same reply.
+                result = "" if call.result is None else escape_controls(as_text(call.result))
+                yield self._intern_call(kind, call), turn, result
+        # The kind keeps an object apart from a text that happens to be formatted the same.
         kind = "output" if isinstance(reply.output, str) else "json"
-        yield self.steps((kind, "", laid_out(reply.output), "")), turn, ""
+        yield self.steps.intern((kind, "", _format_for_diff(reply.output), "")), turn, ""
 
-    def _call(self, kind: str, call: ToolCall) -> int:
-        """Most calls come again in every trial and run, and are laid out once."""
-        key = kind, call.name, repr(call.args), call.error
-        if key not in self._calls:
-            arguments = "" if call.args in ({}, None) else laid_out(call.args)
-            self._calls[key] = self.steps(
-                (kind, escape_controls(call.name), arguments, escape_controls(call.error))
-            )
-        return self._calls[key]
+    def _intern_call(self, kind: str, call: ToolCall) -> int:
+        """Most calls recur in every trial and run, so each is formatted only once."""
+        key = (kind, call.name, repr(call.args), call.error)
+        if key not in self._step_index_by_call:
+            arguments = ""
+            if call.args not in ({}, None):
+                arguments = _format_for_diff(call.args)
+            step = (kind, escape_controls(call.name), arguments, escape_controls(call.error))
+            self._step_index_by_call[key] = self.steps.intern(step)
+        return self._step_index_by_call[key]
 
 
-def _observation(seen: AssertionResult) -> tuple[Json, ...]:
-    why = words(seen.failure.message()) if seen.failure else ()
-    observed = "" if seen.observed is None else escape_controls(to_json(seen.observed))
-    return escape_controls(seen.assertion), seen.held, observed, why, escape_controls(seen.message)
+def _encode_sub_score(score: SubScore) -> Json:
+    return (
+        escape_controls(score.item),
+        round(score.score, 3),
+        escape_controls(score.reason),
+        escape_controls(score.judge),
+        score.turn,
+    )
+
+
+def _encode_assertion(contract: str, result: AssertionResult) -> Json:
+    observed = ""
+    if result.observed is not None:
+        observed = escape_controls(to_json(result.observed))
+    failure: tuple[str, ...] = ()
+    if result.failure:
+        failure = encode_phrase(result.failure.message())
+    return (
+        escape_controls(contract),
+        escape_controls(result.assertion),
+        result.held,
+        observed,
+        failure,
+        escape_controls(result.message),
+    )

@@ -1,4 +1,4 @@
-"""What the gate says of two runs, and that decision as the page's data."""
+"""Compares two of the page's runs with the gate's rules, and converts a decision into the page's data."""
 
 import dataclasses
 from collections import Counter
@@ -13,117 +13,141 @@ from agentgate.records.run import CaseSelection, Run
 from agentgate.records.trial import Trial
 from agentgate.records.verdict import CaseChange, CaseResult, CaseStatus, Decision, Verdict, Violation
 from agentgate.report.failed_cases import explain_failure, explain_violation, format_fraction
-from agentgate.report.page.payload import Pool, words
+from agentgate.report.page.payload import ValueTable, encode_phrase
 from agentgate.report.view import ReportLimits
 from agentgate.report.view_builder import ReportContext, build_view
 
-_ROOM = ReportLimits(sections=20, groups=10, rows=8, lines=30)
+_PAGE_LIMITS = ReportLimits(sections=20, groups=10, rows=8, lines=30)
 
 
 def compare_for_page(run: Run, other: Run) -> tuple[Decision | None, Phrase]:
-    """The gate's decision on two runs that never met, if they share a case, and what to know of it.
+    """Compare two runs that the gate never compared, and return the decision with a caveat for the reader.
 
-    The base commit's rules and trials, and people's approvals, belong to the pair that was judged.
+    The decision is None if they share no case. The base commit's policy and trials, and people's approvals,
+    are ignored, because they belong to the comparison that the gate really made.
     """
-    known = [case for case in other.cases if case.completed_trials()]
-    cases = [replace(case, trials=case.head_trials()) for case in run.cases] if run.base else run.cases
+    other_cases = [case for case in other.cases if case.completed_trials()]
+    cases = run.cases
+    if run.base:
+        cases = [replace(case, trials=case.head_trials()) for case in cases]
     run = replace(run, cases=cases, terms=None, waivers=(), base=None, first_config=False)
-    remark = say("This pair was compared only for this page, with no new trials. It decided no merge.")
+    caveat = say("This pair was compared only for this page, with no new trials. It decided no merge.")
     if is_baseline_run(run):
-        # All of its trials were planned, and not only the first of each case.
+        # All of a baseline's trials were planned in advance, and not only the first of each case.
         run.fixed_runs = min(len(case.completed_trials()) for case in cases)
-    if other.selection or len(known) < len(other.cases):
-        # What a partial run lacks would look new, and be held to the rule for new cases.
-        keys = {case.key for case in known}
-        shared = [case for case in cases if case.key in keys]
+    if other.selection or len(other_cases) < len(other.cases):
+        # Cases that a partial run lacks would look new, and be held to the rule for new cases.
+        other_keys = {case.key for case in other_cases}
+        shared = [case for case in cases if case.key in other_keys]
         if not shared:
             return None, say("These two runs have no case with a result in common.")
         if len(shared) < len(cases):
-            remark += say(
+            caveat += say(
                 f" Only {len(shared):,} of {pluralize(len(cases), 'case')} have a result to compare with."
             )
             run = replace(run, cases=shared, selection=CaseSelection(cases=tuple(case.id for case in shared)))
-    decision = compare_runs(run, replace(other, cases=known))
-    return replace(decision, report_only=False), remark
+    decision = compare_runs(run, replace(other, cases=other_cases))
+    return replace(decision, report_only=False), caveat
 
 
-def pair_data(decision: Decision, remark: Phrase, catalogue: Pool[CaseKey], run: Run) -> Json:
-    """`run` is the judged run as the page holds it, with any trials that the decision left out."""
-    trials = {case.key: case.trials for case in run.cases}
-    cases, causes = decision.cases, Pool[tuple[str, ...]]()
-    # The gravest comes last, and so stays.
-    violations = {v.case: v for v in sorted(decision.violations, key=lambda v: -v.verdict.rank)}
-    grounds = {at: reason.verdict for reason in reversed(decision.reasons) for at in reason.cases}
-    standing = {reason.contract for reason in decision.reasons}
-    rows = []
-    for at, case in enumerate(cases):
-        violation = violations.get(at)
-        breach = violation.verdict if violation and violation.contract in standing else Verdict.PASS
-        cause, trial = _cause(case, violation)
-        held = trials.get(case.record.key, [])
-        shown = held.index(trial) if trial and trial in held else None
-        rows.append((_standing(case, grounds.get(at), breach), causes(words(cause)), shown))
+def encode_comparison(decision: Decision, caveat: Phrase, case_keys: ValueTable[CaseKey], run: Run) -> Json:
+    """Return the decision's report, and its cases as parallel lists.
+
+    `run` is the decision's run as the page stores it, including any trials that the decision left out.
+    """
+    trials_by_case = {case.key: case.trials for case in run.cases}
+    # The most severe violation or reason of a case is put in last, and so is the one that stays.
+    violations = {it.case: it for it in sorted(decision.violations, key=lambda it: -it.verdict.rank)}
+    reason_verdicts = {
+        index: reason.verdict for reason in reversed(decision.reasons) for index in reason.cases
+    }
+    blocking_contracts = {reason.contract for reason in decision.reasons}
+    causes = ValueTable[tuple[str, ...]]()
+    labels = []
+    cause_indexes = []
+    shown_trials: list[int | None] = []
+    for index, case in enumerate(decision.cases):
+        violation = violations.get(index)
+        contract_verdict = Verdict.PASS
+        if violation and violation.contract in blocking_contracts:
+            contract_verdict = violation.verdict
+        labels.append(_choose_label(case, reason_verdicts.get(index), contract_verdict))
+        cause, trial = _find_cause(case, violation)
+        cause_indexes.append(causes.intern(encode_phrase(cause)))
+        trials = trials_by_case.get(case.record.key, [])
+        shown_trials.append(trials.index(trial) if trial and trial in trials else None)
+    view = replace(build_view(decision, ReportContext(), _PAGE_LIMITS), folds=[])
     return {
-        "view": _plain(replace(build_view(decision, ReportContext(), _ROOM), folds=[])),
-        "remark": words(remark),
-        "contracts": _contracts(decision),
-        "case": [catalogue(case.record.key) for case in cases],
-        "change": [case.change for case in cases],
-        "before": [format_fraction(case.history) for case in cases],
-        "now": [format_fraction(case.seen) for case in cases],
+        "view": _encode_view(view),
+        "remark": encode_phrase(caveat),
+        "contracts": _summarize_contracts(decision),
+        "case": [case_keys.intern(case.record.key) for case in decision.cases],
+        "change": [case.change for case in decision.cases],
+        "before": [format_fraction(case.history) for case in decision.cases],
+        "now": [format_fraction(case.seen) for case in decision.cases],
         "causes": causes.values(),
-        **{name: [row[at] for row in rows] for at, name in enumerate(("standing", "cause", "shown"))},
+        "standing": labels,
+        "cause": cause_indexes,
+        "shown": shown_trials,
     }
 
 
-def _standing(case: CaseResult, ground: Verdict | None, breach: Verdict) -> str:
-    """The one word for a case. Only what the gate blocks on, or found to be worse, gets a red one."""
+def _choose_label(case: CaseResult, reason_verdict: Verdict | None, contract_verdict: Verdict) -> str:
+    """Return the one word for a case. Only a case that blocks, or was found to be worse, gets a red one."""
+    is_blocking = case.status is CaseStatus.BLOCKING
     if case.change in (CaseChange.REMOVED, CaseChange.REGRESSED):
         return case.change
-    if case.status is CaseStatus.BLOCKING and ground is Verdict.FAIL:
+    if is_blocking and reason_verdict is Verdict.FAIL:
         return case.status
-    if breach is Verdict.FAIL:
+    if contract_verdict is Verdict.FAIL:
         return "contract"
-    if breach is Verdict.REVIEW or (case.status is CaseStatus.BLOCKING and ground):
+    if contract_verdict is Verdict.REVIEW or (is_blocking and reason_verdict):
         return "review"
     if case.change is CaseChange.FIXED:
         return case.change
-    return CaseStatus.FAILING if case.status is CaseStatus.BLOCKING else case.status
+    if is_blocking:
+        return CaseStatus.FAILING
+    return case.status
 
 
-def _cause(case: CaseResult, violation: Violation | None) -> tuple[Phrase, Trial | None]:
-    """What is wrong with a case, and the trial that shows it."""
+def _find_cause(case: CaseResult, violation: Violation | None) -> tuple[Phrase, Trial | None]:
+    """Return what is wrong with a case, if anything, and the trial to show for it."""
     if case.change is CaseChange.REMOVED:
         return Phrase(), None
-    culprit = explain_failure(case) if case.seen.failures else None
-    if violation and not (
-        culprit and (case.status is CaseStatus.BLOCKING or violation.verdict is Verdict.PASS)
-    ):
-        return say("{}: ", violation.contract) + explain_violation(case, violation).cause, violation.trial
-    if culprit:
-        return culprit.cause, culprit.trial
-    lost = None if case.seen.trials else next((t for t in case.record.head_trials() if t.error), None)
-    if lost:
-        return say("{}", lost.error), lost
+    failed = explain_failure(case) if case.seen.failures else None
+    if violation:
+        failure_matters_more = case.status is CaseStatus.BLOCKING or violation.verdict is Verdict.PASS
+        if not (failed and failure_matters_more):
+            return say("{}: ", violation.contract) + explain_violation(case, violation).cause, violation.trial
+    if failed:
+        return failed.cause, failed.trial
+    if not case.seen.trials:
+        for trial in case.record.head_trials():
+            if trial.error:
+                return say("{}", trial.error), trial
     return Phrase(), next((trial for trial in case.record.completed_trials() if trial.reply), None)
 
 
-def _contracts(decision: Decision) -> Json:
-    """For each contract: the cases that it was evaluated on, could not observe, and found broken."""
-    seen, blind = Counter[str](), Counter[str]()
-    for case in decision.run.cases if decision.run.policy.contracts else ():
+def _summarize_contracts(decision: Decision) -> Json:
+    """Count, for each contract, the cases on which it was evaluated, was unobserved, and was broken."""
+    contracts = decision.run.policy.contracts
+    if not contracts:
+        return []
+    evaluated = Counter[str]()
+    unobserved = Counter[str]()
+    for case in decision.run.cases:
         results = [result for trial in case.head_trials() for result in trial.contracts]
-        seen.update({result.contract for result in results})
-        blind.update({result.contract for result in results if result.unobserved})
+        evaluated.update({result.contract for result in results})
+        unobserved.update({result.contract for result in results if result.unobserved})
     rows = []
-    for contract in decision.run.policy.contracts:
-        verdicts = [v.verdict for v in decision.violations if v.contract == contract.name]
+    for contract in contracts:
+        verdicts = [it.verdict for it in decision.violations if it.contract == contract.name]
         rows.append(
             {
                 "name": escape_controls(contract.name),
                 "mode": contract.failure_mode,
-                "cases": seen[contract.name],
-                "unobserved": blind[contract.name],
+                "cases": evaluated[contract.name],
+                "unobserved": unobserved[contract.name],
                 "broken": len(verdicts),
                 "verdict": min(verdicts, key=lambda verdict: verdict.rank, default=None),
             }
@@ -131,11 +155,14 @@ def _contracts(decision: Decision) -> Json:
     return rows
 
 
-def _plain(value: object) -> Json:
+def _encode_view(value: object) -> Json:
+    """Return a `ReportView`, or any part of one, as JSON."""
     if isinstance(value, Phrase):
-        return words(value)
+        return encode_phrase(value)
     if dataclasses.is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {field.name: _encode_view(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return escape_controls(value) if isinstance(value, str) else value
+        return [_encode_view(item) for item in value]
+    if isinstance(value, str):
+        return escape_controls(value)
+    return value

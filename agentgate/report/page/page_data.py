@@ -1,9 +1,9 @@
-"""The runs that a page includes, and all its data, in blocks that a browser unpacks as it needs them."""
+"""Collects the runs that a page shows, and splits their data into blocks that a browser unpacks on demand."""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import field
-from itertools import permutations
+from itertools import pairwise, permutations
 
 from agentgate.canonical import Json, as_text
 from agentgate.gate.analysis.samples import is_baseline_run
@@ -14,166 +14,192 @@ from agentgate.records.case import CaseKey
 from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trend import TrendPoint
 from agentgate.records.verdict import Decision
-from agentgate.report.page.case_details import details, is_conversation, outcomes
-from agentgate.report.page.comparisons import compare_for_page, pair_data
-from agentgate.report.page.history import flakiest_data, ranking_data, trend_data
-from agentgate.report.page.payload import Pool, words
+from agentgate.report.page.case_details import encode_case_details, encode_outcomes, is_conversation
+from agentgate.report.page.comparisons import compare_for_page, encode_comparison
+from agentgate.report.page.history import encode_flakiest_cases, encode_ranking, encode_trend
+from agentgate.report.page.payload import ValueTable, encode_phrase
 
-_CASES_A_BLOCK = 200
-_PREVIEW = 140
-_BOTH_WAYS_UP_TO = 1_000
-"""Cases in a run. Beyond it, judging the older of two runs against the newer would double a long wait."""
+_CASES_PER_BLOCK = 200
+_MAX_PREVIEW_CHARACTERS = 140
+# With more cases than this, also comparing the older of two runs with the newer would double a long wait.
+_MAX_CASES_FOR_BOTH_DIRECTIONS = 1_000
+
+_RunPair = tuple[int, int | None]
+"""The index of a run, and that of the run with which it is compared, if there is one."""
 
 
 @record
 class PageExtras:
-    """What a page shows besides its decision."""
+    """What a page shows in addition to its main decision."""
 
     others: Sequence[Decision | Run] = ()
-    """A decision brings its baseline along, and is shown as it was made."""
+    """More runs. A decision brings its baseline along, and is shown as it was made."""
     tags: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """By the id of the run."""
+    """Each run's tags, by the run's id."""
     trend: Sequence[TrendPoint] = ()
-    """Besides the points that the baselines carry."""
+    """Points for the trend, in addition to those that the baselines carry."""
     baselines: Collection[str] = ()
     """The ids of the runs in `trend` that measured a baseline."""
     contenders: Sequence[Decision] = ()
-    """Runs of carousels, to rank. They need not be among `others`."""
+    """Runs of `agentgate carousel`, whose models are ranked. They need not be among `others`."""
 
 
-class Workspace:
+class PageData:
+    """The data of one page. Runs and cases are referred to by their indexes, and the main run is first."""
+
     def __init__(self, decision: Decision, extras: PageExtras) -> None:
         self._extras = extras
         self._runs: list[Run] = []
-        self._judged: dict[tuple[int, int | None], Decision] = {}
+        self._decisions: dict[_RunPair, Decision] = {}
         for item in (decision, *extras.others):
             if isinstance(item, Run):
-                self._include(item)
+                self._add_run(item)
             else:
-                pair = self._include(item.run), self._include(item.baseline) if item.baseline else None
-                self._judged.setdefault(pair, item)
-        self._catalogue: Pool[CaseKey] = Pool()
-        self._columns = [[self._catalogue(case.key) for case in run.cases] for run in self._runs]
+                run_index = self._add_run(item.run)
+                baseline_index = self._add_run(item.baseline) if item.baseline else None
+                self._decisions.setdefault((run_index, baseline_index), item)
+        self._case_keys: ValueTable[CaseKey] = ValueTable()
+        self._case_indexes = [[self._case_keys.intern(case.key) for case in run.cases] for run in self._runs]
 
-    def blocks(self, name: str) -> Iterator[tuple[str, Json]]:
-        yield "main", self._main(name)
-        for number, run in enumerate(self._runs):
-            yield f"run-{number}", _listing(run, self._columns[number])
-        for pair in self._pairs():
-            yield f"pair-{pair[0]}-{_or_none(pair[1])}", self._pair(*pair)
-        keys, records = self._catalogue.values(), [{c.key: c for c in run.cases} for run in self._runs]
-        for number, start in enumerate(range(0, len(keys), _CASES_A_BLOCK)):
-            some = keys[start : start + _CASES_A_BLOCK]
-            yield f"cases-{number}", details([[of_run.get(key) for of_run in records] for key in some])
+    def build_blocks(self, name: str) -> Iterator[tuple[str, Json]]:
+        """Yield each block's id and data. `name` is that of the project or the matrix job."""
+        yield "main", self._encode_main(name)
+        for index, run in enumerate(self._runs):
+            yield f"run-{index}", _encode_case_list(run, self._case_indexes[index])
+        for index, other in self._list_pairs():
+            yield f"pair-{index}-{_format_index(other)}", self._encode_pair(index, other)
+        keys = self._case_keys.values()
+        cases_by_run = [{case.key: case for case in run.cases} for run in self._runs]
+        for number, start in enumerate(range(0, len(keys), _CASES_PER_BLOCK)):
+            batch = [
+                [cases.get(key) for cases in cases_by_run] for key in keys[start : start + _CASES_PER_BLOCK]
+            ]
+            yield f"cases-{number}", encode_case_details(batch)
 
-    def _include(self, run: Run) -> int:
-        """A baseline shares its id with the run that measured it, and a resumed run with its first part."""
-        for number, other in enumerate(self._runs):
-            if other is run or (other.id == run.id and _content(other) == _content(run)):
-                return number
+    def _add_run(self, run: Run) -> int:
+        """Return the run's index, adding it if it is new.
+
+        Ids are not enough to tell: a baseline shares its id with the run that measured it, and a resumed run
+        with its first part.
+        """
+        for index, other in enumerate(self._runs):
+            if other is run or (other.id == run.id and _summarize_content(other) == _summarize_content(run)):
+                return index
         self._runs.append(run)
         return len(self._runs) - 1
 
-    def _pairs(self) -> list[tuple[int, int | None]]:
-        """Any two runs meet at least once: as they were judged, or else the newer against the older."""
-        runs = self._runs
-        both_ways = all(len(run.cases) <= _BOTH_WAYS_UP_TO for run in runs)
-        ages = [(run.started, -number) for number, run in enumerate(runs)]
-        unjudged = (
-            (run, base)
-            for run, base in permutations(range(len(runs)), 2)
-            if both_ways or (ages[run] > ages[base] and (base, run) not in self._judged)
+    def _list_pairs(self) -> list[_RunPair]:
+        """Compare any two runs at least once: as the gate did, or else the newer with the older."""
+        both_directions = all(len(run.cases) <= _MAX_CASES_FOR_BOTH_DIRECTIONS for run in self._runs)
+        recency = [(run.started, -index) for index, run in enumerate(self._runs)]
+        extra_pairs = (
+            (index, other)
+            for index, other in permutations(range(len(self._runs)), 2)
+            if both_directions or (recency[index] > recency[other] and (other, index) not in self._decisions)
         )
-        return list(dict.fromkeys([*self._judged, *unjudged]))
+        return list(dict.fromkeys([*self._decisions, *extra_pairs]))
 
-    def _pair(self, run: int, base: int | None) -> Json:
-        decision, remark = self._judged.get((run, base)), Phrase()
-        if decision is None and base is not None:
-            decision, remark = compare_for_page(self._runs[run], self._runs[base])
+    def _encode_pair(self, index: int, other: int | None) -> Json:
+        decision = self._decisions.get((index, other))
+        caveat = Phrase()
+        if decision is None and other is not None:
+            decision, caveat = compare_for_page(self._runs[index], self._runs[other])
         if decision is None:
-            return {"remark": words(remark)}
-        return pair_data(decision, remark, self._catalogue, self._runs[run])
+            return {"remark": encode_phrase(caveat)}
+        return encode_comparison(decision, caveat, self._case_keys, self._runs[index])
 
-    def _main(self, name: str) -> Json:
+    def _encode_main(self, name: str) -> Json:
         carousels: defaultdict[str, dict[str, Decision]] = defaultdict(dict)
         for decision in self._extras.contenders:
-            carousels[decision.run.carousel][_model_of(decision.run)] = decision
-        rankings = [ranking_data(models) for models in carousels.values() if len(models) > 1]
+            carousels[decision.run.carousel][_find_model_flag(decision.run)] = decision
+        rankings = [encode_ranking(by_model) for by_model in carousels.values() if len(by_model) > 1]
         return {
             "name": escape_controls(name),
             # A carousel asks which model is best, and not whether one of them passes.
             "firstView": "models" if rankings and self._runs[0].carousel else "overview",
-            "runs": [self._about(number, run) for number, run in enumerate(self._runs)],
-            "cases": [
-                [escape_controls(suite), escape_controls(id)] for suite, id in self._catalogue.values()
-            ],
-            "casesPerBlock": _CASES_A_BLOCK,
-            "flakiest": flakiest_data(self._runs, self._catalogue),
-            "trend": self._trend(),
+            "runs": [self._encode_run_header(index, run) for index, run in enumerate(self._runs)],
+            "cases": [[escape_controls(part) for part in key] for key in self._case_keys.values()],
+            "casesPerBlock": _CASES_PER_BLOCK,
+            "flakiest": encode_flakiest_cases(self._runs, self._case_keys),
+            "trend": self._encode_trend(),
             "rankings": rankings,
         }
 
-    def _about(self, number: int, run: Run) -> Json:
-        pair = next((pair for pair in self._judged if pair[0] == number), None)
-        decision = self._judged[pair] if pair else None
-        measures = "Measurement" if decision and decision.is_baseline else "Run"
+    def _encode_run_header(self, index: int, run: Run) -> Json:
+        pair = next((pair for pair in self._decisions if pair[0] == index), None)
+        decision = pair and self._decisions[pair]
+        if is_baseline_run(run):
+            role = "Baseline"
+        elif decision and decision.is_baseline:
+            role = "Measurement"
+        else:
+            role = "Run"
         return {
             "id": escape_controls(run.id),
             "started": escape_controls(run.started),
             "commit": escape_controls(run.source.commit),
             "branch": escape_controls(run.source.branch),
-            "model": escape_controls(_model_of(run)),
-            "role": "Baseline" if is_baseline_run(run) else measures,
+            "model": escape_controls(_find_model_flag(run)),
+            "role": role,
             "kind": run.kind,
             "cases": len(run.cases),
             "tags": [escape_controls(tag) for tag in self._extras.tags.get(run.id, ())],
             "verdict": decision and decision.verdict,
-            "judgedAgainst": pair and _or_none(pair[1]),
+            "judgedAgainst": pair and _format_index(pair[1]),
         }
 
-    def _trend(self) -> Json:
-        """Of runs like the first: another model, or a replay, is another agent."""
-        first = self._runs[0]
-        alike = [run for run in self._runs if (run.kind, run.flags) == (first.kind, first.flags)]
-        carried = [point for run in alike for point in run.trend]
-        points = [*carried, *self._extras.trend]
-        measured = {d.run.id: d.baseline is None for d in self._judged.values() if d.is_baseline}
-        measured |= {run.id: True for run in alike if is_baseline_run(run)}
-        plotted = {point.run for point in points}
-        for run in alike:
-            if (
-                run.id not in plotted
-                and not run.selection
-                and all(case.completed_trials() for case in run.cases)
-            ):
-                points.append(build_trend_point(run, every_trial=measured.get(run.id, False)))
-        return trend_data(points, {*measured, *self._extras.baselines, *(point.run for point in carried)})
+    def _encode_trend(self) -> Json:
+        """Plot only runs like the main one, since another model, or a replay, is in effect another agent."""
+        main = self._runs[0]
+        comparable = [run for run in self._runs if (run.kind, run.flags) == (main.kind, main.flags)]
+        carried_points = [point for run in comparable for point in run.trend]
+        points = [*carried_points, *self._extras.trend]
+        # For each run that measured a baseline, whether all of its trials count towards its point.
+        counts_every_trial = {
+            decision.run.id: decision.baseline is None
+            for decision in self._decisions.values()
+            if decision.is_baseline
+        }
+        counts_every_trial |= {run.id: True for run in comparable if is_baseline_run(run)}
+        plotted_ids = {point.run for point in points}
+        for run in comparable:
+            if run.id in plotted_ids or run.selection:
+                continue
+            if all(case.completed_trials() for case in run.cases):
+                points.append(build_trend_point(run, every_trial=counts_every_trial.get(run.id, False)))
+        baseline_ids = {
+            *counts_every_trial,
+            *self._extras.baselines,
+            *(point.run for point in carried_points),
+        }
+        return encode_trend(points, baseline_ids)
 
 
-def _content(run: Run) -> Hashable:
+def _summarize_content(run: Run) -> Hashable:
     return is_baseline_run(run), tuple((trial.outcome, trial.reply_id) for trial in run.trials())
 
 
-def _listing(run: Run, numbers: list[int]) -> Json:
-    """A run's part of the list of cases."""
-    tags: Pool[tuple[str, ...]] = Pool()
+def _encode_case_list(run: Run, case_indexes: list[int]) -> Json:
+    """Return what the list of cases shows for one run, as parallel lists."""
+    tag_sets: ValueTable[tuple[str, ...]] = ValueTable()
     return {
-        "case": numbers,
-        "input": [_preview(case) for case in run.cases],
-        "trials": [outcomes(case) for case in run.cases],
-        "tags": [tags(tuple(map(escape_controls, case.tags))) for case in run.cases],
-        "tagSets": tags.values(),
+        "case": case_indexes,
+        "input": [_preview_input(case) for case in run.cases],
+        "trials": [encode_outcomes(case) for case in run.cases],
+        "tags": [tag_sets.intern(tuple(map(escape_controls, case.tags))) for case in run.cases],
+        "tagSets": tag_sets.values(),
     }
 
 
-def _preview(case: CaseRecord) -> str:
-    said = " → ".join(map(as_text, case.input)) if is_conversation(case) else as_text(case.input)
-    return escape_controls(truncate(said, _PREVIEW))
+def _preview_input(case: CaseRecord) -> str:
+    text = " → ".join(map(as_text, case.input)) if is_conversation(case) else as_text(case.input)
+    return escape_controls(truncate(text, _MAX_PREVIEW_CHARACTERS))
 
 
-def _model_of(run: Run) -> str:
-    return dict(zip(run.flags, run.flags[1:], strict=False)).get("--model", "")
+def _find_model_flag(run: Run) -> str:
+    """Return the value of the run's `--model` flag, or "" if it had none."""
+    return dict(pairwise(run.flags)).get("--model", "")
 
 
-def _or_none(number: int | None) -> str:
-    return "none" if number is None else str(number)
+def _format_index(index: int | None) -> str:
+    return "none" if index is None else str(index)

@@ -1,4 +1,4 @@
-"""Values made small, and safe inside a page."""
+"""Encodes the page's data so that it is small, and safe to embed in HTML."""
 
 import base64
 import gzip
@@ -11,25 +11,26 @@ from agentgate.canonical import Json
 from agentgate.phrase import Phrase, UntrustedText, escape_controls
 
 _T = TypeVar("_T", bound=Hashable)
-# A seventh larger than at zlib's usual 6, in under half the time.
-_EFFORT = 3
+# The output is a seventh larger than at zlib's usual level 6, and takes under half the time.
+_COMPRESSION_LEVEL = 3
 
 
-class Pool(Generic[_T]):
-    """Numbers equal values alike, so that each is stored once."""
+class ValueTable(Generic[_T]):
+    """A list of distinct values. The page stores each value once, and refers to it by its index."""
 
     def __init__(self) -> None:
-        self._numbers: dict[_T, int] = {}
+        self._indexes: dict[_T, int] = {}
 
-    def __call__(self, value: _T) -> int:
-        return self._numbers.setdefault(value, len(self._numbers))
+    def intern(self, value: _T) -> int:
+        """Return the value's index, adding the value if it is new."""
+        return self._indexes.setdefault(value, len(self._indexes))
 
     def values(self) -> list[_T]:
-        return list(self._numbers)
+        return list(self._indexes)
 
 
-def words(phrase: Phrase) -> tuple[str, ...]:
-    """Our words and foreign text in turn, ours first."""
+def encode_phrase(phrase: Phrase) -> tuple[str, ...]:
+    """Return strings that alternate between agentgate's own words, which come first, and untrusted text."""
     if not phrase.parts:
         return ()
     parts = [""]
@@ -41,6 +42,7 @@ def words(phrase: Phrase) -> tuple[str, ...]:
     return tuple(parts)
 
 
-def packed(value: Json) -> str:
-    """Base64 holds no character that means anything in HTML, whatever the agent said."""
-    return base64.b64encode(gzip.compress(to_json(value, inf_nan_mode="null"), _EFFORT, mtime=0)).decode()
+def encode_block(value: Json) -> str:
+    """Return gzipped JSON in Base64, in which no character means anything in HTML."""
+    compressed = gzip.compress(to_json(value, inf_nan_mode="null"), _COMPRESSION_LEVEL, mtime=0)
+    return base64.b64encode(compressed).decode()

@@ -1,4 +1,4 @@
-"""From a decision to one HTML file that loads nothing and can send nothing."""
+"""Assembles the HTML report from its assets and data. The file loads nothing and can send nothing."""
 
 import base64
 import hashlib
@@ -9,39 +9,44 @@ from string import Template
 from agentgate.phrase import escape_controls
 from agentgate.records.verdict import Decision
 from agentgate.report import terminal
-from agentgate.report.page.page_data import PageExtras, Workspace
-from agentgate.report.page.payload import packed
+from agentgate.report.page.page_data import PageData, PageExtras
+from agentgate.report.page.payload import encode_block
 from agentgate.report.view import ReportLimits
 from agentgate.report.view_builder import ReportContext, build_view
 from agentgate.version import __version__
 
 _STYLES = ("theme", "layout", "parts", "charts", "cases", "detail", "print")
-# They share one scope, and `app` starts the page.
+# The scripts are joined into one scope, and `app` starts the page.
 _SCRIPTS = ("dom", "data", "overview", "cases", "diff", "detail", "charts", "history", "models", "app")
 
 
 def render_page(decision: Decision, *, name: str = "", extras: PageExtras | None = None) -> bytes:
-    """The page about `decision` and its baseline. `name` says whose it is: a project or a matrix leg."""
+    """Return the page about `decision` and its baseline. `name` is that of the project or the matrix job."""
     view = build_view(decision, ReportContext(), ReportLimits())
-    style = "".join(_asset(f"{part}.css") for part in _STYLES)
-    script = "".join(_asset(f"{part}.js") for part in _SCRIPTS)
-    blocks = Workspace(decision, extras or PageExtras()).blocks(name)
-    page = Template(_asset("page.html")).substitute(
-        style_hash=_hash(style),
-        script_hash=_hash(script),
+    style = "".join(_read_asset(f"{part}.css") for part in _STYLES)
+    script = "".join(_read_asset(f"{part}.js") for part in _SCRIPTS)
+    title = " · ".join(filter(None, (name, view.verdict.title(), "agentgate")))
+    data_elements = (
+        f'<script type="text/plain" id="{block_id}">{encode_block(block)}</script>'
+        for block_id, block in PageData(decision, extras or PageExtras()).build_blocks(name)
+    )
+    page = Template(_read_asset("page.html")).substitute(
+        style_hash=_hash_for_csp(style),
+        script_hash=_hash_for_csp(script),
         version=__version__,
-        title=escape(escape_controls(" · ".join(filter(None, (name, view.verdict.title(), "agentgate"))))),
+        title=escape(escape_controls(title)),
         style=style,
         plain=escape(terminal.render(view)),
-        data="\n".join(f'<script type="text/plain" id="{id}">{packed(data)}</script>' for id, data in blocks),
+        data="\n".join(data_elements),
         script=script,
     )
     return page.encode()
 
 
-def _asset(name: str) -> str:
+def _read_asset(name: str) -> str:
     return files("agentgate.report.page").joinpath("assets", name).read_text(encoding="utf-8")
 
 
-def _hash(source: str) -> str:
+def _hash_for_csp(source: str) -> str:
+    """Return the digest with which the Content Security Policy allows this style or script and no other."""
     return base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

@@ -1,4 +1,4 @@
-"""Runs made without an agent, for tests that need hundreds of them."""
+"""Builds runs with random outcomes and no agent, for tests that need hundreds of them."""
 
 from agentgate.errors import Place
 from agentgate.records.policy import Policy, SuitePolicy
@@ -7,7 +7,7 @@ from agentgate.records.run import CaseRecord, Run, SourceRevision
 from agentgate.records.trial import Outcome, Trial
 
 
-def coin_run(rates, trials, coin):
+def make_random_run(rates, trials, coin):
     def case(number, rate):
         outcomes = (Outcome.PASSED if coin.random() < rate else Outcome.FAILED for _ in range(trials))
         tried = [Trial(outcome, Usage()) for outcome in outcomes]

@@ -8,7 +8,7 @@ import pytest
 
 from agentgate import limits
 from tests.fakes.agent import Raw
-from tests.faults.support import capped
+from tests.faults.support import run_with_limits
 from tests.project import BIN, echo_cases
 
 
@@ -39,13 +39,13 @@ def test_more_large_replies_at_once_than_memory_holds(project, serve):
     over = threading.Event()
     project.config(echo_cases(40), agent=serve(lambda it: Raw(200, unfinished(it))).settings, concurrency=40)
     try:
-        result = capped(project, "run", memory=200 * limits.MB)
+        result = run_with_limits(project, "run", memory=200 * limits.MB)
     finally:
         over.set()
     assert (result.code, "out of memory" in result.err) == (3, True), result.text
 
 
-def test_a_base_that_finds_no_room_is_an_error_and_not_a_missing_baseline(project):
+def test_a_full_disk_for_the_base_is_an_error_and_not_a_missing_baseline(project):
     project.config(echo_cases(1))
     project.agent("return text")
     result = project.cli("run", "--base", project.commit(), "--setup", "echo No space left on device; false")

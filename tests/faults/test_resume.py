@@ -1,4 +1,4 @@
-"""What `--resume` starts from when the last command was unlucky twice over."""
+"""Which trials `--resume` starts from when the previous command also met a fault."""
 
 import signal
 import threading
@@ -9,8 +9,8 @@ from tests.agents.support import wait_until
 from tests.capture.support import plain_agent, record
 from tests.fakes.agent import Raw
 from tests.fakes.providers import FakeProviders
-from tests.faults.support import capped, ended
-from tests.faults.test_signals import CASES, stalled
+from tests.faults.support import run_with_limits, wait_for_exit
+from tests.faults.test_signals import CASES, interrupt_when_stalled
 from tests.project import echo_cases
 
 
@@ -30,10 +30,10 @@ def release():
 
 
 def test_a_full_disk_does_not_cost_the_trials_of_an_earlier_command(project, serve):
-    agent, _ = stalled(project, serve, 10, signal.SIGKILL, "run")
+    agent, _ = interrupt_when_stalled(project, serve, 10, signal.SIGKILL, "run")
     cases, settings = echo_cases(CASES), {"agent": agent.settings}
     project.config(cases, **settings, gate={"max_calls": 1})
-    assert capped(project, "run", "--resume", file_bytes=300).code == 4
+    assert run_with_limits(project, "run", "--resume", file_bytes=300).code == 4
     project.config(cases, **settings)
     assert project.run("--resume").code == 0
     assert len(agent.answered) <= CASES + 1
@@ -44,12 +44,12 @@ def test_an_older_pass_does_not_stand_in_for_a_run_that_could_not_be_stored(proj
     project.config(echo_cases(2), agent=agent.settings)
     assert project.run().code == 0
     agent.answer = lambda request: {"output": "wrong"}
-    assert capped(project, "run", file_bytes=300).code == 1
+    assert run_with_limits(project, "run", file_bytes=300).code == 1
     assert project.run("--resume").code == 1
     assert not (project / ".agentgate/unfinished").exists()
 
 
-def test_nor_for_one_that_is_still_running(project, serve, release):
+def test_an_older_pass_does_not_stand_in_for_a_run_that_is_still_running(project, serve, release):
     agent = serve(echo)
     project.config(echo_cases(1), agent=agent.settings)
     assert project.run().code == 0
@@ -60,7 +60,7 @@ def test_nor_for_one_that_is_still_running(project, serve, release):
     agent.answer = lambda request: {"output": "wrong"}
     code = project.run("--resume").code
     running.terminate()
-    assert (code, ended(running).code) == (1, 4)
+    assert (code, wait_for_exit(running).code) == (1, 4)
 
 
 def test_a_hard_violation_outlasts_retries_that_were_cut_short(project, serve, release):
@@ -71,14 +71,14 @@ def test_a_hard_violation_outlasts_retries_that_were_cut_short(project, serve, r
     running = project.start("run")
     wait_until(lambda: len(agent.requests) == 2)
     running.terminate()
-    assert ended(running).code == 1
+    assert wait_for_exit(running).code == 1
     agent.answer = echo
     again = project.run("--resume")
     assert (again.code, [one["contract"] for one in again.json["violations"]]) == (1, ["wipe"])
 
 
 @pytest.mark.parametrize("gate", [{}, {"max_calls": 1}], ids=["outage", "cap"])
-def test_a_lost_trial_that_broke_a_soft_contract_is_made_again(project, serve, gate):
+def test_an_unfinished_trial_that_broke_a_soft_contract_is_run_again(project, serve, gate):
     first = {"output": "a", "tool_calls": [{"name": "guess"}]}
     agent = serve(lambda request: first if request.input == "a" else Raw(401))
     cases = [{"id": "talk", "conversation": [{"input": text, "expected": text} for text in "ab"]}]
@@ -91,7 +91,7 @@ def test_a_lost_trial_that_broke_a_soft_contract_is_made_again(project, serve, g
     assert (again.code, len(again.json["violations"])) == (0, 1), again.text
 
 
-def test_a_replay_that_strayed_in_a_known_failure_stays_incomplete(project):
+def test_a_replay_mismatch_in_a_known_failure_stays_incomplete(project):
     cases = [
         {"id": "good", "input": "good", "expected": "ok"},
         {"id": "known", "input": "known", "expected": "never", "known_failure": "not built yet"},

@@ -1,4 +1,4 @@
-"""Endpoints with a request and a reply of their own."""
+"""HTTP endpoints with their own request and reply formats, through `agent.body` and `agent.reply`."""
 
 import time
 
@@ -11,7 +11,7 @@ from tests.agents.support import first_trials, lenient_cases, outcomes
 AWKWARD = 'a "quote", {{history}}\n\\1'
 
 
-def test_a_template_and_paths_speak_to_any_endpoint(project, serve):
+def test_a_body_template_and_reply_paths_fit_any_endpoint(project, serve):
     data = {"answer": "Done", "steps": [{"name": "pay", "input": {"n": 1}}], "in": 3, "out": 4, "usd": 0.5}
     agent = serve(lambda request: {"data": data if request.body["n"] else {}})
     body = {"q": "Say: {{ input.text }}", "n": "{{input.n}}", "chat": [{"role": "system"}, "{{history}}"]}
@@ -65,14 +65,14 @@ def test_a_chat_endpoint_needs_no_code(project, serve, body, silence):
         ("$.misspelt[*]", [], None),
     ],
 )
-def test_no_calls_is_told_from_no_report(path, steps, names):
+def test_no_tool_calls_is_distinguished_from_unreported_tool_calls(path, steps, names):
     envelope = extract_envelope({"output": "a", "steps": steps}, ReplyPaths(tool_calls=(path,)))
     calls = parse_response(envelope, 0).reply.tool_calls
     assert (None if calls is None else [call.name for call in calls]) == names
 
 
 @pytest.mark.parametrize("part", [{}, {"input_tokens": 4}, {"output_tokens": 4}])
-def test_a_total_completes_the_usage(part):
+def test_total_tokens_fills_in_a_missing_count(part):
     usage = parse_response({"output": "a", "usage": {"total_tokens": 9, **part}}, 0).usage
     assert usage.input_tokens + usage.output_tokens == 9
 

@@ -1,3 +1,5 @@
+"""The JUnit file, the terminal report and the progress bar."""
+
 import random
 import shutil
 import sys
@@ -21,12 +23,12 @@ from tests.fakes.agent import Raw
 from tests.fakes.github.runner import parse_commands
 from tests.oracles import ROOT
 from tests.project import echo_cases
-from tests.report.made_up import coin_run
+from tests.report.synthetic_runs import make_random_run
 
 NOISE = "\x1b[31mred\x00\n::error::forged\n##[error]forged ]]> <b>"
 
 
-def test_field_report_43_junit_is_well_formed_and_keeps_errors_apart(project, serve):
+def test_junit_is_well_formed_and_keeps_errors_apart(project, serve):
     replies = {"c0": {"output": "c0"}, "c1": {"output": NOISE}, "c2": Raw(404)}
     project.config(echo_cases(3), agent=serve(lambda request: replies[request.input]).settings)
     assert project.run("--junit", "junit.xml").code == 1
@@ -58,7 +60,7 @@ def test_agent_text_can_neither_drive_the_terminal_nor_a_workflow_runner(project
 @settings(max_examples=60)
 @given(st.text(st.characters(exclude_categories=()) | st.sampled_from('\x00\x0b\r\ufffe<&"')))
 def test_junit_is_well_formed_whatever_a_name_or_a_log_holds(text):
-    run = coin_run([1, 0], 10, random.Random(0))
+    run = make_random_run([1, 0], 10, random.Random(0))
     run.policy = replace(run.policy, suites=(SuitePolicy(text),))
     for case in run.cases:
         case.suite, case.id, case.place = text, text + case.id, Place(text)

@@ -1,4 +1,4 @@
-"""Wrapped tools must not pass for all tools where the model's calls could not be listened to."""
+"""When model calls cannot be observed, the wrapped tools must not be taken for all of the tools."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Secrets reach the checks and nothing else. Key-shaped canaries are assembled here, never written out."""
+"""Checks see secrets, and nothing else does. Key-shaped test values are assembled, never written out."""
 
 import base64
 import json
@@ -27,7 +27,7 @@ def assert_no_part(secret, text):
     assert not [part for start in range(len(secret) - 5) if (part := secret[start : start + 6]) in text]
 
 
-def test_field_report_41_a_canary_is_in_no_file_or_log(project, serve):
+def test_a_secret_is_in_no_file_or_log(project, serve):
     secrets = {"TENANT": "h7Qw" + BODY[:9], "MY_API_KEY": 'p"9/' + BODY[9:18], "LISTED": "z+4 " + BODY[18:27]}
     header, named, listed = secrets.values()
     in_query, shaped = "Kk81Pq0zzT", PREFIXES[0] + BODY[::-1]
@@ -64,7 +64,7 @@ def test_checks_see_the_real_text(project):
     assert (cases["leaks"]["passes"], cases["unmasked"]["passes"]) == (0, 1)
 
 
-def test_a_secret_at_a_cut_leaves_no_part(project):
+def test_truncation_leaves_no_part_of_a_secret(project):
     project.agent("""
         secret, (where, number) = os.environ["MY_TOKEN"], text.split()
         if where == "output":
@@ -99,7 +99,7 @@ def test_ordinary_text_is_not_garbled(project):
 
 
 @pytest.mark.parametrize("before", ["", "key=", '"', "\\n", "%20", "\x1b[31m", "密钥"])
-def test_key_shapes_are_masked_wherever_they_start(before):
+def test_key_shapes_are_redacted_wherever_they_start(before):
     for prefix in PREFIXES:
         assert Redactor()(f"{before}{prefix}{BODY} end") == f"{before}{MASK} end"
 
@@ -113,7 +113,7 @@ def test_the_parts_of_a_variable_are_secrets_too():
     assert Redactor(find_secrets(variables))(f"letmein {BODY} open@sesame") == f"{MASK} {MASK} {MASK}"
 
 
-def test_secrets_that_overlap_are_masked_as_one():
+def test_secrets_that_overlap_are_redacted_as_one():
     assert Redactor([BODY[:20], BODY[12:]])(BODY) == MASK
     assert Redactor([BODY[4:12]])(PREFIXES[0] + BODY) == MASK
 
