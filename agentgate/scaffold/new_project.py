@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 from pydantic import TypeAdapter
 
-from agentgate.agents.settings import AgentSettings
+from agentgate.agents.registry import AnyAgentSettings
 from agentgate.config.placeholders import expand_variables, find_variables
 from agentgate.errors import Place, UsageError
 from agentgate.files.validation import validate
@@ -18,7 +18,7 @@ from agentgate.scaffold.templates import format_yaml_scalar, render_template
 CONFIG_NAME = "agentgate.yaml"
 SAMPLE_AGENT = "sample"
 _CASES_PATH = "evals/cases.yaml"
-_AGENT_ADAPTER: TypeAdapter[AgentSettings] = TypeAdapter(AgentSettings)
+_AGENT_ADAPTER: TypeAdapter[AnyAgentSettings] = TypeAdapter(AnyAgentSettings)
 
 
 @record
