@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
+from tenacity import RetryCallState, Retrying, retry_if_exception_type
+
 from agentgate.errors import AgentgateError
 from agentgate.logs import get_logger
 from agentgate.net.errors import ErrorKind, classify_github_status
@@ -85,19 +87,35 @@ class QuotaExceeded(GitHubError):
 
 def call_with_retries(attempt: Callable[[], _T], sleep: Sleep) -> _T:
     """Return the result of `attempt`, calling it again while it raises `GitHubUnavailable`, within limits."""
-    attempts = 0
-    total_wait = 0.0
-    while True:
-        try:
-            return attempt()
-        except GitHubUnavailable as error:
-            attempts += 1
-            wait = _RETRY_POLICY.compute_wait(error.kind, attempts, error.retry_after)
-            total_wait += wait
-            if _RETRY_POLICY.is_exhausted(error.kind, attempts, total_wait):
-                raise
-            logger.debug("%s Retrying in %.0f s.", error.message, wait)
-        sleep(wait)
+    retrying = Retrying(
+        retry=retry_if_exception_type(GitHubUnavailable),
+        wait=_compute_wait,
+        stop=_is_exhausted,
+        before_sleep=_log_retry,
+        sleep=sleep,
+        reraise=True,
+    )
+    return retrying(attempt)
+
+
+def _last_error(state: RetryCallState) -> GitHubUnavailable:
+    error = state.outcome.exception() if state.outcome else None
+    assert isinstance(error, GitHubUnavailable)
+    return error
+
+
+def _compute_wait(state: RetryCallState) -> float:
+    error = _last_error(state)
+    return _RETRY_POLICY.compute_wait(error.kind, state.attempt_number, error.retry_after)
+
+
+def _is_exhausted(state: RetryCallState) -> bool:
+    total_wait = state.idle_for + state.upcoming_sleep
+    return _RETRY_POLICY.is_exhausted(_last_error(state).kind, state.attempt_number, total_wait)
+
+
+def _log_retry(state: RetryCallState) -> None:
+    logger.debug("%s Retrying in %.0f s.", _last_error(state).message, state.upcoming_sleep)
 
 
 def build_status_error(
