@@ -7,7 +7,7 @@ from agentgate.capture.session import RecordingSink, TraceSink
 from agentgate.checks.base import CheckContext
 from agentgate.config.project import Project
 from agentgate.record import keyword_record, record
-from agentgate.records.run import BasePolicy, CaseSelection, Run, Shard, SourceRevision
+from agentgate.records.run import BasePolicy, CaseSelection, SourceRevision
 from agentgate.redact import Redactor
 from agentgate.store.journal import Journal
 
@@ -41,9 +41,6 @@ class RunRequest:
     adds_gate: bool = False
     """The base commit has no config, so this is the change that adds the gate."""
     base_policy: BasePolicy | None = None
-    shard: Shard | None = None
-    earlier: Run | None = None
-    """A stored run to go on from."""
     journal: Journal | None = None
     in_container: bool = False
     on_reply: Callable[[CheckContext], None] | None = None
