@@ -50,7 +50,7 @@ def fill_history(folder: Path, runs: int) -> None:
         time_command(folder, arguments)
     stored = find_run(None, folder)
     baseline = stored.baseline()
-    decision = stored.decision(baseline)
+    decision = stored.decide(baseline)
     for number in range(runs - 2):
         decision.run.id = f"20270101T000000Z-{number:06x}"
         stored.history.save(history_record(decision, compress_run(decision.run), baseline))

@@ -54,7 +54,7 @@ def time_writing(project, *flags):
 def time_rendering(project):
     """Return the CPU seconds that the page adds when the decision already exists, as in the action."""
     gc.set_threshold(50_000, 20, 100)
-    decision = find_run(None, project.folder).decision()
+    decision = find_run(None, project.folder).decide()
     start = time.process_time()
     render_page(decision)
     return time.process_time() - start
