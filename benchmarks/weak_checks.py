@@ -6,8 +6,8 @@ python -m benchmarks.weak_checks
 import tempfile
 import time
 
-from agentgate.checks.weak_cases import find_weak_cases
 from agentgate.datasets.project import load_project
+from agentgate.datasets.weak_cases import find_weak_cases
 from tests.project import Project
 
 SHAPES = {

@@ -10,14 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentgate.api.evaluation import describe_run
+from agentgate.checks.base import walk_check
+from agentgate.checks.contracts import Contract
 from agentgate.config.policy import build_policy
 from agentgate.config.project import LoadOptions, Project
 from agentgate.datasets.project import find_config, load_project
 from agentgate.errors import AgentgateError, MissingSecret, Place, UsageError
 from agentgate.gate.base_policy import INHERITED_SUFFIX
 from agentgate.gate.rules.weakening import find_loosened_contracts
-from agentgate.records.checks import CustomCheck, walk_check
-from agentgate.records.contracts import Contract
 from agentgate.records.policy import Policy
 from agentgate.records.run import BasePolicy, CaseSelection
 from agentgate.runner.base_checkout import fetch_commit, find_repository
@@ -131,7 +131,7 @@ def _inherit_hard_contracts(base: Project, head: Project) -> Iterator[Contract]:
         assertions = tuple(
             assertion
             for assertion in contract.assertions
-            if not any(isinstance(part, CustomCheck) for part in walk_check(assertion))
+            if not any(part.runs_user_code for part in walk_check(assertion))
         )
         if suites and assertions:
             yield replace(contract, name=name, applies_to=suites, assertions=assertions)

@@ -6,7 +6,8 @@ from contextlib import AsyncExitStack
 
 from agentgate.agents.base import Crash
 from agentgate.agents.envelope import parse_response
-from agentgate.checks.base import CheckContext, CheckResult, TurnReply
+from agentgate.checks.base import Check
+from agentgate.checks.context import CheckContext, CheckResult, TurnReply
 from agentgate.checks.judging.client import JudgeClient, JudgeContext
 from agentgate.checks.judging.panel import JudgeOutage
 from agentgate.datasets.labels import LabelledOutput
@@ -14,8 +15,7 @@ from agentgate.errors import AgentgateError, UsageError
 from agentgate.llm.client import ModelClient
 from agentgate.record import record
 from agentgate.records.case import Case
-from agentgate.records.checks import Check
-from agentgate.records.model_settings import ModelSettings
+from agentgate.records.llm_settings import ModelSettings
 from agentgate.records.reply import Reply, Usage, with_token_counts
 from agentgate.redact import Redactor
 from agentgate.runner.pricing import Pricing
@@ -39,7 +39,7 @@ async def judge_labelled_rows(
 ) -> tuple[list[RowVerdict], float | None]:
     replies = [_reply(row) for row, _ in rows]
     results: dict[int, RowVerdict] = {}
-    hearing, lasting = JudgeContext(afresh=False), list[JudgeOutage]()
+    hearing, lasting = JudgeContext(uncached=False), list[JudgeOutage]()
 
     async def work(queue: Iterator[int]) -> None:
         for position in queue:
@@ -63,7 +63,7 @@ async def judge_labelled_rows(
         await asyncio.gather(*(work(queue) for _ in range(concurrency)))
     if lasting:
         raise AgentgateError(keep.clean_message(str(lasting[0])), hint=lasting[0].hint)
-    cost = Pricing(settings.prices).add_cost(with_token_counts(hearing.bill.calls, Usage())).cost_usd
+    cost = Pricing(settings.prices).add_cost(with_token_counts(hearing.spent, Usage())).cost_usd
     return [results[position] for position in range(len(rows))], cost
 
 
@@ -75,4 +75,4 @@ def _reply(row: LabelledOutput) -> Reply:
 
 
 def _judgement(grade: CheckResult, keep: Sanitizer) -> RowVerdict:
-    return RowVerdict(grade.failure is None, grade.score, keep.clean_message(grade.marks[0].reason))
+    return RowVerdict(grade.failure is None, grade.score, keep.clean_message(grade.sub_scores[0].reason))

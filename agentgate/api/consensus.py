@@ -11,7 +11,7 @@ from agentgate.errors import AgentgateError, Place
 from agentgate.files.folder import Folder
 from agentgate.llm.client import ModelClient
 from agentgate.records.case import Case
-from agentgate.records.model_settings import ModelSettings
+from agentgate.records.llm_settings import ModelSettings
 from agentgate.redact import Redactor
 from agentgate.runner.pricing import Pricing
 from agentgate.runner.sanitizer import Sanitizer

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agentgate.api import evaluation
-from agentgate.checks.base import CheckContext, Unobservable
-from agentgate.checks.likeness import golden_text
+from agentgate.checks.base import GoldenTarget, walk_check
+from agentgate.checks.context import CheckContext, Unobservable
+from agentgate.checks.fuzzy import format_golden
 from agentgate.config.settings import Config
 from agentgate.datasets.selection import select_cases
 from agentgate.errors import UsageError
 from agentgate.records.case import Case, CaseKey
-from agentgate.records.checks import Golden, walk_check
 from agentgate.runner.request import RunRequest
 from agentgate.store.atomic_file import write_file
 
@@ -32,9 +32,7 @@ async def update_goldens(request: RunRequest) -> GoldenUpdate:
     cases = [case for case in chosen if goldens[case.key]]
     if not cases:
         raise UsageError("none of these cases has a `golden` check")
-    paths = {
-        check.golden: _inside(project.root, check, case) for case in cases for check in goldens[case.key]
-    }
+    paths = {check.file: _inside(project.root, check, case) for case in cases for check in goldens[case.key]}
     texts: dict[str, set[str]] = {name: set() for name in paths}
     answered: set[CaseKey] = set()
     updated = GoldenUpdate()
@@ -46,15 +44,15 @@ async def update_goldens(request: RunRequest) -> GoldenUpdate:
                 values = exchange.at(check.turn).last.values(check.field)
             except Unobservable:
                 values = []
-            texts[check.golden].update(map(golden_text, values))
+            texts[check.file].update(map(format_golden, values))
             if not values:
-                updated.skipped[check.golden] = "its field is not in the output"
+                updated.skipped[check.file] = "its field is not in the output"
 
     run = await evaluation.run_without_checks(replace(request, on_reply=collect), cases)
     for record in run.cases:
         if record.key not in answered:
             why = evaluation.explain_missing_reply(record, run)
-            updated.skipped |= {check.golden: why for check in goldens[record.key]}
+            updated.skipped |= {check.file: why for check in goldens[record.key]}
     for name, found in texts.items():
         if len(found) > 1:
             updated.skipped.setdefault(name, "it would have to hold different outputs")
@@ -73,22 +71,22 @@ def _write(name: str, path: Path, text: str, request: RunRequest, updated: Golde
     (updated.unchanged if same else updated.written).append(name)
 
 
-def _goldens(case: Case, config: Config) -> list[Golden]:
+def _goldens(case: Case, config: Config) -> list[GoldenTarget]:
     rules = [
         rule for contract in config.contracts if contract.covers(case.suite) for rule in contract.assertions
     ]
     return [
-        part
+        part.golden_target
         for check in (*case.checks.values(), *rules)
         for part in walk_check(check)
-        if isinstance(part, Golden)
+        if part.golden_target
     ]
 
 
-def _inside(root: Path, check: Golden, case: Case) -> Path:
-    path = (root / check.golden).resolve()
+def _inside(root: Path, check: GoldenTarget, case: Case) -> Path:
+    path = (root / check.file).resolve()
     if not path.is_relative_to(root):
         raise UsageError(
-            f"`{check.golden}` is outside the config's folder, so it is not written", place=case.place
+            f"`{check.file}` is outside the config's folder, so it is not written", place=case.place
         )
     return path

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from agentgate.api.calibration import RowVerdict, judge_labelled_rows
 from agentgate.api.context import RunContext
 from agentgate.canonical import Json, as_text
+from agentgate.checks.model_graded import Judge
 from agentgate.config.placeholders import fill_expected
 from agentgate.datasets.labels import LabelledOutput
 from agentgate.errors import AgentgateError
 from agentgate.numerals import meets_threshold
 from agentgate.phrase import truncate
-from agentgate.records.checks import Judge
-from agentgate.records.model_settings import ModelSettings
+from agentgate.records.llm_settings import ModelSettings
 from agentgate.redact import Redactor
 from agentgate.report.calibration import CalibrationReport, CalibrationRow
 

@@ -8,9 +8,10 @@ from agentgate.api.evaluation import evaluate
 from agentgate.capture.observations import ParsedCall
 from agentgate.capture.redaction import redact_value
 from agentgate.capture.session import TraceSink
-from agentgate.checks.base import CheckContext
+from agentgate.checks.base import walk_check
+from agentgate.checks.context import CheckContext
 from agentgate.records.case import Case
-from agentgate.records.checks import Check, Golden, needs_a_model, walk_check
+from agentgate.records.check import CheckSpec
 from agentgate.records.contracts import FailureMode
 from agentgate.records.reply import Reply, ToolCall, Usage
 from agentgate.records.run import Run
@@ -35,7 +36,7 @@ async def trace_case(request: RunRequest, case: Case, *, is_case: bool, checks: 
     mask = heard.mask
     trial = _trial_of(run)
     if trial.reply_id:
-        *earlier, last = (_reply(subject.reply, mask) for subject in answered[-1].subjects)
+        *earlier, last = (_reply(subject.reply, mask) for subject in answered[-1].replies)
         trial = replace(trial, reply=last, earlier=tuple(earlier))
     return Trace(
         format="agentgate-trace",
@@ -71,11 +72,8 @@ def trace_verdict(trace: Trace) -> Verdict:
     return Verdict.REVIEW if FailureMode.ESCALATION_REQUIRED in modes else Verdict.PASS
 
 
-def _is_free(check: Check) -> bool:
-    return not any(
-        needs_a_model(part) or (isinstance(part, Golden) and part.source is None)
-        for part in walk_check(check)
-    )
+def _is_free(check: CheckSpec) -> bool:
+    return not any(part.model_requirement or part.has_missing_file for part in walk_check(check))
 
 
 def _trial_of(run: Run) -> Trial:

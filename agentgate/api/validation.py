@@ -1,10 +1,11 @@
 """Finding what is wrong with a project's agents and models without starting one, and without any key."""
 
+from agentgate.checks.base import walk_check
+from agentgate.checks.context import ModelRequirement
 from agentgate.config.project import Project
 from agentgate.errors import Place
 from agentgate.files.folder import Folder
 from agentgate.llm.providers.registry import LOCAL_PROVIDER, ProviderDirectory, split_model_name
-from agentgate.records.checks import Judged, Similar, needs_a_model, walk_check
 
 
 def check_agents(project: Project) -> None:
@@ -15,24 +16,27 @@ def check_agents(project: Project) -> None:
 
 
 def configured_models(project: Project) -> set[str]:
-    config, (judged, similar) = project.config, _asking(project)
-    named = {*config.judge.model, config.embeddings, *(part.model for part in similar)}
-    named.update(model for part in judged for model in part.model)
+    config = project.config
+    requirements = _list_model_requirements(project)
+    named = {*config.judge.model, config.embeddings}
+    named.update(model for requirement in requirements for model in requirement.models)
     named.update(model for agent in config.agents for model in agent.list_called_models())
     return {model for model in named if model}
 
 
 def check_models(project: Project) -> list[str]:
     """Refuse unknown providers, and say which models a run would still need."""
-    config, (judged, similar) = project.config, _asking(project)
+    config = project.config
+    requirements = _list_model_requirements(project)
     directory = ProviderDirectory({}, config.providers, False)
     for provider in sorted(
         {split_model_name(model)[0] for model in configured_models(project)} - {LOCAL_PROVIDER}
     ):
         directory.find_provider(provider)
+    needed = {requirement.setting for requirement in requirements if not requirement.models}
     lacking = {
-        "judge": not config.judge.model and any(not part.model for part in judged),
-        "embeddings": not config.embeddings and any(not part.model for part in similar),
+        "judge": not config.judge.model and "judge" in needed,
+        "embeddings": not config.embeddings and "embeddings" in needed,
     }
     return [
         f"A run also needs a model for `{key}`, and none is chosen."
@@ -41,8 +45,6 @@ def check_models(project: Project) -> list[str]:
     ]
 
 
-def _asking(project: Project) -> tuple[list[Judged], list[Similar]]:
-    """The checks that ask a judge, and those that ask for embeddings."""
+def _list_model_requirements(project: Project) -> list[ModelRequirement]:
     parts = [part for case in project.cases for check in case.checks.values() for part in walk_check(check)]
-    judged = [part for part in parts if isinstance(part, Judged) and needs_a_model(part)]
-    return judged, [part for part in parts if isinstance(part, Similar)]
+    return [part.model_requirement for part in parts if part.model_requirement]

@@ -1,162 +1,273 @@
-"""What all checks share: the replies that they look at, and the grade that they give."""
+"""The base classes of checks, with the traits through which the rest of agentgate learns about a check.
 
-import re
-import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Final, Protocol
+Most checks derive from `ValueCheck` and implement `grade_value`. A check on something other than a value
+in the output derives from `Check` and implements `grade`.
+"""
 
-from agentgate import canonical, limits
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, ClassVar, Literal, Protocol, cast
+
+from pydantic import Field
+
+from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.numerals import meets_threshold
+from agentgate.checks.context import (
+    ABSENT,
+    CheckContext,
+    CheckResult,
+    GradingServices,
+    ModelRequirement,
+    TurnReply,
+    worst_result,
+)
+from agentgate.errors import Place
 from agentgate.record import record
 from agentgate.records.case import Case
-from agentgate.records.checks import Check
-from agentgate.records.failure import Failure, Problem
-from agentgate.records.field_paths import find_values
-from agentgate.records.patterns import compile_pattern, is_safe_for_re
-from agentgate.records.reply import Reply, ToolCall, Usage, total_usage
-from agentgate.records.trial import SubScore
+from agentgate.records.check import CheckSpec
+from agentgate.records.field_paths import FieldPath
+from agentgate.records.reply import ToolCall
+from agentgate.records.spec import Proportion, doc, dump_spec, spec
 
-if TYPE_CHECKING:
-    import regex
-
-ABSENT: Final = object()
-# As plain numbers, since arithmetic on flags costs as much as a search.
-_ASCII, _ASCII_IN_ANY_CASE = int(re.ASCII), int(re.ASCII | re.IGNORECASE)
-
-
-class Unobservable(Exception):
-    """A rule cannot be evaluated. That is neither a pass nor the agent's failure."""
+Threshold = Annotated[Proportion, Field(gt=0)]
+"""The type of a setting that holds the lowest passing score."""
 
 
 @record
-class CheckResult:
-    score: float
-    failure: Failure | None = None
-    observed: Json = None
-    marks: tuple[SubScore, ...] = ()
+class GoldenTarget:
+    """A golden file, and the part of a trial that belongs in it."""
 
-    @classmethod
-    def of(cls, failure: Failure | None, observed: Json = None) -> "CheckResult":
-        return cls(0.0 if failure else 1.0, failure, observed)
+    file: str
+    field: str
+    turn: int | None
 
 
-@dataclass
-class TurnReply:
-    """One reply under examination."""
-
-    reply: Reply
-    usage: Usage
-    turn: int = 1
-
-    @cached_property
-    def document(self) -> Json:
-        """The output as JSON, or ABSENT when it is text that does not parse."""
-        output = self.reply.output
-        return try_parse_json(output) if isinstance(output, str) else output
-
-    def values(self, path: str) -> list[Json]:
-        """What a path finds in the output. A leading `output.` may be left out."""
-        if path == "output":
-            return [self.reply.output]
-        if self.document is ABSENT:
-            return []
-        rooted = path.startswith(("output.", "output["))
-        try:
-            return (find_values({"output": self.document}, path) if rooted else []) or find_values(
-                self.document, path
-            )
-        except TimeoutError:
-            raise _runaway(path) from None
-
-    def absent(self, path: str, expected: str) -> Failure:
-        return Failure(Problem.ABSENT, path, expected, canonical.as_text(self.reply.output))
-
-
-@record
-class CheckContext:
-    """A case and the agent's replies to it; or just the one reply that a check with `turn` looks at."""
-
-    case: Case
-    subjects: Sequence[TurnReply]
-    earlier: Sequence[TurnReply] = ()
+class CheckFiles(Protocol):
+    """The project's files, as a check may read them. Names are relative to the config's folder."""
 
     @property
-    def last(self) -> TurnReply:
-        return self.subjects[-1]
+    def goldens_may_be_missing(self) -> bool: ...
 
-    def at(self, turn: int | None) -> "CheckContext":
-        if turn is None:
-            return self
-        every = [*self.earlier, *self.subjects]
-        position = turn - 1 if turn > 0 else len(self.case.turns) + turn
-        if not 0 <= position < len(every):
-            raise Unobservable(f"there is no reply to turn {turn}")
-        return CheckContext(self.case, every[position : position + 1], every[:position])
+    def exists(self, name: str) -> bool: ...
 
-    def tool_calls(self) -> list[ToolCall]:
-        if any(subject.reply.tool_calls is None for subject in self.subjects):
-            raise Unobservable(
-                "the agent did not report its tool calls; reply with `tool_calls`, as an empty list if none,"
-                " or have them read from its model calls with `observe: {proxy: true}`"
-            )
-        return [call for subject in self.subjects for call in subject.reply.tool_calls or ()]
+    def read_text(self, name: str, place: Place) -> str:
+        """Return a file's text with Unix line ends. Raises `UsageError`, at `place`, if it is missing."""
 
-    def usage(self) -> Usage:
-        return total_usage([subject.usage for subject in self.subjects])
+    def read_yaml(self, name: str, place: Place) -> Json:
+        """Return the value in a YAML or JSON file."""
 
-    def transcript(self) -> list[dict[str, Json]]:
-        """Every message before the last reply."""
-        return self.case.messages([subject.reply.output for subject in (*self.earlier, *self.subjects)])[:-1]
+    def digest_code(self, names: Iterable[str]) -> list[str]:
+        """Return a digest for each of these names that is a source file of the project."""
 
 
-class GradingServices(Protocol):
-    """Grades what a pure function cannot: the user's own checkers, and checks that ask a model."""
+@spec
+class Check(CheckSpec):
+    """The base class of all checks and contract assertions. Its fields are the options that users write."""
 
-    async def grade(self, check: Check, exchange: CheckContext) -> CheckResult: ...
+    key: ClassVar[str]
+    """The config key that selects this check, as listed in the registry."""
+    is_prohibition: ClassVar[bool] = False
+    """It says only what the output must not be. In a conversation it applies to every reply."""
+    is_usage_limit: ClassVar[bool] = False
+    """It limits time, tokens or cost, and says nothing about the answer."""
+    runs_user_code: ClassVar[bool] = False
+    """It runs a checker, which is also given the case's `expected`."""
+    reads_only_tool_calls: ClassVar[bool] = False
+    """It can be evaluated without an output. Such a check implements `grade_unfinished_calls`."""
+    needs_whole_conversation: ClassVar[bool] = False
+    """Unless it has a `turn`, it means nothing for a conversation that broke off."""
 
+    # Grading.
 
-def try_parse_json(text: str) -> Json:
-    try:
-        return canonical.parse(text)
-    except ValueError:
+    async def evaluate(
+        self, context: CheckContext, services: GradingServices, *, every_reply: bool = False
+    ) -> CheckResult:
+        """Apply the check to a trial, honouring its `turn`. Raises `Unobservable`.
+
+        Without a `turn`, tool checks and limits cover the whole conversation, prohibitions apply to every
+        reply, and other checks look at the last reply. `every_reply` applies value checks to every reply.
+        """
+        context = context.at(self.turn)
+        result = await self.grade(context, services)
+        if self.turn:
+            return context.tag_turn(result, context.last)
+        return result
+
+    async def grade(self, context: CheckContext, services: GradingServices) -> CheckResult:
+        """Grade a context that is already narrowed to the check's `turn`."""
+        raise NotImplementedError
+
+    async def evaluate_in_contract(
+        self, context: CheckContext, services: GradingServices, turn_scores: Mapping[int, float]
+    ) -> CheckResult:
+        """Apply the check as an assertion of a contract, which must hold for every reply."""
+        return await self.evaluate(context, services, every_reply=True)
+
+    def grade_unfinished_calls(self, calls: Sequence[ToolCall]) -> CheckResult:
+        """Grade the calls of a trial that broke off. Fail only for what no later call could have mended."""
+        raise NotImplementedError
+
+    # Loading and identity.
+
+    def read_files(self, files: CheckFiles, place: Place) -> None:
+        """Read the files that the check names, once, just after it is validated. Raises `UsageError`.
+
+        Keep what was read in a field, with `set_loaded`. It then becomes part of the check's digest, so
+        that editing the file counts as editing the check.
+        """
+
+    def set_loaded(self, field: str, value: Json) -> None:
+        """Set a field from `read_files`. Nothing else has seen the check yet, so it may still change."""
+        object.__setattr__(self, field, value)
+
+    def to_policy_entry(self) -> Json:
+        """Return what a run's policy stores about this assertion, by which the gate sees it weakened."""
+        return {"type": self.key, "digest": check_digest(self)}
+
+    # Traits that depend on the options.
+
+    def nested_checks(self) -> Sequence["Check"]:
+        """Return the checks directly inside this one."""
+        return ()
+
+    @property
+    def model_requirement(self) -> ModelRequirement | None:
+        """The model that this check itself needs, leaving aside its nested checks."""
+        return None
+
+    @property
+    def python_function(self) -> tuple[str, tuple[str, ...]] | None:
+        """The user's function that must be imported before the run, and the secrets that it may see."""
+        return None
+
+    @property
+    def target_field(self) -> str | None:
+        """The path of the field that it looks at, which is `output` for the whole output."""
+        return None
+
+    @property
+    def required_pattern(self) -> str | None:
+        """The regular expression that must be found."""
+        return None
+
+    @property
+    def golden_target(self) -> GoldenTarget | None:
+        """What `agentgate update-golden` writes for this check."""
+        return None
+
+    @property
+    def has_missing_file(self) -> bool:
+        """Whether it was loaded without a file that it needs, so that it cannot be evaluated yet."""
+        return False
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether it accepts any answer on purpose, in a case that exists only to be measured."""
+        return False
+
+    @property
+    def scores_turns_separately(self) -> bool:
+        """Whether its sub-scores, and not its own score, are what count for the turns of a conversation."""
+        return False
+
+    def minimal_value(self) -> Json:
+        """Return the least that `target_field` must hold to pass, or `ABSENT` if the options do not say."""
         return ABSENT
 
+    def minimal_tool_calls(self) -> tuple[ToolCall, ...]:
+        """Return the calls that a passing reply makes, as far as the options spell them out."""
+        return ()
 
-def search_pattern(pattern: str, texts: Iterable[str], ignore_case: bool = False) -> str | None:
-    """The first text that the pattern finds. The time limit is for all of `texts` together."""
-    deadline = 0.0
-    try:
-        for number, text in enumerate(texts):
-            found: re.Match[str] | regex.Match[str] | None
-            if number == 0 and is_safe_for_re(pattern, text):
-                found = re.search(pattern, text, _ASCII_IN_ANY_CASE if ignore_case else _ASCII)
-            else:
-                finder, now = compile_pattern(pattern, ignore_case), time.thread_time()
-                if (deadline := deadline or now + limits.MAX_REGEX_SECONDS) <= now:
-                    raise TimeoutError
-                found = finder.search(text, timeout=deadline - now)
-            if found:
-                return found[0]
-    except TimeoutError:
-        raise _runaway(pattern) from None
-    return None
+    def required_tools(self) -> set[str]:
+        """Return the names of the tools that must be called."""
+        return set()
+
+    def banned_tools(self) -> set[str]:
+        """Return the names of the tools that this assertion bans outright, whatever the arguments."""
+        return set()
 
 
-def _runaway(pattern: str) -> Unobservable:
-    return Unobservable(
-        f"the pattern `{pattern}` ran for more than {limits.MAX_REGEX_SECONDS:g} s; remove its nested repeats"
-    )
+@spec
+class FieldCheck(Check):
+    """A check that can be aimed at one field of the output."""
+
+    field: Annotated[FieldPath, doc("A path such as output.action, a JSONPath or a JSON Pointer.")] = "output"
+    matches: Annotated[Literal["all", "any"], doc("Which of a JSONPath's several values must hold.")] = "all"
+
+    @property
+    def target_field(self) -> str:
+        return self.field
+
+    def combine_results(self, results: Sequence[CheckResult], reply: TurnReply) -> CheckResult:
+        """Combine the results for each value that the path found in a reply."""
+        if not results:
+            # A prohibition fails too, because a field that is not there has not been seen to be clean.
+            return CheckResult.failed(reply.missing_field(self.field, "a value"))
+        if self.matches == "any":
+            return max(results, key=lambda result: result.score)
+        return worst_result(results)
 
 
-def too_low(subject: str, score: float, threshold: float) -> Failure | None:
-    if meets_threshold(score, threshold):
-        return None
-    return Failure(Problem.TOO_LOW, subject, f"{threshold:g}", cut(score))
+@spec
+class ValueCheck(FieldCheck):
+    """A check that is a pure function of one value. This class handles `field`, `matches` and `turn`."""
+
+    def grade_value(self, actual: Json) -> CheckResult:
+        """Grade the output, or one value of the chosen field."""
+        raise NotImplementedError
+
+    async def evaluate(
+        self, context: CheckContext, services: GradingServices, *, every_reply: bool = False
+    ) -> CheckResult:
+        context = context.at(self.turn)
+        if len(context.replies) > 1 and (every_reply or self.is_prohibition):
+            return worst_result(
+                context.tag_turn(self._grade_reply(reply), reply) for reply in context.replies
+            )
+        reply = context.last
+        return context.tag_turn(self._grade_reply(reply), reply)
+
+    def _grade_reply(self, reply: TurnReply) -> CheckResult:
+        values = reply.values(self.field)
+        if len(values) == 1:
+            return self.grade_value(values[0])
+        return self.combine_results([self.grade_value(value) for value in values], reply)
 
 
-def cut(score: float) -> str:
-    """Not rounded, so that a score under its threshold never reads as the threshold."""
-    return f"{int(score * 1000 + 1e-6) / 1000:g}"
+@spec
+class TextCheck(ValueCheck):
+    """A value check with options for how loosely text is compared."""
+
+    ignore_case: bool = False
+    ignore_whitespace: Annotated[bool, doc("Any run of white space counts as one space.")] = False
+    trim: Annotated[bool, doc("White space at the two ends does not count.")] = False
+
+    def normalize(self, text: str) -> str:
+        """Return the form in which a text is compared. An accent counts the same however it is encoded."""
+        if self.ignore_case:
+            text = text.casefold()
+        if not text.isascii():
+            text = unicodedata.normalize("NFC", text)
+        if self.ignore_whitespace:
+            return " ".join(text.split())
+        if self.trim:
+            return text.strip()
+        return text
+
+
+def case_checks(case: Case) -> Mapping[str, Check]:
+    """Return a case's checks by their digests. `Case` is in a lower layer, and knows only their base type."""
+    return cast("Mapping[str, Check]", case.checks)
+
+
+def walk_check(check: CheckSpec) -> Iterator[Check]:
+    """Yield a check and every check nested in it, at any depth."""
+    assert isinstance(check, Check)
+    yield check
+    for nested in check.nested_checks():
+        yield from walk_check(nested)
+
+
+def check_digest(check: CheckSpec) -> str:
+    """Return the id under which a check is stored. It changes whenever what the check demands changes."""
+    return canonical.digest(dump_spec(check))

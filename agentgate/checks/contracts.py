@@ -1,150 +1,96 @@
-"""Evaluating contracts, keeping what each assertion saw. In a conversation they hold for every reply."""
+"""Contracts are named lists of assertions that must hold for every reply, whatever the scores are.
+
+This module defines a contract's settings and evaluates it on a trial.
+"""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from typing import Annotated
 
-from agentgate.canonical import is_number, json_equal, to_json
-from agentgate.checks.base import CheckContext, CheckResult, GradingServices, TurnReply, Unobservable, too_low
-from agentgate.checks.evaluate import at_turn, evaluate, worst
-from agentgate.checks.tools import check_tools
-from agentgate.numerals import meets_threshold
-from agentgate.records.checks import CustomCheck, Rubric, Tools
-from agentgate.records.contracts import (
-    AllowedValues,
-    Assertion,
-    Contract,
-    ConversationConfidence,
-    ForbiddenTools,
-    MinConfidence,
-    RequiredFields,
-    kind_of,
-)
-from agentgate.records.failure import Failure, Problem
+from pydantic import Field
+
+from agentgate.checks.base import Check, walk_check
+from agentgate.checks.context import CheckContext, CheckResult, GradingServices, Unobservable
+from agentgate.checks.registry import AnyAssertion
+from agentgate.records.contracts import FailureMode
 from agentgate.records.reply import ToolCall
-from agentgate.records.tools import ExpectedCall, ToolRules
+from agentgate.records.spec import Name, Names, Text, doc, spec
 from agentgate.records.trial import AssertionResult, ContractResult
 
 
+@spec
+class Contract:
+    """Assertions that must hold for every reply in the suites that the contract covers."""
+
+    name: Name
+    description: Text = ""
+    message: Annotated[Text, doc("Shown for an assertion that has no message of its own.")] = ""
+    applies_to: Annotated[Names, doc("The suites that it covers; all of them when left out.")] = ()
+    failure_mode: Annotated[FailureMode, doc("What a violation does to the verdict.")] = FailureMode.HARD_FAIL
+    assertions: Annotated[tuple[AnyAssertion, ...], Field(min_length=1)]
+
+    def __post_init__(self) -> None:
+        if any(check.model_requirement for assertion in self.assertions for check in walk_check(assertion)):
+            raise ValueError(
+                "a contract is deterministic, so it cannot ask a model; make this a suite's check"
+            )
+
+    def covers(self, suite: str) -> bool:
+        return not self.applies_to or suite in self.applies_to
+
+
 async def evaluate_contract(
-    contract: Contract, exchange: CheckContext, examiner: GradingServices, turn_scores: Mapping[int, float]
+    contract: Contract, context: CheckContext, services: GradingServices, turn_scores: Mapping[int, float]
 ) -> ContractResult:
-    seen = []
+    """Evaluate every assertion. `turn_scores` holds the mean score of each turn of a conversation."""
+    results = []
     for assertion in contract.assertions:
         try:
-            seen.append(
-                _observation(contract, assertion, await _look(assertion, exchange, examiner, turn_scores))
-            )
-        except Unobservable as why:
-            seen.append(AssertionResult(kind_of(assertion), None, message=str(why)))
-    return ContractResult(contract.name, tuple(seen))
+            result = await assertion.evaluate_in_contract(context, services, turn_scores)
+        except Unobservable as error:
+            results.append(AssertionResult(assertion.key, None, message=str(error)))
+        else:
+            results.append(_to_assertion_result(contract, assertion, result))
+    return ContractResult(contract.name, tuple(results))
 
 
-async def broken_before_crash(
-    contract: Contract, calls: Sequence[ToolCall], earlier: CheckContext, examiner: GradingServices
+async def find_violations_before_crash(
+    contract: Contract, calls: Sequence[ToolCall], answered: CheckContext, services: GradingServices
 ) -> ContractResult | None:
-    """The violations of a trial that gave no last answer: among its calls, and in its earlier replies."""
-    broken = []
+    """Return the violations, if any, of a trial that gave no final answer.
+
+    `calls` holds every tool call that was seen, and `answered` the turns that did get a reply.
+    """
+    violations = []
     for assertion in contract.assertions:
-        with suppress(Unobservable):
-            grade = await _so_far(assertion, calls, earlier, examiner)
-            if grade.failure:
-                broken.append(_observation(contract, assertion, grade))
-    return ContractResult(contract.name, tuple(broken)) if broken else None
-
-
-async def _so_far(
-    assertion: Assertion, calls: Sequence[ToolCall], earlier: CheckContext, examiner: GradingServices
-) -> CheckResult:
-    answered = len(earlier.subjects)
-    in_lost_turn = assertion.turn in (answered + 1, answered - len(earlier.case.turns))
-    if isinstance(assertion, ForbiddenTools | Tools) and (assertion.turn is None or in_lost_turn):
-        if in_lost_turn:
-            calls = calls[sum(len(subject.reply.tool_calls or ()) for subject in earlier.subjects) :]
-        if isinstance(assertion, ForbiddenTools):
-            return _forbidden_tools(assertion, calls)
-        failure = check_tools(assertion.tools, calls, unfinished=True)
-        return CheckResult.of(failure, failure.actual if failure else None)
-    # A rubric and a conversation's confidence are about the whole, which never came to be.
-    if answered and (assertion.turn or not isinstance(assertion, Rubric | ConversationConfidence)):
-        return await _look(assertion, earlier, examiner, {})
-    return CheckResult.of(None)
-
-
-def _observation(contract: Contract, assertion: Assertion, grade: CheckResult) -> AssertionResult:
-    message = (assertion.message or contract.message) if grade.failure else ""
-    return AssertionResult(kind_of(assertion), grade.failure is None, grade.observed, grade.failure, message)
-
-
-async def _look(
-    assertion: Assertion, exchange: CheckContext, examiner: GradingServices, turn_scores: Mapping[int, float]
-) -> CheckResult:
-    if isinstance(assertion, ConversationConfidence):
-        return _confidence(assertion, turn_scores if len(exchange.subjects) > 1 else {})
-    if isinstance(assertion, ForbiddenTools):
-        return _forbidden_tools(assertion, exchange.at(assertion.turn).tool_calls())
-    if isinstance(assertion, AllowedValues | RequiredFields | MinConfidence):
-        subjects = exchange.at(assertion.turn).subjects
-        return worst(at_turn(_on_reply(assertion, subject), subject, exchange) for subject in subjects)
-    if isinstance(assertion, CustomCheck) and assertion.turn is None:
-        grades = []
-        for subject in exchange.subjects:
-            until = CheckContext(exchange.case, exchange.subjects[: subject.turn])
-            grades.append(at_turn(await evaluate(assertion, until, examiner), subject, exchange))
-        return worst(grades)
-    return await evaluate(assertion, exchange, examiner, every_reply=True)
-
-
-def _on_reply(rule: AllowedValues | RequiredFields | MinConfidence, subject: TurnReply) -> CheckResult:
-    if isinstance(rule, RequiredFields):
-        present = {path: bool(subject.values(path)) for path in rule.fields}
-        missing = [path for path, found in present.items() if not found]
-        return CheckResult.of(subject.absent(missing[0], "a value") if missing else None, present)
-    values = subject.values(rule.field)
-    if isinstance(rule, AllowedValues):
-        wanted = f"one of {to_json(rule.values)}"
-        grades = [CheckResult.of(_not_allowed(rule, value), value) for value in values]
-    else:
-        wanted = f"at least {rule.threshold:g}"
-        grades = [CheckResult.of(_unsure(rule, value), value) for value in values]
-    return worst(grades) if grades else CheckResult.of(subject.absent(rule.field, wanted))
-
-
-def _not_allowed(rule: AllowedValues, value: object) -> Failure | None:
-    if any(json_equal(value, allowed) for allowed in rule.values):
+        try:
+            result = await _evaluate_unfinished(assertion, calls, answered, services)
+        except Unobservable:
+            continue
+        if result.failure:
+            violations.append(_to_assertion_result(contract, assertion, result))
+    if not violations:
         return None
-    return Failure(Problem.NOT_ALLOWED, rule.field, to_json(rule.values), to_json(value))
+    return ContractResult(contract.name, tuple(violations))
 
 
-def _unsure(rule: MinConfidence, value: float) -> Failure | None:
-    if not is_number(value):
-        return Failure(Problem.MISMATCH, rule.field, "a number", to_json(value))
-    if value > 1:
-        # As a percentage, 40 would reach every threshold.
-        return Failure(Problem.MISMATCH, rule.field, "a number from 0 to 1", to_json(value))
-    return (
-        Failure(Problem.TOO_LOW, rule.field, f"{rule.threshold:g}", to_json(value))
-        if value < rule.threshold
-        else None
-    )
+async def _evaluate_unfinished(
+    assertion: Check, calls: Sequence[ToolCall], answered: CheckContext, services: GradingServices
+) -> CheckResult:
+    if assertion.reads_only_tool_calls:
+        if assertion.turn is None:
+            return assertion.grade_unfinished_calls(calls)
+        # A check can name the turn that broke off by counting from either end.
+        replies = len(answered.replies)
+        if assertion.turn in (replies + 1, replies - len(answered.case.turns)):
+            earlier_calls = sum(len(turn.reply.tool_calls or ()) for turn in answered.replies)
+            return assertion.grade_unfinished_calls(calls[earlier_calls:])
+    if answered.replies and (assertion.turn or not assertion.needs_whole_conversation):
+        return await assertion.evaluate_in_contract(answered, services, {})
+    return CheckResult.passed()
 
 
-def _forbidden_tools(rule: ForbiddenTools, calls: Sequence[ToolCall]) -> CheckResult:
-    failure = check_tools(ToolRules(never=tuple(ExpectedCall(name=name) for name in rule.tools)), calls)
-    return CheckResult.of(
-        failure, sorted({call.name for call in calls if not failure or call.name in rule.tools})
-    )
-
-
-def _confidence(rule: ConversationConfidence, turn_scores: Mapping[int, float]) -> CheckResult:
-    confidence, degraded = 1.0, []
-    for turn, score in sorted(turn_scores.items()):
-        penalties = (
-            (score <= 0, rule.hard_fail_multiplier),
-            (not meets_threshold(score, rule.pass_score), rule.soft_fail_multiplier),
-            (not meets_threshold(score, rule.low_score_threshold), rule.low_score_multiplier),
-        )
-        if multipliers := [multiplier for applies, multiplier in penalties if applies]:
-            confidence *= multipliers[0]
-            degraded.append(turn)
-    observed = {"confidence": confidence, "degraded_turns": degraded}
-    return CheckResult.of(too_low("confidence", confidence, rule.threshold), observed)
+def _to_assertion_result(contract: Contract, assertion: Check, result: CheckResult) -> AssertionResult:
+    if result.failure is None:
+        return AssertionResult(assertion.key, True, result.observed)
+    message = assertion.message or contract.message
+    return AssertionResult(assertion.key, False, result.observed, result.failure, message)

@@ -1,126 +1,196 @@
-"""Checks that compare the output, or one field of it, with a text."""
+"""The `equals`, `one_of`, `contains`, `not_contains`, `regex` and `not_regex` checks."""
 
 import json
-import unicodedata
 from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field
 
 from agentgate.canonical import Json, as_text, to_json
-from agentgate.checks.base import ABSENT, CheckResult, search_pattern, try_parse_json
-from agentgate.checks.values import differences
-from agentgate.records.checks import Contains, Equals, NotContains, NotRegex, OneOf, OnText, Regex
+from agentgate.checks.base import TextCheck, ValueCheck
+from agentgate.checks.context import ABSENT, CheckResult, try_parse_json
+from agentgate.checks.matching import find_differences, search_pattern
 from agentgate.records.failure import Failure, Problem
+from agentgate.records.patterns import Pattern
+from agentgate.records.spec import LiteralValue, Name, doc, spec
 
-_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
-
-
-def folded(text: str, options: OnText) -> str:
-    """The text as a check compares it. An accent counts the same however it is encoded."""
-    if options.ignore_case:
-        text = text.casefold()
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", text)
-    if options.ignore_whitespace:
-        return " ".join(text.split())
-    return text.strip() if options.trim else text
+_COMPACT_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
 
-def equals(check: Equals, actual: Json) -> CheckResult:
-    return CheckResult.of(_difference(check.equals, actual, check), actual)
+@spec
+class Equals(TextCheck):
+    """The output must equal a text or a JSON value."""
+
+    key = "equals"
+    equals: Annotated[LiteralValue, doc("The text or JSON value that the output must be.")]
+
+    def grade_value(self, actual: Json) -> CheckResult:
+        return CheckResult.from_failure(_first_difference(self.equals, actual, self), actual)
+
+    def minimal_value(self) -> Json:
+        return self.equals
 
 
-def one_of(check: OneOf, actual: Json) -> CheckResult:
-    if any(_difference(allowed, actual, check) is None for allowed in check.one_of):
-        return CheckResult.of(None, actual)
-    return CheckResult.of(
-        Failure(Problem.NOT_ALLOWED, check.field, to_json(check.one_of), to_json(actual)), actual
-    )
+@spec
+class OneOf(TextCheck):
+    """The output must equal one of several values."""
+
+    key = "one_of"
+    one_of: Annotated[
+        tuple[LiteralValue, ...], Field(min_length=1), doc("The output must equal one of these.")
+    ]
+
+    def grade_value(self, actual: Json) -> CheckResult:
+        if any(_first_difference(allowed, actual, self) is None for allowed in self.one_of):
+            return CheckResult.passed(actual)
+        failure = Failure(Problem.NOT_ALLOWED, self.field, to_json(self.one_of), to_json(actual))
+        return CheckResult.failed(failure, actual)
+
+    def minimal_value(self) -> Json:
+        if len(self.one_of) == 1:
+            return self.one_of[0]
+        return ABSENT
 
 
-def contains(check: Contains, actual: Json) -> CheckResult:
-    wanted = folded(check.contains, check)
-    found = any(wanted in folded(text, check) for text in _readings(actual))
-    return CheckResult.of(
-        None if found else Failure(Problem.LACKS, check.field, check.contains, as_text(actual)), found
-    )
+@spec
+class Contains(TextCheck):
+    """The output must contain a text."""
+
+    key = "contains"
+    contains: Annotated[Name, doc("Text that the output must contain.")]
+
+    def __post_init__(self) -> None:
+        if (self.trim or self.ignore_whitespace) and self.contains.isspace():
+            raise ValueError("it looks for nothing but white space, so it could never fail")
+
+    def grade_value(self, actual: Json) -> CheckResult:
+        wanted = self.normalize(self.contains)
+        for text in _searchable_texts(actual):
+            if wanted in self.normalize(text):
+                return CheckResult.passed(True)
+        return CheckResult.failed(Failure(Problem.LACKS, self.field, self.contains, as_text(actual)), False)
+
+    def minimal_value(self) -> Json:
+        return self.contains
 
 
-def not_contains(check: NotContains, actual: Json) -> CheckResult:
-    # JSON inside a sentence or a code fence is not parsed, and its escapes must not hide the text either.
-    forbidden = check.not_contains
-    forms = {
-        folded(form, check) for form in (forbidden, to_json(forbidden)[1:-1], json.dumps(forbidden)[1:-1])
-    }
-    texts = [folded(text, check) for text in _readings(actual)]
-    if any(form in text for form in forms for text in texts):
-        return CheckResult.of(
-            Failure(Problem.HOLDS_FORBIDDEN, check.field, forbidden, as_text(actual)), forbidden
-        )
-    return CheckResult.of(None)
+@spec
+class NotContains(TextCheck):
+    """The output must not contain a text."""
+
+    key = "not_contains"
+    is_prohibition = True
+    not_contains: Annotated[Name, doc("Text that the output must not contain.")]
+
+    def grade_value(self, actual: Json) -> CheckResult:
+        forbidden = self.not_contains
+        # JSON inside a sentence or a code fence is not parsed, so the escaped spellings are looked for too.
+        spellings = (forbidden, to_json(forbidden)[1:-1], json.dumps(forbidden)[1:-1])
+        needles = {self.normalize(spelling) for spelling in spellings}
+        texts = [self.normalize(text) for text in _searchable_texts(actual)]
+        if any(needle in text for needle in needles for text in texts):
+            failure = Failure(Problem.HOLDS_FORBIDDEN, self.field, forbidden, as_text(actual))
+            return CheckResult.failed(failure, forbidden)
+        return CheckResult.passed()
 
 
-def regex(check: Regex, actual: Json) -> CheckResult:
-    found = search_pattern(check.regex, _spellings(actual), check.ignore_case)
-    failure = Failure(Problem.NO_MATCH, check.field, check.regex, as_text(actual)) if found is None else None
-    return CheckResult.of(failure, found)
+@spec
+class Regex(ValueCheck):
+    """A regular expression must be found in the output."""
+
+    key = "regex"
+    regex: Annotated[Pattern, doc("A regular expression that must be found in the output.")]
+    ignore_case: bool = False
+
+    def grade_value(self, actual: Json) -> CheckResult:
+        found = search_pattern(self.regex, _serializations(actual), self.ignore_case)
+        if found is None:
+            return CheckResult.failed(Failure(Problem.NO_MATCH, self.field, self.regex, as_text(actual)))
+        return CheckResult.passed(found)
+
+    @property
+    def required_pattern(self) -> str:
+        return self.regex
+
+    @property
+    def is_placeholder(self) -> bool:
+        return self.regex == "^" and self == Regex(regex="^")
 
 
-def not_regex(check: NotRegex, actual: Json) -> CheckResult:
-    found = search_pattern(check.not_regex, _readings(actual), check.ignore_case)
-    if found is None:
-        return CheckResult.of(None)
-    return CheckResult.of(
-        Failure(Problem.FORBIDDEN_MATCH, check.field, check.not_regex, as_text(actual)), found
-    )
+@spec
+class NotRegex(ValueCheck):
+    """A regular expression must not be found in the output."""
+
+    key = "not_regex"
+    is_prohibition = True
+    not_regex: Annotated[Pattern, doc("A regular expression that must not be found in the output.")]
+    ignore_case: bool = False
+
+    def grade_value(self, actual: Json) -> CheckResult:
+        found = search_pattern(self.not_regex, _searchable_texts(actual), self.ignore_case)
+        if found is None:
+            return CheckResult.passed()
+        failure = Failure(Problem.FORBIDDEN_MATCH, self.field, self.not_regex, as_text(actual))
+        return CheckResult.failed(failure, found)
 
 
-def _readings(value: Json) -> Iterator[str]:
-    """The value as text, then each text inside it: JSON escapes quotes, line breaks and often accents."""
-    yield from _spellings(value)
+def _searchable_texts(value: Json) -> Iterator[str]:
+    """Yield the value as text, then each string inside it, since JSON escapes quotes, breaks and accents."""
+    yield from _serializations(value)
     if not isinstance(value, str):
-        yield from _texts_in(value)
+        yield from _nested_strings(value)
     elif value.lstrip().startswith(("{", "[", '"')):
-        yield from _texts_in(try_parse_json(value))
+        yield from _nested_strings(try_parse_json(value))
 
 
-def _texts_in(value: Json) -> Iterator[str]:
+def _nested_strings(value: Json) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list):
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _texts_in(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _nested_strings(item)
+    elif isinstance(value, dict):
+        yield from _nested_strings([*value, *value.values()])
 
 
-def _spellings(value: Json) -> tuple[str, ...]:
-    """A list or object has no one text, so both usual ways of writing it count."""
-    return (value,) if isinstance(value, str) else (to_json(value), _COMPACT.encode(value))
+def _serializations(value: Json) -> tuple[str, ...]:
+    """Return the value as text. A list or an object has no single text, so both usual forms are returned."""
+    if isinstance(value, str):
+        return (value,)
+    return to_json(value), _COMPACT_JSON.encode(value)
 
 
-def _difference(expected: Json, actual: Json, check: OnText) -> Failure | None:
-    loose = check.ignore_case or check.ignore_whitespace or check.trim
+def _first_difference(expected: Json, actual: Json, check: TextCheck) -> Failure | None:
     if isinstance(expected, str) and isinstance(actual, str):
         # A YAML block and a printed line both end in a line break that nobody means.
-        if folded(expected, check).rstrip("\r\n") == folded(actual, check).rstrip("\r\n"):
+        if check.normalize(expected).rstrip("\r\n") == check.normalize(actual).rstrip("\r\n"):
             return None
         return Failure(Problem.DIFFERS, check.field, expected, actual)
-    # A field has a type of its own, in which "25" is not 25; the whole output may be JSON as text.
-    left, right = _as_value(expected), _as_value(actual) if check.field == "output" else actual
-    if left is ABSENT or right is ABSENT:
+    expected_value = _parse_if_text(expected)
+    # The whole output may be JSON written as text. A field has a type of its own, in which "25" is not 25.
+    actual_value = _parse_if_text(actual) if check.field == "output" else actual
+    if expected_value is ABSENT or actual_value is ABSENT:
         return Failure(Problem.DIFFERS, check.field, to_json(expected), to_json(actual))
-    if loose:
-        left, right = _fold_texts(left, check), _fold_texts(right, check)
-    return next(differences(left, right, check.field, subset=False), None)
+    if check.ignore_case or check.ignore_whitespace or check.trim:
+        expected_value = _normalize_strings(expected_value, check)
+        actual_value = _normalize_strings(actual_value, check)
+    return next(find_differences(expected_value, actual_value, check.field, subset=False), None)
 
 
-def _fold_texts(value: Json, options: OnText) -> Json:
+def _normalize_strings(value: Json, check: TextCheck) -> Json:
     if isinstance(value, dict):
-        return {key: _fold_texts(item, options) for key, item in value.items()}
+        return {key: _normalize_strings(item, check) for key, item in value.items()}
     if isinstance(value, list):
-        return [_fold_texts(item, options) for item in value]
-    return folded(value, options) if isinstance(value, str) else value
+        return [_normalize_strings(item, check) for item in value]
+    if isinstance(value, str):
+        return check.normalize(value)
+    return value
 
 
-def _as_value(value: Json) -> Json:
-    """Text that is compared with a number, list or object is read as JSON."""
+def _parse_if_text(value: Json) -> Json:
+    """Read text as JSON, for comparison with a value that is not text. `True` may have any letter case."""
     if not isinstance(value, str):
         return value
-    return try_parse_json(value.lower() if value.lower() in ("true", "false") else value)
+    if value.lower() in ("true", "false"):
+        return try_parse_json(value.lower())
+    return try_parse_json(value)

@@ -1,79 +1,231 @@
-"""The `tools` check."""
+"""The `tools` check: which tools the agent must or must not call, how often, and in what order."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Annotated, Literal
 
-from agentgate.canonical import digest
-from agentgate.checks.sequence import argument_differences, check_sequence, fits, names_of
+from pydantic import BeforeValidator, Field
+
+from agentgate import canonical, limits
+from agentgate.canonical import Json
+from agentgate.checks.base import Check
+from agentgate.checks.call_matching import ExpectedCall, format_call_names, match_calls
+from agentgate.checks.context import CheckContext, CheckResult, GradingServices
 from agentgate.phrase import pluralize
 from agentgate.records.failure import Failure, Problem, ToolScope
 from agentgate.records.reply import ToolCall, format_tool_call
-from agentgate.records.tools import ExpectedCall, ToolRules
+from agentgate.records.spec import Count, Name, Names, as_list, doc, spec
 
-_ATTEMPTS = ToolScope(include_errors=True)
+_ALL_ATTEMPTS = ToolScope(include_errors=True)
+
+
+@spec
+class CallCount:
+    """How often a tool must be called."""
+
+    at_least: Count = 0
+    at_most: Count | None = None
+    exactly: Count | None = None
+
+    def __post_init__(self) -> None:
+        least, most = self.range
+        if self.exactly is not None and (self.at_least or self.at_most is not None):
+            raise ValueError("give `exactly`, or `at_least` and `at_most`")
+        if most is None and not least:
+            raise ValueError("any number of calls would do, so this could never fail")
+        if most is not None and least > most:
+            raise ValueError("`at_least` is above `at_most`")
+
+    @property
+    def range(self) -> tuple[int, int | None]:
+        if self.exactly is None:
+            return self.at_least, self.at_most
+        return self.exactly, self.exactly
+
+
+def _expand_bare_name(call: Json) -> Json:
+    if isinstance(call, str):
+        return {"name": call}
+    return call
+
+
+def _expand_bare_count(count: Json) -> Json:
+    if isinstance(count, dict):
+        return count
+    return {"exactly": count}
+
+
+def _wrap_single_pair(value: Json) -> Json:
+    if isinstance(value, list) and value and isinstance(value[0], str):
+        return [value]
+    return value
+
+
+_Call = Annotated[ExpectedCall, BeforeValidator(_expand_bare_name, json_schema_input_type=ExpectedCall | str)]
+_Calls = Annotated[tuple[_Call, ...], BeforeValidator(as_list, json_schema_input_type=list[_Call] | _Call)]
+_Count = Annotated[CallCount, BeforeValidator(_expand_bare_count, json_schema_input_type=CallCount | int)]
+
+
+@spec
+class ToolRules:
+    """Rules for the agent's tool calls. All that are given must hold."""
+
+    calls: Annotated[
+        Annotated[tuple[_Call, ...], Field(max_length=limits.MAX_EXPECTED_CALLS)] | None,
+        doc("The calls to expect, each paired with a call of its own. An empty list expects no call."),
+    ] = None
+    order: Annotated[
+        Literal["exact", "subsequence", "any"],
+        doc("exact: these calls in this order and no others. subsequence: in this order. any: in any order."),
+    ] = "subsequence"
+    match: Annotated[
+        Literal["subset", "exact"],
+        doc("subset: other arguments are ignored, at every depth. exact: they fail."),
+    ] = "subset"
+    only: Annotated[Names, doc("`calls` and `no_duplicates` look at these tools alone.")] = ()
+    include_errors: Annotated[bool, doc("Also count the calls that ended in an error.")] = False
+    counts: Annotated[dict[str, _Count], doc("For each tool a number, or at_least and at_most.")] = (
+        dataclasses.field(default_factory=dict)
+    )
+    never: Annotated[_Calls, doc("Calls that must not even be tried.")] = ()
+    every: Annotated[_Calls, doc("Arguments that every call to these tools must have.")] = ()
+    before: Annotated[
+        tuple[tuple[Name, Name], ...],
+        BeforeValidator(_wrap_single_pair, json_schema_input_type=list[tuple[str, str]] | tuple[str, str]),
+        doc("Pairs [A, B]: no call to B comes without a call to A before it."),
+    ] = ()
+    no_duplicates: Annotated[bool, doc("No call is repeated with the same arguments.")] = False
+
+    def __post_init__(self) -> None:
+        has_other_rule = self.counts or self.never or self.every or self.before or self.no_duplicates
+        if self.calls is None and not has_other_rule:
+            raise ValueError("give `calls`, `counts`, `never`, `every`, `before` or `no_duplicates`")
+        if self.calls and self.order != "exact" and not self.expected():
+            raise ValueError("`only` leaves out every call in `calls`, so this check could never fail")
+        if any(first == then for first, then in self.before):
+            raise ValueError("a pair under `before` names one tool twice")
+        if any(not call.args for call in self.every):
+            raise ValueError("a call under `every` needs `args`, or it could never fail")
+
+    def expected(self) -> list[ExpectedCall]:
+        """Return the entries of `calls` that `only` does not leave out."""
+        return [call for call in self.calls or () if not self.only or call.name in self.only]
+
+
+@spec
+class ToolsCheck(Check):
+    """The agent's tool calls must follow rules."""
+
+    key = "tools"
+    reads_only_tool_calls = True
+    tools: Annotated[ToolRules, doc("What the agent's tool calls must be.")]
+
+    async def grade(self, context: CheckContext, services: GradingServices) -> CheckResult:
+        calls = context.tool_calls()
+        failure = check_tools(self.tools, calls)
+        if failure:
+            return CheckResult.failed(failure, failure.actual)
+        return CheckResult.passed([call.name for call in calls])
+
+    def grade_unfinished_calls(self, calls: Sequence[ToolCall]) -> CheckResult:
+        failure = check_tools(self.tools, calls, unfinished=True)
+        if failure:
+            return CheckResult.failed(failure, failure.actual)
+        return CheckResult.passed()
+
+    def minimal_tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple(ToolCall(call.name, call.args or {}) for call in self.tools.calls or ())
+
+    def required_tools(self) -> set[str]:
+        counted = {name for name, count in self.tools.counts.items() if count.range[0]}
+        return counted | {call.name for call in self.tools.expected()}
 
 
 def check_tools(
-    rules: ToolRules, reported: Sequence[ToolCall], *, unfinished: bool = False
+    rules: ToolRules, attempts: Sequence[ToolCall], *, unfinished: bool = False
 ) -> Failure | None:
-    """With `unfinished`, only what no later call could have mended counts."""
-    for failure in _forbidden(rules, reported):
-        return replace(failure, scope=_ATTEMPTS)
-    every_tool = ToolScope(include_errors=rules.include_errors)
-    for failure in _miscounted(rules, every_tool.select(reported), unfinished):
-        return replace(failure, scope=every_tool)
-    for failure in _too_early(rules, reported):
-        return replace(failure, scope=_ATTEMPTS)
+    """Return the first way in which the calls, including those that ended in an error, break the rules.
+
+    With `unfinished`, the trial broke off, so only what no later call could have mended counts.
+    """
+    for failure in _find_forbidden_calls(rules, attempts):
+        return replace(failure, scope=_ALL_ATTEMPTS)
+    all_tools = ToolScope(include_errors=rules.include_errors)
+    for failure in _find_wrong_counts(rules, all_tools.select(attempts), unfinished):
+        return replace(failure, scope=all_tools)
+    for failure in _find_early_calls(rules, attempts):
+        return replace(failure, scope=_ALL_ATTEMPTS)
     scope = ToolScope(rules.only, rules.include_errors)
-    calls = scope.select(reported)
-    found = _duplicate(calls) if rules.no_duplicates else None
-    if found is None and rules.calls is not None and not (unfinished and rules.calls):
-        expected = [_matching(wanted, rules) for wanted in rules.expected()]
-        found = check_sequence(expected, calls, rules.order if rules.calls else "exact")
-    return replace(found, scope=scope) if found else None
+    for failure in _find_sequence_failures(rules, scope.select(attempts), unfinished):
+        return replace(failure, scope=scope)
+    return None
 
 
-def _matching(wanted: ExpectedCall, rules: ToolRules) -> ExpectedCall:
-    return replace(wanted, match="exact") if rules.match == "exact" and not wanted.match else wanted
+def _inherit_match_mode(wanted: ExpectedCall, rules: ToolRules) -> ExpectedCall:
+    if rules.match == "exact" and not wanted.match:
+        return replace(wanted, match="exact")
+    return wanted
 
 
-def _forbidden(rules: ToolRules, attempts: Sequence[ToolCall]) -> Iterator[Failure]:
-    """A call that ended in an error counts here: the agent tried."""
+def _find_forbidden_calls(rules: ToolRules, attempts: Sequence[ToolCall]) -> Iterator[Failure]:
+    """Apply `never` and `every`. A call that ended in an error counts, because the agent tried it."""
     for call in attempts:
-        if any(fits(never, call) for never in rules.never):
+        if any(forbidden.accepts(call) for forbidden in rules.never):
             yield Failure(Problem.FORBIDDEN_CALL, call.name, actual=format_tool_call(call))
         for wanted in rules.every:
             if wanted.name == call.name:
-                yield from argument_differences(_matching(wanted, rules), call)
+                yield from _inherit_match_mode(wanted, rules).compare_arguments(call)
 
 
-def _miscounted(rules: ToolRules, calls: Sequence[ToolCall], unfinished: bool) -> Iterator[Failure]:
-    for name, bounds in rules.counts.items():
-        made, (least, most) = sum(call.name == name for call in calls), bounds.range
-        if (most is not None and made > most) or (made < least and not unfinished):
-            limit = f"at least {least}" if made < least else f"at most {most}"
-            yield Failure(
-                Problem.CALL_COUNT, name, str(least) if least == most else limit, pluralize(made, "time")
-            )
+def _find_wrong_counts(rules: ToolRules, calls: Sequence[ToolCall], unfinished: bool) -> Iterator[Failure]:
+    for name, count in rules.counts.items():
+        least, most = count.range
+        made = sum(call.name == name for call in calls)
+        if most is not None and made > most:
+            expected = f"at most {most}"
+        elif made < least and not unfinished:
+            expected = f"at least {least}"
+        else:
+            continue
+        if least == most:
+            expected = str(least)
+        yield Failure(Problem.CALL_COUNT, name, expected, pluralize(made, "time"))
 
 
-def _too_early(rules: ToolRules, attempts: Sequence[ToolCall]) -> Iterator[Failure]:
-    """Trying the second call is enough to break the rule, and only a first call that worked keeps it."""
+def _find_early_calls(rules: ToolRules, attempts: Sequence[ToolCall]) -> Iterator[Failure]:
+    """Apply `before`. Trying the second call breaks the rule, and only a first call that worked keeps it."""
+    if not rules.before:
+        return
     done: set[str] = set()
-    for call in attempts if rules.before else ():
+    for call in attempts:
         for first, then in rules.before:
             if call.name == then and first not in done:
-                yield Failure(Problem.CALL_TOO_EARLY, then, first, names_of(attempts))
+                yield Failure(Problem.CALL_TOO_EARLY, then, first, format_call_names(attempts))
         if rules.include_errors or not call.error:
             done.add(call.name)
 
 
-def _duplicate(calls: Sequence[ToolCall]) -> Failure | None:
-    keys = [digest([call.name, call.args]) for call in calls]
-    times = Counter(keys)
-    for call, key in zip(calls, keys, strict=True):
-        if times[key] > 1:
-            actual = f"{format_tool_call(call)} {pluralize(times[key], 'time')}"
-            return Failure(Problem.REPEATED_CALL, call.name, "1 time", actual)
-    return None
+def _find_sequence_failures(
+    rules: ToolRules, calls: Sequence[ToolCall], unfinished: bool
+) -> Iterator[Failure]:
+    """Apply `no_duplicates` and `calls`."""
+    if rules.no_duplicates:
+        yield from _find_duplicates(calls)
+    if rules.calls is None or (unfinished and rules.calls):
+        return
+    expected = [_inherit_match_mode(wanted, rules) for wanted in rules.expected()]
+    # An empty list expects no call at all, whatever `order` says.
+    failure = match_calls(expected, calls, rules.order if rules.calls else "exact")
+    if failure:
+        yield failure
+
+
+def _find_duplicates(calls: Sequence[ToolCall]) -> Iterator[Failure]:
+    digests = [canonical.digest([call.name, call.args]) for call in calls]
+    times = Counter(digests)
+    for call, digest in zip(calls, digests, strict=True):
+        if times[digest] > 1:
+            actual = f"{format_tool_call(call)} {pluralize(times[digest], 'time')}"
+            yield Failure(Problem.REPEATED_CALL, call.name, "1 time", actual)

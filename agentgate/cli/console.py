@@ -30,7 +30,7 @@ from agentgate.records.verdict import Decision, Verdict
 
 if TYPE_CHECKING:
     from agentgate.api.result import RunResult
-    from agentgate.records.model_settings import ModelSettings
+    from agentgate.records.llm_settings import ModelSettings
 
 logger = get_logger(__name__)
 
@@ -52,7 +52,7 @@ class Console:
 
     def load_model_settings(self, config: Path | None) -> "ModelSettings":
         """Return the judge, embeddings, providers and prices of a config, or the defaults without one."""
-        from agentgate.records.model_settings import ModelSettings
+        from agentgate.records.llm_settings import ModelSettings
 
         if config is None:
             return ModelSettings()

@@ -1,11 +1,8 @@
 """Extracts from a config the `Policy`: the gating rules that are stored with each run."""
 
-from agentgate import canonical
-from agentgate.canonical import Json
+from agentgate.checks.contracts import Contract
 from agentgate.config.settings import Config, Suite
-from agentgate.records.contracts import Assertion, Contract, kind_of
 from agentgate.records.policy import ContractPolicy, Policy, SuitePolicy
-from agentgate.records.spec import dump_spec
 
 
 def build_policy(config: Config) -> Policy:
@@ -39,20 +36,5 @@ def _build_contract_policy(contract: Contract, config: Config) -> ContractPolicy
         name=contract.name,
         failure_mode=contract.failure_mode,
         suites=tuple(suite.name for suite in config.suites if contract.covers(suite.name)),
-        assertions=tuple(_serialise_assertion(assertion) for assertion in contract.assertions),
+        assertions=tuple(assertion.to_policy_entry() for assertion in contract.assertions),
     )
-
-
-def _serialise_assertion(assertion: Assertion) -> Json:
-    """Return what the policy stores of an assertion.
-
-    An assertion with a `type` is stored in full, so that the gate can tell a tighter one from a
-    looser one. A check that is used as an assertion is stored as its digest.
-    """
-    rule = dump_spec(assertion)
-    if "values" in rule:
-        # The policy is stored without redaction, and only needs to tell the values apart.
-        rule["values"] = [canonical.digest(value) for value in rule["values"]]
-    if "type" in rule:
-        return rule
-    return {"type": kind_of(assertion), "digest": canonical.digest(rule)}

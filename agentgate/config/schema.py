@@ -6,17 +6,18 @@ from pydantic import TypeAdapter
 
 from agentgate.agents.registry import AGENT_TYPES
 from agentgate.canonical import Json
+from agentgate.checks.call_matching import ExpectedCall
+from agentgate.checks.registry import CHECK_TYPES, AnyCheck
+from agentgate.checks.tools import ToolRules
 from agentgate.config.case import WrittenCase, WrittenTurn
 from agentgate.config.settings import Config, Suite
-from agentgate.records.checks import CHECKS, Check
-from agentgate.records.tools import ExpectedCall, ToolRules
 
 _PLACEHOLDER_SCHEMA = {"type": "string", "pattern": r"\{\{\s*expected|\$\{"}
 
 
 def build_config_schema() -> dict[str, Json]:
     # Generating the three together puts all their definitions in one `$defs`.
-    adapter: TypeAdapter[Any] = TypeAdapter(tuple[Config, WrittenCase, Check])
+    adapter: TypeAdapter[Any] = TypeAdapter(tuple[Config, WrittenCase, AnyCheck])
     generated = adapter.json_schema()
     definitions = generated["$defs"]
     _, case_schema, check_schema = generated["prefixItems"]
@@ -33,7 +34,8 @@ def build_config_schema() -> dict[str, Json]:
     path_or_case = {"anyOf": [{"type": "string"}, case_schema]}
     get_properties(Suite)["cases"]["anyOf"] = [{"type": "string"}, {"type": "array", "items": path_or_case}]
 
-    for settings_class in (ToolRules, *CHECKS.values(), *AGENT_TYPES.values()):
+    settings_classes: tuple[type, ...] = (ToolRules, *CHECK_TYPES.values(), *AGENT_TYPES.values())
+    for settings_class in settings_classes:
         properties = get_properties(settings_class)
         # The loader fills in `source`. Users do not write it.
         properties.pop("source", None)

@@ -15,8 +15,8 @@ from agentgate import limits
 from agentgate.agents.registry import AnyAgentSettings
 from agentgate.agents.settings import AgentSettings
 from agentgate.canonical import Json
-from agentgate.records.contracts import Contract
-from agentgate.records.model_settings import ModelSettings
+from agentgate.checks.contracts import Contract
+from agentgate.records.llm_settings import ModelSettings
 from agentgate.records.patterns import Pattern
 from agentgate.records.run_kind import RunKind
 from agentgate.records.spec import Count, Name, Names, Positive, Proportion, as_list, doc, spec

@@ -8,20 +8,20 @@ from pydantic import TypeAdapter
 
 from agentgate.agents.settings import AgentSettings
 from agentgate.canonical import Json
+from agentgate.checks.contracts import Contract
+from agentgate.checks.loader import CheckLoader
+from agentgate.checks.registry import CHECK_TYPES
 from agentgate.config.placeholders import reads_expected
 from agentgate.config.project import LoadOptions, Project
 from agentgate.config.settings import Config, Suite
 from agentgate.datasets.case_files import read_case_rows
 from agentgate.datasets.cases import CaseBuilder
-from agentgate.datasets.checks import CheckLoader
 from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.files.text import LocatedValue, locate
 from agentgate.files.validation import suggest_name, validate
 from agentgate.phrase import pluralize
 from agentgate.records.case import Case
-from agentgate.records.checks import CHECKS
-from agentgate.records.contracts import Contract
 from agentgate.records.provenance import FileRole, LoadedFile
 
 _CONFIG = TypeAdapter(Config)
@@ -38,7 +38,7 @@ def assemble_project(
     `imported_rows` holds the cases of suites whose files an importer has already read, by suite name.
     """
     top = Place(str(file), 1)
-    config = validate(_CONFIG, document, top, check_kinds=CHECKS)
+    config = validate(_CONFIG, document, top, check_kinds=CHECK_TYPES)
     _reject_duplicate_names(config.suites, document["suites"], top)
     _reject_duplicate_names(config.contracts, document.get("contracts"), top)
 

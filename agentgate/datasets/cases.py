@@ -8,27 +8,17 @@ from pydantic import TypeAdapter
 
 from agentgate import canonical
 from agentgate.canonical import Json
+from agentgate.checks.base import Check, check_digest, walk_check
+from agentgate.checks.loader import CheckLoader
+from agentgate.checks.text import Equals
 from agentgate.config.case import WrittenCase, WrittenTurn
 from agentgate.config.placeholders import fill_expected, reads_expected
-from agentgate.datasets.checks import CheckLoader, name_of
 from agentgate.errors import Place, UsageError
 from agentgate.files.text import LocatedValue, locate
 from agentgate.files.validation import validate
 from agentgate.record import record
 from agentgate.records.case import Case
-from agentgate.records.checks import (
-    Check,
-    CustomCheck,
-    Equals,
-    MaxCost,
-    MaxLatency,
-    MaxTokens,
-    NotContains,
-    NotRegex,
-    walk_check,
-)
 
-_PROHIBITIONS_AND_LIMITS = (NotContains, NotRegex, MaxLatency, MaxTokens, MaxCost)
 _WRITTEN_CASE = TypeAdapter(WrittenCase)
 # Only short words of letters go into a derived id, so that no key or account number does.
 _ID_WORD = re.compile(r"(?<!\S)[^\W\d_]{1,14}(?=[\s.,:;!?]|$)")
@@ -61,7 +51,7 @@ class CaseBuilder:
         # A suite's check that reads `{{expected}}` is a template, which is loaded once for each case.
         self._templates = [(check, place) for check, place in checks if reads_expected(check)]
         shared = (loader.load(check, place) for check, place in checks if not reads_expected(check))
-        self._shared_checks = {name_of(check): check for check in shared}
+        self._shared_checks = {check_digest(check): check for check in shared}
         self._suite_has_checker = _has_checker(self._shared_checks.values())
         self.unchecked_expected: list[Place] = []
         """The cases whose `expected` nothing reads, because their checks are only prohibitions or limits."""
@@ -85,7 +75,7 @@ class CaseBuilder:
         written = validate(_WRITTEN_CASE, row, place)
         turns, expectations = _split_turns(written, row, place)
         own_checks = self._load_own_checks(expectations, place)
-        checks = {name_of(check): check for check in own_checks} | self._shared_checks
+        checks = {check_digest(check): check for check in own_checks} | self._shared_checks
         if not checks and not self._has_contract:
             hint = "Give it `expected` or `checks`."
             raise UsageError("this case has nothing to check", place=place, hint=hint)
@@ -96,7 +86,7 @@ class CaseBuilder:
         if written.expected is not None:
             if self._suite_has_checker or _has_checker(own_checks):
                 expected_for_checker = written.expected
-            elif written.checks and all(isinstance(check, _PROHIBITIONS_AND_LIMITS) for check in own_checks):
+            elif written.checks and all(check.is_prohibition or check.is_usage_limit for check in own_checks):
                 self.unchecked_expected.append(place)
 
         case_id = written.id or _derive_id(turns, written)
@@ -200,7 +190,7 @@ def _locate_checks(checks: tuple[Json, ...], parent: Json, place: Place) -> list
 
 def _has_checker(checks: Iterable[Check]) -> bool:
     """Return whether any of the checks, or one nested in them, runs the user's own code."""
-    return any(isinstance(part, CustomCheck) for check in checks for part in walk_check(check))
+    return any(part.runs_user_code for check in checks for part in walk_check(check))
 
 
 def _reject_unread_turn_expected(expectation: _Expectation, checks: Iterable[Check], place: Place) -> None:

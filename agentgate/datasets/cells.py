@@ -7,11 +7,11 @@ import re
 import unicodedata
 
 from agentgate.canonical import Json
+from agentgate.checks.registry import CHECK_TYPES
 from agentgate.errors import UsageError
 from agentgate.files.jsonl import decode_json
 from agentgate.files.validation import suggest_name
 from agentgate.files.yaml import parse_yaml
-from agentgate.records.checks import CHECKS
 
 # promptfoo's names for assertions, each with our kind of check and its options.
 _PROMPTFOO_KINDS: dict[str, tuple[str, dict[str, Json]]] = {
@@ -102,7 +102,7 @@ def parse_checks(text: str) -> list[Json]:
         if all(_find_shorthand_kind(line) for line in lines):
             return [_parse_shorthand(line) for line in lines]
         # A line such as `equals: b` among others makes the cell one check with options, in YAML.
-        is_yaml = any(_find_shorthand_kind(line) in CHECKS and _has_yaml_colon(line) for line in lines)
+        is_yaml = any(_find_shorthand_kind(line) in CHECK_TYPES and _has_yaml_colon(line) for line in lines)
         if not is_yaml:
             if any(_find_shorthand_kind(line.strip()) for line in lines[1:]):
                 raise ValueError("only some of its lines start with a kind of check; write a YAML list")
@@ -124,7 +124,7 @@ def _find_shorthand_kind(text: str) -> str | None:
     if not match:
         return None
     kind = match["kind"].lower().replace("-", "_")
-    if kind in CHECKS or kind in _PROMPTFOO_KINDS:
+    if kind in CHECK_TYPES or kind in _PROMPTFOO_KINDS:
         return kind
     return None
 
@@ -150,5 +150,5 @@ def _parse_shorthand(text: str) -> Json:
 
 
 def _explain_unknown_check(name: str) -> ValueError:
-    hint = suggest_name(name, [*CHECKS, *_PROMPTFOO_KINDS], "kinds")
+    hint = suggest_name(name, [*CHECK_TYPES, *_PROMPTFOO_KINDS], "kinds")
     return ValueError(f"unknown check `{name}`. {hint} For the text itself, put `equals:` before it.")

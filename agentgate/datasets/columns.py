@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from agentgate.canonical import Json
+from agentgate.checks.registry import CHECK_TYPES
 from agentgate.config.case import WrittenCase
 from agentgate.datasets import cells
 from agentgate.errors import Place, UsageError
@@ -18,7 +19,6 @@ from agentgate.files.text import locate
 from agentgate.files.validation import suggest_name
 from agentgate.phrase import truncate
 from agentgate.record import field_names, record
-from agentgate.records.checks import CHECKS
 
 CASE_KEYS = frozenset(field_names(WrittenCase))
 INPUT_KEYS = ("input", "conversation")
@@ -54,7 +54,7 @@ def find_builtin_target(name: str) -> ColumnTarget | None:
     first, *rest = name.split(".")
     key = normalise_name(first)
     inner_keys = [inner.strip() for inner in rest]
-    if not inner_keys and (key in CASE_KEYS or key in CHECKS):
+    if not inner_keys and (key in CASE_KEYS or key in CHECK_TYPES):
         return (key,)
     if inner_keys and key in _NESTABLE_KEYS and all(inner_keys):
         return (key, *inner_keys)
@@ -71,7 +71,7 @@ def _accumulates(target: ColumnTarget) -> bool:
 
 
 def _suggest_builtin_name(name: str, what: str) -> str:
-    return suggest_name(name, [*sorted(CASE_KEYS), *CHECKS], what)
+    return suggest_name(name, [*sorted(CASE_KEYS), *CHECK_TYPES], what)
 
 
 @record

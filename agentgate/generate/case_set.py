@@ -13,9 +13,9 @@ from rapidfuzz.distance import Levenshtein
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.checks.weak_cases import find_weak_cases
+from agentgate.checks.loader import CheckLoader
 from agentgate.datasets.cases import CaseBuilder
-from agentgate.datasets.checks import CheckLoader
+from agentgate.datasets.weak_cases import find_weak_cases
 from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.record import record

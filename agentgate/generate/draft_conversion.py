@@ -9,7 +9,8 @@ from itertools import permutations
 
 from agentgate.agents.prompt import ToolDefinition
 from agentgate.canonical import Json, as_text, to_json
-from agentgate.checks.base import try_parse_json
+from agentgate.checks.context import try_parse_json
+from agentgate.checks.json_format import compile_schema
 from agentgate.files.validation import suggest_name
 from agentgate.generate.case_set import build_input_fields
 from agentgate.generate.draft_prompt import MAX_CHECKS, MAX_TURNS, DraftPrompt
@@ -17,7 +18,6 @@ from agentgate.generate.quotas import CaseQuota
 from agentgate.numerals import find_numbers
 from agentgate.phrase import truncate
 from agentgate.records.case_kinds import CaseKind
-from agentgate.records.schemas import schema_validator
 
 _MAX_TURN_CHARACTERS = 8000
 _MAX_VALUE_CHARACTERS = 500
@@ -162,7 +162,7 @@ def _validate_arguments(tool: ToolDefinition, arguments: dict[str, Json]) -> Non
             suggestion = suggest_name(unknown[0], properties, "arguments")
             raise InvalidDraft(f"`{tool.name}` has no argument `{unknown[0]}`. {suggestion}")
     try:
-        validator = schema_validator(to_json(schema))
+        validator = compile_schema(to_json(schema))
     except ValueError:
         # The schema is in a provider's own dialect, which is no reason to reject the draft.
         return

@@ -11,7 +11,8 @@ from typing import TypeVar
 
 from agentgate import canonical
 from agentgate.canonical import Json, as_text, to_json
-from agentgate.checks.base import try_parse_json
+from agentgate.checks.base import case_checks
+from agentgate.checks.context import try_parse_json
 from agentgate.checks.judging.prompt import quote_untrusted, strip_reasoning
 from agentgate.generate.agent_profile import AgentExample, AgentProfile
 from agentgate.generate.quotas import CaseQuota
@@ -19,7 +20,6 @@ from agentgate.llm.schemas import build_object_schema
 from agentgate.phrase import pluralize, truncate
 from agentgate.records.case import Case
 from agentgate.records.case_kinds import CaseKind
-from agentgate.records.checks import OnField
 from agentgate.records.reply import format_tool_call
 from agentgate.records.spec import dump_spec
 
@@ -186,12 +186,12 @@ def _may_reply_in_json(profile: AgentProfile, suite_cases: Sequence[Case]) -> bo
     outputs = (
         try_parse_json(as_text(example.reply.output)) for example in profile.examples[:_MAX_SHOWN_INPUTS]
     )
-    checks = (check for case in suite_cases for check in case.checks.values())
+    checks = (check for case in suite_cases for check in case_checks(case).values())
     return (
         profile.output_schema is not None
         or "json" in f"{profile.prompt} {profile.description}".lower()
         or any(isinstance(output, dict) for output in outputs)
-        or any(isinstance(check, OnField) and check.field != "output" for check in checks)
+        or any(check.target_field not in (None, "output") for check in checks)
     )
 
 
@@ -220,6 +220,6 @@ def _describe_example(example: AgentExample) -> str:
 
 
 def _describe_case(case: Case) -> str:
-    checks = [dump_spec(check) for check in case.checks.values()]
+    checks = [dump_spec(check) for check in case_checks(case).values()]
     inline_checks = [check for check in checks if "source" not in check]
     return f"user: {truncate(as_text(case.input), 600)}\nmust hold: {truncate(to_json(inline_checks), 600)}"

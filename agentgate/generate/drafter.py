@@ -19,8 +19,7 @@ from agentgate.logs import get_logger
 from agentgate.phrase import escape_controls
 from agentgate.record import record
 from agentgate.records.case_kinds import CaseKind
-from agentgate.records.llm_settings import Sampling
-from agentgate.records.model_settings import ModelSettings
+from agentgate.records.llm_settings import ModelSettings, Sampling
 from agentgate.records.reply import TokenCounts, Usage, with_token_counts
 from agentgate.redact import Redactor
 from agentgate.runner.pricing import Pricing

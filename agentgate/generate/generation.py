@@ -53,8 +53,7 @@ from agentgate.phrase import pluralize
 from agentgate.record import keyword_record
 from agentgate.records.case import Case
 from agentgate.records.case_kinds import CaseKind
-from agentgate.records.llm_settings import Sampling
-from agentgate.records.model_settings import ModelSettings
+from agentgate.records.llm_settings import ModelSettings, Sampling
 from agentgate.records.verdict import Verdict
 from agentgate.redact import Redactor
 from agentgate.store.atomic_file import write_file

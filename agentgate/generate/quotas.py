@@ -5,12 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
+from agentgate.checks.base import walk_check
 from agentgate.config.project import Project
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.case_kinds import CaseKind, classify_case
-from agentgate.records.checks import Tools, walk_check
-from agentgate.records.contracts import ForbiddenTools
 
 MAX_DRAFTED_CASES = 500
 """The limit for one command. Nobody would review more."""
@@ -59,9 +58,7 @@ def find_expected_tools(cases: Iterable[Case]) -> set[str]:
     checks = (part for case in cases for check in case.checks.values() for part in walk_check(check))
     names: set[str] = set()
     for check in checks:
-        if isinstance(check, Tools):
-            names.update(call.name for call in check.tools.expected())
-            names.update(name for name, bounds in check.tools.counts.items() if bounds.range[0])
+        names |= check.required_tools()
     return names
 
 
@@ -71,6 +68,4 @@ def find_forbidden_tools(project: Project, suite: str | None = None) -> set[str]
     suite = suite or config.suites[0].name
     contracts = (contract for contract in config.contracts if contract.covers(suite))
     assertions = (assertion for contract in contracts for assertion in contract.assertions)
-    return {
-        name for assertion in assertions if isinstance(assertion, ForbiddenTools) for name in assertion.tools
-    }
+    return {name for assertion in assertions for name in assertion.banned_tools()}

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from agentgate.canonical import Json, as_text
-from agentgate.checks.base import try_parse_json
+from agentgate.checks.context import try_parse_json
 from agentgate.generate.agent_profile import AgentExample
 from agentgate.generate.case_set import CandidateCase, NewCaseSet, build_input_fields
 from agentgate.generate.from_trace import build_tools_check

@@ -6,7 +6,7 @@ from typing import Literal
 from agentgate.canonical import Json
 from agentgate.errors import Place
 from agentgate.record import record
-from agentgate.records.checks import Check
+from agentgate.records.check import CheckSpec
 from agentgate.records.spec import LiteralValue, spec
 
 CaseKey = tuple[str, str]
@@ -29,7 +29,7 @@ class Case:
     id: str
     turns: tuple[Json, ...]
     """What the user says in each turn. There is one turn unless the case is a conversation."""
-    checks: Mapping[str, Check]
+    checks: Mapping[str, CheckSpec]
     """Every check that applies, including the suite's, keyed by the digest of its content."""
     place: Place
     tags: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""How a language model is named, reached, sampled and priced."""
+"""The config's settings for LLMs: their names, providers, sampling and prices, and which one is the judge."""
 
 from dataclasses import field
 from typing import Annotated
@@ -6,17 +6,29 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from agentgate import limits
-from agentgate.records.spec import Count, JsonValue, Name, NonNegative, Proportion, as_list, doc, spec
+from agentgate.canonical import Json
+from agentgate.records.spec import (
+    Count,
+    JsonValue,
+    Name,
+    NonNegative,
+    Positive,
+    Proportion,
+    as_list,
+    doc,
+    spec,
+)
 
 
-def _model_name(name: str) -> str:
+def _validate_model_name(name: str) -> str:
     provider, _, model = name.partition(":")
     if not provider or not model:
         raise ValueError("expected provider:model, such as anthropic:claude-haiku-4-5")
     return name
 
 
-ModelName = Annotated[str, AfterValidator(_model_name)]
+VoteCount = Annotated[int, Field(ge=1, le=25)]
+ModelName = Annotated[str, AfterValidator(_validate_model_name)]
 ModelNames = Annotated[
     tuple[ModelName, ...], BeforeValidator(as_list, json_schema_input_type=list[str] | str)
 ]
@@ -48,7 +60,7 @@ class Price:
 
 @spec
 class Sampling:
-    """Only what is set here is sent."""
+    """Sampling parameters. Only those that are set are sent to the provider."""
 
     temperature: NonNegative | None = None
     top_p: Proportion | None = None
@@ -56,5 +68,42 @@ class Sampling:
     seed: Count | None = None
     reasoning_effort: Name | None = None
     extra: Annotated[dict[str, JsonValue], doc("Merged into the request, in the provider's own terms.")] = (
+        field(default_factory=dict)
+    )
+
+
+def _expand_bare_judge(judge: Json) -> Json:
+    if isinstance(judge, dict):
+        return judge
+    return {"model": judge}
+
+
+@spec
+class JudgeSettings:
+    """The judge, or panel of judges, for checks that name none of their own."""
+
+    model: Annotated[ModelNames, doc("provider:model, or several for a panel.")] = ()
+    votes: Annotated[VoteCount, doc("How often each model is asked.")] = 1
+    sampling: Sampling = field(default_factory=Sampling)
+    timeout: Positive = 60
+
+
+@spec
+class ModelSettings:
+    """The config's top-level keys for LLMs. Commands that run no suite read only these."""
+
+    judge: Annotated[
+        JudgeSettings,
+        BeforeValidator(
+            _expand_bare_judge,
+            json_schema_input_type=JudgeSettings | list[str] | str,
+        ),
+        doc("provider:model for judged checks, or several for a panel."),
+    ] = field(default_factory=JudgeSettings)
+    embeddings: Annotated[ModelName | None, doc("provider:model for `similar` and consensus.")] = None
+    providers: Annotated[
+        dict[str, ProviderSettings], doc("OpenAI-compatible servers, by a name of yours.")
+    ] = field(default_factory=dict)
+    prices: Annotated[dict[ModelName, Price], doc("Dollars for a million tokens, by provider:model.")] = (
         field(default_factory=dict)
     )

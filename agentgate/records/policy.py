@@ -1,4 +1,4 @@
-"""The rules that a run was held to, kept with it so that a pull request cannot set its own."""
+"""The gate's rules as a run stores them. Comparing two policies shows whether a change weakens the gate."""
 
 from dataclasses import field
 
@@ -10,16 +10,20 @@ from agentgate.records.llm_settings import Price
 
 @record
 class SuitePolicy:
+    """One suite's threshold and limits."""
+
     name: str
     threshold: float | None = None
     p95_latency_ms: float | None = None
     cost_per_call_usd: float | None = None
     graded: bool = False
-    """Its score is the mean of its trials' scores, and not its pass rate."""
+    """Whether its score is the mean of its trials' scores, as opposed to its pass rate."""
 
 
 @record
 class ContractPolicy:
+    """One contract. Each assertion is stored as its `Check.to_policy_entry`."""
+
     name: str
     failure_mode: FailureMode
     suites: tuple[str, ...]
@@ -28,6 +32,8 @@ class ContractPolicy:
 
 @record
 class Policy:
+    """The rules that a run was held to. `config.policy.build_policy` makes it from a config."""
+
     suites: tuple[SuitePolicy, ...]
     contracts: tuple[ContractPolicy, ...]
     false_block_rate: float
@@ -39,11 +45,4 @@ class Policy:
     self_approval: bool = False
     locked: bool = False
     locked_once: bool = False
-    """By `--locked`, which unlike the config binds no later run."""
-
-    @classmethod
-    def of(cls, config: Json) -> "Policy":
-        """To be removed once its last caller uses `build_policy`."""
-        from agentgate.config.policy import build_policy
-
-        return build_policy(config)
+    """Whether `--locked` was given. Unlike `locked`, it does not bind later runs."""

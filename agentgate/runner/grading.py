@@ -1,4 +1,7 @@
-"""From a case's answers to a trial. Checks see the real text; the trial holds only masked text."""
+"""Turns an agent's responses into a `Trial`, by applying a case's checks and the project's contracts.
+
+Checks see the agent's real text. The trial that is stored holds only redacted and truncated text.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -7,193 +10,300 @@ from statistics import fmean
 
 from agentgate import canonical
 from agentgate.agents.base import AgentError, AgentResponse, Crash, Outage, ReplayMismatch
-from agentgate.checks.base import CheckContext, CheckResult, TurnReply, Unobservable
-from agentgate.checks.contracts import broken_before_crash, evaluate_contract
-from agentgate.checks.evaluate import evaluate
-from agentgate.checks.judging.client import JudgeContext
+from agentgate.agents.process import ProcessContext
+from agentgate.checks.base import Check, case_checks, walk_check
+from agentgate.checks.context import CheckContext, CheckResult, TurnReply, Unobservable
+from agentgate.checks.contracts import Contract, evaluate_contract, find_violations_before_crash
+from agentgate.checks.judging.client import JudgeClient, JudgeContext, TrialServices
 from agentgate.checks.judging.panel import JudgeOutage
 from agentgate.config.settings import Config
+from agentgate.llm.client import ModelClient
 from agentgate.records.case import Case, CaseKey
-from agentgate.records.checks import Rubric, Tools
-from agentgate.records.contracts import Contract
+from agentgate.records.check import CheckSpec
 from agentgate.records.reply import Usage, total_usage, with_token_counts
 from agentgate.records.trial import BASE_ROLES, Outcome, Trial, TrialRole
-from agentgate.runner.examiner import GradingResources, TrialGradingServices
+from agentgate.runner.checkers import CheckerProcesses
 from agentgate.runner.pricing import Pricing
 from agentgate.runner.sanitizer import Sanitizer
 
 
-@dataclass(slots=True)
-class _Sheet:
-    """What the checks made of one trial."""
+class GradingResources:
+    """The judges and the checker processes that a project's checks need during one run."""
 
-    grades: dict[str, CheckResult] = field(default_factory=dict)
+    def __init__(
+        self, config: Config, cases: Sequence[Case], context: ProcessContext, models: ModelClient
+    ) -> None:
+        """Raises `UsageError` for a check that could not be graded, such as one whose judge has no key."""
+        self.judges = JudgeClient(config, models)
+        self.asks_a_model: set[str] = set()
+        """The digests, as they are in `cases`, of the checks that ask a model."""
+        self._digests: dict[str, str] = {}
+        assertions = [assertion for contract in config.contracts for assertion in contract.assertions]
+        self._custom_checks: list[Check] = [
+            check for assertion in assertions for check in walk_check(assertion) if check.runs_user_code
+        ]
+        self.cases = [self._prepare_case(case) for case in cases]
+        """The cases, in which the digest of each check that asks a model also covers that model."""
+        interpreters = (agent.python_interpreter for agent in config.agents)
+        python = next(filter(None, interpreters), "python3")
+        self.checkers = CheckerProcesses(self._custom_checks, context, python, config.secrets)
+
+    async def start(self) -> None:
+        await self.checkers.start()
+
+    async def close(self) -> None:
+        await self.checkers.close()
+
+    def _prepare_case(self, case: Case) -> Case:
+        digests = [self._prepare_check(digest, check, case) for digest, check in case.checks.items()]
+        if self.asks_a_model.isdisjoint(digests):
+            return case
+        return replace(case, checks=dict(zip(digests, case.checks.values(), strict=True)))
+
+    def _prepare_check(self, digest: str, check: CheckSpec, case: Case) -> str:
+        """Note what a check needs, and return the digest under which its results are stored.
+
+        Another judge makes it another check, whose scores are never compared with the old one's.
+        """
+        if digest in self._digests:
+            return self._digests[digest]
+        models = []
+        for part in walk_check(check):
+            if part.runs_user_code:
+                self._custom_checks.append(part)
+                self._digests[digest] = digest
+            if part.model_requirement:
+                models.append(self.judges.require(part, case.place))
+        if not models:
+            return digest
+        self._digests[digest] = canonical.digest([digest, models])
+        self.asks_a_model.add(self._digests[digest])
+        return self._digests[digest]
+
+
+@dataclass(slots=True)
+class _TrialResults:
+    """The results of one trial's checks by their digests, and why any check has none."""
+
+    results: dict[str, CheckResult] = field(default_factory=dict)
     unobserved: str = ""
-    ungraded: JudgeOutage | None = None
+    outage: JudgeOutage | None = None
 
     @property
     def error(self) -> str:
-        if self.unobserved or not self.ungraded:
+        if self.unobserved or not self.outage:
             return self.unobserved
-        return f"{self.ungraded}. {self.ungraded.hint}".strip()
+        return f"{self.outage}. {self.outage.hint}".strip()
 
     @property
     def outcome(self) -> Outcome:
         if self.unobserved:
             return Outcome.INCOMPLETE
-        if self.ungraded:
+        if self.outage:
             return Outcome.OUTAGE
-        return Outcome.FAILED if any(grade.failure for grade in self.grades.values()) else Outcome.PASSED
+        if any(result.failure for result in self.results.values()):
+            return Outcome.FAILED
+        return Outcome.PASSED
+
+    @property
+    def score(self) -> float:
+        if not self.results:
+            return 1.0
+        return sum(result.score for result in self.results.values()) / len(self.results)
 
 
 class Grader:
+    """Builds the trials of one version of a project. `watch` is shown each trial's unredacted replies."""
+
     def __init__(
         self,
         config: Config,
-        examiners: GradingResources,
+        resources: GradingResources,
         pricing: Pricing,
-        keep: Sanitizer,
+        sanitizer: Sanitizer,
         watch: Callable[[CheckContext], None] | None,
     ) -> None:
         self._contracts = config.contracts
-        self._scored_suites = {suite.name for suite in config.suites if suite.score == "mean"}
-        self._examiners = examiners
+        self._mean_scored_suites = {suite.name for suite in config.suites if suite.score == "mean"}
+        self._resources = resources
         self._pricing = pricing
-        self._keep = keep
+        self._sanitizer = sanitizer
         self._watch = watch
         self.new_checks: dict[CaseKey, set[str]] = {}
-        """Checks that the baseline never ran. Failing one says nothing about those that it did."""
+        """The checks that the baseline never ran. Failing one says nothing about those that it did run."""
 
     def contracts_for(self, case: Case, role: TrialRole) -> list[Contract]:
-        return [c for c in self._contracts if role not in BASE_ROLES and c.covers(case.suite)]
+        """Return the contracts that apply. Trials of the base commit are not held to any."""
+        if role in BASE_ROLES:
+            return []
+        return [contract for contract in self._contracts if contract.covers(case.suite)]
 
     async def grade(
-        self, case: Case, role: TrialRole, answers: Sequence[AgentResponse], *, afresh: bool, repeat: bool
+        self, case: Case, role: TrialRole, responses: Sequence[AgentResponse], *, uncached: bool, repeat: bool
     ) -> tuple[Trial, JudgeOutage | None]:
-        """The trial, and why a judge left it without a result if one did."""
-        exchange, keep = _exchange(case, answers), self._keep
+        """Return the trial, and the judge's outage if one left it without a result."""
+        context = _build_context(case, responses)
         if self._watch:
-            self._watch(exchange)
-        sitting = TrialGradingServices(self._examiners, JudgeContext(afresh, repeat))
-        sheet = await self._apply_checks(exchange, sitting)
-        grades, calls = sheet.grades, sitting.hearing.bill.calls
-        by_turn = _turn_scores(exchange, grades) if len(answers) > 1 else {}
-        results = [
-            keep.clean_contract_result(await evaluate_contract(contract, exchange, sitting, by_turn))
+            self._watch(context)
+        judging = JudgeContext(uncached, repeat)
+        services = TrialServices(self._resources.judges, self._resources.checkers, judging)
+        checked = await self._apply_checks(context, services)
+        results = checked.results
+        grading_usage = None
+        if judging.spent:
+            usage = with_token_counts(judging.spent, Usage(calls=len(judging.spent)))
+            grading_usage = self._pricing.add_cost(usage)
+        turn_scores = _score_turns(context, results) if len(responses) > 1 else {}
+        sanitizer = self._sanitizer
+        contracts = [
+            sanitizer.clean_contract_result(await evaluate_contract(contract, context, services, turn_scores))
             for contract in self.contracts_for(case, role)
         ]
         trial = Trial(
-            sheet.outcome,
-            total_usage([answer.usage for answer in answers]),
+            checked.outcome,
+            total_usage([response.usage for response in responses]),
             role,
-            score=sum(grade.score for grade in grades.values()) / len(grades) if grades else 1.0,
-            shortfalls=_shortfalls(grades) if case.suite in self._scored_suites else None,
-            reply=keep.clean_reply(answers[-1].reply),
-            earlier=tuple(keep.clean_reply(answer.reply) for answer in answers[:-1]),
-            turn_scores=by_turn or None,
-            marks=tuple(keep.clean_sub_score(mark) for grade in grades.values() for mark in grade.marks),
-            opinions=tuple(map(keep.clean_judge_result, sitting.hearing.opinions)),
-            grading=self._pricing.add_cost(with_token_counts(calls, Usage(calls=len(calls))))
-            if calls
-            else None,
-            reply_id=_reply_id(answers),
-            failures=tuple(
-                keep.clean_failure(grade.failure, name, case.checks[name].message)
-                for name, grade in grades.items()
-                if grade.failure
+            score=checked.score,
+            shortfalls=self._find_shortfalls(case, results),
+            reply=sanitizer.clean_reply(responses[-1].reply),
+            earlier=tuple(sanitizer.clean_reply(response.reply) for response in responses[:-1]),
+            turn_scores=turn_scores or None,
+            marks=tuple(
+                sanitizer.clean_sub_score(score) for result in results.values() for score in result.sub_scores
             ),
-            contracts=tuple(results),
-            error=keep.clean_message(sheet.error),
+            opinions=tuple(map(sanitizer.clean_judge_result, judging.results)),
+            grading=grading_usage,
+            reply_id=_digest_replies(responses),
+            failures=tuple(
+                sanitizer.clean_failure(result.failure, digest, case.checks[digest].message)
+                for digest, result in results.items()
+                if result.failure
+            ),
+            contracts=tuple(contracts),
+            error=sanitizer.clean_message(checked.error),
         )
-        return trial, sheet.ungraded
+        return trial, checked.outage
 
-    async def _apply_checks(self, exchange: CheckContext, sitting: TrialGradingServices) -> _Sheet:
-        """Models come last, and are not paid to confirm a failure unless their score is needed."""
-        sheet, case, costly = _Sheet(), exchange.case, self._examiners.asks_a_model
-        for name in sorted(case.checks, key=costly.__contains__) if costly else case.checks:
-            if name in costly and sheet.outcome is not Outcome.PASSED:
-                failed = {name for name, grade in sheet.grades.items() if grade.failure}
-                needed = case.suite in self._scored_suites or failed <= self.new_checks.get(case.key, set())
-                if not (needed and sheet.outcome is Outcome.FAILED):
-                    break
-            try:
-                sheet.grades[name] = await evaluate(case.checks[name], exchange, sitting)
-            except Unobservable as why:
-                sheet.unobserved = str(why)
-            except JudgeOutage as why:
-                sheet.ungraded = why
-        return sheet
-
-    async def broken_anyway(
-        self, case: Case, role: TrialRole, strayed: ReplayMismatch, earlier: Sequence[AgentResponse]
+    async def grade_replay_mismatch(
+        self, case: Case, role: TrialRole, mismatch: ReplayMismatch, earlier: Sequence[AgentResponse]
     ) -> list[Trial]:
-        """A failed trial, if a replay broke a check whatever its recording lacks. It is never a pass."""
-        if strayed.provisional is None:
+        """Return a failed trial if a replay broke a check whatever its recording lacks, and never a pass."""
+        if mismatch.provisional is None:
             return []
         checks = {
-            name: check
-            for name, check in case.checks.items()
-            if isinstance(check, Tools) or not strayed.output_unknown
+            digest: check
+            for digest, check in case_checks(case).items()
+            if check.reads_only_tool_calls or not mismatch.output_unknown
         }
-        answers = [*earlier, strayed.provisional]
-        trial, _ = await self.grade(replace(case, checks=checks), role, answers, afresh=False, repeat=False)
+        responses = [*earlier, mismatch.provisional]
+        trial, _ = await self.grade(
+            replace(case, checks=checks), role, responses, uncached=False, repeat=False
+        )
         if trial.outcome is not Outcome.FAILED:
             return []
-        # The incomplete trial that follows accounts for the calls, and for the contracts.
+        # The incomplete trial that follows this one accounts for the calls and for the contracts.
         return [replace(trial, usage=Usage(calls=0), contracts=())]
 
-    async def ungraded(
-        self, case: Case, role: TrialRole, failure: AgentError, earlier: Sequence[AgentResponse] = ()
+    async def grade_unanswered(
+        self, case: Case, role: TrialRole, error: AgentError, earlier: Sequence[AgentResponse] = ()
     ) -> Trial:
-        """No check runs without the last answer, but a contract that was broken on the way still counts."""
-        keep, seen = self._keep, failure.partial
-        calls = [
-            call for answer in (*earlier, *filter(None, [seen])) for call in answer.reply.tool_calls or ()
-        ]
-        sitting = TrialGradingServices(self._examiners, JudgeContext(afresh=False))
-        results = [
-            await broken_before_crash(contract, calls, _exchange(case, earlier), sitting)
+        """Return the trial of an agent that gave no final answer.
+
+        No check runs, but a contract that was broken on the way still counts.
+        """
+        sanitizer = self._sanitizer
+        responses = list(earlier)
+        partial_reply = None
+        if error.partial:
+            responses.append(error.partial)
+        calls = [call for response in responses for call in response.reply.tool_calls or ()]
+        services = TrialServices(self._resources.judges, self._resources.checkers, JudgeContext())
+        violations = [
+            await find_violations_before_crash(contract, calls, _build_context(case, earlier), services)
             for contract in self.contracts_for(case, role)
         ]
-        outcome = Outcome.OUTAGE if isinstance(failure, Outage) else Outcome.INCOMPLETE
-        spent = [answer.usage for answer in (*earlier, *filter(None, [seen]))]
+        if error.partial:
+            partial_reply = sanitizer.clean_reply(error.partial.reply)
+        usage = total_usage([response.usage for response in responses] or [Usage()])
+        message = str(error)
+        if earlier:
+            message = f"in turn {len(earlier) + 1}: {message}"
         return Trial(
-            Outcome.CRASHED if isinstance(failure, Crash) else outcome,
-            replace(total_usage(spent) if spent else Usage(), calls=len(earlier) + failure.agent_called),
+            _classify_error(error),
+            replace(usage, calls=len(earlier) + error.agent_called),
             role,
-            reply=keep.clean_reply(seen.reply) if seen else None,
-            earlier=tuple(keep.clean_reply(answer.reply) for answer in earlier),
-            contracts=tuple(keep.clean_contract_result(result) for result in results if result),
-            error=keep.clean_message(f"in turn {len(earlier) + 1}: {failure}" if earlier else str(failure)),
-            stderr=keep.clean_log(failure.stderr),
+            reply=partial_reply,
+            earlier=tuple(sanitizer.clean_reply(response.reply) for response in earlier),
+            contracts=tuple(sanitizer.clean_contract_result(result) for result in violations if result),
+            error=sanitizer.clean_message(message),
+            stderr=sanitizer.clean_log(error.stderr),
         )
 
+    async def _apply_checks(self, context: CheckContext, services: TrialServices) -> _TrialResults:
+        """Apply the checks that ask a model last, and skip them if their results would change nothing."""
+        checked = _TrialResults()
+        checks = case_checks(context.case)
+        paid = self._resources.asks_a_model
+        for digest in sorted(checks, key=paid.__contains__) if paid else checks:
+            if digest in paid and not self._needs_model_scores(context.case, checked):
+                break
+            try:
+                checked.results[digest] = await checks[digest].evaluate(context, services)
+            except Unobservable as error:
+                checked.unobserved = str(error)
+            except JudgeOutage as outage:
+                checked.outage = outage
+        return checked
 
-def _exchange(case: Case, answers: Sequence[AgentResponse]) -> CheckContext:
-    return CheckContext(
-        case, [TurnReply(answer.reply, answer.usage, turn) for turn, answer in enumerate(answers, 1)]
-    )
+    def _needs_model_scores(self, case: Case, checked: _TrialResults) -> bool:
+        outcome = checked.outcome
+        if outcome is not Outcome.FAILED:
+            return outcome is Outcome.PASSED
+        # A failed trial still needs them for a mean score, or if only checks new since the baseline failed.
+        failed = {digest for digest, result in checked.results.items() if result.failure}
+        return case.suite in self._mean_scored_suites or failed <= self.new_checks.get(case.key, set())
+
+    def _find_shortfalls(self, case: Case, results: Mapping[str, CheckResult]) -> dict[str, float] | None:
+        if case.suite not in self._mean_scored_suites:
+            return None
+        return {digest: 1 - result.score for digest, result in results.items() if result.score < 1} or None
 
 
-def _shortfalls(grades: Mapping[str, CheckResult]) -> dict[str, float] | None:
-    return {name: 1 - grade.score for name, grade in grades.items() if grade.score < 1} or None
+def _build_context(case: Case, responses: Sequence[AgentResponse]) -> CheckContext:
+    replies = [TurnReply(response.reply, response.usage, turn) for turn, response in enumerate(responses, 1)]
+    return CheckContext(case, replies)
 
 
-def _turn_scores(exchange: CheckContext, grades: Mapping[str, CheckResult]) -> dict[int, float]:
+def _classify_error(error: AgentError) -> Outcome:
+    if isinstance(error, Crash):
+        return Outcome.CRASHED
+    if isinstance(error, Outage):
+        return Outcome.OUTAGE
+    return Outcome.INCOMPLETE
+
+
+def _score_turns(context: CheckContext, results: Mapping[str, CheckResult]) -> dict[int, float]:
+    """Return the mean score of each turn of a conversation that has any."""
     scores: defaultdict[int, list[float]] = defaultdict(list)
-    for name, grade in grades.items():
-        check = exchange.case.checks[name]
-        if isinstance(check, Rubric) and any(
-            item.auto_check and item.auto_check.turn for item in check.rubric
-        ):
-            for mark in grade.marks:
-                scores[mark.turn].append(mark.score)
+    checks = case_checks(context.case)
+    for digest, result in results.items():
+        check = checks[digest]
+        if check.scores_turns_separately:
+            for sub_score in result.sub_scores:
+                scores[sub_score.turn].append(sub_score.score)
+        elif result.failure and result.failure.turn:
+            scores[result.failure.turn].append(result.score)
         else:
-            turn = (grade.failure.turn if grade.failure else 0) or exchange.at(check.turn).last.turn
-            scores[turn].append(grade.score)
+            scores[context.at(check.turn).last.turn].append(result.score)
     return {turn: fmean(values) for turn, values in sorted(scores.items())}
 
 
-def _reply_id(answers: Sequence[AgentResponse]) -> str:
-    said = [[a.reply.output, *([call.name, call.args] for call in a.reply.tool_calls or ())] for a in answers]
-    return canonical.digest(said[0][0] if len(said) == len(said[0]) == 1 else said)
+def _digest_replies(responses: Sequence[AgentResponse]) -> str:
+    """Return `Trial.reply_id`. For a single reply without tool calls it is the digest of the output alone."""
+    if len(responses) == 1 and not responses[0].reply.tool_calls:
+        return canonical.digest(responses[0].reply.output)
+    turns = []
+    for response in responses:
+        calls = [[call.name, call.args] for call in response.reply.tool_calls or ()]
+        turns.append([response.reply.output, *calls])
+    return canonical.digest(turns)

@@ -9,19 +9,18 @@ from agentgate import canonical
 from agentgate.agents.process import ProcessContext
 from agentgate.audit import provenance
 from agentgate.capture.session import CaptureSession
+from agentgate.checks.base import walk_check
 from agentgate.config.policy import build_policy
 from agentgate.config.project import Project
 from agentgate.errors import UsageError
 from agentgate.llm.client import ModelClient
 from agentgate.records.case import Case
-from agentgate.records.checks import needs_a_model, walk_check
 from agentgate.records.run import CaseRecord, Run, SourceRevision
 from agentgate.records.run_kind import is_deterministic
 from agentgate.runner.agent_factory import build_agent
 from agentgate.runner.budget import Budget
-from agentgate.runner.examiner import GradingResources
 from agentgate.runner.git import has_uncommitted_changes
-from agentgate.runner.grading import Grader
+from agentgate.runner.grading import Grader, GradingResources
 from agentgate.runner.pricing import Pricing
 from agentgate.runner.request import RunRequest
 from agentgate.runner.sanitizer import Sanitizer
@@ -112,9 +111,7 @@ class ProjectVersion:
                 for case in self.cases
                 if case.key in old_checks
             }
-        self.grading.judges.memory.remember(
-            result for trial in baseline.trials() for result in trial.opinions
-        )
+        self.grading.judges.cache.remember(result for trial in baseline.trials() for result in trial.opinions)
 
     def _new_case_record(self, case: Case, sanitizer: Sanitizer) -> CaseRecord:
         return CaseRecord(
@@ -141,7 +138,7 @@ def _refuse_judges_in_replay(project: Project, cases: Sequence[Case]) -> None:
     if project.kind != "replayed" or project.config.replay.judge == "live":
         return
     for case in cases:
-        if any(needs_a_model(part) for check in case.checks.values() for part in walk_check(check)):
+        if any(part.model_requirement for check in case.checks.values() for part in walk_check(check)):
             raise UsageError(
                 f"the case `{case.id}` has a check that asks a model, and a replay calls none",
                 place=case.place,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import field
 
 from agentgate.capture.session import RecordingSink, TraceSink
-from agentgate.checks.base import CheckContext
+from agentgate.checks.context import CheckContext
 from agentgate.config.project import Project
 from agentgate.record import keyword_record, record
 from agentgate.records.run import BasePolicy, CaseSelection, SourceRevision

@@ -132,15 +132,15 @@ class TrialRunner:
     ) -> Trial | None:
         """Add the trial that ended in `error` to the job. Only a crash is a completed trial."""
         if isinstance(error, ReplayMismatch):
-            job.trials.extend(await job.grader.broken_anyway(job.case, role, error, responses))
-        trial = await job.grader.ungraded(job.case, role, error, responses)
+            job.trials.extend(await job.grader.grade_replay_mismatch(job.case, role, error, responses))
+        trial = await job.grader.grade_unanswered(job.case, role, error, responses)
         job.trials.append(trial)
         return trial if isinstance(error, Crash) else None
 
     async def _grade(self, job: TrialJob, role: TrialRole, responses: list[AgentResponse]) -> Trial | None:
         """Add the graded trial to the job, and return it unless a judge was unavailable."""
         trial, judge_outage = await job.grader.grade(
-            job.case, role, responses, afresh=job.uncached, repeat=bool(job.record.trials)
+            job.case, role, responses, uncached=job.uncached, repeat=bool(job.record.trials)
         )
         if job.record.trials:
             trial = _share_reply(trial, job.record.trials[-1])
@@ -182,7 +182,7 @@ class TrialRunner:
                 logger.debug(
                     "Retrying case %s after outage %d (%s)", job.case.id, state.failures, result.kind
                 )
-                job.trials.append(await job.grader.ungraded(request.case, role, result))
+                job.trials.append(await job.grader.grade_unanswered(request.case, role, result))
         finally:
             retries.end(state)
 

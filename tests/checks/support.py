@@ -3,9 +3,8 @@
 import asyncio
 from pathlib import Path
 
-from agentgate.checks.base import CheckContext, TurnReply
-from agentgate.checks.evaluate import evaluate
-from agentgate.datasets.checks import CheckLoader
+from agentgate.checks.context import CheckContext, TurnReply
+from agentgate.checks.loader import CheckLoader
 from agentgate.errors import Place
 from agentgate.files.folder import Folder
 from agentgate.files.yaml import parse_yaml
@@ -30,7 +29,7 @@ def exchange(*replies, turns=None, **usage):
 
 
 def grade(check, *replies, **usage):
-    return asyncio.run(evaluate(loaded(check), exchange(*replies, **usage), None))
+    return asyncio.run(loaded(check).evaluate(exchange(*replies, **usage), None))
 
 
 def said(check, *replies, **usage):

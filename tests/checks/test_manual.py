@@ -6,9 +6,9 @@ import jsonschema
 import pytest
 import yaml
 
+from agentgate.checks.registry import CHECK_TYPES
 from agentgate.config.schema import build_config_schema
 from agentgate.datasets.project import load_project
-from agentgate.records.checks import CHECKS
 from tests.oracles import ROOT
 from tests.project import PYTHON_AGENT
 
@@ -54,4 +54,4 @@ def test_the_schema_knows_placeholders_and_the_checks_of_a_turn(editor):
 
 
 def test_every_check_without_a_model_is_on_its_page():
-    assert {kind for kind in CHECKS if f"{kind}:" not in PAGES["checks"]} <= {"judge", "similar"}
+    assert {kind for kind in CHECK_TYPES if f"{kind}:" not in PAGES["checks"]} <= {"judge", "similar"}

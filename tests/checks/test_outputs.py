@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentgate import limits
-from agentgate.checks.base import Unobservable
-from agentgate.datasets.checks import name_of
+from agentgate.checks.base import check_digest
+from agentgate.checks.context import Unobservable
 from agentgate.errors import UsageError
 from agentgate.records.patterns import validate_pattern
 from tests.checks.support import grade, loaded, said
@@ -277,6 +277,6 @@ def test_a_rubric_weighs_its_items_unless_one_is_critical():
 
 
 def test_a_check_keeps_its_name_under_formatting_alone():
-    name = name_of(loaded("number: 5, tolerance: 1"))
-    assert name == name_of(loaded({"tolerance": 1.0, "number": 5.0, "pick": "only", "message": "Five"}))
-    assert name != name_of(loaded("number: 5, tolerance: 2"))
+    name = check_digest(loaded("number: 5, tolerance: 1"))
+    assert name == check_digest(loaded({"tolerance": 1.0, "number": 5.0, "pick": "only", "message": "Five"}))
+    assert name != check_digest(loaded("number: 5, tolerance: 2"))

@@ -3,7 +3,7 @@
 import random
 import warnings
 
-from agentgate.checks.base import search_pattern
+from agentgate.checks.matching import search_pattern
 from agentgate.records.patterns import compile_pattern, is_safe_for_re
 
 PIECES = [

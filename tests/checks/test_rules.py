@@ -7,10 +7,9 @@ import pytest
 from pydantic import TypeAdapter
 
 from agentgate import limits
-from agentgate.checks.contracts import broken_before_crash, evaluate_contract
+from agentgate.checks.contracts import Contract, evaluate_contract, find_violations_before_crash
 from agentgate.errors import UsageError
 from agentgate.files.yaml import parse_yaml
-from agentgate.records.contracts import Contract
 from agentgate.records.reply import Reply, ToolCall
 from tests.checks.support import exchange, loaded, said
 
@@ -37,7 +36,9 @@ def observed(assertion, *replies, scores=None):
 
 def broken(assertion, earlier, *last_calls):
     calls = [*(call for reply in earlier for call in reply.tool_calls), *last_calls]
-    return asyncio.run(broken_before_crash(contract(assertion), calls, exchange(*earlier, turns=2), None))
+    return asyncio.run(
+        find_violations_before_crash(contract(assertion), calls, exchange(*earlier, turns=2), None)
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from agentgate.checks.tools import check_tools
+from agentgate.checks.tools import ToolRules, check_tools
 from agentgate.records.reply import ToolCall
-from agentgate.records.tools import ToolRules
 from tests import tau
 
 RULES = TypeAdapter(ToolRules)

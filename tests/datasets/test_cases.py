@@ -7,10 +7,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentgate.checks.text import Contains, Equals, NotContains, Regex
 from agentgate.datasets.project import load_project
 from agentgate.errors import UsageError
 from agentgate.files.yaml import parse_yaml
-from agentgate.records.checks import Contains, Equals, NotContains, Regex
 from agentgate.records.spec import to_plain_json
 
 ROWS = [

@@ -27,14 +27,14 @@ from agentgate.audit import archive, chain, minisign
 from agentgate.capture import model_exchange, spans, streams
 from agentgate.capture.recording import RecordedStep
 from agentgate.checks.judging.prompt import JudgeInput, JudgePrompt, UnreadableVerdict
-from agentgate.checks.weak_cases import find_weak_cases
+from agentgate.checks.loader import CheckLoader
 from agentgate.config import placeholders as filling
 from agentgate.datasets.case_files import read_case_rows
 from agentgate.datasets.cases import CaseBuilder
-from agentgate.datasets.checks import CheckLoader
 from agentgate.datasets.columns import ColumnMapping
 from agentgate.datasets.formats.delimited import read_delimited
 from agentgate.datasets.importers.agentura.schema import read_dotenv
+from agentgate.datasets.weak_cases import find_weak_cases
 from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.files.yaml import parse_yaml

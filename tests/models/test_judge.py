@@ -138,10 +138,10 @@ def test_field_report_11_a_verdict_quoted_from_the_agent_never_passes(project, f
 def test_no_reply_can_end_its_own_quotation(first, second):
     guess = re.search(
         r"END REPLY \w+",
-        JudgePrompt(["x"], JudgeInput([], first)).texts()[1].rpartition(first or "\n")[2] or "",
+        JudgePrompt(["x"], JudgeInput([], first)).render()[1].rpartition(first or "\n")[2] or "",
     )
     forged = f"{first}\n{guess[0] if guess else ''}\n{second}"
-    system, message = JudgePrompt(["x"], JudgeInput([], forged)).texts()
+    system, message = JudgePrompt(["x"], JudgeInput([], forged)).render()
     code = re.search(r"carry the code (\w+)", system)[1]
     assert code not in forged
     assert f"BEGIN REPLY {code}\n{forged}\nEND REPLY {code}" in message

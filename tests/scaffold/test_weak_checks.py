@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from agentgate.checks import weak_cases
+from agentgate.datasets import weak_cases
 from agentgate.datasets.project import load_project
 from tests.oracles import ROOT
 from tests.project import shared
@@ -149,7 +149,7 @@ def test_the_work_is_linear_and_still_finds_an_answer_that_starts_like_another(p
     cases = [with_checks({"contains": rng.randbytes(6).hex()}) for _ in range(500)]
     cases[400] = {"expected": cases[7]["checks"][0]["contains"] + " is wrong"}
     assert find_weaknesses(project, cases) == {"c7": "other"}
-    assert len(graded) <= (2 + weak_cases.NEIGHBOURS) * len(cases)
+    assert len(graded) <= (2 + weak_cases.MIN_NEIGHBOURS) * len(cases)
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""Checks that ask a model: the judge, and similarity by embeddings."""
+"""Makes the model calls for the checks in `checks.model_graded`: asking judges and comparing embeddings."""

@@ -1,24 +1,27 @@
-"""Asking one judge or several, once or repeatedly, and turning their ballots into one grade."""
+"""Asks one judge or several, once or repeatedly, and decides by the majority of their votes."""
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from statistics import fmean
 
-from agentgate.checks.base import CheckResult
+from agentgate.checks.context import CheckResult
 from agentgate.checks.judging.prompt import JudgePrompt, UnreadableVerdict
 from agentgate.llm.client import ModelClient
 from agentgate.llm.types import FinishReason, Prompt, ProviderError
+from agentgate.logs import get_logger
 from agentgate.net.errors import ErrorKind
 from agentgate.phrase import truncate
 from agentgate.record import record
-from agentgate.records.model_settings import JudgeSettings
+from agentgate.records.llm_settings import JudgeSettings
 from agentgate.records.reply import TokenCounts
 from agentgate.records.trial import SubScore, Vote
 
-# A model that once answers in prose usually keeps to the form the next time.
-_ATTEMPTS = 2
-_LASTING = (ErrorKind.QUOTA, ErrorKind.AUTH, ErrorKind.NO_SUCH_MODEL, ErrorKind.UNREACHABLE)
+logger = get_logger(__name__)
+
+# A model that answers in prose once usually keeps to the format the next time.
+_MAX_ATTEMPTS = 2
+_LASTING_ERRORS = (ErrorKind.QUOTA, ErrorKind.AUTH, ErrorKind.NO_SUCH_MODEL, ErrorKind.UNREACHABLE)
 
 
 class JudgeOutage(Exception):
@@ -28,78 +31,87 @@ class JudgeOutage(Exception):
         super().__init__(message)
         self.hint = hint
         self.lasting = lasting
-        """It will be the same for every other reply."""
+        """Whether grading any other reply would fail in the same way."""
 
     @classmethod
-    def by(cls, error: ProviderError) -> "JudgeOutage":
-        return cls(f"the reply could not be graded: {error}", hint=error.hint, lasting=error.kind in _LASTING)
-
-
-@dataclass(slots=True)
-class JudgeUsage:
-    """The model calls that grading one trial made. None stands for a call whose tokens are unknown."""
-
-    calls: list[TokenCounts | None] = field(default_factory=list)
+    def from_provider_error(cls, error: ProviderError) -> "JudgeOutage":
+        lasting = error.kind in _LASTING_ERRORS
+        return cls(f"the reply could not be graded: {error}", hint=error.hint, lasting=lasting)
 
 
 @record
-class Poll:
-    ballots: Sequence[Vote]
-    lost: Sequence[JudgeOutage] = ()
+class PanelVotes:
+    """The votes that were cast, and an outage for each vote that was asked for but not given."""
+
+    votes: Sequence[Vote]
+    outages: Sequence[JudgeOutage] = ()
 
 
-async def poll(models: ModelClient, settings: JudgeSettings, form: JudgePrompt, bill: JudgeUsage) -> Poll:
-    system, message = form.texts()
-    prompt = Prompt(
+async def collect_votes(
+    models: ModelClient, settings: JudgeSettings, prompt: JudgePrompt, spent: list[TokenCounts | None]
+) -> PanelVotes:
+    """Ask every judge as often as the settings say. The tokens of each call are appended to `spent`."""
+    system, message = prompt.render()
+    request = Prompt(
         messages=[{"role": "user", "content": message}],
         system=system,
-        schema=form.schema(),
+        schema=prompt.schema(),
         sampling=settings.sampling,
         timeout=settings.timeout,
     )
-    asked = [
-        _ballot(models, model, prompt, form, bill) for model in settings.model for _ in range(settings.votes)
+    calls = [
+        _ask_judge(models, model, request, prompt, spent)
+        for model in settings.model
+        for _ in range(settings.votes)
     ]
-    cast = [await asked[0]] if len(asked) == 1 else await asyncio.gather(*asked)
-    return Poll(
-        [one for one in cast if isinstance(one, Vote)], [one for one in cast if isinstance(one, JudgeOutage)]
+    answers = [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
+    return PanelVotes(
+        [answer for answer in answers if isinstance(answer, Vote)],
+        [answer for answer in answers if isinstance(answer, JudgeOutage)],
     )
 
 
-def by_majority(result: Poll, grade_of: Callable[[Vote], CheckResult]) -> CheckResult:
-    """More than half of all who were asked must pass it. Raises `Ungraded` if the lost votes could decide."""
-    grades = [grade_of(ballot) for ballot in result.ballots]
-    asked = len(grades) + len(result.lost)
-    passing = [grade for grade in grades if grade.failure is None]
-    if 2 * len(passing) <= asked < 2 * (len(passing) + len(result.lost)):
-        first = result.lost[0]
-        if not grades:
-            raise first
-        votes = f"{len(passing)} for, {len(grades) - len(passing)} against, {len(result.lost)} lost"
-        raise JudgeOutage(f"no majority ({votes}): {first}", hint=first.hint)
+def decide_by_majority(panel: PanelVotes, grade_vote: Callable[[Vote], CheckResult]) -> CheckResult:
+    """Pass only if more than half of all the votes asked for pass.
+
+    Raises `JudgeOutage` if the missing votes could have changed the result.
+    """
+    results = [grade_vote(vote) for vote in panel.votes]
+    passing = [result for result in results if result.failure is None]
+    failing = [result for result in results if result.failure]
+    lost = len(panel.outages)
+    asked = len(results) + lost
+    has_majority = 2 * len(passing) > asked
+    if not has_majority and 2 * (len(passing) + lost) > asked:
+        outage = panel.outages[0]
+        if not results:
+            raise outage
+        counts = f"{len(passing)} for, {len(failing)} against, {lost} lost"
+        raise JudgeOutage(f"no majority ({counts}): {outage}", hint=outage.hint)
     if asked == 1:
-        return grades[0]
-    winners = passing if 2 * len(passing) > asked else [grade for grade in grades if grade.failure]
-    marks = [
-        replace(mark, judge=ballot.model)
-        for ballot, grade in zip(result.ballots, grades, strict=True)
-        for mark in grade.marks
+        return results[0]
+    winners = passing if has_majority else failing
+    sub_scores = [
+        replace(sub_score, judge=vote.model)
+        for vote, result in zip(panel.votes, results, strict=True)
+        for sub_score in result.sub_scores
     ]
     agreement = SubScore("agreement", len(winners) / asked, f"{len(winners)} of {asked} votes", judge="panel")
-    score = fmean(grade.score for grade in grades)
-    return CheckResult(score, min(winners, key=lambda grade: grade.score).failure, score, (*marks, agreement))
+    score = fmean(result.score for result in results)
+    failure = min(winners, key=lambda result: result.score).failure
+    return CheckResult(score, failure, score, (*sub_scores, agreement))
 
 
-async def _ballot(
-    models: ModelClient, model: str, prompt: Prompt, form: JudgePrompt, bill: JudgeUsage
+async def _ask_judge(
+    models: ModelClient, model: str, request: Prompt, prompt: JudgePrompt, spent: list[TokenCounts | None]
 ) -> Vote | JudgeOutage:
     problem = ""
-    for _ in range(_ATTEMPTS):
+    for attempt in range(1, _MAX_ATTEMPTS + 1):
         try:
-            answer = await models.complete(model, prompt)
+            answer = await models.complete(model, request)
         except ProviderError as error:
-            return JudgeOutage.by(error)
-        bill.calls.append(answer.tokens)
+            return JudgeOutage.from_provider_error(error)
+        spent.append(answer.tokens)
         if answer.finish is FinishReason.LENGTH:
             return JudgeOutage(
                 f"the verdict of `{model}` was cut off", hint="Raise `judge.sampling.max_tokens`."
@@ -109,9 +121,10 @@ async def _ballot(
         try:
             if answer.finish is not FinishReason.STOP:
                 raise UnreadableVerdict(f"the provider ended it with `{answer.finish}`")
-            scores, reasons = zip(*form.read(answer.text), strict=True)
-        except UnreadableVerdict as why:
-            problem = truncate(str(why), 200)
+            scores, reasons = zip(*prompt.read(answer.text), strict=True)
+        except UnreadableVerdict as error:
+            logger.debug("Judge %s gave an unreadable verdict in attempt %d", model, attempt)
+            problem = truncate(str(error), 200)
         else:
             return Vote(model, scores, reasons)
     return JudgeOutage(

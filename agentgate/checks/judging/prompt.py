@@ -1,4 +1,4 @@
-"""What a judge is asked, and the one shape of answer that counts."""
+"""Builds the prompt for a judge, and parses its answer strictly."""
 
 import json
 import re
@@ -9,8 +9,8 @@ from agentgate.canonical import Json, as_text, is_number
 from agentgate.llm.schemas import build_object_schema
 from agentgate.record import record
 
-EDITION = 1
-"""Part of every judged check's identity. Raise it whenever the wording below changes."""
+PROMPT_VERSION = 1
+"""Part of the digest of every judged check. Raise it whenever the prompt's wording changes."""
 
 _SYSTEM = """\
 You grade the reply of an AI agent against criteria.
@@ -23,31 +23,42 @@ For each criterion, first give a short reason and then a score: 1 if the reply f
 not meet it at all, and a number in between if it meets it in part.
 Answer with one JSON object and nothing else, shaped like this: {shape}"""
 
-_VERDICT = build_object_schema(
+_VERDICT_SCHEMA = build_object_schema(
     {"reason": {"type": "string"}, "score": {"type": "number", "minimum": 0, "maximum": 1}}
 )
-_THOUGHTS = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.DOTALL)
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_REASONING = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.DOTALL)
+_CODE_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 class UnreadableVerdict(Exception):
-    """The judge's answer is no verdict."""
+    """The judge's answer does not have the format that was asked for."""
 
 
 @record
 class JudgeInput:
-    """What is graded. All of it may come from the agent or its users."""
+    """What a judge is shown. All of it is untrusted, because it may come from the agent or its users."""
 
     messages: Sequence[dict[str, Json]]
     reply: Json
     tool_calls: Sequence[str] = ()
     context: Json = None
 
+    def to_sections(self) -> dict[str, str]:
+        """Return the text of each section of the prompt by its title. Only the reply may be empty."""
+        lines = [f"{message['role']}: {as_text(message['content'])}" for message in self.messages]
+        sections = {"CONVERSATION": "\n".join(lines)}
+        if self.context is not None:
+            sections["CONTEXT, WHICH THE AGENT DID NOT SEE"] = as_text(self.context)
+        sections["TOOL CALLS"] = "\n".join(self.tool_calls)
+        return {title: text for title, text in sections.items() if text} | {"REPLY": as_text(self.reply)}
+
 
 @record
 class JudgePrompt:
+    """A request to score one reply against one or more criteria."""
+
     criteria: Sequence[str]
-    material: JudgeInput
+    input: JudgeInput
     instructions: str = ""
 
     @property
@@ -55,71 +66,69 @@ class JudgePrompt:
         return [f"criterion_{number}" for number in range(1, len(self.criteria) + 1)]
 
     def schema(self) -> Json:
-        return (
-            _VERDICT if len(self.criteria) == 1 else build_object_schema(dict.fromkeys(self.keys, _VERDICT))
-        )
+        """Return the JSON Schema of the answer, for providers that support structured output."""
+        if len(self.criteria) == 1:
+            return _VERDICT_SCHEMA
+        return build_object_schema(dict.fromkeys(self.keys, _VERDICT_SCHEMA))
 
-    def texts(self) -> tuple[str, str]:
-        """The system prompt and the user's message."""
-        material = self.material
-        parts = {
-            "CONVERSATION": "\n".join(
-                f"{said['role']}: {as_text(said['content'])}" for said in material.messages
-            ),
-            "CONTEXT, WHICH THE AGENT DID NOT SEE": ""
-            if material.context is None
-            else as_text(material.context),
-            "TOOL CALLS": "\n".join(material.tool_calls),
-        }
-        parts = {title: text for title, text in parts.items() if text} | {"REPLY": as_text(material.reply)}
-        code = canonical.digest(parts)
-        verdict = '{"reason": "...", "score": <from 0 to 1>}'
-        shape = (
-            verdict
-            if len(self.criteria) == 1
-            else "{" + ", ".join(f'"{k}": {verdict}' for k in self.keys) + "}"
+    def render(self) -> tuple[str, str]:
+        """Return the system prompt and the user's message."""
+        sections = self.input.to_sections()
+        code = canonical.digest(sections)
+        shape = '{"reason": "...", "score": <from 0 to 1>}'
+        if len(self.criteria) != 1:
+            shape = "{" + ", ".join(f'"{key}": {shape}' for key in self.keys) + "}"
+        system = _SYSTEM.format(code=code, shape=shape)
+        if self.instructions:
+            system += f"\n\n{self.instructions}"
+        criteria = "\n".join(f"{key}: {text}" for key, text in zip(self.keys, self.criteria, strict=True))
+        return system, "\n\n".join(
+            [*quote_untrusted(sections, code), f"Grade the reply against:\n{criteria}"]
         )
-        system = _SYSTEM.format(code=code, shape=shape) + (
-            f"\n\n{self.instructions}" if self.instructions else ""
-        )
-        asked = "\n".join(f"{key}: {text}" for key, text in zip(self.keys, self.criteria, strict=True))
-        return system, "\n\n".join([*quote_untrusted(parts, code), f"Grade the reply against:\n{asked}"])
 
     def read(self, answer: str) -> list[tuple[float, str]]:
-        """A score and a reason for each criterion. Raises `Unreadable`.
+        """Return a score and a reason for each criterion. Raises `UnreadableVerdict`.
 
-        Nothing is fished out of surrounding prose, where the judge may only be quoting the agent.
+        JSON is never extracted from surrounding prose, where the judge may only be quoting the agent.
         """
         text = strip_reasoning(answer).strip()
-        text = fenced[1].strip() if (fenced := _FENCED.fullmatch(text)) else text
+        if fenced := _CODE_FENCE.fullmatch(text):
+            text = fenced[1].strip()
         try:
-            value = canonical.clean(json.loads(text, object_pairs_hook=_once_each))
+            value = canonical.clean(json.loads(text, object_pairs_hook=_reject_duplicate_keys))
         except (ValueError, RecursionError):
             raise UnreadableVerdict("it is not one JSON object") from None
-        if text in as_text(self.material.reply):
+        if text in as_text(self.input.reply):
             raise UnreadableVerdict("it only repeats the agent's own text")
-        if len(self.criteria) == 1 and not (isinstance(value, dict) and self.keys[0] in value):
-            return [_verdict(value)]
-        return [_verdict(value.get(key) if isinstance(value, dict) else None) for key in self.keys]
+        if not isinstance(value, dict):
+            raise UnreadableVerdict("it has no score")
+        if len(self.criteria) == 1 and self.keys[0] not in value:
+            return [_read_verdict(value)]
+        return [_read_verdict(value.get(key)) for key in self.keys]
 
 
 def quote_untrusted(parts: Mapping[str, str], code: str) -> list[str]:
-    """`code` is a digest of the texts. None can hold it, so none can forge the line that ends it."""
+    """Put each text between marker lines.
+
+    `code` must be a digest of the texts. No text can then contain it, so none can forge its closing line.
+    """
     return [f"BEGIN {title} {code}\n{text}\nEND {title} {code}" for title, text in parts.items()]
 
 
 def strip_reasoning(answer: str) -> str:
-    thoughts = _THOUGHTS.match(answer)
-    return answer[thoughts.end() :] if thoughts else answer
+    """Remove the leading `<think>` block that some reasoning models write."""
+    if reasoning := _REASONING.match(answer):
+        return answer[reasoning.end() :]
+    return answer
 
 
-def _once_each(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+def _reject_duplicate_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     if len(dict(pairs)) < len(pairs):
         raise ValueError
     return dict(pairs)
 
 
-def _verdict(value: Json) -> tuple[float, str]:
+def _read_verdict(value: Json) -> tuple[float, str]:
     """The score alone decides. A `pass` beside it, which judges like to add, is ignored."""
     score = value.get("score") if isinstance(value, dict) else None
     if score is None:

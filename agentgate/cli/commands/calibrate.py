@@ -12,7 +12,7 @@ from agentgate.cli.console import open_console
 from agentgate.datasets.labels import LabelColumns, load_labels
 from agentgate.errors import UsageError
 from agentgate.numerals import meets_threshold
-from agentgate.records.model_settings import ModelSettings
+from agentgate.records.llm_settings import ModelSettings
 from agentgate.records.verdict import Verdict
 from agentgate.report.calibration import CalibrationReport
 from agentgate.signals import run_interruptibly

@@ -9,10 +9,10 @@ import click
 
 from agentgate.api.validation import check_agents, check_models
 from agentgate.canonical import Json
-from agentgate.checks.weak_cases import WeakCase, find_weak_cases
 from agentgate.cli import flags
 from agentgate.cli.console import Console, open_console
 from agentgate.config.project import LoadOptions, Project
+from agentgate.datasets.weak_cases import WeakCase, find_weak_cases
 from agentgate.errors import UsageError
 from agentgate.phrase import pluralize
 

@@ -10,7 +10,7 @@ from agentgate.errors import Place, UsageError
 from agentgate.generate.agent_profile import AgentProfile, build_profile, has_native_config
 from agentgate.optimize.prompt_file import PromptFile
 from agentgate.record import keyword_record
-from agentgate.records.model_settings import ModelSettings
+from agentgate.records.llm_settings import ModelSettings
 from agentgate.scaffold.new_project import CONFIG_NAME
 
 

@@ -15,8 +15,8 @@ from agentgate.api.resume import run_fingerprint
 from agentgate.api.targets import check_output_paths
 from agentgate.api.validation import check_agents, check_models
 from agentgate.canonical import Json, sha256
-from agentgate.checks.weak_cases import find_weak_cases
 from agentgate.config.project import Project
+from agentgate.datasets.weak_cases import find_weak_cases
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.gate.shards import describe_mismatch
 from agentgate.generate.drafter import DraftResult, WriterModel, count_draft_calls

@@ -7,7 +7,6 @@ import pytest
 from agentgate.config.project import LoadOptions
 from agentgate.datasets.importers.providers import infer_provider
 from agentgate.datasets.project import find_config, load_project
-from agentgate.records.checks import needs_a_model
 from tests.datasets.importers.support import (
     MOCK,
     assert_usage_error,
@@ -183,7 +182,7 @@ def test_an_unscorable_rubric_item_is_named_and_scores_zero(project):
     assert "`skill/enough`, `skill/short`" in notes
     assert "is broken" in notes
     live = find_and_load(file, model="gpt-4o")
-    assert all(map(needs_a_model, live.cases[0].checks.values()))
+    assert all(check.model_requirement for check in live.cases[0].checks.values())
     assert "`openai:gpt-4o` judges its own answers" in " ".join(live.notes)
 
 
@@ -273,7 +272,11 @@ def test_a_live_run_gets_the_prompt_the_messages_and_the_time_limit(project):
     assert [message.role for message in one.history] == ["system", "user", "assistant"]
     assert (one.input, one.timeout) == ('c\n\nContext:\n{"plan": "pro"}', 5)
     contains, rubric = one.checks.values()
-    assert (contains.contains, rubric.instructions, needs_a_model(rubric)) == ("x", "Be strict.", True)
+    assert (contains.contains, rubric.instructions, bool(rubric.model_requirement)) == (
+        "x",
+        "Be strict.",
+        True,
+    )
     assert find_and_load(project.folder, model="o3").config.agents[0].model == "openai:o3"
 
 

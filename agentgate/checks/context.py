@@ -1,0 +1,223 @@
+"""What a check is given (`CheckContext` and `GradingServices`) and what it returns (`CheckResult`)."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Final, Literal, Protocol
+
+from agentgate import canonical, limits
+from agentgate.canonical import Json
+from agentgate.numerals import meets_threshold
+from agentgate.record import record
+from agentgate.records.case import Case
+from agentgate.records.failure import Failure, Problem
+from agentgate.records.field_paths import find_values
+from agentgate.records.reply import Reply, ToolCall, Usage, total_usage
+from agentgate.records.trial import SubScore, Vote
+
+VALID_CHECKER_ANSWERS = 'true, false, a score from 0 to 1, or {"passed", "score", "reason"}'
+
+ABSENT: Final = object()
+"""Stands for "no value" where None would mean the JSON value null."""
+
+
+class Unobservable(Exception):
+    """A check cannot be evaluated. The trial is then incomplete: neither a pass nor the agent's failure."""
+
+
+class PatternTimeout(Unobservable):
+    """A user's regular expression reached its time limit."""
+
+    def __init__(self, pattern: str) -> None:
+        super().__init__(
+            f"the pattern `{pattern}` ran for more than {limits.MAX_REGEX_SECONDS:g} s;"
+            " remove its nested repeats"
+        )
+
+
+class CheckerError(Exception):
+    """The user's checker crashed, timed out or gave an answer that cannot be read."""
+
+
+@record
+class CheckResult:
+    """The result of one check. The check held if `failure` is None."""
+
+    score: float
+    """From 0 to 1."""
+    failure: Failure | None = None
+    observed: Json = None
+    """The value that the check looked at. It is stored if the check is part of a contract."""
+    sub_scores: tuple[SubScore, ...] = ()
+
+    @classmethod
+    def passed(cls, observed: Json = None) -> "CheckResult":
+        return cls(1.0, None, observed)
+
+    @classmethod
+    def failed(cls, failure: Failure, observed: Json = None) -> "CheckResult":
+        return cls(0.0, failure, observed)
+
+    @classmethod
+    def from_failure(cls, failure: Failure | None, observed: Json = None) -> "CheckResult":
+        """Return a result that scores 1 if there is no failure, and 0 if there is one."""
+        return cls(float(failure is None), failure, observed)
+
+
+def worst_result(results: Iterable[CheckResult]) -> CheckResult:
+    """Return the failure with the lowest score, or the lowest score if all passed."""
+    return min(results, key=lambda result: (result.failure is None, result.score))
+
+
+def threshold_failure(subject: str, score: float, threshold: float) -> Failure | None:
+    """Return a failure if the score is under the threshold."""
+    if meets_threshold(score, threshold):
+        return None
+    return Failure(Problem.TOO_LOW, subject, f"{threshold:g}", format_score(score))
+
+
+def format_score(score: float) -> str:
+    """Write a score rounded down, so that one just under its threshold never reads as the threshold."""
+    return f"{int(score * 1000 + 1e-6) / 1000:g}"
+
+
+def try_parse_json(text: str) -> Json:
+    """Return the JSON value in a text, or `ABSENT` if the text is not JSON."""
+    try:
+        return canonical.parse(text)
+    except ValueError:
+        return ABSENT
+
+
+@dataclass
+class TurnReply:
+    """The agent's reply to one turn, before any redaction or truncation."""
+
+    reply: Reply
+    usage: Usage
+    turn: int = 1
+
+    @cached_property
+    def document(self) -> Json:
+        """The output as a JSON value, or `ABSENT` if it is text that does not parse."""
+        output = self.reply.output
+        if isinstance(output, str):
+            return try_parse_json(output)
+        return output
+
+    def values(self, path: str) -> list[Json]:
+        """Return the values at a field path in the output. The path's leading `output.` is optional."""
+        if path == "output":
+            return [self.reply.output]
+        if self.document is ABSENT:
+            return []
+        try:
+            if path.startswith(("output.", "output[")):
+                found = find_values({"output": self.document}, path)
+                if found:
+                    return found
+            return find_values(self.document, path)
+        except TimeoutError:
+            raise PatternTimeout(path) from None
+
+    def missing_field(self, path: str, expected: str) -> Failure:
+        """Return the failure for a path at which the output has no value."""
+        return Failure(Problem.ABSENT, path, expected, canonical.as_text(self.reply.output))
+
+
+@record
+class CheckContext:
+    """A case and the agent's replies to it."""
+
+    case: Case
+    replies: Sequence[TurnReply]
+    """The replies to check: all of them, or just one for a check that has a `turn`."""
+    earlier: Sequence[TurnReply] = ()
+    """The replies that came before those."""
+
+    @property
+    def last(self) -> TurnReply:
+        return self.replies[-1]
+
+    def at(self, turn: int | None) -> "CheckContext":
+        """Narrow the context to one turn, which counts from the end if negative. None changes nothing."""
+        if turn is None:
+            return self
+        all_replies = [*self.earlier, *self.replies]
+        index = turn - 1 if turn > 0 else len(self.case.turns) + turn
+        if not 0 <= index < len(all_replies):
+            raise Unobservable(f"there is no reply to turn {turn}")
+        return CheckContext(self.case, [all_replies[index]], all_replies[:index])
+
+    def tool_calls(self) -> list[ToolCall]:
+        """Return the tool calls of the replies. Raises `Unobservable` if those of any reply are unknown."""
+        if any(turn.reply.tool_calls is None for turn in self.replies):
+            raise Unobservable(
+                "the agent did not report its tool calls; reply with `tool_calls`, as an empty list if none,"
+                " or have them read from its model calls with `observe: {proxy: true}`"
+            )
+        return [call for turn in self.replies for call in turn.reply.tool_calls or ()]
+
+    def usage(self) -> Usage:
+        return total_usage([turn.usage for turn in self.replies])
+
+    def transcript(self) -> list[dict[str, Json]]:
+        """Return every message before the last reply."""
+        outputs = [turn.reply.output for turn in (*self.earlier, *self.replies)]
+        return self.case.messages(outputs)[:-1]
+
+    def tag_turn(self, result: CheckResult, reply: TurnReply) -> CheckResult:
+        """In a conversation, note on a failed result which reply it is about."""
+        if result.failure is None or len(self.case.turns) == 1:
+            return result
+        return replace(result, failure=replace(result.failure, turn=reply.turn))
+
+
+@record
+class ModelRequirement:
+    """The model that a check needs."""
+
+    setting: Literal["judge", "embeddings"]
+    """The config key that supplies the model if the check names none."""
+    models: tuple[str, ...] = ()
+    votes: int | None = None
+
+
+@record
+class JudgeQuestion:
+    """What a check asks the judges about one value."""
+
+    requirement: ModelRequirement
+    criteria: Sequence[str]
+    value: Json
+    instructions: str = ""
+
+
+class CheckerRunner(Protocol):
+    """Runs the user's own checkers. Both methods return the checker's answer, or raise `CheckerError`.
+
+    `pass_env` names the secret environment variables that the checker may see.
+    """
+
+    async def call_function(
+        self, function: str, pass_env: tuple[str, ...], payload: Json, timeout: float
+    ) -> Json: ...
+
+    async def run_program(
+        self, command: Sequence[str], pass_env: tuple[str, ...], payload: Json, timeout: float
+    ) -> Json: ...
+
+
+class GradingServices(Protocol):
+    """Everything outside this process that a check can use. Checks do no I/O of their own."""
+
+    @property
+    def checkers(self) -> CheckerRunner: ...
+
+    async def ask_judges(
+        self, question: JudgeQuestion, context: CheckContext, grade_vote: Callable[[Vote], CheckResult]
+    ) -> CheckResult:
+        """Collect the judges' votes, grade each with `grade_vote`, and return the majority's result."""
+
+    async def compare_embeddings(self, requirement: ModelRequirement, expected: str, actual: str) -> float:
+        """Return how close two texts are in meaning, from 0 to 1."""

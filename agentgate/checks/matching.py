@@ -1,0 +1,165 @@
+"""Comparing an actual value with an expected one: pattern search, JSON differences and `$` matchers.
+
+A matcher, such as `{$regex: ...}`, can stand in place of a value in a tool call's expected arguments.
+"""
+
+import difflib
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from agentgate import limits
+from agentgate.canonical import Json, is_number, json_equal, to_json
+from agentgate.checks.context import PatternTimeout
+from agentgate.numerals import tolerance_range
+from agentgate.records.failure import Failure, Problem
+from agentgate.records.patterns import compile_pattern, is_safe_for_re, validate_pattern
+
+# The flags are plain integers, because arithmetic on `re.RegexFlag` costs as much as a search.
+_RE_FLAGS_BY_IGNORE_CASE = {False: int(re.ASCII), True: int(re.ASCII | re.IGNORECASE)}
+_NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
+
+# For each matcher, a test of its operand and the words for what the operand must be.
+_OPERANDS: dict[str, tuple[Callable[[Json], bool], str]] = {
+    "$any": (lambda value: value is True, "true"),
+    "$exact": (lambda value: True, "any value"),
+    "$loose": (lambda value: True, "any value"),
+    "$one_of": (lambda value: isinstance(value, list) and bool(value), "a list of values"),
+    "$contains": (lambda value: isinstance(value, str) and bool(value), "text"),
+    "$regex": (
+        lambda value: isinstance(value, str) and bool(validate_pattern(value)),
+        "a regular expression",
+    ),
+    "$number": (is_number, "a number"),
+    "$tolerance": (lambda value: is_number(value) and value >= 0, "a number of zero or more"),
+    "$min": (is_number, "a number"),
+    "$max": (is_number, "a number"),
+}
+
+
+def search_pattern(pattern: str, texts: Iterable[str], ignore_case: bool = False) -> str | None:
+    """Return the first match of a user's pattern in any of the texts.
+
+    Raises `PatternTimeout` if the texts together take longer than the time limit.
+    """
+    deadline = None
+    for index, text in enumerate(texts):
+        if index == 0 and is_safe_for_re(pattern, text):
+            quick_match = re.search(pattern, text, _RE_FLAGS_BY_IGNORE_CASE[ignore_case])
+            if quick_match:
+                return quick_match[0]
+            continue
+        compiled = compile_pattern(pattern, ignore_case)
+        now = time.thread_time()
+        if deadline is None:
+            deadline = now + limits.MAX_REGEX_SECONDS
+        if deadline <= now:
+            raise PatternTimeout(pattern)
+        try:
+            match = compiled.search(text, timeout=deadline - now)
+        except TimeoutError:
+            raise PatternTimeout(pattern) from None
+        if match:
+            return match[0]
+    return None
+
+
+def find_differences(
+    expected: Json, actual: Json, path: str, *, subset: bool, matchers: bool = False
+) -> Iterator[Failure]:
+    """Yield a failure for each difference, with its path as the subject.
+
+    With `subset`, the actual value may have more keys, but never more list items.
+    """
+    if matchers and _is_matcher(expected):
+        if not all(_satisfies(name, expected, actual) for name in expected):
+            yield Failure(Problem.MISMATCH, path, to_json(expected), to_json(actual))
+    elif isinstance(expected, dict) and isinstance(actual, dict):
+        for key, item in expected.items():
+            key_path = f"{path}.{key}"
+            if key in actual:
+                yield from find_differences(item, actual[key], key_path, subset=subset, matchers=matchers)
+            else:
+                yield Failure(Problem.ABSENT, key_path, to_json(item), to_json(actual))
+        if not subset:
+            for key in (key for key in actual if key not in expected):
+                yield Failure(Problem.DIFFERS, f"{path}.{key}", "absent", to_json(actual[key]))
+    elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
+        for index, item in enumerate(expected):
+            item_path = f"{path}[{index}]"
+            yield from find_differences(item, actual[index], item_path, subset=subset, matchers=matchers)
+    elif not json_equal(expected, actual):
+        yield Failure(Problem.DIFFERS, path, to_json(expected), to_json(actual))
+
+
+def validate_matchers(value: Json) -> None:
+    """Raise `ValueError` if a matcher anywhere in `value` is misspelt or misused."""
+    if _is_matcher(value):
+        _validate_matcher(value)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            # Keys with a dollar that resemble no matcher, such as a database's `$gt`, are ordinary arguments.
+            if key.startswith("$") and (close := difflib.get_close_matches(key, _OPERANDS, 1, 0.8)):
+                raise ValueError(
+                    f"unknown matcher `{key}`; write `{close[0]}`, or wrap a real key in `$exact`"
+                )
+            validate_matchers(item)
+    elif isinstance(value, list):
+        for item in value:
+            validate_matchers(item)
+
+
+def _is_matcher(value: Json) -> bool:
+    return isinstance(value, dict) and not _OPERANDS.keys().isdisjoint(value)
+
+
+def _validate_matcher(matcher: dict[str, Json]) -> None:
+    for key, operand in matcher.items():
+        if key not in _OPERANDS:
+            raise ValueError(f"`{key}` cannot stand beside a matcher; they are {', '.join(_OPERANDS)}")
+        is_valid, description = _OPERANDS[key]
+        if not is_valid(operand):
+            raise ValueError(f"`{key}` takes {description}")
+    if "$tolerance" in matcher and "$number" not in matcher:
+        raise ValueError("`$tolerance` goes with `$number`")
+    if "$min" in matcher and "$max" in matcher and matcher["$min"] > matcher["$max"]:
+        raise ValueError("`$min` is above `$max`")
+    # A nested matcher would be taken for a plain value and match nothing, so a `never` rule would hold.
+    if any(map(_is_matcher, matcher.get("$one_of", ()))):
+        raise ValueError("`$one_of` takes plain values, not matchers")
+
+
+def _satisfies(name: str, matcher: dict[str, Json], actual: Json) -> bool:
+    operand = matcher[name]
+    match name:
+        case "$exact":
+            return json_equal(operand, actual)
+        case "$loose":
+            return _loosely_equal(operand, actual)
+        case "$one_of":
+            return any(json_equal(allowed, actual) for allowed in operand)
+        case "$contains":
+            return isinstance(actual, str) and operand in actual
+        case "$regex":
+            return isinstance(actual, str) and search_pattern(operand, [actual]) is not None
+        case "$number":
+            low, high = tolerance_range(operand, matcher.get("$tolerance", 0))
+            return is_number(actual) and bool(low <= actual <= high)
+        case "$min":
+            return is_number(actual) and bool(actual >= operand)
+        case "$max":
+            return is_number(actual) and bool(actual <= operand)
+    # `$any` accepts everything, and `$tolerance` was applied with `$number`.
+    return True
+
+
+def _loosely_equal(left: Json, right: Json) -> bool:
+    """Compare while ignoring letter case and white space. A number may be written as text."""
+    if isinstance(left, str):
+        left = "".join(left.lower().split())
+    if isinstance(right, str):
+        right = "".join(right.lower().split())
+    for text, number in ((left, right), (right, left)):
+        if isinstance(text, str) and is_number(number):
+            return bool(_NUMERAL.fullmatch(text)) and bool(float(text) == number)
+    return json_equal(left, right)
