@@ -101,7 +101,7 @@ class ConversationInterrupted(AgentError):
     agent_called = False
 
 
-class NotRecorded(AgentError):
+class MissingRecording(AgentError):
     """There is no recording of the case, or none can be made."""
 
 

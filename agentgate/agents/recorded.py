@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Annotated, ClassVar, Literal
 
 from agentgate import canonical
-from agentgate.agents.base import Agent, AgentRequest, AgentResponse, Crash, NotRecorded
+from agentgate.agents.base import Agent, AgentRequest, AgentResponse, Crash, MissingRecording
 from agentgate.agents.envelope import MalformedEnvelope, is_envelope, parse_amount, parse_response
 from agentgate.agents.settings import AgentContext, AgentSettings
 from agentgate.canonical import Json
@@ -82,11 +82,11 @@ class RecordedAgent(Agent):
         case = request.case
         row = self._rows.get(self._find_key(case))
         if row is None:
-            raise NotRecorded(self._missing_message)
+            raise MissingRecording(self._missing_message)
         # A conversation that ended in a crash may have fewer replies than turns.
         crashes = any(isinstance(turn, Crash) for turn in row.turns[: len(case.turns)])
         if len(row.turns) != len(case.turns) and not crashes:
-            raise NotRecorded(
+            raise MissingRecording(
                 f"its row has {len(row.turns)} of the case's {len(case.turns)} replies in `turns`"
             )
         turn = row.turns[len(request.previous)]

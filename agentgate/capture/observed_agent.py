@@ -18,7 +18,7 @@ from agentgate.agents.base import (
     AgentRequest,
     AgentResponse,
     AgentTimeout,
-    NotRecorded,
+    MissingRecording,
     Outage,
 )
 from agentgate.agents.settings import ProcessSettings
@@ -112,7 +112,7 @@ class ObservedAgent(Agent):
         studio = self._studio
         scene = self._scenes.get(ask.conversation_id) or TrialCapture(studio.deck(ask.case.key))
         if scene.deck is None and studio.mode.replays("tool"):
-            missing = NotRecorded(
+            missing = MissingRecording(
                 f"it has no recording. Make one with `{studio.command_to_record(ask.case)}`"
             )
             missing.agent_called = False

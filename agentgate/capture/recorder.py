@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from agentgate.agents.base import AgentError, NotRecorded
+from agentgate.agents.base import AgentError, MissingRecording
 from agentgate.capture.dispatcher import Dispatcher
 from agentgate.capture.observations import ParsedCall
 from agentgate.capture.outages import outage_of
@@ -24,7 +24,7 @@ class RecordedTurn:
 def cut(entries: Sequence[ParsedCall], take: TurnCapture, desk: Dispatcher) -> RecordedTurn | AgentError:
     """The steps to keep, or why this turn cannot be recorded."""
     if take.problem:
-        return NotRecorded(f"the proxy could not handle a call: {take.problem}")
+        return MissingRecording(f"the proxy could not handle a call: {take.problem}")
     keys = [desk.key_of(entry.call) for entry in entries]
     kept, busy_until = RecordedTurn(), 0.0
     holders: dict[str, int] = {}  # By a wrapped tool's number, the kept step that holds its calls.
@@ -37,7 +37,7 @@ def cut(entries: Sequence[ParsedCall], take: TurnCapture, desk: Dispatcher) -> R
             return outage_of(error, None, "")
         if call.unfit or step is None:
             why = call.unfit or "it had no response when the agent answered"
-            return NotRecorded(f"a call to `{call.name}` cannot be recorded: {why}")
+            return MissingRecording(f"a call to `{call.name}` cannot be recorded: {why}")
         if take.deck and call.place is not None:
             step = take.deck.steps[call.place]
         else:

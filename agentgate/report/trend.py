@@ -1,4 +1,4 @@
-"""The text that `agentgate trend` prints: a table of runs, and whether each metric rises or falls."""
+"""The text that `agentgate history trend` prints: a table of runs, and whether each metric rises or falls."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AsyncExitStack
 
-from agentgate.agents.base import Agent, AgentRequest, AgentResponse, NotRecorded
+from agentgate.agents.base import Agent, AgentRequest, AgentResponse, MissingRecording
 from agentgate.agents.process import ProcessContext
 from agentgate.agents.settings import AgentContext, AgentSettings
 from agentgate.config.project import Project
@@ -62,7 +62,7 @@ class _SuiteRouter(Agent):
     async def call(self, request: AgentRequest) -> AgentResponse:
         agent = self._agents_by_suite.get(request.case.suite)
         if agent is None:
-            raise NotRecorded(f"this version has no suite `{request.case.suite}`")
+            raise MissingRecording(f"this version has no suite `{request.case.suite}`")
         return await agent.call(request)
 
     async def close(self) -> None:

@@ -361,7 +361,7 @@ def test_a_project_knows_whether_it_has_recordings(project):
 def test_the_actions_input_chooses_the_kind_of_replay():
     read = [read_inputs({"INPUT_REPLAY": text}) for text in ("", "True", "tools", "yes")]
     assert [inputs.replay for inputs in read] == [None, "replayed", "replayed-tools", None]
-    assert [inputs.mistake is None for inputs in read] == [True, True, True, False]
+    assert [inputs.error is None for inputs in read] == [True, True, True, False]
 
 
 def test_workers_start_side_by_side_within_the_concurrency_and_one_may_lose_a_race(project, fake):

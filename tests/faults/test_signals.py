@@ -35,14 +35,14 @@ class StallingAgent:
 
     def end(self, process, number, journals):
         # A worker that asks again has finished its trial; the journal is written before the loop sleeps.
-        wait_until(lambda: self.held == CONCURRENCY and stored_trials(journals) >= self.most)
+        wait_until(lambda: self.held == CONCURRENCY and count_journaled_trials(journals) >= self.most)
         process.send_signal(number)
         result = wait_for_exit(process)
         self._released.set()
         return result
 
 
-def stored_trials(project):
+def count_journaled_trials(project):
     return sum(
         path.read_bytes().count(b'"outcome"') for path in project.folder.glob(".agentgate/unfinished/*")
     )
@@ -163,7 +163,7 @@ def test_a_killed_run_leaves_no_key_behind(project, serve):
     agent = serve(lambda it: {"output": f"key {canary}"} if it.input == "c0" else release.wait() and None)
     project.config(echo_cases(2), agent=agent.settings, concurrency=1)
     process = project.start("run", SERVICE_API_KEY=canary)
-    wait_until(lambda: stored_trials(project))
+    wait_until(lambda: count_journaled_trials(project))
     process.kill()
     release.set()
     written = project.written()
