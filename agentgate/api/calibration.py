@@ -1,4 +1,4 @@
-"""The gate's own judge, on rows that already have labels."""
+"""`calibrate`: asking the judge about outputs that already have a trusted label."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +24,8 @@ from agentgate.runner.sanitizer import Sanitizer
 
 @record
 class RowVerdict:
+    """What the judge said of one labelled output."""
+
     passed: bool | None
     """None when the judge gave no verdict."""
     score: float = 0.0
@@ -34,24 +36,29 @@ async def judge_labelled_rows(
     rows: Sequence[tuple[LabelledOutput, Check]],
     settings: ModelSettings,
     environment: Mapping[str, str],
-    mask: Redactor,
+    redactor: Redactor,
     concurrency: int,
 ) -> tuple[list[RowVerdict], float | None]:
-    replies = [_reply(row) for row, _ in rows]
+    """Return the judge's verdict on each row, and the cost. Raises if the judge's provider stays down."""
+    replies = [_parse_reply(row) for row, _ in rows]
     results: dict[int, RowVerdict] = {}
-    hearing, lasting = JudgeContext(uncached=False), list[JudgeOutage]()
+    judge_context = JudgeContext(uncached=False)
+    lasting_outages: list[JudgeOutage] = []
 
-    async def work(queue: Iterator[int]) -> None:
+    async def judge_next_rows(queue: Iterator[int]) -> None:
         for position in queue:
             row, check = rows[position]
             case = Case("", row.id, (row.input,), {}, row.place, history=row.history, context=row.context)
-            exchange = CheckContext(case, [TurnReply(replies[position], Usage())])
+            context = CheckContext(case, [TurnReply(replies[position], Usage())])
             try:
-                results[position] = _judgement(await judges.grade(check, exchange, None, hearing), keep)
-            except JudgeOutage as why:
-                results[position] = RowVerdict(None, reason=keep.clean_message(str(why)))
-                lasting.extend([why] * why.lasting)
-            if lasting:
+                results[position] = _to_row_verdict(
+                    await judges.grade(check, context, None, judge_context), sanitizer
+                )
+            except JudgeOutage as outage:
+                results[position] = RowVerdict(None, reason=sanitizer.clean_message(str(outage)))
+                if outage.lasting:
+                    lasting_outages.append(outage)
+            if lasting_outages:
                 return
 
     async with AsyncExitStack() as exits:
@@ -59,20 +66,23 @@ async def judge_labelled_rows(
         exits.push_async_callback(models.close)
         judges = JudgeClient(settings, models)
         judges.require(rows[0][1], rows[0][0].place)
-        keep, queue = Sanitizer(mask.with_secrets(models.list_secrets())), iter(range(len(rows)))
-        await asyncio.gather(*(work(queue) for _ in range(concurrency)))
-    if lasting:
-        raise AgentgateError(keep.clean_message(str(lasting[0])), hint=lasting[0].hint)
-    cost = Pricing(settings.prices).add_cost(with_token_counts(hearing.spent, Usage())).cost_usd
+        sanitizer = Sanitizer(redactor.with_secrets(models.list_secrets()))
+        queue = iter(range(len(rows)))
+        await asyncio.gather(*(judge_next_rows(queue) for _ in range(concurrency)))
+    if lasting_outages:
+        raise AgentgateError(sanitizer.clean_message(str(lasting_outages[0])), hint=lasting_outages[0].hint)
+    cost = Pricing(settings.prices).add_cost(with_token_counts(judge_context.spent, Usage())).cost_usd
     return [results[position] for position in range(len(rows))], cost
 
 
-def _reply(row: LabelledOutput) -> Reply:
+def _parse_reply(row: LabelledOutput) -> Reply:
     try:
         return parse_response(row.answer, None).reply
     except Crash as unreadable:
         raise UsageError(str(unreadable), place=row.place) from None
 
 
-def _judgement(grade: CheckResult, keep: Sanitizer) -> RowVerdict:
-    return RowVerdict(grade.failure is None, grade.score, keep.clean_message(grade.sub_scores[0].reason))
+def _to_row_verdict(result: CheckResult, sanitizer: Sanitizer) -> RowVerdict:
+    return RowVerdict(
+        result.failure is None, result.score, sanitizer.clean_message(result.sub_scores[0].reason)
+    )

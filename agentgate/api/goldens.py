@@ -1,4 +1,4 @@
-"""Writing golden files from the agent's present answers."""
+"""`update-golden`: running the cases that have a `golden` check, and writing their outputs to its files."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,6 +17,8 @@ from agentgate.store.atomic_file import write_file
 
 @dataclass(slots=True)
 class GoldenUpdate:
+    """What `update_goldens` did to each file."""
+
     written: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -27,21 +29,25 @@ class GoldenUpdate:
 
 async def update_goldens(request: RunRequest) -> GoldenUpdate:
     project = request.project
-    chosen = select_cases(project.cases, request.selection)
-    goldens = {case.key: _goldens(case, project.config) for case in chosen}
-    cases = [case for case in chosen if goldens[case.key]]
+    selected = select_cases(project.cases, request.selection)
+    goldens = {case.key: _list_golden_targets(case, project.config) for case in selected}
+    cases = [case for case in selected if goldens[case.key]]
     if not cases:
         raise UsageError("none of these cases has a `golden` check")
-    paths = {check.file: _inside(project.root, check, case) for case in cases for check in goldens[case.key]}
+    paths = {
+        check.file: _resolve_inside(project.root, check, case)
+        for case in cases
+        for check in goldens[case.key]
+    }
     texts: dict[str, set[str]] = {name: set() for name in paths}
     answered: set[CaseKey] = set()
     updated = GoldenUpdate()
 
-    def collect(exchange: CheckContext) -> None:
-        answered.add(exchange.case.key)
-        for check in goldens[exchange.case.key]:
+    def collect(context: CheckContext) -> None:
+        answered.add(context.case.key)
+        for check in goldens[context.case.key]:
             try:
-                values = exchange.at(check.turn).last.values(check.field)
+                values = context.at(check.turn).last.values(check.field)
             except Unobservable:
                 values = []
             texts[check.file].update(map(format_golden, values))
@@ -53,25 +59,26 @@ async def update_goldens(request: RunRequest) -> GoldenUpdate:
         if record.key not in answered:
             why = evaluation.explain_missing_reply(record, run)
             updated.skipped |= {check.file: why for check in goldens[record.key]}
-    for name, found in texts.items():
-        if len(found) > 1:
+    for name, outputs in texts.items():
+        if len(outputs) > 1:
             updated.skipped.setdefault(name, "it would have to hold different outputs")
         if name not in updated.skipped:
-            _write(name, paths[name], found.pop(), request, updated)
+            _write_if_changed(name, paths[name], outputs.pop(), request, updated)
     return updated
 
 
-def _write(name: str, path: Path, text: str, request: RunRequest, updated: GoldenUpdate) -> None:
+def _write_if_changed(name: str, path: Path, text: str, request: RunRequest, updated: GoldenUpdate) -> None:
     data = request.redactor(text).encode()
     if data != text.encode():
         updated.redacted.append(name)
-    same = path.is_file() and path.read_bytes().replace(b"\r\n", b"\n") == data
-    if not same:
+    if path.is_file() and path.read_bytes().replace(b"\r\n", b"\n") == data:
+        updated.unchanged.append(name)
+    else:
         write_file(path, data)
-    (updated.unchanged if same else updated.written).append(name)
+        updated.written.append(name)
 
 
-def _goldens(case: Case, config: Config) -> list[GoldenTarget]:
+def _list_golden_targets(case: Case, config: Config) -> list[GoldenTarget]:
     rules = [
         rule for contract in config.contracts if contract.covers(case.suite) for rule in contract.assertions
     ]
@@ -83,7 +90,7 @@ def _goldens(case: Case, config: Config) -> list[GoldenTarget]:
     ]
 
 
-def _inside(root: Path, check: GoldenTarget, case: Case) -> Path:
+def _resolve_inside(root: Path, check: GoldenTarget, case: Case) -> Path:
     path = (root / check.file).resolve()
     if not path.is_relative_to(root):
         raise UsageError(

@@ -1,4 +1,4 @@
-"""One trial, with every call that the agent makes on the way."""
+"""`trace`: running one trial, and keeping every model and tool call that the agent makes in it."""
 
 import secrets
 from dataclasses import replace
@@ -24,19 +24,24 @@ from agentgate.runner.sanitizer import Sanitizer
 
 
 async def trace_case(request: RunRequest, case: Case, *, is_case: bool, checks: bool) -> Trace:
-    """With `checks`, the suite's contracts apply, and those of the case's checks that cost nothing."""
-    contracts = [it for it in request.project.config.contracts if checks and it.covers(case.suite)]
+    """Run the case once. With `checks`, its contracts apply, and those of its checks that cost nothing."""
+    contracts = [
+        contract for contract in request.project.config.contracts if checks and contract.covers(case.suite)
+    ]
     applied = {name: check for name, check in case.checks.items() if checks and _is_free(check)}
     # A `retry` contract would call the agent again.
-    once = tuple(replace(contract, failure_mode=FailureMode.SOFT_FAIL) for contract in contracts)
-    config, only = replace(request.project.config, contracts=once), replace(case, checks=applied)
-    heard, answered = TraceSink(request.redactor), list[CheckContext]()
-    request = replace(request, project=replace(request.project, config=config, cases=[only]), fixed_runs=1)
-    run = (await evaluate(replace(request, trace_sink=heard, on_reply=answered.append))).run
-    mask = heard.mask
-    trial = _trial_of(run)
+    without_retries = tuple(replace(contract, failure_mode=FailureMode.SOFT_FAIL) for contract in contracts)
+    config = replace(request.project.config, contracts=without_retries)
+    project = replace(request.project, config=config, cases=[replace(case, checks=applied)])
+    sink = TraceSink(request.redactor)
+    answered: list[CheckContext] = []
+    request = replace(request, project=project, fixed_runs=1, trace_sink=sink, on_reply=answered.append)
+    run = (await evaluate(request)).run
+    redactor = sink.mask
+    trial = _extract_trial(run)
     if trial.reply_id:
-        *earlier, last = (_reply(subject.reply, mask) for subject in answered[-1].replies)
+        # A run truncates long replies, and a trace keeps them whole.
+        *earlier, last = (_redact_reply(turn.reply, redactor) for turn in answered[-1].replies)
         trial = replace(trial, reply=last, earlier=tuple(earlier))
     return Trace(
         format="agentgate-trace",
@@ -48,9 +53,9 @@ async def trace_case(request: RunRequest, case: Case, *, is_case: bool, checks: 
         source=run.source,
         suite=case.suite,
         case=case.id if is_case else "",
-        turns=tuple(redact_value(turn, mask) for turn in case.turns),
-        history=tuple(redact_value(case.messages(()), mask)),
-        steps=tuple(_step(entry, turn, mask) for turn, entry in heard.calls),
+        turns=tuple(redact_value(turn, redactor) for turn in case.turns),
+        history=tuple(redact_value(case.messages(()), redactor)),
+        steps=tuple(_build_step(entry, turn, redactor) for turn, entry in sink.calls),
         trial=trial,
         checked=len(applied),
         unchecked=len(case.checks) - len(applied),
@@ -59,24 +64,32 @@ async def trace_case(request: RunRequest, case: Case, *, is_case: bool, checks: 
 
 
 def trace_verdict(trace: Trace) -> Verdict:
-    """What this one trial would mean with nothing to compare it with."""
+    """Return the verdict that this one trial would get with nothing to compare it with."""
     trial = trace.trial
-    modes = {trace.failure_modes.get(result.contract) for result in trial.contracts if result.violated}
-    unseen = {trace.failure_modes.get(result.contract) for result in trial.contracts if result.unobserved}
-    if trial.failures or trial.outcome is Outcome.CRASHED or any(mode and mode.is_hard for mode in modes):
+    violated_modes = {
+        trace.failure_modes.get(result.contract) for result in trial.contracts if result.violated
+    }
+    unobserved_modes = {
+        trace.failure_modes.get(result.contract) for result in trial.contracts if result.unobserved
+    }
+    if (
+        trial.failures
+        or trial.outcome is Outcome.CRASHED
+        or any(mode and mode.is_hard for mode in violated_modes)
+    ):
         return Verdict.FAIL
     if trial.outcome is Outcome.OUTAGE:
         return Verdict.ERROR
-    if trial.outcome is Outcome.INCOMPLETE or unseen - {FailureMode.SOFT_FAIL}:
+    if trial.outcome is Outcome.INCOMPLETE or unobserved_modes - {FailureMode.SOFT_FAIL}:
         return Verdict.INCOMPLETE
-    return Verdict.REVIEW if FailureMode.ESCALATION_REQUIRED in modes else Verdict.PASS
+    return Verdict.REVIEW if FailureMode.ESCALATION_REQUIRED in violated_modes else Verdict.PASS
 
 
 def _is_free(check: CheckSpec) -> bool:
     return not any(part.model_requirement or part.has_missing_file for part in walk_check(check))
 
 
-def _trial_of(run: Run) -> Trial:
+def _extract_trial(run: Run) -> Trial:
     trials, stop = run.cases[0].trials, run.stop
     if not trials:
         assert stop is not None
@@ -86,19 +99,21 @@ def _trial_of(run: Run) -> Trial:
     return replace(trials[-1], failures=tuple(failure for trial in trials for failure in trial.failures))
 
 
-def _tool_call(call: ToolCall, mask: Redactor) -> ToolCall:
-    args, result = redact_value(call.args, mask), redact_value(call.result, mask)
-    return ToolCall(mask(call.name), args, result, mask(call.error), call.seen)
+def _redact_call(call: ToolCall, redactor: Redactor) -> ToolCall:
+    args, result = redact_value(call.args, redactor), redact_value(call.result, redactor)
+    return ToolCall(redactor(call.name), args, result, redactor(call.error), call.seen)
 
 
-def _reply(reply: Reply, mask: Redactor) -> Reply:
-    calls = reply.tool_calls and tuple(_tool_call(call, mask) for call in reply.tool_calls)
+def _redact_reply(reply: Reply, redactor: Redactor) -> Reply:
+    calls = reply.tool_calls and tuple(_redact_call(call, redactor) for call in reply.tool_calls)
     return Reply(
-        redact_value(reply.output, mask), calls, tuple(_tool_call(call, mask) for call in reply.not_run)
+        redact_value(reply.output, redactor),
+        calls,
+        tuple(_redact_call(call, redactor) for call in reply.not_run),
     )
 
 
-def _step(entry: ParsedCall, turn: int, mask: Redactor) -> TraceStep:
+def _build_step(entry: ParsedCall, turn: int, redactor: Redactor) -> TraceStep:
     call, done, tool = entry.call, entry.reading.completion, entry.tool
     error = (call.miss and f"it {call.miss}") or entry.reading.outage or (tool and tool.error)
     error = error or (call.unfit if entry.step is None else "")
@@ -106,14 +121,20 @@ def _step(entry: ParsedCall, turn: int, mask: Redactor) -> TraceStep:
     if not error and status and status >= 400:
         error = f"HTTP {status}"
     step = TraceStep(
-        call.kind, mask(call.name), call.ms, turn, error=Sanitizer(mask).clean_message(str(error or ""))
+        call.kind,
+        redactor(call.name),
+        call.ms,
+        turn,
+        error=Sanitizer(redactor).clean_message(str(error or "")),
     )
     if tool:
-        tool = _tool_call(tool, mask)
+        tool = _redact_call(tool, redactor)
         return replace(step, name=tool.name, args=tool.args, result=tool.result)
-    step = replace(step, request=redact_value(call.request(), mask))
+    step = replace(step, request=redact_value(call.request(), redactor))
     if done is None:
         return step
-    tokens = done.tokens and replace(done.tokens, model=mask(done.tokens.model))
-    asked = tuple(replace(_tool_call(wish, mask), seen="asked") for wish in done.tool_calls)
-    return replace(step, model=mask(done.model_version), tokens=tokens, text=mask(done.text), asked=asked)
+    tokens = done.tokens and replace(done.tokens, model=redactor(done.tokens.model))
+    asked = tuple(replace(_redact_call(asked_call, redactor), seen="asked") for asked_call in done.tool_calls)
+    return replace(
+        step, model=redactor(done.model_version), tokens=tokens, text=redactor(done.text), asked=asked
+    )

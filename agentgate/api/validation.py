@@ -1,4 +1,4 @@
-"""Finding what is wrong with a project's agents and models without starting one, and without any key."""
+"""`validate`: checking the files and models that a config names, without starting an agent or using a key."""
 
 from agentgate.checks.base import walk_check
 from agentgate.checks.context import ModelRequirement
@@ -10,12 +10,14 @@ from agentgate.llm.providers.registry import LOCAL_PROVIDER, ProviderDirectory, 
 
 def check_agents(project: Project) -> None:
     """Read every file that an agent's settings name. Raises `UsageError`."""
-    folder, config = Folder(project.file.parent), Place(str(project.file))
+    folder = Folder(project.file.parent)
+    config_place = Place(str(project.file))
     for agent in {id(agent): agent for agent in project.config.agents}.values():
-        agent.check_files(folder, config)
+        agent.check_files(folder, config_place)
 
 
 def configured_models(project: Project) -> set[str]:
+    """Return every model that agentgate itself would call for this project."""
     config = project.config
     requirements = _list_model_requirements(project)
     named = {*config.judge.model, config.embeddings}
@@ -29,9 +31,8 @@ def check_models(project: Project) -> list[str]:
     config = project.config
     requirements = _list_model_requirements(project)
     directory = ProviderDirectory({}, config.providers, False)
-    for provider in sorted(
-        {split_model_name(model)[0] for model in configured_models(project)} - {LOCAL_PROVIDER}
-    ):
+    providers = {split_model_name(model)[0] for model in configured_models(project)}
+    for provider in sorted(providers - {LOCAL_PROVIDER}):
         directory.find_provider(provider)
     needed = {requirement.setting for requirement in requirements if not requirement.models}
     lacking = {
