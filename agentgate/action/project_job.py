@@ -214,16 +214,17 @@ def load_project_job(
     """Load the project that the inputs name, and add its secrets to those that the job's log redacts."""
     inputs = context.inputs
     environment = build_agent_environment(job_environment)
-    file = find_config(Path(os.path.relpath(inputs.config)))
-    options = LoadOptions(model=inputs.model or None, replay=inputs.replay)
-    missing_secret = ""
-    try:
-        project = load_project(file, environment, options)
-    except MissingSecret as error:
-        if not context.job.gets_no_secrets:
-            raise
-        project = load_without_secrets(file, environment, options)
-        missing_secret = error.message
-    context.log.redactor = context.log.redactor.with_secrets(project.secrets)
+    with context.log.defer_debug():
+        file = find_config(Path(os.path.relpath(inputs.config)))
+        options = LoadOptions(model=inputs.model or None, replay=inputs.replay)
+        missing_secret = ""
+        try:
+            project = load_project(file, environment, options)
+        except MissingSecret as error:
+            if not context.job.gets_no_secrets:
+                raise
+            project = load_without_secrets(file, environment, options)
+            missing_secret = error.message
+        context.log.redactor = context.log.redactor.with_secrets(project.secrets)
     logger.debug("Loaded %d cases from %s", len(project.cases), file)
     return ProjectJob(context, target, project, environment, missing_secret)
