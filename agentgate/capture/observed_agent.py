@@ -9,8 +9,8 @@ import itertools
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, nullcontext
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 from agentgate.agents.base import (
     Agent,
@@ -21,17 +21,13 @@ from agentgate.agents.base import (
     MissingRecording,
     Outage,
 )
-from agentgate.agents.settings import ProcessSettings
-from agentgate.capture.cassette import Cassette
-from agentgate.capture.recording import RecordedStep
+from agentgate.agents.settings import AgentSettings, ProcessSettings
 from agentgate.capture.routes import TRIAL_HEADER
+from agentgate.capture.session import CaptureSession
 from agentgate.capture.throttle import WorkerThrottle
-from agentgate.capture.turns import CaptureMode, ProcessChannel, TurnCapture
+from agentgate.capture.turns import CaptureMode, ProcessChannel, TrialCapture, TurnCapture
 from agentgate.net.errors import ErrorKind
 from agentgate.record import record
-
-if TYPE_CHECKING:
-    from agentgate.capture.session import CaptureSession
 
 ONE_AT_A_TIME = (
     "Trials ran one at a time, because the server does not say which trial a call belongs to."
@@ -48,19 +44,21 @@ class _AgentInstance:
     agent: Agent
 
 
-@dataclass(slots=True)
-class TrialCapture:
-    """What the turns of one trial have in common."""
-
-    deck: Cassette | None
-    used: set[int] = field(default_factory=set)
-    steps: list[RecordedStep] = field(default_factory=list)
+def observe_agent(
+    session: CaptureSession, settings: AgentSettings, build: Callable[[AgentSettings], Agent]
+) -> Agent:
+    """Return the agent, wrapped so that its calls are captured where possible. Raises `UsageError`."""
+    new_channel = session.prepare_channels(settings)
+    if new_channel is None:
+        return build(settings)
+    assert isinstance(settings, ProcessSettings)
+    return ObservedAgent(session, settings, build, new_channel)
 
 
 class ObservedAgent(Agent):
     def __init__(
         self,
-        studio: "CaptureSession",
+        studio: CaptureSession,
         settings: ProcessSettings,
         build: Callable[[Any], Agent],
         new_lane: Callable[[], tuple[ProcessChannel, dict[str, str]]],

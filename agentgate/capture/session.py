@@ -10,14 +10,12 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from agentgate.agents.base import Agent
 from agentgate.agents.process import ProcessContext
 from agentgate.agents.settings import AgentSettings, ProcessSettings
 from agentgate.capture import routes
 from agentgate.capture.address_overrides import dotenvs_near
 from agentgate.capture.cassette import Cassette, RequestMatcher
 from agentgate.capture.dispatcher import Dispatcher
-from agentgate.capture.observed_agent import ObservedAgent
 from agentgate.capture.recording import RecordedStep, RecordingStore
 from agentgate.capture.turns import CaptureMode, ProcessChannel
 from agentgate.config.project import Project
@@ -92,11 +90,13 @@ class CaptureSession:
         self._socket: socket.socket | None = None
         self._opening: asyncio.Task[ProxyServer] | None = None
 
-    def wrap_agent(self, settings: AgentSettings, build: Callable[[AgentSettings], Agent]) -> Agent:
-        """The agent behind the proxy, where it can be put there. Raises `UsageError`."""
+    def prepare_channels(
+        self, settings: AgentSettings
+    ) -> Callable[[], tuple[ProcessChannel, dict[str, str]]] | None:
+        """Return what opens a channel for each process, or None if none is observed. Raises `UsageError`."""
         ours = settings.starts_process
         if self.mode is CaptureMode.OBSERVE and not (ours and self.project.config.observe.enabled):
-            return build(settings)
+            return None
         if not ours or not isinstance(settings, ProcessSettings):
             raise UsageError(
                 f"agentgate does not start this `{settings.type}` agent, so cannot record or replay it",
@@ -128,7 +128,7 @@ class CaptureSession:
             scripts = routes.listening(settings, url, listened, environment) if listens else {}
             return lane, routes.pointed_at(url, found, environment, spans=spans) | scripts | keys
 
-        return ObservedAgent(self, settings, build, new_lane)
+        return new_lane
 
     def deck(self, case: CaseKey) -> Cassette | None:
         if self._reads and case not in self._recordings:

@@ -8,11 +8,10 @@ from agentgate.agents.base import AgentError, AgentRequest, AgentResponse
 from agentgate.agents.envelope import NullReply
 from agentgate.capture import observations, recorder
 from agentgate.capture.observations import ParsedCall
-from agentgate.capture.observed_agent import TrialCapture
 from agentgate.capture.outages import blamed
 from agentgate.capture.replay_coverage import ReplayCoverage, as_replayed
 from agentgate.capture.session import CaptureSession
-from agentgate.capture.turns import CapturedCall, CaptureMode, ProcessChannel, TurnCapture
+from agentgate.capture.turns import CapturedCall, CaptureMode, ProcessChannel, TrialCapture, TurnCapture
 from agentgate.records.reply import Reply, Usage
 
 UNREAD = (

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from agentgate.canonical import Json
 from agentgate.capture.cassette import Cassette
-from agentgate.capture.recording import RecordedResponse, StepKind
+from agentgate.capture.recording import RecordedResponse, RecordedStep, StepKind
 from agentgate.capture.routes import ProviderRoute
 
 if TYPE_CHECKING:
@@ -15,6 +15,15 @@ if TYPE_CHECKING:
 
     from agentgate.capture.spans import Span
     from agentgate.capture.streams import ResponseBuffer
+
+
+@dataclass(slots=True)
+class TrialCapture:
+    """What the turns of one trial have in common."""
+
+    deck: Cassette | None
+    used: set[int] = field(default_factory=set)
+    steps: list[RecordedStep] = field(default_factory=list)
 
 
 class CaptureMode(Enum):

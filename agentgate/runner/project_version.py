@@ -4,10 +4,12 @@ import secrets
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
+from functools import partial
 
 from agentgate import canonical
 from agentgate.agents.process import ProcessContext
 from agentgate.audit import provenance
+from agentgate.capture.observed_agent import observe_agent
 from agentgate.capture.session import CaptureSession
 from agentgate.checks.base import walk_check
 from agentgate.config.policy import build_policy
@@ -62,7 +64,7 @@ class ProjectVersion:
         )
         exits.push_async_callback(self.capture.close)
         suites = dict.fromkeys(case.suite for case in cases)
-        agent = build_agent(project, suites, processes, models, self.capture.wrap_agent)
+        agent = build_agent(project, suites, processes, models, partial(observe_agent, self.capture))
         self.grading = GradingResources(config, cases, processes, models)
         exits.push_async_callback(agent.close)
         exits.push_async_callback(self.grading.close)
