@@ -1,4 +1,7 @@
-"""Whose rules a change is held to: the base commit's where they were read, else the baseline's."""
+"""Finds the policy and the cases that were in force before a change, so that it cannot set its own rules.
+
+They come from the base commit's files (`Run.terms`) if those could be read, or else from the baseline.
+"""
 
 from dataclasses import replace
 
@@ -6,36 +9,52 @@ from agentgate.records.policy import Policy
 from agentgate.records.run import Run
 
 INHERITED_SUFFIX = " (base)"
-"""Ends the name of a hard contract that the change drops or loosens, and that is evaluated all the same."""
+"""Ends the name of a hard contract that the change removes or loosens, and that is still evaluated."""
 
 
 def find_base_policy(run: Run, baseline: Run | None) -> Policy | None:
+    """Return the policy before the change, or None if there is neither a base config nor a baseline."""
     if run.terms and run.terms.policy:
         return run.terms.policy
-    return baseline.policy if baseline else None
+    if baseline:
+        return baseline.policy
+    return None
 
 
-def former(run: Run, baseline: Run | None) -> Run | None:
-    """The gate before the change. A case has the baseline's trials only if it is still the same case."""
-    terms = run.terms
-    if terms is None or terms.policy is None:
+def build_base_run(run: Run, baseline: Run | None) -> Run | None:
+    """Return a run with the policy and the cases from before the change, to compare `run` with.
+
+    A case of the base commit gets the baseline's trials only if its input and checks are the same there.
+    """
+    base = run.terms
+    if base is None or base.policy is None:
         return baseline
-    known = {(c.key, c.input_id, c.checks): c.trials for c in baseline.cases} if baseline else {}
-    cases = [replace(c, trials=known.get((c.key, c.input_id, c.checks), [])) for c in terms.cases]
+    trials = {}
+    if baseline:
+        trials = {(case.key, case.input_id, case.checks): case.trials for case in baseline.cases}
+    cases = [
+        replace(case, trials=trials.get((case.key, case.input_id, case.checks), [])) for case in base.cases
+    ]
     return replace(
-        run, policy=terms.policy, kind=terms.kind, cases=cases, shared_recordings=terms.shared_recordings
+        run, policy=base.policy, kind=base.kind, cases=cases, shared_recordings=base.shared_recordings
     )
 
 
-def may_only_report(run: Run, baseline: Run | None) -> bool:
-    """A change cannot switch the gate off for itself."""
+def allows_report_only(run: Run, baseline: Run | None) -> bool:
+    """Return whether the run's `report_only` takes effect. A change cannot turn the gate off for itself."""
     policy = find_base_policy(run, baseline)
-    return policy.report_only if policy else run.terms is None
+    if policy:
+        return policy.report_only
+    return run.terms is None
 
 
 def is_inherited(run: Run, contract: str) -> bool:
+    """Return whether the contract is the base commit's, kept until its removal is approved."""
     return bool(contract) and run.terms is not None and contract in run.terms.inherited
 
 
-def name_on_the_base(run: Run, contract: str) -> str:
-    return contract.removesuffix(INHERITED_SUFFIX) if is_inherited(run, contract) else contract
+def find_base_contract_name(run: Run, contract: str) -> str:
+    """Return the name that one of the run's contracts has on the base commit and in the baseline."""
+    if is_inherited(run, contract):
+        return contract.removesuffix(INHERITED_SUFFIX)
+    return contract

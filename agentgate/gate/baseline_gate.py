@@ -1,147 +1,214 @@
-"""The gate of the default branch: measure deeply once, then keep the measurement true at each merge."""
+"""The gate for the default branch: it measures a first baseline, then keeps it accurate at each merge.
+
+A first baseline runs every case several times. After that, a merge runs each case once and tests the result
+against the case's history. Trials that agree with the history are added to it. A case that got worse or
+better is measured again, and a drop that nobody accepted fails that one merge.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from agentgate.gate.analysis.trend import extend_trend
-from agentgate.gate.baseline_history import carry_over, contracts_moved, decay_note, measures_moved, slim
-from agentgate.gate.findings import Findings, names
-from agentgate.gate.pairing import Pair, Pairing
-from agentgate.gate.rules import completeness
+from agentgate.gate.baseline_history import (
+    compact_trials,
+    describe_decay,
+    find_stale_usage_fields,
+    has_stale_violations,
+    merge_history,
+)
+from agentgate.gate.findings import Findings
+from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids, list_indices
+from agentgate.gate.rules.completeness import report_missing_trials, request_planned_trials
 from agentgate.gate.rules.contracts import assess_contracts
-from agentgate.gate.rules.regressions import blame, broad_drop
-from agentgate.gate.rules.score_drop import score_shifts
-from agentgate.gate.summary import summarise
-from agentgate.gate.waivers import Accepted
+from agentgate.gate.rules.regressions import describe_broad_drop, report_regressed
+from agentgate.gate.rules.score_drop import find_score_shifts
+from agentgate.gate.summary import build_decision
+from agentgate.gate.waivers import AcceptedDrops
+from agentgate.logs import get_logger
 from agentgate.phrase import pluralize, say
 from agentgate.records.run import CaseRecord, Run, UnacceptedDrop
 from agentgate.records.trial import tally_trials
 from agentgate.records.verdict import CaseChange, CaseStatus, Cause, Decision, Reason, Verdict
-from agentgate.stats import error_budget
-from agentgate.stats.baseline_update import WINDOW, Upkeep, first_measure, recovered, upkeep
+from agentgate.stats.baseline_update import (
+    WINDOW_TRIALS,
+    BaselineUpdate,
+    has_recovered,
+    plan_baseline_update,
+    plan_first_baseline,
+)
+from agentgate.stats.error_budget import LIMITS_SHARE
 from agentgate.stats.tally import Tally
 
-_NOT_STORED = (Cause.OUTAGE, Cause.UNFINISHED, Cause.UNOBSERVED, Cause.NOTHING_PASSED)
+logger = get_logger(__name__)
+
+# A run that does not pass for one of these causes is unfit to be stored as the baseline.
+_UNSTORABLE_CAUSES = (Cause.OUTAGE, Cause.UNFINISHED, Cause.UNOBSERVED, Cause.NOTHING_PASSED)
 
 
 class BaselineGate:
+    """Measures a baseline, or updates the `previous` one. `accept` lists case ids or globs that may drop."""
+
     def __init__(self, run: Run, previous: Run | None, accept: Sequence[str] = ()) -> None:
-        self._pairing = Pairing(run, previous if previous and previous.kind == run.kind else None)
-        self._accept = accept
-        self._waived = Accepted(run)
-        self._carried = [pair for pair in self._pairing.pairs if pair.before]
+        if previous and previous.kind != run.kind:
+            previous = None
+        self._pairing = RunPairing(run, previous)
+        self._accept_patterns = accept
+        self._accepted_drops = AcceptedDrops(run)
+        # The cases that have a history. The indices in `_update` are positions in this list.
+        self._known = [pair for pair in self._pairing.pairs if pair.baseline]
         self._history = [
-            [t.passed for t in pair.before.completed_trials()] for pair in self._carried if pair.before
+            [trial.passed for trial in pair.baseline.completed_trials()]
+            for pair in self._known
+            if pair.baseline
         ]
-        self._step = Upkeep()
-        self._keep: dict[int, int] = {}
-        self._stale: list[str] = []
-        self._varied = False
+        self._update = BaselineUpdate()
+        # How many of its newest trials a case keeps, by its index in the run, where not the whole window.
+        self._trials_to_keep: dict[int, int] = {}
+        self._stale_usage_fields: list[str] = []
+        self._replies_varied = False
         self.baseline: Run | None = None
-        """After `decide`: what to store, unless evidence is missing or nothing passed."""
+        """The baseline to store, set by `decide`. It stays None if trials are missing or nothing passed."""
 
     def assess(self) -> Findings:
-        pairing, findings = self._pairing, Findings()
+        """Return what the run's trials show so far, and which further trials are wanted."""
+        pairing = self._pairing
         pairing.refresh()
-        self._waived = Accepted(pairing.run)
-        completeness.want_first_trials(pairing, findings)
+        self._accepted_drops = AcceptedDrops(pairing.run)
+        findings = Findings()
+        request_planned_trials(pairing, findings)
         if not findings.wanted:
-            self._step = self._flips() if pairing.run.is_deterministic else self._weigh(findings)
-            self._keep = {self._carried[place].index: trials for place, trials in self._step.keep.items()}
-            self._follow_scores(findings)
-            self._stale = measures_moved(pairing, findings)
+            if pairing.run.is_deterministic:
+                self._update = self._compare_directly()
+            else:
+                self._update = self._test_against_history(findings)
+            self._trials_to_keep = {
+                self._known[position].index: trials for position, trials in self._update.keep.items()
+            }
+            self._track_score_shifts(findings)
+            self._stale_usage_fields = find_stale_usage_fields(pairing, findings)
             if not pairing.run.is_deterministic and not findings.wanted:
-                self._deepen(findings)
+                self._fill_histories(findings)
         assess_contracts(pairing, findings)
+        logger.debug("The baseline wants %d more trials", sum(findings.wanted.values()))
         return findings
 
     def decide(self, findings: Findings) -> Decision:
-        pairing = self._pairing
-        findings.reasons = [self._on_default_branch(reason) for reason in findings.reasons]
-        completeness.account_for_missing(pairing, findings)
+        """Decide, once no more trials will come, and set `baseline` if the run is fit to be stored."""
+        findings.reasons = [self._relax_for_default_branch(reason) for reason in findings.reasons]
+        report_missing_trials(self._pairing, findings)
         if not findings.wanted:
-            self._report_drops(findings)
+            self._report_changes(findings)
             self._require_a_pass(findings)
-        if not any(r.cause in _NOT_STORED and r.verdict is not Verdict.PASS for r in findings.reasons):
-            self.baseline = self._next_baseline()
-            self._report_decay(self.baseline, findings)
-        return summarise(pairing, findings, is_baseline=True)
+        is_unfit = any(
+            reason.cause in _UNSTORABLE_CAUSES and reason.verdict is not Verdict.PASS
+            for reason in findings.reasons
+        )
+        if not is_unfit:
+            self.baseline = self._build_baseline()
+            self._note_lasting_problems(self.baseline, findings)
+        return build_decision(self._pairing, findings, is_baseline=True)
 
-    def _flips(self) -> Upkeep:
-        now = [pair.held(pair.samples[0]) for pair in self._carried]
-        flipped = [place for place, passed in enumerate(now) if passed != self._history[place][-1]]
-        return Upkeep(
-            keep=dict.fromkeys(range(len(now)), 1),
-            dropped=tuple(place for place in flipped if not now[place]),
-            risen=tuple(place for place in flipped if now[place]),
+    def _compare_directly(self) -> BaselineUpdate:
+        """Update from replies that cannot vary, where any changed outcome is real and one trial is enough."""
+        passed = [pair.passes_old_checks(pair.samples[0]) for pair in self._known]
+        flipped = [position for position, now in enumerate(passed) if now != self._history[position][-1]]
+        return BaselineUpdate(
+            keep=dict.fromkeys(range(len(passed)), 1),
+            dropped=tuple(position for position in flipped if not passed[position]),
+            fixed=tuple(position for position in flipped if passed[position]),
         )
 
-    def _weigh(self, findings: Findings) -> Upkeep:
+    def _test_against_history(self, findings: Findings) -> BaselineUpdate:
         pairing = self._pairing
-        self._varied = (bool(self._carried) and not pairing.steady) or any(
+        varied_before = bool(self._known) and not pairing.baseline_is_deterministic
+        self._replies_varied = varied_before or any(
             len({trial.reply_id for trial in pair.samples}) > 1 for pair in pairing.pairs
         )
-        if not self._carried:
-            return Upkeep()
-        if not self._varied:
-            # A new reply is either new code or the first sign of chance. A second trial tells which.
-            for pair in self._carried:
-                if pair.before and pair.samples[0].reply_id != pair.before.completed_trials()[-1].reply_id:
-                    findings.want(pair, 2 - len(pair.samples))
-        fresh = [list(map(pair.held, pair.samples)) for pair in self._carried]
-        groups = pairing.groups(self._carried)
-        step = upkeep(self._history, fresh, rate=pairing.rate, steady=pairing.steady, groups=groups)
-        findings.want_of(self._carried, step.wanted)
-        return step
-
-    def _follow_scores(self, findings: Findings) -> None:
-        """Old scores would block later changes after a merged fall, and excuse them after a rise."""
-        rate = self._pairing.rate * error_budget.LIMITS
-        for upward in (False, True):
-            for shift in score_shifts(self._pairing, rate, findings, upward=upward):
-                self._keep |= {pair.index: min(len(pair.samples), WINDOW) for pair in shift.pairs}
-                waived = self._waived.score_drop(shift.suite)
-                if not (upward or waived or self._step.dropped or all(map(self._accepted, shift.pairs))):
-                    findings.reasons.append(shift.reason())
-
-    def _deepen(self, findings: Findings) -> None:
-        """Bring whatever is new, or has lost its history, to the depth of a first measurement."""
-        for pair in self._carried:
-            if contracts_moved(self._pairing, pair, findings):
-                self._keep[pair.index] = min(len(pair.samples), WINDOW)
-        held = [tally_trials(self._window(pair).completed_trials()) for pair in self._pairing.pairs]
-        findings.want_of(self._pairing.pairs, first_measure(held, varied=self._varied))
-
-    def _window(self, pair: Pair, stale: Sequence[str] = ()) -> CaseRecord:
-        # The history of a case that has gained a check says nothing about that check.
-        past = pair.before.trials if pair.before and not pair.added else []
-        return carry_over(pair.now, past, self._keep.get(pair.index, WINDOW), stale)
-
-    def _accepted(self, pair: Pair) -> bool:
-        if self._waived.drop(pair.now):
-            return True
-        return any(pair.now.id == pattern or fnmatchcase(pair.now.id, pattern) for pattern in self._accept)
-
-    def _dropped(self) -> list[Pair]:
-        dropped = (self._carried[place] for place in self._step.dropped)
-        return [pair for pair in dropped if not pair.now.known_failure and not self._accepted(pair)]
-
-    def _on_default_branch(self, reason: Reason) -> Reason:
-        """Nothing waits for approval here, and a first measurement has no change to blame."""
-        first = reason.cause is Cause.HARD_CONTRACT and self._pairing.baseline is None
-        return replace(reason, verdict=Verdict.PASS) if first or reason.verdict is Verdict.REVIEW else reason
-
-    def _report_drops(self, findings: Findings) -> None:
-        findings.mark(
-            (self._carried[place] for place in self._step.risen), CaseStatus.PASSING, CaseChange.FIXED
+        if not self._known:
+            return BaselineUpdate()
+        if not self._replies_varied:
+            # A new reply comes either from new code or from randomness. A second trial tells which.
+            for pair in self._known:
+                if (
+                    pair.baseline
+                    and pair.samples[0].reply_id != pair.baseline.completed_trials()[-1].reply_id
+                ):
+                    findings.request_trials(pair, 2 - len(pair.samples))
+        update = plan_baseline_update(
+            self._history,
+            [list(map(pair.passes_old_checks, pair.samples)) for pair in self._known],
+            false_block_rate=pairing.false_block_rate,
+            deterministic=pairing.baseline_is_deterministic,
+            suites=pairing.list_suite_numbers(self._known),
         )
-        if not (dropped := self._dropped()):
+        findings.request_many(self._known, update.wanted)
+        return update
+
+    def _track_score_shifts(self, findings: Findings) -> None:
+        """Discard the history of a suite whose graded score moved, and report a fall that nobody accepted.
+
+        The old scores would otherwise block later changes after a fall, and excuse them after a rise.
+        """
+        alpha = self._pairing.false_block_rate * LIMITS_SHARE
+        for upward in (False, True):
+            for shift in find_score_shifts(self._pairing, alpha, findings, upward=upward):
+                for pair in shift.pairs:
+                    self._discard_history(pair)
+                if upward or self._update.dropped or self._accepted_drops.covers_score(shift.suite):
+                    continue
+                if not all(map(self._is_accepted, shift.pairs)):
+                    findings.reasons.append(shift.describe_fall())
+
+    def _fill_histories(self, findings: Findings) -> None:
+        """Ask for a first baseline's number of trials for each case that is new or has lost its history."""
+        for pair in self._known:
+            if has_stale_violations(self._pairing, pair, findings):
+                self._discard_history(pair)
+        pairs = self._pairing.pairs
+        tallies = [tally_trials(self._merge_trials(pair).completed_trials()) for pair in pairs]
+        findings.request_many(pairs, plan_first_baseline(tallies, replies_varied=self._replies_varied))
+
+    def _discard_history(self, pair: CasePair) -> None:
+        self._trials_to_keep[pair.index] = min(len(pair.samples), WINDOW_TRIALS)
+
+    def _merge_trials(self, pair: CasePair, stale_usage_fields: Sequence[str] = ()) -> CaseRecord:
+        """Return the case with the old and new trials that the next baseline keeps."""
+        # The history of a case that has gained a check says nothing about that check.
+        history = pair.baseline.trials if pair.baseline and not pair.added_checks else []
+        keep = self._trials_to_keep.get(pair.index, WINDOW_TRIALS)
+        return merge_history(pair.current, history, keep, stale_usage_fields)
+
+    def _is_accepted(self, pair: CasePair) -> bool:
+        if self._accepted_drops.covers_case(pair.current):
+            return True
+        case_id = pair.current.id
+        return any(case_id == pattern or fnmatchcase(case_id, pattern) for pattern in self._accept_patterns)
+
+    def _list_unaccepted_drops(self) -> list[CasePair]:
+        dropped = (self._known[position] for position in self._update.dropped)
+        return [pair for pair in dropped if not pair.current.known_failure and not self._is_accepted(pair)]
+
+    def _list_fixed(self) -> list[CasePair]:
+        return [self._known[position] for position in self._update.fixed]
+
+    def _relax_for_default_branch(self, reason: Reason) -> Reason:
+        """Turn into a note a review, which nobody awaits here, or a violation in a first baseline."""
+        is_first_violation = reason.cause is Cause.HARD_CONTRACT and self._pairing.baseline is None
+        if is_first_violation or reason.verdict is Verdict.REVIEW:
+            return replace(reason, verdict=Verdict.PASS)
+        return reason
+
+    def _report_changes(self, findings: Findings) -> None:
+        """Mark the fixed cases, and fail on the drops that nobody accepted."""
+        findings.set_status(self._list_fixed(), CaseStatus.PASSING, CaseChange.FIXED)
+        dropped = self._list_unaccepted_drops()
+        if not dropped:
             return
-        if self._step.broad:
-            findings.reasons.append(broad_drop(self._carried, dropped, []))
+        if self._update.broad:
+            findings.reasons.append(describe_broad_drop(self._known, dropped, []))
         else:
-            blame(dropped, findings)
+            report_regressed(dropped, findings)
         advice = say(
             "Later changes are not blocked for this. Mend it, or take it as the new normal with {}.",
             "--accept",
@@ -150,57 +217,55 @@ class BaselineGate:
 
     def _require_a_pass(self, findings: Findings) -> None:
         pairs = self._pairing.pairs
-        if not any(trial.passed for pair in pairs for trial in self._window(pair).trials):
-            graded = any(trial.reply_id for pair in pairs for trial in pair.samples)
-            findings.reasons.append(
-                Reason(
-                    Verdict.FAIL if graded else Verdict.ERROR,
-                    Cause.NOTHING_PASSED,
-                    say("nothing passed, so no baseline is stored"),
-                    cases=tuple(pair.index for pair in pairs),
-                )
-            )
+        if any(trial.passed for pair in pairs for trial in self._merge_trials(pair).trials):
+            return
+        ever_replied = any(trial.reply_id for pair in pairs for trial in pair.samples)
+        verdict = Verdict.FAIL if ever_replied else Verdict.ERROR
+        headline = say("nothing passed, so no baseline is stored")
+        findings.reasons.append(Reason(verdict, Cause.NOTHING_PASSED, headline, cases=list_indices(pairs)))
 
-    def _next_baseline(self) -> Run:
+    def _build_baseline(self) -> Run:
         pairing = self._pairing
-        dropped = {pair.index for pair in self._dropped()}
-        risen = {self._carried[place].index for place in self._step.risen}
+        dropped = set(list_indices(self._list_unaccepted_drops()))
+        fixed = set(list_indices(self._list_fixed()))
+        has_mixed_outcomes = False
         cases = []
         for pair in pairing.pairs:
-            past, case = pair.before, self._window(pair, self._stale)
-            now = tally_trials(case.completed_trials())
-            if past is None or self._accepted(pair):
-                case.reference = now
-            else:
-                case.reference = now if pair.index in risen or past.reference is None else past.reference
-                case.broken = self._breakage(past, now, dropped=pair.index in dropped)
-            slim(case)
+            case = self._merge_trials(pair, self._stale_usage_fields)
+            tally = tally_trials(case.completed_trials())
+            if tally.passes and tally.failures:
+                has_mixed_outcomes = True
+            # Slow decay is measured against the reference, which is kept until the case is accepted or fixed.
+            case.reference = tally
+            if pair.baseline is not None and not self._is_accepted(pair):
+                if pair.index not in fixed and pair.baseline.reference is not None:
+                    case.reference = pair.baseline.reference
+                case.broken = self._track_drop(pair.baseline, tally, dropped=pair.index in dropped)
+            compact_trials(case)
             cases.append(case)
-        mixed = any(
-            0 < (seen := tally_trials(case.completed_trials())).passes < seen.trials for case in cases
-        )
-        steady = not (self._varied or mixed or pairing.run.is_deterministic)
-        return replace(
-            pairing.run, cases=cases, steady=steady, trend=extend_trend(pairing.baseline, pairing.run)
-        )
+        never_varied = not (self._replies_varied or has_mixed_outcomes or pairing.run.is_deterministic)
+        trend = extend_trend(pairing.baseline, pairing.run)
+        return replace(pairing.run, cases=cases, steady=never_varied, trend=trend)
 
-    def _breakage(self, past: CaseRecord, now: Tally, *, dropped: bool) -> UnacceptedDrop | None:
-        if past.broken:
-            return None if recovered(now, past.broken.before) else past.broken
-        return (
-            UnacceptedDrop(self._pairing.run.source.commit, tally_trials(past.completed_trials()))
-            if dropped
-            else None
-        )
+    def _track_drop(self, previous: CaseRecord, now: Tally, *, dropped: bool) -> UnacceptedDrop | None:
+        """Return the case's unaccepted drop: an earlier one until it recovers, or else this merge's."""
+        if previous.broken:
+            if has_recovered(now, previous.broken.before):
+                return None
+            return previous.broken
+        if dropped:
+            return UnacceptedDrop(self._pairing.run.source.commit, tally_trials(previous.completed_trials()))
+        return None
 
-    def _report_decay(self, baseline: Run, findings: Findings) -> None:
-        if note := decay_note(baseline):
-            findings.reasons.append(note)
-        still = [
+    def _note_lasting_problems(self, baseline: Run, findings: Findings) -> None:
+        """Add notes on slow decay, and on the cases that an earlier merge broke."""
+        if decay := describe_decay(baseline):
+            findings.reasons.append(decay)
+        still_broken = [
             pair
-            for pair in self._carried
-            if pair.before and pair.before.broken and baseline.cases[pair.index].broken
+            for pair in self._known
+            if pair.baseline and pair.baseline.broken and baseline.cases[pair.index].broken
         ]
-        if still:
-            headline = say(f"{pluralize(len(still), 'case is', 'cases are')} still broken: ") + names(still)
-            findings.reasons.append(Reason(Verdict.PASS, Cause.BASELINE, headline))
+        if still_broken:
+            headline = say(f"{pluralize(len(still_broken), 'case is', 'cases are')} still broken: ")
+            findings.add_note(Cause.BASELINE, headline + list_case_ids(still_broken))

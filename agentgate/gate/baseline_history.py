@@ -1,120 +1,143 @@
-"""What a baseline remembers of a case from merge to merge, and when that has gone stale."""
+"""What a baseline keeps of each case's trials from merge to merge, and when that is out of date."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from agentgate.gate import measures
 from agentgate.gate.findings import Findings
-from agentgate.gate.pairing import Pair, Pairing
+from agentgate.gate.measures import COST, LATENCY, TOKENS, TOOL_CALLS, read_paired_values
+from agentgate.gate.pairing import CasePair, RunPairing
 from agentgate.phrase import list_names, say
 from agentgate.records.contracts import FailureMode
 from agentgate.records.reply import Usage
 from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trial import COMPLETED_OUTCOMES, JudgeResult, Outcome, Trial, TrialRole, tally_trials
 from agentgate.records.verdict import Cause, Reason, Verdict
-from agentgate.stats.baseline_update import decay
-from agentgate.stats.increase import weigh_rise
+from agentgate.stats.baseline_update import detect_decay
+from agentgate.stats.increase import evaluate_increase
 from agentgate.stats.threshold import LimitStatus
 
-# Well under the rise that asks for review, so that creep on the default branch is never a PR's doing.
-_MEASURES_MOVED = 0.1
-# Clean trials in a row that show a usual violation to be gone.
+# The relative change at which old values of a measure are discarded. It is well under the increase that needs
+# review, so that a slow creep on the default branch is never blamed on a pull request.
+_STALE_USAGE_CHANGE = 0.1
+# This many trials in a row without a violation show that a frequent violation has gone.
 _CLEAN_TRIALS = 3
-_FIELDS = (
-    (measures.COST, ("cost_usd", "billed")),
-    (measures.TOKENS, ("input_tokens", "output_tokens")),
-    (measures.TOOL_CALLS, ("tool_calls",)),
-    (measures.LATENCY, ("latency_ms",)),
+# Each measure, with the fields of `Usage` that hold it.
+_USAGE_FIELDS = (
+    (COST, ("cost_usd", "billed")),
+    (TOKENS, ("input_tokens", "output_tokens")),
+    (TOOL_CALLS, ("tool_calls",)),
+    (LATENCY, ("latency_ms",)),
 )
 
 
-def carry_over(case: CaseRecord, past: Sequence[Trial], keep: int, stale: Sequence[str] = ()) -> CaseRecord:
-    """The case with its newest `keep` samples. Outages are left out: they are not evidence."""
-    forget: dict[str, Any] = {name: getattr(Usage(), name) for name in stale}
-    old = [replace(trial, usage=replace(trial.usage, **forget)) for trial in past] if stale else past
-    trials = [trial for trial in (*old, *case.trials) if trial.outcome in COMPLETED_OUTCOMES]
-    starts = [position for position, trial in enumerate(trials) if trial.role is TrialRole.SAMPLE]
-    return replace(case, trials=trials[starts[-keep:][0] :])
+def merge_history(
+    case: CaseRecord, history: Sequence[Trial], keep: int, stale_usage_fields: Sequence[str] = ()
+) -> CaseRecord:
+    """Return the case with the newest `keep` scored trials of its history and this run, and their retries.
+
+    Trials that did not complete, such as outages, are left out. Stale fields are cleared in the history.
+    """
+    if stale_usage_fields:
+        defaults: dict[str, Any] = {name: getattr(Usage(), name) for name in stale_usage_fields}
+        history = [replace(trial, usage=replace(trial.usage, **defaults)) for trial in history]
+    trials = [trial for trial in (*history, *case.trials) if trial.outcome in COMPLETED_OUTCOMES]
+    sample_positions = [position for position, trial in enumerate(trials) if trial.role is TrialRole.SAMPLE]
+    oldest_kept = sample_positions[-keep:][0]
+    return replace(case, trials=trials[oldest_kept:])
 
 
-def slim(case: CaseRecord) -> None:
-    """Drop what no report shows: all but the newest reply of each outcome, and repeated opinions."""
-    shown, judged = set[Outcome](), set[object]()
+def compact_trials(case: CaseRecord) -> None:
+    """Remove what no report shows: all but the newest reply of each outcome, and repeated judge results."""
+    seen_outcomes: set[Outcome] = set()
+    seen_judge_results: set[Hashable] = set()
     for position in reversed(range(len(case.trials))):
         trial = case.trials[position]
-        opinions = tuple(opinion for opinion in trial.opinions if _gist(opinion) not in judged)
-        if trial.outcome in shown and (trial.reply or trial.stderr or trial.opinions):
-            # A retry that held is what shows its violation to have been mended.
-            violated = tuple(r for r in trial.contracts if r.violated or trial.role is TrialRole.RETRY)
+        judge_results = tuple(
+            result for result in trial.opinions if _identify_judge_result(result) not in seen_judge_results
+        )
+        if trial.outcome in seen_outcomes and (trial.reply or trial.stderr or trial.opinions):
+            # A retry keeps the contracts that it upheld, since they show that a violation was resolved.
+            contracts = tuple(
+                result for result in trial.contracts if result.violated or trial.role is TrialRole.RETRY
+            )
             case.trials[position] = replace(
                 trial,
                 reply=None,
                 earlier=(),
                 marks=(),
-                opinions=opinions,
+                opinions=judge_results,
                 stderr="",
                 failures=(),
-                contracts=violated,
+                contracts=contracts,
             )
-        shown.add(trial.outcome)
-        judged.update(map(_gist, opinions))
+        seen_outcomes.add(trial.outcome)
+        seen_judge_results.update(map(_identify_judge_result, judge_results))
 
 
-def _gist(opinion: JudgeResult) -> object:
-    return opinion.key, tuple(ballot.scores for ballot in opinion.ballots)
+def find_stale_usage_fields(pairing: RunPairing, findings: Findings) -> list[str]:
+    """Return the fields of `Usage` whose old values clearly no longer describe the agent.
 
-
-def measures_moved(pairing: Pairing, findings: Findings) -> list[str]:
-    """The fields of `Usage` whose older values clearly no longer describe the agent."""
+    It may also ask for trials, to confirm an increase in cost or tokens.
+    """
+    alpha = pairing.false_block_rate
+    deterministic = pairing.run.is_deterministic
+    review_limit = pairing.run.policy.max_cost_rise
     stale: list[str] = []
-    rate, exact, review = pairing.rate, pairing.run.is_deterministic, pairing.run.policy.max_cost_rise
-    for gauge, fields in _FIELDS:
-        pairs, before, now = measures.paired_values(pairing.pairs, gauge)
+    for measure, fields in _USAGE_FIELDS:
+        pairs, before, after = read_paired_values(pairing.pairs, measure)
         if not pairs:
             continue
-        if review and gauge in (measures.COST, measures.TOKENS):
-            # A rise that a pull request could prove must be proved here first, or it would be blamed for it.
-            findings.follow(pairing, pairs, weigh_rise(before, now, review, rate=rate, exact=exact))
-        rulings = (
-            weigh_rise(a, b, _MEASURES_MOVED, rate=rate, exact=exact)
-            for a, b in ((before, now), (now, before))
+        if review_limit and measure in (COST, TOKENS):
+            # An increase that a pull request could prove is proved here first, or it would get the blame.
+            result = evaluate_increase(before, after, review_limit, alpha=alpha, deterministic=deterministic)
+            findings.request_for_limit(pairing, pairs, result)
+        both_directions = (
+            evaluate_increase(lower, higher, _STALE_USAGE_CHANGE, alpha=alpha, deterministic=deterministic)
+            for lower, higher in ((before, after), (after, before))
         )
-        if any(ruling.standing is LimitStatus.MISSED for ruling in rulings):
+        if any(result.status is LimitStatus.MISSED for result in both_directions):
             stale += fields
     return stale
 
 
-def contracts_moved(pairing: Pairing, pair: Pair, findings: Findings) -> bool:
-    """Whether the case began or ceased to break a contract, which its history would then misreport."""
-    assert pair.before is not None and pairing.baseline is not None
-    past = pair.before.completed_trials()
+def has_stale_violations(pairing: RunPairing, pair: CasePair, findings: Findings) -> bool:
+    """Return whether the case started or stopped violating a contract, which its history would misreport.
+
+    It may also ask for trials, to confirm that a violation has gone.
+    """
+    assert pair.baseline is not None and pairing.baseline is not None
+    history = pair.baseline.completed_trials()
     for contract in pairing.run.policy.contracts:
         if contract.failure_mode is FailureMode.SOFT_FAIL:
             continue
-        before = sum(trial.violates(contract.name) for trial in past)
-        now = any(trial.violates(contract.name) for trial in pair.samples)
-        if (now and not before) or (before and contract not in pairing.baseline.policy.contracts):
+        past_violations = sum(trial.violates(contract.name) for trial in history)
+        violates_now = any(trial.violates(contract.name) for trial in pair.samples)
+        if violates_now and not past_violations:
             return True
-        if not now and 2 * before > len(past):
-            findings.want(pair, _CLEAN_TRIALS - len(pair.samples))
+        if past_violations and contract not in pairing.baseline.policy.contracts:
+            # The contract has been edited, so those violations are of another rule.
+            return True
+        if not violates_now and 2 * past_violations > len(history):
+            findings.request_trials(pair, _CLEAN_TRIALS - len(pair.samples))
             if len(pair.samples) >= _CLEAN_TRIALS:
                 return True
     return False
 
 
-def decay_note(baseline: Run) -> Reason | None:
-    """A fall too slow for any one merge to show, against each case's pinned first measurement."""
+def describe_decay(baseline: Run) -> Reason | None:
+    """Return a note if the baseline has fallen from its pinned reference, too slowly for a merge to show."""
     cases = [case for case in baseline.cases if case.reference and not case.broken and not case.known_failure]
     references = [case.reference for case in cases if case.reference]
-    found = decay(
-        references,
-        [tally_trials(case.completed_trials()) for case in cases],
-        rate=baseline.policy.false_block_rate,
-    )
-    if found is None:
+    tallies = [tally_trials(case.completed_trials()) for case in cases]
+    decay = detect_decay(references, tallies, alpha=baseline.policy.false_block_rate)
+    if decay is None:
         return None
-    words = f"Slow decay: the pass rate was pinned at {found.before:.0%} and is {found.after:.0%}, worst in "
-    return Reason(
-        Verdict.PASS, Cause.DECAY, say(words) + list_names(cases[place].id for place in found.worst)
-    )
+    text = f"Slow decay: the pass rate was pinned at {decay.before:.0%} and is {decay.after:.0%}, worst in "
+    worst = list_names(cases[position].id for position in decay.worst)
+    return Reason(Verdict.PASS, Cause.DECAY, say(text) + worst)
+
+
+def _identify_judge_result(result: JudgeResult) -> Hashable:
+    """Return a key that is equal for results with the same input and scores, whatever reasons they give."""
+    return result.key, tuple(vote.scores for vote in result.ballots)

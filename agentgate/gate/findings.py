@@ -1,66 +1,66 @@
-"""What the gate's rules have found in one round, and the trials that they still want."""
+"""`Findings`, where the gate's rules collect what they found in one round and the trials they still want."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from agentgate.gate.pairing import Pair, Pairing
-from agentgate.phrase import Phrase, list_names
+from agentgate.gate.pairing import CasePair, RunPairing
+from agentgate.phrase import Phrase
 from agentgate.records.trial import TrialRole
 from agentgate.records.verdict import CaseChange, CaseStatus, Cause, Reason, Verdict, Violation
 from agentgate.stats.sensitivity import Sensitivity
 from agentgate.stats.threshold import LimitResult
 
-# Twice what any test asks for. A case that crashes gives no measure, and would be asked for forever.
-_MOST_TRIALS = 60
+# This is twice what any test of a limit asks for. A case that crashes yields no measurement, so without a cap
+# it would be asked for forever.
+_MAX_TRIALS_FOR_A_LIMIT = 60
 
 
 @dataclass(slots=True)
 class Findings:
+    """The outcome of one assessment. Cases are identified by their index in the run."""
+
     reasons: list[Reason] = field(default_factory=list)
     wanted: dict[tuple[int, TrialRole], int] = field(default_factory=dict)
-    """More trials, by the case's position in the run and their purpose."""
+    """The number of extra trials to run, by case and by purpose."""
     statuses: dict[int, CaseStatus] = field(default_factory=dict)
     changes: dict[int, CaseChange] = field(default_factory=dict)
     violations: list[Violation] = field(default_factory=list)
     sensitivity: Sensitivity | None = None
 
-    def want(self, pair: Pair, trials: int, role: TrialRole = TrialRole.SAMPLE) -> None:
-        """Rules share their trials, so the largest wish for a case serves them all."""
-        key = pair.index, role
+    def request_trials(self, pair: CasePair, trials: int, role: TrialRole = TrialRole.SAMPLE) -> None:
+        """Ask for more trials of a case. Rules share trials, so the largest request serves them all."""
+        key = (pair.index, role)
         if trials > self.wanted.get(key, 0):
             self.wanted[key] = trials
 
-    def want_of(
-        self, pairs: Sequence[Pair], wanted: Mapping[int, int], role: TrialRole = TrialRole.SAMPLE
+    def request_many(
+        self, pairs: Sequence[CasePair], wanted: Mapping[int, int], role: TrialRole = TrialRole.SAMPLE
     ) -> None:
+        """Ask for the trials that a statistical test wants, which are keyed by position in `pairs`."""
         for position, trials in wanted.items():
-            self.want(pairs[position], trials, role)
+            self.request_trials(pairs[position], trials, role)
 
-    def follow(self, pairing: Pairing, pairs: Sequence[Pair], ruling: LimitResult) -> None:
-        """Ask for a ruling's trials, unless repeats are fixed."""
-        if not pairing.run.fixed_runs:
-            self.want_of(
-                pairs,
-                {at: more for at, more in ruling.wanted.items() if len(pairs[at].samples) < _MOST_TRIALS},
-            )
+    def request_for_limit(self, pairing: RunPairing, pairs: Sequence[CasePair], result: LimitResult) -> None:
+        """Ask for the trials that the test of a limit wants, unless `--runs` fixes their number."""
+        if pairing.run.fixed_runs:
+            return
+        for position, trials in result.wanted.items():
+            if len(pairs[position].samples) < _MAX_TRIALS_FOR_A_LIMIT:
+                self.request_trials(pairs[position], trials)
 
-    def note(self, cause: Cause, headline: Phrase) -> None:
+    def add_note(self, cause: Cause, headline: Phrase) -> None:
+        """Add a reason that is reported but blocks nothing."""
         self.reasons.append(Reason(Verdict.PASS, cause, headline))
 
-    def has(self, *causes: Cause) -> bool:
+    def has_cause(self, *causes: Cause) -> bool:
         return any(reason.cause in causes for reason in self.reasons)
 
-    def mark(self, pairs: Iterable[Pair], status: CaseStatus, change: CaseChange | None = None) -> None:
+    def set_status(
+        self, pairs: Iterable[CasePair], status: CaseStatus, change: CaseChange | None = None
+    ) -> None:
+        """Set how these cases are reported. A case that one rule has marked as blocking stays so."""
         for pair in pairs:
             if self.statuses.get(pair.index) is not CaseStatus.BLOCKING:
                 self.statuses[pair.index] = status
             if change:
                 self.changes[pair.index] = change
-
-
-def positions(pairs: Iterable[Pair]) -> tuple[int, ...]:
-    return tuple(pair.index for pair in pairs)
-
-
-def names(pairs: Iterable[Pair]) -> Phrase:
-    return list_names(pair.now.id for pair in pairs)

@@ -1,119 +1,157 @@
-"""Pairing a run's cases with the baseline's, by id and by content."""
+"""Matches each case of a run with the same case in the baseline. Every rule of the gate works on these pairs.
+
+Cases are matched by suite and id. Their results are comparable only if the input is the same and no check
+was removed or edited. Checks may be added, and are then evaluated separately from the old ones.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from agentgate.phrase import Phrase, list_names
 from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trial import Outcome, Trial, TrialRole, tally_trials
 from agentgate.records.verdict import CaseChange
 from agentgate.stats.tally import Tally
 
+_NO_CHECKS: frozenset[str] = frozenset()
+
 
 @dataclass(slots=True)
-class Pair:
+class CasePair:
+    """One case of the run, with what the baseline knows about it."""
+
     index: int
-    now: CaseRecord
-    old: CaseRecord | None
-    """The baseline's case of the same id, edited or not."""
-    before: CaseRecord | None
-    """The same, if its results still mean something for this case."""
-    added: frozenset[str]
-    """Checks that the baseline never ran."""
-    history: Tally | None
+    """The case's position in the run."""
+    current: CaseRecord
+    previous: CaseRecord | None
+    """The baseline's case with the same id, whether or not it has been edited since."""
+    baseline: CaseRecord | None
+    """The same case as `previous`, but only if its results are comparable with the current ones."""
+    added_checks: frozenset[str]
+    """The checks that the baseline never ran."""
+    baseline_tally: Tally | None
     samples: list[Trial]
-    """This run's scored trials, as of the last `refresh`."""
+    """This run's completed, scored trials, as of the last `RunPairing.refresh`."""
 
     @property
-    def origin(self) -> CaseChange:
-        return CaseChange.UNCHANGED if self.before else CaseChange.EDITED if self.old else CaseChange.NEW
+    def definition_change(self) -> CaseChange:
+        """Whether the case itself is unchanged, edited or new."""
+        if self.baseline:
+            return CaseChange.UNCHANGED
+        if self.previous:
+            return CaseChange.EDITED
+        return CaseChange.NEW
 
-    def held(self, trial: Trial) -> bool:
-        """Whether a trial passed the checks that the baseline had."""
+    def passes_old_checks(self, trial: Trial) -> bool:
+        """Return whether a trial passed the checks that the baseline also ran."""
         if trial.outcome is Outcome.FAILED and trial.failures:
-            return all(failure.check in self.added for failure in trial.failures)
+            return all(failure.check in self.added_checks for failure in trial.failures)
         return trial.passed
 
-    def score(self, trial: Trial) -> float:
-        """A trial's graded score on the checks that the baseline had."""
-        if not self.added or trial.outcome is Outcome.CRASHED:
+    def score_old_checks(self, trial: Trial) -> float:
+        """Return a trial's graded score on the checks that the baseline also ran."""
+        if not self.added_checks or trial.outcome is Outcome.CRASHED:
             return trial.score
-        old = [
-            (trial.shortfalls or {}).get(check, 0.0) for check in self.now.checks if check not in self.added
+        by_check = trial.shortfalls or {}
+        shortfalls = [
+            by_check.get(check, 0.0) for check in self.current.checks if check not in self.added_checks
         ]
-        return 1 - sum(old) / len(old) if old else 1.0
+        if not shortfalls:
+            return 1.0
+        return 1 - sum(shortfalls) / len(shortfalls)
 
-    def tally(self, trials: Iterable[Trial]) -> Tally:
-        results = list(map(self.held, trials))
+    def tally_old_checks(self, trials: Iterable[Trial]) -> Tally:
+        results = list(map(self.passes_old_checks, trials))
         return Tally(sum(results), len(results))
 
-    def tally_of(self, role: TrialRole) -> Tally:
-        return self.tally(self.now.completed_trials(role))
+    def tally_role(self, role: TrialRole) -> Tally:
+        """Tally, on the old checks, the completed trials that were made for one purpose."""
+        return self.tally_old_checks(self.current.completed_trials(role))
 
 
-class Pairing:
+class RunPairing:
+    """A run and its baseline, matched case by case."""
+
     def __init__(self, run: Run, baseline: Run | None) -> None:
         self.run = run
         self.baseline = baseline
+        # Runs of different kinds, such as live and recorded, cannot be compared.
         self.comparable = baseline is not None and baseline.kind == run.kind
-        old = {case.key: case for case in baseline.cases} if baseline else {}
+        unmatched = {case.key: case for case in baseline.cases} if baseline else {}
         self.pairs = [
-            self._pair(index, case, old.pop(case.key, None)) for index, case in enumerate(run.cases)
+            self._pair_case(index, case, unmatched.pop(case.key, None))
+            for index, case in enumerate(run.cases)
         ]
-        self.removed = [] if run.selection else list(old.values())
-        self.suites: dict[str, list[Pair]] = {}
+        # A filtered run leaves cases out without removing them.
+        self.removed = [] if run.selection else list(unmatched.values())
+        self.suites: dict[str, list[CasePair]] = {}
         for pair in self.pairs:
-            self.suites.setdefault(pair.now.suite, []).append(pair)
+            self.suites.setdefault(pair.current.suite, []).append(pair)
 
     def refresh(self) -> None:
+        """Take in the trials that have been added to the run since the last round."""
         for pair in self.pairs:
-            pair.samples = pair.now.completed_trials()
+            pair.samples = pair.current.completed_trials()
 
     @property
-    def steady(self) -> bool:
+    def baseline_is_deterministic(self) -> bool:
+        """Whether no reply has ever varied in the baseline, although the agent is free to vary."""
         return self.baseline is not None and self.baseline.steady
 
     @property
-    def rate(self) -> float:
-        """A lower rate makes the gate slower to block, so a pull request can only raise it."""
+    def false_block_rate(self) -> float:
+        """The higher of the two runs' rates. A lower one is slower to block, so a change cannot lower it."""
         return max(run.policy.false_block_rate for run in (self.run, self.baseline) if run)
 
-    def whole_suite(self, name: str) -> list[Pair]:
-        """The cases that a floor or limit covers; none while a part of the suite has not run."""
+    def select_complete_suite(self, name: str) -> list[CasePair]:
+        """Return the cases that a suite's threshold or limit covers, or none if any of them has not run."""
         selection = self.run.selection
-        pairs = [pair for pair in self.suites.get(name, ()) if not pair.now.known_failure]
-        return [] if selection.cases or selection.tags or not all(pair.samples for pair in pairs) else pairs
+        pairs = [pair for pair in self.suites.get(name, ()) if not pair.current.known_failure]
+        if selection.cases or selection.tags or not all(pair.samples for pair in pairs):
+            return []
+        return pairs
 
-    def groups(self, pairs: Iterable[Pair]) -> list[int]:
+    def list_suite_numbers(self, pairs: Iterable[CasePair]) -> list[int]:
+        """Return each case's suite as its position in `suites`, which is how the statistics know it."""
         numbers = {name: number for number, name in enumerate(self.suites)}
-        return [numbers[pair.now.suite] for pair in pairs]
+        return [numbers[pair.current.suite] for pair in pairs]
 
-    def _pair(self, index: int, case: CaseRecord, old: CaseRecord | None) -> Pair:
-        if not (old and self.comparable and old.input_id == case.input_id):
-            return Pair(index, case, old, None, _NONE, None, [])
-        _share(old, case)
-        if old.checks == case.checks:
-            return Pair(index, case, old, old, _NONE, tally_trials(old.completed_trials()), [])
-        if not set(old.checks) <= set(case.checks):
-            return Pair(index, case, old, None, _NONE, None, [])
-        return Pair(
-            index,
-            case,
-            old,
-            old,
-            frozenset(case.checks).difference(old.checks),
-            tally_trials(old.completed_trials()),
-            [],
-        )
+    def _pair_case(self, index: int, case: CaseRecord, previous: CaseRecord | None) -> CasePair:
+        if not (previous and self.comparable and previous.input_id == case.input_id):
+            return CasePair(index, case, previous, None, _NO_CHECKS, None, [])
+        _share_equal_fields(previous, case)
+        if previous.checks == case.checks:
+            added_checks = _NO_CHECKS
+        elif set(previous.checks) <= set(case.checks):
+            added_checks = frozenset(case.checks).difference(previous.checks)
+        else:
+            return CasePair(index, case, previous, None, _NO_CHECKS, None, [])
+        baseline_tally = tally_trials(previous.completed_trials())
+        return CasePair(index, case, previous, previous, added_checks, baseline_tally, [])
 
 
-def _share(old: CaseRecord, case: CaseRecord) -> None:
-    """What is equal on both sides is held once, which is an eighth of a large run's memory."""
+def count_planned_trials(run: Run) -> int:
+    """Return how many trials each case of a change's run gets, whatever their outcomes."""
+    if run.is_deterministic:
+        return 1
+    return run.fixed_runs or 1
+
+
+def list_indices(pairs: Iterable[CasePair]) -> tuple[int, ...]:
+    return tuple(pair.index for pair in pairs)
+
+
+def list_case_ids(pairs: Iterable[CasePair]) -> Phrase:
+    """Return the first few cases' ids for a message, and how many more there are."""
+    return list_names(pair.current.id for pair in pairs)
+
+
+def _share_equal_fields(previous: CaseRecord, case: CaseRecord) -> None:
+    """Hold values that are equal on both sides only once, which saves an eighth of a large run's memory."""
     for name in ("id", "place", "input_id", "checks"):
-        if getattr(old, name) == (value := getattr(case, name)):
-            setattr(old, name, value)
-    # Only text, since 1 equals true.
-    if isinstance(case.input, str) and old.input == case.input:
-        old.input = case.input
-
-
-_NONE: frozenset[str] = frozenset()
+        value = getattr(case, name)
+        if getattr(previous, name) == value:
+            setattr(previous, name, value)
+    # Only text inputs are shared, because other JSON values can be equal yet different: 1 == True.
+    if isinstance(case.input, str) and previous.input == case.input:
+        previous.input = case.input

@@ -1,6 +1,6 @@
-"""Splitting a run's first trials over machines, and joining them again.
+"""Splits a run's first trials over several machines, and merges the shards into one run again.
 
-A shard decides nothing. The gate weighs the whole suite at once, so it sees the joined run, and asks for
+A shard decides nothing. The gate evaluates the whole suite at once, so it sees the merged run and asks for
 the same further trials as on one machine. Shards that each tested their own part would block more often.
 """
 
@@ -13,6 +13,7 @@ from agentgate import canonical
 from agentgate.errors import UsageError
 from agentgate.gate.baseline_gate import BaselineGate
 from agentgate.gate.findings import Findings
+from agentgate.gate.pairing import count_planned_trials
 from agentgate.phrase import list_names
 from agentgate.records.case import CaseKey
 from agentgate.records.run import CaseRecord, Run, Shard
@@ -22,78 +23,92 @@ MAX_SHARDS = 256
 
 
 def parse_shard(text: str) -> Shard:
-    found = re.fullmatch(r"([0-9]{1,3})/([0-9]{1,3})", text)
-    if not found or not 1 <= int(found[1]) <= int(found[2]) <= MAX_SHARDS:
+    """Parse a shard written as `I/N`. Raises `UsageError` for anything else."""
+    match = re.fullmatch(r"([0-9]{1,3})/([0-9]{1,3})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS:
         hint = f"Write I/N, with I from 1 to N and N up to {MAX_SHARDS}, such as 2/4."
         raise UsageError(f"`{text}` is not a shard", hint=hint)
-    return Shard(int(found[1]), int(found[2]))
+    return Shard(int(match[1]), int(match[2]))
 
 
 def select_shard_cases(cases: Sequence[CaseRecord], shard: Shard) -> list[int]:
-    """The positions of a shard's cases: an even share, whatever order the files have them in."""
-    dealt = sorted(range(len(cases)), key=lambda at: (canonical.digest(list(cases[at].key)), cases[at].key))
-    return sorted(dealt[shard.number - 1 :: shard.of])
+    """Return the indices of a shard's cases: an even share, whatever order the files list them in."""
+
+    def hash_key(index: int) -> tuple[str, CaseKey]:
+        key = cases[index].key
+        return canonical.digest(list(key)), key
+
+    shuffled = sorted(range(len(cases)), key=hash_key)
+    return sorted(shuffled[shard.number - 1 :: shard.of])
 
 
 class ShardGate:
-    """Asks for the trials of a shard's cases that the whole gate would ask for whatever they show."""
+    """Asks for those trials of a shard's cases that the whole gate would ask for whatever their outcomes."""
 
     def __init__(self, run: Run, *, first_baseline: bool) -> None:
         assert run.shard is not None
         self._run = run
-        self._share = select_shard_cases(run.cases, run.shard)
-        own = replace(run, cases=[run.cases[at] for at in self._share])
-        self._deep = BaselineGate(own, None) if first_baseline and self._share else None
+        self._indices = select_shard_cases(run.cases, run.shard)
+        self._baseline_gate = None
+        if first_baseline and self._indices:
+            own_cases = [run.cases[index] for index in self._indices]
+            self._baseline_gate = BaselineGate(replace(run, cases=own_cases), None)
 
     def assess(self) -> Findings:
-        if self._deep:
-            wanted = self._deep.assess().wanted.items()
-            return Findings(wanted={(self._share[at], role): trials for (at, role), trials in wanted})
-        planned = 1 if self._run.is_deterministic else self._run.fixed_runs or 1
-        lacking = {at: planned - len(self._run.cases[at].completed_trials()) for at in self._share}
-        return Findings(
-            wanted={(at, TrialRole.SAMPLE): trials for at, trials in lacking.items() if trials > 0}
-        )
+        findings = Findings()
+        if self._baseline_gate:
+            for (position, role), trials in self._baseline_gate.assess().wanted.items():
+                findings.wanted[self._indices[position], role] = trials
+            return findings
+        planned = count_planned_trials(self._run)
+        for index in self._indices:
+            missing = planned - len(self._run.cases[index].completed_trials())
+            if missing > 0:
+                findings.wanted[index, TrialRole.SAMPLE] = missing
+        return findings
 
 
 def describe_shard_progress(run: Run) -> tuple[str, bool]:
-    """A shard's report, and whether each of its cases has evidence."""
+    """Return a shard's report, and whether each of its cases has a completed trial."""
     assert run.shard is not None
-    share = [run.cases[at] for at in select_shard_cases(run.cases, run.shard)]
-    done = sum(bool(case.completed_trials()) for case in share)
-    stop = f" It stopped early: {run.stop.reason}." if run.stop else ""
-    text = (
-        f"Shard {run.shard} ran {done:,} of its {len(share):,} cases.{stop} The verdict comes from the merge."
-    )
-    return text, done == len(share)
+    cases = [run.cases[index] for index in select_shard_cases(run.cases, run.shard)]
+    done = sum(bool(case.completed_trials()) for case in cases)
+    text = f"Shard {run.shard} ran {done:,} of its {len(cases):,} cases."
+    if run.stop:
+        text += f" It stopped early: {run.stop.reason}."
+    return f"{text} The verdict comes from the merge.", done == len(cases)
 
 
 def describe_mismatch(one: Run, other: Run) -> str:
-    """Why the trials of two runs cannot be pooled; empty if they can."""
-    if (one.selection, one.fixed_runs) != (other.selection, other.fixed_runs):
+    """Return why the trials of two runs cannot be pooled, or an empty string if they can."""
+    if one.selection != other.selection or one.fixed_runs != other.fixed_runs:
         return "the filters or `--runs` differ"
     if not one.fingerprint or one.fingerprint != other.fingerprint:
         return "the config or the code differs"
-    ours, theirs = ({(c.key, c.input_id, c.checks, c.known_failure) for c in r.cases} for r in (one, other))
-    if changed := sorted({key[1] for key, *_ in ours ^ theirs}):
-        return f"the cases differ ({list_names(changed)})"
+    first, second = (
+        {(case.key, case.input_id, case.checks, case.known_failure) for case in run.cases}
+        for run in (one, other)
+    )
+    changed_ids = sorted({case_id for (_, case_id), *_ in first ^ second})
+    if changed_ids:
+        return f"the cases differ ({list_names(changed_ids)})"
     return ""
 
 
 def merge_shards(shards: Sequence[Run]) -> Run:
-    """One run from every shard, each exactly once. Raises `UsageError`."""
-    _require_each_once(shards)
+    """Merge shards into one run. Raises `UsageError` unless each is there exactly once and they all match."""
+    _require_each_shard_once(shards)
     first = shards[0]
     trials: dict[CaseKey, list[Trial]] = {}
     for run in shards:
         assert run.shard is not None
-        if problem := describe_mismatch(first, run):
+        if mismatch := describe_mismatch(first, run):
             hint = "Run every shard on the same commit, with the same flags."
-            raise UsageError(f"shards {first.shard} and {run.shard} do not match: {problem}", hint=hint)
-        share = set(select_shard_cases(run.cases, run.shard))
-        if any(case.trials for at, case in enumerate(run.cases) if at not in share):
+            raise UsageError(f"shards {first.shard} and {run.shard} do not match: {mismatch}", hint=hint)
+        own_indices = set(select_shard_cases(run.cases, run.shard))
+        if any(case.trials for index, case in enumerate(run.cases) if index not in own_indices):
             raise UsageError(f"shard {run.shard} holds trials of another shard's cases")
-        trials |= {run.cases[at].key: run.cases[at].trials for at in share}
+        trials |= {run.cases[index].key: run.cases[index].trials for index in own_indices}
     return replace(
         first,
         shard=None,
@@ -103,17 +118,18 @@ def merge_shards(shards: Sequence[Run]) -> Run:
     )
 
 
-def _require_each_once(runs: Sequence[Run]) -> None:
+def _require_each_shard_once(runs: Sequence[Run]) -> None:
     shards = [run.shard for run in runs if run.shard]
     if not shards or len(shards) < len(runs):
         problem = "one of the runs is not a shard" if runs else "there are no shards to merge"
         raise UsageError(problem, hint="Make each with `--shard I/N`, or the action's input `shard`.")
     if len({(shard.of, shard.for_baseline) for shard in shards}) > 1:
         raise UsageError(f"these shards are not of one split: {list_names(map(str, shards))}")
-    seen = Counter(shard.number for shard in shards)
-    repeated = [number for number, times in seen.items() if times > 1]
-    missing = [number for number in range(1, min(shards[0].of, MAX_SHARDS) + 1) if number not in seen]
-    for numbers, what in ((repeated, "repeated"), (missing, "missing")):
+    total = shards[0].of
+    copies = Counter(shard.number for shard in shards)
+    repeated = [number for number, count in copies.items() if count > 1]
+    missing = [number for number in range(1, min(total, MAX_SHARDS) + 1) if number not in copies]
+    for numbers, problem in ((repeated, "repeated"), (missing, "missing")):
         if numbers:
-            names = list_names(f"{number}/{shards[0].of}" for number in numbers)
-            raise UsageError(f"a shard is {what}: {names}", hint="The merge needs every shard, once.")
+            names = list_names(f"{number}/{total}" for number in numbers)
+            raise UsageError(f"a shard is {problem}: {names}", hint="The merge needs every shard, once.")

@@ -1,15 +1,22 @@
-"""From the last round's findings to a decision: a line for every case, suite and measure."""
+"""Turns a gate's final findings into a `Decision`, with a result for every case, suite and measure."""
 
 from dataclasses import replace
-from functools import partial
 
-from agentgate.gate import measures
-from agentgate.gate.base_policy import find_base_policy, may_only_report
+from agentgate.gate.base_policy import allows_report_only, find_base_policy
 from agentgate.gate.findings import Findings
-from agentgate.gate.pairing import Pair, Pairing
+from agentgate.gate.measures import (
+    COST,
+    LATENCY,
+    SCORE,
+    TOKENS,
+    TOOL_CALLS,
+    compute_mean_per_call,
+    read_scores,
+)
+from agentgate.gate.pairing import CasePair, RunPairing
 from agentgate.phrase import parse_message, say
 from agentgate.records.policy import SuitePolicy
-from agentgate.records.run import Run
+from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trial import tally_trials
 from agentgate.records.verdict import (
     CaseChange,
@@ -21,112 +28,125 @@ from agentgate.records.verdict import (
     SuiteResult,
     Verdict,
 )
-from agentgate.stats.baseline_update import improved
+from agentgate.stats.baseline_update import is_fixed
 from agentgate.stats.intervals import estimate_difference
 from agentgate.stats.tally import Tally
 
-_GAUGES = (measures.SCORE, measures.COST, measures.TOKENS, measures.TOOL_CALLS, measures.LATENCY)
-_REGRESSIONS = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP, Cause.THIN_BASELINE)
+_REPORTED_MEASURES = (SCORE, COST, TOKENS, TOOL_CALLS, LATENCY)
+# The causes that `gate.block_on_regression: false` turns into notes.
+_REGRESSION_CAUSES = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP, Cause.THIN_BASELINE)
 
 
-def summarise(pairing: Pairing, findings: Findings, *, is_baseline: bool = False) -> Decision:
-    run, baseline = pairing.run, pairing.baseline
-    reasons = sorted(
-        [*map(partial(_as_the_policy_has_it, pairing), findings.reasons), *_about(run)],
-        key=lambda reason: reason.rank,
-    )
-    # A first baseline runs every case equally often, so all its trials are planned ones.
-    planned = None if is_baseline and baseline is None else run.fixed_runs or 1
-    removed = (
-        CaseResult(
-            case,
-            None,
-            CaseChange.REMOVED,
-            CaseStatus.NOT_RUN,
-            Tally(0, 0),
-            tally_trials(case.completed_trials()),
-        )
-        for case in pairing.removed
-    )
+def build_decision(pairing: RunPairing, findings: Findings, *, is_baseline: bool = False) -> Decision:
+    """Assemble the decision. `is_baseline` says that the run measured a baseline and not a change."""
+    run = pairing.run
+    reasons = [_apply_block_on_regression(pairing, reason) for reason in findings.reasons]
+    reasons += _list_run_notes(run)
+    reasons.sort(key=lambda reason: reason.rank)
+
+    planned: int | None = run.fixed_runs or 1
+    if is_baseline and pairing.baseline is None:
+        # A first baseline runs every case equally often, so all of its trials are planned ones.
+        planned = None
+
+    cases = [_summarize_case(pairing, pair, findings) for pair in pairing.pairs]
+    cases += map(_summarize_removed_case, pairing.removed)
+    suites = [
+        _summarize_suite(suite, pairing.suites[suite.name], planned)
+        for suite in run.policy.suites
+        if suite.name in pairing.suites
+    ]
+    means = [compute_mean_per_call(pairing.pairs, measure, planned) for measure in _REPORTED_MEASURES]
     return Decision(
         run=run,
-        baseline=baseline,
+        baseline=pairing.baseline,
         reasons=tuple(reason for reason in reasons if reason.verdict is not Verdict.PASS),
         notes=tuple(reason for reason in reasons if reason.verdict is Verdict.PASS),
-        cases=(*(_case(pairing, pair, findings) for pair in pairing.pairs), *removed),
+        cases=tuple(cases),
         violations=tuple(findings.violations),
-        suites=tuple(
-            _suite(suite, pairing.suites[suite.name], planned)
-            for suite in run.policy.suites
-            if suite.name in pairing.suites
-        ),
-        measures=tuple(
-            found for gauge in _GAUGES if (found := measures.measure(pairing.pairs, gauge, planned))
-        ),
+        suites=tuple(suites),
+        measures=tuple(mean for mean in means if mean),
         sensitivity=findings.sensitivity,
-        report_only=run.policy.report_only and (is_baseline or may_only_report(run, baseline)),
+        report_only=run.policy.report_only and (is_baseline or allows_report_only(run, pairing.baseline)),
         is_baseline=is_baseline,
     )
 
 
-def _as_the_policy_has_it(pairing: Pairing, reason: Reason) -> Reason:
+def _apply_block_on_regression(pairing: RunPairing, reason: Reason) -> Reason:
+    """Turn a regression into a note, if neither the change's policy nor the base's blocks on one."""
     policies = filter(None, (pairing.run.policy, find_base_policy(pairing.run, pairing.baseline)))
-    if reason.cause not in _REGRESSIONS or any(policy.block_on_regression for policy in policies):
+    if reason.cause not in _REGRESSION_CAUSES or any(policy.block_on_regression for policy in policies):
         return reason
-    return replace(
-        reason, verdict=Verdict.PASS, headline=reason.headline + say(", which is set not to block")
-    )
+    headline = reason.headline + say(", which is set not to block")
+    return replace(reason, verdict=Verdict.PASS, headline=headline)
 
 
-def _about(run: Run) -> list[Reason]:
-    mock = ["These are mock answers: they test the cases, not the agent"] * (run.kind == "mock")
-    return [Reason(Verdict.PASS, Cause.CONFIG, parse_message(note)) for note in (*mock, *run.notes)]
+def _list_run_notes(run: Run) -> list[Reason]:
+    notes = list(run.notes)
+    if run.kind == "mock":
+        notes.insert(0, "These are mock answers: they test the cases, not the agent")
+    return [Reason(Verdict.PASS, Cause.CONFIG, parse_message(note)) for note in notes]
 
 
-def _case(pairing: Pairing, pair: Pair, findings: Findings) -> CaseResult:
-    seen, history = tally_trials(pair.samples), pair.history
-    change = findings.changes.get(pair.index, pair.origin)
-    if change is CaseChange.UNCHANGED and history and history.failures and seen.passes:
-        steady = pairing.steady or pairing.run.is_deterministic
-        change = CaseChange.FIXED if improved(history, seen, steady=steady) else change
-    status = findings.statuses.get(pair.index) or _status(pair, seen)
-    return CaseResult(pair.now, pair.before, change, status, seen, history)
+def _summarize_case(pairing: RunPairing, pair: CasePair, findings: Findings) -> CaseResult:
+    observed = tally_trials(pair.samples)
+    baseline = pair.baseline_tally
+    change = findings.changes.get(pair.index, pair.definition_change)
+    if change is CaseChange.UNCHANGED and baseline and baseline.failures and observed.passes:
+        deterministic = pairing.baseline_is_deterministic or pairing.run.is_deterministic
+        if is_fixed(baseline, observed, deterministic=deterministic):
+            change = CaseChange.FIXED
+    status = findings.statuses.get(pair.index) or _infer_status(pair, observed)
+    return CaseResult(pair.current, pair.baseline, change, status, observed, baseline)
 
 
-def _status(pair: Pair, seen: Tally) -> CaseStatus:
-    if not seen.trials:
+def _summarize_removed_case(case: CaseRecord) -> CaseResult:
+    baseline = tally_trials(case.completed_trials())
+    return CaseResult(case, None, CaseChange.REMOVED, CaseStatus.NOT_RUN, Tally(0, 0), baseline)
+
+
+def _infer_status(pair: CasePair, observed: Tally) -> CaseStatus:
+    """Return the status of a case for which no rule has set one."""
+    if not observed.trials:
         return CaseStatus.NOT_RUN
-    if not seen.failures:
+    if not observed.failures:
         return CaseStatus.PASSING
-    if pair.before and pair.before.broken:
+    if pair.baseline and pair.baseline.broken:
         return CaseStatus.BROKEN_ON_MAIN
-    if pair.now.known_failure or (pair.history and not pair.history.passes and not seen.passes):
+    baseline = pair.baseline_tally
+    if pair.current.known_failure or (baseline and not baseline.passes and not observed.passes):
         return CaseStatus.KNOWN_FAILURE
-    return CaseStatus.FLAKY if seen.passes or (pair.history and pair.history.failures) else CaseStatus.FAILING
+    if observed.passes or (baseline and baseline.failures):
+        return CaseStatus.FLAKY
+    return CaseStatus.FAILING
 
 
-def _suite(suite: SuitePolicy, pairs: list[Pair], planned: int | None) -> SuiteResult:
-    """Cases marked as known failures stay out of the score, as they stay out of its threshold."""
-    scored = [pair for pair in pairs if not pair.now.known_failure] or pairs
+def _summarize_suite(suite: SuitePolicy, pairs: list[CasePair], planned: int | None) -> SuiteResult:
+    # Known failures are left out of the score, as they are left out of its threshold, unless all cases are.
+    scored = [pair for pair in pairs if not pair.current.known_failure] or pairs
     if not all(pair.samples for pair in scored):
         return SuiteResult(suite.name, len(pairs), None, None, None, suite.threshold)
-    now = [_mean(measures.scores(pair.samples[:planned], suite)) for pair in scored]
-    before, after = [], []
-    for pair, score in zip(scored, now, strict=True):
-        if pair.before and pair.history:
-            before.append(
-                _mean(measures.scores(pair.before.completed_trials(), suite))
-                if suite.graded
-                else pair.history.rate
-            )
-            first = pair.samples[:planned]
-            on_old_checks = pair.score if suite.graded else pair.held
-            after.append(_mean([float(on_old_checks(trial)) for trial in first]) if pair.added else score)
-    old = _mean(before) if before else None
-    return SuiteResult(
-        suite.name, len(pairs), _mean(now), old, estimate_difference(before, after), suite.threshold
-    )
+    scores = [_average(read_scores(pair.samples[:planned], suite)) for pair in scored]
+
+    # The change is measured on the cases and the checks that the baseline also has.
+    before = []
+    after = []
+    for pair, score in zip(scored, scores, strict=True):
+        if not (pair.baseline and pair.baseline_tally):
+            continue
+        if suite.graded:
+            before.append(_average(read_scores(pair.baseline.completed_trials(), suite)))
+        else:
+            before.append(pair.baseline_tally.rate)
+        if pair.added_checks:
+            score_trial = pair.score_old_checks if suite.graded else pair.passes_old_checks
+            after.append(_average([float(score_trial(trial)) for trial in pair.samples[:planned]]))
+        else:
+            after.append(score)
+    baseline_score = _average(before) if before else None
+    change = estimate_difference(before, after)
+    return SuiteResult(suite.name, len(pairs), _average(scores), baseline_score, change, suite.threshold)
 
 
-def _mean(values: list[float]) -> float:
+def _average(values: list[float]) -> float:
     return sum(values) / len(values)

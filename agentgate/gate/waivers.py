@@ -1,7 +1,9 @@
-"""What a person's approval can clear, and the decision once it has.
+"""Works out which of a decision's reasons a person's approval waives, and applies the run's approvals.
 
-A waiver lists grounds, each one thing that a verdict stated: this case removed, that case regressed.
-So it can follow a change into the merge queue and onto the default branch, and clear nothing else there.
+An approval lists *grounds*: stored keys that each name one thing a verdict stated, such as "this case was
+removed" or "that case regressed". It can therefore follow a change into the merge queue and onto the default
+branch, and waive nothing else there. A plain approval waives what needs review. *Accepting* is stronger, and
+also waives a drop, a change to a locked dataset, and a run that was never made.
 """
 
 import json
@@ -16,56 +18,107 @@ from agentgate.records.trial import tally_trials
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
 
 DROP_CAUSES = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP)
-_MOST_DETAILS = 10
+# The most details of a waived reason that its note repeats.
+_MAX_DETAILS = 10
 
 
 def can_waive(run: Run, reason: Reason, *, accepts: bool) -> bool:
-    """`accepts` is the stronger word, which also covers a drop, a locked dataset and a run never made."""
+    """Return whether an approval can waive this reason. `accepts` says that it is the stronger kind."""
     if reason.verdict is Verdict.REVIEW or is_inherited(run, reason.contract):
         return True
     return accepts and reason.cause in (*DROP_CAUSES, Cause.NOT_EVALUATED, Cause.DATASET)
 
 
 def list_waivable_grounds(decision: Decision, *, accepts: bool) -> tuple[str, ...]:
-    """The grounds of this decision that an approval clears."""
-    reasons = (reason for reason in decision.reasons if can_waive(decision.run, reason, accepts=accepts))
-    return tuple(sorted({ways[0] for reason in reasons for ways in _grounds(decision, reason)}))
+    """Return the grounds to store in an approval of this decision."""
+    grounds = {
+        alternatives[0]
+        for reason in decision.reasons
+        if can_waive(decision.run, reason, accepts=accepts)
+        for alternatives in _list_grounds(decision, reason)
+    }
+    return tuple(sorted(grounds))
 
 
 def measure_suite_pass_rates(run: Run) -> dict[str, float]:
-    """Each suite's pass rate, which bounds what accepting a broad drop in it covers."""
-    return {suite: fmean(rates) for suite, rates in _rates(run).items()}
+    """Return each suite's pass rate. An approval stores these, to bound how large a drop it accepts."""
+    return {suite: fmean(rates) for suite, rates in _list_case_rates(run).items()}
 
 
-class Accepted:
-    """The drops that someone has accepted, as far as they still describe this run."""
+class AcceptedDrops:
+    """The drops that someone has accepted, as far as those approvals still apply to this run."""
 
     def __init__(self, run: Run) -> None:
-        self._grounds = {ground for ground, waiver in _in_force(run).items() if waiver.accepts}
-
-    def drop(self, case: CaseRecord) -> bool:
-        return not self._grounds.isdisjoint(_drop_of(case))
-
-    def score_drop(self, suite: str) -> bool:
-        return _ground(Cause.SCORE_DROP, suite) in self._grounds
-
-
-def _in_force(run: Run) -> dict[str, ApprovalRecord]:
-    """Each ground with its strongest waiver. A suite that has fallen clearly further is a new matter."""
-    rates = _rates(run) if any(waiver.levels for waiver in run.waivers) else {}
-    granted: dict[str, ApprovalRecord] = {}
-    for waiver in sorted(run.waivers, key=lambda waiver: waiver.accepts):
-        # Two runs of an unchanged suite seldom differ by more than this.
-        lapsed = {
-            _ground("drop", suite)
-            for suite, now in rates.items()
-            if fmean(now) < waiver.levels.get(suite, 0) - 1 / math.sqrt(len(now))
+        self._grounds = {
+            ground for ground, approval in _find_active_approvals(run).items() if approval.accepts
         }
-        granted |= {ground: waiver for ground in waiver.grounds if ground not in lapsed}
-    return granted
+
+    def covers_case(self, case: CaseRecord) -> bool:
+        return not self._grounds.isdisjoint(_list_drop_grounds(case))
+
+    def covers_score(self, suite: str) -> bool:
+        return _encode_ground(Cause.SCORE_DROP, suite) in self._grounds
 
 
-def _rates(run: Run) -> dict[str, list[float]]:
+def apply_waivers(decision: Decision) -> Decision:
+    """Add the reasons that a fork or a withheld secret calls for, then turn each waived reason into a note.
+
+    A reason is waived only if every one of its grounds is.
+    """
+    decision = _add_trust_reasons(decision)
+    run = decision.run
+    if not run.waivers:
+        return decision
+    active = _find_active_approvals(run)
+    remaining = []
+    waived = []
+    used: list[ApprovalRecord] = []
+    for reason in decision.reasons:
+        approvals = [_find_approval(active, alternatives) for alternatives in _list_grounds(decision, reason)]
+        if all(approval and can_waive(run, reason, accepts=approval.accepts) for approval in approvals):
+            used += filter(None, approvals)
+            headline = say("Waived: ") + _describe_in_full(reason)
+            waived.append(replace(reason, verdict=Verdict.PASS, headline=headline))
+        else:
+            remaining.append(reason)
+    if not used:
+        return decision
+    return replace(
+        decision, reasons=tuple(remaining), notes=(describe_waivers(used), *waived, *decision.notes)
+    )
+
+
+def describe_waivers(approvals: list[ApprovalRecord]) -> Reason:
+    """Return the note that says who approved, and at which commits."""
+    verb = "accepted" if any(approval.accepts for approval in approvals) else "approved"
+    people = list_names(dict.fromkeys(approval.by for approval in approvals))
+    commits = list_names(dict.fromkeys(approval.commit[:7] for approval in approvals))
+    return Reason(Verdict.PASS, Cause.WAIVED, say(f"{verb} by ") + people + say(" at ") + commits)
+
+
+def _find_active_approvals(run: Run) -> dict[str, ApprovalRecord]:
+    """Return the strongest approval of each ground. An accepted drop expires if its suite falls further."""
+    case_rates = {}
+    if any(approval.levels for approval in run.waivers):
+        case_rates = _list_case_rates(run)
+    active: dict[str, ApprovalRecord] = {}
+    for approval in sorted(run.waivers, key=lambda approval: approval.accepts):
+        # Two runs of an unchanged suite of n cases seldom differ by more than 1 / sqrt(n).
+        expired = {
+            _encode_ground("drop", suite)
+            for suite, rates in case_rates.items()
+            if fmean(rates) < approval.levels.get(suite, 0) - 1 / math.sqrt(len(rates))
+        }
+        active |= {ground: approval for ground in approval.grounds if ground not in expired}
+    return active
+
+
+def _find_approval(active: dict[str, ApprovalRecord], grounds: tuple[str, ...]) -> ApprovalRecord | None:
+    return next((active[ground] for ground in grounds if ground in active), None)
+
+
+def _list_case_rates(run: Run) -> dict[str, list[float]]:
+    """Return the pass rate of each case that has a completed trial, by suite."""
     rates: dict[str, list[float]] = {}
     for case in run.cases:
         if samples := case.completed_trials():
@@ -73,35 +126,10 @@ def _rates(run: Run) -> dict[str, list[float]]:
     return rates
 
 
-def settled(decision: Decision) -> Decision:
-    """Add what the run's origin calls for, and turn each reason that is wholly waived into a note."""
-    decision = _with_its_origin(decision)
+def _add_trust_reasons(decision: Decision) -> Decision:
+    """Keep a run from passing if it got no secrets, or if a fork's own code produced it."""
     run = decision.run
-    if not run.waivers:
-        return decision
-    granted = _in_force(run)
-    standing, notes, used = [], [], list[ApprovalRecord]()
-    for reason in decision.reasons:
-        found = [next(filter(None, map(granted.get, ways)), None) for ways in _grounds(decision, reason)]
-        if all(waiver and can_waive(run, reason, accepts=waiver.accepts) for waiver in found):
-            used += filter(None, found)
-            notes.append(replace(reason, verdict=Verdict.PASS, headline=say("Waived: ") + _in_full(reason)))
-        else:
-            standing.append(reason)
-    if not used:
-        return decision
-    return replace(decision, reasons=tuple(standing), notes=(describe_waivers(used), *notes, *decision.notes))
-
-
-def describe_waivers(waivers: list[ApprovalRecord]) -> Reason:
-    verb = "accepted" if any(waiver.accepts for waiver in waivers) else "approved"
-    people = list_names(dict.fromkeys(waiver.by for waiver in waivers))
-    commits = list_names(dict.fromkeys(waiver.commit[:7] for waiver in waivers))
-    return Reason(Verdict.PASS, Cause.WAIVED, say(f"{verb} by ") + people + say(" at ") + commits)
-
-
-def _with_its_origin(decision: Decision) -> Decision:
-    run, reasons = decision.run, list(decision.reasons)
+    reasons = list(decision.reasons)
     if run.withheld:
         reasons = [reason for reason in reasons if reason.cause is not Cause.UNFINISHED]
         headline = say("not evaluated, because this pull request gets no secrets")
@@ -109,8 +137,8 @@ def _with_its_origin(decision: Decision) -> Decision:
             Reason(Verdict.INCOMPLETE, Cause.NOT_EVALUATED, headline, (parse_message(run.withheld),))
         )
     elif run.from_fork:
-        why = say("The fork's own code produced them, and could have forged them. Read the change first.")
-        reasons.append(Reason(Verdict.REVIEW, Cause.FORK, say("a fork's results need approval"), (why,)))
+        detail = say("The fork's own code produced them, and could have forged them. Read the change first.")
+        reasons.append(Reason(Verdict.REVIEW, Cause.FORK, say("a fork's results need approval"), (detail,)))
     return replace(
         decision,
         reasons=tuple(sorted(reasons, key=lambda reason: reason.verdict.rank)),
@@ -118,38 +146,42 @@ def _with_its_origin(decision: Decision) -> Decision:
     )
 
 
-def _grounds(decision: Decision, reason: Reason) -> list[tuple[str, ...]]:
-    """Each thing that the reason states, as the grounds that would clear it, its own first."""
+def _list_grounds(decision: Decision, reason: Reason) -> list[tuple[str, ...]]:
+    """Return, for each thing that the reason states, the grounds that would waive it, most specific first."""
     cases = [decision.run.cases[index] for index in reason.cases]
-    found: list[tuple[str, ...]]
+    grounds: list[tuple[str, ...]]
     if reason.grounds:
-        found = [(_ground(reason.cause, item),) for item in reason.grounds]
+        grounds = [(_encode_ground(reason.cause, item),) for item in reason.grounds]
     elif reason.cause in (Cause.REGRESSION, Cause.THIN_BASELINE):
-        found = [_drop_of(case) for case in cases]
+        grounds = [_list_drop_grounds(case) for case in cases]
     elif reason.cause is Cause.BROAD_DROP:
-        # Which cases show a broad drop is chance, so it is known by their suites.
-        found = [(_ground("drop", case.suite),) for case in cases]
+        # Which cases show a broad drop is a matter of chance, so it is identified by their suites.
+        grounds = [(_encode_ground("drop", case.suite),) for case in cases]
     elif is_inherited(decision.run, reason.contract):
-        found = [(_ground("contract", reason.contract),)]
+        grounds = [(_encode_ground("contract", reason.contract),)]
     else:
-        shown = (
-            v for v in decision.violations if (v.contract, v.verdict) == (reason.contract, reason.verdict)
-        )
-        cases += [decision.run.cases[violation.case] for violation in shown]
-        found = [(_ground(reason.cause, reason.contract, *case.key),) for case in cases]
-    return found or [(_ground(reason.cause),)]
+        cases += [
+            decision.run.cases[violation.case]
+            for violation in decision.violations
+            if violation.contract == reason.contract and violation.verdict == reason.verdict
+        ]
+        grounds = [(_encode_ground(reason.cause, reason.contract, *case.key),) for case in cases]
+    return grounds or [(_encode_ground(reason.cause),)]
 
 
-def _drop_of(case: CaseRecord) -> tuple[str, ...]:
-    return _ground("drop", *case.key), _ground("drop", case.suite)
+def _list_drop_grounds(case: CaseRecord) -> tuple[str, ...]:
+    """Return the grounds that waive a drop of this case: its own, and that of its whole suite."""
+    return _encode_ground("drop", *case.key), _encode_ground("drop", case.suite)
 
 
-def _ground(*parts: str) -> str:
+def _encode_ground(*parts: str) -> str:
     return json.dumps(parts)
 
 
-def _in_full(reason: Reason) -> Phrase:
+def _describe_in_full(reason: Reason) -> Phrase:
+    """Return the reason's headline, with its details where the headline does not say what changed."""
     text = reason.headline
-    for detail in reason.details[:_MOST_DETAILS] if reason.cause in (Cause.WEAKENED, Cause.DATASET) else ():
-        text += say(". ") + detail
+    if reason.cause in (Cause.WEAKENED, Cause.DATASET):
+        for detail in reason.details[:_MAX_DETAILS]:
+            text += say(". ") + detail
     return text

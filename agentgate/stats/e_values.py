@@ -1,105 +1,143 @@
-"""How strongly one case's trials speak for each way of getting worse.
+"""E-values that measure how strongly a pull request's trials show that the agent got worse.
 
-Evidence is a likelihood ratio against "nothing changed", kept as a logarithm. Under no change such a
-ratio, or any weighted mean of them, ever reaches 1/a with probability at most a, however trials are chosen
-and however often it is looked at (Ville's inequality).
+An e-value is a non-negative statistic whose expectation is at most 1 if nothing changed. Here each is a
+likelihood ratio of "got worse in this way" against "nothing changed", with the case's pass rate averaged
+over its posterior (see `prior`). As trials accumulate, such a ratio is an e-process, and so is any weighted
+mean of them. By Ville's inequality, the probability that it ever reaches 1 / alpha is at most alpha, however
+the trials are chosen and however often it is looked at (Ville 1939; Ramdas et al. 2023). The guarantee is
+exact only if the prior is right, so docs/method.md measures it by simulation.
+
+Two kinds of alternative are tested: a *break*, in which one case loses most of its passes, and a *broad
+drop*, in which many cases lose some. E-values are held as natural logarithms. `regression` combines them.
 """
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from agentgate.stats.prior import Belief, OneRate, log_sum
+from agentgate.stats.distributions import log_sum_exp
+from agentgate.stats.prior import CommonRateHypothesis, RateDistribution
 from agentgate.stats.tally import Tally
 
-# Trials a case in a full baseline.
-DEPTH = 10
-# The most trials spent on one suspect. Past this, the baseline's depth limits the evidence, not the PR's.
-CASE_LIMIT = 50
+# The number of trials of each case in a full baseline.
+FULL_BASELINE_TRIALS = 10
+# The most trials that are spent on one suspect case. Beyond this, its e-value is limited by the number of
+# baseline trials, and more trials of the pull request add little.
+MAX_CASE_TRIALS = 50
 
-# Ways to get worse, as (share of passes kept, weight). One case mostly dies, and sometimes turns flaky.
-DEAD = 0.002
-BREAKS = ((DEAD, 0.8), (0.4, 0.2))
-# Many cases at once mostly lose a little. Large drops need little weight: their evidence grows fast.
-DROPS = ((0.88, 0.55), (0.78, 0.33), (0.6, 0.1), (0.15, 0.02))
-SMALL_DROP = 1 - DROPS[0][0]
-
-
-class Evidence(NamedTuple):
-    """What one case's trials say. `broke` and `drops` are log likelihood ratios."""
-
-    seen: Tally
-    same: float  # the log probability of `seen` if nothing changed
-    broke: float
-    drops: tuple[float, ...]  # one for each of DROPS
-    # The variance that the case adds to a test of a small drop: as its belief has it, and at the least
-    # what the baseline's own sampling error implies.
-    believed: float
-    sampled: float
+# The retention of a case that has stopped passing. It is not zero, so that a stray pass remains possible.
+TOTAL_BREAK_RETENTION = 0.002
+# The alternatives for a break, as (retention, mixture weight). A broken case usually stops passing
+# altogether, and sometimes turns flaky.
+BREAK_ALTERNATIVES = ((TOTAL_BREAK_RETENTION, 0.8), (0.4, 0.2))
+# The alternatives for a broad drop, in the same form. Most such drops are small. Large ones need little
+# weight, because their e-values grow fast.
+DROP_ALTERNATIVES = ((0.88, 0.55), (0.78, 0.33), (0.6, 0.1), (0.15, 0.02))
+# The share of passes lost in the smallest of those drops.
+_SMALLEST_DROP = 1 - DROP_ALTERNATIVES[0][0]
 
 
-class Expectation:
-    """What to expect of the cases that share one baseline tally."""
+class CaseEValues(NamedTuple):
+    """The log e-values of one case's new trials, with what is needed to combine them across cases."""
 
-    def __init__(self, baseline: Tally, prior: Belief) -> None:
+    observed: Tally
+    null_log_likelihood: float
+    """The log probability of `observed` if nothing changed."""
+    log_e_break: float
+    """The log e-value for a break, mixed over `BREAK_ALTERNATIVES`."""
+    log_e_drops: tuple[float, ...]
+    """A log e-value for each of `DROP_ALTERNATIVES`."""
+    assumed_variance: float
+    """The variance that the case adds to a test of a small drop, according to its posterior."""
+    sampling_variance: float
+    """The same, with the uncertainty of the pass rate raised to at least the baseline's sampling error."""
+
+
+WeightedEValues = Sequence[tuple[CaseEValues, float]]
+"""E-values, each with the number (or expected number) of cases that have them."""
+
+
+class CasePredictor:
+    """Computes e-values for the cases that share one baseline tally, and therefore one posterior."""
+
+    def __init__(self, baseline: Tally, prior: RateDistribution) -> None:
         self.baseline = baseline
-        self.belief = prior.after(baseline)
-        self._known: dict[Tally, Evidence] = {}
+        self.posterior = prior.condition_on(baseline)
+        self._cache: dict[Tally, CaseEValues] = {}
 
-    def evidence(self, seen: Tally) -> Evidence:
-        if seen not in self._known:
-            chance = self.belief.log_chance
-            same = chance(seen)
-            drops = tuple([chance(seen, kept) - same for kept, _ in DROPS])
-            self._known[seen] = Evidence(seen, same, self._broke(seen), drops, *self._variances(seen.trials))
-        return self._known[seen]
+    def compute_e_values(self, observed: Tally) -> CaseEValues:
+        if observed not in self._cache:
+            log_likelihood = self.posterior.log_likelihood
+            null = log_likelihood(observed)
+            drops = tuple([log_likelihood(observed, retention) - null for retention, _ in DROP_ALTERNATIVES])
+            assumed, sampling = self._compute_variances(observed.trials)
+            self._cache[observed] = CaseEValues(
+                observed, null, self._compute_log_e_break(observed), drops, assumed, sampling
+            )
+        return self._cache[observed]
 
-    def failures_to_reach(self, bar: float, seen: Tally) -> int | None:
-        """How many more failures in a row bring the evidence of a break to `bar`; None past the limit."""
-        low, high = 0, CASE_LIMIT - seen.trials
-        if high < 0 or self._broke(Tally(seen.passes, CASE_LIMIT)) < bar:
+    def count_failures_to_reach(self, log_threshold: float, observed: Tally) -> int | None:
+        """Return how many more failures in a row would bring the e-value for a break to the threshold.
+
+        Returns None if that would take more than `MAX_CASE_TRIALS` trials in all.
+        """
+        low, high = 0, MAX_CASE_TRIALS - observed.trials
+        if high < 0 or self._compute_log_e_break(Tally(observed.passes, MAX_CASE_TRIALS)) < log_threshold:
             return None
         while low < high:
             middle = (low + high) // 2
-            if self._broke(Tally(seen.passes, seen.trials + middle)) >= bar:
+            if self._compute_log_e_break(Tally(observed.passes, observed.trials + middle)) >= log_threshold:
                 high = middle
             else:
                 low = middle + 1
         return low
 
-    def _variances(self, trials: int) -> tuple[float, float]:
-        mean, doubt = self.belief.mean, self.belief.variance
-        noise = mean * (1 - mean) - doubt
-        believed = noise / trials + doubt
-        sampled = noise / trials + max(doubt, noise / self.baseline.trials)
-        weight = (mean / (believed + SMALL_DROP * mean / trials)) ** 2
-        return weight * believed, weight * sampled
+    def _compute_variances(self, trials: int) -> tuple[float, float]:
+        """Return `assumed_variance` and `sampling_variance` for a case with this many new trials."""
+        mean = self.posterior.mean
+        rate_variance = self.posterior.variance
+        trial_variance = mean * (1 - mean) - rate_variance
+        assumed = trial_variance / trials + rate_variance
+        sampling = trial_variance / trials + max(rate_variance, trial_variance / self.baseline.trials)
+        # The log likelihood ratio of a small drop is roughly linear in the observed rate. This is the
+        # square of its slope, up to a factor that all cases share.
+        weight = (mean / (assumed + _SMALLEST_DROP * mean / trials)) ** 2
+        return weight * assumed, weight * sampling
 
-    def _broke(self, seen: Tally) -> float:
-        chance = self.belief.log_chance
-        return log_sum([chance(seen, kept) + math.log(weight) for kept, weight in BREAKS]) - chance(seen)
+    def _compute_log_e_break(self, observed: Tally) -> float:
+        log_likelihood = self.posterior.log_likelihood
+        terms = [
+            log_likelihood(observed, retention) + math.log(weight) for retention, weight in BREAK_ALTERNATIVES
+        ]
+        return log_sum_exp(terms) - log_likelihood(observed)
 
 
-def trust_in(cases: Sequence[tuple[Evidence, float]]) -> float:
-    """How much of the evidence of a drop to count.
+def compute_tempering(cases: WeightedEValues) -> float:
+    """Return the power, at most 1, to which the likelihood ratio of a broad drop is raised.
 
-    The prior is fitted to the baseline, so a baseline that was lucky overall raises every case's belief at
-    once. Multiplying the cases' ratios overlooks that shared error, most of all when the cases are alike.
+    The prior is fitted to the baseline, so a baseline that was lucky overall raises every case's posterior
+    at once. Multiplying the cases' ratios ignores that shared error, most of all when the cases are alike.
+    This correction is a heuristic, checked by simulation.
     """
-    sampled = sum([e.sampled * count for e, count in cases])
-    return sum([e.believed * count for e, count in cases]) / sampled if sampled else 1.0
+    sampling = sum([e_values.sampling_variance * count for e_values, count in cases])
+    if not sampling:
+        return 1.0
+    return sum([e_values.assumed_variance * count for e_values, count in cases]) / sampling
 
 
-def drop_terms(cases: Sequence[tuple[Evidence, float]], rival: OneRate) -> list[float]:
-    """The weighted evidence for each of `DROPS`, from each kind of case and how many there are of it."""
-    trust = trust_in(cases)
-    same = sum([e.same * count for e, count in cases])
-    passes = sum([e.seen.passes * count for e, count in cases])
-    failures = sum([e.seen.failures * count for e, count in cases])
-    unchanged = log_sum([same, rival.log_unchanged(passes, failures)])
+def compute_drop_terms(cases: WeightedEValues, common_rate: CommonRateHypothesis) -> list[float]:
+    """Return the log of weight times e-value for each of `DROP_ALTERNATIVES`, over all these cases.
+
+    The e-value for a broad drop of any size is the sum of these terms.
+    """
+    tempering = compute_tempering(cases)
+    passes = sum([e_values.observed.passes * count for e_values, count in cases])
+    failures = sum([e_values.observed.failures * count for e_values, count in cases])
+    fitted_null = sum([e_values.null_log_likelihood * count for e_values, count in cases])
+    null = log_sum_exp([fitted_null, common_rate.log_likelihood_if_unchanged(passes, failures)])
     terms = []
-    for size, (kept, weight) in enumerate(DROPS):
-        fitted = same + sum([e.drops[size] * count for e, count in cases])
-        dropped = log_sum([fitted, rival.log_dropped(passes, failures, kept)])
-        terms.append(trust * (dropped - unchanged) + math.log(weight))
+    for index, (retention, weight) in enumerate(DROP_ALTERNATIVES):
+        fitted_drop = fitted_null + sum([e_values.log_e_drops[index] * count for e_values, count in cases])
+        drop = log_sum_exp([fitted_drop, common_rate.log_likelihood_if_dropped(passes, failures, retention)])
+        terms.append(tempering * (drop - null) + math.log(weight))
     return terms

@@ -1,9 +1,13 @@
-"""How the false-block rate is shared among the tests that can block an unchanged pull request.
+"""How `gate.false_block_rate` is divided among the tests that could block an unchanged pull request.
 
-The shares add up to one and do not depend on the config, so adding a threshold never makes the
-regression test less sensitive. Tests of one family split that family's share evenly.
+This is a weighted Bonferroni correction (Dunn 1961): the shares add up to one, so the probability that any
+test raises a false alarm is at most the whole rate. The shares do not depend on the config, so adding a
+threshold never makes the regression test less sensitive. Tests of one family split its share evenly.
 """
 
-REGRESSION = 0.8
-THRESHOLDS = 0.1
-LIMITS = 0.1
+# The test of pass rates against the baseline.
+REGRESSION_SHARE = 0.8
+# The suites' score thresholds.
+THRESHOLDS_SHARE = 0.1
+# Latency and cost limits, increases in cost or tokens, and drops in a graded score.
+LIMITS_SHARE = 0.1

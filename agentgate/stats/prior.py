@@ -1,8 +1,12 @@
-"""What each case's true pass rate may be, given its baseline and the rest of the suite.
+"""An empirical-Bayes estimate of each case's true pass rate, from its baseline and the rest of the suite.
 
-Ten passes in ten mean "nearly always" in a suite where every case does that, and "probably lucky" in one
-where most cases pass eight times in ten. So one distribution of pass rates is fitted to the whole suite,
-and each case's own counts then narrow it.
+Ten passes in ten mean "nearly always passes" in a suite where every case does that, and "probably lucky" in
+a suite where most cases pass eight times in ten. So one prior distribution of pass rates is fitted to the
+whole baseline, and each case's own counts then give its posterior. The prior is a set of weights on a fixed
+grid of rates ("g-modeling", Efron 2016), fitted by the EM algorithm (Dempster, Laird and Rubin 1977) and
+shrunk towards the Jeffreys prior (Jeffreys 1946).
+
+The regression test uses these posteriors to predict what an unchanged agent would do.
 """
 
 import math
@@ -13,108 +17,122 @@ from operator import mul
 
 from agentgate.stats.tally import Tally
 
-# Finer towards the ends, where real suites keep most of their cases. Neither end is reached, so no
-# outcome is ever impossible.
-RATES = (0.002, 0.02, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.78, 0.85, 0.9, 0.95, 0.98, 0.995, 0.9999)
-# Imagined cases spread over all rates. They keep a suite from ruling out a kind of case it has not shown,
-# and the fit to a few dozen cases from following their luck.
-IMAGINED_CASES = 8.0
-# The fit moves very little after this many steps.
-FIT_STEPS = 30
-# Stands in for a probability that underflows, so that its logarithm exists.
-TINY = 1e-300
+# The pass rates that a case may have. The grid is finer towards the ends, where real suites have most of
+# their cases. It excludes 0 and 1, so that no outcome is ever impossible.
+RATE_GRID = (
+    0.002, 0.02, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.78, 0.85, 0.9, 0.95, 0.98, 0.995, 0.9999,
+)  # fmt: skip
+# The weight of the Jeffreys prior in the fit, as a number of cases. It keeps a suite from ruling out a pass
+# rate that it has not shown, and keeps the fit to a few dozen cases from following their noise.
+_PSEUDO_CASES = 8.0
+# The fit changes very little after this many iterations.
+_EM_ITERATIONS = 30
+# Added to a probability that may underflow to zero, so that its logarithm exists.
+_MIN_PROBABILITY = 1e-300
 
 
-def _vague() -> tuple[float, ...]:
-    """Jeffreys' distribution, as the mass nearest to each of `RATES`."""
-    edges = [0.0, *((low + high) / 2 for low, high in pairwise(RATES)), 1.0]
-    below = [2 / math.pi * math.asin(math.sqrt(edge)) for edge in edges]
-    return tuple(high - low for low, high in pairwise(below))
+def _discretize_jeffreys_prior() -> tuple[float, ...]:
+    """Return the mass of Beta(1/2, 1/2) that lies nearest to each rate of the grid."""
+    midpoints = [(low + high) / 2 for low, high in pairwise(RATE_GRID)]
+    cumulative = [2 / math.pi * math.asin(math.sqrt(edge)) for edge in (0.0, *midpoints, 1.0)]
+    return tuple(high - low for low, high in pairwise(cumulative))
 
 
-VAGUE = _vague()
+JEFFREYS_WEIGHTS = _discretize_jeffreys_prior()
 
 
 @lru_cache(maxsize=1 << 15)
-def _likelihood(tally: Tally, kept: float) -> tuple[float, tuple[float, ...]]:
-    """The chance of a sequence with these counts at each rate times `kept`: a log scale, and multipliers."""
-    logs = [tally.passes * math.log(kept * p) + tally.failures * math.log1p(-kept * p) for p in RATES]
-    top = max(logs)
-    return top, tuple(math.exp(value - top) for value in logs)
+def _compute_likelihoods(tally: Tally, retention: float) -> tuple[float, tuple[float, ...]]:
+    """Return the likelihood of one sequence with these counts, at each grid rate times `retention`.
+
+    To avoid underflow, the result is the log of the largest likelihood, and each one's ratio to that.
+    """
+    logs = [
+        tally.passes * math.log(retention * rate) + tally.failures * math.log1p(-retention * rate)
+        for rate in RATE_GRID
+    ]
+    largest = max(logs)
+    return largest, tuple(math.exp(value - largest) for value in logs)
 
 
-class Belief:
-    """A distribution for one case's pass rate."""
+class RateDistribution:
+    """A prior or posterior distribution of one case's pass rate, as weights on `RATE_GRID`."""
 
     def __init__(self, weights: Sequence[float]) -> None:
         total = sum(weights)
         self.weights = [weight / total for weight in weights]
-        self.mean: float = sum(map(mul, self.weights, RATES))
+        self.mean: float = sum(map(mul, self.weights, RATE_GRID))
 
     @cached_property
     def variance(self) -> float:
-        return sum([weight * (p - self.mean) ** 2 for weight, p in zip(self.weights, RATES, strict=True)])
+        weighted_rates = zip(self.weights, RATE_GRID, strict=True)
+        return sum([weight * (rate - self.mean) ** 2 for weight, rate in weighted_rates])
 
-    def after(self, tally: Tally, kept: float = 1.0) -> "Belief":
-        """The belief once `tally` has been seen from an agent that keeps the share `kept` of its passes."""
-        shape = _likelihood(tally, kept)[1]
-        return Belief([weight * chance + TINY for weight, chance in zip(self.weights, shape, strict=True)])
+    def condition_on(self, tally: Tally, retention: float = 1.0) -> "RateDistribution":
+        """Return the posterior after seeing `tally` from an agent that keeps `retention` of its passes."""
+        _, likelihoods = _compute_likelihoods(tally, retention)
+        weighted = zip(self.weights, likelihoods, strict=True)
+        return RateDistribution([weight * likelihood + _MIN_PROBABILITY for weight, likelihood in weighted])
 
-    def log_chance(self, tally: Tally, kept: float = 1.0) -> float:
-        """The log probability of one sequence with these counts, if the case keeps `kept` of its passes."""
-        scale, shape = _likelihood(tally, kept)
-        return scale + math.log(sum(map(mul, self.weights, shape)) + TINY)
+    def log_likelihood(self, tally: Tally, retention: float = 1.0) -> float:
+        """Return the log marginal likelihood of one sequence of trials with these counts."""
+        log_scale, likelihoods = _compute_likelihoods(tally, retention)
+        return log_scale + math.log(sum(map(mul, self.weights, likelihoods)) + _MIN_PROBABILITY)
 
 
-def fit_prior(cases: Mapping[Tally, int]) -> Belief:
-    """The distribution of pass rates in a suite, from how many cases have each tally (by EM)."""
-    tallies = sorted(cases)
-    counts = [cases[tally] for tally in tallies]
-    rows = [_likelihood(tally, 1.0)[1] for tally in tallies]
+def fit_prior(case_counts: Mapping[Tally, int]) -> RateDistribution:
+    """Fit the distribution of pass rates in a suite, given how many cases have each baseline tally."""
+    if not case_counts:
+        return RateDistribution(JEFFREYS_WEIGHTS)
+    tallies = sorted(case_counts)
+    counts = [case_counts[tally] for tally in tallies]
+    # The likelihood matrix has a row for each tally and a column for each rate.
+    rows = [_compute_likelihoods(tally, 1.0)[1] for tally in tallies]
     columns = list(zip(*rows, strict=True))
-    weights: Sequence[float] = VAGUE
-    for _ in range(FIT_STEPS if rows else 0):
-        pulls = [count / sum(map(mul, weights, row)) for count, row in zip(counts, rows, strict=True)]
+    weights: Sequence[float] = JEFFREYS_WEIGHTS
+    for _ in range(_EM_ITERATIONS):
+        # The E-step divides each tally's cases among the rates, in proportion to weight times likelihood.
+        scales = [count / sum(map(mul, weights, row)) for count, row in zip(counts, rows, strict=True)]
+        # The M-step gives each rate its expected number of cases, plus its share of the pseudo-cases.
         weights = [
-            weight * sum(map(mul, pulls, column)) + IMAGINED_CASES * vague
-            for weight, column, vague in zip(weights, columns, VAGUE, strict=True)
+            weight * sum(map(mul, scales, column)) + _PSEUDO_CASES * jeffreys
+            for weight, column, jeffreys in zip(weights, columns, JEFFREYS_WEIGHTS, strict=True)
         ]
-    return Belief(weights)
+    return RateDistribution(weights)
 
 
-class OneRate:
-    """The simplest rival to a fitted prior: every case has the same rate, and the rest was luck.
+class CommonRateHypothesis:
+    """The complete-pooling alternative to the fitted prior: all cases share one pass rate.
 
-    A few dozen cases cannot rule it out. If it holds, those that scored best in the baseline fall back to
-    the common rate on every pull request, which looks like a drop.
+    A few dozen cases cannot rule this out. If it is true, the cases that scored best in the baseline regress
+    to the mean on every pull request, which looks like a drop. The test of a broad drop therefore averages
+    over this hypothesis and the fitted prior.
     """
 
-    def __init__(self, cases: Mapping[Tally, int], fitted: Belief) -> None:
-        self._passes = sum(tally.passes * count for tally, count in cases.items())
-        self._failures = sum(tally.failures * count for tally, count in cases.items())
-        self._baseline = _log_beta(self._passes, self._failures)
-        rival = sum([count * fitted.log_chance(tally) for tally, count in sorted(cases.items())])
-        self.log_odds = min(self._baseline - rival, 0.0)
+    def __init__(self, case_counts: Mapping[Tally, int], fitted_prior: RateDistribution) -> None:
+        self._passes = sum(tally.passes * count for tally, count in case_counts.items())
+        self._failures = sum(tally.failures * count for tally, count in case_counts.items())
+        self._baseline_log_likelihood = _log_uniform_likelihood(self._passes, self._failures)
+        fitted_log_likelihood = sum(
+            [count * fitted_prior.log_likelihood(tally) for tally, count in sorted(case_counts.items())]
+        )
+        # The log Bayes factor of this hypothesis against the fitted prior, capped at even odds.
+        self.log_odds = min(self._baseline_log_likelihood - fitted_log_likelihood, 0.0)
+        # The posterior mean and standard deviation of the common rate, under a uniform prior.
         self.rate = (self._passes + 1) / (self._passes + self._failures + 2)
-        self.error = math.sqrt(self.rate * (1 - self.rate) / (self._passes + self._failures + 3))
+        self.standard_error = math.sqrt(self.rate * (1 - self.rate) / (self._passes + self._failures + 3))
 
-    def log_unchanged(self, passes: float, failures: float) -> float:
-        """The log probability of the pooled trials, times the odds that the baseline gives this account."""
-        return self.log_odds + _log_beta(self._passes + passes, self._failures + failures) - self._baseline
+    def log_likelihood_if_unchanged(self, passes: float, failures: float) -> float:
+        """Return the log predictive probability of the pooled new trials, weighted by `log_odds`."""
+        with_baseline = _log_uniform_likelihood(self._passes + passes, self._failures + failures)
+        return self.log_odds + with_baseline - self._baseline_log_likelihood
 
-    def log_dropped(self, passes: float, failures: float, kept: float) -> float:
-        """The same, if only the share `kept` of the passes is left."""
-        return self.log_odds + passes * math.log(kept * self.rate) + failures * math.log1p(-kept * self.rate)
+    def log_likelihood_if_dropped(self, passes: float, failures: float, retention: float) -> float:
+        """Return the same for an agent that passes at `retention` times the common rate."""
+        rate = retention * self.rate
+        return self.log_odds + passes * math.log(rate) + failures * math.log1p(-rate)
 
 
-def _log_beta(passes: float, failures: float) -> float:
-    """The log probability of a sequence with these counts, when every rate is equally likely."""
+def _log_uniform_likelihood(passes: float, failures: float) -> float:
+    """Return the log marginal likelihood of a sequence with these counts, under a uniform prior."""
     return math.lgamma(passes + 1) + math.lgamma(failures + 1) - math.lgamma(passes + failures + 2)
-
-
-def log_sum(logs: Sequence[float]) -> float:
-    """The logarithm of a sum, from the logarithms of its terms."""
-    top = max(logs, default=-math.inf)
-    if top == -math.inf:
-        return top
-    return top + math.log(sum([math.exp(value - top) for value in logs]))

@@ -1,4 +1,7 @@
-"""Several contenders on the same cases: which of them can be told from the best."""
+"""Compares several candidates, such as models, on the same cases to find those clearly worse than the best.
+
+Each candidate's gap to the best is a paired t interval, with a Bonferroni correction (Dunn 1961).
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,36 +14,45 @@ from agentgate.stats.tally import Tally
 
 @record
 class RankedRate:
+    """One candidate's pass rate, and how it compares with the best candidate's."""
+
     interval: Interval
-    """The pass rate. Repeats of a case are not new cases, so only the cases narrow it."""
+    """The pass rate. Repeats of a case are not new cases, so only more cases narrow the interval."""
     gap_to_best: Interval
-    """Its pass rate less the best one's, paired by case."""
+    """The pass rate minus that of the best candidate, paired by case."""
 
     @property
     def is_worse(self) -> bool:
         return self.gap_to_best.high < 0
 
 
-def compare_with_best(contenders: Sequence[Sequence[float]], *, confidence: float = 0.95) -> list[RankedRate]:
-    """Each contender has one pass rate for each case, in the same order."""
-    best = max(contenders, key=fmean)
-    # The best is picked after the fact, so the confidence must cover every pair.
-    each = 1 - (1 - confidence) / max(1, math.comb(len(contenders), 2))
-    return [RankedRate(_rate(rates, confidence), _behind(best, rates, each)) for rates in contenders]
+def compare_with_best(candidates: Sequence[Sequence[float]], *, confidence: float = 0.95) -> list[RankedRate]:
+    """Compare each candidate with the best one. Each has a pass rate for every case, in the same order."""
+    best = max(candidates, key=fmean)
+    # The best is chosen after seeing the results, so the confidence must cover every pair of candidates.
+    pair_confidence = 1 - (1 - confidence) / max(1, math.comb(len(candidates), 2))
+    return [
+        RankedRate(
+            estimate_mean_rate(rates, confidence=confidence), _estimate_gap(best, rates, pair_confidence)
+        )
+        for rates in candidates
+    ]
 
 
-def _rate(rates: Sequence[float], confidence: float) -> Interval:
+def estimate_mean_rate(rates: Sequence[float], *, confidence: float = 0.95) -> Interval:
+    """Return the mean of the cases' rates, with a Wilson interval that counts each case once."""
     total = math.fsum(rates)
-    low, high = (
-        wilson_interval(Tally(rounded(total), len(rates)), confidence=confidence)
-        for rounded in (math.floor, math.ceil)
-    )
-    return Interval(total / len(rates), low.low, high.high)
+    # The total may be fractional, so it is rounded outwards for each bound.
+    low = wilson_interval(Tally(math.floor(total), len(rates)), confidence=confidence).low
+    high = wilson_interval(Tally(math.ceil(total), len(rates)), confidence=confidence).high
+    return Interval(total / len(rates), low, high)
 
 
-def _behind(best: Sequence[float], rates: Sequence[float], confidence: float) -> Interval:
-    # One imagined case won by each side, so that a few cases without a difference do not look like proof.
-    padded = estimate_difference([*best, 0, 1], [*rates, 1, 0], confidence=confidence)
-    assert padded is not None
+def _estimate_gap(best: Sequence[float], rates: Sequence[float], confidence: float) -> Interval:
+    # Each side wins one pseudo-case, so that a few cases with no difference do not look like proof.
+    smoothed = estimate_difference([*best, 0, 1], [*rates, 1, 0], confidence=confidence)
+    assert smoothed is not None
     estimate = fmean(rates) - fmean(best)
-    return Interval(estimate, max(-1.0, min(padded.low, estimate)), min(1.0, max(padded.high, estimate)))
+    low = max(-1.0, min(smoothed.low, estimate))
+    high = min(1.0, max(smoothed.high, estimate))
+    return Interval(estimate, low, high)

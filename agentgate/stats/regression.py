@@ -1,7 +1,12 @@
-"""Did the agent get worse? One trial of every case, then more only where they can change the answer.
+"""The regression test: an anytime-valid sequential test of whether an agent passes less than its baseline.
 
-Two explanations are weighed against "nothing changed": a few cases broke, or many got somewhat worse.
-Every decision is a function of the counts alone, so a stored run gives the same finding later.
+Every case runs once, and more trials are asked for only where they can change the answer. The test statistic
+is an e-process (see `e_values`): a weighted sum of the e-values for "a few cases broke" and for "many cases
+dropped", either everywhere or in one suite. The agent is worse when that sum reaches 1 / alpha. The cases to
+blame are then chosen by the e-BH procedure (Wang and Ramdas 2022).
+
+`single_case` decides on more trials of one suspect, and `rerun_schedule` on more trials for a broad drop.
+Every result depends on the counts alone, so a stored run gives the same result later.
 """
 
 import math
@@ -10,277 +15,381 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field
 
 from agentgate.record import record
-from agentgate.stats import error_budget
-from agentgate.stats.e_values import DEPTH, Evidence, Expectation, drop_terms
-from agentgate.stats.prior import OneRate, fit_prior, log_sum
-from agentgate.stats.rerun_schedule import Sweeps
-from agentgate.stats.single_case import CaseAssessment, CaseState, standing, worth_following
+from agentgate.stats.distributions import log_sum_exp
+from agentgate.stats.e_values import FULL_BASELINE_TRIALS, CaseEValues, CasePredictor, compute_drop_terms
+from agentgate.stats.error_budget import REGRESSION_SHARE
+from agentgate.stats.prior import CommonRateHypothesis, fit_prior
+from agentgate.stats.rerun_schedule import CaseClassSize, RerunSchedule
+from agentgate.stats.single_case import CaseAssessment, CaseState, assess_single_case, select_rerun_tallies
 from agentgate.stats.tally import Tally
 
-# The two explanations' shares of the false-block rate. A broken case makes up for its smaller share with
-# one more trial, where a small drop would need another sweep.
-FEW_SHARE = 0.38
-BROAD_SHARE = 0.62
-# The part of the broad share that is spent. The rest covers the error of the fitted prior, which a broad
-# drop adds up over every case: a few dozen flaky cases overrun a share that is spent in full.
-BROAD_SPENT = 0.55
-# With several suites, the part of the broad share that goes to drops confined to one of them.
-CONFINED = 0.3
-# The expected number of broken cases under "a few broke". Small, so that a lone break keeps most weight.
-BREAKS_EXPECTED = 0.3
+# The mixture weights of the two alternatives, which are also their shares of alpha. A broken case makes up
+# for its smaller weight with one more trial, where a small drop would need another sweep.
+_BREAK_WEIGHT = 0.38
+_DROP_WEIGHT = 0.62
+# Only this part of the drop's weight is used. The rest is a margin for the error of the fitted prior, which
+# a broad drop adds up over every case: without it, a few dozen flaky cases exceed the false-block rate.
+_DROP_WEIGHT_USED = 0.55
+# With several suites, this part of the drop's weight goes to drops that are confined to one suite.
+_SINGLE_SUITE_SHARE = 0.3
+# The prior expected number of broken cases. It is small, so that a single break gets most of the weight.
+_EXPECTED_BREAKS = 0.3
 
-# A broad drop is dismissed when its evidence falls below this. One suite of several needs more to be
-# followed, or the calls would grow with the number of suites.
-DISMISS = 0.28
-DISMISS_CONFINED = 0.6
-# The evidence at which one suite is said to be among those that dropped.
-GROUP_NAMED = math.log(10)
+# After the first sweep, a broad drop is investigated only if its e-value is at least this. A drop in one
+# suite needs more, or the number of calls would grow with the number of suites.
+_FUTILITY_E_VALUE = 0.28
+_SINGLE_SUITE_FUTILITY_E_VALUE = 0.6
+# The log e-value above which a suite is named as one of those that dropped.
+_LOG_E_TO_NAME_SUITE = math.log(10)
 
-# Evidence this far past the bar is not undone by the trials that name the broken cases.
-OVERWHELMING = math.log(1e6)
-# Once a drop is certain, this many suspects are confirmed one by one, or a tenth of a larger suite.
-MOST_NAMED = 200
-# The share of the named cases that may be innocent, once the PR is blocked anyway.
-INNOCENT = 0.01
-# One or two failures never name a case, however reliable it was.
-FEWEST_FAILURES = 3
+# An e-value this far above the threshold will not be undone by the trials that are still wanted.
+_LOG_DECISIVE_MARGIN = math.log(1e6)
+# Once a drop is certain, suspects are confirmed one by one only if there are at most this many, or at most
+# a tenth of the cases. Otherwise a sample of this size is confirmed.
+_MAX_CONFIRMED_SUSPECTS = 200
+# The e-BH level: the expected share of named cases that did not really break, once the change is blocked.
+_FALSE_DISCOVERY_RATE = 0.01
+# One or two failures are never enough for e-BH to name a case, however reliable it was.
+_MIN_FAILURES_TO_NAME = 3
+
+DropScope = int | None
+"""Where a broad drop is looked for: the number of one suite, or `ALL_SUITES`."""
+ALL_SUITES: DropScope = None
 
 
 @record
 class RegressionResult:
-    """What the trials so far show. Cases are indices into the baseline."""
+    """What the trials so far show. Cases are given as indices into the baseline."""
 
     worse: bool = False
-    broad: bool = False  # many cases dropped, rather than a few breaking
-    groups: tuple[int, ...] = ()  # when broad, the groups that dropped
-    regressed: tuple[int, ...] = ()  # worst first
-    doubtful: tuple[int, ...] = ()  # unconfirmed and still suspicious, with no more trials to come
-    thin: tuple[int, ...] = ()  # failing on the PR beyond doubt, on a baseline too shallow to block
-    wanted: Mapping[int, int] = field(default_factory=dict)  # more trials to run; empty when decided
+    broad: bool = False
+    """Many cases dropped, as opposed to a few breaking."""
+    suites: tuple[int, ...] = ()
+    """The suites that dropped, if the drop is broad."""
+    regressed: tuple[int, ...] = ()
+    """The cases to blame, worst first."""
+    doubtful: tuple[int, ...] = ()
+    """Cases that are suspicious but unconfirmed, and will get no more trials."""
+    under_sampled: tuple[int, ...] = ()
+    """Cases that clearly fail now, but have too few baseline trials to block."""
+    wanted: Mapping[int, int] = field(default_factory=dict)
+    """Extra trials to run, by case. It is empty once the test has decided."""
 
 
 @record
-class _Class:
-    """Cases that no test can tell apart."""
+class _CaseClass:
+    """Cases with the same suite, baseline tally and observed tally, which are all evaluated at once."""
 
-    members: list[int]
-    group: int
-    case: Expectation
-    seen: Tally
-    evidence: Evidence
-    standing: CaseAssessment
+    indices: list[int]
+    suite: int
+    predictor: CasePredictor
+    observed: Tally
+    e_values: CaseEValues
+    assessment: CaseAssessment
+
+    @property
+    def is_broken(self) -> bool:
+        return self.assessment.state is CaseState.BROKEN
 
 
 class RegressionTest:
-    """A baseline, ready to be compared with any number of pull requests.
+    """The regression test fitted to one baseline, ready to evaluate any number of pull requests.
 
-    `rate` is the whole check's false-block rate, and `groups` gives each case's suite. Cases with no pass
-    in the baseline inform the prior, but never block and get no extra trials. With `thrift` above 1, a broad
-    drop needs that many times the evidence to be followed; what it takes to block is the same.
+    `false_block_rate` is that of the whole gate, of which this test takes its share. `deterministic` says
+    that no reply varied in the baseline. `suites` gives the number of each case's suite. A `futility_factor`
+    above 1 gives up sooner on a faint broad drop, without changing what it takes to block.
+
+    Cases with no pass in the baseline inform the prior, but never block and get no extra trials.
     """
 
     def __init__(
         self,
         baseline: Sequence[Tally],
         *,
-        rate: float,
-        steady: bool = False,
-        groups: Sequence[int] | None = None,
-        thrift: float = 1.0,
+        false_block_rate: float,
+        deterministic: bool = False,
+        suites: Sequence[int] | None = None,
+        futility_factor: float = 1.0,
     ) -> None:
         self.baseline = tuple(baseline)
-        self.steady = steady
-        self.groups = (0,) * len(baseline) if groups is None else tuple(groups)
-        self.counts = Counter(self.baseline)
-        prior = fit_prior(self.counts)
-        self.rival = OneRate(self.counts, prior)
-        self.expected = {tally: Expectation(tally, prior) for tally in sorted(self.counts) if tally.passes}
-        self.tested = sum(self.counts[tally] for tally in self.expected)
-        self._tested_groups = sorted({g for g, t in zip(self.groups, baseline, strict=True) if t.passes})
-        confined = CONFINED if len(self._tested_groups) > 1 else 0.0
-        # A shallow baseline of a flaky agent leans on the prior, so a broad drop needs more evidence there.
-        broad_share = BROAD_SHARE * BROAD_SPENT * (1.0 if steady else _fullness(self.baseline))
-        self.overall_share = broad_share * (1 - confined)
-        self._group_share = broad_share * confined / max(len(self._tested_groups), 1)
+        self.deterministic = deterministic
+        self.suites = (0,) * len(baseline) if suites is None else tuple(suites)
+        self.case_counts = Counter(self.baseline)
+        prior = fit_prior(self.case_counts)
+        self.common_rate = CommonRateHypothesis(self.case_counts, prior)
+        self.predictors = {
+            tally: CasePredictor(tally, prior) for tally in sorted(self.case_counts) if tally.passes
+        }
+        self.tested_cases = sum(self.case_counts[tally] for tally in self.predictors)
+        self._tested_suites = sorted(
+            {suite for suite, tally in zip(self.suites, baseline, strict=True) if tally.passes}
+        )
 
-        # The evidence that blocks, and the evidence at which one case gets there with no help.
-        self.bar = -math.log(rate * error_budget.REGRESSION)
-        self._log_odds = math.log(BREAKS_EXPECTED / max(self.tested, 1))
-        self._few_scale = math.log(FEW_SHARE / math.expm1(BREAKS_EXPECTED))
-        self.case_bar = self.bar - self._few_scale - self._log_odds
-        self._followed = worth_following(self.counts)
-        self._standings: dict[tuple[Tally, Tally], CaseAssessment] = {}
-        self.sweeps = self._plan_sweeps(thrift)
+        drop_weight = _DROP_WEIGHT * _DROP_WEIGHT_USED
+        if not deterministic:
+            # A short baseline of a flaky agent leans on the prior, so a broad drop needs more proof there.
+            drop_weight *= _measure_completeness(self.baseline)
+        self.overall_drop_weight = drop_weight
+        self._suite_drop_weight = 0.0
+        if len(self._tested_suites) > 1:
+            self.overall_drop_weight = drop_weight * (1 - _SINGLE_SUITE_SHARE)
+            self._suite_drop_weight = drop_weight * _SINGLE_SUITE_SHARE / len(self._tested_suites)
 
-    def weigh(self, seen: Sequence[Tally]) -> RegressionResult:
-        """Judge the PR's counts so far. Cases with no trials are ignored."""
-        classes = self._classes(seen)
-        intact = [c for c in classes if c.standing.status is not CaseState.BROKEN]
-        broad = self._broad_evidence(classes)
-        evidence = log_sum([self._few_evidence(classes), *broad.values()])
-        # Broken cases are set aside, so that they neither pass for a broad drop nor hide one.
-        rest = broad if len(intact) == len(classes) else self._broad_evidence(intact)
-        dropped = log_sum(list(rest.values())) >= self.bar
+        # The log e-value that blocks, by Ville's inequality.
+        self._log_threshold = -math.log(false_block_rate * REGRESSION_SHARE)
+        # The prior odds that any one case broke.
+        self._log_break_odds = math.log(_EXPECTED_BREAKS / max(self.tested_cases, 1))
+        # Scales the weights of all non-empty sets of broken cases to add up to at most `_BREAK_WEIGHT`.
+        self._log_break_scale = math.log(_BREAK_WEIGHT / math.expm1(_EXPECTED_BREAKS))
+        # The log e-value at which one case takes the whole test to its threshold.
+        self._log_case_threshold = self._log_threshold - self._log_break_scale - self._log_break_odds
 
-        wanted, skipped = self._follow_ups(classes, capped=log_sum(list(broad.values())) >= self.bar)
-        # Suspects go first when they are likely to settle the matter, which saves the sweep.
-        if not dropped and not (wanted and (self.steady or evidence >= self.bar)):
-            for index, trials in self._sweep(intact, rest).items():
+        self._rerun_tallies = select_rerun_tallies(self.case_counts)
+        self._assessments: dict[tuple[Tally, Tally], CaseAssessment] = {}
+        self.schedules = self._plan_schedules(futility_factor)
+
+    def evaluate(self, observed: Sequence[Tally]) -> RegressionResult:
+        """Evaluate the pull request's tallies so far, one for each case. Cases with no trials are ignored."""
+        classes = self._classify_cases(observed)
+        unbroken = [cases for cases in classes if not cases.is_broken]
+        has_broken_case = len(unbroken) < len(classes)
+        drop_terms = self._compute_drop_terms(classes)
+        log_e_value = log_sum_exp([self._compute_break_term(classes), *drop_terms.values()])
+        # Broken cases are set aside, so that they neither look like a broad drop nor hide one.
+        unbroken_drop_terms = drop_terms
+        if has_broken_case:
+            unbroken_drop_terms = self._compute_drop_terms(unbroken)
+
+        wanted, skipped = self._plan_suspect_trials(classes, may_sample=self._proves_drop(drop_terms))
+        # The suspects go first when they are likely to settle the matter, which saves a sweep.
+        suspects_first = bool(wanted) and (self.deterministic or log_e_value >= self._log_threshold)
+        if not suspects_first and not self._proves_drop(unbroken_drop_terms):
+            for index, trials in self._plan_sweep_trials(unbroken, unbroken_drop_terms).items():
                 wanted[index] = max(trials, wanted.get(index, 0))
 
-        # A broken case gets no more trials, so it stays broken. Other evidence waits for the trials that
-        # could still undo it.
-        worse = len(intact) < len(classes) or evidence >= self.bar + (OVERWHELMING if wanted else 0.0)
-        regressed = self._named(classes) if worse else []
-        groups = self._dropped_groups(classes, regressed, rest) if worse else ()
-        if worse and not regressed and not groups:
-            regressed = _members(self._most_suspect(classes))
-        named = set(regressed).union(wanted)
-        doubtful = skipped + _members(c for c in classes if c.standing.status is CaseState.DOUBTFUL)
-        thin = _members(c for c in classes if c.standing.status is CaseState.THIN)
+        # A broken case gets no more trials, so it stays broken. Any other result waits for the trials that
+        # could still undo it, unless it is decisive.
+        required = self._log_threshold
+        if wanted:
+            required += _LOG_DECISIVE_MARGIN
+        worse = has_broken_case or log_e_value >= required
+
+        regressed: list[int] = []
+        dropped_suites: tuple[int, ...] = ()
+        if worse:
+            regressed = self._select_regressed(classes)
+            dropped_suites = self._find_dropped_suites(classes, regressed, unbroken_drop_terms)
+            if not regressed and not dropped_suites:
+                regressed = self._select_likeliest_breaks(classes)
+
+        accounted_for = set(regressed).union(wanted)
+        doubtful = skipped + _list_cases_in_state(classes, CaseState.DOUBTFUL)
+        under_sampled = _list_cases_in_state(classes, CaseState.UNDER_SAMPLED)
         return RegressionResult(
             worse=worse,
-            broad=bool(groups),
-            groups=groups,
+            broad=bool(dropped_suites),
+            suites=dropped_suites,
             regressed=tuple(regressed),
-            doubtful=tuple(sorted(set(doubtful) - named)),
-            thin=tuple(sorted(set(thin) - named)),
+            doubtful=tuple(sorted(set(doubtful) - accounted_for)),
+            under_sampled=tuple(sorted(set(under_sampled) - accounted_for)),
             wanted=wanted,
         )
 
-    def standing(self, baseline: Tally, seen: Tally) -> CaseAssessment:
-        """Where a case of this suite stands on its own."""
-        key = baseline, seen
-        if key not in self._standings:
-            case = self.expected[baseline]
-            self._standings[key] = standing(
-                case, seen, bar=self.case_bar, steady=self.steady, follow=baseline in self._followed
+    def assess_case(self, baseline: Tally, observed: Tally) -> CaseAssessment:
+        """Assess one of this baseline's cases on its own."""
+        key = (baseline, observed)
+        if key not in self._assessments:
+            self._assessments[key] = assess_single_case(
+                self.predictors[baseline],
+                observed,
+                log_threshold=self._log_case_threshold,
+                deterministic=self.deterministic,
+                may_rerun=baseline in self._rerun_tallies,
             )
-        return self._standings[key]
+        return self._assessments[key]
 
-    def _plan_sweeps(self, thrift: float) -> dict[int | None, Sweeps]:
-        """The sweeps for a drop everywhere (under None), and for one confined to each group."""
-        scopes: defaultdict[int | None, dict[Tally, tuple[float, int]]] = defaultdict(dict)
-        for (group, tally), count in sorted(Counter(zip(self.groups, self.baseline, strict=True)).items()):
-            if tally.passes:
-                scopes[None][tally] = self.expected[tally].belief.mean, self.counts[tally]
-                if self._group_share:
-                    scopes[group][tally] = self.expected[tally].belief.mean, count
-        overall, confined = (
-            thrift * DISMISS * self.overall_share,
-            thrift * DISMISS_CONFINED * self._group_share,
-        )
-        return {
-            scope: Sweeps(cases, dismiss=math.log(overall if scope is None else confined), bar=self.bar)
-            for scope, cases in scopes.items()
-        }
+    def _plan_schedules(self, futility_factor: float) -> dict[DropScope, RerunSchedule]:
+        """Plan the reruns for a drop everywhere and, if there are several suites, for a drop in each."""
+        sizes: defaultdict[DropScope, dict[Tally, CaseClassSize]] = defaultdict(dict)
+        suite_counts = Counter(zip(self.suites, self.baseline, strict=True))
+        for (suite, tally), count in sorted(suite_counts.items()):
+            if not tally.passes:
+                continue
+            pass_rate = self.predictors[tally].posterior.mean
+            sizes[ALL_SUITES][tally] = CaseClassSize(pass_rate, self.case_counts[tally])
+            if self._suite_drop_weight:
+                sizes[suite][tally] = CaseClassSize(pass_rate, count)
 
-    def _classes(self, seen: Sequence[Tally]) -> list[_Class]:
+        schedules = {}
+        for scope, classes in sizes.items():
+            if scope is ALL_SUITES:
+                futility = futility_factor * _FUTILITY_E_VALUE * self.overall_drop_weight
+            else:
+                futility = futility_factor * _SINGLE_SUITE_FUTILITY_E_VALUE * self._suite_drop_weight
+            schedules[scope] = RerunSchedule(
+                classes, log_futility=math.log(futility), log_threshold=self._log_threshold
+            )
+        return schedules
+
+    def _classify_cases(self, observed: Sequence[Tally]) -> list[_CaseClass]:
+        """Group the cases that have a pass in the baseline and at least one new trial."""
         members: defaultdict[tuple[int, Tally, Tally], list[int]] = defaultdict(list)
-        for index, key in enumerate(zip(self.groups, self.baseline, seen, strict=True)):
+        for index, key in enumerate(zip(self.suites, self.baseline, observed, strict=True)):
             members[key].append(index)
         classes = []
-        # Sorted, so that sums round the same way whatever the order of the cases.
-        for (group, baseline, now), indices in sorted(members.items()):
-            if baseline.passes and now.trials:
-                case = self.expected[baseline]
-                classes.append(
-                    _Class(indices, group, case, now, case.evidence(now), self.standing(baseline, now))
-                )
+        # Sorting makes the sums round the same way whatever the order of the cases.
+        for (suite, baseline, tally), indices in sorted(members.items()):
+            if baseline.passes and tally.trials:
+                predictor = self.predictors[baseline]
+                e_values = predictor.compute_e_values(tally)
+                assessment = self.assess_case(baseline, tally)
+                classes.append(_CaseClass(indices, suite, predictor, tally, e_values, assessment))
         return classes
 
-    def _few_evidence(self, classes: list[_Class]) -> float:
-        """The weighted evidence that some cases broke, each independently and with small odds."""
-        total = sum([len(c.members) * _log_one_plus(c.evidence.broke + self._log_odds) for c in classes])
-        return self._few_scale + total + math.log(-math.expm1(-total)) if total else -math.inf
+    def _compute_break_term(self, classes: list[_CaseClass]) -> float:
+        """Return the log weighted e-value for "some cases broke, each independently and with small odds".
 
-    def _broad_evidence(self, classes: list[_Class]) -> dict[int | None, float]:
-        """The weighted evidence of a drop everywhere (under None), and of one confined to each group."""
-        pools = _pools(classes)
-        return {
-            scope: log_sum(drop_terms([(c.evidence, len(c.members)) for c in pools[scope]], self.rival))
-            + math.log(self.overall_share if scope is None else self._group_share)
-            for scope in self.sweeps
+        The mixture over all non-empty sets of broken cases is product(1 + odds * e-value) - 1.
+        """
+        log_product = sum(
+            [
+                len(cases.indices) * _log_one_plus_exp(cases.e_values.log_e_break + self._log_break_odds)
+                for cases in classes
+            ]
+        )
+        if not log_product:
+            return -math.inf
+        return self._log_break_scale + log_product + math.log(-math.expm1(-log_product))
+
+    def _compute_drop_terms(self, classes: list[_CaseClass]) -> dict[DropScope, float]:
+        """Return the log weighted e-value for a broad drop in each scope."""
+        by_scope = _group_by_scope(classes)
+        terms = {}
+        for scope in self.schedules:
+            weighted = [(cases.e_values, len(cases.indices)) for cases in by_scope[scope]]
+            weight = self.overall_drop_weight if scope is ALL_SUITES else self._suite_drop_weight
+            terms[scope] = log_sum_exp(compute_drop_terms(weighted, self.common_rate)) + math.log(weight)
+        return terms
+
+    def _proves_drop(self, drop_terms: Mapping[DropScope, float]) -> bool:
+        return log_sum_exp(list(drop_terms.values())) >= self._log_threshold
+
+    def _plan_suspect_trials(
+        self, classes: list[_CaseClass], *, may_sample: bool
+    ) -> tuple[dict[int, int], list[int]]:
+        """Return the trials wanted for single suspects, and the suspects skipped as there are too many."""
+        wanted = {
+            index: cases.assessment.wanted
+            for cases in classes
+            if cases.assessment.wanted
+            for index in cases.indices
         }
-
-    def _follow_ups(self, classes: list[_Class], *, capped: bool) -> tuple[dict[int, int], list[int]]:
-        """Trials for single suspects, and the suspects left out because there are too many."""
-        wanted = {i: c.standing.wanted for c in classes if c.standing.wanted for i in c.members}
-        most = max(MOST_NAMED, self.tested // 10)
-        if not capped or len(wanted) <= most:
+        if not may_sample or len(wanted) <= max(_MAX_CONFIRMED_SUSPECTS, self.tested_cases // 10):
             return wanted, []
-        # Chosen among all cases that have failed, which makes it the same sample in every round.
-        failed = sorted((-c.case.belief.mean, i) for c in classes if c.seen.failures for i in c.members)
-        sample = {index for _, index in failed[:MOST_NAMED]}
-        return {i: n for i, n in wanted.items() if i in sample}, [i for i in wanted if i not in sample]
+        # The sample is the most reliable of all cases that have failed, so it is the same in every round.
+        failed = sorted(
+            (-cases.predictor.posterior.mean, index)
+            for cases in classes
+            if cases.observed.failures
+            for index in cases.indices
+        )
+        sample = {index for _, index in failed[:_MAX_CONFIRMED_SUSPECTS]}
+        skipped = [index for index in wanted if index not in sample]
+        return {index: trials for index, trials in wanted.items() if index in sample}, skipped
 
-    def _sweep(self, classes: list[_Class], broad: Mapping[int | None, float]) -> dict[int, int]:
-        """Another round over the informative cases, wherever a broad drop is still plausible."""
-        pools = _pools(classes)
+    def _plan_sweep_trials(
+        self, classes: list[_CaseClass], drop_terms: Mapping[DropScope, float]
+    ) -> dict[int, int]:
+        """Return the trials of the next rerun stage in every scope where a broad drop is still plausible."""
+        by_scope = _group_by_scope(classes)
         wanted: dict[int, int] = {}
-        for scope, sweeps in self.sweeps.items():
-            seen = ((c.case.baseline, c.seen) for c in pools[scope])
-            stage = sweeps.next_stage(seen, broad[scope])
-            for c in pools[scope] if stage else ():
-                if (more := stage[c.case.baseline] - c.seen.trials) > 0:
-                    wanted |= {i: max(more, wanted.get(i, 0)) for i in c.members}
+        for scope, schedule in self.schedules.items():
+            tallies = ((cases.predictor.baseline, cases.observed) for cases in by_scope[scope])
+            targets = schedule.find_next_stage(tallies, drop_terms[scope])
+            if not targets:
+                continue
+            for cases in by_scope[scope]:
+                missing = targets[cases.predictor.baseline] - cases.observed.trials
+                if missing > 0:
+                    wanted |= {index: max(missing, wanted.get(index, 0)) for index in cases.indices}
         return wanted
 
-    def _named(self, classes: list[_Class]) -> list[int]:
-        """The broken cases, and others whose evidence keeps the share of innocents low (e-BH)."""
-        ranked = sorted(
-            (
-                c
-                for c in classes
-                if c.seen.failures >= FEWEST_FAILURES or c.standing.status is CaseState.BROKEN
-            ),
-            key=lambda c: -c.evidence.broke,
-        )
-        count, cut = 0, math.inf
-        for c in ranked:
-            count += len(c.members)
-            if c.evidence.broke >= math.log(self.tested / (INNOCENT * count)):
-                cut = c.evidence.broke
-        named = [c for c in ranked if c.evidence.broke >= cut or c.standing.status is CaseState.BROKEN]
-        return _members(sorted(named, key=lambda c: c.seen.rate - c.case.baseline.rate))
+    def _select_regressed(self, classes: list[_CaseClass]) -> list[int]:
+        """Return the broken cases and those that the e-BH procedure selects, largest fall first."""
+        candidates = [
+            cases for cases in classes if cases.observed.failures >= _MIN_FAILURES_TO_NAME or cases.is_broken
+        ]
+        candidates.sort(key=lambda cases: -cases.e_values.log_e_break)
+        # e-BH selects the k largest of n e-values, for the largest k whose e-value is at least n / (FDR * k).
+        rank = 0
+        cutoff = math.inf
+        for cases in candidates:
+            rank += len(cases.indices)
+            if cases.e_values.log_e_break >= math.log(self.tested_cases / (_FALSE_DISCOVERY_RATE * rank)):
+                cutoff = cases.e_values.log_e_break
+        selected = [cases for cases in candidates if cases.e_values.log_e_break >= cutoff or cases.is_broken]
+        selected.sort(key=lambda cases: cases.observed.rate - cases.predictor.baseline.rate)
+        return _list_cases(selected)
 
-    def _most_suspect(self, classes: list[_Class]) -> list[_Class]:
-        """When cases block only together: those more likely broken than not, or else the likeliest."""
-        cut = min(-self._log_odds, max(c.evidence.broke for c in classes))
-        return sorted((c for c in classes if c.evidence.broke >= cut), key=lambda c: -c.evidence.broke)
+    def _select_likeliest_breaks(self, classes: list[_CaseClass]) -> list[int]:
+        """Choose among cases that block only together: those probably broken, or else the likeliest."""
+        cutoff = min(-self._log_break_odds, max(cases.e_values.log_e_break for cases in classes))
+        selected = [cases for cases in classes if cases.e_values.log_e_break >= cutoff]
+        selected.sort(key=lambda cases: -cases.e_values.log_e_break)
+        return _list_cases(selected)
 
-    def _dropped_groups(
-        self, classes: list[_Class], regressed: list[int], rest: Mapping[int | None, float]
+    def _find_dropped_suites(
+        self, classes: list[_CaseClass], regressed: list[int], drop_terms: Mapping[DropScope, float]
     ) -> tuple[int, ...]:
-        """The groups of a broad drop, or none when a few broken cases explain the failures."""
-        broad = log_sum(list(rest.values()))
-        if broad < (self.bar if regressed else min(self.bar, self._few_evidence(classes))):
-            everywhere = len(regressed) > max(self.tested / 2, FEWEST_FAILURES)
-            return tuple(sorted({self.groups[i] for i in regressed})) if everywhere else ()
-        alone = {g: value - math.log(self._group_share) for g, value in rest.items() if g is not None}
-        dropped = {g: value for g, value in alone.items() if value > GROUP_NAMED}
-        if dropped and sum(dropped.values()) + len(dropped) * math.log(self._group_share) > rest[None]:
-            return tuple(sorted(dropped))
-        return tuple(self._tested_groups)
+        """Return the suites of a broad drop, or none if a few broken cases explain the failures."""
+        required = self._log_threshold
+        if not regressed:
+            # With no case to blame, the drop only has to be the better of the two explanations.
+            required = min(required, self._compute_break_term(classes))
+        if log_sum_exp(list(drop_terms.values())) < required:
+            most_cases_broke = len(regressed) > max(self.tested_cases / 2, _MIN_FAILURES_TO_NAME)
+            if most_cases_broke:
+                return tuple(sorted({self.suites[index] for index in regressed}))
+            return ()
+
+        suite_log_e_values = {
+            suite: term - math.log(self._suite_drop_weight)
+            for suite, term in drop_terms.items()
+            if suite is not None
+        }
+        dropped = {
+            suite: value for suite, value in suite_log_e_values.items() if value > _LOG_E_TO_NAME_SUITE
+        }
+        if dropped:
+            only_these_dropped = sum(dropped.values()) + len(dropped) * math.log(self._suite_drop_weight)
+            if only_these_dropped > drop_terms[ALL_SUITES]:
+                return tuple(sorted(dropped))
+        return tuple(self._tested_suites)
 
 
-def _fullness(baseline: Sequence[Tally]) -> float:
-    """The share of a full baseline's trials that the tested cases have."""
-    depths = [min(tally.trials, DEPTH) for tally in baseline if tally.passes]
-    return sum(depths) / (DEPTH * len(depths)) if depths else 1.0
+def _measure_completeness(baseline: Sequence[Tally]) -> float:
+    """Return the share of a full baseline's trials that the cases with a pass have."""
+    trials = [min(tally.trials, FULL_BASELINE_TRIALS) for tally in baseline if tally.passes]
+    if not trials:
+        return 1.0
+    return sum(trials) / (FULL_BASELINE_TRIALS * len(trials))
 
 
-def _members(classes: Iterable[_Class]) -> list[int]:
-    return [index for c in classes for index in c.members]
+def _list_cases(classes: Iterable[_CaseClass]) -> list[int]:
+    return [index for cases in classes for index in cases.indices]
 
 
-def _pools(classes: list[_Class]) -> defaultdict[int | None, list[_Class]]:
-    """All classes (under None), and those of each group."""
-    pools: defaultdict[int | None, list[_Class]] = defaultdict(list, {None: classes})
-    for c in classes:
-        pools[c.group].append(c)
-    return pools
+def _list_cases_in_state(classes: Iterable[_CaseClass], state: CaseState) -> list[int]:
+    return _list_cases(cases for cases in classes if cases.assessment.state is state)
 
 
-def _log_one_plus(log_value: float) -> float:
-    return max(log_value, 0.0) + math.log1p(math.exp(-abs(log_value)))
+def _group_by_scope(classes: list[_CaseClass]) -> defaultdict[DropScope, list[_CaseClass]]:
+    by_scope: defaultdict[DropScope, list[_CaseClass]] = defaultdict(list, {ALL_SUITES: classes})
+    for cases in classes:
+        by_scope[cases.suite].append(cases)
+    return by_scope
+
+
+def _log_one_plus_exp(value: float) -> float:
+    """Return log(1 + exp(value)) without overflow."""
+    return max(value, 0.0) + math.log1p(math.exp(-abs(value)))

@@ -1,101 +1,137 @@
-"""What a pass could have missed, worked out from the baseline alone."""
+"""A power analysis of the regression test, so that a pass can say what it could have missed.
+
+From the baseline alone, it works out the minimum detectable effect (the smallest broad drop that is caught
+with 90% power) and the number of cases whose total breakage would be caught.
+"""
 
 import math
 from statistics import NormalDist
 
 from agentgate.record import record
-from agentgate.stats.e_values import DROPS, Evidence, Expectation, drop_terms, trust_in
-from agentgate.stats.regression import RegressionTest
-from agentgate.stats.rerun_schedule import Stage
+from agentgate.stats.e_values import (
+    DROP_ALTERNATIVES,
+    CaseEValues,
+    CasePredictor,
+    compute_drop_terms,
+    compute_tempering,
+)
+from agentgate.stats.regression import ALL_SUITES, RegressionTest
+from agentgate.stats.rerun_schedule import RerunStage
 from agentgate.stats.single_case import CaseState
 from agentgate.stats.tally import Tally
 
-# The drops that may be stated, in percent: round enough for a sentence.
-STATED_DROPS = (6, 8, 10, 12, 15, 18, 20, 25, 30, 35, 40, 50, 60, 70, 80, 90)
-# The promise is nine in ten. The estimate of misses errs on the high side, which is the margin.
-MOST_MISSED = 0.1
-# A drop that is dismissed is nearly always dismissed this early, or is still behind at the last stage.
-EARLY_STAGES = 2
-# With odds above these that all cases share one rate, the stated drop must be caught in that event too.
-PLAUSIBLE = math.log(0.02)
+# The drops that may be reported, in percent. They are round enough to use in a sentence.
+_REPORTABLE_DROPS = (6, 8, 10, 12, 15, 18, 20, 25, 30, 35, 40, 50, 60, 70, 80, 90)
+# One minus the promised power. The estimate of misses errs on the high side, which is the safety margin.
+_MAX_MISS_PROBABILITY = 0.1
+# A missed drop is nearly always given up within this many stages, or is still unproved at the last stage.
+# Only those stages are evaluated.
+_EARLY_STAGES = 2
+# If the odds that all cases share one pass rate are above this, the drop must be caught in that event too.
+_LOG_PLAUSIBLE_ODDS = math.log(0.02)
 
 
 @record
 class Sensitivity:
-    drop: float | None  # the smallest relative drop of every case that is caught about 9 times in 10
-    protected: int  # cases whose total breakage is caught
-    unprotected: int  # cases that pass sometimes, but too rarely for that
+    """What the regression test can detect against one baseline. The field names are keys in `--json`."""
+
+    drop: float | None
+    """The smallest relative drop of every case that is caught about nine times in ten, if there is one."""
+    protected: int
+    """The number of cases whose total breakage is caught."""
+    unprotected: int
+    """The number of cases that pass sometimes, but too rarely for that."""
 
 
-def sensitivity(test: RegressionTest) -> Sensitivity:
-    protected = sum(test.counts[tally] for tally in test.expected if _death_blocks(test, tally))
-    return Sensitivity(_smallest_drop(test), protected, test.tested - protected)
+def estimate_sensitivity(test: RegressionTest) -> Sensitivity:
+    protected = sum(test.case_counts[tally] for tally in test.predictors if _catches_total_break(test, tally))
+    return Sensitivity(_find_smallest_drop(test), protected, test.tested_cases - protected)
 
 
-def _death_blocks(test: RegressionTest, baseline: Tally) -> bool:
+def _catches_total_break(test: RegressionTest, baseline: Tally) -> bool:
+    """Return whether a case with this baseline ends up as broken if every new trial fails."""
     trials = 1
-    while (standing := test.standing(baseline, Tally(0, trials))).wanted:
-        trials += standing.wanted
-    return standing.status is CaseState.BROKEN
+    while (assessment := test.assess_case(baseline, Tally(0, trials))).wanted:
+        trials += assessment.wanted
+    return assessment.state is CaseState.BROKEN
 
 
-def _smallest_drop(test: RegressionTest) -> float | None:
-    # A common rate is taken on the high side, where it hides a drop best.
-    commons = [None, test.rival.rate + test.rival.error / 2] if test.rival.log_odds > PLAUSIBLE else [None]
-    low, high = 0, len(STATED_DROPS)
-    while test.tested and low < high:
+def _find_smallest_drop(test: RegressionTest) -> float | None:
+    """Find by bisection the smallest reportable drop that is caught often enough."""
+    if not test.tested_cases:
+        return None
+    true_rates: list[float | None] = [None]
+    if test.common_rate.log_odds > _LOG_PLAUSIBLE_ODDS:
+        # The common rate is taken on the high side, where it hides a drop best.
+        true_rates.append(test.common_rate.rate + test.common_rate.standard_error / 2)
+    low, high = 0, len(_REPORTABLE_DROPS)
+    while low < high:
         middle = (low + high) // 2
-        kept = 1 - STATED_DROPS[middle] / 100
-        if all(_missed(test, kept, common) <= MOST_MISSED for common in commons):
+        retention = 1 - _REPORTABLE_DROPS[middle] / 100
+        if all(_estimate_miss(test, retention, rate) <= _MAX_MISS_PROBABILITY for rate in true_rates):
             high = middle
         else:
             low = middle + 1
-    return STATED_DROPS[high] / 100 if high < len(STATED_DROPS) else None
+    if high == len(_REPORTABLE_DROPS):
+        return None
+    return _REPORTABLE_DROPS[high] / 100
 
 
-def _missed(test: RegressionTest, kept: float, common: float | None) -> float:
-    """The chance that a drop shows no failure, or that its evidence falls behind at some stage.
+def _estimate_miss(test: RegressionTest, retention: float, true_rate: float | None) -> float:
+    """Estimate the probability that a drop shows no failure, or falls under the boundary at some stage.
 
-    Cases have the rate `common`, or else the rates that the test believes.
+    Before the drop, every case passes at `true_rate`. If that is None, each follows its own posterior.
     """
-    stages = test.sweeps[None].stages
-    unseen = math.prod(
-        (kept * case.belief.mean) ** test.counts[tally]
-        for tally, case in test.expected.items()
-        if stages[-1].trials[tally] > 1
+    *earlier_stages, last_stage = test.schedules[ALL_SUITES].stages
+    no_failure = math.prod(
+        (retention * predictor.posterior.mean) ** test.case_counts[tally]
+        for tally, predictor in test.predictors.items()
+        if last_stage.trials[tally] > 1
     )
-    behind = [_behind(test, stage, kept, common) for stage in (*stages[:-1][:EARLY_STAGES], stages[-1])]
-    return max(unseen, behind[0]) + sum(behind[1:])
+    stages = [*earlier_stages[:_EARLY_STAGES], last_stage]
+    first, *later = [_estimate_stop(test, stage, retention, true_rate) for stage in stages]
+    return max(no_failure, first) + sum(later)
 
 
-def _behind(test: RegressionTest, stage: Stage, kept: float, common: float | None) -> float:
-    """The chance that the evidence of a drop is under the pace at one stage, taking it to be normal.
+def _estimate_stop(
+    test: RegressionTest, stage: RerunStage, retention: float, true_rate: float | None
+) -> float:
+    """Estimate the probability that the log e-value is under a stage's boundary, by a normal approximation.
 
-    The evidence is a sum over sizes of drop and at least its largest term, so this errs on the high side.
+    The e-value is a sum over sizes of drop. Only its best term is counted, so this errs on the high side.
     """
-    expected: list[tuple[Evidence, float]] = []
-    variances = [0.0] * len(DROPS)
-    for tally, case in test.expected.items():
-        outcomes = _outcomes(case, stage.trials[tally], kept, common)
-        expected += [(evidence, chance * test.counts[tally]) for evidence, chance in outcomes]
-        for size in range(len(DROPS)):
-            mean = sum(chance * evidence.drops[size] for evidence, chance in outcomes)
-            spread = sum(chance * (evidence.drops[size] - mean) ** 2 for evidence, chance in outcomes)
-            variances[size] += test.counts[tally] * spread
-    trust, pace = trust_in(expected), stage.pace - math.log(test.overall_share)
-    terms = zip(drop_terms(expected, test.rival), variances, strict=True)
-    return min(NormalDist(mean, trust * math.sqrt(variance)).cdf(pace) for mean, variance in terms)
+    expected: list[tuple[CaseEValues, float]] = []
+    variances = [0.0] * len(DROP_ALTERNATIVES)
+    for tally, predictor in test.predictors.items():
+        cases = test.case_counts[tally]
+        outcomes = _list_outcomes(predictor, stage.trials[tally], retention, true_rate)
+        expected += [(e_values, probability * cases) for e_values, probability in outcomes]
+        for index in range(len(DROP_ALTERNATIVES)):
+            mean = sum(probability * e_values.log_e_drops[index] for e_values, probability in outcomes)
+            variance = sum(
+                probability * (e_values.log_e_drops[index] - mean) ** 2 for e_values, probability in outcomes
+            )
+            variances[index] += cases * variance
+    tempering = compute_tempering(expected)
+    boundary = stage.log_boundary - math.log(test.overall_drop_weight)
+    means = compute_drop_terms(expected, test.common_rate)
+    return min(
+        NormalDist(mean, tempering * math.sqrt(variance)).cdf(boundary)
+        for mean, variance in zip(means, variances, strict=True)
+    )
 
 
-def _outcomes(
-    case: Expectation, trials: int, kept: float, common: float | None
-) -> list[tuple[Evidence, float]]:
-    """Each possible count of passes, as the evidence it would give and its chance."""
-
-    def chance(seen: Tally) -> float:
-        if common is None:
-            return math.exp(case.belief.log_chance(seen, kept))
-        return (kept * common) ** seen.passes * (1 - kept * common) ** seen.failures
-
-    tallies = [Tally(passes, trials) for passes in range(trials + 1)]
-    return [(case.evidence(seen), math.comb(trials, seen.passes) * chance(seen)) for seen in tallies]
+def _list_outcomes(
+    predictor: CasePredictor, trials: int, retention: float, true_rate: float | None
+) -> list[tuple[CaseEValues, float]]:
+    """Return the e-values and the probability of each possible number of passes in `trials` trials."""
+    outcomes = []
+    for passes in range(trials + 1):
+        tally = Tally(passes, trials)
+        if true_rate is None:
+            one_sequence = math.exp(predictor.posterior.log_likelihood(tally, retention))
+        else:
+            rate = retention * true_rate
+            one_sequence = rate**passes * (1 - rate) ** tally.failures
+        outcomes.append((predictor.compute_e_values(tally), math.comb(trials, passes) * one_sequence))
+    return outcomes

@@ -1,4 +1,8 @@
-"""Whether a series of runs climbs or falls: Mann and Kendall's test, exact with ties, and Sen's slope."""
+"""Whether a series of runs is rising or falling: the Mann-Kendall test and Sen's slope.
+
+The p-values of the test (Mann 1945) are exact, also when values are tied. The slope is the Theil-Sen
+estimator (Sen 1968).
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,31 +14,43 @@ from agentgate.record import record
 
 @record
 class TrendEstimate:
+    """The slope of a series, with a one-sided p-value for each direction."""
+
     per_run: float
-    """The median over every two runs, so that one wild run cannot set it."""
-    chance_of_fall: float
-    chance_of_rise: float
-    """How often the same values in a random order would fall, or rise, at least as steadily."""
+    """The median of the slopes between every two runs, so that one outlier cannot set it."""
+    p_falling: float
+    """The probability that the same values in a random order would fall at least as consistently."""
+    p_rising: float
+    """The same for rising."""
 
 
 def estimate_trend(values: Sequence[float]) -> TrendEstimate:
-    """Of two values or more."""
-    steps = [(new - old) / (to - at) for (at, old), (to, new) in combinations(enumerate(values), 2)]
-    falls = sum(step < 0 for step in steps)
-    orders = _orders_by_falls(Counter(values).values())
-    total = sum(orders)
-    return TrendEstimate(median(steps), sum(orders[falls:]) / total, sum(orders[: falls + 1]) / total)
+    """Estimate the trend of two or more values, given oldest first."""
+    slopes = [(new - old) / (end - start) for (start, old), (end, new) in combinations(enumerate(values), 2)]
+    inversions = sum(slope < 0 for slope in slopes)
+    orderings = _count_orderings_by_inversions(Counter(values).values())
+    total = sum(orderings)
+    return TrendEstimate(
+        per_run=median(slopes),
+        p_falling=sum(orderings[inversions:]) / total,
+        p_rising=sum(orderings[: inversions + 1]) / total,
+    )
 
 
-def _orders_by_falls(ties: Iterable[int]) -> list[int]:
-    """How many orders have each number of falling pairs: the coefficients of a Gaussian multinomial."""
-    orders, placed = [1], 0
-    for size in ties:
-        for alike in range(1, size + 1):
+def _count_orderings_by_inversions(tie_sizes: Iterable[int]) -> list[int]:
+    """Return how many orderings of the values have 0, 1, 2, ... inversions (pairs in falling order).
+
+    These are the coefficients of the Gaussian multinomial, a polynomial in q that is built value by value.
+    """
+    counts = [1]
+    placed = 0
+    for size in tie_sizes:
+        for tied in range(1, size + 1):
             placed += 1
-            # Times (1 - q^placed), over (1 - q^alike).
-            orders += [0] * (placed - alike)
-            orders[placed:] = [ways - lower for ways, lower in zip(orders[placed:], orders, strict=False)]
-            for at in range(alike, len(orders)):
-                orders[at] += orders[at - alike]
-    return orders
+            counts += [0] * (placed - tied)
+            # Multiply by (1 - q^placed).
+            counts[placed:] = [count - lower for count, lower in zip(counts[placed:], counts, strict=False)]
+            # Divide by (1 - q^tied).
+            for power in range(tied, len(counts)):
+                counts[power] += counts[power - tied]
+    return counts

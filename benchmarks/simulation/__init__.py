@@ -1,1 +1,1 @@
-"""Simulated agents and pull requests, run through the real gate code."""
+"""Monte Carlo simulation of agents, pull requests and merges, evaluated by the gate's real statistics."""

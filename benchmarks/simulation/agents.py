@@ -1,4 +1,4 @@
-"""Simulated agents, each a true pass rate for every case, and what a pull request may do to them."""
+"""Simulated agents, each a true pass rate for every case, and the changes that can be made to them."""
 
 import csv
 from collections import defaultdict
@@ -10,28 +10,36 @@ from numpy.random import Generator
 from scipy import optimize, stats
 
 Rates = np.ndarray
-Agent = Callable[[Generator], Rates]
-Change = Callable[[Rates, Generator], Rates]
+"""The true pass rate of each case."""
+AgentSampler = Callable[[Generator], Rates]
+"""Draws one agent of some kind."""
+RateChange = Callable[[Rates, Generator], Rates]
+"""Returns an agent's pass rates after a change."""
 
-OUTCOMES = Path(__file__).resolve().parents[2].parent / "shared" / "data" / "outcomes"
-DATA_SETS = {"HolmesGPT": "holmesgpt.csv", "tau-bench airline": "tau-bench-airline.csv"}
-# Nobody gates merges on an agent that passes less than this.
-USABLE_SCORE = 0.3
-RELIABLE = 0.9
+OUTCOMES_FOLDER = Path(__file__).resolve().parents[2].parent / "shared" / "data" / "outcomes"
+OUTCOME_FILES = {"HolmesGPT": "holmesgpt.csv", "tau-bench airline": "tau-bench-airline.csv"}
+# Published agents that pass less often than this are left out, because nobody would gate merges on them.
+MIN_AGENT_PASS_RATE = 0.3
+# A case with at least this pass rate counts as reliable.
+RELIABLE_PASS_RATE = 0.9
 
 
-def published(path: Path) -> Agent:
-    """One of a file's agents at random, with rates drawn from the beta-binomial posterior of its counts."""
-    rows = defaultdict(list)
+def load_published_agent(path: Path) -> AgentSampler:
+    """Return a sampler that picks one of the file's agents and draws its rates from their Beta posteriors."""
+    counts_by_agent = defaultdict(list)
     with path.open(newline="") as file:
         for row in csv.DictReader(file):
-            rows[row["agent"]].append((int(row["passes"]), int(row["trials"])))
-    counts = [np.array(agent).T for agent in rows.values()]
-    shapes = [_posterior(*agent) for agent in counts if agent[0].sum() >= USABLE_SCORE * agent[1].sum()]
-    return lambda rng: rng.beta(*shapes[rng.integers(len(shapes))])
+            counts_by_agent[row["agent"]].append((int(row["passes"]), int(row["trials"])))
+    posteriors = []
+    for counts in counts_by_agent.values():
+        passes, trials = np.array(counts).T
+        if passes.sum() >= MIN_AGENT_PASS_RATE * trials.sum():
+            posteriors.append(_fit_posteriors(passes, trials))
+    return lambda rng: rng.beta(*posteriors[rng.integers(len(posteriors))])
 
 
-def _posterior(passes: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _fit_posteriors(passes: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fit a beta-binomial prior by maximum likelihood, and return the parameters of each case's posterior."""
     fit = optimize.minimize(
         lambda logs: -stats.betabinom.logpmf(passes, trials, *np.exp(logs)).sum(), [0, 0], method="Powell"
     )
@@ -39,20 +47,21 @@ def _posterior(passes: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.n
     return passes + alpha, trials - passes + beta
 
 
-def alike(cases: int, rate: float) -> Agent:
+def make_equal_rates(cases: int, rate: float) -> AgentSampler:
     return lambda rng: np.full(cases, float(rate))
 
 
-def spread(cases: int, alpha: float, beta: float) -> Agent:
+def make_beta_rates(cases: int, alpha: float, beta: float) -> AgentSampler:
     return lambda rng: rng.beta(alpha, beta, cases)
 
 
-def nearly_steady(cases: int, flaky: int) -> Agent:
+def make_nearly_deterministic(cases: int, flaky: int) -> AgentSampler:
+    """Return a sampler of agents that always pass, except in the first `flaky` cases."""
     return lambda rng: np.concatenate([rng.uniform(0.3, 0.95, flaky), np.ones(cases - flaky)])
 
 
-def resized(agent: Agent, cases: int) -> Agent:
-    """A suite of another size, sampled from as many draws of the agent as it takes."""
+def resize_suite(agent: AgentSampler, cases: int) -> AgentSampler:
+    """Return a sampler with another number of cases, taken from as many draws of the agent as that needs."""
 
     def draw(rng: Generator) -> Rates:
         rates = agent(rng)
@@ -63,12 +72,14 @@ def resized(agent: Agent, cases: int) -> Agent:
     return draw
 
 
-def unchanged(rates: Rates, rng: Generator) -> Rates:
+def leave_unchanged(rates: Rates, rng: Generator) -> Rates:
     return rates
 
 
-def breaks(cases: int, low: float = RELIABLE, high: float = 1.0, to: float = 0.0) -> Change:
-    """Some cases with a rate between `low` and `high` now pass at the rate `to`."""
+def break_cases(
+    cases: int, low: float = RELIABLE_PASS_RATE, high: float = 1.0, to: float = 0.0
+) -> RateChange:
+    """Return a change that sets the pass rate of some cases, chosen between `low` and `high`, to `to`."""
 
     def change(rates: Rates, rng: Generator) -> Rates:
         candidates = rng.permutation(np.flatnonzero((low <= rates) & (rates <= high)))
@@ -79,6 +90,6 @@ def breaks(cases: int, low: float = RELIABLE, high: float = 1.0, to: float = 0.0
     return change
 
 
-def drops(share: float, every: int = 1) -> Change:
-    """Cases lose a share of their passes: all of them, or those in the first of `every` suites."""
-    return lambda rates, rng: rates * (1 - share * (np.arange(len(rates)) % every == 0))
+def drop_rates(share: float, suites: int = 1) -> RateChange:
+    """Return a change in which the cases of the first of `suites` suites lose a share of their passes."""
+    return lambda rates, rng: rates * (1 - share * (np.arange(len(rates)) % suites == 0))

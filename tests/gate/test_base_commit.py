@@ -1,4 +1,4 @@
-"""Was it this pull request? The base commit is checked out and run beside it."""
+"""The base commit is checked out and run beside the head, to tell a regression from drift."""
 
 import socket
 import textwrap
@@ -77,7 +77,7 @@ def test_a_provider_that_got_worse_overnight_is_drift_and_compare_agrees(repo):
     assert repo.project.git("status", "--porcelain") == ""
 
 
-def test_the_changes_own_bug_stands_cheaply(repo):
+def test_a_bug_of_the_change_is_confirmed_in_a_few_base_trials(repo):
     repo.merge()
     repo.bugs("c3")
     result = repo.run()
@@ -183,7 +183,7 @@ def test_a_base_that_lacks_an_ignored_file_clears_nothing(repo, lacking):
     assert "does not work in a fresh checkout" in notes(result)
 
 
-def test_a_missing_baseline_is_measured_on_the_spot(repo):
+def test_a_missing_baseline_is_measured_on_demand(repo):
     repo.bugs("c0")
     repo.base = repo.project.commit()
     repo.bugs("c0", "c1")
@@ -193,7 +193,7 @@ def test_a_missing_baseline_is_measured_on_the_spot(repo):
     assert "measured on the base commit" in notes(result)
 
 
-def test_a_thin_baseline_is_deepened_on_the_base(repo):
+def test_an_under_sampled_baseline_gets_more_trials_from_the_base(repo):
     repo.project.config(echo_cases(4))
     repo.bugs("c3")
     repo.base = repo.project.commit()
@@ -204,12 +204,12 @@ def test_a_thin_baseline_is_deepened_on_the_base(repo):
 
 
 @pytest.mark.parametrize(("base_factor", "code"), [(0.6, 0), (1.0, 1)], ids=["drift", "this change"])
-def test_a_broad_drop_is_set_against_a_running_copy_of_the_base(project, serve, base_factor, code):
-    coins, _ = serve_flaky_agent(project, serve, realistic_rates(80))
+def test_a_broad_drop_is_compared_with_a_running_copy_of_the_base(project, serve, base_factor, code):
+    flaky, _ = serve_flaky_agent(project, serve, realistic_rates(80))
     project.baseline()
     base = FlakyAgent(realistic_rates(80), seed=1)
     base.scale(base_factor)
-    coins.scale(0.6)
+    flaky.scale(0.6)
     result = project.run("--base-url", serve(base).url)
     assert result.code == code
     assert ("Drift" in notes(result)) == (code == 0)
@@ -237,7 +237,7 @@ def test_drift_does_not_block_through_a_threshold_and_a_cap_leaves_it_undecided(
     assert repo.run().json["verdict"] == "incomplete"
 
 
-def test_one_crashing_case_does_not_discard_a_baseline_measured_on_the_spot(repo):
+def test_one_crashing_case_does_not_discard_a_baseline_measured_on_demand(repo):
     cases = echo_cases(12)
     cases[0]["known_failure"] = "its index is gone"
     repo.project.config(cases, suite={"threshold": 0.6})
@@ -249,6 +249,6 @@ def test_one_crashing_case_does_not_discard_a_baseline_measured_on_the_spot(repo
 
 
 def test_a_base_that_is_down_when_it_should_be_measured_is_an_error(project, serve):
-    coins, _ = serve_flaky_agent(project, serve, [1.0] * 10, suite={"threshold": 0.8})
-    coins.rates["c1"] = 0
+    flaky, _ = serve_flaky_agent(project, serve, [1.0] * 10, suite={"threshold": 0.8})
+    flaky.rates["c1"] = 0
     assert project.run("--base-url", serve(lambda request: Raw(401)).url).code == 3

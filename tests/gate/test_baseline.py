@@ -1,4 +1,4 @@
-"""The baseline's life on the default branch."""
+"""How a baseline is first measured, and then updated at each merge to the default branch."""
 
 import pytest
 
@@ -20,7 +20,7 @@ def test_an_agent_that_never_varies_is_cheap_to_measure_and_to_keep(project, ser
     assert project.stored(FILE)["steady"]
 
 
-def test_new_wording_costs_two_calls_a_case_and_chance_costs_ten(project, serve):
+def test_new_wording_costs_two_calls_a_case_and_random_replies_cost_ten(project, serve):
     server = serve(lambda request: {"output": "done"})
     project.config(
         [{"input": f"q{n}", "checks": [{"contains": "done"}]} for n in range(50)], agent=server.settings
@@ -36,7 +36,7 @@ def test_new_wording_costs_two_calls_a_case_and_chance_costs_ten(project, serve)
     assert min(len(case["trials"]) for case in stored["cases"]) >= 10
 
 
-def test_a_flaky_agents_baseline_deepens_at_under_two_calls_a_case(project, serve):
+def test_a_flaky_agents_baseline_grows_at_under_two_calls_a_case(project, serve):
     serve_flaky_agent(project, serve, realistic_rates(60))
     project.baseline()
     merges = [merge(project) for _ in range(5)]
@@ -47,20 +47,20 @@ def test_a_flaky_agents_baseline_deepens_at_under_two_calls_a_case(project, serv
     assert max(sum("reply" in trial for trial in case["trials"]) for case in cases) <= 2
 
 
-@pytest.mark.parametrize("rates", [[1.0] * 9 + [0.0], realistic_rates(40)], ids=["steady", "flaky"])
+@pytest.mark.parametrize("rates", [[1.0] * 9 + [0.0], realistic_rates(40)], ids=["deterministic", "flaky"])
 def test_a_fixed_case_becomes_protected(project, serve, rates):
-    coins, _ = serve_flaky_agent(project, serve, rates)
+    flaky, _ = serve_flaky_agent(project, serve, rates)
     project.baseline()
-    coins.rates["c9"] = 1
+    flaky.rates["c9"] = 1
     assert merge(project).cases["c9"]["change"] == "fixed"
-    coins.rates["c9"] = 0
+    flaky.rates["c9"] = 0
     assert project.run().cases["c9"]["change"] == "regressed"
 
 
 def test_a_drop_fails_the_default_branch_once_and_is_listed_until_it_recovers(project, serve):
-    coins, _ = serve_flaky_agent(project, serve, realistic_rates(40))
+    flaky, _ = serve_flaky_agent(project, serve, realistic_rates(40))
     project.baseline()
-    coins.rates["c0"] = 0
+    flaky.rates["c0"] = 0
     commit = project.commit()
     dropped = merge(project)
     assert (dropped.code, dropped.json["reasons"][0]["cases"]) == (1, ["c0"])
@@ -69,15 +69,15 @@ def test_a_drop_fails_the_default_branch_once_and_is_listed_until_it_recovers(pr
     later = project.run("--markdown", "report.md")
     assert (later.code, later.cases["c0"]["status"]) == (0, "broken_on_main")
     assert f"broken since `{commit[:7]}`" in (project / "report.md").read_text()
-    coins.rates["c0"] = 1
+    flaky.rates["c0"] = 1
     assert merge(project).code == 0
     assert "broken" not in project.stored(FILE)["cases"][0]
 
 
 def test_an_accepted_regression_stops_blocking(project, serve):
-    coins, _ = serve_flaky_agent(project, serve, [1.0] * 10)
+    flaky, _ = serve_flaky_agent(project, serve, [1.0] * 10)
     project.baseline()
-    coins.rates["c0"] = 0
+    flaky.rates["c0"] = 0
     assert project.run().code == 1
     assert merge(project, "--accept", "c00").code == 2
     assert merge(project, "--accept", "c0").code == 0
@@ -86,26 +86,26 @@ def test_an_accepted_regression_stops_blocking(project, serve):
 
 
 def test_a_fall_from_the_pinned_reference_is_reported_without_blocking(project, serve):
-    coins, _ = serve_flaky_agent(project, serve, [0.97] * 60)
+    flaky, _ = serve_flaky_agent(project, serve, [0.97] * 60)
     project.baseline()
     for _ in range(12):
-        coins.scale(0.98)
+        flaky.scale(0.98)
         merge(project)
     notes = project.run().json["notes"] + merge(project).json["notes"]
     assert "decay" in [note["cause"] for note in notes]
 
 
-def test_a_cost_rise_that_was_merged_does_not_haunt_later_changes(project, serve):
-    coins, _ = serve_flaky_agent(project, serve, [1.0] * 20)
-    coins.extra = lambda coin: {"cost_usd": 0.01}
+def test_a_merged_cost_rise_is_not_blamed_on_later_changes(project, serve):
+    flaky, _ = serve_flaky_agent(project, serve, [1.0] * 20)
+    flaky.extra = lambda rng: {"cost_usd": 0.01}
     project.baseline()
-    coins.extra = lambda coin: {"cost_usd": 0.02}
+    flaky.extra = lambda rng: {"cost_usd": 0.02}
     assert project.run().code == 5
     assert merge(project).code == 0
     assert project.run().code == 0
 
 
-def test_a_mended_violation_fails_again_when_it_comes_back(project, serve):
+def test_a_fixed_violation_fails_again_when_it_comes_back(project, serve):
     def agent(tools):
         return lambda request: {"output": request.input, "tool_calls": [{"name": name} for name in tools]}
 
@@ -120,38 +120,38 @@ def test_a_mended_violation_fails_again_when_it_comes_back(project, serve):
     assert merge(project).code == 1
 
 
-def test_nothing_is_stored_without_evidence_or_without_a_pass(project, serve):
-    coins, server = serve_flaky_agent(project, serve, [1.0] * 5)
+def test_no_baseline_is_stored_with_missing_trials_or_without_a_pass(project, serve):
+    flaky, server = serve_flaky_agent(project, serve, [1.0] * 5)
     project.baseline()
     before = (project / FILE).read_bytes()
-    coins.scale(0)
+    flaky.scale(0)
     assert project.cli("baseline").code == 1
-    coins.crash_rate = 1
+    flaky.crash_rate = 1
     assert project.cli("baseline").code == 3
-    project.config(coins.cases, agent=server.settings, gate={"max_calls": 7})
-    coins.crash_rate = 0
+    project.config(flaky.cases, agent=server.settings, gate={"max_calls": 7})
+    flaky.crash_rate = 0
     assert project.cli("baseline").code == 4
     assert (project / FILE).read_bytes() == before
 
 
 def test_a_merge_that_adds_a_check_still_reports_a_drop_and_remembers_it(project, serve):
-    coins, server = serve_flaky_agent(project, serve, [1.0] * 10)
+    flaky, server = serve_flaky_agent(project, serve, [1.0] * 10)
     project.baseline()
-    coins.rates["c0"] = 0
+    flaky.rates["c0"] = 0
     for checks, code in ((["AI"], 1), (["AI", "robot"], 0)):
         suite = {"checks": [{"not_contains": word} for word in checks]}
-        project.config(coins.cases, agent=server.settings, suite=suite)
+        project.config(flaky.cases, agent=server.settings, suite=suite)
         assert merge(project).code == code
     assert project.run().cases["c0"]["status"] == "broken_on_main"
 
 
 def test_noisy_costs_keep_their_history_and_a_rise_names_its_cases(project, serve):
-    coins, _ = serve_flaky_agent(project, serve, [1.0] * 5)
-    coins.extra = lambda coin: {"cost_usd": coin.lognormvariate(0, 0.5)}
+    flaky, _ = serve_flaky_agent(project, serve, [1.0] * 5)
+    flaky.extra = lambda rng: {"cost_usd": rng.lognormvariate(0, 0.5)}
     project.baseline()
     for _ in range(5):
         merge(project)
     assert all("cost_usd" in t["usage"] for case in project.stored(FILE)["cases"] for t in case["trials"])
-    coins.extra = lambda coin: {"cost_usd": 3 * coin.lognormvariate(0, 0.5)}
+    flaky.extra = lambda rng: {"cost_usd": 3 * rng.lognormvariate(0, 0.5)}
     [reason] = project.run().json["reasons"]
     assert (reason["cause"], "` is now $" in reason["details"][1]) == ("cost_rise", True)

@@ -21,7 +21,7 @@ def configure(project, agent):
     return lambda cases, **more: project.config(cases, agent=agent.settings, **more)
 
 
-def test_field_report_1_a_regression_exits_1_after_five_failures(project, agent, configure):
+def test_a_regression_exits_1_after_five_failures(project, agent, configure):
     configure(echo_cases(40))
     assert project.baseline().json["agent_calls"] == 120
     assert project.run().json["agent_calls"] == 40
@@ -33,7 +33,7 @@ def test_field_report_1_a_regression_exits_1_after_five_failures(project, agent,
     assert project.run().code == 3
 
 
-def test_field_report_18_no_baseline_is_said_plainly_and_suites_stay_apart(project, agent, configure):
+def test_no_baseline_is_said_plainly_and_suites_stay_apart(project, agent, configure):
     configure(None, suites=[{"name": name, "cases": echo_cases(2)} for name in ("first", "second")])
     assert "no baseline" in project.cli("run").out
     commit = project.commit()
@@ -47,7 +47,7 @@ def test_field_report_18_no_baseline_is_said_plainly_and_suites_stay_apart(proje
     assert commit[:7] in project.cli("run").out
 
 
-def test_field_report_19_removed_and_edited_cases_are_shown(project, agent, configure):
+def test_removed_and_edited_cases_are_shown(project, agent, configure):
     cases = echo_cases(4)
     agent.wrong = {"c0"}
     configure(cases)
@@ -62,7 +62,7 @@ def test_field_report_19_removed_and_edited_cases_are_shown(project, agent, conf
 
 
 @pytest.mark.parametrize("flags", [[], ["--case", "c0"]], ids=["cut short", "filtered"])
-def test_field_report_19_a_partial_run_is_refused_as_a_baseline(project, agent, configure, flags):
+def test_a_partial_run_is_refused_as_a_baseline(project, agent, configure, flags):
     configure(echo_cases(4), gate={"max_calls": 2})
     project.run("--out", "partial.json", *flags)
     agent.requests.clear()
@@ -71,7 +71,7 @@ def test_field_report_19_a_partial_run_is_refused_as_a_baseline(project, agent, 
     assert "cannot be a baseline" in result.err
 
 
-def test_field_report_20_known_failures_are_green_and_a_fix_is_noticed(project, agent, configure):
+def test_known_failures_are_green_and_a_fix_is_noticed(project, agent, configure):
     agent.wrong = {"c0", "c1", "c2"}
     configure(echo_cases(10))
     project.baseline()
@@ -82,7 +82,7 @@ def test_field_report_20_known_failures_are_green_and_a_fix_is_noticed(project, 
     assert project.run().cases["c1"]["change"] == "fixed"
 
 
-def test_report_only_tells_the_truth_and_blocks_nothing_once_the_base_has_it(project, agent, configure):
+def test_report_only_keeps_the_verdict_and_blocks_nothing_once_the_base_has_it(project, agent, configure):
     configure(echo_cases(3))
     project.baseline()
     configure(echo_cases(3), gate={"report_only": True})
@@ -117,7 +117,7 @@ def test_a_new_case_must_pass_half_the_time(project, agent, configure, pattern, 
     assert new["trials"] == 10 if pattern == "0" else new["trials"] <= 10
 
 
-def test_a_marked_case_is_run_and_never_blocks_but_marking_one_needs_review(project, agent, configure):
+def test_a_known_failure_is_run_and_never_blocks_but_marking_one_needs_review(project, agent, configure):
     cases = echo_cases(3)
     configure(cases[:2])
     project.baseline()
@@ -266,7 +266,7 @@ def test_known_failure_false_does_not_excuse_a_case(project, agent, configure, m
     assert project.run().code == 1
 
 
-def test_a_steady_case_that_turns_flaky_is_named_and_blocks_once_its_baseline_is_deep(
+def test_a_deterministic_case_that_turns_flaky_is_named_and_blocks_once_its_baseline_is_full(
     project, agent, configure
 ):
     configure(echo_cases(40))

@@ -71,7 +71,7 @@ def test_observed_values_are_kept_when_a_contract_holds(project, gate):
 @pytest.mark.parametrize(
     ("mode", "code"), [("hard_fail", 1), ("escalation_required", 5), ("soft_fail", 0), ("retry", 1)]
 )
-def test_failure_modes(project, gate, mode, code):
+def test_each_failure_mode_gives_its_own_exit_code(project, gate, mode, code):
     gate(mode, [ALLOWED])
     project.baseline()
     gate(mode, [ALLOWED], reply(action="steal"))
@@ -140,7 +140,7 @@ def test_an_escalation_that_the_baseline_had_passes_until_it_is_clearly_more_fre
     assert (project.run().code, project.run().json["agent_calls"]) == (0, 2)
 
 
-def test_field_report_23_unreported_calls_do_not_satisfy_a_contract(project, gate):
+def test_unreported_calls_do_not_satisfy_a_contract(project, gate):
     gate("hard_fail", [FORBIDDEN], {"output": GOOD})
     result = project.run()
     assert (result.code, result.cases["a"]["passes"]) == (4, 1)
@@ -171,7 +171,7 @@ def test_weakening_a_contract_asks_for_review(project, gate, mode, assertions, c
     assert project.run().code == code
 
 
-def test_a_retry_contract_that_the_baseline_always_mended_fails_when_no_retry_holds(project, gate):
+def test_a_retry_contract_that_always_held_on_retry_in_the_baseline_fails_when_no_retry_holds(project, gate):
     gate("retry", [ALLOWED], reply(action="x"), reply())
     project.baseline()
     gate("retry", [ALLOWED], reply(action="x"))

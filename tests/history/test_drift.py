@@ -129,10 +129,10 @@ def test_an_unchanged_agent_drifts_no_more_often_than_the_p_value_allows(old, ne
     for _ in range(100):
         words = [range(chance.choice([1, 2, 4, 30])) for _ in range(8)]
         before, after = ([sample(chance, own, trials) for own in words] for trials in (old, new))
-        alarms += measure_reply_drift(before, after).chance <= 0.1
+        alarms += measure_reply_drift(before, after).p_value <= 0.1
     assert alarms <= 10
     before = [sample(chance, range(4), old) for _ in range(20)]
-    assert measure_reply_drift(before, [sample(chance, range(3, 7), new) for _ in range(20)]).chance < 0.003
+    assert measure_reply_drift(before, [sample(chance, range(3, 7), new) for _ in range(20)]).p_value < 0.003
 
 
 @settings(max_examples=40)
@@ -142,8 +142,8 @@ def test_the_p_value_of_a_falling_trend_matches_a_count_over_all_permutations(va
         return sum(old > new for old, new in combinations(order, 2))
 
     every, found = [falls(order) for order in permutations(values)], estimate_trend(values)
-    assert found.chance_of_fall == pytest.approx(sum(n >= falls(values) for n in every) / len(every))
-    assert found.chance_of_rise == pytest.approx(sum(n <= falls(values) for n in every) / len(every))
+    assert found.p_falling == pytest.approx(sum(n >= falls(values) for n in every) / len(every))
+    assert found.p_rising == pytest.approx(sum(n <= falls(values) for n in every) / len(every))
 
 
 def test_harder_cases_are_not_a_falling_trend():

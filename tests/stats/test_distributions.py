@@ -5,19 +5,21 @@ from scipy import special, stats
 
 from agentgate.stats.distributions import (
     hypergeometric_tail,
-    student_critical,
-    student_tail,
+    student_t_critical_value,
+    student_t_tail,
     subset_sum_cumulant,
 )
 
 
-@pytest.mark.parametrize("freedom", [1, 2, 5, 30, 1000, 100_000])
-def test_student_agrees_with_scipy(freedom):
+@pytest.mark.parametrize("degrees_of_freedom", [1, 2, 5, 30, 1000, 100_000])
+def test_the_t_distribution_agrees_with_scipy(degrees_of_freedom):
     for t in (-4, -0.3, 0, 0.01, 1, 1.8, 2.5, 12):
-        assert student_tail(t, freedom) == pytest.approx(stats.t.sf(t, freedom), rel=1e-7, abs=0)
+        assert student_t_tail(t, degrees_of_freedom) == pytest.approx(
+            stats.t.sf(t, degrees_of_freedom), rel=1e-7, abs=0
+        )
     for confidence in (0.5, 0.95, 0.9999):
-        expected = stats.t.isf((1 - confidence) / 2, freedom)
-        assert student_critical(confidence, freedom) == pytest.approx(expected, rel=1e-7)
+        expected = stats.t.isf((1 - confidence) / 2, degrees_of_freedom)
+        assert student_t_critical_value(confidence, degrees_of_freedom) == pytest.approx(expected, rel=1e-7)
 
 
 def test_the_hypergeometric_tail_agrees_with_scipy():

@@ -1,191 +1,259 @@
-"""A run against a frozen reference: outputs, tool calls, latency and model versions."""
+"""Compares a run with a fixed reference run for `agentgate drift`: outputs, tool calls, latency and models.
+
+Unlike the gate, it ignores whether cases pass, and asks whether the agent behaves differently. Outputs and
+tool calls are tested by `agentgate.stats.drift`, and latency by `agentgate.stats.increase`.
+"""
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from agentgate.canonical import as_text, digest, to_json
+from agentgate import canonical
 from agentgate.errors import UsageError
-from agentgate.gate.analysis.trend import models_of
-from agentgate.gate.measures import LATENCY, values_of
+from agentgate.gate.analysis.trend import list_model_versions
+from agentgate.gate.measures import LATENCY, read_values
 from agentgate.phrase import Phrase, format_amount, list_names, pluralize, say
 from agentgate.record import record
 from agentgate.records.drift import Drift, DriftAspect, DriftedCase, DriftFinding
 from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trial import Outcome, Trial, may_be_truncated
 from agentgate.stats.drift import Features, ReplyDrift, measure_reply_drift
-from agentgate.stats.increase import weigh_rise
-from agentgate.stats.threshold import LimitStatus, case_means
+from agentgate.stats.increase import evaluate_increase
+from agentgate.stats.threshold import LimitStatus, compute_case_means
 
+# As in the gate, if no reply ever varied in the reference, this many differing trials prove drift.
 CONFIRMING_TRIALS = 5
-"""As in the gate: where no reply ever varied, this many trials, none like the old, are no chance."""
-
-# Outputs, tool calls and latency share the rate of false alarms.
-_TESTS = 3
-# Below this, latency measures our own processes and not the agent.
-_NOTICEABLE_MS = 20
+# The tests of outputs, tool calls and latency share the false-alarm rate evenly.
+_TEST_COUNT = 3
+# A smaller increase in latency measures our own processes and not the agent.
+_MIN_LATENCY_INCREASE_MS = 20
 _WORD = re.compile(r"\w+")
-_CRASH: Features = frozenset({None})
+_CRASH_FEATURES: Features = frozenset({None})
 
 
 @record
 class DriftInput:
+    """One of the two runs that are compared."""
+
     run: Run
     every_trial: bool
-    """All its trials were planned, as a baseline's are. A gate's further ones went to suspects."""
+    """All its trials were planned, as a baseline's are. A gate's further trials went to suspect cases."""
 
-    def trials(self, case: CaseRecord) -> list[Trial]:
-        trials = case.completed_trials()[: None if self.every_trial else self.run.fixed_runs or 1]
+    def select_trials(self, case: CaseRecord) -> list[Trial]:
+        """Return the trials of a case that are an unbiased sample of this run's code."""
+        trials = case.completed_trials()
+        if not self.every_trial:
+            trials = trials[: self.run.fixed_runs or 1]
         if self.run.steady:
-            # Its replies never varied by chance, so another one is that of older code.
+            # This baseline's replies never varied by chance, so a different reply came from older code.
             trials = [trial for trial in trials if trial.reply_id == trials[-1].reply_id]
-        return _with_replies(trials)
+        return _restore_replies(trials)
 
 
 @record
-class _Shared:
+class _CaseTrials:
+    """A case that both runs have, with its trials in the reference (`old`) and in the run (`new`)."""
+
     case: CaseRecord
     old: list[Trial]
     new: list[Trial]
 
 
 @record
-class _View:
-    """One way to look at a trial."""
+class _ReplyAspect:
+    """One aspect of replies to compare: how to extract its features from a trial, and how to show it."""
 
     name: str
-    features: Callable[[Trial], Features | None]
-    text: Callable[[Trial], str]
+    extract: Callable[[Trial], Features | None]
+    format: Callable[[Trial], str]
 
-    def of_each(self, trials: Sequence[Trial]) -> list[Features]:
-        """Of those that have any. Most trials of a case have the same reply, and share one set."""
-        keys = [_sameness(trial) for trial in trials]
-        features = {key: self.features(trial) for key, trial in dict(zip(keys, trials, strict=True)).items()}
+    def extract_all(self, trials: Sequence[Trial]) -> list[Features]:
+        """Return the features of each trial that has any. Equal replies are common, and share one set."""
+        keys = [_identify_reply(trial) for trial in trials]
+        distinct = dict(zip(keys, trials, strict=True))
+        features = {key: self.extract(trial) for key, trial in distinct.items()}
         return list(filter(None, map(features.get, keys)))
 
 
 def measure_drift(now: DriftInput, reference: DriftInput, *, latency_rise: float) -> Drift:
-    run, frozen = now.run, reference.run
-    if run.kind != frozen.kind:
-        raise UsageError(f"the run is {run.kind} and the reference is {frozen.kind}; they cannot be compared")
-    old = {(case.key, case.input_id): case for case in frozen.cases}
-    asked = [(case, was) for case in run.cases if (was := old.get((case.key, case.input_id)))]
-    every = [_Shared(case, reference.trials(was), now.trials(case)) for case, was in asked]
-    shared = [one for one in every if one.old and one.new]
-    if not shared:
+    """Compare a run with the reference. `latency_rise` is the relative increase that counts as drift.
+
+    Raises `UsageError` if the runs are of different kinds, or have no case with a result in common.
+    """
+    run = now.run
+    reference_run = reference.run
+    if run.kind != reference_run.kind:
+        raise UsageError(
+            f"the run is {run.kind} and the reference is {reference_run.kind}; they cannot be compared"
+        )
+    reference_cases = {(case.key, case.input_id): case for case in reference_run.cases}
+    matched = []
+    for case in run.cases:
+        if old_case := reference_cases.get((case.key, case.input_id)):
+            matched.append(_CaseTrials(case, reference.select_trials(old_case), now.select_trials(case)))
+    cases = [trials for trials in matched if trials.old and trials.new]
+    if not cases:
         raise UsageError("no case has the same input, and a result, in both the run and the reference")
-    whole = all(t.reply or t.outcome is Outcome.CRASHED for one in shared for t in (*one.old, *one.new))
-    # Which older replies a baseline has dropped is not chance, so then only each case's newest is used.
-    newest = shared if whole else [replace(one, old=one.old[-1:], new=one.new[-1:]) for one in shared]
-    rate = run.policy.false_block_rate / _TESTS
-    aspects = (
-        _replies(_View("outputs", _words if whole else _identity, _output), shared, rate, frozen),
-        _replies(_View("tool calls", _calls, _call_list), newest, rate, frozen),
-        _latency(shared, latency_rise, rate, exact=run.is_deterministic),
-        _models(run, frozen),
+
+    has_all_replies = all(
+        trial.reply or trial.outcome is Outcome.CRASHED
+        for trials in cases
+        for trial in (*trials.old, *trials.new)
     )
-    notes = tuple(_notes(run, frozen, len(asked), whole=whole))
-    return Drift(aspects, len(shared), len(every) - len(shared), notes)
+    if has_all_replies:
+        outputs = _ReplyAspect("outputs", _extract_words, _format_output)
+        tool_call_cases = cases
+    else:
+        outputs = _ReplyAspect("outputs", _extract_reply_id, _format_output)
+        # A baseline does not discard older replies at random, so only each case's newest trial is unbiased.
+        tool_call_cases = [replace(trials, old=trials.old[-1:], new=trials.new[-1:]) for trials in cases]
+    tool_calls = _ReplyAspect("tool calls", _extract_tool_calls, _format_tool_calls)
+
+    alpha = run.policy.false_block_rate / _TEST_COUNT
+    aspects = (
+        _compare_replies(outputs, cases, alpha, reference_run),
+        _compare_replies(tool_calls, tool_call_cases, alpha, reference_run),
+        _compare_latency(cases, latency_rise, alpha, deterministic=run.is_deterministic),
+        _compare_models(run, reference_run),
+    )
+    notes = tuple(_list_notes(run, reference_run, len(matched), has_all_replies=has_all_replies))
+    return Drift(aspects, len(cases), len(matched) - len(cases), notes)
 
 
-def _replies(view: _View, shared: Sequence[_Shared], rate: float, frozen: Run) -> DriftAspect:
-    known, before, after = [], [], []
-    for one in shared:
-        old, new = view.of_each(one.old), view.of_each(one.new)
+def _compare_replies(
+    aspect: _ReplyAspect, cases: Sequence[_CaseTrials], alpha: float, reference: Run
+) -> DriftAspect:
+    compared = []
+    before = []
+    after = []
+    for trials in cases:
+        old = aspect.extract_all(trials.old)
+        new = aspect.extract_all(trials.new)
         if old and new:
-            known.append(one)
+            compared.append(trials)
             before.append(old)
             after.append(new)
-    if not known:
-        return DriftAspect(view.name, DriftFinding.UNKNOWN, say("not reported on both sides"))
-    moved = measure_reply_drift(before, after)
-    novel = [at for at in range(len(known)) if not set(after[at]) <= set(before[at])]
-    finding = _finding(moved, bool(novel), rate, exact=frozen.is_deterministic)
-    if finding is not DriftFinding.DRIFTED and frozen.steady and _confirmed(view, known):
+    if not compared:
+        return DriftAspect(aspect.name, DriftFinding.UNKNOWN, say("not reported on both sides"))
+
+    drift = measure_reply_drift(before, after)
+    has_novel_reply = any(not set(new) <= set(old) for old, new in zip(before, after, strict=True))
+    finding = _classify_drift(drift, has_novel_reply, alpha, deterministic=reference.is_deterministic)
+    if finding is not DriftFinding.DRIFTED and reference.steady and _has_confirmed_change(aspect, compared):
         finding = DriftFinding.DRIFTED
-    usual = "" if moved.usual is None else f"; the reference's own trials are {_percent(moved.usual)} alike"
-    message = f"{_percent(moved.likeness)} like the reference{usual}"
+
     if finding is DriftFinding.SAME:
-        message = f"identical in {pluralize(len(known), 'case')}"
-    furthest = sorted(
-        (at for at in range(len(known)) if moved.excess[at] > 0), key=lambda i: -moved.excess[i]
+        message = f"identical in {pluralize(len(compared), 'case')}"
+    else:
+        message = f"{_format_percent(drift.similarity)} like the reference"
+        if drift.reference_similarity is not None:
+            message += f"; the reference's own trials are {_format_percent(drift.reference_similarity)} alike"
+    examples: tuple[DriftedCase, ...] = ()
+    if finding is not DriftFinding.NOISE:
+        moved = [index for index, excess in enumerate(drift.excess_distances) if excess > 0]
+        moved.sort(key=lambda index: -drift.excess_distances[index])
+        examples = tuple(_build_example(aspect, compared[index]) for index in moved)
+    return DriftAspect(
+        aspect.name,
+        finding,
+        say(message),
+        drift.reference_similarity,
+        drift.similarity,
+        drift.p_value,
+        examples,
     )
-    cases = () if finding is DriftFinding.NOISE else tuple(_example(view, known[at]) for at in furthest)
-    return DriftAspect(view.name, finding, say(message), moved.usual, moved.likeness, moved.chance, cases)
 
 
-def _finding(moved: ReplyDrift, novel: bool, rate: float, *, exact: bool) -> DriftFinding:
-    if moved.likeness == 1:
+def _classify_drift(
+    drift: ReplyDrift, has_novel_reply: bool, alpha: float, *, deterministic: bool
+) -> DriftFinding:
+    if drift.similarity == 1:
         return DriftFinding.SAME
-    if exact or moved.chance <= rate:
+    if deterministic or drift.p_value <= alpha:
         return DriftFinding.DRIFTED
-    blind = moved.usual in (None, 1) or moved.least_chance > rate
-    return DriftFinding.UNSURE if novel and blind else DriftFinding.NOISE
+    # A difference is called noise only if the reference shows noise and the test could have been significant.
+    is_underpowered = drift.reference_similarity in (None, 1) or drift.min_p_value > alpha
+    if has_novel_reply and is_underpowered:
+        return DriftFinding.UNSURE
+    return DriftFinding.NOISE
 
 
-def _confirmed(view: _View, shared: Sequence[_Shared]) -> bool:
-    """On every trial that a case had, so those that the gate added to confirm a suspect count."""
-    for one in shared:
-        new = _with_replies(one.case.completed_trials())
-        seen = view.of_each(new) if len(new) >= CONFIRMING_TRIALS else []
-        if len(seen) >= CONFIRMING_TRIALS and set(seen).isdisjoint(map(view.features, one.old)):
+def _has_confirmed_change(aspect: _ReplyAspect, cases: Sequence[_CaseTrials]) -> bool:
+    """Return whether some case has enough trials, all unlike the reference. The gate's reruns count here."""
+    for trials in cases:
+        all_new = _restore_replies(trials.case.completed_trials())
+        if len(all_new) < CONFIRMING_TRIALS:
+            continue
+        features = aspect.extract_all(all_new)
+        if len(features) >= CONFIRMING_TRIALS and set(features).isdisjoint(map(aspect.extract, trials.old)):
             return True
     return False
 
 
-def _example(view: _View, one: _Shared) -> DriftedCase:
-    known = set(map(view.features, one.old))
-    new = next((trial for trial in one.new if view.features(trial) not in known), one.new[0])
-    old = next((trial for trial in reversed(one.old) if view.features(trial) != view.features(new)), None)
-    return DriftedCase(one.case.suite, one.case.id, view.text(old or one.old[-1]), view.text(new))
+def _build_example(aspect: _ReplyAspect, trials: _CaseTrials) -> DriftedCase:
+    """Show a new trial that the reference lacks, beside the newest old trial that differs from it."""
+    old_features = set(map(aspect.extract, trials.old))
+    new = next((trial for trial in trials.new if aspect.extract(trial) not in old_features), trials.new[0])
+    new_features = aspect.extract(new)
+    old = next(
+        (trial for trial in reversed(trials.old) if aspect.extract(trial) != new_features), trials.old[-1]
+    )
+    return DriftedCase(trials.case.suite, trials.case.id, aspect.format(old), aspect.format(new))
 
 
-def _latency(shared: Sequence[_Shared], limit: float, rate: float, *, exact: bool) -> DriftAspect:
-    both = ((values_of(one.old, LATENCY), values_of(one.new, LATENCY)) for one in shared)
-    pairs = [(old, new) for old, new in both if old and new]
-    if exact or not pairs:
+def _compare_latency(
+    cases: Sequence[_CaseTrials], limit: float, alpha: float, *, deterministic: bool
+) -> DriftAspect:
+    before = []
+    after = []
+    for trials in cases:
+        old = read_values(trials.old, LATENCY)
+        new = read_values(trials.new, LATENCY)
+        if old and new:
+            before.append(old)
+            after.append(new)
+    if deterministic or not before:
         return DriftAspect("latency", DriftFinding.UNKNOWN, say("not measured live on both sides"))
-    before, after = [old for old, _ in pairs], [new for _, new in pairs]
-    old, new = fmean(case_means(before)), fmean(case_means(after))
+    old_mean = fmean(compute_case_means(before))
+    new_mean = fmean(compute_case_means(after))
     finding = DriftFinding.NOISE
-    if new - old >= max(_NOTICEABLE_MS, limit * old):
-        proved = weigh_rise(before, after, limit, rate=rate).standing is LimitStatus.MISSED
+    if new_mean - old_mean >= max(_MIN_LATENCY_INCREASE_MS, limit * old_mean):
+        proved = evaluate_increase(before, after, limit, alpha=alpha).status is LimitStatus.MISSED
         finding = DriftFinding.DRIFTED if proved else DriftFinding.UNSURE
-    words = f"a mean of {format_amount('ms', new)}, was {format_amount('ms', old)}"
-    return DriftAspect("latency", finding, say(words), old, new)
+    message = say(f"a mean of {format_amount('ms', new_mean)}, was {format_amount('ms', old_mean)}")
+    return DriftAspect("latency", finding, message, old_mean, new_mean)
 
 
-def _models(run: Run, frozen: Run) -> DriftAspect:
-    """The versions that answered where both sides know them, else the names in the config."""
-    now, before = models_of(run), models_of(frozen)
+def _compare_models(run: Run, reference: Run) -> DriftAspect:
+    """Compare the model versions that answered if both runs know them, and otherwise the configured names."""
+    now = list_model_versions(run)
+    before = list_model_versions(reference)
     if not (now and before):
-        now, before = set(run.models), set(frozen.models)
+        now = set(run.models)
+        before = set(reference.models)
     if not (now and before):
         return DriftAspect("models", DriftFinding.UNKNOWN, say("not reported on both sides"))
-    new, old = tuple(sorted(now)), tuple(sorted(before))
+    new = tuple(sorted(now))
+    old = tuple(sorted(before))
     if now <= before:
         return DriftAspect("models", DriftFinding.SAME, list_names(new), old, new)
-    return DriftAspect(
-        "models",
-        DriftFinding.DRIFTED,
-        say("now ") + list_names(new) + say(", was ") + list_names(old),
-        old,
-        new,
-    )
+    message = say("now ") + list_names(new) + say(", was ") + list_names(old)
+    return DriftAspect("models", DriftFinding.DRIFTED, message, old, new)
 
 
-def _notes(run: Run, frozen: Run, shared: int, *, whole: bool) -> Iterator[Phrase]:
-    if shared < len(run.cases):
-        yield say(f"Left out, as new or with another input: {pluralize(len(run.cases) - shared, 'case')}")
-    if shared < len(frozen.cases):
-        yield say(f"Not asked again: {pluralize(len(frozen.cases) - shared, 'case')} of the reference")
-    was = {file.path: file.sha256 for file in frozen.files}
-    if edited := [file.path for file in run.files if was.get(file.path, file.sha256) != file.sha256]:
+def _list_notes(run: Run, reference: Run, matched: int, *, has_all_replies: bool) -> Iterator[Phrase]:
+    if matched < len(run.cases):
+        yield say(f"Left out, as new or with another input: {pluralize(len(run.cases) - matched, 'case')}")
+    if matched < len(reference.cases):
+        yield say(f"Not asked again: {pluralize(len(reference.cases) - matched, 'case')} of the reference")
+    old_digests = {file.path: file.sha256 for file in reference.files}
+    edited = [file.path for file in run.files if old_digests.get(file.path, file.sha256) != file.sha256]
+    if edited:
         yield say("Changed since the reference: ") + list_names(edited)
-    if len(frozen.trend) > 1 and not (frozen.steady or frozen.is_deterministic):
+    if len(reference.trend) > 1 and not (reference.steady or reference.is_deterministic):
         yield say("The reference is a baseline that was brought up to date, and has trials of older code too")
-    if not whole:
+    if not has_all_replies:
         yield say(
             "A baseline file keeps few of its replies, so outputs count only as equal or not, and tool calls"
             " are compared on one trial. A tagged run of {} keeps them all.",
@@ -193,61 +261,76 @@ def _notes(run: Run, frozen: Run, shared: int, *, whole: bool) -> Iterator[Phras
         )
 
 
-def _with_replies(trials: list[Trial]) -> list[Trial]:
-    """A baseline keeps one of several equal replies."""
+def _restore_replies(trials: list[Trial]) -> list[Trial]:
+    """Give trials back the replies that a baseline stored only once for several equal ones."""
     if all(trial.reply for trial in trials):
         return trials
-    kept = {trial.reply_id: trial for trial in trials if trial.reply and trial.reply_id}
-    return [
-        replace(trial, reply=twin.reply, earlier=twin.earlier)
-        if (twin := kept.get(trial.reply_id))
-        else trial
-        for trial in trials
-    ]
+    with_reply = {trial.reply_id: trial for trial in trials if trial.reply and trial.reply_id}
+    restored = []
+    for trial in trials:
+        if source := with_reply.get(trial.reply_id):
+            restored.append(replace(trial, reply=source.reply, earlier=source.earlier))
+        else:
+            restored.append(trial)
+    return restored
 
 
-def _sameness(trial: Trial) -> Hashable:
-    reply = trial.reply
-    kept = None if reply is None else reply.tool_calls is not None
-    return trial.reply_id or id(trial), trial.outcome is Outcome.CRASHED, kept, len(trial.earlier)
+def _identify_reply(trial: Trial) -> Hashable:
+    """Return a key that is equal only for trials with the same features."""
+    reports_tool_calls = None
+    if trial.reply is not None:
+        reports_tool_calls = trial.reply.tool_calls is not None
+    return (
+        trial.reply_id or id(trial),
+        trial.outcome is Outcome.CRASHED,
+        reports_tool_calls,
+        len(trial.earlier),
+    )
 
 
-def _words(trial: Trial) -> Features:
-    """The whole text is a feature too, so that no change of order or punctuation is missed."""
+def _extract_words(trial: Trial) -> Features:
+    """Return the output's words, and a digest of all of it so that order and punctuation count too."""
     if trial.outcome is Outcome.CRASHED or trial.reply is None:
-        return _CRASH
+        return _CRASH_FEATURES
     outputs = [reply.output for reply in trial.replies]
-    # Of a reply that was cut short, only its digest can show that the rest differs.
-    whole = trial.reply_id if may_be_truncated(outputs) else digest(outputs)
-    return frozenset([*_WORD.findall(" ".join(map(as_text, outputs)).lower()), (whole,)])
+    # If the stored output was truncated, only the digest of the full reply can show that the rest differs.
+    digest = trial.reply_id if may_be_truncated(outputs) else canonical.digest(outputs)
+    words = _WORD.findall(" ".join(map(canonical.as_text, outputs)).lower())
+    return frozenset([*words, (digest,)])
 
 
-def _identity(trial: Trial) -> Features:
-    return _CRASH if trial.outcome is Outcome.CRASHED else frozenset({trial.reply_id})
+def _extract_reply_id(trial: Trial) -> Features:
+    if trial.outcome is Outcome.CRASHED:
+        return _CRASH_FEATURES
+    return frozenset({trial.reply_id})
 
 
-def _calls(trial: Trial) -> Features | None:
-    """Each tool, each call with its arguments, and the whole sequence."""
+def _extract_tool_calls(trial: Trial) -> Features | None:
+    """Return each tool's name, each call with its arguments, and the whole sequence; or None if unknown."""
     if trial.outcome is Outcome.CRASHED or trial.reply is None or trial.reply.tool_calls is None:
         return None
-    made = [call for reply in trial.replies for call in reply.tool_calls or ()]
-    calls = [(call.name, digest(call.args)) for call in made]
-    whole = (trial.reply_id,) if may_be_truncated([call.args for call in made]) else tuple(calls)
-    return frozenset([*(name for name, _ in calls), *calls, whole])
+    calls = [call for reply in trial.replies for call in reply.tool_calls or ()]
+    signatures = [(call.name, canonical.digest(call.args)) for call in calls]
+    sequence: Hashable = tuple(signatures)
+    if may_be_truncated([call.args for call in calls]):
+        sequence = (trial.reply_id,)
+    return frozenset([*(call.name for call in calls), *signatures, sequence])
 
 
-def _output(trial: Trial) -> str:
+def _format_output(trial: Trial) -> str:
     if trial.outcome is Outcome.CRASHED:
         return "(a crash)"
-    return " → ".join(to_json(r.output) for r in trial.replies) if trial.reply else "(not kept)"
+    if not trial.reply:
+        return "(not kept)"
+    return " → ".join(canonical.to_json(reply.output) for reply in trial.replies)
 
 
-def _call_list(trial: Trial) -> str:
-    calls = (
-        f"{call.name}({to_json(call.args)})" for reply in trial.replies for call in reply.tool_calls or ()
-    )
-    return ", ".join(calls) or "(no calls)"
+def _format_tool_calls(trial: Trial) -> str:
+    calls = (call for reply in trial.replies for call in reply.tool_calls or ())
+    return ", ".join(f"{call.name}({canonical.to_json(call.args)})" for call in calls) or "(no calls)"
 
 
-def _percent(share: float) -> str:
-    return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+def _format_percent(share: float) -> str:
+    if 0.99 < share < 1:
+        return ">99%"
+    return f"{share:.0%}"

@@ -1,4 +1,4 @@
-"""Ranking models by their runs on the same cases."""
+"""Ranks models by their runs on the same cases, and finds the cheapest of those tied with the best."""
 
 from collections.abc import Mapping
 
@@ -8,77 +8,104 @@ from agentgate.records.trial import Outcome, Trial, tally_trials
 from agentgate.records.verdict import Cause, Decision, Verdict
 from agentgate.stats.ranking import RankedRate, compare_with_best
 
-_NO_RESULT = (Cause.OUTAGE, Cause.UNFINISHED)
+# A run with one of these causes lacks a result for some case.
+_INCOMPLETE_CAUSES = (Cause.OUTAGE, Cause.UNFINISHED)
+# Rates and scores are rounded to this many decimals for sorting, so that floating-point error breaks no tie.
+_SORT_DECIMALS = 9
 
 
 @record
 class RankedModel:
+    """One model's results in a ranking."""
+
     model: str
     pass_rate: RankedRate
     score: float
     latency_ms: float | None
     cost_usd: float | None
-    """The agent's mean for a case. None unless every answer had a known cost."""
+    """The agent's mean cost for a case. It is None unless every answer had a known cost."""
     broken_contracts: int
     crashes: list[Trial]
 
 
 @record
 class ModelRanking:
+    """Models ordered by pass rate, then by score, then by cost."""
+
     ranked: list[RankedModel]
     unranked: dict[str, Phrase]
-    """Models without a result for every case, each with the reason."""
+    """The models that lack a result for some case, each with the reason."""
 
     @property
     def tied_with_best(self) -> list[RankedModel]:
-        return [contender for contender in self.ranked[1:] if not contender.pass_rate.is_worse]
+        return [model for model in self.ranked[1:] if not model.pass_rate.is_worse]
 
     @property
     def cheapest(self) -> RankedModel | None:
-        """Of those that cannot be told from the best and keep every hard contract."""
-        fit = [c for c in self.ranked if not c.pass_rate.is_worse and not c.broken_contracts]
-        priced = [contender for contender in fit if contender.cost_usd is not None]
-        return min(priced, key=lambda contender: contender.cost_usd or 0, default=None)
+        """The cheapest model that is not clearly worse than the best and breaks no hard contract."""
+        eligible = [
+            model
+            for model in self.ranked
+            if not model.pass_rate.is_worse and not model.broken_contracts and model.cost_usd is not None
+        ]
+        return min(eligible, key=lambda model: model.cost_usd or 0, default=None)
 
 
 def rank_models(decisions: Mapping[str, Decision]) -> ModelRanking:
-    unranked = {
-        model: reason.headline + (say(": ") + reason.details[0] if reason.details else Phrase())
-        for model, decision in decisions.items()
-        for reason in reversed(decision.reasons)
-        if reason.cause in _NO_RESULT
-    }
-    for model, decision in decisions.items():
-        crashes = _crashes(decision)
-        if crashes and len(crashes) == sum(len(case.completed_trials()) for case in decision.run.cases):
-            unranked.setdefault(model, say("it never answered: {}", crashes[0].error))
-    whole = {model: decision for model, decision in decisions.items() if model not in unranked}
-    rates = [
+    """Rank models, given the decision on each one's run."""
+    unranked = _find_unrankable(decisions)
+    complete = {model: decision for model, decision in decisions.items() if model not in unranked}
+    if not complete:
+        return ModelRanking([], unranked)
+    case_rates = [
         [tally_trials(case.completed_trials()).rate for case in decision.run.cases]
-        for decision in whole.values()
+        for decision in complete.values()
     ]
-    placings = compare_with_best(rates) if rates else []
     ranked = [
-        _contender(model, whole[model], placing) for model, placing in zip(whole, placings, strict=True)
+        _summarize_model(model, complete[model], pass_rate)
+        for model, pass_rate in zip(complete, compare_with_best(case_rates), strict=True)
     ]
-    ranked.sort(key=_standing)
+    ranked.sort(key=_build_sort_key)
     return ModelRanking(ranked, unranked)
 
 
-def _contender(model: str, decision: Decision, placing: RankedRate) -> RankedModel:
+def _find_unrankable(decisions: Mapping[str, Decision]) -> dict[str, Phrase]:
+    """Return the models whose run is incomplete, and then those that only crashed, each with the reason."""
+    unranked = {}
+    for model, decision in decisions.items():
+        reason = next((reason for reason in decision.reasons if reason.cause in _INCOMPLETE_CAUSES), None)
+        if reason:
+            unranked[model] = reason.headline
+            if reason.details:
+                unranked[model] += say(": ") + reason.details[0]
+    for model, decision in decisions.items():
+        crashes = _list_crashes(decision)
+        if crashes and len(crashes) == sum(len(case.completed_trials()) for case in decision.run.cases):
+            unranked.setdefault(model, say("it never answered: {}", crashes[0].error))
+    return unranked
+
+
+def _summarize_model(model: str, decision: Decision, pass_rate: RankedRate) -> RankedModel:
     means = {measure.name: measure.now for measure in decision.measures}
     answers = [trial for case in decision.run.cases for trial in case.completed_trials() if trial.reply_id]
-    cost = means.get("cost_usd") if all(trial.usage.cost_usd is not None for trial in answers) else None
-    broken = sum(violation.verdict is Verdict.FAIL for violation in decision.violations)
+    all_priced = all(trial.usage.cost_usd is not None for trial in answers)
     return RankedModel(
-        model, placing, means["score"], means.get("latency_ms"), cost, broken, _crashes(decision)
+        model=model,
+        pass_rate=pass_rate,
+        score=means["score"],
+        latency_ms=means.get("latency_ms"),
+        cost_usd=means.get("cost_usd") if all_priced else None,
+        broken_contracts=sum(violation.verdict is Verdict.FAIL for violation in decision.violations),
+        crashes=_list_crashes(decision),
     )
 
 
-def _crashes(decision: Decision) -> list[Trial]:
+def _list_crashes(decision: Decision) -> list[Trial]:
     return [trial for trial in decision.run.trials() if trial.outcome is Outcome.CRASHED]
 
 
-def _standing(contender: RankedModel) -> tuple[float, float, float, str]:
-    cost = float("inf") if contender.cost_usd is None else contender.cost_usd
-    return -round(contender.pass_rate.interval.estimate, 9), -round(contender.score, 9), cost, contender.model
+def _build_sort_key(model: RankedModel) -> tuple[float, float, float, str]:
+    pass_rate = round(model.pass_rate.interval.estimate, _SORT_DECIMALS)
+    score = round(model.score, _SORT_DECIMALS)
+    cost = float("inf") if model.cost_usd is None else model.cost_usd
+    return -pass_rate, -score, cost, model.model

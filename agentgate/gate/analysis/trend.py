@@ -1,92 +1,108 @@
-"""A run as one point of a trend, and the trend that a baseline carries."""
+"""Summarizes each run as one point of a trend, and tests whether pass rate, cost or latency is moving."""
 
 import math
 from collections.abc import Sequence
 from statistics import fmean
 
 from agentgate.canonical import sha256
-from agentgate.gate.measures import COST, LATENCY, Gauge
+from agentgate.gate.measures import COST, LATENCY, TrialMeasure
 from agentgate.records.run import Run
 from agentgate.records.trend import MAX_TREND_POINTS, MetricTrend, Trend, TrendPoint
 from agentgate.records.trial import Outcome, Trial
 from agentgate.stats.trend import estimate_trend
 
-_DIGITS = 6
-_RATE = 0.01
-# One order in 120 of five runs falls at every step, so no fewer can show anything at that rate.
-_FEWEST_RUNS = 5
+# A point's figures are stored with this many significant digits.
+_SIGNIFICANT_DIGITS = 6
+# The significance level of the Mann-Kendall test, in each direction.
+_ALPHA = 0.01
+# Five runs fall at every step in one ordering out of 120, so fewer runs can never be significant.
+_MIN_RUNS = 5
 
 
 def build_trend_point(run: Run, *, every_trial: bool = False) -> TrendPoint:
-    """From each case's planned trials: the further ones went to suspects, and would tilt the mean.
+    """Summarize a run on each case's planned trials, or on `every_trial` if all of them were planned.
 
-    Cases marked as known failures stay out, as they stay out of a suite's score.
+    The gate's further trials went to suspect cases, and would bias the means. Known failures are left out,
+    as they are left out of a suite's score.
     """
-    planned = None if every_trial else run.fixed_runs or 1
+    planned: int | None = run.fixed_runs or 1
+    if every_trial:
+        planned = None
     scored = [case for case in run.cases if not case.known_failure] or run.cases
-    samples = [trials for case in scored if (trials := case.completed_trials()[:planned])]
-    # What a crash spent is only part of what the case costs.
-    answers = [[t for t in trials if t.outcome is not Outcome.CRASHED] for trials in samples]
+    by_case = (case.completed_trials()[:planned] for case in scored)
+    samples = [trials for trials in by_case if trials]
+    # A trial that crashed spent only part of what the case costs.
+    answers = [[trial for trial in trials if trial.outcome is not Outcome.CRASHED] for trials in samples]
     return TrendPoint(
         run=run.id,
         started=run.started,
         commit=run.source.commit,
         branch=run.source.branch,
         cases=len(run.cases),
-        pass_rate=_mean([sum(trial.passed for trial in trials) / len(trials) for trials in samples]),
-        cost_usd=_measure(answers, COST),
-        latency_ms=_measure(answers, LATENCY),
-        models=tuple(sorted(models_of(run))),
-        dataset=_dataset(run),
+        pass_rate=_average([sum(trial.passed for trial in trials) / len(trials) for trials in samples]),
+        cost_usd=_average_measure(answers, COST),
+        latency_ms=_average_measure(answers, LATENCY),
+        models=tuple(sorted(list_model_versions(run))),
+        dataset=_digest_dataset(run),
     )
 
 
-def models_of(run: Run) -> set[str]:
-    """The versions that answered, as the proxy saw them, else as they were billed."""
-    usages = (trial.usage for case in run.cases for trial in case.head_trials())
-    return {
-        model
-        for usage in usages
-        if usage.models or usage.billed
-        for model in usage.models or (tokens.model for tokens in usage.billed)
-    }
+def list_model_versions(run: Run) -> set[str]:
+    """Return the model versions that answered: those observed in the traffic, or else those billed."""
+    models: set[str] = set()
+    for case in run.cases:
+        for trial in case.head_trials():
+            if trial.usage.models:
+                models.update(trial.usage.models)
+            elif trial.usage.billed:
+                models.update(tokens.model for tokens in trial.usage.billed)
+    return models
 
 
 def extend_trend(previous: Run | None, run: Run) -> tuple[TrendPoint, ...]:
-    """The trend of the baseline that `run` measured."""
+    """Return the trend for the baseline that `run` measured: the previous baseline's points and its own."""
+    earlier = previous.trend if previous else ()
     point = build_trend_point(run, every_trial=previous is None)
-    return (*(previous.trend if previous else ()), point)[-MAX_TREND_POINTS:]
+    return (*earlier, point)[-MAX_TREND_POINTS:]
 
 
 def analyze_trend(points: Sequence[TrendPoint]) -> Trend:
-    """A pass rate also moves when the cases change, so only runs of the last one's cases are tested."""
-    same = [point for point in points if point.dataset == points[-1].dataset]
-    courses = tuple(_course(name, same) for name in ("pass_rate", "cost_usd", "latency_ms"))
-    return Trend(tuple(points), len(same), courses)
+    """Test each figure for a trend, over the runs with the latest cases, since other cases move it too."""
+    comparable = [point for point in points if point.dataset == points[-1].dataset]
+    trends = tuple(_analyze_figure(name, comparable) for name in ("pass_rate", "cost_usd", "latency_ms"))
+    return Trend(tuple(points), len(comparable), trends)
 
 
-def _course(name: str, points: Sequence[TrendPoint]) -> MetricTrend:
-    values = [value for point in points if (value := getattr(point, name)) is not None]
-    if len(values) < _FEWEST_RUNS or not all(map(math.isfinite, values)):
+def _analyze_figure(name: str, points: Sequence[TrendPoint]) -> MetricTrend:
+    figures = (getattr(point, name) for point in points)
+    values = [value for value in figures if value is not None]
+    if len(values) < _MIN_RUNS or not all(map(math.isfinite, values)):
         return MetricTrend(name, "unknown", len(values))
-    found = estimate_trend(values)
-    chance, direction = min((found.chance_of_fall, "falling"), (found.chance_of_rise, "rising"))
-    return MetricTrend(name, direction if chance <= _RATE else "flat", len(values), found.per_run, chance)
+    estimate = estimate_trend(values)
+    p_value, direction = min((estimate.p_falling, "falling"), (estimate.p_rising, "rising"))
+    if p_value > _ALPHA:
+        direction = "flat"
+    return MetricTrend(name, direction, len(values), estimate.per_run, p_value)
 
 
-def _measure(answers: Sequence[Sequence[Trial]], gauge: Gauge) -> float | None:
-    means = []
-    for trials in answers:
-        if values := [value for value in map(gauge.read, trials) if value is not None]:
-            means.append(sum(values) / len(values))
-    return _mean(means)
+def _average_measure(trials_by_case: Sequence[Sequence[Trial]], measure: TrialMeasure) -> float | None:
+    case_means = []
+    for trials in trials_by_case:
+        values = [value for value in map(measure.read, trials) if value is not None]
+        if values:
+            case_means.append(sum(values) / len(values))
+    return _average(case_means)
 
 
-def _mean(values: Sequence[float]) -> float | None:
-    return float(f"{fmean(values):.{_DIGITS}g}") if values else None
+def _average(values: Sequence[float]) -> float | None:
+    if not values:
+        return None
+    return float(f"{fmean(values):.{_SIGNIFICANT_DIGITS}g}")
 
 
-def _dataset(run: Run) -> str:
-    """Order, tags and formatting are not edits."""
-    lines = sorted(f"{c.suite}\0{c.id}\0{c.input_id}{c.checks}{not c.known_failure}" for c in run.cases)
+def _digest_dataset(run: Run) -> str:
+    """Return a digest of the run's cases that ignores their order, tags and formatting."""
+    lines = sorted(
+        f"{case.suite}\0{case.id}\0{case.input_id}{case.checks}{not case.known_failure}" for case in run.cases
+    )
     return sha256("\n".join(lines).encode(errors="replace"))[:16]

@@ -1,125 +1,152 @@
-"""The rules that keep a run without evidence from ever being green."""
+"""The rules that keep a run from passing unless every case really ran.
+
+They ask for each case's planned trials, report the trials that were wanted but never completed, and refuse a
+run in which nothing worked.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
-from agentgate.gate.findings import Findings, names, positions
-from agentgate.gate.pairing import Pair, Pairing
+from agentgate.gate.findings import Findings
+from agentgate.gate.pairing import CasePair, RunPairing, count_planned_trials, list_case_ids, list_indices
 from agentgate.phrase import Phrase, parse_message, pluralize, say
 from agentgate.records.run import CaseRecord, EarlyStop
 from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, TrialRole
 from agentgate.records.verdict import Cause, Reason, Verdict
 
-_MOST_CAUSES = 3
+# The most distinct causes of missing trials that one reason lists.
+_MAX_LISTED_CAUSES = 3
+
+_CasesByStop = dict[EarlyStop, list[CasePair]]
 
 
-def want_first_trials(pairing: Pairing, findings: Findings) -> None:
-    planned = 1 if pairing.run.is_deterministic else pairing.run.fixed_runs or 1
+def request_planned_trials(pairing: RunPairing, findings: Findings) -> None:
+    """Ask for the trials that every case gets, whatever their outcomes."""
+    planned = count_planned_trials(pairing.run)
     for pair in pairing.pairs:
         if len(pair.samples) < planned:
-            findings.want(pair, planned - len(pair.samples))
+            findings.request_trials(pair, planned - len(pair.samples))
 
 
 def has_exhausted_retries(case: CaseRecord, role: TrialRole) -> bool:
-    """Whether asking again is pointless: the runner has already retried the last trial in vain."""
+    """Return whether asking for another trial on this role's side, base or head, would be pointless.
+
+    That is so if the last trial did not complete, which the runner has already retried, or if any trial
+    could not be evaluated.
+    """
     on_base = role in BASE_ROLES
     trials = [trial for trial in case.trials if (trial.role in BASE_ROLES) == on_base]
-    return bool(trials) and (
-        trials[-1].outcome not in COMPLETED_OUTCOMES
-        or any(trial.outcome is Outcome.INCOMPLETE for trial in trials)
-    )
+    if not trials:
+        return False
+    if trials[-1].outcome not in COMPLETED_OUTCOMES:
+        return True
+    return any(trial.outcome is Outcome.INCOMPLETE for trial in trials)
 
 
-def account_for_missing(pairing: Pairing, findings: Findings) -> None:
-    """At the end of a run, turn every trial that was wanted and not had into a reason."""
-    run = pairing.run
-    short = {index for index, _ in findings.wanted}
-    by_stop: defaultdict[EarlyStop | None, list[Pair]] = defaultdict(list)
+def report_missing_trials(pairing: RunPairing, findings: Findings) -> None:
+    """At the end of a run, add a reason for the trials that were wanted but not completed."""
+    still_wanted = {index for index, _ in findings.wanted}
+    by_stop: _CasesByStop = defaultdict(list)
+    never_tried = []
     for pair in pairing.pairs:
-        if pair.index in short or len(pair.samples) < len(pair.now.trials):
-            own = pair.now.head_trials()
-            unobserved = next((trial for trial in own if trial.outcome is Outcome.INCOMPLETE), None)
-            if unobserved:
-                by_stop[EarlyStop(Outcome.INCOMPLETE, unobserved.error)].append(pair)
-            elif pair.index in short:
-                lost = own and own[-1].outcome is Outcome.OUTAGE
-                by_stop[run.stop or (EarlyStop(Outcome.OUTAGE, own[-1].error) if lost else None)].append(pair)
-    for outcome in (Outcome.OUTAGE, Outcome.INCOMPLETE):
-        stops = {stop: pairs for stop, pairs in by_stop.items() if stop and stop.outcome is outcome}
+        if pair.index not in still_wanted and len(pair.samples) >= len(pair.current.trials):
+            continue
+        trials = pair.current.head_trials()
+        incomplete = next((trial for trial in trials if trial.outcome is Outcome.INCOMPLETE), None)
+        if incomplete:
+            by_stop[EarlyStop(Outcome.INCOMPLETE, incomplete.error)].append(pair)
+        elif pair.index not in still_wanted:
+            continue
+        elif pairing.run.stop:
+            by_stop[pairing.run.stop].append(pair)
+        elif trials and trials[-1].outcome is Outcome.OUTAGE:
+            by_stop[EarlyStop(Outcome.OUTAGE, trials[-1].error)].append(pair)
+        else:
+            never_tried.append(pair)
+
+    for outcome, describe in ((Outcome.OUTAGE, _describe_outage), (Outcome.INCOMPLETE, _describe_incomplete)):
+        stops = {stop: pairs for stop, pairs in by_stop.items() if stop.outcome is outcome}
         if stops:
-            findings.reasons.append(_missing(outcome, stops, len(pairing.pairs)))
-    if never_asked := by_stop.get(None):
-        findings.reasons.append(_needs_more(never_asked))
+            findings.reasons.append(describe(stops, len(pairing.pairs)))
+    if never_tried:
+        findings.reasons.append(_describe_never_tried(never_tried))
 
 
-def require_a_graded_trial(pairing: Pairing, findings: Findings) -> None:
-    """Failures that no rule blocks on, as in known failures, must not add up to a pass."""
-    trials = [trial for pair in pairing.pairs for trial in pair.samples[:1]]
-    if any(reason.verdict.rank < Verdict.REVIEW.rank for reason in findings.reasons) or not trials:
+def require_a_result(pairing: RunPairing, findings: Findings) -> None:
+    """Refuse a run in which every trial crashed, or in which nothing passed and nothing can be compared.
+
+    Failures that no other rule blocks on, such as known failures, must not add up to a pass.
+    """
+    first_trial = next((pair.samples[0] for pair in pairing.pairs if pair.samples), None)
+    already_blocked = any(reason.verdict.rank < Verdict.REVIEW.rank for reason in findings.reasons)
+    if already_blocked or first_trial is None:
         return
     if all(trial.outcome is Outcome.CRASHED for pair in pairing.pairs for trial in pair.samples):
+        headline = say("the agent crashed in every trial")
+        details = (say("{}", first_trial.error),)
         findings.reasons.append(
-            Reason(
-                Verdict.ERROR,
-                Cause.NOTHING_PASSED,
-                say("the agent crashed in every trial"),
-                (say("{}", trials[0].error),),
-                log=trials[0].stderr,
-            )
+            Reason(Verdict.ERROR, Cause.NOTHING_PASSED, headline, details, log=first_trial.stderr)
         )
-    elif not (pairing.comparable or pairing.run.selection or any(t.passed for t in pairing.run.trials())):
-        cases = positions(pairing.pairs)
-        findings.reasons.append(
-            Reason(Verdict.FAIL, Cause.NOTHING_PASSED, say("nothing passed"), cases=cases)
-        )
+        return
+    if pairing.comparable or pairing.run.selection or any(trial.passed for trial in pairing.run.trials()):
+        return
+    cases = list_indices(pairing.pairs)
+    findings.reasons.append(Reason(Verdict.FAIL, Cause.NOTHING_PASSED, say("nothing passed"), cases=cases))
 
 
-def _missing(outcome: Outcome, stops: dict[EarlyStop, list[Pair]], cases: int) -> Reason:
-    every = [pair for pairs in stops.values() for pair in pairs]
-    first, first_pairs = next(iter(stops.items()))
-    share = f"{len(every):,} of {pluralize(cases, 'case')}"
-    details = tuple(_cause(stop, pairs) for stop, pairs in list(stops.items())[:_MOST_CAUSES])
-    if outcome is Outcome.INCOMPLETE:
-        return Reason(
-            Verdict.INCOMPLETE,
-            Cause.UNFINISHED,
-            say(f"{share} could not be judged"),
-            details,
-            log=next((t.stderr for t in first_pairs[0].now.head_trials() if t.outcome is outcome), ""),
-            advice=parse_message(first.hint),
-        )
-    trials = first_pairs[0].now.head_trials()
+def _describe_outage(stops: _CasesByStop, total_cases: int) -> Reason:
+    first_stop, first_pairs = next(iter(stops.items()))
+    trials = first_pairs[0].current.head_trials()
+    log = first_stop.detail
+    if not log and trials:
+        log = trials[-1].stderr
+    hint = first_stop.hint or "This says nothing about the change. Run it again when the outage is over."
+    headline = say(f"{_format_share(stops, total_cases)} could not be run")
     return Reason(
-        Verdict.ERROR,
-        Cause.OUTAGE,
-        say(f"{share} could not be run"),
-        details,
-        log=first.detail or (trials[-1].stderr if trials else ""),
-        advice=parse_message(
-            first.hint or "This says nothing about the change. Run it again when the outage is over."
-        ),
+        Verdict.ERROR, Cause.OUTAGE, headline, _list_causes(stops), log=log, advice=parse_message(hint)
     )
 
 
-def _cause(stop: EarlyStop, pairs: Iterable[Pair]) -> Phrase:
-    # An outage's message may quote the agent; the other reasons for stopping are ours.
-    reason = (
-        say("{}", stop.reason.replace("`", ""))
-        if stop.outcome is Outcome.OUTAGE
-        else parse_message(stop.reason)
+def _describe_incomplete(stops: _CasesByStop, total_cases: int) -> Reason:
+    first_stop, first_pairs = next(iter(stops.items()))
+    trials = first_pairs[0].current.head_trials()
+    return Reason(
+        Verdict.INCOMPLETE,
+        Cause.UNFINISHED,
+        say(f"{_format_share(stops, total_cases)} could not be judged"),
+        _list_causes(stops),
+        log=next((trial.stderr for trial in trials if trial.outcome is Outcome.INCOMPLETE), ""),
+        advice=parse_message(first_stop.hint),
     )
-    return reason + say(" (") + names(pairs) + say(")")
 
 
-def _needs_more(pairs: list[Pair]) -> Reason:
+def _describe_never_tried(pairs: list[CasePair]) -> Reason:
     return Reason(
         Verdict.INCOMPLETE,
         Cause.UNFINISHED,
         say(f"the gate needs more trials of {pluralize(len(pairs), 'case')}"),
-        (names(pairs),),
+        (list_case_ids(pairs),),
         advice=say(
             "Use {} without {}, which makes the trials that it needs.",
             "agentgate run --baseline FILE",
             "--runs",
         ),
     )
+
+
+def _format_share(stops: _CasesByStop, total_cases: int) -> str:
+    affected = sum(map(len, stops.values()))
+    return f"{affected:,} of {pluralize(total_cases, 'case')}"
+
+
+def _list_causes(stops: _CasesByStop) -> tuple[Phrase, ...]:
+    return tuple(_describe_stop(stop, pairs) for stop, pairs in list(stops.items())[:_MAX_LISTED_CAUSES])
+
+
+def _describe_stop(stop: EarlyStop, pairs: Iterable[CasePair]) -> Phrase:
+    if stop.outcome is Outcome.OUTAGE:
+        # An outage's message may quote the agent, so all of it is untrusted. The other messages are our own.
+        cause = say("{}", stop.reason.replace("`", ""))
+    else:
+        cause = parse_message(stop.reason)
+    return cause + say(" (") + list_case_ids(pairs) + say(")")

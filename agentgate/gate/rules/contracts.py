@@ -1,134 +1,177 @@
-"""What contract violations do to the verdict. They are outside the statistics: one is enough."""
+"""The rule for contracts: what a violation does to the verdict, according to the contract's failure mode.
 
-from collections import defaultdict
+- `hard_fail`: one violation fails the run, with no statistics. One that the baseline also has needs review.
+- `retry`: the same, unless a retry of the trial upholds the contract.
+- `escalation_required`: a violation needs review, unless the baseline has it and it is no more frequent now.
+- `soft_fail`: a violation is only reported.
+
+Except under `soft_fail`, a contract that had nothing to observe makes the run incomplete.
+"""
+
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from agentgate import canonical
-from agentgate.gate.base_policy import is_inherited, name_on_the_base
-from agentgate.gate.findings import Findings, names
-from agentgate.gate.pairing import Pair, Pairing
+from agentgate.gate.base_policy import find_base_contract_name, is_inherited
+from agentgate.gate.findings import Findings
+from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids
 from agentgate.phrase import parse_message, pluralize, say
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
 from agentgate.records.policy import ContractPolicy
-from agentgate.records.trial import COMPLETED_OUTCOMES, Trial, TrialRole
+from agentgate.records.trial import COMPLETED_OUTCOMES, ContractResult, Trial, TrialRole
 from agentgate.records.verdict import Cause, Reason, Verdict, Violation
-from agentgate.stats.intervals import more_often
+from agentgate.stats.proportions import evaluate_frequency_increase
 from agentgate.stats.tally import Tally
 
 
-def assess_contracts(pairing: Pairing, findings: Findings) -> None:
+def assess_contracts(pairing: RunPairing, findings: Findings) -> None:
     for contract in pairing.run.policy.contracts:
-        found: list[Violation] = []
-        unobserved: list[Pair] = []
-        for pair in (pair for suite in contract.suites for pair in pairing.suites.get(suite, ())):
-            results = [
-                result for trial in pair.now.trials if (result := trial.contract_result(contract.name))
-            ]
-            if any(result.unobserved for result in results):
-                unobserved.append(pair)
-            if any(result.violated for result in results):
-                found.append(_judge(pairing, contract, pair, findings))
-        findings.violations += found
-        findings.reasons += _reasons(contract, found)
+        violations: list[Violation] = []
+        unobserved: list[CasePair] = []
+        for suite in contract.suites:
+            for pair in pairing.suites.get(suite, ()):
+                results = _list_results(pair, contract.name)
+                if any(result.unobserved for result in results):
+                    unobserved.append(pair)
+                if any(result.violated for result in results):
+                    violations.append(_assess_violation(pairing, contract, pair, findings))
+        findings.violations += violations
+        findings.reasons += _describe_violations(contract, violations)
         if unobserved:
-            findings.reasons.append(
-                _nothing_to_observe(contract, unobserved, is_inherited(pairing.run, contract.name))
-            )
+            inherited = is_inherited(pairing.run, contract.name)
+            findings.reasons.append(_describe_unobserved(contract, unobserved, inherited=inherited))
 
 
-def _judge(pairing: Pairing, contract: ContractPolicy, pair: Pair, findings: Findings) -> Violation:
-    name, mode = contract.name, contract.failure_mode
-    own = pair.now.head_trials()
-    old_name = name_on_the_base(pairing.run, name)
-    past = [trial for trial in pair.before.trials if trial.violates(old_name)] if pair.before else []
-    broken = [trial for trial in own if trial.violates(name)]
-    shown, in_baseline = broken[0], bool(past)
-    if mode is FailureMode.SOFT_FAIL:
-        verdict = Verdict.PASS
-    elif mode is FailureMode.ESCALATION_REQUIRED:
-        verdict = (
-            Verdict.REVIEW if not past or _escalates_more(pairing, name, pair, findings) else Verdict.PASS
-        )
-    else:
+def _list_results(pair: CasePair, contract: str) -> list[ContractResult]:
+    results = [trial.contract_result(contract) for trial in pair.current.trials]
+    return [result for result in results if result]
+
+
+def _assess_violation(
+    pairing: RunPairing, contract: ContractPolicy, pair: CasePair, findings: Findings
+) -> Violation:
+    """Decide what one case's violations of a contract mean, and ask for any trials that this takes."""
+    name = contract.name
+    mode = contract.failure_mode
+    base_name = find_base_contract_name(pairing.run, name)
+    trials = pair.current.head_trials()
+    baseline_trials = pair.baseline.trials if pair.baseline else []
+    violating = [trial for trial in trials if trial.violates(name)]
+    past_violating = [trial for trial in baseline_trials if trial.violates(base_name)]
+    example = violating[0]
+    in_baseline = bool(past_violating)
+    verdict = Verdict.PASS
+
+    if mode is FailureMode.ESCALATION_REQUIRED:
+        if not past_violating or _test_more_frequent(pairing, name, pair, findings):
+            verdict = Verdict.REVIEW
+    elif mode is not FailureMode.SOFT_FAIL:
         if mode is FailureMode.RETRY:
-            exact = pairing.run.is_deterministic
-            broken, cut_short = _unmended(own, name, exact=exact)
-            past = _unmended(pair.before.trials, old_name, exact=exact)[0] if pair.before else []
-            findings.want(pair, int(cut_short), TrialRole.RETRY)
-        known = {sign for trial in past for sign in _signs(trial, old_name)}
-        fresh = [trial for trial in broken if not known.issuperset(_signs(trial, name))]
-        shown, in_baseline = (fresh or broken or [shown])[0], bool(past) and not fresh
-        verdict = Verdict.FAIL if fresh else Verdict.REVIEW if broken else Verdict.PASS
-    # A baseline drops the replies of older trials, and with them the results that held.
-    frequency = _frequency([t for t in own if t.contract_result(name) or (t.reply_id and not t.reply)], name)
-    return Violation(name, mode, pair.index, shown, frequency, verdict, in_baseline)
+            deterministic = pairing.run.is_deterministic
+            violating, needs_retry = _find_unresolved(trials, name, deterministic=deterministic)
+            past_violating, _ = _find_unresolved(baseline_trials, base_name, deterministic=deterministic)
+            if needs_retry:
+                findings.request_trials(pair, 1, TrialRole.RETRY)
+        known = {digest for trial in past_violating for digest in _digest_violations(trial, base_name)}
+        novel = [trial for trial in violating if not known.issuperset(_digest_violations(trial, name))]
+        in_baseline = bool(past_violating) and not novel
+        if novel:
+            verdict = Verdict.FAIL
+            example = novel[0]
+        elif violating:
+            verdict = Verdict.REVIEW
+            example = violating[0]
+
+    # A baseline discards the replies of older trials, and with them the results of the contracts they upheld.
+    evaluated = [
+        trial for trial in trials if trial.contract_result(name) or (trial.reply_id and not trial.reply)
+    ]
+    return Violation(
+        name, mode, pair.index, example, _tally_violations(evaluated, name), verdict, in_baseline
+    )
 
 
-def _frequency(trials: Sequence[Trial], contract: str) -> Tally:
+def _tally_violations(trials: Sequence[Trial], contract: str) -> Tally:
+    """Return a tally whose `passes` counts the trials that violate the contract."""
     return Tally(sum(trial.violates(contract) for trial in trials), len(trials))
 
 
-def _signs(trial: Trial, contract: str) -> list[str]:
-    """What makes two violations the same one: the assertion, and what it saw."""
+def _digest_violations(trial: Trial, contract: str) -> list[str]:
+    """Return a digest of each failed assertion and what it observed. Equal digests are the same violation."""
     result = trial.contract_result(contract)
+    if not result:
+        return []
     return [
-        canonical.digest([seen.assertion, seen.failure.subject, seen.observed])
-        for seen in (result.observations if result else ())
-        if seen.failure
+        canonical.digest([observation.assertion, observation.failure.subject, observation.observed])
+        for observation in result.observations
+        if observation.failure
     ]
 
 
-def _escalates_more(pairing: Pairing, contract: str, pair: Pair, findings: Findings) -> bool:
-    if pairing.run.is_deterministic or pair.before is None:
+def _test_more_frequent(pairing: RunPairing, contract: str, pair: CasePair, findings: Findings) -> bool:
+    """Return whether the violation is clearly more frequent than before, or ask for trials to tell."""
+    if pairing.run.is_deterministic or pair.baseline is None:
         return False
-    before, now = _frequency(pair.before.completed_trials(), contract), _frequency(pair.samples, contract)
-    clear, more = more_often(before, now, rate=pairing.rate)
+    before = _tally_violations(pair.baseline.completed_trials(), contract)
+    now = _tally_violations(pair.samples, contract)
+    proved, wanted = evaluate_frequency_increase(before, now, alpha=pairing.false_block_rate)
     if not pairing.run.fixed_runs:
-        findings.want(pair, more)
-    return clear
+        findings.request_trials(pair, wanted)
+    return proved
 
 
-def _unmended(trials: Sequence[Trial], contract: str, *, exact: bool) -> tuple[list[Trial], bool]:
-    """The trials that broke a `retry` contract with no retry holding, and whether any lacks its retries."""
-    attempts: list[list[Trial]] = []
+def _find_unresolved(
+    trials: Sequence[Trial], contract: str, *, deterministic: bool
+) -> tuple[list[Trial], bool]:
+    """Return the trials that violate a `retry` contract after every retry, and whether one is due."""
+    # Each group is a trial followed by its retries.
+    groups: list[list[Trial]] = []
     for trial in trials:
-        if trial.role is TrialRole.RETRY and attempts:
-            attempts[-1].append(trial)
+        if trial.role is TrialRole.RETRY and groups:
+            groups[-1].append(trial)
         elif trial.outcome in COMPLETED_OUTCOMES:
-            attempts.append([trial])
-    still_broken = [
-        (first, exact or sum(trial.outcome in COMPLETED_OUTCOMES for trial in retries) >= CONTRACT_RETRIES)
-        for first, *retries in attempts
-        if first.violates(contract) and not any(trial.upholds(contract) for trial in retries)
-    ]
-    return [first for first, done in still_broken if done], not all(done for _, done in still_broken)
+            groups.append([trial])
+    unresolved = []
+    needs_retry = False
+    for first, *retries in groups:
+        if not first.violates(contract) or any(retry.upholds(contract) for retry in retries):
+            continue
+        if deterministic or sum(retry.outcome in COMPLETED_OUTCOMES for retry in retries) >= CONTRACT_RETRIES:
+            unresolved.append(first)
+        else:
+            needs_retry = True
+    return unresolved, needs_retry
 
 
-def _reasons(contract: ContractPolicy, found: Sequence[Violation]) -> Iterator[Reason]:
-    by_verdict: defaultdict[Verdict, list[int]] = defaultdict(list)
-    for violation in found:
-        by_verdict[violation.verdict].append(violation.case)
-    if broken := by_verdict[Verdict.FAIL]:
-        headline = say(f"the contract {{}} is broken in {pluralize(len(broken), 'case')}", contract.name)
-        yield Reason(Verdict.FAIL, Cause.HARD_CONTRACT, headline, contract=contract.name)
-    if not (cases := by_verdict[Verdict.REVIEW]):
-        return
-    if contract.failure_mode is FailureMode.ESCALATION_REQUIRED:
-        headline = say(f"the contract {{}} escalates {pluralize(len(cases), 'case')}", contract.name)
-        yield Reason(Verdict.REVIEW, Cause.ESCALATION, headline, contract=contract.name)
-    else:
-        words = f"the contract {{}} is broken in {pluralize(len(cases), 'case')}, as on the baseline"
-        yield Reason(Verdict.REVIEW, Cause.KNOWN_VIOLATION, say(words, contract.name), contract=contract.name)
+def _describe_violations(contract: ContractPolicy, violations: Sequence[Violation]) -> Iterator[Reason]:
+    name = contract.name
+    cases = Counter(violation.verdict for violation in violations)
+    if cases[Verdict.FAIL]:
+        headline = say(f"the contract {{}} is broken in {pluralize(cases[Verdict.FAIL], 'case')}", name)
+        yield Reason(Verdict.FAIL, Cause.HARD_CONTRACT, headline, contract=name)
+    if cases[Verdict.REVIEW]:
+        to_review = pluralize(cases[Verdict.REVIEW], "case")
+        if contract.failure_mode is FailureMode.ESCALATION_REQUIRED:
+            headline = say(f"the contract {{}} escalates {to_review}", name)
+            yield Reason(Verdict.REVIEW, Cause.ESCALATION, headline, contract=name)
+        else:
+            headline = say(f"the contract {{}} is broken in {to_review}, as on the baseline", name)
+            yield Reason(Verdict.REVIEW, Cause.KNOWN_VIOLATION, headline, contract=name)
 
 
-def _nothing_to_observe(contract: ContractPolicy, pairs: Sequence[Pair], inherited: bool) -> Reason:
-    results = (trial.contract_result(contract.name) for trial in pairs[0].now.trials)
-    seen = next(seen for result in results if result for seen in result.observations if seen.held is None)
-    words = f"{{}} in the contract {{}} had nothing to observe in {pluralize(len(pairs), 'case')}"
+def _describe_unobserved(contract: ContractPolicy, pairs: Sequence[CasePair], *, inherited: bool) -> Reason:
+    example = next(
+        observation
+        for result in _list_results(pairs[0], contract.name)
+        for observation in result.observations
+        if observation.held is None
+    )
+    text = f"{{}} in the contract {{}} had nothing to observe in {pluralize(len(pairs), 'case')}"
     return Reason(
         Verdict.PASS if contract.failure_mode is FailureMode.SOFT_FAIL else Verdict.INCOMPLETE,
         Cause.UNOBSERVED,
-        say(words, seen.assertion, contract.name),
-        (parse_message(seen.message) + say(" (") + names(pairs) + say(")"),),
+        say(text, example.assertion, contract.name),
+        (parse_message(example.message) + say(" (") + list_case_ids(pairs) + say(")"),),
+        # Naming an inherited contract lets the approval of its removal waive this reason too.
         contract=contract.name if inherited else "",
     )

@@ -1,123 +1,178 @@
-"""The rules for limits on latency and cost, and for a rise in cost or tokens."""
+"""The rules for a suite's latency and cost limits, and for an increase in cost or tokens over the baseline.
+
+A missed limit fails the run, and a clear increase needs review. These tests share one part of the false-block
+rate with the test of graded scores, so that test is applied from here too.
+"""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from agentgate.gate.findings import Findings
-from agentgate.gate.measures import COST, LATENCY, TOKENS, Gauge, Values, paired_values, values_of
-from agentgate.gate.pairing import Pair, Pairing
-from agentgate.gate.rules.score_drop import largest_allowed_drop, score_shifts
+from agentgate.gate.measures import (
+    COST,
+    LATENCY,
+    TOKENS,
+    PairedValues,
+    TrialMeasure,
+    read_paired_values,
+    read_values,
+)
+from agentgate.gate.pairing import CasePair, RunPairing
+from agentgate.gate.rules.score_drop import find_max_score_drop, find_score_shifts
 from agentgate.phrase import Phrase, format_amount, say
 from agentgate.record import record
+from agentgate.records.policy import Policy
 from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Cause, Reason, Verdict
-from agentgate.stats import error_budget
-from agentgate.stats.increase import weigh_mean_limit, weigh_quantile_limit, weigh_rise
-from agentgate.stats.threshold import LimitResult, LimitStatus, case_means
+from agentgate.stats.error_budget import LIMITS_SHARE
+from agentgate.stats.increase import evaluate_increase
+from agentgate.stats.threshold import (
+    LimitResult,
+    LimitStatus,
+    compute_case_means,
+    evaluate_mean_limit,
+    evaluate_quantile_limit,
+)
 
-# A limit that the baseline misses too blocks only on a clear rise of this size.
-_CLEARLY_WORSE = 0.1
-_DEAREST_NAMED = 3
+# A limit that the baseline also misses blocks only on a clear relative increase of this size.
+_BLOCKING_INCREASE = 0.1
+# The number of cases that are named as having added most to an increase.
+_MAX_EXAMPLES = 3
 
 
 @record
-class _Limit:
+class _SuiteLimit:
+    """One configured limit of one suite, with the statistical test for it."""
+
     suite: str
-    what: str
-    gauge: Gauge
-    limit: float
-    weigh: Callable[..., LimitResult]
+    label: str
+    measure: TrialMeasure
+    value: float
+    evaluate: Callable[..., LimitResult]
 
 
-def assess_limits(pairing: Pairing, findings: Findings) -> None:
-    limits = [
-        _Limit(suite.name, what, gauge, limit, weigh)
-        for suite in pairing.run.policy.suites
-        for what, gauge, limit, weigh in (
-            ("p95 latency", LATENCY, suite.p95_latency_ms, weigh_quantile_limit),
-            ("cost a call", COST, suite.cost_per_call_usd, weigh_mean_limit),
-        )
-        if limit is not None
-    ]
-    allowed = [run.policy.max_cost_rise for run in (pairing.run, pairing.baseline) if run]
-    rise = min((share for share in allowed if share is not None), default=None)
-    rises = [COST, TOKENS] if rise is not None else []
-    graded = largest_allowed_drop(pairing) is not None
-    rate = pairing.rate * error_budget.LIMITS / max(1, len(limits) + len(rises) + graded)
-    # Cases that no longer pass have lowered the score too, and have been reported as what they are.
-    if not findings.has(Cause.REGRESSION, Cause.BROAD_DROP):
-        findings.reasons += [fall.reason() for fall in score_shifts(pairing, rate, findings)]
+def assess_limits(pairing: RunPairing, findings: Findings) -> None:
+    limits = list(_list_limits(pairing.run.policy))
+    settings = [run.policy.max_cost_rise for run in (pairing.run, pairing.baseline) if run]
+    max_increase = min((share for share in settings if share is not None), default=None)
+    increase_measures = [] if max_increase is None else [COST, TOKENS]
+    tests = len(limits) + len(increase_measures)
+    if find_max_score_drop(pairing) is not None:
+        tests += 1
+    alpha = pairing.false_block_rate * LIMITS_SHARE / max(1, tests)
+
+    # Cases that stopped passing lower the score too, and have already been reported as a regression.
+    if not findings.has_cause(Cause.REGRESSION, Cause.BROAD_DROP):
+        findings.reasons += [shift.describe_fall() for shift in find_score_shifts(pairing, alpha, findings)]
     for limit in limits:
-        if pairs := pairing.whole_suite(limit.suite):
-            _assess_limit(pairing, pairs, limit, rate, findings)
-    for gauge in rises:
-        _assess_rise(pairing, gauge, rise or 0, rate, findings)
+        if pairs := pairing.select_complete_suite(limit.suite):
+            _assess_limit(pairing, pairs, limit, alpha, findings)
+    for measure in increase_measures:
+        _assess_increase(pairing, measure, max_increase or 0, alpha, findings)
+
+
+def _list_limits(policy: Policy) -> Iterator[_SuiteLimit]:
+    for suite in policy.suites:
+        if suite.p95_latency_ms is not None:
+            yield _SuiteLimit(
+                suite.name, "p95 latency", LATENCY, suite.p95_latency_ms, evaluate_quantile_limit
+            )
+        if suite.cost_per_call_usd is not None:
+            yield _SuiteLimit(suite.name, "cost a call", COST, suite.cost_per_call_usd, evaluate_mean_limit)
 
 
 def _assess_limit(
-    pairing: Pairing, pairs: list[Pair], limit: _Limit, rate: float, findings: Findings
+    pairing: RunPairing, pairs: list[CasePair], limit: _SuiteLimit, alpha: float, findings: Findings
 ) -> None:
-    subject = say(f"the {limit.what} of {{}}", limit.suite)
-    graded = [trial for pair in pairs for trial in pair.samples if trial.outcome is not Outcome.CRASHED]
-    if not graded or any(limit.gauge.read(trial) is None for trial in graded):
-        advice = say("Put {} in every reply, or remove the limit.", limit.gauge.name)
+    subject = say(f"the {limit.label} of {{}}", limit.suite)
+    answered = [trial for pair in pairs for trial in pair.samples if trial.outcome is not Outcome.CRASHED]
+    if not answered or any(limit.measure.read(trial) is None for trial in answered):
+        advice = say("Put {} in every reply, or remove the limit.", limit.measure.name)
         findings.reasons.append(
             Reason(Verdict.INCOMPLETE, Cause.UNOBSERVED, subject + say(" is unknown"), advice=advice)
         )
         return
-    show = partial(format_amount, limit.gauge.name)
-    known, before, after = paired_values(pairs, limit.gauge)
-    if before and limit.weigh(before, limit.limit, rate=rate, exact=True).standing is LimitStatus.MISSED:
-        ruling = weigh_rise(before, after, _CLEARLY_WORSE, rate=rate, exact=pairing.run.is_deterministic)
-        findings.follow(pairing, known, ruling)
-        over = subject + say(f" is over its limit of {show(limit.limit)}")
-        if ruling.standing is LimitStatus.MISSED:
-            findings.reasons.append(Reason(Verdict.FAIL, Cause.LIMIT, over + say(f" and {_rose(ruling)}")))
+
+    deterministic = pairing.run.is_deterministic
+    format_value = partial(format_amount, limit.measure.name)
+    paired = read_paired_values(pairs, limit.measure)
+    if _baseline_misses(limit, paired, alpha):
+        result = evaluate_increase(
+            paired.before, paired.after, _BLOCKING_INCREASE, alpha=alpha, deterministic=deterministic
+        )
+        findings.request_for_limit(pairing, paired.pairs, result)
+        headline = subject + say(f" is over its limit of {format_value(limit.value)}")
+        if result.status is LimitStatus.MISSED:
+            headline += say(f" and {_format_increase(result)}")
+            findings.reasons.append(Reason(Verdict.FAIL, Cause.LIMIT, headline))
         else:
-            findings.note(Cause.LIMIT, over + say(" on the baseline too"))
+            findings.add_note(Cause.LIMIT, headline + say(" on the baseline too"))
         return
-    known = [pair for pair in pairs if values_of(pair.samples, limit.gauge)]
-    values = [values_of(pair.samples, limit.gauge) for pair in known]
-    ruling = limit.weigh(values, limit.limit, rate=rate, exact=pairing.run.is_deterministic)
-    findings.follow(pairing, known, ruling)
-    measured = subject + say(f" is {show(ruling.estimate)}, over its limit of {show(limit.limit)}")
-    if ruling.standing is LimitStatus.MISSED:
-        findings.reasons.append(Reason(Verdict.FAIL, Cause.LIMIT, measured))
-    elif ruling.standing is LimitStatus.CLOSE:
-        findings.note(Cause.LIMIT, measured + say(", but too close to call"))
 
-
-def _assess_rise(pairing: Pairing, gauge: Gauge, limit: float, rate: float, findings: Findings) -> None:
-    pairs, before, after = paired_values(pairing.pairs, gauge)
-    if not pairs:
-        graded = any(trial.reply for pair in pairing.pairs for trial in pair.samples[:1])
-        if graded and any(pair.before and values_of(pair.before.trials, gauge) for pair in pairing.pairs):
-            findings.note(Cause.COST_RISE, say(f"The agent no longer reports its {gauge.label}"))
-        return
-    ruling = weigh_rise(before, after, limit, rate=rate, exact=pairing.run.is_deterministic)
-    findings.follow(pairing, pairs, ruling)
-    if ruling.standing is LimitStatus.MISSED:
-        advice = say(f"A rise of {limit:.0%} or more needs a person's approval ({{}}).", "gate.max_cost_rise")
-        headline, details = say(f"{gauge.label} {_rose(ruling)}"), _dearest(pairs, before, after, gauge)
-        findings.reasons.append(Reason(Verdict.REVIEW, Cause.COST_RISE, headline, details, advice=advice))
-    elif ruling.standing is LimitStatus.CLOSE and ruling.estimate >= limit:
-        findings.note(Cause.COST_RISE, say(f"{gauge.label} {_rose(ruling)}, though not beyond chance"))
-
-
-def _dearest(pairs: list[Pair], before: Values, after: Values, gauge: Gauge) -> tuple[Phrase, ...]:
-    """The mean of a call, and the cases that added most to it."""
-    show, old, new = partial(format_amount, gauge.name), case_means(before), case_means(after)
-    most = heapq.nlargest(_DEAREST_NAMED, range(len(pairs)), key=lambda at: new[at] - old[at])
-    cases = (
-        say(f"{{}} is now {show(new[at])}, was {show(old[at])}", pairs[at].now.id)
-        for at in most
-        if new[at] > old[at]
+    measured = [pair for pair in pairs if read_values(pair.samples, limit.measure)]
+    values = [read_values(pair.samples, limit.measure) for pair in measured]
+    result = limit.evaluate(values, limit.value, alpha=alpha, deterministic=deterministic)
+    findings.request_for_limit(pairing, measured, result)
+    headline = subject + say(
+        f" is {format_value(result.estimate)}, over its limit of {format_value(limit.value)}"
     )
-    return say(
-        f"the mean of a call is now {show(sum(new) / len(new))}, was {show(sum(old) / len(old))}"
-    ), *cases
+    if result.status is LimitStatus.MISSED:
+        findings.reasons.append(Reason(Verdict.FAIL, Cause.LIMIT, headline))
+    elif result.status is LimitStatus.TOO_CLOSE:
+        findings.add_note(Cause.LIMIT, headline + say(", but too close to call"))
 
 
-def _rose(ruling: LimitResult) -> str:
-    return f"rose by {ruling.estimate:.0%}" if ruling.estimate < float("inf") else "rose from zero"
+def _baseline_misses(limit: _SuiteLimit, paired: PairedValues, alpha: float) -> bool:
+    """Return whether the baseline's own values are over the limit, with no allowance for noise."""
+    if not paired.pairs:
+        return False
+    return (
+        limit.evaluate(paired.before, limit.value, alpha=alpha, deterministic=True).status
+        is LimitStatus.MISSED
+    )
+
+
+def _assess_increase(
+    pairing: RunPairing, measure: TrialMeasure, limit: float, alpha: float, findings: Findings
+) -> None:
+    paired = read_paired_values(pairing.pairs, measure)
+    if not paired.pairs:
+        replied = any(trial.reply for pair in pairing.pairs for trial in pair.samples[:1])
+        if replied and any(
+            pair.baseline and read_values(pair.baseline.trials, measure) for pair in pairing.pairs
+        ):
+            findings.add_note(Cause.COST_RISE, say(f"The agent no longer reports its {measure.label}"))
+        return
+    result = evaluate_increase(
+        paired.before, paired.after, limit, alpha=alpha, deterministic=pairing.run.is_deterministic
+    )
+    findings.request_for_limit(pairing, paired.pairs, result)
+    text = f"{measure.label} {_format_increase(result)}"
+    if result.status is LimitStatus.MISSED:
+        advice = say(f"A rise of {limit:.0%} or more needs a person's approval ({{}}).", "gate.max_cost_rise")
+        details = _describe_largest_increases(paired, measure)
+        findings.reasons.append(Reason(Verdict.REVIEW, Cause.COST_RISE, say(text), details, advice=advice))
+    elif result.status is LimitStatus.TOO_CLOSE and result.estimate >= limit:
+        findings.add_note(Cause.COST_RISE, say(f"{text}, though not beyond chance"))
+
+
+def _describe_largest_increases(paired: PairedValues, measure: TrialMeasure) -> tuple[Phrase, ...]:
+    """Return a line on the mean per call, and one for each of the cases that added most to it."""
+    format_value = partial(format_amount, measure.name)
+    old = compute_case_means(paired.before)
+    new = compute_case_means(paired.after)
+    old_mean = format_value(sum(old) / len(old))
+    new_mean = format_value(sum(new) / len(new))
+    lines = [say(f"the mean of a call is now {new_mean}, was {old_mean}")]
+    for index in heapq.nlargest(_MAX_EXAMPLES, range(len(new)), key=lambda index: new[index] - old[index]):
+        if new[index] > old[index]:
+            text = f"{{}} is now {format_value(new[index])}, was {format_value(old[index])}"
+            lines.append(say(text, paired.pairs[index].current.id))
+    return tuple(lines)
+
+
+def _format_increase(result: LimitResult) -> str:
+    if result.estimate < float("inf"):
+        return f"rose by {result.estimate:.0%}"
+    return "rose from zero"

@@ -1,58 +1,61 @@
-"""The rule for a floor on a suite's score."""
+"""The rule for a suite's `threshold`: the run fails if the suite's score is proved to be under it."""
 
-from agentgate.gate.findings import Findings, positions
-from agentgate.gate.measures import scores
-from agentgate.gate.pairing import Pair, Pairing
+from agentgate.gate.findings import Findings
+from agentgate.gate.measures import read_scores
+from agentgate.gate.pairing import CasePair, RunPairing, list_indices
 from agentgate.phrase import say
 from agentgate.records.policy import SuitePolicy
 from agentgate.records.verdict import Cause, Reason, Verdict
-from agentgate.stats import error_budget
-from agentgate.stats.threshold import LimitStatus, history_misses, weigh_threshold
+from agentgate.stats.error_budget import THRESHOLDS_SHARE
+from agentgate.stats.threshold import LimitStatus, evaluate_threshold, is_under_threshold
 
-_MOST_EXAMPLES = 30
+# The most cases that are given as examples of a missed threshold.
+_MAX_EXAMPLES = 30
 
 
-def assess_thresholds(pairing: Pairing, findings: Findings) -> None:
+def assess_thresholds(pairing: RunPairing, findings: Findings) -> None:
     suites = [suite for suite in pairing.run.policy.suites if suite.threshold is not None]
     for suite in suites:
-        if pairs := pairing.whole_suite(suite.name):
-            rate = pairing.rate * error_budget.THRESHOLDS / len(suites)
-            _assess_threshold(pairing, pairs, suite, rate, findings)
+        if pairs := pairing.select_complete_suite(suite.name):
+            alpha = pairing.false_block_rate * THRESHOLDS_SHARE / len(suites)
+            _assess_threshold(pairing, pairs, suite, alpha, findings)
 
 
 def _assess_threshold(
-    pairing: Pairing, pairs: list[Pair], policy: SuitePolicy, rate: float, findings: Findings
+    pairing: RunPairing, pairs: list[CasePair], suite: SuitePolicy, alpha: float, findings: Findings
 ) -> None:
-    suite, floor = say("{}", policy.name), policy.threshold or 0
-    history = [scores(pair.before.completed_trials(), policy) for pair in pairs if pair.before]
-    if history and history_misses(history, floor):
-        findings.note(
-            Cause.THRESHOLD,
-            suite + say(f" is under its threshold of {_percent(floor)} on the baseline too"),
+    threshold = suite.threshold or 0
+    percent = _format_percent(threshold)
+    name = say("{}", suite.name)
+    baseline_scores = [
+        read_scores(pair.baseline.completed_trials(), suite) for pair in pairs if pair.baseline
+    ]
+    if baseline_scores and is_under_threshold(baseline_scores, threshold):
+        # The change is not to blame. The regression rule still catches it if it makes the suite worse.
+        findings.add_note(
+            Cause.THRESHOLD, name + say(f" is under its threshold of {percent} on the baseline too")
         )
         return
-    ruling = weigh_threshold(
-        [scores(pair.samples, policy) for pair in pairs], floor, rate=rate, exact=pairing.run.is_deterministic
-    )
-    findings.follow(pairing, pairs, ruling)
-    result = suite + say(f" scores {_percent(ruling.estimate)}")
-    if ruling.standing is LimitStatus.MISSED and findings.has(Cause.DRIFT):
-        findings.note(
-            Cause.THRESHOLD, result + say(f" after that drift, under its threshold of {_percent(floor)}")
+
+    scores = [read_scores(pair.samples, suite) for pair in pairs]
+    result = evaluate_threshold(scores, threshold, alpha=alpha, deterministic=pairing.run.is_deterministic)
+    findings.request_for_limit(pairing, pairs, result)
+    measured = name + say(f" scores {_format_percent(result.estimate)}")
+    if result.status is LimitStatus.TOO_CLOSE:
+        findings.add_note(
+            Cause.THRESHOLD, measured + say(f" against a threshold of {percent}: too close to call")
         )
-    elif ruling.standing is LimitStatus.MISSED:
-        failing = [pair for pair in pairs if min(scores(pair.samples, policy)) < 1]
-        failing.sort(key=lambda pair: sum(scores(pair.samples, policy)) / len(pair.samples))
-        headline = result + say(f", under its threshold of {_percent(floor)}")
-        findings.reasons.append(
-            Reason(Verdict.FAIL, Cause.THRESHOLD, headline, cases=positions(failing[:_MOST_EXAMPLES]))
+    elif result.status is LimitStatus.MISSED and findings.has_cause(Cause.DRIFT):
+        findings.add_note(
+            Cause.THRESHOLD, measured + say(f" after that drift, under its threshold of {percent}")
         )
-    elif ruling.standing is LimitStatus.CLOSE:
-        findings.note(
-            Cause.THRESHOLD,
-            result + say(f" against a threshold of {_percent(floor)}: too close to call"),
-        )
+    elif result.status is LimitStatus.MISSED:
+        failing = [pair for pair in pairs if min(read_scores(pair.samples, suite)) < 1]
+        failing.sort(key=lambda pair: sum(read_scores(pair.samples, suite)) / len(pair.samples))
+        headline = measured + say(f", under its threshold of {percent}")
+        examples = list_indices(failing[:_MAX_EXAMPLES])
+        findings.reasons.append(Reason(Verdict.FAIL, Cause.THRESHOLD, headline, cases=examples))
 
 
-def _percent(share: float) -> str:
+def _format_percent(share: float) -> str:
     return f"{100 * share:.3g}%"

@@ -1,94 +1,111 @@
-"""Changes that make the gate itself easier to pass. They are allowed, but a person must see them."""
+"""The rule for changes that make the gate itself easier to pass. They are allowed, but need review.
+
+It covers removed or edited cases, loosened settings and contracts, lowered prices and changed recordings.
+The text of each finding is also the ground that an approval stores, so rewording one voids such approvals.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from agentgate.canonical import Json, json_equal
-from agentgate.gate.base_policy import former
+from agentgate.gate.base_policy import build_base_run
 from agentgate.gate.findings import Findings
-from agentgate.gate.pairing import Pairing
-from agentgate.gate.recordings import changed_recordings
+from agentgate.gate.pairing import RunPairing
 from agentgate.phrase import Phrase, list_names, parse_message, pluralize, say
-from agentgate.records.policy import ContractPolicy, Policy
-from agentgate.records.run import Run
+from agentgate.records.policy import ContractPolicy, Policy, SuitePolicy
+from agentgate.records.run import CaseRecord, Run
 from agentgate.records.verdict import Cause, Reason, Verdict
 
 
-def assess_weakening(pairing: Pairing, findings: Findings) -> None:
+def assess_weakening(pairing: RunPairing, findings: Findings) -> None:
     run = pairing.run
-    before = former(run, pairing.baseline)
+    base_run = build_base_run(run, pairing.baseline)
     if run.terms and run.terms.problem:
-        # An older baseline knows nothing of the rules that the base has gained since.
-        is_of_the_base = before is not None and before.source.commit == run.terms.commit
-        findings.reasons.append(_unread(run.terms.problem, has_baseline=is_of_the_base))
-    if before is None:
+        # Only a baseline of that very commit can stand in. An older one lacks the rules added since.
+        has_stand_in = base_run is not None and base_run.source.commit == run.terms.commit
+        findings.reasons.append(_describe_unreadable_base(run.terms.problem, has_stand_in=has_stand_in))
+    if base_run is None:
         return
-    if before is not pairing.baseline:
-        pairing = Pairing(run, before)
-    rules = [
-        *_settings(before.policy, run.policy),
-        *_new_prices(before, run),
-        *_contracts(before.policy, run.policy),
-        *changed_recordings(pairing),
+    if base_run is not pairing.baseline:
+        pairing = RunPairing(run, base_run)
+
+    rule_changes = [
+        *_compare_settings(base_run.policy, run.policy),
+        *_compare_priced_models(base_run, run),
+        *_compare_contracts(base_run.policy, run.policy),
+        *_compare_recordings(pairing),
     ]
     if not pairing.comparable:
-        rules.insert(
-            0, say("The answers are now {}, were {}, so nothing could be compared", run.kind, before.kind)
+        text = "The answers are now {}, were {}, so nothing could be compared"
+        rule_changes.insert(0, say(text, run.kind, base_run.kind))
+    case_changes = _find_weakened_cases(pairing)
+    if not rule_changes and not case_changes:
+        return
+    case_details = [
+        say(f"{pluralize(len(ids), 'case')} {change}: ") + list_names(ids, most=10)
+        for change, ids in case_changes.items()
+    ]
+    case_grounds = [f"{change}: {case_id}" for change, ids in case_changes.items() for case_id in ids]
+    findings.reasons.append(
+        Reason(
+            Verdict.REVIEW,
+            Cause.WEAKENED,
+            say("the gate is weakened"),
+            (*case_details, *rule_changes),
+            grounds=(*case_grounds, *map(str, rule_changes)),
         )
-    cases = [(ids, what) for ids, what in _cases(pairing) if ids]
-    if rules or cases:
-        listed = (
-            say(f"{pluralize(len(ids), 'case')} {what}: ") + list_names(ids, most=10) for ids, what in cases
-        )
-        grounds = (*(f"{what}: {id}" for ids, what in cases for id in ids), *map(str, rules))
-        headline = say("the gate is weakened")
-        findings.reasons.append(
-            Reason(Verdict.REVIEW, Cause.WEAKENED, headline, (*listed, *rules), grounds=grounds)
-        )
+    )
 
 
 def find_loosened_contracts(old: Policy, new: Policy) -> Iterator[ContractPolicy]:
-    """The old contracts that are gone, or ask less than they did."""
-    return (was for was in old.contracts if any(_contracts(replace(old, contracts=(was,)), new)))
+    """Yield the old contracts that the new policy removes or makes less strict."""
+    for contract in old.contracts:
+        if any(_compare_contracts(replace(old, contracts=(contract,)), new)):
+            yield contract
 
 
-def _unread(problem: str, *, has_baseline: bool) -> Reason:
-    if has_baseline:
-        words = "The base commit's config could not be read, so the baseline's rules stand in: "
-        return Reason(Verdict.PASS, Cause.BASELINE, say(words) + parse_message(problem))
+def _describe_unreadable_base(problem: str, *, has_stand_in: bool) -> Reason:
+    if has_stand_in:
+        text = "The base commit's config could not be read, so the baseline's rules stand in: "
+        return Reason(Verdict.PASS, Cause.BASELINE, say(text) + parse_message(problem))
     headline = say("the base commit's config could not be read, so the gate may be weakened")
     return Reason(Verdict.REVIEW, Cause.WEAKENED, headline, (parse_message(problem),))
 
 
-def _new_prices(before: Run, run: Run) -> Iterator[Phrase]:
-    """Where costs were being compared, a price of one's own can hide a rise."""
-    added = [model for model in run.policy.prices if model not in before.policy.prices]
-    if added and any(trial.usage.cost_usd is not None for trial in before.trials()):
-        yield say("A price is set for ") + list_names(added)
-
-
-def _cases(pairing: Pairing) -> Iterator[tuple[list[str], str]]:
-    marked, edited, unchecked = [], [], []
+def _find_weakened_cases(pairing: RunPairing) -> dict[str, list[str]]:
+    """Return the ids of the weakened cases, keyed by the words that say what happened to them."""
+    newly_known_failures = []
+    edited = []
+    lost_a_check = []
     for pair in pairing.pairs:
-        if pair.old is None:
+        case = pair.current
+        if pair.previous is None:
             continue
-        if pair.now.known_failure and not pair.old.known_failure:
-            marked.append(pair.now.id)
-        if pair.before or not pairing.comparable:
+        if case.known_failure and not pair.previous.known_failure:
+            newly_known_failures.append(case.id)
+        if pair.baseline or not pairing.comparable:
             continue
-        if set(pair.now.checks) < set(pair.old.checks):
-            unchecked.append(pair.now.id)
-        elif any(t.passed for t in pair.old.trials) or not (pair.old.trials or pair.old.known_failure):
-            edited.append(pair.now.id)
-    yield from (
-        ([case.id for case in pairing.removed], "removed"),
-        (unchecked, "lost a check"),
-        (edited, "edited after passing, so not comparable"),
-        (marked, "newly marked as a known failure"),
-    )
+        if set(case.checks) < set(pair.previous.checks):
+            lost_a_check.append(case.id)
+        elif _may_have_passed(pair.previous):
+            edited.append(case.id)
+    changes = {
+        "removed": [case.id for case in pairing.removed],
+        "lost a check": lost_a_check,
+        "edited after passing, so not comparable": edited,
+        "newly marked as a known failure": newly_known_failures,
+    }
+    return {change: ids for change, ids in changes.items() if ids}
 
 
-def _settings(old: Policy, new: Policy) -> Iterator[Phrase]:
+def _may_have_passed(case: CaseRecord) -> bool:
+    """Return whether the case passed. One with no trials is assumed to have, unless it is a known failure."""
+    if case.trials:
+        return any(trial.passed for trial in case.trials)
+    return not case.known_failure
+
+
+def _compare_settings(old: Policy, new: Policy) -> Iterator[Phrase]:
     if new.report_only and not old.report_only:
         yield say("{} is turned on", "gate.report_only")
     if new.self_approval and not old.self_approval:
@@ -97,63 +114,111 @@ def _settings(old: Policy, new: Policy) -> Iterator[Phrase]:
         yield say("{} is turned off", "gate.locked")
     if old.block_on_regression and not new.block_on_regression:
         yield say("{} is turned off", "gate.block_on_regression")
-    yield from _loosened("gate.false_block_rate", old.false_block_rate, new.false_block_rate, floor=True)
-    yield from _loosened("gate.max_cost_rise", old.max_cost_rise, new.max_cost_rise, floor=False)
-    yield from _loosened("gate.max_score_drop", old.max_score_drop, new.max_score_drop, floor=False)
-    for model, was_price in old.prices.items():
+    # A lower false-block rate makes the gate slower to block.
+    yield from _compare_bound(
+        "gate.false_block_rate", old.false_block_rate, new.false_block_rate, minimum=True
+    )
+    yield from _compare_bound("gate.max_cost_rise", old.max_cost_rise, new.max_cost_rise)
+    yield from _compare_bound("gate.max_score_drop", old.max_score_drop, new.max_score_drop)
+    for model, old_price in old.prices.items():
         price = new.prices.get(model)
-        if price and (price.input < was_price.input or price.output < was_price.output):
+        if price and (price.input < old_price.input or price.output < old_price.output):
             yield say("The price of {} is lowered, which makes every cost limit easier", model)
-    suites = {suite.name: suite for suite in new.suites}
-    for was in old.suites:
-        if now := suites.get(was.name):
-            yield from _loosened(f"{was.name}.threshold", was.threshold, now.threshold, floor=True)
-            if was.graded != now.graded and (was.graded or was.threshold is not None):
-                yield say("{} is changed, and with it what the suite is held to", f"{was.name}.score")
-            for limit in ("p95_latency_ms", "cost_per_call_usd"):
-                name = f"{was.name}.limits.{limit}"
-                yield from _loosened(name, getattr(was, limit), getattr(now, limit), floor=False)
+    new_suites = {suite.name: suite for suite in new.suites}
+    for suite in old.suites:
+        if suite.name in new_suites:
+            yield from _compare_suite(suite, new_suites[suite.name])
 
 
-def _loosened(name: str, old: float | None, new: float | None, *, floor: bool) -> Iterator[Phrase]:
-    if old is not None and (new is None or (new < old if floor else new > old)):
-        yield say(f"{{}} is {'removed' if new is None else f'now {new:g}'}, was {old:g}", name)
+def _compare_suite(old: SuitePolicy, new: SuitePolicy) -> Iterator[Phrase]:
+    name = old.name
+    yield from _compare_bound(f"{name}.threshold", old.threshold, new.threshold, minimum=True)
+    if old.graded != new.graded and (old.graded or old.threshold is not None):
+        yield say("{} is changed, and with it what the suite is held to", f"{name}.score")
+    yield from _compare_bound(f"{name}.limits.p95_latency_ms", old.p95_latency_ms, new.p95_latency_ms)
+    yield from _compare_bound(
+        f"{name}.limits.cost_per_call_usd", old.cost_per_call_usd, new.cost_per_call_usd
+    )
 
 
-def _contracts(old: Policy, new: Policy) -> Iterator[Phrase]:
-    contracts = {contract.name: contract for contract in new.contracts}
-    suites = {suite.name for suite in new.suites}
-    for was in old.contracts:
-        if now := contracts.get(was.name):
-            yield from (say("The contract {} ", was.name) + change for change in _contract(was, now, suites))
-        else:
-            yield say("The contract {} is removed", was.name)
+def _compare_bound(
+    key: str, old: float | None, new: float | None, *, minimum: bool = False
+) -> Iterator[Phrase]:
+    """Yield a finding if a setting is removed or loosened. It is a maximum, unless `minimum` is set."""
+    if old is None:
+        return
+    if new is None:
+        yield say(f"{{}} is removed, was {old:g}", key)
+        return
+    is_looser = new < old if minimum else new > old
+    if is_looser:
+        yield say(f"{{}} is now {new:g}, was {old:g}", key)
 
 
-def _contract(was: ContractPolicy, now: ContractPolicy, suites: set[str]) -> Iterator[Phrase]:
-    if now.failure_mode.strictness < was.failure_mode.strictness:
-        yield say("is now {}, was {}", now.failure_mode, was.failure_mode)
-    if dropped := [suite for suite in was.suites if suite in suites and suite not in now.suites]:
-        yield say("no longer applies to ") + list_names(dropped)
-    for assertion in was.assertions:
-        if not any(_at_least_as_strict(other, assertion) for other in now.assertions):
+def _compare_priced_models(base_run: Run, run: Run) -> Iterator[Phrase]:
+    """Yield a finding for a new price, which can hide an increase where costs were being compared."""
+    added = [model for model in run.policy.prices if model not in base_run.policy.prices]
+    if added and any(trial.usage.cost_usd is not None for trial in base_run.trials()):
+        yield say("A price is set for ") + list_names(added)
+
+
+def _compare_recordings(pairing: RunPairing) -> Iterator[Phrase]:
+    """Yield the changed recordings. A recording decides what its case sees, so it can make any code pass."""
+    if pairing.baseline is None or not pairing.comparable:
+        return
+    changed = [
+        pair.current.id
+        for pair in pairing.pairs
+        if pair.previous
+        and pair.previous.recording
+        and pair.current.recording not in ("", pair.previous.recording)
+    ]
+    if changed:
+        text = f"{pluralize(len(changed), 'case')} with a changed recording or mask: "
+        yield say(text) + list_names(changed, most=10)
+    if not set(pairing.baseline.shared_recordings) <= set(pairing.run.shared_recordings):
+        yield say("A recording in {} is changed or removed", "shared.json")
+
+
+def _compare_contracts(old: Policy, new: Policy) -> Iterator[Phrase]:
+    new_contracts = {contract.name: contract for contract in new.contracts}
+    new_suites = {suite.name for suite in new.suites}
+    for contract in old.contracts:
+        if contract.name not in new_contracts:
+            yield say("The contract {} is removed", contract.name)
+            continue
+        for change in _compare_contract(contract, new_contracts[contract.name], new_suites):
+            yield say("The contract {} ", contract.name) + change
+
+
+def _compare_contract(
+    old: ContractPolicy, new: ContractPolicy, existing_suites: set[str]
+) -> Iterator[Phrase]:
+    if new.failure_mode.strictness < old.failure_mode.strictness:
+        yield say("is now {}, was {}", new.failure_mode, old.failure_mode)
+    uncovered = [suite for suite in old.suites if suite in existing_suites and suite not in new.suites]
+    if uncovered:
+        yield say("no longer applies to ") + list_names(uncovered)
+    for assertion in old.assertions:
+        if not any(_is_at_least_as_strict(candidate, assertion) for candidate in new.assertions):
             yield say("has lost or loosened its {} assertion", assertion["type"])
 
 
-def _at_least_as_strict(new: dict[str, Json], old: dict[str, Json]) -> bool:
+def _is_at_least_as_strict(new: dict[str, Json], old: dict[str, Json]) -> bool:
+    """Compare two assertions in their stored form. A type that has no order of strictness must be equal."""
     if any(new.get(key) != old.get(key) for key in ("type", "field", "turn")):
         return False
     match old.get("type"):
         case "allowed_values":
-            return _within(new["values"], old["values"])
+            return _is_subset(new["values"], old["values"])
         case "forbidden_tools":
-            return _within(old["tools"], new["tools"])
+            return _is_subset(old["tools"], new["tools"])
         case "required_fields":
-            return _within(old["fields"], new["fields"])
+            return _is_subset(old["fields"], new["fields"])
         case "min_confidence":
             return bool(new["threshold"] >= old["threshold"])
     return json_equal(new, old)
 
 
-def _within(some: list[Json], every: list[Json]) -> bool:
-    return all(any(json_equal(item, other) for other in every) for item in some)
+def _is_subset(items: list[Json], container: list[Json]) -> bool:
+    return all(any(json_equal(item, other) for other in container) for item in items)

@@ -21,19 +21,19 @@ def test_perfect_agreement_on_a_few_rows_is_not_certain():
     assert estimate_kappa(ConfusionMatrix(6, 0, 0, 0)) is None
 
 
-@pytest.mark.parametrize(("cases", "contenders"), [(5, 2), (20, 3), (100, 5)])
-def test_equal_contenders_are_rarely_told_apart(cases, contenders):
-    coin, apart = random.Random(cases), 0
+@pytest.mark.parametrize(("cases", "candidates"), [(5, 2), (20, 3), (100, 5)])
+def test_equal_candidates_are_rarely_told_apart(cases, candidates):
+    rng, apart = random.Random(cases), 0
     for _ in range(600):
-        rates = [coin.choice([0.2, 0.7, 0.95]) for _ in range(cases)]
-        placings = compare_with_best(
-            [[float(coin.random() < rate) for rate in rates] for _ in range(contenders)]
+        rates = [rng.choice([0.2, 0.7, 0.95]) for _ in range(cases)]
+        ranked = compare_with_best(
+            [[float(rng.random() < rate) for rate in rates] for _ in range(candidates)]
         )
-        apart += any(placing.is_worse for placing in placings)
+        apart += any(rate.is_worse for rate in ranked)
     assert apart / 600 <= 0.06
 
 
-def test_pairing_tells_apart_contenders_whose_own_intervals_overlap():
+def test_pairing_tells_apart_candidates_whose_own_intervals_overlap():
     best, other = compare_with_best([[1.0] * 60 + [0.0] * 40, [1.0] * 50 + [0.0] * 50])
     assert other.interval.high > best.interval.low
     assert (best.is_worse, other.is_worse) == (False, True)

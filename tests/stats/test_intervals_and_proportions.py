@@ -9,12 +9,12 @@ from agentgate.stats.intervals import (
     Interval,
     estimate_difference,
     estimate_relative_change,
-    more_often,
     wilson_interval,
 )
+from agentgate.stats.proportions import evaluate_frequency_increase
 from agentgate.stats.tally import Tally
 
-RATE = 0.001
+ALPHA = 0.001
 
 
 @pytest.mark.parametrize("confidence", [0.8, 0.95])
@@ -57,20 +57,20 @@ def test_wilson_agrees_with_scipy(tally):
     assert astuple(wilson_interval(tally, confidence=0.9)) == pytest.approx((tally.rate, *expected))
 
 
-@pytest.mark.parametrize("rate", [RATE, RATE / 10])
-def test_a_rare_event_that_becomes_constant_is_found(rate):
+@pytest.mark.parametrize("alpha", [ALPHA, ALPHA / 10])
+def test_a_rare_event_that_becomes_constant_is_found(alpha):
     trials = 1
-    while more := more_often(Tally(1, 10), Tally(trials, trials), rate=rate)[1]:
+    while more := evaluate_frequency_increase(Tally(1, 10), Tally(trials, trials), alpha=alpha)[1]:
         trials += more
     assert trials <= 12
-    assert more_often(Tally(1, 10), Tally(trials, trials), rate=rate) == (True, 0)
+    assert evaluate_frequency_increase(Tally(1, 10), Tally(trials, trials), alpha=alpha) == (True, 0)
 
 
 @pytest.mark.parametrize(
     ("before", "now"), [((10, 10), (1, 1)), ((6, 10), (1, 1)), ((1, 10), (0, 1)), ((1, 10), (1, 2))]
 )
 def test_a_hopeless_or_unlikely_rise_costs_nothing(before, now):
-    assert more_often(Tally(*before), Tally(*now), rate=RATE) == (False, 0)
+    assert evaluate_frequency_increase(Tally(*before), Tally(*now), alpha=ALPHA) == (False, 0)
 
 
 @pytest.mark.parametrize(("history", "trials"), [(10, 30), (50, 50)])
@@ -84,8 +84,10 @@ def test_looking_after_every_trial_keeps_the_error_rate(history, trials):
         for seen in range(1, trials + 1):
             alive = alive * (1 - chances) + np.roll(alive, 1, axis=0) * chances
             for count in range(seen, 0, -1):
-                if not more_often(Tally(events, history), Tally(count, seen), rate=RATE, most=0)[0]:
+                if not evaluate_frequency_increase(
+                    Tally(events, history), Tally(count, seen), alpha=ALPHA, max_trials=0
+                )[0]:
                     break
                 wrong += alive[count]
                 alive[count] = 0
-    assert RATE / 10 < wrong.max() <= RATE
+    assert ALPHA / 10 < wrong.max() <= ALPHA

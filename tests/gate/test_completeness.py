@@ -1,4 +1,4 @@
-"""Whatever happened in a run, `pass` means that every case has evidence."""
+"""Whatever happened in a run, `pass` means that every case has a completed trial."""
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -44,7 +44,7 @@ histories = st.lists(
     st.none() | histories,
     st.sampled_from([None, 0.0, 0.5]),
 )
-def test_a_pass_has_evidence_for_every_case_and_survives_storage(seen, history, threshold):
+def test_a_pass_has_a_completed_trial_of_every_case_and_survives_storage(seen, history, threshold):
     run, baseline = run_of(seen, threshold), history and run_of(history, threshold)
     decision = compare_runs(run, baseline)
     if decision.verdict is Verdict.PASS:
@@ -55,7 +55,7 @@ def test_a_pass_has_evidence_for_every_case_and_survives_storage(seen, history, 
 
 
 @given(st.integers(1, 60), st.sampled_from([Outcome.FAILED, Outcome.CRASHED]))
-def test_five_failures_against_a_steady_baseline_block_at_any_size(size, outcome):
+def test_five_failures_against_a_deterministic_baseline_block_at_any_size(size, outcome):
     baseline = run_of([[Outcome.PASSED] * max(3, min(10, -(-100 // size)))] * size, steady=True)
     run = run_of([[outcome] * 5] + [[Outcome.PASSED]] * (size - 1))
     assert compare_runs(run, baseline).verdict is Verdict.FAIL

@@ -8,7 +8,7 @@ from agentgate.gate.change_gate import ChangeGate
 from agentgate.records.policy import Policy, SuitePolicy
 from agentgate.records.reply import Usage
 from agentgate.records.trial import Outcome, Trial
-from tests.gate.test_evidence import run_of
+from tests.gate.test_completeness import run_of
 
 FILE = ".agentgate/baseline.json"
 CHECK = {"fuzzy": "a b c d e f g h i j", "method": "words", "threshold": 0.5}
@@ -35,11 +35,11 @@ def test_a_fall_in_the_score_blocks_though_every_case_passes_and_stops_once_merg
     assert project.run().causes == ["weakened"]
 
 
-def blocked(coin, cases, shift):
+def is_blocked(rng, cases, shift):
     def trial(mean):
-        return Trial(Outcome.PASSED, Usage(), score=min(1, max(0, coin.gauss(mean, 0.12))))
+        return Trial(Outcome.PASSED, Usage(), score=min(1, max(0, rng.gauss(mean, 0.12))))
 
-    means = [coin.uniform(0.6, 0.95) for _ in range(cases)]
+    means = [rng.uniform(0.6, 0.95) for _ in range(cases)]
     run, baseline = run_of([[]] * cases), run_of([[]] * cases)
     run.policy = baseline.policy = Policy((SuitePolicy("main", graded=True),), (), 0.01, False, 0.25)
     for case, mean in zip(baseline.cases, means, strict=True):
@@ -55,5 +55,5 @@ def blocked(coin, cases, shift):
     ("cases", "shift", "fewest", "most"), [(5, 0, 0, 1), (30, 0, 0, 1), (30, 0.1, 90, 100)]
 )
 def test_noisy_scores_block_only_when_they_have_fallen(cases, shift, fewest, most):
-    coin = random.Random(cases)
-    assert fewest <= sum(blocked(coin, cases, shift) for _ in range(100)) <= most
+    rng = random.Random(cases)
+    assert fewest <= sum(is_blocked(rng, cases, shift) for _ in range(100)) <= most
