@@ -60,6 +60,15 @@ def test_a_secret_in_a_log_record_is_masked(project, variable, listed):
     assert SECRET not in result.text
 
 
+def test_a_secret_that_the_config_lists_is_masked_in_what_loading_logs(project):
+    project.rows(f"{SECRET}.jsonl", echo_cases(2))
+    project.agent("return text")
+    project.config(f"{SECRET}.jsonl", secrets=["PLAIN"])
+    result = project.cli("validate", "--verbose", PLAIN=SECRET)
+    assert "[masked].jsonl" in result.err
+    assert SECRET not in result.text
+
+
 def test_init_logs_each_record_of_its_baseline_once(project):
     result = project.cli("init", "--yes", "--baseline", "--verbose")
     assert result.code == 0
