@@ -52,7 +52,7 @@ class DriftInput:
 
 
 @record
-class _CaseTrials:
+class _MatchedCase:
     """A case that both runs have, with its trials in the reference (`old`) and in the run (`new`)."""
 
     case: CaseRecord
@@ -91,7 +91,7 @@ def measure_drift(now: DriftInput, reference: DriftInput, *, latency_rise: float
     matched = []
     for case in run.cases:
         if old_case := reference_cases.get((case.key, case.input_id)):
-            matched.append(_CaseTrials(case, reference.select_trials(old_case), now.select_trials(case)))
+            matched.append(_MatchedCase(case, reference.select_trials(old_case), now.select_trials(case)))
     cases = [trials for trials in matched if trials.old and trials.new]
     if not cases:
         raise UsageError("no case has the same input, and a result, in both the run and the reference")
@@ -122,7 +122,7 @@ def measure_drift(now: DriftInput, reference: DriftInput, *, latency_rise: float
 
 
 def _compare_replies(
-    aspect: _ReplyAspect, cases: Sequence[_CaseTrials], alpha: float, reference: Run
+    aspect: _ReplyAspect, cases: Sequence[_MatchedCase], alpha: float, reference: Run
 ) -> DriftAspect:
     compared = []
     before = []
@@ -179,7 +179,7 @@ def _classify_drift(
     return DriftFinding.NOISE
 
 
-def _has_confirmed_change(aspect: _ReplyAspect, cases: Sequence[_CaseTrials]) -> bool:
+def _has_confirmed_change(aspect: _ReplyAspect, cases: Sequence[_MatchedCase]) -> bool:
     """Return whether some case has enough trials, all unlike the reference. The gate's reruns count here."""
     for trials in cases:
         all_new = _restore_replies(trials.case.completed_trials())
@@ -191,7 +191,7 @@ def _has_confirmed_change(aspect: _ReplyAspect, cases: Sequence[_CaseTrials]) ->
     return False
 
 
-def _build_example(aspect: _ReplyAspect, trials: _CaseTrials) -> DriftedCase:
+def _build_example(aspect: _ReplyAspect, trials: _MatchedCase) -> DriftedCase:
     """Show a new trial that the reference lacks, beside the newest old trial that differs from it."""
     old_features = set(map(aspect.extract, trials.old))
     new = next((trial for trial in trials.new if aspect.extract(trial) not in old_features), trials.new[0])
@@ -203,7 +203,7 @@ def _build_example(aspect: _ReplyAspect, trials: _CaseTrials) -> DriftedCase:
 
 
 def _compare_latency(
-    cases: Sequence[_CaseTrials], limit: float, alpha: float, *, deterministic: bool
+    cases: Sequence[_MatchedCase], limit: float, alpha: float, *, deterministic: bool
 ) -> DriftAspect:
     before = []
     after = []
