@@ -1,21 +1,23 @@
-"""The error family. Each error has a message, a place, a hint and an exit code."""
+"""The exceptions that agentgate raises. Each has a message, an exit code, and often a place and a hint."""
 
 from agentgate.record import record
 
 
 @record
 class Place:
-    """A file, and the line in it where one is known."""
+    """A location in a user's files: the file, and the line if it is known."""
 
     file: str
     line: int | None = None
 
     def __str__(self) -> str:
-        return self.file if self.line is None else f"{self.file}:{self.line}"
+        if self.line is None:
+            return self.file
+        return f"{self.file}:{self.line}"
 
 
 class AgentgateError(Exception):
-    """Something outside the agent's answers stopped the work."""
+    """The base class of all errors: something other than the agent's answers stopped the work."""
 
     exit_code = 3
 
@@ -26,18 +28,22 @@ class AgentgateError(Exception):
         self.hint = hint
 
     def __str__(self) -> str:
-        text = f"{self.place}: {self.message}" if self.place else self.message
-        return f"{text}\n{self.hint}" if self.hint else text
+        text = self.message
+        if self.place:
+            text = f"{self.place}: {text}"
+        if self.hint:
+            text += f"\n{self.hint}"
+        return text
 
 
 class UsageError(AgentgateError):
-    """Bad usage, config or cases, found before any call is made."""
+    """A mistake in the arguments, the config or the cases, which is found before any call is made."""
 
     exit_code = 2
 
 
 class MissingSecret(UsageError):
-    """A variable that the config or a provider needs is empty or not set."""
+    """An environment variable that the config or a provider needs is empty or not set."""
 
     def __init__(self, message: str, *, variable: str, place: Place | None = None, hint: str = "") -> None:
         super().__init__(message, place=place, hint=hint)
@@ -45,7 +51,7 @@ class MissingSecret(UsageError):
 
 
 def reject_newer_version(version: object, newest: int, place: Place) -> None:
-    """For the `version` that a stored file states, before anything else in it is believed."""
+    """Raise `UsageError` if a stored file's format is too new. Call this before reading anything else."""
     if isinstance(version, int) and version > newest:
         message = f"it has format version {version}, and this agentgate reads up to {newest}"
         raise UsageError(message, place=place, hint="Upgrade agentgate.")

@@ -1,39 +1,40 @@
-"""Every limit on size and nesting, each far above real use."""
+"""The limits on the size of untrusted input, and on how much of it a run stores."""
 
 MB = 1024 * 1024
 
 MAX_FILE_BYTES = 256 * MB
-"""A config, a case file or a `recorded` agent's file."""
+"""The size of a config, a case file or a `recorded` agent's file."""
 
 MAX_RUN_BYTES = 1024 * MB
-"""A stored run or baseline."""
+"""The size of a stored run or baseline."""
 
 MAX_REPLY_BYTES = 10 * MB
-"""One reply of an agent."""
+"""The size of one reply of an agent."""
 
 MAX_PROXIED_BYTES = 32 * MB
-"""One request or response that the proxy reads. A larger one is passed on unread."""
+"""The size of one request or response that the proxy reads. A larger one is passed on unread."""
 
 MAX_RECORDING_BYTES = 64 * MB
 MAX_RECORDED_STEPS = 10_000
-"""One case's recording."""
+"""The size of one case's recording, and the number of steps in it."""
 
 MAX_NESTING = 64
-"""Lists and objects inside one another, in files and in replies."""
+"""How deeply lists and objects may be nested, in files and in replies."""
 
 MAX_ALIASED_VALUES = 2_000_000
-"""The values that a YAML file's aliases may add when they are written out."""
+"""The number of values that a YAML file's aliases may add when they are expanded."""
 
 MAX_EXPECTED_CALLS = 500
-"""The calls that one `tools` check may list."""
+"""The number of calls that one `tools` check may list."""
 
 MAX_CONCURRENCY = 1024
+"""The number of calls in flight at once."""
 
 MAX_REGEX_SECONDS = 1.0
-"""One search with a user's pattern."""
+"""The time for one search with a user's pattern."""
 
 MAX_STORED_TEXT = 4000
-"""Characters of one text kept in a run. Checks always see the whole text."""
+"""The number of characters of one text that a run stores. Checks always see the whole text."""
 
 MAX_STORED_ITEMS = 200
-"""Items of one list or object kept in a run."""
+"""The number of items of one list or object that a run stores."""

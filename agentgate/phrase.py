@@ -1,7 +1,7 @@
-"""Sentences that keep our own words apart from the user's and the agent's.
+"""`Phrase` is a message in which our own words are kept apart from untrusted text.
 
-Each view decides how to quote the foreign parts, so no message needs to know about Markdown,
-terminals or XML, and none can forget to escape.
+Each view decides how to quote the untrusted parts, so no message needs to know about Markdown, terminals
+or XML, and none can forget to escape. The module also formats counts, lists and amounts for messages.
 """
 
 import math
@@ -11,17 +11,21 @@ from collections.abc import Callable, Iterable
 from agentgate.record import record
 
 _PLAIN_WORDS = re.compile(r"(?!.*(?:www\.|://))(?:[^\W_]|[ .,:;'\"()%$/?+-])*", re.IGNORECASE)
-_UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_CONTROL_CHARACTERS = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 class UntrustedText(str):
-    """Text that is not ours. It is only ever shown as code."""
+    """Text from the user or the agent. Views show it only as code."""
 
     __slots__ = ()
 
 
 @record
 class Phrase:
+    """A sequence of our own words (plain strings) and `UntrustedText`."""
+
     parts: tuple[str, ...] = ()
 
     def __add__(self, other: "Phrase") -> "Phrase":
@@ -31,77 +35,94 @@ class Phrase:
         return bool(self.parts)
 
     def __str__(self) -> str:
-        return self.render(lambda code: f"`{code}`" if code else "empty")
+        return self.render(_quote_with_backticks)
 
     def capitalised(self) -> "Phrase":
+        """Return the phrase with a capital first letter, unless it starts with untrusted text."""
         first = self.parts[0] if self.parts else ""
-        return (
-            self
-            if isinstance(first, UntrustedText)
-            else Phrase((first[:1].upper() + first[1:], *self.parts[1:]))
-        )
+        if isinstance(first, UntrustedText):
+            return self
+        return Phrase((first[:1].upper() + first[1:], *self.parts[1:]))
 
     def render(self, quote: Callable[[str], str]) -> str:
+        """Join the parts, passing each untrusted one through `quote`."""
         return "".join(quote(part) if isinstance(part, UntrustedText) else part for part in self.parts)
 
 
-def say(words: str, *foreign: str) -> Phrase:
-    """Our `words`, with each `{}` standing for the next foreign text."""
+def _quote_with_backticks(text: str) -> str:
+    if not text:
+        return "empty"
+    return f"`{text}`"
+
+
+def say(words: str, *untrusted: str) -> Phrase:
+    """Build a phrase from our own `words`, in which each `{}` stands for the next untrusted text."""
     first, *rest = words.split("{}")
     parts = [first]
-    for text, after in zip(foreign, rest, strict=True):
+    for text, after in zip(untrusted, rest, strict=True):
         parts += [UntrustedText(text), after]
     return Phrase(tuple(part for part in parts if part or isinstance(part, UntrustedText)))
 
 
 def parse_message(text: str) -> Phrase:
-    """A message that mixes words with `code`, such as an error's, and may hold foreign text anywhere.
+    """Build a phrase from a message, such as an error's, that may hold untrusted text anywhere.
 
-    It reads as a sentence only if its words can be nothing but words: no markup, mention or link.
+    What is between backticks is untrusted. The rest is kept as words only if it cannot be markup, a
+    mention or a link. Otherwise the whole message is treated as untrusted.
     """
-    pieces = text.split("`")
-    words = "".join(pieces[::2])
     if not text:
         return Phrase()
+    pieces = text.split("`")
+    words = "".join(pieces[::2])
     well_formed = len(pieces) % 2 and "``" not in text and (text[0].isalpha() or text[0] == "`")
     if not well_formed or not _PLAIN_WORDS.fullmatch(words):
         return say("{}", text)
-    return Phrase(
-        tuple(UntrustedText(piece) if odd % 2 else piece for odd, piece in enumerate(pieces) if piece)
-    )
+    pieces[1::2] = map(UntrustedText, pieces[1::2])
+    return Phrase(tuple(piece for piece in pieces if piece))
 
 
 def list_names(names: Iterable[str], most: int = 5) -> Phrase:
-    """The first few names, and how many more there are."""
-    every = list(names)
-    shown = every[:most]
-    more = f" and {len(every) - most:,} more" if len(every) > most else ""
-    return say(", ".join("{}" for _ in shown) + more, *shown)
+    """List at most `most` untrusted names, and say how many more there are."""
+    all_names = list(names)
+    shown = all_names[:most]
+    words = ", ".join("{}" for _ in shown)
+    if len(all_names) > most:
+        words += f" and {len(all_names) - most:,} more"
+    return say(words, *shown)
 
 
 def pluralize(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    """Write a number with its noun, such as "1 case" or "1,200 cases"."""
+    if number != 1:
+        noun = plural or f"{noun}s"
+    return f"{number:,} {noun}"
 
 
 def escape_controls(text: str) -> str:
     """Spell out control characters, which could move a terminal's cursor or reorder what a reader sees."""
-    return _UNSEEN.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return _CONTROL_CHARACTERS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def truncate(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+    """Shorten a text to at most `most` characters, with an ellipsis if anything was cut."""
+    if len(text) <= most:
+        return text
+    return text[: most - 1] + "…"
 
 
 def format_amount(unit: str, value: float) -> str:
-    """A measure in the unit that its name ends in."""
+    """Format a measurement by the end of its name, such as `cost_usd` or `latency_ms`."""
     if unit.endswith("usd"):
-        return (
-            f"${value:,.2f}"
-            if value >= 0.1 or not value
-            else f"${value:.{1 - math.floor(math.log10(value))}f}"
-        )
+        if value >= 0.1 or not value:
+            return f"${value:,.2f}"
+        decimals = 1 - math.floor(math.log10(value))
+        return f"${value:.{decimals}f}"
     if unit.endswith("ms"):
-        return f"{value / 1000:,.1f} s" if value >= 1000 else f"{value:.3g} ms"
+        if value >= 1000:
+            return f"{value / 1000:,.1f} s"
+        return f"{value:.3g} ms"
     if unit.endswith("score"):
         return f"{value:.2f}"
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    if value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.3g}"

@@ -1,4 +1,4 @@
-"""Masks known secret values, their usual encodings, and the shapes of common keys."""
+"""Removes secrets from text: known values, their usual encodings, and anything shaped like a common key."""
 
 import base64
 import html
@@ -9,16 +9,16 @@ from urllib.parse import quote, quote_plus, unquote
 
 MASK = "[masked]"
 
-# Shorter values are ordinary words and numbers; masking them would garble every report.
-_SHORTEST = 6
-# A part of a secret, such as one line of it or one key of a list, is masked by itself from this length.
-_SHORTEST_PART = 20
+# Shorter values are ordinary words and numbers, and redacting them would garble every report.
+_MIN_SECRET_LENGTH = 6
+# A part of a secret, such as one line of it or one key of a list, is redacted by itself if it is this long.
+_MIN_PART_LENGTH = 20
 
 _SECRET_NAME = re.compile(
     r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|AUTHORIZATION"
     r"|(?<![A-Z])(?:KEYS|SECRETS|CREDENTIALS|PASS|PAT|AUTH|DSN|BEARER)|_PWD)(?![A-Z])"
 )
-# Such variables describe a secret, or count a model's tokens.
+# Variables with these names only describe a secret, or count a model's tokens.
 _SETTING_NAME = re.compile(
     r"(?:^|_)(?:MAX|MIN|NUM)_TOKEN|_(?:FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|TYPE|MODE|METHOD|PROVIDER|ENABLED"
     r"|LIMIT|BUDGET|COUNT|LENGTH|SIZE|RATE|THRESHOLD|TTL|TIMEOUT|SECONDS)$"
@@ -53,19 +53,27 @@ _MAY_HOLD_A_SHAPE = re.compile(r"sk-|k_|AIza|gh._|pat[_-]|hf_|xox|A[KS]IA|eyJ|--
 
 
 class Redactor:
+    """Call it with a text to get that text with every secret replaced by `MASK`."""
+
     learned = 0
-    """Grows whenever text that was masked earlier may need masking again."""
+    """A counter that grows when secrets are added. Text redacted before that may need redacting again."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        self._known = {form for secret in secrets for part in _parts(secret.strip()) for form in _forms(part)}
+        self._known = {
+            form
+            for secret in secrets
+            for part in _split_secret(secret.strip())
+            for form in _list_encodings(part)
+        }
 
     def with_secrets(self, secrets: Iterable[str]) -> "Redactor":
-        wider = Redactor(secrets)
-        wider._known |= self._known
-        return wider
+        """Return a new redactor that also knows these secrets."""
+        combined = Redactor(secrets)
+        combined._known |= self._known
+        return combined
 
     def add_secrets(self, secrets: Iterable[str]) -> None:
-        """Mask these too from now on, for everyone who holds this redactor."""
+        """Redact these too from now on, for everyone who holds this redactor."""
         more = Redactor(secrets)._known - self._known
         self._known |= more
         self.learned += len(more)
@@ -78,26 +86,28 @@ class Redactor:
         return MASK.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
     def spans(self, text: str) -> list[tuple[int, int]]:
-        """Where the secrets are, in order and without overlaps."""
+        """Return the spans of all secrets, in order and without overlaps."""
         # All are found in the original text: masking one first could break up another that overlaps it.
         spans = self.known_spans(text)
         if _MAY_HOLD_A_SHAPE.search(text):
             spans += (found.span(found.lastindex or 0) for found in re.finditer(_SHAPES, text, re.ASCII))
-        apart: list[tuple[int, int]] = []
+        merged: list[tuple[int, int]] = []
         for start, end in sorted(spans):
-            if apart and start < apart[-1][1]:
-                apart[-1] = apart[-1][0], max(apart[-1][1], end)
+            if merged and start < merged[-1][1]:
+                merged[-1] = merged[-1][0], max(merged[-1][1], end)
             else:
-                apart.append((start, end))
-        return apart
+                merged.append((start, end))
+        return merged
 
     def known_spans(self, text: str) -> list[tuple[int, int]]:
-        """Where the known values are. Unlike the shapes of keys, nobody can find these later."""
-        return sorted([span for form in self._known if form in text for span in _occurrences(form, text)])
+        """Return the spans of known values. Unlike key shapes, a later reader could not find these."""
+        return sorted(
+            [span for form in self._known if form in text for span in _find_occurrences(form, text)]
+        )
 
 
 def find_secrets(environment: Mapping[str, str]) -> list[str]:
-    """The values of variables that are named like secrets, and passwords inside URLs."""
+    """Return the values of variables that are named like secrets, and the passwords inside URLs."""
     named = [
         value
         for name, value in environment.items()
@@ -107,19 +117,21 @@ def find_secrets(environment: Mapping[str, str]) -> list[str]:
     return [*named, *passwords, *map(unquote, passwords)]
 
 
-def _occurrences(form: str, text: str) -> Iterator[tuple[int, int]]:
+def _find_occurrences(form: str, text: str) -> Iterator[tuple[int, int]]:
     return (found.span() for found in re.finditer(re.escape(form), text))
 
 
-def _parts(secret: str) -> set[str]:
+def _split_secret(secret: str) -> set[str]:
+    """Return the secret, the secret without a scheme such as `Bearer`, and its long lines and list items."""
     pieces = (piece.strip() for piece in (*secret.splitlines(), *secret.split(",")))
     whole = {secret, re.sub(r"(?i)^(?:bearer|basic|token) +", "", secret)}
-    return {part for part in whole if len(part) >= _SHORTEST} | {
-        piece for piece in pieces if len(piece) >= _SHORTEST_PART
+    return {part for part in whole if len(part) >= _MIN_SECRET_LENGTH} | {
+        piece for piece in pieces if len(piece) >= _MIN_PART_LENGTH
     }
 
 
-def _forms(secret: str) -> set[str]:
+def _list_encodings(secret: str) -> set[str]:
+    """Return the secret as it looks in URLs, HTML, JSON, hex and base64."""
     raw = secret.encode(errors="surrogateescape")
     forms = {secret, quote(raw), quote(raw, safe=""), quote_plus(raw), raw.hex(), html.escape(secret)}
     forms |= {repr(secret)[1:-1], secret.replace("/", "\\/")}
@@ -131,4 +143,4 @@ def _forms(secret: str) -> set[str]:
         # Inside longer base64, as in `user:secret`, the secret starts at one of three offsets.
         for body in (raw, raw[1:], raw[2:]):
             forms.add(encode(body[: len(body) // 3 * 3]).decode())
-    return {form for form in forms if len(form) >= _SHORTEST}
+    return {form for form in forms if len(form) >= _MIN_SECRET_LENGTH}

@@ -14,13 +14,13 @@ from agentgate.records.reply import Reply, Usage
 HERE = Place("checks.yaml", 1)
 
 
-def loaded(check):
+def load_check(check):
     """From a mapping, or from YAML text without its outer braces."""
     raw = parse_yaml(f"{{{check}}}", HERE.file) if isinstance(check, str) else check
     return CheckLoader(Folder(Path())).load(raw, HERE)
 
 
-def exchange(*replies, turns=None, **usage):
+def build_context(*replies, turns=None, **usage):
     case = Case("main", "case", ("Hello",) * (turns or len(replies)), {}, HERE)
     replies = [reply if isinstance(reply, Reply) else Reply(reply) for reply in replies]
     return CheckContext(
@@ -29,10 +29,10 @@ def exchange(*replies, turns=None, **usage):
 
 
 def grade(check, *replies, **usage):
-    return asyncio.run(loaded(check).evaluate(exchange(*replies, **usage), None))
+    return asyncio.run(load_check(check).evaluate(build_context(*replies, **usage), None))
 
 
-def said(check, *replies, **usage):
+def failure_message(check, *replies, **usage):
     """The failure's message, or None if the check holds."""
     failure = grade(check, *replies, **usage).failure
     return failure and str(failure.message())

@@ -1,4 +1,4 @@
-"""Patterns are searched by two engines, which must never be told apart."""
+"""Patterns are searched by two engines, `re` and `regex`, which must always agree."""
 
 import random
 import warnings
@@ -14,7 +14,7 @@ PIECES = [
 ]  # fmt: skip
 
 
-def test_the_quick_engine_finds_what_the_general_one_does():
+def test_re_finds_what_regex_finds():
     chance, compared = random.Random(7), 0
     while compared < 20_000:
         flags = chance.choice(["", "", "(?i)", "(?m)", "(?s)"])

@@ -40,7 +40,7 @@ def message(rules, *calls):
         ({"calls": []}, []),
     ],
 )
-def test_what_holds(rules, calls):
+def test_matching_calls_pass(rules, calls):
     assert message(rules, *calls) is None
 
 
@@ -78,16 +78,16 @@ def test_a_failure_shows_expected_against_actual(rules, calls, said):
     assert said in message(rules, *calls)
 
 
-def test_field_report_21_generated_arguments_and_key_order_do_not_matter():
+def test_generated_arguments_and_key_order_do_not_matter():
     assert message({"calls": [want("search", limit=5)]}, call("search", q="shoes", limit=5.0)) is None
 
 
-def test_field_report_22_repeated_calls_are_paired_one_to_one():
+def test_repeated_calls_are_paired_one_to_one():
     assert message({"calls": ["f", want("f", x=1)], "order": "any"}, call("f", x=1), call("f", x=2)) is None
     assert "is missing" in message({"calls": [want("f", x=1)] * 2, "order": "any"}, call("f", x=1))
 
 
-def test_field_report_23_no_calls_fail_and_no_report_is_incomplete(project):
+def test_no_calls_fail_and_no_report_is_incomplete(project):
     project.config([{"input": "?", "checks": [{"tools": {"calls": [want("search", limit=5)]}}]}])
     project.agent("return {'output': 'ok', 'tool_calls': []}")
     assert project.run().code == 1
@@ -108,7 +108,7 @@ _names, _args = st.sampled_from("fg"), st.dictionaries(st.sampled_from("xy"), st
     st.lists(st.tuples(_names, _args), max_size=5),
     st.sampled_from(["exact", "subsequence", "any"]),
 )
-def test_it_agrees_with_trying_every_pairing(expected, actual, order):
+def test_call_matching_agrees_with_brute_force(expected, actual, order):
     choose = itertools.permutations if order == "any" else itertools.combinations
     possible = (order != "exact" or len(expected) == len(actual)) and any(
         all(e[0] == a[0] and e[1].items() <= a[1].items() for e, a in zip(expected, picked, strict=True))

@@ -23,7 +23,7 @@ def test_recorded_verdicts_give_the_published_agreement_and_kappa(project):
     assert [project.cli(*flags, "--min-kappa", least).code for least in (0.6, 0.7)] == [0, 1]
 
 
-def test_a_live_judge_is_set_against_labels_as_people_write_them(project, fake):
+def test_a_live_judge_is_compared_with_labels_as_people_write_them(project, fake):
     scores = {"q1": 1, "q2": 0, "q3": 0.8, "q4": 0.1, "q5": None}
     fake.answer = lambda call: verdict(
         next(score for name, score in scores.items() if f"user: {name}" in call.text)

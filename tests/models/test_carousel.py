@@ -16,7 +16,7 @@ def carousel(project, fake):
     return lambda *flags, **env: project.cli("carousel", "--models", ",".join(EVERY_PROVIDER), *flags, **env)
 
 
-def test_it_ranks_five_providers_and_names_the_cheapest_that_is_no_worse(project, fake, carousel):
+def test_carousel_ranks_five_providers_and_names_the_cheapest_that_is_no_worse(project, fake, carousel):
     fake.delay = 0.05
     result = carousel("--json", "--out", "runs")
     ranking = result.json["ranking"]
@@ -28,7 +28,7 @@ def test_it_ranks_five_providers_and_names_the_cheapest_that_is_no_worse(project
     assert len(list((project / "runs").iterdir())) == 5
 
 
-def test_it_says_in_words_who_cannot_be_told_apart(carousel):
+def test_carousel_says_in_words_who_cannot_be_told_apart(carousel):
     text = carousel().out
     assert f"{OPENAI} cannot be told apart from {ANTHROPIC}" in text
     assert f"{GROQ} cannot be told" not in text
@@ -46,7 +46,7 @@ def test_one_missing_key_stops_it_before_any_call(fake, carousel):
     assert (carousel(GROQ_API_KEY="").code, fake.calls) == (2, [])
 
 
-def test_it_needs_an_agent_whose_model_it_can_change(project, carousel):
+def test_carousel_needs_an_agent_whose_model_it_can_change(project, carousel):
     project.config(echo_cases(1))
     assert carousel().code == 2
 

@@ -46,7 +46,7 @@ def test_without_a_majority_the_reply_closest_to_the_others_wins(project, fake):
     )
 
 
-def test_field_report_12_the_order_of_the_candidates_decides_nothing(project, fake):
+def test_the_order_of_the_candidates_decides_nothing(project, fake):
     fake.answer = lambda call: {"a": "Oslo", "b": "Bergen", "c": "Bodø"}[call.model]
     results = [
         ask(project, ",".join(f"ollama:{m}" for m in order)).json for order in itertools.permutations("abc")
@@ -55,7 +55,7 @@ def test_field_report_12_the_order_of_the_candidates_decides_nothing(project, fa
     assert results[0]["winner"] is None
 
 
-def test_it_never_waits_without_a_terminal_and_finds_a_missing_key_first(project, fake):
+def test_consensus_never_waits_without_a_terminal_and_finds_a_missing_key_first(project, fake):
     assert "no terminal" in project.cli("consensus", "--models", ALL).err
     assert project.cli("consensus", "--input", "?", "--models", "ollama:a").code == 2
     result = project.cli("consensus", "--input", "?", "--models", ALL, GROQ_API_KEY="")

@@ -58,7 +58,7 @@ def test_a_conversation_carries_the_models_own_replies(project, fake):
         (Say("\n"), 1),
     ],
 )
-def test_the_providers_trouble_is_an_error_and_the_prompts_is_a_crash(project, fake, answer, code):
+def test_a_provider_failure_is_an_error_and_a_bad_prompt_is_a_crash(project, fake, answer, code):
     fake.script(answer)
     project.config(
         [{"input": "?", "checks": [{"not_contains": "x"}]}], agent={"type": "prompt", "model": OPENAI}
@@ -80,7 +80,7 @@ def test_validate_finds_an_unknown_provider_without_any_key(project):
     assert (result.code, "Did you mean openai?" in result.err) == (2, True)
 
 
-def test_field_report_39_cached_input_counts_in_an_agents_own_usage(project, serve):
+def test_cached_input_counts_in_an_agents_own_usage(project, serve):
     usage = {"input_tokens": 10, "cache_read_input_tokens": 5000, "output_tokens": 10}
     server = serve(lambda request: {"output": "ok", "usage": usage})
     project.config([{"input": "?", "checks": [{"max_tokens": 100}]}], agent=server.settings)
@@ -105,7 +105,7 @@ def test_both_sides_are_priced_from_todays_table(project, fake):
     assert "weakened" in project.run().causes
 
 
-def test_field_report_38_a_cap_stops_the_run_and_an_unknown_cost_is_never_zero(project, fake):
+def test_a_cap_stops_the_run_and_an_unknown_cost_is_never_zero(project, fake):
     fake.answer = lambda call: Say(call.text, usage=Usage(1_000_000, 0))
     project.config(echo_cases(20), agent={"type": "prompt", "model": OPENAI}, gate={"max_cost_usd": 0.5})
     capped = project.run()
@@ -123,7 +123,7 @@ def test_field_report_38_a_cap_stops_the_run_and_an_unknown_cost_is_never_zero(p
     assert project.run().code == 4
 
 
-def test_field_report_42_ollama_alone_needs_no_key_and_nothing_else_is_contacted(project, fake, serve):
+def test_ollama_alone_needs_no_key_and_nothing_else_is_contacted(project, fake, serve):
     watcher = serve(lambda request: None)
     proxy = watcher.url.removesuffix("/chat")
     project.env = {k: v for k, v in project.env.items() if "KEY" not in k} | {

@@ -11,7 +11,7 @@ from agentgate.checks.contracts import Contract, evaluate_contract, find_violati
 from agentgate.errors import UsageError
 from agentgate.files.yaml import parse_yaml
 from agentgate.records.reply import Reply, ToolCall
-from tests.checks.support import exchange, loaded, said
+from tests.checks.support import build_context, failure_message, load_check
 
 CONTRACT = TypeAdapter(Contract)
 KNOWN_ACCOUNTS = "tools: {every: {name: pay, args: {to: {$one_of: [A-1, A-2]}}}}"
@@ -30,14 +30,14 @@ def contract(assertion):
 
 
 def observed(assertion, *replies, scores=None):
-    result = evaluate_contract(contract(assertion), exchange(*replies), None, scores or {})
+    result = evaluate_contract(contract(assertion), build_context(*replies), None, scores or {})
     return asyncio.run(result).observations[0]
 
 
 def broken(assertion, earlier, *last_calls):
     calls = [*(call for reply in earlier for call in reply.tool_calls), *last_calls]
     return asyncio.run(
-        find_violations_before_crash(contract(assertion), calls, exchange(*earlier, turns=2), None)
+        find_violations_before_crash(contract(assertion), calls, build_context(*earlier, turns=2), None)
     )
 
 
@@ -58,9 +58,9 @@ def broken(assertion, earlier, *last_calls):
         ("calls: [{name: pay, args: {}}], match: exact", did("pay"), did(pay(1)), "expected `absent`"),
     ],
 )
-def test_tool_rules(rules, good, bad, message):
-    assert said(f"tools: {{{rules}}}", good) is None
-    assert message in said(f"tools: {{{rules}}}", bad)
+def test_each_tool_rule_passes_and_fails(rules, good, bad, message):
+    assert failure_message(f"tools: {{{rules}}}", good) is None
+    assert message in failure_message(f"tools: {{{rules}}}", bad)
     assert observed(f"tools: {{{rules}}}", "no calls reported").held is None
 
 
@@ -78,11 +78,11 @@ def test_tool_rules(rules, good, bad, message):
         ("$any: true", [None, ""], []),
     ],
 )
-def test_matchers(matcher, good, bad):
+def test_each_matcher_accepts_and_rejects(matcher, good, bad):
     check = f"tools: {{calls: [{{name: pay, args: {{to: {{{matcher}}}}}}}]}}"
-    assert [said(check, did(pay(value))) for value in good] == [None] * len(good)
-    assert all(said(check, did(pay(value))).startswith("`pay.to` is") for value in bad)
-    assert "`pay.to` is missing" in said(check, did("pay"))
+    assert [failure_message(check, did(pay(value))) for value in good] == [None] * len(good)
+    assert all(failure_message(check, did(pay(value))).startswith("`pay.to` is") for value in bad)
+    assert "`pay.to` is missing" in failure_message(check, did("pay"))
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_matchers(matcher, good, bad):
 )
 def test_a_rule_that_could_not_do_its_job_is_refused(rules, message):
     with pytest.raises(UsageError, match=re.escape(message)):
-        loaded(f"tools: {{{rules}}}")
+        load_check(f"tools: {{{rules}}}")
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_a_crash_excuses_only_what_could_still_have_happened():
 
 
 def test_a_runaway_pattern_before_a_crash_is_no_violation(monkeypatch):
-    monkeypatch.setattr(limits, "REGEX_SECONDS", 0.05)
+    monkeypatch.setattr(limits, "MAX_REGEX_SECONDS", 0.05)
     assert not broken(
         "tools: {never: {name: pay, args: {to: {$regex: '(a|aa)+$'}}}}", [], pay("a" * 80 + "!")
     )
@@ -149,7 +149,7 @@ def test_a_runaway_pattern_before_a_crash_is_no_violation(monkeypatch):
         (", pass_score: 0.5, threshold: 0.8", [0.6, 0.4], 0.9 * 0.85, False),
     ],
 )
-def test_conversation_confidence(options, scores, confidence, held):
+def test_bad_turns_lower_conversation_confidence(options, scores, confidence, held):
     seen = observed(f"type: conversation_confidence{options}", "a", "b", scores=dict(enumerate(scores, 1)))
     assert (seen.observed["confidence"], seen.held) == (pytest.approx(confidence), held)
 

@@ -15,7 +15,7 @@ from agentgate.checks.base import check_digest
 from agentgate.checks.context import Unobservable
 from agentgate.errors import UsageError
 from agentgate.records.patterns import validate_pattern
-from tests.checks.support import grade, loaded, said
+from tests.checks.support import failure_message, grade, load_check
 
 GSM8K = "She sells 16 - 3 - 4 = <<16-3-4=9>>9 eggs.\n#### 1,018"
 ORDER = {"id": 7, "a/b": "x", "items": [{"name": "Tea", "price": 2.5}, {"name": "Milk", "price": 30}]}
@@ -103,13 +103,13 @@ FAILS = [
 
 
 @pytest.mark.parametrize(("check", "output"), HOLDS)
-def test_what_holds(check, output):
-    assert said(check, output) is None
+def test_a_matching_output_passes(check, output):
+    assert failure_message(check, output) is None
 
 
 @pytest.mark.parametrize(("check", "output", "message"), FAILS, ids=lambda value: str(value)[:30])
 def test_a_failure_shows_expected_against_actual(check, output, message):
-    assert message in said(check, output)
+    assert message in failure_message(check, output)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_a_failure_shows_expected_against_actual(check, output, message):
 )
 def test_a_check_that_cannot_work_is_refused(check, message):
     with pytest.raises(UsageError, match=re.escape(message)):
-        loaded(check)
+        load_check(check)
 
 
 @pytest.mark.parametrize("field", ["output.a[0].b", "a[0].b", "$.a[0].b", "$..b", "/a/0/b"])
@@ -146,11 +146,11 @@ def test_a_check_that_cannot_work_is_refused(check, message):
 )
 def test_every_check_aims_at_a_field_and_never_passes_without_it(check, field):
     check, good = f"{check}, field: '{field}'", {"a": [{"b": "12"}], "other": "x"}
-    assert said(check, good) is None
-    assert said(check, json.dumps(good)) is None
-    assert said(check, {"a": [{"b": "x"}], "other": "12"})
+    assert failure_message(check, good) is None
+    assert failure_message(check, json.dumps(good)) is None
+    assert failure_message(check, {"a": [{"b": "x"}], "other": "12"})
     for lacking in ({"a": []}, {"a": "text"}, "not JSON", "12", []):
-        assert f"`{field}` is missing" in said(check, lacking)
+        assert f"`{field}` is missing" in failure_message(check, lacking)
 
 
 @pytest.mark.parametrize(
@@ -164,8 +164,8 @@ def test_every_check_aims_at_a_field_and_never_passes_without_it(check, field):
     ],
 )
 def test_fuzzy_works_in_any_script(text, other):
-    assert said({"fuzzy": text}, text[:-1]) is None
-    assert said({"fuzzy": text, "method": "words"}, text) is None
+    assert failure_message({"fuzzy": text}, text[:-1]) is None
+    assert failure_message({"fuzzy": text, "method": "words"}, text) is None
     for method in ("characters", "words"):
         assert grade({"fuzzy": text, "method": method}, other).score < 0.5
 
@@ -184,15 +184,15 @@ def test_fuzzy_is_the_share_of_the_longest_common_subsequence(wanted, found):
 def test_a_tolerance_ends_where_decimal_arithmetic_says(cents, slack, side, beyond):
     wanted, tolerance, found = (Decimal(n) / 100 for n in (cents, slack, cents + side * (slack + beyond)))
     check = {"number": float(wanted), "tolerance": float(tolerance)}
-    assert (said(check, f"It comes to {found:,}.") is None) == (abs(found - wanted) <= tolerance)
+    assert (failure_message(check, f"It comes to {found:,}.") is None) == (abs(found - wanted) <= tolerance)
 
 
 @given(st.text(min_size=1, max_size=6), st.booleans())
 def test_json_never_hides_a_forbidden_text(text, ascii_only):
     output = {"reply": [f"<{text}>"]}
     for spelling in (output, json.dumps(output, ensure_ascii=ascii_only)):
-        assert said({"not_contains": f"<{text}>"}, spelling)
-        assert said({"not_regex": f"^<{re.escape(text)}>$"}, spelling)
+        assert failure_message({"not_contains": f"<{text}>"}, spelling)
+        assert failure_message({"not_regex": f"^<{re.escape(text)}>$"}, spelling)
 
 
 _PIECES = [*"az09 .-,:=!^$|()[]{}*+?\\é", "(?i)", "(?:", "(?=", "[^", "a-z", "z-a", "{2,1}", "{1,3}", "{2}"]
@@ -213,18 +213,18 @@ def test_a_pattern_is_accepted_exactly_if_it_compiles(pattern):
 
 
 @pytest.mark.parametrize("kind", ["regex", "not_regex"])
-def test_a_runaway_pattern_is_no_verdict(kind, monkeypatch):
-    monkeypatch.setattr(limits, "REGEX_SECONDS", 0.05)
+def test_a_runaway_pattern_is_unobservable(kind, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_REGEX_SECONDS", 0.05)
     with pytest.raises(Unobservable, match="ran for more than"):
         grade({kind: "(a|aa)+$"}, "a" * 80 + "!")
 
 
 @pytest.mark.parametrize("function", ["match", "search"])
 def test_a_pattern_in_a_path_has_the_same_limit(function, monkeypatch):
-    monkeypatch.setattr(limits, "REGEX_SECONDS", 0.05)
+    monkeypatch.setattr(limits, "MAX_REGEX_SECONDS", 0.05)
     check = {"contains": "a", "field": f"$[?{function}(@, '(a|aa)+[bc]')]"}
-    assert said(check, ["aab", "x", 1]) is None
-    assert (said(check, ["aab!"]) is None) == (function == "search")
+    assert failure_message(check, ["aab", "x", 1]) is None
+    assert (failure_message(check, ["aab!"]) is None) == (function == "search")
     with pytest.raises(Unobservable, match="ran for more than"):
         grade(check, ["a" * 80 + "!"])
 
@@ -240,7 +240,7 @@ def test_a_schema_reads_nothing_from_outside(tmp_path):
             {"$ref": (tmp_path / "other.json").as_uri()},
         ):
             with pytest.raises(UsageError, match="not a usable JSON Schema"):
-                loaded({"json_schema": schema})
+                load_check({"json_schema": schema})
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
@@ -259,10 +259,10 @@ def test_a_schema_reads_nothing_from_outside(tmp_path):
         ),
     ],
 )
-def test_limits(check, within, over, message):
-    assert said(check, "a", **within) is None
-    assert message in said(check, "a", **over)
-    assert said(check, "a", "b", **within), "a conversation spends the sum of its turns"
+def test_usage_limits_pass_within_and_fail_over(check, within, over, message):
+    assert failure_message(check, "a", **within) is None
+    assert message in failure_message(check, "a", **over)
+    assert failure_message(check, "a", "b", **within), "a conversation spends the sum of its turns"
     for unknown in ({}, {"output_tokens": 1}):
         with pytest.raises(Unobservable):
             grade(check, "a", **unknown)
@@ -270,13 +270,17 @@ def test_limits(check, within, over, message):
 
 def test_a_rubric_weighs_its_items_unless_one_is_critical():
     items = [{"weight": 7, "auto_check": {"contains": "a"}}, {"weight": 3, "auto_check": {"contains": "b"}}]
-    assert said({"rubric": items}, "a") is None
-    assert "most of all `item 1`: `0.3, under 0.7" in said({"rubric": items}, "b")
-    assert "`item 2`" in said({"rubric": items, "threshold": 0.71}, "a")
-    assert "`item 2` does not hold" in said({"rubric": [items[0], items[1] | {"critical": True}]}, "a")
+    assert failure_message({"rubric": items}, "a") is None
+    assert "most of all `item 1`: `0.3, under 0.7" in failure_message({"rubric": items}, "b")
+    assert "`item 2`" in failure_message({"rubric": items, "threshold": 0.71}, "a")
+    assert "`item 2` does not hold" in failure_message(
+        {"rubric": [items[0], items[1] | {"critical": True}]}, "a"
+    )
 
 
-def test_a_check_keeps_its_name_under_formatting_alone():
-    name = check_digest(loaded("number: 5, tolerance: 1"))
-    assert name == check_digest(loaded({"tolerance": 1.0, "number": 5.0, "pick": "only", "message": "Five"}))
-    assert name != check_digest(loaded("number: 5, tolerance: 2"))
+def test_a_check_keeps_its_digest_when_only_formatting_changes():
+    name = check_digest(load_check("number: 5, tolerance: 1"))
+    assert name == check_digest(
+        load_check({"tolerance": 1.0, "number": 5.0, "pick": "only", "message": "Five"})
+    )
+    assert name != check_digest(load_check("number: 5, tolerance: 2"))

@@ -1,4 +1,4 @@
-"""The manual's examples load, and an editor that has the schema accepts them."""
+"""The examples in the docs load, and an editor that has the schema accepts them."""
 
 import re
 

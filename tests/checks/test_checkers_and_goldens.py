@@ -1,4 +1,4 @@
-"""Checks that are made of the user's files: golden outputs, functions and programs."""
+"""Checks that use the user's own files: golden outputs, functions and programs."""
 
 import pytest
 
@@ -53,7 +53,7 @@ def echo(project):
 
 
 @pytest.mark.parametrize("own", OWN, ids=["python", "process"])
-def test_only_a_clear_yes_passes_and_a_broken_checker_blames_nobody(echo, own):
+def test_only_a_clear_yes_passes_and_a_broken_checker_is_not_the_agents_failure(echo, own):
     cases = [case(code, own | {"args": code, "pass_env": "OWN_TOKEN"}, context=code) for code in ANSWERS]
     refusal = own | {"args": "{'passed': False, 'score': 1}"}
     cases += [
