@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from agentgate.checks.base import ValueCheck
 from agentgate.datasets import weak_cases
 from agentgate.datasets.project import load_project
 from tests.oracles import ROOT
@@ -142,9 +143,9 @@ def test_many_findings_are_summarised_in_a_few_lines(project):
 
 
 def test_the_work_is_linear_and_still_finds_an_answer_that_starts_like_another(project, monkeypatch):
-    graded, evaluate = [], weak_cases.evaluate
-    monkeypatch.setattr(weak_cases, "PAIRS", 100)
-    monkeypatch.setattr(weak_cases, "evaluate", lambda *given: graded.append(1) or evaluate(*given))
+    graded, evaluate = [], ValueCheck.evaluate
+    monkeypatch.setattr(weak_cases, "MAX_PAIRS", 100)
+    monkeypatch.setattr(ValueCheck, "evaluate", lambda *given: graded.append(1) or evaluate(*given))
     rng = random.Random(1)
     cases = [with_checks({"contains": rng.randbytes(6).hex()}) for _ in range(500)]
     cases[400] = {"expected": cases[7]["checks"][0]["contains"] + " is wrong"}
