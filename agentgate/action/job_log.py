@@ -19,7 +19,6 @@ class JobLog:
         self._commands = commands
         self.redactor = redactor
         """It is replaced once the config, which may name more secrets, has been read."""
-        self._deferred_debug: list[str] | None = None
 
     def text(self, text: str) -> None:
         """Print text that may be untrusted. The runner takes none of it for a command."""
@@ -30,10 +29,7 @@ class JobLog:
         self._commands.log_untrusted(self.redactor(text), group=title)
 
     def debug(self, message: str) -> None:
-        if self._deferred_debug is None:
-            self._commands.debug(escape_controls(self.redactor(message)))
-        else:
-            self._deferred_debug.append(message)
+        self._commands.debug(escape_controls(self.redactor(message)))
 
     def warning(self, message: str) -> None:
         self._commands.warning(self.redactor(message), title="agentgate")
@@ -54,18 +50,6 @@ class JobLog:
         logger = logging.getLogger(ROOT_LOGGER)
         logger.addHandler(_DebugHandler(self))
         logger.setLevel(logging.DEBUG)
-
-    @contextmanager
-    def defer_debug(self) -> Iterator[None]:
-        """Print the block's debug lines only after it ends, so that the secrets it learns are redacted."""
-        deferred: list[str] = []
-        self._deferred_debug = deferred
-        try:
-            yield
-        finally:
-            self._deferred_debug = None
-            for message in deferred:
-                self.debug(message)
 
     @contextmanager
     def warn_on_error(self) -> Iterator[None]:

@@ -29,7 +29,7 @@ from agentgate.datasets.project import find_config, load_project
 from agentgate.errors import MissingSecret, UsageError
 from agentgate.github.baseline import parse_workflow_path
 from agentgate.github.errors import BadArtifact, SearchExhausted
-from agentgate.logs import get_logger
+from agentgate.logs import get_logger, hold_logs
 from agentgate.record import record
 from agentgate.records.run import BasePolicy, SourceRevision
 from agentgate.runner.git import current_source, files_outside_git
@@ -214,7 +214,7 @@ def load_project_job(
     """Load the project that the inputs name, and add its secrets to those that the job's log redacts."""
     inputs = context.inputs
     environment = build_agent_environment(job_environment)
-    with context.log.defer_debug():
+    with hold_logs(lambda: context.log.redactor):
         file = find_config(Path(os.path.relpath(inputs.config)))
         options = LoadOptions(model=inputs.model or None, replay=inputs.replay)
         missing_secret = ""

@@ -7,15 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentgate.errors import AgentgateError, Place
-from agentgate.logs import get_logger, redact_logs
+from agentgate.logs import hold_logs, redact_logs
 from agentgate.redact import Redactor, find_secrets
 
 # The loaders and the template engine are imported late: commands that only read stored runs never need them.
 if TYPE_CHECKING:
     from agentgate.config.project import LoadOptions, Project
     from agentgate.report.markdown import MarkdownRenderer
-
-logger = get_logger(__name__)
 
 
 class RunContext:
@@ -42,12 +40,12 @@ class RunContext:
         """Load a config file, or the one in a folder, with its cases. Raises `UsageError`."""
         from agentgate.datasets.project import find_config, load_project
 
-        project = load_project(find_config(config), self.environment, options)
-        self.redactor.add_secrets(project.secrets)
+        with hold_logs(lambda: self.redactor):
+            project = load_project(find_config(config), self.environment, options)
+            self.redactor.add_secrets(project.secrets)
         if project.config.report.template:
             # A broken template must be reported now, not after the run has been paid for.
             load_comment_template(project)
-        logger.debug("Loaded %d cases from %s", len(project.cases), project.file)
         return project
 
     def notify(self, message: str) -> None:

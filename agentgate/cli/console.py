@@ -30,7 +30,6 @@ from agentgate.records.verdict import Decision, Verdict
 
 if TYPE_CHECKING:
     from agentgate.api.result import RunResult
-    from agentgate.config.project import LoadOptions, Project
     from agentgate.records.llm_settings import ModelSettings
 
 logger = get_logger(__name__)
@@ -38,35 +37,12 @@ logger = get_logger(__name__)
 _VERDICT_COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.ERROR: "red"}
 
 
-class _ConsoleContext(RunContext):
-    """Holds log lines back while a project loads, because its own secrets are known only afterwards."""
-
-    _held_lines: list[str] | None = None
-
-    def load_project(self, config: Path, options: "LoadOptions | None" = None) -> "Project":
-        lines = self._held_lines = []
-        try:
-            return super().load_project(config, options)
-        finally:
-            self._held_lines = None
-            for line in lines:
-                self.notify(line)
-
-    def print_log_line(self, line: str) -> None:
-        if self._held_lines is None:
-            self.notify(line)
-        else:
-            self._held_lines.append(line)
-
-
 class Console:
     """Prints for one command. With `as_json`, standard output gets nothing except the JSON object."""
 
     def __init__(self, *, as_json: bool) -> None:
         self.as_json = as_json
-        self.context = _ConsoleContext(
-            on_progress=self.show_progress, on_message=partial(self.echo, err=True)
-        )
+        self.context = RunContext(on_progress=self.show_progress, on_message=partial(self.echo, err=True))
         """What use cases are given. Its redactor learns the secrets of every project that it loads."""
         self.environment = self.context.environment
         self.redact = self.context.redactor
@@ -186,7 +162,7 @@ class _ConsoleLogHandler(logging.Handler):
     def emit(self, entry: logging.LogRecord) -> None:
         seconds = entry.relativeCreated / 1000
         line = f"{entry.levelname.lower()}: {seconds:.3f}s {entry.name}: {entry.getMessage()}"
-        self._console.context.print_log_line(line)
+        self._console.echo(line, err=True)
 
 
 @contextmanager

@@ -139,9 +139,9 @@ def test_progress_and_messages_reach_the_callbacks(config):
 
 def test_log_records_and_errors_are_redacted_before_the_caller_sees_them(project, caplog):
     project.agent("return text")
-    project.config(echo_cases(1))
+    project.config(echo_cases(1), secrets=["PLAIN"])
     config = (project / "agentgate.yaml").rename(project / f"{SECRET}.yaml")
-    context = agentgate.RunContext(clean_environment(SERVICE_TOKEN=SECRET))
+    context = agentgate.RunContext(clean_environment(PLAIN=SECRET))
 
     with caplog.at_level(logging.DEBUG, "agentgate"):
         agentgate.run(config, context=context)
