@@ -1,7 +1,8 @@
 """A pool of long-lived processes that call one of the user's Python or JavaScript functions.
 
 Each worker runs a script from `workers/`, and exchanges JSON lines with the pool over a socket. It runs one
-call at a time, so a timeout can kill that call without harming any other.
+call at a time, so a timeout can kill that call without harming any other. `FunctionAgent` is the agent that
+answers through such a pool.
 """
 
 import asyncio

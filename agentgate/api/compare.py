@@ -27,10 +27,13 @@ def compare(
     """Compare a run with a baseline, as `agentgate compare` does.
 
     Each may be a result, a path, an id or a tag. `run` defaults to the latest run, and `baseline` to the
-    one that the run was compared with. Ids and tags are looked up in the history beside `config`.
+    one that the run was compared with. Ids and tags are looked up in the history beside `config`,
+    which for a result defaults to its own.
     """
     context = context or RunContext()
     reports = to_path(markdown), to_path(junit)
+    if config is None and isinstance(run, RunResult):
+        config = run.run.config
     with context.redacting():
         head = _find_head(run, to_path(config))
         if baseline is not None:

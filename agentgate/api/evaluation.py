@@ -37,6 +37,8 @@ class MergedShards:
     run: Run
     for_baseline: bool
     accept: tuple[str, ...]
+    named_baselines: frozenset[str]
+    """The ids of the baselines that the shards were told to use."""
 
 
 @keyword_record
@@ -88,7 +90,8 @@ def combine_shards(shards: Sequence[Run]) -> MergedShards:
     run = merge_shards(shards)
     labels = [shard_run.shard for shard_run in shards if shard_run.shard]
     patterns = [pattern for label in labels for pattern in label.accept]
-    return MergedShards(run, labels[0].for_baseline, tuple(dict.fromkeys(patterns)))
+    baselines = frozenset(label.baseline for label in labels if label.baseline)
+    return MergedShards(run, labels[0].for_baseline, tuple(dict.fromkeys(patterns)), baselines)
 
 
 async def evaluate(request: RunRequest, plan: EvaluationPlan | None = None) -> Evaluation:

@@ -87,7 +87,22 @@ async def run_in_background(coroutine: Coroutine[Any, Any, _T]) -> _T:
 
 
 def _start_thread(work: CancellableWork[_T]) -> futures.Future[_T]:
-    executor = futures.ThreadPoolExecutor(max_workers=1, thread_name_prefix="agentgate")
-    outcome = executor.submit(contextvars.copy_context().run, lambda: asyncio.run(work.run()))
-    executor.shutdown(wait=False)
+    """Not an executor's thread, which cannot be started once the main thread has finished."""
+    outcome: futures.Future[_T] = futures.Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(asyncio.run(work.run()))
+        except BaseException as error:
+            outcome.set_exception(_unwrap(error))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="agentgate").start()
     return outcome
+
+
+def _unwrap(error: BaseException) -> BaseException:
+    """The trials run in a task group, which wraps an error such as that of the caller's own callback."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 
 from agentgate import limits
@@ -59,7 +58,7 @@ def prepare_merge(
     context = context or RunContext()
     with context.redacting():
         check_count("concurrency", concurrency, limits.MAX_CONCURRENCY)
-        sources = [shards] if isinstance(shards, str | PathLike | RunResult) else list(shards)
+        sources = list(shards)
         merged = combine_shards([_read_shard(source) for source in sources])
         if accept and not merged.for_baseline:
             raise UsageError("`--accept` is for the shards of a baseline, and these are of a run")
@@ -69,6 +68,9 @@ def prepare_merge(
         state = StateFolder(beside, merged.run.kind)
         # As with `baseline`, the local baseline is brought up to date only when it is named.
         against = None if merged.for_baseline and baseline is None else resolve_baseline(baseline, state)
+        if baseline is None and (others := merged.named_baselines - {against.run.id if against else ""}):
+            message = f"the shards were given the baseline {min(others)}, and the merge was not"
+            raise UsageError(message, hint="Give the same `--baseline` to `merge`.")
 
         outputs = [to_path(out), to_path(markdown), to_path(junit)]
         inputs: list[Path | None] = [Path(source) for source in sources if not isinstance(source, RunResult)]

@@ -6,8 +6,11 @@ Each takes the arguments of its `prepare_*` function, and runs on an event loop 
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
+from os import PathLike
+from pathlib import Path
 from typing import Any, ParamSpec
 
+from agentgate.api.arguments import RunArgument
 from agentgate.api.event_loop import run_blocking, run_in_background
 from agentgate.api.local_run import Prepared
 from agentgate.api.merge import prepare_merge
@@ -19,7 +22,7 @@ _P = ParamSpec("_P")
 
 def _blocking(name: str, prepare: Callable[_P, Prepared]) -> Callable[_P, RunResult]:
     def function(*args: _P.args, **kwargs: _P.kwargs) -> RunResult:
-        return run_blocking(prepare(*args, **kwargs).execute())
+        return run_blocking(_bind(prepare, args, kwargs)().execute())
 
     _document(function, name, prepare)
     return function
@@ -28,10 +31,33 @@ def _blocking(name: str, prepare: Callable[_P, Prepared]) -> Callable[_P, RunRes
 def _awaitable(name: str, prepare: Callable[_P, Prepared]) -> Callable[_P, Coroutine[Any, Any, RunResult]]:
     async def function(*args: _P.args, **kwargs: _P.kwargs) -> RunResult:
         # Loading a large suite takes seconds, so that too happens off the caller's loop.
-        return await run_in_background(_prepare_and_execute(functools.partial(prepare, *args, **kwargs)))
+        return await run_in_background(_prepare_and_execute(_bind(prepare, args, kwargs)))
 
     _document(function, name, prepare)
     return function
+
+
+def _bind(prepare: Callable[..., Prepared], args: Any, kwargs: Any) -> Callable[[], Prepared]:
+    """Make every path absolute now, because the caller may change its working folder while we run."""
+    bound = inspect.signature(prepare).bind(*args, **kwargs)
+    bound.apply_defaults()
+    arguments = bound.arguments
+    for name in ("config", "out", "markdown", "junit"):
+        if arguments[name] is not None:
+            arguments[name] = Path(arguments[name]).absolute()
+    arguments["baseline"] = _absolute_if_file(arguments["baseline"])
+    if "shards" in arguments:
+        shards = arguments["shards"]
+        shards = [shards] if isinstance(shards, str | PathLike | RunResult) else shards
+        arguments["shards"] = [_absolute_if_file(shard) for shard in shards]
+    return functools.partial(prepare, **arguments)
+
+
+def _absolute_if_file(run: RunArgument | None) -> RunArgument | None:
+    """Text that could also be a tag or an id is left alone, so that an ambiguous name is still refused."""
+    if isinstance(run, PathLike) or (isinstance(run, str) and "/" in run):
+        return Path(run).absolute()
+    return run
 
 
 async def _prepare_and_execute(prepare: Callable[[], Prepared]) -> RunResult:

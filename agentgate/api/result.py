@@ -146,7 +146,7 @@ class RunResult:
         if not self.measures_baseline:
             return self.run
         if self.new_baseline is None:
-            hint = "Mend that, and measure the baseline again."
+            hint = "Fix that, and measure the baseline again."
             raise UsageError(f"no baseline was measured: {self.headline}", hint=hint)
         return self.new_baseline
 

@@ -19,13 +19,14 @@ from agentgate.api.context import RunContext
 from agentgate.api.evaluation import EvaluationPlan
 from agentgate.api.local_run import LocalRun, build_request, check_lock, with_base
 from agentgate.api.local_store import RunStore
+from agentgate.api.stored_runs import StoredRun
 from agentgate.api.targets import check_output_paths, list_project_files
 from agentgate.canonical import Json
 from agentgate.config.project import LoadOptions, Project
 from agentgate.datasets.selection import select_cases
 from agentgate.errors import UsageError
 from agentgate.gate.shards import parse_shard
-from agentgate.records.run import CaseSelection, Run
+from agentgate.records.run import CaseSelection, Run, Shard
 from agentgate.store.journal import Journal, read_journal
 from agentgate.store.runs import read_run
 from agentgate.store.state import StateFolder
@@ -89,7 +90,7 @@ def prepare_run(
         plan = EvaluationPlan(
             baseline=against.run if against else None,
             locked=locked,
-            shard=parse_shard(shard) if shard else None,
+            shard=_label_shard(shard, None if baseline is None else against),
             resume_from=_find_run_to_resume(context, journal, to_path(out), state.latest) if resume else None,
         )
         request = replace(
@@ -148,7 +149,7 @@ def prepare_baseline(
             baseline=previous.run if previous else None,
             accept=accepted,
             resume_from=_find_run_to_resume(context, journal) if resume else None,
-            shard=parse_shard(shard) if shard else None,
+            shard=_label_shard(shard, previous),
         )
         return LocalRun(
             context=context,
@@ -182,6 +183,12 @@ def check_accept(project: Project, accept: Patterns) -> tuple[str, ...]:
     patterns = to_patterns(accept)
     select_cases(project.cases, CaseSelection(cases=patterns))
     return patterns
+
+
+def _label_shard(shard: str | None, named_baseline: StoredRun | None) -> Shard | None:
+    if not shard:
+        return None
+    return replace(parse_shard(shard), baseline=named_baseline.run.id if named_baseline else "")
 
 
 def _open_journal(project: Project, state: StateFolder, *purpose: Json) -> Journal:

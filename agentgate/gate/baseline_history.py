@@ -96,7 +96,7 @@ def find_stale_usage_fields(pairing: RunPairing, findings: Findings) -> list[str
             evaluate_increase(lower, higher, _STALE_USAGE_CHANGE, alpha=alpha, deterministic=deterministic)
             for lower, higher in ((before, after), (after, before))
         )
-        if any(result.status is LimitStatus.MISSED for result in both_directions):
+        if any(result.status is LimitStatus.VIOLATED for result in both_directions):
             stale += fields
     return stale
 

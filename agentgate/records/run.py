@@ -147,6 +147,8 @@ class Shard:
     for_baseline: bool = False
     accept: tuple[str, ...] = field(default=(), compare=False)
     """The `--accept` patterns of a baseline's shard, which are applied when the shards are merged."""
+    baseline: str = field(default="", compare=False)
+    """The id of the baseline that `--baseline` named, which the merge must not silently replace."""
 
     def __str__(self) -> str:
         return f"{self.number}/{self.of}"

@@ -52,7 +52,7 @@ async def prepare_base(request: RunRequest, exits: AsyncExitStack) -> tuple[Proj
         scratch = tempfile.TemporaryDirectory(prefix="agentgate-base-", ignore_cleanup_errors=True)
         return await _check_out(request, source, Path(exits.enter_context(scratch)).resolve())
     except OSError as error:
-        raise AgentgateError(f"it cannot be checked out: {error.strerror}") from None
+        raise AgentgateError(f"it cannot be checked out: {error.strerror}") from error
 
 
 def find_repository(request: RunRequest) -> Path:

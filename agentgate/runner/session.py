@@ -1,6 +1,7 @@
 """The main loop: the gate asks for trials and they are run, until no more are wanted or possible."""
 
 import asyncio
+import errno
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
@@ -33,8 +34,6 @@ logger = get_logger(__name__)
 
 # Long enough for a restart or a blip at the provider to pass, before crashes are held against a change.
 _PAUSE_AFTER_CRASH_SECONDS = 2.0
-# git, pip and npm report a full disk only in their output, in the operating system's words.
-_DISK_FULL = "No space left on device"
 
 TrialKey = tuple[int, TrialRole]
 """A case's position in the run, and why a trial of it is wanted."""
@@ -111,8 +110,7 @@ class Session:
                 self._base = self._build_version(project, self._select_base_cases(project), processes)
                 await self._base.runner.start()
             except AgentgateError as error:
-                output = error.log if isinstance(error, SetupStepFailed) else ""
-                self.base_disk_full = _DISK_FULL in error.message + output
+                self.base_disk_full = _is_disk_full(error)
                 self.base_problem = Sanitizer(self._request.redactor).clean_message(error.message)
                 logger.debug("The base cannot be run: %s", self.base_problem)
         if self._base and self._base.runner.stop:
@@ -200,6 +198,13 @@ class Session:
             exits=self._exits,
             without_keys=self._without_keys,
         )
+
+
+def _is_disk_full(error: AgentgateError) -> bool:
+    if isinstance(error, SetupStepFailed):
+        return error.is_disk_full
+    cause = error.__context__
+    return isinstance(cause, OSError) and cause.errno == errno.ENOSPC
 
 
 def _build_budget(project: Project) -> Budget:

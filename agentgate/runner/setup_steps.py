@@ -1,5 +1,7 @@
 """Running a command that prepares a run, such as the user's `setup` or the git fetch of the base commit."""
 
+import errno
+import os
 from collections.abc import Sequence
 
 from agentgate.agents.base import Outage
@@ -16,6 +18,11 @@ class SetupStepFailed(AgentgateError):
     def __init__(self, message: str, log: str = "") -> None:
         super().__init__(message)
         self.log = log
+
+    @property
+    def is_disk_full(self) -> bool:
+        """git, pip and npm report a full disk only in their output, in the operating system's words."""
+        return os.strerror(errno.ENOSPC) in self.log
 
 
 def bash_command(script: str) -> list[str]:

@@ -61,7 +61,7 @@ def evaluate_increase(
     estimate = _compute_relative_change(sum(old_means), sum(new_means))
     is_over = _reaches_limit(estimate, limit)
     if deterministic or not _reaches_limit(estimate, limit * _NEGLIGIBLE_SHARE):
-        return LimitResult(LimitStatus.MISSED if is_over else LimitStatus.MET, estimate)
+        return LimitResult(LimitStatus.VIOLATED if is_over else LimitStatus.MET, estimate)
 
     # The suspect's first value may be an outlier, so see what is left of the increase without that value.
     suspect = max(range(len(after)), key=lambda index: after[index][0] - old_means[index])
@@ -75,11 +75,11 @@ def evaluate_increase(
     if is_over and (persists or not reruns):
         proved, wanted = _test_one_case(before, after, suspect, alpha / 2)
         if proved:
-            return LimitResult(LimitStatus.MISSED, estimate)
+            return LimitResult(LimitStatus.VIOLATED, estimate)
     if persists and (is_over or _is_near_limit(before, sweeps, estimate, limit)):
         proved, sweep_trials = _test_many_cases(before, after, alpha / 2)
         if proved and is_over:
-            return LimitResult(LimitStatus.MISSED, estimate)
+            return LimitResult(LimitStatus.VIOLATED, estimate)
         for index, trials in wanted.items():
             sweep_trials[index] = max(trials, sweep_trials.get(index, 0))
         wanted = sweep_trials

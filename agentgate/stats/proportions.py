@@ -1,7 +1,8 @@
-"""Classical one-sided tests that compare two proportions, such as a pass rate before and after.
+"""One-sided tests that compare two proportions, such as a pass rate before and after.
 
 Fisher's exact test (Fisher 1935) serves for one case, and the Cochran-Mantel-Haenszel test (Mantel and
-Haenszel 1959) for many. They find fixed cases, slow decay, and contract violations that became more frequent.
+Haenszel 1959) for many. They find fixed cases and slow decay. A sequential form of the first, which asks for
+more trials, finds contract violations that became more frequent.
 """
 
 import math

@@ -62,7 +62,7 @@ class LimitStatus(Enum):
     MET = "met"
     TOO_CLOSE = "close"
     """A miss could not be proved. The gate passes, and says that it was too close to call."""
-    MISSED = "missed"
+    VIOLATED = "missed"
 
 
 @record
@@ -109,12 +109,12 @@ def evaluate_mean_limit(
     if estimate <= limit + TOLERANCE:
         return LimitResult(LimitStatus.MET, estimate)
     if deterministic or limit <= 0:
-        return LimitResult(LimitStatus.MISSED, estimate)
+        return LimitResult(LimitStatus.VIOLATED, estimate)
 
     log_threshold = math.log(2 / alpha)
     log_e_repeats, wanted = _bet_on_repeats(values, limit, log_threshold)
     if log_e_repeats >= log_threshold or _bet_on_sweeps(values, limit) >= log_threshold:
-        return LimitResult(LimitStatus.MISSED, estimate)
+        return LimitResult(LimitStatus.VIOLATED, estimate)
 
     max_sweeps = compute_trial_limit(len(values), len(values))
     required_growth = _MIN_GROWTH_PER_SWEEP * math.sqrt(sweeps)

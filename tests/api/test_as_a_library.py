@@ -174,3 +174,18 @@ def test_nothing_is_printed_and_nothing_in_the_process_changes(project, serve):
     result = finish(start_script(project, script))
 
     assert (result.code, result.text) == (0, ""), result.text
+
+
+def test_a_thread_may_outlive_the_main_thread(project, config):
+    script = """
+        import threading
+        import agentgate
+
+        def run_after_the_main_thread():
+            threading.main_thread().join()
+            print(agentgate.run().verdict)
+
+        threading.Thread(target=run_after_the_main_thread).start()
+    """
+
+    assert finish(start_script(project, script)).text == "pass\n"

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import shutil
 
 import pytest
 
@@ -150,3 +152,49 @@ def test_log_records_and_errors_are_redacted_before_the_caller_sees_them(project
 
     assert "[masked].yaml" in caplog.text
     assert SECRET not in caplog.text + raised.value.message + repr(raised.value)
+
+
+def test_a_merge_does_not_silently_replace_the_baseline_that_its_shards_were_given(project, config, context):
+    base = agentgate.baseline(config, context=context)
+    project.write("broken", "")
+    agentgate.baseline(config, context=context)
+
+    for use_case in (agentgate.run, agentgate.baseline):
+        shards = [use_case(config, baseline=base, shard=f"{number}/2", context=context) for number in (1, 2)]
+        with pytest.raises(agentgate.UsageError, match=f"the shards were given the baseline {base.id}"):
+            agentgate.merge(shards, context=context)
+        assert agentgate.merge(shards, baseline=base, context=context).verdict == "fail"
+
+
+def test_a_result_is_compared_within_its_own_project(project, config, context, tmp_path, monkeypatch):
+    agentgate.baseline(config, context=context)
+    project.write("broken", "")
+    other = shutil.copytree(project.folder, tmp_path / "other")
+    agentgate.baseline(other, context=context)
+    result = agentgate.run(config, no_baseline=True, context=context)
+    monkeypatch.chdir(other)
+
+    assert agentgate.compare(result, context=context).verdict == "fail"
+
+
+def test_changing_the_working_folder_during_a_run_changes_nothing(project, config, tmp_path, monkeypatch):
+    healthy = shutil.copytree(project.folder, tmp_path / "healthy")
+    project.write("broken", "")
+    monkeypatch.chdir(project.folder)
+    context = agentgate.RunContext(clean_environment(), on_message=lambda _: os.chdir(healthy))
+
+    # With nothing to resume, the message comes after loading and before the agent starts.
+    assert agentgate.run(resume=True, out="run.json", context=context).verdict == "fail"
+    assert (project / "run.json").is_file()
+
+
+def test_a_folder_is_refused_as_an_output_before_any_call(project, config, context):
+    with pytest.raises(agentgate.UsageError, match="cannot write"):
+        agentgate.run(config, out=project.folder, context=context)
+
+
+def test_the_error_of_a_callback_reaches_the_caller_as_it_is(config):
+    context = agentgate.RunContext(clean_environment(), on_progress=lambda *_: 1 / 0)
+
+    with pytest.raises(ZeroDivisionError):
+        agentgate.run(config, context=context)

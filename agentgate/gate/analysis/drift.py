@@ -219,7 +219,7 @@ def _compare_latency(
     new_mean = fmean(compute_case_means(after))
     finding = DriftFinding.NOISE
     if new_mean - old_mean >= max(_MIN_LATENCY_INCREASE_MS, limit * old_mean):
-        proved = evaluate_increase(before, after, limit, alpha=alpha).status is LimitStatus.MISSED
+        proved = evaluate_increase(before, after, limit, alpha=alpha).status is LimitStatus.VIOLATED
         finding = DriftFinding.DRIFTED if proved else DriftFinding.UNSURE
     message = say(f"a mean of {format_amount('ms', new_mean)}, was {format_amount('ms', old_mean)}")
     return DriftAspect("latency", finding, message, old_mean, new_mean)

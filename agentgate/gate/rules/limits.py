@@ -103,7 +103,7 @@ def _assess_limit(
         )
         findings.request_for_limit(pairing, paired.pairs, result)
         headline = subject + say(f" is over its limit of {format_value(limit.value)}")
-        if result.status is LimitStatus.MISSED:
+        if result.status is LimitStatus.VIOLATED:
             headline += say(f" and {_format_increase(result)}")
             findings.reasons.append(Reason(Verdict.FAIL, Cause.LIMIT, headline))
         else:
@@ -117,7 +117,7 @@ def _assess_limit(
     headline = subject + say(
         f" is {format_value(result.estimate)}, over its limit of {format_value(limit.value)}"
     )
-    if result.status is LimitStatus.MISSED:
+    if result.status is LimitStatus.VIOLATED:
         findings.reasons.append(Reason(Verdict.FAIL, Cause.LIMIT, headline))
     elif result.status is LimitStatus.TOO_CLOSE:
         findings.add_note(Cause.LIMIT, headline + say(", but too close to call"))
@@ -129,7 +129,7 @@ def _baseline_misses(limit: _SuiteLimit, paired: PairedValues, alpha: float) -> 
         return False
     return (
         limit.evaluate(paired.before, limit.value, alpha=alpha, deterministic=True).status
-        is LimitStatus.MISSED
+        is LimitStatus.VIOLATED
     )
 
 
@@ -149,7 +149,7 @@ def _assess_increase(
     )
     findings.request_for_limit(pairing, paired.pairs, result)
     text = f"{measure.label} {_format_increase(result)}"
-    if result.status is LimitStatus.MISSED:
+    if result.status is LimitStatus.VIOLATED:
         advice = say(f"A rise of {limit:.0%} or more needs a person's approval ({{}}).", "gate.max_cost_rise")
         details = _describe_largest_increases(paired, measure)
         findings.reasons.append(Reason(Verdict.REVIEW, Cause.COST_RISE, say(text), details, advice=advice))

@@ -1,6 +1,7 @@
 """The rule for suites scored by their mean: a clear fall blocks, even if every case still passes.
 
 A fall is an increase in the distance from a perfect score, so `agentgate.stats.increase` tests it.
+Rises are found in the same way, so that a baseline can be brought up to date.
 """
 
 from collections.abc import Iterable, Iterator
@@ -75,7 +76,7 @@ def find_score_shifts(
             deterministic=pairing.run.is_deterministic,
         )
         findings.request_for_limit(pairing, pairs, result)
-        if result.status is LimitStatus.MISSED:
+        if result.status is LimitStatus.VIOLATED:
             new_distance = old_distance * (1 + result.estimate)
             yield ScoreShift(
                 suite, pairs, _convert_to_score(old_distance, upward), _convert_to_score(new_distance, upward)

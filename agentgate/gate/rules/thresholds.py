@@ -45,11 +45,11 @@ def _assess_threshold(
         findings.add_note(
             Cause.THRESHOLD, measured + say(f" against a threshold of {percent}: too close to call")
         )
-    elif result.status is LimitStatus.MISSED and findings.has_cause(Cause.DRIFT):
+    elif result.status is LimitStatus.VIOLATED and findings.has_cause(Cause.DRIFT):
         findings.add_note(
             Cause.THRESHOLD, measured + say(f" after that drift, under its threshold of {percent}")
         )
-    elif result.status is LimitStatus.MISSED:
+    elif result.status is LimitStatus.VIOLATED:
         failing = [pair for pair in pairs if min(read_scores(pair.samples, suite)) < 1]
         failing.sort(key=lambda pair: sum(read_scores(pair.samples, suite)) / len(pair.samples))
         headline = measured + say(f", under its threshold of {percent}")
