@@ -16,6 +16,7 @@ from agentgate.api.local_run import Prepared
 from agentgate.api.merge import prepare_merge
 from agentgate.api.result import RunResult
 from agentgate.api.run import prepare_baseline, prepare_run
+from agentgate.errors import UsageError
 
 _P = ParamSpec("_P")
 
@@ -45,6 +46,8 @@ def _bind(prepare: Callable[..., Prepared], args: Any, kwargs: Any) -> Callable[
     for name in ("config", "out", "markdown", "junit"):
         if arguments[name] is not None:
             arguments[name] = Path(arguments[name]).absolute()
+            if name != "config" and arguments[name].is_dir():
+                raise UsageError(f"cannot write to `{arguments[name]}`", hint="Name a file, not a folder.")
     arguments["baseline"] = _absolute_if_file(arguments["baseline"])
     if "shards" in arguments:
         shards = arguments["shards"]

@@ -33,7 +33,5 @@ def list_project_files(project: "Project") -> list[Path]:
 
 def _is_writable(output: Path) -> bool:
     """Missing folders are created when the file is written, so the nearest path that exists decides."""
-    if output.is_dir():
-        return False
     nearest = next(path for path in (output, *output.absolute().parents) if path.exists())
     return os.access(nearest, os.W_OK) and (nearest == output or nearest.is_dir())

@@ -113,7 +113,7 @@ def run_until_decided(
             cases = [index for index, number in enumerate(test.suites) if number == suite]
             alpha = FALSE_BLOCK_RATE * THRESHOLDS_SHARE / len(thresholds)
             limit = evaluate_threshold([run.outcomes[index] for index in cases], threshold, alpha=alpha)
-            missed |= limit.status is LimitStatus.MISSED
+            missed |= limit.status is LimitStatus.VIOLATED
             for position, trials in limit.wanted.items():
                 wanted[cases[position]] = max(trials, wanted.get(cases[position], 0))
         if not wanted:

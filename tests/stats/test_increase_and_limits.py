@@ -109,24 +109,24 @@ def test_one_spike_does_not_turn_a_small_rise_into_a_large_one():
 def test_a_total_that_leaves_zero_is_a_rise():
     free = constant_cases([0] * 20)
     assert simulate_increase(free, constant_cases([1] + [0] * 19))[0].result == LimitResult(
-        LimitStatus.MISSED, math.inf
+        LimitStatus.VIOLATED, math.inf
     )
     assert simulate_increase(free, free)[0].result == LimitResult(LimitStatus.MET, 0)
 
 
 def test_recordings_are_compared_directly():
     assert evaluate_increase([[4]], [[5]], LIMIT, alpha=ALPHA, deterministic=True) == LimitResult(
-        LimitStatus.MISSED, 0.25
+        LimitStatus.VIOLATED, 0.25
     )
     assert evaluate_increase([[4]], [[4]], 0, alpha=ALPHA, deterministic=True) == LimitResult(
         LimitStatus.MET, 0
     )
     assert evaluate_mean_limit([[1], [2]], 1.4, alpha=ALPHA, deterministic=True) == LimitResult(
-        LimitStatus.MISSED, 1.5
+        LimitStatus.VIOLATED, 1.5
     )
 
 
-@pytest.mark.parametrize(("limit", "status"), [(19, LimitStatus.MET), (18.9, LimitStatus.MISSED)])
+@pytest.mark.parametrize(("limit", "status"), [(19, LimitStatus.MET), (18.9, LimitStatus.VIOLATED)])
 def test_the_quantile_is_the_nearest_rank(limit, status):
     values = [[value] for value in range(20, 0, -1)]
     assert evaluate_quantile_limit(values, limit, alpha=ALPHA, deterministic=True) == LimitResult(status, 19)

@@ -43,7 +43,7 @@ def run_to_end(evaluate, cases: list[CaseSampler], rng: random.Random, other_tes
         )
         others = {index: 1 for index, case in enumerate(values) if other_test and other_test(case)}
         wanted = others | dict(result.wanted)
-        if result.status is LimitStatus.MISSED or not wanted:
+        if result.status is LimitStatus.VIOLATED or not wanted:
             return FinishedTest(result, values, rounds)
         for index, more in wanted.items():
             values[index] += [cases[index](rng) for _ in range(more)]
@@ -51,7 +51,7 @@ def run_to_end(evaluate, cases: list[CaseSampler], rng: random.Random, other_tes
 
 
 def share_missed(finished_tests: list[FinishedTest]) -> float:
-    return sum(finished.result.status is LimitStatus.MISSED for finished in finished_tests) / len(
+    return sum(finished.result.status is LimitStatus.VIOLATED for finished in finished_tests) / len(
         finished_tests
     )
 
@@ -104,7 +104,7 @@ MIXED = [1.0] * 11 + [0.0] * 3 + [0.2, 0.5, 0.8] * 2
 @pytest.mark.parametrize("alpha", [ALPHA, ALPHA / 10])
 def test_a_deterministic_agent_under_its_threshold_misses(values, threshold, alpha):
     [finished] = simulate(constant_cases(values), threshold, alpha=alpha)
-    assert finished.result == LimitResult(LimitStatus.MISSED, pytest.approx(fmean(values)))
+    assert finished.result == LimitResult(LimitStatus.VIOLATED, pytest.approx(fmean(values)))
     assert finished.rounds <= 4
 
 
@@ -123,7 +123,7 @@ def test_a_miss_too_small_to_prove_costs_nothing():
 
 def test_recordings_are_compared_directly():
     assert evaluate_threshold([[0.69]], 0.7, alpha=ALPHA, deterministic=True) == LimitResult(
-        LimitStatus.MISSED, 0.69
+        LimitStatus.VIOLATED, 0.69
     )
     assert evaluate_threshold([[0.7]] * 3, 0.7, alpha=ALPHA, deterministic=True).status is LimitStatus.MET
 
@@ -151,7 +151,7 @@ def test_the_error_rate_holds_over_every_possible_run(pass_rates):
             p if won else 1 - p for p, case in zip(pass_rates, table, strict=True) for won in case
         )
         if probability and any(
-            evaluate_threshold(look, fmean(pass_rates), alpha=alpha).status is LimitStatus.MISSED
+            evaluate_threshold(look, fmean(pass_rates), alpha=alpha).status is LimitStatus.VIOLATED
             for look in looks
         ):
             wrong += probability
