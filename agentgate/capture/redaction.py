@@ -13,7 +13,7 @@ from agentgate.redact import MASK, Redactor
 
 # A provider refuses the next turn unless these come back unchanged.
 _SEALED = ("thoughtSignature", "thought_signature", "encrypted_content")
-_POSITIONS = ("index", "output_index", "content_index")
+_POSITIONS = ("index", "output_index", "content_index", "contentBlockIndex")
 # As long as the shortest credential that is taken from a request.
 _UNDER_A_MASK = rf"({re.escape(MASK)}|\S{{16,}}?)"
 _LONG_WORD = re.compile(r"[\w.~+/=-]{16,}")

@@ -5,11 +5,13 @@ import bisect
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
 from agentgate import canonical, limits
 from agentgate.capture.recording import RecordedEvent, RecordedResponse
+from agentgate.net import event_stream
 
 SSE = "text/event-stream"
 NDJSON = "application/x-ndjson"
@@ -46,10 +48,13 @@ class ResponseBuffer:
         data, status, kind = b"".join(self.chunks), self.status, self.type
         if kind.startswith((SSE, NDJSON)):
             frames = list(_frames(data, _BLANK_LINE if kind.startswith(SSE) else _LINE_END, not self.end))
-            ends = list(itertools.accumulate(map(len, self.chunks)))
             events = tuple(_event(frame, kind.startswith(SSE)) for frame, _ in frames)
-            times = tuple(self.times_ms[bisect.bisect_left(ends, end)] for _, end in frames)
+            times = self._find_arrival_times([end for _, end in frames])
             return RecordedResponse(status=status, type=kind, events=events, end=self.end), times
+        if kind.startswith(event_stream.CONTENT_TYPE):
+            # A corrupt stream is kept as bytes, which no wire format reads.
+            with suppress(ValueError):
+                return self._read_event_stream(data)
         try:
             text = data.decode()
         except UnicodeDecodeError:
@@ -62,9 +67,26 @@ class ResponseBuffer:
             pass
         return RecordedResponse(status=status, type=kind, text=text, end=self.end), ()
 
+    def _read_event_stream(self, data: bytes) -> tuple[RecordedResponse, tuple[int, ...]]:
+        messages = event_stream.decode_events(data)
+        events = tuple(RecordedEvent(data=event) for event, _ in messages)
+        offsets = [offset for _, offset in messages]
+        end = self.end
+        if not end and max(offsets, default=0) < len(data):
+            end = "broken"
+        response = RecordedResponse(status=self.status, type=self.type, events=events, end=end)
+        return response, self._find_arrival_times(offsets)
+
+    def _find_arrival_times(self, offsets: Sequence[int]) -> tuple[int, ...]:
+        """Return when the bytes up to each offset had arrived."""
+        chunk_ends = list(itertools.accumulate(map(len, self.chunks)))
+        return tuple(self.times_ms[bisect.bisect_left(chunk_ends, offset)] for offset in offsets)
+
 
 def pieces(response: RecordedResponse) -> Sequence[bytes]:
     """What to send: one piece for each event, or else one for the body."""
+    if response.events is not None and response.type.startswith(event_stream.CONTENT_TYPE):
+        return [event_stream.encode_event(event.data) for event in response.events]
     if response.events is not None:
         return [_frame(event, response.type.startswith(SSE)).encode() for event in response.events]
     if response.base64 is not None:

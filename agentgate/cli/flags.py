@@ -94,6 +94,6 @@ def parse_model_names(listed: str, minimum: int = 2) -> list[str]:
     """Split a comma-separated list of models. Raises `UsageError` if there are too few or one repeats."""
     names = [name.strip() for name in listed.split(",") if name.strip()]
     if len(names) < minimum or len(set(names)) < len(names):
-        hint = "For example: --models openai:gpt-5-mini,anthropic:claude-haiku-4-5"
+        hint = "For example: --models openai:gpt-6-luna,anthropic:claude-haiku-4-5"
         raise UsageError(f"name at least {minimum} different models, with commas between them", hint=hint)
     return names

@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.errors import MissingSecret, Place, UsageError
+from agentgate.errors import Place, UsageError
 from agentgate.files.text import LocatedDict, LocatedList, locate
 from agentgate.records.spec import to_plain_json
+from agentgate.records.variables import expand_text
 
-# `${NAME}` or `${NAME:-default}`. A second `$` in front escapes it.
-_VARIABLE = re.compile(r"\$(\$)?\{(\w+)(?::-([^}]*))?\}")
 # `{{expected}}`, or a path into it such as `{{expected.order.id}}`.
 _EXPECTED = re.compile(r"\{\{\s*expected((?:\.[\w-]+)*)\s*\}\}")
 _PROSE_KEYS = ("message", "description")
@@ -23,34 +22,9 @@ def expand_variables(settings: Json, environment: Mapping[str, str], place: Plac
     """Return a copy of `settings` with each `${VAR}` replaced. Raises `MissingSecret`."""
 
     def expand(text: str, _key: str, text_place: Place) -> str:
-        if "${" not in text:
-            return text
-        return _VARIABLE.sub(lambda match: _resolve_variable(match, environment, text_place), text)
+        return expand_text(text, environment, text_place)
 
     return _map_strings(settings, expand, place)
-
-
-def find_variables(value: Json) -> list[str]:
-    """Return the name of each `${VAR}` anywhere in a value."""
-    return [name for _, name, _ in _VARIABLE.findall(canonical.to_json(value))]
-
-
-def _resolve_variable(match: re.Match[str], environment: Mapping[str, str], place: Place) -> str:
-    escaped, name, default = match.groups()
-    if escaped:
-        return match[0][1:]
-    # An empty value counts as missing, because that is how GitHub passes a secret that a job may not have.
-    if value := environment.get(name):
-        return value
-    if default is not None:
-        return default
-    state = "empty" if name in environment else "not set"
-    raise MissingSecret(
-        f"the environment variable {name} is {state}",
-        variable=name,
-        place=place,
-        hint=f"Run `export {name}=...`, or in a workflow add it under the step's `env:`.",
-    )
 
 
 def reads_expected(check: Json) -> bool:

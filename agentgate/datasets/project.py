@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from pydantic import TypeAdapter
 
 from agentgate.canonical import Json
-from agentgate.config.placeholders import expand_variables, find_variables
+from agentgate.config.placeholders import expand_variables
 from agentgate.config.project import LoadOptions, Project
 from agentgate.datasets.assembly import assemble_project, to_loaded_files
 from agentgate.errors import Place, UsageError
@@ -20,6 +20,7 @@ from agentgate.files.validation import validate
 from agentgate.files.yaml import parse_yaml
 from agentgate.logs import get_logger
 from agentgate.records.llm_settings import ModelName
+from agentgate.records.variables import find_variables
 
 if TYPE_CHECKING:
     from agentgate.datasets.importers.base import ImportedProject, Importer

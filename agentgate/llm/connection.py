@@ -9,12 +9,13 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import httpx
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
+from agentgate.llm.credentials import SignInError
 from agentgate.llm.error_replies import CHECK_ADDRESS_HINT, explain_error, find_error, format_excerpt
 from agentgate.llm.providers.base import ProviderEndpoint
 from agentgate.llm.providers.registry import split_model_name
@@ -26,7 +27,7 @@ from agentgate.net.errors import REQUEST_ERRORS, ErrorKind
 from agentgate.net.http import USER_AGENT, HttpResponse
 from agentgate.net.httpx_clients import TransportPool
 from agentgate.records.reply import TokenCounts
-from agentgate.redact import Redactor
+from agentgate.redact import MASK, Redactor
 
 _T = TypeVar("_T")
 
@@ -34,8 +35,6 @@ logger = get_logger(__name__)
 
 _CONNECT_SECONDS = 4.0
 _EMBEDDING_SECONDS = 60.0
-# Gemini takes 100 texts at most, and 64 of the longest vectors still fit the limit on a reply's size.
-_EMBEDDING_BATCH_SIZE = 64
 _DEFAULT_HEADERS = {
     "accept": "*/*",
     # A compressed reply could unpack to far more than our limit before it is measured.
@@ -67,11 +66,12 @@ class ProviderConnection:
         self._transports = TransportPool(endpoint.url, endpoint.environment)
         self._scheduler = CallScheduler(endpoint.max_concurrency, clock)
         self._accepted_wires: dict[_CallShape, WireFormat] = {}
+        self._fetched_secrets: frozenset[str] = frozenset()
 
     async def complete(self, label: str, prompt: Prompt) -> Completion:
         """Ask the model. If it refuses the wire format, try the fallbacks and remember the one that works."""
         shape = _CallShape(label, bool(prompt.tools), prompt.schema is not None)
-        wire = self._accepted_wires.get(shape, self._provider.wire)
+        wire = self._accepted_wires.get(shape) or self._provider.choose_wire(split_model_name(label)[1])
         while True:
             try:
                 completion = await self._scheduler.run(partial(self._complete_once, wire, label, prompt))
@@ -91,8 +91,9 @@ class ProviderConnection:
         """Embed the texts in batches. The token count is unknown if that of any batch is."""
         vectors: list[list[float]] = []
         counts: list[TokenCounts | None] = []
-        for start in range(0, len(texts), _EMBEDDING_BATCH_SIZE):
-            batch = texts[start : start + _EMBEDDING_BATCH_SIZE]
+        batch_size = self._provider.embedding_batch_size
+        for start in range(0, len(texts), batch_size):
+            batch = texts[start : start + batch_size]
             batch_vectors, tokens = await self._scheduler.run(partial(self._embed_once, label, batch))
             vectors += batch_vectors
             counts.append(tokens)
@@ -136,6 +137,9 @@ class ProviderConnection:
         parse_error_as_result: Callable[[Mapping[str, Json]], _T | None],
     ) -> _T:
         text = response.body.decode(errors="replace")
+        # The run's own redactor was made before these were fetched.
+        for secret in self._fetched_secrets:
+            text = text.replace(secret, MASK)
         try:
             body = canonical.parse(text)
         except ValueError:
@@ -155,6 +159,7 @@ class ProviderConnection:
 
     async def _post(self, label: str, request: WireRequest, timeout: float) -> tuple[HttpResponse, float]:
         """Return the response and the seconds that it took. Every network error becomes a `ProviderError`."""
+        await self._sign_in()
         try:
             with self._transports.acquire() as transport:
                 started = time.perf_counter()
@@ -173,10 +178,28 @@ class ProviderConnection:
             cause = f"the address, proxy or certificates cannot be used: {error}"
             raise self._build_unreachable_error(cause) from None
 
+    async def _sign_in(self) -> None:
+        credentials = self._endpoint.credentials
+        if credentials is None:
+            return
+        try:
+            await credentials.renew()
+        except SignInError as error:
+            kind = ErrorKind.UNAVAILABLE if error.is_temporary else ErrorKind.AUTH
+            message = f"cannot sign in to {self._provider.name}: {format_excerpt(str(error), self._redactor)}"
+            raise ProviderError(kind, message, self._provider.sign_in_hint) from None
+        if credentials.secrets != self._fetched_secrets:
+            self._fetched_secrets = frozenset(credentials.secrets)
+            self._redactor.add_secrets(self._fetched_secrets)
+
     async def _build_http_request(self, request: WireRequest, timeout: float) -> httpx.Request:
         url = self._provider.build_request_url(self._endpoint, request)
+        if self._endpoint.query:
+            url += ("&" if "?" in url else "?") + urlencode(self._endpoint.query, quote_via=quote)
         body = json.dumps(request.body).encode()
-        headers = {**_DEFAULT_HEADERS, **self._endpoint.headers, **(request.headers or {})}
+        headers = {**_DEFAULT_HEADERS, **(request.headers or {}), **self._endpoint.headers}
+        if self._endpoint.credentials:
+            headers |= self._endpoint.credentials.authorize(url, headers, body)
         return httpx.Request(
             "POST",
             _parse_url(url),

@@ -38,7 +38,9 @@ def find_error(status: int, body: Json, text: str) -> Mapping[str, Json] | None:
         return None
     if isinstance(error, dict):
         return {"message": text} | error
-    return {"message": error or text}
+    # AWS puts its message at the top of the body.
+    message = body.get("message") if isinstance(body, dict) else None
+    return {"message": error or message or text}
 
 
 def explain_error(
@@ -105,7 +107,7 @@ def _choose_hint(kind: ErrorKind, provider: Provider, label: str, key_variable: 
         case ErrorKind.AUTH if key_variable:
             return f"Check {key_variable}."
         case ErrorKind.AUTH:
-            return f"No key was sent: set `providers.{name}.key_env`."
+            return provider.sign_in_hint or f"No key was sent: set `providers.{name}.key_env`."
         case ErrorKind.NO_SUCH_MODEL:
             _, model = split_model_name(label)
             return provider.format_missing_model_hint(model)

@@ -49,7 +49,7 @@ class PriceTable:
         if provider is None or not provider.price_table_name:
             # A user's own server must not get the price of a hosted model with the same name.
             return lambda tokens: None
-        return _look_up_price(provider.price_table_name, model.removeprefix("models/"), self._priced_at)
+        return _look_up_price(provider.price_table_name, provider.get_price_name(model), self._priced_at)
 
 
 def preload_prices() -> None:

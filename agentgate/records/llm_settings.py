@@ -14,6 +14,7 @@ from agentgate.records.spec import (
     NonNegative,
     Positive,
     Proportion,
+    Text,
     as_list,
     doc,
     spec,
@@ -47,6 +48,13 @@ class ProviderSettings:
         Annotated[Count, Field(ge=1, le=limits.MAX_CONCURRENCY)] | None,
         doc("The most calls in flight at once."),
     ] = None
+    headers: Annotated[
+        dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")], Text],
+        doc("Sent with every request. A value may hold ${VAR}, and is masked."),
+    ] = field(default_factory=dict)
+    query: Annotated[
+        dict[Name, Text], doc("Added to every request's URL. A value may hold ${VAR}, and is masked.")
+    ] = field(default_factory=dict)
 
 
 @spec

@@ -7,11 +7,12 @@ import yaml
 from pydantic import TypeAdapter
 
 from agentgate.agents.registry import AnyAgentSettings
-from agentgate.config.placeholders import expand_variables, find_variables
+from agentgate.config.placeholders import expand_variables
 from agentgate.errors import Place, UsageError
 from agentgate.files.validation import validate
 from agentgate.llm.providers.registry import ProviderDirectory, split_model_name
 from agentgate.record import record
+from agentgate.records.variables import find_variables
 from agentgate.scaffold.files import find_free_path
 from agentgate.scaffold.templates import format_yaml_scalar, render_template
 

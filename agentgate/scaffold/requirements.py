@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 
 from agentgate.agents.http import HttpSettings
 from agentgate.api.validation import check_models, configured_models
-from agentgate.config.placeholders import find_variables
 from agentgate.config.project import LoadOptions, Project
 from agentgate.datasets.importers import providers
 from agentgate.datasets.importers.base import LenientReader
@@ -17,6 +16,7 @@ from agentgate.datasets.importers.carousel import discovery
 from agentgate.datasets.project import load_project
 from agentgate.errors import MissingSecret, UsageError
 from agentgate.llm.providers.registry import PROVIDERS, ProviderDirectory, split_model_name
+from agentgate.records.variables import find_variables
 from agentgate.scaffold.new_project import make_dummy_value
 
 _FALLBACK_MODEL = f"openai:{PROVIDERS['openai'].default_judge}"
@@ -65,6 +65,7 @@ def find_new_agent_requirements(
     if requirements.runs_code:
         requirements.secrets += _list_provider_keys_in(environment)
     if agent_type == "prompt":
+        requirements.notes += _list_cloud_notes([settings["model"]], ProviderDirectory({}, {}, False))
         requirements.secrets += _list_keys_for_models([settings["model"]], ProviderDirectory({}, {}, False))
     if agent_type == "http" and _is_unreachable(settings["url"], settings.get("start")):
         requirements.notes.append(_UNREACHABLE_NOTE)
@@ -87,6 +88,7 @@ def find_config_requirements(
     if runs_code:
         secrets += _list_provider_keys_in(environment)
     notes = [f"{note} Add its key under `env:` in the workflow." for note in check_models(project)]
+    notes += _list_cloud_notes(configured_models(project), directory)
     if any(isinstance(agent, HttpSettings) and _is_unreachable(agent.url, agent.start) for agent in agents):
         notes.append(_UNREACHABLE_NOTE)
     return WorkflowRequirements(secrets, runs_code, model, notes)
@@ -107,8 +109,17 @@ def _list_keys_for_models(models: Iterable[str], directory: ProviderDirectory) -
     for model in sorted(models):
         # A local model has no provider.
         with suppress(UsageError):
-            keys.append(directory.find_provider(split_model_name(model)[0]).required_key_variable)
-    return list(filter(None, keys))
+            keys += directory.list_variables(split_model_name(model)[0])
+    return keys
+
+
+def _list_cloud_notes(models: Iterable[str], directory: ProviderDirectory) -> list[str]:
+    """Return a note for each cloud, since only the user knows how their workflows sign in to it."""
+    notes = []
+    for name in sorted({split_model_name(model)[0] for model in models} & PROVIDERS.keys()):
+        if directory.find_provider(name).is_cloud:
+            notes.append(f"Give the workflow your address and credentials for {name}; see docs/providers.md.")
+    return notes
 
 
 def _load_and_list_variables(

@@ -1,6 +1,7 @@
 """Fixtures that point a `ModelClient` at the fake providers."""
 
 import asyncio
+import os
 
 import httpx
 import pytest
@@ -61,6 +62,18 @@ class SyncModelClient:
 def fake():
     with FakeProviders() as fake:
         yield fake
+
+
+@pytest.fixture
+def cloud_env(fake, monkeypatch):
+    """Point this process's cloud libraries at the fake, with dummy credentials and no others."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "ANTHROPIC_", "OPENAI_", "GEMINI_")):
+            monkeypatch.delenv(name)
+    variables = fake.cloud_env
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    return variables
 
 
 @pytest.fixture

@@ -3,12 +3,14 @@
 docs/extending/provider.md walks through adding one.
 """
 
+import re
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import field
 from typing import Self
 from urllib.parse import urlsplit
 
+from agentgate.llm.credentials import CloudCredentials
 from agentgate.llm.wires.base import WireFormat, WireRequest
 from agentgate.llm.wires.chat import ChatCompletionsFormat
 from agentgate.record import record
@@ -31,6 +33,10 @@ class Provider:
     """Further formats in which an agent may call this provider."""
     has_embeddings: bool = True
     """If set, `wire` must be an `EmbeddingFormat`."""
+    embedding_batch_size: int = 64
+    """The most texts in one request. 64 of the longest vectors still fit the limit on a reply's size."""
+    is_cloud: bool = False
+    """Whether it is a `CloudProvider`, which has no one address and may need no key."""
 
     base_url: str = ""
     url_variable: str = ""
@@ -42,11 +48,17 @@ class Provider:
     """The variable to ask the user for when no key is set. It is empty if the provider needs no key."""
     key_headers: Mapping[str, str] = {}
     """Each variable that may hold the key, with the header that carries it. The first that is set wins."""
+    usual_key_variable: str = ""
+    """The one of `key_headers` that holds an API key, where the provider can also do without."""
     optional_headers: Mapping[str, str] = {}
     """Other variables that the official SDK sends if they are set, each with its header."""
+    sign_in_hint: str = ""
+    """The advice that is shown when `open_credentials` finds none, or the provider refuses them."""
 
     price_table_name: str = ""
     """The provider's id in genai-prices. If it is empty, costs are unknown unless the config gives prices."""
+    is_priced_by_reply: bool = False
+    """Whether customers name its models themselves, so that only a reply tells which model to price."""
     is_model_maker: bool = False
     """Whether it serves its own models, so that a model that is named without a provider is priced here."""
     default_judge: str = ""
@@ -62,9 +74,23 @@ class Provider:
     """The Python packages whose exceptions come from calls to this provider."""
     telemetry_names: tuple[str, ...] = ()
     """Other names that OpenTelemetry spans give to this provider."""
+    model_in_path: re.Pattern[str] | None = None
+    """Its group is the model that a recorded path names, where that is not `/models/NAME:method`."""
 
     unreachable_hint: str = ""
     """Replaces the general advice that is shown when no connection can be made."""
+
+    def choose_wire(self, model: str) -> WireFormat:
+        """Return the format in which to ask a model first."""
+        return self.wire
+
+    def accepts_base_url(self, url: str) -> bool:
+        """Whether the config's `base_url` moves this provider, or else names an OpenAI-compatible one."""
+        return True
+
+    def find_base_url(self, environment: Mapping[str, str]) -> str:
+        """Return the address to use when none is given. Raises `UsageError` if it cannot be worked out."""
+        return self.base_url
 
     def normalize_base_url(self, url: str) -> str:
         """Return a base URL as the provider's SDK reads it. Raises `ValueError` if it cannot be used."""
@@ -82,19 +108,27 @@ class Provider:
         """Return the URL to post to. Override this to add a deployment, a region or a query."""
         return endpoint.url + request.path
 
+    def open_credentials(self, url: str, environment: Mapping[str, str]) -> CloudCredentials | None:
+        """Return what signs in when no key is set. This must send nothing, and may raise `UsageError`."""
+        return None
+
     async def authenticate(
         self, endpoint: "ProviderEndpoint", url: str, headers: Mapping[str, str], body: bytes
     ) -> Mapping[str, str]:
         """Return the headers to send. `headers` already holds the key from `key_headers`, if one is set.
 
-        This runs before every attempt. Override it to sign the request or to add a short-lived token, and
-        raise `ProviderError` if that fails.
+        This runs before every attempt. Override it to sign the request, and raise `ProviderError` if that
+        fails. For a token that expires, override `open_credentials`.
         """
         return headers
 
     def format_missing_model_hint(self, model: str) -> str:
         """Return the advice that is shown when the provider does not know a model."""
         return "Check the model's name, the key's access to it, and the base URL."
+
+    def get_price_name(self, model: str) -> str:
+        """Return the name under which genai-prices lists a model."""
+        return model.removeprefix("models/")
 
     def has_api_key(self, environment: Mapping[str, str]) -> bool:
         """Whether an API key is set, or none is needed. A token that goes in another header is not one."""
@@ -106,6 +140,7 @@ class Provider:
     def with_key_variable(self, variable: str) -> Self:
         """Return a copy that takes its key from this variable alone, as the config's `key_env` asks."""
         header = next(iter(self.key_headers.values()), "authorization")
+        header = self.key_headers.get(self.usual_key_variable, header)
         provider = copy(self)
         provider.key_headers = {variable: header}
         provider.required_key_variable = variable
@@ -130,3 +165,7 @@ class ProviderEndpoint:
     headers: Mapping[str, str] = field(repr=False)
     environment: Mapping[str, str] = field(repr=False)
     max_concurrency: int | None
+    query: Mapping[str, str] = field(repr=False)
+    """The config's parameters for every request's URL."""
+    credentials: CloudCredentials | None = field(repr=False)
+    """What signs in to a cloud, if no key does."""

@@ -113,7 +113,7 @@ class GeminiProvider(Provider):
 
     price_table_name = "google"
     is_model_maker = True
-    default_judge = "gemini-2.5-flash"
+    default_judge = "gemini-3.5-flash-lite"
     default_embedding_model = "gemini-embedding-001"
 
     cloud_variable_prefixes = ("GOOGLE_GENAI_USE_", "GOOGLE_CLOUD_PROJECT")

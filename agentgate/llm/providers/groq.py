@@ -20,7 +20,7 @@ class GroqProvider(Provider):
     key_headers: Mapping[str, str] = {"GROQ_API_KEY": "authorization"}
 
     price_table_name = "groq"
-    default_judge = "llama-3.1-8b-instant"
+    default_judge = "openai/gpt-oss-20b"
 
     other_url_variables = ("GROQ_API_BASE",)
     sdk_packages = ("groq",)

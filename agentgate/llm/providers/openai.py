@@ -25,7 +25,7 @@ class OpenAIProvider(Provider):
 
     price_table_name = "openai"
     is_model_maker = True
-    default_judge = "gpt-4o-mini"
+    default_judge = "gpt-6-luna"
     default_embedding_model = "text-embedding-3-small"
 
     other_url_variables = ("OPENAI_API_BASE",)

@@ -6,12 +6,15 @@ Whatever needs a provider's address, variables or request paths reads them from 
 import difflib
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib import import_module
+from urllib.parse import unquote
 
 from agentgate.errors import MissingSecret, UsageError
 from agentgate.llm.providers.base import CustomProvider, Provider, ProviderEndpoint
 from agentgate.llm.wires.base import EmbeddingFormat, WireFormat
 from agentgate.records.llm_settings import ProviderSettings
+from agentgate.records.variables import expand_text, find_variables
 
 # Each line names a module in this package and its class. Where a default model is chosen by the keys that
 # are set, the earlier provider wins.
@@ -22,6 +25,9 @@ _PROVIDER_CLASSES = (
     "groq.GroqProvider",
     "openrouter.OpenRouterProvider",
     "ollama.OllamaProvider",
+    "azure.AzureProvider",
+    "bedrock.BedrockProvider",
+    "vertex.VertexProvider",
 )
 
 LOCAL_PROVIDER = "local"
@@ -45,6 +51,12 @@ _WIRES = [wire for provider in PROVIDERS.values() for wire in (provider.wire, *p
 COMPLETION_PATHS: Mapping[str, WireFormat] = {wire.completion_path: wire for wire in _WIRES}
 """The pattern of every known completion path, with a format that can read its replies."""
 _EMBEDDING_PATHS = {wire.embedding_path: wire for wire in _WIRES if isinstance(wire, EmbeddingFormat)}
+_MODEL_IN_PATH_PATTERNS = [
+    re.compile(r"/models/([^/:]+):"),
+    *(provider.model_in_path for provider in PROVIDERS.values() if provider.model_in_path),
+]
+# It says which version of an API to use, and masking a date would garble every answer that holds it.
+_PUBLIC_QUERY_PARAMETER = "api-version"
 
 
 def resolve_provider_alias(name: str) -> str:
@@ -77,6 +89,14 @@ def find_embedding_format(path: str) -> EmbeddingFormat | None:
     return None
 
 
+def find_model_in_path(path: str) -> str:
+    """Return the model that a captured request's path names, or empty if it names none."""
+    for pattern in _MODEL_IN_PATH_PATTERNS:
+        if found := pattern.search(path):
+            return unquote(found[1])
+    return ""
+
+
 def list_model_makers() -> list[str]:
     """Return the providers at which to look for the price of a model that is named without one."""
     makers = [name for name, provider in PROVIDERS.items() if provider.is_model_maker]
@@ -101,6 +121,8 @@ class ProviderDirectory:
         if name not in PROVIDERS and settings is None:
             raise self._build_unknown_provider_error(name)
         provider = PROVIDERS.get(name) or CustomProvider(name)
+        if settings and settings.base_url and not provider.accepts_base_url(settings.base_url):
+            provider = CustomProvider(name)
         if settings and settings.key_env:
             return provider.with_key_variable(settings.key_env)
         return provider
@@ -111,7 +133,11 @@ class ProviderDirectory:
         settings = self._settings.get(name) or ProviderSettings()
         url = self._resolve_url(provider, settings)
         key_variable = next(filter(self._read_variable, provider.key_headers), "")
-        if provider.required_key_variable and not key_variable:
+        extra_headers = self._expand_headers(name, settings)
+        has_key = bool(
+            key_variable or extra_headers.keys() & {"authorization", *provider.key_headers.values()}
+        )
+        if provider.required_key_variable and not has_key:
             raise self._build_missing_key_error(name, provider.required_key_variable)
         headers_by_variable = dict(provider.optional_headers)
         if key_variable:
@@ -122,14 +148,45 @@ class ProviderDirectory:
             if self._read_variable(variable)
         }
         return ProviderEndpoint(
-            provider, url, key_variable, headers, self._environment, settings.max_concurrency
+            provider=provider,
+            url=url,
+            key_variable=key_variable,
+            headers=headers | extra_headers,
+            environment=self._environment,
+            max_concurrency=settings.max_concurrency,
+            query={key: expand_text(value, self._environment) for key, value in settings.query.items()},
+            credentials=None if has_key else provider.open_credentials(url, self._environment),
         )
 
     def list_secrets(self) -> list[str]:
-        """Return the key of every provider that has one in the environment, whether it is used or not."""
+        """Return every provider's key, and the values of its `headers` and `query`, whether used or not."""
         providers = [self.find_provider(name) for name in (*PROVIDERS, *self._settings)]
         values = [self._read_variable(name) for provider in providers for name in provider.key_headers]
+        for settings in self._settings.values():
+            query = [value for key, value in settings.query.items() if key != _PUBLIC_QUERY_PARAMETER]
+            for template in (*settings.headers.values(), *query):
+                values += map(self._read_variable, find_variables(template))
+                with suppress(MissingSecret):
+                    values.append(expand_text(template, self._environment))
         return list(dict.fromkeys(filter(None, values)))
+
+    def list_variables(self, name: str) -> list[str]:
+        """Return the variables that a workflow must pass on for a provider to be called."""
+        provider = self.find_provider(name)
+        settings = self._settings.get(name) or ProviderSettings()
+        variables = [provider.required_key_variable, *find_variables([settings.headers, settings.query])]
+        return list(filter(None, variables))
+
+    def _expand_headers(self, name: str, settings: ProviderSettings) -> dict[str, str]:
+        headers = {}
+        for header, template in settings.headers.items():
+            value = expand_text(template, self._environment).strip()
+            if not (value.isascii() and value.isprintable()):
+                raise UsageError(
+                    f"providers.{name}.headers.{header} holds a character that HTTP does not allow"
+                )
+            headers[header.lower()] = value
+        return headers
 
     def _read_variable(self, variable: str) -> str:
         return self._environment.get(variable, "").strip()
@@ -145,7 +202,8 @@ class ProviderDirectory:
         return value
 
     def _resolve_url(self, provider: Provider, settings: ProviderSettings) -> str:
-        url = settings.base_url or self._read_variable(provider.url_variable) or provider.base_url
+        url = settings.base_url or self._read_variable(provider.url_variable)
+        url = url or provider.find_base_url(self._environment)
         try:
             url = provider.normalize_base_url(url)
         except ValueError:

@@ -4,19 +4,27 @@ import asyncio
 import inspect
 import json
 import re
+import tempfile
 import threading
+import time
 import zlib
+from functools import cached_property
+from pathlib import Path
 
 from aiohttp import web
 
-from tests.fakes.providers import streams
+from tests.fakes.providers import clouds, streams
 from tests.fakes.providers.anthropic import Anthropic
+from tests.fakes.providers.azure import Azure
+from tests.fakes.providers.bedrock import Bedrock
 from tests.fakes.providers.gemini import Gemini
 from tests.fakes.providers.ollama import Ollama
 from tests.fakes.providers.openai import Compatible, Groq, OpenAI, OpenRouter
 from tests.fakes.providers.types import Call, HangUp, Raw, Refuse, Say, Stream
+from tests.fakes.providers.vertex import Vertex
 
-_FORMATS = {
+_CLOUDS = {"azure": Azure(), "bedrock": Bedrock(), "vertex": Vertex()}
+_FORMATS = _CLOUDS | {
     "anthropic": Anthropic(),
     "openai": OpenAI(),
     "gemini": Gemini(),
@@ -60,6 +68,12 @@ class FakeProviders:
         self.connections = set()
         self.keys = {name: f"{prefix}{name}{'0' * 32}" for name, prefix in _KEY_PREFIXES.items()}
         """Each provider's key. One that is not in here, such as ollama or custom, needs none."""
+        self.tokens = [clouds.ACCESS_TOKEN]
+        """The bearer tokens that Azure and Vertex accept. Each one that is issued is added."""
+        self.token_seconds = 3600
+        """How long the next token is said to last."""
+        self._folder = None
+        self._http2_server = None
         self._in_flight = 0
         self._script_errors = []
 
@@ -74,6 +88,21 @@ class FakeProviders:
             "OLLAMA_HOST": f"{self.url}/ollama",
             "OPENROUTER_BASE_URL": f"{self.url}/openrouter/api/v1",
         } | {f"{name.upper()}_API_KEY": key for name, key in self.keys.items()}
+
+    @property
+    def cloud_env(self):
+        """The endpoints and dummy credentials of Azure OpenAI, Bedrock and Vertex, for their SDKs."""
+        self._folder = self._folder or tempfile.TemporaryDirectory()
+        return clouds.build_environment(self.url, Path(self._folder.name))
+
+    @cached_property
+    def http2_url(self):
+        """Stands in for `url` where the client speaks cleartext HTTP/2."""
+        from tests.fakes.providers.http2 import Http2Front
+
+        starting = self._loop.create_server(lambda: Http2Front(self.url), "127.0.0.1", 0)
+        self._http2_server = asyncio.run_coroutine_threadsafe(starting, self._loop).result()
+        return f"http://127.0.0.1:{self._http2_server.sockets[0].getsockname()[1]}"
 
     @property
     def custom_url(self):
@@ -93,6 +122,10 @@ class FakeProviders:
         return self
 
     def __exit__(self, *exception):
+        if self._http2_server:
+            self._loop.call_soon_threadsafe(self._http2_server.close)
+        if self._folder:
+            self._folder.cleanup()
         asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -103,15 +136,23 @@ class FakeProviders:
     async def _start(self):
         app = web.Application(client_max_size=2**26)
         app.router.add_post(f"/{{provider:{'|'.join(_FORMATS)}}}/{{rest:.*}}", self._handle)
+        app.router.add_route("*", "/tokens/{cloud}", self._issue_token)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
 
+    async def _issue_token(self, request):
+        """Answer as Google's OAuth endpoint and Azure's managed identity endpoint do."""
+        self.tokens.append(f"issued.{request.match_info['cloud']}.{len(self.tokens):024}")
+        lifetime = {"expires_in": self.token_seconds, "expires_on": int(time.time()) + self.token_seconds}
+        return web.json_response({"access_token": self.tokens[-1], "token_type": "Bearer", **lifetime})
+
     async def _handle(self, request):
         provider = request.match_info["provider"]
         headers = {name.lower(): value for name, value in request.headers.items()}
         call = Call(provider, request.path_qs.removeprefix(f"/{provider}"), headers, await request.json())
+        call.raw_body = await request.read()
         self.calls.append(call)
         self.connections.add(request.transport.get_extra_info("peername"))
         self._in_flight += 1
@@ -137,6 +178,8 @@ class FakeProviders:
     async def _reply(self, wire, call):
         if call.provider in self.keys and wire.key(call) != self.keys[call.provider]:
             raise Refuse("auth")
+        if call.provider in _CLOUDS and not wire.is_authorized(call, self.tokens):
+            raise Refuse("auth")
         try:
             wire.read(call)
         except (KeyError, TypeError, AttributeError) as error:
@@ -152,7 +195,9 @@ class FakeProviders:
         if not isinstance(answer, Say):
             answer = Say(answer if isinstance(answer, str) else json.dumps(answer))
         reply = wire.say(call, answer)
-        return reply if isinstance(reply, Raw) else streams.to_stream(call, reply) or Raw(200, reply)
+        if isinstance(reply, Raw | Stream):
+            return reply
+        return streams.to_stream(call, reply) or Raw(200, reply)
 
     def _vectors(self, wire, call):
         vectors = [self.embed(text) for text in call.texts]

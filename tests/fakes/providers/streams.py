@@ -20,6 +20,13 @@ def to_stream(call, body):
     return Stream([f"event: {event['type']}\n{sse(event)}" for event in events])
 
 
+def list_events(call, body):
+    """Return the events in which a Chat Completions or Anthropic reply is streamed, without framing."""
+    if "choices" in body:
+        return list(_chat(call, body))
+    return [event for event in _anthropic(body) if event["type"] != "ping"]
+
+
 def sse(data, end="\n\n"):
     return f"data: {json.dumps(data, ensure_ascii=False)}{end}"
 
@@ -35,6 +42,8 @@ async def send(request, stream):
     for piece in stream.pieces:
         if isinstance(piece, str):
             await response.write(piece.encode())
+        elif isinstance(piece, bytes):
+            await response.write(piece)
         else:
             await (piece() if callable(piece) else asyncio.sleep(piece))
     if stream.end == "abort":
@@ -44,17 +53,17 @@ async def send(request, stream):
     return response
 
 
-def _split_text(text):
+def split_text(text):
     return [text[at : at + 7] for at in range(0, len(text or ""), 7)]
 
 
 def _chat(call, body):
     [choice] = body["choices"]
-    deltas = [{"role": "assistant"}, *({"content": bit} for bit in _split_text(choice["message"]["content"]))]
+    deltas = [{"role": "assistant"}, *({"content": bit} for bit in split_text(choice["message"]["content"]))]
     for index, whole in enumerate(choice["message"].get("tool_calls", ())):
         function = whole["function"]
         deltas.append({"tool_calls": [whole | {"index": index, "function": function | {"arguments": ""}}]})
-        for bit in _split_text(function["arguments"]):
+        for bit in split_text(function["arguments"]):
             deltas.append({"tool_calls": [{"index": index, "function": {"arguments": bit}}]})
     yield from (chunk(delta, model=call.model) for delta in deltas)
     last = chunk({}, choice["finish_reason"], call.model)
@@ -72,7 +81,7 @@ def _responses(body):
         for part in item.get("content", ()):
             where = at | {"item_id": item["id"], "content_index": 0}
             yield {"type": "response.content_part.added", "part": part | {"text": ""}, **where}
-            for bit in _split_text(part.get("text")):
+            for bit in split_text(part.get("text")):
                 yield {"type": "response.output_text.delta", "delta": bit, "logprobs": [], **where}
         yield {"type": "response.output_item.done", "item": item, **at}
     yield {"type": f"response.{body['status']}", "response": body}
@@ -86,11 +95,11 @@ def _anthropic(body):
     for index, block in enumerate(body["content"]):
         empty = {key: type(block[key])() for key in ("text", "input") if key in block}
         yield {"type": "content_block_start", "index": index, "content_block": block | empty}
-        deltas = [{"type": "text_delta", "text": bit} for bit in _split_text(block.get("text"))]
+        deltas = [{"type": "text_delta", "text": bit} for bit in split_text(block.get("text"))]
         if "input" in block:
             deltas = [
                 {"type": "input_json_delta", "partial_json": b}
-                for b in _split_text(json.dumps(block["input"]))
+                for b in split_text(json.dumps(block["input"]))
             ]
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
         yield {"type": "content_block_stop", "index": index}
@@ -105,7 +114,7 @@ def _gemini(body):
         {"role": "model", "parts": [piece]}
         for part in candidate["content"].get("parts", ())
         for piece in (
-            [part | {"text": bit} for bit in _split_text(part["text"])] if "text" in part else [part]
+            [part | {"text": bit} for bit in split_text(part["text"])] if "text" in part else [part]
         )
     ] or [{"role": "model"}]
     for content in contents[:-1]:

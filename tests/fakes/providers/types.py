@@ -25,6 +25,7 @@ class Call:
     """The texts to embed, or None in a chat request."""
     status: int | None = None
     """The response's status, once it has been sent."""
+    raw_body: bytes = field(default=b"", repr=False)
 
     @property
     def text(self) -> str:
@@ -89,7 +90,7 @@ class Raw:
 
 @dataclass(frozen=True)
 class Stream:
-    """A reply in pieces. A piece is text to send, seconds to wait, or an async function to wait for."""
+    """A reply in pieces. A piece is text or bytes, seconds to wait, or an async function to wait for."""
 
     pieces: Sequence[Any]
     content_type: str = "text/event-stream"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from agentgate.canonical import Json
-from agentgate.config.placeholders import expand_variables, find_variables
+from agentgate.config.placeholders import expand_variables
 from agentgate.config.project import LoadOptions
 from agentgate.datasets.importers import providers
 from agentgate.datasets.importers.agentura.cases import AgenturaDataset
@@ -30,6 +30,7 @@ from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.files.text import LocatedValue, locate, read_text
 from agentgate.files.yaml import parse_yaml
+from agentgate.records.variables import find_variables
 from agentgate.redact import find_secrets
 
 _CONFIG_NAMES = ("agentura.yaml", "agentura.yml")
