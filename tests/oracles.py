@@ -17,6 +17,7 @@ OPENAPI = NPM / "api.github.com.json"
 WEBHOOKS = NPM / "node_modules" / "@octokit" / "webhooks-examples" / "api.github.com" / "index.json"
 ARTIFACT_CLIENT = NPM / "node_modules" / "@actions" / "artifact"
 JAVASCRIPT_SDKS = ROOT / ".cache" / "sdks" / "node_modules"
+CLIENTS = ROOT / ".cache" / "clients"
 _TOOL_FOLDERS = [
     Path(sys.executable).parent,
     ROOT / ".cache" / "lint" / "bin",
@@ -41,3 +42,11 @@ def need_tool(name: str) -> str:
     return shutil.which(name, path=os.pathsep.join(folders)) or missing(
         f"{name} is not installed (see .ci/install)"
     )
+
+
+def need_clients(program: str = "python") -> str:
+    """Return a program of the virtualenv that holds the packages of .ci/clients.txt."""
+    path = CLIENTS / "bin" / program
+    if not path.exists():
+        missing("the Python clients are not installed (see .ci/install)")
+    return str(path)
