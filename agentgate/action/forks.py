@@ -13,8 +13,8 @@ from agentgate.errors import AgentgateError, MissingSecret
 from agentgate.gate.change_gate import compare_runs
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision, Verdict
-from agentgate.redact import find_secrets
 from agentgate.runner.request import RunRequest
+from agentgate.secret_values import find_secrets
 from agentgate.signals import run_interruptibly
 
 

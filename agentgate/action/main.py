@@ -35,9 +35,10 @@ from agentgate.github.workflow import WorkflowCommands
 from agentgate.logs import get_logger, redact_logs
 from agentgate.net.fast_import import skip_default_aiohttp_roots
 from agentgate.open_files import raise_open_file_limit
-from agentgate.redact import Redactor, find_secrets
+from agentgate.redact import Redactor
 from agentgate.report.figures import count_agent_calls
 from agentgate.report.view_builder import ReportContext
+from agentgate.secret_values import find_secrets
 
 logger = get_logger(__name__)
 

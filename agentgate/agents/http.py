@@ -35,7 +35,7 @@ from agentgate.net.fast_import import load_aiohttp
 from agentgate.net.http import HttpResponse, is_loopback
 from agentgate.net.retry import parse_retry_after
 from agentgate.records.spec import Command, JsonValue, Name, Positive, Text, doc, spec
-from agentgate.redact import find_secrets
+from agentgate.secret_values import find_secrets
 
 if TYPE_CHECKING:
     from agentgate.net.agent_client import AgentHttpClient

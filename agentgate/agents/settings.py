@@ -16,7 +16,7 @@ from agentgate.files.folder import Folder
 from agentgate.record import record
 from agentgate.records.run_kind import RunKind
 from agentgate.records.spec import Positive, Text, doc, spec
-from agentgate.redact import find_secrets
+from agentgate.secret_values import find_secrets
 
 if TYPE_CHECKING:
     # Reading a config needs the settings, and should not wait for these to load.

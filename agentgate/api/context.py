@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agentgate.errors import AgentgateError, Place
+from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.logs import hold_logs, redact_logs
-from agentgate.redact import Redactor, find_secrets
+from agentgate.redact import Redactor
+from agentgate.secret_values import find_secrets
 
 # The loaders and the template engine are imported late: commands that only read stored runs never need them.
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ class RunContext:
 
     `environment` defaults to a copy of the process's own. `on_progress` receives the number of trials
     finished and the number requested so far. `on_message` receives warnings and remarks, redacted.
+    With `use_dotenv`, a project's `.env` file supplies the variables that the environment lacks.
     """
 
     def __init__(
@@ -29,19 +31,44 @@ class RunContext:
         *,
         on_progress: Callable[[int, int], None] = lambda finished, requested: None,
         on_message: Callable[[str], None] = lambda message: None,
+        use_dotenv: bool = False,
     ) -> None:
         self.environment = dict(os.environ if environment is None else environment)
         self.redactor = Redactor(find_secrets(self.environment))
         """It also learns the secrets of each project that is loaded."""
         self.on_progress = on_progress
         self._on_message = on_message
+        self._use_dotenv = use_dotenv
+        self.dotenv_file: Path | None = None
+        """The file that has supplied variables, if any has."""
+
+    def load_dotenv(self, folder: Path) -> None:
+        """Under `use_dotenv`, add the missing variables from the `.env` nearest to this folder."""
+        from agentgate.files.dotenv import find_nearest_dotenv, read_dotenv
+
+        file = find_nearest_dotenv(folder) if self._use_dotenv else None
+        if file is None:
+            return
+        try:
+            variables = read_dotenv(file)
+        except UsageError as error:
+            # It may be encrypted and not needed. If a key is missing for want of it, that is an error later.
+            self.warn(f"{file} is not read: {error.message}")
+            return
+        self.redactor.add_secrets(find_secrets(variables))
+        missing = {name: value for name, value in variables.items() if name not in self.environment}
+        if missing:
+            self.environment.update(missing)
+            self.dotenv_file = file
 
     def load_project(self, config: Path, options: "LoadOptions | None" = None) -> "Project":
         """Load a config file, or the one in a folder, with its cases. Raises `UsageError`."""
         from agentgate.datasets.project import find_config, load_project
 
         with hold_logs(lambda: self.redactor):
-            project = load_project(find_config(config), self.environment, options)
+            file = find_config(config)
+            self.load_dotenv(file if file.is_dir() else file.parent)
+            project = load_project(file, self.environment, options)
             self.redactor.add_secrets(project.secrets)
         if project.config.report.template:
             # A broken template must be reported now, not after the run has been paid for.

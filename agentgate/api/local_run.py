@@ -107,7 +107,9 @@ def build_request(
     )
 
 
-def with_base(request: RunRequest, base: str | None, base_url: str | None, setup: str) -> RunRequest:
+def with_base(
+    context: RunContext, request: RunRequest, base: str | None, base_url: str | None, setup: str
+) -> RunRequest:
     """Return the request with the base version that `--base` or `--base-url` names. Raises `UsageError`."""
     if base and base_url:
         raise UsageError("give `--base` or `--base-url`, not both")
@@ -132,7 +134,16 @@ def with_base(request: RunRequest, base: str | None, base_url: str | None, setup
         source = replace(
             source, unusable_because=f"a checkout of it would lack the ignored file `{ignored[0]}`"
         )
+    elif context.dotenv_file and _differs_from_commit(context.dotenv_file, commit, request):
+        # The base inherits our environment, so it would be run with the change's values.
+        source = replace(
+            source, unusable_because="the change edits `.env`, whose variables the base would get"
+        )
     return replace(request, base=source)
+
+
+def _differs_from_commit(file: Path, commit: str, request: RunRequest) -> bool:
+    return run_git(file.parent, request.environment, "diff", "--quiet", commit, "--", file.name) is None
 
 
 def check_lock(locked: bool, *, can_compare: bool) -> None:

@@ -103,7 +103,7 @@ def prepare_merge(
         request = build_request(context, project, concurrency, merged.run.selection)
         request = replace(request, fixed_runs=merged.run.fixed_runs)
         if not merged.for_baseline:
-            request = with_base(request, base, None, setup)
+            request = with_base(context, request, base, None, setup)
         plan = EvaluationPlan(
             merged=merged,
             measures_baseline=merged.for_baseline,

@@ -98,7 +98,7 @@ def prepare_run(
         )
         return LocalRun(
             context=context,
-            request=with_base(request, base, base_url, setup),
+            request=with_base(context, request, base, base_url, setup),
             plan=plan,
             store=RunStore(context.warn, state, against, project.config.history),
             config=Path(config),

@@ -42,8 +42,10 @@ class Console:
 
     def __init__(self, *, as_json: bool) -> None:
         self.as_json = as_json
-        self.context = RunContext(on_progress=self.show_progress, on_message=partial(self.echo, err=True))
-        """What use cases are given. Its redactor learns the secrets of every project that it loads."""
+        self.context = RunContext(
+            on_progress=self.show_progress, on_message=partial(self.echo, err=True), use_dotenv=True
+        )
+        """The context for API calls. Its redactor learns the secrets of every project that it loads."""
         self.environment = self.context.environment
         self.redact = self.context.redactor
         self._progress_bar: ProgressBar | None = None
@@ -55,6 +57,7 @@ class Console:
         from agentgate.records.llm_settings import ModelSettings
 
         if config is None:
+            self.context.load_dotenv(Path())
             return ModelSettings()
         return self.context.load_project(config).config
 

@@ -14,6 +14,7 @@ from agentgate.canonical import Json
 from agentgate.config.placeholders import expand_variables
 from agentgate.config.project import LoadOptions, Project
 from agentgate.datasets.assembly import assemble_project, to_loaded_files
+from agentgate.datasets.project_secrets import with_all_secrets
 from agentgate.errors import Place, UsageError
 from agentgate.files.text import decode_text, read_bytes
 from agentgate.files.validation import validate
@@ -83,7 +84,7 @@ def load_project(file: Path, environment: Mapping[str, str], options: LoadOption
     if project.file != file:
         config_contents = _read_existing([str(project.file)])
     files = (*to_loaded_files(config_contents, "config", project.file), *project.files)
-    return replace(project, loaded_from=file, options=options, files=files)
+    return with_all_secrets(replace(project, loaded_from=file, options=options, files=files), environment)
 
 
 def _load_importers() -> tuple["Importer", ...]:

@@ -140,6 +140,8 @@ class CaseGenerator:
         self._options = options
         self._context = context
         self._project = project = _load_project(options, context)
+        if project is None:
+            context.load_dotenv(Path())
         self._collected = ExampleCollector(context.redactor, project)
         for path in options.from_traces:
             self._collected.read(path)

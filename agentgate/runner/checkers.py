@@ -12,7 +12,7 @@ from agentgate.agents.worker_pool import FunctionRaised, WorkerPool
 from agentgate.canonical import Json
 from agentgate.checks.base import Check
 from agentgate.checks.context import VALID_CHECKER_ANSWERS, CheckerError
-from agentgate.redact import find_secrets
+from agentgate.secret_values import find_secrets
 
 
 class CheckerProcesses:

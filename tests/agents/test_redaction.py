@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentgate.redact import MASK, Redactor, find_secrets
+from agentgate.redact import MASK, Redactor
+from agentgate.secret_values import find_secrets
 from tests.agents.support import first_trials, lenient_cases
 from tests.fakes.agent import Raw
 from tests.project import Project

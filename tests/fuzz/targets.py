@@ -33,9 +33,9 @@ from agentgate.datasets.case_files import read_case_rows
 from agentgate.datasets.cases import CaseBuilder
 from agentgate.datasets.columns import ColumnMapping
 from agentgate.datasets.formats.delimited import read_delimited
-from agentgate.datasets.importers.agentura.schema import read_dotenv
 from agentgate.datasets.weak_cases import find_weak_cases
 from agentgate.errors import Place, UsageError
+from agentgate.files.dotenv import read_dotenv
 from agentgate.files.folder import Folder
 from agentgate.files.yaml import parse_yaml
 from agentgate.github.approvals import parse_approval_command

@@ -62,6 +62,7 @@ def resolve_inputs(options: OnboardingOptions, context: RunContext) -> Onboardin
             hint = "Name the prompt's model, such as `--model anthropic:claude-haiku-4-5`."
             raise UsageError("there is no config yet", place=Place(str(config_file)), hint=hint)
         project = None
+        context.load_dotenv(config_file.parent)
         settings = ModelSettings()
         prompt_file = options.from_prompt or config_file.with_name("prompt.md")
         new_judge = options.judge or options.model

@@ -16,7 +16,6 @@ from agentgate.datasets.importers.agentura.schema import (
     AgenturaConfig,
     AgenturaModel,
     AgenturaSuite,
-    read_dotenv,
 )
 from agentgate.datasets.importers.base import (
     ImportedProject,
@@ -27,11 +26,12 @@ from agentgate.datasets.importers.base import (
     locate_items,
 )
 from agentgate.errors import Place, UsageError
+from agentgate.files.dotenv import read_dotenv
 from agentgate.files.folder import Folder
 from agentgate.files.text import LocatedValue, locate, read_text
 from agentgate.files.yaml import parse_yaml
 from agentgate.records.variables import find_variables
-from agentgate.redact import find_secrets
+from agentgate.secret_values import find_secrets
 
 _CONFIG_NAMES = ("agentura.yaml", "agentura.yml")
 _DEFAULT_SCORE_DROP = 0.05
@@ -98,7 +98,9 @@ class _AgenturaTranslator:
         self._folder = Folder(file.parent)
         self._environment = environment
         self._dotenv = {
-            name: value for name, value in read_dotenv(file.parent).items() if name not in environment
+            name: value
+            for name, value in read_dotenv(file.parent / ".env").items()
+            if name not in environment
         }
         self._secrets = find_secrets(self._dotenv)
         self._reader = LenientReader()

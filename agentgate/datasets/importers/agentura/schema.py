@@ -1,20 +1,13 @@
-"""The keys of Agentura's config and dataset rows, and a reader for its `.env` file.
+"""The keys of Agentura's config and dataset rows.
 
 A field of type `Any` holds nested mappings, which are read one by one so that unknown keys can be noted.
 """
 
-import re
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from agentgate.files.text import read_text
 from agentgate.records.spec import JsonValue, Name, Positive, Proportion, Text, spec
-
-_DOTENV_ASSIGNMENT = re.compile(
-    r"""^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|([^#\r\n]*))""", re.MULTILINE
-)
 
 
 @spec
@@ -120,14 +113,3 @@ class AgenturaTurn:
     role: Literal["user", "assistant"]
     content: Name | None = None
     expected: Name | None = None
-
-
-def read_dotenv(folder: Path) -> dict[str, str]:
-    """Return the variables in the folder's `.env` file, if it has one."""
-    path = folder / ".env"
-    if not path.is_file():
-        return {}
-    variables = {}
-    for name, double_quoted, single_quoted, bare in _DOTENV_ASSIGNMENT.findall(read_text(path, str(path))):
-        variables[name] = double_quoted.replace("\\n", "\n") or single_quoted or bare.strip()
-    return variables

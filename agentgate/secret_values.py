@@ -1,0 +1,88 @@
+"""Finds the secrets in environment variables, so that a `Redactor` can be told about them.
+
+A secret is the value of a variable that is named like one, or a part of any variable's value that is labelled
+like one: the password of a URL or of a connection string, or a field of a JSON object.
+"""
+
+import base64
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from urllib.parse import unquote
+
+_SECRET_NAME = re.compile(
+    r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|AUTHORIZATION"
+    r"|APIKEYS|TOKENS|PASSWORDS|COOKIES|SIGNATURE"
+    r"|(?<![A-Z])(?:KEYS|SECRETS|CREDENTIALS|CREDS|PASS|PAT|AUTH|DSN|BEARER)|_PWD)(?![A-Z])"
+)
+# Variables with these names only describe a secret, or are about a model's tokens.
+_SETTING_NAME = re.compile(
+    r"(?:^|_)(?:MAX|MIN|NUM|STOP|SPECIAL)_TOKEN|_(?:FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|TYPE|MODE|METHOD"
+    r"|PROVIDER|ENABLED|LIMIT|BUDGET|COUNT|LENGTH|SIZE|RATE|THRESHOLD|TTL|TIMEOUT|SECONDS)$"
+)
+# Inside a secret JSON object, these fields say whose secret it is. Masking them would garble reports.
+_DESCRIPTIVE_FIELD = re.compile(
+    r"(?i)(?:type|project|project_?id|region|host|port|user|username|name|email|domain|database|ur[il])$"
+)
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+# `Name=value`, as in connection strings, query strings and lists of headers. The value may be quoted.
+_ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]++) *= *(?=("[^"]*"|'[^']*'|\{[^}]*\}|[^;\n]{0,1000}))""")
+_ABBREVIATED_LABELS = ("pwd", "sig")
+_BASE64_JSON = re.compile(r"e[wy][\w+/=\s]+")
+
+
+def find_secrets(environment: Mapping[str, str]) -> list[str]:
+    """Return every secret in these variables."""
+    secrets: list[str] = []
+    for name, value in environment.items():
+        is_secret = _is_secret(name, value)
+        if is_secret:
+            secrets.append(value)
+        secrets += find_secret_parts(value, is_secret=is_secret)
+    return secrets
+
+
+def find_secret_parts(value: str, *, is_secret: bool) -> Iterator[str]:
+    """Yield the secrets inside a value. If the whole `is_secret`, so are its JSON fields of any name."""
+    for password in _URL_PASSWORD.findall(value):
+        yield password
+        yield unquote(password)
+    for label, assigned in _ASSIGNMENT.findall(value):
+        if label.lower() in _ABBREVIATED_LABELS or _is_secret(label, assigned):
+            yield from _list_readings(assigned)
+    if is_secret and _BASE64_JSON.fullmatch(value):
+        with suppress(ValueError):
+            value = base64.b64decode(value).decode()
+    if value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            yield from _find_secret_fields(json.loads(value, strict=False), is_secret=is_secret)
+
+
+def _is_secret(name: str, value: str) -> bool:
+    name = name.upper()
+    if name.endswith("TOKENS") and value.isdigit():
+        return False
+    return bool(_SECRET_NAME.search(name)) and not _SETTING_NAME.search(name)
+
+
+def _list_readings(assigned: str) -> set[str]:
+    """An unquoted value ends at a semicolon in some formats, and at a space, comma or `&` in others."""
+    if assigned.startswith(('"', "'", "{")):
+        return {assigned[1:-1]}
+    readings = {assigned.strip(), re.split(r"\s", assigned)[0], re.split(r"[\s,&]", assigned)[0]}
+    return (readings | set(map(unquote, readings))) - {""}
+
+
+def _find_secret_fields(value: object, *, is_secret: bool) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            inherits = is_secret and not _DESCRIPTIVE_FIELD.search(key)
+            yield from _find_secret_fields(item, is_secret=inherits or _is_secret(key, str(item)))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _find_secret_fields(item, is_secret=is_secret)
+    elif isinstance(value, str):
+        if is_secret:
+            yield value
+        yield from find_secret_parts(value, is_secret=is_secret)
