@@ -60,7 +60,7 @@ def find_secret_parts(value: str, *, is_secret: bool) -> Iterator[str]:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    name = name.upper()
+    name = re.sub(r"[.-]", "_", name.upper())
     if name.endswith("TOKENS") and value.isdigit():
         return False
     return bool(_SECRET_NAME.search(name)) and not _SETTING_NAME.search(name)
