@@ -59,6 +59,10 @@ class TokenCounts:
     """All output tokens, including reasoning."""
     cached: int = 0
     cache_written: int = 0
+    cache_written_1h: int = 0
+    """The part of `cache_written` that is kept for an hour, which costs more."""
+    priced_as: str = ""
+    """The model to price, where `model` is a name that the customer chose."""
 
 
 @record

@@ -8,8 +8,9 @@ from agentgate.llm import schemas
 from agentgate.llm.providers.base import Provider
 from agentgate.llm.schemas import SchemaNode
 from agentgate.llm.types import Completion, FinishReason, Prompt
-from agentgate.llm.wires import base
+from agentgate.llm.wires import anthropic_reading, base
 from agentgate.llm.wires.base import WireFormat, WireRequest, omit_none
+from agentgate.llm.wires.readings import JoinedStream, RequestReading, ResponseReading
 from agentgate.net.errors import ErrorKind, has_out_of_credit_code
 from agentgate.records.reply import TokenCounts
 
@@ -66,25 +67,22 @@ class AnthropicFormat(WireFormat):
         tokens = _parse_usage(label, body.get("usage") or {})
         return base.build_completion(text, calls, finish, tokens, body.get("model"))
 
-    def join_stream(self, events: Sequence[Json]) -> Json:
-        body: dict[str, Json] = {}
-        blocks: dict[int, dict[str, Json]] = {}
-        for event in events:
-            match event.get("type"):
-                case "message_start":
-                    body = dict(event["message"])
-                case "content_block_start":
-                    blocks[event["index"]] = dict(event["content_block"])
-                case "content_block_delta":
-                    _apply_delta(event["delta"], blocks[event["index"]])
-                case "message_delta":
-                    # The counts are cumulative, and null where they have not changed.
-                    usage = event.get("usage") or {}
-                    changed = {name: count for name, count in usage.items() if count is not None}
-                    body |= event["delta"] | {"usage": (body.get("usage") or {}) | changed}
-                case "message_stop":
-                    return body | {"content": list(blocks.values())}
-        return None
+    def read_request(self, body: Json) -> RequestReading:
+        return anthropic_reading.read_request(body)
+
+    def join_stream(self, events: Sequence[Json]) -> JoinedStream:
+        return anthropic_reading.join_stream(events)
+
+    def read_response(self, label: str, request: Json, body: Json) -> ResponseReading:
+        calls, results, unread = anthropic_reading.read_content(body)
+        return ResponseReading(
+            calls=calls,
+            tokens=_parse_iterations(label, body.get("usage") or {}),
+            model_version=base.parse_text(body.get("model")),
+            id=str(body.get("id") or ""),
+            results=results,
+            unread=unread,
+        )
 
     def classify_error(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
         if has_out_of_credit_code(str(error.get("details"))):
@@ -138,13 +136,25 @@ def _parse_usage(label: str, usage: Json) -> TokenCounts | None:
     cached = usage.get("cache_read_input_tokens")
     cache_written = usage.get("cache_creation_input_tokens")
     inputs = [usage.get("input_tokens"), cached, cache_written]
-    return base.build_tokens(label, inputs, [usage.get("output_tokens")], cached, cache_written)
+    for_an_hour = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
+    return base.build_tokens(label, inputs, [usage.get("output_tokens")], cached, cache_written, for_an_hour)
 
 
-def _apply_delta(delta: Json, block: dict[str, Json]) -> None:
-    if delta["type"] == "text_delta":
-        block["text"] += delta["text"]
-    elif delta["type"] == "input_json_delta":
-        if not isinstance(block["input"], str):
-            block["input"] = ""  # The block starts with an empty object, which the streamed text replaces.
-        block["input"] += delta["partial_json"]
+def _parse_iterations(label: str, usage: Json) -> tuple[TokenCounts | None, ...]:
+    """Return the tokens of each pass of a model. The totals leave out compaction and other models' passes."""
+    iterations = usage.get("iterations") or ()
+    if all(iteration["type"] == "message" for iteration in iterations):
+        return (_parse_usage(label, usage),)
+    passes = list(iterations)
+    if not any(iteration["type"] in ("message", "fallback_message") for iteration in iterations):
+        passes.append(usage | {"type": "message"})
+    provider = label.partition(":")[0]
+    counts = []
+    for one_pass in passes:
+        if one_pass.get("input_tokens") == one_pass.get("output_tokens") == 0 and not _parse_usage(
+            label, one_pass
+        ):
+            continue
+        is_other_model = one_pass["type"] != "message" and one_pass.get("model")
+        counts.append(_parse_usage(f"{provider}:{one_pass['model']}" if is_other_model else label, one_pass))
+    return tuple(counts) or (None,)

@@ -7,8 +7,11 @@ from agentgate.canonical import Json
 from agentgate.llm import schemas
 from agentgate.llm.providers.base import Provider
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt
-from agentgate.llm.wires import base
+from agentgate.llm.wires import base, gemini_reading
 from agentgate.llm.wires.base import EmbeddingFormat, WireRequest, omit_none
+from agentgate.llm.wires.gemini_reading import get_parts, is_prompt_blocked
+from agentgate.llm.wires.interactions import InteractionsFormat
+from agentgate.llm.wires.readings import JoinedStream, RequestReading, ResponseReading
 from agentgate.net.errors import ErrorKind
 from agentgate.net.retry import parse_retry_after
 from agentgate.records.reply import TokenCounts
@@ -50,31 +53,32 @@ class GeminiFormat(EmbeddingFormat):
 
     def parse_completion(self, label: str, body: Json) -> Completion:
         tokens = _parse_usage(label, body)
-        if _is_prompt_blocked(body):
+        if is_prompt_blocked(body):
             return base.build_completion("", (), FinishReason.REFUSED, tokens, body.get("modelVersion"))
         candidate = body["candidates"][0]
-        parts = [part for part in _get_parts(candidate) if not part.get("thought")]
+        parts = [part for part in get_parts(candidate) if not part.get("thought")]
         text = "".join(part.get("text", "") for part in parts)
         functions = [part["functionCall"] for part in parts if "functionCall" in part]
         calls = [base.parse_tool_call(function["name"], function.get("args")) for function in functions]
         finish = _FINISH_REASONS.get(candidate.get("finishReason"), FinishReason.OTHER)
         return base.build_completion(text, calls, finish, tokens, body.get("modelVersion"))
 
-    def join_stream(self, events: Sequence[Json]) -> Json:
-        body: dict[str, Json] = {}
-        parts: list[Json] = []
-        finish = None
-        for event in events:
-            body |= event
-            for candidate in event.get("candidates") or ():
-                if not candidate.get("index"):
-                    parts += _get_parts(candidate)
-                    finish = candidate.get("finishReason") or finish
-        if finish:
-            return body | {"candidates": [{"content": {"parts": parts}, "finishReason": finish}]}
-        if _is_prompt_blocked(body):
-            return body
-        return None
+    def read_request(self, body: Json) -> RequestReading:
+        return gemini_reading.read_request(body)
+
+    def join_stream(self, events: Sequence[Json]) -> JoinedStream:
+        return gemini_reading.join_stream(events)
+
+    def read_response(self, label: str, request: Json, body: Json) -> ResponseReading:
+        candidates = () if is_prompt_blocked(body) else body["candidates"]
+        calls, unread = gemini_reading.read_candidates(request, candidates)
+        return ResponseReading(
+            calls=calls,
+            tokens=(_parse_usage(label, body),),
+            model_version=base.parse_text(body.get("modelVersion")),
+            id=str(body.get("responseId") or ""),
+            unread=unread,
+        )
 
     def classify_error(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
         # Only the details tell: the message of a limit by the minute speaks of quota and billing too.
@@ -105,6 +109,7 @@ class GeminiProvider(Provider):
     name = "gemini"
     aliases = ("google",)
     wire = GeminiFormat()
+    other_wires = (InteractionsFormat(),)
 
     base_url = "https://generativelanguage.googleapis.com"
     url_variable = "GOOGLE_GEMINI_BASE_URL"
@@ -154,14 +159,6 @@ def _build_generation_config(prompt: Prompt) -> dict[str, Json]:
             prompt.schema, lambda node: schemas.keep_keywords(node, _SCHEMA_KEYWORDS)
         )
     return config
-
-
-def _get_parts(candidate: Json) -> Json:
-    return (candidate.get("content") or {}).get("parts") or ()
-
-
-def _is_prompt_blocked(body: Json) -> bool:
-    return bool((body.get("promptFeedback") or {}).get("blockReason"))
 
 
 def _list_error_details(error: Mapping[str, Json], key: str) -> list[Json]:

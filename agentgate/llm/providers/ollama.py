@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 from agentgate.canonical import Json, to_json
 from agentgate.llm.providers.base import Provider
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt
-from agentgate.llm.wires import base
+from agentgate.llm.wires import base, chat_reading
 from agentgate.llm.wires.base import EmbeddingFormat, WireRequest, omit_none
+from agentgate.llm.wires.readings import JoinedStream, RequestReading, ResponseReading
 
 _DEFAULT_HOST = "127.0.0.1"
 _DEFAULT_PORT = 11434
@@ -56,13 +57,24 @@ class OllamaFormat(EmbeddingFormat):
         tokens = base.build_tokens(label, [body.get("prompt_eval_count")], [body.get("eval_count")])
         return base.build_completion(text, calls, finish, tokens, body.get("model"))
 
-    def join_stream(self, events: Sequence[Json]) -> Json:
-        if not events or not events[-1].get("done"):
-            return None
+    def read_request(self, body: Json) -> RequestReading:
+        return chat_reading.read_request(body)
+
+    def join_stream(self, events: Sequence[Json]) -> JoinedStream:
         messages = [event.get("message") or {} for event in events]
-        text = "".join(message.get("content") or "" for message in messages)
+        fields = {key: value for message in messages for key, value in message.items() if value}
         calls = [call for message in messages for call in message.get("tool_calls") or ()]
-        return events[-1] | {"message": {"content": text, "tool_calls": calls}}
+        last = events[-1] if events else {}
+        is_known = all(event.keys() & {"message", "done", "error"} for event in events)
+        unread = "" if is_known else "a stream event of an unknown type"
+        return JoinedStream(
+            last | {"message": fields | {"tool_calls": calls}}, bool(last.get("done")), unread
+        )
+
+    def read_response(self, label: str, request: Json, body: Json) -> ResponseReading:
+        calls, unread = chat_reading.read_choices(request, [body])
+        tokens = base.build_tokens(label, [body.get("prompt_eval_count")], [body.get("eval_count")])
+        return ResponseReading(calls, (tokens,), base.parse_text(body.get("model")), unread=unread)
 
     def parse_failed_generation(self, error: Mapping[str, Json]) -> Completion | None:
         if str(error.get("message")).startswith("error parsing tool call"):

@@ -7,6 +7,7 @@ from typing import ClassVar
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError, ToolSpec
+from agentgate.llm.wires.readings import JoinedStream, RequestReading, ResponseReading
 from agentgate.net.errors import ErrorKind
 from agentgate.record import record
 from agentgate.records.reply import TokenCounts, ToolCall
@@ -32,7 +33,7 @@ class WireFormat(ABC):
     """
 
     completion_path: ClassVar[str]
-    """A regular expression for the end of a completion request's path, in both Python's and Node's syntax."""
+    """A regular expression for the end of a completion request's path."""
 
     @abstractmethod
     def build_request(self, model: str, prompt: Prompt) -> WireRequest: ...
@@ -40,8 +41,19 @@ class WireFormat(ABC):
     @abstractmethod
     def parse_completion(self, label: str, body: Json) -> Completion: ...
 
-    def join_stream(self, events: Sequence[Json]) -> Json:
-        """Return the body that a streamed call would have had unstreamed, or None if the stream broke off.
+    def read_request(self, body: Json) -> RequestReading:
+        """Read the tools that an agent's request offers, and the results that it carries."""
+        return RequestReading(unread="a request in a format that cannot be read")
+
+    def read_response(self, label: str, request: Json, body: Json) -> ResponseReading:
+        """Read every tool call in the response to an agent's request, whose body is `request`.
+
+        Whatever is of an unknown type goes into `unread`, and the other calls are still returned.
+        """
+        return ResponseReading(unread="a response in a format that cannot be read")
+
+    def join_stream(self, events: Sequence[Json]) -> JoinedStream:
+        """Join a stream's events into a body for `read_response`, even if the stream broke off.
 
         agentgate itself never streams, but agents do. By default their streams count as unreadable.
         """
@@ -153,13 +165,18 @@ def build_completion(
 
 
 def build_tokens(
-    label: str, inputs: Sequence[Json], outputs: Sequence[Json], cached: Json = 0, cache_written: Json = 0
+    label: str,
+    inputs: Sequence[Json],
+    outputs: Sequence[Json],
+    cached: Json = 0,
+    cache_written: Json = 0,
+    cache_written_1h: Json = 0,
 ) -> TokenCounts | None:
     """Add up the parts of a reply's input and output counts. Return None if the counts are unknown.
 
     The first part of each must be there, because a missing count is unknown and not zero.
     """
-    optional_parts = (*inputs[1:], *outputs[1:], cached, cache_written)
+    optional_parts = (*inputs[1:], *outputs[1:], cached, cache_written, cache_written_1h)
     parts = [inputs[0], outputs[0], *(part or 0 for part in optional_parts)]
     if not all(type(part) is int and part >= 0 for part in parts):
         return None
@@ -168,4 +185,6 @@ def build_tokens(
     if not input_count:
         # No request is free of input, so this is a server that does not count and fills in zeros.
         return None
-    return TokenCounts(label, input_count, output_count, cached or 0, cache_written or 0)
+    return TokenCounts(
+        label, input_count, output_count, cached or 0, cache_written or 0, cache_written_1h or 0
+    )

@@ -7,8 +7,9 @@ from typing import Literal
 
 from agentgate.canonical import Json, to_json
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError
-from agentgate.llm.wires import base
+from agentgate.llm.wires import base, chat_reading
 from agentgate.llm.wires.base import EmbeddingFormat, WireFormat, WireRequest, omit_none
+from agentgate.llm.wires.readings import JoinedStream, RequestReading, ResponseReading
 from agentgate.llm.wires.responses import ResponsesFormat, classify_openai_error, to_strict_schema
 from agentgate.net.errors import ErrorKind
 from agentgate.records.reply import TokenCounts
@@ -76,24 +77,23 @@ class ChatCompletionsFormat(EmbeddingFormat):
         tokens = _parse_usage(label, body.get("usage") or {})
         return base.build_completion(text, calls, finish, tokens, body.get("model"))
 
-    def join_stream(self, events: Sequence[Json]) -> Json:
-        body: dict[str, Json] = {}
-        message: dict[str, Json] = {}
-        functions: dict[Json, dict[str, str]] = {}
-        finish = None
-        for event in events:
-            if event.get("model"):
-                body["model"] = event["model"]
-            if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
-                body["usage"] = usage
-            for choice in event.get("choices") or ():
-                if not choice.get("index"):
-                    finish = choice.get("finish_reason") or finish
-                    _apply_delta(choice.get("delta") or {}, message, functions)
-        if not finish:
-            return None
-        message["tool_calls"] = [{"function": function} for function in functions.values()]
-        return body | {"choices": [{"message": message, "finish_reason": finish}]}
+    def read_request(self, body: Json) -> RequestReading:
+        return chat_reading.read_request(body)
+
+    def join_stream(self, events: Sequence[Json]) -> JoinedStream:
+        return chat_reading.join_stream(events)
+
+    def read_response(self, label: str, request: Json, body: Json) -> ResponseReading:
+        choices = body["choices"]
+        calls, unread = chat_reading.read_choices(request, choices)
+        return ResponseReading(
+            calls=calls,
+            tokens=(_parse_usage(label, body.get("usage") or {}),),
+            model_version=base.parse_text(body.get("model")),
+            id=str(body.get("id") or ""),
+            error=_find_reported_error(body),
+            unread=unread,
+        )
 
     def classify_error(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
         return classify_openai_error(status, error)
@@ -151,17 +151,12 @@ def _parse_usage(label: str, usage: Json) -> TokenCounts | None:
     )
 
 
-def _apply_delta(delta: Json, message: dict[str, Json], functions: dict[Json, dict[str, str]]) -> None:
-    """Add one streamed piece to the message and to its tool calls, which are kept by their index."""
-    for key in ("content", "refusal"):
-        if isinstance(delta.get(key), str):
-            message[key] = message.get(key, "") + delta[key]
-    if delta.get("function_call"):
-        message["function_call"] = delta["function_call"]
-    for fragment in delta.get("tool_calls") or ():
-        piece = fragment.get("function") or {}
-        # Where a server sends no index, a piece with a name begins the next call.
-        implied_index = len(functions) if piece.get("name") else len(functions) - 1
-        function = functions.setdefault(fragment.get("index", implied_index), {"name": "", "arguments": ""})
-        function["name"] = function["name"] or piece.get("name") or ""
-        function["arguments"] += piece.get("arguments") or ""
+def _find_reported_error(body: Json) -> Json:
+    """Return the failure that OpenRouter reports in a choice, or Groq at the end of a stream."""
+    broke_off = {"message": "it broke off in the middle of its answer"}
+    for choice in body["choices"]:
+        if choice.get("finish_reason") == "error" or choice.get("error"):
+            return broke_off | (choice.get("error") or {})
+    if message := (body.get("x_groq") or {}).get("error"):
+        return {"message": message}
+    return None

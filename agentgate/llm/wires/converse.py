@@ -10,6 +10,7 @@ from agentgate.llm import schemas
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError
 from agentgate.llm.wires import base
 from agentgate.llm.wires.base import EmbeddingFormat, WireFormat, WireRequest, omit_none
+from agentgate.llm.wires.readings import JoinedStream
 from agentgate.net.errors import ErrorKind
 from agentgate.records.reply import TokenCounts
 
@@ -71,7 +72,7 @@ class ConverseFormat(EmbeddingFormat):
         tokens = _parse_usage(label, body.get("usage") or {})
         return base.build_completion("".join(map(_get_text, blocks)), calls, finish, tokens, None)
 
-    def join_stream(self, events: Sequence[Json]) -> Json:
+    def join_stream(self, events: Sequence[Json]) -> JoinedStream:
         body: dict[str, Json] = {}
         blocks: dict[int, dict[str, Json]] = {}
         for event in events:
@@ -81,9 +82,8 @@ class ConverseFormat(EmbeddingFormat):
                 _apply_delta(delta["delta"], blocks.setdefault(delta["contentBlockIndex"], {}))
             else:
                 body |= event.get("messageStop") or event.get("metadata") or {}
-        if "stopReason" not in body:
-            return None
-        return body | {"output": {"message": {"content": list(blocks.values())}}}
+        output = {"message": {"content": list(blocks.values())}}
+        return JoinedStream(body | {"output": output}, "stopReason" in body)
 
     def classify_error(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
         return classify_bedrock_error(status, error)

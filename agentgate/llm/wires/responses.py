@@ -10,13 +10,13 @@ from agentgate.canonical import Json
 from agentgate.llm import schemas
 from agentgate.llm.schemas import SchemaNode
 from agentgate.llm.types import Completion, FinishReason, Prompt
-from agentgate.llm.wires import base
+from agentgate.llm.wires import base, responses_reading
 from agentgate.llm.wires.base import WireFormat, WireRequest, omit_none
+from agentgate.llm.wires.readings import JoinedStream, RequestReading, ResponseReading
 from agentgate.net.errors import ErrorKind, has_out_of_credit_code
 from agentgate.records.reply import TokenCounts
 
 _INCOMPLETE_REASONS = {"max_output_tokens": FinishReason.LENGTH, "content_filter": FinishReason.REFUSED}
-_CLOSING_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _STRICT_KEYWORDS = schemas.COMMON_KEYWORDS | schemas.RANGE_KEYWORDS | {"pattern"}
 # Groq gives its daily limits the same code as its limits by the minute, so only the message tells.
 _DAILY_LIMIT = re.compile(r"per day \([TR]PD\)")
@@ -65,11 +65,26 @@ class ResponsesFormat(WireFormat):
         tokens = _parse_usage(label, body.get("usage") or {})
         return base.build_completion(text, calls, finish, tokens, body.get("model"))
 
-    def join_stream(self, events: Sequence[Json]) -> Json:
-        for event in events:
-            if event.get("type") in _CLOSING_EVENTS:
-                return event["response"]
-        return None
+    def read_request(self, body: Json) -> RequestReading:
+        return responses_reading.read_request(body)
+
+    def join_stream(self, events: Sequence[Json]) -> JoinedStream:
+        return responses_reading.join_stream(events)
+
+    def read_response(self, label: str, request: Json, body: Json) -> ResponseReading:
+        calls, results, unread = responses_reading.read_output(request, body)
+        error = None
+        if body.get("status") == "failed":
+            error = {"message": "the response failed"} | (body.get("error") or {})
+        return ResponseReading(
+            calls=calls,
+            tokens=(_parse_usage(label, body.get("usage") or {}),),
+            model_version=base.parse_text(body.get("model")),
+            id=str(body.get("id") or ""),
+            results=results,
+            error=error,
+            unread=unread,
+        )
 
     def classify_error(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
         return classify_openai_error(status, error)

@@ -6,6 +6,7 @@ from tests.fakes.providers.types import Raw, Refuse
 
 _KEYS = (
     "model max_tokens messages system tools tool_choice thinking output_config stop_sequences metadata stream"
+    " mcp_servers context_management"
 )
 _KEYS_BY_VERSION = {"2026-10-21": _KEYS, "2023-06-01": f"{_KEYS} temperature top_p top_k"}
 _REFUSED_IN_SCHEMAS = {"minimum", "maximum", "multipleOf", "minLength", "maxLength", "maxItems", "oneOf"}
@@ -30,7 +31,7 @@ class Anthropic:
         return call.headers.get("x-api-key") or rules.read_bearer_token(call)
 
     def read(self, call):
-        if call.path != "/v1/messages":
+        if call.path.removesuffix("?beta=true") != "/v1/messages":
             raise Refuse("no_such_model", "Not found")
         body = call.body
         keys = _KEYS_BY_VERSION.get(call.headers.get("anthropic-version"))
@@ -45,6 +46,8 @@ class Anthropic:
         rules.read_messages(call, body["messages"])
         call.system = rules.extract_text(body.get("system"))
         for tool in body.get("tools", ()):
+            if tool.get("type", "custom") != "custom":
+                continue
             require(tool["input_schema"]["type"] == "object", "tools: input_schema.type must be 'object'")
             call.tools.append(rules.read_tool(tool, "input_schema"))
         call.schema = body.get("output_config", {}).get("format", {}).get("schema")
@@ -58,6 +61,7 @@ class Anthropic:
         content = (
             [{"type": "thinking", "thinking": say.thinking, "signature": "c2ln"}] if say.thinking else []
         )
+        content += say.items
         content += [{"type": "text", "text": say.text}] if say.text else []
         content += [
             {"type": "tool_use", "id": f"toolu_{n}", "name": name, "input": args}

@@ -55,7 +55,7 @@ class Gemini:
             require(role, "Please use a valid role: user, model.")
             call.messages.append({"role": role, "content": _text(content)})
         call.system = _text(body["systemInstruction"]) if "systemInstruction" in body else ""
-        for function in (it for tool in body.get("tools", ()) for it in tool["functionDeclarations"]):
+        for function in (it for tool in body.get("tools", ()) for it in tool.get("functionDeclarations", ())):
             # The Python SDK sends this key in snake case, and Google reads both.
             key = "parameters_json_schema" if "parameters_json_schema" in function else "parametersJsonSchema"
             call.tools.append(rules.read_tool(function, key))
@@ -66,6 +66,7 @@ class Gemini:
 
     def say(self, call, say):
         parts = [{"text": say.thinking, "thought": True}] if say.thinking else []
+        parts += say.items
         parts += [{"text": say.text}] if say.text else []
         parts += [{"functionCall": {"name": name, "args": args}} for name, args in say.calls]
         candidate = {"index": 0, "finishReason": _FINISHES[say.finish]}

@@ -17,7 +17,8 @@ _CHAT_KEYS = (
 )
 _RESPONSES_KEYS = (
     "model input instructions store tools tool_choice temperature top_p max_output_tokens reasoning text"
-    " stream include"
+    " stream include previous_response_id conversation prompt parallel_tool_calls metadata truncation user"
+    " prompt_cache_key stream_id"
 )
 _FINISHES = {"stop": "stop", "length": "length", "refused": "content_filter", "bad_tool_call": "tool_calls"}
 
@@ -114,7 +115,7 @@ class OpenAI(Compatible):
         items = [{"role": "tool", "content": it["output"]} if "output" in it else it for it in items]
         rules.read_messages(call, [it for it in items if "role" in it])
         call.system = body.get("instructions", call.system)
-        call.tools = [rules.read_tool(it) for it in body.get("tools", ())]
+        call.tools = [rules.read_tool(it) for it in body.get("tools", ()) if "name" in it]
         call.schema = _schema(body.get("text", {}).get("format"))
 
     def say(self, call, say):
@@ -131,6 +132,7 @@ class OpenAI(Compatible):
         if say.finish == "refused":
             part = {"type": "refusal", "refusal": say.text or "I can't help with that."}
         output = [
+            *say.items,
             {"type": "reasoning", "id": "rs_1", "summary": []},
             {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [part]},
             *(

@@ -135,6 +135,8 @@ class FakeProviders:
 
     async def _start(self):
         app = web.Application(client_max_size=2**26)
+        app.router.add_get("/openai/v1/responses", self._handle_websocket)
+        app.router.add_post("/openai/v1/conversations", self._create_conversation)
         app.router.add_post(f"/{{provider:{'|'.join(_FORMATS)}}}/{{rest:.*}}", self._handle)
         app.router.add_route("*", "/tokens/{cloud}", self._issue_token)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True)
@@ -153,27 +155,52 @@ class FakeProviders:
         headers = {name.lower(): value for name, value in request.headers.items()}
         call = Call(provider, request.path_qs.removeprefix(f"/{provider}"), headers, await request.json())
         call.raw_body = await request.read()
+        reply = await self._answer_call(request, call)
+        if isinstance(reply, HangUp):
+            request.transport.abort()
+            return web.Response()
+        if isinstance(reply, Stream):
+            return await streams.send(request, reply)
+        return _response(reply)
+
+    async def _handle_websocket(self, request):
+        """Answer each `response.create` with the events that the same request would get over HTTP."""
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        socket = web.WebSocketResponse(max_msg_size=2**26)
+        await socket.prepare(request)
+        async for message in socket:
+            body = message.json()
+            assert body.pop("type") == "response.create"
+            call = Call("openai", "/v1/responses", headers, body | {"stream": True}, websocket=True)
+            reply = await self._answer_call(request, call)
+            if isinstance(reply, HangUp):
+                request.transport.abort()
+            elif isinstance(reply, Stream):
+                await streams.send_messages(request, socket, reply)
+            else:
+                await socket.send_json({"type": "error", "status": reply.status, **reply.body})
+        return socket
+
+    async def _create_conversation(self, request):
+        return web.json_response({"id": "conv_1", "object": "conversation", "created_at": 1, "metadata": {}})
+
+    async def _answer_call(self, request, call):
         self.calls.append(call)
         self.connections.add(request.transport.get_extra_info("peername"))
         self._in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self._in_flight)
         try:
-            reply = await self._reply(_FORMATS[provider], call)
+            reply = await self._reply(_FORMATS[call.provider], call)
         except Refuse as refusal:
-            reply = _FORMATS[provider].refuse(call, refusal)
+            reply = _FORMATS[call.provider].refuse(call, refusal)
         except Exception as error:
             self._script_errors.append(error)
             reply = Raw(400, {"error": {"message": f"the test's script raised {error!r}"}})
         finally:
             self._in_flight -= 1
-        if isinstance(reply, HangUp):
-            request.transport.abort()
-            return web.Response()
-        if isinstance(reply, Stream):
-            call.status = 200
-            return await streams.send(request, reply)
-        call.status = reply.status
-        return _response(reply)
+        if not isinstance(reply, HangUp):
+            call.status = 200 if isinstance(reply, Stream) else reply.status
+        return reply
 
     async def _reply(self, wire, call):
         if call.provider in self.keys and wire.key(call) != self.keys[call.provider]:

@@ -53,6 +53,17 @@ async def send(request, stream):
     return response
 
 
+async def send_messages(request, socket, stream):
+    """Send the data of each of a stream's events as one WebSocket message."""
+    for piece in stream.pieces:
+        if isinstance(piece, str):
+            await socket.send_str(piece.partition("data: ")[2].strip())
+        else:
+            await (piece() if callable(piece) else asyncio.sleep(piece))
+    if stream.end == "abort":
+        request.transport.close()
+
+
 def split_text(text):
     return [text[at : at + 7] for at in range(0, len(text or ""), 7)]
 

@@ -23,6 +23,7 @@ class Call:
     schema: Any = None
     texts: list[str] | None = None
     """The texts to embed, or None in a chat request."""
+    websocket: bool = False
     status: int | None = None
     """The response's status, once it has been sent."""
     raw_body: bytes = field(default=b"", repr=False)
@@ -58,6 +59,8 @@ class Say:
     usage: Usage | tuple[int, ...] | None = Usage()
     """None leaves the usage out of the reply."""
     thinking: str = ""
+    items: Sequence[Any] = ()
+    """Further Responses items, Anthropic blocks or Gemini parts, exactly as given and before the rest."""
 
     @property
     def calls(self) -> list[tuple[str, Any]]:
