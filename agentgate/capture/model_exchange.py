@@ -12,7 +12,7 @@ from agentgate.llm.endpoints import EndpointKind, ModelEndpoint, find_endpoint
 from agentgate.llm.providers.base import CustomProvider, Provider
 from agentgate.llm.providers.registry import PROVIDERS
 from agentgate.llm.types import Completion, ProviderError
-from agentgate.llm.wires.base import SHAPE_ERRORS, EmbeddingFormat, WireFormat
+from agentgate.llm.wires.base import SHAPE_ERRORS, EmbeddingFormat, WireReader
 from agentgate.llm.wires.output_tools import is_acknowledgement
 from agentgate.llm.wires.readings import ModelToolCall, RequestReading, ResponseReading, ToolResult
 from agentgate.llm.wires.responses_reading import CLOSING_EVENTS
@@ -111,7 +111,7 @@ def read(step: RecordedStep, headers: Mapping[str, str], mask: Redactor) -> Mode
             unread = "a response that failed while hosted tools may have run"
         exchange = replace(exchange, answered=False, unread=unread, opaque=True)
     assert error is not None
-    wire = provider.wire
+    wire: WireReader = provider.wire
     if endpoint.wire and isinstance(provider, CustomProvider):
         wire = endpoint.wire
     if wire.parse_failed_generation(error):
@@ -149,7 +149,7 @@ def _get_body(request: Mapping[str, Json]) -> dict[str, Json]:
     return body if isinstance(body, dict) else {}
 
 
-def _read_request(wire: WireFormat, sent: Json) -> RequestReading:
+def _read_request(wire: WireReader, sent: Json) -> RequestReading:
     if not sent:
         return RequestReading(unread="a request whose body could not be read")
     try:
@@ -202,7 +202,7 @@ def _read_response(
 
 
 def _read_completion(
-    wire: WireFormat, label: str, sent: Json, response: RecordedResponse
+    wire: WireReader, label: str, sent: Json, response: RecordedResponse
 ) -> tuple[ResponseReading, bool]:
     """Return what a completion shows, and whether it reached its end."""
     events = _list_events(response)
@@ -218,7 +218,8 @@ def _read_completion(
     unread = reading.unread or joined.unread
     if not all(_is_filler(event.text) for event in response.events or () if event.text):
         unread = "a stream event that is not a JSON object"
-    return replace(reading, unread=unread), joined.closed
+    is_cut_off = joined.has_no_closing_event and response.end == "broken"
+    return replace(reading, unread=unread), joined.closed and not is_cut_off
 
 
 def _check_ending(

@@ -111,7 +111,10 @@ class ProviderConnection:
         response, seconds = await self._post(label, request, prompt.timeout)
         parse = partial(wire.parse_completion, label)
         completion = self._read_response(wire, label, response, parse, wire.parse_failed_generation)
-        return replace(completion, latency_ms=seconds * 1000)
+        tokens = completion.tokens
+        if tokens and self._provider.is_priced_by_reply:
+            tokens = replace(tokens, priced_as=completion.model_version)
+        return replace(completion, tokens=tokens, latency_ms=seconds * 1000)
 
     async def _embed_once(self, label: str, texts: Sequence[str]) -> Embeddings:
         wire = self._provider.wire

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from agentgate.canonical import Json
 from agentgate.llm.providers.registry import PROVIDERS, find_model_in_path
-from agentgate.llm.wires.base import EmbeddingFormat, WireFormat
+from agentgate.llm.wires.base import EmbeddingFormat, WireReader
 from agentgate.record import record
 
 
@@ -31,7 +31,7 @@ class ModelEndpoint:
     """What is known of a request from its method and path."""
 
     kind: EndpointKind
-    wire: WireFormat | None = None
+    wire: WireReader | None = None
     """The format that reads a completion or an embedding."""
     model: str = ""
     """The model, where the path names it."""
@@ -45,7 +45,7 @@ _UNREAD_PATHS = (
     r"/batches(?:/.*)?|:batchGenerateContent",
     r"[./]BidiGenerateContent\w*",
     r":(?:rawPredict|streamRawPredict|streamQuery)|/reasoningEngines/[^/]+:query",
-    rf"/agents/{_ID}/agentAliases/{_ID}/sessions/[^/]+/text|/flows/{_ID}/aliases/{_ID}",
+    rf"/flows/{_ID}/aliases/{_ID}",
     r"/retrieveAndGenerate(?:Stream)?|/runtimes/.+/invocations",
     r"/model/.+/(?:invoke|converse)[a-z-]*",
 )
@@ -53,6 +53,8 @@ _UNPRICED_PATHS = (
     r"(?<!/chat)/completions|/v1/complete|/api/generate|/responses/compact",
     r"/audio/(?:speech|transcriptions|translations)|/images/(?:generations|edits|variations)",
     r":embedContent|/api/embeddings|/rerank",
+    rf"/guardrail/[^/]+/version/{_ID}/apply|/guardrail-checks/invoke|/knowledgebases/[^/]+/retrieve",
+    r":retrieveContexts|/models/(?:imagen|veo)[^/]*:predict\w*",
 )
 _HARMLESS_PATHS = (
     rf"/models(?:/{_ID})?|/api/(?:tags|show|version|ps)|/moderations",
@@ -62,6 +64,7 @@ _HARMLESS_PATHS = (
     rf"/files(?:/{_ID}(?:/content|:download)?)?|/uploads(?:/{_ID}/(?:parts|complete|cancel))?",
     rf"/(?:vector_stores|containers|cachedContents|fileSearchStores|skills)(?:/{_ID})*",
     r"/traces/ingest",
+    r"/count-tokens:rawPredict|:findNeighbors",
 )
 _CONVERSATION_KEYS = ("messages", "input", "contents", "prompt", "previous_response_id", "conversation")
 
@@ -71,7 +74,7 @@ def _compile_endings(*patterns: str) -> re.Pattern[str]:
 
 
 @lru_cache(1)
-def _list_endpoints() -> list[tuple[re.Pattern[str], EndpointKind, WireFormat | None]]:
+def _list_endpoints() -> list[tuple[re.Pattern[str], EndpointKind, WireReader | None]]:
     """Return the table, in which the first match wins."""
     wires = [wire for provider in PROVIDERS.values() for wire in (provider.wire, *provider.other_wires)]
     completions = {wire.completion_path: wire for wire in reversed(wires)}

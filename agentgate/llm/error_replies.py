@@ -6,7 +6,7 @@ from agentgate.canonical import Json
 from agentgate.llm.providers.base import Provider
 from agentgate.llm.providers.registry import split_model_name
 from agentgate.llm.types import ProviderError
-from agentgate.llm.wires.base import WireFormat
+from agentgate.llm.wires.base import WireReader
 from agentgate.net.errors import ErrorKind, classify_status
 from agentgate.net.http import HttpResponse
 from agentgate.net.retry import parse_retry_after
@@ -45,7 +45,7 @@ def find_error(status: int, body: Json, text: str) -> Mapping[str, Json] | None:
 
 def explain_error(
     provider: Provider,
-    wire: WireFormat,
+    wire: WireReader,
     label: str,
     response: HttpResponse,
     error: Mapping[str, Json],
@@ -86,7 +86,7 @@ def format_excerpt(text: str, redactor: Redactor) -> str:
 
 
 def _find_retry_after(
-    headers: Mapping[str, str], wire: WireFormat, error: Mapping[str, Json]
+    headers: Mapping[str, str], wire: WireReader, error: Mapping[str, Json]
 ) -> float | None:
     milliseconds = parse_retry_after(headers.get("retry-after-ms"))
     if milliseconds is not None:

@@ -30,26 +30,34 @@ class PriceTable:
         self._overrides = {split_model_name(model): price for model, price in overrides.items()}
         # Some prices change by the date or the hour, and both sides of a comparison must get the same ones.
         self._priced_at = datetime.now(UTC)
-        self._cost_functions: dict[str, _CostFunction] = {}
+        self._cost_functions: dict[tuple[str, str], _CostFunction] = {}
 
     def compute_cost(self, tokens: TokenCounts) -> float | None:
         """Return the cost in US dollars. None means unknown, and must never be read as zero."""
-        if tokens.cached + tokens.cache_written > tokens.input:
+        if (
+            tokens.cached + tokens.cache_written > tokens.input
+            or tokens.cache_written_1h > tokens.cache_written
+        ):
             return None
-        if tokens.model not in self._cost_functions:
-            self._cost_functions[tokens.model] = self._build_cost_function(*split_model_name(tokens.model))
-        return self._cost_functions[tokens.model](tokens)
+        key = (tokens.model, tokens.priced_as)
+        if key not in self._cost_functions:
+            self._cost_functions[key] = self._build_cost_function(*key)
+        return self._cost_functions[key](tokens)
 
-    def _build_cost_function(self, provider_name: str, model: str) -> _CostFunction:
-        if price := self._overrides.get((provider_name, model)):
-            return partial(_compute_flat_cost, price)
+    def _build_cost_function(self, label: str, priced_as: str) -> _CostFunction:
+        provider_name, model = split_model_name(label)
+        for name in (model, priced_as):
+            if price := self._overrides.get((provider_name, name)):
+                return partial(_compute_flat_cost, price)
         if provider_name == LOCAL_PROVIDER:
             return lambda tokens: 0.0
         provider = PROVIDERS.get(provider_name)
         if provider is None or not provider.price_table_name:
             # A user's own server must not get the price of a hosted model with the same name.
             return lambda tokens: None
-        return _look_up_price(provider.price_table_name, provider.get_price_name(model), self._priced_at)
+        return _look_up_price(
+            provider.price_table_name, provider.get_price_name(priced_as or model), self._priced_at
+        )
 
 
 def preload_prices() -> None:
@@ -72,6 +80,8 @@ def _look_up_price(table_name: str, model: str, priced_at: datetime) -> _CostFun
         input_tiers,
         _to_tiers(price.cache_read_mtok) or input_tiers,
         _to_tiers(price.cache_write_mtok) or input_tiers,
+        # Where a model has a price for short-lived writes only, that of a longer one is unknown.
+        _to_tiers(price.cache_write_1h_mtok),
         _to_tiers(price.output_mtok),
     )
     request_fee = 0.0
@@ -97,9 +107,10 @@ def _compute_flat_cost(price: Price, tokens: TokenCounts) -> float:
 
 
 def _compute_tiered_cost(rates: Sequence[_Tiers], request_fee: float, tokens: TokenCounts) -> float | None:
-    """`rates` holds the tiers for uncached input, cache reads, cache writes and output, in that order."""
+    """`rates` holds the tiers for uncached input, cache reads, cache writes, one-hour writes and output."""
     uncached = tokens.input - tokens.cached - tokens.cache_written
-    counts = (uncached, tokens.cached, tokens.cache_written, tokens.output)
+    briefly_cached = tokens.cache_written - tokens.cache_written_1h
+    counts = (uncached, tokens.cached, briefly_cached, tokens.cache_written_1h, tokens.output)
     total = 0.0
     for count, tiers in zip(counts, rates, strict=True):
         if count and not tiers:

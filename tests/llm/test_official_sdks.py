@@ -10,7 +10,7 @@ import pytest
 from google import genai
 from google.genai import errors as google_errors
 
-from agentgate.llm.providers.anthropic import to_anthropic_schema
+from agentgate.llm.wires.anthropic import to_anthropic_schema
 from agentgate.llm.wires.responses import to_strict_schema
 from agentgate.records.llm_settings import Sampling
 from tests.fakes.providers import PROVIDERS, Refuse, Say, Usage

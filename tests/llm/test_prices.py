@@ -62,3 +62,13 @@ def test_embeddings_and_prefixed_names_are_priced():
 
 def test_counts_that_contradict_each_other_are_unknown():
     assert PriceTable({}).compute_cost(TokenCounts("openai:gpt-4o", 5, 1, cached=9)) is None
+
+
+def test_a_cache_write_that_lasts_an_hour_costs_more():
+    def cost(model, for_an_hour):
+        return PriceTable({}).compute_cost(TokenCounts(model, 200_000, 0, 0, 200_000, for_an_hour))
+
+    assert cost("anthropic:claude-haiku-4-5", 0) == pytest.approx(0.25)
+    assert cost("anthropic:claude-haiku-4-5", 200_000) == pytest.approx(0.40)
+    assert cost("anthropic:claude-haiku-4-5", 200_001) is None
+    assert cost("openai:gpt-6-luna", 200_000) is None

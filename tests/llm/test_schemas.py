@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentgate.llm.providers.anthropic import to_anthropic_schema
+from agentgate.llm.wires.anthropic import to_anthropic_schema
 from agentgate.llm.wires.responses import to_strict_schema
 
 NESTED = {

@@ -11,7 +11,7 @@ from typing import Self
 from urllib.parse import urlsplit
 
 from agentgate.llm.credentials import CloudCredentials
-from agentgate.llm.wires.base import WireFormat, WireRequest
+from agentgate.llm.wires.base import WireFormat, WireReader, WireRequest
 from agentgate.llm.wires.chat import ChatCompletionsFormat
 from agentgate.record import record
 
@@ -29,7 +29,7 @@ class Provider:
     aliases: tuple[str, ...] = ()
 
     wire: WireFormat = ChatCompletionsFormat()
-    other_wires: tuple[WireFormat, ...] = ()
+    other_wires: tuple[WireReader, ...] = ()
     """Further formats in which an agent may call this provider."""
     has_embeddings: bool = True
     """If set, `wire` must be an `EmbeddingFormat`."""

@@ -9,6 +9,8 @@ from urllib.parse import quote, unquote, urlsplit
 from agentgate.errors import MissingSecret
 from agentgate.llm.credentials import CloudCredentials, SignInError
 from agentgate.llm.providers.cloud import DUMMY_CREDENTIAL, CloudProvider, read_first_variable
+from agentgate.llm.wires.bedrock_agent import InvokeAgentReader
+from agentgate.llm.wires.bedrock_invoke import InvokeModelReader
 from agentgate.llm.wires.converse import ConverseFormat
 
 if TYPE_CHECKING:
@@ -82,6 +84,7 @@ class BedrockProvider(CloudProvider):
 
     name = "bedrock"
     wire = ConverseFormat()
+    other_wires = (InvokeModelReader(), InvokeAgentReader())
     embedding_batch_size = 1
 
     url_variable = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"

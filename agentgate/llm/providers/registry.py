@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from agentgate.errors import MissingSecret, UsageError
 from agentgate.llm.providers.base import CustomProvider, Provider, ProviderEndpoint
-from agentgate.llm.wires.base import EmbeddingFormat, WireFormat
+from agentgate.llm.wires.base import EmbeddingFormat, WireReader
 from agentgate.records.llm_settings import ProviderSettings
 from agentgate.records.variables import expand_text, find_variables
 
@@ -48,7 +48,7 @@ PROVIDERS: Mapping[str, Provider] = {
 _NAMES_BY_ALIAS = {alias: provider.name for provider in PROVIDERS.values() for alias in provider.aliases}
 _WIRES = [wire for provider in PROVIDERS.values() for wire in (provider.wire, *provider.other_wires)]
 
-COMPLETION_PATHS: Mapping[str, WireFormat] = {wire.completion_path: wire for wire in _WIRES}
+COMPLETION_PATHS: Mapping[str, WireReader] = {wire.completion_path: wire for wire in _WIRES}
 """The pattern of every known completion path, with a format that can read its replies."""
 _EMBEDDING_PATHS = {wire.embedding_path: wire for wire in _WIRES if isinstance(wire, EmbeddingFormat)}
 _MODEL_IN_PATH_PATTERNS = [
@@ -70,7 +70,7 @@ def split_model_name(model: str) -> tuple[str, str]:
     return resolve_provider_alias(provider), name
 
 
-def find_completion_format(path: str) -> WireFormat | None:
+def find_completion_format(path: str) -> WireReader | None:
     """Return the format of a captured completion request.
 
     The path decides and not the host, since most providers also speak OpenAI's format.

@@ -13,12 +13,12 @@ from urllib.parse import quote, unquote
 from agentgate.canonical import Json
 from agentgate.errors import MissingSecret
 from agentgate.llm.credentials import CloudCredentials, SignInError
-from agentgate.llm.providers.anthropic import AnthropicFormat
 from agentgate.llm.providers.base import ProviderEndpoint
 from agentgate.llm.providers.cloud import DUMMY_CREDENTIAL, CloudProvider, read_first_variable
 from agentgate.llm.providers.gemini import GeminiFormat
 from agentgate.llm.types import Embeddings, Prompt
 from agentgate.llm.wires import base
+from agentgate.llm.wires.anthropic import AnthropicFormat
 from agentgate.llm.wires.base import WireFormat, WireRequest
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
@@ -53,7 +53,7 @@ class VertexGeminiFormat(GeminiFormat):
 class VertexClaudeFormat(AnthropicFormat):
     """Anthropic's format through rawPredict, with the model in the path and the version in the body."""
 
-    completion_path = "/publishers/anthropic/models/[^/]+:(?:streamR|r)awPredict"
+    completion_path = "/publishers/anthropic/models/(?!count-tokens)[^/]+:(?:streamR|r)awPredict"
 
     def build_request(self, model: str, prompt: Prompt) -> WireRequest:
         body = super().build_request(model, prompt).body

@@ -25,8 +25,8 @@ class WireRequest:
     headers: Mapping[str, str] | None = None
 
 
-class WireFormat(ABC):
-    """One API's way of asking for a completion. It also reads an agent's own captured calls to that API.
+class WireReader:
+    """Reads an agent's own captured calls to one API, and that API's errors.
 
     Parsers index into a reply without checking it: the caller reports any of `SHAPE_ERRORS` as an unreadable
     reply. `model` is the provider's own name for the model, and `label` is the user's `provider:model`.
@@ -34,12 +34,6 @@ class WireFormat(ABC):
 
     completion_path: ClassVar[str]
     """A regular expression for the end of a completion request's path."""
-
-    @abstractmethod
-    def build_request(self, model: str, prompt: Prompt) -> WireRequest: ...
-
-    @abstractmethod
-    def parse_completion(self, label: str, body: Json) -> Completion: ...
 
     def read_request(self, body: Json) -> RequestReading:
         """Read the tools that an agent's request offers, and the results that it carries."""
@@ -70,6 +64,16 @@ class WireFormat(ABC):
     def parse_failed_generation(self, error: Mapping[str, Json]) -> Completion | None:
         """Return the model's own malformed answer, where the provider reports one as an HTTP error."""
         return None
+
+
+class WireFormat(WireReader, ABC):
+    """An API that agentgate also calls itself, to ask for a completion."""
+
+    @abstractmethod
+    def build_request(self, model: str, prompt: Prompt) -> WireRequest: ...
+
+    @abstractmethod
+    def parse_completion(self, label: str, body: Json) -> Completion: ...
 
     def find_fallback(self, prompt: Prompt, error: ProviderError) -> "WireFormat | None":
         """Return another format in which to ask the same model, after it refused this one."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from agentgate.canonical import Json, to_json
-from agentgate.llm import schemas
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError
-from agentgate.llm.wires import base
+from agentgate.llm.wires import base, converse_reading
+from agentgate.llm.wires.anthropic import to_anthropic_schema
 from agentgate.llm.wires.base import EmbeddingFormat, WireFormat, WireRequest, omit_none
-from agentgate.llm.wires.readings import JoinedStream
+from agentgate.llm.wires.readings import JoinedStream, RequestReading, ResponseReading
 from agentgate.net.errors import ErrorKind
 from agentgate.records.reply import TokenCounts
 
@@ -72,18 +72,16 @@ class ConverseFormat(EmbeddingFormat):
         tokens = _parse_usage(label, body.get("usage") or {})
         return base.build_completion("".join(map(_get_text, blocks)), calls, finish, tokens, None)
 
+    def read_request(self, body: Json) -> RequestReading:
+        return converse_reading.read_request(body)
+
     def join_stream(self, events: Sequence[Json]) -> JoinedStream:
-        body: dict[str, Json] = {}
-        blocks: dict[int, dict[str, Json]] = {}
-        for event in events:
-            if start := event.get("contentBlockStart"):
-                blocks[start["contentBlockIndex"]] = {kind: dict(it) for kind, it in start["start"].items()}
-            elif delta := event.get("contentBlockDelta"):
-                _apply_delta(delta["delta"], blocks.setdefault(delta["contentBlockIndex"], {}))
-            else:
-                body |= event.get("messageStop") or event.get("metadata") or {}
-        output = {"message": {"content": list(blocks.values())}}
-        return JoinedStream(body | {"output": output}, "stopReason" in body)
+        return converse_reading.join_stream(events)
+
+    def read_response(self, label: str, request: Json, body: Json) -> ResponseReading:
+        calls, results, unread = converse_reading.read_content(body)
+        tokens = _parse_usage(label, body.get("usage") or {})
+        return ResponseReading(calls=calls, tokens=(tokens,), results=results, unread=unread)
 
     def classify_error(self, status: int, error: Mapping[str, Json]) -> ErrorKind | None:
         return classify_bedrock_error(status, error)
@@ -122,10 +120,8 @@ def classify_bedrock_error(status: int, error: Mapping[str, Json]) -> ErrorKind 
 
 
 def _build_text_format(schema: Json) -> Json:
-    def rewrite_node(node: schemas.SchemaNode) -> schemas.SchemaNode:
-        return schemas.forbid_extra_properties(schemas.keep_keywords(node, schemas.COMMON_KEYWORDS))
-
-    text = to_json(schemas.rewrite_schema(schema, rewrite_node))
+    # Bedrock accepts the same part of JSON Schema as Anthropic does.
+    text = to_json(to_anthropic_schema(schema))
     return {"type": "json_schema", "structure": {"jsonSchema": {"name": "answer", "schema": text}}}
 
 
@@ -145,21 +141,10 @@ def _get_text(block: Json) -> str:
     return base.parse_text(block.get("text"))
 
 
-def _apply_delta(delta: Json, block: dict[str, Json]) -> None:
-    for kind, piece in delta.items():
-        if kind == "text":
-            block["text"] = block.get("text", "") + piece
-        elif kind == "toolUse":
-            block["toolUse"]["input"] = block["toolUse"].get("input", "") + piece["input"]
-        elif kind == "toolResult":
-            block["toolResult"]["content"] = [*block["toolResult"].get("content", ()), *piece]
-        elif kind != "citation":
-            block[kind] = piece
-
-
 def _parse_usage(label: str, usage: Json) -> TokenCounts | None:
     # Cache reads and writes are counted apart from the rest. Nova spells them otherwise through InvokeModel.
     cached = usage.get("cacheReadInputTokens") or usage.get("cacheReadInputTokenCount")
     cache_written = usage.get("cacheWriteInputTokens") or usage.get("cacheWriteInputTokenCount")
     inputs = [usage.get("inputTokens"), cached, cache_written]
-    return base.build_tokens(label, inputs, [usage.get("outputTokens")], cached, cache_written)
+    for_an_hour = sum(it["inputTokens"] for it in usage.get("cacheDetails") or () if it["ttl"] == "1h")
+    return base.build_tokens(label, inputs, [usage.get("outputTokens")], cached, cache_written, for_an_hour)

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from agentgate.canonical import Json
-from agentgate.llm.types import Completion, Prompt
 from agentgate.llm.wires import base, tool_calls
-from agentgate.llm.wires.base import WireFormat, WireRequest
+from agentgate.llm.wires.base import WireReader
 from agentgate.llm.wires.output_tools import find_output_tools
 from agentgate.llm.wires.readings import (
     JoinedStream,
@@ -43,16 +42,10 @@ HARMLESS_DELTAS = CONTENT_TYPES | {
 HARMLESS_EVENTS = ("step.stop", "interaction.status_update", "error")
 
 
-class InteractionsFormat(WireFormat):
+class InteractionsFormat(WireReader):
     """The format of `/interactions`."""
 
     completion_path = r"/v1\w*/(?:projects/[^/]+/locations/[^/]+/)?interactions"
-
-    def build_request(self, model: str, prompt: Prompt) -> WireRequest:
-        raise NotImplementedError("agentgate's own calls to Google use generateContent")
-
-    def parse_completion(self, label: str, body: Json) -> Completion:
-        raise NotImplementedError("agentgate's own calls to Google use generateContent")
 
     def read_request(self, body: Json) -> RequestReading:
         given = body.get("input") or []

@@ -100,3 +100,5 @@ class JoinedStream:
     """The stream reached its closing event."""
     unread: str = ""
     """An event that was not understood, or empty."""
+    has_no_closing_event: bool = False
+    """The format has none, so `closed` holds only if the response's bytes also ended in order."""
