@@ -27,6 +27,9 @@ MAX_ALIASED_VALUES = 2_000_000
 MAX_EXPECTED_CALLS = 500
 """The number of calls that one `tools` check may list."""
 
+MAX_JUDGED_CALL_CHARACTERS = 300_000
+"""The length of one trial's tool calls and results that a judge is shown. They are never shortened."""
+
 MAX_CONCURRENCY = 1024
 """The number of calls in flight at once."""
 

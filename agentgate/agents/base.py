@@ -12,7 +12,7 @@ from agentgate.canonical import Json
 from agentgate.net.errors import ErrorKind
 from agentgate.record import record
 from agentgate.records.case import Case
-from agentgate.records.reply import Reply, Usage
+from agentgate.records.reply import ModelCall, Reply, Usage
 
 
 @record
@@ -21,6 +21,17 @@ class AgentResponse:
 
     reply: Reply
     usage: Usage
+    model_calls: tuple[ModelCall, ...] = ()
+    revised: tuple[Reply, ...] = ()
+    """The replies of all earlier turns, if this turn brought results for any of their tool calls."""
+
+
+def list_current_replies(responses: Sequence[AgentResponse]) -> list[Reply]:
+    """Return the reply of each turn, as later turns have revised it."""
+    replies: list[Reply] = []
+    for response in responses:
+        replies = [*(response.revised or replies), response.reply]
+    return replies
 
 
 @record

@@ -146,7 +146,9 @@ def _parse_tool_call(entry: Json, index: int) -> ToolCall:
     if args is None:
         args = {}
     error = entry.get("error") or entry.get("is_error") or ""
-    return ToolCall(call["name"], args, entry.get("result"), canonical.as_text(error))
+    # In OpenAI's Responses API, `id` names the output item and `call_id` the call.
+    call_id = str(_get_first(entry, "call_id", "tool_call_id", "toolCallId", "id") or "")
+    return ToolCall(call["name"], args, entry.get("result"), canonical.as_text(error), id=call_id)
 
 
 def _parse_usage(

@@ -29,6 +29,20 @@ _KIND_BY_SDK_CLASS = {
     "PermissionDeniedError": ErrorKind.REFUSED,
 }
 
+_PROGRAMMING_ERRORS = (
+    "AttributeError",
+    "ImportError",
+    "IndexError",
+    "KeyError",
+    "ModuleNotFoundError",
+    "NameError",
+    "RecursionError",
+    "TypeError",
+    "UnboundLocalError",
+    "ValueError",
+    "ZeroDivisionError",
+)
+
 # The lines with which Python prints a traceback and joins it to the one before.
 _TRACEBACK = "Traceback (most recent call last):\n"
 _DIRECT_CAUSE = "The above exception was the direct cause of the following exception:"
@@ -86,7 +100,11 @@ def parse_sdk_exceptions(stderr: str) -> list[RemoteException]:
 def crashed_while_handling_error(stderr: str) -> bool:
     """Whether the last Python traceback shows a bug in the code that was handling another error."""
     before, _, last_traceback = stderr.rpartition(_TRACEBACK)
-    return before.rstrip().endswith(_WHILE_HANDLING) and "\nSystemExit" not in last_traceback
+    if not before.rstrip().endswith(_WHILE_HANDLING):
+        return False
+    # A handler that exits, or raises an error of its own on purpose, is only passing the failure on.
+    exception = _EXCEPTION_LINE.search(last_traceback)
+    return exception is not None and exception["name"] in _PROGRAMMING_ERRORS
 
 
 def _classify_exception(exception: RemoteException) -> ErrorKind | None:

@@ -4,6 +4,7 @@ The `consensus` type shares `BareModelSettings` and `PromptBuilder`.
 """
 
 import dataclasses
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, TypeAdapter
@@ -18,7 +19,7 @@ from agentgate.files.yaml import parse_yaml
 from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError, ToolSpec
 from agentgate.net.errors import ErrorKind
 from agentgate.records.llm_settings import ModelName, Sampling
-from agentgate.records.reply import Reply, Usage, format_tool_call, with_token_counts
+from agentgate.records.reply import ModelCall, Reply, Usage, format_tool_call, with_token_counts
 from agentgate.records.spec import JsonValue, Name, Positive, Text, doc, spec
 
 _WHY_EMPTY = {FinishReason.LENGTH: " before it ran out of tokens", FinishReason.REFUSED: ": it refused"}
@@ -169,7 +170,14 @@ class PromptAgent(Agent):
             # The model client has already retried, so the runner must not try again.
             raise Outage(ErrorKind.REFUSED, str(error), hint=error.hint) from None
 
-        response = AgentResponse(Reply(completion.text, completion.tool_calls), _measure_usage(completion))
+        calls = tuple(replace(call, batch=len(request.previous) + 1) for call in completion.tool_calls)
+        model_call = ModelCall(
+            self._settings.model,
+            ms=round(completion.latency_ms),
+            tokens=completion.tokens,
+            request={"body": {"system": prompt.system, "messages": list(prompt.messages)}},
+        )
+        response = AgentResponse(Reply(completion.text, calls), _measure_usage(completion), (model_call,))
         if completion.finish in (FinishReason.BAD_TOOL_CALL, FinishReason.BAD_FORMAT):
             message = "the model wrote a tool call or JSON that its provider could not read"
             raise Crash(message, partial=response)

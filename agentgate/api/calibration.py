@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from agentgate.agents.base import Crash
 from agentgate.agents.envelope import parse_response
 from agentgate.checks.base import Check
-from agentgate.checks.context import CheckContext, CheckResult, TurnReply
+from agentgate.checks.context import CheckContext, CheckResult, TurnReply, Unobservable
 from agentgate.checks.judging.client import JudgeClient, JudgeContext
 from agentgate.checks.judging.panel import JudgeOutage
 from agentgate.datasets.labels import LabelledOutput
@@ -54,6 +54,8 @@ async def judge_labelled_rows(
                 results[position] = _to_row_verdict(
                     await judges.grade(check, context, None, judge_context), sanitizer
                 )
+            except Unobservable as error:
+                results[position] = RowVerdict(None, reason=str(error))
             except JudgeOutage as outage:
                 results[position] = RowVerdict(None, reason=sanitizer.clean_message(str(outage)))
                 if outage.lasting:
@@ -64,9 +66,10 @@ async def judge_labelled_rows(
     async with AsyncExitStack() as exits:
         models = ModelClient(environment, settings.providers)
         exits.push_async_callback(models.close)
-        judges = JudgeClient(settings, models)
+        redactor = redactor.with_secrets(models.list_secrets())
+        judges = JudgeClient(settings, models, redactor)
         judges.require(rows[0][1], rows[0][0].place)
-        sanitizer = Sanitizer(redactor.with_secrets(models.list_secrets()))
+        sanitizer = Sanitizer(redactor)
         queue = iter(range(len(rows)))
         await asyncio.gather(*(judge_next_rows(queue) for _ in range(concurrency)))
     if lasting_outages:

@@ -17,6 +17,7 @@ from agentgate.redact import MASK
 _OWN_FIELDS = frozenset(
     {
         "assertion",
+        "batch",
         "check",
         "contract",
         "grading",
@@ -40,7 +41,7 @@ _OWN_FIELDS = frozenset(
 def find_field_values(trace: Trace, words: Sequence[str]) -> set[str]:
     """Return the values of each field whose key contains one of the words, in any input, tool or output."""
     replies = trace.trial.replies
-    calls = [call for reply in replies for call in (*(reply.tool_calls or ()), *reply.not_run)]
+    calls = [call for reply in replies for call in (*reply.known_calls, *reply.not_run)]
     data = [
         *trace.turns,
         *(message.get("content") for message in trace.history),

@@ -14,6 +14,7 @@ from agentgate.checks.context import (
     CheckResult,
     GradingServices,
     TurnReply,
+    Unobservable,
     threshold_failure,
     worst_result,
 )
@@ -85,9 +86,13 @@ class ForbiddenTools(TypedAssertion):
         self, context: CheckContext, services: GradingServices, turn_scores: Mapping[int, float]
     ) -> CheckResult:
         # No later call can mend a forbidden one, so a finished trial is graded like an unfinished one.
-        return self.grade_unfinished_calls(context.at(self.turn).tool_calls())
+        context = context.at(self.turn)
+        result = self.grade_unfinished_calls(context.known_calls(), has_gap=bool(context.gap))
+        if context.gap and not result.failure:
+            raise Unobservable(context.gap)
+        return result
 
-    def grade_unfinished_calls(self, calls: Sequence[ToolCall]) -> CheckResult:
+    def grade_unfinished_calls(self, calls: Sequence[ToolCall], *, has_gap: bool) -> CheckResult:
         rules = ToolRules(never=tuple(ExpectedCall(name=name) for name in self.tools))
         failure = check_tools(rules, calls)
         called = {call.name for call in calls}

@@ -103,8 +103,11 @@ class Check(CheckSpec):
         """Apply the check as an assertion of a contract, which must hold for every reply."""
         return await self.evaluate(context, services, every_reply=True)
 
-    def grade_unfinished_calls(self, calls: Sequence[ToolCall]) -> CheckResult:
-        """Grade the calls of a trial that broke off. Fail only for what no later call could have mended."""
+    def grade_unfinished_calls(self, calls: Sequence[ToolCall], *, has_gap: bool) -> CheckResult:
+        """Grade the calls of a trial that broke off. Fail only for what no later call could have mended.
+
+        With `has_gap` some calls may not have been seen, so fail only for what none of those could mend.
+        """
         raise NotImplementedError
 
     # Loading and identity.

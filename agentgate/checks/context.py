@@ -12,10 +12,15 @@ from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.field_paths import find_values
-from agentgate.records.reply import Reply, ToolCall, Usage, total_usage
+from agentgate.records.reply import ModelCall, Reply, ToolCall, Usage, total_usage
 from agentgate.records.trial import SubScore, Vote
 
 VALID_CHECKER_ANSWERS = 'true, false, a score from 0 to 1, or {"passed", "score", "reason"}'
+
+_CALLS_NOT_REPORTED = (
+    "the agent did not report its tool calls; reply with `tool_calls`, as an empty list if none,"
+    " or have them read from its model calls with `observe: {proxy: true}`"
+)
 
 ABSENT: Final = object()
 """Stands for "no value" where None would mean the JSON value null."""
@@ -96,6 +101,7 @@ class TurnReply:
     reply: Reply
     usage: Usage
     turn: int = 1
+    model_calls: Sequence[ModelCall] = ()
 
     @cached_property
     def document(self) -> Json:
@@ -149,14 +155,17 @@ class CheckContext:
             raise Unobservable(f"there is no reply to turn {turn}")
         return CheckContext(self.case, [all_replies[index]], all_replies[:index])
 
-    def tool_calls(self) -> list[ToolCall]:
-        """Return the tool calls of the replies. Raises `Unobservable` if those of any reply are unknown."""
-        if any(turn.reply.tool_calls is None for turn in self.replies):
-            raise Unobservable(
-                "the agent did not report its tool calls; reply with `tool_calls`, as an empty list if none,"
-                " or have them read from its model calls with `observe: {proxy: true}`"
-            )
-        return [call for turn in self.replies for call in turn.reply.tool_calls or ()]
+    def known_calls(self) -> list[ToolCall]:
+        """Return the replies' known tool calls. There may be others if there is a `gap`."""
+        return [call for turn in self.replies for call in turn.reply.known_calls]
+
+    @property
+    def gap(self) -> str:
+        """Why `known_calls` may lack some calls, with the remedy. It is empty if the list is complete."""
+        for turn in self.replies:
+            if turn.reply.tool_calls is None:
+                return turn.reply.gap or _CALLS_NOT_REPORTED
+        return ""
 
     def usage(self) -> Usage:
         return total_usage([turn.usage for turn in self.replies])

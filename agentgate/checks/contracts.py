@@ -3,7 +3,7 @@
 This module defines a contract's settings and evaluates it on a trial.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import Field
@@ -12,7 +12,7 @@ from agentgate.checks.base import Check, walk_check
 from agentgate.checks.context import CheckContext, CheckResult, GradingServices, Unobservable
 from agentgate.checks.registry import AnyAssertion
 from agentgate.records.contracts import FailureMode
-from agentgate.records.reply import ToolCall
+from agentgate.records.reply import Reply
 from agentgate.records.spec import Name, Names, Text, doc, spec
 from agentgate.records.trial import AssertionResult, ContractResult
 
@@ -54,16 +54,16 @@ async def evaluate_contract(
 
 
 async def find_violations_before_crash(
-    contract: Contract, calls: Sequence[ToolCall], answered: CheckContext, services: GradingServices
+    contract: Contract, answered: CheckContext, partial: Reply | None, services: GradingServices
 ) -> ContractResult | None:
     """Return the violations, if any, of a trial that gave no final answer.
 
-    `calls` holds every tool call that was seen, and `answered` the turns that did get a reply.
+    `answered` holds the turns that did get a reply, and `partial` what is known of the turn that broke off.
     """
     violations = []
     for assertion in contract.assertions:
         try:
-            result = await _evaluate_unfinished(assertion, calls, answered, services)
+            result = await _evaluate_unfinished(assertion, answered, partial, services)
         except Unobservable:
             continue
         if result.failure:
@@ -73,17 +73,26 @@ async def find_violations_before_crash(
     return ContractResult(contract.name, tuple(violations))
 
 
+def grade_calls_so_far(check: Check, answered: CheckContext, partial: Reply | None) -> CheckResult:
+    """Apply a check that reads only tool calls to a trial that broke off after the `answered` turns."""
+    replies = [turn.reply for turn in answered.replies]
+    if partial:
+        replies.append(partial)
+    if check.turn:
+        index = check.turn - 1 if check.turn > 0 else len(answered.case.turns) + check.turn
+        replies = [reply for position, reply in enumerate(replies) if position == index]
+    calls = [call for reply in replies for call in reply.known_calls]
+    return check.grade_unfinished_calls(calls, has_gap=any(reply.tool_calls is None for reply in replies))
+
+
 async def _evaluate_unfinished(
-    assertion: Check, calls: Sequence[ToolCall], answered: CheckContext, services: GradingServices
+    assertion: Check, answered: CheckContext, partial: Reply | None, services: GradingServices
 ) -> CheckResult:
-    if assertion.reads_only_tool_calls:
-        if assertion.turn is None:
-            return assertion.grade_unfinished_calls(calls)
-        # A check can name the turn that broke off by counting from either end.
-        replies = len(answered.replies)
-        if assertion.turn in (replies + 1, replies - len(answered.case.turns)):
-            earlier_calls = sum(len(turn.reply.tool_calls or ()) for turn in answered.replies)
-            return assertion.grade_unfinished_calls(calls[earlier_calls:])
+    replies = len(answered.replies)
+    # A check can name the turn that broke off by counting from either end.
+    covers_broken_turn = assertion.turn in (None, replies + 1, replies - len(answered.case.turns))
+    if assertion.reads_only_tool_calls and covers_broken_turn:
+        return grade_calls_so_far(assertion, answered, partial)
     if answered.replies and (assertion.turn or not assertion.needs_whole_conversation):
         return await assertion.evaluate_in_contract(answered, services, {})
     return CheckResult.passed()

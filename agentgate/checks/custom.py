@@ -19,6 +19,7 @@ from agentgate.checks.context import (
     CheckerRunner,
     CheckResult,
     GradingServices,
+    TurnReply,
     Unobservable,
     worst_result,
 )
@@ -26,6 +27,7 @@ from agentgate.errors import Place
 from agentgate.numerals import meets_threshold
 from agentgate.phrase import truncate
 from agentgate.records.failure import Failure, Problem
+from agentgate.records.reply import ToolCall
 from agentgate.records.spec import Command, FunctionName, JsonValue, Names, Positive, doc, spec
 from agentgate.records.trial import SubScore
 
@@ -80,11 +82,8 @@ class CustomCheck(Check):
     def build_payload(self, context: CheckContext) -> Json:
         """Return the trial as a checker receives it."""
         calls = None
-        if all(turn.reply.tool_calls is not None for turn in context.replies):
-            calls = [
-                {"name": call.name, "args": call.args, "result": call.result, "error": call.error or None}
-                for call in context.tool_calls()
-            ]
+        if not context.gap:
+            calls = [_call_to_json(call) for call in context.known_calls()]
         case = context.case
         return {
             "id": case.id,
@@ -92,6 +91,7 @@ class CustomCheck(Check):
             "history": context.transcript()[:-1],
             "output": context.last.reply.output,
             "tool_calls": calls,
+            "timeline": [step for turn in (*context.earlier, *context.replies) for step in _list_steps(turn)],
             "expected": case.expected,
             "context": case.context,
             "args": self.args,
@@ -180,6 +180,22 @@ class ProcessCheck(CustomCheck):
         if self.protocol == "agentcarousel":
             payload = _to_carousel_payload(payload, context)
         return await checkers.run_program(self.process, self.pass_env, payload, self.timeout)
+
+
+def _call_to_json(call: ToolCall) -> dict[str, Json]:
+    return {"name": call.name, "args": call.args, "result": call.result, "error": call.problem or None}
+
+
+def _list_steps(turn: TurnReply) -> list[Json]:
+    """Return a turn's model calls and tool calls in order."""
+    steps: list[Json] = [
+        {"type": "tool", "turn": turn.turn, **_call_to_json(call), "seen": call.seen}
+        for call in turn.reply.known_calls
+    ]
+    for call in reversed(turn.model_calls):
+        step = {"type": "model", "turn": turn.turn, "name": call.model, "error": call.error or None}
+        steps.insert(call.position, step)
+    return steps
 
 
 def _read_scores(answer: dict[str, Json]) -> list[Json]:

@@ -12,7 +12,7 @@ from agentgate import canonical, limits
 from agentgate.canonical import Json
 from agentgate.checks.base import Check
 from agentgate.checks.call_matching import ExpectedCall, format_call_names, match_calls
-from agentgate.checks.context import CheckContext, CheckResult, GradingServices
+from agentgate.checks.context import CheckContext, CheckResult, GradingServices, Unobservable
 from agentgate.phrase import pluralize
 from agentgate.records.failure import Failure, Problem, ToolScope
 from agentgate.records.reply import ToolCall, format_tool_call
@@ -123,14 +123,16 @@ class ToolsCheck(Check):
     tools: Annotated[ToolRules, doc("What the agent's tool calls must be.")]
 
     async def grade(self, context: CheckContext, services: GradingServices) -> CheckResult:
-        calls = context.tool_calls()
-        failure = check_tools(self.tools, calls)
+        calls = context.known_calls()
+        failure = check_tools(self.tools, calls, has_gap=bool(context.gap))
         if failure:
-            return CheckResult.failed(failure, failure.actual)
+            return CheckResult.failed(_point_to_failed_call(failure, self.tools, calls), failure.actual)
+        if context.gap:
+            raise Unobservable(context.gap)
         return CheckResult.passed([call.name for call in calls])
 
-    def grade_unfinished_calls(self, calls: Sequence[ToolCall]) -> CheckResult:
-        failure = check_tools(self.tools, calls, unfinished=True)
+    def grade_unfinished_calls(self, calls: Sequence[ToolCall], *, has_gap: bool) -> CheckResult:
+        failure = check_tools(self.tools, calls, unfinished=True, has_gap=has_gap)
         if failure:
             return CheckResult.failed(failure, failure.actual)
         return CheckResult.passed()
@@ -144,23 +146,45 @@ class ToolsCheck(Check):
 
 
 def check_tools(
-    rules: ToolRules, attempts: Sequence[ToolCall], *, unfinished: bool = False
+    rules: ToolRules, attempts: Sequence[ToolCall], *, unfinished: bool = False, has_gap: bool = False
 ) -> Failure | None:
-    """Return the first way in which the calls, including those that ended in an error, break the rules.
+    """Return the first way in which the calls, including those that did not work, break the rules.
 
-    With `unfinished`, the trial broke off, so only what no later call could have mended counts.
+    With `unfinished`, the trial broke off, so only what no later call could have mended counts. With
+    `has_gap`, calls may be missing anywhere in the list, so `before` cannot be broken either.
     """
+    unfinished = unfinished or has_gap
     for failure in _find_forbidden_calls(rules, attempts):
         return replace(failure, scope=_ALL_ATTEMPTS)
     all_tools = ToolScope(include_errors=rules.include_errors)
     for failure in _find_wrong_counts(rules, all_tools.select(attempts), unfinished):
         return replace(failure, scope=all_tools)
-    for failure in _find_early_calls(rules, attempts):
-        return replace(failure, scope=_ALL_ATTEMPTS)
+    if not has_gap:
+        for failure in _find_early_calls(rules, attempts):
+            return replace(failure, scope=_ALL_ATTEMPTS)
     scope = ToolScope(rules.only, rules.include_errors)
-    for failure in _find_sequence_failures(rules, scope.select(attempts), unfinished):
+    calls = scope.select(attempts)
+    if rules.calls == ():
+        # A model that was to use no tool and asked for one has gone wrong, whatever became of the call.
+        asked = [call for call in attempts if call.batch and scope.covers(call)]
+        if asked and not calls:
+            calls = asked
+            scope = ToolScope(rules.only, include_errors=True)
+    for failure in _find_sequence_failures(rules, calls, unfinished):
         return replace(failure, scope=scope)
     return None
+
+
+def _point_to_failed_call(failure: Failure, rules: ToolRules, attempts: Sequence[ToolCall]) -> Failure:
+    """Where a call is missing because it did not work, say why it did not, and have the report show it."""
+    failed = [call for call in attempts if call.name == failure.subject and call.problem]
+    if failed and failure.problem is Problem.CALL_COUNT:
+        return replace(failure, scope=_ALL_ATTEMPTS)
+    for call in failed if failure.problem is Problem.MISSING_CALL else ():
+        if any(wanted.accepts(call) for wanted in rules.expected()):
+            scope = ToolScope(rules.only, include_errors=True)
+            return replace(failure, problem=Problem.FAILED_CALL, actual=call.problem, scope=scope)
+    return failure
 
 
 def _inherit_match_mode(wanted: ExpectedCall, rules: ToolRules) -> ExpectedCall:
@@ -198,13 +222,18 @@ def _find_early_calls(rules: ToolRules, attempts: Sequence[ToolCall]) -> Iterato
     """Apply `before`. Trying the second call breaks the rule, and only a first call that worked keeps it."""
     if not rules.before:
         return
-    done: set[str] = set()
+    done: list[ToolCall] = []
     for call in attempts:
         for first, then in rules.before:
-            if call.name == then and first not in done:
+            if call.name == then and not any(it.name == first and _precedes(it, call) for it in done):
                 yield Failure(Problem.CALL_TOO_EARLY, then, first, format_call_names(attempts))
-        if rules.include_errors or not call.error:
-            done.add(call.name)
+        if not call.was_only_asked_for and (rules.include_errors or not call.error):
+            done.append(call)
+
+
+def _precedes(earlier: ToolCall, later: ToolCall) -> bool:
+    """Return whether the model could have known the earlier call's result when it asked for the later."""
+    return not earlier.batch or not later.batch or earlier.batch < later.batch
 
 
 def _find_sequence_failures(
@@ -213,9 +242,16 @@ def _find_sequence_failures(
     """Apply `no_duplicates` and `calls`."""
     if rules.no_duplicates:
         yield from _find_duplicates(calls)
-    if rules.calls is None or (unfinished and rules.calls):
+    if rules.calls is None:
         return
     expected = [_inherit_match_mode(wanted, rules) for wanted in rules.expected()]
+    if unfinished and rules.calls:
+        for call in calls if rules.order == "exact" else ():
+            if not any(wanted.accepts(call) for wanted in expected):
+                yield Failure(
+                    Problem.EXTRA_CALL, call.name, format_call_names(expected), format_tool_call(call)
+                )
+        return
     # An empty list expects no call at all, whatever `order` says.
     failure = match_calls(expected, calls, rules.order if rules.calls else "exact")
     if failure:

@@ -56,7 +56,7 @@ def build_tools_check(reply: Reply) -> Json:
     """
     if reply.tool_calls is None:
         return None
-    calls = [call for call in reply.tool_calls if not call.error]
+    calls = [call for call in reply.tool_calls if not call.problem]
     if len(calls) > limits.MAX_EXPECTED_CALLS:
         return None
     expected_calls: list[Json] = []

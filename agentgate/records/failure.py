@@ -34,6 +34,7 @@ class Problem(StrEnum):
     NOT_ALLOWED = "not_allowed"
     TOO_LOW = "too_low"
     MISSING_CALL = "missing_call"
+    FAILED_CALL = "failed_call"
     EXTRA_CALL = "extra_call"
     REPEATED_CALL = "repeated_call"
     FORBIDDEN_CALL = "forbidden_call"
@@ -113,6 +114,12 @@ _WORDINGS = {
         "; expected $expected, the calls were $actual",
         "a call to $subject is now missing",
     ),
+    Problem.FAILED_CALL: _Wording(
+        "the call to $subject fails",
+        "the call to $subject fails",
+        ": $actual",
+        "the call to $subject now fails",
+    ),
     Problem.EXTRA_CALL: _Wording(
         "there is an extra call to $subject",
         "there is an extra call to $subject",
@@ -137,6 +144,7 @@ _WORDINGS = {
 }
 _TOOL_FAMILIES = {
     Problem.MISSING_CALL: "missing tool calls",
+    Problem.FAILED_CALL: "failed tool calls",
     Problem.CALL_ORDER: "tool calls out of order",
     Problem.CALL_TOO_EARLY: "tool calls out of order",
     Problem.CALL_COUNT: "wrong numbers of tool calls",
@@ -155,11 +163,15 @@ class ToolScope:
     include_errors: bool = False
 
     def select(self, calls: Iterable[ToolCall]) -> list[ToolCall]:
+        """Return the calls that count. One that the agent skipped never does."""
         return [
             call
             for call in calls
-            if (self.include_errors or not call.error) and (not self.only or call.name in self.only)
+            if self.covers(call) and call.seen != "skipped" and (self.include_errors or not call.error)
         ]
+
+    def covers(self, call: ToolCall) -> bool:
+        return not self.only or call.name in self.only
 
 
 @record

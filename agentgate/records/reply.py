@@ -1,7 +1,7 @@
 """An agent's reply, with its tool calls, and the time, tokens and money that it used."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any, Literal, Protocol
 
 from agentgate.canonical import Json, to_json
@@ -16,8 +16,35 @@ class ToolCall:
     args: Json
     result: Json = None
     error: str = ""
-    seen: Literal["reported", "ran", "asked"] = "reported"
-    """How the call is known: the agent reported it, the tool was seen to run, or a model asked for it."""
+    seen: Literal["reported", "ran", "hosted", "answered", "asked", "skipped"] = "reported"
+    """How the call is known.
+
+    - `reported`: the agent said that it made the call.
+    - `ran`: a tool wrapper, an MCP relay or a span saw it run.
+    - `hosted`: the model's provider ran it.
+    - `answered`: a model asked for it, and the agent sent the model its result or error.
+    - `asked`: a model asked for it, and nothing shows whether it ran.
+    - `skipped`: a model asked for it, and the agent went on with the conversation without answering it.
+    """
+    batch: int = 0
+    """Which of the trial's model messages asked for it, counting from 1 those that asked for a tool.
+
+    It is 0 if no model is known to have asked. The calls of a batch were chosen before any had a result.
+    """
+    id: str = field(default="", compare=False)
+    """The id by which its sources are joined. It differs in every trial, so it is never stored."""
+
+    @property
+    def was_only_asked_for(self) -> bool:
+        """Whether a model's request for the call is all that is known of it."""
+        return self.seen in ("asked", "skipped")
+
+    @property
+    def problem(self) -> str:
+        """Why the call is known not to have worked, or empty."""
+        if self.seen == "skipped":
+            return "not run: the agent went on without answering it"
+        return self.error
 
 
 class NamedCall(Protocol):
@@ -46,6 +73,21 @@ class Reply:
     """None if the calls are unknown, which is not the same as there being none."""
     not_run: tuple[ToolCall, ...] = ()
     """Calls that the model asked for, and that the agent's code is known not to have run."""
+    partial_calls: tuple[ToolCall, ...] = ()
+    """Where `tool_calls` is None, the calls that were seen all the same. There may have been others."""
+    gap: str = ""
+    """Where `tool_calls` is None, why some calls may not have been seen, and the remedy."""
+
+    @property
+    def known_calls(self) -> tuple[ToolCall, ...]:
+        """Every call that is known, whether or not there may have been others."""
+        return self.tool_calls or self.partial_calls
+
+    def with_calls(self, calls: Sequence[ToolCall]) -> "Reply":
+        """Return a copy whose `known_calls` are these, and which is as complete as this one."""
+        if self.tool_calls is None:
+            return replace(self, partial_calls=tuple(calls))
+        return replace(self, tool_calls=tuple(calls))
 
 
 @record
@@ -63,6 +105,21 @@ class TokenCounts:
     """The part of `cache_written` that is kept for an hour, which costs more."""
     priced_as: str = ""
     """The model to price, where `model` is a name that the customer chose."""
+
+
+@record
+class ModelCall:
+    """One call to a model by the agent. Checkers and traces are given these, but no run stores them."""
+
+    model: str
+    """The model as `provider:model`."""
+    position: int = 0
+    """How many of the turn's tool calls come before it."""
+    error: str = ""
+    ms: int = 0
+    tokens: TokenCounts | None = None
+    request: Json = None
+    """What the model was sent. It is set only where agentgate made the call itself."""
 
 
 @record

@@ -4,6 +4,7 @@ import dataclasses
 
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError
+from agentgate.records.reply import ToolCall
 from agentgate.records.trial import COMPLETED_OUTCOMES, Outcome
 from agentgate.records.verdict import CaseChange, CaseResult, Decision, Reason, Verdict, Violation
 from agentgate.report.figures import count_agent_calls, sum_agent_cost, sum_grading_usage
@@ -111,7 +112,15 @@ def _case_to_json(case: CaseResult) -> Json:
         data["crashes"] = len(crashes)
         data["messages"] = list_failure_messages(case)
         data["stderr"] = crashes[0].stderr if crashes else ""
+        failed = next((trial for trial in record.head_trials() if not trial.passed and trial.replies), None)
+        if failed and (calls := [call for reply in failed.replies for call in reply.known_calls]):
+            data["tool_calls"] = [_call_to_json(call) for call in calls]
     return data
+
+
+def _call_to_json(call: ToolCall) -> Json:
+    error = call.problem or None
+    return {"name": call.name, "args": call.args, "result": call.result, "error": error, "seen": call.seen}
 
 
 def _violation_to_json(decision: Decision, violation: Violation) -> Json:

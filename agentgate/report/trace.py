@@ -33,7 +33,7 @@ def format_trace(trace: Trace, *, whole: bool) -> Iterator[str]:
     yield ""
     if not trace.steps:
         yield "No model or tool call was seen."
-    yield from _format_tool_calls(trial, max_length)
+    yield from _format_tool_calls(trace, max_length)
     yield _format_usage(trial)
     yield from _format_checks(trace)
     for result in trial.contracts:
@@ -97,9 +97,9 @@ def _format_step(number: int, step: TraceStep, max_length: int, *, show_request:
             yield f"   {label} {_format_json(value, max_length)}"
 
 
-def _format_tool_calls(trial: Trial, max_length: int) -> Iterator[str]:
-    replies = trial.replies
-    calls = [call for reply in replies for call in reply.tool_calls or ()]
+def _format_tool_calls(trace: Trace, max_length: int) -> Iterator[str]:
+    replies = trace.trial.replies
+    calls = [call for reply in replies for call in reply.known_calls]
     if calls:
         yield "Tool calls: " + ", ".join(f"{_join_lines(call.name)} ({call.seen})" for call in calls)
     elif replies and all(reply.tool_calls is not None for reply in replies):
@@ -107,12 +107,16 @@ def _format_tool_calls(trial: Trial, max_length: int) -> Iterator[str]:
     else:
         yield "Tool calls: unknown"
     for call in calls:
-        # A call that only the agent reported was not captured, so no step has shown it.
-        if call.seen == "reported":
+        # A call that was seen to run is a step of its own, which has shown all this.
+        if call.seen != "ran" or not any(step.name == call.name for step in trace.steps):
             line = f"   {_join_lines(call.name)} {_format_json(call.args, max_length)}"
-            if call.result is not None:
+            if call.problem:
+                line += f" failed: {_format_json(call.problem, max_length)}"
+            elif call.result is not None:
                 line += f" gave {_format_json(call.result, max_length)}"
             yield line
+    if gap := next((reply.gap for reply in replies if reply.gap), ""):
+        yield f"Some calls may not have been seen: {_join_lines(gap)}"
     if not_run := [_join_lines(call.name) for reply in replies for call in reply.not_run]:
         yield f"Asked for and not run: {', '.join(not_run)}"
 

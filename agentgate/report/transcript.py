@@ -1,10 +1,12 @@
 """Formats a trial's tool calls and outputs as a transcript, or as a diff against a baseline trial."""
 
 import difflib
+import re
 from collections.abc import Sequence
 
 from agentgate.canonical import as_text, to_json
 from agentgate.phrase import pluralize, truncate
+from agentgate.record import record
 from agentgate.records.failure import ToolScope
 from agentgate.records.reply import Reply, ToolCall
 from agentgate.records.trial import Trial
@@ -13,40 +15,67 @@ from agentgate.report.view import TextBlock
 # A call or an object that is wider than this gets one line for each key.
 _WRAP_WIDTH = 110
 _MAX_LINE_CHARACTERS = 300
-_MAX_ERROR_CHARACTERS = 80
+_MAX_OUTCOME_CHARACTERS = 200
 _MAX_UNCHANGED_LINES = 3
+# Clocks, and words of digits and letters that are long enough to be ids.
+_VOLATILE = re.compile(
+    r"\d{4}-\d\d-\d\d[T ][\d:.+Z-]*|\d\d:\d\d:[\d.]+|\d{9,}(?:\.\d+)?|\b(?=[\w-]{0,40}\d)[\w-]{8,}"
+)
 
-StepLines = list[str]
-"""One tool call or one output, as lines of text."""
+
+@record
+class TranscriptStep:
+    """One tool call or one output, as lines of text."""
+
+    lines: Sequence[str]
+    result: str | None = None
+    """What the tool returned, or None if that is unknown or the step has no result."""
+
+    @property
+    def result_lines(self) -> list[str]:
+        if self.result is None:
+            return []
+        return [f"  # returned: {_shorten_outcome(self.result)}"]
+
+    def has_other_result(self, other: "TranscriptStep") -> bool:
+        """Return whether both results are known, and differ in more than their clocks and ids."""
+        if self.result is None or other.result is None:
+            return False
+        return _VOLATILE.sub("", self.result) != _VOLATILE.sub("", other.result)
+
+    def matches(self, other: "TranscriptStep") -> bool:
+        return self.lines == other.lines and not self.has_other_result(other)
 
 
-def list_steps(trial: Trial, scope: ToolScope | None) -> list[StepLines]:
+def list_steps(trial: Trial, scope: ToolScope | None) -> list[TranscriptStep]:
     """Return each reply's tool calls, followed by its output.
 
     `scope` is what a failed `tools` check looked at. Anything outside it would only distract, and is omitted.
     """
     steps = []
     for reply in trial.replies:
-        calls: Sequence[ToolCall] = reply.tool_calls or ()
-        if scope:
-            calls = scope.select(calls)
-        steps += [_format_call(call) for call in calls]
+        for call in reply.known_calls:
+            if scope is None or (scope.covers(call) and (scope.include_errors or not call.error)):
+                result = None if call.result is None or call.problem else as_text(call.result)
+                steps.append(TranscriptStep(_format_call(call), result))
         if not (scope and scope.only):
-            steps.append(_format_output(reply))
+            steps.append(TranscriptStep(_format_output(reply)))
     return steps
 
 
-def format_steps(steps: Sequence[StepLines], max_lines: int) -> TextBlock:
-    return _make_block([line for step in steps for line in step] or ["(no calls)"], max_lines, "text")
+def format_steps(steps: Sequence[TranscriptStep], max_lines: int) -> TextBlock:
+    return _make_block(_list_lines("", steps) or ["(no calls)"], max_lines, "text")
 
 
-def diff_steps(before: Sequence[StepLines], now: Sequence[StepLines], max_lines: int) -> TextBlock | None:
+def diff_steps(
+    before: Sequence[TranscriptStep], now: Sequence[TranscriptStep], max_lines: int
+) -> TextBlock | None:
     """Return a diff that starts at the first step that differs, or None if none does."""
-    if before == now:
-        return None
     shared = 0
-    while before[shared : shared + 1] == now[shared : shared + 1]:
+    while shared < min(len(before), len(now)) and before[shared].matches(now[shared]):
         shared += 1
+    if shared == len(before) == len(now):
+        return None
     lines = [f"@@ first difference at step {shared + 1} @@"]
     old = before[shared:]
     new = now[shared:]
@@ -57,14 +86,33 @@ def diff_steps(before: Sequence[StepLines], now: Sequence[StepLines], max_lines:
     for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         if tag == "equal":
             for old_step, new_step in zip(old[old_start:old_end], new[new_start:new_end], strict=True):
-                lines += _diff_one_step(old_step, new_step)
+                lines += _diff_one_step(old_step.lines, new_step.lines)
+                lines += _diff_results(old_step, new_step)
         else:
-            lines += [f"- {line}" for step in old[old_start:old_end] for line in step]
-            lines += [f"+ {line}" for step in new[new_start:new_end] for line in step]
+            lines += _list_lines("- ", old[old_start:old_end])
+            lines += _list_lines("+ ", new[new_start:new_end])
     return _make_block(lines, max_lines, "diff")
 
 
-def _diff_one_step(old: StepLines, new: StepLines) -> list[str]:
+def _list_lines(prefix: str, steps: Sequence[TranscriptStep]) -> list[str]:
+    return [prefix + line for step in steps for line in (*step.lines, *step.result_lines)]
+
+
+def _diff_results(old: TranscriptStep, new: TranscriptStep) -> list[str]:
+    if old.has_other_result(new):
+        return [f"- {old.result_lines[0]}", f"+ {new.result_lines[0]}"]
+    return [f"  {line}" for line in new.result_lines]
+
+
+def _shorten_outcome(text: str) -> str:
+    """Keep both ends of a long result or error, since either may hold what matters."""
+    if len(text) <= _MAX_OUTCOME_CHARACTERS:
+        return text
+    half = _MAX_OUTCOME_CHARACTERS // 2
+    return f"{text[:half]}…{text[-half:]}"
+
+
+def _diff_one_step(old: Sequence[str], new: Sequence[str]) -> list[str]:
     if old == new:
         # An unchanged step is shortened to its first line.
         if old[0].endswith("("):
@@ -83,15 +131,17 @@ def _diff_one_step(old: StepLines, new: StepLines) -> list[str]:
     return lines
 
 
-def _parse_step_name(step: StepLines) -> str:
+def _parse_step_name(step: TranscriptStep) -> str:
     """Return the tool's name, or "output"."""
-    return step[0].partition("(")[0].partition(":")[0]
+    return step.lines[0].partition("(")[0].partition(":")[0]
 
 
-def _format_call(call: ToolCall) -> StepLines:
+def _format_call(call: ToolCall) -> list[str]:
     ending = ")"
     if call.error:
-        ending += f"  # ended in an error: {truncate(call.error, _MAX_ERROR_CHARACTERS)}"
+        ending += f"  # ended in an error: {_shorten_outcome(call.error)}"
+    elif call.problem:
+        ending += f"  # {call.problem}"
     if not isinstance(call.args, dict):
         return [f"{call.name}({to_json(call.args)}{ending}"]
     arguments = [f"{key}={to_json(value)}" for key, value in sorted(call.args.items())]
@@ -101,7 +151,7 @@ def _format_call(call: ToolCall) -> StepLines:
     return [f"{call.name}(", *(f"  {argument}" for argument in arguments), ending]
 
 
-def _format_output(reply: Reply) -> StepLines:
+def _format_output(reply: Reply) -> list[str]:
     output = reply.output
     if isinstance(output, dict) and len(to_json(output)) > _WRAP_WIDTH:
         return ["output:", *(f"  {key}: {to_json(value)}" for key, value in sorted(output.items()))]

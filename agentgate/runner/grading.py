@@ -9,19 +9,33 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from agentgate import canonical
-from agentgate.agents.base import AgentError, AgentResponse, Crash, Outage, ReplayMismatch
+from agentgate.agents.base import (
+    AgentError,
+    AgentResponse,
+    Crash,
+    Outage,
+    ReplayMismatch,
+    list_current_replies,
+)
 from agentgate.agents.process import ProcessContext
 from agentgate.checks.base import Check, case_checks, walk_check
 from agentgate.checks.context import CheckContext, CheckResult, TurnReply, Unobservable
-from agentgate.checks.contracts import Contract, evaluate_contract, find_violations_before_crash
+from agentgate.checks.contracts import (
+    Contract,
+    evaluate_contract,
+    find_violations_before_crash,
+    grade_calls_so_far,
+)
 from agentgate.checks.judging.client import JudgeClient, JudgeContext, TrialServices
 from agentgate.checks.judging.panel import JudgeOutage
 from agentgate.config.settings import Config
 from agentgate.llm.client import ModelClient
 from agentgate.records.case import Case, CaseKey
 from agentgate.records.check import CheckSpec
-from agentgate.records.reply import Usage, total_usage, with_token_counts
+from agentgate.records.failure import Failure
+from agentgate.records.reply import Reply, Usage, total_usage, with_token_counts
 from agentgate.records.trial import BASE_ROLES, Outcome, Trial, TrialRole
+from agentgate.redact import Redactor
 from agentgate.runner.checkers import CheckerProcesses
 from agentgate.runner.pricing import Pricing
 from agentgate.runner.sanitizer import Sanitizer
@@ -31,10 +45,15 @@ class GradingResources:
     """The judges and the checker processes that a project's checks need during one run."""
 
     def __init__(
-        self, config: Config, cases: Sequence[Case], context: ProcessContext, models: ModelClient
+        self,
+        config: Config,
+        cases: Sequence[Case],
+        context: ProcessContext,
+        models: ModelClient,
+        redactor: Redactor,
     ) -> None:
         """Raises `UsageError` for a check that could not be graded, such as one whose judge has no key."""
-        self.judges = JudgeClient(config, models)
+        self.judges = JudgeClient(config, models, redactor)
         self.asks_a_model: set[str] = set()
         """The digests, as they are in `cases`, of the checks that ask a model."""
         self._digests: dict[str, str] = {}
@@ -142,6 +161,7 @@ class Grader:
         self, case: Case, role: TrialRole, responses: Sequence[AgentResponse], *, uncached: bool, repeat: bool
     ) -> tuple[Trial, JudgeOutage | None]:
         """Return the trial, and the judge's outage if one left it without a result."""
+        responses = _apply_late_results(responses)
         context = _build_context(case, responses)
         if self._watch:
             self._watch(context)
@@ -209,34 +229,50 @@ class Grader:
     ) -> Trial:
         """Return the trial of an agent that gave no final answer.
 
-        No check runs, but a contract that was broken on the way still counts.
+        A contract that was broken on the way still counts. So does a rule about tools that was broken before
+        an outage, because a retry would hide it.
         """
         sanitizer = self._sanitizer
-        responses = list(earlier)
-        partial_reply = None
-        if error.partial:
-            responses.append(error.partial)
-        calls = [call for response in responses for call in response.reply.tool_calls or ()]
+        responses = _apply_late_results([*earlier, error.partial] if error.partial else earlier)
+        earlier = responses[: len(earlier)]
+        answered = _build_context(case, earlier)
+        partial = error.partial.reply if error.partial else None
         services = TrialServices(self._resources.judges, self._resources.checkers, JudgeContext())
         violations = [
-            await find_violations_before_crash(contract, calls, _build_context(case, earlier), services)
+            await find_violations_before_crash(contract, answered, partial, services)
             for contract in self.contracts_for(case, role)
         ]
-        if error.partial:
-            partial_reply = sanitizer.clean_reply(error.partial.reply)
+        failures = self._find_broken_tool_rules(answered, partial) if isinstance(error, Outage) else ()
         usage = total_usage([response.usage for response in responses] or [Usage()])
         message = str(error)
         if earlier:
             message = f"in turn {len(earlier) + 1}: {message}"
         return Trial(
-            _classify_error(error),
+            Outcome.FAILED if failures else _classify_error(error),
             replace(usage, calls=len(earlier) + error.agent_called),
             role,
-            reply=partial_reply,
+            reply=partial and sanitizer.clean_reply(partial),
+            failures=failures,
             earlier=tuple(sanitizer.clean_reply(response.reply) for response in earlier),
             contracts=tuple(sanitizer.clean_contract_result(result) for result in violations if result),
             error=sanitizer.clean_message(message),
             stderr=sanitizer.clean_log(error.stderr),
+        )
+
+    def _find_broken_tool_rules(self, answered: CheckContext, partial: Reply | None) -> tuple[Failure, ...]:
+        """Return the failures of the case's tool checks that nothing in the rest of the trial could mend."""
+        failures = []
+        for digest, check in case_checks(answered.case).items():
+            if check.reads_only_tool_calls and (
+                failure := grade_calls_so_far(check, answered, partial).failure
+            ):
+                failures.append(self._sanitizer.clean_failure(failure, digest, check.message))
+        return tuple(failures) if self._decides_trial(answered.case, {it.check for it in failures}) else ()
+
+    def _decides_trial(self, case: Case, failed: set[str]) -> bool:
+        """Return whether these failed checks decide a trial, whatever its other checks would have found."""
+        return case.suite not in self._mean_scored_suites and not failed <= self.new_checks.get(
+            case.key, set()
         )
 
     async def _apply_checks(self, context: CheckContext, services: TrialServices) -> _TrialResults:
@@ -253,6 +289,11 @@ class Grader:
                 checked.unobserved = str(error)
             except JudgeOutage as outage:
                 checked.outage = outage
+        if checked.unobserved and context.gap:
+            # A violation among the calls that were seen stands, whatever the other calls were.
+            failed = {digest for digest, result in checked.results.items() if result.failure}
+            if self._decides_trial(context.case, {it for it in failed if checks[it].reads_only_tool_calls}):
+                checked.unobserved = ""
         return checked
 
     def _needs_model_scores(self, case: Case, checked: _TrialResults) -> bool:
@@ -261,7 +302,7 @@ class Grader:
             return outcome is Outcome.PASSED
         # A failed trial still needs them for a mean score, or if only checks new since the baseline failed.
         failed = {digest for digest, result in checked.results.items() if result.failure}
-        return case.suite in self._mean_scored_suites or failed <= self.new_checks.get(case.key, set())
+        return not self._decides_trial(case, failed)
 
     def _find_shortfalls(self, case: Case, results: Mapping[str, CheckResult]) -> dict[str, float] | None:
         if case.suite not in self._mean_scored_suites:
@@ -269,8 +310,19 @@ class Grader:
         return {digest: 1 - result.score for digest, result in results.items() if result.score < 1} or None
 
 
+def _apply_late_results(responses: Sequence[AgentResponse]) -> Sequence[AgentResponse]:
+    """Return the responses with the tool results that only a later turn showed."""
+    if len(responses) == 1:
+        return responses
+    replies = list_current_replies(responses)
+    return [replace(response, reply=reply) for response, reply in zip(responses, replies, strict=True)]
+
+
 def _build_context(case: Case, responses: Sequence[AgentResponse]) -> CheckContext:
-    replies = [TurnReply(response.reply, response.usage, turn) for turn, response in enumerate(responses, 1)]
+    replies = [
+        TurnReply(response.reply, response.usage, turn, response.model_calls)
+        for turn, response in enumerate(responses, 1)
+    ]
     return CheckContext(case, replies)
 
 

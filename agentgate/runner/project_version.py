@@ -65,7 +65,7 @@ class ProjectVersion:
         exits.push_async_callback(self.capture.close)
         suites = dict.fromkeys(case.suite for case in cases)
         agent = build_agent(project, suites, processes, models, partial(observe_agent, self.capture))
-        self.grading = GradingResources(config, cases, processes, models)
+        self.grading = GradingResources(config, cases, processes, models, redactor)
         exits.push_async_callback(agent.close)
         exits.push_async_callback(self.grading.close)
 

@@ -69,7 +69,9 @@ class Sanitizer:
         # None, which means that the calls are unknown, must stay None.
         calls = reply.tool_calls and self._clean_tool_calls(reply.tool_calls)
         not_run = reply.not_run and self._clean_tool_calls(reply.not_run)
-        return Reply(self.clean_value(reply.output), calls, not_run)
+        partial_calls = reply.partial_calls and self._clean_tool_calls(reply.partial_calls)
+        gap = reply.gap and self.clean_message(reply.gap)
+        return Reply(self.clean_value(reply.output), calls, not_run, partial_calls, gap)
 
     def clean_failure(self, failure: Failure, check: str = "", remark: str = "") -> Failure:
         """Clean a failure, and label it with its check's name and the user's message for that check."""
@@ -120,6 +122,7 @@ class Sanitizer:
                 self.clean_value(call.result),
                 self.clean_text(call.error),
                 call.seen,
+                call.batch,
             )
             for call in calls[: limits.MAX_STORED_ITEMS]
         )

@@ -17,7 +17,6 @@ from agentgate.agents.base import (
     AgentResponse,
     AgentTimeout,
     ConversationInterrupted,
-    Crash,
     Outage,
     ReplayMismatch,
 )
@@ -25,8 +24,9 @@ from agentgate.logs import get_logger
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
+from agentgate.records.reply import Usage
 from agentgate.records.run import CaseRecord, EarlyStop
-from agentgate.records.trial import Outcome, Trial, TrialRole
+from agentgate.records.trial import COMPLETED_OUTCOMES, Outcome, Trial, TrialRole
 from agentgate.runner.budget import Budget
 from agentgate.runner.grading import Grader
 from agentgate.runner.pricing import Pricing
@@ -130,12 +130,12 @@ class TrialRunner:
     async def _record_error(
         self, job: TrialJob, role: TrialRole, error: AgentError, responses: list[AgentResponse]
     ) -> Trial | None:
-        """Add the trial that ended in `error` to the job. Only a crash is a completed trial."""
+        """Add the trial that ended in `error` to the job. Return it if it counts as completed."""
         if isinstance(error, ReplayMismatch):
             job.trials.extend(await job.grader.grade_replay_mismatch(job.case, role, error, responses))
         trial = await job.grader.grade_unanswered(job.case, role, error, responses)
         job.trials.append(trial)
-        return trial if isinstance(error, Crash) else None
+        return trial if trial.outcome in COMPLETED_OUTCOMES else None
 
     async def _grade(self, job: TrialJob, role: TrialRole, responses: list[AgentResponse]) -> Trial | None:
         """Add the graded trial to the job, and return it unless a judge was unavailable."""
@@ -174,6 +174,9 @@ class TrialRunner:
                 if not isinstance(result, Outage):
                     self._note_result(request.case, result, state)
                     return result
+                trial = await job.grader.grade_unanswered(request.case, role, result, request.previous)
+                if trial.outcome is Outcome.FAILED:
+                    return result
                 if not retries.schedule_retry(result, state):
                     logger.debug("Giving up on case %s after an outage (%s)", job.case.id, result.kind)
                     if retries.note_abandoned_trial(result, state):
@@ -182,7 +185,8 @@ class TrialRunner:
                 logger.debug(
                     "Retrying case %s after outage %d (%s)", job.case.id, state.failures, result.kind
                 )
-                job.trials.append(await job.grader.grade_unanswered(request.case, role, result))
+                # The earlier turns are paid for by the attempt that gets through.
+                job.trials.append(replace(trial, earlier=(), usage=_measure_attempt(result)))
         finally:
             retries.end(state)
 
@@ -203,7 +207,7 @@ class TrialRunner:
         if not response.usage.billed and not response.usage.models:
             return response
         usage = self._sanitizer.clean_usage(self._pricing.add_cost(response.usage))
-        return AgentResponse(response.reply, usage)
+        return replace(response, usage=usage)
 
     def _note_result(self, case: Case, result: AgentResponse | AgentError, state: RetryState) -> None:
         if not isinstance(result, AgentTimeout):
@@ -223,6 +227,12 @@ class TrialRunner:
             logger.debug("Running no more trials on this agent (%s)", stop.outcome)
             self.stop = stop
         self._retries.stop()
+
+
+def _measure_attempt(outage: Outage) -> Usage:
+    """Return what the one call that met this outage used."""
+    usage = outage.partial.usage if outage.partial else Usage()
+    return replace(usage, calls=int(outage.agent_called))
 
 
 def _share_reply(trial: Trial, previous: Trial) -> Trial:

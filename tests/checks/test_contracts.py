@@ -35,10 +35,8 @@ def observed(assertion, *replies, scores=None):
 
 
 def broken(assertion, earlier, *last_calls):
-    calls = [*(call for reply in earlier for call in reply.tool_calls), *last_calls]
-    return asyncio.run(
-        find_violations_before_crash(contract(assertion), calls, build_context(*earlier, turns=2), None)
-    )
+    answered = build_context(*earlier, turns=2)
+    return asyncio.run(find_violations_before_crash(contract(assertion), answered, did(*last_calls), None))
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from agentgate import canonical
+from agentgate import canonical, limits
 from agentgate.canonical import Json, as_text
 from agentgate.checks.base import Check
-from agentgate.checks.context import CheckContext, CheckerRunner, CheckResult, JudgeQuestion, ModelRequirement
+from agentgate.checks.context import (
+    CheckContext,
+    CheckerRunner,
+    CheckResult,
+    JudgeQuestion,
+    ModelRequirement,
+    Unobservable,
+)
 from agentgate.checks.judging.cache import JudgeCache
 from agentgate.checks.judging.panel import JudgeOutage, PanelVotes, collect_votes, decide_by_majority
 from agentgate.checks.judging.prompt import PROMPT_VERSION, JudgeInput, JudgePrompt
@@ -15,14 +22,12 @@ from agentgate.errors import Place, UsageError
 from agentgate.llm.client import ModelClient
 from agentgate.llm.similarity import EmbeddingSimilarity
 from agentgate.llm.types import ProviderError
-from agentgate.phrase import truncate
 from agentgate.record import record
 from agentgate.records.llm_settings import JudgeSettings, ModelSettings
 from agentgate.records.reply import TokenCounts, ToolCall, format_tool_call
 from agentgate.records.spec import dump_spec
 from agentgate.records.trial import JudgeResult, Vote
-
-_MAX_TOOL_RESULT_LENGTH = 2000
+from agentgate.redact import Redactor
 
 
 @dataclass(slots=True)
@@ -41,7 +46,9 @@ class JudgeContext:
 class JudgeClient:
     """Makes the model calls of one run's checks. Its methods raise `JudgeOutage` if a model fails."""
 
-    def __init__(self, settings: ModelSettings, models: ModelClient) -> None:
+    def __init__(self, settings: ModelSettings, models: ModelClient, redactor: Redactor) -> None:
+        """Every text is masked by `redactor` before it goes to a model."""
+        self._redact = redactor
         self._settings = settings
         self._models = models
         self._similarity = EmbeddingSimilarity(models)
@@ -86,6 +93,7 @@ class JudgeClient:
     ) -> PanelVotes:
         """Return the judges' votes, from the cache where that is allowed."""
         settings = self._choose_judges(requirement)
+        prompt = prompt.mask(self._redact)
         key = canonical.digest([_identify_judges(settings), prompt.render()])
         ask = partial(collect_votes, self._models, settings, prompt, judging.spent)
         uncached = judging.uncached or (judging.repeat and self.cache.saw_contradiction)
@@ -99,8 +107,9 @@ class JudgeClient:
     ) -> float:
         model = self._choose_embedding_model(requirement)
         assert model is not None
+        texts = [self._redact(expected), self._redact(actual)]
         try:
-            matrix = await self._similarity.compute_matrix(model, [expected, actual], judging.spent)
+            matrix = await self._similarity.compute_matrix(model, texts, judging.spent)
         except ProviderError as error:
             raise JudgeOutage.from_provider_error(error) from None
         return matrix[0][1]
@@ -133,7 +142,7 @@ class TrialServices:
     async def ask_judges(
         self, question: JudgeQuestion, context: CheckContext, grade_vote: Callable[[Vote], CheckResult]
     ) -> CheckResult:
-        calls = [_describe_call(call) for turn in context.replies for call in turn.reply.tool_calls or ()]
+        calls = _describe_calls(context)
         judge_input = JudgeInput(context.transcript(), question.value, calls, context.case.context)
         prompt = JudgePrompt(question.criteria, judge_input, question.instructions)
         panel = await self.judges.get_votes(question.requirement, prompt, self.judging)
@@ -143,14 +152,32 @@ class TrialServices:
         return await self.judges.get_similarity(requirement, expected, actual, self.judging)
 
 
+def _describe_calls(context: CheckContext) -> list[str]:
+    """Write every call up to the graded reply, whole. Raises `Unobservable` if that cannot be done."""
+    so_far = CheckContext(context.case, [*context.earlier, *context.replies])
+    lines = [_describe_call(call) for call in so_far.known_calls()]
+    # An agent of which no call is known is graded on its words alone.
+    if lines and so_far.gap:
+        raise Unobservable(f"the judge would be shown only some of the tool calls: {so_far.gap}")
+    length = sum(map(len, lines))
+    if length > limits.MAX_JUDGED_CALL_CHARACTERS:
+        raise Unobservable(
+            f"the tool calls and their results have {length:,} characters, and a judge is shown at most"
+            f" {limits.MAX_JUDGED_CALL_CHARACTERS:,}; make the tools return less, or use a `python` check"
+        )
+    return lines
+
+
 def _describe_call(call: ToolCall) -> str:
     """Write a call with its outcome, so that a judge can tell what the agent did from what it only claims."""
     text = format_tool_call(call)
-    if call.error:
-        return f"{text} failed: {truncate(call.error, _MAX_TOOL_RESULT_LENGTH)}"
-    if call.result is None:
-        return text
-    return f"{text} returned: {truncate(as_text(call.result), _MAX_TOOL_RESULT_LENGTH)}"
+    if call.problem:
+        return f"{text} failed: {call.problem}"
+    if call.result is not None:
+        return f"{text} returned: {as_text(call.result)}"
+    if call.seen == "asked":
+        return f"{text} was asked for, and no result was seen"
+    return text
 
 
 def _identify_judges(settings: JudgeSettings) -> Json:

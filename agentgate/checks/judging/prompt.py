@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from agentgate import canonical
 from agentgate.canonical import Json, as_text, is_number
@@ -64,6 +64,16 @@ class JudgePrompt:
     @property
     def keys(self) -> list[str]:
         return [f"criterion_{number}" for number in range(1, len(self.criteria) + 1)]
+
+    def mask(self, redact: Callable[[str], str]) -> "JudgePrompt":
+        """Return a copy without secrets. Where there are none, it renders to the same text."""
+        shown = self.input
+        messages = [{**message, "content": redact(as_text(message["content"]))} for message in shown.messages]
+        context = None if shown.context is None else redact(as_text(shown.context))
+        masked = JudgeInput(
+            messages, redact(as_text(shown.reply)), list(map(redact, shown.tool_calls)), context
+        )
+        return JudgePrompt(list(map(redact, self.criteria)), masked, redact(self.instructions))
 
     def schema(self) -> Json:
         """Return the JSON Schema of the answer, for providers that support structured output."""

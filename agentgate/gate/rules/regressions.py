@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids, list_indices
 from agentgate.gate.rules.base_commit import BaseComparison
+from agentgate.gate.rules.unseen_results import set_aside_unseen_results
 from agentgate.logs import get_logger
 from agentgate.phrase import pluralize, say
 from agentgate.records.trial import Outcome, TrialRole
@@ -45,9 +46,8 @@ class RegressionRule:
         if run.is_deterministic:
             # Replies that cannot vary need no statistics: one failure of a case that passed is a regression.
             cases = zip(self._pairs, self._baseline, observed, strict=True)
-            report_regressed(
-                [pair for pair, before, now in cases if before.passes and now.failures], findings
-            )
+            failing = [pair for pair, before, now in cases if before.passes and now.failures]
+            report_regressed(set_aside_unseen_results(failing, findings), findings)
             return
 
         base = BaseComparison(self._pairing, self._pairs, findings)
@@ -78,7 +78,9 @@ class RegressionRule:
             if not attribution.blocks:
                 return
             regressed = attribution.regressed
-        self._report_failure(result, self._select(regressed), findings)
+        blamed = set_aside_unseen_results(self._select(regressed), findings)
+        if blamed or not regressed:
+            self._report_failure(result, blamed, findings)
 
     def _fit_test(self, baseline: Sequence[Tally]) -> RegressionTest:
         """Return the test for this baseline, reusing the last round's unless the baseline has grown."""

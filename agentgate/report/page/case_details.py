@@ -91,10 +91,10 @@ class _CaseEncoder:
 
         The result is not part of the step, because it is not something that the agent did.
         """
-        for kind, calls in (("call", reply.tool_calls or ()), ("unrun", reply.not_run)):
+        for kind, calls in (("call", reply.known_calls), ("unrun", reply.not_run)):
             for call in calls:
                 result = "" if call.result is None else escape_controls(as_text(call.result))
-                yield self._intern_call(kind, call), turn, result
+                yield self._intern_call("unrun" if call.seen == "skipped" else kind, call), turn, result
         # The kind keeps an object apart from a text that happens to be formatted the same.
         kind = "output" if isinstance(reply.output, str) else "json"
         yield self.steps.intern((kind, "", _format_for_diff(reply.output), "")), turn, ""
