@@ -4,6 +4,7 @@
 import { existsSync } from "node:fs";
 import { Socket } from "node:net";
 import { resolve } from "node:path";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { pathToFileURL } from "node:url";
 
 const MAX_CAUSES = 10;
@@ -67,7 +68,12 @@ function describe(error) {
 
 // Spans and calls that agentgate hears of after the answer would belong to no trial, or to the next.
 async function flush() {
-  await Promise.all(globalThis[Symbol.for("agentgate.telling")] ?? []);
+  const unreported = globalThis[Symbol.for("agentgate.telling")];
+  if (unreported) {
+    // A call that the agent started and did not await may need this turn of the event loop to reach the listener.
+    await nextTurn();
+    await Promise.all(unreported);
+  }
   const tracing = process.env.AGENTGATE_FLUSH_SPANS && globalThis[Symbol.for("opentelemetry.js.api.1")]?.trace;
   await tracing?.getDelegate?.().forceFlush?.().catch(() => {});
 }
