@@ -14,6 +14,7 @@ from agentgate.canonical import Json
 from agentgate.config.project import Project
 from agentgate.errors import Place, UsageError
 from agentgate.files.text import read_text
+from agentgate.net import event_stream
 from agentgate.records.case import CaseKey
 from agentgate.records.spec import Count, dump_spec, spec
 from agentgate.store.atomic_file import write_file
@@ -53,6 +54,11 @@ class RecordedResponse:
     error: dict[str, Json] | None = None
     promise: bool = False
     """The JavaScript function returned a promise."""
+
+    def __post_init__(self) -> None:
+        is_binary = self.type.startswith(event_stream.CONTENT_TYPE)
+        if is_binary and not all(event_stream.is_event(event.data) for event in self.events or ()):
+            raise ValueError("each event of a binary stream has `data` with one key, which names its type")
 
 
 @spec

@@ -35,6 +35,8 @@ logger = get_logger(__name__)
 
 _CONNECT_SECONDS = 4.0
 _EMBEDDING_SECONDS = 60.0
+# A shorter one is an emulator's placeholder, such as "test", and masking it would change the answer.
+_MIN_CREDENTIAL_LENGTH = 16
 _DEFAULT_HEADERS = {
     "accept": "*/*",
     # A compressed reply could unpack to far more than our limit before it is measured.
@@ -142,7 +144,8 @@ class ProviderConnection:
         text = response.body.decode(errors="replace")
         # The run's own redactor was made before these were fetched.
         for secret in self._fetched_secrets:
-            text = text.replace(secret, MASK)
+            if len(secret) >= _MIN_CREDENTIAL_LENGTH:
+                text = text.replace(secret, MASK)
         try:
             body = canonical.parse(text)
         except ValueError:

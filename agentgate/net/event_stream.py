@@ -47,6 +47,15 @@ def decode_events(data: bytes) -> list[tuple[dict[str, Json], int]]:
     return events
 
 
+def is_event(value: Json) -> bool:
+    """Whether `encode_event` can write a value, which may have been edited by hand."""
+    try:
+        encode_event(value)
+    except (AttributeError, LookupError, TypeError, ValueError, struct.error):
+        return False
+    return True
+
+
 def encode_event(event: Mapping[str, Json]) -> bytes:
     """Return the message for an event that `decode_events` gave."""
     [(name, payload)] = event.items()

@@ -27,7 +27,7 @@ export default async function answer(text) {
     { role: "user", content: text },
   ];
   for (;;) {
-    const request = { model: "gpt-4o-mini", messages, tools: DECLARED, stream_options: { include_usage: true } };
+    const request = { model: "gpt-5.4-mini", messages, tools: DECLARED, stream_options: { include_usage: true } };
     const { content, tool_calls } = await client.chat.completions.stream(request).finalMessage();
     if (!tool_calls?.length) return content;
     messages.push({ role: "assistant", content, tool_calls });

@@ -37,7 +37,9 @@ TOOL_DEFINITIONS = [
 def answer(text):
     messages = [{"role": "system", "content": PROMPT.format(date.today())}, {"role": "user", "content": text}]
     while True:
-        reply = client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=TOOL_DEFINITIONS)
+        reply = client.chat.completions.create(
+            model="gpt-5.4-mini", messages=messages, tools=TOOL_DEFINITIONS
+        )
         message = reply.choices[0].message
         if not message.tool_calls:
             return message.content

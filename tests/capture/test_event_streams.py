@@ -7,7 +7,7 @@ import random
 import pytest
 from botocore.eventstream import EventStreamBuffer
 
-from agentgate.capture.recording import RecordedStep
+from agentgate.capture.recording import RecordedEvent, RecordedResponse, RecordedStep
 from agentgate.capture.redaction import redact_step
 from agentgate.capture.streams import ResponseBuffer, pieces
 from agentgate.redact import Redactor
@@ -73,3 +73,9 @@ def test_a_damaged_stream_never_reads_as_a_whole_one():
         cut = store(data[:at])
         assert len(cut.events) == at // len(frames[0])
         assert cut.end == ("broken" if at % len(frames[0]) else "")
+
+
+@pytest.mark.parametrize("data", [None, {}, {"error": {}}, {"chunk": {"text": 1}}])
+def test_an_event_that_could_not_be_replayed_is_refused_when_it_is_loaded(data):
+    with pytest.raises(ValueError, match="each event of a binary stream"):
+        RecordedResponse(status=200, type=aws.EVENT_STREAM, events=(RecordedEvent(data=data),))

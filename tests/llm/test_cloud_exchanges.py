@@ -199,6 +199,14 @@ def test_a_traced_agents_actions_are_its_calls(fake, observe):
     assert (following.calls, following.unread, following.outage) == ((), "", None)
 
 
+def test_an_agents_answer_that_is_cut_off_is_an_outage():
+    buffer = ResponseBuffer(200, aws.EVENT_STREAM, end="broken")
+    buffer.add(aws.chunk("The order has"), 0)
+    request = {"method": "POST", "path": "/agents/A/agentAliases/B/text", "body": {"inputText": "Hi"}}
+    step = RecordedStep(kind="model", name="bedrock", request=request, response=buffer.read()[0])
+    assert model_exchange.read(step, {}, Redactor()).outage.kind is ErrorKind.UNAVAILABLE
+
+
 def test_an_untraced_agents_list_is_not_complete(fake, observe):
     fake.script(AgentSay(tool_calls=CALLS, ran=[("close_account", {"id": 7}, "Closed")]))
     exchange = observe(invoke_agent, inputText="Hi")

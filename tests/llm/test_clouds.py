@@ -6,6 +6,8 @@ import sys
 import threading
 
 import pytest
+from botocore.session import Session
+from botocore.validate import validate_parameters
 
 from agentgate.errors import MissingSecret, UsageError
 from agentgate.llm.prices import PriceTable
@@ -13,7 +15,7 @@ from agentgate.llm.providers.registry import ProviderDirectory
 from agentgate.llm.providers.vertex import GoogleCredentials
 from agentgate.llm.types import FinishReason, Prompt
 from agentgate.net.errors import ErrorKind
-from agentgate.records.llm_settings import ProviderSettings
+from agentgate.records.llm_settings import ProviderSettings, Sampling
 from tests.fakes.providers import Raw, Refuse, Say, Usage, clouds
 from tests.llm.cloud_sdks import BEDROCK_CLAUDE, NOVA, VERTEX_CLAUDE
 from tests.llm.conftest import HELLO, LOOKUP, VERDICT
@@ -59,11 +61,6 @@ def test_a_bedrock_model_that_takes_no_schema_is_asked_in_words(fake, llm):
 
 
 def test_a_converse_request_is_valid_by_botocores_own_model(fake, llm):
-    from botocore.session import Session
-    from botocore.validate import validate_parameters
-
-    from agentgate.records.llm_settings import Sampling
-
     sampling = Sampling(temperature=0, top_p=1, max_tokens=9, reasoning_effort="low")
     llm.ask(BEDROCK, HELLO * 2, system="Be brief.", tools=[LOOKUP], schema=VERDICT, sampling=sampling)
     shape = Session().get_service_model("bedrock-runtime").operation_model("Converse").input_shape
@@ -154,6 +151,13 @@ def test_a_token_is_shared_then_renewed_and_never_shown(fake, llm, model):
     assert fake.calls[-1].headers["authorization"] == f"Bearer {fake.tokens[2]}"
     fake.answer = lambda call: Raw(400, {"error": {"message": f"Old token {fake.tokens[1]}"}})
     assert llm.error(model).message.endswith("Old token [masked]")
+
+
+def test_an_emulators_placeholder_keys_are_left_in_the_answer(fake, llm, monkeypatch):
+    monkeypatch.setattr(clouds, "AWS_SECRET", "test")
+    llm.env["AWS_SECRET_ACCESS_KEY"] = "test"
+    fake.script("The latest test")
+    assert llm.ask(BEDROCK).text == "The latest test"
 
 
 def test_signing_in_happens_off_the_event_loop(llm, monkeypatch):

@@ -52,6 +52,9 @@ SAME_CALLS = {
         f"https://aiplatform.eu.rep.googleapis.com/v1/projects/a/locations/eu{CLAUDE}",
         f"https://gateway.test/v1/projects/a/locations/eu{CLAUDE.replace('@', '%40')}",
     ],
+    ("vertex", "/v1/interactions", ""): [
+        "https://aiplatform.googleapis.com/v1beta1/projects/a/locations/global/interactions"
+    ],
     ("openai", "/chat/completions", ""): [
         "https://api.openai.com:443/v1/chat/completions",
         "http://127.0.0.1:4000//chat/completions",

@@ -167,9 +167,16 @@ class VertexProvider(CloudProvider):
             "Check the model's name, GOOGLE_CLOUD_PROJECT, and that GOOGLE_CLOUD_LOCATION serves the model."
         )
 
+    def get_price_name(self, model: str) -> str:
+        """The OpenAI-compatible endpoint puts the publisher in front of a model's name."""
+        return model.removeprefix("google/")
+
     def normalize_path(self, path: str) -> str:
         if prefix := _ACCOUNT_PREFIX.match(path):
             path = path[prefix.end() :]
+        if path.startswith("/interactions"):
+            # This API is told from other services' by the version in front of it.
+            path = f"/v1{path}"
         # Clients differ in whether they escape the `@` of a version and the `:` of a method.
         return quote(unquote(path), safe="/:@")
 
