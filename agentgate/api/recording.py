@@ -43,7 +43,7 @@ async def record_cases(request: RunRequest, *, fresh: bool) -> RecordingResult:
     cases = select_cases(project.cases, request.selection)
     run = await run_without_checks(replace(request, recording_sink=sink), cases)
     result = RecordingResult(run)
-    writer = _RecordingWriter(store, Redactor(sink.sent), result)
+    writer = _RecordingWriter(store, Redactor(sink.credentials), result)
 
     all_paths = {store.path(case.key) for case in project.cases}
     other_paths = all_paths - {store.path(case.key) for case in cases}
@@ -64,7 +64,7 @@ async def record_cases(request: RunRequest, *, fresh: bool) -> RecordingResult:
         # Cases that were not recorded now may need shared calls that these did not make.
         keep_old = bool(request.selection or result.skipped)
         writer.write_shared(list(sink.shared.values()), project.config.replay.masks, keep_old=keep_old)
-    if sink.sent:
+    if sink.credentials:
         writer.redact_untouched([None, *(case.key for case in project.cases)])
     result.orphans = sorted(set(store.files()) - all_paths)
     return result

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from agentgate.api.evaluation import evaluate
-from agentgate.capture.observations import ParsedCall
+from agentgate.capture.parsed_calls import ParsedCall
 from agentgate.capture.redaction import redact_value
 from agentgate.capture.session import TraceSink
 from agentgate.checks.base import walk_check
@@ -37,7 +37,7 @@ async def trace_case(request: RunRequest, case: Case, *, is_case: bool, checks: 
     answered: list[CheckContext] = []
     request = replace(request, project=project, fixed_runs=1, trace_sink=sink, on_reply=answered.append)
     run = (await evaluate(request)).run
-    redactor = sink.mask
+    redactor = sink.redactor
     trial = _extract_trial(run)
     if trial.reply_id:
         # A run truncates long replies, and a trace keeps them whole.
@@ -114,9 +114,9 @@ def _redact_reply(reply: Reply, redactor: Redactor) -> Reply:
 
 
 def _build_step(entry: ParsedCall, turn: int, redactor: Redactor) -> TraceStep:
-    call, done, tool = entry.call, entry.reading.completion, entry.tool
-    error = (call.miss and f"it {call.miss}") or entry.reading.outage or (tool and tool.error)
-    error = error or (call.unfit if entry.step is None else "")
+    call, done, tool = entry.call, entry.exchange.completion, entry.tool
+    error = (call.miss and f"it {call.describe_miss()}") or entry.exchange.outage or (tool and tool.error)
+    error = error or (call.unrecordable if entry.step is None else "")
     status = entry.step.response.status if entry.step else None
     if not error and status and status >= 400:
         error = f"HTTP {status}"

@@ -1,137 +1,169 @@
-"""Decides whether each captured call is answered from a recording, forwarded, or refused."""
+"""Handles every call that an agent makes, in every mode, whether a listener or the proxy brought it.
 
-from collections.abc import Iterable, Sequence
+It tells model calls from other traffic, files each call under its turn, and asks an `AnswerSource` who is
+to answer it.
+"""
 
-from agentgate.canonical import Json
-from agentgate.capture.cassette import Cassette, RequestMatcher
-from agentgate.capture.recording import RecordedStep
-from agentgate.capture.redaction import redact_value, under_masks
-from agentgate.capture.turns import CapturedCall, CaptureMode, ProcessChannel, TurnCapture
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agentgate import limits
+from agentgate.capture import cloud_tokens
+from agentgate.capture.addresses import GATEWAY, ModelTarget, is_readable_endpoint
+from agentgate.capture.answers import AnswerSource
+from agentgate.capture.http_messages import OutgoingRequest, build_error
+from agentgate.capture.ignore_list import IgnoreList
+from agentgate.capture.recording import RecordedResponse, RecordedStep
+from agentgate.capture.turns import CapturedCall, CaptureMode, Miss, ProcessChannel, SpawnedChild
+from agentgate.record import record
 from agentgate.redact import Redactor
 
-NOT_RECORDED = "is not in the recording"
-USED_UP = "is made more often than it was recorded"
-UNPROVEN = "has a value where the recording masks a secret, and that value is not known to be one"
+# OpenAI's Agents SDK uploads its traces there from a thread, whichever trial is running by then.
+_TRACE_UPLOAD_PATH = "/traces/ingest"
+_UNREADABLE_BODY = (
+    f"its request is larger than {limits.MAX_PROXIED_BYTES // limits.MB} MB, or is sent as a stream"
+)
 
 
 class CallRefused(Exception):
-    """The call gets no answer, and must not reach the real thing."""
+    """The call gets no answer, and must not reach the real model or tool."""
+
+
+@record
+class Decision:
+    """What to do with a request. With neither `call` nor `answer`, send it and report nothing more."""
+
+    call: CapturedCall | None = None
+    """Send the request, and note its response here."""
+    answer: RecordedResponse | None = None
+    """Send nothing, and give the client this."""
+    times_ms: Sequence[int] = ()
+    """When each piece of the answer is due, if it is to keep its recorded pace."""
 
 
 class Dispatcher:
     def __init__(
         self,
         mode: CaptureMode,
-        matcher: RequestMatcher,
-        mask: Redactor,
-        shared: Sequence[RecordedStep],
-        *,
+        answers: AnswerSource,
+        ignored: IgnoreList,
+        redactor: Redactor,
         stored: Redactor,
+        *,
+        paced: bool,
     ) -> None:
-        """`mask` decides what matches, and `stored` what the run keeps. Both learn each credential sent."""
-        self.stored = stored
-        self.sent: set[str] = set()
+        """`redactor` masks recordings, and `stored` what the run stores. Both learn each credential sent."""
         self.mode = mode
-        self.matcher = matcher
-        self.mask = mask
-        self.shared = Cassette(shared, matcher)
+        self.ignored = ignored
+        self.sent_credentials: set[str] = set()
+        self.late_calls = 0
+        """How many calls a server made for a turn that was over."""
+        self._answers = answers
+        self.stored = stored
+        self._redactor = redactor
+        self._paced = paced
+        self._is_offline = mode.replays("model")
 
-    def admit(self, lane: ProcessChannel, label: str | None, call: CapturedCall) -> RecordedStep | None:
-        """The step that answers the call, or None to pass it on. Raises `Refused`."""
-        if new := set(call.secrets) - self.sent:
-            self.sent |= new
-            self.mask.add_secrets(new)
-            self.stored.add_secrets(new)
-        label, _, call.outer = (label or "").partition("/")
-        take = lane.between if call.shared and not lane.takes else self._take(lane, label, call)
-        if take is None:
-            if self.mode is CaptureMode.OBSERVE:
-                return None
-            raise CallRefused("agentgate cannot tell which trial this call belongs to")
-        call.shared |= take is lane.between
-        if self.mode is not CaptureMode.OBSERVE or not call.shared:
-            take.calls.append(call)
-        step = (
-            self._find(take, call)
-            if self.mode is CaptureMode.RECORD or self.mode.replays(call.kind)
-            else None
+    def dispatch_request(
+        self, channel: ProcessChannel, request: OutgoingRequest, target: ModelTarget | None = None
+    ) -> Decision:
+        """Decide on an HTTP request. `target` is given where it is already known to be a model call."""
+        if target is None:
+            user_agent = request.headers.get("user-agent", "")
+            target = channel.addresses.find_target(request.method, request.url, user_agent, request.body)
+        # A token's reply must never be recorded, even where it comes from a provider's address.
+        may_ask_for_token = target is None or not is_readable_endpoint(target.path)
+        if may_ask_for_token and cloud_tokens.is_token_request(request, channel.environment):
+            return Decision(answer=cloud_tokens.build_token_response(request) if self._is_offline else None)
+        if target is None or self._is_ignored(target):
+            return Decision()
+        if target.path.endswith(_TRACE_UPLOAD_PATH):
+            return Decision(answer=RecordedResponse(status=204, text="") if self._is_offline else None)
+        call = CapturedCall(
+            "model",
+            target.provider,
+            request.describe_lazily(target.path),
+            address=target.address,
+            unrecordable=_UNREADABLE_BODY if request.body is None else "",
+            credentials=request.find_credentials(),
+            outer_tool=request.outer_tool,
         )
-        if step:
-            call.response = step.response
-            call.end()
-        elif self.mode.replays(call.kind):
-            call.miss = call.miss or NOT_RECORDED
-            call.end()
-            raise CallRefused(f"agentgate replay: this call {call.miss}")
-        return step
+        return self.dispatch_model_call(channel, request.label, call)
 
-    def request_of(self, call: CapturedCall) -> Json:
-        return redact_value(call.request(), self.mask)
+    def dispatch_model_call(self, channel: ProcessChannel, label: str | None, call: CapturedCall) -> Decision:
+        try:
+            step = self.admit(channel, label, call)
+        except CallRefused as refusal:
+            return Decision(answer=build_error(400, str(refusal)))
+        if step is None:
+            return Decision(call)
+        decision = Decision(answer=step.response)
+        return replace(decision, times_ms=step.events_ms or [step.ms]) if self._paced else decision
 
-    def key_of(self, call: CapturedCall) -> str:
-        return self.matcher.key(call.kind, call.name, self.request_of(call))
-
-    def confirm(self, calls: Iterable[CapturedCall]) -> None:
-        """At the end of a turn, a call is a miss if what it passed for a credential was never sent as one."""
-        for call in calls:
-            if call.presumed and call.presumed != self.key_of(call):
-                call.miss = UNPROVEN
-
-    def _key_in(self, deck: Cassette | None, call: CapturedCall) -> str:
-        """An agent may hand a credential to a tool before it first sends it, so `confirm` decides."""
-        # Nearly every request holds no secret, and masking it would cost more than all else here.
-        if deck and deck.places(key := self.matcher.key(call.kind, call.name, call.request())):
-            return key
-        key = self.key_of(call)
-        if deck is None or deck.places(key) or self.mode is CaptureMode.RECORD:
-            return key
-        request = self.request_of(call)
-        for step in deck.steps:
-            if (step.kind, step.name) == (call.kind, call.name) and (
-                texts := set(under_masks(step.request, request))
-            ):
-                self.stored.add_secrets(texts)
-                presumed = self.matcher.key(call.kind, call.name, redact_value(request, Redactor(texts)))
-                if deck.places(presumed):
-                    call.presumed = presumed
-        return call.presumed or key
-
-    def _take(self, lane: ProcessChannel, label: str | None, call: CapturedCall) -> TurnCapture | None:
-        # Any trial may pay for a handshake, so one does not tangle those that are running.
+    def admit(self, channel: ProcessChannel, label: str | None, call: CapturedCall) -> RecordedStep | None:
+        """File a call, and return the step that answers it or None to make it. Raises `CallRefused`."""
+        self._learn_credentials(call.credentials)
         if call.shared:
-            return lane.takes.get(label or "") or next(iter(lane.takes.values()))
-        return lane.take_for(label)
-
-    def _find(self, take: TurnCapture, call: CapturedCall) -> RecordedStep | None:
-        if call.shared and self.mode is CaptureMode.RECORD:
-            return None  # The real server needs its handshake.
-        if call.outer and self.mode is CaptureMode.RECORD:
-            return None  # Its tool is running for real, and is recorded with all that it does.
-        if call.unfit and call.kind == "tool":
-            call.miss = "" if self.mode is CaptureMode.RECORD else f"cannot be replayed: {call.unfit}"
+            # Any trial may pay for a handshake, so one without a label makes none of them ambiguous.
+            any_turn = next(iter(channel.turns.values()), channel.between_turns)
+            turn = channel.turns.get(label or "", any_turn)
+        elif attributed := channel.attribute(label):
+            turn = attributed
+        else:
+            self._note_late_call(channel, label, call)
             return None
-        while take.due in take.used:
-            take.due += 1
-        # No earlier step is left, so the key could lead to no other.
-        if take.deck and not call.shared and take.deck.is_at(take.due, call.kind, call.name, call.request()):
-            take.used.add(take.due)
-            call.place = take.due
-            return take.deck.steps[take.due]
-        return self._look_up(take, call)
-
-    def _look_up(self, take: TurnCapture, call: CapturedCall) -> RecordedStep | None:
-        key = self._key_in(self.shared if call.shared else take.deck, call)
-        places = take.deck.places(key) if take.deck and not call.shared else ()
-        call.place = next((place for place in places if place not in take.used), None)
-        if call.place is None and places and self.mode is CaptureMode.REPLAY_TOOLS:
-            # A live model may ask again; whether it should is for the checks to say.
-            call.place = places[-1]
-        if take.deck and call.place is not None:
-            take.used.add(call.place)
-            return take.deck.steps[call.place]
-        if self.mode is CaptureMode.RECORD:
+        call.shared |= turn is channel.between_turns
+        if self.mode is not CaptureMode.OBSERVE or not call.shared:
+            turn.calls.append(call)
+        answer = self._answers.find_answer(turn, call)
+        if answer is None:
             return None
-        if call.shared and (shared := self.shared.places(key)):
-            return self.shared.steps[shared[0]]
-        call.miss = USED_UP if places else NOT_RECORDED
-        return None
+        call.end()
+        if isinstance(answer, Miss):
+            call.miss = answer
+            raise CallRefused(f"agentgate replay: this call {call.describe_miss()}")
+        # The provider that really answered decides the price, whichever address the agent has here.
+        call.name = answer.name
+        call.response = answer.response
+        return answer
+
+    def allow_connection(self, channel: ProcessChannel, host: str, port: int, *, in_tool: bool) -> bool:
+        """Note a connection that may carry HTTP and will not be reported. Return whether it may be made."""
+        address = f"{host}:{port}"
+        is_harmless = in_tool or self.ignored.has_address(address)
+        if not is_harmless and address not in channel.blind_spots.connections:
+            channel.blind_spots.connections.append(address)
+        if not self._is_offline:
+            return True
+        is_cloud = channel.addresses.is_provider(host, port) or cloud_tokens.is_token_host(host)
+        return is_harmless and not is_cloud
+
+    def note_child(
+        self, channel: ProcessChannel, label: str | None, token: str, program: str, outer_tool: int | None
+    ) -> None:
+        """Note a process that the agent starts. It is a blind spot until its listener says hello."""
+        if outer_tool is not None:
+            channel.tool_children[token] = outer_tool
+        elif token not in channel.heard_children and not self.ignored.has_program(program):
+            channel.blind_spots.children[token] = SpawnedChild(program, channel.turns.get(label or ""))
+
+    def _is_ignored(self, target: ModelTarget) -> bool:
+        """Only a request that merely looks like a model call can be ignored."""
+        if target.provider != GATEWAY or is_readable_endpoint(target.path):
+            return False
+        return self.ignored.has_address(target.address)
+
+    def _note_late_call(self, channel: ProcessChannel, label: str | None, call: CapturedCall) -> None:
+        if label not in channel.timed_out_labels:
+            self.late_calls += 1
+            body = call.request().get("body")
+            offers_tools = isinstance(body, dict) and bool(body.get("tools") or body.get("toolConfig"))
+            channel.blind_spots.has_late_calls |= offers_tools or call.kind != "model"
+        if self.mode.replays(call.kind):
+            raise CallRefused("agentgate replay: the trial that this call belongs to is over")
+
+    def _learn_credentials(self, credentials: Sequence[str]) -> None:
+        if new := set(credentials) - self.sent_credentials:
+            self.sent_credentials |= new
+            self._redactor.add_secrets(new)
+            self.stored.add_secrets(new)

@@ -1,16 +1,16 @@
 """Wraps an agent so that the calls captured during each turn are attributed to that turn.
 
 A process that serves one trial at a time has its own channel, so its calls need no label. A server has one
-channel for all its trials, so it either labels its calls or is given its trials one at a time.
+channel for all its trials, and is given them one at a time until it has shown that its calls carry labels.
 """
 
 import asyncio
 import itertools
 import time
+from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
-from typing import Any
 
 from agentgate.agents.base import (
     Agent,
@@ -22,10 +22,9 @@ from agentgate.agents.base import (
     Outage,
 )
 from agentgate.agents.settings import AgentSettings, ProcessSettings
-from agentgate.capture.routes import TRIAL_HEADER
-from agentgate.capture.session import CaptureSession
+from agentgate.capture.session import CaptureSession, ChannelOpener
 from agentgate.capture.throttle import WorkerThrottle
-from agentgate.capture.turns import CaptureMode, ProcessChannel, TrialCapture, TurnCapture
+from agentgate.capture.turns import TRIAL_HEADER, CaptureMode, ProcessChannel, TrialCapture, TurnCapture
 from agentgate.net.errors import ErrorKind
 from agentgate.record import record
 
@@ -36,192 +35,268 @@ ONE_AT_A_TIME = (
 # A server sends its spans in batches, some time after it has answered.
 _SPAN_POLLS = 20
 _SPAN_POLL_SECONDS = 0.1
+# A child that was started just before the answer needs a moment to load its listener.
+_CHILD_POLLS = 100
+_CHILD_POLL_SECONDS = 0.02
+
+_Result = AgentResponse | AgentError
+_AgentBuilder = Callable[[AgentSettings], Agent]
+
+
+def observe_agent(session: CaptureSession, settings: AgentSettings, build: _AgentBuilder) -> Agent:
+    """Return the agent, wrapped so that its calls are captured where possible. Raises `UsageError`."""
+    open_channel = session.prepare_channels(settings)
+    if open_channel is None:
+        return build(settings)
+    assert isinstance(settings, ProcessSettings)
+    observed_type = _ObservedServer if settings.is_server else _ObservedProcesses
+    return observed_type(session, settings, build, open_channel)
 
 
 @record
 class _AgentInstance:
-    lane: ProcessChannel
+    """One copy of the agent, with the channel on which it reports."""
+
+    channel: ProcessChannel
     agent: Agent
 
 
-def observe_agent(
-    session: CaptureSession, settings: AgentSettings, build: Callable[[AgentSettings], Agent]
-) -> Agent:
-    """Return the agent, wrapped so that its calls are captured where possible. Raises `UsageError`."""
-    new_channel = session.prepare_channels(settings)
-    if new_channel is None:
-        return build(settings)
-    assert isinstance(settings, ProcessSettings)
-    return ObservedAgent(session, settings, build, new_channel)
-
-
 class ObservedAgent(Agent):
+    """What is common to observing a server and observing one process for each trial."""
+
     def __init__(
         self,
-        studio: CaptureSession,
+        session: CaptureSession,
         settings: ProcessSettings,
-        build: Callable[[Any], Agent],
-        new_lane: Callable[[], tuple[ProcessChannel, dict[str, str]]],
+        build: _AgentBuilder,
+        open_channel: ChannelOpener,
     ) -> None:
-        self._studio = studio
+        self._session = session
         self._settings = settings
         self._build = build
-        self._new_lane = new_lane
-        self._is_server = settings.is_server
-        self._has_workers = settings.has_workers
-        instant = self._has_workers and studio.mode is CaptureMode.REPLAY and not studio.paced
-        self._throttle = WorkerThrottle() if instant else nullcontext()
-        self._seats: list[_AgentInstance] = []
-        self._idle: list[_AgentInstance] = []
-        self._scenes: dict[str, TrialCapture] = {}
+        self._open_channel = open_channel
+        self._instances: list[_AgentInstance] = []
+        self._trials: dict[str, TrialCapture] = {}
         self._labels = map(str, itertools.count(1))
-        self._has_spans = studio.project.config.observe.spans
-        # A trial that has to be repeated would run real tools twice, so only a live run starts side by side.
-        self._alone = self._is_server and (studio.mode is not CaptureMode.OBSERVE or self._has_spans)
-        self._unlabelled = self._has_spans
-        self._left = asyncio.Event()
-        self._queue = asyncio.Lock()
+        self._silent_programs: set[str] = set()
 
     async def start(self) -> None:
-        warming = asyncio.create_task(self._studio.warm_up())
-        # Workers that will all be needed import their SDK side by side.
-        wanted = (
-            min(self._throttle.size, self._studio.at_once)
-            if isinstance(self._throttle, WorkerThrottle)
-            else 1
-        )
+        warming = asyncio.create_task(self._session.warm_up())
         try:
-            seats = await asyncio.gather(
-                *(self._new_seat() for _ in range(wanted or 1)), return_exceptions=True
-            )
+            await self._start_instances()
         finally:
             warming.cancel()
-        self._idle += (seat for seat in seats if isinstance(seat, _AgentInstance))
-        # One is enough: the others may only have lost a race to set something up, and start again later.
-        if not self._idle and isinstance(seats[0], BaseException):
-            raise seats[0]
 
     async def close(self) -> None:
         async with AsyncExitStack() as closing:
-            for seat in self._seats:
-                closing.push_async_callback(seat.agent.close)
+            for instance in self._instances:
+                closing.push_async_callback(instance.agent.close)
 
-    async def call(self, ask: AgentRequest) -> AgentResponse:
-        studio = self._studio
-        scene = self._scenes.get(ask.conversation_id) or TrialCapture(studio.deck(ask.case.key))
-        if scene.deck is None and studio.mode.replays("tool"):
-            missing = MissingRecording(
-                f"it has no recording. Make one with `{studio.command_to_record(ask.case)}`"
-            )
+    async def call(self, request: AgentRequest) -> AgentResponse:
+        session = self._session
+        trial = self._trials.pop(request.conversation_id, None)
+        trial = trial or TrialCapture(session.open_cassette(request.case.key))
+        if trial.cassette is None and session.mode.replays("tool"):
+            command = session.format_record_command(request.case)
+            missing = MissingRecording(f"it has no recording. Make one with `{command}`")
             missing.agent_called = False
             raise missing
-        take = TurnCapture(next(self._labels), scene.deck, set(scene.used))
-        seat, result = await (self._on_the_server if self._is_server else self._in_a_process)(ask, take)
-        if take.touched or seat.lane.declared or studio.mode is not CaptureMode.OBSERVE:
-            # Late, so that an agent that never calls the proxy loads nothing that reads its calls.
-            from agentgate.capture.turn_result import settle
-
-            result = result if take.tangled else settle(studio, ask, result, take, seat.lane, scene)
-        if isinstance(result, AgentResponse) and len(ask.previous) + 1 < len(ask.case.turns):
-            scene.used = take.used
-            self._scenes[ask.conversation_id] = scene
-        elif not isinstance(result, Outage):
-            self._scenes.pop(ask.conversation_id, None)
+        turn = TurnCapture(next(self._labels), trial.cassette, set(trial.used_steps))
+        result = await self._run_turn(trial, turn, request)
         if isinstance(result, AgentError):
+            if isinstance(result, Outage) and request.previous:
+                self._trials[request.conversation_id] = trial
             raise result
+        if len(request.previous) + 1 < len(request.case.turns):
+            trial.used_steps = turn.used_steps
+            self._trials[request.conversation_id] = trial
         return result
 
-    async def _new_seat(self) -> _AgentInstance:
-        lane, variables = self._new_lane()
-        seat = _AgentInstance(lane, self._build(replace(self._settings, env=self._settings.env | variables)))
-        self._seats.append(seat)
+    @abstractmethod
+    async def _start_instances(self) -> None:
+        """Raises `Outage`."""
+
+    @abstractmethod
+    async def _run_turn(self, trial: TrialCapture, turn: TurnCapture, request: AgentRequest) -> _Result:
+        """Choose an instance and a moment for the turn, and return its settled result."""
+
+    async def _add_instance(self) -> _AgentInstance:
+        channel, variables = self._open_channel()
+        agent = self._build(replace(self._settings, env=self._settings.env | variables))
+        instance = _AgentInstance(channel, agent)
+        self._instances.append(instance)
         try:
-            await seat.agent.start()
+            await agent.start()
         except Outage as outage:
-            if missed := next((call for call in lane.between.calls if call.miss), None):
+            if missed := next((call for call in channel.between_turns.calls if call.miss), None):
                 outage.hint = (
                     f"Its call to `{missed.name}` at the start is not recorded. Run `agentgate record`."
                 )
             raise
-        return seat
+        return instance
 
-    async def _in_a_process(
-        self, ask: AgentRequest, take: TurnCapture
-    ) -> tuple[_AgentInstance, AgentResponse | AgentError]:
-        async with self._throttle:
-            seat = self._idle.pop() if self._idle else await self._new_seat()
-            try:
-                if self._has_workers:
-                    # A worker that has ended is replaced first, so that its first calls belong to no trial.
-                    await seat.agent.start()
-                return seat, await self._run(seat, ask, take)
-            finally:
-                self._idle.append(seat)
-
-    async def _on_the_server(
-        self, ask: AgentRequest, take: TurnCapture
-    ) -> tuple[_AgentInstance, AgentResponse | AgentError]:
-        seat, ask = self._seats[0], replace(ask, headers={TRIAL_HEADER: take.label})
-        if self._alone:
-            async with self._queue:
-                while self._alone and seat.lane.takes:
-                    self._left.clear()
-                    await self._left.wait()
-                if self._alone:
-                    return seat, await self._run_alone(seat, ask, take)
-        result = await self._run(seat, ask, take)
-        if not take.tangled or self._can_do_without(seat.lane, result):
-            return seat, result
-        self._alone = True
-        self._studio.note(ONE_AT_A_TIME)
-        message = "its calls could not be told from those of another trial"
-        seen = result if isinstance(result, AgentResponse) else result.partial
-        return seat, Outage(ErrorKind.UNAVAILABLE, message, retry_after=0, partial=seen)
-
-    def _can_do_without(self, lane: ProcessChannel, result: AgentResponse | AgentError) -> bool:
-        """A live agent that reports its own tool calls loses too little to be slowed down for it."""
-        reports = isinstance(result, AgentResponse) and result.reply.tool_calls is not None
-        return reports and self._studio.mode is CaptureMode.OBSERVE and not lane.reports_output
-
-    async def _run_alone(
-        self, seat: _AgentInstance, ask: AgentRequest, take: TurnCapture
-    ) -> AgentResponse | AgentError:
-        if seat.lane.has_orphan:
-            # That trial's calls would be taken for this one's.
-            await seat.agent.close()
-            seat.lane.has_orphan = False
-            await seat.agent.start()
-        result = await self._run(seat, ask, take)
-        if self._unlabelled:
-            self._studio.note(ONE_AT_A_TIME)
-        self._alone = self._unlabelled or not take.calls
-        return result
-
-    async def _run(
-        self, seat: _AgentInstance, ask: AgentRequest, take: TurnCapture
-    ) -> AgentResponse | AgentError:
-        seat.lane.takes[take.label], take.began = take, time.time()
+    async def _call_instance(
+        self, instance: _AgentInstance, turn: TurnCapture, request: AgentRequest
+    ) -> _Result:
+        channel = instance.channel
+        channel.turns[turn.label] = turn
+        turn.began = time.time()
         try:
-            answer = await seat.agent.call(ask)
-            if self._is_server and self._has_spans:
-                await _await_spans(take)
-            return answer
-        except AgentError as failure:
-            if isinstance(failure, AgentTimeout) and self._is_server:
-                seat.lane.has_orphan = True
-                self._alone |= self._unlabelled or take.unlabelled
-            return failure
+            response = await instance.agent.call(request)
+            self._session.drain(channel)
+            await self._wait_for_late_reports(channel, turn)
+            return response
+        except AgentError as error:
+            self._session.drain(channel)
+            return error
         finally:
-            self._unlabelled |= take.unlabelled
-            del seat.lane.takes[take.label]
-            self._left.set()
+            del channel.turns[turn.label]
 
-
-async def _await_spans(take: TurnCapture) -> None:
-    from agentgate.capture.spans import is_whole
-
-    for _ in range(_SPAN_POLLS):
-        had = len(take.spans)
-        await asyncio.sleep(_SPAN_POLL_SECONDS)
-        if had and had == len(take.spans) and is_whole(take.spans):
+    async def _wait_for_late_reports(self, channel: ProcessChannel, turn: TurnCapture) -> None:
+        """Wait for the hello of each child, unless its program has been waited for in vain before."""
+        if not channel.blind_spots.children or not self._outlives_turn:
             return
+        for _ in range(_CHILD_POLLS):
+            awaited = {child.program for child in channel.list_unheard_children(turn)} - self._silent_programs
+            if not awaited:
+                return
+            await asyncio.sleep(_CHILD_POLL_SECONDS)
+        self._silent_programs |= awaited
+
+    @property
+    def _outlives_turn(self) -> bool:
+        return self._settings.has_workers or self._settings.is_server
+
+    def _settle(
+        self,
+        channel: ProcessChannel,
+        trial: TrialCapture,
+        turn: TurnCapture,
+        request: AgentRequest,
+        result: _Result,
+    ) -> _Result:
+        is_live = self._session.mode is CaptureMode.OBSERVE
+        if is_live and turn.is_empty and not channel.wrapped_tools and not channel.blind_spots:
+            return result
+        # This is imported late, so that an agent that calls nothing loads nothing that reads calls.
+        from agentgate.capture.turn_result import settle_turn
+
+        return settle_turn(self._session, channel, trial, turn, request, result)
+
+
+class _ObservedProcesses(ObservedAgent):
+    """An agent with one instance for each trial that is in progress."""
+
+    def __init__(
+        self,
+        session: CaptureSession,
+        settings: ProcessSettings,
+        build: _AgentBuilder,
+        open_channel: ChannelOpener,
+    ) -> None:
+        super().__init__(session, settings, build, open_channel)
+        never_waits = settings.has_workers and session.mode is CaptureMode.REPLAY and not session.paced
+        self._throttle = WorkerThrottle() if never_waits else None
+        self._idle: list[_AgentInstance] = []
+
+    async def _start_instances(self) -> None:
+        # Workers that will all be needed import their SDK side by side.
+        count = min(self._throttle.size, self._session.max_parallel_trials) if self._throttle else 1
+        started = await asyncio.gather(
+            *(self._add_instance() for _ in range(count or 1)), return_exceptions=True
+        )
+        self._idle += (instance for instance in started if isinstance(instance, _AgentInstance))
+        # One is enough. The others may only have lost a race to set something up, and start again later.
+        if not self._idle and isinstance(started[0], BaseException):
+            raise started[0]
+
+    async def _run_turn(self, trial: TrialCapture, turn: TurnCapture, request: AgentRequest) -> _Result:
+        async with self._throttle or nullcontext():
+            instance = self._idle.pop() if self._idle else await self._add_instance()
+            try:
+                if self._outlives_turn:
+                    # A worker that has ended is replaced first, so that its first calls belong to no trial.
+                    await instance.agent.start()
+                else:
+                    instance.channel.forget_process()
+                result = await self._call_instance(instance, turn, request)
+            finally:
+                self._idle.append(instance)
+        return self._settle(instance.channel, trial, turn, request, result)
+
+
+class _ObservedServer(ObservedAgent):
+    """An agent with one instance, which serves every trial."""
+
+    def __init__(
+        self,
+        session: CaptureSession,
+        settings: ProcessSettings,
+        build: _AgentBuilder,
+        open_channel: ChannelOpener,
+    ) -> None:
+        super().__init__(session, settings, build, open_channel)
+        self._has_spans = session.project.config.observe.spans
+        self._has_answered = False
+        self._turn_ended = asyncio.Event()
+        self._queue = asyncio.Lock()
+
+    async def _start_instances(self) -> None:
+        await self._add_instance()
+
+    async def _run_turn(self, trial: TrialCapture, turn: TurnCapture, request: AgentRequest) -> _Result:
+        instance = self._instances[0]
+        channel = instance.channel
+        request = replace(request, headers={TRIAL_HEADER: turn.label})
+        try:
+            await self._wait_for_turn(instance)
+            result = await self._call_instance(instance, turn, request)
+        finally:
+            self._turn_ended.set()
+        self._has_answered = True
+        if isinstance(result, AgentTimeout):
+            channel.timed_out_labels.add(turn.label)
+        if channel.has_unlabelled_calls or self._has_spans:
+            self._session.add_note(ONE_AT_A_TIME)
+        if turn.ambiguous:
+            channel.share_unattributed_calls(turn)
+            seen = result if isinstance(result, AgentResponse) else result.partial
+            message = "its calls could not be told from those of another trial"
+            # The runner keeps this attempt's calls and cost, and starts again under a new conversation id.
+            result = Outage(ErrorKind.UNAVAILABLE, message, retry_after=0, partial=seen)
+        return self._settle(channel, trial, turn, request, result)
+
+    async def _wait_for_turn(self, instance: _AgentInstance) -> None:
+        """Return when a turn may begin. The caller must add it to the channel before it awaits anything."""
+        channel = instance.channel
+        async with self._queue:
+            while channel.turns and not self._can_run_in_parallel(channel):
+                self._turn_ended.clear()
+                await self._turn_ended.wait()
+            if channel.timed_out_labels and not channel.turns and not self._can_run_in_parallel(channel):
+                # The calls of the trial that timed out would be taken for this one's.
+                await instance.agent.close()
+                self._session.drain(channel)
+                channel.forget_process()
+                await instance.agent.start()
+
+    def _can_run_in_parallel(self, channel: ProcessChannel) -> bool:
+        if self._has_spans or channel.has_unlabelled_calls or not self._has_answered:
+            return False
+        if channel.has_labelled_calls:
+            return True
+        # It has called nothing so far. A wrong guess costs a repeated trial, which a recording cannot afford.
+        is_unobserved = not (channel.has_listener or channel.routes or channel.wrapped_tools)
+        return self._session.mode is CaptureMode.OBSERVE and (channel.carries_labels or is_unobserved)
+
+    async def _wait_for_late_reports(self, channel: ProcessChannel, turn: TurnCapture) -> None:
+        await super()._wait_for_late_reports(channel, turn)
+        if not self._has_spans:
+            return
+        from agentgate.capture.spans import is_whole
+
+        for _ in range(_SPAN_POLLS):
+            count = len(turn.spans)
+            await asyncio.sleep(_SPAN_POLL_SECONDS)
+            if count and count == len(turn.spans) and is_whole(turn.spans):
+                return

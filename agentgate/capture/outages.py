@@ -4,14 +4,16 @@ from collections.abc import Sequence
 
 from agentgate.agents.base import AgentError, AgentResponse, Crash, Outage
 from agentgate.agents.outages import crashed_while_handling_error
-from agentgate.capture.observations import ParsedCall
+from agentgate.capture.parsed_calls import ParsedCall
 from agentgate.llm.types import ProviderError
 from agentgate.net.errors import ACCOUNT_ERRORS, to_agent_outage_kind
 
 
 def blamed(result: AgentResponse | AgentError, entries: Sequence[ParsedCall]) -> AgentResponse | AgentError:
     """An outage in place of a crash that followed one, or of an answer made without any model's help."""
-    readings = [entry.reading for entry in entries if entry.call.kind == "model" and entry.call.place is None]
+    readings = [
+        entry.exchange for entry in entries if entry.call.kind == "model" and entry.call.step_index is None
+    ]
     error = readings[-1].outage if readings else None
     if error is None:
         return result

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from agentgate.agents.base import AgentError, MissingRecording
-from agentgate.capture.dispatcher import Dispatcher
-from agentgate.capture.observations import ParsedCall
+from agentgate.capture.completeness import find_unread_connection
 from agentgate.capture.outages import outage_of
+from agentgate.capture.parsed_calls import ParsedCall
 from agentgate.capture.recording import RecordedStep
 from agentgate.capture.redaction import redact_step
-from agentgate.capture.turns import TurnCapture
+from agentgate.capture.session import CaptureSession
+from agentgate.capture.turns import CapturedCall, ProcessChannel, TurnCapture
 
 
 @dataclass(slots=True)
@@ -18,39 +19,53 @@ class RecordedTurn:
 
     steps: list[RecordedStep] = field(default_factory=list)
     shared: dict[str, RecordedStep] = field(default_factory=dict)
-    """By what they answer."""
+    """The steps that belong to no case, by the key of their request."""
+    _steps_by_tool: dict[int, int] = field(default_factory=dict)
+    """By the number of a wrapped tool's run, the index of the step that holds its calls."""
+    _busy_until: float = 0.0
 
-
-def cut(entries: Sequence[ParsedCall], take: TurnCapture, desk: Dispatcher) -> RecordedTurn | AgentError:
-    """The steps to keep, or why this turn cannot be recorded."""
-    if take.problem:
-        return MissingRecording(f"the proxy could not handle a call: {take.problem}")
-    keys = [desk.key_of(entry.call) for entry in entries]
-    kept, busy_until = RecordedTurn(), 0.0
-    holders: dict[str, int] = {}  # By a wrapped tool's number, the kept step that holds its calls.
-    for position, entry in enumerate(entries):
-        call, step, error = entry.call, entry.step, entry.reading.outage
-        refused = step is None or (error and (step.response.status or 0) >= 400)
-        if (refused or error) and not call.unfit and keys[position] in keys[position + 1 :]:
-            continue  # A retry mended it.
-        if refused and error:
-            return outage_of(error, None, "")
-        if call.unfit or step is None:
-            why = call.unfit or "it had no response when the agent answered"
-            return MissingRecording(f"a call to `{call.name}` cannot be recorded: {why}")
-        if take.deck and call.place is not None:
-            step = take.deck.steps[call.place]
-        else:
-            step = replace(redact_step(step, desk.mask), parallel=call.began < busy_until and not call.shared)
+    def add(self, call: CapturedCall, step: RecordedStep, key: str) -> None:
         if call.shared:
-            kept.shared[keys[position]] = step
-        elif call.outer and call.outer in holders:
-            at = holders[call.number] = holders[call.outer]
-            kept.steps[at] = replace(
-                kept.steps[at], inner=(*kept.steps[at].inner, replace(step, parallel=False))
-            )
+            self.shared[key] = step
+            return
+        index = self._steps_by_tool.get(call.outer_tool or 0)
+        if index is None:
+            index = len(self.steps)
+            if call.step_index is None:
+                step = replace(step, parallel=call.began < self._busy_until)
+            self.steps.append(step)
+            self._busy_until = max(self._busy_until, call.ended or call.began)
         else:
-            holders[call.number] = len(kept.steps)
-            kept.steps.append(step)
-            busy_until = max(busy_until, call.ended or call.began)
-    return kept
+            outer = self.steps[index]
+            self.steps[index] = replace(outer, inner=(*outer.inner, replace(step, parallel=False)))
+        if call.number:
+            self._steps_by_tool[call.number] = index
+
+
+def record_turn(
+    session: CaptureSession, channel: ProcessChannel, turn: TurnCapture, calls: Sequence[ParsedCall]
+) -> RecordedTurn | AgentError:
+    """Return the steps to keep, or why this turn cannot be recorded."""
+    if turn.problem:
+        return MissingRecording(f"agentgate could not handle a call: {turn.problem}")
+    if unread := find_unread_connection(channel):
+        return MissingRecording(unread)
+    keys = [session.recorded_answers.compute_key(parsed.call) for parsed in calls]
+    recorded = RecordedTurn()
+    for position, parsed in enumerate(calls):
+        call = parsed.call
+        outage = parsed.exchange.outage
+        has_failed = parsed.step is None or outage is not None
+        if has_failed and not call.unrecordable and keys[position] in keys[position + 1 :]:
+            continue  # The agent tried again.
+        if outage and (parsed.step is None or (parsed.step.response.status or 0) >= 400):
+            return outage_of(outage, None, "")
+        if call.unrecordable or parsed.step is None:
+            reason = call.unrecordable or "it had no response when the agent answered"
+            return MissingRecording(f"a call to `{call.name}` cannot be recorded: {reason}")
+        if turn.cassette and call.step_index is not None:
+            step = turn.cassette.steps[call.step_index]
+        else:
+            step = redact_step(parsed.step, session.redactor)
+        recorded.add(call, step, keys[position])
+    return recorded

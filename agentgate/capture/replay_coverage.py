@@ -1,148 +1,166 @@
 """Checks that a replayed turn kept to its recording, and explains the mismatch when it did not."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from agentgate.agents.base import AgentError, AgentResponse, Crash, Outage, ReplayMismatch
 from agentgate.capture import observations
-from agentgate.capture.dispatcher import UNPROVEN, USED_UP, Dispatcher
-from agentgate.capture.observations import ParsedCall
+from agentgate.capture.completeness import find_gap_in_calls, find_unread_connection
+from agentgate.capture.parsed_calls import (
+    ParsedCall,
+    TurnEvidence,
+    add_inner_calls,
+    parse_step,
+    sort_as_recorded,
+)
+from agentgate.capture.recording import RecordedStep, StepKind
 from agentgate.capture.redaction import redact_value
 from agentgate.capture.session import CaptureSession
-from agentgate.capture.turns import CapturedCall, CaptureMode, TurnCapture
+from agentgate.capture.turns import CapturedCall, CaptureMode, Miss, ProcessChannel, TurnCapture
 from agentgate.net.errors import ErrorKind
 from agentgate.phrase import pluralize, truncate
 from agentgate.record import record
 from agentgate.records.case import Case
-from agentgate.records.reply import Reply, Usage
+from agentgate.records.reply import Usage
 
 NEVER_REACHED = (
-    "no call reached the proxy, so the agent may have a base URL of its own;"
-    " it must use the SDK's variable for it"
+    "no call of a model or a wrapped tool was seen. An agent that is not in Python or Node must take its"
+    " base URL from the SDK's variable, and that variable must be set under `agent.env`"
 )
-_WITHOUT_A_DIFF = {
-    USED_UP: ["every recording of it is used up"],
-    UNPROVEN: ["if it is a secret, export it in a variable that is named like one"],
+_ADVICE_IN_PLACE_OF_A_DIFF = {
+    Miss.USED_UP: "every recording of it is used up",
+    Miss.UNPROVEN_SECRET: "if it is a secret, export it in a variable that is named like one",
 }
+_CALL_DESCRIPTIONS = {
+    "model": "a request to `{}`",
+    "tool": "a call of `{}`",
+    "mcp": "a call to the MCP server `{}`",
+}
+# A log is stored by its end, and in this one the beginning matters most.
+_MAX_LOG_CHARACTERS = 1900
 
 
 @record
 class ReplayCoverage:
-    studio: CaptureSession
+    """One replayed turn, to be compared with its recording."""
+
+    session: CaptureSession
+    channel: ProcessChannel
     case: Case
-    take: TurnCapture
-    entries: Sequence[ParsedCall]
-    declared: Collection[str]
+    turn: TurnCapture
+    evidence: TurnEvidence
+
+    def find_mismatch(
+        self, result: AgentResponse | AgentError, *, is_last_turn: bool
+    ) -> ReplayMismatch | None:
+        is_full_replay = self.session.mode is CaptureMode.REPLAY
+        if self.turn.problem:
+            message = f"agentgate could not handle a call: {self.turn.problem}"
+            return ReplayMismatch(message, partial=self._build_partial(self.evidence.calls))
+        if is_full_replay and (refused := find_unread_connection(self.channel)):
+            return ReplayMismatch(refused, partial=self._build_partial(self.evidence.calls))
+        if missed := next((call for call in self.turn.calls if call.miss), None):
+            return self._explain_miss(missed, is_last_turn=is_last_turn)
+        if isinstance(result, Outage) and result.kind is ErrorKind.UNREACHABLE:
+            return None
+        if isinstance(result, AgentError):
+            log = f"{result}\n{result.stderr}"
+            return ReplayMismatch(NEVER_REACHED, stderr=log) if self._was_bypassed() else None
+        if not is_last_turn:
+            return None
+        if self._was_bypassed():
+            return ReplayMismatch(NEVER_REACHED)
+        return self._explain_unused_steps(result) if is_full_replay else None
 
     @property
-    def desk(self) -> Dispatcher:
-        return self.studio.dispatcher
+    def _steps(self) -> Sequence[RecordedStep]:
+        return self.turn.cassette.steps if self.turn.cassette else ()
 
-    def gap(self, result: AgentResponse | AgentError, *, last: bool) -> ReplayMismatch | None:
-        """`last` is whether the case has no more turns."""
-        take = self.take
-        if take.problem:
-            seen = AgentResponse(
-                Reply(None, observations.known_calls(self.entries, take, self.declared)), Usage()
-            )
-            return ReplayMismatch(f"the proxy could not handle a call: {take.problem}", partial=seen)
-        if missed := next((call for call in take.calls if call.miss), None):
-            return self._missed(missed, last)
-        failed = result if isinstance(result, AgentError) else None
-        if isinstance(failed, Outage) and failed.kind is ErrorKind.UNREACHABLE:
-            return None
-        if (failed or last) and self._bypassed():
-            log = f"{failed}\n{failed.stderr}" if failed else ""
-            return ReplayMismatch(NEVER_REACHED, stderr=log)
-        left = self._left()
-        if (
-            not isinstance(result, AgentResponse)
-            or not last
-            or not left
-            or self.desk.mode is not CaptureMode.REPLAY
-        ):
-            return None
-        assert take.deck is not None
-        lines = [
-            f"step {place + 1}: {_what(take.deck.steps[place].kind, take.deck.steps[place].name)}"
-            for place in left
-        ]
-        unused = pluralize(len(left), "recorded call was", "recorded calls were")
-        message = f"the recording is stale: {unused} not made"
-        return ReplayMismatch(
-            self._advised(message), stderr=self._log(lines), partial=result, provisional=result
-        )
-
-    def _bypassed(self) -> bool:
-        take = self.take
-        if take.used or take.deck is None:
+    def _was_bypassed(self) -> bool:
+        """Whether none of the recorded kinds of call can have reached agentgate."""
+        if self.turn.used_steps:
             return False
-        if self.desk.mode is CaptureMode.REPLAY:
-            return bool(take.deck.steps) and not take.calls
-        return any(step.kind != "model" for step in take.deck.steps) and not self.declared
+        if self.session.mode is CaptureMode.REPLAY:
+            return bool(self._steps) and not self.turn.calls and not self.channel.has_listener
+        return any(step.kind != "model" for step in self._steps) and not self.channel.wrapped_tools
 
-    def _missed(self, call: CapturedCall, last: bool) -> ReplayMismatch:
-        take = self.take
-        deck = self.desk.shared if call.shared or take.deck is None else take.deck
-        before = take.calls[: take.calls.index(call)]
-        later = {other.place for other in take.calls[len(before) :]}
-        left = [at for at in range(len(deck.steps)) if call.shared or at in later or at not in take.used]
-        request = redact_value(self.desk.request_of(call), self.desk.stored)
-        lines = _WITHOUT_A_DIFF.get(call.miss) or deck.differences(call.kind, call.name, request, left)
+    def _explain_unused_steps(self, result: AgentResponse) -> ReplayMismatch | None:
+        lines = [
+            f"step {index + 1}: {_describe_call(step.kind, step.name)}"
+            for index, step in enumerate(self._steps)
+            if index not in self.turn.used_steps
+        ]
+        if not lines:
+            return None
+        unused = pluralize(len(lines), "recorded call was", "recorded calls were")
+        message = self._describe_staleness(f"{unused} not made")
+        return ReplayMismatch(message, stderr=self._format_log(lines), partial=result, provisional=result)
+
+    def _explain_miss(self, call: CapturedCall, *, is_last_turn: bool) -> ReplayMismatch:
+        turn = self.turn
+        answers = self.session.recorded_answers
+        cassette = answers.shared if call.shared or turn.cassette is None else turn.cassette
+        position = turn.calls.index(call)
+        used_earlier = turn.used_steps - {later.step_index for later in turn.calls[position:]}
+        remaining = [
+            index for index in range(len(cassette.steps)) if call.shared or index not in used_earlier
+        ]
+        if call.miss in _ADVICE_IN_PLACE_OF_A_DIFF:
+            lines = [_ADVICE_IN_PLACE_OF_A_DIFF[call.miss]]
+        else:
+            request = redact_value(answers.redact_request(call), self.session.dispatcher.stored)
+            lines = cassette.differences(call.kind, call.name, request, remaining)
+
         # What the agent did after the refusal is its answer to our error, and says nothing about it.
-        so_far = [entry for entry in self.entries if entry.call is call or entry.call in before]
-        seen = AgentResponse(Reply(None, observations.known_calls(so_far, take, self.declared)), Usage())
-        message = f"the recording is stale: {_what(call.kind, call.name)} {call.miss}"
-        foresees = last and call.kind != "model" and not call.shared and self.desk.mode is CaptureMode.REPLAY
-        foresees &= call.miss != UNPROVEN
+        so_far = [parsed for parsed in self.evidence.calls if parsed.call in turn.calls[: position + 1]]
+        partial = self._build_partial(so_far)
+        is_own_tool = call.kind != "model" and not call.shared and call.miss is not Miss.UNPROVEN_SECRET
+        can_predict = is_own_tool and is_last_turn and self.session.mode is CaptureMode.REPLAY
         return ReplayMismatch(
-            self._advised(message),
-            stderr=self._log(lines),
-            partial=seen,
-            provisional=self._foreseen(call, so_far, left) if foresees else None,
+            self._describe_staleness(f"{_describe_call(call.kind, call.name)} {call.describe_miss()}"),
+            stderr=self._format_log(lines),
+            partial=partial,
+            provisional=self._predict(call, so_far, remaining) if can_predict else None,
             output_unknown=True,
         )
 
-    def _foreseen(self, call: CapturedCall, so_far: list[ParsedCall], left: list[int]) -> AgentResponse:
-        """The tool calls if all the rest went as recorded, the missed call standing in for its like."""
-        assert self.take.deck is not None
-        steps, missed = self.take.deck.steps, next(entry for entry in so_far if entry.call is call)
-        rest = [observations.entry_for(steps[place], place, self.desk.mask) for place in left]
-        for position, entry in enumerate(rest if call.miss != USED_UP else ()):
-            if position and not steps[left[position]].parallel:
+    def _predict(self, call: CapturedCall, so_far: list[ParsedCall], remaining: list[int]) -> AgentResponse:
+        """Return the tool calls if the rest went as recorded, with the missed call in place of its like."""
+        steps = self._steps
+        redactor = self.session.redactor
+        missed = next(parsed for parsed in so_far if parsed.call is call).tool
+        rest = [parse_step(steps[index], index, redactor) for index in remaining]
+        for position, parsed in enumerate(rest if call.miss is not Miss.USED_UP else ()):
+            if position and not steps[remaining[position]].parallel:
                 break
-            if entry.tool and missed.tool and entry.tool.name == missed.tool.name:
-                call.place = rest.pop(position).call.place
+            if parsed.tool and missed and parsed.tool.name == missed.name:
+                call.step_index = rest.pop(position).call.step_index
                 break
-        entries = observations.with_inner(
-            observations.in_recorded_order([*so_far, *rest], steps), steps, self.desk.mask
-        )
-        return AgentResponse(
-            replace(observations.tools_in(entries, self.take, self.declared), output=""), Usage()
-        )
+        calls = add_inner_calls(sort_as_recorded([*so_far, *rest], steps), steps, redactor)
+        evidence = replace(self.evidence, calls=calls, gap=find_gap_in_calls(calls, watches_tools=True))
+        return AgentResponse(replace(observations.build_reply(evidence), output=""), Usage())
 
-    def _left(self) -> list[int]:
-        steps = self.take.deck.steps if self.take.deck else ()
-        return [place for place in range(len(steps)) if place not in self.take.used]
+    def _build_partial(self, calls: Sequence[ParsedCall]) -> AgentResponse:
+        """Return the tool calls that were seen, which can break a contract even in a stale replay."""
+        return AgentResponse(observations.build_reply(replace(self.evidence, calls=calls, gap="")), Usage())
 
-    def _advised(self, message: str) -> str:
-        return f"{message}. Record it again with `{self.studio.command_to_record(self.case)}`"
+    def _describe_staleness(self, difference: str) -> str:
+        command = self.session.format_record_command(self.case)
+        return f"the recording is stale: {difference}. Record it again with `{command}`"
 
-    def _log(self, lines: Sequence[str]) -> str:
-        # A log is stored by its end, and here the beginning matters most.
-        return truncate("\n".join([str(self.studio.shelf.path(self.case.key)), *lines]), 1900)
+    def _format_log(self, lines: Sequence[str]) -> str:
+        path = self.session.store.path(self.case.key)
+        return truncate("\n".join([str(path), *lines]), _MAX_LOG_CHARACTERS)
 
 
-def as_replayed(
-    result: AgentResponse | AgentError, entries: Sequence[ParsedCall]
+def blame_recorded_error(
+    result: AgentResponse | AgentError, calls: Sequence[ParsedCall]
 ) -> AgentResponse | AgentError:
-    """No provider takes part in a replay: dying of a recorded error is the agent's own doing."""
-    if isinstance(result, Outage) and entries and entries[-1].reading.outage:
+    """Turn an outage that came from a recorded error into a crash, since a replay has no provider."""
+    if isinstance(result, Outage) and calls and calls[-1].exchange.outage:
         return Crash(str(result), stderr=result.stderr, partial=result.partial)
     return result
 
 
-def _what(kind: str, name: str) -> str:
-    return {"model": "a request to `{}`", "tool": "a call of `{}`"}.get(
-        kind, "a call to the MCP server `{}`"
-    ).format(name)
+def _describe_call(kind: StepKind, name: str) -> str:
+    return _CALL_DESCRIPTIONS[kind].format(name)

@@ -1,4 +1,4 @@
-"""The proxy's HTTP server, which receives an agent's model calls, tool calls and spans.
+"""The proxy's HTTP server. It receives tool calls, spans, and the model calls of processes with no listener.
 
 Each process of the agent has its own channel, with these paths: /CHANNEL/VARIABLE/... for models,
 /CHANNEL/tools, /CHANNEL/mcp/NAME and /CHANNEL/spans.
@@ -13,32 +13,42 @@ from contextlib import suppress
 from aiohttp import web
 
 from agentgate import canonical, limits
-from agentgate.capture import observations, spans, traffic
+from agentgate.capture import spans, traffic
+from agentgate.capture.addresses import ModelTarget, ProviderRoute, format_address
 from agentgate.capture.dispatcher import CallRefused, Dispatcher
-from agentgate.capture.routes import TRIAL_HEADER, ProviderRoute
-from agentgate.capture.tools import ToolCallHandler, declare_listed, mcp_call
-from agentgate.capture.traffic import Body, refusal
-from agentgate.capture.turns import CapturedCall, CaptureMode, ProcessChannel
+from agentgate.capture.http_messages import OutgoingRequest, decode_request_body
+from agentgate.capture.parsed_calls import parse_call
+from agentgate.capture.tools import ToolCallHandler, build_mcp_call, note_listed_tools, parse_trial_header
+from agentgate.capture.traffic import Body, refuse
+from agentgate.capture.turns import TRIAL_HEADER, CapturedCall, CaptureMode, ProcessChannel
+from agentgate.capture.websockets import ModelSocket
 from agentgate.net.relay import Relay
+from agentgate.redact import Redactor
 
 _TOO_LARGE = f"its request is larger than {limits.MAX_PROXIED_BYTES // limits.MB} MB"
-_LONGEST_LINE = 1 << 16
+_MAX_LINE_BYTES = 1 << 16
 # The wrappers do not try again on a connection that was closed, since a tool's call would count twice.
-_KEPT_OPEN_SECONDS = 30 * 86400
+_KEEPALIVE_SECONDS = 30 * 86400
 _RPC_ERROR = -32000
+# Some SDKs keep only whole milliseconds of a span's start.
+_SPAN_CLOCK_SLACK_SECONDS = 0.002
 # The server's own log would print a broken request, keys and all.
-_SILENT = logging.Logger("agentgate.capture", logging.CRITICAL + 1)
+_SILENT_LOGGER = logging.Logger("agentgate.capture", logging.CRITICAL + 1)
 
 
 class ProxyServer:
+    """Serves the channels of one session, from `open` until `close`."""
+
     _runner: web.ServerRunner
     _relay: Relay
 
-    def __init__(self, lanes: Mapping[str, ProcessChannel], desk: Dispatcher, *, paced: bool) -> None:
-        self._lanes = lanes
-        self._desk = desk
-        self._paced = paced
-        self._tools = ToolCallHandler(desk)
+    def __init__(
+        self, channels: Mapping[str, ProcessChannel], dispatcher: Dispatcher, redactor: Redactor
+    ) -> None:
+        self._channels = channels
+        self._dispatcher = dispatcher
+        self._redactor = redactor
+        self._tools = ToolCallHandler(dispatcher)
 
     async def open(self, listening: socket.socket) -> "ProxyServer":
         self._relay = Relay()
@@ -46,11 +56,11 @@ class ProxyServer:
             self._handle,
             handler_cancellation=True,
             access_log=None,
-            keepalive_timeout=_KEPT_OPEN_SECONDS,
-            logger=_SILENT,
+            keepalive_timeout=_KEEPALIVE_SECONDS,
+            logger=_SILENT_LOGGER,
             auto_decompress=False,
-            max_line_size=_LONGEST_LINE,
-            max_field_size=_LONGEST_LINE,
+            max_line_size=_MAX_LINE_BYTES,
+            max_field_size=_MAX_LINE_BYTES,
         )
         self._runner = web.ServerRunner(server, shutdown_timeout=0.05)
         await self._runner.setup()
@@ -62,95 +72,101 @@ class ProxyServer:
         await self._relay.close()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        path, mark, query = request.raw_path.partition("?")
-        _, name, door, *rest = f"{path}/".split("/") if path.count("/") > 1 else ("", "", "")
-        lane, label = self._lanes.get(name), request.headers.get(TRIAL_HEADER)
-        if lane is None or door not in (*lane.routes, "tools", "mcp", "spans"):
-            return refusal(404, "agentgate: there is no such address")
+        channel_name, _, rest = request.raw_path.partition("?")[0].removeprefix("/").partition("/")
+        service, slash, rest = rest.partition("/")
+        channel = self._channels.get(channel_name)
+        if channel is None or service not in (*channel.routes, "tools", "mcp", "spans"):
+            return refuse(404, "agentgate: there is no such address")
+        trial_header = request.headers.get(TRIAL_HEADER, "")
         try:
             if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
                 request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            body = await traffic.body_of(request)
-            if door in lane.routes:
-                tail = "/".join(["", *rest[:-1]])
-                return await self._model(request, lane, lane.routes[door], tail, mark + query, body)
-            if door == "mcp":
-                return await self._mcp(request, lane, rest[0], body)
+            body = await traffic.read_body(request)
+            if service in channel.routes:
+                return await self._handle_model(request, channel, channel.routes[service], slash + rest, body)
+            if service == "mcp":
+                return await self._handle_mcp(request, channel, rest.partition("/")[0], body)
             if not isinstance(body, bytes):
                 raise ValueError(_TOO_LARGE)
-            if door == "spans":
-                return self._spans(request, lane, body)
-            return web.json_response(self._tools.handle(lane, label, canonical.parse(body.decode())))
+            if service == "spans":
+                return _handle_spans(request, channel, body)
+            return web.json_response(
+                self._tools.handle(channel, trial_header, canonical.parse(body.decode()))
+            )
         except ConnectionError:
             raise asyncio.CancelledError from None  # The agent hung up.
-        except CallRefused as refused:
-            return refusal(400, str(refused))
         except Exception as error:
-            # Whatever it was, the trial must not count as having been seen whole.
             problem = str(error) if isinstance(error, ValueError) else repr(error)
-            own = lane.takes.get((label or "").partition("/")[0])
-            for take in [own] if own else lane.takes.values():
-                take.problem = problem
-            if door == "tools" and self._desk.mode is CaptureMode.OBSERVE:
+            channel.note_problem(parse_trial_header(trial_header)[0], problem)
+            if service == "tools" and self._dispatcher.mode is CaptureMode.OBSERVE:
                 return web.json_response({"id": 0})  # The tool runs unseen.
-            return refusal(400, f"agentgate: {problem}")
+            return refuse(400, f"agentgate: {problem}")
 
-    async def _model(
-        self,
-        request: web.BaseRequest,
-        lane: ProcessChannel,
-        route: ProviderRoute,
-        path: str,
-        query: str,
-        body: Body,
+    async def _handle_model(
+        self, request: web.BaseRequest, channel: ProcessChannel, route: ProviderRoute, path: str, body: Body
     ) -> web.StreamResponse:
-        described = traffic.described(request.method, request.headers, route.relative(path) + query, body)
-        call = CapturedCall("model", route.provider, described)
-        call.secrets = traffic.credentials_in(request.headers, request.query if query else {})
+        _, mark, query = request.raw_path.partition("?")
+        url = route.build_url(path + mark + query)
+        outgoing = _describe_request(request, url, body)
+        target = ModelTarget(route.provider, route.make_relative(path) + mark + query, format_address(url))
         if request.headers.get("upgrade", "").lower() == "websocket":
-            call.unfit = "it is a WebSocket"
-        elif not isinstance(body, bytes):
-            call.unfit = _TOO_LARGE
-        if step := self._desk.admit(lane, request.headers.get(TRIAL_HEADER), call):
-            return await traffic.replay(request, step, paced=self._paced)
-        return await traffic.forward(self._relay, request, lane, route.address(path + query), body, call)
+            model_socket = ModelSocket(self._dispatcher, channel, outgoing, target)
+            if model_socket.is_answered:
+                return await traffic.answer_socket(request, model_socket)
+            return await traffic.forward_socket(self._relay, request, url, channel.environment, model_socket)
+        decision = self._dispatcher.dispatch_request(channel, outgoing, target)
+        if decision.answer:
+            return await traffic.send_answer(request, decision.answer, decision.times_ms)
+        call = decision.call or CapturedCall("model", route.provider, dict)
+        return await traffic.forward(self._relay, request, url, body, channel.environment, call)
 
-    async def _mcp(
-        self, request: web.BaseRequest, lane: ProcessChannel, name: str, body: Body
+    async def _handle_mcp(
+        self, request: web.BaseRequest, channel: ProcessChannel, name: str, body: Body
     ) -> web.StreamResponse:
-        url, message = lane.servers[name], None
+        url = channel.mcp_servers[name]
+        message = None
         with suppress(ValueError):
             message = canonical.parse(body.decode()) if isinstance(body, bytes) else None
         if request.method == "POST" and not isinstance(message, dict):
             raise ValueError("an MCP message must be one JSON object within the size limit")
         if message is None or "method" not in message or "id" not in message:
-            # A notification, the client's answer to the server, its standing GET, or its goodbye.
-            if self._desk.mode.replays("mcp"):
+            # It is a notification, the client's answer to the server, its standing GET, or its goodbye.
+            if self._dispatcher.mode.replays("mcp"):
                 return web.Response(status=202 if request.method == "POST" else 405)
-            return await traffic.forward(
-                self._relay, request, lane, url, body, CapturedCall("mcp", name, dict)
-            )
-        call, reply = mcp_call(name, message), {"jsonrpc": "2.0", "id": message["id"]}
-        call.secrets = traffic.credentials_in(request.headers, request.query)
-        try:
-            step = self._desk.admit(lane, request.headers.get(TRIAL_HEADER), call)
-        except CallRefused as refused:
-            return web.json_response(reply | {"error": {"code": _RPC_ERROR, "message": str(refused)}})
-        if step:
-            result, error = step.response.result, step.response.error
-            declare_listed(lane, call, result)
-            return web.json_response(reply | ({"error": error} if error else {"result": result}))
-        try:
-            return await traffic.forward(self._relay, request, lane, url, body, call)
-        finally:
-            if call.shared and (listed := observations.entry_of(call, self._desk.mask).step):
-                declare_listed(lane, call, listed.response.result)
+            unfiled = CapturedCall("mcp", name, dict)
+            return await traffic.forward(self._relay, request, url, body, channel.environment, unfiled)
 
-    def _spans(self, request: web.BaseRequest, lane: ProcessChannel, body: bytes) -> web.Response:
-        kind = request.content_type
-        found = spans.decode(body, kind, request.headers.get("content-encoding", ""))
-        # A span from before the trial is an earlier trial's. Some SDKs keep only whole milliseconds.
-        if take := lane.take_for(None):
-            take.spans += (span for span in found if span.began >= take.began - 0.002)
-        lane.between.spans.clear()
-        return web.Response(body=b"{}" if "json" in kind else b"", content_type=kind)
+        outgoing = _describe_request(request, request.raw_path, body)
+        call = build_mcp_call(name, message)
+        call.credentials = outgoing.find_credentials()
+        call.outer_tool = outgoing.outer_tool
+        reply = {"jsonrpc": "2.0", "id": message["id"]}
+        try:
+            step = self._dispatcher.admit(channel, outgoing.label, call)
+        except CallRefused as refusal:
+            return web.json_response(reply | {"error": {"code": _RPC_ERROR, "message": str(refusal)}})
+        if step:
+            recorded = step.response
+            note_listed_tools(channel, call, recorded.result)
+            outcome = {"error": recorded.error} if recorded.error else {"result": recorded.result}
+            return web.json_response(reply | outcome)
+        try:
+            return await traffic.forward(self._relay, request, url, body, channel.environment, call)
+        finally:
+            if call.shared and (listing := parse_call(call, self._redactor).step):
+                note_listed_tools(channel, call, listing.response.result)
+
+
+def _describe_request(request: web.BaseRequest, url: str, body: Body) -> OutgoingRequest:
+    label, outer_tool = parse_trial_header(request.headers.get(TRIAL_HEADER, ""))
+    decoded = decode_request_body(request.headers, body) if isinstance(body, bytes) else None
+    return OutgoingRequest(request.method, url, request.headers, decoded, label, outer_tool)
+
+
+def _handle_spans(request: web.BaseRequest, channel: ProcessChannel, body: bytes) -> web.Response:
+    content_type = request.content_type
+    received = spans.decode(body, content_type, request.headers.get("content-encoding", ""))
+    # With spans, turns run one at a time. A span that began before this one is an earlier turn's.
+    for turn in channel.turns.values():
+        turn.spans += (span for span in received if span.began >= turn.began - _SPAN_CLOCK_SLACK_SECONDS)
+    return web.Response(body=b"{}" if "json" in content_type else b"", content_type=content_type)

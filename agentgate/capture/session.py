@@ -1,4 +1,4 @@
-"""Sets up capture for one version of a project: the proxy, the recordings, and the agents behind them."""
+"""Sets up capture for one version of a project: its servers, its recordings and its channels."""
 
 import asyncio
 import secrets
@@ -12,24 +12,32 @@ from typing import TYPE_CHECKING
 
 from agentgate.agents.process import ProcessContext
 from agentgate.agents.settings import AgentSettings, ProcessSettings
-from agentgate.capture import routes
-from agentgate.capture.address_overrides import dotenvs_near
+from agentgate.capture import environment
+from agentgate.capture.addresses import AddressBook
+from agentgate.capture.answers import LiveAnswers, RecordedAnswers
 from agentgate.capture.cassette import Cassette, RequestMatcher
 from agentgate.capture.dispatcher import Dispatcher
+from agentgate.capture.ignore_list import IgnoreList
+from agentgate.capture.listener_server import ListenerServer
 from agentgate.capture.recording import RecordedStep, RecordingStore
 from agentgate.capture.turns import CaptureMode, ProcessChannel
 from agentgate.config.project import Project
 from agentgate.errors import Place, UsageError
 from agentgate.llm import prices
+from agentgate.llm.providers.cloud import DUMMY_CREDENTIAL
 from agentgate.net.fast_import import load_aiohttp
 from agentgate.records.case import Case, CaseKey
 from agentgate.redact import Redactor
 
 if TYPE_CHECKING:
-    from agentgate.capture.observations import ParsedCall
+    from agentgate.capture.parsed_calls import ParsedCall
     from agentgate.capture.server import ProxyServer
 
-# Enough for the agent's process to be spawned.
+ChannelOpener = Callable[[], tuple[ProcessChannel, dict[str, str]]]
+"""Returns a new channel, and the variables that connect a process to it."""
+
+_MODES_BY_RUN_KIND = {"replayed": CaptureMode.REPLAY, "replayed-tools": CaptureMode.REPLAY_TOOLS}
+# This is long enough for the agent's process to be spawned.
 _HEAD_START_SECONDS = 0.005
 
 
@@ -38,10 +46,10 @@ class RecordingSink:
     """Asks for a recording, and receives it."""
 
     fresh: bool = False
-    """Answer nothing from the earlier recordings."""
+    """Whether to answer nothing from the earlier recordings."""
     cases: dict[CaseKey, list[RecordedStep]] = field(default_factory=dict)
     shared: dict[str, RecordedStep] = field(default_factory=dict)
-    sent: set[str] = field(default_factory=set)
+    credentials: set[str] = field(default_factory=set)
     """Every credential that the agent has sent, perhaps after a turn that already showed it."""
 
 
@@ -49,150 +57,183 @@ class RecordingSink:
 class TraceSink:
     """Asks for the calls of every turn, and receives them unmasked."""
 
-    mask: Redactor
-    """Replaced by the run's own, which learns each credential that the agent sends."""
+    redactor: Redactor
+    """It is replaced by the run's own, which learns each credential that the agent sends."""
     calls: "list[tuple[int, ParsedCall]]" = field(default_factory=list)
-    """Each with the number of its turn."""
+    """Each call, after the number of its turn."""
 
 
 class CaptureSession:
+    """Its servers start when the first channel is opened, and must be ended with `close`."""
+
     def __init__(
         self,
         project: Project,
         cases: Sequence[Case],
-        where: ProcessContext,
-        mask: Redactor,
-        recorder: RecordingSink | None = None,
-        listener: TraceSink | None = None,
+        processes: ProcessContext,
+        redactor: Redactor,
+        recording_sink: RecordingSink | None = None,
+        trace_sink: TraceSink | None = None,
         concurrency: int = 1,
     ) -> None:
-        """Reads the recordings of these cases. Raises `UsageError`."""
-        by_kind = {"replayed": CaptureMode.REPLAY, "replayed-tools": CaptureMode.REPLAY_TOOLS}
-        self.mode = CaptureMode.RECORD if recorder else by_kind.get(project.kind, CaptureMode.OBSERVE)
-        self.project, self.recorder, self.listener = project, recorder, listener
-        self.paced = project.config.replay.timing == "recorded" and self.mode is CaptureMode.REPLAY
-        self.at_once = min(concurrency, len(cases))
-        self.shelf = RecordingStore(project)
-        self.notes: list[str] = []
-        self._where = where
-        self._reads = self.mode is not CaptureMode.OBSERVE and not (recorder and recorder.fresh)
-        self._recordings = {case.key: self.shelf.read(case.key) for case in cases} if self._reads else {}
-        shared = (self._reads and self.shelf.read(None)) or ()
-        matcher = RequestMatcher(project.config.replay.masks)
-        self.dispatcher = Dispatcher(
-            self.mode, matcher, mask.with_secrets([routes.DUMMY_KEY]), shared, stored=mask
-        )
-        if recorder:
-            recorder.sent = self.dispatcher.sent
-        if listener:
-            listener.mask = mask
-        self._lanes: dict[str, ProcessChannel] = {}
-        self._socket: socket.socket | None = None
-        self._opening: asyncio.Task[ProxyServer] | None = None
+        """Read the recordings of these cases. Raises `UsageError`."""
+        config = project.config
+        self.project = project
+        self.recording_sink = recording_sink
+        self.trace_sink = trace_sink
+        self.mode = _MODES_BY_RUN_KIND.get(project.kind, CaptureMode.OBSERVE)
+        if recording_sink:
+            self.mode = CaptureMode.RECORD
+        self.paced = config.replay.timing == "recorded" and self.mode is CaptureMode.REPLAY
+        self.max_parallel_trials = min(concurrency, len(cases))
+        self.redactor = redactor.with_secrets([DUMMY_CREDENTIAL])
+        """Masks requests and recordings, in which a dummy key must match a real one."""
+        self.store = RecordingStore(project)
 
-    def prepare_channels(
-        self, settings: AgentSettings
-    ) -> Callable[[], tuple[ProcessChannel, dict[str, str]]] | None:
+        is_fresh = recording_sink is not None and recording_sink.fresh
+        self._uses_recordings = self.mode is not CaptureMode.OBSERVE and not is_fresh
+        self._recordings = {case.key: self._read(case.key) for case in cases} if self._uses_recordings else {}
+        matcher = RequestMatcher(config.replay.masks)
+        shared_steps = self._read(None) or ()
+        self.recorded_answers = RecordedAnswers(self.mode, matcher, shared_steps, self.redactor, redactor)
+        self.dispatcher = Dispatcher(
+            self.mode,
+            self.recorded_answers if self._uses_recordings else LiveAnswers(),
+            IgnoreList(config.observe.ignore),
+            self.redactor,
+            redactor,
+            paced=self.paced,
+        )
+        if recording_sink:
+            recording_sink.credentials = self.dispatcher.sent_credentials
+        if trace_sink:
+            trace_sink.redactor = redactor
+
+        self._processes = processes
+        self._notes: dict[str, None] = {}
+        self._channels: dict[str, ProcessChannel] = {}
+        self._listener_server: ListenerServer | None = None
+        self._proxy_socket: socket.socket | None = None
+        self._proxy: asyncio.Task[ProxyServer] | None = None
+
+    def prepare_channels(self, settings: AgentSettings) -> ChannelOpener | None:
         """Return what opens a channel for each process, or None if none is observed. Raises `UsageError`."""
-        ours = settings.starts_process
-        if self.mode is CaptureMode.OBSERVE and not (ours and self.project.config.observe.enabled):
+        observe = self.project.config.observe
+        if self.mode is CaptureMode.OBSERVE and not (settings.starts_process and observe.enabled):
             return None
-        if not ours or not isinstance(settings, ProcessSettings):
+        if not settings.starts_process or not isinstance(settings, ProcessSettings):
             raise UsageError(
                 f"agentgate does not start this `{settings.type}` agent, so cannot record or replay it",
                 place=Place(str(self.project.file)),
                 hint="That needs a `python`, `node` or `command` agent, or an `http` agent with `start`.",
             )
-        environment = {**self._where.environment, **settings.env}
-        listens = (
-            self.mode in (CaptureMode.OBSERVE, CaptureMode.REPLAY_TOOLS)
-            and not self.project.config.observe.proxy
+        is_offline = self.mode is CaptureMode.REPLAY
+        original = {**self._processes.environment, **settings.env}
+        dummies = (
+            environment.build_replay_variables(settings, original, self._read_all()) if is_offline else {}
         )
-        dotenvs = {} if listens else dotenvs_near(self._where.folder, self.project.file.parent)
-        keys = {}
-        if self.mode is CaptureMode.REPLAY:
-            found = routes.routes_for(environment, forwards=False)
-            keys = routes.dummy_keys(settings, environment, dotenvs, self._recorded_providers())
-        elif self.mode is CaptureMode.RECORD:
-            found = routes.routes_to_record(environment, dotenvs, self._where.folder)
-        else:
-            found = routes.safe_routes(settings, environment, dotenvs)
-        found = routes.local_routes(found) if listens else found
-        listened = routes.known_addresses(environment) if listens else ()
+        own = environment.apply_variables(original, dummies)
+        routes = environment.choose_routes(self.mode, own, proxy=observe.proxy)
+        addresses = AddressBook(own)
 
-        def new_lane() -> tuple[ProcessChannel, dict[str, str]]:
-            """A lane, and the variables that lead to it. Its name keeps other local programs out."""
-            name, spans = secrets.token_hex(8), self.project.config.observe.spans
-            url = f"http://127.0.0.1:{self._port()}/{name}"
-            lane = self._lanes[name] = ProcessChannel(url, found, environment, listened)
-            scripts = routes.listening(settings, url, listened, environment) if listens else {}
-            return lane, routes.pointed_at(url, found, environment, spans=spans) | scripts | keys
+        def open_channel() -> tuple[ProcessChannel, dict[str, str]]:
+            # The random name keeps other local programs out.
+            name = secrets.token_hex(8)
+            proxy_url = f"http://127.0.0.1:{self._reserve_proxy_port()}/{name}"
+            self._channels[name] = ProcessChannel(proxy_url, routes, addresses, own)
+            self._listener_server = self._listener_server or ListenerServer(self._channels, self.dispatcher)
+            listener = f"{self._listener_server.port}/{name}"
+            variables = dummies | environment.build_listener_variables(listener, own, offline=is_offline)
+            variables |= environment.build_proxy_variables(proxy_url, routes, own)
+            if observe.spans:
+                variables |= environment.build_span_variables(proxy_url)
+            return self._channels[name], variables
 
-        return new_lane
+        return open_channel
 
-    def deck(self, case: CaseKey) -> Cassette | None:
-        if self._reads and case not in self._recordings:
-            self._recordings[case] = self.shelf.read(case)
+    def drain(self, channel: ProcessChannel) -> None:
+        """Handle everything that this channel's listeners have reported so far."""
+        if self._listener_server:
+            self._listener_server.drain(channel)
+
+    def open_cassette(self, case: CaseKey) -> Cassette | None:
+        """Return the case's recording, or None if it has none or none is used. Raises `UsageError`."""
+        if self._uses_recordings and case not in self._recordings:
+            self._recordings[case] = self._read(case)
         steps = self._recordings.get(case)
-        return None if steps is None else Cassette(steps, self.dispatcher.matcher)
+        return None if steps is None else Cassette(steps, self.recorded_answers.matcher)
 
     async def warm_up(self) -> None:
-        """While the agent is starting: what its first calls would otherwise wait for."""
+        """While the agent is starting, load what its first calls would otherwise wait for."""
         if self.mode is CaptureMode.OBSERVE:
             return
         await asyncio.sleep(_HEAD_START_SECONDS)
-        if self._socket and not self._opening:
-            self._open()
+        if any(step.kind != "model" for steps in self._recordings.values() for step in steps or ()):
+            self._start_proxy()
         await asyncio.sleep(_HEAD_START_SECONDS)
         import_module("agentgate.capture.turn_result")
         prices.preload_prices()
 
     def digest(self, case: CaseKey) -> str:
         steps = self._recordings.get(case)
-        return "" if steps is None else self.shelf.digest(steps)
+        return "" if steps is None else self.store.digest(steps)
 
     def shared_digests(self) -> tuple[str, ...]:
-        return tuple(sorted(self.shelf.digest([step]) for step in self.dispatcher.shared.steps))
+        return tuple(sorted(self.store.digest([step]) for step in self.recorded_answers.shared.steps))
 
-    def command_to_record(self, case: Case) -> str:
-        named = str(self.project.loaded_from)
-        config = [] if named == "agentgate.yaml" else [named]
+    def format_record_command(self, case: Case) -> str:
+        config_file = str(self.project.loaded_from)
+        config = [] if config_file == "agentgate.yaml" else [config_file]
         return shlex.join(["agentgate", "record", *config, "--case", case.id])
 
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+    def add_note(self, text: str) -> None:
+        self._notes[text] = None
+
+    @property
+    def notes(self) -> list[str]:
+        """What the report should say about how the agent was observed."""
+        notes = list(self._notes)
+        if count := self.dispatcher.late_calls:
+            notes.append(
+                f"The server made {count} of its calls after it had answered, so no trial counts them"
+            )
+        return notes
 
     async def close(self) -> None:
-        if self._opening:
-            await (await self._opening).close()
-        elif self._socket:
-            asyncio.get_running_loop().remove_reader(self._socket)
-        if self._socket:
-            self._socket.close()
+        if self._listener_server:
+            self._listener_server.close()
+        if self._proxy:
+            await (await self._proxy).close()
+        elif self._proxy_socket:
+            asyncio.get_running_loop().remove_reader(self._proxy_socket)
+        if self._proxy_socket:
+            self._proxy_socket.close()
 
-    def _recorded_providers(self) -> set[str]:
-        """Of every case, so that the agent has the same keys whichever of them are run."""
-        steps = list(self.dispatcher.shared.steps)
+    def _read(self, case: CaseKey | None) -> tuple[RecordedStep, ...] | None:
+        return self.store.read(case) if self._uses_recordings else None
+
+    def _read_all(self) -> list[RecordedStep]:
+        """Return the steps of every case, so that the agent has the same keys whichever of them are run."""
+        steps = list(self.recorded_answers.shared.steps)
         for key in {*self._recordings, *(case.key for case in self.project.cases)}:
             # A broken recording is reported when its own case is run.
             with suppress(UsageError):
-                steps += self._recordings.get(key) or self.shelf.read(key) or ()
-        return {step.name for step in steps if step.kind == "model"}
+                steps += self._recordings.get(key) or self._read(key) or ()
+        return [*steps, *(inner for step in steps for inner in step.inner)]
 
-    def _port(self) -> int:
-        """The server is loaded only when something connects, so an agent that never does pays nothing."""
-        if self._socket is None:
-            self._socket = socket.create_server(("127.0.0.1", 0), backlog=4096)
-            asyncio.get_running_loop().add_reader(self._socket, self._open)
-        return int(self._socket.getsockname()[1])
+    def _reserve_proxy_port(self) -> int:
+        """The proxy is loaded only when something connects, so an agent that never does pays nothing."""
+        if self._proxy_socket is None:
+            self._proxy_socket = socket.create_server(("127.0.0.1", 0), backlog=4096)
+            asyncio.get_running_loop().add_reader(self._proxy_socket, self._start_proxy)
+        return int(self._proxy_socket.getsockname()[1])
 
-    def _open(self) -> None:
-        assert self._socket is not None
-        asyncio.get_running_loop().remove_reader(self._socket)
+    def _start_proxy(self) -> None:
+        if self._proxy or self._proxy_socket is None:
+            return
+        asyncio.get_running_loop().remove_reader(self._proxy_socket)
         load_aiohttp()
         from agentgate.capture.server import ProxyServer
 
-        self._opening = asyncio.create_task(
-            ProxyServer(self._lanes, self.dispatcher, paced=self.paced).open(self._socket)
-        )
+        server = ProxyServer(self._channels, self.dispatcher, self.redactor)
+        self._proxy = asyncio.create_task(server.open(self._proxy_socket))

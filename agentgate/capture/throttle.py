@@ -9,41 +9,43 @@ import asyncio
 import os
 import time
 
-_LOOK_SECONDS = 0.5
+_CHECK_SECONDS = 0.5
 # The share of a core that this process uses. It is about half while the workers are busy.
 _IDLE_BELOW = 0.1
 
 
 class WorkerThrottle:
+    """An async context manager, inside which at most `size` trials run at once."""
+
     def __init__(self) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.size = cores + (cores > 1)
-        self._room = asyncio.Semaphore(self.size)
+        self._slots = asyncio.Semaphore(self.size)
         self._waiting = 0
-        self._looking = False
+        self._check_is_scheduled = False
 
     async def __aenter__(self) -> None:
-        if self._room.locked() and not self._looking:
-            self._look_later()
+        if self._slots.locked() and not self._check_is_scheduled:
+            self._schedule_check()
         self._waiting += 1
         try:
-            await self._room.acquire()
+            await self._slots.acquire()
         finally:
             self._waiting -= 1
 
     async def __aexit__(self, *exception: object) -> None:
-        self._room.release()
+        self._slots.release()
 
-    def _look_later(self) -> None:
-        self._looking = True
-        asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look, time.process_time())
+    def _schedule_check(self) -> None:
+        self._check_is_scheduled = True
+        asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._grow_if_idle, time.process_time())
 
-    def _look(self, used: float) -> None:
-        self._looking = False
+    def _grow_if_idle(self, cpu_before: float) -> None:
+        self._check_is_scheduled = False
         if not self._waiting:
             return
-        if time.process_time() - used < _IDLE_BELOW * _LOOK_SECONDS:
+        if time.process_time() - cpu_before < _IDLE_BELOW * _CHECK_SECONDS:
             for _ in range(more := min(3 * self.size, self._waiting)):
-                self._room.release()
+                self._slots.release()
             self.size += more
-        self._look_later()
+        self._schedule_check()

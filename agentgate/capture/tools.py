@@ -8,18 +8,24 @@ from urllib.parse import quote
 from agentgate.canonical import Json
 from agentgate.capture.dispatcher import CallRefused, Dispatcher
 from agentgate.capture.recording import RecordedResponse
-from agentgate.capture.reported_calls import OPERATIONS, ReportedCallHandler
 from agentgate.capture.turns import CapturedCall, CaptureMode, ProcessChannel
 from agentgate.records.spec import dump_spec
 
 _RELAY = Path(__file__).with_name("scripts") / "mcp_relay.py"
-# All else sets up or describes a connection, which a client does when it pleases and often only once.
+# Every other method sets up or describes a connection, which a client does when it likes and often once.
 _CASE_METHODS = ("tools/call", "resources/read", "prompts/get", "completion/complete")
 
 
-def mcp_call(server: str, message: Json) -> CapturedCall:
-    """The call that a JSON-RPC request makes, without what only says who is asking."""
-    method, params = str(message["method"]), message.get("params") or {}
+def parse_trial_header(value: str) -> tuple[str | None, int | None]:
+    """Return the turn's label and the wrapped tool's number, from the wrappers' `LABEL/NUMBER`."""
+    label, _, number = value.partition("/")
+    return label or None, int(number) if number.isdecimal() else None
+
+
+def build_mcp_call(server: str, message: Json) -> CapturedCall:
+    """Return the call that a JSON-RPC request makes, without what only says who is asking."""
+    method = str(message["method"])
+    params = message.get("params") or {}
     request = {
         "method": method,
         "params": {key: value for key, value in params.items() if key not in ("_meta", "clientInfo")},
@@ -30,72 +36,78 @@ def mcp_call(server: str, message: Json) -> CapturedCall:
     return CapturedCall("mcp", server, lambda: request, shared=method not in _CASE_METHODS)
 
 
-def declare_listed(lane: ProcessChannel, call: CapturedCall, result: Json) -> None:
+def note_listed_tools(channel: ProcessChannel, call: CapturedCall, result: Json) -> None:
+    """If the call asked an MCP server for its tools, count them as wrapped."""
     if call.request().get("method") == "tools/list" and isinstance(result, dict):
-        lane.declared.update(str(tool.get("name")) for tool in result.get("tools") or ())
+        channel.wrapped_tools.update(str(tool.get("name")) for tool in result.get("tools") or ())
 
 
 class ToolCallHandler:
-    def __init__(self, desk: Dispatcher) -> None:
-        self._desk = desk
-        self._listening = ReportedCallHandler(desk)
+    """Users keep copies of the wrappers, so every message that an earlier version sends must still work."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
         self._running: dict[int, CapturedCall] = {}
         self._numbers = itertools.count(1)
 
-    def handle(self, lane: ProcessChannel, label: str | None, message: Json) -> Json:
+    def handle(self, channel: ProcessChannel, trial_header: str, message: Json) -> Json:
+        """Return the reply to a message. Raises `ValueError` for one that is not understood."""
+        label, outer_tool = parse_trial_header(trial_header)
         match message["op"]:
             case "declare":
-                lane.declared.add(str(message["name"]))
-                lane.deaf |= bool(lane.listened) and message.get("listening") is False
+                channel.wrapped_tools.add(str(message["name"]))
             case "output":
-                lane.reports_output = True
-                if take := lane.take_for(label):
-                    take.outputs.append(message.get("value"))
+                if turn := channel.attribute(label):
+                    turn.outputs.append(message.get("value"))
             case "server":
-                return self._server(lane, str(message["name"]), message.get("url"))
+                return self._wrap_mcp_server(channel, str(message["name"]), message.get("url"))
+            case "relay":
+                if token := message.get("spawn"):
+                    channel.note_hello(token)
             case "begin":
-                return self._begin(lane, label, message)
+                return self._begin_call(channel, label, outer_tool, message)
             case "end":
-                self._end(lane, message)
-            case op if op in OPERATIONS:
-                return self._listening.handle(lane, message)
+                self._end_call(channel, message)
             case other:
                 raise ValueError(
                     f"unknown operation {other!r}; take the wrapper from this version of agentgate"
                 )
         return {}
 
-    def _server(self, lane: ProcessChannel, name: str, url: str | None) -> Json:
+    def _wrap_mcp_server(self, channel: ProcessChannel, name: str, url: str | None) -> Json:
         if url:
-            lane.servers[quote(name, safe="")] = url
-            return {"url": f"{lane.url}/mcp/{quote(name, safe='')}"}
+            channel.mcp_servers[quote(name, safe="")] = url
+            return {"url": f"{channel.proxy_url}/mcp/{quote(name, safe='')}"}
         # A client starts its server with few variables, so the relay gets all that it needs as arguments.
-        mode = "replay" if self._desk.mode.replays("mcp") else "live"
-        return {"command": [sys.executable, "-I", str(_RELAY), lane.url, name, mode]}
+        mode = "replay" if self._dispatcher.mode.replays("mcp") else "live"
+        return {"command": [sys.executable, "-I", str(_RELAY), channel.proxy_url, name, mode]}
 
-    def _begin(self, lane: ProcessChannel, label: str | None, message: Json) -> Json:
+    def _begin_call(
+        self, channel: ProcessChannel, label: str | None, outer_tool: int | None, message: Json
+    ) -> Json:
         name = str(message["name"])
         if "mcp" in message:
-            call = mcp_call(name, message["mcp"])
+            call = build_mcp_call(name, message["mcp"])
         else:
             request = {"args": message["args"]}
-            call = CapturedCall("tool", name, lambda: request, unfit=str(message.get("unfit") or ""))
+            call = CapturedCall("tool", name, lambda: request, unrecordable=str(message.get("unfit") or ""))
+        call.outer_tool = outer_tool
         try:
-            step = self._desk.admit(lane, label, call)
-        except CallRefused as refused:
-            return {"refused": str(refused)}
+            step = self._dispatcher.admit(channel, label, call)
+        except CallRefused as refusal:
+            return {"refused": str(refusal)}
         if step:
-            declare_listed(lane, call, step.response.result)
+            note_listed_tools(channel, call, step.response.result)
             return {"recorded": dump_spec(step.response)}
-        self._running[number := next(self._numbers)] = call
-        call.number = str(number)
-        return {"id": number, "recording": self._desk.mode is CaptureMode.RECORD}
+        call.number = next(self._numbers)
+        self._running[call.number] = call
+        return {"id": call.number, "recording": self._dispatcher.mode is CaptureMode.RECORD}
 
-    def _end(self, lane: ProcessChannel, message: Json) -> None:
+    def _end_call(self, channel: ProcessChannel, message: Json) -> None:
         call = self._running.pop(message["id"])
         call.response = RecordedResponse(
             result=message.get("result"), error=message.get("error"), promise=bool(message.get("promise"))
         )
-        call.unfit = call.unfit or str(message.get("unfit") or "")
+        call.unrecordable = call.unrecordable or str(message.get("unfit") or "")
         call.end()
-        declare_listed(lane, call, message.get("result"))
+        note_listed_tools(channel, call, message.get("result"))

@@ -1,97 +1,102 @@
 """Combines the agent's response with the calls that were captured during the turn into one result."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 from agentgate.agents.base import AgentError, AgentRequest, AgentResponse
-from agentgate.agents.envelope import NullReply
-from agentgate.capture import observations, recorder
-from agentgate.capture.observations import ParsedCall
+from agentgate.capture import completeness, observations, recorder
 from agentgate.capture.outages import blamed
-from agentgate.capture.replay_coverage import ReplayCoverage, as_replayed
-from agentgate.capture.session import CaptureSession
-from agentgate.capture.turns import CapturedCall, CaptureMode, ProcessChannel, TrialCapture, TurnCapture
-from agentgate.records.reply import Reply, Usage
-
-UNREAD = (
-    "The agent has a client or a process that agentgate cannot listen to, so its tool calls and cost are"
-    " unknown. `observe: {proxy: true}` sends such calls through the proxy"
+from agentgate.capture.parsed_calls import (
+    ParsedCall,
+    TurnEvidence,
+    add_inner_calls,
+    parse_call,
+    sort_as_recorded,
 )
+from agentgate.capture.replay_coverage import ReplayCoverage, blame_recorded_error
+from agentgate.capture.session import CaptureSession
+from agentgate.capture.turns import CaptureMode, ProcessChannel, TrialCapture, TurnCapture
 
 
-def settle(
-    studio: CaptureSession,
-    ask: AgentRequest,
+def settle_turn(
+    session: CaptureSession,
+    channel: ProcessChannel,
+    trial: TrialCapture,
+    turn: TurnCapture,
+    request: AgentRequest,
     result: AgentResponse | AgentError,
-    take: TurnCapture,
-    lane: ProcessChannel,
-    scene: TrialCapture,
 ) -> AgentResponse | AgentError:
-    desk, last = studio.dispatcher, len(ask.previous) + 1 == len(ask.case.turns)
-    desk.confirm([*lane.between.calls, *take.calls])
-    # A miss at the start leaves a process in a state that was never recorded, for all its trials.
-    take.calls[:0] = [call for call in lane.between.calls if call.miss or studio.recorder]
-    lane.between.calls = [call for call in lane.between.calls if call.miss]
-    every = [observations.entry_of(call, desk.mask) for call in take.calls]
-    if take.deck:
-        every = observations.in_recorded_order(every, take.deck.steps)
-    entries = [entry for entry in every if not entry.call.shared]
-    if take.deck:
-        entries = observations.with_inner(entries, take.deck.steps, desk.mask)
-    read_a_model = any(entry.call.kind == "model" for entry in entries)
-    take.unread |= lane.deaf and not read_a_model
-    if take.unread and (not take.spans or read_a_model):
-        # Neither the calls that were read nor the tools that are wrapped may pass for all.
-        entries.insert(
-            0, observations.entry_of(CapturedCall("model", "unread", dict, unfit=UNREAD), desk.mask)
-        )
-    if studio.listener:
-        studio.listener.calls += ((len(ask.previous) + 1, entry) for entry in entries)
-    result = _with_observations(result, entries, take, lane)
-    if take.unread and isinstance(result, AgentResponse) and result.reply.tool_calls is None:
-        studio.note(UNREAD)
-    if studio.mode.replays("tool"):
-        if gap := ReplayCoverage(studio, ask.case, take, entries, lane.declared).gap(result, last=last):
-            return gap
-        result = _with_recorded_time(result, take, paced=studio.paced)
-    result = as_replayed(result, entries) if studio.mode is CaptureMode.REPLAY else blamed(result, entries)
-    if studio.recorder is None or isinstance(result, AgentError):
+    """Return the turn's result with what was captured, or the error that the capture shows it to be."""
+    calls = _parse_calls(session, channel, turn)
+    evidence = _gather_evidence(session, channel, turn, calls)
+    if session.trace_sink:
+        session.trace_sink.calls += ((len(request.previous) + 1, parsed) for parsed in evidence.calls)
+    result = observations.add_observations(result, evidence)
+    if turn.ambiguous:
         return result
-    cut = recorder.cut(every, take, desk)
-    if isinstance(cut, AgentError):
-        return cut
-    scene.steps += cut.steps
-    studio.recorder.shared |= cut.shared
-    if last:
-        studio.recorder.cases[ask.case.key] = scene.steps
+
+    is_last = len(request.previous) + 1 == len(request.case.turns)
+    if session.mode.replays("tool"):
+        coverage = ReplayCoverage(session, channel, request.case, turn, evidence)
+        if mismatch := coverage.find_mismatch(result, is_last_turn=is_last):
+            return mismatch
+        result = _add_recorded_time(result, turn, paced=session.paced)
+    if session.mode is CaptureMode.REPLAY:
+        return blame_recorded_error(result, evidence.calls)
+    result = blamed(result, evidence.calls)
+    sink = session.recording_sink
+    if sink is None or isinstance(result, AgentError):
+        return result
+
+    recorded = recorder.record_turn(session, channel, turn, calls)
+    if isinstance(recorded, AgentError):
+        return recorded
+    trial.new_steps += recorded.steps
+    sink.shared |= recorded.shared
+    if is_last:
+        sink.cases[request.case.key] = trial.new_steps
     return result
 
 
-def _with_observations(
-    result: AgentResponse | AgentError, entries: Sequence[ParsedCall], take: TurnCapture, lane: ProcessChannel
-) -> AgentResponse | AgentError:
-    if isinstance(result, NullReply) and take.outputs:
-        result = result.partial or AgentResponse(Reply(None), Usage((time.time() - take.began) * 1000))
-    if isinstance(result, AgentResponse):
-        return observations.observed(result, entries, take, lane.declared)
-    before = result.partial or AgentResponse(Reply(None), Usage())
-    seen = observations.observed(before, entries, take, lane.declared)
-    # A forbidden call counts even when there may have been others.
-    calls = before.reply.tool_calls or observations.known_calls(entries, take, lane.declared)
-    result.partial = AgentResponse(replace(seen.reply, tool_calls=calls), seen.usage)
-    return result
+def _parse_calls(session: CaptureSession, channel: ProcessChannel, turn: TurnCapture) -> list[ParsedCall]:
+    """Return the turn's calls, after those from start-up that are to be recorded or had no answer."""
+    at_start = channel.between_turns.calls
+    session.recorded_answers.confirm_secrets([*at_start, *turn.calls])
+    turn.calls[:0] = [call for call in at_start if call.miss or session.recording_sink]
+    # A miss at the start leaves a process in a state that was never recorded, for all its trials.
+    channel.between_turns.calls = [call for call in at_start if call.miss]
+    calls = [parse_call(call, session.redactor) for call in turn.calls]
+    return sort_as_recorded(calls, turn.cassette.steps) if turn.cassette else calls
 
 
-def _with_recorded_time(
-    result: AgentResponse | AgentError, take: TurnCapture, *, paced: bool
+def _gather_evidence(
+    session: CaptureSession, channel: ProcessChannel, turn: TurnCapture, calls: Sequence[ParsedCall]
+) -> TurnEvidence:
+    own_calls = [parsed for parsed in calls if not parsed.call.shared]
+    if turn.cassette:
+        own_calls = add_inner_calls(own_calls, turn.cassette.steps, session.redactor)
+    return TurnEvidence(
+        own_calls,
+        spans=turn.spans,
+        wrapped_tools=channel.wrapped_tools,
+        outputs=turn.outputs,
+        tool_errors=turn.tool_errors,
+        began=turn.began,
+        gap=completeness.find_gap(channel, turn, own_calls, session.dispatcher.ignored),
+        # An ambiguous turn is run again, and what it did spend must still be counted.
+        cost_known=turn.ambiguous or not completeness.find_blind_spot(channel, turn),
+    )
+
+
+def _add_recorded_time(
+    result: AgentResponse | AgentError, turn: TurnCapture, *, paced: bool
 ) -> AgentResponse | AgentError:
-    """Add the time that replay skipped, or every limit on latency would hold."""
-    if not isinstance(result, AgentResponse) or result.usage.latency_ms is None or take.deck is None:
+    """Add the time that the replay skipped. Without it, every limit on latency would hold."""
+    if not isinstance(result, AgentResponse) or result.usage.latency_ms is None or turn.cassette is None:
         return result
     waits: list[int] = []
-    for place in sorted(call.place for call in take.calls if call.place is not None):
-        step = take.deck.steps[place]
+    for index in sorted(call.step_index for call in turn.calls if call.step_index is not None):
+        step = turn.cassette.steps[index]
         ms = 0 if paced and step.kind == "model" else step.ms
         waits.append(max(ms, waits.pop()) if step.parallel and waits else ms)
-    return AgentResponse(result.reply, replace(result.usage, latency_ms=result.usage.latency_ms + sum(waits)))
+    return replace(result, usage=replace(result.usage, latency_ms=result.usage.latency_ms + sum(waits)))

@@ -1,29 +1,22 @@
 """The data structures that tie each captured call to the process, trial and turn that made it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from agentgate.canonical import Json
+from agentgate.capture.addresses import AddressBook, ProviderRoute
 from agentgate.capture.cassette import Cassette
 from agentgate.capture.recording import RecordedResponse, RecordedStep, StepKind
-from agentgate.capture.routes import ProviderRoute
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from agentgate.capture.spans import Span
     from agentgate.capture.streams import ResponseBuffer
+    from agentgate.llm.wires.readings import ToolResult
 
-
-@dataclass(slots=True)
-class TrialCapture:
-    """What the turns of one trial have in common."""
-
-    deck: Cassette | None
-    used: set[int] = field(default_factory=set)
-    steps: list[RecordedStep] = field(default_factory=list)
+TRIAL_HEADER = "x-agentgate-trial"
 
 
 class CaptureMode(Enum):
@@ -33,37 +26,58 @@ class CaptureMode(Enum):
     REPLAY_TOOLS = auto()
 
     def replays(self, kind: StepKind) -> bool:
-        """Whether such a call is never passed on."""
+        """Whether a call of this kind is answered from the recording, and never really made."""
         return self is CaptureMode.REPLAY or (self is CaptureMode.REPLAY_TOOLS and kind != "model")
+
+
+class Miss(Enum):
+    """Why a replay has no answer to a call. Each value completes a sentence about that call."""
+
+    NOT_RECORDED = "is not in the recording"
+    USED_UP = "is made more often than it was recorded"
+    UNPROVEN_SECRET = "has a value where the recording masks a secret, and that value is not known to be one"
+    UNRECORDABLE = "cannot be replayed"
 
 
 @dataclass(slots=True, eq=False)
 class CapturedCall:
+    """One call of a model, a wrapped tool or an MCP server. It is filled in as the call goes on."""
+
     kind: StepKind
     name: str
-    request: "Callable[[], dict[str, Json]]"
-    """Read only when needed, which in a live run is after the agent has answered."""
+    """The provider, the tool or the MCP server."""
+    request: Callable[[], dict[str, Json]]
+    """Returns the request as a recording holds it. A live run parses it only after the agent has answered."""
     shared: bool = False
-    """It sets up a connection, and so belongs to no case."""
+    """Whether it belongs to no case, as a handshake or a call at start-up does."""
+    must_be_made: bool = False
+    """Whether no recording may answer it, as on a WebSocket that is really connected."""
+    address: str = ""
+    """The `host:port` to which a model call was sent."""
     began: float = field(default_factory=time.time)
     ended: float | None = None
     response: RecordedResponse | None = None
-    capture: "ResponseBuffer | None" = None
-    place: int | None = None
+    """A tool's outcome, or the recorded answer."""
+    buffer: "ResponseBuffer | None" = None
+    """A live HTTP response, as far as it has arrived."""
+    step_index: int | None = None
     """The step of the case's recording that answered it."""
-    miss: str = ""
-    """Why nothing answered it."""
-    lost: str = ""
+    miss: Miss | None = None
+    connection_error: str = ""
     """Why its provider gave no response at all."""
-    unfit: str = ""
+    unrecordable: str = ""
     """Why it cannot be recorded."""
-    secrets: tuple[str, ...] = ()
-    number: str = ""
-    """What a wrapped tool's own calls know it by."""
-    outer: str = ""
-    """The number of the wrapped tool that made it."""
-    presumed: str = ""
+    credentials: tuple[str, ...] = ()
+    number: int = 0
+    """The number of a wrapped tool's run, by which the calls that it makes refer to it."""
+    outer_tool: int | None = None
+    """The number of the wrapped tool that made it, 0 if that is unknown, or None outside wrapped tools."""
+    presumed_key: str = ""
     """The key that it was answered under, if that takes some of its text for a credential not yet sent."""
+
+    @property
+    def in_tool(self) -> bool:
+        return self.outer_tool is not None
 
     @property
     def ms(self) -> int:
@@ -72,64 +86,160 @@ class CapturedCall:
     def end(self) -> None:
         self.ended = time.time()
 
+    def describe_miss(self) -> str:
+        """Return why a replay could not answer it, in words that follow its name, or "" if it could."""
+        if self.miss is Miss.UNRECORDABLE:
+            return f"{self.miss.value}: {self.unrecordable}"
+        return self.miss.value if self.miss else ""
+
+
+@dataclass(slots=True)
+class TrialCapture:
+    """What carries over from one turn of a trial to the next."""
+
+    cassette: Cassette | None
+    used_steps: set[int] = field(default_factory=set)
+    new_steps: list[RecordedStep] = field(default_factory=list)
+    """The steps of the recording that is being made."""
+
 
 @dataclass(slots=True, eq=False)
 class TurnCapture:
-    """All that reached the proxy during one call of the agent."""
+    """Everything that was captured during one call of the agent."""
 
     label: str = ""
-    deck: Cassette | None = None
-    used: set[int] = field(default_factory=set)
-    """The steps that this turn and the earlier ones were answered from."""
-    due: int = 0
+    cassette: Cassette | None = None
+    used_steps: set[int] = field(default_factory=set)
+    """The steps that have answered a call of this turn or an earlier one."""
+    next_step: int = 0
     """Every step before this one is used."""
     began: float = field(default_factory=time.time)
     calls: list[CapturedCall] = field(default_factory=list)
     spans: "list[Span]" = field(default_factory=list)
     outputs: list[Json] = field(default_factory=list)
-    unlabelled: bool = False
-    tangled: bool = False
-    """A call arrived that may have been this trial's or another's."""
-    unread: bool = False
-    """A model was called with a client that cannot be listened to."""
-    unpriced: bool = False
-    """As `unread`, or only for embeddings, which cost something and hide no tool call."""
+    tool_errors: "list[ToolResult]" = field(default_factory=list)
+    """The exceptions of tools, where a framework told a listener of them."""
+    ambiguous: bool = False
+    """Whether a call arrived that may have been this trial's or another's."""
     problem: str = ""
-    """Something arrived that the proxy could not handle."""
+    """What went wrong with a message that could not be handled."""
 
     @property
-    def touched(self) -> bool:
-        return bool(self.calls or self.spans or self.outputs or self.problem or self.unread)
+    def is_empty(self) -> bool:
+        return not (self.calls or self.spans or self.outputs or self.problem)
+
+
+@dataclass(slots=True, eq=False)
+class SpawnedChild:
+    """A process that the agent started, and whose listener has not said hello."""
+
+    program: str
+    turn: TurnCapture | None
+    """The turn that started it, if that is known."""
+
+
+@dataclass(slots=True, eq=False)
+class BlindSpots:
+    """What an agent's process did that could hide a model call.
+
+    A connection or a child can serve later turns too, so these last as long as the process.
+    """
+
+    connections: list[str] = field(default_factory=list)
+    """The `host:port` of each connection that may carry HTTP, and whose traffic is not reported."""
+    children: dict[str, SpawnedChild] = field(default_factory=dict)
+    """By the token that the child's hello would carry."""
+    listener_problem: str = ""
+    has_late_calls: bool = False
+    """Whether a server went on using tools for a trial that it had already answered."""
+
+    def __bool__(self) -> bool:
+        return bool(self.connections or self.children or self.listener_problem or self.has_late_calls)
 
 
 @dataclass(slots=True, eq=False)
 class ProcessChannel:
-    """An address of the proxy that belongs to one process of the agent."""
+    """All that is known of one process of the agent, including its children."""
 
-    url: str
+    proxy_url: str
     routes: dict[str, ProviderRoute]
+    """Where the proxy forwards to, by the base-URL variable that was redirected."""
+    addresses: AddressBook
     environment: dict[str, str] = field(repr=False)
-    """What the agent would have had without the proxy."""
-    listened: tuple[ProviderRoute, ...] = ()
-    """The addresses that the agent calls by itself, while a script inside it listens."""
-    takes: dict[str, TurnCapture] = field(default_factory=dict)
-    between: TurnCapture = field(default_factory=TurnCapture)
-    """What it sent while it had no trial, such as on being imported."""
-    declared: set[str] = field(default_factory=set)
-    """The tools that tell the proxy whenever they run."""
-    deaf: bool = False
-    """A process that wraps tools runs without the script that should listen to its model calls."""
-    reports_output: bool = False
-    has_orphan: bool = False
-    """Its server may still be at work on a trial that timed out."""
-    servers: dict[str, str] = field(default_factory=dict)
-    """The address of each MCP server."""
+    """The variables that the agent would have had without agentgate."""
+    turns: dict[str, TurnCapture] = field(default_factory=dict)
+    """The turns in progress, by label."""
+    between_turns: TurnCapture = field(default_factory=TurnCapture)
+    """What arrived while there was no turn, as when the agent was imported."""
+    unattributed: TurnCapture = field(default_factory=TurnCapture)
+    """What arrived without a label while there were several turns."""
+    wrapped_tools: set[str] = field(default_factory=set)
+    """The tools that report each of their runs."""
+    mcp_servers: dict[str, str] = field(default_factory=dict)
+    """The URL of each wrapped MCP server."""
+    has_listener: bool = False
+    blind_spots: BlindSpots = field(default_factory=BlindSpots)
+    heard_children: set[str] = field(default_factory=set)
+    """The tokens of children whose hello came before their parent's report."""
+    tool_children: dict[str, int] = field(default_factory=dict)
+    """The number of the wrapped tool that started a child, by the child's token."""
+    carries_labels: bool = False
+    """Whether a listener passes the label of each incoming request on to the calls made for it."""
+    has_labelled_calls: bool = False
+    has_unlabelled_calls: bool = False
+    timed_out_labels: set[str] = field(default_factory=set)
+    """The turns that timed out, and on which a server may still be working."""
 
-    def take_for(self, label: str | None) -> TurnCapture | None:
-        """None when that cannot be known."""
-        if label := (label or "").partition("/")[0]:
-            return self.takes.get(label)
-        for take in self.takes.values():
-            take.unlabelled = True
-            take.tangled |= len(self.takes) > 1 or self.has_orphan
-        return None if len(self.takes) > 1 else next(iter(self.takes.values()), self.between)
+    def attribute(self, label: str | None) -> TurnCapture | None:
+        """Return what collects a call with this label, or None if its turn is over."""
+        if label:
+            self.has_labelled_calls = True
+            return self.turns.get(label)
+        if not self.turns:
+            return self.between_turns
+        self.has_unlabelled_calls = True
+        if len(self.turns) == 1 and not self.timed_out_labels:
+            return next(iter(self.turns.values()))
+        for turn in self.turns.values():
+            turn.ambiguous = True
+        return self.unattributed
+
+    def share_unattributed_calls(self, turn: TurnCapture) -> None:
+        """Give a turn that has ended its share of the calls without a label, so that each counts once."""
+        is_last = not any(other.ambiguous for other in self.turns.values())
+        pending = self.unattributed.calls
+        taken = [call for call in pending if call.ended or is_last]
+        self.unattributed.calls = [call for call in pending if call not in taken]
+        turn.calls = sorted([*turn.calls, *taken], key=lambda call: call.began)
+
+    def list_unheard_children(self, turn: TurnCapture) -> list[SpawnedChild]:
+        """Return the children that may have worked for a turn unseen. Other turns answer for their own."""
+        others = [other for other in self.turns.values() if other is not turn]
+        return [child for child in self.blind_spots.children.values() if child.turn not in others]
+
+    def discard(self, call: CapturedCall) -> None:
+        """Remove a call that turned out to be none."""
+        for turn in (*self.turns.values(), self.between_turns, self.unattributed):
+            if call in turn.calls:
+                turn.calls.remove(call)
+
+    def note_problem(self, label: str | None, problem: str) -> None:
+        """Note that a message could not be handled, so that no turn it may belong to counts as seen whole."""
+        own_turn = self.turns.get(label or "")
+        for turn in [own_turn] if own_turn else self.turns.values():
+            turn.problem = problem
+
+    def note_hello(self, spawn_token: str | None) -> None:
+        """Note that a process is observed. `spawn_token` is None unless it is a child."""
+        if not spawn_token:
+            self.has_listener = True
+        elif self.blind_spots.children.pop(spawn_token, None) is None:
+            self.heard_children.add(spawn_token)
+
+    def forget_process(self) -> None:
+        """Forget what was true only of a process that has ended."""
+        self.has_listener = False
+        self.blind_spots = BlindSpots()
+        self.heard_children.clear()
+        self.tool_children.clear()
+        self.timed_out_labels.clear()

@@ -18,6 +18,7 @@ def build_policy(config: Config) -> Policy:
         prices=config.prices,
         self_approval=gate.self_approval,
         locked=gate.locked,
+        ignored=config.observe.ignore,
     )
 
 

@@ -111,6 +111,11 @@ class ObserveSettings:
         False
     )
     spans: Annotated[bool, doc("Send the agent's OpenTelemetry spans to agentgate instead.")] = False
+    ignore: Annotated[
+        tuple[Name, ...],
+        BeforeValidator(as_list, json_schema_input_type=list[str] | str),
+        doc("Hosts and programs that agentgate cannot observe, and that are known to call no model."),
+    ] = ()
 
 
 @spec

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from agentgate.agents.prompt import ToolDefinition
 from agentgate.canonical import Json
 from agentgate.capture import observations
+from agentgate.capture.completeness import find_gap_in_calls
+from agentgate.capture.parsed_calls import TurnEvidence, add_inner_calls, parse_step
 from agentgate.capture.recording import RecordedStep
-from agentgate.capture.turns import TurnCapture
 from agentgate.datasets.tool_definitions import extract_tools
 from agentgate.record import record
 from agentgate.records.reply import Reply
@@ -33,19 +34,19 @@ class RecordedConversation:
 
 
 def extract_conversation(steps: Sequence[RecordedStep], redactor: Redactor) -> RecordedConversation:
-    entries = [observations.entry_for(step, index, redactor) for index, step in enumerate(steps)]
-    entries = observations.with_inner(entries, steps, redactor)
+    entries = [parse_step(step, index, redactor) for index, step in enumerate(steps)]
+    entries = add_inner_calls(entries, steps, redactor)
     bodies = []
     last_answer = ""
     for entry in entries:
-        if not entry.step or entry.call.place is None:
+        if not entry.step or entry.call.step_index is None:
             continue
-        completion = entry.reading.completion
+        completion = entry.exchange.completion
         body = entry.step.request.get("body")
         if completion and (completion.text or completion.tool_calls) and isinstance(body, dict):
             bodies.append(body)
             last_answer = completion.text
-    tool_calls = observations.tools_in(entries, TurnCapture(), ()).tool_calls
+    tool_calls = observations.build_reply(TurnEvidence(entries, gap=find_gap_in_calls(entries))).tool_calls
     if not bodies:
         reply = Reply("", tool_calls) if tool_calls else None
         return RecordedConversation(prompt="", tools=[], turns=(), history=(), reply=reply)

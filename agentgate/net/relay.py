@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 
 import aiohttp
@@ -81,9 +81,18 @@ class Relay:
         )
 
     async def tunnel(
-        self, request: web.BaseRequest, url: str, headers: CIMultiDict[str], environment: Mapping[str, str]
+        self,
+        request: web.BaseRequest,
+        url: str,
+        headers: CIMultiDict[str],
+        environment: Mapping[str, str],
+        on_send: Callable[[bytes], object],
+        on_receive: Callable[[bytes], object],
     ) -> web.WebSocketResponse:
-        """Join the agent's WebSocket to one at `url` until either closes. Raises `aiohttp.ClientError`."""
+        """Join the agent's WebSocket to one at `url` until either closes. Raises `aiohttp.ClientError`.
+
+        The callbacks are given each message of the agent and of the server before it is passed on.
+        """
         offered = [name.strip() for name in headers.get("Sec-WebSocket-Protocol", "").split(",") if name]
         async with self._session.ws_connect(
             URL(url, encoded=True),
@@ -96,7 +105,10 @@ class Relay:
             agreed = [upstream.protocol] if upstream.protocol else []
             downstream = web.WebSocketResponse(protocols=agreed, max_msg_size=0)
             await downstream.prepare(request)
-            await asyncio.gather(_copy_messages(downstream, upstream), _copy_messages(upstream, downstream))
+            await asyncio.gather(
+                _copy_messages(downstream, upstream, on_send),
+                _copy_messages(upstream, downstream, on_receive),
+            )
             return downstream
 
     async def close(self) -> None:
@@ -110,12 +122,16 @@ def _choose_tls(url: str, environment: Mapping[str, str]) -> ssl.SSLContext | bo
     return get_tls_context(environment)
 
 
-async def _copy_messages(source: _WebSocket, target: _WebSocket) -> None:
+async def _copy_messages(
+    source: _WebSocket, target: _WebSocket, on_message: Callable[[bytes], object]
+) -> None:
     with suppress(ConnectionError):
         async for message in source:
             if message.type is aiohttp.WSMsgType.TEXT:
+                on_message(message.data.encode())
                 await target.send_str(message.data)
             elif message.type is aiohttp.WSMsgType.BINARY:
+                on_message(message.data)
                 await target.send_bytes(message.data)
     code = source.close_code
     if not code or code in _RESERVED_CLOSE_CODES:

@@ -46,3 +46,5 @@ class Policy:
     locked: bool = False
     locked_once: bool = False
     """Whether `--locked` was given. Unlike `locked`, it does not bind later runs."""
+    ignored: tuple[str, ...] = ()
+    """The entries of `observe.ignore`, whose unread traffic is taken to hide no tool call."""

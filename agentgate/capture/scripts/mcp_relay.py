@@ -53,11 +53,23 @@ def pass_back(proxy: str, server: IO[bytes], waiting: dict[str, int]) -> None:
         os._exit(0)
 
 
+def unobserved() -> dict[str, str]:
+    """Return the server's variables. What it does is part of its tools, and never happens in a replay."""
+    environment = dict(os.environ)
+    environment.pop("AGENTGATE_LISTENER", None)
+    for name, value in json.loads(environment.pop("AGENTGATE_RESTORE", "{}")).items():
+        if environment.get(name, "").startswith(environment.get("AGENTGATE_PROXY", "\0")):
+            del environment[name]
+            environment.update({} if value is None else {name: value})
+    return environment
+
+
 def main(proxy: str, name: str, mode: str, *command: str) -> None:
     waiting: dict[str, int] = {}
     server = None
+    ask(proxy, {"op": "relay", "spawn": os.environ.get("AGENTGATE_SPAWN")})
     if mode == "live":
-        server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=unobserved())
         threading.Thread(target=pass_back, args=(proxy, server.stdout, waiting)).start()
     for line in sys.stdin.buffer:
         message = read(line)

@@ -114,6 +114,8 @@ def _compare_settings(old: Policy, new: Policy) -> Iterator[Phrase]:
         yield say("{} is turned off", "gate.locked")
     if old.block_on_regression and not new.block_on_regression:
         yield say("{} is turned off", "gate.block_on_regression")
+    if newly_ignored := [entry for entry in new.ignored if entry not in old.ignored]:
+        yield say("{} now has ", "observe.ignore") + list_names(newly_ignored, most=len(newly_ignored))
     # A lower false-block rate makes the gate slower to block.
     yield from _compare_bound(
         "gate.false_block_rate", old.false_block_rate, new.false_block_rate, minimum=True
