@@ -48,6 +48,8 @@ class ModelExchange:
     """Empty for a call that costs nothing. None is a count that is unknown."""
     label: str = ""
     """The model as `provider:model`."""
+    text: str = ""
+    """The words of the first answer."""
     model_version: str = ""
     response_id: str = ""
     answered: bool = False
@@ -70,7 +72,7 @@ class ModelExchange:
         if not self.answered:
             return None
         calls = tuple(ToolCall(call.name, call.args) for call in self.calls)
-        return Completion("", calls, tokens=self.tokens[0], model_version=self.model_version)
+        return Completion(self.text, calls, tokens=self.tokens[0], model_version=self.model_version)
 
     def continues(self, earlier: "ModelExchange") -> bool:
         """Whether this request goes on with the conversation in which the earlier response was given."""
@@ -105,8 +107,9 @@ def read(step: RecordedStep, headers: Mapping[str, str], mask: Redactor) -> Mode
         if error is None:
             return _check_ending(exchange, endpoint, response)
         status = _infer_status(error)
-        # What the agent received was all seen, but a hosted tool may have run without being reported.
-        unread = exchange.unread if exchange.calls else ""
+        is_bare_error = _list_events(response) is None and not exchange.answered
+        unread = "" if is_bare_error else exchange.unread
+        # All that the agent received was seen, but a hosted tool may have run without being reported.
         if exchange.request.uses_stored_state:
             unread = "a response that failed while hosted tools may have run"
         exchange = replace(exchange, answered=False, unread=unread, opaque=True)
@@ -193,6 +196,7 @@ def _read_response(
         output_calls=tuple(call for call in reading.calls if not call.hosted and call.name in output_tools),
         results=exchange.results + reading.results,
         tokens=tokens,
+        text=reading.text,
         model_version=reading.model_version,
         response_id=reading.id,
         answered=closed,
@@ -207,10 +211,10 @@ def _read_completion(
     """Return what a completion shows, and whether it reached its end."""
     events = _list_events(response)
     if events is None:
-        return wire.read_response(label, sent, response.body), True
+        return _read_body(wire, label, sent, response.body), True
     joined = wire.join_stream(events)
     try:
-        reading = wire.read_response(label, sent, joined.body)
+        reading = _read_body(wire, label, sent, joined.body)
     except SHAPE_ERRORS:
         if joined.closed:
             raise
@@ -220,6 +224,14 @@ def _read_completion(
         unread = "a stream event that is not a JSON object"
     is_cut_off = joined.has_no_closing_event and response.end == "broken"
     return replace(reading, unread=unread), joined.closed and not is_cut_off
+
+
+def _read_body(wire: WireReader, label: str, sent: Json, body: Json) -> ResponseReading:
+    reading = wire.read_response(label, sent, body)
+    try:
+        return replace(reading, text=wire.read_text(body))
+    except (ProviderError, *SHAPE_ERRORS):
+        return reading
 
 
 def _check_ending(

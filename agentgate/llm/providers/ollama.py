@@ -64,6 +64,7 @@ class OllamaFormat(EmbeddingFormat):
         messages = [event.get("message") or {} for event in events]
         fields = {key: value for message in messages for key, value in message.items() if value}
         calls = [call for message in messages for call in message.get("tool_calls") or ()]
+        fields["content"] = "".join(message.get("content") or "" for message in messages)
         last = events[-1] if events else {}
         is_known = all(event.keys() & {"message", "done", "error"} for event in events)
         unread = "" if is_known else "a stream event of an unknown type"

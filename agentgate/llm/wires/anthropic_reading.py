@@ -110,30 +110,35 @@ def _apply_delta(delta: Json, block: dict[str, Json]) -> str:
     """Add a streamed piece to its block. Return why it could not be read, or nothing."""
     if delta["type"] == "input_json_delta":
         block["streamed_input"] = block.get("streamed_input", "") + delta["partial_json"]
+    elif delta["type"] == "text_delta":
+        block["text"] = block.get("text", "") + delta.get("text", "")
     elif delta["type"] not in HARMLESS_DELTAS:
         return describe_unknown("a stream delta", delta["type"])
     return ""
 
 
 def _read_blocks(blocks: Sequence[Json], unread: list[str]) -> Iterator[ModelToolCall | ToolResult]:
-    for block in blocks:
-        block_type = block.get("type")
-        if block_type in CALL_BLOCKS:
-            name = block["name"]
-            if block_type == "server_tool_use" and name in _CODE_EXECUTION_NAMES:
-                name = "code_execution"
-            arguments = block.get("streamed_input") or block.get("input") or None
-            hosted = block_type != "tool_use"
-            yield read_call(
-                block.get("id"), name, arguments, hosted=hosted, cut_off=bool(block.get("incomplete"))
-            )
-        elif block_type in RESULT_BLOCKS:
-            content = block.get("content")
-            is_error_block = isinstance(content, dict) and str(content.get("type")).endswith("_error")
-            failed = bool(block.get("is_error")) or is_error_block
-            yield read_result(block.get("tool_use_id"), "", _drop_ciphertext(content), failed=failed)
-        elif block_type not in HARMLESS_BLOCKS:
-            unread.append(describe_unknown("a content block", block_type))
+    return tool_calls.read_each(blocks, lambda block: _read_block(block, unread), unread)
+
+
+def _read_block(block: Json, unread: list[str]) -> Iterator[ModelToolCall | ToolResult]:
+    block_type = block.get("type")
+    if block_type in CALL_BLOCKS:
+        name = block["name"]
+        if block_type == "server_tool_use" and name in _CODE_EXECUTION_NAMES:
+            name = "code_execution"
+        arguments = block.get("streamed_input") or block.get("input") or None
+        hosted = block_type != "tool_use"
+        yield read_call(
+            block.get("id"), name, arguments, hosted=hosted, cut_off=bool(block.get("incomplete"))
+        )
+    elif block_type in RESULT_BLOCKS:
+        content = block.get("content")
+        is_error_block = isinstance(content, dict) and str(content.get("type")).endswith("_error")
+        failed = bool(block.get("is_error")) or is_error_block
+        yield read_result(block.get("tool_use_id"), "", _drop_ciphertext(content), failed=failed)
+    elif block_type not in HARMLESS_BLOCKS:
+        unread.append(describe_unknown("a content block", block_type))
 
 
 def _drop_ciphertext(content: Json) -> Json:

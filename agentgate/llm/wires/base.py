@@ -46,6 +46,10 @@ class WireReader:
         """
         return ResponseReading(unread="a response in a format that cannot be read")
 
+    def read_text(self, body: Json) -> str:
+        """Return the words of a response's first answer. Only traces and transcripts show them."""
+        return ""
+
     def join_stream(self, events: Sequence[Json]) -> JoinedStream:
         """Join a stream's events into a body for `read_response`, even if the stream broke off.
 
@@ -74,6 +78,9 @@ class WireFormat(WireReader, ABC):
 
     @abstractmethod
     def parse_completion(self, label: str, body: Json) -> Completion: ...
+
+    def read_text(self, body: Json) -> str:
+        return self.parse_completion("", body).text
 
     def find_fallback(self, prompt: Prompt, error: ProviderError) -> "WireFormat | None":
         """Return another format in which to ask the same model, after it refused this one."""

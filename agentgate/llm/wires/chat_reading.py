@@ -130,9 +130,17 @@ class _StreamedChoice:
                     self.executed_tools[tool["index"]] = earlier | {k: v for k, v in tool.items() if v}
             elif isinstance(value, list) and isinstance(self.message.get(key), list):
                 self.message[key] = self.message[key] + value
-            elif not isinstance(self.message.get(key), list):
-                # The text itself is never needed, only which fields and parts there are.
+            elif key in ("content", "refusal") and isinstance(value, str):
+                self._add_text(key, value)
+            else:
                 self.message[key] = value
+
+    def _add_text(self, key: str, text: str) -> None:
+        # Mistral streams its reasoning as a list of parts, and then its answer as plain text.
+        if isinstance(self.message.get(key), list):
+            self.message[key] = [*self.message[key], {"type": "text", "text": text}]
+        else:
+            self.message[key] = self.message.get(key, "") + text
 
     def _add_call_piece(self, piece: Json) -> None:
         call_type = piece.get("type") or ("custom" if piece.get("custom") else "function")

@@ -136,16 +136,17 @@ def is_prompt_blocked(body: Json) -> bool:
 def _read_parts(
     parts: Sequence[Json], offered: set[str], unread: list[str]
 ) -> Iterator[ModelToolCall | ToolResult]:
-    for part in parts:
-        for kind, value in _to_snake_keys(part).items():
-            if kind in HARMLESS_PARTS or value is None:
-                continue
-            if kind not in TOOL_PARTS:
-                unread.append(describe_unknown("a part", kind))
-            elif kind == "function_call" and not value.get("name"):
-                unread.append("a tool call without a name")
-            else:
-                yield _read_tool_part(kind, _to_snake_keys(value), offered)
+    return tool_calls.read_each(parts, lambda part: _read_part(part, offered, unread), unread)
+
+
+def _read_part(part: Json, offered: set[str], unread: list[str]) -> Iterator[ModelToolCall | ToolResult]:
+    for kind, value in _to_snake_keys(part).items():
+        if kind in HARMLESS_PARTS or value is None:
+            continue
+        if kind not in TOOL_PARTS:
+            unread.append(describe_unknown("a part", kind))
+        else:
+            yield _read_tool_part(kind, _to_snake_keys(value), offered)
 
 
 def _read_tool_part(kind: str, value: Json, offered: set[str]) -> ModelToolCall | ToolResult:

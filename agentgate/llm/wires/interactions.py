@@ -94,6 +94,10 @@ class InteractionsFormat(WireReader):
         model, response_id = base.parse_text(body.get("model")), base.parse_text(body.get("id"))
         return ResponseReading(calls, (tokens,), model, response_id, results, error, next(iter(unread), ""))
 
+    def read_text(self, body: Json) -> str:
+        outputs = [step for step in body["steps"] if step["type"] == "model_output"]
+        return "".join(tool_calls.extract_text(step.get("content")) for step in outputs)
+
     def join_stream(self, events: Sequence[Json]) -> JoinedStream:
         body: dict[str, Json] = {}
         steps: list[dict[str, Json]] = []
@@ -101,7 +105,7 @@ class InteractionsFormat(WireReader):
         closed = False
         unread = ""
         for event in events:
-            event_type = event["event_type"]
+            event_type = event.get("event_type")
             if event_type == "step.start":
                 steps.append(dict(event["step"]))
                 steps_by_index[event["index"]] = steps[-1]
@@ -130,25 +134,28 @@ def _apply_delta(delta: Json, step: dict[str, Json]) -> str:
         step["arguments"] = earlier + (delta.get("arguments") or "")
     elif delta["type"] == step["type"]:
         step |= delta
+    elif delta["type"] == "text":
+        step["content"] = [*(step.get("content") or ()), delta]
     elif delta["type"] not in HARMLESS_DELTAS:
         return describe_unknown("a stream delta", delta["type"])
     return ""
 
 
 def _read_steps(steps: Sequence[Json], unread: list[str]) -> Iterator[ModelToolCall | ToolResult]:
-    for step in steps:
-        step_type = str(step.get("type"))
-        tool, _, role = step_type.rpartition("_")
-        if tool in TOOLS and role == "call":
-            name = step.get("name") or tool
-            yield read_call(step.get("id"), name, step.get("arguments"), hosted=tool != "function")
-        elif tool in TOOLS and role == "result":
-            failed = bool(step.get("is_error"))
-            yield read_result(step.get("call_id"), step.get("name"), step.get("result"), failed=failed)
-        elif step_type not in HARMLESS_STEPS:
-            unread.append(describe_unknown("a step", step_type))
-        elif step_type == "model_output":
-            types = [part.get("type") for part in step.get("content") or ()]
-            unread += [
-                describe_unknown("a content part", name) for name in types if name not in CONTENT_TYPES
-            ]
+    return tool_calls.read_each(steps, lambda step: _read_step(step, unread), unread)
+
+
+def _read_step(step: Json, unread: list[str]) -> Iterator[ModelToolCall | ToolResult]:
+    step_type = str(step.get("type"))
+    tool, _, role = step_type.rpartition("_")
+    if tool in TOOLS and role == "call":
+        name = step.get("name") or tool
+        yield read_call(step.get("id"), name, step.get("arguments"), hosted=tool != "function")
+    elif tool in TOOLS and role == "result":
+        failed = bool(step.get("is_error"))
+        yield read_result(step.get("call_id"), step.get("name"), step.get("result"), failed=failed)
+    elif step_type not in HARMLESS_STEPS:
+        unread.append(describe_unknown("a step", step_type))
+    elif step_type == "model_output":
+        types = [part.get("type") for part in step.get("content") or ()]
+        unread += [describe_unknown("a content part", name) for name in types if name not in CONTENT_TYPES]

@@ -89,6 +89,8 @@ class ResponseReading:
     """The provider's error object, with a `message`, if the response reports that it failed."""
     unread: str = ""
     """What was not understood and may hold further calls, or empty."""
+    text: str = ""
+    """The answer's words, which the caller fills in from `WireReader.read_text`."""
 
 
 @record

@@ -170,7 +170,7 @@ def join_stream(events: Sequence[Json]) -> JoinedStream:
     closed = False
     unread = ""
     for event in events:
-        event_type = event["type"]
+        event_type = str(event.get("type"))
         position = event.get("output_index")
         if event_type == "response.output_item.added":
             unfinished[position] = event["item"] | {"status": "incomplete"}
@@ -224,34 +224,31 @@ def _is_same_item(first: Json, second: Json) -> bool:
 def _read_items(
     request: Json, items: Sequence[Json], unread: list[str]
 ) -> Iterator[ModelToolCall | ToolResult]:
-    for item in items:
-        item_type = item.get("type") or "message"
-        if item_type in NAMED_CALLS and not item.get("name"):
-            unread.append("a tool call without a name")
-        elif item_type in NAMED_CALLS or item_type in BUILT_IN_CALLS:
-            call = _read_call_item(request, item)
-            yield call
-            if item_type in _RESULT_FIELDS and item.get("status") in (None, "completed", "failed"):
-                failed = bool(item.get("error")) or item.get("status") == "failed"
-                value = item.get("error") or item.get(_RESULT_FIELDS[item_type])
-                yield read_result(call.id, call.name, value, failed=failed)
-        elif item_type == "mcp_approval_response":
-            if not item.get("approve"):
-                reason = item.get("reason") or "the call was not approved"
-                yield read_result(item.get("approval_request_id"), "", reason, failed=True)
-        elif item_type in RESULT_ITEMS:
-            value = item.get("output", item.get("result", item.get("tools")))
-            failed = item.get("status") in ("failed", "incomplete")
-            yield read_result(
-                item.get("call_id") or _find_call_id(item), item.get("name"), value, failed=failed
-            )
-        elif item_type not in HARMLESS_ITEMS:
-            unread.append(describe_unknown("an output item", item_type))
-        elif item_type == "message" and isinstance(item.get("content"), list):
-            types = [part.get("type") for part in item["content"]]
-            unread += [
-                describe_unknown("a content part", name) for name in types if name not in MESSAGE_PARTS
-            ]
+    return tool_calls.read_each(items, lambda item: _read_item(request, item, unread), unread)
+
+
+def _read_item(request: Json, item: Json, unread: list[str]) -> Iterator[ModelToolCall | ToolResult]:
+    item_type = item.get("type") or "message"
+    if item_type in NAMED_CALLS or item_type in BUILT_IN_CALLS:
+        call = _read_call_item(request, item)
+        yield call
+        if item_type in _RESULT_FIELDS and item.get("status") in (None, "completed", "failed"):
+            failed = bool(item.get("error")) or item.get("status") == "failed"
+            value = item.get("error") or item.get(_RESULT_FIELDS[item_type])
+            yield read_result(call.id, call.name, value, failed=failed)
+    elif item_type == "mcp_approval_response":
+        if not item.get("approve"):
+            reason = item.get("reason") or "the call was not approved"
+            yield read_result(item.get("approval_request_id"), "", reason, failed=True)
+    elif item_type in RESULT_ITEMS:
+        value = item.get("output", item.get("result", item.get("tools")))
+        failed = item.get("status") in ("failed", "incomplete")
+        yield read_result(item.get("call_id") or _find_call_id(item), item.get("name"), value, failed=failed)
+    elif item_type not in HARMLESS_ITEMS:
+        unread.append(describe_unknown("an output item", item_type))
+    elif item_type == "message" and isinstance(item.get("content"), list):
+        types = [part.get("type") for part in item["content"]]
+        unread += [describe_unknown("a content part", name) for name in types if name not in MESSAGE_PARTS]
 
 
 def _find_call_id(result_item: Json) -> Json:

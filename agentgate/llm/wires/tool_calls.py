@@ -1,17 +1,18 @@
 """Reads tool calls and their results, in the ways that all wire formats share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from agentgate import canonical
 from agentgate.canonical import Json
+from agentgate.llm.wires.base import SHAPE_ERRORS
 from agentgate.llm.wires.readings import ModelToolCall, ToolResult
 
 # What each framework sends to the model in place of a tool's result when the tool raised or never ran.
 _FAILURE_BEGINNINGS = (
     r"An error occurred while (?:running the tool|parsing tool arguments)",  # OpenAI Agents SDK
-    r"Tool execution was not approved\.|Tool '[^']+' timed out after ",  # OpenAI Agents SDK
+    r"Tool execution was not approved\.|Tool '[^']+' (?:timed out after |not found\.)",  # OpenAI Agents SDK
     r"Error (?:executing|invoking) tool\b|Tool '[^']+' failed after \d+ attempt",  # LangChain, MCP servers
     r"Error: |Unknown tool: |Tool '[^']+' did not return a result",  # LangGraph, Strands
     r"The tool call was denied\.|Tool not executed - |Output tool not used - ",  # Pydantic AI
@@ -21,7 +22,8 @@ _FAILURE_BEGINNINGS = (
 _FAILURE_BEGINNING = re.compile("|".join(_FAILURE_BEGINNINGS))
 _FAILURE_ENDING = "\n\nFix the errors and try again."  # Pydantic AI
 # Google ADK, Google's SDK and Pydantic AI wrap a failure as {"error": ...}, and MCP flags one.
-_FAILURE_KEY = re.compile(r'"(?:error|isError|is_error)"')
+# The OpenAI Agents SDK sends an MCP tool's text block as JSON.
+_FAILURE_KEY = re.compile(r'"(?:error|isError|is_error|text)"')
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _MAX_TYPE_LENGTH = 60
 
@@ -49,6 +51,19 @@ def read_result(call_id: Json, name: Json, value: Json, *, failed: bool = False)
     if failed and not error:
         error = canonical.as_text(value) if value else "the tool failed"
     return ToolResult(str(call_id or ""), str(name or ""), value, error)
+
+
+def read_each(
+    items: Iterable[Json],
+    read_item: Callable[[Json], Iterable[ModelToolCall | ToolResult]],
+    unread: list[str],
+) -> Iterator[ModelToolCall | ToolResult]:
+    """Yield what `read_item` finds in each item. A misshapen one is noted in `unread` and hides no other."""
+    for item in items:
+        try:
+            yield from read_item(item)
+        except SHAPE_ERRORS:
+            unread.append("a part of the answer that has an unexpected shape")
 
 
 def pair_results(
@@ -152,6 +167,8 @@ def _find_failure(value: Json) -> str:
         return ""
     if value.get("isError") is True or value.get("is_error") is True:
         return canonical.as_text(value)
+    if value.get("type") == "text":
+        return _find_failure(value.get("text"))
     if value.keys() == {"error"} and value["error"]:
         return canonical.as_text(value["error"])
     return ""
