@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import tempfile
 import time
 from typing import Annotated, Literal
 
@@ -58,11 +59,33 @@ class CommandAgent(Agent):
         self._processes.watchdog.release(self)
 
     async def call(self, request: AgentRequest) -> AgentResponse:
+        if not request.in_conversation:
+            return await self._run(request, {})
+        name = self._settings.history_env
+        history = canonical.to_json(request.history())
+        variables = {name: history, "AGENTGATE_CONVERSATION": request.conversation_id}
+        if len(history.encode()) <= _MAX_VARIABLE_BYTES:
+            return await self._run(request, variables)
+
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="agentgate-history-") as file:
+            file.write(history)
+            file.flush()
+            # Not empty or unset, which a program would take for a conversation that has no history.
+            variables |= {name: f"see ${name}_FILE", f"{name}_FILE": file.name}
+            try:
+                return await self._run(request, variables)
+            except Crash as crash:
+                crash.args = (
+                    f"{crash}. The history was too long for `{name}`, so it was in the file `${name}_FILE`",
+                )
+                raise
+
+    async def _run(self, request: AgentRequest, history_variables: dict[str, str]) -> AgentResponse:
         settings = self._settings
         started = time.perf_counter()
         timeout = request.case.timeout or settings.timeout
         stdin = canonical.as_text(request.input).encode()
-        variables = settings.env | _make_history_variables(settings.history_env, request)
+        variables = settings.env | history_variables
         child = await ChildProcess.spawn(settings.command, self._processes, variables, stdin=stdin)
         timed_out = False
         try:
@@ -87,17 +110,6 @@ class CommandAgent(Agent):
             error.stderr = child.log
             error.partial = parse_partial_response(stdout)
             raise
-
-
-def _make_history_variables(name: str, request: AgentRequest) -> dict[str, str]:
-    """Return the environment variables that hold the conversation so far, if there is one."""
-    if not request.in_conversation:
-        return {}
-    history = canonical.to_json(request.history())
-    if len(history.encode()) > _MAX_VARIABLE_BYTES:
-        hint = "Use an `http`, `python` or `node` agent for conversations this long."
-        raise Outage(ErrorKind.REFUSED, "the history is too long for an environment variable", hint=hint)
-    return {name: history, "AGENTGATE_CONVERSATION": request.conversation_id}
 
 
 def _classify_exit(child: ChildProcess) -> AgentError:

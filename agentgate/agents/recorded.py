@@ -3,9 +3,15 @@
 from collections.abc import Iterable
 from typing import Annotated, ClassVar, Literal
 
-from agentgate import canonical
+from agentgate import canonical, limits
 from agentgate.agents.base import Agent, AgentRequest, AgentResponse, Crash, MissingRecording
-from agentgate.agents.envelope import MalformedEnvelope, is_envelope, parse_amount, parse_response
+from agentgate.agents.envelope import (
+    MalformedEnvelope,
+    OversizedReply,
+    is_envelope,
+    parse_amount,
+    parse_response,
+)
 from agentgate.agents.settings import AgentContext, AgentSettings
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
@@ -125,6 +131,8 @@ def _parse_turn(turn: Json, place: Place) -> AgentResponse | Crash:
     reports_error = isinstance(turn, dict) and turn.get("error")
     if not is_envelope(turn) and not reports_error:
         raise UsageError("this row has no `output`", place=place, hint=_ROW_FORMAT_HINT)
+    if len(canonical.to_json(turn).encode()) > limits.MAX_REPLY_BYTES:
+        return OversizedReply()
     try:
         return parse_response({"output": None, **turn}, parse_amount(turn, "latency_ms"))
     except MalformedEnvelope as error:

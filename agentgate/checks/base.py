@@ -70,6 +70,8 @@ class Check(CheckSpec):
     """It says only what the output must not be. In a conversation it applies to every reply."""
     is_usage_limit: ClassVar[bool] = False
     """It limits time, tokens or cost, and says nothing about the answer."""
+    limits_latency: ClassVar[bool] = False
+    """Its result depends on how long the call took."""
     runs_user_code: ClassVar[bool] = False
     """It runs a checker, which is also given the case's `expected`."""
     reads_only_tool_calls: ClassVar[bool] = False
@@ -157,6 +159,11 @@ class Check(CheckSpec):
     def golden_target(self) -> GoldenTarget | None:
         """What `agentgate update-golden` writes for this check."""
         return None
+
+    @property
+    def may_be_slow(self) -> bool:
+        """Whether it can keep agentgate itself busy for long, even with a short reply."""
+        return False
 
     @property
     def has_missing_file(self) -> bool:

@@ -15,6 +15,9 @@ from agentgate.records.failure import Failure, Problem
 from agentgate.records.spec import Name, doc, spec
 from agentgate.similarity import edit_similarity, word_overlap
 
+# Edit similarity takes time in the product of the two lengths.
+_SLOW_CHARACTERS = 5000
+
 
 @spec
 class Fuzzy(TextCheck):
@@ -38,6 +41,10 @@ class Fuzzy(TextCheck):
             return CheckResult(score, observed=score)
         expected = f"{self.fuzzy} (at least {self.threshold:g}, got {format_score(score)})"
         return CheckResult(score, Failure(Problem.UNLIKE, self.field, expected, text), score)
+
+    @property
+    def may_be_slow(self) -> bool:
+        return len(self.fuzzy) > _SLOW_CHARACTERS
 
     def minimal_value(self) -> Json:
         return self.fuzzy

@@ -14,6 +14,7 @@ class MaxLatency(Check):
     """The agent must answer within this many milliseconds."""
 
     key = "max_latency_ms"
+    limits_latency = True
     is_usage_limit = True
     max_latency_ms: Positive
 

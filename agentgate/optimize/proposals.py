@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Protocol
 
 from agentgate import canonical
@@ -42,6 +43,8 @@ _MAX_SENTENCE_SCAN_CHARACTERS = 20_000
 # These estimate the cost of a call before it is made. Both err towards a higher cost.
 _CHARACTERS_PER_TOKEN = 3
 _EXPECTED_ANSWER_TOKENS = 2000
+# Providers refuse a cap above what their model can write, and most models can write this much.
+_MAX_ANSWER_TOKENS = 16_000
 
 _SYSTEM_PROMPT = """\
 You improve the system prompt of an AI agent that fails some of its tests.
@@ -175,6 +178,7 @@ class OptimizerModel:
         expected_cost = self._compute_cost(TokenCounts(self._writer.model, input_tokens, output_tokens)) or 0
         if not self._budget.allows(reserved_calls, max(expected_cost, self._highest_call_cost)):
             return None
+        request = self._limit_to_budget(request, input_tokens)
 
         logger.debug("Asking %s for edits, with %d failing cases", self._writer.model, len(failing))
         answer = await self._complete(request)
@@ -185,6 +189,19 @@ class OptimizerModel:
         if answer.finish is FinishReason.LENGTH:
             return EditProposal(problem="the optimiser's answer was cut off")
         return _parse_proposal(answer.text)
+
+    def _limit_to_budget(self, request: Prompt, input_tokens: int) -> Prompt:
+        """Cap the length of the answer at what the rest of the budget pays for."""
+        if self._budget.max_usd is None or request.sampling.max_tokens:
+            return request
+        model = self._writer.model
+        input_cost = self._compute_cost(TokenCounts(model, input_tokens, 0)) or 0
+        token_price = (self._compute_cost(TokenCounts(model, 0, 1000)) or 0) / 1000
+        usd_left = self._budget.max_usd - self._budget.known_usd - input_cost
+        max_tokens = _MAX_ANSWER_TOKENS
+        if token_price:
+            max_tokens = min(max_tokens, int(usd_left / token_price))
+        return replace(request, sampling=replace(request.sampling, max_tokens=max_tokens))
 
     def _build_sections(
         self, prompt: str, failing: Sequence[CaseRecord], rejections: Sequence[tuple[PromptEdit, str]]

@@ -37,6 +37,7 @@ from agentgate.records.reply import Reply, Usage, total_usage, with_token_counts
 from agentgate.records.trial import BASE_ROLES, Outcome, Trial, TrialRole
 from agentgate.redact import Redactor
 from agentgate.runner.checkers import CheckerProcesses
+from agentgate.runner.latency_guard import LatencyGuard
 from agentgate.runner.pricing import Pricing
 from agentgate.runner.sanitizer import Sanitizer
 
@@ -61,6 +62,8 @@ class GradingResources:
         self._custom_checks: list[Check] = [
             check for assertion in assertions for check in walk_check(assertion) if check.runs_user_code
         ]
+        self.limits_latency = any(part.limits_latency for rule in assertions for part in walk_check(rule))
+        """Whether any check or contract limits the latency of a call."""
         self.cases = [self._prepare_case(case) for case in cases]
         """The cases, in which the digest of each check that asks a model also covers that model."""
         interpreters = (agent.python_interpreter for agent in config.agents)
@@ -88,6 +91,7 @@ class GradingResources:
             return self._digests[digest]
         models = []
         for part in walk_check(check):
+            self.limits_latency |= part.limits_latency
             if part.runs_user_code:
                 self._custom_checks.append(part)
                 self._digests[digest] = digest
@@ -148,6 +152,10 @@ class Grader:
         self._pricing = pricing
         self._sanitizer = sanitizer
         self._watch = watch
+        limits_latency = resources.limits_latency or any(
+            suite.limits.p95_latency_ms for suite in config.suites
+        )
+        self.latency_guard = LatencyGuard() if limits_latency else None
         self.new_checks: dict[CaseKey, set[str]] = {}
         """The checks that the baseline never ran. Failing one says nothing about those that it did run."""
 
@@ -161,6 +169,10 @@ class Grader:
         self, case: Case, role: TrialRole, responses: Sequence[AgentResponse], *, uncached: bool, repeat: bool
     ) -> tuple[Trial, JudgeOutage | None]:
         """Return the trial, and the judge's outage if one left it without a result."""
+        if self.latency_guard:
+            rules = [rule for contract in self.contracts_for(case, role) for rule in contract.assertions]
+            parts = (part for check in (*case.checks.values(), *rules) for part in walk_check(check))
+            await self.latency_guard.wait_if_slow(parts, responses)
         responses = _apply_late_results(responses)
         context = _build_context(case, responses)
         if self._watch:

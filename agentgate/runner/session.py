@@ -66,7 +66,7 @@ class Session:
     def use_baseline(self, baseline: Run) -> None:
         """Price a stored run from today's table, and reuse its judges' results."""
         self.pricing.reprice(baseline)
-        self.head.use_judge_results(baseline)
+        self.head.use_baseline(baseline)
 
     def start_journal(self, journal: Journal | None, run: Run) -> None:
         """Write the run to the journal now, and each of its trials as it ends."""

@@ -29,6 +29,7 @@ from agentgate.records.run import CaseRecord, EarlyStop
 from agentgate.records.trial import COMPLETED_OUTCOMES, Outcome, Trial, TrialRole
 from agentgate.runner.budget import Budget
 from agentgate.runner.grading import Grader
+from agentgate.runner.latency_guard import LatencyGuard
 from agentgate.runner.pricing import Pricing
 from agentgate.runner.retries import RetryCoordinator, RetryState
 from agentgate.runner.sanitizer import Sanitizer
@@ -93,6 +94,13 @@ class TrialRunner:
 
     async def run(self, job: TrialJob) -> None:
         """Run the job's trial, and then the further attempts that violated `retry` contracts call for."""
+        if self._budget.caps_cost:
+            async with self._budget.reserve_trial(job.case.key, job.trials):
+                await self._run_attempts(job)
+        else:
+            await self._run_attempts(job)
+
+    async def _run_attempts(self, job: TrialJob) -> None:
         trial = await self._run_trial(job, job.role)
         if trial is None or not trial.contracts:
             return
@@ -167,10 +175,10 @@ class TrialRunner:
                 await retries.wait_until_allowed(state)
                 if self.stop:
                     return None
-                if cap := await self._budget.reserve_call():
+                if cap := self._budget.begin_call():
                     self._halt(cap)
                     return None
-                result = await self._call_once(request)
+                result = await self._call_guarded(request, job.grader.latency_guard)
                 if not isinstance(result, Outage):
                     self._note_result(request.case, result, state)
                     return result
@@ -189,6 +197,17 @@ class TrialRunner:
                 job.trials.append(replace(trial, earlier=(), usage=_measure_attempt(result)))
         finally:
             retries.end(state)
+
+    async def _call_guarded(
+        self, request: AgentRequest, guard: LatencyGuard | None
+    ) -> AgentResponse | AgentError:
+        if guard is None:
+            return await self._call_once(request)
+        await guard.begin_call()
+        try:
+            return await self._call_once(request)
+        finally:
+            guard.end_call()
 
     async def _call_once(self, request: AgentRequest) -> AgentResponse | AgentError:
         try:

@@ -399,3 +399,12 @@ def test_an_agent_that_does_not_read_the_copied_prompt_is_an_error(project, fake
     ):
         assert (result.code, "not seen to read" in result.err) == (3, True), result.text
     assert not fake.calls
+
+
+def test_the_optimizer_may_not_write_more_than_the_budget_pays_for(project, fake, models):
+    write_project(project, CASES, prices=router.PRICES | {"openai:writer": {"input": 0, "output": 100}})
+
+    improve(project, "--budget", "0.6", "--no-write")
+
+    [cap, *_] = [call.body["max_completion_tokens"] for call in fake.calls if call.model == "writer"]
+    assert 2000 <= cap < 6000
