@@ -1,0 +1,140 @@
+"""Hooks httpx and httpx2 at their network transports.
+
+Redirects, authentication and custom transports sit above these, so each request that really leaves is seen
+once. A transport that serves an app in-process never gets here. One built on another library is seen there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from . import calls, context
+from .hooks import Guard, replace
+
+_CUT_OFF = "peer closed connection without sending complete message body"
+
+
+def hook(httpx: Any) -> None:
+    bases = (httpx.SyncByteStream, httpx.AsyncByteStream)
+    watched = type("WatchedStream", (_WatchedStream, *bases), {"httpx": httpx})
+    answered = type("AnsweredStream", (_AnsweredStream, *bases), {"httpx": httpx})
+    handle, handle_async = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
+
+    def answer(given: calls.Answer, request: Any) -> Any:
+        stream = answered(given, request.extensions.get("timeout", {}).get("read"))
+        return httpx.Response(given.status, headers=given.headers, stream=stream)
+
+    def watch(call: calls.Call | None, response: Any) -> Any:
+        if call:
+            call.report_response(response.status_code, response.headers.raw)
+            response.stream = watched(response.stream, call)
+        return response
+
+    @replace(httpx.HTTPTransport, "handle_request")
+    def _handle(transport: Any, request: Any) -> Any:
+        call = _open(httpx, request)
+        if call and call.answer:
+            return answer(call.answer, request)
+        with calls.sending(call):
+            return watch(call, handle(transport, request))
+
+    @replace(httpx.AsyncHTTPTransport, "handle_async_request")
+    async def _handle_async(transport: Any, request: Any) -> Any:
+        call = _open(httpx, request)
+        if call and call.answer:
+            return answer(call.answer, request)
+        with calls.sending(call):
+            return watch(call, await handle_async(transport, request))
+
+
+def _open(httpx: Any, request: Any) -> calls.Call | None:
+    try:
+        with Guard("read an httpx request", before_sending=True):
+            url = str(request.url)
+            if calls.is_for_proxy(url):
+                request.headers.update(calls.proxy_header(request.headers.get(context.TRIAL_HEADER)))
+                return None
+            body = b"".join(request.stream) if isinstance(request.stream, httpx.ByteStream) else None
+            return calls.open_request(request.method, url, request.headers.raw, body)
+    except ConnectionRefusedError as error:
+        raise httpx.ConnectError(str(error), request=request) from error
+    return None
+
+
+class _WatchedStream:
+    """A response's body, which reports each chunk before passing it on."""
+
+    httpx: Any
+
+    def __init__(self, stream: Any, call: calls.Call) -> None:
+        self._stream, self._call = stream, call
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_stream"), name)
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            for chunk in self._stream:
+                self._call.report_data(chunk)
+                yield chunk
+        except BaseException as error:
+            self._report_error(error)
+            raise
+        self._call.report_end("")
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in self._stream:
+                self._call.report_data(chunk)
+                yield chunk
+        except BaseException as error:
+            self._report_error(error)
+            raise
+        self._call.report_end("")
+
+    def close(self) -> None:
+        self._call.report_end("open")
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        self._call.report_end("open")
+        await self._stream.aclose()
+
+    def _report_error(self, error: BaseException) -> None:
+        broken = isinstance(error, (self.httpx.NetworkError, self.httpx.ProtocolError))
+        self._call.report_end("broken" if broken else "open")
+
+
+class _AnsweredStream:
+    """An answer's body, paced, which times out and breaks off as the network's would."""
+
+    httpx: Any
+
+    def __init__(self, answer: calls.Answer, timeout: float | None) -> None:
+        self._answer, self._timeout = answer, timeout
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            yield from calls.paced(self._answer.pieces, self._answer.end, self._timeout)
+        except TimeoutError as error:
+            raise self.httpx.ReadTimeout("timed out") from error
+        if self._answer.end == "broken":
+            raise self.httpx.RemoteProtocolError(_CUT_OFF)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for piece, wait in self._answer.pieces:
+            if wait:
+                await self._wait(wait)
+            yield piece
+        if self._answer.end == "open":
+            await self._wait(float("inf"))
+        if self._answer.end == "broken":
+            raise self.httpx.RemoteProtocolError(_CUT_OFF)
+
+    async def _wait(self, seconds: float) -> None:
+        sleep = __import__("anyio").sleep  # httpx depends on it, and it suits both asyncio and trio.
+        if self._timeout is not None and seconds > self._timeout:
+            await sleep(self._timeout)
+            raise self.httpx.ReadTimeout("timed out")
+        await sleep(seconds)
