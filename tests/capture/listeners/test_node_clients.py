@@ -21,7 +21,7 @@ def node(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def watched(node):
-    return node.run(CALL_ALL % '["/echo", "/cut", "/endless"]')
+    return node.run(CALL_ALL % '["/echo", "/cut", "/dropped", "/endless"]')
 
 
 def received(messages):
@@ -29,7 +29,10 @@ def received(messages):
 
 
 def test_watched_clients_get_what_they_get_without_the_listener(node, watched):
-    assert watched.printed == node.run(CALL_ALL % '["/echo", "/cut", "/endless"]', NODE_OPTIONS="").printed
+    assert (
+        watched.printed
+        == node.run(CALL_ALL % '["/echo", "/cut", "/dropped", "/endless"]', NODE_OPTIONS="").printed
+    )
     assert watched.sent("connect") == watched.sent("problem") == []
 
 
@@ -39,8 +42,10 @@ def test_a_watched_call_is_reported_once_with_how_it_ended(watched, client):
     assert (request["method"], request["body"], request["body_omitted"]) == ("POST", "héllo".encode(), False)
     assert (response["status"], response["headers"]["x-served"]) == (200, "live")
     assert received(rest) == "got héllo".encode()
-    ends = [watched.call(f"/{route}/{client}")[-1].get("end") for route in ("echo", "cut", "endless")]
-    assert ends == ["", "broken", "open"]
+    ends = [
+        watched.call(f"/{route}/{client}")[-1].get("end") for route in ("echo", "cut", "dropped", "endless")
+    ]
+    assert ends == ["", "broken", "broken", "open"]
 
 
 def test_answered_clients_open_no_connection(node):

@@ -143,6 +143,19 @@ def test_a_label_reaches_the_calls_that_its_request_causes(node):
     assert run.sent("problem") == []
 
 
+def test_a_child_inherits_the_label_of_the_request_that_started_it(node):
+    source = """
+        import { spawn } from "node:child_process";
+        const url = await listen(http.createServer((request, response) => {
+          const code = `fetch("${upstream.http}/echo/child").then((it) => it.text())`;
+          spawn(process.execPath, ["-e", code], { env: {} }).on("exit", () => response.end());
+        }));
+        await trial(url, "parent");
+    """
+    run = node.run(SERVE + source)
+    assert (labels(run), run.sent("spawn")[0]["trial"]) == ({"child": "parent"}, "parent")
+
+
 def test_a_timer_or_a_loop_that_a_request_started_does_not_keep_its_label(node):
     source = """
         const jobs = { timer: [], loop: [] };
@@ -188,8 +201,16 @@ QUEUE = """
 """
 
 
-def test_a_queue_that_mixes_open_requests_is_reported(node):
-    (problem,) = node.run(SERVE + QUEUE % "await enqueue(work)").sent("problem")
+@pytest.mark.parametrize(
+    "handler",
+    [
+        "await enqueue(work)",
+        "if (jobs.length) return jobs.push(() => work().then(() => response.end()));\nawait enqueue(work)",
+    ],
+    ids=["promises", "callbacks"],
+)
+def test_a_queue_that_mixes_open_requests_is_reported(node, handler):
+    (problem,) = node.run(SERVE + QUEUE % handler).sent("problem")
     assert "withTrial" in problem["message"]
 
 

@@ -34,8 +34,10 @@ class ServedRequest {
     if (!this.isOver) this.#lastCallAt = ++clock;
   }
 
-  /** Notes that code running under `other` settled a promise that this request made. */
-  noteSettledBy(other) {
+  /** Notes which request's code is settling a promise that this one made, or ending its response. */
+  noteHelper() {
+    const other = trials.getStore();
+    if (!(other instanceof ServedRequest)) return;
     this.#wasServedByAnother ||= other.label !== this.label && other.#lastCallAt > this.#startedAt;
   }
 
@@ -44,6 +46,7 @@ class ServedRequest {
    * under the other's label. One that only waited for a lock goes on to make its own.
    */
   end() {
+    this.noteHelper();
     if (!this.isOver && this.#wasServedByAnother && !this.#lastCallAt) {
       areLabelsMixed = true;
       reportProblem(SHARED_QUEUE);
@@ -100,11 +103,7 @@ function startServing() {
       const trial = parent ? undefined : trials.getStore();
       if (trial instanceof ServedRequest) makers.set(promise, trial);
     },
-    settled(promise) {
-      const maker = makers.get(promise);
-      const settler = maker && trials.getStore();
-      if (settler instanceof ServedRequest) maker.noteSettledBy(settler);
-    },
+    settled: (promise) => makers.get(promise)?.noteHelper(),
   });
 }
 

@@ -10,7 +10,8 @@ import { gzipSync } from "node:zlib";
 import { WebSocketServer } from "ws";
 
 const pem = readFileSync(process.env.CERTIFICATE);
-const counts = { connections: 0, tunnels: 0 };
+const counts = { connections: 0 };
+const sockets = new Map();
 
 async function respond(request, response) {
   const body = await text(request).catch(() => "");
@@ -23,6 +24,7 @@ async function respond(request, response) {
   response.writeHead(200, { "x-served": "live" }).write("got ");
   await sleep(5);
   if (route === "cut") return response.destroy(new Error("cut"));
+  if (route === "dropped") return sockets.get(request.socket.remotePort).destroy();
   return route === "endless" || response.end(body);
 }
 
@@ -31,7 +33,6 @@ const servers = {
   https: http2.createSecureServer({ key: pem, cert: pem, allowHTTP1: true }, respond),
   h2c: http2.createServer(respond),
   proxy: http.createServer().on("connect", (request, socket) => {
-    counts.tunnels++;
     const far = net.connect(request.url.split(":")[1], "127.0.0.1").on("error", () => {});
     socket.on("error", () => {}).write("HTTP/1.1 200 OK\r\n\r\n");
     socket.pipe(far).pipe(socket);
@@ -44,6 +45,7 @@ for (const server of [servers.http, servers.https]) {
 }
 const addresses = {};
 for (const [name, server] of Object.entries(servers)) {
+  server.on("connection", (socket) => sockets.set(socket.remotePort, socket));
   await once(server.on("connection", () => counts.connections++).listen(0, "127.0.0.1"), "listening");
   addresses[name] = `${name === "https" ? "https" : "http"}://127.0.0.1:${server.address().port}`;
 }
