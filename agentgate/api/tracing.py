@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from agentgate.api.evaluation import evaluate
+from agentgate.canonical import as_text
 from agentgate.capture.parsed_calls import ParsedCall
 from agentgate.capture.redaction import redact_value
 from agentgate.capture.session import TraceSink
@@ -13,7 +14,7 @@ from agentgate.checks.context import CheckContext
 from agentgate.records.case import Case
 from agentgate.records.check import CheckSpec
 from agentgate.records.contracts import FailureMode
-from agentgate.records.reply import Reply, ToolCall, Usage
+from agentgate.records.reply import Reply, TokenCounts, ToolCall, Usage
 from agentgate.records.run import Run
 from agentgate.records.trace import Trace, TraceStep
 from agentgate.records.trial import Outcome, Trial
@@ -39,7 +40,9 @@ async def trace_case(request: RunRequest, case: Case, *, is_case: bool, checks: 
     run = (await evaluate(request)).run
     redactor = sink.redactor
     trial = _extract_trial(run)
+    steps = [_build_step(parsed, turn, redactor) for turn, parsed in sink.calls]
     if trial.reply_id:
+        steps = steps or _list_own_model_calls(answered[-1], redactor)
         # A run truncates long replies, and a trace keeps them whole.
         *earlier, last = (_redact_reply(turn.reply, redactor) for turn in answered[-1].replies)
         trial = replace(trial, reply=last, earlier=tuple(earlier))
@@ -55,7 +58,7 @@ async def trace_case(request: RunRequest, case: Case, *, is_case: bool, checks: 
         case=case.id if is_case else "",
         turns=tuple(redact_value(turn, redactor) for turn in case.turns),
         history=tuple(redact_value(case.messages(()), redactor)),
-        steps=tuple(_build_step(entry, turn, redactor) for turn, entry in sink.calls),
+        steps=tuple(steps),
         trial=trial,
         checked=len(applied),
         unchecked=len(case.checks) - len(applied),
@@ -101,40 +104,72 @@ def _extract_trial(run: Run) -> Trial:
 
 def _redact_call(call: ToolCall, redactor: Redactor) -> ToolCall:
     args, result = redact_value(call.args, redactor), redact_value(call.result, redactor)
-    return ToolCall(redactor(call.name), args, result, redactor(call.error), call.seen)
+    return ToolCall(redactor(call.name), args, result, redactor(call.error), call.seen, call.batch)
 
 
 def _redact_reply(reply: Reply, redactor: Redactor) -> Reply:
-    calls = reply.tool_calls and tuple(_redact_call(call, redactor) for call in reply.tool_calls)
-    return Reply(
-        redact_value(reply.output, redactor),
-        calls,
-        tuple(_redact_call(call, redactor) for call in reply.not_run),
+    return replace(
+        reply.with_calls([_redact_call(call, redactor) for call in reply.known_calls]),
+        output=redact_value(reply.output, redactor),
+        not_run=tuple(_redact_call(call, redactor) for call in reply.not_run),
+        gap=redactor(reply.gap),
     )
 
 
-def _build_step(entry: ParsedCall, turn: int, redactor: Redactor) -> TraceStep:
-    call, done, tool = entry.call, entry.exchange.completion, entry.tool
-    error = (call.miss and f"it {call.describe_miss()}") or entry.exchange.outage or (tool and tool.error)
-    error = error or (call.unrecordable if entry.step is None else "")
-    status = entry.step.response.status if entry.step else None
-    if not error and status and status >= 400:
-        error = f"HTTP {status}"
-    step = TraceStep(
-        call.kind,
-        redactor(call.name),
-        call.ms,
-        turn,
-        error=Sanitizer(redactor).clean_message(str(error or "")),
-    )
-    if tool:
+def _redact_tokens(tokens: TokenCounts | None, redactor: Redactor) -> TokenCounts | None:
+    return tokens and replace(tokens, model=redactor(tokens.model))
+
+
+def _list_own_model_calls(context: CheckContext, redactor: Redactor) -> list[TraceStep]:
+    """Return the steps of a `prompt` agent, whose model agentgate calls itself and so does not capture."""
+    steps = []
+    for turn in context.replies:
+        reply = _redact_reply(turn.reply, redactor)
+        for call in turn.model_calls:
+            provider, _, model = redactor(call.model).partition(":")
+            step = TraceStep(
+                "model",
+                provider,
+                call.ms,
+                turn.turn,
+                model,
+                _redact_tokens(call.tokens, redactor),
+                text=as_text(reply.output),
+                asked=reply.known_calls,
+                request=redact_value(call.request, redactor),
+            )
+            steps.append(step)
+    return steps
+
+
+def _build_step(parsed: ParsedCall, turn: int, redactor: Redactor) -> TraceStep:
+    call, exchange = parsed.call, parsed.exchange
+    error = Sanitizer(redactor).clean_message(_describe_failure(parsed))
+    step = TraceStep(call.kind, redactor(call.name), call.ms, turn, error=error)
+    if tool := parsed.tool:
         tool = _redact_call(tool, redactor)
         return replace(step, name=tool.name, args=tool.args, result=tool.result)
-    step = replace(step, request=redact_value(call.request(), redactor))
-    if done is None:
-        return step
-    tokens = done.tokens and replace(done.tokens, model=redactor(done.tokens.model))
-    asked = tuple(replace(_redact_call(asked_call, redactor), seen="asked") for asked_call in done.tool_calls)
+    asked = [ToolCall(it.name, it.args, seen="asked") for it in (*exchange.calls, *exchange.output_calls)]
     return replace(
-        step, model=redactor(done.model_version), tokens=tokens, text=redactor(done.text), asked=asked
+        step,
+        request=redact_value(call.request(), redactor),
+        model=redactor(exchange.model_version),
+        tokens=_redact_tokens(next(iter(exchange.tokens), None), redactor),
+        text=redactor(exchange.text),
+        asked=tuple(_redact_call(it, redactor) for it in asked),
     )
+
+
+def _describe_failure(parsed: ParsedCall) -> str:
+    """Return why a call failed, or an empty text."""
+    call = parsed.call
+    if call.miss:
+        return f"it {call.describe_miss()}"
+    if parsed.exchange.outage:
+        return str(parsed.exchange.outage)
+    if parsed.tool and parsed.tool.error:
+        return parsed.tool.error
+    if parsed.step is None:
+        return call.unrecordable
+    status = parsed.step.response.status or 0
+    return f"HTTP {status}" if status >= 400 else ""

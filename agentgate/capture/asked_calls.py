@@ -183,9 +183,9 @@ def _with_result(call: ToolCall, result: ToolResult) -> ToolCall:
 def _is_continued(asker: ModelStep, steps: Sequence[ModelStep]) -> bool:
     """Return whether the agent went on with this call's conversation, or put the same question again."""
     question = asker.exchange.request.user_texts
-    for step in steps:
+    position = next(index for index, step in enumerate(steps) if step is asker)
+    for step in steps[position + 1 :]:
         is_same_question = bool(question) and step.exchange.request.user_texts == question
-        is_later = step is not asker and step.began >= asker.ended
-        if is_later and (is_same_question or step.exchange.continues(asker.exchange)):
+        if step.began >= asker.ended and (is_same_question or step.exchange.continues(asker.exchange)):
             return True
     return False

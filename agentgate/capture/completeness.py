@@ -36,7 +36,7 @@ def find_gap(
         return blind_spot
     if not spans.is_whole(turn.spans):
         return "some of the agent's spans did not arrive. Have it flush them before it answers"
-    is_traced = bool(spans.tool_spans(turn.spans))
+    is_traced = bool(spans.list_tool_runs(turn.spans))
     has_model_calls = any(parsed.call.kind == "model" and not parsed.call.in_tool for parsed in calls)
     if not (channel.has_listener or has_model_calls or is_traced):
         return _NOT_OBSERVED

@@ -1,98 +1,108 @@
-"""Turns the calls that were captured in one turn into the agent's tool calls, tokens and cost.
-
-A call that was seen in two ways, such as in model traffic and by a tool wrapper, counts once.
-"""
+"""Adds what was captured in one turn to the agent's response: its timeline, its tokens and its models."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
-from agentgate import canonical
-from agentgate.agents.base import AgentError, AgentResponse
+from agentgate.agents.base import AgentError, AgentResponse, list_current_replies
 from agentgate.agents.envelope import NullReply
-from agentgate.capture import spans as otel
-from agentgate.capture.parsed_calls import TurnEvidence
-from agentgate.records.reply import Reply, TokenCounts, ToolCall, Usage, with_token_counts
+from agentgate.capture import spans
+from agentgate.capture.asked_calls import ModelStep
+from agentgate.capture.parsed_calls import ParsedCall, TurnEvidence
+from agentgate.capture.timeline import Timeline, ToolRun, build_timeline
+from agentgate.records.reply import ModelCall, Reply, TokenCounts, ToolCall, Usage, with_token_counts
 
 
 def add_observations(
-    result: AgentResponse | AgentError, evidence: TurnEvidence
+    result: AgentResponse | AgentError, evidence: TurnEvidence, previous: Sequence[AgentResponse] = ()
 ) -> AgentResponse | AgentError:
-    """Return the agent's response or error with what was captured during the turn."""
+    """Return the turn's result with what was seen. `previous` holds the responses of the earlier turns."""
     if isinstance(result, NullReply) and evidence.outputs:
         result = result.partial or AgentResponse(Reply(None), Usage((time.time() - evidence.began) * 1000))
     if isinstance(result, AgentResponse):
-        return _observed(result, evidence)
-    # A forbidden call counts even when there may have been others.
-    before = result.partial or AgentResponse(Reply(None), Usage())
-    seen = _observed(before, evidence)
-    calls = before.reply.tool_calls or build_reply(replace(evidence, gap="")).tool_calls
-    result.partial = AgentResponse(replace(seen.reply, tool_calls=calls), seen.usage)
+        return _add_to_response(result, evidence, previous)
+    result.partial = _add_to_response(
+        result.partial or AgentResponse(Reply(None), Usage()), evidence, previous
+    )
     return result
 
 
 def build_reply(evidence: TurnEvidence) -> Reply:
-    """A reply with only the tool calls, which are None unless every one is known to have been seen.
-
-    A tool that reports its runs counts when it ran. Any other counts when the model asked for it.
-    """
-    entries = evidence.calls
-    ran = [entry.tool for entry in entries]
-    wrapped = {*evidence.wrapped_tools, *(tool.name for tool in ran if tool)}
-    traced = [(at, tool) for at, tool in otel.tool_spans(evidence.spans) if tool.name not in wrapped]
-    watched = wrapped | {tool.name for _, tool in traced}
-    calls: list[tuple[float, ToolCall]] = []
-    asked: list[ToolCall] = []
-    for entry, tool in zip(entries, ran, strict=True):
-        wishes = entry.exchange.completion.tool_calls if entry.exchange.completion else ()
-        for wish in wishes:
-            call = ToolCall(wish.name, wish.args, wish.result, wish.error, "asked")
-            asked.append(call) if wish.name in watched else calls.append((entry.call.began, call))
-        if tool:
-            calls.append((entry.call.began, tool))
-    for at, tool in sorted(traced, key=lambda timed: timed[0]):
-        calls.insert(next((n for n, (later, _) in enumerate(calls) if later > at), len(calls)), (at, tool))
-    made = _paired([tool for _, tool in calls], asked)
-    return Reply(None, None if evidence.gap else made, tuple(asked))
+    """Return a reply that has no output, and the tool calls that were seen."""
+    return _add_timeline(Reply(None), _join_sources(evidence, (), ()), evidence.gap)
 
 
-def _paired(calls: list[ToolCall], asked: list[ToolCall]) -> tuple[ToolCall, ...]:
-    """Take from `asked` what then ran: first those with the same arguments, then any of the same name."""
-    waiting = [place for place, call in enumerate(calls) if call.seen == "ran"]
-    for exactly in (True, False):
-        for place in list(waiting):
-            call = calls[place]
-            fits = (it for it in asked if it.name == call.name)
-            wish = next((it for it in fits if not exactly or canonical.json_equal(it.args, call.args)), None)
-            if wish:
-                asked.remove(wish)
-                waiting.remove(place)
-                calls[place] = replace(call, args=wish.args) if call.args is None else call
-    return tuple(replace(call, args={}) if call.args is None else call for call in calls)
-
-
-def _observed(answer: AgentResponse, evidence: TurnEvidence) -> AgentResponse:
-    """The answer with what was seen. What the agent states itself stands."""
-    reply, usage = answer.reply, answer.usage
+def _add_to_response(
+    response: AgentResponse, evidence: TurnEvidence, previous: Sequence[AgentResponse]
+) -> AgentResponse:
+    timeline = _join_sources(evidence, response.reply.known_calls, list_current_replies(previous))
+    reply = _add_timeline(response.reply, timeline, evidence.gap)
     if evidence.outputs:
         reply = replace(reply, output=evidence.outputs[-1])
-    if reply.tool_calls is None:
-        reply = replace(build_reply(evidence), output=reply.output)
-        usage = replace(usage, tool_calls=None if reply.tool_calls is None else len(reply.tool_calls))
-    tokens, versions = _spending(evidence)
-    seen = with_token_counts(tokens, Usage())
-    if usage.cost_usd is None and seen.billed and usage.tokens in (None, seen.tokens):
-        usage = with_token_counts(tokens, usage)
-    return AgentResponse(reply, replace(usage, models=tuple(sorted(set(filter(None, versions))))))
+    usage = _add_usage(response.usage, evidence)
+    if reply.tool_calls is not None:
+        usage = replace(usage, tool_calls=len(reply.tool_calls))
+    model_calls = tuple(map(_describe_model_call, _select_model_calls(evidence), timeline.model_positions))
+    return AgentResponse(reply, usage, model_calls, timeline.revised)
 
 
-def _spending(evidence: TurnEvidence) -> tuple[list[TokenCounts | None], list[str]]:
-    """From the wire, or from spans where they saw more calls than it did."""
-    entries = evidence.calls
-    done = [entry.exchange.completion for entry in entries if entry.exchange.completion]
-    unknown: list[TokenCounts | None] = [None] * (
-        not evidence.cost_known or any(it.exchange.opaque for it in entries)
+def _add_timeline(reply: Reply, timeline: Timeline, gap: str) -> Reply:
+    """The list of calls is complete if the agent reported its calls, or if nothing can have gone unseen."""
+    if gap and reply.tool_calls is None:
+        return Reply(reply.output, None, timeline.not_run, timeline.calls, gap)
+    return Reply(reply.output, timeline.calls, timeline.not_run)
+
+
+def _join_sources(
+    evidence: TurnEvidence, reported: Sequence[ToolCall], previous: Sequence[Reply]
+) -> Timeline:
+    steps: list[ModelStep | ToolRun] = []
+    for parsed in evidence.calls:
+        call = parsed.call
+        if call.kind == "model":
+            steps.append(ModelStep(call.began, call.ended or call.began, parsed.exchange))
+        elif tool := parsed.tool:
+            steps.append(ToolRun(call.began, tool))
+    wrapped = {*evidence.wrapped_tools, *(step.call.name for step in steps if isinstance(step, ToolRun))}
+    for began, tool in sorted(spans.list_tool_runs(evidence.spans), key=lambda run: run[0]):
+        # A wrapper has already told of every run of its tool.
+        if tool.name not in wrapped:
+            position = next((index for index, step in enumerate(steps) if step.began > began), len(steps))
+            steps.insert(position, ToolRun(began, tool))
+    return build_timeline(
+        steps, reported=reported, watched=wrapped, raised=evidence.tool_errors, previous=previous
     )
-    traced = otel.model_spans(evidence.spans) if otel.is_whole(evidence.spans) else []
-    if len(traced) > len(done):
-        return [span.tokens for span in traced], [span.version for span in traced]
-    return [*(it.tokens for it in done), *unknown], [it.model_version for it in done]
+
+
+def _select_model_calls(evidence: TurnEvidence) -> list[ParsedCall]:
+    return [parsed for parsed in evidence.calls if parsed.call.kind == "model"]
+
+
+def _describe_model_call(parsed: ParsedCall, position: int) -> ModelCall:
+    exchange = parsed.exchange
+    return ModelCall(exchange.label or parsed.call.name, position, str(exchange.outage or ""))
+
+
+def _add_usage(stated: Usage, evidence: TurnEvidence) -> Usage:
+    """Add the tokens and the models that were seen. A cost or a token count that the agent states stands."""
+    tokens, versions = _list_tokens(evidence)
+    seen = with_token_counts(tokens, Usage())
+    usage = stated
+    if stated.cost_usd is None and seen.billed and stated.tokens in (None, seen.tokens):
+        usage = with_token_counts(tokens, stated)
+    return replace(usage, models=tuple(sorted(set(filter(None, versions)))) or stated.models)
+
+
+def _list_tokens(evidence: TurnEvidence) -> tuple[list[TokenCounts | None], list[str]]:
+    """Return each model call's tokens and version, from spans if they saw more calls than were read."""
+    exchanges = [parsed.exchange for parsed in _select_model_calls(evidence)]
+    traced = spans.list_model_spans(evidence.spans) if spans.is_whole(evidence.spans) else []
+    if len(traced) > sum(exchange.answered for exchange in exchanges):
+        tokens = [span.tokens for span in traced]
+        versions = [span.version for span in traced]
+    else:
+        tokens = [count for exchange in exchanges for count in exchange.tokens]
+        versions = [exchange.model_version for exchange in exchanges]
+    if not evidence.cost_known:
+        tokens.append(None)
+    return tokens, versions

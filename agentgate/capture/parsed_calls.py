@@ -156,7 +156,7 @@ def _read_without_response(call: CapturedCall) -> ModelExchange:
     if kind is EndpointKind.HARMLESS:
         return exchange
     may_call_tools = kind in (EndpointKind.COMPLETION, EndpointKind.UNREAD)
-    return replace(exchange, tokens=(None,), unread="no response" if may_call_tools else "", opaque=True)
+    return replace(exchange, tokens=(None,), unread="no response" if may_call_tools else "")
 
 
 def _parse_tool_call(call: CapturedCall, response: RecordedResponse | None) -> ParsedCall:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from agentgate.agents.base import AgentError, MissingRecording
 from agentgate.capture.completeness import find_unread_connection
-from agentgate.capture.outages import outage_of
+from agentgate.capture.outages import build_outage
 from agentgate.capture.parsed_calls import ParsedCall
 from agentgate.capture.recording import RecordedStep
 from agentgate.capture.redaction import redact_step
@@ -59,7 +59,7 @@ def record_turn(
         if has_failed and not call.unrecordable and keys[position] in keys[position + 1 :]:
             continue  # The agent tried again.
         if outage and (parsed.step is None or (parsed.step.response.status or 0) >= 400):
-            return outage_of(outage, None, "")
+            return build_outage(outage, None, "")
         if call.unrecordable or parsed.step is None:
             reason = call.unrecordable or "it had no response when the agent answered"
             return MissingRecording(f"a call to `{call.name}` cannot be recorded: {reason}")

@@ -18,6 +18,8 @@ _PROVIDERS = {alias: name for name, provider in PROVIDERS.items() for alias in p
 
 @record
 class Span:
+    """One OpenTelemetry span. `began` is in seconds, and `error` is empty unless it failed."""
+
     id: str
     parent: str
     began: float
@@ -25,22 +27,25 @@ class Span:
     error: str
 
     def first(self, *names: str) -> Json:
+        """Return the first of these attributes that the span has, or None."""
         return next((self.attributes[name] for name in names if name in self.attributes), None)
 
     @property
     def tool(self) -> ToolCall | None:
-        """Its `args` are None where the span leaves them out, as most do unless asked."""
-        kinds = self.first("gen_ai.operation.name"), self.first("openinference.span.kind")
+        """The tool's run, if the span is one. Its `args` are None where the span leaves them out."""
+        operation, kind = self.first("gen_ai.operation.name"), self.first("openinference.span.kind")
         name = self.first("gen_ai.tool.name", "tool.name")
-        if not isinstance(name, str) or (kinds[0] != "execute_tool" and kinds[1] != "TOOL"):
+        if not isinstance(name, str) or (operation != "execute_tool" and kind != "TOOL"):
             return None
         args = self.first("gen_ai.tool.call.arguments", "input.value")
+        if args is not None:
+            args = parse_tool_call(name, args).args
         result = self.first("gen_ai.tool.call.result", "output.value")
         with suppress(ValueError, TypeError):
             result = canonical.parse(result)
-        return ToolCall(
-            name, None if args is None else parse_tool_call(name, args).args, result, self.error, "ran"
-        )
+        error = self.error or str(self.first("error.type") or "")
+        call_id = str(self.first("gen_ai.tool.call.id", "tool_call.id", "tool.id") or "")
+        return ToolCall(name, args, result, error, "ran", id=call_id)
 
     @property
     def is_model(self) -> bool:
@@ -70,7 +75,7 @@ class Span:
 
 
 def decode(data: bytes, content_type: str, encoding: str) -> list[Span]:
-    """The spans of one OTLP request. Raises `ValueError`."""
+    """Return the spans of one OTLP request. Raises `ValueError`."""
     try:
         if encoding in ("gzip", "deflate"):
             unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)
@@ -83,12 +88,12 @@ def decode(data: bytes, content_type: str, encoding: str) -> list[Span]:
 
 
 def is_whole(spans: Sequence[Span]) -> bool:
-    """A span is sent after its children, so more are on their way while one lacks its parent."""
+    """Return whether every span has its parent. A span is sent after its children, so else more will come."""
     return {span.parent for span in spans} <= {"", *(span.id for span in spans)}
 
 
-def model_spans(spans: Sequence[Span]) -> list[Span]:
-    """One for each call: a framework's span gives way to the SDK's span inside it."""
+def list_model_spans(spans: Sequence[Span]) -> list[Span]:
+    """Return one span for each model call. A framework's span gives way to the SDK's span inside it."""
     by_id = {span.id: span for span in spans}
     outer: set[str] = set()
     for span in by_id.values():
@@ -99,8 +104,8 @@ def model_spans(spans: Sequence[Span]) -> list[Span]:
     return [span for span in by_id.values() if span.is_model and span.id not in outer and not span.error]
 
 
-def tool_spans(spans: Sequence[Span]) -> list[tuple[float, ToolCall]]:
-    """One for each run of a tool, though two instrumentations may have drawn one inside the other."""
+def list_tool_runs(spans: Sequence[Span]) -> list[tuple[float, ToolCall]]:
+    """Return each run of a tool with its start. Two nested spans of one tool are one run, traced twice."""
     by_id = {span.id: span for span in spans}
     tools = {name: tool for name, span in by_id.items() if (tool := span.tool)}
     return [

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agentgate.agents.base import AgentError, AgentRequest, AgentResponse
 from agentgate.capture import completeness, observations, recorder
-from agentgate.capture.outages import blamed
+from agentgate.capture.outages import apply_outage
 from agentgate.capture.parsed_calls import (
     ParsedCall,
     TurnEvidence,
@@ -31,7 +31,7 @@ def settle_turn(
     evidence = _gather_evidence(session, channel, turn, calls)
     if session.trace_sink:
         session.trace_sink.calls += ((len(request.previous) + 1, parsed) for parsed in evidence.calls)
-    result = observations.add_observations(result, evidence)
+    result = observations.add_observations(result, evidence, request.previous)
     if turn.ambiguous:
         return result
 
@@ -43,7 +43,7 @@ def settle_turn(
         result = _add_recorded_time(result, turn, paced=session.paced)
     if session.mode is CaptureMode.REPLAY:
         return blame_recorded_error(result, evidence.calls)
-    result = blamed(result, evidence.calls)
+    result = apply_outage(result, evidence.calls)
     sink = session.recording_sink
     if sink is None or isinstance(result, AgentError):
         return result

@@ -41,11 +41,15 @@ def extract_conversation(steps: Sequence[RecordedStep], redactor: Redactor) -> R
     for entry in entries:
         if not entry.step or entry.call.step_index is None:
             continue
-        completion = entry.exchange.completion
+        exchange = entry.exchange
         body = entry.step.request.get("body")
-        if completion and (completion.text or completion.tool_calls) and isinstance(body, dict):
+        if (
+            exchange.answered
+            and (exchange.text or exchange.calls or exchange.output_calls)
+            and isinstance(body, dict)
+        ):
             bodies.append(body)
-            last_answer = completion.text
+            last_answer = exchange.text
     tool_calls = observations.build_reply(TurnEvidence(entries, gap=find_gap_in_calls(entries))).tool_calls
     if not bodies:
         reply = Reply("", tool_calls) if tool_calls else None

@@ -152,8 +152,8 @@ def test_a_misshapen_reply_yields_no_tool_call_and_no_exception(path, status, da
     step = RecordedStep(
         kind="model", name="openai", request=request, response=RecordedResponse(status=status, **body)
     )
-    completion = read(step, {}, Redactor()).completion
-    assert completion is None or (completion.tool_calls, completion.tokens) == ((), None)
+    exchange = read(step, {}, Redactor())
+    assert not exchange.answered or (exchange.calls, exchange.tokens) == ((), (None,))
 
 
 @given(st.binary(max_size=40), st.sampled_from(["application/json", "application/x-protobuf"]))

@@ -299,7 +299,7 @@ def otlp_spans(data):
         found = spans.decode(data, "application/json", "")
     except ValueError:
         return
-    spans.is_whole(found), spans.model_spans(found), spans.tool_spans(found)
+    spans.is_whole(found), spans.list_model_spans(found), spans.list_tool_runs(found)
 
 
 @target("export A=b # c\nB=\"d\\ne\"\r\nC='f'\n")

@@ -5,13 +5,16 @@ import shutil
 from pathlib import Path
 
 from tests.capture.support import trials
-from tests.fakes.providers import Say
+from tests.fakes.providers import Raw, Say
+from tests.fakes.providers.openai import Compatible
 
 AGENTS = Path(__file__).with_name("agents")
 
 
 def follow_plan(call):
     """A model that makes the calls in its input: `a+b c` asks for a and b in one message, and then for c."""
+    if call.text == "?":
+        return Raw(200, {"choices": "in a shape that nobody reads"})
     last_user = max(index for index, message in enumerate(call.messages) if message["role"] == "user")
     plan = call.messages[last_user]["content"].partition("|")[0].split()
     answered = sum(message["role"] == "tool" for message in call.messages[last_user:])
@@ -23,6 +26,17 @@ def follow_plan(call):
     return "Done."
 
 
+def follow_plan_with_unique_ids(call):
+    """The fake provider reuses call ids, as some servers do, and the Agents SDK refuses that."""
+    answer = follow_plan(call)
+    if isinstance(answer, str):
+        return answer
+    body = Compatible().say(call, answer)
+    for asked in body["choices"][0]["message"]["tool_calls"]:
+        asked["id"] += f"_{len(call.messages)}"
+    return Raw(200, body)
+
+
 def use_agent(project, file, cases, function="answer", python=None, **config):
     """Configure one of the agents in `agents/`. `cases` maps an id to its input and its checks."""
     shutil.copy(AGENTS / file, project / "agent.py")
@@ -31,7 +45,11 @@ def use_agent(project, file, cases, function="answer", python=None, **config):
         agent["python"] = python
     rows = []
     for name, (text, *checks) in cases.items():
-        turns = {"turns": text} if isinstance(text, list) else {"input": text}
+        turns = (
+            {"conversation": [{"input": turn} for turn in text]}
+            if isinstance(text, list)
+            else {"input": text}
+        )
         rows.append({"id": name, **turns, "checks": checks})
     project.config(rows, agent=agent, concurrency=1, **config)
 

@@ -71,5 +71,5 @@ def answer(text, history=()):
     if "report" in faults:
         return {"output": output, "tool_calls": [{"name": "lookup_order", "args": {"order": 1042}}]}
     if "unread" in faults:
-        client.post("/threads/runs", cast_to=object, body={"model": "gpt-4o-mini", "messages": []})
+        ask([{"role": "user", "content": "?"}], faults)
     return output
