@@ -87,7 +87,8 @@ def test_nothing_of_the_users_is_overwritten_or_run(project):
 def test_the_flags_match_the_questions_and_the_manual():
     assert (SAMPLE_AGENT, *AGENT_CHOICES) == init_command.AGENTS
     flags = [flag for option in init_command.init.params for flag in option.opts if flag.startswith("--")]
-    assert [name for name in (*flags, *init_command.AGENTS) if f"`{name}" not in PAGE] == []
+    own_flags = set(flags) - {"--verbose"}  # Every command gets that one when it is loaded.
+    assert [name for name in (*own_flags, *init_command.AGENTS) if f"`{name}" not in PAGE] == []
 
 
 @pytest.mark.parametrize("kind", AGENT_CHOICES)
