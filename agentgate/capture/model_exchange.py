@@ -1,6 +1,7 @@
 """Reads one request to a model and its response: the tool calls and results, the tokens and any outage."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
 
@@ -11,7 +12,7 @@ from agentgate.llm import error_replies
 from agentgate.llm.endpoints import EndpointKind, ModelEndpoint, find_endpoint
 from agentgate.llm.providers.base import CustomProvider, Provider
 from agentgate.llm.providers.registry import PROVIDERS
-from agentgate.llm.types import Completion, ProviderError
+from agentgate.llm.types import ProviderError
 from agentgate.llm.wires.base import SHAPE_ERRORS, EmbeddingFormat, WireReader
 from agentgate.llm.wires.output_tools import is_acknowledgement
 from agentgate.llm.wires.readings import ModelToolCall, RequestReading, ResponseReading, ToolResult
@@ -19,7 +20,7 @@ from agentgate.llm.wires.responses_reading import CLOSING_EVENTS
 from agentgate.net.errors import REQUEST_ERRORS, ErrorKind
 from agentgate.net.http import HttpResponse
 from agentgate.record import record
-from agentgate.records.reply import TokenCounts, ToolCall
+from agentgate.records.reply import TokenCounts
 from agentgate.redact import Redactor
 
 # An error inside a 200 has no status of its own. One with none of these codes is the provider's failure.
@@ -61,18 +62,6 @@ class ModelExchange:
     """The provider's failure. A request that the provider rightly refused is none."""
     closed: bool = False
     """The response reached its end, even if the client hung up right after."""
-    opaque: bool = False
-
-    @property
-    def offered_tools(self) -> bool:
-        return self.answered and self.request.offered_tools
-
-    @property
-    def completion(self) -> Completion | None:
-        if not self.answered:
-            return None
-        calls = tuple(ToolCall(call.name, call.args) for call in self.calls)
-        return Completion(self.text, calls, tokens=self.tokens[0], model_version=self.model_version)
 
     def continues(self, earlier: "ModelExchange") -> bool:
         """Whether this request goes on with the conversation in which the earlier response was given."""
@@ -81,8 +70,10 @@ class ModelExchange:
             return request.previous_id == earlier.response_id
         if request.conversation_id:
             return request.conversation_id == before.conversation_id
-        repeated = {(call.id, call.name) for call in request.history[len(before.history) :]}
-        if any((call.id, call.name) in repeated for call in earlier.calls):
+        # Ids may be missing or used again, and old messages may have been dropped.
+        added = Counter((call.id, call.name) for call in request.history)
+        added.subtract((call.id, call.name) for call in before.history)
+        if any(added[call.id, call.name] > 0 for call in earlier.calls):
             return True
         count = len(before.messages)
         return 0 < count < len(request.messages) and request.messages[:count] == before.messages
@@ -91,7 +82,7 @@ class ModelExchange:
 def read(step: RecordedStep, headers: Mapping[str, str], mask: Redactor) -> ModelExchange:
     """Read a call to a provider's address. `headers` are the response's. This never raises."""
     endpoint = _find_request_endpoint(step.request)
-    if endpoint.kind is EndpointKind.HARMLESS:
+    if endpoint.kind is EndpointKind.HARMLESS and (endpoint.is_optional or (step.response.status or 0) < 400):
         return ModelExchange()
     sent = _get_body(step.request)
     label = f"{step.name}:{endpoint.model or sent.get('model', '')}"
@@ -112,7 +103,7 @@ def read(step: RecordedStep, headers: Mapping[str, str], mask: Redactor) -> Mode
         # All that the agent received was seen, but a hosted tool may have run without being reported.
         if exchange.request.uses_stored_state:
             unread = "a response that failed while hosted tools may have run"
-        exchange = replace(exchange, answered=False, unread=unread, opaque=True)
+        exchange = replace(exchange, answered=False, unread=unread)
     assert error is not None
     wire: WireReader = provider.wire
     if endpoint.wire and isinstance(provider, CustomProvider):
@@ -171,7 +162,7 @@ def _read_response(
     """Return the exchange with what a 2xx response shows, and the error that its body reports, if any."""
     wire = endpoint.wire
     if endpoint.kind is EndpointKind.UNPRICED:
-        return replace(exchange, tokens=(None,), opaque=True), None
+        return replace(exchange, tokens=(None,)), None
     if wire is None:
         return _mark_unread(exchange, "a call to an API that agentgate does not read"), None
     try:
@@ -256,7 +247,7 @@ def _mark_unread(exchange: ModelExchange, reason: str) -> ModelExchange:
     """Note what was not understood, if anything. Unless tokens were counted, it may have cost anything."""
     if not reason:
         return exchange
-    return replace(exchange, unread=exchange.unread or reason, opaque=True, tokens=exchange.tokens or (None,))
+    return replace(exchange, unread=exchange.unread or reason, tokens=exchange.tokens or (None,))
 
 
 def _list_events(response: RecordedResponse) -> Sequence[Json] | None:

@@ -35,6 +35,8 @@ class ModelEndpoint:
     """The format that reads a completion or an embedding."""
     model: str = ""
     """The model, where the path names it."""
+    is_optional: bool = False
+    """Agents carry on without it, as with telemetry, probes and cleaning up, so its failure is no outage."""
 
 
 _ID = "[^/:]+"
@@ -66,6 +68,8 @@ _HARMLESS_PATHS = (
     r"/traces/ingest",
     r"/count-tokens:rawPredict|:findNeighbors",
 )
+# The harmless endpoints that hold what an answer is built from.
+_NEEDED_STATE = re.compile(r"/(?:conversations|files|uploads|vector_stores|containers)(?:/|$)")
 _CONVERSATION_KEYS = ("messages", "input", "contents", "prompt", "previous_response_id", "conversation")
 
 
@@ -100,7 +104,9 @@ def find_endpoint(path: str, method: str = "POST") -> ModelEndpoint | None:
         if not pattern.search(path):
             continue
         if method == "DELETE":
-            return ModelEndpoint(EndpointKind.HARMLESS)
+            return ModelEndpoint(EndpointKind.HARMLESS, is_optional=True)
+        if kind is EndpointKind.HARMLESS:
+            return ModelEndpoint(kind, is_optional=not _NEEDED_STATE.search(path))
         return ModelEndpoint(kind, wire, find_model_in_path(path))
     return None
 

@@ -415,3 +415,11 @@ def test_a_streamed_answer_keeps_its_words(provider):
         "ollama": (OLLAMA, [*({"message": {"content": text}} for text in texts), {"done": True}]),
     }[provider]
     assert exchange(path, events).text == "Hello"
+
+
+@pytest.mark.parametrize(("path", "is_outage"), [("/v1/conversations", True), ("/v1/traces/ingest", False)])
+def test_a_call_without_inference_is_an_outage_only_if_the_answer_needs_it(path, is_outage):
+    response = RecordedResponse(status=503, text="overloaded")
+    step = RecordedStep(kind="model", name="openai", request={"path": path}, response=response)
+    found = read(step, {}, Redactor())
+    assert (bool(found.outage), found.unread, found.tokens) == (is_outage, "", ())

@@ -1,6 +1,6 @@
 """The table of built-in model providers, and how a config and an environment select and adjust them.
 
-Whatever needs a provider's address, variables or request paths reads them from here.
+Whatever needs a provider's address or variables reads them from here.
 """
 
 import difflib
@@ -12,7 +12,6 @@ from urllib.parse import unquote
 
 from agentgate.errors import MissingSecret, UsageError
 from agentgate.llm.providers.base import CustomProvider, Provider, ProviderEndpoint
-from agentgate.llm.wires.base import EmbeddingFormat, WireReader
 from agentgate.records.llm_settings import ProviderSettings
 from agentgate.records.variables import expand_text, find_variables
 
@@ -46,11 +45,7 @@ PROVIDERS: Mapping[str, Provider] = {
 """The built-in providers, by name."""
 
 _NAMES_BY_ALIAS = {alias: provider.name for provider in PROVIDERS.values() for alias in provider.aliases}
-_WIRES = [wire for provider in PROVIDERS.values() for wire in (provider.wire, *provider.other_wires)]
 
-COMPLETION_PATHS: Mapping[str, WireReader] = {wire.completion_path: wire for wire in _WIRES}
-"""The pattern of every known completion path, with a format that can read its replies."""
-_EMBEDDING_PATHS = {wire.embedding_path: wire for wire in _WIRES if isinstance(wire, EmbeddingFormat)}
 _MODEL_IN_PATH_PATTERNS = [
     re.compile(r"/models/([^/:]+):"),
     *(provider.model_in_path for provider in PROVIDERS.values() if provider.model_in_path),
@@ -68,25 +63,6 @@ def split_model_name(model: str) -> tuple[str, str]:
     """Split `provider:model` into the provider's usual name and the model's, which may hold more colons."""
     provider, _, name = model.partition(":")
     return resolve_provider_alias(provider), name
-
-
-def find_completion_format(path: str) -> WireReader | None:
-    """Return the format of a captured completion request.
-
-    The path decides and not the host, since most providers also speak OpenAI's format.
-    """
-    for pattern, wire in COMPLETION_PATHS.items():
-        if re.search(f"(?:{pattern})$", path):
-            return wire
-    return None
-
-
-def find_embedding_format(path: str) -> EmbeddingFormat | None:
-    """Return the format of a captured embedding request, going by its path."""
-    for pattern, wire in _EMBEDDING_PATHS.items():
-        if re.search(f"(?:{pattern})$", path):
-            return wire
-    return None
 
 
 def find_model_in_path(path: str) -> str:

@@ -52,7 +52,7 @@ def read_request(body: Json) -> RequestReading:
     has_hosted = bool(body.get("mcp_servers")) or not all(
         (tool.get("type") or "custom").startswith(_CLIENT_TOOL_PREFIXES) for tool in tools
     )
-    forced = (body.get("tool_choice") or {}).get("type") in ("any", "tool")
+    forced = (body.get("tool_choice") or {}).get("type") == "any"
     return RequestReading(
         offered_tools=bool(tools) or has_hosted,
         results=results,

@@ -30,7 +30,7 @@ def read_request(body: Json) -> RequestReading:
     untraced = [name for name in hosted_types if name not in _GROQ_TOOLS]
     messages = body.get("messages") or ()
     history, results = tool_calls.pair_results(_read_history(messages))
-    forced = body.get("tool_choice") not in (None, "auto", "none")
+    forced = body.get("tool_choice") in ("required", "any")
     return RequestReading(
         offered_tools=bool(tools or functions or has_hosted),
         results=results,

@@ -23,7 +23,7 @@ _ACKNOWLEDGEMENT = re.compile(
 
 
 def find_output_tools(tools: Sequence[OfferedTool], *, forced: bool) -> frozenset[str]:
-    """Return the names of the output tools. `forced` says that the model must call a tool."""
+    """Return the names of the output tools. `forced` says that the model must call some tool."""
     names = {
         tool.name
         for tool in tools

@@ -137,7 +137,7 @@ def read_request(body: Json) -> RequestReading:
     is_stored = bool(conversation or body.get("prompt") or body.get("agent") or body.get("agent_reference"))
     has_hosted = any(tool.get("type") not in _CLIENT_TOOLS for tool in tools)
     history, results = tool_calls.pair_results(_read_items(body, items, []))
-    forced = body.get("tool_choice") not in (None, "auto", "none")
+    forced = body.get("tool_choice") in ("required", "any")
     return RequestReading(
         offered_tools=bool(tools) or is_stored,
         results=results,
