@@ -132,6 +132,12 @@ def test_hosted_tools_and_unusual_replies_are_judged(project, fake):
             NO_CALLS,
         ),
         "grounding": ("gemini", google_search, Raw(200, {"candidates": [grounded]}), NO_CALLS),
+        "interaction": (
+            "interactions",
+            {"tools": [{"type": "function", "name": "delete_account"}]},
+            Say("", [("delete_account", {})]),
+            NEVER,
+        ),
         "executed-tools": ("groq", {}, choices(executed), NO_CALLS),
         "real-final-result": ("pydantic_ai", {"output": "text"}, final, NO_CALLS),
     }
@@ -143,6 +149,12 @@ def test_hosted_tools_and_unusual_replies_are_judged(project, fake):
             only("web_search"),
         ),
         "grounded": ("gemini", google_search, Raw(200, {"candidates": [grounded]}), only("google_search")),
+        "interaction-search": (
+            "interactions",
+            {"tools": [{"type": "google_search"}]},
+            Say("ok", items=[{"type": "google_search_call", "id": "1", "arguments": {}}]),
+            only("google_search"),
+        ),
         "conversation": ("responses", {"conversation": True}, "ok", NEVER),
         "harmless-prompt": ("responses", {"prompt": {"id": "p"}}, "ok", NEVER),
         "output": ("pydantic_ai", {"output": "plain"}, final, NO_CALLS),

@@ -8,11 +8,14 @@ MODEL = "gpt-4o-mini"
 def answer(text):
     api, options = json.loads(text)["api"], json.loads(text)["options"]
     messages = [{"role": "user", "content": text}]
-    if api == "gemini":
+    if api in ("gemini", "interactions"):
         from google import genai
 
         with genai.Client() as client:
-            client.models.generate_content(model="gemini-2.5-flash", contents=text, config=options)
+            if api == "interactions":
+                client.interactions.create(model="gemini-2.5-flash", input=text, **options)
+            else:
+                client.models.generate_content(model="gemini-2.5-flash", contents=text, config=options)
         return "ok"
     if api == "pydantic_ai":
         return ask_pydantic_ai(text, **options)

@@ -1,4 +1,7 @@
-"""A fake of Gemini's generateContent and batchEmbedContents APIs."""
+"""A fake of Gemini's generateContent, batchEmbedContents and Interactions APIs.
+
+An interaction takes text as its input, and is streamed only if a test scripts the `Stream`.
+"""
 
 import re
 
@@ -37,6 +40,10 @@ class Gemini:
         return call.headers.get("x-goog-api-key")
 
     def read(self, call):
+        if call.path.endswith("/interactions"):
+            call.model = call.body["model"]
+            call.messages = [{"role": "user", "content": call.body["input"]}]
+            return
         found = _PATH.fullmatch(call.path)
         if not found or (found[1] == "v1" and found[2].endswith("-latest")):
             raise Refuse("no_such_model")
@@ -65,6 +72,8 @@ class Gemini:
             require("responseSchema" not in config, "Only one of the two schemas may be set.")
 
     def say(self, call, say):
+        if call.path.endswith("/interactions"):
+            return Raw(200, _interaction(call, say))
         parts = [{"text": say.thinking, "thought": True}] if say.thinking else []
         parts += say.items
         parts += [{"text": say.text}] if say.text else []
@@ -98,6 +107,19 @@ class Gemini:
             details.append(_detail("ErrorInfo", reason="API_KEY_INVALID", domain="googleapis.com"))
         error = {"code": status, "message": refusal.message or message, "status": name, "details": details}
         return Raw(status, {"error": error})
+
+
+def _interaction(call, say):
+    steps = [*say.items, {"type": "model_output", "content": [{"type": "text", "text": say.text}]}]
+    steps += [
+        {"type": "function_call", "id": f"call_{n}", "name": name, "arguments": args}
+        for n, (name, args) in enumerate(say.calls)
+    ]
+    body = {"id": "int_1", "model": call.model, "steps": steps}
+    body["status"] = "requires_action" if say.calls else "completed"
+    if counts := say.counts:
+        body["usage"] = {"total_input_tokens": counts.input, "total_output_tokens": counts.output}
+    return body
 
 
 def _text(content):
