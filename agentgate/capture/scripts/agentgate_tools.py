@@ -9,14 +9,12 @@ import contextlib
 import contextvars
 import copyreg
 import functools
-import importlib
 import inspect
 import json
 import os
 import re
 import socket
 import sys
-import threading
 import types
 import typing
 from collections.abc import Callable, Collection, Iterator
@@ -26,12 +24,18 @@ from urllib.parse import urlsplit
 TRIAL_HEADER = "x-agentgate-trial"
 
 _PROXY = os.environ.get("AGENTGATE_PROXY", "")
-_MAY_BE_CUT_OFF = 16 << 20  # Past its limit, agentgate stops reading and later hangs up.
-_NOT_DATA = re.compile(r"(?i)^_|key$|token$|secret|passw|credential|auth(?!or)|authoriz|cookie|dsn")
+# agentgate stops reading a message past its limit and later hangs up, so that connection is not used again.
+_MAX_BYTES_TO_REUSE_CONNECTION = 16 << 20
+_MAX_DEPTH = 40
+_PRIVATE_OR_SECRET = re.compile(r"(?i)^_|key$|token$|secret|passw|credential|auth(?!or)|authoriz|cookie|dsn")
+
+# agentgate loads a listener into the process, which follows a trial and a tool into threads and HTTP calls.
+# It finds `_trial` by its name. Without a listener, these two variables are all that is known.
+_listener: Any = sys.modules.get("agentgate_listener.context")
 _trial: contextvars.ContextVar[str | None] = contextvars.ContextVar("agentgate_trial", default=None)
-_outer: contextvars.ContextVar[int | None] = contextvars.ContextVar("agentgate_outer", default=None)
-_running: set[int] = set()
-_idle: list[tuple[int, Any]] = []  # Connections to agentgate, each with the process that made it.
+_enclosing_tool: contextvars.ContextVar[int] = contextvars.ContextVar("agentgate_enclosing_tool", default=0)
+# Open connections to agentgate, each with the id of the process that made it.
+_idle_connections: list[tuple[int, Any]] = []
 
 
 class NotRecorded(RuntimeError):
@@ -60,27 +64,29 @@ def wrap_tool(
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        told = tool.begin(args, kwargs)
-        if "recorded" in told:
-            return tool.replay(told["recorded"])
-        with tool.running(told):
+        reply = tool.report_call(args, kwargs)
+        if "recorded" in reply:
+            return tool.replay(reply["recorded"])
+        with _running_tool(reply):
             result = function(*args, **kwargs)
-        return tool.end(told, result)
+        tool.report_result(reply["id"], result)
+        return result
 
     @functools.wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        told = tool.begin(args, kwargs)
-        if "recorded" in told:
-            return tool.replay(told["recorded"])
-        with tool.running(told):
+        reply = tool.report_call(args, kwargs)
+        if "recorded" in reply:
+            return tool.replay(reply["recorded"])
+        with _running_tool(reply):
             result = await function(*args, **kwargs)
-        return tool.end(told, result)
+        tool.report_result(reply["id"], result)
+        return result
 
     return call_async if inspect.iscoroutinefunction(function) else call
 
 
 def wrap_mcp(name: str, server: Any) -> Any:
-    """An MCP server's URL, or its command as a list, changed so that its calls go through agentgate."""
+    """Change an MCP server's URL, or its command as a list, so that its calls go through agentgate."""
     if not _PROXY:
         return server
     if isinstance(server, str):
@@ -96,159 +102,112 @@ def report_output(value: Any) -> None:
 
 @contextlib.contextmanager
 def use_trial(label: str | None) -> Iterator[None]:
-    """In a server: serve one request inside this, with the value of its `TRIAL_HEADER`."""
+    """Attribute the calls in this block to a trial. `label` is the incoming request's `TRIAL_HEADER`.
+
+    ASGI, WSGI, aiohttp and `http.server` servers do not need it. A worker that serves many requests does.
+    """
     token = _trial.set(label)
     try:
-        yield
+        with _listener.RequestScope(label) if _listener and label else contextlib.nullcontext():
+            yield
     finally:
         _trial.reset(token)
 
 
 def trial_headers() -> dict[str, str]:
-    """In a server: the extra headers for a model call."""
-    label = _trial.get()
+    """Return the headers that attribute a model call to the current trial."""
+    label = _current_trial()
     return {TRIAL_HEADER: label} if _PROXY and label else {}
 
 
+def _current_trial() -> str:
+    return (_listener.current_trial() if _listener else _trial.get()) or ""
+
+
+def _current_tool() -> int:
+    """Return the number of the wrapped tool that this code runs in while recording, and otherwise 0."""
+    return (_listener.current_tool() or 0) if _listener else _enclosing_tool.get()
+
+
 class _Tool:
+    """A wrapped function, whose calls and results are reported to agentgate."""
+
     def __init__(self, name: str, function: Callable[..., Any], ignored: set[str], decode: Any) -> None:
         self.name, self.function, self.ignored, self.decode = name, function, ignored, decode
         self.signature: inspect.Signature | None = None
         with contextlib.suppress(ValueError, TypeError):
             self.signature = inspect.signature(function)
-        listening = any(hasattr(finder, "agentgate_listens") for finder in sys.meta_path)
-        _ask({"op": "declare", "name": name, "listening": listening})
+        _ask({"op": "declare", "name": name})
 
-    def begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        named: dict[str, Any] = {"args": args, **kwargs} if args else kwargs
-        if self.signature:
-            named = {}
-            for key, value in self.signature.bind(*args, **kwargs).arguments.items():
-                spread = self.signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD
-                named.update(value if spread else {key: value})
-        kept = {key: value for key, value in named.items() if key not in self.ignored}
-        unfit = ""
-        for key, value in kept.items():
-            unknown: list[str] = []
-            kept[key] = _plain(value, unknown=unknown)
-            if unknown:
-                unfit = (
-                    f"its argument `{key}` holds a {unknown[0]}, which cannot be compared;"
+    def report_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Return agentgate's reply, which holds the `recorded` outcome or else an `id` for this run."""
+        arguments, unrecordable = {}, ""
+        for key, value in self._name_arguments(args, kwargs).items():
+            if key in self.ignored:
+                continue
+            unknown_types: list[str] = []
+            arguments[key] = _to_json(value, unknown_types=unknown_types)
+            if unknown_types:
+                unrecordable = (
+                    f"its argument `{key}` holds a {unknown_types[0]}, which cannot be compared;"
                     f' pass plain data, or give `wrap_tool` `ignore=["{key}"]`'
                 )
-        told = _ask({"op": "begin", "name": self.name, "args": kept, "unfit": unfit})
-        if "refused" in told:
-            raise NotRecorded(f"{self.name}: {told['refused']}")
-        return told
+        reply = _ask({"op": "begin", "name": self.name, "args": arguments, "unfit": unrecordable})
+        if "refused" in reply:
+            raise NotRecorded(f"{self.name}: {reply['refused']}")
+        return reply
 
-    @contextlib.contextmanager
-    def running(self, told: dict[str, Any]) -> Iterator[None]:
-        if told.get("recording"):
-            _mark_inner_calls()
-            _follow_threads()
-            _running.add(told["id"])
-        token = _outer.set(told["id"] if told.get("recording") else 0)
-        try:
-            yield
-        except Exception as error:
-            kind = f"{type(error).__module__}:{type(error).__qualname__}"
-            _tell(told, error={"type": kind, "message": str(error), "args": error.args})
-            raise
-        finally:
-            _running.discard(told["id"])
-            _outer.reset(token)
-
-    def end(self, told: dict[str, Any], result: Any) -> Any:
-        unfit = ""
+    def report_result(self, call_id: int, result: Any) -> None:
+        unrecordable = ""
         try:
             json.dumps(result, allow_nan=False)
         except (TypeError, ValueError):
-            if not self.decoder():
-                unfit = (
-                    f"its result, a {type(result).__name__}, is not plain JSON; give `wrap_tool` a `decode`"
-                )
-        _tell(told, result=result, unfit=unfit)
-        return result
+            if not self._find_decoder():
+                kind = type(result).__name__
+                unrecordable = f"its result, a {kind}, is not plain JSON; give `wrap_tool` a `decode`"
+        _report_end(call_id, result=result, unfit=unrecordable)
 
-    def decoder(self) -> Any:
+    def replay(self, recorded: dict[str, Any]) -> Any:
+        """Return the recorded result, or raise the recorded error."""
+        if "error" in recorded:
+            raise _rebuild_error(recorded["error"])
+        result, decode = recorded.get("result"), self._find_decoder()
+        return decode(result) if decode else result
+
+    def _name_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if self.signature is None:
+            return {"args": args, **kwargs} if args else kwargs
+        named: dict[str, Any] = {}
+        for key, value in self.signature.bind(*args, **kwargs).arguments.items():
+            is_kwargs = self.signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD
+            named.update(value if is_kwargs else {key: value})
+        return named
+
+    def _find_decoder(self) -> Any:
         if not self.decode and "return" in getattr(self.function, "__annotations__", ()):
             with contextlib.suppress(Exception):
                 self.decode = typing.get_type_hints(self.function)["return"].model_validate
         return self.decode
 
-    def replay(self, recorded: dict[str, Any]) -> Any:
-        if "error" in recorded:
-            raise _rebuilt(recorded["error"])
-        result, decode = recorded.get("result"), self.decoder()
-        return decode(result) if decode else result
+
+@contextlib.contextmanager
+def _running_tool(reply: dict[str, Any]) -> Iterator[None]:
+    """Mark the calls in this block as the tool's own, and report the error that the tool raises."""
+    number = reply["id"] if reply.get("recording") else 0
+    token = _enclosing_tool.set(number)
+    try:
+        with _listener.tool_scope(number) if _listener else contextlib.nullcontext():
+            yield
+    except Exception as error:
+        kind = f"{type(error).__module__}:{type(error).__qualname__}"
+        _report_end(reply["id"], error={"type": kind, "message": str(error), "args": error.args})
+        raise
+    finally:
+        _enclosing_tool.reset(token)
 
 
-def _outer_tool() -> int:
-    """While recording, the number of the wrapped tool on whose behalf this code runs; or 0."""
-    number = _outer.get()
-    if number is None:
-        # A thread may outlive the tool that started it, and then works for others.
-        number = getattr(threading.current_thread(), "_agentgate_outer", 0)
-        return number if number in _running else 0
-    return number
-
-
-@functools.lru_cache(None)
-def _follow_threads() -> None:
-    """A thread works for the tool that started it, and a pool's thread for the tool that gave it the job."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    plain_start, plain_submit = threading.Thread.start, ThreadPoolExecutor.submit
-
-    def start(self: Any) -> None:
-        self._agentgate_outer = _outer_tool()
-        plain_start(self)
-
-    def on_behalf_of(number: int, job: Callable[[], Any]) -> Any:
-        token = _outer.set(number)
-        try:
-            return job()
-        finally:
-            _outer.reset(token)
-
-    def submit(self: Any, job: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return plain_submit(self, on_behalf_of, _outer_tool(), functools.partial(job, *args, **kwargs))
-
-    threading.Thread.start = start  # type: ignore[method-assign]
-    ThreadPoolExecutor.submit = submit  # type: ignore[method-assign]
-
-
-@functools.lru_cache(None)
-def _mark_inner_calls() -> None:
-    """Only while recording: a request to the proxy says which wrapped tool, if any, is making it."""
-    import http.client
-
-    address, put = urlsplit(_PROXY), http.client.HTTPConnection.putrequest
-
-    def putrequest(self: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
-        put(self, method, url, *args, **kwargs)
-        if (outer := _outer_tool()) and url.startswith(f"{address.path}/"):
-            self.putheader(TRIAL_HEADER, f"{_trial.get() or ''}/{outer}")
-
-    def marking(build: Any) -> Any:
-        def build_request(*args: Any, **kwargs: Any) -> Any:
-            request = build(*args, **kwargs)
-            if (outer := _outer_tool()) and str(request.url).startswith(f"{_PROXY}/"):
-                request.headers[TRIAL_HEADER] = f"{request.headers.get(TRIAL_HEADER, '')}/{outer}"
-            return request
-
-        return build_request
-
-    http.client.HTTPConnection.putrequest = putrequest  # type: ignore[method-assign]
-    for name in ("httpx", "httpx2"):
-        with contextlib.suppress(ImportError):
-            module = importlib.import_module(name)
-            for client in (module.Client, module.AsyncClient):
-                client.build_request = marking(client.build_request)
-
-
-def _rebuilt(error: dict[str, Any]) -> Exception:
-    """The same class where it is loaded, so that the agent's own `except` catches it."""
+def _rebuild_error(error: dict[str, Any]) -> Exception:
+    """Return an error of the recorded class if it is loaded, so the agent's own `except` catches it."""
     module, _, path = str(error.get("type")).partition(":")
     kind: Any = sys.modules.get(module)
     for name in path.split("."):
@@ -259,50 +218,51 @@ def _rebuilt(error: dict[str, Any]) -> Exception:
         if str(rebuilt := kind(*error["args"])) == error["message"]:
             return rebuilt
     message = str(error.get("message"))
-    like: Any = type(kind.__name__, (kind,), {"__init__": lambda _: None, "__str__": lambda _: message})
-    return typing.cast(Exception, like())
+    subclass: Any = type(kind.__name__, (kind,), {"__init__": lambda _: None, "__str__": lambda _: message})
+    return typing.cast(Exception, subclass())
 
 
-def _plain(value: Any, depth: int = 0, unknown: list[str] | None = None) -> Any:
-    """JSON for any value. An object's address would differ from run to run, so only its type is given.
+def _to_json(value: Any, depth: int = 0, unknown_types: list[str] | None = None) -> Any:
+    """Return JSON for any value. An object's address differs from run to run, so only its type is given.
 
-    With `unknown`, an object of plain data is given whole, and the types of the others are added to it.
+    With `unknown_types`, an object of plain data is given whole, and the types of the others are added to it.
     """
     if value is None or isinstance(value, (str, int, float)):
         return value
     name = type(value).__name__
-    if depth < 40:
+    if depth < _MAX_DEPTH:
         if isinstance(value, dict):
-            return {str(key): _plain(item, depth + 1, unknown) for key, item in value.items()}
+            return {str(key): _to_json(item, depth + 1, unknown_types) for key, item in value.items()}
         if isinstance(value, (list, tuple)):
-            return [_plain(item, depth + 1, unknown) for item in value]
+            return [_to_json(item, depth + 1, unknown_types) for item in value]
         if isinstance(value, (set, frozenset)):
-            return sorted((_plain(item, depth + 1, unknown) for item in value), key=repr)
+            return sorted((_to_json(item, depth + 1, unknown_types) for item in value), key=repr)
         with contextlib.suppress(Exception):
-            return _plain(_contents(value), depth + 8, unknown)
+            return _to_json(_unwrap(value), depth + 8, unknown_types)
         # One unknown part settles it, which also keeps the walk out of a large graph of objects.
-        if unknown == [] and (attributes := _attributes(value)):
-            whole = _plain({"__class__": name, **attributes}, depth + 4, unknown)
-            if not unknown:
+        if unknown_types == [] and (attributes := _read_attributes(value)):
+            whole = _to_json({"__class__": name, **attributes}, depth + 4, unknown_types)
+            if not unknown_types:
                 return whole
-    if unknown is not None:
-        unknown.append(name)
+    if unknown_types is not None:
+        unknown_types.append(name)
     return f"<{name}>"
 
 
-def _attributes(value: Any) -> dict[str, Any]:
-    """All of an object's state, or nothing if some of it is hidden, private or named like a secret."""
+def _read_attributes(value: Any) -> dict[str, Any]:
+    """Return all of an object's state, or nothing if some of it is hidden, private or named like a secret."""
     with contextlib.suppress(Exception):
         if getattr(type(value), "__getstate__", None) is not getattr(object, "__getstate__", None):
             return {}
         make, given, state, *items = value.__reduce_ex__(2)
         if make in (vars(copyreg)["__newobj__"], types.SimpleNamespace) and len(given) < 2 and not any(items):
             found = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state)
-            return {} if any(map(_NOT_DATA.search, found)) else found
+            return {} if any(map(_PRIVATE_OR_SECRET.search, found)) else found
     return {}
 
 
-def _contents(value: Any) -> Any:
+def _unwrap(value: Any) -> Any:
+    """Return the data in a Pydantic model, a dataclass, a date, an enum or the like. Raises for others."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     if hasattr(value, "__dataclass_fields__"):
@@ -314,22 +274,23 @@ def _contents(value: Any) -> Any:
     return value._value_
 
 
-def _tell(told: dict[str, Any], **outcome: Any) -> None:
-    # The tool has run. Agentgate knows when it could not hear how, and the agent need not.
+def _report_end(call_id: int, **outcome: Any) -> None:
+    # The tool has run. If agentgate refuses the report, it fails the trial itself; the agent need not know.
     with contextlib.suppress(NotRecorded):
-        _ask({"op": "end", "id": told["id"], **outcome})
+        _ask({"op": "end", "id": call_id, **outcome})
 
 
 def _ask(message: dict[str, Any]) -> dict[str, Any]:
-    """It blocks, even in async code, for a fraction of a millisecond. That keeps calls in their order.
+    """Send agentgate a message, and return its reply.
 
+    It blocks, even in async code, for a fraction of a millisecond, which keeps calls in their order.
     It is HTTP on a bare socket that stays open, which is several times quicker than `http.client` and
     out of reach of whatever mocks or traces the agent's own requests.
     """
-    address, body = urlsplit(_PROXY), json.dumps(_plain(message)).encode()
-    label = f"{''.join((_trial.get() or '').split())}/{_outer_tool() or ''}"
+    address, body = urlsplit(_PROXY), json.dumps(_to_json(message)).encode()
+    label = f"{''.join(_current_trial().split())}/{_current_tool() or ''}"
     head = f"POST {address.path}/tools HTTP/1.1\r\nhost: {address.netloc}\r\n{TRIAL_HEADER}: {label}\r\n"
-    stream = _connection(address.hostname, address.port)
+    stream = _take_connection(address.hostname, address.port)
     stream.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
     stream.flush()
     status, size = stream.readline(), 0
@@ -337,19 +298,19 @@ def _ask(message: dict[str, Any]) -> dict[str, Any]:
         size = int(line[15:]) if line.startswith(b"content-length:") else size
     if not size:
         raise ConnectionError("agentgate did not answer")
-    told: dict[str, Any] = json.loads(stream.read(size))
-    if len(body) < _MAY_BE_CUT_OFF:
-        _idle.append((os.getpid(), stream))
+    reply: dict[str, Any] = json.loads(stream.read(size))
+    if len(body) < _MAX_BYTES_TO_REUSE_CONNECTION:
+        _idle_connections.append((os.getpid(), stream))
     if status.split()[1] != b"200":
-        raise NotRecorded(told["error"]["message"])
-    return told
+        raise NotRecorded(reply["error"]["message"])
+    return reply
 
 
-def _connection(host: Any, port: Any) -> Any:
-    """One that no other thread has, and that was not inherited through a fork."""
+def _take_connection(host: Any, port: Any) -> Any:
+    """Return a connection that no other thread has, and that was not inherited through a fork."""
     with contextlib.suppress(IndexError):
         while True:
-            process, stream = _idle.pop()
+            process, stream = _idle_connections.pop()
             if process == os.getpid():
                 return stream
     with socket.create_connection((host, port), timeout=None) as connection:

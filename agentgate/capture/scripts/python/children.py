@@ -12,9 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_HERE = os.path.dirname(__file__)
-_SITE = os.path.join(_HERE, "site")
-_MCP_RELAY = os.path.join(os.path.dirname(_HERE), "mcp_relay.py")
+_SITE = os.path.join(os.path.dirname(__file__), "site")
 _OWN_NAMES = ("AGENTGATE_LISTENER", "AGENTGATE_OFFLINE", "AGENTGATE_PROXY", "AGENTGATE_LOADS")
 _OWN_VARIABLES = {name: os.environ[name] for name in _OWN_NAMES if name in os.environ}
 _NODE_PRELOADS = [
@@ -56,8 +54,6 @@ def _announce(program: Any, arguments: Any, env: Any, cwd: Any = None, *, search
             name = f"/dev/fd/{program}" if isinstance(program, int) else os.fsdecode(program)
         except (TypeError, AttributeError):
             return env  # The library has its own error for this.
-        if _MCP_RELAY in words:
-            return env
         folders = os.get_exec_path(given) if searches else [""]
         found = _find_program(name, folders, cwd)
         if found and os.path.basename(found) in _SHELLS and words[1:2] == ["-c"] and len(words) > 2:

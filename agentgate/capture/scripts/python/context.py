@@ -46,8 +46,6 @@ class RequestScope:
         self.pid, self.handler = os.getpid(), _current_worker()
         self.overlapped = False
         """Whether a request of another trial was served at the same time."""
-        self.helpers: set[int] = set()
-        """The other tasks and threads that used the label while it overlapped."""
 
     def __enter__(self) -> RequestScope:
         if self.label:
@@ -72,6 +70,8 @@ class Claim:
 
     def __init__(self, scope: RequestScope) -> None:
         self.scope, self.revoked = scope, False
+        self.helpers: set[int] = set()
+        """The tasks or the thread, besides the handler, that used the label while the request overlapped."""
 
 
 request: ContextVar[Any] = ContextVar("agentgate_request", default=None)
@@ -110,14 +110,15 @@ def current_trial() -> str | None:
         return chosen
     worker = _current_worker()
     if scope.ended:
-        if worker in scope.helpers:
+        # It outlived its request and no queue gave it away, so some of its labels may have been wrong.
+        if worker in claim.helpers and not claim.revoked:
             link.report_problem("tell which trial a server's background worker was calling for")
         return chosen
     if worker != scope.handler:
         if claim.revoked:
             return None
         if scope.overlapped:
-            scope.helpers.add(worker)
+            claim.helpers.add(worker)
     return scope.label
 
 
@@ -136,8 +137,7 @@ def forget_parent() -> None:
     forget_inherited_label()
     claim = request.get()
     if claim and claim.scope.pid != os.getpid():
-        claim.scope.ended = True
-        claim.scope.helpers.clear()
+        claim.scope.ended = claim.revoked = True
 
 
 def _chosen_label() -> str | None:

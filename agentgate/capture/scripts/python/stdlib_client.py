@@ -215,6 +215,7 @@ def _hook_urllib3_connect(kind: Any) -> None:
         attempt = _current_attempt()
         if attempt and attempt.value and attempt.value.answer:
             connection.sock, connection.is_verified = _AnswerSocket(attempt.value.answer), True
+            connection._has_connected_to_proxy = True  # Or urllib3 would blame a timeout on the proxy.
         else:
             connect(connection)
 

@@ -85,7 +85,9 @@ def _hook_reconnect(kind: Any) -> None:
 
 
 def hook_protocol(client: Any) -> None:
-    protocol = client.ClientProtocol
+    protocol = getattr(client, "ClientProtocol", None)
+    if protocol is None:
+        return  # Before version 11 there is only the legacy client, whose sockets are reported as unread.
     init = protocol.__init__
 
     @replace(protocol, "__init__")
