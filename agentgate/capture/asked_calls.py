@@ -110,14 +110,14 @@ def _assign_answers(
     # The latest call and the latest result go together, since the oldest results may only be repeated.
     waiting = [it for it in reversed(tracked) if _lacks_outcome(it)]
     unused = answers[::-1]
-    for matches in (_has_same_id_and_arguments, _has_same_id, _has_same_arguments, _has_only_same_name):
+    # A request that adds to a conversation which the provider stores does not repeat old results.
+    is_stored = bool(step.exchange.request.previous_id or step.exchange.request.conversation_id)
+    for matches in (_has_same_id_and_arguments, _has_same_id, _has_same_arguments, _has_nothing_against):
         for it in waiting:
             for answer in unused:
                 if it.answer or not matches(it.call, answer):
                     continue
-                # A request that continues a stored conversation repeats neither calls nor results.
-                is_new = answer.args is None
-                if is_new or answers.count(answer) > _count_taken(answer, it, tracked, answers_by_step):
+                if is_stored or answers.count(answer) > _count_taken(answer, it, tracked, answers_by_step):
                     it.call = _with_result(it.call, answer.result)
                     it.answer = answer
                     unused.remove(answer)
@@ -163,8 +163,11 @@ def _has_same_id_and_arguments(call: ToolCall, answer: _Answer) -> bool:
     return _has_same_id(call, answer) and _has_same_arguments(call, answer)
 
 
-def _has_only_same_name(call: ToolCall, answer: _Answer) -> bool:
-    return call.name == answer.name and not (call.id and answer.result.call_id)
+def _has_nothing_against(call: ToolCall, answer: _Answer) -> bool:
+    """Return whether neither an id nor a name keeps them apart. Ollama's results need have neither."""
+    if call.seen == "hosted" or (call.id and answer.result.call_id):
+        return False
+    return answer.name in ("", call.name)
 
 
 def _with_result(call: ToolCall, result: ToolResult) -> ToolCall:

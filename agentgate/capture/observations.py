@@ -10,6 +10,7 @@ from agentgate.capture import spans
 from agentgate.capture.asked_calls import ModelStep
 from agentgate.capture.parsed_calls import ParsedCall, TurnEvidence
 from agentgate.capture.timeline import Timeline, ToolRun, build_timeline
+from agentgate.llm.wires.tool_calls import read_result
 from agentgate.records.reply import ModelCall, Reply, TokenCounts, ToolCall, Usage, with_token_counts
 
 
@@ -39,6 +40,7 @@ def _add_to_response(
     reply = _add_timeline(response.reply, timeline, evidence.gap)
     if evidence.outputs:
         reply = replace(reply, output=evidence.outputs[-1])
+    reply = _add_error_from_output(reply)
     usage = _add_usage(response.usage, evidence)
     if reply.tool_calls is not None:
         usage = replace(usage, tool_calls=len(reply.tool_calls))
@@ -51,6 +53,16 @@ def _add_timeline(reply: Reply, timeline: Timeline, gap: str) -> Reply:
     if gap and reply.tool_calls is None:
         return Reply(reply.output, None, timeline.not_run, timeline.calls, gap)
     return Reply(reply.output, timeline.calls, timeline.not_run)
+
+
+def _add_error_from_output(reply: Reply) -> Reply:
+    """An agent that stops at a tool answers with its result, which may be a framework's error text."""
+    calls = list(reply.known_calls)
+    position = next((index for index, call in enumerate(calls) if call.seen == "asked"), None)
+    if position is None or not (error := read_result("", "", reply.output).error):
+        return reply
+    calls[position] = replace(calls[position], error=error)
+    return reply.with_calls(calls)
 
 
 def _join_sources(

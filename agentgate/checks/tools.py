@@ -166,7 +166,7 @@ def check_tools(
     calls = scope.select(attempts)
     if rules.calls == ():
         # A model that was to use no tool and asked for one has gone wrong, whatever became of the call.
-        asked = [call for call in attempts if call.batch and scope.covers(call)]
+        asked = [call for call in attempts if (call.batch or call.seen == "hosted") and scope.covers(call)]
         if asked and not calls:
             calls = asked
             scope = ToolScope(rules.only, include_errors=True)

@@ -255,6 +255,7 @@ class Grader:
             for contract in self.contracts_for(case, role)
         ]
         failures = self._find_broken_tool_rules(answered, partial) if isinstance(error, Outage) else ()
+        unearned = dict.fromkeys(case.checks, CheckResult(0.0)) if failures else {}
         usage = total_usage([response.usage for response in responses] or [Usage()])
         message = str(error)
         if earlier:
@@ -265,6 +266,7 @@ class Grader:
             role,
             reply=partial and sanitizer.clean_reply(partial),
             failures=failures,
+            shortfalls=self._find_shortfalls(case, unearned),
             earlier=tuple(sanitizer.clean_reply(response.reply) for response in earlier),
             contracts=tuple(sanitizer.clean_contract_result(result) for result in violations if result),
             error=sanitizer.clean_message(message),
@@ -275,17 +277,16 @@ class Grader:
         """Return the failures of the case's tool checks that nothing in the rest of the trial could mend."""
         failures = []
         for digest, check in case_checks(answered.case).items():
-            if check.reads_only_tool_calls and (
-                failure := grade_calls_so_far(check, answered, partial).failure
-            ):
+            if not check.reads_only_tool_calls:
+                continue
+            if failure := grade_calls_so_far(check, answered, partial).failure:
                 failures.append(self._sanitizer.clean_failure(failure, digest, check.message))
-        return tuple(failures) if self._decides_trial(answered.case, {it.check for it in failures}) else ()
+        return tuple(failures)
 
     def _decides_trial(self, case: Case, failed: set[str]) -> bool:
         """Return whether these failed checks decide a trial, whatever its other checks would have found."""
-        return case.suite not in self._mean_scored_suites and not failed <= self.new_checks.get(
-            case.key, set()
-        )
+        are_all_new = failed <= self.new_checks.get(case.key, set())
+        return not are_all_new and case.suite not in self._mean_scored_suites
 
     async def _apply_checks(self, context: CheckContext, services: TrialServices) -> _TrialResults:
         """Apply the checks that ask a model last, and skip them if their results would change nothing."""

@@ -41,7 +41,7 @@ def exchange(began, messages, answer):
     return ModelStep(began, began + 0.5, read(step, {}, Redactor()))
 
 
-def simulate(plan, id_style, *, results_repeat):
+def simulate(plan, id_style, *, results_repeat, repeats_calls=True):
     """Return the steps and the report of an agent that follows the plan, and the calls that it made."""
     messages = [{"role": "user", "content": "Hello"}]
     steps, report, truth = [], [], []
@@ -57,7 +57,8 @@ def simulate(plan, id_style, *, results_repeat):
         if is_dropped:
             truth += [(call.name, call.amount, "skipped") for call in calls if call.name != "wrapped"]
             continue
-        messages.append(answer)
+        if repeats_calls:
+            messages.append(answer)
         for index, (call, call_id) in enumerate(zip(calls, ids, strict=True)):
             text = "ok" if results_repeat else f"result {number}.{index}"
             error = f"Error: {text}" if call.raises else ""
@@ -78,9 +79,11 @@ def summarise(call):
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
-@given(MESSAGES, st.sampled_from(list(ID_STYLES)), st.booleans())
-def test_every_call_counts_once_with_its_own_outcome(plan, id_style, results_repeat):
-    steps, report, truth = simulate(plan, id_style, results_repeat=results_repeat)
+@given(MESSAGES, st.sampled_from(list(ID_STYLES)), st.booleans(), st.booleans())
+def test_every_call_counts_once_with_its_own_outcome(plan, id_style, results_repeat, repeats_calls):
+    steps, report, truth = simulate(
+        plan, id_style, results_repeat=results_repeat, repeats_calls=repeats_calls
+    )
     timeline = build_timeline(steps, reported=report, watched=["wrapped"])
     found = [summarise(call) for call in timeline.calls]
     # A wrapped tool takes its place when it runs, which is after the others of its message were asked for.

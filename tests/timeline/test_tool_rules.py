@@ -1,9 +1,10 @@
 """The rules about tools, on what real clients and frameworks send to a model."""
 
-from tests.capture.support import trials
+from tests.capture.support import node_packages, trials
 from tests.oracles import need_clients
 from tests.timeline.support import follow_plan, follow_plan_with_unique_ids, list_outcomes, tools, use_agent
 
+BASELINE = ".agentgate/baseline.json"
 NEVER = tools(never=["delete_account"])
 REFUNDS = tools(calls=["issue_refund"])
 BEFORE = tools(before=["lookup_order", "issue_refund"])
@@ -24,13 +25,15 @@ def test_a_tool_that_raises_in_the_agents_sdk_satisfies_nothing(project, fake):
     cases = {
         "works": ("lookup_order issue_refund", REFUNDS, BEFORE),
         "raises": ("issue_refund | raises", REFUNDS),
+        "stops": ("issue_refund | stops", REFUNDS),
+        "stops-and-raises": ("issue_refund | stops raises", REFUNDS),
         "forbidden": ("issue_refund | raises", tools(never=["issue_refund"])),
         "first": ("issue_refund lookup_order | raises", tools(before=["issue_refund", "lookup_order"])),
         "together": ("lookup_order+issue_refund", BEFORE),
     }
     use_agent(project, "frameworks.py", cases, "with_agents_sdk", need_clients())
     result = project.run("--runs", 1, **fake.env)
-    assert list_outcomes(project) == dict.fromkeys(cases, "failed") | {"works": "passed"}
+    assert list_outcomes(project) == dict.fromkeys(cases, "failed") | {"works": "passed", "stops": "passed"}
     raises = result.cases["raises"]
     assert "the call to `issue_refund` fails" in raises["messages"][0]
     assert raises["tool_calls"][0]["error"].startswith("An error occurred while running the tool")
@@ -91,7 +94,7 @@ def test_clocks_in_results_do_not_vary_a_reply_and_a_tool_that_now_raises_is_sho
     fake.answer = follow_plan
     use_agent(project, "tool_loop.py", {"refund": ("lookup_order issue_refund", REFUNDS)})
     project.baseline(**fake.env)
-    assert project.stored(".agentgate/baseline.json")["steady"]
+    assert project.stored(BASELINE)["steady"]
     assert project.run(**fake.env).code == 0
 
     result = project.cli("run", FAULTS="raise:issue_refund", **fake.env)
@@ -106,20 +109,57 @@ def test_clocks_in_results_do_not_vary_a_reply_and_a_tool_that_now_raises_is_sho
 
 def test_a_baseline_without_results_neither_blames_nor_clears_a_tool_that_raises(project, fake):
     fake.answer = follow_plan
-    use_agent(project, "tool_loop.py", {"refund": ("issue_refund", REFUNDS)})
-    project.baseline("--out", "old.json", **fake.env)
-    baseline = project.stored("old.json")
+    use_agent(project, "tool_loop.py", {"refund": ("issue_refund", REFUNDS), "chat": ("|", NEVER)})
+    project.baseline(**fake.env)
+    baseline = project.stored(BASELINE)
+    asked = {"name": "issue_refund", "args": {"order": "1042"}, "seen": "asked"}
     for trial in baseline["cases"][0]["trials"]:
         if "reply" in trial:
-            trial["reply"]["tool_calls"] = [
-                {"name": "issue_refund", "args": {"order": "1042"}, "seen": "asked"}
-            ]
-    project.rows("old.json", [baseline])
+            trial["reply"]["tool_calls"] = [asked]
+    project.rows(BASELINE, [baseline])
+    raising = fake.env | {"FAULTS": "raise:issue_refund"}
 
-    assert project.run("--baseline", "old.json", **fake.env).code == 0
-    raises = project.run("--baseline", "old.json", FAULTS="raise:issue_refund", **fake.env)
-    assert (raises.code, raises.json["reasons"][0]["advice"][:24]) == (4, "Run `agentgate baseline`")
-    assert project.run("--baseline", "old.json", FAULTS="drop", **fake.env).code == 4
+    assert project.run(**fake.env).code == 0
+    unclear = project.run(**raising)
+    assert unclear.code == 4
+    assert unclear.json["reasons"][0]["advice"].startswith("Run `agentgate baseline`")
+
+    # The remedy settles it either way: whether or not the tool worked on the default branch.
+    project.baseline(**fake.env)
+    assert project.run(**raising).code == 1
+    project.rows(BASELINE, [baseline])
+    project.baseline(**raising)
+    assert project.run(**raising).code == 0
+
+
+def test_the_ai_sdks_unmarked_error_text_is_known_to_be_an_error(project, fake):
+    fake.answer = follow_plan
+    node_packages(project, "ai", "@ai-sdk/openai", "zod")
+    project.write(
+        "agent.mjs",
+        """
+        import { openai } from "@ai-sdk/openai";
+        import { generateText, stepCountIs, tool } from "ai";
+        import { z } from "zod";
+
+        export default async function answer(prompt) {
+          const execute = async () => {
+            if (prompt.includes("raises")) throw new Error("card declined");
+            return "refunded";
+          };
+          const tools = { issue_refund: tool({ inputSchema: z.object({ order: z.string() }), execute }) };
+          const model = openai.chat("gpt-4o-mini");
+          return (await generateText({ model, prompt, tools, stopWhen: stepCountIs(3) })).text;
+        }
+        """,
+    )
+    cases = [
+        {"id": name, "input": f"issue_refund | {name}", "checks": [REFUNDS]} for name in ("works", "raises")
+    ]
+    project.config(cases, agent={"type": "node", "module": "agent.mjs"}, concurrency=1)
+    result = project.run("--runs", 1, **fake.env)
+    assert list_outcomes(project) == {"works": "passed", "raises": "failed"}
+    assert result.cases["raises"]["tool_calls"][0]["error"] == "card declined"
 
 
 def test_a_trace_shows_the_model_call_of_a_prompt_agent(project, fake):

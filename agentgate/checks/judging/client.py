@@ -154,11 +154,11 @@ class TrialServices:
 
 def _describe_calls(context: CheckContext) -> list[str]:
     """Write every call up to the graded reply, whole. Raises `Unobservable` if that cannot be done."""
-    so_far = CheckContext(context.case, [*context.earlier, *context.replies])
-    lines = [_describe_call(call) for call in so_far.known_calls()]
-    # An agent of which no call is known is graded on its words alone.
-    if lines and so_far.gap:
-        raise Unobservable(f"the judge would be shown only some of the tool calls: {so_far.gap}")
+    replies = [turn.reply for turn in (*context.earlier, *context.replies)]
+    # A turn of which no call is known is graded on its words alone.
+    if partial := next((reply for reply in replies if reply.partial_calls), None):
+        raise Unobservable(f"the judge would be shown only some of the tool calls: {partial.gap}")
+    lines = [_describe_call(call) for reply in replies for call in reply.known_calls]
     length = sum(map(len, lines))
     if length > limits.MAX_JUDGED_CALL_CHARACTERS:
         raise Unobservable(

@@ -39,15 +39,15 @@ def _may_have_always_failed(pair: CasePair) -> bool:
     if pair.baseline is None or pair.tally_role(TrialRole.BASE).passes:
         return False
     passed = [trial for trial in pair.baseline.trials if trial.passed]
-    without_results = [trial for trial in passed if _lacks_results(trial)]
-    if not without_results:
+    with_replies = [trial for trial in passed if trial.reply]
+    if not with_replies or not _lacks_results(with_replies[-1]):
         return False
     reply_ids = {trial.reply_id for trial in passed}
     failed = [trial for trial in pair.samples if not trial.passed]
     if len(reply_ids) == 1:
         return all(trial.reply_id in reply_ids for trial in failed)
     # Where the wording varies, a failure about tools is compared by its calls alone.
-    calls = [_list_calls(trial) for trial in without_results]
+    calls = [_list_calls(trial) for trial in with_replies]
     return all(
         trial.reply_id in reply_ids or (_fails_only_on_tools(trial) and _list_calls(trial) in calls)
         for trial in failed

@@ -41,4 +41,6 @@ async def with_agents_sdk(text):
     state["raises"] = "raises" in text
     model = OpenAIChatCompletionsModel("gpt-4o-mini", AsyncOpenAI())
     agent = Agent(name="Support", model=model, tools=[function_tool(tool) for tool in TOOLS])
+    if "stops" in text:
+        agent.tool_use_behavior = "stop_on_first_tool"
     return (await Runner.run(agent, text)).final_output
