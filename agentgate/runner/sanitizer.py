@@ -94,7 +94,10 @@ class Sanitizer:
 
     def clean_usage(self, usage: Usage) -> Usage:
         """Clean the names of the models, which the agent may have reported itself."""
-        billed = tuple(replace(tokens, model=self._redact(tokens.model)) for tokens in usage.billed)
+        billed = tuple(
+            replace(tokens, model=self._redact(tokens.model), priced_as=self._redact(tokens.priced_as))
+            for tokens in usage.billed
+        )
         return replace(usage, billed=billed, models=tuple(map(self.clean_message, usage.models)))
 
     def clean_sub_score(self, score: SubScore) -> SubScore:

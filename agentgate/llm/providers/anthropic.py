@@ -26,10 +26,4 @@ class AnthropicProvider(Provider):
     default_judge = "claude-haiku-4-5"
 
     other_url_variables = ("ANTHROPIC_API_BASE",)
-    cloud_variable_prefixes = (
-        "ANTHROPIC_VERTEX_",
-        "ANTHROPIC_BEDROCK_",
-        "ANTHROPIC_FOUNDRY_",
-        "CLAUDE_CODE_USE_",
-    )
     sdk_packages = ("anthropic",)

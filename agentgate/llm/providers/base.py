@@ -68,8 +68,6 @@ class Provider:
     # These help to recognise the calls that an agent makes to the provider through its own libraries.
     other_url_variables: tuple[str, ...] = ()
     """What LangChain and LiteLLM read in place of `url_variable`."""
-    cloud_variable_prefixes: tuple[str, ...] = ()
-    """With such a variable set, the SDK may call a cloud's own endpoint, which a base URL would override."""
     sdk_packages: tuple[str, ...] = ()
     """The Python packages whose exceptions come from calls to this provider."""
     telemetry_names: tuple[str, ...] = ()

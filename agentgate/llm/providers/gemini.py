@@ -121,7 +121,6 @@ class GeminiProvider(Provider):
     default_judge = "gemini-3.5-flash-lite"
     default_embedding_model = "gemini-embedding-001"
 
-    cloud_variable_prefixes = ("GOOGLE_GENAI_USE_", "GOOGLE_CLOUD_PROJECT")
     sdk_packages = ("google.genai", "google.api_core")
     telemetry_names = ("gcp.gemini", "gcp.gen_ai", "google")
 

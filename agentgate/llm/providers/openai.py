@@ -29,5 +29,4 @@ class OpenAIProvider(Provider):
     default_embedding_model = "text-embedding-3-small"
 
     other_url_variables = ("OPENAI_API_BASE",)
-    cloud_variable_prefixes = ("AZURE_OPENAI_", "OPENAI_API_VERSION", "OPENAI_API_TYPE")
     sdk_packages = ("openai",)
