@@ -147,6 +147,10 @@ class _Listener:
                     turn.tool_errors.append(ToolResult(message["call_id"], message["name"], None, error))
             case "serving":
                 channel.carries_labels = True
+            case "labels_mixed":
+                channel.has_unlabelled_calls = True
+                for open_turn in channel.turns.values():
+                    open_turn.ambiguous = True
             case "problem":
                 channel.blind_spots.listener_problem = str(message["message"])
             case _:

@@ -140,7 +140,7 @@ def test_a_label_reaches_the_calls_that_its_request_causes(node):
     names = [f"{kind}{number}" for kind in ("express", "plain", "h2") for number in range(1, 7)]
     assert labels(run) == {name: name for name in names}
     assert sorted(message["trial"] for message in run.sent("serving")) == sorted(names)
-    assert run.sent("problem") == []
+    assert run.sent("labels_mixed") == []
 
 
 def test_a_child_inherits_the_label_of_the_request_that_started_it(node):
@@ -206,12 +206,12 @@ QUEUE = """
     [
         "await enqueue(work)",
         "if (jobs.length) return jobs.push(() => work().then(() => response.end()));\nawait enqueue(work)",
+        "await enqueue(work); await sleep(2); return response.end()",
     ],
-    ids=["promises", "callbacks"],
+    ids=["promises", "callbacks", "first_ends_early"],
 )
 def test_a_queue_that_mixes_open_requests_is_reported(node, handler):
-    (problem,) = node.run(SERVE + QUEUE % handler).sent("problem")
-    assert "withTrial" in problem["message"]
+    assert len(node.run(SERVE + QUEUE % handler).sent("labels_mixed")) == 1
 
 
 @pytest.mark.parametrize(
@@ -221,7 +221,7 @@ def test_a_queue_that_mixes_open_requests_is_reported(node, handler):
 )
 def test_a_queue_that_keeps_each_label_is_not_reported(node, handler):
     run = node.run(SERVE + QUEUE % handler)
-    assert (labels(run), run.sent("problem")) == ({"a": "a", "b": "b"}, [])
+    assert (labels(run), run.sent("labels_mixed")) == ({"a": "a", "b": "b"}, [])
 
 
 @pytest.mark.parametrize("wrapper", ["agentgate_tools.mjs", "released_tools.mjs"])
@@ -248,4 +248,5 @@ def test_a_call_inside_a_wrapped_tool_names_the_tool(node, wrapper):
         console.log(status);
     """)
     assert run.printed == 0
-    assert [(message["trial"], message["tool"]) for message in run.sent("request")] == [("t", 7), ("t", None)]
+    assert [message["tool"] for message in run.sent("request")] == [7, None]
+    assert [message["headers"]["x-agentgate-trial"] for message in run.sent("request")] == ["t", "t"]

@@ -5,7 +5,7 @@ const { clearInterval, setInterval } = require("node:timers");
 const { setImmediate: nextTurn, setTimeout: sleep } = require("node:timers/promises");
 const { threadId } = require("node:worker_threads");
 const { ask, tell } = require("./connection.cjs");
-const { TRIAL_HEADER, currentLabel, currentTool, trials } = require("./context.cjs");
+const { currentLabel, currentTool, trials } = require("./context.cjs");
 const { recordedTool } = require("./released_wrapper.cjs");
 
 const MAX_BODY_BYTES = 32 << 20;
@@ -19,8 +19,6 @@ let callCount = 0;
 
 /** Returns the `trial` and `tool` fields of a message about something that the running code starts. */
 function attribution() {
-  const trial = trials.getStore();
-  trial?.noteCall?.();
   return { trial: currentLabel(), tool: currentTool() ?? recordedTool() };
 }
 
@@ -28,6 +26,7 @@ class Call {
   id = `${threadId}.${++callCount}`;
   #hasResponse = false;
   #isOver = false;
+  #noteEnd;
 
   /** Reports a request, whose `body` is null if it was not read, and returns agentgate's decision. */
   request({ method, url, headers }, body) {
@@ -45,8 +44,11 @@ class Call {
   }
 
   #begin(message, body) {
-    const { trial, tool } = attribution();
-    return ask({ ...message, id: this.id, trial: trial ?? message.headers?.[TRIAL_HEADER] ?? null, tool }, body);
+    const reply = ask({ ...message, id: this.id, ...attribution() }, body);
+    if (reply.action === "watch" || reply.action === "answer") this.#noteEnd = trials.getStore()?.noteCall?.();
+    // agentgate already has the whole of a call that it answers.
+    if (reply.action === "answer") this.#noteEnd?.();
+    return reply;
   }
 
   response(status, headers) {
@@ -87,7 +89,9 @@ class Call {
   }
 
   #finish(message) {
+    if (this.#isOver) return;
     this.report(message);
+    this.#noteEnd?.();
     this.#isOver = true;
   }
 }

@@ -3,55 +3,72 @@
 
 const net = require("node:net");
 const timers = require("node:timers");
-const { reportProblem, tell } = require("./connection.cjs");
+const { tell } = require("./connection.cjs");
 const { TRIAL_HEADER, runDetached, trials } = require("./context.cjs");
 
 const REQUEST_EVENTS = ["request", "checkContinue", "checkExpectation"];
-const SHARED_QUEUE =
-  "this server makes one request's calls from a queue that another request started, so their trials cannot be " +
-  "told apart; set `concurrency: 1`, or run each job inside `withTrial`";
 
+const openRequests = new Set();
 let clock = 0;
 let isServing = false;
 let areLabelsMixed = false;
 
-/** A labelled request while it is being served. */
+/**
+ * A labelled request while it is being served.
+ *
+ * A queue that one request started may run another's job under the first one's label. The sign of that is a
+ * request which makes no model call of its own, and is served by the code of one that does. A request that
+ * only waited for a lock goes on to make its own call.
+ */
 class ServedRequest {
   #startedAt = ++clock;
   #lastCallAt = 0;
-  #hasEnded = false;
-  #wasServedByAnother = false;
+  #callsInFlight = 0;
+  #helpers = new Set();
+  #hasResumed = false;
 
   constructor(label) {
     this.label = label;
+    openRequests.add(this);
   }
 
   get isOver() {
-    return this.#hasEnded || areLabelsMixed;
+    return areLabelsMixed || !openRequests.has(this);
   }
 
+  /** Notes a model call under this label, and returns the function that notes its end. */
   noteCall() {
     if (!this.isOver) this.#lastCallAt = ++clock;
+    this.#callsInFlight++;
+    return () => this.#callsInFlight--;
   }
 
   /** Notes which request's code is settling a promise that this one made, or ending its response. */
   noteHelper() {
     const other = trials.getStore();
-    if (!(other instanceof ServedRequest)) return;
-    this.#wasServedByAnother ||= other.label !== this.label && other.#lastCallAt > this.#startedAt;
+    if (!(other instanceof ServedRequest) || !other.#mayHaveCalledFor(this)) return;
+    this.#helpers.add(other);
+    timers.setImmediate(() => (this.#hasResumed = true)).unref();
   }
 
-  /**
-   * A request that waited for another's code, and then answers without a call of its own, had its calls made
-   * under the other's label. One that only waited for a lock goes on to make its own.
-   */
+  /** Tells agentgate, before the response is sent, if this request's calls may be mixed up with another's. */
   end() {
     this.noteHelper();
-    if (!this.isOver && this.#wasServedByAnother && !this.#lastCallAt) {
+    const wasServedByAnother = this.#helpers.size > 0 && !this.#lastCallAt;
+    if (!this.isOver && (wasServedByAnother || [...openRequests].some((other) => this.#seemsToServe(other)))) {
       areLabelsMixed = true;
-      reportProblem(SHARED_QUEUE);
+      tell({ op: "labels_mixed" });
     }
-    this.#hasEnded = true;
+    openRequests.delete(this);
+  }
+
+  #seemsToServe(other) {
+    const hasHelped = other.#hasResumed && other.#helpers.has(this);
+    return this.#mayHaveCalledFor(other) && (hasHelped || this.#callsInFlight > 0);
+  }
+
+  #mayHaveCalledFor(other) {
+    return other.label !== this.label && !other.#lastCallAt && this.#lastCallAt > other.#startedAt;
   }
 }
 
