@@ -1,13 +1,59 @@
 """Finds numbers in text, formats them, and compares them with room for floating-point rounding."""
 
 import re
+from decimal import Decimal
+from functools import cache
 from typing import Any
 
+_SAME_MEANING = str.maketrans(
+    dict.fromkeys("\u2010\u2011\u2012\u2013\u2212\u207b\ufe63\uff0d\u2796", "-")
+    | dict.fromkeys("\u00a0\u2007\u2009\u200a\u202f\u066c", "\u2009")
+    | dict.fromkeys("\u00ad\u061c\u200b\u200c\u200d\u200e\u200f\u2060\ufe0f\ufeff", "")
+    | {"\u066b": ".", "\uff0e": ".", "\u2019": "'", "\u2044": "/"}
+)
+_LATEX = {
+    "{,}": ",", "{.}": ".", "{-}": "-", "\\!": "", "\\$": "$", "\\%": "%", "\\-": "-",
+    "\\,": "\u2009", "\\;": "\u2009", "\\:": "\u2009", "\\ ": "\u2009",
+}  # fmt: skip
+_SCALES = {
+    "hundred": 2, "thousand": 3, "k": 3, "千": 3, "万": 4, "萬": 4, "lakh": 5, "million": 6, "m": 6, "mn": 6,
+    "crore": 7, "亿": 8, "億": 8, "billion": 9, "b": 9, "bn": 9, "trillion": 12,
+}  # fmt: skip
+_SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789", "^{}")
+_CURRENCY = r"(?:[A-Z]{0,3}[$¢-¥\u20a0-\u20c0]|[A-Z]{3}(?=\s)|USD|EUR|GBP|INR|Rs\.?)"
+_MARKUP = r"(?:[*_`{}]|\\(?:text|math|box)[a-z]*\{|\\\(|</?[a-z]{1,6}>)"
 # A sign counts only where it cannot be a hyphen, so that "order-7" and "3-5" hold no negative number.
 # Thai, Japanese and Chinese put no space before a number, so there a sign may follow a letter.
-_NUMBER = re.compile(
-    r"(?P<sign>(?:(?<![\w)%])|(?<=[\u0e01-\u0e4e\u3040-\u9fff]))[-−–](?=[$€£¥₹]?[\d.]))?[$€£¥₹]?"
-    r"(?P<digits>(?:\d{1,3}(?:,\d{3})++(?!\d)|\d++)(?:\.\d++)?(?:[eE][-+]?\d{1,2}(?!\w))?|(?<![\w.])\.\d++)"
+_NUMBER = rf"""
+    (?P<sign>
+        (?:(?<![^\W_])(?<![)%])(?<!\d[*$`}}])(?<!\d\*\*)|(?<=[\u0e01-\u0e4e\u3040-\u9fff]))-
+        | (?<!\S)\u2014 | (?<!\d\s)\b(?i:minus|negative)\s
+    )?
+    (?(sign){_MARKUP}{{0,6}}) (?:(?P<currency>{_CURRENCY})\s?{_MARKUP}{{0,6}})?
+    (?:
+        \\[dt]?frac\{{(?P<numerator>-?\d{{1,30}})\}}\{{(?P<denominator>\d{{1,30}})\}}
+        | (?P<operator>(?:\^|\\sqrt|√|\\[dt]?frac|(?<=\}})(?=\{{)|(?<=\d)/)[{{(]?-?)?
+        (?P<digits>
+            (?:\d{{1,3}}(?:[\ \u2009'_]\d{{3}}(?!\d))++|\d++)(?:[.,]\d++)*+ | (?<![\w.])\.\d++
+        )
+        (?:
+            [eE](?P<exponent>[-+]?\d{{1,3}})(?!\w)
+            | \s?(?:[x×*·]|\\times|\\cdot)\s?10(?P<power>\^\{{?[-+]?\d{{1,3}}\}}?|-?[⁰¹²³⁴-⁹]{{1,3}})
+            | [*_]{{0,2}}\s?(?P<scale>(?i:hundred|thousand|lakh|crore|[mb]illion|trillion)(?=s?\b))s?
+            | (?P<suffix>(?:k|bn|(?(currency)(?i:mn?|[kb])|(?!)))\b|[千万萬亿億](?![\d千万萬亿億克米瓦]))
+            | (?P<rest>(?=\^(?!\{{?\\circ))|[⁰¹²³⁴-⁹]|\s?(?:[¼-¾⅐-⅞π√]|\\(?:pi|sqrt|[dt]?frac))
+                | [千万萬亿億]++(?![克米瓦])(?:\d++[千万萬]?)*+)
+        )?
+    )
+"""
+# Each way to write digits, with the marks that group them. What is left has a decimal point or comma.
+_NOTATIONS = (
+    (r"\d*(?:\.\d+)?", ""),
+    (r"(?!0)(?:\d{1,3}(?:,\d{3})+|\d{1,2}(?:,\d\d)+,\d{3})(?:\.\d+)?", ","),
+    (r"\d{1,3}(?:[\u2009'_]\d{3})+(?:[.,]\d+)?", "\u2009'_"),
+    # "7 250" may be two numbers, but "7 000" and "7 250 300" are one.
+    (r"\d{1,3}(?: 0\d\d|(?: \d{3}){2,})(?:[.,]\d+)?", " "),
+    (r"\d{1,3}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})", "."),
 )
 _MAX_DIGITS = 300
 _MAX_NUMBER = 10.0**_MAX_DIGITS
@@ -15,18 +61,28 @@ _MAX_NUMBER = 10.0**_MAX_DIGITS
 _MAX_ROUNDED_SIZE = 1e13
 
 
-def find_numbers(value: Any) -> list[float]:
+def find_numbers(value: Any) -> list[float | None]:
     """Return the numbers in a text, or a JSON number itself.
 
-    In a text, a point starts the decimals and commas group thousands.
+    None stands for a number that cannot be read whole and in only one way, such as "25,5" or "2^10".
     """
     if isinstance(value, str):
-        return [_parse_number(match) for match in _NUMBER.finditer(value)]
+        matches = _compile_number_pattern().finditer(_simplify(value))
+        return [number for match in matches for number in _read_match(match)]
     if isinstance(value, bool) or not isinstance(value, int | float):
         return []
     if isinstance(value, int) and abs(value) >= _MAX_NUMBER:
         return []
     return [value]
+
+
+def parse_number(text: str) -> float | None:
+    """Return the number that a text is, with at most a sign, a currency, a percent sign and emphasis."""
+    text = _simplify(text).strip(" \t\r\n\u2009*`").removeprefix("+")
+    text = re.sub(rf"\s?(?:%|{_CURRENCY})$", "", re.sub(rf"^({_CURRENCY})-", r"-\1", text))
+    match = _compile_number_pattern().fullmatch(text)
+    numbers = _read_match(match) if match else []
+    return numbers[0] if len(numbers) == 1 else None
 
 
 def tolerance_range(value: float, tolerance: float) -> tuple[float, float]:
@@ -53,12 +109,50 @@ def format_number(number: float) -> str:
     return f"{number:.12g}"
 
 
-def _parse_number(match: re.Match[str]) -> float:
+@cache
+def _compile_number_pattern() -> re.Pattern[str]:
+    """Compiling takes milliseconds, which a run without numbers need not spend."""
+    return re.compile(_NUMBER, re.VERBOSE)
+
+
+def _simplify(text: str) -> str:
+    """Replace the LaTeX and Unicode spellings of signs and separators with one of each."""
+    if "\\" in text or "{" in text:
+        for spelling, plain in _LATEX.items():
+            text = text.replace(spelling, plain)
+    if text.isascii():
+        return text
+    return text.translate(_SAME_MEANING)
+
+
+def _read_match(match: re.Match[str]) -> list[float | None]:
+    sign = -1 if match["sign"] else 1
+    if match["denominator"]:
+        denominator = int(match["denominator"])
+        return [sign * int(match["numerator"]) / denominator if denominator else None]
+    if match["operator"] == "^" and match.string[: match.start()][-1:].isalpha():
+        # This is the power of a unit, as in "m^2".
+        return []
+    if match["operator"] or match["rest"] is not None:
+        return [None]
+    exponent = int((match["exponent"] or match["power"] or "0").translate(_SUPERSCRIPTS))
+    exponent += _SCALES.get((match["scale"] or match["suffix"] or "").lower(), 0)
+    digits = match["digits"]
+    for notation, group_marks in _NOTATIONS:
+        if re.fullmatch(notation, digits):
+            plain = digits.translate(dict.fromkeys(map(ord, group_marks))).replace(",", ".")
+            return [sign * _convert(plain, exponent)]
+    if re.fullmatch(r"\d{1,2}(?:,\d{1,2}){2,}", digits):
+        first, *others = map(int, digits.split(","))
+        return [sign * first, *others]
+    return [None]
+
+
+def _convert(digits: str, exponent: int) -> float:
     """Whole numbers stay exact. No result is infinite, because JSON could not store it."""
-    digits = match["digits"].replace(",", "")
-    number: float
-    if digits.isdecimal() and len(digits) < _MAX_DIGITS:
-        number = int(digits)
-    else:
-        number = min(float(digits), _MAX_NUMBER)
-    return -number if match["sign"] else number
+    number = Decimal(f"{digits}e{exponent}")
+    if number.adjusted() >= _MAX_DIGITS:
+        return _MAX_NUMBER
+    if number == number.to_integral_value():
+        return int(number)
+    return float(number)

@@ -63,7 +63,7 @@ class Numeric(ValueCheck):
             raise ValueError("`number` must be one number or {min, max}; for a longer text add `pick: last`")
         return number
 
-    def _pick_number(self, numbers: list[float]) -> float | None:
+    def _pick_number(self, numbers: list[float | None]) -> float | None:
         if not numbers or (self.pick == "only" and len(set(numbers)) > 1):
             return None
         if self.pick == "last":
