@@ -124,7 +124,12 @@ def test_websockets_are_watched_or_answered(site, certificate, answers):
             expected = [("ws_send", "drop"), ("end", "broken")]
         else:
             expected = [("ws_send", "hello"), ("ws_receive", "hello"), ("ws_receive", "done")]
-            expected += [("ws_send", "ééééé"), ("ws_receive", "ééééé"), ("ws_receive", "done"), ("end", "")]
+            expected += [
+                ("ws_send", "ééééé"),
+                ("ws_receive", "ééééé"),
+                ("ws_receive", "done"),
+                ("end", "open"),
+            ]
         if answers:
             seen, expected = ([it for it in both if it[0] == "ws_send"] for both in (seen, expected))
         assert seen == expected

@@ -13,9 +13,10 @@ from urllib.parse import parse_qsl, urlsplit
 import httpx
 import pytest
 
+from agentgate.capture.environment import build_listener_variables
 from tests.capture.company_network import certificate_in, company
 from tests.capture.listeners.python_peer import AGENTS, SCRIPTS, Peer, serve_site
-from tests.oracles import need_clients
+from tests.oracles import need_clients, need_tool
 
 SITE_FOLDER = SCRIPTS / "python" / "site"
 
@@ -137,3 +138,69 @@ print(json.dumps([own, os.popen("echo $A $B $C").read().split()]))"""
 
     assert own == ["https://a.invalid", None, "chosen-by-a-script"]
     assert childs == list(variables.values())
+
+
+def test_forks_cancellations_and_closed_descriptors_leave_later_calls_reported(site):
+    code = f"""import asyncio, httpx, os, tempfile
+def call(name):
+    httpx.get("{site.url}/whole?" + name)
+async def cancelled():
+    async with httpx.AsyncClient() as client, client.stream("GET", "{site.url}/stall?cancelled") as response:
+        await asyncio.wait_for(response.aread(), 0.1)
+call("before")
+if os.fork() == 0:
+    call("fork")
+    os._exit(0)
+os.wait()
+try:
+    asyncio.run(cancelled())
+except TimeoutError:
+    os.closerange(3, 64)
+with tempfile.TemporaryFile() as file:
+    call("daemon")
+    print(os.fstat(file.fileno()).st_size)"""
+    peer = Peer()
+    assert run_python(peer, code) == 0
+    peer.finish()
+
+    ends = {urlsplit(it["url"]).query: peer.after(it)[-1]["end"] for it in peer.of("request")}
+    assert ends == {"before": "", "fork": "", "cancelled": "open", "daemon": ""}
+    assert len({it["pid"] for it in peer.of("request")}) == 2
+
+
+def test_a_worker_that_no_queue_gives_away_is_reported_once_it_outlives_its_request(site):
+    code = f"""import sys, threading, urllib.request
+RequestScope = sys.modules["agentgate_listener.context"].RequestScope
+turn = threading.Barrier(2)
+def work():
+    for _ in range(2):
+        turn.wait()
+        urllib.request.urlopen("{site.url}/whole").read()
+        turn.wait()
+with RequestScope("a"):
+    threading.Thread(target=work).start()
+    with RequestScope("b"):
+        turn.wait(), turn.wait()
+with RequestScope("c"):
+    turn.wait(), turn.wait()
+print(0)"""
+    peer = Peer()
+    run_python(peer, code)
+    peer.finish()
+
+    assert peer.of("request")[1]["trial"] is None
+    assert ["background worker" in it["message"] for it in peer.of("problem")] == [True]
+
+
+def test_node_keeps_its_listener_in_a_replaced_environment_and_starts_under_the_permission_model():
+    node, peer = need_tool("node"), Peer()
+    code = f"""import subprocess
+flags = subprocess.run(["{node}", "--help"], capture_output=True, text=True, env={{}}).stdout
+strict = "--permission" if "--permission" in flags else "--experimental-permission"
+runs = [["{node}", "-e", "0"], ["{node}", strict, "--no-warnings", "-e", "0"]]
+print([subprocess.call(command, env={{"NODE_OPTIONS": "--no-deprecation"}}) for command in runs])"""
+    preload = build_listener_variables("", {}, offline=False)["NODE_OPTIONS"]
+
+    assert run_python(peer, code, NODE_OPTIONS=preload) == [0, 0]
+    peer.finish()
+    assert peer.of("spawn")[1]["token"] in {it["spawn"] for it in peer.of("hello") if it["runtime"] == "node"}

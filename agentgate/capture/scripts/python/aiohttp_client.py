@@ -46,7 +46,8 @@ def _hook_connector(aiohttp: Any) -> None:
             return aiohttp.connector.Connection(connector, req.connection_key, protocol, loop)
         with calls.sending(call):
             connection = await connect(connector, req, *args, **kwargs)
-        connection.protocol._agentgate_parser = call and http1.ResponseParser(call, req.method)
+        parser = call and http1.ResponseParser(call, req.method, wants_upgrade=is_socket)
+        connection.protocol._agentgate_parser = parser
         return connection
 
 
@@ -126,7 +127,7 @@ def _hook_websockets(aiohttp: Any) -> None:
     @replace(kind, "close")
     async def _close(socket: Any, *args: Any, **kwargs: Any) -> Any:
         if socket._agentgate_call and not context.hooked_scope():
-            socket._agentgate_call.report_end("")
+            socket._agentgate_call.report_end("open")
         return await close(socket, *args, **kwargs)
 
     for name, opcode in (("send_str", _TEXT), ("send_bytes", _BINARY), ("send_frame", None)):

@@ -90,6 +90,11 @@ class Call:
             self.over = True
         self.report_end("open")
 
+    def report_rejection(self, status: int) -> None:
+        """Reports that the server would not open a WebSocket."""
+        self._tell("failed", cause=f"HTTP {status}")
+        self.over = True
+
     def report_sent(self, message: bytes, *, binary: bool) -> None:
         """Reports a message that the agent sends on a WebSocket."""
         self._sender = context.attribution()
@@ -106,7 +111,7 @@ class Call:
 
     def report_closed(self) -> None:
         """Reports that the client closed an answered WebSocket."""
-        link.tell({"op": "end", "id": self._id, "end": ""}, link=self._link)
+        link.tell({"op": "end", "id": self._id, "end": "open"}, link=self._link)
 
     def _tell(self, op: str, body: bytes = b"", **fields: Any) -> None:
         if not self.over:

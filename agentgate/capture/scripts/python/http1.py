@@ -29,8 +29,8 @@ def _head(lines: list[str]) -> bytes:
 class ResponseParser:
     """Is fed the bytes of one response, in pieces of any size, and reports it."""
 
-    def __init__(self, call: Call, method: str) -> None:
-        self.call, self._method = call, method
+    def __init__(self, call: Call, method: str, *, wants_upgrade: bool = False) -> None:
+        self.call, self._method, self._wants_upgrade = call, method, wants_upgrade
         self._line = bytearray()
         self._head: list[str] = []
         self.upgraded = False
@@ -93,6 +93,8 @@ class ResponseParser:
             status = int(first.split()[1])
             if status == 101:
                 self.upgraded = self.call.responded = True
+            elif status >= 400 and self._wants_upgrade:
+                self.call.report_rejection(status)
             elif status >= 200:
                 fields = (field.partition(":") for field in rest)
                 self.start_body(status, [(name, value.strip()) for name, _, value in fields])

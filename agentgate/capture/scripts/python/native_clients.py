@@ -86,6 +86,24 @@ def _hook_curl(kind: Any, url_option: int) -> None:
         return setopt(curl, option, value, *args, **kwargs)
 
 
+def hook_awscrt(http: Any) -> None:
+    """AWS's newer SDKs, such as the one for Bedrock's bidirectional streams, are built on it."""
+    for kind in list(vars(http).values()):
+        is_own_class = isinstance(kind, type) and kind.__module__ == http.__name__
+        if is_own_class and "ClientConnection" in kind.__name__ and "new" in vars(kind):
+            _hook_awscrt_connection(kind)
+
+
+def _hook_awscrt_connection(kind: Any) -> None:
+    new = kind.new.__func__
+
+    def _new(cls: Any, host_name: str, port: int, *args: Any, **kwargs: Any) -> Any:
+        sockets.report_connection(host_name, port, "http")
+        return new(cls, host_name, port, *args, **kwargs)
+
+    kind.new = classmethod(_new)
+
+
 def hook_uvloop(uvloop: Any) -> None:
     """uvloop writes from compiled code, so an unhooked client gets a transport that shows its first bytes."""
     create_connection, start_tls = uvloop.Loop.create_connection, uvloop.Loop.start_tls

@@ -30,6 +30,8 @@ _HOOKS = {
     "grpc": ["native_clients.hook_grpc"],
     "pycurl": ["native_clients.hook_pycurl"],
     "curl_cffi.curl": ["native_clients.hook_curl_cffi"],
+    "awscrt.http": ["native_clients.hook_awscrt"],
+    "awscrt.aio.http": ["native_clients.hook_awscrt"],
     "os": ["children.hook_os"],
     "subprocess": ["children.hook_subprocess"],
     "multiprocessing.util": ["children.hook_multiprocessing"],

@@ -91,7 +91,7 @@ def _hook_writing(kind: Any) -> None:
     def _send(connection: Any, data: Any) -> None:
         call = _request_of(connection).call
         if call and call.answer:
-            connection.sock = connection.sock or _AnswerSocket(call.answer)
+            connection.sock = connection.sock or _AnswerSocket(call.answer, connection.timeout)
             return
         try:
             with context.hooked_library():
@@ -130,10 +130,7 @@ def _hook_reading(kind: Any) -> None:
         if call.answer:
             # A connection that is really open is kept for the next request that is really sent.
             real = None if isinstance(connection.sock, _AnswerSocket) else connection.sock
-            timeout = connection.timeout
-            if not isinstance(timeout, (int, float, type(None))):
-                timeout = socket.getdefaulttimeout()
-            connection.sock = _AnswerSocket(call.answer, timeout)
+            connection.sock = _AnswerSocket(call.answer, connection.sock.gettimeout())
             try:
                 return getresponse(connection)
             finally:
@@ -214,7 +211,8 @@ def _hook_urllib3_connect(kind: Any) -> None:
     def _connect(connection: Any) -> None:
         attempt = _current_attempt()
         if attempt and attempt.value and attempt.value.answer:
-            connection.sock, connection.is_verified = _AnswerSocket(attempt.value.answer), True
+            connection.sock = _AnswerSocket(attempt.value.answer, connection.timeout)
+            connection.is_verified = True
             connection._has_connected_to_proxy = True  # Or urllib3 would blame a timeout on the proxy.
         else:
             connect(connection)
@@ -267,15 +265,19 @@ class _WatchedFile:
 class _AnswerSocket:
     """Stands in for a connection's socket while an answer is read from it."""
 
-    def __init__(self, answer: calls.Answer, timeout: float | None = None) -> None:
-        self._answer, self._timeout = answer, timeout
+    def __init__(self, answer: calls.Answer, timeout: Any) -> None:
+        is_given = timeout is None or isinstance(timeout, (int, float))
+        self._answer, self._timeout = answer, timeout if is_given else socket.getdefaulttimeout()
 
     def makefile(self, *_: Any, **__: Any) -> io.BufferedReader:
         pieces = calls.paced(http1.write_response(self._answer), self._answer.end, self._timeout)
         return io.BufferedReader(_AnswerFile(pieces))
 
     def settimeout(self, timeout: float | None) -> None:
-        pass
+        self._timeout = timeout
+
+    def gettimeout(self) -> float | None:
+        return self._timeout
 
     def close(self) -> None:
         pass

@@ -51,10 +51,12 @@ def hook_asyncio(client: Any) -> None:
     def _await(self: Any) -> Generator[Any, None, Any]:
         uri, options = self._agentgate_arguments
         call = _open(uri, options)
-        if call and call.answer:
-            self = kind(**_offline(uri, options, call))
+        opener = kind(**_offline(uri, options, call)) if call and call.answer else self
         with calls.sending(call):
-            return (yield from wait(self))
+            connection = yield from wait(opener)
+        if hasattr(opener, "connection"):  # Older versions set this here, and close it after `async with`.
+            self.connection = opener.connection
+        return connection
 
 
 def hook_sync(client: Any) -> None:
@@ -110,7 +112,7 @@ def _watch(protocol: Any, call: calls.Call) -> None:
         with Guard("read a WebSocket's message"):
             sent.add(frame)
             if frame.opcode == _CLOSE and protocol.close_rcvd is None:
-                call.report_end("")
+                call.report_end("open")
         send_frame(frame)
 
     def _events_received() -> Any:
@@ -124,9 +126,7 @@ def _watch(protocol: Any, call: calls.Call) -> None:
                 elif event.status_code == 101:
                     call.responded = True
                 elif event.status_code >= 400:
-                    call.report_response(event.status_code, event.headers.raw_items())
-                    call.report_data(bytes(event.body or b""))
-                    call.report_end("")
+                    call.report_rejection(event.status_code)
         return events
 
     def _receive_eof() -> None:
