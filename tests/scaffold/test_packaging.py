@@ -81,7 +81,9 @@ def unpacked(tmp_path_factory):
 
 
 def test_the_wheel_has_every_file_of_the_package(unpacked):
-    files = [path for path in (ROOT / "agentgate").rglob("*.*") if "__pycache__" not in path.parts]
+    caches = {"__pycache__", ".ruff_cache"}
+    files = [path for path in (ROOT / "agentgate").rglob("*.*") if caches.isdisjoint(path.parts)]
+    files = [path for path in files if path.suffix != ".pyc"]
     assert [path for path in files if not (unpacked / path.relative_to(ROOT)).exists()] == []
 
 
