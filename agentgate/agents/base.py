@@ -154,3 +154,15 @@ class Outage(AgentError):
         super().__init__(message, stderr=stderr, partial=partial, hint=hint)
         self.kind = kind
         self.retry_after = retry_after
+
+
+class MixedTrials(Outage):
+    """A server's calls could not be told from those of the trials that ran beside this one.
+
+    `partial` holds a share of those calls. They cost money and can break a contract, but they may be another
+    case's, so they say nothing about this case's own checks.
+    """
+
+    def __init__(self, partial: AgentResponse | None) -> None:
+        message = "its calls could not be told from those of another trial"
+        super().__init__(ErrorKind.UNAVAILABLE, message, retry_after=0, partial=partial)

@@ -40,6 +40,10 @@ class CommandSettings(ProcessSettings):
     )
     reply: ReplyPaths | None = None
 
+    @property
+    def gets_conversation_id(self) -> bool:
+        return True
+
     def build(self, context: AgentContext) -> Agent:
         return CommandAgent(self, context.processes)
 

@@ -111,6 +111,10 @@ class HttpSettings(ProcessSettings):
     def starts_process(self) -> bool:
         return self.start is not None
 
+    @property
+    def gets_conversation_id(self) -> bool:
+        return "conversation_id" in canonical.to_json([self.url, self.headers, _choose_body_template(self)])
+
     def list_named_models(self) -> list[str]:
         return [self.model] if self.model else []
 

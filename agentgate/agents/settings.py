@@ -72,6 +72,11 @@ class AgentSettings:
         return False
 
     @property
+    def gets_conversation_id(self) -> bool:
+        """Whether the agent is told a trial's conversation id, and so may remember what was sent under it."""
+        return False
+
+    @property
     def is_external_server(self) -> bool:
         """Whether it is a server that someone else has started."""
         return self.is_server and not self.starts_process

@@ -30,7 +30,7 @@ class CallRefused(Exception):
 
 
 @record
-class Decision:
+class Handling:
     """What to do with a request. With neither `call` nor `answer`, send it and report nothing more."""
 
     call: CapturedCall | None = None
@@ -66,7 +66,7 @@ class Dispatcher:
 
     def dispatch_request(
         self, channel: ProcessChannel, request: OutgoingRequest, target: ModelTarget | None = None
-    ) -> Decision:
+    ) -> Handling:
         """Decide on an HTTP request. `target` is given where it is already known to be a model call."""
         if target is None:
             user_agent = request.headers.get("user-agent", "")
@@ -74,11 +74,11 @@ class Dispatcher:
         # A token's reply must never be recorded, even where it comes from a provider's address.
         may_ask_for_token = target is None or not is_readable_endpoint(target.path)
         if may_ask_for_token and cloud_tokens.is_token_request(request, channel.environment):
-            return Decision(answer=cloud_tokens.build_token_response(request) if self._is_offline else None)
+            return Handling(answer=cloud_tokens.build_token_response(request) if self._is_offline else None)
         if target is None or self._is_ignored(target):
-            return Decision()
+            return Handling()
         if target.path.endswith(_TRACE_UPLOAD_PATH):
-            return Decision(answer=RecordedResponse(status=204, text="") if self._is_offline else None)
+            return Handling(answer=RecordedResponse(status=204, text="") if self._is_offline else None)
         call = CapturedCall(
             "model",
             target.provider,
@@ -90,14 +90,14 @@ class Dispatcher:
         )
         return self.dispatch_model_call(channel, request.label, call)
 
-    def dispatch_model_call(self, channel: ProcessChannel, label: str | None, call: CapturedCall) -> Decision:
+    def dispatch_model_call(self, channel: ProcessChannel, label: str | None, call: CapturedCall) -> Handling:
         try:
             step = self.admit(channel, label, call)
         except CallRefused as refusal:
-            return Decision(answer=build_error(400, str(refusal)))
+            return Handling(answer=build_error(400, str(refusal)))
         if step is None:
-            return Decision(call)
-        decision = Decision(answer=step.response)
+            return Handling(call)
+        decision = Handling(answer=step.response)
         return replace(decision, times_ms=step.events_ms or [step.ms]) if self._paced else decision
 
     def admit(self, channel: ProcessChannel, label: str | None, call: CapturedCall) -> RecordedStep | None:

@@ -232,7 +232,8 @@ def _check_ending(
     if exchange.closed or endpoint.wire is None:
         return exchange
     if response.end == "open":
-        return _mark_unread(exchange, "a response that the agent did not wait for")
+        # The counts that open a stream leave out most of its output.
+        return _mark_unread(replace(exchange, tokens=()), "a response that the agent did not wait for")
     # A stream that was not understood may well have ended properly.
     stopped_early = _list_events(response) is not None and not exchange.unread
     if response.end == "broken" or stopped_early:

@@ -19,13 +19,13 @@ from agentgate.agents.base import (
     AgentResponse,
     AgentTimeout,
     MissingRecording,
+    MixedTrials,
     Outage,
 )
 from agentgate.agents.settings import AgentSettings, ProcessSettings
 from agentgate.capture.session import CaptureSession, ChannelOpener
 from agentgate.capture.throttle import WorkerThrottle
 from agentgate.capture.turns import TRIAL_HEADER, CaptureMode, ProcessChannel, TrialCapture, TurnCapture
-from agentgate.net.errors import ErrorKind
 from agentgate.record import record
 
 ONE_AT_A_TIME = (
@@ -104,7 +104,7 @@ class ObservedAgent(Agent):
         turn = TurnCapture(next(self._labels), trial.cassette, set(trial.used_steps))
         result = await self._run_turn(trial, turn, request)
         if isinstance(result, AgentError):
-            if isinstance(result, Outage) and request.previous:
+            if isinstance(result, Outage) and request.previous and not self._settings.gets_conversation_id:
                 self._trials[request.conversation_id] = trial
             raise result
         if len(request.previous) + 1 < len(request.case.turns):
@@ -260,10 +260,8 @@ class _ObservedServer(ObservedAgent):
             self._session.add_note(ONE_AT_A_TIME)
         if turn.ambiguous:
             channel.share_unattributed_calls(turn)
-            seen = result if isinstance(result, AgentResponse) else result.partial
-            message = "its calls could not be told from those of another trial"
-            # The runner keeps this attempt's calls and cost, and starts again under a new conversation id.
-            result = Outage(ErrorKind.UNAVAILABLE, message, retry_after=0, partial=seen)
+            # The runner keeps this attempt's calls and cost, and never sends its conversation id again.
+            result = MixedTrials(result if isinstance(result, AgentResponse) else result.partial)
         return self._settle(channel, trial, turn, request, result)
 
     async def _wait_for_turn(self, instance: _AgentInstance) -> None:

@@ -9,6 +9,7 @@ from agentgate.capture.outages import build_outage
 from agentgate.capture.parsed_calls import ParsedCall
 from agentgate.capture.recording import RecordedStep
 from agentgate.capture.redaction import redact_step
+from agentgate.capture.replay_coverage import NEVER_REACHED
 from agentgate.capture.session import CaptureSession
 from agentgate.capture.turns import CapturedCall, ProcessChannel, TurnCapture
 
@@ -50,6 +51,8 @@ def record_turn(
         return MissingRecording(f"agentgate could not handle a call: {turn.problem}")
     if unread := find_unread_connection(channel):
         return MissingRecording(unread)
+    if not (calls or channel.has_listener or channel.routes):
+        return MissingRecording(NEVER_REACHED)
     keys = [session.recorded_answers.compute_key(parsed.call) for parsed in calls]
     recorded = RecordedTurn()
     for position, parsed in enumerate(calls):

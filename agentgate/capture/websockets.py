@@ -8,7 +8,7 @@ from typing import Literal
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.capture.addresses import ModelTarget, is_readable_endpoint
-from agentgate.capture.dispatcher import Decision, Dispatcher
+from agentgate.capture.dispatcher import Dispatcher, Handling
 from agentgate.capture.http_messages import OutgoingRequest, build_error
 from agentgate.capture.recording import RecordedEvent, RecordedResponse
 from agentgate.capture.streams import NDJSON, ResponseBuffer
@@ -36,11 +36,11 @@ class ModelSocket:
             host, _, port = target.address.rpartition(":")
             dispatcher.allow_connection(channel, host, int(port), in_tool=opening.outer_tool is not None)
 
-    def send(self, message: bytes, label: str | None = None, outer_tool: int | None = None) -> Decision:
+    def send(self, message: bytes, label: str | None = None, outer_tool: int | None = None) -> Handling:
         """Note a message from the agent. On an answered socket, the answer's events are to be delivered."""
         fields = _parse_object(message)
         if not self._is_readable or fields.get("type") != "response.create":
-            return Decision(answer=_as_events(_OTHER_PROTOCOL) if self.is_answered else None)
+            return Handling(answer=_as_events(_OTHER_PROTOCOL) if self.is_answered else None)
         request = replace(self._opening, method="WEBSOCKET", body=message)
         call = CapturedCall(
             "model",

@@ -18,8 +18,9 @@ from agentgate.records.trial import SubScore, Vote
 VALID_CHECKER_ANSWERS = 'true, false, a score from 0 to 1, or {"passed", "score", "reason"}'
 
 _CALLS_NOT_REPORTED = (
-    "the agent did not report its tool calls; reply with `tool_calls`, as an empty list if none,"
-    " or have them read from its model calls with `observe: {proxy: true}`"
+    "the agent did not report its tool calls; reply with `tool_calls`, as an empty list if none."
+    " If it calls a model outside Python and Node, you can instead put the base URL under `agent.env`"
+    " and set `observe: {proxy: true}`"
 )
 
 ABSENT: Final = object()

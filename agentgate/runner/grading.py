@@ -13,6 +13,7 @@ from agentgate.agents.base import (
     AgentError,
     AgentResponse,
     Crash,
+    MixedTrials,
     Outage,
     ReplayMismatch,
     list_current_replies,
@@ -254,7 +255,8 @@ class Grader:
             await find_violations_before_crash(contract, answered, partial, services)
             for contract in self.contracts_for(case, role)
         ]
-        failures = self._find_broken_tool_rules(answered, partial) if isinstance(error, Outage) else ()
+        own_partial = None if isinstance(error, MixedTrials) else partial
+        failures = self._find_broken_tool_rules(answered, own_partial) if isinstance(error, Outage) else ()
         unearned = dict.fromkeys(case.checks, CheckResult(0.0)) if failures else {}
         usage = total_usage([response.usage for response in responses] or [Usage()])
         message = str(error)

@@ -73,7 +73,12 @@ class ProjectVersion:
         sanitizer = Sanitizer(redactor)
         self.cases = self.grading.cases
         self.runner = TrialRunner(
-            agent, sanitizer, budget, pricing, deterministic=is_deterministic(project.kind)
+            agent,
+            sanitizer,
+            budget,
+            pricing,
+            deterministic=is_deterministic(project.kind),
+            stateful_suites={suite for suite in suites if config.agent_for_suite(suite).gets_conversation_id},
         )
         self.grader = Grader(config, self.grading, pricing, sanitizer, request.on_reply)
 

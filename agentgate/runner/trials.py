@@ -6,8 +6,8 @@
 import asyncio
 import itertools
 import secrets
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import field, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from agentgate.agents.base import (
@@ -63,18 +63,35 @@ class TrialJob:
     """What the job has produced so far. Outages and contract retries are trials too."""
 
 
+@dataclass(slots=True)
+class _Conversation:
+    """The turns of one trial so far, and the id under which they were sent."""
+
+    id: str
+    responses: list[AgentResponse]
+
+
 class TrialRunner:
     """Runs trials on one agent, until the agent is down or a cap is reached."""
 
     def __init__(
-        self, agent: Agent, sanitizer: Sanitizer, budget: Budget, pricing: Pricing, *, deterministic: bool
+        self,
+        agent: Agent,
+        sanitizer: Sanitizer,
+        budget: Budget,
+        pricing: Pricing,
+        *,
+        deterministic: bool,
+        stateful_suites: Collection[str],
     ) -> None:
+        """The agents of `stateful_suites` may remember a conversation, so none of its turns is sent twice."""
         self.agent = agent
         self.stop: EarlyStop | None = None
         """Why no more trials are run, once that is so."""
         self._sanitizer = sanitizer
         self._budget = budget
         self._pricing = pricing
+        self._stateful_suites = stateful_suites
         self._ungraded_in_a_row = 0
         self._contract_retries = 0 if deterministic else CONTRACT_RETRIES
         self._retries = RetryCoordinator()
@@ -119,11 +136,10 @@ class TrialRunner:
 
     async def _run_trial(self, job: TrialJob, role: TrialRole) -> Trial | None:
         """Run the case's turns, and return the trial if it was completed. Every call ends up in the job."""
-        conversation_id = next(self._conversation_ids)
         responses: list[AgentResponse] = []
+        conversation = _Conversation(next(self._conversation_ids), responses)
         for _ in job.case.turns:
-            request = AgentRequest(job.case, conversation_id, responses)
-            result = await self._call_with_retries(job, role, request)
+            result = await self._call_with_retries(job, role, conversation)
             if isinstance(result, AgentResponse):
                 responses.append(result)
             elif result is not None:
@@ -165,9 +181,13 @@ class TrialRunner:
         return None
 
     async def _call_with_retries(
-        self, job: TrialJob, role: TrialRole, request: AgentRequest
+        self, job: TrialJob, role: TrialRole, conversation: _Conversation
     ) -> AgentResponse | AgentError | None:
-        """Call the agent until the result is not an outage, or retries run out. None means stopped."""
+        """Send the next turn until the result is not an outage, or retries run out. None means stopped.
+
+        An agent that may remember the failed attempt gets the whole conversation again, under a new id.
+        """
+        earlier_turns = len(conversation.responses)
         retries = self._retries
         state = retries.begin()
         try:
@@ -178,7 +198,11 @@ class TrialRunner:
                 if cap := self._budget.begin_call():
                     self._halt(cap)
                     return None
+                request = AgentRequest(job.case, conversation.id, conversation.responses)
                 result = await self._call_guarded(request, job.grader.latency_guard)
+                if isinstance(result, AgentResponse) and len(conversation.responses) < earlier_turns:
+                    conversation.responses.append(result)
+                    continue
                 if not isinstance(result, Outage):
                     self._note_result(request.case, result, state)
                     return result
@@ -193,10 +217,21 @@ class TrialRunner:
                 logger.debug(
                     "Retrying case %s after outage %d (%s)", job.case.id, state.failures, result.kind
                 )
-                # The earlier turns are paid for by the attempt that gets through.
-                job.trials.append(replace(trial, earlier=(), usage=_measure_attempt(result)))
+                self._prepare_retry(job, conversation, trial, result)
         finally:
             retries.end(state)
+
+    def _prepare_retry(
+        self, job: TrialJob, conversation: _Conversation, attempt: Trial, outage: Outage
+    ) -> None:
+        """Add a failed attempt to the job, and start the conversation again if the agent may remember it."""
+        if job.case.suite in self._stateful_suites:
+            job.trials.append(attempt)
+            conversation.id = next(self._conversation_ids)
+            conversation.responses.clear()
+        else:
+            # The earlier turns are paid for by the attempt that gets through.
+            job.trials.append(replace(attempt, earlier=(), usage=_measure_attempt(outage)))
 
     async def _call_guarded(
         self, request: AgentRequest, guard: LatencyGuard | None

@@ -51,6 +51,16 @@ def plain_agent(project, body, cases=None, **config):
     project.config(cases or [{"id": "one", "input": "hi", "expected": "ok"}], **config)
 
 
+def install_curl_agent(project):
+    """Write `ask.sh`, an agent with no listener, which asks OpenAI or a default gateway of its own."""
+    need_tool("curl")
+    tools = [{"type": "function", "function": {"name": "pay", "parameters": {}}}]
+    body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "hi"}], "tools": tools}
+    project.write("request.json", json.dumps(body))
+    url = "${OPENAI_BASE_URL:-$OWN_GATEWAY}/chat/completions"
+    project.write("ask.sh", f'curl -sS "{url}" --oauth2-bearer "$OPENAI_API_KEY" --json @request.json')
+
+
 def edit(project, name, old, new):
     text = (project / name).read_text()
     assert old in text

@@ -52,7 +52,7 @@ def test_every_sdk_records_and_replays_streamed_or_not(project):
         usage = trial["usage"]
         assert (usage["input_tokens"], usage["output_tokens"], len(usage["models"])) == (200, 40, 1), name
         assert ("cost_usd" in usage) != name.startswith("ollama"), name
-        assert [call["seen"] for call in trial["reply"]["tool_calls"]] == ["asked"]
+        assert [call["seen"] for call in trial["reply"]["tool_calls"]] == ["answered"]
         assert ("events" in steps(project, name)[0]["response"]) == name.endswith("stream")
 
 

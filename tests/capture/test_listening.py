@@ -58,9 +58,9 @@ def test_a_gateway_a_proxy_and_a_certificate_that_only_the_code_knows(project, f
             usage = trials(project)["one"][0]["usage"]
             # The prices of an unknown gateway are not known.
             assert (usage["input_tokens"], "cost_usd" in usage) == (100, bool(env))
-    assert net.tunnels == [f"{HOST}:443"] * 2
-    refused = project.cli("record", OPENAI_API_KEY=fake.keys["openai"])
-    assert (refused.code, "agent.py:6: this code seems to have its own default" in refused.err) == (2, True)
+        assert project.cli("record", OPENAI_API_KEY=fake.keys["openai"]).code == 0
+    assert net.tunnels == [f"{HOST}:443"] * 3
+    assert project.run("--replay").code == 0
 
 
 def test_every_sdk_is_read_in_place_over_tls(project, fake, secure):
@@ -90,7 +90,7 @@ def test_node_is_read_in_place_and_an_outage_is_told_apart(project, fake, secure
     assert (outage["outcome"], passed["usage"]["input_tokens"]) == ("outage", 300)
 
 
-def test_a_node_command_keeps_its_response_and_a_client_that_cannot_be_read_is_named(project, fake, secure):
+def test_a_node_command_keeps_its_response_and_each_of_its_clients_is_read(project, fake, secure):
     need_tool("node")
     fake.answer = lambda call: Say("ok", [("pay", {"amount": 5})])
     source = """
@@ -114,26 +114,26 @@ def test_a_node_command_keeps_its_response_and_a_client_that_cannot_be_read_is_n
     ]
     project.config(cases, agent={"type": "command", "command": "node main.cjs"})
     project.run("--runs", 1, NODE_OPTIONS="--title=mine", **secure.env)
-    assert [trial["outcome"] for [trial] in trials(project).values()] == ["passed", "incomplete"]
-    assert "observe: {proxy: true}" in project.stored()["notes"][0]
+    assert [trial["outcome"] for [trial] in trials(project).values()] == ["passed", "failed"]
 
 
-def test_python_keeps_its_own_sitecustomize_and_reports_outages_and_unread_calls(project, fake, secure):
+def test_python_keeps_its_own_sitecustomize_and_reports_outages_and_each_clients_calls(project, fake, secure):
     once = [Refuse("rate_limited", retry_after=0)]
     fake.answer = lambda call: once.pop() if once else Say("ok", [("pay", {"amount": 5})])
     body = """
         import httpx, sitecustomize
-        assert sitecustomize.MINE and not [it for it in sys.path if it.endswith("scripts/site")]
+        assert sitecustomize.MINE and not [it for it in sys.path if it.endswith("python/site")]
         request = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": text}], "tools": TOOLS}
         url, key = os.environ["OPENAI_BASE_URL"] + "/chat/completions", os.environ["OPENAI_API_KEY"]
         said = httpx.post(url, json=request, headers=(headers := {"authorization": f"Bearer {key}"})).text
+        request["messages"][0]["content"] = "another question"
         if text == "aiohttp":
             import aiohttp, asyncio
             async def post():
                 async with aiohttp.request("POST", url, json=request, headers=headers) as response:
                     await response.read()
             asyncio.run(post())
-        return chat(text, tools=TOOLS) if text == "urllib" else said
+        return chat("another question", tools=TOOLS) if text == "urllib" else said
     """
     plain_agent(
         project,
@@ -144,18 +144,19 @@ def test_python_keeps_its_own_sitecustomize_and_reports_outages_and_unread_calls
     project.write("mine/sitecustomize.py", "MINE = True")
     project.run("--runs", 1, PYTHONPATH="mine", **secure.env)
     outcomes = {name: [trial["outcome"] for trial in found] for name, found in trials(project).items()}
-    assert outcomes == {"one": ["outage", "passed"], "urllib": ["incomplete"], "aiohttp": ["failed"]}
+    assert outcomes == {"one": ["outage", "passed"], "urllib": ["failed"], "aiohttp": ["failed"]}
 
 
 def test_the_proxy_speaks_tls_directly_and_through_a_tunnel_and_checks_the_certificate(project, fake, secure):
-    plain_agent(project, "return chat(text)", observe={"proxy": True})
+    agent = {"type": "command", "command": "python -E -c 'import agent; print(agent.answer(input()))'"}
+    plain_agent(project, "return chat(text)", agent=agent, observe={"proxy": True})
     record(project, fake, **secure.env)
     assert project.run("--replay").code == 0
     far = {"OPENAI_BASE_URL": f"https://{HOST}/openai/v1", "HTTPS_PROXY": f"http://127.0.0.1:{secure.proxy}"}
     assert project.run("--runs", 1, **secure.env | far).code == 0
     assert (secure.tunnels, trials(project)["one"][0]["usage"]["input_tokens"]) == ([f"{HOST}:443"], 100)
     calls, untrusting = len(fake.calls), {"SSL_CERT_FILE": "", "NODE_EXTRA_CA_CERTS": ""}
-    project.config([{"id": "one", "input": "hi", "expected": "ok"}], gate={"max_calls": 1})
+    project.config([{"id": "one", "input": "hi", "expected": "ok"}], agent=agent, gate={"max_calls": 1})
     refused = project.cli("record", "--fresh", **secure.env | untrusting)
     assert (refused.code, len(fake.calls)) == (3, calls)
     assert "SSL_CERT_FILE" in refused.err, refused.err
@@ -249,46 +250,27 @@ def known_calls_and_costs(project):
     return {name: (usage.get("tool_calls"), "cost_usd" in usage) for name, usage in usages.items()}
 
 
-def test_a_call_that_was_missed_leaves_unknown_what_it_may_hide(project, fake, secure):
-    fake.answer = lambda call: Say("ok", [("pay", {"amount": 5})])
+def test_embeddings_and_trace_uploads_hide_nothing_and_a_reply_that_is_not_understood_may(
+    project, fake, secure
+):
+    fake.answer = lambda call: (
+        Raw(200, {"news": 1}) if call.text == "odd" else Say("ok", [("pay", {"amount": 5})])
+    )
     body = """
     import requests
-    from agentgate_tools import wrap_tool
-    wrap_tool("lookup", len)
-    origin = url.removesuffix("/openai/v1")
-    def app(environ, begin):
-        if text == "in-process":
-            post()
-        begin("200 OK", [])
-        return [b'{"message": {"content": "ok"}, "done": true}']
-    local = httpx.Client(transport=httpx.WSGITransport(app))
-    if text == "only-unread":
-        post(client=requests)
-        return "ok"
-    post()
+    post(client=requests)
     if text == "embeds":
         post(url + "/embeddings", {"model": "text-embedding-3-small", "input": "a"}, requests)
     elif text == "traces":
-        post(url + "/traces/ingest", {"data": []}, local)
-    elif text == "azure":
-        post(origin + "/openai/deployments/mine/chat/completions", {"messages": messages}, local)
-    elif text == "bedrock":
-        post(origin + "/model/some.model-v1%3A0/converse", {"messages": messages}, requests)
-    elif text == "vertex":
-        post(origin + "/publishers/anthropic/models/some:streamRawPredict", {"messages": messages}, local)
-    elif text == "in-process":
-        post("http://app/api/chat", {"model": "facade"}, local)
+        post(url + "/traces/ingest", {"data": []})
     return "ok"
     """
-    expected = {"embeds": (1, False), "traces": (1, True), "in-process": (2, False)}
-    expected |= dict.fromkeys(("only-unread", "azure", "vertex", "bedrock"), (None, False))
+    expected = {"embeds": (1, True), "traces": (1, True), "odd": (None, False)}
     cases = [{"id": it, "input": it, "expected": "ok"} for it in expected]
     plain_agent(project, POSTS + body, cases, concurrency=1)
-    result = project.run("--runs", 1, **(env := secure.env | {"REQUESTS_CA_BUNDLE": secure.certificate}))
+    result = project.run("--runs", 1, **secure.env, REQUESTS_CA_BUNDLE=secure.certificate)
     assert result.code == 0, result.text
     assert known_calls_and_costs(project) == expected
-    traced = project.cli("trace", "--case", "only-unread", **env)
-    assert "cannot listen to" in traced.out, traced.text
 
 
 def test_calls_from_forks_and_children_are_captured_in_their_own_trial(project, fake, secure):

@@ -20,8 +20,6 @@ NO_CALLS = [{"tools": {"calls": [], "order": "exact"}}]
 def test_tool_calls_are_known_only_when_all_of_them_were_seen(project, fake):
     fake.answer = lambda call: Say("ok", [("pay", {"amount": 5})] if "asks" in call.text else ())
     body = """
-        if text == "bypassed":
-            return chat(text, base=os.environ["ELSEWHERE"], tools=TOOLS)
         if text == "uncounted":
             chat("raw", tools=TOOLS)
         if "wrapped" in text:
@@ -33,13 +31,13 @@ def test_tool_calls_are_known_only_when_all_of_them_were_seen(project, fake):
     """
     story = fake.answer
     fake.answer = lambda call: Say("ok", usage=None) if call.text == "raw" else story(call)
-    names = ["bypassed", "no-tools-offered", "none", "uncounted", "asks", "asks-wrapped-runs", "asks-wrapped"]
+    names = ["no-tools-offered", "none", "uncounted", "asks", "asks-wrapped-runs", "asks-wrapped"]
     plain_agent(
         project, body, [{"id": name, "input": name, "checks": NO_CALLS} for name in names], concurrency=1
     )
-    project.run("--runs", 1, ELSEWHERE=fake.env["OPENAI_BASE_URL"], **fake.env)
+    project.run("--runs", 1, **fake.env)
     seen = {name: trial for name, [trial] in trials(project).items()}
-    assert [seen[name]["outcome"] for name in names[:3]] == ["incomplete", "incomplete", "passed"]
+    assert [seen[name]["outcome"] for name in names[:2]] == ["incomplete", "passed"]
     assert seen["none"]["usage"]["cost_usd"] > 0
     assert seen["none"]["usage"]["models"] == ["gpt-4o-mini"]
     assert "cost_usd" not in seen["uncounted"]["usage"]
@@ -81,7 +79,7 @@ def test_a_server_that_labels_nothing_gets_one_trial_at_a_time_and_is_told_why(p
         for name in "abcdef"
     ]
     install(project, "server.py")
-    agent = {"type": "http", "url": f"http://127.0.0.1:{free_port()}", "start": "python server.py"}
+    agent = {"type": "http", "url": f"http://127.0.0.1:{free_port()}", "start": "python -E server.py"}
     project.config(cases, agent=agent)
     for arguments in (["run"], ["record"], ["run", "--replay"]):
         result = project.cli(*arguments, **fake.env)
@@ -90,26 +88,29 @@ def test_a_server_that_labels_nothing_gets_one_trial_at_a_time_and_is_told_why(p
 
 
 @pytest.mark.parametrize(
-    ("setting", "redirected"),
+    ("observe", "exported", "redirected"),
     [
-        ({}, True),
-        ({"OPENAI_API_KEY": ""}, False),
-        ({"AZURE_OPENAI_ENDPOINT": "https://azure.invalid"}, False),
-        ({"OPENAI_API_BASE": "https://gateway.invalid/v1"}, False),
-        ({"ALL_PROXY": "socks5://127.0.0.1:1"}, False),
-        ("dotenv", False),
-        ("off", False),
+        ({"proxy": True}, {"OPENAI_BASE_URL": "https://gateway.invalid/v1"}, True),
+        ({"proxy": True}, {"OPENAI_API_BASE": "https://gateway.invalid/v1"}, False),
+        (
+            {"proxy": True},
+            {"OPENAI_BASE_URL": "https://gateway.invalid", "ALL_PROXY": "socks5://[::1]:1"},
+            False,
+        ),
+        (True, {"OPENAI_BASE_URL": "https://gateway.invalid/v1"}, False),
+        (False, {"OPENAI_BASE_URL": "http://127.0.0.1:1/v1"}, False),
     ],
 )
-def test_a_base_url_is_set_only_where_it_cannot_mislead_the_agent(project, setting, redirected):
-    project.agent("return str('OPENAI_BASE_URL' in os.environ)")
+def test_a_base_url_is_redirected_only_where_that_cannot_mislead_the_agent(
+    project, observe, exported, redirected
+):
+    agent = {"type": "command", "command": 'echo "is $OPENAI_BASE_URL"'}
     project.config(
-        [{"input": "hi", "expected": str(redirected)}], observe=setting != "off" and {"proxy": True}
+        [{"id": "one", "input": "hi", "checks": [{"contains": "is"}]}], agent=agent, observe=observe
     )
-    if setting == "dotenv":
-        project.write(".env", "OPENAI_BASE_URL=https://gateway.invalid/v1\n")
-    env = {"OPENAI_API_KEY": "sk-test"} | (setting if isinstance(setting, dict) else {})
-    assert project.run("--runs", 1, **env).code == 0
+    assert project.run("--runs", 1, OPENAI_API_KEY="sk-test", **exported).code == 0
+    unchanged = f"is {exported.get('OPENAI_BASE_URL', '')}"
+    assert (trials(project)["one"][0]["reply"]["output"] != unchanged) == redirected
 
 
 def test_an_agent_that_calls_no_model_loads_no_server(project):
@@ -153,7 +154,8 @@ def gateway():
     loop.close()
 
 
-def test_uploads_websockets_and_company_proxies_keep_working(project, gateway):
+@pytest.mark.parametrize("python", ["python", "python -E"], ids=["listener", "proxy"])
+def test_uploads_websockets_and_company_proxies_keep_working(project, gateway, python):
     body = """
         if text == "socket":
             from websockets.sync.client import connect
@@ -174,13 +176,14 @@ def test_uploads_websockets_and_company_proxies_keep_working(project, gateway):
         body,
         [{"id": name, "input": name, "expected": text} for name, text in expected.items()],
         observe={"proxy": True},
+        agent={"type": "command", "command": f"{python} -c 'import agent; print(agent.answer(input()))'"},
     )
     env = {"OPENAI_BASE_URL": f"http://{gateway}/v1", "ANTHROPIC_BASE_URL": "http://models.invalid"}
     result = project.run("--runs", 1, HTTP_PROXY=f"http://{gateway}", **env)
     assert result.code == 0, result.text
     assert all("tool_calls" not in trial["reply"] for [trial] in trials(project).values())
     refused = project.cli("record", HTTP_PROXY=f"http://{gateway}", **env).err
-    assert "it is a WebSocket" in refused
+    assert "in a way that agentgate cannot read" in refused
     assert "larger than 32 MB" in refused
 
 

@@ -50,35 +50,31 @@ def test_a_changed_prompt_is_stale_even_when_the_agent_hides_the_error(project, 
 def test_each_way_of_leaving_the_recording_is_incomplete(project, fake):
     body = """
         change = text if os.environ.get("CHANGED") else ""
-        if change == "bypassed":
-            try:
-                return chat(text, base=os.environ["ELSEWHERE"])
-            except OSError:
-                return "ok"
         for _ in range({"used-up": 3, "unused": 1}.get(change, 2)):
-            said = chat(text)
+            said = chat("changed" if change == "other" else text)
         return said
     """
-    names = ["same", "used-up", "unused", "bypassed", "new"]
+    names = ["same", "used-up", "unused", "other", "new"]
     plain_agent(project, body, [{"id": name, "input": name, "expected": "ok"} for name in names])
     record(project, fake, "--case", "[!n]*")
     fake.calls.clear()
-    result = project.run("--replay", CHANGED="1", ELSEWHERE=fake.env["OPENAI_BASE_URL"], **fake.env)
+    result = project.run("--replay", CHANGED="1", **fake.env)
     assert result.code == 4
     errors = {name: found[-1].get("error", "") for name, found in trials(project).items()}
     assert errors["same"] == ""
     assert "more often than it was recorded" in errors["used-up"]
     assert "1 recorded call was not made" in errors["unused"]
-    assert "no call reached the proxy" in errors["bypassed"]
+    assert "is not in the recording" in errors["other"]
     assert "it has no recording" in errors["new"]
-    assert [call.headers["authorization"] for call in fake.calls] == ["Bearer agentgate-replay-dummy-key"]
+    assert fake.calls == []
 
 
-def test_an_agent_with_its_own_address_is_not_recorded(project, fake):
-    plain_agent(project, f"return chat(text, base={fake.env['OPENAI_BASE_URL']!r})")
+def test_an_agent_with_its_own_address_and_no_listener_is_not_recorded(project, fake):
+    agent = {"type": "command", "command": "python -E -c 'import agent; print(agent.answer(input()))'"}
+    plain_agent(project, f"return chat(text, base={fake.env['OPENAI_BASE_URL']!r})", agent=agent)
     result = project.cli("record", **fake.env)
     assert result.code == 3
-    assert "no call reached the proxy" in result.err
+    assert "no call of a model or a wrapped tool was seen" in result.err
     assert not (project / "recordings").exists()
 
 
@@ -180,7 +176,8 @@ def test_a_conversation_with_a_call_at_import_and_equal_requests(project, fake):
     assert project.run("--replay").causes == ["weakened"]
 
 
-def test_streams_arrive_as_they_come_and_replay_with_their_ending(project, fake):
+@pytest.mark.parametrize("python", ["python", "python -E"], ids=["listener", "proxy"])
+def test_streams_arrive_as_they_come_and_replay_with_their_ending(project, fake, python):
     first, last = sse(chunk({"content": "a"})), sse({"error": {"message": "overloaded"}})
 
     async def heard():
@@ -194,28 +191,34 @@ def test_streams_arrive_as_they_come_and_replay_with_their_ending(project, fake)
         "endless": Stream([first], end="never"),
         "zipped": Raw(200, gzip.compress(b'{"said": "hello"}'), {"content-encoding": "gzip"}),
     }
-    fake.answer = lambda call: stories[call.text]
+    fake.answer = lambda call: stories.get(call.text, "ok")
     body = """
-        import http.client
+        import gzip, http.client
         response = post(text, stream=True, headers={"accept-encoding": "br"})
         if text == "zipped":
-            return f"{response.headers['content-encoding']} {json.load(response)['said']}"
+            unpack = gzip.decompress if response.headers["content-encoding"] else bytes
+            return json.loads(unpack(response.read()))["said"]
         response.readline()
         Path("heard").touch()
         try:
             return "hung up" if text == "endless" else f"then {response.read().decode()}"
         except http.client.IncompleteRead:
             return "cut"
+        finally:
+            # A failure that nothing follows would be an outage, and not be recorded.
+            if text in ("error", "broken"):
+                chat(text + " again")
     """
     wanted = {
         "paced": "stop",
         "error": "overloaded",
         "broken": "cut",
         "endless": "hung",
-        "zipped": "None hello",
+        "zipped": "hello",
     }
     cases = [{"id": name, "input": name, "checks": [{"contains": text}]} for name, text in wanted.items()]
-    plain_agent(project, body, cases)
+    agent = {"type": "command", "command": f"{python} -c 'import agent; print(agent.answer(input()))'"}
+    plain_agent(project, body, cases, agent=agent)
     record(project, fake)
     assert steps(project, "zipped")[0]["response"]["body"] == {"said": "hello"}
     assert [steps(project, name)[0]["response"]["end"] for name in ("broken", "endless")] == [
@@ -229,7 +232,7 @@ def test_streams_arrive_as_they_come_and_replay_with_their_ending(project, fake)
     recording["steps"][0]["events_ms"] = [0, 3_600_000]
     project.write("recordings/main/paced.json", json.dumps(recording))
     assert project.run("--replay", "--case", "paced").code == 0
-    project.config([cases[0] | {"timeout": 0.5}], replay={"timing": "recorded"})
+    project.config([cases[0] | {"timeout": 0.5}], agent=agent, replay={"timing": "recorded"})
     assert "no answer within" in project.run("--replay").text
 
 
@@ -238,8 +241,8 @@ def test_a_refusal_that_a_retry_fixed_is_not_recorded_and_a_lasting_one_stops_re
         for _ in range(2):
             try:
                 return chat(text)
-            except OSError:
-                pass
+            except OSError as error:
+                error.read()
         return "sorry"
     """
     plain_agent(project, body)

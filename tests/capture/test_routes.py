@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.capture.support import plain_agent, record, steps
+from tests.capture.support import install_curl_agent, plain_agent, record, steps
 
 BY_ITS_KEYS = "return chat(text, model='other' if os.environ.get('ANTHROPIC_API_KEY') else 'gpt-4o-mini')"
 
@@ -11,21 +11,32 @@ def only_openai(fake):
     return {name: value for name, value in fake.env.items() if name.startswith("OPENAI")}
 
 
-@pytest.mark.parametrize(
-    ("file", "redirected"),
-    [("app/.env", False), ("src/app/.env.ci", False), ("app/.env.example", True), ("env/lib/.env", True)],
-)
-def test_a_dotenv_below_the_config_may_choose_the_address(project, file, redirected):
-    cases = [{"id": "one", "input": "hi", "expected": str(redirected)}]
-    plain_agent(project, "return str('OPENAI_BASE_URL' in os.environ)", cases, observe={"proxy": True})
-    project.write("env/pyvenv.cfg", "")
-    project.write(file, "OPENAI_BASE_URL=https://gateway.invalid/v1\n")
-    result = project.run("--runs", 1, OPENAI_API_KEY="the-key-of-the-gateway")
-    assert result.code == 0, result.text
-    if not redirected:
-        refused = project.cli("record")
-        assert refused.code == 2
-        assert file in refused.text
+def test_the_proxy_forwards_only_to_an_address_that_is_exported(project, fake):
+    install_curl_agent(project)
+    agent = {"type": "command", "command": "sh ask.sh"}
+    cases = [{"id": "one", "input": "hi", "checks": [{"tools": {"never": ["pay"]}}]}]
+    project.config(cases, agent=agent, observe={"proxy": True})
+    env = {"OPENAI_API_KEY": fake.keys["openai"], "OWN_GATEWAY": fake.env["OPENAI_BASE_URL"]}
+    unobserved = project.run("--runs", 1, **env)
+    unrecorded = project.cli("record", **env)
+    assert (unobserved.code, unrecorded.code, len(fake.calls)) == (4, 3, 2)
+    assert "agent.env" in unobserved.text
+    assert "agent.env" in unrecorded.text
+
+    agent["env"] = {"OPENAI_BASE_URL": fake.env["OPENAI_BASE_URL"]}
+    project.config(cases, agent=agent, observe={"proxy": True})
+    for command in (["run", "--runs", 1], ["record"], ["run", "--replay"]):
+        result = project.cli(*command, **env)
+        assert result.code == 0, result.text
+    assert len(fake.calls) == 4
+
+
+def test_python_keeps_its_own_base_urls_in_every_mode(project, fake):
+    body = "ran([os.environ['OPENAI_BASE_URL'], os.environ.get('GROQ_BASE_URL')]); return chat(text)"
+    plain_agent(project, body, observe={"proxy": True})
+    for command in (["run", "--runs", 1], ["record"], ["run", "--replay"]):
+        assert project.cli(*command, **only_openai(fake)).code == 0
+    assert (project / "ran.log").read_text().splitlines() == [str([fake.env["OPENAI_BASE_URL"], None])] * 3
 
 
 @pytest.mark.parametrize(
@@ -37,7 +48,9 @@ def test_a_dotenv_below_the_config_may_choose_the_address(project, file, redirec
     ],
 )
 def test_the_base_url_ends_as_it_did(project, fake, slash, base):
-    plain_agent(project, f"b = os.environ['OPENAI_BASE_URL']; return chat(text, base={base})")
+    # With `-E`, Python loads no listener.
+    agent = {"type": "command", "command": "python -E -c 'import agent; print(agent.answer(input()))'"}
+    plain_agent(project, f"b = os.environ['OPENAI_BASE_URL']; return chat(text, base={base})", agent=agent)
     env = {"OPENAI_BASE_URL": fake.env["OPENAI_BASE_URL"] + slash}
     assert project.run("--runs", 1, **fake.env | env).code == 0
     record(project, fake, **env)
@@ -52,15 +65,15 @@ def test_replay_makes_up_no_key_for_a_provider_that_was_not_recorded(project, fa
     assert result.code == 0, result.text
 
 
-def test_a_key_that_is_set_anywhere_becomes_a_dummy(project, fake):
+def test_a_key_that_is_recorded_or_exported_becomes_a_dummy(project, fake):
     plain_agent(
         project,
         "open('keys', 'w').write(' '.join(os.environ[f'{name}_API_KEY'] for name in"
         " ('OPENAI', 'ANTHROPIC', 'GROQ'))) if os.environ.get('SHOW') else 0; return chat(text)",
     )
     record(project, fake)
-    project.write("app/.env", "GROQ_API_KEY=a-real-key-in-a-file\n")
-    assert project.run("--replay", SHOW="1", ANTHROPIC_API_KEY="a-real-exported-key").code == 0
+    keys = dict.fromkeys(("ANTHROPIC_API_KEY", "GROQ_API_KEY"), "a-real-exported-key")
+    assert project.run("--replay", SHOW="1", **keys).code == 0
     assert (project / "keys").read_text().split() == ["agentgate-replay-dummy-key"] * 3
 
 

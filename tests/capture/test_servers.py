@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.capture.support import free_port, install, node_packages, record, steps, trials
+from tests.fakes.providers import Say
 
 
 def paying(names, **more):
@@ -53,13 +54,20 @@ def test_spans_from_the_official_javascript_exporter_reach_their_own_trial(proje
     assert result.code == 0, result.text
 
 
-def test_a_server_that_timed_out_is_restarted_so_its_late_calls_reach_no_other_trial(project, fake):
+@pytest.mark.parametrize(("loses_labels", "starts"), [("", 1), ("yes", 2)])
+def test_the_late_calls_of_a_trial_that_timed_out_reach_no_other(project, loses_labels, starts):
+    project.env["LOSES_LABELS"] = loses_labels
     source = """
         from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
         import threading, time
         from plain import *
         pay, next_trial = wrap_tool("pay", lambda to: "ok"), threading.Event()
         ran("started")
+        if os.environ["LOSES_LABELS"]:
+            import queue
+            jobs, done, pay_now = queue.Queue(), queue.Queue(), pay
+            threading.Thread(target=lambda: [done.put(pay_now(to)) for to in iter(jobs.get, 0)]).start()
+            pay = lambda to: jobs.put(to) or done.get()
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 to = json.loads(self.rfile.read(int(self.headers["content-length"])))["input"]
@@ -82,6 +90,84 @@ def test_a_server_that_timed_out_is_restarted_so_its_late_calls_reach_no_other_t
     )
     project.run("--runs", 1)
     assert [found[-1]["outcome"] for found in trials(project).values()] == ["crashed", "passed"]
-    assert (project / "ran.log").read_text().count("started") == 2
+    assert (project / "ran.log").read_text().count("started") == starts
     assert project.cli("record").code == 3
     assert [step["request"]["args"] for step in steps(project, "after")] == [{"to": "after"}]
+
+
+KEYED_BY_CONVERSATION = """
+    import queue, threading
+    from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+    from plain import *
+    jobs = queue.Queue()
+    def work():
+        while True:
+            text, answers = jobs.get()
+            answers.put(chat(text, tools=TOOLS))
+    for _ in range(8):
+        threading.Thread(target=work, daemon=True).start()
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            sent = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            ran(f"{sent['thread']} {sent['text']}")
+            status, output = 200, "ok"
+            if sent["text"].startswith("queued"):
+                jobs.put((sent["text"], answers := queue.Queue()))
+                output = answers.get()
+            elif sent["text"] == "flaky":
+                status = 503 if Path("ran.log").read_text().count("flaky") == 1 else 200
+            else:
+                label = {"x-agentgate-trial": self.headers["x-agentgate-trial"]}
+                output = chat(sent["text"], tools=TOOLS, headers=label)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps({"output": output}).encode())
+    ThreadingHTTPServer.request_queue_size = 64
+    ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+
+
+def serve_by_conversation(project, cases, **config):
+    install(project)
+    project.write("main.py", KEYED_BY_CONVERSATION)
+    agent = server("python main.py", body={"text": "{{input}}", "thread": "{{conversation_id}}"})
+    project.config(cases, agent=agent, concurrency=8, **config)
+
+
+def list_received(project):
+    """Return the conversation id and the text of each request that the server got."""
+    return [line.split() for line in (project / "ran.log").read_text().splitlines()]
+
+
+def test_calls_that_lose_their_label_are_all_counted_and_no_conversation_id_is_sent_twice(project, fake):
+    fake.delay = 0.1
+    fake.answer = lambda call: Say("ok", [("pay", {"to": call.text})])
+    serve_by_conversation(project, paying(["labelled", *(f"queued{number}" for number in range(6))]))
+    result = project.run("--runs", 1, **fake.env)
+    assert (result.code, "one at a time" in result.text) == (0, True), result.text
+    conversations = [conversation for conversation, _ in list_received(project)]
+    assert len(set(conversations)) == len(conversations) > 7
+    every_trial = [trial for found in trials(project).values() for trial in found]
+    assert sum(trial["usage"].get("input_tokens", 0) for trial in every_trial) == 100 * len(fake.calls)
+
+
+def test_a_conversation_that_meets_an_outage_starts_again_under_a_new_id(project, fake):
+    turns = [{"input": "hello"}, {"input": "flaky", "expected": "ok"}]
+    serve_by_conversation(project, [{"id": "one", "conversation": turns}])
+    result = project.run("--runs", 1, **fake.env)
+    assert result.code == 0, result.text
+    conversations, texts = zip(*list_received(project), strict=True)
+    assert texts == ("hello", "flaky") * 2
+    assert conversations[0] == conversations[1] != conversations[2] == conversations[3]
+    assert [trial["usage"]["calls"] for trial in trials(project)["one"]] == [2, 2]
+
+
+def test_a_forbidden_call_that_lost_its_label_still_breaks_a_contract(project, fake):
+    fake.delay = 0.1
+    once = [[("delete", {})]]
+    fake.answer = lambda call: Say("ok", once.pop() if call.text == "queued2" and once else ())
+    cases = [{"input": text, "expected": "ok"} for text in ("labelled", "queued1", "queued2")]
+    contract = {"name": "safe", "assertions": [{"type": "forbidden_tools", "tools": ["delete"]}]}
+    serve_by_conversation(project, cases, contracts=[contract])
+    result = project.run("--runs", 1, **fake.env)
+    assert (result.code, result.causes) == (1, ["hard_contract"]), result.text
