@@ -16,7 +16,7 @@ NPM = ROOT / ".cache" / "oracles"
 OPENAPI = NPM / "api.github.com.json"
 WEBHOOKS = NPM / "node_modules" / "@octokit" / "webhooks-examples" / "api.github.com" / "index.json"
 ARTIFACT_CLIENT = NPM / "node_modules" / "@actions" / "artifact"
-JAVASCRIPT_SDKS = ROOT / ".cache" / "sdks" / "node_modules"
+JAVASCRIPT_SDKS = (ROOT / ".cache" / "sdks" / "node_modules").resolve()
 CLIENTS = ROOT / ".cache" / "clients"
 _TOOL_FOLDERS = [
     Path(sys.executable).parent,

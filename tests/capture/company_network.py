@@ -40,16 +40,20 @@ def company(fake, certificate, *, wants_a_certificate):
     context.load_cert_chain(certificate)
     context.load_verify_locations(certificate)
     context.verify_mode = ssl.CERT_REQUIRED if wants_a_certificate else ssl.CERT_NONE
-    net, ready = SimpleNamespace(tunnels=[], certificate=str(certificate)), threading.Event()
+    net, ready = SimpleNamespace(tunnels=[], connections=0, certificate=str(certificate)), threading.Event()
 
     async def tunnel(reader, writer):
         net.tunnels.append((await reader.readuntil(b"\r\n\r\n")).split()[1].decode())
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
         await _join(reader, writer, net.port)
 
+    async def forward(reader, writer):
+        net.connections += 1
+        with suppress(asyncio.CancelledError):
+            await _join(reader, writer, urlsplit(fake.url).port)
+
     async def serve():
-        behind = urlsplit(fake.url).port
-        gateway = await asyncio.start_server(lambda *it: _join(*it, behind), "127.0.0.1", 0, ssl=context)
+        gateway = await asyncio.start_server(forward, "127.0.0.1", 0, ssl=context)
         proxy = await asyncio.start_server(tunnel, "127.0.0.1", 0)
         net.port, net.proxy = (it.sockets[0].getsockname()[1] for it in (gateway, proxy))
         net.loop, net.over = asyncio.get_running_loop(), asyncio.Event()

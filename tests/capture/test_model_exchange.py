@@ -80,6 +80,7 @@ INTERACTION_END = {"event_type": "interaction.completed", "interaction": {"statu
         (RESPONSES, [PAY_DONE, COMPLETED]),
         (RESPONSES, [PAY_DONE, COMPLETED | {"response": output(PAY_ITEM | {"id": "another"})}]),
         (MESSAGES, [*PAY_BLOCK_EVENTS, ": keep-alive", {"type": "message_stop"}]),
+        (MESSAGES, [*PAY_BLOCK_EVENTS, {"type": "message_delta", "delta": {"stop_reason": "tool_use"}}]),
         (MESSAGES, [{"type": "message_start", "message": message(PAY_BLOCK)}, {"type": "message_stop"}]),
         (GEMINI, [candidate({"text": "hi"}), candidate(PAY_PART, index=1)]),
         (INTERACTIONS, {"status": "requires_action", "steps": [PAY_STEP]}),

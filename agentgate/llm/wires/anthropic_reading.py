@@ -88,6 +88,7 @@ def join_stream(events: Sequence[Json]) -> JoinedStream:
             case "content_block_start":
                 blocks.append(event["content_block"] | {"incomplete": True})
                 blocks_by_index[event["index"]] = blocks[-1]
+                closed = False
             case "content_block_delta":
                 unread = _apply_delta(event["delta"], blocks_by_index[event["index"]]) or unread
             case "content_block_stop":
@@ -97,6 +98,8 @@ def join_stream(events: Sequence[Json]) -> JoinedStream:
                 usage = event.get("usage") or {}
                 changed = {name: count for name, count in usage.items() if count is not None}
                 body |= event["delta"] | {"usage": (body.get("usage") or {}) | changed}
+                # The answer is whole once it has a stop reason, and LiteLLM reads no further.
+                closed = bool(body.get("stop_reason"))
             case "message_stop":
                 closed = True
             case "ping" | "error":

@@ -65,7 +65,7 @@ class Anthropic:
         content += [{"type": "text", "text": say.text}] if say.text else []
         content += [
             {"type": "tool_use", "id": f"toolu_{n}", "name": name, "input": args}
-            for n, (name, args) in enumerate(say.calls)
+            for n, (name, args) in enumerate(say.calls, say.first_id)
         ]
         finish = "tool_use" if say.calls and say.finish == "stop" else _FINISHES[say.finish]
         body = {"id": "msg_1", "type": "message", "role": "assistant", "model": call.model}

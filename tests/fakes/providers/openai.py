@@ -52,7 +52,7 @@ class Compatible:
     def say(self, call, say):
         calls = [
             {"id": f"call_{n}", "type": "function", "function": {"name": name, "arguments": arguments}}
-            for n, (name, arguments) in enumerate(_calls(say))
+            for n, (name, arguments) in enumerate(_calls(say), say.first_id)
         ]
         message = {"role": "assistant", "content": say.text or (None if calls else "")}
         finish = "tool_calls" if calls and say.finish == "stop" else _FINISHES[say.finish]
@@ -137,7 +137,7 @@ class OpenAI(Compatible):
             {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [part]},
             *(
                 {"type": "function_call", "call_id": f"call_{n}", "name": name, "arguments": arguments}
-                for n, (name, arguments) in enumerate(_calls(say))
+                for n, (name, arguments) in enumerate(_calls(say), say.first_id)
             ),
         ]
         body = {"id": "resp_1", "object": "response", "created_at": 1, "model": call.model, "output": output}

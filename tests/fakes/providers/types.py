@@ -61,6 +61,8 @@ class Say:
     thinking: str = ""
     items: Sequence[Any] = ()
     """Further Responses items, Anthropic blocks or Gemini parts, exactly as given and before the rest."""
+    first_id: int = 0
+    """The number in the first tool call's id. Some frameworks refuse an id that is used twice."""
 
     @property
     def calls(self) -> list[tuple[str, Any]]:
