@@ -10,6 +10,7 @@ from agentgate.action.project_job import ProjectJob
 from agentgate.action.report import JobResult
 from agentgate.action.target import JobMode
 from agentgate.api.evaluation import EvaluationPlan, with_note
+from agentgate.api.run_inputs import digest_variables
 from agentgate.github import pulls
 from agentgate.github.errors import GitHubError
 from agentgate.phrase import Phrase, pluralize, say
@@ -28,7 +29,10 @@ def evaluate_change(project_job: ProjectJob) -> JobResult:
     earlier_attempt = project_job.download_earlier_attempt(RUN_ARTIFACT)
     baseline = lookup.run
     if baseline is None and earlier_attempt:
-        baseline = earlier_attempt.baseline
+        # One that was measured without a secret would excuse every case that needs it.
+        inputs = earlier_attempt.run.local_inputs
+        if inputs is None or inputs.variables == digest_variables(request):
+            baseline = earlier_attempt.baseline
 
     resumed_trials = 0
     if explanation := explain_withheld_secret(project_job, request):

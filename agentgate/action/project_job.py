@@ -32,7 +32,8 @@ from agentgate.github.errors import BadArtifact, SearchExhausted
 from agentgate.logs import get_logger, hold_logs
 from agentgate.record import record
 from agentgate.records.run import BasePolicy, SourceRevision
-from agentgate.runner.git import current_source, files_outside_git
+from agentgate.runner.checker_files import has_checkers
+from agentgate.runner.git import GitFailed, current_source, files_outside_git
 from agentgate.runner.request import BaseSource, RunRequest
 from agentgate.runner.setup_steps import bash_command, run_setup_step
 from agentgate.signals import run_interruptibly
@@ -91,15 +92,21 @@ class ProjectJob:
         base_commit = self._find_base_commit(checkout)
         baseline = self._find_baseline(base_commit or self.target.commit)
         base_commit = base_commit or baseline.commit
-        request = replace(self._build_request(), base=self._build_base_source(checkout, base_commit))
+        request = replace(
+            self._build_request(),
+            base=self._build_base_source(checkout, base_commit),
+            stored_baseline=baseline.run,
+        )
         if not base_commit:
             return request, baseline
         # A baseline of the base commit itself has its policy and cases. It does not have its contracts in a
-        # form that can be run, which is needed only if the change drops one.
+        # form that can be run, which is needed only if the change drops one. An old one also lacks the
+        # digests of the files that checkers load.
         if (
             baseline.run
             and baseline.commit == base_commit
             and not always_read_base
+            and (baseline.run.checker_files or not has_checkers(self.project))
             and not drops_a_hard_contract(baseline.run.policy, self.project)
         ):
             return request, baseline
@@ -194,7 +201,11 @@ class ProjectJob:
         source = replace(self._build_git_source(commit), setup=inputs.setup)
         # This is checked before `setup` runs. The base gets the files that `setup` writes by running it too.
         baseline_file = Path(inputs.baseline_file).resolve()
-        for file in files_outside_git(checkout, self.environment):
+        try:
+            outside_git = files_outside_git(checkout, self.environment)
+        except GitFailed as error:
+            return replace(source, unusable_because=error.message)
+        for file in outside_git:
             if (checkout / file).resolve() != baseline_file:
                 problem = f"an earlier step wrote `{file}`, which a checkout of the base would lack"
                 return replace(source, unusable_because=problem)

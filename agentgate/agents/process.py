@@ -19,6 +19,7 @@ from agentgate.agents.watchdog import Watchdog
 from agentgate.logs import get_logger
 from agentgate.net.errors import ErrorKind
 from agentgate.record import record
+from agentgate.records.case import CaseKey
 
 logger = get_logger(__name__)
 
@@ -28,6 +29,9 @@ _MAX_LOG_BYTES = 32 * 1024
 _DRAIN_SECONDS = 0.5
 _STDIN = 0
 _STDOUT = 1
+
+UNSET = "\0"
+"""A variable with this value is removed from a child's environment."""
 
 
 @record
@@ -39,6 +43,8 @@ class ProcessContext:
     in_container: bool = False
     """Whether agentgate runs in the action's container, where hints about set-up differ."""
     watchdog: Watchdog = field(default_factory=Watchdog, compare=False, repr=False)
+    earlier_cases: dict[CaseKey, tuple[CaseKey, ...]] = field(default_factory=dict, compare=False, repr=False)
+    """Filled by pools of workers: the last cases that a worker had run when it was first given each case."""
 
 
 class ChildProcess(asyncio.SubprocessProtocol):
@@ -82,7 +88,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
                 *command,
                 stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
                 cwd=context.folder,
-                env=environment,
+                env={name: value for name, value in environment.items() if value != UNSET},
                 start_new_session=True,
                 pass_fds=pass_fds,
             )

@@ -8,7 +8,9 @@ answers through such a pool.
 import asyncio
 import json
 import socket
+from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import field
 from pathlib import Path
 from time import perf_counter
 
@@ -22,10 +24,12 @@ from agentgate.logs import get_logger
 from agentgate.net.errors import ErrorKind
 from agentgate.net.retry import parse_retry_after
 from agentgate.record import record
+from agentgate.records.case import CaseKey
 
 logger = get_logger(__name__)
 
 WORKER_SCRIPTS = Path(__file__).with_name("workers")
+_MAX_REMEMBERED_CASES = 20
 
 
 class FunctionRaised(Crash):
@@ -55,6 +59,7 @@ class _Worker:
     child: ChildProcess
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
+    recent_cases: deque[CaseKey] = field(default_factory=lambda: deque(maxlen=_MAX_REMEMBERED_CASES))
 
     async def receive(self, timeout: float) -> dict[str, Json]:
         """Return the worker's next message. Raises `AgentError`."""
@@ -92,9 +97,11 @@ class WorkerPool:
         """Make sure that a live worker is waiting. Raises `Outage` if the function cannot be loaded."""
         self._idle.append(await self._acquire_worker())
 
-    async def call(self, request: Json, timeout: float) -> tuple[Json, float]:
+    async def call(self, request: Json, timeout: float, case: CaseKey | None = None) -> tuple[Json, float]:
         """Return the function's result and the milliseconds that it took. Raises `AgentError`."""
         worker = await self._acquire_worker()
+        if case:
+            self._note_case(worker, case)
         worker.child.clear_log()
         started = perf_counter()
         try:
@@ -115,6 +122,13 @@ class WorkerPool:
         workers = self._idle
         self._idle = []
         await asyncio.gather(*(worker.terminate() for worker in workers))
+
+    def _note_case(self, worker: _Worker, case: CaseKey) -> None:
+        recent = worker.recent_cases
+        if case not in self._processes.earlier_cases:
+            self._processes.earlier_cases[case] = tuple(recent)
+        if not recent or recent[-1] != case:
+            recent.append(case)
 
     async def _acquire_worker(self) -> _Worker:
         while self._idle:
@@ -190,7 +204,9 @@ class FunctionAgent(Agent):
     async def call(self, request: AgentRequest) -> AgentResponse:
         history = request.history() if request.in_conversation else None
         timeout = request.case.timeout or self._timeout
-        result, latency_ms = await self._pool.call({"input": request.input, "history": history}, timeout)
+        result, latency_ms = await self._pool.call(
+            {"input": request.input, "history": history}, timeout, request.case.key
+        )
         return parse_response(result, latency_ms)
 
     async def close(self) -> None:

@@ -4,7 +4,7 @@ None of the base's code is run, and no key is needed.
 """
 
 import os
-import tempfile
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -20,12 +20,15 @@ from agentgate.gate.base_policy import INHERITED_SUFFIX
 from agentgate.gate.rules.weakening import find_loosened_contracts
 from agentgate.records.policy import Policy
 from agentgate.records.run import BasePolicy, CaseSelection
-from agentgate.runner.base_checkout import fetch_commit, find_repository
-from agentgate.runner.git import run_git
-from agentgate.runner.request import BaseSource, RunRequest
+from agentgate.runner.base_checkout import fetch_commit, find_repository, list_changed_files
+from agentgate.runner.check_digests import leave_outputs_out_of_checks, list_check_digests
+from agentgate.runner.git import list_git_paths
+from agentgate.runner.request import BaseSource, ChangedFiles, RunRequest
+from agentgate.runner.scratch import make_scratch_folder
 
 # It is valid wherever a variable is commonly used, even as an address. Nothing is ever sent to it.
 _PLACEHOLDER_SECRET = "http://unset.invalid"
+_CONFIG_KEY = re.compile(rb"suites|evals")
 
 
 def load_without_secrets(file: Path, environment: Mapping[str, str], options: LoadOptions) -> Project:
@@ -58,30 +61,39 @@ async def apply_base_policy(request: RunRequest, source: BaseSource, config: Pat
 
     `config` is the path as the user gave it, because a folder can hold another config file on the base.
     """
-    with tempfile.TemporaryDirectory(prefix="agentgate-terms-", ignore_cleanup_errors=True) as scratch:
-        folder = Path(scratch).resolve() / "checkout"
+    with make_scratch_folder() as scratch:
+        folder = scratch / "checkout"
         try:
             base = await _load_base_project(request, source, config, folder)
             if base is None:
                 return request
             base_run = await describe_run(replace(request, project=base, selection=CaseSelection()))
+            repository = find_repository(request)
+            edited, added = list_changed_files(repository, folder, request.environment)
         except AgentgateError as error:
             problem = request.redactor(error.message.replace(f"{folder}/", ""))
             return replace(request, base_policy=BasePolicy(source.commit, problem=problem))
 
-    head = request.project
+    base, head = (
+        leave_outputs_out_of_checks(project, request.stored_baseline, request.environment)
+        for project in (base, request.project)
+    )
     inherited = tuple(_inherit_hard_contracts(base, head))
+    head = request.project
     policy = BasePolicy(
         commit=source.commit,
         policy=base_run.policy,
         kind=base_run.kind,
         # Only what identifies a case is kept, and nothing that names the temporary folder.
-        cases=tuple(replace(case, input=None, place=Place(""), tags=()) for case in base_run.cases),
+        cases=tuple(replace(case, input=None, place=Place("")) for case in base_run.cases),
         inherited=tuple(contract.name for contract in inherited),
         shared_recordings=base_run.shared_recordings,
     )
     head_config = replace(head.config, contracts=(*head.config.contracts, *inherited))
-    return replace(request, project=replace(head, config=head_config), base_policy=policy)
+    changes = ChangedFiles(repository, set(edited), set(added), list_check_digests(base_run))
+    return replace(
+        request, project=replace(head, config=head_config), base_policy=policy, changed_files=changes
+    )
 
 
 async def _load_base_project(
@@ -102,8 +114,14 @@ async def _load_base_project(
 
 def _find_moved_config(request: RunRequest, head: Path, base: Path) -> Project | None:
     """Of the configs that the change removes, return the one that shares the most cases with the head."""
-    output = run_git(base, request.environment, "grep", "-lzE", "suites|evals", "--", "*.yaml", "*.yml") or ""
-    removed_files = [base / path for path in output.split("\0") if path and not (head / path).exists()]
+    paths = list_git_paths(base, request.environment, "ls-files", "--", "*.yaml", "*.yml")
+    removed_files = [
+        base / path
+        for path in paths
+        if not (head / path).exists()
+        and (base / path).is_file()
+        and _CONFIG_KEY.search((base / path).read_bytes())
+    ]
     candidates = []
     for file in removed_files:
         try:

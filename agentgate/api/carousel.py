@@ -32,11 +32,9 @@ class PreparedCarousel:
 
     async def execute(self) -> ModelRanking:
         """Run every model, save the runs to the history under one carousel id, and rank them."""
-        results = await evaluate_together(list(self.requests.values()))
+        results = await evaluate_together(list(self.requests.values()), carousel=secrets.token_hex(8))
         decisions = dict(zip(self.requests, results, strict=True))
-        carousel_id = secrets.token_hex(8)
         for model, decision in decisions.items():
-            decision.run.carousel = carousel_id
             self.store.save_to_history(decision)
             if model in self.out_files:
                 write_file(self.out_files[model], encode_run(decision.run))

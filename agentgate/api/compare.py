@@ -8,8 +8,9 @@ from agentgate.api.result import RunResult
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, load_from_bytes, require_baseline
 from agentgate.api.targets import check_output_paths
-from agentgate.errors import UsageError
+from agentgate.errors import AgentgateError, UsageError
 from agentgate.gate.rules.locked_dataset import apply_locked_flag
+from agentgate.store.history import LATEST
 from agentgate.store.runs import encode_run
 from agentgate.store.state import StateFolder
 
@@ -50,11 +51,16 @@ def compare(
 
 
 def _find_head(run: RunArgument | None, config: Path | None) -> StoredRun:
-    if run is None:
+    if run is None or (isinstance(run, str) and run == LATEST and not Path(run).is_file()):
+        state = StateFolder(locate_history(config).path.parent)
+        if state.may_lack_last_run():
+            hint = "Run it again, or name a stored run by its file or its id."
+            raise AgentgateError(
+                "the last run may not have been stored, so there is none to compare", hint=hint
+            )
         # Not the history's newest entry, which may be a baseline that was measured since.
-        latest = StateFolder(locate_history(config).path.parent).latest
-        if latest.exists():
-            return resolve_run(latest, config)
+        if run is None and state.latest.exists():
+            return resolve_run(state.latest, config)
     return resolve_run(run, config)
 
 

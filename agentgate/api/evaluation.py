@@ -10,7 +10,9 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from agentgate.api.on_demand_baseline import measure_baseline_on_demand
-from agentgate.api.resume import CannotResume, adopt_trials, run_fingerprint
+from agentgate.api.resume import CannotResume, InputsChanged, adopt_trials, resume_trials, run_fingerprint
+from agentgate.api.run_inputs import digest_local_inputs
+from agentgate.checks.base import case_checks
 from agentgate.errors import AgentgateError, MissingSecret, UsageError
 from agentgate.gate.baseline_gate import BaselineGate
 from agentgate.gate.change_gate import ChangeGate
@@ -21,9 +23,11 @@ from agentgate.logs import get_logger, redact_logs
 from agentgate.phrase import Phrase
 from agentgate.record import keyword_record, record
 from agentgate.records.case import Case
-from agentgate.records.run import BaseVersion, CaseRecord, CaseSelection, EarlyStop, Run, Shard
-from agentgate.records.trial import Outcome
+from agentgate.records.run import RULES_VERSION, BaseVersion, CaseRecord, CaseSelection, EarlyStop, Run, Shard
+from agentgate.records.trial import Outcome, Trial, TrialRole
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
+from agentgate.runner.checker_edits import list_edited_checker_files
+from agentgate.runner.checker_files import list_checkers
 from agentgate.runner.request import RunRequest
 from agentgate.runner.session import Session
 
@@ -74,9 +78,9 @@ class Evaluation:
     accept: tuple[str, ...] = ()
     """The patterns that were accepted, including those that came with the shards."""
     resumed_trials: int = 0
-    """How many completed trials the earlier attempt held, if it was resumed."""
+    """How many completed trials were kept from the earlier attempt."""
     restarted_because: str = ""
-    """Why the earlier attempt was ignored, under `restart_if_changed`."""
+    """Why the earlier attempt was ignored."""
 
     @property
     def decided(self) -> Decision:
@@ -101,6 +105,7 @@ async def evaluate(request: RunRequest, plan: EvaluationPlan | None = None) -> E
     `run.stop.interrupted` is set.
     """
     plan = plan or EvaluationPlan()
+    request = replace(request, stored_baseline=request.stored_baseline or plan.baseline)
     if plan.merged:
         plan = replace(plan, accept=tuple(dict.fromkeys([*plan.accept, *plan.merged.accept])))
     with redact_logs(request.redactor):
@@ -108,13 +113,15 @@ async def evaluate(request: RunRequest, plan: EvaluationPlan | None = None) -> E
             return await _Evaluator(request, plan, Session(request, exits)).evaluate()
 
 
-async def evaluate_together(requests: Sequence[RunRequest]) -> list[Decision]:
-    """Run several projects at the same time, each with nothing to compare it with."""
+async def evaluate_together(requests: Sequence[RunRequest], carousel: str) -> list[Decision]:
+    """Run a carousel's projects at the same time, each with nothing to compare it with."""
     async with AsyncExitStack() as exits:
         for request in requests:
             exits.enter_context(redact_logs(request.redactor))
         # Every session is made first, so that one missing key is found before any call.
         evaluators = [_Evaluator(request, EvaluationPlan(), Session(request, exits)) for request in requests]
+        for evaluator in evaluators:
+            evaluator.join_carousel(carousel)
         if len(evaluators) == 1:
             return [(await evaluators[0].evaluate()).decided]
         evaluations = await asyncio.gather(*(evaluator.evaluate() for evaluator in evaluators))
@@ -167,12 +174,18 @@ class _Evaluator:
         self._run = _empty_run(request, session)
         self._has_earlier_trials = False
 
+    def join_carousel(self, carousel: str) -> None:
+        self._run.carousel = carousel
+
     async def evaluate(self) -> Evaluation:
         plan = self._plan
         run = self._run
         if plan.shard:
             run.shard = replace(plan.shard, for_baseline=plan.measures_baseline, accept=plan.accept)
         run.fingerprint = run_fingerprint(self._request, run)
+        run.local_inputs = digest_local_inputs(self._request)
+        if run.base and plan.baseline:
+            run.base = replace(run.base, is_past_baseline=not _is_measured_on(plan.baseline, run.base.label))
         evaluation = self._adopt_earlier_trials()
         self._session.start_journal(self._request.journal, run)
         logger.debug("Run %s has %d cases", run.id, len(run.cases))
@@ -190,21 +203,38 @@ class _Evaluator:
         restarted_because = ""
         if plan.resume_from:
             try:
-                self._adopt(plan.resume_from)
+                resume_trials(self._run, plan.resume_from)
+            except InputsChanged as error:
+                # The shards are not used either, since they may have been run before that change too.
+                return Evaluation(run=self._run, restarted_because=error.message)
             except CannotResume as error:
                 if not plan.restart_if_changed:
                     raise
                 restarted_because = error.message
             else:
-                resumed = sum(len(case.completed_trials()) for case in plan.resume_from.cases)
+                self._reopen_cases_of_unseen_checkers()
+                self._note_earlier_trials()
+                resumed = sum(len(case.completed_trials()) for case in self._run.cases)
                 logger.debug("Resuming from run %s, with %d trials", plan.resume_from.id, resumed)
                 return Evaluation(run=self._run, resumed_trials=resumed)
         if plan.merged:
-            self._adopt(plan.merged.run)
+            adopt_trials(self._run, plan.merged.run)
+            self._note_earlier_trials()
         return Evaluation(run=self._run, restarted_because=restarted_because)
 
-    def _adopt(self, earlier: Run) -> None:
-        adopt_trials(self._run, earlier)
+    def _reopen_cases_of_unseen_checkers(self) -> None:
+        """A journal does not say what the checkers loaded, so a passing case of each is run again."""
+        head = self._session.head
+        seen = set(self._run.checker_files)
+        for case, stored in zip(head.cases, self._run.cases, strict=True):
+            contracts = head.grader.contracts_for(case, TrialRole.SAMPLE)
+            assertions = [assertion for contract in contracts for assertion in contract.assertions]
+            checkers = list_checkers([*case_checks(case).values(), *assertions]).keys()
+            if checkers - seen and stored.trials and all(map(_is_clean_pass, stored.trials)):
+                seen |= checkers
+                stored.trials = []
+
+    def _note_earlier_trials(self) -> None:
         self._session.pricing.reprice(self._run)
         self._has_earlier_trials = True
 
@@ -249,6 +279,7 @@ class _Evaluator:
             return await self._session.run_trials(gate, run, self._session.head)
 
         findings = await self._until_stopped(run_trials())
+        run.edited_checker_files = list_edited_checker_files(request, self._session.head, run)
         gate = gate or ChangeGate(run, baseline)
         decision = gate.decide(findings or gate.assess())
         if note:
@@ -271,8 +302,19 @@ class _Evaluator:
         return None
 
 
+def _is_clean_pass(trial: Trial) -> bool:
+    return trial.passed and not any(result.violated for result in trial.contracts)
+
+
+def _is_measured_on(baseline: Run, commit: str) -> bool:
+    return baseline.source.commit == commit and not (
+        baseline.environment and baseline.environment.uncommitted
+    )
+
+
 def _empty_run(request: RunRequest, session: Session) -> Run:
     run = session.head.new_run(request.source)
+    run.rules_version = RULES_VERSION
     run.selection = request.selection
     run.fixed_runs = request.fixed_runs
     run.first_config = request.adds_gate

@@ -1,5 +1,6 @@
 """An evaluation on this machine: checked and ready to start, then run, stored and reported."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -9,13 +10,14 @@ from agentgate.api.context import RunContext
 from agentgate.api.evaluation import Evaluation, EvaluationPlan, evaluate
 from agentgate.api.local_store import RunStore
 from agentgate.api.result import RunResult
+from agentgate.api.targets import list_project_files
 from agentgate.config.project import Project
 from agentgate.errors import UsageError
 from agentgate.gate.shards import describe_shard_progress
 from agentgate.record import keyword_record
-from agentgate.records.run import CaseSelection
+from agentgate.records.run import FORMAT, CaseSelection
 from agentgate.records.verdict import Verdict
-from agentgate.runner.git import current_source, ignored_input_files, run_git
+from agentgate.runner.git import current_source, list_local_input_files, run_git
 from agentgate.runner.request import BaseSource, RunRequest
 
 
@@ -43,6 +45,8 @@ class LocalRun:
         """Run the trials, store the run and write the reports."""
         with self.context.redacting():
             evaluation = await evaluate(await self._with_base_policy(), self.plan)
+            if evaluation.restarted_because:
+                self.context.notify(f"Every case was run again, as {evaluation.restarted_because}.")
             self._save(evaluation)
             result = RunResult(
                 evaluation.run,
@@ -65,7 +69,14 @@ class LocalRun:
             return self.request
         from agentgate.api.base_policy import apply_base_policy
 
-        return await apply_base_policy(self.request, base, self.config)
+        request = replace(self.request, stored_baseline=self.plan.baseline)
+        request = await apply_base_policy(request, base, self.config)
+        if request.base_policy or self.plan.baseline:
+            return request
+        # The base has no config. One that git does not track is on no commit, so it adds no gate.
+        config = request.project.file
+        is_tracked = run_git(config.parent, request.environment, "ls-files", "--", config.name)
+        return replace(request, adds_gate=bool(is_tracked))
 
     def _save(self, evaluation: Evaluation) -> None:
         """Store the run, and keep its journal only if `--resume` could still need it."""
@@ -130,9 +141,9 @@ def with_base(
     if commit is None:
         raise UsageError(f"git does not know the commit `{base}`", hint="Fetch it first.")
     source = BaseSource(commit=commit, setup=setup)
-    if ignored := ignored_input_files(root, request.environment):
+    if missing := _find_local_input(request):
         source = replace(
-            source, unusable_because=f"a checkout of it would lack the ignored file `{ignored[0]}`"
+            source, unusable_because=f"a checkout of it would lack `{missing}`, which is not in git"
         )
     elif context.dotenv_file and _differs_from_commit(context.dotenv_file, commit, request):
         # The base inherits our environment, so it would be run with the change's values.
@@ -140,6 +151,24 @@ def with_base(
             source, unusable_because="the change edits `.env`, whose variables the base would get"
         )
     return replace(request, base=source)
+
+
+def _find_local_input(request: RunRequest) -> str | None:
+    """Return a file outside git that the agent might read. Stored runs and the config's own files are not."""
+    project = request.project
+    top = Path(run_git(project.root, request.environment, "rev-parse", "--show-toplevel") or project.root)
+    known = {file.resolve() for file in (*request.own_files, *list_project_files(project)) if file}
+    for path in list_local_input_files(project.root, request.environment):
+        if (top / path).resolve() not in known and not _is_stored_run(top / path):
+            return path
+    return None
+
+
+def _is_stored_run(file: Path) -> bool:
+    start = f'{{"format":"{FORMAT}"'.encode()
+    with suppress(OSError), file.open("rb") as content:
+        return content.read(len(start)) == start
+    return False
 
 
 def _differs_from_commit(file: Path, commit: str, request: RunRequest) -> bool:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from agentgate import canonical
-from agentgate.api.resume import adopt_trials
+from agentgate.api.resume import resume_trials
 from agentgate.errors import UsageError
 from agentgate.gate.baseline_gate import BaselineGate
 from agentgate.phrase import Phrase, parse_message, pluralize, say
@@ -37,13 +37,20 @@ async def measure_baseline_on_demand(
         return None, _NOT_MEASURED + parse_message(session.base_problem)
 
     run = base.new_run(SourceRevision(request.base.commit))
+    run.rules_version = head_run.rules_version
+    run.local_inputs = head_run.local_inputs
+    suites = {case.suite for case in run.cases}
     # A running copy may have been replaced since, so only a commit's trials are resumed.
     if request.journal and not request.base.url:
         journal = request.journal.base_journal
         run.fingerprint = canonical.digest([head_run.fingerprint, request.base.commit, request.base.setup])
         if resume and (unfinished := journal.find_abandoned()):
             with suppress(UsageError):
-                adopt_trials(run, read_journal(unfinished))
+                resume_trials(run, read_journal(unfinished))
+        if session.find_base_doubt(suites):
+            # A command loads nothing until it is called, so one case of each suite is run again as proof.
+            for case in {case.suite: case for case in run.cases}.values():
+                case.trials = []
         session.start_journal(journal, run)
 
     gate = BaselineGate(run, None)
@@ -51,6 +58,12 @@ async def measure_baseline_on_demand(
     if gate.baseline is None:
         head_run.stop = _stop_if_ended_early(decision) or head_run.stop
         return None, _NOT_MEASURED + decision.reasons[0].headline
+    if doubt := session.find_base_doubt(suites):
+        if head_run.base:
+            head_run.base = replace(head_run.base, doubt=doubt)
+        if request.journal:
+            session.start_journal(request.journal.base_journal, replace(run, fingerprint=""))
+        return None, _NOT_MEASURED + parse_message(doubt)
 
     calls = pluralize(sum(trial.usage.calls for trial in run.trials()), "more call")
     note = say(f"No baseline was stored, so one was measured on the base commit, with {calls}")

@@ -28,6 +28,10 @@ class CannotResume(UsageError):
     """The stored trials measured something else."""
 
 
+class InputsChanged(CannotResume):
+    """The stored trials were made with other environment variables, or other files outside git."""
+
+
 def run_fingerprint(request: RunRequest, run: Run) -> str:
     """Return a digest of the settings and code that decide a trial, apart from its case.
 
@@ -42,22 +46,66 @@ def run_fingerprint(request: RunRequest, run: Run) -> str:
     return canonical.digest([request.redactor(settings), _digest_code(request), agent_files])
 
 
-def adopt_trials(run: Run, earlier: Run) -> None:
-    """Give a new run the completed trials of an earlier one. Raises `CannotResume`."""
+def resume_trials(run: Run, earlier: Run) -> None:
+    """Give a new run those trials of an earlier attempt that still hold. Raises `CannotResume`.
+
+    A crash is run again, because its cause may have been outside the agent and may have gone.
+    """
+    _require_same_run(run, earlier)
+    before = earlier.local_inputs
+    now = run.local_inputs
+    if before and now and before != now:
+        what = "an environment variable" if before.variables != now.variables else "a file outside git"
+        raise InputsChanged(f"{what} has changed")
+    cases = [replace(case, trials=list(map(_reopen_crash, case.trials))) for case in earlier.cases]
+    adopt_trials(run, replace(earlier, cases=cases))
+
+
+def is_finished(run: Run) -> bool:
+    """Return whether a stored run ended by itself, with no trial left to make up for."""
+    if run.stop:
+        return False
+    return all(case.trials[-1].outcome in COMPLETED_OUTCOMES for case in run.cases if case.trials)
+
+
+def _reopen_crash(trial: Trial) -> Trial:
+    return replace(trial, outcome=Outcome.OUTAGE) if trial.outcome is Outcome.CRASHED else trial
+
+
+def _require_same_run(run: Run, earlier: Run) -> None:
     problem = "it is another shard" if run.shard != earlier.shard else describe_mismatch(earlier, run)
     if problem:
         hint = "Start a new run, or undo the change."
         raise CannotResume(f"the stored run cannot be continued: {problem}", hint=hint)
+
+
+def adopt_trials(run: Run, earlier: Run) -> None:
+    """Give a new run the completed trials of an earlier one. Raises `CannotResume`."""
+    _require_same_run(run, earlier)
     retry_contracts = [
         contract.name
         for contract in run.policy.contracts
         if contract.failure_mode is FailureMode.RETRY and not run.is_deterministic
     ]
-    stored = {case.key: case.trials for case in earlier.cases}
+    keeps_base = bool(
+        run.base and earlier.base and earlier.base.is_proved and run.base.label == earlier.base.label
+    )
+    stored = {case.key: case for case in earlier.cases}
     for case in run.cases:
-        trials = [trial for trial in stored[case.key] if run.base or trial.role not in BASE_ROLES]
+        trials = [trial for trial in stored[case.key].trials if keeps_base or not _compares_with_base(trial)]
         case.trials = _select_reusable(trials, retry_contracts)
+        case.ran_after = stored[case.key].ran_after
+    if run.base and keeps_base:
+        run.base = replace(run.base, is_proved=True)
+    run.checker_files = dict(earlier.checker_files)
     run.seconds = earlier.seconds
+
+
+def _compares_with_base(trial: Trial) -> bool:
+    """Whether a trial is of use only together with a proved base. A violated contract always counts."""
+    if trial.role is TrialRole.BESIDE:
+        return not any(result.violated for result in trial.contracts)
+    return trial.role in BASE_ROLES
 
 
 def _select_reusable(trials: list[Trial], retry_contracts: list[str]) -> list[Trial]:

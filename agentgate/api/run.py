@@ -19,6 +19,7 @@ from agentgate.api.context import RunContext
 from agentgate.api.evaluation import EvaluationPlan
 from agentgate.api.local_run import LocalRun, build_request, check_lock, with_base
 from agentgate.api.local_store import RunStore
+from agentgate.api.resume import is_finished
 from agentgate.api.stored_runs import StoredRun
 from agentgate.api.targets import check_output_paths, list_project_files
 from agentgate.canonical import Json
@@ -94,7 +95,10 @@ def prepare_run(
             resume_from=_find_run_to_resume(context, journal, to_path(out), state.latest) if resume else None,
         )
         request = replace(
-            build_request(context, project, concurrency, selection), fixed_runs=runs, journal=journal
+            build_request(context, project, concurrency, selection),
+            fixed_runs=runs,
+            journal=journal,
+            own_files=tuple(filter(None, [*outputs, against.path if against else None])),
         )
         return LocalRun(
             context=context,
@@ -153,7 +157,11 @@ def prepare_baseline(
         )
         return LocalRun(
             context=context,
-            request=replace(build_request(context, project, concurrency), journal=journal),
+            request=replace(
+                build_request(context, project, concurrency),
+                journal=journal,
+                own_files=tuple(Path(path) for path in (out, markdown, junit) if path),
+            ),
             plan=plan,
             store=RunStore(context.warn, state, previous, project.config.history),
             config=Path(config),
@@ -208,12 +216,13 @@ def _find_run_to_resume(
 
     file = next((path for path in (out, latest) if path and path.is_file()), None)
     earlier = read_run(file) if file else None
-    if earlier and not earlier.stop:
-        if not unfinished and journal.has_unfinished_run():
-            # A finished run must not stand in for one that is still going, or that could write nothing.
-            earlier = None
-        else:
-            context.notify(f"The run of {earlier.started} had finished. Its trials are used again.")
+    if earlier and is_finished(earlier):
+        # Anything that it depended on may have changed since, including what cannot be seen from here.
+        context.notify(f"The run of {earlier.started} had finished, so every case is run again.")
+        return None
+    if earlier and not earlier.stop and not unfinished and journal.has_unfinished_run():
+        # An older run must not stand in for one that is still going, or that could write nothing.
+        earlier = None
     if earlier is None:
         context.notify("There is nothing to go on from, so every case is run.")
     return earlier

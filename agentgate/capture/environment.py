@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from agentgate import canonical
+from agentgate.agents.process import UNSET
 from agentgate.agents.settings import ProcessSettings
 from agentgate.capture.addresses import GATEWAY, ProviderRoute, find_exported_routes, list_url_variables
 from agentgate.capture.recording import RecordedStep
@@ -15,7 +16,6 @@ from agentgate.llm.providers.cloud import DUMMY_CREDENTIAL
 from agentgate.llm.providers.registry import PROVIDERS
 from agentgate.net.http import is_loopback
 
-UNSET = ""
 _SCRIPTS = Path(__file__).absolute().with_name("scripts")
 _KEY_SUFFIXES = ("API_KEY", "_BEDROCK", "AD_TOKEN")
 # The provider whose SDK, and so whose key, an agent most likely used for such a path at a gateway.

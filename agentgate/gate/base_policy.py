@@ -31,7 +31,13 @@ def build_base_run(run: Run, baseline: Run | None) -> Run | None:
         return baseline
     trials = {}
     if baseline:
-        trials = {(case.key, case.input_id, case.checks): case.trials for case in baseline.cases}
+        # A case that never passed in an older baseline may have been mended since, so nothing is known of it.
+        is_current = baseline.source.commit == base.commit or run.rules_version < 2
+        trials = {
+            (case.key, case.input_id, case.checks): case.trials
+            for case in baseline.cases
+            if is_current or any(trial.passed for trial in case.trials)
+        }
     cases = [
         replace(case, trials=trials.get((case.key, case.input_id, case.checks), [])) for case in base.cases
     ]

@@ -241,6 +241,7 @@ class BaselineGate:
                 if pair.index not in fixed and pair.baseline.reference is not None:
                     case.reference = pair.baseline.reference
                 case.broken = self._track_drop(pair.baseline, tally, dropped=pair.index in dropped)
+            case.ran_after = ()
             compact_trials(case)
             cases.append(case)
         never_varied = not (self._replies_varied or has_mixed_outcomes or pairing.run.is_deterministic)

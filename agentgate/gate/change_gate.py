@@ -11,8 +11,10 @@ from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import RunPairing
 from agentgate.gate.rules.completeness import report_missing_trials, request_planned_trials, require_a_result
 from agentgate.gate.rules.contracts import assess_contracts
+from agentgate.gate.rules.leaks import assess_leaks
 from agentgate.gate.rules.limits import assess_limits
 from agentgate.gate.rules.locked_dataset import assess_locked_dataset
+from agentgate.gate.rules.mended_cases import assess_mended_cases
 from agentgate.gate.rules.new_cases import assess_new_cases
 from agentgate.gate.rules.regressions import RegressionRule
 from agentgate.gate.rules.thresholds import assess_thresholds
@@ -51,9 +53,12 @@ class ChangeGate:
         if any(case.trials for case in pairing.run.cases):
             assess_contracts(pairing, findings)
             assess_new_cases(pairing, findings)
+            if assess_mended_cases(pairing, findings):
+                self._regression_rule = RegressionRule(pairing)
             self._regression_rule.assess(findings)
             assess_thresholds(pairing, findings)
             assess_limits(pairing, findings)
+            assess_leaks(pairing, findings)
         logger.debug("The gate wants %d more trials", sum(findings.wanted.values()))
         return findings
 

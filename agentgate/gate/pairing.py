@@ -6,6 +6,7 @@ was removed or edited. Checks may be added, and are then evaluated separately fr
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from agentgate.phrase import Phrase, list_names
 from agentgate.records.run import CaseRecord, Run
@@ -82,8 +83,7 @@ class RunPairing:
             self._pair_case(index, case, unmatched.pop(case.key, None))
             for index, case in enumerate(run.cases)
         ]
-        # A filtered run leaves cases out without removing them.
-        self.removed = [] if run.selection else list(unmatched.values())
+        self.removed = _select_removed(run, list(unmatched.values()))
         self.suites: dict[str, list[CasePair]] = {}
         for pair in self.pairs:
             self.suites.setdefault(pair.current.suite, []).append(pair)
@@ -128,6 +128,32 @@ class RunPairing:
             return CasePair(index, case, previous, None, _NO_CHECKS, None, [])
         baseline_tally = tally_trials(previous.completed_trials())
         return CasePair(index, case, previous, previous, added_checks, baseline_tally, [])
+
+
+def _select_removed(run: Run, missing: list[CaseRecord]) -> list[CaseRecord]:
+    """Of the earlier cases that the run lacks, return those that its filters would have selected."""
+    selection = run.selection
+    if not selection:
+        return missing
+    if run.rules_version < 2:
+        return []
+    cases = [*run.cases, *missing]
+    suites = _match_names(selection.suites, {case.suite for case in cases})
+    ids = _match_names(selection.cases, {case.id for case in cases})
+    tags = _match_names(selection.tags, {tag for case in cases for tag in case.tags})
+    return [
+        case
+        for case in missing
+        if (not selection.suites or case.suite in suites)
+        and (not selection.cases or case.id in ids)
+        and (not selection.tags or not tags.isdisjoint(case.tags))
+    ]
+
+
+def _match_names(patterns: tuple[str, ...], names: set[str]) -> set[str]:
+    """A pattern that is itself a name matches only that."""
+    globs = [pattern for pattern in patterns if pattern not in names]
+    return {name for name in names if name in patterns or any(fnmatchcase(name, glob) for glob in globs)}
 
 
 def count_planned_trials(run: Run) -> int:

@@ -17,7 +17,7 @@ from agentgate.gate.pairing import count_planned_trials
 from agentgate.phrase import list_names
 from agentgate.records.case import CaseKey
 from agentgate.records.run import CaseRecord, Run, Shard
-from agentgate.records.trial import Trial, TrialRole
+from agentgate.records.trial import TrialRole
 
 MAX_SHARDS = 256
 
@@ -99,7 +99,8 @@ def merge_shards(shards: Sequence[Run]) -> Run:
     """Merge shards into one run. Raises `UsageError` unless each is there exactly once and they all match."""
     _require_each_shard_once(shards)
     first = shards[0]
-    trials: dict[CaseKey, list[Trial]] = {}
+    owned: dict[CaseKey, CaseRecord] = {}
+    checker_files: dict[str, dict[str, str]] = {}
     for run in shards:
         assert run.shard is not None
         if mismatch := describe_mismatch(first, run):
@@ -108,13 +109,16 @@ def merge_shards(shards: Sequence[Run]) -> Run:
         own_indices = set(select_shard_cases(run.cases, run.shard))
         if any(case.trials for index, case in enumerate(run.cases) if index not in own_indices):
             raise UsageError(f"shard {run.shard} holds trials of another shard's cases")
-        trials |= {run.cases[index].key: run.cases[index].trials for index in own_indices}
+        owned |= {run.cases[index].key: run.cases[index] for index in own_indices}
+        for checker, files in run.checker_files.items():
+            checker_files[checker] = checker_files.get(checker, {}) | files
     return replace(
         first,
         shard=None,
         seconds=max(run.seconds for run in shards),
         stop=next((run.stop for run in shards if run.stop), None),
-        cases=[replace(case, trials=list(trials[case.key])) for case in first.cases],
+        checker_files=checker_files,
+        cases=[replace(owned[case.key], trials=list(owned[case.key].trials)) for case in first.cases],
     )
 
 

@@ -21,6 +21,12 @@ from agentgate.stats.tally import Tally
 
 FORMAT = "agentgate-run"
 VERSION = 1
+RULES_VERSION = 2
+"""The version of the gate's rules for new runs. A stored run keeps its own, and with it its verdict.
+
+Since version 2, a threshold does not stand in for a baseline, drift excuses only its own suite's threshold,
+a filter does not hide a removed case, and the approval of a weakened case names its suite.
+"""
 
 
 @record
@@ -53,6 +59,8 @@ class CaseRecord:
     """In a replayed run, the digest of the case's recording."""
     user_messages: int = 1
     """The number of turns, plus the user's messages in the case's fixed history."""
+    ran_after: tuple[CaseKey, ...] = ()
+    """If its first trial failed in a long-lived worker, the last cases that the worker ran before it."""
 
     @property
     def key(self) -> CaseKey:
@@ -98,6 +106,20 @@ class BaseVersion:
     label: str
     problem: str = ""
     """Why it turned out not to be usable."""
+    doubt: str = ""
+    """Why its trials are not shown to be the base commit's, so that they cannot clear the change."""
+    is_proved: bool = False
+    """Whether the files that it loaded have shown it to be the base commit."""
+    is_past_baseline: bool = False
+    """Whether the stored baseline may have been measured on other code than this."""
+
+
+@record
+class LocalInputs:
+    """Digests of what a run depended on outside git. It is resumed only while these stay the same."""
+
+    variables: str
+    files: str
 
 
 @record
@@ -208,6 +230,14 @@ class Run:
     """In a baseline, the measurements that led to it, oldest first and ending with its own."""
     audit: EmbeddedAuditLog | None = None
     """In a baseline that the action stored, the audit log so far."""
+    rules_version: int = 1
+    local_inputs: LocalInputs | None = None
+    checker_files: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each of the user's checkers, the digest of each file of the project that it loaded."""
+    edited_checker_files: tuple[str, ...] = ()
+    """Those of the files that git shows the change to have edited."""
+    check_aliases: dict[str, str] = field(default_factory=dict)
+    """For a check whose digest covers a file that the agent then wrote: the digest that it has without it."""
     cases: list[CaseRecord]
 
     @property

@@ -48,9 +48,15 @@ class TrialRole(StrEnum):
     """A trial of the base commit that adds to an under-sampled baseline."""
     CONTROL = "control"
     """A trial of the base commit that shows whether its checkout works at all."""
+    RECHECK = "recheck"
+    """A trial of the base commit that shows whether a case has been mended since an older baseline."""
+    IN_ORDER = "in_order"
+    """A trial that follows the cases which came before the case's first trial in its worker."""
+    LEAD_IN = "lead_in"
+    """A trial of one of those earlier cases."""
 
 
-BASE_ROLES = frozenset({TrialRole.BASE, TrialRole.DEEPEN, TrialRole.CONTROL})
+BASE_ROLES = frozenset({TrialRole.BASE, TrialRole.DEEPEN, TrialRole.CONTROL, TrialRole.RECHECK})
 """The roles of trials that run the base commit's agent."""
 
 

@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import socket
-import tempfile
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -18,13 +17,17 @@ from pathlib import Path
 from agentgate import canonical
 from agentgate.agents.http import HttpSettings
 from agentgate.agents.process import ProcessContext
-from agentgate.agents.settings import AgentSettings
+from agentgate.agents.settings import AgentSettings, ProcessSettings
 from agentgate.config.project import Project
 from agentgate.datasets.project import load_project
 from agentgate.errors import AgentgateError
+from agentgate.record import record
 from agentgate.records.spec import dump_spec
-from agentgate.runner.git import run_git
+from agentgate.runner.base_proof import BaseNotIsolated, BaseProof, complete_checkout
+from agentgate.runner.git import list_git_paths, run_git
+from agentgate.runner.load_log import LoadLog, install_in_virtualenv, is_installed
 from agentgate.runner.request import BaseSource, RunRequest
+from agentgate.runner.scratch import make_scratch_folder
 from agentgate.runner.setup_steps import bash_command, run_setup_step
 
 _DEPENDENCY_FILE = re.compile(
@@ -37,20 +40,25 @@ _VIRTUALENV_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX")
 _GIT_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
-class BaseNotIsolated(AgentgateError):
-    """The base cannot be run apart from the head."""
+@record
+class PreparedBase:
+    """The base's project, and where its agent runs."""
+
+    project: Project
+    processes: ProcessContext
+    proof: BaseProof | None = None
+    """None for a running copy, for which the user vouches."""
 
 
-async def prepare_base(request: RunRequest, exits: AsyncExitStack) -> tuple[Project, ProcessContext]:
-    """Return the base's project, and where its agent runs. Raises `AgentgateError`."""
+async def prepare_base(request: RunRequest, exits: AsyncExitStack) -> PreparedBase:
+    """Raises `AgentgateError`."""
     source = request.base
     assert source is not None
     if source.url:
         processes = ProcessContext(request.project.root, request.environment, request.in_container)
-        return _point_at_running_copy(request.project, source.url), processes
+        return PreparedBase(_point_at_running_copy(request.project, source.url), processes)
     try:
-        scratch = tempfile.TemporaryDirectory(prefix="agentgate-base-", ignore_cleanup_errors=True)
-        return await _check_out(request, source, Path(exits.enter_context(scratch)).resolve())
+        return await _check_out(request, source, exits.enter_context(make_scratch_folder()))
     except OSError as error:
         raise AgentgateError(f"it cannot be checked out: {error.strerror}") from error
 
@@ -74,6 +82,7 @@ async def fetch_commit(source: BaseSource, head: Path, base: Path, environment: 
 
     variables = {name: value for name, value in environment.items() if name not in _GIT_HOOK_VARIABLES}
     variables |= {"GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(source.git_settings))}
+    variables["GIT_LFS_SKIP_SMUDGE"] = "1"
     for number, (key, value) in enumerate(source.git_settings.items()):
         variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     base.mkdir()
@@ -94,21 +103,18 @@ def _point_at_running_copy(project: Project, url: str) -> Project:
     return replace(project, config=project.config.with_agents(with_base_url))
 
 
-async def _check_out(
-    request: RunRequest, source: BaseSource, scratch: Path
-) -> tuple[Project, ProcessContext]:
+async def _check_out(request: RunRequest, source: BaseSource, scratch: Path) -> PreparedBase:
     environment = request.environment
     head = find_repository(request)
     base = scratch / "checkout"
     venv = scratch / "venv"
     await fetch_commit(source, head, base, environment)
 
-    changed_files = _list_changed_files(head, base, environment)
+    edited, added = list_changed_files(head, base, environment)
+    changed_files = [*complete_checkout(head, base, edited, environment), *added]
     for path in changed_files:
         if path.startswith((".github/workflows/", ".github/actions/")):
             raise BaseNotIsolated(f"the change edits `{path}`, so the base's own environment is not known")
-    if (base / ".gitmodules").exists():
-        raise BaseNotIsolated("it has submodules")
 
     base_environment = _build_base_environment(environment, head, base, venv)
     config_path = base / request.project.loaded_from.resolve().relative_to(head)
@@ -124,19 +130,56 @@ async def _check_out(
         await run_setup_step(
             "its `setup`", bash_command(source.setup), ProcessContext(base, base_environment)
         )
-    return _move_to_free_ports(project), ProcessContext(project.root, base_environment, request.in_container)
+    install_in_virtualenv(venv)
+    project, logs = _log_loads(_move_to_free_ports(project), base_environment, scratch)
+    edits_dependencies = any(map(_DEPENDENCY_FILE.search, changed_files))
+    proof = BaseProof(
+        logs=logs,
+        head=head,
+        scratch=scratch,
+        checkout=base,
+        changed_files=changed_files,
+        changed_packages=[Path(folder).resolve() for folder in head_folders if edits_dependencies],
+    )
+    return PreparedBase(project, ProcessContext(project.root, base_environment, request.in_container), proof)
 
 
-def _list_changed_files(head: Path, base: Path, environment: Mapping[str, str]) -> list[str]:
-    """List the base's files that differ on disk in the head, and the files that the head adds to git."""
+def _log_loads(
+    project: Project, environment: Mapping[str, str], scratch: Path
+) -> tuple[Project, dict[str, LoadLog]]:
+    """Have each agent that runs in a process log what it loads. Return its log by the name of each suite."""
+    logs: list[tuple[AgentSettings, LoadLog]] = []
+
+    def with_log(agent: AgentSettings) -> AgentSettings:
+        if not (isinstance(agent, ProcessSettings) and agent.starts_process):
+            return agent
+        log = next((log for other, log in logs if other == agent), None)
+        if log is None:
+            log = LoadLog(scratch / f"loads-{len(logs)}")
+            logs.append((agent, log))
+        return replace(agent, env=agent.env | log.build_variables({**environment, **agent.env}))
+
+    config = project.config
+    logging_config = config.with_agents(with_log)
+    by_suite = {
+        suite.name: log
+        for suite in config.suites
+        for agent, log in logs
+        if agent == config.agent_for_suite(suite.name)
+    }
+    return replace(project, config=logging_config), by_suite
+
+
+def list_changed_files(head: Path, base: Path, environment: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """List the base's files that differ on disk in the head, and the files that the head adds."""
     edited = run_git(
         head, environment, f"--git-dir={base}/.git", f"--work-tree={head}", "diff", "--name-only", "-z"
     )
-    tracked = run_git(head, environment, "ls-files", "-z")
-    if edited is None or tracked is None:
+    if edited is None:
         raise BaseNotIsolated("git could not compare it with the change")
-    added = [path for path in tracked.split("\0") if path and not os.path.lexists(base / path)]
-    return [*filter(None, edited.split("\0")), *added]
+    present = list_git_paths(head, environment, "ls-files", "--cached", "--others", "--exclude-standard")
+    added = [path for path in present if not os.path.lexists(base / path) and not is_installed(Path(path))]
+    return list(filter(None, edited.split("\0"))), added
 
 
 def _build_base_environment(

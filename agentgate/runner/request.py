@@ -1,13 +1,14 @@
 """The input of one evaluation: a loaded project, the environment that it runs in, and callbacks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import field
+from pathlib import Path
 
 from agentgate.capture.session import RecordingSink, TraceSink
 from agentgate.checks.context import CheckContext
 from agentgate.config.project import Project
 from agentgate.record import keyword_record, record
-from agentgate.records.run import BasePolicy, CaseSelection, SourceRevision
+from agentgate.records.run import BasePolicy, CaseSelection, Run, SourceRevision
 from agentgate.redact import Redactor
 from agentgate.store.journal import Journal
 
@@ -23,6 +24,17 @@ class BaseSource:
     git_settings: Mapping[str, str] = field(default_factory=dict, repr=False)
     unusable_because: str = ""
     """Set when the caller already knows that the base cannot be run apart from the head."""
+
+
+@record
+class ChangedFiles:
+    """How the files on disk differ from an earlier commit. Paths are from the top of the repository."""
+
+    repository: Path
+    edited: Collection[str]
+    added: Collection[str]
+    old_checks: Collection[str]
+    """The digests of the checks and the assertions that the earlier commit has."""
 
 
 @keyword_record
@@ -41,6 +53,12 @@ class RunRequest:
     adds_gate: bool = False
     """The base commit has no config, so this is the change that adds the gate."""
     base_policy: BasePolicy | None = None
+    changed_files: ChangedFiles | None = None
+    """Known if the base commit's config has been read."""
+    stored_baseline: Run | None = field(default=None, repr=False)
+    """The baseline whose digests the checks keep, for as long as they are unchanged."""
+    own_files: tuple[Path, ...] = ()
+    """The runs and reports that the command reads or writes, which are no inputs of the agent."""
     journal: Journal | None = None
     in_container: bool = False
     on_reply: Callable[[CheckContext], None] | None = None

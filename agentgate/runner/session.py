@@ -3,9 +3,10 @@
 import asyncio
 import errno
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from agentgate.agents.process import ProcessContext
 from agentgate.checks.judging.cache import is_clear_pass
@@ -21,6 +22,7 @@ from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trial import BASE_ROLES, Outcome, TrialRole
 from agentgate.redact import Redactor
 from agentgate.runner.budget import Budget
+from agentgate.runner.check_digests import find_check_aliases, leave_outputs_out_of_checks
 from agentgate.runner.journal_writer import JournalWriter
 from agentgate.runner.pricing import Pricing
 from agentgate.runner.project_version import ProjectVersion
@@ -30,10 +32,16 @@ from agentgate.runner.setup_steps import SetupStepFailed
 from agentgate.runner.trials import TrialJob, run_jobs
 from agentgate.store.journal import Journal
 
+if TYPE_CHECKING:
+    from agentgate.runner.base_proof import BaseProof
+
 logger = get_logger(__name__)
 
 # Long enough for a restart or a blip at the provider to pass, before crashes are held against a change.
 _PAUSE_AFTER_CRASH_SECONDS = 2.0
+
+# How many earlier cases are run again to look for a leak, if replies vary and so many cases are suspects.
+_EARLIER_CASES_IF_NOISY = 2
 
 TrialKey = tuple[int, TrialRole]
 """A case's position in the run, and why a trial of it is wanted."""
@@ -48,7 +56,7 @@ class Session:
         self._request = request
         self._exits = exits
         self._without_keys = without_keys
-        project = request.project
+        project = leave_outputs_out_of_checks(request.project, request.stored_baseline, request.environment)
         self._budget = _build_budget(project)
         self.pricing = Pricing(project.config.prices)
         self._trials_requested = 0
@@ -56,15 +64,25 @@ class Session:
         self._journal_writers: dict[str, JournalWriter] = {}
 
         self._base: ProjectVersion | None = None
+        self._base_proof: BaseProof | None = None
+        self._single_worker: ProjectVersion | None = None
+        self._baseline: Run | None = None
         self.base_problem = request.base.unusable_because if request.base else ""
         """Why the base cannot be run, once that is known."""
         self.base_disk_full = False
 
         processes = ProcessContext(project.file.parent, request.environment, request.in_container)
+        self._processes = processes
         self.head = self._build_version(project, select_cases(project.cases, request.selection), processes)
 
     def use_baseline(self, baseline: Run) -> None:
         """Price a stored run from today's table, and reuse its judges' results."""
+        self._baseline = baseline
+        self.head.runner.crashing_cases = {
+            case.key
+            for case in baseline.cases
+            if all(trial.outcome is Outcome.CRASHED for trial in case.completed_trials())
+        }
         self.pricing.reprice(baseline)
         self.head.use_baseline(baseline)
 
@@ -97,6 +115,10 @@ class Session:
                 await self._run_round(wanted, run, version, confirming)
                 is_first_round = False
         finally:
+            for checker, files in version.grading.checkers.digest_files().items():
+                run.checker_files[checker] = run.checker_files.get(checker, {}) | files
+            if run.checker_files:
+                run.check_aliases = find_check_aliases(version.cases, run, version.project.root)
             run.notes = tuple(dict.fromkeys((*run.notes, *version.capture.notes)))
             run.seconds = round(run.seconds + time.monotonic() - started, 3)
 
@@ -106,8 +128,13 @@ class Session:
             from agentgate.runner.base_checkout import prepare_base
 
             try:
-                project, processes = await prepare_base(self._request, self._exits)
-                self._base = self._build_version(project, self._select_base_cases(project), processes)
+                base = await prepare_base(self._request, self._exits)
+                request = self._request
+                project = leave_outputs_out_of_checks(
+                    base.project, request.stored_baseline, request.environment
+                )
+                self._base_proof = base.proof
+                self._base = self._build_version(project, self._select_base_cases(project), base.processes)
                 await self._base.runner.start()
             except AgentgateError as error:
                 self.base_disk_full = _is_disk_full(error)
@@ -117,14 +144,28 @@ class Session:
             self.base_problem = self._base.runner.stop.reason
         return None if self.base_problem else self._base
 
+    def find_base_doubt(self, suites: Iterable[str]) -> str:
+        """Return why the base's trials of these suites are not shown to be its own, or an empty string."""
+        doubt = self._base_proof.find_doubt(suites) if self._base_proof else ""
+        return Sanitizer(self._request.redactor).clean_message(doubt)
+
     async def _run_round(
         self, wanted: WantedTrials, run: Run, version: ProjectVersion, confirming: bool
     ) -> None:
+        if all(role is TrialRole.IN_ORDER for _, role in wanted):
+            await self._run_in_order([index for index, _ in wanted], run)
+            return
         await version.runner.start(version.grading)
         needs_base = run.base is not None and any(role in BASE_ROLES for _, role in wanted)
         base = await self.start_base() if needs_base else None
         if base or not needs_base:
-            await self._run_jobs(wanted, run, version, base, confirming)
+            try:
+                await self._run_jobs(wanted, run, version, base, confirming)
+            finally:
+                if version is self.head:
+                    self._note_earlier_cases(run)
+                if base:
+                    self._examine_base(run)
 
         run.stop = version.runner.stop
         if base and base.runner.stop and base.runner.stop.outcome is Outcome.INCOMPLETE:
@@ -132,6 +173,52 @@ class Session:
             run.stop = run.stop or base.runner.stop
         elif needs_base and run.base and await self.start_base() is None:
             run.base = replace(run.base, problem=self.base_problem)
+
+    def _examine_base(self, run: Run) -> None:
+        if run.base and self._base_proof and not run.base.doubt:
+            asked = {case.suite for case in run.cases if len(case.head_trials()) < len(case.trials)}
+            doubt = self.find_base_doubt(asked)
+            run.base = replace(run.base, doubt=doubt, is_proved=not doubt)
+
+    def _note_earlier_cases(self, run: Run) -> None:
+        """Store with each case whose first trial failed what its worker had run before it."""
+        earlier_cases = self._processes.earlier_cases
+        if not earlier_cases:
+            return
+        for case in run.cases:
+            samples = case.completed_trials()
+            if len(samples) == 1 and not samples[0].passed and not case.ran_after:
+                case.ran_after = earlier_cases.get(case.key, ())
+
+    async def _run_in_order(self, indices: Sequence[int], run: Run) -> None:
+        """Run each case after those that came before its first trial, all in one worker of their own."""
+        head = self.head
+        positions = {case.key: index for index, case in enumerate(run.cases)}
+        first_earlier = 0 if self._baseline and self._baseline.steady else -_EARLIER_CASES_IF_NOISY
+        order: list[TrialKey] = []
+        for index in indices:
+            order += [
+                (positions[key], TrialRole.LEAD_IN) for key in run.cases[index].ran_after[first_earlier:]
+            ]
+            order.append((index, TrialRole.IN_ORDER))
+        if self._single_worker is None:
+            config = head.project.config
+            cases = [case for case in head.cases if config.agent_for_suite(case.suite).has_workers]
+            self._single_worker = self._build_version(head.project, cases, self._processes)
+        runner = self._single_worker.runner
+        await head.runner.start(head.grading)
+        await runner.start()
+        jobs = [
+            TrialJob(
+                runner, head.grader, head.cases[index], run.cases[index], role, role is TrialRole.IN_ORDER
+            )
+            for index, role in order
+        ]
+        redactors = [side.capture.dispatcher.stored for side in (head, self._single_worker)]
+        if not head.runner.stop:
+            with _redact_again_if_secrets_are_learned(run, redactors):
+                await run_jobs(jobs, 1, self._make_job_callback(run, jobs, order, redactors))
+        run.stop = head.runner.stop or runner.stop
 
     async def _run_jobs(
         self,

@@ -22,7 +22,7 @@ from agentgate.agents.base import (
 )
 from agentgate.logs import get_logger
 from agentgate.record import record
-from agentgate.records.case import Case
+from agentgate.records.case import Case, CaseKey
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
 from agentgate.records.reply import Usage
 from agentgate.records.run import CaseRecord, EarlyStop
@@ -88,6 +88,8 @@ class TrialRunner:
         self.agent = agent
         self.stop: EarlyStop | None = None
         """Why no more trials are run, once that is so."""
+        self.crashing_cases: set[CaseKey] = set()
+        """The cases that always crashed in the baseline. Their timeouts do not show that the agent hangs."""
         self._sanitizer = sanitizer
         self._budget = budget
         self._pricing = pricing
@@ -266,7 +268,9 @@ class TrialRunner:
     def _note_result(self, case: Case, result: AgentResponse | AgentError, state: RetryState) -> None:
         if not isinstance(result, AgentTimeout):
             self._retries.note_response()
-        elif self._retries.note_timeout(case.key, state):
+            return
+        is_expected = case.known_failure or case.key in self.crashing_cases
+        if not is_expected and self._retries.note_timeout(case.key, state):
             hint = "Check that the agent answers at all, or raise `agent.timeout`."
             self._stop_for_outage(
                 f"the agent hangs: one case after another got {result}", result.stderr, hint

@@ -1,5 +1,7 @@
 """The `.agentgate` folder beside a config, where agentgate keeps what it stores between commands."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from agentgate.errors import AgentgateError
@@ -15,6 +17,8 @@ class StateFolder:
     def __init__(self, config: Path, kind: RunKind = "live") -> None:
         self.folder = config.parent / STATE_FOLDER
         self.latest = self.folder / "latest.json"
+        self.journals = self.folder / "unfinished"
+        self._lost_run_marker = self.folder / "latest.lost"
         # A replayed run is compared only with its own kind, so it must not replace the live baseline.
         if kind in ("replayed", "replayed-tools"):
             self.baseline = self.folder / f"baseline-{kind}.json"
@@ -36,5 +40,31 @@ class StateFolder:
             self.prepare()
             write_file(self.latest, data)
         except AgentgateError as error:
+            self._mark_run_as_lost()
             return error
+        with suppress(OSError):
+            self._lost_run_marker.unlink(missing_ok=True)
         return None
+
+    def may_lack_last_run(self) -> bool:
+        """Return whether a run may have been made since the latest that is stored."""
+        if self._lost_run_marker.exists():
+            return True
+        if not self.latest.exists():
+            return False
+        if not os.access(self.folder, os.W_OK):
+            return True  # A later run could have left no trace here.
+        stored_at = self.latest.stat().st_mtime_ns
+        for journal in self.journals.glob("*"):
+            with suppress(FileNotFoundError):
+                if journal.stat().st_mtime_ns > stored_at:
+                    return True
+        return False
+
+    def _mark_run_as_lost(self) -> None:
+        try:
+            self._lost_run_marker.touch()
+        except OSError:
+            # Renaming needs no room on the disk.
+            with suppress(OSError):
+                self.latest.replace(self._lost_run_marker)

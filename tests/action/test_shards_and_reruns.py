@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.action.scenario import BASELINE, BREAK, ECHO, HARMLESS, VERDICT, agent
+from tests.action.scenario import BASELINE, BREAK, ECHO, HARMLESS, VERDICT, agent, config
 from tests.fakes.github.state import PERMISSIONS
 from tests.oracles import ROOT
 from tests.project import BIN, clean_environment
@@ -19,15 +19,33 @@ LOG_EACH_CALL = "print(text, file=open(os.environ['CALLS'], 'a'))\n    "
 
 def test_a_re_run_keeps_the_failed_trials_of_the_first_attempt(gated, tmp_path):
     calls = tmp_path / "calls"
-    pull = gated.pull({"agent.py": agent(LOG_EACH_CALL + "if text == os.environ['UNLUCKY']: return 'wrong'")})
-    first = gated.run(pull, inputs=NO_BASE, env={"CALLS": str(calls), "UNLUCKY": "c2"})
+    lucky = tmp_path / "lucky"
+    body = f"if text == 'c2' and not os.path.exists({str(lucky)!r}): return 'wrong'"
+    pull = gated.pull({"agent.py": agent(LOG_EACH_CALL + body)})
+    first = gated.run(pull, inputs=NO_BASE, env={"CALLS": str(calls)})
     made = calls.read_text()
+    lucky.touch()
     gated.fail_once("GET .*/runs/.*/artifacts", "GET .*/zip")
-    again = gated.run(
-        pull, run=first.job.run, attempt=2, inputs=NO_BASE, env={"CALLS": str(calls), "UNLUCKY": "none"}
-    )
+    again = gated.run(pull, run=first.job.run, attempt=2, inputs=NO_BASE, env={"CALLS": str(calls)})
     assert first.result == again.result == (1, "fail") and calls.read_text() == made, again.log
     assert f"kept {len(made.split())} trials" in gated.comment()
+
+
+@pytest.mark.parametrize("without_it", ["raise KeyError('SHOP_API_KEY')", "return 'Sorry.'"])
+def test_a_re_run_passes_once_a_forgotten_secret_is_added(gated, without_it):
+    pull = gated.pull({"agent.py": agent(f"if not os.environ['SHOP_API_KEY']: {without_it}")})
+    first = gated.run(pull, inputs=NO_BASE, env={"SHOP_API_KEY": ""})
+    again = gated.run(pull, run=first.job.run, attempt=2, inputs=NO_BASE, env={"SHOP_API_KEY": "dummy-value"})
+    assert (first.result, again.result) == ((1, "fail"), (0, "pass")), again.log
+
+
+def test_a_met_threshold_is_not_green_when_no_baseline_can_be_had(scenario):
+    suites = [{"name": "main", "cases": "cases.jsonl", "threshold": 0.5}]
+    scenario.commit(ECHO | {"agentgate.yaml": config(suites=suites)})
+    job = scenario.job(scenario.pull(BREAK))
+    (Path(job.env["GITHUB_WORKSPACE"]) / "credentials.json").write_text("{}")
+    result = scenario.execute(job)
+    assert result.result == (1, "fail") and "There is no baseline" in scenario.comment(), result.log
 
 
 def test_four_shards_give_the_verdict_that_one_machine_gives(gated):

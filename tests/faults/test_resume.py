@@ -56,7 +56,7 @@ def test_an_older_pass_does_not_stand_in_for_a_run_that_is_still_running(project
     assert "had finished" in project.run("--resume").err
     agent.answer = lambda request: release.wait() and None
     running = project.start("run")
-    wait_until(lambda: len(agent.requests) == 2)
+    wait_until(lambda: len(agent.requests) == 3)
     agent.answer = lambda request: {"output": "wrong"}
     code = project.run("--resume").code
     running.terminate()

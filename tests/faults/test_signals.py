@@ -89,17 +89,17 @@ def test_a_changed_config_is_refused_and_loses_nothing(project, serve):
 
 
 def test_changed_code_is_refused_outside_git_too(project):
-    project.config(echo_cases(2))
+    project.config(echo_cases(2), gate={"max_calls": 1})
     project.agent("return text")
-    assert project.run().code == 0
+    assert project.run().code == 4
     project.agent("return 'broken'")
     assert project.run("--resume").code == 2
 
 
 def test_a_changed_file_of_the_agent_is_refused_outside_git(project):
     project.rows("answers.jsonl", [{"id": "c0", "output": "c0"}])
-    project.config(echo_cases(1), agent={"type": "recorded", "file": "answers.jsonl"})
-    assert project.run().code == 0
+    project.config(echo_cases(2), agent={"type": "recorded", "file": "answers.jsonl"})
+    assert project.run().code == 4
     project.rows("answers.jsonl", [{"id": "c0", "output": "broken"}])
     assert project.run("--resume").code == 2
 
@@ -114,22 +114,24 @@ def test_another_command_in_between_and_a_torn_record_cost_nothing_more(project,
 
 def test_a_baseline_measured_on_the_base_is_not_measured_again(project):
     calls = project.folder.parent / "calls"
+    stall = project.write("../stall", "")
     project.config(echo_cases(4), concurrency=1)
     project.agent(f"""
         with open({str(calls)!r}, "a") as file:
             print(os.getcwd(), file=file)
-        if os.getcwd() == {str(project.folder.resolve())!r} and "STALL" in os.environ:
+        if os.getcwd() == {str(project.folder.resolve())!r} and os.path.exists({str(stall)!r}):
             time.sleep(60)
         return text
     """)
     base = project.commit()
     project.write("README.md", "Words.")
     project.commit()
-    process = project.start("run", "--base", base, STALL="1")
+    process = project.start("run", "--base", base)
     wait_until(lambda: calls.exists() and str(project.folder.resolve()) in calls.read_text().split())
     process.kill()
     wait_for_exit(process)
     calls.unlink()
+    stall.unlink()
     assert project.run("--base", base, "--resume").code == 0
     assert calls.read_text().split() == [str(project.folder.resolve())] * 4
 
@@ -148,7 +150,9 @@ def test_a_signal_at_a_random_moment_never_passes_what_did_not_run(project, serv
     assert {name: (case["passes"], case["trials"]) for name, case in again.cases.items()} == {
         f"c{number}": (0 if number == 23 else 2, 2) for number in range(CASES)
     }
-    assert (again.code, len(agent.requests) <= 2 * CASES + CONCURRENCY) == (1, True)
+    # A run that finished before the signal came is made again in full.
+    most_calls = 4 * CASES if "had finished" in again.err else 2 * CASES + CONCURRENCY
+    assert (again.code, len(agent.requests) <= most_calls) == (1, True)
 
 
 def test_resume_with_no_earlier_run_runs_everything(project):

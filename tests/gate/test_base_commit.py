@@ -173,9 +173,9 @@ def test_a_changed_workflow_means_that_the_base_cannot_be_isolated(repo):
 @pytest.mark.parametrize("lacking", ["return 'wrong'", "raise OSError('no index')"])
 def test_a_base_that_lacks_an_ignored_file_clears_nothing(repo, lacking):
     project = repo.project
-    project.write(".gitignore", ".cache\n")
-    project.write(".cache/index.db", "built by hand")
-    project.agent(f"if not os.path.exists('.cache/index.db'): {lacking}\nreturn text")
+    project.write(".gitignore", "node_modules\n")
+    project.write("node_modules/index.db", "built by hand")
+    project.agent(f"if not os.path.exists('node_modules/index.db'): {lacking}\nreturn text")
     repo.merge()
     repo.bugs("c1")
     result = repo.run()
@@ -235,6 +235,18 @@ def test_drift_does_not_block_through_a_threshold_and_a_cap_leaves_it_undecided(
     needed = repo.project.run().json["agent_calls"]
     repo.project.config(echo_cases(12), gate={"max_calls": needed + 1}, suite={"threshold": 0.9})
     assert repo.run().json["verdict"] == "incomplete"
+
+
+def test_drift_in_one_suite_does_not_excuse_the_threshold_of_another(repo):
+    cases = echo_cases(16)
+    graded = {"name": "graded", "cases": cases[8:9], "threshold": 0.9}
+    repo.project.config(suites=[{"name": "main", "cases": cases[:8]}, graded])
+    repo.merge()
+    repo.provider(wrong=["c1"])
+    repo.bugs("c9", "c10")
+    repo.project.config(suites=[{"name": "main", "cases": cases[:8]}, graded | {"cases": cases[8:11]}])
+    result = repo.run()
+    assert (result.cases["c1"]["status"], "threshold" in result.causes) == ("drifted", True)
 
 
 def test_one_crashing_case_does_not_discard_a_baseline_measured_on_demand(repo):

@@ -167,15 +167,22 @@ def test_after_a_check_is_added_the_old_ones_are_still_compared(project, agent, 
     assert (result.causes, result.cases["c1"]["change"]) == (["never_passes"], "unchanged")
 
 
-@pytest.mark.parametrize(("wrong", "code"), [(2, 0), (4, 1), (10, 1)])
-def test_without_a_baseline_a_threshold_replaces_the_rule_for_new_cases(
-    project, agent, configure, wrong, code
-):
+def test_without_a_baseline_a_met_threshold_excuses_no_failing_case(project, agent, configure):
+    agent.wrong = {"c0", "c1"}
+    configure(echo_cases(10), suite={"threshold": 0.8})
+    result = project.run()
+    assert (result.code, result.causes) == (1, ["never_passes"])
+    assert "Store one with `agentgate baseline`" in result.out
+    project.baseline()
+    assert project.run().code == 0
+
+
+@pytest.mark.parametrize("wrong", [4, 10])
+def test_without_a_baseline_a_missed_threshold_is_reported(project, agent, configure, wrong):
     agent.wrong = {f"c{index}" for index in range(wrong)}
     configure(echo_cases(10), suite={"threshold": 0.8})
     result = project.run()
-    assert result.code == code
-    assert ("threshold" in result.causes) == bool(code)
+    assert (result.code, "threshold" in result.causes) == (1, True)
 
 
 def test_a_threshold_does_not_excuse_the_one_case_that_was_asked_for(project, agent, configure):
@@ -209,6 +216,15 @@ def test_a_cost_limit_is_never_met_by_an_unknown_cost(project, agent, configure,
     agent.answer = lambda request: {"output": request.input, "cost_usd": cost}
     configure(echo_cases(5), suite={"limits": {"cost_per_call_usd": 0.01}})
     assert project.run().code == code
+
+
+def test_an_agent_that_stops_reporting_what_it_spends_needs_review(project, agent, configure):
+    agent.answer = lambda request: {"output": request.input, "cost_usd": 0.01}
+    configure(echo_cases(2))
+    project.baseline()
+    agent.answer = lambda request: {"output": request.input}
+    result = project.run()
+    assert (result.code, result.causes) == (5, ["cost_rise"])
 
 
 STRICT = {

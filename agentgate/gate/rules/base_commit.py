@@ -1,7 +1,7 @@
 """Uses trials on the base commit to tell a change's regression from drift, and to extend a short baseline.
 
-The base can only ever clear the pull request, so it is trusted only after it has shown that its checkout
-works: it must answer without crashing, and pass cases that the pull request passes.
+The base can only ever clear the pull request, so it is trusted only if it is shown to be the base (see
+`BaseVersion.doubt`), and to work: it must answer without crashing, and pass cases that the change passes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ class BaseComparison:
         self._pairs = pairs
         self._findings = findings
         self._run_on_base: list[CasePair] = []
-        if self._run.base:
+        if self._run.base and not self._run.base.doubt:
             self._run_on_base = [
                 pair for pair in pairs if any(trial.role in BASE_ROLES for trial in pair.current.trials)
             ]
@@ -66,6 +66,9 @@ class BaseComparison:
         not_cleared = Attribution(blocks=True, regressed=result.regressed)
         base = self._run.base
         if base is None:
+            return not_cleared
+        if base.doubt:
+            self._note_unavailable(base)
             return not_cleared
         attribution = attribute_regression(test, observed, result, self._tally_pairs())
         if attribution.wanted:
@@ -121,7 +124,7 @@ class BaseComparison:
     def _request(self, pairs: Sequence[CasePair], wanted: Mapping[int, int], *roles: TrialRole) -> bool:
         """Ask for these trials in each role, if all of them can be had. Return whether they can."""
         run = self._run
-        if not wanted or run.base is None or run.base.problem or run.stop:
+        if not wanted or run.base is None or run.base.problem or run.base.doubt or run.stop:
             return False
         if any(has_exhausted_retries(pairs[position].current, role) for position in wanted for role in roles):
             return False
@@ -166,8 +169,8 @@ class BaseComparison:
         self._findings.add_note(Cause.DRIFT, say("Drift: ") + subject + explanation)
 
     def _note_unavailable(self, base: BaseVersion) -> None:
-        if base.problem:
-            problem = base.problem
+        if base.problem or base.doubt:
+            problem = base.problem or base.doubt
         elif self._run.stop:
             problem = self._run.stop.reason
         else:

@@ -68,8 +68,26 @@ def assess_limits(pairing: RunPairing, findings: Findings) -> None:
     for limit in limits:
         if pairs := pairing.select_complete_suite(limit.suite):
             _assess_limit(pairing, pairs, limit, alpha, findings)
-    for measure in increase_measures:
+    is_compared = [
         _assess_increase(pairing, measure, max_increase or 0, alpha, findings)
+        for measure in increase_measures
+    ]
+    for measure, compared in zip(increase_measures, is_compared, strict=True):
+        if not compared and _is_no_longer_reported(pairing, measure):
+            # With neither cost nor tokens left, a rise of any size would go unseen.
+            hides_any_rise = not any(is_compared) and pairing.run.rules_version >= 2
+            verdict = Verdict.REVIEW if hides_any_rise else Verdict.PASS
+            headline = say(f"The agent no longer reports its {measure.label}")
+            findings.reasons.append(Reason(verdict, Cause.COST_RISE, headline))
+
+
+def _is_no_longer_reported(pairing: RunPairing, measure: TrialMeasure) -> bool:
+    return any(
+        pair.baseline
+        and any(trial.outcome is not Outcome.CRASHED for trial in pair.samples)
+        and read_values(pair.baseline.trials, measure)
+        for pair in pairing.pairs
+    )
 
 
 def _list_limits(policy: Policy) -> Iterator[_SuiteLimit]:
@@ -135,15 +153,11 @@ def _baseline_misses(limit: _SuiteLimit, paired: PairedValues, alpha: float) -> 
 
 def _assess_increase(
     pairing: RunPairing, measure: TrialMeasure, limit: float, alpha: float, findings: Findings
-) -> None:
+) -> bool:
+    """Test the measure for a rise. Return whether any case has it in both runs."""
     paired = read_paired_values(pairing.pairs, measure)
     if not paired.pairs:
-        replied = any(trial.reply for pair in pairing.pairs for trial in pair.samples[:1])
-        if replied and any(
-            pair.baseline and read_values(pair.baseline.trials, measure) for pair in pairing.pairs
-        ):
-            findings.add_note(Cause.COST_RISE, say(f"The agent no longer reports its {measure.label}"))
-        return
+        return False
     result = evaluate_increase(
         paired.before, paired.after, limit, alpha=alpha, deterministic=pairing.run.is_deterministic
     )
@@ -155,6 +169,7 @@ def _assess_increase(
         findings.reasons.append(Reason(Verdict.REVIEW, Cause.COST_RISE, say(text), details, advice=advice))
     elif result.status is LimitStatus.TOO_CLOSE and result.estimate >= limit:
         findings.add_note(Cause.COST_RISE, say(f"{text}, though not beyond chance"))
+    return True
 
 
 def _describe_largest_increases(paired: PairedValues, measure: TrialMeasure) -> tuple[Phrase, ...]:

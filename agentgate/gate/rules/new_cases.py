@@ -37,6 +37,13 @@ def assess_new_cases(pairing: RunPairing, findings: Findings) -> None:
     advice = say(
         "Fix the agent or the case, or give the case a {} note to merge it as it is.", "known_failure"
     )
+    if pairing.baseline is None and pairing.run.rules_version >= 2:
+        advice = say(
+            "There is no baseline to show that they failed before. Store one with {} on the default branch,"
+            " fix them, or give each a {} note.",
+            "agentgate baseline",
+            "known_failure",
+        )
     if never_pass:
         headline = say(pluralize(len(never_pass), f"{noun} fails", f"{noun}s fail"))
         findings.reasons.append(
@@ -55,7 +62,8 @@ def _select_new_cases(pairing: RunPairing) -> list[CasePair]:
     """Return the cases that this rule applies to.
 
     With no baseline at all every case is new. Then, provided that something passes, the change that adds the
-    gate is exempt, and a suite with a threshold is held to that instead.
+    gate is exempt, and in a `carousel`, which ranks models and gates nothing, a suite is held to its
+    threshold instead.
     """
     run = pairing.run
     pairs = [
@@ -69,6 +77,8 @@ def _select_new_cases(pairing: RunPairing) -> list[CasePair]:
         return pairs
     if run.first_config:
         return []
+    if run.rules_version >= 2 and not run.carousel:
+        return pairs
     if run.selection.cases or run.selection.tags:
         # A threshold does not apply to a part of its suite.
         return pairs

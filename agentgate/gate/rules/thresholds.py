@@ -5,7 +5,7 @@ from agentgate.gate.measures import read_scores
 from agentgate.gate.pairing import CasePair, RunPairing, list_indices
 from agentgate.phrase import say
 from agentgate.records.policy import SuitePolicy
-from agentgate.records.verdict import Cause, Reason, Verdict
+from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
 from agentgate.stats.error_budget import THRESHOLDS_SHARE
 from agentgate.stats.threshold import LimitStatus, evaluate_threshold, is_under_threshold
 
@@ -45,7 +45,7 @@ def _assess_threshold(
         findings.add_note(
             Cause.THRESHOLD, measured + say(f" against a threshold of {percent}: too close to call")
         )
-    elif result.status is LimitStatus.VIOLATED and findings.has_cause(Cause.DRIFT):
+    elif result.status is LimitStatus.VIOLATED and _has_drifted(pairing, pairs, findings):
         findings.add_note(
             Cause.THRESHOLD, measured + say(f" after that drift, under its threshold of {percent}")
         )
@@ -55,6 +55,14 @@ def _assess_threshold(
         headline = measured + say(f", under its threshold of {percent}")
         examples = list_indices(failing[:_MAX_EXAMPLES])
         findings.reasons.append(Reason(Verdict.FAIL, Cause.THRESHOLD, headline, cases=examples))
+
+
+def _has_drifted(pairing: RunPairing, pairs: list[CasePair], findings: Findings) -> bool:
+    """Return whether drift was found in this suite. A drift that names no case is of every suite."""
+    if not findings.has_cause(Cause.DRIFT):
+        return False
+    drifted = {index for index, status in findings.statuses.items() if status is CaseStatus.DRIFTED}
+    return pairing.run.rules_version < 2 or not drifted or not drifted.isdisjoint(list_indices(pairs))
 
 
 def _format_percent(share: float) -> str:

@@ -1,16 +1,18 @@
 """The rule for changes that make the gate itself easier to pass. They are allowed, but need review.
 
-It covers removed or edited cases, loosened settings and contracts, lowered prices and changed recordings.
+It covers removed or edited cases, loosened settings and contracts, lowered prices, and changed recordings and
+checkers.
 The text of each finding is also the ground that an approval stores, so rewording one voids such approvals.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from agentgate.canonical import Json, json_equal
+from agentgate.canonical import Json, json_equal, to_json
 from agentgate.gate.base_policy import build_base_run
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import RunPairing
+from agentgate.gate.rules.checker_edits import find_checker_edits
 from agentgate.phrase import Phrase, list_names, parse_message, pluralize, say
 from agentgate.records.policy import ContractPolicy, Policy, SuitePolicy
 from agentgate.records.run import CaseRecord, Run
@@ -26,6 +28,7 @@ def assess_weakening(pairing: RunPairing, findings: Findings) -> None:
         findings.reasons.append(_describe_unreadable_base(run.terms.problem, has_stand_in=has_stand_in))
     if base_run is None:
         return
+    checker_edits = find_checker_edits(run, pairing.baseline)
     if base_run is not pairing.baseline:
         pairing = RunPairing(run, base_run)
 
@@ -39,13 +42,22 @@ def assess_weakening(pairing: RunPairing, findings: Findings) -> None:
         text = "The answers are now {}, were {}, so nothing could be compared"
         rule_changes.insert(0, say(text, run.kind, base_run.kind))
     case_changes = _find_weakened_cases(pairing)
-    if not rule_changes and not case_changes:
+    if not rule_changes and not case_changes and not checker_edits:
         return
     case_details = [
-        say(f"{pluralize(len(ids), 'case')} {change}: ") + list_names(ids, most=10)
-        for change, ids in case_changes.items()
+        say(f"{pluralize(len(cases), 'case')} {change}: ") + list_names((case.id for case in cases), most=10)
+        for change, cases in case_changes.items()
     ]
-    case_grounds = [f"{change}: {case_id}" for change, ids in case_changes.items() for case_id in ids]
+    case_grounds = [
+        f"{change}: {_identify_case(run, case)}" for change, cases in case_changes.items() for case in cases
+    ]
+    if checker_edits:
+        case_details.append(say("Changed, and loaded by a checker: ") + list_names(checker_edits, most=10))
+        case_grounds += [f"loaded by a checker: {path}" for path in checker_edits]
+    if run.rules_version >= 2:
+        # The finding on recordings names no suite, and only the first few cases.
+        rerecorded = _list_rerecorded_cases(pairing)
+        case_grounds += [f"changed recording: {_identify_case(run, case)}" for case in rerecorded]
     findings.reasons.append(
         Reason(
             Verdict.REVIEW,
@@ -64,6 +76,13 @@ def find_loosened_contracts(old: Policy, new: Policy) -> Iterator[ContractPolicy
             yield contract
 
 
+def _identify_case(run: Run, case: CaseRecord) -> str:
+    """Name a case in an approval. Two suites may use the same id."""
+    if run.rules_version < 2:
+        return case.id
+    return to_json(list(case.key))
+
+
 def _describe_unreadable_base(problem: str, *, has_stand_in: bool) -> Reason:
     if has_stand_in:
         text = "The base commit's config could not be read, so the baseline's rules stand in: "
@@ -72,8 +91,8 @@ def _describe_unreadable_base(problem: str, *, has_stand_in: bool) -> Reason:
     return Reason(Verdict.REVIEW, Cause.WEAKENED, headline, (parse_message(problem),))
 
 
-def _find_weakened_cases(pairing: RunPairing) -> dict[str, list[str]]:
-    """Return the ids of the weakened cases, keyed by the words that say what happened to them."""
+def _find_weakened_cases(pairing: RunPairing) -> dict[str, list[CaseRecord]]:
+    """Return the weakened cases, keyed by the words that say what happened to them."""
     newly_known_failures = []
     edited = []
     lost_a_check = []
@@ -82,20 +101,20 @@ def _find_weakened_cases(pairing: RunPairing) -> dict[str, list[str]]:
         if pair.previous is None:
             continue
         if case.known_failure and not pair.previous.known_failure:
-            newly_known_failures.append(case.id)
+            newly_known_failures.append(case)
         if pair.baseline or not pairing.comparable:
             continue
         if set(case.checks) < set(pair.previous.checks):
-            lost_a_check.append(case.id)
+            lost_a_check.append(case)
         elif _may_have_passed(pair.previous):
-            edited.append(case.id)
+            edited.append(case)
     changes = {
-        "removed": [case.id for case in pairing.removed],
+        "removed": pairing.removed,
         "lost a check": lost_a_check,
         "edited after passing, so not comparable": edited,
         "newly marked as a known failure": newly_known_failures,
     }
-    return {change: ids for change, ids in changes.items() if ids}
+    return {change: cases for change, cases in changes.items() if cases}
 
 
 def _may_have_passed(case: CaseRecord) -> bool:
@@ -164,17 +183,22 @@ def _compare_priced_models(base_run: Run, run: Run) -> Iterator[Phrase]:
         yield say("A price is set for ") + list_names(added)
 
 
+def _list_rerecorded_cases(pairing: RunPairing) -> list[CaseRecord]:
+    return [
+        pair.current
+        for pair in pairing.pairs
+        if pairing.comparable
+        and pair.previous
+        and pair.previous.recording
+        and pair.current.recording not in ("", pair.previous.recording)
+    ]
+
+
 def _compare_recordings(pairing: RunPairing) -> Iterator[Phrase]:
     """Yield the changed recordings. A recording decides what its case sees, so it can make any code pass."""
     if pairing.baseline is None or not pairing.comparable:
         return
-    changed = [
-        pair.current.id
-        for pair in pairing.pairs
-        if pair.previous
-        and pair.previous.recording
-        and pair.current.recording not in ("", pair.previous.recording)
-    ]
+    changed = [case.id for case in _list_rerecorded_cases(pairing)]
     if changed:
         text = f"{pluralize(len(changed), 'case')} with a changed recording or mask: "
         yield say(text) + list_names(changed, most=10)
