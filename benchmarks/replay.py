@@ -3,6 +3,7 @@
 Run `python -m benchmarks.replay [SCENARIOS]` from the repository's root, with the `bench` extra.
 """
 
+import json
 import statistics
 import sys
 import tempfile
@@ -31,14 +32,16 @@ PROXY_TIMING_AGENT = """
 """
 IN_PROCESS_TIMING_AGENT = """
     import httpx, statistics
-    client = httpx.Client(headers={"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]})
+    transport, hooked = httpx.HTTPTransport(), httpx.HTTPTransport.handle_request
+    headers = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
     body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "word " * 400}]}
-    sides = [(httpx.Client.send.__wrapped__, []), (httpx.Client.send, [])]
+    url = os.environ["DIRECT"] + "/chat/completions"
+    sides = [(hooked, []), (hooked.__wrapped__, [])]
     for _ in range(1000):
         for send, times in sides:
-            request = client.build_request("POST", os.environ["DIRECT"] + "/chat/completions", json=body)
+            request = httpx.Request("POST", url, json=body, headers=headers)
             began = time.perf_counter()
-            assert b"choices" in send(client, request).content
+            assert b"choices" in send(transport, request).read()
             times.append((time.perf_counter() - began) * 1000)
     return [statistics.median(times) for _, times in sides]
 """
@@ -56,10 +59,12 @@ VCRPY_TEST = """
 def measure_proxy_overhead(folder):
     project = Project(folder)
     project.agent(PROXY_TIMING_AGENT)
-    project.config([{"id": "one", "input": "", "expected": ""}])
+    # With `-E`, Python loads no listener, and so stands for an agent in another language.
+    agent = {"type": "command", "command": "python -E -c 'import agent; print(agent.answer(0))'"}
+    project.config([{"id": "one", "input": "", "expected": ""}], agent=agent)
     with FakeProviders() as fake:
         result = project.cli("trace", "--input", "", "--json", DIRECT=fake.env["OPENAI_BASE_URL"], **fake.env)
-    direct, proxied = result.json["output"]
+    direct, proxied = json.loads(result.json["output"])
     print(f"Median call: {direct:.2f} ms direct, {proxied:.2f} proxied, {proxied - direct:.2f} added")
 
 
@@ -69,7 +74,7 @@ def measure_in_process_overhead(folder):
     project.config([{"id": "one", "input": "", "expected": ""}])
     with FakeProviders() as fake:
         env = {"DIRECT": fake.env["OPENAI_BASE_URL"], "OPENAI_API_KEY": fake.keys["openai"]}
-        plain, observed = project.cli("trace", "--input", "", "--json", **env).json["output"]
+        observed, plain = project.cli("trace", "--input", "", "--json", **env).json["output"]
     print(f"Median call: {plain:.2f} ms unheard, {observed:.2f} listened to, {observed - plain:.2f} added")
 
 

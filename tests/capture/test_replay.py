@@ -191,7 +191,7 @@ def test_streams_arrive_as_they_come_and_replay_with_their_ending(project, fake,
         "endless": Stream([first], end="never"),
         "zipped": Raw(200, gzip.compress(b'{"said": "hello"}'), {"content-encoding": "gzip"}),
     }
-    fake.answer = lambda call: stories.get(call.text, "ok")
+    fake.answer = lambda call: stories[call.text] if call.body.get("stream") else "ok"
     body = """
         import gzip, http.client
         response = post(text, stream=True, headers={"accept-encoding": "br"})
@@ -207,7 +207,7 @@ def test_streams_arrive_as_they_come_and_replay_with_their_ending(project, fake,
         finally:
             # A failure that nothing follows would be an outage, and not be recorded.
             if text in ("error", "broken"):
-                chat(text + " again")
+                chat(text)
     """
     wanted = {
         "paced": "stop",
@@ -260,7 +260,7 @@ def test_no_secret_reaches_a_file_or_the_terminal(project, fake):
         "stream": Say(f"It is {canary}."),
         "error": Raw(400, {"error": {"message": f"{canary} {header}"}}),
     }
-    fake.answer = lambda call: stories.get(call.text, "ok")
+    fake.answer = lambda call: stories[call.text] if call.body.get("stream") else "ok"
     body = """
         secret = os.environ.get("SHOP_API_KEY")
         leaked = wrap_tool("leak", lambda key: {"key": secret})(secret)["key"]
