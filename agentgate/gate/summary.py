@@ -40,7 +40,7 @@ _REGRESSION_CAUSES = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP, Caus
 def build_decision(pairing: RunPairing, findings: Findings, *, is_baseline: bool = False) -> Decision:
     """Assemble the decision. `is_baseline` says that the run measured a baseline and not a change."""
     run = pairing.run
-    reasons = [_apply_block_on_regression(pairing, reason) for reason in findings.reasons]
+    reasons = [apply_block_on_regression(pairing, reason) for reason in findings.reasons]
     reasons += _list_run_notes(run)
     reasons.sort(key=lambda reason: reason.rank)
 
@@ -72,7 +72,7 @@ def build_decision(pairing: RunPairing, findings: Findings, *, is_baseline: bool
     )
 
 
-def _apply_block_on_regression(pairing: RunPairing, reason: Reason) -> Reason:
+def apply_block_on_regression(pairing: RunPairing, reason: Reason) -> Reason:
     """Turn a regression into a note, if neither the change's policy nor the base's blocks on one."""
     policies = filter(None, (pairing.run.policy, find_base_policy(pairing.run, pairing.baseline)))
     if reason.cause not in _REGRESSION_CAUSES or any(policy.block_on_regression for policy in policies):

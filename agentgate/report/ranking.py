@@ -34,6 +34,7 @@ def ranking_to_json(ranking: ModelRanking) -> Json:
                 "cost_usd": ranked.cost_usd,
                 "crashes": len(ranked.crashes),
                 "broken_contracts": ranked.broken_contracts,
+                "unobserved_contracts": ranked.unobserved_contracts,
             }
             for ranked in ranking.ranked
         ],
@@ -48,6 +49,8 @@ def format_ranking_row(rank: int, ranked: RankedModel) -> list[str]:
     violations = ""
     if ranked.broken_contracts:
         violations = pluralize(ranked.broken_contracts, "hard contract violation")
+    elif ranked.unobserved_contracts:
+        violations = pluralize(ranked.unobserved_contracts, "hard contract") + " not observed"
     return [
         str(rank),
         ranked.model,
@@ -81,4 +84,4 @@ def format_conclusions(ranking: ModelRanking) -> Iterator[str]:
             caveat = f" (the cost of {', '.join(without_cost)} is unknown)"
         yield f"The cheapest that is not shown to be worse: {cheapest.model}{caveat}."
     else:
-        yield "No cheapest is named: that needs a known cost (see `prices`) and no broken hard contract."
+        yield "No cheapest is named: that needs a known cost (see `prices`) and every hard contract upheld."

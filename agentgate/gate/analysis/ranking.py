@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from agentgate.phrase import Phrase, say
 from agentgate.record import record
+from agentgate.records.run import Run
 from agentgate.records.trial import Outcome, Trial, tally_trials
 from agentgate.records.verdict import Cause, Decision, Verdict
 from agentgate.stats.ranking import RankedRate, compare_with_best
@@ -25,6 +26,8 @@ class RankedModel:
     cost_usd: float | None
     """The agent's mean cost for a case. It is None unless every answer had a known cost."""
     broken_contracts: int
+    unobserved_contracts: int
+    """The number of hard contracts that had nothing to observe in some trial, and so may be broken."""
     crashes: list[Trial]
 
 
@@ -42,11 +45,12 @@ class ModelRanking:
 
     @property
     def cheapest(self) -> RankedModel | None:
-        """The cheapest model that is not clearly worse than the best and breaks no hard contract."""
+        """The cheapest model that is not clearly worse than the best and upholds every hard contract."""
         eligible = [
             model
             for model in self.ranked
-            if not model.pass_rate.is_worse and not model.broken_contracts and model.cost_usd is not None
+            if not (model.pass_rate.is_worse or model.broken_contracts or model.unobserved_contracts)
+            and model.cost_usd is not None
         ]
         return min(eligible, key=lambda model: model.cost_usd or 0, default=None)
 
@@ -96,7 +100,17 @@ def _summarize_model(model: str, decision: Decision, pass_rate: RankedRate) -> R
         latency_ms=means.get("latency_ms"),
         cost_usd=means.get("cost_usd") if all_priced else None,
         broken_contracts=sum(violation.verdict is Verdict.FAIL for violation in decision.violations),
+        unobserved_contracts=_count_unobserved_contracts(decision.run),
         crashes=_list_crashes(decision),
+    )
+
+
+def _count_unobserved_contracts(run: Run) -> int:
+    unobserved = {
+        result.contract for trial in run.trials() for result in trial.contracts if result.unobserved
+    }
+    return sum(
+        contract.failure_mode.is_hard and contract.name in unobserved for contract in run.policy.contracts
     )
 
 

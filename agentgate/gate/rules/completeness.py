@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing, count_planned_trials, list_case_ids, list_indices
+from agentgate.gate.summary import apply_block_on_regression
 from agentgate.phrase import Phrase, parse_message, pluralize, say
 from agentgate.records.run import CaseRecord, EarlyStop
 from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, TrialRole
@@ -78,7 +79,10 @@ def require_a_result(pairing: RunPairing, findings: Findings) -> None:
     Failures that no other rule blocks on, such as known failures, must not add up to a pass.
     """
     first_trial = next((pair.samples[0] for pair in pairing.pairs if pair.samples), None)
-    already_blocked = any(reason.verdict.rank < Verdict.REVIEW.rank for reason in findings.reasons)
+    reasons = findings.reasons
+    if pairing.run.rules_version >= 2:
+        reasons = [apply_block_on_regression(pairing, reason) for reason in reasons]
+    already_blocked = any(reason.verdict.rank < Verdict.REVIEW.rank for reason in reasons)
     if already_blocked or first_trial is None:
         return
     if all(trial.outcome is Outcome.CRASHED for pair in pairing.pairs for trial in pair.samples):

@@ -23,7 +23,7 @@ from agentgate.gate.rules.score_drop import find_max_score_drop, find_score_shif
 from agentgate.phrase import Phrase, format_amount, say
 from agentgate.record import record
 from agentgate.records.policy import Policy
-from agentgate.records.trial import Outcome
+from agentgate.records.trial import Outcome, Trial
 from agentgate.records.verdict import Cause, Reason, Verdict
 from agentgate.stats.error_budget import LIMITS_SHARE
 from agentgate.stats.increase import evaluate_increase
@@ -82,12 +82,17 @@ def assess_limits(pairing: RunPairing, findings: Findings) -> None:
 
 
 def _is_no_longer_reported(pairing: RunPairing, measure: TrialMeasure) -> bool:
+    """Only a case's newest answer in the baseline counts, so that just the change that did it is blamed."""
     return any(
         pair.baseline
-        and any(trial.outcome is not Outcome.CRASHED for trial in pair.samples)
-        and read_values(pair.baseline.trials, measure)
+        and _list_answers(pair.samples)
+        and read_values(_list_answers(pair.baseline.completed_trials())[-1:], measure)
         for pair in pairing.pairs
     )
+
+
+def _list_answers(trials: list[Trial]) -> list[Trial]:
+    return [trial for trial in trials if trial.outcome is not Outcome.CRASHED]
 
 
 def _list_limits(policy: Policy) -> Iterator[_SuiteLimit]:
@@ -104,7 +109,7 @@ def _assess_limit(
     pairing: RunPairing, pairs: list[CasePair], limit: _SuiteLimit, alpha: float, findings: Findings
 ) -> None:
     subject = say(f"the {limit.label} of {{}}", limit.suite)
-    answered = [trial for pair in pairs for trial in pair.samples if trial.outcome is not Outcome.CRASHED]
+    answered = [trial for pair in pairs for trial in _list_answers(pair.samples)]
     if not answered or any(limit.measure.read(trial) is None for trial in answered):
         advice = say("Put {} in every reply, or remove the limit.", limit.measure.name)
         findings.reasons.append(

@@ -35,6 +35,7 @@ def assess_weakening(pairing: RunPairing, findings: Findings) -> None:
     rule_changes = [
         *_compare_settings(base_run.policy, run.policy),
         *_compare_priced_models(base_run, run),
+        *_compare_cached_prices(base_run, run),
         *_compare_contracts(base_run.policy, run.policy),
         *_compare_recordings(pairing),
     ]
@@ -181,6 +182,21 @@ def _compare_priced_models(base_run: Run, run: Run) -> Iterator[Phrase]:
     added = [model for model in run.policy.prices if model not in base_run.policy.prices]
     if added and any(trial.usage.cost_usd is not None for trial in base_run.trials()):
         yield say("A price is set for ") + list_names(added)
+
+
+def _compare_cached_prices(base_run: Run, run: Run) -> Iterator[Phrase]:
+    if run.rules_version < 2:
+        return
+    for model, old in base_run.policy.prices.items():
+        new = run.policy.prices.get(model)
+        # A price that is not set follows the price of input, which is compared with the other settings.
+        if new is None or new.cached_input == old.cached_input:
+            continue
+        before, now = (
+            price.input if price.cached_input is None else price.cached_input for price in (old, new)
+        )
+        if now < before:
+            yield say("The price of cached input to {} is lowered", model)
 
 
 def _list_rerecorded_cases(pairing: RunPairing) -> list[CaseRecord]:
