@@ -141,10 +141,9 @@ class _Listener:
                 label = self._find_label(channel, message)
                 tool = self._find_outer_tool(channel, message)
                 self._dispatcher.note_child(channel, label, message["token"], str(message["program"]), tool)
-            case "tool_error":
+            case "tool_error" | "tool_retry":
                 if turn := channel.attribute(self._find_label(channel, message)):
-                    error = str(message.get("message") or "error")
-                    turn.tool_errors.append(ToolResult(message["call_id"], message["name"], None, error))
+                    _update_tool_errors(turn.tool_errors, message)
             case "serving":
                 channel.carries_labels = True
             case "labels_mixed":
@@ -237,6 +236,15 @@ class _Listener:
         waits += [0] * (len(pieces) - len(waits))
         header["pieces"] = [[len(piece), wait] for piece, wait in zip(pieces, waits, strict=False)]
         self.connection.send(header, b"".join(pieces))
+
+
+def _update_tool_errors(errors: list[ToolResult], message: _Message) -> None:
+    """Add a tool's error, or take the last one of its call back because the call is being run again."""
+    call_id, name = message["call_id"], message["name"]
+    if message["op"] == "tool_error":
+        errors.append(ToolResult(call_id, name, None, str(message.get("message") or "error")))
+    elif earlier := [it for it in errors if (it.call_id, it.name) == (call_id, name)]:
+        errors.remove(earlier[-1])
 
 
 def _update_call(channel: ProcessChannel, watched: _WatchedCall, message: _Message, body: bytes) -> bool:

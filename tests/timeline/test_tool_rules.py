@@ -36,7 +36,7 @@ def test_a_tool_that_raises_in_the_agents_sdk_satisfies_nothing(project, fake):
     assert list_outcomes(project) == dict.fromkeys(cases, "failed") | {"works": "passed", "stops": "passed"}
     raises = result.cases["raises"]
     assert "the call to `issue_refund` fails" in raises["messages"][0]
-    assert raises["tool_calls"][0]["error"].startswith("An error occurred while running the tool")
+    assert raises["tool_calls"][0]["error"] == "RuntimeError: card declined"
 
 
 def test_each_kind_of_call_counts_for_what_is_known_of_it(project, fake):

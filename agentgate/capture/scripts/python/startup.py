@@ -52,6 +52,8 @@ _HOOKS = {
     "django.core.handlers.asgi": ["servers.hook_django_asgi"],
     "django.core.handlers.wsgi": ["servers.hook_django_wsgi"],
     "flask.app": ["servers.hook_flask"],
+    "agents.tool": ["frameworks.hook_openai_agents"],
+    "langchain_core.tools.base": ["frameworks.hook_langchain"],
 }
 
 
