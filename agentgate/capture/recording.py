@@ -81,7 +81,7 @@ class RecordedStep:
 
     @property
     def content(self) -> Json:
-        """All but its timing, which differs every time."""
+        """Everything in the step but its timing, which differs every time."""
         return [
             self.kind,
             self.name,
@@ -115,7 +115,7 @@ class RecordingStore:
         return self.folder.glob("*/*.json")
 
     def read(self, case: CaseKey | None) -> tuple[RecordedStep, ...] | None:
-        """None when there is no recording. Raises `UsageError`."""
+        """Return the steps, or None if there is no recording. Raises `UsageError`."""
         path = self.path(case)
         if not path.is_file():
             return None
@@ -143,12 +143,12 @@ _TOO_LARGE = f"the recording is larger than {limits.MAX_RECORDING_BYTES // limit
 
 def has_recordings(project: Project) -> bool:
     """Whether any of its cases has a recording."""
-    shelf = RecordingStore(project)
-    return any(shelf.path(case.key).is_file() for case in project.cases)
+    store = RecordingStore(project)
+    return any(store.path(case.key).is_file() for case in project.cases)
 
 
 def encode(steps: Sequence[RecordedStep]) -> str:
-    return _laid_out({"format": FORMAT, "version": VERSION, "steps": dump_spec(tuple(steps))}, "") + "\n"
+    return _format_json({"format": FORMAT, "version": VERSION, "steps": dump_spec(tuple(steps))}, "") + "\n"
 
 
 def decode(text: str, name: str) -> tuple[RecordedStep, ...]:
@@ -184,17 +184,19 @@ def _file_name(name: str) -> str:
     )
 
 
-def _laid_out(value: Json, indent: str, key: str = "") -> str:
-    """Indented JSON in which small values, and each event of a stream, keep to one line."""
+def _format_json(value: Json, indent: str, key: str = "") -> str:
+    """Return indented JSON in which small values, and each event of a stream, keep to one line."""
     line = json.dumps(value, ensure_ascii=False)
     if not isinstance(value, dict | list) or len(indent + key + line) <= _WIDTH or not value:
         return line
     inner = indent + "  "
     if isinstance(value, dict):
-        rows = [f"{canonical.to_json(name)}: {_laid_out(item, inner, name)}" for name, item in value.items()]
+        rows = [
+            f"{canonical.to_json(name)}: {_format_json(item, inner, name)}" for name, item in value.items()
+        ]
     elif all(map(canonical.is_number, value)):
         return line
     else:
-        rows = [canonical.to_json(item) if key == "events" else _laid_out(item, inner) for item in value]
+        rows = [canonical.to_json(item) if key == "events" else _format_json(item, inner) for item in value]
     opening, closing = "{}" if isinstance(value, dict) else "[]"
     return f"{opening}\n{inner}" + f",\n{inner}".join(rows) + f"\n{indent}{closing}"

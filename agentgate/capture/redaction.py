@@ -12,13 +12,13 @@ from agentgate.capture.recording import RecordedEvent, RecordedResponse, Recorde
 from agentgate.redact import MASK, Redactor
 
 # A provider refuses the next turn unless these come back unchanged.
-_SEALED = ("thoughtSignature", "thought_signature", "encrypted_content")
+_SIGNED_FIELDS = ("thoughtSignature", "thought_signature", "encrypted_content")
 _POSITIONS = ("index", "output_index", "content_index", "contentBlockIndex")
 # As long as the shortest credential that is taken from a request.
 _UNDER_A_MASK = rf"({re.escape(MASK)}|\S{{16,}}?)"
 _LONG_WORD = re.compile(r"[\w.~+/=-]{16,}")
 
-_Spot = tuple[dict[str, Json], str]
+_TextField = tuple[dict[str, Json], str]
 
 
 def redact_value(value: Json, mask: Redactor) -> Json:
@@ -26,7 +26,8 @@ def redact_value(value: Json, mask: Redactor) -> Json:
         return mask(value)
     if isinstance(value, dict):
         return {
-            mask(key): item if key in _SEALED else redact_value(item, mask) for key, item in value.items()
+            mask(key): item if key in _SIGNED_FIELDS else redact_value(item, mask)
+            for key, item in value.items()
         }
     if isinstance(value, list):
         return [redact_value(item, mask) for item in value]
@@ -34,7 +35,7 @@ def redact_value(value: Json, mask: Redactor) -> Json:
 
 
 def under_masks(recorded: Json, value: Json) -> Iterator[str]:
-    """The texts of a value that may be credentials, since they stand where its recording is masked."""
+    """Yield the texts that may be credentials, since they stand where the recording is masked."""
     if isinstance(recorded, dict) and isinstance(value, dict):
         for key in recorded.keys() & value.keys():
             yield from under_masks(recorded[key], value[key])
@@ -51,11 +52,14 @@ def under_masks(recorded: Json, value: Json) -> Iterator[str]:
 def redact_step(step: RecordedStep, mask: Redactor) -> RecordedStep:
     inner = tuple(redact_step(it, mask) for it in step.inner)
     return replace(
-        step, request=redact_value(step.request, mask), response=_response(step.response, mask), inner=inner
+        step,
+        request=redact_value(step.request, mask),
+        response=_redact_response(step.response, mask),
+        inner=inner,
     )
 
 
-def _response(response: RecordedResponse, mask: Redactor) -> RecordedResponse:
+def _redact_response(response: RecordedResponse, mask: Redactor) -> RecordedResponse:
     binary = response.base64
     if binary:
         text = base64.b64decode(binary).decode("latin-1")
@@ -65,20 +69,20 @@ def _response(response: RecordedResponse, mask: Redactor) -> RecordedResponse:
         body=redact_value(response.body, mask),
         text=redact_value(response.text, mask),
         base64=binary,
-        events=response.events and _events(response.events, mask),
+        events=response.events and _redact_events(response.events, mask),
         result=redact_value(response.result, mask),
         error=redact_value(response.error, mask),
     )
 
 
-def _events(events: Sequence[RecordedEvent], mask: Redactor) -> tuple[RecordedEvent, ...]:
+def _redact_events(events: Sequence[RecordedEvent], mask: Redactor) -> tuple[RecordedEvent, ...]:
     datas = deepcopy([event.data for event in events])
-    strands: defaultdict[tuple[Json, ...], list[_Spot]] = defaultdict(list)
+    fragments_by_path: defaultdict[tuple[Json, ...], list[_TextField]] = defaultdict(list)
     for data in datas:
-        for path, spot in _texts(data, ()):
-            strands[path].append(spot)
-    for spots in strands.values():
-        _mask_across(spots, mask)
+        for path, text_field in _texts(data, ()):
+            fragments_by_path[path].append(text_field)
+    for fields in fragments_by_path.values():
+        _mask_across(fields, mask)
     return tuple(
         RecordedEvent(
             event=mask(event.event), data=redact_value(data, mask), text=redact_value(event.text, mask)
@@ -87,8 +91,8 @@ def _events(events: Sequence[RecordedEvent], mask: Redactor) -> tuple[RecordedEv
     )
 
 
-def _texts(value: Json, path: tuple[Json, ...]) -> Iterator[tuple[tuple[Json, ...], _Spot]]:
-    """Each text, under a path that it shares with the fragments that a client joins to it."""
+def _texts(value: Json, path: tuple[Json, ...]) -> Iterator[tuple[tuple[Json, ...], _TextField]]:
+    """Yield each text, under a path that it shares with the fragments that a client joins to it."""
     if isinstance(value, list):
         for item in value:
             yield from _texts(item, path)
@@ -96,17 +100,17 @@ def _texts(value: Json, path: tuple[Json, ...]) -> Iterator[tuple[tuple[Json, ..
         # Some servers number only the later fragments of the first block.
         path += tuple(value[key] for key in _POSITIONS if isinstance(value.get(key), int) and value[key])
         for key, item in value.items():
-            if isinstance(item, str) and key not in _SEALED:
+            if isinstance(item, str) and key not in _SIGNED_FIELDS:
                 yield (*path, key), (value, key)
             else:
                 yield from _texts(item, (*path, key))
 
 
-def _mask_across(spots: Sequence[_Spot], mask: Redactor) -> None:
+def _mask_across(fields: Sequence[_TextField], mask: Redactor) -> None:
     """The mask goes where the secret begins, so that the joined fragments read as the masked whole."""
-    spans = mask.spans("".join(holder[key] for holder, key in spots))
+    spans = mask.spans("".join(holder[key] for holder, key in fields))
     offset = 0
-    for holder, key in spots if spans else ():
+    for holder, key in fields if spans else ():
         text = kept = holder[key]
         for start, end in reversed(spans):
             if start < offset + len(text) and end > offset:

@@ -44,11 +44,13 @@ class ResponseBuffer:
             self.times_ms.append(ms)
 
     def read(self) -> tuple[RecordedResponse, tuple[int, ...]]:
-        """The response, and when each of its events arrived."""
+        """Return the response, and when each of its events arrived."""
         data, status, kind = b"".join(self.chunks), self.status, self.type
         if kind.startswith((SSE, NDJSON)):
-            frames = list(_frames(data, _BLANK_LINE if kind.startswith(SSE) else _LINE_END, not self.end))
-            events = tuple(_event(frame, kind.startswith(SSE)) for frame, _ in frames)
+            # An agent that reads by lines may leave before the blank line that ends its last event.
+            is_whole = not self.end or (self.end == "open" and data.endswith(b"\n"))
+            frames = list(_split_frames(data, _BLANK_LINE if kind.startswith(SSE) else _LINE_END, is_whole))
+            events = tuple(_parse_event(frame, kind.startswith(SSE)) for frame, _ in frames)
             times = self._find_arrival_times([end for _, end in frames])
             return RecordedResponse(status=status, type=kind, events=events, end=self.end), times
         if kind.startswith(event_stream.CONTENT_TYPE):
@@ -84,18 +86,18 @@ class ResponseBuffer:
 
 
 def pieces(response: RecordedResponse) -> Sequence[bytes]:
-    """What to send: one piece for each event, or else one for the body."""
+    """Return the bytes to send: one piece for each event, or else one for the body."""
     if response.events is not None and response.type.startswith(event_stream.CONTENT_TYPE):
         return [event_stream.encode_event(event.data) for event in response.events]
     if response.events is not None:
-        return [_frame(event, response.type.startswith(SSE)).encode() for event in response.events]
+        return [_format_event(event, response.type.startswith(SSE)).encode() for event in response.events]
     if response.base64 is not None:
         return [base64.b64decode(response.base64)]
     return [(canonical.to_json(response.body) if response.text is None else response.text).encode()]
 
 
-def _frames(data: bytes, separator: re.Pattern[bytes], whole: bool) -> Iterator[tuple[str, int]]:
-    """Each frame and where it ends. Half a frame, which may hold half a secret, is left out."""
+def _split_frames(data: bytes, separator: re.Pattern[bytes], whole: bool) -> Iterator[tuple[str, int]]:
+    """Yield each frame and where it ends. Half a frame, which may hold half a secret, is left out."""
     start = 0
     for found in separator.finditer(data):
         if frame := data[start : found.start()].strip(b"\r\n"):
@@ -105,7 +107,7 @@ def _frames(data: bytes, separator: re.Pattern[bytes], whole: bool) -> Iterator[
         yield data[start:].strip(b"\r\n").decode(errors="replace"), len(data)
 
 
-def _event(frame: str, is_sse: bool) -> RecordedEvent:
+def _parse_event(frame: str, is_sse: bool) -> RecordedEvent:
     name, text, lines = "", frame, re.split(r"\r\n|\r|\n", frame)
     if is_sse:
         fields = [(key, value.removeprefix(" ")) for key, _, value in (line.partition(":") for line in lines)]
@@ -119,7 +121,7 @@ def _event(frame: str, is_sse: bool) -> RecordedEvent:
     return RecordedEvent(text="\n".join(lines))
 
 
-def _frame(event: RecordedEvent, is_sse: bool) -> str:
+def _format_event(event: RecordedEvent, is_sse: bool) -> str:
     end = "\n\n" if is_sse else "\n"
     if event.text is not None:
         return event.text + end
