@@ -18,8 +18,8 @@ from agentgate.runner.request import RunRequest
 
 # These differ between two terminals, or between two attempts of one job, and mean nothing to an agent.
 _SESSION_VARIABLE = re.compile(
-    r"_|PWD|OLDPWD|SHLVL|HOSTNAME|COLUMNS|LINES|DISPLAY|WINDOWID|STY|INVOCATION_ID|JOURNAL_STREAM"
-    r"|SYSTEMD_EXEC_PID|ImageVersion|PYTEST_CURRENT_TEST|SECURITYSESSIONID|GPG_TTY"
+    r"_|HOME|TMPDIR|PWD|OLDPWD|SHLVL|HOSTNAME|COLUMNS|LINES|DISPLAY|WINDOWID|STY|INVOCATION_ID"
+    r"|JOURNAL_STREAM|SYSTEMD_EXEC_PID|ImageVersion|PYTEST_CURRENT_TEST|SECURITYSESSIONID|GPG_TTY"
     r"|(?:GITHUB|RUNNER|SSH|TERM|TMUX|ITERM|KITTY|WT|VSCODE|XDG_SESSION|DBUS|GNOME)(?:_.*)?"
 )
 # Files beyond this number are compared by size and time, as large files are.

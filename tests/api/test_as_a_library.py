@@ -15,9 +15,9 @@ from tests.oracles import ROOT
 from tests.project import echo_cases, finish
 
 SLOW_AGENT = """
-    with open("calls", "a") as calls:
+    with open("../calls", "a") as calls:
         calls.write(f"{text} {os.getpid()}\\n")
-    if text == "c3" and not os.path.exists("go"):
+    if text == "c3" and not os.path.exists("../go"):
         time.sleep(120)
     return text
 """
@@ -33,7 +33,8 @@ def wait_for_the_slow_case(project):
     """Returns the id of the process that is running it."""
     deadline = time.monotonic() + 60
     while time.monotonic() < deadline:
-        calls = (project / "calls").read_text() if (project / "calls").exists() else ""
+        log = project / "../calls"
+        calls = log.read_text() if log.exists() else ""
         if found := re.search(r"c3 (\d+)\n", calls):
             return found[1]
         time.sleep(0.05)
@@ -89,10 +90,10 @@ def test_cancelling_stops_the_agent_and_keeps_the_trials_for_a_resume(project, c
         assert not is_running(pid)
 
     asyncio.run(cancel_during_the_slow_case())
-    project.write("go", "")
+    project.write("../go", "")
 
     assert agentgate.run(project.folder, resume=True, context=context).verdict == "pass"
-    assert (project / "calls").read_text().split()[::2] == ["c0", "c1", "c2", "c3", "c3"]
+    assert (project / "../calls").read_text().split()[::2] == ["c0", "c1", "c2", "c3", "c3"]
 
 
 def test_ctrl_c_in_a_script_stops_the_agent_and_raises(project):

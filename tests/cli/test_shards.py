@@ -104,6 +104,7 @@ def test_resume_reruns_only_the_outages_even_after_the_cases_are_reordered(proje
         "c0",
     ]
 
+    project.rows(".agentgate/latest.json", [stored])
     project.agent("return text")
     assert "the config or the code differs" in project.run("--resume").json["error"]["message"]
 

@@ -82,7 +82,8 @@ def test_the_other_examples_validate_and_run(tmp_path, serve, name, suites):
     lines = config.read_text().splitlines()
     config.write_text("\n".join(f"  endpoint: {server.url}" if "endpoint:" in x else x for x in lines))
     result = project.run(*(f"--suite={suite}" for suite in suites))
-    assert result.code == 0, result.text
+    # The scripted replies miss one of this example's cases, and there is no baseline to excuse it.
+    assert result.causes == (["never_passes"] if name == "anthropic" else []), result.text
     assert {case["suite"] for case in result.cases.values()} <= set(suites)
 
 
@@ -244,7 +245,7 @@ def test_fuzzy_match_tells_non_ascii_texts_apart_even_with_a_threshold_of_zero(p
     ]
     write_agentura(project, rows, scorer="fuzzy_match", threshold=0)
     result = project.run()
-    assert (result.code, list_passing(result)) == (0, {"like"})
+    assert (result.causes, list_passing(result)) == (["never_passes"], {"like"})
 
 
 def test_rounding_does_not_miss_a_threshold(project):
