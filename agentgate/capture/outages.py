@@ -7,6 +7,7 @@ from agentgate.agents.outages import crashed_while_handling_error
 from agentgate.canonical import Json
 from agentgate.capture.parsed_calls import ParsedCall
 from agentgate.llm.types import ProviderError
+from agentgate.llm.wires.tool_calls import extract_text
 from agentgate.net.errors import ErrorKind, to_agent_outage_kind
 
 _INSTRUCTION_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
@@ -76,8 +77,34 @@ def _recovers(other: ParsedCall, failed: ParsedCall) -> bool:
         return repeated[-1:] == questions[-1:] and _list_instructions(other) == _list_instructions(failed)
     if not after.answered or after.is_embedding != before.is_embedding:
         return False
+    if _has_another_job(other, failed):
+        return False
     # A fallback may word its prompt for the other model.
     return not questions or any(questions[-1] in text or text in questions[-1] for text in repeated)
+
+
+def _has_another_job(other: ParsedCall, failed: ParsedCall) -> bool:
+    """Return whether a call is more like a guardrail or a summary of the same input than like a fallback.
+
+    A fallback or a hedged request may differ from the failed call in one of these ways, but not in several.
+    """
+    before, after = failed.exchange.request, other.exchange.request
+    differences = (
+        before.user_texts[-1:] != after.user_texts[-1:],
+        before.offered_tools != after.offered_tools,
+        _join_instructions(failed) != _join_instructions(other),
+        other.call.began < (failed.call.ended or failed.call.began),
+    )
+    return sum(differences) > 1
+
+
+def _join_instructions(parsed: ParsedCall) -> str:
+    """Return the words of a request's system prompt, which are the same in every provider's format."""
+    contents = (
+        it.get("content", it.get("parts")) if isinstance(it, dict) else it
+        for it in _list_instructions(parsed)
+    )
+    return "".join(map(extract_text, contents))
 
 
 def _ended_before(parsed: ParsedCall, other: ParsedCall) -> bool:
