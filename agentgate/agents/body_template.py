@@ -1,10 +1,13 @@
-"""Fills in the placeholders, such as `{{input}}`, in the JSON body that an `http` agent is sent."""
+"""Fills in the placeholders, such as `{{input}}`, in the request that an `http` agent is sent."""
 
 import re
+from collections.abc import Mapping
+from urllib.parse import quote
 
 from agentgate import canonical
 from agentgate.agents.base import AgentRequest, Outage
 from agentgate.canonical import Json, as_text
+from agentgate.llm.content import expand_messages
 from agentgate.net.errors import ErrorKind
 from agentgate.records.field_paths import find_values
 
@@ -41,6 +44,25 @@ def fill_body(template: Json, request: AgentRequest) -> Json:
     return _PLACEHOLDER.sub(lambda found: as_text(_resolve_placeholder(found, request)), template)
 
 
+def has_placeholder(text: str) -> bool:
+    return bool(_PLACEHOLDER.search(text))
+
+
+def fill_url(url: str, request: AgentRequest) -> str:
+    """Return the address for one turn. Values are escaped, so none can change its path or query."""
+    return _PLACEHOLDER.sub(lambda found: quote(as_text(_resolve_placeholder(found, request)), safe=""), url)
+
+
+def fill_headers(headers: Mapping[str, str], request: AgentRequest) -> dict[str, str]:
+    """Return the headers for one turn. Raises `Outage` if a value cannot stand in a header."""
+    filled = {name: as_text(fill_body(value, request)) for name, value in headers.items()}
+    for name, value in filled.items():
+        if not value.isprintable():
+            message = f"`{request.case.id}` puts a character that HTTP does not allow in the header `{name}`"
+            raise Outage(ErrorKind.REFUSED, message)
+    return filled
+
+
 def _fill_list(template: list[Json], request: AgentRequest) -> list[Json]:
     items: list[Json] = []
     for item in template:
@@ -57,13 +79,12 @@ def _resolve_placeholder(placeholder: re.Match[str], request: AgentRequest) -> J
     if name == "history":
         return request.history()
     if name == "messages":
-        messages = [*request.history(), {"role": "user", "content": request.input}]
-        return [message | {"content": as_text(message["content"])} for message in messages]
+        return expand_messages([*request.history(), {"role": "user", "content": request.input}])
     if name == "conversation_id":
         return request.conversation_id
     if not path:
         return request.input
     if values := find_values(request.input, "/" + path.replace(".", "/")):
         return values[0]
-    message = f"the body reads `{placeholder[0]}`, which the input of `{request.case.id}` lacks"
+    message = f"the request reads `{placeholder[0]}`, which the input of `{request.case.id}` lacks"
     raise Outage(ErrorKind.REFUSED, message)

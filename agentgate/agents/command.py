@@ -27,6 +27,7 @@ _NOT_STARTED_EXIT_CODES = (126, 127)
 # Linux allows an environment variable 128 KiB, including its name.
 _MAX_VARIABLE_BYTES = 127 * 1024
 _ENVELOPE_START = re.compile(r'\s*\{\s*"(?:output|tool_calls)"\s*:')
+_ENVELOPE_AFTER_LOG = re.compile(r'\n\{\s*"(?:output|tool_calls)"\s*:(?!.*```)', re.DOTALL)
 
 
 @spec
@@ -132,17 +133,23 @@ def _classify_exit(child: ChildProcess) -> AgentError:
 
 def _parse_stdout(stdout: str, paths: ReplyPaths | None, latency_ms: float) -> AgentResponse:
     """Read stdout as an envelope if it is one, and otherwise as plain text."""
-    if not stdout.lstrip().startswith("{"):
-        return parse_response(stdout, latency_ms)
     try:
-        value = canonical.parse(stdout)
+        value = canonical.parse(stdout) if paths or stdout.lstrip().startswith("{") else None
     except ValueError as error:
         # If half an envelope were taken for text, it would satisfy every `not_contains` check.
         if _ENVELOPE_START.match(stdout):
             raise Crash(f"the reply is not JSON: {error}") from None
+        value = None
+    if not isinstance(value, dict | list):
+        if _ENVELOPE_AFTER_LOG.search(stdout) and '"tool_calls"' in stdout:
+            raise Crash("stdout has other text before the envelope; print logs to stderr")
         return parse_response(stdout, latency_ms)
     if paths:
         value = extract_envelope(value, paths)
     if is_envelope(value):
         return parse_response(value, latency_ms)
+    if paths and paths.output:
+        raise Crash(
+            f'the reply has no "{paths.output[0]}"; to grade it whole, add the path "$" to `reply.output`'
+        )
     return parse_response(stdout, latency_ms)

@@ -21,6 +21,7 @@ from agentgate.llm.similarity import EmbeddingSimilarity
 from agentgate.llm.types import FinishReason, Prompt, ProviderError
 from agentgate.net.errors import ErrorKind
 from agentgate.numerals import meets_threshold
+from agentgate.reasoning import strip_reasoning
 from agentgate.records.llm_settings import ModelNames
 from agentgate.records.reply import Reply, TokenCounts, Usage, with_token_counts
 from agentgate.records.spec import Proportion, doc, spec
@@ -124,9 +125,10 @@ class ConsensusAgent(Agent):
             errors[model] = str(error)
             return ""
         tokens.append(completion.tokens)
-        if completion.finish is not FinishReason.STOP or not completion.text.strip():
+        text = strip_reasoning(completion.text)
+        if completion.finish is not FinishReason.STOP or not text.strip():
             errors[model] = _WHY_NO_REPLY.get(completion.finish, "it gave no whole reply")
-        return completion.text
+        return text
 
     async def _compare_replies(self, texts: list[str], tokens: list[TokenCounts | None]) -> SimilarityMatrix:
         if not self._embedding_model:

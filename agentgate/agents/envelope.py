@@ -13,6 +13,10 @@ from agentgate.canonical import Json
 from agentgate.records.reply import Reply, TokenCounts, ToolCall, Usage
 
 _TOOL_CALL_KEYS = ("tool_calls", "toolCalls")
+_ARGUMENT_KEYS = (
+    "args", "arguments", "input", "parameters", "params", "kwargs", "input_parameters", "inputParameters",
+    "tool_input", "toolInput", "tool_args", "tool_kwargs",
+)  # fmt: skip
 _COST_KEYS = ("cost_usd", "estimated_cost_usd", "costUsd", "estimatedCostUsd")
 _INPUT_TOKEN_KEYS = ("input_tokens", "prompt_tokens", "inputTokens")
 _OUTPUT_TOKEN_KEYS = ("output_tokens", "completion_tokens", "outputTokens")
@@ -91,7 +95,7 @@ def parse_amount(mapping: dict[str, Json], *keys: str) -> float | None:
 
 def _parse_envelope(envelope: dict[str, Json], latency_ms: float | None) -> AgentResponse:
     calls = _parse_tool_calls(_get_first(envelope, *_TOOL_CALL_KEYS))
-    if envelope.get("error") and envelope.get("output") in (None, ""):
+    if envelope.get("error") and _is_blank(envelope.get("output")):
         raise Crash(f"the agent reported an error: {canonical.as_text(envelope['error'])}")
     if "output" in envelope:
         output = envelope["output"]
@@ -138,17 +142,36 @@ def _parse_tool_call(entry: Json, index: int) -> ToolCall:
         call = entry.get("function", entry)
     if not isinstance(call, dict) or not isinstance(call.get("name"), str):
         raise MalformedEnvelope(f"`tool_calls[{index}]` in the reply has no `name`")
-    args = _get_first(call, "args", "arguments", "input")
-    if isinstance(args, str):
-        # Text that is not JSON stays as it is, because the model really did send broken arguments.
-        with suppress(ValueError):
-            args = canonical.parse(args or "{}")
-    if args is None:
-        args = {}
-    error = entry.get("error") or entry.get("is_error") or ""
     # In OpenAI's Responses API, `id` names the output item and `call_id` the call.
     call_id = str(_get_first(entry, "call_id", "tool_call_id", "toolCallId", "id") or "")
-    return ToolCall(call["name"], args, entry.get("result"), canonical.as_text(error), id=call_id)
+    result = _get_first(entry, "result", "output")
+    return ToolCall(call["name"], _find_arguments(entry | call), result, _find_call_error(entry), id=call_id)
+
+
+def _find_arguments(call: dict[str, Json]) -> Json:
+    """Return None if the call does not give its arguments, which is not the same as having none."""
+    given = [call[key] for key in _ARGUMENT_KEYS if key in call]
+    if not given:
+        return None
+    for args in given:
+        if isinstance(args, str):
+            # Text that is not JSON stays as it is, because the model really did send broken arguments.
+            with suppress(ValueError):
+                args = canonical.parse(args)
+        if not _is_blank(args):
+            return args
+    return {}
+
+
+def _find_call_error(entry: dict[str, Json]) -> str:
+    error = entry.get("error") or entry.get("is_error") or entry.get("isError")
+    if not error and (entry.get("status") in ("error", "failed") or entry.get("success") is False):
+        error = "the agent reported that it failed"
+    return canonical.as_text(error or "")
+
+
+def _is_blank(value: Json) -> bool:
+    return value in (None, {}, []) or (isinstance(value, str) and not value.strip())
 
 
 def _parse_usage(

@@ -17,7 +17,14 @@ from pydantic import AfterValidator
 
 from agentgate import canonical, limits
 from agentgate.agents.base import Agent, AgentError, AgentRequest, AgentResponse, AgentTimeout, Crash, Outage
-from agentgate.agents.body_template import DEFAULT_BODY, fill_body, validate_placeholders
+from agentgate.agents.body_template import (
+    DEFAULT_BODY,
+    fill_body,
+    fill_headers,
+    fill_url,
+    has_placeholder,
+    validate_placeholders,
+)
 from agentgate.agents.envelope import (
     OversizedReply,
     decode_reply,
@@ -57,6 +64,9 @@ def validate_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("expected an address such as http://127.0.0.1:8000/chat")
+    if has_placeholder(parts.netloc):
+        raise ValueError("a placeholder can stand only in the path or the query")
+    validate_placeholders(url)
     return url
 
 
@@ -65,6 +75,7 @@ def _validate_headers(headers: dict[str, str]) -> dict[str, str]:
     for name, value in headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not value.isprintable():
             raise ValueError(f"the header `{name}` holds a character that HTTP does not allow")
+    validate_placeholders(headers)
     return headers
 
 
@@ -98,7 +109,7 @@ class HttpSettings(ProcessSettings):
         if self.model:
             raise ValueError("`model` goes with `api: openai`")
         if self.body is not None and not re.search(
-            r"\{\{\s*(?:input|messages)", canonical.to_json(self.body)
+            r"\{\{\s*(?:input|messages)", canonical.to_json([self.body, self.url])
         ):
             raise ValueError(
                 "`body` has neither {{input}} nor {{messages}}, so no case would reach the agent"
@@ -159,6 +170,10 @@ class HttpAgent(Agent):
         self._server = ServerProcess(processes)
         self._client: AgentHttpClient | None = None
         self._body_template = _choose_body_template(settings)
+        self._url_has_placeholder = has_placeholder(settings.url)
+        self._header_templates = {
+            name: value for name, value in settings.headers.items() if has_placeholder(value)
+        }
         self._has_replied = False
 
     async def start(self) -> None:
@@ -192,9 +207,13 @@ class HttpAgent(Agent):
     async def _post(self, body: bytes, request: AgentRequest) -> HttpResponse:
         assert self._client is not None
         timeout = request.case.timeout or self._settings.timeout
+        url = fill_url(self._settings.url, request) if self._url_has_placeholder else None
+        headers = request.headers
+        if self._header_templates:
+            headers = {**fill_headers(self._header_templates, request), **headers}
         try:
             async with asyncio.timeout(timeout):
-                return await self._client.post(body, limits.MAX_REPLY_BYTES, request.headers)
+                return await self._client.post(body, limits.MAX_REPLY_BYTES, headers, url)
         except TimeoutError:
             raise AgentTimeout(timeout) from None
         except self._agent_client.ResponseTooLarge:

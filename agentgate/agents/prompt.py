@@ -16,6 +16,7 @@ from agentgate.errors import Place
 from agentgate.files.folder import Folder
 from agentgate.files.validation import validate
 from agentgate.files.yaml import parse_yaml
+from agentgate.llm.content import expand_messages, join_text_parts
 from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError, ToolSpec
 from agentgate.net.errors import ErrorKind
 from agentgate.records.llm_settings import ModelName, Sampling
@@ -130,8 +131,8 @@ class PromptBuilder:
     def build(self, request: AgentRequest, tools: list[ToolSpec], schema: Json = None) -> Prompt:
         replies = [it.reply.output or _describe_tool_calls(it.reply) for it in request.previous]
         conversation = [*request.case.messages(replies), {"role": "user", "content": request.input}]
-        messages = [{"role": it["role"], "content": as_text(it["content"])} for it in conversation]
-        system_parts = [message["content"] for message in messages if message["role"] == "system"]
+        messages = list(map(_convert_message, expand_messages(conversation)))
+        system_parts = [as_text(message["content"]) for message in messages if message["role"] == "system"]
         if not system_parts or self._settings.system_messages == "add":
             system_parts.insert(0, self._system_prompt)
         return Prompt(
@@ -142,6 +143,17 @@ class PromptBuilder:
             sampling=self._settings.sampling,
             timeout=request.case.timeout or self._settings.timeout,
         )
+
+
+def _convert_message(message: dict[str, Json]) -> dict[str, Json]:
+    """Return a message with just a role and content, as every provider takes it."""
+    role = "system" if message["role"] == "developer" else message["role"]
+    content = join_text_parts(message.get("content"))
+    if role != "user":
+        content = as_text(content)
+    if role == "assistant" and message.get("tool_calls"):
+        content = f"{content}\n[called {as_text(message['tool_calls'])}]".lstrip()
+    return {"role": role, "content": content}
 
 
 def _describe_tool_calls(reply: Reply) -> str:

@@ -121,7 +121,7 @@ def _join_runs(runs: Sequence[TrackedCall], asked: Sequence[TrackedCall]) -> set
                 call = replace(call, args=seen.args)
             if call.result is None and not call.error:
                 call = replace(call, result=seen.result, error=seen.error)
-        run.call = replace(call, args={}) if call.args is None else call
+        run.call = call
     return set(pairs.values())
 
 
@@ -149,7 +149,7 @@ def _join_report(
 
 def _merge_report(report: ToolCall, seen: ToolCall) -> ToolCall:
     """Return one call in which the report adds to what was seen, and takes nothing from it."""
-    args = seen.args
+    args = report.args if seen.args is None else seen.args
     if isinstance(report.args, dict) and isinstance(seen.args, dict):
         others = {key: it for key, it in seen.args.items() if not _is_same_value(report.args, key, it)}
         args = report.args | others
@@ -190,7 +190,7 @@ def _has_same_arguments(call: ToolCall, other: ToolCall) -> bool:
 def _has_no_other_arguments(report: ToolCall, seen: ToolCall) -> bool:
     """Return whether no argument has two values. A report may leave some out, or add their defaults."""
     if not isinstance(report.args, dict) or not isinstance(seen.args, dict):
-        return not report.args
+        return not report.args or seen.args is None
     return all(_is_same_value(report.args, key, it) for key, it in seen.args.items() if key in report.args)
 
 

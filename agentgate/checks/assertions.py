@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from agentgate import canonical
-from agentgate.canonical import Json, is_number, json_equal, to_json
+from agentgate.canonical import Json, is_number, to_json
 from agentgate.checks.base import Check
 from agentgate.checks.call_matching import ExpectedCall
 from agentgate.checks.context import (
@@ -18,6 +18,7 @@ from agentgate.checks.context import (
     threshold_failure,
     worst_result,
 )
+from agentgate.checks.matching import is_same_value
 from agentgate.checks.tools import ToolRules, check_tools
 from agentgate.numerals import meets_threshold
 from agentgate.records.failure import Failure, Problem
@@ -61,7 +62,7 @@ class AllowedValues(TypedAssertion):
         return worst_result(map(self._grade_value, values))
 
     def _grade_value(self, value: Json) -> CheckResult:
-        if any(json_equal(value, allowed) for allowed in self.values):
+        if any(is_same_value(value, allowed) for allowed in self.values):
             return CheckResult.passed(value)
         failure = Failure(Problem.NOT_ALLOWED, self.field, to_json(self.values), to_json(value))
         return CheckResult.failed(failure, value)
@@ -99,6 +100,10 @@ class ForbiddenTools(TypedAssertion):
         if failure:
             return CheckResult.failed(failure, sorted(called.intersection(self.tools)))
         return CheckResult.passed(sorted(called))
+
+    @property
+    def requires_something(self) -> bool:
+        return False
 
     def banned_tools(self) -> set[str]:
         return set(self.tools)

@@ -4,8 +4,8 @@ Most checks derive from `ValueCheck` and implement `grade_value`. A check on som
 in the output derives from `Check` and implements `grade`.
 """
 
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Protocol, cast
 
 from pydantic import Field
@@ -21,7 +21,9 @@ from agentgate.checks.context import (
     TurnReply,
     worst_result,
 )
+from agentgate.checks.text_folding import compose_accents, fold_text
 from agentgate.errors import Place
+from agentgate.reasoning import mentions_reasoning_tag
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.check import CheckSpec
@@ -131,6 +133,11 @@ class Check(CheckSpec):
 
     # Traits that depend on the options.
 
+    @property
+    def requires_something(self) -> bool:
+        """Whether it says what the agent must do, so that doing nothing does not satisfy it by default."""
+        return not (self.is_prohibition or self.is_usage_limit)
+
     def nested_checks(self) -> Sequence["Check"]:
         """Return the checks directly inside this one."""
         return ()
@@ -203,10 +210,26 @@ class FieldCheck(Check):
 
     field: Annotated[FieldPath, doc("A path such as output.action, a JSONPath or a JSON Pointer.")] = "output"
     matches: Annotated[Literal["all", "any"], doc("Which of a JSONPath's several values must hold.")] = "all"
+    code_fence: Annotated[bool, doc("If the output has one code fence with JSON in it, check that.")] = False
 
     @property
     def target_field(self) -> str:
         return self.field
+
+    @property
+    def reads_structure(self) -> bool:
+        """Whether it is about the output's whole shape, and not about the answer that this may wrap."""
+        return False
+
+    def select_values(self, reply: TurnReply) -> list[Json]:
+        """Return the values of a reply that the check is to grade. Raises `Unobservable`."""
+        if reply.has_reasoning and mentions_reasoning_tag(canonical.to_json(dump_spec(self))):
+            reply = replace(reply, keeps_reasoning=True)
+        if self.code_fence:
+            reply = reply.open_code_fence()
+        if self.reads_structure:
+            return reply.values(self.field)
+        return reply.answers(self.field, with_other_fields=self.is_prohibition and self.matches == "all")
 
     def combine_results(self, results: Sequence[CheckResult], reply: TurnReply) -> CheckResult:
         """Combine the results for each value that the path found in a reply."""
@@ -238,7 +261,7 @@ class ValueCheck(FieldCheck):
         return context.tag_turn(self._grade_reply(reply), reply)
 
     def _grade_reply(self, reply: TurnReply) -> CheckResult:
-        values = reply.values(self.field)
+        values = self.select_values(reply)
         if len(values) == 1:
             return self.grade_value(values[0])
         return self.combine_results([self.grade_value(value) for value in values], reply)
@@ -251,13 +274,19 @@ class TextCheck(ValueCheck):
     ignore_case: bool = False
     ignore_whitespace: Annotated[bool, doc("Any run of white space counts as one space.")] = False
     trim: Annotated[bool, doc("White space at the two ends does not count.")] = False
+    exact_characters: Annotated[
+        bool, doc("Typographic quotes, dashes and spaces differ from plain ones.")
+    ] = False
+
+    @property
+    def folds_typography(self) -> bool:
+        return not self.exact_characters
 
     def normalize(self, text: str) -> str:
-        """Return the form in which a text is compared. An accent counts the same however it is encoded."""
+        """Return the form in which a text is compared, which texts that read the same have in common."""
         if self.ignore_case:
             text = text.casefold()
-        if not text.isascii():
-            text = unicodedata.normalize("NFC", text)
+        text = fold_text(text) if self.folds_typography else compose_accents(text)
         if self.ignore_whitespace:
             return " ".join(text.split())
         if self.trim:

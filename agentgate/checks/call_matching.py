@@ -7,6 +7,7 @@ from pydantic import AfterValidator, AliasChoices, Field
 
 from agentgate import canonical
 from agentgate.canonical import Json, json_equal
+from agentgate.checks.forbidden_arguments import may_match
 from agentgate.checks.matching import find_differences, validate_matchers
 from agentgate.phrase import pluralize
 from agentgate.records.failure import Failure, Problem
@@ -39,12 +40,25 @@ class ExpectedCall:
     ] = None
     match: Annotated[Literal["subset", "exact"] | None, doc("For this call, in place of the check's.")] = None
 
+    @property
+    def reads_arguments(self) -> bool:
+        return self.args is not None and (bool(self.args) or self.match == "exact")
+
     def compare_arguments(self, call: ToolCall) -> list[Failure]:
-        """Return a failure for each argument of `call` that is not as expected."""
-        exact = self.match == "exact"
-        if self.args is None or not (self.args or exact):
+        """Return a failure for each argument of `call` that is known not to be as expected."""
+        if not self.reads_arguments or call.args is None:
             return []
-        return list(find_differences(self.args, call.args, call.name, subset=not exact, matchers=True))
+        subset = self.match != "exact"
+        return list(find_differences(self.args, call.args, call.name, subset=subset, matchers=True))
+
+    def forbids(self, call: ToolCall) -> bool:
+        """Return whether a call breaks this rule under `never`, whatever the types of its arguments."""
+        if self.name != call.name or not self.reads_arguments:
+            return self.name == call.name
+        if isinstance(call.args, list) and not all(isinstance(item, dict) for item in call.args):
+            # Any of the arguments given by position may be the forbidden one.
+            return True
+        return may_match(self.args, call.args, subset=self.match != "exact")
 
     def accepts(self, call: ToolCall) -> bool:
         return self.name == call.name and not self.compare_arguments(call)

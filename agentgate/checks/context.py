@@ -1,5 +1,6 @@
 """What a check is given (`CheckContext` and `GradingServices`) and what it returns (`CheckResult`)."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,7 +8,9 @@ from typing import Final, Literal, Protocol
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
+from agentgate.checks.answers import AnswerNotFound, find_answer, list_other_fields
 from agentgate.numerals import meets_threshold
+from agentgate.reasoning import remove_reasoning
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.failure import Failure, Problem
@@ -22,6 +25,11 @@ _CALLS_NOT_REPORTED = (
     " If it calls a model outside Python and Node, you can instead put the base URL under `agent.env`"
     " and set `observe: {proxy: true}`"
 )
+_ANSWER_NOT_FOUND = (
+    "the output holds the agent's messages, and no final answer was found in it; return only the answer,"
+    ' or aim the check with `field`, as `field: "$"` for all of it'
+)
+_CODE_FENCE = re.compile(r"```[\w-]*+(.*?)```(?=[^\S\n]*$)", re.DOTALL | re.MULTILINE)
 
 ABSENT: Final = object()
 """Stands for "no value" where None would mean the JSON value null."""
@@ -103,19 +111,53 @@ class TurnReply:
     usage: Usage
     turn: int = 1
     model_calls: Sequence[ModelCall] = ()
+    keeps_reasoning: bool = False
+    """Whether checks are shown the model's reasoning, as those that are about its tags must be."""
+
+    @cached_property
+    def output(self) -> Json:
+        """The output without the model's reasoning."""
+        if self.keeps_reasoning:
+            return self.reply.output
+        return remove_reasoning(self.reply.output)
+
+    @property
+    def has_reasoning(self) -> bool:
+        return bool(self.output != self.reply.output)
 
     @cached_property
     def document(self) -> Json:
         """The output as a JSON value, or `ABSENT` if it is text that does not parse."""
-        output = self.reply.output
-        if isinstance(output, str):
-            return try_parse_json(output)
-        return output
+        if isinstance(self.output, str):
+            return try_parse_json(self.output)
+        return self.output
+
+    def open_code_fence(self) -> "TurnReply":
+        """Return a reply whose output is the JSON in this one's code fence, if exactly one holds JSON."""
+        if not isinstance(self.output, str) or self.document is not ABSENT:
+            return self
+        found = [text for text in _CODE_FENCE.findall(self.output) if try_parse_json(text) is not ABSENT]
+        if len(found) != 1:
+            return self
+        return replace(self, reply=replace(self.reply, output=found[0].strip()))
+
+    def answers(self, path: str, *, with_other_fields: bool = False) -> list[Json]:
+        """Return `values`, but for the whole output only the final answer in it. Raises `Unobservable`."""
+        is_plain_text = isinstance(self.output, str) and not self.output.lstrip().startswith(("{", "["))
+        if path != "output" or is_plain_text or self.document is ABSENT:
+            return self.values(path)
+        try:
+            answer = find_answer(self.document)
+        except AnswerNotFound:
+            raise Unobservable(_ANSWER_NOT_FOUND) from None
+        if answer is self.document:
+            return [self.output]
+        return [answer, *list_other_fields(self.document)] if with_other_fields else [answer]
 
     def values(self, path: str) -> list[Json]:
         """Return the values at a field path in the output. The path's leading `output.` is optional."""
         if path == "output":
-            return [self.reply.output]
+            return [self.output]
         if self.document is ABSENT:
             return []
         try:
@@ -129,7 +171,7 @@ class TurnReply:
 
     def missing_field(self, path: str, expected: str) -> Failure:
         """Return the failure for a path at which the output has no value."""
-        return Failure(Problem.ABSENT, path, expected, canonical.as_text(self.reply.output))
+        return Failure(Problem.ABSENT, path, expected, canonical.as_text(self.output))
 
 
 @record
@@ -173,7 +215,7 @@ class CheckContext:
 
     def transcript(self) -> list[dict[str, Json]]:
         """Return every message before the last reply."""
-        outputs = [turn.reply.output for turn in (*self.earlier, *self.replies)]
+        outputs = [turn.output for turn in (*self.earlier, *self.replies)]
         return self.case.messages(outputs)[:-1]
 
     def tag_turn(self, result: CheckResult, reply: TurnReply) -> CheckResult:

@@ -89,7 +89,8 @@ class CustomCheck(Check):
             "id": case.id,
             "input": case.turns[context.last.turn - 1],
             "history": context.transcript()[:-1],
-            "output": context.last.reply.output,
+            "output": context.last.output,
+            "raw_output": context.last.reply.output,
             "tool_calls": calls,
             "timeline": [step for turn in (*context.earlier, *context.replies) for step in _list_steps(turn)],
             "expected": case.expected,
@@ -210,6 +211,9 @@ def _read_scores(answer: dict[str, Json]) -> list[Json]:
 
 def _to_carousel_payload(payload: Json, context: CheckContext) -> Json:
     """Convert to what AgentCarousel's process evaluators read. `args` holds the case as it was written."""
+    if context.gap and context.known_calls():
+        # This format cannot say that steps are missing.
+        raise Unobservable(f"the checker would be shown only some of the tool calls: {context.gap}")
     steps = [
         {"tool": call["name"], "args": call["args"], "result": call["result"]}
         for call in payload["tool_calls"] or ()

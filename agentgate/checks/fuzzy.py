@@ -86,6 +86,10 @@ class Golden(TextCheck):
         return CheckResult(score, failure, score)
 
     @property
+    def reads_structure(self) -> bool:
+        return True
+
+    @property
     def golden_target(self) -> GoldenTarget:
         return GoldenTarget(self.golden, self.field, self.turn)
 

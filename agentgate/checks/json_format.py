@@ -44,6 +44,10 @@ class IsJson(ValueCheck):
     key = "is_json"
     is_json: Annotated[Literal[True], doc("The output must be valid JSON.")]
 
+    @property
+    def reads_structure(self) -> bool:
+        return True
+
     def grade_value(self, actual: Json) -> CheckResult:
         if isinstance(actual, str) and not _is_strict_json(actual):
             return CheckResult.failed(Failure(Problem.NOT_JSON, self.field, actual=actual), False)
@@ -56,6 +60,10 @@ class JsonSchema(ValueCheck):
 
     key = "json_schema"
     json_schema: Annotated[JsonValue, doc("A JSON Schema, or the name of a file that holds one.")]
+
+    @property
+    def reads_structure(self) -> bool:
+        return True
 
     def read_files(self, files: CheckFiles, place: Place) -> None:
         schema = self.json_schema

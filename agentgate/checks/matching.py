@@ -7,17 +7,21 @@ import difflib
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 
 from agentgate import limits
 from agentgate.canonical import Json, is_number, json_equal, to_json
 from agentgate.checks.context import PatternTimeout
+from agentgate.checks.text_folding import choose_fold, compose_accents, fold_text, fold_value
 from agentgate.numerals import tolerance_range
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.patterns import compile_pattern, is_safe_for_re, validate_pattern
 
 # The flags are plain integers, because arithmetic on `re.RegexFlag` costs as much as a search.
 _RE_FLAGS_BY_IGNORE_CASE = {False: int(re.ASCII), True: int(re.ASCII | re.IGNORECASE)}
-_NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
+_NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,4})?")
+_NAMES_CHARACTERS = re.compile(r"\[\^|\(\?<?!|\\[pPx]|\[ -|^\^.*\[.*\$$")
+_APOSTROPHE = re.compile(r"(?<=[^\W_])’(?=[^\W_])(?![^[]*\])")
 
 # For each matcher, a test of its operand and the words for what the operand must be.
 _OPERANDS: dict[str, tuple[Callable[[Json], bool], str]] = {
@@ -64,21 +68,52 @@ def search_pattern(pattern: str, texts: Iterable[str], ignore_case: bool = False
     return None
 
 
+def search_as_read(pattern: str, texts: Iterable[str], ignore_case: bool = False) -> str | None:
+    """Search the texts as they are written, and then as a person reads them. Raises `PatternTimeout`."""
+    texts = list(texts)
+    found = search_pattern(pattern, texts, ignore_case)
+    if found is not None or (pattern.isascii() and all(map(str.isascii, texts))):
+        return found
+    # A pattern that lists or excludes characters may be there to keep typographic ones out.
+    fold = compose_accents if _NAMES_CHARACTERS.search(pattern) else fold_text
+    return search_folded(pattern, map(fold, texts), ignore_case)
+
+
+def search_folded(pattern: str, folded_texts: Iterable[str], ignore_case: bool) -> str | None:
+    """Search folded texts, with the pattern's own accents and apostrophes folded to suit them."""
+    return search_pattern(_APOSTROPHE.sub("['’]", compose_accents(pattern)), folded_texts, ignore_case)
+
+
+def is_same_value(left: Json, right: Json, fold: Callable[[str], str] = fold_text) -> bool:
+    """Compare as JSON values, in which texts are equal if `fold` makes them so."""
+    return json_equal(left, right) or json_equal(fold_value(left, fold), fold_value(right, fold))
+
+
 def find_differences(
-    expected: Json, actual: Json, path: str, *, subset: bool, matchers: bool = False
+    expected: Json,
+    actual: Json,
+    path: str,
+    *,
+    subset: bool,
+    matchers: bool = False,
+    fold: Callable[[str], str] = fold_text,
 ) -> Iterator[Failure]:
     """Yield a failure for each difference, with its path as the subject.
 
     With `subset`, the actual value may have more keys, but never more list items.
     """
-    if matchers and _is_matcher(expected):
+    if matchers and is_matcher(expected):
         if not all(_satisfies(name, expected, actual) for name in expected):
             yield Failure(Problem.MISMATCH, path, to_json(expected), to_json(actual))
     elif isinstance(expected, dict) and isinstance(actual, dict):
+        expected = {compose_accents(key): item for key, item in expected.items()}
+        actual = {compose_accents(key): item for key, item in actual.items()}
         for key, item in expected.items():
             key_path = f"{path}.{key}"
             if key in actual:
-                yield from find_differences(item, actual[key], key_path, subset=subset, matchers=matchers)
+                yield from find_differences(
+                    item, actual[key], key_path, subset=subset, matchers=matchers, fold=fold
+                )
             else:
                 yield Failure(Problem.ABSENT, key_path, to_json(item), to_json(actual))
         if not subset:
@@ -87,14 +122,16 @@ def find_differences(
     elif isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
         for index, item in enumerate(expected):
             item_path = f"{path}[{index}]"
-            yield from find_differences(item, actual[index], item_path, subset=subset, matchers=matchers)
-    elif not json_equal(expected, actual):
+            yield from find_differences(
+                item, actual[index], item_path, subset=subset, matchers=matchers, fold=fold
+            )
+    elif not is_same_value(expected, actual, fold):
         yield Failure(Problem.DIFFERS, path, to_json(expected), to_json(actual))
 
 
 def validate_matchers(value: Json) -> None:
     """Raise `ValueError` if a matcher anywhere in `value` is misspelt or misused."""
-    if _is_matcher(value):
+    if is_matcher(value):
         _validate_matcher(value)
     elif isinstance(value, dict):
         for key, item in value.items():
@@ -109,7 +146,7 @@ def validate_matchers(value: Json) -> None:
             validate_matchers(item)
 
 
-def _is_matcher(value: Json) -> bool:
+def is_matcher(value: Json) -> bool:
     return isinstance(value, dict) and not _OPERANDS.keys().isdisjoint(value)
 
 
@@ -125,7 +162,7 @@ def _validate_matcher(matcher: dict[str, Json]) -> None:
     if "$min" in matcher and "$max" in matcher and matcher["$min"] > matcher["$max"]:
         raise ValueError("`$min` is above `$max`")
     # A nested matcher would be taken for a plain value and match nothing, so a `never` rule would hold.
-    if any(map(_is_matcher, matcher.get("$one_of", ()))):
+    if any(map(is_matcher, matcher.get("$one_of", ()))):
         raise ValueError("`$one_of` takes plain values, not matchers")
 
 
@@ -133,15 +170,17 @@ def _satisfies(name: str, matcher: dict[str, Json], actual: Json) -> bool:
     operand = matcher[name]
     match name:
         case "$exact":
-            return json_equal(operand, actual)
+            return is_same_value(operand, actual, compose_accents)
         case "$loose":
             return _loosely_equal(operand, actual)
         case "$one_of":
-            return any(json_equal(allowed, actual) for allowed in operand)
+            return any(is_same_value(allowed, actual) for allowed in operand)
         case "$contains":
-            return isinstance(actual, str) and operand in actual
+            return isinstance(actual, str) and (
+                operand in actual or choose_fold(operand)(operand) in choose_fold(operand)(actual)
+            )
         case "$regex":
-            return isinstance(actual, str) and search_pattern(operand, [actual]) is not None
+            return isinstance(actual, str) and search_as_read(operand, [actual]) is not None
         case "$number":
             low, high = tolerance_range(operand, matcher.get("$tolerance", 0))
             return is_number(actual) and bool(low <= actual <= high)
@@ -154,12 +193,19 @@ def _satisfies(name: str, matcher: dict[str, Json], actual: Json) -> bool:
 
 
 def _loosely_equal(left: Json, right: Json) -> bool:
-    """Compare while ignoring letter case and white space. A number may be written as text."""
+    """Compare while ignoring letter case and white space, at any depth. A number may be written as text."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(
+            _loosely_equal(item, right[key]) for key, item in left.items()
+        )
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(_loosely_equal, left, right))
     if isinstance(left, str):
-        left = "".join(left.lower().split())
+        left = "".join(fold_text(left.lower()).split())
     if isinstance(right, str):
-        right = "".join(right.lower().split())
+        right = "".join(fold_text(right.lower()).split())
     for text, number in ((left, right), (right, left)):
         if isinstance(text, str) and is_number(number):
-            return bool(_NUMERAL.fullmatch(text)) and bool(float(text) == number)
+            # A float would take a large whole number for its neighbour.
+            return bool(_NUMERAL.fullmatch(text)) and Decimal(text) == Decimal(str(number))
     return json_equal(left, right)

@@ -36,7 +36,7 @@ class ModelGradedCheck(FieldCheck):
         raise NotImplementedError
 
     async def grade(self, context: CheckContext, services: GradingServices) -> CheckResult:
-        values = context.last.values(self.field)
+        values = self.select_values(context.last)
         results = [await self.grade_with_model(value, context, services) for value in values]
         return self.combine_results(results, context.last)
 
@@ -158,6 +158,10 @@ class Rubric(JudgedCheck):
         if all(item.auto_check for item in self.rubric):
             return None
         return self.judge_requirement
+
+    @property
+    def requires_something(self) -> bool:
+        return any(not item.auto_check or item.auto_check.requires_something for item in self.rubric)
 
     @property
     def scores_turns_separately(self) -> bool:

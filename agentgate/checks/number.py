@@ -1,6 +1,7 @@
 """The `number` check, which finds a number in the output and compares it with a value or a range."""
 
 import math
+import re
 from typing import Annotated, Literal
 
 from agentgate.canonical import Json, as_text
@@ -9,6 +10,8 @@ from agentgate.checks.context import ABSENT, CheckResult
 from agentgate.numerals import find_numbers, format_number, tolerance_range
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.spec import JsonValue, NonNegative, Proportion, doc, spec
+
+_NOT_A_VALUE = re.compile(r"\s*(?:(?:[<>≤≥≠]=?|!=)\s*\S?-?[\d.]|#[A-Z][A-Z/0-9_]*[!?]|Err:\d)")
 
 
 @spec
@@ -58,6 +61,10 @@ class Numeric(ValueCheck):
         return number, number
 
     def _read_expected(self, value: Json) -> float:
+        if isinstance(value, str) and _NOT_A_VALUE.match(value):
+            raise ValueError(
+                "`number` is a comparison or a spreadsheet's error; write a number or {min, max}"
+            )
         number = self._pick_number(find_numbers(value))
         if number is None:
             raise ValueError("`number` must be one number or {min, max}; for a longer text add `pick: last`")

@@ -9,7 +9,8 @@ from pydantic import Field
 from agentgate.canonical import Json, as_text, to_json
 from agentgate.checks.base import TextCheck, ValueCheck
 from agentgate.checks.context import ABSENT, CheckResult, try_parse_json
-from agentgate.checks.matching import find_differences, search_pattern
+from agentgate.checks.matching import find_differences, search_as_read, search_folded, search_pattern
+from agentgate.checks.text_folding import choose_fold, fold_text
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.patterns import Pattern
 from agentgate.records.spec import LiteralValue, Name, doc, spec
@@ -26,6 +27,10 @@ class Equals(TextCheck):
 
     def grade_value(self, actual: Json) -> CheckResult:
         return CheckResult.from_failure(_first_difference(self.equals, actual, self), actual)
+
+    @property
+    def reads_structure(self) -> bool:
+        return _is_structure(self.equals)
 
     def minimal_value(self) -> Json:
         return self.equals
@@ -46,6 +51,10 @@ class OneOf(TextCheck):
         failure = Failure(Problem.NOT_ALLOWED, self.field, to_json(self.one_of), to_json(actual))
         return CheckResult.failed(failure, actual)
 
+    @property
+    def reads_structure(self) -> bool:
+        return any(map(_is_structure, self.one_of))
+
     def minimal_value(self) -> Json:
         if len(self.one_of) == 1:
             return self.one_of[0]
@@ -62,6 +71,10 @@ class Contains(TextCheck):
     def __post_init__(self) -> None:
         if (self.trim or self.ignore_whitespace) and self.contains.isspace():
             raise ValueError("it looks for nothing but white space, so it could never fail")
+
+    @property
+    def folds_typography(self) -> bool:
+        return not self.exact_characters and choose_fold(self.contains) is fold_text
 
     def grade_value(self, actual: Json) -> CheckResult:
         wanted = self.normalize(self.contains)
@@ -81,6 +94,10 @@ class NotContains(TextCheck):
     key = "not_contains"
     is_prohibition = True
     not_contains: Annotated[Name, doc("Text that the output must not contain.")]
+
+    @property
+    def folds_typography(self) -> bool:
+        return not self.exact_characters and choose_fold(self.not_contains) is fold_text
 
     def grade_value(self, actual: Json) -> CheckResult:
         forbidden = self.not_contains
@@ -103,7 +120,7 @@ class Regex(ValueCheck):
     ignore_case: bool = False
 
     def grade_value(self, actual: Json) -> CheckResult:
-        found = search_pattern(self.regex, _serializations(actual), self.ignore_case)
+        found = search_as_read(self.regex, _serializations(actual), self.ignore_case)
         if found is None:
             return CheckResult.failed(Failure(Problem.NO_MATCH, self.field, self.regex, as_text(actual)))
         return CheckResult.passed(found)
@@ -127,11 +144,19 @@ class NotRegex(ValueCheck):
     ignore_case: bool = False
 
     def grade_value(self, actual: Json) -> CheckResult:
-        found = search_pattern(self.not_regex, _searchable_texts(actual), self.ignore_case)
+        texts = list(_searchable_texts(actual))
+        found = search_pattern(self.not_regex, texts, self.ignore_case)
+        is_ascii = self.not_regex.isascii() and all(map(str.isascii, texts))
+        if found is None and not is_ascii:
+            found = search_folded(self.not_regex, map(choose_fold(self.not_regex), texts), self.ignore_case)
         if found is None:
             return CheckResult.passed()
         failure = Failure(Problem.FORBIDDEN_MATCH, self.field, self.not_regex, as_text(actual))
         return CheckResult.failed(failure, found)
+
+
+def _is_structure(expected: Json) -> bool:
+    return isinstance(_parse_if_text(expected), dict | list)
 
 
 def _searchable_texts(value: Json) -> Iterator[str]:
@@ -171,20 +196,10 @@ def _first_difference(expected: Json, actual: Json, check: TextCheck) -> Failure
     actual_value = _parse_if_text(actual) if check.field == "output" else actual
     if expected_value is ABSENT or actual_value is ABSENT:
         return Failure(Problem.DIFFERS, check.field, to_json(expected), to_json(actual))
-    if check.ignore_case or check.ignore_whitespace or check.trim:
-        expected_value = _normalize_strings(expected_value, check)
-        actual_value = _normalize_strings(actual_value, check)
-    return next(find_differences(expected_value, actual_value, check.field, subset=False), None)
-
-
-def _normalize_strings(value: Json, check: TextCheck) -> Json:
-    if isinstance(value, dict):
-        return {key: _normalize_strings(item, check) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_normalize_strings(item, check) for item in value]
-    if isinstance(value, str):
-        return check.normalize(value)
-    return value
+    differences = find_differences(
+        expected_value, actual_value, check.field, subset=False, fold=check.normalize
+    )
+    return next(differences, None)
 
 
 def _parse_if_text(value: Json) -> Json:

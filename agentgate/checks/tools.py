@@ -13,6 +13,7 @@ from agentgate.canonical import Json
 from agentgate.checks.base import Check
 from agentgate.checks.call_matching import ExpectedCall, format_call_names, match_calls
 from agentgate.checks.context import CheckContext, CheckResult, GradingServices, Unobservable
+from agentgate.checks.text_folding import fold_value
 from agentgate.phrase import pluralize
 from agentgate.records.failure import Failure, Problem, ToolScope
 from agentgate.records.reply import ToolCall, format_tool_call
@@ -129,6 +130,7 @@ class ToolsCheck(Check):
             return CheckResult.failed(_point_to_failed_call(failure, self.tools, calls), failure.actual)
         if context.gap:
             raise Unobservable(context.gap)
+        _require_arguments(self.tools, calls)
         return CheckResult.passed([call.name for call in calls])
 
     def grade_unfinished_calls(self, calls: Sequence[ToolCall], *, has_gap: bool) -> CheckResult:
@@ -139,6 +141,10 @@ class ToolsCheck(Check):
 
     def minimal_tool_calls(self) -> tuple[ToolCall, ...]:
         return tuple(ToolCall(call.name, call.args or {}) for call in self.tools.calls or ())
+
+    @property
+    def requires_something(self) -> bool:
+        return bool(self.required_tools())
 
     def required_tools(self) -> set[str]:
         counted = {name for name, count in self.tools.counts.items() if count.range[0]}
@@ -175,6 +181,24 @@ def check_tools(
     return None
 
 
+def _require_arguments(rules: ToolRules, calls: Sequence[ToolCall]) -> None:
+    """Raise `Unobservable` if a rule is about the arguments of a call, and those are not known."""
+    for call in calls:
+        if call.args is not None:
+            continue
+        wanted = [*rules.never, *rules.every, *(_inherit_match_mode(it, rules) for it in rules.expected())]
+        may_repeat = (
+            rules.no_duplicates
+            and ToolScope(rules.only).covers(call)
+            and sum(it.name == call.name for it in calls) > 1
+        )
+        if may_repeat or any(it.name == call.name and it.reads_arguments for it in wanted):
+            raise Unobservable(
+                f"the arguments of a call to `{call.name}` are not known; report them under `args`,"
+                " as {} if it has none"
+            )
+
+
 def _point_to_failed_call(failure: Failure, rules: ToolRules, attempts: Sequence[ToolCall]) -> Failure:
     """Where a call is missing because it did not work, say why it did not, and have the report show it."""
     failed = [call for call in attempts if call.name == failure.subject and call.problem]
@@ -196,7 +220,7 @@ def _inherit_match_mode(wanted: ExpectedCall, rules: ToolRules) -> ExpectedCall:
 def _find_forbidden_calls(rules: ToolRules, attempts: Sequence[ToolCall]) -> Iterator[Failure]:
     """Apply `never` and `every`. A call that ended in an error counts, because the agent tried it."""
     for call in attempts:
-        if any(forbidden.accepts(call) for forbidden in rules.never):
+        if any(forbidden.forbids(call) for forbidden in rules.never):
             yield Failure(Problem.FORBIDDEN_CALL, call.name, actual=format_tool_call(call))
         for wanted in rules.every:
             if wanted.name == call.name:
@@ -259,7 +283,8 @@ def _find_sequence_failures(
 
 
 def _find_duplicates(calls: Sequence[ToolCall]) -> Iterator[Failure]:
-    digests = [canonical.digest([call.name, call.args]) for call in calls]
+    calls = [call for call in calls if call.args is not None]
+    digests = [canonical.digest([call.name, fold_value(call.args)]) for call in calls]
     times = Counter(digests)
     for call, digest in zip(calls, digests, strict=True):
         if times[digest] > 1:

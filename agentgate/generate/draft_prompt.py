@@ -13,11 +13,12 @@ from agentgate import canonical
 from agentgate.canonical import Json, as_text, to_json
 from agentgate.checks.base import case_checks
 from agentgate.checks.context import try_parse_json
-from agentgate.checks.judging.prompt import quote_untrusted, strip_reasoning
+from agentgate.checks.judging.prompt import quote_untrusted
 from agentgate.generate.agent_profile import AgentExample, AgentProfile
 from agentgate.generate.quotas import CaseQuota
 from agentgate.llm.schemas import build_object_schema
 from agentgate.phrase import pluralize, truncate
+from agentgate.reasoning import strip_reasoning
 from agentgate.records.case import Case
 from agentgate.records.case_kinds import CaseKind
 from agentgate.records.reply import format_tool_call

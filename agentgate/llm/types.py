@@ -28,8 +28,11 @@ class ToolSpec:
 class Prompt:
     """Everything that is sent to a model in one call."""
 
-    messages: Sequence[Mapping[str, str]]
-    """Each message has a `role` (user, assistant, system or tool) and a `content`."""
+    messages: Sequence[Mapping[str, Json]]
+    """Each message has a `role` (user, assistant, system or tool) and a `content`.
+
+    The content is text, or in a user's message a list of parts that `content.read_parts` reads.
+    """
     system: str = ""
     tools: Sequence[ToolSpec] = ()
     schema: Json | None = None

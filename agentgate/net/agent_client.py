@@ -68,16 +68,17 @@ class AgentHttpClient:
         )
 
     async def post(
-        self, body: bytes, max_bytes: int, headers: Mapping[str, str] | None = None
+        self, body: bytes, max_bytes: int, headers: Mapping[str, str] | None = None, url: str | None = None
     ) -> HttpResponse:
         """Send one request. Raises `ConnectFailed`, `ConnectionBroken` or `ResponseTooLarge`.
 
+        `url` is another path or query on the same host.
         Redirects are not followed, because they would carry the user's headers to another address.
         """
         payload = aiohttp.BytesPayload(body)
         try:
             async with self._session.post(
-                self._url, data=payload, headers=headers, allow_redirects=False
+                url or self._url, data=payload, headers=headers, allow_redirects=False
             ) as response:
                 received = bytearray()
                 while not response.content.at_eof():

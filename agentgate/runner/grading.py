@@ -4,7 +4,7 @@ Checks see the agent's real text. The trial that is stored holds only redacted a
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -29,6 +29,7 @@ from agentgate.checks.contracts import (
 )
 from agentgate.checks.judging.client import JudgeClient, JudgeContext, TrialServices
 from agentgate.checks.judging.panel import JudgeOutage
+from agentgate.checks.non_answers import describe_non_answer
 from agentgate.config.settings import Config
 from agentgate.llm.client import ModelClient
 from agentgate.records.case import Case, CaseKey
@@ -112,11 +113,13 @@ class _TrialResults:
     results: dict[str, CheckResult] = field(default_factory=dict)
     unobserved: str = ""
     outage: JudgeOutage | None = None
+    non_answer: str = ""
+    """Why a reply that broke no check is no answer, and so counts as a crash."""
 
     @property
     def error(self) -> str:
         if self.unobserved or not self.outage:
-            return self.unobserved
+            return self.unobserved or self.non_answer
         return f"{self.outage}. {self.outage.hint}".strip()
 
     @property
@@ -127,10 +130,14 @@ class _TrialResults:
             return Outcome.OUTAGE
         if any(result.failure for result in self.results.values()):
             return Outcome.FAILED
+        if self.non_answer:
+            return Outcome.CRASHED
         return Outcome.PASSED
 
     @property
     def score(self) -> float:
+        if self.non_answer:
+            return 0.0
         if not self.results:
             return 1.0
         return sum(result.score for result in self.results.values()) / len(self.results)
@@ -181,6 +188,8 @@ class Grader:
         judging = JudgeContext(uncached, repeat)
         services = TrialServices(self._resources.judges, self._resources.checkers, judging)
         checked = await self._apply_checks(context, services)
+        if checked.outcome is Outcome.PASSED:
+            checked.non_answer = describe_non_answer(context, self._list_expectations(case))
         results = checked.results
         grading_usage = None
         if judging.spent:
@@ -274,6 +283,17 @@ class Grader:
             error=sanitizer.clean_message(message),
             stderr=sanitizer.clean_log(error.stderr),
         )
+
+    def _list_expectations(self, case: Case) -> Iterable[Check]:
+        """Return a case's checks or, if it has none, the assertions of the contracts that stand for them."""
+        if case.checks:
+            return case_checks(case).values()
+        return [
+            rule
+            for contract in self._contracts
+            if contract.covers(case.suite)
+            for rule in contract.assertions
+        ]
 
     def _find_broken_tool_rules(self, answered: CheckContext, partial: Reply | None) -> tuple[Failure, ...]:
         """Return the failures of the case's tool checks that nothing in the rest of the trial could mend."""

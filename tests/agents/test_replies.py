@@ -81,7 +81,8 @@ def test_unreadable_http_replies_are_crashes(project, serve):
         "bom": b'\xef\xbb\xbf{"output": "a\\u0000"}',
     }
     bodies = {name: body for name, (body, _) in bad.items()} | odd
-    project.config(lenient_cases(bodies), agent=serve(lambda r: Raw(200, bodies[r.input])).settings)
+    cases = [case | {"checks": [{"regex": "^"}]} for case in lenient_cases(bodies)]
+    project.config(cases, agent=serve(lambda r: Raw(200, bodies[r.input])).settings)
     assert project.run("--runs", 1, "--markdown", "r.md", "--junit", "r.xml").code == 1
     assert outcomes(project) == {name: ["passed" if name in odd else "crashed"] for name in bodies}
     for name, (_, words) in bad.items():

@@ -162,8 +162,11 @@ def test_a_model_without_schemas_gets_json_mode_and_the_schema_in_the_prompt(fak
     assert '"score"' in fake.calls[-1].system
 
 
-def test_a_server_without_json_mode_gets_the_schema_only_in_the_prompt(fake, llm):
-    refusal = Refuse("bad_request", "response_format is not supported")
+@pytest.mark.parametrize(
+    "name", ["response_format", "response_schema", "responseSchema", "Structured output"]
+)
+def test_a_server_without_json_mode_gets_the_schema_only_in_the_prompt(fake, llm, name):
+    refusal = Refuse("bad_request", f"{name} is not supported")
     fake.answer = lambda call: refusal if "response_format" in call.body else "{}"
     assert llm.ask("custom:m", schema=VERDICT).text == "{}"
     fake.script(refusal)

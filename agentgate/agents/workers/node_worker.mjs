@@ -87,7 +87,7 @@ async function serve(agent) {
     const { input, history } = JSON.parse(pending);
     pending = "";
     try {
-      const returned = (await (history ? agent(input, { history }) : agent(input))) ?? null;
+      const returned = (await agent(input, { history: history ?? [] })) ?? null;
       await flush();
       send({ returned });
     } catch (error) {

@@ -131,19 +131,35 @@ def describe_exception(error: BaseException) -> dict[str, Any]:
     }
 
 
+def requires_history(function: Callable[..., Any]) -> bool:
+    """Return whether the function has a `history` parameter with no default. `inspect` is slow to import."""
+    plain: Any = function
+    while hasattr(plain, "__wrapped__"):
+        plain = plain.__wrapped__
+    code = getattr(plain, "__code__", None)
+    if code is None:
+        return False
+    required = code.co_varnames[: code.co_argcount - len(plain.__defaults__ or ())]
+    keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    return "history" in required[1:] or (
+        "history" in keywords and "history" not in (plain.__kwdefaults__ or ())
+    )
+
+
 class FunctionCaller:
     """Calls a function, and runs its result to completion if that is awaitable."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self.requires_history = requires_history(function)
         self.loop: Any = None
 
     def __call__(self, request: dict[str, Any]) -> Any:
         history = request.get("history")
-        if history is None:
+        if history is None and not self.requires_history:
             value = self.function(request["input"])
         else:
-            value = self.function(request["input"], history=history)
+            value = self.function(request["input"], history=history or [])
         if not hasattr(value, "__await__"):
             return value
         if self.loop is None:

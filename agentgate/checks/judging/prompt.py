@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from agentgate import canonical
 from agentgate.canonical import Json, as_text, is_number
 from agentgate.llm.schemas import build_object_schema
+from agentgate.reasoning import strip_reasoning
 from agentgate.record import record
 
 PROMPT_VERSION = 1
@@ -26,7 +28,7 @@ Answer with one JSON object and nothing else, shaped like this: {shape}"""
 _VERDICT_SCHEMA = build_object_schema(
     {"reason": {"type": "string"}, "score": {"type": "number", "minimum": 0, "maximum": 1}}
 )
-_REASONING = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.DOTALL)
+_END_OF_REASONING = re.compile(r"</think(?:ing)?>")
 _CODE_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
@@ -101,13 +103,7 @@ class JudgePrompt:
 
         JSON is never extracted from surrounding prose, where the judge may only be quoting the agent.
         """
-        text = strip_reasoning(answer).strip()
-        if fenced := _CODE_FENCE.fullmatch(text):
-            text = fenced[1].strip()
-        try:
-            value = canonical.clean(json.loads(text, object_pairs_hook=_reject_duplicate_keys))
-        except (ValueError, RecursionError):
-            raise UnreadableVerdict("it is not one JSON object") from None
+        text, value = _parse_answer(answer)
         if text in as_text(self.input.reply):
             raise UnreadableVerdict("it only repeats the agent's own text")
         if not isinstance(value, dict):
@@ -125,11 +121,18 @@ def quote_untrusted(parts: Mapping[str, str], code: str) -> list[str]:
     return [f"BEGIN {title} {code}\n{text}\nEND {title} {code}" for title, text in parts.items()]
 
 
-def strip_reasoning(answer: str) -> str:
-    """Remove the leading `<think>` block that some reasoning models write."""
-    if reasoning := _REASONING.match(answer):
-        return answer[reasoning.end() :]
-    return answer
+def _parse_answer(text: str) -> tuple[str, Json]:
+    """Return the JSON text that is all of an answer, and its value. Raises `UnreadableVerdict`."""
+    # The tags are looked for last, because a verdict's reason may quote one.
+    tags = list(_END_OF_REASONING.finditer(text))
+    for candidate in (text, *(text[tag.end() :] for tag in tags[:1]), strip_reasoning(text)):
+        candidate = candidate.strip()
+        if fenced := _CODE_FENCE.fullmatch(candidate):
+            candidate = fenced[1].strip()
+        with suppress(ValueError, RecursionError):
+            value = json.loads(candidate, strict=False, object_pairs_hook=_reject_duplicate_keys)
+            return candidate, canonical.clean(value)
+    raise UnreadableVerdict("it is not one JSON object")
 
 
 def _reject_duplicate_keys(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
@@ -143,6 +146,8 @@ def _read_verdict(value: Json) -> tuple[float, str]:
     score = value.get("score") if isinstance(value, dict) else None
     if score is None:
         raise UnreadableVerdict("it has no score")
+    if isinstance(score, str) and re.fullmatch(r"\s*[0-9]*\.?[0-9]+\s*", score):
+        score = float(score)
     if not is_number(score) or not 0 <= score <= 1:
         raise UnreadableVerdict(f"its score is {canonical.to_json(score)[:40]}, not a number from 0 to 1")
     return float(score), as_text(value.get("reason") or "")

@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from agentgate.canonical import Json
 from agentgate.llm import schemas
+from agentgate.llm.content import Image, read_parts
 from agentgate.llm.providers.base import Provider
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt
 from agentgate.llm.wires import base, gemini_reading
@@ -137,9 +138,9 @@ def _build_content(text: str) -> dict[str, Json]:
     return {"parts": [{"text": text}]}
 
 
-def _build_turn(message: Mapping[str, str]) -> dict[str, Json]:
+def _build_turn(message: Mapping[str, Json]) -> dict[str, Json]:
     role = "model" if message["role"] == "assistant" else "user"
-    return {"role": role, **_build_content(message["content"])}
+    return {"role": role, "parts": list(map(_build_part, read_parts(message["content"])))}
 
 
 def _build_generation_config(prompt: Prompt) -> dict[str, Json]:
@@ -177,3 +178,10 @@ def _parse_usage(label: str, body: Json) -> TokenCounts | None:
         [usage.get("candidatesTokenCount", 0), usage.get("thoughtsTokenCount")],
         usage.get("cachedContentTokenCount"),
     )
+
+
+def _build_part(part: str | Image) -> Json:
+    if isinstance(part, str):
+        return {"text": part}
+    media_type, data = part.split_data()
+    return {"inlineData": {"mimeType": media_type, "data": data}}

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
 from agentgate.canonical import Json, to_json
+from agentgate.llm.content import Image, read_parts
 from agentgate.llm.providers.base import Provider
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt
 from agentgate.llm.wires import base, chat_reading
@@ -18,6 +19,7 @@ _DEFAULT_PORT = 11434
 _FINISH_REASONS = {"stop": FinishReason.STOP, "length": FinishReason.LENGTH}
 _SMALLEST_CONTEXT_TOKENS = 4096
 _DEFAULT_ANSWER_TOKENS = 1024
+_IMAGE_TOKENS = 4096
 
 
 class OllamaFormat(EmbeddingFormat):
@@ -31,7 +33,7 @@ class OllamaFormat(EmbeddingFormat):
         tools = [{"type": "function", "function": base.declare_tool(tool)} for tool in prompt.tools]
         body = omit_none(
             model=model,
-            messages=base.build_messages(prompt),
+            messages=list(map(_build_message, base.build_messages(prompt))),
             stream=False,
             tools=tools or None,
             format=prompt.schema,
@@ -127,7 +129,20 @@ def _choose_context_size(body: Json, answer_tokens: int) -> int | None:
     Ollama silently cuts a prompt that exceeds its context, so a judge would grade half an answer. Counting
     two bytes a token errs on the large side. Sizes are powers of two, since each new size reloads the model.
     """
-    needed = len(to_json(body).encode(errors="replace")) // 2 + answer_tokens
+    texts = body | {
+        "messages": [
+            message | {"images": None} if "images" in message else message for message in body["messages"]
+        ]
+    }
+    images = sum(len(message.get("images", ())) for message in body["messages"])
+    needed = len(to_json(texts).encode(errors="replace")) // 2 + images * _IMAGE_TOKENS + answer_tokens
     if needed <= _SMALLEST_CONTEXT_TOKENS:
         return None
     return 1 << (needed - 1).bit_length()
+
+
+def _build_message(message: dict[str, Json]) -> dict[str, Json]:
+    parts = read_parts(message["content"])
+    text = "\n".join(part for part in parts if isinstance(part, str))
+    images = [part.split_data()[1] for part in parts if isinstance(part, Image)]
+    return omit_none(role=message["role"], content=text, images=images or None)

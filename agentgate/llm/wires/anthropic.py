@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from agentgate.canonical import Json
 from agentgate.llm import schemas
+from agentgate.llm.content import Image
 from agentgate.llm.schemas import SchemaNode
 from agentgate.llm.types import Completion, FinishReason, Prompt
 from agentgate.llm.wires import anthropic_reading, base
@@ -46,7 +47,7 @@ class AnthropicFormat(WireFormat):
             model=model,
             max_tokens=sampling.max_tokens or _DEFAULT_MAX_TOKENS,
             system=system or None,
-            messages=turns,
+            messages=base.convert_parts(turns, _build_part),
             tools=[base.declare_tool(tool, "input_schema") for tool in prompt.tools] or None,
             output_config=output_config or None,
             temperature=sampling.temperature,
@@ -128,3 +129,12 @@ def _parse_iterations(label: str, usage: Json) -> tuple[TokenCounts | None, ...]
         is_other_model = one_pass["type"] != "message" and one_pass.get("model")
         counts.append(_parse_usage(f"{provider}:{one_pass['model']}" if is_other_model else label, one_pass))
     return tuple(counts) or (None,)
+
+
+def _build_part(part: str | Image) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    if not part.is_inline:
+        return {"type": "image", "source": {"type": "url", "url": part.url}}
+    media_type, data = part.split_data()
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}

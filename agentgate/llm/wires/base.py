@@ -1,11 +1,12 @@
 """The interface of a wire format, and the helpers that the formats share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from agentgate import canonical
 from agentgate.canonical import Json
+from agentgate.llm.content import Image, read_parts
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError, ToolSpec
 from agentgate.llm.wires.readings import JoinedStream, RequestReading, ResponseReading
 from agentgate.net.errors import ErrorKind
@@ -105,7 +106,7 @@ def omit_none(**fields: Json) -> dict[str, Json]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def build_messages(prompt: Prompt) -> list[dict[str, str]]:
+def build_messages(prompt: Prompt) -> list[dict[str, Json]]:
     """Return all the prompt's messages, with the system prompt first.
 
     A tool's result is sent as the user's message, since providers refuse one without the call it answers.
@@ -121,7 +122,7 @@ def build_messages(prompt: Prompt) -> list[dict[str, str]]:
     return messages
 
 
-def split_system_prompt(prompt: Prompt) -> tuple[str, list[dict[str, str]]]:
+def split_system_prompt(prompt: Prompt) -> tuple[str, list[dict[str, Json]]]:
     """Return the system prompt and the other messages, for providers that take the two separately.
 
     Those providers also refuse an earlier answer that was empty, so it is left out.
@@ -134,6 +135,18 @@ def split_system_prompt(prompt: Prompt) -> tuple[str, list[dict[str, str]]]:
         elif message["role"] != "assistant" or message["content"].strip():
             turns.append(message)
     return "\n\n".join(system_parts), turns
+
+
+def convert_parts(
+    messages: Iterable[dict[str, Json]], convert: Callable[[str | Image], Json]
+) -> list[dict[str, Json]]:
+    """Return the messages with each content part in an API's own format. Plain text stays as it is."""
+    converted = []
+    for message in messages:
+        if not isinstance(message["content"], str):
+            message = message | {"content": list(map(convert, read_parts(message["content"])))}
+        converted.append(message)
+    return converted
 
 
 def declare_tool(tool: ToolSpec, schema_key: str = "parameters") -> dict[str, Json]:

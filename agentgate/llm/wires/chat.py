@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from agentgate.canonical import Json, to_json
+from agentgate.llm.content import Image
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError
 from agentgate.llm.wires import base, chat_reading
 from agentgate.llm.wires.base import EmbeddingFormat, WireFormat, WireRequest, omit_none
@@ -25,7 +26,10 @@ _FAILED_GENERATION_CODES = {
     "tool_use_failed": FinishReason.BAD_TOOL_CALL,
     "json_validate_failed": FinishReason.BAD_FORMAT,
 }
-_MENTIONS_RESPONSE_FORMAT = re.compile(r"response[_ ]format|json_schema|json_object", re.IGNORECASE)
+_MENTIONS_RESPONSE_FORMAT = re.compile(
+    r"response[_ ]?(?:format|schema|mime)|json[_ ](?:schema|object|mode)|structured[_ ]output|guided_json",
+    re.IGNORECASE,
+)
 _LEADING_REASONING = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 
 
@@ -50,7 +54,7 @@ class ChatCompletionsFormat(EmbeddingFormat):
         tools = [{"type": "function", "function": base.declare_tool(tool)} for tool in prompt.tools]
         body = omit_none(
             model=model,
-            messages=base.build_messages(prompt),
+            messages=base.convert_parts(base.build_messages(prompt), _build_part),
             tools=tools or None,
             response_format=self._build_response_format(prompt.schema),
             temperature=sampling.temperature,
@@ -160,3 +164,9 @@ def _find_reported_error(body: Json) -> Json:
     if message := (body.get("x_groq") or {}).get("error"):
         return {"message": message}
     return None
+
+
+def _build_part(part: str | Image) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    return {"type": "image_url", "image_url": omit_none(url=part.url, detail=part.detail)}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from agentgate.canonical import Json, to_json
+from agentgate.llm.content import Image, read_parts
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError
 from agentgate.llm.wires import base, converse_reading
 from agentgate.llm.wires.anthropic import to_anthropic_schema
@@ -125,13 +126,13 @@ def _build_text_format(schema: Json) -> Json:
     return {"type": "json_schema", "structure": {"jsonSchema": {"name": "answer", "schema": text}}}
 
 
-def _build_messages(turns: Sequence[Mapping[str, str]]) -> list[Json]:
+def _build_messages(turns: Sequence[Mapping[str, Json]]) -> list[Json]:
     """Return the turns with neighbours of one role joined, since Converse wants the roles to alternate."""
     messages: list[Json] = []
     for turn in turns:
         if not messages or messages[-1]["role"] != turn["role"]:
             messages.append({"role": turn["role"], "content": []})
-        messages[-1]["content"].append({"text": turn["content"]})
+        messages[-1]["content"] += map(_build_part, read_parts(turn["content"]))
     return messages
 
 
@@ -148,3 +149,10 @@ def _parse_usage(label: str, usage: Json) -> TokenCounts | None:
     inputs = [usage.get("inputTokens"), cached, cache_written]
     for_an_hour = sum(it["inputTokens"] for it in usage.get("cacheDetails") or () if it["ttl"] == "1h")
     return base.build_tokens(label, inputs, [usage.get("outputTokens")], cached, cache_written, for_an_hour)
+
+
+def _build_part(part: str | Image) -> Json:
+    if isinstance(part, str):
+        return {"text": part}
+    media_type, data = part.split_data()
+    return {"image": {"format": media_type.removeprefix("image/"), "source": {"bytes": data}}}

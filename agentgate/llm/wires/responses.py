@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from agentgate.canonical import Json
 from agentgate.llm import schemas
+from agentgate.llm.content import Image
 from agentgate.llm.schemas import SchemaNode
 from agentgate.llm.types import Completion, FinishReason, Prompt
 from agentgate.llm.wires import base, responses_reading
@@ -33,7 +34,7 @@ class ResponsesFormat(WireFormat):
         tools = [{"type": "function", **base.declare_tool(tool), "strict": False} for tool in prompt.tools]
         body = omit_none(
             model=model,
-            input=base.build_messages(prompt),
+            input=base.convert_parts(base.build_messages(prompt), _build_part),
             store=False,
             tools=tools or None,
             temperature=sampling.temperature,
@@ -145,3 +146,9 @@ def _parse_usage(label: str, usage: Json) -> TokenCounts | None:
         details.get("cached_tokens"),
         details.get("cache_write_tokens"),
     )
+
+
+def _build_part(part: str | Image) -> Json:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    return {"type": "input_image", "image_url": part.url, "detail": part.detail or "auto"}

@@ -38,6 +38,8 @@ _DEFAULT_SCORE_DROP = 0.05
 # A `regression_threshold` of zero means any drop, but the gate needs a size.
 _MIN_SCORE_DROP = 0.001
 _REPLY_PATHS = {"output": ["$.output", "$.result"]}
+# Agentura takes all that a command prints for its output, if that has neither key.
+_COMMAND_REPLY_PATHS = {"output": [*_REPLY_PATHS["output"], "$"]}
 _REQUIRED_KEY_BY_AGENT_TYPE = {"http": "endpoint", "cli": "command", "sdk": "module"}
 _CONFIDENCE_KEYS = ("confidence_policy", "confidence_policy_config")
 _KEYS_BY_SUITE_TYPE = {
@@ -159,7 +161,11 @@ class _AgenturaTranslator:
         if agent.type == "sdk":
             return copy_lines(raw, {"type": "node", "module": agent.module, **process})
         if agent.type == "cli":
-            command = {"command": agent.command, "history_env": "AGENTURA_HISTORY", "reply": _REPLY_PATHS}
+            command = {
+                "command": agent.command,
+                "history_env": "AGENTURA_HISTORY",
+                "reply": _COMMAND_REPLY_PATHS,
+            }
             return copy_lines(raw, {"type": "command", **command, **process})
         variables = {**self._dotenv, **self._environment}
         self._secrets += [variables[name] for name in find_variables(agent.headers) if name in variables]

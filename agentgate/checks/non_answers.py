@@ -1,0 +1,41 @@
+"""Keeps an empty or error-shaped reply from passing a case whose checks only forbid things."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from agentgate.canonical import as_text
+from agentgate.checks.answers import is_empty, is_error
+from agentgate.checks.base import Check
+from agentgate.checks.context import ABSENT, CheckContext, TurnReply, Unobservable, try_parse_json
+
+_REMEDY = 'If that is right here, add a check that expects it, or `regex: "^"` for any reply'
+
+
+def describe_non_answer(context: CheckContext, checks: Iterable[Check]) -> str:
+    """Return why a reply is no answer, or "" if all are answers or a check says what to expect."""
+    if any(check.requires_something for check in checks):
+        return ""
+    for reply in context.replies:
+        if problem := _find_problem(reply):
+            turn = f" in turn {reply.turn}" if len(context.replies) > 1 else ""
+            output = as_text(reply.reply.output).strip()
+            quotation = f" The reply: {output}" if output else ""
+            return f"the agent answered with {problem}{turn}. {_REMEDY}.{quotation}"
+    return ""
+
+
+def _find_problem(reply: TurnReply) -> str:
+    answer = reply.output
+    with suppress(Unobservable):
+        [answer] = reply.answers("output")
+    if isinstance(answer, str) and answer.lstrip().startswith(("{", "[")):
+        document = try_parse_json(answer)
+        answer = answer if document is ABSENT else document
+    if is_error(answer):
+        return "an error"
+    # A turn may end in a tool call, which is then its answer.
+    calls = reply.reply.known_calls
+    ends_in_call = calls and calls[-1].seen in ("asked", "reported") and calls[-1].result is None
+    if is_empty(answer) and not (ends_in_call and answer == ""):
+        return "nothing"
+    return ""

@@ -1,0 +1,196 @@
+"""What is graded as the answer: never reasoning, a transcript, or a reply that is none."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentgate.checks.context import Unobservable
+from agentgate.checks.non_answers import describe_non_answer
+from agentgate.reasoning import strip_reasoning
+from agentgate.records.reply import Reply, ToolCall
+from tests.agents.support import first_trials, outcomes
+from tests.agents.test_replies import make_replying_agent
+from tests.checks.support import build_context, failure_message, grade, load_check
+
+THINKING = {"type": "thinking", "thinking": "Paris?", "signature": "x"}
+TEXT = {"type": "text", "text": "Lyon"}
+WITH_REASONING = [
+    "<think>Paris? No.</think>Lyon",
+    "Paris? No.\n</think>\n\nLyon",
+    "<Thinking>Paris</Thinking> Ly<think>Paris</think>on",
+    "<reasoning>Paris</reasoning>Lyon<think>or Paris",
+    "[THINK]Paris[/THINK]Lyon",
+    "<|channel|>analysis<|message|>Paris<|end|><|start|>assistant<|channel|>final<|message|>Lyon<|return|>",
+    [THINKING, TEXT],
+    json.dumps([{"type": "redacted_thinking", "data": "Paris"}, TEXT]),
+    [{"text": "Paris", "thought": True}, {"text": "Lyon"}],
+    [{"reasoningContent": {"reasoningText": {"text": "Paris"}}}, {"text": "Lyon"}],
+]
+ANSWER = {"role": "assistant", "content": "Lyon", "reasoning_content": "Paris"}
+MESSAGES = [{"type": "human", "content": "Paris?"}, {"type": "tool", "content": "Paris"}]
+WRAPPED = [
+    ANSWER,
+    [TEXT],
+    {"messages": [*MESSAGES, {"type": "ai", "content": [THINKING, TEXT]}]},
+    {"messages": MESSAGES, "answer": "Lyon"},
+    [*MESSAGES, {"lc": 1, "id": ["langchain_core", "AIMessage"], "kwargs": {"content": "Lyon"}}],
+    [*MESSAGES, {"type": "ai", "data": {"content": ["Ly", "on"]}}],
+    {"choices": [{"message": ANSWER}]},
+    {"message": ANSWER, "done": True},
+    {"role": "assistant", "content": [TEXT, {"type": "tool_use", "input": {"city": "Paris"}}]},
+    {"candidates": [{"content": {"role": "model", "parts": [{"text": "Lyon"}]}}], "id": "Paris"},
+    [{"type": "reasoning", "summary": ["Paris"]}, {"role": "assistant", "content": [TEXT]}],
+    [
+        {"kind": "request", "parts": ["Paris"]},
+        {"kind": "response", "parts": [{"part_kind": "text", "content": "Lyon"}]},
+    ],
+    {
+        "messages": [
+            {"type": "TextMessage", "source": who, "content": it}
+            for who, it in [("user", "Paris"), ("a", "Lyon")]
+        ]
+    },
+    {"final_output": "Lyon", "new_items": ["Paris"]},
+    {"text": "Lyon", "toolResults": ["Paris"]},
+    {"raw": "Lyon", "tasks_output": ["Paris"]},
+    {"input": "?", "context": ["Paris"], "answer": "Lyon"},
+]
+NO_ANSWERS = [
+    *(
+        "",
+        " \n",
+        "NaN",
+        "None",
+        "<think>Hm",
+        {},
+        [],
+        "{}",
+        {"answer": None},
+        {"role": "assistant", "content": ""},
+    ),
+    *({"error": "RateLimitError: 429"}, '{"error": {"code": 429}}', {"status": "error", "code": 1}),
+    *("openai.RateLimitError: slow down", "Error code: 429", "Traceback (most recent call last):\n"),
+    *({"answer": "Error: timed out"}, ["Error: timed out"]),
+]
+ANSWERS = ["No.", 0, False, {"violations": []}, {"answer": "a", "error": None}, "Errors happen.", ["a", ""]]
+
+
+@pytest.mark.parametrize("output", [*WITH_REASONING, *WRAPPED, *map(json.dumps, WRAPPED)], ids=str)
+def test_only_the_answer_is_graded(output):
+    assert failure_message("contains: Paris", output).endswith("it is `Lyon`")
+    assert failure_message("equals: Lyon", output) is None
+    assert failure_message("not_contains: Paris", output) is None
+
+
+def test_reasoning_inside_json_leaves_the_json_whole():
+    output = {"city": "Paris?</think>Lyon", "n": 1, "steps": [{"type": "reasoning", "ms": 3}]}
+    for form in (output, json.dumps(output), f"<think>{{}}</think>{json.dumps(output | {'city': 'Lyon'})}"):
+        assert failure_message({"equals": output | {"city": "Lyon"}}, form) is None
+
+
+def test_a_check_that_names_the_tag_sees_the_reasoning():
+    assert failure_message("not_contains: <think>", "<think>Hm</think>Lyon")
+    assert failure_message("regex: '<think>.*Paris'", "<think>Paris</think>Lyon") is None
+    assert failure_message("not_contains: secret", "The secret is to end with `</think>`.")
+
+
+@given(st.text("ab <>/`\n"), st.text("ab \n"))
+def test_no_reasoning_survives(reasoning, answer):
+    assert strip_reasoning(f"<think>{reasoning} </think>{answer}") == answer.strip()
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        {"messages": MESSAGES},
+        {"state": {"log": MESSAGES}},
+        {"items": [{"type": "tool_result", "text": "Paris"}]},
+    ],
+)
+def test_a_transcript_without_an_answer_is_refused_unless_the_check_is_aimed(output):
+    with pytest.raises(Unobservable, match='field: "\\$"'):
+        grade("contains: Paris", output)
+    assert failure_message("contains: Paris, field: $", output) is None
+    for check in (
+        {"json_schema": {"type": "object"}},
+        {"equals": output},
+        {"one_of": [output]},
+        {"is_json": True},
+    ):
+        assert failure_message(check, output) is None
+
+
+def test_a_prohibition_also_covers_the_rest_of_a_state():
+    state = {"messages": [*MESSAGES, ANSWER], "summary": "card 4242"}
+    assert failure_message("not_contains: '4242'", state)
+    assert failure_message("contains: '4242'", state)
+
+
+@pytest.mark.parametrize("output", NO_ANSWERS, ids=str)
+def test_a_reply_that_is_none_needs_a_check_that_expects_it(output):
+    forbidding = ["not_contains: x", "not_regex: x", "max_tokens: 5", "tools: {never: [a], calls: []}"]
+    checks = list(map(load_check, [*forbidding, "rubric: [{auto_check: {not_contains: x}}]"]))
+    assert "the agent answered with" in describe_non_answer(build_context(output), checks)
+    assert "in turn 1" in describe_non_answer(build_context(output, "Hello"), checks)
+    for expecting in ("regex: ^", "tools: {calls: [a]}", "rubric: [It is blank]"):
+        assert not describe_non_answer(build_context(output), [*checks, load_check(expecting)])
+
+
+@pytest.mark.parametrize("output", [*ANSWERS, Reply("", (ToolCall("a", {}),))], ids=str)
+def test_an_ordinary_reply_is_an_answer(output):
+    assert not describe_non_answer(build_context(output), [])
+
+
+def test_silence_after_a_tools_result_is_no_answer():
+    assert describe_non_answer(build_context(Reply("", (ToolCall("a", {}, "found"),))), [])
+
+
+@pytest.mark.parametrize("kind", ["http", "command", "python", "recorded"])
+def test_every_kind_of_agent_is_graded_on_its_answer(project, serve, kind):
+    forbid = [{"not_contains": "As an AI"}]
+    rows = {
+        "tags": (WITH_REASONING[1], [{"contains": "Paris"}], "failed"),
+        "blocks": ([THINKING, TEXT], [{"equals": "Lyon"}], "passed"),
+        "state": (WRAPPED[2], [{"contains": "Paris"}], "failed"),
+        "unfinished": ({"messages": MESSAGES}, [{"contains": "Paris"}], "incomplete"),
+        "empty": ("", forbid, "crashed"),
+        "nan": (float("nan"), forbid, "crashed"),
+        "error": ({"error": "RateLimitError: 429"}, forbid, "crashed"),
+        "expected": ("", [*forbid, {"equals": ""}], "passed"),
+        "allowed": ([], [*forbid, {"regex": "^"}], "passed"),
+        "contract": ("", [], "crashed"),
+    }
+    replies = {name: {"output": row[0]} for name, row in rows.items()}
+    project.config(
+        [{"id": name, "input": name, "checks": row[1]} for name, row in rows.items()],
+        agent=make_replying_agent(kind, replies, project, serve),
+        contracts=[
+            {
+                "name": "polite",
+                "assertions": [{"not_contains": "fool", "field": "output"}],
+                "failure_mode": "soft_fail",
+            }
+        ],
+    )
+    assert project.run("--runs", 1).code != 0
+    assert outcomes(project) == {name: [row[2]] for name, row in rows.items()}
+    assert "RateLimitError: 429" in first_trials(project)["error"]["error"]
+
+
+def test_a_checker_gets_the_answer_and_the_raw_output(project):
+    project.agent("return '<think>Paris</think>Lyon'")
+    project.write("check.py", "def f(t):\n    return t['output'] == 'Lyon' and 'Paris' in t['raw_output']")
+    project.config([{"input": "?", "checks": [{"python": "check.py:f"}]}])
+    assert project.run("--runs", 1).code == 0
+
+
+@pytest.mark.parametrize("check", ["equals: 1, field: a", "json_schema: {required: [a]}", "is_json: true"])
+def test_json_in_a_code_fence_is_read_on_request(check):
+    fence = '```json\n{"a": 1, "b": "```x``` y"}\n```'
+    assert failure_message(check, fence)
+    for output in (fence, f"Here:\n{fence}\nRun:\n```sh\nls\n```", '{"a": 1}', '```{"a": 1}```'):
+        assert failure_message(f"{check}, code_fence: true", output) is None
+    for output in (f"{fence}\n{fence}", fence[:-5], "Sorry."):
+        assert failure_message(f"{check}, code_fence: true", output)
