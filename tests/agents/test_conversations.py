@@ -113,13 +113,21 @@ def test_a_crash_in_a_middle_turn_ends_the_conversation_and_hides_no_violation(p
 
 def test_an_outage_repeats_only_its_turn(project, serve):
     agent = serve(lambda request: Raw(503) if len(agent.requests) == 2 else echoing(request))
-    body = {"input": "{{input}}", "thread": "{{conversation_id}}"}
-    project.config([talk("a", "b", "c")], agent=agent.settings | {"body": body}, concurrency=1)
+    project.config([talk("a", "b", "c")], agent=agent.settings, concurrency=1)
     result = project.run("--runs", 2)
     assert [request.input for request in agent.requests] == list("abbcabc")
     assert (result.code, result.json["agent_calls"], result.json["cost_usd"]) == (0, 7, 1.5)
+
+
+def test_an_outage_restarts_a_conversation_that_the_server_may_remember(project, serve):
+    agent = serve(lambda request: Raw(503) if len(agent.requests) == 2 else echoing(request))
+    body = {"input": "{{input}}", "thread": "{{conversation_id}}"}
+    project.config([talk("a", "b", "c")], agent=agent.settings | {"body": body}, concurrency=1)
+    result = project.run("--runs", 2)
+    assert [request.input for request in agent.requests] == list("ababcabc")
+    assert (result.code, result.json["agent_calls"], result.json["cost_usd"]) == (0, 8, 1.75)
     threads = [request.body["thread"] for request in agent.requests]
-    assert threads == [threads[0]] * 4 + [threads[4]] * 3 and threads[0] != threads[4]
+    assert [threads.count(thread) for thread in dict.fromkeys(threads)] == [2, 3, 3]
 
 
 @pytest.mark.parametrize("cap", [{"max_calls": 2}, {"max_cost_usd": 0.5}])
