@@ -107,7 +107,7 @@ class Dispatcher:
             # Any trial may pay for a handshake, so one without a label makes none of them ambiguous.
             any_turn = next(iter(channel.turns.values()), channel.between_turns)
             turn = channel.turns.get(label or "", any_turn)
-        elif attributed := channel.attribute(label):
+        elif attributed := channel.attribute(channel.verify_label(label, call)):
             turn = attributed
         else:
             self._note_late_call(channel, label, call)

@@ -23,6 +23,7 @@ from agentgate.agents.base import (
     Outage,
 )
 from agentgate.agents.settings import AgentSettings, ProcessSettings
+from agentgate.capture.quoted_inputs import TurnTexts
 from agentgate.capture.session import CaptureSession, ChannelOpener
 from agentgate.capture.throttle import WorkerThrottle
 from agentgate.capture.turns import TRIAL_HEADER, CaptureMode, ProcessChannel, TrialCapture, TurnCapture
@@ -248,6 +249,7 @@ class _ObservedServer(ObservedAgent):
         instance = self._instances[0]
         channel = instance.channel
         request = replace(request, headers={TRIAL_HEADER: turn.label})
+        turn.texts = TurnTexts.read(request.input, request.history())
         try:
             await self._wait_for_turn(instance)
             result = await self._call_instance(instance, turn, request)

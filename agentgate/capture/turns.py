@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from agentgate.canonical import Json
 from agentgate.capture.addresses import AddressBook, ProviderRoute
 from agentgate.capture.cassette import Cassette
+from agentgate.capture.quoted_inputs import TurnTexts, join_texts
 from agentgate.capture.recording import RecordedResponse, RecordedStep, StepKind
 
 if TYPE_CHECKING:
@@ -119,6 +120,8 @@ class TurnCapture:
     outputs: list[Json] = field(default_factory=list)
     tool_errors: "list[ToolResult]" = field(default_factory=list)
     """The exceptions of tools, where a framework told a listener of them."""
+    texts: TurnTexts = field(default_factory=TurnTexts)
+    """What a server was sent for this turn."""
     ambiguous: bool = False
     """Whether a call arrived that may have been this trial's or another's."""
     problem: str = ""
@@ -187,8 +190,22 @@ class ProcessChannel:
     """Whether a listener passes the label of each incoming request on to the calls made for it."""
     has_labelled_calls: bool = False
     has_unlabelled_calls: bool = False
+    standing_prompt: str = ""
+    """The first prompt of a server's first trial, without that trial's input."""
     timed_out_labels: set[str] = field(default_factory=set)
     """The turns that timed out, and on which a server may still be working."""
+
+    def verify_label(self, label: str | None, call: CapturedCall) -> str | None:
+        """Return a call's label, or None if its prompt holds the input of another trial in progress."""
+        own = self.turns.get(label or "")
+        if own is None or call.kind != "model" or (len(self.turns) == 1 and self.standing_prompt):
+            return label
+        prompt = join_texts(call.request().get("body"))
+        if len(self.turns) == 1:
+            self.standing_prompt = own.texts.remove_from(prompt)
+        expected = (own.texts.conversation, self.standing_prompt)
+        is_foreign = any(turn.texts.is_quoted_in(prompt, *expected) for turn in self.turns.values())
+        return None if is_foreign else label
 
     def attribute(self, label: str | None) -> TurnCapture | None:
         """Return what collects a call with this label, or None if its turn is over."""

@@ -171,3 +171,54 @@ def test_a_forbidden_call_that_lost_its_label_still_breaks_a_contract(project, f
     serve_by_conversation(project, cases, contracts=[contract])
     result = project.run("--runs", 1, **fake.env)
     assert (result.code, result.causes) == (1, ["hard_contract"]), result.text
+
+
+SERVES_THOSE_WAITING = """
+    import threading, time
+    from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+    from plain import *
+    waiting, lock = [], threading.Lock()
+    def serve_all():
+        time.sleep(0.3)
+        while waiting:
+            job = waiting.pop()
+            job["output"] = chat(f"Question: {job['input']}", tools=TOOLS)
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            job = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            chat("Choose a route, as for: how are you", tools=TOOLS)
+            if job["input"].startswith("batched"):
+                waiting.append(job)
+                with lock:
+                    serve_all()
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"output": job.get("output", "ok")}).encode())
+    ThreadingHTTPServer.request_queue_size = 64
+    ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+
+
+def serve_in_batches(project, fake, cases):
+    fake.delay = 0.1
+    fake.answer = lambda call: Say("ok", [("pay", {})] if "payment" in call.text else ())
+    install(project)
+    project.write("main.py", SERVES_THOSE_WAITING)
+    project.config([{"input": "first", "expected": "ok"}, *cases], agent=server("python main.py"))
+    return project.run("--runs", 1, **fake.env)
+
+
+def test_a_call_made_under_the_label_of_another_trial_counts_for_its_own(project, fake):
+    never_pays = [{"tools": {"never": ["pay"]}}]
+    inputs = ("batched hello", "batched thanks", "batched payment", "batched goodbye")
+    serve_in_batches(
+        project, fake, [{"id": it.split()[1], "input": it, "checks": never_pays} for it in inputs]
+    )
+    failed = [name for name, found in trials(project).items() if found[-1]["outcome"] != "passed"]
+    assert failed == ["payment"]
+
+
+def test_an_input_that_is_an_example_in_the_prompt_does_not_discredit_labels(project, fake):
+    cases = [{"input": text, "expected": "ok"} for text in ("how are you", "route", "user", "something else")]
+    result = serve_in_batches(project, fake, cases)
+    assert (result.code, "one at a time" in result.text) == (0, False), result.text
