@@ -1,4 +1,4 @@
-"""The `recorded` agent type: responses that were produced elsewhere, and are read from a JSONL file."""
+"""The `recorded` agent type: responses that were produced elsewhere, read from a JSON or JSONL file."""
 
 from collections.abc import Iterable
 from typing import Annotated, ClassVar, Literal
@@ -16,7 +16,7 @@ from agentgate.agents.settings import AgentContext, AgentSettings
 from agentgate.canonical import Json
 from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
-from agentgate.files.jsonl import parse_jsonl
+from agentgate.files.json_rows import parse_json_rows
 from agentgate.phrase import pluralize
 from agentgate.record import record
 from agentgate.records.case import Case
@@ -50,7 +50,7 @@ class RecordedSettings(AgentSettings):
 
     def _load(self, folder: Folder, config_place: Place) -> Agent:
         name = folder.display_name(self.file)
-        rows = parse_jsonl(folder.read_text(self.file, config_place), name)
+        rows = parse_json_rows(folder.read_text(self.file, config_place), name)
         return RecordedAgent(rows, missing_message=f"`{name}` has no row with this case's id")
 
 

@@ -1,6 +1,7 @@
 """Exports a stored run as a signed bundle, together with its input files, audit log and report page."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -111,7 +112,9 @@ def _read_versions(
     for folder in folders:
         path = folder / file.path
         if path.is_file():
-            yield read_bytes(path, str(path))
+            # Where the disk has only a Git LFS pointer, git may still have the content.
+            with suppress(UsageError):
+                yield read_bytes(path, str(path))
     if not run.source.commit:
         return
     git_name = f"{run.source.commit}:./{file.path}"

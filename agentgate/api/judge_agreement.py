@@ -6,7 +6,7 @@ from agentgate.api.calibration import RowVerdict, judge_labelled_rows
 from agentgate.api.context import RunContext
 from agentgate.canonical import Json, as_text
 from agentgate.checks.model_graded import Judge
-from agentgate.config.placeholders import fill_expected
+from agentgate.config.placeholders import CaseValues, fill_text
 from agentgate.datasets.labels import LabelledOutput
 from agentgate.errors import AgentgateError
 from agentgate.numerals import meets_threshold
@@ -29,7 +29,15 @@ async def compare_live_judge(
 ) -> CalibrationReport:
     """Have the judge in `settings` grade every row on `criterion`, and compare it with the labels."""
     checks = [
-        (row, Judge(judge=as_text(fill_expected(criterion, row.expected, row.place)), threshold=threshold))
+        (
+            row,
+            Judge(
+                judge=as_text(
+                    fill_text(criterion, CaseValues(row.place, row.expected, row.input, row.context))
+                ),
+                threshold=threshold,
+            ),
+        )
         for row in rows
     ]
     verdicts, cost = await judge_labelled_rows(

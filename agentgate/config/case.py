@@ -10,12 +10,18 @@ from agentgate.records.spec import JsonValue, LiteralValue, Name, Names, Positiv
 
 MAX_TURNS = 200
 
-_NOT_A_REASON = ("false", "no", "off", "0", "none", "")
+NOT_APPLICABLE = frozenset({"", "none", "null", "nan", "n/a", "n.a.", "na", "#n/a", "-", "--", "–", "—"})
+"""What people and programs write, in lower case, where there is no value."""
+NEGATIVE_WORDS = NOT_APPLICABLE | {
+    *("false", "f", "no", "n", "off", "0", "0.0", "[]", "{}"),
+    # A spreadsheet saves its FALSE in the language of its user.
+    *("falsch", "faux", "falso", "onwaar", "nein", "non", "nee"),
+}
 
 
 def _drop_negative_reason(value: Json) -> Json:
     """Read `known_failure: false` as "not a known failure". As a reason, it would excuse the case."""
-    if str(value).strip().lower() in _NOT_A_REASON:
+    if str(value).strip().lower() in NEGATIVE_WORDS:
         return None
     return value
 

@@ -1,5 +1,6 @@
 """Assembles a `Project` from a parsed config: validates it, and builds the cases of each suite."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,11 +12,12 @@ from agentgate.canonical import Json
 from agentgate.checks.contracts import Contract
 from agentgate.checks.loader import CheckLoader
 from agentgate.checks.registry import CHECK_TYPES
-from agentgate.config.placeholders import reads_expected
+from agentgate.config.placeholders import resolve_assertion
 from agentgate.config.project import LoadOptions, Project
 from agentgate.config.settings import Config, Suite
 from agentgate.datasets.case_files import read_case_rows
 from agentgate.datasets.cases import CaseBuilder
+from agentgate.datasets.columns import ColumnMapping
 from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.files.text import LocatedValue, locate
@@ -38,6 +40,10 @@ def assemble_project(
     `imported_rows` holds the cases of suites whose files an importer has already read, by suite name.
     """
     top = Place(str(file), 1)
+    # The tools that have importers know no placeholders, so braces in their checks are text.
+    has_placeholders = imported_rows is None
+    if has_placeholders:
+        document = _resolve_contracts(document, top)
     config = validate(_CONFIG, document, top, check_kinds=CHECK_TYPES)
     _reject_duplicate_names(config.suites, document["suites"], top)
     _reject_duplicate_names(config.contracts, document.get("contracts"), top)
@@ -54,7 +60,7 @@ def assemble_project(
     for index, suite in enumerate(config.suites):
         raw_suite = document["suites"][index]
         place = locate(document["suites"], index, top)
-        builder = _create_case_builder(suite, raw_suite, config, check_loader, place)
+        builder = _create_case_builder(suite, raw_suite, config, check_loader, place, has_placeholders)
         if imported_rows and suite.name in imported_rows:
             rows = imported_rows[suite.name]
         else:
@@ -113,24 +119,40 @@ def _load_contract(contract: Contract, raw: Json, config: Config, loader: CheckL
                 hint=suggest_name(name, suite_names, "suites"),
             )
     for index, assertion in enumerate(contract.assertions):
-        place = locate(raw["assertions"], index, top)
-        if reads_expected(raw["assertions"][index]):
-            raise UsageError(
-                "a contract is the same for every case, so it cannot read `expected`",
-                place=place,
-                hint="Make it one of the suite's `checks`.",
-            )
-        loader.read_files(assertion, place)
+        loader.read_files(assertion, locate(raw["assertions"], index, top))
+
+
+def _resolve_contracts(document: dict[str, Json], top: Place) -> dict[str, Json]:
+    """Return the config with the markup in its contracts resolved. It is unvalidated, so of any shape."""
+    if not isinstance(document.get("contracts"), list):
+        return document
+    # Copies are changed, since an alias may share an assertion with a suite.
+    document = copy.copy(document)
+    contracts = document["contracts"] = copy.copy(document["contracts"])
+    for position, contract in enumerate(contracts):
+        if isinstance(contract, dict) and isinstance(written := contract.get("assertions"), list):
+            contracts[position] = copy.copy(contract)
+            assertions = contracts[position]["assertions"] = copy.copy(written)
+            for index, assertion in enumerate(written):
+                assertions[index] = resolve_assertion(assertion, locate(written, index, top))
+    return document
 
 
 def _create_case_builder(
-    suite: Suite, raw: Json, config: Config, loader: CheckLoader, place: Place
+    suite: Suite, raw: Json, config: Config, loader: CheckLoader, place: Place, has_placeholders: bool
 ) -> CaseBuilder:
     suite_checks = [(check, locate(raw["checks"], index, place)) for index, check in enumerate(suite.checks)]
     agent = config.agent_for_suite(suite.name)
     suite_checks += [(check, place) for check in agent.list_implied_checks()]
     has_contract = any(contract.covers(suite.name) for contract in config.contracts)
-    return CaseBuilder(suite.name, suite_checks, loader, has_contract=has_contract)
+    return CaseBuilder(
+        suite.name,
+        suite_checks,
+        loader,
+        has_contract=has_contract,
+        has_placeholders=has_placeholders,
+        column_paths=ColumnMapping(raw.get("columns"), locate(raw, "cases", place)).list_value_paths(),
+    )
 
 
 def _reject_unsupported_conversations(cases: Iterable[Case], agent: AgentSettings) -> None:

@@ -38,14 +38,21 @@ _WORKBOOK_AND_SHEET = re.compile(r"(.+?\.xls[xm])#(.+)", re.IGNORECASE)
 
 
 def read_case_rows(
-    cases: Json, folder: Folder, place: Place, columns: Json = None, *, may_be_missing: bool = False
+    cases: Json,
+    folder: Folder,
+    place: Place,
+    columns: Json = None,
+    *,
+    may_be_missing: bool = False,
+    holds_cases: bool = True,
 ) -> Rows:
     """Yield each case that a suite's `cases` holds or names a file of, unvalidated and with its place.
 
     `columns` applies to files only, since cases written in the config always use our own keys.
-    With `may_be_missing`, a path or pattern that matches nothing is skipped. Raises `UsageError`.
+    With `may_be_missing`, a path or pattern that matches nothing is skipped. Without `holds_cases`, the
+    rows will not be run, so that columns of expectations may go unused. Raises `UsageError`.
     """
-    mapping = ColumnMapping(columns, place)
+    mapping = ColumnMapping(columns, place, holds_cases=holds_cases)
     if cases is None:
         return
     entries = cases if isinstance(cases, list) else [cases]

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic import TypeAdapter
 
@@ -12,9 +12,9 @@ from agentgate.checks.base import Check, check_digest, walk_check
 from agentgate.checks.loader import CheckLoader
 from agentgate.checks.text import Equals
 from agentgate.config.case import WrittenCase, WrittenTurn
-from agentgate.config.placeholders import fill_expected, reads_expected
+from agentgate.config.placeholders import CaseValues, fill_check, needs_filling, reads_expected
 from agentgate.errors import Place, UsageError
-from agentgate.files.text import LocatedValue, locate
+from agentgate.files.text import LocatedValue, NumberCell, locate
 from agentgate.files.validation import validate
 from agentgate.record import record
 from agentgate.records.case import Case
@@ -34,23 +34,39 @@ class _Expectation:
     turn: int | None
     expected: Json
     checks: list[LocatedValue]
+    input: Json
+    is_null: bool
+    """Whether `expected` is written, but as null."""
 
 
 class CaseBuilder:
     """Builds the cases of one suite. `checks` are the suite's own, as written.
 
     `has_contract` says that a contract covers the suite, so that a case needs no checks of its own.
+    Without `has_placeholders`, braces in a case's checks are text. `column_paths` is for `CaseValues`.
     """
 
     def __init__(
-        self, suite: str, checks: Sequence[LocatedValue], loader: CheckLoader, *, has_contract: bool
+        self,
+        suite: str,
+        checks: Sequence[LocatedValue],
+        loader: CheckLoader,
+        *,
+        has_contract: bool,
+        has_placeholders: bool = True,
+        column_paths: Mapping[str, tuple[str, ...]] | None = None,
     ) -> None:
         self._suite = suite
         self._loader = loader
         self._has_contract = has_contract
-        # A suite's check that reads `{{expected}}` is a template, which is loaded once for each case.
-        self._templates = [(check, place) for check, place in checks if reads_expected(check)]
-        shared = (loader.load(check, place) for check, place in checks if not reads_expected(check))
+        self._has_placeholders = has_placeholders
+        self._column_paths = column_paths or {}
+        # A suite's check with placeholders is a template, which is loaded once for each case.
+        # Only those that read `{{expected}}` take the place of the comparison with it.
+        templates = [(check, place) for check, place in checks if needs_filling(check)]
+        self._expected_templates = [(check, place) for check, place in templates if reads_expected(check)]
+        self._other_templates = [(check, place) for check, place in templates if not reads_expected(check)]
+        shared = (loader.load(check, place) for check, place in checks if not needs_filling(check))
         self._shared_checks = {check_digest(check): check for check in shared}
         self._suite_has_checker = _has_checker(self._shared_checks.values())
         self.unchecked_expected: list[Place] = []
@@ -74,8 +90,13 @@ class CaseBuilder:
     def _build_case(self, row: Json, place: Place) -> Case:
         written = validate(_WRITTEN_CASE, row, place)
         turns, expectations = _split_turns(written, row, place)
-        own_checks = self._load_own_checks(expectations, place)
+        own_checks = self._load_own_checks(expectations, written, place)
         checks = {check_digest(check): check for check in own_checks} | self._shared_checks
+        suite_has_checker = self._suite_has_checker
+        if self._other_templates:
+            filled = self._fill_templates(self._other_templates, expectations[-1], written, place)
+            checks |= {check_digest(check): check for check in filled}
+            suite_has_checker = suite_has_checker or _has_checker(filled)
         if not checks and not self._has_contract:
             hint = "Give it `expected` or `checks`."
             raise UsageError("this case has nothing to check", place=place, hint=hint)
@@ -84,9 +105,9 @@ class CaseBuilder:
         # A checker receives the case's `expected`. Built-in checks hold their own copy of what they need.
         expected_for_checker = None
         if written.expected is not None:
-            if self._suite_has_checker or _has_checker(own_checks):
+            if suite_has_checker or _has_checker(own_checks):
                 expected_for_checker = written.expected
-            elif written.checks and all(check.is_prohibition or check.is_usage_limit for check in own_checks):
+            elif written.checks and _only_forbid(own_checks):
                 self.unchecked_expected.append(place)
 
         case_id = written.id or _derive_id(turns, written)
@@ -106,38 +127,68 @@ class CaseBuilder:
             timeout=written.timeout,
         )
 
-    def _load_own_checks(self, expectations: list[_Expectation], place: Place) -> list[Check]:
-        """Return the checks that are particular to a case, including the suite's filled-in templates."""
+    def _load_own_checks(
+        self, expectations: list[_Expectation], written: WrittenCase, place: Place
+    ) -> list[Check]:
+        """Return the checks that are particular to a case, including the suite's that read `expected`."""
         # The templates apply to each `expected` of a conversation. If it has none, they report that.
         has_any_expected = len(expectations) > 1 and any(item.expected is not None for item in expectations)
         checks = []
         for expectation in expectations:
             use_templates = expectation.expected is not None or not has_any_expected
-            checks += self._load_checks(expectation, place, use_templates)
+            checks += self._load_checks(expectation, written, place, use_templates)
         return checks
 
-    def _load_checks(self, expectation: _Expectation, place: Place, use_templates: bool) -> list[Check]:
+    def _load_checks(
+        self, expectation: _Expectation, written: WrittenCase, place: Place, use_templates: bool
+    ) -> list[Check]:
         expected = expectation.expected
         checks = []
         for raw, check_place in expectation.checks:
-            if reads_expected(raw):
-                raw = fill_expected(raw, expected, place)
+            if self._has_placeholders and needs_filling(raw):
+                raw = fill_check(raw, self._gather_values(expectation, written, place))
             checks.append(self._loader.load(raw, check_place))
-        if self._templates:
+        if self._expected_templates:
             if use_templates:
-                checks += self._fill_templates(expected, place)
+                checks += self._fill_templates(self._expected_templates, expectation, written, place)
         elif expectation.turn and expected is not None:
             _reject_unread_turn_expected(expectation, checks, place)
+            if checks and _only_forbid(checks) and place not in self.unchecked_expected[-1:]:
+                self.unchecked_expected.append(place)
         if not checks and expected is not None:
-            checks = [Equals(equals=expected)]
+            checks = [Equals(equals=written.expected if expectation.turn is None else expected)]
+        elif not checks and expectation.is_null and (expectation.turn or not _checks_turns(written)):
+            raise UsageError(
+                "`expected` is null, which may mean that the output must be null, or that anything will do",
+                place=place,
+                hint="Remove it, or write `checks: [{equals: null}]`. To ignore it in a whole file, set it"
+                " aside under `metadata` in the suite's `columns`.",
+            )
         if expectation.turn:
             return [_bind_to_turn(check, expectation.turn) for check in checks]
         return checks
 
-    def _fill_templates(self, expected: Json, case_place: Place) -> list[Check]:
+    def _gather_values(self, expectation: _Expectation, written: WrittenCase, place: Place) -> CaseValues:
+        return CaseValues(
+            place,
+            expectation.expected,
+            expectation.input,
+            written.context,
+            written.metadata,
+            self._column_paths,
+        )
+
+    def _fill_templates(
+        self,
+        templates: list[LocatedValue],
+        expectation: _Expectation,
+        written: WrittenCase,
+        case_place: Place,
+    ) -> list[Check]:
+        values = self._gather_values(expectation, written, case_place)
         checks = []
-        for template, template_place in self._templates:
-            filled = fill_expected(template, expected, case_place)
+        for template, template_place in templates:
+            filled = fill_check(template, values)
             try:
                 checks.append(self._loader.load(filled, template_place))
             except UsageError as error:
@@ -150,7 +201,10 @@ def _split_turns(
     written: WrittenCase, row: Json, place: Place
 ) -> tuple[tuple[Json, ...], list[_Expectation]]:
     """Return what the user says in each turn, and the expectations of single turns and of the whole case."""
-    of_whole_case = _Expectation(None, written.expected, _locate_checks(written.checks, row, place))
+    # Validation makes plain text of a cell, and a `number` check needs to know how the table meant it.
+    expected = row["expected"] if isinstance(row.get("expected"), NumberCell) else written.expected
+    checks = _locate_checks(written.checks, row, place)
+    of_whole_case = _Expectation(None, expected, checks, written.input, _has_null_expected(row))
     if not written.conversation:
         if written.input is None:
             message = "`input` is empty" if "input" in row else "the key `input` is missing"
@@ -170,10 +224,23 @@ def _split_turns(
                 place=turn_place,
                 hint=_TURN_HINT,
             )
-        if turn.expected is not None or turn.checks:
+        is_null = _has_null_expected(row["conversation"][index])
+        if turn.expected is not None or turn.checks or is_null:
             checks = _locate_checks(turn.checks, row["conversation"][index], turn_place)
-            expectations.append(_Expectation(len(inputs), turn.expected, checks))
+            expectations.append(_Expectation(len(inputs), turn.expected, checks, inputs[-1], is_null))
     return tuple(inputs), [*expectations, of_whole_case]
+
+
+def _has_null_expected(row: Json) -> bool:
+    return "expected" in row and row["expected"] is None
+
+
+def _checks_turns(written: WrittenCase) -> bool:
+    return any(turn.expected is not None or turn.checks for turn in written.conversation)
+
+
+def _only_forbid(checks: Iterable[Check]) -> bool:
+    return all(check.is_prohibition or check.is_usage_limit for check in checks)
 
 
 def _get_user_input(turn: WrittenTurn, place: Place) -> Json:

@@ -14,6 +14,7 @@ from agentgate.canonical import Json
 from agentgate.checks.registry import CHECK_TYPES
 from agentgate.config.case import WrittenCase
 from agentgate.datasets import cells
+from agentgate.datasets.expectation_names import explain_unused, names_answer, names_assertions
 from agentgate.errors import Place, UsageError
 from agentgate.files.text import locate
 from agentgate.files.validation import suggest_name
@@ -40,6 +41,7 @@ _CELL_PARSERS: dict[str, Callable[[str], Json]] = {
     "checks": cells.parse_checks,
     "conversation": cells.parse_structured,
     "history": cells.parse_structured,
+    "timeout": cells.parse_number,
     "known_failure": cells.parse_known_failure,
 }
 
@@ -70,6 +72,24 @@ def _accumulates(target: ColumnTarget) -> bool:
     return target[0] in ("checks", "tags", "metadata") or _is_check(target)
 
 
+def _gives_answer(target: ColumnTarget) -> bool:
+    """Return whether a target can say what the right answer is, as a prohibition or a limit cannot."""
+    if _is_check(target):
+        return not target[0].startswith(("not_", "max_"))
+    return target[0] in ("expected", "checks", "conversation")
+
+
+def _looks_like_assertion(item: Json) -> bool:
+    """Return whether an item of a list is written like one of our checks, or of promptfoo's."""
+    if not isinstance(item, dict):
+        return False
+    if "value" in item and isinstance(item.get("type"), str):
+        return item["type"].replace("-", "_") in ("llm_rubric", "javascript") or names_assertions(
+            item["type"]
+        )
+    return any(names_assertions(key) for key in item)
+
+
 def _suggest_builtin_name(name: str, what: str) -> str:
     return suggest_name(name, [*sorted(CASE_KEYS), *CHECK_TYPES], what)
 
@@ -87,9 +107,11 @@ class ColumnMapping:
     """A suite's `columns` setting, which may be absent.
 
     The `what` argument of its methods is the word for messages to use: "column" or "key".
+    Without `holds_cases` the file is not run, so that it has no expectations to lose.
     """
 
-    def __init__(self, raw: Json, place: Place) -> None:
+    def __init__(self, raw: Json, place: Place, *, holds_cases: bool = True) -> None:
+        self._holds_cases = holds_cases
         if not isinstance(raw, dict | None):
             hint = "Write `columns: {input: question}`."
             raise UsageError("`columns`: expected keys and values", place=place, hint=hint)
@@ -99,6 +121,14 @@ class ColumnMapping:
         self._targets: dict[str, list[ColumnTarget]] = {}
         for source in self.sources:
             self._targets.setdefault(normalise_name(source.name), []).append(source.target)
+
+    def list_value_paths(self) -> dict[str, ColumnTarget]:
+        """Return where the mapped columns that placeholders may read by name are put, by that name."""
+        return {
+            source.name: source.target
+            for source in self.sources
+            if source.target[0] in ("input", "context", "metadata")
+        }
 
     def find_targets(self, name: str) -> list[ColumnTarget]:
         """Return where a column goes if it is mapped or has one of our names, and else an empty list."""
@@ -117,7 +147,13 @@ class ColumnMapping:
         if normalised.startswith("_expected"):
             hint = f"To read it as checks, add `checks: {name}` to the suite's `columns`."
         elif self.sources or normalised in NOTE_NAMES:
+            self.reject_unused_assertions(name, None, what, place)
             return [("metadata", name)]
+        elif normalised == "assert":
+            hint = (
+                "promptfoo's `assert` is `checks` here, and its `{type: contains, value: Paris}` is"
+                " `{contains: Paris}`."
+            )
         else:
             suggestion = _suggest_builtin_name(normalised, f"{what}s")
             hint = (
@@ -125,6 +161,32 @@ class ColumnMapping:
                 f" `columns: {{input: question, expected: answer}}`; other {what}s are then kept as metadata."
             )
         raise UsageError(f"unknown {what} `{truncate(name, 80)}`", place=place, hint=hint)
+
+    def reject_unused_assertions(self, path: str, value: Json, what: str, place: Place) -> None:
+        """Raise `UsageError` if an unmapped name, or a key at any depth of its value, names assertions."""
+        if not self._holds_cases or normalise_name(path) in self._targets:
+            return
+        is_named_so = names_assertions(path) or names_assertions(path.rpartition(".")[2])
+        if is_named_so and not self._maps_part_of(path):
+            raise explain_unused(path, what, "checks", place)
+        if isinstance(value, dict):
+            for key, item in value.items():
+                self.reject_unused_assertions(f"{path}.{key}", item, what, place)
+        elif isinstance(value, list) and any(map(_looks_like_assertion, value)):
+            raise explain_unused(path, what, "checks", place)
+
+    def reject_unused_answers(self, names: Sequence[str], what: str, place: Place) -> None:
+        """Raise `UsageError` if an unmapped name stands for the right answer, and no other gives one."""
+        targets = [target for name in names for target in self.find_targets(name)]
+        targets += [source.target for source in self.sources]
+        if not self._holds_cases or any(map(_gives_answer, targets)):
+            return
+        for name in names:
+            if names_answer(name) and not self.find_targets(name) and not self._maps_part_of(name):
+                raise explain_unused(name, what, "expected", place)
+
+    def _maps_part_of(self, path: str) -> bool:
+        return any(source.name.startswith(f"{path}.") for source in self.sources)
 
     def has_input(self, names: Iterable[str]) -> bool:
         """Return whether any of these names holds the input or the conversation."""
@@ -184,7 +246,9 @@ class RowConverter:
             for target in columns.resolve_targets(name, self._what, place)
         ]
         """The index of each value in a row, and where that value goes."""
+        self.unmapped_names = [name for name in names if not columns.find_targets(name)]
         self._reject_overlapping_targets(place)
+        columns.reject_unused_answers(names, self._what, place)
         # A column for the whole of `metadata` comes first, so that the others are added to it.
         self.targets.sort(key=lambda entry: entry[1] != ("metadata",))
         self._steps = [
@@ -212,10 +276,12 @@ class RowConverter:
             index_by_prefix |= dict.fromkeys(prefixes, index)
 
     def fill_case(self, case: dict[str, Json], values: Sequence[Json], place: Place) -> dict[str, Json]:
-        """Put a row's values into `case`, and return it. Nulls and blank cells are left out."""
+        """Put a row's values into `case`, and return it. Blank cells and most nulls are left out."""
         from_table = self._from_table
         for index, parse, setter in self._steps:
             value = values[index]
+            if value is None and setter == "expected":
+                case["expected"] = None
             if value is None or (from_table and (not value or value.isspace())):
                 continue
             if parse:
@@ -236,13 +302,19 @@ def _choose_parser(target: ColumnTarget, *, from_table: bool) -> _ValueParser | 
     if _is_check(target):
         if from_table:
             return partial(cells.parse_check_column, key)
-        return lambda value: {key: value}
+        return partial(_parse_object_check, key)
     parse_cell = _CELL_PARSERS.get(key)
     if from_table or parse_cell is None:
         return parse_cell
-    if key in ("id", "tags"):
+    if key in ("id", "tags", "timeout"):
         return None
     return partial(_parse_object_value, parse_cell)
+
+
+def _parse_object_check(kind: str, value: Json) -> Json:
+    if kind == "number" and type(value) is str and "{{" not in value:
+        value = cells.parse_number(value)
+    return {kind: value}
 
 
 def _parse_object_value(parse_cell: Callable[[str], Json], value: Json) -> Json:

@@ -6,10 +6,12 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from agentgate.canonical import Json, as_text
+from agentgate.config.case import NOT_APPLICABLE
 from agentgate.datasets.case_files import read_case_rows
 from agentgate.datasets.columns import normalise_name
 from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
+from agentgate.files.text import NumberCell
 from agentgate.files.validation import validate
 from agentgate.record import record
 from agentgate.records.case import Message
@@ -60,7 +62,9 @@ def load_labels(file: Path, names: LabelColumns) -> list[LabelledOutput]:
         columns["metadata._verdict"] = names.verdict
     if not file.is_file():
         raise UsageError("there is no such file", place=Place(str(file)))
-    rows = read_case_rows(file.name, Folder(file.parent), Place("the command line"), columns)
+    rows = read_case_rows(
+        file.name, Folder(file.parent), Place("the command line"), columns, holds_cases=False
+    )
     return [_parse_row(to_plain_json(row), place, names) for row, place in rows]
 
 
@@ -90,11 +94,13 @@ def _parse_row(row: Json, place: Place, names: LabelColumns) -> LabelledOutput:
 
 
 def _parse_score(value: Json, column: str, place: Place) -> float | None:
-    """Parse a word such as `pass`, or a number from 0 to 1. Returns None for an empty value."""
+    """Parse a word such as `pass`, or a number from 0 to 1. Returns None for an empty value or `n/a`."""
     if value is None:
         return None
+    if isinstance(value, NumberCell) and value.number and not value.endswith("%"):
+        value = value.number
     text = as_text(value).strip().lower()
-    if not text:
+    if text in NOT_APPLICABLE:
         return None
     if text in _SCORE_BY_WORD:
         return _SCORE_BY_WORD[text]

@@ -11,6 +11,7 @@ from agentgate.datasets.columns import (
     find_builtin_target,
     normalise_name,
 )
+from agentgate.datasets.expectation_names import names_assertions
 from agentgate.errors import Place, UsageError
 from agentgate.files.text import LocatedDict, LocatedValue, Rows, locate
 
@@ -39,7 +40,7 @@ def find_case_list_key(document: dict[str, Json], columns: ColumnMapping, place:
         if key == chosen:
             continue
         # A title or a version is harmless, but more cases, defaults or checks would be lost.
-        if isinstance(document[key], list | dict) or find_builtin_target(key) or key == "threshold":
+        if isinstance(document[key], list | dict) or find_builtin_target(key) or names_assertions(key):
             raise UsageError(
                 f"`{key}` stands beside the cases in `{chosen}` and would not be used",
                 place=locate(document, key, place),
@@ -61,6 +62,9 @@ def objects_to_cases(objects: Rows, columns: ColumnMapping) -> Rows:
         converter = converters.get(keys)
         if converter is None:
             converter = converters[keys] = _build_converter(item, columns, place)
+        for key in converter.unmapped_names:
+            if isinstance(item[key], dict | list):
+                columns.reject_unused_assertions(key, item[key], "key", locate(item, key, place))
         yield converter.fill_case(_start_case(item, converter), list(item.values()), place), place
 
 

@@ -147,7 +147,7 @@ def _load_imported(imported: "ImportedProject", options: LoadOptions) -> Project
     project = replace(
         project,
         secrets=(*imported.secrets, *project.secrets),
-        notes=imported.notes,
+        notes=(*imported.notes, *project.notes),
         files=(*to_loaded_files(_read_existing(case_files), "cases", imported.file), *project.files),
     )
     if imported.applied_agent_options:

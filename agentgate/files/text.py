@@ -1,6 +1,7 @@
 """Reads files as bytes or text within a size limit, and tracks the lines that parsed values come from."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,30 @@ LocatedValue = tuple[Json, Place]
 
 Rows = Iterator[LocatedValue]
 """The entries of a file, such as its cases, each with its place."""
+
+_LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\r?\n(?:ext-.*\n)*oid sha256:")
+
+
+class NumberCell(str):
+    """The text of a table's cell that holds a number in a spelling of its own, such as `25,5` or `($40)`."""
+
+    number: str | None
+    """The number as plain digits, or None if the spelling could mean two numbers."""
+
+    @classmethod
+    def create(cls, text: str, number: str | None) -> "NumberCell":
+        cell = cls(text)
+        cell.number = number
+        return cell
+
+    def require_number(self) -> str:
+        """Return the number as plain digits. Raises `ValueError` if it is ambiguous."""
+        if self.number is None:
+            raise ValueError(
+                f"`{self}` may have decimals or thousands, since semicolons separate this file's cells."
+                " Write thousands without a separator, or give the decimals a fourth digit."
+            )
+        return self.number
 
 
 class LocatedDict(dict[str, Json]):
@@ -56,7 +81,18 @@ def read_bytes(path: Path, name: str) -> bytes:
             place=Place(name),
             hint="Split it, and name the parts with a glob.",
         )
+    reject_lfs_pointer(data, name)
     return data
+
+
+def reject_lfs_pointer(data: bytes, name: str) -> None:
+    """Raise a `UsageError` about `name` if a checkout has left a pointer in place of the file."""
+    if _LFS_POINTER.match(data):
+        raise UsageError(
+            "it is a Git LFS pointer, and not the file's content",
+            place=Place(name),
+            hint="Run `git lfs pull`. In a workflow, give `actions/checkout` the input `lfs: true`.",
+        )
 
 
 def read_text(path: Path, name: str) -> str:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -19,6 +20,8 @@ _ErrorPath = Sequence[str | int]
 """The keys and indexes that lead from a validated value to the part that is wrong."""
 
 _UNKNOWN_KEY = "unexpected_keyword_argument"
+# These check nothing. Any other key without a value may have lost it to wrong indentation.
+_MAY_BE_BARE = ("description", "message", "tags")
 _CAUSE_BY_ERROR_TYPE = {
     "dataclass_type": "expected keys and values",
     "dict_type": "expected keys and values",
@@ -44,7 +47,26 @@ def validate(adapter: TypeAdapter[_T], value: Json, place: Place, *, check_kinds
     except ValidationError as invalid:
         # A misspelt key also makes a required key missing. The misspelling is the one to report.
         error = min(invalid.errors(), key=lambda error: error["type"] != _UNKNOWN_KEY)
-        raise _explain_error(adapter, error, value, place, check_kinds) from None
+        if not _drop_bare_keys(value, invalid.errors()):
+            raise _explain_error(adapter, error, value, place, check_kinds) from None
+    return validate(adapter, value, place, check_kinds=check_kinds)
+
+
+def _drop_bare_keys(value: Json, errors: Iterable[ErrorDetails]) -> bool:
+    """Remove keys such as `description:` that were left without a value. Returns whether there were any."""
+    dropped = False
+    for error in errors:
+        if error["input"] is not None or error["type"] == _UNKNOWN_KEY:
+            continue
+        parent = value
+        for step in error["loc"]:
+            if isinstance(parent, dict) and step in _MAY_BE_BARE and parent.get(step, "") is None:
+                del parent[step]
+                dropped = True
+                break
+            with suppress(LookupError, TypeError):
+                parent = parent[step]
+    return dropped
 
 
 def suggest_name(name: str, valid: Iterable[str], what: str) -> str:
@@ -63,7 +85,9 @@ def _explain_error(
     if error["type"] == _UNKNOWN_KEY:
         allowed = _list_allowed_keys(_build_json_schema(adapter), error["loc"][:-1])
         hint = suggest_name(str(path[-1]), allowed, "keys here")
-        if path[-1] in check_kinds and any(key in check_kinds for key in allowed):
+        # A check is a member of a union, and has one kind. Other settings may share a key with a kind.
+        is_in_member = len(error["loc"]) > 1 and _is_union_tag(error["loc"][-2])
+        if is_in_member and path[-1] in check_kinds and _is_check(allowed, check_kinds):
             hint = "These are two checks. Start each with its own `- `."
         return UsageError(f"unknown key `{path[-1]}`{_describe_parent(path)}", place=place, hint=hint)
     if error["type"] == "missing":
@@ -72,6 +96,11 @@ def _explain_error(
     if error["type"] == "unknown_kind":
         return _explain_unknown_kind(error, place)
     return _explain_bad_value(error, path, place)
+
+
+def _is_check(keys: Collection[str], check_kinds: Collection[str]) -> bool:
+    """Return whether these are the keys of a check. Agents and a contract's own assertions have a `type`."""
+    return "type" not in keys and any(key in check_kinds for key in keys)
 
 
 def _locate_path(value: Json, path: _ErrorPath, place: Place) -> Place:
@@ -103,6 +132,8 @@ def _explain_unknown_kind(error: ErrorDetails, place: Place) -> UsageError:
     by_type = error["ctx"]["by_type"]
     found = error["input"]
     if isinstance(found, dict) and "type" in found:
+        if not by_type and ("value" in found or found["type"] in kinds):
+            return _explain_typed_check(found, kinds, place)
         key = "type"
         name = str(found["type"])
     elif isinstance(found, dict) and found and not by_type:
@@ -114,6 +145,18 @@ def _explain_unknown_kind(error: ErrorDetails, place: Place) -> UsageError:
         return UsageError(message, place=place, hint=suggest_name("", kinds, "kinds"))
     hint = suggest_name(name, kinds, "kinds")
     return UsageError(f"unknown {what} `{name}`", place=locate(found, key, place), hint=hint)
+
+
+def _explain_typed_check(found: dict[str, Json], kinds: Sequence[str], place: Place) -> UsageError:
+    """Explain a check that is written like an item of promptfoo's `assert` list."""
+    kind = str(found["type"]).replace("-", "_")
+    if kind in kinds:
+        value = truncate(canonical.to_json(found["value"]), 80) if "value" in found else "..."
+        hint = f"Write `{kind}: {value}`."
+    else:
+        hint = f"Write it like `contains: refund`. {suggest_name('', kinds, 'kinds')}"
+    message = "a check has its kind as a key, and not `type` and `value` as in promptfoo's `assert`"
+    return UsageError(message, place=locate(found, "type", place), hint=hint)
 
 
 def _is_union_tag(step: str | int) -> bool:
@@ -152,9 +195,15 @@ def _list_allowed_keys(root: dict[str, Json], path: _ErrorPath) -> list[str]:
         if isinstance(step, int):
             children = [schema.get("items") for schema in schemas]
         else:
-            children = [schema.get("properties", {}).get(step) for schema in schemas]
+            children = [_find_property(schema, step) for schema in schemas]
         schemas = [option for child in children if child for option in _expand_alternatives(child, root)]
     return [key for schema in schemas for key in schema.get("properties", {})]
+
+
+def _find_property(schema: Json, key: str) -> Json:
+    """Return the schema of a key's value, also where users choose the keys, as under `providers`."""
+    child = schema.get("properties", {}).get(key) or schema.get("additionalProperties")
+    return child if isinstance(child, dict) else None
 
 
 def _expand_alternatives(schema: Json, root: dict[str, Json]) -> list[Json]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
-from agentgate.config.placeholders import reads_expected
+from agentgate.config.placeholders import needs_filling
 from agentgate.records.reply import Reply
 from agentgate.records.trace import Trace
 from agentgate.records.trial import Trial
@@ -78,7 +78,7 @@ def _select_arguments(arguments: Json) -> dict[str, Json]:
         return {}
     selected: dict[str, Json] = {}
     for key, value in arguments.items():
-        if key.startswith("$") or _is_redacted([key, value]) or reads_expected({"args": value}):
+        if key.startswith("$") or _is_redacted([key, value]) or needs_filling({"args": {key: value}}):
             continue
         if isinstance(value, dict | list) and '"$' in canonical.to_json(value):
             selected[key] = {"$exact": value}

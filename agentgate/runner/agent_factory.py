@@ -10,6 +10,7 @@ from agentgate.config.project import Project
 from agentgate.errors import Place
 from agentgate.files.folder import Folder
 from agentgate.llm.client import ModelClient
+from agentgate.records.case import Case
 
 AgentBuilder = Callable[[AgentSettings], Agent]
 
@@ -64,6 +65,15 @@ class _SuiteRouter(Agent):
         if agent is None:
             raise MissingRecording(f"this version has no suite `{request.case.suite}`")
         return await agent.call(request)
+
+    def list_notes(self, cases: Iterable[Case]) -> list[str]:
+        cases = list(cases)
+        notes = []
+        for agent in self._agents:
+            # A suite that is not run has no agent here, and may share this one's recorded file.
+            own_cases = (case for case in cases if self._agents_by_suite.get(case.suite, agent) is agent)
+            notes += agent.list_notes(own_cases)
+        return notes
 
     async def close(self) -> None:
         async with AsyncExitStack() as stack:

@@ -3,6 +3,7 @@
 import codecs
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from agentgate.errors import Place, UsageError
@@ -23,12 +24,14 @@ def find_free_path(path: Path, text: str) -> Path:
 def create_files(files: Mapping[Path, str]) -> list[Path]:
     """Write the files that do not exist yet, and return their paths.
 
-    If one cannot be written, those written before it are removed and `UsageError` is raised.
+    If one cannot be written, the files and folders made before it are removed and `UsageError` is raised.
     """
     created: list[Path] = []
+    new_folders: list[Path] = []
     try:
         for path, text in files.items():
             if not os.path.lexists(path):
+                new_folders += [folder for folder in reversed(path.parents) if not os.path.lexists(folder)]
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("x", encoding="utf-8", newline="") as file:
                     created.append(path)
@@ -36,6 +39,9 @@ def create_files(files: Mapping[Path, str]) -> list[Path]:
     except BaseException as error:
         for created_path in created:
             created_path.unlink()
+        for folder in reversed(new_folders):
+            with suppress(OSError):
+                folder.rmdir()
         if isinstance(error, OSError):
             raise _build_write_error(path, error) from None
         raise

@@ -19,6 +19,7 @@ from pydantic_core import from_json
 
 from agentgate import limits
 from agentgate.errors import Place, UsageError, reject_newer_version
+from agentgate.files.text import reject_lfs_pointer
 from agentgate.records.run import FORMAT, VERSION, CaseRecord, Run
 from agentgate.records.trial import Outcome
 from agentgate.store.atomic_file import CompressedFile
@@ -39,6 +40,7 @@ def compress_run(run: Run) -> CompressedFile:
 
 def decode_run(data: bytes, name: str) -> Run:
     """Parse a run file. Raises `UsageError`, in which `name` identifies the file."""
+    reject_lfs_pointer(data, name)
     # Editors on Windows add a byte-order mark, and its shell redirects output as UTF-16.
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", errors="replace").encode()

@@ -206,7 +206,7 @@ def test_cells_fill_nested_input_history_tags_and_metadata(tmp_path):
     assert not hasattr(case["history"], "lines")
 
 
-def test_values_in_a_workbook_read_as_typed(tmp_path):
+def test_values_in_a_workbook_read_as_shown(tmp_path):
     values = {
         1042: "1042",
         0: "0",
@@ -216,8 +216,8 @@ def test_values_in_a_workbook_read_as_typed(tmp_path):
         True: "true",
         "010": "010",
         datetime.date(2024, 1, 2): "2024-01-02",
-        datetime.datetime(2024, 1, 2, 3, 4): "2024-01-02 03:04:00",
-        datetime.time(1, 30): "01:30:00",
+        datetime.datetime(2024, 1, 2, 3, 4): "2024-01-02 3:04:00",
+        datetime.time(1, 30): "1:30:00",
         datetime.timedelta(hours=26): "26:00:00",
     }
     content = as_xlsx([["input"], *([value] for value in values)])

@@ -249,9 +249,11 @@ def placeholders(data):
     with suppress(UsageError):
         assert filling.expand_variables("${A}", {"A": text or "a"}, HERE) == (text or "a")
         filling.expand_variables({"url": text}, {"A": "${A}"}, HERE)
-    assert re.fullmatch(filling.fill_expected({"regex": "^{{expected}}"}, text, HERE)["regex"], text)
+    assert re.fullmatch(
+        filling.fill_check({"regex": "^{{expected}}"}, filling.CaseValues(HERE, text))["regex"], text
+    )
     with suppress(UsageError):
-        filling.fill_expected({"regex": text, "args": [text]}, {"a": {"b": 1}}, HERE)
+        filling.fill_check({"regex": text, "args": [text]}, filling.CaseValues(HERE, {"a": {"b": 1}}))
     with suppress(Outage):
         canonical.to_json(
             body_template.fill_body([text], AgentRequest(Case("s", "c", (DOCUMENT,), {}, HERE), "id"))

@@ -11,7 +11,7 @@ from agentgate.datasets.columns import ColumnMapping
 from agentgate.datasets.formats.base import CaseSource
 from agentgate.datasets.tables import Grid, find_header, score_header, table_to_cases
 from agentgate.errors import Place, UsageError
-from agentgate.files.text import Rows
+from agentgate.files.text import NumberCell, Rows
 
 # Excel's way to state the separator: a first line such as `sep=;`.
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
@@ -19,6 +19,10 @@ _SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*(?=[\r\n])', re.IGNORECA
 _CSV_SEPARATORS = ",;\t|"
 _TSV_SEPARATORS = "\t,;|"
 _SAMPLE_CHARACTERS = 64 * 1024
+_DECIMAL_COMMA = re.compile(
+    r"\s*(?P<sign>-?)[$€£]?\s?(?P<whole>\d+|\d{1,3}(?:[.\s]\d{3})+),(?P<decimals>\d+)\s?(?:[$€£%]|[A-Za-z]+)?\s*"
+)
+_THOUSANDS_OR_DECIMALS = re.compile(r"\s*-?[$€£]?\s?[1-9]\d{0,2}([.,])\d{3}\s?(?:[$€£%]|[A-Za-z]+)?\s*")
 
 
 def _load_private_csv_parser() -> ModuleType:
@@ -57,7 +61,29 @@ def read_delimited(text: str, name: str, columns: ColumnMapping) -> Rows:
     header_index = find_header(grid, columns)
     if header_index is None:
         return iter(())
+    if separator == ";":
+        _mark_decimal_commas(grid)
     return table_to_cases(grid, header_index, name, columns)
+
+
+def _mark_decimal_commas(grid: Grid) -> None:
+    """Spreadsheets separate cells by semicolons where the comma starts the decimals, as in `25,5`.
+
+    `1,250` could mean either number. So could `1.250`, once another cell has shown a decimal comma.
+    """
+    doubtful = []
+    has_decimal_comma = False
+    for _, row in grid:
+        for index, cell in enumerate(row):
+            if match := _THOUSANDS_OR_DECIMALS.fullmatch(cell):
+                doubtful.append((row, index, match[1]))
+            elif match := _DECIMAL_COMMA.fullmatch(cell):
+                whole = re.sub(r"\D", "", match["whole"])
+                row[index] = NumberCell.create(cell, f"{match['sign']}{whole}.{match['decimals']}")
+                has_decimal_comma = True
+    for row, index, mark in doubtful:
+        if has_decimal_comma or mark == ",":
+            row[index] = NumberCell.create(row[index], None)
 
 
 def _guess_header(sample: str, separator: str, columns: ColumnMapping) -> list[str]:

@@ -6,7 +6,7 @@ import posixpath
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from xml.etree import ElementTree
 
@@ -14,6 +14,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 
 from agentgate import limits
 from agentgate.datasets.columns import NOTE_NAMES, ColumnMapping, normalise_name
+from agentgate.datasets.formats import number_formats
 from agentgate.datasets.formats.base import CaseSource
 from agentgate.datasets.tables import MAX_COLUMNS, Grid, find_header, is_blank, table_to_cases
 from agentgate.errors import Place, UsageError
@@ -29,6 +30,7 @@ _NOTE_SHEETS = NOTE_NAMES | {"readme", "read_me", "about", "info", "instructions
 _CELL_TAG = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Za-z]+)(\d+)["'][^<>]*(?<!/)>""")
 _FORMULA_TAG = re.compile(rb"<(?:\w+:)?f[\s>/]")
 _SMALLEST_ROUNDED_NUMBER = 1e15
+_UNSHOWABLE = "has a number format that agentgate cannot show, or that differs from computer to computer"
 _DAMAGED_FILE_ERRORS = (
     CalamineError,
     zipfile.BadZipFile,
@@ -42,6 +44,12 @@ _DAMAGED_FILE_ERRORS = (
 
 class _UnusableCell(str):
     """Takes the place of a cell that has no usable value. Its text says what is wrong."""
+
+    hint = "Correct it, or format the cell as text and type the value again."
+
+
+class _UnshowableCell(_UnusableCell):
+    hint = "Give it a format that is spelt out, such as `yyyy-mm-dd` or `0.00`, or type it as text."
 
 
 def read_cases(source: CaseSource) -> Rows:
@@ -86,6 +94,7 @@ class _Workbook:
         self._never_calculated = any(
             settings.get("fullCalcOnLoad") in ("1", "true") for settings in index.iterfind("{*}calcPr")
         )
+        self._formats_by_style = self._read_number_formats()
         self._calamine = CalamineWorkbook.from_filelike(io.BytesIO(data))
         self.sheets = [
             sheet.name for sheet in self._calamine.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet
@@ -102,6 +111,41 @@ class _Workbook:
                     absolute = posixpath.normpath(posixpath.join("/xl", targets[link_id]))
                     paths[sheet.get("name")] = absolute[1:]
         return paths
+
+    def _read_number_formats(self) -> dict[str, str | None]:
+        """Return the format of each cell style that has one. None is a format that the file leaves open."""
+        if "xl/styles.xml" not in self._archive.namelist():
+            return {}
+        styles = ElementTree.fromstring(self._archive.read("xl/styles.xml"))
+        codes = {str(number): code for number, code in number_formats.BUILTIN_FORMATS.items()}
+        for entry in styles.iterfind("{*}numFmts/{*}numFmt"):
+            codes[entry.get("numFmtId", "")] = entry.get("formatCode") or "General"
+        formats = (codes.get(style.get("numFmtId", "0")) for style in styles.iterfind("{*}cellXfs/{*}xf"))
+        return {
+            str(index): code
+            for index, code in enumerate(formats)
+            if code is None or code.lower() not in ("general", "@")
+        }
+
+    def _apply_number_formats(
+        self, xml: bytes, values: Sequence[Sequence[object]], grid: Grid, is_used: Sequence[bool]
+    ) -> None:
+        """Replace the stored value of each formatted cell by what the sheet shows."""
+        if not self._formats_by_style:
+            return
+        for row_index, column, style in _list_cell_styles(xml):
+            if style not in self._formats_by_style or row_index >= len(grid) or column >= len(is_used):
+                continue
+            _, row = grid[row_index]
+            if type(row[column]) is not str or not row[column]:
+                continue
+            try:
+                row[column] = _show_cell(
+                    values[row_index][column], row[column], self._formats_by_style[style]
+                )
+            except number_formats.UnsupportedFormat:
+                # Where nothing reads the column, such a cell is no reason to stop.
+                row[column] = _UnshowableCell(_UNSHOWABLE) if is_used[column] else ""
 
     def read_sheet(self, title: str, columns: ColumnMapping, *, requested: bool) -> Rows:
         """Yield a sheet's cases. `requested` says that the suite names this sheet, so it is not notes."""
@@ -120,6 +164,8 @@ class _Workbook:
                 return
         _reject_uncalculated_formulas(xml, file, never_calculated=self._never_calculated)
         if header_index is not None:
+            is_used = [not name or _is_read(name, columns) for name in grid[header_index][1]]
+            self._apply_number_formats(xml, values, grid, is_used)
             _reject_unusable_cells(grid[header_index:], file)
             _fill_merged_cells(sheet, grid, header_index, file)
             yield from table_to_cases(grid, header_index, file, columns)
@@ -135,13 +181,53 @@ class _Workbook:
             )
 
 
+def _is_read(name: str, columns: ColumnMapping) -> bool:
+    """Return whether a column is more than metadata that has merely been kept or set aside."""
+    targets = columns.find_targets(name)
+    return any(target not in (("metadata", name), ("metadata",), ("description",)) for target in targets)
+
+
+def _list_cell_styles(xml: bytes) -> Iterator[tuple[int, int, str]]:
+    """Yield each cell's row and column, counted from 0, and its style. Addresses may be left out."""
+    row_index = -1
+    for _, element in ElementTree.iterparse(io.BytesIO(xml)):
+        if element.tag.rpartition("}")[2] != "row":
+            continue
+        line = element.get("r", "")
+        row_index = int(line) - 1 if line.isdecimal() else row_index + 1
+        column = -1
+        for cell in element.iterfind("{*}c"):
+            letters = cell.get("r", "").rstrip("0123456789")
+            column = _count_columns(letters) - 1 if letters else column + 1
+            yield row_index, column, cell.get("s", "0")
+        element.clear()
+
+
+def _count_columns(letters: str) -> int:
+    """Return how many columns there are from `A` to the one with these letters."""
+    count = 0
+    for letter in letters.upper()[:8]:
+        count = count * 26 + ord(letter) - ord("A") + 1
+    return count
+
+
+def _show_cell(value: object, stored: str, number_format: str | None) -> str:
+    if isinstance(value, str | bool):
+        return number_formats.show_text(stored, number_format or "")
+    if number_format is None:
+        raise number_formats.UnsupportedFormat
+    if isinstance(value, number_formats.Moment):
+        return number_formats.show_moment(value, number_format)
+    return number_formats.show_number(stored, number_format)
+
+
 def _format_row(row: Iterable[object]) -> list[str]:
     # Most cells are plain text, and are spared the call.
     return [cell if type(cell) is str and "\r" not in cell else _format_cell(cell) for cell in row]
 
 
 def _format_cell(cell: object) -> str:
-    """Return a cell's value as a person would type it. The cell's number format is not applied."""
+    """Return a cell's value as it is shown when the cell has no number format."""
     if isinstance(cell, bool):
         return str(cell).lower()
     if isinstance(cell, int | float):
@@ -183,9 +269,7 @@ def _reject_oversized_sheet(xml: bytes, file: str) -> None:
         column_names.add(match[1])
         height = max(height, int(match[2][:12]))
     last_column = max(column_names, key=lambda name: (len(name), name), default=b"").upper()[:8]
-    width = 0
-    for letter in last_column:
-        width = width * 26 + letter - ord("A") + 1
+    width = _count_columns(last_column.decode())
     if width > MAX_COLUMNS or width * height > MAX_CELLS:
         raise UsageError(
             f"its values reach to column {last_column.decode()} and row {height}",
@@ -223,11 +307,11 @@ def _has_result(formula_cell: ElementTree.Element, *, never_calculated: bool) ->
 def _reject_unusable_cells(grid: Grid, file: str) -> None:
     for line, row in grid:
         for index, cell in enumerate(row):
-            if type(cell) is _UnusableCell:
+            if isinstance(cell, _UnusableCell):
                 raise UsageError(
                     f"cell {_format_address(line, index)} {cell}",
                     place=Place(file, line),
-                    hint="Correct it, or format the cell as text and type the value again.",
+                    hint=cell.hint,
                 )
 
 
