@@ -13,9 +13,13 @@ _REMEDY = 'If that is right here, add a check that expects it, or `regex: "^"` f
 
 def describe_non_answer(context: CheckContext, checks: Iterable[Check]) -> str:
     """Return why a reply is no answer, or "" if all are answers or a check says what to expect."""
-    if any(check.requires_something for check in checks):
+    expecting = [check for check in checks if check.requires_something]
+    if not all(check.model_requirement for check in expecting):
         return ""
     for reply in context.replies:
+        # A judge's sentence may expect an error or an empty list, but it may also only forbid things.
+        if expecting and (reply is not context.last or as_text(reply.output).strip()):
+            continue
         if problem := _find_problem(reply):
             turn = f" in turn {reply.turn}" if len(context.replies) > 1 else ""
             output = as_text(reply.reply.output).strip()

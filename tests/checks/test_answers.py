@@ -134,13 +134,19 @@ def test_a_reply_that_is_none_needs_a_check_that_expects_it(output):
     checks = list(map(load_check, [*forbidding, "rubric: [{auto_check: {not_contains: x}}]"]))
     assert "the agent answered with" in describe_non_answer(build_context(output), checks)
     assert "in turn 1" in describe_non_answer(build_context(output, "Hello"), checks)
-    for expecting in ("regex: ^", "tools: {calls: [a]}", "rubric: [It is blank]"):
+    for expecting in ("regex: ^", "tools: {calls: [a]}"):
         assert not describe_non_answer(build_context(output), [*checks, load_check(expecting)])
 
 
 @pytest.mark.parametrize("output", [*ANSWERS, Reply("", (ToolCall("a", {}),))], ids=str)
 def test_an_ordinary_reply_is_an_answer(output):
     assert not describe_non_answer(build_context(output), [])
+
+
+@pytest.mark.parametrize("check", ["judge: It names no rival", "rubric: [It names no rival]"])
+def test_a_judge_cannot_pass_a_blank_reply(check):
+    assert describe_non_answer(build_context(" "), [load_check(check)])
+    assert not describe_non_answer(build_context({"error": "No such order"}), [load_check(check)])
 
 
 def test_silence_after_a_tools_result_is_no_answer():
