@@ -8,12 +8,18 @@ _SYSTEM_FOLDERS = frozenset({"/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/loc
 # Libraries run several of these on import, to learn about the machine. Shells and HTTP clients are left out.
 _SYSTEM_UTILITIES = frozenset(
     """
-    arch base64 basename cat chmod cmp cp cut date df diff dirname du echo false file find free getconf git
-    grep gunzip gzip head hostname id ioreg jq ldconfig ldd ln ls lsb_release lscpu md5sum mkdir mktemp mv
-    nproc printenv printf ps pwd readlink realpath rg rm rmdir sed seq sha256sum sleep sort stat sw_vers
+    arch awk base64 basename cat chmod cmp cp cut date df diff dirname du echo false file find free getconf
+    git grep gunzip gzip head hostname id ioreg jq ldconfig ldd ln ls lsb_release lscpu md5sum mkdir mktemp
+    mv nproc printenv printf ps pwd readlink realpath rg rm rmdir sed seq sha256sum sleep sort stat sw_vers
     sysctl tail tar tee test touch tr true uname uniq unzip uptime wc which whoami zip
     """.split()  # noqa: SIM905 - a list would take seventy lines
 )
+
+
+def is_system_utility(program: str) -> bool:
+    """Whether an executable is one of the machine's own plain tools, such as `ls` or `git`."""
+    path = PurePosixPath(program)
+    return path.name in _SYSTEM_UTILITIES and str(path.parent) in _SYSTEM_FOLDERS
 
 
 class IgnoreList:
@@ -28,10 +34,7 @@ class IgnoreList:
 
     def has_program(self, program: str) -> bool:
         """Whether an executable is listed by its name or its path, or is a plain system utility."""
-        path = PurePosixPath(program)
-        if path.name in _SYSTEM_UTILITIES and str(path.parent) in _SYSTEM_FOLDERS:
-            return True
-        return self._has_any(program, path.name)
+        return is_system_utility(program) or self._has_any(program, PurePosixPath(program).name)
 
     def _has_any(self, *names: str) -> bool:
         return any(fnmatchcase(name.lower(), pattern) for pattern in self._patterns for name in names)

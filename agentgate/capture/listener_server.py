@@ -19,6 +19,7 @@ from agentgate.capture.http_messages import (
     decode_request_body,
     make_response_buffer,
 )
+from agentgate.capture.shell_lines import split_programs
 from agentgate.capture.turns import TRIAL_HEADER, CapturedCall, ProcessChannel
 from agentgate.capture.websockets import ModelSocket, list_messages
 from agentgate.llm.wires.readings import ToolResult
@@ -138,9 +139,7 @@ class _Listener:
             case "connect":
                 self._handle_connect(channel, message)
             case "spawn":
-                label = self._find_label(channel, message)
-                tool = self._find_outer_tool(channel, message)
-                self._dispatcher.note_child(channel, label, message["token"], str(message["program"]), tool)
+                self._handle_spawn(channel, message)
             case "tool_error" | "tool_retry":
                 if turn := channel.attribute(self._find_label(channel, message)):
                     _update_tool_errors(turn.tool_errors, message)
@@ -154,6 +153,20 @@ class _Listener:
                 channel.blind_spots.listener_problem = str(message["message"])
             case _:
                 self._handle_progress(channel, message, body)
+
+    def _handle_spawn(self, channel: ProcessChannel, message: _Message) -> None:
+        label = self._find_label(channel, message)
+        tool = self._find_outer_tool(channel, message)
+        token, program = message["token"], str(message["program"])
+        programs = None
+        if tool is None and message.get("line") and not self._dispatcher.ignored.has_program(program):
+            programs = split_programs(message["line"], message["path"])
+        vouched, others = programs or ([program], [])
+        for program in vouched:
+            self._dispatcher.note_child(channel, label, token, program, tool)
+        for program in others:
+            # No hello carries this token.
+            self._dispatcher.note_child(channel, label, f"{token} {program}", program, tool)
 
     def _handle_progress(self, channel: ProcessChannel, message: _Message, body: bytes) -> None:
         key = (self._process_id, message["id"])

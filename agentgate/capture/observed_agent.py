@@ -22,9 +22,11 @@ from agentgate.agents.base import (
     MixedTrials,
     Outage,
 )
+from agentgate.agents.command import CommandSettings
 from agentgate.agents.settings import AgentSettings, ProcessSettings
 from agentgate.capture.quoted_inputs import TurnTexts
 from agentgate.capture.session import CaptureSession, ChannelOpener
+from agentgate.capture.shell_lines import split_programs
 from agentgate.capture.throttle import WorkerThrottle
 from agentgate.capture.turns import TRIAL_HEADER, CaptureMode, ProcessChannel, TrialCapture, TurnCapture
 from agentgate.record import record
@@ -223,7 +225,18 @@ class _ObservedProcesses(ObservedAgent):
                 result = await self._call_instance(instance, turn, request)
             finally:
                 self._idle.append(instance)
+        self._note_other_programs(instance.channel)
         return self._settle(instance.channel, trial, turn, request, result)
+
+    def _note_other_programs(self, channel: ProcessChannel) -> None:
+        """Note the programs in a `command` agent's shell line for which its listener cannot vouch."""
+        settings = self._settings
+        if not (channel.has_listener and isinstance(settings, CommandSettings)):
+            return
+        if settings.command[:2] == ("/bin/sh", "-c"):
+            _, others = split_programs(settings.command[-1], channel.environment.get("PATH", "")) or ([], [])
+            for program in others:
+                self._session.dispatcher.note_child(channel, None, program, program, None)
 
 
 class _ObservedServer(ObservedAgent):

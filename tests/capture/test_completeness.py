@@ -169,3 +169,39 @@ def test_adding_to_the_ignore_list_weakens_the_gate(project):
     result = project.run("--json")
     assert (result.json["verdict"], result.causes) == ("review", ["weakened"])
     assert "new.invalid" in result.out
+
+
+def test_each_program_in_a_shell_line_answers_for_itself(project, fake):
+    need_tool("perl")
+    need_tool("node")
+    harmless = (
+        "ls | grep -v ';' | awk '{print $(NF)}' # a; b",
+        "cd . && LC_ALL=C ls 2>&1 >/dev/null",
+        "D=$(date) python -c pass $(pwd) x | cat",
+    )
+    unread = ("perl -e 1 | python -c pass", "python -c pass\nperl -e 1", 'python -c pass "$(perl -e 1)"')
+    install(project)
+    project.write(
+        "main.py",
+        """
+        import json, subprocess
+        from plain import *
+        runtime, line = json.loads(input())
+        in_node = ["node", "-e", "require('child_process').execSync(process.argv[1])", line]
+        subprocess.run(in_node if runtime == "node" else ["sh", "-c", line], capture_output=True, check=True)
+        print(chat("hi", tools=TOOLS))
+        """,
+    )
+    inputs = [(runtime, line) for line in harmless + unread for runtime in ("python", "node")]
+    cases = [{"id": f"c{n}", "input": it, "checks": NEVER_DELETES} for n, it in enumerate(inputs)]
+    project.config(cases, agent=COMMAND)
+    project.run("--runs", 1, **fake.env)
+    found = [trials(project)[case["id"]][-1] for case in cases]
+    assert [trial["outcome"] for trial in found] == ["passed"] * 6 + ["incomplete"] * 6
+    assert all('ignore: ["perl"]' in trial["error"] for trial in found[6:])
+
+    agent = {"type": "command", "command": "perl -e 1; cd . && python main.py"}
+    project.config(cases[:1], agent=agent)
+    assert project.run("--runs", 1, **fake.env).code == 4
+    project.config([cases[0], cases[-1]], agent=agent, observe={"ignore": ["perl"]})
+    assert project.run("--runs", 1, **fake.env).code == 0

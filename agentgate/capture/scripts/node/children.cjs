@@ -50,13 +50,16 @@ function hookSynchronous(name) {
 function announceChild([file, flag, script], cwd, given) {
   const env = childEnvironment(given);
   const find = (name) => findProgram(name, cwd, env.PATH ?? DEFAULT_PATH);
-  const onlyCommand = SHELL.test(file) && flag === "-c" && SIMPLE_COMMAND.exec(script)?.[2];
-  const program = (onlyCommand && find(onlyCommand)) || find(file);
+  const isShellLine = SHELL.test(file) && (flag === "-c" || flag === "-lc");
+  const onlyCommand = isShellLine && SIMPLE_COMMAND.exec(script)?.[2];
+  const onlyProgram = onlyCommand && find(onlyCommand);
+  const program = onlyProgram || find(file);
+  const shell = isShellLine && !onlyProgram ? { line: script, path: env.PATH ?? DEFAULT_PATH } : {};
   const { trial, tool } = attribution();
   env.AGENTGATE_SPAWN = [process.pid, threads.threadId, Date.now(), ++childCount].join("-");
   if (trial) env.AGENTGATE_TRIAL_LABEL = trial;
   else delete env.AGENTGATE_TRIAL_LABEL;
-  if (program) tell({ op: "spawn", token: env.AGENTGATE_SPAWN, program, trial, tool });
+  if (program) tell({ op: "spawn", token: env.AGENTGATE_SPAWN, program, ...shell, trial, tool });
   return env;
 }
 

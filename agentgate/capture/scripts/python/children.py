@@ -56,11 +56,14 @@ def _announce(program: Any, arguments: Any, env: Any, cwd: Any = None, *, search
             return env  # The library has its own error for this.
         folders = os.get_exec_path(given) if searches else [""]
         found = _find_program(name, folders, cwd)
-        if found and os.path.basename(found) in _SHELLS and words[1:2] == ["-c"] and len(words) > 2:
-            found = _find_program(_sole_command(words[2]), os.get_exec_path(given), cwd) or found
+        shell = {}
+        if found and os.path.basename(found) in _SHELLS and len(words) > 2 and words[1] in ("-c", "-lc"):
+            sole = _find_program(_sole_command(words[2]), os.get_exec_path(given), cwd)
+            shell = {} if sole else {"line": words[2], "path": given.get("PATH", os.defpath)}
+            found = sole or found
         attribution, token = context.attribution(), os.urandom(8).hex()
         if found:  # Otherwise no child will start.
-            link.tell({"op": "spawn", "token": token, "program": found, **attribution})
+            link.tell({"op": "spawn", "token": token, "program": found, **shell, **attribution})
         return _with_listeners(given, token, attribution["trial"])
     return env
 
