@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from urllib.parse import parse_qsl, urlencode
 
 from agentgate import canonical, limits
@@ -17,6 +17,11 @@ from agentgate.record import record
 _MEANINGFUL_HEADERS = ("anthropic-version", "anthropic-beta")
 _CREDENTIAL_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key", "x-amz-security-token")
 _CREDENTIAL_PARAMETER = re.compile(r"(?i)(?:^|[-_])(?:api)?key$|^(?:access_)?token$|^(?:sig|code)$|^x-amz-")
+# A gateway's parameter or an MCP server's header with such a name holds a credential too.
+_CREDENTIAL_NAME = re.compile(r"(?i)(?:key|token|secret|password|signature|authorization|cookie)$")
+# Where a request gives a provider the credentials of an MCP server or a search index.
+_SERVICE_FIELDS = ("tools", "mcp_servers", "data_sources")
+_SERVICE_CREDENTIAL = re.compile(rb'"(?:authorization(?:_token)?|authentication|headers)"')
 # These say why a call failed, and how long to wait before the next.
 _ERROR_HEADERS = ("retry-after", "retry-after-ms", "x-amzn-errortype")
 _FORM_BOUNDARY = re.compile(r'boundary="?([^";]+)')
@@ -42,7 +47,13 @@ class OutgoingRequest:
     def find_credentials(self) -> tuple[str, ...]:
         sent = [self.headers.get(name) for name in _CREDENTIAL_HEADERS]
         if query := self.url.partition("?")[2]:
-            sent += [value for name, value in parse_qsl(query) if _CREDENTIAL_PARAMETER.search(name)]
+            sent += [
+                value
+                for name, value in parse_qsl(query)
+                if _CREDENTIAL_PARAMETER.search(name) or _is_credential_name(name)
+            ]
+        if self.body and _SERVICE_CREDENTIAL.search(self.body):
+            sent += _find_service_credentials(self.body)
         return tuple(value for value in sent if value and _is_real_key(value))
 
     def describe_lazily(self, path: str) -> Callable[[], dict[str, Json]]:
@@ -75,6 +86,32 @@ class OutgoingRequest:
             if boundary := _FORM_BOUNDARY.search(self.headers.get("content-type", "")):
                 body = body.replace(boundary[1].encode(errors="replace"), b"")
             return described | {"sha256": hashlib.sha256(body).hexdigest()}
+
+
+def _is_credential_name(name: str) -> bool:
+    return bool(_CREDENTIAL_NAME.search(name)) and not name.lower().startswith(("page", "next"))
+
+
+def _find_service_credentials(body: bytes) -> list[str]:
+    try:
+        fields = canonical.parse(body.decode())
+    except ValueError:
+        return []
+    services = [fields.get(name) for name in _SERVICE_FIELDS] if isinstance(fields, dict) else []
+    return list(_list_credentials(services))
+
+
+def _list_credentials(value: Json) -> Iterator[str]:
+    """Yield the texts under a credential's name. A tool's schema holds none, whatever its names are."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _list_credentials(item)
+    elif isinstance(value, dict) and "properties" not in value:
+        for name, item in value.items():
+            if isinstance(item, str) and (_is_credential_name(name) or name == "connection_string"):
+                yield item
+            else:
+                yield from _list_credentials(item)
 
 
 def _is_real_key(value: str) -> bool:
