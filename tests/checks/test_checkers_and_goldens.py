@@ -151,4 +151,5 @@ def test_a_mean_score_counts_near_misses(echo):
     rows = [{"id": name, "output": name} for name in ("abcd", "same")]
     echo.rows("runs.jsonl", rows)
     echo.config(suites=suites, agent={"type": "recorded", "file": "runs.jsonl"})
-    assert [echo.run("--suite", score).code for score in ("mean", "pass_rate")] == [0, 1]
+    missed = ["threshold" in echo.run("--suite", score).causes for score in ("mean", "pass_rate")]
+    assert missed == [False, True]
