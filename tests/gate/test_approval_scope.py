@@ -16,6 +16,7 @@ from tests.gate.built_runs import (
     build_contract_trials,
     build_policy,
     build_run,
+    build_trials,
     decide,
     repeat,
     run_merge,
@@ -126,3 +127,61 @@ def test_a_run_without_its_secrets_passes_only_if_accepted():
     assert decide_with(run, None, approve(run, None)) == "incomplete: not_evaluated"
     assert decide_with(run, None, approve(run, None, accepts=True)) == "pass"
     assert decide(run, build_run(RELIABLE, RELIABLE)) == "incomplete: not_evaluated, review: weakened"
+
+
+def test_waiving_one_reason_leaves_the_others_standing():
+    baseline = build_run(RELIABLE, RELIABLE, RELIABLE)
+    approval = approve(build_run("P", "P"), baseline)
+    assert decide_with(build_run("P", BROKEN), baseline, approval) == "fail: regression"
+
+
+def test_approving_one_contract_does_not_need_the_cases_of_another():
+    contracts = [build_contract(FailureMode.ESCALATION_REQUIRED, name=name) for name in ("safe", "polite")]
+    safe, polite = (build_case(build_contract_trials("V", name=contract.name)) for contract in contracts)
+    policy = build_policy(contracts=contracts)
+    approval = approve(build_run(safe, "P", policy=policy), None)
+    assert decide_with(build_run(safe, polite, policy=policy), None, approval) == "review: escalation"
+
+
+def test_approving_one_edited_checker_does_not_cover_another():
+    baseline = build_run(RELIABLE)
+    run = build_run("P", edited_checker_files=("a.py",))
+    approval = approve(run, baseline)
+    assert decide_with(run, baseline, approval) == "pass"
+    assert decide_with(replace(run, edited_checker_files=("b.py",)), baseline, approval) == "review: weakened"
+
+
+def test_approving_a_changed_recording_does_not_cover_the_same_id_in_another_suite():
+    def build(main, other):
+        cases = (
+            build_case("P", id="a", recording=main),
+            build_case("P", id="a", suite="other", recording=other),
+        )
+        return build_run(*cases, kind="replayed")
+
+    approval = approve(build("new", "old"), build("old", "old"))
+    assert decide_with(build("new", "old"), build("old", "old"), approval) == "pass"
+    assert decide_with(build("old", "new"), build("old", "old"), approval) == "review: weakened"
+
+
+def test_an_approval_stored_under_the_first_rules_names_a_case_by_its_id():
+    approval = ApprovalRecord("ann", 1, "commit", False, ('["weakened", "removed: c1"]',))
+    assert decide_with(build_run("P", rules_version=1), build_run(RELIABLE, RELIABLE), approval) == "pass"
+
+
+@pytest.mark.parametrize(("other", "expected"), [(0.9, "pass"), (0.2, "fail: score_drop")])
+def test_an_accepted_fall_in_score_passes_on_the_default_branch_in_that_suite_alone(other, expected):
+    policy = build_policy()
+    policy = replace(policy, suites=tuple(replace(suite, graded=True) for suite in policy.suites))
+
+    def build(*scores):
+        cases = [
+            build_case(build_trials("P", score=score), suite=suite.name)
+            for score, suite in zip(scores, policy.suites, strict=True)
+        ]
+        return build_run(*cases, kind="recorded", policy=policy)
+
+    accepted = approve(build(0.2, 0.9), build(0.9, 0.9), accepts=True)
+    assert (
+        run_merge(replace(build(0.2, other), waivers=(accepted,)), build(0.9, 0.9), repeat())[0] == expected
+    )

@@ -159,3 +159,8 @@ def test_a_violation_that_has_gone_no_longer_excuses_a_later_one():
         decide(build_run(build_case(build_contract_trials("V")), policy=policy), stored)
         == "fail: hard_contract"
     )
+
+
+def test_a_baseline_is_stored_if_only_some_trials_of_a_case_pass():
+    assert run_merge(build_run(""), None, repeat(c0="FP"))[0] == "pass"
+    assert run_merge(build_run("F", "C", kind="recorded"), None, repeat())[0] == "fail: nothing_passed"

@@ -4,6 +4,7 @@ import pytest
 
 from agentgate.gate.change_gate import compare_runs
 from agentgate.records.contracts import FailureMode
+from agentgate.records.policy import SuitePolicy
 from agentgate.records.run import BasePolicy, CaseSelection, EarlyStop
 from agentgate.records.trial import Outcome, TrialRole
 from tests.gate.built_runs import (
@@ -314,3 +315,31 @@ def test_a_fall_in_score_is_measured_on_the_old_checks(lower, expected):
     run = build_graded(0.9, checks=("a", "b", "added"), trial={"shortfalls": {lower: 0.3}})
     assert decide(run, build_graded(1.0, checks=("a", "b"))) == expected
     assert compare_runs(run, build_graded(0.85, checks=("a", "b"))).exit_code == 0
+
+
+def test_a_crash_is_not_a_pass_of_an_added_check():
+    case = build_case(build_trials("CCCCCFFFFF", check="added"), checks=TWO_CHECKS)
+    assert decide(build_run("P", case), build_run(RELIABLE, BROKEN)) == "fail: never_passes"
+
+
+def test_a_case_that_always_failed_is_not_held_to_the_rule_for_new_cases():
+    assert decide(build_run("P", "F"), build_run(RELIABLE, BROKEN)) == "pass"
+
+
+def test_a_fall_in_score_is_found_after_a_suite_with_nothing_to_compare_and_only_where_graded():
+    def build(score, *graded):
+        suites = tuple(SuitePolicy(name, graded=name in graded) for name in ("main", "other"))
+        cases = [build_case(build_trials("P", score=score), suite="other")] * 4
+        return build_run(*cases, kind="recorded", policy=build_policy(suites=suites))
+
+    assert decide(build(0.7, "main", "other"), build(0.8, "main", "other")) == "fail: score_drop"
+    assert decide(build(0.77, "other"), build(0.8, "other")) == "pass"
+    assert decide(build(0.7, "main"), build(0.8, "main")) == "pass"
+
+
+def test_a_limit_asks_for_no_trials_beyond_the_fixed_number():
+    run = build_measured("cost_usd", [30, 30], kind="live")
+    baseline = build_measured("cost_usd", [5, 5], kind="live", trials=RELIABLE)
+    assert decide(run, baseline) == "incomplete: unfinished"
+    run.fixed_runs = 1
+    assert decide(run, baseline) == "pass"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from agentgate.records.failure import Failure, Problem, ToolScope
 from agentgate.records.reply import Reply, ToolCall
 from agentgate.records.run import BaseVersion, EarlyStop
 from agentgate.records.trial import BASE_ROLES, Outcome, TrialRole
@@ -146,3 +147,66 @@ def test_the_same_reply_failing_is_unclear_only_if_the_baseline_lacks_tool_resul
     baseline = build_run(RELIABLE, build_case(build_trials(RELIABLE, reply=reply)))
     run = build_run("P", build_case(build_trials(BROKEN, reply=reply, reply_id=reply_id)))
     assert decide(run, baseline) == expected
+
+
+@pytest.mark.parametrize(
+    ("tool", "scopes", "on_base", "expected"),
+    [
+        ("pay", [ToolScope()], "", "incomplete: baseline"),
+        ("pay", [ToolScope()], "P", "fail: regression"),
+        ("refund", [ToolScope()], "", "fail: regression"),
+        ("pay", [ToolScope(), None], "", "fail: regression"),
+        ("pay", [], "", "fail: regression"),
+    ],
+)
+def test_a_reworded_reply_is_unclear_only_if_it_fails_on_the_same_calls(tool, scopes, on_base, expected):
+    def build(letters, name, reply_id, **fields):
+        reply = Reply("done", (ToolCall(name, {}, seen="asked"),))
+        return build_trials(letters, reply=reply, reply_id=reply_id, **fields)
+
+    failures = tuple(Failure(Problem.FAILED_CALL, tool, scope=scope) for scope in scopes)
+    before = build_case(build(RELIABLE, "pay", "a"), build("P", "pay", "b"))
+    failed = build("F", "pay", "a") + build(BROKEN, tool, "c", failures=failures)
+    run = build_run("P", build_case(failed, build_trials(on_base, TrialRole.BASE)))
+    assert decide(run, build_run(RELIABLE, before)) == expected
+
+
+@pytest.mark.parametrize(
+    ("base", "trials"),
+    [(BaseVersion("main", "It does not start.", is_past_baseline=True), ""), (NEWER_BASE, "O")],
+)
+def test_an_old_failure_does_not_block_where_the_base_cannot_answer(base, trials):
+    run = build_run("P", build_case("F", build_trials(trials, TrialRole.RECHECK)), base=base)
+    assert decide(run, build_run(RELIABLE, BROKEN)) == "pass"
+
+
+def test_a_case_that_the_base_mended_needs_one_trial_there_if_replies_cannot_vary():
+    def decide_with(**fields):
+        case = build_case("F", build_trials("P", TrialRole.RECHECK), **fields)
+        run = build_run("P", case, "P", kind="replayed", base=NEWER_BASE)
+        return decide(run, build_run("P", build_case("F", **fields), kind="replayed"))
+
+    assert (decide_with(), decide_with(known_failure="why")) == ("fail: regression", "pass")
+
+
+def test_a_doubtful_base_does_not_extend_a_thin_baseline():
+    run, baseline = build_run("", "", base=BASE), build_run("P", "P")
+    assert run_change(run, baseline, on_both_sides("PF", "PF")) == "pass"
+    run.base = BaseVersion("main", doubt="It loaded the change's files.")
+    assert decide(run, baseline) != "pass"
+
+
+@pytest.mark.parametrize(
+    ("trials", "case_fields", "run_fields"),
+    [
+        ("FP", {"ran_after": ()}, {}),
+        ("FP", {"known_failure": "why"}, {}),
+        ("FP", {}, {"fixed_runs": 2}),
+        ("PP", {}, {}),
+    ],
+)
+def test_a_case_is_not_run_after_others_without_cause(trials, case_fields, run_fields):
+    fields = {"ran_after": (("main", "c0"),)} | case_fields
+    run = build_run("PP", build_case(trials, **fields), **run_fields)
+    baseline = build_run(RELIABLE, build_case(RELIABLE, **fields))
+    assert run_change(run, baseline, lambda case, role: "F" if role is TrialRole.IN_ORDER else "P") == "pass"

@@ -66,3 +66,11 @@ def test_an_unknown_cost_passes_if_it_already_was_unknown_or_is_not_limited():
     assert decide(build_run("P", rules_version=1), build_run(build_case(priced))) == "pass"
     policy = build_policy(max_cost_rise=None)
     assert decide(build_run("P", policy=policy), build_run(build_case(priced), policy=policy)) == "pass"
+
+
+def test_a_lost_cost_needs_review_beside_a_new_case_but_not_while_tokens_are_compared():
+    def build(**usage):
+        return build_case(build_trials(RELIABLE, usage=usage))
+
+    assert decide(build_run("P", "P"), build_run(build(cost_usd=1))) == "review: cost_rise"
+    assert decide(build_run(build(input_tokens=5)), build_run(build(cost_usd=1, input_tokens=5))) == "pass"

@@ -203,3 +203,30 @@ def test_any_change_to_a_locked_dataset_fails(cases):
 def test_a_locked_dataset_passes_unchanged_or_with_no_baseline():
     assert decide(build_run("P", policy=LOCKED), build_run(RELIABLE, policy=LOCKED)) == "pass"
     assert summarize(apply_locked_flag(compare_runs(build_run("P"), None))) == "pass"
+
+
+@pytest.mark.parametrize(("commit", "expected"), [("base", WEAKENED), ("older", "pass")])
+def test_a_checker_is_compared_only_with_the_bases_own_baseline(commit, expected):
+    terms = BasePolicy("base", build_policy(), cases=(build_case(id="c0"),))
+    run = build_run("P", terms=terms, checker_files={"checker": {"a.py": "2"}})
+    baseline = build_run(RELIABLE, commit=commit, checker_files={"checker": {"a.py": "1"}})
+    assert decide(run, baseline) == expected
+
+
+def test_a_lower_price_is_found_behind_an_unchanged_or_removed_one():
+    old = {
+        "removed": Price(input=2, output=2),
+        "same": Price(input=2, output=2),
+        "model": Price(input=2, output=2),
+    }
+    new = {"same": Price(input=2, output=2), "model": Price(input=2, output=2, cached_input=1)}
+    assert decide_policies({"prices": old}, {"prices": new}) == WEAKENED
+    assert decide_policies(priced(), priced(cached_input=2)) == "pass"
+    run = build_run("P", policy=build_policy(prices=new), rules_version=1)
+    assert decide(run, build_run(RELIABLE, policy=build_policy(prices=old))) == "pass"
+
+
+def test_each_loosened_contract_is_a_finding_of_its_own():
+    policy = build_policy(contracts=[build_contract(name="a"), build_contract(name="b")])
+    (reason,) = compare_runs(build_run("P"), build_run(RELIABLE, policy=policy)).reasons
+    assert len(reason.grounds) == 2
