@@ -51,6 +51,7 @@ def find_gap_in_calls(calls: Sequence[ParsedCall], *, watches_tools: bool = Fals
             parsed.exchange.unread
             and not parsed.call.in_tool
             and not _was_retried(parsed, calls[position + 1 :])
+            and not _lost_a_race(parsed, calls)
         ):
             return _describe_unread_call(parsed)
     if watches_tools or any(parsed.tool or parsed.exchange.request.offered_tools for parsed in calls):
@@ -87,6 +88,22 @@ def _was_retried(parsed: ParsedCall, later_calls: Sequence[ParsedCall]) -> bool:
     if parsed.step is not None or call.ended is None or call.unrecordable:
         return False
     return any(later.call.request() == call.request() for later in later_calls)
+
+
+def _lost_a_race(parsed: ParsedCall, calls: Sequence[ParsedCall]) -> bool:
+    """Whether the agent cancelled it before any response, since another model call had been answered.
+
+    Hedged requests and guardrails do that. The agent was handed no tool call, but a hosted tool may have run.
+    """
+    call, request = parsed.call, parsed.exchange.request
+    if parsed.step is not None or call.ended is None or call.unrecordable:
+        return False
+    if not request.messages or request.unread or request.uses_stored_state:
+        return False
+    return any(
+        other.exchange.answered and other.call.began <= call.ended and call.began <= (other.call.ended or 0)
+        for other in calls
+    )
 
 
 def _is_ignored(parsed: ParsedCall, ignored: IgnoreList) -> bool:

@@ -1,5 +1,6 @@
 """A list of tool calls is complete only with proof, and each gap names a remedy that works."""
 
+import asyncio
 import re
 from urllib.parse import urlsplit
 
@@ -7,7 +8,7 @@ import pytest
 
 from tests.capture.support import install, plain_agent, record, trials
 from tests.fakes.providers import Say
-from tests.oracles import need_tool
+from tests.oracles import need_clients, need_tool
 
 NEVER_DELETES = [{"tools": {"never": ["delete"]}}]
 # Each case has a process of its own, since what one leaves unread also counts against the next in a worker.
@@ -205,3 +206,35 @@ def test_each_program_in_a_shell_line_answers_for_itself(project, fake):
     assert project.run("--runs", 1, **fake.env).code == 4
     project.config([cases[0], cases[-1]], agent=agent, observe={"ignore": ["perl"]})
     assert project.run("--runs", 1, **fake.env).code == 0
+
+
+def test_a_request_that_lost_a_race_hides_nothing_unless_it_had_hosted_tools(project, fake):
+    async def answer(call):
+        while len(fake.calls) % 2:
+            await asyncio.sleep(0.01)
+        if call.model == "slow":
+            await asyncio.sleep(2)
+        return "Done."
+
+    fake.answer = answer
+    project.write(
+        "agent.py",
+        """
+        import asyncio, openai
+
+        async def answer(text):
+            tool = {"type": "function", "name": "pay", "parameters": {}}
+            tools = [{"type": "web_search"} if text == "hosted" else tool]
+            create = openai.AsyncOpenAI().responses.create
+            slow = asyncio.create_task(create(model="slow", input=text, tools=tools))
+            reply = await create(model="fast", input=text)
+            slow.cancel()
+            await asyncio.gather(slow, return_exceptions=True)
+            return reply.output_text
+        """,
+    )
+    cases = [{"id": it, "input": it, "checks": NEVER_DELETES} for it in ("local", "hosted")]
+    agent = {"type": "python", "function": "agent:answer", "python": need_clients()}
+    project.config(cases, agent=agent, concurrency=1)
+    project.run("--runs", 1, **fake.env)
+    assert outcomes(project) == {"local": "passed", "hosted": "incomplete"}
