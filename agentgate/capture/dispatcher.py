@@ -14,7 +14,7 @@ from agentgate.capture.answers import AnswerSource
 from agentgate.capture.http_messages import OutgoingRequest, build_error
 from agentgate.capture.ignore_list import IgnoreList
 from agentgate.capture.recording import RecordedResponse, RecordedStep
-from agentgate.capture.turns import CapturedCall, CaptureMode, Miss, ProcessChannel, SpawnedChild
+from agentgate.capture.turns import CapturedCall, CaptureMode, Miss, ProcessChannel, SpawnedChild, TurnCapture
 from agentgate.record import record
 from agentgate.redact import Redactor
 
@@ -115,7 +115,10 @@ class Dispatcher:
         call.shared |= turn is channel.between_turns
         if self.mode is not CaptureMode.OBSERVE or not call.shared:
             turn.calls.append(call)
-        answer = self._answers.find_answer(turn, call)
+        if turn is channel.unattributed and self.mode.replays(call.kind):
+            answer: RecordedStep | Miss | None = self._borrow_answer(channel, call)
+        else:
+            answer = self._answers.find_answer(turn, call)
         if answer is None:
             return None
         call.end()
@@ -146,6 +149,18 @@ class Dispatcher:
             channel.tool_children[token] = outer_tool
         elif token not in channel.heard_children and not self.ignored.has_program(program):
             channel.blind_spots.children[token] = SpawnedChild(program, channel.turns.get(label or ""))
+
+    def _borrow_answer(self, channel: ProcessChannel, call: CapturedCall) -> RecordedStep | Miss:
+        """Answer from the recording of any trial in progress, since a refusal could crash the server.
+
+        Those trials all start again, so no step counts as used.
+        """
+        for turn in channel.turns.values():
+            answer = self._answers.find_answer(TurnCapture(cassette=turn.cassette), call)
+            call.step_index = None
+            if isinstance(answer, RecordedStep):
+                return answer
+        return Miss.NOT_RECORDED
 
     def _is_ignored(self, target: ModelTarget) -> bool:
         """Only a request that merely looks like a model call can be ignored."""

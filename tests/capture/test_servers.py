@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.capture.support import free_port, install, node_packages, record, steps, trials
+from tests.capture.support import edit, free_port, install, node_packages, record, steps, trials
 from tests.fakes.providers import Say
 
 
@@ -222,3 +222,17 @@ def test_an_input_that_is_an_example_in_the_prompt_does_not_discredit_labels(pro
     cases = [{"input": text, "expected": "ok"} for text in ("how are you", "route", "user", "something else")]
     result = serve_in_batches(project, fake, cases)
     assert (result.code, "one at a time" in result.text) == (0, False), result.text
+
+
+def test_a_server_that_mixes_labels_is_replayed_without_a_refused_call(project, fake):
+    cases = [{"input": f"batched {word}", "expected": "ok"} for word in ("hello", "thanks", "goodbye")]
+    serve_in_batches(project, fake, cases)
+    record(project, fake)
+    edit(
+        project,
+        "main.py",
+        "class Handler",
+        "ThreadingHTTPServer.handle_error = lambda *_: os._exit(1)\nclass Handler",
+    )
+    result = project.run("--replay")
+    assert (result.code, "one at a time" in result.text) == (0, True), result.text
