@@ -273,3 +273,13 @@ def test_a_failed_init_leaves_no_folders(tmp_path):
     with pytest.raises(UsageError):
         create_files({tmp_path / name: "" for name in ("a/b/c.txt", "kept/d.txt", "blocked/e.txt")})
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["blocked", "kept"]
+
+
+def test_an_imported_project_notes_what_nothing_checks(project):
+    project.rows("rows.jsonl", [{"input": "a", "expected": "b", "expected_tool": "pay"}])
+    suite = {"name": "s", "type": "performance", "dataset": "rows.jsonl", "max_p95_ms": 100}
+    config = {"version": 1, "agent": {"type": "cli", "command": "cat"}, "evals": [suite]}
+    assert load_project(project.write("agentura.yaml", json.dumps(config)), {}).notes == (
+        "Nothing checks the tools that cases expect in `s`, as only `tool_use` does.",
+        "Nothing checks the `expected` of the cases in `s`.",
+    )

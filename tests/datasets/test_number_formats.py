@@ -29,6 +29,7 @@ SHOWN = [
     (12345, "0.00E+00", "1.23E+04"),
     (5, 'General" kg"', "5 kg"),
     ("7", '"ID-"@', "ID-7"),
+    ("text", "[$-F800]dddd;@", "text"),
     ("text", ACCOUNTING, "text"),
     (DAY, "dd/mm/yyyy", "02/01/2024"),
     (DAY, "[$-409]dddd, mmmm d, yyyy;@", "Tuesday, January 2, 2024"),

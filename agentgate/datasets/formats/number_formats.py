@@ -103,7 +103,7 @@ def show_text(text: str, number_format: str) -> str:
     """Return a text cell with whatever its format puts around it."""
     if "@" not in number_format:
         return text
-    section = _parse_sections(number_format)[-1]
+    section = _parse_sections(number_format.rpartition(";")[2])[0]
     if "@" not in section.codes or not any(token.text.strip() for token in section.tokens):
         return text
     return "".join(text if token.code == "@" else token.text for token in section.tokens)

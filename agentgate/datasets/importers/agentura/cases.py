@@ -49,6 +49,7 @@ class AgenturaDataset:
             case["id"] = row.id.strip()
         if self.suite.type == "llm_judge":
             case["context"] = row.context
+        self._note_unchecked(row)
         turns = self._read_turns(row, place)
         if turns and self.suite.plays_conversations:
             return case | self._translate_conversation(row, turns, place)
@@ -56,6 +57,16 @@ class AgenturaDataset:
         case["input"] = user_messages[-1] if user_messages else row.input
         case["checks"] = [self._build_check(row, place)]
         return case
+
+    def _note_unchecked(self, row: AgenturaRow) -> None:
+        """Agentura ignores the expectations that a suite's type does not score, and says nothing."""
+        suite = self.suite
+        if suite.type != "tool_use" and (row.expected_tool or row.expected_args or row.expected_output):
+            self.reader.note(
+                "Nothing checks the tools that cases expect in {}, as only `tool_use` does.", suite.name
+            )
+        if suite.type not in ("golden_dataset", "tool_use") and row.expected is not None:
+            self.reader.note("Nothing checks the `expected` of the cases in {}.", suite.name)
 
     def _read_turns(self, row: AgenturaRow, place: Place) -> list[AgenturaTurn]:
         """Return the conversation's messages, which must alternate, starting with the user's."""
