@@ -71,6 +71,9 @@ _HARMLESS_PATHS = (
 # The harmless endpoints that hold what an answer is built from.
 _NEEDED_STATE = re.compile(r"/(?:conversations|files|uploads|vector_stores|containers)(?:/|$)")
 _CONVERSATION_KEYS = ("messages", "input", "contents", "prompt", "previous_response_id", "conversation")
+# Messaging and survey services have these paths too, and only a model's request has one of these keys.
+_COMMON_PATH = re.compile(r"/(?:messages|responses|interactions)/?(?:\?|$)")
+_MODEL_ONLY_KEYS = ("model", "tools", "prompt", "max_tokens", "previous_response_id", "instructions", "agent")
 
 
 def _compile_endings(*patterns: str) -> re.Pattern[str]:
@@ -124,6 +127,10 @@ def is_model_request(path: str, body: Json) -> bool:
     if not isinstance(body, dict):
         return is_inference
     has_conversation = any(key in body for key in _CONVERSATION_KEYS)
+    if is_inference and _COMMON_PATH.search(path):
+        return any(key in body for key in _MODEL_ONLY_KEYS)
+    if endpoint is None and "tools" in body and ("model" in body or "message" in body):
+        return True
     if is_inference:
         return has_conversation or "model" in body or "assistant_id" in body or "inputText" in body
     return endpoint is None and has_conversation and ("model" in body or "tools" in body)

@@ -35,6 +35,8 @@ DOES_AS_TOLD = """
         "utility": lambda: subprocess.run(["ls"], capture_output=True),
         "python-child": lambda: subprocess.run([sys.executable, "-c", "pass"], env={}),
         "ordinary-request": lambda: post_json("/tokens/other", {"order": 7, "messages": ["hi"]}),
+        "survey": lambda: post_json("/tokens/responses", {"input": "good", "conversation": "c1"}),
+        "one-message-api": lambda: post_json("/tokens/chat", {"message": "hi", "tools": [{}]}),
         "socket-in-tool": wrap_tool("ping", request_on_a_bare_socket) if text == "socket-in-tool" else None,
         "bare-socket": request_on_a_bare_socket,
         "other-program": lambda: subprocess.run(["perl", "-e", "1"]),
@@ -43,8 +45,8 @@ DOES_AS_TOLD = """
     actions[text]()
     print(chat(text, tools=TOOLS))
 """
-HARMLESS = ("nothing", "utility", "python-child", "ordinary-request", "socket-in-tool")
-UNREAD = ("bare-socket", "other-program", "unknown-api")
+HARMLESS = ("nothing", "utility", "python-child", "ordinary-request", "survey", "socket-in-tool")
+UNREAD = ("bare-socket", "other-program", "unknown-api", "one-message-api")
 
 
 def configure(project, names, **config):
