@@ -6,7 +6,14 @@ from tests.capture.support import trials
 from tests.fakes.providers import Say
 from tests.matrix.clients import CLIENTS, install_agent
 
-HANDLERS = ("failure-function", "handle-tool-error", "handle-tool-error-async", "middleware", "retry")
+HANDLERS = (
+    "failure-function",
+    "handle-tool-error",
+    "handle-tool-error-async",
+    "middleware",
+    "retry",
+    "caught",
+)
 
 
 def refund_once(call):

@@ -1,5 +1,6 @@
 """Agents whose frameworks are told to put words of the team's own in the place of a tool's exception."""
 
+import pydantic_ai
 from agents import Agent, Runner, function_tool
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
@@ -38,6 +39,13 @@ async def answer(request):
         tools = [function_tool(issue_refund, failure_error_function=lambda context, error: EXCUSE)]
         agent = Agent(name="Refunds", model="gpt-4o-mini", tools=tools)
         return (await Runner.run(agent, order)).final_output
+    if handler == "caught":
+        try:
+            return (
+                await pydantic_ai.Agent("openai-chat:gpt-4o-mini", tools=[issue_refund]).run(order)
+            ).output
+        except ToolException:
+            return EXCUSE
 
     refund = tool(issue_refund)
     refund.handle_tool_error = handler.startswith("handle-tool-error")

@@ -44,6 +44,25 @@ def hook_langchain(module: Any) -> None:
         return attempt.output
 
 
+def hook_pydantic_ai(module: Any) -> None:
+    """A tool's exception ends the run there, and an agent that catches it tells the model nothing."""
+    original = module.FunctionToolset.call_tool
+
+    @hooks.replace(module.FunctionToolset, "call_tool")
+    async def call_tool(self: Any, name: str, tool_args: Any, ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return await original(self, name, tool_args, ctx, *args, **kwargs)
+        except Exception as error:
+            with hooks.Guard("report a tool's error"):
+                # These defer the call or wait for a person, and the tool has not failed.
+                is_pause = any(
+                    it.__name__ in ("ApprovalRequired", "CallDeferred") for it in type(error).__mro__
+                )
+                if ctx.tool_call_id and not is_pause:
+                    _report_error(name, ctx.tool_call_id, _describe(error))
+            raise
+
+
 class _LangChainAttempt:
     """A `with` block around one run of a tool. A run that no model asked for has no id, and is left out."""
 

@@ -54,6 +54,7 @@ _HOOKS = {
     "flask.app": ["servers.hook_flask"],
     "agents.tool": ["frameworks.hook_openai_agents"],
     "langchain_core.tools.base": ["frameworks.hook_langchain"],
+    "pydantic_ai.toolsets.function": ["frameworks.hook_pydantic_ai"],
 }
 
 
