@@ -163,6 +163,8 @@ class MixedTrials(Outage):
     case's, so they say nothing about this case's own checks.
     """
 
-    def __init__(self, partial: AgentResponse | None) -> None:
+    def __init__(self, partial: AgentResponse | None, *, may_hold_foreign_calls: bool) -> None:
+        """`may_hold_foreign_calls` is false if every call in the share points to this case."""
+        self.may_hold_foreign_calls = may_hold_foreign_calls
         message = "its calls could not be told from those of another trial"
         super().__init__(ErrorKind.UNAVAILABLE, message, retry_after=0, partial=partial)

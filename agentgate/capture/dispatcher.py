@@ -113,6 +113,8 @@ class Dispatcher:
             self._note_late_call(channel, label, call)
             return None
         call.shared |= turn is channel.between_turns
+        if turn is channel.unattributed:
+            call.presumed_label = channel.presume_label(call)
         if self.mode is not CaptureMode.OBSERVE or not call.shared:
             turn.calls.append(call)
         if turn is channel.unattributed and self.mode.replays(call.kind):

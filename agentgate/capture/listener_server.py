@@ -148,7 +148,7 @@ class _Listener:
             case "labels_mixed":
                 channel.has_unlabelled_calls = True
                 for open_turn in channel.turns.values():
-                    open_turn.ambiguous = True
+                    open_turn.ambiguous = open_turn.may_hold_foreign_calls = True
             case "problem":
                 channel.blind_spots.listener_problem = str(message["message"])
             case _:

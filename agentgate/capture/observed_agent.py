@@ -276,7 +276,8 @@ class _ObservedServer(ObservedAgent):
         if turn.ambiguous:
             channel.share_unattributed_calls(turn)
             # The runner keeps this attempt's calls and cost, and never sends its conversation id again.
-            result = MixedTrials(result if isinstance(result, AgentResponse) else result.partial)
+            partial = result if isinstance(result, AgentResponse) else result.partial
+            result = MixedTrials(partial, may_hold_foreign_calls=turn.may_hold_foreign_calls)
         return self._settle(channel, trial, turn, request, result)
 
     async def _wait_for_turn(self, instance: _AgentInstance) -> None:

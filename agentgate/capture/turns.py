@@ -73,6 +73,8 @@ class CapturedCall:
     """The number of a wrapped tool's run, by which the calls that it makes refer to it."""
     outer_tool: int | None = None
     """The number of the wrapped tool that made it, 0 if that is unknown, or None outside wrapped tools."""
+    presumed_label: str = ""
+    """If it has no label, that of the only turn in progress whose input its prompt holds."""
     presumed_key: str = ""
     """The key that it was answered under, if that takes some of its text for a credential not yet sent."""
 
@@ -124,6 +126,8 @@ class TurnCapture:
     """What a server was sent for this turn."""
     ambiguous: bool = False
     """Whether a call arrived that may have been this trial's or another's."""
+    may_hold_foreign_calls: bool = False
+    """Whether such a call is among its own `calls`."""
     problem: str = ""
     """What went wrong with a message that could not be handled."""
 
@@ -221,11 +225,22 @@ class ProcessChannel:
             turn.ambiguous = True
         return self.unattributed
 
+    def presume_label(self, call: CapturedCall) -> str:
+        """Return the label of the only turn in progress whose input a model call's prompt holds, or ""."""
+        prompt = join_texts(call.request().get("body")) if call.kind == "model" else ""
+        quoted = [
+            it.label for it in self.turns.values() if it.texts.is_quoted_in(prompt, self.standing_prompt)
+        ]
+        return quoted[0] if len(quoted) == 1 else ""
+
     def share_unattributed_calls(self, turn: TurnCapture) -> None:
         """Give a turn that has ended its share of the calls without a label, so that each counts once."""
         is_last = not any(other.ambiguous for other in self.turns.values())
         pending = self.unattributed.calls
-        taken = [call for call in pending if call.ended or is_last]
+        taken = [
+            call for call in pending if (call.ended or is_last) and call.presumed_label not in self.turns
+        ]
+        turn.may_hold_foreign_calls |= any(call.presumed_label != turn.label for call in taken)
         self.unattributed.calls = [call for call in pending if call not in taken]
         turn.calls = sorted([*turn.calls, *taken], key=lambda call: call.began)
 

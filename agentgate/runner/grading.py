@@ -36,7 +36,7 @@ from agentgate.records.case import Case, CaseKey
 from agentgate.records.check import CheckSpec
 from agentgate.records.failure import Failure
 from agentgate.records.reply import Reply, Usage, total_usage, with_token_counts
-from agentgate.records.trial import BASE_ROLES, Outcome, Trial, TrialRole
+from agentgate.records.trial import BASE_ROLES, ContractResult, Outcome, Trial, TrialRole
 from agentgate.redact import Redactor
 from agentgate.runner.checkers import CheckerProcesses
 from agentgate.runner.latency_guard import LatencyGuard
@@ -261,7 +261,9 @@ class Grader:
         partial = error.partial.reply if error.partial else None
         services = TrialServices(self._resources.judges, self._resources.checkers, JudgeContext())
         violations = [
-            await find_violations_before_crash(contract, answered, partial, services)
+            await _find_first_violation(
+                contract, answered, _list_evidence(contract, error, partial), services
+            )
             for contract in self.contracts_for(case, role)
         ]
         own_partial = None if isinstance(error, MixedTrials) else partial
@@ -343,6 +345,29 @@ class Grader:
         if case.suite not in self._mean_scored_suites:
             return None
         return {digest: 1 - result.score for digest, result in results.items() if result.score < 1} or None
+
+
+def _list_evidence(contract: Contract, error: AgentError, partial: Reply | None) -> Sequence[Reply | None]:
+    """Return the parts of an unfinished turn that may be held against a contract, each by itself.
+
+    Calls of several trials break no count or order together, and another suite's call may be allowed there.
+    """
+    if partial is None or not isinstance(error, MixedTrials):
+        return [partial]
+    if contract.applies_to and error.may_hold_foreign_calls:
+        return [None]
+    return [replace(partial, tool_calls=None, partial_calls=(call,)) for call in partial.known_calls] or [
+        None
+    ]
+
+
+async def _find_first_violation(
+    contract: Contract, answered: CheckContext, evidence: Sequence[Reply | None], services: TrialServices
+) -> ContractResult | None:
+    for partial in evidence:
+        if violation := await find_violations_before_crash(contract, answered, partial, services):
+            return violation
+    return None
 
 
 def _apply_late_results(responses: Sequence[AgentResponse]) -> Sequence[AgentResponse]:

@@ -236,3 +236,34 @@ def test_a_server_that_mixes_labels_is_replayed_without_a_refused_call(project, 
     )
     result = project.run("--replay")
     assert (result.code, "one at a time" in result.text) == (0, True), result.text
+
+
+@pytest.mark.parametrize("rules", [{"never": ["pay"]}, {"counts": {"pay": {"at_most": 1}}}])
+def test_calls_that_lost_their_label_break_no_contract_in_another_case(project, fake, rules):
+    async def answer(call):
+        if "pay" not in call.text:
+            return "ok"
+        await asyncio.sleep(0.1)
+        return Say("ok", [("pay", {})])
+
+    fake.answer = answer
+    serve_by_conversation(project, [])
+    # The first reply comes when the calls of all the others have ended.
+    edit(
+        project,
+        "main.py",
+        "answers.get()",
+        "answers.get(); time.sleep(0.5 if 'pay' in sent['text'] else 0.3)",
+    )
+    edit(project, "main.py", "import queue,", "import time, queue,")
+    inputs = {"chat": ("labelled", "queued_hello"), "billing": ("queued_pay_one", "queued_pay_two")}
+    suites = [
+        {"name": name, "cases": [{"input": text, "expected": "ok"} for text in texts]}
+        for name, texts in inputs.items()
+    ]
+    contract = {"name": "safe", "assertions": [{"tools": rules}]}
+    contract |= {"applies_to": ["chat"]} if "never" in rules else {}
+    agent = server("python main.py", body={"text": "{{input}}", "thread": "{{conversation_id}}"})
+    project.config([], suites=suites, agent=agent, contracts=[contract])
+    result = project.run("--runs", 1, **fake.env)
+    assert (result.code, "one at a time" in result.text) == (0, True), result.text
