@@ -4,6 +4,7 @@ The evidence is the checkout itself, and the files that the base's processes rea
 """
 
 import hashlib
+import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from agentgate.errors import AgentgateError
 from agentgate.record import keyword_record
-from agentgate.runner.git import list_git_paths, run_git
+from agentgate.runner.git import SOURCE_FILE, list_git_paths, run_git
 from agentgate.runner.load_log import CopyFinder, LoadLog, is_file, is_installed
 
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\r?\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\r?\n")
@@ -41,10 +42,13 @@ class BaseProof:
         """Return why the trials so far of these suites are not shown to be the base's, or else nothing."""
         copies = CopyFinder(self.head, self.changed_files)
         try:
-            loads = [log.read() for log in {self.logs[suite] for suite in suites if suite in self.logs}]
+            logs = {self.logs[suite] for suite in suites if suite in self.logs}
+            loads = [log.read() for log in logs]
             for file in sorted({file for files in loads for file in files}):
                 if doubt := self._describe_foreign_file(file.resolve(), copies):
                     return doubt
+            if removed := self._find_removed_file(logs):
+                return f"it looked in the change's checkout for `{removed}`, which the change removes"
         except OSError as error:
             return f"the files that it loaded cannot be read: {error.strerror}"
         if all(any(map(self._is_own, files)) for files in loads):
@@ -57,8 +61,29 @@ class BaseProof:
     def _is_own(self, file: Path) -> bool:
         return file.is_relative_to(self.scratch) or file.resolve().is_relative_to(self.scratch)
 
+    def _find_removed_file(self, logs: Iterable[LoadLog]) -> str | None:
+        """Return a file that the base missed because it opened or listed the head's folder for it."""
+        removed = [path for path in self.changed_files if not os.path.lexists(self.head / path)]
+        if not removed:
+            return None
+        sought = {os.path.realpath(path) for log in logs for path in log.other_paths}
+        for path in removed:
+            file = self.head / path
+            if str(file) in sought or str(file.parent) in sought:
+                return path
+        return None
+
+    def _names_head(self, file: Path) -> bool:
+        """Code can hand such a path to a shell or a native library, whose reads are not seen."""
+        if not SOURCE_FILE.fullmatch(file.name):
+            return False
+        head = re.escape(os.fsencode(self.head))
+        return bool(re.search(rb"""(?:^|[\s"'`=:])%b[/"'`\s]""" % head, file.read_bytes()))
+
     def _describe_foreign_file(self, file: Path, copies: CopyFinder) -> str:
         if file.is_relative_to(self.checkout) and not is_installed(file):
+            if self._names_head(file):
+                return f"its `{file.relative_to(self.checkout)}` holds the path of the change's checkout"
             return ""
         if not file.is_relative_to(self.scratch):
             if file.is_relative_to(self.head) and not is_installed(file):

@@ -19,6 +19,8 @@ class LoadLog:
         self._file = file
         self._position = 0
         self._paths: set[Path] = set()
+        self.other_paths: set[Path] = set()
+        """As of the last `read`, the folders that were listed and the files that were not found."""
 
     def build_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Return the variables to add to `environment`."""
@@ -39,9 +41,9 @@ class LoadLog:
             *names, unfinished = file.read().split(b"\0")
             self._position = file.tell() - len(unfinished)
         paths = {Path(os.fsdecode(name)) for name in set(names)} - self._paths
-        self._paths.update(
-            path for path in paths if is_file(path) and not path.resolve().is_relative_to(_OWN_PACKAGE)
-        )
+        files = set(filter(is_file, paths))
+        self.other_paths |= paths - files
+        self._paths.update(file for file in files if not file.resolve().is_relative_to(_OWN_PACKAGE))
         return set(self._paths)
 
 

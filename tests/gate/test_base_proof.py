@@ -91,6 +91,28 @@ def test_a_node_base_is_judged_by_the_modules_that_it_imports(repo, tmp_path, li
     assert (result.code, "`lib/shop.mjs`" in notes(result)) == (int(linked), linked), result.text
 
 
+@pytest.mark.parametrize(
+    ("reads", "doubt"),
+    [
+        ("os.popen('cat HEAD/kb/a.txt').read()", "holds the path of the change's checkout"),
+        ("''.join(open(entry).read() for entry in os.scandir('LINK'))", "`kb/a.txt`, which the change"),
+        ("open('LINK/a.txt').read()", "`kb/a.txt`, which the change"),
+    ],
+)
+def test_a_base_that_misses_a_file_in_the_changes_checkout_clears_nothing(repo, tmp_path, reads, doubt):
+    project = repo.project
+    project.write("kb/a.txt", "facts")
+    (tmp_path / "link").symlink_to(project / "kb")
+    reads = reads.replace("HEAD", str(project.folder)).replace("LINK", str(tmp_path / "link"))
+    project.agent(
+        f"try:\n    return text if text != 'c1' or {reads} else 'no'\nexcept OSError:\n    return 'no'"
+    )
+    repo.merge()
+    (project / "kb/a.txt").unlink()
+    result = repo.run()
+    assert (result.code, doubt in notes(result)) == (1, True), notes(result)
+
+
 def test_a_command_with_its_own_pythonpath_is_still_cleared_by_drift(repo):
     project = repo.project
     command = "PYTHONPATH=. python3 -c 'import sys, agent; print(agent.answer(sys.stdin.read()))'"

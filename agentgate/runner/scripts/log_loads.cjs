@@ -50,8 +50,12 @@ try {
     // If scripts cannot be seen this throws, and the process logs nothing instead of a misleading part.
     logScripts();
     logPath(process.argv[1]);
-    for (const name of ["readFile", "readFileSync", "createReadStream"]) logReads(fs, name);
-    logReads(fs.promises, "readFile");
+    logReads(fs, "createReadStream");
+    for (const name of ["readFile", "readdir"]) {
+      logReads(fs, name);
+      logReads(fs, `${name}Sync`);
+      logReads(fs.promises, name);
+    }
     require("node:module").syncBuiltinESMExports();
   }
 } catch {

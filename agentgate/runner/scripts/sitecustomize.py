@@ -44,7 +44,7 @@ def install(log: str) -> None:
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
         try:
             is_read = event == "open" and not arguments[2] & _NOT_ONLY_READING
-            if is_read or event == "sqlite3.connect":
+            if is_read or event in ("sqlite3.connect", "os.listdir", "os.scandir"):
                 log_path(log, arguments[0])
             elif event == "import":
                 log_path(log, arguments[1])  # Only a compiled extension has its path here.
