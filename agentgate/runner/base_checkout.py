@@ -140,6 +140,7 @@ async def _check_out(request: RunRequest, source: BaseSource, scratch: Path) -> 
         checkout=base,
         changed_files=changed_files,
         changed_packages=[Path(folder).resolve() for folder in head_folders if edits_dependencies],
+        head_environment=environment,
     )
     return PreparedBase(project, ProcessContext(project.root, base_environment, request.in_container), proof)
 

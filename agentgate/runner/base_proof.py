@@ -7,7 +7,9 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+import subprocess
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import field
 from pathlib import Path
 
 from agentgate.errors import AgentgateError
@@ -18,6 +20,8 @@ from agentgate.runner.load_log import CopyFinder, LoadLog, is_file, is_installed
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\r?\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\r?\n")
 _MAX_POINTER_BYTES = 1024
 _SUBMODULE_MODE = "160000"
+_NODE_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
+_FIND_MODULES = "import sys, importlib.util as u; print(*filter(u.find_spec, sys.argv[1:]))"
 
 
 class BaseNotIsolated(AgentgateError):
@@ -37,6 +41,7 @@ class BaseProof:
     changed_files: Sequence[str]
     changed_packages: Sequence[Path]
     """If the change edits a dependency file, the folders in which the head's packages are installed."""
+    head_environment: Mapping[str, str] = field(repr=False)
 
     def find_doubt(self, suites: Iterable[str]) -> str:
         """Return why the trials so far of these suites are not shown to be the base's, or else nothing."""
@@ -49,6 +54,8 @@ class BaseProof:
                     return doubt
             if removed := self._find_removed_file(logs):
                 return f"it looked in the change's checkout for `{removed}`, which the change removes"
+            if lacking := self._find_lacking_packages(logs):
+                return f"it lacks `{lacking}`, which is installed for the change; give it a `setup`"
         except OSError as error:
             return f"the files that it loaded cannot be read: {error.strerror}"
         if all(any(map(self._is_own, files)) for files in loads):
@@ -73,6 +80,26 @@ class BaseProof:
                 return path
         return None
 
+    def _find_lacking_packages(self, logs: Collection[LoadLog]) -> str | None:
+        """An agent that catches its tools' errors answers wrongly without a package, and does not crash."""
+        for file in sorted({file for log in logs for file in log.read()}):
+            if file.suffix in _NODE_SUFFIXES and self._is_own_source(file):
+                for folder in file.relative_to(self.checkout).parents:
+                    packages = folder / "node_modules"
+                    if (self.head / packages).is_dir() and not (self.checkout / packages).exists():
+                        return str(packages)
+        missing = {name for log in logs for name, file in log.missing_modules if self._is_own_source(file)}
+        if not missing:
+            return None
+        command = ["python3", "-E", "-c", _FIND_MODULES, *sorted(missing)]
+        found = subprocess.run(
+            command, cwd="/", env=self.head_environment, capture_output=True, text=True, check=False
+        )
+        return next(iter(found.stdout.split()), None)
+
+    def _is_own_source(self, file: Path) -> bool:
+        return file.is_relative_to(self.checkout) and not is_installed(file)
+
     def _names_head(self, file: Path) -> bool:
         """Code can hand such a path to a shell or a native library, whose reads are not seen."""
         if not SOURCE_FILE.fullmatch(file.name):
@@ -81,7 +108,7 @@ class BaseProof:
         return bool(re.search(rb"""(?:^|[\s"'`=:])%b[/"'`\s]""" % head, file.read_bytes()))
 
     def _describe_foreign_file(self, file: Path, copies: CopyFinder) -> str:
-        if file.is_relative_to(self.checkout) and not is_installed(file):
+        if self._is_own_source(file):
             if self._names_head(file):
                 return f"its `{file.relative_to(self.checkout)}` holds the path of the change's checkout"
             return ""

@@ -21,6 +21,8 @@ class LoadLog:
         self._paths: set[Path] = set()
         self.other_paths: set[Path] = set()
         """As of the last `read`, the folders that were listed and the files that were not found."""
+        self.missing_modules: set[tuple[str, Path]] = set()
+        """As of the last `read`, each Python module that was not found, with the file that imports it."""
 
     def build_variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Return the variables to add to `environment`."""
@@ -40,7 +42,10 @@ class LoadLog:
             file.seek(self._position)
             *names, unfinished = file.read().split(b"\0")
             self._position = file.tell() - len(unfinished)
-        paths = {Path(os.fsdecode(name)) for name in set(names)} - self._paths
+        entries = set(map(os.fsdecode, names))
+        paths = {Path(entry) for entry in entries if entry.startswith("/")} - self._paths
+        imports = (entry.partition(":") for entry in entries if not entry.startswith("/"))
+        self.missing_modules.update((module, Path(importer)) for module, _, importer in imports)
         files = set(filter(is_file, paths))
         self.other_paths |= paths - files
         self._paths.update(file for file in files if not file.resolve().is_relative_to(_OWN_PACKAGE))

@@ -113,6 +113,50 @@ def test_a_base_that_misses_a_file_in_the_changes_checkout_clears_nothing(repo, 
     assert (result.code, doubt in notes(result)) == (1, True), notes(result)
 
 
+USES_A_PACKAGE = """
+    try:
+        import calculator
+    except ImportError:
+        return "sorry" if text == "c1" else text
+    return "wrong" if text in OWN_BUGS else text
+"""
+
+
+def test_a_base_that_lacks_a_package_of_the_change_clears_nothing(repo, tmp_path):
+    project = repo.project
+    python, packages = make_virtualenv(tmp_path / "venv")
+    (packages / "calculator.py").touch()
+    project.env |= {"PATH": f"{python.parent}:{project.env['PATH']}", "VIRTUAL_ENV": str(tmp_path / "venv")}
+    project.agent(USES_A_PACKAGE.replace("OWN_BUGS", "()"))
+    repo.merge()
+    project.agent(USES_A_PACKAGE.replace("OWN_BUGS", "('c1',)"))
+    result = repo.run()
+    assert (result.code, "it lacks `calculator`" in notes(result)) == (1, True), notes(result)
+
+
+def test_a_package_that_neither_side_has_does_not_stop_the_base_from_clearing_drift(repo):
+    source = repo.project / "agent.py"
+    source.write_text(f"try:\n    import calculator\nexcept ImportError:\n    pass\n{source.read_text()}")
+    repo.merge()
+    repo.provider(wrong=["c1"])
+    assert repo.run().cases["c1"]["status"] == "drifted"
+
+
+def test_a_node_base_without_the_changes_packages_clears_nothing(repo):
+    project = repo.project
+    project.config(echo_cases(4), agent={"type": "node", "module": "agent.cjs"}, concurrency=1)
+    project.write(".gitignore", "node_modules/\n")
+    project.write("node_modules/calculator.js", "module.exports = (text) => text;")
+    source = (
+        "module.exports = (text) => { try { return text == 'c1' ? TOOL : text; } catch { return 'sorry'; } };"
+    )
+    project.write("agent.cjs", source.replace("TOOL", "require('calculator')(text)"))
+    repo.merge()
+    project.write("agent.cjs", source.replace("TOOL", "'wrong'"))
+    result = repo.run()
+    assert (result.code, "it lacks `node_modules`" in notes(result)) == (1, True), notes(result)
+
+
 def test_a_command_with_its_own_pythonpath_is_still_cleared_by_drift(repo):
     project = repo.project
     command = "PYTHONPATH=. python3 -c 'import sys, agent; print(agent.answer(sys.stdin.read()))'"

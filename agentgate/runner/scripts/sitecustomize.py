@@ -1,7 +1,8 @@
 """Runs at the start of a Python process, and logs the path of each file that it imports, reads or runs.
 
-Paths are appended to the file that AGENTGATE_LOADS names, each ended by a null byte. This runs in the user's
-interpreter (3.8 or later), and nothing that goes wrong here may reach the user's program.
+Paths are appended to the file that AGENTGATE_LOADS names, each ended by a null byte. A module that is not
+found is logged as `NAME:PATH`, with the file that imports it. This runs in the user's interpreter (3.8 or
+later), and nothing that goes wrong here may reach the user's program.
 """
 
 # This uses `os.path`, because pathlib is slow to import.
@@ -29,15 +30,40 @@ def log_path(log: str, name: Any) -> None:
     if os.path.basename(folder) == "__pycache__":
         # A module whose bytecode is cached is imported without opening its source.
         path = os.path.join(os.path.dirname(folder), file.partition(".")[0] + ".py")
-    if path in _logged or (path.startswith(_STANDARD_LIBRARY) and "-packages" not in path):
+    if not path.startswith(_STANDARD_LIBRARY) or "-packages" in path:
+        log_entry(log, path)
+
+
+def log_entry(log: str, entry: str) -> None:
+    if entry in _logged:
         return
-    _logged.add(path)
+    _logged.add(entry)
     # The file is opened each time, because a program may close descriptors that it does not know.
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
     try:
-        os.write(descriptor, os.fsencode(path) + b"\0")
+        os.write(descriptor, os.fsencode(entry) + b"\0")
     finally:
         os.close(descriptor)
+
+
+class MissingModuleLogger:
+    """An import finder that is asked after the others, and finds nothing."""
+
+    def __init__(self, log: str) -> None:
+        self._log = log
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        try:
+            later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+            if path is not None or any(finder.find_spec(name, None) for finder in later):
+                return
+            frame: Any = sys._getframe(1)
+            while frame.f_globals.get("__name__", "").startswith(("importlib", "_frozen_importlib")):
+                frame = frame.f_back
+            if not frame.f_code.co_filename.startswith("<frozen"):
+                log_entry(self._log, f"{name}:{os.path.abspath(frame.f_code.co_filename)}")
+        except Exception:
+            pass
 
 
 def install(log: str) -> None:
@@ -56,6 +82,7 @@ def install(log: str) -> None:
 
     log_path(log, sys.executable)
     sys.addaudithook(on_event)
+    sys.meta_path.append(MissingModuleLogger(log))
 
 
 def run_next_sitecustomize() -> None:
