@@ -38,15 +38,13 @@ class RunContext:
         """It also learns the secrets of each project that is loaded."""
         self.on_progress = on_progress
         self._on_message = on_message
-        self._use_dotenv = use_dotenv
-        self.dotenv_file: Path | None = None
-        """The file that has supplied variables, if any has."""
+        self.use_dotenv = use_dotenv
 
     def load_dotenv(self, folder: Path) -> None:
         """Under `use_dotenv`, add the missing variables from the `.env` nearest to this folder."""
         from agentgate.files.dotenv import find_nearest_dotenv, read_dotenv
 
-        file = find_nearest_dotenv(folder) if self._use_dotenv else None
+        file = find_nearest_dotenv(folder) if self.use_dotenv else None
         if file is None:
             return
         try:
@@ -57,9 +55,7 @@ class RunContext:
             return
         self.redactor.add_secrets(find_secrets(variables))
         missing = {name: value for name, value in variables.items() if name not in self.environment}
-        if missing:
-            self.environment.update(missing)
-            self.dotenv_file = file
+        self.environment.update(missing)
 
     def load_project(self, config: Path, options: "LoadOptions | None" = None) -> "Project":
         """Load a config file, or the one in a folder, with its cases. Raises `UsageError`."""

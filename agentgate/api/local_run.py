@@ -1,5 +1,6 @@
 """An evaluation on this machine: checked and ready to start, then run, stored and reported."""
 
+import os
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from agentgate.api.result import RunResult
 from agentgate.api.targets import list_project_files
 from agentgate.config.project import Project
 from agentgate.errors import UsageError
+from agentgate.files.dotenv import list_dotenv_places
 from agentgate.gate.shards import describe_shard_progress
 from agentgate.record import keyword_record
 from agentgate.records.run import FORMAT, CaseSelection
@@ -145,7 +147,7 @@ def with_base(
         source = replace(
             source, unusable_because=f"a checkout of it would lack `{missing}`, which is not in git"
         )
-    elif context.dotenv_file and _differs_from_commit(context.dotenv_file, commit, request):
+    elif context.use_dotenv and _edits_dotenv(request, commit):
         # The base inherits our environment, so it would be run with the change's values.
         source = replace(
             source, unusable_because="the change edits `.env`, whose variables the base would get"
@@ -171,8 +173,13 @@ def _is_stored_run(file: Path) -> bool:
     return False
 
 
-def _differs_from_commit(file: Path, commit: str, request: RunRequest) -> bool:
-    return run_git(file.parent, request.environment, "diff", "--quiet", commit, "--", file.name) is None
+def _edits_dotenv(request: RunRequest, commit: str) -> bool:
+    """Return whether the change edits, adds or removes a `.env` that we may read, or what it links to."""
+    places = list_dotenv_places(request.project.file.parent)
+    top = places[-1].parent
+    targets = (Path(os.path.realpath(place)) for place in places)
+    files = [str(file) for file in (*places, *targets) if file.is_relative_to(top)]
+    return run_git(top, request.environment, "diff", "--quiet", commit, "--", *files) is None
 
 
 def check_lock(locked: bool, *, can_compare: bool) -> None:

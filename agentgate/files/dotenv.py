@@ -32,7 +32,12 @@ def read_dotenv(file: Path) -> dict[str, str]:
 
 def find_nearest_dotenv(folder: Path) -> Path | None:
     """Return the `.env` in this folder, or the nearest one above it within its repository."""
-    return next((place / ".env" for place in _list_folders_above(folder) if (place / ".env").is_file()), None)
+    return next(filter(Path.is_file, list_dotenv_places(folder)), None)
+
+
+def list_dotenv_places(folder: Path) -> list[Path]:
+    """Return the paths at which `find_nearest_dotenv` looks. The last is at the top of the repository."""
+    return [place / ".env" for place in _list_folders_above(folder)]
 
 
 def list_dotenv_files(folder: Path) -> Iterator[Path]:

@@ -128,14 +128,19 @@ def test_the_command_line_takes_missing_variables_from_dotenv(project, serve):
     assert (request.headers["x-key"], request.headers["x-tenant"]) == ("from-the-file", "exported")
 
 
-def test_a_change_to_a_tracked_dotenv_is_not_cleared_by_the_base(project):
-    project.agent('return text if os.environ["MODE"] == "good" or text != "c1" else "wrong"')
+@pytest.mark.parametrize("change", ["edited", "removed", "edited through a link"])
+def test_a_change_to_a_tracked_dotenv_is_not_cleared_by_the_base(project, change):
+    if change == "edited through a link":
+        (project / ".env").symlink_to("development")
+    project.agent('return text if os.environ.get("MODE") == "good" or text != "c1" else "wrong"')
     project.config(echo_cases(4))
     project.write(".env", "MODE=good\n")
     project.write(".gitignore", ".agentgate/\n__pycache__/\n")
     base = project.commit()
     project.baseline()
     project.write(".env", "MODE=bad\n")
+    if change == "removed":
+        (project / ".env").unlink()
 
     assert project.run("--base", base).json["verdict"] == "fail"
 
