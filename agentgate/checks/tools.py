@@ -20,6 +20,7 @@ from agentgate.records.reply import ToolCall, format_tool_call
 from agentgate.records.spec import Count, Name, Names, as_list, doc, spec
 
 _ALL_ATTEMPTS = ToolScope(include_errors=True)
+_COUNT_ERRORS = "If the tool is meant to answer with an error here, add `include_errors: true` to the check."
 
 
 @spec
@@ -127,7 +128,10 @@ class ToolsCheck(Check):
         calls = context.known_calls()
         failure = check_tools(self.tools, calls, has_gap=bool(context.gap))
         if failure:
-            return CheckResult.failed(_point_to_failed_call(failure, self.tools, calls), failure.actual)
+            explained = _point_to_failed_call(failure, self.tools, calls)
+            if not check_tools(replace(self.tools, include_errors=True), calls, has_gap=bool(context.gap)):
+                explained = replace(explained, remark=_COUNT_ERRORS)
+            return CheckResult.failed(explained, failure.actual)
         if context.gap:
             raise Unobservable(context.gap)
         _require_arguments(self.tools, calls)

@@ -86,7 +86,7 @@ class Sanitizer:
         return replace(
             failure,
             check=check,
-            remark=self.clean_message(remark),
+            remark=self.clean_message(remark or failure.remark),
             subject=self.clean_message(failure.subject),
             expected=truncate(expected, _MAX_MESSAGE_CHARACTERS),
             actual=truncate(actual, _MAX_MESSAGE_CHARACTERS),

@@ -171,3 +171,21 @@ def test_a_trace_shows_the_model_call_of_a_prompt_agent(project, fake):
     assert "1. model openai gpt-4o-mini" in trace.out
     assert "Be brief." in trace.out
     assert 'said "Paris."' in trace.out
+
+
+def test_a_rule_that_only_an_error_breaks_names_its_remedy(project, fake):
+    fake.answer = follow_plan
+    text = "lookup_order issue_refund | raise:lookup_order"
+    rules = [
+        {"calls": ["lookup_order"]},
+        {"counts": {"lookup_order": 1}},
+        {"before": ["lookup_order", "issue_refund"]},
+    ]
+    cases = {f"strict-{n}": (text, tools(**it)) for n, it in enumerate(rules)}
+    cases |= {f"remedied-{n}": (text, tools(**it, include_errors=True)) for n, it in enumerate(rules)}
+    cases["missing"] = (text, tools(calls=["delete_account"]))
+    use_agent(project, "tool_loop.py", cases)
+    assert "`include_errors: true`" in project.cli("run", "--runs", 1, **fake.env).out
+    for name, [trial] in trials(project).items():
+        assert (trial["outcome"] == "passed") == name.startswith("remedied")
+        assert ("include_errors: true" in str(trial)) == name.startswith("strict")
