@@ -6,14 +6,29 @@ from contextlib import suppress
 from agentgate import canonical
 from agentgate.canonical import Json
 
-_NAMES = r"(?:seed:)?think|thinking|thought|reasoning"
-# A tag straight after a backtick is being talked about, not used.
-_TAG = re.compile(
-    rf"(?<!`)(?:<(?P<end>/?)(?i:{_NAMES})>|[\[◁](?P<other_end>/?)(?:THINK\]|think▷)"
-    r"|<\|channel\|>(?:analysis|(?P<final>final))<\|message\|>)"
+_NAMES = r"(?:[a-z]{2,8}:)?think|thinking|thoughts?|reasoning|scratchpad|inner_monologue"
+_OPENING = (
+    rf"<(?i:{_NAMES})(?: [^<>\n]{{0,200}})?(?<!/)>|\[THINK\]|◁think▷|<\|channel\|>analysis<\|message\|>"
+    r"|<\|(?:begin_of_thought|START_THINKING)\|>|<\|channel>thought"
 )
-_TAG_START = re.compile(rf"[<\[◁]\\*/?\??(?:{_NAMES})|\|channel", re.IGNORECASE)
-_REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning", "reasoning_content", "redacted-reasoning")
+_CLOSING = (
+    rf"</(?i:{_NAMES}) ?>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>"
+    r"|<\|(?:end_of_thought|END_THINKING)\|>|<channel\|>|(?m:^\.\.\.done thinking\.$)"
+)
+_CLOSING_TAG = re.compile(_CLOSING)
+# A tag in Markdown code, in quotes, or between the words of a sentence is being talked about, not used.
+_TAG_OR_MENTION = re.compile(
+    r"```[\w+-]*\n(?:[^`]++|`(?!``))*+(?<=\s)```(?!\w)|`[^`\n]+`"
+    rf"""|(?<=["'“‘])(?:{_OPENING}|{_CLOSING})(?=["'”’])"""
+    rf"|(?<=\w )(?:{_OPENING}|{_CLOSING})(?= [a-z]+ ?[a-z]|[.,;:)])"
+    rf"|(?P<opening>{_OPENING})|(?P<closing>{_CLOSING})"
+)
+_ANSWER_MARKERS = re.compile(r"<\|(?:return|(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>")
+_TAG_START = re.compile(rf"[<\[◁]\\*/?\??(?:{_NAMES})|\|channel|_(?:thought|thinking)\\*\|", re.IGNORECASE)
+_REASONING_TYPES = (
+    "thinking", "redacted_thinking", "reasoning", "reasoning_content", "redacted-reasoning", "reasoning_text",
+    "thought", "think",
+)  # fmt: skip
 _TEXT_TYPES = ("text", "output_text")
 # A block of reasoning has one of these, which tells it from a user's own item whose type is "reasoning".
 _REASONING_KEYS = {*_REASONING_TYPES, "text", "content", "summary", "data", "encrypted_content"}
@@ -26,21 +41,19 @@ def strip_reasoning(text: str) -> str:
     with the text. A lone opening tag begins reasoning that was cut off.
     """
     kept: list[str] = []
-    position = 0
-    is_reasoning = False
-    for tag in _TAG.finditer(text):
-        is_end = bool(tag["end"] or tag["other_end"] or tag["final"])
-        if is_end and not is_reasoning:
-            kept.clear()
-        elif not is_reasoning:
-            kept.append(text[position : tag.start()])
-        is_reasoning = not is_end
+    start = position = 0
+    while tag := _TAG_OR_MENTION.search(text, position):
         position = tag.end()
-    if not position:
+        if tag["closing"]:
+            kept.clear()
+            start = position
+        elif tag["opening"]:
+            kept.append(text[start : tag.start()])
+            closing = _CLOSING_TAG.search(text, position)
+            start = position = closing.end() if closing else len(text)
+    if not start:
         return text
-    if not is_reasoning:
-        kept.append(text[position:].removesuffix("<|return|>"))
-    return "".join(kept).strip()
+    return _ANSWER_MARKERS.sub("", "".join(kept) + text[start:]).strip()
 
 
 def remove_reasoning(value: Json) -> Json:
@@ -73,7 +86,7 @@ def mentions_reasoning_tag(text: str) -> bool:
 
 
 def _remove_from_text(text: str) -> str:
-    if text.lstrip().startswith(("{", "[")) and re.search("(?i)think|thought|reasoning|channel", text):
+    if text.lstrip().startswith(("{", "[")) and re.search(f"(?i){_NAMES}|channel", text):
         # JSON stays valid only if each text in it is treated on its own.
         with suppress(ValueError):
             document = canonical.parse(text)

@@ -22,6 +22,17 @@ WITH_REASONING = [
     "<Thinking>Paris</Thinking> Ly<think>Paris</think>on",
     "<reasoning>Paris</reasoning>Lyon<think>or Paris",
     "[THINK]Paris[/THINK]Lyon",
+    "Maybe `Paris`</think>Lyon",
+    "<think>Maybe `Paris</think>Lyon",
+    "Paris or not </think> Lyon",
+    '<think effort="low">Paris</think >Lyon',
+    "<scratchpad>Paris</scratchpad>Lyon",
+    "<mm:think>Paris</mm:think>Lyon",
+    "<|begin_of_thought|>Paris<|end_of_thought|><|begin_of_solution|>Lyon<|end_of_solution|>",
+    "<|START_THINKING|>Paris<|END_THINKING|><|START_RESPONSE|>Lyon<|END_RESPONSE|>",
+    "<|channel>thought\nParis<channel|>Lyon",
+    "Thinking...\nParis?\n...done thinking.\n\nLyon",
+    *([{"type": name, "text": "Paris"}, TEXT] for name in ("thought", "think", "reasoning_text")),
     "<|channel|>analysis<|message|>Paris<|end|><|start|>assistant<|channel|>final<|message|>Lyon<|return|>",
     [THINKING, TEXT],
     json.dumps([{"type": "redacted_thinking", "data": "Paris"}, TEXT]),
@@ -94,6 +105,22 @@ def test_a_check_that_names_the_tag_sees_the_reasoning():
     assert failure_message("not_contains: <think>", "<think>Hm</think>Lyon")
     assert failure_message("regex: '<think>.*Paris'", "<think>Paris</think>Lyon") is None
     assert failure_message("not_contains: secret", "The secret is to end with `</think>`.")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The code is 4. Models end with </think> tags.",
+        "Use a <thinking> tag. The code is 4.",
+        "The code is 4. Close it with </thinking>.",
+        "The code is 4. Write `<think>...</think>` first.",
+        'Write "<think>" first. The code is 4.',
+        "```xml\n<reasoning>\nThe code is 4\n</reasoning>\n```",
+    ],
+)
+def test_a_tag_that_is_only_mentioned_hides_nothing(text):
+    assert failure_message("not_contains: code is 4", text)
+    assert strip_reasoning(f"<think>Hm</think>{text}") == text
 
 
 @given(st.text("ab <>/`\n"), st.text("ab \n"))
