@@ -25,6 +25,7 @@ _NO_TOOLS_IN_SIGHT = (
 _LATE_CALLS = (
     "the server went on using tools after it had answered. Have it finish that work before it answers"
 )
+_HTTP_CLIENTS = frozenset({"curl", "wget", "xh", "grpcurl", "websocat"})
 _AMBIGUOUS = "its calls could not be told from those of another trial. Set `concurrency: 1`"
 
 
@@ -65,7 +66,7 @@ def find_blind_spot(channel: ProcessChannel, turn: TurnCapture) -> str:
         return _AMBIGUOUS
     if problem := turn.problem or channel.blind_spots.listener_problem:
         return f"agentgate could not follow the agent's calls: {problem}. Fix that, or {_REPORT_THEM}"
-    if connection := find_unread_connection(channel):
+    if connection := _find_unread_connection(channel):
         return connection
     if children := channel.list_unheard_children(turn):
         program = PurePosixPath(children[0].program).name
@@ -73,13 +74,27 @@ def find_blind_spot(channel: ProcessChannel, turn: TurnCapture) -> str:
     return _LATE_CALLS if channel.blind_spots.has_late_calls else ""
 
 
-def find_unread_connection(channel: ProcessChannel) -> str:
+def _find_unread_connection(channel: ProcessChannel) -> str:
     """Return the gap of a connection whose requests can be neither recorded nor replayed, or ""."""
     if not channel.blind_spots.connections:
         return ""
     address = channel.blind_spots.connections[0]
     host = address.rpartition(":")[0]
     return f"the agent connected to {address} in a way that agentgate cannot read. {_advise_ignoring(host)}"
+
+
+def find_unreplayable_traffic(channel: ProcessChannel, turn: TurnCapture) -> str:
+    """Return why a recording may lack some of a turn's model calls, which a replay then sends, or ""."""
+    if connection := _find_unread_connection(channel):
+        return connection
+    programs = {PurePosixPath(child.program).name for child in channel.list_unheard_children(turn)}
+    clients = sorted(programs & _HTTP_CLIENTS)
+    if not clients or channel.has_proxied_calls:
+        return ""
+    return (
+        f"the agent ran `{clients[0]}`, whose requests agentgate cannot see. Have its shell read the base URL"
+        f' from the variable, or if it calls no model, set `observe: {{ignore: ["{clients[0]}"]}}`'
+    )
 
 
 def _was_retried(parsed: ParsedCall, later_calls: Sequence[ParsedCall]) -> bool:

@@ -67,7 +67,8 @@ class Dispatcher:
     def dispatch_request(
         self, channel: ProcessChannel, request: OutgoingRequest, target: ModelTarget | None = None
     ) -> Handling:
-        """Decide on an HTTP request. `target` is given where it is already known to be a model call."""
+        """Decide on an HTTP request. `target` is given by the proxy, which gets only model calls."""
+        channel.has_proxied_calls |= target is not None
         if target is None:
             user_agent = request.headers.get("user-agent", "")
             target = channel.addresses.find_target(request.method, request.url, user_agent, request.body)

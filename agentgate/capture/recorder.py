@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from agentgate.agents.base import AgentError, MissingRecording
-from agentgate.capture.completeness import find_unread_connection
+from agentgate.capture.completeness import find_unreplayable_traffic
 from agentgate.capture.outages import build_outage
 from agentgate.capture.parsed_calls import ParsedCall
 from agentgate.capture.recording import RecordedStep
@@ -49,7 +49,7 @@ def record_turn(
     """Return the steps to keep, or why this turn cannot be recorded."""
     if turn.problem:
         return MissingRecording(f"agentgate could not handle a call: {turn.problem}")
-    if unread := find_unread_connection(channel):
+    if unread := find_unreplayable_traffic(channel, turn):
         return MissingRecording(unread)
     if not (calls or channel.has_listener or channel.routes):
         return MissingRecording(NEVER_REACHED)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agentgate.agents.base import AgentError, AgentResponse, Crash, Outage, ReplayMismatch
 from agentgate.capture import observations
-from agentgate.capture.completeness import find_gap_in_calls, find_unread_connection
+from agentgate.capture.completeness import find_gap_in_calls, find_unreplayable_traffic
 from agentgate.capture.parsed_calls import (
     ParsedCall,
     TurnEvidence,
@@ -57,7 +57,7 @@ class ReplayCoverage:
         if self.turn.problem:
             message = f"agentgate could not handle a call: {self.turn.problem}"
             return ReplayMismatch(message, partial=self._build_partial(self.evidence.calls))
-        if is_full_replay and (refused := find_unread_connection(self.channel)):
+        if is_full_replay and (refused := find_unreplayable_traffic(self.channel, self.turn)):
             return ReplayMismatch(refused, partial=self._build_partial(self.evidence.calls))
         if missed := next((call for call in self.turn.calls if call.miss), None):
             return self._explain_miss(missed, is_last_turn=is_last_turn)

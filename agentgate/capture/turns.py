@@ -192,6 +192,8 @@ class ProcessChannel:
     """The number of the wrapped tool that started a child, by the child's token."""
     carries_labels: bool = False
     """Whether a listener passes the label of each incoming request on to the calls made for it."""
+    has_proxied_calls: bool = False
+    """Whether a process without a listener has sent a model call to its redirected base URL."""
     has_labelled_calls: bool = False
     has_unlabelled_calls: bool = False
     standing_prompt: str = ""
@@ -270,7 +272,7 @@ class ProcessChannel:
 
     def forget_process(self) -> None:
         """Forget what was true only of a process that has ended."""
-        self.has_listener = False
+        self.has_listener = self.has_proxied_calls = False
         self.blind_spots = BlindSpots()
         self.heard_children.clear()
         self.tool_children.clear()
