@@ -26,7 +26,7 @@ from agentgate.records.case import Case
 from agentgate.records.run import RULES_VERSION, BaseVersion, CaseRecord, CaseSelection, EarlyStop, Run, Shard
 from agentgate.records.trial import Outcome, Trial, TrialRole
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
-from agentgate.runner.checker_edits import list_edited_checker_files
+from agentgate.runner.checker_edits import list_edited_checker_files, list_removed_checker_files
 from agentgate.runner.checker_files import list_checkers
 from agentgate.runner.request import RunRequest
 from agentgate.runner.session import Session
@@ -280,6 +280,7 @@ class _Evaluator:
 
         findings = await self._until_stopped(run_trials())
         run.edited_checker_files = list_edited_checker_files(request, self._session.head, run)
+        run.edited_checker_files += list_removed_checker_files(request, run, baseline)
         gate = gate or ChangeGate(run, baseline)
         decision = gate.decide(findings or gate.assess())
         if note:

@@ -34,6 +34,23 @@ def list_edited_checker_files(request: RunRequest, head: ProjectVersion, run: Ru
     return tuple(sorted(edited))
 
 
+def list_removed_checker_files(request: RunRequest, run: Run, baseline: Run | None) -> tuple[str, ...]:
+    """Return the files that the run's checkers loaded for the baseline, and that the change removes.
+
+    A checker that reads every rule in a folder, or a file if it exists, is weaker without one.
+    """
+    if baseline is None:
+        return ()
+    root = request.project.root
+    loaded = {name for checker in run.checker_files for name in baseline.checker_files.get(checker, ())}
+    removed = sorted(name for name in loaded if not (root / name).exists())
+    if changes := request.changed_files:
+        # The default branch may have removed others since the baseline.
+        paths = {name: Path(os.path.relpath(root / name, changes.repository)) for name in removed}
+        removed = [name for name in removed if _is_listed(paths[name], changes.edited)]
+    return tuple(removed)
+
+
 def _is_listed(path: Path, paths: Collection[str]) -> bool:
     """A folder on the way to the file is listed if it is a link."""
     return any(part.as_posix() in paths for part in (path, *path.parents))

@@ -66,6 +66,28 @@ def test_a_checker_is_watched_through_whatever_it_loads(project):
         assert [path for path in CHECKERS if f"`{path}`" not in result.out] == []
 
 
+def test_removing_a_file_that_a_checker_read_needs_review_once(project):
+    project.write("banned/wrong.txt", "wrong")
+    project.write(
+        "rules.py",
+        """
+        from pathlib import Path
+        def check(trial):
+            return not any(file.read_text() in trial["output"] for file in Path("banned").glob("*"))
+        """,
+    )
+    project.config([{"id": "c0", "input": "c0", "checks": [{"python": "rules:check"}]}])
+    project.agent("return text")
+    base = project.commit()
+    project.baseline()
+    project.agent("return 'wrong'")
+    (project / "banned/wrong.txt").unlink()
+    for flags in ([], ["--base", base], ["--base", base, "--no-baseline"]):
+        result = project.run(*flags)
+        assert (result.causes, "`banned/wrong.txt`" in result.out) == (["weakened"], True), result.text
+    assert project.run("--base", project.commit()).code == 0
+
+
 def test_a_new_module_that_shadows_a_checker_needs_review_and_a_new_checker_does_not(project):
     project.env["PYTHONPATH"] = "src"
     project.write("src/graders.py", PYTHON.replace("LENIENT", "False"))
