@@ -14,7 +14,12 @@ from agentgate.net.compression import make_decoder
 from agentgate.record import record
 
 # These are the only headers that change what a model answers.
-_MEANINGFUL_HEADERS = ("anthropic-version", "anthropic-beta")
+_MEANINGFUL_HEADERS = (
+    "anthropic-version",
+    "anthropic-beta",
+    "x-amzn-bedrock-guardrailidentifier",
+    "x-amzn-bedrock-guardrailversion",
+)
 _CREDENTIAL_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key", "x-amz-security-token")
 _CREDENTIAL_PARAMETER = re.compile(r"(?i)(?:^|[-_])(?:api)?key$|^(?:access_)?token$|^(?:sig|code)$|^x-amz-")
 # A gateway's parameter or an MCP server's header with such a name holds a credential too.

@@ -59,3 +59,26 @@ def test_a_replay_needs_no_address_or_credentials_and_still_sees_every_call(proj
     assert forbidden.code == 1, forbidden.text
     assert {name: case["passes"] for name, case in forbidden.cases.items()} == dict.fromkeys(CLIENTS, 0)
     assert (len(fake.calls), len(fake.tokens)) == sent
+
+
+GUARDED_AGENT = """
+import boto3, json, os
+
+def answer(text):
+    guardrail = {"guardrailIdentifier": "abc123", "guardrailVersion": "1"} if os.environ["GUARDED"] else {}
+    messages = [{"role": "user", "content": text}]
+    body = json.dumps({"anthropic_version": "bedrock-2023-05-31", "max_tokens": 9, "messages": messages})
+    model = "anthropic.claude-haiku-4-5-20251001-v1:0"
+    reply = boto3.client("bedrock-runtime").invoke_model(modelId=model, body=body, **guardrail)
+    return json.load(reply["body"])["content"][0]["text"]
+"""
+
+
+def test_a_recording_is_stale_once_its_bedrock_guardrail_is_dropped(project, fake):
+    project.write("agent.py", GUARDED_AGENT)
+    project.config([{"id": "one", "input": "hi", "expected": "ok"}])
+    project.env |= {"AWS_EC2_METADATA_DISABLED": "true", "HOME": str(project.folder)}
+    record(project, fake, GUARDED="yes", **fake.cloud_env)
+    assert project.run("--replay", GUARDED="yes").code == 0
+    dropped = project.run("--replay", GUARDED="")
+    assert (dropped.code, "stale" in dropped.text) == (4, True), dropped.text
