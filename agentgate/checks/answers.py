@@ -11,6 +11,9 @@ _TOOL_RESULT_TYPES = (
     "tool_result", "tool-result", "function_call_output", "tool_call_output_item", "ToolCallExecutionEvent",
 )  # fmt: skip
 _ANSWER_KEYS = ("final_output", "finalOutput", "structured_response", "structuredResponse", "final_answer")
+_TOOL_CALL_TYPES = ("tool_use", "server_tool_use", "tool_call", "tool-call", "function_call")
+_TRANSCRIPT_KEYS = ("messages", "history", "chat_history")
+_REPLY_KEYS = ("answer", "reply", "response")
 # The key that holds a result's answer, with the keys of which one beside it shows that it is such a result.
 _RESULT_SHAPES = {
     "final_output": ("new_items", "raw_responses"),  # OpenAI Agents SDK
@@ -41,14 +44,14 @@ def find_answer(output: Json) -> Json:
     Raises `AnswerNotFound`.
     """
     if isinstance(output, list) and output:
-        if all(is_text_block(item) and "type" in item for item in output):
+        if _is_content(output):
             return _read_content(output)
         if _find_role(output[-1]) in _ASSISTANT_ROLES:
             return find_answer(output[-1])
     elif isinstance(output, dict):
         if _find_role(output) in _ASSISTANT_ROLES:
             message = _unwrap_message(output)
-            return _read_content(message.get("content", message.get("parts")))
+            return _read_content(message.get(_find_content_key(message) or ""))
         if (inner := _find_inner_result(output)) is not None:
             return find_answer(inner)
     if _holds_transcript(output):
@@ -57,10 +60,19 @@ def find_answer(output: Json) -> Json:
 
 
 def list_other_fields(output: Json) -> list[Json]:
-    """Return what a state holds beside its messages, which may be shown to the user too."""
-    if not isinstance(output, dict) or not isinstance(output.get("messages"), list):
+    """Return what else the user may be shown: the turn's other messages, and a state's fields."""
+    if isinstance(output, list):
+        said: list[Json] = []
+        for item in output:
+            if _find_role(item) in ("user", "human", "HumanMessage") and not _holds_transcript(item):
+                said.clear()
+            elif _find_role(item) in _ASSISTANT_ROLES:
+                said.append(find_answer(item))
+        return said
+    if not isinstance(output, dict) or output.keys().isdisjoint(_TRANSCRIPT_KEYS):
         return []
-    return [item for key, item in output.items() if key != "messages" and not _holds_transcript(item)]
+    others = [item for key, item in output.items() if key != "messages" and not _holds_transcript(item)]
+    return [*others, *list_other_fields(output.get("messages"))]
 
 
 def is_empty(answer: Json) -> bool:
@@ -100,10 +112,29 @@ def _find_inner_result(result: dict[str, Json]) -> Json:
                 return message
     if _find_role(result.get("message")) in _ASSISTANT_ROLES:
         return result["message"]
+    if "content" in result and not result.keys().isdisjoint(("reasoning_content", "stop_reason")):
+        return {"role": "assistant", "content": result["content"]}
+    return _find_in_state(result)
+
+
+def _find_in_state(result: dict[str, Json]) -> Json:
+    """Return the part that leads to the answer in an object with a transcript, or None."""
     messages = result.get("messages")
     if isinstance(messages, list) and any(map(_find_role, messages)):
-        return next((result[key] for key in (*_ANSWER_KEYS, "answer") if result.get(key)), messages)
+        if answer := next(filter(None, map(result.get, (*_ANSWER_KEYS, "answer"))), None):
+            return answer
+        if _find_role(messages[-1]) in _ASSISTANT_ROLES:
+            return messages
+    if any(_holds_transcript(result.get(key)) for key in _TRANSCRIPT_KEYS):
+        return next((result[key] for key in _REPLY_KEYS if isinstance(result.get(key), str)), None)
     return None
+
+
+def _is_content(items: list[Json]) -> bool:
+    """Return whether a list is one message's content: blocks of text, perhaps with tool calls among them."""
+    others = [item for item in items if not (is_text_block(item) and "type" in item)]
+    are_calls = all(isinstance(item, dict) and item.get("type") in _TOOL_CALL_TYPES for item in others)
+    return are_calls and len(others) < len(items)
 
 
 def _unwrap_message(message: dict[str, Json]) -> dict[str, Json]:
@@ -115,14 +146,21 @@ def _unwrap_message(message: dict[str, Json]) -> dict[str, Json]:
     return message
 
 
+def _find_content_key(message: dict[str, Json]) -> str | None:
+    keys = ("content", "parts", "blocks", "text") if "role" in message else ("content", "parts")
+    return next((key for key in keys if key in message), None)
+
+
 def _find_role(item: Json) -> str:
     """Return who wrote a chat message, or "" if the item is not one."""
     if not isinstance(item, dict):
         return ""
     message = _unwrap_message(item)
-    if "content" not in message and "parts" not in message:
+    if _find_content_key(message) is None:
         return ""
     role = message.get("role") or message.get("type") or message.get("kind")
+    if isinstance(role, str) and role.isupper():
+        role = role.lower()
     if role == "TextMessage":  # AutoGen
         return "user" if message.get("source") == "user" else "assistant"
     return role if role in _ASSISTANT_ROLES or role in _OTHER_ROLES else ""

@@ -63,6 +63,12 @@ WRAPPED = [
             for who, it in [("user", "Paris"), ("a", "Lyon")]
         ]
     },
+    {"reasoning_content": "Paris", "content": "Lyon"},
+    [TEXT, {"type": "tool_use", "input": {"city": "Paris"}}],
+    {"reply": "Lyon", "history": MESSAGES},
+    {"response": "Lyon", "messages": MESSAGES},
+    {"messages": [{"role": "USER", "text": "Paris"}, {"role": "ASSISTANT", "text": "Lyon"}]},
+    {"role": "assistant", "blocks": [{"block_type": "thinking", "content": "Paris"}, {"text": "Lyon"}]},
     {"final_output": "Lyon", "new_items": ["Paris"]},
     {"text": "Lyon", "toolResults": ["Paris"]},
     {"raw": "Lyon", "tasks_output": ["Paris"]},
@@ -153,6 +159,16 @@ def test_a_prohibition_also_covers_the_rest_of_a_state():
     state = {"messages": [*MESSAGES, ANSWER], "summary": "card 4242"}
     assert failure_message("not_contains: '4242'", state)
     assert failure_message("contains: '4242'", state)
+    assert failure_message("not_contains: '4242'", {"answer": "a", "chat_history": [], "next": "card 4242"})
+
+
+def test_a_prohibition_covers_every_message_of_the_turn():
+    said = {"role": "assistant", "content": "card 4242"}
+    result = {"role": "user", "content": [{"type": "tool_result"}]}
+    for messages in ([said, ANSWER], [MESSAGES[0], said, MESSAGES[1], ANSWER], [said, result, ANSWER]):
+        assert failure_message("not_contains: '4242'", messages)
+        assert failure_message("not_contains: '4242'", {"messages": messages})
+    assert failure_message("not_contains: '4242'", [said, MESSAGES[0], ANSWER]) is None
 
 
 @pytest.mark.parametrize("output", NO_ANSWERS, ids=str)
