@@ -3,6 +3,7 @@
 import re
 
 from agentgate.canonical import Json, as_text
+from agentgate.checks.text_folding import fold_text
 from agentgate.reasoning import is_text_block
 
 _ASSISTANT_ROLES = ("assistant", "ai", "model", "response", "AIMessage", "AIMessageChunk")
@@ -25,13 +26,22 @@ _RESULT_SHAPES = {
     "answer": ("source_documents", "chat_history", "intermediate_steps"),  # LangChain
     "last_message": ("messages",),  # Haystack
 }
-_NO_VALUE = ("", "nan", "null", "none", "undefined", "[object object]", "infinity", "-infinity")
+_NO_VALUE = ("", "nan", "null", "none", "undefined", "infinity", "-infinity", '""')
+# How JavaScript and Python write an object that has no text, such as a result that was never awaited.
+_OBJECT_TEXT = re.compile(r"\[object \w+\]|<[\w. <>]+ at 0x[0-9a-f]+>")
+_BOOKKEEPING_KEY = re.compile(r"(?:\w+_)?(?:id|tokens|ms)|\w+Id|model|usage|timestamp")
 _ERROR_TEXT = re.compile(
     r"Traceback \(most recent call last\)|\[?(?:[\w.]*(?:Error|Exception)|error|ERROR)(?: code| \d{3})?[:(\]]"
     r"|(?:HTTP )?(?:\d{3} )?(?:Internal Server Error|Too Many Requests|Service Unavailable|Bad Gateway)\b"
-    r"|An? (?:unexpected )?error (?:has )?occurred"
+    r"|(?:An? (?:unexpected )?error|Error) (?:has )?occurred|(?:Error|ERROR) - |[\w.]+(?:Error|Exception)$"
+    r"|(?:Request timed out|Connection error)\.?$|Agent stopped due to |[45]\d\d [A-Z_]{8,}\b|\{'error': [^N]"
+    r"|(?is:<(?:!doctype )?html.{0,200}<title>[45]\d\d )"
 )
-_ERROR_KEYS = ("error", "errors", "exception", "traceback", "errorMessage", "error_message", "isError")
+_ERROR_KEYS = (
+    "error", "Error", "errors", "exception", "traceback", "errorMessage", "error_message", "isError",
+    "is_error",
+)  # fmt: skip
+_STATUS_KEYS = ("status", "statusCode", "status_code")
 
 
 class AnswerNotFound(Exception):
@@ -78,23 +88,37 @@ def list_other_fields(output: Json) -> list[Json]:
 def is_empty(answer: Json) -> bool:
     """Return whether an answer is blank, a language's word for no value, or an object with only those."""
     if isinstance(answer, dict):
-        return all(item is None or (isinstance(item, str) and not item.strip()) for item in answer.values())
+        items = [item for key, item in answer.items() if not _BOOKKEEPING_KEY.fullmatch(key)]
+        # An empty list may be the answer, as in {"violations": []}, but it does not make up for a blank one.
+        items = [item for item in items if item != []]
+        return all(map(_is_blank_field, items)) if items else not answer
     if isinstance(answer, list):
         return all(map(is_empty, answer))
-    return as_text(answer).strip(" \t\r\n\u00a0\u200b\ufeff").lower() in _NO_VALUE
+    text = fold_text(as_text(answer)).strip()
+    return text.lower() in _NO_VALUE or bool(_OBJECT_TEXT.fullmatch(text))
+
+
+def _is_blank_field(value: Json) -> bool:
+    if isinstance(value, dict):
+        return bool(value) and is_empty(value)
+    return value is None or (isinstance(value, str) and not value.strip())
 
 
 def is_error(answer: Json) -> bool:
     """Return whether an answer has the shape of a program's error, and not of a reply to a person."""
     if isinstance(answer, str):
-        return bool(_ERROR_TEXT.match(answer.lstrip()))
+        return bool(_ERROR_TEXT.match(answer.lstrip(" \t\r\n❌⚠\ufe0f")))
     if isinstance(answer, list):
         return len(answer) == 1 and is_error(answer[0])
     if not isinstance(answer, dict):
         return False
     if any(answer.get(key) for key in _ERROR_KEYS) or "error" in (answer.get("status"), answer.get("type")):
         return True
-    return len(answer) == 1 and is_error(next(iter(answer.values())))
+    if any(answer.get(key) in range(500, 600) or answer.get(key) == 429 for key in _STATUS_KEYS):
+        return True
+    if len(answer) == 1:
+        return is_error(next(iter(answer.values())))
+    return any(is_error(answer.get(key)) for key in _REPLY_KEYS)
 
 
 def _find_inner_result(result: dict[str, Json]) -> Json:

@@ -35,7 +35,9 @@ def _find_problem(reply: TurnReply) -> str:
     if isinstance(answer, str) and answer.lstrip().startswith(("{", "[")):
         document = try_parse_json(answer)
         answer = answer if document is ABSENT else document
-    if is_error(answer):
+    # A result may flag its failure beside the text that was unwrapped from it.
+    is_flagged = isinstance(reply.document, dict) and reply.document.get("is_error") is True
+    if is_flagged or is_error(answer):
         return "an error"
     # A turn may end in a tool call, which is then its answer.
     calls = reply.reply.known_calls

@@ -90,8 +90,15 @@ NO_ANSWERS = [
     *({"error": "RateLimitError: 429"}, '{"error": {"code": 429}}', {"status": "error", "code": 1}),
     *("openai.RateLimitError: slow down", "Error code: 429", "Traceback (most recent call last):\n"),
     *({"answer": "Error: timed out"}, ["Error: timed out"]),
+    *("Request timed out.", "Connection error.", "429 RESOURCE_EXHAUSTED. {}", "{'error': 'down'}"),
+    *("Agent stopped due to iteration limit or time limit.", "❌ Error: down", "APITimeoutError", "\u200d"),
+    *("<coroutine object answer at 0x7f>", "[object Promise]", "<html><title>502 Bad Gateway</title></html>"),
+    *({"answer": "", "sources": [], "session_id": "a"}, {"data": {"answer": ""}}),
+    *({"statusCode": 500, "message": "Down"}, {"answer": "Error: 429", "sources": []}),
+    {"is_error": True, "result": "Down", "num_turns": 1},
 ]
 ANSWERS = ["No.", 0, False, {"violations": []}, {"answer": "a", "error": None}, "Errors happen.", ["a", ""]]
+ANSWERS += [{"order_id": 7}, {"answer": "", "action": "refer"}, "Connection errors pass.", {"status": 404}]
 
 
 @pytest.mark.parametrize("output", [*WITH_REASONING, *WRAPPED, *map(json.dumps, WRAPPED)], ids=str)
