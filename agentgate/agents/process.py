@@ -42,9 +42,17 @@ class ProcessContext:
     environment: Mapping[str, str]
     in_container: bool = False
     """Whether agentgate runs in the action's container, where hints about set-up differ."""
+    withheld_variables: frozenset[str] = frozenset()
+    """Those of `environment` that child processes do not inherit."""
     watchdog: Watchdog = field(default_factory=Watchdog, compare=False, repr=False)
     earlier_cases: dict[CaseKey, tuple[CaseKey, ...]] = field(default_factory=dict, compare=False, repr=False)
     """Filled by pools of workers: the last cases that a worker had run when it was first given each case."""
+
+    @property
+    def inherited_variables(self) -> Mapping[str, str]:
+        if not self.withheld_variables:
+            return self.environment
+        return {name: it for name, it in self.environment.items() if name not in self.withheld_variables}
 
 
 class ChildProcess(asyncio.SubprocessProtocol):
@@ -80,7 +88,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
         A process that is given no `stdin` is not expected to reply, so its stdout goes into `log`.
         """
         # Python trusts cached bytecode when a file has the same size and second, even if it was edited.
-        environment = {**context.environment, "PYTHONDONTWRITEBYTECODE": "1", **variables}
+        environment = {**context.inherited_variables, "PYTHONDONTWRITEBYTECODE": "1", **variables}
         child = cls(context.watchdog, replies_on_stdout=stdin is not None)
         try:
             transport, _ = await asyncio.get_running_loop().subprocess_exec(

@@ -39,10 +39,12 @@ class RunContext:
         self.on_progress = on_progress
         self._on_message = on_message
         self.use_dotenv = use_dotenv
+        self.withheld_variables: set[str] = set()
+        """Those from a `.env` that are kept from the agent, because it may choose another file itself."""
 
     def load_dotenv(self, folder: Path) -> None:
         """Under `use_dotenv`, add the missing variables from the `.env` nearest to this folder."""
-        from agentgate.files.dotenv import find_nearest_dotenv, read_dotenv
+        from agentgate.files.dotenv import find_nearest_dotenv, is_contradicted, read_dotenv
 
         file = find_nearest_dotenv(folder) if self.use_dotenv else None
         if file is None:
@@ -56,6 +58,8 @@ class RunContext:
         self.redactor.add_secrets(find_secrets(variables))
         missing = {name: value for name, value in variables.items() if name not in self.environment}
         self.environment.update(missing)
+        if missing and is_contradicted(missing, folder):
+            self.withheld_variables.update(missing)
 
     def load_project(self, config: Path, options: "LoadOptions | None" = None) -> "Project":
         """Load a config file, or the one in a folder, with its cases. Raises `UsageError`."""

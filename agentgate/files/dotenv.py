@@ -1,13 +1,14 @@
 """Finds and reads a project's `.env` files, with python-dotenv as the agent most likely does."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from io import StringIO
 from itertools import islice
 from pathlib import Path
 
 from agentgate import limits
+from agentgate.errors import UsageError
 from agentgate.files.text import read_text
 
 _TEMPLATE_SUFFIXES = (".example", ".sample", ".template", ".dist")
@@ -51,6 +52,18 @@ def list_dotenv_files(folder: Path) -> Iterator[Path]:
                 with suppress(OSError):
                     if entry.is_file() and entry.stat().st_size <= limits.MB:
                         yield Path(entry.path)
+
+
+def is_contradicted(variables: Mapping[str, str], folder: Path) -> bool:
+    """Return whether one of the project's files, such as `.env.test`, gives a variable another value.
+
+    A loader leaves alone what is already set, so exporting the variables would override that file.
+    """
+    for file in list_dotenv_files(folder):
+        with suppress(UsageError):
+            if any(variables.get(name, value) != value for name, value in read_dotenv(file).items()):
+                return True
+    return False
 
 
 def _list_folders_above(folder: Path) -> list[Path]:

@@ -142,7 +142,10 @@ async def _check_out(request: RunRequest, source: BaseSource, scratch: Path) -> 
         changed_packages=[Path(folder).resolve() for folder in head_folders if edits_dependencies],
         head_environment=environment,
     )
-    return PreparedBase(project, ProcessContext(project.root, base_environment, request.in_container), proof)
+    processes = ProcessContext(
+        project.root, base_environment, request.in_container, request.withheld_variables
+    )
+    return PreparedBase(project, processes, proof)
 
 
 def _log_loads(

@@ -44,6 +44,8 @@ class RunRequest:
     project: Project
     environment: Mapping[str, str] = field(repr=False)
     """The only variables that the agent's processes get."""
+    withheld_variables: frozenset[str] = frozenset()
+    """Those of `environment` that only agentgate itself uses."""
     redactor: Redactor
     source: SourceRevision
     selection: CaseSelection = field(default_factory=CaseSelection)

@@ -71,7 +71,9 @@ class Session:
         """Why the base cannot be run, once that is known."""
         self.base_disk_full = False
 
-        processes = ProcessContext(project.file.parent, request.environment, request.in_container)
+        processes = ProcessContext(
+            project.file.parent, request.environment, request.in_container, request.withheld_variables
+        )
         self._processes = processes
         self.head = self._build_version(project, select_cases(project.cases, request.selection), processes)
 

@@ -145,6 +145,21 @@ def test_a_change_to_a_tracked_dotenv_is_not_cleared_by_the_base(project, change
     assert project.run("--base", base).json["verdict"] == "fail"
 
 
+def test_dotenv_does_not_override_the_file_that_the_agent_chooses(project):
+    project.write(".env", "DATABASE=production\nTENANT=shop\n")
+    project.write(".env.test", "DATABASE=test\n")
+    project.agent(
+        """
+        os.environ.setdefault(*open(".env.test").read().strip().split("="))
+        return os.environ["DATABASE"] + " " + os.environ["NAME"]
+        """
+    )
+    agent = {"type": "python", "function": "agent:answer", "env": {"NAME": "${TENANT}"}}
+    project.config([{"input": "where?", "expected": "test shop"}], agent=agent)
+
+    assert project.run().code == 0
+
+
 def test_a_dotenv_that_is_not_text_is_a_warning(project):
     project.agent("return text")
     project.config(echo_cases(1))
