@@ -30,6 +30,30 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]++) *= *(?=("[^"]*"|'[^']*'|\{[^}]*\}|[^;\n]{0,1000}))""")
 _ABBREVIATED_LABELS = ("pwd", "sig")
 _BASE64_JSON = re.compile(r"e[wy][\w+/=\s]+")
+# The values that local services are given by default, and keys that name a column or an entry.
+_DEFAULT_VALUE = re.compile(
+    r"(?i)password|secret|postgres(?:ql)?|mysql|mariadb|mongo(?:db)?|rabbitmq|elastic|ollama|docker|example"
+    r"|default|change_?me|placeholder|test(?:ing)?|development|localhost|not[-_]?needed|required|optional"
+)
+_DATA_KEY = re.compile(
+    r"(?i)(?:^|_)(?:SORT|PARTITION|PRIMARY|FOREIGN|RANGE|ROUTING|CACHE|INDEX|PROJECT)_KEY$"
+)
+_PLAIN_WORDS = re.compile(r"[A-Za-z_-]{1,16}")
+
+
+def find_dotenv_secrets(variables: Mapping[str, str]) -> list[str]:
+    """Return the secrets of a `.env` file, without the ordinary words that such files are full of.
+
+    Masking `password` or `customer` would change what a judge is shown and what a recording matches.
+    """
+    secrets = find_secrets(
+        {
+            name: value
+            for name, value in variables.items()
+            if not (_DATA_KEY.search(name) and _PLAIN_WORDS.fullmatch(value))
+        }
+    )
+    return [secret for secret in secrets if not _DEFAULT_VALUE.fullmatch(secret)]
 
 
 def find_secrets(environment: Mapping[str, str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.logs import hold_logs, redact_logs
 from agentgate.redact import Redactor
-from agentgate.secret_values import find_secrets
+from agentgate.secret_values import find_dotenv_secrets, find_secrets
 
 # The loaders and the template engine are imported late: commands that only read stored runs never need them.
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class RunContext:
             # It may be encrypted and not needed. If a key is missing for want of it, that is an error later.
             self.warn(f"{file} is not read: {error.message}")
             return
-        self.redactor.add_secrets(find_secrets(variables))
+        self.redactor.add_secrets(find_dotenv_secrets(variables))
         missing = {name: value for name, value in variables.items() if name not in self.environment}
         self.environment.update(missing)
         if missing and is_contradicted(missing, folder):

@@ -11,7 +11,7 @@ from agentgate.errors import UsageError
 from agentgate.files.dotenv import list_dotenv_files, read_dotenv
 from agentgate.records.case import Case
 from agentgate.redact import MASK
-from agentgate.secret_values import find_secret_parts, find_secrets
+from agentgate.secret_values import find_dotenv_secrets, find_secret_parts, find_secrets
 
 # A shorter secret may be an ordinary word, such as the password `postgres`, and masking it in an id would
 # make that case look new.
@@ -23,7 +23,7 @@ _DERIVED_ID_CHARACTERS = 80
 
 def with_all_secrets(project: Project, environment: Mapping[str, str]) -> Project:
     """Return the project with every secret that it may meet, and with none in a case's id or tags."""
-    secrets = [*project.secrets, *_find_dotenv_secrets(project)]
+    secrets = [*project.secrets, *_read_dotenv_secrets(project)]
     secrets += [part for secret in secrets for part in find_secret_parts(secret, is_secret=True)]
     long_secrets = {
         secret for secret in (*secrets, *find_secrets(environment)) if len(secret) >= _MIN_SECRET_LENGTH_IN_ID
@@ -31,12 +31,12 @@ def with_all_secrets(project: Project, environment: Mapping[str, str]) -> Projec
     return replace(project, secrets=tuple(secrets), cases=_mask_labels(project.cases, long_secrets))
 
 
-def _find_dotenv_secrets(project: Project) -> Iterator[str]:
+def _read_dotenv_secrets(project: Project) -> Iterator[str]:
     for file in list_dotenv_files(project.file.parent):
         # A file that is encrypted, or that we may not read, cannot be read by the agent either.
         with suppress(UsageError):
             variables = read_dotenv(file)
-            yield from find_secrets(variables)
+            yield from find_dotenv_secrets(variables)
             yield from (variables[name] for name in project.config.secrets if name in variables)
 
 

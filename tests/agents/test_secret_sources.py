@@ -160,6 +160,15 @@ def test_dotenv_does_not_override_the_file_that_the_agent_chooses(project):
     assert project.run().code == 0
 
 
+def test_the_ordinary_words_of_a_dotenv_are_not_masked(project):
+    project.write(".env", "DB_PASSWORD=password\nSORT_KEY=customer\nSHOP_PASSWORD=swordfish\n")
+    project.write("docker/.env", "DATABASE=postgres://postgres:postgres@db/shop\n")
+    project.agent("return 'The customer has the postgres password swordfish'")
+    project.config(echo_cases(1))
+
+    assert "The customer has the postgres password [masked]" in project.run("--runs", 1).out
+
+
 def test_a_dotenv_that_is_not_text_is_a_warning(project):
     project.agent("return text")
     project.config(echo_cases(1))
