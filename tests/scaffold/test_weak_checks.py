@@ -72,7 +72,7 @@ def test_each_kind_is_reported_with_its_file_and_line(project):
     ]
 
 
-@pytest.mark.parametrize(("reply", "case"), [("''", "only-guards"), ("text", "in-the-question")])
+@pytest.mark.parametrize(("reply", "case"), [("'Hm.'", "only-guards"), ("text", "in-the-question")])
 def test_a_real_run_passes_the_cases_that_were_reported(project, reply, case):
     project.write("agentgate.yaml", CONFIG)
     project.write("cases.yaml", CASES)
