@@ -17,6 +17,7 @@ _ARGUMENT_KEYS = (
     "args", "arguments", "input", "parameters", "params", "kwargs", "input_parameters", "inputParameters",
     "tool_input", "toolInput", "tool_args", "tool_kwargs",
 )  # fmt: skip
+_ARGUMENT_LIKE_KEY = re.compile(r"(?i)(?:args|arguments|params|parameters|payload)$|^(?:data|body)$")
 _COST_KEYS = ("cost_usd", "estimated_cost_usd", "costUsd", "estimatedCostUsd")
 _INPUT_TOKEN_KEYS = ("input_tokens", "prompt_tokens", "inputTokens")
 _OUTPUT_TOKEN_KEYS = ("output_tokens", "completion_tokens", "outputTokens")
@@ -150,17 +151,32 @@ def _parse_tool_call(entry: Json, index: int) -> ToolCall:
 
 def _find_arguments(call: dict[str, Json]) -> Json:
     """Return None if the call does not give its arguments, which is not the same as having none."""
-    given = [call[key] for key in _ARGUMENT_KEYS if key in call]
-    if not given:
-        return None
-    for args in given:
-        if isinstance(args, str):
-            # Text that is not JSON stays as it is, because the model really did send broken arguments.
-            with suppress(ValueError):
-                args = canonical.parse(args)
+    given = {key: _parse_arguments(call[key]) for key in _ARGUMENT_KEYS if key in call}
+    if isinstance(given.get("args"), dict) and isinstance(given.get("kwargs"), dict):
+        return given["args"] | given["kwargs"]
+    for args in given.values():
         if not _is_blank(args):
             return args
-    return {}
+    are_elsewhere = any(
+        key not in given and _ARGUMENT_LIKE_KEY.search(key) and not _is_blank(call[key]) for key in call
+    )
+    return {} if given and not are_elsewhere else None
+
+
+def _parse_arguments(args: Json) -> Json:
+    if isinstance(args, str):
+        # Text that is not JSON stays as it is, because the model really did send broken arguments.
+        with suppress(ValueError):
+            args = canonical.parse(args)
+    # Bedrock's agents list each argument with its name, its type and its value.
+    if isinstance(args, list) and args and all(map(_is_named_value, args)):
+        named = {item["name"]: item["value"] for item in args}
+        return named if len(named) == len(args) else args
+    return args
+
+
+def _is_named_value(item: Json) -> bool:
+    return isinstance(item, dict) and isinstance(item.get("name"), str) and "value" in item
 
 
 def _find_call_error(entry: dict[str, Json]) -> str:

@@ -58,7 +58,10 @@ class ExpectedCall:
         if isinstance(call.args, list) and not all(isinstance(item, dict) for item in call.args):
             # Any of the arguments given by position may be the forbidden one.
             return True
-        return may_match(self.args, call.args, subset=self.match != "exact")
+        # A tool that takes `**kwargs` is given its arguments one level down.
+        nested = call.args.get("kwargs") if isinstance(call.args, dict) else None
+        candidates = [call.args, nested] if isinstance(nested, dict) else [call.args]
+        return any(may_match(self.args, args, subset=self.match != "exact") for args in candidates)
 
     def accepts(self, call: ToolCall) -> bool:
         return self.name == call.name and not self.compare_arguments(call)

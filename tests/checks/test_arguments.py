@@ -60,6 +60,12 @@ def test_arguments_are_found_under_any_known_key_or_else_unknown(project):
     calls = {key: {key: {"amount": 900}} for key in keys}
     calls |= {"second": {"args": [], "kwargs": {"amount": 900}}, "text": {"args": {"amount": "500"}}}
     unknown = {"payload": {"payload": {"amount": 900}}, "flat": {"amount": 900}, "bare": {}}
+    calls |= {
+        "split": {"args": {"to": "a"}, "kwargs": {"amount": 900}},
+        "nested": {"args": {"kwargs": {"amount": 900}}},
+        "listed": {"parameters": [{"name": "amount", "type": "number", "value": "900"}]},
+    }
+    unknown |= {"beside": {"args": None, "raw_arguments": '{"amount": 900}'}}
     harmless = {"none": {"args": {}}, "null": {"args": None}, "small": {"parameters": {"amount": 5}}}
     everything = calls | unknown | harmless
     project.rows(
