@@ -14,7 +14,7 @@ from urllib.parse import unquote
 _SECRET_NAME = re.compile(
     r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|AUTHORIZATION"
     r"|APIKEYS|TOKENS|PASSWORDS|COOKIES|SIGNATURE"
-    r"|(?<![A-Z])(?:KEYS|SECRETS|CREDENTIALS|CREDS|PASS|PAT|AUTH|DSN|BEARER)|_PWD)(?![A-Z])"
+    r"|(?<![A-Z])(?:KEYS|SECRETS|CREDENTIALS|CREDS|PASS|PAT|AUTH|DSN|BEARER|SALT|PSK)|_PWD|_PW|DBPASS)(?![A-Z])"
 )
 # Variables with these names only describe a secret, or are about a model's tokens.
 _SETTING_NAME = re.compile(
@@ -25,7 +25,11 @@ _SETTING_NAME = re.compile(
 _DESCRIPTIVE_FIELD = re.compile(
     r"(?i)(?:type|project|project_?id|region|host|port|user|username|name|email|domain|database|ur[il])$"
 )
-_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+# The password of a URL or of Go's MySQL address, or a token that stands alone before a URL's host.
+_URL_PASSWORD = re.compile(r"(?:://[^/\s:@]*:|^\w+:(?=[^/\s@]+@tcp\()|https://(?=[\w-]{16,}@))([^/\s@]+)@")
+# `Name: value`, as in a list of headers, in YAML, or in a dict that Python has printed.
+_FIELD = re.compile(r"""(?:^|[\n,;{])[ ']*([\w-]++)'?: +['"]?([^\n,;'"]+)""")
+_USER_AND_PASSWORD = re.compile(r"[\w.@-]+:(?!//)(\S{8,})")
 # `Name=value`, as in connection strings, query strings and lists of headers. The value may be quoted.
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]++) *= *(?=("[^"]*"|'[^']*'|\{[^}]*\}|[^;\n]{0,1000}))""")
 _ABBREVIATED_LABELS = ("pwd", "sig")
@@ -75,6 +79,11 @@ def find_secret_parts(value: str, *, is_secret: bool) -> Iterator[str]:
     for label, assigned in _ASSIGNMENT.findall(value):
         if label.lower() in _ABBREVIATED_LABELS or _is_secret(label, assigned):
             yield from _list_readings(assigned)
+    for label, field in _FIELD.findall(value):
+        if _is_secret(label, field):
+            yield field
+    if is_secret and (login := _USER_AND_PASSWORD.fullmatch(value)):
+        yield login[1]
     if is_secret and _BASE64_JSON.fullmatch(value):
         with suppress(ValueError):
             value = base64.b64decode(value).decode()

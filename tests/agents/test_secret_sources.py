@@ -89,6 +89,24 @@ def test_each_character_of_a_secret_may_be_escaped_in_its_own_way(body, random):
     assert Redactor([secret])(f"<{''.join(map(escape, secret))}>") == f"<{MASK}>"
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("REMOTE", "https://VALUE@git.example.invalid/shop"),
+        ("DATABASE", "shop:VALUE@tcp(db:3306)/shop"),
+        ("ANTHROPIC_CUSTOM_HEADERS", "x-team: support\nx-api-key: VALUE"),
+        ("HEADERS", "Authorization: Bearer VALUE, x-team: support"),
+        ("SETTINGS", "{'team': 'support', 'api_key': 'VALUE'}"),
+        ("BASIC_AUTH", "support:VALUE"),
+        ("DB_PW", "VALUE"),
+        ("HASH_SALT", "VALUE"),
+    ],
+)
+def test_a_secret_is_found_in_a_header_a_login_or_an_address(name, value):
+    redact = Redactor(find_secrets({name: value.replace("VALUE", "x8Kq2Vm7Xz9LpQ4w")}))
+    assert redact("support sent x8Kq2Vm7Xz9LpQ4w") == f"support sent {MASK}"
+
+
 def test_settings_and_token_counts_are_not_taken_for_secrets():
     settings = {
         "OUTPUT_TOKENS": "1000000",
