@@ -128,7 +128,7 @@ class CaptureSession:
                 hint="That needs a `python`, `node` or `command` agent, or an `http` agent with `start`.",
             )
         is_offline = self.mode is CaptureMode.REPLAY
-        original = {**self._processes.environment, **settings.env}
+        original = {**self._processes.inherited_variables, **settings.env}
         dummies = (
             environment.build_replay_variables(settings, original, self._read_all()) if is_offline else {}
         )
