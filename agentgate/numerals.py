@@ -9,18 +9,25 @@ _SAME_MEANING = str.maketrans(
     dict.fromkeys("\u2010\u2011\u2012\u2013\u2212\u207b\ufe63\uff0d\u2796", "-")
     | dict.fromkeys("\u00a0\u2007\u2009\u200a\u202f\u066c", "\u2009")
     | dict.fromkeys("\u00ad\u061c\u200b\u200c\u200d\u200e\u200f\u2060\ufe0f\ufeff", "")
-    | {"\u066b": ".", "\uff0e": ".", "\u2019": "'", "\u2044": "/"}
+    | {"\u066b": ".", "\uff0e": ".", "\u2019": "'", "\u2044": "/", "\uff0c": ","}
 )
-_LATEX = {
+_ESCAPES = {
+    "\\text{,}": ",", "\\text{-}": "-", "\\thinspace ": "\u2009", "\\thinspace": "\u2009",
+    "&nbsp;": "\u2009", "&thinsp;": "\u2009", "&minus;": "-",
     "{,}": ",", "{.}": ".", "{-}": "-", "\\!": "", "\\$": "$", "\\%": "%", "\\-": "-",
     "\\,": "\u2009", "\\;": "\u2009", "\\:": "\u2009", "\\ ": "\u2009",
 }  # fmt: skip
 _SCALES = {
     "hundred": 2, "thousand": 3, "k": 3, "千": 3, "万": 4, "萬": 4, "lakh": 5, "million": 6, "m": 6, "mn": 6,
     "crore": 7, "亿": 8, "億": 8, "billion": 9, "b": 9, "bn": 9, "trillion": 12,
+    "mio": 6, "millionen": 6, "millón": 6, "millones": 6, "milione": 6, "milioni": 6, "milhão": 6,
+    "milhões": 6, "miljoen": 6, "mrd": 9, "milliard": 9, "milliarde": 9, "milliarden": 9, "tausend": 3,
 }  # fmt: skip
+_SCALE_WORDS = "|".join(word for word in _SCALES if len(word) > 2)
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789", "^{}")
-_CURRENCY = r"(?:[A-Z]{0,3}[$¢-¥\u20a0-\u20c0]|[A-Z]{3}(?=\s)|USD|EUR|GBP|INR|Rs\.?)"
+_CURRENCY = (
+    r"(?:[A-Z]{0,3}[$¢-¥\u20a0-\u20c0]|[A-Z]{3}(?=\s)|USD|EUR|GBP|INR|CHF|JPY|CNY|CAD|AUD|kr\.?(?=\s)|Rs\.?)"
+)
 _MARKUP = r"(?:[*_`{}]|\\(?:text|math|box)[a-z]*\{|\\\(|</?[a-z]{1,6}>)"
 # A sign counts only where it cannot be a hyphen, so that "order-7" and "3-5" hold no negative number.
 # Thai, Japanese and Chinese put no space before a number, so there a sign may follow a letter.
@@ -39,9 +46,11 @@ _NUMBER = rf"""
         (?:
             [eE](?P<exponent>[-+]?\d{{1,3}})(?!\w)
             | \s?(?:[x×*·]|\\times|\\cdot)\s?10(?P<power>\^\{{?[-+]?\d{{1,3}}\}}?|-?[⁰¹²³⁴-⁹]{{1,3}})
-            | [*_]{{0,2}}\s?(?P<scale>(?i:hundred|thousand|lakh|crore|[mb]illion|trillion)(?=s?\b))s?
-            | (?P<suffix>(?:k|bn|(?(currency)(?i:mn?|[kb])|(?!)))\b|[千万萬亿億](?![\d千万萬亿億克米瓦]))
-            | (?P<rest>(?=\^(?!\{{?\\circ))|[⁰¹²³⁴-⁹]|\s?(?:[¼-¾⅐-⅞π√]|\\(?:pi|sqrt|[dt]?frac))
+            | [*_]{{0,2}}\s?(?P<scale>(?i:{_SCALE_WORDS})(?=s?\b))s?
+            | (?:\ (?=[千万萬亿億]))?
+              (?P<suffix>(?:k|bn|(?(currency)(?i:mn?|[kb])|(?!)))\b|[千万萬亿億](?![\d千万萬亿億克米瓦]))
+            | (?P<rest>(?=\^(?!\{{?\\circ))|[⁰¹²³⁴-⁹]|[KMB](?![\w/-])
+                | \s?(?:[¼-¾⅐-⅞π√]|\\(?:pi|sqrt|[dt]?frac))
                 | [千万萬亿億]++(?![克米瓦])(?:\d++[千万萬]?)*+)
         )?
     )
@@ -55,6 +64,7 @@ _NOTATIONS = (
     (r"\d{1,3}(?: 0\d\d|(?: \d{3}){2,})(?:[.,]\d+)?", " "),
     (r"\d{1,3}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})", "."),
 )
+_EURO_SUFFIX = re.compile(r"\s?€|,-")
 _MAX_DIGITS = 300
 _MAX_NUMBER = 10.0**_MAX_DIGITS
 # Above this size, the allowance for rounding would take a neighbouring whole number for the right one.
@@ -116,9 +126,9 @@ def _compile_number_pattern() -> re.Pattern[str]:
 
 
 def _simplify(text: str) -> str:
-    """Replace the LaTeX and Unicode spellings of signs and separators with one of each."""
-    if "\\" in text or "{" in text:
-        for spelling, plain in _LATEX.items():
+    """Replace the LaTeX, HTML and Unicode spellings of signs and separators with one of each."""
+    if "\\" in text or "{" in text or "&" in text:
+        for spelling, plain in _ESCAPES.items():
             text = text.replace(spelling, plain)
     if text.isascii():
         return text
@@ -138,6 +148,11 @@ def _read_match(match: re.Match[str]) -> list[float | None]:
     exponent = int((match["exponent"] or match["power"] or "0").translate(_SUPERSCRIPTS))
     exponent += _SCALES.get((match["scale"] or match["suffix"] or "").lower(), 0)
     digits = match["digits"]
+    if _EURO_SUFFIX.match(match.string, match.end()):
+        # Where the euro sign follows, a comma marks the decimals, and a point may group the thousands.
+        if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", digits):
+            return [None]
+        digits = re.sub(r"^(\d+),(\d\d?)$", r"\1.\2", digits)
     for notation, group_marks in _NOTATIONS:
         if re.fullmatch(notation, digits):
             plain = digits.translate(dict.fromkeys(map(ord, group_marks))).replace(",", ".")
