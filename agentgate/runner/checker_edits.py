@@ -24,12 +24,15 @@ def list_edited_checker_files(request: RunRequest, head: ProjectVersion, run: Ru
         return ()
     checks = index_checks(head.cases, head.project.config.contracts)
     old_checkers = list_checkers(check for digest, check in checks.items() if digest in changes.old_checks)
+    before = request.base_policy or request.stored_baseline
+    old_cases = {case.key for case in before.cases} if before else set()
+    adds_cases = any(case.key not in old_cases for case in run.cases)
     edited = set()
     for name in {name for checker in old_checkers for name in run.checker_files.get(checker, ())}:
         path = Path(os.path.relpath(request.project.root / name, changes.repository))
-        # New data is most likely for a new case, while new code can take the place of the old.
-        is_new_code = _is_listed(path, changes.added) and SOURCE_FILE.fullmatch(path.as_posix())
-        if is_new_code or _is_listed(path, changes.edited):
+        # New data is most likely for the new cases, if any, while new code can take the place of the old.
+        is_for_new_cases = adds_cases and not SOURCE_FILE.fullmatch(path.as_posix())
+        if (_is_listed(path, changes.added) and not is_for_new_cases) or _is_listed(path, changes.edited):
             edited.add(name)
     return tuple(sorted(edited))
 

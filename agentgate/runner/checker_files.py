@@ -98,7 +98,9 @@ class CheckerFileIndex:
         """Return the digest of each file that is part of a checker, by its path from the config's folder."""
         digests = {}
         for file in sorted({path for name in loaded for path in self._list_own_paths(name)}):
-            if file.stat().st_mtime_ns <= self._started_ns and os.access(file, os.R_OK):
+            status = file.stat()
+            # An archive or another machine's clock can give a file a modification time in the future.
+            if min(status.st_mtime_ns, status.st_ctime_ns) <= self._started_ns and os.access(file, os.R_OK):
                 data = file.read_bytes().replace(b"\r\n", b"\n")
                 digests[os.path.relpath(file, self._root)] = canonical.sha256(data)[:16]
         return digests

@@ -1,5 +1,7 @@
 """A weakened gate is found by what checkers load, whatever the filters, and approved suite by suite."""
 
+import os
+import time
 from dataclasses import replace
 
 import pytest
@@ -86,6 +88,28 @@ def test_removing_a_file_that_a_checker_read_needs_review_once(project):
         result = project.run(*flags)
         assert (result.causes, "`banned/wrong.txt`" in result.out) == (["weakened"], True), result.text
     assert project.run("--base", project.commit()).code == 0
+
+
+ALLOWS = """
+    import os
+    def check(trial):
+        allowed = open("allowed.txt").read() if os.path.exists("allowed.txt") else ""
+        return trial["output"] in (trial["input"], allowed, os.environ.get("ALLOWED"))
+"""
+
+
+def test_new_data_for_a_checker_needs_review_unless_it_comes_with_new_cases(project):
+    project.write("rules.py", ALLOWS)
+    cases = [{"id": name, "input": name, "checks": [{"python": "rules:check"}]} for name in ("c0", "c1")]
+    project.config(cases[:1])
+    project.agent("return text if text == 'c0' else 'other'")
+    base = project.commit()
+    project.baseline()
+    os.utime(project.write("allowed.txt", "other"), (time.time() + 3600,) * 2)
+    project.commit()
+    assert project.run("--base", base).causes == ["weakened"]
+    project.config(cases)
+    assert project.run("--base", base).code == 0
 
 
 def test_a_new_module_that_shadows_a_checker_needs_review_and_a_new_checker_does_not(project):
