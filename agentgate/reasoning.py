@@ -30,6 +30,9 @@ _REASONING_TYPES = (
     "thought", "think",
 )  # fmt: skip
 _TEXT_TYPES = ("text", "output_text")
+_BLOCK_LIST_KEY = re.compile(
+    "(?i)content|parts|blocks|output|items|message|answer|reply|response|result|reasoning"
+)
 # A block of reasoning has one of these, which tells it from a user's own item whose type is "reasoning".
 _REASONING_KEYS = {*_REASONING_TYPES, "text", "content", "summary", "data", "encrypted_content"}
 
@@ -64,13 +67,25 @@ def remove_reasoning(value: Json) -> Json:
     if isinstance(value, str):
         return _remove_from_text(value)
     if isinstance(value, dict):
-        return {key: remove_reasoning(item) for key, item in value.items()}
+        return {key: _remove_from_field(key, item) for key, item in value.items()}
     if not isinstance(value, list):
         return value
     kept = [item for item in value if not _is_reasoning_block(item)]
     if len(kept) < len(value) and all(map(is_text_block, kept)):
         return strip_reasoning("".join(block["text"] for block in kept))
     return list(map(remove_reasoning, kept))
+
+
+def blank_reasoning(value: Json) -> Json:
+    """Return a JSON value in which a block of reasoning keeps only its type, so that no position changes."""
+    if isinstance(value, list):
+        return [
+            {"type": item.get("type")} if _is_reasoning_block(item) else blank_reasoning(item)
+            for item in value
+        ]
+    if isinstance(value, dict):
+        return {key: blank_reasoning(item) for key, item in value.items()}
+    return remove_reasoning(value)
 
 
 def is_text_block(item: Json) -> bool:
@@ -83,6 +98,13 @@ def is_text_block(item: Json) -> bool:
 def mentions_reasoning_tag(text: str) -> bool:
     """Return whether a text or a pattern names a tag that `strip_reasoning` removes."""
     return bool(_TAG_START.search(text))
+
+
+def _remove_from_field(key: str, value: Json) -> Json:
+    """A list under a name of the user's own, such as `steps`, holds data and not a message's blocks."""
+    if isinstance(value, list) and not _BLOCK_LIST_KEY.search(key):
+        return list(map(remove_reasoning, value))
+    return remove_reasoning(value)
 
 
 def _remove_from_text(text: str) -> str:

@@ -10,7 +10,7 @@ from agentgate import canonical, limits
 from agentgate.canonical import Json
 from agentgate.checks.answers import AnswerNotFound, find_answer, list_other_fields
 from agentgate.numerals import meets_threshold
-from agentgate.reasoning import remove_reasoning
+from agentgate.reasoning import blank_reasoning, remove_reasoning
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.failure import Failure, Problem
@@ -103,6 +103,15 @@ def try_parse_json(text: str) -> Json:
         return ABSENT
 
 
+def _find_in_output(document: Json, path: str) -> list[Json]:
+    try:
+        if path.startswith(("output.", "output[")) and (found := find_values({"output": document}, path)):
+            return found
+        return find_values(document, path)
+    except TimeoutError:
+        raise PatternTimeout(path) from None
+
+
 @dataclass
 class TurnReply:
     """The agent's reply to one turn, before any redaction or truncation."""
@@ -160,14 +169,13 @@ class TurnReply:
             return [self.output]
         if self.document is ABSENT:
             return []
-        try:
-            if path.startswith(("output.", "output[")):
-                found = find_values({"output": self.document}, path)
-                if found:
-                    return found
-            return find_values(self.document, path)
-        except TimeoutError:
-            raise PatternTimeout(path) from None
+        found = _find_in_output(self.document, path)
+        if found or not self.has_reasoning:
+            return found
+        # A path such as `content[1].text` counts the blocks of reasoning that were removed.
+        raw = self.reply.output
+        document = try_parse_json(raw) if isinstance(raw, str) else raw
+        return [] if document is ABSENT else _find_in_output(blank_reasoning(document), path)
 
     def missing_field(self, path: str, expected: str) -> Failure:
         """Return the failure for a path at which the output has no value."""

@@ -114,6 +114,20 @@ def test_reasoning_inside_json_leaves_the_json_whole():
         assert failure_message({"equals": output | {"city": "Lyon"}}, form) is None
 
 
+def test_a_field_is_found_beside_reasoning_and_never_in_it():
+    message = {"role": "assistant", "content": [THINKING, TEXT]}
+    for form in (message, json.dumps(message)):
+        for field in ("content", "content[1].text", "$.content[*].text"):
+            assert failure_message({"equals": "Lyon", "field": field}, form) is None
+        assert failure_message({"contains": "Paris", "field": "content[0].thinking"}, form)
+
+
+def test_the_users_own_items_are_not_reasoning():
+    plan = {"steps": [{"type": "reasoning", "text": "card 4242"}]}
+    assert failure_message({"equals": plan}, plan) is None
+    assert failure_message("not_contains: '4242'", plan)
+
+
 def test_a_check_that_names_the_tag_sees_the_reasoning():
     assert failure_message("not_contains: <think>", "<think>Hm</think>Lyon")
     assert failure_message("regex: '<think>.*Paris'", "<think>Paris</think>Lyon") is None
