@@ -44,6 +44,8 @@ class ProcessContext:
     """Whether agentgate runs in the action's container, where hints about set-up differ."""
     withheld_variables: frozenset[str] = frozenset()
     """Those of `environment` that child processes do not inherit."""
+    dotenv_variables: frozenset[str] = frozenset()
+    """Those of `environment` that come from the project's `.env`."""
     watchdog: Watchdog = field(default_factory=Watchdog, compare=False, repr=False)
     earlier_cases: dict[CaseKey, tuple[CaseKey, ...]] = field(default_factory=dict, compare=False, repr=False)
     """Filled by pools of workers: the last cases that a worker had run when it was first given each case."""

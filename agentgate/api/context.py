@@ -39,6 +39,8 @@ class RunContext:
         self.on_progress = on_progress
         self._on_message = on_message
         self.use_dotenv = use_dotenv
+        self.dotenv_variables: set[str] = set()
+        """The names of the variables that a `.env` has supplied."""
         self.withheld_variables: set[str] = set()
         """Those from a `.env` that are kept from the agent, because it may choose another file itself."""
 
@@ -58,6 +60,7 @@ class RunContext:
         self.redactor.add_secrets(find_dotenv_secrets(variables))
         missing = {name: value for name, value in variables.items() if name not in self.environment}
         self.environment.update(missing)
+        self.dotenv_variables.update(missing)
         if missing and is_contradicted(missing, folder):
             self.withheld_variables.update(missing)
 

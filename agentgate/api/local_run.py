@@ -112,6 +112,7 @@ def build_request(
     return RunRequest(
         project=project,
         environment=context.environment,
+        dotenv_variables=frozenset(context.dotenv_variables),
         withheld_variables=frozenset(context.withheld_variables),
         redactor=context.redactor,
         source=current_source(project.root, context.environment),

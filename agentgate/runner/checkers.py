@@ -30,7 +30,8 @@ class CheckerProcesses:
         """`secrets` names variables to withhold in addition to those that look like secrets."""
         self._full_environment = context.environment
         withheld = {name for name, value in context.environment.items() if find_secrets({name: value})}
-        withheld.update(secrets)
+        # A change could edit `.env` to relax a checker, which would not be seen to load that file.
+        withheld.update(secrets, context.dotenv_variables)
         public = {name: value for name, value in context.environment.items() if name not in withheld}
         self._context = replace(context, environment=public)
         self._pools: dict[tuple[str, tuple[str, ...]], WorkerPool] = {}

@@ -46,6 +46,8 @@ class RunRequest:
     """The only variables that the agent's processes get."""
     withheld_variables: frozenset[str] = frozenset()
     """Those of `environment` that only agentgate itself uses."""
+    dotenv_variables: frozenset[str] = frozenset()
+    """Those of `environment` that come from the project's `.env`."""
     redactor: Redactor
     source: SourceRevision
     selection: CaseSelection = field(default_factory=CaseSelection)

@@ -72,7 +72,11 @@ class Session:
         self.base_disk_full = False
 
         processes = ProcessContext(
-            project.file.parent, request.environment, request.in_container, request.withheld_variables
+            project.file.parent,
+            request.environment,
+            request.in_container,
+            request.withheld_variables,
+            request.dotenv_variables,
         )
         self._processes = processes
         self.head = self._build_version(project, select_cases(project.cases, request.selection), processes)

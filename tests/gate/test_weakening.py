@@ -112,6 +112,15 @@ def test_new_data_for_a_checker_needs_review_unless_it_comes_with_new_cases(proj
     assert project.run("--base", base).code == 0
 
 
+def test_dotenv_cannot_relax_a_checker(project):
+    project.write("rules.py", ALLOWS)
+    project.write(".env", "ALLOWED=wrong\n")
+    project.config([{"id": "c0", "input": "c0", "checks": [{"python": "rules:check"}]}])
+    project.agent("return os.environ['ALLOWED']")
+    result = project.run("--runs", 1)
+    assert (result.code, result.cases["c0"]["crashes"]) == (1, 0)
+
+
 def test_a_new_module_that_shadows_a_checker_needs_review_and_a_new_checker_does_not(project):
     project.env["PYTHONPATH"] = "src"
     project.write("src/graders.py", PYTHON.replace("LENIENT", "False"))
