@@ -29,6 +29,8 @@ _MAX_FILES_OUTSIDE_GIT = 2000
 _MAX_FILES = 100_000
 # Enough to notice a change, and too little to confirm a guess at a secret.
 _DIGEST_LENGTH = 6
+# Git tracks where these point, and not what is there.
+_LINK_AND_SUBMODULE_MODES = ("120000", "160000")
 
 
 def digest_local_inputs(request: RunRequest) -> LocalInputs:
@@ -61,14 +63,17 @@ def _list_files(request: RunRequest) -> Iterator[Path]:
     root = request.project.root
     try:
         names = list_git_paths(root, request.environment, "ls-files", "--others", "--directory", "--", ":/")
+        index = list_git_paths(root, request.environment, "ls-files", "--stage", "--", ":/")
     except GitFailed:
         yield from islice(_walk(root), _MAX_FILES_OUTSIDE_GIT)
         return
+    names += (entry.partition("\t")[2] for entry in index if entry.startswith(_LINK_AND_SUBMODULE_MODES))
     for name in names:
-        path = Path(os.path.normpath(root / name))
-        if REGENERATED.search(name):
+        path = Path(os.path.realpath(root / name))
+        is_folder = os.path.isdir(path)  # noqa: PTH112 - this one never raises
+        if REGENERATED.search(name) or (is_folder and REGENERATED.search(f"{name}/")):
             continue
-        if name.endswith("/"):
+        if is_folder:
             yield from _walk(path)
         else:
             yield path

@@ -52,6 +52,24 @@ def test_an_unfinished_run_starts_afresh_when_an_input_outside_git_changed(proje
     assert run(resume=True) == ([True] * 3 if changed == "out.log" else [False] * 2)
 
 
+@pytest.mark.parametrize("folder", ["link", "submodule"])
+def test_resume_notices_a_change_behind_a_link_or_in_a_submodule(project, folder):
+    project.agent("return open('prompts/reply.txt').read() or text")
+    project.config(echo_cases(3), gate={"max_calls": 2}, concurrency=1)
+    if folder == "link":
+        project.write("../shared/reply.txt", "")
+        (project / "prompts").symlink_to("../shared")
+    else:
+        project.write("prompts/reply.txt", "committed")
+        for command in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Add a prompt"]):
+            project.git("-C", "prompts", *command)
+    project.commit()
+    project.write("prompts/reply.txt", "")
+    project.run()
+    project.write("prompts/reply.txt", "wrong")
+    assert "a file outside git has changed" in project.run("--resume").err
+
+
 def test_resume_runs_a_crash_again(project, serve):
     agent = serve(lambda request: Raw(500))
     project.config(echo_cases(3), agent=agent.settings, gate={"max_calls": 2})
