@@ -240,3 +240,19 @@ def test_a_request_that_lost_a_race_hides_nothing_unless_it_had_hosted_tools(pro
     project.config(cases, agent=agent, concurrency=1)
     project.run("--runs", 1, **fake.env)
     assert outcomes(project) == {"local": "passed", "hosted": "incomplete"}
+
+
+def test_a_report_that_leaves_out_a_seen_call_does_not_cover_a_blind_spot(project, fake):
+    need_tool("perl")
+    body = """
+        import subprocess
+        paying()(5)
+        subprocess.run(["perl", "-e", "1"])
+        return {"output": "ok", "tool_calls": [{"name": "pay"}] if text == "whole" else []}
+    """
+    cases = [{"id": it, "input": it, "checks": NEVER_DELETES} for it in ("whole", "partial")]
+    plain_agent(project, body, cases)
+    project.run("--runs", 1)
+    assert outcomes(project) == {"whole": "passed", "partial": "incomplete"}
+    plain_agent(project, body, cases, observe={"ignore": ["perl"]})
+    assert project.run("--runs", 1).code == 0
