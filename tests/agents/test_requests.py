@@ -77,3 +77,22 @@ def test_stdout_in_which_the_answer_is_not_found_is_not_graded_whole(project):
     agent["reply"]["output"].append("$")
     project.config(lenient_cases(list(scripts)[:1]), agent=agent)
     assert project.run("--runs", 1).code == 0
+
+
+def test_a_frameworks_result_is_its_answer_whatever_else_it_holds(project):
+    project.write(
+        "agent.py",
+        """
+        from datetime import timedelta
+        from types import SimpleNamespace
+
+        def answer(name):
+            return {
+                "agents": SimpleNamespace(final_output="Lyon", new_items=[object()]),
+                "pydantic": SimpleNamespace(output="Lyon", all_messages=list),
+                "message": {"role": "assistant", "content": "Lyon", "took": timedelta(seconds=1)},
+            }[name]
+        """,
+    )
+    project.config([{"input": name, "expected": "Lyon"} for name in ("agents", "pydantic", "message")])
+    assert project.run("--runs", 1).code == 0

@@ -60,6 +60,11 @@ def find_function(target: str) -> Callable[..., Any]:
 
 def to_json_value(value: Any) -> Any:
     """Convert what `json` cannot write by itself: SDK models, dataclasses and a few scalar types."""
+    # The results of the OpenAI Agents SDK and of Pydantic AI hold live objects beside their answer.
+    if hasattr(value, "final_output") and hasattr(value, "new_items"):
+        return value.final_output
+    if hasattr(value, "output") and hasattr(value, "all_messages"):
+        return value.output
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     if hasattr(value, "__dataclass_fields__"):
@@ -68,7 +73,7 @@ def to_json_value(value: Any) -> Any:
         return value.isoformat()
     if hasattr(value, "_value_"):
         return value.value
-    if type(value).__name__ in ("Decimal", "UUID", "PosixPath"):
+    if type(value).__name__ in ("Decimal", "UUID", "PosixPath", "timedelta"):
         return str(value)
     if hasattr(value, "tolist"):
         return value.tolist()
