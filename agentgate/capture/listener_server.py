@@ -143,8 +143,8 @@ class _Listener:
             case "tool_error" | "tool_retry":
                 if turn := channel.attribute(self._find_label(channel, message)):
                     _update_tool_errors(turn.tool_errors, message)
-            case "serving":
-                channel.carries_labels = True
+            case "serving" | "served":
+                _update_open_requests(channel, message)
             case "labels_mixed":
                 channel.has_unlabelled_calls = True
                 for open_turn in channel.turns.values():
@@ -258,6 +258,15 @@ def _update_tool_errors(errors: list[ToolResult], message: _Message) -> None:
         errors.append(ToolResult(call_id, name, None, str(message.get("message") or "error")))
     elif earlier := [it for it in errors if (it.call_id, it.name) == (call_id, name)]:
         errors.remove(earlier[-1])
+
+
+def _update_open_requests(channel: ProcessChannel, message: _Message) -> None:
+    channel.carries_labels = True
+    turn = channel.turns.get(message["trial"])
+    if turn and message["op"] == "served":
+        turn.open_requests -= 1
+    elif turn and message.get("reports_end"):
+        turn.open_requests += 1
 
 
 def _update_call(channel: ProcessChannel, watched: _WatchedCall, message: _Message, body: bytes) -> bool:

@@ -41,6 +41,10 @@ _SPAN_POLL_SECONDS = 0.1
 # A child that was started just before the answer needs a moment to load its listener.
 _CHILD_POLLS = 100
 _CHILD_POLL_SECONDS = 0.02
+# A server's background task is waited for until it has called nothing for a while, or runs far too long.
+_BACKGROUND_IDLE_SECONDS = 2.0
+_BACKGROUND_MAX_SECONDS = 60.0
+_BACKGROUND_POLL_SECONDS = 0.001
 
 _Result = AgentResponse | AgentError
 _AgentBuilder = Callable[[AgentSettings], Agent]
@@ -304,6 +308,8 @@ class _ObservedServer(ObservedAgent):
         return self._session.mode is CaptureMode.OBSERVE and (channel.carries_labels or is_unobserved)
 
     async def _wait_for_late_reports(self, channel: ProcessChannel, turn: TurnCapture) -> None:
+        await _wait_for_background_tasks(turn)
+        self._session.drain(channel)
         await super()._wait_for_late_reports(channel, turn)
         if not self._has_spans:
             return
@@ -314,3 +320,14 @@ class _ObservedServer(ObservedAgent):
             await asyncio.sleep(_SPAN_POLL_SECONDS)
             if count and count == len(turn.spans) and is_whole(turn.spans):
                 return
+
+
+async def _wait_for_background_tasks(turn: TurnCapture) -> None:
+    """Wait for a request's handler that goes on after its answer, as with FastAPI's `BackgroundTasks`."""
+    answered = time.time()
+    while turn.open_requests > 0:
+        now = time.time()
+        last_active = max([answered, *(call.ended or now for call in turn.calls)])
+        if now - last_active > _BACKGROUND_IDLE_SECONDS or now - answered > _BACKGROUND_MAX_SECONDS:
+            return
+        await asyncio.sleep(max(_BACKGROUND_POLL_SECONDS, (now - answered) / 10))

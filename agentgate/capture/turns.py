@@ -124,6 +124,8 @@ class TurnCapture:
     """The exceptions of tools, where a framework told a listener of them."""
     texts: TurnTexts = field(default_factory=TurnTexts)
     """What a server was sent for this turn."""
+    open_requests: int = 0
+    """How many of its requests a server is still working on, which may go on after the answer."""
     ambiguous: bool = False
     """Whether a call arrived that may have been this trial's or another's."""
     may_hold_foreign_calls: bool = False

@@ -49,7 +49,7 @@ class RequestScope:
 
     def __enter__(self) -> RequestScope:
         if self.label:
-            link.tell({"op": "serving", "trial": self.label})
+            link.tell({"op": "serving", "trial": self.label, "reports_end": True})
             _serving.add(self)
             for other in list(_serving):
                 if other.label != self.label:
@@ -60,6 +60,8 @@ class RequestScope:
 
     def __exit__(self, *_: object) -> None:
         self.ended = True
+        if self in _serving and self.pid == os.getpid():
+            link.tell({"op": "served", "trial": self.label})
         _serving.discard(self)
         if getattr(request.get(), "scope", None) is self:
             request.set(self._outer)
