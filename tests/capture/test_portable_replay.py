@@ -100,7 +100,7 @@ def test_responses_over_a_websocket_are_observed_recorded_and_replayed(project, 
 def test_a_child_in_another_language_goes_through_the_proxy_and_reaches_nothing_in_a_replay(project, fake):
     install_curl_agent(project)
     project.agent("import subprocess\nreturn subprocess.check_output(['sh', 'ask.sh'], text=True)")
-    project.config([{"id": "one", "input": "hi", "checks": [{"contains": "choices"}]}])
+    project.config([{"id": "one", "input": "hi", "checks": [{"equals": "ok"}]}])
     record(project, fake)
     result = project.run("--replay", **fake.env)
     assert (result.code, len(fake.calls)) == (0, 1), result.text
