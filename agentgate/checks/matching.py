@@ -80,8 +80,9 @@ def search_as_read(pattern: str, texts: Iterable[str], ignore_case: bool = False
 
 
 def search_folded(pattern: str, folded_texts: Iterable[str], ignore_case: bool) -> str | None:
-    """Search folded texts, with the pattern's own accents and apostrophes folded to suit them."""
-    return search_pattern(_APOSTROPHE.sub("['’]", compose_accents(pattern)), folded_texts, ignore_case)
+    """Search folded texts, with the pattern's own accents, apostrophes and micro signs folded too."""
+    pattern = compose_accents(pattern).replace("\u00b5", "\u03bc")
+    return search_pattern(_APOSTROPHE.sub("['’]", pattern), folded_texts, ignore_case)
 
 
 def is_same_value(left: Json, right: Json, fold: Callable[[str], str] = fold_text) -> bool:

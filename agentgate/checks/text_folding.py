@@ -9,10 +9,11 @@ from agentgate.canonical import Json
 _INVISIBLE = re.compile(
     "[\u00ad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufe00-\ufe0f\ufeff]"
 )
-# Full NFKC would also make "10²" equal "102", so it is applied only to ligatures and full-width forms.
-_OTHER_FORMS = re.compile("[\u2026\ufb00-\ufb06\uff01-\uff9f]+")
+# Full NFKC would also make "10²" equal "102", so it is applied only to the micro sign, ligatures, and
+# full-width and styled letters.
+_OTHER_FORMS = re.compile("[\u00b5\u2026\ufb00-\ufb06\uff01-\uff9f\U0001d400-\U0001d7ff]+")
 _PLAIN_BY_PATTERN = {
-    re.compile("[\u2018-\u201b\u2032\u02bc]"): "'",
+    re.compile("[\u2018-\u201b\u2032\u02bc\u00b4]"): "'",
     re.compile("[\u201c-\u201f\u2033\u00ab\u00bb]"): '"',
     re.compile("[\u2010-\u2015\u2212\ufe58\ufe63]"): "-",
     re.compile("[\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]"): " ",
