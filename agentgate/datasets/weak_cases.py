@@ -63,7 +63,7 @@ class WeakCase:
         if self.pattern:
             return say("any text would pass the regex {}", truncate(self.pattern, 60))
         if self.passed_by == "empty":
-            return say("an empty reply would pass")
+            return say("a reply that does nothing would pass")
         return say("an echo of the input would pass")
 
     @property

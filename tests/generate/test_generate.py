@@ -76,7 +76,7 @@ def test_the_model_gets_one_chance_to_repair_and_invalid_drafts_are_set_aside(pr
     project.write("tools.json", json.dumps([LOOK_TOOL | {"parameters": SCHEMA}]))
     faults = {
         "not a valid regular expression": make_draft("a", ("regex", "(")),
-        "an empty reply would pass": make_draft("b", ("not_contains", "oops")),
+        "a reply that does nothing would pass": make_draft("b", ("not_contains", "oops")),
         "an echo of the input": make_draft("Is it red?", ("contains", "red")),
         "Did you mean `look`": make_draft("c", ("calls_tool", "looks")),
         "no argument `id`": make_draft("d", ("calls_tool", "look", '{"id": 1}')),

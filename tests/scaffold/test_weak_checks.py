@@ -57,7 +57,7 @@ def test_each_kind_is_reported_with_its_file_and_line(project):
     result = project.cli("validate")
     assert result.code == 0 and "4 cases have checks that cannot fail" in result.out
     assert [line for line in result.out.splitlines() if "warning" in line] == [
-        "cases.yaml:1: warning: `only-guards`: an empty reply would pass",
+        "cases.yaml:1: warning: `only-guards`: a reply that does nothing would pass",
         "cases.yaml:4: warning: `in-the-question`: an echo of the input would pass",
         "cases.yaml:7: warning: `good-code`: the answer to `bad-code` would pass",
         "cases.yaml:13: warning: `stray-bar`: any text would pass the regex `Seine|`",
