@@ -19,7 +19,7 @@ from agentgate.records.variables import expand_text
 
 # Text between `raw` tags, as in Jinja and promptfoo, or double braces around what starts like a name.
 _MARKUP = re.compile(
-    r"\{%\s*raw\s*%\}(?P<raw>.*?)\{%\s*endraw\s*%\}|\{\{\s*(?P<name>[^\W\d][^{}]*)\}\}", re.DOTALL
+    r"\{%\s*raw\s*%\}(?P<raw>.*?)\{%\s*endraw\s*%\}|\{\{-?\s*(?P<name>[^\W\d][^{}]*?)-?\}\}", re.DOTALL
 )
 _PROSE_KEYS = ("message", "description")
 _CASE_PARTS = ("expected", "input", "context", "metadata")

@@ -15,6 +15,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ASSERTION_WORDS = re.compile(
     r"\b(?:assert\w*|expect\w*|evaluators?|checks|criteri\w+|rubrics?|graders?|scorers?|validators?"
     r"|verifiers?|must|should|never|forbidden|banned|prohibited|disallowed|i?contains?|regexp?|equals"
+    r"|not allowed|avoid|guidelines|validation rules?|max (?:latency|cost)"
     r"|trajectory|(?:required|allowed|reference) (?:tool|call|field|keyword|phrase|fact)s?"
     r"|tool (?:calls?|uses?|sequence))\b"
     r"|^(?:check|evals?|evaluations?|tests|metrics|scoring|grading|threshold|tools? .+|judge \w*prompt)$"

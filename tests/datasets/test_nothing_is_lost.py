@@ -60,6 +60,7 @@ def test_cells_reach_the_verdict_as_they_were_meant(project):
         ({"judge": "It hides {{ code }}."}, {"judge": "It hides a+1."}),
         ({"not_regex": "^{{input.code}}"}, {"not_regex": r"^a\+1"}),
         ({"not_contains": "{{context.policy}}"}, {"not_contains": "secret"}),
+        ({"not_contains": "{{- code -}}"}, {"not_contains": "a+1"}),
         ({"not_contains": "{{order id}}"}, {"not_contains": "7"}),
         ({"contains": "{% raw %}{{expected}}{% endraw %}"}, {"contains": "{{expected}}"}),
         ({"contains": '{{"a": 1}}'}, {"contains": '{{"a": 1}}'}),
@@ -181,6 +182,7 @@ def test_a_null_expected_is_refused_unless_checks_take_its_place(project):
     [
         *((name, "x") for name in ("assert", "assertions", "evaluators", "expected_tool_use")),
         *((name, "x") for name in ("expectedTools", "Must not say", "icontains", "expcted", "ground_truth")),
+        *((name, "x") for name in ("not_allowed", "words_to_avoid", "guidelines", "maxLatency")),
         ("options", {"assert": []}),
         ("extra", [{"type": "not-contains", "value": "x"}]),
     ],
