@@ -101,10 +101,14 @@ def mentions_reasoning_tag(text: str) -> bool:
 
 
 def _remove_from_field(key: str, value: Json) -> Json:
-    """A list under a name of the user's own, such as `steps`, holds data and not a message's blocks."""
-    if isinstance(value, list) and not _BLOCK_LIST_KEY.search(key):
+    """A list under a name of the user's own, such as `steps`, holds data, unless it has a block of text."""
+    if isinstance(value, list) and not _BLOCK_LIST_KEY.search(key) and not _has_typed_text(value):
         return list(map(remove_reasoning, value))
     return remove_reasoning(value)
+
+
+def _has_typed_text(items: list[Json]) -> bool:
+    return any(isinstance(item, dict) and item.get("type") in _TEXT_TYPES for item in items)
 
 
 def _remove_from_text(text: str) -> str:

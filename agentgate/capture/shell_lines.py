@@ -15,7 +15,8 @@ _TOKEN = re.compile(
 _SUBSTITUTION = re.compile(r"\$\((?!\()([^)]*)|`([^`]*)`")
 _ASSIGNMENT = re.compile(r"\w+=")
 _PREFIXES = frozenset("! { } do done elif else exec fi if then time until while".split())  # noqa: SIM905
-_BUILTINS = frozenset(". : [ [[ cd echo exit export for read set source umask unset wait".split())  # noqa: SIM905
+_BUILTINS = frozenset(": [ [[ cd echo exit export for read set umask unset wait".split())  # noqa: SIM905
+_SOURCING = (".", "source")
 _INTERPRETER = re.compile(r"(?:python|pypy|node)[\d.]*(?:js)?")
 _SHEBANG_BYTES = 256
 
@@ -24,14 +25,18 @@ def split_programs(line: str, search_path: str) -> tuple[list[str], list[str]] |
     """Return the programs that a listener's hello vouches for, and those that it does not.
 
     Plain system utilities are left out. A lone program may launch Python or Node, as `uv` does, so it is
-    vouched for. The result is None for a line that cannot be split.
+    vouched for. The result is None for a line that cannot be split, or whose work is all in a sourced file.
     """
     try:
         names = _list_commands(line)
     except ValueError:
         return None
-    found = dict.fromkeys(shutil.which(name, path=search_path) or name for name in names)
+    found = dict.fromkeys(
+        shutil.which(name, path=search_path) or name for name in names if name not in _SOURCING
+    )
     programs = [program for program in found if not is_system_utility(program)]
+    if not programs and any(name in _SOURCING for name in names):
+        return None
     vouched = [program for program in programs if len(programs) == 1 or _runs_python_or_node(program)]
     return vouched, [program for program in programs if program not in vouched]
 

@@ -29,6 +29,9 @@ _RESULT_SHAPES = {
 _NO_VALUE = ("", "nan", "null", "none", "undefined", "infinity", "-infinity", '""')
 # How JavaScript and Python write an object that has no text, such as a result that was never awaited.
 _OBJECT_TEXT = re.compile(r"\[object \w+\]|<[\w. <>]+ at 0x[0-9a-f]+>")
+_ANSWER_FIELD = re.compile(
+    r"(?i)(?!error)\w*(?:answer|reply|response|output|text|content|message|result|completion)|data"
+)
 _BOOKKEEPING_KEY = re.compile(r"(?:\w+_)?(?:id|tokens|ms)|\w+Id|model|usage|timestamp")
 _ERROR_TEXT = re.compile(
     r"Traceback \(most recent call last\)|\[?(?:[\w.]*(?:Error|Exception)|error|ERROR)(?: code| \d{3})?[:(\]]"
@@ -88,9 +91,10 @@ def list_other_fields(output: Json) -> list[Json]:
 def is_empty(answer: Json) -> bool:
     """Return whether an answer is blank, a language's word for no value, or an object with only those."""
     if isinstance(answer, dict):
-        items = [item for key, item in answer.items() if not _BOOKKEEPING_KEY.fullmatch(key)]
-        # An empty list may be the answer, as in {"violations": []}, but it does not make up for a blank one.
-        items = [item for item in items if item != []]
+        items = list(answer.values())
+        # An id or an empty list may be the answer, as in {"violations": []}, but not beside a field for one.
+        if any(map(_ANSWER_FIELD.fullmatch, answer)):
+            items = [it for key, it in answer.items() if it != [] and not _BOOKKEEPING_KEY.fullmatch(key)]
         return all(map(_is_blank_field, items)) if items else not answer
     if isinstance(answer, list):
         return all(map(is_empty, answer))

@@ -73,7 +73,16 @@ _NEEDED_STATE = re.compile(r"/(?:conversations|files|uploads|vector_stores|conta
 _CONVERSATION_KEYS = ("messages", "input", "contents", "prompt", "previous_response_id", "conversation")
 # Messaging and survey services have these paths too, and only a model's request has one of these keys.
 _COMMON_PATH = re.compile(r"/(?:messages|responses|interactions)/?(?:\?|$)")
-_MODEL_ONLY_KEYS = ("model", "tools", "prompt", "max_tokens", "previous_response_id", "instructions", "agent")
+_MODEL_ONLY_KEYS = (
+    "model",
+    "tools",
+    "prompt",
+    "max_tokens",
+    "previous_response_id",
+    "instructions",
+    "agent",
+    "agent_reference",
+)
 
 
 def _compile_endings(*patterns: str) -> re.Pattern[str]:
@@ -128,9 +137,15 @@ def is_model_request(path: str, body: Json) -> bool:
         return is_inference
     has_conversation = any(key in body for key in _CONVERSATION_KEYS)
     if is_inference and _COMMON_PATH.search(path):
-        return any(key in body for key in _MODEL_ONLY_KEYS)
+        return any(key in body for key in _MODEL_ONLY_KEYS) or _has_chat_messages(body)
     if endpoint is None and "tools" in body and ("model" in body or "message" in body):
         return True
     if is_inference:
         return has_conversation or "model" in body or "assistant_id" in body or "inputText" in body
     return endpoint is None and has_conversation and ("model" in body or "tools" in body)
+
+
+def _has_chat_messages(body: dict[str, Json]) -> bool:
+    """A hosted agent, or a gateway that chooses the model, is sent only the conversation."""
+    messages = body.get("messages") or body.get("input")
+    return isinstance(messages, list) and any(isinstance(it, dict) and "role" in it for it in messages)

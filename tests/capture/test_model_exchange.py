@@ -392,6 +392,9 @@ def test_endpoints_are_told_apart_by_what_they_can_do():
     assert {find_endpoint(path).kind for path in unread} == {EndpointKind.UNREAD}
     assert is_model_request("/ask", {"model": "m", "messages": []})
     assert not is_model_request("/surveys/1/responses", {"rating": 5})
+    assert not is_model_request("/v1/messages", {"messages": [{"to": "555", "text": "hi"}]})
+    assert is_model_request("/v1/messages", {"messages": [{"role": "user", "content": "hi"}]})
+    assert is_model_request("/openai/responses", {"input": "hi", "agent_reference": {"name": "a"}})
     assert not is_model_request("/cars", {"model": "T"})
 
 

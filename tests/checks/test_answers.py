@@ -99,6 +99,7 @@ NO_ANSWERS = [
 ]
 ANSWERS = ["No.", 0, False, {"violations": []}, {"answer": "a", "error": None}, "Errors happen.", ["a", ""]]
 ANSWERS += [{"order_id": 7}, {"answer": "", "action": "refer"}, "Connection errors pass.", {"status": 404}]
+ANSWERS += [{"ticket_id": "T1", "error": None}, {"violations": [], "reason": None}]
 
 
 @pytest.mark.parametrize("output", [*WITH_REASONING, *WRAPPED, *map(json.dumps, WRAPPED)], ids=str)
@@ -120,6 +121,12 @@ def test_a_field_is_found_beside_reasoning_and_never_in_it():
         for field in ("content", "content[1].text", "$.content[*].text"):
             assert failure_message({"equals": "Lyon", "field": field}, form) is None
         assert failure_message({"contains": "Paris", "field": "content[0].thinking"}, form)
+
+
+def test_reasoning_is_removed_from_blocks_under_any_name():
+    output = {"data": [THINKING, TEXT]}
+    assert failure_message("contains: Paris", output)
+    assert failure_message("contains: Lyon", output) is None
 
 
 def test_the_users_own_items_are_not_reasoning():
