@@ -19,7 +19,7 @@ from tests.project import Project, echo_cases, shared
 PUBLISHED = ["0.420", "0.273", "0.220", "0.200"]
 # A case's input lists the outcomes of its trials: `p` passes, `f` fails, and the last letter repeats.
 SCRIPTED = """
-    with open(f"count-{text}", "a") as file:
+    with open(f"count-{text}.log", "a") as file:
         made = file.tell()
         file.write(".")
     script = text.rpartition("-")[2]
