@@ -189,6 +189,8 @@ def _find_role(item: Json) -> str:
     role = message.get("role") or message.get("type") or message.get("kind")
     if isinstance(role, str) and role.isupper():
         role = role.lower()
+    if role in ("request", "response") and "parts" not in message:  # Only Pydantic AI has these roles.
+        return ""
     if role == "TextMessage":  # AutoGen
         return "user" if message.get("source") == "user" else "assistant"
     return role if role in _ASSISTANT_ROLES or role in _OTHER_ROLES else ""

@@ -123,6 +123,12 @@ def test_a_field_is_found_beside_reasoning_and_never_in_it():
         assert failure_message({"contains": "Paris", "field": "content[0].thinking"}, form)
 
 
+def test_the_users_own_object_is_not_a_message():
+    output = {"type": "response", "content": "Done", "note": "card 4242"}
+    assert failure_message("contains: '4242'", output) is None
+    assert failure_message("not_contains: '4242'", output)
+
+
 def test_reasoning_is_removed_from_blocks_under_any_name():
     output = {"data": [THINKING, TEXT]}
     assert failure_message("contains: Paris", output)
