@@ -32,6 +32,8 @@ _FIELD = re.compile(r"""(?:^|[\n,;{])[ ']*([\w-]++)'?: +['"]?([^\n,;'"]+)""")
 _USER_AND_PASSWORD = re.compile(r"[\w.@-]+:(?!//)(\S{8,})")
 # `Name=value`, as in connection strings, query strings and lists of headers. The value may be quoted.
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]++) *= *(?=("[^"]*"|'[^']*'|\{[^}]*\}|[^;\n]{0,1000}))""")
+_FLAG = re.compile(r"(?<!\S)--([\w-]++) +([^\s-]\S*)")
+_WORD_BOUNDARY = re.compile(r"[.-]|(?<=[a-z])(?=[A-Z])")
 _ABBREVIATED_LABELS = ("pwd", "sig")
 _BASE64_JSON = re.compile(r"e[wy][\w+/=\s]+")
 # The values that local services are given by default, and keys that name a column or an entry.
@@ -79,7 +81,7 @@ def find_secret_parts(value: str, *, is_secret: bool) -> Iterator[str]:
     for label, assigned in _ASSIGNMENT.findall(value):
         if label.lower() in _ABBREVIATED_LABELS or _is_secret(label, assigned):
             yield from _list_readings(assigned)
-    for label, field in _FIELD.findall(value):
+    for label, field in (*_FIELD.findall(value), *_FLAG.findall(value)):
         if _is_secret(label, field):
             yield field
     if is_secret and (login := _USER_AND_PASSWORD.fullmatch(value)):
@@ -93,7 +95,7 @@ def find_secret_parts(value: str, *, is_secret: bool) -> Iterator[str]:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    name = re.sub(r"[.-]", "_", name.upper())
+    name = _WORD_BOUNDARY.sub("_", name).upper()
     if name.endswith("TOKENS") and value.isdigit():
         return False
     return bool(_SECRET_NAME.search(name)) and not _SETTING_NAME.search(name)

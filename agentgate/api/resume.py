@@ -38,7 +38,7 @@ def run_fingerprint(request: RunRequest, run: Run) -> str:
     Spending caps are left out, so that a run can be resumed after one is raised.
     """
     config = request.project.config
-    gate = replace(config.gate, max_calls=None, max_cost_usd=None, deadline=None)
+    gate = replace(config.gate, max_calls=None, max_cost_usd=None, max_trial_cost_usd=None, deadline=None)
     suites = tuple(replace(suite, cases=None, columns=None, checks=()) for suite in config.suites)
     settings = canonical.to_json(dump_spec(replace(config, gate=gate, suites=suites, concurrency=1)))
     agent_files = [file.sha256 for file in run.files if file.role == "agent"]

@@ -90,6 +90,10 @@ class GateSettings:
         doc("With `score: mean`, a clear fall of this size blocks."),
     ] = 0.05
     max_cost_usd: Annotated[Positive | None, doc("Stop calling the agent after spending this much.")] = None
+    max_trial_cost_usd: Annotated[
+        Positive | None,
+        doc("The most that one trial can cost, so that trials under a cap may run side by side."),
+    ] = None
     max_calls: Annotated[Count | None, doc("Stop after this many agent calls.")] = None
     deadline: Annotated[Positive | None, doc("Stop after this many seconds.")] = None
 

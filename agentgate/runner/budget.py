@@ -6,64 +6,57 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from agentgate.config.settings import GateSettings
-from agentgate.records.case import CaseKey
 from agentgate.records.reply import Usage
-from agentgate.records.run import EarlyStop, Run
+from agentgate.records.run import EarlyStop
 from agentgate.records.trial import Outcome, Trial
 
 # Ten calls at $0.10 add up to a little under $1 in floating point.
 _ROUNDING_TOLERANCE = 1e-9
-# A trial in flight holds back this many times what its case is expected to cost.
-_RESERVE_FACTOR = 4
+_ONE_AT_A_TIME = (
+    "Trials ran one at a time, to keep `gate.max_cost_usd`."
+    " Set `gate.max_trial_cost_usd` to the most that one can cost, to run them side by side"
+)
 
 
 class Budget:
     """Counts calls and cost.
 
-    What a trial costs is known only afterwards. So under a cap on cost, trials run side by side only while
-    the money held back for them fits, and a case whose cost has never been seen holds back all of it.
+    What a trial costs is known only afterwards, and a change can raise it without limit. So under a cap on
+    cost, each trial in flight holds back `gate.max_trial_cost_usd`. Without that bound it holds back all.
     """
 
     def __init__(self, gate: GateSettings) -> None:
         self._max_calls = gate.max_calls
         self._max_cost = gate.max_cost_usd
+        self._max_trial_cost = gate.max_trial_cost_usd or math.inf
         self._calls = 0
         self._spent = 0.0
         self._has_unknown_cost = False
-        self._highest_costs: dict[CaseKey, float] = {}
-        self._baseline_costs: dict[CaseKey, float] = {}
-        self._highest_rise: float | None = None
-        """The largest ratio of a trial's cost to the baseline's, once there is one."""
-        self._reserves: list[float] = []
+        self._trials_in_flight = 0
         self._trial_finished = asyncio.Event()
+        self.notes: tuple[str, ...] = ()
+        """What the report should say about how the cap was kept."""
 
     @property
     def caps_cost(self) -> bool:
         return self._max_cost is not None
 
-    def use_baseline(self, baseline: Run) -> None:
-        """Expect each case to cost what it did in the baseline."""
-        if not self.caps_cost:
-            return
-        for case in baseline.cases:
-            if cost := max((_sum_cost([trial]) for trial in case.trials), default=0):
-                self._baseline_costs[case.key] = cost
-
     @asynccontextmanager
-    async def reserve_trial(self, case: CaseKey, trials: list[Trial]) -> AsyncIterator[None]:
-        """Wait until a trial of the case fits under the cap on cost. The block adds to `trials`."""
-        assert self._max_cost is not None
-        while self._reserves and self._spent + sum(self._reserves) >= self._max_cost - _ROUNDING_TOLERANCE:
+    async def reserve_trial(self, trials: list[Trial]) -> AsyncIterator[None]:
+        """Wait until one more trial fits under the cap on cost. The block adds its results to `trials`."""
+        while self._may_overspend():
+            if math.isinf(self._max_trial_cost):
+                self.notes = (_ONE_AT_A_TIME,)
             self._trial_finished.clear()
             await self._trial_finished.wait()
-        reserve = self._compute_reserve(case)
-        self._reserves.append(reserve)
+        self._trials_in_flight += 1
         try:
             yield
         finally:
-            self._reserves.remove(reserve)
-            if trials:
-                self._learn_cost(case, _sum_cost(trials))
+            self._trials_in_flight -= 1
+            if _sum_cost(trials) > self._max_trial_cost + _ROUNDING_TOLERANCE:
+                # The bound is wrong, so it is not relied on again.
+                self._max_trial_cost = math.inf
             self._trial_finished.set()
 
     def begin_call(self) -> EarlyStop | None:
@@ -86,17 +79,12 @@ class Budget:
         else:
             self._spent += grading.cost_usd
 
-    def _compute_reserve(self, case: CaseKey) -> float:
-        if case in self._highest_costs:
-            return _RESERVE_FACTOR * self._highest_costs[case]
-        if case in self._baseline_costs and self._highest_rise is not None:
-            return _RESERVE_FACTOR * self._baseline_costs[case] * max(self._highest_rise, 1)
-        return math.inf
-
-    def _learn_cost(self, case: CaseKey, cost: float) -> None:
-        self._highest_costs[case] = max(cost, self._highest_costs.get(case, 0))
-        if case in self._baseline_costs:
-            self._highest_rise = max(cost / self._baseline_costs[case], self._highest_rise or 0)
+    def _may_overspend(self) -> bool:
+        """Whether the trials in flight could use up the rest of the money."""
+        if self._max_cost is None or not self._trials_in_flight:
+            return False
+        held_back = self._trials_in_flight * self._max_trial_cost
+        return self._spent + held_back >= self._max_cost - _ROUNDING_TOLERANCE
 
     def _check_caps(self) -> EarlyStop | None:
         if self._max_calls is not None and self._calls >= self._max_calls:

@@ -48,7 +48,6 @@ class ProjectVersion:
         """Raises `UsageError`, such as for a missing key. `without_keys`, it can only describe a run."""
         self.project = project
         self._request = request
-        self._budget = budget
         config = project.config
 
         client_type = _ModelClientWithoutKeys if without_keys else ModelClient
@@ -111,8 +110,7 @@ class ProjectVersion:
         )
 
     def use_baseline(self, baseline: Run) -> None:
-        """Take from the baseline what each case costs, and what the judges said of its replies."""
-        self._budget.use_baseline(baseline)
+        """Let the judges reuse what they said of the baseline's replies, instead of being asked again."""
         if self.grading.asks_a_model:
             old_checks = {case.key: case.checks for case in baseline.cases}
             self.grader.new_checks = {

@@ -125,7 +125,7 @@ class Session:
                 run.checker_files[checker] = run.checker_files.get(checker, {}) | files
             if run.checker_files:
                 run.check_aliases = find_check_aliases(version.cases, run, version.project.root)
-            run.notes = tuple(dict.fromkeys((*run.notes, *version.capture.notes)))
+            run.notes = tuple(dict.fromkeys((*run.notes, *version.capture.notes, *self._budget.notes)))
             run.seconds = round(run.seconds + time.monotonic() - started, 3)
 
     async def start_base(self) -> ProjectVersion | None:

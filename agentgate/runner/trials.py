@@ -114,7 +114,7 @@ class TrialRunner:
     async def run(self, job: TrialJob) -> None:
         """Run the job's trial, and then the further attempts that violated `retry` contracts call for."""
         if self._budget.caps_cost:
-            async with self._budget.reserve_trial(job.case.key, job.trials):
+            async with self._budget.reserve_trial(job.trials):
                 await self._run_attempts(job)
         else:
             await self._run_attempts(job)

@@ -62,18 +62,27 @@ def test_dearer_cases_pass_the_cost_cap_by_one_call_at_most(project, serve, has_
     assert 1 <= project.run().json["cost_usd"] < 1.4
 
 
-def test_cases_of_known_cost_run_side_by_side_under_a_generous_cap(project, serve):
-    server = serve(cost_by_case)
-    project.config(echo_cases(5), agent=server.settings, gate={"max_cost_usd": 100})
+def test_a_change_that_makes_cases_dearer_passes_the_cap_by_one_call_at_most(project, serve):
+    server = serve(lambda request: {"output": request.input, "cost_usd": 0.001})
+    project.config(echo_cases(16), agent=server.settings, gate={"max_cost_usd": 1})
     project.baseline()
+    server.answer = cost_by_case
+
+    result = project.run()
+
+    assert 1 <= result.json["cost_usd"] < 1.4
+    assert "gate.max_trial_cost_usd" in result.out
+
+
+def test_trials_of_bounded_cost_run_side_by_side_under_a_cap(project, serve):
     all_in_flight = threading.Barrier(4, timeout=30)
 
     def answer(request):
-        if request.input != "c0":
-            all_in_flight.wait()
+        all_in_flight.wait()
         return cost_by_case(request)
 
-    server.answer = answer
+    gate = {"max_cost_usd": 2, "max_trial_cost_usd": 0.5}
+    project.config(echo_cases(4), agent=serve(answer).settings, gate=gate)
 
     assert project.run().json["verdict"] == "pass"
 

@@ -196,3 +196,12 @@ def test_a_dotenv_that_is_not_text_is_a_warning(project):
 
     assert result.code == 0
     assert ".env is not read" in result.err
+
+
+def test_a_secret_is_found_after_a_flag_and_under_a_camel_case_name():
+    variables = {
+        "CLIENT_ARGS": "--user shop --password s3cret-one --retries 100000",
+        "clientSecretValue": "s3cret-two",
+    }
+
+    assert find_secrets(variables) == ["s3cret-one", "s3cret-two"]
