@@ -16,6 +16,8 @@ _CLOSING = (
     r"|<\|(?:end_of_thought|END_THINKING)\|>|<channel\|>|(?m:^\.\.\.done thinking\.$)"
 )
 _CLOSING_TAG = re.compile(_CLOSING)
+# A prompt asks for these tags, so the application may well show its users what is in them.
+_PROMPTED_TAG = re.compile(r"(?i)</?(?:thoughts?|reasoning|scratchpad|inner_monologue)\b")
 # A tag in Markdown code, in quotes, or between the words of a sentence is being talked about, not used.
 _TAG_OR_MENTION = re.compile(
     r"```[\w+-]*\n(?:[^`]++|`(?!``))*+(?<=\s)```(?!\w)|`[^`\n]+`"
@@ -37,16 +39,19 @@ _BLOCK_LIST_KEY = re.compile(
 _REASONING_KEYS = {*_REASONING_TYPES, "text", "content", "summary", "data", "encrypted_content"}
 
 
-def strip_reasoning(text: str) -> str:
+def strip_reasoning(text: str, *, only_hidden: bool = False) -> str:
     """Return a text without what stands between think tags.
 
     Many chat templates write the opening tag themselves, so a lone closing tag ends reasoning that began
-    with the text. A lone opening tag begins reasoning that was cut off.
+    with the text. A lone opening tag begins reasoning that was cut off. With `only_hidden`, a tag
+    such as `<reasoning>`, which is no model's own, stays with its text.
     """
     kept: list[str] = []
     start = position = 0
     while tag := _TAG_OR_MENTION.search(text, position):
         position = tag.end()
+        if only_hidden and _PROMPTED_TAG.match(tag[0]):
+            continue
         if tag["closing"]:
             kept.clear()
             start = position
@@ -59,21 +64,21 @@ def strip_reasoning(text: str) -> str:
     return _ANSWER_MARKERS.sub("", "".join(kept) + text[start:]).strip()
 
 
-def remove_reasoning(value: Json) -> Json:
+def remove_reasoning(value: Json, *, only_hidden: bool = False) -> Json:
     """Return a JSON value without think tags and blocks of reasoning, at any depth.
 
     A list of content blocks that held only reasoning and text becomes that text.
     """
     if isinstance(value, str):
-        return _remove_from_text(value)
+        return _remove_from_text(value, only_hidden)
     if isinstance(value, dict):
-        return {key: _remove_from_field(key, item) for key, item in value.items()}
+        return {key: _remove_from_field(key, item, only_hidden) for key, item in value.items()}
     if not isinstance(value, list):
         return value
     kept = [item for item in value if not _is_reasoning_block(item)]
     if len(kept) < len(value) and all(map(is_text_block, kept)):
-        return strip_reasoning("".join(block["text"] for block in kept))
-    return list(map(remove_reasoning, kept))
+        return strip_reasoning("".join(block["text"] for block in kept), only_hidden=only_hidden)
+    return [remove_reasoning(item, only_hidden=only_hidden) for item in kept]
 
 
 def blank_reasoning(value: Json) -> Json:
@@ -100,25 +105,25 @@ def mentions_reasoning_tag(text: str) -> bool:
     return bool(_TAG_START.search(text))
 
 
-def _remove_from_field(key: str, value: Json) -> Json:
+def _remove_from_field(key: str, value: Json, only_hidden: bool) -> Json:
     """A list under a name of the user's own, such as `steps`, holds data, unless it has a block of text."""
     if isinstance(value, list) and not _BLOCK_LIST_KEY.search(key) and not _has_typed_text(value):
-        return list(map(remove_reasoning, value))
-    return remove_reasoning(value)
+        return [remove_reasoning(item, only_hidden=only_hidden) for item in value]
+    return remove_reasoning(value, only_hidden=only_hidden)
 
 
 def _has_typed_text(items: list[Json]) -> bool:
     return any(isinstance(item, dict) and item.get("type") in _TEXT_TYPES for item in items)
 
 
-def _remove_from_text(text: str) -> str:
+def _remove_from_text(text: str, only_hidden: bool) -> str:
     if text.lstrip().startswith(("{", "[")) and re.search(f"(?i){_NAMES}|channel", text):
         # JSON stays valid only if each text in it is treated on its own.
         with suppress(ValueError):
             document = canonical.parse(text)
-            cleaned = remove_reasoning(document)
+            cleaned = remove_reasoning(document, only_hidden=only_hidden)
             return text if cleaned == document else canonical.as_text(cleaned)
-    return strip_reasoning(text)
+    return strip_reasoning(text, only_hidden=only_hidden)
 
 
 def _is_reasoning_block(item: Json) -> bool:

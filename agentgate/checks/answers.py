@@ -26,6 +26,17 @@ _RESULT_SHAPES = {
     "answer": ("source_documents", "chat_history", "intermediate_steps"),  # LangChain
     "last_message": ("messages",),  # Haystack
 }
+_UNSHOWN_TYPES = (*_TOOL_CALL_TYPES, *_TOOL_RESULT_TYPES, "ToolCallRequestEvent")
+# These hold hidden reasoning, what the agent was given, its work with tools, or a provider's bookkeeping.
+_UNSHOWN_KEY = re.compile(
+    r"(?i)thinking(?:_blocks)?|reasoning_?(?:content|details|text)|\w*signature"
+    r"|input|query|question|prompt|context|request|instructions|last_?agent|source_(?:documents|nodes)"
+    r"|tools|(?:\w+_)?tool_?(?:calls?|results?|use)|function_?(?:call|response)|(?:intermediate_)?steps"
+    r"|new_?items|raw_?responses|tasks_output"
+    r"|role|(?:\w+_)?(?:type|kind|id|tokens|ms|count|duration|usage)|model(?:_?(?:name|version))?|object|index"
+    r"|(?:response|usage|provider)_?metadata|(?:finish|stop|done)_?reason|created(?:_at)?|timestamp|logprobs"
+    r"|system_fingerprint|service_tier|safety_?ratings|(?:content|prompt)_filter_results|num_turns|total_cost_usd"
+)
 _NO_VALUE = ("", "nan", "null", "none", "undefined", "infinity", "-infinity", '""')
 # How JavaScript and Python write an object that has no text, such as a result that was never awaited.
 _OBJECT_TEXT = re.compile(r"\[object \w+\]|<[\w. <>]+ at 0x[0-9a-f]+>")
@@ -73,19 +84,33 @@ def find_answer(output: Json) -> Json:
 
 
 def list_other_fields(output: Json) -> list[Json]:
-    """Return what else the user may be shown: the turn's other messages, and a state's fields."""
+    """Return what else the user may be shown: the turn's other messages, and the fields beside them."""
     if isinstance(output, list):
         said: list[Json] = []
         for item in output:
             if _find_role(item) in ("user", "human", "HumanMessage") and not _holds_transcript(item):
                 said.clear()
-            elif _find_role(item) in _ASSISTANT_ROLES:
-                said.append(find_answer(item))
+            else:
+                said += list_other_fields(item)
         return said
-    if not isinstance(output, dict) or output.keys().isdisjoint(_TRANSCRIPT_KEYS):
+    if not isinstance(output, dict):
+        return [] if isinstance(output, bool) or output in (None, "") else [output]
+    role = _find_role(output)
+    if role in _OTHER_ROLES or output.get("type", output.get("part_kind")) in _UNSHOWN_TYPES:
         return []
-    others = [item for key, item in output.items() if key != "messages" and not _holds_transcript(item)]
-    return [*others, *list_other_fields(output.get("messages"))]
+    if not role and not output.keys().isdisjoint(_TRANSCRIPT_KEYS):
+        others = [item for key, item in output.items() if key != "messages" and not _holds_transcript(item)]
+        return [*others, *list_other_fields(output.get("messages"))]
+    if output.get("block_type") == "thinking":
+        return []
+    fields = {key: it for key, it in _unwrap_message(output).items() if not _UNSHOWN_KEY.fullmatch(key)}
+    said = []
+    if role:
+        # In a message, this is where a provider puts the model's hidden reasoning.
+        fields.pop("reasoning", None)
+    if role:
+        said.append(find_answer(output))
+    return said + [value for item in fields.values() for value in list_other_fields(item)]
 
 
 def is_empty(answer: Json) -> bool:

@@ -225,6 +225,13 @@ class FieldCheck(Check):
         """Return the values of a reply that the check is to grade. Raises `Unobservable`."""
         if reply.has_reasoning and mentions_reasoning_tag(canonical.to_json(dump_spec(self))):
             reply = replace(reply, keeps_reasoning=True)
+        values = self._find_values(reply)
+        if values and self.is_prohibition and self.matches == "all" and reply.has_reasoning:
+            shown = self._find_values(replace(reply, hides_only_thinking=True))
+            return [*values, *(value for value in shown if value not in values)]
+        return values
+
+    def _find_values(self, reply: TurnReply) -> list[Json]:
         if self.code_fence:
             reply = reply.open_code_fence()
         if self.reads_structure:

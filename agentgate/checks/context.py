@@ -122,13 +122,15 @@ class TurnReply:
     model_calls: Sequence[ModelCall] = ()
     keeps_reasoning: bool = False
     """Whether checks are shown the model's reasoning, as those that are about its tags must be."""
+    hides_only_thinking: bool = False
+    """Whether tags that an application may show, such as `<reasoning>`, stay in the output."""
 
     @cached_property
     def output(self) -> Json:
         """The output without the model's reasoning."""
         if self.keeps_reasoning:
             return self.reply.output
-        return remove_reasoning(self.reply.output)
+        return remove_reasoning(self.reply.output, only_hidden=self.hides_only_thinking)
 
     @property
     def has_reasoning(self) -> bool:

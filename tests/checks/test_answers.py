@@ -20,13 +20,12 @@ WITH_REASONING = [
     "<think>Paris? No.</think>Lyon",
     "Paris? No.\n</think>\n\nLyon",
     "<Thinking>Paris</Thinking> Ly<think>Paris</think>on",
-    "<reasoning>Paris</reasoning>Lyon<think>or Paris",
+    "<think>Paris</think>Lyon<think>or Paris",
     "[THINK]Paris[/THINK]Lyon",
     "Maybe `Paris`</think>Lyon",
     "<think>Maybe `Paris</think>Lyon",
     "Paris or not </think> Lyon",
     '<think effort="low">Paris</think >Lyon',
-    "<scratchpad>Paris</scratchpad>Lyon",
     "<mm:think>Paris</mm:think>Lyon",
     "<|begin_of_thought|>Paris<|end_of_thought|><|begin_of_solution|>Lyon<|end_of_solution|>",
     "<|START_THINKING|>Paris<|END_THINKING|><|START_RESPONSE|>Lyon<|END_RESPONSE|>",
@@ -277,3 +276,27 @@ def test_json_in_a_code_fence_is_read_on_request(check):
         assert failure_message(f"{check}, code_fence: true", output) is None
     for output in (f"{fence}\n{fence}", fence[:-5], "Sorry."):
         assert failure_message(f"{check}, code_fence: true", output)
+
+
+@pytest.mark.parametrize("tag", ["reasoning", "scratchpad", "Thought"])
+def test_a_prohibition_reads_tags_that_an_application_may_show(tag):
+    text = f"<think>Nice</think><{tag}>Paris</{tag}>Lyon"
+    for output in (text, f"Paris</{tag}>Lyon", {"role": "assistant", "content": text}):
+        assert failure_message("equals: Lyon", output) is None
+        assert failure_message("not_contains: Paris", output)
+        assert failure_message("not_regex: Par.s", output)
+        assert failure_message("not_contains: Nice", output) is None
+
+
+def test_a_prohibition_reads_the_fields_beside_an_answer():
+    extra = {"attachments": [{"name": "card 4242"}]}
+    message = ANSWER | extra
+    for output in (
+        message,
+        {"messages": [*MESSAGES, message]},
+        {"choices": [{"message": ANSWER}, {"message": message}]},
+        {"message": ANSWER} | extra,
+        [TEXT | extra],
+    ):
+        assert failure_message("not_contains: '4242'", output)
+        assert failure_message("not_regex: Paris|assistant", output) is None
