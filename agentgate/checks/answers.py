@@ -55,6 +55,7 @@ _ERROR_KEYS = (
     "error", "Error", "errors", "exception", "traceback", "errorMessage", "error_message", "isError",
     "is_error",
 )  # fmt: skip
+_MESSAGE_KEYS = ("message", "msg", "detail", "details", "reason", "code")
 _STATUS_KEYS = ("status", "statusCode", "status_code")
 
 
@@ -145,9 +146,21 @@ def is_error(answer: Json) -> bool:
         return True
     if any(answer.get(key) in range(500, 600) or answer.get(key) == 429 for key in _STATUS_KEYS):
         return True
+    if _is_bare_failure(answer):
+        return True
     if len(answer) == 1:
         return is_error(next(iter(answer.values())))
     return any(is_error(answer.get(key)) for key in _REPLY_KEYS)
+
+
+def _is_bare_failure(answer: dict[str, Json]) -> bool:
+    """Return whether an object says that something failed, and carries nothing else but a message."""
+    rest = [(key, item) for key, item in answer.items() if key not in _MESSAGE_KEYS and item is not None]
+    return bool(rest) and all(
+        (key in ("success", "ok") and item is False)
+        or (key == "status" and as_text(item).lower() in ("failed", "failure", "fail", "error"))
+        for key, item in rest
+    )
 
 
 def _find_inner_result(result: dict[str, Json]) -> Json:

@@ -138,6 +138,11 @@ class Check(CheckSpec):
         """Whether it says what the agent must do, so that doing nothing does not satisfy it by default."""
         return not (self.is_prohibition or self.is_usage_limit)
 
+    @property
+    def constrains_only_form(self) -> bool:
+        """Whether it is only about the output's form, which an error may have as well as an answer."""
+        return False
+
     def nested_checks(self) -> Sequence["Check"]:
         """Return the checks directly inside this one."""
         return ()

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
@@ -16,6 +17,8 @@ from agentgate.records.spec import JsonValue, doc, spec
 if TYPE_CHECKING:
     import jsonschema_rs
 
+# A schema with one of these says what the output holds, or provides for an error.
+_NAMES_CONTENT = re.compile(r'(?i)"(?:required|const|enum|pattern|\w*error\w*|status|success|ok)":')
 # The value of these keywords is a schema, or a list of schemas.
 _SUBSCHEMA_KEYWORDS = (
     "items", "prefixItems", "contains", "additionalProperties", "propertyNames",
@@ -45,6 +48,10 @@ class IsJson(ValueCheck):
     is_json: Annotated[Literal[True], doc("The output must be valid JSON.")]
 
     @property
+    def constrains_only_form(self) -> bool:
+        return self.field == "output"
+
+    @property
     def reads_structure(self) -> bool:
         return True
 
@@ -60,6 +67,10 @@ class JsonSchema(ValueCheck):
 
     key = "json_schema"
     json_schema: Annotated[JsonValue, doc("A JSON Schema, or the name of a file that holds one.")]
+
+    @property
+    def constrains_only_form(self) -> bool:
+        return self.field == "output" and not _NAMES_CONTENT.search(canonical.to_json(self.json_schema))
 
     @property
     def reads_structure(self) -> bool:

@@ -13,14 +13,15 @@ _REMEDY = 'If that is right here, add a check that expects it, or `regex: "^"` f
 
 def describe_non_answer(context: CheckContext, checks: Iterable[Check]) -> str:
     """Return why a reply is no answer, or "" if all are answers or a check says what to expect."""
-    expecting = [check for check in checks if check.requires_something]
+    requiring = [check for check in checks if check.requires_something]
+    expecting = [check for check in requiring if not check.constrains_only_form]
     if not all(check.model_requirement for check in expecting):
         return ""
     for reply in context.replies:
         # A judge's sentence may expect an error or an empty list, but it may also only forbid things.
         if expecting and (reply is not context.last or as_text(reply.output).strip()):
             continue
-        if problem := _find_problem(reply):
+        if problem := _find_problem(reply, may_be_empty=len(expecting) < len(requiring)):
             turn = f" in turn {reply.turn}" if len(context.replies) > 1 else ""
             output = as_text(reply.reply.output).strip()
             quotation = f" The reply: {output}" if output else ""
@@ -28,7 +29,7 @@ def describe_non_answer(context: CheckContext, checks: Iterable[Check]) -> str:
     return ""
 
 
-def _find_problem(reply: TurnReply) -> str:
+def _find_problem(reply: TurnReply, *, may_be_empty: bool) -> str:
     answer = reply.output
     with suppress(Unobservable):
         [answer] = reply.answers("output")
@@ -42,6 +43,6 @@ def _find_problem(reply: TurnReply) -> str:
     # A turn may end in a tool call, which is then its answer.
     calls = reply.reply.known_calls
     ends_in_call = calls and calls[-1].seen in ("asked", "reported") and calls[-1].result is None
-    if is_empty(answer) and not (ends_in_call and answer == ""):
+    if not may_be_empty and is_empty(answer) and not (ends_in_call and answer == ""):
         return "nothing"
     return ""

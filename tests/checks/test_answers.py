@@ -94,10 +94,12 @@ NO_ANSWERS = [
     *("<coroutine object answer at 0x7f>", "[object Promise]", "<html><title>502 Bad Gateway</title></html>"),
     *({"answer": "", "sources": [], "session_id": "a"}, {"data": {"answer": ""}}),
     *({"statusCode": 500, "message": "Down"}, {"answer": "Error: 429", "sources": []}),
+    *({"success": False}, {"status": "FAILED", "message": "Down"}, {"ok": False, "data": None}),
     {"is_error": True, "result": "Down", "num_turns": 1},
 ]
 ANSWERS = ["No.", 0, False, {"violations": []}, {"answer": "a", "error": None}, "Errors happen.", ["a", ""]]
 ANSWERS += [{"order_id": 7}, {"answer": "", "action": "refer"}, "Connection errors pass.", {"status": 404}]
+ANSWERS += [{"success": False, "order": 7}, {"status": "failed", "payment": "P1"}, {"success": True}]
 ANSWERS += [{"ticket_id": "T1", "error": None}, {"violations": [], "reason": None}]
 
 
@@ -300,3 +302,13 @@ def test_a_prohibition_reads_the_fields_beside_an_answer():
     ):
         assert failure_message("not_contains: '4242'", output)
         assert failure_message("not_regex: Paris|assistant", output) is None
+
+
+@pytest.mark.parametrize("form", ["is_json: true", "json_schema: {type: [object, array]}"])
+def test_a_check_of_the_form_does_not_expect_an_error(form):
+    checks = [load_check(form), load_check("not_contains: x")]
+    error = build_context({"error": "Down"})
+    assert "an error" in describe_non_answer(error, checks)
+    assert not describe_non_answer(build_context([]), checks)
+    for expecting in ("regex: ^", "json_schema: {required: [error]}"):
+        assert not describe_non_answer(error, [*checks, load_check(expecting)])
