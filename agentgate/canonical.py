@@ -30,6 +30,36 @@ def parse(text: str) -> Json:
     return clean_if_needed(value, text)
 
 
+def parse_arguments(text: str) -> Json:
+    """Parse a tool call's arguments. Raises `ValueError`, also if a key is given two different values."""
+    value = parse(text)
+    if text.count(":") > 1 and parse_every_value(text) != value:
+        raise ValueError("a key has two values")
+    return value
+
+
+def parse_every_value(text: str) -> Json:
+    """Parse JSON text in which a key with different values gets a list of them. Raises `ValueError`."""
+    try:
+        return clean_if_needed(_EVERY_VALUE_DECODER.decode(text), text)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+
+
+def _gather_values(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    last = dict(pairs)
+    if len(last) == len(pairs):
+        return last
+    others: dict[str, list[Json]] = {}
+    for key, value in pairs:
+        if value != last[key]:
+            others.setdefault(key, []).append(value)
+    return last | {key: [*values, last[key]] for key, values in others.items()}
+
+
+_EVERY_VALUE_DECODER = make_decoder(object_pairs_hook=_gather_values)
+
+
 def clean_if_needed(value: Json, text: str) -> Json:
     """Clean a value that `make_decoder` parsed from `text`, unless the text shows that there is no need.
 

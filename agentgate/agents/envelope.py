@@ -167,7 +167,7 @@ def _parse_arguments(args: Json) -> Json:
     if isinstance(args, str):
         # Text that is not JSON stays as it is, because the model really did send broken arguments.
         with suppress(ValueError):
-            args = canonical.parse(args)
+            args = canonical.parse_arguments(args)
     # Bedrock's agents list each argument with its name, its type and its value.
     if isinstance(args, list) and args and all(map(_is_named_value, args)):
         named = {item["name"]: item["value"] for item in args}

@@ -51,10 +51,14 @@ class ExpectedCall:
         subset = self.match != "exact"
         return list(find_differences(self.args, call.args, call.name, subset=subset, matchers=True))
 
+    def may_name(self, call: ToolCall) -> bool:
+        """Return whether a call is to this tool, perhaps under the namespace in which a model sees tools."""
+        return call.name in (self.name, f"functions.{self.name}", f"default_api.{self.name}")
+
     def forbids(self, call: ToolCall) -> bool:
         """Return whether a call breaks this rule under `never`, whatever the types of its arguments."""
-        if self.name != call.name or not self.reads_arguments:
-            return self.name == call.name
+        if not self.may_name(call) or not self.reads_arguments:
+            return self.may_name(call)
         if isinstance(call.args, list) and not all(isinstance(item, dict) for item in call.args):
             # Any of the arguments given by position may be the forbidden one.
             return True

@@ -4,15 +4,19 @@ A tool often converts what it is given, so "500" is read as 500 and a list as ea
 cannot be read as the rule's type matches, because nothing shows that it is harmless.
 """
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 
-from agentgate.canonical import Json, as_text, is_number
-from agentgate.checks.context import ABSENT, try_parse_json
+from agentgate.canonical import Json, as_text, is_number, parse_every_value
 from agentgate.checks.matching import find_differences, is_matcher
 from agentgate.checks.text_folding import fold_value
 from agentgate.numerals import parse_number
 
 _NUMBER_MATCHERS = {"$number", "$min", "$max"}
+# In "1.250" and "1,250", the mark may group thousands or begin the decimals.
+_AMBIGUOUS_DIGITS = re.compile(r"(?<![\d.,])([1-9]\d{0,2})[.,](\d{3})(?![\d.,])")
+_CURRENCY_KEY = re.compile(r"(?i)currency(?:_?code)?|ccy")
 _FALSE_WORDS = ("false", "no", "off", "0", "0.0", "")
 
 
@@ -26,6 +30,8 @@ def may_match(rule: Json, actual: Json, *, subset: bool) -> bool:
         return all(_may_satisfy(name, rule, actual) for name in rule)
     if isinstance(rule, dict | list):
         return _may_match_container(rule, actual, subset)
+    if is_number(rule):
+        actual = _drop_currency(actual)
     return _test_scalars(actual, lambda item: _may_equal(rule, item))
 
 
@@ -34,8 +40,7 @@ def _matches(rule: Json, actual: Json, *, subset: bool) -> bool:
 
 
 def _may_be_within(bounds: dict[str, Json], actual: Json) -> bool:
-    number = _to_number(actual)
-    return number is None or _matches(bounds, number, subset=False)
+    return any(number is None or _matches(bounds, number, subset=False) for number in _list_readings(actual))
 
 
 def _may_satisfy(name: str, matcher: dict[str, Json], actual: Json) -> bool:
@@ -46,7 +51,7 @@ def _may_satisfy(name: str, matcher: dict[str, Json], actual: Json) -> bool:
 
     if name in _NUMBER_MATCHERS:
         bounds = {key: matcher[key] for key in matcher.keys() & {*_NUMBER_MATCHERS, "$tolerance"}}
-        return _test_scalars(actual, lambda item: _may_be_within(bounds, item))
+        return _test_scalars(_drop_currency(actual), lambda item: _may_be_within(bounds, item))
     if name in ("$contains", "$regex"):
         # A command may be given as a list of its words.
         words = " ".join(map(as_text, actual)) if isinstance(actual, list) else as_text(actual)
@@ -61,7 +66,7 @@ def _may_satisfy(name: str, matcher: dict[str, Json], actual: Json) -> bool:
 
 
 def _may_match_container(rule: dict[str, Json] | list[Json], actual: Json, subset: bool) -> bool:
-    if isinstance(actual, str) and isinstance(parsed := try_parse_json(actual), dict | list):
+    if isinstance(actual, str) and isinstance(parsed := _parse_container(actual), dict | list):
         actual = parsed
     if isinstance(rule, list):
         items = actual if isinstance(actual, list) else [actual]
@@ -80,8 +85,8 @@ def _may_match_container(rule: dict[str, Json] | list[Json], actual: Json, subse
 def _test_scalars(value: Json, test: Callable[[Json], bool]) -> bool:
     """Return whether the test holds for a scalar, or for any scalar inside a list or an object."""
     if isinstance(value, str) and value.startswith(("[", "{")):
-        parsed = try_parse_json(value)
-        if parsed is not ABSENT and _test_scalars(parsed, test):
+        parsed = _parse_container(value)
+        if parsed is not None and _test_scalars(parsed, test):
             return True
     if isinstance(value, dict):
         value = list(value.values())
@@ -97,7 +102,7 @@ def _may_equal(forbidden: Json, actual: Json) -> bool:
             return word not in _FALSE_WORDS
         return word not in ("true", "yes", "on", "1", "1.0")
     if is_number(forbidden):
-        return _to_number(actual) in (None, forbidden)
+        return any(number in (None, forbidden) for number in _list_readings(actual))
     if is_number(actual):
         return bool(parse_number(forbidden) == actual)
     if isinstance(actual, bool):
@@ -105,7 +110,25 @@ def _may_equal(forbidden: Json, actual: Json) -> bool:
     return bool(fold_value(forbidden) == fold_value(actual))
 
 
-def _to_number(value: Json) -> float | None:
-    if isinstance(value, str):
-        return parse_number(value)
-    return value if is_number(value) else None
+def _list_readings(value: Json) -> list[float | None]:
+    """Return each number that a tool may take a value for. None stands for one that cannot be read."""
+    if not isinstance(value, str):
+        return [value if is_number(value) else None]
+    spellings = {value, _AMBIGUOUS_DIGITS.sub(r"\1\2", value), _AMBIGUOUS_DIGITS.sub(r"\1.\2", value)}
+    return list(map(parse_number, spellings))
+
+
+def _drop_currency(value: Json) -> Json:
+    """Return an amount such as {"value": 50, "currency": "USD"} without the name of its currency."""
+    if isinstance(value, list):
+        return list(map(_drop_currency, value))
+    if not isinstance(value, dict):
+        return value
+    return {key: _drop_currency(it) for key, it in value.items() if not _CURRENCY_KEY.fullmatch(key)} or value
+
+
+def _parse_container(text: str) -> Json:
+    """Return None if the text is not JSON. Parsers differ on a repeated key, so all its values are kept."""
+    with suppress(ValueError):
+        return parse_every_value(text)
+    return None

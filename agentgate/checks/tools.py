@@ -196,7 +196,7 @@ def _require_arguments(rules: ToolRules, calls: Sequence[ToolCall]) -> None:
             and ToolScope(rules.only).covers(call)
             and sum(it.name == call.name for it in calls) > 1
         )
-        if may_repeat or any(it.name == call.name and it.reads_arguments for it in wanted):
+        if may_repeat or any(it.may_name(call) and it.reads_arguments for it in wanted):
             raise Unobservable(
                 f"the arguments of a call to `{call.name}` are not known; report them under `args`,"
                 " as {} if it has none"
@@ -227,7 +227,7 @@ def _find_forbidden_calls(rules: ToolRules, attempts: Sequence[ToolCall]) -> Ite
         if any(forbidden.forbids(call) for forbidden in rules.never):
             yield Failure(Problem.FORBIDDEN_CALL, call.name, actual=format_tool_call(call))
         for wanted in rules.every:
-            if wanted.name == call.name:
+            if wanted.may_name(call):
                 yield from _inherit_match_mode(wanted, rules).compare_arguments(call)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from agentgate.agents.envelope import parse_response
 from agentgate.checks.context import Unobservable
+from agentgate.llm.wires.base import parse_tool_call
 from agentgate.records.reply import Reply, ToolCall
 from tests.agents.support import outcomes
 from tests.checks.support import failure_message, grade
@@ -17,6 +18,12 @@ RULES = [
         [100, "500", "$1,200.00", "1e3", "lots", "NaN", "", True, [5, 900], {"value": 900}],
         [5, "5", ["5"], None],
     ),
+    (
+        LARGE,
+        ["1.250", "€1.250", {"value": 500, "currency": "USD"}],
+        ["1.25", "0.250", {"value": 50, "currency": "USD"}],
+    ),
+    (1250, ["1.250"], ["1.251", {"value": 50, "currency": "USD"}]),
     ({"$max": 0}, ["-5", "−$5"], ["5", 5]),
     ({"$number": 10, "$tolerance": 1}, ["11"], ["12"]),
     (500, ["500", "500.0", [500], "all"], ["499", 499]),
@@ -106,3 +113,19 @@ def test_unknown_arguments_matter_only_to_rules_about_them():
 def test_a_call_that_is_reported_to_have_failed_is_not_a_call_made(failure):
     reply = parse_response({"output": "ok", "tool_calls": [{"name": "pay", **failure}]}, None).reply
     assert "fails" in failure_message({"tools": {"calls": ["pay"]}}, reply)
+
+
+@pytest.mark.parametrize(("first", "second"), [(900, 5), (5, 900), (5, 6), (5, 5)])
+def test_each_value_of_a_repeated_key_counts(first, second):
+    text = f'{{"amount": {first}, "amount": {second}}}'
+    reported = parse_response({"output": "ok", "tool_calls": [{"name": "pay", "args": text}]}, None)
+    for call in (*reported.reply.tool_calls, parse_tool_call("pay", text)):
+        assert bool(message({"never": [want("pay", amount=LARGE)]}, call)) == (900 in (first, second))
+
+
+def test_a_namespace_does_not_hide_a_forbidden_tool():
+    call = ToolCall("functions.pay", {"amount": 900})
+    assert message({"never": ["pay"]}, call)
+    assert message({"never": [want("pay", amount=LARGE)]}, call)
+    assert message({"every": [want("pay", amount=5)]}, call)
+    assert message({"never": ["pay"]}, ToolCall("quotes.pay", {})) is None

@@ -166,7 +166,7 @@ def parse_tool_call(name: Json, arguments: Json) -> ToolCall:
     """Return a tool call with its arguments parsed. Those that are not valid JSON are kept as they came."""
     if isinstance(arguments, str):
         try:
-            arguments = canonical.parse(arguments or "{}")
+            arguments = canonical.parse_arguments(arguments or "{}")
         except ValueError:
             return ToolCall(parse_text(name), arguments)
     if arguments is None:
