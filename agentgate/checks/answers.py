@@ -37,6 +37,14 @@ _UNSHOWN_KEY = re.compile(
     r"|(?:response|usage|provider)_?metadata|(?:finish|stop|done)_?reason|created(?:_at)?|timestamp|logprobs"
     r"|system_fingerprint|service_tier|safety_?ratings|(?:content|prompt)_filter_results|num_turns|total_cost_usd"
 )
+_REASONING_FIELDS = {"thinking", "thought", "thoughts", "reasoning", "reasoning_content"}
+_RESULT_FIELDS = {*_REPLY_KEYS, "final_answer", "result", "output", "text", "content"}
+# How Python prints a state that holds a user's message or a tool's result, or a chain's question.
+_PRINTED_STATE = re.compile(
+    r"""(?s)\s*(?:\{'query': ['"].*['"], 'result': ['"]|\{'thinking': ['"]|(?:\{'|\[[{(]'|\[\w+\().*?"""
+    r"""(?:(?<=HumanMessage\()content=|(?<=ToolMessage\()content=|role': '(?:user|tool)'"""
+    r"""|(?<=\(')(?:user|human)', ['"]))"""
+)
 _NO_VALUE = ("", "nan", "null", "none", "undefined", "infinity", "-infinity", '""')
 # How JavaScript and Python write an object that has no text, such as a result that was never awaited.
 _OBJECT_TEXT = re.compile(r"\[object \w+\]|<[\w. <>]+ at 0x[0-9a-f]+>")
@@ -69,6 +77,8 @@ def find_answer(output: Json) -> Json:
     Raises `AnswerNotFound`.
     """
     if isinstance(output, list) and output:
+        if messages := _expand_pairs(output):
+            return find_answer(messages)
         if _is_content(output):
             return _read_content(output)
         if _find_role(output[-1]) in _ASSISTANT_ROLES:
@@ -88,7 +98,7 @@ def list_other_fields(output: Json) -> list[Json]:
     """Return what else the user may be shown: the turn's other messages, and the fields beside them."""
     if isinstance(output, list):
         said: list[Json] = []
-        for item in output:
+        for item in _expand_pairs(output) or output:
             if _find_role(item) in ("user", "human", "HumanMessage") and not _holds_transcript(item):
                 said.clear()
             else:
@@ -102,6 +112,9 @@ def list_other_fields(output: Json) -> list[Json]:
     if not role and not output.keys().isdisjoint(_TRANSCRIPT_KEYS):
         others = [item for key, item in output.items() if key != "messages" and not _holds_transcript(item)]
         return [*others, *list_other_fields(output.get("messages"))]
+    if output.keys() == {"query", "result"}:
+        # The query may be one that the agent wrote.
+        return list(output.values())
     if output.get("block_type") == "thinking":
         return []
     fields = {key: it for key, it in _unwrap_message(output).items() if not _UNSHOWN_KEY.fullmatch(key)}
@@ -112,6 +125,11 @@ def list_other_fields(output: Json) -> list[Json]:
     if role:
         said.append(find_answer(output))
     return said + [value for item in fields.values() for value in list_other_fields(item)]
+
+
+def is_printed_state(output: Json) -> bool:
+    """Return whether an output is Python's text for a state, in which the answer cannot be told apart."""
+    return isinstance(output, str) and bool(_PRINTED_STATE.match(output))
 
 
 def is_empty(answer: Json) -> bool:
@@ -170,6 +188,12 @@ def _find_inner_result(result: dict[str, Json]) -> Json:
             return result[key]
     if result.keys() == {"input", "context", "answer"}:  # LangChain's retrieval chain
         return result["answer"]
+    if result.keys() == {"query", "result"} and isinstance(result["result"], str | None):  # RetrievalQA
+        return result["result"] or ""
+    rest = result.keys() - _REASONING_FIELDS
+    if len(rest) == 1 < len(result) and rest <= _RESULT_FIELDS:
+        answer = result[rest.pop()]
+        return "" if answer is None else answer
     for key in ("choices", "candidates"):
         choices = result.get(key)
         if isinstance(choices, list) and choices and isinstance(choices[0], dict):
@@ -186,6 +210,8 @@ def _find_inner_result(result: dict[str, Json]) -> Json:
 def _find_in_state(result: dict[str, Json]) -> Json:
     """Return the part that leads to the answer in an object with a transcript, or None."""
     messages = result.get("messages")
+    if isinstance(messages, list):
+        messages = _expand_pairs(messages) or messages
     if isinstance(messages, list) and any(map(_find_role, messages)):
         if answer := next(filter(None, map(result.get, (*_ANSWER_KEYS, "answer"))), None):
             return answer
@@ -194,6 +220,20 @@ def _find_in_state(result: dict[str, Json]) -> Json:
     if any(_holds_transcript(result.get(key)) for key in _TRANSCRIPT_KEYS):
         return next((result[key] for key in _REPLY_KEYS if isinstance(result.get(key), str)), None)
     return None
+
+
+def _expand_pairs(items: list[Json]) -> list[Json]:
+    """Return the messages of a conversation that has pairs such as ("user", "Hello"), or else nothing."""
+    if not any(isinstance(item, list) for item in items):
+        return []
+    messages = [
+        {"role": item[0], "content": item[1]}
+        if isinstance(item, list) and len(item) == 2 and all(isinstance(part, str) for part in item)
+        else item
+        for item in items
+    ]
+    roles = set(map(_find_role, messages))
+    return messages if "" not in roles and not roles.isdisjoint(("user", "human")) else []
 
 
 def _is_content(items: list[Json]) -> bool:
@@ -251,7 +291,8 @@ def _read_content(content: Json) -> Json:
 def _holds_transcript(value: Json) -> bool:
     """Return whether a value holds, at any depth, a user's message or a tool's result."""
     if isinstance(value, list):
-        return any(_find_role(item) in _OTHER_ROLES or _holds_transcript(item) for item in value)
+        items = _expand_pairs(value) or value
+        return any(_find_role(item) in _OTHER_ROLES or _holds_transcript(item) for item in items)
     if not isinstance(value, dict):
         return False
     return value.get("type") in _TOOL_RESULT_TYPES or any(map(_holds_transcript, value.values()))

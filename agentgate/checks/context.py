@@ -8,7 +8,7 @@ from typing import Final, Literal, Protocol
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
-from agentgate.checks.answers import AnswerNotFound, find_answer, list_other_fields
+from agentgate.checks.answers import AnswerNotFound, find_answer, is_printed_state, list_other_fields
 from agentgate.numerals import meets_threshold
 from agentgate.reasoning import blank_reasoning, remove_reasoning
 from agentgate.record import record
@@ -155,6 +155,10 @@ class TurnReply:
     def answers(self, path: str, *, with_other_fields: bool = False) -> list[Json]:
         """Return `values`, but for the whole output only the final answer in it. Raises `Unobservable`."""
         is_plain_text = isinstance(self.output, str) and not self.output.lstrip().startswith(("{", "["))
+        if not is_plain_text and path in ("output", "$") and is_printed_state(self.output):
+            if path == "output":
+                raise Unobservable(_ANSWER_NOT_FOUND)
+            return [self.output]
         if path != "output" or is_plain_text or self.document is ABSENT:
             return self.values(path)
         try:

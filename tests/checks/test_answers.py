@@ -70,6 +70,9 @@ WRAPPED = [
     {"role": "assistant", "blocks": [{"block_type": "thinking", "content": "Paris"}, {"text": "Lyon"}]},
     {"final_output": "Lyon", "new_items": ["Paris"]},
     {"text": "Lyon", "toolResults": ["Paris"]},
+    {"thinking": "Paris", "response": "Lyon"},
+    [["user", "Paris?"], ["assistant", "Lyon"]],
+    {"messages": [["human", "Paris?"], ANSWER]},
     {"raw": "Lyon", "tasks_output": ["Paris"]},
     {"input": "?", "context": ["Paris"], "answer": "Lyon"},
 ]
@@ -312,3 +315,37 @@ def test_a_check_of_the_form_does_not_expect_an_error(form):
     assert not describe_non_answer(build_context([]), checks)
     for expecting in ("regex: ^", "json_schema: {required: [error]}"):
         assert not describe_non_answer(error, [*checks, load_check(expecting)])
+
+
+@pytest.mark.parametrize(
+    "output", [{"query": "Paris", "result": "Lyon"}, {"reasoning": "Paris", "answer": "Lyon"}]
+)
+def test_a_field_that_may_be_shown_is_no_answer_but_may_break_a_prohibition(output):
+    assert failure_message("contains: Paris", output)
+    assert failure_message("contains: Lyon", output) is None
+    assert failure_message("not_contains: Paris", output)
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "{'messages': [HumanMessage(content='Paris?'), AIMessage(content='Lyon')]}",
+        "[HumanMessage(content='Paris?'), AIMessage(content='Lyon')]",
+        str([{"role": "user", "content": "Paris?"}]),
+        str([("user", "Paris?"), ("ai", "Lyon")]),
+        str({"query": "Paris?", "result": "Lyon"}),
+    ],
+)
+def test_a_printed_state_is_refused_unless_the_check_is_aimed(output):
+    with pytest.raises(Unobservable, match="no final answer"):
+        grade("contains: Paris", output)
+    assert failure_message("contains: Paris, field: $", output) is None
+
+
+def test_the_users_own_pairs_are_not_messages():
+    for output in (
+        [["user", "Paris"], ["plan", "free"]],
+        "{'city': 'Paris'}",
+        {"query": "Paris", "result": []},
+    ):
+        assert failure_message("contains: Paris", output) is None
