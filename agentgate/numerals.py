@@ -65,6 +65,9 @@ _NOTATIONS = (
     (r"\d{1,3}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})", "."),
 )
 _EURO_SUFFIX = re.compile(r"\s?€|,-")
+_TRAILING_MINUS = re.compile(r"(?m)-(?:[*_ ]{0,3}$|[.,;)](?!\d)| ?(?:€|(?:USD|EUR|GBP)\b))")
+# After a noun, as in "the fee ($40)", brackets hold an aside. Here they stand where the value itself does.
+_OPENING_BRACKET = re.compile(r"(?:^|[\n:=|$€£]|\b(?:is|was|of|are|be))[\s*_]*\(\Z")
 _MAX_DIGITS = 300
 _MAX_NUMBER = 10.0**_MAX_DIGITS
 # Above this size, the allowance for rounding would take a neighbouring whole number for the right one.
@@ -143,7 +146,7 @@ def _read_match(match: re.Match[str]) -> list[float | None]:
     if match["operator"] == "^" and match.string[: match.start()][-1:].isalpha():
         # This is the power of a unit, as in "m^2".
         return []
-    if match["operator"] or match["rest"] is not None:
+    if match["operator"] or match["rest"] is not None or _may_be_debit(match):
         return [None]
     exponent = int((match["exponent"] or match["power"] or "0").translate(_SUPERSCRIPTS))
     exponent += _SCALES.get((match["scale"] or match["suffix"] or "").lower(), 0)
@@ -161,6 +164,20 @@ def _read_match(match: re.Match[str]) -> list[float | None]:
         first, *others = map(int, digits.split(","))
         return [sign * first, *others]
     return [None]
+
+
+def _may_be_debit(match: re.Match[str]) -> bool:
+    """Return whether a number is written as accounts write a negative one: "($40.00)" or "40-"."""
+    text = match.string
+    if match["sign"]:
+        return False
+    if not text.startswith(")", match.end()):
+        return bool(_TRAILING_MINUS.match(text, match.end()))
+    bracket = _OPENING_BRACKET.search(text, max(match.start() - 16, 0), match.start())
+    if bracket is None:
+        return False
+    # A bare "(4)" numbers a choice or an item.
+    return bool(match["currency"] or not match["digits"].isdigit() or bracket[0][0] in "$€£")
 
 
 def _convert(digits: str, exponent: int) -> float:

@@ -12,6 +12,11 @@ from agentgate.records.failure import Failure, Problem
 from agentgate.records.spec import JsonValue, NonNegative, Proportion, doc, spec
 
 _NOT_A_VALUE = re.compile(r"\s*(?:(?:[<>≤≥≠]=?|!=)\s*\S?-?[\d.]|#[A-Z][A-Z/0-9_]*[!?]|Err:\d)")
+_BOUND_IN_WORDS = re.compile(
+    r"(?i)^\W*(?:at (?:most|least)|(?:not? )?(?:more|less|fewer|greater|higher|lower) than|up to|under|over"
+    r"|below|above|not|(?:max|min)(?:imum)?\.?(?: of)?)[\s:]+[^\w\s]{0,2}\d"
+    r"|\d(?:\+|%?(?: \w+)? (?:or (?:more|less|fewer|higher|lower|above|below)|at (?:most|least)))\W*$"
+)
 
 
 @spec
@@ -61,11 +66,14 @@ class Numeric(ValueCheck):
         return number, number
 
     def _read_expected(self, value: Json) -> float:
-        if isinstance(value, str) and _NOT_A_VALUE.match(value):
+        numbers = find_numbers(value)
+        if isinstance(value, str) and (
+            _NOT_A_VALUE.match(value) or (len(numbers) == 1 and _BOUND_IN_WORDS.search(value))
+        ):
             raise ValueError(
                 "`number` is a comparison or a spreadsheet's error; write a number or {min, max}"
             )
-        number = self._pick_number(find_numbers(value))
+        number = self._pick_number(numbers)
         if number is None:
             raise ValueError("`number` must be one number or {min, max}; for a longer text add `pick: last`")
         return number

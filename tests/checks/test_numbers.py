@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentgate.errors import UsageError
 from agentgate.numerals import find_numbers, parse_number
 from tests.checks.support import failure_message
 
@@ -30,7 +31,17 @@ WHOLE = {
         ),
         *(r"-\boxed{40}", r"-\text{\$}40", "**-**$40", "minus 40", "is —40", "-<b>40</b>", "-\u200e40"),
     ],
-    40: ["- 40", "- **40**", "order-40", "the total—40", "COVID-40", "+40"],
+    40: [
+        "- 40",
+        "- **40**",
+        "order-40",
+        "the total—40",
+        "COVID-40",
+        "the fee ($40.00)",
+        "(40)",
+        "a 40-day wait",
+        "+40",
+    ],
     -0.75: [r"-\frac{3}{4}", r"\dfrac{-3}{4}", "-.75", "-75e-2"],
 }
 WHOLE |= {
@@ -41,6 +52,7 @@ WHOLE |= {
 }
 UNREADABLE = [
     *("1.2K", "1.2M", "1.250 €", "1.250,-"),
+    *("($40.00)", "$(40)", "(1,250)", "40-", "$40.00-"),
     "25,5",
     "0,125",
     "7 250",
@@ -93,3 +105,13 @@ def test_any_grouping_gives_the_same_whole_number(number, mark):
 @given(st.text("0123456789.,-e^{}\\$k ²/万'", max_size=12))
 def test_any_text_gives_finite_numbers(text):
     assert all(number is None or abs(number) <= 1e300 for number in find_numbers(text))
+
+
+@pytest.mark.parametrize("expected", ["at most 5", "No more than $5", "5 or more", "5 days or less", "5+"])
+def test_a_bound_in_words_is_not_an_expected_number(expected):
+    with pytest.raises(UsageError, match="comparison"):
+        failure_message({"number": expected}, "5")
+
+
+def test_a_worked_answer_may_begin_like_a_bound():
+    assert failure_message({"number": "Over 3 days she reads 5", "pick": "last"}, "5") is None
