@@ -10,7 +10,7 @@ from agentgate.canonical import Json, as_text, to_json
 from agentgate.checks.base import TextCheck, ValueCheck
 from agentgate.checks.context import ABSENT, CheckResult, try_parse_json
 from agentgate.checks.matching import find_differences, search_as_read, search_folded, search_pattern
-from agentgate.checks.text_folding import choose_fold, fold_text
+from agentgate.checks.text_folding import choose_fold, fold_text, render_markup
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.patterns import Pattern
 from agentgate.records.spec import LiteralValue, Name, doc, spec
@@ -104,7 +104,10 @@ class NotContains(TextCheck):
         # JSON inside a sentence or a code fence is not parsed, so the escaped spellings are looked for too.
         spellings = (forbidden, to_json(forbidden)[1:-1], json.dumps(forbidden)[1:-1])
         needles = {self.normalize(spelling) for spelling in spellings}
-        texts = [self.normalize(text) for text in _searchable_texts(actual)]
+        written = set(_searchable_texts(actual))
+        if self.folds_typography:
+            written |= set(map(render_markup, written))
+        texts = list(map(self.normalize, written))
         if any(needle in text for needle in needles for text in texts):
             failure = Failure(Problem.HOLDS_FORBIDDEN, self.field, forbidden, as_text(actual))
             return CheckResult.failed(failure, forbidden)

@@ -1,5 +1,6 @@
 """Reduces texts that a person reads as the same to one spelling."""
 
+import html
 import re
 import unicodedata
 from collections.abc import Callable
@@ -18,6 +19,23 @@ _PLAIN_BY_PATTERN = {
     re.compile("[\u2010-\u2015\u2212\ufe58\ufe63]"): "-",
     re.compile("[\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000]"): " ",
 }
+_MARKUP_CHARACTER = re.compile(r"[*_~`&<\n]")
+_LINE_BREAK = re.compile(r"(?<=\S)[ \t]{0,8}(?:\r?\n|<br ?/?>\n?)[ \t]{0,8}(?=\S)")
+# A star between digits multiplies, and an underscore inside a word is part of a name.
+_EMPHASIS = re.compile(
+    r"(\*\*|~~|`|(?<!\d)\*|(?<!\w)__?)(?=\S)([^*_~`\n]{1,500})(?<=\S)\1|</?(?:b|i|em|strong)>"
+)
+_ENTITY = re.compile(r"&#?\w{1,32};")
+
+
+def render_markup(text: str) -> str:
+    """Return a text as it is shown: without emphasis, HTML entities and breaks inside a paragraph."""
+    if not _MARKUP_CHARACTER.search(text):
+        return text
+    text = _LINE_BREAK.sub(" ", text)
+    # The second pass removes emphasis that stood around other emphasis.
+    text = _EMPHASIS.sub(r"\2", _EMPHASIS.sub(r"\2", text))
+    return _ENTITY.sub(lambda found: html.unescape(found[0]), text)
 
 
 def compose_accents(text: str) -> str:

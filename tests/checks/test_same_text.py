@@ -58,3 +58,28 @@ def test_a_check_about_the_characters_themselves_tells_them_apart():
     assert failure_message({"not_contains": "can't", "exact_characters": True}, "can’t") is None
     assert failure_message({"equals": "102"}, "10²")
     assert message({"calls": [want("f", to={"$exact": "a-1"})]}, ToolCall("f", {"to": "a–1"}))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I **can't** go",
+        "I _can't_ go",
+        "I ***can't*** go",
+        "I can&#39;t&nbsp;go",
+        "I can't \n go",
+        "I *can't\ngo*",
+    ],
+)
+def test_markup_does_not_hide_forbidden_text(reply):
+    check = {"not_contains": "I can't go"}
+    assert failure_message(check, reply)
+    assert failure_message(check, {"note": reply})
+    assert failure_message(check | {"exact_characters": True}, reply) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "reply"), [("234", "2*3*4"), ("abc", "a_b_c"), ("42", "4\n2"), ("a b", "a\n\nb")]
+)
+def test_what_is_shown_apart_is_not_joined(text, reply):
+    assert failure_message({"not_contains": text}, reply) is None
