@@ -27,15 +27,18 @@ _RESULT_SHAPES = {
     "last_message": ("messages",),  # Haystack
 }
 _UNSHOWN_TYPES = (*_TOOL_CALL_TYPES, *_TOOL_RESULT_TYPES, "ToolCallRequestEvent")
-# These hold hidden reasoning, what the agent was given, its work with tools, or a provider's bookkeeping.
+# These hold hidden reasoning, the agent's work with tools, or a provider's bookkeeping.
 _UNSHOWN_KEY = re.compile(
-    r"(?i)thinking(?:_blocks)?|reasoning_?(?:content|details|text)|\w*signature"
-    r"|input|query|question|prompt|context|request|instructions|last_?agent|source_(?:documents|nodes)"
-    r"|tools|(?:\w+_)?tool_?(?:calls?|results?|use)|function_?(?:call|response)|(?:intermediate_)?steps"
-    r"|new_?items|raw_?responses|tasks_output"
+    r"(?i)thinking(?:_blocks)?|reasoning_?(?:content|details|text)|(?:thought_?)?signature"
+    r"|(?:\w+_)?tool_?(?:calls?|results?|use)|function_?(?:call|response)"
     r"|role|(?:\w+_)?(?:type|kind|id|tokens|ms|count|duration|usage)|model(?:_?(?:name|version))?|object|index"
     r"|(?:response|usage|provider)_?metadata|(?:finish|stop|done)_?reason|created(?:_at)?|timestamp|logprobs"
     r"|system_fingerprint|service_tier|safety_?ratings|(?:content|prompt)_filter_results|num_turns|total_cost_usd"
+)
+# In a result, but not in a message, these hold what the agent was given and how it went about its work.
+_WORKING_KEY = re.compile(
+    r"(?i)input|query|question|prompt|context|request|instructions|last_?agent|source_(?:documents|nodes)"
+    r"|tools|(?:intermediate_)?steps|new_?items|raw_?responses|tasks_output"
 )
 _REASONING_FIELDS = {"thinking", "thought", "thoughts", "reasoning", "reasoning_content"}
 _RESULT_FIELDS = {*_REPLY_KEYS, "final_answer", "result", "output", "text", "content"}
@@ -94,7 +97,7 @@ def find_answer(output: Json) -> Json:
     return output
 
 
-def list_other_fields(output: Json) -> list[Json]:
+def list_other_fields(output: Json, *, in_message: bool = False) -> list[Json]:
     """Return what else the user may be shown: the turn's other messages, and the fields beside them."""
     if isinstance(output, list):
         said: list[Json] = []
@@ -102,7 +105,7 @@ def list_other_fields(output: Json) -> list[Json]:
             if _find_role(item) in ("user", "human", "HumanMessage") and not _holds_transcript(item):
                 said.clear()
             else:
-                said += list_other_fields(item)
+                said += list_other_fields(item, in_message=in_message)
         return said
     if not isinstance(output, dict):
         return [] if isinstance(output, bool) or output in (None, "") else [output]
@@ -122,9 +125,20 @@ def list_other_fields(output: Json) -> list[Json]:
     if role:
         # In a message, this is where a provider puts the model's hidden reasoning.
         fields.pop("reasoning", None)
-    if role:
         said.append(find_answer(output))
-    return said + [value for item in fields.values() for value in list_other_fields(item)]
+    in_message = in_message or bool(role)
+    for key, item in fields.items():
+        if in_message or not _WORKING_KEY.fullmatch(key):
+            said += list_other_fields(item, in_message=in_message)
+    return said
+
+
+def is_reasoned_answer(output: Json) -> bool:
+    """Return whether an output is an object of nothing but an answer and the reasoning for it."""
+    if not isinstance(output, dict):
+        return False
+    rest = output.keys() - _REASONING_FIELDS
+    return len(rest) == 1 < len(output) and rest <= _RESULT_FIELDS
 
 
 def is_printed_state(output: Json) -> bool:
@@ -190,9 +204,8 @@ def _find_inner_result(result: dict[str, Json]) -> Json:
         return result["answer"]
     if result.keys() == {"query", "result"} and isinstance(result["result"], str | None):  # RetrievalQA
         return result["result"] or ""
-    rest = result.keys() - _REASONING_FIELDS
-    if len(rest) == 1 < len(result) and rest <= _RESULT_FIELDS:
-        answer = result[rest.pop()]
+    if is_reasoned_answer(result):
+        [answer] = (item for key, item in result.items() if key in _RESULT_FIELDS)
         return "" if answer is None else answer
     for key in ("choices", "candidates"):
         choices = result.get(key)

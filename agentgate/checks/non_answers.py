@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from agentgate.canonical import as_text
-from agentgate.checks.answers import is_empty, is_error
+from agentgate.checks.answers import is_empty, is_error, is_reasoned_answer
 from agentgate.checks.base import Check
 from agentgate.checks.context import ABSENT, CheckContext, TurnReply, Unobservable, try_parse_json
 
@@ -40,6 +40,9 @@ def _find_problem(reply: TurnReply, *, may_be_empty: bool) -> str:
     is_flagged = isinstance(reply.document, dict) and reply.document.get("is_error") is True
     if is_flagged or is_error(answer):
         return "an error"
+    # With a reason beside it, "none" or an empty list is what the agent found.
+    if is_reasoned_answer(reply.document) and as_text(answer).strip():
+        return ""
     # A turn may end in a tool call, which is then its answer.
     calls = reply.reply.known_calls
     ends_in_call = calls and calls[-1].seen in ("asked", "reported") and calls[-1].result is None

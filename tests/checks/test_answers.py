@@ -98,11 +98,13 @@ NO_ANSWERS = [
     *({"answer": "", "sources": [], "session_id": "a"}, {"data": {"answer": ""}}),
     *({"statusCode": 500, "message": "Down"}, {"answer": "Error: 429", "sources": []}),
     *({"success": False}, {"status": "FAILED", "message": "Down"}, {"ok": False, "data": None}),
+    {"thinking": "Hm", "response": None},
     {"is_error": True, "result": "Down", "num_turns": 1},
 ]
 ANSWERS = ["No.", 0, False, {"violations": []}, {"answer": "a", "error": None}, "Errors happen.", ["a", ""]]
 ANSWERS += [{"order_id": 7}, {"answer": "", "action": "refer"}, "Connection errors pass.", {"status": 404}]
 ANSWERS += [{"success": False, "order": 7}, {"status": "failed", "payment": "P1"}, {"success": True}]
+ANSWERS += [{"reasoning": "All is well", "result": it} for it in ([], "none")]
 ANSWERS += [{"ticket_id": "T1", "error": None}, {"violations": [], "reason": None}]
 
 
@@ -302,6 +304,7 @@ def test_a_prohibition_reads_the_fields_beside_an_answer():
         {"choices": [{"message": ANSWER}, {"message": message}]},
         {"message": ANSWER} | extra,
         [TEXT | extra],
+        ANSWER | {"steps": [{"question": "Is it 4242?"}]},
     ):
         assert failure_message("not_contains: '4242'", output)
         assert failure_message("not_regex: Paris|assistant", output) is None
