@@ -5,6 +5,7 @@ import pytest
 from agentgate.agents.envelope import parse_response
 from agentgate.checks.context import Unobservable
 from agentgate.llm.wires.base import parse_tool_call
+from agentgate.llm.wires.tool_calls import read_call
 from agentgate.records.reply import Reply, ToolCall
 from tests.agents.support import outcomes
 from tests.checks.support import failure_message, grade
@@ -119,7 +120,8 @@ def test_a_call_that_is_reported_to_have_failed_is_not_a_call_made(failure):
 def test_each_value_of_a_repeated_key_counts(first, second):
     text = f'{{"amount": {first}, "amount": {second}}}'
     reported = parse_response({"output": "ok", "tool_calls": [{"name": "pay", "args": text}]}, None)
-    for call in (*reported.reply.tool_calls, parse_tool_call("pay", text)):
+    observed = ToolCall("pay", read_call("", "pay", text).args)
+    for call in (*reported.reply.tool_calls, observed, parse_tool_call("pay", text)):
         assert bool(message({"never": [want("pay", amount=LARGE)]}, call)) == (900 in (first, second))
 
 

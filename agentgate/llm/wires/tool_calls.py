@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from agentgate import canonical
@@ -41,7 +42,11 @@ def read_call(
         arguments = "" if cut_off else {}
     parsed = _parse_json(arguments) if isinstance(arguments, str) else arguments
     is_valid = isinstance(parsed, dict)
-    return ModelToolCall(str(call_id or ""), name, parsed if is_valid else arguments, not is_valid, hosted)
+    if is_valid and isinstance(arguments, str):
+        # Parsers differ on which value of a repeated key counts, so such arguments stay as their text.
+        with suppress(ValueError):
+            arguments = canonical.parse_arguments(arguments)
+    return ModelToolCall(str(call_id or ""), name, arguments, not is_valid, hosted)
 
 
 def read_result(call_id: Json, name: Json, value: Json, *, failed: bool = False) -> ToolResult:
