@@ -64,6 +64,8 @@ class EvaluationPlan:
     """An earlier attempt, whose completed trials are kept."""
     restart_if_changed: bool = False
     """If `resume_from` measured something else, ignore it instead of raising `CannotResume`."""
+    is_resumable: bool = True
+    """False for a run that is never stored. Its untracked files are then not read to be digested."""
 
 
 @keyword_record
@@ -183,7 +185,8 @@ class _Evaluator:
         if plan.shard:
             run.shard = replace(plan.shard, for_baseline=plan.measures_baseline, accept=plan.accept)
         run.fingerprint = run_fingerprint(self._request, run)
-        run.local_inputs = digest_local_inputs(self._request)
+        if plan.is_resumable:
+            run.local_inputs = digest_local_inputs(self._request)
         if run.base and plan.baseline:
             run.base = replace(run.base, is_past_baseline=not _is_measured_on(plan.baseline, run.base.label))
         evaluation = self._adopt_earlier_trials()

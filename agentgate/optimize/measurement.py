@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from agentgate.api.evaluation import evaluate
+from agentgate.api.evaluation import EvaluationPlan, evaluate
 from agentgate.errors import AgentgateError
 from agentgate.optimize.budget import IncompleteError, OptimizationBudget, count_agent_calls
 from agentgate.optimize.workspace import PromptWorkspace
@@ -80,7 +80,9 @@ class PromptEvaluator:
         project = self._workspace.install_prompt(prompt)
         config = replace(project.config, gate=budget.apply_limits(project.config.gate))
         project = replace(project, config=config, cases=list(cases))
-        evaluation = await evaluate(replace(self._request, project=project, fixed_runs=runs))
+        # Digesting the workspace's files would read the prompt, which only the agent may do.
+        plan = EvaluationPlan(is_resumable=False)
+        evaluation = await evaluate(replace(self._request, project=project, fixed_runs=runs), plan)
         run = evaluation.run
         budget.add_run(run)
         if run.stop and run.stop.interrupted:
