@@ -205,3 +205,10 @@ def test_a_secret_is_found_after_a_flag_and_under_a_camel_case_name():
     }
 
     assert find_secrets(variables) == ["s3cret-one", "s3cret-two"]
+
+
+def test_a_word_that_camel_case_splits_still_names_a_secret():
+    assert find_secrets({"SlackWebHook": "s3cret-one", "dbPassWord": "s3cret-two"}) == [
+        "s3cret-one",
+        "s3cret-two",
+    ]
