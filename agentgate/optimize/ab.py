@@ -20,7 +20,7 @@ async def compare_prompts(
     The request's project must hold only the selected cases. The user's prompt file is not written.
     """
     request_a = replace(_prepare_request(request, workspace, a), selection=CaseSelection())
-    evaluation_a = await evaluate(request_a, EvaluationPlan(measures_baseline=True))
+    evaluation_a = await evaluate(request_a, EvaluationPlan(measures_baseline=True, is_resumable=False))
     decision_a = evaluation_a.decided
     baseline = evaluation_a.new_baseline
     # A run that passes nothing gives no baseline. That is a finding about A, and B can still be compared.
@@ -33,7 +33,8 @@ async def compare_prompts(
     workspace.check_prompt_was_read()
 
     request_b = _prepare_request(request, workspace, b)
-    evaluation_b = await evaluate(request_b, EvaluationPlan(baseline=baseline or decision_a.run))
+    plan_b = EvaluationPlan(baseline=baseline or decision_a.run, is_resumable=False)
+    evaluation_b = await evaluate(request_b, plan_b)
     decision = evaluation_b.decided
     if any(trial.reply_id for trial in decision.run.trials()):
         workspace.check_prompt_was_read()
