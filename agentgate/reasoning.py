@@ -16,6 +16,8 @@ _CLOSING = (
     r"|<\|(?:end_of_thought|END_THINKING)\|>|<channel\|>|(?m:^\.\.\.done thinking\.$)"
 )
 _CLOSING_TAG = re.compile(_CLOSING)
+# Every tag above begins with one of these. Most replies have none, and this is quicker to search for.
+_POSSIBLE_TAG = re.compile(r"[<\[◁]|\.\.\.done")
 # A prompt asks for these tags, so the application may well show its users what is in them.
 _PROMPTED_TAG = re.compile(r"(?i)</?(?:thoughts?|reasoning|scratchpad|inner_monologue)\b")
 # A tag in Markdown code, in quotes, or between the words of a sentence is being talked about, not used.
@@ -46,6 +48,8 @@ def strip_reasoning(text: str, *, only_hidden: bool = False) -> str:
     with the text. A lone opening tag begins reasoning that was cut off. With `only_hidden`, a tag
     such as `<reasoning>`, which is no model's own, stays with its text.
     """
+    if not _POSSIBLE_TAG.search(text):
+        return text
     kept: list[str] = []
     start = position = 0
     while tag := _TAG_OR_MENTION.search(text, position):

@@ -20,11 +20,11 @@ def build_agent(
     suites: Iterable[str],
     processes: ProcessContext,
     models: ModelClient,
-    wrap: Callable[[AgentSettings, AgentBuilder], Agent],
+    wrap: Callable[[AgentSettings, AgentBuilder], Agent] | None,
 ) -> Agent:
     """Return one agent, not yet started, for the cases of all these suites. Raises `UsageError`.
 
-    Suites with equal settings share an agent. Each agent is made by `wrap`, which is given its settings and
+    Suites with equal settings share an agent. `wrap`, if there is one, is given each agent's settings and
     the function that builds it, and so can put it behind a proxy that observes its calls.
     """
 
@@ -41,7 +41,7 @@ def build_agent(
         settings = project.config.agent_for_suite(suite)
         agent = next((agent for other, agent in built if other == settings), None)
         if agent is None:
-            agent = wrap(settings, build)
+            agent = wrap(settings, build) if wrap else build(settings)
             built.append((settings, agent))
         agents_by_suite[suite] = agent
     if len(built) == 1:

@@ -1,16 +1,15 @@
 """One version of a project, the head or the base, with everything that runs and grades its cases."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from functools import partial
+from typing import TYPE_CHECKING
 
 from agentgate import canonical
 from agentgate.agents.process import ProcessContext
 from agentgate.audit import provenance
-from agentgate.capture.observed_agent import observe_agent
-from agentgate.capture.session import CaptureSession
 from agentgate.checks.base import walk_check
 from agentgate.config.policy import build_policy
 from agentgate.config.project import Project
@@ -28,6 +27,9 @@ from agentgate.runner.request import RunRequest
 from agentgate.runner.sanitizer import Sanitizer
 from agentgate.runner.trials import TrialRunner
 from agentgate.version import __version__
+
+if TYPE_CHECKING:
+    from agentgate.capture.session import CaptureSession
 
 
 class ProjectVersion:
@@ -57,14 +59,24 @@ class ProjectVersion:
         exits.push_async_callback(models.close)
         _refuse_judges_in_replay(project, cases)
         redactor = request.redactor.with_secrets(models.list_secrets())
+        self.redactor = redactor
+        """Masks what the run stores. Capture adds each credential that the agent sends."""
 
         self.concurrency = request.concurrency or config.concurrency
-        self.capture = CaptureSession(
-            project, cases, processes, redactor, request.recording_sink, request.trace_sink, self.concurrency
-        )
-        exits.push_async_callback(self.capture.close)
         suites = dict.fromkeys(case.suite for case in cases)
-        agent = build_agent(project, suites, processes, models, partial(observe_agent, self.capture))
+        self._capture: CaptureSession | None = None
+        wrap = None
+        if _needs_capture(request, project, suites):
+            # Loading these would be a twentieth of a small run's time.
+            from agentgate.capture import observed_agent, session
+
+            sinks = request.recording_sink, request.trace_sink
+            self._capture = session.CaptureSession(
+                project, cases, processes, redactor, *sinks, self.concurrency
+            )
+            exits.push_async_callback(self._capture.close)
+            wrap = partial(observed_agent.observe_agent, self._capture)
+        agent = build_agent(project, suites, processes, models, wrap)
         self.grading = GradingResources(config, cases, processes, models, redactor)
         exits.push_async_callback(agent.close)
         exits.push_async_callback(self.grading.close)
@@ -80,6 +92,11 @@ class ProjectVersion:
             stateful_suites={suite for suite in suites if config.agent_for_suite(suite).gets_conversation_id},
         )
         self.grader = Grader(config, self.grading, pricing, sanitizer, request.on_reply)
+
+    @property
+    def capture_notes(self) -> list[str]:
+        """What the report should say about how the agent was observed."""
+        return self._capture.notes if self._capture else []
 
     def new_run(self, source: SourceRevision) -> Run:
         """Return a run of this version that has every case and no trial yet."""
@@ -100,8 +117,8 @@ class ProjectVersion:
             source=source,
             policy=build_policy(project.config),
             notes=(*project.notes, *self.runner.agent.list_notes(project.cases)),
-            shared_recordings=self.capture.shared_digests(),
-            files=provenance.describe_input_files(project, self.capture.dispatcher.stored),
+            shared_recordings=self._capture.shared_digests() if self._capture else (),
+            files=provenance.describe_input_files(project, self.redactor),
             environment=provenance.describe_environment(
                 environment, in_container=self._request.in_container, uncommitted=is_uncommitted
             ),
@@ -130,7 +147,7 @@ class ProjectVersion:
             checks=tuple(sorted(case.checks)),
             tags=case.tags,
             known_failure=case.known_failure and sanitizer.clean_message(case.known_failure),
-            recording=self.capture.digest(case.key),
+            recording=self._capture.digest(case.key) if self._capture else "",
             user_messages=case.user_messages,
         )
 
@@ -138,6 +155,13 @@ class ProjectVersion:
 class _ModelClientWithoutKeys(ModelClient):
     def require(self, model: str, *, embeddings: bool = False) -> None:
         """No call will be made, so no key is needed."""
+
+
+def _needs_capture(request: RunRequest, project: Project, suites: Iterable[str]) -> bool:
+    """Return whether there is a process to observe, or the user asks to record, replay or trace."""
+    if request.recording_sink or request.trace_sink or project.kind in ("replayed", "replayed-tools"):
+        return True
+    return any(project.config.agent_for_suite(suite).starts_process for suite in suites)
 
 
 def _refuse_judges_in_replay(project: Project, cases: Sequence[Case]) -> None:

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from agentgate.capture.session import RecordingSink, TraceSink
 from agentgate.checks.context import CheckContext
 from agentgate.config.project import Project
 from agentgate.record import keyword_record, record
 from agentgate.records.run import BasePolicy, CaseSelection, Run, SourceRevision
 from agentgate.redact import Redactor
 from agentgate.store.journal import Journal
+
+if TYPE_CHECKING:
+    from agentgate.capture.session import RecordingSink, TraceSink
 
 
 @record
@@ -67,7 +70,7 @@ class RunRequest:
     in_container: bool = False
     on_reply: Callable[[CheckContext], None] | None = None
     """Receives every answered trial, whole and not redacted."""
-    recording_sink: RecordingSink | None = None
-    trace_sink: TraceSink | None = None
+    recording_sink: "RecordingSink | None" = None
+    trace_sink: "TraceSink | None" = None
     """Receives the observed calls of every turn, not redacted."""
     on_progress: Callable[[int, int], None] = lambda finished, requested: None

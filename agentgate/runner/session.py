@@ -125,7 +125,7 @@ class Session:
                 run.checker_files[checker] = run.checker_files.get(checker, {}) | files
             if run.checker_files:
                 run.check_aliases = find_check_aliases(version.cases, run, version.project.root)
-            run.notes = tuple(dict.fromkeys((*run.notes, *version.capture.notes, *self._budget.notes)))
+            run.notes = tuple(dict.fromkeys((*run.notes, *version.capture_notes, *self._budget.notes)))
             run.seconds = round(run.seconds + time.monotonic() - started, 3)
 
     async def start_base(self) -> ProjectVersion | None:
@@ -220,7 +220,7 @@ class Session:
             )
             for index, role in order
         ]
-        redactors = [side.capture.dispatcher.stored for side in (head, self._single_worker)]
+        redactors = [side.redactor for side in (head, self._single_worker)]
         if not head.runner.stop:
             with _redact_again_if_secrets_are_learned(run, redactors):
                 await run_jobs(jobs, 1, self._make_job_callback(run, jobs, order, redactors))
@@ -248,7 +248,7 @@ class Session:
             jobs.append(
                 TrialJob(runner, version.grader, case, run.cases[index], role, uncached=index in uncached)
             )
-        redactors = [side.capture.dispatcher.stored for side in (version, base) if side]
+        redactors = [side.redactor for side in (version, base) if side]
         with _redact_again_if_secrets_are_learned(run, redactors):
             await run_jobs(jobs, version.concurrency, self._make_job_callback(run, jobs, order, redactors))
 
