@@ -125,6 +125,8 @@ def list_other_fields(output: Json, *, in_message: bool = False) -> list[Json]:
     if role:
         # In a message, this is where a provider puts the model's hidden reasoning.
         fields.pop("reasoning", None)
+        # The Responses API marks each message as completed, whatever became of the user's request.
+        fields = {key: it for key, it in fields.items() if (key, it) != ("status", "completed")}
         said.append(find_answer(output))
     in_message = in_message or bool(role)
     for key, item in fields.items():

@@ -352,3 +352,9 @@ def test_the_users_own_pairs_are_not_messages():
         {"query": "Paris", "result": []},
     ):
         assert failure_message("contains: Paris", output) is None
+
+
+def test_the_status_of_a_providers_message_breaks_no_prohibition():
+    message = {"type": "message", "role": "assistant", "status": "completed", "content": [TEXT]}
+    assert failure_message("not_contains: completed", [message]) is None
+    assert failure_message("not_contains: completed", [message | {"content": "Refund completed"}])
