@@ -27,6 +27,8 @@ _DESCRIPTIVE_FIELD = re.compile(
 )
 # The password of a URL or of Go's MySQL address, or a token that stands alone before a URL's host.
 _URL_PASSWORD = re.compile(r"(?:://[^/\s:@]*:|^\w+:(?=[^/\s@]+@tcp\()|https://(?=[\w-]{16,}@))([^/\s@]+)@")
+# A password whose `/` or `@` was not escaped. Digits and then a slash are a port and a path instead.
+_UNESCAPED_URL_PASSWORD = re.compile(r"://[^/\s:@\[]*:(?!\d+[/?#,;])((?:(?!://)\S){1,500})@")
 # `Name: value`, as in a list of headers, in YAML, or in a dict that Python has printed.
 _FIELD = re.compile(r"""(?:^|[\n,;{])[ ']*([\w-]++)'?: +['"]?([^\n,;'"]+)""")
 _USER_AND_PASSWORD = re.compile(r"[\w.@-]+:(?!//)(\S{8,})")
@@ -75,7 +77,7 @@ def find_secrets(environment: Mapping[str, str]) -> list[str]:
 
 def find_secret_parts(value: str, *, is_secret: bool) -> Iterator[str]:
     """Yield the secrets inside a value. If the whole `is_secret`, so are its JSON fields of any name."""
-    for password in _URL_PASSWORD.findall(value):
+    for password in (*_URL_PASSWORD.findall(value), *_UNESCAPED_URL_PASSWORD.findall(value)):
         yield password
         yield unquote(password)
     for label, assigned in _ASSIGNMENT.findall(value):

@@ -107,6 +107,19 @@ def test_a_secret_is_found_in_a_header_a_login_or_an_address(name, value):
     assert redact("support sent x8Kq2Vm7Xz9LpQ4w") == f"support sent {MASK}"
 
 
+@pytest.mark.parametrize("password", ["x8Kq2/Vm7Xz+9LpQ4w==", "x8Kq2@Vm7Xz9LpQ4w", "x8K@q2/Vm7Xz9LpQ4w"])
+def test_a_password_that_was_not_escaped_in_its_address_is_masked_whole(password):
+    address = f"postgres://shop:{password}@db:5432/shop"
+    redact = Redactor(find_secrets({"DATABASE": address}))
+
+    assert redact(f"support sent {password}") == f"support sent {MASK}"
+    assert "Vm7Xz" not in redact(f"could not connect to {address}")
+
+
+def test_a_port_and_a_path_are_not_taken_for_a_password():
+    assert find_secrets({"PACKAGES": "http://localhost:4873/packages/@shop/agent"}) == []
+
+
 def test_settings_and_token_counts_are_not_taken_for_secrets():
     settings = {
         "OUTPUT_TOKENS": "1000000",
