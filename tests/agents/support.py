@@ -1,6 +1,5 @@
 """Helpers for the tests of agent types."""
 
-import socket
 import subprocess
 import time
 
@@ -32,12 +31,6 @@ def outcomes(project):
 
 def first_trials(project):
     return {name: made[0] for name, made in trials(project).items() if made}
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def wait_until(condition):

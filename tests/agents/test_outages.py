@@ -11,8 +11,9 @@ import pytest
 
 from agentgate.net.http import find_proxy
 from agentgate.net.retry import parse_retry_after
-from tests.agents.support import free_port, lenient_cases, outcomes, process_agent
+from tests.agents.support import lenient_cases, outcomes, process_agent
 from tests.fakes.agent import Raw
+from tests.ports import free_port
 from tests.project import echo_cases
 
 USES_THE_SDK = """

@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from tests.agents.support import assert_all_ended, free_port, outcomes, process_agent, wait_until
+from tests.agents.support import assert_all_ended, outcomes, process_agent, wait_until
+from tests.ports import free_port
 from tests.project import echo_cases, finish
 
 LEAVES_A_GRANDCHILD = """

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.capture.support import free_port
 from tests.fakes.providers import FakeProviders
+from tests.ports import free_port
 from tests.project import Project
 
 

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import socket
 from pathlib import Path
 
 from tests.fakes.providers import Say
@@ -79,8 +78,3 @@ def steps(project, case="one"):
 
 def trials(project):
     return {case["id"]: case["trials"] for case in project.stored()["cases"]}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]

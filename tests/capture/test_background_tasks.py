@@ -1,8 +1,9 @@
 """A server that answers first, and goes on working in a background task."""
 
-from tests.capture.support import free_port, install, trials
+from tests.capture.support import install, trials
 from tests.fakes.providers import Say
 from tests.oracles import need_clients
+from tests.ports import free_port
 
 SERVER = """
     import time

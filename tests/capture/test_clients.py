@@ -7,18 +7,9 @@ import time
 
 import pytest
 
-from tests.capture.support import (
-    edit,
-    example,
-    free_port,
-    install,
-    node_packages,
-    record,
-    refunds,
-    steps,
-    trials,
-)
+from tests.capture.support import edit, example, install, node_packages, record, refunds, steps, trials
 from tests.fakes.providers import FakeProviders, Say
+from tests.ports import free_port
 
 ASKED = {"tools": {"calls": [{"name": "weather", "args": {"city": "Zürich"}}], "order": "exact"}}
 SAID = "It is sunny\u2028in Zürich."

@@ -9,9 +9,10 @@ import threading
 import pytest
 from aiohttp import web
 
-from tests.capture.support import SCRIPTS, free_port, install, plain_agent, trials
+from tests.capture.support import SCRIPTS, install, plain_agent, trials
 from tests.fakes.providers import Refuse, Say
 from tests.oracles import need_tool
+from tests.ports import free_port
 from tests.project import echo_cases
 
 NO_CALLS = [{"tools": {"calls": [], "order": "exact"}}]

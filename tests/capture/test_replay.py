@@ -10,10 +10,11 @@ from agentgate.action.inputs import read_inputs
 from agentgate.capture.recording import has_recordings
 from agentgate.capture.throttle import WorkerThrottle
 from agentgate.datasets.project import load_project
-from tests.capture.support import edit, free_port, install, plain_agent, record, steps, trials
+from tests.capture.support import edit, install, plain_agent, record, steps, trials
 from tests.fakes.providers import Raw, Refuse, Say, Stream
 from tests.fakes.providers.streams import chunk, sse
 from tests.oracles import ROOT
+from tests.ports import free_port
 from tests.project import echo_cases
 
 PAYS = {"tools": {"calls": [{"name": "pay", "args": {"amount": 5}}]}}

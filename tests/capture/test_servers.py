@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from tests.capture.support import edit, free_port, install, node_packages, record, steps, trials
+from tests.capture.support import edit, install, node_packages, record, steps, trials
 from tests.fakes.providers import Say
+from tests.ports import free_port
 
 
 def paying(names, **more):

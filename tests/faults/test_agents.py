@@ -7,9 +7,10 @@ import time
 
 import pytest
 
-from tests.agents.support import assert_all_ended, free_port, lenient_cases, outcomes, process_agent
+from tests.agents.support import assert_all_ended, lenient_cases, outcomes, process_agent
 from tests.fakes.agent import Raw
 from tests.faults.support import run_with_limits
+from tests.ports import free_port
 
 MB = b"x" * 1024 * 1024
 NOT_SOON = {"Retry-After": "3600"}

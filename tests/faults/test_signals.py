@@ -114,12 +114,12 @@ def test_another_command_in_between_and_a_torn_record_cost_nothing_more(project,
 
 def test_a_baseline_measured_on_the_base_is_not_measured_again(project):
     calls = project.folder.parent / "calls"
-    stall = project.write("../stall", "")
+    stall = project.write("../stall", "").resolve()
     project.config(echo_cases(4), concurrency=1)
     project.agent(f"""
         with open({str(calls)!r}, "a") as file:
             print(os.getcwd(), file=file)
-        if os.getcwd() == {str(project.folder.resolve())!r} and os.path.exists({str(stall)!r}):
+        if os.path.exists("README.md") and os.path.exists({str(stall)!r}):
             time.sleep(60)
         return text
     """)

@@ -7,8 +7,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from tests.capture.company_network import certificate_in, company
-from tests.capture.support import free_port, node_packages
+from tests.capture.support import node_packages
 from tests.oracles import need_clients
+from tests.ports import free_port
 
 AGENTS = Path(__file__).with_name("agents")
 GATEWAY = "https://gateway.invalid"

@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 
-from tests.capture.support import free_port, node_packages, trials
+from tests.capture.support import node_packages, trials
 from tests.fakes.providers import Say, Usage
 from tests.matrix.clients import AGENTS, CLIENTS, install_agent
 from tests.oracles import need_clients
+from tests.ports import free_port
 
 GUNICORN = "{python} -m gunicorn --threads 8 --bind 127.0.0.1:$PORT --no-control-socket"
 SERVERS = {

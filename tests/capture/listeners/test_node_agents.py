@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.capture.support import SCRIPTS, free_port, record, steps, trials
+from tests.capture.support import SCRIPTS, record, steps, trials
 from tests.fakes.providers import Say
 from tests.oracles import need_tool
+from tests.ports import free_port
 
 NODE_AGENT = {"type": "node", "module": "agent.mjs"}
 RELEASED_WRAPPER = Path(__file__).with_name("node") / "released_tools.mjs"

@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
-from tests.capture.support import free_port, install, record, steps, trials
+from tests.capture.support import install, record, steps, trials
 from tests.oracles import ROOT, need_clients
+from tests.ports import free_port
 
 RELEASED_WRAPPER = ROOT / "tests" / "released" / "fixtures" / "replay" / "agentgate_tools.py"
 
