@@ -18,7 +18,6 @@ from agentgate.agents.base import (
     ReplayMismatch,
     list_current_replies,
 )
-from agentgate.agents.process import ProcessContext
 from agentgate.checks.base import Check, case_checks, walk_check
 from agentgate.checks.context import CheckContext, CheckResult, TurnReply, Unobservable
 from agentgate.checks.contracts import (
@@ -27,83 +26,18 @@ from agentgate.checks.contracts import (
     find_violations_before_crash,
     grade_calls_so_far,
 )
-from agentgate.checks.judging.client import JudgeClient, JudgeContext, TrialServices
+from agentgate.checks.judging.client import JudgeContext, TrialServices
 from agentgate.checks.judging.panel import JudgeOutage
 from agentgate.checks.non_answers import describe_non_answer
 from agentgate.config.settings import Config
-from agentgate.llm.client import ModelClient
 from agentgate.records.case import Case, CaseKey
-from agentgate.records.check import CheckSpec
 from agentgate.records.failure import Failure
 from agentgate.records.reply import Reply, Usage, total_usage, with_token_counts
 from agentgate.records.trial import BASE_ROLES, ContractResult, Outcome, Trial, TrialRole
-from agentgate.redact import Redactor
-from agentgate.runner.checkers import CheckerProcesses
+from agentgate.runner.grading_resources import GradingResources
 from agentgate.runner.latency_guard import LatencyGuard
 from agentgate.runner.pricing import Pricing
 from agentgate.runner.sanitizer import Sanitizer
-
-
-class GradingResources:
-    """The judges and the checker processes that a project's checks need during one run."""
-
-    def __init__(
-        self,
-        config: Config,
-        cases: Sequence[Case],
-        context: ProcessContext,
-        models: ModelClient,
-        redactor: Redactor,
-    ) -> None:
-        """Raises `UsageError` for a check that could not be graded, such as one whose judge has no key."""
-        self.judges = JudgeClient(config, models, redactor)
-        self.asks_a_model: set[str] = set()
-        """The digests, as they are in `cases`, of the checks that ask a model."""
-        self._digests: dict[str, str] = {}
-        assertions = [assertion for contract in config.contracts for assertion in contract.assertions]
-        self._custom_checks: list[Check] = [
-            check for assertion in assertions for check in walk_check(assertion) if check.runs_user_code
-        ]
-        self.limits_latency = any(part.limits_latency for rule in assertions for part in walk_check(rule))
-        """Whether any check or contract limits the latency of a call."""
-        self.cases = [self._prepare_case(case) for case in cases]
-        """The cases, in which the digest of each check that asks a model also covers that model."""
-        interpreters = (agent.python_interpreter for agent in config.agents)
-        python = next(filter(None, interpreters), "python3")
-        self.checkers = CheckerProcesses(self._custom_checks, context, python, config.secrets)
-
-    async def start(self) -> None:
-        await self.checkers.start()
-
-    async def close(self) -> None:
-        await self.checkers.close()
-
-    def _prepare_case(self, case: Case) -> Case:
-        digests = [self._prepare_check(digest, check, case) for digest, check in case.checks.items()]
-        if self.asks_a_model.isdisjoint(digests):
-            return case
-        return replace(case, checks=dict(zip(digests, case.checks.values(), strict=True)))
-
-    def _prepare_check(self, digest: str, check: CheckSpec, case: Case) -> str:
-        """Note what a check needs, and return the digest under which its results are stored.
-
-        Another judge makes it another check, whose scores are never compared with the old one's.
-        """
-        if digest in self._digests:
-            return self._digests[digest]
-        models = []
-        for part in walk_check(check):
-            self.limits_latency |= part.limits_latency
-            if part.runs_user_code:
-                self._custom_checks.append(part)
-                self._digests[digest] = digest
-            if part.model_requirement:
-                models.append(self.judges.require(part, case.place))
-        if not models:
-            return digest
-        self._digests[digest] = canonical.digest([digest, models])
-        self.asks_a_model.add(self._digests[digest])
-        return self._digests[digest]
 
 
 @dataclass(slots=True)

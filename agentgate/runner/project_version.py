@@ -21,7 +21,8 @@ from agentgate.records.run_kind import is_deterministic
 from agentgate.runner.agent_factory import build_agent
 from agentgate.runner.budget import Budget
 from agentgate.runner.git import has_uncommitted_changes
-from agentgate.runner.grading import Grader, GradingResources
+from agentgate.runner.grading import Grader
+from agentgate.runner.grading_resources import GradingResources
 from agentgate.runner.pricing import Pricing
 from agentgate.runner.request import RunRequest
 from agentgate.runner.sanitizer import Sanitizer

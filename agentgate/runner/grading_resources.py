@@ -1,0 +1,77 @@
+"""Finds the judges and checker processes that a project's checks need, and starts and stops them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agentgate import canonical
+from agentgate.agents.process import ProcessContext
+from agentgate.checks.base import Check, walk_check
+from agentgate.checks.judging.client import JudgeClient
+from agentgate.config.settings import Config
+from agentgate.llm.client import ModelClient
+from agentgate.records.case import Case
+from agentgate.records.check import CheckSpec
+from agentgate.redact import Redactor
+from agentgate.runner.checkers import CheckerProcesses
+
+
+class GradingResources:
+    """The judges and the checker processes that a project's checks need during one run."""
+
+    def __init__(
+        self,
+        config: Config,
+        cases: Sequence[Case],
+        context: ProcessContext,
+        models: ModelClient,
+        redactor: Redactor,
+    ) -> None:
+        """Raises `UsageError` for a check that could not be graded, such as one whose judge has no key."""
+        self.judges = JudgeClient(config, models, redactor)
+        self.asks_a_model: set[str] = set()
+        """The digests, as they are in `cases`, of the checks that ask a model."""
+        self._digests: dict[str, str] = {}
+        assertions = [assertion for contract in config.contracts for assertion in contract.assertions]
+        self._custom_checks: list[Check] = [
+            check for assertion in assertions for check in walk_check(assertion) if check.runs_user_code
+        ]
+        self.limits_latency = any(part.limits_latency for rule in assertions for part in walk_check(rule))
+        """Whether any check or contract limits the latency of a call."""
+        self.cases = [self._prepare_case(case) for case in cases]
+        """The cases, in which the digest of each check that asks a model also covers that model."""
+        interpreters = (agent.python_interpreter for agent in config.agents)
+        python = next(filter(None, interpreters), "python3")
+        self.checkers = CheckerProcesses(self._custom_checks, context, python, config.secrets)
+
+    async def start(self) -> None:
+        await self.checkers.start()
+
+    async def close(self) -> None:
+        await self.checkers.close()
+
+    def _prepare_case(self, case: Case) -> Case:
+        digests = [self._prepare_check(digest, check, case) for digest, check in case.checks.items()]
+        if self.asks_a_model.isdisjoint(digests):
+            return case
+        return replace(case, checks=dict(zip(digests, case.checks.values(), strict=True)))
+
+    def _prepare_check(self, digest: str, check: CheckSpec, case: Case) -> str:
+        """Note what a check needs, and return the digest under which its results are stored.
+
+        Another judge makes it another check, whose scores are never compared with the old one's.
+        """
+        if digest in self._digests:
+            return self._digests[digest]
+        models = []
+        for part in walk_check(check):
+            self.limits_latency |= part.limits_latency
+            if part.runs_user_code:
+                self._custom_checks.append(part)
+                self._digests[digest] = digest
+            if part.model_requirement:
+                models.append(self.judges.require(part, case.place))
+        if not models:
+            return digest
+        self._digests[digest] = canonical.digest([digest, models])
+        self.asks_a_model.add(self._digests[digest])
+        return self._digests[digest]
