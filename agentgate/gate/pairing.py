@@ -33,6 +33,8 @@ class CasePair:
     baseline_tally: Tally | None
     samples: list[Trial]
     """This run's completed, scored trials, as of the last `RunPairing.refresh`."""
+    is_reused: bool = False
+    """Whether replays of the baseline's tapes have settled the case, so that it needs no live trial."""
 
     @property
     def definition_change(self) -> CaseChange:
