@@ -71,6 +71,14 @@ class Agent(ABC):
     async def call(self, request: AgentRequest) -> AgentResponse:
         """Answer one turn. Raises `AgentError`."""
 
+    def route(self, case: Case) -> "Agent":
+        """Return the agent that answers the case, which is this one unless it stands for several."""
+        return self
+
+    def is_ready_for(self, case: Case) -> bool:
+        """Return whether a new trial of the case could begin without waiting for a worker to start."""
+        return True
+
     async def close(self) -> None:  # noqa: B027 - an agent with nothing to close need not override it
         """End every process and connection. This must be safe after a failed or cancelled `start`."""
 

@@ -16,6 +16,7 @@ from typing import cast
 from agentgate import limits
 from agentgate.agents.base import Outage
 from agentgate.agents.watchdog import Watchdog
+from agentgate.agents.worker_limit import WorkerLimit
 from agentgate.logs import get_logger
 from agentgate.net.errors import ErrorKind
 from agentgate.record import record
@@ -47,6 +48,7 @@ class ProcessContext:
     dotenv_variables: frozenset[str] = frozenset()
     """Those of `environment` that come from the project's `.env`."""
     watchdog: Watchdog = field(default_factory=Watchdog, compare=False, repr=False)
+    workers: WorkerLimit = field(default_factory=WorkerLimit, compare=False, repr=False)
     earlier_cases: dict[CaseKey, tuple[CaseKey, ...]] = field(default_factory=dict, compare=False, repr=False)
     """Filled by pools of workers: the last cases that a worker had run when it was first given each case."""
 

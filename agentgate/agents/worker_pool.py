@@ -3,14 +3,16 @@
 Each worker runs a script from `workers/`, and exchanges JSON lines with the pool over a socket. It runs one
 call at a time, so a timeout can kill that call without harming any other. `FunctionAgent` is the agent that
 answers through such a pool.
+
+An agent may keep replies in its process, as `functools.cache` does. Repeats of a case are independent only if
+each goes to a worker that has not run the case.
 """
 
 import asyncio
 import json
 import socket
 from collections import deque
-from collections.abc import Mapping, Sequence
-from dataclasses import field
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from time import perf_counter
 
@@ -24,7 +26,7 @@ from agentgate.logs import get_logger
 from agentgate.net.errors import ErrorKind
 from agentgate.net.retry import parse_retry_after
 from agentgate.record import record
-from agentgate.records.case import CaseKey
+from agentgate.records.case import Case, CaseKey
 
 logger = get_logger(__name__)
 
@@ -54,12 +56,28 @@ class WorkerProgram:
     """What to tell the user when `target` cannot be loaded."""
 
 
-@record
 class _Worker:
-    child: ChildProcess
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
-    recent_cases: deque[CaseKey] = field(default_factory=lambda: deque(maxlen=_MAX_REMEMBERED_CASES))
+    def __init__(
+        self,
+        pool: "WorkerPool",
+        child: ChildProcess,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        self.child = child
+        self.reader = reader
+        self.writer = writer
+        self.function = pool.function
+        self.start_seconds = 0.0
+        self.idle_since = 0.0
+        self.recent_cases: deque[CaseKey] = deque(maxlen=_MAX_REMEMBERED_CASES)
+        self.conversations: dict[CaseKey, str] = {}
+        """For each case that it has been given, the id of that conversation."""
+        self._pool = pool
+
+    @property
+    def is_evictable(self) -> bool:
+        return self in self._pool.idle and not self._pool.is_held
 
     async def receive(self, timeout: float) -> dict[str, Json]:
         """Return the worker's next message. Raises `AgentError`."""
@@ -81,27 +99,51 @@ class _Worker:
             raise Crash(f"the reply cannot be read: {error}") from None
 
     async def terminate(self) -> None:
+        self._pool.idle.pop(self, None)
         self.writer.close()
-        await self.child.terminate()
+        try:
+            await self.child.terminate()
+        finally:
+            self._pool.limit.remove(self)
 
 
 class WorkerPool:
-    """Starts another worker whenever all are busy, so it grows to the number of concurrent callers."""
+    """Starts another worker whenever no idle one can take a call, within the limit of its context."""
 
     def __init__(self, program: WorkerProgram, processes: ProcessContext) -> None:
         self._program = program
         self._processes = processes
-        self._idle: list[_Worker] = []
+        self.limit = processes.workers
+        self.function: Hashable = (processes.folder, program.target)
+        self.idle: dict[_Worker, None] = {}
+        self.is_held = False
+        """While this is set, its idle workers are not ended to make room for others."""
 
     async def start(self) -> None:
         """Make sure that a live worker is waiting. Raises `Outage` if the function cannot be loaded."""
-        self._idle.append(await self._acquire_worker())
+        self._release_worker(await self._acquire_worker(None, ""))
 
-    async def call(self, request: Json, timeout: float, case: CaseKey | None = None) -> tuple[Json, float]:
+    def release(self) -> None:
+        """Clear `is_held`."""
+        self.is_held = False
+        for worker in self.idle:
+            self.limit.note_idle(worker)
+
+    def is_ready_for(self, case: CaseKey) -> bool:
+        """Return whether an idle worker has not been given the case."""
+        return any(case not in worker.conversations for worker in self.idle)
+
+    def has_conversation(self, case: CaseKey, conversation_id: str) -> bool:
+        """Return whether an idle worker was given an earlier turn or attempt of the conversation."""
+        return any(worker.conversations.get(case) == conversation_id for worker in self.idle)
+
+    async def call(
+        self, request: Json, timeout: float, case: CaseKey | None = None, conversation_id: str = ""
+    ) -> tuple[Json, float]:
         """Return the function's result and the milliseconds that it took. Raises `AgentError`."""
-        worker = await self._acquire_worker()
+        worker = await self._acquire_worker(case, conversation_id)
         if case:
-            self._note_case(worker, case)
+            self._note_case(worker, case, conversation_id)
         worker.child.clear_log()
         started = perf_counter()
         try:
@@ -113,31 +155,59 @@ class WorkerPool:
             if isinstance(error, AgentError):
                 error.stderr = worker.child.log
             raise
-        self._idle.append(worker)
+        self._release_worker(worker)
         if "raised" in message:
             raise _classify_exception(message, worker.child.log + message["traceback"])
         return message.get("returned"), (perf_counter() - started) * 1000
 
     async def close(self) -> None:
-        workers = self._idle
-        self._idle = []
-        await asyncio.gather(*(worker.terminate() for worker in workers))
+        await asyncio.gather(*(worker.terminate() for worker in self.idle))
 
-    def _note_case(self, worker: _Worker, case: CaseKey) -> None:
+    def _note_case(self, worker: _Worker, case: CaseKey, conversation_id: str) -> None:
+        if self.limit.spreads_repeats:
+            worker.conversations[case] = conversation_id
         recent = worker.recent_cases
         if case not in self._processes.earlier_cases:
             self._processes.earlier_cases[case] = tuple(recent)
         if not recent or recent[-1] != case:
             recent.append(case)
 
-    async def _acquire_worker(self) -> _Worker:
-        while self._idle:
-            worker = self._idle.pop()
-            if not worker.child.exited.is_set():
+    def _release_worker(self, worker: _Worker) -> None:
+        self.idle[worker] = None
+        self.limit.note_idle(worker)
+
+    async def _acquire_worker(self, case: CaseKey | None, conversation_id: str) -> _Worker:
+        while True:
+            worker = self._find_idle_worker(case, conversation_id)
+            if worker is None:
+                if await self.limit.reserve(self.function):
+                    return await self._start_reserved_worker()
+            elif worker.child.exited.is_set():
+                await worker.terminate()
+            else:
+                del self.idle[worker]
                 return worker
-            await worker.terminate()
-        worker = await self._spawn_worker()
-        await self._wait_until_loaded(worker)
+
+    def _find_idle_worker(self, case: CaseKey | None, conversation_id: str) -> _Worker | None:
+        """Return the worker that has the conversation, or else the latest that has not had the case."""
+        found = None
+        for worker in self.idle:
+            if case is None or case not in worker.conversations:
+                found = worker
+            elif worker.conversations[case] == conversation_id:
+                return worker
+        return found
+
+    async def _start_reserved_worker(self) -> _Worker:
+        started = perf_counter()
+        try:
+            worker = await self._spawn_worker()
+            await self._wait_until_loaded(worker)
+        except BaseException:
+            self.limit.end_reservation(self.function)
+            raise
+        worker.start_seconds = perf_counter() - started
+        self.limit.end_reservation(self.function, worker)
         return worker
 
     async def _spawn_worker(self) -> _Worker:
@@ -154,7 +224,7 @@ class WorkerPool:
             except BaseException:
                 writer.close()
                 raise
-        return _Worker(child, reader, writer)
+        return _Worker(self, child, reader, writer)
 
     async def _wait_until_loaded(self, worker: _Worker) -> None:
         """Read the worker's first message, which says whether it could import the function."""
@@ -195,19 +265,22 @@ class FunctionAgent(Agent):
     """An agent that is a function in a pool of workers. The `python` and `node` types both build one."""
 
     def __init__(self, pool: WorkerPool, timeout: float) -> None:
-        self._pool = pool
+        self.pool = pool
         self._timeout = timeout
 
     async def start(self) -> None:
-        await self._pool.start()
+        await self.pool.start()
+
+    def is_ready_for(self, case: Case) -> bool:
+        return self.pool.is_ready_for(case.key)
 
     async def call(self, request: AgentRequest) -> AgentResponse:
         history = request.history() if request.in_conversation else None
         timeout = request.case.timeout or self._timeout
-        result, latency_ms = await self._pool.call(
-            {"input": request.input, "history": history}, timeout, request.case.key
+        result, latency_ms = await self.pool.call(
+            {"input": request.input, "history": history}, timeout, request.case.key, request.conversation_id
         )
         return parse_response(result, latency_ms)
 
     async def close(self) -> None:
-        await self._pool.close()
+        await self.pool.close()

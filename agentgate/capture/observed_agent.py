@@ -24,12 +24,14 @@ from agentgate.agents.base import (
 )
 from agentgate.agents.command import CommandSettings
 from agentgate.agents.settings import AgentSettings, ProcessSettings
+from agentgate.agents.worker_pool import FunctionAgent, WorkerPool
 from agentgate.capture.quoted_inputs import TurnTexts
 from agentgate.capture.session import CaptureSession, ChannelOpener
 from agentgate.capture.shell_lines import split_programs
 from agentgate.capture.throttle import WorkerThrottle
 from agentgate.capture.turns import TRIAL_HEADER, CaptureMode, ProcessChannel, TrialCapture, TurnCapture
 from agentgate.record import record
+from agentgate.records.case import Case
 
 ONE_AT_A_TIME = (
     "Trials ran one at a time, because the server does not say which trial a call belongs to."
@@ -66,6 +68,11 @@ class _AgentInstance:
 
     channel: ProcessChannel
     agent: Agent
+
+    @property
+    def pool(self) -> WorkerPool | None:
+        """The pool of its one worker, if the agent is a function."""
+        return self.agent.pool if isinstance(self.agent, FunctionAgent) else None
 
 
 class ObservedAgent(Agent):
@@ -219,8 +226,12 @@ class _ObservedProcesses(ObservedAgent):
 
     async def _run_turn(self, trial: TrialCapture, turn: TurnCapture, request: AgentRequest) -> _Result:
         async with self._throttle or nullcontext():
-            instance = self._idle.pop() if self._idle else await self._add_instance()
+            instance = self._take_idle_instance(request) or await self._add_instance()
+            pool = instance.pool
             try:
+                if pool:
+                    # Its children may still be reporting after it has answered.
+                    pool.is_held = True
                 if self._outlives_turn:
                     # A worker that has ended is replaced first, so that its first calls belong to no trial.
                     await instance.agent.start()
@@ -228,9 +239,29 @@ class _ObservedProcesses(ObservedAgent):
                     instance.channel.forget_process()
                 result = await self._call_instance(instance, turn, request)
             finally:
+                if pool:
+                    pool.release()
                 self._idle.append(instance)
         self._note_other_programs(instance.channel)
         return self._settle(instance.channel, trial, turn, request, result)
+
+    def is_ready_for(self, case: Case) -> bool:
+        return not self._settings.has_workers or any(it.agent.is_ready_for(case) for it in self._idle)
+
+    def _take_idle_instance(self, request: AgentRequest) -> _AgentInstance | None:
+        """Prefer the worker that has the conversation, then one that has not had the case, then a new one."""
+        key = request.case.key
+        ready = vacant = None
+        for position, instance in enumerate(self._idle):
+            pool = instance.pool
+            if pool is None or pool.is_ready_for(key):
+                ready = position
+            elif pool.has_conversation(key, request.conversation_id):
+                return self._idle.pop(position)
+            elif not pool.idle:
+                vacant = position
+        chosen = vacant if ready is None else ready
+        return None if chosen is None else self._idle.pop(chosen)
 
     def _note_other_programs(self, channel: ProcessChannel) -> None:
         """Note the programs in a `command` agent's shell line for which its listener cannot vouch."""

@@ -66,6 +66,9 @@ class _SuiteRouter(Agent):
             raise MissingRecording(f"this version has no suite `{request.case.suite}`")
         return await agent.call(request)
 
+    def route(self, case: Case) -> Agent:
+        return self._agents_by_suite.get(case.suite, self)
+
     def list_notes(self, cases: Iterable[Case]) -> list[str]:
         cases = list(cases)
         notes = []

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from agentgate import canonical
 from agentgate.agents.process import ProcessContext
+from agentgate.agents.worker_limit import CheckerWorkerLimit
 from agentgate.checks.base import Check, walk_check
 from agentgate.checks.judging.client import JudgeClient
 from agentgate.config.settings import Config
@@ -41,6 +42,13 @@ class GradingResources:
         """The cases, in which the digest of each check that asks a model also covers that model."""
         interpreters = (agent.python_interpreter for agent in config.agents)
         python = next(filter(None, interpreters), "python3")
+        # With fewer workers than one suite has checkers, every trial would start some again.
+        size = (
+            max(context.workers.size, _count_functions_of_a_suite(cases, assertions))
+            if self._custom_checks
+            else 1
+        )
+        context = replace(context, workers=CheckerWorkerLimit(size))
         self.checkers = CheckerProcesses(self._custom_checks, context, python, config.secrets)
 
     async def start(self) -> None:
@@ -75,3 +83,15 @@ class GradingResources:
         self._digests[digest] = canonical.digest([digest, models])
         self.asks_a_model.add(self._digests[digest])
         return self._digests[digest]
+
+
+def _count_functions_of_a_suite(cases: Sequence[Case], assertions: Sequence[Check]) -> int:
+    """Return the largest number of Python checkers that the trials of one suite call."""
+    checks_by_suite: dict[str, dict[str, CheckSpec]] = {}
+    for case in cases:
+        checks_by_suite.setdefault(case.suite, {}).update(case.checks)
+    counts = [0]
+    for checks in checks_by_suite.values():
+        parts = (part for check in (*checks.values(), *assertions) for part in walk_check(check))
+        counts.append(len({part.python_function for part in parts if part.python_function}))
+    return max(counts)

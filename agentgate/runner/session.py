@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from agentgate.agents.process import ProcessContext
+from agentgate.agents.worker_limit import WorkerLimit
 from agentgate.checks.judging.cache import is_clear_pass
 from agentgate.config.project import Project
 from agentgate.datasets.selection import select_cases
@@ -17,7 +18,7 @@ from agentgate.gate.change_gate import Gate
 from agentgate.gate.findings import Findings
 from agentgate.gate.rules.completeness import has_exhausted_retries
 from agentgate.logs import get_logger
-from agentgate.records.case import Case
+from agentgate.records.case import Case, CaseKey
 from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trial import BASE_ROLES, Outcome, TrialRole
 from agentgate.redact import Redactor
@@ -28,8 +29,9 @@ from agentgate.runner.pricing import Pricing
 from agentgate.runner.project_version import ProjectVersion
 from agentgate.runner.request import RunRequest
 from agentgate.runner.sanitizer import Sanitizer
+from agentgate.runner.scheduling import measure_latency, run_jobs
 from agentgate.runner.setup_steps import SetupStepFailed
-from agentgate.runner.trials import TrialJob, run_jobs
+from agentgate.runner.trials import TrialJob
 from agentgate.store.journal import Journal
 
 if TYPE_CHECKING:
@@ -67,6 +69,9 @@ class Session:
         self._base_proof: BaseProof | None = None
         self._single_worker: ProjectVersion | None = None
         self._baseline: Run | None = None
+        self._latencies: dict[CaseKey, float] = {}
+        self._workers = WorkerLimit(request.concurrency or project.config.concurrency)
+        self._in_order_workers = WorkerLimit(1, spreads_repeats=False)
         self.base_problem = request.base.unusable_because if request.base else ""
         """Why the base cannot be run, once that is known."""
         self.base_disk_full = False
@@ -77,6 +82,7 @@ class Session:
             request.in_container,
             request.withheld_variables,
             request.dotenv_variables,
+            workers=self._workers,
         )
         self._processes = processes
         self.head = self._build_version(project, select_cases(project.cases, request.selection), processes)
@@ -89,6 +95,7 @@ class Session:
             for case in baseline.cases
             if all(trial.outcome is Outcome.CRASHED for trial in case.completed_trials())
         }
+        self._note_latencies(baseline.cases)
         self.pricing.reprice(baseline)
         self.head.use_baseline(baseline)
 
@@ -140,7 +147,10 @@ class Session:
                     base.project, request.stored_baseline, request.environment
                 )
                 self._base_proof = base.proof
-                self._base = self._build_version(project, self._select_base_cases(project), base.processes)
+                # With one worker for both, each trial of the head would end the base's, and the reverse.
+                self._workers.size = max(self._workers.size, 2)
+                processes = replace(base.processes, workers=self._workers)
+                self._base = self._build_version(project, self._select_base_cases(project), processes)
                 await self._base.runner.start()
             except AgentgateError as error:
                 self.base_disk_full = _is_disk_full(error)
@@ -187,17 +197,30 @@ class Session:
             run.base = replace(run.base, doubt=doubt, is_proved=not doubt)
 
     def _note_earlier_cases(self, run: Run) -> None:
-        """Store with each case whose first trial failed what its worker had run before it."""
+        """Store with each case whose first trial failed what its worker had run before it.
+
+        Only the cases that precede it in the project count, and in that order. Otherwise an old leak, which
+        the baseline never met, could be blamed on a change because its trials started in another order.
+        """
         earlier_cases = self._processes.earlier_cases
         if not earlier_cases:
             return
-        for case in run.cases:
+        positions = {case.key: index for index, case in enumerate(run.cases)}
+        for index, case in enumerate(run.cases):
             samples = case.completed_trials()
             if len(samples) == 1 and not samples[0].passed and not case.ran_after:
-                case.ran_after = earlier_cases.get(case.key, ())
+                preceding = {
+                    key for key in earlier_cases.get(case.key, ()) if positions.get(key, index) < index
+                }
+                case.ran_after = tuple(sorted(preceding, key=positions.__getitem__))
+
+    def _note_latencies(self, cases: Iterable[CaseRecord]) -> None:
+        for case in cases:
+            if case.trials and (latency := measure_latency(case)) is not None:
+                self._latencies[case.key] = latency
 
     async def _run_in_order(self, indices: Sequence[int], run: Run) -> None:
-        """Run each case after those that came before its first trial, all in one worker of their own."""
+        """Run each case after those that came before its first trial, all in one fresh worker."""
         head = self.head
         positions = {case.key: index for index, case in enumerate(run.cases)}
         first_earlier = 0 if self._baseline and self._baseline.steady else -_EARLIER_CASES_IF_NOISY
@@ -210,8 +233,10 @@ class Session:
         if self._single_worker is None:
             config = head.project.config
             cases = [case for case in head.cases if config.agent_for_suite(case.suite).has_workers]
-            self._single_worker = self._build_version(head.project, cases, self._processes)
+            processes = replace(self._processes, workers=self._in_order_workers)
+            self._single_worker = self._build_version(head.project, cases, processes)
         runner = self._single_worker.runner
+        await self._workers.end_idle_workers()
         await head.runner.start(head.grading)
         await runner.start()
         jobs = [
@@ -224,6 +249,7 @@ class Session:
         if not head.runner.stop:
             with _redact_again_if_secrets_are_learned(run, redactors):
                 await run_jobs(jobs, 1, self._make_job_callback(run, jobs, order, redactors))
+        await self._in_order_workers.end_idle_workers()
         run.stop = head.runner.stop or runner.stop
 
     async def _run_jobs(
@@ -249,8 +275,15 @@ class Session:
                 TrialJob(runner, version.grader, case, run.cases[index], role, uncached=index in uncached)
             )
         redactors = [side.redactor for side in (version, base) if side]
+        indices = {index for index, _ in wanted}
+        self._note_latencies(run.cases[index] for index in indices)
+        keys = (run.cases[index].key for index in indices) if self._latencies else ()
+        latencies = {key: self._latencies[key] for key in keys if key in self._latencies}
+        has_workers = any(agent.has_workers for agent in version.project.config.agents)
+        workers = self._workers if has_workers else None
+        on_done = self._make_job_callback(run, jobs, order, redactors)
         with _redact_again_if_secrets_are_learned(run, redactors):
-            await run_jobs(jobs, version.concurrency, self._make_job_callback(run, jobs, order, redactors))
+            await run_jobs(jobs, version.concurrency, on_done, workers=workers, latencies=latencies)
 
     def _make_job_callback(
         self, run: Run, jobs: Sequence[TrialJob], order: Sequence[TrialKey], redactors: Sequence[Redactor]

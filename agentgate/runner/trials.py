@@ -1,12 +1,11 @@
 """Runs trials: it sends each turn of a case to the agent, retries outages, and has the replies graded.
 
-`TrialRunner` runs one trial, and `run_jobs` runs many of them in a fixed pool of asyncio tasks.
+`TrialRunner` runs one trial at a time for each caller. `scheduling` decides which comes next.
 """
 
-import asyncio
 import itertools
 import secrets
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -21,7 +20,6 @@ from agentgate.agents.base import (
     ReplayMismatch,
 )
 from agentgate.logs import get_logger
-from agentgate.record import record
 from agentgate.records.case import Case, CaseKey
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
 from agentgate.records.reply import Usage
@@ -47,7 +45,7 @@ class Startable(Protocol):
         """Raises `Outage`."""
 
 
-@record
+@dataclass(slots=True)
 class TrialJob:
     """One trial to run."""
 
@@ -61,6 +59,8 @@ class TrialJob:
     """The trial is to confirm a suspected regression, so no judge's cached result may be used."""
     trials: list[Trial] = field(default_factory=list)
     """What the job has produced so far. Outages and contract retries are trials too."""
+    starts_early: bool = False
+    """It was moved forward for being slow, so its timeout does not show that the agent hangs."""
 
 
 @dataclass(slots=True)
@@ -118,6 +118,9 @@ class TrialRunner:
                 await self._run_attempts(job)
         else:
             await self._run_attempts(job)
+
+    def expects_crash(self, case: Case) -> bool:
+        return bool(case.known_failure) or case.key in self.crashing_cases
 
     async def _run_attempts(self, job: TrialJob) -> None:
         trial = await self._run_trial(job, job.role)
@@ -206,7 +209,7 @@ class TrialRunner:
                     conversation.responses.append(result)
                     continue
                 if not isinstance(result, Outage):
-                    self._note_result(request.case, result, state)
+                    self._note_result(job, result, state)
                     return result
                 trial = await job.grader.grade_unanswered(request.case, role, result, request.previous)
                 if trial.outcome is Outcome.FAILED:
@@ -265,12 +268,12 @@ class TrialRunner:
         usage = self._sanitizer.clean_usage(self._pricing.add_cost(response.usage))
         return replace(response, usage=usage)
 
-    def _note_result(self, case: Case, result: AgentResponse | AgentError, state: RetryState) -> None:
+    def _note_result(self, job: TrialJob, result: AgentResponse | AgentError, state: RetryState) -> None:
         if not isinstance(result, AgentTimeout):
             self._retries.note_response()
             return
-        is_expected = case.known_failure or case.key in self.crashing_cases
-        if not is_expected and self._retries.note_timeout(case.key, state):
+        is_expected = job.starts_early or self.expects_crash(job.case)
+        if not is_expected and self._retries.note_timeout(job.case.key, state):
             hint = "Check that the agent answers at all, or raise `agent.timeout`."
             self._stop_for_outage(
                 f"the agent hangs: one case after another got {result}", result.stderr, hint
@@ -298,33 +301,3 @@ def _share_reply(trial: Trial, previous: Trial) -> Trial:
     if trial.reply_id == previous.reply_id and trial.reply == previous.reply:
         return replace(trial, reply=previous.reply, reply_id=previous.reply_id)
     return trial
-
-
-async def run_jobs(jobs: Sequence[TrialJob], concurrency: int, on_done: Callable[[int], None]) -> None:
-    """Start the jobs in order, and call `on_done` with the index of each that ends.
-
-    Every finished trial is added to its case's record, even when this is cancelled.
-    """
-
-    async def work(queue: Iterator[tuple[int, TrialJob]]) -> None:
-        for index, job in queue:
-            if job.runner.stop:
-                continue
-            try:
-                await job.runner.run(job)
-            except asyncio.CancelledError:
-                if job.trials:
-                    on_done(index)
-                raise
-            on_done(index)
-
-    logger.debug("Running %d trials, up to %d at a time", len(jobs), concurrency)
-    try:
-        queue = enumerate(jobs)
-        async with asyncio.TaskGroup() as workers:
-            for _ in range(min(concurrency, len(jobs))):
-                workers.create_task(work(queue))
-    finally:
-        # Trials are recorded in the order of the jobs. Failures often finish sooner, and would come first.
-        for job in jobs:
-            job.record.trials += job.trials
