@@ -16,6 +16,7 @@ from agentgate.gate.baseline_history import (
     find_stale_usage_fields,
     has_stale_violations,
     merge_history,
+    read_first_trials,
 )
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids, list_indices
@@ -37,6 +38,7 @@ from agentgate.stats.baseline_update import (
     plan_baseline_update,
     plan_first_baseline,
 )
+from agentgate.stats.decay import extend_series
 from agentgate.stats.error_budget import LIMITS_SHARE
 from agentgate.stats.tally import Tally
 
@@ -47,13 +49,19 @@ _UNSTORABLE_CAUSES = (Cause.OUTAGE, Cause.UNFINISHED, Cause.UNOBSERVED, Cause.NO
 
 
 class BaselineGate:
-    """Measures a baseline, or updates the `previous` one. `accept` lists case ids or globs that may drop."""
+    """Measures a baseline, or updates the `previous` one. `accept` lists case ids or globs that may drop.
 
-    def __init__(self, run: Run, previous: Run | None, accept: Sequence[str] = ()) -> None:
+    If `run` holds only the cases of one shard, `total_cases` is their number in all the shards.
+    """
+
+    def __init__(
+        self, run: Run, previous: Run | None, accept: Sequence[str] = (), *, total_cases: int | None = None
+    ) -> None:
         if previous and previous.kind != run.kind:
             previous = None
         self._pairing = RunPairing(run, previous)
         self._accept_patterns = accept
+        self._total_cases = total_cases
         self._accepted_drops = AcceptedDrops(run)
         # The cases that have a history. The indices in `_update` are positions in this list.
         self._known = [pair for pair in self._pairing.pairs if pair.baseline]
@@ -167,7 +175,14 @@ class BaselineGate:
                 self._discard_history(pair)
         pairs = self._pairing.pairs
         tallies = [tally_trials(self._merge_trials(pair).completed_trials()) for pair in pairs]
-        findings.request_many(pairs, plan_first_baseline(tallies, replies_varied=self._replies_varied))
+        graded_suites = {suite.name for suite in self._pairing.run.policy.suites if suite.graded}
+        wanted = plan_first_baseline(
+            tallies,
+            replies_varied=self._replies_varied,
+            graded=[position for position, pair in enumerate(pairs) if pair.current.suite in graded_suites],
+            total_cases=self._total_cases,
+        )
+        findings.request_many(pairs, wanted)
 
     def _discard_history(self, pair: CasePair) -> None:
         self._trials_to_keep[pair.index] = min(len(pair.samples), WINDOW_TRIALS)
@@ -235,7 +250,6 @@ class BaselineGate:
             tally = tally_trials(case.completed_trials())
             if tally.passes and tally.failures:
                 has_mixed_outcomes = True
-            # Slow decay is measured against the reference, which is kept until the case is accepted or fixed.
             case.reference = tally
             if pair.baseline is not None and not self._is_accepted(pair):
                 if pair.index not in fixed and pair.baseline.reference is not None:
@@ -244,9 +258,29 @@ class BaselineGate:
             case.ran_after = ()
             compact_trials(case)
             cases.append(case)
+        self._record_first_trials(cases, fixed)
         never_varied = not (self._replies_varied or has_mixed_outcomes or pairing.run.is_deterministic)
         trend = extend_trend(pairing.baseline, pairing.run)
         return replace(pairing.run, cases=cases, steady=never_varied, trend=trend)
+
+    def _record_first_trials(self, cases: Sequence[CaseRecord], fixed: set[int]) -> None:
+        """Add this merge to the record in which slow decay is looked for.
+
+        A case starts afresh when it is edited, fixed or accepted. While it is listed as broken it adds
+        nothing, or those failures would look like decay after it has recovered.
+        """
+        previous = self._pairing.baseline
+        series = []
+        outcomes = []
+        for pair, case in zip(self._pairing.pairs, cases, strict=True):
+            starts_afresh = pair.added_checks or pair.index in fixed or self._is_accepted(pair)
+            if previous and pair.baseline and not starts_afresh:
+                series.append(read_first_trials(previous, pair.baseline))
+            else:
+                series.append("")
+            outcomes.append(pair.samples[0].passed if pair.samples and not case.broken else None)
+        for case, extended in zip(cases, extend_series(series, outcomes), strict=True):
+            case.first_trials = extended
 
     def _track_drop(self, previous: CaseRecord, now: Tally, *, dropped: bool) -> UnacceptedDrop | None:
         """Return the case's unaccepted drop: an earlier one until it recovers, or else this merge's."""

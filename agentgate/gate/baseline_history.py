@@ -11,9 +11,10 @@ from agentgate.phrase import list_names, say
 from agentgate.records.contracts import FailureMode
 from agentgate.records.reply import Usage
 from agentgate.records.run import CaseRecord, Run
-from agentgate.records.trial import COMPLETED_OUTCOMES, JudgeResult, Outcome, Trial, TrialRole, tally_trials
+from agentgate.records.trial import COMPLETED_OUTCOMES, JudgeResult, Outcome, Trial, TrialRole
 from agentgate.records.verdict import Cause, Reason, Verdict
-from agentgate.stats.baseline_update import detect_decay
+from agentgate.stats.baseline_update import WINDOW_TRIALS
+from agentgate.stats.decay import FAILED, PASSED, detect_decay
 from agentgate.stats.increase import evaluate_increase
 from agentgate.stats.threshold import LimitStatus
 
@@ -125,15 +126,33 @@ def has_stale_violations(pairing: RunPairing, pair: CasePair, findings: Findings
     return False
 
 
+def read_first_trials(baseline: Run, case: CaseRecord) -> str:
+    """Return the outcomes of the case's first trials at the merges that led to the baseline.
+
+    A baseline of version 1 did not store them. Once its window holds only the trials of later merges, its
+    reference followed by that window stands in for them, so that a decay under way is not forgotten.
+    """
+    if case.first_trials is not None:
+        return case.first_trials
+    if len(baseline.trend) <= WINDOW_TRIALS or case.reference is None or case.broken:
+        return ""
+    # The order of the reference's trials is lost, so its passes are spread evenly, from a point that differs
+    # from case to case.
+    passes, trials = case.reference
+    start = sum(case.id.encode(errors="replace"))
+    outcomes = [(start + position) * passes % trials < passes for position in range(trials)]
+    outcomes += [trial.passed for trial in case.completed_trials()]
+    return "".join(PASSED if passed else FAILED for passed in outcomes)
+
+
 def describe_decay(baseline: Run) -> Reason | None:
-    """Return a note if the baseline has fallen from its pinned reference, too slowly for a merge to show."""
-    cases = [case for case in baseline.cases if case.reference and not case.broken and not case.known_failure]
-    references = [case.reference for case in cases if case.reference]
-    tallies = [tally_trials(case.completed_trials()) for case in cases]
-    decay = detect_decay(references, tallies, alpha=baseline.policy.false_block_rate)
+    """Return a note if the pass rate has fallen over the merges, too slowly for any one of them to show."""
+    cases = [case for case in baseline.cases if not case.known_failure]
+    series = [read_first_trials(baseline, case) for case in cases]
+    decay = detect_decay(series, alpha=baseline.policy.false_block_rate)
     if decay is None:
         return None
-    text = f"Slow decay: the pass rate was pinned at {decay.before:.0%} and is {decay.after:.0%}, worst in "
+    text = f"Slow decay: the pass rate was {decay.before:.0%} and is {decay.after:.0%}, worst in "
     worst = list_names(cases[position].id for position in decay.worst)
     return Reason(Verdict.PASS, Cause.DECAY, say(text) + worst)
 

@@ -165,6 +165,15 @@ def count_planned_trials(run: Run) -> int:
     return run.fixed_runs or 1
 
 
+def count_common_trials(run: Run) -> int:
+    """Return how many trials every case of a baseline has, leaving aside the cases that have none.
+
+    A case stops early because of its outcomes, so a mean over any further trials would be biased.
+    """
+    counts = (len(case.completed_trials()) for case in run.cases)
+    return min(filter(None, counts), default=1)
+
+
 def list_indices(pairs: Iterable[CasePair]) -> tuple[int, ...]:
     return tuple(pair.index for pair in pairs)
 

@@ -52,7 +52,9 @@ class ShardGate:
         self._baseline_gate = None
         if first_baseline and self._indices:
             own_cases = [run.cases[index] for index in self._indices]
-            self._baseline_gate = BaselineGate(replace(run, cases=own_cases), None)
+            self._baseline_gate = BaselineGate(
+                replace(run, cases=own_cases), None, total_cases=len(run.cases)
+            )
 
     def assess(self) -> Findings:
         findings = Findings()

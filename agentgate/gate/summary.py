@@ -13,7 +13,7 @@ from agentgate.gate.measures import (
     compute_mean_per_call,
     read_scores,
 )
-from agentgate.gate.pairing import CasePair, RunPairing
+from agentgate.gate.pairing import CasePair, RunPairing, count_common_trials
 from agentgate.phrase import parse_message, say
 from agentgate.records.policy import SuitePolicy
 from agentgate.records.run import CaseRecord, Run
@@ -44,10 +44,9 @@ def build_decision(pairing: RunPairing, findings: Findings, *, is_baseline: bool
     reasons += _list_run_notes(run)
     reasons.sort(key=lambda reason: reason.rank)
 
-    planned: int | None = run.fixed_runs or 1
+    planned = run.fixed_runs or 1
     if is_baseline and pairing.baseline is None:
-        # A first baseline runs every case equally often, so all of its trials are planned ones.
-        planned = None
+        planned = count_common_trials(run)
 
     cases = [_summarize_case(pairing, pair, findings) for pair in pairing.pairs]
     cases += map(_summarize_removed_case, pairing.removed)
@@ -121,7 +120,7 @@ def _infer_status(pair: CasePair, observed: Tally) -> CaseStatus:
     return CaseStatus.FAILING
 
 
-def _summarize_suite(suite: SuitePolicy, pairs: list[CasePair], planned: int | None) -> SuiteResult:
+def _summarize_suite(suite: SuitePolicy, pairs: list[CasePair], planned: int) -> SuiteResult:
     # Known failures are left out of the score, as they are left out of its threshold, unless all cases are.
     scored = [pair for pair in pairs if not pair.current.known_failure] or pairs
     if not all(pair.samples for pair in scored):

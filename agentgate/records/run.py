@@ -53,7 +53,9 @@ class CaseRecord:
     known_failure: str | None = None
     trials: list[Trial] = field(default_factory=list)
     reference: Tally | None = None
-    """In a baseline, the pinned measurement with which later ones are compared to detect slow decay."""
+    """In a baseline, and only there, the case's first measurement since it was added, fixed or accepted."""
+    first_trials: str | None = None
+    """In a baseline, the outcome of the case's first live trial at each merge, as `stats.decay` writes it."""
     broken: UnacceptedDrop | None = None
     recording: str = ""
     """In a replayed run, the digest of the case's recording."""

@@ -1,19 +1,18 @@
 """The statistics that keep a baseline accurate on the default branch.
 
 They decide how many trials a first baseline needs, which cases changed at a merge and must be measured
-again, whether a case is fixed or has recovered, and whether the suite has decayed too slowly for any one
-merge to show it.
+again, and whether a case is fixed or has recovered. `decay` finds what is too slow for any one merge to show.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import field
 from functools import lru_cache
-from statistics import fmean
+from typing import NamedTuple
 
 from agentgate.record import record
 from agentgate.stats.e_values import FULL_BASELINE_TRIALS
-from agentgate.stats.proportions import fisher_p_value, mantel_haenszel_p_value
+from agentgate.stats.proportions import fisher_p_value
 from agentgate.stats.regression import RegressionTest
 from agentgate.stats.single_case import CaseState
 from agentgate.stats.tally import Tally
@@ -34,12 +33,6 @@ _MIN_FAILURE_RATE_FOR_FIX = 0.8
 # A broken case has recovered when it reaches this share of its old pass rate, over at least this many trials.
 _RECOVERED_SHARE = 0.8
 _RECOVERED_TRIALS = 5
-# Decay is tested after every merge, so each test gets only a share of alpha. The tests of the whole suite
-# are strongly correlated, as they all have the reference's error in common, so they can have a larger share.
-_SUITE_DECAY_SHARE = 0.4
-_CASE_DECAY_SHARE = 0.1
-# The number of cases listed with a decay, which is about as many as a reader will open.
-_MAX_DECAYED_CASES_LISTED = 5
 # The p-value at which a higher pass rate is called a fix.
 _FIX_ALPHA = 0.002
 # The same for a case that never passed before and has only passed now. One pass after ten failures is
@@ -63,14 +56,36 @@ class BaselineUpdate:
     """Cases confirmed to be better."""
 
 
-@record
-class Decay:
-    """A slow fall in the mean pass rate, leaving out the cases that were fixed in the meantime."""
+class _StoppingRule(NamedTuple):
+    """The trials after which a first baseline stops a case that has only failed, or only passed."""
 
-    before: float
-    after: float
-    worst: tuple[int, ...]
-    """The cases that fell most clearly."""
+    failures: int
+    passes: int
+
+    def count_trials(self, tally: Tally) -> int:
+        if not tally.passes:
+            return self.failures
+        if not tally.failures:
+            return self.passes
+        return FULL_BASELINE_TRIALS
+
+
+# Every first baseline meets the first rule. It meets each further one if that keeps it within the budget.
+_STOPPING_RULES = (_StoppingRule(3, 8), _StoppingRule(4, 8), _StoppingRule(4, FULL_BASELINE_TRIALS))
+# The budget, in trials per case. A case whose outcome varies gets its full number even beyond it.
+_FIRST_BASELINE_BUDGET = 8.1
+# With fewer cases than this none stops early, since each matters more and the saving is small.
+_MIN_CASES_TO_STOP_EARLY = 10
+
+
+def count_required_trials(tally: Tally, cases: int) -> int:
+    """Return the trials that a case with these outcomes needs, in a baseline of an agent whose replies vary.
+
+    `cases` is the size of the baseline. A case that has fewer trials is under-sampled.
+    """
+    if cases < _MIN_CASES_TO_STOP_EARLY:
+        return FULL_BASELINE_TRIALS
+    return _STOPPING_RULES[0].count_trials(tally)
 
 
 def count_deterministic_trials(cases: int) -> int:
@@ -79,13 +94,39 @@ def count_deterministic_trials(cases: int) -> int:
     return min(FULL_BASELINE_TRIALS, max(_DETERMINISTIC_TRIALS_PER_CASE, for_total))
 
 
-def plan_first_baseline(observed: Sequence[Tally], *, replies_varied: bool) -> Mapping[int, int]:
-    """Return the trials that a first baseline still needs, by case."""
-    if replies_varied or _has_mixed_outcomes(observed):
-        target = FULL_BASELINE_TRIALS
+def plan_first_baseline(
+    observed: Sequence[Tally],
+    *,
+    replies_varied: bool,
+    graded: Collection[int] = (),
+    total_cases: int | None = None,
+) -> Mapping[int, int]:
+    """Return the next trials of a first baseline, by case. It is called again until it wants none.
+
+    The `graded` cases never stop early, as their scores vary even where their outcomes do not. A shard gives
+    the `total_cases` of the whole run, and gets only the trials that the whole run is sure to want.
+    """
+    cases = total_cases or len(observed)
+    is_varied = replies_varied or _has_mixed_outcomes(observed)
+    if is_varied:
+        targets = [count_required_trials(tally, cases) for tally in observed]
+        for index in graded:
+            targets[index] = FULL_BASELINE_TRIALS
     else:
-        target = count_deterministic_trials(len(observed))
-    return {index: target - tally.trials for index, tally in enumerate(observed) if tally.trials < target}
+        targets = [count_deterministic_trials(cases)] * len(observed)
+    if cases < _MIN_CASES_TO_STOP_EARLY:
+        return _count_missing(observed, targets)
+
+    # The first few trials show which cases stop early, and whether the replies vary.
+    first_trials = [_STOPPING_RULES[0].failures] * len(observed)
+    wanted = _count_missing(observed, first_trials) or _count_missing(observed, targets)
+    if wanted or total_cases or not is_varied:
+        return wanted
+    for rule in _STOPPING_RULES[1:]:
+        if wanted := _count_missing(observed, [rule.count_trials(tally) for tally in observed]):
+            break
+    cost = sum(tally.trials for tally in observed) + sum(wanted.values())
+    return wanted if cost <= _FIRST_BASELINE_BUDGET * cases else {}
 
 
 def plan_baseline_update(
@@ -150,33 +191,12 @@ def is_fixed(baseline: Tally, observed: Tally, *, deterministic: bool) -> bool:
     return p_value <= _FIX_ALPHA
 
 
-def detect_decay(reference: Sequence[Tally], now: Sequence[Tally], *, alpha: float) -> Decay | None:
-    """Return the fall since the pinned first measurement, if the whole suite or one case clearly fell.
-
-    The suite is tested by the Cochran-Mantel-Haenszel test, and each case by Fisher's exact test with a
-    Bonferroni correction. A case that lacks trials on either side is left out, which is how a caller excludes
-    one whose break was accepted.
-    """
-    cases = {
-        index: (old, new)
-        for index, (old, new) in enumerate(zip(reference, now, strict=True))
-        if old.trials and new.trials
+def _count_missing(observed: Sequence[Tally], targets: Sequence[int]) -> dict[int, int]:
+    return {
+        index: target - tally.trials
+        for index, (tally, target) in enumerate(zip(observed, targets, strict=True))
+        if tally.trials < target
     }
-    if not cases:
-        return None
-    p_values = {index: fisher_p_value(old, new) for index, (old, new) in cases.items()}
-    # Cases that were fixed are left out, or they would hide the decay of the rest.
-    unfixed = [(old, new) for old, new in cases.values() if fisher_p_value(new, old) > _FIX_ALPHA]
-    one_case_fell = min(p_values.values()) <= alpha * _CASE_DECAY_SHARE / len(cases)
-    if not one_case_fell and mantel_haenszel_p_value(unfixed) > alpha * _SUITE_DECAY_SHARE:
-        return None
-    fallen = [index for index, (old, new) in cases.items() if new.rate < old.rate]
-    fallen.sort(key=p_values.__getitem__)
-    return Decay(
-        before=fmean(old.rate for old, _ in unfixed),
-        after=fmean(new.rate for _, new in unfixed),
-        worst=tuple(fallen[:_MAX_DECAYED_CASES_LISTED]),
-    )
 
 
 def _has_mixed_outcomes(tallies: Sequence[Tally]) -> bool:
@@ -186,18 +206,24 @@ def _has_mixed_outcomes(tallies: Sequence[Tally]) -> bool:
 def _plan_refill(
     before: Sequence[Tally], now: Sequence[Tally], changed: set[int], deterministic: bool
 ) -> dict[int, int]:
-    """Return the trials that would give each case a full baseline. A changed case has lost its history."""
+    """Return the trials that would give each case a full baseline. A changed case has lost its history.
+
+    This is what repairs a case that stopped early by bad luck: its first pass brings it the full number.
+    """
+    target = FULL_BASELINE_TRIALS
     if deterministic and not _has_mixed_outcomes(now):
         target = count_deterministic_trials(len(now))
-    else:
-        target = FULL_BASELINE_TRIALS
     wanted = {}
-    for index in changed if deterministic else range(len(now)):
-        trials = now[index].trials
-        if index not in changed:
-            trials += before[index].trials
-        if trials < target:
-            wanted[index] = target - trials
+    for index, tally in enumerate(now):
+        if index in changed:
+            missing = target - tally.trials
+        elif deterministic:
+            continue
+        else:
+            pooled = tally.plus(before[index])
+            missing = count_required_trials(pooled, len(now)) - pooled.trials
+        if missing > 0:
+            wanted[index] = missing
     return wanted
 
 

@@ -1,14 +1,11 @@
 """One-sided tests that compare two proportions, such as a pass rate before and after.
 
-Fisher's exact test (Fisher 1935) serves for one case, and the Cochran-Mantel-Haenszel test (Mantel and
-Haenszel 1959) for many. They find fixed cases and slow decay. A sequential form of the first, which asks for
-more trials, finds contract violations that became more frequent.
+Fisher's exact test (Fisher 1935) finds fixed cases, and the slow decay of one case. A sequential form of it,
+which asks for more trials, finds contract violations that became more frequent.
 """
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
-from statistics import NormalDist
 
 from agentgate.stats.distributions import hypergeometric_tail
 from agentgate.stats.tally import Tally
@@ -27,22 +24,6 @@ def fisher_p_value(before: Tally, after: Tally) -> float:
         for count in range(after.passes + 1)
     )
     return ways / math.comb(trials, passes)
-
-
-def mantel_haenszel_p_value(cases: Sequence[tuple[Tally, Tally]]) -> float:
-    """Return the p-value for a fall over many (before, after) tallies, where each case has its own rate.
-
-    It uses the normal approximation, with a continuity correction.
-    """
-    missing_passes = 0.0
-    variance = 0.0
-    for before, after in cases:
-        pooled = before.plus(after)
-        missing_passes += after.trials * pooled.rate - after.passes
-        variance += before.trials * after.trials * pooled.rate * (1 - pooled.rate) / (pooled.trials - 1)
-    if not variance:
-        return 1.0
-    return NormalDist().cdf((0.5 - missing_passes) / math.sqrt(variance))
 
 
 def evaluate_frequency_increase(

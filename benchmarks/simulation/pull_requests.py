@@ -43,6 +43,12 @@ class SimulatedRun:
         self.rounds += 1
         return self
 
+    def measure_first_baseline(self, *, replies_varied: bool = True) -> "SimulatedRun":
+        """Make all the trials that a first baseline asks for."""
+        while wanted := plan_first_baseline(self.tallies, replies_varied=replies_varied):
+            self.run(wanted)
+        return self
+
     def sweep(self, outage_share: float = 0.0) -> "SimulatedRun":
         """Make one trial of every case, except for the share of cases that an outage hits."""
         reached = np.flatnonzero(self._rng.random(len(self._rates)) >= outage_share)
@@ -84,18 +90,12 @@ def simulate_first_baseline(
 ) -> RegressionTest:
     """Measure a first baseline, and return the regression test fitted to it."""
     suites = [index % scenario.suites for index in range(len(rates))]
-    trials = scenario.baseline_trials
-    if not trials:
-        trials = plan_first_baseline([NO_TRIALS] * len(rates), replies_varied=not scenario.fixed_replies)[0]
-    passes = rng.binomial(trials, rates)
-    deterministic = scenario.fixed_replies and bool(np.all(passes % trials == 0))
-    if scenario.fixed_replies and not deterministic and not scenario.baseline_trials:
-        # An outcome varied, so the baseline goes on to its full number of trials.
-        extra = plan_first_baseline([Tally(0, trials)], replies_varied=True).get(0, 0)
-        passes = passes + rng.binomial(extra, rates)
-        trials += extra
-    tally_by_passes = [Tally(count, trials) for count in range(trials + 1)]
-    baseline = [tally_by_passes[count] for count in passes.tolist()]
+    if scenario.baseline_trials:
+        run = SimulatedRun(rates, rng).run(dict.fromkeys(range(len(rates)), scenario.baseline_trials))
+    else:
+        run = SimulatedRun(rates, rng).measure_first_baseline(replies_varied=not scenario.fixed_replies)
+    baseline = run.tallies
+    deterministic = scenario.fixed_replies and not any(tally.passes and tally.failures for tally in baseline)
     return RegressionTest(
         baseline, false_block_rate=FALSE_BLOCK_RATE, deterministic=deterministic, suites=suites
     )

@@ -20,7 +20,7 @@ def test_an_agent_that_never_varies_is_cheap_to_measure_and_to_keep(project, ser
     assert project.stored(FILE)["steady"]
 
 
-def test_new_wording_costs_two_calls_a_case_and_random_replies_cost_ten(project, serve):
+def test_new_wording_costs_two_calls_a_case_and_random_replies_cost_eight(project, serve):
     server = serve(lambda request: {"output": "done"})
     project.config(
         [{"input": f"q{n}", "checks": [{"contains": "done"}]} for n in range(50)], agent=server.settings
@@ -33,7 +33,7 @@ def test_new_wording_costs_two_calls_a_case_and_random_replies_cost_ten(project,
     assert merge(project).code == 0
     stored = project.stored(FILE)
     assert not stored.get("steady")
-    assert min(len(case["trials"]) for case in stored["cases"]) >= 10
+    assert min(len(case["trials"]) for case in stored["cases"]) == 8
 
 
 def test_a_flaky_agents_baseline_grows_at_under_two_calls_a_case(project, serve):
@@ -43,7 +43,7 @@ def test_a_flaky_agents_baseline_grows_at_under_two_calls_a_case(project, serve)
     assert [result.code for result in merges] == [0] * 5
     assert sum(result.json["agent_calls"] for result in merges) < 2 * 60 * 5
     cases = project.stored(FILE)["cases"]
-    assert min(len(case["trials"]) for case in cases) >= 10
+    assert min(len(case["trials"]) for case in cases) >= 3 + 5
     assert max(sum("reply" in trial for trial in case["trials"]) for case in cases) <= 2
 
 
@@ -85,14 +85,33 @@ def test_an_accepted_regression_stops_blocking(project, serve):
     assert (later.code, later.cases["c0"]["status"]) == (0, "known_failure")
 
 
-def test_a_fall_from_the_pinned_reference_is_reported_without_blocking(project, serve):
+def test_slow_decay_is_reported_without_blocking_until_it_is_accepted(project, serve):
+    def has_decay(result):
+        return "decay" in [note["cause"] for note in result.json["notes"]]
+
     flaky, _ = serve_flaky_agent(project, serve, [0.97] * 60)
     project.baseline()
-    for _ in range(12):
-        flaky.scale(0.98)
-        merge(project)
-    notes = project.run().json["notes"] + merge(project).json["notes"]
-    assert "decay" in [note["cause"] for note in notes]
+    for _ in range(24):
+        flaky.scale(0.99)
+        last = merge(project)
+    assert has_decay(last)
+    later = project.run()
+    assert (later.code, has_decay(later)) == (0, True)
+    assert not has_decay(merge(project, "--accept", "*"))
+
+
+def test_a_first_baseline_stops_early_and_a_merge_repairs_it(project, serve):
+    flaky, _ = serve_flaky_agent(project, serve, [0.0] * 2 + [1.0] * 16 + [0.5] * 2)
+    whole = project.baseline().json["agent_calls"]
+    counts = [len(case["trials"]) for case in project.stored(FILE)["cases"]]
+    assert (whole, counts[:3], counts[-1]) == (sum(counts), [4, 4, 8], 10)
+    unchanged = project.run()
+    assert (unchanged.code, unchanged.cases["c0"]["status"]) == (0, "known_failure")
+
+    flaky.rates["c0"] = 0.9
+    merge(project)
+    flaky.rates["c0"] = 0
+    assert project.run().cases["c0"]["change"] == "regressed"
 
 
 def test_a_merged_cost_rise_is_not_blamed_on_later_changes(project, serve):

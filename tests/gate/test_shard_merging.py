@@ -8,7 +8,7 @@ from agentgate.errors import UsageError
 from agentgate.gate.shards import ShardGate, describe_shard_progress, merge_shards
 from agentgate.records.run import CaseSelection, EarlyStop, Shard
 from agentgate.records.trial import Outcome
-from tests.gate.built_runs import build_case, build_run, build_trials
+from tests.gate.built_runs import build_case, build_run, build_trials, repeat, run_merge
 
 
 def run_shards(*, first_baseline=False, cases=5, **fields):
@@ -33,6 +33,24 @@ def run_shards(*, first_baseline=False, cases=5, **fields):
 )
 def test_the_merged_run_has_the_planned_trials_of_every_case(options, trials):
     assert [len(case.trials) for case in merge_shards(run_shards(**options)).cases] == [trials] * 5
+
+
+def test_small_shards_of_a_first_baseline_stop_early_where_one_machine_does():
+    agent = repeat(c0="F", c1="F", c2="FFFP", c3="PF")
+
+    def answer(case, role):
+        return build_trials(agent(case, role), reply_id=str(len(case.trials)))
+
+    shards = [build_run(*[""] * 12, shard=Shard(n, 4), fingerprint="code") for n in range(1, 5)]
+    for run in shards:
+        gate = ShardGate(run, first_baseline=True)
+        while wanted := gate.assess().wanted:
+            for (index, role), count in wanted.items():
+                for _ in range(count):
+                    run.cases[index].trials += answer(run.cases[index], role)
+    for run in (merge_shards(shards), build_run(*[""] * 12)):
+        _, stored = run_merge(run, None, answer)
+        assert [len(case.trials) for case in stored.cases] == [4, 4, 10, 10, *[8] * 8]
 
 
 def test_a_shard_is_done_only_when_each_of_its_cases_has_a_result():

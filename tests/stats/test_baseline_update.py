@@ -4,7 +4,6 @@ from scipy import stats
 from agentgate.stats.baseline_update import (
     BaselineUpdate,
     count_deterministic_trials,
-    detect_decay,
     has_recovered,
     is_fixed,
     plan_baseline_update,
@@ -34,11 +33,40 @@ def test_larger_suites_need_fewer_trials_to_count_as_deterministic(cases, depth)
     assert count_deterministic_trials(cases) == depth
 
 
-def test_a_first_baseline_takes_ten_trials_once_anything_varies():
-    same = [Tally(3, 3)] * 40
-    assert not plan_first_baseline(same, replies_varied=False)
-    assert plan_first_baseline(same, replies_varied=True) == dict.fromkeys(range(40), 7)
-    assert plan_first_baseline([Tally(2, 3), *same], replies_varied=False)[0] == 7
+def measure(patterns, *, replies_varied=True, **options) -> list[int]:
+    """Return the trials that a first baseline gives each case, whose outcomes cycle through its letters."""
+    tallies = [Tally(0, 0)] * len(patterns)
+    while wanted := plan_first_baseline(tallies, replies_varied=replies_varied, **options):
+        for case, count in wanted.items():
+            trials = tallies[case].trials + count
+            tallies[case] = Tally((patterns[case] * trials)[:trials].count("P"), trials)
+    return [tally.trials for tally in tallies]
+
+
+@pytest.mark.parametrize(
+    ("patterns", "options", "expected"),
+    [
+        (["F", "FFFP", "PF", "P", *["PF"] * 36], {"replies_varied": False}, [3, 3, 10, 8]),
+        (["F", "FFFP", "P", *"P" * 37], {"replies_varied": False}, [3, 3, 3, 3]),
+        (["F", "FFFP", "PPPPPPPF", "P", *["PF"] * 16], {}, [3, 3, 10, 8]),
+        (["F", "FFFP", "PF", *"P" * 17], {}, [4, 10, 10, 8]),
+        (["F", "FFFP", "PF", "P", *"F" * 16], {}, [4, 10, 10, 10]),
+        (["F", "FFFP", "PF", "P", *"F" * 16], {"total_cases": 40}, [3, 3, 10, 8]),
+        (["F", "F", "P", "P", *["PF"] * 16], {"graded": [0, 2]}, [10, 3, 10, 8]),
+        (["F", "FFFP", "PF", "P"], {}, [10, 10, 10, 10]),
+    ],
+    ids=["varied", "steady", "no spare", "some spare", "much spare", "shard", "graded", "few cases"],
+)
+def test_a_first_baseline_stops_unvarying_cases_as_early_as_its_budget_needs(patterns, options, expected):
+    assert measure(patterns, **options)[:4] == expected
+
+
+def test_a_case_that_stopped_early_gets_no_extra_trials_until_its_outcome_varies():
+    history = [FAILING[:3]] * 2 + [PASSING[:8]] * 18
+    assert merge(history, lambda case, _: case > 1) == (BaselineUpdate(), [1] * 20)
+    _, trials = merge(history, lambda case, trial: case > 1 or (case == 1 and trial % 3 < 2))
+    assert trials[0] == 1
+    assert trials[1] + 3 >= FULL_BASELINE_TRIALS
 
 
 def test_a_quiet_merge_costs_one_trial_a_case():
@@ -88,19 +116,3 @@ def test_the_fisher_p_value_agrees_with_scipy(before, after):
     table = [[passes, trials - passes] for passes, trials in (after, before)]
     exact = stats.fisher_exact(table, alternative="less").pvalue
     assert fisher_p_value(Tally(*before), Tally(*after)) == pytest.approx(exact)
-
-
-def test_decay_is_detected_in_the_suite_or_in_one_case():
-    reference, same = [Tally(9, 10)] * 50, [Tally(27, 30)] * 49
-    assert detect_decay(reference, [Tally(24, 30), *same], alpha=0.01) is None
-    assert detect_decay(reference, [Tally(0, 30), *same], alpha=0.01).worst == (0,)
-    found = detect_decay(reference, [Tally(24, 30)] * 49 + [Tally(20, 30)], alpha=0.01)
-    assert (found.before, round(found.after, 2), found.worst[0]) == (pytest.approx(0.9), 0.8, 49)
-
-
-def test_fixed_cases_do_not_hide_decay():
-    assert detect_decay([Tally(0, 10)] * 6 + [Tally(9, 10)] * 50, [Tally(24, 30)] * 56, alpha=0.01)
-
-
-def test_cases_without_trials_are_left_out_of_decay():
-    assert detect_decay([Tally(0, 0)], [Tally(0, 30)], alpha=0.01) is None

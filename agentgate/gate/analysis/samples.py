@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from agentgate.gate.pairing import count_planned_trials
+from agentgate.gate.pairing import count_common_trials, count_planned_trials
 from agentgate.phrase import pluralize
 from agentgate.record import record
 from agentgate.records.case import CaseKey
@@ -70,7 +70,9 @@ def select_unbiased_trials(runs: Sequence[Run]) -> TrialSample:
 
     left_out = [f"{pluralize(count, 'run')} {why}" for why, count in skipped_runs.items()]
     if unplanned:
-        which = "after a case's first ten" if is_baseline_run(used[0]) else "that the gate added"
+        which = "that the gate added"
+        if is_baseline_run(used[0]):
+            which = f"after a case's first {_count_sampled_trials(used[0])}"
         left_out.append(f"{pluralize(unplanned, 'trial')} {which}, as their number depends on the outcomes")
     if edited:
         left_out.append(f"{pluralize(edited, 'trial')} of cases that have been edited since")
@@ -82,14 +84,14 @@ def select_unbiased_trials(runs: Sequence[Run]) -> TrialSample:
 
 
 def is_baseline_run(run: Run) -> bool:
-    """Return whether the run was stored as a baseline. Only a baseline's cases have a pinned reference."""
+    """Return whether the run was stored as a baseline. Only a baseline's cases have a reference."""
     return any(case.reference for case in run.cases)
 
 
 def _count_sampled_trials(run: Run) -> int:
     """Return how many trials of a case were due before any outcome was known."""
     if not run.is_deterministic and is_baseline_run(run):
-        return FULL_BASELINE_TRIALS
+        return min(count_common_trials(run), FULL_BASELINE_TRIALS)
     return count_planned_trials(run)
 
 

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from agentgate.canonical import sha256
 from agentgate.gate.measures import COST, LATENCY, TrialMeasure
+from agentgate.gate.pairing import count_common_trials
 from agentgate.records.run import Run
 from agentgate.records.trend import MAX_TREND_POINTS, MetricTrend, Trend, TrendPoint
 from agentgate.records.trial import Outcome, Trial
@@ -20,14 +21,14 @@ _MIN_RUNS = 5
 
 
 def build_trend_point(run: Run, *, every_trial: bool = False) -> TrendPoint:
-    """Summarize a run on each case's planned trials, or on `every_trial` if all of them were planned.
+    """Summarize a run on each case's planned trials or, for a baseline, on `every_trial` that all cases have.
 
     The gate's further trials went to suspect cases, and would bias the means. Known failures are left out,
     as they are left out of a suite's score.
     """
-    planned: int | None = run.fixed_runs or 1
+    planned = run.fixed_runs or 1
     if every_trial:
-        planned = None
+        planned = count_common_trials(run)
     scored = [case for case in run.cases if not case.known_failure] or run.cases
     by_case = (case.completed_trials()[:planned] for case in scored)
     samples = [trials for trials in by_case if trials]
