@@ -35,11 +35,17 @@ def _normalise_version(version: Json) -> Json:
     return version
 
 
-def _expand_observe_shorthand(observe: Json) -> Json:
-    """Read `observe: false` as `observe: {enabled: false}`."""
-    if isinstance(observe, dict):
-        return observe
-    return {"enabled": observe}
+def _expand_switch(section: Json) -> Json:
+    """Read `observe: false` as `observe: {enabled: false}`, and likewise `reuse`."""
+    if isinstance(section, dict):
+        return section
+    return {"enabled": section}
+
+
+def _require_host(host: str) -> str:
+    if "/" in host or any(character.isspace() for character in host):
+        raise ValueError("expected a host such as `llm.internal` or `localhost:4000`, with no scheme or path")
+    return host
 
 
 @spec
@@ -143,6 +149,22 @@ class ReplaySettings:
 
 
 @spec
+class ReuseSettings:
+    """How model calls that a change leaves as they were are answered from the baseline's tapes."""
+
+    enabled: Annotated[bool, doc("Whether tapes are kept and played.")] = True
+    hosts: Annotated[
+        tuple[Annotated[Name, AfterValidator(_require_host)], ...],
+        BeforeValidator(as_list, json_schema_input_type=list[str] | str),
+        doc("Gateways and local models whose answers no change to this repository can alter."),
+    ] = ()
+    trials: Annotated[
+        int, Field(ge=1, le=30), doc("The most tapes of one case that are kept and played.")
+    ] = 5
+    days: Annotated[float, Field(gt=0, le=90), doc("A tape expires after this many days.")] = 7
+
+
+@spec
 class Config(ModelSettings):
     """The contents of an agentgate.yaml."""
 
@@ -157,10 +179,15 @@ class Config(ModelSettings):
     report: ReportSettings = dataclasses.field(default_factory=ReportSettings)
     observe: Annotated[
         ObserveSettings,
-        BeforeValidator(_expand_observe_shorthand, json_schema_input_type=ObserveSettings | bool),
+        BeforeValidator(_expand_switch, json_schema_input_type=ObserveSettings | bool),
         doc("With false, a live agent's calls are neither listened to nor redirected."),
     ] = dataclasses.field(default_factory=ObserveSettings)
     replay: ReplaySettings = dataclasses.field(default_factory=ReplaySettings)
+    reuse: Annotated[
+        ReuseSettings,
+        BeforeValidator(_expand_switch, json_schema_input_type=ReuseSettings | bool),
+        doc("With false, every trial calls the model."),
+    ] = dataclasses.field(default_factory=ReuseSettings)
     history: Annotated[bool, doc("With false, the CLI does not save runs in the history.")] = True
     secrets: Annotated[Names, doc("More environment variables whose values are masked.")] = ()
 
