@@ -57,8 +57,9 @@ STEPS = [
 
 
 def print_table(context):
-    folders = [write_project(context.folder / str(size), size) for size in SIZES]
-    print(f"| Command | {SIZES[0]:,} cases | {SIZES[1]:,} cases |\n|---|--:|--:|")
+    sizes = [context.scale(size) for size in SIZES]
+    folders = [write_project(context.folder / str(size), size) for size in sizes]
+    print(f"| Command | {sizes[0]:,} cases | {sizes[1]:,} cases |\n|---|--:|--:|")
     with FakeProviders() as fake:
         for step in STEPS:
             words = step.removeprefix("! ").split()

@@ -9,32 +9,31 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from aiohttp import web
 
-# The stopwatch is a small process of its own, because a child's peak memory starts at its parent's.
-STOPWATCH = """
-import os, sys, time
-began = time.perf_counter()
-_, status, used = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
-seconds, cpu = time.perf_counter() - began, used.ru_utime + used.ru_stime
-print("\\n", [os.waitstatus_to_exitcode(status), seconds, used.ru_maxrss / 1024, cpu], end="")
-"""
+from benchmarks.speed.real_agent import RealAgent
+
+STOPWATCH = Path(__file__).with_name("stopwatch.py")
 THINGS = ["parcel", "invoice", "booking", "subscription", "voucher", "ticket"]
 ACTIONS = ["refund", "cancel", "resend", "upgrade", "check"]
 
 
 @dataclass(frozen=True, order=True)
 class Timing:
-    """The wall seconds, peak memory and CPU seconds of one process. Timings sort by wall time."""
+    """The wall seconds, peak memory and CPU seconds of a process and its children. It sorts by wall time."""
 
     seconds: float
     megabytes: float
     cpu: float
 
     def __str__(self):
-        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+        return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
+
+    def format_with_cpu(self):
+        return f"{self.seconds:.2f} s ({self.cpu:.2f} s CPU), {self.megabytes:,.0f} MB"
 
 
 @dataclass(frozen=True)
@@ -42,13 +41,22 @@ class BenchmarkContext:
     """What each part of the benchmark is given."""
 
     programs: Path
-    """The `bin` folder of the virtualenv that agentgate and pydantic-evals are installed in."""
+    """The `bin` folder of the virtualenv that agentgate is installed in."""
+    peer_python: Path
+    """The interpreter that pydantic-evals is installed for."""
     folder: Path
     url: str
-    """The agent's address, to which its delay in milliseconds is appended."""
+    """The agent's address, to which its delay in milliseconds is appended, or `real/` and a kind of reply."""
     calls: object
     """A counter of the agent's calls, shared with the process that serves it."""
     repeats: int
+    size: float
+    """What every number of cases is multiplied by."""
+    replies: tuple[str, ...]
+    """The kinds of real-size reply to measure."""
+
+    def scale(self, count):
+        return max(round(count * self.size), min(count, 20))
 
     def time_agentgate(self, folder, *arguments, **options):
         return time_process([self.programs / "agentgate", *arguments], folder, **options)
@@ -64,7 +72,7 @@ class BenchmarkContext:
 
 def time_process(command, folder, expect="", environment=None, codes=(0,)):
     """Run and time a command. Exit unless it prints `expect` and ends with one of these exit codes."""
-    timed_command = [sys.executable, "-I", "-S", "-c", STOPWATCH, *command]
+    timed_command = [sys.executable, "-I", "-S", STOPWATCH, *command]
     process = subprocess.run(
         timed_command,
         cwd=folder,
@@ -98,6 +106,14 @@ def write_project(folder, count, agent, concurrency):
 
 
 def _serve(listener, calls):
+    build_real_agent = cache(RealAgent)
+
+    async def answer_at_real_size(request):
+        calls.value += 1
+        text = json.loads(await request.read())["input"]
+        body = build_real_agent(request.match_info["kind"]).encode_reply(text)
+        return web.Response(body=body, content_type="application/json")
+
     async def answer(request):
         calls.value += 1
         text = json.loads(await request.read())["input"]
@@ -106,7 +122,7 @@ def _serve(listener, calls):
         return web.json_response({"output": f"You wrote: {text} That is done, and you will get an email."})
 
     app = web.Application()
-    app.add_routes([web.post("/{milliseconds}", answer)])
+    app.add_routes([web.post("/{milliseconds}", answer), web.post("/real/{kind}", answer_at_real_size)])
     web.run_app(app, sock=listener, print=None, access_log=None, backlog=1024)
 
 

@@ -9,7 +9,7 @@ from tests.oracles import ROOT
 from tests.project import clean_environment
 
 FEW_CASES = 100
-MANY_CASES = 5_100
+ADDED_CASES = 3_000
 SOURCES = {
     "agent.py": "def answer(text):\n    return text\n",
     "agent.mjs": "export default (text) => text;\n",
@@ -29,12 +29,13 @@ def print_table(context):
     )
     print(f"| What | Cost |\n|---|--:|\n| `--help` | {help_timing.seconds:.2f} s |")
     for agent in [*AGENTS, {"type": "http", "url": f"{context.url}0"}]:
-        few, many = (time_serial_run(context, agent, count) for count in (FEW_CASES, MANY_CASES))
-        ms_per_case = (many - few) / (MANY_CASES - FEW_CASES) * 1000
+        added = context.scale(ADDED_CASES)
+        few, many = (time_serial_run(context, agent, count) for count in (FEW_CASES, FEW_CASES + added))
+        ms_per_case = (many - few) / added * 1000
         print(
             f"| One more `{agent['type']}` case, run alone and checked | {ms_per_case:.2f} ms |", flush=True
         )
-    for count in (20, 1_000, 10_000):
+    for count in map(context.scale, (20, 10_000)):
         added = time_action_overhead(context, count)
         print(f"| The action over the CLI, {count:,} cases | {added:.2f} s |", flush=True)
 
@@ -59,7 +60,7 @@ def time_action_overhead(context, count):
     cli = []
     with Scenario(context.folder / f"action-{count}") as story:
         story.store(story.commit(files), (folder / ".agentgate/baseline.json").read_bytes())
-        for number in range(1, context.repeats + 1):
+        for number in range(1, min(context.repeats, 3) + 1):
             job = story.job(story.pull({"README.md": str(number)}, number))
             command = [context.programs / "python", "-I", ROOT / "entrypoint.py"]
             with context.expect_calls(count):

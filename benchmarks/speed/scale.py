@@ -8,7 +8,7 @@ from benchmarks.speed.harness import write_project
 def print_table(context):
     print("| Cases | First baseline | Run, compare and comment | Times the smaller |\n|--:|--:|--:|--:|")
     smaller = None
-    for count in (10_000, 100_000):
+    for count in map(context.scale, (10_000, 100_000)):
         folder = write_project(
             context.folder / str(count), count, {"type": "http", "url": f"{context.url}0"}, 32
         )

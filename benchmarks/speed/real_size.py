@@ -1,0 +1,101 @@
+"""Times trials of real size: `run` beside pydantic-evals, and then everything that stores or reads them."""
+
+import shutil
+import sys
+
+from benchmarks.speed import comparison
+from benchmarks.speed.harness import time_process, write_project
+from benchmarks.speed.real_agent import DATA, KINDS
+from tests.action.scenario import HARMLESS, Scenario
+from tests.oracles import ROOT
+from tests.project import clean_environment
+
+CASES = 2_000
+CONCURRENCY = 32
+TRIALS = 10
+# These run in order, after the baseline, because each may need what an earlier one stored.
+COMMANDS = [
+    ("history tag first", ""),
+    ("run --markdown comment.md", "none"),
+    ("compare --markdown comment.md", "1 s, 200 MB"),
+    ("history show", "1 s, 200 MB"),
+    ("drift --against first", "500 MB"),
+    ("keygen --out key", ""),
+    ("export --key key --out bundle.zip", "500 MB"),
+    ("report --html page.html --last 1", "500 MB"),
+    ("run", ""),
+    ("run", ""),
+    ("report --html page.html --last 3", "500 MB, 3 times the time"),
+]
+
+
+def print_table(context):
+    print_run_table(context)
+    # Replies of JSON objects differ from new text only in the cost of a trial, which the first table shows.
+    kinds = [kind for kind in context.replies if kind != "objects"] or context.replies
+    columns = [list(_time_commands(context, kind)) + list(_time_action(context, kind)) for kind in kinds]
+    titles = " | ".join(KINDS[kind].capitalize() for kind in kinds)
+    print(f"\n| Work | {titles} | Goal |\n|---|{'--:|' * len(kinds)}---|")
+    for rows in zip(*columns, strict=True):
+        work, _, goal = rows[0]
+        print(f"| {work} | {' | '.join(str(figure) for _, figure, _ in rows)} | {goal} |", flush=True)
+
+
+def print_run_table(context):
+    if not DATA.exists():
+        sys.exit(f"The real-size replies are drawn from {DATA}, which is not there.")
+    print(comparison.HEADER)
+    count = context.scale(CASES)
+    for kind in context.replies:
+        url = f"{context.url}real/{kind}"
+        timings = comparison.time_both(context, count, url, CONCURRENCY, min(context.repeats, 3))
+        comparison.print_row(f"`run`, {count:,} cases, {KINDS[kind]}", *timings)
+
+
+def _write_project(context, kind, name, count):
+    agent = {"type": "http", "url": f"{context.url}real/{kind}"}
+    return write_project(context.folder / name, count, agent, CONCURRENCY)
+
+
+def _time_commands(context, kind):
+    """Yield the name, the figures and the goal of each row."""
+    count = context.scale(CASES)
+    timings = []
+    for cases in (count // 10, count):
+        folder = _write_project(context, kind, str(cases), cases)
+        with context.expect_calls(cases * TRIALS):
+            timings.append(context.time_agentgate(folder, "baseline"))
+    small, large = timings
+    yield f"`baseline`, {TRIALS} trials of {count // 10:,} cases", small, "250 MB"
+    yield f"`baseline`, {TRIALS} trials of {count:,} cases", large, "500 MB"
+    yield "Its time, over the smaller one's", f"{large.seconds / small.seconds:.1f}", "11"
+    stored = sum(path.stat().st_size for path in (folder / ".agentgate").rglob("*"))
+    yield "What it leaves on disk", _format_size(stored), "none"
+    for command, goal in COMMANDS:
+        # One trial of each of a few cases may leave `drift` undecided.
+        codes = (0, 4) if command.startswith("drift") else (0,)
+        timing = context.time_agentgate(folder, *command.split(), codes=codes)
+        if goal:
+            yield f"`{command}`", timing, goal
+    shutil.rmtree(context.folder)
+
+
+def _time_action(context, kind):
+    """Yield the rows of a push that stores the first baseline, and of a pull request that it gates."""
+    folder = _write_project(context, kind, "project", context.scale(CASES))
+    with Scenario(context.folder / "action") as story:
+        main = story.commit({path.name: path.read_text() for path in folder.iterdir()})
+        for name, target in (("the first baseline", main), ("a pull request", story.pull(HARMLESS))):
+            job = story.job(target)
+            command = [context.programs / "python", "-I", ROOT / "entrypoint.py"]
+            timing = time_process(command, job.env["GITHUB_WORKSPACE"], "", clean_environment(**job.env))
+            sizes = [len(it.archive) for it in story.hub.state.artifacts.values() if it.run is job.run]
+            if job.outputs()["verdict"] != "pass" or not sizes:
+                sys.exit(f"The action did not pass and upload its run on {name}.")
+            yield f"The action, {name}", timing, "none"
+            yield "Its largest artifact", _format_size(max(sizes)), "uploaded"
+    shutil.rmtree(context.folder)
+
+
+def _format_size(size):
+    return f"{size / 1024 / 1024:,.1f} MB"
