@@ -14,7 +14,7 @@ from pathlib import Path
 
 from agentgate.api.local_store import history_record
 from agentgate.api.stored_runs import find_run
-from agentgate.store.runs import compress_run
+from agentgate.store.runs import pack_run
 from benchmarks.speed.harness import Timing, time_process
 
 _REPEATS = 5
@@ -53,7 +53,7 @@ def fill_history(folder: Path, runs: int) -> None:
     decision = stored.decide(baseline)
     for number in range(runs - 2):
         decision.run.id = f"20270101T000000Z-{number:06x}"
-        stored.history.save(history_record(decision, compress_run(decision.run), baseline))
+        stored.history.save(history_record(decision, pack_run(decision.run), baseline))
     print(f"{len(stored.history.list_entries()):,} runs take {stored.history.size() / 2**20:.1f} MB")
 
 

@@ -1,13 +1,15 @@
 """A project on disk, and the real command line run on it."""
 
+import base64
 import json
 import os
+import re
 import sqlite3
 import subprocess
 import sys
 import textwrap
 import zlib
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +17,11 @@ import pytest
 import yaml
 
 from tests.oracles import ROOT
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 BIN = Path(sys.executable).parent
 PYTHON_AGENT = {"type": "python", "function": "agent:answer"}
@@ -122,7 +129,7 @@ class Project:
         return json.loads((self.folder / name).read_bytes())
 
     def written(self):
-        """The text of every file, with the history's compressed runs opened. Search this for a leak."""
+        """The text of every file, with all that is compressed in it opened. Search this for a leak."""
         files = [path for path in self.folder.rglob("*") if path.is_file()]
         parts = [path.read_bytes() for path in files]
         for path in (path for path in files if path.suffix == ".sqlite"):
@@ -130,6 +137,9 @@ class Project:
                 parts += (
                     zlib.decompress(packed) for (packed,) in database.execute("SELECT packed FROM bodies")
                 )
+                if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'blobs'").fetchone():
+                    parts += (packed for (packed,) in database.execute("SELECT packed FROM blobs"))
+        parts += [content for part in parts for content in open_frames(part)]
         return b"\n".join(parts).decode(errors="replace")
 
     def git(self, *arguments):
@@ -143,6 +153,15 @@ class Project:
         self.git("add", "-A")
         self.git("commit", "-q", "--allow-empty", "-m", message)
         return self.git("rev-parse", "HEAD")
+
+
+def open_frames(data):
+    """Yield the content of every zstd frame in the bytes, whether it is there as it is or in Base64."""
+    encoded = [base64.b64decode(text) for text in re.findall(rb'"(KLUv/[\w+/=]+)"', data)]
+    for part in (data, *encoded):
+        for start in re.finditer(rb"\x28\xb5\x2f\xfd", part):
+            with suppress(zstd.ZstdError):
+                yield zstd.ZstdDecompressor().decompress(memoryview(part)[start.start() :])
 
 
 def finish(process):

@@ -7,9 +7,8 @@ from typing import Literal
 
 from agentgate.api.result import RunResult
 from agentgate.api.run_names import locate_history
-from agentgate.api.stored_runs import StoredRun, find_run, load_from_bytes, load_from_file, require_baseline
+from agentgate.api.stored_runs import StoredRun, find_run, load_copy, load_from_file, require_baseline
 from agentgate.errors import UsageError
-from agentgate.store.runs import encode_run
 from agentgate.store.state import StateFolder
 
 PathArgument = str | PathLike[str]
@@ -37,8 +36,7 @@ def resolve_run(run: RunArgument | None, config: Path | None) -> StoredRun:
     """Find the run that an argument names, or the latest. Raises `UsageError`."""
     if isinstance(run, RunResult):
         # A copy, because comparing reprices a run, and several threads may share one result.
-        stored = run.stored_form()
-        return load_from_bytes(encode_run(stored), stored.id, locate_history(config))
+        return load_copy(run.stored_form(), locate_history(config))
     if isinstance(run, PathLike):
         return load_from_file(Path(run), locate_history(config))
     return find_run(run, config)

@@ -18,7 +18,7 @@ from agentgate.record import record
 from agentgate.records.run import CaseSelection
 from agentgate.runner.request import RunRequest
 from agentgate.store.atomic_file import write_file
-from agentgate.store.runs import encode_run
+from agentgate.store.runs import stream_readable_run
 from agentgate.store.state import StateFolder
 
 
@@ -37,7 +37,7 @@ class PreparedCarousel:
         for model, decision in decisions.items():
             self.store.save_to_history(decision)
             if model in self.out_files:
-                write_file(self.out_files[model], encode_run(decision.run))
+                write_file(self.out_files[model], stream_readable_run(decision.run))
         return rank_models(decisions)
 
 

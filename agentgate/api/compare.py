@@ -6,12 +6,11 @@ from agentgate.api.arguments import PathArgument, RunArgument, resolve_run, to_p
 from agentgate.api.context import RunContext
 from agentgate.api.result import RunResult
 from agentgate.api.run_names import locate_history
-from agentgate.api.stored_runs import StoredRun, load_from_bytes, require_baseline
+from agentgate.api.stored_runs import StoredRun, load_copy, require_baseline
 from agentgate.api.targets import check_output_paths
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.gate.rules.locked_dataset import apply_locked_flag
 from agentgate.store.history import LATEST
-from agentgate.store.runs import encode_run
 from agentgate.store.state import StateFolder
 
 
@@ -66,7 +65,7 @@ def _find_head(run: RunArgument | None, config: Path | None) -> StoredRun:
 
 def _find_default_baseline(run: RunArgument | None, head: StoredRun) -> StoredRun:
     if isinstance(run, RunResult) and run.decision and (used := run.decision.baseline):
-        return load_from_bytes(encode_run(used), used.id, head.history)
+        return load_copy(used, head.history)
     found = head.baseline() or head.local_baseline()
     if found is None:
         hint = "Name one with `--baseline`, or see the run alone with `agentgate history show`."

@@ -9,11 +9,9 @@ from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_baseline, find_run, load_from_history
 from agentgate.errors import UsageError
 from agentgate.records.trend import TrendPoint
-from agentgate.store.atomic_file import CompressedFile
 from agentgate.store.database import HistoryError
 from agentgate.store.history import SPARE_FILE, History, check_tag
 from agentgate.store.history_entries import HistoryEntry, NewHistoryEntry
-from agentgate.store.runs import read_run_bytes
 from agentgate.store.state import StateFolder
 
 _SECONDS_PER_DAY = 24 * 60 * 60
@@ -59,13 +57,6 @@ def list_trend_points(run_name: str | None, config: Path | None) -> list[TrendPo
     return stored.history.trend(stored.entry.summary)
 
 
-def read_stored_bytes(stored: StoredRun) -> bytes:
-    """Return the run exactly as it was stored, in a file or in the history."""
-    if stored.path:
-        return read_run_bytes(stored.path)
-    return stored.history.read_bytes(stored.digest)
-
-
 def tag_run(tag: str, run_name: str | None, config: Path | None, *, force: bool) -> tuple[History, str]:
     """Tag a run that can serve as a baseline, adding it to the history first if it is only a file.
 
@@ -104,7 +95,6 @@ def _add_file(stored: StoredRun) -> HistoryEntry:
     history = stored.history
     StateFolder(history.path.parent).prepare()
     summary = summarize_run(stored.run, stored.name)
-    body = CompressedFile.compress([read_stored_bytes(stored)])
-    entry = history.find_by_id(history.save(NewHistoryEntry(summary, body)))
+    entry = history.find_by_id(history.save(NewHistoryEntry(summary, stored.pack())))
     assert entry is not None
     return entry

@@ -1,5 +1,6 @@
 """Adds a run that was made elsewhere to the local history, from a file or from a pull request's artifact."""
 
+import io
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,15 +8,13 @@ from pathlib import Path
 
 from agentgate.api.local_store import history_record, summarize_run
 from agentgate.api.stored_runs import StoredRun, require_baseline
-from agentgate.canonical import sha256
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.logs import get_logger
 from agentgate.runner.git import run_git
 from agentgate.store.artifacts import BASELINE_MEMBER, RUN_MEMBER, RunArtifact
-from agentgate.store.atomic_file import CompressedFile
 from agentgate.store.history import History, check_tag
 from agentgate.store.history_entries import NewHistoryEntry
-from agentgate.store.runs import decode_run, encode_run, require_usable_baseline
+from agentgate.store.runs import decode_run, encode_run, load_run_file, require_usable_baseline
 from agentgate.store.state import StateFolder
 
 logger = get_logger(__name__)
@@ -39,7 +38,7 @@ def import_run(history: History, artifact: RunArtifact, origin: str, *, tag: str
     baseline = None
     if artifact.baseline:
         baseline = require_baseline(_decode(artifact.baseline, origin, history))
-    body = CompressedFile.compress([artifact.run])
+    body = stored.pack()
     try:
         if artifact.baseline is None:
             new_entry = NewHistoryEntry(summarize_run(stored.run, origin), body)
@@ -94,7 +93,8 @@ def import_pull_request_run(
 
 
 def _decode(data: bytes, origin: str, history: History) -> StoredRun:
-    return StoredRun(decode_run(data, origin), origin, sha256(data), history, None)
+    file = load_run_file(io.BytesIO(data), origin)
+    return StoredRun(file.run, origin, file.digest, history, None)
 
 
 def _choose_repository(named: str | None, folder: Path, environment: Mapping[str, str]) -> str:

@@ -18,11 +18,11 @@ from agentgate.record import record
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
 from agentgate.report.view_builder import build_headline
-from agentgate.store.atomic_file import CompressedFile, write_file
+from agentgate.store.atomic_file import write_file
 from agentgate.store.database import HistoryError
 from agentgate.store.history import SPARE_FILE, History
 from agentgate.store.history_entries import BaselineLink, HistorySummary, NewHistoryEntry
-from agentgate.store.runs import compress_run
+from agentgate.store.runs import PackedRun, pack_run, stream_readable_run
 from agentgate.store.state import StateFolder
 
 _LARGE_HISTORY_BYTES = 1024 * limits.MB
@@ -40,40 +40,41 @@ class RunStore:
 
     def save_run(self, decision: Decision, out: Path | None) -> bool:
         """Save the run of a change. Returns whether it is now in a file that `--resume` reads."""
-        data = compress_run(decision.run)
+        data = pack_run(decision.run)
         is_latest = self._save_as_latest(data)
         self._add_to_history(history_record(decision, data, self.compared_with))
         self._add_to_audit_log(decision)
-        return _write_out(out, data) or is_latest
+        return _write_out(out, decision.run) or is_latest
 
     def save_to_history(self, decision: Decision) -> None:
         """Save a run that must not become the latest, such as one model's run in a `carousel`."""
-        self._add_to_history(history_record(decision, compress_run(decision.run), self.compared_with))
+        self._add_to_history(history_record(decision, pack_run(decision.run), self.compared_with))
         self._add_to_audit_log(decision)
 
     def save_shard(self, run: Run, out: Path | None) -> bool:
         """Save a shard. Returns whether it is now in a file that `--resume` reads."""
-        data = compress_run(run)
+        data = pack_run(run)
         is_latest = self._save_as_latest(data)
         self._add_to_history(NewHistoryEntry(summarize_run(run), data))
-        return _write_out(out, data) or is_latest
+        return _write_out(out, run) or is_latest
 
     def save_baseline(
         self, decision: Decision, new_baseline: Run | None, out: Path, accept: Sequence[str] = ()
     ) -> None:
         """Save a measurement to the history, and write the baseline that it gave, if any, to `out`."""
-        entry = history_record(decision, compress_run(decision.run), self.compared_with)
+        entry = history_record(decision, pack_run(decision.run), self.compared_with)
         entry = replace(entry, summary=replace(entry.summary, accept=tuple(accept)))
         if new_baseline:
-            entry = replace(entry, body=compress_run(new_baseline), measured=entry.body)
+            entry = replace(entry, body=pack_run(new_baseline), measured=entry.body)
         self._add_to_history(entry)
         self._add_to_audit_log(decision)
-        if new_baseline:
-            if out == self.state.baseline:
-                self.state.prepare()
+        if new_baseline and out == self.state.baseline:
+            self.state.prepare()
             write_file(out, entry.body)
+        elif new_baseline:
+            _write_out(out, new_baseline)
 
-    def _save_as_latest(self, data: CompressedFile) -> bool:
+    def _save_as_latest(self, data: PackedRun) -> bool:
         problem = self.state.save_latest(data)
         if problem:
             self.warn(problem)
@@ -138,7 +139,7 @@ def summarize_run(run: Run, origin: str = "") -> HistorySummary:
 
 
 def history_record(
-    decision: Decision, data: CompressedFile, compared_with: StoredRun | None, origin: str = ""
+    decision: Decision, data: PackedRun, compared_with: StoredRun | None, origin: str = ""
 ) -> NewHistoryEntry:
     """Return what the history stores for a run with a verdict.
 
@@ -159,19 +160,17 @@ def history_record(
     if compared_with:
         link = BaselineLink(
             compared_with.digest,
-            lambda: NewHistoryEntry(summarize_run(baseline, compared_with.name), compress_run(baseline)),
+            lambda: NewHistoryEntry(summarize_run(baseline, compared_with.name), pack_run(baseline)),
         )
     else:
-        on_demand = NewHistoryEntry(
-            summarize_run(baseline, origin or "the base commit"), compress_run(baseline)
-        )
+        on_demand = NewHistoryEntry(summarize_run(baseline, origin or "the base commit"), pack_run(baseline))
         link = BaselineLink(on_demand.body.digest, lambda: on_demand)
     return NewHistoryEntry(summary, data, against=link)
 
 
-def _write_out(out: Path | None, data: CompressedFile) -> bool:
+def _write_out(out: Path | None, run: Run) -> bool:
     """Returns whether the run can be read back from `out`, which may be a device such as /dev/stdout."""
     if out is None:
         return False
-    write_file(out, data)
+    write_file(out, stream_readable_run(run))
     return out.is_file()

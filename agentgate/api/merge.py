@@ -30,7 +30,7 @@ from agentgate.gate.rules.locked_dataset import apply_locked_flag
 from agentgate.record import keyword_record
 from agentgate.records.run import Run
 from agentgate.store.history import History
-from agentgate.store.runs import decode_run, encode_run, read_run
+from agentgate.store.runs import pack_run, read_run
 from agentgate.store.state import StateFolder
 
 
@@ -152,7 +152,7 @@ class _MergeWithoutCalls:
 
 def _read_shard(source: RunResult | PathArgument) -> Run:
     if isinstance(source, RunResult):
-        return decode_run(encode_run(source.run), source.run.id)
+        return pack_run(source.run).unpack(source.run.id)
     return read_run(Path(source))
 
 

@@ -16,7 +16,7 @@ from agentgate.report.figures import count_agent_calls
 from agentgate.report.json_report import FORMAT_VERSION, decision_to_json, list_failure_messages
 from agentgate.report.view_builder import ReportContext, build_headline, build_view
 from agentgate.store.atomic_file import write_file
-from agentgate.store.runs import encode_run
+from agentgate.store.runs import stream_readable_run
 
 if TYPE_CHECKING:
     from agentgate.config.project import Project
@@ -139,7 +139,7 @@ class RunResult:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the file that `--out` would: the run, or the baseline if one was measured."""
-        write_file(Path(path), encode_run(self.stored_form()))
+        write_file(Path(path), stream_readable_run(self.stored_form()))
 
     def stored_form(self) -> Run:
         """Return the run as it is stored. Raises `UsageError` for an attempt that gave no baseline."""

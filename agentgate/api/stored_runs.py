@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentgate.api.run_names import find_history_entry, locate_history
-from agentgate.canonical import sha256
 from agentgate.errors import UsageError
 from agentgate.gate.analysis.samples import is_baseline_run
 from agentgate.record import record
@@ -14,7 +13,7 @@ from agentgate.records.verdict import Decision
 from agentgate.store.database import HistoryError
 from agentgate.store.history import LATEST, History
 from agentgate.store.history_entries import HistoryEntry
-from agentgate.store.runs import decode_run, read_run_bytes, require_usable_baseline
+from agentgate.store.runs import PackedRun, RunFile, pack_run, read_run_file, require_usable_baseline
 from agentgate.store.state import StateFolder
 
 
@@ -41,6 +40,11 @@ class StoredRun:
     @property
     def has_verdict(self) -> bool:
         return self.entry is not None and self.entry.summary.verdict is not None
+
+    def pack(self) -> PackedRun:
+        """Encode the run under the digest that it was read with. Do so before it is priced again."""
+        packed = pack_run(self.run)
+        return replace(packed, index=replace(packed.index, digest=self.digest))
 
     def baseline(self) -> "StoredRun | None":
         """Return the baseline that it was compared with. Where that is not known, the local one stands in."""
@@ -119,16 +123,20 @@ def load_from_history(entry: HistoryEntry, history: History) -> StoredRun:
 
 
 def load_from_file(path: Path, history: History) -> StoredRun:
-    return replace(load_from_bytes(read_run_bytes(path), str(path), history), path=path)
+    return replace(_link_to_history(read_run_file(path), str(path), history), path=path)
 
 
-def load_from_bytes(data: bytes, name: str, history: History) -> StoredRun:
-    """Decode a run, and link it to its entry if the history holds the same bytes."""
-    digest = sha256(data)
+def load_copy(run: Run, history: History) -> StoredRun:
+    """Return a copy of a run that is in memory, as if it had been written to a file and read again."""
+    packed = pack_run(run)
+    return _link_to_history(RunFile(packed.unpack(run.id), packed.digest), run.id, history)
+
+
+def _link_to_history(file: RunFile, name: str, history: History) -> StoredRun:
     entry = None
     with suppress(HistoryError):
-        entry = history.find_by_digest(digest)
-    return StoredRun(decode_run(data, name), name, digest, history, entry)
+        entry = history.find_by_digest(file.digest)
+    return StoredRun(file.run, name, file.digest, history, entry)
 
 
 def _find_latest(history: History) -> StoredRun:

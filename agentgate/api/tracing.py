@@ -46,6 +46,7 @@ async def trace_case(request: RunRequest, case: Case, *, is_case: bool, checks: 
         # A run truncates long replies, and a trace keeps them whole.
         *earlier, last = (_redact_reply(turn.reply, redactor) for turn in answered[-1].replies)
         trial = replace(trial, reply=last, earlier=tuple(earlier))
+    trial = trial.map_replies(lambda reply: reply.load())
     return Trace(
         format="agentgate-trace",
         version=1,

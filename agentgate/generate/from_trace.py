@@ -25,9 +25,9 @@ def build_case_from_trace(
 
     The case expects these `parts` of each reply again. `expected` replaces the output of the last turn.
     """
-    replies = list(trace.trial.earlier)
+    replies = [reply.load() for reply in trace.trial.earlier]
     if trace.answered and trace.trial.reply:
-        replies.append(trace.trial.reply)
+        replies.append(trace.trial.reply.load())
     turns: list[dict[str, Json]] = [{"input": message} for message in trace.turns]
     for turn, reply in zip(turns, replies, strict=False):
         if "output" in parts and reply.output is not None and not _is_redacted(reply.output):

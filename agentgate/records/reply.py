@@ -83,6 +83,15 @@ class Reply:
         """Every call that is known, whether or not there may have been others."""
         return self.tool_calls or self.partial_calls
 
+    @property
+    def has_unbatched_call(self) -> bool:
+        """Whether a call is as agentgate stored it before it read tools' results: asked for, in no batch."""
+        return any(call.seen == "asked" and not call.batch for call in self.known_calls)
+
+    def load(self) -> "Reply":
+        """Return this reply, as `StoredReply.load` returns the one that it refers to."""
+        return self
+
     def with_calls(self, calls: Sequence[ToolCall]) -> "Reply":
         """Return a copy whose `known_calls` are these, and which is as complete as this one."""
         if self.tool_calls is None:
@@ -137,6 +146,8 @@ class Usage:
     """The tokens from which `cost_usd` was computed, if the agent did not state a cost."""
     models: tuple[str, ...] = ()
     """The model versions that answered the agent, as their providers named them."""
+    cache_savings_usd: float = 0.0
+    """How much less than at uncached prices the tokens cost. Writing to a cache can make it negative."""
 
     @property
     def tokens(self) -> int | None:

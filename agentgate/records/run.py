@@ -6,7 +6,7 @@ Its text is already redacted.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Final, Literal
 
 from agentgate.canonical import Json
 from agentgate.errors import Place
@@ -20,7 +20,8 @@ from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, Tri
 from agentgate.stats.tally import Tally
 
 FORMAT = "agentgate-run"
-VERSION = 1
+VERSION: Final = 2
+"""Version 2 keeps long replies in blobs. A file of version 1 is a valid one of version 2 that has none."""
 RULES_VERSION = 2
 """The version of the gate's rules for new runs. A stored run keeps its own, and with it its verdict.
 
@@ -183,7 +184,7 @@ class Run:
     """One evaluation of a project. A baseline is a run too."""
 
     format: Literal["agentgate-run"]
-    version: Literal[1]
+    version: Literal[1, 2]
     id: str
     started: str
     agentgate: str

@@ -3,15 +3,18 @@
 Trials are stored in a `Run`, and their text is already redacted.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from enum import StrEnum
 from functools import lru_cache
 
 from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.record import record
+from agentgate.records.blob import Blob
 from agentgate.records.failure import Failure
 from agentgate.records.reply import Reply, Usage
+from agentgate.records.stored_reply import KeptReply, StoredReply
 from agentgate.stats.tally import Tally
 
 
@@ -132,8 +135,8 @@ class Trial:
     """The mean of its checks' scores, from 0 to 1."""
     shortfalls: dict[str, float] | None = None
     """In a suite with `score: mean`, how far below 1 each imperfect check scored, by the check's digest."""
-    reply: Reply | None = None
-    earlier: tuple[Reply, ...] = ()
+    reply: KeptReply | None = None
+    earlier: tuple[KeptReply, ...] = ()
     """In a conversation, the replies before `reply`."""
     turn_scores: dict[int, float] | None = None
     """In a conversation, the mean score of each turn that has checks."""
@@ -155,11 +158,28 @@ class Trial:
         return self.outcome is Outcome.PASSED
 
     @property
-    def replies(self) -> tuple[Reply, ...]:
-        """One reply for each turn that was answered."""
+    def kept_replies(self) -> tuple[KeptReply, ...]:
+        """One reply for each turn that was answered, without reading the long ones."""
         if self.reply is None:
             return self.earlier
         return (*self.earlier, self.reply)
+
+    @property
+    def replies(self) -> tuple[Reply, ...]:
+        """The same, with the long ones read from disk each time. Raises `BlobUnavailable`."""
+        return tuple(reply.load() for reply in self.kept_replies)
+
+    @property
+    def reply_blobs(self) -> list[Blob]:
+        return [reply.stored for reply in self.kept_replies if isinstance(reply, StoredReply)]
+
+    def map_replies(self, change: Callable[[KeptReply], KeptReply]) -> "Trial":
+        """Return the trial with each of its replies passed through `change`."""
+        if not self.reply and not self.earlier:
+            return self
+        return replace(
+            self, reply=self.reply and change(self.reply), earlier=tuple(map(change, self.earlier))
+        )
 
     def contract_result(self, contract: str) -> ContractResult | None:
         return next((result for result in self.contracts if result.contract == contract), None)

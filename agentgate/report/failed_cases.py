@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from agentgate.phrase import Phrase, pluralize, say
 from agentgate.record import keyword_record
+from agentgate.records.blob import BlobUnavailable
 from agentgate.records.failure import Failure
 from agentgate.records.trial import Outcome, Trial
 from agentgate.records.verdict import CaseChange, CaseResult, Violation
@@ -200,11 +202,15 @@ def _build_excerpt(failed: FailedCase, max_lines: int) -> TrialExcerpt | None:
     if trial.reply is None:
         return None
     scope = failed.failure.scope if failed.failure else None
-    steps = list_steps(trial, scope)
+    try:
+        steps = list_steps(trial, scope)
+    except BlobUnavailable as error:
+        return TrialExcerpt("What it did", case_id, TextBlock(f"(not available: {error.cause})"))
     if baseline := failed.case.before:
         passing = [old for old in baseline.trials if old.passed and old.reply]
-        if passing and (diff := diff_steps(list_steps(passing[-1], scope), steps, max_lines)):
-            return TrialExcerpt("What changed", case_id, diff)
+        with suppress(BlobUnavailable):
+            if passing and (diff := diff_steps(list_steps(passing[-1], scope), steps, max_lines)):
+                return TrialExcerpt("What changed", case_id, diff)
     return TrialExcerpt("What it did", case_id, format_steps(steps, max_lines))
 
 

@@ -4,8 +4,9 @@ import dataclasses
 
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError
+from agentgate.records.blob import BlobUnavailable
 from agentgate.records.reply import ToolCall
-from agentgate.records.trial import COMPLETED_OUTCOMES, Outcome
+from agentgate.records.trial import COMPLETED_OUTCOMES, Outcome, Trial
 from agentgate.records.verdict import CaseChange, CaseResult, Decision, Reason, Verdict, Violation
 from agentgate.report.figures import count_agent_calls, sum_agent_cost, sum_grading_usage
 from agentgate.report.view_builder import build_assurance, build_headline
@@ -112,10 +113,18 @@ def _case_to_json(case: CaseResult) -> Json:
         data["crashes"] = len(crashes)
         data["messages"] = list_failure_messages(case)
         data["stderr"] = crashes[0].stderr if crashes else ""
-        failed = next((trial for trial in record.head_trials() if not trial.passed and trial.replies), None)
-        if failed and (calls := [call for reply in failed.replies for call in reply.known_calls]):
-            data["tool_calls"] = [_call_to_json(call) for call in calls]
+        failed = [trial for trial in record.head_trials() if not trial.passed and trial.kept_replies]
+        if failed:
+            data |= _calls_to_json(failed[0])
     return data
+
+
+def _calls_to_json(trial: Trial) -> dict[str, Json]:
+    try:
+        calls = [_call_to_json(call) for reply in trial.replies for call in reply.known_calls]
+    except BlobUnavailable as error:
+        return {"transcript_unavailable": error.cause}
+    return {"tool_calls": calls} if calls else {}
 
 
 def _call_to_json(call: ToolCall) -> Json:

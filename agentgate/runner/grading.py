@@ -141,8 +141,8 @@ class Grader:
             role,
             score=checked.score,
             shortfalls=self._find_shortfalls(case, results),
-            reply=sanitizer.clean_reply(responses[-1].reply),
-            earlier=tuple(sanitizer.clean_reply(response.reply) for response in responses[:-1]),
+            reply=sanitizer.keep_reply(responses[-1].reply),
+            earlier=tuple(sanitizer.keep_reply(response.reply) for response in responses[:-1]),
             turn_scores=turn_scores or None,
             marks=tuple(
                 sanitizer.clean_sub_score(score) for result in results.values() for score in result.sub_scores
@@ -211,10 +211,10 @@ class Grader:
             Outcome.FAILED if failures else _classify_error(error),
             replace(usage, calls=len(earlier) + error.agent_called),
             role,
-            reply=partial and sanitizer.clean_reply(partial),
+            reply=partial and sanitizer.keep_reply(partial),
             failures=failures,
             shortfalls=self._find_shortfalls(case, unearned),
-            earlier=tuple(sanitizer.clean_reply(response.reply) for response in earlier),
+            earlier=tuple(sanitizer.keep_reply(response.reply) for response in earlier),
             contracts=tuple(sanitizer.clean_contract_result(result) for result in violations if result),
             error=sanitizer.clean_message(message),
             stderr=sanitizer.clean_log(error.stderr),

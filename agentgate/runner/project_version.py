@@ -16,7 +16,7 @@ from agentgate.config.project import Project
 from agentgate.errors import UsageError
 from agentgate.llm.client import ModelClient
 from agentgate.records.case import Case
-from agentgate.records.run import CaseRecord, Run, SourceRevision
+from agentgate.records.run import VERSION, CaseRecord, Run, SourceRevision
 from agentgate.records.run_kind import is_deterministic
 from agentgate.runner.agent_factory import build_agent
 from agentgate.runner.budget import Budget
@@ -108,7 +108,7 @@ class ProjectVersion:
         sanitizer = Sanitizer(self._request.redactor)
         return Run(
             format="agentgate-run",
-            version=1,
+            version=VERSION,
             id=f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}",
             started=now.isoformat(timespec="seconds"),
             agentgate=__version__,

@@ -11,11 +11,14 @@ from itertools import islice
 from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.phrase import truncate
+from agentgate.records.blob import BlobUnavailable
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.reply import Reply, ToolCall, Usage
 from agentgate.records.run import Run
+from agentgate.records.stored_reply import KeptReply
 from agentgate.records.trial import AssertionResult, ContractResult, JudgeResult, SubScore, Trial
 from agentgate.redact import Redactor
+from agentgate.store.blobs import BlobSpool
 
 _MAX_LOG_CHARACTERS = 2000
 _MAX_MESSAGE_CHARACTERS = 600
@@ -30,6 +33,7 @@ class Sanitizer:
 
     def __init__(self, redactor: Redactor) -> None:
         self._redact = redactor
+        self._blobs = BlobSpool()
 
     def clean_text(self, text: str) -> str:
         """Clean an input or an output."""
@@ -72,6 +76,10 @@ class Sanitizer:
         partial_calls = reply.partial_calls and self._clean_tool_calls(reply.partial_calls)
         gap = reply.gap and self.clean_message(reply.gap)
         return Reply(self.clean_value(reply.output), calls, not_run, partial_calls, gap)
+
+    def keep_reply(self, reply: Reply) -> KeptReply:
+        """Clean a reply, and write it to disk if it is long."""
+        return self._blobs.put_reply(self.clean_reply(reply))
 
     def clean_failure(self, failure: Failure, check: str = "", remark: str = "") -> Failure:
         """Clean a failure, and label it with its check's name and the user's message for that check."""
@@ -130,12 +138,21 @@ class Sanitizer:
             for call in calls[: limits.MAX_STORED_ITEMS]
         )
 
+    def _clean_kept_reply(self, kept: KeptReply) -> KeptReply:
+        try:
+            reply = kept.load()
+        except BlobUnavailable:
+            # What cannot be read is not copied to any file either.
+            return kept
+        cleaned = self.clean_reply(reply)
+        return kept if cleaned == reply else self._blobs.put_reply(cleaned)
+
     def _clean_trial(self, trial: Trial) -> Trial:
         failures = (self.clean_failure(failure, failure.check, failure.remark) for failure in trial.failures)
         return replace(
             trial,
-            reply=trial.reply and self.clean_reply(trial.reply),
-            earlier=tuple(map(self.clean_reply, trial.earlier)),
+            reply=trial.reply and self._clean_kept_reply(trial.reply),
+            earlier=tuple(map(self._clean_kept_reply, trial.earlier)),
             marks=tuple(map(self.clean_sub_score, trial.marks)),
             opinions=tuple(map(self.clean_judge_result, trial.opinions)),
             failures=tuple(failures),

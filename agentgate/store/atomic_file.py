@@ -42,10 +42,11 @@ class CompressedFile:
             yield decompressor.decompress(self.data[start : start + _CHUNK_BYTES])
 
 
-def write_file(path: Path, data: bytes | CompressedFile) -> None:
+def write_file(path: Path, data: bytes | Iterable[bytes]) -> None:
     """Write a file so that a reader sees the old content or the new, even after a crash or on a full disk.
 
-    Missing folders are created. Raises `AgentgateError` if the file cannot be written.
+    The data may come in chunks. Missing folders are created.
+    Raises `AgentgateError` if the file cannot be written.
     """
     # The name is random, because several threads or processes may write the same file at once.
     temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
@@ -64,7 +65,7 @@ def write_file(path: Path, data: bytes | CompressedFile) -> None:
         raise AgentgateError(f"cannot write it: {error.strerror}", place=Place(str(path))) from None
 
 
-def _write_in_place(path: Path, data: bytes | CompressedFile) -> None:
+def _write_in_place(path: Path, data: bytes | Iterable[bytes]) -> None:
     with path.open("wb") as file:
         if isinstance(data, bytes):
             file.write(data)

@@ -36,12 +36,18 @@ MIGRATIONS: Sequence[Migration] = (
         )""",
         "CREATE TABLE tags (name TEXT PRIMARY KEY, run TEXT NOT NULL REFERENCES runs (id))",
     ),
+    (
+        "CREATE TABLE blobs (id TEXT PRIMARY KEY, packed BLOB NOT NULL)",
+        "CREATE TABLE blob_uses (body TEXT, blob TEXT, size INTEGER, PRIMARY KEY (body, blob)) WITHOUT ROWID",
+    ),
 )
 """Step N takes the schema from version N - 1 to N. Add steps; never change one that was released."""
 
 WAIT_SECONDS = 5.0
 """How long another process may hold the file before this one gives up."""
 
+# This schema lacks only the blobs, which none of its runs has. So it can be read without being written.
+_READABLE_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"agnt")
 _DAMAGED_HINT = "Nothing in it was changed. Move it away to start a new history."
 _HINTS = {
@@ -68,7 +74,9 @@ def transaction(
         with closing(sqlite3.connect(target, timeout=WAIT_SECONDS, isolation_level=None)) as db:
             db.row_factory = sqlite3.Row
             db.execute("PRAGMA foreign_keys = ON")
-            _migrate(db, path, migrations)
+            # What is pruned must not stay behind in the unused part of a page.
+            db.execute("PRAGMA secure_delete = ON")
+            _migrate(db, path, migrations, writes=writes)
             # A writer takes the lock at once. SQLite cannot wait for a lock that is requested after a read.
             db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             yield db
@@ -86,9 +94,11 @@ def damaged_entry_error(path: Path, what: str) -> HistoryError:
     return HistoryError(f"{what} is damaged", place=Place(str(path)), hint="The other runs are not affected.")
 
 
-def _migrate(db: sqlite3.Connection, path: Path, migrations: Sequence[Migration]) -> None:
+def _migrate(db: sqlite3.Connection, path: Path, migrations: Sequence[Migration], *, writes: bool) -> None:
     version = _read_schema_version(db, path, len(migrations))
-    if version == len(migrations):
+    if version == len(migrations) or (
+        version == _READABLE_VERSION and not writes and migrations is MIGRATIONS
+    ):
         return
     if version == 0:
         # This makes the file shrink when runs are pruned. It cannot be set once there is a table.

@@ -1,6 +1,7 @@
 """The history of every run made beside a config, in SQLite.
 
-Each run has one row to list it by. Its file is stored compressed, and only once for each digest.
+Each run has one row to list it by. Its index and its blobs are stored compressed, and only once for each
+digest.
 """
 
 import dataclasses
@@ -21,8 +22,15 @@ from agentgate.records.run import Run
 from agentgate.records.trend import TrendPoint
 from agentgate.store.atomic_file import CompressedFile
 from agentgate.store.database import HistoryError, damaged_entry_error, transaction
+from agentgate.store.history_blobs import (
+    HistoryBlobs,
+    copy_blobs,
+    delete_unused_blobs,
+    link_blobs,
+    list_blobs,
+)
 from agentgate.store.history_entries import BaselineLink, HistoryEntry, HistorySummary, NewHistoryEntry
-from agentgate.store.runs import decode_run
+from agentgate.store.runs import PackedRun, decode_index
 
 logger = get_logger(__name__)
 
@@ -107,10 +115,10 @@ class History:
         return sorted(points.values(), key=lambda point: point.started)
 
     def read_bytes(self, digest: str) -> bytes:
-        """Return the content of the run file that has this digest."""
+        """Return the index of the run file that has this digest."""
         with transaction(self.path) as db:
             try:
-                return zlib.decompress(_select_body(db, digest).data)
+                return zlib.decompress(_select_index(db, digest).data)
             except (zlib.error, TypeError):
                 raise damaged_entry_error(self.path, "the stored run") from None
 
@@ -122,10 +130,12 @@ class History:
         digest = entry.body
         if measured and entry.measured:
             digest = entry.measured
-        return decode_run(self.read_bytes(digest), entry.id)
+        return decode_index(self.read_bytes(digest), entry.id, HistoryBlobs(self.path))
 
     def save(self, new_entry: NewHistoryEntry) -> str:
         """Save a run and return its id in this history. Saving the same file again adds nothing."""
+        for body in filter(None, (new_entry.body, new_entry.measured)):
+            copy_blobs(self.path, body.blobs.values())
         with transaction(self.path, writes=True) as db:
             id = _insert_entry(db, new_entry, new_entry.body.digest)
         logger.debug("Saved the run %s in %s", id, self.path)
@@ -220,11 +230,15 @@ class History:
         )
 
 
-def _select_body(db: sqlite3.Connection, digest: str) -> CompressedFile:
+def _select_index(db: sqlite3.Connection, digest: str) -> CompressedFile:
     row = db.execute("SELECT packed FROM bodies WHERE digest = ?", (digest,)).fetchone()
     if row is None:
         raise HistoryError("the run was pruned while it was being read")
     return CompressedFile(digest, row["packed"])
+
+
+def _select_body(db: sqlite3.Connection, digest: str) -> PackedRun:
+    return PackedRun(_select_index(db, digest), list_blobs(db, digest))
 
 
 def _copy_entry(
@@ -280,9 +294,10 @@ def _find_or_insert_baseline(db: sqlite3.Connection, link: BaselineLink) -> str:
     return _insert_entry(db, new_entry, link.digest or new_entry.body.digest)
 
 
-def _insert_body(db: sqlite3.Connection, digest: str, body: CompressedFile) -> None:
+def _insert_body(db: sqlite3.Connection, digest: str, body: PackedRun) -> None:
     if not db.execute("SELECT 1 FROM bodies WHERE digest = ?", (digest,)).fetchone():
-        db.execute("INSERT INTO bodies VALUES (?, ?)", (digest, body.data))
+        db.execute("INSERT INTO bodies VALUES (?, ?)", (digest, body.index.data))
+    link_blobs(db, digest, body.blobs.values())
 
 
 def _choose_unused_id(db: sqlite3.Connection, run_id: str, digest: str) -> str:
@@ -312,3 +327,4 @@ def _delete_entries(db: sqlite3.Connection, ids: Sequence[str], orphans: Sequenc
         "DELETE FROM bodies WHERE digest NOT IN"
         " (SELECT body FROM runs UNION SELECT measured FROM runs WHERE measured IS NOT NULL)"
     )
+    delete_unused_blobs(db)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from agentgate.record import keyword_record, record
 from agentgate.records.trend import TrendPoint
-from agentgate.store.atomic_file import CompressedFile
+from agentgate.store.runs import PackedRun
 
 HistoryRole = Literal["run", "baseline", "shard"]
 
@@ -68,6 +68,6 @@ class NewHistoryEntry:
     """A run to save in the history. The fields mean the same as in `HistoryEntry`."""
 
     summary: HistorySummary
-    body: CompressedFile
-    measured: CompressedFile | None = None
+    body: PackedRun
+    measured: PackedRun | None = None
     against: BaselineLink | None = None

@@ -1,11 +1,14 @@
 """The journal that `--resume` reads. Each trial is appended as it ends, so a killed process loses none.
 
-A journal's first record is the run as it began. Each later record lists the trials that have ended since.
+A journal's first JSON record is the run as it began. Each later one lists the trials that have ended since.
+Each blob is a record too, which comes before the trials that refer to it.
 """
 
 import fcntl
+import io
 import os
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, cached_property
@@ -18,9 +21,11 @@ from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.logs import get_logger
+from agentgate.records.blob import Blob, BlobUnavailable
 from agentgate.records.run import Run
 from agentgate.records.trial import Trial
-from agentgate.store.runs import decode_run, encode_run
+from agentgate.store.blobs import NOT_KEPT, CompressedSource, OpenFile, read_frames
+from agentgate.store.runs import decode_index, encode_index
 from agentgate.store.state import StateFolder
 
 logger = get_logger(__name__)
@@ -33,6 +38,9 @@ It is a tuple because it is stored as a JSON array.
 
 # JSON text never contains the ASCII record separator.
 _RECORD_SEPARATOR = b"\x1e"
+# A blob's record starts with a byte that JSON never does, then has the blob's id and the length of its frame.
+_BLOB_MARKER = b"\x1d"
+_BLOB_HEADER = struct.Struct(">c32sQ")
 
 
 @cache
@@ -54,6 +62,7 @@ class Journal:
         self._prefix = canonical.digest(purpose)
         self._file: BinaryIO | None = None
         self._path: Path | None = None
+        self._written_blobs: set[str] = set()
 
     @cached_property
     def base_journal(self) -> "Journal":
@@ -82,13 +91,16 @@ class Journal:
             self._folder.mkdir(exist_ok=True)
             self._file = temporary.open("wb")
             fcntl.flock(self._file, fcntl.LOCK_EX)
-            self._write_record(encode_run(run))
+            self._written_blobs.clear()
+            blobs: dict[str, Blob] = {}
+            self._write_record(b"".join(encode_index(run, blobs)), blobs)
             if self._file:
                 self._path = temporary.replace(path)
                 logger.debug("Writing the journal %s", path)
 
     def add(self, entries: list[JournalEntry]) -> None:
-        self._write_record(_entries_adapter().dump_json(entries, exclude_defaults=True))
+        blobs: dict[str, Blob] = {}
+        self._write_record(_entries_adapter().dump_json(entries, exclude_defaults=True, context=blobs), blobs)
 
     def rewrite(self, change: Callable[[Run], None]) -> None:
         """Read the journal back, let `change` modify the run in place, and write it again."""
@@ -120,9 +132,13 @@ class Journal:
                     path.unlink(missing_ok=True)
             self._folder.rmdir()
 
-    def _write_record(self, data: bytes) -> None:
+    def _write_record(self, data: bytes, blobs: Mapping[str, Blob]) -> None:
         try:
             if self._file:
+                for blob, frame in read_frames(blobs[id] for id in blobs if id not in self._written_blobs):
+                    header = _BLOB_HEADER.pack(_BLOB_MARKER, blob.id.encode(), len(frame))
+                    self._file.writelines((header, frame))
+                    self._written_blobs.add(blob.id)
                 self._file.writelines((data, _RECORD_SEPARATOR))
                 self._file.flush()
         except OSError as error:
@@ -147,19 +163,61 @@ class Journal:
         return abandoned
 
 
+class _JournalFile(CompressedSource):
+    """Reads a journal's JSON records, and later the blobs that lie between them."""
+
+    def __init__(self, file: OpenFile) -> None:
+        self._file = file
+        self._frames: dict[bytes, tuple[int, int]] = {}
+
+    def read_records(self) -> Iterator[bytes]:
+        """Yield each JSON record. The last is empty, or was cut short."""
+        file = self._file.file
+        size = os.fstat(file.fileno()).st_size
+        position = 0
+        while True:
+            header = self._file.read_range(position, _BLOB_HEADER.size)
+            if header.startswith(_BLOB_MARKER) and len(header) == _BLOB_HEADER.size:
+                _, id, length = _BLOB_HEADER.unpack(header)
+                position += _BLOB_HEADER.size
+                self._frames[id] = (position, min(length, size))
+                position = min(position + length, size)
+                continue
+            record = self._read_until_separator(position)
+            yield record
+            position += len(record) + len(_RECORD_SEPARATOR)
+            if position > size:
+                return
+
+    def find_frame(self, blob: Blob) -> bytes:
+        if place := self._frames.get(blob.id.encode()):
+            return self._file.read_range(*place)
+        raise BlobUnavailable(NOT_KEPT)
+
+    def _read_until_separator(self, position: int) -> bytes:
+        record = bytearray()
+        while chunk := self._file.read_range(position + len(record), io.DEFAULT_BUFFER_SIZE):
+            start, separator, _ = chunk.partition(_RECORD_SEPARATOR)
+            record += start
+            if separator:
+                break
+        return bytes(record)
+
+
 def read_journal(path: Path) -> Run:
     """Rebuild a run from a journal file, with every trial that was fully written. Raises `UsageError`."""
     try:
         last_written = path.stat().st_mtime
-        first_record, *trial_records = path.read_bytes().split(_RECORD_SEPARATOR)
+        journal = _JournalFile(OpenFile(path.open("rb")))
+        first_record, *trial_records = journal.read_records()
     except OSError as error:
         raise UsageError(f"cannot read it: {error.strerror}", place=Place(str(path))) from None
-    run = decode_run(first_record, str(path))
+    run = decode_index(first_record, str(path), journal)
     entries: list[JournalEntry] = []
     # The last record is empty, or was cut short when the process died.
     with suppress(ValidationError):
         for data in trial_records:
-            entries += _entries_adapter().validate_json(data)
+            entries += _entries_adapter().validate_json(data, context=journal)
     for _, case_index, trials in sorted(entries, key=lambda entry: entry[0]):
         run.cases[case_index].trials += trials
     run.seconds += max(last_written - datetime.fromisoformat(run.started).timestamp(), 0)

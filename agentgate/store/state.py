@@ -1,12 +1,13 @@
 """The `.agentgate` folder beside a config, where agentgate keeps what it stores between commands."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from agentgate.errors import AgentgateError
 from agentgate.records.run_kind import RunKind
-from agentgate.store.atomic_file import CompressedFile, write_file
+from agentgate.store.atomic_file import write_file
 
 STATE_FOLDER = ".agentgate"
 
@@ -31,7 +32,7 @@ class StateFolder:
         if not gitignore.exists():
             write_file(gitignore, b"*\n")
 
-    def save_latest(self, data: bytes | CompressedFile) -> AgentgateError | None:
+    def save_latest(self, data: Iterable[bytes]) -> AgentgateError | None:
         """Save an encoded run as the latest one.
 
         An error is returned instead of raised, so that a run in a read-only checkout still gets its verdict.

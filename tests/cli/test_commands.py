@@ -71,7 +71,7 @@ def test_compare_gives_stored_runs_the_verdict_that_run_did(echo):
     [
         (lambda text: text[: len(text) // 2], "not a whole JSON file"),
         (lambda text: "", "not a whole JSON file"),
-        (lambda text: text.replace('"version":1', '"version":2'), "Upgrade agentgate"),
+        (lambda text: text.replace('"version":2', '"version":3'), "Upgrade agentgate"),
         (lambda text: text.replace('"passed"', '"fine"'), "damaged at `cases.0.trials.0.outcome`"),
         (lambda text: json.dumps({"verdict": "pass"}), "not an agentgate run"),
     ],

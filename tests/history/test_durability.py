@@ -14,6 +14,7 @@ from agentgate.store.atomic_file import CompressedFile
 from agentgate.store.database import MIGRATIONS, HistoryError, transaction
 from agentgate.store.history import History
 from agentgate.store.history_entries import BaselineLink, NewHistoryEntry
+from agentgate.store.runs import PackedRun
 from tests.project import echo_cases, finish
 
 WRITER = """
@@ -24,10 +25,11 @@ from agentgate.store.history_entries import BaselineLink, HistorySummary, NewHis
 from agentgate.canonical import sha256
 from agentgate.store.history import History
 from agentgate.store.atomic_file import CompressedFile
+from agentgate.store.runs import PackedRun
 
 def new_entry(id, body, against=None):
     summary = HistorySummary(role="run", kind="live", config="c", whole=True, point=TrendPoint(id, "2027"))
-    return NewHistoryEntry(summary, CompressedFile.compress([body]), against=against)
+    return NewHistoryEntry(summary, PackedRun(CompressedFile.compress([body]), {}), against=against)
 
 shared = BaselineLink(sha256(b"baseline"), lambda: new_entry("baseline", b"baseline"))
 history, times, size = History(Path(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3])
@@ -185,9 +187,10 @@ def test_any_damaged_byte_raises_only_a_history_error(tmp_path):
             history.save(
                 NewHistoryEntry(
                     entry.summary,
-                    CompressedFile.compress([b"new"]),
+                    PackedRun(CompressedFile.compress([b"new"]), {}),
                     against=BaselineLink(
-                        entry.body, lambda: NewHistoryEntry(entry.summary, CompressedFile.compress([]))
+                        entry.body,
+                        lambda: NewHistoryEntry(entry.summary, PackedRun(CompressedFile.compress([]), {})),
                     ),
                 )
             )

@@ -99,7 +99,7 @@ def test_a_file_that_is_not_a_run_is_refused_and_one_saved_on_windows_is_read(sc
     for content, message in (
         (make_zip(scenario.artifact)[:-30], "not a readable zip"),
         (make_zip({"other.json": data}), "has no file run.json"),
-        (json.dumps(json.loads(data) | {"version": 2}).encode(), "Upgrade agentgate"),
+        (json.dumps(json.loads(data) | {"version": 3}).encode(), "Upgrade agentgate"),
     ):
         result = project.cli("history", "import", project.write("file", content))
         assert (result.code, message in result.err) == (2, True), result.text

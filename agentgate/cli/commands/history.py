@@ -14,7 +14,6 @@ from agentgate.api.history import (
     list_history,
     list_trend_points,
     prune_history,
-    read_stored_bytes,
     remove_tag,
     tag_run,
 )
@@ -34,6 +33,7 @@ from agentgate.report.trend import POINT_HEADINGS, format_point_cells, format_tr
 from agentgate.store.atomic_file import write_file
 from agentgate.store.history import History
 from agentgate.store.history_entries import HistoryEntry
+from agentgate.store.runs import stream_readable_run
 
 _TREND_VERDICTS = {"falling": Verdict.FAIL, "unknown": Verdict.INCOMPLETE}
 
@@ -97,7 +97,7 @@ def show(*, run: str | None, out: Path | None, config: Path | None, as_json: boo
         stored = find_run(run, config)
         if out:
             check_output_paths([out], [stored.path, stored.history.path])
-            write_file(out, read_stored_bytes(stored))
+            write_file(out, stream_readable_run(stored.run))
         decision = stored.decide()
         if as_json:
             from agentgate.report.json_report import decision_to_json

@@ -11,6 +11,7 @@ from agentgate.canonical import Json
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, list_case_ids, list_indices
 from agentgate.phrase import pluralize, say
+from agentgate.records.blob import BlobUnavailable
 from agentgate.records.trial import Trial, TrialRole
 from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
 
@@ -47,18 +48,19 @@ def _may_have_always_failed(pair: CasePair) -> bool:
     if len(reply_ids) == 1:
         return all(trial.reply_id in reply_ids for trial in failed)
     # Where the wording varies, a failure about tools is compared by its calls alone.
-    calls = [_list_calls(trial) for trial in with_replies]
-    return all(
-        trial.reply_id in reply_ids or (_fails_only_on_tools(trial) and _list_calls(trial) in calls)
-        for trial in failed
-    )
+    changed = [trial for trial in failed if trial.reply_id not in reply_ids]
+    if not all(map(_fails_only_on_tools, changed)):
+        return False
+    try:
+        calls = [_list_calls(trial) for trial in with_replies]
+        return all(_list_calls(trial) in calls for trial in changed)
+    except BlobUnavailable:
+        return True
 
 
 def _lacks_results(trial: Trial) -> bool:
     """Return whether a trial is from such a version, which gave no batch to the calls that it saw."""
-    return any(
-        call.seen == "asked" and not call.batch for reply in trial.replies for call in reply.known_calls
-    )
+    return any(reply.has_unbatched_call for reply in trial.kept_replies)
 
 
 def _fails_only_on_tools(trial: Trial) -> bool:

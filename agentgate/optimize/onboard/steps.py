@@ -14,7 +14,7 @@ from agentgate.api.local_store import RunStore
 from agentgate.api.resume import run_fingerprint
 from agentgate.api.targets import check_output_paths
 from agentgate.api.validation import check_agents, check_models
-from agentgate.canonical import Json, sha256
+from agentgate.canonical import Json
 from agentgate.config.project import Project
 from agentgate.datasets.weak_cases import find_weak_cases
 from agentgate.errors import AgentgateError, UsageError
@@ -38,7 +38,7 @@ from agentgate.runner.request import RunRequest
 from agentgate.scaffold.files import create_files
 from agentgate.store.history import LATEST, History, is_valid_run_name
 from agentgate.store.journal import Journal, read_journal
-from agentgate.store.runs import encode_run, read_run
+from agentgate.store.runs import pack_run, read_run
 from agentgate.store.state import StateFolder
 
 _MAX_WEAK_CASES_LISTED = 5
@@ -293,7 +293,7 @@ class Onboarding:
     def _tag_in_history(self, baseline: Run) -> str:
         """Tag the baseline, and return its id in the history."""
         history = History(self._state.folder)
-        entry = history.find_by_digest(sha256(encode_run(baseline)))
+        entry = history.find_by_digest(pack_run(baseline).digest)
         if not entry:
             self._progress.baseline_of = ""
             self._progress_store.save()

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from agentgate.canonical import Json, as_text, to_json
 from agentgate.phrase import escape_controls, format_amount
+from agentgate.records.blob import BlobUnavailable
 from agentgate.records.reply import Reply, ToolCall
 from agentgate.records.run import CaseRecord
+from agentgate.records.stored_reply import KeptReply
 from agentgate.records.trial import AssertionResult, SubScore, Trial
 from agentgate.report.page.payload import ValueTable, encode_phrase
 
@@ -69,8 +71,8 @@ class _CaseEncoder:
         return self.parts.intern(content), latency, cost, usage.tokens
 
     def _encode_trial_details(self, trial: Trial) -> tuple[Json, ...]:
-        replies = enumerate(trial.replies, 1)
-        steps = tuple(step for turn, reply in replies for step in self._encode_steps(reply, turn))
+        replies = enumerate(trial.kept_replies, 1)
+        steps = tuple(step for turn, reply in replies for step in self._encode_kept_reply(reply, turn))
         failures = tuple(
             (encode_phrase(failure.message()), escape_controls(failure.remark)) for failure in trial.failures
         )
@@ -85,6 +87,12 @@ class _CaseEncoder:
         error = escape_controls(trial.error)
         stderr = escape_controls(trial.stderr)
         return steps, failures, sub_scores, assertions, error, stderr, models, turn_scores
+
+    def _encode_kept_reply(self, reply: KeptReply, turn: int) -> list[Json]:
+        try:
+            return list(self._encode_steps(reply.load(), turn))
+        except BlobUnavailable as error:
+            return [(self.steps.intern(("output", "", f"(not available: {error.cause})", "")), turn, "")]
 
     def _encode_steps(self, reply: Reply, turn: int) -> Iterator[Json]:
         """Yield each step's index, its turn, and the tool's result.

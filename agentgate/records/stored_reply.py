@@ -1,0 +1,48 @@
+"""A long reply is kept out of memory: its trial holds a `StoredReply`, which is loaded only to be shown."""
+
+from functools import cache
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from agentgate.canonical import Json
+from agentgate.record import keyword_record
+from agentgate.records.blob import Blob, BlobUnavailable
+from agentgate.records.reply import Reply, ToolCall
+
+
+@keyword_record
+class StoredReply:
+    """A `Reply` whose JSON is in a blob. Whatever reads it raises `BlobUnavailable` if that is lost."""
+
+    has_unbatched_call: bool = False
+    """As in `Reply`. It is the only thing that the gate needs to know."""
+    stored: Blob
+
+    def load(self) -> Reply:
+        try:
+            return _reply_adapter().validate_json(self.stored.read())
+        except ValidationError:
+            raise BlobUnavailable("it is not a reply") from None
+
+    @property
+    def output(self) -> Json:
+        return self.load().output
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...] | None:
+        return self.load().tool_calls
+
+
+# A file that is written for other programs has the keys of both, and then the reply itself is taken.
+KeptReply = Annotated[Reply | StoredReply, Field(union_mode="left_to_right")]
+"""A reply as a trial keeps it."""
+
+
+def encode_reply(reply: Reply) -> bytes:
+    return _reply_adapter().serializer.to_json(reply, exclude_defaults=True)
+
+
+@cache
+def _reply_adapter() -> TypeAdapter[Reply]:
+    return TypeAdapter(Reply)

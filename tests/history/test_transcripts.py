@@ -1,0 +1,163 @@
+"""Long replies are stored apart from what the gate reads, and come back whole from wherever a run is kept."""
+
+import json
+import random
+import signal
+import sqlite3
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+import agentgate
+from agentgate.errors import UsageError
+from agentgate.records.blob import BlobUnavailable
+from agentgate.records.reply import Reply, ToolCall
+from agentgate.store import runs
+from agentgate.store.blobs import BlobSpool
+from tests.project import Project, echo_cases, finish
+from tests.released.support import FIXTURES
+
+AGENT = """
+if text == os.environ.get("HANGS"):
+    open("hanging", "w").close()
+    time.sleep(60)
+words = random.Random(text + os.environ.get("SALT", ""))
+result = f"result of {text}: " + " ".join(f"{words.getrandbits(40):x}" for _ in range(300))
+calls = [{"name": "look_up", "args": {"page": page}, "result": result[page:]} for page in range(3)]
+return {"output": "wrong" if text == os.environ.get("BREAKS") else text, "tool_calls": calls}
+"""
+
+
+@pytest.fixture
+def shop(tmp_path):
+    project = Project(tmp_path)
+    project.agent(AGENT)
+    project.config(echo_cases(4), concurrency=1)
+    return project
+
+
+def first_results(document):
+    return [case["trials"][-1]["reply"]["tool_calls"][0]["result"][:12] for case in document["cases"]]
+
+
+def count_blobs(project):
+    with closing(sqlite3.connect(project / ".agentgate/history.sqlite")) as database:
+        return database.execute("SELECT count(*) FROM blobs").fetchone()[0]
+
+
+ALL_RESULTS = [f"result of c{number}" for number in range(4)]
+
+
+def test_replies_are_stored_once_shown_from_every_file_and_freed_by_pruning(shop):
+    shop.baseline()
+    assert count_blobs(shop) == 4
+    assert shop.run("--out", "out.json", BREAKS="c1").code == 1
+    assert count_blobs(shop) == 5
+    assert first_results(shop.stored("out.json")) == ALL_RESULTS
+    assert b"result of" not in (shop / ".agentgate/latest.json").read_bytes()
+    shop.write("pretty.json", json.dumps(shop.stored(), indent=2).encode())
+    for name in ("out.json", ".agentgate/latest.json", "pretty.json", "latest"):
+        shown = shop.cli("history", "show", name, "--json", "--out", "copy.json")
+        assert shown.cases["c1"]["tool_calls"][0]["result"].startswith("result of c1"), name
+        assert (shop / "copy.json").read_bytes() == (shop / "out.json").read_bytes(), name
+        # Both layouts are the same run to the history.
+        assert bool(shown.json["entry"]) == (name != "pretty.json")
+    assert shop.cli("history", "prune", "--keep", "0").code == 0
+    assert count_blobs(shop) == 0
+
+
+def test_a_damaged_reply_is_said_to_be_unavailable_and_changes_no_verdict(shop):
+    shop.baseline()
+    shop.run("--out", "out.json", BREAKS="c1")
+    shop.write("out.json", (shop / "out.json").read_bytes().replace(b"result of c1", b"result of c9"))
+    compared = shop.cli("compare", "out.json", "--json", "--markdown", "comment.md")
+    assert compared.code == 1
+    assert compared.cases["c1"]["transcript_unavailable"] == "it is damaged"
+    assert "not available: it is damaged" in (shop / "comment.md").read_text()
+    assert shop.cli("report", "out.json", "--html", "page.html").code == 0
+
+
+def test_a_killed_run_resumes_with_its_replies(shop):
+    process = shop.start("run", HANGS="c3")
+    while not (shop / "hanging").exists() or "result of c2" not in shop.written():
+        assert process.poll() is None
+        time.sleep(0.05)
+    process.send_signal(signal.SIGKILL)
+    finish(process)
+    shop.agent(AGENT)
+    assert shop.run("--resume", "--out", "out.json", HANGS="c3x").code == 0
+    assert first_results(shop.stored("out.json")) == ALL_RESULTS
+
+
+def test_a_result_keeps_its_replies_when_its_files_are_gone(shop):
+    shards = [agentgate.run(shop.folder, shard=f"{number}/2") for number in (1, 2)]
+    shards[0].save(shop / "1.json")
+    merged = agentgate.merge([shop / "1.json", shards[1]], config=shop.folder)
+    (shop / "1.json").unlink()
+    results = [trial.reply.tool_calls[0].result[:12] for trial in merged.run.trials()]
+    assert results == ALL_RESULTS
+
+
+def build_run(replies, spool=None):
+    """Return a released run that has a case for each reply."""
+    run = runs.read_run(FIXTURES / "runs/passing.json")
+    case = run.cases[0]
+    kept = map(spool.put_reply, replies) if spool else replies
+    run.cases = [
+        replace(case, id=str(number), trials=[replace(case.trials[0], reply=reply)])
+        for number, reply in enumerate(kept)
+    ]
+    run.version = 2 if spool else 1
+    return run
+
+
+def list_replies(run):
+    return [trial.reply.load() for trial in run.trials()]
+
+
+@pytest.mark.parametrize("count", [1, 100, 101, 230])
+def test_no_text_in_a_reply_confuses_either_layout(count):
+    rng = random.Random(count)
+    pieces = [
+        '\n"blobs":{\n',
+        '\n"output":',
+        "\n}}",
+        '"stored":"' + "a" * 32 + ':5"}',
+        "\x1e\x1d",
+        "é😀",
+        "\\",
+    ]
+
+    def text():
+        return "".join(rng.choices(pieces, k=rng.choice([1, 300])))
+
+    replies = [
+        Reply({"stored": "a" * 32 + ":5", text(): 2**70}, (ToolCall("t", {"blobs": {}}, text()),))
+        for _ in range(count)
+    ]
+    run = build_run(replies, BlobSpool())
+    for data in (runs.encode_run(run), b"".join(runs.stream_readable_run(run))):
+        for variant in (data, data.replace(b"\n", b"\r\n"), json.dumps(json.loads(data), indent=0).encode()):
+            assert list_replies(runs.decode_run(variant, "run")) == replies
+        with pytest.raises(UsageError, match="not a whole JSON file"):
+            runs.decode_run(data[:-3], "run")
+
+
+def test_a_large_file_of_version_1_is_compacted_as_it_is_read():
+    replies = [Reply(str(number), (ToolCall("t", {}, "x" * 4000),) * 3) for number in range(120)]
+    old = runs.encode_run(build_run(replies))
+    assert json.loads(old)["version"] == 1
+    new = runs.encode_run(runs.decode_run(old, "old"))
+    assert json.loads(new)["version"] == 2
+    assert len(new) < len(old) / 4
+    assert list_replies(runs.decode_run(new, "new")) == replies
+
+
+def test_a_blob_never_unpacks_to_more_than_its_reference_says():
+    run = build_run([Reply("x" * 100_000)], BlobSpool())
+    reference = run.cases[0].trials[0].reply.stored.reference
+    data = runs.encode_run(run).replace(reference.encode(), f"{reference[:32]}:2000".encode())
+    with pytest.raises(BlobUnavailable, match="damaged"):
+        list_replies(runs.decode_run(data, "run"))
