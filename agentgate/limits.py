@@ -18,6 +18,9 @@ MAX_RECORDING_BYTES = 64 * MB
 MAX_RECORDED_STEPS = 10_000
 """The size of one case's recording, and the number of steps in it."""
 
+MAX_TAPE_BYTES = 8 * MB
+"""The size of the model's replies in one trial's tape. A trial with more is not reused."""
+
 MAX_NESTING = 64
 """How deeply lists and objects may be nested, in files and in replies."""
 

@@ -7,12 +7,17 @@ other `AgentError` says nothing about the agent, so it never becomes a score.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field
+from typing import TYPE_CHECKING
 
 from agentgate.canonical import Json
 from agentgate.net.errors import ErrorKind
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.reply import ModelCall, Reply, Usage
+
+if TYPE_CHECKING:
+    from agentgate.llm.tapes.taping import TapeMaker, TapePlayer
+    from agentgate.records.tape import Divergence
 
 
 @record
@@ -45,6 +50,8 @@ class AgentRequest:
     """The agent's own responses to the earlier turns of this trial."""
     headers: Mapping[str, str] = field(default_factory=dict)
     """Headers that an `http` agent is sent in addition to its configured ones."""
+    taping: "TapeMaker | TapePlayer | None" = None
+    """Makes the trial's tape, or plays one. Give a player only to an agent that `plays_tapes`."""
 
     @property
     def input(self) -> Json:
@@ -81,6 +88,10 @@ class Agent(ABC):
 
     async def close(self) -> None:  # noqa: B027 - an agent with nothing to close need not override it
         """End every process and connection. This must be safe after a failed or cancelled `start`."""
+
+    def plays_tapes(self, case: Case) -> bool:
+        """Whether it heeds `AgentRequest.taping` for this case. Any other agent would call its model."""
+        return False
 
     def list_notes(self, cases: Iterable[Case]) -> list[str]:
         """Return what the report should mention about this agent, given all of the project's cases."""
@@ -141,6 +152,14 @@ class ReplayMismatch(AgentError):
         """A response whose failed checks count against the agent in spite of the mismatch."""
         self.output_unknown = output_unknown
         """Whether only the tool calls of `provisional` can be checked."""
+
+
+class TapeDiverged(AgentError):
+    """The agent left the tape that it was playing. Whatever it then said or did must not be graded."""
+
+    def __init__(self, divergence: "Divergence") -> None:
+        super().__init__(f"it left its tape: {divergence.describe()}")
+        self.divergence = divergence
 
 
 class Outage(AgentError):

@@ -8,12 +8,12 @@ from functools import cached_property
 
 from pydantic_core import to_json
 
-from agentgate import canonical, limits
+from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.capture.addresses import make_portable
 from agentgate.capture.recording import RecordedStep, StepKind
 from agentgate.phrase import truncate
-from agentgate.records.patterns import compile_pattern
+from agentgate.records.patterns import apply_masks, compile_pattern
 
 # Only at the top of a body: deeper down, `user` may be a tool's argument.
 _IGNORED_FIELDS = frozenset(
@@ -65,7 +65,7 @@ class RequestMatcher:
                 if key not in _IGNORED_FIELDS
             }
             request = request | {"body": kept}
-        return self._apply_masks(request) if self._masks else request
+        return apply_masks(request, self._masks) if self._masks else request
 
     def differences(self, kind: StepKind, old: Json, new: Json) -> list[str]:
         """Return how two requests differ, as the lines of a diff."""
@@ -73,18 +73,6 @@ class RequestMatcher:
 
     def leaves(self, kind: StepKind, request: Json) -> dict[str, str]:
         return dict(_leaves(self.normalize(kind, request), ""))
-
-    def _apply_masks(self, value: Json) -> Json:
-        if isinstance(value, dict):
-            return {key: self._apply_masks(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._apply_masks(item) for item in value]
-        if not isinstance(value, str) and not canonical.is_number(value):
-            return value
-        text = whole = canonical.as_text(value)
-        for mask in self._masks:
-            text = mask.sub("[any]", text, timeout=limits.MAX_REGEX_SECONDS)
-        return value if text == whole else text
 
 
 class Cassette:

@@ -6,15 +6,21 @@ So `re` is used only where a pattern provably behaves the same and finishes quic
 """
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator
 
+from agentgate import canonical, limits
+from agentgate.canonical import Json
 from agentgate.records.spec import Name
 
 if TYPE_CHECKING:
     import regex
+
+MASKED_TEXT = "[any]"
+"""What stands for the text that one of `replay.masks` matches."""
 
 
 def _compile_simple_syntax() -> re.Pattern[str]:
@@ -67,6 +73,20 @@ def compile_pattern(pattern: str, ignore_case: bool = False) -> "regex.Pattern[s
         return regex.compile(pattern, regex.IGNORECASE if ignore_case else 0)
     except (regex.error, RecursionError, OverflowError) as error:
         raise ValueError(f"not a valid regular expression: {error}") from None
+
+
+def apply_masks(value: Json, masks: "Sequence[regex.Pattern[str]]") -> Json:
+    """Return a value with every match in its texts and numbers replaced. Raises `TimeoutError`."""
+    if isinstance(value, dict):
+        return {key: apply_masks(item, masks) for key, item in value.items()}
+    if isinstance(value, list):
+        return [apply_masks(item, masks) for item in value]
+    if not isinstance(value, str) and not canonical.is_number(value):
+        return value
+    text = whole = canonical.as_text(value)
+    for mask in masks:
+        text = mask.sub(MASKED_TEXT, text, timeout=limits.MAX_REGEX_SECONDS)
+    return value if text == whole else text
 
 
 def validate_pattern(pattern: str) -> str:

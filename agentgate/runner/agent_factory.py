@@ -69,6 +69,10 @@ class _SuiteRouter(Agent):
     def route(self, case: Case) -> Agent:
         return self._agents_by_suite.get(case.suite, self)
 
+    def plays_tapes(self, case: Case) -> bool:
+        agent = self._agents_by_suite.get(case.suite)
+        return agent is not None and agent.plays_tapes(case)
+
     def list_notes(self, cases: Iterable[Case]) -> list[str]:
         cases = list(cases)
         notes = []

@@ -64,6 +64,8 @@ class RunRequest:
     """Known if the base commit's config has been read."""
     stored_baseline: Run | None = field(default=None, repr=False)
     """The baseline whose digests the checks keep, for as long as they are unchanged."""
+    taped_keys: frozenset[str] = frozenset()
+    """The key variables of the tapes that may be played. The agent starts even if they are not set."""
     own_files: tuple[Path, ...] = ()
     """The runs and reports that the command reads or writes, which are no inputs of the agent."""
     journal: Journal | None = None

@@ -1,0 +1,57 @@
+"""Says in which parts two model requests differ, and which parts differ although the code is the same."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+from agentgate import canonical
+from agentgate.records.tape import Divergence, PartKind, PartName, RequestPart, Tape
+
+_RANKS = {kind: rank for rank, kind in enumerate(PartKind)}
+
+
+def list_digests(parts: Sequence[RequestPart]) -> list[str]:
+    """Return what is equal for two requests if, and only if, the same reply may answer both."""
+    return [part.digest for part in parts]
+
+
+def find_changes(taped: Sequence[RequestPart], sent: Sequence[RequestPart]) -> tuple[RequestPart, ...]:
+    """Return the parts that were changed, added or removed, each with a digest of what was sent now."""
+    before, after = _group_by_name(taped), _group_by_name(sent)
+    names = [name for name in before | after if before.get(name) != after.get(name)]
+    names.sort(key=lambda name: _RANKS[name.kind])
+    if not names and list_digests(taped) != list_digests(sent):
+        return (RequestPart(PartName(PartKind.ORDER), canonical.digest(list_digests(sent))),)
+    return tuple(RequestPart(name, canonical.digest(after.get(name))) for name in names)
+
+
+def find_varying_parts(tapes: Sequence[Tape]) -> set[PartName]:
+    """Return the parts that differ between tapes of one case and one commit, as ids and clocks make them.
+
+    Two tapes are compared only for as long as the model said the same in both, so this can miss some.
+    """
+    varying: set[PartName] = set()
+    for first, second in itertools.pairwise(tapes):
+        pairs = zip(itertools.chain(*first.turns), itertools.chain(*second.turns), strict=False)
+        for position, (one, other) in enumerate(pairs):
+            names = {part.name for part in find_changes(one.parts, other.parts)}
+            kinds = {name.kind for name in names}
+            # An agent may paste an earlier reply into any message, or choose the next request by it.
+            if position == 0 or kinds == {PartKind.RESULT}:
+                varying |= names
+            if names:
+                break
+    return varying
+
+
+def find_unstable_parts(first: Divergence, second: Divergence) -> set[PartName]:
+    """Return the parts that the same code sent differently in two plays of the same tape."""
+    digests = {part.name: part.digest for part in first.changed}
+    return {part.name for part in second.changed if digests.get(part.name, part.digest) != part.digest}
+
+
+def _group_by_name(parts: Sequence[RequestPart]) -> dict[PartName, list[str]]:
+    groups: defaultdict[PartName, list[str]] = defaultdict(list)
+    for part in parts:
+        groups[part.name].append(part.digest)
+    return dict(groups)
