@@ -28,6 +28,7 @@ class ContractPolicy:
     failure_mode: FailureMode
     suites: tuple[str, ...]
     assertions: tuple[Json, ...]
+    known_failure: str | None = None
 
 
 @record

@@ -6,7 +6,7 @@ threshold never makes the regression test less sensitive. Tests of one family sp
 """
 
 # The test of pass rates against the baseline.
-REGRESSION_SHARE = 0.8
+REGRESSION_SHARE = 0.7
 # The suites' score thresholds.
 THRESHOLDS_SHARE = 0.1
 # Latency and cost limits, increases in cost or tokens, and drops in a graded score.

@@ -38,6 +38,12 @@ def load_published_agent(path: Path) -> AgentSampler:
     return lambda rng: rng.beta(*posteriors[rng.integers(len(posteriors))])
 
 
+def fit_rates(counts: list[tuple[int, int]]) -> AgentSampler:
+    """Return a sampler of the rates that these counts of events and trials allow, one for each case."""
+    posteriors = _fit_posteriors(*np.array(counts).T)
+    return lambda rng: rng.beta(*posteriors)
+
+
 def _fit_posteriors(passes: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Fit a beta-binomial prior by maximum likelihood, and return the parameters of each case's posterior."""
     fit = optimize.minimize(
