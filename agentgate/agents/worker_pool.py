@@ -54,6 +54,7 @@ class WorkerProgram:
     start_timeout: float
     hint: str
     """What to tell the user when `target` cannot be loaded."""
+    max_reply_bytes: int = limits.MAX_REPLY_BYTES
 
 
 class _Worker:
@@ -214,7 +215,7 @@ class WorkerPool:
         program = self._program
         pool_socket, worker_socket = socket.socketpair()
         with worker_socket:
-            reader, writer = await asyncio.open_connection(sock=pool_socket, limit=limits.MAX_REPLY_BYTES)
+            reader, writer = await asyncio.open_connection(sock=pool_socket, limit=program.max_reply_bytes)
             descriptor = worker_socket.fileno()
             command = [*program.command, str(descriptor), program.target]
             try:

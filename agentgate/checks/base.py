@@ -4,7 +4,7 @@ Most checks derive from `ValueCheck` and implement `grade_value`. A check on som
 in the output derives from `Check` and implements `grade`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Protocol, cast
 
@@ -29,6 +29,7 @@ from agentgate.records.case import Case
 from agentgate.records.check import CheckSpec
 from agentgate.records.field_paths import FieldPath
 from agentgate.records.reply import ToolCall
+from agentgate.records.slow_work import announce_slow_work
 from agentgate.records.spec import Proportion, doc, dump_spec, spec
 
 Threshold = Annotated[Proportion, Field(gt=0)]
@@ -82,6 +83,14 @@ class Check(CheckSpec):
     """Unless it has a `turn`, it means nothing for a conversation that broke off."""
 
     # Grading.
+
+    def apply(
+        self, context: CheckContext, services: GradingServices, turn_scores: Mapping[int, float] | None
+    ) -> Coroutine[None, None, CheckResult]:
+        """Evaluate it as a case's check or, given `turn_scores`, as an assertion of a contract."""
+        if turn_scores is None:
+            return self.evaluate(context, services)
+        return self.evaluate_in_contract(context, services, turn_scores)
 
     async def evaluate(
         self, context: CheckContext, services: GradingServices, *, every_reply: bool = False
@@ -173,9 +182,12 @@ class Check(CheckSpec):
         return None
 
     @property
-    def may_be_slow(self) -> bool:
-        """Whether it can keep agentgate itself busy for long, even with a short reply."""
-        return False
+    def needs_services(self) -> bool:
+        """Whether it, or a check nested in it, asks a model or runs a checker."""
+        if self.runs_user_code or self.model_requirement:
+            return True
+        nested = self.nested_checks()
+        return bool(nested) and any(check.needs_services for check in nested)
 
     @property
     def has_missing_file(self) -> bool:
@@ -228,6 +240,8 @@ class FieldCheck(Check):
 
     def select_values(self, reply: TurnReply) -> list[Json]:
         """Return the values of a reply that the check is to grade. Raises `Unobservable`."""
+        if reply.is_large:
+            announce_slow_work()
         if reply.has_reasoning and mentions_reasoning_tag(canonical.to_json(dump_spec(self))):
             reply = replace(reply, keeps_reasoning=True)
         values = self._find_values(reply)

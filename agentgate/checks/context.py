@@ -1,7 +1,7 @@
 """What a check is given (`CheckContext` and `GradingServices`) and what it returns (`CheckResult`)."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Final, Literal, Protocol
@@ -13,6 +13,7 @@ from agentgate.numerals import meets_threshold
 from agentgate.reasoning import blank_reasoning, remove_reasoning
 from agentgate.record import record
 from agentgate.records.case import Case
+from agentgate.records.check import CheckSpec
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.field_paths import find_values
 from agentgate.records.reply import ModelCall, Reply, ToolCall, Usage, total_usage
@@ -30,6 +31,8 @@ _ANSWER_NOT_FOUND = (
     ' or aim the check with `field`, as `field: "$"` for all of it'
 )
 _CODE_FENCE = re.compile(r"```[\w-]*+(.*?)```(?=[^\S\n]*$)", re.DOTALL | re.MULTILINE)
+# Parsing, folding or validating this much text takes several milliseconds.
+_LARGE_OUTPUT_CHARACTERS = 200_000
 
 ABSENT: Final = object()
 """Stands for "no value" where None would mean the JSON value null."""
@@ -131,6 +134,15 @@ class TurnReply:
         if self.keeps_reasoning:
             return self.reply.output
         return remove_reasoning(self.reply.output, only_hidden=self.hides_only_thinking)
+
+    @property
+    def is_large(self) -> bool:
+        output = self.reply.output
+        return (len(output) if isinstance(output, str) else self._structure_size) > _LARGE_OUTPUT_CHARACTERS
+
+    @cached_property
+    def _structure_size(self) -> int:
+        return len(canonical.to_json(self.reply.output))
 
     @property
     def has_reasoning(self) -> bool:
@@ -279,6 +291,11 @@ class GradingServices(Protocol):
 
     @property
     def checkers(self) -> CheckerRunner: ...
+
+    def apply_check(
+        self, check: CheckSpec, context: CheckContext, turn_scores: Mapping[int, float] | None = None
+    ) -> Awaitable[CheckResult]:
+        """Return the result of `Check.apply`, which a run computes in another process if it is slow."""
 
     async def ask_judges(
         self, question: JudgeQuestion, context: CheckContext, grade_vote: Callable[[Vote], CheckResult]

@@ -12,11 +12,12 @@ from agentgate.checks.context import ABSENT, CheckResult, format_score
 from agentgate.errors import Place, UsageError
 from agentgate.numerals import meets_threshold
 from agentgate.records.failure import Failure, Problem
+from agentgate.records.slow_work import announce_slow_work
 from agentgate.records.spec import Name, doc, spec
 from agentgate.similarity import edit_similarity, word_overlap
 
-# Edit similarity takes time in the product of the two lengths.
-_SLOW_CHARACTERS = 5000
+# Edit similarity takes time in the product of the two lengths. This much takes a few milliseconds.
+_SLOW_LENGTH_PRODUCT = 5000**2
 
 
 @spec
@@ -36,15 +37,11 @@ class Fuzzy(TextCheck):
         if self.method == "words":
             score = word_overlap(self.normalize(self.fuzzy), self.normalize(text))
         else:
-            score = edit_similarity(self.normalize(self.fuzzy), self.normalize(text))
+            score = _compare(self.normalize(self.fuzzy), self.normalize(text))
         if meets_threshold(score, self.threshold):
             return CheckResult(score, observed=score)
         expected = f"{self.fuzzy} (at least {self.threshold:g}, got {format_score(score)})"
         return CheckResult(score, Failure(Problem.UNLIKE, self.field, expected, text), score)
-
-    @property
-    def may_be_slow(self) -> bool:
-        return len(self.fuzzy) > _SLOW_CHARACTERS
 
     def minimal_value(self) -> Json:
         return self.fuzzy
@@ -72,7 +69,7 @@ class Golden(TextCheck):
         actual_lines = format_golden(actual).split("\n")[:-1]
         expected_normalized = [self.normalize(line) for line in expected_lines]
         actual_normalized = [self.normalize(line) for line in actual_lines]
-        score = edit_similarity(expected_normalized, actual_normalized)
+        score = _compare(expected_normalized, actual_normalized)
         if meets_threshold(score, self.threshold):
             return CheckResult(score, observed=score)
         # `commonprefix` works on any sequences, not only on paths.
@@ -107,6 +104,12 @@ def format_golden(value: Json) -> str:
         value = json.dumps(value, indent=2, ensure_ascii=False, sort_keys=True)
     text: str = value
     return text.replace("\r\n", "\n").rstrip("\n") + "\n"
+
+
+def _compare(expected: Sequence[str], actual: Sequence[str]) -> float:
+    if len(expected) * len(actual) > _SLOW_LENGTH_PRODUCT:
+        announce_slow_work()
+    return edit_similarity(expected, actual)
 
 
 def _line_or_end(lines: Sequence[str], index: int) -> str:

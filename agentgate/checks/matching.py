@@ -16,6 +16,7 @@ from agentgate.checks.text_folding import choose_fold, compose_accents, fold_tex
 from agentgate.numerals import tolerance_range
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.patterns import compile_pattern, is_safe_for_re, validate_pattern
+from agentgate.records.slow_work import announce_slow_work, choose_time_limit
 
 # The flags are plain integers, because arithmetic on `re.RegexFlag` costs as much as a search.
 _RE_FLAGS_BY_IGNORE_CASE = {False: int(re.ASCII), True: int(re.ASCII | re.IGNORECASE)}
@@ -56,12 +57,14 @@ def search_pattern(pattern: str, texts: Iterable[str], ignore_case: bool = False
         compiled = compile_pattern(pattern, ignore_case)
         now = time.thread_time()
         if deadline is None:
-            deadline = now + limits.MAX_REGEX_SECONDS
+            deadline = now + choose_time_limit(limits.MAX_REGEX_SECONDS)
         if deadline <= now:
+            announce_slow_work()
             raise PatternTimeout(pattern)
         try:
             match = compiled.search(text, timeout=deadline - now)
         except TimeoutError:
+            announce_slow_work()
             raise PatternTimeout(pattern) from None
         if match:
             return match[0]

@@ -193,7 +193,7 @@ class Rubric(JudgedCheck):
     ) -> dict[int, CheckResult]:
         """Return the result of each item that has an `auto_check`, by the item's index."""
         return {
-            index: await item.auto_check.evaluate(context, services)
+            index: await services.apply_check(item.auto_check, context)
             for index, item in enumerate(self.rubric)
             if item.auto_check
         }

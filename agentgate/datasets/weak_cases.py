@@ -7,22 +7,19 @@ user's checker is assumed to reject every such reply.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeVar, cast
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal
 
 from agentgate.canonical import Json, as_text
 from agentgate.checks.base import Check, case_checks
 from agentgate.checks.context import (
     ABSENT,
     CheckContext,
-    CheckerRunner,
-    CheckResult,
-    JudgeQuestion,
-    ModelRequirement,
     TurnReply,
     Unobservable,
 )
 from agentgate.checks.contracts import Contract, evaluate_contract
+from agentgate.checks.offline import NoServices, run_without_loop
 from agentgate.config.settings import Config, SuiteLimits
 from agentgate.phrase import Phrase, say, truncate
 from agentgate.record import record
@@ -30,14 +27,12 @@ from agentgate.records.case import Case
 from agentgate.records.contracts import FailureMode
 from agentgate.records.field_paths import is_json_path, split_path
 from agentgate.records.reply import Reply, ToolCall, Usage
-from agentgate.records.trial import Vote
 
 MAX_PAIRS = 40_000
 """How many times in all a case is tried with another's answer. It allows every pair of up to 200 cases."""
 MIN_NEIGHBOURS = 2
 """Each case is tried with at least this many other answers: those that sort next to its own."""
 
-_T = TypeVar("_T")
 _EMPTY_REPLY = Reply("", ())
 _NO_USAGE = Usage(latency_ms=0, input_tokens=0, output_tokens=0, cost_usd=0)
 _LOOKS_AROUND = re.compile(r"(?<!\\)\$|\\[ZzB]|\(\?<?[=!]")
@@ -182,28 +177,12 @@ def _make_sort_key(answer: Reply) -> str:
     return "\0".join([as_text(answer.output).strip().casefold(), *calls])
 
 
-class _NoServices:
-    """`GradingServices` under which every check that needs a model or a checker is unobservable."""
-
-    @property
-    def checkers(self) -> CheckerRunner:
-        raise Unobservable
-
-    async def ask_judges(
-        self, question: JudgeQuestion, context: CheckContext, grade_vote: Callable[[Vote], CheckResult]
-    ) -> CheckResult:
-        raise Unobservable
-
-    async def compare_embeddings(self, requirement: ModelRequirement, expected: str, actual: str) -> float:
-        raise Unobservable
-
-
 class _WrongReplyTester:
     """Tries wrong replies on the cases of one suite."""
 
     def __init__(self, contracts: Sequence[Contract]) -> None:
         self._contracts = contracts
-        self._services = _NoServices()
+        self._services = NoServices()
         self._unobservable: set[str] = set()
         """Checks on a field that cannot be graded here. A runaway pattern thus costs its time limit once."""
 
@@ -235,7 +214,7 @@ class _WrongReplyTester:
             if not self._holds(digest, check, context):
                 return False
         for contract in self._contracts:
-            result = _run_without_loop(evaluate_contract(contract, context, self._services, {}))
+            result = run_without_loop(evaluate_contract(contract, context, self._services, {}))
             if not all(assertion.held for assertion in result.observations):
                 return False
         return True
@@ -244,7 +223,7 @@ class _WrongReplyTester:
         if digest in self._unobservable:
             return False
         try:
-            return _run_without_loop(check.evaluate(context, self._services)).failure is None
+            return run_without_loop(check.evaluate(context, self._services)).failure is None
         except Unobservable:
             if check.target_field:
                 self._unobservable.add(digest)
@@ -265,12 +244,3 @@ def _expect_same_answer(case: Case, other: Case, answer: Reply) -> bool:
 
 def _build_context(case: Case, replies: Sequence[Reply]) -> CheckContext:
     return CheckContext(case, [TurnReply(reply, _NO_USAGE, turn) for turn, reply in enumerate(replies, 1)])
-
-
-def _run_without_loop(grading: Coroutine[Any, Any, _T]) -> _T:
-    """Run a check to its end. Checks wait only for their services, and `_NoServices` never waits."""
-    try:
-        grading.send(None)
-    except StopIteration as done:
-        return cast(_T, done.value)
-    raise AssertionError("a check waited")

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from agentgate.llm import prices
 from agentgate.llm.local import LocalEmbedder
 from agentgate.llm.providers.registry import LOCAL_PROVIDER, ProviderDirectory, split_model_name
 from agentgate.llm.scheduler import Clock
-from agentgate.llm.types import Completion, Embeddings, Prompt
+from agentgate.llm.types import Completion, Embeddings, Prompt, ProviderError
 from agentgate.logs import get_logger
 from agentgate.records.llm_settings import ProviderSettings
 from agentgate.records.reply import TokenCounts
@@ -49,6 +50,7 @@ class ModelClient:
         self._clock = clock or Clock()
         self._connections: dict[str, ProviderConnection] = {}
         self._local_embedders: dict[str, LocalEmbedder] = {}
+        self._required_models: set[str] = set()
 
     def require(self, model: str, *, embeddings: bool = False) -> None:
         """Raise `UsageError` for whatever would stop a call and can be known without making one."""
@@ -70,6 +72,16 @@ class ModelClient:
             )
         elif provider not in self._connections:
             self._directory.resolve_endpoint(provider)
+            self._required_models.add(model)
+
+    async def prepare(self) -> None:
+        """Load now what the first call to each required model would load while other calls are in flight."""
+        for model in self._required_models:
+            self._get_connection(model).prepare()
+        for embedder in self._local_embedders.values():
+            # If it cannot be loaded, the first check that needs it says so.
+            with suppress(ProviderError):
+                await embedder.embed([])
 
     def list_secrets(self) -> list[str]:
         """Return every provider's key that the environment holds, so that it can be redacted."""

@@ -15,6 +15,7 @@ import httpx
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
+from agentgate.llm import prices
 from agentgate.llm.credentials import SignInError
 from agentgate.llm.error_replies import CHECK_ADDRESS_HINT, explain_error, find_error, format_excerpt
 from agentgate.llm.providers.base import ProviderEndpoint
@@ -69,6 +70,12 @@ class ProviderConnection:
         self._scheduler = CallScheduler(endpoint.max_concurrency, clock)
         self._accepted_wires: dict[_CallShape, WireFormat] = {}
         self._fetched_secrets: frozenset[str] = frozenset()
+
+    def prepare(self) -> None:
+        """Load the HTTP library, the certificates and the prices. Nothing is sent."""
+        with self._transports.acquire():
+            if self._provider.price_table_name:
+                prices.preload_prices()
 
     async def complete(self, label: str, prompt: Prompt) -> Completion:
         """Ask the model. If it refuses the wire format, try the fallbacks and remember the one that works."""

@@ -7,6 +7,7 @@ from jsonpath import JSONPathEnvironment
 from jsonpath.function_extensions import Search
 
 from agentgate import limits
+from agentgate.records.slow_work import announce_slow_work, choose_time_limit
 
 
 class _TimedSearch(Search):
@@ -22,7 +23,13 @@ class _TimedSearch(Search):
         compiled = self.check_cache(pattern)
         if not compiled:
             return False
-        return bool(getattr(compiled, self._method)(value, timeout=limits.MAX_REGEX_SECONDS))
+        try:
+            return bool(
+                getattr(compiled, self._method)(value, timeout=choose_time_limit(limits.MAX_REGEX_SECONDS))
+            )
+        except TimeoutError:
+            announce_slow_work()
+            raise
 
 
 ENVIRONMENT = JSONPathEnvironment(strict=True)

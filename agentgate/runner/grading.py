@@ -18,7 +18,7 @@ from agentgate.agents.base import (
     ReplayMismatch,
     list_current_replies,
 )
-from agentgate.checks.base import Check, case_checks, walk_check
+from agentgate.checks.base import Check, case_checks
 from agentgate.checks.context import CheckContext, CheckResult, TurnReply, Unobservable
 from agentgate.checks.contracts import (
     Contract,
@@ -112,15 +112,13 @@ class Grader:
     ) -> tuple[Trial, JudgeOutage | None]:
         """Return the trial, and the judge's outage if one left it without a result."""
         if self.latency_guard:
-            rules = [rule for contract in self.contracts_for(case, role) for rule in contract.assertions]
-            parts = (part for check in (*case.checks.values(), *rules) for part in walk_check(check))
-            await self.latency_guard.wait_if_slow(parts, responses)
+            await self.latency_guard.wait_if_large(responses)
         responses = _apply_late_results(responses)
         context = _build_context(case, responses)
         if self._watch:
             self._watch(context)
         judging = JudgeContext(uncached, repeat)
-        services = TrialServices(self._resources.judges, self._resources.checkers, judging)
+        services = self._make_services(judging)
         checked = await self._apply_checks(context, services)
         if checked.outcome is Outcome.PASSED:
             checked.non_answer = describe_non_answer(context, self._list_expectations(case))
@@ -193,7 +191,7 @@ class Grader:
         earlier = responses[: len(earlier)]
         answered = _build_context(case, earlier)
         partial = error.partial.reply if error.partial else None
-        services = TrialServices(self._resources.judges, self._resources.checkers, JudgeContext())
+        services = self._make_services(JudgeContext())
         violations = [
             await _find_first_violation(
                 contract, answered, _list_evidence(contract, error, partial), services
@@ -219,6 +217,10 @@ class Grader:
             error=sanitizer.clean_message(message),
             stderr=sanitizer.clean_log(error.stderr),
         )
+
+    def _make_services(self, judging: JudgeContext) -> TrialServices:
+        resources = self._resources
+        return TrialServices(resources.judges, resources.checkers, judging, resources.dispatcher.apply)
 
     def _list_expectations(self, case: Case) -> Iterable[Check]:
         """Return a case's checks or, if it has none, the assertions of the contracts that stand for them."""
@@ -255,7 +257,7 @@ class Grader:
             if digest in paid and not self._needs_model_scores(context.case, checked):
                 break
             try:
-                checked.results[digest] = await checks[digest].evaluate(context, services)
+                checked.results[digest] = await services.apply_check(checks[digest], context)
             except Unobservable as error:
                 checked.unobserved = str(error)
             except JudgeOutage as outage:

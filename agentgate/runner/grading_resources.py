@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agentgate import canonical
 from agentgate.agents.process import ProcessContext
-from agentgate.agents.worker_limit import CheckerWorkerLimit
+from agentgate.agents.worker_limit import CheckerWorkerLimit, WorkerLimit
 from agentgate.checks.base import Check, walk_check
 from agentgate.checks.judging.client import JudgeClient
 from agentgate.config.settings import Config
@@ -14,6 +14,7 @@ from agentgate.records.case import Case
 from agentgate.records.check import CheckSpec
 from agentgate.redact import Redactor
 from agentgate.runner.checkers import CheckerProcesses
+from agentgate.runner.slow_checks import CheckDispatcher
 
 
 class GradingResources:
@@ -29,6 +30,8 @@ class GradingResources:
     ) -> None:
         """Raises `UsageError` for a check that could not be graded, such as one whose judge has no key."""
         self.judges = JudgeClient(config, models, redactor)
+        self._models = models
+        self.dispatcher = CheckDispatcher(replace(context, workers=WorkerLimit()))
         self.asks_a_model: set[str] = set()
         """The digests, as they are in `cases`, of the checks that ask a model."""
         self._digests: dict[str, str] = {}
@@ -53,9 +56,14 @@ class GradingResources:
 
     async def start(self) -> None:
         await self.checkers.start()
+        if self.asks_a_model:
+            await self._models.prepare()
 
     async def close(self) -> None:
-        await self.checkers.close()
+        try:
+            await self.checkers.close()
+        finally:
+            await self.dispatcher.close()
 
     def _prepare_case(self, case: Case) -> Case:
         digests = [self._prepare_check(digest, check, case) for digest, check in case.checks.items()]

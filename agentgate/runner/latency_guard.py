@@ -1,17 +1,16 @@
-"""Keeps agentgate's own slow work out of the agent's measured latency.
+"""Keeps the masking and storing of a very large reply out of the latency of other calls.
 
-Calls and checks share one event loop, so a reply that arrives during a slow check is noticed late. In a
-project that limits latency, slow grading therefore waits until no call is in flight. New calls wait for it.
+That work is done on the event loop, so a reply that arrives meanwhile is noticed late. In a project that
+limits latency, it therefore waits until no call is in flight. New calls wait for it.
 """
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from agentgate.agents.base import AgentResponse
-from agentgate.checks.base import Check
 
-# Comparing, searching or redacting this much text takes a few milliseconds.
-_SLOW_REPLY_CHARACTERS = 20_000
+# Masking and storing this much text takes about ten milliseconds.
+_LARGE_REPLY_CHARACTERS = 500_000
 
 
 class LatencyGuard:
@@ -34,10 +33,9 @@ class LatencyGuard:
         if not self._calls_in_flight:
             self._no_calls.set()
 
-    async def wait_if_slow(self, checks: Iterable[Check], responses: Sequence[AgentResponse]) -> None:
-        """If grading these responses may be slow, return only when no call is in flight."""
-        is_large = sum(len(repr(response.reply)) for response in responses) > _SLOW_REPLY_CHARACTERS
-        if not is_large and not any(check.may_be_slow for check in checks):
+    async def wait_if_large(self, responses: Sequence[AgentResponse]) -> None:
+        """If these responses are large, return only when no call is in flight."""
+        if sum(len(repr(response.reply)) for response in responses) <= _LARGE_REPLY_CHARACTERS:
             return
         self._graders_waiting += 1
         try:

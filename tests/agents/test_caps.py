@@ -87,9 +87,9 @@ def test_trials_of_bounded_cost_run_side_by_side_under_a_cap(project, serve):
     assert project.run().json["verdict"] == "pass"
 
 
-def test_a_slow_check_waits_for_a_call_whose_latency_is_limited(project, serve):
+def test_a_very_large_reply_waits_for_a_call_whose_latency_is_limited(project, serve):
     """The order of events shows it: the long reply is graded only after the timed call has ended."""
-    long_text = "word " * 10_000
+    long_text = "word " * 120_000
 
     def answer(request):
         if request.input == "timed":
@@ -102,7 +102,7 @@ def test_a_slow_check_waits_for_a_call_whose_latency_is_limited(project, serve):
         "input": "timed",
         "checks": [{"equals": "graded: False"}, {"max_latency_ms": 60_000}],
     }
-    slow = {"id": "slow", "input": "slow", "checks": [{"fuzzy": long_text}, {"process": "touch graded"}]}
+    slow = {"id": "slow", "input": "slow", "checks": [{"contains": "word"}, {"process": "touch graded"}]}
     project.config([timed, slow], agent=serve(answer).settings)
 
     assert project.run("--runs", 1).cases["timed"]["passes"] == 1

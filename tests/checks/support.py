@@ -5,6 +5,7 @@ from pathlib import Path
 
 from agentgate.checks.context import CheckContext, TurnReply
 from agentgate.checks.loader import CheckLoader
+from agentgate.checks.offline import NoServices, apply_packed_check, pack, unpack
 from agentgate.errors import Place
 from agentgate.files.folder import Folder
 from agentgate.files.yaml import parse_yaml
@@ -29,7 +30,11 @@ def build_context(*replies, turns=None, **usage):
 
 
 def grade(check, *replies, **usage):
-    return asyncio.run(load_check(check).evaluate(build_context(*replies, **usage), None))
+    """Any check may turn out to be slow, so its result must be the same when it is packed for a worker."""
+    loaded = load_check(check)
+    result = asyncio.run(loaded.evaluate(build_context(*replies, **usage), NoServices()))
+    assert unpack(apply_packed_check(pack((loaded, build_context(*replies, **usage), None)))) == result
+    return result
 
 
 def failure_message(check, *replies, **usage):

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from agentgate import limits
 from agentgate.checks.contracts import Contract, evaluate_contract, find_violations_before_crash
+from agentgate.checks.offline import NoServices
 from agentgate.errors import UsageError
 from agentgate.files.yaml import parse_yaml
 from agentgate.records.reply import Reply, ToolCall
@@ -30,13 +31,15 @@ def contract(assertion):
 
 
 def observed(assertion, *replies, scores=None):
-    result = evaluate_contract(contract(assertion), build_context(*replies), None, scores or {})
+    result = evaluate_contract(contract(assertion), build_context(*replies), NoServices(), scores or {})
     return asyncio.run(result).observations[0]
 
 
 def broken(assertion, earlier, *last_calls):
     answered = build_context(*earlier, turns=2)
-    return asyncio.run(find_violations_before_crash(contract(assertion), answered, did(*last_calls), None))
+    return asyncio.run(
+        find_violations_before_crash(contract(assertion), answered, did(*last_calls), NoServices())
+    )
 
 
 @pytest.mark.parametrize(

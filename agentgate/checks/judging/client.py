@@ -1,6 +1,6 @@
 """Gives checks access to judges and embeddings: `JudgeClient` for a run, and `TrialServices` for a trial."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,6 +11,7 @@ from agentgate.checks.context import (
     CheckContext,
     CheckerRunner,
     CheckResult,
+    GradingServices,
     JudgeQuestion,
     ModelRequirement,
     Unobservable,
@@ -23,11 +24,22 @@ from agentgate.llm.client import ModelClient
 from agentgate.llm.similarity import EmbeddingSimilarity
 from agentgate.llm.types import ProviderError
 from agentgate.record import record
+from agentgate.records.check import CheckSpec
 from agentgate.records.llm_settings import JudgeSettings, ModelSettings
 from agentgate.records.reply import TokenCounts, ToolCall, format_tool_call
 from agentgate.records.spec import dump_spec
 from agentgate.records.trial import JudgeResult, Vote
 from agentgate.redact import Redactor
+
+CheckApplier = Callable[
+    [Check, CheckContext, GradingServices, Mapping[int, float] | None], Awaitable[CheckResult]
+]
+
+
+def _apply_here(
+    check: Check, context: CheckContext, services: GradingServices, turn_scores: Mapping[int, float] | None
+) -> Awaitable[CheckResult]:
+    return check.apply(context, services, turn_scores)
 
 
 @dataclass(slots=True)
@@ -133,6 +145,13 @@ class TrialServices:
     judges: JudgeClient
     checker_runner: CheckerRunner | None
     judging: JudgeContext
+    apply: CheckApplier = _apply_here
+
+    def apply_check(
+        self, check: CheckSpec, context: CheckContext, turn_scores: Mapping[int, float] | None = None
+    ) -> Awaitable[CheckResult]:
+        assert isinstance(check, Check)
+        return self.apply(check, context, self, turn_scores)
 
     @property
     def checkers(self) -> CheckerRunner:
