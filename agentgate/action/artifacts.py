@@ -9,6 +9,7 @@ from agentgate.action.job import JobContext
 from agentgate.action.workspace import save_folder, save_output_file
 from agentgate.audit.embedded import with_head_only
 from agentgate.errors import AgentgateError, UsageError
+from agentgate.files.spooled import Content
 from agentgate.github import payloads
 from agentgate.github.download import MAX_ARTIFACT_BYTES, read_members
 from agentgate.github.errors import BadArtifact, Sleep
@@ -18,8 +19,8 @@ from agentgate.logs import get_logger
 from agentgate.record import record
 from agentgate.records.run import Run, Shard
 from agentgate.records.trial import Outcome
-from agentgate.store.artifacts import BASELINE_MEMBER, RUN_MEMBER
-from agentgate.store.runs import decode_run, encode_run, require_usable_baseline
+from agentgate.store.artifacts import BASELINE_MEMBER, RUN_MEMBER, load_member, pack_run_artifact
+from agentgate.store.runs import require_usable_baseline, stream_readable_run
 
 logger = get_logger(__name__)
 
@@ -28,6 +29,8 @@ BASELINE_ARTIFACT = "baseline"
 EVIDENCE_ARTIFACT = "evidence"
 
 _MAX_FORK_ARTIFACT_BYTES = 64 * limits.MB
+# For the archive's own records, and for what deflate adds to a file that it cannot shrink.
+_ZIP_OVERHEAD_BYTES = limits.MB
 _MAX_EVIDENCE_RETRY_SECONDS = 2.0
 
 
@@ -74,8 +77,7 @@ class ArtifactStore:
         members = [RUN_MEMBER]
         if kind == RUN_ARTIFACT:
             members.append(BASELINE_MEMBER)
-        max_bytes = _MAX_FORK_ARTIFACT_BYTES if from_fork else MAX_ARTIFACT_BYTES
-        runs = self._download(artifact, members, max_bytes)
+        runs = self._download(artifact, members, from_fork=from_fork)
         baseline = runs.get(BASELINE_MEMBER)
         if baseline:
             require_usable_baseline(baseline, BASELINE_MEMBER)
@@ -90,30 +92,46 @@ class ArtifactStore:
         shards: list[Run] = []
         for name, artifact in sorted(list_artifacts(self.context.github, job.run_id).items()):
             if re.fullmatch(pattern, name):
-                shards += self._download(artifact, [RUN_MEMBER], MAX_ARTIFACT_BYTES).values()
+                shards += self._download(artifact, [RUN_MEMBER], from_fork=False).values()
         return shards
 
     def save_run_file(self, run: Run) -> None:
         """Save the run in the workspace, for the output `run-file`."""
         name = f"latest{self.context.job.name_suffix}.json"
-        save_output_file(self.context, "run-file", name, encode_run(run))
+        save_output_file(self.context, "run-file", name, stream_readable_run(run))
+
+    def fits_beside_run(self, files: Mapping[str, Content]) -> bool:
+        """Return whether these files leave most of a run's artifact to the run."""
+        return sum(map(len, files.values())) <= self._max_upload_bytes // 4
 
     def upload_run(
-        self, kind: str, run: Run, baseline: Run | None = None, extra_files: Mapping[str, bytes] = {}
+        self, kind: str, run: Run, baseline: Run | None = None, extra_files: Mapping[str, Content] = {}
     ) -> str:
-        """Upload a run, and return the artifact's URL."""
-        members = {RUN_MEMBER: encode_run(run), **extra_files}
+        """Upload a run, and return the artifact's URL. Blobs that would make it unreadable are left out."""
+        room = self._max_upload_bytes - _ZIP_OVERHEAD_BYTES - sum(map(len, extra_files.values()))
+        artifact = pack_run_artifact(run, baseline and with_head_only(baseline), room)
+        if artifact.left_out:
+            self.context.log.warning(
+                f"The artifact `{kind}` is full, so {artifact.left_out:,} of its transcripts and tapes are"
+                " left out. No verdict depends on them, and a case that lacks its tapes runs live."
+            )
+        members = {RUN_MEMBER: artifact.run, **extra_files}
         if kind == RUN_ARTIFACT:
             # An empty file says that the run had no baseline.
-            members[BASELINE_MEMBER] = encode_run(with_head_only(baseline)) if baseline else b""
+            members[BASELINE_MEMBER] = artifact.baseline
         sleep = _refuse_to_retry if was_cancelled(run) else time.sleep
         return self._upload("upload", kind, members, sleep)
 
-    def upload_evidence(self, kind: str, files: Mapping[str, bytes]) -> str:
+    def upload_evidence(self, kind: str, files: Mapping[str, Content]) -> str:
         """Upload the evidence files, and return the artifact's URL."""
         return self._upload("evidence", kind, files, _sleep_briefly)
 
-    def _upload(self, step: str, kind: str, members: Mapping[str, bytes], sleep: Sleep) -> str:
+    @property
+    def _max_upload_bytes(self) -> int:
+        """The size up to which another job reads what this one uploads."""
+        return _MAX_FORK_ARTIFACT_BYTES if self.context.job.is_from_fork else MAX_ARTIFACT_BYTES
+
+    def _upload(self, step: str, kind: str, members: Mapping[str, Content], sleep: Sleep) -> str:
         job = self.context.job
         name = job.artifact_name(kind)
         logger.debug("Uploading the artifact %s with %d files", name, len(members))
@@ -135,18 +153,21 @@ class ArtifactStore:
         return f"{job.url}/artifacts/{artifact_id}"
 
     def _download(
-        self, artifact: payloads.Artifact, members: Sequence[str], max_bytes: int
+        self, artifact: payloads.Artifact, members: Sequence[str], *, from_fork: bool
     ) -> dict[str, Run]:
         """Decode these files of an artifact. Empty files are left out, as are all of an expired artifact."""
         if artifact.expired:
             return {}
         logger.debug("Downloading the artifact %s", artifact.name)
+        max_bytes = _MAX_FORK_ARTIFACT_BYTES if from_fork else MAX_ARTIFACT_BYTES
         contents = read_members(self.context.github, artifact, members, max_bytes)
         if not contents:
             return {}
         try:
             return {
-                name: decode_run(data, name) for name, data in zip(members, contents, strict=True) if data
+                name: load_member(data, name, is_trusted=not from_fork).run
+                for name, data in zip(members, contents, strict=True)
+                if data
             }
         except UsageError as error:
             raise BadArtifact(f"Artifact {artifact.name} is unusable: {error.message}.") from None

@@ -18,7 +18,7 @@ from agentgate.phrase import say
 from agentgate.records.run import Run
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
 from agentgate.store.atomic_file import write_file
-from agentgate.store.runs import encode_run
+from agentgate.store.runs import pack_run
 
 _DROP_ADVICE = say(
     "Later changes are not blocked for this. Mend it, or take it as the new normal with the input {}.",
@@ -130,5 +130,5 @@ def _store_baseline(project_job: ProjectJob, baseline: Run, previous: Run | None
     for name, data in collect_dropped_volumes(previous, baseline, audit).items():
         write_file(archive_folder / name, data)
         written += [archive_folder / name, archive_folder]
-    write_file(file, encode_run(baseline))
+    write_file(file, pack_run(baseline))
     chown_to_workspace_owner(file, *written)

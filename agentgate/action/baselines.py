@@ -19,8 +19,8 @@ from agentgate.phrase import Phrase, pluralize, say
 from agentgate.record import record
 from agentgate.records.run import Run
 from agentgate.runner.git import run_git
-from agentgate.store.artifacts import RUN_MEMBER
-from agentgate.store.runs import decode_run, read_run, require_usable_baseline
+from agentgate.store.artifacts import RUN_MEMBER, load_member
+from agentgate.store.runs import read_run, require_usable_baseline
 
 logger = get_logger(__name__)
 
@@ -92,7 +92,9 @@ def _read_baseline_file(path: Path, environment: Mapping[str, str]) -> BaselineL
 
 def _decode_baseline(artifact: BaselineArtifact, target: JobTarget) -> Run:
     try:
-        return require_usable_baseline(decode_run(artifact.data, RUN_MEMBER), RUN_MEMBER)
+        return require_usable_baseline(
+            load_member(artifact.data, RUN_MEMBER, is_trusted=True).run, RUN_MEMBER
+        )
     except UsageError as error:
         message = f"The baseline of {artifact.commit[:7]} is unusable: {error.message}."
         hint = (

@@ -56,18 +56,24 @@ def evaluate_change(project_job: ProjectJob) -> JobResult:
     reported = _add_notes(decision, notes)
 
     # The run is uploaded before approvals are read, so that the follow-up job of a later approval finds it.
-    # The evidence goes into the same artifact, which saves an ordinary pull request a second upload.
+    # Small evidence goes into the same artifact, which saves an ordinary pull request a second upload.
     evidence = project_job.evidence
     pull_request = project_job.target.pull_request
     files = evidence.build_for_change(reported, baseline, pull_request)
+    is_uploaded_apart = not project_job.artifacts.fits_beside_run(files)
+    beside_run = {} if is_uploaded_apart else files
     page_url = ""
     with project_job.context.log.warn_on_error():
-        artifact_url = project_job.artifacts.upload_run(RUN_ARTIFACT, decision.run, decision.baseline, files)
-        page_url = find_page_url(files, artifact_url)
+        artifact_url = project_job.artifacts.upload_run(
+            RUN_ARTIFACT, decision.run, decision.baseline, beside_run
+        )
+        page_url = find_page_url(beside_run, artifact_url)
 
     if approvals := _find_approvals(project_job, decision, lookup.commit):
         reported = _add_notes(apply_approvals(decision, approvals), notes)
         page_url = evidence.upload(evidence.build_for_change(reported, baseline, pull_request))
+    elif is_uploaded_apart:
+        page_url = evidence.upload(files)
     project_job.artifacts.save_run_file(reported.run)
     return JobResult(reported, page_url)
 

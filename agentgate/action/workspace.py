@@ -2,17 +2,18 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from agentgate.action.job import JobContext
 from agentgate.errors import AgentgateError
+from agentgate.files.spooled import Content
 from agentgate.store.atomic_file import write_file
 from agentgate.store.state import StateFolder
 
 
-def save_output_file(context: JobContext, output: str, name: str, data: bytes) -> None:
+def save_output_file(context: JobContext, output: str, name: str, data: bytes | Iterable[bytes]) -> None:
     """Save a file and set the action's `output` to its path. A failure is only a warning."""
     state = StateFolder(context.inputs.config_file)
     path = state.folder / name
@@ -26,7 +27,7 @@ def save_output_file(context: JobContext, output: str, name: str, data: bytes) -
     chown_to_workspace_owner(state.folder, state.folder / ".gitignore", path)
 
 
-def save_folder(context: JobContext, name: str, files: Mapping[str, bytes]) -> Path:
+def save_folder(context: JobContext, name: str, files: Mapping[str, Content]) -> Path:
     """Save a folder that holds exactly these files, and return its path relative to the workspace."""
     state = StateFolder(context.inputs.config_file)
     folder = state.folder / name

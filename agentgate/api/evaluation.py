@@ -24,7 +24,7 @@ from agentgate.phrase import Phrase
 from agentgate.record import keyword_record, record
 from agentgate.records.case import Case
 from agentgate.records.run import RULES_VERSION, BaseVersion, CaseRecord, CaseSelection, EarlyStop, Run, Shard
-from agentgate.records.trial import Outcome, Trial, TrialRole
+from agentgate.records.trial import Outcome, TrialRole
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
 from agentgate.runner.checker_edits import list_edited_checker_files, list_removed_checker_files
 from agentgate.runner.checker_files import list_checkers
@@ -233,7 +233,7 @@ class _Evaluator:
             contracts = head.grader.contracts_for(case, TrialRole.SAMPLE)
             assertions = [assertion for contract in contracts for assertion in contract.assertions]
             checkers = list_checkers([*case_checks(case).values(), *assertions]).keys()
-            if checkers - seen and stored.trials and all(map(_is_clean_pass, stored.trials)):
+            if checkers - seen and stored.trials and all(trial.is_clean_pass for trial in stored.trials):
                 seen |= checkers
                 stored.trials = []
 
@@ -304,10 +304,6 @@ class _Evaluator:
         except asyncio.CancelledError:
             self._run.stop = EarlyStop(Outcome.INCOMPLETE, "the run was interrupted", interrupted=True)
         return None
-
-
-def _is_clean_pass(trial: Trial) -> bool:
-    return trial.passed and not any(result.violated for result in trial.contracts)
 
 
 def _is_measured_on(baseline: Run, commit: str) -> bool:

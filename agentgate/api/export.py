@@ -8,7 +8,7 @@ from pathlib import Path
 from agentgate.api.stored_runs import StoredRun, find_baseline, find_run
 from agentgate.api.targets import check_output_paths
 from agentgate.audit import embedded
-from agentgate.audit.bundle import Bundle, find_contradiction
+from agentgate.audit.bundle import Bundle, encode_for_bundle, find_contradiction
 from agentgate.audit.bundle_inputs import collect_inputs
 from agentgate.audit.excerpt import AUDIT_FOLDER, LogExcerpt
 from agentgate.audit.log import AuditLog
@@ -23,7 +23,6 @@ from agentgate.redact import Redactor
 from agentgate.report.page.render import render_page
 from agentgate.runner.git import run_git_bytes
 from agentgate.store.atomic_file import write_file
-from agentgate.store.runs import encode_run
 from agentgate.store.state import STATE_FOLDER
 
 
@@ -66,7 +65,7 @@ def export_bundle(
     inputs = collect_inputs(stored.run, partial(_read_versions, stored.run, folders, environment), redactor)
     log = _read_audit_log(stored, audit_folder, whole_log=whole_log)
     # The run is encoded first, because evaluating it again reprices it from today's table.
-    encoded_run = encode_run(embedded.with_head_only(stored.run))
+    encoded_run = encode_for_bundle(stored.run)
     decision = stored.decide(named_baseline)
     recorded_verdict = None
     if named_baseline is None:

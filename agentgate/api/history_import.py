@@ -1,6 +1,5 @@
 """Adds a run that was made elsewhere to the local history, from a file or from a pull request's artifact."""
 
-import io
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,10 +10,10 @@ from agentgate.api.stored_runs import StoredRun, require_baseline
 from agentgate.errors import AgentgateError, Place, UsageError
 from agentgate.logs import get_logger
 from agentgate.runner.git import run_git
-from agentgate.store.artifacts import BASELINE_MEMBER, RUN_MEMBER, RunArtifact
+from agentgate.store.artifacts import BASELINE_MEMBER, RUN_MEMBER, RunArtifact, load_member
 from agentgate.store.history import History, check_tag
 from agentgate.store.history_entries import NewHistoryEntry
-from agentgate.store.runs import decode_run, encode_run, load_run_file, require_usable_baseline
+from agentgate.store.runs import encode_run, require_usable_baseline
 from agentgate.store.state import StateFolder
 
 logger = get_logger(__name__)
@@ -87,13 +86,13 @@ def import_pull_request_run(
     origin = f"pull request {pull_request}"
     if fetched.is_fork:
         # A fork's job wrote the run, so its approvals and notes are not trusted. The action does the same.
-        run = replace(decode_run(artifact.run, origin), waivers=(), notes=(), from_fork=True)
+        run = replace(_decode(artifact.run, origin, history).run, waivers=(), notes=(), from_fork=True)
         artifact = replace(artifact, run=encode_run(run))
     return import_run(history, artifact, origin, tag=tag, force=force)
 
 
 def _decode(data: bytes, origin: str, history: History) -> StoredRun:
-    file = load_run_file(io.BytesIO(data), origin)
+    file = load_member(data, origin, is_trusted=False)
     return StoredRun(file.run, origin, file.digest, history, None)
 
 

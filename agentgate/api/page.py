@@ -1,16 +1,18 @@
 """Chooses the runs for the workspace page: those that the user named, and as much history as stays quick.
 
-`report/page/` does the rendering. It compares every pair of runs, so its work grows with their square.
+`report/page/` does the rendering.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from agentgate import limits
 from agentgate.api.local_store import summarize_run
 from agentgate.api.run_names import locate_history
 from agentgate.api.stored_runs import StoredRun, find_run, load_from_history
 from agentgate.errors import UsageError
+from agentgate.files.spooled import SpooledFile
 from agentgate.records.run import Run
 from agentgate.records.verdict import Decision
 from agentgate.report.page.page_data import PageExtras
@@ -22,8 +24,9 @@ from agentgate.store.state import StateFolder
 
 MAX_PAGE_RUNS = 20
 _DEFAULT_RECENT_RUNS = 8
-# Summed over every pair of runs. Unless a number of runs is asked for, no history is added beyond this.
-_MAX_CASE_COMPARISONS = 60_000
+# Summed over the runs. Unless a number of runs is asked for, no history is added beyond these.
+_MAX_DEFAULT_CASES = 40_000
+_MAX_DEFAULT_REPLY_BYTES = 256 * limits.MB
 
 
 def find_page_runs(names: Sequence[str], config: Path | None) -> list[StoredRun]:
@@ -58,8 +61,11 @@ class WorkspacePage:
         warn: Callable[[str], None],
     ) -> None:
         self._main = main = runs[0]
+        self._baselines: dict[str | None, StoredRun | None] = {}
         if main.run.carousel and not baseline:
             self._decision = main.decide_as_change(None)
+        elif main.has_verdict and not (baseline or main.is_baseline):
+            self._decision = main.decide_as_change(self._find_baseline(main))
         else:
             self._decision = main.decide(baseline)
         self._by_digest: dict[str, Decision | Run] = {main.digest: self._decision}
@@ -79,11 +85,7 @@ class WorkspacePage:
         """The number of different runs on the page, counting their baselines."""
         return len(self._list_run_ids())
 
-    @property
-    def is_slow_to_render(self) -> bool:
-        return self.run_count > 2 and self._is_slow_with(self.run_count)
-
-    def render(self) -> bytes:
+    def render(self) -> SpooledFile:
         # With each run at its own prices, a price change would look like a change in the agent.
         pricing = Pricing(self._decision.run.policy.prices)
         for run in self._list_runs():
@@ -100,7 +102,7 @@ class WorkspacePage:
             # A carousel's runs are evaluated with no baseline.
             self._by_digest[stored.digest] = stored.decide_as_change(None)
         elif stored.has_verdict and not stored.is_baseline:
-            self._by_digest[stored.digest] = stored.decide()
+            self._by_digest[stored.digest] = stored.decide_as_change(self._find_baseline(stored))
         else:
             # A run that never had a verdict does not get one now.
             self._by_digest[stored.digest] = stored.run
@@ -165,8 +167,21 @@ class WorkspacePage:
             self._add(load_from_history(entry, self._main.history))
 
     def _is_slow_with(self, run_count: int) -> bool:
-        pairs = run_count * (run_count - 1) // 2
-        return pairs * len(self._decision.run.cases) > _MAX_CASE_COMPARISONS
+        run = self._decision.run
+        reply_bytes = sum(
+            blob.size for blob in {blob for trial in run.trials() for blob in trial.reply_blobs}
+        )
+        return (
+            run_count * len(run.cases) > _MAX_DEFAULT_CASES
+            or run_count * reply_bytes > _MAX_DEFAULT_REPLY_BYTES
+        )
+
+    def _find_baseline(self, stored: StoredRun) -> StoredRun | None:
+        """Return the baseline that a run was compared with. Most runs share theirs, so it is read once."""
+        id = stored.entry.against if stored.entry else None
+        if id not in self._baselines:
+            self._baselines[id] = stored.baseline()
+        return self._baselines[id]
 
     def _list_run_ids(self) -> set[str]:
         return {run.id for run in self._list_runs()}

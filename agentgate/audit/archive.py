@@ -23,6 +23,7 @@ from agentgate import limits
 from agentgate.audit.chain import IntegrityError
 from agentgate.audit.provenance import ZIP_MAGIC
 from agentgate.errors import Place
+from agentgate.files.spooled import Content, SpooledFile, add_to_zip
 from agentgate.record import record
 
 MAX_UNPACKED_BYTES = 4096 * limits.MB
@@ -63,24 +64,23 @@ class ArchiveMember:
     """Opens it for reading. It is None for anything but a regular file that is safe to read."""
 
 
-def pack_archive(members: Mapping[str, bytes], file_name: str) -> bytes:
+def pack_archive(members: Mapping[str, Content], file_name: str) -> SpooledFile:
     """Return a tar.gz archive if `file_name` has such an extension, and a zip archive otherwise."""
-    buffer = io.BytesIO()
+    packed = SpooledFile()
     now = time.time()
-    if file_name.lower().endswith((".tar.gz", ".tgz")):
-        with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=_COMPRESSION_LEVEL) as tar:
-            for name, data in members.items():
-                header = tarfile.TarInfo(name)
-                header.size = len(data)
-                header.mtime = int(now)
-                tar.addfile(header, io.BytesIO(data))
-    else:
-        with zipfile.ZipFile(buffer, "w") as archive:
-            for name, data in members.items():
-                entry = zipfile.ZipInfo(name, time.gmtime(now)[:6])
-                entry.external_attr = (stat.S_IFREG | 0o644) << 16
-                archive.writestr(entry, data, zipfile.ZIP_DEFLATED, _COMPRESSION_LEVEL)
-    return buffer.getvalue()
+    with packed.writing() as file:
+        if file_name.lower().endswith((".tar.gz", ".tgz")):
+            with tarfile.open("", "w:gz", file, compresslevel=_COMPRESSION_LEVEL) as tar:
+                for name, data in members.items():
+                    header = tarfile.TarInfo(name)
+                    header.size = len(data)
+                    header.mtime = int(now)
+                    tar.addfile(header, io.BytesIO(data) if isinstance(data, bytes) else data.rewind())
+        else:
+            with zipfile.ZipFile(file, "w", compresslevel=_COMPRESSION_LEVEL) as archive:
+                for name, data in members.items():
+                    add_to_zip(archive, zipfile.ZipInfo(name, time.gmtime(now)[:6]), data)
+    return packed
 
 
 @contextmanager

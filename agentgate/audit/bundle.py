@@ -14,12 +14,14 @@ from agentgate.audit.entries import describe_scope
 from agentgate.audit.excerpt import LogExcerpt
 from agentgate.audit.manifest import FORMAT, MANIFEST_FILE, SIGNATURE_FILE, VERSION
 from agentgate.audit.minisign import SecretKey
-from agentgate.canonical import Json, sha256
+from agentgate.canonical import Json
 from agentgate.errors import UsageError
+from agentgate.files.spooled import Content, SpooledFile, digest_content
 from agentgate.gate.analysis.metrics import compute_metrics
 from agentgate.record import keyword_record
+from agentgate.records.run import Run
 from agentgate.records.verdict import Decision, Verdict
-from agentgate.store.runs import encode_run
+from agentgate.store.runs import stream_readable_run
 from agentgate.version import __version__
 
 
@@ -28,16 +30,16 @@ class Bundle:
     """The contents of a bundle, before it is signed."""
 
     decision: Decision
-    run: bytes
+    run: Content
     """The run file as it was stored."""
     inputs: Sequence[BundleInput]
     audit: LogExcerpt
-    page: bytes
+    page: Content
     """The HTML report."""
     judged_at_export: bool = False
     """Whether the verdict was worked out during the export, instead of being recorded when the run ended."""
 
-    def sign_and_pack(self, key: SecretKey, file_name: str) -> bytes:
+    def sign_and_pack(self, key: SecretKey, file_name: str) -> SpooledFile:
         """Return the signed archive, in the format that the extension of `file_name` asks for.
 
         Raises `UsageError` if it would be too large to verify.
@@ -68,12 +70,12 @@ class Bundle:
         if run.policy.contracts and not self.audit.contains_run(run):
             yield "the audit log does not tell of this run; `--audit FOLDER` names one that does"
 
-    def _build_members(self) -> dict[str, bytes]:
+    def _build_members(self) -> dict[str, Content]:
         run = self.decision.run
         assert run.environment is not None
         members = {"report.html": self.page, "run.json": self.run}
         if self.decision.baseline:
-            members["baseline.json"] = encode_run(with_head_only(self.decision.baseline))
+            members["baseline.json"] = encode_for_bundle(self.decision.baseline)
         members["environment.json"] = _encode_json(
             {
                 "format": "agentgate-environment",
@@ -87,7 +89,7 @@ class Bundle:
         members |= {item.member_name: item.data for item in self.inputs if item.data is not None}
         return members | self.audit.files()
 
-    def _build_manifest(self, members: Mapping[str, bytes], now: datetime) -> Json:
+    def _build_manifest(self, members: Mapping[str, Content], now: datetime) -> Json:
         run = self.decision.run
         baseline = self.decision.baseline
         return {
@@ -105,9 +107,15 @@ class Bundle:
             "logged_verdict": self.audit.find_verdict(run) or None,
             "inputs": [_describe_input(item) for item in self.inputs],
             "files": [
-                {"path": name, "size": len(data), "sha256": sha256(data)} for name, data in members.items()
+                {"path": name, "size": len(data), "sha256": digest_content(data)}
+                for name, data in members.items()
             ],
         }
+
+
+def encode_for_bundle(run: Run) -> SpooledFile:
+    """Return a run's file with its replies in plain JSON, which an auditor can read without agentgate."""
+    return SpooledFile(stream_readable_run(with_head_only(run)))
 
 
 def find_contradiction(decision: Decision, log: LogExcerpt) -> str:

@@ -16,11 +16,11 @@ from agentgate.errors import Place, UsageError
 from agentgate.files.jsonl import parse_json_or_jsonl
 from agentgate.files.text import read_text
 from agentgate.generate.agent_profile import AgentExample
-from agentgate.generate.from_trace import is_clean_pass
 from agentgate.generate.transcripts import RecordedConversation, extract_conversation
 from agentgate.logs import get_logger
 from agentgate.records import run as run_file
 from agentgate.records import trace as trace_file
+from agentgate.records.blob import BlobUnavailable
 from agentgate.records.case import Case
 from agentgate.records.case_kinds import parse_kind_tag
 from agentgate.records.reply import Reply
@@ -34,6 +34,7 @@ logger = get_logger(__name__)
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _SOURCES_HINT = 'Give traces, recordings, runs, or JSON rows such as {"input": ..., "output": ...}.'
 _TEXT_WAS_ALTERED = "text was masked or cut short"
+_TRANSCRIPT_IS_GONE = "the transcript is not available"
 _AGENT_FAILED = "the agent failed, or broke a check or a contract"
 
 
@@ -68,11 +69,15 @@ class ExampleCollector:
     def add_run(self, run: Run) -> None:
         """Add the last clean pass of each case in a stored run."""
         for case in run.cases:
-            passes = [trial for trial in case.completed_trials() if trial.reply and is_clean_pass(trial)]
+            passes = [trial for trial in case.completed_trials() if trial.reply and trial.is_clean_pass]
             if not passes:
                 self.skipped[_AGENT_FAILED] += 1
                 continue
-            trial = passes[-1]
+            try:
+                trial = passes[-1].map_replies(lambda reply: reply.load())
+            except BlobUnavailable:
+                self.skipped[_TRANSCRIPT_IS_GONE] += 1
+                continue
             is_conversation = trial.earlier and isinstance(case.input, list)
             turns = tuple(case.input) if is_conversation else (case.input,)
             reply = _combine_replies(trial)
@@ -109,7 +114,7 @@ class ExampleCollector:
                 self._add_log_row(row, place)
 
     def _add_trace(self, trace: trace_file.Trace) -> None:
-        if trace.answered and is_clean_pass(trace.trial):
+        if trace.answered and trace.trial.is_clean_pass:
             reply = _combine_replies(trace.trial)
             self._add(AgentExample(trace.turns, reply, f"trace {trace.id}", trace.history))
         else:

@@ -7,15 +7,9 @@ from agentgate.canonical import Json
 from agentgate.config.placeholders import needs_filling
 from agentgate.records.reply import Reply
 from agentgate.records.trace import Trace
-from agentgate.records.trial import Trial
 from agentgate.redact import MASK
 
 EXPECTABLE_PARTS = ("output", "tools")
-
-
-def is_clean_pass(trial: Trial) -> bool:
-    """Return whether the trial passed its checks and violated no contract."""
-    return trial.passed and not any(result.violated for result in trial.contracts)
 
 
 def build_case_from_trace(

@@ -10,7 +10,7 @@ from agentgate.config.project import LoadOptions
 from agentgate.errors import UsageError
 from agentgate.files.text import read_bytes
 from agentgate.generate.case_file import append_case
-from agentgate.generate.from_trace import EXPECTABLE_PARTS, build_case_from_trace, is_clean_pass
+from agentgate.generate.from_trace import EXPECTABLE_PARTS, build_case_from_trace
 from agentgate.records.case import Case
 from agentgate.records.trace import Trace
 from agentgate.redact import MASK
@@ -33,7 +33,7 @@ def convert_trace(
 
     `expect` names the parts of the trace that must be the same again, and `expected` replaces its output.
     """
-    if expect is None and not is_clean_pass(trace.trial):
+    if expect is None and not trace.trial.is_clean_pass:
         notify("This trace did not pass, so what the agent did in it is not expected again.")
         expect = "nothing"
     parts = _EXPECTED_PARTS[expect or "both"]

@@ -5,7 +5,6 @@ zip into the blob store at a signed URL, and finalize it.
 """
 
 import base64
-import io
 import json
 import time
 import zipfile
@@ -16,7 +15,7 @@ from urllib.parse import quote, urlsplit
 
 import httpx
 
-from agentgate.canonical import sha256
+from agentgate.files.spooled import Content, SpooledFile, add_to_zip, digest_content
 from agentgate.github.errors import (
     ArtifactExists,
     GitHubError,
@@ -61,7 +60,7 @@ def supports_uploads(server_url: str) -> bool:
 def upload_artifact(
     credentials: UploadCredentials,
     name: str,
-    members: Mapping[str, bytes],
+    members: Mapping[str, Content],
     *,
     replace: bool = False,
     environment: Mapping[str, str] | None = None,
@@ -87,7 +86,7 @@ def upload_artifact(
         upload = _ArtifactUpload(client, credentials, name, sleep)
         signed_url = upload.create(replace)
         upload.put_archive(signed_url, archive)
-        return upload.finalize(len(archive), f"sha256:{sha256(archive)}")
+        return upload.finalize(len(archive), f"sha256:{digest_content(archive)}")
 
 
 class _ArtifactUpload:
@@ -115,15 +114,15 @@ class _ArtifactUpload:
             reply = self._call_service("CreateArtifact", request)
         return self._require_field(reply, "signed_upload_url")
 
-    def put_archive(self, signed_url: str, archive: bytes) -> None:
+    def put_archive(self, signed_url: str, archive: SpooledFile) -> None:
         """Upload the archive in blocks, and then commit the list of blocks."""
         # The query is extended by hand, because httpx's `params` would replace it, signature and all.
         block_list = ""
-        for number, start in enumerate(range(0, len(archive), BLOCK_BYTES)):
+        for number, block in enumerate(archive.read_chunks(BLOCK_BYTES)):
             block_id = base64.b64encode(f"block-{number:06}".encode()).decode()
             self._put_blob(
                 f"{signed_url}&comp=block&blockid={quote(block_id, safe='')}",
-                archive[start : start + BLOCK_BYTES],
+                block,
                 {"Content-Type": "application/octet-stream"},
             )
             block_list += f"<Latest>{block_id}</Latest>"
@@ -237,12 +236,9 @@ def _read_job_ids(token: str) -> dict[str, str]:
     return {"workflow_run_backend_id": run_id, "workflow_job_run_backend_id": job_id}
 
 
-def _build_zip(members: Mapping[str, bytes]) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
+def _build_zip(members: Mapping[str, Content]) -> SpooledFile:
+    packed = SpooledFile()
+    with packed.writing() as file, zipfile.ZipFile(file, "w", compresslevel=_COMPRESSION_LEVEL) as archive:
         for name, data in members.items():
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = 0o100644 << 16  # This marks a regular file that everyone may read.
-            method = zipfile.ZIP_STORED if name.endswith(".zip") else zipfile.ZIP_DEFLATED
-            archive.writestr(entry, data, method, _COMPRESSION_LEVEL)
-    return buffer.getvalue()
+            add_to_zip(archive, zipfile.ZipInfo(name), data)
+    return packed

@@ -158,6 +158,11 @@ class Trial:
         return self.outcome is Outcome.PASSED
 
     @property
+    def is_clean_pass(self) -> bool:
+        """Whether the trial passed its checks and violated no contract."""
+        return self.passed and not any(result.violated for result in self.contracts)
+
+    @property
     def kept_replies(self) -> tuple[KeptReply, ...]:
         """One reply for each turn that was answered, without reading the long ones."""
         if self.reply is None:

@@ -11,7 +11,7 @@ Chernoff bound (Chernoff 1952) gives the p-value without any random shuffling, a
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import combinations
 from statistics import fmean
 from typing import NamedTuple
@@ -58,7 +58,7 @@ class _CaseDistances(NamedTuple):
 
 
 def measure_reply_drift(
-    before: Sequence[Sequence[Features]], after: Sequence[Sequence[Features]]
+    before: Iterable[Sequence[Features]], after: Iterable[Sequence[Features]]
 ) -> ReplyDrift:
     """Compare the old and new trials of each case. Every case needs at least one trial on each side."""
     # Cases with the same scores have the same null distribution, which is then computed only once.

@@ -1,18 +1,27 @@
-"""Reads a run that was made elsewhere, for `history import`.
+"""Packs a run for an artifact of the GitHub Action, and reads a run that was made elsewhere.
 
-It may be a plain run file, or an artifact of the GitHub Action, either zipped or unpacked into a folder.
+For `history import` that may be a plain run file, or an artifact, either zipped or unpacked into a folder.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from agentgate import limits
 from agentgate.errors import Place, UsageError
 from agentgate.files.archive import BadArchive, list_members, read_member
+from agentgate.files.spooled import SpooledFile
 from agentgate.record import record
-from agentgate.store.runs import read_run_bytes
+from agentgate.records.blob import Blob
+from agentgate.records.blob_order import find_failing_cases, rank_replies
+from agentgate.records.run import Run
+from agentgate.store.blobs import open_temporary_copy
+from agentgate.store.run_layout import add_blobs
+from agentgate.store.runs import RunFile, encode_index, load_run_file, read_run_bytes
 
 RUN_MEMBER = "run.json"
 BASELINE_MEMBER = "baseline.json"
+# Transcripts shrink about tenfold, and a command reads each once or twice. A forged one shrinks 30,000-fold.
+_MAX_UNPACKED_BYTES_PER_BYTE = 30
 
 
 @record
@@ -22,6 +31,54 @@ class RunArtifact:
     run: bytes
     baseline: bytes | None = None
     """Empty if the run had no baseline, and None if the artifact does not say."""
+
+
+@record
+class PackedArtifact:
+    """The files of a run and of its baseline, which is empty if there is none."""
+
+    run: SpooledFile
+    baseline: SpooledFile
+    left_out: int
+    """The number of the run's blobs for which there was no room."""
+
+
+def pack_run_artifact(run: Run, baseline: Run | None, max_bytes: int) -> PackedArtifact:
+    """Encode both, with as many blobs as fit in `max_bytes` together. All that the gate reads is kept.
+
+    The replies that reports quote come first, then what is no reply, such as tapes, and then other replies.
+    The baseline is there to be shown beside the run, so it brings only replies.
+    """
+    failing = find_failing_cases(run)
+    blobs: dict[str, Blob] = {}
+    index = list(encode_index(run, blobs))
+    quoted, others = rank_replies(run, failing)
+    replies = set(others)
+    ranked = dict.fromkeys([*quoted, *(blob for blob in blobs.values() if blob not in replies), *others])
+    baseline_index: list[bytes] = []
+    baseline_quoted: list[Blob] = []
+    baseline_others: list[Blob] = []
+    if baseline:
+        baseline_index = list(encode_index(baseline, {}))
+        baseline_quoted, baseline_others = rank_replies(baseline, failing)
+    reserved = sum(map(len, baseline_index)) + min(_count_bytes(baseline_quoted), max_bytes // 4)
+    left_out: list[Blob] = []
+    run_file = SpooledFile(add_blobs(index, ranked, max_bytes - reserved, left_out))
+    baseline_blobs = dict.fromkeys([*baseline_quoted, *baseline_others])
+    baseline_file = SpooledFile(
+        add_blobs(baseline_index, baseline_blobs, max_bytes - len(run_file)) if baseline else ()
+    )
+    return PackedArtifact(run_file, baseline_file, len(left_out))
+
+
+def load_member(data: bytes, name: str, *, is_trusted: bool) -> RunFile:
+    """Parse a run of an artifact, whose blobs then wait on disk. Raises `UsageError`."""
+    max_reads = None if is_trusted else limits.MAX_RUN_BYTES + _MAX_UNPACKED_BYTES_PER_BYTE * len(data)
+    return load_run_file(open_temporary_copy(data), name, max_reads)
+
+
+def _count_bytes(blobs: Iterable[Blob]) -> int:
+    return sum(blob.size for blob in set(blobs))
 
 
 def read_run_artifact(path: Path) -> RunArtifact:

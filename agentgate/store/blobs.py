@@ -7,6 +7,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from types import ModuleType
 from typing import BinaryIO
 
@@ -164,6 +165,20 @@ class BlobSpool(CompressedSource):
             logger.debug("Keeping transcripts in memory: %s", error)
             self._file = OpenFile(io.BytesIO())
             return self._file, self._file.append(frame)
+
+
+def open_temporary_copy(data: bytes) -> BinaryIO:
+    """Return a file with this content: on disk if it is large and there is room, and otherwise in memory."""
+    import tempfile
+
+    if len(data) > limits.MB:
+        with suppress(OSError), ExitStack() as on_error:
+            file = on_error.enter_context(tempfile.TemporaryFile())
+            file.write(data)
+            file.flush()
+            on_error.pop_all()
+            return file
+    return io.BytesIO(data)
 
 
 def _import_zstd() -> ModuleType:

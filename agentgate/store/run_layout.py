@@ -41,8 +41,13 @@ _BLOB_LINE = re.compile(rb'"([0-9a-f]{32})":"')
 _TAIL_BYTES = 64
 
 
-def add_blobs(index: Iterable[bytes], blobs: Iterable[Blob], max_bytes: int | None = None) -> Iterator[bytes]:
-    """Yield a file with these blobs. Those that would make it longer than `max_bytes` are left out."""
+def add_blobs(
+    index: Iterable[bytes],
+    blobs: Iterable[Blob],
+    max_bytes: int | None = None,
+    left_out: list[Blob] | None = None,
+) -> Iterator[bytes]:
+    """Yield a file with these blobs. Those that do not fit in `max_bytes` go to `left_out`."""
     last = b""
     size = len(_BLOBS_START) + len(_BLOBS_END)
     for chunk in filter(None, index):
@@ -53,10 +58,13 @@ def add_blobs(index: Iterable[bytes], blobs: Iterable[Blob], max_bytes: int | No
     yield last[:-1]
     separator = b",\n" + _BLOBS_START
     ending = b"}"
-    for blob, frame in read_frames(blobs):
+    remaining = iter(blobs)
+    for blob, frame in read_frames(remaining):
         line = b'"%b":"%b"' % (blob.id.encode(), base64.b64encode(frame))
         size += len(line) + 2
         if max_bytes is not None and size > max_bytes:
+            if left_out is not None:
+                left_out += (blob, *remaining)
             break
         yield separator + line
         separator = b",\n"

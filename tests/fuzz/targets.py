@@ -230,7 +230,7 @@ _WORKBOOK, _SHEET = build_workbook_parts(), "xl/worksheets/sheet1.xml"
 
 @target(_WORKBOOK[_SHEET], _WORKBOOK[_SHEET].replace(b"<v>1.5", b"<f>1+1</f><v>2"))
 def workbooks(data):
-    load_cases("cases.xlsx", archive.pack_archive(_WORKBOOK | {_SHEET: data}, "cases.xlsx"))
+    load_cases("cases.xlsx", bytes(archive.pack_archive(_WORKBOOK | {_SHEET: data}, "cases.xlsx")))
 
 
 @target("./agent.sh --fast", "no", "a: b # c", "http://127.0.0.1:80/x", "é\\")
@@ -330,7 +330,8 @@ _MEMBERS = {"manifest.json": b"{}", "audit/a.jsonl": b"a"}
 
 
 @target(
-    archive.pack_archive(_MEMBERS, "a.zip"), gzip.decompress(archive.pack_archive(_MEMBERS, "a.tgz"))[:2048]
+    bytes(archive.pack_archive(_MEMBERS, "a.zip")),
+    gzip.decompress(bytes(archive.pack_archive(_MEMBERS, "a.tgz")))[:2048],
 )
 def bundles(data):
     packed = data if data.startswith(b"PK") else gzip.compress(data + bytes(1024), 1)

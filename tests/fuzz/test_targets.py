@@ -8,7 +8,10 @@ from tests.fuzz.targets import TARGETS
 SPAN = b'{"resourceSpans": [{"scopeSpans": [{"spans": [{"spanId": "01", "startTimeUnixNano": 1e999}]}]}]}'
 PAST_FINDINGS = {
     "a character that YAML forbids": ("yaml_scalars", b"\x7f"),
-    "a member with no name": ("bundles", pack_archive({"name": b""}, "a.zip").replace(b"name", bytes(4))),
+    "a member with no name": (
+        "bundles",
+        bytes(pack_archive({"name": b""}, "a.zip")).replace(b"name", bytes(4)),
+    ),
     "an endless time": ("otlp_spans", SPAN),
     "an endless number": ("field_paths", b"$.a[?@.b == 1e400]"),
     "thousands of steps": ("field_paths", b"$" + b".a" * 3000),

@@ -77,7 +77,9 @@ def test_a_contract_seen_only_on_the_base_commit_is_not_said_to_hold(project):
     run = decode_run((project / "run.json").read_bytes(), "run.json")
 
     def evaluated():
-        return read_blocks(render_page(compare_runs(run, None)))["pair-0-none"]["contracts"][0]["cases"]
+        return read_blocks(bytes(render_page(compare_runs(run, None))))["pair-0-none"]["contracts"][0][
+            "cases"
+        ]
 
     assert evaluated() == 1
     run.cases[0].trials = [replace(trial, role=TrialRole.BASE) for trial in run.cases[0].trials]

@@ -231,7 +231,7 @@ def test_large_runs_are_compared_once_and_any_two_can_be_picked_in_either_order(
         replace(make_random_run([1] * 1001, 1, random.Random(0)), id=name, started=f"2025-01-0{day}")
         for name, day in (("new", 3), ("old", 2), ("base", 1))
     )
-    data = render_page(compare_runs(new, base), extras=PageExtras([old]))
+    data = bytes(render_page(compare_runs(new, base), extras=PageExtras([old])))
     assert {name for name in read_blocks(data) if "pair" in name} == {"pair-0-1", "pair-0-2", "pair-2-1"}
     (path := tmp_path / "page.html").write_bytes(data)
     page = browser.new_page()

@@ -43,8 +43,6 @@ def report(
             named_baseline = find_baseline(baseline, config)
         _check_page_path(html, named_runs, named_baseline)
         page = WorkspacePage(named_runs, named_baseline, last=last, warn=console.warn)
-        if page.is_slow_to_render:
-            console.echo(f"Judging every pair of {page.run_count} large runs, which takes a while.", err=True)
         data = page.render()
         write_file(html, data)
         # This goes to standard error, because the page itself may have gone to standard output.

@@ -7,6 +7,7 @@ tool calls are tested by `agentgate.stats.drift`, and latency by `agentgate.stat
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from statistics import fmean
 
 from agentgate import canonical
@@ -17,6 +18,7 @@ from agentgate.phrase import Phrase, format_amount, list_names, pluralize, say
 from agentgate.record import record
 from agentgate.records.drift import Drift, DriftAspect, DriftedCase, DriftFinding
 from agentgate.records.run import CaseRecord, Run
+from agentgate.records.stored_reply import StoredReply
 from agentgate.records.trial import Outcome, Trial, may_be_truncated
 from agentgate.stats.drift import Features, ReplyDrift, measure_reply_drift
 from agentgate.stats.increase import evaluate_increase
@@ -60,6 +62,10 @@ class _MatchedCase:
     new: list[Trial]
 
 
+_FeatureNumbers = tuple[int, ...]
+"""A trial's features in little memory: the sorted numbers that they were given within its case."""
+
+
 @record
 class _ReplyAspect:
     """One aspect of replies to compare: how to extract its features from a trial, and how to show it."""
@@ -68,12 +74,14 @@ class _ReplyAspect:
     extract: Callable[[Trial], Features | None]
     format: Callable[[Trial], str]
 
-    def extract_all(self, trials: Sequence[Trial]) -> list[Features]:
-        """Return the features of each trial that has any. Equal replies are common, and share one set."""
-        keys = [_identify_reply(trial) for trial in trials]
-        distinct = dict(zip(keys, trials, strict=True))
-        features = {key: self.extract(trial) for key, trial in distinct.items()}
-        return list(filter(None, map(features.get, keys)))
+
+@record
+class _CaseFeatures:
+    """The features of a case's trials in one aspect. Trials that have none are left out."""
+
+    trials: _MatchedCase
+    old: list[_FeatureNumbers]
+    new: list[_FeatureNumbers]
 
 
 def measure_drift(now: DriftInput, reference: DriftInput, *, latency_rise: float) -> Drift:
@@ -103,17 +111,24 @@ def measure_drift(now: DriftInput, reference: DriftInput, *, latency_rise: float
     )
     if has_all_replies:
         outputs = _ReplyAspect("outputs", _extract_words, _format_output)
-        tool_call_cases = cases
     else:
         outputs = _ReplyAspect("outputs", _extract_reply_id, _format_output)
-        # A baseline does not discard older replies at random, so only each case's newest trial is unbiased.
-        tool_call_cases = [replace(trials, old=trials.old[-1:], new=trials.new[-1:]) for trials in cases]
     tool_calls = _ReplyAspect("tool calls", _extract_tool_calls, _format_tool_calls)
+    output_features = []
+    tool_call_features = []
+    for trials in cases:
+        # Long replies are in memory for one case at a time.
+        loaded = replace(trials, old=_load_replies(trials.old), new=_load_replies(trials.new))
+        output_features.append(_CaseFeatures(trials, *_number_features(outputs, loaded)))
+        if not has_all_replies:
+            # A baseline does not discard older replies at random, so only the newest trial is unbiased.
+            trials, loaded = _keep_newest(trials), _keep_newest(loaded)
+        tool_call_features.append(_CaseFeatures(trials, *_number_features(tool_calls, loaded)))
 
     alpha = run.policy.false_block_rate / _TEST_COUNT
     aspects = (
-        _compare_replies(outputs, cases, alpha, reference_run),
-        _compare_replies(tool_calls, tool_call_cases, alpha, reference_run),
+        _compare_replies(outputs, output_features, alpha, reference_run),
+        _compare_replies(tool_calls, tool_call_features, alpha, reference_run),
         _compare_latency(cases, latency_rise, alpha, deterministic=run.is_deterministic),
         _compare_models(run, reference_run),
     )
@@ -121,24 +136,53 @@ def measure_drift(now: DriftInput, reference: DriftInput, *, latency_rise: float
     return Drift(aspects, len(cases), len(matched) - len(cases), notes)
 
 
+def _keep_newest(trials: _MatchedCase) -> _MatchedCase:
+    return replace(trials, old=trials.old[-1:], new=trials.new[-1:])
+
+
+def _load_replies(trials: list[Trial]) -> list[Trial]:
+    """Return the trials with their long replies in memory, each read once. Raises `BlobUnavailable`."""
+    if not any(trial.reply_blobs for trial in trials):
+        return trials
+    load_stored = cache(StoredReply.load)
+    return [
+        trial.map_replies(lambda reply: load_stored(reply) if isinstance(reply, StoredReply) else reply)
+        for trial in trials
+    ]
+
+
+def _extract_all(aspect: _ReplyAspect, trials: Sequence[Trial]) -> list[Features]:
+    """Return the features of each trial that has any. Equal replies are common, and share one set."""
+    keys = [_identify_reply(trial) for trial in trials]
+    distinct = dict(zip(keys, trials, strict=True))
+    features = {key: aspect.extract(trial) for key, trial in distinct.items()}
+    return list(filter(None, map(features.get, keys)))
+
+
+def _number_features(aspect: _ReplyAspect, trials: _MatchedCase) -> Iterator[list[_FeatureNumbers]]:
+    """Yield the features of the old trials, and then those of the new ones."""
+    numbers: dict[Hashable, int] = {}
+    numbered: dict[Features, _FeatureNumbers] = {}
+    for side in (trials.old, trials.new):
+        extracted = _extract_all(aspect, side)
+        for features in extracted:
+            if features not in numbered:
+                numbered[features] = tuple(sorted(numbers.setdefault(one, len(numbers)) for one in features))
+        yield [numbered[features] for features in extracted]
+
+
 def _compare_replies(
-    aspect: _ReplyAspect, cases: Sequence[_MatchedCase], alpha: float, reference: Run
+    aspect: _ReplyAspect, cases: Sequence[_CaseFeatures], alpha: float, reference: Run
 ) -> DriftAspect:
-    compared = []
-    before = []
-    after = []
-    for trials in cases:
-        old = aspect.extract_all(trials.old)
-        new = aspect.extract_all(trials.new)
-        if old and new:
-            compared.append(trials)
-            before.append(old)
-            after.append(new)
+    cases = [case for case in cases if case.old and case.new]
+    compared = [case.trials for case in cases]
     if not compared:
         return DriftAspect(aspect.name, DriftFinding.UNKNOWN, say("not reported on both sides"))
 
-    drift = measure_reply_drift(before, after)
-    has_novel_reply = any(not set(new) <= set(old) for old, new in zip(before, after, strict=True))
+    drift = measure_reply_drift(
+        (list(map(frozenset, case.old)) for case in cases), (list(map(frozenset, case.new)) for case in cases)
+    )
+    has_novel_reply = any(not set(case.new) <= set(case.old) for case in cases)
     finding = _classify_drift(drift, has_novel_reply, alpha, deterministic=reference.is_deterministic)
     if finding is not DriftFinding.DRIFTED and reference.steady and _has_confirmed_change(aspect, compared):
         finding = DriftFinding.DRIFTED
@@ -185,14 +229,17 @@ def _has_confirmed_change(aspect: _ReplyAspect, cases: Sequence[_MatchedCase]) -
         all_new = _restore_replies(trials.case.completed_trials())
         if len(all_new) < CONFIRMING_TRIALS:
             continue
-        features = aspect.extract_all(all_new)
-        if len(features) >= CONFIRMING_TRIALS and set(features).isdisjoint(map(aspect.extract, trials.old)):
+        features = _extract_all(aspect, _load_replies(all_new))
+        if len(features) >= CONFIRMING_TRIALS and set(features).isdisjoint(
+            _extract_all(aspect, _load_replies(trials.old))
+        ):
             return True
     return False
 
 
 def _build_example(aspect: _ReplyAspect, trials: _MatchedCase) -> DriftedCase:
     """Show a new trial that the reference lacks, beside the newest old trial that differs from it."""
+    trials = replace(trials, old=_load_replies(trials.old), new=_load_replies(trials.new))
     old_features = set(map(aspect.extract, trials.old))
     new = next((trial for trial in trials.new if aspect.extract(trial) not in old_features), trials.new[0])
     new_features = aspect.extract(new)

@@ -11,6 +11,7 @@ from agentgate.canonical import Json
 from agentgate.gate.analysis.samples import SampledCase, TrialSample, is_baseline_run, select_unbiased_trials
 from agentgate.phrase import pluralize
 from agentgate.record import record
+from agentgate.records.blob import BlobUnavailable
 from agentgate.records.case import CaseKey
 from agentgate.records.case_kinds import CaseKind, classify_case
 from agentgate.records.run import Run
@@ -266,23 +267,32 @@ def _measure_tool_coverage(sample: TrialSample, declared: set[str]) -> tuple[Met
     tool_counts = dict.fromkeys(declared, 0)
     cases = 0
     trials = 0
+    unavailable = 0
     for sampled in sample.cases:
         if sampled.case.reference is None:
             candidates = [trial for trial in sampled.trials if trial.reply]
         else:
             # A baseline keeps only the newest reply of each outcome, which is seldom a planned trial's.
             candidates = sampled.case.completed_trials()
-        reporting = [
-            trial for trial in candidates if any(reply.tool_calls is not None for reply in trial.replies)
-        ]
+        reporting = []
+        for trial in candidates:
+            try:
+                replies = trial.replies
+            except BlobUnavailable:
+                unavailable += 1
+                continue
+            if any(reply.tool_calls is not None for reply in replies):
+                reporting.append({call.name for reply in replies for call in reply.tool_calls or ()})
         cases += bool(reporting)
         trials += len(reporting)
-        replies = (reply for trial in reporting for reply in trial.replies)
-        for name in {call.name for reply in replies for call in reply.tool_calls or ()}:
+        for name in set().union(*reporting):
             tool_counts[name] = tool_counts.get(name, 0) + 1
 
     value = None
-    if not cases:
+    if unavailable:
+        description = f"the transcripts of {pluralize(unavailable, 'trial')} are not available"
+        tool_counts = {}
+    elif not cases:
         description = "no tool calls were reported or observed"
         tool_counts = {}
     elif not declared:

@@ -1,20 +1,23 @@
 """Builds the page's data for every trial of a batch of cases, storing repeated content only once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from agentgate.canonical import Json, as_text, to_json
 from agentgate.phrase import escape_controls, format_amount
-from agentgate.records.blob import BlobUnavailable
+from agentgate.records.blob import Blob, BlobUnavailable
 from agentgate.records.reply import Reply, ToolCall
 from agentgate.records.run import CaseRecord
-from agentgate.records.stored_reply import KeptReply
+from agentgate.records.stored_reply import KeptReply, StoredReply
 from agentgate.records.trial import AssertionResult, SubScore, Trial
 from agentgate.report.page.payload import ValueTable, encode_phrase
 
 
-def encode_case_details(cases: Sequence[Sequence[CaseRecord | None]]) -> Json:
-    """`cases` holds, for each case, its record in each run, or None where the run lacks the case."""
-    encoder = _CaseEncoder()
+def encode_case_details(cases: Sequence[Sequence[CaseRecord | None]], shown: Collection[Blob]) -> Json:
+    """`cases` holds, for each case, its record in each run, or None where the run lacks the case.
+
+    `shown` are the long replies for which the page has room.
+    """
+    encoder = _CaseEncoder(shown)
     encoded = [[record and encoder.encode_case(record) for record in records] for records in cases]
     return {"cases": encoded, "parts": encoder.parts.values(), "steps": encoder.steps.values()}
 
@@ -39,9 +42,11 @@ def _format_for_diff(value: Json) -> str:
 class _CaseEncoder:
     """Encodes cases as indexes into two tables of distinct values."""
 
-    def __init__(self) -> None:
+    def __init__(self, shown: Collection[Blob]) -> None:
+        self._shown = shown
+        self._steps_by_reply: dict[tuple[Blob, int], list[Json]] = {}
         self.parts: ValueTable[Json] = ValueTable()
-        """Inputs, places and the contents of trials."""
+        """Inputs, places, tools' results and the contents of trials."""
         self.steps: ValueTable[tuple[str, str, str, str]] = ValueTable()
         """Calls and outputs, as kind, name, text and error. Two are equal exactly when their indexes are."""
         self._step_index_by_call: dict[tuple[str, ...], int] = {}
@@ -89,23 +94,38 @@ class _CaseEncoder:
         return steps, failures, sub_scores, assertions, error, stderr, models, turn_scores
 
     def _encode_kept_reply(self, reply: KeptReply, turn: int) -> list[Json]:
+        if not isinstance(reply, StoredReply):
+            return list(self._encode_steps(reply, turn))
+        key = (reply.stored, turn)
+        if key not in self._steps_by_reply:
+            self._steps_by_reply[key] = list(self._encode_steps(self._load(reply), turn))
+        return self._steps_by_reply[key]
+
+    def _load(self, reply: StoredReply) -> Reply:
+        """Return the reply, or one that says why it cannot be shown."""
+        if reply.stored not in self._shown:
+            return Reply("(not available: the page has no room for it; the run's file has it)")
         try:
-            return list(self._encode_steps(reply.load(), turn))
+            return reply.load()
         except BlobUnavailable as error:
-            return [(self.steps.intern(("output", "", f"(not available: {error.cause})", "")), turn, "")]
+            return Reply(f"(not available: {error.cause})")
 
     def _encode_steps(self, reply: Reply, turn: int) -> Iterator[Json]:
-        """Yield each step's index, its turn, and the tool's result.
+        """Yield each step's index, its turn, and the index of the tool's result.
 
         The result is not part of the step, because it is not something that the agent did.
         """
         for kind, calls in (("call", reply.known_calls), ("unrun", reply.not_run)):
             for call in calls:
                 result = "" if call.result is None else escape_controls(as_text(call.result))
-                yield self._intern_call("unrun" if call.seen == "skipped" else kind, call), turn, result
+                yield (
+                    self._intern_call("unrun" if call.seen == "skipped" else kind, call),
+                    turn,
+                    self.parts.intern(result),
+                )
         # The kind keeps an object apart from a text that happens to be formatted the same.
         kind = "output" if isinstance(reply.output, str) else "json"
-        yield self.steps.intern((kind, "", _format_for_diff(reply.output), "")), turn, ""
+        yield self.steps.intern((kind, "", _format_for_diff(reply.output), "")), turn, self.parts.intern("")
 
     def _intern_call(self, kind: str, call: ToolCall) -> int:
         """Most calls recur in every trial and run, so each is formatted only once."""

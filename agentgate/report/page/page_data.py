@@ -1,15 +1,19 @@
 """Collects the runs that a page shows, and splits their data into blocks that a browser unpacks on demand."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import field
 from itertools import pairwise, permutations
 
+from agentgate import limits
 from agentgate.canonical import Json, as_text
 from agentgate.gate.analysis.samples import is_baseline_run
 from agentgate.gate.analysis.trend import build_trend_point
 from agentgate.phrase import Phrase, escape_controls, truncate
 from agentgate.record import record
+from agentgate.records.blob import Blob
+from agentgate.records.blob_order import find_failing_cases, rank_replies
 from agentgate.records.case import CaseKey
 from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trend import TrendPoint
@@ -19,8 +23,11 @@ from agentgate.report.page.comparisons import compare_for_page, encode_compariso
 from agentgate.report.page.history import encode_flakiest_cases, encode_ranking, encode_trend
 from agentgate.report.page.payload import ValueTable, encode_phrase
 
-_CASES_PER_BLOCK = 200
+_MAX_CASES_PER_BLOCK = 200
+_REPLY_BYTES_PER_BLOCK = 4 * limits.MB
 _MAX_PREVIEW_CHARACTERS = 140
+# Every run is compared with every other only while that takes about half a second, counted in cases.
+_MAX_CASES_FOR_ALL_PAIRS = 10_000
 # With more cases than this, also comparing the older of two runs with the newer would double a long wait.
 _MAX_CASES_FOR_BOTH_DIRECTIONS = 1_000
 
@@ -47,7 +54,7 @@ class PageExtras:
 class PageData:
     """The data of one page. Runs and cases are referred to by their indexes, and the main run is first."""
 
-    def __init__(self, decision: Decision, extras: PageExtras) -> None:
+    def __init__(self, decision: Decision, extras: PageExtras, max_reply_bytes: int) -> None:
         self._extras = extras
         self._runs: list[Run] = []
         self._decisions: dict[_RunPair, Decision] = {}
@@ -60,6 +67,16 @@ class PageData:
                 self._decisions.setdefault((run_index, baseline_index), item)
         self._case_keys: ValueTable[CaseKey] = ValueTable()
         self._case_indexes = [[self._case_keys.intern(case.key) for case in run.cases] for run in self._runs]
+        failing = find_failing_cases(decision.run)
+        self._shown_replies = {
+            blob for run in self._runs for blob in _select_replies(run, failing, max_reply_bytes)
+        }
+        blocks = math.ceil(sum(blob.size for blob in self._shown_replies) / _REPLY_BYTES_PER_BLOCK)
+        self._cases_per_block = _MAX_CASES_PER_BLOCK
+        if blocks > 1:
+            self._cases_per_block = min(
+                math.ceil(len(self._case_keys.values()) / blocks), _MAX_CASES_PER_BLOCK
+            )
 
     def build_blocks(self, name: str) -> Iterator[tuple[str, Json]]:
         """Yield each block's id and data. `name` is that of the project or the matrix job."""
@@ -70,11 +87,12 @@ class PageData:
             yield f"pair-{index}-{_format_index(other)}", self._encode_pair(index, other)
         keys = self._case_keys.values()
         cases_by_run = [{case.key: case for case in run.cases} for run in self._runs]
-        for number, start in enumerate(range(0, len(keys), _CASES_PER_BLOCK)):
+        for number, start in enumerate(range(0, len(keys), self._cases_per_block)):
             batch = [
-                [cases.get(key) for cases in cases_by_run] for key in keys[start : start + _CASES_PER_BLOCK]
+                [cases.get(key) for cases in cases_by_run]
+                for key in keys[start : start + self._cases_per_block]
             ]
-            yield f"cases-{number}", encode_case_details(batch)
+            yield f"cases-{number}", encode_case_details(batch, self._shown_replies)
 
     def _add_run(self, run: Run) -> int:
         """Return the run's index, adding it if it is new.
@@ -89,15 +107,26 @@ class PageData:
         return len(self._runs) - 1
 
     def _list_pairs(self) -> list[_RunPair]:
-        """Compare any two runs at least once: as the gate did, or else the newer with the older."""
-        both_directions = all(len(run.cases) <= _MAX_CASES_FOR_BOTH_DIRECTIONS for run in self._runs)
-        recency = [(run.started, -index) for index, run in enumerate(self._runs)]
-        extra_pairs = (
-            (index, other)
-            for index, other in permutations(range(len(self._runs)), 2)
-            if both_directions or (recency[index] > recency[other] and (other, index) not in self._decisions)
-        )
-        return list(dict.fromkeys([*self._decisions, *extra_pairs]))
+        """Return the pairs that the gate judged, and then others: all of them if that is quick.
+
+        Otherwise each run is compared with the main one and with the run before it, so that the work grows
+        only in proportion to the runs.
+        """
+        indexes = range(len(self._runs))
+        cases = max(len(run.cases) for run in self._runs)
+        pairs = list(permutations(indexes, 2))
+        by_age = sorted(indexes, key=lambda index: (self._runs[index].started, -index))
+        if len(pairs) * cases > _MAX_CASES_FOR_ALL_PAIRS:
+            pairs = [
+                pair for pair in pairs if 0 in pair or abs(by_age.index(pair[0]) - by_age.index(pair[1])) == 1
+            ]
+        if cases > _MAX_CASES_FOR_BOTH_DIRECTIONS:
+            pairs = [
+                (index, other)
+                for index, other in pairs
+                if by_age.index(index) > by_age.index(other) and (other, index) not in self._decisions
+            ]
+        return list(dict.fromkeys([*self._decisions, *pairs]))
 
     def _encode_pair(self, index: int, other: int | None) -> Json:
         decision = self._decisions.get((index, other))
@@ -119,7 +148,7 @@ class PageData:
             "firstView": "models" if rankings and self._runs[0].carousel else "overview",
             "runs": [self._encode_run_header(index, run) for index, run in enumerate(self._runs)],
             "cases": [[escape_controls(part) for part in key] for key in self._case_keys.values()],
-            "casesPerBlock": _CASES_PER_BLOCK,
+            "casesPerBlock": self._cases_per_block,
             "flakiest": encode_flakiest_cases(self._runs, self._case_keys),
             "trend": self._encode_trend(),
             "rankings": rankings,
@@ -173,6 +202,16 @@ class PageData:
             *(point.run for point in carried_points),
         }
         return encode_trend(points, baseline_ids)
+
+
+def _select_replies(run: Run, failing: set[CaseKey], max_bytes: int) -> Iterator[Blob]:
+    """Yield the long replies of a run that fit, first those of its failing cases and of `failing`."""
+    quoted, others = rank_replies(run, failing | find_failing_cases(run))
+    for blob in dict.fromkeys([*quoted, *others]):
+        max_bytes -= blob.size
+        if max_bytes < 0:
+            return
+        yield blob
 
 
 def _summarize_content(run: Run) -> Hashable:

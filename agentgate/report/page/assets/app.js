@@ -73,7 +73,8 @@ function showPair(pair) {
   const own = main.runs[pair.run].judgedAgainst;
   const option = (run, at) => h("option", { value: at }, runLabel(run));
   put(runMenu, main.runs.map(option));
-  const bases = main.runs.map((run, at) => (at !== pair.run || at === pair.base) && option(run, at));
+  const isOffered = (at) => at === pair.base || wasCompared(pair.run, at) || wasCompared(at, pair.run);
+  const bases = main.runs.map((run, at) => isOffered(at) && option(run, at));
   put(baseMenu, own === "none" && h("option", { value: "none" }, "None"), bases);
   swap.disabled = !wasCompared(pair.base, pair.run);
   put(remark, pair.view && phrase(pair.remark));

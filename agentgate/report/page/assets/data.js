@@ -109,7 +109,7 @@ function recordIn(shelf, number, run) {
     const spent = { latency, cost, tokens, models };
     const full = steps.map(([id, turn, result]) => {
       const [kind, name, text, failed] = shelf.steps[id];
-      return { id, turn, result, kind, name, text, failed };
+      return { id, turn, result: parts[result], kind, name, text, failed };
     });
     return {
       at,

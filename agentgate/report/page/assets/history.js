@@ -37,7 +37,7 @@ function trends(pair) {
           "div.card.on-screen",
           nothing("No trend yet", "Each whole run adds a point, and so does each new baseline."),
         );
-  return [plots, card("Runs in this page", "Any two of them can be compared.", runsTable(pair))];
+  return [plots, card("Runs in this page", "The menus at the top compare them.", runsTable(pair))];
 }
 
 function chartLegend(points) {
