@@ -1,11 +1,14 @@
 """Parses, compares and digests JSON values, so that equal values always behave and hash the same."""
 
+import gc
 import hashlib
 import json
 import math
 import re
 from functools import partial
 from typing import Any
+
+import msgspec
 
 from agentgate import limits
 
@@ -24,26 +27,36 @@ _TOO_DEEP = f"it is nested more than {limits.MAX_NESTING} levels deep"
 def parse(text: str) -> Json:
     """Parse JSON text into a value that can always be stored again. Raises `ValueError`."""
     try:
-        value = _DECODER.decode(text)
+        value = msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return _parse_leniently(text, _DECODER)
+    if _is_too_deep(value):
+        raise ValueError(_TOO_DEEP)
+    return value
+
+
+def _parse_leniently(text: str, decoder: json.JSONDecoder) -> Json:
+    """Also accept NaN, infinities and lone surrogates, which agents send, and name the line of an error."""
+    try:
+        return clean_if_needed(decoder.decode(text), text)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
-    return clean_if_needed(value, text)
 
 
 def parse_arguments(text: str) -> Json:
     """Parse a tool call's arguments. Raises `ValueError`, also if a key is given two different values."""
     value = parse(text)
-    if text.count(":") > 1 and parse_every_value(text) != value:
+    colons = text.count(":")
+    # A repeated key is dropped with its colon, for which only an escaped colon could make up.
+    may_repeat_key = colons > 1 and ("\\u003" in text or msgspec.json.encode(value).count(b":") < colons)
+    if may_repeat_key and parse_every_value(text) != value:
         raise ValueError("a key has two values")
     return value
 
 
 def parse_every_value(text: str) -> Json:
     """Parse JSON text in which a key with different values gets a list of them. Raises `ValueError`."""
-    try:
-        return clean_if_needed(_EVERY_VALUE_DECODER.decode(text), text)
-    except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
+    return _parse_leniently(text, _EVERY_VALUE_DECODER)
 
 
 def _gather_values(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
@@ -66,23 +79,19 @@ def clean_if_needed(value: Json, text: str) -> Json:
     Cleaning costs more than parsing does.
     """
     has_surrogate = ("\\u" in text or not text.isascii()) and _SURROGATE.search(text)
-    if has_surrogate or _is_too_deep(value, text):
+    if has_surrogate or _is_too_deep(value):
         return clean(value)
     return value
 
 
-def _is_too_deep(value: Json, text: str) -> bool:
-    if text.count("{") + text.count("[") <= limits.MAX_NESTING:
-        return False
-    level: list[Json] = [[value]]
-    for _ in range(limits.MAX_NESTING + 1):
-        children: list[Json] = []
-        for container in level:
-            children += container.values() if isinstance(container, dict) else container
-        level = [child for child in children if isinstance(child, _CONTAINERS)]
+def _is_too_deep(value: Json) -> bool:
+    level = [value]
+    for _ in range(limits.MAX_NESTING):
+        # This lists the items of every list and object of a level, ten times as fast as a loop does.
+        level = gc.get_referents(*level)
         if not level:
             return False
-    return True
+    return any(isinstance(item, _CONTAINERS) for item in level)
 
 
 def clean(value: Json, depth: int = 0) -> Json:

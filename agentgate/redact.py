@@ -1,14 +1,21 @@
-"""Removes secrets from text: known values, their usual encodings, and anything shaped like a common key."""
+"""Removes secrets from text: known values, their usual encodings, and anything shaped like a common key.
+
+Almost no text holds a secret, so the patterns are not tried everywhere. An Aho-Corasick search first finds
+*clues*, which are short pieces of text that every secret must contain, and the patterns run only there.
+"""
 
 import base64
 import html
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, cached_property, lru_cache
 from itertools import accumulate
 from urllib.parse import quote, quote_plus
+
+import msgspec
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 MASK = "[masked]"
 
@@ -29,7 +36,11 @@ _WRAPPED_LINE_END = re.compile(rf"(?=[\r\n\\])(?<=[\w+/-]{{16}}){_LINE_BREAK}(?=
 _MAY_BE_WRAPPED = {
     mark: re.compile(rf"{re.escape(mark)}(?<=[\w+/-]{{16}}.)", re.ASCII | re.DOTALL) for mark in "\r\n\\"
 }
+# Such line breaks are too far apart for two of them to run through a piece of a secret that is this long.
+_CLUE_PAIR_LENGTH = 16
 _WORD = re.compile(r"[A-Za-z0-9]+")
+_ESCAPE_MARKS = "%\\&"
+_INTEGER = re.compile(r"-?[0-9]+")
 
 _KEY_PREFIXES = (
     r"sk-[\w-]{16,}",  # OpenAI, Anthropic, OpenRouter
@@ -46,19 +57,18 @@ _KEY_PREFIXES = (
 )
 # A key starts a word, or follows an escape that ends in a letter or digit: \n, %20 or a terminal's colour.
 _KEY_START = r"(?<![\w-])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2})|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)"
-# Each alternative has one group, which is the part to mask.
-_SHAPES = (
-    rf"(?:{_KEY_START})({'|'.join(_KEY_PREFIXES)})"
-    r"|(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]{0,20}PRIVATE KEY-----|\Z))"
-    r"|[Bb]earer (?=[a-z.-]{0,31}[0-9A-Z_]|[a-z.-]{32})([\w.~+/=-]{16,})"
-    r"|[?&](?i:key|api[_-]?key|(?:access_)?token|sig|signature|secret|password)=([^&\s\"'`\[\\]{6,})"
-    r"|; ?(?i:password|pwd|(?:account|sharedaccess)key)=([^;\s\"'`\[\\]{6,})"
-    r"|://[^/\s:@\"]{0,100}:([^/\s@\[\"?]{1,200})(?=@)"
-)
-# Each starts with a plain character, which lets the regex engine skip quickly over text that holds no key.
-_MAY_HOLD_A_SHAPE = re.compile(
-    r"sk-|k_|AIza|gh._|pat[_-]|hf_|xox|A[KS]IA|eyJ|-----B|earer |\?\w|&\w|://|;.\w+="
-)
+_QUERY_NAME = r"(?i:key|api[_-]?key|(?:access_)?token|sig|signature|secret|password)="
+_SETTING_NAME = r" ?(?i:password|pwd|(?:account|sharedaccess)key)="
+# Every shape begins with one of these clues, or with one of the labels below.
+_SHAPE_CLUES = (
+    b"sk-", b"sk_live_", b"sk_test_", b"rk_live_", b"rk_test_", b"gsk_", b"AIza", b"ghp_", b"gho_", b"ghu_",
+    b"ghs_", b"ghr_", b"github_pat_", b"glpat-", b"hf_", b"xox", b"AKIA", b"ASIA", b"eyJ", b"-----BEGIN ",
+    b"Bearer ", b"bearer ", b"://",
+)  # fmt: skip
+_LONGEST_SHAPE_CLUE = max(map(len, _SHAPE_CLUES))
+_SHAPE_SEARCH = BytesAhoCorasick(_SHAPE_CLUES, MatchKind.LeftmostFirst)
+_LABELS = {b"?": _QUERY_NAME, b"&": _QUERY_NAME, b";": _SETTING_NAME}
+_MAX_UTF8_BYTES = 4
 
 
 class Redactor:
@@ -68,29 +78,20 @@ class Redactor:
     """A counter that grows when secrets are added. Text redacted before that may need redacting again."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        parts = {part for secret in secrets for part in _split_secret(secret.strip())}
-        self._known = {form for part in parts for form in _list_encodings(part)}
-        # An escaped secret is only looked for in a text that holds its longest word, which is never escaped.
-        self._escapable = {
-            part: max(_WORD.findall(part), key=len, default="")
-            for part in parts
-            if not _WORD.fullmatch(part) and len(part) <= _MAX_ESCAPABLE_LENGTH
-        }
+        self._known = _prepare_known_secrets(_split_secrets(secrets))
 
     def with_secrets(self, secrets: Iterable[str]) -> "Redactor":
         """Return a new redactor that also knows these secrets."""
-        combined = Redactor(secrets)
-        combined._known |= self._known
-        combined._escapable |= self._escapable
+        combined = Redactor()
+        combined._known = _prepare_known_secrets(self._known.parts | _split_secrets(secrets))
         return combined
 
     def add_secrets(self, secrets: Iterable[str]) -> None:
         """Redact these too from now on, for everyone who holds this redactor."""
-        more = Redactor(secrets)
-        self.learned += len(more._known - self._known)
-        # New objects, because another thread may be reading the old ones.
-        self._known = self._known | more._known
-        self._escapable = self._escapable | more._escapable
+        parts = self._known.parts | _split_secrets(secrets)
+        self.learned += len(parts) - len(self._known.parts)
+        # A new object, because another thread may be reading the old one.
+        self._known = _prepare_known_secrets(parts)
 
     def __call__(self, text: str) -> str:
         spans = self.spans(text)
@@ -101,10 +102,13 @@ class Redactor:
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """Return the spans of all secrets, in order and without overlaps."""
+        data = _encode(text)
         # All are found in the original text: masking one first could break up another that overlaps it.
-        spans = self.known_spans(text)
-        if _MAY_HOLD_A_SHAPE.search(text):
-            spans += (found.span(found.lastindex or 0) for found in re.finditer(_SHAPES, text, re.ASCII))
+        spans = self._known.find_spans(text, data)
+        if clues := _find_shape_clues(data):
+            spans += _find_shapes(text, data, clues)
+        if len(spans) < 2:
+            return spans
         merged: list[tuple[int, int]] = []
         for start, end in sorted(spans):
             if merged and start < merged[-1][1]:
@@ -115,21 +119,189 @@ class Redactor:
 
     def known_spans(self, text: str) -> list[tuple[int, int]]:
         """Return the spans of known values. Unlike key shapes, a later reader could not find these."""
-        if not self._known:
+        return self._known.find_spans(text, _encode(text))
+
+    def may_hold_secret(self, value: object) -> bool:
+        """Return False only if no text, key or integer in a JSON value has anything to redact.
+
+        The whole value is searched in one pass, as MessagePack, which holds every text without escapes.
+        """
+        known = self._known
+        try:
+            data = msgspec.msgpack.encode(value)
+            if known.may_be_integer:
+                data += msgspec.json.encode(value)
+        except (OverflowError, TypeError, UnicodeError):
+            # MessagePack cannot hold a huge integer or a lone surrogate, so such a value is not vouched for.
+            return True
+        clues = _find_shape_clues(data)
+        return any(_compile_packed_shapes().match(data, start) for start in clues) or known.may_be_in(data)
+
+
+class _KnownSecrets:
+    """Finds a fixed set of secrets, in each of their forms. The searches are built when first used."""
+
+    def __init__(self, parts: frozenset[str]) -> None:
+        self.parts = parts
+
+    @cached_property
+    def may_be_integer(self) -> bool:
+        return any(map(_INTEGER.fullmatch, self._forms))
+
+    def find_spans(self, text: str, data: bytes) -> list[tuple[int, int]]:
+        """Return the spans of the secrets in a text, of which `data` is the encoding."""
+        if not self.parts or not (clues := self._find_clues(data)):
             return []
-        spans = {span for form in self._known if form in text for span in _find_occurrences(form, text)}
-        if "%" in text or "\\" in text or "&" in text:
-            for secret, word in self._escapable.items():
-                if word in text:
-                    spans.update(found.span() for found in _compile_escapes(secret).finditer(text))
-        if "\n" in text or "\\" in text:
-            spans.update(_find_wrapped(self._known, text))
+        forms = _look_up(clues, self._forms_by_clue)
+        spans = {span for form in forms if form in text for span in _find_occurrences(form, text)}
+        for pattern in self._list_escaped_patterns(clues, text):
+            spans.update(found.span() for found in pattern.finditer(text))
+        spans.update(_find_wrapped(forms, text))
         return sorted(spans)
 
+    def may_be_in(self, data: bytes) -> bool:
+        """Return False only if `find_spans` finds nothing in any text whose encoding is part of `data`."""
+        if not self.parts or not (clues := self._find_clues(data)):
+            return False
+        text = data.decode(errors="replace")
+        forms = _look_up(clues, self._forms_by_clue)
+        return (
+            any(form in text for form in forms)
+            or any(pattern.search(text) for pattern in self._list_escaped_patterns(clues, text))
+            or bool(forms and _find_line_breaks(text))
+        )
 
-def _find_wrapped(forms: Iterable[str], text: str) -> Iterator[tuple[int, int]]:
-    """Yield the spans of the forms that a line break runs through."""
-    breaks = sorted(
+    def _find_clues(self, data: bytes) -> set[bytes]:
+        if not self._quick_search.find_matches_as_indexes(data):
+            return set()
+        matches = self._full_search.find_matches_as_indexes(data, overlapping=True)
+        return {self._clues[index] for index, _, _ in matches}
+
+    def _list_escaped_patterns(self, clues: set[bytes], text: str) -> list[re.Pattern[str]]:
+        if not any(mark in text for mark in _ESCAPE_MARKS):
+            return []
+        return list(map(_compile_escapes, _look_up(clues, self._escapable_by_clue)))
+
+    @cached_property
+    def _forms(self) -> set[str]:
+        return {form for part in self.parts for form in _list_encodings(part)}
+
+    @cached_property
+    def _forms_by_clue(self) -> dict[bytes, list[str]]:
+        """A form's clues are the two halves of its end, of which a line break leaves at least one whole."""
+        forms: dict[bytes, list[str]] = {}
+        for form in self._forms:
+            end = form[-_CLUE_PAIR_LENGTH:]
+            for half in (end[: len(end) // 2], end[len(end) // 2 :]):
+                forms.setdefault(_encode(half), []).append(form)
+        return forms
+
+    @cached_property
+    def _escapable_by_clue(self) -> dict[bytes, list[str]]:
+        """An escaped secret's clue is its longest word, which is never escaped, or else the escape's mark."""
+        secrets: dict[bytes, list[str]] = {}
+        for part in self.parts:
+            if not _WORD.fullmatch(part) and len(part) <= _MAX_ESCAPABLE_LENGTH:
+                words = _WORD.findall(part)
+                for clue in [max(words, key=len)] if words else _ESCAPE_MARKS:
+                    secrets.setdefault(_encode(clue), []).append(part)
+        return secrets
+
+    @cached_property
+    def _clues(self) -> list[bytes]:
+        return list(self._forms_by_clue.keys() | self._escapable_by_clue.keys())
+
+    @cached_property
+    def _quick_search(self) -> BytesAhoCorasick:
+        """Finds whether there is any clue. Only this kind of search uses vector instructions."""
+        return BytesAhoCorasick(self._clues, MatchKind.LeftmostFirst)
+
+    @cached_property
+    def _full_search(self) -> BytesAhoCorasick:
+        """Finds every clue, even one that overlaps another."""
+        return BytesAhoCorasick(self._clues)
+
+
+# A redactor with the same secrets is made for every model call that carries a credential.
+_prepare_known_secrets = lru_cache(maxsize=32)(_KnownSecrets)
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _look_up(clues: Iterable[bytes], texts_by_clue: Mapping[bytes, list[str]]) -> set[str]:
+    return {text for clue in clues for text in texts_by_clue.get(clue, ())}
+
+
+def _write_shapes(key: str, units_per_character: int) -> str:
+    """Return the pattern of all shapes. Each alternative has one group, which is the part to mask."""
+    user_length = 100 * units_per_character
+    password_length = 200 * units_per_character
+    return (
+        rf"{key}"
+        r"|(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]{0,20}PRIVATE KEY-----|\Z))"
+        r"|[Bb]earer (?=[a-z.-]{0,31}[0-9A-Z_]|[a-z.-]{32})([\w.~+/=-]{16,})"
+        rf"|[?&]{_QUERY_NAME}([^&\s\"'`\[\\]{{6,}})"
+        rf"|;{_SETTING_NAME}([^;\s\"'`\[\\]{{6,}})"
+        rf"|://[^/\s:@\"]{{0,{user_length}}}:([^/\s@\[\"?]{{1,{password_length}}})(?=@)"
+    )
+
+
+def _start_within_clue(pattern: str) -> str:
+    """Let a match start anywhere in a clue, since the search skips a clue that overlaps the one before."""
+    return rf"(?s:.{{0,{_LONGEST_SHAPE_CLUE - 1}}}?)(?:{pattern})"
+
+
+@cache
+def _compile_shapes() -> re.Pattern[str]:
+    key = rf"(?:{_KEY_START})({'|'.join(_KEY_PREFIXES)})"
+    return re.compile(_start_within_clue(_write_shapes(key, 1)), re.ASCII)
+
+
+@cache
+def _compile_packed_shapes() -> re.Pattern[bytes]:
+    """Match the shapes in MessagePack, where any byte may stand before a text, and lengths are in bytes."""
+    # A web token's start is enough. Looking for its dots from every clue of one word would be quadratic.
+    key = "|".join((r"eyJ[\w-]{8}", *_KEY_PREFIXES))
+    return re.compile(_start_within_clue(_write_shapes(key, _MAX_UTF8_BYTES)).encode())
+
+
+@cache
+def _compile_label(mark: bytes) -> re.Pattern[bytes]:
+    return re.compile(re.escape(mark) + _LABELS[mark].encode())
+
+
+def _find_shape_clues(data: bytes) -> list[int]:
+    """Return, in order, the offsets at or shortly after which a shape may begin."""
+    matches = _SHAPE_SEARCH.find_matches_as_indexes(data)
+    starts = [start for _, start, _ in matches] if matches else []
+    if ord("=") in data:
+        for mark in _LABELS:
+            if mark in data:
+                starts += (found.start() for found in _compile_label(mark).finditer(data))
+        starts.sort()
+    return starts
+
+
+def _find_shapes(text: str, data: bytes, clues: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """Yield the spans to mask in a text, given the offsets of the clues in its encoding."""
+    shapes = _compile_shapes()
+    offset = position = matched_to = 0
+    for clue in clues:
+        position += len(data[offset:clue].decode(errors="surrogatepass"))
+        offset = clue
+        while matched_to < position + _LONGEST_SHAPE_CLUE:
+            found = shapes.match(text, max(position, matched_to))
+            if not found:
+                break
+            matched_to = found.end()
+            yield found.span(found.lastindex or 0)
+
+
+def _find_line_breaks(text: str) -> list[tuple[int, int]]:
+    """Return the spans of the line breaks that may run through a secret."""
+    return sorted(
         {
             line_end.span()
             for mark, pattern in _MAY_BE_WRAPPED.items()
@@ -138,6 +310,11 @@ def _find_wrapped(forms: Iterable[str], text: str) -> Iterator[tuple[int, int]]:
             if (line_end := _WRAPPED_LINE_END.match(text, found.start()))
         }
     )
+
+
+def _find_wrapped(forms: Iterable[str], text: str) -> Iterator[tuple[int, int]]:
+    """Yield the spans of the forms that a line break runs through."""
+    breaks = _find_line_breaks(text)
     if not breaks:
         return
     edges = [0, *(edge for span in breaks for edge in span), len(text)]
@@ -176,6 +353,10 @@ def _match_escaped_character(character: str) -> str:
 
 def _find_occurrences(form: str, text: str) -> Iterator[tuple[int, int]]:
     return (found.span() for found in re.finditer(re.escape(form), text))
+
+
+def _split_secrets(secrets: Iterable[str]) -> frozenset[str]:
+    return frozenset(part for secret in secrets for part in _split_secret(secret.strip()))
 
 
 def _split_secret(secret: str) -> set[str]:

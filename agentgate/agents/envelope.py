@@ -17,6 +17,7 @@ _ARGUMENT_KEYS = (
     "args", "arguments", "input", "parameters", "params", "kwargs", "input_parameters", "inputParameters",
     "tool_input", "toolInput", "tool_args", "tool_kwargs",
 )  # fmt: skip
+_PLAIN_CALL_KEYS = frozenset({"name", "args", "arguments", "result", "id"})
 _ARGUMENT_LIKE_KEY = re.compile(r"(?i)(?:args|arguments|params|parameters|payload)$|^(?:data|body)$")
 _COST_KEYS = ("cost_usd", "estimated_cost_usd", "costUsd", "estimatedCostUsd")
 _INPUT_TOKEN_KEYS = ("input_tokens", "prompt_tokens", "inputTokens")
@@ -139,6 +140,8 @@ def _parse_tool_calls(entries: Json) -> tuple[ToolCall, ...] | None:
 def _parse_tool_call(entry: Json, index: int) -> ToolCall:
     call = entry
     if isinstance(entry, dict):
+        if plain_call := _parse_plain_call(entry):
+            return plain_call
         # OpenAI nests the name and arguments under `function`, and agents often pass its calls on unchanged.
         call = entry.get("function", entry)
     if not isinstance(call, dict) or not isinstance(call.get("name"), str):
@@ -147,6 +150,15 @@ def _parse_tool_call(entry: Json, index: int) -> ToolCall:
     call_id = str(_get_first(entry, "call_id", "tool_call_id", "toolCallId", "id") or "")
     result = _get_first(entry, "result", "output")
     return ToolCall(call["name"], _find_arguments(entry | call), result, _find_call_error(entry), id=call_id)
+
+
+def _parse_plain_call(entry: dict[str, Json]) -> ToolCall | None:
+    """Read the usual form of a call without a search for other spellings. Return None for any other form."""
+    name = entry.get("name")
+    args = entry.get("args", entry.get("arguments"))
+    if args and isinstance(args, dict) and isinstance(name, str) and _PLAIN_CALL_KEYS.issuperset(entry):
+        return ToolCall(name, args, entry.get("result"), id=str(entry.get("id") or ""))
+    return None
 
 
 def _find_arguments(call: dict[str, Json]) -> Json:

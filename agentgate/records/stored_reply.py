@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Annotated
 
+import msgspec
 from pydantic import Field, TypeAdapter, ValidationError
 
 from agentgate.canonical import Json
@@ -40,7 +41,30 @@ KeptReply = Annotated[Reply | StoredReply, Field(union_mode="left_to_right")]
 
 
 def encode_reply(reply: Reply) -> bytes:
-    return _reply_adapter().serializer.to_json(reply, exclude_defaults=True)
+    """Return the JSON that pydantic would write without default values, in a third of its time."""
+    fields = {"output": reply.output}
+    if reply.tool_calls is not None:
+        fields["tool_calls"] = list(map(_list_call_fields, reply.tool_calls))
+    if reply.not_run:
+        fields["not_run"] = list(map(_list_call_fields, reply.not_run))
+    if reply.partial_calls:
+        fields["partial_calls"] = list(map(_list_call_fields, reply.partial_calls))
+    if reply.gap:
+        fields["gap"] = reply.gap
+    return msgspec.json.encode(fields)
+
+
+def _list_call_fields(call: ToolCall) -> dict[str, Json]:
+    fields = {"name": call.name, "args": call.args}
+    if call.result is not None:
+        fields["result"] = call.result
+    if call.error:
+        fields["error"] = call.error
+    if call.seen != "reported":
+        fields["seen"] = call.seen
+    if call.batch:
+        fields["batch"] = call.batch
+    return fields
 
 
 @cache

@@ -8,6 +8,8 @@ import os.path
 from dataclasses import replace
 from itertools import islice
 
+import msgspec
+
 from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.phrase import truncate
@@ -26,10 +28,16 @@ _MAX_MESSAGE_CHARACTERS = 600
 _MAX_SECRET_CHARACTERS = 4000
 # Of the text that two long values share, this much is kept before their first difference.
 _CONTEXT_CHARACTERS = 30
+# In MessagePack, these bytes start a list or an object of over 15 items, and a text of over 255 bytes.
+_LARGE_CONTAINER_MARKS = b"\xdc\xdd\xde\xdf"
+_LONG_TEXT_MARKS = b"\xda\xdb"
 
 
 class Sanitizer:
-    """Each `clean_` method returns a redacted and truncated copy, except `clean_run`."""
+    """Each `clean_` method returns a redacted and truncated copy, except `clean_run`.
+
+    A copy shares the lists and objects that needed no change.
+    """
 
     def __init__(self, redactor: Redactor) -> None:
         self._redact = redactor
@@ -56,6 +64,8 @@ class Sanitizer:
     def clean_value(self, value: Json) -> Json:
         if isinstance(value, str):
             return self.clean_text(value)
+        if isinstance(value, dict | list) and not self._redact.may_hold_secret(value):
+            return _truncate_value(value)
         if isinstance(value, dict):
             items = islice(value.items(), limits.MAX_STORED_ITEMS)
             return {self.clean_text(key): self.clean_value(item) for key, item in items}
@@ -126,16 +136,19 @@ class Sanitizer:
             case.trials[:] = map(self._clean_trial, case.trials)
 
     def _clean_tool_calls(self, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+        calls = calls[: limits.MAX_STORED_ITEMS]
+        contents = [(call.name, call.args, call.result, call.error) for call in calls]
+        clean = self.clean_value if self._redact.may_hold_secret(contents) else _truncate_value
         return tuple(
             ToolCall(
-                self.clean_text(call.name),
-                self.clean_value(call.args),
-                self.clean_value(call.result),
-                self.clean_text(call.error),
+                clean(call.name),
+                clean(call.args),
+                clean(call.result),
+                clean(call.error),
                 call.seen,
                 call.batch,
             )
-            for call in calls[: limits.MAX_STORED_ITEMS]
+            for call in calls
         )
 
     def _clean_kept_reply(self, kept: KeptReply) -> KeptReply:
@@ -169,3 +182,25 @@ class Sanitizer:
             result.failure and self.clean_failure(result.failure),
             self.clean_message(result.message),
         )
+
+
+def _truncate_value(value: Json) -> Json:
+    """Cut a value that holds no secret down to the limits of a run."""
+    if isinstance(value, str):
+        return value if len(value) <= limits.MAX_STORED_TEXT else truncate(value, limits.MAX_STORED_TEXT)
+    if not isinstance(value, (dict, list)) or _is_surely_within_limits(value):
+        return value
+    if isinstance(value, list):
+        return list(map(_truncate_value, value[: limits.MAX_STORED_ITEMS]))
+    items = islice(value.items(), limits.MAX_STORED_ITEMS)
+    return {_truncate_value(key): _truncate_value(item) for key, item in items}
+
+
+def _is_surely_within_limits(value: Json) -> bool:
+    """Tell from the value's encoding, which takes a twentieth of the time that visiting its items does."""
+    packed = msgspec.msgpack.encode(value)
+    if len(packed) <= limits.MAX_STORED_ITEMS:
+        return True
+    if any(map(packed.__contains__, _LARGE_CONTAINER_MARKS)):
+        return False
+    return len(packed) <= limits.MAX_STORED_TEXT or not any(map(packed.__contains__, _LONG_TEXT_MARKS))
