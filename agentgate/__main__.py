@@ -17,6 +17,14 @@ def main() -> None:
         # The process was started with standard error closed.
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115, PTH123
 
+    from agentgate.supervisor import exit_if_out_of_memory, supervise_if_memory_is_limited
+
+    with exit_if_out_of_memory():
+        supervise_if_memory_is_limited()
+        _run_program()
+
+
+def _run_program() -> None:
     from agentgate.cli.main import main as program
     from agentgate.net.fast_import import skip_default_aiohttp_roots
     from agentgate.open_files import raise_open_file_limit

@@ -50,6 +50,14 @@ class MissingSecret(UsageError):
         self.variable = variable
 
 
+class OutOfMemory(AgentgateError):
+    """agentgate, an agent or a checker ran out of memory. That says nothing about the agent's answers."""
+
+    def __init__(self, detail: str = "") -> None:
+        hint = "Finished trials are kept. Add `--resume` or re-run the job, or lower `concurrency`."
+        super().__init__(f"out of memory: {detail}" if detail else "out of memory", hint=hint)
+
+
 def reject_newer_version(version: object, newest: int, place: Place) -> None:
     """Raise `UsageError` if a stored file's format is too new. Call this before reading anything else."""
     if isinstance(version, int) and version > newest:

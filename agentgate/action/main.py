@@ -39,6 +39,7 @@ from agentgate.redact import Redactor
 from agentgate.report.figures import count_agent_calls
 from agentgate.report.view_builder import ReportContext
 from agentgate.secret_values import find_secrets
+from agentgate.supervisor import supervise_if_memory_is_limited
 
 logger = get_logger(__name__)
 
@@ -54,6 +55,8 @@ def main() -> int:
     raise_open_file_limit()
     skip_default_aiohttp_roots()
     hide_from_child_processes(read_signing_inputs(environment))
+    # The parent process is left with the same wiped environment and protected memory.
+    supervise_if_memory_is_limited()
     log = _open_job_log(environment)
     try:
         # From here on a cancelled job is reported. PID 1 of a container would otherwise ignore SIGTERM.

@@ -7,6 +7,7 @@ from functools import partial
 from agentgate.action.job_log import JobLog
 from agentgate.errors import AgentgateError
 from agentgate.github.workflow import Annotation, AnnotationLevel
+from agentgate.memory import explain_lack_of_memory
 from agentgate.phrase import escape_controls
 from agentgate.record import record
 from agentgate.records.verdict import Decision, Reason, Verdict
@@ -63,6 +64,7 @@ def build_error_report(
 ) -> JobReport:
     """Render whatever kept the job from reaching a verdict, including a cancellation or a bug."""
     output = ""
+    raised = explain_lack_of_memory(raised) or raised
     if isinstance(raised, AgentgateError):
         error = raised
         if isinstance(raised, SetupStepFailed):

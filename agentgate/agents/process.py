@@ -13,7 +13,7 @@ from dataclasses import field
 from pathlib import Path
 from typing import cast
 
-from agentgate import limits
+from agentgate import limits, memory
 from agentgate.agents.base import Outage
 from agentgate.agents.watchdog import Watchdog
 from agentgate.agents.worker_limit import WorkerLimit
@@ -28,6 +28,8 @@ logger = get_logger(__name__)
 _MAX_LOG_BYTES = 32 * 1024
 # How long to wait for pipes that a process outside the group, such as a daemon, still holds open.
 _DRAIN_SECONDS = 0.5
+# Node prints a native stack of about half this length after it has said that it has no memory.
+_LAST_WORDS_CHARACTERS = 8000
 _STDIN = 0
 _STDOUT = 1
 
@@ -106,6 +108,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
             )
         # Python 3.11 waits for each child in a thread, and raises RuntimeError when it cannot start one.
         except (OSError, ValueError, RuntimeError) as error:
+            memory.raise_if_out_of_memory(error)
             cause = getattr(error, "strerror", None) or error
             raise Outage(ErrorKind.REFUSED, f"cannot run `{command[0]}`: {cause}") from None
         except asyncio.CancelledError:
@@ -139,6 +142,11 @@ class ChildProcess(asyncio.SubprocessProtocol):
         if code < 0:
             return f"was ended by signal {-code}"
         return f"exited with code {code}"
+
+    def raise_if_out_of_memory(self, name: str) -> None:
+        """Raise `MemoryError` if the process has failed, and the end of its log blames a lack of memory."""
+        if self.exit_code and memory.mentions_allocation_failure(self.log[-_LAST_WORDS_CHARACTERS:]):
+            raise memory.ChildOutOfMemory(f"{name} {self.exit_description}")
 
     async def terminate(self, grace: float = 0) -> None:
         """Kill the whole group and read its remaining output. With `grace` seconds, SIGTERM comes first."""

@@ -50,6 +50,7 @@ class ServerProcess:
             if child.exited.is_set() or time.monotonic() > deadline:
                 what_happened = self.exit_description or f"ran for {timeout:g} s"
                 await child.terminate()
+                self.raise_if_out_of_memory()
                 raise Outage(
                     ErrorKind.REFUSED,
                     f"`agent.start` {what_happened} without listening on {host}:{port}",
@@ -69,6 +70,10 @@ class ServerProcess:
         if self._child and self._child.exited.is_set():
             return self._child.exit_description
         return ""
+
+    def raise_if_out_of_memory(self) -> None:
+        if self._child:
+            self._child.raise_if_out_of_memory("the agent's server")
 
     async def stop(self) -> None:
         if self._child:

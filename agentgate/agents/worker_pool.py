@@ -16,7 +16,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from time import perf_counter
 
-from agentgate import canonical, limits
+from agentgate import canonical, limits, memory
 from agentgate.agents import outages
 from agentgate.agents.base import Agent, AgentError, AgentRequest, AgentResponse, AgentTimeout, Crash, Outage
 from agentgate.agents.envelope import OversizedReply, parse_response
@@ -91,13 +91,17 @@ class _Worker:
             raise OversizedReply from None
         except (asyncio.IncompleteReadError, ConnectionError):
             await self.child.terminate(grace=1)
+            self.child.raise_if_out_of_memory("a worker")
             if self.child.exit_code == outages.EXIT_PROVIDER_DOWN:
                 raise outages.make_provider_down_outage("the agent") from None
             raise Crash(f"the agent's process {self.child.exit_description}") from None
         try:
-            return dict(canonical.parse(line.decode()))
+            message = dict(canonical.parse(line.decode()))
         except ValueError as error:
             raise Crash(f"the reply cannot be read: {error}") from None
+        if "raised" in message and _reports_lack_of_memory(message):
+            raise memory.ChildOutOfMemory("a worker could not allocate it")
+        return message
 
     async def terminate(self) -> None:
         self._pool.idle.pop(self, None)
@@ -244,6 +248,12 @@ class WorkerPool:
                 stderr=worker.child.log + error.stderr,
                 hint=program.hint,
             ) from None
+
+
+def _reports_lack_of_memory(message: dict[str, Json]) -> bool:
+    """Only the first line counts. The rest may quote a server's traceback, which is not ours."""
+    summaries = [message["raised"].partition("\n")[0], *(cause["name"] for cause in message["chain"])]
+    return any(map(memory.mentions_allocation_failure, summaries))
 
 
 def _classify_exception(message: dict[str, Json], stderr: str) -> AgentError:

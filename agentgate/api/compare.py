@@ -10,6 +10,7 @@ from agentgate.api.stored_runs import StoredRun, load_copy, require_baseline
 from agentgate.api.targets import check_output_paths
 from agentgate.errors import AgentgateError, UsageError
 from agentgate.gate.rules.locked_dataset import apply_locked_flag
+from agentgate.memory import report_lack_of_memory
 from agentgate.store.history import LATEST
 from agentgate.store.state import StateFolder
 
@@ -34,7 +35,7 @@ def compare(
     reports = to_path(markdown), to_path(junit)
     if config is None and isinstance(run, RunResult):
         config = run.run.config
-    with context.redacting():
+    with report_lack_of_memory(), context.redacting():
         head = _find_head(run, to_path(config))
         if baseline is not None:
             against = require_baseline(resolve_run(baseline, to_path(config)))

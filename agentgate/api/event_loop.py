@@ -12,6 +12,9 @@ from concurrent import futures
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+from agentgate.errors import OutOfMemory
+from agentgate.memory import explain_lack_of_memory, report_lack_of_memory
+
 _T = TypeVar("_T")
 
 
@@ -23,7 +26,7 @@ class CancellableWork(Generic[_T]):
         self._lock = threading.Lock()
         self._task: asyncio.Task[Any] | None = None
         self._cancelled = False
-        self._memory_error: MemoryError | None = None
+        self._memory_error: OutOfMemory | None = None
 
     async def run(self) -> _T:
         """Await the coroutine. This takes over the exception handler of the loop, which must be ours."""
@@ -34,7 +37,11 @@ class CancellableWork(Generic[_T]):
                 raise asyncio.CancelledError
             self._task = asyncio.current_task()
         try:
-            return await self._coroutine
+            with report_lack_of_memory():
+                return await self._coroutine
+        except OutOfMemory as error:
+            self._memory_error = error
+            raise
         finally:
             with self._lock:
                 self._task = None
@@ -48,15 +55,15 @@ class CancellableWork(Generic[_T]):
             self._cancelled = True
 
     def _on_loop_error(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        error = context.get("exception")
-        if not isinstance(error, MemoryError):
+        error = explain_lack_of_memory(context.get("exception"))
+        if error is None:
             loop.default_exception_handler(context)
             return
         # The loop would carry on, and a reply that lost a piece would be checked as if it were whole.
         self._memory_error = self._memory_error or error
         with self._lock:
             if self._task and not self._cancelled:
-                self._task.cancel()
+                self._task.cancel(error)
             self._cancelled = True
 
 

@@ -21,6 +21,8 @@ from agentgate.records.run import FORMAT, CaseSelection
 from agentgate.records.verdict import Verdict
 from agentgate.runner.git import current_source, list_local_input_files, run_git
 from agentgate.runner.request import BaseSource, RunRequest
+from agentgate.runner.scheduling import list_uneven_latencies
+from agentgate.store.latencies import read_latencies, write_latencies
 
 
 class Prepared(Protocol):
@@ -46,7 +48,9 @@ class LocalRun:
     async def execute(self) -> RunResult:
         """Run the trials, store the run and write the reports."""
         with self.context.redacting():
-            evaluation = await evaluate(await self._with_base_policy(), self.plan)
+            request = replace(await self._with_base_policy(), latencies=read_latencies(self.store.state))
+            evaluation = await evaluate(request, self.plan)
+            write_latencies(self.store.state, list_uneven_latencies(evaluation.run.cases))
             if evaluation.restarted_because:
                 self.context.notify(f"Every case was run again, as {evaluation.restarted_because}.")
             self._save(evaluation)

@@ -17,13 +17,15 @@ from agentgate.api.merge import prepare_merge
 from agentgate.api.result import RunResult
 from agentgate.api.run import prepare_baseline, prepare_run
 from agentgate.errors import UsageError
+from agentgate.memory import report_lack_of_memory
 
 _P = ParamSpec("_P")
 
 
 def _blocking(name: str, prepare: Callable[_P, Prepared]) -> Callable[_P, RunResult]:
     def function(*args: _P.args, **kwargs: _P.kwargs) -> RunResult:
-        return run_blocking(_bind(prepare, args, kwargs)().execute())
+        with report_lack_of_memory():
+            return run_blocking(_bind(prepare, args, kwargs)().execute())
 
     _document(function, name, prepare)
     return function
@@ -32,7 +34,8 @@ def _blocking(name: str, prepare: Callable[_P, Prepared]) -> Callable[_P, RunRes
 def _awaitable(name: str, prepare: Callable[_P, Prepared]) -> Callable[_P, Coroutine[Any, Any, RunResult]]:
     async def function(*args: _P.args, **kwargs: _P.kwargs) -> RunResult:
         # Loading a large suite takes seconds, so that too happens off the caller's loop.
-        return await run_in_background(_prepare_and_execute(_bind(prepare, args, kwargs)))
+        with report_lack_of_memory():
+            return await run_in_background(_prepare_and_execute(_bind(prepare, args, kwargs)))
 
     _document(function, name, prepare)
     return function

@@ -24,6 +24,7 @@ from agentgate.capture.turns import TRIAL_HEADER, CapturedCall, ProcessChannel
 from agentgate.capture.websockets import ModelSocket, list_messages
 from agentgate.llm.wires.readings import ToolResult
 from agentgate.logs import get_logger
+from agentgate.memory import raise_if_out_of_memory
 from agentgate.net.compression import make_decoder
 
 logger = get_logger(__name__)
@@ -110,6 +111,7 @@ class _Listener:
             else:
                 self._handle_report(self.channel, message, body)
         except Exception as error:
+            raise_if_out_of_memory(error)
             # The listener may be waiting for a reply. Once cut off, it behaves as if agentgate were gone.
             logger.debug("A listener's message could not be handled", exc_info=True)
             self.connection.close(f"a message could not be handled ({type(error).__name__})")

@@ -22,6 +22,7 @@ from agentgate.capture.tools import ToolCallHandler, build_mcp_call, note_listed
 from agentgate.capture.traffic import Body, refuse
 from agentgate.capture.turns import TRIAL_HEADER, CapturedCall, CaptureMode, ProcessChannel
 from agentgate.capture.websockets import ModelSocket
+from agentgate.memory import explain_lack_of_memory
 from agentgate.net.relay import Relay
 from agentgate.redact import Redactor
 
@@ -96,6 +97,9 @@ class ProxyServer:
         except ConnectionError:
             raise asyncio.CancelledError from None  # The agent hung up.
         except Exception as error:
+            if explain_lack_of_memory(error):
+                # aiohttp would only answer with a 500. The loop's handler ends the run.
+                asyncio.get_running_loop().call_exception_handler({"message": "", "exception": error})
             problem = str(error) if isinstance(error, ValueError) else repr(error)
             channel.note_problem(parse_trial_header(trial_header)[0], problem)
             if service == "tools" and self._dispatcher.mode is CaptureMode.OBSERVE:

@@ -25,6 +25,7 @@ from agentgate.cli.progress import ProgressBar
 from agentgate.errors import AgentgateError
 from agentgate.github.workflow import escape_workflow_commands
 from agentgate.logs import ROOT_LOGGER, get_logger
+from agentgate.memory import report_lack_of_memory
 from agentgate.phrase import escape_controls
 from agentgate.records.verdict import Decision, Verdict
 
@@ -136,7 +137,7 @@ def open_console(*, as_json: bool = False) -> Iterator[Console]:
     """Give a command its console. Any error inside ends in a message, and never in exit code 0 or 1."""
     console = Console(as_json=as_json)
     try:
-        with _raise_on_signals(), _show_logs_if_verbose(console):
+        with report_lack_of_memory(), _raise_on_signals(), _show_logs_if_verbose(console):
             yield console
     except AgentgateError as error:
         console.exit_with_error(error)
@@ -147,9 +148,6 @@ def open_console(*, as_json: bool = False) -> Iterator[Console]:
         if _is_caused_by(error, KeyboardInterrupt):
             console.echo("Interrupted.", err=True)
             sys.exit(Verdict.INCOMPLETE.exit_code)
-        if _is_caused_by(error, MemoryError):
-            hint = "Each reply in flight is held whole. Lower `--concurrency`, and add `--resume`."
-            console.exit_with_error(AgentgateError("out of memory", hint=hint))
         console.echo(traceback.format_exc(), err=True)
         hint = "Please report it with the lines above."
         console.exit_with_error(AgentgateError(f"a bug in agentgate: {error!r}", hint=hint))

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from agentgate.cli.lazy_group import LazyGroup
+from agentgate.memory import raise_if_out_of_memory
 from agentgate.version import __version__
 
 # Each command's name, with the first sentence of its help. `LazyGroup` finds its module by the name.
@@ -53,6 +54,7 @@ class _Program(LazyGroup):
             click.echo("Interrupted.", err=True)
             ctx.exit(4)
         except ImportError as error:
+            raise_if_out_of_memory(error)
             click.echo(f"error: agentgate is not fully installed: {error}", err=True)
             ctx.exit(3)
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from agentgate.errors import UsageError
 from agentgate.llm.types import ProviderError
 from agentgate.logs import get_logger
+from agentgate.memory import raise_if_out_of_memory
 from agentgate.net.errors import ErrorKind
 from agentgate.redact import Redactor
 
@@ -66,11 +67,13 @@ class LocalEmbedder:
                 logger.debug("Loading the local embedding model %s", self._source)
                 self._encoder = SentenceEncoder(self._source)
         except Exception as error:
+            raise_if_out_of_memory(error)
             self._load_failure = self._describe_failure("cannot be loaded", error)
             raise ProviderError(ErrorKind.NO_SUCH_MODEL, self._load_failure, _REQUIRED_FILES_HINT) from None
         try:
             encoded = [self._encoder.encode(text) for text in texts]
         except Exception as error:
+            raise_if_out_of_memory(error)
             raise ProviderError(ErrorKind.UNREADABLE, self._describe_failure("failed", error)) from None
         return [vector for vector, _ in encoded], sum(token_count for _, token_count in encoded)
 

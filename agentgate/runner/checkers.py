@@ -110,6 +110,7 @@ class CheckerProcesses:
         finally:
             await child.terminate()
         if child.exit_code:
+            child.raise_if_out_of_memory("a checker")
             message = f"it {child.exit_description}"
             last_line = child.log.strip().rpartition("\n")[2]
             if last_line:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from agentgate.checks.context import CheckContext
 from agentgate.config.project import Project
 from agentgate.record import keyword_record, record
+from agentgate.records.case import CaseKey
 from agentgate.records.run import BasePolicy, CaseSelection, Run, SourceRevision
 from agentgate.redact import Redactor
 from agentgate.store.journal import Journal
@@ -69,6 +70,8 @@ class RunRequest:
     own_files: tuple[Path, ...] = ()
     """The runs and reports that the command reads or writes, which are no inputs of the agent."""
     journal: Journal | None = None
+    latencies: Mapping[CaseKey, float] = field(default_factory=dict, repr=False)
+    """The cases' milliseconds in the last run. Those of a baseline take their place."""
     in_container: bool = False
     on_reply: Callable[[CheckContext], None] | None = None
     """Receives every answered trial, whole and not redacted."""

@@ -24,6 +24,8 @@ logger = get_logger(__name__)
 _LATENCY_STEP = 1.5
 # Starting a case early saves at most its own latency, so differences under this are not worth a change.
 _MIN_LATENCY_MS = 50.0
+# A crash has no latency. If it was quick, nothing is lost by starting it first.
+_CRASH_LATENCY_MS = 3_600_000.0
 
 
 def measure_latency(case: CaseRecord) -> float | None:
@@ -33,8 +35,16 @@ def measure_latency(case: CaseRecord) -> float | None:
     if latencies:
         return sum(latencies) / len(latencies)
     if trials and all(trial.outcome is Outcome.CRASHED for trial in trials):
-        return math.inf
+        return _CRASH_LATENCY_MS
     return None
+
+
+def list_uneven_latencies(cases: Sequence[CaseRecord]) -> dict[CaseKey, float]:
+    """Return the cases' latencies if any is worth starting early, and otherwise nothing."""
+    if not any((trial.usage.latency_ms or 0) > _MIN_LATENCY_MS for case in cases for trial in case.trials):
+        return {}
+    latencies = {case.key: latency for case in cases if (latency := measure_latency(case)) is not None}
+    return latencies if rank_slow_cases(latencies) else {}
 
 
 def rank_slow_cases(latencies: Mapping[CaseKey, float]) -> dict[CaseKey, float]:
@@ -43,7 +53,7 @@ def rank_slow_cases(latencies: Mapping[CaseKey, float]) -> dict[CaseKey, float]:
         return {}
     usual = max(median_low(latencies.values()), _MIN_LATENCY_MS)
     return {
-        key: latency if math.isinf(latency) else math.floor(math.log(latency / usual, _LATENCY_STEP))
+        key: math.floor(math.log(latency / usual, _LATENCY_STEP))
         for key, latency in latencies.items()
         if latency > usual * _LATENCY_STEP
     }

@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import commands, comparison, overhead, real_size, scale
+from benchmarks.speed import commands, comparison, overhead, real_size, scale, scheduling
 from benchmarks.speed.harness import BenchmarkContext, serve_agent
 from benchmarks.speed.real_agent import KINDS
 from tests.oracles import ROOT
@@ -27,9 +27,10 @@ PARTS = {
     "one-line": comparison.print_table,
     "overhead": overhead.print_table,
     "commands": commands.print_table,
+    "scheduling": scheduling.print_table,
     "scale": scale.print_table,
 }
-DEFAULT_PARTS = ["real", "one-line", "overhead", "commands"]
+DEFAULT_PARTS = ["real", "one-line", "overhead", "scheduling", "commands"]
 
 
 def install():

@@ -158,7 +158,8 @@ def test_the_head_and_the_base_share_the_concurrency_and_advance_together(projec
     assert {side for _, (_, side) in read_log("call")} == {"base", "broken"}
 
 
-def test_a_slow_case_starts_first_and_is_recorded_in_its_place(project, serve):
+@pytest.mark.parametrize("known_from", ["baseline", "run"])
+def test_a_slow_case_starts_first_and_is_recorded_in_its_place(project, serve, known_from):
     def answer(request):
         started.append(request.input)
         if request.input == "c11":
@@ -167,8 +168,10 @@ def test_a_slow_case_starts_first_and_is_recorded_in_its_place(project, serve):
 
     started = []
     project.config(echo_cases(12), agent=serve(answer).settings, concurrency=2)
-    project.baseline()
-    assert started.index("c11") >= 10
+    assert project.cli(known_from).code == 0
+    if known_from == "baseline":
+        # The baseline is enough, and a damaged file is passed over.
+        project.write(".agentgate/latencies.json", '[1, [["main", "c0", NaN')
     started.clear()
     result = project.run("--runs", 1)
     assert "c11" in started[:2]

@@ -18,9 +18,10 @@ from tests.project import echo_cases
 
 # This agent's replies vary in a fixed cycle instead of at random, so that no test can be unlucky.
 CHATTY = """
-    answer.calls = getattr(answer, "calls", 0) + 1
+    with open("calls.log", "a") as log:
+        log.write(".")
     moved = os.environ.get("MOVED", "")
-    greeting = ["Sure", "Okay", "Done"][answer.calls % 3]
+    greeting = ["Sure", "Okay", "Done"][os.path.getsize("calls.log") % 3]
     ending = "as store credit instead" if "words" in moved else "to your card"
     return {
         "output": f"{greeting}, refunded {text} {ending}",
