@@ -4,7 +4,7 @@ Cases are matched by suite and id. Their results are comparable only if the inpu
 was removed or edited. Checks may be added, and are then evaluated separately from the old ones.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -35,6 +35,8 @@ class CasePair:
     """This run's completed, scored trials, as of the last `RunPairing.refresh`."""
     is_reused: bool = False
     """Whether replays of the baseline's tapes have settled the case, so that it needs no live trial."""
+    replayed: Sequence[Trial] = ()
+    """Those replays. They are shown in the report, and enter no statistic."""
 
     @property
     def definition_change(self) -> CaseChange:
@@ -109,7 +111,7 @@ class RunPairing:
         """Return the cases that a suite's threshold or limit covers, or none if any of them has not run."""
         selection = self.run.selection
         pairs = [pair for pair in self.suites.get(name, ()) if not pair.current.known_failure]
-        if selection.cases or selection.tags or not all(pair.samples for pair in pairs):
+        if selection.cases or selection.tags or not all(pair.samples or pair.is_reused for pair in pairs):
             return []
         return pairs
 

@@ -1,5 +1,6 @@
 """Turns a gate's final findings into a `Decision`, with a result for every case, suite and measure."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from agentgate.gate.base_policy import allows_report_only, find_base_policy
@@ -17,7 +18,7 @@ from agentgate.gate.pairing import CasePair, RunPairing, count_common_trials
 from agentgate.phrase import parse_message, say
 from agentgate.records.policy import SuitePolicy
 from agentgate.records.run import CaseRecord, Run
-from agentgate.records.trial import tally_trials
+from agentgate.records.trial import Trial, tally_trials
 from agentgate.records.verdict import (
     CaseChange,
     CaseResult,
@@ -25,6 +26,7 @@ from agentgate.records.verdict import (
     Cause,
     Decision,
     Reason,
+    ReuseResult,
     SuiteResult,
     Verdict,
 )
@@ -37,7 +39,9 @@ _REPORTED_MEASURES = (SCORE, COST, TOKENS, TOOL_CALLS, LATENCY)
 _REGRESSION_CAUSES = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP, Cause.THIN_BASELINE)
 
 
-def build_decision(pairing: RunPairing, findings: Findings, *, is_baseline: bool = False) -> Decision:
+def build_decision(
+    pairing: RunPairing, findings: Findings, *, is_baseline: bool = False, reuse: ReuseResult | None = None
+) -> Decision:
     """Assemble the decision. `is_baseline` says that the run measured a baseline and not a change."""
     run = pairing.run
     reasons = [apply_block_on_regression(pairing, reason) for reason in findings.reasons]
@@ -51,7 +55,7 @@ def build_decision(pairing: RunPairing, findings: Findings, *, is_baseline: bool
     cases = [_summarize_case(pairing, pair, findings) for pair in pairing.pairs]
     cases += map(_summarize_removed_case, pairing.removed)
     suites = [
-        _summarize_suite(suite, pairing.suites[suite.name], planned)
+        _summarize_suite(suite, pairing.suites[suite.name], planned, findings)
         for suite in run.policy.suites
         if suite.name in pairing.suites
     ]
@@ -67,6 +71,7 @@ def build_decision(pairing: RunPairing, findings: Findings, *, is_baseline: bool
         measures=tuple(mean for mean in means if mean),
         sensitivity=findings.sensitivity,
         report_only=run.policy.report_only and (is_baseline or allows_report_only(run, pairing.baseline)),
+        reuse=reuse,
         is_baseline=is_baseline,
     )
 
@@ -88,10 +93,10 @@ def _list_run_notes(run: Run) -> list[Reason]:
 
 
 def _summarize_case(pairing: RunPairing, pair: CasePair, findings: Findings) -> CaseResult:
-    observed = tally_trials(pair.samples)
+    observed = tally_trials(pair.samples or pair.replayed)
     baseline = pair.baseline_tally
     change = findings.changes.get(pair.index, pair.definition_change)
-    if change is CaseChange.UNCHANGED and baseline and baseline.failures and observed.passes:
+    if change is CaseChange.UNCHANGED and baseline and baseline.failures and observed.passes and pair.samples:
         deterministic = pairing.baseline_is_deterministic or pairing.run.is_deterministic
         if is_fixed(baseline, observed, deterministic=deterministic):
             change = CaseChange.FIXED
@@ -120,12 +125,14 @@ def _infer_status(pair: CasePair, observed: Tally) -> CaseStatus:
     return CaseStatus.FAILING
 
 
-def _summarize_suite(suite: SuitePolicy, pairs: list[CasePair], planned: int) -> SuiteResult:
+def _summarize_suite(
+    suite: SuitePolicy, pairs: list[CasePair], planned: int, findings: Findings
+) -> SuiteResult:
     # Known failures are left out of the score, as they are left out of its threshold, unless all cases are.
     scored = [pair for pair in pairs if not pair.current.known_failure] or pairs
-    if not all(pair.samples for pair in scored):
+    if not all(pair.samples or pair.is_reused for pair in scored):
         return SuiteResult(suite.name, len(pairs), None, None, None, suite.threshold)
-    scores = [_average(read_scores(pair.samples[:planned], suite)) for pair in scored]
+    scores = [_average(read_scores(_list_scored_trials(pair, planned, findings), suite)) for pair in scored]
 
     # The change is measured on the cases and the checks that the baseline also has.
     before = []
@@ -137,7 +144,7 @@ def _summarize_suite(suite: SuitePolicy, pairs: list[CasePair], planned: int) ->
             before.append(_average(read_scores(pair.baseline.completed_trials(), suite)))
         else:
             before.append(pair.baseline_tally.rate)
-        if pair.added_checks:
+        if pair.added_checks and pair.samples:
             score_trial = pair.score_old_checks if suite.graded else pair.passes_old_checks
             after.append(_average([float(score_trial(trial)) for trial in pair.samples[:planned]]))
         else:
@@ -145,6 +152,15 @@ def _summarize_suite(suite: SuitePolicy, pairs: list[CasePair], planned: int) ->
     baseline_score = _average(before) if before else None
     change = estimate_difference(before, after)
     return SuiteResult(suite.name, len(pairs), _average(scores), baseline_score, change, suite.threshold)
+
+
+def _list_scored_trials(pair: CasePair, planned: int, findings: Findings) -> Sequence[Trial]:
+    """Tapes are no random sample, so a case that replayed unchanged keeps the score of its baseline."""
+    if pair.samples:
+        return pair.samples[:planned]
+    if pair.baseline and pair.index not in findings.changes:
+        return pair.baseline.completed_trials()
+    return pair.replayed
 
 
 def _average(values: list[float]) -> float:

@@ -32,6 +32,17 @@ class ContractPolicy:
 
 
 @record
+class ReusePolicy:
+    """The config's `reuse`, with the `replay.masks` under which requests are compared."""
+
+    enabled: bool = True
+    hosts: tuple[str, ...] = ()
+    trials: int = 5
+    days: float = 7
+    masks: tuple[str, ...] = ()
+
+
+@record
 class Policy:
     """The rules that a run was held to. `config.policy.build_policy` makes it from a config."""
 
@@ -49,3 +60,4 @@ class Policy:
     """Whether `--locked` was given. Unlike `locked`, it does not bind later runs."""
     ignored: tuple[str, ...] = ()
     """The entries of `observe.ignore`, whose unread traffic is taken to hide no tool call."""
+    reuse: ReusePolicy = field(default_factory=ReusePolicy)

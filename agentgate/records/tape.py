@@ -193,6 +193,15 @@ class Divergence:
     reason: NotReusable | None = None
     """It is set if `kind` is `IN_DOUBT`."""
 
+    @property
+    def first_part(self) -> PartName | None:
+        return self.changed[0].name if self.changed else None
+
+    def find_unstable_parts(self, again: "Divergence") -> set[PartName]:
+        """Return the parts that the same code sent differently in another play of the same tape."""
+        digests = {part.name: part.digest for part in self.changed}
+        return {part.name for part in again.changed if digests.get(part.name, part.digest) != part.digest}
+
     def describe(self) -> Phrase:
         """Return a clause such as "the result of `get_order` changed". It names the first changed part."""
         if self.reason:

@@ -57,6 +57,8 @@ class TrialRole(StrEnum):
     """A trial that follows the cases which came before the case's first trial in its worker."""
     LEAD_IN = "lead_in"
     """A trial of one of those earlier cases."""
+    REPLAY = "replay"
+    """A replay of a tape that broke a contract anew. Other replays are not among a case's trials."""
 
 
 BASE_ROLES = frozenset({TrialRole.BASE, TrialRole.DEEPEN, TrialRole.CONTROL, TrialRole.RECHECK})
@@ -125,6 +127,26 @@ class JudgeResult:
 
 
 @record
+class KeptTape:
+    """A trial's tape, with what is needed to choose among tapes without reading them."""
+
+    content: Blob
+    made: str
+    """When the model gave these replies."""
+    tools: tuple[str, ...] = ()
+    """The tools that the trial used."""
+    setup: str = ""
+    """A digest of the models, system prompts and tool definitions that the trial sent."""
+    waited_ms: int = 0
+    key_variables: tuple[str, ...] = ()
+    """The variables that held the providers' keys."""
+
+    @property
+    def id(self) -> str:
+        return self.content.id
+
+
+@record
 class Trial:
     """One run of one case."""
 
@@ -152,6 +174,11 @@ class Trial:
     contracts: tuple[ContractResult, ...] = ()
     error: str = ""
     stderr: str = ""
+    tape: KeptTape | None = None
+    similarities: dict[str, float] | None = None
+    """What embeddings said of the replies, by a digest of the texts, for a replay of the tape to use."""
+    is_reused: bool = False
+    """Whether its model calls were paid for by an earlier run, and not by the one that holds it."""
 
     @property
     def passed(self) -> bool:

@@ -60,6 +60,7 @@ class Cause(StrEnum):
     DRIFT = "drift"
     DECAY = "decay"
     DOUBT = "doubt"
+    REUSE = "reuse"
     BASELINE = "baseline"
     CONFIG = "config"
 
@@ -170,6 +171,23 @@ class MeanPerCall:
 
 
 @keyword_record
+class ReuseResult:
+    """What tapes did for a run. Its counts are of cases."""
+
+    replayed: int
+    """The cases that needed no live trial."""
+    regressed: int
+    """Those of them whose replays showed a regression."""
+    changes: tuple[tuple[Phrase, int], ...]
+    """What changed in the model's input, and in how many cases, the most common first."""
+    other_causes: tuple[tuple[Phrase, int], ...]
+    """Why the remaining cases were not settled by the baseline's tapes."""
+    from_earlier_push: int
+    saved_usd: float | None
+    """The cost of one live trial of each replayed case, and of the trials kept from an earlier push."""
+
+
+@keyword_record
 class Decision:
     """Everything that the gate concluded about a run. Every report is a view of it."""
 
@@ -185,6 +203,7 @@ class Decision:
     measures: tuple[MeanPerCall, ...]
     sensitivity: Sensitivity | None
     report_only: bool
+    reuse: ReuseResult | None = None
     is_baseline: bool = False
     """Whether the run measured a baseline, as opposed to evaluating a change."""
     command: tuple[str, ...] = ("run",)

@@ -61,7 +61,7 @@ class Budget:
 
     def begin_call(self) -> EarlyStop | None:
         """Count one agent call and return None, or return the cap that forbids it."""
-        if stop := self._check_caps():
+        if stop := self.find_reached_cap():
             return stop
         self._calls += 1
         return None
@@ -86,7 +86,7 @@ class Budget:
         held_back = self._trials_in_flight * self._max_trial_cost
         return self._spent + held_back >= self._max_cost - _ROUNDING_TOLERANCE
 
-    def _check_caps(self) -> EarlyStop | None:
+    def find_reached_cap(self) -> EarlyStop | None:
         if self._max_calls is not None and self._calls >= self._max_calls:
             reason = f"the cap of {self._max_calls:,} agent calls was reached"
             return EarlyStop(Outcome.INCOMPLETE, reason, hint="Raise `gate.max_calls`.")

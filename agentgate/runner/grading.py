@@ -108,16 +108,26 @@ class Grader:
         return [contract for contract in self._contracts if contract.covers(case.suite)]
 
     async def grade(
-        self, case: Case, role: TrialRole, responses: Sequence[AgentResponse], *, uncached: bool, repeat: bool
+        self,
+        case: Case,
+        role: TrialRole,
+        responses: Sequence[AgentResponse],
+        *,
+        uncached: bool,
+        repeat: bool,
+        taped: Trial | None = None,
     ) -> tuple[Trial, JudgeOutage | None]:
-        """Return the trial, and the judge's outage if one left it without a result."""
+        """Return the trial, and the judge's outage if one left it without a result.
+
+        A replay gives the trial that was `taped`, whose judges are not asked the same question again.
+        """
         if self.latency_guard:
             await self.latency_guard.wait_if_large(responses)
         responses = _apply_late_results(responses)
         context = _build_context(case, responses)
         if self._watch:
             self._watch(context)
-        judging = JudgeContext(uncached, repeat)
+        judging = JudgeContext(uncached, repeat, None if uncached else taped)
         services = self._make_services(judging)
         checked = await self._apply_checks(context, services)
         if checked.outcome is Outcome.PASSED:
@@ -146,6 +156,7 @@ class Grader:
                 sanitizer.clean_sub_score(score) for result in results.values() for score in result.sub_scores
             ),
             opinions=tuple(map(sanitizer.clean_judge_result, judging.results)),
+            similarities=judging.similarities or None,
             grading=grading_usage,
             reply_id=_digest_replies(responses),
             failures=tuple(

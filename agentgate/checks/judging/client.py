@@ -28,7 +28,7 @@ from agentgate.records.check import CheckSpec
 from agentgate.records.llm_settings import JudgeSettings, ModelSettings
 from agentgate.records.reply import TokenCounts, ToolCall, format_tool_call
 from agentgate.records.spec import dump_spec
-from agentgate.records.trial import JudgeResult, Vote
+from agentgate.records.trial import JudgeResult, Trial, Vote
 from agentgate.redact import Redactor
 
 CheckApplier = Callable[
@@ -50,9 +50,12 @@ class JudgeContext:
     """The trial confirms a suspected regression, so cached votes would only repeat what is in doubt."""
     repeat: bool = False
     """The case has been run before, so this trial is only there to show how much it varies."""
+    taped: Trial | None = None
+    """In a replay, the live trial. What its judges and embeddings said of the same text stands."""
     spent: list[TokenCounts | None] = field(default_factory=list)
     """The tokens of each model call, or None where they are unknown."""
     results: list[JudgeResult] = field(default_factory=list)
+    similarities: dict[str, float] = field(default_factory=dict)
 
 
 class JudgeClient:
@@ -107,6 +110,10 @@ class JudgeClient:
         settings = self._choose_judges(requirement)
         prompt = prompt.mask(self._redact)
         key = canonical.digest([_identify_judges(settings), prompt.render()])
+        for result in judging.taped.opinions if judging.taped else ():
+            if result.key == key:
+                judging.results.append(result)
+                return PanelVotes(result.ballots)
         ask = partial(collect_votes, self._models, settings, prompt, judging.spent)
         uncached = judging.uncached or (judging.repeat and self.cache.saw_contradiction)
         panel = await self.cache.get(key, ask, uncached=uncached)
@@ -120,10 +127,15 @@ class JudgeClient:
         model = self._choose_embedding_model(requirement)
         assert model is not None
         texts = [self._redact(expected), self._redact(actual)]
+        key = canonical.digest([model, texts])
+        if judging.taped and key in (known := judging.taped.similarities or {}):
+            judging.similarities[key] = known[key]
+            return known[key]
         try:
             matrix = await self._similarity.compute_matrix(model, texts, judging.spent)
         except ProviderError as error:
             raise JudgeOutage.from_provider_error(error) from None
+        judging.similarities[key] = matrix[0][1]
         return matrix[0][1]
 
     def _choose_embedding_model(self, requirement: ModelRequirement) -> str | None:

@@ -25,7 +25,7 @@ def request_planned_trials(pairing: RunPairing, findings: Findings) -> None:
     """Ask for the trials that every case gets, whatever their outcomes."""
     planned = count_planned_trials(pairing.run)
     for pair in pairing.pairs:
-        if len(pair.samples) < planned:
+        if len(pair.samples) < planned and not pair.is_reused:
             findings.request_trials(pair, planned - len(pair.samples))
 
 
@@ -83,7 +83,8 @@ def require_a_result(pairing: RunPairing, findings: Findings) -> None:
     if pairing.run.rules_version >= 2:
         reasons = [apply_block_on_regression(pairing, reason) for reason in reasons]
     already_blocked = any(reason.verdict.rank < Verdict.REVIEW.rank for reason in reasons)
-    if already_blocked or first_trial is None:
+    reused_case_passes = any(trial.passed for pair in pairing.pairs for trial in pair.replayed)
+    if already_blocked or first_trial is None or reused_case_passes:
         return
     if all(trial.outcome is Outcome.CRASHED for pair in pairing.pairs for trial in pair.samples):
         headline = say("the agent crashed in every trial")

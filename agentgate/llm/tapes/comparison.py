@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from agentgate import canonical
-from agentgate.records.tape import Divergence, PartKind, PartName, RequestPart, Tape
+from agentgate.records.tape import PartKind, PartName, RequestPart, Tape
 
 _RANKS = {kind: rank for rank, kind in enumerate(PartKind)}
 
@@ -42,12 +42,6 @@ def find_varying_parts(tapes: Sequence[Tape]) -> set[PartName]:
             if names:
                 break
     return varying
-
-
-def find_unstable_parts(first: Divergence, second: Divergence) -> set[PartName]:
-    """Return the parts that the same code sent differently in two plays of the same tape."""
-    digests = {part.name: part.digest for part in first.changed}
-    return {part.name for part in second.changed if digests.get(part.name, part.digest) != part.digest}
 
 
 def _group_by_name(parts: Sequence[RequestPart]) -> dict[PartName, list[str]]:
