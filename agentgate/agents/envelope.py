@@ -4,6 +4,7 @@ An *envelope* is an object that holds the agent's `output` together with its `to
 cost. The spellings of the common SDKs are accepted. Any other value is taken as the output itself.
 """
 
+import codecs
 import re
 from contextlib import suppress
 
@@ -55,7 +56,7 @@ def is_envelope(value: Json) -> bool:
 def decode_reply(data: bytes) -> str:
     """Return a reply's text. Raises `Crash` if it is not UTF-8."""
     try:
-        return data.decode("utf-8-sig")
+        return data.removeprefix(codecs.BOM_UTF8).decode()
     except UnicodeDecodeError as error:
         raise Crash(f"the reply is not UTF-8 text (byte {error.start:,})") from None
 

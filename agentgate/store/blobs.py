@@ -36,14 +36,18 @@ def compress(content: bytes) -> bytes:
 
 def decompress(frame: bytes, blob: Blob) -> bytes:
     """Return a blob's content, never unpacking more than its stated size. Raises `BlobUnavailable`."""
+    return check_content(_unpack_frame(frame, blob), blob)
+
+
+def _unpack_frame(frame: bytes, blob: Blob) -> bytes:
     if blob.size > MAX_BLOB_BYTES:
         raise BlobUnavailable(f"it is larger than {MAX_BLOB_BYTES // limits.MB} MB")
     zstd = _import_zstd()
     try:
-        content = zstd.ZstdDecompressor().decompress(frame, blob.size + 1)
+        content: bytes = zstd.ZstdDecompressor().decompress(frame, blob.size + 1)
     except (zstd.ZstdError, TypeError):
         raise BlobUnavailable(DAMAGED) from None
-    return check_content(content, blob)
+    return content
 
 
 def check_content(content: bytes, blob: Blob) -> bytes:
@@ -129,6 +133,7 @@ class BlobSpool(CompressedSource):
     def __init__(self) -> None:
         self._file: OpenFile | None = None
         self._frames: dict[str, tuple[OpenFile, int, int]] = {}
+        self._reply_ids: set[str] = set()
         self._lock = threading.Lock()
 
     def put(self, content: bytes) -> Blob:
@@ -140,12 +145,22 @@ class BlobSpool(CompressedSource):
                 self._frames[blob.id] = (*self._append(frame), len(frame))
         return blob
 
-    def put_reply(self, reply: Reply, encoded: bytes | None = None) -> KeptReply:
-        """Return what a trial keeps of a masked reply. `encoded` is its JSON, if that is at hand."""
-        encoded = encoded or encode_reply(reply)
+    def put_reply(self, reply: Reply) -> KeptReply:
+        """Return what a trial keeps of a masked reply."""
+        encoded = encode_reply(reply)
         if len(encoded) <= MAX_INLINE_REPLY_BYTES or len(encoded) > MAX_BLOB_BYTES:
             return reply
-        return StoredReply(has_unbatched_call=reply.has_unbatched_call, stored=self.put(encoded))
+        blob = self.put(encoded)
+        self._reply_ids.add(blob.id)
+        return StoredReply(has_unbatched_call=reply.has_unbatched_call, stored=blob)
+
+    def holds_reply(self, blob: Blob) -> bool:
+        """Return whether `put_reply` made the blob, so that it is surely a reply's JSON on one line."""
+        return blob.id in self._reply_ids
+
+    def read(self, blob: Blob) -> bytes:
+        # This process made the frame, so its content needs no check.
+        return _unpack_frame(self.find_frame(blob), blob)
 
     def find_frame(self, blob: Blob) -> bytes:
         file, start, length = self._frames[blob.id]

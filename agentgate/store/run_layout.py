@@ -22,6 +22,7 @@ from agentgate.records.run import FORMAT, VERSION
 from agentgate.store.blobs import (
     DAMAGED,
     NOT_KEPT,
+    BlobSpool,
     CompressedSource,
     OpenFile,
     check_content,
@@ -79,7 +80,8 @@ def add_replies(index: bytes, replies: Mapping[str, Blob]) -> Iterator[bytes]:
         blob = replies.get(match[2].decode())
         if blob and (keys := _read_reply_keys(blob)):
             yield index[position : match.end()] + b",\n"
-            yield keys + b"\n"
+            yield keys
+            yield b"\n"
             position = match.end()
     yield index[position:]
 
@@ -88,6 +90,8 @@ def _read_reply_keys(blob: Blob) -> bytes | None:
     """Return a reply's JSON without its braces. An imported run's blob may hold anything at all."""
     try:
         content = blob.read()
+        if isinstance(blob.source, BlobSpool) and blob.source.holds_reply(blob):
+            return content[1:-1]
         from_json(content, cache_strings=False)
     except (BlobUnavailable, ValueError):
         return None
