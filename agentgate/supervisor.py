@@ -20,6 +20,7 @@ _NATIVE_FAILURES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS)
 # The dynamic loader exits with this when it cannot allocate a thread's local storage.
 _LOADER_FAILURE = 127
 _PR_SET_PDEATHSIG = 1
+_M_ARENA_MAX = -8
 _SI_KERNEL = 0x80
 
 
@@ -38,7 +39,11 @@ def supervise_if_memory_is_limited() -> None:
     if child := os.fork():
         _exit_like(_wait_for(child, awaited), kills)
     # Killing the process that the user started must end the work too.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if hasattr(libc, "mallopt"):
+        # glibc would reserve 64 MB for each thread, and Python 3.11 waits for each child process in one.
+        libc.mallopt(_M_ARENA_MAX, 1)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 

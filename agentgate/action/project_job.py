@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentgate.action.approvals import ApprovalFinder
-from agentgate.action.artifacts import ArtifactStore, UploadedRun
+from agentgate.action.artifacts import RUN_ARTIFACT, ArtifactStore, UploadedRun, shard_artifact_kind
 from agentgate.action.base_commit import find_base_commit, find_checkout, is_config_tracked
 from agentgate.action.baselines import BaselineLookup, find_stored_baseline
 from agentgate.action.evidence import EvidenceBuilder
@@ -22,7 +22,14 @@ from agentgate.action.target import JobTarget
 from agentgate.agents.http import validate_url
 from agentgate.agents.process import ProcessContext
 from agentgate.api.base_policy import apply_base_policy, drops_a_hard_contract, load_without_secrets
-from agentgate.api.evaluation import Evaluation, EvaluationPlan, MergedShards, combine_shards, evaluate
+from agentgate.api.evaluation import (
+    Evaluation,
+    EvaluationPlan,
+    MergedShards,
+    RunOutOfMemory,
+    combine_shards,
+    evaluate,
+)
 from agentgate.api.run import check_accept
 from agentgate.config.project import LoadOptions, Project
 from agentgate.datasets.project import find_config, load_project
@@ -144,10 +151,22 @@ class ProjectJob:
             self._run_setup()
         if earlier_attempt:
             plan = replace(plan, resume_from=earlier_attempt.run, restart_if_changed=True)
-        evaluation = run_interruptibly(evaluate(request, plan))
+        try:
+            evaluation = run_interruptibly(evaluate(request, plan))
+        except RunOutOfMemory as error:
+            self._upload_unfinished(error, plan)
+            raise
         if evaluation.restarted_because:
             self.context.log.warning(f"This attempt starts afresh, as {evaluation.restarted_because}.")
         return evaluation
+
+    def _upload_unfinished(self, error: RunOutOfMemory, plan: EvaluationPlan) -> None:
+        """Keep the trials for a re-run. Without its baseline, an approval might later pass the run."""
+        with self.context.log.warn_on_error():
+            if plan.shard:
+                self.artifacts.upload_run(shard_artifact_kind(plan.shard), error.run)
+            elif error.baseline and not plan.measures_baseline:
+                self.artifacts.upload_run(RUN_ARTIFACT, error.run, error.baseline)
 
     def _run_setup(self) -> None:
         command = bash_command(self.context.inputs.setup)

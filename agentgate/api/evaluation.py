@@ -13,13 +13,14 @@ from agentgate.api.on_demand_baseline import measure_baseline_on_demand
 from agentgate.api.resume import CannotResume, InputsChanged, adopt_trials, resume_trials, run_fingerprint
 from agentgate.api.run_inputs import digest_local_inputs
 from agentgate.checks.base import case_checks
-from agentgate.errors import AgentgateError, MissingSecret, UsageError
+from agentgate.errors import AgentgateError, MissingSecret, OutOfMemory, UsageError
 from agentgate.gate.baseline_gate import BaselineGate
 from agentgate.gate.change_gate import ChangeGate
 from agentgate.gate.findings import Findings
 from agentgate.gate.rules.locked_dataset import apply_locked_flag
 from agentgate.gate.shards import ShardGate, merge_shards
 from agentgate.logs import get_logger, redact_logs
+from agentgate.memory import explain_lack_of_memory
 from agentgate.phrase import Phrase
 from agentgate.record import keyword_record, record
 from agentgate.records.case import Case
@@ -89,6 +90,16 @@ class Evaluation:
         """The decision, for callers that did not ask for a shard."""
         assert self.decision is not None
         return self.decision
+
+
+class RunOutOfMemory(OutOfMemory):
+    """Memory ran out while trials were run. It holds them, for a caller that keeps no journal."""
+
+    def __init__(self, cause: OutOfMemory, run: Run, baseline: Run | None) -> None:
+        super().__init__()
+        self.message = cause.message
+        self.run = replace(run, stop=EarlyStop(Outcome.OUTAGE, self.message, hint=self.hint))
+        self.baseline = baseline
 
 
 def combine_shards(shards: Sequence[Run]) -> MergedShards:
@@ -205,6 +216,7 @@ class _Evaluator:
         plan = self._plan
         restarted_because = ""
         if plan.resume_from:
+            self._session.rounds.memory.note_resumed()
             try:
                 resume_trials(self._run, plan.resume_from)
             except InputsChanged as error:
@@ -301,7 +313,13 @@ class _Evaluator:
         except TimeoutError:
             reason = f"the deadline of {deadline:g} s was reached"
             self._run.stop = EarlyStop(Outcome.INCOMPLETE, reason, hint="Raise `gate.deadline`.")
-        except asyncio.CancelledError:
+        except (Exception, asyncio.CancelledError) as error:
+            # If the loop itself runs out of memory, it cancels the run and gives that as the reason.
+            reasons = [reason for reason in (error, *error.args) if isinstance(reason, BaseException)]
+            if cause := next(filter(None, map(explain_lack_of_memory, reasons)), None):
+                raise RunOutOfMemory(cause, self._run, self._session.baseline) from None
+            if isinstance(error, Exception):
+                raise
             self._run.stop = EarlyStop(Outcome.INCOMPLETE, "the run was interrupted", interrupted=True)
         return None
 

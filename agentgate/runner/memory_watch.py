@@ -7,6 +7,8 @@ from agentgate import limits, memory
 # The largest reply is held about twice while it arrives, and many times over while it is read and stored.
 _BYTES_IN_FLIGHT = 3 * limits.MAX_REPLY_BYTES
 _BYTES_TO_GRADE = 12 * limits.MAX_REPLY_BYTES
+# A thread that waits for a child process reserves a stack and an arena, which `ulimit -v` counts.
+_THREAD_BYTES = 72 * limits.MB
 
 
 class MemoryWatch:
@@ -32,7 +34,7 @@ class MemoryWatch:
         self.needs_measuring = False
         largest_process = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
         for room, bytes_per_trial in (
-            (memory.measure_process_room(), _BYTES_IN_FLIGHT),
+            (memory.measure_process_room(), _BYTES_IN_FLIGHT + _THREAD_BYTES),
             (memory.measure_shared_room(), _BYTES_IN_FLIGHT + largest_process),
         ):
             if room is not None:

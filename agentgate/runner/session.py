@@ -18,7 +18,8 @@ from agentgate.gate.change_gate import Gate
 from agentgate.gate.findings import Findings
 from agentgate.gate.rules.completeness import has_exhausted_retries
 from agentgate.logs import get_logger
-from agentgate.records.case import Case, CaseKey
+from agentgate.memory import raise_if_out_of_memory
+from agentgate.records.case import Case
 from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trial import BASE_ROLES, Outcome, TrialRole
 from agentgate.redact import Redactor
@@ -28,8 +29,9 @@ from agentgate.runner.journal_writer import JournalWriter
 from agentgate.runner.pricing import Pricing
 from agentgate.runner.project_version import ProjectVersion
 from agentgate.runner.request import RunRequest
+from agentgate.runner.rounds import RoundRunner
 from agentgate.runner.sanitizer import Sanitizer
-from agentgate.runner.scheduling import measure_latency, run_jobs
+from agentgate.runner.scheduling import run_jobs
 from agentgate.runner.setup_steps import SetupStepFailed
 from agentgate.runner.trials import TrialJob
 from agentgate.store.journal import Journal
@@ -68,9 +70,9 @@ class Session:
         self._base: ProjectVersion | None = None
         self._base_proof: BaseProof | None = None
         self._single_worker: ProjectVersion | None = None
-        self._baseline: Run | None = None
-        self._latencies: dict[CaseKey, float] = {}
-        self._workers = WorkerLimit(request.concurrency or project.config.concurrency)
+        self.baseline: Run | None = None
+        self.rounds = RoundRunner(request.concurrency or project.config.concurrency, request.latencies)
+        self._workers = self.rounds.workers
         self._in_order_workers = WorkerLimit(1, spreads_repeats=False)
         self.base_problem = request.base.unusable_because if request.base else ""
         """Why the base cannot be run, once that is known."""
@@ -89,13 +91,13 @@ class Session:
 
     def use_baseline(self, baseline: Run) -> None:
         """Price a stored run from today's table, and reuse its judges' results."""
-        self._baseline = baseline
+        self.baseline = baseline
         self.head.runner.crashing_cases = {
             case.key
             for case in baseline.cases
             if all(trial.outcome is Outcome.CRASHED for trial in case.completed_trials())
         }
-        self._note_latencies(baseline.cases)
+        self.rounds.note_latencies(baseline.cases)
         self.pricing.reprice(baseline)
         self.head.use_baseline(baseline)
 
@@ -126,6 +128,8 @@ class Session:
                     has_paused = True
                     await asyncio.sleep(_PAUSE_AFTER_CRASH_SECONDS)
                 await self._run_round(wanted, run, version, confirming)
+                if run.stop or self.base_problem or not all(trial.passed for trial in run.trials()):
+                    self.rounds.memory.raise_if_killed()
                 is_first_round = False
         finally:
             for checker, files in version.grading.checkers.digest_files().items():
@@ -153,12 +157,16 @@ class Session:
                 self._base = self._build_version(project, self._select_base_cases(project), processes)
                 await self._base.runner.start()
             except AgentgateError as error:
+                raise_if_out_of_memory(error)
                 self.base_disk_full = _is_disk_full(error)
                 self.base_problem = Sanitizer(self._request.redactor).clean_message(error.message)
                 logger.debug("The base cannot be run: %s", self.base_problem)
         if self._base and self._base.runner.stop:
             self.base_problem = self._base.runner.stop.reason
-        return None if self.base_problem else self._base
+        if self.base_problem:
+            self.rounds.memory.raise_if_killed()
+            return None
+        return self._base
 
     def find_base_doubt(self, suites: Iterable[str]) -> str:
         """Return why the base's trials of these suites are not shown to be its own, or an empty string."""
@@ -214,16 +222,11 @@ class Session:
                 }
                 case.ran_after = tuple(sorted(preceding, key=positions.__getitem__))
 
-    def _note_latencies(self, cases: Iterable[CaseRecord]) -> None:
-        for case in cases:
-            if case.trials and (latency := measure_latency(case)) is not None:
-                self._latencies[case.key] = latency
-
     async def _run_in_order(self, indices: Sequence[int], run: Run) -> None:
         """Run each case after those that came before its first trial, all in one fresh worker."""
         head = self.head
         positions = {case.key: index for index, case in enumerate(run.cases)}
-        first_earlier = 0 if self._baseline and self._baseline.steady else -_EARLIER_CASES_IF_NOISY
+        first_earlier = 0 if self.baseline and self.baseline.steady else -_EARLIER_CASES_IF_NOISY
         order: list[TrialKey] = []
         for index in indices:
             order += [
@@ -275,15 +278,9 @@ class Session:
                 TrialJob(runner, version.grader, case, run.cases[index], role, uncached=index in uncached)
             )
         redactors = [side.redactor for side in (version, base) if side]
-        indices = {index for index, _ in wanted}
-        self._note_latencies(run.cases[index] for index in indices)
-        keys = (run.cases[index].key for index in indices) if self._latencies else ()
-        latencies = {key: self._latencies[key] for key in keys if key in self._latencies}
-        has_workers = any(agent.has_workers for agent in version.project.config.agents)
-        workers = self._workers if has_workers else None
         on_done = self._make_job_callback(run, jobs, order, redactors)
         with _redact_again_if_secrets_are_learned(run, redactors):
-            await run_jobs(jobs, version.concurrency, on_done, workers=workers, latencies=latencies)
+            await self.rounds.run(jobs, version, on_done)
 
     def _make_job_callback(
         self, run: Run, jobs: Sequence[TrialJob], order: Sequence[TrialKey], redactors: Sequence[Redactor]
