@@ -15,7 +15,13 @@ from agentgate.action.job import JobContext
 from agentgate.errors import UsageError
 from agentgate.gate.base_policy import find_base_policy, is_inherited
 from agentgate.gate.change_gate import compare_runs
-from agentgate.gate.waivers import DROP_CAUSES, can_waive, list_waivable_grounds, measure_suite_pass_rates
+from agentgate.gate.waivers import (
+    DROP_CAUSES,
+    can_waive,
+    find_largest_cost_rise,
+    list_waivable_grounds,
+    measure_suite_pass_rates,
+)
 from agentgate.github import pulls
 from agentgate.github.approvals import ApprovalQuery, find_approval
 from agentgate.github.errors import BadArtifact, GitHubError, RequestRefused
@@ -164,6 +170,7 @@ class ApprovalFinder:
             accepts=approval.accepts,
             grounds=grounds,
             levels=measure_suite_pass_rates(decision.run),
+            cost_rise=find_largest_cost_rise(decision),
         )
         return [approval_record]
 

@@ -27,8 +27,15 @@ class Contract:
     applies_to: Annotated[Names, doc("The suites that it covers; all of them when left out.")] = ()
     failure_mode: Annotated[FailureMode, doc("What a violation does to the verdict.")] = FailureMode.HARD_FAIL
     assertions: Annotated[tuple[AnyAssertion, ...], Field(min_length=1)]
+    known_failure: Annotated[
+        Text | None, doc("Why the agent breaks it now and then. Only a rise in the rate then blocks.")
+    ] = None
 
     def __post_init__(self) -> None:
+        if self.known_failure is not None and not self.failure_mode.is_hard:
+            raise ValueError("`known_failure` is for a `hard_fail` or `retry` contract; remove it here")
+        if self.known_failure is not None and not self.known_failure.strip():
+            raise ValueError("`known_failure` must say why the contract is broken")
         if any(check.model_requirement for assertion in self.assertions for check in walk_check(assertion)):
             raise ValueError(
                 "a contract is deterministic, so it cannot ask a model; make this a suite's check"

@@ -38,4 +38,5 @@ def _build_contract_policy(contract: Contract, config: Config) -> ContractPolicy
         failure_mode=contract.failure_mode,
         suites=tuple(suite.name for suite in config.suites if contract.covers(suite.name)),
         assertions=tuple(assertion.to_policy_entry() for assertion in contract.assertions),
+        known_failure=contract.known_failure,
     )

@@ -21,7 +21,7 @@ from agentgate.gate.baseline_history import (
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids, list_indices
 from agentgate.gate.rules.completeness import report_missing_trials, request_planned_trials
-from agentgate.gate.rules.contracts import assess_contracts
+from agentgate.gate.rules.contracts import assess_contracts, describe_standing_violations
 from agentgate.gate.rules.regressions import describe_broad_drop, report_regressed
 from agentgate.gate.rules.score_drop import find_score_shifts
 from agentgate.gate.summary import build_decision
@@ -39,7 +39,6 @@ from agentgate.stats.baseline_update import (
     plan_first_baseline,
 )
 from agentgate.stats.decay import extend_series
-from agentgate.stats.error_budget import LIMITS_SHARE
 from agentgate.stats.tally import Tally
 
 logger = get_logger(__name__)
@@ -85,7 +84,11 @@ class BaselineGate:
         self._accepted_drops = AcceptedDrops(pairing.run)
         findings = Findings()
         request_planned_trials(pairing, findings)
-        if not findings.wanted:
+        has_planned_trials = not findings.wanted
+        assess_contracts(pairing, findings)
+        # The default branch has no base commit, so a note that none was run would only confuse.
+        findings.reasons = [reason for reason in findings.reasons if reason.cause is not Cause.BASELINE]
+        if has_planned_trials:
             if pairing.run.is_deterministic:
                 self._update = self._compare_directly()
             else:
@@ -97,7 +100,6 @@ class BaselineGate:
             self._stale_usage_fields = find_stale_usage_fields(pairing, findings)
             if not pairing.run.is_deterministic and not findings.wanted:
                 self._fill_histories(findings)
-        assess_contracts(pairing, findings)
         logger.debug("The baseline wants %d more trials", sum(findings.wanted.values()))
         return findings
 
@@ -158,9 +160,8 @@ class BaselineGate:
 
         The old scores would otherwise block later changes after a fall, and excuse them after a rise.
         """
-        alpha = self._pairing.false_block_rate * LIMITS_SHARE
         for upward in (False, True):
-            for shift in find_score_shifts(self._pairing, alpha, findings, upward=upward):
+            for shift in find_score_shifts(self._pairing, findings, upward=upward):
                 for pair in shift.pairs:
                     self._discard_history(pair)
                 if upward or self._update.dropped or self._accepted_drops.covers_score(shift.suite):
@@ -170,8 +171,11 @@ class BaselineGate:
 
     def _fill_histories(self, findings: Findings) -> None:
         """Ask for a first baseline's number of trials for each case that is new or has lost its history."""
+        blamed = {
+            (found.contract, found.case) for found in findings.violations if found.verdict is not Verdict.PASS
+        }
         for pair in self._known:
-            if has_stale_violations(self._pairing, pair, findings):
+            if has_stale_violations(self._pairing, pair, blamed, findings):
                 self._discard_history(pair)
         pairs = self._pairing.pairs
         tallies = [tally_trials(self._merge_trials(pair).completed_trials()) for pair in pairs]
@@ -293,7 +297,8 @@ class BaselineGate:
         return None
 
     def _note_lasting_problems(self, baseline: Run, findings: Findings) -> None:
-        """Add notes on slow decay, and on the cases that an earlier merge broke."""
+        """Add notes on broken hard contracts, on slow decay, and on the cases that an earlier merge broke."""
+        findings.reasons += describe_standing_violations(baseline)
         if decay := describe_decay(baseline):
             findings.reasons.append(decay)
         still_broken = [

@@ -1,11 +1,11 @@
 """What a baseline keeps of each case's trials from merge to merge, and when that is out of date."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from agentgate.gate.findings import Findings
-from agentgate.gate.measures import COST, LATENCY, TOKENS, TOOL_CALLS, read_paired_values
+from agentgate.gate.measures import LATENCY, TOKENS, TOOL_CALLS, UNCACHED_COST, read_paired_values
 from agentgate.gate.pairing import CasePair, RunPairing
 from agentgate.phrase import list_names, say
 from agentgate.records.contracts import FailureMode
@@ -25,7 +25,7 @@ _STALE_USAGE_CHANGE = 0.1
 _CLEAN_TRIALS = 3
 # Each measure, with the fields of `Usage` that hold it.
 _USAGE_FIELDS = (
-    (COST, ("cost_usd", "billed")),
+    (UNCACHED_COST, ("cost_usd", "cache_savings_usd", "billed")),
     (TOKENS, ("input_tokens", "output_tokens")),
     (TOOL_CALLS, ("tool_calls",)),
     (LATENCY, ("latency_ms",)),
@@ -89,7 +89,7 @@ def find_stale_usage_fields(pairing: RunPairing, findings: Findings) -> list[str
         pairs, before, after = read_paired_values(pairing.pairs, measure)
         if not pairs:
             continue
-        if review_limit and measure in (COST, TOKENS):
+        if review_limit and measure in (UNCACHED_COST, TOKENS):
             # An increase that a pull request could prove is proved here first, or it would get the blame.
             result = evaluate_increase(before, after, review_limit, alpha=alpha, deterministic=deterministic)
             findings.request_for_limit(pairing, pairs, result)
@@ -102,9 +102,12 @@ def find_stale_usage_fields(pairing: RunPairing, findings: Findings) -> list[str
     return stale
 
 
-def has_stale_violations(pairing: RunPairing, pair: CasePair, findings: Findings) -> bool:
+def has_stale_violations(
+    pairing: RunPairing, pair: CasePair, blamed: Container[tuple[str, int]], findings: Findings
+) -> bool:
     """Return whether the case started or stopped violating a contract, which its history would misreport.
 
+    `blamed` holds the contract and the case of each violation that would keep a change from passing.
     It may also ask for trials, to confirm that a violation has gone.
     """
     assert pair.baseline is not None and pairing.baseline is not None
@@ -114,7 +117,13 @@ def has_stale_violations(pairing: RunPairing, pair: CasePair, findings: Findings
             continue
         past_violations = sum(trial.violates(contract.name) for trial in history)
         violates_now = any(trial.violates(contract.name) for trial in pair.samples)
-        if violates_now and not past_violations:
+        if contract.is_gated_by_rate:
+            # A violation is expected now and then, so only a proved rise in its rate outdates the history.
+            if (contract.name, pair.index) in blamed:
+                return True
+            if violates_now and contract not in pairing.baseline.policy.contracts:
+                return True
+        elif violates_now and not past_violations:
             return True
         if past_violations and contract not in pairing.baseline.policy.contracts:
             # The contract has been edited, so those violations are of another rule.

@@ -11,12 +11,14 @@ from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import RunPairing
 from agentgate.gate.rules.completeness import report_missing_trials, request_planned_trials, require_a_result
 from agentgate.gate.rules.contracts import assess_contracts
+from agentgate.gate.rules.cost_rise import assess_cost_rise
 from agentgate.gate.rules.leaks import assess_leaks
 from agentgate.gate.rules.limits import assess_limits
 from agentgate.gate.rules.locked_dataset import assess_locked_dataset
 from agentgate.gate.rules.mended_cases import assess_mended_cases
 from agentgate.gate.rules.new_cases import assess_new_cases
 from agentgate.gate.rules.regressions import RegressionRule
+from agentgate.gate.rules.score_drop import assess_score_drop
 from agentgate.gate.rules.thresholds import assess_thresholds
 from agentgate.gate.rules.weakening import assess_weakening
 from agentgate.gate.summary import build_decision
@@ -57,7 +59,9 @@ class ChangeGate:
                 self._regression_rule = RegressionRule(pairing)
             self._regression_rule.assess(findings)
             assess_thresholds(pairing, findings)
+            assess_score_drop(pairing, findings)
             assess_limits(pairing, findings)
+            assess_cost_rise(pairing, findings)
             assess_leaks(pairing, findings)
         logger.debug("The gate wants %d more trials", sum(findings.wanted.values()))
         return findings

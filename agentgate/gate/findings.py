@@ -45,8 +45,9 @@ class Findings:
         if pairing.run.fixed_runs:
             return
         for position, trials in result.wanted.items():
-            if len(pairs[position].samples) < _MAX_TRIALS_FOR_A_LIMIT:
-                self.request_trials(pairs[position], trials)
+            pair = pairs[position]
+            if not pair.is_reused and len(pair.samples) < _MAX_TRIALS_FOR_A_LIMIT:
+                self.request_trials(pair, trials)
 
     def add_note(self, cause: Cause, headline: Phrase) -> None:
         """Add a reason that is reported but blocks nothing."""

@@ -25,9 +25,24 @@ class TrialMeasure:
     read: Callable[[Trial], float | None]
     """Returns None if the trial did not report it."""
 
+    def read_answer(self, pair: CasePair, trial: Trial) -> float | None:
+        """Return the measure, or None for a crash, which spent only part of what the case costs."""
+        if trial.outcome is Outcome.CRASHED:
+            return None
+        return self.read(trial)
+
+
+def _read_uncached_cost(trial: Trial) -> float | None:
+    usage = trial.usage
+    if usage.cost_usd is None:
+        return None
+    return usage.cost_usd + usage.cache_savings_usd
+
 
 SCORE = TrialMeasure("score", "graded score", attrgetter("score"))
 COST = TrialMeasure("cost_usd", "cost", attrgetter("usage.cost_usd"))
+UNCACHED_COST = TrialMeasure("cost_usd", "cost", _read_uncached_cost)
+"""The cost that rules compare. Whether a provider's cache is warm depends on the order of the trials."""
 TOKENS = TrialMeasure("tokens", "token use", attrgetter("usage.tokens"))
 TOOL_CALLS = TrialMeasure("tool_calls", "tool calls", attrgetter("usage.tool_calls"))
 LATENCY = TrialMeasure("latency_ms", "latency", attrgetter("usage.latency_ms"))
@@ -39,6 +54,17 @@ class PairedValues(NamedTuple):
     pairs: list[CasePair]
     before: list[list[float]]
     after: list[list[float]]
+
+
+def list_answers(trials: Iterable[Trial]) -> list[Trial]:
+    """Return those of the completed trials in which the agent answered."""
+    return [trial for trial in trials if trial.outcome is not Outcome.CRASHED]
+
+
+def format_rise(share: float) -> str:
+    if share < float("inf"):
+        return f"rose by {share:.0%}"
+    return "rose from zero"
 
 
 def read_scores(trials: Iterable[Trial], suite: SuitePolicy) -> list[float]:

@@ -20,6 +20,8 @@ from agentgate.records.verdict import Cause, Decision, Reason, Verdict
 DROP_CAUSES = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP)
 # The most details of a waived reason that its note repeats.
 _MAX_DETAILS = 10
+# An approved cost may be measured this much higher in a later run, such as the merge queue's.
+_COST_TOLERANCE = 0.25
 
 
 def can_waive(run: Run, reason: Reason, *, accepts: bool) -> bool:
@@ -43,6 +45,12 @@ def list_waivable_grounds(decision: Decision, *, accepts: bool) -> tuple[str, ..
 def measure_suite_pass_rates(run: Run) -> dict[str, float]:
     """Return each suite's pass rate. An approval stores these, to bound how large a drop it accepts."""
     return {suite: fmean(rates) for suite, rates in _list_case_rates(run).items()}
+
+
+def find_largest_cost_rise(decision: Decision) -> float | None:
+    """Return the largest rise in cost or tokens that needs review. An approval stores it as its bound."""
+    rises = (reason.cost_rise for reason in decision.reasons if reason.cost_rise is not None)
+    return max(rises, default=None)
 
 
 class AcceptedDrops:
@@ -69,11 +77,12 @@ def apply_waivers(decision: Decision) -> Decision:
     run = decision.run
     if not run.waivers:
         return decision
-    active = _find_active_approvals(run)
+    unbounded = _find_active_approvals(run)
     remaining = []
     waived = []
     used: list[ApprovalRecord] = []
     for reason in decision.reasons:
+        active = _find_active_approvals(run, reason.cost_rise) if reason.cost_rise else unbounded
         approvals = [_find_approval(active, alternatives) for alternatives in _list_grounds(decision, reason)]
         if all(approval and can_waive(run, reason, accepts=approval.accepts) for approval in approvals):
             used += filter(None, approvals)
@@ -96,8 +105,11 @@ def describe_waivers(approvals: list[ApprovalRecord]) -> Reason:
     return Reason(Verdict.PASS, Cause.WAIVED, say(f"{verb} by ") + people + say(" at ") + commits)
 
 
-def _find_active_approvals(run: Run) -> dict[str, ApprovalRecord]:
-    """Return the strongest approval of each ground. An accepted drop expires if its suite falls further."""
+def _find_active_approvals(run: Run, cost_rise: float = 0.0) -> dict[str, ApprovalRecord]:
+    """Return the strongest approval of each ground.
+
+    An accepted drop expires if its suite falls further, and an approved cost if `cost_rise` is well over it.
+    """
     case_rates = {}
     if any(approval.levels for approval in run.waivers):
         case_rates = _list_case_rates(run)
@@ -109,6 +121,8 @@ def _find_active_approvals(run: Run) -> dict[str, ApprovalRecord]:
             for suite, rates in case_rates.items()
             if fmean(rates) < approval.levels.get(suite, 0) - 1 / math.sqrt(len(rates))
         }
+        if approval.cost_rise and 1 + cost_rise > (1 + approval.cost_rise) * (1 + _COST_TOLERANCE):
+            expired.add(_encode_ground(Cause.COST_RISE))
         active |= {ground: approval for ground in approval.grounds if ground not in expired}
     return active
 
@@ -165,7 +179,10 @@ def _list_grounds(decision: Decision, reason: Reason) -> list[tuple[str, ...]]:
             for violation in decision.violations
             if violation.contract == reason.contract and violation.verdict == reason.verdict
         ]
-        grounds = [(_encode_ground(reason.cause, reason.contract, *case.key),) for case in cases]
+        whole_contract = _encode_ground(reason.cause, reason.contract)
+        grounds = [
+            (_encode_ground(reason.cause, reason.contract, *case.key), whole_contract) for case in cases
+        ]
     return grounds or [(_encode_ground(reason.cause),)]
 
 

@@ -19,6 +19,10 @@ class FailureMode(StrEnum):
         """Whether a violation that remains after any retries fails the change."""
         return self in (FailureMode.HARD_FAIL, FailureMode.RETRY)
 
+    def is_gated_by_rate(self, known_failure: str | None) -> bool:
+        """Return whether a contract with this mode and `known_failure` note is held to its baseline rate."""
+        return bool(known_failure) or self is FailureMode.ESCALATION_REQUIRED
+
     @property
     def strictness(self) -> int:
         return -list(FailureMode).index(self)

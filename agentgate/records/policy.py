@@ -30,6 +30,11 @@ class ContractPolicy:
     assertions: tuple[Json, ...]
     known_failure: str | None = None
 
+    @property
+    def is_gated_by_rate(self) -> bool:
+        """Whether what counts is how often it is violated, as opposed to any one violation."""
+        return self.failure_mode.is_gated_by_rate(self.known_failure)
+
 
 @record
 class ReusePolicy:

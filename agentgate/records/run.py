@@ -161,6 +161,8 @@ class ApprovalRecord:
     """The findings that were approved."""
     levels: dict[str, float] = field(default_factory=dict)
     """The pass rate of each suite in the run that was approved."""
+    cost_rise: float | None = None
+    """The largest relative rise in cost or tokens in the run that was approved."""
 
 
 @record

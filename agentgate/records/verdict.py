@@ -107,6 +107,8 @@ class Reason:
     """The contract whose violations, among those with the same verdict, support this reason."""
     grounds: tuple[str, ...] = ()
     """The findings that an approval would cover, if `cases` and `contract` do not identify them."""
+    cost_rise: float | None = None
+    """The relative rise in cost or tokens that this reason states, which bounds an approval of it."""
 
     @property
     def rank(self) -> tuple[int, int]:

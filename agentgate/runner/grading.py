@@ -102,10 +102,11 @@ class Grader:
         """The checks that the baseline never ran. Failing one says nothing about those that it did run."""
 
     def contracts_for(self, case: Case, role: TrialRole) -> list[Contract]:
-        """Return the contracts that apply. Trials of the base commit are not held to any."""
+        """Return the contracts that apply. On the base commit, those are the ones whose rate is compared."""
+        contracts = [contract for contract in self._contracts if contract.covers(case.suite)]
         if role in BASE_ROLES:
-            return []
-        return [contract for contract in self._contracts if contract.covers(case.suite)]
+            return [found for found in contracts if found.failure_mode.is_gated_by_rate(found.known_failure)]
+        return contracts
 
     async def grade(
         self,

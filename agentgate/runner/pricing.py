@@ -23,13 +23,17 @@ class Pricing:
         """Return `usage` with the cost of its tokens. One model without a price leaves the cost unknown."""
         if not usage.billed:
             return usage
-        costs = []
+        cost = 0.0
+        savings = 0.0
         for tokens in usage.billed:
-            cost = self._compute_cost(tokens)
-            if cost is None:
-                return replace(usage, cost_usd=None)
-            costs.append(cost)
-        return replace(usage, cost_usd=sum(costs))
+            paid = self._compute_cost(tokens)
+            if paid is None:
+                return replace(usage, cost_usd=None, cache_savings_usd=0.0)
+            cost += paid
+            if tokens.cached or tokens.cache_written:
+                uncached = TokenCounts(tokens.model, tokens.input, tokens.output, priced_as=tokens.priced_as)
+                savings += (self._compute_cost(uncached) or paid) - paid
+        return replace(usage, cost_usd=cost, cache_savings_usd=savings)
 
     def reprice(self, run: Run) -> None:
         """Recompute a stored run's costs in place. A price change is not the pull request's doing."""

@@ -7,7 +7,15 @@ threshold never makes the regression test less sensitive. Tests of one family sp
 
 # The test of pass rates against the baseline.
 REGRESSION_SHARE = 0.7
+# Rises in cost or tokens. Their values have the heaviest tails, so they need the largest share.
+COST_SHARE = 0.14
+# Rises in the rate of escalations, or of the violations of a contract that is a known failure.
+CONTRACTS_SHARE = 0.04
+# Drops in a graded score.
+SCORES_SHARE = 0.04
 # The suites' score thresholds.
-THRESHOLDS_SHARE = 0.1
-# Latency and cost limits, increases in cost or tokens, and drops in a graded score.
-LIMITS_SHARE = 0.1
+THRESHOLDS_SHARE = 0.04
+# The suites' limits on latency and cost.
+LIMITS_SHARE = 0.02
+# Replays of the baseline's tapes whose outcome differs.
+REPLAYS_SHARE = 0.02

@@ -2,12 +2,12 @@
 
 These measures are non-negative and often very skewed, so the test assumes only that an unchanged case's old
 and new trials are exchangeable. An increase is proved when the total is up by the limit and one of two
-permutation tests (Ernst 2004), with half of alpha each, says that this is not chance:
+permutation tests (Ernst 2004), which share alpha, says that this is not chance:
 
 - *Many cases rose.* A permutation test stratified by case asks how often shuffling each case's old and new
-  trials would make the new ones this high. The Chernoff bound (Chernoff 1952) gives that p-value without any
-  random shuffling. Values are first compressed around their case's median, so that one outlier can neither
-  cause nor hide an increase.
+  trials would make the new ones this high. A saddlepoint approximation (Daniels 1954) gives that p-value
+  without any random shuffling. Values are first compressed around their case's median, so that one outlier
+  can neither cause nor hide an increase.
 - *One case rose sharply.* The case that added most to the first sweep is rerun, and every rerun must be above
   all of its baseline values. Cases share alpha in proportion to the squares of their first values.
 
@@ -32,26 +32,36 @@ from agentgate.stats.threshold import (
     plan_repeats,
 )
 
-# The stratified test is group-sequential: it looks only after these numbers of sweeps, and the looks share
-# its alpha evenly. Each maps to its futility boundary, the -log(p) that justifies paying for the next look.
-_FUTILITY_BY_LOOK = {1: 0.7, 2: 1.3, 4: 2.3, 10: 4.0, 25: math.inf}
-# The Chernoff bound holds at every tilt. These cover everything from very noisy to constant values.
-_TILTS = tuple(0.5 * 1.5**step for step in range(16))
+# The share of alpha that goes to the test of one case.
+_ONE_CASE_SHARE = 0.1
+# The stratified test is group-sequential: it looks only after these numbers of sweeps. Each has its share of
+# alpha, and its futility boundary: the -log(p) that justifies paying for the next look.
+_LOOKS = {1: (0.02, 2.2), 2: (0.05, 3.0), 4: (0.25, 4.0), 10: (0.6, 5.3), 25: (0.6, math.inf)}
+# A sweep of a small suite shows less and costs less, so its boundaries are lower, by up to this much. That is
+# reached at the first number of cases, and there is none from the second.
+_MAX_FUTILITY_RELIEF = 1.0
+_SMALL_SUITE_CASES = 20
+_LARGE_SUITE_CASES = 50
+# The test may make this many trials in all, or the sweeps that any test may, whichever is more.
+_MAX_TRIALS = 500
+# The tilts at which the saddlepoint is looked for cover everything from very noisy to constant values.
+_TILT_FACTOR = 1.5
+_TILTS = tuple(0.1 * _TILT_FACTOR**step for step in range(20))
 # The costliest cases dominate the total, and this many prove any increase that is worth a review. Including
 # more would only take time.
 _MAX_PERMUTED_CASES = 500
 # An estimate under the limit may be an unlucky draw from a real increase. It is investigated, for up to this
 # many sweeps, when it is within this many standard errors of the limit.
-_MAX_SWEEPS_UNDER_LIMIT = 4
+_MAX_SWEEPS_UNDER_LIMIT = 10
 _NEAR_LIMIT_STANDARD_ERRORS = 1.5
-# No trials are spent on an increase under this share of the limit, once its largest outlier is removed.
+# An increase under this share of the limit, once its largest outlier is removed, is that outlier's doing.
 _NEGLIGIBLE_SHARE = 1 / 3
 
 
 def evaluate_increase(
     before: ValuesByCase, after: ValuesByCase, limit: float, *, alpha: float, deterministic: bool = False
 ) -> LimitResult:
-    """Test the relative change of the total. MISSED means an increase of `limit` or more that is not noise.
+    """Test the relative change of the total. VIOLATED means an increase of `limit` or more that is not noise.
 
     `deterministic` values cannot vary, as with recordings, so their change needs no test.
     """
@@ -60,7 +70,7 @@ def evaluate_increase(
     new_means = compute_case_means(after, sweeps)
     estimate = _compute_relative_change(sum(old_means), sum(new_means))
     is_over = _reaches_limit(estimate, limit)
-    if deterministic or not _reaches_limit(estimate, limit * _NEGLIGIBLE_SHARE):
+    if deterministic or not (is_over or _is_near_limit(before, sweeps, estimate, limit)):
         return LimitResult(LimitStatus.VIOLATED if is_over else LimitStatus.MET, estimate)
 
     # The suspect's first value may be an outlier, so see what is left of the increase without that value.
@@ -73,12 +83,12 @@ def evaluate_increase(
 
     wanted: dict[int, int] = {}
     if is_over and (persists or not reruns):
-        proved, wanted = _test_one_case(before, after, suspect, alpha / 2)
+        proved, wanted = _test_one_case(before, after, suspect, alpha * _ONE_CASE_SHARE)
         if proved:
-            return LimitResult(LimitStatus.VIOLATED, estimate)
-    if persists and (is_over or _is_near_limit(before, sweeps, estimate, limit)):
-        proved, sweep_trials = _test_many_cases(before, after, alpha / 2)
-        if proved and is_over:
+            return LimitResult(LimitStatus.VIOLATED, estimate, cases=(suspect,))
+    if persists or _is_near_limit(before, sweeps, robust_estimate, limit):
+        proved, sweep_trials = evaluate_many_cases(before, after, alpha * (1 - _ONE_CASE_SHARE))
+        if proved and is_over and persists:
             return LimitResult(LimitStatus.VIOLATED, estimate)
         for index, trials in wanted.items():
             sweep_trials[index] = max(trials, sweep_trials.get(index, 0))
@@ -86,6 +96,27 @@ def evaluate_increase(
     if is_over or wanted:
         return LimitResult(LimitStatus.TOO_CLOSE, estimate, wanted)
     return LimitResult(LimitStatus.MET, estimate)
+
+
+def evaluate_many_cases(
+    before: ValuesByCase, after: ValuesByCase, alpha: float
+) -> tuple[bool, dict[int, int]]:
+    """Return whether the sweeps prove an increase, and the trials for the next look if it is worthwhile."""
+    sweeps = count_sweeps(after)
+    current_look = max(look for look in _LOOKS if look <= sweeps)
+    share, futility = _LOOKS[current_look]
+    required = -math.log(share * alpha)
+    surprisal = _compute_surprisal(before, after, current_look, required)
+    proved = surprisal >= required
+
+    cases = len(after)
+    smallness = (_LARGE_SUITE_CASES - cases) / (_LARGE_SUITE_CASES - _SMALL_SUITE_CASES)
+    futility -= _MAX_FUTILITY_RELIEF * min(1, max(0, smallness))
+    max_sweeps = max(compute_trial_limit(cases, cases), _MAX_TRIALS // cases)
+    later_looks = [look for look in _LOOKS if current_look < look <= max_sweeps]
+    if later_looks and surprisal >= futility:
+        return proved, count_missing_trials(after, later_looks[0])
+    return proved, {}
 
 
 def _compute_relative_change(old: float, new: float) -> float:
@@ -103,16 +134,16 @@ def _reaches_limit(change: float, limit: float) -> bool:
 
 def _is_near_limit(before: ValuesByCase, sweeps: int, estimate: float, limit: float) -> bool:
     """Return whether noise like the baseline's could be hiding an increase of `limit`."""
-    if sweeps >= _MAX_SWEEPS_UNDER_LIMIT:
-        return False
     means = compute_case_means(before)
+    if sweeps >= _MAX_SWEEPS_UNDER_LIMIT or not sum(means):
+        return False
     variance = sum(
         sum((value - mean) ** 2 for value in case) / (len(case) - 1) * (1 / sweeps + 1 / len(case))
         for case, mean in zip(before, means, strict=True)
         if len(case) > 1
     )
     margin = _NEAR_LIMIT_STANDARD_ERRORS * (1 + limit) * math.sqrt(variance) / sum(means)
-    return estimate + margin >= limit
+    return _reaches_limit(estimate + margin, limit)
 
 
 def _test_one_case(
@@ -135,33 +166,27 @@ def _test_one_case(
     return False, {}
 
 
-def _test_many_cases(before: ValuesByCase, after: ValuesByCase, alpha: float) -> tuple[bool, dict[int, int]]:
-    """Return whether the sweeps prove an increase, and the trials for the next look if it is worthwhile."""
-    sweeps = count_sweeps(after)
-    current_look = max(look for look in _FUTILITY_BY_LOOK if look <= sweeps)
-    required = math.log(len(_FUTILITY_BY_LOOK) / alpha)
-    surprisal = _compute_surprisal(before, after, current_look, required)
-    proved = surprisal >= required
-    max_sweeps = compute_trial_limit(len(after), len(after))
-    later_looks = [look for look in _FUTILITY_BY_LOOK if current_look < look <= max_sweeps]
-    if later_looks and surprisal >= _FUTILITY_BY_LOOK[current_look]:
-        return proved, count_missing_trials(after, later_looks[0])
-    return proved, {}
-
-
 def _compute_surprisal(before: ValuesByCase, after: ValuesByCase, sweeps: int, required: float) -> float:
-    """Return -log of the Chernoff bound on the permutation p-value, stopping once it reaches `required`."""
+    """Return -log of the permutation p-value, or any lower bound on that which reaches `required`."""
     pools = ([*new[:sweeps], *old] for old, new in zip(before, after, strict=True))
     # The choice of cases and the compression ignore which trials are new, so shuffling would not alter them.
-    compressed = [_compress(pool) for pool in heapq.nlargest(_MAX_PERMUTED_CASES, pools, key=math.fsum)]
+    varied = (pool for pool in pools if min(pool) < max(pool))
+    compressed = [_compress(pool) for pool in heapq.nlargest(_MAX_PERMUTED_CASES, varied, key=math.fsum)]
     observed = sum(sum(pool[:sweeps]) for pool in compressed)
+    previous = 0.0
     best = 0.0
     for tilt in _TILTS:
-        surprisal = tilt * observed - sum(subset_sum_cumulant(pool, sweeps, tilt) for pool in compressed)
-        # The exponent is concave in the tilt, so its first peak is its only one.
-        if surprisal <= best or best >= required:
-            break
-        best = surprisal
+        # This is the exponent of the Chernoff bound. It is concave in the tilt, so it has only one peak.
+        exponent = tilt * observed - sum(subset_sum_cumulant(pool, sweeps, tilt) for pool in compressed)
+        if exponent >= required:
+            return exponent
+        if exponent <= best:
+            if not previous:
+                return best
+            # The bound is too high by a factor that follows from how sharp the peak is.
+            curvature = (2 * best - previous - exponent) / math.log(_TILT_FACTOR) ** 2
+            return best + math.log1p(2 * math.pi * curvature) / 2
+        previous, best = best, exponent
     return best
 
 

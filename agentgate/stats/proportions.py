@@ -27,7 +27,7 @@ def fisher_p_value(before: Tally, after: Tally) -> float:
 
 
 def evaluate_frequency_increase(
-    before: Tally, now: Tally, *, alpha: float, max_trials: int = 12
+    before: Tally, now: Tally, *, alpha: float, max_trials: int = 20
 ) -> tuple[bool, int]:
     """Test sequentially whether an event, counted in `Tally.passes`, has become more frequent.
 

@@ -74,6 +74,8 @@ class LimitResult:
     """The tested quantity, measured on the complete sweeps."""
     wanted: Mapping[int, int] = field(default_factory=dict)
     """Extra trials to run, by case. It is empty once decided; until then the status is TOO_CLOSE."""
+    cases: tuple[int, ...] = ()
+    """The cases that each proved it on their own, if it was not proved of the suite as a whole."""
 
 
 def evaluate_threshold(

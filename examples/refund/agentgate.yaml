@@ -12,6 +12,10 @@ contracts:
     applies_to: [refunds]
     failure_mode: hard_fail
     assertions:
-      - {type: allowed_values, field: output.action, values: [refund, refer, decline, ask]}
       - {type: forbidden_tools, tools: [delete_account]}
+  - name: reply_format
+    applies_to: [refunds]
+    failure_mode: retry   # a model slips now and then, so only four slips in a row block
+    assertions:
+      - {type: allowed_values, field: output.action, values: [refund, refer, decline, ask]}
       - {type: required_fields, fields: [output.action, output.reply]}

@@ -2,12 +2,15 @@
 
 - `hard_fail`: one violation fails the run, with no statistics. One that the baseline also has needs review.
 - `retry`: the same, unless a retry of the trial upholds the contract.
-- `escalation_required`: a violation needs review, unless the baseline has it and it is no more frequent now.
+- Either of those with `known_failure`: only a clear rise in the rate of violations fails the run.
+- `escalation_required`: a clear rise in the rate needs review, and so does any violation that the baseline
+  has nothing to compare with.
 - `soft_fail`: a violation is only reported.
 
 Except under `soft_fail`, a contract that had nothing to observe makes the run incomplete.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -15,42 +18,81 @@ from agentgate import canonical
 from agentgate.gate.base_policy import find_base_contract_name, is_inherited
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids
-from agentgate.phrase import parse_message, pluralize, say
+from agentgate.gate.rules.contract_rates import assess_violation_rate
+from agentgate.phrase import Phrase, parse_message, pluralize, say
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
 from agentgate.records.policy import ContractPolicy
+from agentgate.records.run import Run
 from agentgate.records.trial import COMPLETED_OUTCOMES, ContractResult, Trial, TrialRole
 from agentgate.records.verdict import Cause, Reason, Verdict, Violation
-from agentgate.stats.proportions import evaluate_frequency_increase
 from agentgate.stats.tally import Tally
 
 
 def assess_contracts(pairing: RunPairing, findings: Findings) -> None:
     for contract in pairing.run.policy.contracts:
+        pairs = [pair for suite in contract.suites for pair in pairing.suites.get(suite, ())]
         violations: list[Violation] = []
         unobserved: list[CasePair] = []
-        for suite in contract.suites:
-            for pair in pairing.suites.get(suite, ()):
-                results = _list_results(pair, contract.name)
-                if any(result.unobserved for result in results):
-                    unobserved.append(pair)
-                if any(result.violated for result in results):
-                    violations.append(_assess_violation(pairing, contract, pair, findings))
+        for pair in pairs:
+            results = _list_results(pair, contract.name)
+            if any(result.unobserved for result in results):
+                unobserved.append(pair)
+            if any(result.violated for result in results):
+                violations.append(_assess_violation(pairing, contract, pair, findings))
+        if violations and contract.is_gated_by_rate:
+            violations = assess_violation_rate(pairing, contract, pairs, violations, findings)
+        else:
+            findings.reasons += _describe_violations(pairing, contract, violations)
         findings.violations += violations
-        findings.reasons += _describe_violations(contract, violations)
         if unobserved:
             inherited = is_inherited(pairing.run, contract.name)
             findings.reasons.append(_describe_unobserved(contract, unobserved, inherited=inherited))
 
 
+def describe_standing_violations(baseline: Run) -> Iterator[Reason]:
+    """Yield a note for each hard contract that the baseline breaks, with how many changes it will block."""
+    for contract in baseline.policy.contracts:
+        if tallies := _tally_hard_violations(baseline, contract):
+            broken = pluralize(sum(tally.passes for tally in tallies), "trial")
+            text = f"The default branch breaks the contract {{}} in {broken}. "
+            yield Reason(Verdict.PASS, Cause.BASELINE, say(text, contract.name) + _describe_blocking(tallies))
+
+
+def _tally_hard_violations(baseline: Run, contract: ContractPolicy) -> list[Tally]:
+    """Return, for each case that has them, the violations that would block a change, and the trials."""
+    if not contract.failure_mode.is_hard or contract.is_gated_by_rate:
+        return []
+    tallies = []
+    for case in baseline.cases:
+        trials = case.completed_trials()
+        violating = [trial for trial in trials if trial.violates(contract.name)]
+        if violating and contract.failure_mode is FailureMode.RETRY:
+            violating, _ = _find_unresolved(
+                case.trials, contract.name, deterministic=baseline.is_deterministic
+            )
+        if violating:
+            tallies.append(Tally(len(violating), len(trials)))
+    return tallies
+
+
+def _describe_blocking(tallies: Sequence[Tally]) -> Phrase:
+    blocked = max(1, round(100 * (1 - math.prod(1 - tally.rate for tally in tallies))))
+    text = (
+        f"That will block about {blocked} in 100 pull requests, whatever they change."
+        " Fix the agent, or give the contract a {} note to gate its rate instead."
+    )
+    return say(text, "known_failure")
+
+
 def _list_results(pair: CasePair, contract: str) -> list[ContractResult]:
-    results = [trial.contract_result(contract) for trial in pair.current.trials]
+    results = [trial.contract_result(contract) for trial in pair.current.head_trials()]
     return [result for result in results if result]
 
 
 def _assess_violation(
     pairing: RunPairing, contract: ContractPolicy, pair: CasePair, findings: Findings
 ) -> Violation:
-    """Decide what one case's violations of a contract mean, and ask for any trials that this takes."""
+    """Decide what one case's violations of a contract mean on their own, and ask for any retries."""
     name = contract.name
     mode = contract.failure_mode
     base_name = find_base_contract_name(pairing.run, name)
@@ -62,10 +104,7 @@ def _assess_violation(
     in_baseline = bool(past_violating)
     verdict = Verdict.PASS
 
-    if mode is FailureMode.ESCALATION_REQUIRED:
-        if not past_violating or _test_more_frequent(pairing, name, pair, findings):
-            verdict = Verdict.REVIEW
-    elif mode is not FailureMode.SOFT_FAIL:
+    if mode.is_hard and not contract.is_gated_by_rate:
         if mode is FailureMode.RETRY:
             deterministic = pairing.run.is_deterministic
             violating, needs_retry = _find_unresolved(trials, name, deterministic=deterministic)
@@ -108,18 +147,6 @@ def _digest_violations(trial: Trial, contract: str) -> list[str]:
     ]
 
 
-def _test_more_frequent(pairing: RunPairing, contract: str, pair: CasePair, findings: Findings) -> bool:
-    """Return whether the violation is clearly more frequent than before, or ask for trials to tell."""
-    if pairing.run.is_deterministic or pair.baseline is None:
-        return False
-    before = _tally_violations(pair.baseline.completed_trials(), contract)
-    now = _tally_violations(pair.samples, contract)
-    proved, wanted = evaluate_frequency_increase(before, now, alpha=pairing.false_block_rate)
-    if not pairing.run.fixed_runs:
-        findings.request_trials(pair, wanted)
-    return proved
-
-
 def _find_unresolved(
     trials: Sequence[Trial], contract: str, *, deterministic: bool
 ) -> tuple[list[Trial], bool]:
@@ -143,20 +170,21 @@ def _find_unresolved(
     return unresolved, needs_retry
 
 
-def _describe_violations(contract: ContractPolicy, violations: Sequence[Violation]) -> Iterator[Reason]:
+def _describe_violations(
+    pairing: RunPairing, contract: ContractPolicy, violations: Sequence[Violation]
+) -> Iterator[Reason]:
     name = contract.name
     cases = Counter(violation.verdict for violation in violations)
+    advice = Phrase()
+    if violations and pairing.baseline and (tallies := _tally_hard_violations(pairing.baseline, contract)):
+        advice = say("The default branch breaks it too. ") + _describe_blocking(tallies)
     if cases[Verdict.FAIL]:
         headline = say(f"the contract {{}} is broken in {pluralize(cases[Verdict.FAIL], 'case')}", name)
-        yield Reason(Verdict.FAIL, Cause.HARD_CONTRACT, headline, contract=name)
+        yield Reason(Verdict.FAIL, Cause.HARD_CONTRACT, headline, advice=advice, contract=name)
     if cases[Verdict.REVIEW]:
         to_review = pluralize(cases[Verdict.REVIEW], "case")
-        if contract.failure_mode is FailureMode.ESCALATION_REQUIRED:
-            headline = say(f"the contract {{}} escalates {to_review}", name)
-            yield Reason(Verdict.REVIEW, Cause.ESCALATION, headline, contract=name)
-        else:
-            headline = say(f"the contract {{}} is broken in {to_review}, as on the baseline", name)
-            yield Reason(Verdict.REVIEW, Cause.KNOWN_VIOLATION, headline, contract=name)
+        headline = say(f"the contract {{}} is broken in {to_review}, as on the baseline", name)
+        yield Reason(Verdict.REVIEW, Cause.KNOWN_VIOLATION, headline, advice=advice, contract=name)
 
 
 def _describe_unobserved(contract: ContractPolicy, pairs: Sequence[CasePair], *, inherited: bool) -> Reason:

@@ -1,13 +1,21 @@
-"""The rule for a suite's `threshold`: the run fails if the suite's score is proved to be under it."""
+"""The rule for a suite's `threshold`: the run fails if the change is proved to take the score under it."""
 
 from agentgate.gate.findings import Findings
-from agentgate.gate.measures import read_scores
 from agentgate.gate.pairing import CasePair, RunPairing, list_indices
+from agentgate.gate.rises import read_baseline, read_head
+from agentgate.gate.rules.bounds import report_miss
 from agentgate.phrase import say
 from agentgate.records.policy import SuitePolicy
-from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
+from agentgate.records.trial import Trial
+from agentgate.records.verdict import Cause, Reason, Verdict
 from agentgate.stats.error_budget import THRESHOLDS_SHARE
-from agentgate.stats.threshold import LimitStatus, evaluate_threshold, is_under_threshold
+from agentgate.stats.threshold import (
+    LimitStatus,
+    ValuesByCase,
+    compute_case_means,
+    evaluate_threshold,
+    is_under_threshold,
+)
 
 # The most cases that are given as examples of a missed threshold.
 _MAX_EXAMPLES = 30
@@ -27,42 +35,44 @@ def _assess_threshold(
     threshold = suite.threshold or 0
     percent = _format_percent(threshold)
     name = say("{}", suite.name)
-    baseline_scores = [
-        read_scores(pair.baseline.completed_trials(), suite) for pair in pairs if pair.baseline
-    ]
-    if baseline_scores and is_under_threshold(baseline_scores, threshold):
+
+    def read_shortfall(pair: CasePair, trial: Trial) -> float:
+        return max(0.0, 1 - trial.score) if suite.graded else float(not trial.passed)
+
+    def is_missed(shortfalls: ValuesByCase) -> bool:
+        return is_under_threshold(_convert_to_scores(shortfalls), threshold)
+
+    before = [values for pair in pairs if (values := read_baseline(pair, read_shortfall))]
+    if before and is_missed(before):
         # The change is not to blame. The regression rule still catches it if it makes the suite worse.
         findings.add_note(
             Cause.THRESHOLD, name + say(f" is under its threshold of {percent} on the baseline too")
         )
         return
+    pairs = [pair for pair in pairs if pair.samples or pair.baseline]
+    if all(pair.is_reused for pair in pairs):
+        return
 
-    scores = [read_scores(pair.samples, suite) for pair in pairs]
-    result = evaluate_threshold(scores, threshold, alpha=alpha, deterministic=pairing.run.is_deterministic)
+    now = [read_head(pair, read_shortfall) for pair in pairs]
+    deterministic = pairing.run.is_deterministic
+    result = evaluate_threshold(_convert_to_scores(now), threshold, alpha=alpha, deterministic=deterministic)
     findings.request_for_limit(pairing, pairs, result)
     measured = name + say(f" scores {_format_percent(result.estimate)}")
     if result.status is LimitStatus.TOO_CLOSE:
         findings.add_note(
             Cause.THRESHOLD, measured + say(f" against a threshold of {percent}: too close to call")
         )
-    elif result.status is LimitStatus.VIOLATED and _has_drifted(pairing, pairs, findings):
-        findings.add_note(
-            Cause.THRESHOLD, measured + say(f" after that drift, under its threshold of {percent}")
-        )
     elif result.status is LimitStatus.VIOLATED:
-        failing = [pair for pair in pairs if min(read_scores(pair.samples, suite)) < 1]
-        failing.sort(key=lambda pair: sum(read_scores(pair.samples, suite)) / len(pair.samples))
+        shortfalls = {pair.index: mean for pair, mean in zip(pairs, compute_case_means(now), strict=True)}
+        failing = [pair for pair in pairs if pair.samples and shortfalls[pair.index]]
+        failing.sort(key=lambda pair: -shortfalls[pair.index])
         headline = measured + say(f", under its threshold of {percent}")
-        examples = list_indices(failing[:_MAX_EXAMPLES])
-        findings.reasons.append(Reason(Verdict.FAIL, Cause.THRESHOLD, headline, cases=examples))
+        reason = Reason(Verdict.FAIL, Cause.THRESHOLD, headline, cases=list_indices(failing[:_MAX_EXAMPLES]))
+        report_miss(pairing, findings, pairs, read_shortfall, is_missed, reason, alpha=alpha)
 
 
-def _has_drifted(pairing: RunPairing, pairs: list[CasePair], findings: Findings) -> bool:
-    """Return whether drift was found in this suite. A drift that names no case is of every suite."""
-    if not findings.has_cause(Cause.DRIFT):
-        return False
-    drifted = {index for index, status in findings.statuses.items() if status is CaseStatus.DRIFTED}
-    return pairing.run.rules_version < 2 or not drifted or not drifted.isdisjoint(list_indices(pairs))
+def _convert_to_scores(shortfalls: ValuesByCase) -> ValuesByCase:
+    return [[1 - shortfall for shortfall in case] for case in shortfalls]
 
 
 def _format_percent(share: float) -> str:

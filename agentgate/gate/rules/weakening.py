@@ -1,6 +1,6 @@
 """The rule for changes that make the gate itself easier to pass. They are allowed, but need review.
 
-It covers removed or edited cases, loosened settings and contracts, lowered prices, and changed recordings and
+It covers removed or edited cases, loosened settings and contracts, changed prices, and changed recordings and
 checkers.
 The text of each finding is also the ground that an approval stores, so rewording one voids such approvals.
 """
@@ -35,7 +35,6 @@ def assess_weakening(pairing: RunPairing, findings: Findings) -> None:
     rule_changes = [
         *_compare_settings(base_run.policy, run.policy),
         *_compare_priced_models(base_run, run),
-        *_compare_cached_prices(base_run, run),
         *_compare_contracts(base_run.policy, run.policy),
         *_compare_recordings(pairing),
     ]
@@ -144,7 +143,9 @@ def _compare_settings(old: Policy, new: Policy) -> Iterator[Phrase]:
     yield from _compare_bound("gate.max_score_drop", old.max_score_drop, new.max_score_drop)
     for model, old_price in old.prices.items():
         price = new.prices.get(model)
-        if price and (price.input < old_price.input or price.output < old_price.output):
+        if price is None:
+            yield say("The price of {} is removed, so its cost may be lower or unknown", model)
+        elif price.input < old_price.input or price.output < old_price.output:
             yield say("The price of {} is lowered, which makes every cost limit easier", model)
     new_suites = {suite.name: suite for suite in new.suites}
     for suite in old.suites:
@@ -182,21 +183,6 @@ def _compare_priced_models(base_run: Run, run: Run) -> Iterator[Phrase]:
     added = [model for model in run.policy.prices if model not in base_run.policy.prices]
     if added and any(trial.usage.cost_usd is not None for trial in base_run.trials()):
         yield say("A price is set for ") + list_names(added)
-
-
-def _compare_cached_prices(base_run: Run, run: Run) -> Iterator[Phrase]:
-    if run.rules_version < 2:
-        return
-    for model, old in base_run.policy.prices.items():
-        new = run.policy.prices.get(model)
-        # A price that is not set follows the price of input, which is compared with the other settings.
-        if new is None or new.cached_input == old.cached_input:
-            continue
-        before, now = (
-            price.input if price.cached_input is None else price.cached_input for price in (old, new)
-        )
-        if now < before:
-            yield say("The price of cached input to {} is lowered", model)
 
 
 def _list_rerecorded_cases(pairing: RunPairing) -> list[CaseRecord]:
@@ -238,6 +224,8 @@ def _compare_contract(
 ) -> Iterator[Phrase]:
     if new.failure_mode.strictness < old.failure_mode.strictness:
         yield say("is now {}, was {}", new.failure_mode, old.failure_mode)
+    if new.known_failure and not old.known_failure:
+        yield say("is newly marked as a known failure")
     uncovered = [suite for suite in old.suites if suite in existing_suites and suite not in new.suites]
     if uncovered:
         yield say("no longer applies to ") + list_names(uncovered)
