@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agentgate import limits
-from agentgate.capture import cloud_tokens
+from agentgate.capture import cloud_tokens, tape_keys
 from agentgate.capture.addresses import GATEWAY, ModelTarget, is_readable_endpoint
 from agentgate.capture.answers import AnswerSource
 from agentgate.capture.http_messages import OutgoingRequest, build_error
 from agentgate.capture.ignore_list import IgnoreList
 from agentgate.capture.recording import RecordedResponse, RecordedStep
 from agentgate.capture.turns import CapturedCall, CaptureMode, Miss, ProcessChannel, SpawnedChild, TurnCapture
+from agentgate.llm.endpoints import EndpointKind, find_endpoint
 from agentgate.record import record
+from agentgate.records.tape import Doubt, NotReusable
 from agentgate.redact import Redactor
 
 # OpenAI's Agents SDK uploads its traces there from a thread, whichever trial is running by then.
@@ -75,11 +77,13 @@ class Dispatcher:
         # A token's reply must never be recorded, even where it comes from a provider's address.
         may_ask_for_token = target is None or not is_readable_endpoint(target.path)
         if may_ask_for_token and cloud_tokens.is_token_request(request, channel.environment):
-            return Handling(answer=cloud_tokens.build_token_response(request) if self._is_offline else None)
+            is_dummy = self._is_offline or tape_keys.has_dummy_sign_in(channel.dummy_keys)
+            return Handling(answer=cloud_tokens.build_token_response(request) if is_dummy else None)
         if target is None or self._is_ignored(target):
             return Handling()
         if target.path.endswith(_TRACE_UPLOAD_PATH):
-            return Handling(answer=RecordedResponse(status=204, text="") if self._is_offline else None)
+            is_dropped = self._is_offline or channel.is_playing or channel.dummy_keys
+            return Handling(answer=RecordedResponse(status=204, text="") if is_dropped else None)
         call = CapturedCall(
             "model",
             target.provider,
@@ -88,8 +92,14 @@ class Dispatcher:
             unrecordable=_UNREADABLE_BODY if request.body is None else "",
             credentials=request.find_credentials(),
             outer_tool=request.outer_tool,
+            outgoing=request,
         )
-        return self.dispatch_model_call(channel, request.label, call)
+        handling = self.dispatch_model_call(channel, request.label, call)
+        if handling.call and channel.dummy_keys and tape_keys.carries_dummy_key(request, channel.dummy_keys):
+            call.response = build_error(401, f"no key is set in {', '.join(sorted(channel.dummy_keys))}")
+            call.end()
+            return Handling(answer=call.response)
+        return handling
 
     def dispatch_model_call(self, channel: ProcessChannel, label: str | None, call: CapturedCall) -> Handling:
         try:
@@ -99,7 +109,9 @@ class Dispatcher:
         if step is None:
             return Handling(call)
         decision = Handling(answer=step.response)
-        return replace(decision, times_ms=step.events_ms or [step.ms]) if self._paced else decision
+        return (
+            replace(decision, times_ms=step.events_ms or [step.ms]) if self._paced or call.paced else decision
+        )
 
     def admit(self, channel: ProcessChannel, label: str | None, call: CapturedCall) -> RecordedStep | None:
         """File a call, and return the step that answers it or None to make it. Raises `CallRefused`."""
@@ -116,10 +128,19 @@ class Dispatcher:
         call.shared |= turn is channel.between_turns
         if turn is channel.unattributed:
             call.presumed_label = channel.presume_label(call)
+        if call.kind == "model" and turn in (channel.between_turns, channel.unattributed):
+            self._note_stray_call(channel, call, is_outside_trial=turn is channel.between_turns)
         if self.mode is not CaptureMode.OBSERVE or not call.shared:
             turn.calls.append(call)
         if turn is channel.unattributed and self.mode.replays(call.kind):
             answer: RecordedStep | Miss | None = self._borrow_answer(channel, call)
+        elif turn.player and call.kind == "model":
+            # This is imported late, so that an agent that calls nothing loads nothing that reads calls.
+            from agentgate.capture.tape_calls import answer_call
+
+            answer = answer_call(turn.player, channel, call)
+            if isinstance(answer, Miss):
+                channel.note_refusal(turn)
         else:
             answer = self._answers.find_answer(turn, call)
         if answer is None:
@@ -139,10 +160,12 @@ class Dispatcher:
         is_harmless = in_tool or self.ignored.has_address(address)
         if not is_harmless and address not in channel.blind_spots.connections:
             channel.blind_spots.connections.append(address)
-        if not self._is_offline:
+        is_provider = channel.addresses.is_provider(host, port)
+        if self._is_offline:
+            return is_harmless and not is_provider and not cloud_tokens.is_token_host(host)
+        if self.ignored.has_address(address) and not is_provider:
             return True
-        is_cloud = channel.addresses.is_provider(host, port) or cloud_tokens.is_token_host(host)
-        return is_harmless and not is_cloud
+        return not channel.note_tape_doubt(NotReusable(Doubt.UNREAD_TRAFFIC, address))
 
     def note_child(
         self, channel: ProcessChannel, label: str | None, token: str, program: str, outer_tool: int | None
@@ -150,6 +173,8 @@ class Dispatcher:
         """Note a process that the agent starts. It is a blind spot until its listener says hello."""
         if outer_tool is not None:
             channel.tool_children[token] = outer_tool
+            if not self.ignored.has_program(program):
+                channel.tool_programs[token] = program
         elif token not in channel.heard_children and not self.ignored.has_program(program):
             channel.blind_spots.children[token] = SpawnedChild(program, channel.turns.get(label or ""))
 
@@ -179,6 +204,19 @@ class Dispatcher:
             channel.blind_spots.has_late_calls |= offers_tools or call.kind != "model"
         if self.mode.replays(call.kind):
             raise CallRefused("agentgate replay: the trial that this call belongs to is over")
+        if call.kind == "model":
+            self._note_stray_call(channel, call, is_outside_trial=label not in channel.timed_out_labels)
+
+    def _note_stray_call(
+        self, channel: ProcessChannel, call: CapturedCall, *, is_outside_trial: bool
+    ) -> None:
+        """Note a model call that belongs to no turn in progress, and so to no tape. Raises `CallRefused`."""
+        if channel.is_playing:
+            channel.was_refused = True
+            raise CallRefused(f"agentgate replay: this call {Miss.LEFT_TAPE.value}")
+        endpoint = find_endpoint(str(call.request().get("path")))
+        if is_outside_trial and not (endpoint and endpoint.kind is EndpointKind.HARMLESS):
+            channel.note_tape_doubt(NotReusable(Doubt.OUTSIDE_TRIAL))
 
     def _learn_credentials(self, credentials: Sequence[str]) -> None:
         if new := set(credentials) - self.sent_credentials:

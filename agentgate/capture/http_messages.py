@@ -74,11 +74,7 @@ class OutgoingRequest:
         return describe
 
     def _describe(self, path: str) -> dict[str, Json]:
-        path, _, query = path.partition("?")
-        if query:
-            pairs = parse_qsl(query, keep_blank_values=True)
-            query = urlencode(sorted(pair for pair in pairs if not _CREDENTIAL_PARAMETER.search(pair[0])))
-        described: dict[str, Json] = {"method": self.method, "path": f"{path}?{query}" if query else path}
+        described: dict[str, Json] = {"method": self.method, "path": remove_query_credentials(path)}
         if headers := {name: self.headers[name] for name in _MEANINGFUL_HEADERS if name in self.headers}:
             described["headers"] = headers
         body = self.body
@@ -91,6 +87,15 @@ class OutgoingRequest:
             if boundary := _FORM_BOUNDARY.search(self.headers.get("content-type", "")):
                 body = body.replace(boundary[1].encode(errors="replace"), b"")
             return described | {"sha256": hashlib.sha256(body).hexdigest()}
+
+
+def remove_query_credentials(url: str) -> str:
+    """Return a URL or a path with its query sorted, and without the parameters that hold a credential."""
+    path, _, query = url.partition("?")
+    if query:
+        pairs = parse_qsl(query, keep_blank_values=True)
+        query = urlencode(sorted(pair for pair in pairs if not _CREDENTIAL_PARAMETER.search(pair[0])))
+    return f"{path}?{query}" if query else path
 
 
 def _is_credential_name(name: str) -> bool:

@@ -59,6 +59,17 @@ def redact_step(step: RecordedStep, mask: Redactor) -> RecordedStep:
     )
 
 
+def shows_secret(response: RecordedResponse, mask: Redactor) -> bool:
+    """Whether a model's response holds a secret, even one that is split between a stream's events."""
+    fragments_by_path: defaultdict[tuple[Json, ...], list[str]] = defaultdict(list)
+    events = [[event.event, event.data, event.text] for event in response.events or ()]
+    for _, data, _ in events:
+        for path, (holder, key) in _texts(data, ()):
+            fragments_by_path[path].append(holder[key])
+    shown = [response.body, response.text, events, *map("".join, fragments_by_path.values())]
+    return mask.may_hold_secret(shown) and redact_value(shown, mask) != shown
+
+
 def _redact_response(response: RecordedResponse, mask: Redactor) -> RecordedResponse:
     binary = response.base64
     if binary:

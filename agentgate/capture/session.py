@@ -20,6 +20,7 @@ from agentgate.capture.dispatcher import Dispatcher
 from agentgate.capture.ignore_list import IgnoreList
 from agentgate.capture.listener_server import ListenerServer
 from agentgate.capture.recording import RecordedStep, RecordingStore
+from agentgate.capture.tape_keys import build_dummy_keys
 from agentgate.capture.turns import CaptureMode, ProcessChannel
 from agentgate.config.project import Project
 from agentgate.errors import Place, UsageError
@@ -75,6 +76,7 @@ class CaptureSession:
         recording_sink: RecordingSink | None = None,
         trace_sink: TraceSink | None = None,
         concurrency: int = 1,
+        taped_keys: frozenset[str] = frozenset(),
     ) -> None:
         """Read the recordings of these cases. Raises `UsageError`."""
         config = project.config
@@ -110,6 +112,7 @@ class CaptureSession:
             trace_sink.redactor = redactor
 
         self._processes = processes
+        self._taped_keys = taped_keys
         self._notes: dict[str, None] = {}
         self._channels: dict[str, ProcessChannel] = {}
         self._listener_server: ListenerServer | None = None
@@ -132,6 +135,9 @@ class CaptureSession:
         dummies = (
             environment.build_replay_variables(settings, original, self._read_all()) if is_offline else {}
         )
+        dummy_keys = {}
+        if self.mode is CaptureMode.OBSERVE:
+            dummies = dummy_keys = build_dummy_keys(self._taped_keys, original)
         own = environment.apply_variables(original, dummies)
         routes = environment.choose_routes(self.mode, own, proxy=observe.proxy)
         addresses = AddressBook(own)
@@ -140,7 +146,7 @@ class CaptureSession:
             # The random name keeps other local programs out.
             name = secrets.token_hex(8)
             proxy_url = f"http://127.0.0.1:{self._reserve_proxy_port()}/{name}"
-            self._channels[name] = ProcessChannel(proxy_url, routes, addresses, own)
+            self._channels[name] = ProcessChannel(proxy_url, routes, addresses, own, dummy_keys)
             self._listener_server = self._listener_server or ListenerServer(self._channels, self.dispatcher)
             listener = f"{self._listener_server.port}/{name}"
             variables = dummies | environment.build_listener_variables(listener, own, offline=is_offline)

@@ -15,7 +15,9 @@ from agentgate.capture.parsed_calls import (
 )
 from agentgate.capture.replay_coverage import ReplayCoverage, blame_recorded_error
 from agentgate.capture.session import CaptureSession
-from agentgate.capture.turns import CaptureMode, ProcessChannel, TrialCapture, TurnCapture
+from agentgate.capture.tape_calls import tape_turn
+from agentgate.capture.turns import CaptureMode, ProcessChannel, TrialCapture, TurnCapture, has_finished
+from agentgate.llm.tapes.taping import TapeMaker
 
 
 def settle_turn(
@@ -32,7 +34,7 @@ def settle_turn(
     if session.trace_sink:
         session.trace_sink.calls += ((len(request.previous) + 1, parsed) for parsed in evidence.calls)
     result = observations.add_observations(result, evidence, request.previous)
-    if turn.ambiguous:
+    if turn.ambiguous or turn.player:
         return result
 
     is_last = len(request.previous) + 1 == len(request.case.turns)
@@ -44,6 +46,9 @@ def settle_turn(
     if session.mode is CaptureMode.REPLAY:
         return blame_recorded_error(result, evidence.calls)
     result = apply_outage(result, evidence.calls)
+    maker, index = request.taping, len(request.previous)
+    if isinstance(maker, TapeMaker) and has_finished(result) and not maker.find_doubt(index):
+        maker.set_turn(index, tape_turn(maker, channel, turn, evidence.calls, session.redactor))
     sink = session.recording_sink
     if sink is None or isinstance(result, AgentError):
         return result

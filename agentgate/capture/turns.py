@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
+from agentgate.agents.base import AgentError, AgentResponse, AgentTimeout, Crash
 from agentgate.canonical import Json
 from agentgate.capture.addresses import AddressBook, ProviderRoute
 from agentgate.capture.cassette import Cassette
@@ -13,11 +14,23 @@ from agentgate.capture.quoted_inputs import TurnTexts, join_texts
 from agentgate.capture.recording import RecordedResponse, RecordedStep, StepKind
 
 if TYPE_CHECKING:
+    from agentgate.capture.http_messages import OutgoingRequest
     from agentgate.capture.spans import Span
     from agentgate.capture.streams import ResponseBuffer
+    from agentgate.llm.tapes.taping import TapePlayer
     from agentgate.llm.wires.readings import ToolResult
+    from agentgate.records.tape import NotReusable
 
 TRIAL_HEADER = "x-agentgate-trial"
+
+
+class AbandonedTurn(AgentError):
+    """The agent went on for too long after it had left its tape, and was not waited for."""
+
+
+def has_finished(result: AgentResponse | AgentError) -> bool:
+    """Whether the agent itself ended a turn, with an answer or a crash."""
+    return isinstance(result, AgentResponse | Crash) and not isinstance(result, AgentTimeout)
 
 
 class CaptureMode(Enum):
@@ -38,6 +51,7 @@ class Miss(Enum):
     USED_UP = "is made more often than it was recorded"
     UNPROVEN_SECRET = "has a value where the recording masks a secret, and that value is not known to be one"
     UNRECORDABLE = "cannot be replayed"
+    LEFT_TAPE = "is not on the tape, so this trial is not graded"
 
 
 @dataclass(slots=True, eq=False)
@@ -77,6 +91,10 @@ class CapturedCall:
     """If it has no label, that of the only turn in progress whose input its prompt holds."""
     presumed_key: str = ""
     """The key that it was answered under, if that takes some of its text for a credential not yet sent."""
+    outgoing: "OutgoingRequest | None" = None
+    """A model call's HTTP request, with its whole address and all its headers."""
+    paced: bool = False
+    """Whether its answer from a tape is to take as long as it did."""
 
     @property
     def in_tool(self) -> bool:
@@ -132,6 +150,10 @@ class TurnCapture:
     """Whether such a call is among its own `calls`."""
     problem: str = ""
     """What went wrong with a message that could not be handled."""
+    player: "TapePlayer | None" = None
+    """Answers its model calls, if it is played from a tape."""
+    on_refusal: Callable[[], None] | None = None
+    """It is called whenever the agent is refused something that is not on the tape."""
 
     @property
     def is_empty(self) -> bool:
@@ -176,6 +198,8 @@ class ProcessChannel:
     addresses: AddressBook
     environment: dict[str, str] = field(repr=False)
     """The variables that the agent would have had without agentgate."""
+    dummy_keys: dict[str, str] = field(default_factory=dict)
+    """The key variables that are not set, with the values that the agent gets in order to play its tapes."""
     turns: dict[str, TurnCapture] = field(default_factory=dict)
     """The turns in progress, by label."""
     between_turns: TurnCapture = field(default_factory=TurnCapture)
@@ -202,6 +226,14 @@ class ProcessChannel:
     """The first prompt of a server's first trial, without that trial's input."""
     timed_out_labels: set[str] = field(default_factory=set)
     """The turns that timed out, and on which a server may still be working."""
+    tool_programs: dict[str, str] = field(default_factory=dict)
+    """The program of each child that a wrapped tool started and that is not ignored, by the child's token."""
+    tape_doubt: "NotReusable | None" = None
+    """What the process has done that keeps all its trials from being taped or played."""
+    is_playing: bool = False
+    """Whether its latest turn was played from a tape, so that no model call of its may be sent."""
+    was_refused: bool = False
+    """Whether it was refused a call that was not on a tape, which may have left it in any state."""
 
     def verify_label(self, label: str | None, call: CapturedCall) -> str | None:
         """Return a call's label, or None if its prompt holds the input of another trial in progress."""
@@ -265,6 +297,24 @@ class ProcessChannel:
         for turn in [own_turn] if own_turn else self.turns.values():
             turn.problem = problem
 
+    def note_tape_doubt(self, reason: "NotReusable") -> bool:
+        """Note traffic that no tape can hold. Return whether it must be refused, since tapes are playing."""
+        if not self.is_playing:
+            self.tape_doubt = self.tape_doubt or reason
+            return False
+        for turn in self.turns.values():
+            if turn.player:
+                turn.player.note_doubt(reason)
+            self.note_refusal(turn)
+        self.was_refused = True
+        return True
+
+    def note_refusal(self, turn: TurnCapture) -> None:
+        """Note that a played turn was refused a call."""
+        self.was_refused = True
+        if turn.on_refusal:
+            turn.on_refusal()
+
     def note_hello(self, spawn_token: str | None) -> None:
         """Note that a process is observed. `spawn_token` is None unless it is a child."""
         if not spawn_token:
@@ -279,3 +329,6 @@ class ProcessChannel:
         self.heard_children.clear()
         self.tool_children.clear()
         self.timed_out_labels.clear()
+        self.tool_programs.clear()
+        self.tape_doubt = None
+        self.is_playing = self.was_refused = False

@@ -13,6 +13,7 @@ from agentgate.capture.http_messages import OutgoingRequest, build_error
 from agentgate.capture.recording import RecordedEvent, RecordedResponse
 from agentgate.capture.streams import NDJSON, ResponseBuffer
 from agentgate.capture.turns import CapturedCall, ProcessChannel
+from agentgate.records.tape import Doubt, NotReusable
 
 _OTHER_PROTOCOL = build_error(400, "agentgate replay: only a `response.create` message can be replayed")
 
@@ -23,7 +24,8 @@ class ModelSocket:
     def __init__(
         self, dispatcher: Dispatcher, channel: ProcessChannel, opening: OutgoingRequest, target: ModelTarget
     ) -> None:
-        self.is_answered = dispatcher.mode.replays("model")
+        self._is_refused = channel.note_tape_doubt(NotReusable(Doubt.OTHER_ENDPOINT, "a WebSocket"))
+        self.is_answered = self._is_refused or dispatcher.mode.replays("model")
         """Whether agentgate stands in for the server, so that no connection is made."""
         self._dispatcher = dispatcher
         self._channel = channel
@@ -39,7 +41,7 @@ class ModelSocket:
     def send(self, message: bytes, label: str | None = None, outer_tool: int | None = None) -> Handling:
         """Note a message from the agent. On an answered socket, the answer's events are to be delivered."""
         fields = _parse_object(message)
-        if not self._is_readable or fields.get("type") != "response.create":
+        if self._is_refused or not self._is_readable or fields.get("type") != "response.create":
             return Handling(answer=_as_events(_OTHER_PROTOCOL) if self.is_answered else None)
         request = replace(self._opening, method="WEBSOCKET", body=message)
         call = CapturedCall(

@@ -9,9 +9,15 @@ from typing import TYPE_CHECKING
 from agentgate.errors import UsageError
 from agentgate.llm import prices
 from agentgate.llm.local import LocalEmbedder
-from agentgate.llm.providers.registry import LOCAL_PROVIDER, ProviderDirectory, split_model_name
+from agentgate.llm.providers.registry import (
+    LOCAL_PROVIDER,
+    ProviderDirectory,
+    build_whole_url,
+    split_model_name,
+)
 from agentgate.llm.scheduler import Clock
 from agentgate.llm.types import Completion, Embeddings, Prompt, ProviderError
+from agentgate.llm.wires.base import WireRequest
 from agentgate.logs import get_logger
 from agentgate.records.llm_settings import ProviderSettings
 from agentgate.records.reply import TokenCounts
@@ -86,6 +92,23 @@ class ModelClient:
     def list_secrets(self) -> list[str]:
         """Return every provider's key that the environment holds, so that it can be redacted."""
         return self._directory.list_secrets()
+
+    def list_key_variables(self, model: str) -> list[str]:
+        """Return the variables without which a model cannot be called."""
+        provider, _ = split_model_name(model)
+        usual = self._directory.find_provider(provider).usual_key_variable
+        return [*self._directory.list_variables(provider), *filter(None, [usual])]
+
+    def preview_request(self, model: str, prompt: Prompt) -> tuple[str, WireRequest]:
+        """Return the URL and the request that `complete` tries first, without a key. Nothing is sent.
+
+        Raises `UsageError` or `ProviderError` if there can be no such request.
+        """
+        provider, name = split_model_name(model)
+        endpoint = self._directory.describe_endpoint(provider)
+        request = endpoint.provider.choose_wire(name).build_whole_request(name, prompt)
+        headers = {**(request.headers or {}), **endpoint.headers}
+        return build_whole_url(endpoint, request), WireRequest(request.path, request.body, headers)
 
     async def complete(self, model: str, prompt: Prompt) -> Completion:
         """Return the model's answer. Raises `ProviderError` once the retries are used up."""

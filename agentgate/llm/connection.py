@@ -9,7 +9,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple, TypeVar
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -19,7 +19,7 @@ from agentgate.llm import prices
 from agentgate.llm.credentials import SignInError
 from agentgate.llm.error_replies import CHECK_ADDRESS_HINT, explain_error, find_error, format_excerpt
 from agentgate.llm.providers.base import ProviderEndpoint
-from agentgate.llm.providers.registry import split_model_name
+from agentgate.llm.providers.registry import build_whole_url, split_model_name
 from agentgate.llm.scheduler import CallScheduler, Clock
 from agentgate.llm.types import Completion, Embeddings, Prompt, ProviderError
 from agentgate.llm.wires.base import SHAPE_ERRORS, EmbeddingFormat, WireFormat, WireRequest
@@ -115,8 +115,7 @@ class ProviderConnection:
 
     async def _complete_once(self, wire: WireFormat, label: str, prompt: Prompt) -> Completion:
         _, model = split_model_name(label)
-        request = wire.build_request(model, prompt)
-        request = replace(request, body=_merge_json(request.body, prompt.sampling.extra))
+        request = wire.build_whole_request(model, prompt)
         response, seconds = await self._post(label, request, prompt.timeout)
         parse = partial(wire.parse_completion, label)
         completion = self._read_response(wire, label, response, parse, wire.parse_failed_generation)
@@ -206,9 +205,7 @@ class ProviderConnection:
             self._redactor.add_secrets(self._fetched_secrets)
 
     async def _build_http_request(self, request: WireRequest, timeout: float) -> httpx.Request:
-        url = self._provider.build_request_url(self._endpoint, request)
-        if self._endpoint.query:
-            url += ("&" if "?" in url else "?") + urlencode(self._endpoint.query, quote_via=quote)
+        url = build_whole_url(self._endpoint, request)
         body = json.dumps(request.body).encode()
         headers = {**_DEFAULT_HEADERS, **(request.headers or {}), **self._endpoint.headers}
         if self._endpoint.credentials:
@@ -242,10 +239,3 @@ async def _send(transport: httpx.AsyncHTTPTransport, label: str, request: httpx.
                 message = f"{label} sent more than {limits.MAX_REPLY_BYTES // limits.MB} MB"
                 raise ProviderError(ErrorKind.UNREADABLE, message)
         return HttpResponse(response.status_code, response.headers, bytes(received))
-
-
-def _merge_json(body: Json, extra: Json) -> Json:
-    """Merge `extra` into `body` at every depth. Where the two differ, `extra` wins."""
-    if not (isinstance(body, dict) and isinstance(extra, dict)):
-        return extra
-    return body | {key: _merge_json(body.get(key), value) for key, value in extra.items()}

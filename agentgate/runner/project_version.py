@@ -73,7 +73,7 @@ class ProjectVersion:
 
             sinks = request.recording_sink, request.trace_sink
             self._capture = session.CaptureSession(
-                project, cases, processes, redactor, *sinks, self.concurrency
+                project, cases, processes, redactor, *sinks, self.concurrency, request.taped_keys
             )
             exits.push_async_callback(self._capture.close)
             wrap = partial(observed_agent.observe_agent, self._capture)

@@ -7,11 +7,13 @@ import difflib
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
-from urllib.parse import unquote
+from urllib.parse import quote, unquote, urlencode
 
 from agentgate.errors import MissingSecret, UsageError
 from agentgate.llm.providers.base import CustomProvider, Provider, ProviderEndpoint
+from agentgate.llm.wires.base import WireRequest
 from agentgate.records.llm_settings import ProviderSettings
 from agentgate.records.variables import expand_text, find_variables
 
@@ -44,6 +46,9 @@ PROVIDERS: Mapping[str, Provider] = {
 }
 """The built-in providers, by name."""
 
+KEY_HEADERS = frozenset(header for it in PROVIDERS.values() for header in it.key_headers.values())
+"""The headers in which the built-in providers take a key."""
+
 _NAMES_BY_ALIAS = {alias: provider.name for provider in PROVIDERS.values() for alias in provider.aliases}
 
 _MODEL_IN_PATH_PATTERNS = [
@@ -71,6 +76,14 @@ def find_model_in_path(path: str) -> str:
         if found := pattern.search(path):
             return unquote(found[1])
     return ""
+
+
+def build_whole_url(endpoint: ProviderEndpoint, request: WireRequest) -> str:
+    """Return the URL to post a request to, with the config's query."""
+    url = endpoint.provider.build_request_url(endpoint, request)
+    if endpoint.query:
+        url += ("&" if "?" in url else "?") + urlencode(endpoint.query, quote_via=quote)
+    return url
 
 
 def list_model_makers() -> list[str]:
@@ -132,6 +145,26 @@ class ProviderDirectory:
             max_concurrency=settings.max_concurrency,
             query={key: expand_text(value, self._environment) for key, value in settings.query.items()},
             credentials=None if has_key else provider.open_credentials(url, self._environment),
+        )
+
+    def describe_endpoint(self, name: str) -> ProviderEndpoint:
+        """Return where and how a provider is called, without its key, which need not be set.
+
+        Raises `UsageError` for a bad address, or if any other variable is missing.
+        """
+        provider = self.find_provider(name)
+        settings = self._settings.get(name) or ProviderSettings()
+        templates = {key: value for key, value in settings.headers.items() if key.lower() not in KEY_HEADERS}
+        headers = {header: self._read_variable(key) for key, header in provider.optional_headers.items()}
+        return ProviderEndpoint(
+            provider=provider,
+            url=self._resolve_url(provider, settings),
+            key_variable="",
+            headers=headers | self._expand_headers(name, replace(settings, headers=templates)),
+            environment=self._environment,
+            max_concurrency=None,
+            query={key: expand_text(value, self._environment) for key, value in settings.query.items()},
+            credentials=None,
         )
 
     def list_secrets(self) -> list[str]:

@@ -14,9 +14,8 @@ from urllib.parse import unquote, urlsplit
 from pydantic_core import to_json
 
 from agentgate.canonical import Json
-from agentgate.llm.providers.registry import find_model_in_path
+from agentgate.llm.providers.registry import KEY_HEADERS, find_model_in_path
 from agentgate.llm.tapes import hidden_state
-from agentgate.llm.tapes.taping import TapeRules
 from agentgate.phrase import truncate
 from agentgate.record import record
 from agentgate.records.patterns import MASKED_TEXT, apply_masks, compile_pattern
@@ -31,7 +30,6 @@ _TRANSPORT_HEADER = re.compile(
     r"|traceparent|tracestate|baggage|sentry-trace|b3|x-b3-\w+|x-datadog-[\w-]+|x-cloud-trace-context"
     r"|newrelic|cookie|proxy-authorization|x-amz-security-token|:\w+"
 )
-KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 # These label a request for the provider's logs and caches. A gateway may also route by the second group.
 _ID_FIELDS = ("user", "safety_identifier", "prompt_cache_key")
 _LABEL_FIELDS = ("metadata", "labels", "requestMetadata")
@@ -67,6 +65,8 @@ class ModelRequest:
     """It is false for an embedding or a moderation."""
     key_source: Json = None
     """Says how the key is given, without its value."""
+    model_in_path: str = ""
+    """The model or deployment, if it is known that the URL names it."""
 
 
 class _InDoubt(Exception):
@@ -89,9 +89,9 @@ class _SplitConversation:
 class RequestSplitter:
     """Splits the requests of one trial. Whatever a request repeats of an earlier one is not split again."""
 
-    def __init__(self, rules: TapeRules) -> None:
-        self._hosts = rules.hosts
-        self._masks = [compile_pattern(mask) for mask in rules.masks]
+    def __init__(self, hosts: tuple[str, ...], masks: Sequence[str]) -> None:
+        self._hosts = hosts
+        self._masks = [compile_pattern(mask) for mask in masks]
         self._conversations: list[_SplitConversation] = []
         self._parts_by_field: dict[tuple[str, bytes], list[RequestPart]] = {}
         self._replies: list[str] = []
@@ -115,7 +115,7 @@ class RequestSplitter:
         host, port = url.hostname or "", url.port or {"https": 443}.get(url.scheme, 80)
         if not hidden_state.is_reusable_host(url.scheme, host, port, self._hosts):
             raise _InDoubt(Doubt.UNLISTED_HOST, f"{host}:{port}")
-        path_model = find_model_in_path(url.path)
+        path_model = request.model_in_path or find_model_in_path(url.path)
         model = f"{path_model} {body.get('model') or ''}".strip()
         if setting := hidden_state.find_stored_setting(model, request.headers, body):
             raise _InDoubt(Doubt.HIDDEN_STATE, setting)

@@ -48,7 +48,7 @@ class Taping:
         """It is loaded at the first model call, so that an agent that makes none pays nothing."""
         from agentgate.llm.tapes.request_parts import RequestSplitter
 
-        return RequestSplitter(self.rules)
+        return RequestSplitter(self.rules.hosts, self.rules.masks)
 
 
 class TapeMaker(Taping):

@@ -80,6 +80,11 @@ class WireFormat(WireReader, ABC):
     @abstractmethod
     def parse_completion(self, label: str, body: Json) -> Completion: ...
 
+    def build_whole_request(self, model: str, prompt: Prompt) -> WireRequest:
+        """Return the request with the config's `sampling.extra` merged into its body."""
+        request = self.build_request(model, prompt)
+        return WireRequest(request.path, _merge_json(request.body, prompt.sampling.extra), request.headers)
+
     def read_text(self, body: Json) -> str:
         return self.parse_completion("", body).text
 
@@ -212,3 +217,10 @@ def build_tokens(
     return TokenCounts(
         label, input_count, output_count, cached or 0, cache_written or 0, cache_written_1h or 0
     )
+
+
+def _merge_json(body: Json, extra: Json) -> Json:
+    """Merge `extra` into `body` at every depth. Where the two differ, `extra` wins."""
+    if not (isinstance(body, dict) and isinstance(extra, dict)):
+        return extra
+    return body | {key: _merge_json(body.get(key), value) for key, value in extra.items()}

@@ -1,0 +1,3 @@
+from tests.capture.conftest import fake, project
+
+__all__ = ["fake", "project"]
