@@ -52,7 +52,7 @@ async def evaluate_contract(
     results = []
     for assertion in contract.assertions:
         try:
-            result = await assertion.evaluate_in_contract(context, services, turn_scores)
+            result = await services.apply_check(assertion, context, turn_scores)
         except Unobservable as error:
             results.append(AssertionResult(assertion.key, None, message=str(error)))
         else:
@@ -101,7 +101,7 @@ async def _evaluate_unfinished(
     if assertion.reads_only_tool_calls and covers_broken_turn:
         return grade_calls_so_far(assertion, answered, partial)
     if answered.replies and (assertion.turn or not assertion.needs_whole_conversation):
-        return await assertion.evaluate_in_contract(answered, services, {})
+        return await services.apply_check(assertion, answered, {})
     return CheckResult.passed()
 
 
