@@ -15,13 +15,13 @@ _CLOSING = (
     rf"</(?i:{_NAMES}) ?>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>"
     r"|<\|(?:end_of_thought|END_THINKING)\|>|<channel\|>|(?m:^\.\.\.done thinking\.$)"
 )
-_CLOSING_TAG = re.compile(_CLOSING)
-# Every tag above begins with one of these. Most replies have none, and this is quicker to search for.
-_POSSIBLE_TAG = re.compile(r"[<\[◁]|\.\.\.done")
+# Every tag above holds one of these marks and one of these words, which are far quicker to search for.
+_TAG_MARKS = ("<", "[", "◁", "...done")
+_TAG_WORDS = ("think", "thought", "reasoning", "scratchpad", "monologue", "channel")
 # A prompt asks for these tags, so the application may well show its users what is in them.
 _PROMPTED_TAG = re.compile(r"(?i)</?(?:thoughts?|reasoning|scratchpad|inner_monologue)\b")
 # A tag in Markdown code, in quotes, or between the words of a sentence is being talked about, not used.
-_TAG_OR_MENTION = re.compile(
+_TAG_OR_MENTION = (
     r"```[\w+-]*\n(?:[^`]++|`(?!``))*+(?<=\s)```(?!\w)|`[^`\n]+`"
     rf"""|(?<=["'“‘])(?:{_OPENING}|{_CLOSING})(?=["'”’])"""
     rf"|(?<=\w )(?:{_OPENING}|{_CLOSING})(?= [a-z]+ ?[a-z]|[.,;:)])"
@@ -48,11 +48,14 @@ def strip_reasoning(text: str, *, only_hidden: bool = False) -> str:
     with the text. A lone opening tag begins reasoning that was cut off. With `only_hidden`, a tag
     such as `<reasoning>`, which is no model's own, stays with its text.
     """
-    if not _POSSIBLE_TAG.search(text):
+    if not _may_hold_tag(text):
         return text
+    # These are slow to compile, and most runs never need them.
+    tag_or_mention = re.compile(_TAG_OR_MENTION)
+    closing_tag = re.compile(_CLOSING)
     kept: list[str] = []
     start = position = 0
-    while tag := _TAG_OR_MENTION.search(text, position):
+    while tag := tag_or_mention.search(text, position):
         position = tag.end()
         if only_hidden and _PROMPTED_TAG.match(tag[0]):
             continue
@@ -61,11 +64,15 @@ def strip_reasoning(text: str, *, only_hidden: bool = False) -> str:
             start = position
         elif tag["opening"]:
             kept.append(text[start : tag.start()])
-            closing = _CLOSING_TAG.search(text, position)
+            closing = closing_tag.search(text, position)
             start = position = closing.end() if closing else len(text)
     if not start:
         return text
     return _ANSWER_MARKERS.sub("", "".join(kept) + text[start:]).strip()
+
+
+def _may_hold_tag(text: str) -> bool:
+    return any(map(text.__contains__, _TAG_MARKS)) and any(map(text.casefold().__contains__, _TAG_WORDS))
 
 
 def remove_reasoning(value: Json, *, only_hidden: bool = False) -> Json:

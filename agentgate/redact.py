@@ -15,7 +15,7 @@ from itertools import accumulate
 from urllib.parse import quote, quote_plus
 
 import msgspec
-from ahocorasick_rs import BytesAhoCorasick, MatchKind
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 MASK = "[masked]"
 
@@ -214,12 +214,12 @@ class _KnownSecrets:
     @cached_property
     def _quick_search(self) -> BytesAhoCorasick:
         """Finds whether there is any clue. Only this kind of search uses vector instructions."""
-        return BytesAhoCorasick(self._clues, MatchKind.LeftmostFirst)
+        return BytesAhoCorasick(self._clues, MatchKind.LeftmostFirst, Implementation.DFA)
 
     @cached_property
     def _full_search(self) -> BytesAhoCorasick:
         """Finds every clue, even one that overlaps another."""
-        return BytesAhoCorasick(self._clues)
+        return BytesAhoCorasick(self._clues, MatchKind.Standard, Implementation.DFA)
 
 
 # A redactor with the same secrets is made for every model call that carries a credential.

@@ -43,6 +43,15 @@ COMMANDS = {
 class _Program(LazyGroup):
     """The top-level group. It keeps failures outside a command's console from exiting with 1 (`fail`)."""
 
+    def load_command(self, name: str) -> click.Command:
+        # What is imported stays for good, so the garbage collector need not look at it, now or later.
+        gc.disable()
+        try:
+            return super().load_command(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+
     def invoke(self, ctx: click.Context) -> Any:
         # A run makes many long-lived objects and few cycles. With the default settings, the garbage
         # collector's passes, including its last one at exit, would take a fifth of the time.

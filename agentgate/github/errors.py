@@ -6,14 +6,15 @@ A failure is always raised. It is never read as "there is nothing there".
 import re
 import time
 from collections.abc import Callable, Mapping
-from typing import TypeVar
-
-from tenacity import RetryCallState, Retrying, retry_if_exception_type
+from typing import TYPE_CHECKING, TypeVar
 
 from agentgate.errors import AgentgateError
 from agentgate.logs import get_logger
 from agentgate.net.errors import ErrorKind, classify_github_status
 from agentgate.net.retry import RetryPolicy, parse_retry_after
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
 
 _T = TypeVar("_T")
 Sleep = Callable[[float], None]
@@ -87,6 +88,9 @@ class QuotaExceeded(GitHubError):
 
 def call_with_retries(attempt: Callable[[], _T], sleep: Sleep) -> _T:
     """Return the result of `attempt`, calling it again while it raises `GitHubUnavailable`, within limits."""
+    # Every command imports this module, and few of them talk to GitHub.
+    from tenacity import Retrying, retry_if_exception_type
+
     retrying = Retrying(
         retry=retry_if_exception_type(GitHubUnavailable),
         wait=_compute_wait,
@@ -98,23 +102,23 @@ def call_with_retries(attempt: Callable[[], _T], sleep: Sleep) -> _T:
     return retrying(attempt)
 
 
-def _last_error(state: RetryCallState) -> GitHubUnavailable:
+def _last_error(state: "RetryCallState") -> GitHubUnavailable:
     error = state.outcome.exception() if state.outcome else None
     assert isinstance(error, GitHubUnavailable)
     return error
 
 
-def _compute_wait(state: RetryCallState) -> float:
+def _compute_wait(state: "RetryCallState") -> float:
     error = _last_error(state)
     return _RETRY_POLICY.compute_wait(error.kind, state.attempt_number, error.retry_after)
 
 
-def _is_exhausted(state: RetryCallState) -> bool:
+def _is_exhausted(state: "RetryCallState") -> bool:
     total_wait = state.idle_for + state.upcoming_sleep
     return _RETRY_POLICY.is_exhausted(_last_error(state).kind, state.attempt_number, total_wait)
 
 
-def _log_retry(state: RetryCallState) -> None:
+def _log_retry(state: "RetryCallState") -> None:
     logger.debug("%s Retrying in %.0f s.", _last_error(state).message, state.upcoming_sleep)
 
 
