@@ -11,6 +11,9 @@ MAX_RUN_BYTES = 1024 * MB
 MAX_REPLY_BYTES = 10 * MB
 """The size of one reply of an agent."""
 
+MAX_STREAM_EVENTS = 200_000
+"""The number of events in one streamed reply of an agent."""
+
 MAX_PROXIED_BYTES = 32 * MB
 """The size of one request or response that the proxy reads. A larger one is passed on unread."""
 

@@ -19,8 +19,8 @@ from agentgate.action.evidence import EvidenceBuilder
 from agentgate.action.inputs import build_agent_environment
 from agentgate.action.job import JobContext
 from agentgate.action.target import JobTarget
-from agentgate.agents.http import validate_url
 from agentgate.agents.process import ProcessContext
+from agentgate.agents.servers.settings import validate_url
 from agentgate.api.base_policy import apply_base_policy, drops_a_hard_contract, load_without_secrets
 from agentgate.api.evaluation import (
     Evaluation,

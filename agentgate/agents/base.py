@@ -168,6 +168,9 @@ class Outage(AgentError):
     The runner retries the call, unless `kind` is `ErrorKind.REFUSED`.
     """
 
+    ends_conversation = False
+    """Whether the agent may remember the failed turn, so that the conversation must start again."""
+
     def __init__(
         self,
         kind: ErrorKind,

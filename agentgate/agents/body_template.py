@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import quote
 
 from agentgate import canonical
-from agentgate.agents.base import AgentRequest, Outage
+from agentgate.agents.base import AgentRequest, Crash, Outage
 from agentgate.canonical import Json, as_text
 from agentgate.llm.content import expand_messages
 from agentgate.net.errors import ErrorKind
@@ -15,47 +15,61 @@ DEFAULT_BODY = {"input": "{{input}}", "history": "{{history}}"}
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
 _MESSAGE_LIST_PLACEHOLDERS = ("{{history}}", "{{messages}}")
+_WITH_PARTS = ("input", "session")
+_WITHOUT_PARTS = ("history", "messages", "conversation_id", "token")
+_NO_VALUES: Mapping[str, Json] = {}
 
 
 def validate_placeholders(template: Json) -> Json:
     """Return the template if all of its placeholders are known. Raises `ValueError`."""
     for name in _PLACEHOLDER.findall(canonical.to_json(template)):
-        if name.partition(".")[0] != "input" and name not in ("history", "messages", "conversation_id"):
-            raise ValueError(f"unknown placeholder `{name}`; use input, history, messages or conversation_id")
+        if name.partition(".")[0] not in _WITH_PARTS and name not in _WITHOUT_PARTS:
+            known = ", ".join((*_WITH_PARTS, *_WITHOUT_PARTS))
+            raise ValueError(f"unknown placeholder `{name}`; use one of {known}")
     return template
 
 
-def fill_body(template: Json, request: AgentRequest) -> Json:
+def list_placeholders(template: Json) -> set[str]:
+    """Return the names of a template's placeholders, without the paths that follow them."""
+    return {name.partition(".")[0] for name in _PLACEHOLDER.findall(canonical.to_json(template))}
+
+
+def fill_body(template: Json, request: AgentRequest, values: Mapping[str, Json] = _NO_VALUES) -> Json:
     """Return the body for one turn. Raises `Outage` if the case's input lacks a field that it reads.
 
-    Values are inserted as JSON values, so no text from a case or an agent can change the body's shape.
+    `values` holds the trial's `session` and `token`. Values are inserted as JSON values, so no text from a
+    case or an agent can change the body's shape.
     """
     if template is DEFAULT_BODY:
         # Most agents use the default, and this is faster than walking it.
         return {"input": request.input, "history": request.history()}
     if isinstance(template, dict):
-        return {key: fill_body(item, request) for key, item in template.items()}
+        return {key: fill_body(item, request, values) for key, item in template.items()}
     if isinstance(template, list):
-        return _fill_list(template, request)
+        return _fill_list(template, request, values)
     if not isinstance(template, str):
         return template
     if placeholder := _PLACEHOLDER.fullmatch(template):
-        return _resolve_placeholder(placeholder, request)
-    return _PLACEHOLDER.sub(lambda found: as_text(_resolve_placeholder(found, request)), template)
+        return _resolve_placeholder(placeholder, request, values)
+    return _PLACEHOLDER.sub(lambda found: as_text(_resolve_placeholder(found, request, values)), template)
 
 
 def has_placeholder(text: str) -> bool:
     return bool(_PLACEHOLDER.search(text))
 
 
-def fill_url(url: str, request: AgentRequest) -> str:
+def fill_url(url: str, request: AgentRequest, values: Mapping[str, Json]) -> str:
     """Return the address for one turn. Values are escaped, so none can change its path or query."""
-    return _PLACEHOLDER.sub(lambda found: quote(as_text(_resolve_placeholder(found, request)), safe=""), url)
+    return _PLACEHOLDER.sub(
+        lambda found: quote(as_text(_resolve_placeholder(found, request, values)), safe=""), url
+    )
 
 
-def fill_headers(headers: Mapping[str, str], request: AgentRequest) -> dict[str, str]:
+def fill_headers(
+    headers: Mapping[str, str], request: AgentRequest, values: Mapping[str, Json]
+) -> dict[str, str]:
     """Return the headers for one turn. Raises `Outage` if a value cannot stand in a header."""
-    filled = {name: as_text(fill_body(value, request)) for name, value in headers.items()}
+    filled = {name: as_text(fill_body(value, request, values)) for name, value in headers.items()}
     for name, value in filled.items():
         if not value.isprintable():
             message = f"`{request.case.id}` puts a character that HTTP does not allow in the header `{name}`"
@@ -63,18 +77,20 @@ def fill_headers(headers: Mapping[str, str], request: AgentRequest) -> dict[str,
     return filled
 
 
-def _fill_list(template: list[Json], request: AgentRequest) -> list[Json]:
+def _fill_list(template: list[Json], request: AgentRequest, values: Mapping[str, Json]) -> list[Json]:
     items: list[Json] = []
     for item in template:
         if isinstance(item, str) and item.replace(" ", "") in _MESSAGE_LIST_PLACEHOLDERS:
             # The messages are spliced into the list, so that a system message can come before them.
-            items.extend(fill_body(item, request))
+            items.extend(fill_body(item, request, values))
         else:
-            items.append(fill_body(item, request))
+            items.append(fill_body(item, request, values))
     return items
 
 
-def _resolve_placeholder(placeholder: re.Match[str], request: AgentRequest) -> Json:
+def _resolve_placeholder(
+    placeholder: re.Match[str], request: AgentRequest, values: Mapping[str, Json]
+) -> Json:
     name, _, path = placeholder[1].partition(".")
     if name == "history":
         return request.history()
@@ -82,9 +98,14 @@ def _resolve_placeholder(placeholder: re.Match[str], request: AgentRequest) -> J
         return expand_messages([*request.history(), {"role": "user", "content": request.input}])
     if name == "conversation_id":
         return request.conversation_id
+    whole = request.input if name == "input" else values[name]
     if not path:
-        return request.input
-    if values := find_values(request.input, "/" + path.replace(".", "/")):
-        return values[0]
+        return whole
+    found = find_values(whole, "/" + path.replace(".", "/"))
+    if name == "session" and found in ([], [None], [""]):
+        # Every trial would otherwise share one session, whose id is empty.
+        raise Crash(f"the request reads `{placeholder[0]}`, which the session's reply lacks")
+    if found:
+        return found[0]
     message = f"the request reads `{placeholder[0]}`, which the input of `{request.case.id}` lacks"
     raise Outage(ErrorKind.REFUSED, message)

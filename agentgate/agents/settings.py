@@ -6,7 +6,7 @@ know the concrete types.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from agentgate.agents.base import Agent
@@ -38,6 +38,8 @@ class AgentContext:
     models: "ModelClient"
     """The run's client for model providers. The run closes it."""
     embedding_model: str | None = None
+    add_secrets: Callable[[Iterable[str]], None] = list  # type: ignore[assignment]
+    """Has values that the agent only learns while it runs, such as a token, masked from then on."""
 
 
 @spec
@@ -75,6 +77,11 @@ class AgentSettings:
     def gets_conversation_id(self) -> bool:
         """Whether the agent is told a trial's conversation id, and so may remember what was sent under it."""
         return False
+
+    @property
+    def supports_history(self) -> bool:
+        """Whether a case may have messages that come before its input."""
+        return True
 
     @property
     def is_external_server(self) -> bool:
@@ -131,6 +138,10 @@ class AgentSettings:
     def find_secret_values(self) -> Iterator[str]:
         """Yield the values in the settings that must be redacted wherever they appear."""
         return iter(())
+
+    def list_sent_values(self) -> Json:
+        """Return the settings in which agentgate may show the agent a key, which a replay must not change."""
+        return None
 
     def read_tools(self, folder: Folder, config_place: Place) -> "list[ToolSpec]":
         """Return the tools that the settings declare. Raises `UsageError`."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from agentgate.agents.http import validate_url
+from agentgate.agents.servers.settings import validate_url
 from agentgate.api.context import RunContext
 from agentgate.api.evaluation import Evaluation, EvaluationPlan, evaluate
 from agentgate.api.local_store import RunStore

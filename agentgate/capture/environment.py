@@ -130,7 +130,7 @@ def _list_key_variables(
         if environment.get(variable) or (name in used and not provider.is_cloud)
     }
     # A key that agentgate itself shows to an `http` agent has to stay what it is.
-    own_headers = canonical.to_json(getattr(settings, "headers", ""))
+    own_headers = canonical.to_json(settings.list_sent_values())
     other_keys = {
         name
         for name, value in environment.items()

@@ -3,8 +3,7 @@
 import base64
 import bisect
 import itertools
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
@@ -12,13 +11,7 @@ from typing import Literal
 from agentgate import canonical, limits
 from agentgate.capture.recording import RecordedEvent, RecordedResponse
 from agentgate.net import event_stream
-
-SSE = "text/event-stream"
-NDJSON = "application/x-ndjson"
-
-# On bytes, and on CR and LF alone: U+2028 is legal inside a JSON string.
-_BLANK_LINE = re.compile(rb"(?>\r\n|\r|\n){2,}")
-_LINE_END = re.compile(rb"[\r\n]+")
+from agentgate.net.text_streams import NDJSON, SSE, read_sse_fields, split_frames, split_lines
 
 
 @dataclass(slots=True)
@@ -49,7 +42,7 @@ class ResponseBuffer:
         if kind.startswith((SSE, NDJSON)):
             # An agent that reads by lines may leave before the blank line that ends its last event.
             is_whole = not self.end or (self.end == "open" and data.endswith(b"\n"))
-            frames = list(_split_frames(data, _BLANK_LINE if kind.startswith(SSE) else _LINE_END, is_whole))
+            frames = list(split_frames(data, is_sse=kind.startswith(SSE), is_whole=is_whole))
             events = tuple(_parse_event(frame, kind.startswith(SSE)) for frame, _ in frames)
             times = self._find_arrival_times([end for _, end in frames])
             return RecordedResponse(status=status, type=kind, events=events, end=self.end), times
@@ -96,23 +89,10 @@ def pieces(response: RecordedResponse) -> Sequence[bytes]:
     return [(canonical.to_json(response.body) if response.text is None else response.text).encode()]
 
 
-def _split_frames(data: bytes, separator: re.Pattern[bytes], whole: bool) -> Iterator[tuple[str, int]]:
-    """Yield each frame and where it ends. Half a frame, which may hold half a secret, is left out."""
-    start = 0
-    for found in separator.finditer(data):
-        if frame := data[start : found.start()].strip(b"\r\n"):
-            yield frame.decode(errors="replace"), found.start()
-        start = found.end()
-    if whole and data[start:].strip():
-        yield data[start:].strip(b"\r\n").decode(errors="replace"), len(data)
-
-
 def _parse_event(frame: str, is_sse: bool) -> RecordedEvent:
-    name, text, lines = "", frame, re.split(r"\r\n|\r|\n", frame)
+    name, text, lines = "", frame, split_lines(frame)
     if is_sse:
-        fields = [(key, value.removeprefix(" ")) for key, _, value in (line.partition(":") for line in lines)]
-        name = next((value for key, value in reversed(fields) if key == "event"), "")
-        text = "\n".join(value for key, value in fields if key == "data")
+        name, text = read_sse_fields(lines)
     try:
         if isinstance(data := canonical.parse(text), dict):
             return RecordedEvent(event=name, data=data)

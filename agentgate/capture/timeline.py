@@ -158,7 +158,7 @@ def _merge_report(report: ToolCall, seen: ToolCall) -> ToolCall:
     if isinstance(report.result, dict) and report.result.keys() == {"error"}:
         # A model's request cannot show whether such a value was returned or raised, and the agent knows.
         error = report.error
-    how = "reported" if seen.was_only_asked_for else seen.seen
+    how = "reported" if seen.was_only_asked_for and not report.was_only_asked_for else seen.seen
     return ToolCall(seen.name, args, result, error, how, seen.batch, seen.id)
 
 

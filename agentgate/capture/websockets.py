@@ -11,8 +11,9 @@ from agentgate.capture.addresses import ModelTarget, is_readable_endpoint
 from agentgate.capture.dispatcher import Dispatcher, Handling
 from agentgate.capture.http_messages import OutgoingRequest, build_error
 from agentgate.capture.recording import RecordedEvent, RecordedResponse
-from agentgate.capture.streams import NDJSON, ResponseBuffer
+from agentgate.capture.streams import ResponseBuffer
 from agentgate.capture.turns import CapturedCall, ProcessChannel
+from agentgate.net.text_streams import NDJSON
 from agentgate.records.tape import Doubt, NotReusable
 
 _OTHER_PROTOCOL = build_error(400, "agentgate replay: only a `response.create` message can be replayed")

@@ -156,10 +156,13 @@ def _create_case_builder(
 
 
 def _reject_unsupported_conversations(cases: Iterable[Case], agent: AgentSettings) -> None:
-    if agent.supports_conversations:
+    if agent.supports_conversations and agent.supports_history:
         return
     for case in cases:
-        if len(case.turns) > 1:
+        if case.history and not agent.supports_history:
+            hint = "Send the user's messages as the turns of a `conversation`."
+            raise UsageError("this agent's protocol cannot be given a `history`", place=case.place, hint=hint)
+        if len(case.turns) > 1 and not agent.supports_conversations:
             hint = "Put the earlier messages under `history`."
             raise UsageError(f"a {agent.type} has one turn, not a conversation", place=case.place, hint=hint)
 

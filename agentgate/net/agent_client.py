@@ -5,12 +5,14 @@ show up in the latencies that we report.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import aiohttp
 from aiohttp.connector import Connection
+from yarl import URL
 
 from agentgate.net.certificates import get_tls_context
-from agentgate.net.http import USER_AGENT, HttpResponse, find_proxy, uses_tls
+from agentgate.net.http import USER_AGENT, HttpResponse, find_proxy, is_loopback, uses_tls
 
 _CONNECT_SECONDS = 3
 # This is below every common server's own limit, so that we never write to a connection as it is closed.
@@ -46,6 +48,50 @@ class CloseOnErrorResponse(aiohttp.ClientResponse):
         return self
 
 
+@dataclass(slots=True)
+class PartialResponse:
+    """A response as far as it has come. Its status is 0 until its headers are there."""
+
+    status: int = 0
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: bytearray = field(default_factory=bytearray)
+
+    def to_response(self) -> HttpResponse:
+        return HttpResponse(self.status, self.headers, bytes(self.body))
+
+
+class Cookies:
+    """The cookies of one trial. It is false until the server sets one."""
+
+    _jar: aiohttp.CookieJar | None = None
+
+    def __bool__(self) -> bool:
+        return self._jar is not None
+
+    @property
+    def values(self) -> list[str]:
+        return [cookie.value for cookie in self._jar or ()]
+
+    def update(self, response: aiohttp.ClientResponse) -> None:
+        if "set-cookie" not in response.headers:
+            return
+        if self._jar is None:
+            # As in a browser, loopback counts as secure. `unsafe` only allows a host that is an IP address.
+            secure = [response.url.origin()] if is_loopback(response.url.host or "") else []
+            self._jar = aiohttp.CookieJar(unsafe=True, quote_cookie=False, treat_as_secure_origin=secure)
+        self._jar.update_cookies(response.cookies, response.url)
+
+    def add_to_headers(self, headers: Mapping[str, str], url: str) -> Mapping[str, str]:
+        """Return the headers with the cookies for `url`, which replace configured ones of the same name."""
+        if self._jar is None:
+            return headers
+        cookies = self._jar.filter_cookies(URL(url))
+        configured = (pair.strip() for pair in headers.get("cookie", "").split(";"))
+        pairs = [pair for pair in configured if pair and pair.partition("=")[0] not in cookies]
+        pairs += (f"{name}={cookie.coded_value}" for name, cookie in cookies.items())
+        return {**headers, "cookie": "; ".join(pairs)} if pairs else headers
+
+
 class AgentHttpClient:
     """Posts JSON to one URL over connections that are kept open. Create it inside the event loop."""
 
@@ -62,30 +108,45 @@ class AgentHttpClient:
             headers=default_headers | {name.lower(): value for name, value in headers.items()},
             timeout=aiohttp.ClientTimeout(total=None, connect=self._connect_seconds),
             response_class=CloseOnErrorResponse,
-            # A session cookie would let one case's conversation leak into the next.
+            # Each trial brings its own `Cookies`. Shared ones would let one conversation leak into the next.
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=find_proxy(url, environment),
         )
 
     async def post(
-        self, body: bytes, max_bytes: int, headers: Mapping[str, str] | None = None, url: str | None = None
+        self,
+        body: bytes | None,
+        max_bytes: int,
+        headers: Mapping[str, str] | None = None,
+        url: str | None = None,
+        *,
+        method: str = "POST",
+        cookies: Cookies | None = None,
+        received: PartialResponse | None = None,
     ) -> HttpResponse:
         """Send one request. Raises `ConnectFailed`, `ConnectionBroken` or `ResponseTooLarge`.
 
-        `url` is another path or query on the same host.
+        `url` is another path or query on the same host. `received` is filled as the response comes, so the
+        caller has it after a failure too.
         Redirects are not followed, because they would carry the user's headers to another address.
         """
-        payload = aiohttp.BytesPayload(body)
+        payload = None if body is None else aiohttp.BytesPayload(body)
+        url = url or self._url
+        received = received or PartialResponse()
+        if cookies:
+            headers = cookies.add_to_headers(headers or {}, url)
         try:
-            async with self._session.post(
-                url or self._url, data=payload, headers=headers, allow_redirects=False
+            async with self._session.request(
+                method, url, data=payload, headers=headers, allow_redirects=False
             ) as response:
-                received = bytearray()
+                received.status, received.headers = response.status, response.headers
+                if cookies is not None:
+                    cookies.update(response)
                 while not response.content.at_eof():
-                    received += await response.content.readany()
-                    if len(received) > max_bytes:
+                    received.body += await response.content.readany()
+                    if len(received.body) > max_bytes:
                         raise ResponseTooLarge
-                return HttpResponse(response.status, response.headers, bytes(received))
+                return received.to_response()
         except aiohttp.ConnectionTimeoutError:
             raise ConnectFailed(f"no connection within {self._connect_seconds:g} s") from None
         except aiohttp.ClientConnectorError as error:

@@ -98,7 +98,7 @@ def _point_at_running_copy(project: Project, url: str) -> Project:
     def with_base_url(agent: AgentSettings) -> AgentSettings:
         if not isinstance(agent, HttpSettings) or agent.url == url or agent != project.config.agents[0]:
             raise BaseNotIsolated("its address needs a single `http` agent, and must not be that agent's own")
-        return replace(agent, url=url, start=None)
+        return replace(agent.with_url(url), start=None)
 
     return replace(project, config=project.config.with_agents(with_base_url))
 

@@ -230,7 +230,7 @@ class TrialRunner:
         self, job: TrialJob, conversation: _Conversation, attempt: Trial, outage: Outage
     ) -> None:
         """Add a failed attempt to the job, and start the conversation again if the agent may remember it."""
-        if job.case.suite in self._stateful_suites:
+        if job.case.suite in self._stateful_suites or outage.ends_conversation:
             job.trials.append(attempt)
             conversation.id = next(self._conversation_ids)
             conversation.responses.clear()

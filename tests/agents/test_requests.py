@@ -44,9 +44,9 @@ def test_placeholders_are_filled_in_the_url_and_the_headers(project, serve):
     ids = [request.headers["x-session"].removeprefix("s-") for request in agent.requests]
     assert ids[0] == ids[1] != ids[2] == ids[3]
     assert [request.path for request in agent.requests] == [f"/chat/{it}?q=a%26b" for it in ids]
-    for wrong in ({"url": agent.url + "/{{session}}"}, {"headers": {"X-Session": "{{session}}"}}):
+    for wrong in ({"url": agent.url + "/{{thread}}"}, {"headers": {"X-Session": "{{thread}}"}}):
         project.config(cases, agent=agent.settings | wrong)
-        assert "unknown placeholder `session`" in project.cli("run").text
+        assert "unknown placeholder `thread`" in project.cli("run").text
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="node is not installed")
