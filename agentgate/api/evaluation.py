@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from agentgate.api.on_demand_baseline import measure_baseline_on_demand
 from agentgate.api.resume import CannotResume, InputsChanged, adopt_trials, resume_trials, run_fingerprint
+from agentgate.api.reuse import EarlierPushLoader, has_tapes, list_taped_keys, play_tapes
 from agentgate.api.run_inputs import digest_local_inputs
 from agentgate.checks.base import case_checks
 from agentgate.errors import AgentgateError, MissingSecret, OutOfMemory, UsageError
@@ -18,7 +19,7 @@ from agentgate.gate.baseline_gate import BaselineGate
 from agentgate.gate.change_gate import ChangeGate
 from agentgate.gate.findings import Findings
 from agentgate.gate.rules.locked_dataset import apply_locked_flag
-from agentgate.gate.shards import ShardGate, merge_shards
+from agentgate.gate.shards import ShardGate, merge_shards, select_shard_cases
 from agentgate.logs import get_logger, redact_logs
 from agentgate.memory import explain_lack_of_memory
 from agentgate.phrase import Phrase
@@ -33,6 +34,10 @@ from agentgate.runner.request import RunRequest
 from agentgate.runner.session import Session
 
 logger = get_logger(__name__)
+
+_NO_LIVE_TRIALS = EarlyStop(
+    Outcome.INCOMPLETE, "live trials need secrets", hint="Run it where there are keys."
+)
 
 
 @record
@@ -67,6 +72,12 @@ class EvaluationPlan:
     """If `resume_from` measured something else, ignore it instead of raising `CannotResume`."""
     is_resumable: bool = True
     """False for a run that is never stored. Its untracked files are then not read to be digested."""
+    plays_tapes: bool = False
+    """Play the baseline's tapes first, and make live trials only of the cases that they do not settle."""
+    earlier_push: EarlierPushLoader | None = None
+    """With `plays_tapes`, gives a run whose trials are kept for the cases in which they play the same."""
+    only_tapes: bool = False
+    """With `plays_tapes`, make no live trial, because the job has no keys."""
 
 
 @keyword_record
@@ -120,7 +131,10 @@ async def evaluate(request: RunRequest, plan: EvaluationPlan | None = None) -> E
     plan = plan or EvaluationPlan()
     request = replace(request, stored_baseline=request.stored_baseline or plan.baseline)
     if plan.merged:
-        plan = replace(plan, accept=tuple(dict.fromkeys([*plan.accept, *plan.merged.accept])))
+        accept = tuple(dict.fromkeys([*plan.accept, *plan.merged.accept]))
+        plan = replace(plan, accept=accept, plays_tapes=plan.plays_tapes and not plan.merged.run.skips_tapes)
+    if plan.plays_tapes:
+        request = replace(request, taped_keys=list_taped_keys(plan.baseline))
     with redact_logs(request.redactor):
         async with AsyncExitStack() as exits:
             return await _Evaluator(request, plan, Session(request, exits)).evaluate()
@@ -195,6 +209,7 @@ class _Evaluator:
         run = self._run
         if plan.shard:
             run.shard = replace(plan.shard, for_baseline=plan.measures_baseline, accept=plan.accept)
+        run.skips_tapes = not plan.plays_tapes and has_tapes(self._request.stored_baseline)
         run.fingerprint = run_fingerprint(self._request, run)
         if plan.is_resumable:
             run.local_inputs = digest_local_inputs(self._request)
@@ -255,20 +270,47 @@ class _Evaluator:
 
     async def _run_shard(self) -> None:
         is_first_baseline = self._plan.measures_baseline and self._plan.baseline is None
-        share = ShardGate(self._run, first_baseline=is_first_baseline)
-        await self._until_stopped(
-            self._session.run_trials(share, self._run, self._session.head, confirming=False)
+
+        async def run_trials() -> Findings:
+            replayed = await self._play_tapes(self._plan.baseline)
+            share = ShardGate(self._run, first_baseline=is_first_baseline, replayed=replayed)
+            return await self._session.run_trials(share, self._run, self._session.head, confirming=False)
+
+        if self._plan.baseline and has_tapes(self._plan.baseline):
+            self._session.use_baseline(self._plan.baseline)
+        await self._until_stopped(run_trials())
+
+    async def _play_tapes(self, baseline: Run | None) -> set[int]:
+        """Return the positions of the cases that need no live trial so far."""
+        plan = self._plan
+        if not (plan.plays_tapes and baseline and has_tapes(baseline)):
+            return set()
+        share = select_shard_cases(self._run.cases, plan.shard) if plan.shard else None
+        return await play_tapes(
+            self._session,
+            self._run,
+            baseline,
+            is_merge=plan.measures_baseline,
+            share=share,
+            earlier_push=plan.earlier_push,
         )
 
     async def _measure_baseline(self) -> tuple[Decision, Run | None]:
         previous = self._plan.baseline
         if previous:
             self._session.use_baseline(previous)
-        gate = BaselineGate(self._run, previous, self._plan.accept)
-        trials = self._session.run_trials(
-            gate, self._run, self._session.head, confirming=previous is not None
-        )
-        findings = await self._until_stopped(trials)
+        gate: BaselineGate | None = None
+
+        async def run_trials() -> Findings:
+            nonlocal gate
+            await self._play_tapes(previous)
+            gate = BaselineGate(self._run, previous, self._plan.accept)
+            return await self._session.run_trials(
+                gate, self._run, self._session.head, confirming=previous is not None
+            )
+
+        findings = await self._until_stopped(run_trials())
+        gate = gate or BaselineGate(self._run, previous, self._plan.accept)
         decision = gate.decide(findings or gate.assess())
         return decision, gate.baseline
 
@@ -290,7 +332,10 @@ class _Evaluator:
                     raise AgentgateError(run.stop.reason, hint=run.stop.hint)
             if baseline:
                 self._session.use_baseline(baseline)
+            await self._play_tapes(baseline)
             gate = ChangeGate(run, baseline)
+            if self._plan.only_tapes and gate.assess().wanted:
+                run.stop = run.stop or _NO_LIVE_TRIALS
             return await self._session.run_trials(gate, run, self._session.head)
 
         findings = await self._until_stopped(run_trials())

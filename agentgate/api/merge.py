@@ -106,6 +106,7 @@ def prepare_merge(
             request = with_base(context, request, base, None, setup)
         plan = EvaluationPlan(
             merged=merged,
+            plays_tapes=True,
             measures_baseline=merged.for_baseline,
             baseline=against.run if against else None,
             accept=check_accept(project, accept),

@@ -52,6 +52,8 @@ def _bind(prepare: Callable[..., Prepared], args: Any, kwargs: Any) -> Callable[
             if name != "config" and arguments[name].is_dir():
                 raise UsageError(f"cannot write to `{arguments[name]}`", hint="Name a file, not a folder.")
     arguments["baseline"] = _absolute_if_file(arguments["baseline"])
+    if "previous" in arguments:
+        arguments["previous"] = _absolute_if_file(arguments["previous"])
     if "shards" in arguments:
         shards = arguments["shards"]
         shards = [shards] if isinstance(shards, str | PathLike | RunResult) else shards

@@ -13,6 +13,7 @@ from agentgate import canonical
 from agentgate.errors import UsageError
 from agentgate.gate.shards import describe_mismatch
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
+from agentgate.records.replay import Replay, ReplayRole
 from agentgate.records.run import Run
 from agentgate.records.spec import dump_spec
 from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, Trial, TrialRole
@@ -95,10 +96,25 @@ def adopt_trials(run: Run, earlier: Run) -> None:
         trials = [trial for trial in stored[case.key].trials if keeps_base or not _compares_with_base(trial)]
         case.trials = _select_reusable(trials, retry_contracts)
         case.ran_after = stored[case.key].ran_after
+        case.no_tape = stored[case.key].no_tape
+        case.replays = _select_reusable_replays(stored[case.key].replays, keeps_base=keeps_base)
     if run.base and keeps_base:
         run.base = replace(run.base, is_proved=True)
     run.checker_files = dict(earlier.checker_files)
     run.seconds = earlier.seconds
+
+
+def _select_reusable_replays(replays: tuple[Replay, ...], *, keeps_base: bool) -> tuple[Replay, ...]:
+    """Replays cost no model call, so a case plays its tapes anew if one crashed or met an outage."""
+    if any(
+        replay.trial and replay.trial.outcome not in (Outcome.PASSED, Outcome.FAILED) for replay in replays
+    ):
+        return ()
+    return tuple(
+        replay
+        for replay in replays
+        if (replay.trial or replay.divergence) and (keeps_base or replay.role is ReplayRole.HEAD)
+    )
 
 
 def _compares_with_base(trial: Trial) -> bool:

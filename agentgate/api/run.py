@@ -40,6 +40,8 @@ def prepare_run(
     *,
     baseline: RunArgument | None = None,
     no_baseline: bool = False,
+    live: bool = False,
+    previous: RunArgument | None = None,
     locked: bool = False,
     suite: Patterns = (),
     case: Patterns = (),
@@ -71,11 +73,15 @@ def prepare_run(
         check_count("concurrency", concurrency, limits.MAX_CONCURRENCY)
         if baseline and no_baseline:
             raise UsageError("`--baseline` and `--no-baseline` contradict each other")
+        if previous and (live or runs):
+            raise UsageError("`--previous` reuses trials, which `--live` and `--runs` forbid")
         project = context.load_project(
             Path(config), build_load_options(model, execution_mode, replay, replay_tools)
         )
         state = StateFolder(project.file, project.kind)
         against = None if no_baseline else resolve_baseline(baseline, state)
+
+        earlier = resolve_baseline(previous, state) if previous else None
 
         outputs = [to_path(out), to_path(markdown), to_path(junit)]
         check_output_paths(outputs, [against.path if against else None, *list_project_files(project)])
@@ -90,6 +96,8 @@ def prepare_run(
         )
         plan = EvaluationPlan(
             baseline=against.run if against else None,
+            plays_tapes=not live,
+            earlier_push=(lambda: earlier.run) if earlier else None,
             locked=locked,
             shard=_label_shard(shard, None if baseline is None else against),
             resume_from=_find_run_to_resume(context, journal, to_path(out), state.latest) if resume else None,
@@ -116,6 +124,7 @@ def prepare_baseline(
     config: PathArgument = ".",
     *,
     baseline: RunArgument | None = None,
+    live: bool = False,
     accept: Patterns = (),
     model: str | None = None,
     execution_mode: ExecutionMode = "live",
@@ -151,6 +160,7 @@ def prepare_baseline(
         plan = EvaluationPlan(
             measures_baseline=True,
             baseline=previous.run if previous else None,
+            plays_tapes=not live,
             accept=accepted,
             resume_from=_find_run_to_resume(context, journal) if resume else None,
             shard=_label_shard(shard, previous),

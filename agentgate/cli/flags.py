@@ -51,6 +51,9 @@ replay = _combine(
     click.option("--replay", is_flag=True, help="Answer models and tools from the recordings."),
     click.option("--replay-tools", is_flag=True, help="Call live models, and replay only the tools."),
 )
+live = click.option(
+    "--live", is_flag=True, help="Play none of the baseline's tapes: every case calls the model."
+)
 reports = _combine(
     click.option("--markdown", type=FILE, help="Write the report as Markdown."),
     click.option("--junit", type=FILE, help="Write the report as JUnit XML."),

@@ -2,11 +2,12 @@
 
 from agentgate.checks.contracts import Contract
 from agentgate.config.settings import Config, Suite
-from agentgate.records.policy import ContractPolicy, Policy, SuitePolicy
+from agentgate.records.policy import ContractPolicy, Policy, ReusePolicy, SuitePolicy
 
 
 def build_policy(config: Config) -> Policy:
     gate = config.gate
+    reuse = config.reuse
     return Policy(
         suites=tuple(_build_suite_policy(suite) for suite in config.suites),
         contracts=tuple(_build_contract_policy(contract, config) for contract in config.contracts),
@@ -19,6 +20,7 @@ def build_policy(config: Config) -> Policy:
         self_approval=gate.self_approval,
         locked=gate.locked,
         ignored=config.observe.ignore,
+        reuse=ReusePolicy(reuse.enabled, reuse.hosts, reuse.trials, reuse.days, config.replay.masks),
     )
 
 

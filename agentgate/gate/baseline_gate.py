@@ -20,6 +20,9 @@ from agentgate.gate.baseline_history import (
 )
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids, list_indices
+from agentgate.gate.reuse.reasons import report_replays, summarize_reuse
+from agentgate.gate.reuse.renewal import request_trials_for_tapes, store_tapes
+from agentgate.gate.reuse.review import ReplayReview
 from agentgate.gate.rules.completeness import report_missing_trials, request_planned_trials
 from agentgate.gate.rules.contracts import assess_contracts, describe_standing_violations
 from agentgate.gate.rules.regressions import describe_broad_drop, report_regressed
@@ -62,8 +65,10 @@ class BaselineGate:
         self._accept_patterns = accept
         self._total_cases = total_cases
         self._accepted_drops = AcceptedDrops(run)
-        # The cases that have a history. The indices in `_update` are positions in this list.
-        self._known = [pair for pair in self._pairing.pairs if pair.baseline]
+        self._replays = ReplayReview(self._pairing, is_merge=True)
+        self._replays.mark_reused()
+        # The cases that have a history and run live. The indices in `_update` are positions in this list.
+        self._known = [pair for pair in self._pairing.pairs if pair.baseline and not pair.is_reused]
         self._history = [
             [trial.passed for trial in pair.baseline.completed_trials()]
             for pair in self._known
@@ -85,6 +90,7 @@ class BaselineGate:
         findings = Findings()
         request_planned_trials(pairing, findings)
         has_planned_trials = not findings.wanted
+        report_replays(self._replays, findings)
         assess_contracts(pairing, findings)
         # The default branch has no base commit, so a note that none was run would only confuse.
         findings.reasons = [reason for reason in findings.reasons if reason.cause is not Cause.BASELINE]
@@ -100,6 +106,8 @@ class BaselineGate:
             self._stale_usage_fields = find_stale_usage_fields(pairing, findings)
             if not pairing.run.is_deterministic and not findings.wanted:
                 self._fill_histories(findings)
+            if not findings.wanted:
+                request_trials_for_tapes(self._replays, findings)
         logger.debug("The baseline wants %d more trials", sum(findings.wanted.values()))
         return findings
 
@@ -117,7 +125,7 @@ class BaselineGate:
         if not is_unfit:
             self.baseline = self._build_baseline()
             self._note_lasting_problems(self.baseline, findings)
-        return build_decision(self._pairing, findings, is_baseline=True)
+        return build_decision(self._pairing, findings, is_baseline=True, reuse=summarize_reuse(self._replays))
 
     def _compare_directly(self) -> BaselineUpdate:
         """Update from replies that cannot vary, where any changed outcome is real and one trial is enough."""
@@ -131,7 +139,8 @@ class BaselineGate:
 
     def _test_against_history(self, findings: Findings) -> BaselineUpdate:
         pairing = self._pairing
-        varied_before = bool(self._known) and not pairing.baseline_is_deterministic
+        has_history = any(pair.baseline for pair in pairing.pairs)
+        varied_before = has_history and not pairing.baseline_is_deterministic
         self._replies_varied = varied_before or any(
             len({trial.reply_id for trial in pair.samples}) > 1 for pair in pairing.pairs
         )
@@ -260,11 +269,16 @@ class BaselineGate:
                     case.reference = pair.baseline.reference
                 case.broken = self._track_drop(pair.baseline, tally, dropped=pair.index in dropped)
             case.ran_after = ()
+            store_tapes(self._replays, pair, case)
             compact_trials(case)
             cases.append(case)
         self._record_first_trials(cases, fixed)
         never_varied = not (self._replies_varied or has_mixed_outcomes or pairing.run.is_deterministic)
-        trend = extend_trend(pairing.baseline, pairing.run)
+        if pairing.baseline and any(pair.is_reused for pair in pairing.pairs):
+            # Figures of only the live cases could not be compared with those of the whole suite.
+            trend = pairing.baseline.trend
+        else:
+            trend = extend_trend(pairing.baseline, pairing.run)
         return replace(pairing.run, cases=cases, steady=never_varied, trend=trend)
 
     def _record_first_trials(self, cases: Sequence[CaseRecord], fixed: set[int]) -> None:
@@ -303,7 +317,7 @@ class BaselineGate:
             findings.reasons.append(decay)
         still_broken = [
             pair
-            for pair in self._known
+            for pair in self._pairing.pairs
             if pair.baseline and pair.baseline.broken and baseline.cases[pair.index].broken
         ]
         if still_broken:

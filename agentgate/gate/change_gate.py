@@ -9,6 +9,8 @@ from typing import Protocol
 from agentgate.gate.baseline_history import describe_decay
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import RunPairing
+from agentgate.gate.reuse.reasons import report_replays, summarize_reuse
+from agentgate.gate.reuse.review import ReplayReview
 from agentgate.gate.rules.completeness import report_missing_trials, request_planned_trials, require_a_result
 from agentgate.gate.rules.contracts import assess_contracts
 from agentgate.gate.rules.cost_rise import assess_cost_rise
@@ -43,6 +45,8 @@ class ChangeGate:
 
     def __init__(self, run: Run, baseline: Run | None) -> None:
         self._pairing = RunPairing(run, baseline)
+        self._replays = ReplayReview(self._pairing)
+        self._replays.mark_reused()
         # This rule is an object because it keeps its fitted test from one round to the next.
         self._regression_rule = RegressionRule(self._pairing)
 
@@ -52,6 +56,7 @@ class ChangeGate:
         pairing.refresh()
         findings = Findings()
         request_planned_trials(pairing, findings)
+        report_replays(self._replays, findings)
         if any(case.trials for case in pairing.run.cases):
             assess_contracts(pairing, findings)
             assess_new_cases(pairing, findings)
@@ -76,7 +81,7 @@ class ChangeGate:
             findings.reasons.append(decay)
         findings.reasons += assess_locked_dataset(pairing.run, pairing.baseline)
         _note_changed_models(pairing, findings)
-        return apply_waivers(build_decision(pairing, findings))
+        return apply_waivers(build_decision(pairing, findings, reuse=summarize_reuse(self._replays)))
 
 
 def compare_runs(run: Run, baseline: Run | None) -> Decision:

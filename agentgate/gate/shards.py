@@ -6,7 +6,7 @@ the same further trials as on one machine. Shards that each tested their own par
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from agentgate import canonical
@@ -45,10 +45,12 @@ def select_shard_cases(cases: Sequence[CaseRecord], shard: Shard) -> list[int]:
 class ShardGate:
     """Asks for those trials of a shard's cases that the whole gate would ask for whatever their outcomes."""
 
-    def __init__(self, run: Run, *, first_baseline: bool) -> None:
+    def __init__(self, run: Run, *, first_baseline: bool, replayed: Collection[int] = ()) -> None:
+        """The cases in `replayed` have played their tapes to the end, and need no live trial so far."""
         assert run.shard is not None
         self._run = run
         self._indices = select_shard_cases(run.cases, run.shard)
+        self._replayed = replayed
         self._baseline_gate = None
         if first_baseline and self._indices:
             own_cases = [run.cases[index] for index in self._indices]
@@ -65,7 +67,7 @@ class ShardGate:
         planned = count_planned_trials(self._run)
         for index in self._indices:
             missing = planned - len(self._run.cases[index].completed_trials())
-            if missing > 0:
+            if missing > 0 and index not in self._replayed:
                 findings.wanted[index, TrialRole.SAMPLE] = missing
         return findings
 
@@ -74,7 +76,7 @@ def describe_shard_progress(run: Run) -> tuple[str, bool]:
     """Return a shard's report, and whether each of its cases has a completed trial."""
     assert run.shard is not None
     cases = [run.cases[index] for index in select_shard_cases(run.cases, run.shard)]
-    done = sum(bool(case.completed_trials()) for case in cases)
+    done = sum(map(_has_a_result, cases))
     text = f"Shard {run.shard} ran {done:,} of its {len(cases):,} cases."
     if run.stop:
         text += f" It stopped early: {run.stop.reason}."
@@ -109,7 +111,9 @@ def merge_shards(shards: Sequence[Run]) -> Run:
             hint = "Run every shard on the same commit, with the same flags."
             raise UsageError(f"shards {first.shard} and {run.shard} do not match: {mismatch}", hint=hint)
         own_indices = set(select_shard_cases(run.cases, run.shard))
-        if any(case.trials for index, case in enumerate(run.cases) if index not in own_indices):
+        if any(
+            case.trials or case.replays for index, case in enumerate(run.cases) if index not in own_indices
+        ):
             raise UsageError(f"shard {run.shard} holds trials of another shard's cases")
         owned |= {run.cases[index].key: run.cases[index] for index in own_indices}
         for checker, files in run.checker_files.items():
@@ -122,6 +126,12 @@ def merge_shards(shards: Sequence[Run]) -> Run:
         checker_files=checker_files,
         cases=[replace(owned[case.key], trials=list(owned[case.key].trials)) for case in first.cases],
     )
+
+
+def _has_a_result(case: CaseRecord) -> bool:
+    if case.trials and case.trials[-1].role is not TrialRole.REPLAY:
+        return bool(case.completed_trials())
+    return bool(case.replays) and all(replay.trial for replay in case.replays)
 
 
 def _require_each_shard_once(runs: Sequence[Run]) -> None:

@@ -14,7 +14,9 @@ from agentgate.record import record
 from agentgate.records.case import CaseKey
 from agentgate.records.policy import Policy
 from agentgate.records.provenance import EmbeddedAuditLog, InputFile, RunEnvironment
+from agentgate.records.replay import Replay, ReplayRole
 from agentgate.records.run_kind import RunKind, is_deterministic
+from agentgate.records.tape import NotReusable
 from agentgate.records.trend import TrendPoint
 from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, Trial, TrialRole
 from agentgate.stats.tally import Tally
@@ -64,6 +66,11 @@ class CaseRecord:
     """The number of turns, plus the user's messages in the case's fixed history."""
     ran_after: tuple[CaseKey, ...] = ()
     """If its first trial failed in a long-lived worker, the last cases that the worker ran before it."""
+    tapes: tuple[Trial, ...] = ()
+    """In a baseline, summaries of the trials whose tapes later runs play. They add nothing to its counts."""
+    replays: tuple[Replay, ...] = ()
+    no_tape: NotReusable | None = None
+    """Why one of its live trials gave no tape."""
 
     @property
     def key(self) -> CaseKey:
@@ -72,6 +79,11 @@ class CaseRecord:
     def completed_trials(self, role: TrialRole = TrialRole.SAMPLE) -> list[Trial]:
         """Return the trials with this role that passed, failed or crashed."""
         return [trial for trial in self.trials if trial.role is role and trial.outcome in COMPLETED_OUTCOMES]
+
+    def shown_trials(self) -> list[Trial]:
+        """Return the trials that a report describes: the scored ones, or with none the head's replays."""
+        replayed = (it.trial for it in self.replays if it.trial and it.role is not ReplayRole.BASE)
+        return self.completed_trials() or [trial for trial in replayed if trial.outcome in COMPLETED_OUTCOMES]
 
     def head_trials(self) -> list[Trial]:
         """Return every trial of the agent under test, whether it is scored or not."""
@@ -202,6 +214,8 @@ class Run:
     selection: CaseSelection = field(default_factory=CaseSelection)
     fixed_runs: int | None = None
     """The number of trials for each case, if the user chose one."""
+    skips_tapes: bool = False
+    """Whether the baseline's tapes were to be left unplayed, as with `--live`."""
     first_config: bool = False
     """Whether the base commit has no config, which makes this the pull request that adds the gate."""
     base: BaseVersion | None = None

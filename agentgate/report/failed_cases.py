@@ -64,7 +64,7 @@ def format_fraction(tally: Tally | None) -> str:
 
 def explain_failure(case: CaseResult) -> FailedCase | None:
     """Return the case's most common failure, or None if no trial of it failed."""
-    trials = case.record.completed_trials()
+    trials = case.record.shown_trials()
     failed = [trial for trial in trials if not trial.passed and (trial.failures or trial.error)]
     if not failed:
         return None

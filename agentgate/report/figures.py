@@ -1,5 +1,7 @@
 """Totals and formats the numbers in a report: the line under the headline, suite scores, and means."""
 
+from itertools import chain
+
 from agentgate.phrase import Phrase, format_amount, pluralize, say
 from agentgate.records.run import Run
 from agentgate.records.trial import Outcome
@@ -19,13 +21,19 @@ _HALF_A_POINT = 0.005
 
 
 def count_agent_calls(run: Run) -> int:
-    return sum(trial.usage.calls for trial in run.trials())
+    return sum(trial.usage.calls for trial in run.trials() if not trial.is_reused)
+
+
+def count_replays(run: Run) -> int:
+    return sum(len(case.replays) for case in run.cases)
 
 
 def sum_agent_cost(run: Run) -> float | None:
     """Return None unless every reply came with its cost, since a partial sum would look like the total."""
     costs = []
     for trial in run.trials():
+        if trial.is_reused:
+            continue
         if trial.usage.cost_usd is not None:
             costs.append(trial.usage.cost_usd)
         elif trial.outcome in (Outcome.PASSED, Outcome.FAILED):
@@ -35,7 +43,8 @@ def sum_agent_cost(run: Run) -> float | None:
 
 def sum_grading_usage(run: Run) -> tuple[int, float | None]:
     """Return the number of calls to judges and embedding models, and their cost if all of it is known."""
-    usages = [trial.grading for trial in run.trials() if trial.grading]
+    replayed = (replay.trial for case in run.cases for replay in case.replays if replay.trial)
+    usages = [trial.grading for trial in chain(run.trials(), replayed) if trial.grading]
     calls = sum(usage.calls for usage in usages)
     costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
     if len(costs) < len(usages):
@@ -53,6 +62,7 @@ def build_facts(decision: Decision) -> Phrase:
     facts = [
         cases,
         pluralize(count_agent_calls(run), call_noun),
+        pluralize(replays, "replay") if (replays := count_replays(run)) else "",
         _format_agent_cost(decision),
         _format_grading_usage(run),
         _format_seconds(run.seconds),
@@ -105,7 +115,7 @@ def format_percent(proportion: float | None) -> str:
 def _format_agent_cost(decision: Decision) -> str:
     cost = sum_agent_cost(decision.run)
     if cost is None:
-        if any(trial.usage.billed for trial in decision.run.trials()):
+        if any(trial.usage.billed and not trial.is_reused for trial in decision.run.trials()):
             return "cost unknown"
         return ""
     text = format_amount("usd", cost)

@@ -28,6 +28,7 @@ from agentgate.report.failed_cases import (
     format_fraction,
     group_by_cause,
 )
+from agentgate.report.reuse import describe_reuse
 from agentgate.report.view import (
     CaseRow,
     CollapsedSection,
@@ -83,7 +84,7 @@ def build_view(decision: Decision, context: ReportContext, limits: ReportLimits)
         facts=figures.build_facts(decision),
         sections=sections,
         more_sections=len(decision.reasons) - len(reasons),
-        notes=_list_notes(decision)[: 2 * limits.sections],
+        notes=list(filter(None, [describe_reuse(decision), *_list_notes(decision)]))[: 2 * limits.sections],
         assurance=build_assurance(decision),
         next_step=_build_next_step(decision, sections, context),
         columns=columns,

@@ -26,6 +26,7 @@ from agentgate.runner.grading_resources import GradingResources
 from agentgate.runner.pricing import Pricing
 from agentgate.runner.request import RunRequest
 from agentgate.runner.sanitizer import Sanitizer
+from agentgate.runner.tape_keeper import TapeKeeper
 from agentgate.runner.trials import TrialRunner
 from agentgate.version import __version__
 
@@ -84,6 +85,7 @@ class ProjectVersion:
 
         sanitizer = Sanitizer(redactor)
         self.cases = self.grading.cases
+        self.tapes = TapeKeeper(config, sanitizer)
         self.runner = TrialRunner(
             agent,
             sanitizer,
@@ -91,6 +93,7 @@ class ProjectVersion:
             pricing,
             deterministic=is_deterministic(project.kind),
             stateful_suites={suite for suite in suites if config.agent_for_suite(suite).gets_conversation_id},
+            tapes=self.tapes if config.reuse.enabled and project.kind == "live" else None,
         )
         self.grader = Grader(config, self.grading, pricing, sanitizer, request.on_reply)
 

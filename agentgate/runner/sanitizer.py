@@ -15,15 +15,18 @@ from agentgate.canonical import Json
 from agentgate.phrase import truncate
 from agentgate.records.blob import BlobUnavailable
 from agentgate.records.failure import Failure, Problem
+from agentgate.records.replay import Replay
 from agentgate.records.reply import Reply, ToolCall, Usage
 from agentgate.records.run import Run
 from agentgate.records.stored_reply import KeptReply
-from agentgate.records.trial import AssertionResult, ContractResult, JudgeResult, SubScore, Trial
+from agentgate.records.tape import Divergence, NotReusable, PartName, RequestPart
+from agentgate.records.trial import AssertionResult, ContractResult, JudgeResult, KeptTape, SubScore, Trial
 from agentgate.redact import Redactor
 from agentgate.store.blobs import BlobSpool
 
 _MAX_LOG_CHARACTERS = 2000
 _MAX_MESSAGE_CHARACTERS = 600
+_MAX_CHANGED_PARTS = 8
 # A long log may have lost its beginning, and so start inside a secret. No secret is longer than this.
 _MAX_SECRET_CHARACTERS = 4000
 # Of the text that two long values share, this much is kept before their first difference.
@@ -134,6 +137,25 @@ class Sanitizer:
         """Clean a run's trials again, in place, after a secret became known that they may contain."""
         for case in run.cases:
             case.trials[:] = map(self._clean_trial, case.trials)
+            case.replays = tuple(map(self.clean_replay, case.replays))
+            case.no_tape = case.no_tape and self.clean_doubt(case.no_tape)
+
+    def clean_replay(self, replay: Replay) -> Replay:
+        trial = replay.trial and self._clean_trial(replay.trial)
+        divergence = replay.divergence and self.clean_divergence(replay.divergence)
+        return replace(replay, trial=trial, divergence=divergence)
+
+    def clean_divergence(self, divergence: Divergence) -> Divergence:
+        changed = tuple(
+            RequestPart(PartName(part.name.kind, self.clean_message(part.name.name)), part.digest)
+            for part in divergence.changed[:_MAX_CHANGED_PARTS]
+        )
+        return replace(
+            divergence, changed=changed, reason=divergence.reason and self.clean_doubt(divergence.reason)
+        )
+
+    def clean_doubt(self, reason: NotReusable) -> NotReusable:
+        return NotReusable(reason.doubt, self.clean_message(reason.subject))
 
     def _clean_tool_calls(self, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
         calls = calls[: limits.MAX_STORED_ITEMS]
@@ -172,7 +194,22 @@ class Sanitizer:
             contracts=tuple(map(self.clean_contract_result, trial.contracts)),
             error=self._redact(trial.error),
             stderr=self._redact(trial.stderr),
+            tape=trial.tape and self._drop_if_secret(trial.tape),
         )
+
+    def _drop_if_secret(self, kept: KeptTape) -> KeptTape | None:
+        """A masked reply is not what the model said, so such a tape is of no use."""
+        # These are imported late, so that a run without tapes never loads them.
+        from agentgate.capture.tape_replies import holds_secret
+        from agentgate.llm.tapes.encoding import decode_tape
+
+        try:
+            tape = decode_tape(kept.content.read())
+        except (BlobUnavailable, ValueError):
+            return None
+        if holds_secret(tape, self._redact):
+            return None
+        return replace(kept, tools=tuple(map(self._redact, kept.tools)))
 
     def _clean_assertion(self, result: AssertionResult) -> AssertionResult:
         return AssertionResult(

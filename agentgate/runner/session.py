@@ -20,6 +20,7 @@ from agentgate.gate.rules.completeness import has_exhausted_retries
 from agentgate.logs import get_logger
 from agentgate.memory import raise_if_out_of_memory
 from agentgate.records.case import Case
+from agentgate.records.replay import Replay, ReplayRequest, ReplayRole
 from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trial import BASE_ROLES, Outcome, TrialRole
 from agentgate.redact import Redactor
@@ -139,6 +140,36 @@ class Session:
             run.notes = tuple(dict.fromkeys((*run.notes, *version.capture_notes, *self._budget.notes)))
             run.seconds = round(run.seconds + time.monotonic() - started, 3)
 
+    async def play_tapes(
+        self, wanted: Sequence[ReplayRequest], run: Run
+    ) -> list[tuple[ReplayRequest, Replay]]:
+        """Play tapes in a round of their own. Nothing is played if the head or the base cannot start."""
+        # This is imported late, so that a run without tapes loads nothing that reads them.
+        from agentgate.runner.replays import ReplayRound
+
+        started = time.monotonic()
+        head = self.head
+        try:
+            await head.runner.start(head.grading)
+            run.stop = head.runner.stop
+            needs_base = any(request.role is ReplayRole.BASE for request in wanted)
+            base = await self.start_base() if needs_base and not run.stop else None
+            if needs_base and run.base and not base:
+                run.base = replace(run.base, problem=self.base_problem)
+            if run.stop or (needs_base and not base):
+                return []
+            replays = ReplayRound(wanted, run, head, base)
+            self._trials_requested += len(wanted)
+            with _redact_again_if_secrets_are_learned(run, [side.redactor for side in (head, base) if side]):
+                results = await replays.play(self.rounds, self._count_finished_trial)
+            if base:
+                self._examine_base(
+                    run, {run.cases[it.case].suite for it in wanted if it.role is ReplayRole.BASE}
+                )
+            return results
+        finally:
+            run.seconds = round(run.seconds + time.monotonic() - started, 3)
+
     async def start_base(self) -> ProjectVersion | None:
         """Return the base version, starting it if need be; or None, with the reason in `base_problem`."""
         if self._base is None and self._request.base and not self.base_problem:
@@ -198,10 +229,10 @@ class Session:
         elif needs_base and run.base and await self.start_base() is None:
             run.base = replace(run.base, problem=self.base_problem)
 
-    def _examine_base(self, run: Run) -> None:
+    def _examine_base(self, run: Run, replayed_suites: Iterable[str] = ()) -> None:
         if run.base and self._base_proof and not run.base.doubt:
             asked = {case.suite for case in run.cases if len(case.head_trials()) < len(case.trials)}
-            doubt = self.find_base_doubt(asked)
+            doubt = self.find_base_doubt(asked.union(replayed_suites))
             run.base = replace(run.base, doubt=doubt, is_proved=not doubt)
 
     def _note_earlier_cases(self, run: Run) -> None:
@@ -296,10 +327,13 @@ class Session:
             if writer:
                 case_index, _ = order[position]
                 writer.append((first_number + position, case_index, jobs[position].trials))
-            self._trials_finished += 1
-            self._request.on_progress(self._trials_finished, self._trials_requested)
+            self._count_finished_trial()
 
         return on_job_finished
+
+    def _count_finished_trial(self) -> None:
+        self._trials_finished += 1
+        self._request.on_progress(self._trials_finished, self._trials_requested)
 
     def _select_base_cases(self, base: Project) -> list[Case]:
         """A filtered run has no use for the base's other cases."""

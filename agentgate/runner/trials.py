@@ -19,18 +19,20 @@ from agentgate.agents.base import (
     Outage,
     ReplayMismatch,
 )
+from agentgate.llm.tapes.taping import TapeMaker
 from agentgate.logs import get_logger
 from agentgate.records.case import Case, CaseKey
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
 from agentgate.records.reply import Usage
 from agentgate.records.run import CaseRecord, EarlyStop
-from agentgate.records.trial import COMPLETED_OUTCOMES, Outcome, Trial, TrialRole
+from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, Trial, TrialRole
 from agentgate.runner.budget import Budget
 from agentgate.runner.grading import Grader
 from agentgate.runner.latency_guard import LatencyGuard
 from agentgate.runner.pricing import Pricing
 from agentgate.runner.retries import RetryCoordinator, RetryState
 from agentgate.runner.sanitizer import Sanitizer
+from agentgate.runner.tape_keeper import TapeKeeper
 
 logger = get_logger(__name__)
 
@@ -69,6 +71,7 @@ class _Conversation:
 
     id: str
     responses: list[AgentResponse]
+    tape_maker: TapeMaker | None = None
 
 
 class TrialRunner:
@@ -83,6 +86,7 @@ class TrialRunner:
         *,
         deterministic: bool,
         stateful_suites: Collection[str],
+        tapes: TapeKeeper | None = None,
     ) -> None:
         """The agents of `stateful_suites` may remember a conversation, so none of its turns is sent twice."""
         self.agent = agent
@@ -90,10 +94,11 @@ class TrialRunner:
         """Why no more trials are run, once that is so."""
         self.crashing_cases: set[CaseKey] = set()
         """The cases that always crashed in the baseline. Their timeouts do not show that the agent hangs."""
-        self._sanitizer = sanitizer
-        self._budget = budget
-        self._pricing = pricing
+        self.sanitizer = sanitizer
+        self.budget = budget
+        self.pricing = pricing
         self._stateful_suites = stateful_suites
+        self._tapes = tapes
         self._ungraded_in_a_row = 0
         self._contract_retries = 0 if deterministic else CONTRACT_RETRIES
         self._retries = RetryCoordinator()
@@ -113,8 +118,8 @@ class TrialRunner:
 
     async def run(self, job: TrialJob) -> None:
         """Run the job's trial, and then the further attempts that violated `retry` contracts call for."""
-        if self._budget.caps_cost:
-            async with self._budget.reserve_trial(job.trials):
+        if self.budget.caps_cost:
+            async with self.budget.reserve_trial(job.trials):
                 await self._run_attempts(job)
         else:
             await self._run_attempts(job)
@@ -141,8 +146,17 @@ class TrialRunner:
 
     async def _run_trial(self, job: TrialJob, role: TrialRole) -> Trial | None:
         """Run the case's turns, and return the trial if it was completed. Every call ends up in the job."""
-        responses: list[AgentResponse] = []
-        conversation = _Conversation(next(self._conversation_ids), responses)
+        conversation = _Conversation(next(self._conversation_ids), [])
+        # The base's trials are never replayed.
+        if self._tapes and role not in BASE_ROLES and self.agent.plays_tapes(job.case):
+            conversation.tape_maker = TapeMaker(self._tapes.rules)
+        trial = await self._run_turns(job, role, conversation)
+        if trial and self._tapes and conversation.tape_maker and trial.outcome in COMPLETED_OUTCOMES:
+            trial = job.trials[-1] = self._tapes.attach_tape(trial, conversation.tape_maker, job.record)
+        return trial
+
+    async def _run_turns(self, job: TrialJob, role: TrialRole, conversation: _Conversation) -> Trial | None:
+        responses = conversation.responses
         for _ in job.case.turns:
             result = await self._call_with_retries(job, role, conversation)
             if isinstance(result, AgentResponse):
@@ -175,7 +189,7 @@ class TrialRunner:
             trial = _share_reply(trial, job.record.trials[-1])
         job.trials.append(trial)
         if trial.grading:
-            self._budget.add_grading_cost(trial.grading)
+            self.budget.add_grading_cost(trial.grading)
         if not judge_outage:
             self._ungraded_in_a_row = 0
             return trial
@@ -200,10 +214,12 @@ class TrialRunner:
                 await retries.wait_until_allowed(state)
                 if self.stop:
                     return None
-                if cap := self._budget.begin_call():
+                if cap := self.budget.begin_call():
                     self._halt(cap)
                     return None
-                request = AgentRequest(job.case, conversation.id, conversation.responses)
+                request = AgentRequest(
+                    job.case, conversation.id, conversation.responses, taping=conversation.tape_maker
+                )
                 result = await self._call_guarded(request, job.grader.latency_guard)
                 if isinstance(result, AgentResponse) and len(conversation.responses) < earlier_turns:
                     conversation.responses.append(result)
@@ -257,15 +273,15 @@ class TrialRunner:
             if error.partial:
                 error.partial = self._add_cost(error.partial)
                 usage = error.partial.usage
-            self._budget.finish_call(usage, responded=False)
+            self.budget.finish_call(usage, responded=False)
             return error
-        self._budget.finish_call(response.usage, responded=True)
+        self.budget.finish_call(response.usage, responded=True)
         return response
 
     def _add_cost(self, response: AgentResponse) -> AgentResponse:
         if not response.usage.billed and not response.usage.models:
             return response
-        usage = self._sanitizer.clean_usage(self._pricing.add_cost(response.usage))
+        usage = self.sanitizer.clean_usage(self.pricing.add_cost(response.usage))
         return replace(response, usage=usage)
 
     def _note_result(self, job: TrialJob, result: AgentResponse | AgentError, state: RetryState) -> None:
@@ -280,8 +296,8 @@ class TrialRunner:
             )
 
     def _stop_for_outage(self, reason: str, log: str, hint: str) -> None:
-        reason = self._sanitizer.clean_message(reason)
-        self._halt(EarlyStop(Outcome.OUTAGE, reason, self._sanitizer.clean_log(log), hint))
+        reason = self.sanitizer.clean_message(reason)
+        self._halt(EarlyStop(Outcome.OUTAGE, reason, self.sanitizer.clean_log(log), hint))
 
     def _halt(self, stop: EarlyStop) -> None:
         if self.stop is None:

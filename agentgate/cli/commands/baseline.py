@@ -17,6 +17,7 @@ from agentgate.signals import run_interruptibly
 @flags.replay
 @click.option("--out", type=flags.FILE, help="Where to store it. [default: .agentgate/baseline.json]")
 @click.option("--baseline", metavar="RUN", help="Bring this baseline up to date instead of starting anew.")
+@flags.live
 @flags.accept
 @flags.reports
 @flags.concurrency

@@ -16,6 +16,10 @@ from agentgate.signals import run_interruptibly
 @flags.execution_mode
 @flags.replay
 @flags.baseline
+@flags.live
+@click.option(
+    "--previous", metavar="RUN", help="The same change's last run, whose trials stand if they replay."
+)
 @flags.locked
 @click.option("--no-baseline", is_flag=True, help="Compare with nothing.")
 @click.option("--out", type=flags.FILE, help="Also write the run here.")

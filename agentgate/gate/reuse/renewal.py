@@ -1,0 +1,70 @@
+"""Keeps a baseline's tapes up to date: a merge drops the stale ones, and adds those of its live trials."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from agentgate.gate.findings import Findings
+from agentgate.gate.pairing import CasePair
+from agentgate.gate.reuse.review import ReplayReview
+from agentgate.gate.reuse.tapes import choose_tapes, lacks_passing_tape, list_coverage, select_fresh
+from agentgate.records.run import CaseRecord
+from agentgate.records.trial import Trial
+
+# The most live trials that a merge makes of a case to visit its lost paths again, and to tape a pass.
+_MAX_TRIALS_FOR_PATHS = 3
+_MAX_TRIALS_FOR_A_PASS = 6
+
+
+def request_trials_for_tapes(review: ReplayReview, findings: Findings) -> None:
+    """Ask for another live trial of each case whose new tapes visit less than its old ones did."""
+    limit_for_paths = min(_MAX_TRIALS_FOR_PATHS, review.pairing.run.policy.reuse.trials)
+    for pair in review.pairing.pairs:
+        if pair.baseline is None or not any(trial.tape for trial in pair.samples):
+            continue
+        divergence = review.divergences.get(pair.index)
+        if divergence and any(part.name in review.unstable_parts for part in divergence.changed):
+            # Its new tapes will not play either.
+            continue
+        taped = _list_candidates(review, pair)
+        needs_pass = lacks_passing_tape(pair.baseline, taped) and len(pair.samples) < _MAX_TRIALS_FOR_A_PASS
+        needs_path = len(pair.samples) < limit_for_paths and _has_lost_a_path(pair.baseline, taped)
+        if needs_pass or needs_path:
+            findings.request_trials(pair, 1)
+
+
+def store_tapes(review: ReplayReview, pair: CasePair, case: CaseRecord) -> None:
+    """Give a case of the next baseline its chosen tapes, and drop the others and this run's replays."""
+    policy = review.pairing.run.policy.reuse
+    case.replays = ()
+    if any(trial.tape or trial.similarities for trial in case.trials):
+        case.trials = [replace(trial, tape=None, similarities=None) for trial in case.trials]
+    if policy.enabled and (candidates := _list_candidates(review, pair)):
+        case.tapes = tuple(map(_summarize, choose_tapes(candidates, policy)))
+        case.no_tape = None
+
+
+def _list_candidates(review: ReplayReview, pair: CasePair) -> list[Trial]:
+    """Return the tapes that are known to describe this commit, oldest first."""
+    run = review.pairing.run
+    previous = review.pairing.baseline
+    old = review.confirmed_tapes.get(pair.index, [])
+    is_same_code = previous is not None and run.fingerprint != "" and previous.fingerprint == run.fingerprint
+    if is_same_code and pair.baseline and not pair.added_checks and not pair.current.replays:
+        # A scheduled run plays nothing, and has nothing to doubt.
+        old = select_fresh(pair.baseline.tapes, run, timedelta(days=run.policy.reuse.days))
+    return [*reversed(old), *(trial for trial in pair.samples if trial.tape)]
+
+
+def _has_lost_a_path(before: CaseRecord, taped: list[Trial]) -> bool:
+    """A changed prompt has a new digest, so the sets of prompts are only counted."""
+    old, new = list_coverage(before.tapes), list_coverage(taped)
+    old_setups, new_setups = ([kind for kind, _ in coverage].count("setup") for coverage in (old, new))
+    return new_setups < old_setups or any(kind == "tool" for kind, _ in old - new)
+
+
+def _summarize(trial: Trial) -> Trial:
+    """Keep only what a replay is compared with."""
+    violated = tuple(result for result in trial.contracts if result.violated)
+    return replace(
+        trial, reply=None, earlier=(), marks=(), failures=(), contracts=violated, error="", stderr=""
+    )

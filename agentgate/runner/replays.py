@@ -1,0 +1,164 @@
+"""Plays tapes to an agent, and has the replies graded as a live trial's are."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from agentgate.agents.base import (
+    AgentError,
+    AgentRequest,
+    AgentResponse,
+    AgentTimeout,
+    Crash,
+    MixedTrials,
+    TapeDiverged,
+)
+from agentgate.config.settings import GateSettings
+from agentgate.gate.reuse.tapes import get_tape
+from agentgate.llm.tapes.encoding import decode_tape
+from agentgate.llm.tapes.taping import TapePlayer, TapeRules
+from agentgate.logs import get_logger
+from agentgate.records.blob import BlobUnavailable
+from agentgate.records.replay import Replay, ReplayRequest, ReplayRole
+from agentgate.records.run import Run
+from agentgate.records.tape import Divergence, Doubt, Tape
+from agentgate.records.trial import Trial, TrialRole
+from agentgate.runner.budget import Budget
+from agentgate.runner.project_version import ProjectVersion
+from agentgate.runner.rounds import RoundRunner
+from agentgate.runner.sanitizer import Sanitizer
+from agentgate.runner.trials import TrialJob, TrialRunner
+
+logger = get_logger(__name__)
+
+# A server whose calls could not be told apart is given its trials one at a time from then on.
+_ATTEMPTS_IF_MIXED = 3
+# After this many timeouts in a row, live trials are left to show whether the agent hangs.
+_MAX_TIMEOUTS_IN_A_ROW = 5
+
+
+@dataclass(slots=True, kw_only=True)
+class ReplayJob(TrialJob):
+    """One tape to play. Its `record` is a scratch copy, since a replay is not one of the case's trials."""
+
+    taped: Trial
+    paced: bool
+    """The case's latency is limited, so the model's replies take as long as they did."""
+    divergence: Divergence | None = None
+
+
+class ReplayRound:
+    """Replays that run side by side, on the head and perhaps on the base."""
+
+    def __init__(
+        self, wanted: Sequence[ReplayRequest], run: Run, head: ProjectVersion, base: ProjectVersion | None
+    ) -> None:
+        self._wanted = wanted
+        self._head = head
+        self._redactors = [side.redactor for side in (head, base) if side]
+        # The head's rules apply to the base too, since they are the ones that were checked against the tapes.
+        on_head = ReplayRunner(head.runner, head.tapes.rules)
+        on_base = ReplayRunner(base.runner, head.tapes.rules) if base else on_head
+        self._jobs = [
+            ReplayJob(
+                on_base if request.role is ReplayRole.BASE else on_head,
+                head.grader,
+                head.cases[request.case],
+                replace(run.cases[request.case], trials=[]),
+                TrialRole.BASE if request.role is ReplayRole.BASE else TrialRole.SAMPLE,
+                request.uncached,
+                taped=request.taped,
+                paced=head.grader.latency_guard is not None,
+            )
+            for request in wanted
+        ]
+
+    async def play(
+        self, rounds: RoundRunner, on_done: Callable[[], None]
+    ) -> list[tuple[ReplayRequest, Replay]]:
+        """Return a replay for every request, even for one that could not be played."""
+        known_secrets = [redactor.learned for redactor in self._redactors]
+        await rounds.run(self._jobs, self._head, lambda _: on_done())
+        replays = [
+            Replay(get_tape(job.taped).id, request.role, next(iter(job.trials), None), job.divergence)
+            for request, job in zip(self._wanted, self._jobs, strict=True)
+        ]
+        for redactor, known in zip(self._redactors, known_secrets, strict=True):
+            if redactor.learned > known:
+                replays = list(map(Sanitizer(redactor).clean_replay, replays))
+        return list(zip(self._wanted, replays, strict=True))
+
+
+class ReplayRunner(TrialRunner):
+    """Runs `ReplayJob`s on a live runner's agent. Nothing is retried: what goes wrong is left to live trials.
+
+    No model is paid, so only what a judge is asked anew counts against the run's caps.
+    """
+
+    def __init__(self, live: TrialRunner, rules: TapeRules) -> None:
+        super().__init__(
+            live.agent,
+            live.sanitizer,
+            Budget(GateSettings()),
+            live.pricing,
+            deterministic=False,
+            stateful_suites=(),
+        )
+        self.crashing_cases = live.crashing_cases
+        self._rules = rules
+        self._run_budget = live.budget
+        self._timeouts_in_a_row = 0
+
+    async def run(self, job: TrialJob) -> None:
+        assert isinstance(job, ReplayJob)
+        if not self.agent.plays_tapes(job.case) or self._run_budget.find_reached_cap():
+            return
+        tape = _read_tape(job.taped)
+        if tape is None or self._timeouts_in_a_row >= _MAX_TIMEOUTS_IN_A_ROW:
+            return
+        for _ in range(_ATTEMPTS_IF_MIXED):
+            try:
+                await self._play(job, TapePlayer(tape, self._rules, paced=job.paced))
+            except MixedTrials:
+                continue
+            return
+
+    async def _play(self, job: ReplayJob, player: TapePlayer) -> None:
+        responses: list[AgentResponse] = []
+        conversation_id = next(self._conversation_ids)
+        for _ in job.case.turns:
+            request = AgentRequest(job.case, conversation_id, responses, taping=player)
+            result = await self._call_guarded(request, job.grader.latency_guard)
+            self._timeouts_in_a_row = self._timeouts_in_a_row + 1 if _has_timed_out(result) else 0
+            if isinstance(result, AgentResponse):
+                responses.append(result)
+                continue
+            if isinstance(result, MixedTrials):
+                raise result
+            if isinstance(result, TapeDiverged):
+                job.divergence = self.sanitizer.clean_divergence(result.divergence)
+            elif isinstance(result, Crash):
+                job.trials.append(await job.grader.grade_unanswered(job.case, job.role, result, responses))
+            return
+        trial, _ = await job.grader.grade(
+            job.case, job.role, responses, uncached=job.uncached, repeat=False, taped=job.taped
+        )
+        job.trials.append(trial)
+        if trial.grading:
+            self._run_budget.add_grading_cost(trial.grading)
+
+
+def _has_timed_out(result: AgentResponse | AgentError) -> bool:
+    if isinstance(result, TapeDiverged):
+        reason = result.divergence.reason
+        return reason is not None and reason.doubt is Doubt.UNFINISHED
+    return isinstance(result, AgentTimeout)
+
+
+def _read_tape(taped: Trial) -> Tape | None:
+    """Return None for a tape that is missing, damaged, altered or of another version."""
+    kept = get_tape(taped)
+    try:
+        return decode_tape(kept.content.read())
+    except (BlobUnavailable, ValueError):
+        logger.debug("The tape %s cannot be read", kept.id)
+        return None
