@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 from agentgate import canonical
@@ -40,13 +39,16 @@ def read_call(
         raise TypeError("a tool call has no name")
     if arguments is None or arguments == "":
         arguments = "" if cut_off else {}
-    parsed = _parse_json(arguments) if isinstance(arguments, str) else arguments
+    parsed = arguments
+    if isinstance(arguments, str):
+        try:
+            parsed = canonical.parse_arguments(arguments)
+        except ValueError:
+            # Parsers differ on which value of a repeated key counts, so such arguments stay as their text.
+            is_valid = isinstance(_parse_json(arguments), dict)
+            return ModelToolCall(str(call_id or ""), name, arguments, not is_valid, hosted)
     is_valid = isinstance(parsed, dict)
-    if is_valid and isinstance(arguments, str):
-        # Parsers differ on which value of a repeated key counts, so such arguments stay as their text.
-        with suppress(ValueError):
-            arguments = canonical.parse_arguments(arguments)
-    return ModelToolCall(str(call_id or ""), name, arguments, not is_valid, hosted)
+    return ModelToolCall(str(call_id or ""), name, parsed if is_valid else arguments, not is_valid, hosted)
 
 
 def read_result(call_id: Json, name: Json, value: Json, *, failed: bool = False) -> ToolResult:
@@ -98,7 +100,7 @@ def pair_results(
         position = next((position for position in waiting if _answers(item, calls[position])), None)
         if position is not None:
             waiting.remove(position)
-            result = replace(item, name=calls[position].name)
+            result = ToolResult(item.call_id, calls[position].name, item.value, item.error)
             calls[position] = replace(calls[position], result=result)
         results.append(result)
     return tuple(calls), tuple(results)
