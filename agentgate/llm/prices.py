@@ -1,14 +1,18 @@
 """Computes what tokens cost, from the config's prices or the table that genai-prices ships. Never online."""
 
-from collections.abc import Callable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 from agentgate.llm.providers.registry import LOCAL_PROVIDER, PROVIDERS, split_model_name
 from agentgate.logs import get_logger
+from agentgate.record import field_names
 from agentgate.records.llm_settings import Price
 from agentgate.records.reply import TokenCounts
 
@@ -21,6 +25,8 @@ _CostFunction = Callable[[TokenCounts], float | None]
 _Tiers = list[tuple[int, float]]
 """Pairs of an input size and the dollars for a million tokens above that size, the largest size first."""
 _ANY_INPUT_SIZE = -1
+TIER_STARTS = (32_000, 100_000, 128_000, 199_999, 200_000, 256_000, 272_000, 512_000, 524_288)
+"""Every size of input above which some model of the bundled table has other rates."""
 
 
 class PriceTable:
@@ -34,10 +40,7 @@ class PriceTable:
 
     def compute_cost(self, tokens: TokenCounts) -> float | None:
         """Return the cost in US dollars. None means unknown, and must never be read as zero."""
-        if (
-            tokens.cached + tokens.cache_written > tokens.input
-            or tokens.cache_written_1h > tokens.cache_written
-        ):
+        if not _is_consistent(tokens):
             return None
         key = (tokens.model, tokens.priced_as)
         if key not in self._cost_functions:
@@ -58,6 +61,29 @@ class PriceTable:
         return _look_up_price(
             provider.price_table_name, provider.get_price_name(priced_as or model), self._priced_at
         )
+
+
+def merge_token_counts(calls: Sequence[TokenCounts]) -> tuple[TokenCounts, ...]:
+    """Add up the calls that any price table charges at the same rates, so that a trial stores few counts."""
+    groups: dict[Hashable, list[TokenCounts]] = {}
+    for position, tokens in enumerate(calls):
+        tier = bisect_left(TIER_STARTS, tokens.input / max(tokens.calls, 1))
+        key = (tokens.model, tokens.priced_as, tier) if _is_consistent(tokens) else position
+        groups.setdefault(key, []).append(tokens)
+    return tuple(map(_add_up, groups.values()))
+
+
+def _add_up(calls: Sequence[TokenCounts]) -> TokenCounts:
+    counted = (name for name in field_names(TokenCounts) if name not in ("model", "priced_as"))
+    sums: dict[str, Any] = {name: sum(map(attrgetter(name), calls)) for name in counted}
+    return replace(calls[0], **sums)
+
+
+def _is_consistent(tokens: TokenCounts) -> bool:
+    return (
+        tokens.cached + tokens.cache_written <= tokens.input
+        and tokens.cache_written_1h <= tokens.cache_written
+    )
 
 
 def preload_prices() -> None:
@@ -116,7 +142,7 @@ def _compute_tiered_cost(rates: Sequence[_Tiers], request_fee: float, tokens: To
         if count and not tiers:
             return None
         for start, rate in tiers:
-            if tokens.input > start:
+            if tokens.input > start * tokens.calls:
                 total += count * rate
                 break
-    return total / 1e6 + request_fee
+    return total / 1e6 + request_fee * tokens.calls

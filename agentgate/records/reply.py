@@ -101,7 +101,7 @@ class Reply:
 
 @record
 class TokenCounts:
-    """The tokens of one model call. They are stored so that the call can be priced again later."""
+    """The tokens of one model call, or the sums of several. They are stored to be priced again later."""
 
     model: str
     input: int
@@ -114,6 +114,8 @@ class TokenCounts:
     """The part of `cache_written` that is kept for an hour, which costs more."""
     priced_as: str = ""
     """The model to price, where `model` is a name that the customer chose."""
+    calls: int = 1
+    """The number of calls that are added up here. Their inputs were all in one tier of every price."""
 
 
 @record

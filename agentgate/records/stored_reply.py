@@ -1,5 +1,6 @@
 """A long reply is kept out of memory: its trial holds a `StoredReply`, which is loaded only to be shown."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Annotated
 
@@ -14,21 +15,26 @@ from agentgate.records.reply import Reply, ToolCall
 
 @keyword_record
 class StoredReply:
-    """A `Reply` whose JSON is in a blob. Whatever reads it raises `BlobUnavailable` if that is lost."""
+    """A `Reply` whose JSON is in blobs. Whatever reads it raises `BlobUnavailable` if that is lost."""
 
     has_unbatched_call: bool = False
     """As in `Reply`. It is the only thing that the gate needs to know."""
-    stored: Blob
+    stored: tuple[Blob, ...]
+    """The parts of `encode_reply`."""
 
     def load(self) -> Reply:
+        return self._decode(self.stored)
+
+    def _decode(self, parts: Sequence[Blob]) -> Reply:
+        keys = b",".join(memoryview(blob.read())[1:-1] for blob in parts)
         try:
-            return _reply_adapter().validate_json(self.stored.read())
+            return _reply_adapter().validate_json(b"{%b}" % keys)
         except ValidationError:
             raise BlobUnavailable("it is not a reply") from None
 
     @property
     def output(self) -> Json:
-        return self.load().output
+        return self._decode(self.stored[:1]).output
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...] | None:
@@ -40,9 +46,12 @@ KeptReply = Annotated[Reply | StoredReply, Field(union_mode="left_to_right")]
 """A reply as a trial keeps it."""
 
 
-def encode_reply(reply: Reply) -> bytes:
-    """Return the JSON that pydantic would write without default values, in a third of its time."""
-    fields = {"output": reply.output}
+def encode_reply(reply: Reply) -> list[bytes]:
+    """Return JSON objects that share out the keys which pydantic would write, in a third of its time.
+
+    The output is apart from the calls, because a case's trials often differ only in the answer's wording.
+    """
+    fields: dict[str, Json] = {}
     if reply.tool_calls is not None:
         fields["tool_calls"] = list(map(_list_call_fields, reply.tool_calls))
     if reply.not_run:
@@ -51,7 +60,7 @@ def encode_reply(reply: Reply) -> bytes:
         fields["partial_calls"] = list(map(_list_call_fields, reply.partial_calls))
     if reply.gap:
         fields["gap"] = reply.gap
-    return msgspec.json.encode(fields)
+    return [msgspec.json.encode(part) for part in ({"output": reply.output}, fields) if part]
 
 
 def _list_call_fields(call: ToolCall) -> dict[str, Json]:

@@ -203,7 +203,9 @@ class Trial:
 
     @property
     def reply_blobs(self) -> list[Blob]:
-        return [reply.stored for reply in self.kept_replies if isinstance(reply, StoredReply)]
+        return [
+            blob for reply in self.kept_replies if isinstance(reply, StoredReply) for blob in reply.stored
+        ]
 
     def map_replies(self, change: Callable[[KeptReply], KeptReply]) -> "Trial":
         """Return the trial with each of its replies passed through `change`."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.errors import AgentgateError
 from agentgate.records.blob import BlobUnavailable
@@ -12,11 +13,31 @@ from agentgate.report.figures import count_agent_calls, sum_agent_cost, sum_grad
 from agentgate.report.view_builder import build_assurance, build_headline
 
 FORMAT_VERSION = 1
+_MAX_TRANSCRIPT_BYTES = 20 * limits.MB
+
+
+class _TranscriptReader:
+    """Reads the tool calls of failed trials for one report, which is built in memory, up to a limit."""
+
+    def __init__(self) -> None:
+        self._bytes_left = _MAX_TRANSCRIPT_BYTES
+
+    def calls_to_json(self, trial: Trial) -> dict[str, Json]:
+        size = sum(blob.size for blob in trial.reply_blobs)
+        if size > self._bytes_left:
+            return {"transcript_unavailable": "this report has no room for it; the file of `--out` has it"}
+        self._bytes_left -= size
+        try:
+            calls = [_call_to_json(call) for reply in trial.replies for call in reply.known_calls]
+        except BlobUnavailable as error:
+            return {"transcript_unavailable": error.cause}
+        return {"tool_calls": calls} if calls else {}
 
 
 def decision_to_json(decision: Decision) -> dict[str, Json]:
     run = decision.run
     baseline = decision.baseline
+    transcripts = _TranscriptReader()
     judge_calls, judge_cost = sum_grading_usage(run)
     return {
         "version": FORMAT_VERSION,
@@ -38,7 +59,7 @@ def decision_to_json(decision: Decision) -> dict[str, Json]:
         "sensitivity": decision.sensitivity and dataclasses.asdict(decision.sensitivity),
         "suites": [dataclasses.asdict(suite) for suite in decision.suites],
         "measures": [dataclasses.asdict(mean) for mean in decision.measures],
-        "cases": [_case_to_json(case) for case in decision.cases],
+        "cases": [_case_to_json(case, transcripts) for case in decision.cases],
         "violations": [_violation_to_json(decision, violation) for violation in decision.violations],
     }
 
@@ -87,7 +108,7 @@ def _reason_to_json(decision: Decision, reason: Reason) -> Json:
     }
 
 
-def _case_to_json(case: CaseResult) -> Json:
+def _case_to_json(case: CaseResult, transcripts: _TranscriptReader) -> Json:
     record = case.record
     data: dict[str, Json] = {
         "suite": record.suite,
@@ -115,16 +136,8 @@ def _case_to_json(case: CaseResult) -> Json:
         data["stderr"] = crashes[0].stderr if crashes else ""
         failed = [trial for trial in record.head_trials() if not trial.passed and trial.kept_replies]
         if failed:
-            data |= _calls_to_json(failed[0])
+            data |= transcripts.calls_to_json(failed[0])
     return data
-
-
-def _calls_to_json(trial: Trial) -> dict[str, Json]:
-    try:
-        calls = [_call_to_json(call) for reply in trial.replies for call in reply.known_calls]
-    except BlobUnavailable as error:
-        return {"transcript_unavailable": error.cause}
-    return {"tool_calls": calls} if calls else {}
 
 
 def _call_to_json(call: ToolCall) -> Json:

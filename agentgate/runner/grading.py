@@ -36,7 +36,7 @@ from agentgate.records.reply import Reply, Usage, total_usage, with_token_counts
 from agentgate.records.trial import BASE_ROLES, ContractResult, Outcome, Trial, TrialRole
 from agentgate.runner.grading_resources import GradingResources
 from agentgate.runner.latency_guard import LatencyGuard
-from agentgate.runner.pricing import Pricing
+from agentgate.runner.pricing import Pricing, merge_billed_calls
 from agentgate.runner.sanitizer import Sanitizer
 
 
@@ -146,7 +146,7 @@ class Grader:
         ]
         trial = Trial(
             checked.outcome,
-            total_usage([response.usage for response in responses]),
+            merge_billed_calls(total_usage([response.usage for response in responses])),
             role,
             score=checked.score,
             shortfalls=self._find_shortfalls(case, results),

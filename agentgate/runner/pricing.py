@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from agentgate.llm.prices import PriceTable
+from agentgate.llm.prices import PriceTable, merge_token_counts
 from agentgate.llm.providers.registry import list_model_makers
 from agentgate.records.llm_settings import Price
 from agentgate.records.reply import TokenCounts, Usage
@@ -11,6 +11,15 @@ from agentgate.records.run import Run
 
 # Only these providers serve their own models, so a model's name alone is enough to find its price.
 _FIRST_PARTY_PROVIDERS = list_model_makers()
+# With dozens of model calls a trial, their counts would be most of what the gate reads and prices.
+_MAX_SEPARATE_CALLS = 3
+
+
+def merge_billed_calls(usage: Usage) -> Usage:
+    """Return `usage` with its model calls added up as far as prices allow, if there are many."""
+    if len(usage.billed) <= _MAX_SEPARATE_CALLS:
+        return usage
+    return replace(usage, billed=merge_token_counts(usage.billed))
 
 
 class Pricing:
@@ -23,6 +32,7 @@ class Pricing:
         """Return `usage` with the cost of its tokens. One model without a price leaves the cost unknown."""
         if not usage.billed:
             return usage
+        usage = merge_billed_calls(usage)
         cost = 0.0
         savings = 0.0
         for tokens in usage.billed:
@@ -31,7 +41,9 @@ class Pricing:
                 return replace(usage, cost_usd=None, cache_savings_usd=0.0)
             cost += paid
             if tokens.cached or tokens.cache_written:
-                uncached = TokenCounts(tokens.model, tokens.input, tokens.output, priced_as=tokens.priced_as)
+                uncached = TokenCounts(
+                    tokens.model, tokens.input, tokens.output, priced_as=tokens.priced_as, calls=tokens.calls
+                )
                 savings += (self._compute_cost(uncached) or paid) - paid
         return replace(usage, cost_usd=cost, cache_savings_usd=savings)
 

@@ -147,15 +147,15 @@ class BlobSpool(CompressedSource):
 
     def put_reply(self, reply: Reply) -> KeptReply:
         """Return what a trial keeps of a masked reply."""
-        encoded = encode_reply(reply)
-        if len(encoded) <= MAX_INLINE_REPLY_BYTES or len(encoded) > MAX_BLOB_BYTES:
+        parts = encode_reply(reply)
+        if not MAX_INLINE_REPLY_BYTES < sum(map(len, parts)) <= MAX_BLOB_BYTES:
             return reply
-        blob = self.put(encoded)
-        self._reply_ids.add(blob.id)
-        return StoredReply(has_unbatched_call=reply.has_unbatched_call, stored=blob)
+        blobs = tuple(map(self.put, parts))
+        self._reply_ids.update(blob.id for blob in blobs)
+        return StoredReply(has_unbatched_call=reply.has_unbatched_call, stored=blobs)
 
     def holds_reply(self, blob: Blob) -> bool:
-        """Return whether `put_reply` made the blob, so that it is surely a reply's JSON on one line."""
+        """Return whether `put_reply` made the blob, so that it is surely a JSON object on one line."""
         return blob.id in self._reply_ids
 
     def read(self, blob: Blob) -> bytes:

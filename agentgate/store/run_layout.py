@@ -4,7 +4,7 @@ A run's *index* is its JSON with only references in place of blobs. It is all th
 digest identifies the run's file in either layout. A file is one JSON document that adds to the index:
 
 - a last key, `blobs`, with one line for each blob: its id, and its zstd frame in Base64;
-- in the readable layout, each long reply beside its reference instead, on a line of its own.
+- in the readable layout, each long reply beside its references instead, with a line for each blob.
 
 JSON strings hold no raw line break, so an agent's text cannot imitate these lines.
 """
@@ -15,6 +15,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
+import msgspec
 from pydantic_core import from_json
 
 from agentgate.records.blob import REFERENCE_PATTERN, Blob, BlobUnavailable
@@ -35,11 +36,11 @@ FILE_START = f'{{"format":"{FORMAT}","version":{VERSION},'.encode()
 
 _BLOBS_START = b'"blobs":{\n'
 _BLOBS_END = b"\n}}"
-_REPLY_START = b'"output":'
-_REPLY_REFERENCE = re.compile(f'("stored":"({REFERENCE_PATTERN})")(?=}})'.encode())
-_LINE_BEFORE_REPLY = re.compile(f'"stored":"({REFERENCE_PATTERN})",\n$'.encode())
+_STORED_KEY = rf'"stored":\[("{REFERENCE_PATTERN}"(?:,"{REFERENCE_PATTERN}")?)\]'.encode()
+_REPLY_REFERENCES = re.compile(_STORED_KEY + rb"(?=})")
+_LINE_BEFORE_REPLY = re.compile(_STORED_KEY + rb",\n$")
 _BLOB_LINE = re.compile(rb'"([0-9a-f]{32})":"')
-_TAIL_BYTES = 64
+_TAIL_BYTES = 128
 
 
 def add_blobs(
@@ -74,29 +75,36 @@ def add_blobs(
 
 
 def add_replies(index: bytes, replies: Mapping[str, Blob]) -> Iterator[bytes]:
-    """Yield the index with the keys of each of these replies, given by reference, beside that reference."""
+    """Yield the index with the keys of each long reply beside the references to its blobs."""
     position = 0
-    for match in _REPLY_REFERENCE.finditer(index):
-        blob = replies.get(match[2].decode())
-        if blob and (keys := _read_reply_keys(blob)):
-            yield index[position : match.end()] + b",\n"
+    for match in _REPLY_REFERENCES.finditer(index):
+        try:
+            parts = [_read_keys(replies[reference]) for reference in _list_references(match)]
+        except (KeyError, BlobUnavailable):
+            continue
+        yield index[position : match.end()]
+        for keys in parts:
+            yield b",\n"
             yield keys
-            yield b"\n"
-            position = match.end()
+        yield b"\n"
+        position = match.end()
     yield index[position:]
 
 
-def _read_reply_keys(blob: Blob) -> bytes | None:
-    """Return a reply's JSON without its braces. An imported run's blob may hold anything at all."""
-    try:
-        content = blob.read()
-        if isinstance(blob.source, BlobSpool) and blob.source.holds_reply(blob):
-            return content[1:-1]
-        from_json(content, cache_strings=False)
-    except (BlobUnavailable, ValueError):
-        return None
-    if not content.startswith(b"{" + _REPLY_START) or not content.endswith(b"}") or b"\n" in content:
-        return None
+def _list_references(match: re.Match[bytes]) -> list[str]:
+    return match[1].decode().replace('"', "").split(",")
+
+
+def _read_keys(blob: Blob) -> bytes:
+    """Return a part of a reply without its braces. An imported run's blob may hold anything at all."""
+    content = blob.read()
+    if not (isinstance(blob.source, BlobSpool) and blob.source.holds_reply(blob)):
+        try:
+            msgspec.json.decode(content, type=msgspec.Raw)
+        except (ValueError, RecursionError):
+            raise BlobUnavailable(DAMAGED) from None
+        if not content.startswith(b'{"') or not content.endswith(b"}") or b"\n" in content:
+            raise BlobUnavailable(DAMAGED)
     return content[1:-1]
 
 
@@ -128,13 +136,15 @@ class RunFileBlobs(CompressedSource):
             if line == _BLOBS_START and self._ends_with_blobs():
                 self._blobs_start = file.tell()
                 return b"".join(lines).removesuffix(b",\n") + b"}"
-            reference = line.startswith(_REPLY_START) and _LINE_BEFORE_REPLY.search(lines[-1][-_TAIL_BYTES:])
-            if reference:
-                self._replies[reference[1].decode()] = (file.tell() - len(line), len(line) - 1)
-                lines[-1] = lines[-1].removesuffix(b",\n")
-            else:
-                lines.append(line)
-                size += len(line)
+            if match := _LINE_BEFORE_REPLY.search(line[-_TAIL_BYTES:]):
+                line = line.removesuffix(b",\n")
+                for reference in _list_references(match):
+                    start = file.tell()
+                    keys = file.readline(max_bytes)
+                    ending = b",\n" if keys.endswith(b",\n") else b"\n"
+                    self._replies[reference] = (start, len(keys) - len(ending))
+            lines.append(line)
+            size += len(line)
         self._keep_if_it_has_blobs(index := b"".join(lines))
         return index
 

@@ -15,6 +15,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
@@ -151,10 +152,9 @@ def decode_index(data: bytes, name: str, blobs: BlobSource) -> Run:
     data = data.removeprefix(codecs.BOM_UTF8)
     # After an error the document is parsed again as a whole, so that the message has the right position.
     with suppress(ValueError, KeyError, RecursionError):
-        if data.startswith(FILE_START):
-            if run := _decode_by_line(io.BytesIO(data), blobs):
-                return run
-        elif len(data) > _MAX_UNMIGRATED_BYTES:
+        if data.startswith(FILE_START) and (run := _decode_by_line(io.BytesIO(data), blobs)):
+            return run
+        if len(data) > _MAX_UNMIGRATED_BYTES:
             return _decode_and_migrate(data, blobs)
     try:
         return _run_adapter().validate_json(data, context=blobs)
@@ -242,9 +242,7 @@ def _decode_by_line(lines: io.BytesIO, blobs: BlobSource) -> Run | None:
 
 
 def _decode_and_migrate(data: bytes, blobs: BlobSource) -> Run:
-    """Parse a file of version 1, or one that was formatted again, and move its long replies to blobs."""
-    import msgspec
-
+    """Parse a file in any other layout, such as version 1, a case at a time. Long replies move to blobs."""
     keys = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
     cases = msgspec.json.decode(keys["cases"], type=list[msgspec.Raw])
     run = _run_adapter().validate_json(msgspec.json.encode({**keys, "cases": [], "blobs": {}}), context=blobs)

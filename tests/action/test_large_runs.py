@@ -24,7 +24,7 @@ def talkative(calls, breaks=""):
 def test_a_baselines_transcripts_reach_the_comment_and_the_run_file_is_plain_json(tmp_path):
     with Scenario(tmp_path) as story:
         stored = story.run(story.commit(ECHO | talkative(2))).artifacts[BASELINE]["run.json"]
-        assert len(json.loads(stored)["blobs"]) == 4
+        assert len(json.loads(stored)["blobs"]) == 8
         step = story.run(story.pull(talkative(2, "c2")))
         assert step.result == (1, "fail"), step.log
         assert "What changed" in story.comment() and "returned: c2 " in story.comment()

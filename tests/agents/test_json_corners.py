@@ -90,12 +90,16 @@ def test_a_call_reads_the_same_with_a_key_that_means_nothing():
         assert repr(plain) == repr(unusual)
 
 
+def join_parts(reply):
+    return b"{%b}" % b",".join(part[1:-1] for part in encode_reply(reply))
+
+
 def test_a_reply_is_written_as_pydantic_writes_it():
     call = ToolCall("refund", {"n": 10**30, "é": [1.5, None]}, 'a\n"\x00😀', "failed", "ran", 2)
     calls = (call, ToolCall("lookup", None), ToolCall("count", {}, 0))
     full = Reply({"a": 1.0}, calls, calls[:1], calls[1:], "unseen")
-    written = json.loads(encode_reply(full))
+    written = json.loads(join_parts(full))
     assert tuple(written) == field_names(Reply)
     assert (*written["tool_calls"][0], "id") == field_names(ToolCall)
     for reply in (full, Reply(None), Reply("", ())):
-        assert encode_reply(reply) == TypeAdapter(Reply).dump_json(reply, exclude_defaults=True)
+        assert join_parts(reply) == TypeAdapter(Reply).dump_json(reply, exclude_defaults=True)

@@ -20,10 +20,12 @@ from tests.project import Project, echo_cases, finish
 from tests.released.support import FIXTURES
 
 AGENT = """
-if text == os.environ.get("HANGS"):
-    open("hanging", "w").close()
+if os.environ.get("HANGS") == text and not os.path.exists(".agentgate/hanging"):
+    open(".agentgate/hanging", "w").close()
     time.sleep(60)
-words = random.Random(text + os.environ.get("SALT", ""))
+if os.environ.get("HANGS") and os.path.exists(".agentgate/hanging"):
+    open(f".agentgate/resumed-{text}", "w").close()
+words = random.Random(text)
 result = f"result of {text}: " + " ".join(f"{words.getrandbits(40):x}" for _ in range(300))
 calls = [{"name": "look_up", "args": {"page": page}, "result": result[page:]} for page in range(3)]
 return {"output": "wrong" if text == os.environ.get("BREAKS") else text, "tool_calls": calls}
@@ -52,9 +54,10 @@ ALL_RESULTS = [f"result of c{number}" for number in range(4)]
 
 def test_replies_are_stored_once_shown_from_every_file_and_freed_by_pruning(shop):
     shop.baseline()
-    assert count_blobs(shop) == 4
+    assert count_blobs(shop) == 8
     assert shop.run("--out", "out.json", BREAKS="c1").code == 1
-    assert count_blobs(shop) == 5
+    # The broken case's calls are as before, so only its output is new.
+    assert count_blobs(shop) == 9
     assert first_results(shop.stored("out.json")) == ALL_RESULTS
     assert b"result of" not in (shop / ".agentgate/latest.json").read_bytes()
     shop.write("pretty.json", json.dumps(shop.stored(), indent=2).encode())
@@ -81,13 +84,13 @@ def test_a_damaged_reply_is_said_to_be_unavailable_and_changes_no_verdict(shop):
 
 def test_a_killed_run_resumes_with_its_replies(shop):
     process = shop.start("run", HANGS="c3")
-    while not (shop / "hanging").exists() or "result of c2" not in shop.written():
+    while not (shop / ".agentgate/hanging").exists() or "result of c2" not in shop.written():
         assert process.poll() is None
         time.sleep(0.05)
     process.send_signal(signal.SIGKILL)
     finish(process)
-    shop.agent(AGENT)
-    assert shop.run("--resume", "--out", "out.json", HANGS="c3x").code == 0
+    assert shop.run("--resume", "--out", "out.json", HANGS="c3").code == 0
+    assert [path.name for path in shop.folder.glob(".agentgate/resumed-*")] == ["resumed-c3"]
     assert first_results(shop.stored("out.json")) == ALL_RESULTS
 
 
@@ -124,7 +127,7 @@ def test_no_text_in_a_reply_confuses_either_layout(count):
         '\n"blobs":{\n',
         '\n"output":',
         "\n}}",
-        '"stored":"' + "a" * 32 + ':5"}',
+        f'"stored":["{"a" * 32}:5"],\n',
         "\x1e\x1d",
         "é😀",
         "\\",
@@ -134,7 +137,7 @@ def test_no_text_in_a_reply_confuses_either_layout(count):
         return "".join(rng.choices(pieces, k=rng.choice([1, 300])))
 
     replies = [
-        Reply({"stored": "a" * 32 + ":5", text(): 2**70}, (ToolCall("t", {"blobs": {}}, text()),))
+        Reply({"stored": ["a" * 32 + ":5"], text(): 2**70}, (ToolCall("t", {"blobs": {}}, text()),))
         for _ in range(count)
     ]
     run = build_run(replies, BlobSpool())
@@ -157,7 +160,7 @@ def test_a_large_file_of_version_1_is_compacted_as_it_is_read():
 
 def test_a_blob_never_unpacks_to_more_than_its_reference_says():
     run = build_run([Reply("x" * 100_000)], BlobSpool())
-    reference = run.cases[0].trials[0].reply.stored.reference
+    reference = run.cases[0].trials[0].reply.stored[0].reference
     data = runs.encode_run(run).replace(reference.encode(), f"{reference[:32]}:2000".encode())
     with pytest.raises(BlobUnavailable, match="damaged"):
         list_replies(runs.decode_run(data, "run"))

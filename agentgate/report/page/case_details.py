@@ -44,7 +44,7 @@ class _CaseEncoder:
 
     def __init__(self, shown: Collection[Blob]) -> None:
         self._shown = shown
-        self._steps_by_reply: dict[tuple[Blob, int], list[Json]] = {}
+        self._steps_by_reply: dict[tuple[StoredReply, int], list[Json]] = {}
         self.parts: ValueTable[Json] = ValueTable()
         """Inputs, places, tools' results and the contents of trials."""
         self.steps: ValueTable[tuple[str, str, str, str]] = ValueTable()
@@ -96,14 +96,14 @@ class _CaseEncoder:
     def _encode_kept_reply(self, reply: KeptReply, turn: int) -> list[Json]:
         if not isinstance(reply, StoredReply):
             return list(self._encode_steps(reply, turn))
-        key = (reply.stored, turn)
+        key = (reply, turn)
         if key not in self._steps_by_reply:
             self._steps_by_reply[key] = list(self._encode_steps(self._load(reply), turn))
         return self._steps_by_reply[key]
 
     def _load(self, reply: StoredReply) -> Reply:
         """Return the reply, or one that says why it cannot be shown."""
-        if reply.stored not in self._shown:
+        if not all(blob in self._shown for blob in reply.stored):
             return Reply("(not available: the page has no room for it; the run's file has it)")
         try:
             return reply.load()
