@@ -21,6 +21,9 @@ inputs:
   replay:
     description: With true, models and tools are answered from the recordings; with tools, only the tools.
     default: "false"
+  live:
+    description: With true, every case calls the model, as in a scheduled run, and no tape is played.
+    default: "false"
   github-token:
     description: Reads baselines, and writes the comment and the status. The agent never gets it.
     default: ${{ github.token }}

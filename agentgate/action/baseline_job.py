@@ -38,6 +38,7 @@ def update_baseline(project_job: ProjectJob) -> JobResult:
         baseline=previous.run,
         accept=project_job.context.inputs.accept,
         merged=project_job.download_shards(),
+        plays_tapes=project_job.plays_tapes,
     )
     evaluation = project_job.run(request, plan)
     decision = evaluation.decided

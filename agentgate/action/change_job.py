@@ -1,9 +1,11 @@
 """The job that evaluates a change: a pull request, a merge queue's commit, or a push to another branch."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from agentgate.action.approvals import apply_approvals, can_be_approved, collect_approvals
 from agentgate.action.artifacts import RUN_ARTIFACT, was_cancelled
+from agentgate.action.earlier_push import download_earlier_push
 from agentgate.action.evidence import find_page_url
 from agentgate.action.forks import decide_without_secrets, explain_withheld_secret
 from agentgate.action.project_job import ProjectJob
@@ -38,7 +40,12 @@ def evaluate_change(project_job: ProjectJob) -> JobResult:
     if explanation := explain_withheld_secret(project_job, request):
         decision = decide_without_secrets(project_job, request, baseline, explanation)
     else:
-        plan = EvaluationPlan(baseline=baseline, merged=project_job.download_shards())
+        plan = EvaluationPlan(
+            baseline=baseline,
+            merged=project_job.download_shards(),
+            plays_tapes=project_job.plays_tapes,
+            earlier_push=partial(download_earlier_push, project_job),
+        )
         evaluation = project_job.run(request, plan, earlier_attempt)
         decision = evaluation.decided
         resumed_trials = evaluation.resumed_trials

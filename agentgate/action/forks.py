@@ -1,6 +1,7 @@
 """Evaluates pull requests that GitHub gives no secrets: those from forks, and Dependabot's.
 
-If the agent needs a secret, the project's recordings are replayed instead. Failing that, nothing is run.
+If the agent needs a secret, the baseline's tapes are played. Where those do not cover the change, the
+project's recordings are replayed. Failing that, nothing is run.
 """
 
 from dataclasses import replace
@@ -8,11 +9,16 @@ from dataclasses import replace
 from agentgate.action.project_job import ProjectJob
 from agentgate.api.base_policy import load_with_placeholder_secrets
 from agentgate.api.evaluation import EvaluationPlan, describe_run, require_keys
+from agentgate.api.reuse import has_tapes, list_taped_keys
 from agentgate.capture.recording import has_recordings
+from agentgate.capture.tape_keys import build_dummy_keys
 from agentgate.errors import AgentgateError, MissingSecret
 from agentgate.gate.change_gate import compare_runs
+from agentgate.gate.confirmation import is_base_available
+from agentgate.llm.providers.cloud import DUMMY_CREDENTIAL
+from agentgate.phrase import pluralize
 from agentgate.records.run import Run
-from agentgate.records.verdict import Decision, Verdict
+from agentgate.records.verdict import Cause, Decision, Verdict
 from agentgate.runner.request import RunRequest
 from agentgate.secret_values import find_secrets
 from agentgate.signals import run_interruptibly
@@ -38,6 +44,16 @@ def decide_without_secrets(
     `explain_withheld_secret`.
     """
     project = project_job.project
+    if project_job.plays_tapes and project.kind == "live" and baseline and has_tapes(baseline):
+        try:
+            played = _play_tapes(project_job, request, baseline)
+        except AgentgateError as error:
+            problem = error.message
+        else:
+            if _is_settled_by_tapes(played, request):
+                return played
+            problem = _explain_unsettled(played)
+        explanation += project_job.context.log.redactor(f". The baseline's tapes do not cover it: {problem}")
     if project.config.kind == "live" and has_recordings(project):
         try:
             replay = _replay(project_job)
@@ -60,10 +76,53 @@ def _explain_empty_secret(request: RunRequest) -> str:
     """
     if request.project.kind not in ("live", "replayed-tools"):
         return ""
+    names = _list_empty_secrets(request)
+    return f"`{names[0]}` is empty" if names else ""
+
+
+def _list_empty_secrets(request: RunRequest) -> list[str]:
     # `find_secrets` returns values, so each empty variable is given its own name as its value.
     empty = {name: name for name, value in request.environment.items() if not value.strip()}
-    names = [*find_secrets(empty), *(name for name in request.project.config.secrets if name in empty)]
-    return f"`{names[0]}` is empty" if names else ""
+    return [*find_secrets(empty), *(name for name in request.project.config.secrets if name in empty)]
+
+
+def _play_tapes(project_job: ProjectJob, request: RunRequest, baseline: Run) -> Decision:
+    """Decide on the baseline's tapes alone. Each key that the config or a judge needs gets a dummy."""
+    project = project_job.project
+    environment = dict(project_job.environment)
+    environment |= build_dummy_keys(list_taped_keys(baseline), environment)
+    loaded, environment = load_with_placeholder_secrets(project.loaded_from, environment, project.options)
+    # The request's contracts include those that the change drops and the base still has.
+    config = replace(loaded.config, contracts=request.project.config.contracts)
+    request = replace(request, project=replace(loaded, config=config), environment=environment)
+    while True:
+        try:
+            run_interruptibly(require_keys(request))
+        except MissingSecret as missing:
+            if environment.get(missing.variable):
+                raise
+            environment[missing.variable] = DUMMY_CREDENTIAL
+        else:
+            plan = EvaluationPlan(baseline=baseline, plays_tapes=True, only_tapes=True)
+            return project_job.run(request, plan).decided
+
+
+def _is_settled_by_tapes(decision: Decision, request: RunRequest) -> bool:
+    """A tool may fail for lack of its own secret. Then only a failure that the base does not share counts."""
+    if decision.verdict is not Verdict.FAIL:
+        return decision.verdict in (Verdict.PASS, Verdict.REVIEW)
+    if list_taped_keys(decision.baseline).issuperset(_list_empty_secrets(request)):
+        return True
+    has_regression = any(reason.cause is Cause.REGRESSION for reason in decision.reasons)
+    return has_regression and is_base_available(decision.run)
+
+
+def _explain_unsettled(decision: Decision) -> str:
+    causes = (*decision.reuse.changes, *decision.reuse.other_causes) if decision.reuse else ()
+    if decision.verdict is Verdict.INCOMPLETE and causes:
+        cause, cases = causes[0]
+        return f"{cause} ({pluralize(cases, 'case')})"
+    return str(decision.reasons[0].headline)
 
 
 def _replay(project_job: ProjectJob) -> Decision:

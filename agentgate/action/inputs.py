@@ -36,6 +36,7 @@ class ActionInputs:
     setup: str
     model: str
     replay: ReplayInput
+    live: bool
     comment: bool
     check_run: bool
     run_base: bool
@@ -72,6 +73,7 @@ def read_inputs(environment: Mapping[str, str]) -> ActionInputs:
         setup=read_input(environment, "setup"),
         model=read_input(environment, "model"),
         replay=parser.read_replay(),
+        live=parser.read_flag("live", default=False),
         comment=parser.read_flag("comment", default=True),
         check_run=parser.read_flag("check-run", default=False),
         run_base=parser.read_flag("run-base", default=True),

@@ -77,6 +77,11 @@ class ProjectJob:
         workflow = self.context.inputs.gate_workflow or parse_workflow_path(self.context.job.workflow_ref)
         return ApprovalFinder(self.context, workflow)
 
+    @property
+    def plays_tapes(self) -> bool:
+        """A scheduled run is there to see whether the model has drifted, which no tape can show."""
+        return not self.context.inputs.live and self.context.job.event != "schedule"
+
     def prepare_baseline(self) -> tuple[RunRequest, BaselineLookup]:
         """Return the request for measuring a baseline, and the previous baseline of this branch."""
         # Both calls are made only for the errors that they raise.

@@ -3,7 +3,11 @@
 A shard has no verdict, so it publishes no status and no comment.
 """
 
+from dataclasses import replace
+from functools import partial
+
 from agentgate.action.artifacts import shard_artifact_kind
+from agentgate.action.earlier_push import download_earlier_push
 from agentgate.action.forks import explain_withheld_secret
 from agentgate.action.project_job import ProjectJob
 from agentgate.action.target import JobMode
@@ -39,8 +43,10 @@ def _run_and_upload(project_job: ProjectJob, shard: Shard) -> Run | None:
         accept = project_job.context.inputs.accept
         plan = EvaluationPlan(shard=shard, measures_baseline=True, baseline=previous.run, accept=accept)
     else:
-        request, _ = project_job.prepare_change()
-        plan = EvaluationPlan(shard=shard)
+        request, lookup = project_job.prepare_change()
+        earlier_push = partial(download_earlier_push, project_job)
+        plan = EvaluationPlan(shard=shard, baseline=lookup.run, earlier_push=earlier_push)
+    plan = replace(plan, plays_tapes=project_job.plays_tapes)
     if explain_withheld_secret(project_job, request):
         return None
     kind = shard_artifact_kind(shard)

@@ -12,6 +12,7 @@ from agentgate.api.arguments import (
     RunArgument,
     check_count,
     resolve_baseline,
+    resolve_run,
     to_path,
     to_patterns,
 )
@@ -81,7 +82,7 @@ def prepare_run(
         state = StateFolder(project.file, project.kind)
         against = None if no_baseline else resolve_baseline(baseline, state)
 
-        earlier = resolve_baseline(previous, state) if previous else None
+        earlier = resolve_run(previous, state.folder) if previous else None
 
         outputs = [to_path(out), to_path(markdown), to_path(junit)]
         check_output_paths(outputs, [against.path if against else None, *list_project_files(project)])

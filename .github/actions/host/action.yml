@@ -18,6 +18,9 @@ inputs:
   replay:
     description: With true, models and tools are answered from the recordings; with tools, only the tools.
     default: "false"
+  live:
+    description: With true, every case calls the model, as in a scheduled run, and no tape is played.
+    default: "false"
   github-token:
     description: Reads baselines, and writes the comment and the status. The agent never gets it.
     default: ${{ github.token }}
@@ -131,6 +134,7 @@ runs:
         INPUT_NAME: ${{ inputs.name }}
         INPUT_MODEL: ${{ inputs.model }}
         INPUT_REPLAY: ${{ inputs.replay }}
+        INPUT_LIVE: ${{ inputs.live }}
         INPUT_GITHUB-TOKEN: ${{ inputs.github-token }}
         INPUT_COMMENT: ${{ inputs.comment }}
         INPUT_CHECK-RUN: ${{ inputs.check-run }}
