@@ -91,7 +91,7 @@ def import_pull_request_run(
     return import_run(history, artifact, origin, tag=tag, force=force)
 
 
-def _decode(data: bytes, origin: str, history: History) -> StoredRun:
+def _decode(data: bytes | Path, origin: str, history: History) -> StoredRun:
     file = load_member(data, origin, is_trusted=False)
     return StoredRun(file.run, origin, file.digest, history, None)
 

@@ -4,13 +4,18 @@ from collections.abc import Collection, Iterable
 
 from agentgate.records.blob import Blob
 from agentgate.records.case import CaseKey
-from agentgate.records.run import Run
+from agentgate.records.run import CaseRecord, Run
 from agentgate.records.trial import Trial
+
+
+def list_all_trials(case: CaseRecord) -> list[Trial]:
+    """Return every trial of a case that may have replies, including those that played a tape."""
+    return [*(replay.trial for replay in case.replays if replay.trial), *case.trials]
 
 
 def find_failing_cases(run: Run) -> set[CaseKey]:
     """Return the cases that a reader is likeliest to open: some trial failed, or broke a contract."""
-    return {case.key for case in run.cases if not all(trial.is_clean_pass for trial in case.trials)}
+    return {case.key for case in run.cases if not all(trial.is_clean_pass for trial in list_all_trials(case))}
 
 
 def rank_replies(run: Run, failing: Collection[CaseKey]) -> tuple[list[Blob], list[Blob]]:
@@ -22,7 +27,7 @@ def rank_replies(run: Run, failing: Collection[CaseKey]) -> tuple[list[Blob], li
     quoted: list[Blob] = []
     others: list[tuple[int, Blob]] = []
     for case in run.cases:
-        trials = [trial for trial in case.trials if trial.kept_replies]
+        trials = [trial for trial in list_all_trials(case) if trial.kept_replies]
         if case.key in failing:
             quoted += (blob for trial in _select_quoted(trials) for blob in trial.reply_blobs)
         others += ((age, blob) for age, trial in enumerate(reversed(trials)) for blob in trial.reply_blobs)

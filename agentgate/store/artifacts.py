@@ -4,6 +4,7 @@ For `history import` that may be a plain run file, or an artifact, either zipped
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from agentgate import limits
@@ -15,8 +16,8 @@ from agentgate.records.blob import Blob
 from agentgate.records.blob_order import find_failing_cases, rank_replies
 from agentgate.records.run import Run
 from agentgate.store.blobs import open_temporary_copy
-from agentgate.store.run_layout import add_blobs
-from agentgate.store.runs import RunFile, encode_index, load_run_file, read_run_bytes
+from agentgate.store.run_layout import FILE_START, add_blobs
+from agentgate.store.runs import RunFile, encode_index, load_run_file, read_run_bytes, read_run_file
 
 RUN_MEMBER = "run.json"
 BASELINE_MEMBER = "baseline.json"
@@ -26,10 +27,10 @@ _MAX_UNPACKED_BYTES_PER_BYTE = 30
 
 @record
 class RunArtifact:
-    """The encoded run in an artifact, and the encoded baseline that it was compared with."""
+    """The file of the run in an artifact, and that of the baseline that it was compared with."""
 
-    run: bytes
-    baseline: bytes | None = None
+    run: bytes | Path
+    baseline: bytes | Path | None = None
     """Empty if the run had no baseline, and None if the artifact does not say."""
 
 
@@ -71,9 +72,12 @@ def pack_run_artifact(run: Run, baseline: Run | None, max_bytes: int) -> PackedA
     return PackedArtifact(run_file, baseline_file, len(left_out))
 
 
-def load_member(data: bytes, name: str, *, is_trusted: bool) -> RunFile:
+def load_member(data: bytes | Path, name: str, *, is_trusted: bool) -> RunFile:
     """Parse a run of an artifact, whose blobs then wait on disk. Raises `UsageError`."""
-    max_reads = None if is_trusted else limits.MAX_RUN_BYTES + _MAX_UNPACKED_BYTES_PER_BYTE * len(data)
+    size = data.stat().st_size if isinstance(data, Path) else len(data)
+    max_reads = None if is_trusted else limits.MAX_RUN_BYTES + _MAX_UNPACKED_BYTES_PER_BYTE * size
+    if isinstance(data, Path):
+        return read_run_file(data, max_reads)
     return load_run_file(open_temporary_copy(data), name, max_reads)
 
 
@@ -85,6 +89,8 @@ def read_run_artifact(path: Path) -> RunArtifact:
     """Read a run file, a zipped artifact or an unpacked one. Raises `UsageError`."""
     if path.is_dir():
         return _read_folder(path)
+    if _is_plain_run_file(path):
+        return RunArtifact(path)
     data = read_run_bytes(path)
     if not data.startswith(b"PK"):
         return RunArtifact(data)
@@ -93,6 +99,15 @@ def read_run_artifact(path: Path) -> RunArtifact:
     except BadArchive as error:
         hint = "Download the artifact `agentgate-run` or `agentgate-baseline` of a workflow run."
         raise UsageError(f"it {error}", place=Place(str(path)), hint=hint) from None
+
+
+def _is_plain_run_file(path: Path) -> bool:
+    """Return whether it can be read without its blobs, which may be gigabytes."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(len(FILE_START)) == FILE_START
+    return False
 
 
 def _read_folder(folder: Path) -> RunArtifact:

@@ -25,6 +25,7 @@ from agentgate.errors import Place, UsageError, reject_newer_version
 from agentgate.files.text import reject_lfs_pointer
 from agentgate.record import record
 from agentgate.records.blob import Blob, BlobSource
+from agentgate.records.blob_order import list_all_trials
 from agentgate.records.reply import Reply
 from agentgate.records.run import FORMAT, VERSION, CaseRecord, Run
 from agentgate.records.stored_reply import KeptReply
@@ -86,7 +87,8 @@ def stream_readable_run(run: Run) -> Iterator[bytes]:
     index = list(encode_index(run, blobs))
     if not blobs:
         return iter(index)
-    replies = {blob.reference: blob for trial in run.trials() for blob in trial.reply_blobs}
+    trials = (trial for case in run.cases for trial in list_all_trials(case))
+    replies = {blob.reference: blob for trial in trials for blob in trial.reply_blobs}
     others = [blob for blob in blobs.values() if blob.reference not in replies]
     return add_blobs((part for chunk in index for part in add_replies(chunk, replies)), others)
 
@@ -118,14 +120,16 @@ def read_run(path: Path) -> Run:
     return read_run_file(path).run
 
 
-def read_run_file(path: Path) -> RunFile:
+def read_run_file(path: Path, max_blob_reads: int | None = None) -> RunFile:
     """Read and parse a run file, but for its blobs. Raises `UsageError`."""
     with _explain_read_errors(path):
         file: BinaryIO = path.open("rb", buffering=limits.MB // 4)
         if not file.seekable():
             with file:
-                return load_run_file(io.BytesIO(file.read(limits.MAX_RUN_BYTES + 1)), str(path))
-        return load_run_file(file, str(path))
+                return load_run_file(
+                    io.BytesIO(file.read(limits.MAX_RUN_BYTES + 1)), str(path), max_blob_reads
+                )
+        return load_run_file(file, str(path), max_blob_reads)
 
 
 def load_run_file(file: BinaryIO, name: str, max_blob_reads: int | None = None) -> RunFile:

@@ -1,5 +1,6 @@
 """Long replies are stored apart from what the gate reads, and come back whole from wherever a run is kept."""
 
+import io
 import json
 import random
 import signal
@@ -12,8 +13,11 @@ import pytest
 
 import agentgate
 from agentgate.errors import UsageError
+from agentgate.gate.change_gate import compare_runs
 from agentgate.records.blob import BlobUnavailable
 from agentgate.records.reply import Reply, ToolCall
+from agentgate.records.trial import Outcome
+from agentgate.report.page.page_data import PageData, PageExtras
 from agentgate.store import runs
 from agentgate.store.blobs import BlobSpool
 from tests.project import Project, echo_cases, finish
@@ -94,6 +98,18 @@ def test_a_killed_run_resumes_with_its_replies(shop):
     assert first_results(shop.stored("out.json")) == ALL_RESULTS
 
 
+def test_replies_join_the_history_from_an_import_and_from_the_spare_database(shop, tmp_path_factory):
+    (shop / ".agentgate/history.sqlite").mkdir(parents=True)
+    assert "The run waits in" in shop.run("--out", "out.json").err
+    (shop / ".agentgate/history.sqlite").rmdir()
+    elsewhere = Project(tmp_path_factory.mktemp("elsewhere"))
+    assert elsewhere.cli("history", "import", shop / "out.json").code == 0
+    for project in (shop, elsewhere):
+        [entry] = project.cli("history", "list", "--json").json["runs"]
+        project.cli("history", "show", entry["id"], "--out", "copy.json")
+        assert first_results(project.stored("copy.json")) == ALL_RESULTS
+
+
 def test_a_result_keeps_its_replies_when_its_files_are_gone(shop):
     shards = [agentgate.run(shop.folder, shard=f"{number}/2") for number in (1, 2)]
     shards[0].save(shop / "1.json")
@@ -156,6 +172,26 @@ def test_a_large_file_of_version_1_is_compacted_as_it_is_read():
     assert json.loads(new)["version"] == 2
     assert len(new) < len(old) / 4
     assert list_replies(runs.decode_run(new, "new")) == replies
+
+
+def test_only_so_much_is_unpacked_of_a_run_that_is_not_trusted():
+    data = runs.encode_run(build_run([Reply(letter * 100_000) for letter in "abc"], BlobSpool()))
+    first, second, third = runs.load_run_file(io.BytesIO(data), "run", 250_000).run.trials()
+    assert (first.reply.output[0], second.reply.output[0]) == ("a", "b")
+    with pytest.raises(BlobUnavailable, match="not trusted"):
+        third.reply.load()
+
+
+def test_a_page_holds_the_replies_that_fit_and_compares_many_large_runs_linearly():
+    run = build_run([Reply(f"{number} " + "x" * 2000) for number in range(300)], BlobSpool())
+    last = run.cases[-1]
+    last.trials = [replace(last.trials[0], outcome=Outcome.FAILED)]
+    others = [replace(run, id=f"other-{day}", started=f"2020-01-{day}") for day in range(10, 22)]
+    page = PageData(compare_runs(run, None), PageExtras(others), max_reply_bytes=5000)
+    blocks = dict(page.build_blocks(""))
+    outputs = [step[2] for name in ("cases-0", "cases-1") for step in blocks[name]["steps"]]
+    assert [text[:4] for text in outputs if "no room" not in text] == ["0 xx", "299 "]
+    assert sum(name.startswith("pair-") for name in blocks) <= 4 * len(others) + 1
 
 
 def test_a_blob_never_unpacks_to_more_than_its_reference_says():
