@@ -25,6 +25,7 @@ from agentgate.records.case import Case
 from agentgate.records.case_kinds import parse_kind_tag
 from agentgate.records.reply import Reply
 from agentgate.records.run import CaseRecord, Run
+from agentgate.records.stored_reply import load_without_results
 from agentgate.records.trial import Trial, may_be_truncated
 from agentgate.redact import MASK, Redactor
 from agentgate.store import runs, traces
@@ -74,7 +75,7 @@ class ExampleCollector:
                 self.skipped[_AGENT_FAILED] += 1
                 continue
             try:
-                trial = passes[-1].map_replies(lambda reply: reply.load())
+                trial = passes[-1].map_replies(load_without_results)
             except BlobUnavailable:
                 self.skipped[_TRANSCRIPT_IS_GONE] += 1
                 continue

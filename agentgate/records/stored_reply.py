@@ -12,6 +12,8 @@ from agentgate.record import keyword_record
 from agentgate.records.blob import Blob, BlobUnavailable
 from agentgate.records.reply import Reply, ToolCall
 
+_NOT_A_REPLY = "it is not a reply"
+
 
 @keyword_record
 class StoredReply:
@@ -23,18 +25,11 @@ class StoredReply:
     """The parts of `encode_reply`."""
 
     def load(self) -> Reply:
-        return self._decode(self.stored)
-
-    def _decode(self, parts: Sequence[Blob]) -> Reply:
-        keys = b",".join(memoryview(blob.read())[1:-1] for blob in parts)
-        try:
-            return _reply_adapter().validate_json(b"{%b}" % keys)
-        except ValidationError:
-            raise BlobUnavailable("it is not a reply") from None
+        return _decode_reply(_join_parts(self.stored))
 
     @property
     def output(self) -> Json:
-        return self._decode(self.stored[:1]).output
+        return _decode_reply(_join_parts(self.stored[:1])).output
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...] | None:
@@ -44,6 +39,37 @@ class StoredReply:
 # A file that is written for other programs has the keys of both, and then the reply itself is taken.
 KeptReply = Annotated[Reply | StoredReply, Field(union_mode="left_to_right")]
 """A reply as a trial keeps it."""
+
+
+def load_without_results(kept: KeptReply) -> Reply:
+    """Return a reply for a reader that ignores tool results, which are most of a stored reply's size.
+
+    Raises `BlobUnavailable`.
+    """
+    if isinstance(kept, Reply):
+        return kept
+    try:
+        fields: dict[str, Json] = msgspec.json.decode(_join_parts(kept.stored), type=dict[str, msgspec.Raw])
+        if "tool_calls" in fields:
+            fields["tool_calls"] = msgspec.json.decode(
+                fields["tool_calls"], type=list[dict[str, msgspec.Raw]]
+            )
+            for call in fields["tool_calls"]:
+                call.pop("result", None)
+    except (ValueError, RecursionError):
+        raise BlobUnavailable(_NOT_A_REPLY) from None
+    return _decode_reply(msgspec.json.encode(fields))
+
+
+def _join_parts(parts: Sequence[Blob]) -> bytes:
+    return b"{%b}" % b",".join(memoryview(blob.read())[1:-1] for blob in parts)
+
+
+def _decode_reply(data: bytes) -> Reply:
+    try:
+        return _reply_adapter().validate_json(data)
+    except ValidationError:
+        raise BlobUnavailable(_NOT_A_REPLY) from None
 
 
 def encode_reply(reply: Reply) -> list[bytes]:

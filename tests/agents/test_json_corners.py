@@ -3,6 +3,7 @@
 import json
 import random
 import struct
+from dataclasses import replace
 
 import pytest
 from pydantic import TypeAdapter
@@ -10,8 +11,10 @@ from pydantic import TypeAdapter
 from agentgate import canonical, limits
 from agentgate.agents.envelope import parse_response
 from agentgate.record import field_names
+from agentgate.records.blob import BlobUnavailable
 from agentgate.records.reply import Reply, ToolCall
-from agentgate.records.stored_reply import encode_reply
+from agentgate.records.stored_reply import StoredReply, encode_reply, load_without_results
+from agentgate.store.blobs import BlobSpool
 
 
 @pytest.mark.parametrize(
@@ -103,3 +106,16 @@ def test_a_reply_is_written_as_pydantic_writes_it():
     assert (*written["tool_calls"][0], "id") == field_names(ToolCall)
     for reply in (full, Reply(None), Reply("", ())):
         assert join_parts(reply) == TypeAdapter(Reply).dump_json(reply, exclude_defaults=True)
+
+
+def test_a_stored_reply_can_be_loaded_without_its_results():
+    call = ToolCall("refund", {"result": 10**30}, {"text": "long " * 500}, "failed", "ran", 2)
+    spool = BlobSpool()
+
+    loaded = load_without_results(spool.put_reply(Reply({"result": 1}, (call,), gap="unseen")))
+
+    assert loaded == Reply({"result": 1}, (replace(call, result=None),), gap="unseen")
+    assert load_without_results(spool.put_reply(Reply("long " * 500))) == Reply("long " * 500)
+    for content in (b'{"output": 1, "tool_calls": [1]}', b'{"tool_calls": []}', b"{,}"):
+        with pytest.raises(BlobUnavailable, match="not a reply"):
+            load_without_results(StoredReply(stored=(spool.put(content),)))

@@ -18,7 +18,7 @@ from agentgate.phrase import Phrase, format_amount, list_names, pluralize, say
 from agentgate.record import record
 from agentgate.records.drift import Drift, DriftAspect, DriftedCase, DriftFinding
 from agentgate.records.run import CaseRecord, Run
-from agentgate.records.stored_reply import StoredReply
+from agentgate.records.stored_reply import StoredReply, load_without_results
 from agentgate.records.trial import Outcome, Trial, may_be_truncated
 from agentgate.stats.drift import Features, ReplyDrift, measure_reply_drift
 from agentgate.stats.increase import evaluate_increase
@@ -144,7 +144,7 @@ def _load_replies(trials: list[Trial]) -> list[Trial]:
     """Return the trials with their long replies in memory, each read once. Raises `BlobUnavailable`."""
     if not any(trial.reply_blobs for trial in trials):
         return trials
-    load_stored = cache(StoredReply.load)
+    load_stored = cache(load_without_results)
     return [
         trial.map_replies(lambda reply: load_stored(reply) if isinstance(reply, StoredReply) else reply)
         for trial in trials

@@ -15,6 +15,7 @@ from agentgate.records.blob import BlobUnavailable
 from agentgate.records.case import CaseKey
 from agentgate.records.case_kinds import CaseKind, classify_case
 from agentgate.records.run import Run
+from agentgate.records.stored_reply import load_without_results
 from agentgate.records.trial import Trial, tally_trials
 from agentgate.stats.e_values import FULL_BASELINE_TRIALS
 from agentgate.stats.ranking import estimate_mean_rate
@@ -277,7 +278,7 @@ def _measure_tool_coverage(sample: TrialSample, declared: set[str]) -> tuple[Met
         reporting = []
         for trial in candidates:
             try:
-                replies = trial.replies
+                replies = trial.map_replies(load_without_results).replies
             except BlobUnavailable:
                 unavailable += 1
                 continue
