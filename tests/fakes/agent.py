@@ -60,7 +60,9 @@ def _handler(agent):
             super().setup()
 
         def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            data = self.rfile.read(int(self.headers["Content-Length"]))
+            is_form = self.headers["Content-Type"] == "application/x-www-form-urlencoded"
+            body = data.decode() if is_form else json.loads(data)
             request = Request(self.path, {name.lower(): value for name, value in self.headers.items()}, body)
             agent.requests.append(request)
             reply = agent.answer(request)

@@ -26,6 +26,7 @@ from agentgate.net.errors import ErrorKind, classify_agent_status
 from agentgate.net.http import HttpResponse, is_loopback
 from agentgate.net.retry import parse_retry_after
 from agentgate.record import record
+from agentgate.redact import Redactor
 from agentgate.secret_values import find_secret_parts, find_secrets
 
 _CONTAINER_NETWORK_HINT = (
@@ -59,6 +60,7 @@ class _TrialState:
 
     values: dict[str, Json] = field(default_factory=dict)
     memory: dict[str, Json] = field(default_factory=dict)
+    secrets: list[str] = field(default_factory=list)
     cookies: agent_client.Cookies = field(default_factory=agent_client.Cookies)
     received: agent_client.PartialResponse = field(default_factory=agent_client.PartialResponse)
     latency_ms: float = 0
@@ -115,9 +117,9 @@ class HttpAgent(Agent):
             error.stderr = "\n".join(filter(None, (self._server.log.rstrip(), error.stderr)))
             if isinstance(error, Outage):
                 error.ends_conversation = bool(trial.cookies)
-            self._mask_quoted_cookies(trial, error)
+            self._mask_quoted_secrets(trial, error)
             raise
-        self._mask_quoted_cookies(trial, response)
+        self._mask_quoted_secrets(trial, response)
         if len(request.previous) + 1 < len(request.case.turns):
             self._trials[request.conversation_id] = trial
         return response
@@ -137,12 +139,12 @@ class HttpAgent(Agent):
         if not (200 <= response.status < 300 or (response.status in (302, 303) and trial.cookies)):
             raise _classify_error_response(response, "the request for a session was answered with", "session")
         text = _decode_for_log(response.body)
-        self._add_secrets(list(find_secret_parts(text, is_secret=False)))
+        trial.secrets += find_secret_parts(text, is_secret=False)
         trial.values["session"] = text.strip()
         with suppress(ValueError):
             trial.values["session"] = canonical.parse(text)
         own_headers = {name: it for name, it in self._headers.items() if "session" in list_placeholders(it)}
-        self._add_secrets(find_secrets(fill_headers(own_headers, request, trial.values)))
+        trial.secrets += find_secrets(fill_headers(own_headers, request, trial.values))
 
     async def _take_turn(self, request: AgentRequest, trial: _TrialState) -> AgentResponse:
         turn = ServerTurn(request, trial.values, trial.memory, StreamedReply(request.previous))
@@ -260,14 +262,17 @@ class HttpAgent(Agent):
         self._has_replied = True
         return response
 
-    def _mask_quoted_cookies(self, trial: _TrialState, result: AgentResponse | AgentError) -> None:
-        """Only the cookies that a result quotes are masked, since every secret slows all later masking."""
-        if not trial.cookies:
+    def _mask_quoted_secrets(self, trial: _TrialState, result: AgentResponse | AgentError) -> None:
+        """Mask a trial's own secrets if its result quotes one. Each that is added has the run masked anew."""
+        if not trial.cookies and not trial.secrets:
             return
+        secrets = [
+            *trial.secrets,
+            *(it for it in trial.cookies.values if len(it) >= _MIN_SECRET_COOKIE_LENGTH),
+        ]
         text = repr((result, vars(result))) if isinstance(result, AgentError) else repr(result)
-        values = (it for it in trial.cookies.values if len(it) >= _MIN_SECRET_COOKIE_LENGTH)
-        if quoted := [value for value in values if value in text]:
-            self._add_secrets(quoted)
+        if Redactor(secrets).known_spans(text):
+            self._add_secrets(secrets)
 
     def _make_unreachable_outage(self, cause: str) -> Outage:
         self._server.raise_if_out_of_memory()
