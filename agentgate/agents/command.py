@@ -109,6 +109,7 @@ class CommandAgent(Agent):
             if timed_out:
                 raise AgentTimeout(timeout)
             if child.exit_code:
+                child.raise_if_out_of_memory("the agent's command")
                 raise _classify_exit(child)
             return _parse_stdout(decode_reply(stdout).rstrip("\r\n"), settings.reply, latency_ms)
         except AgentError as error:

@@ -11,6 +11,7 @@ import aiohttp
 from aiohttp.connector import Connection
 from yarl import URL
 
+from agentgate.memory import raise_if_out_of_memory
 from agentgate.net.certificates import get_tls_context
 from agentgate.net.http import USER_AGENT, HttpResponse, find_proxy, is_loopback, uses_tls
 
@@ -156,7 +157,8 @@ class AgentHttpClient:
         except ValueError as error:
             raise ConnectFailed(f"the address, its proxy or a header cannot be used: {error}") from None
         except aiohttp.ClientError as error:
-            _reraise_memory_error(error)
+            # aiohttp reports our own lack of memory as a broken response, which would blame the agent.
+            raise_if_out_of_memory(error)
             raise ConnectionBroken(getattr(error, "message", None) or str(error)) from None
 
     async def close(self) -> None:
@@ -170,11 +172,3 @@ def _describe_connect_error(error: aiohttp.ClientConnectorError) -> str:
     if isinstance(error, aiohttp.ClientProxyConnectionError):
         return f"the proxy {error.host}:{error.port}: {cause}"
     return cause
-
-
-def _reraise_memory_error(error: BaseException | None) -> None:
-    """aiohttp reports our own lack of memory as a broken response, which would count against the agent."""
-    while error:
-        if isinstance(error, MemoryError):
-            raise error
-        error = error.__cause__
