@@ -159,9 +159,17 @@ def assess_frequency(
         result = LimitResult(LimitStatus.VIOLATED, len(new) / len(pairs), cases=new)
         return Rise(result, Confirmation.NO_BASE, [pairs[index] for index in new])
     test = partial(evaluate_frequencies, before, after)
-    screen = partial(test, suite_alpha=_SCREEN_ALPHA, case_alpha=2 * _SCREEN_ALPHA)
+    # The more events a sweep has, the more cases a screen flags by chance, and each of those costs pairs.
+    case_alpha = 2 * _SCREEN_ALPHA / math.sqrt(max(1, sum(compute_case_means(before))))
+    screen = partial(test, suite_alpha=_SCREEN_ALPHA, case_alpha=case_alpha)
     proof = partial(test, suite_alpha=alpha / 2, case_alpha=alpha / 2 / len(pairs))
-    return _assess(pairing, findings, PairedValues(pairs, before, after), read, screen, proof, alpha, 0)
+    rise = _assess(pairing, findings, PairedValues(pairs, before, after), read, screen, proof, alpha, 0)
+    if pairing.run.fixed_runs and rise.confirmation is None:
+        # Where the event went from never to always, too few trials to prove it do not make a pass.
+        for pair, history, values in zip(pairs, before, after, strict=True):
+            if all(values) and not any(history):
+                findings.request_trials(pair, 1)
+    return rise
 
 
 def _bind_increase_test(
@@ -231,6 +239,11 @@ def _ask_base(
     read: ReadValue,
     alpha: float,
 ) -> Confirmation:
+    for role in (TrialRole.BASE, TrialRole.BESIDE):
+        values = [read(pair, trial) for pair in suspects for trial in pair.current.completed_trials(role)]
+        if 2 * values.count(None) > len(values):
+            # Pairs in which the number is unknown say nothing in the change's favour.
+            return Confirmation.NO_BASE
     scale = _measure_noise(paired)
 
     def compare(old: float, new: float) -> float:

@@ -134,7 +134,8 @@ class TrialRunner:
         violated = [
             contract.name
             for contract in job.grader.contracts_for(job.case, job.role)
-            if contract.failure_mode is FailureMode.RETRY and trial.violates(contract.name)
+            if contract.failure_mode is FailureMode.RETRY and not contract.known_failure
+            if trial.violates(contract.name)
         ]
         for _ in range(self._contract_retries):
             if not violated:

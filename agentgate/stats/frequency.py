@@ -13,14 +13,17 @@ from agentgate.stats.tally import Tally
 from agentgate.stats.threshold import LimitResult, LimitStatus, ValuesByCase, compute_case_means, count_sweeps
 
 # The most trials of one case.
-_MAX_TRIALS = 20
+_MAX_TRIALS = 40
+# An event that the baseline never had is new if it happens in this many trials in a row, however short the
+# baseline is.
+_TRIALS_TO_BE_NEW = 20
 # A case is rerun on its own only if the event had at most this rate in the baseline. Above it, reruns would
 # be frequent, and could seldom prove anything.
 _MAX_BASELINE_RATE = 0.2
 # Fewer events than this in one case are too often chance to be worth following up.
 _MIN_EVENTS = 4
 # No sweep is spent on a rise of the whole suite's rate by less than this factor.
-_MIN_BROAD_RISE = 1.25
+_MIN_BROAD_RISE = 1.35
 
 
 def evaluate_frequencies(
@@ -45,10 +48,10 @@ def evaluate_frequencies(
 
     wanted: dict[int, int] = {}
     if new_rate > _MIN_BROAD_RISE * old_rate:
-        # Cases that are proved or being rerun on their own are no reason to run all the others again.
         is_proved, wanted = evaluate_many_cases(before, after, suite_alpha)
         if is_proved and not proved_cases:
             return LimitResult(LimitStatus.VIOLATED, estimate)
+        # Cases that are proved or being rerun on their own are no reason to run all the others again.
         if case_trials or proved_cases:
             wanted = {}
     wanted |= case_trials
@@ -66,10 +69,10 @@ def _test_case(before: Tally, now: Tally, alpha: float) -> tuple[bool, int]:
         return False, _MIN_EVENTS - now.passes
     if not proved and before.rate > _MAX_BASELINE_RATE:
         return False, 0
-    if proved or wanted or before.passes or now.failures:
+    if proved or before.passes or now.failures:
         return proved, wanted
-    # The baseline is too short for Fisher's test, but a change from never to always still counts.
-    return now.trials >= _MAX_TRIALS, max(0, min(now.trials, _MAX_TRIALS - now.trials))
+    missing = max(0, _TRIALS_TO_BE_NEW - now.trials)
+    return not missing, min(wanted or now.trials, missing)
 
 
 def _tally(values: Sequence[float]) -> Tally:

@@ -34,12 +34,15 @@ from agentgate.stats.threshold import (
 
 # The share of alpha that goes to the test of one case.
 _ONE_CASE_SHARE = 0.1
+# The most reruns of that case, which are enough against a baseline of three trials.
+_MAX_RERUNS = 45
 # The stratified test is group-sequential: it looks only after these numbers of sweeps. Each has its share of
-# alpha, and its futility boundary: the -log(p) that justifies paying for the next look.
-_LOOKS = {1: (0.02, 2.2), 2: (0.05, 3.0), 4: (0.25, 4.0), 10: (0.6, 5.3), 25: (0.6, math.inf)}
+# alpha, and its futility boundary: the Chernoff exponent that justifies paying for the next look. The
+# shares add up to more than one, because the late looks mostly agree, and futility ends most tests first.
+_LOOKS = {1: (0.02, 1.0), 2: (0.03, 1.5), 4: (0.15, 2.3), 10: (0.5, 3.3), 25: (0.7, math.inf)}
 # A sweep of a small suite shows less and costs less, so its boundaries are lower, by up to this much. That is
 # reached at the first number of cases, and there is none from the second.
-_MAX_FUTILITY_RELIEF = 1.0
+_MAX_FUTILITY_RELIEF = 0.78
 _SMALL_SUITE_CASES = 20
 _LARGE_SUITE_CASES = 50
 # The test may make this many trials in all, or the sweeps that any test may, whichever is more.
@@ -106,15 +109,18 @@ def evaluate_many_cases(
     current_look = max(look for look in _LOOKS if look <= sweeps)
     share, futility = _LOOKS[current_look]
     required = -math.log(share * alpha)
-    surprisal = _compute_surprisal(before, after, current_look, required)
-    proved = surprisal >= required
+    exponent, correction = _find_saddlepoint(before, after, current_look, required)
+    proved = exponent + correction >= required
 
     cases = len(after)
     smallness = (_LARGE_SUITE_CASES - cases) / (_LARGE_SUITE_CASES - _SMALL_SUITE_CASES)
     futility -= _MAX_FUTILITY_RELIEF * min(1, max(0, smallness))
     max_sweeps = max(compute_trial_limit(cases, cases), _MAX_TRIALS // cases)
     later_looks = [look for look in _LOOKS if current_look < look <= max_sweeps]
-    if later_looks and surprisal >= futility:
+    means = zip(compute_case_means(before), compute_case_means(after, sweeps), strict=True)
+    # One case among several is cheaper to rerun on its own.
+    is_one_case = cases > 2 and sum(new > old + TOLERANCE for old, new in means) < 2
+    if later_looks and exponent >= futility and not is_one_case:
         return proved, count_missing_trials(after, later_looks[0])
     return proved, {}
 
@@ -154,7 +160,7 @@ def _test_one_case(
     new_values = after[suspect]
     sum_of_squares = sum(case[0] ** 2 for case in after) or 1
     case_alpha = alpha * new_values[0] ** 2 / sum_of_squares
-    for reruns in range(1, compute_trial_limit(1, len(after))):
+    for reruns in range(1, _MAX_RERUNS + 1):
         # Of all the ways to choose which values are the reruns, only one has every rerun on top.
         if case_alpha * math.comb(len(old_values) + reruns, reruns) >= 1:
             needed = 1 + reruns
@@ -166,8 +172,13 @@ def _test_one_case(
     return False, {}
 
 
-def _compute_surprisal(before: ValuesByCase, after: ValuesByCase, sweeps: int, required: float) -> float:
-    """Return -log of the permutation p-value, or any lower bound on that which reaches `required`."""
+def _find_saddlepoint(
+    before: ValuesByCase, after: ValuesByCase, sweeps: int, required: float
+) -> tuple[float, float]:
+    """Return the exponent of the Chernoff bound, and what must be added to it to give -log of the p-value.
+
+    The search stops once the exponent reaches `required`.
+    """
     pools = ([*new[:sweeps], *old] for old, new in zip(before, after, strict=True))
     # The choice of cases and the compression ignore which trials are new, so shuffling would not alter them.
     varied = (pool for pool in pools if min(pool) < max(pool))
@@ -176,18 +187,18 @@ def _compute_surprisal(before: ValuesByCase, after: ValuesByCase, sweeps: int, r
     previous = 0.0
     best = 0.0
     for tilt in _TILTS:
-        # This is the exponent of the Chernoff bound. It is concave in the tilt, so it has only one peak.
+        # The exponent is concave in the tilt, so it has only one peak.
         exponent = tilt * observed - sum(subset_sum_cumulant(pool, sweeps, tilt) for pool in compressed)
         if exponent >= required:
-            return exponent
+            return exponent, 0.0
         if exponent <= best:
             if not previous:
-                return best
+                break
             # The bound is too high by a factor that follows from how sharp the peak is.
             curvature = (2 * best - previous - exponent) / math.log(_TILT_FACTOR) ** 2
-            return best + math.log1p(2 * math.pi * curvature) / 2
+            return best, math.log1p(2 * math.pi * curvature) / 2
         previous, best = best, exponent
-    return best
+    return best, 0.0
 
 
 def _compress(pool: list[float]) -> list[float]:

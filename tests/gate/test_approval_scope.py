@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from agentgate.gate.change_gate import compare_runs
-from agentgate.gate.waivers import list_waivable_grounds, measure_suite_pass_rates
+from agentgate.gate.waivers import find_largest_cost_rise, list_waivable_grounds, measure_suite_pass_rates
 from agentgate.records.contracts import FailureMode
 from agentgate.records.run import ApprovalRecord, BasePolicy
 from tests.gate.built_runs import (
@@ -24,8 +24,10 @@ from tests.gate.built_runs import (
 
 
 def approve(run, baseline, *, accepts=False):
-    grounds = list_waivable_grounds(compare_runs(run, baseline), accepts=accepts)
-    return ApprovalRecord("ann", 1, "commit", accepts, grounds, measure_suite_pass_rates(run))
+    decision = compare_runs(run, baseline)
+    grounds = list_waivable_grounds(decision, accepts=accepts)
+    levels = measure_suite_pass_rates(run)
+    return ApprovalRecord("ann", 1, "commit", accepts, grounds, levels, find_largest_cost_rise(decision))
 
 
 def decide_with(run, baseline, *approvals):
@@ -185,3 +187,20 @@ def test_an_accepted_fall_in_score_passes_on_the_default_branch_in_that_suite_al
     assert (
         run_merge(replace(build(0.2, other), waivers=(accepted,)), build(0.9, 0.9), repeat())[0] == expected
     )
+
+
+@pytest.mark.parametrize(
+    ("approved", "later", "expected"),
+    [
+        (2, 2.4, "pass"),
+        (2, 2.6, "review: cost_rise"),
+        (2, None, "review: cost_rise"),
+        (None, 2, "review: cost_rise"),
+        (None, None, "pass"),
+    ],
+)
+def test_an_approved_cost_covers_neither_a_much_higher_nor_an_unknown_one(approved, later, expected):
+    def build(cost):
+        return build_run(build_case(build_trials("P", usage={"cost_usd": cost})), kind="recorded")
+
+    assert decide_with(build(later), build(1), approve(build(approved), build(1))) == expected

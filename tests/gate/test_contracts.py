@@ -77,7 +77,7 @@ def test_each_failure_mode_gives_its_own_exit_code(project, gate, mode, code):
     gate(mode, [ALLOWED], reply(action="steal"))
     result = project.run("--markdown", "report.md")
     assert (result.code, len(result.json["violations"])) == (code, 1)
-    assert result.json["agent_calls"] == (5 if mode == "retry" else 2)
+    assert result.json["agent_calls"] == {"retry": 5, "escalation_required": 9}.get(mode, 2)
     assert "steal" in (project / "report.md").read_text()
 
 

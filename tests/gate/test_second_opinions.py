@@ -91,11 +91,11 @@ def test_only_a_working_base_extends_a_thin_baseline(base, expected):
     )
 
 
-@pytest.mark.parametrize(("suite", "expected"), [("main", "pass"), ("other", "fail: threshold")])
-def test_drift_excuses_only_the_threshold_of_its_own_suite(suite, expected):
+@pytest.mark.parametrize(("new_cases", "expected"), [(0, "pass"), (3, "fail: threshold")])
+def test_drift_excuses_a_missed_threshold_unless_new_cases_miss_it_anyway(new_cases, expected):
     policy = build_policy({"threshold": 0.99})
-    baseline = build_run(build_case(RELIABLE, suite=suite), RELIABLE, policy=policy)
-    run = build_run(build_case(suite=suite), "", "", "", "", base=BASE, policy=policy)
+    baseline = build_run(RELIABLE, RELIABLE, policy=policy)
+    run = build_run("", "", *[""] * new_cases, base=BASE, policy=policy)
     assert run_change(run, baseline, on_both_sides(["F", "P", *["FP"] * 3], "FP")) == expected
 
 

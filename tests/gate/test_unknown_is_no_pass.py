@@ -15,6 +15,8 @@ from tests.gate.built_runs import (
     build_run,
     build_trials,
     decide,
+    repeat,
+    run_change,
 )
 from tests.project import echo_cases
 
@@ -61,16 +63,25 @@ def test_a_cost_that_becomes_unknown_needs_review_until_it_is_merged(project, se
 
 def test_an_unknown_cost_passes_if_it_already_was_unknown_or_is_not_limited():
     priced = build_trials(RELIABLE, usage={"cost_usd": 0.01})
-    assert decide(build_run("P"), build_run(build_case(priced, "C"))) == "review: cost_rise"
+    assert run_change(build_run(""), build_run(build_case(priced, "C")), repeat()) == "review: cost_rise"
     assert decide(build_run("P"), build_run(build_case(priced, "P"))) == "pass"
-    assert decide(build_run("P", rules_version=1), build_run(build_case(priced))) == "pass"
     policy = build_policy(max_cost_rise=None)
     assert decide(build_run("P", policy=policy), build_run(build_case(priced), policy=policy)) == "pass"
 
 
-def test_a_lost_cost_needs_review_beside_a_new_case_but_not_while_tokens_are_compared():
-    def build(**usage):
-        return build_case(build_trials(RELIABLE, usage=usage))
+@pytest.mark.parametrize(
+    ("lost", "every", "expected"),
+    [(1, 1, "review: cost_rise"), (20, 1, "review: cost_rise"), (1, 4, "pass"), (0, 1, "pass")],
+)
+def test_a_cost_that_is_lost_in_any_case_needs_review_though_tokens_remain(lost, every, expected):
+    def answer(case, role):
+        is_lost = int(case.id[1:]) < lost and len(case.trials) % every == 0
+        return build_trials("P", role, usage={"input_tokens": 5, "cost_usd": None if is_lost else 1})
 
-    assert decide(build_run("P", "P"), build_run(build(cost_usd=1))) == "review: cost_rise"
-    assert decide(build_run(build(input_tokens=5)), build_run(build(cost_usd=1, input_tokens=5))) == "pass"
+    baseline = build_run(*[build_case(build_trials(RELIABLE, usage={"cost_usd": 1, "input_tokens": 5}))] * 20)
+    assert run_change(build_run(*[""] * 21), baseline, answer) == expected
+
+
+def test_under_fixed_runs_a_lost_cost_is_no_pass():
+    baseline = build_run(build_case(build_trials(RELIABLE, usage={"cost_usd": 1})))
+    assert decide(build_run("P", fixed_runs=1), baseline) == "incomplete: unfinished"

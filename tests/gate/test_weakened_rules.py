@@ -58,8 +58,7 @@ STRICT_AND_LOOSE = [
     ({"suite": {"cost_per_call_usd": 1}}, {"suite": {"cost_per_call_usd": 2}}),
     (priced(), priced(input=1)),
     (priced(), priced(output=1)),
-    (priced(), priced(cached_input=1)),
-    (priced(cached_input=1), priced(cached_input=0)),
+    ({"contracts": [build_contract()]}, {"contracts": [replace(build_contract(), known_failure="why")]}),
     ({"contracts": [build_contract()]}, {}),
     ({"contracts": [build_contract()]}, {"contracts": [build_contract(FailureMode.RETRY)]}),
     ({"contracts": [build_contract(suites=("main", "other"))]}, {"contracts": [build_contract()]}),
@@ -213,17 +212,14 @@ def test_a_checker_is_compared_only_with_the_bases_own_baseline(commit, expected
     assert decide(run, baseline) == expected
 
 
-def test_a_lower_price_is_found_behind_an_unchanged_or_removed_one():
-    old = {
-        "removed": Price(input=2, output=2),
-        "same": Price(input=2, output=2),
-        "model": Price(input=2, output=2),
-    }
-    new = {"same": Price(input=2, output=2), "model": Price(input=2, output=2, cached_input=1)}
-    assert decide_policies({"prices": old}, {"prices": new}) == WEAKENED
-    assert decide_policies(priced(), priced(cached_input=2)) == "pass"
-    run = build_run("P", policy=build_policy(prices=new), rules_version=1)
-    assert decide(run, build_run(RELIABLE, policy=build_policy(prices=old))) == "pass"
+def test_a_removed_or_lower_price_is_found_behind_an_unchanged_one():
+    old = {"same": Price(input=2, output=2), "model": Price(input=2, output=2)}
+    assert decide_policies({"prices": old}, {"prices": {"same": old["same"]}}) == WEAKENED
+    assert decide_policies({"prices": old}, {"prices": old | {"model": Price(input=1, output=2)}}) == WEAKENED
+
+
+def test_the_price_of_cached_input_is_no_part_of_the_gate():
+    assert decide_policies(priced(), priced(cached_input=0)) == "pass"
 
 
 def test_each_loosened_contract_is_a_finding_of_its_own():

@@ -109,7 +109,7 @@ def test_one_spike_does_not_turn_a_small_rise_into_a_large_one():
 def test_a_total_that_leaves_zero_is_a_rise():
     free = constant_cases([0] * 20)
     assert simulate_increase(free, constant_cases([1] + [0] * 19))[0].result == LimitResult(
-        LimitStatus.VIOLATED, math.inf
+        LimitStatus.VIOLATED, math.inf, cases=(0,)
     )
     assert simulate_increase(free, free)[0].result == LimitResult(LimitStatus.MET, 0)
 
@@ -175,6 +175,6 @@ def test_a_rise_ends_within_its_budget_and_agrees_with_its_estimate(pairs, limit
     finished = run_to_end(
         evaluate, [lambda rng, new=new: rng.choice(new) for _, new in pairs], random.Random(4)
     )
-    assert max(map(len, finished.values)) <= 30
+    assert max(map(len, finished.values)) <= 46
     if abs(finished.result.estimate - limit) > 1e-8:
         assert (finished.result.status is LimitStatus.MET) == (finished.result.estimate < limit)

@@ -50,16 +50,6 @@ def assess_violation_rate(
         contracts = sum(other.is_gated_by_rate for other in pairing.run.policy.contracts)
         alpha = pairing.false_block_rate * CONTRACTS_SHARE / contracts
         rise = assess_frequency(pairing, findings, paired, read, alpha=alpha)
-        if pairing.run.fixed_runs:
-            # As with a reliable case that only failed, too few trials to tell do not make a pass.
-            for pair, before, after in zip(*paired, strict=True):
-                if (
-                    not rise.confirmation
-                    and not pairing.run.is_deterministic
-                    and all(after)
-                    and not any(before)
-                ):
-                    findings.request_trials(pair, 1)
 
     if rise and rise.confirmation:
         risen = _select_risen(rise, name)
