@@ -9,19 +9,22 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, TypeAdapter
 
-from agentgate.agents.base import Agent, AgentRequest, AgentResponse, Crash, Outage
+from agentgate.agents.base import Agent, AgentRequest, AgentResponse, Crash, Outage, TapeDiverged
 from agentgate.agents.settings import AgentContext, AgentSettings
 from agentgate.canonical import Json, as_text
-from agentgate.errors import Place
+from agentgate.errors import MissingSecret, Place
 from agentgate.files.folder import Folder
 from agentgate.files.validation import validate
 from agentgate.files.yaml import parse_yaml
 from agentgate.llm.content import expand_messages, join_text_parts
+from agentgate.llm.tapes.taping import TapeMaker, TapePlayer
 from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError, ToolSpec
 from agentgate.net.errors import ErrorKind
+from agentgate.records.case import Case
 from agentgate.records.llm_settings import ModelName, Sampling
 from agentgate.records.reply import ModelCall, Reply, Usage, format_tool_call, with_token_counts
 from agentgate.records.spec import JsonValue, Name, Positive, Text, doc, spec
+from agentgate.records.tape import Doubt, NotReusable
 
 _WHY_EMPTY = {FinishReason.LENGTH: " before it ran out of tokens", FinishReason.REFUSED: ": it refused"}
 
@@ -165,23 +168,25 @@ class PromptAgent(Agent):
     """Calls the model once a turn. The tools that it asks for are reported, and none of them is run."""
 
     def __init__(self, settings: PromptSettings, context: AgentContext) -> None:
-        context.models.require(settings.model)
+        self._missing_key: MissingSecret | None = None
+        try:
+            context.models.require(settings.model)
+        except MissingSecret as missing:
+            if missing.variable not in context.taped_keys:
+                raise
+            self._missing_key = missing
         self._settings = settings
+        self._redactor = context.redactor
         self._models = context.models
         self._prompt_builder = PromptBuilder(settings, context.folder, context.config_place)
         self._tools = settings.read_tools(context.folder, context.config_place)
 
     async def call(self, request: AgentRequest) -> AgentResponse:
         prompt = self._prompt_builder.build(request, self._tools, self._settings.output_schema)
-        try:
-            completion = await self._models.complete(self._settings.model, prompt)
-        except ProviderError as error:
-            if error.kind is ErrorKind.BAD_REQUEST:
-                # A request that the provider rejects is the prompt's own fault.
-                raise Crash(str(error)) from None
-            # The model client has already retried, so the runner must not try again.
-            raise Outage(ErrorKind.REFUSED, str(error), hint=error.hint) from None
-
+        if isinstance(request.taping, TapePlayer):
+            completion = self._play(request.taping, request, prompt)
+        else:
+            completion = await self._ask_model(request.taping, request, prompt)
         calls = tuple(replace(call, batch=len(request.previous) + 1) for call in completion.tool_calls)
         model_call = ModelCall(
             self._settings.model,
@@ -197,6 +202,44 @@ class PromptAgent(Agent):
             # If it were graded as an empty text, it would satisfy every `not_contains` check.
             raise Crash(f"the model said nothing{_WHY_EMPTY.get(completion.finish, '')}", partial=response)
         return response
+
+    def plays_tapes(self, case: Case) -> bool:
+        return True
+
+    async def _ask_model(self, maker: TapeMaker | None, request: AgentRequest, prompt: Prompt) -> Completion:
+        model, index = self._settings.model, len(request.previous)
+        if maker:
+            maker.set_turn(index, NotReusable(Doubt.FAILED_CALL))
+        if missing := self._missing_key:
+            raise Outage(ErrorKind.REFUSED, missing.message, hint=missing.hint)
+        try:
+            completion = await self._models.complete(model, prompt)
+        except ProviderError as error:
+            if error.kind is ErrorKind.BAD_REQUEST:
+                # A request that the provider rejects is the prompt's own fault.
+                raise Crash(str(error)) from None
+            # The model client has already retried, so the runner must not try again.
+            raise Outage(ErrorKind.REFUSED, str(error), hint=error.hint) from None
+        if maker:
+            from agentgate.llm.tapes.completions import tape_completion
+
+            maker.set_turn(
+                index, tape_completion(maker, self._models, model, prompt, completion, self._redactor)
+            )
+        return completion
+
+    def _play(self, player: TapePlayer, request: AgentRequest, prompt: Prompt) -> Completion:
+        """The completion carries its latency, so it is never waited for. Raises `TapeDiverged`."""
+        from agentgate.llm.tapes.completions import play_completion
+
+        index = len(request.previous)
+        player.begin_turn(index)
+        completion = play_completion(player, self._models, self._settings.model, prompt)
+        player.end_turn(ends_trial=index + 1 == len(request.case.turns), spare_ms=prompt.timeout * 1000)
+        if player.divergence:
+            raise TapeDiverged(player.divergence)
+        assert completion is not None
+        return completion
 
 
 def _measure_usage(completion: Completion) -> Usage:

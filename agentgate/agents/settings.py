@@ -16,6 +16,7 @@ from agentgate.files.folder import Folder
 from agentgate.record import record
 from agentgate.records.run_kind import RunKind
 from agentgate.records.spec import Positive, Text, doc, spec
+from agentgate.redact import Redactor
 from agentgate.secret_values import find_secrets
 
 if TYPE_CHECKING:
@@ -38,6 +39,10 @@ class AgentContext:
     models: "ModelClient"
     """The run's client for model providers. The run closes it."""
     embedding_model: str | None = None
+    redactor: Redactor = dataclasses.field(default_factory=Redactor)
+    """Knows the run's secrets, none of which may reach a tape."""
+    taped_keys: frozenset[str] = frozenset()
+    """The key variables that may be missing, because the trials that need them may be played from tapes."""
     add_secrets: Callable[[Iterable[str]], None] = list  # type: ignore[assignment]
     """Has values that the agent only learns while it runs, such as a token, masked from then on."""
 

@@ -148,7 +148,7 @@ def _tape_call(
         return NotReusable(Doubt.SECRET_IN_REPLY)
     received = None if echoed or call.buffer.end else b"".join(call.buffer.chunks)
     reply = tape_replies.format_reply(response, received)
-    return TapedCall(parts, call.name, reply, response.type, echoed, call.ms, waited_ms)
+    return TapedCall(parts, reply, response.type, echoed, call.ms, waited_ms)
 
 
 def _get_body(call: CapturedCall) -> Mapping[str, Json]:

@@ -32,7 +32,6 @@ class PartKind(StrEnum):
     """No request has such a part. It names the change where the same parts come in another order."""
 
 
-_SETUP_KINDS = (PartKind.ADDRESS, PartKind.MODEL, PartKind.SYSTEM, PartKind.TOOL)
 _WORDS_WITHOUT_NAME = {
     PartKind.ADDRESS: "the model's address",
     PartKind.MODEL: "the model",
@@ -83,7 +82,6 @@ class TapedCall:
     """One request to a model, and its successful reply."""
 
     parts: tuple[RequestPart, ...]
-    provider: str
     reply: str
     """The body as it came, streamed or not, without what it repeats of the request. Binary is in base64."""
     content_type: str = ""
@@ -105,22 +103,9 @@ class Tape:
     """The names of the variables that held the providers' keys. A run without them can use dummies."""
 
     @property
-    def call_count(self) -> int:
-        return sum(map(len, self.turns))
-
-    @property
     def waited_ms(self) -> int:
         """How long the trial waited for its models."""
         return sum(call.waited_ms for calls in self.turns for call in calls)
-
-    def list_visited(self) -> frozenset[str]:
-        """Return a key for each tool whose result was sent, and for each model, prompt and tool offered.
-
-        Two tapes of a case with different keys took different paths through the agent's code.
-        """
-        parts = [part for calls in self.turns for call in calls for part in call.parts]
-        results = {f"result {part.name.name}" for part in parts if part.name.kind is PartKind.RESULT}
-        return frozenset(results | {part.digest for part in parts if part.name.kind in _SETUP_KINDS})
 
 
 class Doubt(StrEnum):

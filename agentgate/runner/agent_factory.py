@@ -11,6 +11,7 @@ from agentgate.errors import Place
 from agentgate.files.folder import Folder
 from agentgate.llm.client import ModelClient
 from agentgate.records.case import Case
+from agentgate.redact import Redactor
 
 AgentBuilder = Callable[[AgentSettings], Agent]
 
@@ -21,6 +22,8 @@ def build_agent(
     processes: ProcessContext,
     models: ModelClient,
     wrap: Callable[[AgentSettings, AgentBuilder], Agent] | None,
+    redactor: Redactor,
+    taped_keys: frozenset[str],
 ) -> Agent:
     """Return one agent, not yet started, for the cases of all these suites. Raises `UsageError`.
 
@@ -32,7 +35,9 @@ def build_agent(
         folder = Folder(processes.folder)
         config_place = Place(str(project.file))
         return settings.build(
-            AgentContext(processes, folder, config_place, models, project.config.embeddings)
+            AgentContext(
+                processes, folder, config_place, models, project.config.embeddings, redactor, taped_keys
+            )
         )
 
     built: list[tuple[AgentSettings, Agent]] = []

@@ -78,7 +78,7 @@ class ProjectVersion:
             )
             exits.push_async_callback(self._capture.close)
             wrap = partial(observed_agent.observe_agent, self._capture)
-        agent = build_agent(project, suites, processes, models, wrap)
+        agent = build_agent(project, suites, processes, models, wrap, redactor, request.taped_keys)
         self.grading = GradingResources(config, cases, processes, models, redactor)
         exits.push_async_callback(agent.close)
         exits.push_async_callback(self.grading.close)

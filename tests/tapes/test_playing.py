@@ -8,7 +8,6 @@ import pytest
 
 from agentgate.agents.base import Crash, Outage
 from agentgate.capture.tape_replies import holds_secret
-from agentgate.llm.tapes.comparison import find_varying_parts
 from agentgate.llm.tapes.encoding import encode_tape
 from agentgate.llm.tapes.taping import TapePlayer
 from agentgate.records.tape import DivergenceKind, Doubt, NotReusable, PartKind, PartName
@@ -55,7 +54,6 @@ def test_a_played_trial_runs_its_tools_and_has_the_timeline_tokens_and_time_of_t
     assert [(call.name, call.result) for call in played.reply.tool_calls] == [("get_order", {"total": 25})]
     assert played.usage.input_tokens == 200
     assert min(played.usage.latency_ms, paced.usage.latency_ms, tape.waited_ms) >= 395
-    assert "result get_order" in tape.list_visited()
 
 
 def test_what_depends_on_something_unseen_has_no_tape(project, fake):
@@ -100,10 +98,9 @@ def test_clocks_and_ids_are_named_and_masks_cover_them_but_never_the_model(proje
     varying = {"clock": PartName(PartKind.SYSTEM), "random-id": PartName(PartKind.RESULT, "get_order")}
     with start_changes(project, fake, *varying, "model", "seed") as agent:
         for case, part in varying.items():
-            tapes = [agent.make(case), agent.make(case)]
-            assert find_varying_parts(tapes) == {part}
-            assert agent.play(case, tapes[0]).find_unstable_parts(agent.play(case, tapes[0])) == {part}
-            assert agent.play(case, tapes[0], masked).reason.doubt is Doubt.MASKS
+            tape = agent.make(case)
+            assert agent.play(case, tape).find_unstable_parts(agent.play(case, tape)) == {part}
+            assert agent.play(case, tape, masked).reason.doubt is Doubt.MASKS
             assert "done" in agent.play(case, agent.make(case, masked), masked).reply.output
         model, seed = agent.make("model", masked), agent.make("seed")
         project.write("changed", "")
@@ -116,7 +113,7 @@ def test_a_retry_is_left_out_and_any_other_failure_leaves_no_tape(project, fake)
     with start_changes(project, fake, "retry-loop", "apology") as agent:
         fake.script(Refuse("unavailable"), Refuse("rate_limited"), "done")
         tape = agent.make("retry-loop")
-        assert (tape.call_count, agent.play("retry-loop", tape).reply.output) == (1, "done")
+        assert (len(tape.turns[0]), agent.play("retry-loop", tape).reply.output) == (1, "done")
         fake.script(Refuse("bad_request", "Too long: hi"))
         assert agent.make("apology").doubt is Doubt.FAILED_CALL
         fake.script(Refuse("unavailable"))
@@ -177,6 +174,32 @@ def test_a_server_plays_side_by_side_and_is_started_again_if_a_refusal_ends_it(p
         assert len(fake.calls) == 5
         assert agent.run_live("edited").reply.output == "done another question"
     assert (project / "starts.log").read_text().count("started") == 2
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])
+def test_a_prompt_agent_plays_without_a_key_and_diverges_on_any_setting(project, fake, provider):
+    fake.answer = build_model(fake)
+    project.write("prompt.md", "Be brief.")
+    settings = {"type": "prompt", "model": f"{provider}:small", "prompt": "prompt.md"}
+    project.config(list_cases("one"), agent=settings)
+    with start_agent(project, fake.env) as agent:
+        tape = agent.make("one")
+    keyless = {name: value for name, value in fake.env.items() if not name.endswith("_KEY")}
+
+    def play(**changes):
+        project.config(list_cases("one"), agent=settings | changes)
+        with start_agent(project, keyless, tape.key_variables) as agent:
+            assert isinstance(agent.run_live("one"), Outage)
+            return agent.play("one", tape)
+
+    assert (play().reply.output, play().usage.input_tokens) == ("done 0", 100)
+    assert str(play(model=f"{provider}:large").describe()) == "the model changed"
+    assert any("temperature" in part.name.name for part in play(sampling={"temperature": 1}).changed)
+    assert PartName(PartKind.TOOL, "pay") in [part.name for part in play(tools=[{"name": "pay"}]).changed]
+    assert play(sampling={"extra": {"mcp_servers": [{"url": "a"}]}}).reason.doubt is Doubt.HIDDEN_STATE
+    project.write("prompt.md", "Be rude.")
+    assert str(play().describe()) == "the system prompt changed"
+    assert len(fake.calls) == 1 and b"Be brief" not in encode_tape(tape)
 
 
 def _format_events(*events):

@@ -1,11 +1,10 @@
-"""Says in which parts two model requests differ, and which parts differ although the code is the same."""
+"""Says in which parts two model requests differ."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
 from agentgate import canonical
-from agentgate.records.tape import PartKind, PartName, RequestPart, Tape
+from agentgate.records.tape import PartKind, PartName, RequestPart
 
 _RANKS = {kind: rank for rank, kind in enumerate(PartKind)}
 
@@ -23,25 +22,6 @@ def find_changes(taped: Sequence[RequestPart], sent: Sequence[RequestPart]) -> t
     if not names and list_digests(taped) != list_digests(sent):
         return (RequestPart(PartName(PartKind.ORDER), canonical.digest(list_digests(sent))),)
     return tuple(RequestPart(name, canonical.digest(after.get(name))) for name in names)
-
-
-def find_varying_parts(tapes: Sequence[Tape]) -> set[PartName]:
-    """Return the parts that differ between tapes of one case and one commit, as ids and clocks make them.
-
-    Two tapes are compared only for as long as the model said the same in both, so this can miss some.
-    """
-    varying: set[PartName] = set()
-    for first, second in itertools.pairwise(tapes):
-        pairs = zip(itertools.chain(*first.turns), itertools.chain(*second.turns), strict=False)
-        for position, (one, other) in enumerate(pairs):
-            names = {part.name for part in find_changes(one.parts, other.parts)}
-            kinds = {name.kind for name in names}
-            # An agent may paste an earlier reply into any message, or choose the next request by it.
-            if position == 0 or kinds == {PartKind.RESULT}:
-                varying |= names
-            if names:
-                break
-    return varying
 
 
 def _group_by_name(parts: Sequence[RequestPart]) -> dict[PartName, list[str]]:

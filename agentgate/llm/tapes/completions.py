@@ -35,7 +35,7 @@ def tape_completion(
         return NotReusable(Doubt.SECRET_IN_REPLY)
     maker.key_variables.update(models.list_key_variables(model))
     ms = round(completion.latency_ms)
-    return [TapedCall(parts, model.partition(":")[0], reply, _CONTENT_TYPE, ms=ms, waited_ms=ms)]
+    return [TapedCall(parts, reply, _CONTENT_TYPE, ms=ms, waited_ms=ms)]
 
 
 def play_completion(player: TapePlayer, models: ModelClient, model: str, prompt: Prompt) -> Completion | None:

@@ -18,7 +18,6 @@ VERSION = 1
 @spec
 class _StoredCall:
     parts: tuple[Count, ...]
-    provider: str
     reply: str
     content_type: str
     echoed: tuple[str, ...]
@@ -44,7 +43,6 @@ def encode_tape(tape: Tape) -> bytes:
         [
             {
                 "parts": [positions[part.digest] for part in call.parts],
-                "provider": call.provider,
                 "reply": call.reply,
                 "content_type": call.content_type,
                 "echoed": call.echoed,
@@ -87,9 +85,7 @@ def _restore_call(call: _StoredCall, parts: list[RequestPart]) -> TapedCall:
     if not (call.content_type.isascii() and call.content_type.isprintable()):
         raise ValueError("a call of the tape has a content type that HTTP does not allow")
     own_parts = tuple(map(parts.__getitem__, call.parts))
-    return TapedCall(
-        own_parts, call.provider, call.reply, call.content_type, call.echoed, call.ms, call.waited_ms
-    )
+    return TapedCall(own_parts, call.reply, call.content_type, call.echoed, call.ms, call.waited_ms)
 
 
 @cache

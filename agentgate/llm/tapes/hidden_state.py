@@ -27,6 +27,10 @@ _STORED_FIELDS = frozenset(
     searchparameters websearchoptions
     """.split()  # noqa: SIM905 - a list would take twenty lines
 )
+# A provider passes these on to the model's own API.
+_PASSED_ON_FIELDS = ("extra_body", "google", "additionalModelRequestFields")
+# On Vertex a customer's own endpoint serves whatever was last deployed to it.
+_OWN_ENDPOINT = re.compile(r"/endpoints/(?!openapi/)")
 _STORED_HEADERS = ("x-amzn-bedrock-guardrailidentifier",)
 # These models search the web, or name a prompt or a router that is edited at the provider.
 _STORED_MODEL = re.compile(r"compound|search|sonar|:online|@preset/|(?:^|[:/])prompt(?:-router)?/")
@@ -55,12 +59,15 @@ def is_hosted(host: str) -> bool:
     return host in _HOSTED or any(pattern.fullmatch(host) for pattern in _CLOUD_HOSTS)
 
 
-def find_stored_setting(model: str, headers: Mapping[str, str], body: Mapping[str, Json]) -> str:
+def find_stored_setting(path: str, model: str, headers: Mapping[str, str], body: Mapping[str, Json]) -> str:
     """Return the field, header or kind of model by which a request uses what a server keeps, or ""."""
     if found := _STORED_MODEL.search(model):
         return f"model: {found[0].strip(':/')}"
-    fields = [name for name, value in body.items() if _simplify(name) in _STORED_FIELDS and _is_set(value)]
-    return next(iter(fields or [name for name in _STORED_HEADERS if name in headers]), "")
+    if _OWN_ENDPOINT.search(path):
+        return "endpoints"
+    return next(
+        iter([*_list_stored_fields(body), *(name for name in _STORED_HEADERS if name in headers)]), ""
+    )
 
 
 def find_reference(value: Json, serialized: bytes) -> str:
@@ -80,6 +87,14 @@ def list_continued_ids(body: Mapping[str, Json], messages: Sequence[Json]) -> It
             kind = item.get("type") or "item_reference"
             if kind == "item_reference" or (kind == "reasoning" and not item.get("encrypted_content")):
                 yield kind, str(item["id"])
+
+
+def _list_stored_fields(fields: Mapping[str, Json]) -> Iterator[str]:
+    for name, value in fields.items():
+        if _simplify(name) in _STORED_FIELDS and _is_set(value):
+            yield name
+        elif name in _PASSED_ON_FIELDS and isinstance(value, dict):
+            yield from _list_stored_fields(value)
 
 
 def _list_references(value: Json) -> Iterator[str]:

@@ -41,7 +41,7 @@ _TOOL_GROUPS = ("functionDeclarations", "function_declarations")
 _CALL_IDS = ("tool_call_id", "call_id", "tool_use_id", "toolUseId")
 _CALL_HOLDERS = ("functionCall", "function_call", "toolUse")
 _RESULT_HOLDERS = ("functionResponse", "function_response", "toolResult")
-_CALL_TYPES = ("tool_use", "function_call", "function", "custom")
+_CALL_TYPES = ("tool_use", "function_call", "custom")
 _BLOCK_LISTS = ("content", "parts")
 _KINDS_BY_ROLE = {
     "system": PartKind.SYSTEM,
@@ -117,7 +117,7 @@ class RequestSplitter:
             raise _InDoubt(Doubt.UNLISTED_HOST, f"{host}:{port}")
         path_model = request.model_in_path or find_model_in_path(url.path)
         model = f"{path_model} {body.get('model') or ''}".strip()
-        if setting := hidden_state.find_stored_setting(model, request.headers, body):
+        if setting := hidden_state.find_stored_setting(url.path, model, request.headers, body):
             raise _InDoubt(Doubt.HIDDEN_STATE, setting)
         path = unquote(url.path).replace(path_model, "", 1)
         parts = [
@@ -134,9 +134,10 @@ class RequestSplitter:
             if request.is_conversation and name in _CONVERSATION_FIELDS:
                 messages = value if isinstance(value, list) else [value]
                 self._require_own_ids(body, messages if name == "input" else ())
+                parts.append(_digest_part(PartKind.PARAMETER, name, isinstance(value, list)))
                 parts += self._split_conversation(messages)
             elif not request.is_conversation and name in _EMBEDDED_FIELDS:
-                parts.append(self._digest_text(PartKind.INPUT, "", value))
+                parts.append(self._digest_text(PartKind.INPUT, "", value, place=name))
             else:
                 parts += self._split_field(name, value)
         self._require_own_ids(body, ())
@@ -269,10 +270,11 @@ def _number_call(item: Json, known: _SplitConversation) -> tuple[Json, str | Non
         or item.get("role") in ("tool", "function")
         or kind.endswith(("_result", "_call_output"))
     )
-    id_keys = (*_CALL_IDS, "id") if holder or kind in _CALL_TYPES else _CALL_IDS
+    id_keys = (*_CALL_IDS, "id") if holder or kind in _CALL_TYPES or "function" in item else _CALL_IDS
     id_key = next((key for key in id_keys if isinstance(fields.get(key), str) and fields[key]), None)
     name = _find_tool_name(fields)
-    if id_key:
+    # The id of a call that only the server remembers is all that ties the result to it, so it stays.
+    if id_key and (not is_result or fields[id_key] in known.call_numbers):
         number = known.call_numbers.setdefault(fields[id_key], len(known.call_numbers))
         if not is_result:
             known.tool_names[number] = name

@@ -4,7 +4,7 @@ Either belongs to one trial, and goes with each of its turns in `AgentRequest.ta
 again replaces its earlier attempt.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -141,8 +141,3 @@ class TapePlayer(Taping):
             self.divergence = Divergence(DivergenceKind.MISSING, self._index + 1)
         if self.skipped_ms > max(spare_ms, 0):
             self.note_doubt(NotReusable(Doubt.TOO_SLOW))
-
-
-def list_key_variables(tapes: Iterable[Tape]) -> frozenset[str]:
-    """Return the variables that need a dummy, where they are not set, for these tapes to be played."""
-    return frozenset(name for tape in tapes for name in tape.key_variables)
