@@ -230,7 +230,7 @@ def test_drift_does_not_block_through_a_threshold_and_a_cap_leaves_it_undecided(
     repo.merge()
     repo.provider(wrong=["c1", "c2", "c3"])
     drifted = repo.run()
-    assert (drifted.code, "after that drift" in notes(drifted)) == (0, True)
+    assert (drifted.code, "this change is not the cause" in notes(drifted)) == (0, True)
     repo.provider(wrong=["c1"])
     needed = repo.project.run().json["agent_calls"]
     repo.project.config(echo_cases(12), gate={"max_calls": needed + 1}, suite={"threshold": 0.9})
