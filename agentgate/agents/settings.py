@@ -6,7 +6,7 @@ know the concrete types.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from agentgate.agents.base import Agent
@@ -43,8 +43,14 @@ class AgentContext:
     """Knows the run's secrets, none of which may reach a tape."""
     taped_keys: frozenset[str] = frozenset()
     """The key variables that may be missing, because the trials that need them may be played from tapes."""
-    add_secrets: Callable[[Iterable[str]], None] = list  # type: ignore[assignment]
-    """Has values that the agent only learns while it runs, such as a token, masked from then on."""
+    other_redactors: Sequence[Redactor] = ()
+    """Those that mask the log and recordings."""
+
+    def add_secrets(self, secrets: Iterable[str]) -> None:
+        """Mask values that the agent only learns while it runs, such as a token, everywhere from now on."""
+        secrets = list(secrets)
+        for redactor in (self.redactor, *self.other_redactors):
+            redactor.add_secrets(secrets)
 
 
 @spec

@@ -1,6 +1,6 @@
 """Builds the agent that answers a project's cases, which may be a different one for each suite."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 
 from agentgate.agents.base import Agent, AgentRequest, AgentResponse, MissingRecording
@@ -24,6 +24,7 @@ def build_agent(
     wrap: Callable[[AgentSettings, AgentBuilder], Agent] | None,
     redactor: Redactor,
     taped_keys: frozenset[str],
+    other_redactors: Sequence[Redactor],
 ) -> Agent:
     """Return one agent, not yet started, for the cases of all these suites. Raises `UsageError`.
 
@@ -36,7 +37,14 @@ def build_agent(
         config_place = Place(str(project.file))
         return settings.build(
             AgentContext(
-                processes, folder, config_place, models, project.config.embeddings, redactor, taped_keys
+                processes,
+                folder,
+                config_place,
+                models,
+                project.config.embeddings,
+                redactor,
+                taped_keys,
+                other_redactors,
             )
         )
 

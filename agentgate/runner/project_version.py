@@ -68,6 +68,7 @@ class ProjectVersion:
         suites = dict.fromkeys(case.suite for case in cases)
         self._capture: CaptureSession | None = None
         wrap = None
+        other_redactors = [request.redactor]
         if _needs_capture(request, project, suites):
             # Loading these would be a twentieth of a small run's time.
             from agentgate.capture import observed_agent, session
@@ -78,7 +79,10 @@ class ProjectVersion:
             )
             exits.push_async_callback(self._capture.close)
             wrap = partial(observed_agent.observe_agent, self._capture)
-        agent = build_agent(project, suites, processes, models, wrap, redactor, request.taped_keys)
+            other_redactors.append(self._capture.redactor)
+        agent = build_agent(
+            project, suites, processes, models, wrap, redactor, request.taped_keys, other_redactors
+        )
         self.grading = GradingResources(config, cases, processes, models, redactor)
         exits.push_async_callback(agent.close)
         exits.push_async_callback(self.grading.close)

@@ -42,6 +42,7 @@ class A2aApi(ServerApi):
     """The Agent2Agent protocol."""
 
     _version = "1.0"
+    _has_accepted_version = False
 
     def get_headers(self) -> Mapping[str, str]:
         return {"a2a-version": self._version}
@@ -78,12 +79,15 @@ class A2aApi(ServerApi):
                 if number == 0 and isinstance(error, dict):
                     self._raise_if_refused(error, turn)
                 raise classify_reported_error(error)
+            self._has_accepted_version = True
             task.read(response["result"])
         return task.finish()
 
     def _raise_if_refused(self, error: dict[str, Json], turn: ServerTurn) -> None:
         code = error.get("code")
-        if code in _WRONG_VERSION_CODES and turn.sent["method"] == _METHODS["1.0", self._options.stream]:
+        may_be_older = self._version == "0.3" or not self._has_accepted_version
+        was_current = turn.sent["method"] == _METHODS["1.0", self._options.stream]
+        if code in _WRONG_VERSION_CODES and was_current and may_be_older:
             self._version = "0.3"
             raise ResendTurn
         if code in (*_WRONG_VERSION_CODES, _EXTENSION_REQUIRED_CODE):

@@ -19,7 +19,7 @@ DONE = "[DONE]"
 
 _LINE_TYPES = ("ndjson", "jsonl", "jsonlines", "json-lines")
 _SSE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:(?::|id:|retry:|event:)[^\r\n]*[\r\n]+){0,20}data:")
-_TWO_JSON_LINES = re.compile(rb"\s*\{[^\n]*\}\r?\n\s*\{")
+_TWO_JSON_LINES = re.compile(rb"\s*\{[^\r\n]*+(?<=\})\r?\n\s*\{")
 _STATUS_KEYS = ("status", "status_code", "statusCode", "code", "type")
 _STATUS_BY_CODE = {
     "rate_limit_exceeded": 429,

@@ -30,9 +30,22 @@ _TEXT_TYPES = ("text/plain", "text/markdown", "text/html", "")
 _JSON_START = re.compile(r'\s*(?:\{\s*(?:"|$)|\[\s*[{"])')
 _HTML_PAGE_START = re.compile(r"\s*<(?:!doctype|html|head|body)", re.IGNORECASE)
 
-_KIND_KEYS = ("type", "event")
+_KIND_KEYS = ("type", "event", "role")
+_STATUS_KEYS = ("status", "finish_reason")
 _PIECE_KINDS = frozenset(
-    {"", "message", "data", "token", "delta", "text", "chunk", "content", "text_delta", "content_delta"}
+    {
+        "",
+        "message",
+        "data",
+        "token",
+        "delta",
+        "text",
+        "chunk",
+        "content",
+        "text_delta",
+        "content_delta",
+        "assistant",
+    }
 )
 _ANSWER_KINDS = frozenset({"final", "result", "answer", "final_answer"})
 _END_KINDS = frozenset({"done", "end", "complete", "completed", "finish", "finished", "stop", "message_stop"})
@@ -104,7 +117,8 @@ class _PlainStream:
         self.objects: list[dict[str, Json]] = []
         for event in events:
             value = event.value
-            if not isinstance(value, dict):
+            # Among pieces of raw text, `{}` is one more.
+            if not isinstance(value, dict) or not (value or are_quoted):
                 if _JSON_START.match(event.text) and value is None and len(texts) == 1 < len(events):
                     raise Crash("an event of the stream is not whole JSON")
                 value = {"data": value if are_quoted and isinstance(value, str) else event.text}
@@ -112,11 +126,7 @@ class _PlainStream:
 
     def raise_reported_error(self) -> None:
         for event in self.objects:
-            kind = _get_kind(event)
-            # A tool's failure is not the agent's.
-            if "tool" in kind:
-                continue
-            if kind.endswith(("error", "failed")) or event.get("error") or event.get("data") == "[ERROR]":
+            if _is_failure(event):
                 raise classify_reported_error(event["data"] if event.keys() <= {"event", "data"} else event)
 
     def has_end(self) -> bool:
@@ -177,6 +187,17 @@ def _read_plain_text(response: HttpResponse) -> str:
 def _get_kind(event: dict[str, Json]) -> str:
     kinds = (event[key].lower().replace("-", "_") for key in _KIND_KEYS if isinstance(event.get(key), str))
     return next((kind for kind in kinds if kind not in _PIECE_KINDS), "")
+
+
+def _is_failure(event: dict[str, Json]) -> bool:
+    kind = _get_kind(event)
+    # A tool's failure is not the agent's.
+    if "tool" in kind:
+        return False
+    if kind.endswith(("error", "failed")) or event.get("error") or event.get("data") == "[ERROR]":
+        return True
+    is_about_the_answer = not kind or kind in _END_KINDS | _ANSWER_KINDS
+    return is_about_the_answer and any(event.get(key) in ("error", "failed") for key in _STATUS_KEYS)
 
 
 def _is_end(event: dict[str, Json]) -> bool:

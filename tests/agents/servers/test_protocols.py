@@ -7,6 +7,7 @@ import pytest
 
 from tests.agents.support import first_trials, outcomes
 from tests.capture.support import node_packages
+from tests.fakes.providers import FakeProviders, Say, Usage
 from tests.oracles import CLIENTS, missing, need_clients
 from tests.ports import free_port
 
@@ -98,3 +99,28 @@ def test_a_regression_is_confirmed_against_the_base_commit(project, api):
     assert (result.code, result.json["verdict"]) == (1, "fail"), result.text
     refund = next(case for case in project.stored()["cases"] if case["id"] == "refund")
     assert {trial["outcome"] for trial in refund["trials"] if trial.get("role") == "base"} == {"passed"}
+
+
+@pytest.mark.parametrize("api", ["ag-ui", "ai-sdk"])
+def test_a_frameworks_own_server_is_observed_and_each_call_counts_once(project, api):
+    def answer(call):
+        if len(call.messages) == 1:
+            return Say("Let me look.", tool_calls=[("lookup", {"order": 7})])
+        return " ".join(message["role"] for message in call.messages)
+
+    agent = install_server(project, "ag-ui")
+    agent |= {"api": api, "url": agent["url"] + api, "start": [need_clients(), "on_pydantic_ai.py"]}
+    first = "user assistant tool"
+    cases = [
+        build_tool_case("once", calls=[LOOKUP], order="exact"),
+        build_conversation("recalls", ("refund", first), ("total?", f"{first} assistant user")),
+    ]
+    project.config(cases, agent=agent)
+    with FakeProviders() as fake:
+        fake.answer = answer
+        project.env |= fake.env
+        result = project.run("--runs", 1)
+
+    assert outcomes(project) == {"once": ["passed"], "recalls": ["passed"]}, result.text
+    usage = first_trials(project)["once"]["usage"]
+    assert (usage["tool_calls"], usage["input_tokens"]) == (1, 2 * Usage().input)

@@ -84,6 +84,7 @@ def test_the_usual_streams_and_plain_text_need_no_settings(project, serve):
         "envelope": sse(
             {"delta": "Hi"}, {"output": ANSWER, "usage": {"input_tokens": 3, "output_tokens": 1}}
         ),
+        "roles": sse({"role": "tool", "content": "x"}, {"role": "assistant", "content": ANSWER}, "[DONE]"),
         "comments": Raw(200, b": ping\n\n" + encode_sse(*PIECES, "[DONE]")),
         "ollama": ndjson(*({"message": {"content": it}, "done": False} for it in PIECES), {"done": True}),
     }
@@ -105,6 +106,7 @@ def test_a_stream_that_does_not_finish_is_a_crash_whatever_it_had_said(project, 
         "page": (Raw(200, b"<!DOCTYPE html><p>Log in", {"Content-Type": "text/html"}), "a web page"),
         "error event": (sse(*PIECES, ("error", "boom"), "[DONE]"), "reported an error: boom"),
         "error object": (sse(*PIECES, {"error": {"message": "429 boom", "code": 500}}, "[DONE]"), "boom"),
+        "error status": (sse(*PIECES, {"status": "error", "message": "boom"}, "[DONE]"), "boom"),
         "unknown": (sse({"kind": "x", "words": ANSWER}, "[DONE]"), "agent.reply.output"),
         "usual marker missing": (sse(*PIECES), "ends the server's other streams"),
         "endless": (Raw(200, itertools.repeat(whole * 5000), SSE), "larger than 10 MB"),
