@@ -28,15 +28,18 @@ _PINNED_MERGES = 100
 
 # The scan is repeated for every starting point and after every merge, so each test gets only this share of
 # alpha. It is set by simulation, for about one false report in a hundred histories of 200 merges.
-_SUITE_SHARE = 0.013
+_SUITE_SHARE = 0.035
 # The share of alpha for the tests of single cases, which is divided among them.
-_CASE_SHARE = 0.05
+_CASE_SHARE = 0.03
 # A case weighs 1 / (its failure rate + this). A reliable case shows decay best, and a bad hour least.
-_WEIGHT_OFFSET = 0.05
+_WEIGHT_OFFSET = 0.03
 # A merge's score is capped at this many standard deviations, so that a few very bad merges are not decay.
 _MAX_DEVIATIONS = 2.0
-# Decay lasts at least this many merges.
+# Nothing is tested until there have been this many merges.
 _MIN_MERGES = 15
+# A decline is fitted over at least this many merges, or over all of them. A long one also fits a recent fall
+# well enough, whereas short ones add most of the false reports.
+_MIN_DECLINE_MERGES = 60
 # A case's recent pass rate is that of its newest trials: half of them, and at most this many.
 _RECENT_TRIALS = 30
 # A case whose pass rate moved by less than this is not tested on its own, which saves most of the work.
@@ -110,9 +113,10 @@ def detect_decay(series: Sequence[str], *, alpha: float) -> Decay | None:
 def scan_for_decline(series: Sequence[str]) -> float:
     """Return the smallest p-value, over all earlier merges, for a steady decline from then until now."""
     merges = _score_merges(series)
-    total_variance = sum([variance for _, variance in merges])
-    if not total_variance:
+    if len(merges) <= _MIN_MERGES:
         return 1.0
+    shortest = min(_MIN_DECLINE_MERGES, len(merges) - 1)
+    total_variance = sum([variance for _, variance in merges])
     mean_score = sum([score for score, _ in merges]) / total_variance
     # A decline is a ramp that is 0 before its start and rises by 1 with each merge. Starting it one merge
     # earlier adds 1 to all of it, so its sums follow from those of the shorter ramp.
@@ -124,7 +128,7 @@ def scan_for_decline(series: Sequence[str]) -> float:
         variance_sum += variance
         variance_by_square += 2 * variance_by_ramp + variance_sum
         variance_by_ramp += variance_sum
-        if length >= _MIN_MERGES and score_by_ramp < 0:
+        if length >= shortest and score_by_ramp < 0:
             spread = variance_by_square - variance_by_ramp**2 / total_variance
             lowest = min(lowest, score_by_ramp / math.sqrt(spread))
     return NormalDist().cdf(lowest)
