@@ -60,6 +60,8 @@ def has_placeholder(text: str) -> bool:
 
 def fill_url(url: str, request: AgentRequest, values: Mapping[str, Json]) -> str:
     """Return the address for one turn. Values are escaped, so none can change its path or query."""
+    if "{{" not in url:
+        return url
     return _PLACEHOLDER.sub(
         lambda found: quote(as_text(_resolve_placeholder(found, request, values)), safe=""), url
     )
@@ -69,6 +71,8 @@ def fill_headers(
     headers: Mapping[str, str], request: AgentRequest, values: Mapping[str, Json]
 ) -> dict[str, str]:
     """Return the headers for one turn. Raises `Outage` if a value cannot stand in a header."""
+    if not headers:
+        return {}
     filled = {name: as_text(fill_body(value, request, values)) for name, value in headers.items()}
     for name, value in filled.items():
         if not value.isprintable():

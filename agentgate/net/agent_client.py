@@ -55,10 +55,10 @@ class PartialResponse:
 
     status: int = 0
     headers: Mapping[str, str] = field(default_factory=dict)
-    body: bytearray = field(default_factory=bytearray)
+    chunks: list[bytes] = field(default_factory=list)
 
     def to_response(self) -> HttpResponse:
-        return HttpResponse(self.status, self.headers, bytes(self.body))
+        return HttpResponse(self.status, self.headers, b"".join(self.chunks))
 
 
 class Cookies:
@@ -143,9 +143,11 @@ class AgentHttpClient:
                 received.status, received.headers = response.status, response.headers
                 if cookies is not None:
                     cookies.update(response)
+                size = 0
                 while not response.content.at_eof():
-                    received.body += await response.content.readany()
-                    if len(received.body) > max_bytes:
+                    received.chunks.append(await response.content.readany())
+                    size += len(received.chunks[-1])
+                    if size > max_bytes:
                         raise ResponseTooLarge
                 return received.to_response()
         except aiohttp.ConnectionTimeoutError:

@@ -27,10 +27,14 @@ NOT_KEPT = "it was not kept with this copy of the run"
 DAMAGED = "it is damaged"
 # Level 3 makes transcripts a few per cent smaller, and takes half as long again.
 _COMPRESSION_LEVEL = 1
+_per_thread = threading.local()
 
 
 def compress(content: bytes) -> bytes:
-    frame: bytes = _import_zstd().compress(content, _COMPRESSION_LEVEL)
+    # A new compressor has to fill its tables' memory first, which takes half as long as a transcript does.
+    compressor = getattr(_per_thread, "compressor", None) or _import_zstd().ZstdCompressor(_COMPRESSION_LEVEL)
+    _per_thread.compressor = compressor
+    frame: bytes = compressor.compress(content, compressor.FLUSH_FRAME)
     return frame
 
 

@@ -30,7 +30,7 @@ PARTS = {
     "scheduling": scheduling.print_table,
     "scale": scale.print_table,
 }
-DEFAULT_PARTS = ["real", "one-line", "overhead", "scheduling", "commands"]
+DEFAULT_PARTS = ["real", "one-line", "scheduling", "commands"]
 
 
 def install():

@@ -19,13 +19,15 @@ COMMANDS = [
     ("run --markdown comment.md", "none"),
     ("compare --markdown comment.md", "1 s, 200 MB"),
     ("history show", "1 s, 200 MB"),
+]
+# These read transcripts, which takes long and is no harder for text that repeats. Only one kind gets them.
+READING_COMMANDS = [
     ("drift --against first", "500 MB"),
     ("keygen --out key", ""),
     ("export --key key --out bundle.zip", "500 MB"),
     ("report --html page.html --last 1", "500 MB"),
     ("run", ""),
-    ("run", ""),
-    ("report --html page.html --last 3", "500 MB, 3 times the time"),
+    ("report --html page.html --last 2", "500 MB, linear in its runs"),
 ]
 
 
@@ -33,12 +35,16 @@ def print_table(context):
     print_run_table(context)
     # Replies of JSON objects differ from new text only in the cost of a trial, which the first table shows.
     kinds = [kind for kind in context.replies if kind != "objects"] or context.replies
-    columns = [list(_time_commands(context, kind)) + list(_time_action(context, kind)) for kind in kinds]
+    columns = []
+    for kind in kinds:
+        commands = COMMANDS + READING_COMMANDS if kind == kinds[-1] else COMMANDS
+        rows = [*_time_commands(context, kind, commands), *_time_action(context, kind)]
+        columns.append({work: figure for work, figure, _ in rows})
     titles = " | ".join(KINDS[kind].capitalize() for kind in kinds)
     print(f"\n| Work | {titles} | Goal |\n|---|{'--:|' * len(kinds)}---|")
-    for rows in zip(*columns, strict=True):
-        work, _, goal = rows[0]
-        print(f"| {work} | {' | '.join(str(figure) for _, figure, _ in rows)} | {goal} |", flush=True)
+    for work, _, goal in rows:
+        figures = " | ".join(str(column.get(work, "")) for column in columns)
+        print(f"| {work} | {figures} | {goal} |", flush=True)
 
 
 def print_run_table(context):
@@ -48,7 +54,9 @@ def print_run_table(context):
     count = context.scale(CASES)
     for kind in context.replies:
         url = f"{context.url}real/{kind}"
-        timings = comparison.time_both(context, count, url, CONCURRENCY, min(context.repeats, 3))
+        # The peer takes several times as long over objects as over text.
+        repeats = 1 if kind == "objects" else min(context.repeats, 3)
+        timings = comparison.time_both(context, count, url, CONCURRENCY, repeats)
         comparison.print_row(f"`run`, {count:,} cases, {KINDS[kind]}", *timings)
 
 
@@ -57,7 +65,7 @@ def _write_project(context, kind, name, count):
     return write_project(context.folder / name, count, agent, CONCURRENCY)
 
 
-def _time_commands(context, kind):
+def _time_commands(context, kind, commands):
     """Yield the name, the figures and the goal of each row."""
     count = context.scale(CASES)
     timings = []
@@ -71,7 +79,7 @@ def _time_commands(context, kind):
     yield "Its time, over the smaller one's", f"{large.seconds / small.seconds:.1f}", "11"
     stored = sum(path.stat().st_size for path in (folder / ".agentgate").rglob("*"))
     yield "What it leaves on disk", _format_size(stored), "none"
-    for command, goal in COMMANDS:
+    for command, goal in commands:
         # One trial of each of a few cases may leave `drift` undecided.
         codes = (0, 4) if command.startswith("drift") else (0,)
         timing = context.time_agentgate(folder, *command.split(), codes=codes)
@@ -93,7 +101,7 @@ def _time_action(context, kind):
             if job.outputs()["verdict"] != "pass" or not sizes:
                 sys.exit(f"The action did not pass and upload its run on {name}.")
             yield f"The action, {name}", timing, "none"
-            yield "Its largest artifact", _format_size(max(sizes)), "uploaded"
+            yield f"Its largest artifact, {name}", _format_size(max(sizes)), "within the limits"
     shutil.rmtree(context.folder)
 
 

@@ -80,7 +80,7 @@ def read_events(response: HttpResponse, *, is_whole: bool = True) -> list[Stream
     """
     media_type, body = get_media_type(response), response.body
     is_sse = media_type == text_streams.SSE or bool(_SSE_START.match(body))
-    if not (is_sse or media_type.endswith(_LINE_TYPES) or _TWO_JSON_LINES.match(body)):
+    if not (is_sse or media_type.endswith(_LINE_TYPES) or _starts_with_two_json_lines(body)):
         return None
     if is_whole:
         body = decode_reply(body).encode()
@@ -92,6 +92,11 @@ def read_events(response: HttpResponse, *, is_whole: bool = True) -> list[Stream
         return [_parse_line(text) for text in texts if text.strip()]
     fields = (text_streams.read_sse_fields(text_streams.split_lines(text)) for text in texts)
     return [StreamEvent(name, data, _parse_or_none(data)) for name, data in fields if name or data]
+
+
+def _starts_with_two_json_lines(body: bytes) -> bool:
+    # Most replies are one long line, which the pattern takes longer to pass over than the parser does.
+    return body.find(b"\n", 0, -1) >= 0 and bool(_TWO_JSON_LINES.match(body))
 
 
 def list_objects(events: Iterable[StreamEvent]) -> Iterable[dict[str, Json]]:
