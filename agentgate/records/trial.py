@@ -175,6 +175,8 @@ class Trial:
     error: str = ""
     stderr: str = ""
     tape: KeptTape | None = None
+    has_untaped_path: bool = False
+    """Whether it made a model call of a kind that no tape can hold, such as one to an unlisted gateway."""
     similarities: dict[str, float] | None = None
     """What embeddings said of the replies, by a digest of the texts, for a replay of the tape to use."""
     is_reused: bool = False

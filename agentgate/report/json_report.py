@@ -10,6 +10,7 @@ from agentgate.records.reply import ToolCall
 from agentgate.records.trial import COMPLETED_OUTCOMES, Outcome, Trial
 from agentgate.records.verdict import CaseChange, CaseResult, Decision, Reason, Verdict, Violation
 from agentgate.report.figures import count_agent_calls, sum_agent_cost, sum_grading_usage
+from agentgate.report.reuse import reuse_to_json
 from agentgate.report.view_builder import build_assurance, build_headline
 
 FORMAT_VERSION = 1
@@ -53,6 +54,7 @@ def decision_to_json(decision: Decision) -> dict[str, Json]:
         "cost_usd": sum_agent_cost(run),
         "judge_calls": judge_calls,
         "judge_cost_usd": judge_cost,
+        "reuse": reuse_to_json(decision),
         "seconds": run.seconds,
         "reasons": [_reason_to_json(decision, reason) for reason in decision.reasons],
         "notes": [_reason_to_json(decision, note) for note in decision.notes],
@@ -85,7 +87,7 @@ def list_failure_messages(case: CaseResult) -> list[str]:
     """Return each different thing that went wrong. Outages are listed only if no trial was completed."""
     if case.change is CaseChange.REMOVED:
         return []
-    trials = case.record.head_trials()
+    trials = case.record.head_trials() or case.record.shown_trials()
     has_completed_trial = any(trial.outcome in COMPLETED_OUTCOMES for trial in trials)
     errors = dict.fromkeys(
         trial.error
@@ -122,19 +124,21 @@ def _case_to_json(case: CaseResult, transcripts: _TranscriptReader) -> Json:
     if case.change is CaseChange.REMOVED:
         # Its record is the baseline's, whose trials are not this run's results.
         return data
-    trials = record.completed_trials()
+    trials = record.shown_trials()
     if trials:
         data["score"] = sum(trial.score for trial in trials) / len(trials)
         if trials[0].marks:
             data["marks"] = [dataclasses.asdict(score) for score in trials[0].marks]
         if trials[0].turn_scores:
             data["turn_scores"] = trials[0].turn_scores
-    if case.seen.passes < len(record.trials):
+    if case.seen.passes < len(record.trials or trials):
         crashes = [trial for trial in trials if trial.outcome is Outcome.CRASHED]
         data["crashes"] = len(crashes)
         data["messages"] = list_failure_messages(case)
         data["stderr"] = crashes[0].stderr if crashes else ""
-        failed = [trial for trial in record.head_trials() if not trial.passed and trial.kept_replies]
+        failed = [
+            trial for trial in record.head_trials() or trials if not trial.passed and trial.kept_replies
+        ]
         if failed:
             data |= transcripts.calls_to_json(failed[0])
     return data

@@ -14,6 +14,8 @@ from agentgate.store.blobs import BlobSpool
 
 # An agent that calls no model has nothing to save, so the report does not mention it.
 _UNREPORTED_DOUBTS = (Doubt.NO_MODEL_CALLS, Doubt.NOT_OBSERVED)
+# These strike by chance, and say nothing of the path that the trial took.
+_PASSING_DOUBTS = (Doubt.FAILED_CALL, Doubt.UNFINISHED)
 _SETUP_KINDS = (PartKind.ADDRESS, PartKind.MODEL, PartKind.SYSTEM, PartKind.TOOL)
 _SETUP_DIGEST_LENGTH = 12
 
@@ -32,6 +34,7 @@ class TapeKeeper:
         if isinstance(tape, NotReusable):
             if tape.doubt not in _UNREPORTED_DOUBTS:
                 case.no_tape = self._sanitizer.clean_doubt(tape)
+                return replace(trial, has_untaped_path=tape.doubt not in _PASSING_DOUBTS)
             return trial
         # This is imported late, so that an agent that calls no model never loads it.
         from agentgate.llm.tapes.encoding import encode_tape

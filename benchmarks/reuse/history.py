@@ -1,14 +1,8 @@
-"""Counts the model calls of a history of pull requests, each with two pushes and a merge, ten a day.
-
-Run as a module, it prints that count for whichever release of agentgate it imports, with every trial live.
-"""
+"""Counts the model calls of a history of pull requests, each with two pushes and a merge, ten a day."""
 
 import random
-import sys
 from datetime import timedelta
-from pathlib import Path
 
-from benchmarks.reuse.conversations import read_tasks
 from benchmarks.reuse.live_simulation import PROMPT, Commit, LiveSimulation
 
 _MERGES_A_DAY = 10
@@ -39,7 +33,3 @@ def count_model_calls(simulation: LiveSimulation, pull_requests: int, *, edits_a
         main = head
         baseline = simulation.merge(main, baseline)
     return simulation.model_calls
-
-
-if __name__ == "__main__":
-    print(count_model_calls(LiveSimulation(read_tasks(Path(sys.argv[1])), seed=0), int(sys.argv[2])))

@@ -1,7 +1,4 @@
-"""Takes a simulated agent through the product's gate, with every trial live.
-
-This module and `history` use only what release 1.0.0 also has, so that they can measure that release too.
-"""
+"""Takes a simulated agent through the product's gate, with every trial live."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -51,10 +48,10 @@ class LiveSimulation:
         self.model_calls = 0
         self._has_base = has_base
 
-    def merge(self, commit: Commit, previous: Run | None, *, is_scheduled: bool = False) -> Run:
+    def merge(self, commit: Commit, previous: Run | None) -> Run:
         """Return the baseline after a merge, or the first baseline."""
         run = self._start_run(commit)
-        if previous and not is_scheduled:
+        if previous:
             self.prepare(run, previous, commit, commit, None, is_merge=True)
         gate = BaselineGate(run, previous)
         self._finish(gate, run, lambda role: commit)

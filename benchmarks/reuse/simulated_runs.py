@@ -98,5 +98,11 @@ def _count_released_calls(file: Path, pull_requests: int) -> int:
         archive = subprocess.check_output(["git", "archive", RELEASE, "agentgate"], cwd=_REPOSITORY)
         subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
         (Path(folder) / "benchmarks").symlink_to(_REPOSITORY / "benchmarks")
-        command = [sys.executable, "-m", "benchmarks.reuse.history", str(file.absolute()), str(pull_requests)]
+        command = [
+            sys.executable,
+            "-m",
+            "benchmarks.reuse.released_history",
+            str(file.absolute()),
+            str(pull_requests),
+        ]
         return int(subprocess.check_output(command, cwd=folder))

@@ -72,8 +72,8 @@ def _explain_live_case(review: ReplayReview, pair: CasePair) -> Phrase:
         return say("the replays could not settle it")
     if pair.current.replays:
         return say("a tape could not be played")
-    if pair.current.no_tape:
-        return pair.current.no_tape.describe()
+    if no_tape := pair.current.no_tape or (pair.previous and pair.previous.no_tape):
+        return no_tape.describe()
     return say("there was no tape to rely on")
 
 

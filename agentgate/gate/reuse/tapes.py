@@ -61,13 +61,17 @@ def lacks_passing_tape(case: CaseRecord, taped: Sequence[Trial]) -> bool:
     return tally.passes > 0 and tally.rate >= _MIN_RATE_FOR_PASSING_TAPE
 
 
-def list_coverage(taped: Iterable[Trial]) -> set[tuple[str, str]]:
-    """Return what the tapes visit between them: each tool, each set of prompts, and each outcome."""
-    coverage: set[tuple[str, str]] = set()
+def list_coverage(taped: Iterable[Trial]) -> set[tuple[str, ...]]:
+    """Return what the tapes visit between them: each tool, each set of prompts, and each outcome.
+
+    A visit on the way to a pass counts a second time, since only there can a break be seen.
+    """
+    coverage: set[tuple[str, ...]] = set()
     for trial in taped:
-        if trial.tape:
-            coverage |= {("outcome", str(trial.passed)), ("setup", trial.tape.setup)}
-            coverage.update(("tool", name) for name in trial.tape.tools)
+        tape = get_tape(trial)
+        visits = [("setup", tape.setup), *(("tool", name) for name in tape.tools)]
+        coverage.update(visits)
+        coverage.update([("passed", *visit) for visit in visits] if trial.passed else [("failed",)])
     return coverage
 
 
