@@ -6,13 +6,25 @@ Run it from the repository's root: python -m benchmarks.gate_table
 import argparse
 from pathlib import Path
 
+from benchmarks.simulation import promises, tables
 from benchmarks.simulation.agents import OUTCOME_FILES, OUTCOMES_FOLDER, load_published_agent
 from benchmarks.simulation.plot import draw_plot
-from benchmarks.simulation.tables import TABLES, Study
+from benchmarks.simulation.tables import Study
 
 PLOT_PATH = Path(__file__).resolve().parents[1] / "docs" / "img" / "gate.svg"
 # This seed is reserved for the published figures. Use any other when tuning the gate's constants.
-PUBLISHED_SEED = 2028
+PUBLISHED_SEED = 2029
+TABLES = {
+    "promises": promises.tabulate_promises,
+    "stated": promises.tabulate_stated_drops,
+    "detect": promises.tabulate_detect,
+    "drift": promises.tabulate_provider_drift,
+    "rules": tables.tabulate_fixed_rules,
+    "false-blocks": tables.tabulate_false_blocks,
+    "harder": tables.tabulate_harder_regressions,
+    "unlucky": tables.tabulate_unlucky_baselines,
+    "history": tables.tabulate_histories,
+}
 
 
 def main() -> None:

@@ -16,6 +16,7 @@ def build_policy(config: Config) -> Policy:
         max_cost_rise=gate.max_cost_rise,
         block_on_regression=gate.block_on_regression,
         max_score_drop=gate.max_score_drop,
+        detect=gate.detect,
         prices=config.prices,
         self_approval=gate.self_approval,
         locked=gate.locked,

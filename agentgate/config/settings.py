@@ -82,6 +82,10 @@ class GateSettings:
     false_block_rate: Annotated[
         float, Field(ge=0.0001, le=0.2), doc("How often an unchanged pull request may be blocked.")
     ] = 0.01
+    detect: Annotated[
+        Annotated[float, Field(gt=0, lt=1)] | None,
+        doc("Spend the trials that it takes to catch the loss of this share of all passes, such as 0.1."),
+    ] = None
     report_only: Annotated[bool, doc("Publish the true verdict, but block nothing.")] = False
     block_on_regression: Annotated[bool, doc("With false, a regression is reported and blocks nothing.")] = (
         True

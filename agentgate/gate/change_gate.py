@@ -14,6 +14,7 @@ from agentgate.gate.reuse.review import ReplayReview
 from agentgate.gate.rules.completeness import report_missing_trials, request_planned_trials, require_a_result
 from agentgate.gate.rules.contracts import assess_contracts
 from agentgate.gate.rules.cost_rise import assess_cost_rise
+from agentgate.gate.rules.early_stop import EarlyStopRule
 from agentgate.gate.rules.leaks import assess_leaks
 from agentgate.gate.rules.limits import assess_limits
 from agentgate.gate.rules.locked_dataset import assess_locked_dataset
@@ -49,14 +50,18 @@ class ChangeGate:
         self._replays.mark_reused()
         # This rule is an object because it keeps its fitted test from one round to the next.
         self._regression_rule = RegressionRule(self._pairing)
+        self._early_stop_rule = EarlyStopRule(self._pairing)
 
     def assess(self) -> Findings:
         """Apply the rules that can ask for trials. The order matters: later rules read earlier findings."""
         pairing = self._pairing
         pairing.refresh()
         findings = Findings()
-        request_planned_trials(pairing, findings)
         report_replays(self._replays, findings)
+        if self._early_stop_rule.assess(findings):
+            assess_contracts(pairing, findings)
+            return findings
+        request_planned_trials(pairing, findings)
         if any(case.trials for case in pairing.run.cases):
             assess_contracts(pairing, findings)
             assess_new_cases(pairing, findings)

@@ -13,7 +13,7 @@ from enum import Enum, auto
 
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing
-from agentgate.gate.rules.completeness import has_exhausted_retries
+from agentgate.gate.retries import has_exhausted_retries
 from agentgate.phrase import Phrase, parse_message, say
 from agentgate.records.run import Run
 from agentgate.records.trial import BASE_ROLES, Outcome, Trial, TrialRole
@@ -22,7 +22,7 @@ from agentgate.stats.paired import PairedStatus, evaluate_pairs
 
 # One test gets at most this many pairs, and this many of one case, unless its caller allows more.
 _MAX_PAIRS = 1200
-_MAX_PAIRS_PER_CASE = 80
+_MAX_PAIRS_PER_CASE = 100
 # To show that it works, the base gets this many of the most reliable cases, and this many tries at each.
 _CONTROL_CASES = 5
 _CONTROL_TRIALS = 2
@@ -88,7 +88,7 @@ def confirm_on_base(
         return _request_pairs(run, findings, pairs, _spread_batch(done, batch))
     if mostly_crashes(list_trials(pairs, TrialRole.BASE)):
         return Confirmation.NO_BASE
-    if not _has_base_passed(pairing):
+    if not _has_base_passed(pairs) and not _has_base_passed(pairing.pairs):
         return _request_controls(pairing, findings)
     if result.status is PairedStatus.NOT_WORSE:
         return Confirmation.CLEARED
@@ -168,8 +168,8 @@ def _request_pairs(
     return Confirmation.NO_BASE
 
 
-def _has_base_passed(pairing: RunPairing) -> bool:
-    return any(trial.passed and trial.role in BASE_ROLES for trial in pairing.run.trials())
+def _has_base_passed(pairs: Iterable[CasePair]) -> bool:
+    return any(trial.passed and trial.role in BASE_ROLES for pair in pairs for trial in pair.current.trials)
 
 
 def _request_controls(pairing: RunPairing, findings: Findings) -> Confirmation:
@@ -177,7 +177,7 @@ def _request_controls(pairing: RunPairing, findings: Findings) -> Confirmation:
     passing = [
         (-pair.baseline_tally.rate, pair.index)
         for pair in pairing.pairs
-        if pair.baseline_tally and any(trial.passed for trial in pair.current.head_trials())
+        if pair.baseline_tally and pair.passes_on_head
     ]
     controls = [pairing.pairs[index] for _, index in sorted(passing)[:_CONTROL_CASES]]
     wanted = [

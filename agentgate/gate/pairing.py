@@ -47,6 +47,13 @@ class CasePair:
             return CaseChange.EDITED
         return CaseChange.NEW
 
+    @property
+    def passes_on_head(self) -> bool:
+        """Whether the head is known to pass the case at times, from a live trial or from replays."""
+        if self.is_reused and self.baseline_tally and self.baseline_tally.passes:
+            return True
+        return any(trial.passed for trial in self.current.head_trials())
+
     def passes_old_checks(self, trial: Trial) -> bool:
         """Return whether a trial passed the checks that the baseline also ran."""
         if trial.outcome is Outcome.FAILED and trial.failures:

@@ -36,7 +36,13 @@ from agentgate.stats.tally import Tally
 
 _REPORTED_MEASURES = (SCORE, COST, TOKENS, TOOL_CALLS, LATENCY)
 # The causes that `gate.block_on_regression: false` turns into notes.
-_REGRESSION_CAUSES = (Cause.REGRESSION, Cause.BROAD_DROP, Cause.SCORE_DROP, Cause.THIN_BASELINE)
+_REGRESSION_CAUSES = (
+    Cause.REGRESSION,
+    Cause.BROAD_DROP,
+    Cause.SCORE_DROP,
+    Cause.THIN_BASELINE,
+    Cause.CACHED_REPLIES,
+)
 
 
 def build_decision(
@@ -79,7 +85,8 @@ def build_decision(
 def apply_block_on_regression(pairing: RunPairing, reason: Reason) -> Reason:
     """Turn a regression into a note, if neither the change's policy nor the base's blocks on one."""
     policies = filter(None, (pairing.run.policy, find_base_policy(pairing.run, pairing.baseline)))
-    if reason.cause not in _REGRESSION_CAUSES or any(policy.block_on_regression for policy in policies):
+    is_regression = reason.cause in _REGRESSION_CAUSES and reason.verdict is not Verdict.PASS
+    if not is_regression or any(policy.block_on_regression for policy in policies):
         return reason
     headline = reason.headline + say(", which is set not to block")
     return replace(reason, verdict=Verdict.PASS, headline=headline)

@@ -66,3 +66,5 @@ class Policy:
     ignored: tuple[str, ...] = ()
     """The entries of `observe.ignore`, whose unread traffic is taken to hide no tool call."""
     reuse: ReusePolicy = field(default_factory=ReusePolicy)
+    detect: float | None = None
+    """The share of all passes whose loss a pass must rule out."""

@@ -24,11 +24,12 @@ from agentgate.stats.tally import Tally
 FORMAT = "agentgate-run"
 VERSION: Final = 2
 """Version 2 keeps long replies in blobs. A file of version 1 is a valid one of version 2 that has none."""
-RULES_VERSION = 2
+RULES_VERSION = 3
 """The version of the gate's rules for new runs. A stored run keeps its own, and with it its verdict.
 
 Since version 2, a threshold does not stand in for a baseline, drift excuses only its own suite's threshold,
 a filter does not hide a removed case, and the approval of a weakened case names its suite.
+Since version 3, the paired test confirms a block. An older run is decided on the trials that it has.
 """
 
 

@@ -37,6 +37,7 @@ from agentgate.report.view import (
     ReportLimits,
     ReportView,
 )
+from agentgate.stats.sensitivity import Sensitivity
 
 _MAX_HEADLINE_REASONS = 2
 # A latency below this measures agentgate's own processes, and not the agent.
@@ -146,19 +147,23 @@ def build_assurance(decision: Decision) -> Phrase:
     sensitivity = decision.sensitivity
     if sensitivity is None:
         return say("Every case ran; what size of drop this run could have missed is not known.")
-    drop = "a drop across all cases"
+    return say("Every case ran. " + _describe_sensitivity(sensitivity))
+
+
+def _describe_sensitivity(sensitivity: Sensitivity) -> str:
+    caught = []
     if sensitivity.drop:
-        drop += f" of under {sensitivity.drop:.0%}"
-    if not sensitivity.unprotected:
-        return say(
-            f"Every case ran: any one breaking would have been caught, but {drop} could have been missed."
-        )
-    reliable = pluralize(sensitivity.protected, "reliable case")
-    uncertain = pluralize(sensitivity.unprotected, "less certain one")
-    return say(
-        f"Every case ran: any of {reliable} breaking would have been caught,"
-        f" but a break in {uncertain}, or {drop}, could have been missed."
-    )
+        rate = sensitivity.pass_rate
+        fall = f"from {rate:.0%} passing to {rate * (1 - sensitivity.drop):.0%}"
+        caught.append(f"a drop of {sensitivity.drop * 100:g}% across the cases ({fall})")
+    if sensitivity.protected:
+        caught.append(f"a break in any one of {pluralize(sensitivity.protected, 'protected case')}")
+    unprotected = "No case is unprotected."
+    if sensitivity.unprotected:
+        unprotected = f"{pluralize(sensitivity.unprotected, 'flaky case is', 'flaky cases are')} unprotected."
+    if not caught:
+        return f"Even a large drop could have been missed. {unprotected}"
+    return f"Nine times in ten this catches {', or '.join(caught)}. {unprotected}"
 
 
 def find_failed_cases(decision: Decision, reason: Reason) -> list[FailedCase]:

@@ -16,7 +16,7 @@ from agentgate.datasets.selection import select_cases
 from agentgate.errors import AgentgateError
 from agentgate.gate.change_gate import Gate
 from agentgate.gate.findings import Findings
-from agentgate.gate.rules.completeness import has_exhausted_retries
+from agentgate.gate.retries import has_exhausted_retries
 from agentgate.logs import get_logger
 from agentgate.memory import raise_if_out_of_memory
 from agentgate.records.case import Case

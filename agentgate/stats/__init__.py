@@ -11,4 +11,5 @@ Terms used throughout:
   is called again with the new results until it wants none.
 - A *sweep* is one trial of every case.
 - `retention` is the share of its passes that a worse agent keeps: 0.8 turns a pass rate of 90% into 72%.
+- A *pair* is one trial of a case on the base commit and one on the head, made side by side.
 """

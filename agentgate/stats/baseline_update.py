@@ -7,13 +7,13 @@ again, and whether a case is fixed or has recovered. `decay` finds what is too s
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import field
-from functools import lru_cache
 from typing import NamedTuple
 
 from agentgate.record import record
 from agentgate.stats.e_values import FULL_BASELINE_TRIALS
 from agentgate.stats.proportions import fisher_p_value
-from agentgate.stats.regression import RegressionTest
+from agentgate.stats.regression import fit_regression_test
+from agentgate.stats.rerun_schedule import ON_MERGE
 from agentgate.stats.single_case import CaseState
 from agentgate.stats.tally import Tally
 
@@ -25,9 +25,6 @@ WINDOW_TRIALS = 30
 _DETERMINISTIC_TRIALS_PER_CASE = 3
 _DETERMINISTIC_TOTAL_TRIALS = 100
 
-# A merge gives up on a faint broad drop sooner than a pull request does, because the next merge looks again
-# and the test for decay adds all the merges up.
-_MERGE_FUTILITY_FACTOR = 1.5
 # Only cases that fail at least this often are tested for a fix. For others, the window adapts in time.
 _MIN_FAILURE_RATE_FOR_FIX = 0.8
 # A broken case has recovered when it reaches this share of its old pass rate, over at least this many trials.
@@ -144,7 +141,7 @@ def plan_baseline_update(
     before = tuple(Tally(sum(outcomes), len(outcomes)) for outcomes in history)
     now = [Tally(sum(outcomes), len(outcomes)) for outcomes in fresh]
     suite_numbers = None if suites is None else tuple(suites)
-    test = _build_merge_test(before, false_block_rate, deterministic, suite_numbers)
+    test = fit_regression_test(before, false_block_rate, deterministic, suite_numbers, ON_MERGE)
     result = test.evaluate(now)
     fixed, wanted = _find_fixes(before, now, false_block_rate, deterministic)
     wanted |= result.wanted
@@ -227,20 +224,6 @@ def _plan_refill(
     return wanted
 
 
-# Every round of a merge needs the same two tests: one for drops, and its mirror image for fixes.
-@lru_cache(maxsize=2)
-def _build_merge_test(
-    baseline: tuple[Tally, ...], false_block_rate: float, deterministic: bool, suites: tuple[int, ...] | None
-) -> RegressionTest:
-    return RegressionTest(
-        baseline,
-        false_block_rate=false_block_rate,
-        deterministic=deterministic,
-        suites=suites,
-        futility_factor=_MERGE_FUTILITY_FACTOR,
-    )
-
-
 def _find_fixes(
     before: Sequence[Tally], now: Sequence[Tally], false_block_rate: float, deterministic: bool
 ) -> tuple[list[int], dict[int, int]]:
@@ -250,7 +233,7 @@ def _find_fixes(
     is not looked for, because it blocks nobody and the sliding window absorbs it.
     """
     swapped_baseline = tuple(Tally(tally.failures, tally.trials) for tally in before)
-    test = _build_merge_test(swapped_baseline, false_block_rate, deterministic, None)
+    test = fit_regression_test(swapped_baseline, false_block_rate, deterministic, None, ON_MERGE)
     fixed = []
     wanted = {}
     for index, (swapped, observed) in enumerate(zip(swapped_baseline, now, strict=True)):

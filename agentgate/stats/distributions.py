@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 # A hundred bisections narrow any bracket to below the precision of a float.
 _BISECTION_STEPS = 100
@@ -20,6 +21,7 @@ def student_t_tail(t: float, degrees_of_freedom: int) -> float:
     return 1 - both_tails / 2
 
 
+@lru_cache(maxsize=64)
 def student_t_critical_value(confidence: float, degrees_of_freedom: int) -> float:
     """Return the half-width of a two-sided t interval, in standard errors."""
     tail = (1 - confidence) / 2

@@ -16,25 +16,33 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from agentgate.stats.distributions import log_sum_exp
-from agentgate.stats.prior import CommonRateHypothesis, RateDistribution
+from agentgate.stats.prior import CommonRateHypothesis, Drop, RateDistribution
 from agentgate.stats.tally import Tally
 
 # The number of trials of each case in a full baseline.
 FULL_BASELINE_TRIALS = 10
+# A case with fewer baseline trials than this is under-sampled.
+MIN_BASELINE_TRIALS = 8
 # The most trials that are spent on one suspect case. Beyond this, its e-value is limited by the number of
 # baseline trials, and more trials of the pull request add little.
 MAX_CASE_TRIALS = 50
 
-# The retention of a case that has stopped passing. It is not zero, so that a stray pass remains possible.
-TOTAL_BREAK_RETENTION = 0.002
-# The alternatives for a break, as (retention, mixture weight). A broken case usually stops passing
-# altogether, and sometimes turns flaky.
-BREAK_ALTERNATIVES = ((TOTAL_BREAK_RETENTION, 0.8), (0.4, 0.2))
-# The alternatives for a broad drop, in the same form. Most such drops are small. Large ones need little
-# weight, because their e-values grow fast.
-DROP_ALTERNATIVES = ((0.88, 0.55), (0.78, 0.33), (0.6, 0.1), (0.15, 0.02))
+Alternatives = tuple[tuple[Drop, float], ...]
+"""The drops that a hypothesis is a mixture of, each with its weight."""
+
+# A broken case usually stops passing altogether, and sometimes turns flaky. The first retention is not zero,
+# so that a stray pass remains possible.
+BREAK_ALTERNATIVES: Alternatives = ((Drop(0.002), 0.65), (Drop(0.12), 0.2), (Drop(0.45), 0.15))
+# Most broad drops are small. Large ones need little weight, because their e-values grow fast.
+DROP_ALTERNATIVES: Alternatives = (
+    (Drop(0.89), 0.56),
+    (Drop(0.78), 0.26),
+    (Drop(0.6), 0.09),
+    (Drop(0.15), 0.01),
+    (Drop(odds_factor=0.25), 0.08),
+)
 # The share of passes lost in the smallest of those drops.
-_SMALLEST_DROP = 1 - DROP_ALTERNATIVES[0][0]
+_SMALLEST_DROP = 1 - DROP_ALTERNATIVES[0][0].retention
 
 
 class CaseEValues(NamedTuple):
@@ -69,12 +77,17 @@ class CasePredictor:
         if observed not in self._cache:
             log_likelihood = self.posterior.log_likelihood
             null = log_likelihood(observed)
-            drops = tuple([log_likelihood(observed, retention) - null for retention, _ in DROP_ALTERNATIVES])
+            drops = tuple([log_likelihood(observed, drop) - null for drop, _ in DROP_ALTERNATIVES])
             assumed, sampling = self._compute_variances(observed.trials)
             self._cache[observed] = CaseEValues(
                 observed, null, self._compute_log_e_break(observed), drops, assumed, sampling
             )
         return self._cache[observed]
+
+    def compute_log_e_value(self, observed: Tally, alternatives: Alternatives) -> float:
+        log_likelihood = self.posterior.log_likelihood
+        terms = [log_likelihood(observed, drop) + math.log(weight) for drop, weight in alternatives]
+        return log_sum_exp(terms) - log_likelihood(observed)
 
     def count_failures_to_reach(self, log_threshold: float, observed: Tally) -> int | None:
         """Return how many more failures in a row would bring the e-value for a break to the threshold.
@@ -105,11 +118,7 @@ class CasePredictor:
         return weight * assumed, weight * sampling
 
     def _compute_log_e_break(self, observed: Tally) -> float:
-        log_likelihood = self.posterior.log_likelihood
-        terms = [
-            log_likelihood(observed, retention) + math.log(weight) for retention, weight in BREAK_ALTERNATIVES
-        ]
-        return log_sum_exp(terms) - log_likelihood(observed)
+        return self.compute_log_e_value(observed, BREAK_ALTERNATIVES)
 
 
 def compute_tempering(cases: WeightedEValues) -> float:
@@ -136,8 +145,8 @@ def compute_drop_terms(cases: WeightedEValues, common_rate: CommonRateHypothesis
     fitted_null = sum([e_values.null_log_likelihood * count for e_values, count in cases])
     null = log_sum_exp([fitted_null, common_rate.log_likelihood_if_unchanged(passes, failures)])
     terms = []
-    for index, (retention, weight) in enumerate(DROP_ALTERNATIVES):
+    for index, (drop, weight) in enumerate(DROP_ALTERNATIVES):
         fitted_drop = fitted_null + sum([e_values.log_e_drops[index] * count for e_values, count in cases])
-        drop = log_sum_exp([fitted_drop, common_rate.log_likelihood_if_dropped(passes, failures, retention)])
-        terms.append(tempering * (drop - null) + math.log(weight))
+        dropped = log_sum_exp([fitted_drop, common_rate.log_likelihood_if_dropped(passes, failures, drop)])
+        terms.append(tempering * (dropped - null) + math.log(weight))
     return terms

@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from operator import mul
+from typing import NamedTuple
 
 from agentgate.stats.tally import Tally
 
@@ -41,16 +42,36 @@ def _discretize_jeffreys_prior() -> tuple[float, ...]:
 JEFFREYS_WEIGHTS = _discretize_jeffreys_prior()
 
 
+class Drop(NamedTuple):
+    """A way in which a pass rate gets worse."""
+
+    retention: float = 1.0
+    """The share of its passes that a case keeps. This costs reliable cases the most."""
+    odds_factor: float = 1.0
+    """What its odds of passing are multiplied by (a logit shift). This costs flaky cases the most."""
+
+    def apply(self, rate: float) -> float:
+        shifted = rate * self.odds_factor
+        return self.retention * shifted / (shifted + 1 - rate)
+
+
+NO_DROP = Drop()
+
+
+@lru_cache(maxsize=256)
+def _compute_log_rates(drop: Drop) -> tuple[tuple[float, float], ...]:
+    """Return the log probabilities of a pass and of a failure, at each grid rate after the drop."""
+    return tuple((math.log(rate), math.log1p(-rate)) for rate in map(drop.apply, RATE_GRID))
+
+
 @lru_cache(maxsize=1 << 15)
-def _compute_likelihoods(tally: Tally, retention: float) -> tuple[float, tuple[float, ...]]:
-    """Return the likelihood of one sequence with these counts, at each grid rate times `retention`.
+def _compute_likelihoods(tally: Tally, drop: Drop) -> tuple[float, tuple[float, ...]]:
+    """Return the likelihood of one sequence with these counts, at each grid rate after the drop.
 
     To avoid underflow, the result is the log of the largest likelihood, and each one's ratio to that.
     """
-    logs = [
-        tally.passes * math.log(retention * rate) + tally.failures * math.log1p(-retention * rate)
-        for rate in RATE_GRID
-    ]
+    passes, failures = tally.passes, tally.failures
+    logs = [passes * log_pass + failures * log_failure for log_pass, log_failure in _compute_log_rates(drop)]
     largest = max(logs)
     return largest, tuple(math.exp(value - largest) for value in logs)
 
@@ -68,15 +89,18 @@ class RateDistribution:
         weighted_rates = zip(self.weights, RATE_GRID, strict=True)
         return sum([weight * (rate - self.mean) ** 2 for weight, rate in weighted_rates])
 
-    def condition_on(self, tally: Tally, retention: float = 1.0) -> "RateDistribution":
-        """Return the posterior after seeing `tally` from an agent that keeps `retention` of its passes."""
-        _, likelihoods = _compute_likelihoods(tally, retention)
+    def compute_mean_after(self, drop: Drop) -> float:
+        return sum([weight * drop.apply(rate) for weight, rate in zip(self.weights, RATE_GRID, strict=True)])
+
+    def condition_on(self, tally: Tally) -> "RateDistribution":
+        """Return the posterior after seeing `tally`."""
+        _, likelihoods = _compute_likelihoods(tally, NO_DROP)
         weighted = zip(self.weights, likelihoods, strict=True)
         return RateDistribution([weight * likelihood + _MIN_PROBABILITY for weight, likelihood in weighted])
 
-    def log_likelihood(self, tally: Tally, retention: float = 1.0) -> float:
+    def log_likelihood(self, tally: Tally, drop: Drop = NO_DROP) -> float:
         """Return the log marginal likelihood of one sequence of trials with these counts."""
-        log_scale, likelihoods = _compute_likelihoods(tally, retention)
+        log_scale, likelihoods = _compute_likelihoods(tally, drop)
         return log_scale + math.log(sum(map(mul, self.weights, likelihoods)) + _MIN_PROBABILITY)
 
 
@@ -87,7 +111,7 @@ def fit_prior(case_counts: Mapping[Tally, int]) -> RateDistribution:
     tallies = sorted(case_counts)
     counts = [case_counts[tally] for tally in tallies]
     # The likelihood matrix has a row for each tally and a column for each rate.
-    rows = [_compute_likelihoods(tally, 1.0)[1] for tally in tallies]
+    rows = [_compute_likelihoods(tally, NO_DROP)[1] for tally in tallies]
     columns = list(zip(*rows, strict=True))
     weights: Sequence[float] = JEFFREYS_WEIGHTS
     for _ in range(_EM_ITERATIONS):
@@ -127,9 +151,9 @@ class CommonRateHypothesis:
         with_baseline = _log_uniform_likelihood(self._passes + passes, self._failures + failures)
         return self.log_odds + with_baseline - self._baseline_log_likelihood
 
-    def log_likelihood_if_dropped(self, passes: float, failures: float, retention: float) -> float:
-        """Return the same for an agent that passes at `retention` times the common rate."""
-        rate = retention * self.rate
+    def log_likelihood_if_dropped(self, passes: float, failures: float, drop: Drop) -> float:
+        """Return the same for an agent whose common rate has dropped."""
+        rate = drop.apply(self.rate)
         return self.log_odds + passes * math.log(rate) + failures * math.log1p(-rate)
 
 

@@ -13,32 +13,35 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field
+from functools import lru_cache
 
 from agentgate.record import record
 from agentgate.stats.distributions import log_sum_exp
 from agentgate.stats.e_values import FULL_BASELINE_TRIALS, CaseEValues, CasePredictor, compute_drop_terms
 from agentgate.stats.error_budget import REGRESSION_SHARE
 from agentgate.stats.prior import CommonRateHypothesis, fit_prior
-from agentgate.stats.rerun_schedule import CaseClassSize, RerunSchedule
+from agentgate.stats.rerun_schedule import WITHOUT_BASE, CaseClassSize, RerunSchedule, SamplingPlan
 from agentgate.stats.single_case import CaseAssessment, CaseState, assess_single_case, select_rerun_tallies
 from agentgate.stats.tally import Tally
 
 # The mixture weights of the two alternatives, which are also their shares of alpha. A broken case makes up
 # for its smaller weight with one more trial, where a small drop would need another sweep.
-_BREAK_WEIGHT = 0.38
-_DROP_WEIGHT = 0.62
+_BREAK_WEIGHT = 0.34
+_DROP_WEIGHT = 0.66
 # Only this part of the drop's weight is used. The rest is a margin for the error of the fitted prior, which
 # a broad drop adds up over every case: without it, a few dozen flaky cases exceed the false-block rate.
-_DROP_WEIGHT_USED = 0.55
+_DROP_WEIGHT_USED = 0.6
 # With several suites, this part of the drop's weight goes to drops that are confined to one suite.
 _SINGLE_SUITE_SHARE = 0.3
 # The prior expected number of broken cases. It is small, so that a single break gets most of the weight.
 _EXPECTED_BREAKS = 0.3
 
-# After the first sweep, a broad drop is investigated only if its e-value is at least this. A drop in one
-# suite needs more, or the number of calls would grow with the number of suites.
-_FUTILITY_E_VALUE = 0.28
-_SINGLE_SUITE_FUTILITY_E_VALUE = 0.6
+# To be investigated, a drop in one suite needs this many times the e-value of a drop everywhere, or the
+# number of calls would grow with the number of suites.
+_SINGLE_SUITE_FUTILITY_FACTOR = 2.15
+# With these e-values a drop everywhere, or in one suite, is suspected although it is not proved.
+LOG_E_TO_SUSPECT_DROP = math.log(5)
+_LOG_E_TO_SUSPECT_SUITE = math.log(12)
 # The log e-value above which a suite is named as one of those that dropped.
 _LOG_E_TO_NAME_SUITE = math.log(10)
 
@@ -72,6 +75,8 @@ class RegressionResult:
     """Cases that are suspicious but unconfirmed, and will get no more trials."""
     under_sampled: tuple[int, ...] = ()
     """Cases that clearly fail now, but have too few baseline trials to block."""
+    suspected_drops: tuple[DropScope, ...] = ()
+    """Where a broad drop is likely enough to be worth a comparison with the base commit."""
     wanted: Mapping[int, int] = field(default_factory=dict)
     """Extra trials to run, by case. It is empty once the test has decided."""
 
@@ -96,8 +101,7 @@ class RegressionTest:
     """The regression test fitted to one baseline, ready to evaluate any number of pull requests.
 
     `false_block_rate` is that of the whole gate, of which this test takes its share. `deterministic` says
-    that no reply varied in the baseline. `suites` gives the number of each case's suite. A `futility_factor`
-    above 1 gives up sooner on a faint broad drop, without changing what it takes to block.
+    that no reply varied in the baseline. `suites` gives the number of each case's suite.
 
     Cases with no pass in the baseline inform the prior, but never block and get no extra trials.
     """
@@ -109,16 +113,17 @@ class RegressionTest:
         false_block_rate: float,
         deterministic: bool = False,
         suites: Sequence[int] | None = None,
-        futility_factor: float = 1.0,
+        plan: SamplingPlan = WITHOUT_BASE,
     ) -> None:
+        self.plan = plan
         self.baseline = tuple(baseline)
         self.deterministic = deterministic
         self.suites = (0,) * len(baseline) if suites is None else tuple(suites)
         self.case_counts = Counter(self.baseline)
-        prior = fit_prior(self.case_counts)
-        self.common_rate = CommonRateHypothesis(self.case_counts, prior)
+        self.prior = fit_prior(self.case_counts)
+        self.common_rate = CommonRateHypothesis(self.case_counts, self.prior)
         self.predictors = {
-            tally: CasePredictor(tally, prior) for tally in sorted(self.case_counts) if tally.passes
+            tally: CasePredictor(tally, self.prior) for tally in sorted(self.case_counts) if tally.passes
         }
         self.tested_cases = sum(self.case_counts[tally] for tally in self.predictors)
         self._tested_suites = sorted(
@@ -135,8 +140,9 @@ class RegressionTest:
             self.overall_drop_weight = drop_weight * (1 - _SINGLE_SUITE_SHARE)
             self._suite_drop_weight = drop_weight * _SINGLE_SUITE_SHARE / len(self._tested_suites)
 
+        self.alpha = false_block_rate * REGRESSION_SHARE
         # The log e-value that blocks, by Ville's inequality.
-        self._log_threshold = -math.log(false_block_rate * REGRESSION_SHARE)
+        self._log_threshold = -math.log(self.alpha)
         # The prior odds that any one case broke.
         self._log_break_odds = math.log(_EXPECTED_BREAKS / max(self.tested_cases, 1))
         # Scales the weights of all non-empty sets of broken cases to add up to at most `_BREAK_WEIGHT`.
@@ -146,7 +152,7 @@ class RegressionTest:
 
         self._rerun_tallies = select_rerun_tallies(self.case_counts)
         self._assessments: dict[tuple[Tally, Tally], CaseAssessment] = {}
-        self.schedules = self._plan_schedules(futility_factor)
+        self.schedules = self._plan_schedules()
 
     def evaluate(self, observed: Sequence[Tally]) -> RegressionResult:
         """Evaluate the pull request's tallies so far, one for each case. Cases with no trials are ignored."""
@@ -166,6 +172,10 @@ class RegressionTest:
         if not suspects_first and not self._proves_drop(unbroken_drop_terms):
             for index, trials in self._plan_sweep_trials(unbroken, unbroken_drop_terms).items():
                 wanted[index] = max(trials, wanted.get(index, 0))
+
+        for cases in unbroken:
+            if (missing := self.plan.first_sweeps - cases.observed.trials) > 0:
+                wanted |= {index: max(missing, wanted.get(index, 0)) for index in cases.indices}
 
         # A broken case gets no more trials, so it stays broken. Any other result waits for the trials that
         # could still undo it, unless it is decisive.
@@ -192,6 +202,7 @@ class RegressionTest:
             regressed=tuple(regressed),
             doubtful=tuple(sorted(set(doubtful) - accounted_for)),
             under_sampled=tuple(sorted(set(under_sampled) - accounted_for)),
+            suspected_drops=self._list_suspected_drops(unbroken_drop_terms),
             wanted=wanted,
         )
 
@@ -205,10 +216,11 @@ class RegressionTest:
                 log_threshold=self._log_case_threshold,
                 deterministic=self.deterministic,
                 may_rerun=baseline in self._rerun_tallies,
+                screens_half_breaks=self.plan.screens_half_breaks,
             )
         return self._assessments[key]
 
-    def _plan_schedules(self, futility_factor: float) -> dict[DropScope, RerunSchedule]:
+    def _plan_schedules(self) -> dict[DropScope, RerunSchedule]:
         """Plan the reruns for a drop everywhere and, if there are several suites, for a drop in each."""
         sizes: defaultdict[DropScope, dict[Tally, CaseClassSize]] = defaultdict(dict)
         suite_counts = Counter(zip(self.suites, self.baseline, strict=True))
@@ -223,11 +235,13 @@ class RegressionTest:
         schedules = {}
         for scope, classes in sizes.items():
             if scope is ALL_SUITES:
-                futility = futility_factor * _FUTILITY_E_VALUE * self.overall_drop_weight
+                futility = self.plan.futility_e_value * self.overall_drop_weight
             else:
-                futility = futility_factor * _SINGLE_SUITE_FUTILITY_E_VALUE * self._suite_drop_weight
+                futility = (
+                    self.plan.futility_e_value * _SINGLE_SUITE_FUTILITY_FACTOR * self._suite_drop_weight
+                )
             schedules[scope] = RerunSchedule(
-                classes, log_futility=math.log(futility), log_threshold=self._log_threshold
+                classes, self.plan, log_futility=math.log(futility), log_threshold=self._log_threshold
             )
         return schedules
 
@@ -270,6 +284,17 @@ class RegressionTest:
             weight = self.overall_drop_weight if scope is ALL_SUITES else self._suite_drop_weight
             terms[scope] = log_sum_exp(compute_drop_terms(weighted, self.common_rate)) + math.log(weight)
         return terms
+
+    def _list_suspected_drops(self, drop_terms: Mapping[DropScope, float]) -> tuple[DropScope, ...]:
+        suspected = []
+        for scope, term in drop_terms.items():
+            if scope is ALL_SUITES:
+                required = LOG_E_TO_SUSPECT_DROP + math.log(self.overall_drop_weight)
+            else:
+                required = _LOG_E_TO_SUSPECT_SUITE + math.log(self._suite_drop_weight)
+            if term >= required:
+                suspected.append(scope)
+        return tuple(suspected)
 
     def _proves_drop(self, drop_terms: Mapping[DropScope, float]) -> bool:
         return log_sum_exp(list(drop_terms.values())) >= self._log_threshold
@@ -365,6 +390,21 @@ class RegressionTest:
             if only_these_dropped > drop_terms[ALL_SUITES]:
                 return tuple(sorted(dropped))
         return tuple(self._tested_suites)
+
+
+# Every round of a run needs the same test. A merge needs two: one for drops, and its mirror image for fixes.
+@lru_cache(maxsize=2)
+def fit_regression_test(
+    baseline: tuple[Tally, ...],
+    false_block_rate: float,
+    deterministic: bool,
+    suites: tuple[int, ...] | None,
+    plan: SamplingPlan,
+) -> RegressionTest:
+    """Return the test for this baseline, which is fitted only if it was not used lately."""
+    return RegressionTest(
+        baseline, false_block_rate=false_block_rate, deterministic=deterministic, suites=suites, plan=plan
+    )
 
 
 def _measure_completeness(baseline: Sequence[Tally]) -> float:

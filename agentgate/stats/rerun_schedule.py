@@ -14,12 +14,6 @@ from typing import NamedTuple
 from agentgate.stats.e_values import FULL_BASELINE_TRIALS
 from agentgate.stats.tally import Tally
 
-# A failure is most informative where it was least expected. This share of the cases, the most reliable
-# ones, is run in every sweep.
-_ALWAYS_RERUN_SHARE = 0.25
-# A case with less than this share of their signal is not rerun at all. The cut-off is low because the best
-# scores of a baseline are also its luckiest, and regress to the mean when nothing has changed.
-_MIN_RELATIVE_SIGNAL = 0.45
 # The size of drop at which the cases' signals are compared.
 _TYPICAL_RETENTION = 0.85
 # A suspected drop gets about this many trials in all, within these limits on the number of sweeps.
@@ -31,8 +25,32 @@ _MAX_SWEEPS = 40
 _SMALL_SUITE_SWEEPS = 10
 # A stage with fewer trials than this costs more in waiting than it saves in calls.
 _MIN_STAGE_TRIALS = 12
-# With an exponent above 1 the boundary rises slowly at first, which spares a real drop that starts unluckily.
-_BOUNDARY_EXPONENT = 2.0
+
+
+class SamplingPlan(NamedTuple):
+    """How freely the regression test spends trials. None of this changes what it takes to block."""
+
+    futility_e_value: float
+    """After the first sweep, a broad drop is investigated only if its e-value is at least this."""
+    boundary_exponent: float
+    """The higher it is, the more slowly the boundary rises at first, which spares an unlucky start."""
+    always_rerun_share: float
+    """The share of the cases, the most reliable ones, that is run in every sweep."""
+    min_relative_signal: float
+    """A case with less than this share of their signal is not rerun at all."""
+    screens_half_breaks: bool
+    """Whether a reliable case that fails once is examined for having lost half of its passes."""
+    first_sweeps: int = 1
+    """The trials that every case gets before a broad drop may be given up."""
+
+
+# The best scores of a baseline are also its luckiest, and regress to the mean when nothing has changed. So
+# where the stored baseline decides, less reliable cases are rerun too.
+WITHOUT_BASE = SamplingPlan(0.28, 2.3, 0.25, 0.45, screens_half_breaks=True)
+# The base commit exposes a lucky baseline, so the reruns can go where a failure is most informative.
+WITH_BASE = SamplingPlan(0.26, 3.0, 0.15, 0.7, screens_half_breaks=True)
+# A merge gives up sooner, because the next merge looks again and the test for decay adds them all up.
+ON_MERGE = SamplingPlan(0.42, 2.0, 0.25, 0.45, screens_half_breaks=False)
 
 
 class CaseClassSize(NamedTuple):
@@ -54,20 +72,26 @@ class RerunStage(NamedTuple):
 class RerunSchedule:
     """The stages in which a set of cases is rerun.
 
-    The boundary rises from `log_futility`, after one trial of each case, to `log_threshold` at the last
+    The boundary rises from `log_futility`, after the first sweep, to `log_threshold` at the last
     stage. Most unchanged pull requests fall under it at once, and a real drop seldom does.
     """
 
     def __init__(
-        self, classes: Mapping[Tally, CaseClassSize], *, log_futility: float, log_threshold: float
+        self,
+        classes: Mapping[Tally, CaseClassSize],
+        plan: SamplingPlan,
+        *,
+        log_futility: float,
+        log_threshold: float,
     ) -> None:
-        allocation = _allocate_sweeps(classes)
-        sweep_counts = _plan_sweep_counts(classes, allocation)
+        allocation = _allocate_sweeps(classes, plan)
+        sweep_counts = _plan_sweep_counts(classes, allocation, plan.first_sweeps)
+        first = plan.first_sweeps
         final_information = _estimate_information(sweep_counts[-1])
         self.stages: list[RerunStage] = []
         for sweeps in sweep_counts:
-            trials = {tally: 1 + round(share * (sweeps - 1)) for tally, share in allocation.items()}
-            progress = (_estimate_information(sweeps) / final_information) ** _BOUNDARY_EXPONENT
+            trials = {tally: first + round(share * (sweeps - first)) for tally, share in allocation.items()}
+            progress = (_estimate_information(sweeps) / final_information) ** plan.boundary_exponent
             self.stages.append(RerunStage(trials, log_futility + (log_threshold - log_futility) * progress))
 
     def find_next_stage(
@@ -91,14 +115,15 @@ class RerunSchedule:
 
 
 def _plan_sweep_counts(
-    classes: Mapping[Tally, CaseClassSize], allocation: Mapping[Tally, float]
+    classes: Mapping[Tally, CaseClassSize], allocation: Mapping[Tally, float], first_sweeps: int
 ) -> list[int]:
     """Return the number of sweeps completed by the end of each stage. It grows by about half each time."""
     trials_per_sweep = sum(allocation[tally] * size.cases for tally, size in classes.items())
     total_cases = sum(size.cases for size in classes.values())
     max_sweeps = min(max(total_cases, _SMALL_SUITE_SWEEPS), _MAX_SWEEPS)
     last = min(max(round(_TRIAL_BUDGET / trials_per_sweep), _MIN_SWEEPS), max_sweeps)
-    counts = [1]
+    last += first_sweeps - 1
+    counts = [first_sweeps]
     while counts[-1] < last:
         step = max(1, counts[-1] // 2, round(_MIN_STAGE_TRIALS / trials_per_sweep))
         counts.append(min(counts[-1] + step, last))
@@ -110,14 +135,14 @@ def _estimate_information(sweeps: int) -> float:
     return sweeps / (sweeps + FULL_BASELINE_TRIALS) - 1 / (1 + FULL_BASELINE_TRIALS)
 
 
-def _allocate_sweeps(classes: Mapping[Tally, CaseClassSize]) -> dict[Tally, float]:
+def _allocate_sweeps(classes: Mapping[Tally, CaseClassSize], plan: SamplingPlan) -> dict[Tally, float]:
     """Return the share of the sweeps that a case takes part in, from 0 to 1, by its baseline tally."""
     signals = {
         tally: math.sqrt(size.pass_rate / (1 - _TYPICAL_RETENTION * size.pass_rate))
         for tally, size in classes.items()
     }
     # The reference is the weakest signal among the cases that are run in every sweep.
-    remaining = _ALWAYS_RERUN_SHARE * sum(size.cases for size in classes.values())
+    remaining = plan.always_rerun_share * sum(size.cases for size in classes.values())
     for tally in sorted(signals, key=signals.__getitem__, reverse=True):
         reference = signals[tally]
         remaining -= classes[tally].cases
@@ -125,6 +150,6 @@ def _allocate_sweeps(classes: Mapping[Tally, CaseClassSize]) -> dict[Tally, floa
             break
     allocation = {}
     for tally, signal in signals.items():
-        share = (signal / reference - _MIN_RELATIVE_SIGNAL) / (1 - _MIN_RELATIVE_SIGNAL)
+        share = (signal / reference - plan.min_relative_signal) / (1 - plan.min_relative_signal)
         allocation[tally] = min(max(share, 0.0), 1.0)
     return allocation

@@ -1,7 +1,8 @@
 """The sequential test of one case: whether it broke, and how many more trials it would take to tell.
 
 A case is broken when its e-value for a break (see `e_values`) reaches the threshold that `regression`
-sets. The other rules here only decide whether more trials are worth their cost. Against a deterministic
+sets. The other rules here only decide whether more trials are worth their cost, and whether a case that falls
+short of the threshold is suspicious enough to be compared with the base commit. Against a deterministic
 baseline, a sequential probability ratio test (SPRT; Wald 1945) is used instead of the e-value.
 """
 
@@ -10,7 +11,14 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from agentgate.stats.e_values import FULL_BASELINE_TRIALS, MAX_CASE_TRIALS, CasePredictor
+from agentgate.stats.e_values import (
+    FULL_BASELINE_TRIALS,
+    MAX_CASE_TRIALS,
+    MIN_BASELINE_TRIALS,
+    Alternatives,
+    CasePredictor,
+)
+from agentgate.stats.prior import Drop
 from agentgate.stats.tally import Tally
 
 # A case that has only failed on the pull request is rerun if its baseline pass rate is above this. That
@@ -25,13 +33,22 @@ _MAX_MARGINAL_SHARE = 0.08
 # After this many failures and no pass, a case is reported even though its break cannot be confirmed.
 _FAILURES_TO_REPORT = 12
 
-# The next three are distances below the blocking threshold, as logs of a factor in the e-value.
-# A case that has passed at least once on the pull request is rerun while it is this close.
-_LOG_RERUN_MARGIN = math.log(5000)
-# A case that cannot reach the threshold within the trial limit is reported as doubtful if it is this close.
-_LOG_DOUBTFUL_MARGIN = math.log(100)
-# A case this close nearly always reaches the threshold, so the remaining trials are asked for at once.
+# A case whose e-value is within this factor of the threshold is rerun for as long as it can still reach it.
 _LOG_NEAR_MARGIN = math.log(300)
+
+# Any other case that both passes and fails is screened for a partial break. One that is expected to pass at
+# least this often may be screened for losing half of its passes, and the rest only for losing nearly all.
+_RELIABLE_PASS_RATE = 0.86
+_HALF_BREAK: Alternatives = ((Drop(0.12), 0.15), (Drop(0.52), 0.85))
+_NEARLY_TOTAL_BREAK: Alternatives = ((Drop(0.13), 1.0),)
+# The screen clears a case when its e-value has fallen by this factor since the first failure, which loses
+# about one real break in that many, or when it is under the second figure.
+_LOG_FALL_TO_CLEAR = math.log(9)
+_LOG_E_TO_CLEAR = math.log(0.8)
+# The case is doubtful when its e-value has risen by this factor, and is over the second figure.
+_LOG_RISE_TO_DOUBT = math.log(8)
+_LOG_E_TO_DOUBT = math.log(100)
+_MAX_SCREEN_TRIALS = 24
 
 # The SPRT compares "fails half the time" with "fails once in twenty". A failure multiplies the likelihood
 # ratio by ten, and this many passes undo one failure. Its score is the ratio's logarithm to base ten.
@@ -54,7 +71,7 @@ class CaseState(Enum):
     UNDER_SAMPLED = auto()
     """It clearly fails now, but the baseline has too few trials to show that this is new."""
     DOUBTFUL = auto()
-    """It is suspicious, but more trials cannot confirm a break."""
+    """It is suspicious, but only a comparison with the base commit could confirm a break."""
 
 
 class CaseAssessment(NamedTuple):
@@ -83,7 +100,13 @@ def select_rerun_tallies(case_counts: Mapping[Tally, int]) -> set[Tally]:
 
 
 def assess_single_case(
-    predictor: CasePredictor, observed: Tally, *, log_threshold: float, deterministic: bool, may_rerun: bool
+    predictor: CasePredictor,
+    observed: Tally,
+    *,
+    log_threshold: float,
+    deterministic: bool,
+    may_rerun: bool,
+    screens_half_breaks: bool,
 ) -> CaseAssessment:
     """Assess a case's new trials. `log_threshold` is the log e-value at which it blocks on its own."""
     if not observed.failures:
@@ -97,17 +120,44 @@ def assess_single_case(
         return _CLEAR
     if not observed.passes:
         return _assess_without_a_pass(predictor, observed, log_threshold)
-    if log_e_value < max(log_threshold - _LOG_RERUN_MARGIN, 0.0):
-        return _CLEAR
+    if log_e_value >= max(log_threshold - _LOG_NEAR_MARGIN, 0.0):
+        needed = predictor.count_failures_to_reach(log_threshold, observed)
+        if needed is not None:
+            # Each round adds between half and all of the trials so far.
+            batch = min(max(needed, observed.trials // 2), observed.trials)
+            return CaseAssessment(CaseState.UNDECIDED, min(batch, MAX_CASE_TRIALS - observed.trials))
+    alternatives = select_screen_alternatives(predictor, screens_half_breaks=screens_half_breaks)
+    return _screen_for_partial_break(predictor, observed, alternatives)
 
-    needed = predictor.count_failures_to_reach(log_threshold, observed)
-    if needed is None:
-        if log_e_value >= log_threshold - _LOG_DOUBTFUL_MARGIN:
-            return _DOUBTFUL
+
+def select_screen_alternatives(predictor: CasePredictor, *, screens_half_breaks: bool) -> Alternatives:
+    """Return the partial breaks that a case is screened for."""
+    if screens_half_breaks and predictor.posterior.mean >= _RELIABLE_PASS_RATE:
+        return _HALF_BREAK
+    return _NEARLY_TOTAL_BREAK
+
+
+def _screen_for_partial_break(
+    predictor: CasePredictor, observed: Tally, alternatives: Alternatives
+) -> CaseAssessment:
+    """Decide whether a case that both passes and fails has become much flakier than its baseline."""
+    after_first_failure = predictor.compute_log_e_value(Tally(0, 1), alternatives)
+    lower = max(after_first_failure - _LOG_FALL_TO_CLEAR, _LOG_E_TO_CLEAR)
+    upper = max(after_first_failure + _LOG_RISE_TO_DOUBT, _LOG_E_TO_DOUBT)
+    log_e_value = predictor.compute_log_e_value(observed, alternatives)
+    if log_e_value >= upper:
+        return _DOUBTFUL
+    if log_e_value <= lower:
         return _CLEAR
-    # Each round adds between half and all of the trials so far.
-    batch = min(max(needed, observed.trials // 2), observed.trials)
-    return CaseAssessment(CaseState.UNDECIDED, min(batch, MAX_CASE_TRIALS - observed.trials))
+    if observed.trials >= _MAX_SCREEN_TRIALS:
+        return _DOUBTFUL if log_e_value > after_first_failure else _CLEAR
+    # The next batch is as many passes as would clear the case.
+    batch = 1
+    while observed.trials + batch < _MAX_SCREEN_TRIALS:
+        if predictor.compute_log_e_value(observed.plus(Tally(batch, batch)), alternatives) <= lower:
+            break
+        batch += 1
+    return CaseAssessment(CaseState.UNDECIDED, batch)
 
 
 def _assess_without_a_pass(predictor: CasePredictor, observed: Tally, log_threshold: float) -> CaseAssessment:
@@ -118,7 +168,7 @@ def _assess_without_a_pass(predictor: CasePredictor, observed: Tally, log_thresh
             return _CLEAR
         needed = _FAILURES_TO_REPORT - observed.trials
         if needed <= 0:
-            if predictor.baseline.trials < FULL_BASELINE_TRIALS:
+            if predictor.baseline.trials < MIN_BASELINE_TRIALS:
                 return _UNDER_SAMPLED
             return _DOUBTFUL
     elif predictor.compute_e_values(observed).log_e_break >= log_threshold - _LOG_NEAR_MARGIN:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 Rates = np.ndarray
 """The true pass rate of each case."""
@@ -99,3 +99,39 @@ def break_cases(
 def drop_rates(share: float, suites: int = 1) -> RateChange:
     """Return a change in which the cases of the first of `suites` suites lose a share of their passes."""
     return lambda rates, rng: rates * (1 - share * (np.arange(len(rates)) % suites == 0))
+
+
+def drop_logits(share: float) -> RateChange:
+    """Return a change that loses a share of all passes by one shift of every case's log odds."""
+
+    def change(rates: Rates, rng: Generator) -> Rates:
+        logits = special.logit(rates.clip(1e-6, 1 - 1e-6))
+        goal = (1 - share) * rates.mean()
+        return special.expit(
+            logits - optimize.brentq(lambda by: special.expit(logits - by).mean() - goal, 0, 50)
+        )
+
+    return change
+
+
+def drop_points(share: float) -> RateChange:
+    """Return a change that loses a share of all passes by taking as many points off every case as it has."""
+
+    def change(rates: Rates, rng: Generator) -> Rates:
+        goal = (1 - share) * rates.mean()
+        return (rates - optimize.brentq(lambda by: (rates - by).clip(0).mean() - goal, 0, 1)).clip(0)
+
+    return change
+
+
+def drop_in_some_cases(share: float, retention: float = 0.0) -> RateChange:
+    """Return a change that loses a share of all passes in random cases, which each keep `retention`."""
+
+    def change(rates: Rates, rng: Generator) -> Rates:
+        order = rng.permutation(len(rates))
+        lost = np.cumsum(rates[order] * (1 - retention))
+        after = rates.copy()
+        after[order[: np.searchsorted(lost, share * rates.sum()) + 1]] *= retention
+        return after
+
+    return change

@@ -1,4 +1,7 @@
-"""Takes simulated pull requests through the gate's tests round by round, as the runner does."""
+"""Takes simulated pull requests through the tests against the stored baseline alone, on bare counts.
+
+This is several times faster than `whole_gate`, so it is what covers many shapes of agent.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -6,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from agentgate.stats.attribution import Attribution, PairedTallies, attribute_regression
 from agentgate.stats.baseline_update import plan_first_baseline
 from agentgate.stats.error_budget import THRESHOLDS_SHARE
 from agentgate.stats.regression import RegressionResult, RegressionTest
@@ -151,22 +153,3 @@ def measure_false_blocks(test: RegressionTest, rates: Rates, rng: Generator, cou
     """Return the share blocked among unchanged pull requests that are all compared with one baseline."""
     results = (run_until_decided(test, SimulatedRun(rates, rng).sweep())[0] for _ in range(count))
     return sum(result.worse for result in results) / count
-
-
-def simulate_attribution(
-    test: RegressionTest, base: Rates, head: Rates, rng: Generator
-) -> tuple[Attribution | None, int]:
-    """Test a pull request and, if it is worse, compare it with the base. Also return the extra calls."""
-    run = SimulatedRun(head, rng).sweep()
-    result, _ = run_until_decided(test, run)
-    if not result.worse:
-        return None, 0
-    on_base = SimulatedRun(base, rng)
-    on_head = SimulatedRun(head, rng)
-    paired: dict[int, PairedTallies] = {}
-    while (attribution := attribute_regression(test, run.tallies, result, paired)).wanted:
-        on_base.run(attribution.wanted)
-        on_head.run(attribution.wanted)
-        for index in attribution.wanted:
-            paired[index] = PairedTallies(on_base.tallies[index], on_head.tallies[index])
-    return attribution, on_base.calls + on_head.calls

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.random import Generator
 
 from agentgate.stats.baseline_update import WINDOW_TRIALS
-from agentgate.stats.sensitivity import estimate_sensitivity
 from benchmarks.simulation.agents import (
     AgentSampler,
     RateChange,
@@ -30,11 +29,7 @@ from benchmarks.simulation.pull_requests import (
     DEFAULT_SCENARIO,
     PullRequestOutcome,
     Scenario,
-    SimulatedRun,
     measure_false_blocks,
-    run_until_decided,
-    simulate_attribution,
-    simulate_first_baseline,
     simulate_pull_requests,
 )
 
@@ -228,73 +223,6 @@ def tabulate_unlucky_baselines(study: Study) -> Rows:
             ]
 
 
-def tabulate_stated_drops(study: Study) -> Rows:
-    """Whether the drop that a pass states is caught, over 1,000 baselines each."""
-    yield ["Agent", "Median stated drop", "Caught at the stated drop", "Cases protected"]
-    agents = {
-        **study.published_agents,
-        **SYNTHETIC_AGENTS,
-        "5 cases that always pass": make_equal_rates(5, 1),
-    }
-    for name, agent in agents.items():
-        rng = study.make_rng("stated", name)
-        stated = []
-        caught = []
-        protected = []
-        for _ in range(study.scale_count(1000)):
-            rates = agent(rng)
-            test = simulate_first_baseline(rates, rng)
-            sensitivity = estimate_sensitivity(test)
-            protected.append(sensitivity.protected / max(test.tested_cases, 1))
-            if sensitivity.drop:
-                stated.append(sensitivity.drop)
-                caught.append(
-                    run_until_decided(test, SimulatedRun(rates * (1 - sensitivity.drop), rng).sweep())[
-                        0
-                    ].worse
-                )
-        yield [name, f"{np.median(stated):.0%}", format_percent(caught), format_percent(protected, 0)]
-
-
-def tabulate_provider_drift(study: Study) -> Rows:
-    """Of the pull requests found worse among 500: those still blocked, and the calls a case to decide."""
-    runs = {
-        "No drift; the PR breaks a case": (leave_unchanged, break_cases(1)),
-        "No drift; the PR is 20% worse": (leave_unchanged, drop_rates(0.2)),
-        "Drift breaks 3 cases": (break_cases(3), leave_unchanged),
-        "Drift breaks 3 cases, the PR another": (break_cases(3), break_cases(1)),
-        "Drift breaks 3 cases; the PR is 20% worse": (break_cases(3), drop_rates(0.2)),
-        "Drift of 20%": (drop_rates(0.2), leave_unchanged),
-        "Drift of 20%; the PR breaks a case": (drop_rates(0.2), break_cases(1, low=0.72)),
-        "Drift of 20%; the PR is 20% worse again": (drop_rates(0.2), drop_rates(0.2)),
-    }
-    yield [
-        "Scenario",
-        *(f"{name}: {column}" for name in study.published_agents for column in ("blocked", "calls")),
-    ]
-    for label, (drift, change) in runs.items():
-        row = [label]
-        for name, agent in study.published_agents.items():
-            rng = study.make_rng(name, label)
-            results = []
-            for _ in range(study.scale_count(500)):
-                rates = agent(rng)
-                base = drift(rates, rng)
-                head = change(base, rng)
-                if change is not leave_unchanged and np.all(head == base):
-                    continue
-                attribution, calls = simulate_attribution(
-                    simulate_first_baseline(rates, rng), base, head, rng
-                )
-                if attribution:
-                    results.append((attribution.blocks, calls / len(rates)))
-            row += [
-                format_percent(blocks for blocks, _ in results),
-                format_mean(calls for _, calls in results),
-            ]
-        yield row
-
-
 def tabulate_histories(study: Study) -> Rows:
     """30 histories of 200 merges in which nothing changes, and 30 with a fix, a break and a 15% decay."""
     columns = {}
@@ -325,14 +253,3 @@ def tabulate_histories(study: Study) -> Rows:
     yield ["", *columns]
     for label in next(iter(columns.values())):
         yield [label, *(column[label] for column in columns.values())]
-
-
-TABLES = {
-    "rules": tabulate_fixed_rules,
-    "false-blocks": tabulate_false_blocks,
-    "harder": tabulate_harder_regressions,
-    "unlucky": tabulate_unlucky_baselines,
-    "stated": tabulate_stated_drops,
-    "drift": tabulate_provider_drift,
-    "history": tabulate_histories,
-}

@@ -26,8 +26,9 @@ from agentgate.records.policy import ContractPolicy, Policy, SuitePolicy
 from agentgate.records.reply import Reply, TokenCounts, Usage
 from agentgate.records.run import FORMAT, RULES_VERSION, VERSION, BaseVersion, CaseRecord, Run, SourceRevision
 from agentgate.records.trial import BASE_ROLES, AssertionResult, ContractResult, Outcome, Trial, TrialRole
-from agentgate.records.verdict import Cause, Decision, Verdict
+from agentgate.records.verdict import CaseChange, Cause, Decision, Verdict
 from agentgate.runner.pricing import Pricing
+from agentgate.stats.sensitivity import Sensitivity
 from benchmarks.simulation.agents import OUTCOMES_FOLDER, AgentSampler, Rates, fit_rates, resize_suite
 
 TRAJECTORIES = OUTCOMES_FOLDER.parent / "trajectories" / "tau-bench-airline-gpt-4o.jsonl"
@@ -69,6 +70,11 @@ class Setup:
     caching: bool = False
     limits: bool = False
     """Every suite has a limit on p95 latency and, if known, on cost, each a tenth over its true value."""
+    copy_rate: float = 0.0
+    """How often a cache answers a repeat with the case's previous reply. Each run and commit has its own."""
+    fixed_replies: bool = False
+    """Replies vary only when the outcome does, as a classifier's do."""
+    detect: float | None = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,9 @@ class GateOutcome:
     calls_per_case: float
     """The calls to the head and to the base."""
     rounds: int
+    names_changed_cases: bool
+    """Whether every case whose pass rate the pull request changed is reported as regressed."""
+    sensitivity: Sensitivity | None
 
 
 @dataclass(frozen=True)
@@ -124,6 +133,10 @@ class Simulation:
     @property
     def not_green(self) -> Estimate:
         return self.estimate(lambda outcome: outcome.verdict is not Verdict.PASS)
+
+    @property
+    def failed(self) -> Estimate:
+        return self.estimate(lambda outcome: outcome.verdict is Verdict.FAIL)
 
     @property
     def calls_per_case(self) -> Estimate:
@@ -210,10 +223,12 @@ def simulate_gate(
     per_baseline: int = 4,
     change: AgentChange = keep_agent,
     shift: AgentChange = keep_agent,
+    choose_change: Callable[[Run], AgentChange | None] | None = None,
 ) -> Simulation:
     """Draw agents, measure a first baseline of each, and gate some pull requests against it.
 
     `change` is what each pull request does to the head. `shift` hits both commits, for that one run.
+    `choose_change` picks the change from the baseline instead, or returns None to leave that baseline out.
     """
     groups = []
     draw = random.Random(int(rng.integers(1 << 62)))
@@ -225,16 +240,23 @@ def simulate_gate(
         if baseline_gate.baseline is None:
             # Nothing passed, so there is nothing to gate against.
             continue
+        chosen = choose_change(baseline_gate.baseline) if choose_change else change
+        if chosen is None:
+            continue
         group = []
         for _ in range(per_baseline):
             base = shift(agent, rng)
             run = _build_run(agent, setup)
             if setup.base:
                 run.base = BaseVersion("base", is_proved=True)
-            maker = _TrialMaker(base, change(base, rng), setup, draw)
+            head = chosen(base, rng)
+            maker = _TrialMaker(base, head, setup, draw)
             decision, rounds = _drive(ChangeGate(run, baseline_gate.baseline), run, maker)
             causes = frozenset(reason.cause for reason in decision.reasons)
-            group.append(GateOutcome(decision.verdict, causes, maker.calls / len(run.cases), rounds))
+            changed = np.flatnonzero(head.rates != base.rates)
+            named = all(decision.cases[index].change is CaseChange.REGRESSED for index in changed)
+            calls = maker.calls / len(run.cases)
+            group.append(GateOutcome(decision.verdict, causes, calls, rounds, named, decision.sensitivity))
         groups.append(group)
     return Simulation(groups)
 
@@ -248,10 +270,18 @@ class _TrialMaker:
         self._setup = setup
         self._draw = draw
         self._cached_cases: set[int] = set()
+        self._last_trials: dict[tuple[int, bool], Trial] = {}
         self.calls = 0
 
     def make_trial(self, index: int, role: TrialRole) -> Trial:
         self.calls += 1
+        key = (index, role in BASE_ROLES)
+        if key in self._last_trials and self._draw.random() < self._setup.copy_rate:
+            return replace(self._last_trials[key], role=role)
+        self._last_trials[key] = self._draw_trial(index, role)
+        return self._last_trials[key]
+
+    def _draw_trial(self, index: int, role: TrialRole) -> Trial:
         agent = self._base if role in BASE_ROLES else self._head
         draw = self._draw
         passed = draw.random() < agent.rates[index]
@@ -270,7 +300,7 @@ class _TrialMaker:
             role,
             score,
             reply=_REPLY,
-            reply_id=str(draw.getrandbits(48)),
+            reply_id=str(passed if self._setup.fixed_replies else draw.getrandbits(48)),
             failures=() if passed else _FAILURES,
             contracts=tuple(contracts),
         )
@@ -350,7 +380,15 @@ def _build_run(agent: SimulatedAgent, setup: Setup) -> Run:
         kind="live",
         config="agentgate.yaml",
         source=SourceRevision(),
-        policy=Policy(suites, tuple(contracts), 0.01, report_only=False, max_cost_rise=0.25, prices=_PRICES),
+        policy=Policy(
+            suites,
+            tuple(contracts),
+            0.01,
+            report_only=False,
+            max_cost_rise=0.25,
+            prices=_PRICES,
+            detect=setup.detect,
+        ),
         rules_version=RULES_VERSION,
         cases=[
             CaseRecord(names[index % setup.suites], f"c{index}", place, "?", "input", ("check",))

@@ -1,152 +1,188 @@
-"""Uses trials on the base commit to tell a change's regression from drift, and to extend a short baseline.
+"""Puts the regression test's suspicions to the base commit, to tell a regression from drift or chance.
 
-The base can only ever clear the pull request, so it is trusted only if it is shown to be the base (see
-`BaseVersion.doubt`), and to work: it must answer without crashing, and pass cases that the change passes.
+A suspicion blocks if the paired test confirms it. Where the base cannot answer, it blocks if the stored
+baseline proves it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
+from agentgate.gate.confirmation import (
+    Confirmation,
+    confirm_on_base,
+    list_trials,
+    mostly_crashes,
+    note_stored_baseline_decided,
+)
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids
-from agentgate.gate.rules.completeness import has_exhausted_retries
-from agentgate.logs import get_logger
-from agentgate.phrase import parse_message, pluralize, say
-from agentgate.records.run import BaseVersion
-from agentgate.records.trial import BASE_ROLES, Outcome, Trial, TrialRole
+from agentgate.phrase import pluralize, say
+from agentgate.records.trial import Trial, TrialRole
 from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
-from agentgate.stats.attribution import Attribution, PairedTallies, attribute_regression
-from agentgate.stats.e_values import FULL_BASELINE_TRIALS
-from agentgate.stats.regression import RegressionResult, RegressionTest
+from agentgate.stats.regression import RegressionTest
+from agentgate.stats.suspicions import Suspicion, has_faded
 from agentgate.stats.tally import Tally
 
-logger = get_logger(__name__)
+# This many suspect cases are tried first. If the head is to blame for one, that settles the verdict.
+_FIRST_SUSPECTS = 20
+# Clearing more suspect cases than this, one by one, would cost more than a new baseline.
+_MAX_SUSPECTS = 2500
+# Once the change is blocked, a further case is named at this significance level.
+_ALPHA_TO_NAME = 0.05
 
-# To show that it works, the base gets this many of the most reliable cases, and this many tries at each.
-_CONTROL_CASES = 5
-_CONTROL_TRIALS = 2
+
+@dataclass(slots=True)
+class Attribution:
+    """What has become of the suspicions so far."""
+
+    standing: list[Suspicion] = field(default_factory=list)
+    """Those that block the change."""
+    dismissed: list[Suspicion] = field(default_factory=list)
+    is_pending: bool = False
+    base_answered: bool = True
 
 
 class BaseComparison:
-    """One round's use of the base commit. Its methods read the trials so far, and ask `findings` for more."""
+    """One round's comparison with the base. It reads the pairs so far, and asks `findings` for more."""
 
-    def __init__(self, pairing: RunPairing, pairs: Sequence[CasePair], findings: Findings) -> None:
-        self._run = pairing.run
+    def __init__(
+        self,
+        pairing: RunPairing,
+        pairs: Sequence[CasePair],
+        test: RegressionTest,
+        observed: Sequence[Tally],
+        findings: Findings,
+    ) -> None:
+        """The statistics identify a case by its position in `pairs`."""
+        self._pairing = pairing
         self._pairs = pairs
+        self._test = test
+        self._observed = observed
         self._findings = findings
-        self._run_on_base: list[CasePair] = []
-        if self._run.base and not self._run.base.doubt:
-            self._run_on_base = [
-                pair for pair in pairs if any(trial.role in BASE_ROLES for trial in pair.current.trials)
-            ]
 
-    def extend_baseline(self, baseline: Sequence[Tally]) -> Sequence[Tally]:
-        """Return the baseline with the base commit's extra trials added, if those can be trusted."""
-        trials = _list_trials(self._run_on_base, TrialRole.DEEPEN)
-        if not trials or _is_mostly_crashes(trials) or not self._verify_base_works():
-            return baseline
-        return [
-            tally.plus(pair.tally_role(TrialRole.DEEPEN))
-            for pair, tally in zip(self._pairs, baseline, strict=True)
-        ]
+    def attribute(self, suspicions: Sequence[Suspicion]) -> Attribution:
+        """Return which suspicions block the change, and report those that are drift."""
+        answers = {suspicion: self._read(suspicion) for suspicion in suspicions}
+        if any(self._blocks(suspicion, answer) for suspicion, answer in answers.items()):
+            return self._name_cases(answers)
+        pending = [suspicion for suspicion, answer in answers.items() if answer is Confirmation.PENDING]
+        if pending:
+            self._request_next(pending, finished=len(answers) - len(pending))
+            return Attribution(is_pending=True)
+        dismissed = self._dismiss(answers)
+        return Attribution(dismissed=dismissed, base_answered=Confirmation.NO_BASE not in answers.values())
 
-    def request_baseline_trials(self, under_sampled: Sequence[CasePair]) -> bool:
-        """Ask the base for the baseline trials that these cases lack. Return whether any can be had."""
-        wanted = {}
-        for position, pair in enumerate(under_sampled):
-            if pair.baseline_tally:
-                done = pair.baseline_tally.trials + pair.tally_role(TrialRole.DEEPEN).trials
-                if done < FULL_BASELINE_TRIALS:
-                    wanted[position] = FULL_BASELINE_TRIALS - done
-        return self._request(under_sampled, wanted, TrialRole.DEEPEN)
+    def _read(self, suspicion: Suspicion, alpha: float | None = None) -> Confirmation:
+        """Return what the pairs so far say, without asking for more."""
+        answer = self._confirm(suspicion, Findings(), alpha)
+        if answer is not Confirmation.PENDING:
+            return answer
+        on_base, on_head = (
+            {position: self._pairs[position].tally_role(role) for position in suspicion.cases}
+            for role in (TrialRole.BASE, TrialRole.BESIDE)
+        )
+        if self._pairing.run.rules_version < 3:
+            # Such a run has all the pairs that its own rules wanted, and they kept a regression in doubt.
+            head_is_worse = _count_passes(on_base.values()) > _count_passes(on_head.values())
+            has_pairs = any(tally.trials for tally in on_base.values())
+            return Confirmation.CLEARED if has_pairs and not head_is_worse else Confirmation.NO_BASE
+        # A base that fails every trial may simply not work, which the paired test's own guards look into.
+        if _count_passes(on_base.values()) and has_faded(
+            self._test, self._observed, suspicion, on_base, on_head
+        ):
+            return Confirmation.CLEARED
+        return answer
 
-    def attribute(
-        self, test: RegressionTest, observed: Sequence[Tally], result: RegressionResult
-    ) -> Attribution:
-        """Return whether a confirmed regression still blocks the pull request, and for which cases."""
-        not_cleared = Attribution(blocks=True, regressed=result.regressed)
-        base = self._run.base
-        if base is None:
-            return not_cleared
-        if base.doubt:
-            self._note_unavailable(base)
-            return not_cleared
-        attribution = attribute_regression(test, observed, result, self._tally_pairs())
-        if attribution.wanted:
-            stop = self._run.stop
-            if not base.problem and stop and stop.outcome is Outcome.INCOMPLETE:
-                # A cap kept the gate from running the pairs. The run is incomplete, and nobody is blamed.
-                self._findings.request_many(self._pairs, attribution.wanted, TrialRole.BESIDE)
-                return Attribution(blocks=False)
-            logger.debug("Comparing %d cases with the base commit", len(attribution.wanted))
-            if not self._request(self._pairs, attribution.wanted, TrialRole.BASE, TrialRole.BESIDE):
-                self._note_unavailable(base)
-            return not_cleared
+    def _confirm(self, suspicion: Suspicion, findings: Findings, alpha: float | None = None) -> Confirmation:
+        return confirm_on_base(
+            self._pairing,
+            findings,
+            self._select([suspicion]),
+            compare_outcomes,
+            effect=suspicion.effect,
+            alpha=alpha or self._test.alpha * suspicion.share,
+            max_pairs=suspicion.required_pairs,
+        )
 
-        drifted = [self._pairs[position] for position in attribution.drifted]
-        if attribution.blocks and not drifted:
-            return attribution
-        cleared = drifted or self._run_on_base
-        if not _is_mostly_crashes(_list_trials(cleared, TrialRole.BASE)) and self._verify_base_works():
-            self._report_drift(drifted)
-            return attribution
-        if self._report_if_both_broken(cleared):
-            return attribution
-        return not_cleared
+    def _blocks(self, suspicion: Suspicion, answer: Confirmation) -> bool:
+        return answer is Confirmation.CONFIRMED or (answer is Confirmation.NO_BASE and suspicion.is_proved)
 
-    def _tally_pairs(self) -> dict[int, PairedTallies]:
-        indices = {pair.index for pair in self._run_on_base}
-        return {
-            position: PairedTallies(pair.tally_role(TrialRole.BASE), pair.tally_role(TrialRole.BESIDE))
-            for position, pair in enumerate(self._pairs)
-            if pair.index in indices
-        }
+    def _request_next(self, pending: list[Suspicion], finished: int) -> None:
+        """Ask for the pairs that could settle the verdict most cheaply."""
+        panels = [suspicion for suspicion in pending if suspicion.is_broad]
+        cases = [suspicion for suspicion in pending if not suspicion.is_broad]
+        if any(panel.is_proved for panel in panels):
+            cases = []
+        elif len(cases) + finished > _MAX_SUSPECTS and finished >= _FIRST_SUSPECTS:
+            headline = say(
+                f"{len(cases) + finished:,} cases got worse, and the first of them on the base too"
+            )
+            advice = say("They are too many to compare one by one. Run {} again.", "agentgate baseline")
+            self._findings.reasons.append(
+                Reason(Verdict.ERROR, Cause.BASE_FAILS_TOO, headline, advice=advice)
+            )
+            return
+        for suspicion in panels + cases[: max(_FIRST_SUSPECTS, 4 * finished)]:
+            self._confirm(suspicion, self._findings)
 
-    def _verify_base_works(self) -> bool:
-        """Return whether the base has passed anything. If not, ask it for cases that the head passes."""
-        trials = (trial for pair in self._run_on_base for trial in pair.current.trials)
-        if any(trial.passed and trial.role in BASE_ROLES for trial in trials):
-            return True
-        passing = [
-            pair
-            for pair in self._pairs
-            if pair.baseline_tally and any(trial.passed for trial in pair.samples)
-        ]
-        passing.sort(key=lambda pair: -pair.baseline_tally.rate if pair.baseline_tally else 0)
-        controls = passing[:_CONTROL_CASES]
-        wanted = {
-            position: 1
-            for position, pair in enumerate(controls)
-            if pair.tally_role(TrialRole.CONTROL).trials < _CONTROL_TRIALS
-        }
-        self._request(controls, wanted, TrialRole.CONTROL)
-        return False
+    def _name_cases(self, answers: dict[Suspicion, Confirmation]) -> Attribution:
+        """The change is blocked. Find out which of the other suspect cases are its fault too."""
+        blocking = [suspicion for suspicion, answer in answers.items() if self._blocks(suspicion, answer)]
+        if Confirmation.CONFIRMED not in answers.values():
+            if self._report_if_both_broken(self._select(blocking)):
+                return Attribution(base_answered=False)
+            note_stored_baseline_decided(self._pairing.run, self._findings)
+        is_broad = any(suspicion.is_broad for suspicion in blocking)
+        cases = [suspicion for suspicion in answers if not suspicion.is_broad]
+        standing = [suspicion for suspicion in blocking if suspicion.is_broad]
+        for number, suspicion in enumerate(cases):
+            if answers[suspicion] is Confirmation.PENDING:
+                answers[suspicion] = self._read(suspicion, _ALPHA_TO_NAME)
+            is_pending = answers[suspicion] is Confirmation.PENDING
+            if is_pending and not is_broad and number < _FIRST_SUSPECTS and not self._pairing.run.stop:
+                self._confirm(suspicion, self._findings, _ALPHA_TO_NAME)
+            if self._blocks(suspicion, answers[suspicion]) or (is_pending and suspicion.is_proved):
+                standing.append(suspicion)
+        return Attribution(standing, self._dismiss({suspicion: answers[suspicion] for suspicion in cases}))
 
-    def _request(self, pairs: Sequence[CasePair], wanted: Mapping[int, int], *roles: TrialRole) -> bool:
-        """Ask for these trials in each role, if all of them can be had. Return whether they can."""
-        run = self._run
-        if not wanted or run.base is None or run.base.problem or run.base.doubt or run.stop:
-            return False
-        if any(has_exhausted_retries(pairs[position].current, role) for position in wanted for role in roles):
-            return False
-        for role in roles:
-            self._findings.request_many(pairs, wanted, role)
-        return True
+    def _dismiss(self, answers: dict[Suspicion, Confirmation]) -> list[Suspicion]:
+        """Return the suspicions that the base cleared. Those that the baseline had proved are drift."""
+        cleared = [suspicion for suspicion, answer in answers.items() if answer is Confirmation.CLEARED]
+        drifted = [suspicion for suspicion in cleared if suspicion.is_proved]
+        if drifted:
+            cases = self._select([suspicion for suspicion in drifted if not suspicion.is_broad])
+            self._findings.set_status(cases, CaseStatus.DRIFTED)
+            subject = list_case_ids(cases) if cases else say("the suite as a whole")
+            explanation = say(" got worse on the base commit too, so the cause lies outside this change")
+            self._findings.add_note(Cause.DRIFT, say("Drift: ") + subject + explanation)
+        undecided = (suspicion for suspicion, answer in answers.items() if answer is Confirmation.UNDECIDED)
+        if any(suspicion.is_broad for suspicion in undecided):
+            headline = say(
+                "The suite fails more than usual, but is not clearly worse than on the base commit"
+            )
+            self._findings.add_note(Cause.DOUBT, headline)
+        return cleared
 
-    def _report_if_both_broken(self, cleared: Sequence[CasePair]) -> bool:
+    def _select(self, suspicions: Sequence[Suspicion]) -> list[CasePair]:
+        positions = dict.fromkeys(position for suspicion in suspicions for position in suspicion.cases)
+        return [self._pairs[position] for position in positions]
+
+    def _report_if_both_broken(self, pairs: Sequence[CasePair]) -> bool:
         """Return whether the base is as broken as the head. That is an error, with nobody to blame."""
-        base_trials = _list_trials(cleared, TrialRole.BASE)
-        base_crashes = _is_mostly_crashes(base_trials)
-        if base_crashes and _is_mostly_crashes(_list_trials(cleared, TrialRole.BESIDE)):
-            headline = say(f"{pluralize(len(cleared), 'case crashes', 'cases crash')} on the base commit too")
-        elif not base_crashes and not any(trial.passed for pair in self._pairs for trial in pair.samples):
+        base = self._pairing.run.base
+        base_trials = list_trials(pairs, TrialRole.BASE)
+        if base is None or base.doubt or base.problem or not base_trials:
+            return False
+        base_crashes = mostly_crashes(base_trials)
+        head_passes = any(pair.passes_on_head for pair in self._pairing.pairs)
+        if base_crashes and mostly_crashes(list_trials(pairs, TrialRole.BESIDE)):
+            headline = say(f"{pluralize(len(pairs), 'case crashes', 'cases crash')} on the base commit too")
+        elif not base_crashes and not head_passes and not any(trial.passed for trial in base_trials):
             headline = say("nothing passes, on the base commit either")
         else:
-            if not self._findings.wanted:
-                note = say("The base commit does not work in a fresh checkout, so it cleared nothing")
-                self._findings.add_note(Cause.BASELINE, note)
             return False
         example = next((trial for trial in base_trials if trial.error), base_trials[0])
-        details = [list_case_ids(cleared)]
+        details = [list_case_ids(pairs)]
         if example.error:
             details.append(say("{}", example.error))
         advice = say("Something outside this change is broken. Run it again when that is mended.")
@@ -162,28 +198,11 @@ class BaseComparison:
         )
         return True
 
-    def _report_drift(self, drifted: Sequence[CasePair]) -> None:
-        self._findings.set_status(drifted, CaseStatus.DRIFTED)
-        subject = list_case_ids(drifted) if drifted else say("the suite as a whole")
-        explanation = say(" got worse on the base commit too, so the cause lies outside this change")
-        self._findings.add_note(Cause.DRIFT, say("Drift: ") + subject + explanation)
 
-    def _note_unavailable(self, base: BaseVersion) -> None:
-        if base.problem or base.doubt:
-            problem = base.problem or base.doubt
-        elif self._run.stop:
-            problem = self._run.stop.reason
-        else:
-            problem = "it did not answer"
-        headline = say("The base commit could not give a second opinion: ") + parse_message(problem)
-        self._findings.add_note(Cause.BASELINE, headline)
+def compare_outcomes(pair: CasePair, base: Trial, head: Trial) -> float:
+    """Return 1 if only the base passed, -1 if only the head did, and otherwise 0."""
+    return pair.passes_old_checks(base) - pair.passes_old_checks(head)
 
 
-def _list_trials(pairs: Sequence[CasePair], role: TrialRole) -> list[Trial]:
-    return [trial for pair in pairs for trial in pair.current.completed_trials(role)]
-
-
-def _is_mostly_crashes(trials: Sequence[Trial]) -> bool:
-    """Return whether more of the trials crashed than gave a wrong answer."""
-    outcomes = [trial.outcome for trial in trials]
-    return outcomes.count(Outcome.CRASHED) > outcomes.count(Outcome.FAILED)
+def _count_passes(tallies: Iterable[Tally]) -> int:
+    return sum(tally.passes for tally in tallies)

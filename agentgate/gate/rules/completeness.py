@@ -11,8 +11,8 @@ from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing, count_planned_trials, list_case_ids, list_indices
 from agentgate.gate.summary import apply_block_on_regression
 from agentgate.phrase import Phrase, parse_message, pluralize, say
-from agentgate.records.run import CaseRecord, EarlyStop
-from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, TrialRole
+from agentgate.records.run import EarlyStop
+from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Cause, Reason, Verdict
 
 # The most distinct causes of missing trials that one reason lists.
@@ -27,21 +27,6 @@ def request_planned_trials(pairing: RunPairing, findings: Findings) -> None:
     for pair in pairing.pairs:
         if len(pair.samples) < planned and not pair.is_reused:
             findings.request_trials(pair, planned - len(pair.samples))
-
-
-def has_exhausted_retries(case: CaseRecord, role: TrialRole) -> bool:
-    """Return whether asking for another trial on this role's side, base or head, would be pointless.
-
-    That is so if the last trial did not complete, which the runner has already retried, or if any trial
-    could not be evaluated.
-    """
-    on_base = role in BASE_ROLES
-    trials = [trial for trial in case.trials if (trial.role in BASE_ROLES) == on_base]
-    if not trials:
-        return False
-    if trials[-1].outcome not in COMPLETED_OUTCOMES:
-        return True
-    return any(trial.outcome is Outcome.INCOMPLETE for trial in trials)
 
 
 def report_missing_trials(pairing: RunPairing, findings: Findings) -> None:

@@ -7,7 +7,7 @@ be proved first.
 
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids
-from agentgate.gate.rules.completeness import has_exhausted_retries
+from agentgate.gate.retries import has_exhausted_retries
 from agentgate.phrase import say
 from agentgate.records.trial import Outcome, TrialRole, tally_trials
 from agentgate.records.verdict import Cause

@@ -1,21 +1,33 @@
 """The rule for cases that have a baseline: a change fails if it makes them pass less often.
 
-It applies the test in `agentgate.stats.regression`, and then lets the base commit show whether the cause lies
-outside the change (see `base_commit`).
+It applies the test in `agentgate.stats.regression`, and then puts what that test suspects to the base commit
+(see `base_commit`). Repeats that come from a cache count once (see `cached_replies`).
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+from agentgate.gate.base_policy import find_base_policy
+from agentgate.gate.confirmation import is_base_available
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids, list_indices
-from agentgate.gate.rules.base_commit import BaseComparison
+from agentgate.gate.retries import can_get_samples
+from agentgate.gate.rules.base_commit import Attribution, BaseComparison
+from agentgate.gate.rules.cached_replies import (
+    count_once,
+    detect_cache,
+    gives_no_new_reply,
+    report_repeated_failures,
+)
 from agentgate.gate.rules.unseen_results import set_aside_unseen_results
 from agentgate.logs import get_logger
 from agentgate.phrase import pluralize, say
-from agentgate.records.trial import Outcome, TrialRole
+from agentgate.records.trial import Outcome, TrialRole, tally_trials
 from agentgate.records.verdict import CaseChange, CaseStatus, Cause, Reason, Verdict
-from agentgate.stats.regression import RegressionResult, RegressionTest
-from agentgate.stats.sensitivity import estimate_sensitivity
+from agentgate.stats.regression import RegressionResult, RegressionTest, fit_regression_test
+from agentgate.stats.rerun_schedule import WITH_BASE, WITHOUT_BASE, SamplingPlan
+from agentgate.stats.sensitivity import catches_drop, estimate_sensitivity
+from agentgate.stats.suspicions import list_suspicions
 from agentgate.stats.tally import Tally
 
 logger = get_logger(__name__)
@@ -24,6 +36,8 @@ logger = get_logger(__name__)
 _MAX_EXAMPLES = 30
 # Under `--runs`, a case with at least this baseline pass rate that never passes keeps the run from passing.
 _RELIABLE_PASS_RATE = 0.8
+# The numbers of trials of every case that are tried, in turn, to meet `gate.detect`.
+_FIRST_SWEEPS = (1, 2, 3, 5, 8, 12, 20)
 
 
 class RegressionRule:
@@ -36,7 +50,9 @@ class RegressionRule:
             pair for pair in pairing.pairs if pair.baseline_tally and not pair.current.known_failure
         ]
         self._baseline = [pair.baseline_tally for pair in self._pairs if pair.baseline_tally]
-        self._test: RegressionTest | None = None
+        self._detect = _find_detect(pairing)
+        # For whether the base is available: the fitted test, and the drop that only pairs can rule out.
+        self._tests: dict[bool, tuple[RegressionTest, float | None]] = {}
 
     def assess(self, findings: Findings) -> None:
         if not self._pairs:
@@ -50,75 +66,132 @@ class RegressionRule:
             report_regressed(set_aside_unseen_results(failing, findings), findings)
             return
 
-        base = BaseComparison(self._pairing, self._pairs, findings)
-        test = self._fit_test(base.extend_baseline(self._baseline))
+        has_base = is_base_available(run)
+        if has_base not in self._tests:
+            self._tests[has_base] = self._choose_test(has_base)
+        test, left_to_pairs = self._tests[has_base]
         result = test.evaluate(observed)
         logger.debug("Regression test: worse=%s, %d cases undecided", result.worse, len(result.wanted))
-        if run.fixed_runs:
-            self._assess_fixed_runs(result, observed, findings)
-        else:
-            findings.request_many(self._pairs, result.wanted)
-            if not result.wanted:
-                findings.sensitivity = estimate_sensitivity(test)
-
-        is_final = not result.wanted or bool(run.fixed_runs)
-        never_passed = [position for position in result.under_sampled if not observed[position].passes]
-        # A case that still passes at times may always have been flaky, so it is only doubtful.
-        sometimes_passed = [position for position in result.under_sampled if observed[position].passes]
-        base_will_tell = is_final and base.request_baseline_trials(self._select(result.under_sampled))
-        if not base_will_tell:
-            _report_under_sampled(self._select(never_passed), findings)
-        _report_doubtful(self._select([*result.doubtful, *sometimes_passed]), findings)
-
-        if not result.worse:
+        is_final = self._request_samples(result, observed, findings)
+        if has_base and not is_final:
             return
-        regressed: Sequence[int] = result.regressed
-        if is_final:
-            attribution = base.attribute(test, observed, result)
-            if not attribution.blocks:
-                return
-            regressed = attribution.regressed
-        blamed = set_aside_unseen_results(self._select(regressed), findings)
-        if blamed or not regressed:
-            self._report_failure(result, blamed, findings)
 
-    def _fit_test(self, baseline: Sequence[Tally]) -> RegressionTest:
-        """Return the test for this baseline, reusing the last round's unless the baseline has grown."""
-        if self._test is None or self._test.baseline != tuple(baseline):
-            self._test = RegressionTest(
-                baseline,
-                false_block_rate=self._pairing.false_block_rate,
-                deterministic=self._pairing.baseline_is_deterministic,
-                suites=self._pairing.list_suite_numbers(self._pairs),
-            )
-        return self._test
+        comparison = BaseComparison(self._pairing, self._pairs, test, observed, findings)
+        attribution = comparison.attribute(list_suspicions(test, observed, result, left_to_pairs))
+        if attribution.is_pending:
+            return
+        has_base = has_base and attribution.base_answered
+        may_be_cached = is_final and (result.worse or bool(attribution.standing))
+        if may_be_cached and detect_cache(self._pairing, self._pairs, findings):
+            self._assess_counting_once(attribution, findings)
+            return
+        self._report_unconfirmed(result, observed, attribution, findings)
+        if attribution.standing:
+            self._report_failure(result, attribution, findings)
+        elif is_final and not run.fixed_runs:
+            self._state_sensitivity(test, has_base, attribution, findings)
+
+    def _choose_test(self, has_base: bool) -> tuple[RegressionTest, float | None]:
+        """Return the cheapest test that meets `gate.detect`, or else the usual one and the unmet size."""
+        plan = WITH_BASE if has_base else WITHOUT_BASE
+        if self._detect:
+            for sweeps in _FIRST_SWEEPS:
+                test = self._fit_test(self._baseline, plan._replace(first_sweeps=sweeps))
+                if catches_drop(test, self._detect, has_base=has_base):
+                    return test, None
+        return self._fit_test(self._baseline, plan), self._detect
+
+    def _fit_test(
+        self, baseline: Sequence[Tally], plan: SamplingPlan, *, repeats_count: bool = True
+    ) -> RegressionTest:
+        pairing = self._pairing
+        deterministic = pairing.baseline_is_deterministic and repeats_count
+        suites = tuple(pairing.list_suite_numbers(self._pairs))
+        return fit_regression_test(tuple(baseline), pairing.false_block_rate, deterministic, suites, plan)
 
     def _select(self, positions: Iterable[int]) -> list[CasePair]:
         return [self._pairs[position] for position in positions]
 
-    def _assess_fixed_runs(
+    def _request_samples(
         self, result: RegressionResult, observed: Sequence[Tally], findings: Findings
-    ) -> None:
-        """Treat `--runs` as the trial limit. An undecided case passes, unless a reliable one only failed."""
-        if result.worse:
-            return
-        undecided = [position for position in result.wanted if observed[position].failures]
-        only_failed = {
-            position
-            for position in undecided
-            if not observed[position].passes and self._baseline[position].rate >= _RELIABLE_PASS_RATE
-        }
-        findings.request_many(self._pairs, {position: result.wanted[position] for position in only_failed})
-        _report_doubtful(
-            self._select(position for position in undecided if position not in only_failed), findings
-        )
+    ) -> bool:
+        """Ask for the trials that the test wants. Return whether no more of them can come."""
+        run = self._pairing.run
+        if not run.fixed_runs and run.rules_version >= 3:
+            findings.request_many(self._pairs, result.wanted)
+            return not any(can_get_samples(run, pair) for pair in self._select(result.wanted))
+        # Under `--runs`, or in a run made by older rules, an undecided case passes unless it is a reliable
+        # one that has only failed.
+        if not result.worse:
+            undecided = [position for position in result.wanted if observed[position].failures]
+            only_failed = {
+                position: result.wanted[position]
+                for position in undecided
+                if not observed[position].passes and self._baseline[position].rate >= _RELIABLE_PASS_RATE
+            }
+            findings.request_many(self._pairs, only_failed)
+            if run.fixed_runs:
+                _report_doubtful(self._select(sorted(set(undecided) - only_failed.keys())), findings)
+        return True
 
-    def _report_failure(
-        self, result: RegressionResult, regressed: list[CasePair], findings: Findings
+    def _assess_counting_once(self, attribution: Attribution, findings: Findings) -> None:
+        """Decide again with identical replies counted once, in the baseline and in this run."""
+        baseline = [
+            tally_trials(count_once(pair.baseline.completed_trials()))
+            for pair in self._pairs
+            if pair.baseline
+        ]
+        observed = [pair.tally_old_checks(count_once(pair.samples)) for pair in self._pairs]
+        test = self._fit_test(baseline, WITHOUT_BASE, repeats_count=False)
+        result = test.evaluate(observed)
+        findings.add_note(
+            Cause.CACHED_REPLIES, say("Replies repeat as from a cache, so identical ones count once")
+        )
+        if result.worse and attribution.standing:
+            proved = [
+                suspicion for suspicion in list_suspicions(test, observed, result) if suspicion.is_proved
+            ]
+            self._report_failure(result, Attribution(proved), findings)
+        elif not report_repeated_failures(self._pairs, findings):
+            for position, trials in result.wanted.items():
+                if not gives_no_new_reply(self._pairs[position]):
+                    findings.request_trials(self._pairs[position], trials)
+
+    def _report_unconfirmed(
+        self,
+        result: RegressionResult,
+        observed: Sequence[Tally],
+        attribution: Attribution,
+        findings: Findings,
     ) -> None:
+        """Report the suspect cases that neither block nor were cleared by the base."""
+        settled = {
+            suspicion.cases[0]
+            for suspicion in (*attribution.standing, *attribution.dismissed)
+            if not suspicion.is_broad
+        }
+        if findings.has_cause(Cause.BASE_FAILS_TOO):
+            return
+        # A case that still passes at times may always have been flaky, so it is only doubtful.
+        never_passed = {position for position in result.under_sampled if not observed[position].passes}
+        suspects = {*result.regressed, *result.doubtful, *result.under_sampled}
+        _report_under_sampled(self._select(sorted(never_passed - settled)), findings)
+        _report_doubtful(self._select(sorted(suspects - never_passed - settled)), findings)
+
+    def _report_failure(self, result: RegressionResult, attribution: Attribution, findings: Findings) -> None:
         """Report the regressed cases, and a broad drop too if they are not the whole story."""
+        named = self._select(
+            suspicion.cases[0] for suspicion in attribution.standing if not suspicion.is_broad
+        )
+        regressed = set_aside_unseen_results(named, findings)
+        if named and not regressed:
+            return
         report_regressed(regressed, findings)
-        suites = [name for number, name in enumerate(self._pairing.suites) if number in result.suites]
+        scopes = {suspicion.suite for suspicion in attribution.standing if suspicion.is_broad}
+        if not scopes:
+            return
+        numbers = result.suites or scopes
+        suites = [name for number, name in enumerate(self._pairing.suites) if number in numbers]
         reported = set(list_indices(regressed))
         others = [
             pair
@@ -126,10 +199,36 @@ class RegressionRule:
             if pair.index not in reported and (not suites or pair.current.suite in suites)
         ]
         fallen = [pair for pair in others if _count_missing_passes(pair) > 0]
-        if not regressed or (result.broad and len(fallen) > len(regressed)):
+        if not regressed or len(fallen) > len(regressed):
             if len(suites) == len(self._pairing.suites):
                 suites = []
             findings.reasons.append(describe_broad_drop(others, fallen, suites))
+
+    def _state_sensitivity(
+        self, test: RegressionTest, has_base: bool, attribution: Attribution, findings: Findings
+    ) -> None:
+        """Record what the run could have missed, and say so if that is more than `gate.detect` allows."""
+        sensitivity = estimate_sensitivity(test, has_base=has_base)
+        detect = self._detect
+        if detect and (sensitivity.drop is None or sensitivity.drop > detect):
+            is_ruled_out = any(suspicion.required_pairs for suspicion in attribution.dismissed)
+            is_replayed = all(pair.is_reused for pair in self._pairs)
+            if is_ruled_out or is_replayed or catches_drop(test, detect, has_base=has_base):
+                sensitivity = replace(sensitivity, drop=detect)
+            else:
+                remedy = "More reliable cases would help." if has_base else "It needs a base commit to run."
+                headline = say(
+                    f"A drop of {detect * 100:g}%, which {{}} asks for, could not be ruled out. ",
+                    "gate.detect",
+                )
+                findings.add_note(Cause.SENSITIVITY, headline + say(remedy))
+        findings.sensitivity = sensitivity
+
+
+def _find_detect(pairing: RunPairing) -> float | None:
+    """Return the smaller `gate.detect` of the change and the base, so that a change cannot raise it."""
+    policies = filter(None, (pairing.run.policy, find_base_policy(pairing.run, pairing.baseline)))
+    return min(filter(None, (policy.detect for policy in policies)), default=None)
 
 
 def report_regressed(regressed: Sequence[CasePair], findings: Findings) -> None:

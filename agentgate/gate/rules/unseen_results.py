@@ -18,7 +18,7 @@ from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
 
 def set_aside_unseen_results(regressed: Sequence[CasePair], findings: Findings) -> list[CasePair]:
     """Report the regressed cases that may only be graded more strictly now, and return the others."""
-    unclear = [pair for pair in regressed if _may_have_always_failed(pair)]
+    unclear = [pair for pair in regressed if may_have_always_failed(pair)]
     if unclear:
         findings.set_status(unclear, CaseStatus.BLOCKING)
         subject = pluralize(len(unclear), "case fails", "cases fail")
@@ -36,7 +36,8 @@ def set_aside_unseen_results(regressed: Sequence[CasePair], findings: Findings) 
     return [pair for pair in regressed if pair.index not in set_aside]
 
 
-def _may_have_always_failed(pair: CasePair) -> bool:
+def may_have_always_failed(pair: CasePair) -> bool:
+    """Return whether the case does what it did in a baseline that could not see its tools' results."""
     if pair.baseline is None or pair.tally_role(TrialRole.BASE).passes:
         return False
     passed = [trial for trial in pair.baseline.trials if trial.passed]

@@ -139,6 +139,7 @@ def _compare_settings(old: Policy, new: Policy) -> Iterator[Phrase]:
     yield from _compare_bound(
         "gate.false_block_rate", old.false_block_rate, new.false_block_rate, minimum=True
     )
+    yield from _compare_bound("gate.detect", old.detect, new.detect)
     yield from _compare_bound("gate.max_cost_rise", old.max_cost_rise, new.max_cost_rise)
     yield from _compare_bound("gate.max_score_drop", old.max_score_drop, new.max_score_drop)
     for model, old_price in old.prices.items():
