@@ -4,6 +4,7 @@ docs/evidence.md documents the keys of each type of entry.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from pydantic_core import to_json
@@ -12,9 +13,9 @@ from agentgate import canonical
 from agentgate.audit.chain import EntryBody
 from agentgate.canonical import Json
 from agentgate.records.policy import ContractPolicy, Policy
-from agentgate.records.run import ApprovalRecord, Run
+from agentgate.records.run import ApprovalRecord, CaseRecord, Run
 from agentgate.records.trace import Trace
-from agentgate.records.trial import AssertionResult, ContractResult, Trial
+from agentgate.records.trial import AssertionResult, ContractResult, Trial, TrialRole
 from agentgate.records.verdict import Decision
 
 # With one entry for each evaluation, the log would be mostly hashes, which do not compress.
@@ -34,7 +35,7 @@ def build_run_entries(decision: Decision, **extra: Json) -> list[EntryBody]:
     """
     run = decision.run
     subject = {"run": run.id, "commit": run.source.commit}
-    cases = [_CaseTrials(case.suite, case.id, case.trials) for case in run.cases]
+    cases = [_CaseTrials(case.suite, case.id, [*case.trials, *_list_replayed(case)]) for case in run.cases]
     entries = [_build_run_entry(decision, extra)]
     for contract in run.policy.contracts:
         entries += _build_contract_entries(subject, cases, contract)
@@ -99,6 +100,11 @@ def _build_run_entry(decision: Decision, extra: dict[str, Json]) -> EntryBody:
         "ci": run.environment.ci if run.environment else {},
         **{name: value for name, value in optional.items() if value},
     }
+
+
+def _list_replayed(case: CaseRecord) -> list[Trial]:
+    """Contracts are evaluated on replays too. The base commit's have no such results."""
+    return [replace(replay.trial, role=TrialRole.REPLAY) for replay in case.replays if replay.trial]
 
 
 def _identify_contract(contract: ContractPolicy) -> EntryBody:

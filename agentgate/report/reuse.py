@@ -27,7 +27,7 @@ def describe_reuse(decision: Decision) -> Phrase:
         clauses.append(
             say(f"{format_amount('usd', spent)} spent, {format_amount('usd', reuse.saved_usd)} saved")
         )
-    sentence = say("Reuse: ") + clauses[0]
+    sentence = clauses[0]
     for clause in clauses[1:]:
         sentence += say("; ") + clause
     return sentence + say(".")

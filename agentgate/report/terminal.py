@@ -60,7 +60,7 @@ def _format_view(view: ReportView) -> Iterator[str]:
         yield from (*map(_format_figure, [*view.suites, *view.measures]), "")
     for note in view.notes:
         yield f"Note: {format_phrase(note.capitalised())}"
-    for phrase in (view.assurance, view.next_step, view.facts):
+    for phrase in (view.assurance, view.reuse.capitalised(), view.next_step, view.facts):
         if phrase:
             yield format_phrase(phrase)
     # The verdict comes last, because a terminal shows the end.

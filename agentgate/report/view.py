@@ -126,6 +126,8 @@ class ReportView:
     notes: list[Phrase] = field(default_factory=list)
     assurance: Phrase = field(default_factory=Phrase)
     """What a pass could have missed."""
+    reuse: Phrase = field(default_factory=Phrase)
+    """What the change did to the model's input, which cases were replayed, and what that saved."""
     next_step: Phrase = field(default_factory=Phrase)
     """How to reproduce the failure, or how to clear the verdict."""
     columns: ColumnHeadings = ("", "")

@@ -181,6 +181,8 @@ def require_usable_baseline(run: Run, name: str) -> Run:
     case_without_result = next((case for case in run.cases if not case.completed_trials()), None)
     if run.selection:
         problem = "it ran only some of the cases"
+    elif case_without_result and case_without_result.replays:
+        problem = f"the case `{case_without_result.id}` was replayed from tapes in it, and not run `--live`"
     elif case_without_result:
         problem = f"the case `{case_without_result.id}` has no result in it"
     elif run.stop:

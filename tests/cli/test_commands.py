@@ -32,10 +32,9 @@ def test_the_demo_catches_its_three_bugs_and_leaves_a_working_project(project):
         assert cause in result.out
     assert project.run("mine").code == 0
     assert project.cli("demo", "--keep", "mine").code == 2
-    assert [step["verdict"] for step in project.cli("demo", "--json").json["steps"]] == [
-        "pass",
-        *["fail"] * 3,
-    ]
+    shown = project.cli("demo", "--json").json
+    assert [step["verdict"] for step in shown["steps"]] == ["pass", *["fail"] * 3]
+    assert (shown["free_run"]["verdict"], shown["free_run"]["reuse"]["replayed_cases"]) == ("pass", 3)
 
 
 def test_the_triage_example_has_one_hard_failure_and_two_escalations(project):

@@ -36,7 +36,7 @@ def test_a_harmless_change_and_its_merge_are_free_unless_live_or_scheduled(gated
     pull = gated.pull(HARMLESS)
     step, live = gated.watch(pull)
     assert (step.result, live) == ((0, "pass"), set()), step.log
-    assert "no model request changed; 3 replayed unchanged" in gated.comment()
+    assert "No model request changed; 3 replayed unchanged" in gated.comment()
     assert gated.watch(pull, inputs={"live": "true"})[1] == ALL
 
     merged = gated.squash_merge(pull)

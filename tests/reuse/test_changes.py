@@ -31,7 +31,7 @@ def test_a_change_that_alters_no_request_is_free_and_green_in_an_outage(shop, fa
     assert {case["status"] for case in result.cases.values()} == {"passing"}
     assert result.json["suites"][0]["score"] == 1
     assert result.json["reuse"]["replayed_cases"] == 3
-    sentence = "no model request changed; 3 replayed unchanged; $0.00 spent, $0.0"
+    sentence = "No model request changed; 3 replayed unchanged; $0.00 spent, $0.0"
     assert sentence in (shop / "comment.md").read_text().replace("\\", "")
     assert shop.cli("compare", ".agentgate/latest.json").code == 0
     assert shop.cli("report", "--out", "page.html").code == 0

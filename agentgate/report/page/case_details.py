@@ -24,7 +24,12 @@ def encode_case_details(cases: Sequence[Sequence[CaseRecord | None]], shown: Col
 
 def encode_outcomes(case: CaseRecord) -> str:
     """Return the first letter of each completed trial's outcome, or of every trial's if none completed."""
-    return "".join(trial.outcome[0] for trial in case.completed_trials() or case.head_trials())
+    return "".join(trial.outcome[0] for trial in case.shown_trials() or case.head_trials())
+
+
+def list_page_trials(case: CaseRecord) -> list[Trial]:
+    """Return a case's trials, followed by its replays if it had no live trial."""
+    return case.trials if case.completed_trials() else [*case.trials, *case.shown_trials()]
 
 
 def is_conversation(case: CaseRecord) -> bool:
@@ -61,7 +66,7 @@ class _CaseEncoder:
             "turns": turns_index,
             "place": self.parts.intern(escape_controls(str(case.place))),
             "known": escape_controls(case.known_failure or ""),
-            "trials": [self._encode_trial(trial) for trial in case.trials],
+            "trials": [self._encode_trial(trial) for trial in list_page_trials(case)],
         }
 
     def _encode_trial(self, trial: Trial) -> Json:

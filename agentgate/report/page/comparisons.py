@@ -13,6 +13,7 @@ from agentgate.records.run import CaseSelection, Run
 from agentgate.records.trial import Trial
 from agentgate.records.verdict import CaseChange, CaseResult, CaseStatus, Decision, Verdict, Violation
 from agentgate.report.failed_cases import explain_failure, explain_violation, format_fraction
+from agentgate.report.page.case_details import list_page_trials
 from agentgate.report.page.payload import ValueTable, encode_phrase
 from agentgate.report.view import ReportLimits
 from agentgate.report.view_builder import ReportContext, build_view
@@ -55,7 +56,7 @@ def encode_comparison(decision: Decision, caveat: Phrase, case_keys: ValueTable[
 
     `run` is the decision's run as the page stores it, including any trials that the decision left out.
     """
-    trials_by_case = {case.key: case.trials for case in run.cases}
+    trials_by_case = {case.key: list_page_trials(case) for case in run.cases}
     # The most severe violation or reason of a case is put in last, and so is the one that stays.
     violations = {it.case: it for it in sorted(decision.violations, key=lambda it: -it.verdict.rank)}
     reason_verdicts = {
@@ -125,7 +126,7 @@ def _find_cause(case: CaseResult, violation: Violation | None) -> tuple[Phrase, 
         for trial in case.record.head_trials():
             if trial.error:
                 return say("{}", trial.error), trial
-    return Phrase(), next((trial for trial in case.record.completed_trials() if trial.reply), None)
+    return Phrase(), next((trial for trial in case.record.shown_trials() if trial.reply), None)
 
 
 def _summarize_contracts(decision: Decision) -> Json:

@@ -48,6 +48,7 @@ function hero(pair) {
         h("h1", phrase(view.headline)),
         h("p.facts", phrase(view.facts)),
         view.assurance.length && h("p.assurance", phrase(view.assurance)),
+        view.reuse.length && h("p.assurance", phrase(view.reuse)),
       ),
     ),
     h(
