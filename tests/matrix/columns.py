@@ -1,4 +1,4 @@
-"""Runs one client live, recorded and replayed, and holds what agentgate says against the provider's log."""
+"""Runs one client live, recorded, replayed and from tapes, and holds each against the provider's log."""
 
 import json
 from dataclasses import dataclass
@@ -14,9 +14,11 @@ LIVE_OUTCOMES = {
     "forbidden": "failed",
     "raises": "failed",
     "argument": "failed",
-}
+} | dict.fromkeys(CODE_CHANGES, "passed")
 # An outage is never recorded, and a changed tool sends the model something that was not recorded either.
 REPLAYED_OUTCOMES = LIVE_OUTCOMES | dict.fromkeys(("outage", *CODE_CHANGES), "incomplete")
+# What has no tape, or leaves it, is judged on live trials.
+REUSED_OUTCOMES = LIVE_OUTCOMES | dict.fromkeys(("outage", *CODE_CHANGES), "goes live")
 _CREDENTIALS = ("_API_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 
@@ -27,24 +29,28 @@ class Row:
     live: dict[Cell, str]
     recorded: dict[Cell, str]
     replayed: dict[Cell, str]
+    reused: dict[Cell, str]
     is_priced: bool
 
 
 def run_row(project, fake, client):
     """Return the client's row. An assertion fails wherever agentgate and the provider's log disagree."""
-    cells = list_cells(client, SCENARIOS)
-    all_cells = cells + list_cells(client, CODE_CHANGES)
+    cells = list_cells(client, SCENARIOS) + list_cells(client, CODE_CHANGES)
     with install_agent(project, fake, client) as (agent, gateway):
-        project.config([cell.case for cell in cells], agent=agent, concurrency=1)
+        project.config(
+            [cell.case for cell in cells], agent=agent, concurrency=1, reuse={"hosts": "127.0.0.1"}
+        )
         live = _run_live(project, fake, cells)
-        project.config([cell.case for cell in all_cells], agent=agent, concurrency=1)
-        recorded = _record(project, fake, all_cells)
+        _store_as_baseline(project)
+        recorded = _record(project, fake, cells)
         traffic = (gateway.connections, len(fake.calls), len(fake.tokens))
-        replayed = _replay(project, all_cells, client)
+        replayed = _replay(project, cells, client)
         assert (gateway.connections, len(fake.calls), len(fake.tokens)) == traffic, "The replay got out."
+        reused = _reuse(project, cells, client)
+        assert (len(fake.calls), len(fake.tokens)) == traffic[1:], "A run without keys got out."
     controls = [trial for cell, trial in live.items() if cell.scenario == "control"]
     is_priced = all(trial["usage"].get("cost_usd") for trial in controls)
-    return Row(_list_outcomes(live), recorded, _list_outcomes(replayed), is_priced)
+    return Row(_list_outcomes(live), recorded, _list_outcomes(replayed), reused, is_priced)
 
 
 def _run_live(project, fake, cells):
@@ -92,6 +98,40 @@ def _replay(project, cells, client):
         if REPLAYED_OUTCOMES[cell.scenario] != "incomplete":
             _check_trial(cell, trial)
     return found
+
+
+def _store_as_baseline(project):
+    """Keep the live run's tapes as `baseline` would, which starts each client ten times."""
+    run = project.stored()
+    outages = [case for case in run["cases"] if case["trials"][0]["outcome"] == "outage"]
+    assert not any(trial.get("tape") for case in outages for trial in case["trials"])
+    run["cases"] = [case for case in run["cases"] if case not in outages]
+    for case in run["cases"]:
+        case["tapes"] = [trial for trial in case["trials"] if trial.get("tape")]
+    project.write("taped.json", json.dumps(run).encode())
+
+
+def _reuse(project, cells, client):
+    """Play the tapes to the agent with the broken tools, without any key."""
+    removed = (*_CREDENTIALS, "GOOGLE_APPLICATION_CREDENTIALS")
+    project.env = {name: it for name, it in project.env.items() if not name.endswith(removed)}
+    result = project.run("--baseline", "taped.json")
+    assert result.code != 0, result.text
+    replays = {case["id"]: case.get("replays") or [{}] for case in project.stored()["cases"]}
+    outcomes = {}
+    for cell in cells:
+        replay = replays[cell.id][0]
+        outcomes[cell] = replay["trial"]["outcome"] if "trial" in replay else "goes live"
+        if client.id == "websocket":
+            assert not replay, cell
+            continue
+        assert outcomes[cell] == REUSED_OUTCOMES[cell.scenario], (cell, replay, result.text)
+        if outcomes[cell] == "failed":
+            _check_trial(cell, replay["trial"])
+        elif cell.scenario in CODE_CHANGES:
+            changed = [part["name"] for part in replay["divergence"]["changed"]]
+            assert changed == [{"kind": "result", "name": "issue_refund"}], cell
+    return outcomes
 
 
 def _break_tools(project):

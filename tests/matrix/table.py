@@ -11,7 +11,8 @@ from tests.oracles import ROOT
 from tests.project import Project
 
 PAGE = ROOT / "docs" / "what-is-seen.md"
-_TITLES = ["Client", "Address in", "Priced", *SCENARIOS.values(), "Tool edited after recording"]
+_TITLES = ["Client", "Address in", "Priced", *SCENARIOS.values(), "Tool edited after recording", "Reuse"]
+_REUSE_GROUPS = (["control"], ["forbidden", "raises", "argument"], ["outage", *CODE_CHANGES])
 HEADER = [f"| {' | '.join(_TITLES)} |", f"|{'---|' * len(_TITLES)}"]
 
 
@@ -23,6 +24,7 @@ def format_row(client, row):
         "yes" if row.is_priced else "no",
         *(" / ".join(_join_outcomes(column, [scenario]) for column in columns) for scenario in SCENARIOS),
         _join_outcomes(row.replayed, CODE_CHANGES),
+        " / ".join(_join_outcomes(row.reused, scenarios) for scenarios in _REUSE_GROUPS),
     ]
     return f"| {' | '.join(cells)} |"
 

@@ -10,7 +10,7 @@ STALE = "docs/what-is-seen.md is stale. Run `python -m tests.matrix.table`."
 
 
 @pytest.mark.parametrize("client", CLIENTS.values(), ids=CLIENTS)
-def test_only_the_healthy_agent_passes_live_recorded_and_replayed(project, fake, client):
+def test_only_the_healthy_agent_passes_live_recorded_replayed_and_reused(project, fake, client):
     row = run_row(project, fake, client)
     assert format_row(client, row) in split_page()[1], STALE
 
