@@ -73,6 +73,9 @@ _STOPPING_RULES = (_StoppingRule(3, 8), _StoppingRule(4, 8), _StoppingRule(4, FU
 _FIRST_BASELINE_BUDGET = 8.1
 # With fewer cases than this none stops early, since each matters more and the saving is small.
 _MIN_CASES_TO_STOP_EARLY = 10
+# A case that has only passed stops early only if this share of the cases with a pass have never failed. In a
+# flakier suite it was probably lucky, and stopping there doubles the false blocks.
+_MIN_RELIABLE_SHARE = 1 / 3
 
 
 def count_required_trials(tally: Tally, cases: int) -> int:
@@ -119,11 +122,23 @@ def plan_first_baseline(
     wanted = _count_missing(observed, first_trials) or _count_missing(observed, targets)
     if wanted or total_cases or not is_varied:
         return wanted
+    passing = {index: tally for index, tally in enumerate(observed) if tally.passes}
+    if sum(not tally.failures for tally in passing.values()) < _MIN_RELIABLE_SHARE * len(passing):
+        for index in passing:
+            targets[index] = FULL_BASELINE_TRIALS
+        if wanted := _count_missing(observed, targets):
+            return wanted
+    return _spend_spare_trials(observed)
+
+
+def _spend_spare_trials(observed: Sequence[Tally]) -> dict[int, int]:
+    """Return the trials that would meet the next stopping rule, if the budget allows them."""
+    wanted: dict[int, int] = {}
     for rule in _STOPPING_RULES[1:]:
         if wanted := _count_missing(observed, [rule.count_trials(tally) for tally in observed]):
             break
     cost = sum(tally.trials for tally in observed) + sum(wanted.values())
-    return wanted if cost <= _FIRST_BASELINE_BUDGET * cases else {}
+    return wanted if cost <= _FIRST_BASELINE_BUDGET * len(observed) else {}
 
 
 def plan_baseline_update(
@@ -218,7 +233,7 @@ def _plan_refill(
             continue
         else:
             pooled = tally.plus(before[index])
-            missing = count_required_trials(pooled, len(now)) - pooled.trials
+            missing = _STOPPING_RULES[0].count_trials(pooled) - pooled.trials
         if missing > 0:
             wanted[index] = missing
     return wanted
