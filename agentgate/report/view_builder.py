@@ -85,8 +85,9 @@ def build_view(decision: Decision, context: ReportContext, limits: ReportLimits)
         facts=figures.build_facts(decision),
         sections=sections,
         more_sections=len(decision.reasons) - len(reasons),
-        notes=list(filter(None, [describe_reuse(decision), *_list_notes(decision)]))[: 2 * limits.sections],
+        notes=_list_notes(decision)[: 2 * limits.sections],
         assurance=build_assurance(decision),
+        reuse=describe_reuse(decision),
         next_step=_build_next_step(decision, sections, context),
         columns=columns,
         suites=[figures.build_suite_row(suite) for suite in suites],
@@ -350,7 +351,8 @@ def _describe_case(case: CaseResult) -> Phrase:
 
 def _build_contract_folds(decision: Decision, limits: ReportLimits) -> list[CollapsedSection]:
     """Return at most one section, with how many contracts held and the violations that do not block."""
-    results = [result for trial in decision.run.trials() for result in trial.contracts]
+    replayed = [replay.trial for case in decision.run.cases for replay in case.replays if replay.trial]
+    results = [result for trial in (*decision.run.trials(), *replayed) for result in trial.contracts]
     not_held = {result.contract for result in results if result.violated or result.unobserved}
     held = {result.contract for result in results} - not_held
     violations = [it for it in decision.violations if it.verdict is Verdict.PASS or not decision.reasons]

@@ -29,6 +29,7 @@ def assess_weakening(pairing: RunPairing, findings: Findings) -> None:
     if base_run is None:
         return
     checker_edits = find_checker_edits(run, pairing.baseline)
+    wider_reuse = list(_compare_reuse(base_run.policy, run.policy, pairing.baseline))
     if base_run is not pairing.baseline:
         pairing = RunPairing(run, base_run)
 
@@ -37,6 +38,7 @@ def assess_weakening(pairing: RunPairing, findings: Findings) -> None:
         *_compare_priced_models(base_run, run),
         *_compare_contracts(base_run.policy, run.policy),
         *_compare_recordings(pairing),
+        *wider_reuse,
     ]
     if not pairing.comparable:
         text = "The answers are now {}, were {}, so nothing could be compared"
@@ -152,6 +154,17 @@ def _compare_settings(old: Policy, new: Policy) -> Iterator[Phrase]:
     for suite in old.suites:
         if suite.name in new_suites:
             yield from _compare_suite(suite, new_suites[suite.name])
+
+
+def _compare_reuse(old: Policy, new: Policy, baseline: Run | None) -> Iterator[Phrase]:
+    """Yield what would let later changes be answered from tapes where they now run live."""
+    if not new.reuse.enabled:
+        return
+    if hosts := [host for host in new.reuse.hosts if host not in old.reuse.hosts]:
+        yield say("{} now has ", "reuse.hosts") + list_names(hosts, most=len(hosts))
+    masks = [mask for mask in new.reuse.masks if mask not in old.reuse.masks]
+    if masks and baseline and any(case.tapes for case in baseline.cases):
+        yield say("{} now has ", "replay.masks") + list_names(masks, most=len(masks))
 
 
 def _compare_suite(old: SuitePolicy, new: SuitePolicy) -> Iterator[Phrase]:
