@@ -22,7 +22,7 @@ from agentgate.redact import Redactor
 
 # Besides completions and embeddings, these neither read nor change anything that a provider keeps.
 _STATELESS_PATH = re.compile(
-    r"(?:/models(?:/[^/:]+)?|/moderations|/count[_-]tokens|:co(?:unt|mpute)Tokens|/responses/input_tokens"
+    r"(?:/models(?:/[^/:]+)?|/moderations|/count[_-]tokens|:countTokens|/responses/input_tokens"
     r"|:embedContent|/api/(?:embeddings|tags|show|version))/?$"
 )
 

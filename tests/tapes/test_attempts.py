@@ -32,13 +32,10 @@ def run_change(project):
 def test_every_case_whose_model_input_may_have_changed_runs_live_and_no_other(project, fake):
     fake.answer = build_model(fake)
     store_baseline(project, fake, list_cases(*PLAYS, *DIVERGES, *HAS_NO_TAPE))
-    fake.answer = lambda call: Say("worse", [("get_order", {})] if call.text == "Use a tool." else ())
     result, live = run_change(project)
-    assert (result.code, live) == (1, {*DIVERGES, *HAS_NO_TAPE}), result.text
-    assert {name for name, case in result.cases.items() if case["status"] == "passing"} == {
-        *PLAYS,
-        "no-model",
-    }
+    assert (result.code, live) == (0, {*DIVERGES, *HAS_NO_TAPE}), result.text
+    fake.answer = lambda call: Say("worse", [("get_order", {})] if call.text == "Use a tool." else ())
+    assert run_change(project)[0].code == 1
     written = project.written()
     assert "agentgate-tape" in written and fake.keys["openai"] not in written
     assert written.count("careful assistant") == (project / "changes.py").read_text().count(

@@ -12,6 +12,7 @@ from agentgate.llm.tapes.encoding import encode_tape
 from agentgate.llm.tapes.taping import TapePlayer
 from agentgate.records.tape import DivergenceKind, Doubt, NotReusable, PartKind, PartName
 from agentgate.redact import Redactor
+from tests.capture.support import edit, install_curl_agent
 from tests.fakes.providers import Raw, Refuse, Stream
 from tests.oracles import need_tool
 from tests.ports import free_port
@@ -174,6 +175,34 @@ def test_a_server_plays_side_by_side_and_is_started_again_if_a_refusal_ends_it(p
         assert len(fake.calls) == 5
         assert agent.run_live("edited").reply.output == "done another question"
     assert (project / "starts.log").read_text().count("started") == 2
+
+
+@pytest.mark.parametrize("queued", ["", "yes"])
+def test_a_server_that_keeps_retrying_a_refused_call_never_gets_it_out(project, fake, queued):
+    install_agents(project)
+    fake.answer = build_model(fake)
+    server = {"type": "http", "url": f"http://127.0.0.1:{free_port()}", "start": "python chat_server.py"}
+    project.config(list_cases("retry-loop", "unchanged"), agent=server | {"env": {"QUEUED": queued}})
+    with start_agent(project, fake.env) as agent:
+        tapes = {case: agent.make(case) for case in ("retry-loop", "unchanged")}
+        project.write("changed", "")
+        assert agent.play("retry-loop", tapes["retry-loop"]).kind is DivergenceKind.CHANGED
+        agent.wait(asyncio.sleep(0.3))
+        assert agent.play("unchanged", tapes["unchanged"]).reply.output == "done 1"
+        assert agent.run_live("unchanged").reply.output == "done 2"
+    assert "ho" not in [call.text for call in fake.calls]
+    assert (project / "ran.log").read_text().count("started") == 2
+
+
+def test_a_command_in_another_language_is_taped_through_the_proxy(project, fake):
+    install_curl_agent(project)
+    project.config(list_cases("one"), agent={"type": "command", "command": "sh ask.sh"})
+    with start_agent(project, fake.env) as agent:
+        tape = agent.make("one")
+        assert '"ok"' in agent.play("one", tape).reply.output
+        edit(project, "request.json", '"pay"', '"refund"')
+        assert str(agent.play("one", tape).describe()) == "the tool `pay` changed"
+    assert len(fake.calls) == 1
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])
