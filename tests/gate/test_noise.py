@@ -14,7 +14,7 @@ def test_a_flaky_agent_passes_unchanged_at_about_one_call_a_case(project, serve)
     assert [run["verdict"] for run in runs] == ["pass"] * 6
     assert sum(run["agent_calls"] for run in runs) / 6 / 100 < 1.4
     assert any(case["status"] == "flaky" for case in runs[0]["cases"])
-    assert "could have been missed" in runs[0]["assurance"]
+    assert "flaky cases are unprotected" in runs[0]["assurance"]
 
 
 def test_a_broken_case_is_named_among_flaky_ones_and_compare_agrees(project, serve):
