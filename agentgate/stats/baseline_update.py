@@ -252,7 +252,14 @@ def _find_fixes(
     fixed = []
     wanted = {}
     for index, (swapped, observed) in enumerate(zip(swapped_baseline, now, strict=True)):
-        if swapped.passes and swapped.rate >= _MIN_FAILURE_RATE_FOR_FIX:
+        stopped_early = not swapped.failures and swapped.trials < FULL_BASELINE_TRIALS
+        if stopped_early and not deterministic and observed.passes and observed.failures <= 1:
+            # So few old failures can seldom prove a fix, yet keeping them would leave the case unprotected.
+            if observed.trials >= FULL_BASELINE_TRIALS:
+                fixed.append(index)
+            else:
+                wanted[index] = min(observed.trials, FULL_BASELINE_TRIALS - observed.trials)
+        elif swapped.passes and swapped.rate >= _MIN_FAILURE_RATE_FOR_FIX:
             assessment = test.assess_case(swapped, Tally(observed.failures, observed.trials))
             if assessment.state is CaseState.BROKEN:
                 fixed.append(index)

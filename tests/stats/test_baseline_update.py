@@ -69,6 +69,12 @@ def test_a_case_that_stopped_early_gets_no_extra_trials_until_its_outcome_varies
     assert trials[1] + 3 >= FULL_BASELINE_TRIALS
 
 
+def test_a_case_that_stopped_early_and_now_passes_loses_its_old_failures():
+    history = [FAILING[:3]] + [[True, False] * 5] * 19
+    result, _ = merge(history, lambda *_: True)
+    assert (result.fixed, result.keep) == ((0,), {0: FULL_BASELINE_TRIALS})
+
+
 def test_a_quiet_merge_costs_one_trial_a_case():
     assert merge([FAILING] + [PASSING] * 9, lambda case, _: case > 0) == (BaselineUpdate(), [1] * 10)
 
