@@ -116,6 +116,9 @@ def clean(value: Json, depth: int = 0) -> Json:
 
 def to_json(value: Json) -> str:
     """Return JSON text for a reader, in which `"25"` and `25` look different."""
+    if type(value) is int:
+        # The encoder takes ten times as long to set itself up.
+        return str(value)
     return _READABLE_ENCODER.encode(value)
 
 

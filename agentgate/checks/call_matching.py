@@ -1,6 +1,6 @@
 """Matches expected tool calls with actual ones, and explains the mismatch if there is no full match."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, AliasChoices, Field
@@ -46,10 +46,12 @@ class ExpectedCall:
 
     def compare_arguments(self, call: ToolCall) -> list[Failure]:
         """Return a failure for each argument of `call` that is known not to be as expected."""
+        return list(self._find_differences(call))
+
+    def _find_differences(self, call: ToolCall) -> Iterable[Failure]:
         if not self.reads_arguments or call.args is None:
-            return []
-        subset = self.match != "exact"
-        return list(find_differences(self.args, call.args, call.name, subset=subset, matchers=True))
+            return ()
+        return find_differences(self.args, call.args, call.name, subset=self.match != "exact", matchers=True)
 
     def may_name(self, call: ToolCall) -> bool:
         """Return whether a call is to this tool, perhaps under the namespace in which a model sees tools."""
@@ -68,7 +70,7 @@ class ExpectedCall:
         return any(may_match(self.args, args, subset=self.match != "exact") for args in candidates)
 
     def accepts(self, call: ToolCall) -> bool:
-        return self.name == call.name and not self.compare_arguments(call)
+        return self.name == call.name and not any(self._find_differences(call))
 
 
 def match_calls(expected: Sequence[ExpectedCall], calls: Sequence[ToolCall], order: str) -> Failure | None:
