@@ -27,10 +27,12 @@ CHECK_TYPES: TypeRegistry[Check] = TypeRegistry(
         "max_tokens": "agentgate.checks.usage_limits:MaxTokens",
         "max_cost_usd": "agentgate.checks.usage_limits:MaxCost",
         "tools": "agentgate.checks.tools:ToolsCheck",
+        "retrieved": "agentgate.checks.retrieval:Retrieved",
         "python": "agentgate.checks.custom:PythonCheck",
         "process": "agentgate.checks.custom:ProcessCheck",
         "rubric": "agentgate.checks.model_graded:Rubric",
         "judge": "agentgate.checks.model_graded:Judge",
+        "grounded": "agentgate.checks.retrieval:Grounded",
         "similar": "agentgate.checks.model_graded:Similar",
     }
 )

@@ -34,6 +34,8 @@ _ValueSetter = Callable[[dict[str, Json], Json], None]
 
 # These may be objects that are assembled from several columns, such as `input.question`.
 _NESTABLE_KEYS = ("input", "expected", "context", "metadata")
+# Other people's files use these names for other things, so a suite with `columns` must map them.
+_AMBIGUOUS_NAMES = ("user", "attachments", "retrieved", "grounded")
 _WORD_SEPARATORS = re.compile(r"[\s_-]+")
 _CELL_PARSERS: dict[str, Callable[[str], Json]] = {
     "id": cells.parse_label,
@@ -134,7 +136,8 @@ class ColumnMapping:
         """Return where a column goes if it is mapped or has one of our names, and else an empty list."""
         if mapped := self._targets.get(normalise_name(name)):
             return mapped
-        if builtin := find_builtin_target(name):
+        builtin = find_builtin_target(name)
+        if builtin and not (self.sources and builtin[0] in _AMBIGUOUS_NAMES):
             return [builtin]
         return []
 

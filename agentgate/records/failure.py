@@ -30,6 +30,8 @@ class Problem(StrEnum):
     TOO_HIGH = "too_high"
     REJECTED = "rejected"
     RUBRIC = "rubric"
+    UNGROUNDED = "ungrounded"
+    NOT_RETRIEVED = "not_retrieved"
     CALL_TOO_EARLY = "call_too_early"
     NOT_ALLOWED = "not_allowed"
     TOO_LOW = "too_low"
@@ -98,6 +100,15 @@ _WORDINGS = {
     ),
     Problem.TOO_HIGH: _Wording("$subject is over its limit", "$subject is $actual, over $expected"),
     Problem.REJECTED: _Wording("$subject does not hold", "$subject does not hold: $actual"),
+    Problem.UNGROUNDED: _Wording(
+        "$subject makes an unsupported claim", "$subject makes an unsupported claim", ": $actual"
+    ),
+    Problem.NOT_RETRIEVED: _Wording(
+        "a document is not retrieved",
+        "$subject is not retrieved",
+        "; $actual were",
+        "$subject is no longer retrieved",
+    ),
     Problem.RUBRIC: _Wording(
         "the rubric is not met, most of all $subject", "the rubric is not met, most of all $subject: $actual"
     ),
