@@ -88,7 +88,7 @@ def time_process(command, folder, expect="", environment=None, codes=(0,)):
     return Timing(*timing)
 
 
-def write_project(folder, count, agent, concurrency):
+def write_project(folder, count, agent, concurrency, **suite_settings):
     """Write a project in which every case has its own input, `contains` check and `regex` check."""
     rng = random.Random(count)
     folder.mkdir(parents=True)
@@ -99,7 +99,7 @@ def write_project(folder, count, agent, concurrency):
             checks = [{"contains": f"{thing} {number}"}, {"regex": rf"{action} my \w+ {number}\b"}]
             text = f"Hello, please {action} my {thing} {number}, which I paid for on the {number % 28 + 1}th."
             print(json.dumps({"id": f"case-{number}", "input": text, "checks": checks}), file=file)
-    suites = [{"name": "main", "cases": "cases.jsonl"}]
+    suites = [{"name": "main", "cases": "cases.jsonl", **suite_settings}]
     config = {"version": 1, "agent": agent, "concurrency": concurrency, "suites": suites}
     (folder / "agentgate.yaml").write_text(json.dumps(config))
     return folder

@@ -62,7 +62,8 @@ def print_run_table(context):
 
 def _write_project(context, kind, name, count):
     agent = {"type": "http", "url": f"{context.url}real/{kind}"}
-    return write_project(context.folder / name, count, agent, CONCURRENCY)
+    # The first baseline of a graded suite never stops a case early, so every case gets all its trials.
+    return write_project(context.folder / name, count, agent, CONCURRENCY, score="mean")
 
 
 def _time_commands(context, kind, commands):
