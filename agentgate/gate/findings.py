@@ -42,7 +42,7 @@ class Findings:
 
     def request_for_limit(self, pairing: RunPairing, pairs: Sequence[CasePair], result: LimitResult) -> None:
         """Ask for the trials that the test of a limit wants, unless `--runs` fixes their number."""
-        if pairing.run.fixed_runs:
+        if pairing.run.fixed_runs or pairing.run.rules_version < 3:
             return
         for position, trials in result.wanted.items():
             pair = pairs[position]

@@ -102,13 +102,14 @@ def read_both_sides(
     """
     paired = PairedValues([], [], [])
     for pair in pairs:
+        after = read_trials(pair, pair.samples, read)
+        if not after and not pair.is_reused:
+            continue
         before = read_baseline(pair, read_old or read)
         if before and pair.is_reused:
             before = [fmean(before)]
             after = before * _REUSED_TRIALS
-        else:
-            after = read_trials(pair, pair.samples, read)
-        if before and after:
+        if before:
             paired.pairs.append(pair)
             paired.before.append(before)
             paired.after.append(after)
@@ -164,7 +165,7 @@ def assess_frequency(
     screen = partial(test, suite_alpha=_SCREEN_ALPHA, case_alpha=case_alpha)
     proof = partial(test, suite_alpha=alpha / 2, case_alpha=alpha / 2 / len(pairs))
     rise = _assess(pairing, findings, PairedValues(pairs, before, after), read, screen, proof, alpha, 0)
-    if pairing.run.fixed_runs and rise.confirmation is None:
+    if pairing.run.fixed_runs and pairing.run.rules_version >= 3 and rise.confirmation is None:
         # Where the event went from never to always, too few trials to prove it do not make a pass.
         for pair, history, values in zip(pairs, before, after, strict=True):
             if all(values) and not any(history):
@@ -194,7 +195,8 @@ def _assess(
     The head must be worse than the base by the share `min_rise`, so that a slight change is not blamed for
     a large drift.
     """
-    if is_base_available(pairing.run) and not pairing.run.is_deterministic:
+    run = pairing.run
+    if is_base_available(run) and not run.is_deterministic and run.rules_version >= 3:
         rise = _test_against_baseline(pairing, findings, paired, screen)
         if rise.confirmation is None:
             return rise

@@ -17,6 +17,8 @@ case alone takes many reruns to prove, or stays TOO_CLOSE.
 
 import heapq
 import math
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from statistics import fmean, median
 
 from agentgate.stats.distributions import subset_sum_cumulant
@@ -40,16 +42,19 @@ _MAX_RERUNS = 45
 # alpha, and its futility boundary: the Chernoff exponent that justifies paying for the next look. The
 # shares add up to more than one, because the late looks mostly agree, and futility ends most tests first.
 _LOOKS = {1: (0.02, 1.0), 2: (0.03, 1.5), 4: (0.15, 2.3), 10: (0.5, 3.3), 25: (0.7, math.inf)}
-# A sweep of a small suite shows less and costs less, so its boundaries are lower, by up to this much. That is
-# reached at the first number of cases, and there is none from the second.
-_MAX_FUTILITY_RELIEF = 0.78
-_SMALL_SUITE_CASES = 20
-_LARGE_SUITE_CASES = 50
+# Those boundaries are for a suite of this size. A sweep of a larger one shows more and costs more, so they
+# rise by this much for each further case, and fall likewise, within these bounds.
+_USUAL_SUITE_CASES = 50
+_FUTILITY_PER_CASE = 0.026
+_MIN_FUTILITY_SHIFT = -0.78
+_MAX_FUTILITY_SHIFT = 1.0
 # The test may make this many trials in all, or the sweeps that any test may, whichever is more.
 _MAX_TRIALS = 500
-# The tilts at which the saddlepoint is looked for cover everything from very noisy to constant values.
+# The saddlepoint is looked for among tilts that differ by this factor, in at most this many steps.
 _TILT_FACTOR = 1.5
-_TILTS = tuple(0.1 * _TILT_FACTOR**step for step in range(20))
+_MAX_TILT_STEPS = 15
+# A sum within this many standard deviations of its mean is far under every boundary.
+_UNREMARKABLE_DEVIATIONS = 0.4
 # The costliest cases dominate the total, and this many prove any increase that is worth a review. Including
 # more would only take time.
 _MAX_PERMUTED_CASES = 500
@@ -109,20 +114,25 @@ def evaluate_many_cases(
     current_look = max(look for look in _LOOKS if look <= sweeps)
     share, futility = _LOOKS[current_look]
     required = -math.log(share * alpha)
-    exponent, correction = _find_saddlepoint(before, after, current_look, required)
+    pools = ((*new[:current_look], *old) for old, new in zip(before, after, strict=True))
+    # The choice of cases ignores which trials are new, so shuffling would not alter it.
+    varied = (pool for pool in pools if min(pool) < max(pool))
+    costliest = tuple(heapq.nlargest(_MAX_PERMUTED_CASES, varied, key=math.fsum))
+    exponent, correction = _find_saddlepoint(costliest, current_look)
     proved = exponent + correction >= required
 
     cases = len(after)
-    smallness = (_LARGE_SUITE_CASES - cases) / (_LARGE_SUITE_CASES - _SMALL_SUITE_CASES)
-    futility -= _MAX_FUTILITY_RELIEF * min(1, max(0, smallness))
+    shift = _FUTILITY_PER_CASE * (cases - _USUAL_SUITE_CASES)
+    futility += min(_MAX_FUTILITY_SHIFT, max(_MIN_FUTILITY_SHIFT, shift))
     max_sweeps = max(compute_trial_limit(cases, cases), _MAX_TRIALS // cases)
     later_looks = [look for look in _LOOKS if current_look < look <= max_sweeps]
+    if not later_looks or exponent < futility:
+        return proved, {}
     means = zip(compute_case_means(before), compute_case_means(after, sweeps), strict=True)
-    # One case among several is cheaper to rerun on its own.
-    is_one_case = cases > 2 and sum(new > old + TOLERANCE for old, new in means) < 2
-    if later_looks and exponent >= futility and not is_one_case:
-        return proved, count_missing_trials(after, later_looks[0])
-    return proved, {}
+    if cases > 2 and sum(new > old + TOLERANCE for old, new in means) < 2:
+        # One case among several is cheaper to rerun on its own.
+        return proved, {}
+    return proved, count_missing_trials(after, later_looks[0])
 
 
 def _compute_relative_change(old: float, new: float) -> float:
@@ -172,36 +182,48 @@ def _test_one_case(
     return False, {}
 
 
-def _find_saddlepoint(
-    before: ValuesByCase, after: ValuesByCase, sweeps: int, required: float
-) -> tuple[float, float]:
+# The gate asks again in every round, and most rounds complete no sweep.
+@lru_cache(maxsize=8)
+def _find_saddlepoint(pools: tuple[tuple[float, ...], ...], sweeps: int) -> tuple[float, float]:
     """Return the exponent of the Chernoff bound, and what must be added to it to give -log of the p-value.
 
-    The search stops once the exponent reaches `required`.
+    Each pool holds a case's values, of which the first `sweeps` are the new ones.
     """
-    pools = ([*new[:sweeps], *old] for old, new in zip(before, after, strict=True))
-    # The choice of cases and the compression ignore which trials are new, so shuffling would not alter them.
-    varied = (pool for pool in pools if min(pool) < max(pool))
-    compressed = [_compress(pool) for pool in heapq.nlargest(_MAX_PERMUTED_CASES, varied, key=math.fsum)]
+    compressed = list(map(_compress, pools))
     observed = sum(sum(pool[:sweeps]) for pool in compressed)
-    previous = 0.0
-    best = 0.0
-    for tilt in _TILTS:
-        # The exponent is concave in the tilt, so it has only one peak.
-        exponent = tilt * observed - sum(subset_sum_cumulant(pool, sweeps, tilt) for pool in compressed)
-        if exponent >= required:
-            return exponent, 0.0
-        if exponent <= best:
-            if not previous:
-                break
-            # The bound is too high by a factor that follows from how sharp the peak is.
-            curvature = (2 * best - previous - exponent) / math.log(_TILT_FACTOR) ** 2
-            return best, math.log1p(2 * math.pi * curvature) / 2
-        previous, best = best, exponent
-    return best, 0.0
+    expected = 0.0
+    variance = 0.0
+    for pool in compressed:
+        size = len(pool)
+        mean = sum(pool) / size
+        expected += sweeps * mean
+        variance += (
+            sum([(value - mean) ** 2 for value in pool]) * sweeps * (size - sweeps) / size / (size - 1)
+        )
+    if not variance or observed - expected < _UNREMARKABLE_DEVIATIONS * math.sqrt(variance):
+        return 0.0, 0.0
+
+    @cache
+    def compute_exponent(step: int) -> float:
+        # Step 0 is where the saddlepoint of a normal distribution would be.
+        tilt = (observed - expected) / variance * _TILT_FACTOR**step
+        return tilt * observed - sum(subset_sum_cumulant(pool, sweeps, tilt) for pool in compressed)
+
+    # The exponent is concave in the tilt, so it has only one peak.
+    direction = 1 if compute_exponent(1) > compute_exponent(0) else -1
+    step = 0
+    while (
+        abs(step) < _MAX_TILT_STEPS
+        and compute_exponent(step + direction) > compute_exponent(step) + TOLERANCE
+    ):
+        step += direction
+    peak = compute_exponent(step)
+    # The bound is too high by a factor that follows from how sharp the peak is.
+    fall = 2 * peak - compute_exponent(step - 1) - compute_exponent(step + 1)
+    return peak, math.log1p(2 * math.pi * max(0.0, fall) / math.log(_TILT_FACTOR) ** 2) / 2
 
 
-def _compress(pool: list[float]) -> list[float]:
+def _compress(pool: Sequence[float]) -> list[float]:
     """Map values into [0, 1], like a logarithm near their median and flat far from it."""
     center = median(pool)
     return [value / (value + center) if value > 0 else 0.0 for value in pool]

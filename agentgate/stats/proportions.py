@@ -26,6 +26,7 @@ def fisher_p_value(before: Tally, after: Tally) -> float:
     return ways / math.comb(trials, passes)
 
 
+@lru_cache(maxsize=1 << 12)
 def evaluate_frequency_increase(
     before: Tally, now: Tally, *, alpha: float, max_trials: int = 20
 ) -> tuple[bool, int]:

@@ -12,6 +12,7 @@ from agentgate.gate.pairing import RunPairing
 from agentgate.gate.rules.cost_rise import assess_cost_rise
 from agentgate.gate.rules.thresholds import assess_thresholds
 from agentgate.records.contracts import FailureMode
+from agentgate.records.reply import Usage
 from agentgate.records.run import BaseVersion
 from agentgate.records.trial import BASE_ROLES
 from tests.gate.built_runs import (
@@ -188,3 +189,12 @@ def test_a_default_branch_that_breaks_a_hard_contract_says_how_many_changes_it_w
     cases = [build_case(build_contract_trials(letter)) for letter in "HVHHH"]
     (reason,) = compare_runs(build_run(*cases, policy=policy), gate.baseline).reasons
     assert (reason.verdict, "about 20 in 100" in str(reason.advice)) == ("fail", True)
+
+
+def test_a_run_stored_under_older_rules_is_decided_on_the_trials_that_it_has():
+    baseline = build_history(ESCALATION)
+    for case in baseline.cases:
+        case.trials = [replace(trial, usage=Usage(cost_usd=1)) for trial in case.trials]
+    cases = [build_case(build_contract_trials(letter, usage={"cost_usd": 2})) for letter in "VHHHH"]
+    run = build_run(*cases, policy=baseline.policy, base=BASE, rules_version=2)
+    assert summarize(compare_runs(run, baseline)).startswith("review: escalation")

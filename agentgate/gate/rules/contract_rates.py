@@ -5,6 +5,7 @@ A clear rise in the rate of escalations needs review, and one in the rate of a k
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from agentgate.gate.base_policy import find_base_contract_name
 from agentgate.gate.confirmation import Confirmation
@@ -39,12 +40,10 @@ def assess_violation_rate(
         pair for pair in pairs if previous and pair.baseline and pair.current.suite in previous.suites
     ]
 
-    def read(pair: CasePair, trial: Trial) -> float:
-        return float(trial.violates(name))
-
+    read = partial(_read_violation, name)
     blamed = _select_without_history(pairing, contract, previous, measured, violations, findings)
     compared = [pair for pair in measured if pair.index not in blamed]
-    paired = read_both_sides(compared, read, lambda _, trial: float(trial.violates(base_name)))
+    paired = read_both_sides(compared, read, partial(_read_violation, base_name))
     rise = None
     if paired.pairs:
         contracts = sum(other.is_gated_by_rate for other in pairing.run.policy.contracts)
@@ -63,6 +62,11 @@ def assess_violation_rate(
     return [replace(found, verdict=verdict) if found.case in blamed else found for found in violations]
 
 
+def _read_violation(contract: str, pair: CasePair, trial: Trial) -> float:
+    # Most of a baseline's trials keep no results, having violated nothing.
+    return 1.0 if trial.contracts and trial.violates(contract) else 0.0
+
+
 def _select_without_history(
     pairing: RunPairing,
     contract: ContractPolicy,
@@ -78,8 +82,9 @@ def _select_without_history(
             return set()
         new = (found for found in violations if found.case not in has_history)
         return {found.case for found in new if _violates_often(pairing, found, findings)}
-    if previous and previous.assertions != contract.assertions:
-        # The baseline's trials upheld another rule.
+    is_edited = previous is not None and previous.assertions != contract.assertions
+    if is_edited or pairing.run.rules_version < 3:
+        # The baseline's trials upheld another rule, or the run was not given the reruns to show a rate.
         has_history &= {found.case for found in violations if found.in_baseline}
     return {found.case for found in violations if found.case not in has_history}
 

@@ -85,8 +85,8 @@ def _describe_blocking(tallies: Sequence[Tally]) -> Phrase:
 
 
 def _list_results(pair: CasePair, contract: str) -> list[ContractResult]:
-    results = [trial.contract_result(contract) for trial in pair.current.head_trials()]
-    return [result for result in results if result]
+    trials = pair.current.head_trials()
+    return [result for trial in trials for result in trial.contracts if result.contract == contract]
 
 
 def _assess_violation(

@@ -12,7 +12,6 @@ from agentgate.gate.measures import (
     PairedValues,
     TrialMeasure,
     format_rise,
-    list_answers,
 )
 from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids
 from agentgate.gate.rises import assess_frequency, assess_increase, read_both_sides, read_trials
@@ -125,8 +124,9 @@ def _assess_unreported(pairing: RunPairing, alpha: float, findings: Findings) ->
     """
     by_measure: dict[TrialMeasure, list[CasePair]] = {UNCACHED_COST: [], TOKENS: []}
     for pair in pairing.pairs:
-        if pair.baseline and (answers := list_answers(pair.baseline.completed_trials())):
-            measure = next((known for known in by_measure if known.read(answers[-1]) is not None), None)
+        history = reversed(pair.baseline.completed_trials() if pair.baseline else [])
+        if newest := next((trial for trial in history if trial.outcome is not Outcome.CRASHED), None):
+            measure = next((known for known in by_measure if known.read(newest) is not None), None)
             if measure:
                 by_measure[measure].append(pair)
 
