@@ -21,7 +21,7 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.reuse", description=__doc__)
     parser.add_argument("--only", choices=_PARTS, help="print one table")
-    parser.add_argument("--cases", type=int, default=16, help="tasks in the real runs, of 50")
+    parser.add_argument("--cases", type=int, default=12, help="tasks in the real runs, of 50")
     parser.add_argument("--pull-requests", type=int, default=200, help="in the history, and in each row")
     parser.add_argument("--data", type=Path, default=FILE, help="tau-bench's conversations")
     options = parser.parse_args()

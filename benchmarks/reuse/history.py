@@ -1,5 +1,6 @@
 """Counts the model calls of a history of pull requests, each with two pushes and a merge, ten a day."""
 
+import itertools
 import random
 from datetime import timedelta
 
@@ -7,7 +8,7 @@ from benchmarks.reuse.live_simulation import PROMPT, Commit, LiveSimulation
 
 _MERGES_A_DAY = 10
 # Of every twenty pull requests, how many alter no request, one tool's result, and every request.
-_KINDS = ["none"] * 13 + ["tool"] * 5 + [PROMPT] * 2
+_KINDS = [""] * 13 + ["tool"] * 5 + [PROMPT] * 2
 
 
 def count_model_calls(simulation: LiveSimulation, pull_requests: int, *, edits_again: float = 0.5) -> int:
@@ -17,6 +18,9 @@ def count_model_calls(simulation: LiveSimulation, pull_requests: int, *, edits_a
     """
     chooser = random.Random(0)
     tools = sorted({tool for task in simulation.tasks for it in task for tool in it.tools})
+    chooser.shuffle(tools)
+    # The tools take turns, so that the count does not depend on drawing rare or common ones.
+    next_tools = itertools.cycle(tools)
     kinds = [_KINDS[number * 7 % len(_KINDS)] for number in range(pull_requests)]
     chooser.shuffle(kinds)
     main = Commit()
@@ -24,7 +28,7 @@ def count_model_calls(simulation: LiveSimulation, pull_requests: int, *, edits_a
     simulation.model_calls = 0
     for kind in kinds:
         simulation.now += timedelta(days=1 / _MERGES_A_DAY)
-        part = {"none": "", "tool": chooser.choice(tools), PROMPT: PROMPT}[kind]
+        part = next(next_tools) if kind == "tool" else kind
         head = main.edit(part) if part else main
         first = simulation.push(head, main, baseline)
         if chooser.random() < edits_again and part:

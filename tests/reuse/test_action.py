@@ -86,3 +86,20 @@ def test_dependabot_is_green_on_tapes_and_is_not_blamed_for_a_tools_missing_secr
     env = {"OPENAI_BASE_URL": gated.base_url, "OPENAI_API_KEY": "", "SHOP_TOKEN": ""}
     step = gated.run(pull, env=env, inputs={"run-base": "false"})
     assert step.result == (4, "incomplete"), step.log
+
+
+def test_a_fork_of_a_prompt_agent_with_a_judge_needs_neither_key(gated, fake):
+    fake.answer = lambda call: "fine" if call.model == "gpt-4o" else {"reason": "It is.", "score": 1}
+    agent = {"type": "prompt", "model": "openai:gpt-4o", "prompt": "prompt.txt"}
+    suite = {"checks": [{"judge": "It is polite."}]}
+    files = {
+        "prompt.txt": "Help.",
+        "agentgate.yaml": configure(suite, agent=agent, judge="anthropic:claude-haiku-4-5"),
+    }
+    stored = gated.run(gated.commit(files), env=fake.env)
+    assert stored.result == (0, "pass"), stored.log
+    del fake.calls[:]
+    step = gated.run(
+        gated.pull(HARMLESS, fork=True), env=fake.env | {"OPENAI_API_KEY": "", "ANTHROPIC_API_KEY": ""}
+    )
+    assert (step.result, fake.calls) == ((0, "pass"), []), step.log

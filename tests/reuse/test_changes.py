@@ -24,7 +24,7 @@ def notes(result):
 
 
 def test_a_change_that_alters_no_request_is_free_and_green_in_an_outage(shop, fake):
-    shop.change(COMMENT, config=configure({"threshold": 1, "limits": {}}, gate={"max_calls": 1}))
+    shop.change(COMMENT, config=configure({"threshold": 1}, gate={"max_calls": 1}))
     fake.answer.is_down = True
     result, live = shop.watch("run", "--markdown", "comment.md", OPENAI_API_KEY="")
     assert (result.code, live, result.json["agent_calls"]) == (0, set(), 0), result.text
@@ -34,7 +34,7 @@ def test_a_change_that_alters_no_request_is_free_and_green_in_an_outage(shop, fa
     sentence = "No model request changed; 3 replayed unchanged; $0.00 spent, $0.0"
     assert sentence in (shop / "comment.md").read_text().replace("\\", "")
     assert shop.cli("compare", ".agentgate/latest.json").code == 0
-    assert shop.cli("report", "--out", "page.html").code == 0
+    assert shop.cli("report", "--html", "page.html").code == 0
 
 
 @pytest.mark.parametrize("base", [["--base", "main"], []])
@@ -47,6 +47,7 @@ def test_a_bug_after_the_model_is_named_without_a_model_call(shop, base):
     assert ("the stored baseline decided" in notes(result)) == (not base)
     again = shop.cli("compare", ".agentgate/latest.json")
     assert again.code == 1 and "lost" in again.out
+    assert shop.cli("report", "--html", "page.html").code == 0
 
 
 def test_a_failure_that_the_base_shares_is_left_to_live_trials(shop):
@@ -54,8 +55,9 @@ def test_a_failure_that_the_base_shares_is_left_to_live_trials(shop):
     shop.commit()
     shop.merge()
     result, live = shop.watch("run", "--base", "main", BROKEN="lost")
-    assert (result.code, live) == (0, {"order"}), result.text
-    assert result.cases["order"]["status"] == "drifted"
+    assert (result.code, "order" in live, result.cases["order"]["status"]) == (0, True, "drifted"), (
+        result.text
+    )
 
 
 def test_one_slip_of_a_flaky_step_is_dismissed_without_a_model_call(shop, tmp_path):

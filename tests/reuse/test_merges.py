@@ -44,12 +44,12 @@ def test_a_merged_bug_after_the_model_is_measured_live_and_blocks_no_later_chang
     assert (result.code, live, result.cases["order"]["status"]) == (0, set(), "broken_on_main")
 
 
-def test_expired_tapes_are_renewed_with_one_trial_or_three_where_a_path_is_lost(shop, fake):
+def test_expired_tapes_are_renewed_with_one_trial_or_two_where_a_path_is_lost(shop, fake):
     shop.rewrite_baseline(age_tapes(6))
     assert shop.merge()[1] == set()
     shop.rewrite_baseline(age_tapes(1.5))
     assert shop.merge()[1] == ALL
-    assert fake.answer.trials == {"chat": 1, "order": 1, "rare": 103}
+    assert fake.answer.trials == {"chat": 1, "order": 1, "rare": 102}
     assert shop.watch("run")[1] == set()
 
 

@@ -41,6 +41,8 @@ def summarize_reuse(review: ReplayReview) -> ReuseResult | None:
     reused = [pair for pair in pairs if pair.is_reused]
     kept = [pair for pair in pairs if any(map(_is_from_earlier_push, pair.current.trials))]
     live = [pair for pair in pairs if not pair.is_reused]
+    if review.pairing.baseline is None:
+        live = list(filter(_has_part_in_reuse, live))
     if not (reused or review.divergences or review.expired or any(_has_part_in_reuse(it) for it in live)):
         return None
     changes = Counter(divergence.describe() for divergence in review.divergences.values())
@@ -60,12 +62,17 @@ def summarize_reuse(review: ReplayReview) -> ReuseResult | None:
 
 
 def _has_part_in_reuse(pair: CasePair) -> bool:
-    return bool(pair.current.replays or pair.current.no_tape)
+    """Return whether the case played a tape, or has a reason to give for making none."""
+    case = pair.current
+    if case.replays:
+        return True
+    is_taped = any(trial.tape for trial in case.trials) and not any(it.has_untaped_path for it in case.trials)
+    return case.no_tape is not None and not is_taped
 
 
 def _explain_live_case(review: ReplayReview, pair: CasePair) -> Phrase:
     if pair.index in review.erratic:
-        return say("replays of the same tape did not always agree")
+        return say("the replays were not conclusive")
     if pair.index in review.expired:
         return say("the tapes had expired, or held no pass")
     if any(replay.trial for replay in pair.current.replays):

@@ -12,8 +12,8 @@ from agentgate.records.run import CaseRecord
 from agentgate.records.trial import Trial
 
 # The most live trials that a merge makes of a case to visit its lost paths again, and to tape a pass.
-_MAX_TRIALS_FOR_PATHS = 3
-_MAX_TRIALS_FOR_A_PASS = 6
+_MAX_TRIALS_FOR_PATHS = 2
+_MAX_TRIALS_FOR_A_PASS = 4
 # A case has no tapes while one of its newest trials, up to this many, took a path that cannot be taped.
 _RECENT_TRIALS = 10
 

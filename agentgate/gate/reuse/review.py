@@ -109,14 +109,19 @@ class ReplayReview:
                     suspect = suspect or Suspect(pair, taped, replay.trial)
 
         # A merge must measure a changed case again, since replays never add to a baseline's counts.
-        if ReplayOutcome.NEEDS_LIVE in outcomes or (self._is_merge and outcomes - {ReplayOutcome.SAME}):
-            return
-        if unplayed:
+        is_live = ReplayOutcome.NEEDS_LIVE in outcomes or (self._is_merge and outcomes - {ReplayOutcome.SAME})
+        if unplayed and (not is_live or self._may_keep_other_tapes(pair)):
             # A changed prompt shows in the first tape, which spares the others.
             due = unplayed if outcomes else unplayed[:1]
             self.wanted += [ReplayRequest(pair.index, taped) for taped in due]
-        else:
+        elif not is_live:
             self._conclude_case(pair, replayed, suspect, has_improved=ReplayOutcome.BETTER in outcomes)
+
+    def _may_keep_other_tapes(self, pair: CasePair) -> bool:
+        """At a merge, the tapes that avoid a changed tool are still good, and spare live trials."""
+        divergence = self.divergences.get(pair.index)
+        part = divergence.first_part if divergence else None
+        return self._is_merge and part is not None and part.kind is PartKind.RESULT
 
     def _conclude_case(
         self, pair: CasePair, replayed: list[Trial], suspect: Suspect | None, *, has_improved: bool

@@ -48,7 +48,9 @@ def select_playable(case: CaseRecord, run: Run, lifetime: timedelta) -> list[Tri
     fresh = select_fresh(case.tapes, run, lifetime)
     if lacks_passing_tape(case, fresh):
         return []
-    if len(fresh) < len(case.tapes) and list_coverage(fresh) != list_coverage(case.tapes):
+    if len(fresh) < len(case.tapes) and list_coverage(fresh) != list_coverage(
+        it for it in case.tapes if it.tape
+    ):
         return []
     return fresh
 
