@@ -1,7 +1,13 @@
 """An agent whose repeats come from a cache is not blamed for one unlucky reply."""
 
+import numpy as np
 import pytest
 
+from agentgate.records.run import BaseVersion
+from agentgate.records.trial import BASE_ROLES
+from benchmarks.simulation.agents import make_beta_rates
+from benchmarks.simulation.whole_gate import Setup, simulate_gate
+from tests.gate.built_runs import build_run, repeat, run_change
 from tests.project import echo_cases
 
 # Each checkout has a cache of its own, which lasts for one run, as in a CI job.
@@ -68,3 +74,28 @@ def test_the_same_wrong_reply_every_time_is_a_regression_if_other_replies_vary(p
     )
     result = project.run(RUN="1")
     assert (result.causes, result.cases["c4"]["change"]) == (["regression"], "regressed")
+
+
+@pytest.mark.parametrize("base", [False, True])
+@pytest.mark.parametrize("copy_rate", [0.5, 1.0])
+def test_a_cached_classifier_with_only_two_replies_is_seldom_blocked(copy_rate, base):
+    setup = Setup(base=base, copy_rate=copy_rate, fixed_replies=True)
+    simulation = simulate_gate(make_beta_rates(40, 1, 0.7), setup, np.random.default_rng(5), baselines=8)
+    assert simulation.count_causes()["cached_replies"] > 0
+    assert simulation.failed.mean <= 0.04
+
+
+def test_a_deterministic_agent_that_mends_one_case_and_breaks_another_still_fails():
+    baseline = build_run(*["PPP"] * 38, "FFF", "FFF", steady=True)
+    assert run_change(build_run(*[""] * 40), baseline, repeat(c0="F", c39="F")) == "fail: regression"
+
+
+def test_a_base_that_gives_the_baselines_replies_again_shows_that_there_is_no_cache():
+    baseline = build_run(*["PPP"] * 36, *["FFF"] * 4, steady=True)
+
+    def answer(case, role):
+        number = int(case.id[1:])
+        return "F" if (number >= 36 if role in BASE_ROLES else number < 2) else "P"
+
+    assert run_change(build_run(*[""] * 40), baseline, answer) == "review: cached_replies"
+    assert run_change(build_run(*[""] * 40, base=BaseVersion("main")), baseline, answer) == "fail: regression"

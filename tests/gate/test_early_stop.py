@@ -29,9 +29,9 @@ def test_a_dead_agent_is_blocked_in_a_few_calls_and_the_report_lists_what_was_no
     flaky.scale(0)
     result = project.run("--markdown", "report.md", "--junit", "junit.xml")
     assert (result.code, result.causes) == (1, ["broad_drop", "stopped_early"])
-    assert result.json["agent_calls"] == 15
-    assert sum(case["status"] == "not_run" for case in result.cases.values()) == 95
-    assert "95 cases were not run" in (project / "report.md").read_text()
+    assert result.json["agent_calls"] == 18
+    assert sum(case["status"] == "not_run" for case in result.cases.values()) == 94
+    assert "94 cases were not run" in (project / "report.md").read_text()
     assert project.cli("compare", "--json").json == result.json
 
 

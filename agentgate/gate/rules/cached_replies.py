@@ -6,7 +6,7 @@ are, identical replies count once, and a failing case that gives no new reply ne
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from agentgate.gate.confirmation import is_base_available, request_on_base
 from agentgate.gate.findings import Findings
@@ -15,7 +15,7 @@ from agentgate.gate.retries import can_get_samples
 from agentgate.phrase import pluralize, say
 from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Trial, TrialRole
 from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
-from agentgate.stats.caching import Replies, compute_log_cache_ratio, estimate_repeat_chance
+from agentgate.stats.caching import Replies, compute_log_cache_ratio, estimate_repeat_chance, has_streaks
 
 # The bounds on the likelihood ratio for a cache, between which more repeats are made.
 _LOG_RATIO_FOR_CACHE = math.log(100)
@@ -26,6 +26,7 @@ _LOG_RATIO_TO_AGREE = math.log(1.5)
 _REPEATED_CASES = 10
 _MAX_TRIALS = 10
 _BASE_TRIALS = 4
+_MIN_FLIPPED_CASES = 4
 # A case that repeats its reply more often than this anyway says too little.
 _MAX_REPEAT_CHANCE = 0.85
 # A case is taken to give no new reply after this many repeats in a row.
@@ -34,24 +35,25 @@ _REPEATS_TO_GIVE_UP = 6
 
 def detect_cache(pairing: RunPairing, pairs: Sequence[CasePair], findings: Findings) -> bool:
     """Return whether repeats are shown to come from a cache. While that is open, ask for more of them."""
-    repeatable = _select_repeatable(pairs)
+    if has_streaks(_list_outcome_sequences(pairs)):
+        return True
     log_ratio = compute_log_cache_ratio(
         (_list_baseline_digests(pair), _list_replies(pair.samples)) for pair in pairs if len(pair.samples) > 1
     )
-    if log_ratio < _LOG_RATIO_FOR_CACHE:
-        if (
-            log_ratio > _LOG_RATIO_FOR_NO_CACHE
-            and not pairing.run.fixed_runs
-            and pairing.run.rules_version >= 3
-        ):
+    repeatable = _select_repeatable(pairs)
+    flipped = _select_flipped(pairs) if pairing.baseline_is_deterministic else []
+    if log_ratio < _LOG_RATIO_FOR_CACHE and not flipped:
+        run = pairing.run
+        if log_ratio > _LOG_RATIO_FOR_NO_CACHE and not run.fixed_runs and run.rules_version >= 3:
             unfinished = [pair for pair in repeatable if len(pair.samples) < _MAX_TRIALS]
-            unfinished = [pair for pair in unfinished if can_get_samples(pairing.run, pair)]
-            for pair in unfinished[:_REPEATED_CASES]:
+            for pair in [pair for pair in unfinished if can_get_samples(run, pair)][:_REPEATED_CASES]:
                 findings.request_trials(pair, min(len(pair.samples), _MAX_TRIALS - len(pair.samples)))
         return False
     if not is_base_available(pairing.run):
         return True
-    return _detect_cache_on_base(pairing, repeatable[:_REPEATED_CASES], findings)
+    return _detect_cache_on_base(
+        pairing, flipped[: 2 * _REPEATED_CASES] or repeatable[:_REPEATED_CASES], findings
+    )
 
 
 def count_once(trials: Iterable[Trial]) -> list[Trial]:
@@ -98,6 +100,32 @@ def gives_no_new_reply(pair: CasePair) -> bool:
     return bool(earlier) and len(count_once(earlier)) == len(count_once(pair.samples))
 
 
+def _list_outcome_sequences(pairs: Sequence[CasePair]) -> Iterator[list[bool]]:
+    """Yield each case's outcomes in the baseline and in the pairs. Samples end on a streak by design."""
+    for pair in pairs:
+        if pair.baseline:
+            yield [trial.passed for trial in pair.baseline.completed_trials()]
+        for role in (TrialRole.BASE, TrialRole.BESIDE):
+            yield [trial.passed for trial in pair.current.completed_trials(role)]
+
+
+def _select_flipped(pairs: Sequence[CasePair]) -> list[CasePair]:
+    """Return the cases of a deterministic baseline whose outcome changed, if several did and some are fixed.
+
+    That is what a flaky agent looks like when its cache is filled afresh.
+    """
+    flipped = [
+        pair
+        for pair in pairs
+        if pair.samples
+        and pair.baseline_tally
+        and pair.passes_old_checks(pair.samples[0]) != bool(pair.baseline_tally.passes)
+    ]
+    if len(flipped) >= _MIN_FLIPPED_CASES and any(pair.samples[0].passed for pair in flipped):
+        return flipped
+    return []
+
+
 def _select_repeatable(pairs: Sequence[CasePair]) -> list[CasePair]:
     """Return the cases whose next reply would say something about a cache, the most telling first."""
     chances = []
@@ -125,6 +153,12 @@ def _detect_cache_on_base(pairing: RunPairing, pairs: Sequence[CasePair], findin
     if wanted:
         # If the base cannot answer, the head's evidence stands.
         return not request_on_base(pairing.run, findings, wanted)
+    if pairing.baseline_is_deterministic:
+        # An agent that is really deterministic gives the baseline's replies again.
+        cases = zip(pairs, on_base, strict=True)
+        return any(
+            trial.reply_id not in _list_baseline_digests(pair) for pair, trials in cases for trial in trials
+        )
     log_ratio = compute_log_cache_ratio(
         (_list_baseline_digests(pair), _list_replies(trials))
         for pair, trials in zip(pairs, on_base, strict=True)

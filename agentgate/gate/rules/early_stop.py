@@ -23,13 +23,13 @@ from agentgate.stats.error_budget import REGRESSION_SHARE
 
 # A smaller run is cheap enough to finish, and then says more.
 _MIN_CASES = 30
-_FIRST_CASES = 5
+_FIRST_CASES = 6
 # Each is the best of this many neighbours, since all the other cases wait for it.
 _CANDIDATES = 3
 # Each of them passed at least this often in the baseline, in at least this many trials.
 _MIN_PASS_RATE = 0.9
 _MIN_BASELINE_TRIALS = 3
-# Without a base, each must fail this often. Even coin flips do that only once in 30,000 runs.
+# Without a base, each must fail this often. Even coin flips do that only once in 260,000 runs.
 _FAILURES_WITHOUT_BASE = 3
 # The base must pass this much more often than the head, within this many pairs.
 _EFFECT = 0.6
