@@ -61,7 +61,12 @@ class AgentRequest:
     @property
     def in_conversation(self) -> bool:
         """Whether the case has several turns, or messages that come before its input."""
-        return len(self.case.turns) > 1 or bool(self.case.history)
+        return self.case.max_turns > 1 or bool(self.case.history)
+
+    @property
+    def is_last_turn(self) -> bool:
+        """Whether no turn can follow. A simulated user may stop sooner, which `end_conversation` tells."""
+        return len(self.previous) + 1 == self.case.max_turns
 
     def history(self) -> list[dict[str, Json]]:
         """Return the messages that come before this turn's input, each with a `role` and a `content`."""
@@ -77,6 +82,9 @@ class Agent(ABC):
     @abstractmethod
     async def call(self, request: AgentRequest) -> AgentResponse:
         """Answer one turn. Raises `AgentError`."""
+
+    def end_conversation(self, conversation_id: str) -> None:  # noqa: B027 - most agents keep nothing
+        """Forget what was kept for the next turn of a conversation that has ended before its last turn."""
 
     def route(self, case: Case) -> "Agent":
         """Return the agent that answers the case, which is this one unless it stands for several."""
@@ -184,6 +192,17 @@ class Outage(AgentError):
         super().__init__(message, stderr=stderr, partial=partial, hint=hint)
         self.kind = kind
         self.retry_after = retry_after
+
+
+class UserOutage(Outage):
+    """The model that plays a simulated user gave no usable answer. Its client has already retried."""
+
+    agent_called = False
+
+    def __init__(self, message: str, *, hint: str = "", lasting: bool = False) -> None:
+        super().__init__(ErrorKind.REFUSED, message, hint=hint)
+        self.lasting = lasting
+        """Whether every other trial would fail in the same way."""
 
 
 class MixedTrials(Outage):

@@ -235,7 +235,7 @@ class PromptAgent(Agent):
         index = len(request.previous)
         player.begin_turn(index)
         completion = play_completion(player, self._models, self._settings.model, prompt)
-        player.end_turn(ends_trial=index + 1 == len(request.case.turns), spare_ms=prompt.timeout * 1000)
+        player.end_turn(ends_trial=request.is_last_turn, spare_ms=prompt.timeout * 1000)
         if player.divergence:
             raise TapeDiverged(player.divergence)
         assert completion is not None

@@ -30,6 +30,7 @@ _OWN_FIELDS = frozenset(
         "score",
         "seen",
         "shortfalls",
+        "simulation",
         "tokens",
         "turn",
         "turn_scores",

@@ -140,7 +140,9 @@ def _compact(replay: Replay, taped: Trial) -> Replay:
     """A replay that passed as its tape did is never shown, so its text is not kept."""
     if replay.trial is None or not (replay.trial.passed and taped.passed):
         return replay
-    return replace(replay, trial=replace(replay.trial, reply=None, earlier=(), marks=(), opinions=()))
+    return replace(
+        replay, trial=replace(replay.trial, reply=None, earlier=(), dialogue=None, marks=(), opinions=())
+    )
 
 
 def _has_same_proved_base(run: Run, earlier: Run) -> bool:
@@ -163,5 +165,5 @@ def _has_same_result(taped: Trial, replayed: Trial) -> bool:
 def _adopt(trial: Trial, replayed: Trial | None) -> Trial:
     """The replay takes the trial's place, so that its score and usage are those of this commit."""
     if replayed is None:
-        return replace(trial, grading=None, is_reused=True)
+        return replace(trial, grading=None, simulation=None, is_reused=True)
     return replace(replayed, role=trial.role, tape=trial.tape, is_reused=True)

@@ -47,6 +47,7 @@ async def trace_case(request: RunRequest, case: Case, *, is_case: bool, checks: 
         *earlier, last = (_redact_reply(turn.reply, redactor) for turn in answered[-1].replies)
         trial = replace(trial, reply=last, earlier=tuple(earlier))
     trial = trial.map_replies(lambda reply: reply.load())
+    turns = trial.dialogue.messages if trial.dialogue and trial.dialogue.messages else case.turns
     return Trace(
         format="agentgate-trace",
         version=1,
@@ -57,7 +58,7 @@ async def trace_case(request: RunRequest, case: Case, *, is_case: bool, checks: 
         source=run.source,
         suite=case.suite,
         case=case.id if is_case else "",
-        turns=tuple(redact_value(turn, redactor) for turn in case.turns),
+        turns=tuple(redact_value(turn, redactor) for turn in turns),
         history=tuple(redact_value(case.messages(()), redactor)),
         steps=tuple(steps),
         trial=trial,

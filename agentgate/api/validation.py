@@ -20,7 +20,7 @@ def configured_models(project: Project) -> set[str]:
     """Return every model that agentgate itself would call for this project."""
     config = project.config
     requirements = _list_model_requirements(project)
-    named = {*config.judge.model, config.embeddings}
+    named = {*config.judge.model, config.embeddings, config.simulator.model}
     named.update(model for requirement in requirements for model in requirement.models)
     named.update(model for agent in config.agents for model in agent.list_called_models())
     return {model for model in named if model}
@@ -37,6 +37,7 @@ def check_models(project: Project) -> list[str]:
     needed = {requirement.setting for requirement in requirements if not requirement.models}
     lacking = {
         "judge": not config.judge.model and "judge" in needed,
+        "simulator": not config.simulator_model and any(case.user for case in project.cases),
         "embeddings": not config.embeddings and "embeddings" in needed,
     }
     return [

@@ -69,8 +69,8 @@ def describe_environment(
 
 
 def list_configured_models(config: Config) -> tuple[str, ...]:
-    """Return the models that the config names for its judge, its embeddings and its agents, sorted."""
-    names = [*config.judge.model, config.embeddings]
+    """Return the models that the config names for its judge, embeddings, simulator and agents, sorted."""
+    names = [*config.judge.model, config.embeddings, config.simulator.model]
     for agent in config.agents:
         names += agent.list_named_models()
     return tuple(sorted({name for name in names if name}))

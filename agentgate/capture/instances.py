@@ -104,10 +104,15 @@ class ObservedAgent(Agent):
             if isinstance(result, Outage) and request.previous and not self._settings.gets_conversation_id:
                 self._trials[request.conversation_id] = trial
             raise result
-        if len(request.previous) + 1 < len(request.case.turns):
+        if not request.is_last_turn:
             trial.used_steps = turn.used_steps
             self._trials[request.conversation_id] = trial
         return result
+
+    def end_conversation(self, conversation_id: str) -> None:
+        self._trials.pop(conversation_id, None)
+        for instance in self._instances:
+            instance.agent.end_conversation(conversation_id)
 
     def plays_tapes(self, case: Case) -> bool:
         return self._session.mode is CaptureMode.OBSERVE

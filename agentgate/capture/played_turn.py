@@ -66,9 +66,8 @@ def judge_played_turn(
             player.note_doubt(doubt)
         if isinstance(result, AgentTimeout):
             player.note_doubt(NotReusable(Doubt.UNFINISHED))
-        is_last = len(request.previous) + 1 == len(request.case.turns)
         spare_ms = (timeout - (time.time() - turn.began)) * 1000
-        player.end_turn(ends_trial=is_last or isinstance(result, Crash), spare_ms=spare_ms)
+        player.end_turn(ends_trial=request.is_last_turn or isinstance(result, Crash), spare_ms=spare_ms)
     if player.divergence:
         return TapeDiverged(player.divergence)
     if isinstance(result, AgentResponse) and result.usage.latency_ms is not None:

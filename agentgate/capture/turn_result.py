@@ -37,10 +37,9 @@ def settle_turn(
     if turn.ambiguous or turn.player:
         return result
 
-    is_last = len(request.previous) + 1 == len(request.case.turns)
     if session.mode.replays("tool"):
         coverage = ReplayCoverage(session, channel, request.case, turn, evidence)
-        if mismatch := coverage.find_mismatch(result, is_last_turn=is_last):
+        if mismatch := coverage.find_mismatch(result, is_last_turn=request.is_last_turn):
             return mismatch
         result = _add_recorded_time(result, turn, paced=session.paced)
     if session.mode is CaptureMode.REPLAY:
@@ -58,7 +57,7 @@ def settle_turn(
         return recorded
     trial.new_steps += recorded.steps
     sink.shared |= recorded.shared
-    if is_last:
+    if request.is_last_turn:
         sink.cases[request.case.key] = trial.new_steps
     return result
 

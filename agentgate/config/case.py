@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from agentgate.canonical import Json
 from agentgate.records.case import Message
-from agentgate.records.spec import JsonValue, LiteralValue, Name, Names, Positive, Text, doc, spec
+from agentgate.records.spec import Count, JsonValue, LiteralValue, Name, Names, Positive, Text, doc, spec
 
 MAX_TURNS = 200
 
@@ -38,6 +38,19 @@ class WrittenTurn:
 
 
 @spec
+class WrittenUser:
+    """A simulated user: a model writes its messages, and decides when the conversation is over."""
+
+    goal: Annotated[Name, doc("What the user wants, with every fact that the user knows.")]
+    persona: Annotated[Text, doc("Who the user is, and how they write.")] = ""
+    max_turns: Annotated[Count, Field(ge=1, le=MAX_TURNS), doc("The most messages that it sends.")] = 10
+
+    def __post_init__(self) -> None:
+        if not self.goal.strip():
+            raise ValueError("`goal` is blank")
+
+
+@spec
 class WrittenCase:
     """One test case: what to send to the agent, and what its reply must satisfy."""
 
@@ -46,6 +59,7 @@ class WrittenCase:
     conversation: Annotated[
         tuple[WrittenTurn, ...], Field(max_length=2 * MAX_TURNS), doc("Several turns, in place of `input`.")
     ] = ()
+    user: Annotated[WrittenUser | None, doc("A simulated user, in place of `input`.")] = None
     history: Annotated[tuple[Message, ...], doc("Fixed messages that come before the input.")] = ()
     context: Annotated[JsonValue, doc("For judges and your own checks. The agent never sees it.")] = None
     expected: Annotated[

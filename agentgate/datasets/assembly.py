@@ -156,9 +156,12 @@ def _create_case_builder(
 
 
 def _reject_unsupported_conversations(cases: Iterable[Case], agent: AgentSettings) -> None:
-    if agent.supports_conversations and agent.supports_history:
+    if agent.supports_conversations and agent.supports_history and agent.kind == "live":
         return
     for case in cases:
+        if case.user and (agent.kind != "live" or not agent.supports_conversations):
+            message = f"a `{agent.type}` agent cannot talk with a simulated user"
+            raise UsageError(message, place=case.place, hint="Give the case an `input`.")
         if case.history and not agent.supports_history:
             hint = "Send the user's messages as the turns of a `conversation`."
             raise UsageError("this agent's protocol cannot be given a `history`", place=case.place, hint=hint)

@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from pydantic import TypeAdapter
 
@@ -17,7 +18,7 @@ from agentgate.errors import Place, UsageError
 from agentgate.files.text import LocatedValue, NumberCell, locate
 from agentgate.files.validation import validate
 from agentgate.record import record
-from agentgate.records.case import Case
+from agentgate.records.case import Case, SimulatedUser
 
 _WRITTEN_CASE = TypeAdapter(WrittenCase)
 # Only short words of letters go into a derived id, so that no key or account number does.
@@ -100,7 +101,7 @@ class CaseBuilder:
         if not checks and not self._has_contract:
             hint = "Give it `expected` or `checks`."
             raise UsageError("this case has nothing to check", place=place, hint=hint)
-        _reject_missing_turns(checks.values(), len(turns), place)
+        _reject_missing_turns(checks.values(), None if written.user else len(turns), place)
 
         # A checker receives the case's `expected`. Built-in checks hold their own copy of what they need.
         expected_for_checker = None
@@ -110,6 +111,7 @@ class CaseBuilder:
             elif written.checks and _only_forbid(own_checks):
                 self.unchecked_expected.append(place)
 
+        user = written.user
         case_id = written.id or _derive_id(turns, written)
         if not case_id.isprintable():
             raise UsageError("`id` holds a line break or control character", place=place, hint="Remove it.")
@@ -125,6 +127,7 @@ class CaseBuilder:
             context=written.context,
             expected=expected_for_checker,
             timeout=written.timeout,
+            user=SimulatedUser(user.goal, user.persona, user.max_turns) if user else None,
         )
 
     def _load_own_checks(
@@ -205,6 +208,11 @@ def _split_turns(
     expected = row["expected"] if isinstance(row.get("expected"), NumberCell) else written.expected
     checks = _locate_checks(written.checks, row, place)
     of_whole_case = _Expectation(None, expected, checks, written.input, _has_null_expected(row))
+    if written.user:
+        if written.input is not None or written.conversation:
+            hint = "A simulated user writes every message. Put fixed earlier ones under `history`."
+            raise UsageError("`user` takes the place of `input` and `conversation`", place=place, hint=hint)
+        return (written.user.goal,), [replace(of_whole_case, input=written.user.goal)]
     if not written.conversation:
         if written.input is None:
             message = "`input` is empty" if "input" in row else "the key `input` is missing"
@@ -277,11 +285,13 @@ def _bind_to_turn(check: Check, turn: int) -> Check:
     return bound
 
 
-def _reject_missing_turns(checks: Iterable[Check], turn_count: int, place: Place) -> None:
+def _reject_missing_turns(checks: Iterable[Check], turn_count: int | None, place: Place) -> None:
+    """`turn_count` is None for a simulated user, with whom only a first and a last turn are certain."""
     for check in checks:
         for part in walk_check(check):
-            if part.turn and abs(part.turn) > turn_count:
-                message = f"a check looks at turn {part.turn}, but this case has {turn_count}"
+            if part.turn and abs(part.turn) > (turn_count or 1):
+                limit = f"this case has {turn_count}" if turn_count else "a simulated user may stop after 1"
+                message = f"a check looks at turn {part.turn}, but {limit}"
                 raise UsageError(message, place=place)
 
 
@@ -291,5 +301,7 @@ def _derive_id(turns: tuple[Json, ...], written: WrittenCase) -> str:
     if isinstance(turns[0], str):
         words = _ID_WORD.findall(turns[0][:80].lower())[:4]
     messages = [*(message.content for message in written.history), *turns]
+    if written.user and written.user.persona:
+        messages.append(written.user.persona)
     digest = canonical.digest(messages if len(messages) > 1 else messages[0])
     return "-".join([*(words or ["case"]), digest[:10]])

@@ -29,6 +29,7 @@ _SHORTHAND = re.compile(r"(?P<kind>[A-Za-z][\w-]*)(?:\((?P<threshold>\d*\.?\d+)\
 _VALUELESS_ASSERTION = re.compile(r"(?:not-)?(?:is|contains)-[a-z-]+")
 _STRUCTURE_STARTS = ("[", "{", "- ")
 # For all other kinds a bracket is part of the text, as in `[a-z]+` or `[REDACTED]`.
+_SWITCH_KINDS = ("is_json", "grounded")
 _ALWAYS_STRUCTURED_KINDS = frozenset({"tools", "one_of"})
 _MAYBE_STRUCTURED_KINDS = frozenset({"number", "json_schema", "process", "rubric"})
 _YES = frozenset({"true", "yes", "y", "1", "x"})
@@ -96,7 +97,7 @@ def _strip_lines(value: Json) -> Json:
 
 def parse_check_column(kind: str, text: str) -> Json:
     """Parse a cell in a column that is named for a kind of check. Returns None for `no` under `is_json`."""
-    if kind == "is_json" and text.strip().lower() in NEGATIVE_WORDS:
+    if kind in _SWITCH_KINDS and text.strip().lower() in NEGATIVE_WORDS:
         return None
     if _SPREADSHEET_ERROR.fullmatch(text.strip()):
         raise ValueError(
@@ -134,7 +135,7 @@ def _is_structured(text: str) -> bool:
 
 
 def _build_check(kind: str, text: str) -> Json:
-    if kind == "is_json" and text.strip().lower() in _YES:
+    if kind in _SWITCH_KINDS and text.strip().lower() in _YES:
         return {kind: True}
     if kind in _ALWAYS_STRUCTURED_KINDS:
         return {kind: parse_structured(text)}
@@ -144,6 +145,8 @@ def _build_check(kind: str, text: str) -> Json:
         return {kind: parse_number(text)}
     if kind == "rubric":
         return {kind: [text]}
+    if kind == "retrieved" and "{{" not in text:
+        return {kind: parse_tags(text)}
     return {kind: text}
 
 

@@ -22,7 +22,7 @@ from agentgate.phrase import truncate
 from agentgate.record import field_names, record
 
 CASE_KEYS = frozenset(field_names(WrittenCase))
-INPUT_KEYS = ("input", "conversation")
+INPUT_KEYS = ("input", "conversation", "user")
 NOTE_NAMES = frozenset({"note", "notes", "comment", "comments", "remark", "remarks"})
 """Columns with these names are kept as metadata even if `columns` does not mention them."""
 
@@ -33,7 +33,7 @@ _ValueParser = Callable[[Json], Json]
 _ValueSetter = Callable[[dict[str, Json], Json], None]
 
 # These may be objects that are assembled from several columns, such as `input.question`.
-_NESTABLE_KEYS = ("input", "expected", "context", "metadata")
+_NESTABLE_KEYS = ("input", "expected", "context", "metadata", "user")
 # Other people's files use these names for other things, so a suite with `columns` must map them.
 _AMBIGUOUS_NAMES = ("user", "attachments", "retrieved", "grounded")
 _WORD_SEPARATORS = re.compile(r"[\s_-]+")
@@ -42,6 +42,7 @@ _CELL_PARSERS: dict[str, Callable[[str], Json]] = {
     "tags": cells.parse_tags,
     "checks": cells.parse_checks,
     "conversation": cells.parse_structured,
+    "user": cells.parse_structured,
     "history": cells.parse_structured,
     "timeout": cells.parse_number,
     "known_failure": cells.parse_known_failure,
@@ -306,7 +307,7 @@ def _choose_parser(target: ColumnTarget, *, from_table: bool) -> _ValueParser | 
         if from_table:
             return partial(cells.parse_check_column, key)
         return partial(_parse_object_check, key)
-    parse_cell = _CELL_PARSERS.get(key)
+    parse_cell = _CELL_PARSERS.get(key) if len(target) == 1 else None
     if from_table or parse_cell is None:
         return parse_cell
     if key in ("id", "tags", "timeout"):

@@ -86,7 +86,7 @@ def table_to_cases(grid: Grid, header_index: int, file: str, columns: ColumnMapp
     for line, row in body:
         place = Place(file, line)
         case = converter.fill_case({}, row, place)
-        if "input" not in case and "conversation" not in case:
+        if case.keys().isdisjoint(INPUT_KEYS):
             raise UsageError(
                 f"this row has nothing under `{names[input_column]}`",
                 place=place,

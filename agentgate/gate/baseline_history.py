@@ -66,6 +66,7 @@ def compact_trials(case: CaseRecord) -> None:
                 trial,
                 reply=None,
                 earlier=(),
+                dialogue=None,
                 marks=(),
                 opinions=judge_results,
                 stderr="",

@@ -15,6 +15,7 @@ from agentgate.gate.rules.completeness import report_missing_trials, request_pla
 from agentgate.gate.rules.contracts import assess_contracts
 from agentgate.gate.rules.cost_rise import assess_cost_rise
 from agentgate.gate.rules.early_stop import EarlyStopRule
+from agentgate.gate.rules.endings import note_unusual_endings
 from agentgate.gate.rules.leaks import assess_leaks
 from agentgate.gate.rules.limits import assess_limits
 from agentgate.gate.rules.locked_dataset import assess_locked_dataset
@@ -86,6 +87,7 @@ class ChangeGate:
             findings.reasons.append(decay)
         findings.reasons += assess_locked_dataset(pairing.run, pairing.baseline)
         _note_changed_models(pairing, findings)
+        note_unusual_endings(pairing, findings)
         return apply_waivers(build_decision(pairing, findings, reuse=summarize_reuse(self._replays)))
 
 

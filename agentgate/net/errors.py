@@ -31,6 +31,8 @@ class ErrorKind(StrEnum):
 
 ACCOUNT_ERRORS = frozenset({ErrorKind.QUOTA, ErrorKind.AUTH})
 """Every other call with the same key would fail too."""
+LASTING_ERRORS = ACCOUNT_ERRORS | {ErrorKind.NO_SUCH_MODEL, ErrorKind.UNREACHABLE}
+"""Every other call to the same model would fail too."""
 REQUEST_ERRORS = frozenset({ErrorKind.BAD_REQUEST, ErrorKind.NO_SUCH_MODEL})
 """The provider works, and the mistake is that of whoever wrote the request."""
 

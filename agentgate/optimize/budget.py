@@ -11,7 +11,7 @@ from agentgate.records.run import Run
 from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Verdict
 from agentgate.report.figures import count_agent_calls as agent_calls
-from agentgate.report.figures import sum_agent_cost, sum_grading_usage
+from agentgate.report.figures import sum_agent_cost, sum_grading_usage, sum_simulation_usage
 
 
 class IncompleteError(AgentgateError):
@@ -26,7 +26,7 @@ class OverBudgetError(IncompleteError):
 
 def count_agent_calls(cases: Sequence[Case], runs: int) -> int:
     """Return how many agent calls it takes to run each case `runs` times. Each turn is one call."""
-    return runs * sum(len(case.turns) for case in cases)
+    return runs * sum(case.max_turns for case in cases)
 
 
 @dataclass(slots=True)
@@ -62,6 +62,7 @@ class OptimizationBudget:
         self.agent_calls += agent_calls(run)
         self.judge_calls += judge_calls
         self.add_cost(judge_cost)
+        self.add_cost(sum_simulation_usage(run)[1])
         if any(trial.outcome in (Outcome.PASSED, Outcome.FAILED) for trial in run.trials()):
             self.add_cost(sum_agent_cost(run))
         self.trials_usd += self.known_usd - usd_before

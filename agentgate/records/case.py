@@ -1,6 +1,7 @@
 """A loaded test case: what is sent to the agent, and the checks that its replies must pass."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple, replace
 from typing import Literal
 
 from agentgate.canonical import Json
@@ -22,13 +23,27 @@ class Message:
 
 
 @record
+class SimulatedUser:
+    """A user whose messages a model writes anew in every trial."""
+
+    goal: str
+    persona: str
+    max_turns: int
+    simulator: str = ""
+    """A digest of the model that plays it and of that model's settings. It is set when a run starts."""
+
+
+@record
 class Case:
     """A case that is ready to run. `config.case.WrittenCase` is the form in which users write it."""
 
     suite: str
     id: str
     turns: tuple[Json, ...]
-    """What the user says in each turn. There is one turn unless the case is a conversation."""
+    """What the user says in each turn. There is one turn unless the case is a conversation.
+
+    With a simulated `user` it holds the goal, and in the copy that a trial uses, the messages so far.
+    """
     checks: Mapping[str, CheckSpec]
     """Every check that applies, including the suite's, keyed by the digest of its content."""
     place: Place
@@ -39,6 +54,7 @@ class Case:
     expected: Json = None
     """Set only if one of the user's own checkers receives it. Built-in checks hold their own copy."""
     timeout: float | None = None
+    user: SimulatedUser | None = None
 
     @property
     def key(self) -> CaseKey:
@@ -52,9 +68,14 @@ class Case:
         return list(self.turns)
 
     @property
+    def max_turns(self) -> int:
+        """The most turns that a trial can have. Only a simulated user may stop sooner."""
+        return self.user.max_turns if self.user else len(self.turns)
+
+    @property
     def user_messages(self) -> int:
         """The number of messages from the user, including those in the fixed history."""
-        return len(self.turns) + sum(message.role == "user" for message in self.history)
+        return self.max_turns + sum(message.role == "user" for message in self.history)
 
     def messages(self, replies: Sequence[Json]) -> list[dict[str, Json]]:
         """Return the transcript so far: the fixed history, then each turn that has a reply."""
@@ -66,6 +87,8 @@ class Case:
     @property
     def identity(self) -> Json:
         """Everything, apart from the checks, whose change counts as an edit of the case."""
+        if user := self.user:
+            return [replace(self, user=None).identity, {"user": astuple(user)}]
         if len(self.turns) == 1 and not self.history and self.context is None and self.expected is None:
             return self.turns[0]
         history = [[message.role, message.content] for message in self.history]

@@ -80,10 +80,10 @@ class Sampling:
     )
 
 
-def _expand_bare_judge(judge: Json) -> Json:
-    if isinstance(judge, dict):
-        return judge
-    return {"model": judge}
+def _expand_bare_model(settings: Json) -> Json:
+    if isinstance(settings, dict):
+        return settings
+    return {"model": settings}
 
 
 @spec
@@ -97,17 +97,31 @@ class JudgeSettings:
 
 
 @spec
+class SimulatorSettings:
+    """The model that plays simulated users."""
+
+    model: Annotated[ModelName | None, doc("provider:model; else the first `judge`.")] = None
+    sampling: Sampling = field(default_factory=Sampling)
+    timeout: Positive = 60
+
+
+@spec
 class ModelSettings:
     """The config's top-level keys for LLMs. Commands that run no suite read only these."""
 
     judge: Annotated[
         JudgeSettings,
         BeforeValidator(
-            _expand_bare_judge,
+            _expand_bare_model,
             json_schema_input_type=JudgeSettings | list[str] | str,
         ),
         doc("provider:model for judged checks, or several for a panel."),
     ] = field(default_factory=JudgeSettings)
+    simulator: Annotated[
+        SimulatorSettings,
+        BeforeValidator(_expand_bare_model, json_schema_input_type=SimulatorSettings | str),
+        doc("provider:model that plays simulated users; else the first `judge`."),
+    ] = field(default_factory=SimulatorSettings)
     embeddings: Annotated[ModelName | None, doc("provider:model for `similar` and consensus.")] = None
     providers: Annotated[
         dict[str, ProviderSettings], doc("OpenAI-compatible servers, by a name of yours.")
@@ -115,3 +129,7 @@ class ModelSettings:
     prices: Annotated[dict[ModelName, Price], doc("Dollars for a million tokens, by provider:model.")] = (
         field(default_factory=dict)
     )
+
+    @property
+    def simulator_model(self) -> str | None:
+        return self.simulator.model or next(iter(self.judge.model), None)

@@ -97,6 +97,7 @@ class Tape:
     """The model calls of one trial."""
 
     turns: tuple[tuple[TapedCall, ...], ...]
+    """The agent's calls in each turn. A simulated user's calls follow, as one more turn."""
     masks: str = ""
     """A digest of the `replay.masks` under which the parts were digested, or empty if there were none."""
     key_variables: tuple[str, ...] = ()
@@ -124,6 +125,7 @@ class Doubt(StrEnum):
     TOO_LARGE = "too_large"
     MASKS = "masks"
     TOO_SLOW = "too_slow"
+    OTHER_CONVERSATION = "other_conversation"
 
 
 _DOUBT_WORDS = {
@@ -140,6 +142,7 @@ _DOUBT_WORDS = {
     Doubt.TOO_LARGE: "the model's replies are too large to keep",
     Doubt.MASKS: "replay.masks has changed, or one of its patterns is too slow",
     Doubt.TOO_SLOW: "with the time that the model took, the turn would pass its timeout",
+    Doubt.OTHER_CONVERSATION: "what the simulated user is shown has changed",
 }
 
 

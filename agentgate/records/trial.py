@@ -146,6 +146,39 @@ class KeptTape:
         return self.content.id
 
 
+class UserEnding(StrEnum):
+    """How a conversation with a simulated user came to its end."""
+
+    GOAL_MET = "goal_met"
+    GAVE_UP = "gave_up"
+    OUT_OF_TURNS = "out_of_turns"
+
+
+_ENDING_WORDS = {
+    UserEnding.GOAL_MET: "the user's goal is met",
+    UserEnding.GAVE_UP: "the user gives up",
+    UserEnding.OUT_OF_TURNS: "max_turns is reached",
+}
+
+
+@record
+class Dialogue:
+    """A simulated user's side of a trial."""
+
+    messages: tuple[str, ...]
+    """One for each turn."""
+    ending: UserEnding | None = None
+    """None if the trial broke off."""
+    reason: str = ""
+    """Why the user stopped, in its own words."""
+
+    def describe_ending(self) -> str:
+        """Return words such as "the user gives up: no refund is offered", or "" if the trial broke off."""
+        if self.ending is None:
+            return ""
+        return ": ".join(filter(None, (_ENDING_WORDS[self.ending], self.reason)))
+
+
 @record
 class Trial:
     """One run of one case."""
@@ -181,6 +214,15 @@ class Trial:
     """What embeddings said of the replies, by a digest of the texts, for a replay of the tape to use."""
     is_reused: bool = False
     """Whether its model calls were paid for by an earlier run, and not by the one that holds it."""
+    dialogue: Dialogue | None = None
+    """What a simulated user said. It is dropped wherever the replies are."""
+    simulation: Usage | None = None
+    """What the model that played the user spent on this trial."""
+
+    @property
+    def usages(self) -> list[Usage]:
+        """All that was spent: by the agent, its judges and its simulated user."""
+        return [usage for usage in (self.usage, self.grading, self.simulation) if usage]
 
     @property
     def passed(self) -> bool:

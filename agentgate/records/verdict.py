@@ -63,6 +63,7 @@ class Cause(StrEnum):
     DECAY = "decay"
     DOUBT = "doubt"
     REUSE = "reuse"
+    SIMULATED_USER = "simulated_user"
     SENSITIVITY = "sensitivity"
     BASELINE = "baseline"
     CONFIG = "config"

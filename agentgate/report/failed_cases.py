@@ -10,7 +10,7 @@ from agentgate.records.blob import BlobUnavailable
 from agentgate.records.failure import Failure
 from agentgate.records.trial import Outcome, Trial
 from agentgate.records.verdict import CaseChange, CaseResult, Violation
-from agentgate.report.transcript import diff_steps, format_steps, list_steps
+from agentgate.report.transcript import diff_steps, format_conversation, format_steps, list_steps
 from agentgate.report.view import (
     NO_VALUE,
     CaseRow,
@@ -190,6 +190,12 @@ def _build_group(
         for failed in failed_cases[: min(examples, limits.groups)]:
             if excerpt := _build_excerpt(failed, limits.lines):
                 excerpts.append(excerpt)
+            if failed.trial.dialogue:
+                with suppress(BlobUnavailable):
+                    conversation = format_conversation(failed.trial, limits.lines)
+                    excerpts.append(
+                        TrialExcerpt("The conversation", say("{}", failed.case.record.id), conversation)
+                    )
     return FailureGroup(title, len(failed_cases), build_table(rows, len(failed_cases), columns), excerpts)
 
 
@@ -211,6 +217,9 @@ def _build_excerpt(failed: FailedCase, max_lines: int) -> TrialExcerpt | None:
         with suppress(BlobUnavailable):
             if passing and (diff := diff_steps(list_steps(passing[-1], scope), steps, max_lines)):
                 return TrialExcerpt("What changed", case_id, diff)
+    if trial.dialogue and not scope:
+        # The conversation, which follows, shows every step.
+        return None
     return TrialExcerpt("What it did", case_id, format_steps(steps, max_lines))
 
 

@@ -3,6 +3,7 @@
 from itertools import chain
 
 from agentgate.phrase import Phrase, format_amount, pluralize, say
+from agentgate.records.reply import Usage
 from agentgate.records.run import Run
 from agentgate.records.trial import Outcome
 from agentgate.records.verdict import Decision, MeanPerCall, SuiteResult
@@ -44,7 +45,15 @@ def sum_agent_cost(run: Run) -> float | None:
 def sum_grading_usage(run: Run) -> tuple[int, float | None]:
     """Return the number of calls to judges and embedding models, and their cost if all of it is known."""
     replayed = (replay.trial for case in run.cases for replay in case.replays if replay.trial)
-    usages = [trial.grading for trial in chain(run.trials(), replayed) if trial.grading]
+    return _sum_usages([trial.grading for trial in chain(run.trials(), replayed) if trial.grading])
+
+
+def sum_simulation_usage(run: Run) -> tuple[int, float | None]:
+    """Return the same for the model that played simulated users."""
+    return _sum_usages([trial.simulation for trial in run.trials() if trial.simulation])
+
+
+def _sum_usages(usages: list[Usage]) -> tuple[int, float | None]:
     calls = sum(usage.calls for usage in usages)
     costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
     if len(costs) < len(usages):
@@ -64,7 +73,8 @@ def build_facts(decision: Decision) -> Phrase:
         pluralize(count_agent_calls(run), call_noun),
         pluralize(replays, "replay") if (replays := count_replays(run)) else "",
         _format_agent_cost(decision),
-        _format_grading_usage(run),
+        _format_model_usage("judge call", *sum_grading_usage(run)),
+        _format_model_usage("simulated user call", *sum_simulation_usage(run)),
         _format_seconds(run.seconds),
     ]
     line = " · ".join(filter(None, facts))
@@ -125,12 +135,11 @@ def _format_agent_cost(decision: Decision) -> str:
     return text
 
 
-def _format_grading_usage(run: Run) -> str:
-    calls, cost = sum_grading_usage(run)
+def _format_model_usage(noun: str, calls: int, cost: float | None) -> str:
     if not calls:
         return ""
     cost_text = "cost unknown" if cost is None else format_amount("usd", cost)
-    return f"{pluralize(calls, 'judge call')} ({cost_text})"
+    return f"{pluralize(calls, noun)} ({cost_text})"
 
 
 def _format_seconds(seconds: float) -> str:

@@ -9,7 +9,12 @@ from agentgate.records.blob import BlobUnavailable
 from agentgate.records.reply import ToolCall
 from agentgate.records.trial import COMPLETED_OUTCOMES, Outcome, Trial
 from agentgate.records.verdict import CaseChange, CaseResult, Decision, Reason, Verdict, Violation
-from agentgate.report.figures import count_agent_calls, sum_agent_cost, sum_grading_usage
+from agentgate.report.figures import (
+    count_agent_calls,
+    sum_agent_cost,
+    sum_grading_usage,
+    sum_simulation_usage,
+)
 from agentgate.report.reuse import reuse_to_json
 from agentgate.report.view_builder import build_assurance, build_headline
 
@@ -40,6 +45,7 @@ def decision_to_json(decision: Decision) -> dict[str, Json]:
     baseline = decision.baseline
     transcripts = _TranscriptReader()
     judge_calls, judge_cost = sum_grading_usage(run)
+    simulator_calls, simulator_cost = sum_simulation_usage(run)
     return {
         "version": FORMAT_VERSION,
         "verdict": decision.verdict,
@@ -54,6 +60,8 @@ def decision_to_json(decision: Decision) -> dict[str, Json]:
         "cost_usd": sum_agent_cost(run),
         "judge_calls": judge_calls,
         "judge_cost_usd": judge_cost,
+        "simulator_calls": simulator_calls,
+        "simulator_cost_usd": simulator_cost,
         "reuse": reuse_to_json(decision),
         "seconds": run.seconds,
         "reasons": [_reason_to_json(decision, reason) for reason in decision.reasons],
@@ -131,6 +139,8 @@ def _case_to_json(case: CaseResult, transcripts: _TranscriptReader) -> Json:
             data["marks"] = [dataclasses.asdict(score) for score in trials[0].marks]
         if trials[0].turn_scores:
             data["turn_scores"] = trials[0].turn_scores
+        if dialogue := min(trials, key=lambda trial: trial.passed).dialogue:
+            data["user"] = dataclasses.asdict(dialogue)
     if case.seen.passes < len(record.trials or trials):
         crashes = [trial for trial in trials if trial.outcome is Outcome.CRASHED]
         data["crashes"] = len(crashes)

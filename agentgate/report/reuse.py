@@ -3,7 +3,7 @@
 from agentgate.canonical import Json
 from agentgate.phrase import Phrase, format_amount, pluralize, say
 from agentgate.records.verdict import Decision, ReuseResult
-from agentgate.report.figures import count_replays, sum_agent_cost, sum_grading_usage
+from agentgate.report.figures import count_replays, sum_agent_cost, sum_grading_usage, sum_simulation_usage
 
 _MAX_CAUSES = 3
 
@@ -64,12 +64,13 @@ def _describe_live_cases(reuse: ReuseResult) -> list[Phrase]:
 
 
 def _sum_spent(decision: Decision) -> float | None:
-    """Return what the agent's and the judges' models were paid, if that is known."""
+    """Return what the models of the agent, the judges and the simulated users were paid, if that is known."""
     run = decision.run
     _, grading_cost = sum_grading_usage(run)
+    _, simulation_cost = sum_simulation_usage(run)
     agent_cost = sum_agent_cost(run)
     if all(trial.is_reused for trial in run.trials()):
         agent_cost = 0.0
-    if agent_cost is None or grading_cost is None:
+    if agent_cost is None or grading_cost is None or simulation_cost is None:
         return None
-    return agent_cost + grading_cost
+    return agent_cost + grading_cost + simulation_cost

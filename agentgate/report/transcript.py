@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from agentgate.canonical import as_text, to_json
 from agentgate.phrase import pluralize, truncate
@@ -17,6 +18,7 @@ _WRAP_WIDTH = 110
 _MAX_LINE_CHARACTERS = 300
 _MAX_OUTCOME_CHARACTERS = 200
 _MAX_UNCHANGED_LINES = 3
+_MIN_LINES_FOR_BOTH_ENDS = 3
 # Clocks, and words of digits and letters that are long enough to be ids.
 _VOLATILE = re.compile(
     r"\d{4}-\d\d-\d\d[T ][\d:.+Z-]*|\d\d:\d\d:[\d.]+|\d{9,}(?:\.\d+)?|\b(?=[\w-]{0,40}\d)[\w-]{8,}"
@@ -65,6 +67,24 @@ def list_steps(trial: Trial, scope: ToolScope | None) -> list[TranscriptStep]:
 
 def format_steps(steps: Sequence[TranscriptStep], max_lines: int) -> TextBlock:
     return _make_block(_list_lines("", steps) or ["(no calls)"], max_lines, "text")
+
+
+def format_conversation(trial: Trial, max_lines: int) -> TextBlock:
+    """Return a simulated user's conversation, one line for each step. A long one loses its middle."""
+    assert trial.dialogue is not None
+    lines = []
+    for message, reply in zip_longest(trial.dialogue.messages, trial.replies):
+        lines.append(f"user: {message}")
+        if reply:
+            lines += ("  " + " ".join(map(str.strip, _format_call(call))) for call in reply.known_calls)
+            lines.append(f"agent: {as_text(reply.output)}")
+    if ending := trial.dialogue.describe_ending():
+        lines.append(f"# {ending}")
+    if len(lines) > max_lines >= _MIN_LINES_FOR_BOTH_ENDS:
+        start = max_lines // 3
+        left_out = len(lines) - max_lines + 1
+        lines[start : start + left_out] = [f"  … {pluralize(left_out, 'more line')}"]
+    return _make_block(lines, max_lines, "text")
 
 
 def diff_steps(

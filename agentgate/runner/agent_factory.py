@@ -79,6 +79,10 @@ class _SuiteRouter(Agent):
             raise MissingRecording(f"this version has no suite `{request.case.suite}`")
         return await agent.call(request)
 
+    def end_conversation(self, conversation_id: str) -> None:
+        for agent in self._agents:
+            agent.end_conversation(conversation_id)
+
     def route(self, case: Case) -> Agent:
         return self._agents_by_suite.get(case.suite, self)
 

@@ -1,4 +1,4 @@
-"""Enforces `gate.max_calls` and `gate.max_cost_usd` across all the agents and judges of a run."""
+"""Enforces `gate.max_calls` and `gate.max_cost_usd` across all the agents and models of a run."""
 
 import asyncio
 import math
@@ -73,11 +73,12 @@ class Budget:
         elif responded:
             self._has_unknown_cost = True
 
-    def add_grading_cost(self, grading: Usage) -> None:
-        if grading.cost_usd is None:
+    def add_model_cost(self, usage: Usage) -> None:
+        """Count what a judge or a simulated user cost."""
+        if usage.cost_usd is None:
             self._has_unknown_cost = True
         else:
-            self._spent += grading.cost_usd
+            self._spent += usage.cost_usd
 
     def _may_overspend(self) -> bool:
         """Whether the trials in flight could use up the rest of the money."""
@@ -106,5 +107,5 @@ class Budget:
 
 
 def _sum_cost(trials: Iterable[Trial]) -> float:
-    """Return the known cost of the agent and of its grading."""
-    return sum(usage.cost_usd or 0 for trial in trials for usage in (trial.usage, trial.grading) if usage)
+    """Return the known cost of the agent, its judges and its simulated user."""
+    return sum(usage.cost_usd or 0 for trial in trials for usage in trial.usages)

@@ -94,6 +94,7 @@ class Grader:
         self._pricing = pricing
         self._sanitizer = sanitizer
         self._watch = watch
+        self.simulator = resources.simulator
         limits_latency = resources.limits_latency or any(
             suite.limits.p95_latency_ms for suite in config.suites
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from agentgate import canonical
 from agentgate.agents.process import ProcessContext
@@ -15,6 +16,9 @@ from agentgate.records.check import CheckSpec
 from agentgate.redact import Redactor
 from agentgate.runner.checkers import CheckerProcesses
 from agentgate.runner.slow_checks import CheckDispatcher
+
+if TYPE_CHECKING:
+    from agentgate.runner.simulated_user import UserSimulator
 
 
 class GradingResources:
@@ -41,6 +45,13 @@ class GradingResources:
         ]
         self.limits_latency = any(part.limits_latency for rule in assertions for part in walk_check(rule))
         """Whether any check or contract limits the latency of a call."""
+        self.simulator: UserSimulator | None = None
+        """Plays the simulated users. Like the judges, it is the head's on both sides of a comparison."""
+        if any(case.user for case in cases):
+            # This is imported late, because it loads all that reads tapes.
+            from agentgate.runner import simulated_user
+
+            self.simulator = simulated_user.UserSimulator(config, models, redactor)
         self.cases = [self._prepare_case(case) for case in cases]
         """The cases, in which the digest of each check that asks a model also covers that model."""
         interpreters = (agent.python_interpreter for agent in config.agents)
@@ -56,7 +67,7 @@ class GradingResources:
 
     async def start(self) -> None:
         await self.checkers.start()
-        if self.asks_a_model:
+        if self.asks_a_model or self.simulator:
             await self._models.prepare()
 
     async def close(self) -> None:
@@ -66,6 +77,8 @@ class GradingResources:
             await self.dispatcher.close()
 
     def _prepare_case(self, case: Case) -> Case:
+        if case.user and self.simulator:
+            case = self.simulator.prepare_case(case)
         digests = [self._prepare_check(digest, check, case) for digest, check in case.checks.items()]
         if self.asks_a_model.isdisjoint(digests):
             return case

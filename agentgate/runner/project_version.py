@@ -60,6 +60,8 @@ class ProjectVersion:
         )
         exits.push_async_callback(models.close)
         _refuse_judges_in_replay(project, cases)
+        if request.recording_sink or project.options.replay:
+            _refuse_simulated_users(cases)
         redactor = request.redactor.with_secrets(models.list_secrets())
         self.redactor = redactor
         """Masks what the run stores. Capture adds each credential that the agent sends."""
@@ -170,6 +172,15 @@ def _needs_capture(request: RunRequest, project: Project, suites: Iterable[str])
     if request.recording_sink or request.trace_sink or project.kind in ("replayed", "replayed-tools"):
         return True
     return any(project.config.agent_for_suite(suite).starts_process for suite in suites)
+
+
+def _refuse_simulated_users(cases: Sequence[Case]) -> None:
+    if case := next((case for case in cases if case.user), None):
+        raise UsageError(
+            f"the case `{case.id}` has a simulated user, which cannot be recorded or replayed",
+            place=case.place,
+            hint="Choose other cases with `--suite`. Tapes reuse its calls without a recording.",
+        )
 
 
 def _refuse_judges_in_replay(project: Project, cases: Sequence[Case]) -> None:

@@ -11,6 +11,7 @@ from agentgate.agents.base import (
     Crash,
     MixedTrials,
     TapeDiverged,
+    UserOutage,
 )
 from agentgate.config.settings import GateSettings
 from agentgate.gate.reuse.tapes import get_tape
@@ -26,7 +27,7 @@ from agentgate.runner.budget import Budget
 from agentgate.runner.project_version import ProjectVersion
 from agentgate.runner.rounds import RoundRunner
 from agentgate.runner.sanitizer import Sanitizer
-from agentgate.runner.trials import TrialJob, TrialRunner
+from agentgate.runner.trials import Conversation, TrialJob, TrialRunner
 
 logger = get_logger(__name__)
 
@@ -117,34 +118,52 @@ class ReplayRunner(TrialRunner):
             return
         for _ in range(_ATTEMPTS_IF_MIXED):
             try:
-                await self._play(job, TapePlayer(tape, self._rules, paced=job.paced))
+                await self._play(job, tape)
             except MixedTrials:
                 continue
             return
 
-    async def _play(self, job: ReplayJob, player: TapePlayer) -> None:
-        responses: list[AgentResponse] = []
-        conversation_id = next(self._conversation_ids)
-        for _ in job.case.turns:
-            request = AgentRequest(job.case, conversation_id, responses, taping=player)
+    async def _play(self, job: ReplayJob, tape: Tape) -> None:
+        conversation = Conversation(next(self._conversation_ids), job.case, [])
+        if job.case.user and job.grader.simulator:
+            user_player = TapePlayer(replace(tape, turns=tape.turns[-1:]), self._rules)
+            conversation.user = job.grader.simulator.begin_trial(
+                job.case, self.budget, self.pricing, user_player
+            )
+            tape = replace(tape, turns=tape.turns[:-1])
+        try:
+            await self._play_turns(job, conversation, TapePlayer(tape, self._rules, paced=job.paced))
+        except TapeDiverged as diverged:
+            job.divergence = self.sanitizer.clean_divergence(diverged.divergence)
+        except UserOutage:
+            logger.debug("The simulated user's taped answer in case %s cannot be used", job.case.id)
+        finally:
+            self.agent.end_conversation(conversation.id)
+        if conversation.user and job.trials:
+            dialogue = self.sanitizer.clean_dialogue(conversation.user.dialogue)
+            job.trials[-1] = replace(job.trials[-1], dialogue=dialogue)
+
+    async def _play_turns(self, job: ReplayJob, conversation: Conversation, player: TapePlayer) -> None:
+        responses = conversation.responses
+        while await conversation.begin_turn():
+            case = conversation.case
+            request = AgentRequest(case, conversation.id, responses, taping=player)
             result = await self._call_guarded(request, job.grader.latency_guard)
             self._timeouts_in_a_row = self._timeouts_in_a_row + 1 if _has_timed_out(result) else 0
             if isinstance(result, AgentResponse):
                 responses.append(result)
                 continue
-            if isinstance(result, MixedTrials):
+            if isinstance(result, MixedTrials | TapeDiverged):
                 raise result
-            if isinstance(result, TapeDiverged):
-                job.divergence = self.sanitizer.clean_divergence(result.divergence)
-            elif isinstance(result, Crash):
-                job.trials.append(await job.grader.grade_unanswered(job.case, job.role, result, responses))
+            if isinstance(result, Crash):
+                job.trials.append(await job.grader.grade_unanswered(case, job.role, result, responses))
             return
         trial, _ = await job.grader.grade(
-            job.case, job.role, responses, uncached=job.uncached, repeat=False, taped=job.taped
+            conversation.case, job.role, responses, uncached=job.uncached, repeat=False, taped=job.taped
         )
         job.trials.append(trial)
         if trial.grading:
-            self._run_budget.add_grading_cost(trial.grading)
+            self._run_budget.add_model_cost(trial.grading)
 
 
 def _has_timed_out(result: AgentResponse | AgentError) -> bool:

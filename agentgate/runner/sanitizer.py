@@ -20,7 +20,15 @@ from agentgate.records.reply import Reply, ToolCall, Usage
 from agentgate.records.run import Run
 from agentgate.records.stored_reply import KeptReply
 from agentgate.records.tape import Divergence, NotReusable, PartName, RequestPart
-from agentgate.records.trial import AssertionResult, ContractResult, JudgeResult, KeptTape, SubScore, Trial
+from agentgate.records.trial import (
+    AssertionResult,
+    ContractResult,
+    Dialogue,
+    JudgeResult,
+    KeptTape,
+    SubScore,
+    Trial,
+)
 from agentgate.redact import Redactor
 from agentgate.store.blobs import BlobSpool
 
@@ -133,6 +141,10 @@ class Sanitizer:
     def clean_contract_result(self, result: ContractResult) -> ContractResult:
         return ContractResult(result.contract, tuple(map(self._clean_assertion, result.observations)))
 
+    def clean_dialogue(self, dialogue: Dialogue) -> Dialogue:
+        messages = tuple(map(self.clean_text, dialogue.messages))
+        return Dialogue(messages, dialogue.ending, self.clean_message(dialogue.reason))
+
     def clean_run(self, run: Run) -> None:
         """Clean a run's trials again, in place, after a secret became known that they may contain."""
         for case in run.cases:
@@ -194,6 +206,7 @@ class Sanitizer:
             contracts=tuple(map(self.clean_contract_result, trial.contracts)),
             error=self._redact(trial.error),
             stderr=self._redact(trial.stderr),
+            dialogue=trial.dialogue and self.clean_dialogue(trial.dialogue),
             tape=trial.tape and self._drop_if_secret(trial.tape),
         )
 

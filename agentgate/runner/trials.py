@@ -7,7 +7,7 @@ import itertools
 import secrets
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from agentgate.agents.base import (
     Agent,
@@ -18,6 +18,7 @@ from agentgate.agents.base import (
     ConversationInterrupted,
     Outage,
     ReplayMismatch,
+    UserOutage,
 )
 from agentgate.llm.tapes.taping import TapeMaker
 from agentgate.logs import get_logger
@@ -34,10 +35,15 @@ from agentgate.runner.retries import RetryCoordinator, RetryState
 from agentgate.runner.sanitizer import Sanitizer
 from agentgate.runner.tape_keeper import TapeKeeper
 
+if TYPE_CHECKING:
+    from agentgate.runner.simulated_user import UserSession
+
 logger = get_logger(__name__)
 
 # One reply that a judge cannot grade says little about the next, but this many in a row stop the run.
 _MAX_UNGRADED_IN_A_ROW = 20
+# How often outages may send a simulated user back to its first message.
+_MAX_RESTARTS = 3
 
 
 class Startable(Protocol):
@@ -66,12 +72,24 @@ class TrialJob:
 
 
 @dataclass(slots=True)
-class _Conversation:
+class Conversation:
     """The turns of one trial so far, and the id under which they were sent."""
 
     id: str
+    case: Case
+    """With a simulated user, its turns are that user's messages so far."""
     responses: list[AgentResponse]
     tape_maker: TapeMaker | None = None
+    user: "UserSession | None" = None
+    restarts: int = 0
+
+    async def begin_turn(self) -> bool:
+        """Return whether the user has more to say. Raises `UserOutage` or `TapeDiverged`."""
+        if self.user is None:
+            return len(self.responses) < len(self.case.turns)
+        goes_on = await self.user.speak(self.responses)
+        self.case = self.user.case
+        return goes_on
 
 
 class TrialRunner:
@@ -100,6 +118,7 @@ class TrialRunner:
         self._stateful_suites = stateful_suites
         self._tapes = tapes
         self._ungraded_in_a_row = 0
+        self._user_outages_in_a_row = 0
         self._contract_retries = 0 if deterministic else CONTRACT_RETRIES
         self._retries = RetryCoordinator()
         self._started: list[object] = []
@@ -147,50 +166,87 @@ class TrialRunner:
 
     async def _run_trial(self, job: TrialJob, role: TrialRole) -> Trial | None:
         """Run the case's turns, and return the trial if it was completed. Every call ends up in the job."""
-        conversation = _Conversation(next(self._conversation_ids), [])
+        conversation = Conversation(next(self._conversation_ids), job.case, [])
         # The base's trials are never replayed.
         if self._tapes and role not in BASE_ROLES and self.agent.plays_tapes(job.case):
             conversation.tape_maker = TapeMaker(self._tapes.rules)
-        trial = await self._run_turns(job, role, conversation)
+        if job.case.user:
+            trial = await self._run_with_user(job, role, conversation)
+        else:
+            trial = await self._run_turns(job, role, conversation)
         if trial and self._tapes and conversation.tape_maker and trial.outcome in COMPLETED_OUTCOMES:
             trial = job.trials[-1] = self._tapes.attach_tape(trial, conversation.tape_maker, job.record)
         return trial
 
-    async def _run_turns(self, job: TrialJob, role: TrialRole, conversation: _Conversation) -> Trial | None:
+    async def _run_with_user(
+        self, job: TrialJob, role: TrialRole, conversation: Conversation
+    ) -> Trial | None:
+        """Run the turns that a simulated user writes, and keep what it said and spent with the trial."""
+        if cap := self.budget.find_reached_cap():
+            self._halt(cap)
+        if self.stop:
+            return None
+        assert job.grader.simulator is not None
+        user = job.grader.simulator.begin_trial(job.case, self.budget, self.pricing, conversation.tape_maker)
+        conversation.user = user
+        try:
+            trial = await self._run_turns(job, role, conversation)
+            self._user_outages_in_a_row = 0
+        except UserOutage as outage:
+            # The turn that broke off has no message, and checks on the last turn must not see an earlier one.
+            conversation.case = replace(user.case, turns=(*user.case.turns, ""))
+            trial = await self._record_error(job, role, outage, conversation)
+            self._user_outages_in_a_row += 1
+            if outage.lasting or self._user_outages_in_a_row >= _MAX_UNGRADED_IN_A_ROW:
+                self._stop_for_outage(str(outage), "", outage.hint)
+            conversation.tape_maker = None
+        finally:
+            self.agent.end_conversation(conversation.id)
+        user.finish_tape()
+        dialogue = self.sanitizer.clean_dialogue(user.dialogue)
+        job.trials[-1] = replace(job.trials[-1], dialogue=dialogue, simulation=user.usage)
+        return trial and job.trials[-1]
+
+    async def _run_turns(self, job: TrialJob, role: TrialRole, conversation: Conversation) -> Trial | None:
         responses = conversation.responses
-        for _ in job.case.turns:
+        while await conversation.begin_turn():
             result = await self._call_with_retries(job, role, conversation)
             if isinstance(result, AgentResponse):
                 responses.append(result)
             elif result is not None:
-                return await self._record_error(job, role, result, responses)
-            elif responses:
+                return await self._record_error(job, role, result, conversation)
+            elif responses or conversation.user:
                 interruption = ConversationInterrupted(self.stop.reason if self.stop else "")
-                return await self._record_error(job, role, interruption, responses)
+                return await self._record_error(job, role, interruption, conversation)
             else:
                 return None
-        return await self._grade(job, role, responses)
+        return await self._grade(job, role, conversation)
 
     async def _record_error(
-        self, job: TrialJob, role: TrialRole, error: AgentError, responses: list[AgentResponse]
+        self, job: TrialJob, role: TrialRole, error: AgentError, conversation: Conversation
     ) -> Trial | None:
         """Add the trial that ended in `error` to the job. Return it if it counts as completed."""
+        case, responses = conversation.case, conversation.responses
         if isinstance(error, ReplayMismatch):
-            job.trials.extend(await job.grader.grade_replay_mismatch(job.case, role, error, responses))
-        trial = await job.grader.grade_unanswered(job.case, role, error, responses)
+            job.trials.extend(await job.grader.grade_replay_mismatch(case, role, error, responses))
+        trial = await job.grader.grade_unanswered(case, role, error, responses)
         job.trials.append(trial)
         return trial if trial.outcome in COMPLETED_OUTCOMES else None
 
-    async def _grade(self, job: TrialJob, role: TrialRole, responses: list[AgentResponse]) -> Trial | None:
+    async def _grade(self, job: TrialJob, role: TrialRole, conversation: Conversation) -> Trial | None:
         """Add the graded trial to the job, and return it unless a judge was unavailable."""
         trial, judge_outage = await job.grader.grade(
-            job.case, role, responses, uncached=job.uncached, repeat=bool(job.record.trials)
+            conversation.case,
+            role,
+            conversation.responses,
+            uncached=job.uncached,
+            repeat=bool(job.record.trials),
         )
         if job.record.trials:
             trial = _share_reply(trial, job.record.trials[-1])
         job.trials.append(trial)
         if trial.grading:
-            self.budget.add_grading_cost(trial.grading)
+            self.budget.add_model_cost(trial.grading)
         if not judge_outage:
             self._ungraded_in_a_row = 0
             return trial
@@ -201,7 +257,7 @@ class TrialRunner:
         return None
 
     async def _call_with_retries(
-        self, job: TrialJob, role: TrialRole, conversation: _Conversation
+        self, job: TrialJob, role: TrialRole, conversation: Conversation
     ) -> AgentResponse | AgentError | None:
         """Send the next turn until the result is not an outage, or retries run out. None means stopped.
 
@@ -219,7 +275,7 @@ class TrialRunner:
                     self._halt(cap)
                     return None
                 request = AgentRequest(
-                    job.case, conversation.id, conversation.responses, taping=conversation.tape_maker
+                    conversation.case, conversation.id, conversation.responses, taping=conversation.tape_maker
                 )
                 result = await self._call_guarded(request, job.grader.latency_guard)
                 if isinstance(result, AgentResponse) and len(conversation.responses) < earlier_turns:
@@ -229,7 +285,7 @@ class TrialRunner:
                     self._note_result(job, result, state)
                     return result
                 trial = await job.grader.grade_unanswered(request.case, role, result, request.previous)
-                if trial.outcome is Outcome.FAILED:
+                if trial.outcome is Outcome.FAILED or conversation.restarts > _MAX_RESTARTS:
                     return result
                 if not retries.schedule_retry(result, state):
                     logger.debug("Giving up on case %s after an outage (%s)", job.case.id, result.kind)
@@ -240,16 +296,23 @@ class TrialRunner:
                     "Retrying case %s after outage %d (%s)", job.case.id, state.failures, result.kind
                 )
                 self._prepare_retry(job, conversation, trial, result)
+                if conversation.user:
+                    earlier_turns = len(conversation.responses)
         finally:
             retries.end(state)
 
     def _prepare_retry(
-        self, job: TrialJob, conversation: _Conversation, attempt: Trial, outage: Outage
+        self, job: TrialJob, conversation: Conversation, attempt: Trial, outage: Outage
     ) -> None:
         """Add a failed attempt to the job, and start the conversation again if the agent may remember it."""
         if job.case.suite in self._stateful_suites or outage.ends_conversation:
             job.trials.append(attempt)
+            self.agent.end_conversation(conversation.id)
             conversation.id = next(self._conversation_ids)
+            if conversation.user and conversation.responses:
+                conversation.restarts += 1
+                conversation.user.restart()
+                conversation.case = conversation.user.case
             conversation.responses.clear()
         else:
             # The earlier turns are paid for by the attempt that gets through.

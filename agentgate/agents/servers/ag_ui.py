@@ -98,7 +98,7 @@ class _AgUiRun:
         questions = "\n\n".join(it["message"] for it in outcome.get("interrupts", ()) if it.get("message"))
         output = questions or self._reply.final_text or self._end.get("result")
         request = self._turn.request
-        if len(request.previous) + 1 < len(request.case.turns):
+        if not request.is_last_turn:
             self._turn.memory |= {"messages": self._list_messages(), "state": self._compute_state()}
         return self._reply.finish(output, reports_calls=True)
 

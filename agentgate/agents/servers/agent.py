@@ -120,9 +120,12 @@ class HttpAgent(Agent):
             self._mask_quoted_secrets(trial, error)
             raise
         self._mask_quoted_secrets(trial, response)
-        if len(request.previous) + 1 < len(request.case.turns):
+        if not request.is_last_turn:
             self._trials[request.conversation_id] = trial
         return response
+
+    def end_conversation(self, conversation_id: str) -> None:
+        self._trials.pop(conversation_id, None)
 
     async def _open_session(
         self, session: SessionSettings, request: AgentRequest, trial: _TrialState

@@ -10,7 +10,7 @@ from agentgate.checks.judging.prompt import JudgePrompt, UnreadableVerdict
 from agentgate.llm.client import ModelClient
 from agentgate.llm.types import FinishReason, Prompt, ProviderError
 from agentgate.logs import get_logger
-from agentgate.net.errors import ErrorKind
+from agentgate.net.errors import LASTING_ERRORS
 from agentgate.phrase import truncate
 from agentgate.record import record
 from agentgate.records.llm_settings import JudgeSettings
@@ -21,7 +21,6 @@ logger = get_logger(__name__)
 
 # A model that answers in prose once usually keeps to the format the next time.
 _MAX_ATTEMPTS = 2
-_LASTING_ERRORS = (ErrorKind.QUOTA, ErrorKind.AUTH, ErrorKind.NO_SUCH_MODEL, ErrorKind.UNREACHABLE)
 
 
 class JudgeOutage(Exception):
@@ -35,7 +34,7 @@ class JudgeOutage(Exception):
 
     @classmethod
     def from_provider_error(cls, error: ProviderError) -> "JudgeOutage":
-        lasting = error.kind in _LASTING_ERRORS
+        lasting = error.kind in LASTING_ERRORS
         return cls(f"the reply could not be graded: {error}", hint=error.hint, lasting=lasting)
 
 

@@ -122,6 +122,6 @@ def _estimate_trial_cost(pair: CasePair) -> float | None:
 
 
 def _sum_costs(trials: Iterable[Trial]) -> float | None:
-    costs = [usage.cost_usd for trial in trials for usage in (trial.usage, trial.grading) if usage]
+    costs = [usage.cost_usd for trial in trials for usage in trial.usages]
     known = [cost for cost in costs if cost is not None]
     return sum(known) if known else None

@@ -92,5 +92,13 @@ def _summarize(trial: Trial) -> Trial:
     """Keep only what a replay is compared with."""
     violated = tuple(result for result in trial.contracts if result.violated)
     return replace(
-        trial, reply=None, earlier=(), marks=(), failures=(), contracts=violated, error="", stderr=""
+        trial,
+        reply=None,
+        earlier=(),
+        dialogue=None,
+        marks=(),
+        failures=(),
+        contracts=violated,
+        error="",
+        stderr="",
     )

@@ -8,7 +8,7 @@ from agentgate.records.blob import Blob, BlobUnavailable
 from agentgate.records.reply import Reply, ToolCall
 from agentgate.records.run import CaseRecord
 from agentgate.records.stored_reply import KeptReply, StoredReply
-from agentgate.records.trial import AssertionResult, SubScore, Trial
+from agentgate.records.trial import AssertionResult, Dialogue, SubScore, Trial
 from agentgate.report.page.payload import ValueTable, encode_phrase
 
 
@@ -83,6 +83,8 @@ class _CaseEncoder:
     def _encode_trial_details(self, trial: Trial) -> tuple[Json, ...]:
         replies = enumerate(trial.kept_replies, 1)
         steps = tuple(step for turn, reply in replies for step in self._encode_kept_reply(reply, turn))
+        if trial.dialogue:
+            steps = self._add_user_steps(steps, trial.dialogue)
         failures = tuple(
             (encode_phrase(failure.message()), escape_controls(failure.remark)) for failure in trial.failures
         )
@@ -97,6 +99,17 @@ class _CaseEncoder:
         error = escape_controls(trial.error)
         stderr = escape_controls(trial.stderr)
         return steps, failures, sub_scores, assertions, error, stderr, models, turn_scores
+
+    def _add_user_steps(self, steps: Sequence[Json], dialogue: Dialogue) -> tuple[Json, ...]:
+        """Put a simulated user's message before each turn's steps, and its ending after them all."""
+
+        def encode(kind: str, text: str, turn: int) -> Json:
+            return self.steps.intern((kind, "", escape_controls(text), "")), turn, self.parts.intern("")
+
+        messages = [encode("user", text, turn) for turn, text in enumerate(dialogue.messages, 1)]
+        ending = dialogue.describe_ending()
+        endings = [encode("ending", ending, len(messages))] if ending else []
+        return tuple(sorted([*messages, *steps, *endings], key=lambda step: step[1]))
 
     def _encode_kept_reply(self, reply: KeptReply, turn: int) -> list[Json]:
         if not isinstance(reply, StoredReply):

@@ -12,8 +12,11 @@ const STEP_TITLES = {
   unrun: "Asked for, not run",
   output: "Output",
   json: "Output, as JSON",
+  user: "Simulated user",
+  ending: "End of the conversation",
 };
 const isOutput = (step) => step.kind === "output" || step.kind === "json";
+const isCall = (step) => step.kind === "call" || step.kind === "unrun";
 const OUTCOME_TONES = { passed: "good", failed: "bad", crashed: "bad", outage: "warn", incomplete: "warn" };
 
 async function caseDetail(row, pair) {
@@ -164,7 +167,7 @@ function stepsPart(sides) {
   if (!compared) rows.push(...steps.at(-1).map((now) => ({ now })));
   const first = rows.findIndex((row) => row.differs);
   // Wording varies from trial to trial, so the first call that differs is often the better lead.
-  const firstCall = rows.findIndex((row) => row.differs && !isOutput(row.now ?? row.old));
+  const firstCall = rows.findIndex((row) => row.differs && isCall(row.now ?? row.old));
   const turnOf = (row) => (row?.now ?? row?.old)?.turn;
   const turns = sides.findLast((side) => side.record).record.turns;
   const content = rows.map((row, at) => [
