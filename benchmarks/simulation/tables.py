@@ -234,9 +234,6 @@ def tabulate_histories(study: Study) -> Rows:
             "Calls a case and merge, nothing changes": format_mean(history.calls for history in quiet),
             "Calls a case and merge, eventful": format_mean(history.calls for history in eventful),
             "Unchanged merges that fail": format_percent((history.false_drops for history in quiet), 2),
-            "Unchanged histories that ever report decay": format_percent(
-                (history.false_decay for history in quiet), 0
-            ),
             "Fixed case protected three merges later": format_percent(
                 (history.fix_protected for history in eventful), 0
             ),
@@ -245,9 +242,6 @@ def tabulate_histories(study: Study) -> Rows:
             ),
             "Accepted break no longer blocks": format_percent(
                 (history.break_forgiven for history in eventful), 0
-            ),
-            "Slow decay reported by the end": format_percent(
-                (history.decay_reported for history in eventful), 0
             ),
         }
     yield ["", *columns]
