@@ -21,8 +21,10 @@ _NO_LIMIT = 2**60
 _STATUS_FIELDS = {resource.RLIMIT_AS: "VmSize:", resource.RLIMIT_DATA: "VmData:"}
 
 # The words of Python, the loader, libc, Rust, C++, V8 and zstd for an allocation that failed.
+# Other names that end in `MemoryError` are most likely about what an agent remembers.
 _ALLOCATION_FAILURE = (
-    r"(?m)^(?:\S*MemoryError\b|memory allocation of \d+ bytes failed)|Array buffer allocation failed"
+    r"(?m)^(?:builtins\.|numpy\S*|\S*(?:OutOf|Arrow))?MemoryError\b"
+    r"|^memory allocation of \d+ bytes failed|Array buffer allocation failed"
     r"|failed to map segment from shared object|cannot map zero-fill pages|[Cc]annot allocate memory"
     r"|std::bad_alloc|JavaScript heap out of memory|Fatal process (?:OOM|out of memory)"
     r"|Allocation error : not enough memory"

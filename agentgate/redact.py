@@ -69,6 +69,10 @@ _LONGEST_SHAPE_CLUE = max(map(len, _SHAPE_CLUES))
 _SHAPE_SEARCH = BytesAhoCorasick(_SHAPE_CLUES, MatchKind.LeftmostFirst)
 _LABELS = {b"?": _QUERY_NAME, b"&": _QUERY_NAME, b";": _SETTING_NAME}
 _MAX_UTF8_BYTES = 4
+# Up to this many secrets are always searched for in one pass.
+_MIN_GROUP_SIZE = 32
+# A DFA is the quickest search, and takes about 4 KB for each clue.
+_MAX_DFA_CLUES = 2000
 
 
 class Redactor:
@@ -78,20 +82,20 @@ class Redactor:
     """A counter that grows when secrets are added. Text redacted before that may need redacting again."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        self._known = _prepare_known_secrets(_split_secrets(secrets))
+        self._groups = _add_to_groups((), secrets)
 
     def with_secrets(self, secrets: Iterable[str]) -> "Redactor":
         """Return a new redactor that also knows these secrets."""
         combined = Redactor()
-        combined._known = _prepare_known_secrets(self._known.parts | _split_secrets(secrets))
+        combined._groups = _add_to_groups(self._groups, secrets)
         return combined
 
     def add_secrets(self, secrets: Iterable[str]) -> None:
         """Redact these too from now on, for everyone who holds this redactor."""
-        parts = self._known.parts | _split_secrets(secrets)
-        self.learned += len(parts) - len(self._known.parts)
-        # A new object, because another thread may be reading the old one.
-        self._known = _prepare_known_secrets(parts)
+        groups = _add_to_groups(self._groups, secrets)
+        self.learned += groups is not self._groups
+        # A new tuple, because another thread may be reading the old one.
+        self._groups = groups
 
     def __call__(self, text: str) -> str:
         spans = self.spans(text)
@@ -104,7 +108,7 @@ class Redactor:
         """Return the spans of all secrets, in order and without overlaps."""
         data = _encode(text)
         # All are found in the original text: masking one first could break up another that overlaps it.
-        spans = self._known.find_spans(text, data)
+        spans = self._find_known(text, data)
         if clues := _find_shape_clues(data):
             spans += _find_shapes(text, data, clues)
         if len(spans) < 2:
@@ -119,23 +123,30 @@ class Redactor:
 
     def known_spans(self, text: str) -> list[tuple[int, int]]:
         """Return the spans of known values. Unlike key shapes, a later reader could not find these."""
-        return self._known.find_spans(text, _encode(text))
+        return sorted(self._find_known(text, _encode(text)))
 
     def may_hold_secret(self, value: object) -> bool:
         """Return False only if no text, key or integer in a JSON value has anything to redact.
 
         The whole value is searched in one pass, as MessagePack, which holds every text without escapes.
         """
-        known = self._known
+        groups = self._groups
         try:
             data = msgspec.msgpack.encode(value)
-            if known.may_be_integer:
+            if any(group.may_be_integer for group in groups):
                 data += msgspec.json.encode(value)
         except (OverflowError, TypeError, UnicodeError):
             # MessagePack cannot hold a huge integer or a lone surrogate, so such a value is not vouched for.
             return True
-        clues = _find_shape_clues(data)
-        return any(_compile_packed_shapes().match(data, start) for start in clues) or known.may_be_in(data)
+        if any(_compile_packed_shapes().match(data, start) for start in _find_shape_clues(data)):
+            return True
+        return any(group.may_be_in(data) for group in groups)
+
+    def _find_known(self, text: str, data: bytes) -> list[tuple[int, int]]:
+        spans = []
+        for group in self._groups:
+            spans += group.find_spans(text, data)
+        return spans
 
 
 class _KnownSecrets:
@@ -150,7 +161,7 @@ class _KnownSecrets:
 
     def find_spans(self, text: str, data: bytes) -> list[tuple[int, int]]:
         """Return the spans of the secrets in a text, of which `data` is the encoding."""
-        if not self.parts or not (clues := self._find_clues(data)):
+        if not (clues := self._find_clues(data)):
             return []
         forms = _look_up(clues, self._forms_by_clue)
         spans = {span for form in forms if form in text for span in _find_occurrences(form, text)}
@@ -161,7 +172,7 @@ class _KnownSecrets:
 
     def may_be_in(self, data: bytes) -> bool:
         """Return False only if `find_spans` finds nothing in any text whose encoding is part of `data`."""
-        if not self.parts or not (clues := self._find_clues(data)):
+        if not (clues := self._find_clues(data)):
             return False
         text = data.decode(errors="replace")
         forms = _look_up(clues, self._forms_by_clue)
@@ -214,16 +225,37 @@ class _KnownSecrets:
     @cached_property
     def _quick_search(self) -> BytesAhoCorasick:
         """Finds whether there is any clue. Only this kind of search uses vector instructions."""
-        return BytesAhoCorasick(self._clues, MatchKind.LeftmostFirst, Implementation.DFA)
+        return BytesAhoCorasick(self._clues, MatchKind.LeftmostFirst, self._implementation)
 
     @cached_property
     def _full_search(self) -> BytesAhoCorasick:
         """Finds every clue, even one that overlaps another."""
-        return BytesAhoCorasick(self._clues, MatchKind.Standard, Implementation.DFA)
+        return BytesAhoCorasick(self._clues, MatchKind.Standard, self._implementation)
+
+    @property
+    def _implementation(self) -> Implementation:
+        return Implementation.DFA if len(self._clues) <= _MAX_DFA_CLUES else Implementation.ContiguousNFA
 
 
 # A redactor with the same secrets is made for every model call that carries a credential.
 _prepare_known_secrets = lru_cache(maxsize=32)(_KnownSecrets)
+
+
+def _add_to_groups(groups: tuple[_KnownSecrets, ...], secrets: Iterable[str]) -> tuple[_KnownSecrets, ...]:
+    """Return groups that also hold these secrets, or the same tuple if none of them is new.
+
+    A group's search cannot be added to, only built again. Each trial may bring a secret of its own, so a
+    large group is left alone until as many new ones have come.
+    """
+    parts = _split_secrets(secrets)
+    for group in groups:
+        parts -= group.parts
+    if not parts:
+        return groups
+    kept = list(groups)
+    while kept and len(kept[-1].parts) < max(len(parts) + 1, _MIN_GROUP_SIZE):
+        parts |= kept.pop().parts
+    return (*kept, _prepare_known_secrets(parts))
 
 
 def _encode(text: str) -> bytes:

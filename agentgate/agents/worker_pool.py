@@ -55,6 +55,8 @@ class WorkerProgram:
     hint: str
     """What to tell the user when `target` cannot be loaded."""
     max_reply_bytes: int = limits.MAX_REPLY_BYTES
+    process_name: str = "the agent's process"
+    """What a message calls a worker that has ended."""
 
 
 class _Worker:
@@ -94,7 +96,7 @@ class _Worker:
             self.child.raise_if_out_of_memory("a worker")
             if self.child.exit_code == outages.EXIT_PROVIDER_DOWN:
                 raise outages.make_provider_down_outage("the agent") from None
-            raise Crash(f"the agent's process {self.child.exit_description}") from None
+            raise Crash(f"{self._pool.program.process_name} {self.child.exit_description}") from None
         try:
             message = dict(canonical.parse(line.decode()))
         except ValueError as error:
@@ -116,7 +118,7 @@ class WorkerPool:
     """Starts another worker whenever no idle one can take a call, within the limit of its context."""
 
     def __init__(self, program: WorkerProgram, processes: ProcessContext) -> None:
-        self._program = program
+        self.program = program
         self._processes = processes
         self.limit = processes.workers
         self.function: Hashable = (processes.folder, program.target)
@@ -155,7 +157,7 @@ class WorkerPool:
             worker.writer.write(json.dumps(request).encode() + b"\n")
             message = await worker.receive(timeout)
         except BaseException as error:
-            logger.debug("Ending a worker for `%s` after %s", self._program.target, type(error).__name__)
+            logger.debug("Ending a worker for `%s` after %s", self.program.target, type(error).__name__)
             await worker.terminate()
             if isinstance(error, AgentError):
                 error.stderr = worker.child.log
@@ -216,7 +218,7 @@ class WorkerPool:
         return worker
 
     async def _spawn_worker(self) -> _Worker:
-        program = self._program
+        program = self.program
         pool_socket, worker_socket = socket.socketpair()
         with worker_socket:
             reader, writer = await asyncio.open_connection(sock=pool_socket, limit=program.max_reply_bytes)
@@ -233,7 +235,7 @@ class WorkerPool:
 
     async def _wait_until_loaded(self, worker: _Worker) -> None:
         """Read the worker's first message, which says whether it could import the function."""
-        program = self._program
+        program = self.program
         try:
             message = await worker.receive(program.start_timeout)
             if "raised" in message:
@@ -251,8 +253,12 @@ class WorkerPool:
 
 
 def _reports_lack_of_memory(message: dict[str, Json]) -> bool:
-    """Only the first line counts. The rest may quote a server's traceback, which is not ours."""
-    summaries = [message["raised"].partition("\n")[0], *(cause["name"] for cause in message["chain"])]
+    """A server's lack of memory is not ours. It comes with an HTTP status, or in a quoted traceback."""
+    if any(cause["status"] for cause in message["chain"]):
+        return False
+    # This line names the class without the module, which tells a library's `MemoryError` from Python's.
+    first_line = message["raised"].partition("\n")[0].split(": ", 1)[-1]
+    summaries = [first_line, *(cause["name"] for cause in message["chain"])]
     return any(map(memory.mentions_allocation_failure, summaries))
 
 

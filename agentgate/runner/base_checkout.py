@@ -5,11 +5,12 @@ it. A breaking change that both sides saw would look like drift.
 """
 
 import os
+import random
 import re
 import shutil
 import socket
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -38,6 +39,9 @@ _DEPENDENCY_FILE = re.compile(
 _VIRTUALENV_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX")
 # Inside a git hook, these would point every git command back at the user's repository.
 _GIT_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+# The system gives higher ports to new connections, which could take one before the base's server starts.
+_BASE_PORTS = range(20_000, 32_768)
+_MAX_PORTS_TRIED = 200
 
 
 @record
@@ -225,10 +229,15 @@ def _refuse_sharing(
 
 
 def _move_to_free_ports(project: Project) -> Project:
+    candidates = iter(random.SystemRandom().sample(_BASE_PORTS, _MAX_PORTS_TRIED))
+
     @cache
     def find_free_port(instead_of: int) -> int:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            return int(probe.getsockname()[1])
+        for port in candidates:
+            with suppress(OSError), socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+                return port
+        raise AgentgateError("no port is free for its server")
 
     config = project.config.with_agents(lambda agent: agent.with_other_port(find_free_port))
     return replace(project, config=config)

@@ -7,11 +7,12 @@ processes are started. The order in which trials are recorded depends on neither
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from statistics import median_low
 
 from agentgate.agents.base import Agent
 from agentgate.agents.worker_limit import WorkerLimit
+from agentgate.errors import AgentgateError
 from agentgate.logs import get_logger
 from agentgate.records.case import CaseKey
 from agentgate.records.run import CaseRecord
@@ -168,14 +169,28 @@ async def run_jobs(
     logger.debug("Running %d trials, up to %d at a time", len(jobs), concurrency)
     queues = _build_queues(jobs, concurrency, workers, latencies or {})
     try:
-        async with asyncio.TaskGroup() as tasks:
-            for queue, count in queues.items():
-                for number in range(min(count, queue.size)):
-                    tasks.create_task(work(queue, number, count))
+        await _run_together(
+            work(queue, number, count)
+            for queue, count in queues.items()
+            for number in range(min(count, queue.size))
+        )
     finally:
         # Trials are recorded in the order of the jobs. Failures often finish sooner, and would come first.
         for job in jobs:
             job.record.trials += job.trials
+
+
+async def _run_together(coroutines: Iterable[Coroutine[object, object, None]]) -> None:
+    """An `AgentgateError` is raised as it is, because inside a group it would be reported as a bug."""
+    failure: BaseException | None = None
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for coroutine in coroutines:
+                tasks.create_task(coroutine)
+    except* AgentgateError as group:
+        failure = group.exceptions[0]
+    if failure:
+        raise failure
 
 
 def _build_queues(

@@ -4,7 +4,7 @@ import asyncio
 import errno
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -160,7 +160,7 @@ class Session:
                 return []
             replays = ReplayRound(wanted, run, head, base)
             self._trials_requested += len(wanted)
-            with _redact_again_if_secrets_are_learned(run, [side.redactor for side in (head, base) if side]):
+            with self._keep_masked(run, [side.redactor for side in (head, base) if side]):
                 results = await replays.play(self.rounds, self._count_finished_trial)
             if base:
                 self._examine_base(
@@ -281,8 +281,8 @@ class Session:
         ]
         redactors = [side.redactor for side in (head, self._single_worker)]
         if not head.runner.stop:
-            with _redact_again_if_secrets_are_learned(run, redactors):
-                await run_jobs(jobs, 1, self._make_job_callback(run, jobs, order, redactors))
+            with self._keep_masked(run, redactors):
+                await run_jobs(jobs, 1, self._make_job_callback(run, jobs, order))
         await self._in_order_workers.end_idle_workers()
         run.stop = head.runner.stop or runner.stop
 
@@ -309,19 +309,29 @@ class Session:
                 TrialJob(runner, version.grader, case, run.cases[index], role, uncached=index in uncached)
             )
         redactors = [side.redactor for side in (version, base) if side]
-        on_done = self._make_job_callback(run, jobs, order, redactors)
-        with _redact_again_if_secrets_are_learned(run, redactors):
-            await self.rounds.run(jobs, version, on_done)
+        with self._keep_masked(run, redactors):
+            await self.rounds.run(jobs, version, self._make_job_callback(run, jobs, order))
+
+    @contextmanager
+    def _keep_masked(self, run: Run, redactors: Sequence[Redactor]) -> Iterator[None]:
+        """A credential may first be seen on the wire after another trial's output has shown it."""
+        known_before = [redactor.learned for redactor in redactors]
+        writer = self._journal_writers.get(run.id)
+        try:
+            with writer.watch(redactors) if writer else nullcontext():
+                yield
+        finally:
+            for redactor, before in zip(redactors, known_before, strict=True):
+                if redactor.learned > before:
+                    Sanitizer(redactor).clean_run(run)
 
     def _make_job_callback(
-        self, run: Run, jobs: Sequence[TrialJob], order: Sequence[TrialKey], redactors: Sequence[Redactor]
+        self, run: Run, jobs: Sequence[TrialJob], order: Sequence[TrialKey]
     ) -> Callable[[int], None]:
         """Return the function that journals a finished job, given its position, and reports progress."""
         first_number = self._trials_requested
         self._trials_requested += len(jobs)
         writer = self._journal_writers.get(run.id)
-        if writer:
-            writer.watch(redactors)
 
         def on_job_finished(position: int) -> None:
             if writer:
@@ -370,18 +380,6 @@ def _build_budget(project: Project) -> Budget:
         # A replay is priced like the calls that it repeats, but spends nothing.
         caps = replace(caps, max_cost_usd=None)
     return Budget(caps)
-
-
-@contextmanager
-def _redact_again_if_secrets_are_learned(run: Run, redactors: Sequence[Redactor]) -> Iterator[None]:
-    """A credential may first be seen on the wire after another trial's output has shown it."""
-    known_before = [redactor.learned for redactor in redactors]
-    try:
-        yield
-    finally:
-        for redactor, before in zip(redactors, known_before, strict=True):
-            if redactor.learned > before:
-                Sanitizer(redactor).clean_run(run)
 
 
 def _select_possible(wanted: WantedTrials, run: Run, *, is_first_round: bool) -> WantedTrials:

@@ -42,7 +42,8 @@ class CheckDispatcher:
         command = [sys.executable, "-u", str(WORKER_SCRIPTS / "python_worker.py")]
         path = {"PYTHONPATH": os.pathsep.join(entry for entry in sys.path if Path(entry).is_absolute())}
         target = "agentgate.checks.offline:apply_packed_check"
-        self._pool = WorkerPool(WorkerProgram(command, target, path, _START_SECONDS, "", sys.maxsize), own)
+        program = WorkerProgram(command, target, path, _START_SECONDS, "", sys.maxsize, "its process")
+        self._pool = WorkerPool(program, own)
         self._cores = asyncio.Semaphore(os.cpu_count() or 1)
         self._slow_times: Counter[int] = Counter()
 
@@ -91,7 +92,8 @@ class CheckDispatcher:
             try:
                 answer, _ = await self._pool.call({"input": pack((check, context, turn_scores))}, math.inf)
             except AgentError as error:
-                raise AgentgateError(f"the process for a slow `{check.key}` check failed: {error}") from None
+                message = f"a slow `{check.key}` check of case `{context.case.id}` gave no result: {error}"
+                raise AgentgateError(message, hint="Add `--resume`, or re-run the job.") from None
         result = unpack(answer)
         if isinstance(result, CheckResult):
             return result

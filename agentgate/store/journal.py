@@ -106,7 +106,7 @@ class Journal:
         """Read the journal back, let `change` modify the run in place, and write it again."""
         with suppress(OSError, AgentgateError):
             if self._path:
-                run = read_journal(self._path)
+                run, _ = _read_trials(self._path)
                 change(run)
                 self.begin(run)
 
@@ -206,6 +206,13 @@ class _JournalFile(CompressedSource):
 
 def read_journal(path: Path) -> Run:
     """Rebuild a run from a journal file, with every trial that was fully written. Raises `UsageError`."""
+    run, last_written = _read_trials(path)
+    run.seconds += max(last_written - datetime.fromisoformat(run.started).timestamp(), 0)
+    return run
+
+
+def _read_trials(path: Path) -> tuple[Run, float]:
+    """Return the run with its trials, and when the file was last written."""
     try:
         last_written = path.stat().st_mtime
         journal = _JournalFile(OpenFile(path.open("rb")))
@@ -220,5 +227,4 @@ def read_journal(path: Path) -> Run:
             entries += _entries_adapter().validate_json(data, context=journal)
     for _, case_index, trials in sorted(entries, key=lambda entry: entry[0]):
         run.cases[case_index].trials += trials
-    run.seconds += max(last_written - datetime.fromisoformat(run.started).timestamp(), 0)
-    return run
+    return run, last_written

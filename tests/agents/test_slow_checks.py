@@ -1,10 +1,13 @@
 """Slow checks run beside the calls in flight, and give what they would have given on the event loop."""
 
+import os
 import random
+import re
+import signal
 import string
 import time
 
-from tests.project import echo_cases
+from tests.project import echo_cases, finish
 
 LONG_TEXT = "".join(random.Random(0).choices(string.ascii_lowercase + " ", k=20_000))
 BACKTRACKS = "^(a|aa)+$"
@@ -55,6 +58,19 @@ def test_a_contracts_slow_assertion_gets_its_result_from_a_worker(project, serve
     project.config([{"id": "c0", "input": "c0"}], agent=agent.settings, contracts=[contract])
     result = project.cli("--verbose", "run", "--runs", 1)
     assert (result.code, "check of case c0 in a worker" in result.err) == (1, True), result.text
+
+
+def test_a_slow_checks_process_that_dies_is_an_error_from_which_the_run_resumes(project, serve):
+    agent = serve(lambda request: {"output": "a" * 80 + "!" if request.input == "slow" else request.input})
+    slow = {"id": "slow", "input": "slow", "checks": [{"not_regex": BACKTRACKS}]}
+    project.config([*echo_cases(2), slow], agent=agent.settings, concurrency=1)
+    process = project.start("--verbose", "run", "--runs", 1)
+    worker = next(found[1] for line in process.stderr if (found := re.search(r"as process (\d+)", line)))
+    os.kill(int(worker), signal.SIGKILL)
+    result = finish(process)
+    assert (result.code, "signal 9" in result.err, "agent's process" in result.err) == (3, True, False)
+    assert project.run("--runs", 1, "--resume").cases["c1"]["passes"] == 1
+    assert [request.input for request in agent.requests] == ["c0", "c1", "slow", "slow"]
 
 
 def test_quick_checks_start_no_process(project, serve):

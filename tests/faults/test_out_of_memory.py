@@ -64,10 +64,31 @@ def test_a_process_of_the_run_that_cannot_allocate(project, where):
     assert_out_of_memory(project.cli("run"))
 
 
-def test_an_agent_that_only_quotes_another_machines_lack_of_memory_has_crashed(project):
-    project.agent("raise RuntimeError('the backend said:\\nMemoryError')")
-    project.config(echo_cases(1))
-    assert project.run("--runs", 1).cases["c0"]["passes"] == 0
+@pytest.mark.parametrize("as_command", [False, True])
+def test_an_error_about_an_agents_own_memory_or_another_machines_is_a_crash(project, as_command):
+    errors = """
+        class MemoryError(Exception): ...
+        class ChatMemoryError(Exception): ...
+        class BackendError(Exception):
+            status_code = 500
+    """
+    project.write("errors.py", errors)
+    project.agent("""
+        import errors
+        raise {
+            "c0": errors.MemoryError("no such user"),
+            "c1": errors.ChatMemoryError(),
+            "c2": RuntimeError("the backend said:\\nMemoryError"),
+            "c3": errors.BackendError("fork: cannot allocate memory"),
+        }[text]
+    """)
+    if as_command:
+        command = ["python3", "-c", "import agent; agent.answer(input())"]
+        project.config(echo_cases(2), agent={"type": "command", "command": command})
+    else:
+        project.config(echo_cases(4))
+    result = project.run("--runs", 1)
+    assert {case["crashes"] for case in result.cases.values()} == {1}, result.text
 
 
 @pytest.mark.parametrize("is_counted", [True, False])

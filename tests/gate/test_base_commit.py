@@ -1,5 +1,6 @@
 """The base commit is checked out and run beside the head, to tell a regression from drift."""
 
+import re
 import socket
 import textwrap
 
@@ -119,7 +120,11 @@ def test_a_started_server_gets_its_own_port(repo):
     assert repo.run().code == 0
     repo.provider()
     repo.bugs("c1")
-    assert repo.run().code == 1
+    result = repo.run("--verbose")
+    assert result.code == 1
+    # From 32768 on, Linux may give a port to any connection before the base's server has bound it.
+    [base_port] = set(map(int, re.findall(r"listening on port (\d+)", result.err))) - {port}
+    assert base_port < 32768
 
 
 def test_a_breaking_dependency_bump_is_never_called_drift(repo, tmp_path):

@@ -102,6 +102,23 @@ def test_cookies_last_for_one_trial_which_starts_again_after_an_outage(project, 
     assert "long-cookie-value" not in project.written()
 
 
+def test_a_new_secret_in_every_trial_is_masked_in_earlier_ones_without_a_rewrite_for_each(project, serve):
+    def answer(request):
+        number = int(request.input[1:])
+        quoted = " ".join(f"cookie-value-{it:04}-x" for it in range(number, min(number + 3, 100)))
+        calls = [{"name": "log_in", "args": {}, "result": f"{quoted} {'.' * 2000}"}]
+        cookie = {"Set-Cookie": f"sid=cookie-value-{number:04}-x"}
+        return Raw(200, {"output": request.input, "tool_calls": calls}, cookie)
+
+    # The cap stops the run, so that its journal is kept.
+    project.config(echo_cases(101), agent=serve(answer).settings, concurrency=1, gate={"max_calls": 100})
+    result = project.run("--runs", 1, "--verbose")
+    assert (result.code, result.json["agent_calls"]) == (4, 100), result.text
+    assert list(project.folder.glob(".agentgate/unfinished/*"))
+    assert "cookie-value" not in project.written()
+    assert result.err.count("Writing the journal") < 50
+
+
 @pytest.mark.parametrize("expires_in", [None, 0.05])
 def test_a_token_is_shared_refreshed_and_masked(project, serve, expires_in):
     issued, uses = [], []
