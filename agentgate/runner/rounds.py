@@ -26,7 +26,12 @@ class RoundRunner:
                 self._latencies[case.key] = latency
 
     async def run(
-        self, jobs: Sequence[TrialJob], version: ProjectVersion, on_done: Callable[[int], None]
+        self,
+        jobs: Sequence[TrialJob],
+        version: ProjectVersion,
+        on_done: Callable[[int], None],
+        *,
+        max_concurrency: int | None = None,
     ) -> None:
         """Run the jobs, and call `on_done` with the index of each that ends."""
         if self.memory.needs_measuring:
@@ -34,12 +39,16 @@ class RoundRunner:
             await self.workers.end_idle_workers()
             self.memory.fit_to_limit()
             self.workers.size = min(self.workers.size, self.memory.max_concurrency)
-            await self.run(jobs[1:], version, lambda index: on_done(index + 1))
+            await self.run(
+                jobs[1:], version, lambda index: on_done(index + 1), max_concurrency=max_concurrency
+            )
             return
         cases = {job.record.key: job.record for job in jobs if self._latencies or job.record.trials}
         self.note_latencies(cases.values())
         latencies = {key: self._latencies[key] for key in cases if key in self._latencies}
         has_workers = any(agent.has_workers for agent in version.project.config.agents)
         workers = self.workers if has_workers else None
-        concurrency = min(version.concurrency, self.memory.max_concurrency)
+        concurrency = min(
+            version.concurrency, self.memory.max_concurrency, max_concurrency or version.concurrency
+        )
         await run_jobs(jobs, concurrency, on_done, workers=workers, latencies=latencies)

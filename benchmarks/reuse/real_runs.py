@@ -147,12 +147,12 @@ def _measure(
     users = Counter(tool for rows in tasks for tool in {it for row in rows for it in summarize(row).tools})
     tool = min(sorted(users), key=lambda name: abs(users[name] - len(tasks) / 3))
     edited = project.run(("return result", f"return result + ' ' * (tool == {tool!r})"), "run")
-    yield f"The result of `{tool}`, which {users[tool]} cases can use", f"{edited}. {_quote(edited)}"
+    yield f"The result of `{tool}`, which {users[tool]} cases can use", f"{edited}: {_quote(edited)}"
 
     few = [part for rows in tasks[:_CASES_FOR_INPUT_EDITS] for part in ("--case", f"task-{rows[0]['task']}")]
     for title, edit in _INPUT_EDITS.items():
         edited = project.run(edit, "run", *few)
-        yield f"{title}, on {_CASES_FOR_INPUT_EDITS} cases", f"{edited}. {_quote(edited)}"
+        yield f"{title}, on {_CASES_FOR_INPUT_EDITS} cases", f"{edited}: {_quote(edited)}"
 
     model.seconds = 1.0
     replayed, live = (project.run(_COMMENT, "run", *flags) for flags in ((), ("--live",)))

@@ -18,6 +18,8 @@ from benchmarks.reuse.taped_simulation import TapedSimulation
 RELEASE = "c73a0e6"
 _REPOSITORY = Path(__file__).parents[2]
 _PULL_REQUESTS_PER_BASELINE = 10
+# With reuse few runs are live, so one long confirmation shows. The count is a mean of this many histories.
+_HISTORIES = 4
 # Each baseline has been through these merges, so that its tapes are renewed ones and not a first baseline's.
 _EARLIER_EDITS = (PROMPT, "get_reservation_details", "cancel_reservation")
 
@@ -84,7 +86,10 @@ def measure_history(tasks: Tasks, file: Path, pull_requests: int) -> Iterator[tu
     released = _count_released_calls(file, pull_requests)
     yield f"Release 1.0.0 ({RELEASE})", f"{released:,}", "1.0"
     for title, edits_again in (("never", 0.0), ("half the time", 0.5), ("always", 1.0)):
-        calls = count_model_calls(TapedSimulation(tasks, seed=0), pull_requests, edits_again=edits_again)
+        simulations = (TapedSimulation(tasks, seed) for seed in range(_HISTORIES))
+        calls = round(
+            fmean(count_model_calls(it, pull_requests, edits_again=edits_again) for it in simulations)
+        )
         yield (
             f"Reuse; a second push alters the same requests again {title}",
             f"{calls:,}",

@@ -91,11 +91,11 @@ def choose_tapes(taped: Sequence[Trial], policy: ReusePolicy) -> list[Trial]:
         if best is None:
             break
         chosen.append(best)
-        budget_ms -= _estimate_replay_ms(best)
+        budget_ms -= estimate_replay_ms(best)
         candidates = [
             trial
             for trial in candidates
-            if get_tape(trial).id != get_tape(best).id and _estimate_replay_ms(trial) <= budget_ms
+            if get_tape(trial).id != get_tape(best).id and estimate_replay_ms(trial) <= budget_ms
         ]
     return chosen
 
@@ -121,7 +121,8 @@ def _choose_next(candidates: Sequence[Trial], chosen: Sequence[Trial]) -> Trial 
     return max(others, key=lambda trial: trial.passed, default=None)
 
 
-def _estimate_replay_ms(trial: Trial) -> float:
+def estimate_replay_ms(trial: Trial) -> float:
+    """Return the time that a trial spent on anything but waiting for models."""
     return max(0.0, (trial.usage.latency_ms or 0) - get_tape(trial).waited_ms)
 
 
