@@ -11,6 +11,7 @@ from functools import lru_cache
 from statistics import NormalDist
 
 from agentgate.record import record
+from agentgate.stats.distributions import log_sum_exp
 from agentgate.stats.e_values import (
     DROP_ALTERNATIVES,
     CaseEValues,
@@ -38,9 +39,10 @@ _EARLY_STAGES = 2
 _LOG_PLAUSIBLE_ODDS = math.log(0.02)
 # A case is protected if it is caught even when it still passes one trial in this many.
 _TRIALS_PER_STRAY_PASS = 8
-# The range and the steps of the search for the logit shift that loses a given share of the passes.
-_MAX_LOGIT_SHIFT = 16.0
-_BISECTION_STEPS = 10
+# The range and the steps of the search for the logit shift that loses a given share of the passes. A larger
+# shift breaks single cases outright, which is easier to catch, so the rest of such a drop is proportional.
+_MAX_LOGIT_SHIFT = 2.0
+_BISECTION_STEPS = 7
 
 
 @record
@@ -110,7 +112,8 @@ def _find_logit_shift(prior: RateDistribution, share: float) -> Drop:
             low = middle
         else:
             high = middle
-    return Drop(odds_factor=math.exp(-low))
+    shift = Drop(odds_factor=math.exp(-low))
+    return shift._replace(retention=(1 - share) * prior.mean / prior.compute_mean_after(shift))
 
 
 def _find_smallest_drop(test: RegressionTest, has_base: bool) -> float | None:
@@ -145,7 +148,8 @@ def _estimate_miss(test: RegressionTest, drop: Drop, true_rate: float | None, ha
 def _estimate_stop(test: RegressionTest, stage: RerunStage, drop: Drop, true_rate: float | None) -> float:
     """Estimate the probability that the log e-value is under a stage's boundary, by a normal approximation.
 
-    The e-value is a sum over sizes of drop. Only its best term is counted, so this errs on the high side.
+    The e-value is a sum over sizes of drop. It is under the boundary only if each term is, and the sum
+    varies about as much as its largest term.
     """
     expected: list[tuple[CaseEValues, float]] = []
     variances = [0.0] * len(DROP_ALTERNATIVES)
@@ -162,9 +166,11 @@ def _estimate_stop(test: RegressionTest, stage: RerunStage, drop: Drop, true_rat
     tempering = compute_tempering(expected)
     boundary = stage.log_boundary - math.log(test.overall_drop_weight)
     means = compute_drop_terms(expected, test.common_rate)
+    _, variance = max(zip(means, variances, strict=True))
+    summed = NormalDist(log_sum_exp(means), tempering * math.sqrt(variance)).cdf(boundary)
+    terms = zip(means, variances, strict=True)
     return min(
-        NormalDist(mean, tempering * math.sqrt(variance)).cdf(boundary)
-        for mean, variance in zip(means, variances, strict=True)
+        summed, *(NormalDist(mean, tempering * math.sqrt(variance)).cdf(boundary) for mean, variance in terms)
     )
 
 
