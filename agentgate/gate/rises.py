@@ -67,7 +67,7 @@ class Rise:
         """Add the reason if the rise is proved, or a note if the base commit did not bear it out."""
         if self.is_proved:
             findings.reasons.append(reason)
-        if self.confirmation is Confirmation.NO_BASE and not run.is_deterministic:
+        if self.confirmation is Confirmation.NO_BASE and not run.is_deterministic and run.rules_version >= 3:
             note_stored_baseline_decided(run, findings)
         elif self.confirmation is Confirmation.CLEARED:
             ending = say(", but side by side with the base commit, this change is not the cause")

@@ -8,7 +8,7 @@ from agentgate.gate.change_gate import ChangeGate
 from agentgate.records.policy import Policy, SuitePolicy
 from agentgate.records.reply import Usage
 from agentgate.records.trial import Outcome, Trial
-from tests.gate.test_completeness import run_of
+from tests.gate.built_runs import build_run
 
 FILE = ".agentgate/baseline.json"
 CHECK = {"fuzzy": "a b c d e f g h i j", "method": "words", "threshold": 0.5}
@@ -40,7 +40,7 @@ def is_blocked(rng, cases, shift):
         return Trial(Outcome.PASSED, Usage(), score=min(1, max(0, rng.gauss(mean, 0.12))))
 
     means = [rng.uniform(0.6, 0.95) for _ in range(cases)]
-    run, baseline = run_of([[]] * cases), run_of([[]] * cases)
+    run, baseline = build_run(*[""] * cases), build_run(*[""] * cases)
     run.policy = baseline.policy = Policy((SuitePolicy("main", graded=True),), (), 0.01, False, 0.25)
     for case, mean in zip(baseline.cases, means, strict=True):
         case.trials = [trial(mean) for _ in range(10)]
