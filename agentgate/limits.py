@@ -24,6 +24,10 @@ MAX_RECORDED_STEPS = 10_000
 MAX_TAPE_BYTES = 8 * MB
 """The size of the model's replies in one trial's tape. A trial with more is not reused."""
 
+MAX_FIXTURE_BYTES = 256 * MB
+MAX_FIXTURE_FILES = 20_000
+"""The size of an environment's `files`, which are copied for every trial, and their number."""
+
 MAX_NESTING = 64
 """How deeply lists and objects may be nested, in files and in replies."""
 
@@ -50,3 +54,6 @@ MAX_STORED_TEXT = 4000
 
 MAX_STORED_ITEMS = 200
 """The number of items of one list or object that a run stores."""
+
+MAX_STORED_STATE_VALUES = 5000
+"""The number of values of one trial's end state that a run stores."""

@@ -5,8 +5,9 @@ other `AgentError` says nothing about the agent, so it never becomes a score.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentgate.canonical import Json
@@ -52,6 +53,15 @@ class AgentRequest:
     """Headers that an `http` agent is sent in addition to its configured ones."""
     taping: "TapeMaker | TapePlayer | None" = None
     """Makes the trial's tape, or plays one. Give a player only to an agent that `plays_tapes`."""
+    workspace: Path | None = None
+    """The trial's own folder, if the case has an environment."""
+    on_trial_end: list[Callable[[], None]] | None = None
+    """An agent that holds something back for the trial's later turns adds the call that releases it."""
+
+    def describe_trial(self) -> dict[str, Json]:
+        """Return what an agent is told about the trial."""
+        workspace = str(self.workspace) if self.workspace else None
+        return {"id": self.conversation_id, "workspace": workspace, "metadata": self.case.metadata}
 
     @property
     def input(self) -> Json:
@@ -203,6 +213,15 @@ class UserOutage(Outage):
         super().__init__(ErrorKind.REFUSED, message, hint=hint)
         self.lasting = lasting
         """Whether every other trial would fail in the same way."""
+
+
+class EnvironmentFailed(Outage):
+    """A trial's workspace could not be made, or one of its environment's steps failed."""
+
+    agent_called = False
+
+    def __init__(self, message: str, *, stderr: str = "", hint: str = "Check `environment`.") -> None:
+        super().__init__(ErrorKind.REFUSED, message, stderr=stderr, hint=hint)
 
 
 class MixedTrials(Outage):

@@ -15,7 +15,7 @@ DEFAULT_BODY = {"input": "{{input}}", "history": "{{history}}"}
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
 _MESSAGE_LIST_PLACEHOLDERS = ("{{history}}", "{{messages}}")
-_WITH_PARTS = ("input", "session")
+_WITH_PARTS = ("input", "session", "trial")
 _WITHOUT_PARTS = ("history", "messages", "conversation_id", "token")
 _NO_VALUES: Mapping[str, Json] = {}
 
@@ -102,6 +102,12 @@ def _resolve_placeholder(
         return expand_messages([*request.history(), {"role": "user", "content": request.input}])
     if name == "conversation_id":
         return request.conversation_id
+    if name == "trial":
+        found = find_values(request.describe_trial(), "/" + path.replace(".", "/") if path else "$")
+        if found in ([], [None]):
+            message = f"the request reads `{placeholder[0]}`, which the case `{request.case.id}` lacks"
+            raise Outage(ErrorKind.REFUSED, message)
+        return found[0]
     whole = request.input if name == "input" else values[name]
     if not path:
         return whole

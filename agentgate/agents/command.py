@@ -16,10 +16,11 @@ from agentgate.agents.envelope import (
     parse_partial_response,
     parse_response,
 )
-from agentgate.agents.process import ChildProcess, ProcessContext
+from agentgate.agents.process import UNSET, ChildProcess, ProcessContext
 from agentgate.agents.reply_paths import ReplyPaths, extract_envelope
 from agentgate.agents.settings import AgentContext, ProcessSettings
 from agentgate.net.errors import ErrorKind
+from agentgate.records.environment import TRIAL_VARIABLE, WORKSPACE_VARIABLE
 from agentgate.records.spec import Command, Name, doc, spec
 
 # A shell exits with one of these when it cannot find or run the program.
@@ -90,7 +91,8 @@ class CommandAgent(Agent):
         started = time.perf_counter()
         timeout = request.case.timeout or settings.timeout
         stdin = canonical.as_text(request.input).encode()
-        variables = settings.env | history_variables
+        trial = {TRIAL_VARIABLE: request.conversation_id, WORKSPACE_VARIABLE: str(request.workspace or UNSET)}
+        variables = settings.env | history_variables | trial
         child = await ChildProcess.spawn(settings.command, self._processes, variables, stdin=stdin)
         timed_out = False
         try:

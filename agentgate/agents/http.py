@@ -133,7 +133,7 @@ class HttpSettings(ProcessSettings):
     @property
     def gets_conversation_id(self) -> bool:
         has_thread = self.session is not None or self.api in _APIS_WITH_THREADS
-        return has_thread or "conversation_id" in self._list_placeholders()
+        return has_thread or not {"conversation_id", "trial"}.isdisjoint(self._list_placeholders())
 
     @property
     def supports_history(self) -> bool:

@@ -12,7 +12,8 @@ import asyncio
 import json
 import socket
 from collections import deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -76,11 +77,13 @@ class _Worker:
         self.recent_cases: deque[CaseKey] = deque(maxlen=_MAX_REMEMBERED_CASES)
         self.conversations: dict[CaseKey, str] = {}
         """For each case that it has been given, the id of that conversation."""
+        self.reserved_for: str | None = None
+        """The conversation that is between two of its turns, and must find this worker as it left it."""
         self._pool = pool
 
     @property
     def is_evictable(self) -> bool:
-        return self in self._pool.idle and not self._pool.is_held
+        return self in self._pool.idle and not self._pool.is_held and self.reserved_for is None
 
     async def receive(self, timeout: float) -> dict[str, Json]:
         """Return the worker's next message. Raises `AgentError`."""
@@ -138,17 +141,28 @@ class WorkerPool:
 
     def is_ready_for(self, case: CaseKey) -> bool:
         """Return whether an idle worker has not been given the case."""
-        return any(case not in worker.conversations for worker in self.idle)
+        return any(case not in worker.conversations and worker.reserved_for is None for worker in self.idle)
 
     def has_conversation(self, case: CaseKey, conversation_id: str) -> bool:
         """Return whether an idle worker was given an earlier turn or attempt of the conversation."""
-        return any(worker.conversations.get(case) == conversation_id for worker in self.idle)
+        return any(conversation_id in (it.conversations.get(case), it.reserved_for) for it in self.idle)
 
     async def call(
-        self, request: Json, timeout: float, case: CaseKey | None = None, conversation_id: str = ""
+        self,
+        request: Json,
+        timeout: float,
+        case: CaseKey | None = None,
+        conversation_id: str = "",
+        on_trial_end: list[Callable[[], None]] | None = None,
     ) -> tuple[Json, float]:
-        """Return the function's result and the milliseconds that it took. Raises `AgentError`."""
+        """Return the function's result and the milliseconds that it took. Raises `AgentError`.
+
+        Given `on_trial_end`, the worker serves no other trial until what is added to that list is called.
+        """
         worker = await self._acquire_worker(case, conversation_id)
+        if on_trial_end is not None and worker.reserved_for is None:
+            worker.reserved_for = conversation_id
+            on_trial_end.append(partial(self._end_reservation, worker))
         if case:
             self._note_case(worker, case, conversation_id)
         worker.child.clear_log()
@@ -179,6 +193,11 @@ class WorkerPool:
         if not recent or recent[-1] != case:
             recent.append(case)
 
+    def _end_reservation(self, worker: _Worker) -> None:
+        worker.reserved_for = None
+        if worker in self.idle:
+            self.limit.note_idle(worker)
+
     def _release_worker(self, worker: _Worker) -> None:
         self.idle[worker] = None
         self.limit.note_idle(worker)
@@ -199,7 +218,10 @@ class WorkerPool:
         """Return the worker that has the conversation, or else the latest that has not had the case."""
         found = None
         for worker in self.idle:
-            if case is None or case not in worker.conversations:
+            if case is not None and worker.reserved_for is not None:
+                if worker.reserved_for == conversation_id:
+                    return worker
+            elif case is None or case not in worker.conversations:
                 found = worker
             elif worker.conversations[case] == conversation_id:
                 return worker
@@ -295,7 +317,11 @@ class FunctionAgent(Agent):
         history = request.history() if request.in_conversation else None
         timeout = request.case.timeout or self._timeout
         result, latency_ms = await self.pool.call(
-            {"input": request.input, "history": history}, timeout, request.case.key, request.conversation_id
+            {"input": request.input, "history": history, "trial": request.describe_trial()},
+            timeout,
+            request.case.key,
+            request.conversation_id,
+            request.on_trial_end if request.in_conversation else None,
         )
         return parse_response(result, latency_ms)
 

@@ -47,12 +47,16 @@ async def update_goldens(request: RunRequest) -> GoldenUpdate:
         answered.add(context.case.key)
         for check in goldens[context.case.key]:
             try:
-                values = context.at(check.turn).last.values(check.field)
+                values = context.at(check.turn).last.find_aimed_values(
+                    check.field, check.state, check.workspace_file
+                )
             except Unobservable:
                 values = []
             texts[check.file].update(map(format_golden, values))
             if not values:
                 updated.skipped[check.file] = "its field is not in the output"
+                if check.state or check.workspace_file:
+                    updated.skipped[check.file] = "the agent did not leave that state or file"
 
     run = await evaluation.run_without_checks(replace(request, on_reply=collect), cases)
     for record in run.cases:

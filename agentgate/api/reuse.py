@@ -141,7 +141,10 @@ def _compact(replay: Replay, taped: Trial) -> Replay:
     if replay.trial is None or not (replay.trial.passed and taped.passed):
         return replay
     return replace(
-        replay, trial=replace(replay.trial, reply=None, earlier=(), dialogue=None, marks=(), opinions=())
+        replay,
+        trial=replace(
+            replay.trial, reply=None, earlier=(), dialogue=None, end_state=None, marks=(), opinions=()
+        ),
     )
 
 

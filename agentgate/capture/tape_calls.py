@@ -11,6 +11,7 @@ from agentgate.capture.http_messages import remove_query_credentials
 from agentgate.capture.parsed_calls import ParsedCall
 from agentgate.capture.recording import RecordedStep
 from agentgate.capture.redaction import shows_secret
+from agentgate.capture.tape_values import substitute_in_response
 from agentgate.capture.turns import CapturedCall, Miss, ProcessChannel, TurnCapture
 from agentgate.llm.endpoints import EndpointKind, find_endpoint
 from agentgate.llm.providers.registry import PROVIDERS
@@ -39,6 +40,7 @@ def answer_call(player: TapePlayer, channel: ProcessChannel, call: CapturedCall)
     except ValueError:
         player.note_doubt(NotReusable(Doubt.FAILED_CALL))
         return Miss.LEFT_TAPE
+    response = substitute_in_response(response, {mark: text for text, mark in player.placeholders.items()})
     player.splitter.note_reply(taped.reply)
     call.paced = player.paced
     return RecordedStep(kind="model", name=call.name, request=call.request(), response=response, ms=taped.ms)
@@ -70,7 +72,7 @@ def tape_turn(
         ended = call.ended or call.began + call.ms / 1000
         waited_ms = round(max(ended - max(call.began, busy_until), 0) * 1000)
         busy_until = max(busy_until, ended)
-        result = _tape_call(parsed, parts, waited_ms, redactor)
+        result = _tape_call(parsed, parts, waited_ms, redactor, maker.placeholders)
         if isinstance(result, NotReusable):
             return result
         taped.append(result)
@@ -132,7 +134,7 @@ def _gave_agent_nothing(parsed: ParsedCall) -> bool:
 
 
 def _tape_call(
-    parsed: ParsedCall, parts: _Parts, waited_ms: int, redactor: Redactor
+    parsed: ParsedCall, parts: _Parts, waited_ms: int, redactor: Redactor, placeholders: Mapping[str, str]
 ) -> TapedCall | NotReusable:
     call, step, exchange = parsed.call, parsed.step, parsed.exchange
     if exchange.request.uses_stored_state:
@@ -146,7 +148,8 @@ def _tape_call(
     # The agent acts on the reply, so one with a mask in it would not be the same trial.
     if shows_secret(response, redactor):
         return NotReusable(Doubt.SECRET_IN_REPLY)
-    received = None if echoed or call.buffer.end else b"".join(call.buffer.chunks)
+    response = substitute_in_response(response, placeholders)
+    received = b"".join(call.buffer.chunks) if response is step.response and not call.buffer.end else None
     reply = tape_replies.format_reply(response, received)
     return TapedCall(parts, reply, response.type, echoed, call.ms, waited_ms)
 

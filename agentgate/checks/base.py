@@ -6,9 +6,10 @@ in the output derives from `Check` and implements `grade`.
 
 from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import Annotated, ClassVar, Literal, Protocol, cast
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from agentgate import canonical
 from agentgate.canonical import Json
@@ -27,10 +28,12 @@ from agentgate.reasoning import mentions_reasoning_tag
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.check import CheckSpec
+from agentgate.records.environment import WorkspaceCommand
+from agentgate.records.failure import Failure, Problem
 from agentgate.records.field_paths import FieldPath
 from agentgate.records.reply import ToolCall
 from agentgate.records.slow_work import announce_slow_work
-from agentgate.records.spec import Proportion, doc, dump_spec, spec
+from agentgate.records.spec import Name, Proportion, doc, dump_spec, spec
 
 Threshold = Annotated[Proportion, Field(gt=0)]
 """The type of a setting that holds the lowest passing score."""
@@ -43,6 +46,15 @@ class GoldenTarget:
     file: str
     field: str
     turn: int | None
+    state: str | None
+    workspace_file: str | None
+
+
+def _require_inside_workspace(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name:
+        raise ValueError("expected a path inside the workspace, such as out/receipt.txt")
+    return str(path)
 
 
 class CheckFiles(Protocol):
@@ -61,6 +73,9 @@ class CheckFiles(Protocol):
 
     def digest_code(self, names: Iterable[str]) -> list[str]:
         """Return a digest for each of these names that is a source file of the project."""
+
+    def digest_tree(self, name: str, place: Place) -> str:
+        """Return a digest of a file, or of all that a folder holds. Raises `UsageError` if it is missing."""
 
 
 @spec
@@ -172,6 +187,29 @@ class Check(CheckSpec):
         return None
 
     @property
+    def target_state(self) -> str | None:
+        """The path in the environment's end state that it looks at."""
+        return None
+
+    @property
+    def target_file(self) -> str | None:
+        """The file of the workspace that it looks at."""
+        return None
+
+    @property
+    def workspace_command(self) -> WorkspaceCommand | None:
+        """The command that must be run for it in the workspace."""
+        return None
+
+    @property
+    def reads_environment(self) -> bool:
+        """Whether it, or a check nested in it, looks at what the agent left behind."""
+        if self.target_state or self.target_file or self.workspace_command:
+            return True
+        nested = self.nested_checks()
+        return bool(nested) and any(check.reads_environment for check in nested)
+
+    @property
     def required_pattern(self) -> str | None:
         """The regular expression that must be found."""
         return None
@@ -223,15 +261,49 @@ class Check(CheckSpec):
 
 @spec
 class FieldCheck(Check):
-    """A check that can be aimed at one field of the output."""
+    """A check that can be aimed at one field of the output, at the environment's state or at a file."""
 
     field: Annotated[FieldPath, doc("A path such as output.action, a JSONPath or a JSON Pointer.")] = "output"
     matches: Annotated[Literal["all", "any"], doc("Which of a JSONPath's several values must hold.")] = "all"
     code_fence: Annotated[bool, doc("If the output has one code fence with JSON in it, check that.")] = False
+    state: Annotated[FieldPath | None, doc("A path in the environment's end state, to check instead.")] = None
+    file: Annotated[
+        Annotated[Name, AfterValidator(_require_inside_workspace)] | None,
+        doc("A file in the trial's workspace, to check instead."),
+    ] = None
 
     @property
-    def target_field(self) -> str:
-        return self.field
+    def target_field(self) -> str | None:
+        return None if self.state or self.file else self.field
+
+    @property
+    def target_state(self) -> str | None:
+        return self.state
+
+    @property
+    def target_file(self) -> str | None:
+        return self.file
+
+    def apply(
+        self, context: CheckContext, services: GradingServices, turn_scores: Mapping[int, float] | None
+    ) -> Coroutine[None, None, CheckResult]:
+        if self.state or self.file:
+            return self._apply_to_environment(context, services)
+        return Check.apply(self, context, services, turn_scores)
+
+    async def _apply_to_environment(self, context: CheckContext, services: GradingServices) -> CheckResult:
+        """Evaluate the check, and word its failure as one of the state or the file."""
+        if self.file and context.last.read_file(self.file) is None:
+            return CheckResult.failed(Failure(Problem.NO_FILE, self.file))
+        result = await self.evaluate(context, services)
+        if result.failure is None:
+            return result
+        subject = result.failure.subject
+        if self.state and subject.startswith(self.field):
+            subject = f"state.{self.state}{subject.removeprefix(self.field)}"
+        elif subject.startswith(self.field):
+            subject = f"{self.file} {subject.removeprefix('output').lstrip('.')}".strip()
+        return replace(result, failure=replace(result.failure, subject=subject, turn=0))
 
     @property
     def reads_structure(self) -> bool:
@@ -240,6 +312,8 @@ class FieldCheck(Check):
 
     def select_values(self, reply: TurnReply) -> list[Json]:
         """Return the values of a reply that the check is to grade. Raises `Unobservable`."""
+        if self.state or self.file:
+            return self._select_from_environment(reply)
         if reply.is_large:
             announce_slow_work()
         if reply.has_reasoning and mentions_reasoning_tag(canonical.to_json(dump_spec(self))):
@@ -248,6 +322,13 @@ class FieldCheck(Check):
         if values and self.is_prohibition and self.matches == "all" and reply.has_reasoning:
             shown = self._find_values(replace(reply, hides_only_thinking=True))
             return [*values, *(value for value in shown if value not in values)]
+        return values
+
+    def _select_from_environment(self, reply: TurnReply) -> list[Json]:
+        """The line break that ends a file counts only for a check that has a text which ends in one."""
+        values = reply.find_aimed_values(self.field, self.state, self.file)
+        if self.file and self.field == "output" and '\\n"' not in canonical.to_json(dump_spec(self)):
+            return [text.removesuffix("\n").removesuffix("\r") for text in values]
         return values
 
     def _find_values(self, reply: TurnReply) -> list[Json]:
@@ -261,7 +342,12 @@ class FieldCheck(Check):
         """Combine the results for each value that the path found in a reply."""
         if not results:
             # A prohibition fails too, because a field that is not there has not been seen to be clean.
-            return CheckResult.failed(reply.missing_field(self.field, "a value"))
+            failure = reply.missing_field(self.field, "a value")
+            if self.file:
+                failure = replace(failure, actual=reply.read_file(self.file) or "")
+            elif self.state:
+                failure = replace(failure, actual=canonical.as_text(reply.require_end_state().state))
+            return CheckResult.failed(failure)
         if self.matches == "any":
             return max(results, key=lambda result: result.score)
         return worst_result(results)

@@ -14,6 +14,7 @@ from agentgate.reasoning import blank_reasoning, remove_reasoning
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.check import CheckSpec
+from agentgate.records.environment import EndState, UnreadFile
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.field_paths import find_values
 from agentgate.records.reply import ModelCall, Reply, ToolCall, Usage, total_usage
@@ -127,6 +128,8 @@ class TurnReply:
     """Whether checks are shown the model's reasoning, as those that are about its tags must be."""
     hides_only_thinking: bool = False
     """Whether tags that an application may show, such as `<reasoning>`, stay in the output."""
+    end_state: EndState | None = None
+    """What the agent had left in its environment at the end of the whole trial."""
 
     @cached_property
     def output(self) -> Json:
@@ -194,6 +197,34 @@ class TurnReply:
         raw = self.reply.output
         document = try_parse_json(raw) if isinstance(raw, str) else raw
         return [] if document is ABSENT else _find_in_output(blank_reasoning(document), path)
+
+    def require_end_state(self) -> EndState:
+        """Raises `Unobservable` for a trial that has none."""
+        if self.end_state is None:
+            raise Unobservable("the trial's environment was not read")
+        return self.end_state
+
+    def read_file(self, name: str) -> str | None:
+        """Return the text of a file in the workspace, or None if it has none. Raises `Unobservable`."""
+        content = self.require_end_state().files[name]
+        if content is UnreadFile.TOO_LARGE:
+            size = limits.MAX_REPLY_BYTES // limits.MB
+            raise Unobservable(f"the file `{name}` has more than {size} MB; check it with `succeeds`")
+        return content if isinstance(content, str) else None
+
+    def find_aimed_values(self, field: str, state: str | None, file: str | None) -> list[Json]:
+        """Return the values at a path in the state, a file or else the output. Raises `Unobservable`."""
+        if state:
+            try:
+                return find_values(self.require_end_state().state, state)
+            except TimeoutError:
+                raise PatternTimeout(state) from None
+        if file is None:
+            return self.values(field)
+        text = self.read_file(file)
+        if text is None:
+            return []
+        return TurnReply(Reply(text), self.usage, keeps_reasoning=True).values(field)
 
     def missing_field(self, path: str, expected: str) -> Failure:
         """Return the failure for a path at which the output has no value."""

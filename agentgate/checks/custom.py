@@ -85,6 +85,7 @@ class CustomCheck(Check):
         if not context.gap:
             calls = [_call_to_json(call) for call in context.known_calls()]
         case = context.case
+        end = context.last.end_state
         return {
             "id": case.id,
             "input": case.turns[context.last.turn - 1],
@@ -96,6 +97,7 @@ class CustomCheck(Check):
             "expected": case.expected,
             "context": case.context,
             "args": self.args,
+            **({"state": end.state, "workspace": end.workspace} if end else {}),
         }
 
     def _read_answer(self, answer: Json) -> CheckResult:

@@ -88,7 +88,7 @@ class Golden(TextCheck):
 
     @property
     def golden_target(self) -> GoldenTarget:
-        return GoldenTarget(self.golden, self.field, self.turn)
+        return GoldenTarget(self.golden, self.field, self.turn, self.state, self.file)
 
     @property
     def has_missing_file(self) -> bool:

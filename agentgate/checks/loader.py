@@ -9,7 +9,8 @@ from agentgate import canonical, limits
 from agentgate.canonical import Json
 from agentgate.checks.base import Check
 from agentgate.checks.registry import CHECK_TYPES, AnyCheck
-from agentgate.errors import Place
+from agentgate.errors import Place, UsageError
+from agentgate.files.fixtures import digest_fixtures
 from agentgate.files.folder import Folder
 from agentgate.files.validation import validate
 from agentgate.files.yaml import parse_yaml
@@ -26,6 +27,7 @@ class CheckLoader:
         self._folder = folder
         self._texts: dict[str, str] = {}
         self._documents: dict[str, Json] = {}
+        self._tree_digests: dict[str, str] = {}
 
     def load(self, raw: Json, place: Place) -> Check:
         """Validate a check and read its files. Raises `UsageError`."""
@@ -59,6 +61,17 @@ class CheckLoader:
             data = (self._folder.path / name).read_bytes().replace(b"\r\n", b"\n")
             digests.append(canonical.sha256(data)[:16])
         return digests
+
+    def digest_tree(self, name: str, place: Place) -> str:
+        path = self._folder.path / name
+        # A link leads to an interpreter or a binary, which differs from machine to machine.
+        if name not in self._tree_digests and not path.is_symlink():
+            try:
+                self._tree_digests[name] = digest_fixtures(path)
+            except (OSError, ValueError) as error:
+                cause = getattr(error, "strerror", error)
+                raise UsageError(f"`{name}` cannot be part of a check: {cause}", place=place) from None
+        return self._tree_digests.get(name, "")
 
     def _is_source_file(self, name: str) -> bool:
         path = self._folder.path / name

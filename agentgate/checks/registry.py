@@ -30,6 +30,7 @@ CHECK_TYPES: TypeRegistry[Check] = TypeRegistry(
         "retrieved": "agentgate.checks.retrieval:Retrieved",
         "python": "agentgate.checks.custom:PythonCheck",
         "process": "agentgate.checks.custom:ProcessCheck",
+        "succeeds": "agentgate.checks.succeeds:Succeeds",
         "rubric": "agentgate.checks.model_graded:Rubric",
         "judge": "agentgate.checks.model_graded:Judge",
         "grounded": "agentgate.checks.retrieval:Grounded",

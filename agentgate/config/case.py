@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from agentgate.canonical import Json
+from agentgate.config.environment import EnvironmentSettings
 from agentgate.records.case import Message
 from agentgate.records.spec import Count, JsonValue, LiteralValue, Name, Names, Positive, Text, doc, spec
 
@@ -74,5 +75,6 @@ class WrittenCase:
         doc("Why it fails for now. It is run, but never blocks."),
     ] = None
     timeout: Annotated[Positive | None, doc("Seconds for each call, in place of the agent's.")] = None
+    environment: EnvironmentSettings | None = None
     description: Text = ""
-    metadata: Annotated[Any, doc("Anything else that you keep with the case. It is ignored.")] = None
+    metadata: Annotated[Any, doc("Anything else. An agent's `trial` and the environment get it.")] = None

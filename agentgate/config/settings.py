@@ -16,6 +16,7 @@ from agentgate.agents.registry import AnyAgentSettings
 from agentgate.agents.settings import AgentSettings
 from agentgate.canonical import Json
 from agentgate.checks.contracts import Contract
+from agentgate.config.environment import EnvironmentSettings
 from agentgate.records.llm_settings import ModelSettings
 from agentgate.records.patterns import Pattern
 from agentgate.records.run_kind import RunKind
@@ -71,6 +72,7 @@ class Suite:
         Literal["pass_rate", "mean"], doc("The suite's score: the share of passes, or the mean graded score.")
     ] = "pass_rate"
     agent: Annotated[AnyAgentSettings | None, doc("For this suite, in place of the config's.")] = None
+    environment: EnvironmentSettings | None = None
     limits: SuiteLimits = dataclasses.field(default_factory=SuiteLimits)
     checks: Annotated[tuple[Any, ...], doc("Checks for every case, beside its own.")] = ()
 
@@ -176,6 +178,7 @@ class Config(ModelSettings):
     agent: Annotated[
         AnyAgentSettings | None, doc("What answers the cases of every suite without its own.")
     ] = None
+    environment: EnvironmentSettings | None = None
     concurrency: Annotated[int, Field(ge=1, le=limits.MAX_CONCURRENCY), doc("Agent calls at a time.")] = 8
     suites: Annotated[tuple[Suite, ...], Field(min_length=1)]
     contracts: tuple[Contract, ...] = ()

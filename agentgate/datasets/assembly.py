@@ -18,6 +18,7 @@ from agentgate.config.settings import Config, Suite
 from agentgate.datasets.case_files import read_case_rows
 from agentgate.datasets.cases import CaseBuilder
 from agentgate.datasets.columns import ColumnMapping
+from agentgate.datasets.environments import EnvironmentLoader, SuiteEnvironments, list_levels
 from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.files.text import LocatedValue, locate
@@ -55,12 +56,22 @@ def assemble_project(
     for index, contract in enumerate(config.contracts):
         _load_contract(contract, document["contracts"][index], config, check_loader, top)
 
+    environment_loader = EnvironmentLoader(file.parent)
+    top_levels = list_levels(config.environment, document, top)
     cases: list[Case] = []
     unchecked_expected: list[Place] = []
     for index, suite in enumerate(config.suites):
         raw_suite = document["suites"][index]
         place = locate(document["suites"], index, top)
-        builder = _create_case_builder(suite, raw_suite, config, check_loader, place, has_placeholders)
+        environments = SuiteEnvironments(
+            environment_loader,
+            [*top_levels, *list_levels(suite.environment, raw_suite, place)],
+            [rule for it in config.contracts if it.covers(suite.name) for rule in it.assertions],
+            is_live=config.kind == "live" and options.replay is None,
+        )
+        builder = _create_case_builder(
+            suite, raw_suite, config, check_loader, environments, place, has_placeholders
+        )
         if imported_rows and suite.name in imported_rows:
             rows = imported_rows[suite.name]
         else:
@@ -139,7 +150,13 @@ def _resolve_contracts(document: dict[str, Json], top: Place) -> dict[str, Json]
 
 
 def _create_case_builder(
-    suite: Suite, raw: Json, config: Config, loader: CheckLoader, place: Place, has_placeholders: bool
+    suite: Suite,
+    raw: Json,
+    config: Config,
+    loader: CheckLoader,
+    environments: SuiteEnvironments,
+    place: Place,
+    has_placeholders: bool,
 ) -> CaseBuilder:
     suite_checks = [(check, locate(raw["checks"], index, place)) for index, check in enumerate(suite.checks)]
     agent = config.agent_for_suite(suite.name)
@@ -149,6 +166,7 @@ def _create_case_builder(
         suite.name,
         suite_checks,
         loader,
+        environments=environments,
         has_contract=has_contract,
         has_placeholders=has_placeholders,
         column_paths=ColumnMapping(raw.get("columns"), locate(raw, "cases", place)).list_value_paths(),

@@ -14,11 +14,13 @@ from agentgate.checks.loader import CheckLoader
 from agentgate.checks.text import Equals
 from agentgate.config.case import WrittenCase, WrittenTurn
 from agentgate.config.placeholders import CaseValues, fill_check, needs_filling, reads_expected
+from agentgate.datasets.environments import SuiteEnvironments, list_levels
 from agentgate.errors import Place, UsageError
 from agentgate.files.text import LocatedValue, NumberCell, locate
 from agentgate.files.validation import validate
 from agentgate.record import record
 from agentgate.records.case import Case, SimulatedUser
+from agentgate.records.spec import to_plain_json
 
 _WRITTEN_CASE = TypeAdapter(WrittenCase)
 # Only short words of letters go into a derived id, so that no key or account number does.
@@ -54,12 +56,14 @@ class CaseBuilder:
         loader: CheckLoader,
         *,
         has_contract: bool,
+        environments: SuiteEnvironments | None = None,
         has_placeholders: bool = True,
         column_paths: Mapping[str, tuple[str, ...]] | None = None,
     ) -> None:
         self._suite = suite
         self._loader = loader
         self._has_contract = has_contract
+        self._environments = environments
         self._has_placeholders = has_placeholders
         self._column_paths = column_paths or {}
         # A suite's check with placeholders is a template, which is loaded once for each case.
@@ -115,6 +119,10 @@ class CaseBuilder:
         case_id = written.id or _derive_id(turns, written)
         if not case_id.isprintable():
             raise UsageError("`id` holds a line break or control character", place=place, hint="Remove it.")
+        environment = None
+        if self._environments:
+            levels = list_levels(written.environment, row, place)
+            environment = self._environments.load(levels, checks.values(), place)
         return Case(
             suite=self._suite,
             id=case_id,
@@ -128,6 +136,8 @@ class CaseBuilder:
             expected=expected_for_checker,
             timeout=written.timeout,
             user=SimulatedUser(user.goal, user.persona, user.max_turns) if user else None,
+            metadata=to_plain_json(written.metadata),
+            environment=environment,
         )
 
     def _load_own_checks(

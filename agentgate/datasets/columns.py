@@ -35,7 +35,7 @@ _ValueSetter = Callable[[dict[str, Json], Json], None]
 # These may be objects that are assembled from several columns, such as `input.question`.
 _NESTABLE_KEYS = ("input", "expected", "context", "metadata", "user")
 # Other people's files use these names for other things, so a suite with `columns` must map them.
-_AMBIGUOUS_NAMES = ("user", "attachments", "retrieved", "grounded")
+_AMBIGUOUS_NAMES = ("environment", "succeeds", "user", "attachments", "retrieved", "grounded")
 _WORD_SEPARATORS = re.compile(r"[\s_-]+")
 _CELL_PARSERS: dict[str, Callable[[str], Json]] = {
     "id": cells.parse_label,
@@ -44,6 +44,7 @@ _CELL_PARSERS: dict[str, Callable[[str], Json]] = {
     "conversation": cells.parse_structured,
     "user": cells.parse_structured,
     "history": cells.parse_structured,
+    "environment": cells.parse_structured,
     "timeout": cells.parse_number,
     "known_failure": cells.parse_known_failure,
 }

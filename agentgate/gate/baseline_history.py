@@ -65,6 +65,7 @@ def compact_trials(case: CaseRecord) -> None:
             case.trials[position] = replace(
                 trial,
                 reply=None,
+                end_state=None,
                 earlier=(),
                 dialogue=None,
                 marks=(),

@@ -29,8 +29,8 @@ def rank_replies(run: Run, failing: Collection[CaseKey]) -> tuple[list[Blob], li
     for case in run.cases:
         trials = [trial for trial in list_all_trials(case) if trial.kept_replies]
         if case.key in failing:
-            quoted += (blob for trial in _select_quoted(trials) for blob in trial.reply_blobs)
-        others += ((age, blob) for age, trial in enumerate(reversed(trials)) for blob in trial.reply_blobs)
+            quoted += (blob for trial in _select_quoted(trials) for blob in trial.shown_blobs)
+        others += ((age, blob) for age, trial in enumerate(reversed(trials)) for blob in trial.shown_blobs)
     others.sort(key=lambda aged: aged[0])
     return quoted, [blob for _, blob in others]
 

@@ -8,6 +8,7 @@ from agentgate.canonical import Json
 from agentgate.errors import Place
 from agentgate.record import record
 from agentgate.records.check import CheckSpec
+from agentgate.records.environment import CaseEnvironment
 from agentgate.records.spec import LiteralValue, spec
 
 CaseKey = tuple[str, str]
@@ -55,6 +56,8 @@ class Case:
     """Set only if one of the user's own checkers receives it. Built-in checks hold their own copy."""
     timeout: float | None = None
     user: SimulatedUser | None = None
+    metadata: Json = None
+    environment: CaseEnvironment | None = None
 
     @property
     def key(self) -> CaseKey:
@@ -89,6 +92,10 @@ class Case:
         """Everything, apart from the checks, whose change counts as an edit of the case."""
         if user := self.user:
             return [replace(self, user=None).identity, {"user": astuple(user)}]
+        if self.environment:
+            # The environment's steps are given the metadata, and may build the trial's start from it.
+            bare = replace(self, environment=None)
+            return {"case": bare.identity, "environment": self.environment.digest, "metadata": self.metadata}
         if len(self.turns) == 1 and not self.history and self.context is None and self.expected is None:
             return self.turns[0]
         history = [[message.role, message.content] for message in self.history]

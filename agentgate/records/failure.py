@@ -42,6 +42,8 @@ class Problem(StrEnum):
     FORBIDDEN_CALL = "forbidden_call"
     CALL_ORDER = "call_order"
     CALL_COUNT = "call_count"
+    COMMAND_FAILED = "command_failed"
+    NO_FILE = "no_file"
 
 
 class _Wording(NamedTuple):
@@ -148,6 +150,12 @@ _WORDINGS = {
     ),
     Problem.CALL_ORDER: _Wording(
         "tools are called in the wrong order", "tools are called in the order $actual, expected $expected"
+    ),
+    Problem.COMMAND_FAILED: _Wording(
+        "$subject fails", "$subject fails", ": it $expected, and printed $actual", "$subject now fails"
+    ),
+    Problem.NO_FILE: _Wording(
+        "the file $subject is missing", "the file $subject is missing", "", "the file $subject is now missing"
     ),
     Problem.CALL_COUNT: _Wording(
         "$subject is called too often or too seldom", "$subject is called $actual, expected $expected"

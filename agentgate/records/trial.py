@@ -212,6 +212,8 @@ class Trial:
     """Whether it made a model call of a kind that no tape can hold, such as one to an unlisted gateway."""
     similarities: dict[str, float] | None = None
     """What embeddings said of the replies, by a digest of the texts, for a replay of the tape to use."""
+    end_state: Blob | None = None
+    """What the agent left in its environment, as a JSON object with a text for each value and file."""
     is_reused: bool = False
     """Whether its model calls were paid for by an earlier run, and not by the one that holds it."""
     dialogue: Dialogue | None = None
@@ -250,6 +252,11 @@ class Trial:
         return [
             blob for reply in self.kept_replies if isinstance(reply, StoredReply) for blob in reply.stored
         ]
+
+    @property
+    def shown_blobs(self) -> list[Blob]:
+        """The blobs that a report of the trial reads."""
+        return [*self.reply_blobs, self.end_state] if self.end_state else self.reply_blobs
 
     def map_replies(self, change: Callable[[KeptReply], KeptReply]) -> "Trial":
         """Return the trial with each of its replies passed through `change`."""

@@ -10,7 +10,8 @@ from agentgate.records.blob import BlobUnavailable
 from agentgate.records.failure import Failure
 from agentgate.records.trial import Outcome, Trial
 from agentgate.records.verdict import CaseChange, CaseResult, Violation
-from agentgate.report.transcript import diff_steps, format_conversation, format_steps, list_steps
+from agentgate.report.end_state import diff_end_states, list_end_state, load_end_state
+from agentgate.report.transcript import diff_steps, format_conversation, format_steps, list_steps, make_block
 from agentgate.report.view import (
     NO_VALUE,
     CaseRow,
@@ -190,6 +191,8 @@ def _build_group(
         for failed in failed_cases[: min(examples, limits.groups)]:
             if excerpt := _build_excerpt(failed, limits.lines):
                 excerpts.append(excerpt)
+            if excerpt := _build_state_excerpt(failed, limits.lines):
+                excerpts.append(excerpt)
             if failed.trial.dialogue:
                 with suppress(BlobUnavailable):
                     conversation = format_conversation(failed.trial, limits.lines)
@@ -221,6 +224,28 @@ def _build_excerpt(failed: FailedCase, max_lines: int) -> TrialExcerpt | None:
         # The conversation, which follows, shows every step.
         return None
     return TrialExcerpt("What it did", case_id, format_steps(steps, max_lines))
+
+
+def _build_state_excerpt(failed: FailedCase, max_lines: int) -> TrialExcerpt | None:
+    """Return how the end state differs from that of a trial that passed, or else the end state itself."""
+    now = load_end_state(failed.trial)
+    if now is None:
+        return None
+    case_id = say("{}", failed.case.record.id)
+    subjects = [failure.subject for failure in failed.trial.failures]
+    trials = [*failed.case.record.trials, *(failed.case.before.trials if failed.case.before else ())]
+    for passing in (trial for trial in reversed(trials) if trial.is_clean_pass):
+        if (before := load_end_state(passing)) is not None:
+            lines = diff_end_states(before, now, subjects)
+            return (
+                TrialExcerpt("State that differs", case_id, make_block(lines, max_lines, "diff"))
+                if lines
+                else None
+            )
+    lines = list_end_state(now, subjects)
+    return (
+        TrialExcerpt("State that it left", case_id, make_block(lines, max_lines, "text")) if lines else None
+    )
 
 
 def _find_main_failure(trial: Trial) -> Failure | None:

@@ -66,7 +66,7 @@ def list_steps(trial: Trial, scope: ToolScope | None) -> list[TranscriptStep]:
 
 
 def format_steps(steps: Sequence[TranscriptStep], max_lines: int) -> TextBlock:
-    return _make_block(_list_lines("", steps) or ["(no calls)"], max_lines, "text")
+    return make_block(_list_lines("", steps) or ["(no calls)"], max_lines, "text")
 
 
 def format_conversation(trial: Trial, max_lines: int) -> TextBlock:
@@ -84,7 +84,7 @@ def format_conversation(trial: Trial, max_lines: int) -> TextBlock:
         start = max_lines // 3
         left_out = len(lines) - max_lines + 1
         lines[start : start + left_out] = [f"  … {pluralize(left_out, 'more line')}"]
-    return _make_block(lines, max_lines, "text")
+    return make_block(lines, max_lines, "text")
 
 
 def diff_steps(
@@ -111,7 +111,7 @@ def diff_steps(
         else:
             lines += _list_lines("- ", old[old_start:old_end])
             lines += _list_lines("+ ", new[new_start:new_end])
-    return _make_block(lines, max_lines, "diff")
+    return make_block(lines, max_lines, "diff")
 
 
 def _list_lines(prefix: str, steps: Sequence[TranscriptStep]) -> list[str]:
@@ -181,7 +181,7 @@ def _format_output(reply: Reply) -> list[str]:
     return ["output:", *(f"  {line}" for line in lines)]
 
 
-def _make_block(lines: Sequence[str], max_lines: int, language: str) -> TextBlock:
+def make_block(lines: Sequence[str], max_lines: int, language: str) -> TextBlock:
     # A line break inside a name or an error must not start a new line of the diff.
     shown = [truncate(" ".join(line.splitlines()), _MAX_LINE_CHARACTERS) for line in lines[:max_lines]]
     if len(lines) > max_lines:

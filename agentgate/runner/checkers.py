@@ -21,6 +21,15 @@ from agentgate.runner.scratch import make_scratch_folder
 from agentgate.secret_values import find_secrets
 
 
+def withhold_secrets(context: ProcessContext, secrets: Iterable[str]) -> ProcessContext:
+    """Return the context without these variables, and without those that look like secrets."""
+    withheld = {name for name, value in context.environment.items() if find_secrets({name: value})}
+    # A change could edit `.env` to relax a checker, which would not be seen to load that file.
+    withheld.update(secrets, context.dotenv_variables)
+    public = {name: value for name, value in context.environment.items() if name not in withheld}
+    return replace(context, environment=public)
+
+
 class CheckerProcesses:
     """The `CheckerRunner` of a run. A checker sees no secret variable unless its `pass_env` names it."""
 
@@ -29,11 +38,7 @@ class CheckerProcesses:
     ) -> None:
         """`secrets` names variables to withhold in addition to those that look like secrets."""
         self._full_environment = context.environment
-        withheld = {name for name, value in context.environment.items() if find_secrets({name: value})}
-        # A change could edit `.env` to relax a checker, which would not be seen to load that file.
-        withheld.update(secrets, context.dotenv_variables)
-        public = {name: value for name, value in context.environment.items() if name not in withheld}
-        self._context = replace(context, environment=public)
+        self._context = withhold_secrets(context, secrets)
         self._pools: dict[tuple[str, tuple[str, ...]], WorkerPool] = {}
         self._checks = list(checks)
         self._checkers = list_checkers(self._checks)

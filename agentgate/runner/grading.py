@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from agentgate import canonical
 from agentgate.agents.base import (
@@ -31,6 +32,7 @@ from agentgate.checks.judging.panel import JudgeOutage
 from agentgate.checks.non_answers import describe_non_answer
 from agentgate.config.settings import Config
 from agentgate.records.case import Case, CaseKey
+from agentgate.records.environment import EndState
 from agentgate.records.failure import Failure
 from agentgate.records.reply import Reply, Usage, total_usage, with_token_counts
 from agentgate.records.trial import BASE_ROLES, ContractResult, Outcome, Trial, TrialRole
@@ -38,6 +40,9 @@ from agentgate.runner.grading_resources import GradingResources
 from agentgate.runner.latency_guard import LatencyGuard
 from agentgate.runner.pricing import Pricing, merge_billed_calls
 from agentgate.runner.sanitizer import Sanitizer
+
+if TYPE_CHECKING:
+    from agentgate.runner.environments import Environments
 
 
 @dataclass(slots=True)
@@ -87,7 +92,10 @@ class Grader:
         pricing: Pricing,
         sanitizer: Sanitizer,
         watch: Callable[[CheckContext], None] | None,
+        environments: "Environments | None" = None,
     ) -> None:
+        self.environments = environments
+        """This version's, in which the commands of its checks are run."""
         self._contracts = config.contracts
         self._mean_scored_suites = {suite.name for suite in config.suites if suite.score == "mean"}
         self._resources = resources
@@ -118,6 +126,7 @@ class Grader:
         uncached: bool,
         repeat: bool,
         taped: Trial | None = None,
+        end_state: EndState | None = None,
     ) -> tuple[Trial, JudgeOutage | None]:
         """Return the trial, and the judge's outage if one left it without a result.
 
@@ -126,7 +135,7 @@ class Grader:
         if self.latency_guard:
             await self.latency_guard.wait_if_large(responses)
         responses = _apply_late_results(responses)
-        context = _build_context(case, responses)
+        context = _build_context(case, responses, end_state)
         if self._watch:
             self._watch(context)
         judging = JudgeContext(uncached, repeat, None if uncached else taped)
@@ -160,7 +169,8 @@ class Grader:
             opinions=tuple(map(sanitizer.clean_judge_result, judging.results)),
             similarities=judging.similarities or None,
             grading=grading_usage,
-            reply_id=_digest_replies(responses),
+            reply_id=_digest_outcome(responses, case, results) if end_state else _digest_replies(responses),
+            end_state=sanitizer.keep_end_state(end_state) if end_state else None,
             failures=tuple(
                 sanitizer.clean_failure(result.failure, digest, case.checks[digest].message)
                 for digest, result in results.items()
@@ -327,9 +337,11 @@ def _apply_late_results(responses: Sequence[AgentResponse]) -> Sequence[AgentRes
     return [replace(response, reply=reply) for response, reply in zip(responses, replies, strict=True)]
 
 
-def _build_context(case: Case, responses: Sequence[AgentResponse]) -> CheckContext:
+def _build_context(
+    case: Case, responses: Sequence[AgentResponse], end_state: EndState | None = None
+) -> CheckContext:
     replies = [
-        TurnReply(response.reply, response.usage, turn, response.model_calls)
+        TurnReply(response.reply, response.usage, turn, response.model_calls, end_state=end_state)
         for turn, response in enumerate(responses, 1)
     ]
     return CheckContext(case, replies)
@@ -357,6 +369,18 @@ def _score_turns(context: CheckContext, results: Mapping[str, CheckResult]) -> d
         else:
             scores[context.at(check.turn).last.turn].append(result.score)
     return {turn: fmean(values) for turn, values in sorted(scores.items())}
+
+
+def _digest_outcome(
+    responses: Sequence[AgentResponse], case: Case, results: Mapping[str, CheckResult]
+) -> str:
+    """Return `Trial.reply_id` in an environment, where one reply may come with a right or a wrong state."""
+    checks = case_checks(case)
+    failed = sorted(
+        key for key, result in results.items() if result.failure and checks[key].reads_environment
+    )
+    reply_id = _digest_replies(responses)
+    return canonical.digest([reply_id, failed]) if failed else reply_id
 
 
 def _digest_replies(responses: Sequence[AgentResponse]) -> str:

@@ -56,6 +56,8 @@ class GradingResources:
         """The cases, in which the digest of each check that asks a model also covers that model."""
         interpreters = (agent.python_interpreter for agent in config.agents)
         python = next(filter(None, interpreters), "python3")
+        self.python = python
+        """The interpreter that runs the user's own functions."""
         # With fewer workers than one suite has checkers, every trial would start some again.
         size = (
             max(context.workers.size, _count_functions_of_a_suite(cases, assertions))

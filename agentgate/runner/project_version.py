@@ -89,6 +89,16 @@ class ProjectVersion:
         exits.push_async_callback(agent.close)
         exits.push_async_callback(self.grading.close)
 
+        environments = None
+        if any(case.environment for case in cases):
+            # This is imported late, so that a run without environments never loads it.
+            from agentgate.runner.environments import Environments
+
+            environments = Environments(
+                cases, processes, self.grading.python, config.secrets, request.project.root
+            )
+            exits.push_async_callback(environments.close)
+
         sanitizer = Sanitizer(redactor)
         self.cases = self.grading.cases
         self.tapes = TapeKeeper(config, sanitizer)
@@ -100,8 +110,9 @@ class ProjectVersion:
             deterministic=is_deterministic(project.kind),
             stateful_suites={suite for suite in suites if config.agent_for_suite(suite).gets_conversation_id},
             tapes=self.tapes if config.reuse.enabled and project.kind == "live" else None,
+            environments=environments,
         )
-        self.grader = Grader(config, self.grading, pricing, sanitizer, request.on_reply)
+        self.grader = Grader(config, self.grading, pricing, sanitizer, request.on_reply, environments)
 
     @property
     def capture_notes(self) -> list[str]:

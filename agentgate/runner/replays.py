@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from agentgate.agents.base import (
     AgentError,
-    AgentRequest,
     AgentResponse,
     AgentTimeout,
     Crash,
+    EnvironmentFailed,
     MixedTrials,
     TapeDiverged,
     UserOutage,
@@ -24,10 +24,11 @@ from agentgate.records.run import Run
 from agentgate.records.tape import Divergence, Doubt, Tape
 from agentgate.records.trial import Trial, TrialRole
 from agentgate.runner.budget import Budget
+from agentgate.runner.conversation import Conversation
 from agentgate.runner.project_version import ProjectVersion
 from agentgate.runner.rounds import RoundRunner
 from agentgate.runner.sanitizer import Sanitizer
-from agentgate.runner.trials import Conversation, TrialJob, TrialRunner
+from agentgate.runner.trials import TrialJob, TrialRunner
 
 logger = get_logger(__name__)
 
@@ -103,6 +104,7 @@ class ReplayRunner(TrialRunner):
             live.pricing,
             deterministic=False,
             stateful_suites=(),
+            environments=live.environments,
         )
         self.crashing_cases = live.crashing_cases
         self._rules = rules
@@ -117,14 +119,20 @@ class ReplayRunner(TrialRunner):
         if tape is None or self._timeouts_in_a_row >= _MAX_TIMEOUTS_IN_A_ROW:
             return
         for _ in range(_ATTEMPTS_IF_MIXED):
+            conversation = Conversation(next(self._conversation_ids), job.case, [])
+            is_mixed = False
             try:
-                await self._play(job, tape)
+                await self._play(job, tape, conversation)
             except MixedTrials:
-                continue
-            return
+                is_mixed = True
+            try:
+                await conversation.tear_down()
+            except EnvironmentFailed:
+                job.trials.clear()
+            if not is_mixed:
+                return
 
-    async def _play(self, job: ReplayJob, tape: Tape) -> None:
-        conversation = Conversation(next(self._conversation_ids), job.case, [])
+    async def _play(self, job: ReplayJob, tape: Tape, conversation: Conversation) -> None:
         if job.case.user and job.grader.simulator:
             user_player = TapePlayer(replace(tape, turns=tape.turns[-1:]), self._rules)
             conversation.user = job.grader.simulator.begin_trial(
@@ -137,7 +145,10 @@ class ReplayRunner(TrialRunner):
             job.divergence = self.sanitizer.clean_divergence(diverged.divergence)
         except UserOutage:
             logger.debug("The simulated user's taped answer in case %s cannot be used", job.case.id)
+        except EnvironmentFailed:
+            logger.debug("The environment of case %s failed in a replay", job.case.id)
         finally:
+            conversation.release_worker()
             self.agent.end_conversation(conversation.id)
         if conversation.user and job.trials:
             dialogue = self.sanitizer.clean_dialogue(conversation.user.dialogue)
@@ -145,9 +156,11 @@ class ReplayRunner(TrialRunner):
 
     async def _play_turns(self, job: ReplayJob, conversation: Conversation, player: TapePlayer) -> None:
         responses = conversation.responses
+        if job.case.environment:
+            await conversation.set_up(self.environments, job.grader.environments)
         while await conversation.begin_turn():
             case = conversation.case
-            request = AgentRequest(case, conversation.id, responses, taping=player)
+            request = conversation.build_request(player)
             result = await self._call_guarded(request, job.grader.latency_guard)
             self._timeouts_in_a_row = self._timeouts_in_a_row + 1 if _has_timed_out(result) else 0
             if isinstance(result, AgentResponse):
@@ -158,8 +171,16 @@ class ReplayRunner(TrialRunner):
             if isinstance(result, Crash):
                 job.trials.append(await job.grader.grade_unanswered(case, job.role, result, responses))
             return
+        conversation.release_worker()
+        end_state = await conversation.read_end_state(job.grader.environments)
         trial, _ = await job.grader.grade(
-            conversation.case, job.role, responses, uncached=job.uncached, repeat=False, taped=job.taped
+            conversation.case,
+            job.role,
+            responses,
+            uncached=job.uncached,
+            repeat=False,
+            taped=job.taped,
+            end_state=end_state,
         )
         job.trials.append(trial)
         if trial.grading:

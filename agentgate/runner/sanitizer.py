@@ -5,15 +5,17 @@ and keep a half that is no longer recognised.
 """
 
 import os.path
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
 import msgspec
 
-from agentgate import limits
+from agentgate import canonical, limits
 from agentgate.canonical import Json
 from agentgate.phrase import truncate
-from agentgate.records.blob import BlobUnavailable
+from agentgate.records.blob import Blob, BlobUnavailable
+from agentgate.records.environment import WORKSPACE_VARIABLE, EndState
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.replay import Replay
 from agentgate.records.reply import Reply, ToolCall, Usage
@@ -101,6 +103,30 @@ class Sanitizer:
     def keep_reply(self, reply: Reply) -> KeptReply:
         """Clean a reply, and write it to disk if it is long."""
         return self._blobs.put_reply(self.clean_reply(reply))
+
+    def keep_end_state(self, end: EndState) -> Blob:
+        """Store each checked file and each value of the state under its own name, ready for a diff."""
+        files = [(name, text) for name, text in end.files.items() if isinstance(text, str)]
+        values = () if end.state is None else _flatten(end.state, "state")
+        entries = [*files, *islice(values, limits.MAX_STORED_STATE_VALUES)]
+        if self._redact.may_hold_secret(entries):
+            entries = [(self._redact(name), self._redact(value)) for name, value in entries]
+        # The path differs in every trial, which is no difference in what the agent did.
+        texts = {
+            truncate(name, _MAX_MESSAGE_CHARACTERS): truncate(
+                value.replace(end.workspace, f"${WORKSPACE_VARIABLE}"), limits.MAX_STORED_TEXT
+            )
+            for name, value in entries
+        }
+        return self._blobs.put(canonical.to_json(texts).encode())
+
+    def _clean_end_state(self, kept: Blob) -> Blob | None:
+        try:
+            texts = canonical.parse(kept.read().decode())
+        except (BlobUnavailable, ValueError):
+            return None
+        masked = {self._redact(name): self._redact(text) for name, text in texts.items()}
+        return kept if masked == texts else self._blobs.put(canonical.to_json(masked).encode())
 
     def clean_failure(self, failure: Failure, check: str = "", remark: str = "") -> Failure:
         """Clean a failure, and label it with its check's name and the user's message for that check."""
@@ -207,6 +233,7 @@ class Sanitizer:
             error=self._redact(trial.error),
             stderr=self._redact(trial.stderr),
             dialogue=trial.dialogue and self.clean_dialogue(trial.dialogue),
+            end_state=trial.end_state and self._clean_end_state(trial.end_state),
             tape=trial.tape and self._drop_if_secret(trial.tape),
         )
 
@@ -232,6 +259,15 @@ class Sanitizer:
             result.failure and self.clean_failure(result.failure),
             self.clean_message(result.message),
         )
+
+
+def _flatten(value: Json, path: str) -> Iterator[tuple[str, str]]:
+    """Yield each scalar, empty list and empty object in a value, with its dotted path."""
+    if isinstance(value, dict | list) and value:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flatten(item, f"{path}.{key}")
+    else:
+        yield path, canonical.as_text(value)
 
 
 def _truncate_value(value: Json) -> Json:

@@ -16,6 +16,7 @@ from agentgate.agents.base import (
     AgentResponse,
     AgentTimeout,
     ConversationInterrupted,
+    EnvironmentFailed,
     Outage,
     ReplayMismatch,
     UserOutage,
@@ -28,6 +29,7 @@ from agentgate.records.reply import Usage
 from agentgate.records.run import CaseRecord, EarlyStop
 from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, Trial, TrialRole
 from agentgate.runner.budget import Budget
+from agentgate.runner.conversation import Conversation
 from agentgate.runner.grading import Grader
 from agentgate.runner.latency_guard import LatencyGuard
 from agentgate.runner.pricing import Pricing
@@ -36,12 +38,13 @@ from agentgate.runner.sanitizer import Sanitizer
 from agentgate.runner.tape_keeper import TapeKeeper
 
 if TYPE_CHECKING:
-    from agentgate.runner.simulated_user import UserSession
+    from agentgate.runner.environments import Environments
 
 logger = get_logger(__name__)
 
 # One reply that a judge cannot grade says little about the next, but this many in a row stop the run.
 _MAX_UNGRADED_IN_A_ROW = 20
+_MAX_ENVIRONMENT_FAILURES_IN_A_ROW = 5
 # How often outages may send a simulated user back to its first message.
 _MAX_RESTARTS = 3
 
@@ -71,27 +74,6 @@ class TrialJob:
     """It was moved forward for being slow, so its timeout does not show that the agent hangs."""
 
 
-@dataclass(slots=True)
-class Conversation:
-    """The turns of one trial so far, and the id under which they were sent."""
-
-    id: str
-    case: Case
-    """With a simulated user, its turns are that user's messages so far."""
-    responses: list[AgentResponse]
-    tape_maker: TapeMaker | None = None
-    user: "UserSession | None" = None
-    restarts: int = 0
-
-    async def begin_turn(self) -> bool:
-        """Return whether the user has more to say. Raises `UserOutage` or `TapeDiverged`."""
-        if self.user is None:
-            return len(self.responses) < len(self.case.turns)
-        goes_on = await self.user.speak(self.responses)
-        self.case = self.user.case
-        return goes_on
-
-
 class TrialRunner:
     """Runs trials on one agent, until the agent is down or a cap is reached."""
 
@@ -105,6 +87,7 @@ class TrialRunner:
         deterministic: bool,
         stateful_suites: Collection[str],
         tapes: TapeKeeper | None = None,
+        environments: "Environments | None" = None,
     ) -> None:
         """The agents of `stateful_suites` may remember a conversation, so none of its turns is sent twice."""
         self.agent = agent
@@ -117,6 +100,8 @@ class TrialRunner:
         self.pricing = pricing
         self._stateful_suites = stateful_suites
         self._tapes = tapes
+        self.environments = environments
+        self._environment_failures_in_a_row = 0
         self._ungraded_in_a_row = 0
         self._user_outages_in_a_row = 0
         self._contract_retries = 0 if deterministic else CONTRACT_RETRIES
@@ -128,8 +113,8 @@ class TrialRunner:
     async def start(self, *dependencies: Startable) -> None:
         """Start the dependencies and then the agent, each only once. An outage sets `stop`."""
         try:
-            for startable in (*dependencies, self.agent):
-                if startable not in self._started and not self.stop:
+            for startable in (*dependencies, self.environments, self.agent):
+                if startable and startable not in self._started and not self.stop:
                     self._started.append(startable)
                     await startable.start()
         except Outage as outage:
@@ -170,13 +155,48 @@ class TrialRunner:
         # The base's trials are never replayed.
         if self._tapes and role not in BASE_ROLES and self.agent.plays_tapes(job.case):
             conversation.tape_maker = TapeMaker(self._tapes.rules)
-        if job.case.user:
-            trial = await self._run_with_user(job, role, conversation)
-        else:
-            trial = await self._run_turns(job, role, conversation)
+        try:
+            if job.case.user:
+                trial = await self._run_with_user(job, role, conversation)
+            else:
+                trial = await self._run_turns(job, role, conversation)
+        finally:
+            conversation.release_worker()
+        if job.case.environment:
+            trial = await self._leave_environment(job, conversation, trial)
         if trial and self._tapes and conversation.tape_maker and trial.outcome in COMPLETED_OUTCOMES:
             trial = job.trials[-1] = self._tapes.attach_tape(trial, conversation.tape_maker, job.record)
         return trial
+
+    async def _leave_environment(
+        self, job: TrialJob, conversation: Conversation, trial: Trial | None
+    ) -> Trial | None:
+        """Tear the workspace down, and return the trial unless its environment failed, which is an outage.
+
+        It is not run again, because an agent that now and then breaks its environment would then pass.
+        """
+        failure = conversation.environment_failure
+        try:
+            await conversation.tear_down()
+        except EnvironmentFailed as error:
+            failure = failure or error
+        if failure is None:
+            self._environment_failures_in_a_row = 0
+            return trial
+        if trial or conversation.environment_failure:
+            job.trials[-1] = replace(
+                job.trials[-1],
+                outcome=Outcome.OUTAGE,
+                score=0.0,
+                shortfalls=None,
+                failures=(),
+                error=self.sanitizer.clean_message(str(failure)),
+                stderr=self.sanitizer.clean_log(failure.stderr),
+            )
+        self._environment_failures_in_a_row += 1
+        if self._environment_failures_in_a_row >= _MAX_ENVIRONMENT_FAILURES_IN_A_ROW:
+            self._stop_for_outage(str(failure), failure.stderr, failure.hint)
+        return None
 
     async def _run_with_user(
         self, job: TrialJob, role: TrialRole, conversation: Conversation
@@ -209,18 +229,22 @@ class TrialRunner:
 
     async def _run_turns(self, job: TrialJob, role: TrialRole, conversation: Conversation) -> Trial | None:
         responses = conversation.responses
-        while await conversation.begin_turn():
-            result = await self._call_with_retries(job, role, conversation)
-            if isinstance(result, AgentResponse):
-                responses.append(result)
-            elif result is not None:
-                return await self._record_error(job, role, result, conversation)
-            elif responses or conversation.user:
-                interruption = ConversationInterrupted(self.stop.reason if self.stop else "")
-                return await self._record_error(job, role, interruption, conversation)
-            else:
-                return None
-        return await self._grade(job, role, conversation)
+        try:
+            while await conversation.begin_turn():
+                result = await self._call_with_retries(job, role, conversation)
+                if isinstance(result, AgentResponse):
+                    responses.append(result)
+                elif result is not None:
+                    return await self._record_error(job, role, result, conversation)
+                elif responses or conversation.user:
+                    interruption = ConversationInterrupted(self.stop.reason if self.stop else "")
+                    return await self._record_error(job, role, interruption, conversation)
+                else:
+                    return None
+            return await self._grade(job, role, conversation)
+        except EnvironmentFailed as failure:
+            conversation.environment_failure = failure
+            return await self._record_error(job, role, failure, conversation)
 
     async def _record_error(
         self, job: TrialJob, role: TrialRole, error: AgentError, conversation: Conversation
@@ -235,12 +259,15 @@ class TrialRunner:
 
     async def _grade(self, job: TrialJob, role: TrialRole, conversation: Conversation) -> Trial | None:
         """Add the graded trial to the job, and return it unless a judge was unavailable."""
+        conversation.release_worker()
+        end_state = await conversation.read_end_state(job.grader.environments)
         trial, judge_outage = await job.grader.grade(
             conversation.case,
             role,
             conversation.responses,
             uncached=job.uncached,
             repeat=bool(job.record.trials),
+            end_state=end_state,
         )
         if job.record.trials:
             trial = _share_reply(trial, job.record.trials[-1])
@@ -271,12 +298,13 @@ class TrialRunner:
                 await retries.wait_until_allowed(state)
                 if self.stop:
                     return None
+                if job.case.environment and not conversation.workspace and not self.budget.find_reached_cap():
+                    await conversation.set_up(self.environments, job.grader.environments)
+                    continue
                 if cap := self.budget.begin_call():
                     self._halt(cap)
                     return None
-                request = AgentRequest(
-                    conversation.case, conversation.id, conversation.responses, taping=conversation.tape_maker
-                )
+                request = conversation.build_request(conversation.tape_maker)
                 result = await self._call_guarded(request, job.grader.latency_guard)
                 if isinstance(result, AgentResponse) and len(conversation.responses) < earlier_turns:
                     conversation.responses.append(result)
@@ -296,6 +324,7 @@ class TrialRunner:
                     "Retrying case %s after outage %d (%s)", job.case.id, state.failures, result.kind
                 )
                 self._prepare_retry(job, conversation, trial, result)
+                await conversation.tear_down()
                 if conversation.user:
                     earlier_turns = len(conversation.responses)
         finally:
@@ -305,8 +334,9 @@ class TrialRunner:
         self, job: TrialJob, conversation: Conversation, attempt: Trial, outage: Outage
     ) -> None:
         """Add a failed attempt to the job, and start the conversation again if the agent may remember it."""
-        if job.case.suite in self._stateful_suites or outage.ends_conversation:
+        if job.case.suite in self._stateful_suites or outage.ends_conversation or job.case.environment:
             job.trials.append(attempt)
+            conversation.release_worker()
             self.agent.end_conversation(conversation.id)
             conversation.id = next(self._conversation_ids)
             if conversation.user and conversation.responses:

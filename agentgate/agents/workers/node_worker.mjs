@@ -84,10 +84,14 @@ async function serve(agent) {
     pending += chunk;
     // Requests come one at a time, so a line break is always a chunk's last character.
     if (!chunk.endsWith("\n")) continue;
-    const { input, history } = JSON.parse(pending);
+    const { input, history, trial } = JSON.parse(pending);
     pending = "";
+    // These are for the agent's tools and child processes.
+    process.env.AGENTGATE_TRIAL = trial.id;
+    if (trial.workspace) process.env.AGENTGATE_WORKSPACE = trial.workspace;
+    else delete process.env.AGENTGATE_WORKSPACE;
     try {
-      const returned = (await agent(input, { history: history ?? [] })) ?? null;
+      const returned = (await agent(input, { history: history ?? [], trial })) ?? null;
       await flush();
       send({ returned });
     } catch (error) {

@@ -151,20 +151,82 @@ def requires_history(function: Callable[..., Any]) -> bool:
     )
 
 
+def list_parameters(function: Callable[..., Any]) -> tuple[str, ...]:
+    """Return the names of a function's parameters, without the one for `self`."""
+    plain: Any = function
+    while hasattr(plain, "__wrapped__"):
+        plain = plain.__wrapped__
+    if not hasattr(plain, "__code__"):
+        # This is a `functools.partial`, or an object that can be called.
+        plain = getattr(plain, "func", plain.__call__)
+    code = getattr(plain, "__code__", None)
+    if code is None:
+        return ()
+    is_method = hasattr(function, "__self__") or hasattr(plain, "__self__")
+    names: tuple[str, ...] = code.co_varnames[is_method : code.co_argcount + code.co_kwonlyargcount]
+    return names
+
+
+class TrialInfo(dict):  # type: ignore[type-arg]
+    """The `trial` that a function is given. `trial.id` is the same as `trial["id"]`."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        super().__init__(fields)
+        if fields["workspace"]:
+            from pathlib import Path
+
+            self["workspace"] = Path(fields["workspace"])
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"a trial has no `{name}`, only {', '.join(self)}")
+        return self[name]
+
+
+def export_trial(trial: dict[str, Any]) -> None:
+    """Set the variables that a command gets, for the function's tools and child processes."""
+    os.environ["AGENTGATE_TRIAL"] = trial["id"]
+    if trial["workspace"]:
+        os.environ["AGENTGATE_WORKSPACE"] = trial["workspace"]
+    elif "AGENTGATE_WORKSPACE" in os.environ:
+        del os.environ["AGENTGATE_WORKSPACE"]
+
+
 class FunctionCaller:
     """Calls a function, and runs its result to completion if that is awaitable."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.requires_history = requires_history(function)
+        self.parameters = list_parameters(function)
         self.loop: Any = None
 
     def __call__(self, request: dict[str, Any]) -> Any:
+        if "trial" in request:
+            export_trial(request["trial"])
+        if "step" in request:
+            return self._run_step(request["step"], TrialInfo(request["trial"]))
+        keywords: dict[str, Any] = {}
         history = request.get("history")
-        if history is None and not self.requires_history:
-            value = self.function(request["input"])
-        else:
-            value = self.function(request["input"], history=history or [])
+        if "trial" in request and "trial" in self.parameters[1:]:
+            keywords["trial"] = TrialInfo(request["trial"])
+            # A function that takes the trial and no history keeps the conversation by the trial's id.
+            history = history if "history" in self.parameters else None
+        if history is not None or self.requires_history:
+            keywords["history"] = history or []
+        return self._await(self.function(request["input"], **keywords))
+
+    def _run_step(self, step: str, trial: TrialInfo) -> Any:
+        """Call an environment's function in the workspace. Only what `state` returns is of any use."""
+        folder = os.getcwd()  # noqa: PTH109
+        os.chdir(trial.workspace)
+        try:
+            value = self._await(self.function(trial) if self.parameters else self.function())
+        finally:
+            os.chdir(folder)
+        return value if step == "state" else None
+
+    def _await(self, value: Any) -> Any:
         if not hasattr(value, "__await__"):
             return value
         if self.loop is None:

@@ -96,6 +96,7 @@ def _summarize(trial: Trial) -> Trial:
         reply=None,
         earlier=(),
         dialogue=None,
+        end_state=None,
         marks=(),
         failures=(),
         contracts=violated,

@@ -89,7 +89,10 @@ class _SplitConversation:
 class RequestSplitter:
     """Splits the requests of one trial. Whatever a request repeats of an earlier one is not split again."""
 
-    def __init__(self, hosts: tuple[str, ...], masks: Sequence[str]) -> None:
+    def __init__(
+        self, hosts: tuple[str, ...], masks: Sequence[str], placeholders: Mapping[str, str] | None = None
+    ) -> None:
+        self._placeholders = {} if placeholders is None else placeholders
         self._hosts = hosts
         self._masks = [compile_pattern(mask) for mask in masks]
         self._conversations: list[_SplitConversation] = []
@@ -221,6 +224,8 @@ class RequestSplitter:
             raise _InDoubt(Doubt.HIDDEN_STATE, reference)
         if self._masks:
             serialized = to_json(apply_masks(value, self._masks))
+        for text, placeholder in self._placeholders.items():
+            serialized = serialized.replace(text.encode(), placeholder.encode())
         return _digest_bytes(kind, name, place.encode() + serialized)
 
 

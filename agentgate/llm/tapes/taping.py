@@ -42,13 +42,20 @@ class Taping:
 
     def __init__(self, rules: TapeRules) -> None:
         self.rules = rules
+        self.placeholders: dict[str, str] = {}
+        """What stands on the tape for each text that differs in every trial."""
+
+    def use_workspace(self, path: str, trial_id: str) -> None:
+        """Have this trial's workspace and id count as equal to those of any other."""
+        self.placeholders.clear()
+        self.placeholders.update({path: "<agentgate:workspace>", trial_id: "<agentgate:trial>"})
 
     @cached_property
     def splitter(self) -> "RequestSplitter":
         """It is loaded at the first model call, so that an agent that makes none pays nothing."""
         from agentgate.llm.tapes.request_parts import RequestSplitter
 
-        return RequestSplitter(self.rules.hosts, self.rules.masks)
+        return RequestSplitter(self.rules.hosts, self.rules.masks, self.placeholders)
 
 
 class TapeMaker(Taping):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from agentgate import limits
 from agentgate.canonical import Json, as_text, to_json
 from agentgate.phrase import escape_controls, format_amount
 from agentgate.records.blob import Blob, BlobUnavailable
@@ -9,7 +10,9 @@ from agentgate.records.reply import Reply, ToolCall
 from agentgate.records.run import CaseRecord
 from agentgate.records.stored_reply import KeptReply, StoredReply
 from agentgate.records.trial import AssertionResult, Dialogue, SubScore, Trial
+from agentgate.report.end_state import list_end_state, load_end_state
 from agentgate.report.page.payload import ValueTable, encode_phrase
+from agentgate.report.transcript import make_block
 
 
 def encode_case_details(cases: Sequence[Sequence[CaseRecord | None]], shown: Collection[Blob]) -> Json:
@@ -98,7 +101,24 @@ class _CaseEncoder:
         turn_scores = tuple((turn, round(score, 3)) for turn, score in (trial.turn_scores or {}).items())
         error = escape_controls(trial.error)
         stderr = escape_controls(trial.stderr)
-        return steps, failures, sub_scores, assertions, error, stderr, models, turn_scores
+        return (
+            steps,
+            failures,
+            sub_scores,
+            assertions,
+            error,
+            stderr,
+            models,
+            turn_scores,
+            *self._encode_end_state(trial),
+        )
+
+    def _encode_end_state(self, trial: Trial) -> tuple[str, ...]:
+        values = load_end_state(trial) if trial.end_state in self._shown else None
+        if not values:
+            return ()
+        lines = list_end_state(values, [failure.subject for failure in trial.failures])
+        return (escape_controls(make_block(lines, limits.MAX_STORED_ITEMS, "text").text),)
 
     def _add_user_steps(self, steps: Sequence[Json], dialogue: Dialogue) -> tuple[Json, ...]:
         """Put a simulated user's message before each turn's steps, and its ending after them all."""

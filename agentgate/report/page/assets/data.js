@@ -105,7 +105,7 @@ function recordIn(shelf, number, run) {
   const trials = record.trials.map(([part, latency, cost, tokens], at) => {
     const [outcome, role, score, steps = [], failures = [], marks = [], contracts = [], ...rest] =
       parts[part];
-    const [error = "", stderr = "", models = [], turnScores = []] = rest;
+    const [error = "", stderr = "", models = [], turnScores = [], endState = ""] = rest;
     const spent = { latency, cost, tokens, models };
     const full = steps.map(([id, turn, result]) => {
       const [kind, name, text, failed] = shelf.steps[id];
@@ -122,6 +122,7 @@ function recordIn(shelf, number, run) {
       contracts,
       error,
       stderr,
+      endState,
       turnScores,
       ...spent,
     };

@@ -131,6 +131,7 @@ function trialsSideBySide(sides) {
     stepsPart(sides),
     sidePart("Judges and scores", sides, marksOf),
     sidePart("Contracts", sides, contractsOf),
+    sidePart("State that it left", sides, (trial) => trial.endState && h("pre.said", trial.endState)),
     sidePart("What it printed", sides, (trial) => trial.stderr && h("pre.said", trial.stderr)),
   ];
 }
