@@ -3,25 +3,23 @@
 import asyncio
 import errno
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from agentgate.agents.process import ProcessContext
 from agentgate.agents.worker_limit import WorkerLimit
-from agentgate.checks.judging.cache import is_clear_pass
 from agentgate.config.project import Project
 from agentgate.datasets.selection import select_cases
 from agentgate.errors import AgentgateError
 from agentgate.gate.change_gate import Gate
 from agentgate.gate.findings import Findings
-from agentgate.gate.retries import has_exhausted_retries
 from agentgate.logs import get_logger
 from agentgate.memory import raise_if_out_of_memory
 from agentgate.records.case import Case
 from agentgate.records.replay import Replay, ReplayRequest, ReplayRole
-from agentgate.records.run import CaseRecord, Run
+from agentgate.records.run import Run
 from agentgate.records.trial import BASE_ROLES, Outcome, TrialRole
 from agentgate.redact import Redactor
 from agentgate.runner.budget import Budget
@@ -35,6 +33,14 @@ from agentgate.runner.sanitizer import Sanitizer
 from agentgate.runner.scheduling import run_jobs
 from agentgate.runner.setup_steps import SetupStepFailed
 from agentgate.runner.trials import TrialJob
+from agentgate.runner.wanted_trials import (
+    TrialKey,
+    WantedTrials,
+    has_doubtful_judgement,
+    has_just_crashed,
+    interleave_trials,
+    select_possible,
+)
 from agentgate.store.journal import Journal
 
 if TYPE_CHECKING:
@@ -47,10 +53,6 @@ _PAUSE_AFTER_CRASH_SECONDS = 2.0
 
 # How many earlier cases are run again to look for a leak, if replies vary and so many cases are suspects.
 _EARLIER_CASES_IF_NOISY = 2
-
-TrialKey = tuple[int, TrialRole]
-"""A case's position in the run, and why a trial of it is wanted."""
-WantedTrials = Mapping[TrialKey, int]
 
 
 class Session:
@@ -121,11 +123,11 @@ class Session:
         try:
             while True:
                 findings = gate.assess()
-                wanted = _select_possible(findings.wanted, run, is_first_round=is_first_round)
+                wanted = select_possible(findings.wanted, run, is_first_round=is_first_round)
                 if not wanted:
                     return findings
                 logger.debug("The gate asks for %d trials", sum(wanted.values()))
-                if not has_paused and any(_just_crashed(run.cases[index]) for index, _ in wanted):
+                if not has_paused and any(has_just_crashed(run.cases[index]) for index, _ in wanted):
                     has_paused = True
                     await asyncio.sleep(_PAUSE_AFTER_CRASH_SECONDS)
                 await self._run_round(wanted, run, version, confirming)
@@ -297,9 +299,9 @@ class Session:
         uncached = {
             index
             for index, _ in wanted
-            if run.cases[index].trials and (confirming or _has_doubtful_judgement(run.cases[index]))
+            if run.cases[index].trials and (confirming or has_doubtful_judgement(run.cases[index]))
         }
-        order = list(_interleave(wanted))
+        order = list(interleave_trials(wanted))
         jobs = []
         for index, role in order:
             # The base's agent answers the head's case, and the head's checks grade it.
@@ -380,40 +382,3 @@ def _build_budget(project: Project) -> Budget:
         # A replay is priced like the calls that it repeats, but spends nothing.
         caps = replace(caps, max_cost_usd=None)
     return Budget(caps)
-
-
-def _select_possible(wanted: WantedTrials, run: Run, *, is_first_round: bool) -> WantedTrials:
-    """Leave out the trials that cannot be run, or that `--runs` does not allow."""
-    if run.stop:
-        return {}
-    possible: dict[TrialKey, int] = {}
-    for (index, role), count in wanted.items():
-        case = run.cases[index]
-        if run.fixed_runs:
-            count = min(count, run.fixed_runs - len(case.completed_trials()))
-            if count <= 0:
-                continue
-        # Before the first round, any outages are those of a resumed run, and say nothing about now.
-        is_down = not is_first_round and has_exhausted_retries(case, role)
-        if role is not TrialRole.RETRY and not is_down:
-            possible[index, role] = count
-    return possible
-
-
-def _has_doubtful_judgement(case: CaseRecord) -> bool:
-    """One slip of a judge must not make a case a known failure, nor one lucky score a reliable one."""
-    return not all(is_clear_pass(result) for trial in case.trials for result in trial.opinions)
-
-
-def _just_crashed(case: CaseRecord) -> bool:
-    return bool(case.trials) and case.trials[-1].outcome is Outcome.CRASHED
-
-
-def _interleave(wanted: WantedTrials) -> Iterator[TrialKey]:
-    """Yield one trial of each, then a second of each: repeats are spread out, and head and base alternate."""
-    remaining = sorted(wanted)
-    done = 0
-    while remaining:
-        yield from remaining
-        done += 1
-        remaining = [key for key in remaining if wanted[key] > done]
