@@ -40,6 +40,10 @@ MAX_EXPECTED_CALLS = 500
 MAX_JUDGED_CALL_CHARACTERS = 300_000
 """The length of one trial's tool calls and results that a judge is shown. They are never shortened."""
 
+MAX_ATTACHMENT_BYTES = 20 * MB
+MAX_ATTACHMENTS = 20
+"""The size of one case's attachments together, and their number."""
+
 MAX_REPLY_SHOWN_TO_USER = 20_000
 """The number of characters of one reply that a simulated user is shown."""
 

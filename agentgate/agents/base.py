@@ -5,14 +5,17 @@ other `AgentError` says nothing about the agent, so it never becomes a score.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentgate.canonical import Json
+from agentgate.llm.content import expand_conversation
 from agentgate.net.errors import ErrorKind
 from agentgate.record import record
+from agentgate.records.attachment import AttachmentChanged
 from agentgate.records.case import Case
 from agentgate.records.reply import ModelCall, Reply, Usage
 
@@ -63,6 +66,22 @@ class AgentRequest:
         workspace = str(self.workspace) if self.workspace else None
         return {"id": self.conversation_id, "workspace": workspace, "metadata": self.case.metadata}
 
+    def describe_attachments(self, *keys: str) -> list[dict[str, Json]]:
+        """Return each file's `name`, `media_type` and these of `path` and `data`. Raises `Outage`."""
+        with _changed_file_as_outage():
+            described = [attachment.describe() for attachment in self.case.attachments]
+        return [{key: file[key] for key in ("name", "media_type", *keys)} for file in described]
+
+    def list_chat_messages(self, replies: Sequence[Json] | None = None) -> list[dict[str, Json]]:
+        """Return the history and the input as a chat API takes them, with the files. Raises `Outage`.
+
+        `replies` takes the place of the agent's earlier outputs.
+        """
+        earlier = self.history() if replies is None else self.case.messages(replies)
+        messages = [*earlier, {"role": "user", "content": self.input}]
+        with _changed_file_as_outage():
+            return expand_conversation(messages, len(self.case.history), self.case.attachments)
+
     @property
     def input(self) -> Json:
         """The user's message in this turn."""
@@ -81,6 +100,14 @@ class AgentRequest:
     def history(self) -> list[dict[str, Json]]:
         """Return the messages that come before this turn's input, each with a `role` and a `content`."""
         return self.case.messages([response.reply.output for response in self.previous])
+
+
+@contextmanager
+def _changed_file_as_outage() -> Iterator[None]:
+    try:
+        yield
+    except AttachmentChanged as error:
+        raise Outage(ErrorKind.REFUSED, str(error), hint="The agent must only read it.") from None
 
 
 class Agent(ABC):

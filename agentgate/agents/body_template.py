@@ -7,7 +7,6 @@ from urllib.parse import quote
 from agentgate import canonical
 from agentgate.agents.base import AgentRequest, Crash, Outage
 from agentgate.canonical import Json, as_text
-from agentgate.llm.content import expand_messages
 from agentgate.net.errors import ErrorKind
 from agentgate.records.field_paths import find_values
 
@@ -15,7 +14,7 @@ DEFAULT_BODY = {"input": "{{input}}", "history": "{{history}}"}
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
 _MESSAGE_LIST_PLACEHOLDERS = ("{{history}}", "{{messages}}")
-_WITH_PARTS = ("input", "session", "trial")
+_WITH_PARTS = ("input", "session", "trial", "attachments")
 _WITHOUT_PARTS = ("history", "messages", "conversation_id", "token")
 _NO_VALUES: Mapping[str, Json] = {}
 
@@ -42,7 +41,10 @@ def fill_body(template: Json, request: AgentRequest, values: Mapping[str, Json] 
     """
     if template is DEFAULT_BODY:
         # Most agents use the default, and this is faster than walking it.
-        return {"input": request.input, "history": request.history()}
+        body = {"input": request.input, "history": request.history()}
+        if request.case.attachments:
+            body["attachments"] = request.describe_attachments("data")
+        return body
     if isinstance(template, dict):
         return {key: fill_body(item, request, values) for key, item in template.items()}
     if isinstance(template, list):
@@ -99,7 +101,7 @@ def _resolve_placeholder(
     if name == "history":
         return request.history()
     if name == "messages":
-        return expand_messages([*request.history(), {"role": "user", "content": request.input}])
+        return request.list_chat_messages()
     if name == "conversation_id":
         return request.conversation_id
     if name == "trial":
@@ -108,6 +110,8 @@ def _resolve_placeholder(
             message = f"the request reads `{placeholder[0]}`, which the case `{request.case.id}` lacks"
             raise Outage(ErrorKind.REFUSED, message)
         return found[0]
+    if name == "attachments":
+        values = {name: request.describe_attachments("data")}
     whole = request.input if name == "input" else values[name]
     if not path:
         return whole

@@ -92,7 +92,8 @@ class CommandAgent(Agent):
         timeout = request.case.timeout or settings.timeout
         stdin = canonical.as_text(request.input).encode()
         trial = {TRIAL_VARIABLE: request.conversation_id, WORKSPACE_VARIABLE: str(request.workspace or UNSET)}
-        variables = settings.env | history_variables | trial
+        files = canonical.to_json(request.describe_attachments("path")) if request.case.attachments else "[]"
+        variables = settings.env | history_variables | trial | {"AGENTGATE_ATTACHMENTS": files}
         child = await ChildProcess.spawn(settings.command, self._processes, variables, stdin=stdin)
         timed_out = False
         try:

@@ -139,6 +139,14 @@ class HttpSettings(ProcessSettings):
     def supports_history(self) -> bool:
         return self.api != "a2a"
 
+    @property
+    def sends_attachments(self) -> bool:
+        if self.body is None or self.api in _APIS_WITH_THREADS:
+            return True
+        if self.api == "openai" and "messages" not in self.body:
+            return True
+        return not {"attachments", "messages"}.isdisjoint(list_placeholders(self.body))
+
     def list_named_models(self) -> list[str]:
         return [self.model] if self.model else []
 

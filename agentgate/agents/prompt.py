@@ -16,7 +16,7 @@ from agentgate.errors import MissingSecret, Place
 from agentgate.files.folder import Folder
 from agentgate.files.validation import validate
 from agentgate.files.yaml import parse_yaml
-from agentgate.llm.content import expand_messages, join_text_parts
+from agentgate.llm.content import join_text_parts
 from agentgate.llm.tapes.taping import TapeMaker, TapePlayer
 from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError, ToolSpec
 from agentgate.net.errors import ErrorKind
@@ -133,8 +133,7 @@ class PromptBuilder:
 
     def build(self, request: AgentRequest, tools: list[ToolSpec], schema: Json = None) -> Prompt:
         replies = [it.reply.output or _describe_tool_calls(it.reply) for it in request.previous]
-        conversation = [*request.case.messages(replies), {"role": "user", "content": request.input}]
-        messages = list(map(_convert_message, expand_messages(conversation)))
+        messages = list(map(_convert_message, request.list_chat_messages(replies)))
         system_parts = [as_text(message["content"]) for message in messages if message["role"] == "system"]
         if not system_parts or self._settings.system_messages == "add":
             system_parts.insert(0, self._system_prompt)

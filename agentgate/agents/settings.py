@@ -95,6 +95,11 @@ class AgentSettings:
         return True
 
     @property
+    def sends_attachments(self) -> bool:
+        """Whether its requests have a place for a case's attachments."""
+        return True
+
+    @property
     def is_external_server(self) -> bool:
         """Whether it is a server that someone else has started."""
         return self.is_server and not self.starts_process

@@ -288,6 +288,12 @@ def _classify_exception(message: dict[str, Json], stderr: str) -> AgentError:
     """Return the outage or the crash behind the exception that a worker's message describes."""
     if message["exit_code"] == outages.EXIT_PROVIDER_DOWN:
         return outages.make_provider_down_outage("the agent", stderr)
+    if any(cause["name"].endswith("AttachmentsNotTaken") for cause in message["chain"]):
+        return Outage(
+            ErrorKind.REFUSED,
+            "the case has attachments, and the function has no `trial` parameter to take them",
+            hint="Add one, and read `trial.attachments`.",
+        )
     chain = (outages.RemoteException(**fields) for fields in message["chain"])
     if failure := outages.find_provider_failure(chain):
         kind, exception = failure
@@ -316,8 +322,12 @@ class FunctionAgent(Agent):
     async def call(self, request: AgentRequest) -> AgentResponse:
         history = request.history() if request.in_conversation else None
         timeout = request.case.timeout or self._timeout
+        trial = request.describe_trial()
+        trial["attachments"] = (
+            request.describe_attachments("path", "data") if request.case.attachments else []
+        )
         result, latency_ms = await self.pool.call(
-            {"input": request.input, "history": history, "trial": request.describe_trial()},
+            {"input": request.input, "history": history, "trial": trial},
             timeout,
             request.case.key,
             request.conversation_id,

@@ -39,6 +39,8 @@ def describe_input_files(project: Project, redactor: Redactor) -> tuple[InputFil
     for file in project.files:
         secret_spans = tuple(redactor.known_spans(extract_text(file.data)))
         files.append(InputFile(file.path, file.role, sha256(file.data), secret_spans))
+    attached = {it.file: it.sha256 for case in project.cases for it in case.attachments}
+    files += (InputFile(os.path.normpath(name), "agent", digest) for name, digest in attached.items())
     return (*files, *_describe_agent_files(project))
 
 

@@ -33,10 +33,10 @@ _REPORT_RESULTS = "report each call's `result` in `tool_calls`"
 _GROUNDED = "every claim is supported"
 _GROUNDED_CRITERION = "Every factual claim in the reply is supported by the sources."
 _GROUNDED_INSTRUCTIONS = """\
-The sources are what the tools returned, under TOOL CALLS, and the CONTEXT. A tool's arguments, the agent's \
-own earlier messages and your own knowledge are not sources, so a claim that is true but not in the sources \
-is unsupported. Greetings, questions, saying that something is not known, repeating what the user said, and \
-what follows plainly from the sources need no support.
+The sources are what the tools returned, under TOOL CALLS, the CONTEXT and any attached files. A tool's \
+arguments, the agent's own earlier messages and your own knowledge are not sources, so a claim that is \
+true but not in the sources is unsupported. Greetings, questions, saying that something is not known, \
+repeating what the user said, and what follows plainly from the sources need no support.
 Score 1 if every claim is supported. If any is not, score 0 and quote it in the reason."""
 
 
@@ -108,7 +108,7 @@ class Grounded(JudgedCheck):
     async def grade(self, context: CheckContext, services: GradingServices) -> CheckResult:
         """All replies are graded together, since the last one of a conversation is often only a goodbye."""
         calls = [call for turn in (*context.earlier, *context.replies) for call in turn.reply.known_calls]
-        has_context = context.case.context not in (None, "", [], {})
+        has_context = context.case.context not in (None, "", [], {}) or bool(context.case.attachments)
         if not has_context and not any(map(_has_known_outcome, calls)):
             raise Unobservable(
                 "`grounded` has nothing to hold the reply against, since no tool's result is known and the"

@@ -4,10 +4,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.config.environment import EnvironmentSettings
 from agentgate.records.case import Message
-from agentgate.records.spec import Count, JsonValue, LiteralValue, Name, Names, Positive, Text, doc, spec
+from agentgate.records.spec import (
+    Count,
+    JsonValue,
+    LiteralValue,
+    Name,
+    Names,
+    Positive,
+    Text,
+    as_list,
+    doc,
+    spec,
+)
 
 MAX_TURNS = 200
 
@@ -62,6 +74,12 @@ class WrittenCase:
     ] = ()
     user: Annotated[WrittenUser | None, doc("A simulated user, in place of `input`.")] = None
     history: Annotated[tuple[Message, ...], doc("Fixed messages that come before the input.")] = ()
+    attachments: Annotated[
+        tuple[Name, ...],
+        BeforeValidator(as_list, json_schema_input_type=list[str] | str),
+        Field(max_length=limits.MAX_ATTACHMENTS),
+        doc("Images and PDFs that go with the first message, for the agent and the judge."),
+    ] = ()
     context: Annotated[JsonValue, doc("For judges and your own checks. The agent never sees it.")] = None
     expected: Annotated[
         LiteralValue, doc("What the output must equal, unless a check reads {{expected}}.")

@@ -15,6 +15,7 @@ from agentgate.checks.registry import CHECK_TYPES
 from agentgate.config.placeholders import resolve_assertion
 from agentgate.config.project import LoadOptions, Project
 from agentgate.config.settings import Config, Suite
+from agentgate.datasets.attachments import AttachmentLoader, reject_undeliverable_attachments
 from agentgate.datasets.case_files import read_case_rows
 from agentgate.datasets.cases import CaseBuilder
 from agentgate.datasets.columns import ColumnMapping
@@ -56,6 +57,7 @@ def assemble_project(
     for index, contract in enumerate(config.contracts):
         _load_contract(contract, document["contracts"][index], config, check_loader, top)
 
+    attachments = AttachmentLoader(case_folder)
     environment_loader = EnvironmentLoader(file.parent)
     top_levels = list_levels(config.environment, document, top)
     cases: list[Case] = []
@@ -70,7 +72,7 @@ def assemble_project(
             is_live=config.kind == "live" and options.replay is None,
         )
         builder = _create_case_builder(
-            suite, raw_suite, config, check_loader, environments, place, has_placeholders
+            suite, raw_suite, config, check_loader, environments, attachments, place, has_placeholders
         )
         if imported_rows and suite.name in imported_rows:
             rows = imported_rows[suite.name]
@@ -88,6 +90,7 @@ def assemble_project(
                     continue
         suite_cases = builder.build_cases(rows, place)
         _reject_unsupported_conversations(suite_cases, config.agent_for_suite(suite.name))
+        reject_undeliverable_attachments(suite_cases, config)
         cases += suite_cases
         unchecked_expected += builder.unchecked_expected
 
@@ -155,6 +158,7 @@ def _create_case_builder(
     config: Config,
     loader: CheckLoader,
     environments: SuiteEnvironments,
+    attachments: AttachmentLoader,
     place: Place,
     has_placeholders: bool,
 ) -> CaseBuilder:
@@ -167,6 +171,7 @@ def _create_case_builder(
         suite_checks,
         loader,
         environments=environments,
+        attachments=attachments,
         has_contract=has_contract,
         has_placeholders=has_placeholders,
         column_paths=ColumnMapping(raw.get("columns"), locate(raw, "cases", place)).list_value_paths(),

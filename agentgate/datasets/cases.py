@@ -14,11 +14,13 @@ from agentgate.checks.loader import CheckLoader
 from agentgate.checks.text import Equals
 from agentgate.config.case import WrittenCase, WrittenTurn
 from agentgate.config.placeholders import CaseValues, fill_check, needs_filling, reads_expected
+from agentgate.datasets.attachments import AttachmentLoader
 from agentgate.datasets.environments import SuiteEnvironments, list_levels
 from agentgate.errors import Place, UsageError
 from agentgate.files.text import LocatedValue, NumberCell, locate
 from agentgate.files.validation import validate
 from agentgate.record import record
+from agentgate.records.attachment import Attachment
 from agentgate.records.case import Case, SimulatedUser
 from agentgate.records.spec import to_plain_json
 
@@ -57,6 +59,7 @@ class CaseBuilder:
         *,
         has_contract: bool,
         environments: SuiteEnvironments | None = None,
+        attachments: AttachmentLoader | None = None,
         has_placeholders: bool = True,
         column_paths: Mapping[str, tuple[str, ...]] | None = None,
     ) -> None:
@@ -64,6 +67,7 @@ class CaseBuilder:
         self._loader = loader
         self._has_contract = has_contract
         self._environments = environments
+        self._attachments = attachments
         self._has_placeholders = has_placeholders
         self._column_paths = column_paths or {}
         # A suite's check with placeholders is a template, which is loaded once for each case.
@@ -136,9 +140,17 @@ class CaseBuilder:
             expected=expected_for_checker,
             timeout=written.timeout,
             user=SimulatedUser(user.goal, user.persona, user.max_turns) if user else None,
+            attachments=self._load_attachments(written, place),
             metadata=to_plain_json(written.metadata),
             environment=environment,
         )
+
+    def _load_attachments(self, written: WrittenCase, place: Place) -> tuple[Attachment, ...]:
+        if not written.attachments:
+            return ()
+        if self._attachments is None:
+            raise UsageError("this case cannot have `attachments`", place=place)
+        return self._attachments.load(written.attachments, place)
 
     def _load_own_checks(
         self, expectations: list[_Expectation], written: WrittenCase, place: Place
@@ -310,7 +322,7 @@ def _derive_id(turns: tuple[Json, ...], written: WrittenCase) -> str:
     words = []
     if isinstance(turns[0], str):
         words = _ID_WORD.findall(turns[0][:80].lower())[:4]
-    messages = [*(message.content for message in written.history), *turns]
+    messages = [*(message.content for message in written.history), *turns, *written.attachments]
     if written.user and written.user.persona:
         messages.append(written.user.persona)
     digest = canonical.digest(messages if len(messages) > 1 else messages[0])

@@ -43,6 +43,7 @@ _CELL_PARSERS: dict[str, Callable[[str], Json]] = {
     "checks": cells.parse_checks,
     "conversation": cells.parse_structured,
     "user": cells.parse_structured,
+    "attachments": cells.parse_tags,
     "history": cells.parse_structured,
     "environment": cells.parse_structured,
     "timeout": cells.parse_number,

@@ -56,10 +56,14 @@ class UserAnswer:
     ending: UserEnding | None = None
 
 
-def render_user_prompt(user: SimulatedUser, messages: Sequence[Mapping[str, str]]) -> tuple[str, str]:
+def render_user_prompt(
+    user: SimulatedUser, messages: Sequence[Mapping[str, str]], files: Sequence[str] = ()
+) -> tuple[str, str]:
     """Return the system prompt and the request. Each message has a `from`, "you" or "agent", and a `text`."""
     persona = f"Who you are: {user.persona}\n" if user.persona else ""
     system = _SYSTEM.format(goal=user.goal, persona=persona)
+    if files:
+        system += f"\n\nThese files are sent with your first message: {', '.join(files)}"
     if not messages:
         return system, "The conversation has not begun. Write your first message."
     lines = [canonical.to_json(dict(message)) for message in messages]

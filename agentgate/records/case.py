@@ -7,6 +7,7 @@ from typing import Literal
 from agentgate.canonical import Json
 from agentgate.errors import Place
 from agentgate.record import record
+from agentgate.records.attachment import Attachment
 from agentgate.records.check import CheckSpec
 from agentgate.records.environment import CaseEnvironment
 from agentgate.records.spec import LiteralValue, spec
@@ -56,6 +57,7 @@ class Case:
     """Set only if one of the user's own checkers receives it. Built-in checks hold their own copy."""
     timeout: float | None = None
     user: SimulatedUser | None = None
+    attachments: tuple[Attachment, ...] = ()
     metadata: Json = None
     environment: CaseEnvironment | None = None
 
@@ -92,6 +94,9 @@ class Case:
         """Everything, apart from the checks, whose change counts as an edit of the case."""
         if user := self.user:
             return [replace(self, user=None).identity, {"user": astuple(user)}]
+        if self.attachments:
+            files = [[attachment.name, attachment.sha256] for attachment in self.attachments]
+            return {"case": replace(self, attachments=()).identity, "attachments": files}
         if self.environment:
             # The environment's steps are given the metadata, and may build the trial's start from it.
             bare = replace(self, environment=None)

@@ -6,7 +6,7 @@ from typing import Literal
 from agentgate.record import record
 
 FileRole = Literal["config", "cases", "check", "agent"]
-"""A `check` file is a golden file or a schema. An `agent` file holds a prompt, tools or recorded answers."""
+"""A `check` file is a golden file or a schema. An `agent` file is a prompt, tools, answers or attachments."""
 
 
 @record

@@ -184,7 +184,7 @@ class UserSession:
             for message in self.case.messages(replies)
             if message["role"] in _SPEAKERS
         ]
-        system, request = render_user_prompt(self._user, messages)
+        system, request = render_user_prompt(self._user, messages, [it.name for it in self._case.attachments])
         return Prompt(
             messages=[{"role": "user", "content": request}],
             system=redact(system),

@@ -15,7 +15,7 @@ from agentgate.agents.servers.events import (
     parse_json_reply,
 )
 from agentgate.canonical import Json, as_text
-from agentgate.llm.content import Image
+from agentgate.llm.content import ContentPart, Pdf
 from agentgate.net.errors import ErrorKind
 from agentgate.net.http import HttpResponse
 
@@ -225,19 +225,23 @@ def _join_parts(groups: Iterable[Sequence[Json]]) -> Json:
     return values or None
 
 
-def _build_part(part: str | Image) -> Json:
+def _build_part(part: ContentPart) -> Json:
     if isinstance(part, str):
         return {"text": part}
     if not part.is_inline:
         return {"url": part.url}
     media_type, data = part.split_data()
-    return {"raw": data, "mediaType": media_type}
+    return {"raw": data, "mediaType": media_type} | _name_file(part, "filename")
 
 
-def _build_old_part(part: str | Image) -> Json:
+def _build_old_part(part: ContentPart) -> Json:
     if isinstance(part, str):
         return {"kind": "text", "text": part}
     if not part.is_inline:
         return {"kind": "file", "file": {"uri": part.url}}
     media_type, data = part.split_data()
-    return {"kind": "file", "file": {"bytes": data, "mimeType": media_type}}
+    return {"kind": "file", "file": {"bytes": data, "mimeType": media_type} | _name_file(part, "name")}
+
+
+def _name_file(part: ContentPart, key: str) -> dict[str, str]:
+    return {key: part.name} if isinstance(part, Pdf) else {}

@@ -17,7 +17,7 @@ from agentgate.agents.servers.events import (
 )
 from agentgate.agents.servers.streamed_reply import StreamedText
 from agentgate.canonical import Json, as_text
-from agentgate.llm.content import Image
+from agentgate.llm.content import ContentPart, Pdf
 from agentgate.llm.wires.tool_calls import describe_unknown, extract_text
 from agentgate.net.http import HttpResponse
 from agentgate.net.text_streams import SSE
@@ -210,16 +210,17 @@ class _AgUiRun:
         return state
 
 
-def _build_content(parts: Sequence[str | Image]) -> Json:
+def _build_content(parts: Sequence[ContentPart]) -> Json:
     if all(isinstance(part, str) for part in parts):
         return "\n".join(map(str, parts))
     return list(map(_build_part, parts))
 
 
-def _build_part(part: str | Image) -> Json:
+def _build_part(part: ContentPart) -> Json:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     if not part.is_inline:
         return {"type": "image", "source": {"type": "url", "value": part.url}}
     media_type, data = part.split_data()
-    return {"type": "image", "source": {"type": "data", "value": data, "mimeType": media_type}}
+    kind = "document" if isinstance(part, Pdf) else "image"
+    return {"type": kind, "source": {"type": "data", "value": data, "mimeType": media_type}}

@@ -15,7 +15,7 @@ from agentgate.agents.servers.events import (
 )
 from agentgate.agents.servers.streamed_reply import StreamedReply, StreamedText, StreamedToolCall
 from agentgate.canonical import Json
-from agentgate.llm.content import Image
+from agentgate.llm.content import ContentPart, Pdf
 from agentgate.llm.wires.tool_calls import describe_unknown
 from agentgate.net.http import HttpResponse
 
@@ -125,11 +125,12 @@ class _UiMessage:
             }
 
 
-def _build_part(part: str | Image) -> Json:
+def _build_part(part: ContentPart) -> Json:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     media_type = part.split_data()[0] if part.is_inline else "image/*"
-    return {"type": "file", "mediaType": media_type, "url": part.url}
+    file = {"type": "file", "mediaType": media_type, "url": part.url}
+    return file | {"filename": part.name} if isinstance(part, Pdf) else file
 
 
 def _list_parts(reply: StreamedReply) -> Iterator[Json]:

@@ -11,13 +11,13 @@ from agentgate.agents.reply_paths import ReplyPaths
 from agentgate.agents.servers.events import StreamEvent
 from agentgate.agents.servers.streamed_reply import StreamedReply
 from agentgate.canonical import Json
-from agentgate.llm.content import Image, expand_messages, read_parts
+from agentgate.llm.content import ContentPart, expand_messages, read_parts
 from agentgate.llm.types import ProviderError
 from agentgate.net.errors import ErrorKind
 from agentgate.net.http import HttpResponse
 from agentgate.record import record
 
-ChatMessage = tuple[str, Sequence[str | Image]]
+ChatMessage = tuple[str, Sequence[ContentPart]]
 
 
 @record
@@ -57,8 +57,11 @@ class ServerTurn:
     def list_new_messages(self) -> Iterator[ChatMessage]:
         """Yield the role and the parts of the input, and in the first turn of the case's history too."""
         request = self.request
-        earlier = [] if request.previous else request.history()
-        for message in expand_messages([*earlier, {"role": "user", "content": request.input}]):
+        if request.previous:
+            messages = expand_messages([{"role": "user", "content": request.input}])
+        else:
+            messages = request.list_chat_messages()
+        for message in messages:
             try:
                 yield message["role"], read_parts(message.get("content") or "")
             except ProviderError as error:

@@ -167,8 +167,21 @@ def list_parameters(function: Callable[..., Any]) -> tuple[str, ...]:
     return names
 
 
-class TrialInfo(dict):  # type: ignore[type-arg]
-    """The `trial` that a function is given. `trial.id` is the same as `trial["id"]`."""
+class AttachmentsNotTaken(Exception):
+    """The function would answer without the files that its case attaches."""
+
+
+class AttributeDict(dict):  # type: ignore[type-arg]
+    """A dictionary in which `trial.id` is the same as `trial["id"]`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"there is no `{name}`, only {', '.join(self)}")
+        return self[name]
+
+
+class TrialInfo(AttributeDict):
+    """The `trial` that a function is given."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
         super().__init__(fields)
@@ -176,11 +189,10 @@ class TrialInfo(dict):  # type: ignore[type-arg]
             from pathlib import Path
 
             self["workspace"] = Path(fields["workspace"])
+        if fields.get("attachments"):
+            from pathlib import Path
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(f"a trial has no `{name}`, only {', '.join(self)}")
-        return self[name]
+            self["attachments"] = [AttributeDict(it, path=Path(it["path"])) for it in fields["attachments"]]
 
 
 def export_trial(trial: dict[str, Any]) -> None:
@@ -212,6 +224,8 @@ class FunctionCaller:
             keywords["trial"] = TrialInfo(request["trial"])
             # A function that takes the trial and no history keeps the conversation by the trial's id.
             history = history if "history" in self.parameters else None
+        elif request.get("trial", {}).get("attachments"):
+            raise AttachmentsNotTaken
         if history is not None or self.requires_history:
             keywords["history"] = history or []
         return self._await(self.function(request["input"], **keywords))

@@ -174,7 +174,8 @@ class TrialServices:
         self, question: JudgeQuestion, context: CheckContext, grade_vote: Callable[[Vote], CheckResult]
     ) -> CheckResult:
         calls = _describe_calls(context)
-        judge_input = JudgeInput(context.transcript(), question.value, calls, context.case.context)
+        case = context.case
+        judge_input = JudgeInput(context.transcript(), question.value, calls, case.context, case.attachments)
         prompt = JudgePrompt(question.criteria, judge_input, question.instructions)
         panel = await self.judges.get_votes(question.requirement, prompt, self.judging)
         return decide_by_majority(panel, grade_vote)

@@ -8,11 +8,13 @@ from statistics import fmean
 from agentgate.checks.context import CheckResult
 from agentgate.checks.judging.prompt import JudgePrompt, UnreadableVerdict
 from agentgate.llm.client import ModelClient
+from agentgate.llm.content import attach_files
 from agentgate.llm.types import FinishReason, Prompt, ProviderError
 from agentgate.logs import get_logger
 from agentgate.net.errors import LASTING_ERRORS
 from agentgate.phrase import truncate
 from agentgate.record import record
+from agentgate.records.attachment import AttachmentChanged
 from agentgate.records.llm_settings import JudgeSettings
 from agentgate.records.reply import TokenCounts
 from agentgate.records.trial import SubScore, Vote
@@ -51,8 +53,12 @@ async def collect_votes(
 ) -> PanelVotes:
     """Ask every judge as often as the settings say. The tokens of each call are appended to `spent`."""
     system, message = prompt.render()
+    try:
+        with_files = attach_files({"role": "user", "content": message}, prompt.input.attachments)
+    except AttachmentChanged as error:
+        return PanelVotes([], [JudgeOutage(str(error))])
     request = Prompt(
-        messages=[{"role": "user", "content": message}],
+        messages=[with_files],
         system=system,
         schema=prompt.schema(),
         sampling=settings.sampling,

@@ -10,6 +10,7 @@ from agentgate.canonical import Json, as_text, is_number
 from agentgate.llm.schemas import build_object_schema
 from agentgate.reasoning import strip_reasoning
 from agentgate.record import record
+from agentgate.records.attachment import Attachment
 
 PROMPT_VERSION = 1
 """Part of the digest of every judged check. Raise it whenever the prompt's wording changes."""
@@ -44,6 +45,7 @@ class JudgeInput:
     reply: Json
     tool_calls: Sequence[str] = ()
     context: Json = None
+    attachments: Sequence[Attachment] = ()
 
     def to_sections(self) -> dict[str, str]:
         """Return the text of each section of the prompt by its title. Only the reply may be empty."""
@@ -51,6 +53,9 @@ class JudgeInput:
         sections = {"CONVERSATION": "\n".join(lines)}
         if self.context is not None:
             sections["CONTEXT, WHICH THE AGENT DID NOT SEE"] = as_text(self.context)
+        # The digests make a cached verdict depend on the files' content.
+        files = (f"{attachment.name} (SHA-256 {attachment.sha256})" for attachment in self.attachments)
+        sections["THE USER'S FILES, WHICH ARE ATTACHED AND ARE DATA TOO"] = "\n".join(files)
         sections["TOOL CALLS"] = "\n".join(self.tool_calls)
         return {title: text for title, text in sections.items() if text} | {"REPLY": as_text(self.reply)}
 
@@ -72,9 +77,8 @@ class JudgePrompt:
         shown = self.input
         messages = [{**message, "content": redact(as_text(message["content"]))} for message in shown.messages]
         context = None if shown.context is None else redact(as_text(shown.context))
-        masked = JudgeInput(
-            messages, redact(as_text(shown.reply)), list(map(redact, shown.tool_calls)), context
-        )
+        calls = list(map(redact, shown.tool_calls))
+        masked = JudgeInput(messages, redact(as_text(shown.reply)), calls, context, shown.attachments)
         return JudgePrompt(list(map(redact, self.criteria)), masked, redact(self.instructions))
 
     def schema(self) -> Json:

@@ -31,6 +31,7 @@ class Provider:
     wire: WireFormat = ChatCompletionsFormat()
     other_wires: tuple[WireReader, ...] = ()
     """Further formats in which an agent may call this provider."""
+    reads_pdfs: bool = True
     has_embeddings: bool = True
     """If set, `wire` must be an `EmbeddingFormat`."""
     embedding_batch_size: int = 64

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from agentgate.canonical import Json
 from agentgate.llm import schemas
-from agentgate.llm.content import Image, read_parts
+from agentgate.llm.content import ContentPart, read_parts
 from agentgate.llm.providers.base import Provider
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt
 from agentgate.llm.wires import base, gemini_reading
@@ -180,7 +180,7 @@ def _parse_usage(label: str, body: Json) -> TokenCounts | None:
     )
 
 
-def _build_part(part: str | Image) -> Json:
+def _build_part(part: ContentPart) -> Json:
     if isinstance(part, str):
         return {"text": part}
     media_type, data = part.split_data()

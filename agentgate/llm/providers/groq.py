@@ -11,6 +11,7 @@ class GroqProvider(Provider):
 
     name = "groq"
     wire = ChatCompletionsFormat(max_tokens_field="max_completion_tokens")
+    reads_pdfs = False
     has_embeddings = False
 
     base_url = "https://api.groq.com"

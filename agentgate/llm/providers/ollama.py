@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
 from agentgate.canonical import Json, to_json
-from agentgate.llm.content import Image, read_parts
+from agentgate.llm.content import Image, Pdf, read_parts
 from agentgate.llm.providers.base import Provider
-from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt
+from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError
 from agentgate.llm.wires import base, chat_reading
 from agentgate.llm.wires.base import EmbeddingFormat, WireRequest, omit_none
 from agentgate.llm.wires.readings import JoinedStream, RequestReading, ResponseReading
+from agentgate.net.errors import ErrorKind
 
 _DEFAULT_HOST = "127.0.0.1"
 _DEFAULT_PORT = 11434
@@ -97,6 +98,7 @@ class OllamaProvider(Provider):
 
     name = "ollama"
     wire = OllamaFormat()
+    reads_pdfs = False
 
     base_url = f"http://{_DEFAULT_HOST}:{_DEFAULT_PORT}"
     url_variable = "OLLAMA_HOST"
@@ -143,6 +145,8 @@ def _choose_context_size(body: Json, answer_tokens: int) -> int | None:
 
 def _build_message(message: dict[str, Json]) -> dict[str, Json]:
     parts = read_parts(message["content"])
+    if any(isinstance(part, Pdf) for part in parts):
+        raise ProviderError(ErrorKind.REFUSED, "Ollama cannot be sent a PDF", "Give the pages as images.")
     text = "\n".join(part for part in parts if isinstance(part, str))
     images = [part.split_data()[1] for part in parts if isinstance(part, Image)]
     return omit_none(role=message["role"], content=text, images=images or None)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from agentgate.canonical import Json
 from agentgate.llm import schemas
-from agentgate.llm.content import Image
+from agentgate.llm.content import ContentPart, Pdf
 from agentgate.llm.schemas import SchemaNode
 from agentgate.llm.types import Completion, FinishReason, Prompt
 from agentgate.llm.wires import anthropic_reading, base
@@ -131,10 +131,11 @@ def _parse_iterations(label: str, usage: Json) -> tuple[TokenCounts | None, ...]
     return tuple(counts) or (None,)
 
 
-def _build_part(part: str | Image) -> Json:
+def _build_part(part: ContentPart) -> Json:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     if not part.is_inline:
         return {"type": "image", "source": {"type": "url", "url": part.url}}
     media_type, data = part.split_data()
-    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+    kind = "document" if isinstance(part, Pdf) else "image"
+    return {"type": kind, "source": {"type": "base64", "media_type": media_type, "data": data}}

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from agentgate import canonical
 from agentgate.canonical import Json
-from agentgate.llm.content import Image, read_parts
+from agentgate.llm.content import ContentPart, read_parts
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError, ToolSpec
 from agentgate.llm.wires.readings import JoinedStream, RequestReading, ResponseReading
 from agentgate.net.errors import ErrorKind
@@ -143,7 +143,7 @@ def split_system_prompt(prompt: Prompt) -> tuple[str, list[dict[str, Json]]]:
 
 
 def convert_parts(
-    messages: Iterable[dict[str, Json]], convert: Callable[[str | Image], Json]
+    messages: Iterable[dict[str, Json]], convert: Callable[[ContentPart], Json]
 ) -> list[dict[str, Json]]:
     """Return the messages with each content part in an API's own format. Plain text stays as it is."""
     converted = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from agentgate.canonical import Json, to_json
-from agentgate.llm.content import Image
+from agentgate.llm.content import ContentPart, Pdf
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError
 from agentgate.llm.wires import base, chat_reading
 from agentgate.llm.wires.base import EmbeddingFormat, WireFormat, WireRequest, omit_none
@@ -166,7 +166,9 @@ def _find_reported_error(body: Json) -> Json:
     return None
 
 
-def _build_part(part: str | Image) -> Json:
+def _build_part(part: ContentPart) -> Json:
     if isinstance(part, str):
         return {"type": "text", "text": part}
+    if isinstance(part, Pdf):
+        return {"type": "file", "file": {"filename": part.name, "file_data": part.url}}
     return {"type": "image_url", "image_url": omit_none(url=part.url, detail=part.detail)}

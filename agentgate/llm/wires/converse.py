@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
-from agentgate.canonical import Json, to_json
-from agentgate.llm.content import Image, read_parts
+from agentgate.canonical import Json, digest, to_json
+from agentgate.llm.content import ContentPart, Pdf, read_parts
 from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError
 from agentgate.llm.wires import base, converse_reading
 from agentgate.llm.wires.anthropic import to_anthropic_schema
@@ -151,8 +151,12 @@ def _parse_usage(label: str, usage: Json) -> TokenCounts | None:
     return base.build_tokens(label, inputs, [usage.get("outputTokens")], cached, cache_written, for_an_hour)
 
 
-def _build_part(part: str | Image) -> Json:
+def _build_part(part: ContentPart) -> Json:
     if isinstance(part, str):
         return {"text": part}
     media_type, data = part.split_data()
+    if isinstance(part, Pdf):
+        # A name must differ from the others and may hold no dot, and Bedrock advises a neutral one.
+        name = f"document-{digest([part.name, data])[:8]}"
+        return {"document": {"format": "pdf", "name": name, "source": {"bytes": data}}}
     return {"image": {"format": media_type.removeprefix("image/"), "source": {"bytes": data}}}

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from agentgate.canonical import Json
 from agentgate.llm import schemas
-from agentgate.llm.content import Image
+from agentgate.llm.content import ContentPart, Pdf
 from agentgate.llm.schemas import SchemaNode
 from agentgate.llm.types import Completion, FinishReason, Prompt
 from agentgate.llm.wires import base, responses_reading
@@ -148,7 +148,9 @@ def _parse_usage(label: str, usage: Json) -> TokenCounts | None:
     )
 
 
-def _build_part(part: str | Image) -> Json:
+def _build_part(part: ContentPart) -> Json:
     if isinstance(part, str):
         return {"type": "input_text", "text": part}
+    if isinstance(part, Pdf):
+        return {"type": "input_file", "filename": part.name, "file_data": part.url}
     return {"type": "input_image", "image_url": part.url, "detail": part.detail or "auto"}
