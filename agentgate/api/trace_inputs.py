@@ -57,9 +57,17 @@ def list_suite_choices(project: Project, pattern: str | None) -> list[str]:
     return names
 
 
-def build_ad_hoc_case(suite: str, turns: tuple[Json, ...]) -> Case:
-    """Return a case with no checks, for an input that was given on the command line."""
-    return Case(suite, "trace", turns, {}, Place("the command line"))
+def build_ad_hoc_case(project: Project, suite: str, turns: tuple[Json, ...]) -> Case:
+    """Return a case with no checks, for an input that was given on the command line.
+
+    It starts in the environment of the suite's first case, since the agent may need a workspace.
+    """
+    case = Case(suite, "trace", turns, {}, Place("the command line"))
+    first = next((other for other in project.cases if other.suite == suite), None)
+    if first is None or first.environment is None:
+        return case
+    environment = replace(first.environment, checked_files=(), commands=())
+    return replace(case, environment=environment, metadata=first.metadata)
 
 
 def _parse_function(function: str) -> PythonSettings | NodeSettings:

@@ -28,7 +28,7 @@ from agentgate.reasoning import mentions_reasoning_tag
 from agentgate.record import record
 from agentgate.records.case import Case
 from agentgate.records.check import CheckSpec
-from agentgate.records.environment import WorkspaceCommand
+from agentgate.records.environment import CaseEnvironment, WorkspaceCommand
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.field_paths import FieldPath
 from agentgate.records.reply import ToolCall
@@ -417,6 +417,16 @@ def walk_check(check: CheckSpec) -> Iterator[Check]:
     yield check
     for nested in check.nested_checks():
         yield from walk_check(nested)
+
+
+def add_environment_reads(environment: CaseEnvironment, checks: Iterable[Check]) -> CaseEnvironment:
+    """Return the environment with the files and commands that these checks need too."""
+    parts = [part for check in checks for part in walk_check(check)]
+    files = (*environment.checked_files, *(part.target_file for part in parts if part.target_file))
+    commands = (*environment.commands, *(it.workspace_command for it in parts if it.workspace_command))
+    return replace(
+        environment, checked_files=tuple(dict.fromkeys(files)), commands=tuple(dict.fromkeys(commands))
+    )
 
 
 def check_digest(check: CheckSpec) -> str:

@@ -215,6 +215,8 @@ class TurnReply:
     def find_aimed_values(self, field: str, state: str | None, file: str | None) -> list[Json]:
         """Return the values at a path in the state, a file or else the output. Raises `Unobservable`."""
         if state:
+            if self.require_end_state().state is None:
+                raise Unobservable("the case's environment has no `state`")
             try:
                 return find_values(self.require_end_state().state, state)
             except TimeoutError:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from agentgate.checks.base import Check, CheckFiles
 from agentgate.checks.context import CheckContext, CheckResult, GradingServices
 from agentgate.errors import Place
-from agentgate.records.environment import IN_PROJECT, WorkspaceCommand, to_shell_line
+from agentgate.records.environment import WorkspaceCommand, list_project_paths, to_shell_line
 from agentgate.records.failure import Failure, Problem
 from agentgate.records.spec import Command, Names, Positive, doc, spec
 
@@ -28,7 +28,7 @@ class Succeeds(Check):
         return WorkspaceCommand(to_shell_line(self.succeeds), self.timeout, self.pass_env)
 
     def read_files(self, files: CheckFiles, place: Place) -> None:
-        names = IN_PROJECT.findall(self.workspace_command.line)
+        names = list_project_paths(self.workspace_command.line)
         self.set_loaded("source", [files.digest_tree(name, place) for name in names])
 
     async def grade(self, context: CheckContext, services: GradingServices) -> CheckResult:

@@ -3,11 +3,10 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from agentgate import canonical, limits
-from agentgate.checks.base import Check, FieldCheck, walk_check
+from agentgate.checks.base import Check, FieldCheck, add_environment_reads, walk_check
 from agentgate.config.environment import EnvironmentSettings, PythonStep, WrittenStep
 from agentgate.errors import Place, UsageError
 from agentgate.files.fixtures import digest_fixtures
@@ -15,10 +14,10 @@ from agentgate.files.folder import Folder
 from agentgate.files.text import locate
 from agentgate.record import record
 from agentgate.records.environment import (
-    IN_PROJECT,
     PROJECT_VARIABLE,
     CaseEnvironment,
     EnvironmentStep,
+    list_project_paths,
     to_shell_line,
 )
 
@@ -71,11 +70,7 @@ class EnvironmentLoader:
         if settings.state is None and any(part.target_state for part in parts):
             hint = "Add `state` to the `environment`: a command or function that gives the end state as JSON."
             raise UsageError("a check reads `state`, and nothing gives one", place=place, hint=hint)
-        return replace(
-            self._environments[key],
-            checked_files=tuple(dict.fromkeys(part.target_file for part in parts if part.target_file)),
-            commands=tuple(dict.fromkeys(it.workspace_command for it in parts if it.workspace_command)),
-        )
+        return add_environment_reads(self._environments[key], parts)
 
     def _build(self, settings: EnvironmentSettings, places: Mapping[str, Place]) -> CaseEnvironment:
         content: dict[str, canonical.Json] = {}
@@ -139,7 +134,7 @@ class EnvironmentLoader:
         found: list[Path] = []
         texts: list[tuple[str, Path | None]] = [(step.line, None)]
         for text, script in texts:
-            paths = [self._folder / name for name in IN_PROJECT.findall(text)]
+            paths = [self._folder / name for name in list_project_paths(text)]
             if script:
                 paths += (script.parent / name for name in _BESIDE_SCRIPT.findall(text))
             for path in (Path(os.path.normpath(path)) for path in paths):

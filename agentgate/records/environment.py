@@ -11,8 +11,14 @@ from agentgate.record import record
 TRIAL_VARIABLE = "AGENTGATE_TRIAL"
 WORKSPACE_VARIABLE = "AGENTGATE_WORKSPACE"
 PROJECT_VARIABLE = "AGENTGATE_PROJECT"
-IN_PROJECT = re.compile(rf"""\$\{{?{PROJECT_VARIABLE}\}}?["']?/["']?([\w./-]+)""")
-"""Finds the paths by which a shell line, which runs in a workspace, names the project's files."""
+_IN_PROJECT = re.compile(rf"""\$\{{?{PROJECT_VARIABLE}\}}?["']?/["']?([\w./-]+)""")
+# What is installed in these differs from machine to machine.
+_PACKAGE_FOLDERS = frozenset({".venv", "venv", "node_modules"})
+
+
+def list_project_paths(line: str) -> list[str]:
+    """Return the paths by which a shell line, which runs in a workspace, names the project's own files."""
+    return [path for path in _IN_PROJECT.findall(line) if _PACKAGE_FOLDERS.isdisjoint(path.split("/"))]
 
 
 def to_shell_line(command: tuple[str, ...]) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from agentgate import canonical
 from agentgate.agents.process import ProcessContext
 from agentgate.agents.worker_limit import CheckerWorkerLimit, WorkerLimit
-from agentgate.checks.base import Check, walk_check
+from agentgate.checks.base import Check, add_environment_reads, walk_check
 from agentgate.checks.judging.client import JudgeClient
 from agentgate.config.settings import Config
 from agentgate.llm.client import ModelClient
@@ -39,6 +39,7 @@ class GradingResources:
         self.asks_a_model: set[str] = set()
         """The digests, as they are in `cases`, of the checks that ask a model."""
         self._digests: dict[str, str] = {}
+        self._contracts = config.contracts
         assertions = [assertion for contract in config.contracts for assertion in contract.assertions]
         self._custom_checks: list[Check] = [
             check for assertion in assertions for check in walk_check(assertion) if check.runs_user_code
@@ -79,6 +80,10 @@ class GradingResources:
             await self.dispatcher.close()
 
     def _prepare_case(self, case: Case) -> Case:
+        if case.environment:
+            # The contracts include those that a change drops and the base still has, which were not loaded.
+            rules = [rule for it in self._contracts if it.covers(case.suite) for rule in it.assertions]
+            case = replace(case, environment=add_environment_reads(case.environment, rules))
         if case.user and self.simulator:
             case = self.simulator.prepare_case(case)
         digests = [self._prepare_check(digest, check, case) for digest, check in case.checks.items()]

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.environments.support import AGENT, CASES, ENVIRONMENT, list_leftovers, list_trials, write_shop
+from tests.report.pages import read_blocks
 
 
 def test_each_check_holds_or_fails_on_what_the_agent_left(project):
@@ -106,6 +107,29 @@ def test_a_contract_can_read_the_state(project):
     project.config(CASES, environment=ENVIRONMENT, contracts=contracts)
     result = project.run()
     assert (result.code, result.causes[0]) == (1, "hard_contract")
+
+
+def test_a_contract_that_the_change_drops_still_reads_its_file(project):
+    write_shop(project)
+    cases = [{"input": "1", "expected": "Done."}]
+    assertions = [{"contains": "25", "file": "receipt.txt"}, {"succeeds": "test -e seeded"}]
+    project.config(cases, environment=ENVIRONMENT, contracts=[{"name": "total", "assertions": assertions}])
+    project.commit()
+    project.baseline()
+    project.config(cases, environment=ENVIRONMENT)
+    project.write("agent.py", AGENT.replace("25", "52").encode())
+    result = project.run("--base", "main")
+    assert (result.code, "hard_contract" in result.causes) == (1, True), result.text
+
+
+def test_a_case_or_an_input_can_be_traced_and_the_page_shows_the_state(project):
+    write_shop(project)
+    for arguments in (("--case", "order-1"), ("--input", "2")):
+        result = project.cli("trace", *arguments)
+        assert (result.code, "Done." in result.out) == (0, True), result.text
+    assert project.run().code == 0
+    assert project.cli("report", "--html", "page.html").code == 0
+    assert "state.orders.1.status: refunded" in json.dumps(read_blocks((project / "page.html").read_bytes()))
 
 
 def test_secrets_in_the_state_and_in_files_are_masked(project):

@@ -178,7 +178,7 @@ def trace(
         if not turns and case is None:
             turns = _ask_for_input(console, project)
         if turns:
-            chosen = build_ad_hoc_case(_choose_suite(console, project, suite), turns)
+            chosen = build_ad_hoc_case(project, _choose_suite(console, project, suite), turns)
         else:
             chosen = _choose_case(console, project, case, suite)
 
