@@ -105,6 +105,11 @@ class Grounded(JudgedCheck):
     grounded: Annotated[Literal[True], doc("Every claim must be supported by tool results or `context`.")]
     threshold: Threshold = 0.9
 
+    @property
+    def requires_something(self) -> bool:
+        """An error or an empty reply claims nothing, and must not pass for that."""
+        return False
+
     async def grade(self, context: CheckContext, services: GradingServices) -> CheckResult:
         """All replies are graded together, since the last one of a conversation is often only a goodbye."""
         calls = [call for turn in (*context.earlier, *context.replies) for call in turn.reply.known_calls]
@@ -116,7 +121,8 @@ class Grounded(JudgedCheck):
             )
         if not self.select_values(context.last):
             return self.combine_results([], context.last)
-        values = [value for reply in context.replies for value in self.select_values(reply)]
+        replies = [context.last] if self.state or self.file else context.replies
+        values = [value for reply in replies for value in self.select_values(reply)]
         question = JudgeQuestion(
             self.judge_requirement,
             [_GROUNDED_CRITERION],

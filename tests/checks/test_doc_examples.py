@@ -40,6 +40,8 @@ def test_an_example_loads_and_fits_the_schema(project, editor, text):
     config = whole_config(yaml.safe_load(text))
     editor.validate(config)
     project.write("golden/welcome.txt", "Welcome")
+    project.write("files/invoice.pdf", b"%PDF-1.7")
+    project.write("files/receipt.png", b"\x89PNG\r\n\x1a\n")
     project.config(**config)
     assert load_project(project / "agentgate.yaml", {"AGENT_TOKEN": "token"}).cases
 

@@ -13,6 +13,7 @@ from agentgate.records.case import SimulatedUser
 from tests.fakes.providers.types import Refuse
 from tests.models.names import EVERY_PROVIDER
 from tests.ports import free_port
+from tests.report.browser import chromium
 
 SIMULATOR = "openai:gpt-4o-mini"
 CASE = {
@@ -139,13 +140,49 @@ def test_a_regression_is_confirmed_on_the_base_and_shows_the_conversation(shop):
     base = shop.commit()
     shop.baseline()
     shop.write("agent.py", SHOP.replace('"1042" in', '"1043" in'))
-    result = shop.cli("run", "--base", base)
+    result = shop.cli("run", "--base", base, "--markdown", "comment.md")
     assert result.code == 1, result.text
     assert "user: It is <b>1042</b>" in result.out
     assert "the user gives up: Nobody listens" in result.out
     assert "simulated user calls ($" in result.out
+    assert "user: It is <b>1042</b>\nagent: Which order?" in (shop / "comment.md").read_text()
     on_base = [trial for trial in shop.stored()["cases"][0]["trials"] if trial.get("role") == "base"]
     assert {trial["dialogue"]["ending"] for trial in on_base} == {"goal_met"}
+
+
+def test_the_page_shows_its_messages_as_text(shop):
+    shop.baseline()
+    shop.write("agent.py", SHOP.replace('"1042" in', '"1043" in'))
+    shop.run()
+    assert shop.cli("report", "--html", "page.html").code == 0
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto((shop / "page.html").as_uri())
+        page.locator("h1").wait_for()
+        page.keyboard.press("2")
+        page.locator(".cases tbody a").click()
+        rows = page.get_by_role("dialog").locator(".steps")
+        rows.first.wait_for()
+        steps = rows.all_inner_texts()
+    assert "I want a refund" in steps[0]
+    assert steps[2].count("It is <b>1042</b>") == 2
+    assert "\n".join(steps).count("the user gives up: Nobody listens") == 1
+
+
+def test_it_keeps_one_workspace_and_can_be_given_attachments(shop, fake):
+    source = """
+        def answer(text, trial):
+            with (trial.workspace / "log.txt").open("a") as log:
+                print(text, trial.attachments[0].name, file=log)
+            return "Refunded" if "1042" in text else "Which order?"
+    """
+    shop.write("agent.py", source)
+    shop.write("bill.pdf", b"%PDF-1.7")
+    check = {"equals": "I want a refund bill.pdf\nIt is <b>1042</b> bill.pdf", "file": "log.txt"}
+    case = CASE | {"checks": [check], "environment": {}, "attachments": "bill.pdf"}
+    shop.config([case], simulator=SIMULATOR, reuse={"hosts": ["127.0.0.1"]})
+    assert shop.run("--runs", "2").cases["refund"]["passes"] == 2
+    assert "bill.pdf" in fake.calls[0].system
 
 
 def test_its_calls_are_reused_until_it_would_be_shown_something_else(shop, fake):
