@@ -45,6 +45,9 @@ def evaluate_change(project_job: ProjectJob) -> JobResult:
             merged=project_job.download_shards(),
             plays_tapes=project_job.plays_tapes,
             earlier_push=partial(download_earlier_push, project_job),
+            # Approvals are read after the trials, and only a whole run can pass with an accepted drop.
+            may_stop_early=project_job.context.job.attempt == 1
+            and project_job.target.mode is not JobMode.MERGE_QUEUE,
         )
         evaluation = project_job.run(request, plan, earlier_attempt)
         decision = evaluation.decided

@@ -78,6 +78,8 @@ class EvaluationPlan:
     """With `plays_tapes`, gives a run whose trials are kept for the cases in which they play the same."""
     only_tapes: bool = False
     """With `plays_tapes`, make no live trial, because the job has no keys."""
+    may_stop_early: bool = True
+    """Leave the other cases out if the first ones show a dead agent. A resumed run never does."""
 
 
 @keyword_record
@@ -333,7 +335,8 @@ class _Evaluator:
             if baseline:
                 self._session.use_baseline(baseline)
             await self._play_tapes(baseline)
-            gate = ChangeGate(run, baseline)
+            may_stop_early = self._plan.may_stop_early and self._plan.resume_from is None
+            gate = ChangeGate(run, baseline, may_stop_early=may_stop_early)
             if self._plan.only_tapes and gate.assess().wanted:
                 run.stop = run.stop or _NO_LIVE_TRIALS
             return await self._session.run_trials(gate, run, self._session.head)

@@ -45,7 +45,8 @@ class Gate(Protocol):
 class ChangeGate:
     """Evaluates a change's run against the baseline. The runner adds trials to `run` between assessments."""
 
-    def __init__(self, run: Run, baseline: Run | None) -> None:
+    def __init__(self, run: Run, baseline: Run | None, *, may_stop_early: bool = True) -> None:
+        self._may_stop_early = may_stop_early
         self._pairing = RunPairing(run, baseline)
         self._replays = ReplayReview(self._pairing)
         self._replays.mark_reused()
@@ -59,7 +60,7 @@ class ChangeGate:
         pairing.refresh()
         findings = Findings()
         report_replays(self._replays, findings)
-        if self._early_stop_rule.assess(findings):
+        if self._may_stop_early and self._early_stop_rule.assess(findings):
             assess_contracts(pairing, findings)
             return findings
         request_planned_trials(pairing, findings)

@@ -4,10 +4,9 @@ Every statistical rule blocks through here when the base can be run: pass rates,
 escalations alike. The rules share the pairs, and `agentgate.stats.paired` is the test.
 
 The base may clear a change only if it is shown to be the base (see `BaseVersion.doubt`), and to work: it
-must answer without crashing, and pass cases that the change passes.
+must answer without crashing, and pass cases that the change passes, in the same suites if there are any.
 """
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 
@@ -18,7 +17,7 @@ from agentgate.phrase import Phrase, parse_message, say
 from agentgate.records.run import Run
 from agentgate.records.trial import BASE_ROLES, Outcome, Trial, TrialRole
 from agentgate.records.verdict import Cause
-from agentgate.stats.paired import PairedStatus, evaluate_pairs
+from agentgate.stats.paired import PairedStatus, evaluate_pairs, order_evenly
 
 # One test gets at most this many pairs, and this many of one case, unless its caller allows more.
 _MAX_PAIRS = 1200
@@ -26,10 +25,10 @@ _MAX_PAIRS_PER_CASE = 100
 # To show that it works, the base gets this many of the most reliable cases, and this many tries at each.
 _CONTROL_CASES = 5
 _CONTROL_TRIALS = 2
+# The controls come from the suspects' own suites if one of their cases passed this often in the baseline.
+_RELIABLE_CONTROL_RATE = 0.8
 # Crashes in up to this share of the trials are taken for the agent's own flakiness.
 _TOLERATED_CRASH_SHARE = 0.2
-# Successive multiples of this number are spread evenly between 0 and 1, modulo 1.
-_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 Difference = Callable[[CasePair, Trial, Trial], float | None]
 """Given a case, a base trial and a head trial, returns how much worse the head did, from -1 to 1.
@@ -70,7 +69,11 @@ def confirm_on_base(
     run = pairing.run
     if run.base is None or run.base.doubt:
         return Confirmation.NO_BASE
-    trials = [_list_paired_trials(pair) for pair in pairs]
+    trials = [list_paired_trials(pair) for pair in pairs]
+    done = [len(paired) for paired in trials]
+    # Another question may have given a few of these cases many pairs, which must not speak for the rest.
+    depth = min(done) + 1
+    trials = [paired[:depth] for paired in trials]
     differences = [
         value
         for pair, paired in zip(pairs, trials, strict=True)
@@ -81,15 +84,16 @@ def confirm_on_base(
     if result.status is PairedStatus.WORSE:
         return Confirmation.CONFIRMED
 
-    done = [len(paired) for paired in trials]
     limit = max_pairs or min(_MAX_PAIRS, _MAX_PAIRS_PER_CASE * len(pairs))
-    batch = min(result.wanted, limit - sum(done))
+    batch = min(result.wanted, limit - sum(map(len, trials)))
     if batch > 0:
         return _request_pairs(run, findings, pairs, _spread_batch(done, batch))
     if mostly_crashes(list_trials(pairs, TrialRole.BASE)):
         return Confirmation.NO_BASE
-    if not _has_base_passed(pairs) and not _has_base_passed(pairing.pairs):
-        return _request_controls(pairing, findings)
+    if not _has_base_passed(pairs):
+        peers = _select_peers(pairing, pairs)
+        if not _has_base_passed(peers):
+            return _request_controls(run, findings, peers)
     if result.status is PairedStatus.NOT_WORSE:
         return Confirmation.CLEARED
     return Confirmation.UNDECIDED
@@ -134,7 +138,8 @@ def request_on_base(run: Run, findings: Findings, wanted: Sequence[tuple[CasePai
     return True
 
 
-def _list_paired_trials(pair: CasePair) -> list[tuple[Trial, Trial]]:
+def list_paired_trials(pair: CasePair) -> list[tuple[Trial, Trial]]:
+    """Return each completed trial of the base, with the trial of the head that ran beside it."""
     case = pair.current
     return list(
         zip(case.completed_trials(TrialRole.BASE), case.completed_trials(TrialRole.BESIDE), strict=False)
@@ -143,7 +148,7 @@ def _list_paired_trials(pair: CasePair) -> list[tuple[Trial, Trial]]:
 
 def _spread_batch(done: Sequence[int], batch: int) -> dict[int, int]:
     """Return how many pairs each case should have after the batch, which goes to those with the fewest."""
-    order = sorted(range(len(done)), key=lambda position: position * _GOLDEN_RATIO % 1)
+    order = order_evenly(len(done))
     targets: dict[int, int] = {}
     level = min(done)
     while batch:
@@ -172,20 +177,29 @@ def _has_base_passed(pairs: Iterable[CasePair]) -> bool:
     return any(trial.passed and trial.role in BASE_ROLES for pair in pairs for trial in pair.current.trials)
 
 
-def _request_controls(pairing: RunPairing, findings: Findings) -> Confirmation:
+def _select_peers(pairing: RunPairing, pairs: Sequence[CasePair]) -> Sequence[CasePair]:
+    """Return the cases on which the base can show that it works. One suite's agent may lack a file there."""
+    suites = dict.fromkeys(pair.current.suite for pair in pairs)
+    peers = [pair for suite in suites for pair in pairing.suites[suite]]
+    if any(pair.passes_on_head and _get_baseline_rate(pair) >= _RELIABLE_CONTROL_RATE for pair in peers):
+        return peers
+    return pairing.pairs
+
+
+def _get_baseline_rate(pair: CasePair) -> float:
+    return pair.baseline_tally.rate if pair.baseline_tally and pair.baseline_tally.trials else 0.0
+
+
+def _request_controls(run: Run, findings: Findings, peers: Sequence[CasePair]) -> Confirmation:
     """Ask the base for reliable cases that the head passes, to see whether its checkout works at all."""
-    passing = [
-        (-pair.baseline_tally.rate, pair.index)
-        for pair in pairing.pairs
-        if pair.baseline_tally and pair.passes_on_head
-    ]
-    controls = [pairing.pairs[index] for _, index in sorted(passing)[:_CONTROL_CASES]]
+    passing = [pair for pair in peers if pair.baseline_tally and pair.passes_on_head]
+    controls = sorted(passing, key=_get_baseline_rate, reverse=True)[:_CONTROL_CASES]
     wanted = [
         (pair, TrialRole.CONTROL, 1)
         for pair in controls
         if pair.tally_role(TrialRole.CONTROL).trials < _CONTROL_TRIALS
     ]
-    if request_on_base(pairing.run, findings, wanted):
+    if request_on_base(run, findings, wanted):
         return Confirmation.PENDING
     return Confirmation.NO_BASE
 

@@ -24,6 +24,8 @@ _STAKE_FACTOR = 1.8
 MISS_RATE = 0.04
 # A batch adds at least this share of the pairs so far, which keeps the number of rounds small.
 _MIN_GROWTH = 0.3
+# Successive multiples of this number are spread evenly between 0 and 1, modulo 1.
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 class PairedStatus(Enum):
@@ -67,6 +69,14 @@ def estimate_pairs_needed(variance: float, *, effect: float, alpha: float) -> in
     # about `effect`. Three times the mean number of pairs covers the slow runs.
     growth = min(effect**2 / (2 * variance), effect / 2)
     return math.ceil(3 * log_wealth / growth)
+
+
+def order_evenly(count: int) -> list[int]:
+    """Return the positions up to `count`, so that the first few are always a fair sample of all.
+
+    Taking every nth would not do, since generated cases often repeat a pattern, such as one a language.
+    """
+    return sorted(range(count), key=lambda position: position * _GOLDEN_RATIO % 1)
 
 
 def _list_stakes(effect: float) -> list[float]:

@@ -12,7 +12,7 @@ from statistics import fmean
 from agentgate.record import record
 from agentgate.stats.distributions import log_sum_exp
 from agentgate.stats.e_values import CasePredictor, compute_drop_terms
-from agentgate.stats.paired import estimate_pairs_needed
+from agentgate.stats.paired import estimate_pairs_needed, order_evenly
 from agentgate.stats.regression import (
     ALL_SUITES,
     LOG_E_TO_SUSPECT_DROP,
@@ -185,5 +185,4 @@ def _compute_log_e_drop(test: RegressionTest, cases: Sequence[tuple[CasePredicto
 
 
 def _sample_evenly(cases: Sequence[int]) -> tuple[int, ...]:
-    size = min(len(cases), _MAX_PANEL_CASES)
-    return tuple(cases[step * len(cases) // size] for step in range(size))
+    return tuple(cases[position] for position in sorted(order_evenly(len(cases))[:_MAX_PANEL_CASES]))

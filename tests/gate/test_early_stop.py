@@ -11,7 +11,7 @@ from agentgate.records.trial import BASE_ROLES
 from tests.gate.built_runs import RELIABLE, build_policy, build_run, drive, summarize
 from tests.gate.flaky_agent import realistic_rates, serve_flaky_agent
 
-STOPPED = "fail: broad_drop, incomplete: stopped_early"
+STOPPED = "fail: regression, incomplete: stopped_early"
 
 
 def gate(answer, cases=40, **fields):
@@ -28,11 +28,14 @@ def test_a_dead_agent_is_blocked_in_a_few_calls_and_the_report_lists_what_was_no
     project.baseline()
     flaky.scale(0)
     result = project.run("--markdown", "report.md", "--junit", "junit.xml")
-    assert (result.code, result.causes) == (1, ["broad_drop", "stopped_early"])
+    assert (result.code, result.causes) == (1, ["regression", "stopped_early"])
     assert result.json["agent_calls"] == 18
     assert sum(case["status"] == "not_run" for case in result.cases.values()) == 94
     assert "94 cases were not run" in (project / "report.md").read_text()
     assert project.cli("compare", "--json").json == result.json
+    resumed = project.run("--resume")
+    assert resumed.code == 1 and "stopped_early" not in resumed.causes
+    assert not any(case["status"] == "not_run" for case in resumed.cases.values())
 
 
 def test_with_a_base_the_pairs_must_confirm_the_early_stop():
@@ -54,11 +57,11 @@ def test_a_run_that_a_regression_would_not_block_does_not_stop(settings):
     assert count_cases_run(gate(lambda case, role: "F", policy=build_policy(**settings))) == 40
 
 
-def test_accepting_the_drop_does_not_pass_the_run_until_the_other_cases_have_run():
+def test_accepting_a_run_that_stopped_early_waives_only_the_cases_that_it_ran():
     stopped = gate(lambda case, role: "F")
     assert summarize(stopped) == STOPPED
     approval = ApprovalRecord("lead", 1, "abc", True, list_waivable_grounds(stopped, accepts=True))
     run = replace(stopped.run, waivers=(approval,))
-    assert "incomplete" in summarize(compare_runs(run, stopped.baseline))
-    finished = drive(ChangeGate(run, stopped.baseline), run, lambda case, role: "F")
-    assert (summarize(finished), count_cases_run(finished)) == ("pass", 40)
+    assert summarize(compare_runs(run, stopped.baseline)) == "incomplete: stopped_early"
+    finished = drive(ChangeGate(run, stopped.baseline, may_stop_early=False), run, lambda case, role: "F")
+    assert (summarize(finished), count_cases_run(finished)) == ("fail: regression", 40)

@@ -10,12 +10,14 @@ from dataclasses import dataclass, field
 from agentgate.gate.confirmation import (
     Confirmation,
     confirm_on_base,
+    is_base_available,
     list_trials,
     mostly_crashes,
     note_stored_baseline_decided,
 )
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids
+from agentgate.gate.retries import can_get_samples
 from agentgate.phrase import pluralize, say
 from agentgate.records.trial import Trial, TrialRole
 from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
@@ -37,6 +39,8 @@ class Attribution:
 
     standing: list[Suspicion] = field(default_factory=list)
     """Those that block the change."""
+    confirmed: list[Suspicion] = field(default_factory=list)
+    """Those of them that the paired test confirmed."""
     dismissed: list[Suspicion] = field(default_factory=list)
     is_pending: bool = False
     base_answered: bool = True
@@ -68,6 +72,8 @@ class BaseComparison:
         pending = [suspicion for suspicion, answer in answers.items() if answer is Confirmation.PENDING]
         if pending:
             self._request_next(pending, finished=len(answers) - len(pending))
+            return Attribution(is_pending=True)
+        if self._request_from_stopped_head(answers):
             return Attribution(is_pending=True)
         dismissed = self._dismiss(answers)
         return Attribution(dismissed=dismissed, base_answered=Confirmation.NO_BASE not in answers.values())
@@ -125,8 +131,19 @@ class BaseComparison:
         for suspicion in panels + cases[: max(_FIRST_SUSPECTS, 4 * finished)]:
             self._confirm(suspicion, self._findings)
 
+    def _request_from_stopped_head(self, answers: dict[Suspicion, Confirmation]) -> bool:
+        """Keep wanting the pairs that an outage of the head prevented, so that the run does not pass."""
+        run = self._pairing.run
+        if not is_base_available(run) or run.rules_version < 3:
+            return False
+        unanswered = [suspicion for suspicion, answer in answers.items() if answer is Confirmation.NO_BASE]
+        stopped = [pair for pair in self._select(unanswered) if not can_get_samples(run, pair)]
+        for pair in stopped:
+            self._findings.request_trials(pair, 1, TrialRole.BESIDE)
+        return bool(stopped)
+
     def _name_cases(self, answers: dict[Suspicion, Confirmation]) -> Attribution:
-        """The change is blocked. Find out which of the other suspect cases are its fault too."""
+        """The change is blocked. Find out what else is its fault, since someone may accept what is named."""
         blocking = [suspicion for suspicion, answer in answers.items() if self._blocks(suspicion, answer)]
         if Confirmation.CONFIRMED not in answers.values():
             if self._report_if_both_broken(self._select(blocking)):
@@ -135,6 +152,10 @@ class BaseComparison:
         is_broad = any(suspicion.is_broad for suspicion in blocking)
         cases = [suspicion for suspicion in answers if not suspicion.is_broad]
         standing = [suspicion for suspicion in blocking if suspicion.is_broad]
+        if not is_broad and not self._pairing.run.stop:
+            for suspicion, answer in answers.items():
+                if suspicion.is_broad and answer is Confirmation.PENDING and not suspicion.required_pairs:
+                    self._confirm(suspicion, self._findings)
         for number, suspicion in enumerate(cases):
             if answers[suspicion] is Confirmation.PENDING:
                 answers[suspicion] = self._read(suspicion, _ALPHA_TO_NAME)
@@ -143,7 +164,9 @@ class BaseComparison:
                 self._confirm(suspicion, self._findings, _ALPHA_TO_NAME)
             if self._blocks(suspicion, answers[suspicion]) or (is_pending and suspicion.is_proved):
                 standing.append(suspicion)
-        return Attribution(standing, self._dismiss({suspicion: answers[suspicion] for suspicion in cases}))
+        confirmed = [suspicion for suspicion in standing if answers[suspicion] is Confirmation.CONFIRMED]
+        dismissed = self._dismiss({suspicion: answers[suspicion] for suspicion in cases})
+        return Attribution(standing, confirmed, dismissed)
 
     def _dismiss(self, answers: dict[Suspicion, Confirmation]) -> list[Suspicion]:
         """Return the suspicions that the base cleared. Those that the baseline had proved are drift."""

@@ -8,10 +8,11 @@ are, identical replies count once, and a failing case that gives no new reply ne
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from agentgate.gate.confirmation import is_base_available, request_on_base
+from agentgate.gate.confirmation import is_base_available, list_paired_trials, request_on_base
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids, list_indices
 from agentgate.gate.retries import can_get_samples
+from agentgate.gate.rules.base_commit import compare_outcomes
 from agentgate.phrase import pluralize, say
 from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Trial, TrialRole
 from agentgate.records.verdict import CaseStatus, Cause, Reason, Verdict
@@ -67,11 +68,29 @@ def count_once(trials: Iterable[Trial]) -> list[Trial]:
     return distinct
 
 
-def report_repeated_failures(pairs: Sequence[CasePair], findings: Findings) -> bool:
-    """Ask for review of the failing cases that give no new reply. Return whether there are any."""
-    stuck = [
+def list_fresh_differences(pairs: Iterable[CasePair]) -> list[float]:
+    """Return the differences of the pairs in which neither commit repeated an earlier reply of its own."""
+    differences = []
+    for pair in pairs:
+        on_base = [trial for trial in pair.current.trials if trial.role in BASE_ROLES]
+        fresh = {id(trial) for side in (on_base, pair.current.head_trials()) for trial in count_once(side)}
+        differences += [
+            compare_outcomes(pair, base, head)
+            for base, head in list_paired_trials(pair)
+            if id(base) in fresh and id(head) in fresh
+        ]
+    return differences
+
+
+def select_stuck(pairs: Sequence[CasePair]) -> list[CasePair]:
+    """Return the failing cases that give no new reply."""
+    return [
         pair for pair in pairs if gives_no_new_reply(pair) and pair.tally_old_checks(pair.samples).failures
     ]
+
+
+def report_repeated_failures(stuck: Sequence[CasePair], findings: Findings) -> None:
+    """Ask for review of these failing cases, if there are any."""
     if stuck:
         findings.set_status(stuck, CaseStatus.BLOCKING)
         subject = pluralize(len(stuck), "case fails", "cases fail")
@@ -92,7 +111,6 @@ def report_repeated_failures(pairs: Sequence[CasePair], findings: Findings) -> b
                 ),
             )
         )
-    return bool(stuck)
 
 
 def gives_no_new_reply(pair: CasePair) -> bool:
@@ -101,12 +119,17 @@ def gives_no_new_reply(pair: CasePair) -> bool:
 
 
 def _list_outcome_sequences(pairs: Sequence[CasePair]) -> Iterator[list[bool]]:
-    """Yield each case's outcomes in the baseline and in the pairs. Samples end on a streak by design."""
+    """Yield each case's outcomes in the baseline and in the pairs. Samples end on a streak by design.
+
+    A provider's bad hour makes streaks too. So crashes are left out, as are cases whose replies never repeat.
+    """
     for pair in pairs:
+        sequences = [pair.current.completed_trials(role) for role in (TrialRole.BASE, TrialRole.BESIDE)]
         if pair.baseline:
-            yield [trial.passed for trial in pair.baseline.completed_trials()]
-        for role in (TrialRole.BASE, TrialRole.BESIDE):
-            yield [trial.passed for trial in pair.current.completed_trials(role)]
+            sequences.append(pair.baseline.completed_trials())
+        for trials in sequences:
+            if len(count_once(trials)) < len(trials):
+                yield [trial.passed for trial in trials if trial.reply_id]
 
 
 def _select_flipped(pairs: Sequence[CasePair]) -> list[CasePair]:

@@ -96,7 +96,8 @@ class EarlyStopRule:
         text = f"the first {len(pairs)} cases, all of them reliable, regressed"
         if all(trial.outcome is Outcome.CRASHED for pair in pairs for trial in pair.samples):
             text += ", by crashing"
-        findings.reasons.append(Reason(Verdict.FAIL, Cause.BROAD_DROP, say(text), cases=list_indices(pairs)))
+        # Accepting a broad drop would waive whole suites, of which only these cases were seen.
+        findings.reasons.append(Reason(Verdict.FAIL, Cause.REGRESSION, say(text), cases=list_indices(pairs)))
         left_out = [pair for pair in self._pairing.pairs if not pair.samples and not pair.is_reused]
         findings.reasons.append(
             Reason(
@@ -104,7 +105,7 @@ class EarlyStopRule:
                 Cause.STOPPED_EARLY,
                 say(f"stopped early, so {len(left_out):,} cases were not run"),
                 (list_case_ids(left_out),),
-                advice=say("They are run once any of the first cases passes, or the drop is accepted."),
+                advice=say("To run them too, re-run the job, or add {} to the command.", "--resume"),
             )
         )
 
@@ -113,13 +114,7 @@ def _select_first_cases(pairing: RunPairing) -> list[CasePair]:
     """Return reliable cases from all over the run, or none if the run must not stop early."""
     run = pairing.run
     live = [pair for pair in pairing.pairs if not pair.is_reused]
-    if (
-        len(live) < _MIN_CASES
-        or run.is_deterministic
-        or run.fixed_runs
-        or run.waivers
-        or run.rules_version < 3
-    ):
+    if len(live) < _MIN_CASES or run.is_deterministic or run.fixed_runs or run.rules_version < 3:
         return []
     policies = filter(None, (run.policy, find_base_policy(run, pairing.baseline)))
     if any(policy.report_only or not policy.block_on_regression for policy in policies):

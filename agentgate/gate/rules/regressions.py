@@ -6,9 +6,10 @@ It applies the test in `agentgate.stats.regression`, and then puts what that tes
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from agentgate.gate.base_policy import find_base_policy
-from agentgate.gate.confirmation import is_base_available
+from agentgate.gate.confirmation import is_base_available, list_paired_trials
 from agentgate.gate.findings import Findings
 from agentgate.gate.pairing import CasePair, RunPairing, list_case_ids, list_indices
 from agentgate.gate.retries import can_get_samples
@@ -17,17 +18,20 @@ from agentgate.gate.rules.cached_replies import (
     count_once,
     detect_cache,
     gives_no_new_reply,
+    list_fresh_differences,
     report_repeated_failures,
+    select_stuck,
 )
 from agentgate.gate.rules.unseen_results import set_aside_unseen_results
 from agentgate.logs import get_logger
-from agentgate.phrase import pluralize, say
+from agentgate.phrase import Phrase, pluralize, say
 from agentgate.records.trial import Outcome, TrialRole, tally_trials
 from agentgate.records.verdict import CaseChange, CaseStatus, Cause, Reason, Verdict
+from agentgate.stats.paired import PairedStatus, evaluate_pairs
 from agentgate.stats.regression import RegressionResult, RegressionTest, fit_regression_test
 from agentgate.stats.rerun_schedule import WITH_BASE, WITHOUT_BASE, SamplingPlan
 from agentgate.stats.sensitivity import catches_drop, estimate_sensitivity
-from agentgate.stats.suspicions import list_suspicions
+from agentgate.stats.suspicions import Suspicion, list_suspicions
 from agentgate.stats.tally import Tally
 
 logger = get_logger(__name__)
@@ -88,7 +92,7 @@ class RegressionRule:
         self._report_unconfirmed(result, observed, attribution, findings)
         if attribution.standing:
             self._report_failure(result, attribution, findings)
-        elif is_final and not run.fixed_runs:
+        if is_final and not run.fixed_runs:
             self._state_sensitivity(test, has_base, attribution, findings)
 
     def _choose_test(self, has_base: bool) -> tuple[RegressionTest, float | None]:
@@ -147,15 +151,42 @@ class RegressionRule:
         findings.add_note(
             Cause.CACHED_REPLIES, say("Replies repeat as from a cache, so identical ones count once")
         )
-        if result.worse and attribution.standing:
-            proved = [
-                suspicion for suspicion in list_suspicions(test, observed, result) if suspicion.is_proved
-            ]
-            self._report_failure(result, Attribution(proved), findings)
-        elif not report_repeated_failures(self._pairs, findings):
-            for position, trials in result.wanted.items():
-                if not gives_no_new_reply(self._pairs[position]):
-                    findings.request_trials(self._pairs[position], trials)
+        standing = [
+            suspicion for suspicion in attribution.confirmed if self._is_confirmed_afresh(suspicion, test)
+        ]
+        if not standing and result.worse and attribution.standing:
+            suspicions = list_suspicions(test, observed, result)
+            standing = [suspicion for suspicion in suspicions if suspicion.is_proved]
+        if standing:
+            self._report_failure(result, Attribution(standing), findings)
+            return
+        stuck = select_stuck(self._pairs)
+        wanted = {
+            position: trials
+            for position, trials in result.wanted.items()
+            if not gives_no_new_reply(self._pairs[position])
+        }
+        if wanted and not stuck:
+            findings.request_many(self._pairs, wanted)
+        else:
+            report_repeated_failures(stuck or self._select_unexplained(attribution), findings)
+
+    def _is_confirmed_afresh(self, suspicion: Suspicion, test: RegressionTest) -> bool:
+        """Return whether the pairs confirm the suspicion without the replies that may be copies."""
+        differences = list_fresh_differences(self._select(suspicion.cases))
+        result = evaluate_pairs(differences, effect=suspicion.effect, alpha=test.alpha * suspicion.share)
+        return result.status is PairedStatus.WORSE
+
+    def _select_unexplained(self, attribution: Attribution) -> list[CasePair]:
+        """Return the failing cases that would block but for the cache, and that no new reply has cleared.
+
+        Counting once leaves less evidence, which does not show that a case is sound.
+        """
+        positions = {position for suspicion in attribution.confirmed for position in suspicion.cases}
+        for suspicion in attribution.standing:
+            if not suspicion.is_broad and not self._pairs[suspicion.cases[0]].passes_on_head:
+                positions.add(suspicion.cases[0])
+        return [pair for pair in self._select(sorted(positions)) if _count_missing_passes(pair) > 0]
 
     def _report_unconfirmed(
         self,
@@ -215,7 +246,7 @@ class RegressionRule:
             is_replayed = all(pair.is_reused for pair in self._pairs)
             if is_ruled_out or is_replayed or catches_drop(test, detect, has_base=has_base):
                 sensitivity = replace(sensitivity, drop=detect)
-            else:
+            elif not attribution.standing:
                 remedy = "More reliable cases would help." if has_base else "It needs a base commit to run."
                 headline = say(
                     f"A drop of {detect * 100:g}%, which {{}} asks for, could not be ruled out. ",
@@ -261,17 +292,30 @@ def describe_broad_drop(
     where = say(" across many cases")
     if suites:
         where = say(" in " + ", ".join("{}" for _ in suites), *suites)
+    summary = f"{pass_rate:.0%} of {trials:,} trials passed, with re-runs, against a usual {usual_rate:.0%}"
     return Reason(
         Verdict.FAIL,
         Cause.BROAD_DROP,
         say("the agent got worse") + where,
-        (
-            say(
-                f"{pass_rate:.0%} of {trials:,} trials passed, with re-runs, against a usual {usual_rate:.0%}"
-            ),
-        ),
+        (say(summary), *_describe_pairs(pairs)),
         cases=list_indices(sorted(fallen, key=_count_missing_passes, reverse=True)[:_MAX_EXAMPLES]),
     )
+
+
+def _describe_pairs(pairs: Sequence[CasePair]) -> list[Phrase]:
+    """Return the pass rates of the trials that ran side by side, if any did."""
+    outcomes = [
+        (pair.passes_old_checks(base), pair.passes_old_checks(head))
+        for pair in pairs
+        for base, head in list_paired_trials(pair)
+    ]
+    if not outcomes:
+        return []
+    on_base, on_head = map(fmean, zip(*outcomes, strict=True))
+    text = (
+        f"Side by side, {on_head:.0%} of {len(outcomes):,} passed, against {on_base:.0%} on the base commit"
+    )
+    return [say(text)]
 
 
 def _report_under_sampled(pairs: list[CasePair], findings: Findings) -> None:
@@ -301,5 +345,5 @@ def _count_missing_passes(pair: CasePair) -> float:
     """Return the passes expected at the baseline's rate, minus the passes observed."""
     if not pair.baseline_tally:
         return 0.0
-    observed = pair.tally_role(TrialRole.SAMPLE)
+    observed = pair.tally_role(TrialRole.SAMPLE).plus(pair.tally_role(TrialRole.BESIDE))
     return pair.baseline_tally.rate * observed.trials - observed.passes
