@@ -1,4 +1,4 @@
-"""Draws the power curves in docs/method.md: how often each rule blocks a drop of each size."""
+"""Draws the power curves in docs/method.md: how often each rule blocks each size of drop, with no base."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from benchmarks.simulation.fixed_rules import FIXED_RULES
 from benchmarks.simulation.tables import Study, simulate_fixed_rule
 
 DROP_SIZES = (0, 0.025, 0.05, 0.075, 0.1, 0.125, 0.15, 0.2, 0.25, 0.3)
-PULL_REQUESTS = 800
+PULL_REQUESTS = 400
 RULE_STYLES = {
     "any case went from pass to fail": ("#d55e00", ":"),
     "the score fell by 0.05": ("#e69f00", "--"),

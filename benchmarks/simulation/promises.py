@@ -138,12 +138,12 @@ def list_promises() -> list[Experiment]:
     everything = turn_everything_on(load_escalation_rates(), base=True)
     costs = Setup(cost_sigma=1.0, caching=True)
     return [
-        Experiment("Unchanged, every rule on: not green", 500, format_not_green, everything),
+        Experiment("Unchanged, every rule on: not green", 300, format_not_green, everything),
         Experiment(
-            "The same, with a run-level shift", 500, format_not_green, everything, shift=shift_pass_rates
+            "The same, with a run-level shift", 300, format_not_green, everything, shift=shift_pass_rates
         ),
-        Experiment("Unchanged, half of repeats cached: blocked", 250, format_failed, Setup(copy_rate=0.5)),
-        Experiment("Unchanged, all repeats cached: blocked", 250, format_failed, Setup(copy_rate=1.0)),
+        Experiment("Unchanged, half of repeats cached: blocked", 150, format_failed, Setup(copy_rate=0.5)),
+        Experiment("Unchanged, all repeats cached: blocked", 150, format_failed, Setup(copy_rate=1.0)),
         Experiment(
             "A reliable case dies: named", 100, format_named, change=change_pass_rates(break_cases(1))
         ),
@@ -163,7 +163,7 @@ def list_promises() -> list[Experiment]:
             Setup(suites=4),
             change_pass_rates(drop_rates(0.3, suites=4)),
         ),
-        Experiment("Heavy-tailed cost rises 50%: not green", 100, format_not_green, costs, scale_tokens(1.5)),
+        Experiment("Heavy-tailed cost rises 50%: not green", 50, format_not_green, costs, scale_tokens(1.5)),
         Experiment(
             "Calls a case to block a dead agent, 100 cases",
             100,
@@ -171,8 +171,8 @@ def list_promises() -> list[Experiment]:
             change=change_pass_rates(drop_rates(1.0)),
             cases=100,
         ),
-        Experiment("Calls a case, unchanged", 750, format_calls),
-        Experiment("The same, with heavy-tailed cost", 250, format_calls, costs),
+        Experiment("Calls a case, unchanged", 500, format_calls),
+        Experiment("The same, with heavy-tailed cost", 150, format_calls, costs),
     ]
 
 
@@ -189,7 +189,7 @@ def tabulate_experiments(study: Study, experiments: list[Experiment]) -> Rows:
 
 
 def tabulate_promises(study: Study) -> Rows:
-    """Shares of pull requests, from 400 to 3,000 for each figure, with four to a baseline."""
+    """Shares of pull requests, from 200 to 2,000 for each figure, with four to a baseline."""
     yield from tabulate_experiments(study, list_promises())
     yield from _tabulate_default_branch(study)
 
@@ -208,13 +208,13 @@ def _tabulate_default_branch(study: Study) -> Iterator[list[str]]:
 
 
 def tabulate_stated_drops(study: Study) -> Rows:
-    """How often a drop of the size that a pass states is caught, in each shape: 240 pull requests each."""
+    """How often a drop of the size that a pass states is caught, in each shape: 120 pull requests each."""
     yield ["Agent", "Base", "Mean stated drop", "Cases protected", *SHAPES_OF_DROP]
     synthetic = ("10 cases at 80%", "100 cases at 95%", "50 cases, uniform")
     agents = {**study.published_agents, **{name: SYNTHETIC_AGENTS[name] for name in synthetic}}
     for name, agent in agents.items():
         for base in (True, False):
-            unchanged = Experiment("stated", 60, format_failed).simulate(study, name, agent, base=base)
+            unchanged = Experiment("stated", 30, format_failed).simulate(study, name, agent, base=base)
             stated = [
                 outcome.sensitivity for group in unchanged.groups for outcome in group if outcome.sensitivity
             ]
@@ -225,7 +225,7 @@ def tabulate_stated_drops(study: Study) -> Rows:
             row.append(f"{protected / (protected + unprotected):.0%}")
             for label, shape in SHAPES_OF_DROP.items():
                 experiment = Experiment(
-                    label, 60, format_failed, choose_change=partial(choose_stated_drop, shape)
+                    label, 30, format_failed, choose_change=partial(choose_stated_drop, shape)
                 )
                 row.append(f"{experiment.simulate(study, name, agent, base=base).failed.mean:.0%}")
             yield row

@@ -92,7 +92,7 @@ def simulate_fixed_rule(study: Study, name: str, rule: str, change: RateChange, 
 
 
 def tabulate_fixed_rules(study: Study) -> Rows:
-    """Pull requests blocked: 20,000 unchanged, and 4,000 for each regression."""
+    """Pull requests blocked: without a base, 10,000 unchanged, and 1,000 for each regression."""
     changes = {
         "One case broken": break_cases(1),
         "Three broken": break_cases(3),
@@ -101,8 +101,8 @@ def tabulate_fixed_rules(study: Study) -> Rows:
     }
     yield ["Data", "Rule", "Unchanged", *changes, "Calls a case"]
     for name, agent in study.published_agents.items():
-        unchanged = study.simulate(name, agent, 20_000)
-        worse = [study.simulate(name + label, agent, 4000, change) for label, change in changes.items()]
+        unchanged = study.simulate(name, agent, 10_000)
+        worse = [study.simulate(name + label, agent, 1000, change) for label, change in changes.items()]
         cells = [
             format_percent((outcome.blocked for outcome in unchanged), 2),
             *(
@@ -114,7 +114,7 @@ def tabulate_fixed_rules(study: Study) -> Rows:
         ]
         yield [name, *(f"**{cell}**" for cell in ["agentgate", *cells])]
         for label, rule in FIXED_RULES.items():
-            runs = [(leave_unchanged, 20_000), *((change, 4000) for change in changes.values())]
+            runs = [(leave_unchanged, 10_000), *((change, 1000) for change in changes.values())]
             yield [
                 "",
                 label,
@@ -124,32 +124,32 @@ def tabulate_fixed_rules(study: Study) -> Rows:
 
 
 def tabulate_false_blocks(study: Study) -> Rows:
-    """Unchanged pull requests, each with its own first baseline."""
+    """Unchanged pull requests, each with its own first baseline, without a base."""
     runs = {}
     for name, agent in study.published_agents.items():
         runs |= {
-            f"{name}": (agent, 5000, DEFAULT_SCENARIO),
-            f"{name}, 5 cases": (resize_suite(agent, 5), 5000, DEFAULT_SCENARIO),
-            f"{name}, 20 cases": (resize_suite(agent, 20), 5000, DEFAULT_SCENARIO),
-            f"{name}, 5,000 cases": (resize_suite(agent, 5000), 1500, DEFAULT_SCENARIO),
-            f"{name}, 4 suites": (agent, 5000, Scenario(suites=4)),
-            f"{name}, 4 suites with thresholds": (agent, 3000, Scenario(suites=4, thresholds=True)),
-            f"{name}, 10% of cases lost to an outage": (agent, 5000, Scenario(outage_share=0.1)),
-            f"{name}, baseline of 3 trials": (agent, 5000, Scenario(baseline_trials=3)),
+            f"{name}": (agent, 2000, DEFAULT_SCENARIO),
+            f"{name}, 5 cases": (resize_suite(agent, 5), 2000, DEFAULT_SCENARIO),
+            f"{name}, 20 cases": (resize_suite(agent, 20), 2000, DEFAULT_SCENARIO),
+            f"{name}, 5,000 cases": (resize_suite(agent, 5000), 300, DEFAULT_SCENARIO),
+            f"{name}, 4 suites": (agent, 2000, Scenario(suites=4)),
+            f"{name}, 4 suites with thresholds": (agent, 1000, Scenario(suites=4, thresholds=True)),
+            f"{name}, 10% of cases lost to an outage": (agent, 2000, Scenario(outage_share=0.1)),
+            f"{name}, baseline of 3 trials": (agent, 2000, Scenario(baseline_trials=3)),
         }
-    runs |= {name: (agent, 5000, DEFAULT_SCENARIO) for name, agent in SYNTHETIC_AGENTS.items()}
+    runs |= {name: (agent, 2000, DEFAULT_SCENARIO) for name, agent in SYNTHETIC_AGENTS.items()}
     runs |= {
         # These two are the hardest kinds of agent that a search over sizes, mean rates and spreads found.
-        "30 cases near 70%": (make_beta_rates(30, 5.6, 2.4), 10_000, DEFAULT_SCENARIO),
-        "40 cases spread widely around 70%": (make_beta_rates(40, 3.5, 1.5), 10_000, DEFAULT_SCENARIO),
-        "10 cases at 80% with a threshold": (make_equal_rates(10, 0.8), 5000, Scenario(thresholds=True)),
-        "100 cases at 95% with a threshold": (make_equal_rates(100, 0.95), 3000, Scenario(thresholds=True)),
-        "1 case, any rate": (make_beta_rates(1, 1, 1), 5000, DEFAULT_SCENARIO),
-        "5 cases at 70%": (make_equal_rates(5, 0.7), 5000, DEFAULT_SCENARIO),
-        "1,000 cases at 70%": (make_equal_rates(1000, 0.7), 1500, DEFAULT_SCENARIO),
-        "50 cases at 99%, may look steady": (make_equal_rates(50, 0.99), 5000, FIXED_REPLIES),
-        "49 steady cases and 1 flaky": (make_nearly_deterministic(50, 1), 5000, FIXED_REPLIES),
-        "47 steady cases and 3 flaky": (make_nearly_deterministic(50, 3), 5000, FIXED_REPLIES),
+        "30 cases near 70%": (make_beta_rates(30, 5.6, 2.4), 5000, DEFAULT_SCENARIO),
+        "40 cases spread widely around 70%": (make_beta_rates(40, 3.5, 1.5), 5000, DEFAULT_SCENARIO),
+        "10 cases at 80% with a threshold": (make_equal_rates(10, 0.8), 2000, Scenario(thresholds=True)),
+        "100 cases at 95% with a threshold": (make_equal_rates(100, 0.95), 1000, Scenario(thresholds=True)),
+        "1 case, any rate": (make_beta_rates(1, 1, 1), 2000, DEFAULT_SCENARIO),
+        "5 cases at 70%": (make_equal_rates(5, 0.7), 2000, DEFAULT_SCENARIO),
+        "1,000 cases at 70%": (make_equal_rates(1000, 0.7), 300, DEFAULT_SCENARIO),
+        "50 cases at 99%, may look steady": (make_equal_rates(50, 0.99), 2000, FIXED_REPLIES),
+        "49 steady cases and 1 flaky": (make_nearly_deterministic(50, 1), 2000, FIXED_REPLIES),
+        "47 steady cases and 3 flaky": (make_nearly_deterministic(50, 3), 2000, FIXED_REPLIES),
     }
     yield ["Agent", "PRs", "Blocked", "Thin", "Calls a case", "Rounds"]
     for name, (agent, count, scenario) in runs.items():
@@ -165,7 +165,7 @@ def tabulate_false_blocks(study: Study) -> Rows:
 
 
 def tabulate_harder_regressions(study: Study) -> Rows:
-    """Pull requests blocked, of 2,000; in brackets, blocked or listed as doubtful or thin."""
+    """Blocked without a base, of 500; in brackets, blocked or listed as doubtful or thin."""
     agents = {name: (agent, False) for name, agent in study.published_agents.items()}
     agents |= {
         "100 cases at 95%": (make_equal_rates(100, 0.95), False),
@@ -189,7 +189,7 @@ def tabulate_harder_regressions(study: Study) -> Rows:
                 row.append("")
                 continue
             outcomes = study.simulate(
-                name + label, agent, 2000, change, Scenario(suites, baseline_trials, fixed_replies)
+                name + label, agent, 500, change, Scenario(suites, baseline_trials, fixed_replies)
             )
             blocked = (outcome.blocked for outcome in outcomes)
             noticed = (
@@ -202,13 +202,13 @@ def tabulate_harder_regressions(study: Study) -> Rows:
 
 
 def tabulate_unlucky_baselines(study: Study) -> Rows:
-    """False blocks among 100 unchanged pull requests that share a baseline, over 200 baselines."""
+    """False blocks without a base, among 100 unchanged pull requests on each of 60 baselines."""
     yield ["Agent", "Baseline", "Mean", "95th percentile", "Worst"]
     for name, agent in {**study.published_agents, "10 cases at 80%": make_equal_rates(10, 0.8)}.items():
         for label, merges in {"first day": 0, "after 20 merges": 20}.items():
             rng = study.make_rng("shared", name, label)
             shares = []
-            for _ in range(study.scale_count(200)):
+            for _ in range(study.scale_count(60)):
                 rates = agent(rng)
                 branch = SimulatedBranch(rates, rng)
                 for _ in range(merges):
@@ -224,12 +224,12 @@ def tabulate_unlucky_baselines(study: Study) -> Rows:
 
 
 def tabulate_histories(study: Study) -> Rows:
-    """30 histories of 200 merges in which nothing changes, and 30 with a fix, a break and a 15% decay."""
+    """10 histories of 200 merges in which nothing changes, and 10 with a fix, a break and a 15% decay."""
     columns = {}
     for name, agent in study.published_agents.items():
         rng = study.make_rng("history", name)
-        quiet = [simulate_quiet_history(agent(rng), rng) for _ in range(study.scale_count(30))]
-        eventful = [simulate_eventful_history(agent(rng), rng) for _ in range(study.scale_count(30))]
+        quiet = [simulate_quiet_history(agent(rng), rng) for _ in range(study.scale_count(10))]
+        eventful = [simulate_eventful_history(agent(rng), rng) for _ in range(study.scale_count(10))]
         columns[name] = {
             "Calls a case and merge, nothing changes": format_mean(history.calls for history in quiet),
             "Calls a case and merge, eventful": format_mean(history.calls for history in eventful),

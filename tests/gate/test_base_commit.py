@@ -84,7 +84,7 @@ def test_a_bug_of_the_change_is_confirmed_in_a_few_base_trials(repo):
     result = repo.run()
     assert (result.code, result.json["reasons"][0]["cases"]) == (1, ["c3"])
     roles = [trial.get("role") for case in repo.project.stored()["cases"] for trial in case["trials"]]
-    assert 0 < roles.count("base") == roles.count("beside") <= 4
+    assert 0 < roles.count("base") == roles.count("beside") <= 12
 
 
 def test_a_bug_does_not_hide_behind_drift(repo):

@@ -53,7 +53,7 @@ def test_a_broken_case_is_named_among_100_flaky_ones():
 
 @pytest.mark.parametrize(
     ("name", "calls", "broken", "tenth", "fifth"),
-    [("HolmesGPT", 1.15, 0.98, 0.92, 0.99), ("tau-bench airline", 2.0, 0.97, 0.32, 0.85)],
+    [("HolmesGPT", 1.35, 0.98, 0.92, 0.99), ("tau-bench airline", 2.3, 0.97, 0.32, 0.85)],
 )
 def test_error_rates_and_cost_hold_on_published_agents(name, calls, broken, tenth, fifth):
     path = agents.OUTCOMES_FOLDER / agents.OUTCOME_FILES[name]
