@@ -11,6 +11,8 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Protocol
 
+from agentgate.records.case import CaseKey
+
 # Ending a worker that has been idle for this many times its own start wastes a tenth of the time at most.
 _IDLE_STARTS_BEFORE_UNUSED = 10
 
@@ -22,6 +24,8 @@ class LimitedWorker(Protocol):
     """Equal for workers that run the same function from the same folder."""
     start_seconds: float
     idle_since: float
+    conversations: dict[CaseKey, str]
+    """The cases that it must not be given again, each with the id of the conversation that it had."""
 
     @property
     def is_evictable(self) -> bool:
@@ -45,6 +49,10 @@ class WorkerLimit:
     @property
     def has_idle_worker(self) -> bool:
         return any(worker.is_evictable for worker in reversed(self._workers))
+
+    def find_worker(self, case: CaseKey, conversation_id: str) -> LimitedWorker | None:
+        """Return a live worker that was given this conversation."""
+        return next((it for it in self._workers if it.conversations.get(case) == conversation_id), None)
 
     async def reserve(self, function: Hashable) -> bool:
         """Make room for one more worker, and return True; `end_reservation` must follow.

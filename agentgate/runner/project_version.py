@@ -20,6 +20,7 @@ from agentgate.records.run import VERSION, CaseRecord, Run, SourceRevision
 from agentgate.records.run_kind import is_deterministic
 from agentgate.runner.agent_factory import build_agent
 from agentgate.runner.budget import Budget
+from agentgate.runner.cold_starts import ColdStarts
 from agentgate.runner.git import has_uncommitted_changes
 from agentgate.runner.grading import Grader
 from agentgate.runner.grading_resources import GradingResources
@@ -113,6 +114,8 @@ class ProjectVersion:
             environments=environments,
         )
         self.grader = Grader(config, self.grading, pricing, sanitizer, request.on_reply, environments)
+        if self.grader.latency_guard:
+            self.runner.cold_starts = ColdStarts(processes.workers, request.stored_baseline)
 
     @property
     def capture_notes(self) -> list[str]:

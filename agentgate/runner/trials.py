@@ -29,6 +29,7 @@ from agentgate.records.reply import Usage
 from agentgate.records.run import CaseRecord, EarlyStop
 from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, Trial, TrialRole
 from agentgate.runner.budget import Budget
+from agentgate.runner.cold_starts import ColdStarts
 from agentgate.runner.conversation import Conversation
 from agentgate.runner.grading import Grader
 from agentgate.runner.latency_guard import LatencyGuard
@@ -95,6 +96,8 @@ class TrialRunner:
         """Why no more trials are run, once that is so."""
         self.crashing_cases: set[CaseKey] = set()
         """The cases that always crashed in the baseline. Their timeouts do not show that the agent hangs."""
+        self.cold_starts: ColdStarts | None = None
+        """Set in a project that limits latency."""
         self.sanitizer = sanitizer
         self.budget = budget
         self.pricing = pricing
@@ -164,6 +167,10 @@ class TrialRunner:
             conversation.release_worker()
         if job.case.environment:
             trial = await self._leave_environment(job, conversation, trial)
+        cold_starts = self.cold_starts
+        if trial and cold_starts and not cold_starts.accept_trial(job.case.key, conversation.id, trial):
+            job.trials.pop()
+            return await self._run_trial(job, role)
         if trial and self._tapes and conversation.tape_maker and trial.outcome in COMPLETED_OUTCOMES:
             trial = job.trials[-1] = self._tapes.attach_tape(trial, conversation.tape_maker, job.record)
         return trial

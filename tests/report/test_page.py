@@ -36,7 +36,7 @@ def pairs(page):
 
 def test_no_pair_of_runs_of_an_unchanged_flaky_agent_is_red_and_each_agrees_with_compare(project, serve):
     coins, _ = serve_flaky_agent(project, serve, realistic_rates(40))
-    project.baseline()
+    measured = project.baseline().cases
     for name in ("a", "b", "c"):
         project.run("--out", f"{name}.json")
     page = report(project, "a.json", "b.json", "c.json")
@@ -48,7 +48,10 @@ def test_no_pair_of_runs_of_an_unchanged_flaky_agent_is_red_and_each_agrees_with
     assert page["pair-2-3"]["view"]["verdict"] == compared["verdict"]
     assert page["pair-2-3"]["change"] == [case["change"] for case in compared["cases"]]
     flaky = {page["main"]["cases"][row["case"]][1] for row in page["main"]["flakiest"]["rows"]}
-    assert {"c7", "c17"} <= flaky <= {case for case, rate in coins.rates.items() if 0 < rate < 1}
+    # A baseline stops a case that has only failed, which then never shows itself to be flaky.
+    flakiest = {id for id, case in measured.items() if 3 <= case["passes"] <= case["trials"] - 3}
+    assert len(flakiest) >= 2
+    assert flakiest <= flaky <= {case for case, rate in coins.rates.items() if 0 < rate < 1}
 
 
 @pytest.mark.parametrize("depths", [(1, 1), (10, 1), (1, 10), (3, 3)])
