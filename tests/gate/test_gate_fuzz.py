@@ -9,7 +9,7 @@ from agentgate.gate.change_gate import ChangeGate, compare_runs
 from agentgate.records.run import BaseVersion, EarlyStop
 from agentgate.records.trial import BASE_ROLES, Outcome, TrialRole
 from agentgate.records.verdict import Cause, Verdict
-from agentgate.runner.session import _select_possible
+from agentgate.runner.wanted_trials import select_possible
 from tests.gate.built_runs import build_case, build_policy, build_run, build_trials, summarize
 
 MAX_ROUNDS = 120
@@ -58,7 +58,7 @@ def drive_like_the_runner(run, baseline, world):
     gate = ChangeGate(run, baseline)
     for number in range(MAX_ROUNDS):
         findings = gate.assess()
-        wanted = _select_possible(findings.wanted, run, is_first_round=not number)
+        wanted = select_possible(findings.wanted, run, is_first_round=not number)
         if not wanted:
             return gate.decide(findings)
         for step in range(max(wanted.values())):
