@@ -64,14 +64,16 @@ class RunContext:
         if missing and is_contradicted(missing, folder):
             self.withheld_variables.update(missing)
 
-    def load_project(self, config: Path, options: "LoadOptions | None" = None) -> "Project":
+    def load_project(
+        self, config: Path, options: "LoadOptions | None" = None, dummy_keys: Mapping[str, str] | None = None
+    ) -> "Project":
         """Load a config file, or the one in a folder, with its cases. Raises `UsageError`."""
         from agentgate.datasets.project import find_config, load_project
 
         with hold_logs(lambda: self.redactor):
             file = find_config(config)
             self.load_dotenv(file if file.is_dir() else file.parent)
-            project = load_project(file, self.environment, options)
+            project = load_project(file, {**self.environment, **(dummy_keys or {})}, options)
             self.redactor.add_secrets(project.secrets)
         if project.config.report.template:
             # A broken template must be reported now, not after the run has been paid for.

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
+from agentgate.api.code_digest import digest_code
 from agentgate.api.on_demand_baseline import measure_baseline_on_demand
 from agentgate.api.resume import CannotResume, InputsChanged, adopt_trials, resume_trials, run_fingerprint
 from agentgate.api.reuse import EarlierPushLoader, has_tapes, list_taped_keys, play_tapes
@@ -215,6 +216,8 @@ class _Evaluator:
         run.fingerprint = run_fingerprint(self._request, run)
         if plan.is_resumable:
             run.local_inputs = digest_local_inputs(self._request)
+        if plan.measures_baseline or (plan.plays_tapes and has_tapes(plan.baseline)):
+            run.code_digest = digest_code(self._request)
         if run.base and plan.baseline:
             run.base = replace(run.base, is_past_baseline=not _is_measured_on(plan.baseline, run.base.label))
         evaluation = self._adopt_earlier_trials()

@@ -113,7 +113,8 @@ def _select_reusable_replays(replays: tuple[Replay, ...], *, keeps_base: bool) -
     return tuple(
         replay
         for replay in replays
-        if (replay.trial or replay.divergence) and (keeps_base or replay.role is ReplayRole.HEAD)
+        if (replay.trial or replay.divergence)
+        and (keeps_base or replay.role in (ReplayRole.HEAD, ReplayRole.PACED))
     )
 
 

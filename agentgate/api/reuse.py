@@ -1,13 +1,19 @@
 """The step before any live trial: playing the baseline's tapes, and then those of an earlier push."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Protocol
 
 from agentgate.gate.pairing import RunPairing
+from agentgate.gate.reuse.deadlines import (
+    PLAYS_TO_CONFIRM,
+    choose_paced_plays,
+    may_have_new_deadline,
+    never_ends_the_same,
+)
 from agentgate.gate.reuse.outcomes import list_contracts_decided_by_one
-from agentgate.gate.reuse.review import ReplayReview
+from agentgate.gate.reuse.review import MAX_SECOND_PLAYS, ReplayReview
 from agentgate.gate.reuse.tapes import find_tape_lifetime, list_new_violations, select_fresh
 from agentgate.records.replay import Replay, ReplayRequest, ReplayRole
 from agentgate.records.run import CaseRecord, Run
@@ -73,7 +79,7 @@ async def _play_baseline_tapes(
             return review
         for request, replay in await session.play_tapes(review.wanted, run):
             case = run.cases[request.case]
-            if replay.trial and replay.role is not ReplayRole.BASE and not is_merge:
+            if replay.trial and replay.role in (ReplayRole.HEAD, ReplayRole.BESIDE) and not is_merge:
                 _keep_new_violations(run, case, request.taped, replay.trial)
             case.replays = (*case.replays, _compact(replay, request.taped))
 
@@ -99,7 +105,26 @@ async def _keep_earlier_trials(
         if on_head and len(select_fresh(on_head, run, lifetime)) == len(on_head):
             offered[index] = trials
 
+    replayed = await _play_offered_trials(session, run, offered)
+    if not replayed:
+        return
+    if may_have_new_deadline(run, earlier) and await _misses_deadline(session, run, offered, replayed):
+        return
+    for index, trials in offered.items():
+        run.cases[index].trials += [_adopt(trial, replayed.get(id(trial))) for trial in trials]
+    if run.base and keeps_base and offered:
+        run.base = replace(run.base, is_proved=True)
+
+
+async def _play_offered_trials(
+    session: ReplaySession, run: Run, offered: dict[int, list[Trial]]
+) -> dict[int, Trial]:
+    """Take the cases that play differently out of `offered`, and return each replay by its trial's `id`.
+
+    The result is empty if no trial may be kept.
+    """
     replayed: dict[int, Trial] = {}
+    differing: list[ReplayRequest] = []
     # As with the baseline's tapes, each case's first one is played alone, since it spares the others.
     for batch in (slice(1), slice(1, None)):
         requests = [
@@ -109,16 +134,41 @@ async def _keep_earlier_trials(
         ]
         results = await session.play_tapes(requests, run) if requests else []
         if len(results) < len(requests):
-            return
+            return {}
         for request, replay in results:
-            if replay.trial and _has_same_result(request.taped, replay.trial):
+            if replay.trial and replay.trial.has_same_result(request.taped):
                 replayed[id(request.taped)] = replay.trial
-            else:
-                offered.pop(request.case, None)
-    for index, trials in offered.items():
-        run.cases[index].trials += [_adopt(trial, replayed.get(id(trial))) for trial in trials]
-    if run.base and keeps_base and offered:
-        run.base = replace(run.base, is_proved=True)
+            elif offered.pop(request.case, None):
+                differing.append(request)
+    return replayed if offered and not await _differs_by_chance(session, run, differing) else {}
+
+
+async def _differs_by_chance(session: ReplaySession, run: Run, differing: Sequence[ReplayRequest]) -> bool:
+    """Return whether a tape that played differently plays the same at the next attempt.
+
+    The change may then fail at random. Keeping the trials that it spared, and repeating only the others,
+    would hide most of its failures.
+    """
+    results = await session.play_tapes(differing[:MAX_SECOND_PLAYS], run) if differing else []
+    return any(replay.trial and replay.trial.has_same_result(request.taped) for request, replay in results)
+
+
+async def _misses_deadline(
+    session: ReplaySession, run: Run, offered: Mapping[int, Sequence[Trial]], replayed: Mapping[int, Trial]
+) -> bool:
+    """Return whether one of the slowest offered trials ends otherwise at its recorded speed."""
+    tapes = ((index, trial) for index, trials in offered.items() for trial in trials if id(trial) in replayed)
+    plays = choose_paced_plays(run, tapes)
+    for _ in range(PLAYS_TO_CONFIRM):
+        results = await session.play_tapes(plays, run) if plays else []
+        if len(results) < len(plays):
+            return True
+        plays = [
+            play
+            for play, replay in results
+            if never_ends_the_same(play.taped, replayed[id(play.taped)], [replay])
+        ]
+    return bool(plays)
 
 
 def _keep_new_violations(run: Run, case: CaseRecord, taped: Trial, replayed: Trial) -> None:
@@ -158,11 +208,6 @@ def _select_evidence(case: CaseRecord, *, keeps_base: bool) -> list[Trial]:
     if keeps_base:
         roles = (*_ROLES_ON_THE_HEAD, *BASE_ROLES)
     return [trial for trial in case.trials if trial.role in roles and trial.outcome in COMPLETED_OUTCOMES]
-
-
-def _has_same_result(taped: Trial, replayed: Trial) -> bool:
-    before, now = ({it.contract for it in trial.contracts if it.violated} for trial in (taped, replayed))
-    return replayed.outcome is taped.outcome and before == now
 
 
 def _adopt(trial: Trial, replayed: Trial | None) -> Trial:

@@ -21,12 +21,14 @@ from agentgate.api.evaluation import EvaluationPlan
 from agentgate.api.local_run import LocalRun, build_request, check_lock, with_base
 from agentgate.api.local_store import RunStore
 from agentgate.api.resume import is_finished
+from agentgate.api.reuse import list_taped_keys
 from agentgate.api.stored_runs import StoredRun
 from agentgate.api.targets import check_output_paths, list_project_files
 from agentgate.canonical import Json
 from agentgate.config.project import LoadOptions, Project
+from agentgate.datasets.project import find_config
 from agentgate.datasets.selection import select_cases
-from agentgate.errors import UsageError
+from agentgate.errors import MissingSecret, UsageError
 from agentgate.gate.shards import parse_shard
 from agentgate.records.run import CaseSelection, Run, Shard
 from agentgate.store.journal import Journal, read_journal
@@ -76,9 +78,13 @@ def prepare_run(
             raise UsageError("`--baseline` and `--no-baseline` contradict each other")
         if previous and (live or runs):
             raise UsageError("`--previous` reuses trials, which `--live` and `--runs` forbid")
-        project = context.load_project(
-            Path(config), build_load_options(model, execution_mode, replay, replay_tools)
-        )
+        options = build_load_options(model, execution_mode, replay, replay_tools)
+        try:
+            project = context.load_project(Path(config), options)
+        except MissingSecret:
+            if live or runs or no_baseline:
+                raise
+            project = _load_with_dummy_keys(context, Path(config), options, baseline)
         state = StateFolder(project.file, project.kind)
         against = None if no_baseline else resolve_baseline(baseline, state)
 
@@ -202,6 +208,19 @@ def check_accept(project: Project, accept: Patterns) -> tuple[str, ...]:
     patterns = to_patterns(accept)
     select_cases(project.cases, CaseSelection(cases=patterns))
     return patterns
+
+
+def _load_with_dummy_keys(
+    context: RunContext, config: Path, options: LoadOptions, baseline: RunArgument | None
+) -> Project:
+    """Load a config that names a key which the baseline's tapes make needless. Raises `UsageError`."""
+    from agentgate.api.base_policy import load_without_secrets
+    from agentgate.capture.tape_keys import build_dummy_keys
+
+    described = load_without_secrets(find_config(config), context.environment, options)
+    against = resolve_baseline(baseline, StateFolder(described.file, described.kind))
+    taped_keys = list_taped_keys(against.run if against and described.config.reuse.enabled else None)
+    return context.load_project(config, options, build_dummy_keys(taped_keys, context.environment))
 
 
 def _label_shard(shard: str | None, named_baseline: StoredRun | None) -> Shard | None:

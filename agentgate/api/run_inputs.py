@@ -38,8 +38,12 @@ def digest_local_inputs(request: RunRequest) -> LocalInputs:
 
 
 def digest_variables(request: RunRequest) -> str:
-    variables = [item for item in request.environment.items() if not _SESSION_VARIABLE.fullmatch(item[0])]
-    return hashlib.sha256(ascii(sorted(variables)).encode()).hexdigest()[:_DIGEST_LENGTH]
+    return hashlib.sha256(ascii(list_variables(request)).encode()).hexdigest()[:_DIGEST_LENGTH]
+
+
+def list_variables(request: RunRequest) -> list[tuple[str, str]]:
+    """Return the names and values of the variables that may mean something to an agent, in order."""
+    return sorted(item for item in request.environment.items() if not _SESSION_VARIABLE.fullmatch(item[0]))
 
 
 def _digest_files(request: RunRequest) -> str:
@@ -65,7 +69,7 @@ def _list_files(request: RunRequest) -> Iterator[Path]:
         names = list_git_paths(root, request.environment, "ls-files", "--others", "--directory", "--", ":/")
         index = list_git_paths(root, request.environment, "ls-files", "--stage", "--", ":/")
     except GitFailed:
-        yield from islice(_walk(root), _MAX_FILES_OUTSIDE_GIT)
+        yield from islice(walk_files(root), _MAX_FILES_OUTSIDE_GIT)
         return
     names += (entry.partition("\t")[2] for entry in index if entry.startswith(_LINK_AND_SUBMODULE_MODES))
     for name in names:
@@ -74,12 +78,12 @@ def _list_files(request: RunRequest) -> Iterator[Path]:
         if REGENERATED.search(name) or (is_folder and REGENERATED.search(f"{name}/")):
             continue
         if is_folder:
-            yield from _walk(path)
+            yield from walk_files(path)
         else:
             yield path
 
 
-def _walk(top: Path) -> Iterator[Path]:
+def walk_files(top: Path) -> Iterator[Path]:
     """Yield the files under a folder breadth first, without installed packages, caches and logs."""
     folders = [top]
     for folder in folders:

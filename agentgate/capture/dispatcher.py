@@ -22,6 +22,7 @@ from agentgate.redact import Redactor
 
 # OpenAI's Agents SDK uploads its traces there from a thread, whichever trial is running by then.
 _TRACE_UPLOAD_PATH = "/traces/ingest"
+_NO_MODELS = RecordedResponse(status=200, type="application/json", body={"object": "list", "data": []})
 _UNREADABLE_BODY = (
     f"its request is larger than {limits.MAX_PROXIED_BYTES // limits.MB} MB, or is sent as a stream"
 )
@@ -41,6 +42,8 @@ class Handling:
     """Send nothing, and give the client this."""
     times_ms: Sequence[int] = ()
     """When each piece of the answer is due, if it is to keep its recorded pace."""
+    headers: Sequence[tuple[str, str]] = ()
+    """Those of the answer, besides its content type."""
 
 
 class Dispatcher:
@@ -97,6 +100,9 @@ class Dispatcher:
         handling = self.dispatch_model_call(channel, request.label, call)
         if handling.call and channel.dummy_keys and tape_keys.carries_dummy_key(request, channel.dummy_keys):
             call.response = build_error(401, f"no key is set in {', '.join(sorted(channel.dummy_keys))}")
+            if call.shared and request.method == "GET" and target.path.endswith("/models"):
+                # An agent may try its key in this way while it starts.
+                call.response = _NO_MODELS
             call.end()
             return Handling(answer=call.response)
         return handling
@@ -108,7 +114,7 @@ class Dispatcher:
             return Handling(answer=build_error(400, str(refusal)))
         if step is None:
             return Handling(call)
-        decision = Handling(answer=step.response)
+        decision = Handling(answer=step.response, headers=call.taped_headers)
         return (
             replace(decision, times_ms=step.events_ms or [step.ms]) if self._paced or call.paced else decision
         )

@@ -27,8 +27,6 @@ _CREDENTIAL_NAME = re.compile(r"(?i)(?:key|token|secret|password|signature|autho
 # Where a request gives a provider the credentials of an MCP server or a search index.
 _SERVICE_FIELDS = ("tools", "mcp_servers", "data_sources")
 _SERVICE_CREDENTIAL = re.compile(rb'"(?:authorization(?:_token)?|authentication|headers)"')
-# These say why a call failed, and how long to wait before the next.
-_ERROR_HEADERS = ("retry-after", "retry-after-ms", "x-amzn-errortype")
 _FORM_BOUNDARY = re.compile(r'boundary="?([^";]+)')
 # Shorter keys are placeholders for servers that need none, such as "ollama", and are ordinary words.
 _MIN_KEY_LENGTH = 16
@@ -131,8 +129,8 @@ def _is_real_key(value: str) -> bool:
 
 
 def make_response_buffer(status: int, headers: Mapping[str, str]) -> ResponseBuffer:
-    kept_headers = {name: headers[name] for name in _ERROR_HEADERS if name in headers}
-    return ResponseBuffer(status, headers.get("content-type", ""), kept_headers)
+    named = {name.lower(): value for name, value in headers.items()}
+    return ResponseBuffer(status, headers.get("content-type", ""), named)
 
 
 def decode_request_body(headers: Mapping[str, str], body: bytes) -> bytes | None:

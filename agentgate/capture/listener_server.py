@@ -185,7 +185,7 @@ class _Listener:
         request = self._build_request(channel, message, str(message["method"]).upper(), decoded)
         decision = self._dispatcher.dispatch_request(channel, request)
         if answer := decision.answer:
-            headers = {"content-type": answer.type} if answer.type else {}
+            headers = dict(decision.headers) | ({"content-type": answer.type} if answer.type else {})
             fields = {"action": "answer", "status": answer.status, "headers": headers, "end": answer.end}
             self._send_pieces({"id": message["id"], **fields}, streams.pieces(answer), decision.times_ms)
         elif decision.call:

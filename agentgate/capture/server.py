@@ -120,7 +120,7 @@ class ProxyServer:
             return await traffic.forward_socket(self._relay, request, url, channel.environment, model_socket)
         decision = self._dispatcher.dispatch_request(channel, outgoing, target)
         if decision.answer:
-            return await traffic.send_answer(request, decision.answer, decision.times_ms)
+            return await traffic.send_answer(request, decision.answer, decision.times_ms, decision.headers)
         call = decision.call or CapturedCall("model", route.provider, dict)
         return await traffic.forward(self._relay, request, url, body, channel.environment, call)
 

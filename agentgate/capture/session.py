@@ -20,7 +20,7 @@ from agentgate.capture.dispatcher import Dispatcher
 from agentgate.capture.ignore_list import IgnoreList
 from agentgate.capture.listener_server import ListenerServer
 from agentgate.capture.recording import RecordedStep, RecordingStore
-from agentgate.capture.tape_keys import build_dummy_keys
+from agentgate.capture.tape_keys import build_dummy_keys, select_dummy_keys
 from agentgate.capture.turns import CaptureMode, ProcessChannel
 from agentgate.config.project import Project
 from agentgate.errors import Place, UsageError
@@ -137,7 +137,8 @@ class CaptureSession:
         )
         dummy_keys = {}
         if self.mode is CaptureMode.OBSERVE:
-            dummies = dummy_keys = build_dummy_keys(self._taped_keys, original)
+            dummies = build_dummy_keys(self._taped_keys, original)
+            dummy_keys = dummies | select_dummy_keys(original)
         own = environment.apply_variables(original, dummies)
         routes = environment.choose_routes(self.mode, own, proxy=observe.proxy)
         addresses = AddressBook(own)

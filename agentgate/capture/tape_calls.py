@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from agentgate.canonical import Json
@@ -35,6 +36,9 @@ def answer_call(player: TapePlayer, channel: ProcessChannel, call: CapturedCall)
     taped = None if player.divergence else player.answer(_split_request(player, channel, call))
     if taped is None:
         return Miss.LEFT_TAPE
+    if taped.key_variables and _find_key_variables(channel, call).isdisjoint(taped.key_variables):
+        player.note_doubt(NotReusable(Doubt.OTHER_KEY, taped.key_variables[0]))
+        return Miss.LEFT_TAPE
     try:
         response = tape_replies.restore_response(taped, _get_body(call))
     except ValueError:
@@ -43,7 +47,15 @@ def answer_call(player: TapePlayer, channel: ProcessChannel, call: CapturedCall)
     response = substitute_in_response(response, {mark: text for text, mark in player.placeholders.items()})
     player.splitter.note_reply(taped.reply)
     call.paced = player.paced
-    return RecordedStep(kind="model", name=call.name, request=call.request(), response=response, ms=taped.ms)
+    call.taped_headers = taped.headers
+    return RecordedStep(
+        kind="model",
+        name=call.name,
+        request=call.request(),
+        response=response,
+        ms=taped.ms,
+        events_ms=taped.events_ms,
+    )
 
 
 def tape_turn(
@@ -75,12 +87,12 @@ def tape_turn(
         result = _tape_call(parsed, parts, waited_ms, redactor, maker.placeholders)
         if isinstance(result, NotReusable):
             return result
-        taped.append(result)
+        key_variables = _find_key_variables(channel, call)
+        taped.append(replace(result, key_variables=tuple(sorted(key_variables))))
         # A failure that a retry made good is left out, so a play needs neither the error nor the back-off.
         failed = [digests for digests in failed if digests != list_digests(parts)]
         maker.splitter.note_reply(result.reply)
-        assert call.outgoing is not None
-        maker.key_variables |= tape_keys.find_key_variables(call.outgoing, call.name, channel.environment)
+        maker.key_variables |= key_variables
     if failed:
         return NotReusable(Doubt.FAILED_CALL)
     names = {part.name.name for call in taped for part in call.parts}
@@ -117,13 +129,18 @@ def _split_request(taping: Taping, channel: ProcessChannel, call: CapturedCall) 
     # A change that stops giving the key, or gives a made-up one, must meet the provider's refusal.
     key_source: list[Json] = sorted(tape_keys.list_sent_keys(outgoing))
     if not (call.name in PROVIDERS and PROVIDERS[call.name].is_cloud):
-        key_source.append(bool(tape_keys.find_key_variables(outgoing, call.name, channel.environment)))
+        key_source.append(bool(_find_key_variables(channel, call)))
     is_conversation = kind is EndpointKind.COMPLETION
     url = remove_query_credentials(outgoing.url)
     model = endpoint.model if endpoint else ""
     return taping.splitter.split(
         ModelRequest(url, outgoing.headers, body, is_conversation, key_source, model)
     )
+
+
+def _find_key_variables(channel: ProcessChannel, call: CapturedCall) -> set[str]:
+    assert call.outgoing is not None
+    return tape_keys.find_key_variables(call.outgoing, call.name, channel.environment)
 
 
 def _gave_agent_nothing(parsed: ParsedCall) -> bool:
@@ -151,7 +168,8 @@ def _tape_call(
     response = substitute_in_response(response, placeholders)
     received = b"".join(call.buffer.chunks) if response is step.response and not call.buffer.end else None
     reply = tape_replies.format_reply(response, received)
-    return TapedCall(parts, reply, response.type, echoed, call.ms, waited_ms)
+    headers = tape_replies.select_headers(call.buffer.headers, redactor)
+    return TapedCall(parts, reply, response.type, echoed, call.ms, waited_ms, step.events_ms, headers)
 
 
 def _get_body(call: CapturedCall) -> Mapping[str, Json]:

@@ -21,6 +21,16 @@ _SIGN_IN_VARIABLES = {
 # A placeholder such as "none" may by chance be the value of any other variable.
 _MIN_KEY_LENGTH = 16
 _KEY_NAME = re.compile("KEY|TOKEN|SECRET")
+_KEY_PREFIXES = {
+    "ANTHROPIC": "sk-ant-",
+    "CLAUDE": "sk-ant-",
+    "OPENROUTER": "sk-or-",
+    "GEMINI": "AIza",
+    "GOOGLE": "AIza",
+    "GROQ": "gsk_",
+    "XAI": "xai-",
+}
+_DUMMY_KEY_LENGTH = 56
 
 
 def list_sent_keys(request: OutgoingRequest) -> dict[str, str]:
@@ -45,7 +55,18 @@ def build_dummy_keys(taped_keys: Collection[str], environment: Mapping[str, str]
     """Return a value for each of these variables that is not set, with which the providers' SDKs start."""
     missing = [name for name in taped_keys if name.isidentifier() and not environment.get(name)]
     for_clouds = recognition.build_replay_variables(_SIGN_IN_VARIABLES, environment) if missing else {}
-    return {name: for_clouds.get(name) or DUMMY_CREDENTIAL for name in missing}
+    return {name: for_clouds.get(name) or _build_dummy_key(name) for name in missing}
+
+
+def _build_dummy_key(variable: str) -> str:
+    """It has the start and the length of a real key, which an agent may check while it starts."""
+    prefix = next((start for word, start in _KEY_PREFIXES.items() if word in variable.upper()), "sk-")
+    return f"{prefix}{DUMMY_CREDENTIAL}-{variable.lower()}".ljust(_DUMMY_KEY_LENGTH, "0")
+
+
+def select_dummy_keys(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that already hold a dummy, because the config could not be read without it."""
+    return {name: value for name, value in environment.items() if DUMMY_CREDENTIAL in value}
 
 
 def has_dummy_sign_in(dummy_keys: Collection[str]) -> bool:

@@ -1,13 +1,16 @@
 """Converts a model's response into the reply that a tape keeps, and back."""
 
 import base64
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 
 from agentgate.canonical import Json
 from agentgate.capture import streams
 from agentgate.capture.recording import RecordedResponse
 from agentgate.capture.redaction import shows_secret
+from agentgate.llm.tapes.encoding import is_valid_header
 from agentgate.net import event_stream
 from agentgate.records.tape import Tape, TapedCall
 from agentgate.redact import Redactor
@@ -21,6 +24,13 @@ _ECHOED_FIELDS = frozenset(
 )
 _ECHO_HOLDERS = ("response", "interaction")
 _LEFT_OUT = "[as in the request]"
+# These describe how a reply travelled, and a played one travels in its own way.
+_FRAMING_HEADER = re.compile(
+    r"content-(?:type|length|encoding)|transfer-encoding|connection|keep-alive|set-cookie"
+)
+# The other headers keep only their names, since their values may identify an account.
+_KEPT_HEADER = re.compile(r"date|.*(?:request-?id|rate-?limit|-ms|-version|-model|-count|-latency|-cost).*")
+_HIDDEN_VALUE = "0"
 
 
 def remove_echo(
@@ -42,6 +52,18 @@ def format_reply(response: RecordedResponse, received: bytes | None) -> str:
     return data.decode(errors="replace")
 
 
+def select_headers(headers: Mapping[str, str], redactor: Redactor) -> tuple[tuple[str, str], ...]:
+    """Return the response's headers as a tape keeps them. Code that reads one must find it in a play too."""
+    kept = [
+        (name, value if _KEPT_HEADER.fullmatch(name) else _HIDDEN_VALUE)
+        for name, value in headers.items()
+        if not _FRAMING_HEADER.fullmatch(name) and is_valid_header(name, value)
+    ]
+    if _shows_secret_in_headers(kept, redactor):
+        return tuple((name, _HIDDEN_VALUE) for name, _ in kept if not redactor.spans(name))
+    return tuple(kept)
+
+
 def restore_response(call: TapedCall, sent: Mapping[str, Json]) -> RecordedResponse:
     """Return the response that answers a request with this body. Raises `ValueError` if it is damaged."""
     data = base64.b64decode(call.reply) if _is_binary(call.content_type) else call.reply.encode()
@@ -57,9 +79,14 @@ def holds_secret(tape: Tape, redactor: Redactor) -> bool:
     """Whether a tape shows a secret, such as one that was learned only after the tape was made."""
     calls = [call for calls in tape.turns for call in calls]
     names = {part.name.name for call in calls for part in call.parts}
-    if redactor.spans(" ".join(names)):
+    headers = {header for call in calls for header in call.headers}
+    if redactor.spans(" ".join(names)) or _shows_secret_in_headers(headers, redactor):
         return True
     return any(shows_secret(restore_response(call, {}), redactor) for call in calls)
+
+
+def _shows_secret_in_headers(headers: Iterable[tuple[str, str]], redactor: Redactor) -> bool:
+    return bool(redactor.spans(" ".join(chain.from_iterable(headers))))
 
 
 def _is_binary(content_type: str) -> bool:

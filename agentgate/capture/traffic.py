@@ -66,12 +66,15 @@ async def forward(
 
 
 async def send_answer(
-    request: web.BaseRequest, answer: RecordedResponse, times_ms: Sequence[int]
+    request: web.BaseRequest,
+    answer: RecordedResponse,
+    times_ms: Sequence[int],
+    more_headers: Sequence[tuple[str, str]] = (),
 ) -> web.StreamResponse:
     """Send a recorded response. Each piece that has a time is held back until then."""
     began = time.monotonic()
     status = answer.status or 200
-    headers = {"content-type": answer.type} if answer.type else {}
+    headers = dict(more_headers) | ({"content-type": answer.type} if answer.type else {})
     pieces = streams.pieces(answer)
     if answer.events is None and not answer.end:
         await _wait_for_piece(0, times_ms, began)

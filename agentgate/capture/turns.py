@@ -95,6 +95,8 @@ class CapturedCall:
     """A model call's HTTP request, with its whole address and all its headers."""
     paced: bool = False
     """Whether its answer from a tape is to take as long as it did."""
+    taped_headers: tuple[tuple[str, str], ...] = ()
+    """The headers of its answer from a tape."""
 
     @property
     def in_tool(self) -> bool:

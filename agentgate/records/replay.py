@@ -17,6 +17,8 @@ class ReplayRole(StrEnum):
     BESIDE = "beside"
     """The head's, interleaved with `BASE` replays of the same tape."""
     BASE = "base"
+    PACED = "paced"
+    """The head's, with each reply taking as long as it did, so that the agent's own deadlines can pass."""
 
 
 @record

@@ -252,6 +252,8 @@ class Run:
     """In a baseline that the action stored, the audit log so far."""
     rules_version: int = 1
     local_inputs: LocalInputs | None = None
+    code_digest: str = ""
+    """If the run plays or stores tapes, a digest of its checkout without documents and comments."""
     checker_files: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each of the user's checkers, the digest of each file of the project that it loaded."""
     edited_checker_files: tuple[str, ...] = ()

@@ -90,6 +90,12 @@ class TapedCall:
     ms: int = 0
     waited_ms: int = 0
     """How much longer the trial took because of this call. Calls that overlapped share their time."""
+    events_ms: tuple[int, ...] = ()
+    """When each event of a streamed reply arrived."""
+    headers: tuple[tuple[str, str], ...] = ()
+    """The response's headers, such as its request id and the rate limits."""
+    key_variables: tuple[str, ...] = ()
+    """The variables that held the request's key."""
 
 
 @record
@@ -125,6 +131,7 @@ class Doubt(StrEnum):
     TOO_LARGE = "too_large"
     MASKS = "masks"
     TOO_SLOW = "too_slow"
+    OTHER_KEY = "other_key"
     OTHER_CONVERSATION = "other_conversation"
 
 
@@ -142,6 +149,7 @@ _DOUBT_WORDS = {
     Doubt.TOO_LARGE: "the model's replies are too large to keep",
     Doubt.MASKS: "replay.masks has changed, or one of its patterns is too slow",
     Doubt.TOO_SLOW: "with the time that the model took, the turn would pass its timeout",
+    Doubt.OTHER_KEY: "the key no longer comes from {}",
     Doubt.OTHER_CONVERSATION: "what the simulated user is shown has changed",
 }
 

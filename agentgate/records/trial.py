@@ -138,6 +138,7 @@ class KeptTape:
     setup: str = ""
     """A digest of the models, system prompts and tool definitions that the trial sent."""
     waited_ms: int = 0
+    slowest_call_ms: int = 0
     key_variables: tuple[str, ...] = ()
     """The variables that held the providers' keys."""
 
@@ -257,6 +258,11 @@ class Trial:
     def shown_blobs(self) -> list[Blob]:
         """The blobs that a report of the trial reads."""
         return [*self.reply_blobs, self.end_state] if self.end_state else self.reply_blobs
+
+    def has_same_result(self, other: "Trial") -> bool:
+        """Return whether both have the same outcome, and violate the same contracts."""
+        own, others = ({it.contract for it in trial.contracts if it.violated} for trial in (self, other))
+        return self.outcome is other.outcome and own == others
 
     def map_replies(self, change: Callable[[KeptReply], KeptReply]) -> "Trial":
         """Return the trial with each of its replies passed through `change`."""

@@ -1,5 +1,6 @@
 """Plays tapes to an agent, and has the replies graded as a live trial's are."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,7 +15,7 @@ from agentgate.agents.base import (
     UserOutage,
 )
 from agentgate.config.settings import GateSettings
-from agentgate.gate.reuse.tapes import get_tape
+from agentgate.gate.reuse.tapes import estimate_replay_ms, get_tape
 from agentgate.llm.tapes.encoding import decode_tape
 from agentgate.llm.tapes.taping import TapePlayer, TapeRules
 from agentgate.logs import get_logger
@@ -36,6 +37,9 @@ logger = get_logger(__name__)
 _ATTEMPTS_IF_MIXED = 3
 # After this many timeouts in a row, live trials are left to show whether the agent hangs.
 _MAX_TIMEOUTS_IN_A_ROW = 5
+# A round has this many workers at least, and one for each stretch of this much work.
+_MIN_WORKERS = 2
+_MS_PER_WORKER = 2000
 
 
 @dataclass(slots=True, kw_only=True)
@@ -44,7 +48,7 @@ class ReplayJob(TrialJob):
 
     taped: Trial
     paced: bool
-    """The case's latency is limited, so the model's replies take as long as they did."""
+    """Whether the model's replies take as long as they did."""
     divergence: Divergence | None = None
 
 
@@ -69,7 +73,7 @@ class ReplayRound:
                 TrialRole.BASE if request.role is ReplayRole.BASE else TrialRole.SAMPLE,
                 request.uncached,
                 taped=request.taped,
-                paced=head.grader.latency_guard is not None,
+                paced=request.role is ReplayRole.PACED or head.grader.latency_guard is not None,
             )
             for request in wanted
         ]
@@ -79,7 +83,9 @@ class ReplayRound:
     ) -> list[tuple[ReplayRequest, Replay]]:
         """Return a replay for every request, even for one that could not be played."""
         known_secrets = [redactor.learned for redactor in self._redactors]
-        await rounds.run(self._jobs, self._head, lambda _: on_done())
+        await rounds.run(
+            self._jobs, self._head, lambda _: on_done(), max_concurrency=self._count_useful_workers()
+        )
         replays = [
             Replay(get_tape(job.taped).id, request.role, next(iter(job.trials), None), job.divergence)
             for request, job in zip(self._wanted, self._jobs, strict=True)
@@ -88,6 +94,16 @@ class ReplayRound:
             if redactor.learned > known:
                 replays = list(map(Sanitizer(redactor).clean_replay, replays))
         return list(zip(self._wanted, replays, strict=True))
+
+    def _count_useful_workers(self) -> int | None:
+        """Each worker imports an SDK, which takes longer than many replays. None stands for no limit.
+
+        A server keeps its full load, because only that shows whether its trials disturb each other.
+        """
+        if not all(agent.has_workers for agent in self._head.project.config.agents):
+            return None
+        busy_ms = sum(estimate_replay_ms(job.taped) for job in self._jobs)
+        return max(_MIN_WORKERS, math.ceil(busy_ms / _MS_PER_WORKER)) + sum(job.paced for job in self._jobs)
 
 
 class ReplayRunner(TrialRunner):

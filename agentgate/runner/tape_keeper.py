@@ -49,6 +49,7 @@ class TapeKeeper:
             tools=tuple(sorted(map(self._sanitizer.clean_message, tools))),
             setup=canonical.digest(setup)[:_SETUP_DIGEST_LENGTH],
             waited_ms=tape.waited_ms,
+            slowest_call_ms=max(call.ms for calls in tape.turns for call in calls),
             key_variables=tape.key_variables,
         )
         return replace(trial, tape=kept)

@@ -103,3 +103,15 @@ def test_a_fork_of_a_prompt_agent_with_a_judge_needs_neither_key(gated, fake):
         gated.pull(HARMLESS, fork=True), env=fake.env | {"OPENAI_API_KEY": "", "ANTHROPIC_API_KEY": ""}
     )
     assert (step.result, fake.calls) == ((0, "pass"), []), step.log
+
+
+def test_a_fork_needs_no_key_that_the_config_names_and_tries_no_dummy_on_the_provider(gated, fake):
+    check = """
+assert os.environ["LLM_KEY"].startswith("sk-")
+AUTH = {"Authorization": "Bearer " + os.environ["LLM_KEY"]}
+urllib.request.urlopen(urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/models", headers=AUTH))
+PROMPT ="""
+    agent = {"type": "python", "function": "agent:answer", "env": {"LLM_KEY": "${OPENAI_API_KEY}"}}
+    files = {"agent.py": edit(("PROMPT =", check)), "agentgate.yaml": configure(agent=agent)}
+    step, _ = gated.watch(gated.pull(files, fork=True), key="")
+    assert (step.result, fake.calls) == ((0, "pass"), []), step.log

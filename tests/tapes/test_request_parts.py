@@ -238,3 +238,17 @@ def test_a_stored_tape_reads_as_it_was_and_a_damaged_one_is_refused():
     for old, new in edits:
         with pytest.raises(ValueError):
             decode_tape(data.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"metadata": {"try": "1"}}, {"metadata": {"try": 1}}),
+        ({"metadata": {"question": "short"}}, {"metadata": {"question": "long" * 200}}),
+        ({"safety_identifier": "a" * 64}, {"safety_identifier": "a" * 65}),
+        (BODIES[OPENAI], rewrite(BODIES[OPENAI], '"ID"', '"get_order:1"')),
+        (BODIES[OPENAI], rewrite(BODIES[OPENAI], '"ID"', json.dumps("a" * 41))),
+    ],
+)
+def test_a_label_or_a_call_id_that_a_provider_may_refuse_is_a_change(before, after):
+    assert find_changes(split(OPENAI, before), split(OPENAI, after))

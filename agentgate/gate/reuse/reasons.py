@@ -76,6 +76,8 @@ def _explain_live_case(review: ReplayReview, pair: CasePair) -> Phrase:
     if pair.index in review.expired:
         return say("the tapes had expired, or held no pass")
     if any(replay.trial for replay in pair.current.replays):
+        if review.has_missed_deadline:
+            return say("a tape ended otherwise when the model took as long as it did")
         return say("the replays could not settle it")
     if pair.current.replays:
         return say("a tape could not be played")

@@ -2,6 +2,7 @@
 
 - All of a case's tapes play to the end with the same outcomes: it needs no live trial.
 - They play to the end, and a pass has become a failure: `suspects` decides, with more replays.
+- They end otherwise when played at their recorded speed: every case runs live. See `deadlines`.
 - One meets another request, or anything is in doubt: the case runs live, and the ordinary rules judge it.
 
 Like the rest of the gate, this depends only on the run and its baseline.
@@ -13,6 +14,12 @@ from itertools import chain, zip_longest
 
 from agentgate.gate.confirmation import is_base_available
 from agentgate.gate.pairing import CasePair, RunPairing
+from agentgate.gate.reuse.deadlines import (
+    PLAYS_TO_CONFIRM,
+    choose_paced_plays,
+    may_have_new_deadline,
+    never_ends_the_same,
+)
 from agentgate.gate.reuse.outcomes import OutcomeComparer, ReplayOutcome
 from agentgate.gate.reuse.suspects import Suspect, assess_suspects
 from agentgate.gate.reuse.tapes import find_tape_lifetime, get_tape, select_playable
@@ -21,7 +28,7 @@ from agentgate.records.tape import Divergence, PartKind, PartName
 from agentgate.records.trial import Trial
 
 # This many of the tapes that diverged are played once more, to see whether they diverge in the same way.
-_MAX_SECOND_PLAYS = 12
+MAX_SECOND_PLAYS = 12
 # With this many cases whose replays do not repeat, the others may only have been lucky.
 _MIN_ERRATIC_CASES = 2
 # A case that passed more often than this has not been mended since the baseline in any way that matters.
@@ -53,24 +60,33 @@ class ReplayReview:
         self.erratic: set[int] = set()
         """The cases that run live because the same code and tape did not always give the same result."""
         self.expired: set[int] = set()
+        self.has_missed_deadline = False
+        """Whether a tape ended otherwise at its recorded speed, so that no case can rely on its tapes."""
         self.confirmed_tapes: dict[int, list[Trial]] = defaultdict(list)
         """The tapes that played to the end with the same outcome, whatever became of their case."""
 
         self._is_merge = is_merge
         self._tapes: dict[int, list[Trial]] = {}
         self._diverged: dict[int, Trial] = {}
+        self._same_so_far: list[int] = []
+        """The cases that have played a tape, and in which no replay has differed or failed anew."""
         baseline = pairing.baseline
         lifetime = baseline and find_tape_lifetime(pairing.run, baseline)
-        if not lifetime:
+        if not (baseline and lifetime):
             return
         self._comparer = OutcomeComparer(pairing, is_merge=is_merge)
         for pair in pairing.pairs if share is None else (pairing.pairs[index] for index in share):
             if pair.previous and pair.previous.tapes and self._comparer.can_settle(pair):
                 self._review_case(pair, select_playable(pair.previous, pairing.run, lifetime))
+        if may_have_new_deadline(pairing.run, baseline):
+            self._review_deadlines()
         if share is None and not self.wanted:
             self._review_divergences()
             self._review_suspects()
             self._review_mended_cases()
+        if self.has_missed_deadline:
+            self.unchanged.clear()
+            self.confirmed_tapes.clear()
 
     def mark_reused(self) -> None:
         """Set `CasePair.is_reused`. A case that has live trials all the same is judged on those."""
@@ -110,6 +126,8 @@ class ReplayReview:
 
         # A merge must measure a changed case again, since replays never add to a baseline's counts.
         is_live = ReplayOutcome.NEEDS_LIVE in outcomes or (self._is_merge and outcomes - {ReplayOutcome.SAME})
+        if outcomes and not is_live and not suspect:
+            self._same_so_far.append(pair.index)
         if unplayed and (not is_live or self._may_keep_other_tapes(pair)):
             # A changed prompt shows in the first tape, which spares the others.
             due = unplayed if outcomes else unplayed[:1]
@@ -135,6 +153,23 @@ class ReplayReview:
             if has_improved and all(trial.passed for trial in replayed):
                 self.fixed.add(pair.index)
 
+    def _review_deadlines(self) -> None:
+        """The slow plays are asked for first, so that the other replays run while they wait."""
+        tapes = ((index, taped) for index in self._same_so_far for taped in self._tapes[index])
+        due = []
+        for play in choose_paced_plays(self.pairing.run, tapes):
+            pair = self.pairing.pairs[play.case]
+            paced = _list_replays(pair, play.taped, ReplayRole.PACED)
+            at_once = next((it.trial for it in _list_replays(pair, play.taped, ReplayRole.HEAD)), None)
+            if paced and not (at_once and never_ends_the_same(play.taped, at_once, paced)):
+                continue
+            if len(paced) < PLAYS_TO_CONFIRM:
+                due.append(play)
+            else:
+                self.has_missed_deadline = True
+        if not self.has_missed_deadline:
+            self.wanted[:0] = due
+
     def _review_divergences(self) -> None:
         """Play some diverged tapes again, to tell a changed input from one that is never the same."""
         erratic_by_part: defaultdict[PartName | None, list[int]] = defaultdict(list)
@@ -159,7 +194,7 @@ class ReplayReview:
             if divergence.reason is None:
                 by_part[divergence.first_part].append(index)
         interleaved = chain.from_iterable(zip_longest(*by_part.values()))
-        return [index for index in interleaved if index is not None][:_MAX_SECOND_PLAYS]
+        return [index for index in interleaved if index is not None][:MAX_SECOND_PLAYS]
 
     def _review_suspects(self) -> None:
         if not self.suspects:

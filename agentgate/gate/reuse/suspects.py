@@ -3,6 +3,7 @@
 The model said the same, so the cause is the code after it, or else a tool or a check that is flaky. The tape
 is played again to the head and the base side by side, which costs no model call, and the paired test decides.
 Without a base, the head must fail more often in a row than the case's baseline could explain.
+Under `replay.masks` nothing is confirmed here, and live trials decide.
 """
 
 import math
@@ -84,6 +85,9 @@ def assess_suspects(pairing: RunPairing, suspects: Sequence[Suspect]) -> Suspect
             return SuspectFindings(wanted)
         if all(all(suspect.list_results(ReplayRole.HEAD)) for suspect in suspects):
             return SuspectFindings(cleared=list(suspects))
+    if pairing.run.policy.reuse.masks:
+        # A taped reply may answer another day's date or another id, and fail for that alone.
+        return SuspectFindings()
     base_replays = [replay for suspect in suspects for replay in suspect.list_replays(ReplayRole.BASE)]
     if not base_replays or any(replay.trial or replay.divergence for replay in base_replays):
         findings = _compare_with_base(suspects, alpha)

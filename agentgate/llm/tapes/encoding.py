@@ -1,5 +1,6 @@
 """The stored form of a tape: JSON in which each part stands once, however many requests repeat it."""
 
+import re
 from functools import cache
 from typing import Literal
 
@@ -13,6 +14,7 @@ from agentgate.records.tape import PartKind, PartName, RequestPart, Tape, TapedC
 FORMAT = "agentgate-tape"
 VERSION = 1
 """Raise it whenever requests are split or digested in another way. A tape of another version is not used."""
+_HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
 
 
 @spec
@@ -23,6 +25,9 @@ class _StoredCall:
     echoed: tuple[str, ...]
     ms: Count
     waited_ms: Count
+    events_ms: tuple[Count, ...]
+    headers: tuple[tuple[str, str], ...]
+    key_variables: tuple[str, ...]
 
 
 @spec
@@ -48,6 +53,9 @@ def encode_tape(tape: Tape) -> bytes:
                 "echoed": call.echoed,
                 "ms": call.ms,
                 "waited_ms": call.waited_ms,
+                "events_ms": call.events_ms,
+                "headers": call.headers,
+                "key_variables": call.key_variables,
             }
             for call in calls
         ]
@@ -79,13 +87,28 @@ def decode_tape(data: bytes) -> Tape:
     return Tape(turns, stored.masks, stored.key_variables)
 
 
+def is_valid_header(name: str, value: str) -> bool:
+    """Return whether a header can be sent to an agent as it is."""
+    return bool(_HEADER_NAME.fullmatch(name)) and value.isascii() and value.isprintable()
+
+
 def _restore_call(call: _StoredCall, parts: list[RequestPart]) -> TapedCall:
     if not call.parts or max(call.parts) >= len(parts):
         raise ValueError("a call of the tape refers to a part that it does not have")
-    if not (call.content_type.isascii() and call.content_type.isprintable()):
-        raise ValueError("a call of the tape has a content type that HTTP does not allow")
+    if not all(is_valid_header(*header) for header in (("content-type", call.content_type), *call.headers)):
+        raise ValueError("a call of the tape has a header that HTTP does not allow")
     own_parts = tuple(map(parts.__getitem__, call.parts))
-    return TapedCall(own_parts, call.reply, call.content_type, call.echoed, call.ms, call.waited_ms)
+    return TapedCall(
+        own_parts,
+        call.reply,
+        call.content_type,
+        call.echoed,
+        call.ms,
+        call.waited_ms,
+        call.events_ms,
+        call.headers,
+        call.key_variables,
+    )
 
 
 @cache

@@ -33,6 +33,9 @@ _TRANSPORT_HEADER = re.compile(
 # These label a request for the provider's logs and caches. A gateway may also route by the second group.
 _ID_FIELDS = ("user", "safety_identifier", "prompt_cache_key")
 _LABEL_FIELDS = ("metadata", "labels", "requestMetadata")
+# Providers refuse one label or another that is longer than these.
+_LABEL_LIMITS = (64, 256, 512)
+_PORTABLE_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
 _CONVERSATION_FIELDS = ("messages", "input", "contents")
 _EMBEDDED_FIELDS = (*_CONVERSATION_FIELDS, "content", "requests", "instances", "inputText", "texts")
@@ -239,8 +242,17 @@ def _digest_bytes(kind: PartKind, name: str, data: bytes) -> RequestPart:
 
 
 def _describe_shape(label: Json) -> Json:
-    """Return what a provider may refuse in a label: its keys, or its type."""
-    return sorted(label) if isinstance(label, dict) else type(label).__name__
+    """Return what a provider may refuse in a label: its keys, its types, and the limits that it is past."""
+    if isinstance(label, dict):
+        return {key: _describe_shape(label[key]) for key in sorted(label)}
+    if isinstance(label, str):
+        return sum(len(label) > limit for limit in _LABEL_LIMITS)
+    return type(label).__name__
+
+
+def _describe_call_id(call_id: str, number: int) -> Json:
+    """Return what stands for an id. One that a provider may refuse is not equal to one that it takes."""
+    return [number, bool(_PORTABLE_CALL_ID.fullmatch(call_id))]
 
 
 def _list_tools(tools: list[Json]) -> Iterator[Json]:
@@ -284,6 +296,6 @@ def _number_call(item: Json, known: _SplitConversation) -> tuple[Json, str | Non
         if not is_result:
             known.tool_names[number] = name
         name = name or known.tool_names.get(number, "")
-        fields = fields | {id_key: [number]}
+        fields = fields | {id_key: _describe_call_id(fields[id_key], number)}
         item = item | {holder: fields} if holder else fields
     return item, name if is_result else None

@@ -7,12 +7,15 @@ once. A transport that serves an app in-process never gets here. One built on an
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from typing import Any
 
 from . import calls, context
 from .hooks import Guard, replace
 
 _CUT_OFF = "peer closed connection without sending complete message body"
+# A client that trusts no more than these has been given a bundle of its own.
+_MAX_PRIVATE_AUTHORITIES = 20
 
 
 def hook(httpx: Any) -> None:
@@ -33,7 +36,7 @@ def hook(httpx: Any) -> None:
 
     @replace(httpx.HTTPTransport, "handle_request")
     def _handle(transport: Any, request: Any) -> Any:
-        call = _open(httpx, request)
+        call = _open(httpx, transport, request)
         if call and call.answer:
             return answer(call.answer, request)
         with calls.sending(call):
@@ -41,14 +44,14 @@ def hook(httpx: Any) -> None:
 
     @replace(httpx.AsyncHTTPTransport, "handle_async_request")
     async def _handle_async(transport: Any, request: Any) -> Any:
-        call = _open(httpx, request)
+        call = _open(httpx, transport, request)
         if call and call.answer:
             return answer(call.answer, request)
         with calls.sending(call):
             return watch(call, await handle_async(transport, request))
 
 
-def _open(httpx: Any, request: Any) -> calls.Call | None:
+def _open(httpx: Any, transport: Any, request: Any) -> calls.Call | None:
     try:
         with Guard("read an httpx request", before_sending=True):
             url = str(request.url)
@@ -56,10 +59,25 @@ def _open(httpx: Any, request: Any) -> calls.Call | None:
                 request.headers.update(calls.proxy_header(request.headers.get(context.TRIAL_HEADER)))
                 return None
             body = b"".join(request.stream) if isinstance(request.stream, httpx.ByteStream) else None
-            return calls.open_request(request.method, url, request.headers.raw, body)
+            headers = [*request.headers.raw, *_describe_route(transport, url)]
+            return calls.open_request(request.method, url, headers, body)
     except ConnectionRefusedError as error:
         raise httpx.ConnectError(str(error), request=request) from error
     return None
+
+
+def _describe_route(transport: Any, url: str) -> Iterator[tuple[str, str]]:
+    """Yields the proxy and the TLS settings as headers that are never sent. A tape compares them."""
+    pool = getattr(transport, "_pool", None)
+    if proxy := getattr(pool, "_proxy_url", None):
+        yield "(proxy)", f"{proxy.scheme} {proxy.host} {proxy.port}"
+    tls = getattr(pool, "_ssl_context", None)
+    if tls and url.startswith("https:"):
+        settings = [tls.verify_mode, tls.check_hostname, tls.minimum_version, tls.maximum_version]
+        # A context that asks the operating system has no list of authorities.
+        with suppress(NotImplementedError):
+            settings.append(tls.cert_store_stats()["x509_ca"] > _MAX_PRIVATE_AUTHORITIES)
+        yield "(tls)", " ".join(str(int(setting)) for setting in settings)
 
 
 class _WatchedStream:
