@@ -204,6 +204,18 @@ def export_trial(trial: dict[str, Any]) -> None:
         del os.environ["AGENTGATE_WORKSPACE"]
 
 
+def open_mocks(request: dict[str, Any]) -> Any:
+    """Return the request's `python_mocks.ToolMocks`, or None if its case has no mocks."""
+    if "mocks" not in request:
+        return None
+    if "agentgate_mocks" not in sys.modules:
+        path = os.path.join(os.path.dirname(__file__), "python_mocks.py")  # noqa: PTH118, PTH120
+        spec: Any = importlib.util.spec_from_file_location("agentgate_mocks", path)
+        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[spec.name])
+    return sys.modules["agentgate_mocks"].ToolMocks(request["mocks"])
+
+
 class FunctionCaller:
     """Calls a function, and runs its result to completion if that is awaitable."""
 
@@ -218,6 +230,8 @@ class FunctionCaller:
             export_trial(request["trial"])
         if "step" in request:
             return self._run_step(request["step"], TrialInfo(request["trial"]))
+        if mocks := open_mocks(request):
+            mocks.confirm()
         keywords: dict[str, Any] = {}
         history = request.get("history")
         if "trial" in request and "trial" in self.parameters[1:]:

@@ -14,6 +14,9 @@ const { trials, tools } = (globalThis[Symbol.for("agentgate.context")] ??= {
   tools: new AsyncLocalStorage(),
 });
 
+// This tells agentgate that tools may yet be wrapped, so that their mocks are not refused in advance.
+globalThis[Symbol.for("agentgate.wrappers")] = true;
+
 /** In replay, the recording has no answer for this call. The real tool did not run. */
 export class NotRecorded extends Error {}
 
@@ -29,7 +32,7 @@ export function wrapTool(name, tool, { args = defaultArgs, decode } = {}) {
   return function (...given) {
     const reply = beginCall(name, args(...given));
     if (reply.refused) return deliver(isAsync, () => raise(new NotRecorded(`${name}: ${reply.refused}`)));
-    if (reply.recorded) return deliver(reply.recorded.promise, () => replay(reply.recorded, decode));
+    if (reply.recorded) return deliver(isAsync || reply.recorded.promise, () => replay(reply.recorded, decode));
     return runAndReport(reply, decode, () => tool.apply(this, given));
   };
 }
@@ -215,7 +218,8 @@ const MESSENGER_SOURCE = `
   });`;
 let messenger;
 
-function ask(message) {
+/** Sends agentgate a message and returns its reply. It is exported only for agentgate's own workers. */
+export function ask(message) {
   if (!messenger) {
     const { port1, port2 } = new MessageChannel();
     messenger = { port: port1, flag: new Int32Array(new SharedArrayBuffer(4)) };
