@@ -98,7 +98,7 @@ class Redactor:
         self._groups = groups
 
     def __call__(self, text: str) -> str:
-        spans = self.spans(text)
+        spans = text and self.spans(text)
         if not spans:
             return text
         edges = [0, *(edge for span in spans for edge in span), len(text)]

@@ -44,7 +44,7 @@ class RunStore:
         is_latest = self._save_as_latest(data)
         self._add_to_history(history_record(decision, data, self.compared_with))
         self._add_to_audit_log(decision)
-        return _write_out(out, decision.run) or is_latest
+        return _write_out(out, decision.run, data) or is_latest
 
     def save_to_history(self, decision: Decision) -> None:
         """Save a run that must not become the latest, such as one model's run in a `carousel`."""
@@ -56,7 +56,7 @@ class RunStore:
         data = pack_run(run)
         is_latest = self._save_as_latest(data)
         self._add_to_history(NewHistoryEntry(summarize_run(run), data))
-        return _write_out(out, run) or is_latest
+        return _write_out(out, run, data) or is_latest
 
     def save_baseline(
         self, decision: Decision, new_baseline: Run | None, out: Path, accept: Sequence[str] = ()
@@ -72,7 +72,7 @@ class RunStore:
             self.state.prepare()
             write_file(out, entry.body)
         elif new_baseline:
-            _write_out(out, new_baseline)
+            _write_out(out, new_baseline, entry.body)
 
     def _save_as_latest(self, data: PackedRun) -> bool:
         problem = self.state.save_latest(data)
@@ -168,9 +168,9 @@ def history_record(
     return NewHistoryEntry(summary, data, against=link)
 
 
-def _write_out(out: Path | None, run: Run) -> bool:
+def _write_out(out: Path | None, run: Run, packed: PackedRun) -> bool:
     """Returns whether the run can be read back from `out`, which may be a device such as /dev/stdout."""
     if out is None:
         return False
-    write_file(out, stream_readable_run(run))
+    write_file(out, stream_readable_run(run, packed))
     return out.is_file()

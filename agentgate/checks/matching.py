@@ -15,11 +15,9 @@ from agentgate.checks.context import PatternTimeout
 from agentgate.checks.text_folding import choose_fold, compose_accents, fold_text, fold_value
 from agentgate.numerals import tolerance_range
 from agentgate.records.failure import Failure, Problem
-from agentgate.records.patterns import compile_pattern, is_safe_for_re, validate_pattern
+from agentgate.records.patterns import compile_pattern, is_quick_search, search_quickly, validate_pattern
 from agentgate.records.slow_work import announce_slow_work, choose_time_limit
 
-# The flags are plain integers, because arithmetic on `re.RegexFlag` costs as much as a search.
-_RE_FLAGS_BY_IGNORE_CASE = {False: int(re.ASCII), True: int(re.ASCII | re.IGNORECASE)}
 _NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,4})?")
 _NAMES_CHARACTERS = re.compile(r"\[\^|\(\?<?!|\\[pPx]|\[ -|^\^.*\[.*\$$")
 _APOSTROPHE = re.compile(r"(?<=[^\W_])’(?=[^\W_])(?![^[]*\])")
@@ -49,10 +47,9 @@ def search_pattern(pattern: str, texts: Iterable[str], ignore_case: bool = False
     """
     deadline = None
     for index, text in enumerate(texts):
-        if index == 0 and is_safe_for_re(pattern, text):
-            quick_match = re.search(pattern, text, _RE_FLAGS_BY_IGNORE_CASE[ignore_case])
-            if quick_match:
-                return quick_match[0]
+        if index == 0 and is_quick_search(pattern, text):
+            if (found := search_quickly(pattern, text, ignore_case)) is not None:
+                return found
             continue
         compiled = compile_pattern(pattern, ignore_case)
         now = time.thread_time()

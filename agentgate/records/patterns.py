@@ -1,8 +1,8 @@
 """Users' regular expressions: validating them when a file is loaded, and choosing an engine to run them.
 
-The `regex` package can put a time limit on a search, which a user's pattern needs. The standard `re`
-module cannot, but it compiles three times as fast, which counts when each case has its own pattern.
-So `re` is used only where a pattern provably behaves the same and finishes quickly.
+The `regex` package can put a time limit on a search, which a user's pattern needs. The `regress` package
+cannot, and follows ECMAScript, but it compiles over ten times as fast, which counts when each case has its
+own pattern. So it is used only where a search has the same result in both and finishes quickly.
 """
 
 import re
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated
 
+import regress
 from pydantic import AfterValidator
 
 from agentgate import canonical, limits
@@ -40,24 +41,36 @@ def _compile_simple_syntax() -> re.Pattern[str]:
 
 
 _SIMPLE_SYNTAX = _compile_simple_syntax()
-# A repeated group can take exponential time. `re` reads the other constructs differently, or warns of them.
-_UNSAFE_FOR_RE = re.compile(r"\)[*+{]|\\B|&&|\|\||~~|--")
+# A repeated group can take exponential time. The engines may differ on it, and on the other constructs.
+_NEEDS_FULL_ENGINE = re.compile(r"\)[*+{?]|\\[ABWZ]|&&|\|\||~~|--")
+_LEADING_FLAGS = re.compile(r"\(\?([ims]+)\)")
 _MAX_UNTIMED_STEPS = 10**8
 
 
-def is_safe_for_re(pattern: str, text: str) -> bool:
-    """Return whether `re`, with its ASCII flag, finds what `regex` would and needs no time limit."""
-    if not text.isascii():
+def is_quick_search(pattern: str, text: str) -> bool:
+    """Return whether `search_quickly` finds what `regex` would, and needs no time limit."""
+    # In ECMAScript a carriage return ends a line too, and `$` does not match before a last line break.
+    if not text.isascii() or "\r" in text or (text.endswith("\n") and "$" in pattern):
         return False
     repeats, branches = _count_repeats_and_branches(pattern)
     worst_case_steps: int = (len(text) + 2) ** (repeats + 1) * branches * len(pattern)
     return worst_case_steps <= _MAX_UNTIMED_STEPS
 
 
+def search_quickly(pattern: str, text: str, ignore_case: bool) -> str | None:
+    """Return the first match, for a pattern and a text that `is_quick_search` allows."""
+    flags = "i" if ignore_case else ""
+    if leading := _LEADING_FLAGS.match(pattern):
+        flags += leading[1]
+        pattern = pattern[leading.end() :]
+    match = regress.Regex(pattern, flags).find(text)
+    return text[match.range()] if match else None
+
+
 @lru_cache(maxsize=4096)
 def _count_repeats_and_branches(pattern: str) -> tuple[int, int]:
     """Return upper bounds on the number of repeats and on the number of paths through the alternatives."""
-    if not pattern.isascii() or _UNSAFE_FOR_RE.search(pattern) or not _SIMPLE_SYNTAX.fullmatch(pattern):
+    if not pattern.isascii() or _NEEDS_FULL_ENGINE.search(pattern) or not _SIMPLE_SYNTAX.fullmatch(pattern):
         return 0, _MAX_UNTIMED_STEPS
     repeats = sum(map(pattern.count, "*+{"))
     choices = sum(map(pattern.count, "?|"))

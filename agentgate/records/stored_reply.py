@@ -21,7 +21,7 @@ class StoredReply:
 
     has_unbatched_call: bool = False
     """As in `Reply`. It is the only thing that the gate needs to know."""
-    stored: tuple[Blob, ...]
+    stored: Annotated[tuple[Blob, ...], Field(min_length=1, max_length=2)]
     """The parts of `encode_reply`."""
 
     def load(self) -> Reply:

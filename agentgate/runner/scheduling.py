@@ -165,6 +165,9 @@ async def run_jobs(
             if job.starts_early and _has_crashed_unexpectedly(job):
                 # Whether the agent hangs on every case, or only on slow ones, is shown by the others.
                 queue.restore_order()
+            # Other replies that have come are graded first, so that this does not count in the next call's
+            # latency. Doing the same step of many trials in a row also takes less CPU time.
+            await asyncio.sleep(0)
 
     logger.debug("Running %d trials, up to %d at a time", len(jobs), concurrency)
     queues = _build_queues(jobs, concurrency, workers, latencies or {})

@@ -66,7 +66,7 @@ def write_file(path: Path, data: bytes | Iterable[bytes]) -> None:
 
 
 def _write_in_place(path: Path, data: bytes | Iterable[bytes]) -> None:
-    with path.open("wb") as file:
+    with path.open("wb", buffering=_CHUNK_BYTES) as file:
         if isinstance(data, bytes):
             file.write(data)
         else:

@@ -81,16 +81,18 @@ def encode_run(run: Run) -> bytes:
     return b"".join(add_blobs(index, blobs.values()))
 
 
-def stream_readable_run(run: Run) -> Iterator[bytes]:
-    """Yield the run's file for other programs too, which find each reply in its trial as plain JSON."""
-    blobs: dict[str, Blob] = {}
-    index = list(encode_index(run, blobs))
-    if not blobs:
-        return iter(index)
+def stream_readable_run(run: Run, packed: PackedRun | None = None) -> Iterator[bytes]:
+    """Yield the run's file for other programs too, which find each reply in its trial as plain JSON.
+
+    A caller that has already `packed` the run saves encoding it again.
+    """
+    packed = packed or pack_run(run)
+    if not packed.blobs:
+        return iter(packed.index)
     trials = (trial for case in run.cases for trial in list_all_trials(case))
     replies = {blob.reference: blob for trial in trials for blob in trial.reply_blobs}
-    others = [blob for blob in blobs.values() if blob.reference not in replies]
-    return add_blobs((part for chunk in index for part in add_replies(chunk, replies)), others)
+    others = [blob for blob in packed.blobs.values() if blob.reference not in replies]
+    return add_blobs(add_replies(b"".join(packed.index), replies), others)
 
 
 def encode_index(run: Run, blobs: dict[str, Blob]) -> Iterator[bytes]:

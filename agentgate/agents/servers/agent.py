@@ -163,6 +163,8 @@ class HttpAgent(Agent):
             raise self._explain_broken_reply(crash, trial.received, turn) from None
         if not 200 <= response.status < 300:
             raise _classify_error_response(response, "the agent answered", "headers")
+        # Other replies that have come get their latency measured before this one is parsed and graded.
+        await asyncio.sleep(0)
         turn.is_delimited = is_delimited(response)
         answer = self._read_reply(response, turn, is_whole=True)
         return AgentResponse(answer.reply, replace(answer.usage, latency_ms=round(trial.latency_ms, 2)))
