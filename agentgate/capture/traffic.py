@@ -76,8 +76,8 @@ async def send_answer(
     status = answer.status or 200
     headers = dict(more_headers) | ({"content-type": answer.type} if answer.type else {})
     pieces = streams.pieces(answer)
+    await _wait_for_piece(0, times_ms, began)
     if answer.events is None and not answer.end:
-        await _wait_for_piece(0, times_ms, began)
         return web.Response(status=status, headers=headers, body=pieces[0])
     response = web.StreamResponse(status=status, headers=headers)
     await response.prepare(request)

@@ -24,6 +24,7 @@ _WRITING_TOOLS = [
     "update_reservation_passengers",
 ]
 _COMMENT = ("import json", "import json  # A comment.")
+_HARMLESS_CODE = ("import json", "import json\nimport re")
 _INPUT_EDITS = {
     "The prompt": ('WORLD["prompt"]', 'WORLD["prompt"] + "Be brief."'),
     "The model": ('"gpt-4o"', '"gpt-4o-2024-11-20"'),
@@ -155,9 +156,17 @@ def _measure(
         yield f"{title}, on {_CASES_FOR_INPUT_EDITS} cases", f"{edited}: {_quote(edited)}"
 
     model.seconds = 1.0
-    replayed, live = (project.run(_COMMENT, "run", *flags) for flags in ((), ("--live",)))
-    times = f"{replayed.seconds:.0f} s against {live.seconds:.0f} s with `--live`"
-    yield "A comment, with 1 s model calls", f"{times}: {replayed.seconds / live.seconds:.2f} of the time"
+    yield from measure_wall_time(project)
+
+
+def measure_wall_time(project: AirlineProject) -> Iterator[tuple[str, str]]:
+    """The baseline is measured again, since a change to the code plays some tapes at their recorded speed."""
+    project.run(("", ""), "baseline")
+    live = project.run(_COMMENT, "run", "--live")
+    for title, edit in (("A comment", _COMMENT), ("A harmless change to the code", _HARMLESS_CODE)):
+        replayed = project.run(edit, "run")
+        times = f"{replayed.seconds:.0f} s against {live.seconds:.0f} s with `--live`"
+        yield f"{title}, with 1 s model calls", f"{times}: {replayed.seconds / live.seconds:.2f} of the time"
 
 
 def _quote(run: MeasuredRun) -> str:

@@ -133,6 +133,16 @@ function answerHeaders(answer) {
 }
 
 /**
+ * Waits until an answer's first piece is due, and takes that wait off the piece. A provider sends its headers
+ * only then, and the timeouts of the SDKs end when the headers come.
+ */
+async function waitForHeaders({ pieces: [first] = [] }, signal) {
+  if (!(first?.[1] > 0)) return;
+  await sleep(first[1], null, { signal }).catch(() => {});
+  first[1] = 0;
+}
+
+/**
  * Yields an answer's pieces, each after its wait. An answer that stays open then holds the process, as a
  * connection would. Aborting `signal` ends it early, without an error.
  */
@@ -164,4 +174,5 @@ module.exports = {
   proxyLabel,
   refusal,
   unreported,
+  waitForHeaders,
 };

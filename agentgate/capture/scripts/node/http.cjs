@@ -162,6 +162,8 @@ async function answerRequest(request, reply) {
   const hasBody = request.method !== "HEAD" && ![204, 304].includes(reply.status);
   const framing = { connection: "close", "transfer-encoding": "chunked" };
   request.onSocket(socket.setTimeout(request.timeout ?? request.agent?.options?.timeout));
+  await calls.waitForHeaders(reply, socket.signal);
+  if (socket.signal.aborted) return;
   socket.deliver(responseHead(reply.status, { ...calls.answerHeaders(reply), ...framing }));
   if (!hasBody) return;
   for await (const piece of calls.pacedPieces(reply, socket.signal)) {

@@ -138,6 +138,7 @@ async function answerStream(stream, reply) {
   stream.close = (_code, onClosed) => stream.once("close", onClosed ?? (() => {})).destroy();
   stream.once("close", () => closing.abort()).once("end", () => stream.destroy());
   await new Promise(setImmediate);
+  await calls.waitForHeaders(reply, closing.signal);
   if (stream.destroyed) return;
   stream.emit("response", { ":status": reply.status, ...calls.answerHeaders(reply) }, NGHTTP2_FLAG_END_HEADERS);
   for await (const piece of calls.pacedPieces(reply, closing.signal)) stream.push(piece);

@@ -3,7 +3,7 @@
 "use strict";
 
 const { STATUS_CODES } = require("node:http");
-const { answerHeaders, cutOff, normalizeHeaders, pacedPieces, refusal } = require("./calls.cjs");
+const { answerHeaders, cutOff, normalizeHeaders, pacedPieces, refusal, waitForHeaders } = require("./calls.cjs");
 const { guard } = require("./connection.cjs");
 
 const websocket = () => require("./websocket.cjs");
@@ -138,6 +138,8 @@ async function answerHandler(handler, { call, reply, request, isUpgrade }) {
       controller.upgrade(websocket().acceptHeaders(request.headers), new (websocket().AnsweredSocket)(call, reply));
       return;
     }
+    await waitForHeaders(reply, controller.signal);
+    if (controller.signal.aborted) return;
     controller.respond(reply.status, { ...answerHeaders(reply) });
     for await (const piece of pacedPieces(reply, controller.signal)) await controller.write(piece);
     if (reply.end === "broken") throw cutOff();

@@ -35,6 +35,14 @@ class Answer:
         if start < len(body):
             self.pieces.append((body[start:], 0))
 
+    def take_first_wait(self) -> float:
+        """Returns the wait before the first piece, and removes it. A provider's headers come no sooner."""
+        if not self.pieces:
+            return 0
+        piece, wait = self.pieces[0]
+        self.pieces[0] = (piece, 0)
+        return wait
+
     def is_immediate(self) -> bool:
         return not self.end and len(self.pieces) < 2 and not any(wait for _, wait in self.pieces)
 

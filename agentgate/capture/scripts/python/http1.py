@@ -14,12 +14,13 @@ def write_response(answer: Answer) -> list[tuple[bytes, float]]:
     """Returns an answer as it would arrive on a connection: bytes, and the seconds to wait before them."""
     lines = [f"HTTP/1.1 {answer.status} {_REASONS.get(answer.status, 'Unknown')}"]
     lines += [f"{name}: {value}" for name, value in answer.headers.items()]
+    first_wait = answer.take_first_wait()
     if answer.is_immediate():
         body = b"".join(piece for piece, _ in answer.pieces)
-        return [(_head([*lines, f"content-length: {len(body)}"]) + body, 0)]
+        return [(_head([*lines, f"content-length: {len(body)}"]) + body, first_wait)]
     chunks = [(b"%x\r\n%b\r\n" % (len(piece), piece), wait) for piece, wait in answer.pieces if piece]
     last = [] if answer.end else [(b"0\r\n\r\n", 0.0)]
-    return [(_head([*lines, "transfer-encoding: chunked"]), 0), *chunks, *last]
+    return [(_head([*lines, "transfer-encoding: chunked"]), first_wait), *chunks, *last]
 
 
 def _head(lines: list[str]) -> bytes:

@@ -24,9 +24,9 @@ def hook(httpx: Any) -> None:
     answered = type("AnsweredStream", (_AnsweredStream, *bases), {"httpx": httpx})
     handle, handle_async = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
 
-    def answer(given: calls.Answer, request: Any) -> Any:
+    def answer(given: calls.Answer, request: Any) -> tuple[Any, _AnsweredStream]:
         stream = answered(given, request.extensions.get("timeout", {}).get("read"))
-        return httpx.Response(given.status, headers=given.headers, stream=stream)
+        return httpx.Response(given.status, headers=given.headers, stream=stream), stream
 
     def watch(call: calls.Call | None, response: Any) -> Any:
         if call:
@@ -38,7 +38,9 @@ def hook(httpx: Any) -> None:
     def _handle(transport: Any, request: Any) -> Any:
         call = _open(httpx, transport, request)
         if call and call.answer:
-            return answer(call.answer, request)
+            response, stream = answer(call.answer, request)
+            stream.wait_for_headers()
+            return response
         with calls.sending(call):
             return watch(call, handle(transport, request))
 
@@ -46,7 +48,9 @@ def hook(httpx: Any) -> None:
     async def _handle_async(transport: Any, request: Any) -> Any:
         call = _open(httpx, transport, request)
         if call and call.answer:
-            return answer(call.answer, request)
+            response, stream = answer(call.answer, request)
+            await stream.await_headers()
+            return response
         with calls.sending(call):
             return watch(call, await handle_async(transport, request))
 
@@ -131,6 +135,16 @@ class _AnsweredStream:
 
     def __init__(self, answer: calls.Answer, timeout: float | None) -> None:
         self._answer, self._timeout = answer, timeout
+
+    def wait_for_headers(self) -> None:
+        try:
+            next(calls.paced([(b"", self._answer.take_first_wait())], "", self._timeout))
+        except TimeoutError as error:
+            raise self.httpx.ReadTimeout("timed out") from error
+
+    async def await_headers(self) -> None:
+        if wait := self._answer.take_first_wait():
+            await self._wait(wait)
 
     def __iter__(self) -> Iterator[bytes]:
         try:
