@@ -64,7 +64,8 @@ def resume_trials(run: Run, earlier: Run) -> None:
 
 def is_finished(run: Run) -> bool:
     """Return whether a stored run ended by itself, with no trial left to make up for."""
-    if run.stop:
+    has_unrun_case = not run.shard and not all(case.trials or case.replays for case in run.cases)
+    if run.stop or has_unrun_case:
         return False
     return all(case.trials[-1].outcome in COMPLETED_OUTCOMES for case in run.cases if case.trials)
 
