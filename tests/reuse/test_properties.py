@@ -45,6 +45,13 @@ def test_slow_tools_bound_the_tapes_to_the_time_of_one_live_trial():
     assert len(choose_tapes([make_taped(it, str(it), tool_ms=100) for it in range(5)], ReusePolicy())) == 5
 
 
+def test_the_usual_paths_are_kept_before_a_rare_one_that_uses_more_tools():
+    paths = ["a"] * 5 + ["b"] * 4 + ["cde"]
+    taped = [make_taped(number, tools, tool_ms=5000) for number, tools in enumerate(paths)]
+    assert [it.tape.tools for it in choose_tapes(taped, ReusePolicy())] == [("a",), ("b",)]
+    assert [it.tape.tools for it in choose_tapes(taped, ReusePolicy(trials=1))] == [("a",)]
+
+
 @pytest.mark.parametrize("has_base", [True, False])
 def test_a_step_that_was_always_flaky_blocks_no_more_than_the_false_block_rate(has_base):
     verdicts = []

@@ -1,5 +1,6 @@
 """Chooses a case's tapes: those worth keeping in a baseline, and those that a run may rely on."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
@@ -15,6 +16,9 @@ _MIN_TAPES = 3
 _MIN_RATE_FOR_PASSING_TAPE = 0.25
 # A case's replays may together take as long as one live trial, or this long if that is more.
 _MIN_REPLAY_BUDGET_MS = 2000.0
+# A path that this share of the trials took is kept however slow its tools are.
+_USUAL_SHARE = 0.25
+_FAILED = ("failed",)
 # The clocks of two machines may disagree by this much.
 _CLOCK_SKEW = timedelta(hours=1)
 
@@ -73,29 +77,34 @@ def list_coverage(taped: Iterable[Trial]) -> set[tuple[str, ...]]:
         tape = get_tape(trial)
         visits = [("setup", tape.setup), *(("tool", name) for name in tape.tools)]
         coverage.update(visits)
-        coverage.update([("passed", *visit) for visit in visits] if trial.passed else [("failed",)])
+        coverage.update([("passed", *visit) for visit in visits] if trial.passed else [_FAILED])
     return coverage
 
 
 def choose_tapes(taped: Sequence[Trial], policy: ReusePolicy) -> list[Trial]:
     """Return the tapes to keep, of some that are given oldest first, in the order in which to play them.
 
-    This is a greedy set cover, so a path that one trial in ten took is kept as surely as the usual one. A
-    passing tape comes first. Tools really run in a replay, so the choice is bounded by their time too.
+    This is a greedy set cover, so a path that one trial in ten took is kept too. A passing tape comes first.
+    Tools really run in a replay, so the choice is bounded by their time. The usual paths come first
+    and are exempt from that, because those are what a live trial would visit.
     """
     candidates = list(reversed(taped))
     budget_ms = max([_MIN_REPLAY_BUDGET_MS, *(trial.usage.latency_ms or 0 for trial in taped)])
+    visits = Counter(visit for trial in taped for visit in list_coverage([trial]))
+    usual = {visit for visit, count in visits.items() if count >= _USUAL_SHARE * len(taped)} - {_FAILED}
     chosen: list[Trial] = []
     while candidates and len(chosen) < policy.trials:
-        best = _choose_next(candidates, chosen)
+        best = _choose_next(candidates, chosen, visits)
         if best is None:
             break
         chosen.append(best)
         budget_ms -= estimate_replay_ms(best)
+        usual -= list_coverage([best])
         candidates = [
             trial
             for trial in candidates
-            if get_tape(trial).id != get_tape(best).id and estimate_replay_ms(trial) <= budget_ms
+            if get_tape(trial).id != get_tape(best).id
+            if estimate_replay_ms(trial) <= budget_ms or usual & list_coverage([trial])
         ]
     return chosen
 
@@ -106,13 +115,19 @@ def list_new_violations(taped: Trial, replayed: Trial) -> list[ContractResult]:
     return [result for result in replayed.contracts if not known.issuperset(_digest_violations(result))]
 
 
-def _choose_next(candidates: Sequence[Trial], chosen: Sequence[Trial]) -> Trial | None:
+def _choose_next(
+    candidates: Sequence[Trial], chosen: Sequence[Trial], visits: Counter[tuple[str, ...]]
+) -> Trial | None:
     """Return the candidate that adds most, the first of equals, or None if none is worth its replays."""
-    if not chosen:
-        return max(candidates, key=lambda trial: (trial.passed, len(list_coverage([trial]))))
     covered = list_coverage(chosen)
-    best = max(candidates, key=lambda trial: len(list_coverage([trial]) - covered))
-    if list_coverage([best]) - covered:
+
+    def count_added_visits(trial: Trial) -> int:
+        return sum(visits[visit] for visit in list_coverage([trial]) - covered)
+
+    if not chosen:
+        return max(candidates, key=lambda trial: (trial.passed, count_added_visits(trial)))
+    best = max(candidates, key=count_added_visits)
+    if count_added_visits(best):
         return best
     if len(chosen) >= _MIN_TAPES:
         return None
