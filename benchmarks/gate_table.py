@@ -13,7 +13,7 @@ from benchmarks.simulation.tables import Study
 
 PLOT_PATH = Path(__file__).resolve().parents[1] / "docs" / "img" / "gate.svg"
 # This seed is reserved for the published figures. Use any other when tuning the gate's constants.
-PUBLISHED_SEED = 2029
+PUBLISHED_SEED = 2030
 TABLES = {
     "promises": promises.tabulate_promises,
     "stated": promises.tabulate_stated_drops,

@@ -32,7 +32,7 @@ Alternatives = tuple[tuple[Drop, float], ...]
 
 # A broken case usually stops passing altogether, and sometimes turns flaky. The first retention is not zero,
 # so that a stray pass remains possible.
-BREAK_ALTERNATIVES: Alternatives = ((Drop(0.002), 0.65), (Drop(0.12), 0.2), (Drop(0.45), 0.15))
+BREAK_ALTERNATIVES: Alternatives = ((Drop(0.002), 0.75), (Drop(0.12), 0.15), (Drop(0.45), 0.1))
 # Most broad drops are small. Large ones need little weight, because their e-values grow fast.
 DROP_ALTERNATIVES: Alternatives = (
     (Drop(0.89), 0.56),

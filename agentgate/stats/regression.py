@@ -26,11 +26,11 @@ from agentgate.stats.tally import Tally
 
 # The mixture weights of the two alternatives, which are also their shares of alpha. A broken case makes up
 # for its smaller weight with one more trial, where a small drop would need another sweep.
-_BREAK_WEIGHT = 0.34
-_DROP_WEIGHT = 0.66
+_BREAK_WEIGHT = 0.4
+_DROP_WEIGHT = 0.6
 # Only this part of the drop's weight is used. The rest is a margin for the error of the fitted prior, which
 # a broad drop adds up over every case: without it, a few dozen flaky cases exceed the false-block rate.
-_DROP_WEIGHT_USED = 0.6
+_DROP_WEIGHT_USED = 0.55
 # With several suites, this part of the drop's weight goes to drops that are confined to one suite.
 _SINGLE_SUITE_SHARE = 0.3
 # The prior expected number of broken cases. It is small, so that a single break gets most of the weight.
