@@ -44,6 +44,9 @@ MAX_ATTACHMENT_BYTES = 20 * MB
 MAX_ATTACHMENTS = 20
 """The size of one case's attachments together, and their number."""
 
+MAX_MOCK_ENTRIES = 500
+"""The number of entries in the mock of one tool."""
+
 MAX_REPLY_SHOWN_TO_USER = 20_000
 """The number of characters of one reply that a simulated user is shown."""
 

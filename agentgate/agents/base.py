@@ -33,6 +33,8 @@ class AgentResponse:
     model_calls: tuple[ModelCall, ...] = ()
     revised: tuple[Reply, ...] = ()
     """The replies of all earlier turns, if this turn brought results for any of their tool calls."""
+    tool_steps: tuple[dict[str, Json], ...] = ()
+    """The messages with which a `prompt` agent's model called mocked tools, for its later turns."""
 
 
 def list_current_replies(responses: Sequence[AgentResponse]) -> list[Reply]:

@@ -7,9 +7,10 @@ import dataclasses
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, TypeAdapter
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from agentgate.agents.base import Agent, AgentRequest, AgentResponse, Crash, Outage, TapeDiverged
+from agentgate.agents.model_turn import ModelTurn
 from agentgate.agents.settings import AgentContext, AgentSettings
 from agentgate.canonical import Json, as_text
 from agentgate.errors import MissingSecret, Place
@@ -18,15 +19,13 @@ from agentgate.files.validation import validate
 from agentgate.files.yaml import parse_yaml
 from agentgate.llm.content import join_text_parts
 from agentgate.llm.tapes.taping import TapeMaker, TapePlayer
-from agentgate.llm.types import Completion, FinishReason, Prompt, ProviderError, ToolSpec
+from agentgate.llm.types import Completion, Prompt, ProviderError, ToolSpec
 from agentgate.net.errors import ErrorKind
 from agentgate.records.case import Case
 from agentgate.records.llm_settings import ModelName, Sampling
-from agentgate.records.reply import ModelCall, Reply, Usage, format_tool_call, with_token_counts
-from agentgate.records.spec import JsonValue, Name, Positive, Text, doc, spec
+from agentgate.records.reply import Reply, format_tool_call
+from agentgate.records.spec import Count, JsonValue, Name, Positive, Text, doc, spec
 from agentgate.records.tape import Doubt, NotReusable
-
-_WHY_EMPTY = {FinishReason.LENGTH: " before it ran out of tokens", FinishReason.REFUSED: ": it refused"}
 
 
 def _normalize_tool(tool: Json) -> Json:
@@ -91,12 +90,19 @@ class PromptSettings(BareModelSettings):
 
     type: Literal["prompt"]
     model: ModelName
-    tools: Annotated[ToolDefinitions, doc("Tools that the model may ask for. None of them is run.")] = ()
+    tools: Annotated[ToolDefinitions, doc("Tools that the model may ask for. Only mocks answer them.")] = ()
     tools_file: Annotated[Name | None, doc("A JSON or YAML file with more of them.")] = None
     output_schema: Annotated[JsonValue, doc("A JSON Schema for the provider's structured output.")] = None
+    max_steps: Annotated[Count, Field(ge=1, le=200), doc("Model calls in one turn of a case with mocks.")] = (
+        20
+    )
 
     def build(self, context: AgentContext) -> Agent:
         return PromptAgent(self, context)
+
+    @property
+    def takes_mocks(self) -> bool:
+        return True
 
     @property
     def reply_schema(self) -> Json:
@@ -134,6 +140,11 @@ class PromptBuilder:
     def build(self, request: AgentRequest, tools: list[ToolSpec], schema: Json = None) -> Prompt:
         replies = [it.reply.output or _describe_tool_calls(it.reply) for it in request.previous]
         messages = list(map(_convert_message, request.list_chat_messages(replies)))
+        for index, response in reversed(list(enumerate(request.previous))):
+            if response.tool_steps:
+                earlier = replace(request, previous=request.previous[:index])
+                position = len(earlier.list_chat_messages(replies[:index]))
+                messages[position:position] = response.tool_steps
         system_parts = [as_text(message["content"]) for message in messages if message["role"] == "system"]
         if not system_parts or self._settings.system_messages == "add":
             system_parts.insert(0, self._system_prompt)
@@ -164,7 +175,7 @@ def _describe_tool_calls(reply: Reply) -> str:
 
 
 class PromptAgent(Agent):
-    """Calls the model once a turn. The tools that it asks for are reported, and none of them is run."""
+    """Calls the model, and again after each answer from mocks. Other tools are reported, and never run."""
 
     def __init__(self, settings: PromptSettings, context: AgentContext) -> None:
         self._missing_key: MissingSecret | None = None
@@ -182,33 +193,41 @@ class PromptAgent(Agent):
 
     async def call(self, request: AgentRequest) -> AgentResponse:
         prompt = self._prompt_builder.build(request, self._tools, self._settings.output_schema)
-        if isinstance(request.taping, TapePlayer):
-            completion = self._play(request.taping, request, prompt)
-        else:
-            completion = await self._ask_model(request.taping, request, prompt)
-        calls = tuple(replace(call, batch=len(request.previous) + 1) for call in completion.tool_calls)
-        model_call = ModelCall(
-            self._settings.model,
-            ms=round(completion.latency_ms),
-            tokens=completion.tokens,
-            request={"body": {"system": prompt.system, "messages": list(prompt.messages)}},
-        )
-        response = AgentResponse(Reply(completion.text, calls), _measure_usage(completion), (model_call,))
-        if completion.finish in (FinishReason.BAD_TOOL_CALL, FinishReason.BAD_FORMAT):
-            message = "the model wrote a tool call or JSON that its provider could not read"
-            raise Crash(message, partial=response)
-        if not completion.text.strip() and not completion.tool_calls:
-            # If it were graded as an empty text, it would satisfy every `not_contains` check.
-            raise Crash(f"the model said nothing{_WHY_EMPTY.get(completion.finish, '')}", partial=response)
-        return response
+        turn = ModelTurn(self._settings.model, request)
+        player = request.taping if isinstance(request.taping, TapePlayer) else None
+        if player:
+            player.begin_turn(len(request.previous))
+        try:
+            await self._run_tool_loop(turn, prompt, request)
+        except Outage as outage:
+            outage.partial = turn.build_response() if turn.completions else None
+            raise
+        except Crash:
+            _end_play(player, turn, prompt, ends_trial=True)
+            raise
+        _end_play(player, turn, prompt, ends_trial=request.is_last_turn)
+        return turn.build_response()
+
+    async def _run_tool_loop(self, turn: ModelTurn, first: Prompt, request: AgentRequest) -> None:
+        """Call the model until it answers, or asks for a tool that has no mock. Raises `AgentError`."""
+        for _ in range(self._settings.max_steps):
+            prompt = replace(first, messages=[*first.messages, *turn.tool_steps])
+            if isinstance(request.taping, TapePlayer):
+                completion = self._play(request.taping, prompt)
+            else:
+                completion = await self._ask_model(request.taping, turn, prompt)
+            if not turn.add_completion(prompt, completion):
+                return
+        message = f"the model was still calling tools after `max_steps`, which is {self._settings.max_steps}"
+        raise Crash(message, partial=turn.build_response())
 
     def plays_tapes(self, case: Case) -> bool:
         return True
 
-    async def _ask_model(self, maker: TapeMaker | None, request: AgentRequest, prompt: Prompt) -> Completion:
-        model, index = self._settings.model, len(request.previous)
+    async def _ask_model(self, maker: TapeMaker | None, turn: ModelTurn, prompt: Prompt) -> Completion:
+        model = self._settings.model
         if maker:
-            maker.set_turn(index, NotReusable(Doubt.FAILED_CALL))
+            maker.set_turn(turn.index, NotReusable(Doubt.FAILED_CALL))
         if missing := self._missing_key:
             raise Outage(ErrorKind.REFUSED, missing.message, hint=missing.hint)
         try:
@@ -216,32 +235,32 @@ class PromptAgent(Agent):
         except ProviderError as error:
             if error.kind is ErrorKind.BAD_REQUEST:
                 # A request that the provider rejects is the prompt's own fault.
-                raise Crash(str(error)) from None
+                raise Crash(str(error), partial=turn.build_response() if turn.completions else None) from None
             # The model client has already retried, so the runner must not try again.
             raise Outage(ErrorKind.REFUSED, str(error), hint=error.hint) from None
         if maker:
             from agentgate.llm.tapes.completions import tape_completion
 
-            maker.set_turn(
-                index, tape_completion(maker, self._models, model, prompt, completion, self._redactor)
-            )
+            if isinstance(turn.taped, list):
+                taped = tape_completion(maker, self._models, model, prompt, completion, self._redactor)
+                turn.taped = taped if isinstance(taped, NotReusable) else turn.taped + taped
+            maker.set_turn(turn.index, turn.taped)
         return completion
 
-    def _play(self, player: TapePlayer, request: AgentRequest, prompt: Prompt) -> Completion:
+    def _play(self, player: TapePlayer, prompt: Prompt) -> Completion:
         """The completion carries its latency, so it is never waited for. Raises `TapeDiverged`."""
         from agentgate.llm.tapes.completions import play_completion
 
-        index = len(request.previous)
-        player.begin_turn(index)
         completion = play_completion(player, self._models, self._settings.model, prompt)
-        player.end_turn(ends_trial=request.is_last_turn, spare_ms=prompt.timeout * 1000)
         if player.divergence:
             raise TapeDiverged(player.divergence)
         assert completion is not None
         return completion
 
 
-def _measure_usage(completion: Completion) -> Usage:
-    versions = (completion.model_version,) if completion.model_version else ()
-    usage = Usage(completion.latency_ms, tool_calls=len(completion.tool_calls), models=versions)
-    return with_token_counts([completion.tokens], usage)
+def _end_play(player: TapePlayer | None, turn: ModelTurn, prompt: Prompt, *, ends_trial: bool) -> None:
+    """Raise `TapeDiverged` if the turn was played and left out a call of its tape."""
+    if player:
+        player.end_turn(ends_trial=ends_trial, spare_ms=prompt.timeout * 1000 * len(turn.completions))
+        if player.divergence:
+            raise TapeDiverged(player.divergence)

@@ -100,6 +100,11 @@ class AgentSettings:
         return True
 
     @property
+    def takes_mocks(self) -> bool:
+        """Whether agentgate can answer its tools from a case's mocks."""
+        return self.starts_process
+
+    @property
     def is_external_server(self) -> bool:
         """Whether it is a server that someone else has started."""
         return self.is_server and not self.starts_process

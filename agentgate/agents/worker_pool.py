@@ -326,8 +326,11 @@ class FunctionAgent(Agent):
         trial["attachments"] = (
             request.describe_attachments("path", "data") if request.case.attachments else []
         )
+        message = {"input": request.input, "history": history, "trial": trial}
+        if request.case.mocks:
+            message["mocks"] = list(request.case.mocks)
         result, latency_ms = await self.pool.call(
-            {"input": request.input, "history": history, "trial": trial},
+            message,
             timeout,
             request.case.key,
             request.conversation_id,

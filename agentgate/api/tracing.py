@@ -46,7 +46,7 @@ async def trace_case(request: RunRequest, case: Case, *, is_case: bool, checks: 
         # A run truncates long replies, and a trace keeps them whole.
         *earlier, last = (_redact_reply(turn.reply, redactor) for turn in answered[-1].replies)
         trial = replace(trial, reply=last, earlier=tuple(earlier))
-    trial = replace(trial.map_replies(lambda reply: reply.load()), end_state=None)
+    trial = replace(trial.map_replies(lambda reply: reply.load()), end_state=None, tape=None)
     turns = trial.dialogue.messages if trial.dialogue and trial.dialogue.messages else case.turns
     return Trace(
         format="agentgate-trace",

@@ -8,13 +8,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agentgate import limits
-from agentgate.capture import cloud_tokens, tape_keys
+from agentgate.capture import cloud_tokens, mocked_calls, tape_keys
 from agentgate.capture.addresses import GATEWAY, ModelTarget, is_readable_endpoint
 from agentgate.capture.answers import AnswerSource
 from agentgate.capture.http_messages import OutgoingRequest, build_error
 from agentgate.capture.ignore_list import IgnoreList
 from agentgate.capture.recording import RecordedResponse, RecordedStep
-from agentgate.capture.turns import CapturedCall, CaptureMode, Miss, ProcessChannel, SpawnedChild, TurnCapture
+from agentgate.capture.turns import (
+    CallRefused,
+    CapturedCall,
+    CaptureMode,
+    Miss,
+    ProcessChannel,
+    SpawnedChild,
+    TurnCapture,
+)
 from agentgate.llm.endpoints import EndpointKind, find_endpoint
 from agentgate.record import record
 from agentgate.records.tape import Doubt, NotReusable
@@ -26,10 +34,6 @@ _NO_MODELS = RecordedResponse(status=200, type="application/json", body={"object
 _UNREADABLE_BODY = (
     f"its request is larger than {limits.MAX_PROXIED_BYTES // limits.MB} MB, or is sent as a stream"
 )
-
-
-class CallRefused(Exception):
-    """The call gets no answer, and must not reach the real model or tool."""
 
 
 @record
@@ -130,7 +134,9 @@ class Dispatcher:
             turn = attributed
         else:
             self._note_late_call(channel, label, call)
+            mocked_calls.refuse_stray_call(channel, call)
             return None
+        mocked = mocked_calls.answer_from_mocks(channel, turn, call)
         call.shared |= turn is channel.between_turns
         if turn is channel.unattributed:
             call.presumed_label = channel.presume_label(call)
@@ -138,8 +144,10 @@ class Dispatcher:
             self._note_stray_call(channel, call, is_outside_trial=turn is channel.between_turns)
         if self.mode is not CaptureMode.OBSERVE or not call.shared:
             turn.calls.append(call)
-        if turn is channel.unattributed and self.mode.replays(call.kind):
-            answer: RecordedStep | Miss | None = self._borrow_answer(channel, call)
+        if mocked:
+            answer: RecordedStep | Miss | None = mocked
+        elif turn is channel.unattributed and self.mode.replays(call.kind):
+            answer = self._borrow_answer(channel, call)
         elif turn.player and call.kind == "model":
             # This is imported late, so that an agent that calls nothing loads nothing that reads calls.
             from agentgate.capture.tape_calls import answer_call

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import time
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -18,6 +19,7 @@ from agentgate.agents.base import (
     TapeDiverged,
 )
 from agentgate.agents.settings import AgentSettings, ProcessSettings
+from agentgate.agents.tool_mocks import MockAnswers
 from agentgate.agents.worker_pool import FunctionAgent, WorkerPool
 from agentgate.capture.session import CaptureSession, ChannelOpener
 from agentgate.capture.turns import (
@@ -25,6 +27,7 @@ from agentgate.capture.turns import (
     ProcessChannel,
     TrialCapture,
     TurnCapture,
+    TurnMocks,
     has_finished,
 )
 from agentgate.llm.tapes.taping import TapeMaker, TapePlayer
@@ -95,6 +98,8 @@ class ObservedAgent(Agent):
             missing.agent_called = False
             raise missing
         turn = TurnCapture(next(self._labels), trial.cassette, set(trial.used_steps))
+        if request.case.mocks:
+            turn.mocks = TurnMocks(MockAnswers(request.case.mocks, Counter(trial.mock_uses)))
         if isinstance(request.taping, TapePlayer):
             turn.player = request.taping
         elif request.taping:
@@ -106,6 +111,7 @@ class ObservedAgent(Agent):
             raise result
         if not request.is_last_turn:
             trial.used_steps = turn.used_steps
+            trial.mock_uses = turn.mocks.answers.uses if turn.mocks else None
             self._trials[request.conversation_id] = trial
         return result
 
@@ -145,6 +151,7 @@ class ObservedAgent(Agent):
     ) -> TurnResult:
         channel = instance.channel
         channel.turns[turn.label] = turn
+        channel.mocked_tools.update(request.case.mocks or ())
         turn.began = time.time()
         channel.is_playing = turn.player is not None
         try:
@@ -194,7 +201,7 @@ class ObservedAgent(Agent):
             if isinstance(result, TapeDiverged):
                 return result
         is_live = self._session.mode is CaptureMode.OBSERVE
-        if is_live and turn.is_empty and not channel.wrapped_tools and not channel.blind_spots:
+        if is_live and turn.is_empty and not (turn.mocks or channel.wrapped_tools or channel.blind_spots):
             if isinstance(request.taping, TapeMaker) and has_finished(result):
                 request.taping.set_turn(len(request.previous), channel.tape_doubt or ())
             return result

@@ -52,7 +52,7 @@ def _add_timeline(reply: Reply, timeline: Timeline, gap: str) -> Reply:
     """The list of calls is complete if the agent reported its calls, or if nothing can have gone unseen."""
     if gap and reply.tool_calls is None:
         return Reply(reply.output, None, timeline.not_run, timeline.calls, gap)
-    ran = sum(call.seen in ("answered", "ran") for call in timeline.calls)
+    ran = sum(call.seen in ("answered", "ran", "mocked") for call in timeline.calls)
     if gap and ran > len(reply.known_calls):
         # A report that leaves out a call that was seen to run says nothing of those that were not seen.
         gap = f"the agent's `tool_calls` leaves out some that it ran, and {gap}"

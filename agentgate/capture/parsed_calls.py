@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import field, replace
+from typing import Literal
 
 from agentgate import canonical, limits
 from agentgate.canonical import Json
@@ -38,8 +39,9 @@ class ParsedCall:
         request = self.step.request
         response = self.step.response
         error = str(response.error.get("message") or "error") if response.error else ""
+        seen: Literal["mocked", "ran"] = "mocked" if self.call.is_mocked else "ran"
         if self.step.kind == "tool":
-            return ToolCall(self.step.name, request.get("args"), response.result, error, "ran")
+            return ToolCall(self.step.name, request.get("args"), response.result, error, seen)
         params = request.get("params")
         if request.get("method") != "tools/call" or not isinstance(params, dict):
             return None
@@ -49,7 +51,7 @@ class ParsedCall:
         value = result.get("structuredContent", result.get("content"))
         if result.get("isError"):
             error = canonical.as_text(value)
-        return ToolCall(str(params.get("name")), params.get("arguments") or {}, value, error, "ran")
+        return ToolCall(str(params.get("name")), params.get("arguments") or {}, value, error, seen)
 
 
 @record

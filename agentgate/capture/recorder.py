@@ -66,6 +66,8 @@ def record_turn(
         if call.unrecordable or parsed.step is None:
             reason = call.unrecordable or "it had no response when the agent answered"
             return MissingRecording(f"a call to `{call.name}` cannot be recorded: {reason}")
+        if call.is_mocked:
+            continue  # A replay asks the mock again.
         if turn.cassette and call.step_index is not None:
             step = turn.cassette.steps[call.step_index]
         else:

@@ -15,12 +15,12 @@ from aiohttp import web
 from agentgate import canonical, limits
 from agentgate.capture import spans, traffic
 from agentgate.capture.addresses import ModelTarget, ProviderRoute, format_address
-from agentgate.capture.dispatcher import CallRefused, Dispatcher
+from agentgate.capture.dispatcher import Dispatcher
 from agentgate.capture.http_messages import OutgoingRequest, decode_request_body
 from agentgate.capture.parsed_calls import parse_call
 from agentgate.capture.tools import ToolCallHandler, build_mcp_call, note_listed_tools, parse_trial_header
 from agentgate.capture.traffic import Body, refuse
-from agentgate.capture.turns import TRIAL_HEADER, CapturedCall, CaptureMode, ProcessChannel
+from agentgate.capture.turns import TRIAL_HEADER, CallRefused, CapturedCall, CaptureMode, ProcessChannel
 from agentgate.capture.websockets import ModelSocket
 from agentgate.memory import explain_lack_of_memory
 from agentgate.net.relay import Relay
@@ -102,6 +102,8 @@ class ProxyServer:
                 asyncio.get_running_loop().call_exception_handler({"message": "", "exception": error})
             problem = str(error) if isinstance(error, ValueError) else repr(error)
             channel.note_problem(parse_trial_header(trial_header)[0], problem)
+            if service == "tools" and channel.mocked_tools:
+                return web.json_response({"refused": problem})  # It may be a mocked tool's call.
             if service == "tools" and self._dispatcher.mode is CaptureMode.OBSERVE:
                 return web.json_response({"id": 0})  # The tool runs unseen.
             return refuse(400, f"agentgate: {problem}")

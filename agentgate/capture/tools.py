@@ -6,9 +6,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 from agentgate.canonical import Json
-from agentgate.capture.dispatcher import CallRefused, Dispatcher
+from agentgate.capture.dispatcher import Dispatcher
+from agentgate.capture.mocked_calls import confirm_mocks
 from agentgate.capture.recording import RecordedResponse
-from agentgate.capture.turns import CapturedCall, CaptureMode, ProcessChannel
+from agentgate.capture.turns import CallRefused, CapturedCall, CaptureMode, ProcessChannel
 from agentgate.records.spec import dump_spec
 
 _RELAY = Path(__file__).with_name("scripts") / "mcp_relay.py"
@@ -39,7 +40,21 @@ def build_mcp_call(server: str, message: Json) -> CapturedCall:
 def note_listed_tools(channel: ProcessChannel, call: CapturedCall, result: Json) -> None:
     """If the call asked an MCP server for its tools, count them as wrapped."""
     if call.request().get("method") == "tools/list" and isinstance(result, dict):
-        channel.wrapped_tools.update(str(tool.get("name")) for tool in result.get("tools") or ())
+        for tool in result.get("tools") or ():
+            channel.wrapped_tools.add(str(tool.get("name")))
+            if list((tool.get("outputSchema") or {}).get("properties") or ()) == ["result"]:
+                channel.tools_with_wrapped_result.add(str(tool.get("name")))
+        if not result.get("nextCursor"):
+            channel.unlisted_servers.discard(call.name)
+
+
+def _confirm_mocks(channel: ProcessChannel, label: str | None, message: Json) -> Json:
+    try:
+        if turn := channel.attribute(label):
+            confirm_mocks(channel, turn, message)
+    except CallRefused as refusal:
+        return {"refused": str(refusal)}
+    return {}
 
 
 class ToolCallHandler:
@@ -64,6 +79,8 @@ class ToolCallHandler:
             case "relay":
                 if token := message.get("spawn"):
                     channel.note_hello(token)
+            case "mocks":
+                return _confirm_mocks(channel, label, message)
             case "begin":
                 return self._begin_call(channel, label, outer_tool, message)
             case "end":
@@ -75,6 +92,7 @@ class ToolCallHandler:
         return {}
 
     def _wrap_mcp_server(self, channel: ProcessChannel, name: str, url: str | None) -> Json:
+        channel.unlisted_servers.add(quote(name, safe="") if url else name)
         if url:
             channel.mcp_servers[quote(name, safe="")] = url
             return {"url": f"{channel.proxy_url}/mcp/{quote(name, safe='')}"}

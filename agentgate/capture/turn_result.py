@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agentgate.agents.base import AgentError, AgentRequest, AgentResponse
+from agentgate.agents.base import AgentError, AgentRequest, AgentResponse, Outage
 from agentgate.capture import completeness, observations, recorder
+from agentgate.capture.mocked_calls import find_mock_error
 from agentgate.capture.outages import apply_outage
 from agentgate.capture.parsed_calls import (
     ParsedCall,
@@ -33,7 +34,12 @@ def settle_turn(
     evidence = _gather_evidence(session, channel, turn, calls)
     if session.trace_sink:
         session.trace_sink.calls += ((len(request.previous) + 1, parsed) for parsed in evidence.calls)
+    own_result = result
     result = observations.add_observations(result, evidence, request.previous)
+    if turn.mocks and not turn.ambiguous and (error := find_mock_error(channel, turn, own_result, result)):
+        if isinstance(error, Outage):
+            return error
+        result = error
     if turn.ambiguous or turn.player:
         return result
 
@@ -82,7 +88,7 @@ def _gather_evidence(
     return TurnEvidence(
         own_calls,
         spans=turn.spans,
-        wrapped_tools=channel.wrapped_tools,
+        wrapped_tools=channel.wrapped_tools | turn.mocks.replaced if turn.mocks else channel.wrapped_tools,
         outputs=turn.outputs,
         tool_errors=turn.tool_errors,
         began=turn.began,

@@ -1,6 +1,7 @@
 """The data structures that tie each captured call to the process, trial and turn that made it."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -14,14 +15,20 @@ from agentgate.capture.quoted_inputs import TurnTexts, join_texts
 from agentgate.capture.recording import RecordedResponse, RecordedStep, StepKind
 
 if TYPE_CHECKING:
+    from agentgate.agents.tool_mocks import MockAnswers
     from agentgate.capture.http_messages import OutgoingRequest
     from agentgate.capture.spans import Span
     from agentgate.capture.streams import ResponseBuffer
     from agentgate.llm.tapes.taping import TapePlayer
     from agentgate.llm.wires.readings import ToolResult
+    from agentgate.records.reply import ToolCall
     from agentgate.records.tape import NotReusable
 
 TRIAL_HEADER = "x-agentgate-trial"
+
+
+class CallRefused(Exception):
+    """The call gets no answer, and must not reach the real model or tool."""
 
 
 class AbandonedTurn(AgentError):
@@ -95,6 +102,7 @@ class CapturedCall:
     """A model call's HTTP request, with its whole address and all its headers."""
     paced: bool = False
     """Whether its answer from a tape is to take as long as it did."""
+    is_mocked: bool = False
     taped_headers: tuple[tuple[str, str], ...] = ()
     """The headers of its answer from a tape."""
 
@@ -124,6 +132,20 @@ class TrialCapture:
     used_steps: set[int] = field(default_factory=set)
     new_steps: list[RecordedStep] = field(default_factory=list)
     """The steps of the recording that is being made."""
+    mock_uses: Counter[tuple[str, int]] | None = None
+
+
+@dataclass(slots=True)
+class TurnMocks:
+    """A case's mocks during one turn."""
+
+    answers: "MockAnswers"
+    replaced: set[str] = field(default_factory=set)
+    """The mocked tools that a framework adapter answers."""
+    refusal: str = ""
+    """Why a mock cannot be applied. From then on, no model or other tool is called."""
+    unmatched: "ToolCall | None" = None
+    """The first call that no entry of its mock matched."""
 
 
 @dataclass(slots=True, eq=False)
@@ -156,6 +178,7 @@ class TurnCapture:
     """Answers its model calls, if it is played from a tape."""
     on_refusal: Callable[[], None] | None = None
     """It is called whenever the agent is refused something that is not on the tape."""
+    mocks: TurnMocks | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -212,6 +235,12 @@ class ProcessChannel:
     """The tools that report each of their runs."""
     mcp_servers: dict[str, str] = field(default_factory=dict)
     """The URL of each wrapped MCP server."""
+    unlisted_servers: set[str] = field(default_factory=set)
+    """The wrapped MCP servers that have not been seen to list all their tools."""
+    tools_with_wrapped_result: set[str] = field(default_factory=set)
+    """The MCP tools whose output schema has the one property `result`."""
+    mocked_tools: set[str] = field(default_factory=set)
+    """The tools that any of its turns has mocked."""
     has_listener: bool = False
     blind_spots: BlindSpots = field(default_factory=BlindSpots)
     heard_children: set[str] = field(default_factory=set)

@@ -15,7 +15,8 @@ from agentgate.records.reply import NamedCall, ToolCall, format_tool_call
 from agentgate.records.spec import JsonValue, Name, doc, spec
 
 
-def _validate_arguments(value: Json) -> Json:
+def validate_arguments(value: Json) -> Json:
+    """Return the arguments that a call is to have, as a mapping or None. Raises `ValueError`."""
     if isinstance(value, str):
         try:
             value = canonical.parse(value)
@@ -34,7 +35,7 @@ class ExpectedCall:
     name: Name
     args: Annotated[
         JsonValue,
-        AfterValidator(_validate_arguments),
+        AfterValidator(validate_arguments),
         Field(validation_alias=AliasChoices("args", "arguments")),
         doc("Arguments that the call must have: values, or matchers such as {$regex: ...}."),
     ] = None

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.config.environment import EnvironmentSettings
+from agentgate.config.mocks import WrittenMocks
 from agentgate.records.case import Message
 from agentgate.records.spec import (
     Count,
@@ -94,5 +95,6 @@ class WrittenCase:
     ] = None
     timeout: Annotated[Positive | None, doc("Seconds for each call, in place of the agent's.")] = None
     environment: EnvironmentSettings | None = None
+    mocks: Annotated[WrittenMocks | None, doc("By a tool's name, what it does in place of running.")] = None
     description: Text = ""
     metadata: Annotated[Any, doc("Anything else. An agent's `trial` and the environment get it.")] = None

@@ -20,6 +20,7 @@ from agentgate.datasets.case_files import read_case_rows
 from agentgate.datasets.cases import CaseBuilder
 from agentgate.datasets.columns import ColumnMapping
 from agentgate.datasets.environments import EnvironmentLoader, SuiteEnvironments, list_levels
+from agentgate.datasets.mocks import reject_mocks_of_unknown_tools, reject_unsupported_mocks
 from agentgate.errors import Place, UsageError
 from agentgate.files.folder import Folder
 from agentgate.files.text import LocatedValue, locate
@@ -91,6 +92,8 @@ def assemble_project(
         suite_cases = builder.build_cases(rows, place)
         _reject_unsupported_conversations(suite_cases, config.agent_for_suite(suite.name))
         reject_undeliverable_attachments(suite_cases, config)
+        reject_unsupported_mocks(suite_cases, config)
+        reject_mocks_of_unknown_tools(suite_cases, config, Folder(file.parent), top)
         cases += suite_cases
         unchecked_expected += builder.unchecked_expected
 

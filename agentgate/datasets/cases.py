@@ -16,6 +16,7 @@ from agentgate.config.case import WrittenCase, WrittenTurn
 from agentgate.config.placeholders import CaseValues, fill_check, needs_filling, reads_expected
 from agentgate.datasets.attachments import AttachmentLoader
 from agentgate.datasets.environments import SuiteEnvironments, list_levels
+from agentgate.datasets.mocks import load_mocks
 from agentgate.errors import Place, UsageError
 from agentgate.files.text import LocatedValue, NumberCell, locate
 from agentgate.files.validation import validate
@@ -143,6 +144,7 @@ class CaseBuilder:
             attachments=self._load_attachments(written, place),
             metadata=to_plain_json(written.metadata),
             environment=environment,
+            mocks=load_mocks(written.mocks),
         )
 
     def _load_attachments(self, written: WrittenCase, place: Place) -> tuple[Attachment, ...]:

@@ -46,6 +46,7 @@ _CELL_PARSERS: dict[str, Callable[[str], Json]] = {
     "attachments": cells.parse_tags,
     "history": cells.parse_structured,
     "environment": cells.parse_structured,
+    "mocks": cells.parse_structured,
     "timeout": cells.parse_number,
     "known_failure": cells.parse_known_failure,
 }

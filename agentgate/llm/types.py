@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import field
 from enum import StrEnum
 
-from agentgate.canonical import Json
+from agentgate.canonical import Json, as_text
 from agentgate.net.errors import ErrorKind
 from agentgate.record import record
 from agentgate.records.llm_settings import Sampling
@@ -32,6 +32,7 @@ class Prompt:
     """Each message has a `role` (user, assistant, system or tool) and a `content`.
 
     The content is text, or in a user's message a list of parts that `content.read_parts` reads.
+    A message may also be one that `build_tool_step` made.
     """
     system: str = ""
     tools: Sequence[ToolSpec] = ()
@@ -67,6 +68,19 @@ class Completion:
     """The model's name as the server gave it, or empty."""
     latency_ms: float = 0.0
     """The time of the attempt that succeeded, without queueing or backoff."""
+    raw: Json = None
+    """If it has tool calls, the answer in its wire format. Its ids and signatures must be sent back."""
+
+
+TOOL_STEP = "tool_step"
+
+
+def build_tool_step(completion: Completion, answered: Sequence[ToolCall]) -> dict[str, Json]:
+    """Return the message that stands for a completion and the outcome of each of its calls, in order."""
+    results = [
+        {"name": it.name, "text": it.error or as_text(it.result), "failed": bool(it.error)} for it in answered
+    ]
+    return {"role": TOOL_STEP, "content": completion.text, "raw": completion.raw, "results": results}
 
 
 class ProviderError(Exception):

@@ -10,6 +10,7 @@ from agentgate.record import record
 from agentgate.records.attachment import Attachment
 from agentgate.records.check import CheckSpec
 from agentgate.records.environment import CaseEnvironment
+from agentgate.records.mock import Mocks
 from agentgate.records.spec import LiteralValue, spec
 
 CaseKey = tuple[str, str]
@@ -60,6 +61,7 @@ class Case:
     attachments: tuple[Attachment, ...] = ()
     metadata: Json = None
     environment: CaseEnvironment | None = None
+    mocks: Mocks | None = None
 
     @property
     def key(self) -> CaseKey:
@@ -92,6 +94,9 @@ class Case:
     @property
     def identity(self) -> Json:
         """Everything, apart from the checks, whose change counts as an edit of the case."""
+        if self.mocks:
+            mocks = {name: list(map(astuple, entries)) for name, entries in self.mocks.items()}
+            return {"case": replace(self, mocks=None).identity, "mocks": mocks}
         if user := self.user:
             return [replace(self, user=None).identity, {"user": astuple(user)}]
         if self.attachments:

@@ -16,11 +16,12 @@ class ToolCall:
     args: Json
     result: Json = None
     error: str = ""
-    seen: Literal["reported", "ran", "hosted", "answered", "asked", "skipped"] = "reported"
+    seen: Literal["reported", "ran", "mocked", "hosted", "answered", "asked", "skipped"] = "reported"
     """How the call is known.
 
     - `reported`: the agent said that it made the call.
     - `ran`: a tool wrapper, an MCP relay or a span saw it run.
+    - `mocked`: the case's mock answered it, and the tool did not run.
     - `hosted`: the model's provider ran it.
     - `answered`: a model asked for it, and the agent sent the model its result or error.
     - `asked`: a model asked for it, and nothing shows whether it ran.

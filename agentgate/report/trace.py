@@ -108,7 +108,7 @@ def _format_tool_calls(trace: Trace, max_length: int) -> Iterator[str]:
         yield "Tool calls: unknown"
     for call in calls:
         # A call that was seen to run is a step of its own, which has shown all this.
-        if call.seen != "ran" or not any(step.name == call.name for step in trace.steps):
+        if call.seen not in ("ran", "mocked") or not any(step.name == call.name for step in trace.steps):
             line = f"   {_join_lines(call.name)} {_format_json(call.args, max_length)}"
             if call.problem:
                 line += f" failed: {_format_json(call.problem, max_length)}"

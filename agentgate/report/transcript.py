@@ -157,7 +157,7 @@ def _parse_step_name(step: TranscriptStep) -> str:
 
 
 def _format_call(call: ToolCall) -> list[str]:
-    ending = ")"
+    ending = ")  # mocked" if call.seen == "mocked" else ")"
     if call.error:
         ending += f"  # ended in an error: {_shorten_outcome(call.error)}"
     elif call.problem:

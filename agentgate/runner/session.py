@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from agentgate.agents.process import ProcessContext
 from agentgate.agents.worker_limit import WorkerLimit
 from agentgate.config.project import Project
+from agentgate.datasets.mocks import reject_unsupported_mocks
 from agentgate.datasets.selection import select_cases
 from agentgate.errors import AgentgateError
 from agentgate.gate.change_gate import Gate
@@ -183,6 +184,8 @@ class Session:
                 project = leave_outputs_out_of_checks(
                     base.project, request.stored_baseline, request.environment
                 )
+                # The base's agent answers the head's cases.
+                reject_unsupported_mocks(self.head.cases, project.config)
                 self._base_proof = base.proof
                 # With one worker for both, each trial of the head would end the base's, and the reverse.
                 self._workers.size = max(self._workers.size, 2)

@@ -21,8 +21,8 @@ export async function beginMocks(names, reachable = []) {
 /** Returns the mock's result or throws its error. A tool that has no mock is run with `runReal`. */
 export function intercept(name, args, runReal) {
   if (!mocked.includes(name)) return runReal();
-  const { result = null, error } = askOrThrow({ op: "begin", name, args: args ?? {}, mocked: true }).recorded;
-  if (error) throw new Error(error.message);
+  const { result = null, error } = askOrThrow({ op: "begin", name, args: args ?? {} }).recorded;
+  if (error) throw Object.assign(new Error(error.message), { name: error.type });
   return result;
 }
 

@@ -43,7 +43,7 @@ class ToolMocks:
 
     def answer(self, name: str, args: dict[str, Any]) -> Any:
         """Return the mock's result, or raise its error."""
-        recorded = self._ask({"op": "begin", "name": name, "args": args, "mocked": True})["recorded"]
+        recorded = self._ask({"op": "begin", "name": name, "args": args})["recorded"]
         if "error" in recorded:
             raise _load_wrappers()._rebuild_error(recorded["error"])
         return recorded.get("result")

@@ -42,7 +42,7 @@ class GeminiFormat(EmbeddingFormat):
 
     def build_request(self, model: str, prompt: Prompt) -> WireRequest:
         system, turns = base.split_system_prompt(prompt)
-        body: dict[str, Json] = {"contents": [_build_turn(turn) for turn in turns]}
+        body: dict[str, Json] = {"contents": base.expand_tool_steps(turns, _build_tool_step, _build_turn)}
         if system:
             body["systemInstruction"] = _build_content(system)
         if prompt.tools:
@@ -62,7 +62,9 @@ class GeminiFormat(EmbeddingFormat):
         functions = [part["functionCall"] for part in parts if "functionCall" in part]
         calls = [base.parse_tool_call(function["name"], function.get("args")) for function in functions]
         finish = _FINISH_REASONS.get(candidate.get("finishReason"), FinishReason.OTHER)
-        return base.build_completion(text, calls, finish, tokens, body.get("modelVersion"))
+        return base.build_completion(
+            text, calls, finish, tokens, body.get("modelVersion"), get_parts(candidate)
+        )
 
     def read_request(self, body: Json) -> RequestReading:
         return gemini_reading.read_request(body)
@@ -141,6 +143,17 @@ def _build_content(text: str) -> dict[str, Json]:
 def _build_turn(message: Mapping[str, Json]) -> dict[str, Json]:
     role = "model" if message["role"] == "assistant" else "user"
     return {"role": role, "parts": list(map(_build_part, read_parts(message["content"])))}
+
+
+def _build_tool_step(parts: Json, results: list[Json]) -> list[Json]:
+    calls = [part["functionCall"] for part in parts if "functionCall" in part]
+    answers = []
+    for call, result in zip(calls, results, strict=True):
+        response = {"error" if result["failed"] else "output": result["text"]}
+        answers.append(
+            {"functionResponse": omit_none(id=call.get("id"), name=call["name"], response=response)}
+        )
+    return [{"role": "model", "parts": parts}, {"role": "user", "parts": answers}]
 
 
 def _build_generation_config(prompt: Prompt) -> dict[str, Json]:

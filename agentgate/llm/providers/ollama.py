@@ -34,7 +34,7 @@ class OllamaFormat(EmbeddingFormat):
         tools = [{"type": "function", "function": base.declare_tool(tool)} for tool in prompt.tools]
         body = omit_none(
             model=model,
-            messages=list(map(_build_message, base.build_messages(prompt))),
+            messages=base.expand_tool_steps(base.build_messages(prompt), _build_tool_step, _build_message),
             stream=False,
             tools=tools or None,
             format=prompt.schema,
@@ -58,7 +58,7 @@ class OllamaFormat(EmbeddingFormat):
         calls = [base.parse_tool_call(function["name"], function.get("arguments")) for function in functions]
         finish = _FINISH_REASONS.get(body.get("done_reason"), FinishReason.OTHER)
         tokens = base.build_tokens(label, [body.get("prompt_eval_count")], [body.get("eval_count")])
-        return base.build_completion(text, calls, finish, tokens, body.get("model"))
+        return base.build_completion(text, calls, finish, tokens, body.get("model"), message)
 
     def read_request(self, body: Json) -> RequestReading:
         return chat_reading.read_request(body)
@@ -141,6 +141,13 @@ def _choose_context_size(body: Json, answer_tokens: int) -> int | None:
     if needed <= _SMALLEST_CONTEXT_TOKENS:
         return None
     return 1 << (needed - 1).bit_length()
+
+
+def _build_tool_step(message: Json, results: list[Json]) -> list[Json]:
+    answers = [
+        {"role": "tool", "tool_name": it["name"], "content": base.format_tool_result(it)} for it in results
+    ]
+    return [message, *answers]
 
 
 def _build_message(message: dict[str, Json]) -> dict[str, Json]:

@@ -1,4 +1,4 @@
-"""Tapes and plays the calls that agentgate itself makes for a `prompt` agent, one in each turn."""
+"""Tapes and plays the calls that agentgate itself makes for a `prompt` agent."""
 
 from functools import cache
 from urllib.parse import urlsplit
@@ -26,7 +26,7 @@ def tape_completion(
     completion: Completion,
     redactor: Redactor,
 ) -> list[TapedCall] | NotReusable:
-    """Return a live turn's one call as a tape keeps it, or why it cannot be reused."""
+    """Return one live call as a tape keeps it, or why it cannot be reused."""
     parts = _split_prompt(maker, models, model, prompt)
     if isinstance(parts, NotReusable):
         return parts

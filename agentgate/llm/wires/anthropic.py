@@ -47,7 +47,7 @@ class AnthropicFormat(WireFormat):
             model=model,
             max_tokens=sampling.max_tokens or _DEFAULT_MAX_TOKENS,
             system=system or None,
-            messages=base.convert_parts(turns, _build_part),
+            messages=base.expand_tool_steps(base.convert_parts(turns, _build_part), _build_tool_step),
             tools=[base.declare_tool(tool, "input_schema") for tool in prompt.tools] or None,
             output_config=output_config or None,
             temperature=sampling.temperature,
@@ -65,7 +65,7 @@ class AnthropicFormat(WireFormat):
         calls = [base.parse_tool_call(block["name"], block["input"]) for block in tool_blocks]
         finish = _FINISH_REASONS.get(body["stop_reason"], FinishReason.OTHER)
         tokens = _parse_usage(label, body.get("usage") or {})
-        return base.build_completion(text, calls, finish, tokens, body.get("model"))
+        return base.build_completion(text, calls, finish, tokens, body.get("model"), blocks)
 
     def read_request(self, body: Json) -> RequestReading:
         return anthropic_reading.read_request(body)
@@ -129,6 +129,17 @@ def _parse_iterations(label: str, usage: Json) -> tuple[TokenCounts | None, ...]
         is_other_model = one_pass["type"] != "message" and one_pass.get("model")
         counts.append(_parse_usage(f"{provider}:{one_pass['model']}" if is_other_model else label, one_pass))
     return tuple(counts) or (None,)
+
+
+def _build_tool_step(blocks: Json, results: list[Json]) -> list[Json]:
+    ids = [block["id"] for block in blocks if block["type"] == "tool_use"]
+    answers = [
+        {"type": "tool_result", "tool_use_id": call_id, "content": it["text"], "is_error": it["failed"]}
+        for call_id, it in zip(ids, results, strict=True)
+    ]
+    # The API may write an empty text, and refuses to be sent one.
+    said = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+    return [{"role": "assistant", "content": said}, {"role": "user", "content": answers}]
 
 
 def _build_part(part: ContentPart) -> Json:

@@ -7,7 +7,15 @@ from typing import ClassVar
 from agentgate import canonical
 from agentgate.canonical import Json
 from agentgate.llm.content import ContentPart, read_parts
-from agentgate.llm.types import Completion, Embeddings, FinishReason, Prompt, ProviderError, ToolSpec
+from agentgate.llm.types import (
+    TOOL_STEP,
+    Completion,
+    Embeddings,
+    FinishReason,
+    Prompt,
+    ProviderError,
+    ToolSpec,
+)
 from agentgate.llm.wires.readings import JoinedStream, RequestReading, ResponseReading
 from agentgate.net.errors import ErrorKind
 from agentgate.record import record
@@ -122,6 +130,8 @@ def build_messages(prompt: Prompt) -> list[dict[str, Json]]:
     for message in prompt.messages:
         if message["role"] == "tool":
             messages.append({"role": "user", "content": f"Tool result:\n{message['content']}"})
+        elif message["role"] == TOOL_STEP:
+            messages.append(dict(message))
         else:
             messages.append({"role": message["role"], "content": message["content"]})
     return messages
@@ -152,6 +162,26 @@ def convert_parts(
             message = message | {"content": list(map(convert, read_parts(message["content"])))}
         converted.append(message)
     return converted
+
+
+def expand_tool_steps(
+    messages: Iterable[dict[str, Json]],
+    build_step: Callable[[Json, list[Json]], list[Json]],
+    build_other: Callable[[dict[str, Json]], Json] = dict,
+) -> list[Json]:
+    """Return the messages in an API's own format. `build_step` gets a tool step's `raw` and `results`."""
+    expanded = []
+    for message in messages:
+        if message["role"] == TOOL_STEP:
+            expanded += build_step(message["raw"], message["results"])
+        else:
+            expanded.append(build_other(message))
+    return expanded
+
+
+def format_tool_result(result: Json) -> str:
+    """Return one of a tool step's results as text, for an API that has no flag for a failure."""
+    return f"Error: {result['text']}" if result["failed"] else str(result["text"])
 
 
 def declare_tool(tool: ToolSpec, schema_key: str = "parameters") -> dict[str, Json]:
@@ -185,12 +215,13 @@ def build_completion(
     finish: FinishReason,
     tokens: TokenCounts | None,
     model_version: Json,
+    raw: Json = None,
 ) -> Completion:
     """Return a completion. It is a BAD_TOOL_CALL if a call lacks a name or an object of arguments."""
     calls = tuple(tool_calls)
     if finish is FinishReason.STOP and not all(call.name and isinstance(call.args, dict) for call in calls):
         finish = FinishReason.BAD_TOOL_CALL
-    return Completion(text, calls, finish, tokens, parse_text(model_version))
+    return Completion(text, calls, finish, tokens, parse_text(model_version), raw=raw if calls else None)
 
 
 def build_tokens(

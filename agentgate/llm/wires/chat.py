@@ -54,7 +54,9 @@ class ChatCompletionsFormat(EmbeddingFormat):
         tools = [{"type": "function", "function": base.declare_tool(tool)} for tool in prompt.tools]
         body = omit_none(
             model=model,
-            messages=base.convert_parts(base.build_messages(prompt), _build_part),
+            messages=base.expand_tool_steps(
+                base.convert_parts(base.build_messages(prompt), _build_part), _build_tool_step
+            ),
             tools=tools or None,
             response_format=self._build_response_format(prompt.schema),
             temperature=sampling.temperature,
@@ -79,7 +81,7 @@ class ChatCompletionsFormat(EmbeddingFormat):
             finish = _FINISH_REASONS.get(choice.get("finish_reason"), FinishReason.OTHER)
         calls = [base.parse_tool_call(function["name"], function.get("arguments")) for function in functions]
         tokens = _parse_usage(label, body.get("usage") or {})
-        return base.build_completion(text, calls, finish, tokens, body.get("model"))
+        return base.build_completion(text, calls, finish, tokens, body.get("model"), message)
 
     def read_request(self, body: Json) -> RequestReading:
         return chat_reading.read_request(body)
@@ -164,6 +166,19 @@ def _find_reported_error(body: Json) -> Json:
     if message := (body.get("x_groq") or {}).get("error"):
         return {"message": message}
     return None
+
+
+def _build_tool_step(message: Json, results: list[Json]) -> list[Json]:
+    """Some servers want their reasoning back, and others refuse keys that they wrote themselves."""
+    calls = [{"id": f"call_{index}"} | call for index, call in enumerate(message["tool_calls"])]
+    kept = omit_none(
+        **{key: message.get(key) for key in ("content", "reasoning_content", "reasoning_details")}
+    )
+    answers = [
+        {"role": "tool", "tool_call_id": call["id"], "content": base.format_tool_result(result)}
+        for call, result in zip(calls, results, strict=True)
+    ]
+    return [{"role": "assistant", **kept, "tool_calls": calls}, *answers]
 
 
 def _build_part(part: ContentPart) -> Json:

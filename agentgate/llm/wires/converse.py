@@ -71,7 +71,7 @@ class ConverseFormat(EmbeddingFormat):
         calls = [base.parse_tool_call(use["name"], use.get("input")) for use in uses]
         finish = _FINISH_REASONS.get(body["stopReason"], FinishReason.OTHER)
         tokens = _parse_usage(label, body.get("usage") or {})
-        return base.build_completion("".join(map(_get_text, blocks)), calls, finish, tokens, None)
+        return base.build_completion("".join(map(_get_text, blocks)), calls, finish, tokens, None, blocks)
 
     def read_request(self, body: Json) -> RequestReading:
         return converse_reading.read_request(body)
@@ -126,14 +126,30 @@ def _build_text_format(schema: Json) -> Json:
     return {"type": "json_schema", "structure": {"jsonSchema": {"name": "answer", "schema": text}}}
 
 
-def _build_messages(turns: Sequence[Mapping[str, Json]]) -> list[Json]:
+def _build_messages(turns: Sequence[dict[str, Json]]) -> list[Json]:
     """Return the turns with neighbours of one role joined, since Converse wants the roles to alternate."""
     messages: list[Json] = []
-    for turn in turns:
+    for turn in base.expand_tool_steps(turns, _build_tool_step, _build_message):
         if not messages or messages[-1]["role"] != turn["role"]:
             messages.append({"role": turn["role"], "content": []})
-        messages[-1]["content"] += map(_build_part, read_parts(turn["content"]))
+        messages[-1]["content"] += turn["content"]
     return messages
+
+
+def _build_message(turn: dict[str, Json]) -> Json:
+    return {"role": turn["role"], "content": list(map(_build_part, read_parts(turn["content"])))}
+
+
+def _build_tool_step(blocks: Json, results: list[Json]) -> list[Json]:
+    """Only some models take a result's `status`, and none takes a blank text."""
+    ids = [block["toolUse"]["toolUseId"] for block in blocks if "toolUse" in block]
+    texts = [base.format_tool_result(result).strip() or "(empty)" for result in results]
+    answers = [
+        {"toolResult": {"toolUseId": call_id, "content": [{"text": text}]}}
+        for call_id, text in zip(ids, texts, strict=True)
+    ]
+    said = [block for block in blocks if "text" not in block or block["text"].strip()]
+    return [{"role": "assistant", "content": said}, {"role": "user", "content": answers}]
 
 
 def _get_text(block: Json) -> str:

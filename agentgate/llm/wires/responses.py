@@ -34,7 +34,9 @@ class ResponsesFormat(WireFormat):
         tools = [{"type": "function", **base.declare_tool(tool), "strict": False} for tool in prompt.tools]
         body = omit_none(
             model=model,
-            input=base.convert_parts(base.build_messages(prompt), _build_part),
+            input=base.expand_tool_steps(
+                base.convert_parts(base.build_messages(prompt), _build_part), _build_tool_step
+            ),
             store=False,
             tools=tools or None,
             temperature=sampling.temperature,
@@ -64,7 +66,7 @@ class ResponsesFormat(WireFormat):
             if item["type"] == "function_call"
         ]
         tokens = _parse_usage(label, body.get("usage") or {})
-        return base.build_completion(text, calls, finish, tokens, body.get("model"))
+        return base.build_completion(text, calls, finish, tokens, body.get("model"), items)
 
     def read_request(self, body: Json) -> RequestReading:
         return responses_reading.read_request(body)
@@ -146,6 +148,25 @@ def _parse_usage(label: str, usage: Json) -> TokenCounts | None:
         details.get("cached_tokens"),
         details.get("cache_write_tokens"),
     )
+
+
+def _build_tool_step(items: Json, results: list[Json]) -> list[Json]:
+    """Nothing is stored, so no item is referred to by its id. Reasoning goes back only if it is whole."""
+    said = []
+    for item in items:
+        if item["type"] == "function_call":
+            said.append({key: item[key] for key in ("type", "call_id", "name", "arguments")})
+        elif item["type"] == "message":
+            said.append(
+                {"role": "assistant", "content": "".join(it.get("text", "") for it in item["content"])}
+            )
+        elif item.get("encrypted_content"):
+            said.append(item)
+    ids = [item["call_id"] for item in items if item["type"] == "function_call"]
+    return said + [
+        {"type": "function_call_output", "call_id": call_id, "output": base.format_tool_result(result)}
+        for call_id, result in zip(ids, results, strict=True)
+    ]
 
 
 def _build_part(part: ContentPart) -> Json:

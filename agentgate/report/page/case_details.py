@@ -14,6 +14,8 @@ from agentgate.report.end_state import list_end_state, load_end_state
 from agentgate.report.page.payload import ValueTable, encode_phrase
 from agentgate.report.transcript import make_block
 
+_STEP_KINDS = {"skipped": "unrun", "mocked": "mocked"}
+
 
 def encode_case_details(cases: Sequence[Sequence[CaseRecord | None]], shown: Collection[Blob]) -> Json:
     """`cases` holds, for each case, its record in each run, or None where the run lacks the case.
@@ -157,7 +159,7 @@ class _CaseEncoder:
             for call in calls:
                 result = "" if call.result is None else escape_controls(as_text(call.result))
                 yield (
-                    self._intern_call("unrun" if call.seen == "skipped" else kind, call),
+                    self._intern_call(_STEP_KINDS.get(call.seen, kind), call),
                     turn,
                     self.parts.intern(result),
                 )

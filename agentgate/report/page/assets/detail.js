@@ -9,6 +9,7 @@ const ROLES = {
 };
 const STEP_TITLES = {
   call: "Tool call",
+  mocked: "Tool call, mocked",
   unrun: "Asked for, not run",
   output: "Output",
   json: "Output, as JSON",
@@ -16,7 +17,7 @@ const STEP_TITLES = {
   ending: "End of the conversation",
 };
 const isOutput = (step) => step.kind === "output" || step.kind === "json";
-const isCall = (step) => step.kind === "call" || step.kind === "unrun";
+const isCall = (step) => ["call", "mocked", "unrun"].includes(step.kind);
 const OUTCOME_TONES = { passed: "good", failed: "bad", crashed: "bad", outage: "warn", incomplete: "warn" };
 
 async function caseDetail(row, pair) {
