@@ -30,7 +30,7 @@ from agentgate.records.run import RULES_VERSION, BaseVersion, CaseRecord, CaseSe
 from agentgate.records.trial import Outcome, TrialRole
 from agentgate.records.verdict import Cause, Decision, Reason, Verdict
 from agentgate.runner.checker_edits import list_edited_checker_files, list_removed_checker_files
-from agentgate.runner.checker_files import list_checkers
+from agentgate.runner.checker_files import list_checkers, list_steps
 from agentgate.runner.request import RunRequest
 from agentgate.runner.session import Session
 
@@ -264,7 +264,7 @@ class _Evaluator:
         for case, stored in zip(head.cases, self._run.cases, strict=True):
             contracts = head.grader.contracts_for(case, TrialRole.SAMPLE)
             assertions = [assertion for contract in contracts for assertion in contract.assertions]
-            checkers = list_checkers([*case_checks(case).values(), *assertions]).keys()
+            checkers = list_checkers([*case_checks(case).values(), *assertions]).keys() | list_steps([case])
             if checkers - seen and stored.trials and all(trial.is_clean_pass for trial in stored.trials):
                 seen |= checkers
                 stored.trials = []

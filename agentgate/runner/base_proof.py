@@ -43,13 +43,17 @@ class BaseProof:
     """If the change edits a dependency file, the folders in which the head's packages are installed."""
     head_environment: Mapping[str, str] = field(repr=False)
 
-    def find_doubt(self, suites: Iterable[str]) -> str:
-        """Return why the trials so far of these suites are not shown to be the base's, or else nothing."""
+    def find_doubt(self, suites: Iterable[str], step_logs: Collection[LoadLog] = ()) -> str:
+        """Return why the trials so far of these suites are not shown to be the base's, or else nothing.
+
+        `step_logs` are those of the base's environments, whose steps may be shell scripts that load nothing.
+        """
         copies = CopyFinder(self.head, self.changed_files)
         try:
             logs = {self.logs[suite] for suite in suites if suite in self.logs}
             loads = [log.read() for log in logs]
-            for file in sorted({file for files in loads for file in files}):
+            logs.update(step_logs)
+            for file in sorted({file for log in logs for file in log.read()}):
                 if doubt := self._describe_foreign_file(file.resolve(), copies):
                     return doubt
             if removed := self._find_removed_file(logs):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agentgate.records.run import Run
 from agentgate.runner.check_digests import list_check_digests
-from agentgate.runner.checker_files import index_checks, list_checkers
+from agentgate.runner.checker_files import index_checks, list_checkers, list_steps
 from agentgate.runner.git import SOURCE_FILE, GitFailed, list_git_paths, run_git
 from agentgate.runner.project_version import ProjectVersion
 from agentgate.runner.request import ChangedFiles, RunRequest
@@ -26,9 +26,12 @@ def list_edited_checker_files(request: RunRequest, head: ProjectVersion, run: Ru
     old_checkers = list_checkers(check for digest, check in checks.items() if digest in changes.old_checks)
     before = request.base_policy or request.stored_baseline
     old_cases = {case.key for case in before.cases} if before else set()
+    old_steps = list_steps(case for case in head.cases if case.key in old_cases)
     adds_cases = any(case.key not in old_cases for case in run.cases)
     edited = set()
-    for name in {name for checker in old_checkers for name in run.checker_files.get(checker, ())}:
+    for name in {
+        name for checker in (*old_checkers, *old_steps) for name in run.checker_files.get(checker, ())
+    }:
         path = Path(os.path.relpath(request.project.root / name, changes.repository))
         # New data is most likely for the new cases, if any, while new code can take the place of the old.
         is_for_new_cases = adds_cases and not SOURCE_FILE.fullmatch(path.as_posix())

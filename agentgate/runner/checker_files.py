@@ -1,7 +1,8 @@
 """Works out which of the repository's files make up each of the user's checkers.
 
 Editing one of them can make any reply pass, so the gate asks for a review. A file counts if the checker was
-seen to load it, and does not if it was written during the run: that is the agent's output.
+seen to load it, and does not if it was written during the run: that is the agent's output. An environment's
+`setup` and `state` decide what checks see, so they count as checkers.
 """
 
 import os
@@ -15,6 +16,7 @@ from agentgate.checks.contracts import Contract
 from agentgate.checks.custom import CustomCheck, ProcessCheck
 from agentgate.config.project import Project
 from agentgate.records.case import Case
+from agentgate.records.environment import EnvironmentStep
 from agentgate.runner.git import SOURCE_FILE, list_git_paths, run_git
 from agentgate.runner.load_log import CopyFinder, is_file, is_installed
 
@@ -39,6 +41,17 @@ def list_checkers(checks: Iterable[Check]) -> dict[str, CustomCheck]:
     return checkers
 
 
+def name_step(step: EnvironmentStep) -> str:
+    """Return the key under which a run stores the files of an environment's step."""
+    return canonical.digest({"step": step.function or step.line})
+
+
+def list_steps(cases: Iterable[Case]) -> dict[str, EnvironmentStep]:
+    """Return each `setup` and `state` of these cases by its key."""
+    environments = {case.environment.digest: case.environment for case in cases if case.environment}
+    return {name_step(step): step for it in environments.values() for step in (it.setup, it.state) if step}
+
+
 def index_checks(cases: Iterable[Case], contracts: Iterable[Contract]) -> dict[str, Check]:
     """Return every check and every assertion by its digest."""
     checks = {digest: check for case in cases for digest, check in case_checks(case).items()}
@@ -46,17 +59,18 @@ def index_checks(cases: Iterable[Case], contracts: Iterable[Contract]) -> dict[s
 
 
 def has_checkers(project: Project) -> bool:
-    return bool(list_checkers(index_checks(project.cases, project.config.contracts).values()))
+    checks = index_checks(project.cases, project.config.contracts).values()
+    return bool(list_checkers(checks) or list_steps(project.cases))
 
 
-def list_named_files(check: CustomCheck, folder: Path) -> set[Path]:
-    """Return the files that a check names, also after a `cd` and inside the shell scripts that it names.
+def list_named_files(commands: Iterable[str], folder: Path) -> set[Path]:
+    """Return the files that commands name, also after a `cd` and inside the shell scripts that it names.
 
     What a shell or a compiled program loads cannot be observed, so this is all that is known of those.
     """
     files: set[Path] = set()
     folders = [folder]
-    texts = list(check.source_candidates())
+    texts = list(commands)
     for text in texts:
         for word in (text, *_WORD.findall(text)):
             # A script often names its neighbours by way of a variable, as in `$HERE/rules.sh`.

@@ -71,7 +71,9 @@ class CheckerProcesses:
         try:
             index = CheckerFileIndex(root, self._full_environment, self._started_ns)
             return {
-                name: index.digest_files(self._logs[name].read() | list_named_files(check, root))
+                name: index.digest_files(
+                    self._logs[name].read() | list_named_files(check.source_candidates(), root)
+                )
                 for name, check in self._checkers.items()
             }
         except OSError as error:

@@ -28,6 +28,7 @@ from agentgate.records.environment import (
     WorkspaceCommand,
 )
 from agentgate.runner.checkers import withhold_secrets
+from agentgate.runner.step_files import StepFiles
 from agentgate.runner.workspaces import WorkspaceFolders, WorkspaceNote, read_workspace_file, remove_tree
 
 logger = get_logger(__name__)
@@ -81,7 +82,7 @@ class Environments:
 
     def __init__(
         self,
-        cases: Iterable[Case],
+        cases: Sequence[Case],
         processes: ProcessContext,
         python: str,
         secrets: Iterable[str],
@@ -95,6 +96,7 @@ class Environments:
         self._pools: dict[str, WorkerPool] = {}
         self._folders = WorkspaceFolders(project)
         self._open: set[Workspace] = set()
+        self.step_files = StepFiles(cases, self._processes)
 
     def has(self, environment: CaseEnvironment) -> bool:
         """Return whether this version has the same steps, fixtures and scripts."""
@@ -102,6 +104,7 @@ class Environments:
 
     async def start(self) -> None:
         """Tear down what killed runs left, and import each function before any agent call is paid for."""
+        self.step_files.open()
         for path, note in self._folders.claim_abandoned():
             logger.debug("Tearing down %s, which a killed run left", path)
             with suppress(EnvironmentFailed):
@@ -118,6 +121,7 @@ class Environments:
         finally:
             self._folders.close(is_torn_down=not self._open)
             await asyncio.gather(*(pool.close() for pool in self._pools.values()))
+            self.step_files.close()
 
     async def set_up(self, case: Case, trial_id: str) -> Workspace:
         """Return a workspace that is ready for the agent. A setup that fails starts again in a new one."""
@@ -187,7 +191,7 @@ class Environments:
             return
         command = ["/bin/sh", "-c", _STAYING_SHELL, "sh", step.line]
         child = workspace.setup_process = await self._spawn(
-            _SetupProcess, command, workspace, self._processes
+            _SetupProcess, command, workspace, self._processes, self.step_files.build_variables(step)
         )
         assert isinstance(child, _SetupProcess)
         try:
@@ -231,8 +235,9 @@ class Environments:
 
     async def _run_command(self, name: str, line: str, workspace: Workspace) -> ChildProcess:
         stdin = b"" if name == "state" else None
+        variables = self.step_files.build_variables(EnvironmentStep(line))
         child = await self._spawn(
-            ChildProcess, ["/bin/sh", "-c", line], workspace, self._processes, stdin=stdin
+            ChildProcess, ["/bin/sh", "-c", line], workspace, self._processes, variables, stdin=stdin
         )
         problem = await _wait_for_problem(child, workspace.note.timeout)
         if child.oversized:
@@ -288,6 +293,7 @@ class Environments:
     def _get_pool(self, function: str) -> WorkerPool:
         if function not in self._pools:
             variables = {PROJECT_VARIABLE: str(self._processes.folder)}
+            variables |= self.step_files.build_variables(EnvironmentStep(function=function))
             self._pools[function] = make_python_pool(function, self._python, variables, self._processes)
         return self._pools[function]
 

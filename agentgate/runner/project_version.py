@@ -122,6 +122,12 @@ class ProjectVersion:
         """What the report should say about how the agent was observed."""
         return self._capture.notes if self._capture else []
 
+    def digest_checker_files(self) -> dict[str, dict[str, str]]:
+        """Return the digests of the project's files that each checker, `setup` and `state` uses."""
+        environments = self.runner.environments
+        steps = environments.step_files.digest_files() if environments else {}
+        return self.grading.checkers.digest_files() | steps
+
     def new_run(self, source: SourceRevision) -> Run:
         """Return a run of this version that has every case and no trial yet."""
         project = self.project

@@ -136,7 +136,7 @@ class Session:
                     self.rounds.memory.raise_if_killed()
                 is_first_round = False
         finally:
-            for checker, files in version.grading.checkers.digest_files().items():
+            for checker, files in version.digest_checker_files().items():
                 run.checker_files[checker] = run.checker_files.get(checker, {}) | files
             if run.checker_files:
                 run.check_aliases = find_check_aliases(version.cases, run, version.project.root)
@@ -206,7 +206,9 @@ class Session:
 
     def find_base_doubt(self, suites: Iterable[str]) -> str:
         """Return why the base's trials of these suites are not shown to be its own, or an empty string."""
-        doubt = self._base_proof.find_doubt(suites) if self._base_proof else ""
+        environments = self._base and self._base.runner.environments
+        step_logs = environments.step_files.logs.values() if environments else ()
+        doubt = self._base_proof.find_doubt(suites, step_logs) if self._base_proof else ""
         return Sanitizer(self._request.redactor).clean_message(doubt)
 
     async def _run_round(

@@ -80,6 +80,49 @@ def test_wrapped_tools_are_answered_afresh_in_every_trial(project, language):
     assert '"seen":"mocked"' in result.out.replace(" ", "")
 
 
+SERVER = f"""{PYTHON}
+import sys, time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        text = json.loads(self.rfile.read(int(self.headers["content-length"])))["input"]
+        time.sleep(0.05)
+        body = json.dumps({{"output": answer(text)}}).encode()
+        self.send_response(200)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+"""
+
+
+def test_trials_that_share_a_server_each_get_their_own_mocks(project):
+    install(project)
+    project.write("server.py", SERVER)
+    port = free_port()
+    agent = {
+        "type": "http",
+        "url": f"http://127.0.0.1:{port}/",
+        "start": [sys.executable, "server.py", str(port)],
+    }
+    cases = [
+        {
+            "id": it,
+            "input": "1 2",
+            "expected": f"!busy {it}",
+            "mocks": {"pay": [IN_ORDER[0], {"returns": it}]},
+        }
+        for it in "abcdef"
+    ]
+    project.config([*cases, {"id": "real", "input": "7", "expected": "real"}], agent=agent, concurrency=4)
+    result = project.run("--runs", "2")
+    assert outcomes(project) == {name: ["passed"] * 2 for name in (*"abcdef", "real")}, result.text
+    assert list_real_calls(project) == ["7", "7"]
+
+
 def test_the_official_mcp_client_gets_mocks_over_stdio_and_http(project):
     install(project, "shop_server.py", "shop_client.py")
     port = free_port()
