@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from urllib.parse import parse_qsl, urlencode
 
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
+
 from agentgate import canonical, limits
 from agentgate.canonical import Json
 from agentgate.capture.recording import RecordedResponse
@@ -26,7 +28,10 @@ _CREDENTIAL_PARAMETER = re.compile(r"(?i)(?:^|[-_])(?:api)?key$|^(?:access_)?tok
 _CREDENTIAL_NAME = re.compile(r"(?i)(?:key|token|secret|password|signature|authorization|cookie)$")
 # Where a request gives a provider the credentials of an MCP server or a search index.
 _SERVICE_FIELDS = ("tools", "mcp_servers", "data_sources")
-_SERVICE_CREDENTIAL = re.compile(rb'"(?:authorization(?:_token)?|authentication|headers)"')
+# A pattern would stop at each quote of a long conversation, and take as long as parsing it does.
+_SERVICE_CREDENTIAL_KEYS = BytesAhoCorasick(
+    [b'"authorization"', b'"authorization_token"', b'"authentication"', b'"headers"'], MatchKind.LeftmostFirst
+)
 _FORM_BOUNDARY = re.compile(r'boundary="?([^";]+)')
 # Shorter keys are placeholders for servers that need none, such as "ollama", and are ordinary words.
 _MIN_KEY_LENGTH = 16
@@ -55,7 +60,7 @@ class OutgoingRequest:
                 for name, value in parse_qsl(query)
                 if _CREDENTIAL_PARAMETER.search(name) or _is_credential_name(name)
             ]
-        if self.body and _SERVICE_CREDENTIAL.search(self.body):
+        if self.body and _SERVICE_CREDENTIAL_KEYS.find_matches_as_indexes(self.body):
             sent += _find_service_credentials(self.body)
         return tuple(value for value in sent if value and _is_real_key(value))
 

@@ -250,6 +250,8 @@ def dump_spec(value: Any) -> Json:
     Fields at their default are left out, so that a digest stays the same when a new option is added.
     So are fields declared with `compare=False`.
     """
+    if isinstance(value, str):
+        return value
     if isinstance(value, tuple):
         return [dump_spec(item) for item in value]
     if isinstance(value, dict):

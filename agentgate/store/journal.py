@@ -41,6 +41,8 @@ _RECORD_SEPARATOR = b"\x1e"
 # A blob's record starts with a byte that JSON never does, then has the blob's id and the length of its frame.
 _BLOB_MARKER = b"\x1d"
 _BLOB_HEADER = struct.Struct(">c32sQ")
+# The blobs of the trials that end together are written in one call.
+_BUFFER_BYTES = 256 * 1024
 
 
 @cache
@@ -89,7 +91,7 @@ class Journal:
             self._close()
             self._state.prepare()
             self._folder.mkdir(exist_ok=True)
-            self._file = temporary.open("wb")
+            self._file = temporary.open("wb", buffering=_BUFFER_BYTES)
             fcntl.flock(self._file, fcntl.LOCK_EX)
             self._written_blobs.clear()
             blobs: dict[str, Blob] = {}

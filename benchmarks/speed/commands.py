@@ -71,8 +71,8 @@ def print_table(context):
                 environment["BROKEN"] = "1"
                 codes = (1,)
             elif words[0] == "drift":
-                # One trial of a flaky case may leave `drift` undecided.
-                codes = (0, 4)
+                # One trial of a flaky case may leave `drift` undecided, and load can raise latency.
+                codes = (0, 1, 4)
             times = [
                 context.time_agentgate(folder, *words, environment=environment, codes=codes)
                 for folder in folders

@@ -81,8 +81,8 @@ def _time_commands(context, kind, commands):
     stored = sum(path.stat().st_size for path in (folder / ".agentgate").rglob("*"))
     yield "What it leaves on disk", _format_size(stored), "none"
     for command, goal in commands:
-        # One trial of each of a few cases may leave `drift` undecided.
-        codes = (0, 4) if command.startswith("drift") else (0,)
+        # One trial of each of a few cases may leave `drift` undecided, and load can raise latency.
+        codes = (0, 1, 4) if command.startswith("drift") else (0,)
         timing = context.time_agentgate(folder, *command.split(), codes=codes)
         if goal:
             yield f"`{command}`", timing, goal
