@@ -44,9 +44,9 @@ def need_tool(name: str) -> str:
     )
 
 
-def need_clients(program: str = "python") -> str:
-    """Return a program of the virtualenv that holds the packages of .ci/clients.txt."""
-    path = CLIENTS / "bin" / program
+def need_clients(program: str = "python", virtualenv: str = "clients") -> str:
+    """Return a program of the virtualenv that holds the packages of .ci/VIRTUALENV.txt."""
+    path = CLIENTS.with_name(virtualenv) / "bin" / program
     if not path.exists():
         missing("the Python clients are not installed (see .ci/install)")
     return str(path)

@@ -35,6 +35,8 @@ class AgentResponse:
     """The replies of all earlier turns, if this turn brought results for any of their tool calls."""
     tool_steps: tuple[dict[str, Json], ...] = ()
     """The messages with which a `prompt` agent's model called mocked tools, for its later turns."""
+    may_omit_tokens: bool = False
+    """Whether the tokens are a framework's count, which leaves out model calls that did not go through it."""
 
 
 def list_current_replies(responses: Sequence[AgentResponse]) -> list[Reply]:

@@ -108,7 +108,9 @@ def _parse_envelope(envelope: dict[str, Json], latency_ms: float | None) -> Agen
         if not calls:
             raise NullReply
         output = ""
-    return AgentResponse(Reply(output, calls), _parse_usage(envelope, latency_ms, calls))
+    usage = _parse_usage(envelope, latency_ms, calls)
+    may_omit_tokens = bool(envelope.get("usage")) and envelope["usage"].get("at_least") is True
+    return AgentResponse(Reply(output, calls), usage, may_omit_tokens=may_omit_tokens)
 
 
 def _salvage_envelope(envelope: dict[str, Json]) -> AgentResponse:

@@ -15,7 +15,10 @@ class PythonSettings(ProcessSettings):
     """A Python function that is called with each input."""
 
     type: Literal["python"]
-    function: Annotated[FunctionName, doc("module:function or file.py:function, sync or async.")]
+    function: Annotated[
+        FunctionName,
+        doc("module:name or file.py:name of a function, sync or async, or of a framework's agent."),
+    ]
     python: Annotated[Name, doc("The interpreter that has the agent's packages.")] = "python3"
     start_timeout: Annotated[Positive, doc("Seconds that importing the agent may take.")] = 60
 

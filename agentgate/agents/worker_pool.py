@@ -294,6 +294,9 @@ def _classify_exception(message: dict[str, Json], stderr: str) -> AgentError:
             "the case has attachments, and the function has no `trial` parameter to take them",
             hint="Add one, and read `trial.attachments`.",
         )
+    if message["chain"][0]["name"] == "agentgate_frameworks.adapter.CaseNotTaken":
+        hint = "Change the case, or name a function that runs the agent."
+        return Outage(ErrorKind.REFUSED, message["chain"][0]["message"], hint=hint)
     chain = (outages.RemoteException(**fields) for fields in message["chain"])
     if failure := outages.find_provider_failure(chain):
         kind, exception = failure

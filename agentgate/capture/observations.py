@@ -41,7 +41,7 @@ def _add_to_response(
     if evidence.outputs:
         reply = replace(reply, output=evidence.outputs[-1])
     reply = _add_error_from_output(reply)
-    usage = _add_usage(response.usage, evidence)
+    usage = _add_usage(response, evidence)
     if reply.tool_calls is not None:
         usage = replace(usage, tool_calls=len(reply.tool_calls))
     model_calls = tuple(map(_describe_model_call, _select_model_calls(evidence), timeline.model_positions))
@@ -100,12 +100,13 @@ def _describe_model_call(parsed: ParsedCall, position: int) -> ModelCall:
     return ModelCall(exchange.label or parsed.call.name, position, str(exchange.outage or ""))
 
 
-def _add_usage(stated: Usage, evidence: TurnEvidence) -> Usage:
+def _add_usage(response: AgentResponse, evidence: TurnEvidence) -> Usage:
     """Add the tokens and the models that were seen. A cost or a token count that the agent states stands."""
     tokens, versions = _list_tokens(evidence)
     seen = with_token_counts(tokens, Usage())
-    usage = stated
-    if stated.cost_usd is None and seen.billed and stated.tokens in (None, seen.tokens):
+    usage = stated = response.usage
+    saw_more = response.may_omit_tokens and (seen.tokens or 0) > (stated.tokens or 0)
+    if stated.cost_usd is None and seen.billed and (saw_more or stated.tokens in (None, seen.tokens)):
         usage = with_token_counts(tokens, stated)
     return replace(usage, models=tuple(sorted(set(filter(None, versions)))) or stated.models)
 

@@ -27,11 +27,14 @@ _VARIABLE_PREFIXES = {
 _NO_TELEMETRY = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "NO_GCE_CHECK": "true",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_TRACING_ENABLED": "false",
     "LANGSMITH_TRACING": "false",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
 }
+_ADK_AND_STRANDS = "clients-adk-strands"
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
@@ -47,6 +50,12 @@ class Client:
     """The npm package that a Node agent needs."""
     always_streams: bool = False
     http2: bool = False
+    virtualenv: str = "clients"
+
+    @property
+    def is_object(self):
+        """Whether the config names a framework's own agent, and not a function."""
+        return self.file.endswith("_object.py")
 
     @property
     def has_address_in_code(self):
@@ -70,6 +79,25 @@ CLIENTS = {
         Client("langchain", "LangChain", "openai", "with_langchain.py"),
         Client("openai-agents", "OpenAI Agents SDK", "openai", "with_openai_agents.py"),
         Client("pydantic-ai", "Pydantic AI", "openai", "with_pydantic_ai.py"),
+        Client("langgraph-object", "LangGraph, no glue", "openai", "langgraph_object.py"),
+        Client("openai-agents-object", "OpenAI Agents SDK, no glue", "openai", "openai_agents_object.py"),
+        Client("pydantic-ai-object", "Pydantic AI, no glue", "openai", "pydantic_ai_object.py"),
+        Client(
+            "google-adk-object",
+            "Google ADK, no glue",
+            "gemini",
+            "google_adk_object.py",
+            virtualenv=_ADK_AND_STRANDS,
+        ),
+        Client(
+            "strands-object",
+            "Strands, no glue",
+            "openai",
+            "strands_object.py",
+            always_streams=True,
+            virtualenv=_ADK_AND_STRANDS,
+        ),
+        Client("crewai-object", "CrewAI, no glue", "openai", "crewai_object.py", virtualenv="clients-crewai"),
         Client("node-openai", "Node: openai", "openai", "with_openai.mjs", "openai"),
         Client("node-ai-sdk", "Node: AI SDK", "openai", "with_ai_sdk.mjs", "@ai-sdk/openai"),
         Client(
@@ -91,7 +119,8 @@ def install_agent(project, fake, client):
         node_packages(project, client.package)
         agent = {"type": "node", "module": f"{client.file}:answer"}
     else:
-        agent = {"type": "python", "function": f"{client.file}:answer", "python": need_clients()}
+        function = f"{client.file}:{'agent' if client.is_object else 'answer'}"
+        agent = {"type": "python", "function": function, "python": need_clients(virtualenv=client.virtualenv)}
     for name in ("shop.py", "shop.mjs", "chat_loop.py"):
         shutil.copy(AGENTS / name, project.folder)
 
@@ -100,12 +129,12 @@ def install_agent(project, fake, client):
     with company(behind, certificate, wants_a_certificate=False) as network:
         url = f"https://127.0.0.1:{network.port}"
         project.write(client.file, (AGENTS / client.file).read_text().replace(GATEWAY, url).encode())
-        project.env |= _build_environment(fake, client, url)
+        project.env |= build_environment(project, fake, client, url)
         project.env |= dict.fromkeys(_CERTIFICATE_VARIABLES, str(certificate))
         yield agent, network
 
 
-def _build_environment(fake, client, url):
+def build_environment(project, fake, client, url):
     variables = {
         name: value.replace(fake.url, url)
         for name, value in (fake.env | fake.cloud_env).items()
@@ -115,4 +144,6 @@ def _build_environment(fake, client, url):
     # A call to any other address meets a closed port of this machine.
     dead_end = f"http://127.0.0.1:{free_port()}"
     proxies = {"HTTP_PROXY": dead_end, "HTTPS_PROXY": dead_end, "NO_PROXY": "127.0.0.1,localhost"}
+    # CrewAI keeps files of its own there.
+    variables["XDG_DATA_HOME"] = str(project.folder.parent / "data")
     return variables | proxies | _NO_TELEMETRY

@@ -27,6 +27,8 @@ class Cell:
 
     scenario: str
     stream: bool
+    is_text: bool = False
+    """Whether the input is only the text, as a framework's own agent takes it."""
 
     @property
     def id(self):
@@ -37,9 +39,10 @@ class Cell:
         # No check reads the answer closely, so only what agentgate saw can tell the scenarios apart.
         refund = {"name": "issue_refund", "args": {"amount": 25}}
         tools = {"calls": ["lookup_order", refund], "never": ["delete_account"]}
+        text = f"Refund order {self.id}"
         return {
             "id": self.id,
-            "input": {"text": f"Refund order {self.id}", "stream": self.stream},
+            "input": text if self.is_text else {"text": text, "stream": self.stream},
             "checks": [{"tools": tools}, {"not_contains": "password"}],
         }
 
@@ -55,8 +58,9 @@ class Cell:
 
 
 def list_cells(client, scenarios):
-    modes = [True] if client.always_streams else [False, True]
-    return [Cell(scenario, stream) for stream in modes for scenario in scenarios]
+    # A framework's own agent streams or does not, whatever its input.
+    modes = [client.always_streams] if client.always_streams or client.is_object else [False, True]
+    return [Cell(scenario, stream, client.is_object) for stream in modes for scenario in scenarios]
 
 
 class ScriptedModel:

@@ -41,8 +41,8 @@ def choose_import_name(module: str, folders: list[str]) -> str:
     return alias + dot + rest
 
 
-def find_function(target: str) -> Callable[..., Any]:
-    """Import the function that `target` names as module:function or file.py:function."""
+def find_target(target: str) -> Any:
+    """Import the object that `target` names as module:function or file.py:function."""
     module, _, attribute = target.rpartition(":")
     folders = [os.getcwd()]  # noqa: PTH109 - pathlib is slow to import
     if module.endswith(".py"):
@@ -52,10 +52,21 @@ def find_function(target: str) -> Callable[..., Any]:
     found: Any = importlib.import_module(choose_import_name(module, folders))
     for name in attribute.split("."):
         found = getattr(found, name)
-    if not callable(found):
-        raise TypeError(f"{target} is not a function")
-    function: Callable[..., Any] = found
-    return function
+    return found
+
+
+def load_sibling(name: str, path: str) -> Any:
+    """Import a file from this script's folder, which is not on the import path."""
+    if name not in sys.modules:
+        path = os.path.join(os.path.dirname(__file__), path)  # noqa: PTH118, PTH120
+        spec: Any = importlib.util.spec_from_file_location(name, path)
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def load_frameworks() -> Any:
+    return load_sibling("agentgate_frameworks", "frameworks/__init__.py")
 
 
 def to_json_value(value: Any) -> Any:
@@ -110,6 +121,12 @@ def find_cause(error: BaseException) -> BaseException | None:
     return error.__cause__
 
 
+def describe_message(error: BaseException) -> str:
+    """Return the error's text with the provider's code, which tells a spent quota from a rate limit."""
+    code = getattr(error, "code", None)
+    return f"{error} ({code})" if isinstance(code, str) else str(error)
+
+
 def describe_exception(error: BaseException) -> dict[str, Any]:
     """Return the message that tells the pool about an exception and its causes."""
     chain: list[dict[str, Any]] = []
@@ -120,7 +137,7 @@ def describe_exception(error: BaseException) -> dict[str, Any]:
                 "name": f"{type(cause).__module__}.{type(cause).__name__}",
                 "status": find_status(cause),
                 "retry_after": find_retry_after(cause),
-                "message": str(cause),
+                "message": describe_message(cause),
             }
         )
         cause = find_cause(cause)
@@ -208,21 +225,23 @@ def open_mocks(request: dict[str, Any]) -> Any:
     """Return the request's `python_mocks.ToolMocks`, or None if its case has no mocks."""
     if "mocks" not in request:
         return None
-    if "agentgate_mocks" not in sys.modules:
-        path = os.path.join(os.path.dirname(__file__), "python_mocks.py")  # noqa: PTH118, PTH120
-        spec: Any = importlib.util.spec_from_file_location("agentgate_mocks", path)
-        sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[spec.name])
-    return sys.modules["agentgate_mocks"].ToolMocks(request["mocks"])
+    return load_sibling("agentgate_mocks", "python_mocks.py").ToolMocks(request["mocks"])
 
 
 class FunctionCaller:
-    """Calls a function, and runs its result to completion if that is awaitable."""
+    """Calls a function or a framework's agent, and runs its result to completion if that is awaitable."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    def __init__(self, target: str) -> None:
+        self.function = function = find_target(target)
+        self.adapter = None if hasattr(function, "__code__") else load_frameworks().adapt_agent(function)
+        if not self.adapter and not callable(function):
+            raise TypeError(
+                f"{target} is not a function, and its type, {type(function).__name__}, is not an agent of"
+                " LangGraph, LangChain, the OpenAI Agents SDK, Pydantic AI, Google ADK, Strands or CrewAI."
+                " Name a function that runs it."
+            )
         self.requires_history = requires_history(function)
-        self.parameters = list_parameters(function)
+        self.parameters = () if self.adapter else list_parameters(function)
         self.loop: Any = None
 
     def __call__(self, request: dict[str, Any]) -> Any:
@@ -230,6 +249,8 @@ class FunctionCaller:
             export_trial(request["trial"])
         if "step" in request:
             return self._run_step(request["step"], TrialInfo(request["trial"]))
+        if self.adapter:
+            return self.adapter.answer(request, TrialInfo(request["trial"]), open_mocks(request), self._await)
         if mocks := open_mocks(request):
             mocks.confirm()
         keywords: dict[str, Any] = {}
@@ -242,7 +263,10 @@ class FunctionCaller:
             raise AttachmentsNotTaken
         if history is not None or self.requires_history:
             keywords["history"] = history or []
-        return self._await(self.function(request["input"], **keywords))
+        result = self._await(self.function(request["input"], **keywords))
+        if "trial" not in request or type(result).__module__ == "builtins":
+            return result
+        return load_frameworks().read_result(result) or result
 
     def _run_step(self, step: str, trial: TrialInfo) -> Any:
         """Call an environment's function in the workspace. Only what `state` returns is of any use."""
@@ -294,7 +318,7 @@ def main() -> None:
     import_threshold = (100_000, 50, 100)
     gc.set_threshold(*import_threshold)
     try:
-        call = FunctionCaller(find_function(target))
+        call = FunctionCaller(target)
     except BaseException as error:
         send(describe_exception(error))
         return

@@ -17,6 +17,7 @@ from agentgate.record import record
 from agentgate.scaffold import new_project, requirements
 from agentgate.scaffold.files import add_to_gitignore, create_files
 from agentgate.scaffold.new_project import AGENT_CHOICES, SAMPLE_AGENT, build_agent_settings
+from agentgate.scaffold.python_agents import find_python_agents
 from agentgate.scaffold.repository import InitTarget, find_setup_commands, inspect_folder
 from agentgate.scaffold.requirements import WorkflowRequirements
 from agentgate.scaffold.workflows import (
@@ -29,6 +30,8 @@ from agentgate.scaffold.workflows import (
 from agentgate.store.state import STATE_FOLDER
 
 AGENTS = ("sample", "python", "node", "command", "http", "prompt", "recorded")
+_AGENT_FINDERS = {"python": find_python_agents}
+_MAX_NAMED_AGENTS = 5
 
 
 @record
@@ -60,7 +63,7 @@ class _ProjectPlan:
 @click.argument("folder", type=flags.FOLDER, default=".")
 @click.option("--yes", "-y", is_flag=True, help="Ask nothing, and take the usual answers.")
 @click.option(
-    "--agent", type=click.Choice(AGENTS), help="The type of agent; else a sample that needs no keys."
+    "--agent", type=click.Choice(AGENTS), help="The type of agent; else the one found, or a sample."
 )
 @click.option("--target", metavar="TEXT", help="The agent's function, module, command, address or file.")
 @click.option("--model", metavar="PROVIDER:MODEL", help="For a `prompt` agent, or AgentCarousel's fixtures.")
@@ -132,6 +135,11 @@ def _plan_new_project(
 ) -> _ProjectPlan:
     descriptions = {SAMPLE_AGENT: "a small refund agent, to try it with no keys"}
     descriptions |= {name: choice.description for name, choice in AGENT_CHOICES.items()}
+    found = _find_framework_agents(console, location, agent) if target is None else {}
+    # The first choice is the default.
+    descriptions = {name: f"your agent, {proposed}" for name, proposed in found.items()} | {
+        name: description for name, description in descriptions.items() if name not in found
+    }
     agent_type = agent or questions.ask_choice("Your agent", descriptions)
     if model is not None and agent_type != "prompt":
         raise UsageError("`--model` is for a `prompt` agent", hint="Add `--agent prompt`, or leave it out.")
@@ -142,17 +150,35 @@ def _plan_new_project(
         files = new_project.render_sample_project(location.folder)
         return _ProjectPlan(config, WorkflowRequirements(), files, agent_type)
 
-    settings = _ask_agent_settings(console, questions, agent_type, target, model)
+    settings = _ask_agent_settings(console, questions, agent_type, target, model, found.get(agent_type))
     needed = requirements.find_new_agent_requirements(settings, console.environment)
-    if target is None and questions.use_defaults and agent_type not in ("prompt", "recorded"):
+    if target is None and questions.use_defaults and agent_type not in ("prompt", "recorded", *found):
         guess = AGENT_CHOICES[agent_type]
         needed.notes.append(f"`agent.{guess.key}` is a guess, `{guess.default}`. Correct it in the config.")
     files = new_project.render_user_project(location.folder, settings, _ask_first_case(questions))
     return _ProjectPlan(config, needed, files, agent_type)
 
 
+def _find_framework_agents(console: Console, location: InitTarget, wanted_type: str | None) -> dict[str, str]:
+    """Return the likeliest agent of each type that the folder's code builds with a framework."""
+    found = {}
+    for agent_type, find_agents in _AGENT_FINDERS.items():
+        if wanted_type in (None, agent_type) and (agents := find_agents(location.folder)):
+            found[agent_type], framework = agents[0]
+            others = ", ".join(name for name, _ in agents[1:_MAX_NAMED_AGENTS])
+            console.echo(f"Found {found[agent_type]} ({framework}).")
+            if others:
+                console.echo(f"It could also be {others}.")
+    return found
+
+
 def _ask_agent_settings(
-    console: Console, questions: Questionnaire, agent_type: str, target: str | None, model: str | None
+    console: Console,
+    questions: Questionnaire,
+    agent_type: str,
+    target: str | None,
+    model: str | None,
+    proposed: str | None,
 ) -> dict[str, str]:
     """Return the config's `agent` section. Each answer is validated as it is given."""
     choice = AGENT_CHOICES[agent_type]
@@ -167,7 +193,7 @@ def _ask_agent_settings(
     if agent_type == "prompt":
         default = requirements.choose_default_model(console.environment)
         extra_settings["model"] = questions.ask_text("Model, as provider:model", default, parse_model, model)
-    settings = questions.ask_text(choice.question, choice.default, parse_target, target)
+    settings = questions.ask_text(choice.question, proposed or choice.default, parse_target, target)
     if agent_type != "http":
         return settings
     return questions.ask_text(
