@@ -19,7 +19,7 @@ from agentgate.files.validation import validate
 from agentgate.records.case import Case
 from agentgate.records.run import CaseSelection
 
-_JAVASCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts")
+_JAVASCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx")
 
 
 def load_project_with_agent(

@@ -1,5 +1,6 @@
 """The hosts and programs that are known to call no model, so that leaving them unread hides nothing."""
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
@@ -14,6 +15,8 @@ _SYSTEM_UTILITIES = frozenset(
     sysctl tail tar tee test touch tr true uname uniq unzip uptime wc which whoami zip
     """.split()  # noqa: SIM905 - a list would take seventy lines
 )
+# tsx runs esbuild whenever a TypeScript file is not in its cache.
+_TYPESCRIPT_COMPILER = re.compile(r"/node_modules/(?:@esbuild/[\w-]+|esbuild)/bin/esbuild$")
 
 
 def is_system_utility(program: str) -> bool:
@@ -33,8 +36,9 @@ class IgnoreList:
         return self._has_any(address, address.rpartition(":")[0])
 
     def has_program(self, program: str) -> bool:
-        """Whether an executable is listed by its name or its path, or is a plain system utility."""
-        return is_system_utility(program) or self._has_any(program, PurePosixPath(program).name)
+        """Whether an executable is listed by its name or its path, or is known to call no model."""
+        is_known = is_system_utility(program) or bool(_TYPESCRIPT_COMPILER.search(program))
+        return is_known or self._has_any(program, PurePosixPath(program).name)
 
     def _has_any(self, *names: str) -> bool:
         return any(fnmatchcase(name.lower(), pattern) for pattern in self._patterns for name in names)

@@ -5,7 +5,9 @@ import { existsSync } from "node:fs";
 import { Socket } from "node:net";
 import { resolve } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { pathToFileURL } from "node:url";
+import { FRAMEWORKS, FrameworkAgent, findAdapter, unwrapResult } from "./node_frameworks/index.mjs";
+import { importModule } from "./node_loader.mjs";
+import { beginMocks, intercept } from "./node_mocks.mjs";
 
 const MAX_CAUSES = 10;
 const DEFAULT_EXPORTS = ["default", "agent", "run"];
@@ -29,15 +31,35 @@ function asJson(key, value) {
 
 const send = (message) => channel.write(`${JSON.stringify(message, asJson)}\n`);
 
-async function findFunction() {
-  const [, file, name] = existsSync(target) ? [null, target] : (target.match(/^(.+):([\w$]+)$/) ?? [null, target]);
-  const module = await import(pathToFileURL(resolve(file)));
+/** Returns the export that `target` names, as a function or as a `FrameworkAgent`. */
+async function findAgent() {
+  const [, file, name, key] = (!existsSync(target) && target.match(/^(.+):([\w$]+)(?:\.([\w$-]+))?$/)) || [null, target];
+  // Mastra reports its use to its makers from the moment that it is set up.
+  process.env.MASTRA_TELEMETRY_DISABLED ??= "1";
+  const module = await importModule(resolve(file));
   // A CommonJS module's exports arrive under `default`.
-  for (const key of name ? [name] : DEFAULT_EXPORTS) {
-    const owner = [module, module.default].find((exports) => typeof exports?.[key] === "function");
-    if (owner) return owner[key].bind(module.default?.[key] === owner[key] ? module.default : owner);
+  const owners = [module, module.default];
+  for (const exported of name ? [name] : DEFAULT_EXPORTS) {
+    const owner = owners.find((one) => typeof one?.[exported] === "function" || findAdapter(one?.[exported]));
+    if (!owner) continue;
+    const value = owner[exported];
+    const adapter = findAdapter(value);
+    if (key && !adapter?.holdsAgents?.(value)) throw new TypeError(`only a Mastra instance takes \`.${key}\` after it`);
+    if (adapter) return new FrameworkAgent(await adapter.open(value, resolve(file), key));
+    return value.bind(module.default?.[exported] === value ? module.default : owner);
   }
-  throw new TypeError(`${file} exports no function called ${name ?? DEFAULT_EXPORTS.join(", ")}`);
+  const other = name && owners.map((one) => one?.[name]).find((value) => value != null);
+  if (!other) throw new TypeError(`${file} exports no function or agent called ${name ?? DEFAULT_EXPORTS.join(", ")}`);
+  const advice = typeof other.compile === "function" ? "Export its `compile()`" : "Export a function that calls it";
+  const kind = other.constructor?.name ?? "Object";
+  throw new TypeError(`\`${name}\` (${kind}) is neither a function nor an agent of ${FRAMEWORKS}. ${advice}`);
+}
+
+async function callAgent(agent, { input, history = null, trial, mocks }) {
+  const isFramework = agent instanceof FrameworkAgent;
+  await beginMocks(mocks, isFramework && mocks?.length ? await agent.interceptTools(intercept) : []);
+  if (isFramework) return agent.answer(input, history, trial);
+  return unwrapResult(await agent(input, { history: history ?? [], trial })) ?? null;
 }
 
 // The official SDKs' errors have no module name, but all extend a class that is named for their maker.
@@ -52,7 +74,7 @@ function qualifiedName(error) {
 
 function describe(error) {
   const chain = [];
-  for (let cause = error; cause != null && chain.length < MAX_CAUSES; cause = cause.cause) {
+  for (let cause = error; cause != null && chain.length < MAX_CAUSES; cause = cause.cause ?? cause.lastError) {
     const status = [cause.status, cause.statusCode, cause.response?.status].find(Number.isInteger);
     const wait = cause.headers?.get?.("retry-after") ?? cause.headers?.["retry-after"];
     chain.push({
@@ -84,14 +106,15 @@ async function serve(agent) {
     pending += chunk;
     // Requests come one at a time, so a line break is always a chunk's last character.
     if (!chunk.endsWith("\n")) continue;
-    const { input, history, trial } = JSON.parse(pending);
+    const request = JSON.parse(pending);
+    const { trial } = request;
     pending = "";
     // These are for the agent's tools and child processes.
     process.env.AGENTGATE_TRIAL = trial.id;
     if (trial.workspace) process.env.AGENTGATE_WORKSPACE = trial.workspace;
     else delete process.env.AGENTGATE_WORKSPACE;
     try {
-      const returned = (await agent(input, { history: history ?? [], trial })) ?? null;
+      const returned = await callAgent(agent, request);
       await flush();
       send({ returned });
     } catch (error) {
@@ -102,7 +125,7 @@ async function serve(agent) {
 }
 
 try {
-  const agent = await findFunction();
+  const agent = await findAgent();
   send({});
   await serve(agent);
   process.exit(0);

@@ -57,7 +57,12 @@ class Compatible:
         message = {"role": "assistant", "content": say.text or (None if calls else "")}
         finish = "tool_calls" if calls and say.finish == "stop" else _FINISHES[say.finish]
         message |= {"tool_calls": calls} if calls else {}
-        body = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": call.model}
+        body = {
+            "id": f"chatcmpl-{say.first_id + 1}",
+            "object": "chat.completion",
+            "created": 1,
+            "model": call.model,
+        }
         body["choices"] = [{"index": 0, "message": message, "finish_reason": finish, "logprobs": None}]
         return body | _usage(say.counts, "prompt", "completion")
 
