@@ -58,7 +58,7 @@ STEPS = [
 
 def print_table(context):
     sizes = [context.scale(size) for size in SIZES]
-    folders = [write_project(context.folder / str(size), size) for size in sizes]
+    folders = [write_project(context.folder / str(size), context.scale(size)) for size in SIZES]
     print(f"| Command | {sizes[0]:,} cases | {sizes[1]:,} cases |\n|---|--:|--:|")
     with FakeProviders() as fake:
         for step in STEPS:
