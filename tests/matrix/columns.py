@@ -41,7 +41,7 @@ def run_row(project, fake, client):
             [cell.case for cell in cells], agent=agent, concurrency=1, reuse={"hosts": "127.0.0.1"}
         )
         live = _run_live(project, fake, cells)
-        _store_as_baseline(project)
+        store_as_baseline(project, "taped.json")
         recorded = _record(project, fake, cells)
         traffic = (gateway.connections, len(fake.calls), len(fake.tokens))
         replayed = _replay(project, cells, client)
@@ -100,7 +100,7 @@ def _replay(project, cells, client):
     return found
 
 
-def _store_as_baseline(project):
+def store_as_baseline(project, name):
     """Keep the live run's tapes as `baseline` would, which starts each client ten times."""
     run = project.stored()
     outages = [case for case in run["cases"] if case["trials"][0]["outcome"] == "outage"]
@@ -108,7 +108,7 @@ def _store_as_baseline(project):
     run["cases"] = [case for case in run["cases"] if case not in outages]
     for case in run["cases"]:
         case["tapes"] = [trial for trial in case["trials"] if trial.get("tape")]
-    project.write("taped.json", json.dumps(run).encode())
+    project.write(name, json.dumps(run).encode())
 
 
 def _reuse(project, cells, client):
