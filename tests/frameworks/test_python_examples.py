@@ -21,29 +21,26 @@ def test_init_finds_the_agent_and_a_damaged_prompt_is_caught(project, fake, name
     (project / "agentgate.yaml").unlink()
     assert project.cli("init", "--yes").code == 0
     assert (project / "agentgate.yaml").read_text() == config
-    # Each repeat starts the framework again, so the evidence comes from many cases and not from repeats.
-    delivered, in_transit = yaml.safe_load(cases.read_text())
-    copies = [
-        in_transit | {"id": f"late-{n}", "input": f"Ticket {n}. {in_transit['input']}"} for n in range(12)
-    ]
-    project.write("evals/cases.yaml", yaml.safe_dump([delivered, *copies]))
+    cases.replace(project / "evals/cases.yaml")
+    # Each repeat would start the framework again. So one trial is the baseline, and a contract decides.
+    only_delivered = {"tools": {"every": {"name": "issue_refund", "args": {"order": "1042"}}}}
+    contracts = [{"name": "refunds", "assertions": [only_delivered]}]
     # The model is on this machine, where calls are reused only if asked.
-    project.write("agentgate.yaml", config + "reuse: {hosts: 127.0.0.1}\nconcurrency: 1\n")
-    if name == "langgraph":
-        project.baseline()
-    else:
-        assert project.run("--runs", 1).code == 0
-        store_as_baseline(project, ".agentgate/baseline.json")
+    settings = {"contracts": contracts, "reuse": {"hosts": "127.0.0.1"}, "concurrency": 1}
+    project.write("agentgate.yaml", config + yaml.safe_dump(settings))
+    healthy = project.run("--runs", 1)
+    assert healthy.code == 0, healthy.text
+    store_as_baseline(project, ".agentgate/baseline.json")
 
     calls = len(fake.calls)
     unchanged = project.run()
     assert (unchanged.code, len(fake.calls)) == (0, calls), unchanged.text
 
     edit(project, "agent.py", ", and refund only what was delivered", "")
-    damaged = project.run()
-    assert (damaged.code, damaged.causes) == (1, ["regression"]), damaged.text
-    failed = {case for case, made in trials(project).items() if made[0]["outcome"] == "failed"}
-    assert failed == {case["id"] for case in copies}
+    damaged = project.run("--runs", 1)
+    assert damaged.code == 1, damaged.text
+    outcomes = {case: made[0]["outcome"] for case, made in trials(project).items()}
+    assert outcomes == {"delivered": "passed", "in-transit": "failed"}
 
 
 @pytest.mark.parametrize("name", FRAMEWORKS)
