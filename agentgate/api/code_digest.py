@@ -6,17 +6,23 @@ While it equals the baseline's, no tape needs to be played at its recorded speed
 import hashlib
 import os
 import re
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
 from agentgate import limits
 from agentgate.api.run_inputs import list_variables, walk_files
-from agentgate.runner.git import REGENERATED, GitFailed, list_git_paths
+from agentgate.runner.git import REGENERATED, SOURCE_FILE, GitFailed, list_git_paths
 from agentgate.runner.request import RunRequest
 
-_DOCUMENT = re.compile(
-    r"(?i).*\.(?:mdx?|rst|adoc|png|jpe?g|gif|svg)|(?:readme|licen[cs]e|changelog)(?:\.txt)?"
+# Any other file in Markdown may be a prompt or a skill that states its own time limit.
+_NEVER_READ = re.compile(
+    r"(?i).*\.(?:png|jpe?g|gif|svg)"
+    r"|(?:readme|licen[cs]e|changelog|contributing|code_of_conduct)(?:\.(?:txt|mdx?|rst|adoc))?"
 )
+_PAGE_PATH = re.compile(r"(?i)(?:.*/)?(?:docs?|documentation)/.*\.(?:mdx?|rst|adoc)")
+_PAGE_NAME_END = re.compile(rb"\.(?:mdx?|rst|adoc)\b")
+_FRONT_MATTER = re.compile(rb"(?ms)(?:\xef\xbb\xbf)?(---|\+\+\+)\s.*?^\1")
 # A mark that is followed by a quote may be inside a string, so that line is kept whole.
 _HASH_COMMENT = re.compile(rb"(?m)^[ \t]*#.*|[ \t]#[^'\"\n]*$")
 _SLASH_COMMENT = re.compile(rb"(?m)^[ \t]*//.*|[ \t]//[^'\"`\n]*$")
@@ -24,29 +30,61 @@ _COMMENTS = {
     **dict.fromkeys((".py", ".sh", ".yaml", ".yml", ".toml"), _HASH_COMMENT),
     **dict.fromkeys((".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".go"), _SLASH_COMMENT),
 }
-# Only variables with a value such as `30` or `1.5s` count. Keys and tokens differ from job to job.
-_DURATION = re.compile(r"[\d.]+ ?[a-z]{0,7}")
+# A variable counts if its value or its name suggests a duration. Keys and tokens differ from job to job.
+_DURATION = re.compile(r"(?:PT)?(?:[\d.]++ ?[a-zA-Z]{0,7} ?){1,3}")
+_DEADLINE_WORD = re.compile(r"(?i)time.?out|deadline|time.?limit")
 _MAX_FILES = 10_000
+_MAX_BYTES = 256 * limits.MB
+_MAX_NAME_BYTES = 255
 _DIGEST_LENGTH = 16
 
 
 def digest_code(request: RunRequest) -> str:
     """Return the digest, or an empty string if the checkout is too large or cannot be read."""
-    files = _list_files(request)
-    if len(files) > _MAX_FILES:
+    listed = _list_files(request)
+    if len(listed) > _MAX_FILES:
         return ""
-    durations = [item for item in list_variables(request) if _DURATION.fullmatch(item[1])]
-    digest = hashlib.sha256(ascii(durations).encode())
     own_files = {os.path.abspath(file) for file in request.own_files}  # noqa: PTH100 - links stay as they are
-    for file in sorted(set(files) - own_files):
-        try:
-            content = _read_code(request, Path(file))
-        except (OSError, GitFailed):
+    files = [Path(file) for file in sorted(set(listed) - own_files)]
+    try:
+        files = [file for file in files if not _NEVER_READ.fullmatch(file.name) and file.exists()]
+        if sum(file.stat().st_size for file in files) > _MAX_BYTES:
             return ""
-        if content is not None:
-            name = os.path.relpath(file, request.project.root)
-            digest.update(os.fsencode(name) + hashlib.sha256(content).digest())
-    return digest.hexdigest()[:_DIGEST_LENGTH]
+        entries = sorted(_digest_files(request, files))
+    except (OSError, GitFailed):
+        return ""
+    # They are masked, since a secret that is a short number could be guessed from its digest.
+    variables = [
+        (name, request.redactor(value))
+        for name, value in list_variables(request)
+        if _DURATION.fullmatch(value) or _DEADLINE_WORD.search(f"{name} {value}")
+    ]
+    prompts = [hashlib.sha256(file.data).digest() for file in request.project.files if file.role == "agent"]
+    return hashlib.sha256(ascii([variables, prompts, entries]).encode()).hexdigest()[:_DIGEST_LENGTH]
+
+
+def _digest_files(request: RunRequest, files: Iterable[Path]) -> Iterator[tuple[str, str]]:
+    """Yield the name and a digest of each file that counts. Raises `OSError` or `GitFailed`."""
+    pages = {}
+    mentions = bytearray()
+    for file in files:
+        name = os.path.relpath(file, request.project.root)
+        if _PAGE_PATH.fullmatch(name) and file.is_file():
+            pages[name] = file
+            continue
+        content = _read_code(request, file)
+        if SOURCE_FILE.fullmatch(name):
+            for match in _PAGE_NAME_END.finditer(content):
+                mentions += content[max(match.start() - _MAX_NAME_BYTES, 0) : match.end()]
+        yield name, hashlib.sha256(content).hexdigest()
+    # Of a page of the docs only the front matter counts, unless the code names the page.
+    for name, file in pages.items():
+        content = file.read_bytes()
+        if os.fsencode(file.name) not in mentions:
+            front_matter = _FRONT_MATTER.match(content)
+            content = front_matter[0] if front_matter else b""
+        if content:
+            yield name, hashlib.sha256(content).hexdigest()
 
 
 def _list_files(request: RunRequest) -> list[str]:
@@ -63,15 +101,14 @@ def _list_files(request: RunRequest) -> list[str]:
     return [os.path.abspath(file) for file in files]  # noqa: PTH100
 
 
-def _read_code(request: RunRequest, file: Path) -> bytes | None:
-    """Return what counts of a file, or None if nothing does. Raises `OSError` or `GitFailed`."""
-    if _DOCUMENT.fullmatch(file.name) or not file.exists():
-        return None
+def _read_code(request: RunRequest, file: Path) -> bytes:
+    """Return what counts of a file. Raises `OSError` or `GitFailed`."""
     if not file.is_file():
         # It is a submodule, or a link to a folder.
         return os.fsencode(" ".join(list_git_paths(file, request.environment, "ls-files", "--stage")))
-    if (size := file.stat().st_size) > limits.MB:
-        return str(size).encode()
+    if file.stat().st_size > limits.MB:
+        with file.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").digest()
     content = file.read_bytes()
     if comment := _COMMENTS.get(file.suffix):
         return b"\n".join(filter(None, map(bytes.rstrip, comment.sub(b"", content).splitlines())))

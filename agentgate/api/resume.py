@@ -11,12 +11,14 @@ from pathlib import Path
 
 from agentgate import canonical
 from agentgate.errors import UsageError
+from agentgate.gate.change_gate import ChangeGate
 from agentgate.gate.shards import describe_mismatch
 from agentgate.records.contracts import CONTRACT_RETRIES, FailureMode
 from agentgate.records.replay import Replay, ReplayRole
 from agentgate.records.run import Run
 from agentgate.records.spec import dump_spec
 from agentgate.records.trial import BASE_ROLES, COMPLETED_OUTCOMES, Outcome, Trial, TrialRole
+from agentgate.records.verdict import Cause
 from agentgate.runner.git import SOURCE_FILE, run_git
 from agentgate.runner.request import RunRequest
 
@@ -62,12 +64,21 @@ def resume_trials(run: Run, earlier: Run) -> None:
     adopt_trials(run, replace(earlier, cases=cases))
 
 
-def is_finished(run: Run) -> bool:
+def is_finished(run: Run, baseline: Run | None) -> bool:
     """Return whether a stored run ended by itself, with no trial left to make up for."""
-    has_unrun_case = not run.shard and not all(case.trials or case.replays for case in run.cases)
-    if run.stop or has_unrun_case:
+    if run.stop or _has_unrun_case(run, baseline):
         return False
     return all(case.trials[-1].outcome in COMPLETED_OUTCOMES for case in run.cases if case.trials)
+
+
+def _has_unrun_case(run: Run, baseline: Run | None) -> bool:
+    without_trials = [case for case in run.cases if not case.trials]
+    if run.shard or not without_trials:
+        return False
+    if not all(case.replays for case in without_trials):
+        return True
+    # Only the gate can tell whether the replays settled these cases, or sent them live.
+    return any(reason.cause is Cause.STOPPED_EARLY for reason in ChangeGate(run, baseline).assess().reasons)
 
 
 def _reopen_crash(trial: Trial) -> Trial:

@@ -101,13 +101,16 @@ def prepare_run(
         journal = _open_journal(
             project, state, "run", selection.suites, selection.cases, selection.tags, runs, shard
         )
+        stored = against.run if against else None
         plan = EvaluationPlan(
-            baseline=against.run if against else None,
+            baseline=stored,
             plays_tapes=not live,
             earlier_push=(lambda: earlier.run) if earlier else None,
             locked=locked,
             shard=_label_shard(shard, None if baseline is None else against),
-            resume_from=_find_run_to_resume(context, journal, to_path(out), state.latest) if resume else None,
+            resume_from=_find_run_to_resume(context, journal, to_path(out), state.latest, stored)
+            if resume
+            else None,
         )
         request = replace(
             build_request(context, project, concurrency, selection),
@@ -235,7 +238,11 @@ def _open_journal(project: Project, state: StateFolder, *purpose: Json) -> Journ
 
 
 def _find_run_to_resume(
-    context: RunContext, journal: Journal, out: Path | None = None, latest: Path | None = None
+    context: RunContext,
+    journal: Journal,
+    out: Path | None = None,
+    latest: Path | None = None,
+    baseline: Run | None = None,
 ) -> Run | None:
     """Return what this same command left unfinished, unless `out` is newer; otherwise the latest run."""
     unfinished = journal.find_abandoned()
@@ -246,7 +253,7 @@ def _find_run_to_resume(
 
     file = next((path for path in (out, latest) if path and path.is_file()), None)
     earlier = read_run(file) if file else None
-    if earlier and is_finished(earlier):
+    if earlier and is_finished(earlier, baseline):
         # Anything that it depended on may have changed since, including what cannot be seen from here.
         context.notify(f"The run of {earlier.started} had finished, so every case is run again.")
         return None

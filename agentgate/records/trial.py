@@ -11,11 +11,14 @@ from functools import lru_cache
 from agentgate import limits
 from agentgate.canonical import Json
 from agentgate.record import record
-from agentgate.records.blob import Blob
+from agentgate.records.blob import Blob, BlobUnavailable
 from agentgate.records.failure import Failure
 from agentgate.records.reply import Reply, Usage
 from agentgate.records.stored_reply import KeptReply, StoredReply
 from agentgate.stats.tally import Tally
+
+# A forged run can list one large blob as the reply of any number of turns.
+_MAX_LOADED_BYTES = 64 * limits.MB
 
 
 class Outcome(StrEnum):
@@ -246,6 +249,8 @@ class Trial:
     @property
     def replies(self) -> tuple[Reply, ...]:
         """The same, with the long ones read from disk each time. Raises `BlobUnavailable`."""
+        if sum(blob.size for blob in self.reply_blobs) > _MAX_LOADED_BYTES:
+            raise BlobUnavailable(f"its replies are larger than {_MAX_LOADED_BYTES // limits.MB} MB together")
         return tuple(reply.load() for reply in self.kept_replies)
 
     @property

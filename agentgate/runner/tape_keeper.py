@@ -41,7 +41,7 @@ class TapeKeeper:
 
         parts = {part for calls in tape.turns for call in calls for part in call.parts}
         tools = {part.name.name for part in parts if part.name.kind is PartKind.RESULT}
-        tools.update(call.name for reply in trial.replies for call in reply.known_calls)
+        tools.update(call.name for reply in trial.kept_replies for call in reply.load().known_calls)
         setup = sorted(part.digest for part in parts if part.name.kind in _SETUP_KINDS)
         kept = KeptTape(
             self._blobs.put(encode_tape(tape)),

@@ -12,8 +12,9 @@ from agentgate import canonical, limits
 from agentgate.agents.envelope import parse_response
 from agentgate.record import field_names
 from agentgate.records.blob import BlobUnavailable
-from agentgate.records.reply import Reply, ToolCall
+from agentgate.records.reply import Reply, ToolCall, Usage
 from agentgate.records.stored_reply import StoredReply, encode_reply, load_without_results
+from agentgate.records.trial import Outcome, Trial
 from agentgate.store.blobs import BlobSpool
 
 
@@ -119,3 +120,10 @@ def test_a_stored_reply_can_be_loaded_without_its_results():
     for content in (b'{"output": 1, "tool_calls": [1]}', b'{"tool_calls": []}', b"{,}"):
         with pytest.raises(BlobUnavailable, match="not a reply"):
             load_without_results(StoredReply(stored=(spool.put(content),)))
+
+
+def test_a_trial_that_lists_one_blob_in_many_turns_is_not_loaded():
+    reply = BlobSpool().put_reply(Reply("a" * limits.MB))
+    assert len(Trial(Outcome.FAILED, Usage(), reply=reply, earlier=(reply,) * 2).replies) == 3
+    with pytest.raises(BlobUnavailable, match="64 MB together"):
+        list(Trial(Outcome.FAILED, Usage(), reply=reply, earlier=(reply,) * 100).replies)
