@@ -1,15 +1,11 @@
 """Finds the agents that a project builds with a Python framework. It reads the code and never runs it."""
 
 import ast
-import os
 import warnings
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
-_MAX_FILES = 2_000
-_MAX_FILE_BYTES = 200_000
-_SKIPPED_FOLDERS = {"node_modules", "site-packages", "build", "dist", "tests", "test", "docs", "examples"}
+from agentgate.scaffold.source_files import read_source_files
+
 # For each package: the framework's name, and what is called to make an agent.
 _FRAMEWORKS = {
     "langgraph": ("LangGraph", {"create_react_agent", "compile", "entrypoint"}),
@@ -29,8 +25,8 @@ def find_python_agents(folder: Path) -> list[tuple[str, str]]:
     """Return each agent as `agent.function` would name it, with its framework. The likeliest is first."""
     found = []
     imported: set[str] = set()
-    for path in islice(_list_source_files(folder), _MAX_FILES):
-        if tree := _parse_source(path):
+    for path, source in read_source_files(folder, _is_module):
+        if tree := _parse_source(source):
             imports = _list_imports(tree)
             imported |= {".".join(origin.split(".")[-2:]) for origin in imports.values()}
             found += [(path, name, title) for name, title in _list_agents(tree, imports)]
@@ -43,28 +39,18 @@ def find_python_agents(folder: Path) -> list[tuple[str, str]]:
     return [(f"{_name_module(folder, path)}:{name}", title) for path, name, title in sorted(found, key=rank)]
 
 
-def _list_source_files(folder: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(folder):
-        if "pyvenv.cfg" in files:
-            folders.clear()
-            continue
-        folders[:] = sorted(it for it in folders if not it.startswith(".") and it not in _SKIPPED_FOLDERS)
-        for name in sorted(files):
-            if name.endswith(".py") and name[:-3].isidentifier() and not name.startswith("test_"):
-                yield Path(parent, name)
+def _is_module(name: str) -> bool:
+    return name.endswith(".py") and name[:-3].isidentifier() and not name.startswith("test_")
 
 
-def _parse_source(path: Path) -> ast.Module | None:
-    """Return None for a file that names no framework or cannot be read."""
+def _parse_source(source: bytes) -> ast.Module | None:
+    """Return None for a file that names no framework or cannot be parsed."""
     try:
-        if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
-            return None
-        source = path.read_bytes()
         if not any(package.encode() in source for package in _FRAMEWORKS):
             return None
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
-    except (OSError, SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError, RecursionError):
         return None
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
+from tests.agents.node_frameworks.support import install_frameworks
 from tests.capture.company_network import certificate_in, company
 from tests.capture.support import node_packages
 from tests.oracles import need_clients
@@ -55,7 +56,7 @@ class Client:
     @property
     def is_object(self):
         """Whether the config names a framework's own agent, and not a function."""
-        return self.file.endswith("_object.py")
+        return self.file.endswith(("_object.py", "_object.mjs"))
 
     @property
     def has_address_in_code(self):
@@ -108,6 +109,18 @@ CLIENTS = {
             "@aws-sdk/client-bedrock-runtime",
             http2=True,
         ),
+        Client("node-ai-sdk-object", "Node: AI SDK, no glue", "openai", "ai_sdk_object.mjs", "ai"),
+        Client(
+            "node-openai-agents-object",
+            "Node: OpenAI Agents SDK, no glue",
+            "openai",
+            "openai_agents_object.mjs",
+            "@openai/agents",
+        ),
+        Client(
+            "node-langgraph-object", "Node: LangGraph, no glue", "openai", "langgraph_object.mjs", "langchain"
+        ),
+        Client("node-mastra-object", "Node: Mastra, no glue", "openai", "mastra_object.mjs", "@mastra/core"),
     )
 }
 
@@ -115,7 +128,10 @@ CLIENTS = {
 @contextmanager
 def install_agent(project, fake, client):
     """Put the client's agent and variables into the project, and yield its settings and the gateway."""
-    if client.package:
+    if client.package and client.is_object:
+        install_frameworks(project)
+        agent = {"type": "node", "module": f"{client.file}:agent"}
+    elif client.package:
         node_packages(project, client.package)
         agent = {"type": "node", "module": f"{client.file}:answer"}
     else:

@@ -84,4 +84,5 @@ class ScriptedModel:
             return Say(tool_calls=[cell.tool_calls[step]], first_id=step)
         if cell.scenario == "outage":
             return Refuse("quota" if cell.stream else "auth")
-        return ANSWER
+        # LangGraph replaces a message with a later one that has the same id.
+        return Say(ANSWER, first_id=step)

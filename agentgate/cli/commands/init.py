@@ -17,6 +17,7 @@ from agentgate.record import record
 from agentgate.scaffold import new_project, requirements
 from agentgate.scaffold.files import add_to_gitignore, create_files
 from agentgate.scaffold.new_project import AGENT_CHOICES, SAMPLE_AGENT, build_agent_settings
+from agentgate.scaffold.node_agents import find_node_agents
 from agentgate.scaffold.python_agents import find_python_agents
 from agentgate.scaffold.repository import InitTarget, find_setup_commands, inspect_folder
 from agentgate.scaffold.requirements import WorkflowRequirements
@@ -30,7 +31,7 @@ from agentgate.scaffold.workflows import (
 from agentgate.store.state import STATE_FOLDER
 
 AGENTS = ("sample", "python", "node", "command", "http", "prompt", "recorded")
-_AGENT_FINDERS = {"python": find_python_agents}
+_AGENT_FINDERS = {"python": find_python_agents, "node": find_node_agents}
 _MAX_NAMED_AGENTS = 5
 
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.agents.node_frameworks.support import FRAMEWORKS, copy_example
+from tests.agents.node_frameworks.support import FRAMEWORKS, copy_example, install_frameworks
 from tests.capture.support import edit, trials
 from tests.fakes.providers import Usage
 
@@ -135,3 +135,34 @@ def test_handoffs_threads_and_mocks_work_and_a_stream_is_refused(project, fake, 
     assert trials(project)["retried"][0]["outcome"] == "outage"
     assert "questions: 2, results: 0" in json.dumps(found["apart"])
     assert "the answer is not text or JSON" in found["stream"]["error"]
+
+
+GRAPHS = """
+    import { AIMessage } from "@langchain/core/messages";
+    import { Annotation, MessagesAnnotation, StateGraph, interrupt } from "@langchain/langgraph";
+    const State = Annotation.Root({ ...MessagesAnnotation.spec, mode: Annotation(), answer: Annotation() });
+    const steps = {
+      named: () => ({ answer: "42", messages: [new AIMessage("Thinking")] }),
+      silent: () => ({}),
+      paused: () => interrupt("Sure?"),
+    };
+    const step = (state) => steps[state.mode ?? state.messages.at(-1).content]();
+    export const graph = new StateGraph(State).addNode("step", step).addEdge("__start__", "step").compile();
+    export const own = () => ({ output: "mine", messages: [new AIMessage("Thinking")] });
+"""
+
+
+def test_a_graph_answers_only_with_what_it_wrote(project):
+    install_frameworks(project)
+    project.write("agent.ts", GRAPHS)
+    cases = {
+        "named": {"input": {"mode": "named"}},
+        "silent": {"input": "silent"},
+        "paused": {"conversation": [{"input": "paused"}, {"input": "named"}]},
+    }
+    suites = [make_suite("graph", cases), make_suite("own", {"own": {"input": "Hello"}})]
+    project.config(suites=suites, concurrency=1)
+    found = run_once(project)
+    assert [found[name]["reply"]["output"] for name in ("named", "own")] == ["42", "mine"]
+    assert "answered with nothing" in found["silent"]["error"]
+    assert "paused for an interrupt" in found["paused"]["error"]

@@ -4,6 +4,7 @@ import { findPackage, importSameBuild } from "../node_loader.mjs";
 import { asDataUrl, asText, describeError, isImage, parseResult, refusePause, toUsage } from "./common.mjs";
 
 const TRACING_VARIABLES = ["LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING", "LANGCHAIN_TRACING_V2"];
+const ANSWER_KEYS = ["structuredResponse", "finalAnswer", "finalOutput", "answer", "output", "response"];
 
 const findGraph = (value) => [value, value.graph].find((graph) => graph?.lg_is_pregel);
 const isMessage = (value) => typeof value?.getType === "function" && "content" in value;
@@ -11,7 +12,9 @@ const isAnswer = (message) => isMessage(message) && message.getType() === "ai";
 
 export const title = "LangGraph";
 export const isAgent = (value) => Boolean(findGraph(value)) && typeof value.invoke === "function";
-export const isResult = (value) => isAnswer(value) || (Array.isArray(value.messages) && value.messages.some(isMessage));
+// An object with `output` is the user's own envelope, whatever else it holds.
+export const isResult = (value) =>
+  isAnswer(value) || (!("output" in value) && Array.isArray(value.messages) && value.messages.some(isMessage));
 
 export function open(agent, file) {
   for (const name of TRACING_VARIABLES) delete process.env[name];
@@ -93,7 +96,8 @@ function readState(state, log) {
   const last = messages.at(-1);
   // A graph that adds no message in this turn must not answer with the user's words, or with an earlier answer.
   const text = last?.text ?? last?.content ?? null;
-  const output = all.length ? (state.structuredResponse ?? text) : state;
+  const named = ANSWER_KEYS.map((key) => state?.[key]).find((value) => value != null && value !== "");
+  const output = named ?? (all.length ? text : state);
   return { output, tool_calls: log.listCalls(), usage: toUsage(log.inputTokens, log.outputTokens) };
 }
 
