@@ -18,7 +18,7 @@ COMMANDS = {
     "carousel": "Run a `prompt` agent's cases on several models at once, and rank them.",
     "compare": "Judge a stored run (a file, id or tag; the latest by default) without calling the agent.",
     "consensus": "Ask several models one thing, and see how far they agree.",
-    "demo": "See three regressions caught, with no keys and no set-up.",
+    "demo": "See three regressions caught and a free run, with no keys and no set-up.",
     "drift": "Tell whether a run has moved away from a frozen reference.",
     "export": "Write a signed bundle of a run: a file, an id, a tag, or else the latest.",
     "generate": "Draft cases with a model, or turn recorded runs into cases with none.",
