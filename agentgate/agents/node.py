@@ -1,4 +1,4 @@
-"""The `node` agent type: a JavaScript function that the user's own Node runs in worker processes."""
+"""The `node` agent type: JavaScript or TypeScript that the user's own Node runs in worker processes."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -10,7 +10,7 @@ from agentgate.records.spec import Name, Positive, doc, spec
 
 @spec
 class NodeSettings(ProcessSettings):
-    """A JavaScript function that is called with each input."""
+    """A JavaScript or TypeScript function that is called with each input, or a framework's agent."""
 
     type: Literal["node"]
     module: Annotated[Name, doc("file.js or file.js:export; else its export default, agent or run.")]

@@ -264,7 +264,7 @@ def tabulate_provider_drift(study: Study) -> Rows:
         "No drift; the PR breaks a case": (leave_unchanged, break_cases(1)),
         "No drift; the PR is 20% worse": (leave_unchanged, drop_rates(0.2)),
         "Drift breaks 3 cases": (break_cases(3), leave_unchanged),
-        "Drift breaks 3 cases, the PR another": (break_cases(3), break_cases(1)),
+        "Drift breaks 3 cases, the PR another": (break_cases(3), break_cases(1, low=0.8)),
         "Drift of 20%": (drop_rates(0.2), leave_unchanged),
         "Drift of 20%; the PR breaks a case": (drop_rates(0.2), break_cases(1, low=0.72)),
         "Drift of 20%; the PR is 20% worse again": (drop_rates(0.2), drop_rates(0.2)),
