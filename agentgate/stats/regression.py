@@ -3,7 +3,7 @@
 Every case runs once, and more trials are asked for only where they can change the answer. The test statistic
 is an e-process (see `e_values`): a weighted sum of the e-values for "a few cases broke" and for "many cases
 dropped", either everywhere or in one suite. The agent is worse when that sum reaches 1 / alpha. The cases to
-blame are then chosen by the e-BH procedure (Wang and Ramdas 2022).
+blame are then chosen by `case_classes`.
 
 `single_case` decides on more trials of one suspect, and `rerun_schedule` on more trials for a broad drop.
 Every result depends on the counts alone, so a stored run gives the same result later.
@@ -11,13 +11,23 @@ Every result depends on the counts alone, so a stored run gives the same result 
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 from functools import lru_cache
 
 from agentgate.record import record
+from agentgate.stats.case_classes import (
+    ALL_SUITES,
+    MIN_FAILURES_TO_NAME,
+    CaseClass,
+    DropScope,
+    group_by_scope,
+    list_cases_in_state,
+    select_likeliest_breaks,
+    select_regressed,
+)
 from agentgate.stats.distributions import log_sum_exp
-from agentgate.stats.e_values import FULL_BASELINE_TRIALS, CaseEValues, CasePredictor, compute_drop_terms
+from agentgate.stats.e_values import FULL_BASELINE_TRIALS, CasePredictor, compute_drop_terms
 from agentgate.stats.error_budget import REGRESSION_SHARE
 from agentgate.stats.prior import CommonRateHypothesis, fit_prior
 from agentgate.stats.rerun_schedule import WITHOUT_BASE, CaseClassSize, RerunSchedule, SamplingPlan
@@ -50,14 +60,6 @@ _LOG_DECISIVE_MARGIN = math.log(1e6)
 # Once a drop is certain, suspects are confirmed one by one only if there are at most this many, or at most
 # a tenth of the cases. Otherwise a sample of this size is confirmed.
 _MAX_CONFIRMED_SUSPECTS = 200
-# The e-BH level: the expected share of named cases that did not really break, once the change is blocked.
-_FALSE_DISCOVERY_RATE = 0.01
-# One or two failures are never enough for e-BH to name a case, however reliable it was.
-_MIN_FAILURES_TO_NAME = 3
-
-DropScope = int | None
-"""Where a broad drop is looked for: the number of one suite, or `ALL_SUITES`."""
-ALL_SUITES: DropScope = None
 
 
 @record
@@ -79,22 +81,6 @@ class RegressionResult:
     """Where a broad drop is likely enough to be worth a comparison with the base commit."""
     wanted: Mapping[int, int] = field(default_factory=dict)
     """Extra trials to run, by case. It is empty once the test has decided."""
-
-
-@record
-class _CaseClass:
-    """Cases with the same suite, baseline tally and observed tally, which are all evaluated at once."""
-
-    indices: list[int]
-    suite: int
-    predictor: CasePredictor
-    observed: Tally
-    e_values: CaseEValues
-    assessment: CaseAssessment
-
-    @property
-    def is_broken(self) -> bool:
-        return self.assessment.state is CaseState.BROKEN
 
 
 class RegressionTest:
@@ -187,14 +173,14 @@ class RegressionTest:
         regressed: list[int] = []
         dropped_suites: tuple[int, ...] = ()
         if worse:
-            regressed = self._select_regressed(classes)
+            regressed = select_regressed(classes, self.tested_cases)
             dropped_suites = self._find_dropped_suites(classes, regressed, unbroken_drop_terms)
             if not regressed and not dropped_suites:
-                regressed = self._select_likeliest_breaks(classes)
+                regressed = select_likeliest_breaks(classes, self._log_break_odds)
 
         accounted_for = set(regressed).union(wanted)
-        doubtful = skipped + _list_cases_in_state(classes, CaseState.DOUBTFUL)
-        under_sampled = _list_cases_in_state(classes, CaseState.UNDER_SAMPLED)
+        doubtful = skipped + list_cases_in_state(classes, CaseState.DOUBTFUL)
+        under_sampled = list_cases_in_state(classes, CaseState.UNDER_SAMPLED)
         return RegressionResult(
             worse=worse,
             broad=bool(dropped_suites),
@@ -245,7 +231,7 @@ class RegressionTest:
             )
         return schedules
 
-    def _classify_cases(self, observed: Sequence[Tally]) -> list[_CaseClass]:
+    def _classify_cases(self, observed: Sequence[Tally]) -> list[CaseClass]:
         """Group the cases that have a pass in the baseline and at least one new trial."""
         members: defaultdict[tuple[int, Tally, Tally], list[int]] = defaultdict(list)
         for index, key in enumerate(zip(self.suites, self.baseline, observed, strict=True)):
@@ -257,10 +243,10 @@ class RegressionTest:
                 predictor = self.predictors[baseline]
                 e_values = predictor.compute_e_values(tally)
                 assessment = self.assess_case(baseline, tally)
-                classes.append(_CaseClass(indices, suite, predictor, tally, e_values, assessment))
+                classes.append(CaseClass(indices, suite, predictor, tally, e_values, assessment))
         return classes
 
-    def _compute_break_term(self, classes: list[_CaseClass]) -> float:
+    def _compute_break_term(self, classes: list[CaseClass]) -> float:
         """Return the log weighted e-value for "some cases broke, each independently and with small odds".
 
         The mixture over all non-empty sets of broken cases is product(1 + odds * e-value) - 1.
@@ -275,9 +261,9 @@ class RegressionTest:
             return -math.inf
         return self._log_break_scale + log_product + math.log(-math.expm1(-log_product))
 
-    def _compute_drop_terms(self, classes: list[_CaseClass]) -> dict[DropScope, float]:
+    def _compute_drop_terms(self, classes: list[CaseClass]) -> dict[DropScope, float]:
         """Return the log weighted e-value for a broad drop in each scope."""
-        by_scope = _group_by_scope(classes)
+        by_scope = group_by_scope(classes)
         terms = {}
         for scope in self.schedules:
             weighted = [(cases.e_values, len(cases.indices)) for cases in by_scope[scope]]
@@ -300,7 +286,7 @@ class RegressionTest:
         return log_sum_exp(list(drop_terms.values())) >= self._log_threshold
 
     def _plan_suspect_trials(
-        self, classes: list[_CaseClass], *, may_sample: bool
+        self, classes: list[CaseClass], *, may_sample: bool
     ) -> tuple[dict[int, int], list[int]]:
         """Return the trials wanted for single suspects, and the suspects skipped as there are too many."""
         wanted = {
@@ -323,10 +309,10 @@ class RegressionTest:
         return {index: trials for index, trials in wanted.items() if index in sample}, skipped
 
     def _plan_sweep_trials(
-        self, classes: list[_CaseClass], drop_terms: Mapping[DropScope, float]
+        self, classes: list[CaseClass], drop_terms: Mapping[DropScope, float]
     ) -> dict[int, int]:
         """Return the trials of the next rerun stage in every scope where a broad drop is still plausible."""
-        by_scope = _group_by_scope(classes)
+        by_scope = group_by_scope(classes)
         wanted: dict[int, int] = {}
         for scope, schedule in self.schedules.items():
             tallies = ((cases.predictor.baseline, cases.observed) for cases in by_scope[scope])
@@ -339,32 +325,8 @@ class RegressionTest:
                     wanted |= {index: max(missing, wanted.get(index, 0)) for index in cases.indices}
         return wanted
 
-    def _select_regressed(self, classes: list[_CaseClass]) -> list[int]:
-        """Return the broken cases and those that the e-BH procedure selects, largest fall first."""
-        candidates = [
-            cases for cases in classes if cases.observed.failures >= _MIN_FAILURES_TO_NAME or cases.is_broken
-        ]
-        candidates.sort(key=lambda cases: -cases.e_values.log_e_break)
-        # e-BH selects the k largest of n e-values, for the largest k whose e-value is at least n / (FDR * k).
-        rank = 0
-        cutoff = math.inf
-        for cases in candidates:
-            rank += len(cases.indices)
-            if cases.e_values.log_e_break >= math.log(self.tested_cases / (_FALSE_DISCOVERY_RATE * rank)):
-                cutoff = cases.e_values.log_e_break
-        selected = [cases for cases in candidates if cases.e_values.log_e_break >= cutoff or cases.is_broken]
-        selected.sort(key=lambda cases: cases.observed.rate - cases.predictor.baseline.rate)
-        return _list_cases(selected)
-
-    def _select_likeliest_breaks(self, classes: list[_CaseClass]) -> list[int]:
-        """Choose among cases that block only together: those probably broken, or else the likeliest."""
-        cutoff = min(-self._log_break_odds, max(cases.e_values.log_e_break for cases in classes))
-        selected = [cases for cases in classes if cases.e_values.log_e_break >= cutoff]
-        selected.sort(key=lambda cases: -cases.e_values.log_e_break)
-        return _list_cases(selected)
-
     def _find_dropped_suites(
-        self, classes: list[_CaseClass], regressed: list[int], drop_terms: Mapping[DropScope, float]
+        self, classes: list[CaseClass], regressed: list[int], drop_terms: Mapping[DropScope, float]
     ) -> tuple[int, ...]:
         """Return the suites of a broad drop, or none if a few broken cases explain the failures."""
         required = self._log_threshold
@@ -372,7 +334,7 @@ class RegressionTest:
             # With no case to blame, the drop only has to be the better of the two explanations.
             required = min(required, self._compute_break_term(classes))
         if log_sum_exp(list(drop_terms.values())) < required:
-            most_cases_broke = len(regressed) > max(self.tested_cases / 2, _MIN_FAILURES_TO_NAME)
+            most_cases_broke = len(regressed) > max(self.tested_cases / 2, MIN_FAILURES_TO_NAME)
             if most_cases_broke:
                 return tuple(sorted({self.suites[index] for index in regressed}))
             return ()
@@ -413,21 +375,6 @@ def _measure_completeness(baseline: Sequence[Tally]) -> float:
     if not trials:
         return 1.0
     return sum(trials) / (FULL_BASELINE_TRIALS * len(trials))
-
-
-def _list_cases(classes: Iterable[_CaseClass]) -> list[int]:
-    return [index for cases in classes for index in cases.indices]
-
-
-def _list_cases_in_state(classes: Iterable[_CaseClass], state: CaseState) -> list[int]:
-    return _list_cases(cases for cases in classes if cases.assessment.state is state)
-
-
-def _group_by_scope(classes: list[_CaseClass]) -> defaultdict[DropScope, list[_CaseClass]]:
-    by_scope: defaultdict[DropScope, list[_CaseClass]] = defaultdict(list, {ALL_SUITES: classes})
-    for cases in classes:
-        by_scope[cases.suite].append(cases)
-    return by_scope
 
 
 def _log_one_plus_exp(value: float) -> float:

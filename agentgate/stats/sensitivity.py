@@ -11,6 +11,7 @@ from functools import lru_cache
 from statistics import NormalDist
 
 from agentgate.record import record
+from agentgate.stats.case_classes import ALL_SUITES
 from agentgate.stats.distributions import log_sum_exp
 from agentgate.stats.e_values import (
     DROP_ALTERNATIVES,
@@ -20,7 +21,7 @@ from agentgate.stats.e_values import (
     compute_tempering,
 )
 from agentgate.stats.prior import Drop, RateDistribution
-from agentgate.stats.regression import ALL_SUITES, LOG_E_TO_SUSPECT_DROP, RegressionTest
+from agentgate.stats.regression import LOG_E_TO_SUSPECT_DROP, RegressionTest
 from agentgate.stats.rerun_schedule import RerunStage
 from agentgate.stats.single_case import CaseState
 from agentgate.stats.suspicions import SMALLEST_PANEL_DROP

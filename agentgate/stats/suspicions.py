@@ -10,16 +10,11 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
 from agentgate.record import record
+from agentgate.stats.case_classes import ALL_SUITES, DropScope
 from agentgate.stats.distributions import log_sum_exp
 from agentgate.stats.e_values import CasePredictor, compute_drop_terms
 from agentgate.stats.paired import estimate_pairs_needed, order_evenly
-from agentgate.stats.regression import (
-    ALL_SUITES,
-    LOG_E_TO_SUSPECT_DROP,
-    DropScope,
-    RegressionResult,
-    RegressionTest,
-)
+from agentgate.stats.regression import LOG_E_TO_SUSPECT_DROP, RegressionResult, RegressionTest
 from agentgate.stats.single_case import select_screen_alternatives
 from agentgate.stats.tally import Tally
 
