@@ -9,7 +9,8 @@ from tests.fakes.providers import Say
 from tests.matrix.clients import CLIENTS, build_environment
 from tests.oracles import ROOT, need_clients
 
-FRAMEWORKS = {it.id.removesuffix("-object"): it for it in CLIENTS.values() if it.is_object}
+# The Python frameworks. A client with an npm `package` is a Node one.
+FRAMEWORKS = {it.id.removesuffix("-object"): it for it in CLIENTS.values() if it.is_object and not it.package}
 
 
 def install_example(project, fake, name):

@@ -254,10 +254,13 @@ def placeholders(data):
     )
     with suppress(UsageError):
         filling.fill_check({"regex": text, "args": [text]}, filling.CaseValues(HERE, {"a": {"b": 1}}))
-    with suppress(Outage):
-        canonical.to_json(
-            body_template.fill_body([text], AgentRequest(Case("s", "c", (DOCUMENT,), {}, HERE), "id"))
-        )
+    try:
+        template = body_template.validate_placeholders([text])
+    except ValueError:
+        return
+    request = AgentRequest(Case("s", "c", (DOCUMENT,), {}, HERE), "id")
+    with suppress(Outage, Crash):
+        canonical.to_json(body_template.fill_body(template, request, {"session": DOCUMENT, "token": "t"}))
 
 
 @target("-$1,234.50 and 3-5, .5e3", "−7 ٣")
