@@ -13,7 +13,7 @@ def list_changes_by_topic(result):
 
 def test_a_worse_prompt_gets_the_same_verdict_as_from_run(project, fake):
     write_project(project, CASES)
-    project.write("b.md", "You route requests.\nSend parcel to shipping.\n")
+    project.write("b.md", "You route requests.\n")
     result = project.cli("ab", "--b", "b.md", "--json", "--markdown", "ab.md")
     assert (result.code, list_changes_by_topic(result)["invoice"]) == (1, "regressed"), result.text
     assert "agentgate ab --b b.md --case invoice-0" in (project / "ab.md").read_text()

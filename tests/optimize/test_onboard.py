@@ -67,7 +67,7 @@ def test_from_a_prompt_to_a_tagged_baseline_to_a_better_prompt(project, fake, al
     improved = project.cli("pipeline", "improve", "--optimizer", "openai:writer", "--runs", "1")
     assert improved.code == 0, improved.text
     project.write("prompt.md", "You route requests.")
-    assert project.run("--baseline", "baseline").causes == ["regression"]
+    assert project.run("--baseline", "baseline").causes == ["regression", "stopped_early"]
 
 
 def test_an_outage_while_drafting_costs_only_the_missing_cases(project, fake, all_models):
