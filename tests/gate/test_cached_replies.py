@@ -42,7 +42,8 @@ def measure_baseline(project, copy_rate):
         {"id": case["id"], "input": case["input"], "checks": [{"contains": case["id"] + " ("}]}
         for case in echo_cases(24)
     ]
-    project.config(cases)
+    # Side by side, two trials of a case would race for its cache, and the seeded draws would differ.
+    project.config(cases, concurrency=1)
     project.write(".gitignore", b".cache-*\n.agentgate\n__pycache__\n")
     base = commit_agent(project, copy_rate, is_head=False)
     project.baseline(RUN="baseline")
