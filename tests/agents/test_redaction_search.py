@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import pytest
 
-from agentgate import limits, redact
+from agentgate import limits, redact, secret_shapes
 from agentgate.phrase import truncate
 from agentgate.records.reply import Reply, ToolCall
 from agentgate.redact import MASK, Redactor
@@ -37,7 +37,10 @@ GLUE = [
     *("=", "&", "?", ";", "://", "@", "xo", "ASI", "g", "--", "eyJ", "task-", "task", "Bearer "),
 ]
 ALL_SHAPES = re.compile(
-    redact._write_shapes(f"(?:{redact._KEY_START})({'|'.join(redact._KEY_PREFIXES)})", 1), re.ASCII
+    secret_shapes._write_shapes(
+        f"(?:{secret_shapes._KEY_START})({'|'.join(secret_shapes._KEY_PREFIXES)})", 1
+    ),
+    re.ASCII,
 )
 
 
@@ -188,12 +191,12 @@ def test_a_reply_is_cleaned_as_if_one_text_at_a_time(seed):
 
 
 def test_every_key_prefix_begins_with_a_clue():
-    for pattern in redact._KEY_PREFIXES:
+    for pattern in secret_shapes._KEY_PREFIXES:
         examples = [
             start for start in (*KEY_STARTS, "eyJ12345678.12345678.") if re.match(pattern, start + "A1" * 20)
         ]
         assert examples, f"add an example of {pattern} to KEY_STARTS"
-        assert all(example.encode().startswith(redact._SHAPE_CLUES) for example in examples)
+        assert all(example.encode().startswith(secret_shapes._SHAPE_CLUES) for example in examples)
 
 
 def test_ordinary_results_are_cleared_in_one_pass():
